@@ -1,0 +1,28 @@
+// Compiles the tests and runs those whose path begins with one of the arguments, such as
+// `storage` or `amqp/routing`. With no arguments it runs all that need nothing but Node.
+import { execSync, spawnSync } from 'node:child_process';
+import { mkdirSync, mkdtempSync, readdirSync, rmSync } from 'node:fs';
+import { join } from 'node:path';
+
+const NEED_MORE_THAN_NODE = ['interop', 'differential'];
+
+const prefixes = process.argv.slice(2);
+const isChosen = (path) =>
+  prefixes.length > 0
+    ? prefixes.some((prefix) => path.startsWith(prefix))
+    : !NEED_MORE_THAN_NODE.some((folder) => path.startsWith(folder));
+
+// A folder for each run, so that runs can overlap and a deleted test leaves nothing behind.
+mkdirSync('build', { recursive: true });
+const output = mkdtempSync(join('build', 'run-'));
+try {
+  execSync(`npx tsc --project test --outDir ${output}`, { stdio: 'inherit' });
+  const files = readdirSync(join(output, 'test'), { recursive: true })
+    .filter((path) => path.endsWith('.test.js') && isChosen(path))
+    .map((path) => join(output, 'test', path));
+  if (files.length === 0) throw new Error(`no test matches ${prefixes.join(', ')}`);
+  const flags = ['--enable-source-maps', '--test', '--test-reporter=spec', '--test-concurrency=2'];
+  process.exitCode = spawnSync(process.execPath, [...flags, ...files], { stdio: 'inherit' }).status ?? 1;
+} finally {
+  rmSync(output, { recursive: true });
+}

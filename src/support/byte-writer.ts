@@ -1,0 +1,67 @@
+import { copyBytes, NO_BYTES, putU16, putU32, putU64 } from './bytes.ts';
+
+/** Appends big-endian values to a buffer that grows. */
+export class ByteWriter {
+  buffer: Buffer = NO_BYTES;
+  length = 0;
+
+  /** Makes room for `size` more bytes, for a caller that fills `buffer` and moves `length` itself. */
+  reserve(size: number): Buffer {
+    if (this.length + size > this.buffer.length) {
+      const grown = Buffer.allocUnsafe(Math.max(this.length + size, 2 * this.buffer.length, 64));
+      this.buffer.copy(grown, 0, 0, this.length);
+      this.buffer = grown;
+    }
+    return this.buffer;
+  }
+
+  u8(value: number): this {
+    this.reserve(1)[this.length++] = value;
+    return this;
+  }
+
+  u16(value: number): this {
+    this.length = putU16(this.reserve(2), this.length, value);
+    return this;
+  }
+
+  u32(value: number): this {
+    this.length = putU32(this.reserve(4), this.length, value);
+    return this;
+  }
+
+  u64(value: number): this {
+    this.length = putU64(this.reserve(8), this.length, value);
+    return this;
+  }
+
+  /** A whole number up to 2^53, seven bits to a byte, lowest first. */
+  varint(value: number): this {
+    const buffer = this.reserve(8);
+    for (; value > 0x7f; value = Math.floor(value / 0x80)) buffer[this.length++] = value | 0x80;
+    buffer[this.length++] = value;
+    return this;
+  }
+
+  bytes(source: Buffer, start = 0, end = source.length): this {
+    this.length = copyBytes(source, start, end, this.reserve(end - start), this.length);
+    return this;
+  }
+
+  /** UTF-8 behind a one-byte length. */
+  shortText(text: string): this {
+    const encoded = Buffer.from(text);
+    if (encoded.length > 0xff) throw new RangeError(`a short string cannot hold ${encoded.length} bytes`);
+    return this.u8(encoded.length).bytes(encoded);
+  }
+
+  /** Bytes behind a four-byte length. */
+  longBytes(source: Buffer): this {
+    return this.u32(source.length).bytes(source);
+  }
+
+  /** What has been written so far, without a copy. */
+  view(): Buffer {
+    return this.buffer.subarray(0, this.length);
+  }
+}

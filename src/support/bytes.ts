@@ -1,0 +1,51 @@
+export const NO_BYTES: Buffer = Buffer.alloc(0);
+
+/** Below this length a loop beats the fixed cost of a native copy. */
+const SHORT_COPY = 40;
+
+/** Copies `source[start, end)` to `target[at]`, and returns the position after the copy. */
+export function copyBytes(source: Buffer, start: number, end: number, target: Buffer, at: number): number {
+  if (end - start > SHORT_COPY) return at + source.copy(target, at, start, end);
+  for (let from = start; from < end; from++) target[at++] = source[from];
+  return at;
+}
+
+export function equalBytes(expected: Uint8Array, bytes: Uint8Array, start: number, end: number): boolean {
+  if (expected.length !== end - start) return false;
+  for (let i = 0; i < expected.length; i++) if (expected[i] !== bytes[start + i]) return false;
+  return true;
+}
+
+// Big-endian integers for the per-message paths, where Buffer's own argument checks show in a profile.
+// The caller has checked the bounds.
+
+export function getU16(bytes: Uint8Array, at: number): number {
+  return (bytes[at] << 8) | bytes[at + 1];
+}
+
+export function getU32(bytes: Uint8Array, at: number): number {
+  return ((bytes[at] << 24) | (bytes[at + 1] << 16) | (bytes[at + 2] << 8) | bytes[at + 3]) >>> 0;
+}
+
+/** Exact up to 2^53. */
+export function getU64(bytes: Uint8Array, at: number): number {
+  return getU32(bytes, at) * 2 ** 32 + getU32(bytes, at + 4);
+}
+
+export function putU16(bytes: Uint8Array, at: number, value: number): number {
+  bytes[at] = value >>> 8;
+  bytes[at + 1] = value;
+  return at + 2;
+}
+
+export function putU32(bytes: Uint8Array, at: number, value: number): number {
+  bytes[at] = value >>> 24;
+  bytes[at + 1] = value >>> 16;
+  bytes[at + 2] = value >>> 8;
+  bytes[at + 3] = value;
+  return at + 4;
+}
+
+export function putU64(bytes: Uint8Array, at: number, value: number): number {
+  return putU32(bytes, putU32(bytes, at, value / 2 ** 32), value);
+}

@@ -1,0 +1,35 @@
+/** Why a request was refused. Each door maps these to its own codes. */
+export type Refusal =
+  | 'access-refused'
+  | 'not-found'
+  | 'locked'
+  | 'precondition-failed'
+  | 'not-allowed'
+  | 'not-implemented';
+
+/** A request that the broker understood and will not carry out. */
+export class RefusedError extends Error {
+  readonly refusal: Refusal;
+
+  constructor(refusal: Refusal, message: string) {
+    super(message);
+    this.refusal = refusal;
+  }
+}
+
+/** Bytes that do not follow their format. */
+export class MalformedError extends Error {}
+
+/** A data directory that cannot be used: it is damaged, locked, of another format, or its disk failed. */
+export class StorageError extends Error {}
+
+/** A wrong flag, variable, configuration key or option. */
+export class UsageError extends Error {}
+
+export function describeError(error: unknown): string {
+  return error instanceof Error ? error.message : String(error);
+}
+
+export function hasErrorCode(error: unknown, ...codes: string[]): boolean {
+  return error instanceof Error && 'code' in error && codes.includes(String(error.code));
+}
