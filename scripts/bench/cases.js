@@ -1,0 +1,126 @@
+// The rows of the comparison. `count` is Keyway's number of messages, on a quorum queue unless the workload or
+// `type` says otherwise. `rabbitmq` has a count for each queue type, sized to take a second or two.
+const MILLION = 1_000_000;
+const PREFETCH = 1000;
+
+const everyType = (count) => ({ classic: count, quorum: count, stream: count });
+const whole = (value) => Math.round(value).toLocaleString('en-US');
+
+// A figure is what a row shows of a report.
+const RATE = { title: 'messages a second', of: (report) => report.rate, format: whole };
+const slowdown = (title) => ({
+  title,
+  of: (report) => report.slowdown,
+  format: (value) => `${value.toFixed(2)}x`,
+});
+const milliseconds = (title, of) => ({ title: `${title}, ms`, of, format: (value) => value.toFixed(2) });
+
+// A target's `value` is given this row's reports by column, and all rows' by name. NaN means that it lacks one.
+const timesRabbitmq = (atLeast) => ({
+  text: `${atLeast}x RabbitMQ's fastest`,
+  atLeast,
+  value: ({ keyway, ...types }) =>
+    keyway.rate / (Math.max(0, ...Object.values(types).map(({ rate }) => rate)) || NaN),
+});
+const HALF_OF_FLOW = {
+  text: '0.5x plain flow',
+  atLeast: 0.5,
+  baseline: 'flow',
+  value: ({ keyway }, all) => keyway.rate / all.flow.keyway.rate,
+};
+const noSlowerThanQuorum = (field) => ({
+  text: "at most 1x RabbitMQ's quorum",
+  atMost: 1,
+  value: ({ keyway, quorum }) => keyway[field] / quorum?.[field],
+});
+const SMALL_SLOWDOWN = { text: 'at most 1.5x', atMost: 1.5, value: ({ keyway }) => keyway.slowdown };
+
+/** `phase` names the part of a report that Keyway's CPU time and memory are taken from. */
+export const CASES = [
+  { name: 'ingest', rabbitmq: everyType(70_000), target: timesRabbitmq(10) },
+  { name: 'drain', rabbitmq: everyType(100_000), target: timesRabbitmq(8) },
+  { name: 'flow', rabbitmq: everyType(45_000), target: timesRabbitmq(10) },
+  { name: 'flow-rich', workload: 'flow', rich: true, rabbitmq: everyType(45_000), target: timesRabbitmq(10) },
+  { name: 'mixed', count: MILLION, rabbitmq: everyType(10_000), target: timesRabbitmq(30) },
+  {
+    name: 'fanout',
+    count: MILLION,
+    rabbitmq: everyType(1000),
+    figure: slowdown('100 queues against 1, slower by'),
+    phase: 'queues100',
+    target: SMALL_SLOWDOWN,
+  },
+  {
+    name: 'bindings',
+    count: MILLION,
+    // One type only: RabbitMQ takes over ten seconds to make and delete the bindings.
+    rabbitmq: { quorum: 30_000 },
+    figure: slowdown('10,000 against 10, slower by'),
+    phase: 'bindings10000',
+    target: SMALL_SLOWDOWN,
+  },
+  {
+    name: 'sync',
+    count: 3000,
+    rabbitmq: everyType(3000),
+    figure: milliseconds('p50', (report) => report.p50Ms),
+    target: noSlowerThanQuorum('p50Ms'),
+  },
+  {
+    name: 'latency',
+    count: 15_000,
+    rabbitmq: everyType(15_000),
+    figure: milliseconds('p99', (report) => report.p99Ms),
+    target: noSlowerThanQuorum('p99Ms'),
+  },
+  { name: 'features', rabbitmq: { classic: 30_000 }, target: HALF_OF_FLOW },
+  {
+    name: 'stream-ingest',
+    workload: 'ingest',
+    type: 'stream',
+    rabbitmq: { stream: 70_000 },
+    target: timesRabbitmq(10),
+  },
+  // A replay is a drain of a stream, and under that name RabbitMQ's figure is taken only once.
+  {
+    name: 'replay',
+    workload: 'drain',
+    type: 'stream',
+    rabbitmq: { stream: 100_000 },
+    target: timesRabbitmq(8),
+  },
+  {
+    name: 'tail',
+    count: 300_000,
+    rabbitmq: { stream: 10_000 },
+    figure: slowdown('writer with 10 readers against 0, slower by'),
+    phase: 'readers10',
+    target: {
+      text: 'at most 1x the time of writing alone, then replaying',
+      atMost: 1,
+      value: ({ keyway }) => keyway.overhead,
+    },
+  },
+  { name: 'key-shared', target: HALF_OF_FLOW },
+  { name: 'fair', target: HALF_OF_FLOW },
+  {
+    name: 'spike-plain',
+    workload: 'spike',
+    count: MILLION,
+    figure: milliseconds('wait', (report) => report.plain.waitMs),
+    phase: 'plain',
+    target: {},
+  },
+  {
+    name: 'spike',
+    count: MILLION,
+    figure: milliseconds('wait with fair', (report) => report.fair.waitMs),
+    phase: 'fair',
+    target: {
+      text: 'behind about 1x the prefetch, at most 2x',
+      atMost: 2,
+      baseline: 'spike-plain',
+      value: ({ keyway }) => keyway.fair.behind / PREFETCH,
+    },
+  },
+].map((each) => ({ workload: each.name, count: 2 * MILLION, figure: RATE, ...each }));
