@@ -1,0 +1,32 @@
+import { readFile } from 'node:fs/promises';
+import { before, test } from 'node:test';
+import { uniqueName } from '../../support/amqp.ts';
+import { brokerUrl } from '../../support/broker.ts';
+import { install, outputPath, runApplication, sourcePath } from '../toolchain.ts';
+
+const url = await brokerUrl();
+const classpathFile = outputPath('java', 'classpath');
+
+before(() =>
+  install('mvn', [
+    '--batch-mode',
+    '--quiet',
+    `--file=${sourcePath('java', 'pom.xml')}`,
+    `-Dmdep.outputFile=${classpathFile}`,
+    'dependency:build-classpath',
+  ]),
+);
+
+async function runJava(file) {
+  await runApplication('java', ['-enableassertions', sourcePath('java', file)], {
+    CLASSPATH: await readFile(classpathFile, 'utf8'),
+    AMQP_URL: url,
+    NAME_PREFIX: uniqueName('java'),
+  });
+}
+
+test('amqp-client: confirms, returns, transactions, RPC and recovery from a cut connection', () =>
+  runJava('AmqpClientApp.java'));
+
+test('Spring AMQP: a listener retries, then gives up to a dead-letter queue', () =>
+  runJava('SpringAmqpApp.java'));
