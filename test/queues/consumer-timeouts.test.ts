@@ -1,0 +1,80 @@
+import assert from 'node:assert/strict';
+import { test } from 'node:test';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { bodies, consume, drain, until } from '../support/amqp.ts';
+import { brokerUrl } from '../support/broker.ts';
+import { assertWaited, openScene } from './scene.ts';
+
+const url = await brokerUrl();
+
+const timeout = (ms) => ({ 'x-consumer-timeout': ms });
+
+for (const [source, queueArgs, consumerArgs] of [
+  ['the queue', timeout(100), {}],
+  ['the consumer', {}, timeout(100)],
+  ['the consumer, over that of the queue', timeout(600_000), timeout(100)],
+] as const) {
+  test(`a timeout set by ${source} cancels a late consumer and returns its message`, async (t) => {
+    const scene = await openScene(t, url);
+    const queue = await scene.queue('quorum', queueArgs);
+    const late = await consume(scene.channel, queue, { arguments: consumerArgs });
+    const sent = performance.now();
+    await scene.send(queue, ['a']);
+    await until(() => late.cancelled);
+    assertWaited(sent, 100);
+
+    // The channel is still open, and the timeout is not held against the message.
+    const [message] = await drain(scene.channel, queue);
+    assert.equal(message.fields.redelivered, true);
+    assert.deepEqual(message.properties.headers, { 'x-acquired-count': 1 });
+    assert.equal(late.messages.length, 1);
+  });
+}
+
+test('a consumer that has acked may stay idle for longer than the timeout', async (t) => {
+  const scene = await openScene(t, url);
+  const queue = await scene.queue('quorum', timeout(400));
+  const consumer = await consume(scene.channel, queue);
+  await scene.send(queue, ['a']);
+  scene.channel.ack((await consumer.take(1))[0]);
+  await sleep(500);
+  await scene.send(queue, ['b']);
+  assert.deepEqual(bodies(await consumer.take(1)), ['b']);
+});
+
+test('a late ack is no error, and does not settle the message for its new holder', async (t) => {
+  const scene = await openScene(t, url);
+  const queue = await scene.queue('quorum');
+  const late = await consume(scene.channel, queue, { arguments: timeout(50) });
+  await scene.send(queue, ['a']);
+  await until(() => late.cancelled);
+  const holder = await scene.newChannel();
+  await until(() => holder.get(queue));
+  await scene.channel.cancel(late.tag);
+  scene.channel.ack(late.messages[0]);
+  assert.equal(await scene.depth(queue), 0);
+  await holder.close();
+  assert.deepEqual(bodies(await scene.take(queue, 1)), ['a']);
+});
+
+test('a late single active consumer is replaced', async (t) => {
+  const scene = await openScene(t, url);
+  const queue = await scene.queue('quorum', { 'x-single-active-consumer': true });
+  const late = await consume(scene.channel, queue, { arguments: timeout(50) });
+  const successor = await consume(await scene.newChannel(), queue);
+  await scene.send(queue, ['a']);
+  assert.deepEqual(bodies(await successor.take(1)), ['a']);
+  await until(() => late.cancelled);
+});
+
+test('a get that is not settled in time loses its channel', async (t) => {
+  const scene = await openScene(t, url);
+  const queue = await scene.queue('quorum', timeout(50));
+  await scene.send(queue, ['a']);
+  const getAndLinger = async (channel) => {
+    await channel.get(queue);
+    await until(() => channel.checkQueue(queue).then(() => false));
+  };
+  await scene.assertRefused(getAndLinger, 406, 'delivery acknowledgement on channel 2 timed out');
+  await scene.untilDepth(queue, 1);
+});
