@@ -34,7 +34,7 @@ function seededRandom(seed) {
 /** Gives a function that draws the next operation for a player in its present state. */
 export function operationSource(seed) {
   const { below, chance, pick, maybe } = seededRandom(seed);
-  const hasPriorities = chance(40);
+  const hasPriorities = chance(35);
   let serial = 0;
 
   const someQueue = (player) => (chance(3) ? '@missing' : (pick(player.workQueues()) ?? '@missing'));
@@ -46,7 +46,7 @@ export function operationSource(seed) {
     'x-queue-type': type,
     'x-max-length': maybe(45, below(5)),
     ...(type === 'quorum'
-      ? { 'x-delivery-limit': maybe(70, below(3)) }
+      ? { 'x-delivery-limit': maybe(85, pick([0, 0, 1, 2])) }
       : {
           'x-max-length-bytes': maybe(20, 10 + below(30)),
           'x-overflow': maybe(50, pick(['drop-head', 'reject-publish', 'reject-publish-dlx'])),
@@ -56,7 +56,10 @@ export function operationSource(seed) {
   });
 
   function source(player) {
-    const queue = chance(25) ? (pick([...player.queues.keys()]) ?? '@missing') : someQueue(player);
+    const deadLetterQueues = [...player.queues.keys()].filter(
+      (name) => player.queues.get(name).isDeadLetterQueue,
+    );
+    const queue = maybe(25, pick(deadLetterQueues)) ?? someQueue(player);
     const { type, isDeadLetterQueue } = player.queues.get(queue) ?? {};
     const mayLend = type === 'quorum' ? !hasPriorities && !player.isLending(queue) : !isDeadLetterQueue;
     return { queue, noAck: !mayLend || chance(15) };
@@ -110,7 +113,10 @@ export function operationSource(seed) {
         return busy && { kind: 'cancel', channel: busy.number };
       },
     },
-    ...['ack', 'nack', 'reject'].map((kind) => ({ weight: 8, draw: (player) => settlement(player, kind) })),
+    ...['ack', 'nack', 'reject'].map((kind) => ({
+      weight: kind === 'reject' ? 16 : 8,
+      draw: (player) => settlement(player, kind),
+    })),
     {
       weight: 1,
       draw: () => ({ kind: pick(['ack', 'nack', 'reject']), tag: 9999, multiple: false, requeue: true }),

@@ -12,7 +12,7 @@ import { brokerUrl } from '../support/broker.ts';
 import { operationSource } from './operations.ts';
 import { Player } from './player.ts';
 
-const OPERATIONS_PER_ROUND = 150;
+const OPERATIONS_PER_ROUND = 250;
 const PATIENCE_MS = 1000;
 
 const peerUrl = process.env.PEER_AMQP_URL;
