@@ -114,6 +114,11 @@ export class Field {
     return this.tag === 'F' ? readEntries(this.bytes) : undefined;
   }
 
+  /** The bytes to hash when it serves as a key: a string's own, and the text of anything else. */
+  asKey(): Buffer {
+    return this.tag === 'S' || this.tag === 'x' ? this.bytes : Buffer.from(this.toString());
+  }
+
   /** Text that is the same for values that RabbitMQ holds equal: an integer's width does not count. */
   get identity(): string {
     if (this.tag === 'f' || this.tag === 'd') return `d${this.toString()}`;

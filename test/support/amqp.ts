@@ -6,7 +6,8 @@ import amqp from 'amqplib';
 
 export const uniqueName = (prefix = 'test') => `${prefix}.${randomUUID().slice(0, 13)}`;
 
-export const range = (count, make = (index) => index) => Array.from({ length: count }, (_, index) => make(index));
+export const range = (count, make = (index) => index) =>
+  Array.from({ length: count }, (_, index) => make(index));
 
 export const bodies = (messages) => messages.map((message) => message.content.toString());
 
@@ -45,7 +46,7 @@ export async function publish(channel, exchange, routingKey, contents, options =
 /** Takes all that a queue holds now. */
 export async function drain(channel, queue) {
   const messages = [];
-  for (let message; (message = await channel.get(queue, { noAck: true })); ) messages.push(message);
+  for (let message; (message = await channel.get(queue, { noAck: true }));) messages.push(message);
   return messages;
 }
 

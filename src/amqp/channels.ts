@@ -1,0 +1,75 @@
+import type { FrameReader } from '../wire/amqp/frame-reader.ts';
+import { METHOD_FRAME } from '../wire/amqp/frames.ts';
+import { decodeMethod, methodId } from '../wire/amqp/methods.ts';
+import { Channel } from './channel.ts';
+import { AmqpError } from './errors.ts';
+import type { Link } from './link.ts';
+
+/** The channels of an open connection. */
+export class Channels {
+  readonly #link: Link;
+  readonly #channelMax: number;
+  readonly #channels = new Map<number, Channel>();
+  readonly #touched = new Set<Channel>();
+  // The channel of the latest frame, which is usually that of the next.
+  #currentNumber = 0;
+  #current: Channel | undefined;
+
+  constructor(link: Link, channelMax: number) {
+    this.#link = link;
+    this.#channelMax = channelMax;
+  }
+
+  /** If it returns a promise, the next frame must wait for that. */
+  takeFrame(frame: FrameReader): Promise<void> | void {
+    const number = frame.channel;
+    let channel = this.#current;
+    if (channel === undefined || number !== this.#currentNumber) {
+      channel = this.#channels.get(number);
+      if (channel === undefined) return this.#open(frame);
+      this.#touched.add((this.#current = channel));
+      this.#currentNumber = number;
+    }
+    const pending = channel.takeFrame(frame);
+    if (channel.state === 'closed') {
+      this.#channels.delete(number);
+      this.#current = undefined;
+    }
+    return pending;
+  }
+
+  endOfInput(): void {
+    for (const channel of this.#touched) channel.endOfInput();
+    this.#touched.clear();
+    this.#current = undefined;
+  }
+
+  wakeConsumers(): void {
+    for (const channel of this.#channels.values()) channel.deliveries.wakeConsumers();
+  }
+
+  release(verdict: 'requeue' | 'fail'): void {
+    for (const channel of this.#channels.values()) channel.release(verdict);
+    this.#channels.clear();
+    this.#link.session.close();
+  }
+
+  #open({ type, channel: number, bytes, start, end }: FrameReader): void {
+    if (type !== METHOD_FRAME)
+      throw new AmqpError('UNEXPECTED_FRAME', 'expected method frame, got non method frame instead');
+    const { name } = decodeMethod(bytes, start, end);
+    // The answer to a close that crossed the client's own.
+    if (name === 'channel.close-ok') return;
+    if (name !== 'channel.open')
+      return this.#link.fail(new AmqpError('CHANNEL_ERROR', "expected 'channel.open'"), methodId(name));
+    const { size } = this.#channels;
+    if (size >= this.#channelMax) {
+      throw new AmqpError(
+        'NOT_ALLOWED',
+        `number of channels opened (${size}) has reached the negotiated channel_max (${this.#channelMax})`,
+      );
+    }
+    this.#channels.set(number, new Channel(this.#link, number));
+    this.#link.sender.method(number, 'channel.open-ok');
+  }
+}

@@ -1,0 +1,273 @@
+import type { Socket } from 'node:net';
+import type { Broker } from '../broker/broker.ts';
+import type { Session } from '../broker/session.ts';
+import { getU32 } from '../support/bytes.ts';
+import { MalformedError } from '../support/errors.ts';
+import { type Logger, withFields } from '../support/logger.ts';
+import { FrameReader } from '../wire/amqp/frame-reader.ts';
+import { BODY_FRAME, HEARTBEAT_FRAME, METHOD_FRAME, PROTOCOL_HEADER } from '../wire/amqp/frames.ts';
+import { decodeMethod, methodId } from '../wire/amqp/methods.ts';
+import { isFromLoopback, type Peer } from '../wire/listener.ts';
+import { Outbox } from '../wire/outbox.ts';
+import { PUBLISH } from './channel.ts';
+import { Channels } from './channels.ts';
+import { AmqpError } from './errors.ts';
+import { Handshake, LARGEST_FRAME, SilentRefusal } from './handshake.ts';
+import { Heartbeat } from './heartbeat.ts';
+import type { Link } from './link.ts';
+import { Sender } from './sender.ts';
+
+const HANDSHAKE_TIMEOUT_MS = 10_000;
+const CLOSE_TIMEOUT_MS = 2000;
+/** Input kept while the connection waits. Past it the socket is left unread, and TCP holds the client back. */
+const MOST_UNREAD_BYTES = 256 << 10;
+/** Unsent replies, beyond one delivery of the largest size, at which a client that does not read is not read either. */
+const MOST_UNSENT_BYTES = 8 << 20;
+
+const OLDER_HEADER = Buffer.from('AMQP\x01\x01\x00\x09', 'latin1');
+const CLOSE = methodId('connection.close');
+const CLOSE_OK = methodId('connection.close-ok');
+
+/** One client's socket: it cuts the input into frames, decides when to read on, and opens and closes in order. */
+export class Connection implements Peer {
+  readonly #socket: Socket;
+  readonly #broker: Broker;
+  readonly #maxMessageSize: number;
+  readonly #logger: Logger;
+  readonly #frames = new FrameReader(LARGEST_FRAME);
+  readonly #sender: Sender;
+  readonly #handshake: Handshake;
+  #link: Link | undefined;
+  #channels: Channels | undefined;
+  #heartbeat: Heartbeat | undefined;
+  #deadline: NodeJS.Timeout;
+
+  /** `closing` while it waits for the client to answer the broker's close; `ended` when it reads no more. */
+  #state: 'new' | 'handshake' | 'open' | 'closing' | 'ended' = 'new';
+  #waitsFor: 'method' | 'storage' | 'client' | undefined;
+  /** The reader is on a publish that has not been handled. */
+  #holdsFrame = false;
+  #hasSentBlocked = false;
+
+  constructor(socket: Socket, broker: Broker, maxMessageSize: number) {
+    this.#socket = socket;
+    this.#broker = broker;
+    this.#maxMessageSize = maxMessageSize;
+    this.#logger = withFields(broker.logger, { peer: `${socket.remoteAddress}:${socket.remotePort}` });
+    this.#sender = new Sender(new Outbox(socket, () => this.#noteRoom()), LARGEST_FRAME);
+    this.#handshake = new Handshake(broker, this.#sender, isFromLoopback(socket));
+    this.#deadline = setTimeout(() => socket.destroy(), HANDSHAKE_TIMEOUT_MS);
+    socket.on('data', (input: Buffer) => {
+      if (this.#state === 'ended') return;
+      this.#heartbeat?.noteInput();
+      this.#frames.push(input);
+      this.#readOn();
+    });
+    socket.on('close', () => {
+      clearTimeout(this.#deadline);
+      // What the client sent before it went is still handled, unless that would mean waiting out an alarm.
+      if (this.#waitsFor === undefined || this.#waitsFor === 'client' || broker.alarms.reason !== undefined)
+        this.#end();
+    });
+  }
+
+  shutDown(): void {
+    this.#release('requeue');
+    this.#fail(
+      new AmqpError('CONNECTION_FORCED', "broker forced connection closure with reason 'shutdown'"),
+      0,
+    );
+  }
+
+  readonly #resume = (): void => {
+    this.#waitsFor = undefined;
+    this.#readOn();
+  };
+
+  #readOn(): void {
+    if (this.#link !== undefined) this.#link.now = this.#broker.clock.now();
+    for (let isDone = false; !isDone;) {
+      try {
+        this.#takeFrames();
+        isDone = true;
+      } catch (error) {
+        // A second error means that the frames cannot be told apart any more, so no answer will be found.
+        if (this.#state === 'closing') this.#end();
+        else this.#fail(error, 0);
+      }
+    }
+    this.#channels?.endOfInput();
+    const socket = this.#socket;
+    if (this.#waitsFor === undefined && socket.destroyed) this.#end();
+    else if (this.#waitsFor !== undefined && this.#frames.unreadSize > MOST_UNREAD_BYTES) socket.pause();
+    else socket.resume();
+  }
+
+  #takeFrames(): void {
+    const frames = this.#frames;
+    const { alarms } = this.#broker;
+    const { outbox } = this.#sender;
+    const mostUnsent = MOST_UNSENT_BYTES + 2 * this.#maxMessageSize;
+    if (this.#state === 'new') this.#takeProtocolHeader();
+    if (this.#state === 'new') return;
+    while (this.#waitsFor === undefined && this.#state !== 'ended' && (this.#holdsFrame || frames.next())) {
+      const { type, channel } = frames;
+      this.#holdsFrame = false;
+      if (channel === 0 || type < METHOD_FRAME || type > BODY_FRAME || this.#channels === undefined) {
+        this.#takeConnectionFrame();
+        continue;
+      }
+      if (type === METHOD_FRAME) {
+        if ((alarms.holdsPublishers || this.#hasSentBlocked) && this.#holdPublish()) return;
+        if (outbox.size > mostUnsent && !outbox.hasRoom()) return this.#holdFrame('client');
+      }
+      const pending = this.#channels.takeFrame(frames);
+      if (pending !== undefined) {
+        this.#waitsFor = 'method';
+        void pending.then(this.#resume);
+      }
+    }
+  }
+
+  #takeProtocolHeader(): void {
+    const header = this.#frames.takeRaw(PROTOCOL_HEADER.length);
+    if (header === undefined) return;
+    if (header.equals(PROTOCOL_HEADER) || header.equals(OLDER_HEADER)) {
+      this.#state = 'handshake';
+      this.#handshake.begin();
+    } else {
+      this.#sender.outbox.write(PROTOCOL_HEADER);
+      this.#end();
+    }
+  }
+
+  /** Takes whatever is not an ordinary frame for a channel of an open connection. */
+  #takeConnectionFrame(): void {
+    const { type, channel, bytes, start, end } = this.#frames;
+    const id = this.#methodIdOfFrame();
+    if (channel === 0 && (id === CLOSE || (id === CLOSE_OK && this.#state === 'closing'))) {
+      if (id === CLOSE) this.#sender.method(0, 'connection.close-ok');
+      return this.#end();
+    }
+    if (this.#state === 'closing' || (type === HEARTBEAT_FRAME && channel === 0)) return;
+    if (type !== HEARTBEAT_FRAME && (type < METHOD_FRAME || type > BODY_FRAME))
+      throw new MalformedError(`unknown frame type ${type}`);
+    if (type !== METHOD_FRAME)
+      throw new AmqpError('UNEXPECTED_FRAME', `a frame of type ${type} cannot be on channel ${channel}`);
+    try {
+      const method = decodeMethod(bytes, start, end);
+      if (this.#state === 'handshake') {
+        if (channel !== 0)
+          throw new AmqpError(
+            'COMMAND_INVALID',
+            `${method.name} on channel ${channel} before the connection is open`,
+          );
+        const session = this.#handshake.take(method);
+        if (session !== undefined) this.#open(session);
+      } else if (method.name === 'connection.update-secret')
+        this.#sender.method(0, 'connection.update-secret-ok');
+      else throw new AmqpError('CHANNEL_ERROR', `unexpected method ${method.name} on channel 0`);
+    } catch (error) {
+      this.#fail(error, id === methodId('connection.start-ok') ? 0 : id);
+    }
+  }
+
+  #methodIdOfFrame(): number {
+    const { type, bytes, start, end } = this.#frames;
+    return type === METHOD_FRAME && end - start >= 4 ? getU32(bytes, start) : 0;
+  }
+
+  #open(session: Session): void {
+    const handshake = this.#handshake;
+    const { clock } = this.#broker;
+    clearTimeout(this.#deadline);
+    this.#state = 'open';
+    // RabbitMQ lets a payload be as large as the whole frame should be, and some clients rely on that.
+    this.#frames.maxPayloadSize = this.#sender.frameMax = handshake.frameMax;
+    this.#link = {
+      session,
+      sender: this.#sender,
+      clock,
+      logger: this.#logger,
+      maxMessageSize: this.#maxMessageSize,
+      takesCancelNotices: handshake.clientHas('consumer_cancel_notify'),
+      now: clock.now(),
+      uncommittedBytes: 0,
+      fail: (error, id) => this.#fail(error, id),
+    };
+    this.#channels = new Channels(this.#link, handshake.channelMax);
+    if (handshake.heartbeatSeconds === 0) return;
+    const isListening = (): boolean => !this.#socket.isPaused() || this.#waitsFor === 'client';
+    this.#heartbeat = new Heartbeat(handshake.heartbeatSeconds, this.#sender.outbox, isListening, () => {
+      this.#logger.warn({ heartbeatSeconds: handshake.heartbeatSeconds }, 'dropping a silent connection');
+      this.#socket.destroy();
+    });
+  }
+
+  /** Returns whether the frame is a publish that must wait. The client hears of an alarm, not of a mere pause. */
+  #holdPublish(): boolean {
+    const { alarms } = this.#broker;
+    const mustWait = alarms.holdsPublishers && this.#methodIdOfFrame() === PUBLISH;
+    const isBlocked =
+      mustWait && alarms.reason !== undefined && this.#handshake.clientHas('connection.blocked');
+    if (isBlocked && !this.#hasSentBlocked)
+      this.#sender.method(0, 'connection.blocked', { reason: alarms.reason });
+    if (!isBlocked && this.#hasSentBlocked) this.#sender.method(0, 'connection.unblocked');
+    this.#hasSentBlocked = isBlocked;
+    if (mustWait) {
+      this.#holdFrame('storage');
+      alarms.waitForChange(this.#resume);
+    }
+    return mustWait;
+  }
+
+  #holdFrame(waitsFor: 'storage' | 'client'): void {
+    this.#holdsFrame = true;
+    this.#waitsFor = waitsFor;
+  }
+
+  #noteRoom(): void {
+    this.#channels?.wakeConsumers();
+    if (this.#waitsFor === 'client') this.#resume();
+  }
+
+  /** Starts the broker's close. */
+  #fail(cause: unknown, failedMethod: number): void {
+    if (this.#state === 'closing' || this.#state === 'ended') return;
+    const error = AmqpError.from(cause);
+    const detail = error.cause instanceof Error ? error.cause.stack : error.cause;
+    this.#logger[error.code === 541 ? 'error' : 'info'](
+      { reply: error.message, cause: detail },
+      'closing a connection',
+    );
+    if (error instanceof SilentRefusal || this.#state === 'new') return this.#end();
+    this.#state = 'closing';
+    this.#release(error.code === 541 ? 'requeue' : 'fail');
+    this.#sender.method(0, 'connection.close', error.closeArguments(failedMethod));
+    this.#destroyLater();
+    if (this.#waitsFor !== undefined) queueMicrotask(this.#resume);
+  }
+
+  /** Sends what is left, and hangs up. */
+  #end(): void {
+    if (this.#state === 'ended') return;
+    this.#state = 'ended';
+    this.#release('fail');
+    if (this.#socket.destroyed) return;
+    this.#sender.outbox.flush();
+    this.#socket.end().resume();
+    this.#destroyLater();
+  }
+
+  #release(verdict: 'requeue' | 'fail'): void {
+    this.#heartbeat?.stop();
+    this.#broker.alarms.stopWaiting(this.#resume);
+    this.#channels?.release(verdict);
+    this.#channels = undefined;
+  }
+
+  #destroyLater(): void {
+    clearTimeout(this.#deadline);
+    if (!this.#socket.destroyed) this.#deadline = setTimeout(() => this.#socket.destroy(), CLOSE_TIMEOUT_MS);
+  }
+}

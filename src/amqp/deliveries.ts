@@ -1,0 +1,208 @@
+import type { Queue } from '../broker/queues/queue.ts';
+import type { Consumer, Delivery, Recipient } from '../delivery/consumer.ts';
+import { EMPTY_TABLE, type FieldTable } from '../message/field-table.ts';
+import { ByteWriter } from '../support/byte-writer.ts';
+import { Wakeup } from '../support/clock.ts';
+import { headersFor } from './added-headers.ts';
+import { AmqpError } from './errors.ts';
+import type { Link } from './link.ts';
+import { Unacked } from './unacked.ts';
+
+/** Checking for timeouts looks at every unacked delivery, so it is not done more often than this. */
+const TIMEOUT_GRAIN_MS = 20;
+const MOST_CONSUMERS = 65_536;
+
+/** A client's answer to a delivery. `fail` requeues it too, but counts toward the delivery limit. */
+export type Verdict = 'ack' | 'requeue' | 'fail' | 'reject';
+
+/** Whom an unacked delivery went to: a consumer with its tag, or a `basic.get`. */
+export class Taker {
+  readonly tag: string | undefined;
+  readonly timeoutMs: number;
+  /** Unset until it has begun, and in the stand-in for one whose time ran out. */
+  consumer: Consumer | undefined;
+
+  constructor(tag: string | undefined, timeoutMs: number) {
+    this.tag = tag;
+    this.timeoutMs = timeoutMs;
+  }
+}
+
+/** Holds the tag of a delivery that timed out, so that a late answer is harmless. */
+const LAPSED = new Taker(undefined, Infinity);
+
+export interface ConsumeOptions {
+  readonly tag: string;
+  readonly noAck: boolean;
+  readonly exclusive: boolean;
+  readonly arguments: FieldTable;
+}
+
+/** What flows from the broker on one channel: its consumers, its gets, and the deliveries not yet answered. */
+export class Deliveries {
+  readonly unacked = new Unacked<Taker>();
+  readonly #link: Link;
+  readonly #channel: number;
+  readonly #failChannel: (error: AmqpError) => void;
+  readonly #consumers = new Map<string, Taker>();
+  readonly #timeouts: Wakeup;
+  #lastTag = 0;
+  #prefetch = Infinity;
+  #sharedPrefetch = Infinity;
+  /** The unacked deliveries that count toward the shared limit, which those of gets do not. */
+  #sharedCount = 0;
+  #isClosed = false;
+
+  constructor(link: Link, channel: number, failChannel: (error: AmqpError) => void) {
+    this.#link = link;
+    this.#channel = channel;
+    this.#failChannel = failChannel;
+    this.#timeouts = new Wakeup(link.clock, () => this.#lapseOverdue());
+  }
+
+  checkTagIsFree(tag: string): void {
+    if (this.#consumers.has(tag))
+      throw new AmqpError('NOT_ALLOWED', `attempt to reuse consumer tag '${tag}'`);
+    if (this.#consumers.size < MOST_CONSUMERS) return;
+    throw new AmqpError('NOT_ALLOWED', `reached maximum (${MOST_CONSUMERS}) of consumers per channel`);
+  }
+
+  /** A limit for each consumer that starts from now on or, if `isShared`, for all of them together. 0 is none. */
+  setPrefetch(count: number, isShared: boolean): void {
+    if (isShared) this.#sharedPrefetch = count || Infinity;
+    else this.#prefetch = count || Infinity;
+    this.wakeConsumers();
+  }
+
+  /** `onStart` is called before the first delivery. */
+  async consume(queue: Queue, options: ConsumeOptions, onStart: () => void): Promise<void> {
+    const { tag, noAck } = options;
+    const { sender } = this.#link;
+    const taker = new Taker(tag, queue.consumerTimeoutMs(options.arguments));
+    const encodedTag = new ByteWriter().shortText(tag).view();
+    const isStream = queue.type === 'stream';
+    const recipient: Recipient = {
+      hasRoom: () =>
+        taker.consumer !== undefined &&
+        (noAck || this.#sharedCount < this.#sharedPrefetch) &&
+        sender.outbox.hasRoom(),
+      deliver: (consumer, delivery) => {
+        if (!noAck) this.#sharedCount++;
+        sender.deliver(
+          this.#channel,
+          encodedTag,
+          this.#track(taker, consumer, delivery),
+          delivery.redelivered,
+          delivery.message,
+        );
+        sender.content(this.#channel, delivery.message, headersFor(delivery, isStream));
+      },
+      cancelled: (_consumer, error) =>
+        error === undefined ? this.#endConsumer(taker) : this.#link.fail(error, 0),
+    };
+    const request = {
+      name: tag,
+      prefetch: noAck ? Infinity : this.#prefetch,
+      isBounded: Math.min(this.#prefetch, this.#sharedPrefetch) < Infinity,
+      autoAck: noAck,
+      exclusive: options.exclusive,
+      arguments: options.arguments,
+    };
+    const consumer = await queue.consume(request, recipient);
+    if (this.#isClosed) return consumer.cancel();
+    taker.consumer = consumer;
+    this.#consumers.set(tag, taker);
+    onStart();
+    if (consumer.isCancelled) this.#endConsumer(taker);
+    else consumer.wake();
+  }
+
+  cancel(tag: string): void {
+    const taker = this.#consumers.get(tag);
+    this.#consumers.delete(tag);
+    taker?.consumer?.cancel();
+  }
+
+  /** Sends `get-ok` with the message, or `get-empty`. */
+  async get(queue: Queue, noAck: boolean): Promise<void> {
+    const { sender } = this.#link;
+    const taker = new Taker(undefined, queue.consumerTimeoutMs(EMPTY_TABLE));
+    const wasServed = await queue.get(noAck, {
+      hasRoom: () => !this.#isClosed,
+      deliver: (consumer, delivery) => {
+        taker.consumer = consumer;
+        const { message, redelivered } = delivery;
+        sender.getOk(
+          this.#channel,
+          this.#track(taker, consumer, delivery),
+          redelivered,
+          message,
+          queue.messageCount,
+        );
+        sender.content(this.#channel, message, headersFor(delivery, false));
+      },
+      cancelled: () => {},
+    });
+    if (!wasServed && !this.#isClosed) sender.method(this.#channel, 'basic.get-empty');
+  }
+
+  /** For an entry that has been taken from `unacked`. */
+  settle({ consumer, tag }: Taker, offset: number, verdict: Verdict): void {
+    if (consumer === undefined) return;
+    if (verdict === 'ack') consumer.ack(offset);
+    else if (verdict === 'reject') consumer.reject(offset);
+    else consumer.requeue(offset, verdict === 'fail');
+    if (tag !== undefined && this.#sharedCount-- === this.#sharedPrefetch) this.wakeConsumers();
+  }
+
+  /** The one that was woken first goes last the next time, so that no queue keeps a shared limit to itself. */
+  wakeConsumers(): void {
+    for (const { consumer } of this.#consumers.values()) consumer?.wake();
+    const [first] = this.#consumers;
+    if (this.#consumers.size > 1 && this.#consumers.delete(first[0])) this.#consumers.set(...first);
+  }
+
+  /** Cancels the consumers and gives back all that is unacked. */
+  close(verdict: 'requeue' | 'fail'): void {
+    this.#isClosed = true;
+    this.#timeouts.stop();
+    for (const tag of this.#consumers.keys()) this.cancel(tag);
+    this.unacked.take(0, true, (taker, offset) => this.settle(taker, offset, verdict));
+  }
+
+  /** Returns the delivery's tag. */
+  #track(taker: Taker, consumer: Consumer, { offset, time }: Delivery): number {
+    const tag = ++this.#lastTag;
+    if (consumer.autoAck) return tag;
+    this.unacked.add(tag, taker, offset, time + taker.timeoutMs);
+    this.#timeouts.at(time + taker.timeoutMs);
+    return tag;
+  }
+
+  /** Tells the client that the broker has ended a consumer, if it is one that the client still has. */
+  #endConsumer(taker: Taker): void {
+    const { tag } = taker;
+    if (tag === undefined || this.#consumers.get(tag) !== taker) return;
+    this.cancel(tag);
+    if (this.#link.takesCancelNotices)
+      this.#link.sender.method(this.#channel, 'basic.cancel', { consumerTag: tag, noWait: true });
+  }
+
+  #lapseOverdue(): void {
+    const now = this.#link.clock.now();
+    const late = new Set<Taker>();
+    const next = this.unacked.lapseOverdue(now, (taker, offset) => {
+      late.add(taker);
+      this.settle(taker, offset, 'requeue');
+      return LAPSED;
+    });
+    this.#timeouts.at(Math.max(next, now + TIMEOUT_GRAIN_MS));
+    for (const taker of late) {
+      if (taker.tag !== undefined && this.#link.takesCancelNotices) this.#endConsumer(taker);
+      else {
+        const detail = `delivery acknowledgement on channel ${this.#channel} timed out. Timeout value used: ${taker.timeoutMs} ms`;
+        return this.#failChannel(new AmqpError('PRECONDITION_FAILED', detail));
+      }
+    }
+  }
+}

@@ -1,0 +1,103 @@
+import type { Queue } from '../broker/queues/queue.ts';
+import type { Session } from '../broker/session.ts';
+import type { Arguments, Method, MethodName } from '../wire/amqp/methods.ts';
+import { DirectReply, REPLY_TO } from './direct-reply.ts';
+import { AmqpError } from './errors.ts';
+
+export type TopologyMethod = Method<
+  | `exchange.${'declare' | 'delete' | 'bind' | 'unbind'}`
+  | `queue.${'declare' | 'delete' | 'bind' | 'unbind' | 'purge'}`
+>;
+
+export type Reply = { [Name in MethodName]: [name: Name, values?: Partial<Arguments<Name>>] }[MethodName];
+
+/** Carries out a channel's methods on exchanges, queues and bindings. */
+export class TopologyMethods {
+  readonly #session: Session;
+  #lastDeclared = '';
+
+  constructor(session: Session) {
+    this.#session = session;
+  }
+
+  /** An empty name stands for the queue that the channel declared last. */
+  queue(name: string): Queue {
+    return this.#session.queue(this.#expand(name));
+  }
+
+  /** The change has taken effect when this resolves, but may not be durable yet. */
+  async handle(method: TopologyMethod): Promise<Reply> {
+    const session = this.#session;
+    switch (method.name) {
+      case 'exchange.declare': {
+        const { type, durable, autoDelete, internal } = method;
+        const name = withoutLineBreaks(method.exchange);
+        if (method.passive && name !== '') session.exchange(name);
+        else
+          session.declareExchange({ name, type, durable, autoDelete, internal, arguments: method.arguments });
+        return ['exchange.declare-ok'];
+      }
+      case 'exchange.delete':
+        session.deleteExchange(withoutLineBreaks(method.exchange), method.ifUnused);
+        return ['exchange.delete-ok'];
+      case 'exchange.bind':
+      case 'exchange.unbind':
+        session[method.name === 'exchange.bind' ? 'bind' : 'unbind']({
+          source: withoutLineBreaks(method.source),
+          destinationType: 'exchange',
+          destination: withoutLineBreaks(method.destination),
+          key: method.routingKey,
+          arguments: method.arguments,
+        });
+        return [`${method.name}-ok`];
+      case 'queue.declare':
+        return ['queue.declare-ok', await this.#declareQueue(method)];
+      case 'queue.bind':
+      case 'queue.unbind': {
+        const destination = this.#expand(method.queue);
+        session[method.name === 'queue.bind' ? 'bind' : 'unbind']({
+          source: withoutLineBreaks(method.exchange),
+          destinationType: 'queue',
+          destination,
+          key: method.queue === '' && method.routingKey === '' ? destination : method.routingKey,
+          arguments: method.arguments,
+        });
+        return [`${method.name}-ok`];
+      }
+      case 'queue.purge':
+        return ['queue.purge-ok', { messageCount: await this.queue(method.queue).purge() }];
+      case 'queue.delete': {
+        const messageCount = await session.deleteQueue(
+          this.#expand(method.queue),
+          method.ifUnused,
+          method.ifEmpty,
+        );
+        return ['queue.delete-ok', { messageCount }];
+      }
+    }
+  }
+
+  async #declareQueue(method: Method<'queue.declare'>): Promise<Arguments<'queue.declare-ok'>> {
+    const session = this.#session;
+    const { durable, exclusive, autoDelete } = method;
+    const name = withoutLineBreaks(method.queue);
+    if (DirectReply.isReachable(session, name)) return { queue: name, messageCount: 0, consumerCount: 1 };
+    const queue =
+      method.passive || name.startsWith(`${REPLY_TO}.`)
+        ? session.queue(name === '' && this.#lastDeclared !== '' ? this.#lastDeclared : name)
+        : await session.declareQueue({ name, durable, exclusive, autoDelete, arguments: method.arguments });
+    this.#lastDeclared = queue.name;
+    await queue.refresh();
+    return { queue: queue.name, messageCount: queue.messageCount, consumerCount: queue.consumerCount };
+  }
+
+  #expand(name: string): string {
+    if (name !== '') return withoutLineBreaks(name);
+    if (this.#lastDeclared === '') throw new AmqpError('NOT_FOUND', 'no previously declared queue');
+    return this.#lastDeclared;
+  }
+}
+
+function withoutLineBreaks(name: string): string {
+  return name.replaceAll(/[\r\n]/g, '');
+}

@@ -1,0 +1,67 @@
+import type { Exchange } from '../broker/exchange.ts';
+import type { Message } from '../message/message.ts';
+import type { Receipt } from '../storage/destination.ts';
+import type { Deliveries, Taker, Verdict } from './deliveries.ts';
+import { holdBytes } from './incoming.ts';
+import type { Link } from './link.ts';
+import type { UnackedEntry } from './unacked.ts';
+
+/** What keeping a message costs beyond its own bytes. */
+const BYTES_PER_PUBLISH = 512;
+
+export interface Publish {
+  readonly exchange: Exchange;
+  readonly message: Message;
+  readonly isMandatory: boolean;
+}
+
+/** The publishes and answers of a transactional channel since its last commit. */
+export class Transaction {
+  readonly #link: Link;
+  readonly #deliveries: Deliveries;
+  #publishes: Publish[] = [];
+  #answers: (UnackedEntry<Taker> & { verdict: Verdict })[] = [];
+  #heldBytes = 0;
+
+  constructor(link: Link, deliveries: Deliveries) {
+    this.#link = link;
+    this.#deliveries = deliveries;
+  }
+
+  addPublish(exchange: Exchange, message: Message, isMandatory: boolean): void {
+    const bytes = BYTES_PER_PUBLISH + message.storedSize;
+    holdBytes(this.#link, bytes);
+    this.#heldBytes += bytes;
+    this.#publishes.push({ exchange, message: message.copy(), isMandatory });
+  }
+
+  addAnswer(tag: number, multiple: boolean, verdict: Verdict): void {
+    this.#deliveries.unacked.take(tag, multiple, (holder, offset, ownTag, dueAt) => {
+      this.#answers.push({ tag: ownTag, holder, offset, dueAt, verdict });
+    });
+  }
+
+  /** Settles the answers, and returns the publishes for the caller to make in the same turn. */
+  commit(receipt: Receipt): Publish[] {
+    const publishes = this.#publishes;
+    for (const { holder, offset, verdict } of this.#answers) {
+      this.#deliveries.settle(holder, offset, verdict);
+      if (holder.consumer !== undefined) receipt.add(holder.consumer.subscription.log.store);
+    }
+    this.#reset();
+    return publishes;
+  }
+
+  /** What was answered is unacked again, not requeued. */
+  rollBack(): void {
+    if (this.#answers.length > 0) this.#deliveries.unacked.restore(this.#answers);
+    this.#reset();
+  }
+
+  #reset(): void {
+    this.#link.uncommittedBytes -= this.#heldBytes;
+    this.#heldBytes = 0;
+    this.#publishes = [];
+    this.#answers = [];
+  }
+}

@@ -1,0 +1,90 @@
+import type { Storage } from '../storage/storage.ts';
+import { Wakeup } from '../support/clock.ts';
+import { describeError } from '../support/errors.ts';
+
+const CHECK_EVERY_MS = 500;
+/** Under load a check also follows this much writing, so a fast disk cannot fill between two. */
+const CHECK_EVERY_BYTES = 8 << 20;
+
+export interface ResourceLimits {
+  /** Publishers are blocked when less than this is free. Compaction works in what is left. */
+  readonly diskFreeBytes: number;
+  isMemoryLow(): boolean;
+}
+
+/** Says when publishers must wait: for a moment while the disk catches up, or for as long as an alarm lasts. */
+export class Alarms {
+  /** What to tell a blocked publisher, during an alarm. */
+  reason: string | undefined;
+  readonly #storage: Storage;
+  readonly #limits: ResourceLimits;
+  readonly #wakeup: Wakeup;
+  readonly #waiting = new Set<() => void>();
+  #isMemoryLow = false;
+  #isDiskLow = false;
+  #isChecking = false;
+  #writtenSinceCheck = 0;
+
+  constructor(storage: Storage, limits: ResourceLimits) {
+    this.#storage = storage;
+    this.#limits = limits;
+    this.#wakeup = new Wakeup(storage.context.clock, () => void this.check());
+    storage.context.onWriteOutcome = (bytes) => {
+      if ((this.#writtenSinceCheck += bytes) >= CHECK_EVERY_BYTES) this.#wakeup.soon();
+      this.#update();
+    };
+  }
+
+  get holdsPublishers(): boolean {
+    return this.reason !== undefined || this.#storage.context.congested;
+  }
+
+  /** Calls back once, when publishers may go on or the reason has changed. */
+  waitForChange(callback: () => void): void {
+    this.#waiting.add(callback);
+  }
+
+  stopWaiting(callback: () => void): void {
+    this.#waiting.delete(callback);
+  }
+
+  async check(): Promise<void> {
+    if (this.#isChecking) return;
+    const { context } = this.#storage;
+    const { diskFreeBytes } = this.#limits;
+    this.#isChecking = true;
+    this.#writtenSinceCheck = 0;
+    this.#isMemoryLow = this.#limits.isMemoryLow();
+    try {
+      const free = await this.#storage.freeBytes();
+      this.#isDiskLow = free < diskFreeBytes;
+      this.#storage.setDiskLow(free < 2 * diskFreeBytes);
+    } catch (error) {
+      context.logger.warn({ cause: describeError(error) }, 'cannot measure free disk space');
+    }
+    this.#isChecking = false;
+    this.#wakeup.within(CHECK_EVERY_MS);
+    this.#update();
+  }
+
+  stop(): void {
+    this.#wakeup.stop();
+  }
+
+  #update(): void {
+    const { fullJournals, logger } = this.#storage.context;
+    const before = this.reason;
+    if (this.#isDiskLow || fullJournals > 0) this.reason = 'low on disk';
+    else this.reason = this.#isMemoryLow ? 'low on memory' : undefined;
+    if (this.reason !== before) {
+      if (this.reason === undefined) logger.info({}, 'publishers are no longer blocked');
+      else logger.warn({ reason: this.reason }, 'publishers are blocked');
+    } else if (this.#waiting.size === 0 || this.holdsPublishers) return;
+    // One that has to wait again goes to the back, so that no publisher is always last.
+    for (const callback of Array.from(this.#waiting)) {
+      if (this.reason === before && this.holdsPublishers) break;
+      this.#waiting.delete(callback);
+      callback();
+    }
+  }
+}

@@ -1,0 +1,205 @@
+// Which arguments each type of queue takes, on declaring and on consuming, and which values.
+import { DISPATCH_MODES } from '../../delivery/rules.ts';
+import type { FieldTable } from '../../message/field-table.ts';
+import {
+  anything,
+  boolean,
+  type Check,
+  checkSameArgument,
+  checkSameSetting,
+  checkValue,
+  exchangeName,
+  integer,
+  oneOf,
+  parseAge,
+  preconditionFailed,
+  shortName,
+  TEN_YEARS_MS,
+  text,
+} from './checks.ts';
+
+const QUEUE_TYPES = ['classic', 'quorum', 'stream'] as const;
+export type QueueType = (typeof QUEUE_TYPES)[number];
+
+/** A queue as it was declared. */
+export interface QueueDefinition {
+  readonly name: string;
+  readonly durable: boolean;
+  readonly exclusive: boolean;
+  readonly autoDelete: boolean;
+  readonly arguments: FieldTable;
+}
+
+/** `named` stands for a stream's consumer that has `x-subscription`. */
+type User = QueueType | 'named';
+type ArgumentTable = Record<string, readonly [users: readonly User[], check: Check]>;
+
+const QUEUES: readonly User[] = ['classic', 'quorum'];
+
+const deadLetterKey: Check = (value, all, subject) =>
+  text(value, all, subject) ??
+  (value.bytes.length > 255 ? '"expected at most 255 bytes"' : undefined) ??
+  (all.has('x-dead-letter-exchange') ? undefined : 'routing_key_but_no_dlx_defined');
+
+const dispatch: Check = (value, all, subject) =>
+  oneOf(DISPATCH_MODES)(value, all, subject) ??
+  (value.asText() === 'key-shared' && all.get('x-single-active-consumer')?.asBoolean()
+    ? '"key-shared cannot have a single active consumer"'
+    : undefined);
+
+const retryType: Check = (value, all, subject) =>
+  oneOf(['disabled', 'all', 'failed', 'returned'])(value, all, subject) ??
+  (value.asText() === 'disabled' || all.has('x-delayed-retry-min')
+    ? undefined
+    : '"needs x-delayed-retry-min"');
+
+const queueVersion: Check = (value, all, subject) =>
+  integer(0)(value, all, subject) ??
+  (['1', '2'].includes(value.toString()) ? undefined : `"unsupported queue version '${value.toString()}'"`);
+
+const maxAge: Check = (value, all, subject) =>
+  text(value, all, subject) ?? (parseAge(value.asText()) === undefined ? 'invalid_max_age' : undefined);
+
+const streamOffset: Check = (value) => {
+  const word = value.asText();
+  const isPosition = word === 'first' || word === 'last' || word === 'next';
+  if (isPosition || (parseAge(word) ?? value.asInteger() ?? value.asEpochMs()) !== undefined)
+    return undefined;
+  return `{invalid_stream_offset_arg,{${value.typeName},${word === undefined ? value.toString() : `<<"${word}">>`}}}`;
+};
+
+const streamFilter: Check = (value) =>
+  (value.asArray() ?? [value]).every((item) => item.asText() !== undefined)
+    ? undefined
+    : '"expected a string or an array of strings"';
+
+/** Taken by a queue, and by a named subscription on its consumers. */
+const SUBSCRIPTION_ARGUMENTS = {
+  'x-dispatch': [[...QUEUES, 'named'], dispatch],
+  'x-dead-letter-exchange': [[...QUEUES, 'named'], exchangeName('x-dead-letter-exchange')],
+  'x-dead-letter-routing-key': [[...QUEUES, 'named'], deadLetterKey],
+  'x-dead-letter-strategy': [
+    ['quorum', 'named'],
+    oneOf(['at-most-once', 'at-least-once'], 'invalid_dlx_strategy'),
+  ],
+  'x-delivery-limit': [['quorum', 'named'], integer()],
+  'x-delayed-retry-type': [['quorum', 'named'], retryType],
+  'x-delayed-retry-min': [['quorum', 'named'], integer(1, TEN_YEARS_MS)],
+  'x-delayed-retry-max': [['quorum', 'named'], integer(1, TEN_YEARS_MS)],
+} satisfies ArgumentTable;
+
+const ON_DECLARE: ArgumentTable = {
+  'x-expires': [QUEUES, integer(1, TEN_YEARS_MS)],
+  'x-message-ttl': [QUEUES, integer(0, TEN_YEARS_MS)],
+  ...SUBSCRIPTION_ARGUMENTS,
+  'x-max-length': [QUEUES, integer(0)],
+  'x-max-length-bytes': [QUEUE_TYPES, integer(0)],
+  'x-overflow': [QUEUES, oneOf(['drop-head', 'reject-publish', 'reject-publish-dlx'], 'invalid_overflow')],
+  'x-max-priority': [['classic'], integer(0, 255, 'max_value_exceeded')],
+  'x-single-active-consumer': [QUEUES, boolean],
+  'x-consumer-timeout': [['quorum'], integer(0)],
+  'x-key-header': [QUEUE_TYPES, shortName],
+  'x-max-age': [['stream'], maxAge],
+
+  // These tune RabbitMQ's storage or placement, and change nothing that happens to a message.
+  'x-queue-mode': [['classic'], anything],
+  'x-queue-version': [['classic'], queueVersion],
+  'x-queue-master-locator': [['classic'], anything],
+  'x-queue-leader-locator': [
+    QUEUE_TYPES,
+    oneOf(
+      ['client-local', 'balanced', 'random', 'least-leaders', 'min-masters'],
+      'invalid_queue_locator_arg',
+    ),
+  ],
+  'x-max-in-memory-length': [['quorum'], integer(0)],
+  'x-max-in-memory-bytes': [['quorum'], integer(0)],
+  'x-quorum-initial-group-size': [['quorum'], integer(1)],
+  'x-consumer-disconnected-timeout': [['quorum'], integer(0)],
+  'x-initial-cluster-size': [['stream'], integer(1)],
+  'x-stream-max-segment-size-bytes': [['stream'], integer(0, 3e9)],
+  'x-stream-filter-size-bytes': [['stream'], integer(16, 255)],
+};
+
+const FILTER_ARGUMENTS = {
+  'x-stream-filter': [['stream', 'named'], streamFilter],
+  'x-stream-match-unfiltered': [['stream', 'named'], boolean],
+} satisfies ArgumentTable;
+
+const ON_CONSUME: ArgumentTable = {
+  'x-priority': [[...QUEUES, 'named'], integer()],
+  'x-consumer-timeout': [['quorum', 'named'], integer(0)],
+  'x-stream-offset': [['stream', 'named'], streamOffset],
+  'x-subscription': [['named'], shortName],
+  ...FILTER_ARGUMENTS,
+};
+
+const ON_CONSUMING_A_STREAM: ArgumentTable = { ...ON_CONSUME, ...SUBSCRIPTION_ARGUMENTS };
+/** On a queue's consumer RabbitMQ ignores a queue's own arguments, but Keyway's would be a mistake worth hearing of. */
+const ON_CONSUMING_A_QUEUE: ArgumentTable = { ...ON_CONSUME, 'x-dispatch': [[], anything] };
+
+/** The type that the arguments ask for. */
+export function queueTypeOf(all: FieldTable, subject: string): QueueType {
+  const name = all.get('x-queue-type')?.toString() ?? 'classic';
+  checkValue('x-queue-type', oneOf(QUEUE_TYPES, `"unsupported queue type '${name}'"`), all, subject);
+  return name as QueueType;
+}
+
+/** Returns the queue's type. */
+export function checkQueueDefinition(
+  definition: QueueDefinition,
+  isServerNamed: boolean,
+  subject: string,
+): QueueType {
+  const type = queueTypeOf(definition.arguments, subject);
+  if (type !== 'classic' && isServerNamed) {
+    throw preconditionFailed(`Cannot declare a server-named queue for type rabbit_${type}_queue`);
+  }
+  checkArguments(ON_DECLARE, type, definition.arguments, subject);
+  const faults = {
+    'auto-delete': definition.autoDelete,
+    'exclusive-owner': definition.exclusive,
+    'non-durable': !definition.durable,
+  };
+  const [fault] = Object.entries(faults).find(([, isThere]) => isThere && type !== 'classic') ?? [];
+  if (fault !== undefined) throw preconditionFailed(`invalid property '${fault}' for ${subject}`);
+  return type;
+}
+
+export function checkSameQueue(received: QueueDefinition, current: QueueDefinition, subject: string): void {
+  const type = queueTypeOf(current.arguments, subject);
+  if (!current.exclusive) checkSameSetting('durable', received.durable, current.durable, subject);
+  checkSameSetting('auto_delete', received.autoDelete, current.autoDelete, subject);
+  checkSameSetting('x-queue-type', queueTypeOf(received.arguments, subject), type, subject);
+  const ageOf = ({ arguments: all }: QueueDefinition): unknown => parseAge(all.get('x-max-age')?.asText());
+  for (const [name, [users]] of Object.entries(ON_DECLARE)) {
+    if (!users.includes(type) || (name === 'x-max-age' && ageOf(received) === ageOf(current))) continue;
+    checkSameArgument(name, received.arguments, current.arguments, subject);
+  }
+}
+
+export function checkConsumerArguments(type: QueueType, all: FieldTable, subject: string): void {
+  if (type !== 'stream') return checkArguments(ON_CONSUMING_A_QUEUE, type, all, subject);
+  if (all.has('x-subscription')) return checkArguments(ON_CONSUMING_A_STREAM, 'named', all, subject);
+  for (const name of Object.keys(SUBSCRIPTION_ARGUMENTS))
+    checkValue(name, () => '"needs x-subscription"', all, subject);
+  checkArguments(ON_CONSUME, type, all, subject);
+}
+
+/** The consumers of one named subscription must agree on how it behaves. */
+export function checkSameSubscription(received: FieldTable, current: FieldTable, subject: string): void {
+  const dispatchOf = (all: FieldTable): string => all.get('x-dispatch')?.asText() ?? 'shared';
+  checkSameSetting('x-dispatch', dispatchOf(received), dispatchOf(current), subject);
+  for (const name of Object.keys({ ...SUBSCRIPTION_ARGUMENTS, ...FILTER_ARGUMENTS })) {
+    if (name !== 'x-dispatch') checkSameArgument(name, received, current, subject);
+  }
+}
+
+function checkArguments(table: ArgumentTable, user: User, all: FieldTable, subject: string): void {
+  const known = Object.entries(table).filter(([name]) => all.has(name));
+  for (const [name, [users, check]] of known) if (users.includes(user)) checkValue(name, check, all, subject);
+  const [misplaced] = known.find(([, [users]]) => !users.includes(user)) ?? [];
+  if (misplaced === undefined) return;
+  const type = user === 'named' ? 'stream' : user;
+  throw preconditionFailed(`invalid arg '${misplaced}' for ${subject} of queue type rabbit_${type}_queue`);
+}

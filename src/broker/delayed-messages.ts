@@ -1,0 +1,56 @@
+import { PLAIN_RULES } from '../delivery/rules.ts';
+import { Subscription } from '../delivery/subscription.ts';
+import { Field } from '../message/field-table.ts';
+import type { Message } from '../message/message.ts';
+import type { Receipt } from '../storage/destination.ts';
+import type { Log } from '../storage/log.ts';
+import type { Exchange } from './exchange.ts';
+import { Inbox } from './inbox.ts';
+import type { Surroundings } from './surroundings.ts';
+
+const DELAY_HEADER = 'x-delay';
+const DELAY_HEADER_BYTES = Buffer.from(DELAY_HEADER);
+
+/** The milliseconds that a message asks to wait. A header that is no positive number asks for nothing. */
+export function delayOf(message: Message): number {
+  const header = message.properties.header(DELAY_HEADER_BYTES);
+  const isNumeric = header !== undefined && (header.asInteger() !== undefined || 'fdS'.includes(header.tag));
+  const delay = isNumeric ? Math.floor(Number(header.toString())) : 0;
+  return delay > 0 && delay <= Number.MAX_SAFE_INTEGER ? delay : 0;
+}
+
+/** The messages that wait in a delayed exchange: a queue without consumers, whose messages expire into the bindings. */
+export class DelayedMessages extends Inbox {
+  readonly #subscription: Subscription;
+
+  constructor(exchange: Exchange, log: Log, { clock, router, reportReadError }: Surroundings) {
+    super('', log);
+    const release = (message: Message, receipt: Receipt): boolean => {
+      // The negative delay tells the consumer how long it waited, and keeps it from waiting again.
+      const properties = message.properties.edited(
+        {},
+        new Map([[DELAY_HEADER, Field.integer(-delayOf(message))]]),
+      );
+      const due = Object.assign(message.copy({ properties }), { arrivedAt: clock.now() });
+      router.publish(exchange, due, receipt);
+      return true;
+    };
+    const rules = { ...PLAIN_RULES, timeToLive: delayOf, allExpire: true };
+    this.#subscription = new Subscription(log, log.keeper, rules, {
+      clock,
+      description: exchange.description,
+      discard: (message, _reason, receipt) => release(message, receipt),
+      onConsumersChanged: () => {},
+      onReadError: (error) => reportReadError(exchange.description, error),
+    });
+    log.onGrowth = () => this.#subscription.noteGrowth();
+  }
+
+  get size(): number {
+    return this.#subscription.ready;
+  }
+
+  close(): void {
+    this.#subscription.close();
+  }
+}

@@ -1,0 +1,109 @@
+import { type FieldTable, tableIdentity } from '../message/field-table.ts';
+import { createMatcher } from '../routing/exchange-types.ts';
+import type { Binding as MatcherBinding, Matcher } from '../routing/matcher.ts';
+import type { RouteTable } from '../routing/route.ts';
+import {
+  checkSameArgument,
+  checkSameSetting,
+  checkValue,
+  exchangeName,
+  preconditionFailed,
+} from './arguments/checks.ts';
+import type { DelayedMessages } from './delayed-messages.ts';
+import { Endpoint } from './inbox.ts';
+import type { Queue } from './queues/queue.ts';
+
+export const DELAYED_TYPE = 'x-delayed-message';
+
+/** An exchange as it was declared. */
+export interface ExchangeDefinition {
+  readonly name: string;
+  readonly type: string;
+  readonly durable: boolean;
+  readonly autoDelete: boolean;
+  readonly internal: boolean;
+  readonly arguments: FieldTable;
+}
+
+export interface Binding extends MatcherBinding {
+  readonly source: Exchange;
+  readonly target: Queue | Exchange;
+}
+
+export class Exchange extends Endpoint {
+  readonly definition: ExchangeDefinition;
+  readonly description: string;
+  readonly matcher: Matcher;
+  /** The name of the exchange that gets what matches no binding. */
+  readonly alternate: string | undefined;
+  /** Where a delayed exchange's messages wait. */
+  delayed: DelayedMessages | undefined;
+  readonly #outgoing = new Map<string, Binding>();
+
+  constructor(definition: ExchangeDefinition, description: string, matcher: Matcher) {
+    super(definition.name);
+    this.definition = definition;
+    this.description = description;
+    this.matcher = matcher;
+    this.alternate = definition.arguments.get('alternate-exchange')?.asText();
+  }
+
+  /** Throws `RefusedError` for a definition that is not valid. */
+  static create(definition: ExchangeDefinition, description: string, routes: RouteTable): Exchange {
+    const matcher = createMatcher(routingTypeOf(definition), definition.arguments, routes);
+    checkValue('alternate-exchange', exchangeName('alternate-exchange'), definition.arguments, description);
+    return new Exchange(definition, description, matcher);
+  }
+
+  get isStored(): boolean {
+    return this.definition.durable;
+  }
+
+  get outgoing(): Iterable<Binding> {
+    return this.#outgoing.values();
+  }
+
+  get isUnused(): boolean {
+    return this.#outgoing.size === 0;
+  }
+
+  checkSame(received: ExchangeDefinition): void {
+    const { definition, description } = this;
+    checkSameSetting('type', received.type, definition.type, description);
+    checkSameSetting('durable', received.durable, definition.durable, description);
+    checkSameSetting('auto_delete', received.autoDelete, definition.autoDelete, description);
+    checkSameSetting('internal', received.internal, definition.internal, description);
+    checkSameArgument('alternate-exchange', received.arguments, definition.arguments, description);
+  }
+
+  /** Its own binding that is equal to this one. */
+  findBinding(binding: Binding): Binding | undefined {
+    return this.#outgoing.get(identityOf(binding));
+  }
+
+  addBinding(binding: Binding): void {
+    this.matcher.add(binding);
+    this.#outgoing.set(identityOf(binding), binding);
+    binding.target.incoming.add(binding);
+  }
+
+  removeBinding(binding: Binding): void {
+    this.matcher.remove(binding);
+    this.#outgoing.delete(identityOf(binding));
+    binding.target.incoming.delete(binding);
+  }
+}
+
+function identityOf({ target, key, arguments: all }: Binding): string {
+  return `${target.serial} ${tableIdentity(all)} ${key}`;
+}
+
+function routingTypeOf({ type, arguments: all }: ExchangeDefinition): string {
+  if (type !== DELAYED_TYPE) return type;
+  const inner = all.get('x-delayed-type')?.asText();
+  if (inner === undefined)
+    throw preconditionFailed("Invalid argument, 'x-delayed-type' must be an existing exchange type");
+  if (inner === DELAYED_TYPE)
+    throw preconditionFailed(`Invalid argument, '${inner}' can't be used for 'x-delayed-type'`);
+  return inner;
+}

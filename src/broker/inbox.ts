@@ -1,0 +1,37 @@
+import type { Message } from '../message/message.ts';
+import { Route, type Target } from '../routing/route.ts';
+import type { Log } from '../storage/log.ts';
+import type { Binding } from './exchange.ts';
+
+let serials = 0;
+
+/** A queue, an exchange, or whatever else a route can lead to. */
+export abstract class Endpoint implements Target {
+  readonly serial = ++serials;
+  readonly route: Route = new Route([this]);
+  readonly name: string;
+  /** The bindings that lead to it. */
+  readonly incoming = new Set<Binding>();
+
+  constructor(name: string) {
+    this.name = name;
+  }
+}
+
+/** A queue that can be full. */
+export interface Guard {
+  hasRoomFor(message: Message): boolean;
+  /** Told of each message that it turned away. */
+  refuse(message: Message): void;
+}
+
+/** Where routing ends: a log. */
+export abstract class Inbox extends Endpoint {
+  readonly log: Log;
+  guard: Guard | undefined;
+
+  constructor(name: string, log: Log) {
+    super(name);
+    this.log = log;
+  }
+}

@@ -1,0 +1,15 @@
+import { RefusedError } from '../support/errors.ts';
+
+/** How many of each thing there may be. docs/configuration.md lists every limit. */
+const MOST = {
+  queues: 200_000,
+  exchanges: 200_000,
+  bindings: 2_000_000,
+  subscriptions: 10_000,
+} as const;
+
+/** Throws unless there is room for one more beside `count`. */
+export function checkRoom(kind: keyof typeof MOST, count: number, place: string): void {
+  if (count < MOST[kind]) return;
+  throw new RefusedError('precondition-failed', `${place} has reached its limit of ${MOST[kind]} ${kind}`);
+}

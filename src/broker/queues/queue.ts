@@ -1,0 +1,99 @@
+import type { Consumer, Recipient } from '../../delivery/consumer.ts';
+import type { Lag } from '../../delivery/lag.ts';
+import type { SubscriptionHost } from '../../delivery/subscription.ts';
+import type { FieldTable } from '../../message/field-table.ts';
+import type { Log } from '../../storage/log.ts';
+import type { QueueDefinition, QueueType } from '../arguments/queue-arguments.ts';
+import { deadLetterSettings } from '../arguments/settings.ts';
+import { DiscardCounts } from '../dead-letters.ts';
+import { Inbox } from '../inbox.ts';
+import type { Surroundings } from '../surroundings.ts';
+
+export interface ConsumeRequest {
+  readonly name: string;
+  /** Infinity for no limit of the consumer's own. */
+  readonly prefetch: number;
+  /** Whether anything, such as a limit that it shares with others, bounds what it holds unacked. */
+  readonly isBounded: boolean;
+  readonly autoAck: boolean;
+  readonly exclusive: boolean;
+  readonly arguments: FieldTable;
+}
+
+export interface SubscriptionLag extends Lag {
+  /** A named subscription's name or a passing reader's consumer tag. A queue's one subscription has none. */
+  readonly subscription: string;
+  readonly consumers: number;
+}
+
+/** Whom an exclusive queue belongs to. */
+export interface Owner {
+  readonly exclusiveQueues: Set<Queue>;
+}
+
+export interface QueueParts {
+  readonly definition: QueueDefinition;
+  readonly type: QueueType;
+  readonly description: string;
+  readonly log: Log;
+  readonly owner: Owner | undefined;
+  readonly surroundings: Surroundings;
+}
+
+/** A queue of any type, as clients see it. */
+export abstract class Queue extends Inbox {
+  readonly definition: QueueDefinition;
+  readonly type: QueueType;
+  readonly description: string;
+  readonly owner: Owner | undefined;
+  readonly counts = new DiscardCounts();
+  protected readonly surroundings: Surroundings;
+
+  constructor({ definition, type, description, log, owner, surroundings }: QueueParts) {
+    super(definition.name, log);
+    this.definition = definition;
+    this.type = type;
+    this.description = description;
+    this.owner = owner;
+    this.surroundings = surroundings;
+  }
+
+  /** Whether it outlives a restart. */
+  get isStored(): boolean {
+    return this.definition.durable && !this.definition.exclusive;
+  }
+
+  /** The messages that wait for a consumer. For a stream, all that it keeps. */
+  abstract get messageCount(): number;
+  abstract get consumerCount(): number;
+
+  /** Lets what has been published so far take effect, so that the counts are true. It counts as a use. */
+  abstract refresh(): Promise<void>;
+  /** The recipient is sent nothing before the promise has resolved and it has said that it has room. */
+  abstract consume(request: ConsumeRequest, recipient: Recipient): Promise<Consumer>;
+  /** Delivers one message to the recipient. Resolves with whether there was one. */
+  abstract get(autoAck: boolean, recipient: Recipient): Promise<boolean>;
+  /** How long a consumer with these arguments may hold a message. */
+  abstract consumerTimeoutMs(consumerArguments: FieldTable): number;
+  /** Resolves, once that is durable, with how many messages it forgot. */
+  abstract purge(): Promise<number>;
+  abstract lag(): Promise<SubscriptionLag[]>;
+  /** Cancels its consumers and stops its timers. */
+  abstract close(): void;
+
+  /** For a subscription whose dead letters go where these arguments say. */
+  protected hostFor(
+    all: FieldTable,
+    onConsumersChanged: SubscriptionHost['onConsumersChanged'],
+  ): SubscriptionHost {
+    const { clock, deadLetters, reportReadError } = this.surroundings;
+    const settings = deadLetterSettings(all);
+    return {
+      clock,
+      description: this.description,
+      discard: (message, reason, receipt) => deadLetters.send(this, settings, message, reason, receipt),
+      onConsumersChanged,
+      onReadError: (error) => reportReadError(this.description, error),
+    };
+  }
+}

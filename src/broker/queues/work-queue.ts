@@ -1,0 +1,143 @@
+import { Consumer, type Recipient } from '../../delivery/consumer.ts';
+import { measureLag } from '../../delivery/lag.ts';
+import { Subscription } from '../../delivery/subscription.ts';
+import type { FieldTable } from '../../message/field-table.ts';
+import { Wakeup } from '../../support/clock.ts';
+import { RefusedError } from '../../support/errors.ts';
+import { checkConsumerArguments } from '../arguments/queue-arguments.ts';
+import {
+  deadLetterSettings,
+  DEFAULT_CONSUMER_TIMEOUT_MS,
+  integerOf,
+  queueRules,
+  textOf,
+} from '../arguments/settings.ts';
+import type { Guard } from '../inbox.ts';
+import { type ConsumeRequest, Queue, type QueueParts, type SubscriptionLag } from './queue.ts';
+
+/** A classic or quorum queue: a log with one subscription, which forgets a message once it is acked. */
+export class WorkQueue extends Queue {
+  readonly #subscription: Subscription;
+  readonly #expiresMs: number;
+  readonly #expiry: Wakeup;
+  #lastUsedAt = 0;
+
+  constructor(parts: QueueParts) {
+    super(parts);
+    const { log } = this;
+    const all = this.definition.arguments;
+    const rules = queueRules(this.type === 'quorum' ? 'quorum' : 'classic', all);
+    this.#subscription = new Subscription(
+      log,
+      log.keeper,
+      rules,
+      this.hostFor(all, () => this.#noteConsumers()),
+    );
+    log.onGrowth = () => this.#subscription.noteGrowth();
+    if (rules.refusesOverflow) this.guard = this.#createGuard();
+    this.#expiresMs = integerOf(all, 'x-expires') ?? Infinity;
+    this.#expiry = new Wakeup(this.surroundings.clock, () => this.#expireIfUnused());
+    this.#noteUse();
+  }
+
+  get messageCount(): number {
+    return this.#subscription.ready;
+  }
+
+  get consumerCount(): number {
+    return this.#subscription.consumers.size;
+  }
+
+  async refresh(): Promise<void> {
+    const { log } = this;
+    this.#noteUse();
+    if (this.#subscription.rules.durableOnly && log.durableEnd < log.end) await log.store.commit.synced();
+    this.#subscription.run();
+  }
+
+  async consume(request: ConsumeRequest, recipient: Recipient): Promise<Consumer> {
+    checkConsumerArguments(this.type, request.arguments, this.description);
+    if (request.exclusive && this.#hasSingleActiveConsumer) {
+      throw new RefusedError('access-refused', `${this.description} in exclusive use`);
+    }
+    return this.#subscription.attach(
+      { ...request, priority: integerOf(request.arguments, 'x-priority') ?? 0 },
+      recipient,
+    );
+  }
+
+  async get(autoAck: boolean, recipient: Recipient): Promise<boolean> {
+    const subscription = this.#subscription;
+    if (subscription.rules.dispatch === 'key-shared') throw this.#noGet('queues with key-shared dispatch');
+    if (this.type === 'quorum' && this.#hasSingleActiveConsumer) {
+      throw this.#noGet('<<"quorum">> queues with single active consumer');
+    }
+    this.#noteUse();
+    const options = { name: '', prefetch: 1, autoAck, priority: 0, exclusive: false };
+    return subscription.fetch(new Consumer(subscription, options, recipient));
+  }
+
+  consumerTimeoutMs(consumerArguments: FieldTable): number {
+    if (this.type !== 'quorum') return Infinity;
+    const [own, queues] = [consumerArguments, this.definition.arguments].map((all) =>
+      integerOf(all, 'x-consumer-timeout'),
+    );
+    return own ?? queues ?? DEFAULT_CONSUMER_TIMEOUT_MS;
+  }
+
+  async purge(): Promise<number> {
+    await this.refresh();
+    const count = this.#subscription.purge();
+    if (count > 0 && this.isStored) await this.log.store.commit.synced();
+    return count;
+  }
+
+  async lag(): Promise<SubscriptionLag[]> {
+    const lag = await measureLag(this.log, this.log.keeper, this.surroundings.clock);
+    return [{ subscription: '', consumers: this.consumerCount, ...lag }];
+  }
+
+  close(): void {
+    this.#expiry.stop();
+    this.#subscription.close();
+  }
+
+  get #hasSingleActiveConsumer(): boolean {
+    return this.definition.arguments.get('x-single-active-consumer')?.asBoolean() === true;
+  }
+
+  #createGuard(): Guard {
+    const all = this.definition.arguments;
+    const settings = { ...deadLetterSettings(all), atLeastOnce: false };
+    const deadLettersRefused = textOf(all, 'x-overflow') === 'reject-publish-dlx';
+    return {
+      hasRoomFor: (message) => this.#subscription.hasRoomFor(message),
+      refuse: (message) => {
+        this.counts.refused++;
+        if (deadLettersRefused) this.surroundings.deadLetters.send(this, settings, message, 'maxlen');
+      },
+    };
+  }
+
+  #noteConsumers(): void {
+    this.#noteUse();
+    if (this.definition.autoDelete && this.consumerCount === 0) this.surroundings.retire(this);
+  }
+
+  #noteUse(): void {
+    this.#lastUsedAt = this.surroundings.clock.now();
+    this.#expiry.at(this.#lastUsedAt + this.#expiresMs);
+  }
+
+  #expireIfUnused(): void {
+    if (this.consumerCount > 0) return;
+    const expiresAt = this.#lastUsedAt + this.#expiresMs;
+    if (this.surroundings.clock.now() < expiresAt) this.#expiry.at(expiresAt);
+    else this.surroundings.retire(this);
+  }
+
+  #noGet(kind: string): RefusedError {
+    const detail = `cannot obtain access to locked ${this.description}. basic.get operations are not supported by ${kind}`;
+    return new RefusedError('locked', detail);
+  }
+}

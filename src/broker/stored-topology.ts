@@ -1,0 +1,87 @@
+// How virtual hosts, exchanges, queues and bindings are kept in the topology's map.
+import { decodeTable, encodeTable, type FieldTable, tableIdentity } from '../message/field-table.ts';
+import type { DurableMap } from '../storage/durable-map.ts';
+import type { QueueDefinition } from './arguments/queue-arguments.ts';
+import { type Binding, Exchange, type ExchangeDefinition } from './exchange.ts';
+import type { Queue } from './queues/queue.ts';
+
+export interface BindingDefinition {
+  readonly source: string;
+  readonly destinationType: 'queue' | 'exchange';
+  readonly destination: string;
+  readonly key: string;
+  readonly arguments: FieldTable;
+}
+
+export type TopologyEntry = { readonly vhost: string } & (
+  | { readonly kind: 'vhost'; readonly heldLog: number }
+  | ({ readonly kind: 'exchange'; readonly log?: number } & ExchangeDefinition)
+  | ({ readonly kind: 'queue'; readonly log: number } & QueueDefinition)
+  | ({ readonly kind: 'binding' } & BindingDefinition)
+);
+
+/** Entries come in the order in which they were made, so each follows those that it names. */
+export function* readTopology(map: DurableMap): Generator<TopologyEntry> {
+  for (const stored of map.values() as Iterable<{ arguments?: string }>) {
+    yield {
+      ...stored,
+      arguments: decodeTable(Buffer.from(stored.arguments ?? '', 'base64')),
+    } as TopologyEntry;
+  }
+}
+
+/** One virtual host's part of the map. It passes over whatever is not to outlive a restart. */
+export class StoredTopology {
+  readonly #map: DurableMap;
+  readonly #vhost: string;
+
+  constructor(map: DurableMap, vhost: string) {
+    this.#map = map;
+    this.#vhost = vhost;
+  }
+
+  saveVirtualHost(heldLog: number): void {
+    this.#map.set(this.#key('vhost'), { kind: 'vhost', vhost: this.#vhost, heldLog });
+  }
+
+  save(item: Exchange | Queue | Binding): void {
+    const found = this.#entryOf(item);
+    if (found === undefined) return;
+    const [key, entry] = found;
+    this.#map.set(key, {
+      ...entry,
+      vhost: this.#vhost,
+      arguments: encodeTable(entry.arguments).toString('base64'),
+    });
+  }
+
+  remove(item: Exchange | Queue | Binding): void {
+    const [key] = this.#entryOf(item) ?? [];
+    if (key !== undefined) this.#map.delete(key);
+  }
+
+  #entryOf(item: Exchange | Queue | Binding): [key: string, entry: { arguments: FieldTable }] | undefined {
+    if ('source' in item) {
+      const { source, target, key } = item;
+      if (!source.isStored || !target.isStored) return undefined;
+      const ends = { source: source.name, destinationType: kindOf(target), destination: target.name, key };
+      const entry = { kind: 'binding', ...ends, arguments: item.arguments };
+      return [this.#key('binding', ...Object.values(ends), tableIdentity(item.arguments)), entry];
+    }
+    if (!item.isStored) return undefined;
+    const entry = {
+      kind: kindOf(item),
+      ...item.definition,
+      log: (item instanceof Exchange ? item.delayed : item)?.log.id,
+    };
+    return [this.#key(entry.kind, item.name), entry];
+  }
+
+  #key(kind: string, ...names: string[]): string {
+    return JSON.stringify([kind, this.#vhost, ...names]);
+  }
+}
+
+function kindOf(item: Exchange | Queue): 'exchange' | 'queue' {
+  return item instanceof Exchange ? 'exchange' : 'queue';
+}

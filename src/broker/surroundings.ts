@@ -1,0 +1,14 @@
+import type { Clock } from '../support/clock.ts';
+import type { DeadLetters } from './dead-letters.ts';
+import type { Queue } from './queues/queue.ts';
+import type { Router } from './router.ts';
+
+/** What a queue or an exchange needs of its virtual host. */
+export interface Surroundings {
+  readonly clock: Clock;
+  readonly router: Router;
+  readonly deadLetters: DeadLetters;
+  /** A queue has lost its last consumer, or been unused for too long. */
+  readonly retire: (queue: Queue) => void;
+  readonly reportReadError: (description: string, error: unknown) => void;
+}

@@ -1,0 +1,240 @@
+import { EMPTY_TABLE } from '../message/field-table.ts';
+import type { Matcher } from '../routing/matcher.ts';
+import { Route } from '../routing/route.ts';
+import type { Durability, Log } from '../storage/log.ts';
+import type { Storage } from '../storage/storage.ts';
+import { BytesMap } from '../support/bytes-map.ts';
+import { describeError, RefusedError } from '../support/errors.ts';
+import { type QueueDefinition, type QueueType, queueTypeOf } from './arguments/queue-arguments.ts';
+import { DeadLetters } from './dead-letters.ts';
+import { DelayedMessages } from './delayed-messages.ts';
+import { type Binding, DELAYED_TYPE, Exchange, type ExchangeDefinition } from './exchange.ts';
+import { checkRoom } from './limits.ts';
+import type { Owner, Queue } from './queues/queue.ts';
+import { StreamQueue } from './queues/stream-queue.ts';
+import { WorkQueue } from './queues/work-queue.ts';
+import { Router } from './router.ts';
+import { StoredTopology, type TopologyEntry } from './stored-topology.ts';
+import type { Surroundings } from './surroundings.ts';
+
+const PREDECLARED = {
+  'amq.direct': 'direct',
+  'amq.fanout': 'fanout',
+  'amq.topic': 'topic',
+  'amq.headers': 'headers',
+  'amq.match': 'headers',
+  'amq.rabbitmq.trace': 'topic',
+};
+
+/** A namespace of exchanges, queues and bindings. It keeps them consistent and stored; sessions check the requests. */
+export class VirtualHost {
+  readonly name: string;
+  readonly exchanges = new BytesMap<Exchange>();
+  readonly queues = new BytesMap<Queue>();
+  readonly router = new Router((name) => this.exchanges.get(name));
+  readonly deadLetters: DeadLetters;
+
+  readonly #storage: Storage;
+  readonly #stored: StoredTopology;
+  readonly #surroundings: Surroundings;
+  #bindingCount = 0;
+  #isServing = false;
+
+  constructor(name: string, storage: Storage, heldLog: Log) {
+    const { clock, logger } = storage.context;
+    this.name = name;
+    this.#storage = storage;
+    this.#stored = new StoredTopology(storage.topology, name);
+    this.deadLetters = new DeadLetters(heldLog, clock, this.router, (exchange) =>
+      this.exchanges.get(exchange),
+    );
+    this.#surroundings = {
+      clock,
+      router: this.router,
+      deadLetters: this.deadLetters,
+      retire: (queue) => this.#isServing && this.removeQueue(queue),
+      reportReadError: (subject, error) =>
+        logger.error({ subject, cause: describeError(error) }, 'cannot read messages'),
+    };
+    this.#predeclare();
+  }
+
+  static create(name: string, storage: Storage): VirtualHost {
+    const vhost = new VirtualHost(name, storage, storage.createLog('all'));
+    vhost.#stored.saveVirtualHost(vhost.deadLetters.heldLog.id);
+    return vhost;
+  }
+
+  /** Takes up a stored entry. `log` is the one that it names. */
+  restore(entry: TopologyEntry, log: Log | undefined): void {
+    if (entry.kind === 'exchange') this.#installExchange(this.#createExchange(entry), log);
+    else if (entry.kind === 'queue') this.#installQueue(entry, log!, undefined);
+    else if (entry.kind === 'binding') {
+      const target = (entry.destinationType === 'queue' ? this.queues : this.exchanges).get(
+        entry.destination,
+      )!;
+      this.#installBinding({
+        source: this.exchanges.get(entry.source)!,
+        target,
+        key: entry.key,
+        arguments: entry.arguments,
+      });
+    }
+  }
+
+  /** While it is not serving, a queue that loses its consumers stays: they did not leave by choice. */
+  setServing(isServing: boolean): void {
+    this.#isServing = isServing;
+  }
+
+  describe(kind: 'queue' | 'exchange', name: string): string {
+    return `${kind} '${name}' in vhost '${this.name}'`;
+  }
+
+  /** Resolves when every change made so far is durable. */
+  synced(): Promise<void> {
+    return this.#storage.topology.commit.synced();
+  }
+
+  addExchange(definition: ExchangeDefinition): void {
+    checkRoom('exchanges', this.exchanges.size, `vhost '${this.name}'`);
+    const exchange = this.#createExchange(definition);
+    const log =
+      definition.type === DELAYED_TYPE
+        ? this.#storage.createLog(definition.durable ? 'all' : 'none')
+        : undefined;
+    this.#installExchange(exchange, log);
+    this.#stored.save(exchange);
+  }
+
+  /** Resolves with `undefined` if another queue took the name while its log was being made. */
+  async addQueue(
+    definition: QueueDefinition,
+    type: QueueType,
+    owner: Owner | undefined,
+  ): Promise<Queue | undefined> {
+    checkRoom('queues', this.queues.size, `vhost '${this.name}'`);
+    const storage = this.#storage;
+    const log =
+      type === 'stream'
+        ? await storage.createLongLivedLog()
+        : storage.createLog(durabilityOf(definition, type));
+    if (!this.#isServing) throw new RefusedError('not-allowed', 'the broker is stopping');
+    if (this.queues.get(definition.name) !== undefined) {
+      storage.dropLog(log);
+      return undefined;
+    }
+    const queue = this.#installQueue(definition, log, owner);
+    owner?.exclusiveQueues.add(queue);
+    this.#stored.save(queue);
+    return queue;
+  }
+
+  addBinding(binding: Binding): void {
+    if (binding.source.findBinding(binding) !== undefined) return;
+    checkRoom('bindings', this.#bindingCount, `vhost '${this.name}'`);
+    this.#installBinding(binding);
+    this.#stored.save(binding);
+  }
+
+  removeBinding(binding: Binding): void {
+    const own = binding.source.findBinding(binding);
+    if (own !== undefined) this.#removeBindings([own]);
+  }
+
+  removeExchange(exchange: Exchange): void {
+    this.#removeBindings(this.#uninstallExchange(exchange));
+  }
+
+  removeQueue(queue: Queue): void {
+    if (this.queues.get(queue.name) !== queue) return;
+    this.queues.delete(queue.name);
+    queue.owner?.exclusiveQueues.delete(queue);
+    this.#removeBindings([...queue.incoming]);
+    this.#stored.remove(queue);
+    queue.close();
+    this.#dropLog(queue.log);
+  }
+
+  close(): void {
+    this.#isServing = false;
+    for (const queue of this.queues.values()) queue.close();
+    for (const exchange of this.exchanges.values()) exchange.delayed?.close();
+  }
+
+  #predeclare(): void {
+    const common = { durable: true, autoDelete: false, internal: false, arguments: EMPTY_TABLE };
+    const byQueueName: Matcher = {
+      add: () => {},
+      remove: () => {},
+      match: (_message, key, start, end) => this.queues.find(key, start, end)?.route ?? Route.NOWHERE,
+    };
+    this.#installExchange(
+      new Exchange({ ...common, name: '', type: 'direct' }, this.describe('exchange', ''), byQueueName),
+    );
+    for (const [name, type] of Object.entries(PREDECLARED)) {
+      this.#installExchange(
+        this.#createExchange({ ...common, name, type, internal: name === 'amq.rabbitmq.trace' }),
+      );
+    }
+  }
+
+  #createExchange(definition: ExchangeDefinition): Exchange {
+    return Exchange.create(definition, this.describe('exchange', definition.name), this.router.routes);
+  }
+
+  #installExchange(exchange: Exchange, delayLog?: Log): void {
+    if (delayLog !== undefined)
+      exchange.delayed = new DelayedMessages(exchange, delayLog, this.#surroundings);
+    this.exchanges.add(exchange.name, exchange);
+  }
+
+  /** Returns the bindings that it leaves dangling. */
+  #uninstallExchange(exchange: Exchange): Binding[] {
+    this.exchanges.delete(exchange.name);
+    this.#stored.remove(exchange);
+    exchange.delayed?.close();
+    this.#dropLog(exchange.delayed?.log);
+    exchange.delayed = undefined;
+    return [...exchange.outgoing, ...exchange.incoming];
+  }
+
+  #installQueue(definition: QueueDefinition, log: Log, owner: Owner | undefined): Queue {
+    const description = this.describe('queue', definition.name);
+    const type = queueTypeOf(definition.arguments, description);
+    const parts = { definition, type, description, log, owner, surroundings: this.#surroundings };
+    return this.queues.add(
+      definition.name,
+      type === 'stream' ? new StreamQueue(parts) : new WorkQueue(parts),
+    );
+  }
+
+  #installBinding(binding: Binding): void {
+    binding.source.addBinding(binding);
+    this.#bindingCount++;
+  }
+
+  /** An auto-delete exchange goes with its last binding, and takes more bindings with it. */
+  #removeBindings(bindings: Iterable<Binding>): void {
+    const doomed = new Set(bindings);
+    for (const binding of doomed) {
+      const { source } = binding;
+      source.removeBinding(binding);
+      this.#bindingCount--;
+      this.#stored.remove(binding);
+      if (!source.definition.autoDelete || !source.isUnused || this.exchanges.get(source.name) !== source)
+        continue;
+      for (const dangling of this.#uninstallExchange(source)) doomed.add(dangling);
+    }
+  }
+
+  #dropLog(log: Log | undefined): void {
+    if (log !== undefined) this.#storage.dropLog(log);
+    this.router.routes.noteDeletion();
+  }
+}
+
+export function durabilityOf({ durable, exclusive }: QueueDefinition, type: QueueType): Durability {
+  if (!durable || exclusive) return 'none';
+  return type === 'classic' ? 'persistent' : 'all';
+}

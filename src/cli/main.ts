@@ -1,0 +1,24 @@
+#!/usr/bin/env node
+import { Command, CommanderError } from 'commander';
+import { describeError, UsageError } from '../support/errors.ts';
+import { VERSION } from '../support/version.ts';
+import { benchCommand } from './bench.ts';
+import { serveCommand } from './serve.ts';
+
+const FAILURE = 1;
+const WRONG_USAGE = 2;
+
+const program = new Command('keyway').description('a durable message broker').version(VERSION).exitOverride();
+for (const command of [serveCommand(), benchCommand()])
+  program.addCommand(command.copyInheritedSettings(program));
+
+try {
+  await program.parseAsync();
+} catch (error) {
+  // Commander has printed its own message, or the help that was asked for.
+  if (error instanceof CommanderError) process.exitCode = error.exitCode === 0 ? 0 : WRONG_USAGE;
+  else {
+    console.error(`keyway: ${describeError(error)}`);
+    process.exitCode = error instanceof UsageError ? WRONG_USAGE : FAILURE;
+  }
+}

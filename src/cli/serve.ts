@@ -1,0 +1,40 @@
+import { Command } from 'commander';
+import { SERVE_DEFAULTS, SETTING_NAMES, SETTINGS, type Settings } from '../server/settings.ts';
+import { VERSION } from '../support/version.ts';
+import { configure, keyOf } from './configuration.ts';
+
+export function serveCommand(): Command {
+  const command = new Command('serve')
+    .description('run the broker')
+    .option('--config <file>', 'a TOML file of settings')
+    .addHelpText(
+      'after',
+      '\nEach setting is also a variable, such as KEYWAY_DATA_DIR, and a key in the file, such as data-dir.',
+    )
+    .action((flags: Record<string, string | undefined>) => serve(configure(flags, process.env)));
+  const defaults: Partial<Settings> = SERVE_DEFAULTS;
+  for (const name of SETTING_NAMES) {
+    const { placeholder, help } = SETTINGS[name];
+    command.option(
+      `--${keyOf(name)} <${placeholder}>`,
+      name in defaults ? `${help} (default: ${defaults[name]})` : help,
+    );
+  }
+  return command;
+}
+
+async function serve(settings: Settings): Promise<void> {
+  const { Server } = await import('../server/server.ts');
+  // A closed pipe must not take the broker with it.
+  process.stdout.on('error', () => {});
+  const starting = Server.start(settings);
+  // The listeners stay, because npm passes on a signal that the terminal has already sent.
+  for (const signal of ['SIGTERM', 'SIGINT']) {
+    process.on(signal, () => void starting.then((server) => server.close()).catch(() => {}));
+  }
+  const server = await starting;
+  const amqp = `amqp://${new URL(server.amqpUrl).host}`;
+  server.logger.info({ version: VERSION, amqp, dataDir: settings.dataDir }, 'ready');
+  await server.stopped;
+  server.logger.info({}, 'stopped');
+}

@@ -1,0 +1,83 @@
+import type { Message } from '../message/message.ts';
+import type { Attempts } from '../storage/cursor.ts';
+import type { Subscription } from './subscription.ts';
+
+/** Valid only during the call that it is passed to. */
+export interface Delivery {
+  offset: number;
+  message: Message;
+  redelivered: boolean;
+  attempts: Attempts | undefined;
+  time: number;
+}
+
+/** A door's end of a consumer. */
+export interface Recipient {
+  /** Whether the door can take another message now. When that turns true again it calls `Consumer.wake`. */
+  hasRoom(): boolean;
+  deliver(consumer: Consumer, delivery: Delivery): void;
+  /** The broker ended the consumer: its queue was deleted or, with an error, cannot be read. */
+  cancelled(consumer: Consumer, error?: unknown): void;
+}
+
+export interface ConsumerOptions {
+  readonly name: string;
+  /** How many messages it may hold unacked. */
+  readonly prefetch: number;
+  /** A message counts as acked once it is sent. */
+  readonly autoAck: boolean;
+  readonly priority: number;
+  /** It will not share its subscription. */
+  readonly exclusive: boolean;
+}
+
+/** One taker of a subscription's messages. It can settle those that it holds even after it is cancelled. */
+export class Consumer implements ConsumerOptions {
+  readonly name: string;
+  readonly prefetch: number;
+  readonly autoAck: boolean;
+  readonly priority: number;
+  readonly exclusive: boolean;
+  readonly recipient: Recipient;
+  readonly subscription: Subscription;
+
+  unacked = 0;
+  isCancelled = false;
+  /** Left out of its dispatcher's rotation until it is woken. */
+  isResting = false;
+
+  constructor(subscription: Subscription, options: ConsumerOptions, recipient: Recipient) {
+    this.name = options.name;
+    this.prefetch = options.prefetch;
+    this.autoAck = options.autoAck;
+    this.priority = options.priority;
+    this.exclusive = options.exclusive;
+    this.recipient = recipient;
+    this.subscription = subscription;
+  }
+
+  hasRoom(): boolean {
+    return this.unacked < this.prefetch && this.recipient.hasRoom();
+  }
+
+  wake(): void {
+    this.subscription.wake(this);
+  }
+
+  ack(offset: number): void {
+    this.subscription.ack(this, offset);
+  }
+
+  /** Gives a message back. A failure counts toward the delivery limit; a plain return does not. */
+  requeue(offset: number, isFailure: boolean): void {
+    this.subscription.requeue(this, offset, isFailure);
+  }
+
+  reject(offset: number): void {
+    this.subscription.reject(this, offset);
+  }
+
+  cancel(): void {
+    this.subscription.detach(this);
+  }
+}

@@ -1,0 +1,104 @@
+import type { Message } from '../message/message.ts';
+import type { Cursor } from '../storage/cursor.ts';
+import { Receipt } from '../storage/destination.ts';
+import type { Log } from '../storage/log.ts';
+import type { MessageReader } from './message-reader.ts';
+import type { DiscardReason } from './rules.ts';
+import type { Turn } from './turn.ts';
+
+/**
+ * Takes a message that is leaving unacked, and adds any copy that it writes to the receipt. Returns false if the
+ * message must not be lost and has nowhere to go yet.
+ */
+export type Discard = (message: Message, reason: DiscardReason, receipt: Receipt) => boolean;
+
+const RETRY_MS = 1000;
+
+interface Leaving {
+  readonly offset: number;
+  readonly reason: DiscardReason;
+}
+
+/** Sees messages out of a subscription. Each is acked only when its copy, if it has one, cannot be lost. */
+export class Discards {
+  readonly #log: Log;
+  readonly #cursor: Cursor;
+  readonly #discard: Discard;
+  readonly #receipt = new Receipt();
+  #unread: Leaving[] = [];
+  #refused: Leaving[] = [];
+  #retryAt = Infinity;
+  #awaitingCopy = 0;
+
+  constructor(log: Log, cursor: Cursor, discard: Discard) {
+    this.#log = log;
+    this.#cursor = cursor;
+    this.#discard = discard;
+  }
+
+  get isIdle(): boolean {
+    return this.#unread.length + this.#refused.length + this.#awaitingCopy === 0;
+  }
+
+  /** How many have nowhere to go yet. */
+  get refused(): number {
+    return this.#refused.length;
+  }
+
+  get nextTime(): number {
+    return this.#retryAt;
+  }
+
+  /** For a message that is in hand. */
+  send(offset: number, message: Message, reason: DiscardReason, now: number): void {
+    if (!this.#discard(message, reason, this.#receipt)) {
+      this.#refused.push({ offset, reason });
+      // The more there are, the longer a retry of them all takes, and the rarer it is.
+      this.#retryAt = now + RETRY_MS + this.#refused.length / 10;
+      return;
+    }
+    // A copy in the same journal is appended together with the ack, so a crash keeps both or neither.
+    const copied = this.#receipt.take(this.#log);
+    if (copied === undefined) return this.#cursor.ack(offset);
+    this.#awaitingCopy++;
+    const ack = (): void => {
+      this.#awaitingCopy--;
+      this.#cursor.ack(offset);
+    };
+    // If the copy's journal has failed, the broker is stopping, and the message stays where it was.
+    copied.then(ack, () => {});
+  }
+
+  /** For a message that has yet to be read. */
+  add(offset: number, reason: DiscardReason): void {
+    this.#unread.push({ offset, reason });
+  }
+
+  run(reader: MessageReader, turn: Turn): void {
+    if (turn.now >= this.#retryAt) {
+      this.#unread = [...this.#refused, ...this.#unread];
+      this.#refused = [];
+      this.#retryAt = Infinity;
+    }
+    if (this.#unread.length === 0) return;
+    let done = 0;
+    for (const { offset, reason } of this.#unread) {
+      if (!turn.mayWrite()) break;
+      if (this.#cursor.unacked.has(offset)) {
+        const message = reader.read(offset);
+        if (message === undefined) break;
+        turn.spend(message);
+        this.send(offset, message, reason, turn.now);
+      }
+      done++;
+    }
+    this.#unread.splice(0, done);
+  }
+
+  /** Gives up on those with nowhere to go, and returns how many they were. */
+  purge(): number {
+    const refused = this.#refused.splice(0);
+    for (const { offset } of refused) this.#cursor.ack(offset);
+    return refused.length;
+  }
+}

@@ -1,0 +1,39 @@
+import { hashKey } from '../../message/message.ts';
+import { partitionPoint } from '../../support/search.ts';
+
+const POINTS_PER_NAME = 100;
+
+interface Named {
+  readonly name: string;
+}
+
+/**
+ * Says which member owns a key's hash, from the members' names alone. Each name puts points on a ring, at the
+ * hashes of itself followed by 0 to 99, and a key belongs to the first point at or after its own hash.
+ */
+export class HashRing<Member extends Named> {
+  readonly #points: Uint32Array;
+  /** For each point, all who have it, by name. Equal names have every point in common, and `c1` and `c11` ten. */
+  readonly #owners: Member[][];
+
+  constructor(members: Iterable<Member>) {
+    const byPoint = new Map<number, Member[]>();
+    for (const member of [...members].sort((a, b) => (a.name < b.name ? -1 : Number(a.name > b.name)))) {
+      for (let i = 0; i < POINTS_PER_NAME; i++) {
+        const point = hashKey(member.name + i);
+        if (!byPoint.has(point)) byPoint.set(point, []);
+        byPoint.get(point)!.push(member);
+      }
+    }
+    this.#points = Uint32Array.from(byPoint.keys()).sort();
+    this.#owners = Array.from(this.#points, (point) => byPoint.get(point)!);
+  }
+
+  ownerOf(hash: number): Member | undefined {
+    const points = this.#points;
+    if (points.length === 0) return undefined;
+    const owners =
+      this.#owners[partitionPoint(0, points.length, (index) => points[index] < hash) % points.length];
+    return owners.length === 1 ? owners[0] : owners[hash % owners.length];
+  }
+}

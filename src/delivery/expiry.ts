@@ -1,0 +1,55 @@
+import { type Message, MessageFlag } from '../message/message.ts';
+import { NONE } from '../support/offset-set.ts';
+import type { Backlog } from './backlog.ts';
+import type { Discards } from './discards.ts';
+import { Deadlines } from './indexes/deadlines.ts';
+import type { Indexer } from './indexes/indexer.ts';
+import type { Turn } from './turn.ts';
+
+/** Takes ready messages out on time. It does nothing until the backlog has had a message that can expire. */
+export class Expiry {
+  readonly #backlog: Backlog;
+  readonly #discards: Discards;
+  readonly #timeToLive: (message: Message) => number;
+  readonly #deadlines: Deadlines;
+  #indexer: Indexer | undefined;
+  /** Messages from here on have not been offered to consumers yet. One that is waiting gets them whatever their TTL. */
+  #freshFrom: number;
+
+  constructor(backlog: Backlog, discards: Discards, timeToLive: (message: Message) => number) {
+    this.#backlog = backlog;
+    this.#discards = discards;
+    this.#timeToLive = timeToLive;
+    this.#deadlines = new Deadlines(timeToLive);
+    this.#freshFrom = backlog.log.end;
+  }
+
+  get isInUse(): boolean {
+    const { rules, log } = this.#backlog;
+    return rules.allExpire === true || (log.flags & MessageFlag.hasExpiration) !== 0;
+  }
+
+  hasExpired(offset: number, message: Message, isRedelivery: boolean, now: number): boolean {
+    const timeToLive = this.#timeToLive(message);
+    if (timeToLive === Infinity || message.arrivedAt + timeToLive > now) return false;
+    return isRedelivery || offset < this.#freshFrom;
+  }
+
+  /** Run this after consumers have taken what they can. */
+  run(turn: Turn): void {
+    const backlog = this.#backlog;
+    this.#freshFrom = Math.max(this.#freshFrom, backlog.end);
+    if (!this.isInUse) return;
+    this.#indexer ??= backlog.addIndex(this.#deadlines);
+    turn.note(this.#indexer.advance(backlog.end));
+    const isReady = (offset: number): boolean => backlog.has(offset);
+    for (let offset; (offset = this.#deadlines.peekOverdue(turn.now, isReady)) !== NONE;) {
+      const message = turn.mayWrite() ? backlog.reader.read(offset) : undefined;
+      if (message === undefined) return;
+      turn.spend(message);
+      backlog.take(offset, message);
+      this.#discards.send(offset, message, 'expired', turn.now);
+    }
+    turn.wakeAt(this.#deadlines.nextTime);
+  }
+}

@@ -1,0 +1,81 @@
+import type { Message } from '../../message/message.ts';
+import { NONE, OffsetSet } from '../../support/offset-set.ts';
+import type { Priorities } from '../rules.ts';
+import type { Index } from './indexer.ts';
+
+/** Messages in the order in which they are to leave. */
+export interface Lineup extends Index {
+  /** The next to leave, or `NONE`. */
+  peek(): number;
+  dropBelow(offset: number): void;
+}
+
+/** Oldest first. */
+export class FifoLineup implements Lineup {
+  #offsets = new OffsetSet();
+
+  peek(): number {
+    return this.#offsets.first();
+  }
+
+  add(offset: number): void {
+    this.#offsets.add(offset);
+  }
+
+  remove(offset: number): void {
+    this.#offsets.delete(offset);
+  }
+
+  dropBelow(offset: number): void {
+    this.#offsets.deleteRange(0, offset);
+  }
+
+  clear(): void {
+    this.#offsets = new OffsetSet();
+  }
+}
+
+/** Highest priority first, with a lineup of its own for each. */
+export class PriorityLineup implements Lineup {
+  readonly #priorities: Priorities;
+  readonly #createLevel: () => Lineup;
+  #levels: (Lineup | undefined)[] = [];
+  /** No level above this one has a message. */
+  #top = -1;
+
+  constructor(priorities: Priorities, createLevel: () => Lineup) {
+    this.#priorities = priorities;
+    this.#createLevel = createLevel;
+  }
+
+  peek(): number {
+    for (; this.#top >= 0; this.#top--) {
+      const offset = this.#levels[this.#top]?.peek() ?? NONE;
+      if (offset !== NONE) return offset;
+    }
+    return NONE;
+  }
+
+  add(offset: number, message: Message): void {
+    const level = this.#levelOf(message);
+    (this.#levels[level] ??= this.#createLevel()).add(offset, message);
+    if (level > this.#top) this.#top = level;
+  }
+
+  remove(offset: number, message: Message): void {
+    this.#levels[this.#levelOf(message)]?.remove(offset, message);
+  }
+
+  dropBelow(offset: number): void {
+    for (const level of this.#levels) level?.dropBelow(offset);
+  }
+
+  clear(): void {
+    this.#levels = [];
+    this.#top = -1;
+  }
+
+  #levelOf(message: Message): number {
+    return Math.min(message.priority ?? this.#priorities.usual, this.#priorities.highest);
+  }
+}

@@ -1,0 +1,24 @@
+import type { Cursor } from '../storage/cursor.ts';
+import type { Log } from '../storage/log.ts';
+import { inspectAt } from '../storage/log-search.ts';
+import type { Clock } from '../support/clock.ts';
+
+/** How far behind a cursor is. */
+export interface Lag {
+  /** The first offset that it has not acked. */
+  readonly offset: number;
+  /** Messages not yet acked, whether delivered or not. */
+  readonly lag: number;
+  /** The age of the oldest of them. */
+  readonly lagSeconds: number;
+  /** Messages that retention took before they were acked. */
+  readonly missed: number;
+}
+
+export async function measureLag(log: Log, cursor: Cursor, clock: Clock): Promise<Lag> {
+  const offset = cursor.unacked.first();
+  const lag = cursor.unacked.size(log.end);
+  const arrivedAt = await inspectAt(log, offset, (reader) => reader.arrivedAt);
+  const lagSeconds = arrivedAt === undefined ? 0 : Math.max(0, clock.now() - arrivedAt) / 1000;
+  return { offset, lag, lagSeconds, missed: cursor.missed };
+}

@@ -1,0 +1,87 @@
+import type { Cursor } from '../storage/cursor.ts';
+import type { Backlog } from './backlog.ts';
+import type { Discards } from './discards.ts';
+import type { Dispatcher } from './dispatchers/dispatcher.ts';
+import { Timetable } from './indexes/timetable.ts';
+import type { RetryDelay } from './rules.ts';
+import type { Turn } from './turn.ts';
+
+const RETRIES_PER_TURN = 16_384;
+
+/** Decides what becomes of a message that a consumer gives back, and keeps those that wait for a retry. */
+export class Returns {
+  readonly #backlog: Backlog;
+  readonly #cursor: Cursor;
+  readonly #discards: Discards;
+  readonly #waiting = new Timetable();
+
+  /** Make this before the backlog has any index. */
+  constructor(backlog: Backlog, cursor: Cursor, discards: Discards, now: number) {
+    this.#backlog = backlog;
+    this.#cursor = cursor;
+    this.#discards = discards;
+    for (const [offset, { failures, retryAt }] of cursor.attempts) {
+      // A key is not known until its message is read, so it could not be held back: its order wins over the delay.
+      const isWaiting = retryAt > now && backlog.rules.dispatch !== 'key-shared';
+      if (failures > backlog.rules.deliveryLimit) discards.add(offset, 'delivery_limit');
+      else if (isWaiting) this.#waiting.add(offset, retryAt);
+      else continue;
+      backlog.exclude(offset);
+    }
+  }
+
+  get waiting(): number {
+    return this.#waiting.size;
+  }
+
+  take(offset: number, isFailure: boolean, now: number, dispatcher: Dispatcher): void {
+    const cursor = this.#cursor;
+    const { returns, deliveryLimit, retryDelay } = this.#backlog.rules;
+    if (returns === 'forgotten' || !cursor.unacked.has(offset)) cursor.ack(offset);
+    else if (returns === 'requeued') {
+      cursor.noteReturn(offset);
+      this.#backlog.restore(offset);
+    } else {
+      const before = cursor.attemptsAt(offset);
+      const failures = (before?.failures ?? 0) + Number(isFailure);
+      const delay = delayFor(retryDelay, isFailure, failures);
+      cursor.noteReturn(offset, {
+        returns: (before?.returns ?? 0) + 1,
+        failures,
+        retryAt: delay && now + delay,
+      });
+      if (failures > deliveryLimit) this.#discards.add(offset, 'delivery_limit');
+      else if (delay === 0) this.#backlog.restore(offset);
+      else {
+        this.#waiting.add(offset, now + delay);
+        return dispatcher.suspend?.(offset);
+      }
+    }
+    dispatcher.release?.(offset);
+  }
+
+  /** Makes ready again those whose delay is over. */
+  run(turn: Turn, dispatcher: Dispatcher): void {
+    if (this.#waiting.size === 0) return;
+    for (const offset of this.#waiting.takeDue(turn.now, RETRIES_PER_TURN)) {
+      if (this.#cursor.unacked.has(offset)) this.#backlog.restore(offset);
+      dispatcher.release?.(offset);
+    }
+    turn.wakeAt(this.#waiting.nextTime());
+  }
+
+  /** Forgets those that wait, and returns how many they were. */
+  purge(dispatcher: Dispatcher): number {
+    const offsets = this.#waiting.takeDue(Infinity, Infinity);
+    for (const offset of offsets) {
+      this.#cursor.ack(offset);
+      dispatcher.release?.(offset);
+    }
+    return offsets.length;
+  }
+}
+
+function delayFor(retry: RetryDelay | undefined, isFailure: boolean, failures: number): number {
+  if (retry === undefined || !(isFailure ? retry.afterFailure : retry.afterReturn)) return 0;
+  return Math.min(retry.minMs * Math.max(1, failures), retry.maxMs);
+}

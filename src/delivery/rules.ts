@@ -1,0 +1,69 @@
+import type { Message } from '../message/message.ts';
+
+export const DISPATCH_MODES = ['shared', 'exclusive', 'failover', 'key-shared', 'fair'] as const;
+export type DispatchMode = (typeof DISPATCH_MODES)[number];
+
+/** Why a message leaves a subscription without having been acked, in the words of `x-death`. */
+export type DiscardReason = 'rejected' | 'expired' | 'maxlen' | 'delivery_limit';
+
+export interface Priorities {
+  readonly highest: number;
+  /** The priority of a message that names none. */
+  readonly usual: number;
+}
+
+export interface RetryDelay {
+  readonly afterFailure: boolean;
+  readonly afterReturn: boolean;
+  /** The delay is this for each failure so far, or once if there was none, up to `maxMs`. */
+  readonly minMs: number;
+  readonly maxMs: number;
+}
+
+/** How the next consumer takes over in a subscription that serves one at a time. */
+export interface Succession {
+  /** One of higher priority goes first, and displaces the active one once that has settled all it holds. */
+  readonly byPriority: boolean;
+  /** Nothing is sent while a cancelled consumer still holds messages, so order is kept across the change. */
+  readonly awaitsCancelled: boolean;
+}
+
+/** All that distinguishes one subscription's behaviour from another's, whatever its protocol or queue type. */
+export interface Rules {
+  readonly dispatch: DispatchMode;
+  /** Set when one consumer is served at a time. */
+  readonly succession?: Succession;
+  /** The header that holds a message's key, in place of the routing key. */
+  readonly keyHeader?: Buffer;
+  readonly priorities?: Priorities;
+  /** Messages that it does not accept are passed over, as if acked. */
+  readonly filter?: (message: Message) => boolean;
+  /** Nothing is delivered before it has been synced. */
+  readonly durableOnly: boolean;
+
+  /** How long after its arrival a message expires. Without this none does. */
+  readonly timeToLive?: (message: Message) => number;
+  /** Whether `timeToLive` can be finite for a message that has no expiration of its own. */
+  readonly allExpire?: boolean;
+
+  readonly maxLength: number;
+  readonly maxBytes: number;
+  /** At a limit the newcomer is refused, rather than the head dropped. */
+  readonly refusesOverflow?: boolean;
+
+  /** What becomes of a message that a consumer gives back: it is forgotten, requeued, or requeued and counted. */
+  readonly returns: 'forgotten' | 'requeued' | 'counted';
+  /** The failures that a message may have and still be delivered again. */
+  readonly deliveryLimit: number;
+  readonly retryDelay?: RetryDelay;
+}
+
+/** First in, first out, shared among consumers, with no limits. */
+export const PLAIN_RULES: Rules = {
+  dispatch: 'shared',
+  durableOnly: false,
+  maxLength: Infinity,
+  maxBytes: Infinity,
+  returns: 'requeued',
+  deliveryLimit: Infinity,
+};

@@ -1,0 +1,24 @@
+import { Server } from './server/server.ts';
+import { embeddedDefaults, parseSetting, SETTING_NAMES, type Settings } from './server/settings.ts';
+import { unknownName } from './support/suggest.ts';
+
+export type BrokerOptions = Partial<Settings>;
+
+export interface RunningBroker {
+  /** With credentials, ready for a client's `connect`. */
+  readonly amqpUrl: string;
+  /** Closes every connection, syncs, and releases the data directory. It rejects if storage has failed. */
+  close(): Promise<void>;
+}
+
+/** Starts a broker in this process. With no options it runs in memory, on free loopback ports, and logs nothing. */
+export async function startBroker(options: BrokerOptions = {}): Promise<RunningBroker> {
+  const settings = embeddedDefaults();
+  for (const [key, value] of Object.entries(options)) {
+    const name = SETTING_NAMES.find((each) => each === key);
+    if (name === undefined) throw unknownName('option', key, SETTING_NAMES);
+    if (value !== undefined) Object.assign(settings, parseSetting(name, value, `option ${name}`));
+  }
+  const server = await Server.start(settings);
+  return { amqpUrl: server.amqpUrl, close: () => server.close() };
+}

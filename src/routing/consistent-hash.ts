@@ -1,0 +1,101 @@
+import type { FieldTable } from '../message/field-table.ts';
+import { hashKey, type Message } from '../message/message.ts';
+import { Property } from '../message/properties.ts';
+import { NO_BYTES } from '../support/bytes.ts';
+import { RefusedError } from '../support/errors.ts';
+import type { Binding, Matcher } from './matcher.ts';
+import { Route } from './route.ts';
+
+const MAX_WEIGHT = 10_000;
+
+const HASHABLE_PROPERTIES = new Map<string, Property>([
+  ['correlation_id', Property.correlationId],
+  ['message_id', Property.messageId],
+  ['timestamp', Property.timestamp],
+]);
+
+interface Share {
+  readonly route: Route;
+  readonly seed: number;
+  readonly weight: number;
+}
+
+/**
+ * Sends each key to one target, by weighted rendezvous hashing: every target scores the key, and the best wins.
+ * A score depends on the key and that target's name alone, so neither a restart nor another target's removal
+ * moves a key.
+ */
+export class ConsistentHashMatcher implements Matcher {
+  readonly #keyOf: (message: Message) => Buffer | undefined;
+  readonly #bindings = new Set<Binding>();
+  #shares: Share[] | undefined;
+
+  constructor(exchangeArguments: FieldTable) {
+    this.#keyOf = chooseKey(exchangeArguments);
+  }
+
+  add(binding: Binding): void {
+    const { key } = binding;
+    if (!/^[+-]?\d+$/.test(key)) throw refusal(`The binding key must be an integer: <<"${key}">>`);
+    if (Number(key) < 1) throw refusal('The binding key must be greater than 0');
+    if (Number(key) > MAX_WEIGHT) throw refusal(`The binding key must not exceed ${MAX_WEIGHT}`);
+    this.#bindings.add(binding);
+    this.#shares = undefined;
+  }
+
+  remove(binding: Binding): void {
+    this.#bindings.delete(binding);
+    this.#shares = undefined;
+  }
+
+  match(message: Message): Route {
+    const hash = hashKey(this.#keyOf(message) ?? NO_BYTES);
+    let best = Route.NOWHERE;
+    let bestScore = -Infinity;
+    this.#shares ??= this.#findShares();
+    for (const { route, seed, weight } of this.#shares) {
+      const score = Math.log((scramble(hash ^ seed) + 0.5) / 2 ** 32) / weight;
+      if (score > bestScore) [best, bestScore] = [route, score];
+    }
+    return best;
+  }
+
+  /** A target bound twice has the weight of its first binding. */
+  #findShares(): Share[] {
+    const shares = new Map<Route, Share>();
+    for (const { target, key } of this.#bindings) {
+      const { route } = target;
+      if (!shares.has(route))
+        shares.set(route, { route, seed: scramble(hashKey(target.name)), weight: Number(key) });
+    }
+    return [...shares.values()];
+  }
+}
+
+function chooseKey(exchangeArguments: FieldTable): (message: Message) => Buffer | undefined {
+  const header = exchangeArguments.get('hash-header');
+  const propertyName = exchangeArguments.get('hash-property')?.toString();
+  if (header !== undefined && propertyName !== undefined) {
+    throw refusal('hash-header and hash-property are mutually exclusive');
+  }
+  if (header !== undefined) {
+    if (header.asText() === undefined)
+      throw refusal(`hash-header must be a string, not a ${header.typeName}`);
+    return (message) => message.properties.header(header.bytes)?.asKey();
+  }
+  if (propertyName === undefined) return (message) => message.routingKey;
+  const property = HASHABLE_PROPERTIES.get(propertyName);
+  if (property === undefined) throw refusal(`Unsupported property: ${propertyName}`);
+  return (message) => message.properties.raw(property);
+}
+
+/** Spreads every bit of a 32-bit value over all the others. */
+function scramble(value: number): number {
+  value = Math.imul(value ^ (value >>> 16), 0x85ebca6b);
+  value = Math.imul(value ^ (value >>> 13), 0xc2b2ae35);
+  return (value ^ (value >>> 16)) >>> 0;
+}
+
+function refusal(detail: string): RefusedError {
+  return new RefusedError('precondition-failed', detail);
+}

@@ -1,0 +1,29 @@
+import type { Message } from '../message/message.ts';
+import { BytesMap } from '../support/bytes-map.ts';
+import { type Binding, BindingGroup, type Matcher } from './matcher.ts';
+import { Route, type RouteTable } from './route.ts';
+
+export class DirectMatcher implements Matcher {
+  readonly #routes: RouteTable;
+  readonly #groups = new BytesMap<BindingGroup>();
+
+  constructor(routes: RouteTable) {
+    this.#routes = routes;
+  }
+
+  add(binding: Binding): void {
+    (this.#groups.get(binding.key) ?? this.#groups.add(binding.key, new BindingGroup(this.#routes))).add(
+      binding,
+    );
+  }
+
+  remove(binding: Binding): void {
+    const group = this.#groups.get(binding.key)!;
+    group.remove(binding);
+    if (group.isEmpty) this.#groups.delete(binding.key);
+  }
+
+  match(_message: Message, key: Buffer, start: number, end: number): Route {
+    return this.#groups.find(key, start, end)?.route ?? Route.NOWHERE;
+  }
+}

@@ -1,0 +1,47 @@
+import type { FieldTable } from '../message/field-table.ts';
+import type { Message } from '../message/message.ts';
+import type { Route, RouteTable, Target } from './route.ts';
+
+export interface Binding {
+  readonly target: Target;
+  readonly key: string;
+  readonly arguments: FieldTable;
+}
+
+/** An exchange type: it holds bindings and says where a message goes. */
+export interface Matcher {
+  /** Throws `RefusedError` for a binding that this type cannot take. */
+  add(binding: Binding): void;
+  remove(binding: Binding): void;
+  /** The routing key is `key[start, end)`, which for a CC key is not the message's own. */
+  match(message: Message, key: Buffer, start: number, end: number): Route;
+}
+
+/** Bindings that match the same messages. */
+export class BindingGroup {
+  readonly #routes: RouteTable;
+  readonly #bindings = new Set<Binding>();
+  #route: Route | undefined;
+
+  constructor(routes: RouteTable) {
+    this.#routes = routes;
+  }
+
+  get isEmpty(): boolean {
+    return this.#bindings.size === 0;
+  }
+
+  get route(): Route {
+    return (this.#route ??= this.#routes.of(Array.from(this.#bindings, (binding) => binding.target)));
+  }
+
+  add(binding: Binding): void {
+    this.#bindings.add(binding);
+    this.#route = undefined;
+  }
+
+  remove(binding: Binding): void {
+    this.#bindings.delete(binding);
+    this.#route = undefined;
+  }
+}

@@ -1,0 +1,76 @@
+/** Whatever a binding leads to. */
+export interface Target {
+  /** Unique among the targets of one process. */
+  readonly serial: number;
+  readonly name: string;
+  /** The route that leads to it alone. */
+  readonly route: Route;
+}
+
+/** A set of targets. Equal sets tend to be one object, so that what is worked out for a route can be kept. */
+export class Route {
+  static readonly NOWHERE = new Route([]);
+
+  readonly targets: readonly Target[];
+  /** The unions with other routes that `RouteTable` remembers. */
+  unions: Map<Route, Route> | undefined;
+
+  constructor(targets: readonly Target[]) {
+    this.targets = targets;
+  }
+}
+
+/** Roughly in words of memory. Past it the table starts afresh. */
+const BUDGET = 1 << 20;
+const ENTRY_COST = 32;
+/** A deleted target stays in memory for as long as a remembered route has it. */
+const DELETION_COST = 1024;
+/** Joining more routes than this pair by pair would remember too many of the steps. */
+const LONGEST_CHAIN = 12;
+
+/** Interns routes and remembers their unions, so that routing a message costs a lookup for each pattern matched. */
+export class RouteTable {
+  readonly #interned = new Map<string, Route>();
+  #withUnions: Route[] = [];
+  #spent = 0;
+
+  of(targets: Iterable<Target>): Route {
+    const sorted = [...new Set(targets)].sort((a, b) => a.serial - b.serial);
+    if (sorted.length <= 1) return sorted.at(0)?.route ?? Route.NOWHERE;
+    const key = sorted.map((target) => target.serial).join();
+    let route = this.#interned.get(key);
+    if (route === undefined) {
+      this.#spend(ENTRY_COST + 4 * sorted.length);
+      this.#interned.set(key, (route = new Route(sorted)));
+    }
+    return route;
+  }
+
+  /** The union of the first `count` routes. */
+  union(routes: readonly Route[], count = routes.length): Route {
+    if (count > LONGEST_CHAIN) return this.of(routes.slice(0, count).flatMap((route) => route.targets));
+    let union = count === 0 ? Route.NOWHERE : routes[0];
+    for (let i = 1; i < count; i++) union = union.unions?.get(routes[i]) ?? this.#join(union, routes[i]);
+    return union;
+  }
+
+  noteDeletion(): void {
+    this.#spend(DELETION_COST);
+  }
+
+  #join(a: Route, b: Route): Route {
+    const union = this.of([...a.targets, ...b.targets]);
+    this.#spend(ENTRY_COST);
+    if (a.unions === undefined) this.#withUnions.push(a);
+    (a.unions ??= new Map()).set(b, union);
+    return union;
+  }
+
+  #spend(cost: number): void {
+    if ((this.#spent += cost) < BUDGET) return;
+    for (const route of this.#withUnions) route.unions = undefined;
+    this.#withUnions = [];
+    this.#interned.clear();
+    this.#spent = 0;
+  }
+}

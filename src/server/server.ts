@@ -1,0 +1,143 @@
+import type { AddressInfo } from 'node:net';
+import { resolve } from 'node:path';
+import { getHeapStatistics } from 'node:v8';
+import { Connection } from '../amqp/connection.ts';
+import { Broker } from '../broker/broker.ts';
+import { StorageContext, type StorageSizes } from '../storage/context.ts';
+import type { Volume } from '../storage/journal.ts';
+import { MemoryVolume } from '../storage/memory-journal.ts';
+import { Storage } from '../storage/storage.ts';
+import { Deferred } from '../support/deferred.ts';
+import { describeError } from '../support/errors.ts';
+import { type Logger, SILENT } from '../support/logger.ts';
+import { Listener } from '../wire/listener.ts';
+import type { Settings } from './settings.ts';
+import { SystemClock } from './system-clock.ts';
+
+/** The share of V8's heap limit at which publishers are blocked, whatever the memory limit says. */
+const HEAP_SHARE = 0.8;
+
+/** Stand-ins for what the settings would otherwise give. */
+export interface ServerParts {
+  readonly volume?: Volume;
+  readonly sizes?: StorageSizes;
+  readonly logger?: Logger;
+}
+
+/** A running broker with its doors. */
+export class Server {
+  broker!: Broker;
+  amqpUrl!: string;
+  readonly logger: Logger;
+  readonly #stopped = new Deferred();
+  /** What has been started, as the steps that undo it, last first. */
+  readonly #undo: (() => unknown)[] = [];
+  #isStopping = false;
+  #failure: unknown;
+
+  private constructor(logger: Logger) {
+    this.logger = logger;
+  }
+
+  static async start(settings: Settings, parts: ServerParts = {}): Promise<Server> {
+    const server = new Server(parts.logger ?? (await createLogger(settings.logLevel)));
+    try {
+      await server.#start(settings, parts);
+    } catch (error) {
+      await Promise.allSettled([server.close()]);
+      throw error;
+    }
+    return server;
+  }
+
+  /** Settles when it has stopped. It rejects if storage failed, which stops the broker unasked. */
+  get stopped(): Promise<void> {
+    return this.#stopped.promise;
+  }
+
+  close(): Promise<void> {
+    if (!this.#isStopping) {
+      this.#isStopping = true;
+      void this.#stop();
+    }
+    return this.stopped;
+  }
+
+  async #start(settings: Settings, parts: ServerParts): Promise<void> {
+    const { logger } = this;
+    const volume = parts.volume ?? (await this.#openVolume(settings.dataDir));
+    const context = new StorageContext(new SystemClock(), logger, (error) => this.#fail(error), parts.sizes);
+    const broker = await Broker.open(await Storage.open(volume, context), {
+      diskFreeBytes: settings.diskFreeLimit,
+      isMemoryLow: () => isMemoryLow(settings.memoryLimit),
+    });
+    this.broker = broker;
+    const listeners: Listener[] = [];
+    this.#undo.push(async () => {
+      broker.beginStopping();
+      const goodbyes = listeners.map((listener) => listener.close());
+      await broker.close().finally(() => Promise.all(goodbyes));
+    });
+    const { host, amqpPort, maxMessageSize } = settings;
+    const amqp = await Listener.open(
+      host,
+      amqpPort,
+      logger,
+      (socket) => new Connection(socket, broker, maxMessageSize),
+    );
+    listeners.push(amqp);
+    this.amqpUrl = `amqp://guest:guest@${authorityOf(amqp.address)}`;
+  }
+
+  /** The modules for files load native code, which a broker in memory can do without. */
+  async #openVolume(dataDir: string | undefined): Promise<Volume> {
+    if (dataDir === undefined) return new MemoryVolume();
+    const [{ lockDataDirectory }, { FileVolume }, { REAL_DISK }] = await Promise.all([
+      import('./data-directory.ts'),
+      import('../storage/file/file-volume.ts'),
+      import('../storage/file/disk.ts'),
+    ]);
+    this.#undo.push(lockDataDirectory(resolve(dataDir)));
+    return new FileVolume(REAL_DISK, resolve(dataDir), this.logger);
+  }
+
+  #fail(error: unknown): void {
+    this.#failure ??= error;
+    this.logger.error({ cause: describeError(error) }, 'storage has failed, so the broker is stopping');
+    // During the start, the same error reaches whoever awaits it.
+    if (this.broker !== undefined) void this.close().catch(() => {});
+  }
+
+  async #stop(): Promise<void> {
+    for (const undo of this.#undo.toReversed()) {
+      try {
+        await undo();
+      } catch (error) {
+        this.#failure ??= error;
+      }
+    }
+    if (this.#failure === undefined) this.#stopped.resolve();
+    else this.#stopped.reject(this.#failure);
+  }
+}
+
+async function createLogger(level: Settings['logLevel']): Promise<Logger> {
+  if (level === 'silent') return SILENT;
+  const { pino, stdTimeFunctions } = await import('pino');
+  const formatters = { level: (label: string) => ({ level: label }) };
+  return pino<never>(
+    { level, base: undefined, timestamp: stdTimeFunctions.isoTime, formatters },
+    process.stdout,
+  );
+}
+
+function isMemoryLow(limit: number): boolean {
+  const heap = getHeapStatistics();
+  return process.memoryUsage.rss() > limit || heap.used_heap_size > HEAP_SHARE * heap.heap_size_limit;
+}
+
+/** How a client on this machine reaches an address. */
+function authorityOf({ address, family, port }: AddressInfo): string {
+  if (address === '0.0.0.0' || address === '::') return `127.0.0.1:${port}`;
+  return family === 'IPv6' ? `[${address}]:${port}` : `${address}:${port}`;
+}

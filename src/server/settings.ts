@@ -1,0 +1,105 @@
+import { totalmem } from 'node:os';
+import { UsageError } from '../support/errors.ts';
+
+export const LOG_LEVELS = ['debug', 'info', 'warn', 'error', 'silent'] as const;
+const LARGEST_MESSAGE_SIZE = 512 << 20;
+
+export interface Settings {
+  /** Where messages and definitions are kept. Without one, everything is in memory and ends with the broker. */
+  dataDir: string | undefined;
+  /** The address to listen on. */
+  host: string;
+  /** 0 picks a free port. */
+  amqpPort: number;
+  /** The largest message body, in bytes. */
+  maxMessageSize: number;
+  /** Publishers are blocked while the process's resident memory is above this many bytes. */
+  memoryLimit: number;
+  /** Publishers are blocked while the data directory's disk has fewer free bytes than this. */
+  diskFreeLimit: number;
+  logLevel: (typeof LOG_LEVELS)[number];
+}
+
+interface Setting<Value> {
+  readonly placeholder: string;
+  readonly help: string;
+  /** Takes text as a user types it, or a value of the right type. Gives `undefined` if it is not valid. */
+  parse(value: unknown): Value | undefined;
+  readonly expected: string;
+}
+
+const text = (placeholder: string, help: string): Setting<string> => ({
+  placeholder,
+  help,
+  expected: 'some text',
+  parse: (value) => (typeof value === 'string' && value.trim() !== '' ? value.trim() : undefined),
+});
+
+const port = (help: string): Setting<number> => ({
+  placeholder: 'port',
+  help: `${help}; 0 picks a free one`,
+  expected: 'a port from 0 to 65535',
+  parse: (value) =>
+    /^\s*\d+\s*$/.test(scalar(value)) && Number(value) <= 0xffff ? Number(value) : undefined,
+});
+
+const size = (help: string, largest = Number.MAX_SAFE_INTEGER): Setting<number> => ({
+  placeholder: 'size',
+  help,
+  expected: `a size such as 1048576, 500MB or 2GiB${largest < Number.MAX_SAFE_INTEGER ? `, up to ${largest}` : ''}`,
+  parse(value) {
+    const [, number, prefix = '', binary] =
+      /^\s*(\d+(?:\.\d+)?)\s*(?:([kmgt])(i)?b|b)?\s*$/i.exec(scalar(value)) ?? [];
+    const bytes = Number(number) * (binary ? 1024 : 1000) ** ' kmgt'.indexOf(prefix.toLowerCase());
+    return bytes <= largest && (prefix !== '' || Number.isInteger(bytes)) ? Math.floor(bytes) : undefined;
+  },
+});
+
+function scalar(value: unknown): string {
+  return typeof value === 'string' || typeof value === 'number' ? String(value) : '';
+}
+
+export const SETTINGS: { readonly [Name in keyof Settings]: Setting<NonNullable<Settings[Name]>> } = {
+  dataDir: text('path', 'where messages and definitions are kept'),
+  host: text('address', 'the address to listen on'),
+  amqpPort: port('the port for AMQP 0-9-1'),
+  maxMessageSize: size('the largest message body', LARGEST_MESSAGE_SIZE),
+  memoryLimit: size('block publishers above this much resident memory'),
+  diskFreeLimit: size('block publishers below this much free disk'),
+  logLevel: {
+    placeholder: 'level',
+    help: LOG_LEVELS.join(', '),
+    expected: `one of ${LOG_LEVELS.join(', ')}`,
+    parse: (value) => LOG_LEVELS.find((level) => level === scalar(value).trim().toLowerCase()),
+  },
+};
+
+export const SETTING_NAMES = Object.keys(SETTINGS) as (keyof Settings)[];
+
+/** The defaults of `startBroker`. */
+export function embeddedDefaults(): Settings {
+  return {
+    dataDir: undefined,
+    host: '127.0.0.1',
+    amqpPort: 0,
+    maxMessageSize: 16 << 20,
+    memoryLimit: Math.floor(0.6 * Math.min(totalmem(), process.constrainedMemory() || Infinity)),
+    diskFreeLimit: 128 << 20,
+    logLevel: 'silent',
+  };
+}
+
+/** Where `keyway serve` differs. */
+export const SERVE_DEFAULTS = {
+  dataDir: './keyway-data',
+  amqpPort: 5672,
+  logLevel: 'info',
+} satisfies Partial<Settings>;
+
+/** `source` says where the value came from, as the user would know it. */
+export function parseSetting(name: keyof Settings, value: unknown, source: string): Partial<Settings> {
+  const parsed = SETTINGS[name].parse(value);
+  if (parsed === undefined)
+    throw new UsageError(`${source} must be ${SETTINGS[name].expected}, not ${JSON.stringify(value)}`);
+  return { [name]: parsed };
+}

@@ -1,0 +1,84 @@
+import { ByteReader } from '../support/byte-reader.ts';
+import { partitionPoint } from '../support/search.ts';
+import {
+  messageSet,
+  messageSpan,
+  RECORD_HEADER_SIZE,
+  recordSize,
+  RecordType,
+  recordType,
+} from './records.ts';
+
+/** A block in memory. The one being written still grows; what it already holds never changes. */
+export class Block {
+  readonly number: number;
+  readonly bytes: Buffer;
+  length: number;
+
+  /** Where each message record begins. */
+  readonly messages: number[] = [];
+  /** The log ids of each set. */
+  readonly sets: number[][] = [];
+  #parsed = 0;
+
+  constructor(number: number, bytes: Buffer, length = bytes.length) {
+    this.number = number;
+    this.bytes = bytes;
+    this.length = length;
+  }
+
+  /** Brings `messages` and `sets` up to date. A block that nobody reads is never parsed. */
+  parse(): void {
+    const { bytes, length } = this;
+    for (let at = this.#parsed; at < length; at += recordSize(bytes, at)) {
+      const type = recordType(bytes, at);
+      if (type === RecordType.message) this.messages.push(at);
+      else if (type === RecordType.set) this.sets.push(readSet(bytes, at));
+    }
+    this.#parsed = length;
+  }
+}
+
+export function recordContents(bytes: Buffer, at: number): ByteReader {
+  return new ByteReader(bytes, at + RECORD_HEADER_SIZE, at + recordSize(bytes, at));
+}
+
+export function readSet(bytes: Buffer, at: number): number[] {
+  const logIds: number[] = [];
+  for (const reader = recordContents(bytes, at); !reader.done;) logIds.push(reader.varint());
+  return logIds;
+}
+
+/** One log's share of one block. */
+export class BlockShare {
+  readonly blockNumber: number;
+  /** Where the record is for each offset that the log has in the block. A batch is listed once for each. */
+  readonly positions: number[] = [];
+  readonly #logId: number;
+  readonly #isMemberOf: boolean[] = [];
+  #examined = 0;
+
+  constructor(logId: number, blockNumber: number) {
+    this.#logId = logId;
+    this.blockNumber = blockNumber;
+  }
+
+  /** Takes in what the block has gained since the last call. */
+  update(block: Block): this {
+    block.parse();
+    const { bytes, messages, sets } = block;
+    const logId = this.#logId;
+    const isMemberOf = this.#isMemberOf;
+    while (isMemberOf.length < sets.length) {
+      const ids = sets[isMemberOf.length];
+      isMemberOf.push(ids.at(partitionPoint(0, ids.length, (index) => ids[index] < logId)) === logId);
+    }
+    for (let index = this.#examined; index < messages.length; index++) {
+      const at = messages[index];
+      if (!isMemberOf[messageSet(bytes, at)]) continue;
+      for (let span = messageSpan(bytes, at); span > 0; span--) this.positions.push(at);
+    }
+    this.#examined = messages.length;
+    return this;
+  }
+}

@@ -1,0 +1,139 @@
+import { ByteWriter } from '../support/byte-writer.ts';
+import { Pacer } from '../support/pacer.ts';
+import { type Block, BlockShare } from './block.ts';
+import type { Log } from './log.ts';
+import type { LogStore } from './log-store.ts';
+import {
+  encodeRecord,
+  encodeSet,
+  messageFlags,
+  messageSpan,
+  messageTime,
+  putMessageSet,
+  recordSize,
+  RecordType,
+} from './records.ts';
+import { type Run, RunTable } from './run-table.ts';
+
+interface LogRun {
+  readonly log: Log;
+  readonly run: Run;
+}
+
+/** A log that still needs a message, and the message's offset there. */
+interface Claim {
+  readonly log: Log;
+  readonly offset: number;
+}
+
+/**
+ * Copies the live messages of the blocks below `endBlock` to the journal's end, oldest block first, and points
+ * the indexes at the copies. Until a checkpoint has recorded that, a restart goes on using the originals.
+ */
+export async function copyForward(store: LogStore, endBlock: number): Promise<void> {
+  const { blocks, commit, context } = store;
+  const pacer = new Pacer(context.clock);
+  let copy = new CopyBlock();
+  for (const [number, runs] of await findRunsBelow(store, endBlock, pacer)) {
+    const claims = copy.takeLiveMessages(await blocks.load(number), runs);
+    if (copy.size >= context.sizes.blockBytes) {
+      copy.addTo(store);
+      copy = new CopyBlock();
+      if (context.congested) await commit.synced();
+    }
+    if (pacer.step(10 * claims)) await pacer.pause();
+  }
+  copy.addTo(store);
+}
+
+/** By block, and within a block by log id, which is the order that a set lists its logs in. */
+async function findRunsBelow(store: LogStore, endBlock: number, pacer: Pacer): Promise<[number, LogRun[]][]> {
+  const byBlock = new Map<number, LogRun[]>();
+  for (const log of [...store.logs.values()].sort((a, b) => a.id - b.id)) {
+    for (const run of log.runs) {
+      if (run.block < endBlock) {
+        if (!byBlock.has(run.block)) byBlock.set(run.block, []);
+        byBlock.get(run.block)!.push({ log, run });
+      }
+      if (pacer.step()) await pacer.pause();
+    }
+  }
+  return [...byBlock].sort(([a], [b]) => a - b);
+}
+
+/** Stands for the copy's block number until it has one. */
+const UNNUMBERED = -1;
+
+/** A block of copies in the making. A message that several logs need is still stored once. */
+class CopyBlock {
+  readonly #writer = new ByteWriter().bytes(encodeRecord(RecordType.sideBlock));
+  readonly #sets = new Map<string, number>();
+  readonly #oldRuns: LogRun[] = [];
+  readonly #newRuns = new Map<Log, RunTable>();
+
+  get size(): number {
+    return this.#writer.length;
+  }
+
+  /** Returns how many claims it served. */
+  takeLiveMessages(block: Block, runs: readonly LogRun[]): number {
+    const claimsByPosition = new Map<number, Claim[]>();
+    let share: { log: Log; positions: number[] } | undefined;
+    let claims = 0;
+    for (const { log, run } of runs) {
+      if (share?.log !== log)
+        share = { log, positions: new BlockShare(log.id, block.number).update(block).positions };
+      const { unacked } = log.keeper;
+      for (let index = 0; index < run.count;) {
+        const at = share.positions[run.skip + index];
+        const offset = run.first + index;
+        index += messageSpan(block.bytes, at);
+        if (unacked.next(offset) >= run.first + index) continue;
+        if (!claimsByPosition.has(at)) claimsByPosition.set(at, []);
+        claimsByPosition.get(at)!.push({ log, offset });
+        claims++;
+      }
+      this.#oldRuns.push({ log, run });
+    }
+    for (const [at, each] of [...claimsByPosition].sort(([a], [b]) => a - b))
+      this.#copy(block.bytes, at, each);
+    return claims;
+  }
+
+  addTo({ blocks, commit }: LogStore): void {
+    for (const { log, run } of this.#oldRuns) log.runs.remove(run);
+    if (this.#newRuns.size === 0) return;
+    const block = blocks.addWhole(Buffer.from(this.#writer.view()));
+    for (const [log, runs] of this.#newRuns) for (const run of runs) log.runs.insert({ ...run, block });
+    commit.soon();
+  }
+
+  #copy(source: Buffer, at: number, claims: readonly Claim[]): void {
+    const writer = this.#writer;
+    const set = this.#numberOfSet(claims.map(({ log }) => log.id));
+    const size = recordSize(source, at);
+    writer.bytes(source, at, at + size);
+    putMessageSet(writer.buffer, writer.length - size, set);
+    for (const { log, offset } of claims) {
+      if (!this.#newRuns.has(log)) this.#newRuns.set(log, new RunTable());
+      const runs = this.#newRuns.get(log)!;
+      runs.append(
+        offset,
+        messageSpan(source, at),
+        UNNUMBERED,
+        size,
+        messageFlags(source, at),
+        messageTime(source, at),
+      );
+    }
+  }
+
+  #numberOfSet(logIds: readonly number[]): number {
+    const key = logIds.join();
+    if (!this.#sets.has(key)) {
+      this.#sets.set(key, this.#sets.size);
+      this.#writer.bytes(encodeSet(logIds));
+    }
+    return this.#sets.get(key)!;
+  }
+}

@@ -1,0 +1,56 @@
+import type { Clock } from '../support/clock.ts';
+import type { Logger } from '../support/logger.ts';
+
+/** Tests shrink these, to reach in kilobytes what takes gigabytes. */
+export interface StorageSizes {
+  /** The unit of indexing, caching and compaction. */
+  readonly blockBytes: number;
+  readonly cacheBytes: number;
+  /** Written between two checkpoints, and so replayed at start. */
+  readonly checkpointEveryBytes: number;
+  /** Less than this is not worth a checkpoint to free. */
+  readonly smallestTrimBytes: number;
+  /** Dead bytes behind live ones that are tolerated, however few the live ones. */
+  readonly toleratedWasteBytes: number;
+  /** Copied forward between two trims, which is the room that compaction needs. */
+  readonly compactionStepBytes: number;
+  /** Waiting for a sync, past which writers are held back. */
+  readonly unsyncedLimitBytes: number;
+}
+
+export const DEFAULT_SIZES: StorageSizes = {
+  blockBytes: 128 << 10,
+  cacheBytes: 32 << 20,
+  checkpointEveryBytes: 128 << 20,
+  smallestTrimBytes: 4 << 20,
+  toleratedWasteBytes: 64 << 20,
+  compactionStepBytes: 32 << 20,
+  unsyncedLimitBytes: 16 << 20,
+};
+
+/** What the journals of one broker share. */
+export class StorageContext {
+  readonly clock: Clock;
+  readonly logger: Logger;
+  readonly sizes: StorageSizes;
+  /** Told when a journal has stopped for good. */
+  readonly onFailure: (error: unknown) => void;
+
+  unsyncedBytes = 0;
+  /** How many journals are waiting for room to write. */
+  fullJournals = 0;
+  diskIsLow = false;
+  /** Told after each append and each failure to find room, when the counts above have changed. */
+  onWriteOutcome: (writtenBytes: number) => void = () => {};
+
+  constructor(clock: Clock, logger: Logger, onFailure: (error: unknown) => void, sizes = DEFAULT_SIZES) {
+    this.clock = clock;
+    this.logger = logger;
+    this.onFailure = onFailure;
+    this.sizes = sizes;
+  }
+
+  get congested(): boolean {
+    return this.unsyncedBytes > this.sizes.unsyncedLimitBytes;
+  }
+}

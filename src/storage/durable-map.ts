@@ -1,0 +1,94 @@
+import { describeError } from '../support/errors.ts';
+import type { StorageContext } from './context.ts';
+import { type Batch, GroupCommit } from './group-commit.ts';
+import type { Extent, Journal } from './journal.ts';
+
+/** A key with its value as JSON text, or with `null` for a deletion. */
+type Change = [key: string, value: string | null];
+
+/**
+ * A map of JSON values on a journal of its own. A chunk is a list of changes. Once they outweigh the map, a
+ * chunk with every entry follows them and the journal is trimmed to it. The changes of one turn are atomic.
+ */
+export class DurableMap {
+  readonly commit: GroupCommit;
+  readonly #context: StorageContext;
+  readonly #journal: Journal;
+  readonly #entries = new Map<string, string>();
+  #changes: Change[] = [];
+  #journalBytes = 0;
+  #entryBytes = 0;
+  #trimming = Promise.resolve();
+
+  private constructor(context: StorageContext, journal: Journal) {
+    this.#context = context;
+    this.#journal = journal;
+    this.commit = new GroupCommit(context, journal, () => this.#takeBatch());
+  }
+
+  static async open(context: StorageContext, journal: Journal): Promise<DurableMap> {
+    const map = new DurableMap(context, journal);
+    for await (const { bytes } of journal.scan(journal.checkpoint?.from ?? 0)) {
+      for (const change of JSON.parse(bytes.toString()) as Change[]) map.#apply(change);
+      map.#journalBytes += bytes.length;
+    }
+    return map;
+  }
+
+  get size(): number {
+    return this.#entries.size;
+  }
+
+  /** In the order in which their keys were first set. */
+  *values(): Generator {
+    for (const value of this.#entries.values()) yield JSON.parse(value);
+  }
+
+  set(key: string, value: object): void {
+    this.#change([key, JSON.stringify(value)]);
+  }
+
+  delete(key: string): void {
+    if (this.#entries.has(key)) this.#change([key, null]);
+  }
+
+  async close(): Promise<void> {
+    this.commit.beginClosing();
+    await Promise.allSettled([this.commit.synced()]);
+    await this.#trimming;
+    await this.commit.close();
+  }
+
+  #change(change: Change): void {
+    this.#apply(change);
+    this.#changes.push(change);
+    this.commit.eventually();
+  }
+
+  #apply([key, value]: Change): void {
+    const weigh = (text?: string | null): number => (typeof text === 'string' ? key.length + text.length : 0);
+    this.#entryBytes += weigh(value) - weigh(this.#entries.get(key));
+    if (value === null) this.#entries.delete(key);
+    else this.#entries.set(key, value);
+  }
+
+  #takeBatch(): Batch {
+    const changes = Buffer.from(JSON.stringify(this.#changes));
+    this.#changes = [];
+    this.#journalBytes += changes.length;
+    if (this.#journalBytes < 4 * this.#entryBytes + this.#context.sizes.smallestTrimBytes) {
+      return { chunks: [changes], onDurable: () => {} };
+    }
+    const snapshot = Buffer.from(JSON.stringify([...this.#entries]));
+    this.#journalBytes = snapshot.length;
+    return { chunks: [changes, snapshot], onDurable: ([from, to]) => this.#trimTo({ from, to }) };
+  }
+
+  #trimTo(snapshot: Extent): void {
+    this.#trimming = this.#trimming
+      .then(() => this.#journal.trim(snapshot.from, snapshot))
+      .catch((error: unknown) =>
+        this.#context.logger.warn({ cause: describeError(error) }, 'could not trim'),
+      );
+  }
+}

@@ -1,0 +1,168 @@
+import { dirname, join } from 'node:path';
+import { describeError, hasErrorCode, StorageError } from '../../support/errors.ts';
+import type { Logger } from '../../support/logger.ts';
+import { partitionPoint } from '../../support/search.ts';
+import { type Chunk, type Extent, type Journal, JournalFullError } from '../journal.ts';
+import { type Disk, replaceFile } from './disk.ts';
+import { decodeFileHeader, encodeFileHeader } from './format.ts';
+import type { OpenFiles } from './open-files.ts';
+import { Segment } from './segment.ts';
+
+const BOOKMARK = 'journal.bookmark';
+/** A segment holds a quarter of its journal, but no less than the smallest size and no more than this many times it. */
+const MAX_SEGMENT_GROWTH = 16;
+
+export interface FileJournalContext {
+  readonly disk: Disk;
+  readonly files: OpenFiles;
+  readonly logger: Logger;
+  readonly smallestSegmentBytes: number;
+}
+
+/** A journal as a directory of segment files and a bookmark. A position counts bytes. */
+export class FileJournal implements Journal {
+  checkpoint: Extent | undefined;
+  readonly #context: FileJournalContext;
+  readonly #directory: string;
+  readonly #segments: Segment[] = [];
+  #start = 0;
+
+  private constructor(context: FileJournalContext, directory: string) {
+    this.#context = context;
+    this.#directory = directory;
+  }
+
+  static async open(context: FileJournalContext, directory: string): Promise<FileJournal> {
+    const journal = new FileJournal(context, directory);
+    try {
+      await journal.#load();
+    } catch (error) {
+      await journal.close();
+      throw error;
+    }
+    return journal;
+  }
+
+  async append(chunks: readonly Buffer[]): Promise<number[]> {
+    try {
+      if (this.#isTimeForSegment()) await this.#addSegment(this.#last.end);
+      return await this.#last.append(chunks);
+    } catch (error) {
+      // Bytes that failed to sync can linger in the page cache, where a restart would take them for durable.
+      await this.#last.cut(this.#last.end).catch(() => Promise.reject(this.#failure(error)));
+      if (!hasErrorCode(error, 'ENOSPC', 'EDQUOT', 'EMFILE', 'ENFILE')) throw this.#failure(error);
+      throw new JournalFullError(`cannot write to ${this.#directory}: ${describeError(error)}`);
+    }
+  }
+
+  async read({ from, to }: Extent): Promise<Buffer> {
+    const parts: Buffer[] = [];
+    for (let position = from; position < to;) {
+      const segment = this.#segmentAt(position);
+      const end = Math.min(to, segment.end);
+      for (const chunk of await segment.readChunks(position, end)) parts.push(chunk.bytes);
+      position = end;
+    }
+    return parts.length === 1 ? parts[0] : Buffer.concat(parts);
+  }
+
+  async *scan(from: number): AsyncGenerator<Chunk> {
+    for (const segment of this.#segments) {
+      if (segment.end > from) yield* await segment.readChunks(Math.max(from, segment.base), segment.end);
+    }
+  }
+
+  async trim(start: number, checkpoint: Extent): Promise<void> {
+    const { disk, files } = this.#context;
+    const bookmark = encodeFileHeader([start, checkpoint.from, checkpoint.to]);
+    await replaceFile(disk, join(this.#directory, BOOKMARK), bookmark);
+    this.checkpoint = checkpoint;
+    this.#start = start;
+    while (this.#segments.length > 1 && this.#segments[0].end <= start) {
+      const [{ path }] = this.#segments.splice(0, 1);
+      await files.close(path);
+      await disk.remove(path);
+    }
+  }
+
+  async close(): Promise<void> {
+    for (const { path } of this.#segments) await this.#context.files.close(path);
+  }
+
+  get #last(): Segment {
+    return this.#segments[this.#segments.length - 1];
+  }
+
+  async #load(): Promise<void> {
+    const { disk, files } = this.#context;
+    await disk.makeDirectory(this.#directory);
+    const names = await disk.list(this.#directory);
+    if (names.includes(BOOKMARK)) {
+      const path = join(this.#directory, BOOKMARK);
+      const [start, from, to] = decodeFileHeader(await disk.readFile(path), path);
+      this.#start = start;
+      this.checkpoint = { from, to };
+    }
+    for (const name of names.filter((each) => Segment.isNamed(each)).sort()) {
+      const path = join(this.#directory, name);
+      const segment = await Segment.open(disk, files, path).catch(async (error: unknown) => {
+        await files.close(path);
+        throw error;
+      });
+      this.#segments.push(segment);
+    }
+    if (this.#segments.length === 0 && this.checkpoint === undefined) await this.#addSegment(0);
+    this.#checkNothingIsMissing();
+    await this.#cutTornTail();
+    // A killed process may have left any of these unsynced, and they are about to be relied on.
+    await disk.syncDirectory(this.#directory);
+    await disk.syncDirectory(dirname(this.#directory));
+  }
+
+  #checkNothingIsMissing(): void {
+    let reached = this.#start;
+    for (const segment of this.#segments) {
+      if (segment.base > reached) throw this.#missing(reached);
+      reached = Math.max(reached, segment.end);
+    }
+    if (reached < (this.checkpoint?.to ?? 0)) throw this.#missing(reached);
+  }
+
+  async #cutTornTail(): Promise<void> {
+    const last = this.#last;
+    const end = await last.findLastAppend(Math.max(last.base, this.checkpoint?.to ?? 0));
+    if (end < last.end) {
+      this.#context.logger.warn({ file: last.path, bytes: last.end - end }, 'cut off an unfinished write');
+    }
+    await last.cut(end);
+  }
+
+  #isTimeForSegment(): boolean {
+    const smallest = this.#context.smallestSegmentBytes;
+    const { base, end } = this.#last;
+    return end - base >= Math.max(smallest, Math.min((end - this.#start) / 4, smallest * MAX_SEGMENT_GROWTH));
+  }
+
+  async #addSegment(base: number): Promise<void> {
+    const { disk, files } = this.#context;
+    this.#segments.push(await Segment.create(disk, files, this.#directory, base));
+  }
+
+  #segmentAt(position: number): Segment {
+    const segments = this.#segments;
+    const segment = segments.at(
+      partitionPoint(0, segments.length, (index) => segments[index].end <= position),
+    );
+    if (segment === undefined || segment.base > position) throw this.#missing(position);
+    return segment;
+  }
+
+  #missing(position: number): StorageError {
+    return new StorageError(`${this.#directory} is damaged: no segment file holds position ${position}`);
+  }
+
+  #failure(cause: unknown): StorageError {
+    if (cause instanceof StorageError) return cause;
+    return new StorageError(`writing to ${this.#directory} failed: ${describeError(cause)}`, { cause });
+  }
+}

@@ -1,0 +1,134 @@
+import { Wakeup } from '../support/clock.ts';
+import { Deferred } from '../support/deferred.ts';
+import { StorageError } from '../support/errors.ts';
+import type { StorageContext } from './context.ts';
+import { type Journal, JournalFullError } from './journal.ts';
+
+/** The longest that something which nobody waits for, such as an ack, stays in memory only. */
+const UNHURRIED_MS = 50;
+const RETRY_WHEN_FULL_MS = 500;
+
+export interface Batch {
+  readonly chunks: readonly Buffer[];
+  /** Called with the position after each chunk, before any waiter hears of it. */
+  onDurable(ends: number[]): void;
+}
+
+/**
+ * Keeps one append in flight, and gives the next all that arrived meanwhile. Batches are taken between turns
+ * and appends are atomic, so whatever one turn writes to one journal survives a crash whole or not at all.
+ */
+export class GroupCommit {
+  readonly #context: StorageContext;
+  readonly #journal: Journal;
+  readonly #takeBatch: () => Batch;
+  readonly #dependency: GroupCommit | undefined;
+  readonly #wakeup: Wakeup;
+  #waiting: Deferred | undefined;
+  #inFlight: Deferred | undefined;
+  #hurried = false;
+  #closing = false;
+  #failure: Deferred | undefined;
+
+  /** No batch is appended before what `dependency` had been given by then is durable. */
+  constructor(context: StorageContext, journal: Journal, takeBatch: () => Batch, dependency?: GroupCommit) {
+    this.#context = context;
+    this.#journal = journal;
+    this.#takeBatch = takeBatch;
+    this.#dependency = dependency;
+    this.#wakeup = new Wakeup(context.clock, () => {
+      this.#hurried = true;
+      this.#start();
+    });
+  }
+
+  /** There is something to write. It goes with the next append, which is not long off. */
+  eventually(): void {
+    if (this.#waiting !== undefined) return;
+    this.#waiting = new Deferred();
+    this.#wakeup.within(UNHURRIED_MS);
+  }
+
+  /** There is something to write, and it is waited for. */
+  soon(): void {
+    this.#waiting ??= new Deferred();
+    if (this.#hurried) return;
+    this.#hurried = true;
+    queueMicrotask(() => this.#start());
+  }
+
+  /** Resolves once all that was written before this call is durable. */
+  async synced(): Promise<void> {
+    if (this.#waiting !== undefined) this.soon();
+    await (this.#failure ?? this.#waiting ?? this.#inFlight)?.promise;
+  }
+
+  /** From now on a full disk is a failure, as there is no time left to wait for room. */
+  beginClosing(): void {
+    this.#closing = true;
+  }
+
+  async close(): Promise<void> {
+    this.beginClosing();
+    await this.synced().finally(() => {
+      this.#wakeup.stop();
+      return this.#journal.close();
+    });
+  }
+
+  #start(): void {
+    if (this.#inFlight !== undefined || !this.#hurried) return;
+    const waiters = this.#waiting;
+    if (waiters === undefined || this.#failure !== undefined) this.#hurried = false;
+    else this.#commit(waiters).catch((error: unknown) => this.#fail(error));
+  }
+
+  async #commit(waiters: Deferred): Promise<void> {
+    const batch = this.#takeBatch();
+    this.#inFlight = waiters;
+    this.#waiting = undefined;
+    this.#hurried = false;
+    const dependency = this.#dependency;
+    if (dependency !== undefined && !dependency.#isIdle()) await dependency.synced();
+    batch.onDurable(batch.chunks.length === 0 ? [] : await this.#appendWhenThereIsRoom(batch.chunks));
+    this.#inFlight = undefined;
+    waiters.resolve();
+    this.#context.onWriteOutcome(batch.chunks.reduce((sum, chunk) => sum + chunk.length, 0));
+    this.#start();
+  }
+
+  async #appendWhenThereIsRoom(chunks: readonly Buffer[]): Promise<number[]> {
+    const context = this.#context;
+    let isFull = false;
+    try {
+      for (;;) {
+        try {
+          return await this.#journal.append(chunks);
+        } catch (error) {
+          if (!(error instanceof JournalFullError) || this.#closing) throw error;
+          if (!isFull) {
+            isFull = true;
+            context.fullJournals++;
+            context.logger.error({ cause: error.message }, 'waiting for room to write');
+            context.onWriteOutcome(0);
+          }
+          await new Promise<void>((resolve) => context.clock.after(RETRY_WHEN_FULL_MS, resolve));
+        }
+      }
+    } finally {
+      if (isFull) context.fullJournals--;
+    }
+  }
+
+  #isIdle(): boolean {
+    return (this.#failure ?? this.#waiting ?? this.#inFlight) === undefined;
+  }
+
+  #fail(cause: unknown): void {
+    const error = cause instanceof StorageError ? cause : new StorageError(String(cause), { cause });
+    this.#failure = new Deferred();
+    for (const waiters of [this.#failure, this.#inFlight, this.#waiting]) waiters?.reject(error);
+    this.#wakeup.stop();
+    this.#context.onFailure(error);
+  }
+}

@@ -1,0 +1,42 @@
+import { StorageError } from '../support/errors.ts';
+
+/** The stretch of a journal between two chunk boundaries. Positions only grow, from 0; their unit is private. */
+export interface Extent {
+  readonly from: number;
+  readonly to: number;
+}
+
+export interface Chunk extends Extent {
+  readonly bytes: Buffer;
+}
+
+/** A durable sequence of chunks, and the only thing that touches a disk. What it returns has been verified. */
+export interface Journal {
+  /** Where the last `trim` said that the latest checkpoint is. */
+  readonly checkpoint: Extent | undefined;
+  /**
+   * Adds all of the chunks or, in a crash, none. Once they are durable it resolves with the position after
+   * each. One append is in flight at a time. After `JournalFullError` the same call may be tried again.
+   */
+  append(chunks: readonly Buffer[]): Promise<number[]>;
+  /** The chunks of an extent, joined. */
+  read(extent: Extent): Promise<Buffer>;
+  /** Every chunk from a position on. */
+  scan(from: number): AsyncIterable<Chunk> | Iterable<Chunk>;
+  /** Durably notes where the latest checkpoint is, and then gives up all before `start`. */
+  trim(start: number, checkpoint: Extent): Promise<void>;
+  close(): Promise<void>;
+}
+
+/** A place that keeps journals by name. */
+export interface Volume {
+  list(): Promise<string[]>;
+  /** Opens a journal, making it if there is none. */
+  open(name: string): Promise<Journal>;
+  /** Deletes a journal that is not open. */
+  remove(name: string): Promise<void>;
+  freeBytes(): Promise<number>;
+}
+
+/** There was no room for a write. The journal is as it was before. */
+export class JournalFullError extends StorageError {}

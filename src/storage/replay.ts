@@ -1,0 +1,62 @@
+import { StorageError } from '../support/errors.ts';
+import { readSet, recordContents } from './block.ts';
+import type { BlockTable } from './block-table.ts';
+import type { Journal } from './journal.ts';
+import { LogSet, Tally } from './log-set.ts';
+import type { LogStore } from './log-store.ts';
+import {
+  messageFlags,
+  messageSet,
+  messageSpan,
+  messageTime,
+  recordSize,
+  RecordType,
+  recordType,
+} from './records.ts';
+
+/** Applies what the journal holds beyond the table's last block. Returns how many chunks that took. */
+export async function replay(store: LogStore, journal: Journal, table: BlockTable): Promise<number> {
+  const tally = new Tally(() => {});
+  let sets: LogSet[] = [];
+  let block = table.end - 1;
+  let replayed = 0;
+  for await (const { bytes, to } of journal.scan(table.startOf(table.end))) {
+    const firstType = recordType(bytes, 0);
+    if (firstType === RecordType.block || firstType === RecordType.sideBlock) {
+      block++;
+      sets = [];
+    }
+    table.addChunk(block, bytes.length, to);
+    if (firstType === RecordType.sideBlock) continue;
+    replayed++;
+    for (let at = 0; at < bytes.length; at += recordSize(bytes, at)) {
+      const type = recordType(bytes, at);
+      if (type === RecordType.message) {
+        const set = sets[messageSet(bytes, at)];
+        tally.add(
+          set,
+          block,
+          recordSize(bytes, at),
+          messageSpan(bytes, at),
+          messageFlags(bytes, at),
+          messageTime(bytes, at),
+        );
+      } else if (type === RecordType.set)
+        sets.push(new LogSet(readSet(bytes, at).map((id) => store.log(id))));
+      else if (type !== RecordType.block) replayCursorRecord(store, bytes, at);
+    }
+  }
+  tally.flush();
+  return replayed;
+}
+
+function replayCursorRecord(store: LogStore, bytes: Buffer, at: number): void {
+  const type = recordType(bytes, at);
+  const reader = recordContents(bytes, at);
+  const log = store.log(reader.varint());
+  const name = reader.longBytes().toString();
+  if (type === RecordType.changeCursor) log.cursor(name)?.replayChanges(reader);
+  else if (type === RecordType.placeCursor) log.setCursor(name, reader.varint());
+  else if (type === RecordType.dropCursor) log.unsetCursor(name);
+  else throw new StorageError(`journal ${store.name} has a record of unknown type ${type}`);
+}

@@ -1,0 +1,55 @@
+/** Time and scheduling, passed in so that tests can drive them. */
+export interface Clock {
+  /** Milliseconds since the epoch. */
+  now(): number;
+  /** Runs `task` after a delay, and returns a function that calls it off. */
+  after(delayMs: number, task: () => void): () => void;
+  /** Runs `task` once the input that is waiting now has been handled. */
+  defer(task: () => void): void;
+}
+
+/** A task that runs once however often it is asked for. */
+export class Wakeup {
+  readonly #clock: Clock;
+  readonly #task: () => void;
+  #deferred = false;
+  #dueAt = Infinity;
+  #cancelTimer: (() => void) | undefined;
+  #stopped = false;
+
+  constructor(clock: Clock, task: () => void) {
+    this.#clock = clock;
+    this.#task = task;
+  }
+
+  soon(): void {
+    if (this.#deferred) return;
+    this.#deferred = true;
+    this.#clock.defer(this.#runDeferred);
+  }
+
+  /** Runs no later than `time`. It may run earlier, so the task checks what is due and asks again. */
+  at(time: number): void {
+    if (time >= this.#dueAt || this.#stopped) return;
+    this.#cancelTimer?.();
+    this.#dueAt = time;
+    this.#cancelTimer = this.#clock.after(time - this.#clock.now(), () => {
+      this.#dueAt = Infinity;
+      this.#task();
+    });
+  }
+
+  within(delayMs: number): void {
+    this.at(this.#clock.now() + delayMs);
+  }
+
+  stop(): void {
+    this.#stopped = true;
+    this.#cancelTimer?.();
+  }
+
+  readonly #runDeferred = (): void => {
+    this.#deferred = false;
+    if (!this.#stopped) this.#task();
+  };
+}

@@ -1,0 +1,111 @@
+import type { Socket } from 'node:net';
+import { NO_BYTES } from '../support/bytes.ts';
+
+const SLAB_SIZE = 64 << 10;
+/** A reply or a heartbeat does not need a slab. */
+const SMALL_SIZE = 1 << 10;
+const MOST_SPARE_SLABS = 64;
+/** With this much unsent, a connection takes no more deliveries. It is what a slow reader can cost. */
+const HIGH_WATER_BYTES = 256 << 10;
+
+const spareSlabs: Buffer[] = [];
+
+/** Gathers a turn's output for a socket, so that it leaves in as few writes as there are slabs of it. */
+export class Outbox {
+  /** Where the next byte goes, in the buffer that `reserve` gave. The caller moves it past what it wrote. */
+  position = 0;
+  /** Set at each write, for heartbeats to reset. */
+  hasWritten = false;
+
+  readonly #socket: Socket;
+  readonly #onRoom: () => void;
+  #buffer = NO_BYTES;
+  #sent = 0;
+  #writesInFlight = 0;
+  /** The socket's own backlog, as of the last write or its completion. */
+  #queued = 0;
+  #isFlushScheduled = false;
+  #wasFull = false;
+
+  /** `onRoom` is called when a `hasRoom` that was false would be true. */
+  constructor(socket: Socket, onRoom: () => void) {
+    this.#socket = socket;
+    this.#onRoom = onRoom;
+  }
+
+  /** Bytes that the kernel has not taken yet. */
+  get size(): number {
+    return this.#queued + this.position - this.#sent;
+  }
+
+  hasRoom(): boolean {
+    if (this.size < HIGH_WATER_BYTES) return true;
+    this.#wasFull = true;
+    return false;
+  }
+
+  /** Returns a buffer with room for `size` bytes at `position`. */
+  reserve(size: number): Buffer {
+    if (!this.#isFlushScheduled) {
+      this.#isFlushScheduled = true;
+      queueMicrotask(this.#flushScheduled);
+    }
+    if (this.position + size > this.#buffer.length) this.#replaceBuffer(size);
+    return this.#buffer;
+  }
+
+  write(bytes: Buffer): void {
+    this.reserve(bytes.length).set(bytes, this.position);
+    this.position += bytes.length;
+  }
+
+  flush(): void {
+    this.#send(undefined);
+  }
+
+  #replaceBuffer(size: number): void {
+    const old = this.#buffer;
+    const unsent = old.subarray(this.#sent, this.position);
+    const carried = old.length <= SMALL_SIZE ? unsent.length : 0;
+    if (carried === 0) this.#send(old);
+    if (old === NO_BYTES && size <= SMALL_SIZE) this.#buffer = Buffer.allocUnsafe(SMALL_SIZE);
+    else if (carried + size > SLAB_SIZE) this.#buffer = Buffer.allocUnsafeSlow(carried + size);
+    else this.#buffer = spareSlabs.pop() ?? Buffer.allocUnsafeSlow(SLAB_SIZE);
+    this.position = unsent.copy(this.#buffer, 0, 0, carried);
+    this.#sent = 0;
+  }
+
+  /** `finished` is a buffer that can be used again once this write is done. */
+  #send(finished: Buffer | undefined): void {
+    const unsent = this.#buffer.subarray(this.#sent, this.position);
+    this.#sent = this.position;
+    if (unsent.length === 0 || !this.#socket.writable) return;
+    this.#writesInFlight++;
+    this.hasWritten = true;
+    this.#socket.write(unsent, (error) => error ?? this.#afterWrite(finished));
+    this.#queued = this.#socket.writableLength;
+  }
+
+  #afterWrite(finished: Buffer | undefined): void {
+    recycle(finished);
+    this.#queued = this.#socket.writableLength;
+    if (--this.#writesInFlight === 0 && this.position === this.#sent) {
+      recycle(this.#buffer);
+      this.#buffer = NO_BYTES;
+      this.position = this.#sent = 0;
+    }
+    if (this.#wasFull && this.size < HIGH_WATER_BYTES) {
+      this.#wasFull = false;
+      this.#onRoom();
+    }
+  }
+
+  readonly #flushScheduled = (): void => {
+    this.#isFlushScheduled = false;
+    this.flush();
+  };
+}
+
+function recycle(buffer: Buffer | undefined): void {
+  if (buffer?.length === SLAB_SIZE && spareSlabs.length < MOST_SPARE_SLABS) spareSlabs.push(buffer);
+}
