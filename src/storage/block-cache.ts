@@ -1,18 +1,50 @@
 import { LRUCache } from 'lru-cache';
-import type { Block } from './block.ts';
+import { Block, RETIRED } from './block.ts';
+import type { StorageSizes } from './context.ts';
 
 /** Reads in flight. More would not be faster, and each holds a block that the cache does not count yet. */
 const MAX_LOADS = 8;
 
-/** The durable blocks in memory, of all of a broker's journals, within one budget. */
+/** Room in a slab, beyond a block's usual size, for a wide set or for a journal's own framing. */
+const SLAB_MARGIN = 1 / 32;
+const MOST_SPARE_SLABS = 128;
+
+export interface BlockSource {
+  readonly number: number;
+  readonly size: number;
+  readonly read: (scratch: Buffer | undefined) => Promise<Buffer>;
+}
+
+/**
+ * The durable blocks in memory, of all of a broker's journals, within one budget. Their memory is reused: at a
+ * million messages a second, leaving it to the garbage collector costs as much as handling the messages.
+ */
 export class BlockCache {
   readonly #blocks: LRUCache<string, Block>;
   readonly #loads = new Map<string, Promise<Block>>();
   readonly #waitingForTurn = new Set<() => void>();
   #reading = 0;
 
-  constructor(capacityBytes: number) {
-    this.#blocks = new LRUCache({ maxSize: capacityBytes, sizeCalculation: (block) => block.bytes.length });
+  readonly #slabSize: number;
+  readonly #spareSlabs: Buffer[] = [];
+
+  constructor({ cacheBytes, blockBytes }: StorageSizes) {
+    this.#slabSize = Math.ceil(blockBytes * (1 + SLAB_MARGIN));
+    this.#blocks = new LRUCache({
+      maxSize: cacheBytes,
+      sizeCalculation: (block) => (block.slab ?? block.bytes).length,
+      dispose: (block) => {
+        if (block.slab === undefined) return;
+        block.number = RETIRED;
+        this.#spare(block.slab);
+      },
+    });
+  }
+
+  /** An empty block to write in. */
+  allocate(number: number, capacity: number): Block {
+    const slab = this.#slabFor(capacity);
+    return new Block(number, slab?.subarray(0, capacity) ?? Buffer.allocUnsafeSlow(capacity), 0, slab);
   }
 
   /** Whether a read that nobody is waiting for would hold up one that somebody is. */
@@ -33,17 +65,30 @@ export class BlockCache {
   }
 
   /** Those who want the same block share one read. */
-  load(key: string, read: () => Promise<Block>): Promise<Block> {
+  load(key: string, source: BlockSource): Promise<Block> {
     let load = this.#loads.get(key);
-    if (load === undefined) this.#loads.set(key, (load = this.#readInTurn(key, read)));
+    if (load === undefined) this.#loads.set(key, (load = this.#readInTurn(key, source)));
     return load;
   }
 
-  async #readInTurn(key: string, read: () => Promise<Block>): Promise<Block> {
+  #slabFor(size: number): Buffer | undefined {
+    if (size > this.#slabSize || size < this.#slabSize / 4) return undefined;
+    return this.#spareSlabs.pop() ?? Buffer.allocUnsafeSlow(this.#slabSize);
+  }
+
+  #spare(slab: Buffer): void {
+    if (this.#spareSlabs.length < MOST_SPARE_SLABS) this.#spareSlabs.push(slab);
+  }
+
+  async #readInTurn(key: string, { number, size, read }: BlockSource): Promise<Block> {
     if (this.#reading < MAX_LOADS) this.#reading++;
     else await new Promise<void>((resolve) => this.#waitingForTurn.add(resolve));
     try {
-      const block = await read();
+      const slab = this.#slabFor(size);
+      const bytes = await read(slab);
+      const isInSlab = bytes.buffer === slab?.buffer;
+      if (slab !== undefined && !isInSlab) this.#spare(slab);
+      const block = new Block(number, bytes, bytes.length, isInSlab ? slab : undefined);
       this.#blocks.set(key, block);
       return block;
     } finally {

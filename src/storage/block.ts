@@ -9,11 +9,19 @@ import {
   recordType,
 } from './records.ts';
 
-/** A block in memory. The one being written still grows; what it already holds never changes. */
+/** The number of a block whose memory has been taken back. */
+export const RETIRED = -1;
+
+/**
+ * A block in memory. The one being written still grows; what it already holds never changes. Between turns the
+ * cache may retire it and reuse its memory, so whoever keeps one must check its number before reading again.
+ */
 export class Block {
-  readonly number: number;
+  number: number;
   readonly bytes: Buffer;
   length: number;
+  /** The pooled memory that `bytes` lie in, if they do. */
+  readonly slab: Buffer | undefined;
 
   /** Where each message record begins. */
   readonly messages: number[] = [];
@@ -21,10 +29,11 @@ export class Block {
   readonly sets: number[][] = [];
   #parsed = 0;
 
-  constructor(number: number, bytes: Buffer, length = bytes.length) {
+  constructor(number: number, bytes: Buffer, length: number, slab?: Buffer) {
     this.number = number;
     this.bytes = bytes;
     this.length = length;
+    this.slab = slab;
   }
 
   /** Brings `messages` and `sets` up to date. A block that nobody reads is never parsed. */

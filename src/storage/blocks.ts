@@ -1,4 +1,5 @@
-import { Block } from './block.ts';
+import { NO_BYTES } from '../support/bytes.ts';
+import { Block, RETIRED } from './block.ts';
 import type { BlockCache } from './block-cache.ts';
 import type { BlockTable } from './block-table.ts';
 import type { StorageContext } from './context.ts';
@@ -8,7 +9,7 @@ import type { LogSet } from './log-set.ts';
 import { encodeRecord, type Payload, putMessage, RecordType } from './records.ts';
 
 const BLOCK_START = encodeRecord(RecordType.block);
-const CLOSED = new Block(-1, Buffer.alloc(0));
+const CLOSED = new Block(RETIRED, NO_BYTES, 0);
 
 interface BlockChunk {
   readonly block: number;
@@ -71,14 +72,14 @@ export class Blocks {
 
   openBlock(capacity: number): void {
     this.seal();
-    this.#begin(new Block(this.#next, Buffer.allocUnsafeSlow(BLOCK_START.length + capacity), 0));
+    this.#begin(this.#cache.allocate(this.#next, BLOCK_START.length + capacity));
     this.#put(BLOCK_START);
   }
 
   /** Adds a block that was built elsewhere, and returns its number. */
   addWhole(bytes: Buffer): number {
     this.seal();
-    this.#begin(new Block(this.#next, bytes));
+    this.#begin(new Block(this.#next, bytes, bytes.length));
     this.#context.unsyncedBytes += bytes.length;
     return this.seal() - 1;
   }
@@ -119,10 +120,11 @@ export class Blocks {
     return this.#unsettled.get(number) ?? this.#cache.get(this.#key(number));
   }
 
+  /** The block may have been retired again by the time that the caller goes on. */
   async load(number: number): Promise<Block> {
-    const read = async (): Promise<Block> =>
-      new Block(number, await this.#journal.read(this.table.extentOf(number)));
-    return this.find(number) ?? this.#cache.load(this.#key(number), read);
+    const { table } = this;
+    const read = (scratch?: Buffer): Promise<Buffer> => this.#journal.read(table.extentOf(number), scratch);
+    return this.find(number) ?? this.#cache.load(this.#key(number), { number, size: table.sizeOf(number), read });
   }
 
   /** Starts to load a block that will soon be wanted. Returns false if the disk has enough to do. */

@@ -35,7 +35,10 @@ export async function copyForward(store: LogStore, endBlock: number): Promise<vo
   const pacer = new Pacer(context.clock);
   let copy = new CopyBlock();
   for (const [number, runs] of await findRunsBelow(store, endBlock, pacer)) {
-    const claims = copy.takeLiveMessages(await blocks.load(number), runs);
+    let block: Block;
+    do block = await blocks.load(number);
+    while (block.number !== number);
+    const claims = copy.takeLiveMessages(block, runs);
     if (copy.size >= context.sizes.blockBytes) {
       copy.addTo(store);
       copy = new CopyBlock();

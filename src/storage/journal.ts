@@ -16,11 +16,11 @@ export interface Journal {
   readonly checkpoint: Extent | undefined;
   /**
    * Adds all of the chunks or, in a crash, none. Once they are durable it resolves with the position after
-   * each. One append is in flight at a time. After `JournalFullError` the same call may be tried again.
+   * each. One append is in flight at a time, and its buffers are the caller's again after it. After `JournalFullError` the same call may be tried again.
    */
   append(chunks: readonly Buffer[]): Promise<number[]>;
-  /** The chunks of an extent, joined. */
-  read(extent: Extent): Promise<Buffer>;
+  /** The chunks of an extent, joined. It may put them in `scratch`, to save allocating. */
+  read(extent: Extent, scratch?: Buffer): Promise<Buffer>;
   /** Every chunk from a position on. */
   scan(from: number): AsyncIterable<Chunk> | Iterable<Chunk>;
   /** Durably notes where the latest checkpoint is, and then gives up all before `start`. */

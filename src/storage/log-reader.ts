@@ -1,6 +1,6 @@
 import { NO_BYTES } from '../support/bytes.ts';
 import { StorageError } from '../support/errors.ts';
-import { type Block, BlockShare } from './block.ts';
+import { type Block, BlockShare, RETIRED } from './block.ts';
 import type { Log } from './log.ts';
 import { MESSAGE_HEADER_SIZE, messageFlags, messageSpan, messageTime, recordSize } from './records.ts';
 import type { Run } from './run-table.ts';
@@ -10,7 +10,7 @@ const LARGEST_READ_AHEAD_BYTES = 2 << 20;
 
 /** Finds a log's messages by offset, reading ahead when they are asked for in order. */
 export class LogReader {
-  /** After a `seek`, the message's payload is `bytes[start, end)`. These bytes never change. */
+  /** After a `seek`, the message's payload is `bytes[start, end)`. They are valid for the rest of the turn. */
   bytes: Buffer = NO_BYTES;
   #at = 0;
 
@@ -51,7 +51,8 @@ export class LogReader {
 
   /** Moves to an offset that the log keeps. Returns false if it must be `load`ed first. */
   seek(offset: number): boolean {
-    if ((offset < this.#from || offset >= this.#to) && !this.#enterRunOf(offset)) return false;
+    const isAtHand = offset >= this.#from && offset < this.#to && this.#block?.number !== RETIRED;
+    if (!isAtHand && !this.#enterRunOf(offset)) return false;
     this.#at = this.#positions[offset + this.#indexBias];
     return true;
   }

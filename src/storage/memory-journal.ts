@@ -7,7 +7,7 @@ class MemoryJournal implements Journal {
   #start = 0;
 
   async append(chunks: readonly Buffer[]): Promise<number[]> {
-    return chunks.map((chunk) => this.#start + this.#chunks.push(chunk));
+    return chunks.map((chunk) => this.#start + this.#chunks.push(Buffer.from(chunk)));
   }
 
   async read({ from, to }: Extent): Promise<Buffer> {

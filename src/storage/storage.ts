@@ -40,7 +40,7 @@ export class Storage {
     this.context = context;
     this.topology = topology;
     this.#found = found;
-    this.#cache = new BlockCache(context.sizes.cacheBytes);
+    this.#cache = new BlockCache(context.sizes);
   }
 
   /** After this, `resumeLog` each log that the topology names, and then `begin`. */

@@ -14,6 +14,8 @@ interface Entry<Value> {
 export class BytesMap<Value> {
   size = 0;
   readonly #buckets = new Map<number, Entry<Value>>();
+  /** Publishers tend to repeat a name, and comparing is cheaper than hashing and comparing. */
+  #recent: Entry<Value> | undefined;
 
   get(key: string): Value | undefined {
     const bytes = Buffer.from(key);
@@ -21,10 +23,12 @@ export class BytesMap<Value> {
   }
 
   find(bytes: Buffer, start: number, end: number): Value | undefined {
-    for (let entry = this.#buckets.get(hash(bytes, start, end)); entry !== undefined; entry = entry.next) {
-      if (isKey(entry.key, bytes, start, end)) return entry.value;
-    }
-    return undefined;
+    let entry = this.#recent;
+    if (entry !== undefined && isKey(entry.key, bytes, start, end)) return entry.value;
+    entry = this.#buckets.get(hash(bytes, start, end));
+    while (entry !== undefined && !isKey(entry.key, bytes, start, end)) entry = entry.next;
+    this.#recent = entry;
+    return entry?.value;
   }
 
   /** The key must be new. */
@@ -45,6 +49,7 @@ export class BytesMap<Value> {
       this.size--;
       return entry.next;
     };
+    this.#recent = undefined;
     const rest = without(this.#buckets.get(bucket));
     if (rest === undefined) this.#buckets.delete(bucket);
     else this.#buckets.set(bucket, rest);
@@ -66,6 +71,7 @@ function hash(bytes: Buffer, start: number, end: number): number {
 
 function isKey(key: string, bytes: Buffer, start: number, end: number): boolean {
   if (key.length !== end - start) return false;
-  for (let i = 0; i < key.length; i++) if (key.charCodeAt(i) !== bytes[start + i]) return false;
+  // Names that differ mostly do so at the end.
+  for (let i = key.length - 1; i >= 0; i--) if (key.charCodeAt(i) !== bytes[start + i]) return false;
   return true;
 }

@@ -1,13 +1,26 @@
 export const NO_BYTES: Buffer = Buffer.alloc(0);
 
 /** Below this length a loop beats the fixed cost of a native copy. */
-const SHORT_COPY = 40;
+const SHORT_COPY = 20;
+
+// Asking a buffer for its memory takes longer than copying a message, so the latest answer is kept.
+let latestSource = NO_BYTES;
+let latestMemory = NO_BYTES.buffer;
+let latestOffset = 0;
 
 /** Copies `source[start, end)` to `target[at]`, and returns the position after the copy. */
 export function copyBytes(source: Buffer, start: number, end: number, target: Buffer, at: number): number {
-  if (end - start > SHORT_COPY) return at + source.copy(target, at, start, end);
-  for (let from = start; from < end; from++) target[at++] = source[from];
-  return at;
+  if (end - start <= SHORT_COPY) {
+    for (let from = start; from < end; from++) target[at++] = source[from];
+    return at;
+  }
+  if (source !== latestSource) {
+    latestSource = source;
+    latestMemory = source.buffer;
+    latestOffset = source.byteOffset;
+  }
+  target.set(new Uint8Array(latestMemory, latestOffset + start, end - start), at);
+  return at + end - start;
 }
 
 export function equalBytes(expected: Uint8Array, bytes: Uint8Array, start: number, end: number): boolean {

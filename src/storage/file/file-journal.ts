@@ -55,15 +55,18 @@ export class FileJournal implements Journal {
     }
   }
 
-  async read({ from, to }: Extent): Promise<Buffer> {
-    const parts: Buffer[] = [];
-    for (let position = from; position < to;) {
+  async read({ from, to }: Extent, scratch?: Buffer): Promise<Buffer> {
+    const buffer = scratch !== undefined && scratch.length >= to - from ? scratch : Buffer.allocUnsafeSlow(to - from);
+    let size = 0;
+    for (let position = from; position < to; ) {
       const segment = this.#segmentAt(position);
       const end = Math.min(to, segment.end);
-      for (const chunk of await segment.readChunks(position, end)) parts.push(chunk.bytes);
+      // Each chunk moves down over the headers before it.
+      const chunks = await segment.readChunks(position, end, buffer.subarray(size));
+      for (const { bytes } of chunks) size += bytes.copy(buffer, size);
       position = end;
     }
-    return parts.length === 1 ? parts[0] : Buffer.concat(parts);
+    return buffer.subarray(0, size);
   }
 
   async *scan(from: number): AsyncGenerator<Chunk> {

@@ -81,8 +81,8 @@ export class Segment {
     this.end = position;
   }
 
-  async readChunks(from: number, to: number): Promise<Chunk[]> {
-    const source = await this.#readRaw(from, to);
+  async readChunks(from: number, to: number, into?: Buffer): Promise<Chunk[]> {
+    const source = await this.#readRaw(from, to, into);
     const chunks: Chunk[] = [];
     for (let position = from; position < to;) {
       const bytes = parseChunk(source, position - from, position, this.#salt)?.bytes;
@@ -111,8 +111,8 @@ export class Segment {
     return from + whole;
   }
 
-  #readRaw(from: number, to: number): Promise<Buffer> {
-    return this.#files.use(this.path, (file) => readAt(file, this.#fileOffset(from), to - from));
+  #readRaw(from: number, to: number, into?: Buffer): Promise<Buffer> {
+    return this.#files.use(this.path, (file) => readAt(file, this.#fileOffset(from), to - from, into));
   }
 
   #fileOffset(position: number): number {
@@ -125,8 +125,7 @@ export class Segment {
 }
 
 /** Gives fewer bytes if the file ends first. */
-async function readAt(file: DiskFile, position: number, size: number): Promise<Buffer> {
-  const buffer = Buffer.allocUnsafe(size);
+async function readAt(file: DiskFile, position: number, size: number, buffer: Buffer = Buffer.allocUnsafe(size)): Promise<Buffer> {
   let filled = 0;
   while (filled < size) {
     const { bytesRead } = await file.read(buffer, filled, size - filled, position + filled);
