@@ -13,6 +13,7 @@ import type { Turn } from './turn.ts';
 export type Discard = (message: Message, reason: DiscardReason, receipt: Receipt) => boolean;
 
 const RETRY_MS = 1000;
+const RETRY_MS_PER_MESSAGE = 0.1;
 
 interface Leaving {
   readonly offset: number;
@@ -54,7 +55,7 @@ export class Discards {
     if (!this.#discard(message, reason, this.#receipt)) {
       this.#refused.push({ offset, reason });
       // The more there are, the longer a retry of them all takes, and the rarer it is.
-      this.#retryAt = now + RETRY_MS + this.#refused.length / 10;
+      this.#retryAt = this.#refused.length === 1 ? now + RETRY_MS : this.#retryAt + RETRY_MS_PER_MESSAGE;
       return;
     }
     // A copy in the same journal is appended together with the ack, so a crash keeps both or neither.
