@@ -51,6 +51,8 @@ export class Stream {
   /** Closes any subscription that the cursor had. */
   open(cursor: Cursor, rules: Rules, host: SubscriptionHost): Subscription {
     this.closeSubscription(cursor);
+    // Retention does not know of a passing cursor until now, and may have overtaken it.
+    cursor.missed += cursor.ackRange(0, this.log.start);
     const subscription = new Subscription(this.log, cursor, rules, host);
     this.subscriptions.set(cursor, subscription);
     return subscription;
