@@ -1,0 +1,145 @@
+// Timers, priorities and limits are indexes that are never stored, so each must come back from the log.
+import assert from 'node:assert/strict';
+import { test } from 'node:test';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { openServer } from '../streams/server.ts';
+import { bodies, drain, publish, range, until } from '../support/amqp.ts';
+import { assertWaited, deadLettersTo, deaths, header, QUEUE_TYPES } from './scene.ts';
+
+const HOUR_MS = 3_600_000;
+const open = (t) => openServer(t, { onDisk: true });
+const next = (server, queue) => until(() => server.channel.get(queue));
+
+for (const type of QUEUE_TYPES) {
+  test(`${type}: a message keeps its deadline, and one that passed meanwhile expires at the start`, async (t) => {
+    const server = await open(t);
+    await server.declare('dead', 'classic');
+    await server.declare('work', type, deadLettersTo('dead'));
+    const since = performance.now();
+    for (const [body, expiration] of Object.entries({ kept: HOUR_MS, later: 700, meanwhile: 200 }))
+      await server.send('work', [body], { expiration });
+    await server.restart(() => sleep(200));
+    const letters = await (await server.read('dead')).take(2);
+    assertWaited(since, 700);
+    assert.deepEqual(bodies(letters), ['meanwhile', 'later']);
+    assert.deepEqual(deaths(letters[0]), [['work', 'expired', 1]]);
+    assert.deepEqual(await server.remaining('work'), ['kept']);
+  });
+
+  test(`${type}: a restart does not renew the queue's time to live`, async (t) => {
+    const server = await open(t);
+    await server.declare('work', type, { 'x-message-ttl': 200 });
+    await server.send('work', ['stale']);
+    await server.restart(() => sleep(200));
+    assert.deepEqual(await server.remaining('work'), []);
+  });
+
+  test(`${type}: priorities hold, with no new message to bring them to mind`, async (t) => {
+    const server = await open(t);
+    await server.declare('work', type, type === 'classic' ? { 'x-max-priority': 9 } : {});
+    for (const priority of [1, 9, 5])
+      await server.send('work', [`${priority}a`, `${priority}b`], { priority });
+    await server.restart();
+    assert.deepEqual(await server.remaining('work'), ['9a', '9b', '5a', '5b', '1a', '1b']);
+  });
+
+  test(`${type}: a message that was unacked at the stop is flagged as redelivered, and no other`, async (t) => {
+    const server = await open(t);
+    await server.declare('work', type);
+    await server.send('work', ['sent', 'unsent']);
+    await next(server, 'work');
+    await server.restart();
+    const flags = (await drain(server.channel, 'work')).map(({ fields }) => fields.redelivered);
+    assert.deepEqual(flags, [true, false]);
+  });
+
+  for (const limit of [{ 'x-max-length': 2 }, { 'x-max-length-bytes': 6 }]) {
+    test(`${type}: ${Object.keys(limit)[0]} counts the messages from before`, async (t) => {
+      const server = await open(t);
+      await server.declare('dropping', type, limit);
+      await server.declare('refusing', type, { ...limit, 'x-overflow': 'reject-publish' });
+      await server.send('dropping', ['nil', 'one', 'two']);
+      await server.send('refusing', ['one', 'two']);
+      await server.restart();
+      await assert.rejects(server.send('refusing', ['new']), /nacked/);
+      await server.send('dropping', ['new']);
+      assert.deepEqual(await server.remaining('dropping'), ['two', 'new']);
+    });
+  }
+}
+
+test('failed deliveries count toward the limit across restarts', async (t) => {
+  const server = await open(t);
+  await server.declare('dead', 'classic');
+  await server.declare('work', 'quorum', { ...deadLettersTo('dead'), 'x-delivery-limit': 2 });
+  await server.send('work', ['poison']);
+  for (const count of [undefined, 1, 2]) {
+    const message = await next(server, 'work');
+    assert.deepEqual(header([message], 'x-delivery-count'), [count]);
+    server.channel.reject(message, true);
+    await server.restart();
+  }
+  assert.deepEqual(deaths(await next(server, 'dead')), [['work', 'delivery_limit', 1]]);
+  assert.deepEqual(await server.remaining('work'), []);
+});
+
+test("the broker's own stop does not count as a failed delivery", async (t) => {
+  const server = await open(t);
+  await server.declare('work', 'quorum', { 'x-delivery-limit': 0 });
+  await server.send('work', ['innocent']);
+  await (await server.read('work')).take(1);
+  await server.restart();
+  assert.deepEqual(await server.remaining('work'), ['innocent']);
+});
+
+test('a retry waits out its delay', async (t) => {
+  const server = await open(t);
+  await server.declare('work', 'quorum', { 'x-delayed-retry-type': 'all', 'x-delayed-retry-min': 600 });
+  await server.send('work', ['failing', 'other']);
+  const since = performance.now();
+  server.channel.reject(await next(server, 'work'), true);
+  await server.restart();
+  assert.deepEqual(bodies(await (await server.read('work')).take(2)), ['other', 'failing']);
+  assertWaited(since, 600);
+});
+
+test('a delayed exchange releases each message once, at its time', async (t) => {
+  const server = await open(t);
+  await server.channel.assertExchange('later', 'x-delayed-message', {
+    arguments: { 'x-delayed-type': 'fanout' },
+  });
+  await server.declare('work', 'classic');
+  await server.channel.bindQueue('work', 'later', '');
+  const since = performance.now();
+  for (const [body, delay] of Object.entries({ never: HOUR_MS, after: 700, meanwhile: 200, before: 1 }))
+    await publish(server.channel, 'later', '', [body], { headers: { 'x-delay': delay } });
+  await server.restart(() => sleep(200));
+  await until(async () => (await server.channel.checkQueue('work')).messageCount === 3);
+  assertWaited(since, 700);
+  await server.restart();
+  assert.deepEqual(await server.remaining('work'), ['before', 'meanwhile', 'after']);
+  assert.equal(server.vhost.exchanges.get('later').delayed.size, 1);
+});
+
+test('a consistent-hash exchange moves no key', async (t) => {
+  const server = await open(t);
+  const queues = ['d', 'a', 'c', 'b'];
+  await server.channel.assertExchange('spread', 'x-consistent-hash');
+  for (const [place, queue] of queues.entries()) {
+    await server.declare(queue, 'classic');
+    await server.channel.bindQueue(queue, 'spread', String(place + 1));
+  }
+  // Bound twice, a queue has the weight of its first binding.
+  await server.channel.bindQueue('b', 'spread', '100');
+  const spread = async () => {
+    for (const key of range(200, String)) server.channel.publish('spread', key, Buffer.from(key));
+    await server.channel.waitForConfirms();
+    const shares = [];
+    for (const queue of queues) shares.push(await server.remaining(queue));
+    return shares;
+  };
+  const before = await spread();
+  assert.ok(before.every((share) => share.length > 0));
+  await server.restart();
+  assert.deepEqual(await spread(), before);
+});
