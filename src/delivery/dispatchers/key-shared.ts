@@ -8,6 +8,9 @@ import type { Dispatcher } from './dispatcher.ts';
 import { HashRing } from './hash-ring.ts';
 import { Rotation } from './rotation.ts';
 
+/** Turns share out only the keyless. A long one keeps to one stretch of the log and one socket. */
+const KEYED_PER_TURN = 256;
+
 /** A key with messages that have been delivered and not settled. */
 interface HeldKey {
   readonly hash: number;
@@ -32,6 +35,7 @@ export class KeySharedDispatcher implements Dispatcher, Index {
   /** Unset from a change of consumers until the next round, so that many changes cost one rebuild. */
   #ring: HashRing<Consumer> | undefined;
   #isPrioritized = false;
+  #claims = 0;
 
   readonly #heldByHash = new Map<number, HeldKey>();
   readonly #heldByOffset = new Map<number, HeldKey>();
@@ -96,7 +100,7 @@ export class KeySharedDispatcher implements Dispatcher, Index {
       held.messages++;
       this.#heldByOffset.set(offset, held);
     }
-    this.#rotation.endTurn(consumer);
+    if (hash === NO_KEY || ++this.#claims % KEYED_PER_TURN === 0) this.#rotation.endTurn(consumer);
     return true;
   }
 
@@ -157,6 +161,11 @@ export class KeySharedDispatcher implements Dispatcher, Index {
   }
 
   #frontOf(consumer: Consumer): number {
-    return Math.min(this.#lineups.get(consumer)!.peek(), this.#keyless.peek());
+    const own = this.#lineups.get(consumer)!;
+    const keyed = own.peek();
+    const keyless = this.#keyless.peek();
+    const lead = (own.priority ?? 0) - (this.#keyless.priority ?? 0);
+    if (lead === 0) return Math.min(keyed, keyless);
+    return lead > 0 ? keyed : keyless;
   }
 }

@@ -7,6 +7,8 @@ import type { Index } from './indexer.ts';
 export interface Lineup extends Index {
   /** The next to leave, or `NONE`. */
   peek(): number;
+  /** The priority of what `peek` last gave, if it tells priorities apart. */
+  readonly priority?: number;
   dropBelow(offset: number): void;
 }
 
@@ -46,6 +48,10 @@ export class PriorityLineup implements Lineup {
   constructor(priorities: Priorities, createLevel: () => Lineup) {
     this.#priorities = priorities;
     this.#createLevel = createLevel;
+  }
+
+  get priority(): number {
+    return this.#top;
   }
 
   peek(): number {

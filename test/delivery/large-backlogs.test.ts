@@ -1,0 +1,60 @@
+// What shows only when a backlog is longer than one turn's work, or has more keys than lanes.
+import assert from 'node:assert/strict';
+import { test } from 'node:test';
+import { range } from '../support/amqp.ts';
+import { attach, Rig } from './rig.ts';
+
+async function open(t, rules) {
+  const rig = await new Rig().start();
+  const subscription = rig.subscribe(rules);
+  t.after(() => {
+    subscription.close();
+    return rig.stop();
+  });
+  return { rig, subscription };
+}
+
+test('with more keys than lanes, fair dispatch keeps each key in order and takes turns', async (t) => {
+  const { rig, subscription } = await open(t, { dispatch: 'fair' });
+  const [spike, keys] = [20_000, 40_000];
+  for (let i = 0; i < spike; i++) rig.publish({ key: 'spike' });
+  for (let i = 0; i < 2 * keys; i++) rig.publish({ key: `key-${i % keys}` });
+  const { offsets } = attach(subscription, { autoAck: true });
+  await rig.clock.settle();
+
+  const places = new Map(offsets.map((offset, place) => [offset, place]));
+  assert.deepEqual([offsets.length, places.size], [spike + 2 * keys, spike + 2 * keys]);
+  assert.ok(range(keys).every((key) => places.get(spike + key) < places.get(spike + keys + key)));
+  assert.deepEqual(
+    offsets.filter((offset) => offset < spike),
+    range(spike),
+  );
+  // Even the fullest shared lane is empty after a few dozen rounds, and from then on only the spike is left.
+  assert.ok(offsets.slice(50 - spike).every((offset) => offset < spike));
+});
+
+test('a key that got a shared lane stays in order when lanes of their own come free', async (t) => {
+  const { rig, subscription } = await open(t, { dispatch: 'fair' });
+  const crowd = 33_000;
+  for (let i = 0; i < crowd; i++) rig.publish({ key: `key-${i}` });
+  for (let i = 0; i < 10; i++) rig.publish({ key: 'late' });
+  const consumer = attach(subscription, { prefetch: crowd });
+  await rig.clock.settle();
+  for (let i = 0; i < 10; i++) rig.publish({ key: 'late' });
+  for (const offset of consumer.offsets) consumer.ack(offset);
+  await rig.clock.settle();
+  assert.deepEqual(
+    consumer.offsets.filter((offset) => offset >= crowd),
+    range(20, (i) => crowd + i),
+  );
+});
+
+test('a stuck consumer with a long backlog delays no other, and the broker comes to rest', async (t) => {
+  const { rig, subscription } = await open(t, { dispatch: 'key-shared' });
+  const stuck = attach(subscription, { name: 'consumerName-1', prefetch: 1 });
+  const working = attach(subscription, { name: 'consumerName-0' });
+  for (let i = 0; i < 50_000; i++) rig.publish({ key: 'key-0' });
+  rig.publish({ key: 'key-3' });
+  await rig.clock.settle();
+  assert.deepEqual([stuck.offsets, working.offsets], [[0], [50_000]]);
+});
