@@ -28,6 +28,7 @@ export class GroupCommit {
   #inFlight: Deferred | undefined;
   #hurried = false;
   #closing = false;
+  #abandoned = false;
   #failure: Deferred | undefined;
 
   /** No batch is appended before what `dependency` had been given by then is durable. */
@@ -68,6 +69,11 @@ export class GroupCommit {
     this.#closing = true;
   }
 
+  /** The journal will never be read again, so what finds no room is dropped as if it had been written. */
+  abandon(): void {
+    this.#abandoned = true;
+  }
+
   async close(): Promise<void> {
     this.beginClosing();
     await this.synced().finally(() => {
@@ -105,7 +111,9 @@ export class GroupCommit {
         try {
           return await this.#journal.append(chunks);
         } catch (error) {
-          if (!(error instanceof JournalFullError) || this.#closing) throw error;
+          if (!(error instanceof JournalFullError)) throw error;
+          if (this.#abandoned) return chunks.map(() => 0);
+          if (this.#closing) throw error;
           if (!isFull) {
             isFull = true;
             context.fullJournals++;

@@ -31,8 +31,8 @@ export interface Journal {
 /** A place that keeps journals by name. */
 export interface Volume {
   list(): Promise<string[]>;
-  /** Opens a journal, making it if there is none. */
-  open(name: string): Promise<Journal>;
+  /** Opens a journal, making it if there is none, unless that would hide the loss of one that `mustExist`. */
+  open(name: string, mustExist: boolean): Promise<Journal>;
   /** Deletes a journal that is not open. */
   remove(name: string): Promise<void>;
   freeBytes(): Promise<number>;

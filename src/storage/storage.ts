@@ -47,7 +47,7 @@ export class Storage {
   static async open(volume: Volume, context: StorageContext): Promise<Storage> {
     const found = new Set(await volume.list());
     if (found.has(SHARED) && !found.has(TOPOLOGY)) throw missing(TOPOLOGY);
-    const journal = await volume.open(TOPOLOGY);
+    const journal = await volume.open(TOPOLOGY, found.has(SHARED));
     const topology = await DurableMap.open(context, journal).catch(async (error: unknown) => {
       await journal.close();
       throw error;
@@ -55,7 +55,7 @@ export class Storage {
     const storage = new Storage(volume, context, topology, found);
     try {
       if (topology.size > 0 && !found.has(SHARED)) throw missing(SHARED);
-      storage.#highestLogId = (await storage.#openStore(SHARED)).highestLogId;
+      storage.#highestLogId = (await storage.#openStore(SHARED, topology.size > 0)).highestLogId;
     } catch (error) {
       await storage.close();
       throw error;
@@ -66,7 +66,7 @@ export class Storage {
   async resumeLog(id: number, { durability, longLived }: LogKind): Promise<Log> {
     const name = longLived ? ownJournalOf(id) : SHARED;
     if (longLived && !this.#found.has(name)) throw missing(name);
-    const log = (this.#stores.get(name) ?? (await this.#openStore(name))).resumeLog(id, durability);
+    const log = (this.#stores.get(name) ?? (await this.#openStore(name, true))).resumeLog(id, durability);
     this.#resumed.add(log);
     this.#highestLogId = Math.max(this.#highestLogId, id);
     return log;
@@ -95,7 +95,7 @@ export class Storage {
   /** A durable log whose messages are kept by age or size. */
   async createLongLivedLog(): Promise<Log> {
     const id = ++this.#highestLogId;
-    return (await this.#track(this.#openStore(ownJournalOf(id)))).resumeLog(id, 'all');
+    return (await this.#track(this.#openStore(ownJournalOf(id), false))).resumeLog(id, 'all');
   }
 
   /** Remove whatever names the log from the topology first, or in the same turn. */
@@ -137,8 +137,8 @@ export class Storage {
     return this.#stores.get(SHARED)!;
   }
 
-  async #openStore(name: string): Promise<LogStore> {
-    const journal = await this.#volume.open(name);
+  async #openStore(name: string, mustExist: boolean): Promise<LogStore> {
+    const journal = await this.#volume.open(name, mustExist);
     const { context } = this;
     const store = await LogStore.open({
       name,
@@ -152,8 +152,12 @@ export class Storage {
   }
 
   async #removeStore(store: LogStore): Promise<void> {
-    await store.close(false);
-    await this.topology.commit.synced();
+    try {
+      await this.topology.commit.synced();
+      store.commit.abandon();
+    } finally {
+      await store.close(false);
+    }
     await this.#volume.remove(store.name);
   }
 

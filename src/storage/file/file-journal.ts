@@ -32,10 +32,14 @@ export class FileJournal implements Journal {
     this.#directory = directory;
   }
 
-  static async open(context: FileJournalContext, directory: string): Promise<FileJournal> {
+  static async open(
+    context: FileJournalContext,
+    directory: string,
+    mustExist: boolean,
+  ): Promise<FileJournal> {
     const journal = new FileJournal(context, directory);
     try {
-      await journal.#load();
+      await journal.#load(mustExist);
     } catch (error) {
       await journal.close();
       throw error;
@@ -56,9 +60,10 @@ export class FileJournal implements Journal {
   }
 
   async read({ from, to }: Extent, scratch?: Buffer): Promise<Buffer> {
-    const buffer = scratch !== undefined && scratch.length >= to - from ? scratch : Buffer.allocUnsafeSlow(to - from);
+    const buffer =
+      scratch !== undefined && scratch.length >= to - from ? scratch : Buffer.allocUnsafeSlow(to - from);
     let size = 0;
-    for (let position = from; position < to; ) {
+    for (let position = from; position < to;) {
       const segment = this.#segmentAt(position);
       const end = Math.min(to, segment.end);
       // Each chunk moves down over the headers before it.
@@ -96,7 +101,7 @@ export class FileJournal implements Journal {
     return this.#segments[this.#segments.length - 1];
   }
 
-  async #load(): Promise<void> {
+  async #load(mustExist: boolean): Promise<void> {
     const { disk, files } = this.#context;
     await disk.makeDirectory(this.#directory);
     const names = await disk.list(this.#directory);
@@ -112,9 +117,14 @@ export class FileJournal implements Journal {
         await files.close(path);
         throw error;
       });
+      // A seal is no part of the journal.
+      if (this.#segments.length > 0) this.#last.end = Math.min(this.#last.end, segment.base);
       this.#segments.push(segment);
     }
-    if (this.#segments.length === 0 && this.checkpoint === undefined) await this.#addSegment(0);
+    if (this.#segments.length === 0) {
+      if (mustExist || this.checkpoint !== undefined) throw this.#missing(this.#start);
+      await this.#addSegment(0);
+    }
     this.#checkNothingIsMissing();
     await this.#cutTornTail();
     // A killed process may have left any of these unsynced, and they are about to be relied on.
@@ -134,6 +144,7 @@ export class FileJournal implements Journal {
   async #cutTornTail(): Promise<void> {
     const last = this.#last;
     const end = await last.findLastAppend(Math.max(last.base, this.checkpoint?.to ?? 0));
+    if (await last.isSealedAt(end)) throw this.#missing(end);
     if (end < last.end) {
       this.#context.logger.warn({ file: last.path, bytes: last.end - end }, 'cut off an unfinished write');
     }
@@ -148,7 +159,9 @@ export class FileJournal implements Journal {
 
   async #addSegment(base: number): Promise<void> {
     const { disk, files } = this.#context;
-    this.#segments.push(await Segment.create(disk, files, this.#directory, base));
+    const segment = await Segment.create(disk, files, this.#directory, base);
+    await this.#segments.at(-1)?.seal();
+    this.#segments.push(segment);
   }
 
   #segmentAt(position: number): Segment {

@@ -21,8 +21,8 @@ export class FileVolume implements Volume {
     return this.#context.disk.list(this.#root);
   }
 
-  open(name: string): Promise<Journal> {
-    return FileJournal.open(this.#context, join(this.#root, name));
+  open(name: string, mustExist: boolean): Promise<Journal> {
+    return FileJournal.open(this.#context, join(this.#root, name), mustExist);
   }
 
   remove(name: string): Promise<void> {

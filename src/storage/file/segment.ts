@@ -1,5 +1,6 @@
 import { randomInt } from 'node:crypto';
 import { join } from 'node:path';
+import { NO_BYTES } from '../../support/bytes.ts';
 import { StorageError } from '../../support/errors.ts';
 import type { Chunk } from '../journal.ts';
 import { type Disk, type DiskFile, replaceFile, writeAll } from './disk.ts';
@@ -72,6 +73,22 @@ export class Segment {
     return ends;
   }
 
+  /**
+   * Ends the file with an empty chunk, which says that a later segment exists, so that the loss of the newest is
+   * noticed. Nothing else depends on it, so it is worth neither a sync nor a failure.
+   */
+  async seal(): Promise<void> {
+    const seal = encodeChunkHeader(NO_BYTES, 0, this.end, this.#salt);
+    await this.#files
+      .use(this.path, (file) => writeAll(file, [seal], this.#fileOffset(this.end)))
+      .catch(() => {});
+  }
+
+  async isSealedAt(position: number): Promise<boolean> {
+    const source = await this.#readRaw(position, position + CHUNK_HEADER_SIZE);
+    return parseChunk(source, 0, position, this.#salt) !== undefined;
+  }
+
   /** Durably ends the file at a position. */
   async cut(position: number): Promise<void> {
     await this.#files.use(this.path, async (file) => {
@@ -125,7 +142,12 @@ export class Segment {
 }
 
 /** Gives fewer bytes if the file ends first. */
-async function readAt(file: DiskFile, position: number, size: number, buffer: Buffer = Buffer.allocUnsafe(size)): Promise<Buffer> {
+async function readAt(
+  file: DiskFile,
+  position: number,
+  size: number,
+  buffer: Buffer = Buffer.allocUnsafe(size),
+): Promise<Buffer> {
   let filled = 0;
   while (filled < size) {
     const { bytesRead } = await file.read(buffer, filled, size - filled, position + filled);

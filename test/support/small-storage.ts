@@ -1,0 +1,15 @@
+// Storage shrunk until kilobytes reach checkpoints, new segments and compaction.
+import { FileVolume } from '../../src/storage/file/file-volume.ts';
+import { SILENT } from '../../src/support/logger.ts';
+
+export const SMALL_SIZES = {
+  blockBytes: 1024,
+  cacheBytes: 4096,
+  checkpointEveryBytes: 8192,
+  smallestTrimBytes: 1024,
+  toleratedWasteBytes: 4096,
+  compactionStepBytes: 4096,
+  unsyncedLimitBytes: 16_384,
+};
+
+export const smallVolume = (disk, logger = SILENT) => new FileVolume(disk.mount(), '/', logger, 2048);
