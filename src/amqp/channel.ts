@@ -72,7 +72,7 @@ export class Channel {
   /** No more frames follow in this turn. */
   endOfInput(): void {
     this.#confirms?.endBatch();
-    if (this.#incoming.expected === METHOD_FRAME) this.#incoming.message.clear();
+    this.#incoming.endOfInput();
   }
 
   /** Lets go of all that it holds. Unacked messages count as failed, unless the client is not to blame. */

@@ -1,4 +1,3 @@
-import type { Socket } from 'node:net';
 import type { Broker } from '../broker/broker.ts';
 import type { Session } from '../broker/session.ts';
 import { getU32 } from '../support/bytes.ts';
@@ -7,8 +6,7 @@ import { type Logger, withFields } from '../support/logger.ts';
 import { FrameReader } from '../wire/amqp/frame-reader.ts';
 import { BODY_FRAME, HEARTBEAT_FRAME, METHOD_FRAME, PROTOCOL_HEADER } from '../wire/amqp/frames.ts';
 import { decodeMethod, methodId } from '../wire/amqp/methods.ts';
-import { isFromLoopback, type Peer } from '../wire/listener.ts';
-import { Outbox } from '../wire/outbox.ts';
+import type { Line, Peer } from '../wire/line.ts';
 import { PUBLISH } from './channel.ts';
 import { Channels } from './channels.ts';
 import { AmqpError } from './errors.ts';
@@ -18,9 +16,6 @@ import type { Link } from './link.ts';
 import { Sender } from './sender.ts';
 
 const HANDSHAKE_TIMEOUT_MS = 10_000;
-const CLOSE_TIMEOUT_MS = 2000;
-/** Input kept while the connection waits. Past it the socket is left unread, and TCP holds the client back. */
-const MOST_UNREAD_BYTES = 256 << 10;
 /** Unsent replies, beyond one delivery of the largest size, at which a client that does not read is not read either. */
 const MOST_UNSENT_BYTES = 8 << 20;
 
@@ -30,45 +25,47 @@ const CLOSE_OK = methodId('connection.close-ok');
 
 /** One client's socket: it cuts the input into frames, decides when to read on, and opens and closes in order. */
 export class Connection implements Peer {
-  readonly #socket: Socket;
+  readonly #line: Line;
   readonly #broker: Broker;
   readonly #maxMessageSize: number;
   readonly #logger: Logger;
-  readonly #frames = new FrameReader(LARGEST_FRAME);
+  readonly #frames: FrameReader;
   readonly #sender: Sender;
   readonly #handshake: Handshake;
   #link: Link | undefined;
   #channels: Channels | undefined;
   #heartbeat: Heartbeat | undefined;
-  #deadline: NodeJS.Timeout;
 
   /** `closing` while it waits for the client to answer the broker's close; `ended` when it reads no more. */
   #state: 'new' | 'handshake' | 'open' | 'closing' | 'ended' = 'new';
   #waitsFor: 'method' | 'storage' | 'client' | undefined;
-  /** The reader is on a publish that has not been handled. */
-  #holdsFrame = false;
   #hasSentBlocked = false;
 
-  constructor(socket: Socket, broker: Broker, maxMessageSize: number) {
-    this.#socket = socket;
+  constructor(line: Line, broker: Broker, maxMessageSize: number) {
+    this.#line = line;
     this.#broker = broker;
     this.#maxMessageSize = maxMessageSize;
-    this.#logger = withFields(broker.logger, { peer: `${socket.remoteAddress}:${socket.remotePort}` });
-    this.#sender = new Sender(new Outbox(socket, () => this.#noteRoom()), LARGEST_FRAME);
-    this.#handshake = new Handshake(broker, this.#sender, isFromLoopback(socket));
-    this.#deadline = setTimeout(() => socket.destroy(), HANDSHAKE_TIMEOUT_MS);
-    socket.on('data', (input: Buffer) => {
-      if (this.#state === 'ended') return;
-      this.#heartbeat?.noteInput();
-      this.#frames.push(input);
-      this.#readOn();
-    });
-    socket.on('close', () => {
-      clearTimeout(this.#deadline);
-      // What the client sent before it went is still handled, unless that would mean waiting out an alarm.
-      if (this.#waitsFor === undefined || this.#waitsFor === 'client' || broker.alarms.reason !== undefined)
-        this.#end();
-    });
+    this.#logger = withFields(broker.logger, { peer: line.remote });
+    this.#frames = new FrameReader(line.input, LARGEST_FRAME);
+    this.#sender = new Sender(line.outbox, LARGEST_FRAME);
+    this.#handshake = new Handshake(broker, this.#sender, line.isFromLoopback);
+    line.setDeadline(HANDSHAKE_TIMEOUT_MS);
+  }
+
+  onInput(): void {
+    this.#heartbeat?.noteInput();
+    this.#readOn();
+  }
+
+  onRoom(): void {
+    this.#channels?.wakeConsumers();
+    if (this.#waitsFor === 'client') this.#resume();
+  }
+
+  onClose(): void {
+    // What the client sent before it went is still handled, unless that would mean waiting out an alarm.
+    const isBrief = this.#waitsFor === 'method' || this.#waitsFor === 'storage';
+    if (!isBrief || this.#broker.alarms.reason !== undefined) this.#end();
   }
 
   shutDown(): void {
@@ -97,10 +94,8 @@ export class Connection implements Peer {
       }
     }
     this.#channels?.endOfInput();
-    const socket = this.#socket;
-    if (this.#waitsFor === undefined && socket.destroyed) this.#end();
-    else if (this.#waitsFor !== undefined && this.#frames.unreadSize > MOST_UNREAD_BYTES) socket.pause();
-    else socket.resume();
+    if (this.#waitsFor === undefined && this.#line.socket.destroyed) this.#end();
+    else if (this.#state !== 'ended') this.#line.setWaiting(this.#waitsFor !== undefined);
   }
 
   #takeFrames(): void {
@@ -110,9 +105,8 @@ export class Connection implements Peer {
     const mostUnsent = MOST_UNSENT_BYTES + 2 * this.#maxMessageSize;
     if (this.#state === 'new') this.#takeProtocolHeader();
     if (this.#state === 'new') return;
-    while (this.#waitsFor === undefined && this.#state !== 'ended' && (this.#holdsFrame || frames.next())) {
+    while (this.#waitsFor === undefined && this.#state !== 'ended' && frames.next()) {
       const { type, channel } = frames;
-      this.#holdsFrame = false;
       if (channel === 0 || type < METHOD_FRAME || type > BODY_FRAME || this.#channels === undefined) {
         this.#takeConnectionFrame();
         continue;
@@ -130,7 +124,7 @@ export class Connection implements Peer {
   }
 
   #takeProtocolHeader(): void {
-    const header = this.#frames.takeRaw(PROTOCOL_HEADER.length);
+    const header = this.#line.input.take(PROTOCOL_HEADER.length);
     if (header === undefined) return;
     if (header.equals(PROTOCOL_HEADER) || header.equals(OLDER_HEADER)) {
       this.#state = 'handshake';
@@ -180,7 +174,7 @@ export class Connection implements Peer {
   #open(session: Session): void {
     const handshake = this.#handshake;
     const { clock } = this.#broker;
-    clearTimeout(this.#deadline);
+    this.#line.clearDeadline();
     this.#state = 'open';
     // RabbitMQ lets a payload be as large as the whole frame should be, and some clients rely on that.
     this.#frames.maxPayloadSize = this.#sender.frameMax = handshake.frameMax;
@@ -197,10 +191,10 @@ export class Connection implements Peer {
     };
     this.#channels = new Channels(this.#link, handshake.channelMax);
     if (handshake.heartbeatSeconds === 0) return;
-    const isListening = (): boolean => !this.#socket.isPaused() || this.#waitsFor === 'client';
+    const isListening = (): boolean => this.#line.isListening || this.#waitsFor === 'client';
     this.#heartbeat = new Heartbeat(handshake.heartbeatSeconds, this.#sender.outbox, isListening, () => {
       this.#logger.warn({ heartbeatSeconds: handshake.heartbeatSeconds }, 'dropping a silent connection');
-      this.#socket.destroy();
+      this.#line.socket.destroy();
     });
   }
 
@@ -222,13 +216,8 @@ export class Connection implements Peer {
   }
 
   #holdFrame(waitsFor: 'storage' | 'client'): void {
-    this.#holdsFrame = true;
+    this.#frames.unread();
     this.#waitsFor = waitsFor;
-  }
-
-  #noteRoom(): void {
-    this.#channels?.wakeConsumers();
-    if (this.#waitsFor === 'client') this.#resume();
   }
 
   /** Starts the broker's close. */
@@ -244,19 +233,15 @@ export class Connection implements Peer {
     this.#state = 'closing';
     this.#release(error.code === 541 ? 'requeue' : 'fail');
     this.#sender.method(0, 'connection.close', error.closeArguments(failedMethod));
-    this.#destroyLater();
+    this.#line.setDeadline();
     if (this.#waitsFor !== undefined) queueMicrotask(this.#resume);
   }
 
-  /** Sends what is left, and hangs up. */
   #end(): void {
     if (this.#state === 'ended') return;
     this.#state = 'ended';
     this.#release('fail');
-    if (this.#socket.destroyed) return;
-    this.#sender.outbox.flush();
-    this.#socket.end().resume();
-    this.#destroyLater();
+    this.#line.end();
   }
 
   #release(verdict: 'requeue' | 'fail'): void {
@@ -264,10 +249,5 @@ export class Connection implements Peer {
     this.#broker.alarms.stopWaiting(this.#resume);
     this.#channels?.release(verdict);
     this.#channels = undefined;
-  }
-
-  #destroyLater(): void {
-    clearTimeout(this.#deadline);
-    if (!this.#socket.destroyed) this.#deadline = setTimeout(() => this.#socket.destroy(), CLOSE_TIMEOUT_MS);
   }
 }

@@ -1,6 +1,6 @@
 import { TEN_YEARS_MS } from '../broker/arguments/checks.ts';
 import { Message, MessageFlag } from '../message/message.ts';
-import { type Properties, Property } from '../message/properties.ts';
+import { NO_PROPERTIES, type Properties, Property } from '../message/properties.ts';
 import { ByteWriter } from '../support/byte-writer.ts';
 import { getU16, getU64, NO_BYTES } from '../support/bytes.ts';
 import { MalformedError } from '../support/errors.ts';
@@ -35,6 +35,7 @@ export class Incoming {
   /** The type of frame that must come next on the channel. */
   expected = METHOD_FRAME;
   readonly #link: Link;
+  #pointsAtInput = false;
   #bodySize = 0;
   #bodyParts: ByteWriter | undefined;
 
@@ -52,6 +53,7 @@ export class Incoming {
     if (flags & 2) throw new AmqpError('NOT_IMPLEMENTED', 'immediate=true');
     this.isMandatory = (flags & 1) !== 0;
     this.expected = HEADER_FRAME;
+    this.#pointsAtInput = true;
   }
 
   /** Returns whether the message is whole. */
@@ -77,6 +79,7 @@ export class Incoming {
     message.properties.check();
     this.#bodySize = size;
     this.expected = BODY_FRAME;
+    this.#pointsAtInput = true;
     return size === 0 && this.#finish(NO_BYTES, 0, 0);
   }
 
@@ -105,6 +108,17 @@ export class Incoming {
     if (properties.has(Property.headers)) flags |= checkCopyKeys(properties);
     message.flags = flags;
     message.arrivedAt = this.#link.now;
+  }
+
+  /** The input's bytes are about to be reused, so what has come of a message is copied out of them. */
+  endOfInput(): void {
+    const { message } = this;
+    if (this.expected === METHOD_FRAME) return message.clear();
+    if (!this.#pointsAtInput) return;
+    if (this.expected === HEADER_FRAME) message.properties.point(NO_PROPERTIES, 0, NO_PROPERTIES.length);
+    message.pointBody(NO_BYTES, 0, 0);
+    message.ownBytes();
+    this.#pointsAtInput = false;
   }
 
   dropParts(): void {

@@ -32,7 +32,7 @@ export class Transaction {
     const bytes = BYTES_PER_PUBLISH + message.storedSize;
     holdBytes(this.#link, bytes);
     this.#heldBytes += bytes;
-    this.#publishes.push({ exchange, message: message.copy(), isMandatory });
+    this.#publishes.push({ exchange, message: message.copy().ownBytes(), isMandatory });
   }
 
   addAnswer(tag: number, multiple: boolean, verdict: Verdict): void {

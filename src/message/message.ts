@@ -1,7 +1,7 @@
 import murmurhash from 'murmurhash';
 import { type Payload, TRANSIENT } from '../storage/records.ts';
 import { ByteWriter } from '../support/byte-writer.ts';
-import { copyBytes, getU32, NO_BYTES, putU32 } from '../support/bytes.ts';
+import { copyBytes, getU32, NO_BYTES, putU32, viewBytes } from '../support/bytes.ts';
 import { NO_PROPERTIES, Properties, Property } from './properties.ts';
 
 /** Stored beside a message, so that a queue learns which indexes it needs without reading any. */
@@ -31,7 +31,7 @@ export interface MessageChanges {
 
 /**
  * A view of a message's three parts, wherever they lie: in what a socket gave, or in a block. Whoever hands one
- * out points it at the next message afterwards, so keep a `copy`, never the view.
+ * out points it at the next message afterwards and reuses the bytes, so keep only a `copy` that has `ownBytes`.
  */
 export class Message implements Payload {
   /** The exchange and the routing key, each behind a length byte, as they stand in AMQP's methods. */
@@ -91,7 +91,10 @@ export class Message implements Payload {
 
   /** The 31-bit hash of the key that orders it, which is a header's value or else the routing key. */
   keyHash(header: Buffer | undefined): number {
-    const key = header === undefined ? this.routingKey : this.properties.header(header)?.asKey();
+    const key =
+      header === undefined
+        ? viewBytes(this.addressBytes, this.keyStart, this.addressEnd)
+        : this.properties.header(header)?.asKey();
     return key === undefined || key.length === 0 ? NO_KEY : hashKey(key);
   }
 
@@ -115,7 +118,7 @@ export class Message implements Payload {
     this.pointBody(NO_BYTES, 0, 0);
   }
 
-  /** A view of its own, with some parts replaced. The others are shared, since bytes never change. */
+  /** A view of its own, with some parts replaced. The others are shared. */
   copy({ exchange, routingKey, properties, body }: MessageChanges = {}): Message {
     const copy = new Message();
     if (exchange === undefined && routingKey === undefined)
@@ -140,6 +143,14 @@ export class Message implements Payload {
     copy.arrivedAt = this.arrivedAt;
     copy.recentDeaths = this.recentDeaths;
     return copy;
+  }
+
+  /** Copies its parts, and points at the copy. */
+  ownBytes(): this {
+    const bytes = Buffer.allocUnsafe(this.storedSize);
+    this.writeTo(bytes, 0);
+    this.pointStored(bytes, 0, bytes.length);
+    return this;
   }
 
   // Stored, it is: its format (1 byte), `recentDeaths` (1), the address, the properties' size (4), the properties
@@ -174,6 +185,6 @@ export class Message implements Payload {
 }
 
 /** MurmurHash3 without its top bit, as Pulsar hashes keys. */
-export function hashKey(key: Buffer | string): number {
+export function hashKey(key: Uint8Array | string): number {
   return murmurhash.v3(key, 0) & 0x7fffffff;
 }

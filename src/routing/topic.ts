@@ -6,42 +6,34 @@ import type { Route, RouteTable } from './route.ts';
 const DOT = 0x2e;
 
 class Node {
+  /** The scope in which the trie's table has its children. */
+  readonly id: number;
   /** Reached by `#`, so it also takes any further word. */
   readonly repeats: boolean;
-  words: BytesMap<Node> | undefined;
+  /** How many of its children are reached by a word. */
+  words = 0;
   star: Node | undefined;
   hash: Node | undefined;
   group: BindingGroup | undefined;
   /** The last step of a match that reached it. */
   reachedAt = 0;
 
-  constructor(repeats: boolean) {
+  constructor(id: number, repeats: boolean) {
+    this.id = id;
     this.repeats = repeats;
   }
 
   get isEmpty(): boolean {
-    return (this.words ?? this.star ?? this.hash ?? this.group) === undefined;
-  }
-
-  childFor(word: string): Node {
-    if (word === '*') return (this.star ??= new Node(false));
-    if (word === '#') return (this.hash ??= new Node(true));
-    this.words ??= new BytesMap();
-    return this.words.get(word) ?? this.words.add(word, new Node(false));
-  }
-
-  removeChild(word: string): void {
-    if (word === '*') this.star = undefined;
-    else if (word === '#') this.hash = undefined;
-    else this.words?.delete(word);
-    if (this.words?.size === 0) this.words = undefined;
+    return this.words === 0 && (this.star ?? this.hash ?? this.group) === undefined;
   }
 }
 
 /** A trie of patterns. A match follows all possible paths at once, word by word, so no pattern makes it backtrack. */
 export class TopicMatcher implements Matcher {
   readonly #routes: RouteTable;
-  readonly #root = new Node(false);
+  readonly #root = new Node(0, false);
+  readonly #byWord = new BytesMap<Node>();
+  #lastId = 0;
 
   // Scratch space for `match`.
   #step = 0;
@@ -55,19 +47,19 @@ export class TopicMatcher implements Matcher {
   }
 
   add(binding: Binding): void {
-    const node = wordsOf(binding.key).reduce((parent, word) => parent.childFor(word), this.#root);
+    const node = wordsOf(binding.key).reduce((parent, word) => this.#childFor(parent, word), this.#root);
     (node.group ??= new BindingGroup(this.#routes)).add(binding);
   }
 
   remove(binding: Binding): void {
     const words = wordsOf(binding.key);
     const path = [this.#root];
-    for (const word of words) path.push(path[path.length - 1].childFor(word));
+    for (const word of words) path.push(this.#childFor(path[path.length - 1], word));
     const leaf = path[words.length];
     leaf.group?.remove(binding);
     if (leaf.group?.isEmpty) leaf.group = undefined;
     for (let depth = words.length; depth > 0 && path[depth].isEmpty; depth--)
-      path[depth - 1].removeChild(words[depth - 1]);
+      this.#removeChild(path[depth - 1], words[depth - 1]);
     this.#reached = [];
     this.#previous = [];
     this.#matched = [];
@@ -85,7 +77,7 @@ export class TopicMatcher implements Matcher {
         const node = this.#previous[i];
         if (node.repeats) this.#reach(node);
         this.#reach(node.star);
-        this.#reach(node.words?.find(key, wordStart, wordEnd));
+        if (node.words > 0) this.#reach(this.#byWord.find(key, wordStart, wordEnd, node.id));
       }
       wordStart = wordEnd + 1;
     }
@@ -95,6 +87,24 @@ export class TopicMatcher implements Matcher {
       if (group !== undefined) this.#matched[matches++] = group.route;
     }
     return this.#routes.union(this.#matched, matches);
+  }
+
+  #childFor(parent: Node, word: string): Node {
+    if (word === '*') return (parent.star ??= new Node(++this.#lastId, false));
+    if (word === '#') return (parent.hash ??= new Node(++this.#lastId, true));
+    const child = this.#byWord.get(word, parent.id);
+    if (child !== undefined) return child;
+    parent.words++;
+    return this.#byWord.add(word, new Node(++this.#lastId, false), parent.id);
+  }
+
+  #removeChild(parent: Node, word: string): void {
+    if (word === '*') parent.star = undefined;
+    else if (word === '#') parent.hash = undefined;
+    else {
+      parent.words--;
+      this.#byWord.delete(word, parent.id);
+    }
   }
 
   /** Moves the reached nodes to `#previous`, and returns how many they are. */

@@ -83,7 +83,7 @@ export class Server {
       host,
       amqpPort,
       logger,
-      (socket) => new Connection(socket, broker, maxMessageSize),
+      (line) => new Connection(line, broker, maxMessageSize),
     );
     listeners.push(amqp);
     this.amqpUrl = `amqp://guest:guest@${authorityOf(amqp.address)}`;

@@ -9,6 +9,9 @@ import {
   recordType,
 } from './records.ts';
 
+/** Shares are worked out again rather than kept for every log of a wide fan-out. */
+const MOST_SHARES = 32;
+
 /** The number of a block whose memory has been taken back. */
 export const RETIRED = -1;
 
@@ -28,6 +31,7 @@ export class Block {
   /** The log ids of each set. */
   readonly sets: number[][] = [];
   #parsed = 0;
+  #shares: Map<number, BlockShare> | undefined;
 
   constructor(number: number, bytes: Buffer, length: number, slab?: Buffer) {
     this.number = number;
@@ -36,8 +40,20 @@ export class Block {
     this.slab = slab;
   }
 
+  /** Where the record is for each offset that a log has in the block. A batch is listed once for each. */
+  positionsOf(logId: number): readonly number[] {
+    this.#parse();
+    this.#shares ??= new Map();
+    let share = this.#shares.get(logId);
+    if (share === undefined) {
+      if (this.#shares.size === MOST_SHARES) this.#shares.clear();
+      this.#shares.set(logId, (share = new BlockShare(logId)));
+    }
+    return share.update(this);
+  }
+
   /** Brings `messages` and `sets` up to date. A block that nobody reads is never parsed. */
-  parse(): void {
+  #parse(): void {
     const { bytes, length } = this;
     for (let at = this.#parsed; at < length; at += recordSize(bytes, at)) {
       const type = recordType(bytes, at);
@@ -58,24 +74,19 @@ export function readSet(bytes: Buffer, at: number): number[] {
   return logIds;
 }
 
-/** One log's share of one block. */
-export class BlockShare {
-  readonly blockNumber: number;
-  /** Where the record is for each offset that the log has in the block. A batch is listed once for each. */
-  readonly positions: number[] = [];
+/** One log's messages in one block. */
+class BlockShare {
   readonly #logId: number;
+  readonly #positions: number[] = [];
   readonly #isMemberOf: boolean[] = [];
   #examined = 0;
 
-  constructor(logId: number, blockNumber: number) {
+  constructor(logId: number) {
     this.#logId = logId;
-    this.blockNumber = blockNumber;
   }
 
   /** Takes in what the block has gained since the last call. */
-  update(block: Block): this {
-    block.parse();
-    const { bytes, messages, sets } = block;
+  update({ bytes, messages, sets }: Block): readonly number[] {
     const logId = this.#logId;
     const isMemberOf = this.#isMemberOf;
     while (isMemberOf.length < sets.length) {
@@ -85,9 +96,9 @@ export class BlockShare {
     for (let index = this.#examined; index < messages.length; index++) {
       const at = messages[index];
       if (!isMemberOf[messageSet(bytes, at)]) continue;
-      for (let span = messageSpan(bytes, at); span > 0; span--) this.positions.push(at);
+      for (let span = messageSpan(bytes, at); span > 0; span--) this.#positions.push(at);
     }
     this.#examined = messages.length;
-    return this;
+    return this.#positions;
   }
 }

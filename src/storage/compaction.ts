@@ -1,6 +1,6 @@
 import { ByteWriter } from '../support/byte-writer.ts';
 import { Pacer } from '../support/pacer.ts';
-import { type Block, BlockShare } from './block.ts';
+import type { Block } from './block.ts';
 import type { Log } from './log.ts';
 import type { LogStore } from './log-store.ts';
 import {
@@ -81,14 +81,12 @@ class CopyBlock {
   /** Returns how many claims it served. */
   takeLiveMessages(block: Block, runs: readonly LogRun[]): number {
     const claimsByPosition = new Map<number, Claim[]>();
-    let share: { log: Log; positions: number[] } | undefined;
     let claims = 0;
     for (const { log, run } of runs) {
-      if (share?.log !== log)
-        share = { log, positions: new BlockShare(log.id, block.number).update(block).positions };
+      const positions = block.positionsOf(log.id);
       const { unacked } = log.keeper;
       for (let index = 0; index < run.count;) {
-        const at = share.positions[run.skip + index];
+        const at = positions[run.skip + index];
         const offset = run.first + index;
         index += messageSpan(block.bytes, at);
         if (unacked.next(offset) >= run.first + index) continue;

@@ -1,6 +1,6 @@
 import { NO_BYTES } from '../support/bytes.ts';
 import { StorageError } from '../support/errors.ts';
-import { type Block, BlockShare, RETIRED } from './block.ts';
+import { type Block, RETIRED } from './block.ts';
 import type { Log } from './log.ts';
 import { MESSAGE_HEADER_SIZE, messageFlags, messageSpan, messageTime, recordSize } from './records.ts';
 import type { Run } from './run-table.ts';
@@ -16,7 +16,6 @@ export class LogReader {
 
   readonly #log: Log;
   #block: Block | undefined;
-  #share: BlockShare | undefined;
   #positions: readonly number[] = [];
   // The offsets that `#block` is known to hold, and what turns one into an index of `#positions`.
   #from = 0;
@@ -74,6 +73,7 @@ export class LogReader {
   release(): void {
     this.#block = undefined;
     this.bytes = NO_BYTES;
+    this.#positions = [];
     this.#from = this.#to = 0;
   }
 
@@ -82,8 +82,7 @@ export class LogReader {
     const run = this.#runOf(offset);
     const block = this.#block?.number === run.block ? this.#block : log.store.blocks.find(run.block);
     if (block === undefined) return false;
-    if (this.#share?.blockNumber !== block.number) this.#share = new BlockShare(log.id, block.number);
-    this.#positions = this.#share.update(block).positions;
+    this.#positions = block.positionsOf(log.id);
     this.#block = block;
     this.bytes = block.bytes;
     this.#from = run.first;

@@ -1,77 +1,112 @@
 import { randomInt } from 'node:crypto';
+import { ByteWriter } from './byte-writer.ts';
+import { getU16 } from './bytes.ts';
 
 /** Random, so that nobody can prepare keys that collide. */
 const SEED = randomInt(2 ** 30);
+const SMALLEST_CAPACITY = 4;
 
-interface Entry<Value> {
-  /** One character for each byte. */
-  readonly key: string;
-  readonly value: Value;
-  next: Entry<Value> | undefined;
-}
+const [HASH, SCOPE, KEY_AT, STRIDE] = [0, 1, 2, 3];
+// Two values of `KEY_AT` that are no position.
+const UNUSED = -1;
+const DELETED = -2;
 
-/** A map with text keys that can also be searched by a key's UTF-8 bytes, without decoding them. */
+/**
+ * A map with text keys that can also be searched by a key's UTF-8 bytes, without decoding them. It is one flat
+ * table rather than an object for each entry, because with thousands of keys a lookup's cost is its cache misses.
+ * A scope is a number that is part of the key, so that one table can serve for many small ones.
+ */
 export class BytesMap<Value> {
   size = 0;
-  readonly #buckets = new Map<number, Entry<Value>>();
+  #slots = new Float64Array(SMALLEST_CAPACITY * STRIDE).fill(UNUSED);
+  #values: (Value | undefined)[] = new Array<undefined>(SMALLEST_CAPACITY).fill(undefined);
+  /** Each key behind its length. */
+  #keys = new ByteWriter();
+  #usedSlots = 0;
   /** Publishers tend to repeat a name, and comparing is cheaper than hashing and comparing. */
-  #recent: Entry<Value> | undefined;
+  #recent = 0;
 
-  get(key: string): Value | undefined {
+  get(key: string, scope = 0): Value | undefined {
     const bytes = Buffer.from(key);
-    return this.find(bytes, 0, bytes.length);
+    return this.find(bytes, 0, bytes.length, scope);
   }
 
-  find(bytes: Buffer, start: number, end: number): Value | undefined {
-    let entry = this.#recent;
-    if (entry !== undefined && isKey(entry.key, bytes, start, end)) return entry.value;
-    entry = this.#buckets.get(hash(bytes, start, end));
-    while (entry !== undefined && !isKey(entry.key, bytes, start, end)) entry = entry.next;
-    this.#recent = entry;
-    return entry?.value;
+  find(bytes: Buffer, start: number, end: number, scope = 0): Value | undefined {
+    if (!this.#holds(this.#recent, bytes, start, end, scope))
+      this.#recent = this.#slotFor(bytes, start, end, scope);
+    return this.#values[this.#recent];
   }
 
   /** The key must be new. */
-  add(key: string, value: Value): Value {
+  add(key: string, value: Value, scope = 0): Value {
+    if (2 * (this.#usedSlots + 1) > this.#values.length) this.#rebuild();
     const bytes = Buffer.from(key);
-    const bucket = hash(bytes, 0, bytes.length);
-    this.#buckets.set(bucket, { key: bytes.toString('latin1'), value, next: this.#buckets.get(bucket) });
+    this.#put(bytes, 0, bytes.length, scope, value);
     this.size++;
     return value;
   }
 
-  delete(key: string): void {
+  delete(key: string, scope = 0): void {
     const bytes = Buffer.from(key);
-    const bucket = hash(bytes, 0, bytes.length);
-    const without = (entry: Entry<Value> | undefined): Entry<Value> | undefined => {
-      if (entry === undefined) return undefined;
-      if (!isKey(entry.key, bytes, 0, bytes.length)) return { ...entry, next: without(entry.next) };
-      this.size--;
-      return entry.next;
-    };
-    this.#recent = undefined;
-    const rest = without(this.#buckets.get(bucket));
-    if (rest === undefined) this.#buckets.delete(bucket);
-    else this.#buckets.set(bucket, rest);
+    const slot = this.#slotFor(bytes, 0, bytes.length, scope);
+    if (this.#slots[slot * STRIDE + KEY_AT] === UNUSED) return;
+    this.#slots[slot * STRIDE + KEY_AT] = DELETED;
+    this.#values[slot] = undefined;
+    this.size--;
   }
 
-  *values(): Generator<Value> {
-    for (let entry of this.#buckets.values() as Iterable<Entry<Value> | undefined>) {
-      for (; entry !== undefined; entry = entry.next) yield entry.value;
+  /** A copy, in no particular order. */
+  values(): Value[] {
+    return this.#values.filter((value) => value !== undefined);
+  }
+
+  /** The slot that holds the key, or else the unused one where it would go. */
+  #slotFor(bytes: Buffer, start: number, end: number, scope: number): number {
+    const slots = this.#slots;
+    const mask = this.#values.length - 1;
+    const hash = hashOf(bytes, start, end, scope);
+    for (let slot = hash & mask; ; slot = (slot + 1) & mask) {
+      if (slots[slot * STRIDE + KEY_AT] === UNUSED) return slot;
+      if (slots[slot * STRIDE + HASH] === hash && this.#holds(slot, bytes, start, end, scope)) return slot;
     }
   }
+
+  #holds(slot: number, bytes: Buffer, start: number, end: number, scope: number): boolean {
+    const at = this.#slots[slot * STRIDE + KEY_AT] | 0;
+    const keys = this.#keys.buffer;
+    if (at < 0 || this.#slots[slot * STRIDE + SCOPE] !== scope || getU16(keys, at) !== end - start)
+      return false;
+    // Names that differ mostly do so at the end.
+    for (let i = end - start - 1; i >= 0; i--) if (keys[at + 2 + i] !== bytes[start + i]) return false;
+    return true;
+  }
+
+  #put(bytes: Buffer, start: number, end: number, scope: number, value: Value): void {
+    const slot = this.#slotFor(bytes, start, end, scope);
+    this.#slots.set([hashOf(bytes, start, end, scope), scope, this.#keys.length], slot * STRIDE);
+    this.#keys.u16(end - start).bytes(bytes, start, end);
+    this.#values[slot] = value;
+    this.#usedSlots++;
+  }
+
+  /** Sizes the table for the keys that it has now, and leaves the deleted ones behind. */
+  #rebuild(): void {
+    const [slots, values, keys] = [this.#slots, this.#values, this.#keys.buffer];
+    const capacity = Math.max(SMALLEST_CAPACITY, 2 ** Math.ceil(Math.log2(3 * this.size + 1)));
+    this.#slots = new Float64Array(capacity * STRIDE).fill(UNUSED);
+    this.#values = new Array<undefined>(capacity).fill(undefined);
+    this.#keys = new ByteWriter();
+    this.#usedSlots = this.#recent = 0;
+    values.forEach((value, slot) => {
+      const at = slots[slot * STRIDE + KEY_AT];
+      if (at >= 0) this.#put(keys, at + 2, at + 2 + getU16(keys, at), slots[slot * STRIDE + SCOPE], value!);
+    });
+  }
 }
 
-/** FNV-1a, cut to the integers that V8 keeps unboxed. */
-function hash(bytes: Buffer, start: number, end: number): number {
-  let value = SEED;
-  for (let at = start; at < end; at++) value = Math.imul(value ^ bytes[at], 0x01000193);
-  return value >> 2;
-}
-
-function isKey(key: string, bytes: Buffer, start: number, end: number): boolean {
-  if (key.length !== end - start) return false;
-  // Names that differ mostly do so at the end.
-  for (let i = key.length - 1; i >= 0; i--) if (key.charCodeAt(i) !== bytes[start + i]) return false;
-  return true;
+/** FNV-1a, with its high bits folded into the low ones that choose a slot. */
+function hashOf(bytes: Buffer, start: number, end: number, scope: number): number {
+  let hash = SEED ^ Math.imul(scope, 0x9e3779b1);
+  for (let at = start; at < end; at++) hash = Math.imul(hash ^ bytes[at], 0x01000193);
+  return hash ^ (hash >> 15);
 }

@@ -8,18 +8,20 @@ let latestSource = NO_BYTES;
 let latestMemory = NO_BYTES.buffer;
 let latestOffset = 0;
 
-/** Copies `source[start, end)` to `target[at]`, and returns the position after the copy. */
-export function copyBytes(source: Buffer, start: number, end: number, target: Buffer, at: number): number {
-  if (end - start <= SHORT_COPY) {
-    for (let from = start; from < end; from++) target[at++] = source[from];
-    return at;
-  }
+/** Like `subarray`, for the per-message paths. */
+export function viewBytes(source: Buffer, start: number, end: number): Uint8Array {
   if (source !== latestSource) {
     latestSource = source;
     latestMemory = source.buffer;
     latestOffset = source.byteOffset;
   }
-  target.set(new Uint8Array(latestMemory, latestOffset + start, end - start), at);
+  return new Uint8Array(latestMemory, latestOffset + start, end - start);
+}
+
+/** Copies `source[start, end)` to `target[at]`, and returns the position after the copy. */
+export function copyBytes(source: Buffer, start: number, end: number, target: Buffer, at: number): number {
+  if (end - start > SHORT_COPY) target.set(viewBytes(source, start, end), at);
+  else for (let i = 0; i < end - start; i++) target[at + i] = source[start + i];
   return at + end - start;
 }
 

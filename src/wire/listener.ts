@@ -1,40 +1,29 @@
 import { once } from 'node:events';
-import { type AddressInfo, BlockList, createServer, type Server, type Socket } from 'node:net';
+import { type AddressInfo, createServer, type Server } from 'node:net';
 import { describeError } from '../support/errors.ts';
 import type { Logger } from '../support/logger.ts';
+import { Line, type Peer } from './line.ts';
 
 const MOST_CONNECTIONS = 65_536;
 const KEEP_ALIVE_MS = 60_000;
-
-const LOOPBACK = new BlockList();
-LOOPBACK.addSubnet('127.0.0.0', 8);
-LOOPBACK.addAddress('::1', 'ipv6');
-
-export function isFromLoopback({ remoteAddress = '', remoteFamily }: Socket): boolean {
-  return LOOPBACK.check(remoteAddress, remoteFamily === 'IPv6' ? 'ipv6' : 'ipv4');
-}
-
-/** One accepted socket, in the hands of its protocol. */
-export interface Peer {
-  /** Says goodbye, and sees that the socket closes soon. */
-  shutDown(): void;
-}
 
 /** A TCP port that gives each connection to a protocol. */
 export class Listener {
   readonly #server: Server;
   readonly #peers = new Set<Peer>();
 
-  private constructor(accept: (socket: Socket) => Peer) {
-    this.#server = createServer(
-      { noDelay: true, keepAlive: true, keepAliveInitialDelay: KEEP_ALIVE_MS },
-      (socket) => {
-        const peer = accept(socket);
-        this.#peers.add(peer);
-        // An error is followed by a close, which is all that a peer needs to hear.
-        socket.on('error', () => {}).on('close', () => this.#peers.delete(peer));
-      },
-    );
+  private constructor(accept: (line: Line) => Peer) {
+    const options = {
+      pauseOnConnect: true,
+      noDelay: true,
+      keepAlive: true,
+      keepAliveInitialDelay: KEEP_ALIVE_MS,
+    };
+    this.#server = createServer(options, (accepted) => {
+      const { peer, socket } = new Line(accepted, accept);
+      this.#peers.add(peer);
+      socket.on('close', () => this.#peers.delete(peer));
+    });
     this.#server.maxConnections = MOST_CONNECTIONS;
   }
 
@@ -42,7 +31,7 @@ export class Listener {
     host: string,
     port: number,
     logger: Logger,
-    accept: (socket: Socket) => Peer,
+    accept: (line: Line) => Peer,
   ): Promise<Listener> {
     const listener = new Listener(accept);
     const server = listener.#server;

@@ -4,6 +4,7 @@ import { connect as connectSocket, createServer } from 'node:net';
 import { test } from 'node:test';
 import { runBench } from '../../src/bench/index.ts';
 import { OwnedKeyOrder } from '../../src/bench/order.ts';
+import { Input } from '../../src/wire/input.ts';
 import { FrameReader } from '../../src/wire/amqp/frame-reader.ts';
 import { BODY_FRAME, FRAME_PREFIX_SIZE, METHOD_FRAME } from '../../src/wire/amqp/frames.ts';
 import { decodeMethod, methodId } from '../../src/wire/amqp/methods.ts';
@@ -18,14 +19,15 @@ async function tamperingProxy(t, tamper) {
   const queues = new Set();
   const server = createServer({ noDelay: true }, (client) => {
     const broker = connectSocket({ port: Number(target.port), host: target.hostname, noDelay: true });
-    const frames = new FrameReader(Infinity);
+    const input = new Input();
+    const frames = new FrameReader(input, Infinity);
     client
       .on('error', () => {})
       .on('close', () => broker.destroy())
       .pipe(broker);
     broker.on('error', () => {}).on('close', () => client.end());
     broker.on('data', (input) => {
-      for (frames.push(input); frames.next();) {
+      for (input.push(input); frames.next();) {
         const { type, bytes, start, end } = frames;
         const method = type === METHOD_FRAME ? decodeMethod(bytes, start, end) : undefined;
         if (method?.name === 'queue.declare-ok') queues.add(method.queue);

@@ -4,6 +4,7 @@ import { EventEmitter, once } from 'node:events';
 import { createConnection } from 'node:net';
 import { encodeTable, Field, tableOf } from '../../src/message/field-table.ts';
 import { ByteWriter } from '../../src/support/byte-writer.ts';
+import { Input } from '../../src/wire/input.ts';
 import { FrameReader } from '../../src/wire/amqp/frame-reader.ts';
 import {
   BASIC_CLASS,
@@ -157,7 +158,8 @@ export class RawConnection extends Endpoint {
 
   #url;
   #socket;
-  #reader = new FrameReader(2 ** 24);
+  #input = new Input();
+  #reader = new FrameReader(this.#input, 2 ** 24);
   #changes = new EventEmitter();
   #endpoints = new Map([[0, this]]);
   #hasInput = false;
@@ -261,15 +263,16 @@ export class RawConnection extends Endpoint {
       this.offeredProtocol = Buffer.concat([this.offeredProtocol, input]);
       return;
     }
-    for (this.#reader.push(input); this.#reader.next();) this.#accept(this.#reader);
+    for (this.#input.push(input); this.#reader.next();) this.#accept(this.#reader);
     this.#changes.emit('change');
   }
 
   #accept({ type, channel, bytes, start, end }) {
     const endpoint = this.channel(channel);
     if (type === HEARTBEAT_FRAME) this.heartbeats++;
-    else if (type === METHOD_FRAME) this.#acceptMethod(endpoint, decodeMethod(bytes, start, end));
-    else this.#acceptContent(endpoint, type, bytes.subarray(start, end));
+    else if (type === METHOD_FRAME)
+      this.#acceptMethod(endpoint, decodeMethod(Buffer.from(bytes.subarray(start, end)), 0, end - start));
+    else this.#acceptContent(endpoint, type, Buffer.from(bytes.subarray(start, end)));
   }
 
   #acceptMethod(endpoint, method) {

@@ -2,6 +2,7 @@ import { hashKey } from '../../message/message.ts';
 import { partitionPoint } from '../../support/search.ts';
 
 const POINTS_PER_NAME = 100;
+const HASH_BITS = 31;
 
 interface Named {
   readonly name: string;
@@ -16,6 +17,10 @@ export class HashRing<Member extends Named> {
   /** For each point, all who have it, by name. Equal names have every point in common, and `c1` and `c11` ten. */
   readonly #owners: Member[][];
 
+  /** The ring is cut into about as many equal arcs as it has points. This is the first point of each. */
+  readonly #firstInArc: Uint32Array;
+  readonly #arcShift: number;
+
   constructor(members: Iterable<Member>) {
     const byPoint = new Map<number, Member[]>();
     for (const member of [...members].sort((a, b) => (a.name < b.name ? -1 : Number(a.name > b.name)))) {
@@ -25,15 +30,20 @@ export class HashRing<Member extends Named> {
         byPoint.get(point)!.push(member);
       }
     }
-    this.#points = Uint32Array.from(byPoint.keys()).sort();
-    this.#owners = Array.from(this.#points, (point) => byPoint.get(point)!);
+    const points = (this.#points = Uint32Array.from(byPoint.keys()).sort());
+    this.#owners = Array.from(points, (point) => byPoint.get(point)!);
+    const shift = (this.#arcShift = Math.min(Math.clz32(points.length) - 1, HASH_BITS));
+    this.#firstInArc = Uint32Array.from({ length: 2 ** (HASH_BITS - shift) }, (_, arc) =>
+      partitionPoint(0, points.length, (index) => points[index] >>> shift < arc),
+    );
   }
 
   ownerOf(hash: number): Member | undefined {
     const points = this.#points;
     if (points.length === 0) return undefined;
-    const owners =
-      this.#owners[partitionPoint(0, points.length, (index) => points[index] < hash) % points.length];
+    let index = this.#firstInArc[hash >>> this.#arcShift];
+    while (index < points.length && points[index] < hash) index++;
+    const owners = this.#owners[index === points.length ? 0 : index];
     return owners.length === 1 ? owners[0] : owners[hash % owners.length];
   }
 }

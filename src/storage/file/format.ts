@@ -1,5 +1,5 @@
 // The bytes of a file journal, as docs/storage.md describes them.
-import { crc32c } from '@node-rs/crc32';
+import { crc32 } from '@node-rs/crc32';
 import { ByteReader } from '../../support/byte-reader.ts';
 import { ByteWriter } from '../../support/byte-writer.ts';
 import { getU32, putU32 } from '../../support/bytes.ts';
@@ -18,7 +18,7 @@ type HeaderValues = readonly [number, number, number];
 export function encodeFileHeader(values: HeaderValues): Buffer {
   const writer = new ByteWriter().bytes(MAGIC).u32(FORMAT_VERSION);
   for (const value of values) writer.u64(value);
-  return writer.u32(crc32c(writer.view())).view();
+  return writer.u32(crc32(writer.view())).view();
 }
 
 export function decodeFileHeader(bytes: Buffer, path: string): HeaderValues {
@@ -33,10 +33,7 @@ export function decodeFileHeader(bytes: Buffer, path: string): HeaderValues {
     );
   }
   const checksumAt = FILE_HEADER_SIZE - 4;
-  if (
-    bytes.length < FILE_HEADER_SIZE ||
-    getU32(bytes, checksumAt) !== crc32c(bytes.subarray(0, checksumAt))
-  ) {
+  if (bytes.length < FILE_HEADER_SIZE || getU32(bytes, checksumAt) !== crc32(bytes.subarray(0, checksumAt))) {
     throw new StorageError(`${path} is damaged in its header`);
   }
   return [reader.u64(), reader.u64(), reader.u64()];
@@ -61,7 +58,7 @@ export function encodeChunkHeader(bytes: Buffer, flags: number, position: number
   putU32(
     header,
     putU32(header, putU32(header, 0, tag), sizeAndFlags),
-    crc32c(bytes, (tag ^ sizeAndFlags) >>> 0),
+    crc32(bytes, (tag ^ sizeAndFlags) >>> 0),
   );
   return header;
 }
@@ -80,6 +77,6 @@ export function parseChunk(
   const end = start + (sizeAndFlags >>> 2);
   if (end > source.length) return undefined;
   const bytes = source.subarray(start, end);
-  if (getU32(source, at + 8) !== crc32c(bytes, (tag ^ sizeAndFlags) >>> 0)) return undefined;
+  if (getU32(source, at + 8) !== crc32(bytes, (tag ^ sizeAndFlags) >>> 0)) return undefined;
   return { bytes, flags: sizeAndFlags & 3 };
 }

@@ -4,6 +4,7 @@ import { connect, type Socket } from 'node:net';
 import { Field, tableOf } from '../../message/field-table.ts';
 import { ByteWriter } from '../../support/byte-writer.ts';
 import { describeError, MalformedError, UsageError } from '../../support/errors.ts';
+import { Input } from '../input.ts';
 import { FrameReader } from './frame-reader.ts';
 import { beginFrame, endFrame, HEARTBEAT_FRAME, METHOD_FRAME, PROTOCOL_HEADER } from './frames.ts';
 import { type Arguments, decodeMethod, type Method, type MethodName, writeMethod } from './methods.ts';
@@ -100,7 +101,8 @@ export class AmqpClient {
   readonly #options: ClientOptions;
   readonly #address: string;
   readonly #socket: Socket;
-  readonly #frames = new FrameReader(FRAME_MAX);
+  readonly #input = new Input();
+  readonly #frames = new FrameReader(this.#input, FRAME_MAX);
   readonly #control = new ClientChannel(this, 0);
   /** By id. A closed channel leaves a gap for the next one. */
   readonly #channels: (ClientChannel | undefined)[] = [this.#control];
@@ -192,11 +194,9 @@ export class AmqpClient {
     const frames = this.#frames;
     const channels = this.#channels;
     try {
-      frames.push(input);
+      this.#input.push(input);
       while (frames.next()) if (!channels[frames.channel]?.listener?.onFrame(frames)) this.#handle(frames);
-      // The next read reuses the buffer, so the beginning of an unfinished frame moves out of it.
-      const unfinished = frames.takeRaw(frames.unreadSize);
-      if (unfinished?.length) frames.push(Buffer.from(unfinished));
+      this.#input.keep();
       for (const channel of channels) channel?.listener?.onReadEnd();
     } catch (error) {
       if (this.#state === 'opening') this.#lose(`it does not speak AMQP 0-9-1 (${describeError(error)})`);

@@ -1,0 +1,49 @@
+import { NO_BYTES } from '../support/bytes.ts';
+
+/**
+ * A socket's unread bytes, which are `bytes[position, end)`. A read's own buffer is used in place where it can be,
+ * so what has been read is valid only until `keep` or the next `push`.
+ */
+export class Input {
+  bytes: Buffer = NO_BYTES;
+  position = 0;
+  end = 0;
+  #isBorrowed = false;
+
+  get size(): number {
+    return this.end - this.position;
+  }
+
+  /** The buffer is only borrowed. Call `keep` before it is used again. */
+  push(read: Buffer, length = read.length): void {
+    if (this.size === 0) {
+      this.bytes = read;
+      this.position = 0;
+      this.end = length;
+      this.#isBorrowed = true;
+    } else {
+      if (this.#isBorrowed || this.end + length > this.bytes.length) this.#moveToFront(length);
+      this.end += read.copy(this.bytes, this.end, 0, length);
+    }
+  }
+
+  /** Copies what is still unread out of a borrowed buffer. With nothing unread it holds no memory. */
+  keep(): void {
+    if (this.size === 0) this.push(NO_BYTES);
+    else if (this.#isBorrowed) this.#moveToFront(0);
+  }
+
+  /** Takes so many bytes, once they have arrived. */
+  take(size: number): Buffer | undefined {
+    return this.size < size ? undefined : this.bytes.subarray(this.position, (this.position += size));
+  }
+
+  #moveToFront(room: number): void {
+    const { bytes, size } = this;
+    if (this.#isBorrowed || 2 * size + room > bytes.length)
+      this.bytes = Buffer.allocUnsafe(2 * size + room + 4096);
+    this.end = bytes.copy(this.bytes, 0, this.position, this.end);
+    this.position = 0;
+    this.#isBorrowed = false;
+  }
+}
