@@ -19,15 +19,15 @@ async function tamperingProxy(t, tamper) {
   const queues = new Set();
   const server = createServer({ noDelay: true }, (client) => {
     const broker = connectSocket({ port: Number(target.port), host: target.hostname, noDelay: true });
-    const input = new Input();
-    const frames = new FrameReader(input, Infinity);
+    const unread = new Input();
+    const frames = new FrameReader(unread, Infinity);
     client
       .on('error', () => {})
       .on('close', () => broker.destroy())
       .pipe(broker);
     broker.on('error', () => {}).on('close', () => client.end());
     broker.on('data', (input) => {
-      for (input.push(input); frames.next();) {
+      for (unread.push(input); frames.next();) {
         const { type, bytes, start, end } = frames;
         const method = type === METHOD_FRAME ? decodeMethod(bytes, start, end) : undefined;
         if (method?.name === 'queue.declare-ok') queues.add(method.queue);
