@@ -50,8 +50,6 @@ export function recordDeath(
   const letter = message.copy({ exchange, routingKey, properties: edited });
   letter.arrivedAt = death.time;
   letter.flags &= ~(MessageFlag.hasExpiration | (routingKey === undefined ? 0 : MessageFlag.hasCopyKeys));
-  if (death.reason === 'rejected' || death.reason === 'delivery_limit')
-    letter.flags |= MessageFlag.wasDelivered;
   if (place < 0 || place >= message.recentDeaths)
     letter.recentDeaths = Math.min(message.recentDeaths + 1, history.length);
 

@@ -7,6 +7,7 @@
 //
 // Keyway differs on purpose in how quorum queues overflow and requeue (see queues/differences.test.ts). So they
 // get no byte limit and no reject-publish, lend one message at a time, and lend none if messages have priorities.
+// It also redelivers before a classic queue drops its head, so such a queue never both lends and has a consumer.
 
 export const CHANNELS = 4;
 const MOST_QUEUES = 3;
@@ -93,12 +94,22 @@ export function operationSource(seed) {
         return { kind: 'publish', exchange, key, body: `m${serial++}${'.'.repeat(below(8))}`, options };
       },
     },
-    { weight: 14, draw: (player) => ({ kind: 'get', ...source(player) }) },
+    {
+      weight: 14,
+      draw: (player) => {
+        const { queue, noAck } = source(player);
+        return { kind: 'get', queue, noAck: noAck || (player.dropsHead(queue) && player.hasConsumer(queue)) };
+      },
+    },
     {
       weight: 5,
       draw: (player) => {
         const idle = pick(player.sessions.filter(({ consumer }) => !consumer));
         const from = source(player);
+        if (player.dropsHead(from.queue)) {
+          if (player.isLending(from.queue)) return undefined;
+          from.noAck = true;
+        }
         const limits = {
           prefetch: from.noAck ? 0 : player.isQuorum(from.queue) ? 1 : below(4),
           exclusive: chance(8),

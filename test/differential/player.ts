@@ -58,6 +58,17 @@ export class Player {
     return this.queues.get(queue)?.type === 'quorum';
   }
 
+  /** Whether it is a classic queue that drops its head when it is full. */
+  dropsHead(queue) {
+    const { type, wireArgs: args = {} } = this.queues.get(queue) ?? {};
+    const isLimited = 'x-max-length' in args || 'x-max-length-bytes' in args;
+    return type === 'classic' && isLimited && (args['x-overflow'] ?? 'drop-head') === 'drop-head';
+  }
+
+  hasConsumer(queue) {
+    return this.sessions.some(({ consumer }) => consumer?.queue === queue);
+  }
+
   /** Whether any message of the queue is unacked, or may become so. */
   isLending(queue) {
     return this.sessions.some(
@@ -139,7 +150,9 @@ export class Player {
   }
 
   #describe({ content, fields, properties }) {
-    return { body: content.toString(), ...fields, ...properties };
+    // RabbitMQ may flag a dead letter for what befell it in its former queue. Keyway never does.
+    const deadLetter = properties.headers?.['x-death'] && { redelivered: 'either' };
+    return { body: content.toString(), ...fields, ...properties, ...deadLetter };
   }
 
   #receive(session, { queue, noAck }, message) {

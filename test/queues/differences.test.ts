@@ -22,6 +22,15 @@ for (const type of QUEUE_TYPES) {
     assert.deepEqual(await scene.remaining(queue), ['lasting', 'last']);
   });
 
+  test(`${type}: a dead letter is new to its queue, however it was refused`, async (t) => {
+    const scene = await openScene(t, url);
+    const [queue, dead] = await scene.queueWithDeadLetters(type);
+    await scene.send(queue, ['nacked', 'rejected']);
+    scene.channel.nack(await scene.next(queue), false, false);
+    scene.channel.reject(await scene.next(queue), false);
+    for (const { fields } of await scene.take(dead, 2)) assert.equal(fields.redelivered, false);
+  });
+
   test(`${type}: x-death counts continue when a client republishes the header`, async (t) => {
     const scene = await openScene(t, url);
     const [queue, dead] = await scene.queueWithDeadLetters(type, { 'x-message-ttl': 5 });
@@ -50,6 +59,19 @@ for (const [overflow, deadLetters] of [
     assert.deepEqual([await scene.remaining(queue), await scene.remaining(dead)], [['a', 'b'], deadLetters]);
   });
 }
+
+test('classic: a requeued message is offered to a consumer before a length limit drops it', async (t) => {
+  const scene = await openScene(t, url);
+  const queue = await scene.queue('classic', { 'x-max-length': 1 });
+  const channel = await scene.newChannel(1);
+  const consumer = await consume(channel, queue);
+  await scene.send(queue, ['a']);
+  const [held] = await consumer.take(1);
+  await scene.send(queue, ['b']);
+  channel.nack(held);
+  assert.deepEqual(bodies(await consumer.take(1)), ['a']);
+  assert.deepEqual(await scene.remaining(queue), ['b']);
+});
 
 test('quorum: a byte limit counts bodies only', async (t) => {
   const scene = await openScene(t, url);
