@@ -7,7 +7,8 @@
 //
 // Keyway differs on purpose in how quorum queues overflow and requeue (see queues/differences.test.ts). So they
 // get no byte limit and no reject-publish, lend one message at a time, and lend none if messages have priorities.
-// It also redelivers before a classic queue drops its head, so such a queue never both lends and has a consumer.
+// They get no exclusive consumer either, which RabbitMQ would ignore.
+// Keyway also redelivers before a classic queue drops its head, so that never both lends and has a consumer.
 
 export const CHANNELS = 4;
 const MOST_QUEUES = 3;
@@ -112,7 +113,7 @@ export function operationSource(seed) {
         }
         const limits = {
           prefetch: from.noAck ? 0 : player.isQuorum(from.queue) ? 1 : below(4),
-          exclusive: chance(8),
+          exclusive: chance(8) && !player.isQuorum(from.queue),
         };
         return idle && { kind: 'consume', channel: idle.number, tag: `c${serial++}`, ...from, ...limits };
       },
