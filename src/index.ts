@@ -7,6 +7,8 @@ export type BrokerOptions = Partial<Settings>;
 export interface RunningBroker {
   /** With credentials, ready for a client's `connect`. */
   readonly amqpUrl: string;
+  readonly pulsarUrl: string;
+  readonly httpUrl: string;
   /** Closes every connection, syncs, and releases the data directory. It rejects if storage has failed. */
   close(): Promise<void>;
 }
@@ -20,5 +22,6 @@ export async function startBroker(options: BrokerOptions = {}): Promise<RunningB
     if (value !== undefined) Object.assign(settings, parseSetting(name, value, `option ${name}`));
   }
   const server = await Server.start(settings);
-  return { amqpUrl: server.amqpUrl, close: () => server.close() };
+  const { amqpUrl, pulsarUrl, httpUrl } = server;
+  return { amqpUrl, pulsarUrl, httpUrl, close: () => server.close() };
 }

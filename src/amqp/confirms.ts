@@ -1,12 +1,6 @@
 import { Receipt } from '../storage/destination.ts';
+import { InOrder } from '../support/in-order.ts';
 import type { Link } from './link.ts';
-
-/** The publishes of one socket read. */
-interface Batch {
-  readonly upTo: number;
-  readonly refused: readonly number[];
-  isDurable: boolean;
-}
 
 /** A channel's publisher confirms. They go out in order, one frame and one promise for each batch. */
 export class Confirms {
@@ -18,7 +12,7 @@ export class Confirms {
   #batched = 0;
   #answered = 0;
   #refused: number[] = [];
-  #batches: Batch[] = [];
+  readonly #batches = new InOrder((error) => this.#link.fail(error, 0));
 
   constructor(link: Link, channel: number) {
     this.#link = link;
@@ -32,36 +26,22 @@ export class Confirms {
 
   endBatch(): void {
     if (this.#batched === this.#published) return;
-    const durable = this.receipt.take();
-    const batch = { upTo: this.#published, refused: this.#refused, isDurable: durable === undefined };
-    this.#batches.push(batch);
-    this.#batched = this.#published;
+    const upTo = (this.#batched = this.#published);
+    const refused = this.#refused;
     this.#refused = [];
-    this.#sendDue();
-    durable?.then(
-      () => {
-        batch.isDurable = true;
-        this.#sendDue();
-      },
-      (error: unknown) => this.#link.fail(error, 0),
-    );
-  }
-
-  /** Sends no more. */
-  close(): void {
-    this.#batches = [];
-    this.#batched = this.#published;
-  }
-
-  #sendDue(): void {
-    while (this.#batches.at(0)?.isDurable) {
-      const { upTo, refused } = this.#batches.shift()!;
+    this.#batches.add(this.receipt.take(), () => {
       for (const tag of refused) {
         this.#answer('basic.ack', tag - 1);
         this.#answer('basic.nack', tag);
       }
       this.#answer('basic.ack', upTo);
-    }
+    });
+  }
+
+  /** Sends no more. */
+  close(): void {
+    this.#batches.clear();
+    this.#batched = this.#published;
   }
 
   #answer(name: 'basic.ack' | 'basic.nack', upTo: number): void {

@@ -6,12 +6,12 @@ import { type Logger, withFields } from '../support/logger.ts';
 import { FrameReader } from '../wire/amqp/frame-reader.ts';
 import { BODY_FRAME, HEARTBEAT_FRAME, METHOD_FRAME, PROTOCOL_HEADER } from '../wire/amqp/frames.ts';
 import { decodeMethod, methodId } from '../wire/amqp/methods.ts';
+import { Heartbeat } from '../wire/heartbeat.ts';
 import type { Line, Peer } from '../wire/line.ts';
 import { PUBLISH } from './channel.ts';
 import { Channels } from './channels.ts';
 import { AmqpError } from './errors.ts';
 import { Handshake, LARGEST_FRAME, SilentRefusal } from './handshake.ts';
-import { Heartbeat } from './heartbeat.ts';
 import type { Link } from './link.ts';
 import { Sender } from './sender.ts';
 
@@ -191,10 +191,14 @@ export class Connection implements Peer {
     };
     this.#channels = new Channels(this.#link, handshake.channelMax);
     if (handshake.heartbeatSeconds === 0) return;
-    const isListening = (): boolean => this.#line.isListening || this.#waitsFor === 'client';
-    this.#heartbeat = new Heartbeat(handshake.heartbeatSeconds, this.#sender.outbox, isListening, () => {
-      this.#logger.warn({ heartbeatSeconds: handshake.heartbeatSeconds }, 'dropping a silent connection');
-      this.#line.socket.destroy();
+    this.#heartbeat = new Heartbeat({
+      seconds: handshake.heartbeatSeconds,
+      beat: () => this.#sender.heartbeatIfIdle(),
+      isListening: () => this.#line.isListening || this.#waitsFor === 'client',
+      onSilence: () => {
+        this.#logger.warn({ heartbeatSeconds: handshake.heartbeatSeconds }, 'dropping a silent connection');
+        this.#line.socket.destroy();
+      },
     });
   }
 

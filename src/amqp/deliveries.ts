@@ -87,15 +87,16 @@ export class Deliveries {
         (noAck || this.#sharedCount < this.#sharedPrefetch) &&
         sender.outbox.hasRoom(),
       deliver: (consumer, delivery) => {
+        const message = delivery.message.asAmqp();
         if (!noAck) this.#sharedCount++;
         sender.deliver(
           this.#channel,
           encodedTag,
           this.#track(taker, consumer, delivery),
           delivery.redelivered,
-          delivery.message,
+          message,
         );
-        sender.content(this.#channel, delivery.message, headersFor(delivery, isStream));
+        sender.content(this.#channel, message, headersFor(delivery, isStream));
       },
       cancelled: (_consumer, error) =>
         error === undefined ? this.#endConsumer(taker) : this.#link.fail(error, 0),
@@ -131,7 +132,8 @@ export class Deliveries {
       hasRoom: () => !this.#isClosed,
       deliver: (consumer, delivery) => {
         taker.consumer = consumer;
-        const { message, redelivered } = delivery;
+        const { redelivered } = delivery;
+        const message = delivery.message.asAmqp();
         sender.getOk(
           this.#channel,
           this.#track(taker, consumer, delivery),

@@ -18,11 +18,11 @@ const REPLY_CODES = {
 
 type ReplyName = keyof typeof REPLY_CODES;
 
-const REPLY_FOR_REFUSAL: Record<Refusal, ReplyName> = {
+const REPLY_FOR_REFUSAL: Partial<Record<Refusal, ReplyName>> = {
   'access-refused': 'ACCESS_REFUSED',
+  'in-use': 'ACCESS_REFUSED',
   'not-found': 'NOT_FOUND',
   locked: 'RESOURCE_LOCKED',
-  'precondition-failed': 'PRECONDITION_FAILED',
   'not-allowed': 'NOT_ALLOWED',
   'not-implemented': 'NOT_IMPLEMENTED',
 };
@@ -40,7 +40,8 @@ export class AmqpError extends Error {
 
   static from(error: unknown): AmqpError {
     if (error instanceof AmqpError) return error;
-    if (error instanceof RefusedError) return new AmqpError(REPLY_FOR_REFUSAL[error.refusal], error.message);
+    if (error instanceof RefusedError)
+      return new AmqpError(REPLY_FOR_REFUSAL[error.refusal] ?? 'PRECONDITION_FAILED', error.message);
     if (error instanceof MalformedError) return new AmqpError('FRAME_ERROR', error.message);
     return new AmqpError('INTERNAL_ERROR', describeError(error), { cause: error });
   }

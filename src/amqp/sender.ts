@@ -8,6 +8,7 @@ import {
   FRAME_END,
   FRAME_OVERHEAD,
   HEADER_FRAME,
+  HEARTBEAT_FRAME,
   METHOD_FRAME,
   putFramePrefix,
 } from '../wire/amqp/frames.ts';
@@ -19,6 +20,7 @@ const DELIVER = methodId('basic.deliver');
 const GET_OK = methodId('basic.get-ok');
 const RETURN = methodId('basic.return');
 const NO_ROUTE = new ByteWriter().u16(312).shortText('NO_ROUTE').view();
+const HEARTBEAT = Buffer.of(HEARTBEAT_FRAME, 0, 0, 0, 0, 0, 0, FRAME_END);
 const WITHOUT_BCC = new Map([['BCC', undefined]]);
 
 /** Writes one connection's frames. A message's address and properties go out as the bytes that they came in. */
@@ -35,6 +37,16 @@ export class Sender {
     const writer = new ByteWriter();
     writeMethod(writer, channel, name, values);
     this.outbox.write(writer.view());
+  }
+
+  /** Sends one unless something has been sent since the last call. */
+  heartbeatIfIdle(): void {
+    const { outbox } = this;
+    if (!outbox.hasWritten) {
+      outbox.write(HEARTBEAT);
+      outbox.flush();
+    }
+    outbox.hasWritten = false;
   }
 
   /** `consumerTag` has its length byte. */

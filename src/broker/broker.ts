@@ -5,11 +5,13 @@ import { RefusedError } from '../support/errors.ts';
 import type { Logger } from '../support/logger.ts';
 import { Alarms, type ResourceLimits } from './alarms.ts';
 import { queueTypeOf } from './arguments/queue-arguments.ts';
+import { Catalogs } from './catalog.ts';
+import { checkRoom } from './limits.ts';
 import { Session } from './session.ts';
 import { readTopology, type TopologyEntry } from './stored-topology.ts';
+import { DEFAULT_VHOST } from './topics/topic-name.ts';
 import { durabilityOf, VirtualHost } from './virtual-host.ts';
 
-const DEFAULT_VHOST = '/';
 const GUEST = 'guest';
 
 export interface Credentials {
@@ -25,8 +27,13 @@ export class Broker {
   readonly alarms: Alarms;
   readonly vhosts = new Map<string, VirtualHost>();
   readonly #storage: Storage;
+  readonly #catalogs: Catalogs;
 
-  private constructor(storage: Storage, limits: ResourceLimits) {
+  private constructor(storage: Storage, limits: ResourceLimits, entries: readonly TopologyEntry[]) {
+    this.#catalogs = new Catalogs(
+      storage.topology,
+      entries.filter((entry) => entry.kind === 'item'),
+    );
     this.clock = storage.context.clock;
     this.logger = storage.context.logger;
     this.alarms = new Alarms(storage, limits);
@@ -35,9 +42,10 @@ export class Broker {
 
   /** Brings back what the storage holds. The storage is the broker's to close from here on, even if this fails. */
   static async open(storage: Storage, limits: ResourceLimits): Promise<Broker> {
-    const broker = new Broker(storage, limits);
+    const entries = [...readTopology(storage.topology)];
+    const broker = new Broker(storage, limits, entries);
     try {
-      await broker.#restore();
+      await broker.#restore(entries.filter((entry) => entry.kind !== 'item'));
       await broker.alarms.check();
     } catch (error) {
       await Promise.allSettled([broker.close()]);
@@ -58,6 +66,19 @@ export class Broker {
     return new Session(user, vhost);
   }
 
+  addVirtualHost(name: string): VirtualHost {
+    checkRoom('vhosts', this.vhosts.size, 'the broker');
+    const vhost = VirtualHost.create(name, this.#storage, this.#catalogs);
+    vhost.setServing(true);
+    this.vhosts.set(name, vhost);
+    return vhost;
+  }
+
+  /** Resolves when every change to the topology so far is durable. */
+  synced(): Promise<void> {
+    return this.#storage.topology.commit.synced();
+  }
+
   /** Call this before closing the doors, so that their consumers' leaving deletes no queue. */
   beginStopping(): void {
     for (const vhost of this.vhosts.values()) vhost.setServing(false);
@@ -69,9 +90,8 @@ export class Broker {
     await this.#storage.close();
   }
 
-  async #restore(): Promise<void> {
+  async #restore(entries: readonly TopologyEntry[]): Promise<void> {
     const storage = this.#storage;
-    const entries = [...readTopology(storage.topology)];
     const logs: (Log | undefined)[] = [];
     for (const entry of entries) {
       const [id, kind] = logOf(entry) ?? [];
@@ -81,16 +101,16 @@ export class Broker {
     // In one turn, so that nothing expires into a dead-letter exchange that has yet to get its bindings back.
     entries.forEach((entry, index) => {
       if (entry.kind === 'vhost')
-        this.vhosts.set(entry.vhost, new VirtualHost(entry.vhost, storage, logs[index]!));
+        this.vhosts.set(entry.vhost, new VirtualHost(entry.vhost, storage, this.#catalogs, logs[index]!));
       else this.vhosts.get(entry.vhost)!.restore(entry, logs[index]);
     });
-    if (entries.length === 0) this.vhosts.set(DEFAULT_VHOST, VirtualHost.create(DEFAULT_VHOST, storage));
+    if (entries.length === 0) this.addVirtualHost(DEFAULT_VHOST);
     for (const vhost of this.vhosts.values()) vhost.setServing(true);
   }
 }
 
 function logOf(entry: TopologyEntry): [id: number | undefined, kind: LogKind] | undefined {
-  if (entry.kind === 'binding') return undefined;
+  if (entry.kind === 'binding' || entry.kind === 'item') return undefined;
   if (entry.kind !== 'queue') {
     return [entry.kind === 'vhost' ? entry.heldLog : entry.log, { durability: 'all', longLived: false }];
   }

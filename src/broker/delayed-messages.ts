@@ -2,6 +2,7 @@ import { PLAIN_RULES } from '../delivery/rules.ts';
 import { Subscription } from '../delivery/subscription.ts';
 import { Field } from '../message/field-table.ts';
 import type { Message } from '../message/message.ts';
+import type { StoredMessage } from '../message/stored-message.ts';
 import type { Receipt } from '../storage/destination.ts';
 import type { Log } from '../storage/log.ts';
 import type { Exchange } from './exchange.ts';
@@ -35,11 +36,15 @@ export class DelayedMessages extends Inbox {
       router.publish(exchange, due, receipt);
       return true;
     };
-    const rules = { ...PLAIN_RULES, timeToLive: delayOf, allExpire: true };
+    const rules = {
+      ...PLAIN_RULES,
+      timeToLive: (message: StoredMessage) => delayOf(message.asAmqp()),
+      allExpire: true,
+    };
     this.#subscription = new Subscription(log, log.keeper, rules, {
       clock,
       description: exchange.description,
-      discard: (message, _reason, receipt) => release(message, receipt),
+      discard: (message, _reason, receipt) => release(message.asAmqp(), receipt),
       onConsumersChanged: () => {},
       onReadError: (error) => reportReadError(exchange.description, error),
     });

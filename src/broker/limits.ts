@@ -2,6 +2,7 @@ import { RefusedError } from '../support/errors.ts';
 
 /** How many of each thing there may be. docs/configuration.md lists every limit. */
 const MOST = {
+  vhosts: 10_000,
   queues: 200_000,
   exchanges: 200_000,
   bindings: 2_000_000,

@@ -2,6 +2,7 @@
 import { decodeTable, encodeTable, type FieldTable, tableIdentity } from '../message/field-table.ts';
 import type { DurableMap } from '../storage/durable-map.ts';
 import type { QueueDefinition } from './arguments/queue-arguments.ts';
+import type { CatalogEntry } from './catalog.ts';
 import { type Binding, Exchange, type ExchangeDefinition } from './exchange.ts';
 import type { Queue } from './queues/queue.ts';
 
@@ -14,6 +15,7 @@ export interface BindingDefinition {
 }
 
 export type TopologyEntry = { readonly vhost: string } & (
+  | CatalogEntry
   | { readonly kind: 'vhost'; readonly heldLog: number }
   | ({ readonly kind: 'exchange'; readonly log?: number } & ExchangeDefinition)
   | ({ readonly kind: 'queue'; readonly log: number } & QueueDefinition)

@@ -1,3 +1,4 @@
+import type { AckedLimits } from '../delivery/acked-retention.ts';
 import type { Clock } from '../support/clock.ts';
 import type { DeadLetters } from './dead-letters.ts';
 import type { Queue } from './queues/queue.ts';
@@ -10,5 +11,6 @@ export interface Surroundings {
   readonly deadLetters: DeadLetters;
   /** A queue has lost its last consumer, or been unused for too long. */
   readonly retire: (queue: Queue) => void;
+  readonly ackedLimitsOf: (stream: Queue) => AckedLimits | undefined;
   readonly reportReadError: (description: string, error: unknown) => void;
 }

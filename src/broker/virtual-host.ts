@@ -6,6 +6,7 @@ import type { Storage } from '../storage/storage.ts';
 import { BytesMap } from '../support/bytes-map.ts';
 import { describeError, RefusedError } from '../support/errors.ts';
 import { type QueueDefinition, type QueueType, queueTypeOf } from './arguments/queue-arguments.ts';
+import type { Catalogs } from './catalog.ts';
 import { DeadLetters } from './dead-letters.ts';
 import { DelayedMessages } from './delayed-messages.ts';
 import { type Binding, DELAYED_TYPE, Exchange, type ExchangeDefinition } from './exchange.ts';
@@ -16,6 +17,7 @@ import { WorkQueue } from './queues/work-queue.ts';
 import { Router } from './router.ts';
 import { StoredTopology, type TopologyEntry } from './stored-topology.ts';
 import type { Surroundings } from './surroundings.ts';
+import { Topics } from './topics/topics.ts';
 
 const PREDECLARED = {
   'amq.direct': 'direct',
@@ -33,6 +35,7 @@ export class VirtualHost {
   readonly queues = new BytesMap<Queue>();
   readonly router = new Router((name) => this.exchanges.get(name));
   readonly deadLetters: DeadLetters;
+  readonly topics: Topics;
 
   readonly #storage: Storage;
   readonly #stored: StoredTopology;
@@ -40,7 +43,7 @@ export class VirtualHost {
   #bindingCount = 0;
   #isServing = false;
 
-  constructor(name: string, storage: Storage, heldLog: Log) {
+  constructor(name: string, storage: Storage, catalogs: Catalogs, heldLog: Log) {
     const { clock, logger } = storage.context;
     this.name = name;
     this.#storage = storage;
@@ -48,19 +51,21 @@ export class VirtualHost {
     this.deadLetters = new DeadLetters(heldLog, clock, this.router, (exchange) =>
       this.exchanges.get(exchange),
     );
+    this.topics = new Topics(this, catalogs);
     this.#surroundings = {
       clock,
       router: this.router,
       deadLetters: this.deadLetters,
       retire: (queue) => this.#isServing && this.removeQueue(queue),
+      ackedLimitsOf: (stream) => this.topics.ackedLimitsOf(stream),
       reportReadError: (subject, error) =>
         logger.error({ subject, cause: describeError(error) }, 'cannot read messages'),
     };
     this.#predeclare();
   }
 
-  static create(name: string, storage: Storage): VirtualHost {
-    const vhost = new VirtualHost(name, storage, storage.createLog('all'));
+  static create(name: string, storage: Storage, catalogs: Catalogs): VirtualHost {
+    const vhost = new VirtualHost(name, storage, catalogs, storage.createLog('all'));
     vhost.#stored.saveVirtualHost(vhost.deadLetters.heldLog.id);
     return vhost;
   }
@@ -116,7 +121,7 @@ export class VirtualHost {
     checkRoom('queues', this.queues.size, `vhost '${this.name}'`);
     const storage = this.#storage;
     const log =
-      type === 'stream'
+      type === 'stream' && definition.durable
         ? await storage.createLongLivedLog()
         : storage.createLog(durabilityOf(definition, type));
     if (!this.#isServing) throw new RefusedError('not-allowed', 'the broker is stopping');
@@ -153,6 +158,7 @@ export class VirtualHost {
     this.#removeBindings([...queue.incoming]);
     this.#stored.remove(queue);
     queue.close();
+    this.topics.noteRemoved(queue);
     this.#dropLog(queue.log);
   }
 

@@ -34,7 +34,10 @@ async function serve(settings: Settings): Promise<void> {
   }
   const server = await starting;
   const amqp = `amqp://${new URL(server.amqpUrl).host}`;
-  server.logger.info({ version: VERSION, amqp, dataDir: settings.dataDir }, 'ready');
+  server.logger.info(
+    { version: VERSION, amqp, pulsar: server.pulsarUrl, http: server.httpUrl, dataDir: settings.dataDir },
+    'ready',
+  );
   await server.stopped;
   server.logger.info({}, 'stopped');
 }

@@ -1,4 +1,5 @@
-import { type Message, MessageFlag } from '../message/message.ts';
+import { MessageFlag } from '../message/message.ts';
+import type { StoredMessage } from '../message/stored-message.ts';
 import type { Cursor } from '../storage/cursor.ts';
 import type { Log } from '../storage/log.ts';
 import { NONE } from '../support/offset-set.ts';
@@ -11,7 +12,7 @@ import type { Rules } from './rules.ts';
 /** A subscription's ready messages: those that are neither acked nor with a consumer. It keeps their indexes true. */
 export class Backlog {
   readonly log: Log;
-  readonly rules: Rules;
+  rules: Rules;
   /** For whoever takes messages. Each index has a reader of its own. */
   readonly reader: MessageReader;
   /** Offsets below this one may be delivered. It moves only in `refresh`. */
@@ -48,6 +49,12 @@ export class Backlog {
     return this.isPrioritized ? new PriorityLineup(this.rules.priorities!, createLevel) : createLevel();
   }
 
+  /** Drops every index, since each was made for the old rules. */
+  setRules(rules: Rules): void {
+    this.rules = rules;
+    this.#indexers = [];
+  }
+
   refresh(): void {
     const { end } = this.log;
     this.end = this.rules.durableOnly ? this.log.durableEnd : end;
@@ -62,7 +69,7 @@ export class Backlog {
     return offset < this.end ? offset : NONE;
   }
 
-  take(offset: number, message: Message): void {
+  take(offset: number, message: StoredMessage): void {
     this.#ready.delete(offset);
     const indexers = this.#indexers;
     for (let i = 0; i < indexers.length; i++) indexers[i].withdraw(offset, message);

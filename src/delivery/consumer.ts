@@ -1,14 +1,15 @@
-import type { Message } from '../message/message.ts';
+import type { StoredMessage } from '../message/stored-message.ts';
 import type { Attempts } from '../storage/cursor.ts';
+import type { HashRange } from './dispatchers/hash-ranges.ts';
 import type { Subscription } from './subscription.ts';
 
 /** Valid only during the call that it is passed to. */
-export interface Delivery {
-  offset: number;
-  message: Message;
-  redelivered: boolean;
+export class Delivery {
+  offset = 0;
+  message!: StoredMessage;
+  redelivered = false;
   attempts: Attempts | undefined;
-  time: number;
+  time = 0;
 }
 
 /** A door's end of a consumer. */
@@ -16,7 +17,11 @@ export interface Recipient {
   /** Whether the door can take another message now. When that turns true again it calls `Consumer.wake`. */
   hasRoom(): boolean;
   deliver(consumer: Consumer, delivery: Delivery): void;
-  /** The broker ended the consumer: its queue was deleted or, with an error, cannot be read. */
+  /** For a door that sends a batch in one piece: `deliver` has had all of this one that the consumer is to get. */
+  endBatch?(batch: StoredMessage): void;
+  /** Where one consumer is served at a time: whether this is the one. */
+  activated?(isActive: boolean): void;
+  /** The broker ended the consumer: its queue was deleted, its cursor was moved or, with an error, cannot be read. */
   cancelled(consumer: Consumer, error?: unknown): void;
 }
 
@@ -29,6 +34,8 @@ export interface ConsumerOptions {
   readonly priority: number;
   /** It will not share its subscription. */
   readonly exclusive: boolean;
+  /** The keys that it wants from a key-shared subscription, in place of those that its name would give it. */
+  readonly hashRanges?: readonly HashRange[];
 }
 
 /** One taker of a subscription's messages. It can settle those that it holds even after it is cancelled. */
@@ -38,6 +45,7 @@ export class Consumer implements ConsumerOptions {
   readonly autoAck: boolean;
   readonly priority: number;
   readonly exclusive: boolean;
+  readonly hashRanges: readonly HashRange[] | undefined;
   readonly recipient: Recipient;
   readonly subscription: Subscription;
 
@@ -45,6 +53,8 @@ export class Consumer implements ConsumerOptions {
   isCancelled = false;
   /** Left out of its dispatcher's rotation until it is woken. */
   isResting = false;
+  /** False while it waits for its turn to be the one consumer that is served. */
+  isActive: boolean | undefined = true;
 
   constructor(subscription: Subscription, options: ConsumerOptions, recipient: Recipient) {
     this.name = options.name;
@@ -52,12 +62,18 @@ export class Consumer implements ConsumerOptions {
     this.autoAck = options.autoAck;
     this.priority = options.priority;
     this.exclusive = options.exclusive;
+    this.hashRanges = options.hashRanges;
     this.recipient = recipient;
     this.subscription = subscription;
   }
 
   hasRoom(): boolean {
     return this.unacked < this.prefetch && this.recipient.hasRoom();
+  }
+
+  setActive(isActive: boolean): void {
+    if (isActive !== this.isActive) this.recipient.activated?.(isActive);
+    this.isActive = isActive;
   }
 
   wake(): void {

@@ -1,4 +1,4 @@
-import type { Message } from '../message/message.ts';
+import type { StoredMessage } from '../message/stored-message.ts';
 import type { Cursor } from '../storage/cursor.ts';
 import { Receipt } from '../storage/destination.ts';
 import type { Log } from '../storage/log.ts';
@@ -10,7 +10,7 @@ import type { Turn } from './turn.ts';
  * Takes a message that is leaving unacked, and adds any copy that it writes to the receipt. Returns false if the
  * message must not be lost and has nowhere to go yet.
  */
-export type Discard = (message: Message, reason: DiscardReason, receipt: Receipt) => boolean;
+export type Discard = (message: StoredMessage, reason: DiscardReason, receipt: Receipt) => boolean;
 
 const RETRY_MS = 1000;
 const RETRY_MS_PER_MESSAGE = 0.1;
@@ -51,7 +51,7 @@ export class Discards {
   }
 
   /** For a message that is in hand. */
-  send(offset: number, message: Message, reason: DiscardReason, now: number): void {
+  send(offset: number, message: StoredMessage, reason: DiscardReason, now: number): void {
     if (!this.#discard(message, reason, this.#receipt)) {
       this.#refused.push({ offset, reason });
       // The more there are, the longer a retry of them all takes, and the rarer it is.

@@ -1,4 +1,5 @@
-import { type Message, MessageFlag } from '../message/message.ts';
+import { MessageFlag } from '../message/message.ts';
+import type { StoredMessage } from '../message/stored-message.ts';
 import { NONE } from '../support/offset-set.ts';
 import type { Backlog } from './backlog.ts';
 import type { Discards } from './discards.ts';
@@ -10,13 +11,13 @@ import type { Turn } from './turn.ts';
 export class Expiry {
   readonly #backlog: Backlog;
   readonly #discards: Discards;
-  readonly #timeToLive: (message: Message) => number;
+  readonly #timeToLive: (message: StoredMessage) => number;
   readonly #deadlines: Deadlines;
   #indexer: Indexer | undefined;
   /** Messages from here on have not been offered to consumers yet. One that is waiting gets them whatever their TTL. */
   #freshFrom: number;
 
-  constructor(backlog: Backlog, discards: Discards, timeToLive: (message: Message) => number) {
+  constructor(backlog: Backlog, discards: Discards, timeToLive: (message: StoredMessage) => number) {
     this.#backlog = backlog;
     this.#discards = discards;
     this.#timeToLive = timeToLive;
@@ -29,7 +30,7 @@ export class Expiry {
     return rules.allExpire === true || (log.flags & MessageFlag.hasExpiration) !== 0;
   }
 
-  hasExpired(offset: number, message: Message, isRedelivery: boolean, now: number): boolean {
+  hasExpired(offset: number, message: StoredMessage, isRedelivery: boolean, now: number): boolean {
     const timeToLive = this.#timeToLive(message);
     if (timeToLive === Infinity || message.arrivedAt + timeToLive > now) return false;
     return isRedelivery || offset < this.#freshFrom;

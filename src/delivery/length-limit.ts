@@ -1,4 +1,4 @@
-import type { Message } from '../message/message.ts';
+import type { StoredMessage } from '../message/stored-message.ts';
 import { NONE } from '../support/offset-set.ts';
 import type { Backlog } from './backlog.ts';
 import type { Discards } from './discards.ts';
@@ -23,7 +23,7 @@ export class LengthLimit {
    * Whether there is room for one more. `extra` are messages that count though they are not ready, and `leaving`
    * says how many ready ones consumers are about to take.
    */
-  hasRoomFor(message: Message, extra: number, leaving: () => number): boolean {
+  hasRoomFor(message: StoredMessage, extra: number, leaving: () => number): boolean {
     const { log, rules, size } = this.#backlog;
     this.#bytesIndexer?.advance(log.end);
     const fits = (share: number): boolean =>

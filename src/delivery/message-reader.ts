@@ -1,4 +1,6 @@
 import { Message } from '../message/message.ts';
+import type { PulsarMessage } from '../message/pulsar/pulsar-message.ts';
+import { Format, type StoredMessage } from '../message/stored-message.ts';
 import type { Log } from '../storage/log.ts';
 import { LogReader } from '../storage/log-reader.ts';
 
@@ -8,27 +10,32 @@ export interface ReadListener {
   onReadError(error: unknown): void;
 }
 
+/** Its codecs take longer to load than the rest of the broker, so they wait until a message needs them. */
+let PulsarView: typeof PulsarMessage | undefined;
+
 /** Reads a log's messages without ever waiting: one that is not in memory is fetched for a later try. */
 export class MessageReader {
+  readonly #log: Log;
   readonly #reader: LogReader;
   readonly #listener: ReadListener;
-  readonly #message = new Message();
+  readonly #amqp = new Message();
+  #pulsar: PulsarMessage | undefined;
   #isLoading = false;
 
   constructor(log: Log, listener: ReadListener) {
+    this.#log = log;
     this.#reader = new LogReader(log);
     this.#listener = listener;
   }
 
   /** The result is valid until the next call. */
-  read(offset: number): Message | undefined {
+  read(offset: number): StoredMessage | undefined {
     const reader = this.#reader;
-    if (!reader.seek(offset)) {
-      this.#load(offset);
-      return undefined;
-    }
-    const message = this.#message;
-    message.pointStored(reader.bytes, reader.start, reader.end);
+    if (!reader.seek(offset)) return this.#await(() => reader.load(offset));
+    const { bytes, start } = reader;
+    if (bytes[start] !== Format.amqp) return this.#readPulsar(offset);
+    const message = this.#amqp;
+    message.pointStored(bytes, start, reader.end);
     message.flags = reader.flags;
     message.arrivedAt = reader.arrivedAt;
     return message;
@@ -37,14 +44,31 @@ export class MessageReader {
   /** Call this at the end of a turn, so that an idle reader holds no block in memory. */
   release(): void {
     this.#reader.release();
-    this.#message.clear();
+    this.#amqp.clear();
+    this.#pulsar?.clear();
   }
 
-  #load(offset: number): void {
+  #readPulsar(offset: number): StoredMessage | undefined {
+    if (PulsarView === undefined) {
+      return this.#await(
+        async () => ({ PulsarMessage: PulsarView } = await import('../message/pulsar/pulsar-message.ts')),
+      );
+    }
+    const reader = this.#reader;
+    const message = (this.#pulsar ??= new PulsarView(this.#log.serial));
+    const first = reader.firstOfRecord(offset);
+    message.pointStored(reader.bytes, reader.start, reader.end, first);
+    message.flags = reader.flags;
+    message.arrivedAt = reader.arrivedAt;
+    message.span = reader.span;
+    message.index = offset - first;
+    return message;
+  }
+
+  #await(load: () => Promise<unknown>): undefined {
     if (this.#isLoading) return;
     this.#isLoading = true;
-    this.#reader
-      .load(offset)
+    load()
       .finally(() => (this.#isLoading = false))
       .then(
         () => this.#listener.onLoaded(),

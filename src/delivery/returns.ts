@@ -8,7 +8,7 @@ import type { Turn } from './turn.ts';
 
 const RETRIES_PER_TURN = 16_384;
 
-/** Decides what becomes of a message that a consumer gives back, and keeps those that wait for a retry. */
+/** Decides what becomes of a message that a consumer gives back, and keeps those that wait for a later time. */
 export class Returns {
   readonly #backlog: Backlog;
   readonly #cursor: Cursor;
@@ -38,7 +38,7 @@ export class Returns {
     const cursor = this.#cursor;
     const { returns, deliveryLimit, retryDelay } = this.#backlog.rules;
     if (returns === 'forgotten' || !cursor.unacked.has(offset)) cursor.ack(offset);
-    else if (returns === 'requeued') {
+    else if (returns === 'requeued' || (returns === 'counted-if-failed' && !isFailure)) {
       cursor.noteReturn(offset);
       this.#backlog.restore(offset);
     } else {
@@ -58,6 +58,12 @@ export class Returns {
       }
     }
     dispatcher.release?.(offset);
+  }
+
+  /** For a message that is neither ready nor with a consumer. */
+  postpone(offset: number, until: number, turn: Turn): void {
+    this.#waiting.add(offset, until);
+    turn.wakeAt(until);
   }
 
   /** Makes ready again those whose delay is over. */

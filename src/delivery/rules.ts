@@ -1,4 +1,4 @@
-import type { Message } from '../message/message.ts';
+import type { StoredMessage } from '../message/stored-message.ts';
 
 export const DISPATCH_MODES = ['shared', 'exclusive', 'failover', 'key-shared', 'fair'] as const;
 export type DispatchMode = (typeof DISPATCH_MODES)[number];
@@ -26,6 +26,8 @@ export interface Succession {
   readonly byPriority: boolean;
   /** Nothing is sent while a cancelled consumer still holds messages, so order is kept across the change. */
   readonly awaitsCancelled: boolean;
+  /** Picks among the best by name, counting round, so that a topic's partitions spread over its consumers. */
+  readonly slot?: number;
 }
 
 /** All that distinguishes one subscription's behaviour from another's, whatever its protocol or queue type. */
@@ -37,12 +39,14 @@ export interface Rules {
   readonly keyHeader?: Buffer;
   readonly priorities?: Priorities;
   /** Messages that it does not accept are passed over, as if acked. */
-  readonly filter?: (message: Message) => boolean;
+  readonly filter?: (message: StoredMessage) => boolean;
+  /** A message that names a time for its delivery waits until then. */
+  readonly honoursDeliveryTimes?: boolean;
   /** Nothing is delivered before it has been synced. */
   readonly durableOnly: boolean;
 
   /** How long after its arrival a message expires. Without this none does. */
-  readonly timeToLive?: (message: Message) => number;
+  readonly timeToLive?: (message: StoredMessage) => number;
   /** Whether `timeToLive` can be finite for a message that has no expiration of its own. */
   readonly allExpire?: boolean;
 
@@ -51,8 +55,8 @@ export interface Rules {
   /** At a limit the newcomer is refused, rather than the head dropped. */
   readonly refusesOverflow?: boolean;
 
-  /** What becomes of a message that a consumer gives back: it is forgotten, requeued, or requeued and counted. */
-  readonly returns: 'forgotten' | 'requeued' | 'counted';
+  /** What becomes of a message that a consumer gives back: it is forgotten, or requeued with some count kept. */
+  readonly returns: 'forgotten' | 'requeued' | 'counted' | 'counted-if-failed';
   /** The failures that a message may have and still be delivered again. */
   readonly deliveryLimit: number;
   readonly retryDelay?: RetryDelay;

@@ -1,10 +1,14 @@
 import { Cursor } from '../storage/cursor.ts';
 import type { Log } from '../storage/log.ts';
 import { offsetSince } from '../storage/log-search.ts';
+import { Wakeup } from '../support/clock.ts';
 import { Remainder } from '../support/remainder.ts';
 import { Retention, type RetentionHost, type RetentionLimits } from './retention.ts';
 import type { Rules } from './rules.ts';
 import { Subscription, type SubscriptionHost } from './subscription.ts';
+
+/** How long a passing cursor waits, after a seek, for its reader to come back. */
+const LINGER_MS = 60_000;
 
 /** Where a reader begins: at the oldest message, at the newest, after the newest, at an offset or at a time. */
 export type StreamPosition =
@@ -14,24 +18,45 @@ export type StreamPosition =
   | { readonly offset: number }
   | { readonly time: number };
 
-/** A log that keeps messages by age or size, with any number of subscriptions, named or passing. */
+/**
+ * A log that keeps messages by age or size, with any number of cursors. A durable one is kept by the log. A
+ * passing one, which may have a name too, goes with its last consumer.
+ */
 export class Stream {
   readonly log: Log;
-  /** Those that are open. A named cursor needs none until a consumer comes. */
+  readonly retention: Retention;
+  /** Those that are open. A durable cursor needs none until a consumer comes. */
   readonly subscriptions = new Map<Cursor, Subscription>();
-  readonly #retention: Retention;
+  isClosed = false;
+  readonly #passingByName = new Map<string, Cursor>();
+  readonly #lingering = new Map<Cursor, number>();
+  readonly #host: RetentionHost;
+  readonly #sweep: Wakeup;
 
   constructor(log: Log, limits: RetentionLimits, host: RetentionHost) {
     this.log = log;
-    this.#retention = new Retention(log, limits, host, (offset) => this.#truncate(offset));
+    this.#host = host;
+    this.#sweep = new Wakeup(host.clock, () => this.#dropAbandoned());
+    this.retention = new Retention(log, limits, host, {
+      truncate: (offset) => this.#truncate(offset),
+      floor: () => this.#floor(),
+    });
     log.onGrowth = () => {
-      this.#retention.noteGrowth();
+      this.retention.noteGrowth();
       for (const subscription of this.subscriptions.values()) subscription.noteGrowth();
     };
   }
 
   get size(): number {
     return this.log.end - this.log.start;
+  }
+
+  get cursors(): Cursor[] {
+    return [...new Set([...this.log.namedCursors, ...this.subscriptions.keys()])];
+  }
+
+  find(name: string): Cursor | undefined {
+    return name === '' ? undefined : (this.log.cursor(name) ?? this.#passingByName.get(name));
   }
 
   async locate(position: StreamPosition): Promise<number> {
@@ -42,15 +67,19 @@ export class Stream {
     return 'offset' in position ? position.offset : offsetSince(log, position.time);
   }
 
-  /** A cursor at an offset, or at the oldest message if that is later. Only one with a name outlives a restart. */
-  placeCursor(name: string | undefined, offset: number): Cursor {
+  /** A cursor at an offset, or at the oldest message if that is later. A passing one's name may be empty. */
+  placeCursor(name: string, offset: number, isDurable: boolean): Cursor {
     const start = Math.max(offset, this.log.start);
-    return name === undefined ? new Cursor('', new Remainder(start)) : this.log.placeCursor(name, start);
+    if (isDurable) return this.log.placeCursor(name, start);
+    const cursor = new Cursor(name, new Remainder(start));
+    if (name !== '') this.#passingByName.set(name, cursor);
+    return cursor;
   }
 
   /** Closes any subscription that the cursor had. */
   open(cursor: Cursor, rules: Rules, host: SubscriptionHost): Subscription {
-    this.closeSubscription(cursor);
+    this.#closeSubscription(cursor);
+    this.#lingering.delete(cursor);
     // Retention does not know of a passing cursor until now, and may have overtaken it.
     cursor.missed += cursor.ackRange(0, this.log.start);
     const subscription = new Subscription(this.log, cursor, rules, host);
@@ -58,19 +87,54 @@ export class Stream {
     return subscription;
   }
 
-  closeSubscription(cursor: Cursor): void {
+  /** Cancels the cursor's consumers, and puts a new cursor in its place for them to come back to. */
+  seek(cursor: Cursor, offset: number): void {
+    this.drop(cursor);
+    const moved = this.placeCursor(cursor.name, Math.min(offset, this.log.end), cursor.isDurable);
+    if (cursor.isDurable) return;
+    this.#lingering.set(moved, this.#host.clock.now() + LINGER_MS);
+    this.#sweep.within(LINGER_MS);
+  }
+
+  /** Cancels the cursor's consumers, and forgets it. */
+  drop(cursor: Cursor): void {
+    if (this.#passingByName.get(cursor.name) === cursor) this.#passingByName.delete(cursor.name);
+    else if (cursor.isDurable && this.find(cursor.name) === cursor) this.log.dropCursor(cursor.name);
+    this.#lingering.delete(cursor);
+    this.#closeSubscription(cursor);
+  }
+
+  close(): void {
+    this.isClosed = true;
+    this.retention.stop();
+    this.#sweep.stop();
+    for (const cursor of this.subscriptions.keys()) this.#closeSubscription(cursor);
+  }
+
+  #closeSubscription(cursor: Cursor): void {
     const subscription = this.subscriptions.get(cursor);
     this.subscriptions.delete(cursor);
     subscription?.close();
   }
 
-  close(): void {
-    this.#retention.stop();
-    for (const cursor of this.subscriptions.keys()) this.closeSubscription(cursor);
+  #dropAbandoned(): void {
+    for (const [cursor, until] of this.#lingering) {
+      if (until > this.#host.clock.now()) return this.#sweep.at(until);
+      this.drop(cursor);
+    }
+  }
+
+  /** The first offset that some subscription has not acked. Passing readers count only where nothing is durable. */
+  #floor(): number | undefined {
+    const cursors = this.log.durability === 'none' ? this.cursors : this.log.namedCursors;
+    return cursors.length === 0
+      ? undefined
+      : cursors.reduce((floor, { unacked }) => Math.min(floor, unacked.first()), Infinity);
   }
 
   #truncate(offset: number): void {
     this.log.truncate(offset);
-    for (const subscription of this.subscriptions.values()) subscription.dropBelow(offset);
+    for (const subscription of this.subscriptions.values())
+      subscription.cursor.missed += subscription.skipBelow(offset);
   }
 }

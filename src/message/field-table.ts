@@ -1,4 +1,5 @@
 // AMQP field tables. Headers and arguments keep the bytes and type tags that they arrived with.
+import { isUtf8 } from 'node:buffer';
 import { ByteWriter } from '../support/byte-writer.ts';
 import { equalBytes, getU32, NO_BYTES } from '../support/bytes.ts';
 import { MalformedError } from '../support/errors.ts';
@@ -36,6 +37,8 @@ const SIZE_BY_TAG = new Int8Array(256).fill(UNKNOWN);
 for (const [tag, [, size]] of Object.entries(TYPES)) SIZE_BY_TAG[tag.charCodeAt(0)] = size;
 const ARRAY_TAG = 'A'.charCodeAt(0);
 const TABLE_TAG = 'F'.charCodeAt(0);
+
+export type Json = null | boolean | number | string | Json[] | { [name: string]: Json };
 
 export type FieldTable = ReadonlyMap<string, Field>;
 
@@ -127,6 +130,20 @@ export class Field {
     return (this.tag === 'x' ? 'S' : this.tag) + this.bytes.toString('latin1');
   }
 
+  /** The nearest plain value. Bytes that are not text are in base64, and a timestamp is in seconds. */
+  toJSON(): Json {
+    const { tag, bytes } = this;
+    if (tag === 'V') return null;
+    if (tag === 'A') return this.asArray()!.map((item) => item.toJSON());
+    if (tag === 'F') return tableToJson(this.asTable()!);
+    if (tag === 'S' || tag === 'x') return bytes.toString(isUtf8(bytes) ? 'utf8' : 'base64');
+    if (tag === 'D') return bytes.readUInt32BE(1) / 10 ** bytes[0];
+    if (tag === 'T') return this.asEpochMs()! / 1000;
+    const number = Number(this.toString());
+    if (tag === 'f' || tag === 'd') return Number.isFinite(number) ? number : this.toString();
+    return this.asBoolean() ?? (Number.isSafeInteger(number) ? number : this.toString());
+  }
+
   toString(): string {
     if (this.tag === 'f') return String(this.bytes.readFloatBE());
     if (this.tag === 'd') return String(this.bytes.readDoubleBE());
@@ -154,6 +171,10 @@ export function tableOf(entries: Record<string, Field | string | number | boolea
     return typeof value === 'boolean' ? Field.boolean(value) : value;
   };
   return new Map(Object.entries(entries).map(([name, value]) => [name, toField(value)]));
+}
+
+export function tableToJson(table: FieldTable): Record<string, Json> {
+  return Object.fromEntries(Array.from(table, ([name, field]) => [name, field.toJSON()]));
 }
 
 /** Text that is the same for tables with equal entries, in any order. */

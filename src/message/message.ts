@@ -3,6 +3,7 @@ import { type Payload, TRANSIENT } from '../storage/records.ts';
 import { ByteWriter } from '../support/byte-writer.ts';
 import { copyBytes, getU32, NO_BYTES, putU32, viewBytes } from '../support/bytes.ts';
 import { NO_PROPERTIES, Properties, Property } from './properties.ts';
+import { Format, type StoredMessage } from './stored-message.ts';
 
 /** Stored beside a message, so that a queue learns which indexes it needs without reading any. */
 export const MessageFlag = {
@@ -11,13 +12,12 @@ export const MessageFlag = {
   hasPriority: 4,
   /** Its CC and BCC headers count as routing keys. */
   hasCopyKeys: 8,
-  /** It is a dead letter that a consumer had in its former queue. */
-  wasDelivered: 16,
+  hasDeliveryTime: 16,
+  isChunk: 32,
 } as const;
 
 export const NO_KEY = -1;
 
-const AMQP_FORMAT = 1;
 const CC = Buffer.from('CC');
 const BCC = Buffer.from('BCC');
 const EMPTY_ADDRESS = Buffer.alloc(2);
@@ -33,7 +33,7 @@ export interface MessageChanges {
  * A view of a message's three parts, wherever they lie: in what a socket gave, or in a block. Whoever hands one
  * out points it at the next message afterwards and reuses the bytes, so keep only a `copy` that has `ownBytes`.
  */
-export class Message implements Payload {
+export class Message implements Payload, StoredMessage {
   /** The exchange and the routing key, each behind a length byte, as they stand in AMQP's methods. */
   addressBytes: Buffer = EMPTY_ADDRESS;
   addressStart = 0;
@@ -53,6 +53,18 @@ export class Message implements Payload {
 
   get span(): number {
     return 1;
+  }
+
+  get index(): number {
+    return 0;
+  }
+
+  get deliverAt(): number {
+    return 0;
+  }
+
+  get chunk(): undefined {
+    return undefined;
   }
 
   get exchange(): string {
@@ -96,6 +108,10 @@ export class Message implements Payload {
         ? viewBytes(this.addressBytes, this.keyStart, this.addressEnd)
         : this.properties.header(header)?.asKey();
     return key === undefined || key.length === 0 ? NO_KEY : hashKey(key);
+  }
+
+  asAmqp(): this {
+    return this;
   }
 
   pointAddress(bytes: Buffer, start: number): void {
@@ -162,7 +178,7 @@ export class Message implements Payload {
 
   writeTo(target: Buffer, at: number): void {
     const { properties } = this;
-    target[at] = AMQP_FORMAT;
+    target[at] = Format.amqp;
     target[at + 1] = this.recentDeaths;
     at = copyBytes(this.addressBytes, this.addressStart, this.addressEnd, target, at + 2);
     at = copyBytes(

@@ -3,6 +3,8 @@ import { resolve } from 'node:path';
 import { getHeapStatistics } from 'node:v8';
 import { Connection } from '../amqp/connection.ts';
 import { Broker } from '../broker/broker.ts';
+import type { HttpContext } from '../http/context.ts';
+import { HttpDoor } from '../http/http-door.ts';
 import { StorageContext, type StorageSizes } from '../storage/context.ts';
 import type { Volume } from '../storage/journal.ts';
 import { MemoryVolume } from '../storage/memory-journal.ts';
@@ -10,6 +12,7 @@ import { Storage } from '../storage/storage.ts';
 import { Deferred } from '../support/deferred.ts';
 import { describeError } from '../support/errors.ts';
 import { type Logger, SILENT } from '../support/logger.ts';
+import { authorityOf } from '../wire/line.ts';
 import { Listener } from '../wire/listener.ts';
 import type { Settings } from './settings.ts';
 import { SystemClock } from './system-clock.ts';
@@ -28,6 +31,8 @@ export interface ServerParts {
 export class Server {
   broker!: Broker;
   amqpUrl!: string;
+  pulsarUrl!: string;
+  httpUrl!: string;
   readonly logger: Logger;
   readonly #stopped = new Deferred();
   /** What has been started, as the steps that undo it, last first. */
@@ -72,21 +77,35 @@ export class Server {
       isMemoryLow: () => isMemoryLow(settings.memoryLimit),
     });
     this.broker = broker;
-    const listeners: Listener[] = [];
+    const doors: { close(): Promise<unknown> }[] = [];
     this.#undo.push(async () => {
       broker.beginStopping();
-      const goodbyes = listeners.map((listener) => listener.close());
+      const goodbyes = doors.map((door) => door.close());
       await broker.close().finally(() => Promise.all(goodbyes));
     });
-    const { host, amqpPort, maxMessageSize } = settings;
+    const { host, maxMessageSize, advertisedHost } = settings;
     const amqp = await Listener.open(
       host,
-      amqpPort,
+      settings.amqpPort,
       logger,
-      (line) => new Connection(line, broker, maxMessageSize),
+      async () => (line) => new Connection(line, broker, maxMessageSize),
     );
-    listeners.push(amqp);
-    this.amqpUrl = `amqp://guest:guest@${authorityOf(amqp.address)}`;
+    doors.push(amqp);
+    const pulsar = await Listener.open(host, settings.pulsarPort, logger, async () => {
+      const door = await import('../pulsar/connection.ts');
+      return (line) => new door.Connection(line, broker, { maxMessageSize, advertisedHost });
+    });
+    doors.push(pulsar);
+    const ports = (): ReturnType<HttpContext['ports']> => ({
+      amqp: amqp.address.port,
+      pulsar: pulsar.address.port,
+      http: http.address.port,
+    });
+    const http = await HttpDoor.open(host, settings.httpPort, { broker, advertisedHost, ports });
+    doors.push(http);
+    this.amqpUrl = `amqp://guest:guest@${localAuthority(amqp.address)}`;
+    this.pulsarUrl = `pulsar://${localAuthority(pulsar.address)}`;
+    this.httpUrl = `http://${localAuthority(http.address)}`;
   }
 
   /** The modules for files load native code, which a broker in memory can do without. */
@@ -137,7 +156,6 @@ function isMemoryLow(limit: number): boolean {
 }
 
 /** How a client on this machine reaches an address. */
-function authorityOf({ address, family, port }: AddressInfo): string {
-  if (address === '0.0.0.0' || address === '::') return `127.0.0.1:${port}`;
-  return family === 'IPv6' ? `[${address}]:${port}` : `${address}:${port}`;
+function localAuthority({ address, port }: AddressInfo): string {
+  return authorityOf(address === '0.0.0.0' || address === '::' ? '127.0.0.1' : address, port);
 }

@@ -11,6 +11,10 @@ export interface Settings {
   host: string;
   /** 0 picks a free port. */
   amqpPort: number;
+  pulsarPort: number;
+  httpPort: number;
+  /** What Pulsar's lookups are told. Without it, a client stays on the address that it dialled. */
+  advertisedHost: string | undefined;
   /** The largest message body, in bytes. */
   maxMessageSize: number;
   /** Publishers are blocked while the process's resident memory is above this many bytes. */
@@ -63,6 +67,9 @@ export const SETTINGS: { readonly [Name in keyof Settings]: Setting<NonNullable<
   dataDir: text('path', 'where messages and definitions are kept'),
   host: text('address', 'the address to listen on'),
   amqpPort: port('the port for AMQP 0-9-1'),
+  pulsarPort: port("the port for Pulsar's clients"),
+  httpPort: port('the port for the HTTP API and metrics'),
+  advertisedHost: text('host', "the host that Pulsar's lookups are told"),
   maxMessageSize: size('the largest message body', LARGEST_MESSAGE_SIZE),
   memoryLimit: size('block publishers above this much resident memory'),
   diskFreeLimit: size('block publishers below this much free disk'),
@@ -82,6 +89,9 @@ export function embeddedDefaults(): Settings {
     dataDir: undefined,
     host: '127.0.0.1',
     amqpPort: 0,
+    pulsarPort: 0,
+    httpPort: 0,
+    advertisedHost: undefined,
     maxMessageSize: 16 << 20,
     memoryLimit: Math.floor(0.6 * Math.min(totalmem(), process.constrainedMemory() || Infinity)),
     diskFreeLimit: 128 << 20,
@@ -93,6 +103,8 @@ export function embeddedDefaults(): Settings {
 export const SERVE_DEFAULTS = {
   dataDir: './keyway-data',
   amqpPort: 5672,
+  pulsarPort: 6650,
+  httpPort: 15672,
   logLevel: 'info',
 } satisfies Partial<Settings>;
 

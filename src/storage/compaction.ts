@@ -12,6 +12,7 @@ import {
   putMessageSet,
   recordSize,
   RecordType,
+  runFlags,
 } from './records.ts';
 import { type Run, RunTable } from './run-table.ts';
 
@@ -123,7 +124,7 @@ class CopyBlock {
         messageSpan(source, at),
         UNNUMBERED,
         size,
-        messageFlags(source, at),
+        runFlags(messageFlags(source, at), messageSpan(source, at)),
         messageTime(source, at),
       );
     }

@@ -51,6 +51,10 @@ export class Cursor {
     this.#writeAttempts(writer, [...this.#attempts.keys()]);
   }
 
+  get isDurable(): boolean {
+    return this.#onUnsaved !== undefined;
+  }
+
   get attempts(): ReadonlyMap<number, Attempts> {
     return this.#attempts;
   }

@@ -4,6 +4,7 @@ import { Pacer } from '../support/pacer.ts';
 import type { Checkpoints } from './checkpoints.ts';
 import { copyForward } from './compaction.ts';
 import type { LogStore } from './log-store.ts';
+import { hasBatches } from './records.ts';
 
 const SHORTEST_REST_MS = 1000;
 const REST_AFTER_ERROR_MS = 10_000;
@@ -105,10 +106,11 @@ export class Housekeeper {
     let runs = 0;
     for (const log of logs.values()) {
       const { unacked } = log.keeper;
-      const shown = log.runs.retain(({ first, count, block, bytes }) => {
+      const shown = log.runs.retain(({ first, count, block, bytes, flags }) => {
         if (block >= settledEnd) return true;
         const kept = unacked.countRange(first, first + count);
-        live[block - table.first] += (bytes * kept) / count;
+        // A batch is copied whole for the sake of one message, so counting any of it as dead would have it copied forever.
+        live[block - table.first] += kept > 0 && hasBatches(flags) ? bytes : (bytes * kept) / count;
         return kept > 0;
       });
       runs += shown;

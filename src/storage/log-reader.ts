@@ -1,5 +1,6 @@
 import { NO_BYTES } from '../support/bytes.ts';
 import { StorageError } from '../support/errors.ts';
+import { partitionPoint } from '../support/search.ts';
 import { type Block, RETIRED } from './block.ts';
 import type { Log } from './log.ts';
 import { MESSAGE_HEADER_SIZE, messageFlags, messageSpan, messageTime, recordSize } from './records.ts';
@@ -21,6 +22,8 @@ export class LogReader {
   #from = 0;
   #to = 0;
   #indexBias = 0;
+  #batchFrom = 0;
+  #batchTo = 0;
   #previousRunEnd = 0;
   #prefetchedTo = 0;
 
@@ -54,6 +57,19 @@ export class LogReader {
     if (!isAtHand && !this.#enterRunOf(offset)) return false;
     this.#at = this.#positions[offset + this.#indexBias];
     return true;
+  }
+
+  /** The offset of the first message in the record that `seek(offset)` found. */
+  firstOfRecord(offset: number): number {
+    const { span } = this;
+    if (span === 1) return offset;
+    if (offset < this.#batchFrom || offset >= this.#batchTo) {
+      const positions = this.#positions;
+      const index = partitionPoint(0, offset + this.#indexBias, (each) => positions[each] < this.#at);
+      this.#batchFrom = index - this.#indexBias;
+      this.#batchTo = this.#batchFrom + span;
+    }
+    return this.#batchFrom;
   }
 
   /** Reads what `seek` missed, and holds on to it until `release`. If it was moved meanwhile, `seek` misses again. */

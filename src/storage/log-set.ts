@@ -1,5 +1,5 @@
 import type { Log } from './log.ts';
-import { encodeSet, TRANSIENT } from './records.ts';
+import { encodeSet, runFlags, TRANSIENT } from './records.ts';
 
 /** Logs of one store that take a message together. The message is written once, naming the set. */
 export class LogSet {
@@ -57,7 +57,7 @@ export class Tally {
     if (set.count === 0) this.#sets.push(set);
     set.count += span;
     set.bytes += bytes;
-    set.flags |= flags;
+    set.flags |= runFlags(flags, span);
     this.#time = time;
   }
 

@@ -9,7 +9,7 @@ import { Housekeeper } from './housekeeper.ts';
 import type { Journal } from './journal.ts';
 import { type Durability, Log } from './log.ts';
 import { type LogSet, Tally } from './log-set.ts';
-import { encodeCursorRecord, MESSAGE_HEADER_SIZE, type Payload, RecordType } from './records.ts';
+import { encodeNamedRecord, MESSAGE_HEADER_SIZE, type Payload, RecordType } from './records.ts';
 import { replay } from './replay.ts';
 
 export interface StoreParts {
@@ -169,7 +169,7 @@ export class LogStore {
   #saveCursors(): void {
     if (this.#unsaved.size === 0) return;
     for (const [cursor, log] of this.#unsaved) {
-      const record = encodeCursorRecord(RecordType.changeCursor, log.id, cursor.name, (to) =>
+      const record = encodeNamedRecord(RecordType.changeCursor, log.id, cursor.name, (to) =>
         cursor.takeChanges(to),
       );
       // A cursor that was replaced must not speak for its successor.

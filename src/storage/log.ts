@@ -3,7 +3,7 @@ import type { ByteWriter } from '../support/byte-writer.ts';
 import { Remainder } from '../support/remainder.ts';
 import { Cursor } from './cursor.ts';
 import type { LogStore } from './log-store.ts';
-import { encodeCursorRecord, RecordType, TRANSIENT } from './records.ts';
+import { encodeNamedRecord, RecordType, TRANSIENT } from './records.ts';
 import { RunTable } from './run-table.ts';
 
 /** Which of a log's messages outlive a restart. */
@@ -11,10 +11,16 @@ export type Durability = 'none' | 'persistent' | 'all';
 
 /** The name of the cursor that says what the log still keeps. */
 const KEEPER = '';
+/** Past this, the note that was set longest ago is forgotten. */
+const MOST_NOTES = 10_000;
+
+let serials = 0;
 
 /** A sequence of messages, numbered by offsets that never change, and the cursors on it. */
 export class Log {
   readonly id: number;
+  /** Unique in the process, where an id is only so in one broker. */
+  readonly serial = ++serials;
   readonly store: LogStore;
   readonly runs = new RunTable();
   durability: Durability = 'persistent';
@@ -27,6 +33,7 @@ export class Log {
 
   #end = 0;
   readonly #cursors = new Map<string, Cursor>();
+  readonly #notes = new Map<string, string>();
 
   constructor(id: number, store: LogStore) {
     this.id = id;
@@ -50,6 +57,10 @@ export class Log {
     return this.keeper.unacked.first();
   }
 
+  get isDropped(): boolean {
+    return this.store.logs.get(this.id) !== this;
+  }
+
   get namedCursors(): Cursor[] {
     return [...this.#cursors.values()].filter((cursor) => cursor.name !== KEEPER);
   }
@@ -58,13 +69,13 @@ export class Log {
   placeCursor(name: string, offset: number): Cursor {
     this.store.write(
       this,
-      encodeCursorRecord(RecordType.placeCursor, this.id, name, (to) => to.varint(offset)),
+      encodeNamedRecord(RecordType.placeCursor, this.id, name, (to) => to.varint(offset)),
     );
     return this.setCursor(name, offset);
   }
 
   dropCursor(name: string): void {
-    this.store.write(this, encodeCursorRecord(RecordType.dropCursor, this.id, name));
+    this.store.write(this, encodeNamedRecord(RecordType.dropCursor, this.id, name));
     this.unsetCursor(name);
   }
 
@@ -74,7 +85,27 @@ export class Log {
     for (const cursor of this.namedCursors) cursor.missed += cursor.ackRange(0, offset);
   }
 
+  note(name: string): string | undefined {
+    return this.#notes.get(name);
+  }
+
+  /** Remembers a small fact. It survives a crash together with the messages of the same turn, or not at all. */
+  setNote(name: string, value: string): void {
+    this.store.write(
+      this,
+      encodeNamedRecord(RecordType.note, this.id, name, (to) => to.longBytes(Buffer.from(value))),
+    );
+    this.keepNote(name, value);
+  }
+
   // The rest is for storage's own use.
+
+  keepNote(name: string, value: string): void {
+    const notes = this.#notes;
+    notes.delete(name);
+    notes.set(name, value);
+    if (notes.size > MOST_NOTES) notes.delete(notes.keys().next().value!);
+  }
 
   extend(count: number, block: number, bytes: number, flags: number, time: number): void {
     const kept = this.durability === 'persistent' ? flags : flags & ~TRANSIENT;
@@ -111,6 +142,9 @@ export class Log {
   writeTo(writer: ByteWriter): void {
     writer.varint(this.end).varint(this.#cursors.size);
     for (const cursor of this.#cursors.values()) cursor.writeTo(writer);
+    writer.varint(this.#notes.size);
+    for (const [name, value] of this.#notes)
+      writer.longBytes(Buffer.from(name)).longBytes(Buffer.from(value));
   }
 
   readFrom(reader: ByteReader): void {
@@ -119,6 +153,8 @@ export class Log {
       const cursor = Cursor.readFrom(reader, this.#saveLater);
       this.#cursors.set(cursor.name, cursor);
     }
+    for (let count = reader.varint(); count > 0; count--)
+      this.#notes.set(reader.longBytes().toString(), reader.longBytes().toString());
   }
 
   readonly #saveLater = (cursor: Cursor): void => this.store.saveLater(this, cursor);

@@ -20,12 +20,19 @@ export const RecordType = {
   changeCursor: 6,
   /** A log, and a cursor that it no longer has. */
   dropCursor: 7,
+  /** A log, and the name and value of one of its notes. */
+  note: 8,
 } as const;
 
 export type RecordType = (typeof RecordType)[keyof typeof RecordType];
 
-/** The one flag that storage acts on. The other seven are its users', and logs report which have been seen. */
+/** The one flag that storage acts on. The next six are its users', and logs report which have been seen. */
 export const TRANSIENT = 1;
+/** Set on a run that has a batch in it. */
+const BATCHED = 128;
+
+export const runFlags = (flags: number, span: number): number => (span > 1 ? flags | BATCHED : flags);
+export const hasBatches = (flags: number): boolean => (flags & BATCHED) !== 0;
 
 /** What a log stores. */
 export interface Payload {
@@ -49,7 +56,7 @@ export function encodeSet(logIds: readonly number[]): Buffer {
   return encodeRecord(RecordType.set, (writer) => logIds.forEach((id) => writer.varint(id)));
 }
 
-export function encodeCursorRecord(
+export function encodeNamedRecord(
   type: RecordType,
   logId: number,
   name: string,

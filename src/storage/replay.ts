@@ -43,14 +43,14 @@ export async function replay(store: LogStore, journal: Journal, table: BlockTabl
         );
       } else if (type === RecordType.set)
         sets.push(new LogSet(readSet(bytes, at).map((id) => store.log(id))));
-      else if (type !== RecordType.block) replayCursorRecord(store, bytes, at);
+      else if (type !== RecordType.block) replayNamedRecord(store, bytes, at);
     }
   }
   tally.flush();
   return replayed;
 }
 
-function replayCursorRecord(store: LogStore, bytes: Buffer, at: number): void {
+function replayNamedRecord(store: LogStore, bytes: Buffer, at: number): void {
   const type = recordType(bytes, at);
   const reader = recordContents(bytes, at);
   const log = store.log(reader.varint());
@@ -58,5 +58,6 @@ function replayCursorRecord(store: LogStore, bytes: Buffer, at: number): void {
   if (type === RecordType.changeCursor) log.cursor(name)?.replayChanges(reader);
   else if (type === RecordType.placeCursor) log.setCursor(name, reader.varint());
   else if (type === RecordType.dropCursor) log.unsetCursor(name);
+  else if (type === RecordType.note) log.keepNote(name, reader.longBytes().toString());
   else throw new StorageError(`journal ${store.name} has a record of unknown type ${type}`);
 }

@@ -1,11 +1,21 @@
 /** Why a request was refused. Each door maps these to its own codes. */
 export type Refusal =
   | 'access-refused'
+  /** Another consumer or producer has it to itself. */
+  | 'in-use'
   | 'not-found'
   | 'locked'
   | 'precondition-failed'
   | 'not-allowed'
-  | 'not-implemented';
+  | 'not-implemented'
+  /** A consumer's hash ranges do not fit in with the others'. */
+  | 'unassignable'
+  | 'invalid-name'
+  | 'incompatible-schema'
+  /** Another producer has taken the topic, for good. */
+  | 'fenced'
+  /** Not now, but it is worth trying again. */
+  | 'unavailable';
 
 /** A request that the broker understood and will not carry out. */
 export class RefusedError extends Error {

@@ -1,4 +1,4 @@
-import { BlockList, Socket, type SocketConstructorOpts } from 'node:net';
+import { BlockList, isIPv6, Socket, type SocketConstructorOpts } from 'node:net';
 import { Input } from './input.ts';
 import { Outbox } from './outbox.ts';
 
@@ -12,6 +12,10 @@ const READ_BUFFER = Buffer.allocUnsafeSlow(256 << 10);
 const LOOPBACK = new BlockList();
 LOOPBACK.addSubnet('127.0.0.0', 8);
 LOOPBACK.addAddress('::1', 'ipv6');
+
+export function authorityOf(host: string, port: number): string {
+  return `${isIPv6(host) ? `[${host}]` : host}:${port}`;
+}
 
 /** The protocol at the broker's end of a line. */
 export interface Peer {
@@ -51,6 +55,11 @@ export class Line {
   get isFromLoopback(): boolean {
     const { remoteAddress = '', remoteFamily } = this.socket;
     return LOOPBACK.check(remoteAddress, remoteFamily === 'IPv6' ? 'ipv6' : 'ipv4');
+  }
+
+  /** The host and port at which the peer reached the broker, with another host in its place if one is given. */
+  localAuthority(host = this.socket.localAddress ?? ''): string {
+    return authorityOf(host, this.socket.localPort ?? 0);
   }
 
   get remote(): string {

@@ -1,5 +1,5 @@
 import { once } from 'node:events';
-import { type AddressInfo, createServer, type Server } from 'node:net';
+import { type AddressInfo, createServer, type Server, type Socket } from 'node:net';
 import { describeError } from '../support/errors.ts';
 import type { Logger } from '../support/logger.ts';
 import { Line, type Peer } from './line.ts';
@@ -7,12 +7,27 @@ import { Line, type Peer } from './line.ts';
 const MOST_CONNECTIONS = 65_536;
 const KEEP_ALIVE_MS = 60_000;
 
+/** Gives what makes a protocol's peers. It is called at the first connection, so a protocol's code can load then. */
+export type Protocol = () => Promise<(line: Line) => Peer>;
+
+export async function listen(server: Server, host: string, port: number, logger: Logger): Promise<void> {
+  server.maxConnections = MOST_CONNECTIONS;
+  await once(server.listen({ host, port, backlog: 4096 }), 'listening').catch((error: unknown) => {
+    throw new Error(`cannot listen on ${host} port ${port}: ${describeError(error)}`, { cause: error });
+  });
+  server.on('error', (error) => logger.error({ port, cause: error.message }, 'cannot accept a connection'));
+  server.on('drop', () =>
+    logger.warn({ port, limit: MOST_CONNECTIONS }, 'refused a connection over the limit'),
+  );
+}
+
 /** A TCP port that gives each connection to a protocol. */
 export class Listener {
   readonly #server: Server;
   readonly #peers = new Set<Peer>();
 
-  private constructor(accept: (line: Line) => Peer) {
+  private constructor(protocol: Protocol, logger: Logger) {
+    let loaded: ReturnType<Protocol> | undefined;
     const options = {
       pauseOnConnect: true,
       noDelay: true,
@@ -20,28 +35,19 @@ export class Listener {
       keepAliveInitialDelay: KEEP_ALIVE_MS,
     };
     this.#server = createServer(options, (accepted) => {
-      const { peer, socket } = new Line(accepted, accept);
-      this.#peers.add(peer);
-      socket.on('close', () => this.#peers.delete(peer));
+      accepted.on('error', () => {});
+      (loaded ??= protocol())
+        .then((createPeer) => this.#serve(accepted, createPeer))
+        .catch((error: unknown) => {
+          logger.error({ cause: describeError(error) }, 'cannot serve a connection');
+          accepted.destroy();
+        });
     });
-    this.#server.maxConnections = MOST_CONNECTIONS;
   }
 
-  static async open(
-    host: string,
-    port: number,
-    logger: Logger,
-    accept: (line: Line) => Peer,
-  ): Promise<Listener> {
-    const listener = new Listener(accept);
-    const server = listener.#server;
-    await once(server.listen({ host, port, backlog: 4096 }), 'listening').catch((error: unknown) => {
-      throw new Error(`cannot listen on ${host} port ${port}: ${describeError(error)}`, { cause: error });
-    });
-    server.on('error', (error) => logger.error({ port, cause: error.message }, 'cannot accept a connection'));
-    server.on('drop', () =>
-      logger.warn({ port, limit: MOST_CONNECTIONS }, 'refused a connection over the limit'),
-    );
+  static async open(host: string, port: number, logger: Logger, protocol: Protocol): Promise<Listener> {
+    const listener = new Listener(protocol, logger);
+    await listen(listener.#server, host, port, logger);
     return listener;
   }
 
@@ -54,5 +60,15 @@ export class Listener {
     const closed = once(this.#server.close(), 'close');
     for (const peer of this.#peers) peer.shutDown();
     return closed;
+  }
+
+  #serve(accepted: Socket, createPeer: (line: Line) => Peer): void {
+    if (!this.#server.listening || accepted.destroyed) {
+      accepted.destroy();
+      return;
+    }
+    const { peer, socket } = new Line(accepted, createPeer);
+    this.#peers.add(peer);
+    socket.on('close', () => this.#peers.delete(peer));
   }
 }

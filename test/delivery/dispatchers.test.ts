@@ -129,7 +129,7 @@ class Play {
     const { log, clock } = this.rig;
     const offset = log.start + this.random.below(log.durableEnd - log.start + 1);
     log.truncate(offset);
-    this.subscription.dropBelow(offset);
+    this.subscription.skipBelow(offset);
     const taken = this.model.where((message) => message.offset < offset);
     for (const message of taken) message.isTruncated = true;
     this.model.forget(taken.filter(({ holder, retryAt }) => !holder && retryAt <= clock.now()));

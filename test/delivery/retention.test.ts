@@ -56,7 +56,7 @@ test('an idle stream lets each message go when it reaches the maximum age', asyn
 test('time spent stopped counts toward the age, and what a cursor missed is remembered', async (t) => {
   const scene = await openStream(t, 20, { maxAgeMs: 30 * SECOND });
   const { rig, clock } = scene;
-  scene.stream.placeCursor('slow', 0).ack(2);
+  scene.stream.placeCursor('slow', 0, true).ack(2);
   for (const [stoppedSeconds, lag] of [
     [15, { offset: 6, lag: 14, lagSeconds: 29, missed: 5 }],
     [60, { offset: 20, lag: 0, lagSeconds: 0, missed: 19 }],
@@ -71,7 +71,7 @@ test('time spent stopped counts toward the age, and what a cursor missed is reme
 
 test('a reader whose place is taken by retention before it has begun starts at the oldest message', async (t) => {
   const { rig, clock, stream } = await openStream(t, 20, { maxAgeMs: 30 * SECOND });
-  const cursor = stream.placeCursor(undefined, 0);
+  const cursor = stream.placeCursor('', 0, false);
   await clock.pass(25 * SECOND);
   const { offsets } = attach(stream.open(cursor, PLAIN_RULES, rig.host()));
   await clock.settle();

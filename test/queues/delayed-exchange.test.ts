@@ -36,7 +36,12 @@ test('messages leave in the order in which they fall due', async (t) => {
   const scene = await openScene(t, url);
   const exchange = await delayedExchange(scene, 'fanout');
   const queue = await scene.boundQueue(exchange);
-  for (const [body, delay] of [['never' - 1], ['c', 400], ['a', 50], ['b', 50]] as const) {
+  for (const [body, delay] of [
+    ['never', 2 ** 32 - 1],
+    ['c', 400],
+    ['a', 50],
+    ['b', 50],
+  ] as const) {
     scene.channel.publish(exchange, '', Buffer.from(body), after(delay));
   }
   assert.deepEqual(bodies(await scene.take(queue, 3)), ['a', 'b', 'c']);

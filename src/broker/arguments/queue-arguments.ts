@@ -28,6 +28,8 @@ export interface QueueDefinition {
   readonly exclusive: boolean;
   readonly autoDelete: boolean;
   readonly arguments: FieldTable;
+  /** A stream that a Pulsar client made, which has Pulsar's retention by default. */
+  readonly isTopic?: boolean;
 }
 
 /** `named` stands for a stream's consumer that has `x-subscription`. */
@@ -186,10 +188,14 @@ export function checkConsumerArguments(type: QueueType, all: FieldTable, subject
   checkArguments(ON_CONSUME, type, all, subject);
 }
 
-/** The consumers of one named subscription must agree on how it behaves. */
-export function checkSameSubscription(received: FieldTable, current: FieldTable, subject: string): void {
+export function checkSameDispatch(received: FieldTable, current: FieldTable, subject: string): void {
   const dispatchOf = (all: FieldTable): string => all.get('x-dispatch')?.asText() ?? 'shared';
   checkSameSetting('x-dispatch', dispatchOf(received), dispatchOf(current), subject);
+}
+
+/** The consumers of one named subscription must agree on how it behaves. */
+export function checkSameSubscription(received: FieldTable, current: FieldTable, subject: string): void {
+  checkSameDispatch(received, current, subject);
   for (const name of Object.keys({ ...SUBSCRIPTION_ARGUMENTS, ...FILTER_ARGUMENTS })) {
     if (name !== 'x-dispatch') checkSameArgument(name, received, current, subject);
   }

@@ -9,7 +9,7 @@ import {
 } from '../../delivery/rules.ts';
 import type { StreamPosition } from '../../delivery/stream.ts';
 import type { FieldTable } from '../../message/field-table.ts';
-import type { Message } from '../../message/message.ts';
+import type { StoredMessage } from '../../message/stored-message.ts';
 import type { DeadLetterSettings } from '../dead-letters.ts';
 import { parseAge } from './checks.ts';
 
@@ -50,6 +50,7 @@ export function streamConsumerRules(stream: FieldTable, consumer: FieldTable): R
     ...dispatchRules(consumer),
     keyHeader: stream.get('x-key-header')?.bytes,
     filter: streamFilter(consumer),
+    honoursDeliveryTimes: consumer.has('x-subscription') && dispatchRules(consumer).succession === undefined,
     durableOnly: true,
   };
 }
@@ -98,13 +99,13 @@ function retryDelay(all: FieldTable): RetryDelay | undefined {
   return { afterFailure: type !== 'returned', afterReturn: type !== 'failed', minMs, maxMs };
 }
 
-function streamFilter(consumer: FieldTable): ((message: Message) => boolean) | undefined {
+function streamFilter(consumer: FieldTable): ((message: StoredMessage) => boolean) | undefined {
   const filter = consumer.get('x-stream-filter');
   if (filter === undefined) return undefined;
   const wanted = new Set((filter.asArray() ?? [filter]).map((value) => value.identity));
   const takesUnfiltered = consumer.get('x-stream-match-unfiltered')?.asBoolean() === true;
   return (message) => {
-    const value = message.properties.header(FILTER_VALUE);
+    const value = message.asAmqp().properties.header(FILTER_VALUE);
     return value === undefined ? takesUnfiltered : wanted.has(value.identity);
   };
 }

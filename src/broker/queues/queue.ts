@@ -1,6 +1,6 @@
 import type { Consumer, Recipient } from '../../delivery/consumer.ts';
 import type { Lag } from '../../delivery/lag.ts';
-import type { SubscriptionHost } from '../../delivery/subscription.ts';
+import type { Subscription, SubscriptionHost } from '../../delivery/subscription.ts';
 import type { FieldTable } from '../../message/field-table.ts';
 import type { Log } from '../../storage/log.ts';
 import type { QueueDefinition, QueueType } from '../arguments/queue-arguments.ts';
@@ -46,12 +46,15 @@ export abstract class Queue extends Inbox {
   readonly type: QueueType;
   readonly description: string;
   readonly owner: Owner | undefined;
+  /** The arguments in force. */
+  settings: FieldTable;
   readonly counts = new DiscardCounts();
   protected readonly surroundings: Surroundings;
 
   constructor({ definition, type, description, log, owner, surroundings }: QueueParts) {
     super(definition.name, log);
     this.definition = definition;
+    this.settings = definition.arguments;
     this.type = type;
     this.description = description;
     this.owner = owner;
@@ -65,7 +68,12 @@ export abstract class Queue extends Inbox {
 
   /** The messages that wait for a consumer. For a stream, all that it keeps. */
   abstract get messageCount(): number;
-  abstract get consumerCount(): number;
+  /** Those that are open. */
+  abstract get subscriptions(): Subscription[];
+
+  get consumerCount(): number {
+    return this.subscriptions.reduce((count, { consumers }) => count + consumers.size, 0);
+  }
 
   /** Lets what has been published so far take effect, so that the counts are true. It counts as a use. */
   abstract refresh(): Promise<void>;
@@ -83,15 +91,15 @@ export abstract class Queue extends Inbox {
 
   /** For a subscription whose dead letters go where these arguments say. */
   protected hostFor(
-    all: FieldTable,
+    settings: () => FieldTable,
     onConsumersChanged: SubscriptionHost['onConsumersChanged'],
   ): SubscriptionHost {
     const { clock, deadLetters, reportReadError } = this.surroundings;
-    const settings = deadLetterSettings(all);
     return {
       clock,
       description: this.description,
-      discard: (message, reason, receipt) => deadLetters.send(this, settings, message, reason, receipt),
+      discard: (message, reason, receipt) =>
+        deadLetters.send(this, deadLetterSettings(settings()), message.asAmqp(), reason, receipt),
       onConsumersChanged,
       onReadError: (error) => reportReadError(this.description, error),
     };

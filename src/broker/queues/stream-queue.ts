@@ -1,12 +1,18 @@
-import type { Consumer, Recipient } from '../../delivery/consumer.ts';
+import type { Consumer, ConsumerOptions, Recipient } from '../../delivery/consumer.ts';
 import { measureLag } from '../../delivery/lag.ts';
-import { Stream } from '../../delivery/stream.ts';
+import type { RetentionLimits } from '../../delivery/retention.ts';
+import type { Rules } from '../../delivery/rules.ts';
+import { Stream, type StreamPosition } from '../../delivery/stream.ts';
 import type { Subscription } from '../../delivery/subscription.ts';
-import type { FieldTable } from '../../message/field-table.ts';
+import { type FieldTable, tableIdentity } from '../../message/field-table.ts';
 import type { Cursor } from '../../storage/cursor.ts';
 import { RefusedError } from '../../support/errors.ts';
 import { preconditionFailed } from '../arguments/checks.ts';
-import { checkConsumerArguments, checkSameSubscription } from '../arguments/queue-arguments.ts';
+import {
+  checkConsumerArguments,
+  checkSameDispatch,
+  checkSameSubscription,
+} from '../arguments/queue-arguments.ts';
 import {
   integerOf,
   retentionLimits,
@@ -17,32 +23,50 @@ import {
 import { checkRoom } from '../limits.ts';
 import { type ConsumeRequest, Queue, type QueueParts, type SubscriptionLag } from './queue.ts';
 
+/** A cursor, and where it begins if it is new. */
+export interface CursorRequest {
+  /** Empty for a passing reader that nobody else can join. */
+  readonly name: string;
+  readonly isDurable: boolean;
+  readonly position: StreamPosition;
+}
+
+/** How a subscription behaves, as its first consumer says. */
+export interface Behaviour {
+  readonly arguments: FieldTable;
+  /** What a protocol asks for that arguments cannot say. Its consumers need agree with others only on the dispatch. */
+  readonly overrides?: Partial<Rules>;
+}
+
 /** A stream as clients see it. Each consumer is a passing reader, unless it names a subscription. */
 export class StreamQueue extends Queue {
   readonly stream: Stream;
-  /** The consumer arguments that each open subscription was made from. */
-  readonly #openedWith = new WeakMap<Subscription, FieldTable>();
-  #isClosed = false;
+  readonly #behaviours = new WeakMap<Subscription, Behaviour>();
 
   constructor(parts: QueueParts) {
     super(parts);
     const { clock, reportReadError } = this.surroundings;
     const onReadError = (error: unknown): void => reportReadError(this.description, error);
-    this.stream = new Stream(this.log, retentionLimits(this.definition.arguments), { clock, onReadError });
+    this.stream = new Stream(this.log, this.#retentionLimits(), { clock, onReadError });
   }
 
   get messageCount(): number {
     return this.stream.size;
   }
 
-  get consumerCount(): number {
-    return [...this.stream.subscriptions.values()].reduce(
-      (count, { consumers }) => count + consumers.size,
-      0,
-    );
+  get subscriptions(): Subscription[] {
+    return [...this.stream.subscriptions.values()];
   }
 
   async refresh(): Promise<void> {}
+
+  applySettings(): void {
+    this.stream.retention.setLimits(this.#retentionLimits());
+    for (const subscription of this.subscriptions) {
+      const rules = this.#rulesFor(this.#behaviours.get(subscription)!);
+      if (String(rules.keyHeader) !== String(subscription.rules.keyHeader)) subscription.setRules(rules);
+    }
+  }
 
   async consume(request: ConsumeRequest, recipient: Recipient): Promise<Consumer> {
     const all = request.arguments;
@@ -50,10 +74,77 @@ export class StreamQueue extends Queue {
     if (request.autoAck) throw this.#unsupported('automatic acknowledgement not supported by stream');
     if (!request.isBounded)
       throw preconditionFailed(`consumer prefetch count is not set for stream ${this.description}`);
-    const cursor = await this.#cursorFor(all);
-    if (this.#isClosed) throw new RefusedError('not-found', `no ${this.description}`);
-    const options = { ...request, priority: integerOf(all, 'x-priority') ?? 0 };
-    return this.#subscriptionOn(cursor, all).attach(options, recipient);
+    const name = textOf(all, 'x-subscription') ?? '';
+    const cursor = {
+      name,
+      isDurable: name !== '',
+      position: streamPosition(all, this.surroundings.clock.now()),
+    };
+    return this.subscribe(
+      cursor,
+      { arguments: all },
+      { ...request, priority: integerOf(all, 'x-priority') ?? 0 },
+      recipient,
+    );
+  }
+
+  async subscribe(
+    request: CursorRequest,
+    behaviour: Behaviour,
+    options: ConsumerOptions,
+    recipient: Recipient,
+  ): Promise<Consumer> {
+    let cursor: Cursor;
+    // It may have been moved or dropped while it was being saved.
+    do cursor = await this.ensureCursor(request);
+    while (cursor.name !== '' && this.stream.find(cursor.name) !== cursor);
+    const subscription = this.#subscriptionOn(cursor, behaviour);
+    try {
+      return subscription.attach(options, recipient);
+    } finally {
+      this.#dropIfDeserted(subscription);
+    }
+  }
+
+  /** A new durable cursor has been synced when this resolves. */
+  async ensureCursor({ name, isDurable, position }: CursorRequest): Promise<Cursor> {
+    const { log, stream } = this;
+    const offset = await stream.locate(position);
+    this.#checkStillThere();
+    const existing = stream.find(name);
+    if (existing?.isDurable === !isDurable) {
+      throw new RefusedError(
+        'not-allowed',
+        `subscription '${name}' of ${this.description} is ${isDurable ? 'not ' : ''}durable`,
+      );
+    }
+    if (existing !== undefined) return existing;
+    if (isDurable) checkRoom('subscriptions', log.namedCursors.length, this.description);
+    const cursor = stream.placeCursor(name, offset, isDurable);
+    if (isDurable) await log.store.commit.synced();
+    this.#checkStillThere();
+    return cursor;
+  }
+
+  /** Moves a named cursor, and cancels its consumers so that they start again from there. */
+  async seek(name: string, position: StreamPosition): Promise<void> {
+    const offset = await this.stream.locate(position);
+    this.stream.seek(this.cursorNamed(name), offset);
+    await this.log.store.commit.synced();
+  }
+
+  /** Deletes a named cursor, and cancels its consumers. */
+  async unsubscribe(name: string): Promise<void> {
+    this.stream.drop(this.cursorNamed(name));
+    await this.log.store.commit.synced();
+  }
+
+  cursorNamed(name: string): Cursor {
+    this.#checkStillThere();
+    const cursor = this.stream.find(name);
+    if (cursor === undefined)
+      throw new RefusedError('not-found', `no subscription '${name}' of ${this.description}`);
+    return cursor;
   }
 
   get(): never {
@@ -79,47 +170,60 @@ export class StreamQueue extends Queue {
         ...lag,
       };
     };
-    return Promise.all(Array.from(new Set([...log.namedCursors, ...stream.subscriptions.keys()]), measure));
+    return Promise.all(stream.cursors.map(measure));
   }
 
   close(): void {
-    this.#isClosed = true;
     this.stream.close();
   }
 
-  async #cursorFor(all: FieldTable): Promise<Cursor> {
-    const { log, stream } = this;
-    const name = textOf(all, 'x-subscription');
-    const offset = await stream.locate(streamPosition(all, this.surroundings.clock.now()));
-    if (name === undefined) return stream.placeCursor(name, offset);
-    const existing = log.cursor(name);
-    if (existing !== undefined) return existing;
-    checkRoom('subscriptions', log.namedCursors.length, this.description);
-    const cursor = stream.placeCursor(name, offset);
-    await log.store.commit.synced();
-    return cursor;
+  #retentionLimits(): RetentionLimits {
+    const explicit = retentionLimits(this.settings);
+    const isLimited = Math.min(explicit.maxAgeMs, explicit.maxBytes) < Infinity;
+    return {
+      ...explicit,
+      acked: isLimited && this.isStored ? undefined : this.surroundings.ackedLimitsOf(this),
+    };
+  }
+
+  #rulesFor({ arguments: all, overrides }: Behaviour): Rules {
+    return { ...streamConsumerRules(this.settings, all), durableOnly: this.isStored, ...overrides };
   }
 
   /** The first consumer of an idle subscription says how it behaves. */
-  #subscriptionOn(cursor: Cursor, all: FieldTable): Subscription {
+  #subscriptionOn(cursor: Cursor, behaviour: Behaviour): Subscription {
     const open = this.stream.subscriptions.get(cursor);
-    if (open !== undefined && !open.isIdle) {
-      checkSameSubscription(
-        all,
-        this.#openedWith.get(open)!,
-        `subscription '${cursor.name}' of ${this.description}`,
-      );
-      return open;
+    const current = open && this.#behaviours.get(open);
+    if (open !== undefined && current !== undefined) {
+      const subject = `subscription '${cursor.name}' of ${this.description}`;
+      const check = (behaviour.overrides ?? current.overrides) ? checkSameDispatch : checkSameSubscription;
+      if (!open.isIdle) check(behaviour.arguments, current.arguments, subject);
+      if (!open.isIdle || isSameBehaviour(behaviour, current)) return open;
     }
-    const host = this.hostFor(all, ({ consumers }) => {
-      if (cursor.name === '' && consumers.size === 0) this.stream.closeSubscription(cursor);
-    });
-    const subscription = this.stream.open(cursor, streamConsumerRules(this.definition.arguments, all), host);
-    this.#openedWith.set(subscription, all);
+    const host = this.hostFor(
+      () => behaviour.arguments,
+      (subscription) => this.#dropIfDeserted(subscription),
+    );
+    const subscription = this.stream.open(cursor, this.#rulesFor(behaviour), host);
+    this.#behaviours.set(subscription, behaviour);
     return subscription;
+  }
+
+  #dropIfDeserted({ cursor, consumers }: Subscription): void {
+    if (!cursor.isDurable && consumers.size === 0) this.stream.drop(cursor);
+  }
+
+  #checkStillThere(): void {
+    if (this.stream.isClosed) throw new RefusedError('not-found', `no ${this.description}`);
   }
 
   #unsupported(what: string): RefusedError {
     return new RefusedError('not-implemented', `${what} ${this.description}`);
   }
+}
+
+function isSameBehaviour(one: Behaviour, other: Behaviour): boolean {
+  const hasFilter = (one.overrides?.filter ?? other.overrides?.filter) !== undefined;
+  const isSameDoor = (one.overrides === undefined) === (other.overrides === undefined);
+  return !hasFilter && isSameDoor && tableIdentity(one.arguments) === tableIdentity(other.arguments);
 }

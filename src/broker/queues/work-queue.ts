@@ -31,7 +31,10 @@ export class WorkQueue extends Queue {
       log,
       log.keeper,
       rules,
-      this.hostFor(all, () => this.#noteConsumers()),
+      this.hostFor(
+        () => this.settings,
+        () => this.#noteConsumers(),
+      ),
     );
     log.onGrowth = () => this.#subscription.noteGrowth();
     if (rules.refusesOverflow) this.guard = this.#createGuard();
@@ -44,8 +47,8 @@ export class WorkQueue extends Queue {
     return this.#subscription.ready;
   }
 
-  get consumerCount(): number {
-    return this.#subscription.consumers.size;
+  get subscriptions(): Subscription[] {
+    return [this.#subscription];
   }
 
   async refresh(): Promise<void> {
@@ -58,7 +61,7 @@ export class WorkQueue extends Queue {
   async consume(request: ConsumeRequest, recipient: Recipient): Promise<Consumer> {
     checkConsumerArguments(this.type, request.arguments, this.description);
     if (request.exclusive && this.#hasSingleActiveConsumer) {
-      throw new RefusedError('access-refused', `${this.description} in exclusive use`);
+      throw new RefusedError('in-use', `${this.description} in exclusive use`);
     }
     return this.#subscription.attach(
       { ...request, priority: integerOf(request.arguments, 'x-priority') ?? 0 },

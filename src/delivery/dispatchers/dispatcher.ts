@@ -1,8 +1,9 @@
-import type { Message } from '../../message/message.ts';
+import type { StoredMessage } from '../../message/stored-message.ts';
 import type { Consumer } from '../consumer.ts';
 
 /** Picks the next consumer and its message. There is one of each kind, whatever the protocol or queue type. */
 export interface Dispatcher {
+  /** Throws `RefusedError` if the consumer does not fit in with the others. */
   join(consumer: Consumer): void;
   leave(consumer: Consumer): void;
   /** The consumer may have room again. */
@@ -10,11 +11,14 @@ export interface Dispatcher {
 
   /** Brings its indexes up to date, before a round. Returns false if it stopped only to let other work run. */
   prepare(): boolean;
+  /** Whether what this round took has made room for more to be prepared. */
+  needsAnotherRound?(): boolean;
   /** A consumer that has room and a message waiting. */
   nextConsumer(): Consumer | undefined;
+  /** The consumer's next message, or `NONE`. */
   offsetFor(consumer: Consumer): number;
   /** Gives the consumer that message, and ends its turn. Returns false if the message was set aside instead. */
-  claim(consumer: Consumer, offset: number, message: Message): boolean;
+  claim(consumer: Consumer, offset: number, message: StoredMessage): boolean;
 
   /** A claimed message has been settled or is ready again. */
   release?(offset: number): void;

@@ -1,4 +1,5 @@
 import { hashKey } from '../../message/message.ts';
+import { byName } from '../../support/compare.ts';
 import { partitionPoint } from '../../support/search.ts';
 
 const POINTS_PER_NAME = 100;
@@ -23,7 +24,7 @@ export class HashRing<Member extends Named> {
 
   constructor(members: Iterable<Member>) {
     const byPoint = new Map<number, Member[]>();
-    for (const member of [...members].sort((a, b) => (a.name < b.name ? -1 : Number(a.name > b.name)))) {
+    for (const member of [...members].sort(byName)) {
       for (let i = 0; i < POINTS_PER_NAME; i++) {
         const point = hashKey(member.name + i);
         if (!byPoint.has(point)) byPoint.set(point, []);

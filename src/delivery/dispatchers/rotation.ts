@@ -4,6 +4,10 @@ import type { Consumer } from '../consumer.ts';
 export class ConsumerLine {
   readonly #consumers: Consumer[] = [];
 
+  get all(): readonly Consumer[] {
+    return this.#consumers;
+  }
+
   get first(): Consumer | undefined {
     return this.#consumers.length === 0 ? undefined : this.#consumers[0];
   }
@@ -40,6 +44,7 @@ export class Rotation {
 
   join(consumer: Consumer): void {
     consumer.isResting = false;
+    consumer.isActive = true;
     this.#line.add(consumer);
   }
 

@@ -1,3 +1,4 @@
+import { byName } from '../../support/compare.ts';
 import { NONE } from '../../support/offset-set.ts';
 import type { Consumer } from '../consumer.ts';
 import type { Succession } from '../rules.ts';
@@ -11,6 +12,9 @@ export class SingleDispatcher implements Dispatcher {
   readonly #succession: Succession;
   readonly #line = new ConsumerLine();
   #active: Consumer | undefined;
+  /** Who should be active, and will be once the one who is has settled what it holds. */
+  #heir: Consumer | undefined;
+  #hasNews = false;
 
   constructor(head: Head, succession: Succession) {
     this.#head = head;
@@ -18,30 +22,34 @@ export class SingleDispatcher implements Dispatcher {
   }
 
   join(consumer: Consumer): void {
+    consumer.isActive = undefined;
     this.#line.add(consumer, this.#succession.byPriority);
+    this.#chooseHeir();
   }
 
   leave(consumer: Consumer): void {
     this.#line.remove(consumer);
     if (consumer === this.#active && !this.#succession.awaitsCancelled) this.#active = undefined;
+    this.#chooseHeir();
   }
 
   wake(): void {}
 
   prepare(): boolean {
     const active = this.#active;
-    if (active !== this.#line.first && (active === undefined || active.unacked === 0)) {
+    if (active !== this.#heir && (active === undefined || active.unacked === 0)) {
       if (active !== undefined) this.#line.moveBehindEquals(active);
-      this.#active = this.#line.first;
+      this.#active = this.#heir;
+      this.#hasNews = true;
     }
+    if (this.#hasNews) for (const consumer of this.#line.all) consumer.setActive(consumer === this.#active);
+    this.#hasNews = false;
     return this.#head.prepare();
   }
 
   nextConsumer(): Consumer | undefined {
     const active = this.#active;
-    return active === this.#line.first && this.#head.peek() !== NONE && active?.hasRoom()
-      ? active
-      : undefined;
+    return active === this.#heir && this.#head.peek() !== NONE && active?.hasRoom() ? active : undefined;
   }
 
   offsetFor(): number {
@@ -50,5 +58,15 @@ export class SingleDispatcher implements Dispatcher {
 
   claim(): boolean {
     return true;
+  }
+
+  #chooseHeir(): void {
+    const { first, all } = this.#line;
+    const { slot } = this.#succession;
+    this.#hasNews = true;
+    this.#heir = first;
+    if (slot === undefined || first === undefined) return;
+    const best = all.filter(({ priority }) => priority === first.priority).sort(byName);
+    this.#heir = best[slot % best.length];
   }
 }

@@ -1,15 +1,15 @@
-import type { Message } from '../../message/message.ts';
+import type { StoredMessage } from '../../message/stored-message.ts';
 import type { Index } from './indexer.ts';
 
 /** The size of the ready messages' bodies. */
 export class BodyBytes implements Index {
   total = 0;
 
-  add(_offset: number, message: Message): void {
+  add(_offset: number, message: StoredMessage): void {
     this.total += message.bodySize;
   }
 
-  remove(_offset: number, message: Message): void {
+  remove(_offset: number, message: StoredMessage): void {
     this.total -= message.bodySize;
   }
 

@@ -1,4 +1,4 @@
-import type { Message } from '../../message/message.ts';
+import type { StoredMessage } from '../../message/stored-message.ts';
 import { NONE } from '../../support/offset-set.ts';
 import type { Index } from './indexer.ts';
 import { Timetable } from './timetable.ts';
@@ -9,12 +9,12 @@ const LARGEST_BATCH_IN_TIME_ORDER = 2048;
 
 /** When each ready message expires, wherever it stands. */
 export class Deadlines implements Index {
-  readonly #timeToLive: (message: Message) => number;
+  readonly #timeToLive: (message: StoredMessage) => number;
   readonly #timetable = new Timetable();
   /** Taken from the timetable, with the next to leave last. */
   #overdue: number[] = [];
 
-  constructor(timeToLive: (message: Message) => number) {
+  constructor(timeToLive: (message: StoredMessage) => number) {
     this.#timeToLive = timeToLive;
   }
 
@@ -36,7 +36,7 @@ export class Deadlines implements Index {
     }
   }
 
-  add(offset: number, message: Message): void {
+  add(offset: number, message: StoredMessage): void {
     const timeToLive = this.#timeToLive(message);
     if (timeToLive < Infinity) this.#timetable.add(offset, message.arrivedAt + timeToLive);
   }

@@ -1,5 +1,5 @@
 import TinyQueue from 'tinyqueue';
-import type { Message } from '../../message/message.ts';
+import type { StoredMessage } from '../../message/stored-message.ts';
 import { NONE, OffsetSet } from '../../support/offset-set.ts';
 import type { Lineup } from './lineup.ts';
 
@@ -39,14 +39,14 @@ export class FairLineup implements Lineup {
     return this.#turn?.offsets.peek() ?? NONE;
   }
 
-  add(offset: number, message: Message): void {
+  add(offset: number, message: StoredMessage): void {
     const hash = message.keyHash(this.#keyHeader);
     const lane =
       this.#laneOf(hash) ?? this.#openLane(this.#lanes.size < OWN_LANES ? hash : sharedLaneId(hash));
     lane.offsets.push(offset);
   }
 
-  remove(offset: number, message: Message): void {
+  remove(offset: number, message: StoredMessage): void {
     const turn = this.#turn!;
     const isTurn = turn.offsets.peek() === offset;
     const lane = isTurn ? turn : this.#laneOf(message.keyHash(this.#keyHeader))!;

@@ -1,4 +1,4 @@
-import type { Message } from '../../message/message.ts';
+import type { StoredMessage } from '../../message/stored-message.ts';
 import { NONE, OffsetSet } from '../../support/offset-set.ts';
 import type { Priorities } from '../rules.ts';
 import type { Index } from './indexer.ts';
@@ -62,13 +62,13 @@ export class PriorityLineup implements Lineup {
     return NONE;
   }
 
-  add(offset: number, message: Message): void {
+  add(offset: number, message: StoredMessage): void {
     const level = this.#levelOf(message);
     (this.#levels[level] ??= this.#createLevel()).add(offset, message);
     if (level > this.#top) this.#top = level;
   }
 
-  remove(offset: number, message: Message): void {
+  remove(offset: number, message: StoredMessage): void {
     this.#levels[this.#levelOf(message)]?.remove(offset, message);
   }
 
@@ -81,7 +81,7 @@ export class PriorityLineup implements Lineup {
     this.#top = -1;
   }
 
-  #levelOf(message: Message): number {
+  #levelOf(message: StoredMessage): number {
     return Math.min(message.priority ?? this.#priorities.usual, this.#priorities.highest);
   }
 }

@@ -1,0 +1,104 @@
+import { RefusedError } from '../../support/errors.ts';
+
+export const ACCESS_MODES = ['Shared', 'Exclusive', 'WaitForExclusive', 'ExclusiveWithFencing'] as const;
+
+export interface Producer {
+  readonly name: string;
+  readonly accessMode: (typeof ACCESS_MODES)[number];
+  /** How often it has reconnected. One whose name the broker chose may replace its earlier self. */
+  readonly reconnections: number;
+  readonly isNamedByUser: boolean;
+  /** The topic's epoch when it last had the topic to itself. */
+  readonly topicEpoch: number | undefined;
+  /** It may send. An exclusive one is given the topic's epoch. */
+  admit(topicEpoch: number | undefined): void;
+  /** The broker has ended it, or has turned it away while it waited. */
+  oust(reason: RefusedError): void;
+}
+
+/** Where a topic's epoch is kept. It rises whenever another producer gets the topic to itself. */
+export interface EpochStore {
+  get(): number | undefined;
+  set(epoch: number): void;
+}
+
+/** Who may send to a topic. */
+export class Producers {
+  readonly #epoch: EpochStore;
+  readonly #active = new Map<string, Producer>();
+  readonly #waiting = new Set<Producer>();
+
+  constructor(epoch: EpochStore) {
+    this.#epoch = epoch;
+  }
+
+  get active(): Producer[] {
+    return [...this.#active.values()];
+  }
+
+  /** Admits it, lets it wait, or throws. Returns whether it was admitted. */
+  add(producer: Producer): boolean {
+    this.#replaceEarlierSelf(producer);
+    const [first] = this.#active.values();
+    if (producer.accessMode === 'Shared') {
+      if (first !== undefined && (first.accessMode !== 'Shared' || this.#waiting.size > 0)) {
+        throw new RefusedError('in-use', `the topic has, or is about to have, an exclusive producer`);
+      }
+    } else if (first !== undefined && producer.accessMode === 'WaitForExclusive') {
+      this.#waiting.add(producer);
+      return false;
+    } else if (this.#isOutdated(producer)) throw fenced();
+    else if (producer.accessMode === 'ExclusiveWithFencing') this.oustAll(fenced());
+    else if (first !== undefined)
+      throw new RefusedError('fenced', `the topic already has the producer '${first.name}'`);
+    this.#admit(producer);
+    return true;
+  }
+
+  remove(producer: Producer): void {
+    this.#waiting.delete(producer);
+    if (this.#active.get(producer.name) === producer) this.#active.delete(producer.name);
+    for (const next of this.#waiting) {
+      if (this.#active.size > 0) return;
+      this.#waiting.delete(next);
+      if (this.#isOutdated(next)) next.oust(fenced());
+      else this.#admit(next);
+    }
+  }
+
+  oustAll(reason: RefusedError): void {
+    const all = [...this.#waiting, ...this.#active.values()];
+    this.#waiting.clear();
+    this.#active.clear();
+    for (const producer of all) producer.oust(reason);
+  }
+
+  #replaceEarlierSelf(producer: Producer): void {
+    const namesake = this.#active.get(producer.name);
+    if (namesake === undefined || producer.accessMode === 'ExclusiveWithFencing') return;
+    const busy = new RefusedError(
+      'in-use',
+      `a producer named '${producer.name}' is already connected to the topic`,
+    );
+    if (producer.isNamedByUser || namesake.isNamedByUser || producer.reconnections <= namesake.reconnections)
+      throw busy;
+    this.#active.delete(namesake.name);
+    namesake.oust(busy);
+  }
+
+  #isOutdated({ topicEpoch }: Producer): boolean {
+    return topicEpoch !== undefined && topicEpoch < (this.#epoch.get() ?? -1);
+  }
+
+  #admit(producer: Producer): void {
+    this.#active.set(producer.name, producer);
+    if (producer.accessMode === 'Shared') return producer.admit(undefined);
+    const epoch = producer.topicEpoch ?? (this.#epoch.get() ?? -1) + 1;
+    this.#epoch.set(epoch);
+    producer.admit(epoch);
+  }
+}
+
+function fenced(): RefusedError {
+  return new RefusedError('fenced', 'another producer has taken the topic for itself');
+}

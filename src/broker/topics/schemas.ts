@@ -1,0 +1,88 @@
+import { RefusedError } from '../../support/errors.ts';
+import type { Catalog } from '../catalog.ts';
+import type { TopicName } from './topic-name.ts';
+
+const LARGEST_SCHEMA_BYTES = 1 << 20;
+const MOST_VERSIONS = 1000;
+
+/** By Pulsar's number for each. */
+export const SCHEMA_TYPES = (
+  'NONE STRING JSON PROTOBUF AVRO BOOLEAN INT8 INT16 INT32 INT64 FLOAT DOUBLE DATE TIME TIMESTAMP KEY_VALUE INSTANT ' +
+  'LOCAL_DATE LOCAL_TIME LOCAL_DATE_TIME PROTOBUF_NATIVE'
+).split(' ');
+
+export interface Schema {
+  readonly name: string;
+  readonly type: string;
+  /** In base64. */
+  readonly data: string;
+  readonly properties: Readonly<Record<string, string>>;
+}
+
+export interface StoredSchema extends Schema {
+  readonly version: number;
+  readonly time: number;
+}
+
+/** The versions of each topic's schema in one virtual host. A topic's partitions share one history. */
+export class Schemas {
+  readonly #catalog: Catalog<StoredSchema>;
+
+  constructor(catalog: Catalog<StoredSchema>) {
+    this.#catalog = catalog;
+  }
+
+  /** Oldest first. */
+  historyOf(topic: TopicName): StoredSchema[] {
+    const history: StoredSchema[] = [];
+    for (let next; (next = this.#catalog.get(keyOf(topic, history.length))) !== undefined;)
+      history.push(next);
+    return history;
+  }
+
+  /** Returns the schema's version, which is a new one if it may follow the latest. */
+  async register(topic: TopicName, schema: Schema, now: number): Promise<number> {
+    const known = await this.#vet(topic, schema);
+    if (known !== undefined) return known;
+    const version = this.historyOf(topic).length;
+    if (version >= MOST_VERSIONS)
+      throw incompatible(topic, `the topic has reached its limit of ${MOST_VERSIONS} versions`);
+    this.#catalog.set(keyOf(topic, version), { ...schema, version, time: now });
+    return version;
+  }
+
+  /** Throws unless a consumer with this schema can read the topic. It gives its schema to a topic that has none. */
+  async admitConsumer(topic: TopicName, schema: Schema, now: number): Promise<void> {
+    if (this.historyOf(topic).length === 0) await this.register(topic, schema, now);
+    else await this.#vet(topic, schema);
+  }
+
+  drop(topic: TopicName): void {
+    for (const { version } of this.historyOf(topic)) this.#catalog.delete(keyOf(topic, version));
+  }
+
+  /** Throws unless the schema is compatible. Returns its version if it has one already. */
+  async #vet(topic: TopicName, schema: Schema): Promise<number | undefined> {
+    const size = (schema.data.length * 3) / 4 + JSON.stringify(schema.properties).length + schema.name.length;
+    if (size > LARGEST_SCHEMA_BYTES)
+      throw incompatible(topic, `it is larger than ${LARGEST_SCHEMA_BYTES} bytes`);
+    const { findSchemaFault, isSameSchema } = await import('./schema-rules.ts');
+    const history = this.historyOf(topic);
+    const ownFault = findSchemaFault(schema);
+    const known = ownFault === undefined ? history.find((each) => isSameSchema(each, schema)) : undefined;
+    const fault = ownFault ?? (known === undefined ? findSchemaFault(schema, history.at(-1)) : undefined);
+    if (fault !== undefined) throw incompatible(topic, fault);
+    return known?.version;
+  }
+}
+
+function keyOf(topic: TopicName, version: number): string {
+  return `${version} ${topic.whole.stream}`;
+}
+
+function incompatible(topic: TopicName, fault: string): RefusedError {
+  return new RefusedError(
+    'incompatible-schema',
+    `the schema does not suit ${topic.whole.toString()}: ${fault}`,
+  );
+}

@@ -1,0 +1,75 @@
+import { RefusedError } from '../../support/errors.ts';
+
+export const DEFAULT_VHOST = '/';
+const DEFAULT_NAMESPACE = 'public/default';
+const TRANSIENT_PREFIX = 'non-persistent://';
+const NAMESPACE = /^[-=:.\w]+\/[-=:.\w]+$/;
+
+/** The virtual host that a Pulsar namespace is. */
+export function vhostOfNamespace(namespace: string): string {
+  if (!NAMESPACE.test(namespace) || namespace.length > 255)
+    throw invalid(`'${namespace}' is not TENANT/NAMESPACE`);
+  return namespace === DEFAULT_NAMESPACE ? DEFAULT_VHOST : namespace;
+}
+
+/** The namespace that a virtual host is, if its name has that form. */
+export function namespaceOfVhost(vhost: string): string | undefined {
+  if (vhost === DEFAULT_VHOST) return DEFAULT_NAMESPACE;
+  return NAMESPACE.test(vhost) && vhost !== DEFAULT_NAMESPACE ? vhost : undefined;
+}
+
+/** `persistent://TENANT/NAMESPACE/TOPIC` is the stream `TOPIC` in the virtual host `TENANT/NAMESPACE`. */
+export class TopicName {
+  readonly vhost: string;
+  /** A non-persistent topic's stream is called `non-persistent://TOPIC`. */
+  readonly stream: string;
+
+  constructor(vhost: string, stream: string) {
+    this.vhost = vhost;
+    this.stream = stream;
+  }
+
+  /** Takes the short forms `TOPIC` and `TENANT/NAMESPACE/TOPIC` too. */
+  static parse(text: string): TopicName {
+    const full = text.includes('://')
+      ? text
+      : `persistent://${text.includes('/') ? '' : `${DEFAULT_NAMESPACE}/`}${text}`;
+    const [, domain, namespace, local] =
+      /^(persistent|non-persistent):\/\/([^/]+\/[^/]+)\/(.+)$/.exec(full) ?? [];
+    if (local === undefined || local.includes('://'))
+      throw invalid(`'${text}' is not persistent://TENANT/NAMESPACE/TOPIC`);
+    const stream = domain === 'persistent' ? local : TRANSIENT_PREFIX + local;
+    if (Buffer.byteLength(stream) > 255) throw invalid("a topic's own name may have at most 255 bytes");
+    return new TopicName(vhostOfNamespace(namespace), stream);
+  }
+
+  get isPersistent(): boolean {
+    return !this.stream.startsWith(TRANSIENT_PREFIX);
+  }
+
+  /** Which partition of `whole` it is, going by its name. */
+  get partition(): number | undefined {
+    const [, digits] = /.-partition-(0|[1-9]\d{0,8})$/.exec(this.stream) ?? [];
+    return digits === undefined ? undefined : Number(digits);
+  }
+
+  /** The partitioned topic that it is part of, or itself. */
+  get whole(): TopicName {
+    return this.partition === undefined
+      ? this
+      : new TopicName(this.vhost, this.stream.replace(/-partition-\d+$/, ''));
+  }
+
+  partitionAt(index: number): TopicName {
+    return new TopicName(this.vhost, `${this.stream}-partition-${index}`);
+  }
+
+  toString(): string {
+    const local = this.isPersistent ? this.stream : this.stream.slice(TRANSIENT_PREFIX.length);
+    return `${this.isPersistent ? 'persistent://' : TRANSIENT_PREFIX}${namespaceOfVhost(this.vhost)}/${local}`;
+  }
+}
+
+function invalid(detail: string): RefusedError {
+  return new RefusedError('invalid-name', detail);
+}

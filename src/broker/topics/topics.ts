@@ -1,0 +1,188 @@
+import type { AckedLimits } from '../../delivery/acked-retention.ts';
+import { tableOf } from '../../message/field-table.ts';
+import { RefusedError } from '../../support/errors.ts';
+import type { Catalog, Catalogs } from '../catalog.ts';
+import type { Queue } from '../queues/queue.ts';
+import { StreamQueue } from '../queues/stream-queue.ts';
+import type { VirtualHost } from '../virtual-host.ts';
+import { Schemas } from './schemas.ts';
+import { Topic } from './topic.ts';
+import { TopicName } from './topic-name.ts';
+
+const MOST_PARTITIONS = 1024;
+const MINUTE_MS = 60_000;
+const DEFAULT_RETENTION: AckedLimits = {
+  afterAckMs: 60 * MINUTE_MS,
+  ackedBytes: Infinity,
+  unsubscribedMs: 3 * 24 * 60 * MINUTE_MS,
+};
+const NO_RETENTION: AckedLimits = { afterAckMs: 0, ackedBytes: Infinity, unsubscribedMs: 0 };
+const STREAM_ARGUMENTS = tableOf({ 'x-queue-type': 'stream' });
+/** The key of the settings that hold for every topic that has none of its own. */
+const WHOLE_NAMESPACE = '';
+
+export interface TopicSettings {
+  readonly deduplication?: boolean;
+  /** How long, and how much, of what every subscription has acked is kept. -1 is no limit. */
+  readonly retention?: { readonly minutes: number; readonly megabytes: number };
+  readonly partitions?: number;
+  readonly epoch?: number;
+}
+
+/** A virtual host as a Pulsar namespace: its streams as topics, with their partitions, settings and schemas. */
+export class Topics {
+  readonly schemas: Schemas;
+  readonly #vhost: VirtualHost;
+  readonly #settings: Catalog<TopicSettings>;
+  readonly #open = new Map<Queue, Topic>();
+
+  constructor(vhost: VirtualHost, catalogs: Catalogs) {
+    this.#vhost = vhost;
+    this.#settings = catalogs.open('topic-settings', vhost.name);
+    this.schemas = new Schemas(catalogs.open('schemas', vhost.name));
+  }
+
+  /** Every stream, whichever protocol made it. A partitioned topic appears as its partitions. */
+  list(): TopicName[] {
+    const streams = this.#vhost.queues.values().filter((queue) => queue instanceof StreamQueue);
+    return streams
+      .map((queue) => queue.name)
+      .sort()
+      .map((name) => new TopicName(this.#vhost.name, name));
+  }
+
+  listPartitioned(): TopicName[] {
+    const partitioned = [...this.#settings.items].filter(([, { partitions }]) => partitions !== undefined);
+    return partitioned.map(([name]) => new TopicName(this.#vhost.name, name));
+  }
+
+  /** 0 for a topic that is not partitioned. */
+  partitionsOf(name: TopicName): number {
+    return this.settingsOf(name).partitions ?? 0;
+  }
+
+  find(name: TopicName): Topic | undefined {
+    const queue = this.#vhost.queues.get(name.stream);
+    if (queue === undefined) return undefined;
+    if (!(queue instanceof StreamQueue)) {
+      throw new RefusedError(
+        'not-allowed',
+        `${queue.description} is a ${queue.type} queue, and only a stream can be a topic`,
+      );
+    }
+    let topic = this.#open.get(queue);
+    if (topic === undefined) {
+      const epoch = {
+        get: () => this.settingsOf(name).epoch,
+        set: (value: number) => this.#store(name, { epoch: value }),
+      };
+      this.#open.set(queue, (topic = new Topic(name, queue, epoch, (each) => this.#release(each))));
+      topic.isDeduplicated = this.#inherited(name, 'deduplication') === true;
+    }
+    return topic;
+  }
+
+  /** The topic, which is made if there is none. */
+  async ensure(name: TopicName): Promise<Topic> {
+    const existing = this.find(name);
+    if (existing !== undefined) return existing;
+    if (this.partitionsOf(name) > 0)
+      throw new RefusedError('not-allowed', `${name.toString()} is partitioned: use its partitions`);
+    if ((name.partition ?? -1) >= (this.partitionsOf(name.whole) || Infinity)) {
+      throw new RefusedError('not-found', `${name.whole.toString()} has no partition ${name.partition}`);
+    }
+    const definition = { name: name.stream, durable: name.isPersistent, exclusive: false, autoDelete: false };
+    await this.#vhost.addQueue(
+      { ...definition, arguments: STREAM_ARGUMENTS, isTopic: true },
+      'stream',
+      undefined,
+    );
+    await this.#vhost.synced();
+    return this.ensure(name);
+  }
+
+  /** Makes a partitioned topic, or gives one more partitions. */
+  async setPartitions(name: TopicName, partitions: number): Promise<void> {
+    const fewest = Math.max(1, this.partitionsOf(name));
+    if (
+      !Number.isInteger(partitions) ||
+      partitions < fewest ||
+      partitions > MOST_PARTITIONS ||
+      name.partition !== undefined
+    ) {
+      throw new RefusedError(
+        'precondition-failed',
+        `${name.toString()} can have ${fewest} to ${MOST_PARTITIONS} partitions, and no name that ends like a partition's`,
+      );
+    }
+    this.#store(name, { partitions });
+    for (let index = 0; index < partitions; index++) await this.ensure(name.partitionAt(index));
+  }
+
+  /** The streams that a topic has: its partitions, or itself. */
+  partsOf(name: TopicName): Topic[] {
+    const count = this.partitionsOf(name);
+    const names = count === 0 ? [name] : Array.from({ length: count }, (_, index) => name.partitionAt(index));
+    return names.flatMap((each) => this.find(each) ?? []);
+  }
+
+  delete(name: TopicName): void {
+    for (const { queue } of this.partsOf(name)) this.#vhost.removeQueue(queue);
+    this.#forget(name);
+  }
+
+  /** A topic's own settings or, with no name, the namespace's. */
+  settingsOf(name: TopicName | undefined): TopicSettings {
+    return this.#settings.get(name?.stream ?? WHOLE_NAMESPACE) ?? {};
+  }
+
+  configure(name: TopicName | undefined, changes: Pick<TopicSettings, 'deduplication' | 'retention'>): void {
+    this.#store(name, changes);
+    for (const topic of this.#open.values())
+      topic.isDeduplicated = this.#inherited(topic.name, 'deduplication') === true;
+    for (const queue of this.#vhost.queues.values()) if (queue instanceof StreamQueue) queue.applySettings();
+  }
+
+  /** What a stream keeps of acked messages. One that AMQP made follows its subscriptions only if told to. */
+  ackedLimitsOf(queue: Queue): AckedLimits | undefined {
+    const name = new TopicName(this.#vhost.name, queue.name);
+    if (!queue.isStored) return NO_RETENTION;
+    const retention = queue.definition.isTopic
+      ? this.#inherited(name, 'retention')
+      : this.settingsOf(name).retention;
+    if (retention === undefined) return queue.definition.isTopic ? DEFAULT_RETENTION : undefined;
+    const afterAckMs = retention.minutes < 0 ? Infinity : retention.minutes * MINUTE_MS;
+    return {
+      afterAckMs,
+      ackedBytes: retention.megabytes < 0 ? Infinity : retention.megabytes * 2 ** 20,
+      unsubscribedMs: afterAckMs,
+    };
+  }
+
+  /** A non-persistent topic that nobody uses is nothing, so it goes. */
+  #release({ queue, producers, name }: Topic): void {
+    const isUnused = producers.active.length + queue.consumerCount === 0;
+    if (isUnused && !queue.isStored && this.partitionsOf(name.whole) === 0) this.#vhost.removeQueue(queue);
+  }
+
+  /** For the virtual host, when a queue has been deleted. */
+  noteRemoved(queue: Queue): void {
+    if (!(queue instanceof StreamQueue)) return;
+    this.#open.get(queue)?.producers.oustAll(new RefusedError('not-found', 'the topic was deleted'));
+    this.#open.delete(queue);
+    this.#forget(new TopicName(this.#vhost.name, queue.name));
+  }
+
+  #forget(name: TopicName): void {
+    this.#settings.delete(name.stream);
+    if (name.partition === undefined) this.schemas.drop(name);
+  }
+
+  #store(name: TopicName | undefined, changes: TopicSettings): void {
+    this.#settings.set(name?.stream ?? WHOLE_NAMESPACE, { ...this.settingsOf(name), ...changes });
+  }
+
+  #inherited<Key extends keyof TopicSettings>(name: TopicName, key: Key): TopicSettings[Key] {
+    return this.settingsOf(name)[key] ?? this.settingsOf(name.whole)[key] ?? this.settingsOf(undefined)[key];
+  }
+}

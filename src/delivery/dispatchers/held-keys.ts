@@ -1,0 +1,122 @@
+import { NONE, OffsetSet } from '../../support/offset-set.ts';
+import type { Backlog } from '../backlog.ts';
+import type { Consumer } from '../consumer.ts';
+
+/** A key that may have to wait again soon gets only this many back at a time, or each wait would cost its whole backlog. */
+const UNPARKED_AT_ONCE = 256;
+
+/** A key with messages that have been delivered and not settled, or that are parked. */
+class HeldKey {
+  readonly hash: number;
+  holder: Consumer;
+  messages = 0;
+  /** How many of those wait for a retry. Later ones wait behind them. */
+  suspended = 0;
+  /** Ready messages whose turn came while they could not go. They are in no lineup. */
+  parked: OffsetSet | undefined;
+  /** Whether they wait for the holder, rather than for the earlier ones that were unparked. */
+  isBlocked = false;
+  lastUnparked = NONE;
+
+  constructor(hash: number, holder: Consumer) {
+    this.hash = hash;
+    this.holder = holder;
+  }
+}
+
+/** Sees that a key is never unacked on two consumers, and that its messages keep their order while it waits. */
+export class HeldKeys {
+  readonly #backlog: Backlog;
+  readonly #unpark: (offset: number) => void;
+  readonly #byHash = new Map<number, HeldKey>();
+  readonly #byOffset = new Map<number, HeldKey>();
+  readonly #suspended = new OffsetSet();
+  /** Those that are free to go and have more parked. */
+  readonly #draining = new Set<HeldKey>();
+
+  /** `unpark` puts a message back in line. */
+  constructor(backlog: Backlog, unpark: (offset: number) => void) {
+    this.#backlog = backlog;
+    this.#unpark = unpark;
+  }
+
+  /** Whether `unparkMore` has anything to do. */
+  get hasMore(): boolean {
+    for (const key of this.#draining) if (!this.#backlog.has(key.lastUnparked)) return true;
+    return false;
+  }
+
+  holderOf(offset: number): Consumer | undefined {
+    return this.#byOffset.get(offset)?.holder;
+  }
+
+  /** Returns false, and parks the message, if the consumer cannot have it now. */
+  claim(consumer: Consumer, offset: number, hash: number): boolean {
+    let key = this.#byHash.get(hash);
+    if (key === undefined) this.#byHash.set(hash, (key = new HeldKey(hash, consumer)));
+    else {
+      const isBlocked = key.suspended > 0 || (key.messages > 0 && key.holder !== consumer);
+      if (isBlocked || (key.parked !== undefined && key.parked.first() < offset)) {
+        (key.parked ??= new OffsetSet()).add(offset);
+        key.isBlocked ||= isBlocked;
+        if (isBlocked) this.#draining.delete(key);
+        return false;
+      }
+      key.holder = consumer;
+    }
+    key.messages++;
+    this.#byOffset.set(offset, key);
+    return true;
+  }
+
+  suspend(offset: number): void {
+    const key = this.#byOffset.get(offset);
+    if (key === undefined) return;
+    key.suspended++;
+    this.#suspended.add(offset);
+  }
+
+  release(offset: number): void {
+    const key = this.#byOffset.get(offset);
+    if (key === undefined) return;
+    this.#byOffset.delete(offset);
+    const endsSuspension = this.#suspended.delete(offset) && --key.suspended === 0;
+    key.messages--;
+    if (key.isBlocked && (key.messages === 0 || endsSuspension)) this.#unparkSome(key);
+    else if (key.messages === 0 && key.parked === undefined) this.#byHash.delete(key.hash);
+  }
+
+  unparkMore(): void {
+    for (const key of this.#draining) if (!this.#backlog.has(key.lastUnparked)) this.#unparkSome(key);
+  }
+
+  dropBelow(offset: number): void {
+    for (const { parked } of this.#byHash.values()) parked?.deleteRange(0, offset);
+  }
+
+  /** For when every ready message is about to be put in line again. */
+  forgetParked(): void {
+    for (const key of this.#byHash.values()) this.#endParking(key);
+  }
+
+  #unparkSome(key: HeldKey): void {
+    const parked = key.parked!;
+    for (let count = 0; count < UNPARKED_AT_ONCE && parked.size > 0;) {
+      const offset = parked.first();
+      parked.delete(offset);
+      if (!this.#backlog.has(offset)) continue;
+      this.#unpark((key.lastUnparked = offset));
+      count++;
+    }
+    key.isBlocked = false;
+    if (parked.size > 0) this.#draining.add(key);
+    else this.#endParking(key);
+  }
+
+  #endParking(key: HeldKey): void {
+    key.parked = undefined;
+    key.isBlocked = false;
+    this.#draining.delete(key);
+    if (key.messages === 0) this.#byHash.delete(key.hash);
+  }
+}

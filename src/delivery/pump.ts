@@ -1,0 +1,135 @@
+import type { StoredMessage } from '../message/stored-message.ts';
+import type { Cursor } from '../storage/cursor.ts';
+import { NONE } from '../support/offset-set.ts';
+import type { Backlog } from './backlog.ts';
+import { type Consumer, Delivery } from './consumer.ts';
+import type { Discards } from './discards.ts';
+import type { Dispatcher } from './dispatchers/dispatcher.ts';
+import { Head } from './dispatchers/head.ts';
+import { KeySharedDispatcher } from './dispatchers/key-shared.ts';
+import { SharedDispatcher } from './dispatchers/shared.ts';
+import { SingleDispatcher } from './dispatchers/single.ts';
+import { Expiry } from './expiry.ts';
+import { LengthLimit } from './length-limit.ts';
+import type { Returns } from './returns.ts';
+import type { Turn } from './turn.ts';
+
+/** What came of offering a message: it went to the consumer, it went elsewhere, or it cannot go yet. */
+type Offer = 'sent' | 'diverted' | 'waiting';
+
+/** Moves messages out of a backlog by one set of rules: to consumers, or past a deadline or a limit. */
+export class Pump {
+  readonly dispatcher: Dispatcher;
+  readonly expiry: Expiry | undefined;
+  readonly limit: LengthLimit | undefined;
+  readonly #backlog: Backlog;
+  readonly #cursor: Cursor;
+  readonly #discards: Discards;
+  readonly #returns: Returns;
+  readonly #head: Head | undefined;
+  readonly #delivery = new Delivery();
+
+  constructor(backlog: Backlog, cursor: Cursor, discards: Discards, returns: Returns) {
+    const { dispatch, succession, timeToLive, maxLength, maxBytes } = backlog.rules;
+    this.#backlog = backlog;
+    this.#cursor = cursor;
+    this.#discards = discards;
+    this.#returns = returns;
+    if (dispatch === 'key-shared') this.dispatcher = new KeySharedDispatcher(backlog);
+    else {
+      const head = (this.#head = new Head(backlog));
+      this.dispatcher = succession ? new SingleDispatcher(head, succession) : new SharedDispatcher(head);
+    }
+    if (timeToLive !== undefined) this.expiry = new Expiry(backlog, discards, timeToLive);
+    if (Math.min(maxLength, maxBytes) < Infinity) this.limit = new LengthLimit(backlog, discards);
+  }
+
+  /** Whether a new message gives it work even with no consumer. */
+  get isWatchful(): boolean {
+    return this.#backlog.isIndexed || this.limit !== undefined || this.expiry?.isInUse === true;
+  }
+
+  run(turn: Turn): void {
+    const { dispatcher } = this;
+    turn.note(dispatcher.prepare());
+    turn.beginStep();
+    for (let consumer; (consumer = dispatcher.nextConsumer()) !== undefined && turn.mayGoOn();) {
+      if (this.#serve(consumer, dispatcher.offsetFor(consumer), turn) === 'waiting') break;
+    }
+    // Expiry and limits take only what consumers have had their chance at.
+    turn.beginStep();
+    this.expiry?.run(turn);
+    this.limit?.run(turn, this.#returns.waiting, () => this.#nextToDrop());
+    turn.note(dispatcher.needsAnotherRound?.() !== true);
+  }
+
+  /** Gives one message to a consumer that is not attached. Returns whether there was one, once that is known. */
+  fetch(consumer: Consumer, turn: Turn): boolean | undefined {
+    const head = this.#head;
+    if (head === undefined || !consumer.recipient.hasRoom()) return false;
+    while (head.isKnown && turn.mayGoOn()) {
+      const offset = head.peek();
+      if (offset === NONE) return false;
+      const offer = this.#serve(consumer, offset, turn);
+      if (offer !== 'diverted') return offer === 'sent' || undefined;
+    }
+    return undefined;
+  }
+
+  /** A recipient that takes batches gets, with one message, all the later ones of its batch that are for it. */
+  #serve(consumer: Consumer, offset: number, turn: Turn): Offer {
+    const { reader } = this.#backlog;
+    const message = reader.read(offset);
+    if (message === undefined) return 'waiting';
+    const offer = this.#offer(consumer, offset, message, turn);
+    if (offer !== 'sent' || message.span === 1 || consumer.recipient.endBatch === undefined) return offer;
+    const batchEnd = offset - message.index + message.span;
+    for (let next; (next = this.dispatcher.offsetFor(consumer)) > offset && next < batchEnd; offset = next) {
+      this.#offer(consumer, next, reader.read(next)!, turn);
+    }
+    consumer.recipient.endBatch(message);
+    return offer;
+  }
+
+  #offer(consumer: Consumer, offset: number, message: StoredMessage, turn: Turn): Offer {
+    const cursor = this.#cursor;
+    const backlog = this.#backlog;
+    const { filter, honoursDeliveryTimes } = backlog.rules;
+    const redelivered = cursor.isRedelivery(offset);
+    turn.spend(message);
+    if (!cursor.unacked.has(offset) || filter?.(message) === false) {
+      backlog.take(offset, message);
+      cursor.ack(offset);
+      return 'diverted';
+    }
+    if (this.expiry?.hasExpired(offset, message, redelivered, turn.now)) {
+      if (!turn.mayWrite()) return 'waiting';
+      backlog.take(offset, message);
+      this.#discards.send(offset, message, 'expired', turn.now);
+      return 'diverted';
+    }
+    if (honoursDeliveryTimes && message.deliverAt > turn.now) {
+      backlog.take(offset, message);
+      this.#returns.postpone(offset, message.deliverAt, turn);
+      return 'diverted';
+    }
+    if (!this.dispatcher.claim(consumer, offset, message)) return 'diverted';
+    backlog.take(offset, message);
+    const delivery = this.#delivery;
+    delivery.offset = offset;
+    delivery.message = message;
+    delivery.redelivered = redelivered;
+    delivery.attempts = cursor.attemptsAt(offset);
+    delivery.time = turn.now;
+    consumer.subscription.hand(consumer, delivery);
+    return 'sent';
+  }
+
+  /** As in RabbitMQ it is the next to be delivered, but taking turns must not make the quiet keys pay for a spike. */
+  #nextToDrop(): number {
+    const backlog = this.#backlog;
+    return this.#head === undefined || backlog.rules.dispatch === 'fair'
+      ? backlog.oldest()
+      : this.#head.peek();
+  }
+}

@@ -1,0 +1,14 @@
+import type { HttpBindings } from '@hono/node-server';
+import type { Broker } from '../broker/broker.ts';
+
+/** What the routes need of the server. */
+export interface HttpContext {
+  readonly broker: Broker;
+  readonly advertisedHost: string | undefined;
+  /** Where each door listens. */
+  readonly ports: () => { readonly amqp: number; readonly pulsar: number; readonly http: number };
+}
+
+export interface Env {
+  Bindings: HttpBindings;
+}

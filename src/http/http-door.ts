@@ -1,0 +1,36 @@
+import { once } from 'node:events';
+import { createServer, type RequestListener, type Server } from 'node:http';
+import type { AddressInfo } from 'node:net';
+import { listen } from '../wire/listener.ts';
+import type { HttpContext } from './context.ts';
+
+const HEADERS_TIMEOUT_MS = 10_000;
+
+/** The HTTP port. Its routes are loaded at the first request, since they would double the time to start. */
+export class HttpDoor {
+  readonly #server: Server;
+
+  private constructor(server: Server) {
+    this.#server = server;
+  }
+
+  static async open(host: string, port: number, context: HttpContext): Promise<HttpDoor> {
+    let routes: Promise<RequestListener> | undefined;
+    const server = createServer({ headersTimeout: HEADERS_TIMEOUT_MS }, (request, response) => {
+      routes ??= import('./app.ts').then(({ createRequestListener }) => createRequestListener(context));
+      routes.then((handle) => handle(request, response)).catch(() => response.destroy());
+    });
+    await listen(server, host, port, context.broker.logger);
+    return new HttpDoor(server);
+  }
+
+  get address(): AddressInfo {
+    return this.#server.address() as AddressInfo;
+  }
+
+  close(): Promise<unknown> {
+    const closed = once(this.#server.close(), 'close');
+    this.#server.closeAllConnections();
+    return closed;
+  }
+}

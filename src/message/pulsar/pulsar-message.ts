@@ -1,0 +1,197 @@
+import { LRUCache } from 'lru-cache';
+import type { Payload } from '../../storage/records.ts';
+import { copyBytes, getU16, NO_BYTES, putU16 } from '../../support/bytes.ts';
+import { describeError } from '../../support/errors.ts';
+import { hashKey, type Message, MessageFlag, NO_KEY } from '../message.ts';
+import { type Chunk, Format, type StoredMessage } from '../stored-message.ts';
+import { decompress } from './compression.ts';
+import { toAmqp } from './convert.ts';
+import { type Entry, keyOf, type Metadata, type Part, readEntry, splitBatch, writeEntry } from './entry.ts';
+
+// Stored, an entry follows its format (1 byte) and the number of messages that a client will find in it (2).
+const PREFIX_SIZE = 3;
+
+/** An entry on its way into a log. */
+export class IncomingEntry implements Payload {
+  readonly flags: number;
+  readonly span: number;
+  readonly arrivedAt: number;
+  readonly #entry: Uint8Array;
+  readonly #count: number;
+
+  constructor(entry: Uint8Array, metadata: Metadata, arrivedAt: number) {
+    this.flags =
+      (metadata.deliverAt ? MessageFlag.hasDeliveryTime : 0) | (isChunk(metadata) ? MessageFlag.isChunk : 0);
+    this.#count = metadata.batchSize ?? 1;
+    // An encrypted batch cannot be looked into, so it is one message here and always travels whole.
+    this.span = metadata.encryptionKeys.length > 0 ? 1 : this.#count;
+    this.arrivedAt = arrivedAt;
+    this.#entry = entry;
+  }
+
+  get storedSize(): number {
+    return PREFIX_SIZE + this.#entry.length;
+  }
+
+  writeTo(target: Buffer, at: number): void {
+    target[at] = Format.pulsar;
+    target.set(this.#entry, putU16(target, at + 1, this.#count));
+  }
+}
+
+export function isChunk({ chunkCount = 1 }: Metadata): boolean {
+  return chunkCount > 1;
+}
+
+/** An entry's messages. If they cannot be told apart, the first has the whole payload and `fault` says why. */
+export interface Unpacked {
+  readonly metadata: Metadata;
+  readonly parts: readonly Part[];
+  readonly fault?: string;
+  readonly size: number;
+}
+
+/** Each of a subscription's indexes and consumers looks into a batch in turn, and only the first has to unpack it. */
+const unpackedBatches = new LRUCache<string, Unpacked>({
+  maxSize: 16 << 20,
+  sizeCalculation: ({ size }) => size,
+});
+const BYTES_PER_PART = 256;
+
+/** A reusable view of one message in a stored entry. */
+export class PulsarMessage implements StoredMessage {
+  /** The entry is `bytes[entryStart, entryEnd)`. */
+  bytes: Buffer = NO_BYTES;
+  entryStart = 0;
+  entryEnd = 0;
+  flags = 0;
+  arrivedAt = 0;
+  span = 1;
+  index = 0;
+  readonly priority = undefined;
+  readonly expiration = Infinity;
+
+  readonly #logSerial: number;
+  #first = -1;
+  #entry: Entry | undefined;
+  #unpacked: Unpacked | undefined;
+
+  constructor(logSerial: number) {
+    this.#logSerial = logSerial;
+  }
+
+  /** `first` is the offset of the entry's first message. */
+  pointStored(bytes: Buffer, start: number, end: number, first: number): void {
+    if (first !== this.#first || bytes !== this.bytes) this.#entry = this.#unpacked = undefined;
+    this.#first = first;
+    this.bytes = bytes;
+    this.entryStart = start + PREFIX_SIZE;
+    this.entryEnd = end;
+  }
+
+  clear(): void {
+    this.pointStored(NO_BYTES, 0, 0, -1);
+  }
+
+  get metadata(): Metadata {
+    return this.#read().metadata;
+  }
+
+  /** How many messages a client finds in the entry, which is what it costs in permits. */
+  get count(): number {
+    return getU16(this.bytes, this.entryStart - 2);
+  }
+
+  get bodySize(): number {
+    return Math.ceil((this.entryEnd - this.entryStart) / this.span);
+  }
+
+  get deliverAt(): number {
+    return this.flags & MessageFlag.hasDeliveryTime ? this.metadata.deliverAt!.toNumber() : 0;
+  }
+
+  get chunk(): Chunk | undefined {
+    if ((this.flags & MessageFlag.isChunk) === 0) return undefined;
+    const { chunkGroup = '', chunkIndex = 0, chunkCount = 0 } = this.metadata;
+    return { group: chunkGroup, isFirst: chunkIndex === 0, isLast: chunkIndex === chunkCount - 1 };
+  }
+
+  /** In a batch each message has its own key, whatever the batch says of itself. */
+  keyHash(header: Buffer | undefined): number {
+    const isBatch = this.span > 1 || this.metadata.batchSize !== undefined;
+    const fields = isBatch ? this.#unpack().parts[this.index].fields : this.metadata;
+    const name = header?.toString();
+    const named = name === undefined ? undefined : fields.properties.find(({ key }) => key === name)?.value;
+    const key =
+      name === undefined ? (fields.orderingKey?.length ? fields.orderingKey : keyOf(fields)) : named;
+    // The chunks of a message with no key must still stay together.
+    const hashed = key?.length ? key : this.chunk?.group;
+    return hashed === undefined ? NO_KEY : hashKey(hashed);
+  }
+
+  asAmqp(): Message {
+    const unpacked = this.#unpack();
+    return Object.assign(toAmqp(unpacked, unpacked.parts[this.index]), { arrivedAt: this.arrivedAt });
+  }
+
+  /** An entry that holds just one of this batch's messages. */
+  entryOf(index: number): Buffer {
+    const { metadata, parts } = this.#unpack();
+    const { producerName, publishTime, schemaVersion, sequenceId } = metadata;
+    const { fields, payload } = parts[index];
+    const { properties, key, isKeyBase64, isKeyNull, isValueNull, orderingKey, eventTime } = fields;
+    const own = { properties, key, isKeyBase64, isKeyNull, isValueNull, orderingKey, eventTime };
+    const sequence = fields.sequenceId ?? sequenceId.add(index);
+    return writeEntry(
+      {
+        ...own,
+        producerName,
+        publishTime,
+        schemaVersion,
+        sequenceId: sequence,
+        uncompressedSize: payload.length,
+      },
+      payload,
+    );
+  }
+
+  #read(): Entry {
+    return (this.#entry ??= readEntry(this.bytes, this.entryStart, this.entryEnd));
+  }
+
+  #unpack(): Unpacked {
+    if (this.#unpacked !== undefined) return this.#unpacked;
+    const key = `${this.#logSerial}/${this.#first}`;
+    this.#unpacked = this.span > 1 ? unpackedBatches.get(key) : undefined;
+    if (this.#unpacked !== undefined) return this.#unpacked;
+    // A copy, since the cache outlives the block.
+    const entry = Buffer.allocUnsafe(this.entryEnd - this.entryStart);
+    copyBytes(this.bytes, this.entryStart, this.entryEnd, entry, 0);
+    this.#unpacked = unpack(entry, this.span);
+    if (this.span > 1) unpackedBatches.set(key, this.#unpacked);
+    return this.#unpacked;
+  }
+}
+
+function unpack(entry: Buffer, span: number): Unpacked {
+  const { metadata, payloadStart } = readEntry(entry, 0, entry.length);
+  const raw = entry.subarray(payloadStart);
+  const sizeWith = (payload: Buffer): number => entry.length + payload.length + span * BYTES_PER_PART;
+  const opaque = (fault?: string): Unpacked => {
+    const parts = Array.from({ length: span }, (_, index) => ({
+      fields: metadata,
+      payload: index === 0 ? raw : NO_BYTES,
+    }));
+    return { metadata, parts, fault, size: sizeWith(NO_BYTES) };
+  };
+  if (metadata.encryptionKeys.length > 0) return opaque('it is encrypted');
+  if (isChunk(metadata)) return opaque();
+  try {
+    const payload = decompress(metadata.compression ?? 0, raw, metadata.uncompressedSize ?? 0);
+    const parts =
+      metadata.batchSize === undefined ? [{ fields: metadata, payload }] : splitBatch(payload, span);
+    return { metadata, parts, size: sizeWith(payload) };
+  } catch (error) {
+    return opaque(describeError(error));
+  }
+}

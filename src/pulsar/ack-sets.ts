@@ -1,0 +1,27 @@
+// An ack set has a bit for each message of a batch, lowest first in words of 64. A set bit is a message still unacked.
+import Long from 'long';
+
+export function isUnacked(ackSet: readonly Long[], index: number): boolean {
+  const word = ackSet.at(index >>> 6);
+  return word !== undefined && ((index & 32 ? word.high : word.low) & (1 << index)) !== 0;
+}
+
+export function ackSetOf(unacked: readonly number[], batchSize: number): Long[] {
+  const halves = new Int32Array(2 * Math.ceil(batchSize / 64));
+  for (const index of unacked) halves[index >>> 5] |= 1 << index;
+  return Array.from(
+    { length: halves.length / 2 },
+    (_, word) => new Long(halves[2 * word], halves[2 * word + 1]),
+  );
+}
+
+/** What is unacked in both. */
+export function intersect(one: readonly Long[], other: readonly Long[]): Long[] {
+  return one.slice(0, other.length).map((word, index) => word.and(other[index]));
+}
+
+/** 0 if there is none. */
+export function firstUnacked(ackSet: readonly Long[]): number {
+  const word = ackSet.findIndex((each) => !each.isZero());
+  return word < 0 ? 0 : 64 * word + ackSet[word].countTrailingZeros();
+}

@@ -1,0 +1,120 @@
+import type Long from 'long';
+import { TopicName } from '../broker/topics/topic-name.ts';
+import { MalformedError } from '../support/errors.ts';
+import type { Command, CommandName, NewBody } from '../wire/pulsar/commands.ts';
+import type { Client } from './client.ts';
+import { Consuming } from './consuming.ts';
+import { describePartitions, listTopics, lookUp } from './discovery.ts';
+import { failureOf, ServerError, unsupported } from './errors.ts';
+import { Producing } from './producing.ts';
+import { getSchema, registerSchema, schemaOf } from './schemas.ts';
+
+const LOOKUP_FAILED = 2;
+
+/** Carries out the commands of a client that has connected. */
+export class Commands {
+  readonly producing: Producing;
+  readonly consuming: Consuming;
+  readonly #client: Client;
+  readonly #advertisedHost: string | undefined;
+
+  constructor(client: Client, advertisedHost: string | undefined) {
+    this.#client = client;
+    this.#advertisedHost = advertisedHost;
+    this.producing = new Producing(client);
+    this.consuming = new Consuming(client);
+  }
+
+  /** Takes any but `send`. If it returns a promise, the next command must wait for that. What it throws ends the connection. */
+  handle({ name, body }: Command): Promise<void> | void {
+    const client = this.#client;
+    const { producing, consuming } = this;
+    switch (name) {
+      case 'ack':
+        return consuming.ack(body);
+      case 'flow':
+        return consuming.flow(body);
+      case 'redeliver':
+        return consuming.redeliver(body);
+      case 'ping':
+        return client.send('pong', {});
+      case 'pong':
+        return undefined;
+
+      case 'partitions':
+        return this.#answer('partitionsAnswer', body, () => describePartitions(client, body), {
+          hasFailed: true,
+        });
+      case 'lookup':
+        return this.#answer('lookupAnswer', body, () => lookUp(client, body, this.#advertisedHost), {
+          outcome: LOOKUP_FAILED,
+        });
+      case 'topics':
+        return this.#answer('topicsAnswer', body, () => listTopics(client, body));
+      case 'getSchema':
+        return this.#answer('getSchemaAnswer', body, () => getSchema(client, body), {});
+      case 'addSchema': {
+        const register = (): Promise<Buffer> =>
+          registerSchema(client, TopicName.parse(body.topic), schemaOf(body.schema));
+        return this.#answer('addSchemaAnswer', body, async () => ({ version: await register() }), {});
+      }
+
+      case 'producer':
+        return producing.attach(body).catch((error: unknown) => this.#refuse('error', body.requestId, error));
+      case 'closeProducer':
+        return producing.detach(body);
+      case 'subscribe':
+        return this.#answer('success', body, () => consuming.subscribe(body));
+      case 'seek':
+        return this.#answer('success', body, () => consuming.seek(body));
+      case 'lastId':
+        return this.#answer('lastIdAnswer', body, () => consuming.lastId(body));
+      case 'consumerStats':
+        return this.#answer('consumerStatsAnswer', body, () => consuming.stats(body), {});
+      case 'unsubscribe':
+        return this.#answer('success', body, () => consuming.unsubscribe(body));
+      case 'closeConsumer':
+        return this.#answer('success', body, () => consuming.detach(body));
+
+      case 'coordinator':
+      case 'newTransaction':
+      case 'addPartition':
+      case 'addSubscription':
+      case 'endTransaction':
+        return this.#refuse(`${name}Answer`, body.requestId, unsupported('transactions'));
+      case 'watchTopics':
+      case 'unwatchTopics':
+        return this.#refuse('error', body.requestId, unsupported('watching the list of topics'));
+      default:
+        throw new MalformedError(`a client may not send ${name} here`);
+    }
+  }
+
+  close(): void {
+    this.producing.close();
+    this.consuming.close();
+    this.#client.close();
+  }
+
+  /** `asFailure` is given for an answer that can carry an error itself, and holds the fields that mark it as one. */
+  async #answer<Name extends CommandName>(
+    name: Name,
+    { requestId }: { readonly requestId: Long },
+    work: () => NewBody<Name> | void | Promise<NewBody<Name> | void>,
+    asFailure?: NewBody<Name>,
+  ): Promise<void> {
+    try {
+      this.#client.send<CommandName>(name, { ...((await work()) as object), requestId });
+    } catch (error) {
+      this.#refuse(asFailure === undefined ? 'error' : name, requestId, error, asFailure);
+    }
+  }
+
+  #refuse(name: CommandName, requestId: Long, cause: unknown, marks?: object): void {
+    const failure = failureOf(cause);
+    const stack = cause instanceof Error ? cause.stack : undefined;
+    if (failure.error === ServerError.unknown)
+      this.#client.broker.logger.error({ cause: stack }, 'a Pulsar request failed');
+    this.#client.send(name, { requestId, ...marks, ...failure });
+  }
+}

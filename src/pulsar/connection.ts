@@ -1,0 +1,168 @@
+import type { Broker } from '../broker/broker.ts';
+import { getU32 } from '../support/bytes.ts';
+import { describeError, MalformedError } from '../support/errors.ts';
+import { VERSION } from '../support/version.ts';
+import { Heartbeat } from '../wire/heartbeat.ts';
+import type { Line, Peer } from '../wire/line.ts';
+import { type Body, decodeCommand, encodeCommand } from '../wire/pulsar/commands.ts';
+import { Client, sendCommand, UNASKED } from './client.ts';
+import { Commands } from './commands.ts';
+import { failureOf, PulsarError, ServerError, unsupported } from './errors.ts';
+
+const NEWEST_PROTOCOL = 21;
+const HANDSHAKE_TIMEOUT_MS = 10_000;
+const LARGEST_CONNECT = 64 << 10;
+/** What clients allow on top of the largest message, for the command and the metadata. */
+const FRAME_PADDING = 10 << 10;
+const KEEP_ALIVE_SECONDS = 30;
+/** Unsent replies, beyond one delivery of the largest size, at which a client that does not read is not read either. */
+const MOST_UNSENT_BYTES = 8 << 20;
+
+export interface PulsarOptions {
+  readonly maxMessageSize: number;
+  readonly advertisedHost: string | undefined;
+}
+
+/** One Pulsar client's socket: it cuts the input into commands, decides when to read on, and opens and closes. */
+export class Connection implements Peer {
+  readonly #line: Line;
+  readonly #broker: Broker;
+  readonly #options: PulsarOptions;
+  #client: Client | undefined;
+  #commands: Commands | undefined;
+  #heartbeat: Heartbeat | undefined;
+  #waitsFor: 'command' | 'storage' | 'client' | undefined;
+  #isEnded = false;
+
+  constructor(line: Line, broker: Broker, options: PulsarOptions) {
+    this.#line = line;
+    this.#broker = broker;
+    this.#options = options;
+    line.setDeadline(HANDSHAKE_TIMEOUT_MS);
+  }
+
+  onInput(): void {
+    this.#heartbeat?.noteInput();
+    this.#readOn();
+  }
+
+  onRoom(): void {
+    this.#commands?.consuming.wakeAll();
+    if (this.#waitsFor === 'client') this.#resume();
+  }
+
+  onClose(): void {
+    // Acks that the client sent before it went still count.
+    if (this.#waitsFor === undefined || this.#waitsFor === 'client') this.shutDown();
+  }
+
+  shutDown(): void {
+    if (this.#isEnded) return;
+    this.#isEnded = true;
+    this.#heartbeat?.stop();
+    this.#broker.alarms.stopWaiting(this.#resume);
+    this.#commands?.close();
+    this.#line.end();
+  }
+
+  readonly #resume = (): void => {
+    this.#waitsFor = undefined;
+    this.#readOn();
+  };
+
+  #readOn(): void {
+    const now = this.#broker.clock.now();
+    try {
+      while (this.#waitsFor === undefined && !this.#isEnded && this.#takeFrame(now));
+    } catch (error) {
+      this.#fail(error);
+    }
+    if (this.#isEnded) return;
+    this.#client?.endOfInput();
+    if (this.#waitsFor === undefined && this.#line.socket.destroyed) this.shutDown();
+    else this.#line.setWaiting(this.#waitsFor !== undefined);
+  }
+
+  /** Returns whether a whole frame was there. */
+  #takeFrame(now: number): boolean {
+    const { input, outbox } = this.#line;
+    const { bytes, position } = input;
+    const commands = this.#commands;
+    const { maxMessageSize } = this.#options;
+    if (input.size < 4) return false;
+    const size = getU32(bytes, position);
+    const largest = commands === undefined ? LARGEST_CONNECT : maxMessageSize + FRAME_PADDING;
+    if (size > largest)
+      throw new MalformedError(`a frame of ${size} bytes is larger than the limit of ${largest}`);
+    if (input.size < 4 + size) return false;
+    const end = position + 4 + size;
+    const commandEnd = size < 4 ? Infinity : position + 8 + getU32(bytes, position + 4);
+    if (commandEnd > end) throw new MalformedError('a command runs past the end of its frame');
+    const command = decodeCommand(bytes, position + 8, commandEnd);
+    if (typeof command === 'number') throw unsupported(`commands of type ${command}`);
+
+    const { alarms } = this.#broker;
+    if (command.name === 'send' && alarms.holdsPublishers && alarms.reason === undefined) {
+      this.#waitsFor = 'storage';
+      alarms.waitForChange(this.#resume);
+    } else if (outbox.size > MOST_UNSENT_BYTES + 2 * maxMessageSize && !outbox.hasRoom())
+      this.#waitsFor = 'client';
+    if (this.#waitsFor !== undefined) return false;
+
+    input.position = end;
+    if (commands === undefined) {
+      if (command.name !== 'connect')
+        throw new MalformedError(`the first command must be connect, not ${command.name}`);
+      this.#await(this.#connect(command.body));
+    } else if (command.name === 'send') commands.producing.send(command.body, bytes, commandEnd, end, now);
+    else this.#await(commands.handle(command));
+    return true;
+  }
+
+  #await(pending: Promise<void> | void): void {
+    if (pending === undefined) return;
+    this.#waitsFor = 'command';
+    pending.then(this.#resume, (error: unknown) => this.#fail(error));
+  }
+
+  async #connect({ protocolVersion = 0 }: Body<'connect'>): Promise<void> {
+    const line = this.#line;
+    const fault = this.#broker.checkLogin({
+      user: 'guest',
+      password: 'guest',
+      isFromLoopback: line.isFromLoopback,
+    });
+    if (fault !== undefined) throw new PulsarError(ServerError.authentication, 'the login was refused');
+    const client = (this.#client = new Client(this.#broker, line, 'guest', (error) => this.#fail(error)));
+    this.#commands = new Commands(client, this.#options.advertisedHost);
+    line.clearDeadline();
+    client.send('connected', {
+      serverVersion: `Keyway ${VERSION}`,
+      protocolVersion: Math.min(protocolVersion, NEWEST_PROTOCOL),
+      maxMessageSize: this.#options.maxMessageSize,
+      features: { asksMetadataWithoutCreating: true },
+    });
+    this.#heartbeat = new Heartbeat({
+      seconds: KEEP_ALIVE_SECONDS,
+      beat: (isPeerSilent) => isPeerSilent && client.send('ping', {}),
+      isListening: () => line.isListening || this.#waitsFor === 'client',
+      onSilence: () => line.socket.destroy(),
+    });
+  }
+
+  #fail(cause: unknown): void {
+    if (this.#isEnded) return;
+    const failure =
+      cause instanceof MalformedError
+        ? { error: ServerError.notAllowed, message: cause.message }
+        : failureOf(cause);
+    const isFault = failure.error === ServerError.unknown;
+    const fields = {
+      peer: this.#line.remote,
+      cause: isFault && cause instanceof Error ? cause.stack : describeError(cause),
+    };
+    this.#broker.logger[isFault ? 'error' : 'info'](fields, 'closing a Pulsar connection');
+    sendCommand(this.#line, encodeCommand('error', { requestId: UNASKED, ...failure }));
+    this.shutDown();
+  }
+}

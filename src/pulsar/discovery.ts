@@ -1,0 +1,48 @@
+// Commands that ask about topics: where they are, how many partitions they have, and which there are.
+import { TopicName, vhostOfNamespace } from '../broker/topics/topic-name.ts';
+import { RefusedError } from '../support/errors.ts';
+import type { Body, NewBody } from '../wire/pulsar/commands.ts';
+import type { Client } from './client.ts';
+import { unsupported } from './errors.ts';
+
+const CONNECT_HERE = 1;
+const [PERSISTENT, NON_PERSISTENT] = [0, 1];
+
+export function describePartitions(client: Client, request: Body<'partitions'>): NewBody<'partitionsAnswer'> {
+  // A client that wants transactions asks about this topic first, and would retry any later refusal.
+  if (request.topic.startsWith('persistent://pulsar/system/transaction_coordinator'))
+    throw unsupported('transactions');
+  const name = TopicName.parse(request.topic);
+  const { topics } = client.session(name.vhost).vhost;
+  const partitions = topics.partitionsOf(name);
+  if (request.mayCreate === false && partitions === 0 && topics.find(name) === undefined) {
+    throw new RefusedError('not-found', `there is no topic ${name.toString()}`);
+  }
+  return { partitions, hasFailed: false };
+}
+
+/** Unless a host is advertised, the client stays on the address that it dialled, which works behind port mapping too. */
+export function lookUp(
+  client: Client,
+  request: Body<'lookup'>,
+  advertisedHost: string | undefined,
+): NewBody<'lookupAnswer'> {
+  TopicName.parse(request.topic);
+  const authority = client.line.localAuthority(advertisedHost);
+  return {
+    url: `pulsar://${authority}`,
+    tlsUrl: `pulsar+ssl://${authority}`,
+    outcome: CONNECT_HERE,
+    isAuthoritative: true,
+    keepsServiceUrl: advertisedHost === undefined,
+  };
+}
+
+export function listTopics(
+  client: Client,
+  { namespace, mode = PERSISTENT }: Body<'topics'>,
+): NewBody<'topicsAnswer'> {
+  const names = client.session(vhostOfNamespace(namespace)).vhost.topics.list();
+  const wanted = names.filter((name) => mode !== (name.isPersistent ? NON_PERSISTENT : PERSISTENT));
+  return { topics: wanted.map(String), isFiltered: false, hasChanged: true };
+}

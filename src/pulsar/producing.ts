@@ -1,0 +1,218 @@
+import { randomUUID } from 'node:crypto';
+import Long from 'long';
+import { ACCESS_MODES, type Producer } from '../broker/topics/producers.ts';
+import type { Topic } from '../broker/topics/topic.ts';
+import { TopicName } from '../broker/topics/topic-name.ts';
+import { LARGEST_UNCOMPRESSED } from '../message/pulsar/compression.ts';
+import {
+  addChecksum,
+  hasChecksum,
+  isChecksumRight,
+  type Metadata,
+  readEntry,
+} from '../message/pulsar/entry.ts';
+import { IncomingEntry, isChunk } from '../message/pulsar/pulsar-message.ts';
+import { MAX_SPAN } from '../storage/records.ts';
+import { viewBytes } from '../support/bytes.ts';
+import { MalformedError, RefusedError } from '../support/errors.ts';
+import type { Body } from '../wire/pulsar/commands.ts';
+import { type Client, UNASKED } from './client.ts';
+import { type Failure, failureOf, PulsarError, ServerError, unsupported } from './errors.ts';
+import { registerSchema, schemaOf } from './schemas.ts';
+
+const MOST_PRODUCERS = 100_000;
+const LONGEST_NAME = 1024;
+/** No compression packs more than this into a byte, and each message takes memory to index. */
+const MOST_MESSAGES_PER_BYTE = 16;
+const DUPLICATE = { ledger: -1, entry: -1 };
+
+interface Attachment {
+  readonly topic: Topic;
+  readonly producer: Producer;
+  /** Tells the client how things stand, under a request id. */
+  answer(requestId: Long): void;
+  isAdmitted: boolean;
+}
+
+/** A connection's producers. */
+export class Producing {
+  readonly #client: Client;
+  readonly #attached = new Map<number, Attachment>();
+  /** Ended by the broker. What they had already sent is dropped unanswered, and the client sends it again. */
+  readonly #ousted = new Set<number>();
+  #isClosed = false;
+
+  constructor(client: Client) {
+    this.#client = client;
+  }
+
+  async attach(request: Body<'producer'>): Promise<void> {
+    const client = this.#client;
+    const id = request.producerId.toNumber();
+    const known = this.#attached.get(id);
+    if (known !== undefined) return known.answer(request.requestId);
+    this.#checkCanAttach(request);
+    const name = TopicName.parse(request.topic);
+    const session = client.session(name.vhost);
+    const schemaVersion = await registerSchema(client, name, schemaOf(request.schema));
+    const topic = await session.vhost.topics.ensure(name);
+    if (request.initialSubscription) {
+      await topic.queue.ensureCursor({
+        name: request.initialSubscription,
+        isDurable: name.isPersistent,
+        position: 'first',
+      });
+    }
+    if (this.#isClosed) return topic.release();
+
+    let topicEpoch: number | undefined;
+    let { requestId } = request;
+    const producer: Producer = {
+      name: request.name || `keyway-${randomUUID()}`,
+      accessMode: ACCESS_MODES.at(request.accessMode ?? 0) ?? 'Shared',
+      reconnections: request.epoch?.toNumber() ?? 0,
+      isNamedByUser: Boolean(request.name) && request.isNamedByUser !== false,
+      topicEpoch: request.topicEpoch?.toNumber(),
+      admit: (epoch) => {
+        topicEpoch = epoch;
+        attachment.isAdmitted = true;
+        // The epoch is what fences the producer before it, so nobody may rely on it until it is durable.
+        session.vhost.synced().then(() => attachment.answer(requestId), client.fail);
+      },
+      oust: (reason) =>
+        this.#oust(id, attachment.isAdmitted ? undefined : { requestId, ...failureOf(reason) }),
+    };
+    const attachment: Attachment = {
+      topic,
+      producer,
+      isAdmitted: false,
+      answer: (asked) => {
+        const lastSequenceId = Long.fromBigInt(topic.lastSequenceOf(producer.name));
+        requestId = asked;
+        if (this.#attached.get(id) !== attachment) return;
+        client.send('producerSuccess', {
+          requestId,
+          name: producer.name,
+          lastSequenceId,
+          schemaVersion,
+          topicEpoch,
+          isReady: attachment.isAdmitted,
+        });
+      },
+    };
+    let isAdmitted: boolean;
+    try {
+      isAdmitted = topic.producers.add(producer);
+    } catch (error) {
+      throw error instanceof RefusedError && error.refusal === 'in-use'
+        ? new PulsarError(ServerError.producerBusy, error.message)
+        : error;
+    }
+    this.#attached.set(id, attachment);
+    this.#ousted.delete(id);
+    if (!isAdmitted) attachment.answer(requestId);
+  }
+
+  /** The entry is `bytes[start, end)`. */
+  send(request: Body<'send'>, bytes: Buffer, start: number, end: number, now: number): void {
+    const client = this.#client;
+    const { producerId, sequenceId, highestSequenceId } = request;
+    const id = producerId.toNumber();
+    const attachment = this.#attached.get(id);
+    if (!attachment?.isAdmitted) {
+      if (this.#ousted.has(id)) return;
+      throw new MalformedError(`a message from producer ${id}, which is not attached`);
+    }
+    // Leaving the socket unread would hold up its consumers too, so during an alarm the producer is sent away to retry.
+    if (client.broker.alarms.reason !== undefined) return this.#oust(id, undefined);
+    if (!hasChecksum(bytes, start, end)) {
+      const checked = addChecksum(bytes.subarray(start, end));
+      return this.send(request, checked, 0, checked.length, now);
+    }
+    const refuse = (failure: Failure): void =>
+      client.sendWhenDurable('sendError', { producerId, sequenceId, ...failure });
+    if (!isChecksumRight(bytes, start, end))
+      return refuse({ error: ServerError.checksum, message: 'the checksum is wrong' });
+    const { metadata, payloadStart } = readEntry(bytes, start, end);
+    const fault = findFault(metadata, end - payloadStart);
+    if (fault !== undefined) return refuse(failureOf(fault));
+
+    const { topic } = attachment;
+    const { log } = topic.queue;
+    let messageId = DUPLICATE;
+    if (topic.isDeduplicated && isDuplicate(attachment, request, metadata)) client.receipt.add(log.store);
+    else
+      messageId = {
+        ledger: log.id,
+        entry: topic.append(new IncomingEntry(viewBytes(bytes, start, end), metadata, now), client.receipt),
+      };
+    client.sendWhenDurable('sendReceipt', {
+      producerId,
+      sequenceId,
+      messageId,
+      highestSequenceId: highestSequenceId ?? 0,
+    });
+  }
+
+  /** The answer follows the receipts of what it had sent. */
+  detach({ producerId, requestId }: Body<'closeProducer'>): void {
+    this.#remove(producerId.toNumber());
+    this.#ousted.delete(producerId.toNumber());
+    this.#client.sendWhenDurable('success', { requestId });
+  }
+
+  close(): void {
+    this.#isClosed = true;
+    for (const id of this.#attached.keys()) this.#remove(id);
+  }
+
+  #checkCanAttach({ name = '' }: Body<'producer'>): void {
+    const { reason } = this.#client.broker.alarms;
+    if (reason !== undefined)
+      throw new RefusedError('unavailable', `the broker is ${reason}, so producers must wait`);
+    if (name.length > LONGEST_NAME) throw unsupported(`producer names of over ${LONGEST_NAME} characters`);
+    if (this.#attached.size + this.#ousted.size >= MOST_PRODUCERS)
+      throw unsupported(`over ${MOST_PRODUCERS} producers on a connection`);
+  }
+
+  /** One that was still waiting gets the error that its request has been waiting for. */
+  #oust(id: number, error: (Failure & { requestId: Long }) | undefined): void {
+    const client = this.#client;
+    this.#remove(id);
+    if (error !== undefined) return client.send('error', error);
+    this.#ousted.add(id);
+    client.sendWhenDurable('closeProducer', { producerId: id, requestId: UNASKED });
+    client.endOfInput();
+  }
+
+  #remove(id: number): void {
+    const attachment = this.#attached.get(id);
+    if (attachment === undefined) return;
+    const { topic, producer } = attachment;
+    this.#attached.delete(id);
+    topic.producers.remove(producer);
+    topic.release();
+  }
+}
+
+function findFault(metadata: Metadata, payloadSize: number): PulsarError | undefined {
+  const { batchSize = 1, uncompressedSize = 0 } = metadata;
+  if (metadata.transaction !== undefined) return unsupported('transactions');
+  if (batchSize < 1 || batchSize > Math.min(MAX_SPAN, 1 + MOST_MESSAGES_PER_BYTE * payloadSize)) {
+    return unsupported(
+      `a batch of ${batchSize} messages in ${payloadSize} bytes: the most in one batch is ${MAX_SPAN}`,
+    );
+  }
+  if (uncompressedSize <= LARGEST_UNCOMPRESSED || !metadata.compression || isChunk(metadata))
+    return undefined;
+  return unsupported(`a message or batch that decompresses to over ${LARGEST_UNCOMPRESSED} bytes`);
+}
+
+/** Notes the sequence id of one that is not. A message's chunks share theirs, so only the last counts. */
+function isDuplicate({ topic, producer }: Attachment, request: Body<'send'>, metadata: Metadata): boolean {
+  if (isChunk(metadata) && metadata.chunkIndex !== metadata.chunkCount! - 1) return false;
+  const [sequence, highest] = [request.sequenceId.toBigInt(), request.highestSequenceId?.toBigInt() ?? 0n];
+  if (sequence <= topic.lastSequenceOf(producer.name)) return true;
+  topic.noteSequence(producer.name, highest > sequence ? highest : sequence);
+  return false;
+}

@@ -1,0 +1,51 @@
+// Schemas as commands carry them. A version is eight bytes, big-endian.
+import { type Schema, SCHEMA_TYPES } from '../broker/topics/schemas.ts';
+import { TopicName } from '../broker/topics/topic-name.ts';
+import { ByteWriter } from '../support/byte-writer.ts';
+import { getU64, NO_BYTES } from '../support/bytes.ts';
+import { RefusedError } from '../support/errors.ts';
+import type { Body, NewBody, WireSchema } from '../wire/pulsar/commands.ts';
+import type { Client } from './client.ts';
+
+/** `undefined` for plain bytes, and for a consumer that takes whichever schema a message has. */
+export function schemaOf(wire: WireSchema | undefined): Schema | undefined {
+  if (wire === undefined || wire.type <= 0 || wire.type >= SCHEMA_TYPES.length) return undefined;
+  return {
+    name: wire.name ?? '',
+    type: SCHEMA_TYPES[wire.type],
+    data: (wire.data ?? NO_BYTES).toString('base64'),
+    properties: Object.fromEntries(wire.properties.map(({ key, value }) => [key, value])),
+  };
+}
+
+/** Resolves with the schema's version, once that is durable. */
+export async function registerSchema(
+  client: Client,
+  name: TopicName,
+  schema: Schema | undefined,
+): Promise<Buffer> {
+  if (schema === undefined) return NO_BYTES;
+  const { vhost } = client.session(name.vhost);
+  const version = await vhost.topics.schemas.register(name, schema, client.broker.clock.now());
+  await vhost.synced();
+  return encodeVersion(version);
+}
+
+export function getSchema(client: Client, request: Body<'getSchema'>): NewBody<'getSchemaAnswer'> {
+  const name = TopicName.parse(request.topic);
+  const history = client.session(name.vhost).vhost.topics.schemas.historyOf(name);
+  const found = history.at(request.version?.length === 8 ? getU64(request.version, 0) : -1);
+  if (found === undefined) throw new RefusedError('not-found', `${name.toString()} has no such schema`);
+  const properties = Object.entries(found.properties).map(([key, value]) => ({ key, value }));
+  const schema = {
+    name: found.name,
+    type: SCHEMA_TYPES.indexOf(found.type),
+    data: Buffer.from(found.data, 'base64'),
+    properties,
+  };
+  return { schema, version: encodeVersion(found.version) };
+}
+
+function encodeVersion(version: number): Buffer {
+  return new ByteWriter().u64(version).view();
+}

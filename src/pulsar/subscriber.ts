@@ -1,0 +1,161 @@
+import type Long from 'long';
+import type { Topic } from '../broker/topics/topic.ts';
+import type { Consumer, Delivery, Recipient } from '../delivery/consumer.ts';
+import { toEntry } from '../message/pulsar/convert.ts';
+import { PulsarMessage } from '../message/pulsar/pulsar-message.ts';
+import type { StoredMessage } from '../message/stored-message.ts';
+import { inspectAt } from '../storage/log-search.ts';
+import { NONE } from '../support/offset-set.ts';
+import type { MessageId } from '../wire/pulsar/commands.ts';
+import { ackSetOf, isUnacked } from './ack-sets.ts';
+import type { Client } from './client.ts';
+import { Holdings } from './holdings.ts';
+
+export const SUBSCRIPTION_TYPES = ['Exclusive', 'Shared', 'Failover', 'Key_Shared'] as const;
+export type SubscriptionType = (typeof SUBSCRIPTION_TYPES)[number];
+
+/** One Pulsar consumer: it turns deliveries into entries, and acks of entries into acks of messages. */
+export class Subscriber implements Recipient {
+  readonly id: number;
+  readonly topic: Topic;
+  readonly type: SubscriptionType;
+  readonly since: number;
+  /** Set once it is attached. */
+  consumer!: Consumer;
+  /** How many more messages the client wants. A batch may take it below zero. */
+  permits = 0;
+  epoch: Long | undefined;
+
+  readonly #client: Client;
+  readonly #onCancelled: (error: unknown) => void;
+  readonly #holdings = new Holdings();
+  /** The deliveries from the batch at hand: where it begins, each one's place in it, and how often each has failed. */
+  #batchStart = 0;
+  #indexes: number[] = [];
+  #failures: number[] = [];
+
+  constructor(
+    client: Client,
+    id: number,
+    topic: Topic,
+    type: SubscriptionType,
+    onCancelled: (error: unknown) => void,
+  ) {
+    this.#client = client;
+    this.id = id;
+    this.topic = topic;
+    this.type = type;
+    this.since = client.broker.clock.now();
+    this.#onCancelled = onCancelled;
+  }
+
+  get isShared(): boolean {
+    return this.type === 'Shared' || this.type === 'Key_Shared';
+  }
+
+  hasRoom(): boolean {
+    return this.permits > 0 && this.#client.line.outbox.hasRoom();
+  }
+
+  deliver({ autoAck }: Consumer, { offset, message, attempts }: Delivery): void {
+    const failures = attempts?.failures ?? 0;
+    if (!autoAck) this.#holdings.addOffset(offset);
+    if (!(message instanceof PulsarMessage))
+      this.#sendSingle(offset, failures, toEntry(message.asAmqp(), offset));
+    else if (message.span === 1) this.#sendStored(message, offset, failures, message.count);
+    else {
+      this.#batchStart = offset - message.index;
+      this.#indexes.push(message.index);
+      this.#failures.push(failures);
+    }
+  }
+
+  /**
+   * A client that is not set to ack by batch index never acks a batch of which it was told to skip a part. So where
+   * a batch may be split among consumers, each message of a part goes as an entry of its own.
+   */
+  endBatch(message: StoredMessage): void {
+    const batch = message as PulsarMessage;
+    const [start, indexes, failures] = [this.#batchStart, this.#indexes, this.#failures];
+    this.#indexes = [];
+    this.#failures = [];
+    const isWhole = indexes.length === batch.span;
+    if (isWhole || !this.isShared) {
+      this.#sendStored(
+        batch,
+        start,
+        Math.max(...new Set(failures)),
+        indexes.length,
+        isWhole ? undefined : ackSetOf(indexes, batch.span),
+      );
+    } else
+      indexes.forEach((index, each) => this.#sendSingle(start + index, failures[each], batch.entryOf(index)));
+  }
+
+  activated(isActive: boolean): void {
+    if (this.type === 'Failover') this.#client.send('activeChange', { consumerId: this.id, isActive });
+  }
+
+  cancelled(_consumer: Consumer, error?: unknown): void {
+    this.#onCancelled(error);
+  }
+
+  /** Returns a promise only if the log has to be read to know which messages the id stands for. */
+  ack(id: MessageId, isCumulative: boolean): Promise<void> | void {
+    const { log } = this.topic.queue;
+    const entry = id.entry.toNumber();
+    if (id.ledger.toNumber() !== log.id || entry < 0 || (isCumulative && this.isShared)) return;
+    const { subscription } = this.consumer;
+    const end = this.#holdings.endOf(entry);
+    if (isCumulative) {
+      this.#holdings.takeBelow(end === undefined ? entry + 1 : entry, this.#ackHeld);
+      subscription.skipBelow(entry);
+    }
+    if (end !== undefined) return this.#holdings.takeEntry(entry, end, id.ackSet, this.#ackHeld);
+    // On a shared subscription the id could be that of a whole batch, or of its first message sent alone.
+    if (this.isShared && id.ackSet.length === 0) return subscription.skip(entry);
+    const extent = inspectAt(log, entry, (reader) => reader.firstOfRecord(entry) + reader.span);
+    return extent.then((to = entry) => {
+      const isPartlyAcked = to === entry + 1 && id.ackSet.some((word) => !word.isZero());
+      for (let offset = entry; offset < to && !isPartlyAcked; offset++) {
+        if (!isUnacked(id.ackSet, offset - entry)) subscription.skip(offset);
+      }
+    });
+  }
+
+  /** Gives back the listed entries, or all. Only a shared subscription can do the former, and only it counts. */
+  redeliver(ids: readonly MessageId[]): void {
+    const requeue = (offset: number): void => this.consumer.requeue(offset, this.isShared);
+    if (ids.length === 0 || !this.isShared) return this.#holdings.takeBelow(NONE, requeue);
+    for (const id of ids) {
+      const entry = id.entry.toNumber();
+      const end = this.#holdings.endOf(entry);
+      if (end !== undefined) this.#holdings.takeEntry(entry, end, [], requeue);
+    }
+  }
+
+  close(): void {
+    this.consumer.cancel();
+    this.#holdings.takeBelow(NONE, (offset) => this.consumer.requeue(offset, false));
+  }
+
+  readonly #ackHeld = (offset: number): void => this.consumer.ack(offset);
+
+  #sendStored(entry: PulsarMessage, start: number, failures: number, cost: number, ackSet?: Long[]): void {
+    const command = this.#commandFor(start, start + entry.span, failures, cost, ackSet);
+    this.#client.send('message', command, entry.bytes, entry.entryStart, entry.entryEnd);
+  }
+
+  #sendSingle(offset: number, failures: number, entry: Buffer): void {
+    this.#client.send('message', this.#commandFor(offset, offset + 1, failures, 1, undefined), entry);
+  }
+
+  /** Notes that the entry has gone. */
+  #commandFor(from: number, to: number, failures: number, cost: number, ackSet: Long[] | undefined): object {
+    const { name, queue } = this.topic;
+    if (name.isPersistent) this.#holdings.addEntry(from, to);
+    this.permits -= cost;
+    const messageId = { ledger: queue.log.id, entry: from, partition: this.topic.partition };
+    return { consumerId: this.id, messageId, redeliveries: failures || undefined, ackSet, epoch: this.epoch };
+  }
+}

@@ -1,0 +1,146 @@
+// A Pulsar client on the project's own codec, for what the official clients cannot be made to send.
+import assert from 'node:assert/strict';
+import { once } from 'node:events';
+import { connect } from 'node:net';
+import { readEntry, splitBatch, writeEntry } from '../../src/message/pulsar/entry.ts';
+import { Codec } from '../../src/message/pulsar/protobuf.ts';
+import { ByteWriter } from '../../src/support/byte-writer.ts';
+import { Input } from '../../src/wire/input.ts';
+import { decodeCommand, encodeCommand } from '../../src/wire/pulsar/commands.ts';
+import { until } from './amqp.ts';
+
+const TYPES = { Exclusive: 0, Shared: 1, Failover: 2, Key_Shared: 3 };
+const PART = new Codec('TestPart', { key: [2, 'string'], payloadSize: [3, 'int32'] });
+
+export function frame(name, body, entry = Buffer.alloc(0)) {
+  const command = encodeCommand(name, body);
+  return new ByteWriter()
+    .u32(4 + command.length + entry.length)
+    .longBytes(command)
+    .bytes(entry)
+    .view();
+}
+
+export const entryOf = (payload, metadata = {}) =>
+  writeEntry(
+    { producerName: 'test', sequenceId: 0, publishTime: Date.now(), ...metadata },
+    Buffer.from(payload),
+  );
+
+/** The payload of a batch, from pairs of a key and a body. */
+export function batchPayload(pairs) {
+  const writer = new ByteWriter();
+  for (const [key, body] of pairs)
+    writer.longBytes(PART.encode({ key, payloadSize: body.length })).bytes(Buffer.from(body));
+  return writer.view();
+}
+
+export const batchOf = (pairs, metadata = {}) =>
+  entryOf(batchPayload(pairs), { batchSize: pairs.length, ...metadata });
+
+export class RawPulsar {
+  /** The commands that have come and that nobody has taken. */
+  inbox = [];
+  isClosed = false;
+  #input = new Input();
+  #lastId = 0;
+
+  /** With `connect` false it only opens the socket. Otherwise that holds further fields for the command. */
+  static async open(t, url, connectWith = {}) {
+    const { hostname, port } = new URL(url);
+    const client = new RawPulsar(connect({ host: hostname, port: Number(port), noDelay: true }));
+    t.after(() => client.socket.destroy());
+    await once(client.socket, 'connect');
+    if (connectWith === false) return client;
+    client.send('connect', { clientVersion: 'test', protocolVersion: 21, ...connectWith });
+    client.greeting = await client.take(() => true);
+    return client;
+  }
+
+  constructor(socket) {
+    this.socket = socket.on('data', (bytes) => this.#read(bytes)).on('error', () => {});
+    socket.on('close', () => (this.isClosed = true));
+  }
+
+  send(name, body, entry) {
+    this.socket.write(frame(name, body, entry));
+  }
+
+  async take(matches) {
+    await until(() => this.inbox.some(matches));
+    return this.inbox.splice(this.inbox.findIndex(matches), 1)[0];
+  }
+
+  /** Resolves with the answer, or rejects with an error that has the broker's `code`. */
+  async request(name, body) {
+    const requestId = ++this.#lastId;
+    this.send(name, { ...body, requestId });
+    const answer = await this.take((command) => command.requestId?.toNumber() === requestId);
+    if (answer.error !== undefined) throw Object.assign(new Error(answer.message), { code: answer.error });
+    return answer;
+  }
+
+  async producer(topic, options = {}) {
+    const producerId = ++this.#lastId;
+    const success = await this.request('producer', { topic, producerId, ...options });
+    let next = 0;
+    const send = (entry, sequenceId = next++) => {
+      this.send('send', { producerId, sequenceId }, entry);
+      return this.take((command) => command.producerId?.toNumber() === producerId);
+    };
+    return { id: producerId, success, send };
+  }
+
+  async consumer(topic, { type = 'Exclusive', subscription = 'sub', permits = 1000, ...options } = {}) {
+    const consumerId = ++this.#lastId;
+    await this.request('subscribe', {
+      topic,
+      subscription,
+      type: TYPES[type],
+      consumerId,
+      startsAtEarliest: true,
+      ...options,
+    });
+    if (permits > 0) this.send('flow', { consumerId, permits });
+    const isMine = (command) => command.command === 'message' && command.consumerId.toNumber() === consumerId;
+    const take = async (count) => {
+      const entries = [];
+      while (entries.length < count) entries.push(await this.take(isMine));
+      return entries;
+    };
+    return {
+      id: consumerId,
+      take,
+      waiting: () => this.inbox.filter(isMine),
+      ack: (entries, more = {}) =>
+        this.request('ack', { consumerId, messageIds: entries.map((each) => each.messageId), ...more }),
+      backlog: async () => (await this.request('consumerStats', { consumerId })).backlog.toNumber(),
+      close: () => this.request('closeConsumer', { consumerId }),
+    };
+  }
+
+  #read(bytes) {
+    const input = this.#input;
+    input.push(bytes);
+    while (input.size >= 4 && input.size >= 4 + input.bytes.readUInt32BE(input.position)) {
+      const whole = Buffer.from(input.take(4 + input.bytes.readUInt32BE(input.position)));
+      const end = 8 + whole.readUInt32BE(4);
+      const decoded = decodeCommand(whole, 8, end);
+      assert.notEqual(typeof decoded, 'number');
+      this.inbox.push({
+        ...decoded.body,
+        command: decoded.name,
+        ...(end < whole.length && contentsOf(whole.subarray(end))),
+      });
+    }
+  }
+}
+
+function contentsOf(entry) {
+  const { metadata, payloadStart } = readEntry(entry, 0, entry.length);
+  const payload = entry.subarray(payloadStart);
+  const isOpen =
+    metadata.batchSize !== undefined && !metadata.compression && metadata.encryptionKeys.length === 0;
+  const bodies = isOpen ? splitBatch(payload, metadata.batchSize).map((part) => part.payload) : [payload];
+  return { entry, metadata, bodies: bodies.map(String) };
+}
