@@ -1,5 +1,6 @@
 import type { Broker } from '../broker/broker.ts';
 import type { Session } from '../broker/session.ts';
+import type { ClientDetails } from '../broker/topics/topic.ts';
 import { Receipt } from '../storage/destination.ts';
 import { ByteWriter } from '../support/byte-writer.ts';
 import { copyBytes, NO_BYTES, putU32 } from '../support/bytes.ts';
@@ -18,6 +19,8 @@ export class Client {
   /** Add to it what must be durable before the replies of `sendWhenDurable`. */
   readonly receipt = new Receipt();
   readonly fail: (error: unknown) => void;
+  /** What the client says of its library. */
+  version = '';
   readonly #sessions = new Map<string, Session>();
   readonly #replies: InOrder;
   #batch = new ByteWriter();
@@ -28,6 +31,10 @@ export class Client {
     this.user = user;
     this.fail = fail;
     this.#replies = new InOrder(fail);
+  }
+
+  get details(): ClientDetails {
+    return { address: this.line.remote, clientVersion: this.version };
   }
 
   /** A namespace is made on first use. */

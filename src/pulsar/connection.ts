@@ -125,7 +125,7 @@ export class Connection implements Peer {
     pending.then(this.#resume, (error: unknown) => this.#fail(error));
   }
 
-  async #connect({ protocolVersion = 0 }: Body<'connect'>): Promise<void> {
+  async #connect({ clientVersion = '', protocolVersion = 0 }: Body<'connect'>): Promise<void> {
     const line = this.#line;
     const fault = this.#broker.checkLogin({
       user: 'guest',
@@ -134,6 +134,7 @@ export class Connection implements Peer {
     });
     if (fault !== undefined) throw new PulsarError(ServerError.authentication, 'the login was refused');
     const client = (this.#client = new Client(this.#broker, line, 'guest', (error) => this.#fail(error)));
+    client.version = clientVersion;
     this.#commands = new Commands(client, this.#options.advertisedHost);
     line.clearDeadline();
     client.send('connected', {

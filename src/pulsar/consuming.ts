@@ -83,6 +83,7 @@ export class Consuming {
       const isOfAnotherType = error instanceof RefusedError && error.message.startsWith('inequivalent');
       throw isOfAnotherType ? new PulsarError(ServerError.consumerBusy, error.message) : error;
     }
+    topic.clients.set(subscriber.consumer, client.details);
     this.#subscribers.set(id, subscriber);
     if (this.#isClosed || subscriber.consumer.isCancelled) this.#remove(subscriber);
     if (!this.#subscribers.has(id))

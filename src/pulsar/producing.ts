@@ -108,6 +108,7 @@ export class Producing {
         ? new PulsarError(ServerError.producerBusy, error.message)
         : error;
     }
+    topic.clients.set(producer, client.details);
     this.#attached.set(id, attachment);
     this.#ousted.delete(id);
     if (!isAdmitted) attachment.answer(requestId);

@@ -1,30 +1,46 @@
-// When a topic's schema may change. This is Pulsar's default, FULL: each version must read what the other writes.
+// When a topic's schema may change.
 import avro from 'avsc';
 import { ByteReader } from '../../support/byte-reader.ts';
 import { describeError } from '../../support/errors.ts';
-import type { Schema } from './schemas.ts';
+import type { Compatibility, Schema } from './schemas.ts';
 
 /** Pulsar describes all three with an Avro schema. */
 const DESCRIBED_BY_AVRO = ['AVRO', 'JSON', 'PROTOBUF'];
 const NO_BYTES_MARK = 0xffffffff;
 
-/** Returns what is wrong with the schema, or with going from `current` to it. */
-export function findSchemaFault(proposed: Schema, current: Schema = proposed): string | undefined {
-  if (proposed.type !== current.type)
-    return `its type is ${proposed.type}, and the topic's is ${current.type}`;
+/** A backward change reads what the earlier versions wrote, a forward one is read by them, and a full one is both. */
+export function findChangeFault(
+  proposed: Schema,
+  history: readonly Schema[],
+  rule: Compatibility,
+): string | undefined {
+  if (rule === 'ALWAYS_COMPATIBLE' || history.length === 0) return undefined;
+  if (rule === 'ALWAYS_INCOMPATIBLE') return "the topic's schema may not change";
+  for (const earlier of rule.endsWith('TRANSITIVE') ? history : history.slice(-1)) {
+    const fault =
+      (rule.startsWith('FORWARD') ? undefined : findReadingFault(proposed, earlier)) ??
+      (rule.startsWith('BACKWARD') ? undefined : findReadingFault(earlier, proposed));
+    if (fault !== undefined) return fault;
+  }
+  return undefined;
+}
+
+/** Returns why `reader` cannot read what `writer` writes, or what is wrong with either. */
+export function findReadingFault(reader: Schema, writer: Schema): string | undefined {
+  if (reader.type !== writer.type) return `the types ${reader.type} and ${writer.type} differ`;
   try {
-    if (DESCRIBED_BY_AVRO.includes(proposed.type)) {
-      const [one, other] = [proposed, current].map(parseAvro);
-      one.createResolver(other);
-      other.createResolver(one);
-    } else if (proposed.type === 'KEY_VALUE') {
-      const [ones, others] = [proposed, current].map(halvesOf);
-      return findSchemaFault(ones[0], others[0]) ?? findSchemaFault(ones[1], others[1]);
-    } else if (proposed.type === 'PROTOBUF_NATIVE') {
-      const [one, other] = [proposed, current].map(
+    if (DESCRIBED_BY_AVRO.includes(reader.type)) {
+      const written = parseAvro(writer);
+      // Pulsar lets the outermost record be renamed, as it is whenever another class describes the same data.
+      parseAvro(reader, written.name).createResolver(written);
+    } else if (reader.type === 'KEY_VALUE') {
+      const [readers, writers] = [reader, writer].map(halvesOf);
+      return findReadingFault(readers[0], writers[0]) ?? findReadingFault(readers[1], writers[1]);
+    } else if (reader.type === 'PROTOBUF_NATIVE') {
+      const [one, other] = [reader, writer].map(
         (schema) => (parseJson(schema) as { rootMessageTypeName?: string }).rootMessageTypeName,
       );
-      if (one !== other) return `its root message is ${one}, and the topic's is ${other}`;
+      if (one !== other) return `the root messages ${one} and ${other} differ`;
     }
     return undefined;
   } catch (error) {
@@ -46,7 +62,7 @@ function parseJson({ data }: Schema): unknown {
   return JSON.parse(Buffer.from(data, 'base64').toString());
 }
 
-function parseAvro(schema: Schema): avro.Type {
+function parseAvro(schema: Schema, alias?: string): avro.Type {
   // Only whether a field has a default matters here, and clients write many that Avro's own rules would refuse.
   const relax = (key: string, value: unknown): unknown => {
     const field = value as { type?: unknown; default?: unknown } | null;
@@ -55,7 +71,9 @@ function parseAvro(schema: Schema): avro.Type {
     return { ...field, type: ['null', ...types.filter((type) => type !== 'null')] };
   };
   const described = JSON.parse(Buffer.from(schema.data, 'base64').toString(), relax) as avro.Schema;
-  return avro.Type.forSchema(described, { wrapUnions: true });
+  const type = avro.Type.forSchema(described, { wrapUnions: true });
+  if (alias !== undefined) type.aliases?.push(alias);
+  return type;
 }
 
 /** A key-value schema's data is those of its two halves, each behind its size. Their types are in its properties. */

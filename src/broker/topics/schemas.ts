@@ -11,6 +11,24 @@ export const SCHEMA_TYPES = (
   'LOCAL_DATE LOCAL_TIME LOCAL_DATE_TIME PROTOBUF_NATIVE'
 ).split(' ');
 
+const COMPATIBILITIES = [
+  'FULL',
+  'FULL_TRANSITIVE',
+  'BACKWARD',
+  'BACKWARD_TRANSITIVE',
+  'FORWARD',
+  'FORWARD_TRANSITIVE',
+  'ALWAYS_COMPATIBLE',
+  'ALWAYS_INCOMPATIBLE',
+] as const;
+
+/** When a topic's schema may change, by Pulsar's name for the rule. */
+export type Compatibility = (typeof COMPATIBILITIES)[number];
+
+export function isCompatibility(value: unknown): value is Compatibility {
+  return COMPATIBILITIES.some((each) => each === value);
+}
+
 export interface Schema {
   readonly name: string;
   readonly type: string;
@@ -27,8 +45,10 @@ export interface StoredSchema extends Schema {
 /** The versions of each topic's schema in one virtual host. A topic's partitions share one history. */
 export class Schemas {
   readonly #catalog: Catalog<StoredSchema>;
+  readonly #compatibilityOf: (topic: TopicName) => Compatibility;
 
-  constructor(catalog: Catalog<StoredSchema>) {
+  constructor(catalog: Catalog<StoredSchema>, compatibilityOf: (topic: TopicName) => Compatibility) {
+    this.#compatibilityOf = compatibilityOf;
     this.#catalog = catalog;
   }
 
@@ -66,11 +86,13 @@ export class Schemas {
     const size = (schema.data.length * 3) / 4 + JSON.stringify(schema.properties).length + schema.name.length;
     if (size > LARGEST_SCHEMA_BYTES)
       throw incompatible(topic, `it is larger than ${LARGEST_SCHEMA_BYTES} bytes`);
-    const { findSchemaFault, isSameSchema } = await import('./schema-rules.ts');
+    const { findChangeFault, findReadingFault, isSameSchema } = await import('./schema-rules.ts');
     const history = this.historyOf(topic);
-    const ownFault = findSchemaFault(schema);
+    const ownFault = findReadingFault(schema, schema);
     const known = ownFault === undefined ? history.find((each) => isSameSchema(each, schema)) : undefined;
-    const fault = ownFault ?? (known === undefined ? findSchemaFault(schema, history.at(-1)) : undefined);
+    const fault =
+      ownFault ??
+      (known === undefined ? findChangeFault(schema, history, this.#compatibilityOf(topic)) : undefined);
     if (fault !== undefined) throw incompatible(topic, fault);
     return known?.version;
   }

@@ -1,14 +1,23 @@
+import type { Consumer } from '../../delivery/consumer.ts';
 import { Destination, type Receipt } from '../../storage/destination.ts';
 import type { Payload } from '../../storage/records.ts';
+import { RefusedError } from '../../support/errors.ts';
 import type { StreamQueue } from '../queues/stream-queue.ts';
-import { type EpochStore, Producers } from './producers.ts';
+import { type EpochStore, type Producer, Producers } from './producers.ts';
 import type { TopicName } from './topic-name.ts';
+
+export interface ClientDetails {
+  readonly address: string;
+  readonly clientVersion: string;
+}
 
 /** A stream as Pulsar's producers see it. */
 export class Topic {
   readonly name: TopicName;
   readonly queue: StreamQueue;
   readonly producers: Producers;
+  /** The client behind each of the producers and consumers that came by Pulsar's protocol. */
+  readonly clients = new WeakMap<Producer | Consumer, ClientDetails>();
   /** Its number among its topic's partitions, if it is one. */
   readonly partition: number | undefined;
   /** Call this when a producer or a consumer has left. */
@@ -23,6 +32,17 @@ export class Topic {
     this.queue = queue;
     this.producers = new Producers(epoch);
     this.#destination = new Destination([queue.log]);
+  }
+
+  get isUsed(): boolean {
+    return this.producers.active.length + this.queue.consumerCount > 0;
+  }
+
+  /** Makes its Pulsar clients attach again. */
+  dismissClients(): void {
+    this.producers.oustAll(new RefusedError('unavailable', 'the topic was unloaded'));
+    const consumers = this.queue.subscriptions.flatMap((subscription) => [...subscription.consumers]);
+    for (const consumer of consumers) if (this.clients.has(consumer)) consumer.recipient.cancelled(consumer);
   }
 
   /** Returns the offset of its first message. */

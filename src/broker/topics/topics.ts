@@ -5,7 +5,7 @@ import type { Catalog, Catalogs } from '../catalog.ts';
 import type { Queue } from '../queues/queue.ts';
 import { StreamQueue } from '../queues/stream-queue.ts';
 import type { VirtualHost } from '../virtual-host.ts';
-import { Schemas } from './schemas.ts';
+import { type Compatibility, Schemas } from './schemas.ts';
 import { Topic } from './topic.ts';
 import { TopicName } from './topic-name.ts';
 
@@ -25,6 +25,7 @@ export interface TopicSettings {
   readonly deduplication?: boolean;
   /** How long, and how much, of what every subscription has acked is kept. -1 is no limit. */
   readonly retention?: { readonly minutes: number; readonly megabytes: number };
+  readonly compatibility?: Compatibility;
   readonly partitions?: number;
   readonly epoch?: number;
 }
@@ -39,7 +40,10 @@ export class Topics {
   constructor(vhost: VirtualHost, catalogs: Catalogs) {
     this.#vhost = vhost;
     this.#settings = catalogs.open('topic-settings', vhost.name);
-    this.schemas = new Schemas(catalogs.open('schemas', vhost.name));
+    this.schemas = new Schemas(
+      catalogs.open('schemas', vhost.name),
+      (name) => this.#inherited(name, 'compatibility') ?? 'FULL',
+    );
   }
 
   /** Every stream, whichever protocol made it. A partitioned topic appears as its partitions. */
@@ -136,7 +140,7 @@ export class Topics {
     return this.#settings.get(name?.stream ?? WHOLE_NAMESPACE) ?? {};
   }
 
-  configure(name: TopicName | undefined, changes: Pick<TopicSettings, 'deduplication' | 'retention'>): void {
+  configure(name: TopicName | undefined, changes: Omit<TopicSettings, 'partitions' | 'epoch'>): void {
     this.#store(name, changes);
     for (const topic of this.#open.values())
       topic.isDeduplicated = this.#inherited(topic.name, 'deduplication') === true;
@@ -160,9 +164,8 @@ export class Topics {
   }
 
   /** A non-persistent topic that nobody uses is nothing, so it goes. */
-  #release({ queue, producers, name }: Topic): void {
-    const isUnused = producers.active.length + queue.consumerCount === 0;
-    if (isUnused && !queue.isStored && this.partitionsOf(name.whole) === 0) this.#vhost.removeQueue(queue);
+  #release({ queue, isUsed, name }: Topic): void {
+    if (!isUsed && !queue.isStored && this.partitionsOf(name.whole) === 0) this.#vhost.removeQueue(queue);
   }
 
   /** For the virtual host, when a queue has been deleted. */

@@ -1,39 +1,39 @@
-import { type Context, Hono } from 'hono';
-import type { Topics } from '../../broker/topics/topics.ts';
-import { TopicName, vhostOfNamespace } from '../../broker/topics/topic-name.ts';
-import { describeError } from '../../support/errors.ts';
+import { Hono } from 'hono';
+import type { ContentfulStatusCode } from 'hono/utils/http-status';
+import { describeError, type Refusal, RefusedError } from '../../support/errors.ts';
+import { authorityOf } from '../../wire/line.ts';
 import type { Env, HttpContext } from '../context.ts';
+import { namespaceRoutes } from './namespaces.ts';
+import { schemaRoutes } from './schemas.ts';
+import { Scope, TOPIC_PATH } from './scope.ts';
+import { topicRoutes } from './topics.ts';
 
-const NAMESPACE = '/admin/v2/namespaces/:tenant/:namespace';
-const TOPIC = '/admin/v2/:domain{persistent|non-persistent}/:tenant/:namespace/:topic';
+const STATUSES: Partial<Record<Refusal, ContentfulStatusCode>> = {
+  'access-refused': 403,
+  'not-found': 404,
+  'in-use': 409,
+};
 
-/** Pulsar's admin routes for what its binary protocol cannot do. */
-export function pulsarRoutes({ broker }: HttpContext): Hono<Env> {
-  const topicsOf = (c: Context): Topics => {
-    const name = vhostOfNamespace(`${c.req.param('tenant')}/${c.req.param('namespace')}`);
-    return (broker.vhosts.get(name) ?? broker.addVirtualHost(name)).topics;
-  };
-  const nameOf = (c: Context): TopicName => {
-    const { domain, tenant, namespace, topic } = c.req.param();
-    return TopicName.parse(`${domain}://${tenant}/${namespace}/${topic}`);
-  };
-  const done = async (c: Context): Promise<Response> => {
-    await broker.synced();
-    return c.body(null, 204);
-  };
+/** Pulsar's admin routes, and the lookup of clients that are given an `http://` URL. */
+export function pulsarRoutes({ broker, advertisedHost, ports }: HttpContext): Hono<Env> {
+  const scope = new Scope(broker);
   return new Hono<Env>()
-    .onError((error, c) => c.json({ reason: describeError(error) }, 412))
-    .post(`${NAMESPACE}/deduplication`, async (c) => {
-      topicsOf(c).configure(undefined, { deduplication: (await c.req.json()) === true });
-      return done(c);
+    .onError((error, c) => {
+      const status = error instanceof RefusedError ? STATUSES[error.refusal] : undefined;
+      return c.json({ reason: describeError(error) }, status ?? 412);
     })
-    .get(`${TOPIC}/partitions`, (c) => c.json({ partitions: topicsOf(c).partitionsOf(nameOf(c)) }))
-    .on(['PUT', 'POST'], `${TOPIC}/partitions`, async (c) => {
-      await topicsOf(c).setPartitions(nameOf(c), Number(await c.req.text()));
-      return done(c);
+    .get(`/lookup/v2/topic/${TOPIC_PATH}`, (c) => {
+      scope.name(c);
+      const host = advertisedHost ?? new URL(c.req.url).hostname.replaceAll(/[[\]]/g, '');
+      const { pulsar, http } = ports();
+      return c.json({
+        brokerUrl: `pulsar://${authorityOf(host, pulsar)}`,
+        brokerUrlTls: `pulsar+ssl://${authorityOf(host, pulsar)}`,
+        httpUrl: `http://${authorityOf(host, http)}`,
+      });
     })
-    .delete(`${TOPIC}/partitions`, (c) => {
-      topicsOf(c).delete(nameOf(c));
-      return done(c);
-    });
+    .route('/admin/v2/namespaces/:tenant/:namespace', namespaceRoutes(scope))
+    .route('/admin/v2/schemas/:tenant/:namespace/:topic/schema', schemaRoutes(scope))
+    .route(`/admin/v2/${TOPIC_PATH}`, topicRoutes(scope))
+    .all('/admin/*', (c) => c.json({ reason: `Keyway does not support ${c.req.method} ${c.req.path}` }, 501));
 }
