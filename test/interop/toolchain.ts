@@ -25,7 +25,7 @@ for (const signal of ['SIGHUP', 'SIGINT', 'SIGTERM']) {
   process.on(signal, () => process.exit(128 + constants.signals[signal]));
 }
 
-/** Never blocks, since the broker shares this process. A failure carries all that the child printed. */
+/** Never blocks, since the broker shares this process. Gives all that the child printed, as a failure does. */
 async function run(command, args, env, timeoutMs) {
   const child = spawn(command, args, {
     env: { ...process.env, ...env },
@@ -52,6 +52,7 @@ async function run(command, args, env, timeoutMs) {
   clearTimeout(timer);
   running.delete(child);
   if (code !== 0) throw new Error(`${command} ${args.join(' ')} ended with ${signal ?? code}:\n${output}`);
+  return output;
 }
 
 function killGroup(child) {

@@ -1,7 +1,9 @@
-import { readFile } from 'node:fs/promises';
+import { readdir, readFile } from 'node:fs/promises';
+import { delimiter } from 'node:path';
 import { before, test } from 'node:test';
 import { uniqueName } from '../../support/amqp.ts';
 import { brokerUrl } from '../../support/broker.ts';
+import { runScenarios } from '../scenarios.ts';
 import { install, outputPath, runApplication, sourcePath } from '../toolchain.ts';
 
 const url = await brokerUrl();
@@ -30,3 +32,13 @@ test('amqp-client: confirms, returns, transactions, RPC and recovery from a cut 
 
 test('Spring AMQP: a listener retries, then gives up to a dead-letter queue', () =>
   runJava('SpringAmqpApp.java'));
+
+test('pulsar-client for Java', async (t) => {
+  const classes = outputPath('java', 'pulsar');
+  const classpath = ['-classpath', [classes, await readFile(classpathFile, 'utf8')].join(delimiter)];
+  const folder = sourcePath('java', 'pulsar');
+  const sources = (await readdir(folder)).map((file) => sourcePath(folder, file));
+  await install('javac', [...classpath, '-encoding', 'UTF-8', '-proc:none', '-d', classes, ...sources]);
+  const flags = ['-XX:TieredStopAtLevel=1', '-Dorg.slf4j.simpleLogger.defaultLogLevel=error'];
+  await runScenarios(t, 'java', [...classpath, ...flags, 'Scenarios']);
+});

@@ -24,6 +24,11 @@
       <artifactId>spring-rabbit</artifactId>
       <version>4.2.0</version>
     </dependency>
+    <dependency>
+      <groupId>org.apache.pulsar</groupId>
+      <artifactId>pulsar-client</artifactId>
+      <version>4.2.4</version>
+    </dependency>
   </dependencies>
 
   <build>

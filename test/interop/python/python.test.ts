@@ -1,6 +1,7 @@
 import { before, test } from 'node:test';
 import { uniqueName } from '../../support/amqp.ts';
 import { brokerUrl } from '../../support/broker.ts';
+import { runScenarios } from '../scenarios.ts';
 import { install, outputPath, runApplication, sourcePath } from '../toolchain.ts';
 
 const url = await brokerUrl();
@@ -13,8 +14,10 @@ before(async () => {
 });
 
 // -E keeps PYTHONOPTIMIZE from turning the assertions off; -B keeps bytecode out of the source tree.
+const argumentsFor = (file) => ['-E', '-B', sourcePath('python', file)];
+
 const runPython = (file, env = {}) =>
-  runApplication(python, ['-E', '-B', sourcePath('python', file)], {
+  runApplication(python, argumentsFor(file), {
     AMQP_URL: url,
     NAME_PREFIX: uniqueName('python'),
     ...env,
@@ -30,3 +33,5 @@ for (const queueType of ['classic', 'quorum']) {
   test(`Celery on ${queueType} queues: results, failures, retries, chains and countdowns`, () =>
     runPython('celery_app.py', { QUEUE_TYPE: queueType }));
 }
+
+test('pulsar-client for Python', (t) => runScenarios(t, python, argumentsFor('pulsar_app.py')));

@@ -1,0 +1,19 @@
+import assert from 'node:assert/strict';
+import { startBroker } from '../../src/index.ts';
+import { runApplication } from './toolchain.ts';
+
+/**
+ * Runs an application against a fresh broker. For each of its scenarios it prints a line, `PASS name` or
+ * `FAIL name reason`, which becomes a subtest. One process for them all spares a start-up for each.
+ */
+export async function runScenarios(t, command, args, env = {}) {
+  const broker = await startBroker();
+  t.after(() => broker.close());
+  const urls = { AMQP_URL: broker.amqpUrl, PULSAR_URL: broker.pulsarUrl, HTTP_URL: broker.httpUrl };
+  const output = await runApplication(command, args, { ...urls, ...env });
+  const results = [...output.matchAll(/^(PASS|FAIL) (\w+)(.*)$/gm)];
+  assert.ok(results.length > 0, output);
+  for (const [, verdict, name, reason] of results) {
+    await t.test(name, () => assert.ok(verdict === 'PASS', reason));
+  }
+}
