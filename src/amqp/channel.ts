@@ -1,3 +1,4 @@
+import type { ChannelInfo } from '../broker/connections.ts';
 import type { Exchange } from '../broker/exchange.ts';
 import type { Outcome } from '../broker/router.ts';
 import { generateName } from '../broker/session.ts';
@@ -49,6 +50,7 @@ export class Channel {
   #transaction: Transaction | undefined;
   /** The method being handled, which an error names. */
   #methodId = 0;
+  #hasPublished = false;
 
   constructor(link: Link, number: number) {
     this.#link = link;
@@ -84,6 +86,18 @@ export class Channel {
     this.deliveries.close(verdict);
   }
 
+  describe(): ChannelInfo {
+    return {
+      number: this.#number,
+      isConfirming: this.#confirms !== undefined,
+      isTransactional: this.#transaction !== undefined,
+      unconfirmed: this.#confirms?.unconfirmed ?? 0,
+      uncommitted: this.#transaction?.size ?? 0,
+      hasPublished: this.#hasPublished,
+      ...this.deliveries.describe(),
+    };
+  }
+
   #take({ type, bytes, start, end }: FrameReader): Promise<void> | void {
     const incoming = this.#incoming;
     if (type !== incoming.expected) {
@@ -109,7 +123,7 @@ export class Channel {
       case 'basic.reject':
         return this.#answer(method.deliveryTag, false, method.requeue ? 'fail' : 'reject');
       case 'basic.get':
-        return this.deliveries.get(this.#topology.queue(method.queue), method.noAck);
+        return this.deliveries.get(this.#topology.queue(method.queue, 'read'), method.noAck);
       case 'basic.consume':
         return this.#consume(method);
       case 'basic.cancel':
@@ -179,8 +193,8 @@ export class Channel {
   #publish(): void {
     const incoming = this.#incoming;
     let { message } = incoming;
-    const exchange = this.#link.session.exchangeFor(message);
-    incoming.inspect();
+    const exchange = this.#link.session.publisher.admit(message);
+    this.#hasPublished = true;
     if (message.properties.has(Property.replyTo)) message = this.#reply.address(message);
     if (this.#transaction !== undefined)
       return this.#transaction.addPublish(exchange, message, incoming.isMandatory);
@@ -189,7 +203,7 @@ export class Channel {
   }
 
   #route(exchange: Exchange, message: Message, isMandatory: boolean, receipt: Receipt | undefined): Outcome {
-    const outcome = this.#link.session.vhost.router.publish(exchange, message, receipt);
+    const outcome = this.#link.session.publisher.route(exchange, message, isMandatory, receipt);
     if (isMandatory && outcome === 'unroutable') this.#link.sender.returnUnroutable(this.#number, message);
     return outcome;
   }
@@ -207,7 +221,9 @@ export class Channel {
     const tag = method.consumerTag || generateName('amq.ctag-');
     this.deliveries.checkTagIsFree(tag);
     const queue =
-      method.queue === REPLY_TO ? await this.#reply.open(method.noAck) : this.#topology.queue(method.queue);
+      method.queue === REPLY_TO
+        ? await this.#reply.open(method.noAck)
+        : this.#topology.queue(method.queue, 'read');
     await this.deliveries.consume(queue, { ...method, tag }, () => {
       if (!method.noWait) this.#send('basic.consume-ok', { consumerTag: tag });
     });

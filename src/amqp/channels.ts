@@ -1,3 +1,4 @@
+import type { ChannelInfo, Connections } from '../broker/connections.ts';
 import type { FrameReader } from '../wire/amqp/frame-reader.ts';
 import { METHOD_FRAME } from '../wire/amqp/frames.ts';
 import { decodeMethod, methodId } from '../wire/amqp/methods.ts';
@@ -8,6 +9,7 @@ import type { Link } from './link.ts';
 /** The channels of an open connection. */
 export class Channels {
   readonly #link: Link;
+  readonly #connections: Connections;
   readonly #channelMax: number;
   readonly #channels = new Map<number, Channel>();
   readonly #touched = new Set<Channel>();
@@ -15,7 +17,8 @@ export class Channels {
   #currentNumber = 0;
   #current: Channel | undefined;
 
-  constructor(link: Link, channelMax: number) {
+  constructor(link: Link, channelMax: number, connections: Connections) {
+    this.#connections = connections;
     this.#link = link;
     this.#channelMax = channelMax;
   }
@@ -32,7 +35,7 @@ export class Channels {
     }
     const pending = channel.takeFrame(frame);
     if (channel.state === 'closed') {
-      this.#channels.delete(number);
+      this.#remove(number);
       this.#current = undefined;
     }
     return pending;
@@ -50,8 +53,15 @@ export class Channels {
 
   release(verdict: 'requeue' | 'fail'): void {
     for (const channel of this.#channels.values()) channel.release(verdict);
-    this.#channels.clear();
-    this.#link.session.close();
+    for (const number of this.#channels.keys()) this.#remove(number);
+  }
+
+  describe(): ChannelInfo[] {
+    return Array.from(this.#channels.values(), (channel) => channel.describe());
+  }
+
+  #remove(number: number): void {
+    if (this.#channels.delete(number)) this.#connections.removeChannel(this.#link.session.user);
   }
 
   #open({ type, channel: number, bytes, start, end }: FrameReader): void {
@@ -69,6 +79,7 @@ export class Channels {
         `number of channels opened (${size}) has reached the negotiated channel_max (${this.#channelMax})`,
       );
     }
+    this.#connections.addChannel(this.#link.session.user);
     this.#channels.set(number, new Channel(this.#link, number));
     this.#link.sender.method(number, 'channel.open-ok');
   }

@@ -19,6 +19,10 @@ export class Confirms {
     this.#channel = channel;
   }
 
+  get unconfirmed(): number {
+    return this.#published - this.#answered;
+  }
+
   count(isRefused: boolean): void {
     this.#published++;
     if (isRefused) this.#refused.push(this.#published);
@@ -26,6 +30,9 @@ export class Confirms {
 
   endBatch(): void {
     if (this.#batched === this.#published) return;
+    const { intake } = this.#link.session.publisher;
+    const count = this.#published - this.#batched;
+    intake.publish_confirm += count;
     const upTo = (this.#batched = this.#published);
     const refused = this.#refused;
     this.#refused = [];
@@ -35,6 +42,7 @@ export class Confirms {
         this.#answer('basic.nack', tag);
       }
       this.#answer('basic.ack', upTo);
+      intake.confirm += count;
     });
   }
 

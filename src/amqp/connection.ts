@@ -1,8 +1,8 @@
 import type { Broker } from '../broker/broker.ts';
-import type { Session } from '../broker/session.ts';
 import { getU32 } from '../support/bytes.ts';
 import { MalformedError } from '../support/errors.ts';
 import { type Logger, withFields } from '../support/logger.ts';
+import { originOf } from '../wire/addresses.ts';
 import { FrameReader } from '../wire/amqp/frame-reader.ts';
 import { BODY_FRAME, HEARTBEAT_FRAME, METHOD_FRAME, PROTOCOL_HEADER } from '../wire/amqp/frames.ts';
 import { decodeMethod, methodId } from '../wire/amqp/methods.ts';
@@ -13,6 +13,7 @@ import { Channels } from './channels.ts';
 import { AmqpError } from './errors.ts';
 import { Handshake, LARGEST_FRAME, SilentRefusal } from './handshake.ts';
 import type { Link } from './link.ts';
+import { Opened } from './opened.ts';
 import { Sender } from './sender.ts';
 
 const HANDSHAKE_TIMEOUT_MS = 10_000;
@@ -32,6 +33,7 @@ export class Connection implements Peer {
   readonly #frames: FrameReader;
   readonly #sender: Sender;
   readonly #handshake: Handshake;
+  #opened: Opened | undefined;
   #link: Link | undefined;
   #channels: Channels | undefined;
   #heartbeat: Heartbeat | undefined;
@@ -48,7 +50,7 @@ export class Connection implements Peer {
     this.#logger = withFields(broker.logger, { peer: line.remote });
     this.#frames = new FrameReader(line.input, LARGEST_FRAME);
     this.#sender = new Sender(line.outbox, LARGEST_FRAME);
-    this.#handshake = new Handshake(broker, this.#sender, line.isFromLoopback);
+    this.#handshake = new Handshake(broker, this.#sender, originOf(line.peerHost));
     line.setDeadline(HANDSHAKE_TIMEOUT_MS);
   }
 
@@ -69,11 +71,7 @@ export class Connection implements Peer {
   }
 
   shutDown(): void {
-    this.#release('requeue');
-    this.#fail(
-      new AmqpError('CONNECTION_FORCED', "broker forced connection closure with reason 'shutdown'"),
-      0,
-    );
+    this.#force("broker forced connection closure with reason 'shutdown'");
   }
 
   readonly #resume = (): void => {
@@ -116,11 +114,13 @@ export class Connection implements Peer {
         if (outbox.size > mostUnsent && !outbox.hasRoom()) return this.#holdFrame('client');
       }
       const pending = this.#channels.takeFrame(frames);
-      if (pending !== undefined) {
-        this.#waitsFor = 'method';
-        void pending.then(this.#resume);
-      }
+      if (pending !== undefined) this.#await(pending);
     }
+  }
+
+  #await(pending: Promise<void>): void {
+    this.#waitsFor = 'method';
+    void pending.then(this.#resume);
   }
 
   #takeProtocolHeader(): void {
@@ -148,22 +148,28 @@ export class Connection implements Peer {
       throw new MalformedError(`unknown frame type ${type}`);
     if (type !== METHOD_FRAME)
       throw new AmqpError('UNEXPECTED_FRAME', `a frame of type ${type} cannot be on channel ${channel}`);
-    try {
-      const method = decodeMethod(bytes, start, end);
-      if (this.#state === 'handshake') {
-        if (channel !== 0)
-          throw new AmqpError(
-            'COMMAND_INVALID',
-            `${method.name} on channel ${channel} before the connection is open`,
-          );
-        const session = this.#handshake.take(method);
-        if (session !== undefined) this.#open(session);
-      } else if (method.name === 'connection.update-secret')
-        this.#sender.method(0, 'connection.update-secret-ok');
-      else throw new AmqpError('CHANNEL_ERROR', `unexpected method ${method.name} on channel 0`);
-    } catch (error) {
-      this.#fail(error, id === methodId('connection.start-ok') ? 0 : id);
+    const failedMethod = id === methodId('connection.start-ok') ? 0 : id;
+    this.#await(
+      this.#takeConnectionMethod(channel, bytes, start, end).catch((error: unknown) =>
+        this.#fail(error, failedMethod),
+      ),
+    );
+  }
+
+  async #takeConnectionMethod(channel: number, bytes: Buffer, start: number, end: number): Promise<void> {
+    const method = decodeMethod(bytes, start, end);
+    if (this.#state === 'open') {
+      if (method.name !== 'connection.update-secret')
+        throw new AmqpError('CHANNEL_ERROR', `unexpected method ${method.name} on channel 0`);
+      return this.#sender.method(0, 'connection.update-secret-ok');
     }
+    if (channel !== 0)
+      throw new AmqpError(
+        'COMMAND_INVALID',
+        `${method.name} on channel ${channel} before the connection is open`,
+      );
+    const vhost = await this.#handshake.take(method);
+    if (vhost !== undefined && this.#state === 'handshake') this.#open(vhost);
   }
 
   #methodIdOfFrame(): number {
@@ -171,15 +177,23 @@ export class Connection implements Peer {
     return type === METHOD_FRAME && end - start >= 4 ? getU32(bytes, start) : 0;
   }
 
-  #open(session: Session): void {
+  #open(vhost: string): void {
     const handshake = this.#handshake;
-    const { clock } = this.#broker;
+    const { clock, connections } = this.#broker;
+    this.#opened = new Opened(this.#broker, this.#line, handshake, vhost, {
+      describe: () => ({
+        state: this.#waitsFor === 'storage' ? 'blocked' : 'running',
+        channels: this.#channels?.describe() ?? [],
+      }),
+      close: (reason) => this.#force(reason),
+    });
+    this.#sender.method(0, 'connection.open-ok');
     this.#line.clearDeadline();
     this.#state = 'open';
     // RabbitMQ lets a payload be as large as the whole frame should be, and some clients rely on that.
     this.#frames.maxPayloadSize = this.#sender.frameMax = handshake.frameMax;
     this.#link = {
-      session,
+      session: this.#opened.session,
       sender: this.#sender,
       clock,
       logger: this.#logger,
@@ -189,7 +203,7 @@ export class Connection implements Peer {
       uncommittedBytes: 0,
       fail: (error, id) => this.#fail(error, id),
     };
-    this.#channels = new Channels(this.#link, handshake.channelMax);
+    this.#channels = new Channels(this.#link, handshake.channelMax, connections);
     if (handshake.heartbeatSeconds === 0) return;
     this.#heartbeat = new Heartbeat({
       seconds: handshake.heartbeatSeconds,
@@ -224,6 +238,12 @@ export class Connection implements Peer {
     this.#waitsFor = waitsFor;
   }
 
+  /** The client has done nothing wrong, so what it holds does not count as failed. */
+  #force(reason: string): void {
+    this.#release('requeue');
+    this.#fail(new AmqpError('CONNECTION_FORCED', reason), 0);
+  }
+
   /** Starts the broker's close. */
   #fail(cause: unknown, failedMethod: number): void {
     if (this.#state === 'closing' || this.#state === 'ended') return;
@@ -253,5 +273,6 @@ export class Connection implements Peer {
     this.#broker.alarms.stopWaiting(this.#resume);
     this.#channels?.release(verdict);
     this.#channels = undefined;
+    if (this.#opened !== undefined) this.#broker.connections.remove(this.#opened);
   }
 }

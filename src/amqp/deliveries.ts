@@ -1,3 +1,4 @@
+import type { ChannelInfo, ConsumerInfo } from '../broker/connections.ts';
 import type { Queue } from '../broker/queues/queue.ts';
 import type { Consumer, Delivery, Recipient } from '../delivery/consumer.ts';
 import { EMPTY_TABLE, type FieldTable } from '../message/field-table.ts';
@@ -21,6 +22,9 @@ export class Taker {
   readonly timeoutMs: number;
   /** Unset until it has begun, and in the stand-in for one whose time ran out. */
   consumer: Consumer | undefined;
+  /** A consumer's, once it has begun. */
+  info: ConsumerInfo | undefined;
+  releaseGrant: (() => void) | undefined;
 
   constructor(tag: string | undefined, timeoutMs: number) {
     this.tag = tag;
@@ -43,7 +47,7 @@ export class Deliveries {
   readonly unacked = new Unacked<Taker>();
   readonly #link: Link;
   readonly #channel: number;
-  readonly #failChannel: (error: AmqpError) => void;
+  readonly #failChannel: (error: unknown) => void;
   readonly #consumers = new Map<string, Taker>();
   readonly #timeouts: Wakeup;
   #lastTag = 0;
@@ -53,11 +57,23 @@ export class Deliveries {
   #sharedCount = 0;
   #isClosed = false;
 
-  constructor(link: Link, channel: number, failChannel: (error: AmqpError) => void) {
+  constructor(link: Link, channel: number, failChannel: (error: unknown) => void) {
     this.#link = link;
     this.#channel = channel;
     this.#failChannel = failChannel;
     this.#timeouts = new Wakeup(link.clock, () => this.#lapseOverdue());
+  }
+
+  describe(): Pick<ChannelInfo, 'prefetch' | 'sharedPrefetch' | 'unacked' | 'consumers'> {
+    const [prefetch, sharedPrefetch] = [this.#prefetch, this.#sharedPrefetch].map((limit) =>
+      limit === Infinity ? 0 : limit,
+    );
+    return {
+      prefetch,
+      sharedPrefetch,
+      unacked: this.unacked.size,
+      consumers: Array.from(this.#consumers.values(), ({ info }) => info!),
+    };
   }
 
   checkTagIsFree(tag: string): void {
@@ -77,7 +93,7 @@ export class Deliveries {
   /** `onStart` is called before the first delivery. */
   async consume(queue: Queue, options: ConsumeOptions, onStart: () => void): Promise<void> {
     const { tag, noAck } = options;
-    const { sender } = this.#link;
+    const { sender, session } = this.#link;
     const taker = new Taker(tag, queue.consumerTimeoutMs(options.arguments));
     const encodedTag = new ByteWriter().shortText(tag).view();
     const isStream = queue.type === 'stream';
@@ -109,8 +125,20 @@ export class Deliveries {
       exclusive: options.exclusive,
       arguments: options.arguments,
     };
-    const consumer = await queue.consume(request, recipient);
-    if (this.#isClosed) return consumer.cancel();
+    const check = (): void => {
+      if (!queue.definition.isInternal) session.rights.check('read', 'queue', queue.name);
+      if (isStream) session.checkDeadLettering(queue.name, options);
+    };
+    taker.releaseGrant = session.rights.hold(check, (error) => this.#failChannel(error));
+    const consumer = await queue.consume(request, recipient).catch((error: unknown) => {
+      taker.releaseGrant?.();
+      throw error;
+    });
+    if (this.#isClosed) {
+      taker.releaseGrant();
+      return consumer.cancel();
+    }
+    taker.info = { queue, consumer, arguments: options.arguments, timeoutMs: taker.timeoutMs };
     taker.consumer = consumer;
     this.#consumers.set(tag, taker);
     onStart();
@@ -121,6 +149,7 @@ export class Deliveries {
   cancel(tag: string): void {
     const taker = this.#consumers.get(tag);
     this.#consumers.delete(tag);
+    taker?.releaseGrant?.();
     taker?.consumer?.cancel();
   }
 

@@ -23,6 +23,7 @@ const REPLY_FOR_REFUSAL: Partial<Record<Refusal, ReplyName>> = {
   'in-use': 'ACCESS_REFUSED',
   'not-found': 'NOT_FOUND',
   locked: 'RESOURCE_LOCKED',
+  'no-entry': 'NOT_ALLOWED',
   'not-allowed': 'NOT_ALLOWED',
   'not-implemented': 'NOT_IMPLEMENTED',
 };

@@ -1,6 +1,14 @@
+import { ANONYMOUS, type Credentials, type Origin } from '../broker/access/logins.ts';
 import type { Broker } from '../broker/broker.ts';
-import type { Session } from '../broker/session.ts';
-import { decodeTable, Field, type FieldTable, tableOf } from '../message/field-table.ts';
+import {
+  decodeTable,
+  Field,
+  type FieldTable,
+  type Json,
+  tableOf,
+  tableToJson,
+} from '../message/field-table.ts';
+import { describeError, RefusedError } from '../support/errors.ts';
 import { VERSION } from '../support/version.ts';
 import type { Method } from '../wire/amqp/methods.ts';
 import { AmqpError } from './errors.ts';
@@ -34,32 +42,38 @@ const SERVER_PROPERTIES = tableOf({
   version: '4.3.0',
 });
 
-/** How each mechanism's response gives a user and a password. */
-const MECHANISMS = new Map<string, (response: Buffer) => (string | undefined)[]>([
-  ['PLAIN', (response) => response.toString().split('\0').slice(1)],
-  ['AMQPLAIN', (response) => ['LOGIN', 'PASSWORD'].map((name) => decodeTable(response).get(name)?.asText())],
-  ['ANONYMOUS', () => ['guest', 'guest']],
+const pair = ([user = '', password = '']: (string | undefined)[]): Credentials => ({ user, password });
+
+const MECHANISMS = new Map<string, (response: Buffer) => Credentials>([
+  ['PLAIN', (response) => pair(response.toString().split('\0').slice(1))],
+  [
+    'AMQPLAIN',
+    (response) => pair(['LOGIN', 'PASSWORD'].map((name) => decodeTable(response).get(name)?.asText())),
+  ],
+  ['ANONYMOUS', () => ANONYMOUS],
 ]);
 
 /** A failed login of a client that cannot be told so with a close. */
 export class SilentRefusal extends AmqpError {}
 
-/** The exchange that opens a connection, from `connection.start` to `connection.open-ok`, and what it agreed. */
+/** The exchange that opens a connection, from `connection.start` to `connection.open`, and what it agreed. */
 export class Handshake {
   channelMax = MOST_CHANNELS;
   frameMax = LARGEST_FRAME;
   heartbeatSeconds = 0;
+  user = '';
+  mechanism = '';
+  clientProperties: Record<string, Json> = {};
   readonly #broker: Broker;
   readonly #sender: Sender;
-  readonly #isFromLoopback: boolean;
+  readonly #origin: Origin;
   #expected: 'connection.start-ok' | 'connection.tune-ok' | 'connection.open' = 'connection.start-ok';
   #capabilities: FieldTable | undefined;
-  #user = '';
 
-  constructor(broker: Broker, sender: Sender, isFromLoopback: boolean) {
+  constructor(broker: Broker, sender: Sender, origin: Origin) {
     this.#broker = broker;
     this.#sender = sender;
-    this.#isFromLoopback = isFromLoopback;
+    this.#origin = origin;
   }
 
   clientHas(capability: string): boolean {
@@ -75,33 +89,35 @@ export class Handshake {
     });
   }
 
-  /** Returns the session once the connection is open. */
-  take(method: Method): Session | undefined {
+  /** Resolves with the virtual host that the client wants, once it has come that far. */
+  async take(method: Method): Promise<string | undefined> {
     if (method.name !== this.#expected)
       throw new AmqpError('COMMAND_INVALID', `expected ${this.#expected}, got ${method.name}`);
-    if (method.name === 'connection.start-ok') this.#logIn(method);
-    else if (method.name === 'connection.tune-ok') this.#tune(method);
-    else {
-      const session = this.#broker.openSession(this.#user, method.virtualHost);
-      this.#sender.method(0, 'connection.open-ok');
-      return session;
-    }
+    if (method.name === 'connection.open') return method.virtualHost;
+    if (method.name === 'connection.start-ok') await this.#logIn(method);
+    else this.#tune(method);
     return undefined;
   }
 
-  #logIn({ properties, mechanism, response }: Method<'connection.start-ok'>): void {
+  async #logIn({ properties, mechanism, response }: Method<'connection.start-ok'>): Promise<void> {
     this.#capabilities = properties.get('capabilities')?.asTable();
-    const read = MECHANISMS.get(mechanism);
-    if (read === undefined)
+    this.clientProperties = tableToJson(properties);
+    this.mechanism = mechanism;
+    const credentials = MECHANISMS.get(mechanism)?.(response);
+    if (credentials === undefined)
       throw new AmqpError('ACCESS_REFUSED', `unknown authentication mechanism '${mechanism}'`);
-    const [user = '', password = ''] = read(response);
-    const fault = this.#broker.checkLogin({ user, password, isFromLoopback: this.#isFromLoopback });
-    if (fault !== undefined) {
+    const { name } = await this.#broker.logins.logIn(credentials, this.#origin).catch((error: unknown) => {
       const Refusal = this.clientHas('authentication_failure_close') ? AmqpError : SilentRefusal;
-      const detail = `Login was refused using authentication mechanism ${mechanism}. For details see the broker logfile.`;
-      throw new Refusal('ACCESS_REFUSED', detail, { cause: `${fault} (user '${user.slice(0, 255)}')` });
-    }
-    this.#user = user;
+      const isThrottled = error instanceof RefusedError && error.refusal === 'unavailable';
+      const hint = isThrottled
+        ? `There were ${describeError(error)}.`
+        : 'For details see the broker logfile.';
+      throw new Refusal(
+        'ACCESS_REFUSED',
+        `Login was refused using authentication mechanism ${mechanism}. ${hint}`,
+      );
+    });
+    this.user = name;
     this.#expected = 'connection.tune-ok';
     const heartbeat = PROPOSED_HEARTBEAT_SECONDS;
     this.#sender.method(0, 'connection.tune', {

@@ -1,6 +1,5 @@
-import { TEN_YEARS_MS } from '../broker/arguments/checks.ts';
-import { Message, MessageFlag } from '../message/message.ts';
-import { NO_PROPERTIES, type Properties, Property } from '../message/properties.ts';
+import { Message } from '../message/message.ts';
+import { NO_PROPERTIES } from '../message/properties.ts';
 import { ByteWriter } from '../support/byte-writer.ts';
 import { getU16, getU64, NO_BYTES } from '../support/bytes.ts';
 import { MalformedError } from '../support/errors.ts';
@@ -14,8 +13,6 @@ import {
 import { AmqpError } from './errors.ts';
 import type { Link } from './link.ts';
 
-const PERSISTENT = 2;
-const COPY_HEADERS = [Buffer.from('CC'), Buffer.from('BCC')];
 /** On top of one message of the largest size. */
 const MOST_UNCOMMITTED_BYTES = 256 << 20;
 
@@ -97,19 +94,6 @@ export class Incoming {
     return this.#finish(parts.buffer, 0, parts.length);
   }
 
-  /** Checks the properties that the broker acts on, and notes which the whole message has. */
-  inspect(): void {
-    const { message } = this;
-    const { properties } = message;
-    let flags = properties.number(Property.deliveryMode) === PERSISTENT ? 0 : MessageFlag.transient;
-    if (properties.has(Property.userId)) checkUser(properties.text(Property.userId), this.#link.session.user);
-    if (properties.has(Property.expiration)) flags |= checkExpiration(properties.text(Property.expiration)!);
-    if (properties.has(Property.priority)) flags |= MessageFlag.hasPriority;
-    if (properties.has(Property.headers)) flags |= checkCopyKeys(properties);
-    message.flags = flags;
-    message.arrivedAt = this.#link.now;
-  }
-
   /** The input's bytes are about to be reused, so what has come of a message is copied out of them. */
   endOfInput(): void {
     const { message } = this;
@@ -128,38 +112,8 @@ export class Incoming {
 
   #finish(bytes: Buffer, start: number, end: number): boolean {
     this.message.pointBody(bytes, start, end);
+    this.message.arrivedAt = this.#link.now;
     this.expected = METHOD_FRAME;
     return true;
   }
-}
-
-function checkUser(claimed: string | undefined, user: string): void {
-  if (claimed === user) return;
-  throw new AmqpError(
-    'PRECONDITION_FAILED',
-    `user_id property set to '${claimed}' but authenticated user was '${user}'`,
-  );
-}
-
-function checkExpiration(text: string): number {
-  const [, digits, leftover] = /^([+-]?\d+)(.*)$/s.exec(text) ?? [];
-  const value = Number(digits);
-  if (leftover === '' && value >= 0 && value <= TEN_YEARS_MS) return MessageFlag.hasExpiration;
-  let fault = `{${value < 0 ? 'value_negative' : 'value_too_large'},${digits}}`;
-  if (leftover !== '') fault = digits === undefined ? 'no_integer' : `{leftover_string,"${leftover}"}`;
-  throw new AmqpError('PRECONDITION_FAILED', `invalid expiration '${text}': ${fault}`);
-}
-
-function checkCopyKeys(properties: Properties): number {
-  let flag = 0;
-  for (const name of COPY_HEADERS) {
-    const header = properties.header(name);
-    if (header === undefined) continue;
-    if (header.tag !== 'A') {
-      const fault = `{unacceptable_type_in_header,"${name.toString()}",${header.typeName}}`;
-      throw new AmqpError('PRECONDITION_FAILED', `invalid message: ${fault}`);
-    }
-    flag = MessageFlag.hasCopyKeys;
-  }
-  return flag;
 }

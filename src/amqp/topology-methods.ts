@@ -1,3 +1,4 @@
+import type { Right } from '../broker/access/permissions.ts';
 import type { Queue } from '../broker/queues/queue.ts';
 import type { Session } from '../broker/session.ts';
 import type { Arguments, Method, MethodName } from '../wire/amqp/methods.ts';
@@ -21,8 +22,8 @@ export class TopologyMethods {
   }
 
   /** An empty name stands for the queue that the channel declared last. */
-  queue(name: string): Queue {
-    return this.#session.queue(this.#expand(name));
+  queue(name: string, right: Right): Queue {
+    return this.#session.queue(this.#expand(name), right);
   }
 
   /** The change has taken effect when this resolves, but may not be durable yet. */
@@ -65,7 +66,7 @@ export class TopologyMethods {
         return [`${method.name}-ok`];
       }
       case 'queue.purge':
-        return ['queue.purge-ok', { messageCount: await this.queue(method.queue).purge() }];
+        return ['queue.purge-ok', { messageCount: await this.queue(method.queue, 'read').purge() }];
       case 'queue.delete': {
         const messageCount = await session.deleteQueue(
           this.#expand(method.queue),

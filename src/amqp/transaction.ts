@@ -28,6 +28,10 @@ export class Transaction {
     this.#deliveries = deliveries;
   }
 
+  get size(): number {
+    return this.#publishes.length;
+  }
+
   addPublish(exchange: Exchange, message: Message, isMandatory: boolean): void {
     const bytes = BYTES_PER_PUBLISH + message.storedSize;
     holdBytes(this.#link, bytes);

@@ -1,51 +1,70 @@
-import type { Log } from '../storage/log.ts';
-import type { LogKind, Storage } from '../storage/storage.ts';
+import type { Json } from '../message/field-table.ts';
+import type { Storage } from '../storage/storage.ts';
 import type { Clock } from '../support/clock.ts';
 import { RefusedError } from '../support/errors.ts';
 import type { Logger } from '../support/logger.ts';
+import { Logins } from './access/logins.ts';
+import { hashPassword, hashPublicPassword, type PasswordHash } from './access/passwords.ts';
+import { EVERYTHING } from './access/permissions.ts';
+import { GUEST, hasRole, Users } from './access/users.ts';
 import { Alarms, type ResourceLimits } from './alarms.ts';
-import { queueTypeOf } from './arguments/queue-arguments.ts';
-import { Catalogs } from './catalog.ts';
-import { checkRoom } from './limits.ts';
+import { type Catalog, Catalogs } from './catalog.ts';
+import { type Connection, Connections } from './connections.ts';
+import { checkName, checkRoom } from './limits.ts';
 import { Session } from './session.ts';
-import { readTopology, type TopologyEntry } from './stored-topology.ts';
+import { type Counted, type Counters, Rates, Totals } from './statistics.ts';
+import { readTopology, resumeLogs, type TopologyEntry } from './stored-topology.ts';
 import { DEFAULT_VHOST } from './topics/topic-name.ts';
-import { durabilityOf, VirtualHost } from './virtual-host.ts';
+import { type HostParts, VirtualHost } from './virtual-host.ts';
 
-const GUEST = 'guest';
-
-export interface Credentials {
-  readonly user: string;
-  readonly password: string;
-  readonly isFromLoopback: boolean;
+export interface BrokerOptions extends ResourceLimits {
+  /** Made if there is no administrator but guest. A new broker that has one has no guest. */
+  readonly firstAdministrator?: { readonly name: string; readonly password: string };
+  /** Verifies tokens that someone else issues. */
+  readonly tokenKey?: Buffer;
 }
 
 /** What the doors lead to. */
-export class Broker {
+export class Broker implements Counted {
   readonly clock: Clock;
   readonly logger: Logger;
+  readonly storage: Storage;
+  readonly catalogs: Catalogs;
+  readonly startedAt: number;
   readonly alarms: Alarms;
   readonly vhosts = new Map<string, VirtualHost>();
-  readonly #storage: Storage;
-  readonly #catalogs: Catalogs;
+  readonly users: Users;
+  readonly logins: Logins;
+  readonly connections: Connections;
+  readonly rates: Rates;
+  readonly globalParameters: Catalog<Json>;
+  #deletedTotals = new Totals();
 
-  private constructor(storage: Storage, limits: ResourceLimits, entries: readonly TopologyEntry[]) {
-    this.#catalogs = new Catalogs(
+  private constructor(storage: Storage, options: BrokerOptions, entries: readonly TopologyEntry[]) {
+    const { clock, logger } = storage.context;
+    this.clock = clock;
+    this.logger = logger;
+    this.storage = storage;
+    this.catalogs = new Catalogs(
       storage.topology,
       entries.filter((entry) => entry.kind === 'item'),
     );
-    this.clock = storage.context.clock;
-    this.logger = storage.context.logger;
-    this.alarms = new Alarms(storage, limits);
-    this.#storage = storage;
+    this.startedAt = clock.now();
+    this.alarms = new Alarms(storage, options);
+    this.users = new Users(this.catalogs, (name) => this.#noteUserChanged(name));
+    this.logins = new Logins(this.users, clock, logger, options.tokenKey);
+    this.connections = new Connections(this.users);
+    this.rates = new Rates(clock, () => this.#counted());
+    this.globalParameters = this.catalogs.open('global-parameters');
   }
 
   /** Brings back what the storage holds. The storage is the broker's to close from here on, even if this fails. */
-  static async open(storage: Storage, limits: ResourceLimits): Promise<Broker> {
+  static async open(storage: Storage, options: BrokerOptions): Promise<Broker> {
     const entries = [...readTopology(storage.topology)];
-    const broker = new Broker(storage, limits, entries);
+    const broker = new Broker(storage, options, entries);
     try {
       await broker.#restore(entries.filter((entry) => entry.kind !== 'item'));
+      await broker.#addFirstUser(entries.length === 0, options.firstAdministrator);
       await broker.alarms.check();
     } catch (error) {
       await Promise.allSettled([broker.close()]);
@@ -54,29 +73,51 @@ export class Broker {
     return broker;
   }
 
-  /** Returns why the login is refused, if it is. That is for the log, not for the client. */
-  checkLogin({ user, password, isFromLoopback }: Credentials): string | undefined {
-    if (user !== GUEST || password !== GUEST) return 'wrong user or password';
-    return isFromLoopback ? undefined : `${GUEST} may log in from loopback only`;
+  /** Of every virtual host that there has been since the start. */
+  get totals(): Totals {
+    return Totals.sum([this.#deletedTotals, ...Array.from(this.vhosts.values(), (vhost) => vhost.allTotals)]);
   }
 
-  openSession(user: string, vhostName: string): Session {
+  counters(): Counters {
+    return { ...this.totals.counters(), ...this.connections.churn };
+  }
+
+  /** For a user who has logged in. A connection's session counts toward the virtual host's limit; a request's does not. */
+  openSession(user: string, vhostName: string, connection?: Connection): Session {
     const vhost = this.vhosts.get(vhostName);
     if (vhost === undefined) throw new RefusedError('not-allowed', `vhost ${vhostName} not found`);
-    return new Session(user, vhost);
+    const refusal = `access to vhost '${vhostName}' refused for user '${user}'`;
+    if (!vhost.permissions.all.has(user)) throw new RefusedError('no-entry', refusal);
+    const limit = vhost.settings.limits['max-connections'] ?? -1;
+    if (connection !== undefined && limit >= 0 && vhost.sessions.size >= limit) {
+      throw new RefusedError('not-allowed', `${refusal}: connection limit (${limit}) is reached`);
+    }
+    return new Session(this.users, user, vhost, connection);
   }
 
-  addVirtualHost(name: string): VirtualHost {
+  /** Whoever makes it gets every permission in it. */
+  addVirtualHost(name: string, creator?: string): VirtualHost {
+    checkName('vhost', name);
     checkRoom('vhosts', this.vhosts.size, 'the broker');
-    const vhost = VirtualHost.create(name, this.#storage, this.#catalogs);
+    const vhost = VirtualHost.create(name, this.#hostParts());
     vhost.setServing(true);
     this.vhosts.set(name, vhost);
+    if (creator !== undefined) vhost.permissions.set(creator, EVERYTHING);
     return vhost;
+  }
+
+  /** Closes its connections, and deletes all that it has. */
+  removeVirtualHost(vhost: VirtualHost): void {
+    this.vhosts.delete(vhost.name);
+    for (const { connection } of vhost.sessions) connection?.close(`vhost '${vhost.name}' is deleted`);
+    vhost.destroy();
+    this.catalogs.dropAllOf(vhost.name);
+    this.#deletedTotals = Totals.sum([this.#deletedTotals, vhost.totals]);
   }
 
   /** Resolves when every change to the topology so far is durable. */
   synced(): Promise<void> {
-    return this.#storage.topology.commit.synced();
+    return this.storage.topology.commit.synced();
   }
 
   /** Call this before closing the doors, so that their consumers' leaving deletes no queue. */
@@ -86,34 +127,55 @@ export class Broker {
 
   async close(): Promise<void> {
     this.alarms.stop();
+    this.rates.stop();
     for (const vhost of this.vhosts.values()) vhost.close();
-    await this.#storage.close();
+    await this.storage.close();
+  }
+
+  #hostParts(): HostParts {
+    return {
+      storage: this.storage,
+      catalogs: this.catalogs,
+      onPermissionsChanged: (user) => this.connections.review(user),
+    };
   }
 
   async #restore(entries: readonly TopologyEntry[]): Promise<void> {
-    const storage = this.#storage;
-    const logs: (Log | undefined)[] = [];
-    for (const entry of entries) {
-      const [id, kind] = logOf(entry) ?? [];
-      logs.push(id === undefined || kind === undefined ? undefined : await storage.resumeLog(id, kind));
-    }
-    await storage.begin();
+    const logs = await resumeLogs(this.storage, entries);
+    await this.storage.begin();
     // In one turn, so that nothing expires into a dead-letter exchange that has yet to get its bindings back.
     entries.forEach((entry, index) => {
       if (entry.kind === 'vhost')
-        this.vhosts.set(entry.vhost, new VirtualHost(entry.vhost, storage, this.#catalogs, logs[index]!));
+        this.vhosts.set(entry.vhost, new VirtualHost(entry.vhost, this.#hostParts(), logs[index]!));
       else this.vhosts.get(entry.vhost)!.restore(entry, logs[index]);
     });
-    if (entries.length === 0) this.addVirtualHost(DEFAULT_VHOST);
     for (const vhost of this.vhosts.values()) vhost.setServing(true);
   }
-}
 
-function logOf(entry: TopologyEntry): [id: number | undefined, kind: LogKind] | undefined {
-  if (entry.kind === 'binding' || entry.kind === 'item') return undefined;
-  if (entry.kind !== 'queue') {
-    return [entry.kind === 'vhost' ? entry.heldLog : entry.log, { durability: 'all', longLived: false }];
+  async #addFirstUser(isNew: boolean, administrator: BrokerOptions['firstAdministrator']): Promise<void> {
+    const add = (name: string, password: PasswordHash): void => {
+      if (isNew) this.addVirtualHost(DEFAULT_VHOST);
+      this.users.set({ name, password, tags: ['administrator'], limits: {} });
+      for (const vhost of this.vhosts.values()) vhost.permissions.set(name, EVERYTHING);
+    };
+    const hasOwn = this.users.all.some((user) => user.name !== GUEST && hasRole(user, 'administrator'));
+    if (administrator !== undefined && !hasOwn)
+      add(administrator.name, await hashPassword(administrator.password));
+    else if (isNew) add(GUEST, hashPublicPassword(GUEST));
   }
-  const type = queueTypeOf(entry.arguments, entry.name);
-  return [entry.log, { durability: durabilityOf(entry, type), longLived: type === 'stream' }];
+
+  #noteUserChanged(name: string): void {
+    this.connections.review(name);
+    if (this.users.get(name) !== undefined) return;
+    for (const { permissions } of this.vhosts.values()) {
+      permissions.clear(name);
+      permissions.clearOnTopic(name);
+    }
+  }
+
+  *#counted(): Generator<Counted> {
+    yield this;
+    for (const vhost of this.vhosts.values())
+      yield* [vhost, ...vhost.exchanges.values(), ...vhost.queues.values()];
+  }
 }

@@ -2,16 +2,13 @@ import { type FieldTable, tableIdentity } from '../message/field-table.ts';
 import { createMatcher } from '../routing/exchange-types.ts';
 import type { Binding as MatcherBinding, Matcher } from '../routing/matcher.ts';
 import type { RouteTable } from '../routing/route.ts';
-import {
-  checkSameArgument,
-  checkSameSetting,
-  checkValue,
-  exchangeName,
-  preconditionFailed,
-} from './arguments/checks.ts';
+import { checkSameArgument, checkSameSetting, checkValue, preconditionFailed } from './arguments/checks.ts';
+import { EXCHANGE_ARGUMENTS } from './arguments/exchange-arguments.ts';
 import type { DelayedMessages } from './delayed-messages.ts';
 import { Endpoint } from './inbox.ts';
+import type { Governance, Governed } from './policies/policies.ts';
 import type { Queue } from './queues/queue.ts';
+import type { Counted, Counters } from './statistics.ts';
 
 export const DELAYED_TYPE = 'x-delayed-message';
 
@@ -30,12 +27,17 @@ export interface Binding extends MatcherBinding {
   readonly target: Queue | Exchange;
 }
 
-export class Exchange extends Endpoint {
+export class Exchange extends Endpoint implements Governed, Counted {
+  readonly policyTarget = 'exchange';
   readonly definition: ExchangeDefinition;
   readonly description: string;
   readonly matcher: Matcher;
   /** The name of the exchange that gets what matches no binding. */
-  readonly alternate: string | undefined;
+  alternate: string | undefined;
+  governance: Governance;
+  /** The type that it matches by, which for a delayed exchange is the one that it wraps. */
+  readonly routingType: string;
+  readonly traffic = { publish_in: 0, publish_out: 0 };
   /** Where a delayed exchange's messages wait. */
   delayed: DelayedMessages | undefined;
   readonly #outgoing = new Map<string, Binding>();
@@ -45,13 +47,15 @@ export class Exchange extends Endpoint {
     this.definition = definition;
     this.description = description;
     this.matcher = matcher;
-    this.alternate = definition.arguments.get('alternate-exchange')?.asText();
+    this.routingType = routingTypeOf(definition);
+    this.governance = { policy: undefined, operatorPolicy: undefined, settings: definition.arguments };
   }
 
   /** Throws `RefusedError` for a definition that is not valid. */
   static create(definition: ExchangeDefinition, description: string, routes: RouteTable): Exchange {
     const matcher = createMatcher(routingTypeOf(definition), definition.arguments, routes);
-    checkValue('alternate-exchange', exchangeName('alternate-exchange'), definition.arguments, description);
+    for (const [name, check] of Object.entries(EXCHANGE_ARGUMENTS))
+      checkValue(name, check, definition.arguments, description);
     return new Exchange(definition, description, matcher);
   }
 
@@ -65,6 +69,15 @@ export class Exchange extends Endpoint {
 
   get isUnused(): boolean {
     return this.#outgoing.size === 0;
+  }
+
+  counters(): Counters {
+    return { ...this.traffic };
+  }
+
+  govern(governance: Governance): void {
+    this.governance = governance;
+    this.alternate = governance.settings.get('alternate-exchange')?.asText();
   }
 
   checkSame(received: ExchangeDefinition): void {

@@ -3,6 +3,9 @@ import { RefusedError } from '../support/errors.ts';
 /** How many of each thing there may be. docs/configuration.md lists every limit. */
 const MOST = {
   vhosts: 10_000,
+  users: 100_000,
+  policies: 1000,
+  parameters: 10_000,
   queues: 200_000,
   exchanges: 200_000,
   bindings: 2_000_000,
@@ -13,4 +16,13 @@ const MOST = {
 export function checkRoom(kind: keyof typeof MOST, count: number, place: string): void {
   if (count < MOST[kind]) return;
   throw new RefusedError('precondition-failed', `${place} has reached its limit of ${MOST[kind]} ${kind}`);
+}
+
+/** For a name that does not come as one of AMQP's short strings, which keep to this by their nature. */
+export function checkName(kind: string, name: string): void {
+  if (name !== '' && Buffer.byteLength(name) <= 255 && !/\p{Cc}|\p{Cs}/u.test(name)) return;
+  throw new RefusedError(
+    'invalid-name',
+    `the name of a ${kind} must have 1 to 255 bytes and no control characters`,
+  );
 }

@@ -28,10 +28,8 @@ export class Plan {
 /** Takes messages from a virtual host's exchanges to its logs. */
 export class Router {
   readonly routes = new RouteTable();
-  /** Messages that reached no queue. */
-  unroutable = 0;
   readonly #findExchange: (name: string) => Exchange | undefined;
-  readonly #plans = new WeakMap<Route, Plan>();
+  #plans = new WeakMap<Route, Plan>();
   #latestPlan = new Plan(Route.NOWHERE);
 
   constructor(findExchange: (name: string) => Exchange | undefined) {
@@ -41,8 +39,15 @@ export class Router {
   /** The journals that must sync before the message is safe are added to the receipt. */
   publish(exchange: Exchange, message: Message, receipt: Receipt | undefined): Outcome {
     const outcome = this.deliver(this.resolve(exchange, message), message, receipt);
-    if (outcome === 'unroutable') this.unroutable++;
+    exchange.traffic.publish_in++;
+    if (outcome !== 'unroutable') exchange.traffic.publish_out++;
     return outcome;
+  }
+
+  /** For when a queue has gained or lost its guard. */
+  forgetPlans(): void {
+    this.#plans = new WeakMap();
+    this.#latestPlan = new Plan(Route.NOWHERE);
   }
 
   /** Follows bindings to the queues. Each exchange is passed once, so cycles are harmless. */

@@ -1,12 +1,18 @@
 import { randomBytes } from 'node:crypto';
-import { EMPTY_TABLE } from '../message/field-table.ts';
-import type { Message } from '../message/message.ts';
+import { EMPTY_TABLE, Field } from '../message/field-table.ts';
 import { RefusedError } from '../support/errors.ts';
+import type { Right } from './access/permissions.ts';
+import { Rights } from './access/rights.ts';
+import { hasRole, type Role, type Users } from './access/users.ts';
 import { preconditionFailed } from './arguments/checks.ts';
 import { checkQueueDefinition, checkSameQueue, type QueueDefinition } from './arguments/queue-arguments.ts';
+import { textOf } from './arguments/settings.ts';
+import type { Connection } from './connections.ts';
 import type { Binding, Exchange, ExchangeDefinition } from './exchange.ts';
+import { Publisher } from './publisher.ts';
 import type { Owner, Queue } from './queues/queue.ts';
 import type { BindingDefinition } from './stored-topology.ts';
+import type { TopicName } from './topics/topic-name.ts';
 import type { VirtualHost } from './virtual-host.ts';
 
 const RESERVED_PREFIX = 'amq.';
@@ -16,45 +22,56 @@ export function generateName(prefix: string): string {
 }
 
 /**
- * One user's use of one virtual host, for as long as a connection lasts. It checks each request. Changes take
- * effect at once, and are durable when `vhost.synced()` has resolved.
+ * One user's use of one virtual host, for as long as a connection or an HTTP request lasts. It checks each request.
+ * Changes take effect at once, and are durable when `vhost.synced()` has resolved.
  */
 export class Session implements Owner {
   readonly user: string;
   readonly vhost: VirtualHost;
+  readonly connection: Connection | undefined;
+  readonly rights: Rights;
+  readonly publisher: Publisher;
   /** The virtual host keeps this up to date. */
   readonly exclusiveQueues = new Set<Queue>();
+  readonly #users: Users;
 
-  constructor(user: string, vhost: VirtualHost) {
+  constructor(users: Users, user: string, vhost: VirtualHost, connection: Connection | undefined) {
+    this.#users = users;
     this.user = user;
     this.vhost = vhost;
+    this.connection = connection;
+    this.rights = new Rights(user, vhost);
+    this.publisher = new Publisher(this, vhost.totals.intake[connection?.protocol ?? 'http']);
+    if (connection === undefined) return;
+    connection.sessions.add(this);
+    vhost.sessions.add(this);
   }
 
-  exchange(name: string): Exchange {
+  hasRole(role: Role): boolean {
+    return hasRole(this.#users.get(this.user), role);
+  }
+
+  /** With no right named, any will do. */
+  exchange(name: string, right?: Right): Exchange {
+    this.#check(right, 'exchange', name);
     const exchange = this.vhost.exchanges.get(name);
     if (exchange === undefined)
       throw new RefusedError('not-found', `no ${this.vhost.describe('exchange', name)}`);
     return exchange;
   }
 
-  /** The exchange that a message is addressed to, if a client may publish to it. */
-  exchangeFor(message: Message): Exchange {
-    const { addressBytes, addressStart, keyStart } = message;
-    const exchange =
-      this.vhost.exchanges.find(addressBytes, addressStart + 1, keyStart - 1) ??
-      this.exchange(message.exchange);
-    if (exchange.definition.internal)
-      throw new RefusedError('access-refused', `cannot publish to internal ${exchange.description}`);
-    return exchange;
-  }
-
-  declareExchange(definition: ExchangeDefinition): void {
+  /** Returns whether it is new. */
+  declareExchange(definition: ExchangeDefinition): boolean {
     const { name } = definition;
     checkNotDefault(name);
+    this.rights.check('configure', 'exchange', name);
     const existing = this.vhost.exchanges.get(name);
-    if (existing !== undefined) return existing.checkSame(definition);
+    existing?.checkSame(definition);
+    if (existing !== undefined) return false;
     checkNotReserved('exchange', name);
+    this.#checkCanForward('exchange', name, textOf(definition.arguments, 'alternate-exchange'));
     this.vhost.addExchange(definition);
+    return true;
   }
 
   deleteExchange(name: string, ifUnused: boolean): void {
@@ -65,14 +82,16 @@ export class Session implements Owner {
         `deletion of system ${this.vhost.describe('exchange', name)} not allowed`,
       );
     }
+    this.rights.check('configure', 'exchange', name);
     const exchange = this.vhost.exchanges.get(name);
     if (exchange === undefined) return;
     if (ifUnused && !exchange.isUnused) throw preconditionFailed(`${exchange.description} in use`);
     this.vhost.removeExchange(exchange);
   }
 
-  queue(name: string): Queue {
-    const queue = this.#findQueue(name);
+  /** With no right named, any will do. */
+  queue(name: string, right?: Right): Queue {
+    const queue = this.#findQueue(name, right);
     if (queue === undefined) throw new RefusedError('not-found', `no ${this.vhost.describe('queue', name)}`);
     return queue;
   }
@@ -81,8 +100,9 @@ export class Session implements Owner {
   async declareQueue(request: QueueDefinition): Promise<Queue> {
     const isServerNamed = request.name === '';
     const name = isServerNamed ? generateName('amq.gen-') : request.name;
-    const definition = { ...request, name };
-    const existing = this.#findQueue(name);
+    const existing = this.#findQueue(name, 'configure');
+    const definition = this.#withDefaultType({ ...request, name }, isServerNamed, existing);
+    this.vhost.totals.churn.queue_declared++;
     if (existing !== undefined) {
       if (request.exclusive !== existing.definition.exclusive) throw locked(existing);
       checkSameQueue(definition, existing.definition, existing.description);
@@ -90,20 +110,28 @@ export class Session implements Owner {
     }
     if (!isServerNamed) checkNotReserved('queue', name);
     const type = checkQueueDefinition(definition, isServerNamed, this.vhost.describe('queue', name));
+    this.checkDeadLettering(name, definition);
     const queue = await this.vhost.addQueue(definition, type, request.exclusive ? this : undefined);
     return queue ?? this.declareQueue(request);
   }
 
-  /** A queue of its own that goes with its consumer, under a name that is reserved for the door. */
+  /** A queue of its own that goes with its consumer, under a name that is reserved for the door. It needs no right. */
   async declareTemporaryQueue(name: string): Promise<Queue> {
-    const definition = { name, durable: false, exclusive: true, autoDelete: true, arguments: EMPTY_TABLE };
+    const definition = {
+      name,
+      durable: false,
+      exclusive: true,
+      autoDelete: true,
+      arguments: EMPTY_TABLE,
+      isInternal: true,
+    };
     return (await this.vhost.addQueue(definition, 'classic', this))!;
   }
 
   /** Returns how many messages it held. */
   async deleteQueue(name: string, ifUnused: boolean, ifEmpty: boolean): Promise<number> {
-    await this.#findQueue(name)?.refresh();
-    const queue = this.#findQueue(name);
+    await this.#findQueue(name, 'configure')?.refresh();
+    const queue = this.#findQueue(name, 'configure');
     if (queue === undefined) return 0;
     const { messageCount } = queue;
     if (ifEmpty && messageCount > 0) throw preconditionFailed(`${queue.description} not empty`);
@@ -112,30 +140,82 @@ export class Session implements Owner {
     return messageCount;
   }
 
+  /** For a queue's own arguments, or a consumer's: naming a dead-letter exchange is a way to publish to it. */
+  checkDeadLettering(queue: string, { arguments: all }: Pick<QueueDefinition, 'arguments'>): void {
+    this.#checkCanForward('queue', queue, textOf(all, 'x-dead-letter-exchange'));
+  }
+
   bind(definition: BindingDefinition): void {
-    const { source, destinationType, destination } = checkBindable(definition);
-    const from = this.exchange(source);
-    const target = destinationType === 'queue' ? this.queue(destination) : this.exchange(destination);
+    const { source, destinationType, destination } = this.#checkBindable(definition);
+    const from = this.exchange(source, 'read');
+    const target =
+      destinationType === 'queue' ? this.queue(destination, 'write') : this.exchange(destination, 'write');
     this.vhost.addBinding(bindingOf(from, target, definition));
   }
 
   unbind(definition: BindingDefinition): void {
-    const { source, destinationType, destination } = checkBindable(definition);
+    const { source, destinationType, destination } = this.#checkBindable(definition);
     const from = this.vhost.exchanges.get(source);
     const target =
-      destinationType === 'queue' ? this.#findQueue(destination) : this.vhost.exchanges.get(destination);
+      destinationType === 'queue'
+        ? this.#findQueue(destination, 'write')
+        : this.vhost.exchanges.get(destination);
     if (from !== undefined && target !== undefined)
       this.vhost.removeBinding(bindingOf(from, target, definition));
   }
 
+  /** A topic is its stream, and a right to a partitioned topic holds for its partitions. */
+  checkTopic(name: TopicName, right?: Right): void {
+    const rights = right === undefined ? (['read', 'write', 'configure'] as const) : [right];
+    if (!rights.some((each) => this.rights.allows(each, 'queue', name.whole.stream)))
+      this.#check(right, 'queue', name.stream);
+  }
+
   close(): void {
+    this.vhost.sessions.delete(this);
     for (const queue of this.exclusiveQueues) this.vhost.removeQueue(queue);
   }
 
-  #findQueue(name: string): Queue | undefined {
+  #check(right: Right | undefined, kind: 'queue' | 'exchange', name: string): void {
+    if (right === undefined) this.rights.checkAny(kind, name);
+    else this.rights.check(right, kind, name);
+  }
+
+  #checkCanForward(kind: 'queue' | 'exchange', name: string, toExchange: string | undefined): void {
+    if (toExchange === undefined) return;
+    this.rights.check('read', kind, name);
+    this.rights.check('write', 'exchange', toExchange);
+  }
+
+  #checkBindable(definition: BindingDefinition): BindingDefinition {
+    const { source, destinationType, destination, key } = definition;
+    checkNotDefault(source);
+    if (destinationType === 'exchange') checkNotDefault(destination);
+    this.rights.check('write', destinationType, destination);
+    this.rights.check('read', 'exchange', source);
+    const from = this.vhost.exchanges.get(source);
+    if (from !== undefined) this.rights.checkKey('read', from, key);
+    return definition;
+  }
+
+  #findQueue(name: string, right: Right | undefined): Queue | undefined {
+    this.#check(right, 'queue', name);
     const queue = this.vhost.queues.get(name);
     if (queue?.owner !== undefined && queue.owner !== this) throw locked(queue);
     return queue;
+  }
+
+  /** The virtual host's default holds where that type could, but not against a queue that was made without it. */
+  #withDefaultType(
+    definition: QueueDefinition,
+    isServerNamed: boolean,
+    existing: Queue | undefined,
+  ): QueueDefinition {
+    const type = this.vhost.settings.defaultQueueType ?? 'classic';
+    const { durable, exclusive, autoDelete, arguments: all } = definition;
+    const isOpen = durable && !exclusive && !autoDelete && !isServerNamed && !all.has('x-queue-type');
+    if (type === 'classic' || !isOpen || existing?.type === 'classic') return definition;
+    return { ...definition, arguments: new Map(all).set('x-queue-type', Field.text(type)) };
   }
 }
 
@@ -143,18 +223,12 @@ function bindingOf(source: Exchange, target: Queue | Exchange, definition: Bindi
   return { source, target, key: definition.key, arguments: definition.arguments };
 }
 
-function checkBindable(definition: BindingDefinition): BindingDefinition {
-  checkNotDefault(definition.source);
-  if (definition.destinationType === 'exchange') checkNotDefault(definition.destination);
-  return definition;
-}
-
 function checkNotDefault(exchange: string): void {
   if (exchange === '')
     throw new RefusedError('access-refused', 'operation not permitted on the default exchange');
 }
 
-function checkNotReserved(kind: string, name: string): void {
+export function checkNotReserved(kind: string, name: string): void {
   if (!name.startsWith(RESERVED_PREFIX)) return;
   throw new RefusedError('access-refused', `${kind} name '${name}' contains reserved prefix 'amq.*'`);
 }

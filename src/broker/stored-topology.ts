@@ -1,7 +1,9 @@
 // How virtual hosts, exchanges, queues and bindings are kept in the topology's map.
 import { decodeTable, encodeTable, type FieldTable, tableIdentity } from '../message/field-table.ts';
 import type { DurableMap } from '../storage/durable-map.ts';
-import type { QueueDefinition } from './arguments/queue-arguments.ts';
+import type { Durability, Log } from '../storage/log.ts';
+import type { Storage } from '../storage/storage.ts';
+import { type QueueDefinition, type QueueType, queueTypeOf } from './arguments/queue-arguments.ts';
 import type { CatalogEntry } from './catalog.ts';
 import { type Binding, Exchange, type ExchangeDefinition } from './exchange.ts';
 import type { Queue } from './queues/queue.ts';
@@ -32,6 +34,30 @@ export function* readTopology(map: DurableMap): Generator<TopologyEntry> {
   }
 }
 
+export function durabilityOf({ durable, exclusive }: QueueDefinition, type: QueueType): Durability {
+  if (!durable || exclusive) return 'none';
+  return type === 'classic' ? 'persistent' : 'all';
+}
+
+/** Takes up the log that each entry names, if it names one. */
+export async function resumeLogs(
+  storage: Storage,
+  entries: readonly TopologyEntry[],
+): Promise<(Log | undefined)[]> {
+  const logs: (Log | undefined)[] = [];
+  for (const entry of entries) {
+    const id = entry.kind === 'vhost' ? entry.heldLog : 'log' in entry ? entry.log : undefined;
+    const type = entry.kind === 'queue' ? queueTypeOf(entry.arguments, entry.name) : undefined;
+    const durability = entry.kind === 'queue' ? durabilityOf(entry, type!) : 'all';
+    logs.push(
+      id === undefined
+        ? undefined
+        : await storage.resumeLog(id, { durability, longLived: type === 'stream' }),
+    );
+  }
+  return logs;
+}
+
 /** One virtual host's part of the map. It passes over whatever is not to outlive a restart. */
 export class StoredTopology {
   readonly #map: DurableMap;
@@ -44,6 +70,10 @@ export class StoredTopology {
 
   saveVirtualHost(heldLog: number): void {
     this.#map.set(this.#key('vhost'), { kind: 'vhost', vhost: this.#vhost, heldLog });
+  }
+
+  removeVirtualHost(): void {
+    this.#map.delete(this.#key('vhost'));
   }
 
   save(item: Exchange | Queue | Binding): void {

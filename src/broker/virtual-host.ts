@@ -1,21 +1,26 @@
-import { EMPTY_TABLE } from '../message/field-table.ts';
+import { EMPTY_TABLE, type Json } from '../message/field-table.ts';
 import type { Matcher } from '../routing/matcher.ts';
 import { Route } from '../routing/route.ts';
-import type { Durability, Log } from '../storage/log.ts';
+import type { Log } from '../storage/log.ts';
 import type { Storage } from '../storage/storage.ts';
 import { BytesMap } from '../support/bytes-map.ts';
 import { describeError, RefusedError } from '../support/errors.ts';
+import { Permissions } from './access/permissions.ts';
+import { preconditionFailed } from './arguments/checks.ts';
 import { type QueueDefinition, type QueueType, queueTypeOf } from './arguments/queue-arguments.ts';
-import type { Catalogs } from './catalog.ts';
+import type { Catalog, Catalogs } from './catalog.ts';
 import { DeadLetters } from './dead-letters.ts';
 import { DelayedMessages } from './delayed-messages.ts';
 import { type Binding, DELAYED_TYPE, Exchange, type ExchangeDefinition } from './exchange.ts';
 import { checkRoom } from './limits.ts';
+import { Policies } from './policies/policies.ts';
 import type { Owner, Queue } from './queues/queue.ts';
 import { StreamQueue } from './queues/stream-queue.ts';
 import { WorkQueue } from './queues/work-queue.ts';
 import { Router } from './router.ts';
-import { StoredTopology, type TopologyEntry } from './stored-topology.ts';
+import type { Session } from './session.ts';
+import { addInto, type Counted, type Counters, Totals } from './statistics.ts';
+import { durabilityOf, StoredTopology, type TopologyEntry } from './stored-topology.ts';
 import type { Surroundings } from './surroundings.ts';
 import { Topics } from './topics/topics.ts';
 
@@ -28,22 +33,53 @@ const PREDECLARED = {
   'amq.rabbitmq.trace': 'topic',
 };
 
+export interface HostParts {
+  readonly storage: Storage;
+  readonly catalogs: Catalogs;
+  readonly onPermissionsChanged: (user: string) => void;
+}
+
+export interface HostSettings {
+  readonly description?: string;
+  readonly tags?: readonly string[];
+  /** The type of a queue that is declared without one. */
+  readonly defaultQueueType?: QueueType;
+  /** A negative one is no limit. */
+  readonly limits: { readonly 'max-connections'?: number; readonly 'max-queues'?: number };
+}
+
+/** The settings of a shovel or of federation, which are kept for when links run. */
+export interface Parameter {
+  readonly component: string;
+  readonly name: string;
+  readonly value: Json;
+}
+
 /** A namespace of exchanges, queues and bindings. It keeps them consistent and stored; sessions check the requests. */
-export class VirtualHost {
+export class VirtualHost implements Counted {
   readonly name: string;
   readonly exchanges = new BytesMap<Exchange>();
   readonly queues = new BytesMap<Queue>();
   readonly router = new Router((name) => this.exchanges.get(name));
   readonly deadLetters: DeadLetters;
   readonly topics: Topics;
+  readonly permissions: Permissions;
+  readonly policies: Policies;
+  /** By component, a space, and name. */
+  readonly parameters: Catalog<Parameter>;
+  /** Those of open connections. */
+  readonly sessions = new Set<Session>();
+  /** Its traffic is that of deleted queues alone. */
+  readonly totals = new Totals();
 
   readonly #storage: Storage;
   readonly #stored: StoredTopology;
+  readonly #settings: Catalog<HostSettings>;
   readonly #surroundings: Surroundings;
   #bindingCount = 0;
   #isServing = false;
 
-  constructor(name: string, storage: Storage, catalogs: Catalogs, heldLog: Log) {
+  constructor(name: string, { storage, catalogs, onPermissionsChanged }: HostParts, heldLog: Log) {
     const { clock, logger } = storage.context;
     this.name = name;
     this.#storage = storage;
@@ -51,6 +87,13 @@ export class VirtualHost {
     this.deadLetters = new DeadLetters(heldLog, clock, this.router, (exchange) =>
       this.exchanges.get(exchange),
     );
+    this.#settings = catalogs.open('settings', name);
+    this.parameters = catalogs.open('parameters', name);
+    this.permissions = new Permissions(catalogs, name, onPermissionsChanged);
+    this.policies = new Policies(catalogs, name, clock, () => [
+      ...this.exchanges.values().filter((exchange) => exchange.name !== ''),
+      ...this.queues.values().filter((queue) => !queue.definition.isInternal),
+    ]);
     this.topics = new Topics(this, catalogs);
     this.#surroundings = {
       clock,
@@ -64,10 +107,28 @@ export class VirtualHost {
     this.#predeclare();
   }
 
-  static create(name: string, storage: Storage, catalogs: Catalogs): VirtualHost {
-    const vhost = new VirtualHost(name, storage, catalogs, storage.createLog('all'));
+  static create(name: string, parts: HostParts): VirtualHost {
+    const vhost = new VirtualHost(name, parts, parts.storage.createLog('all'));
     vhost.#stored.saveVirtualHost(vhost.deadLetters.heldLog.id);
     return vhost;
+  }
+
+  get settings(): HostSettings {
+    return this.#settings.get('') ?? { limits: {} };
+  }
+
+  get allTotals(): Totals {
+    const totals = Totals.sum([this.totals]);
+    for (const { type, traffic } of this.queues.values()) addInto(totals.traffic[type], traffic);
+    return totals;
+  }
+
+  counters(): Counters {
+    return this.allTotals.counters();
+  }
+
+  configure(changes: Partial<HostSettings>): void {
+    this.#settings.set('', { ...this.settings, ...changes });
   }
 
   /** Takes up a stored entry. `log` is the one that it names. */
@@ -118,21 +179,45 @@ export class VirtualHost {
     type: QueueType,
     owner: Owner | undefined,
   ): Promise<Queue | undefined> {
-    checkRoom('queues', this.queues.size, `vhost '${this.name}'`);
     const storage = this.#storage;
-    const log =
-      type === 'stream' && definition.durable
-        ? await storage.createLongLivedLog()
-        : storage.createLog(durabilityOf(definition, type));
-    if (!this.#isServing) throw new RefusedError('not-allowed', 'the broker is stopping');
-    if (this.queues.get(definition.name) !== undefined) {
-      storage.dropLog(log);
-      return undefined;
+    this.checkRoomForQueues(1, definition.name);
+    const log = isLongLived(definition, type) ? await storage.createLongLivedLog() : undefined;
+    try {
+      if (this.queues.get(definition.name) === undefined)
+        return this.addQueueNow(definition, type, owner, log);
+    } finally {
+      if (log !== undefined && this.queues.get(definition.name)?.log !== log) storage.dropLog(log);
     }
-    const queue = this.#installQueue(definition, log, owner);
+    return undefined;
+  }
+
+  /** The name must be free. A durable stream needs a log from `createLongLivedLog`; any other queue gets its own. */
+  addQueueNow(
+    definition: QueueDefinition,
+    type: QueueType,
+    owner: Owner | undefined,
+    longLivedLog?: Log,
+  ): Queue {
+    if (!this.#isServing) throw new RefusedError('not-allowed', `vhost '${this.name}' is stopping`);
+    this.checkRoomForQueues(1, definition.name);
+    const queue = this.#installQueue(
+      definition,
+      longLivedLog ?? this.#storage.createLog(durabilityOf(definition, type)),
+      owner,
+    );
     owner?.exclusiveQueues.add(queue);
     this.#stored.save(queue);
+    this.totals.churn.queue_created++;
     return queue;
+  }
+
+  checkRoomForQueues(count: number, name: string): void {
+    const limit = this.settings.limits['max-queues'] ?? -1;
+    checkRoom('queues', this.queues.size + count - 1, `vhost '${this.name}'`);
+    if (limit < 0 || this.queues.size + count <= limit) return;
+    throw preconditionFailed(
+      `cannot declare queue '${name}': queue limit in vhost '${this.name}' (${limit}) is reached`,
+    );
   }
 
   addBinding(binding: Binding): void {
@@ -159,7 +244,19 @@ export class VirtualHost {
     this.#stored.remove(queue);
     queue.close();
     this.topics.noteRemoved(queue);
+    this.totals.churn.queue_deleted++;
+    addInto(this.totals.traffic[queue.type], queue.traffic);
     this.#dropLog(queue.log);
+  }
+
+  /** Deletes it with all that it has. */
+  destroy(): void {
+    this.#isServing = false;
+    for (const queue of this.queues.values()) this.removeQueue(queue);
+    for (const exchange of this.exchanges.values())
+      if (this.exchanges.get(exchange.name) === exchange) this.removeExchange(exchange);
+    this.#stored.removeVirtualHost();
+    this.#dropLog(this.deadLetters.heldLog);
   }
 
   close(): void {
@@ -192,6 +289,8 @@ export class VirtualHost {
   #installExchange(exchange: Exchange, delayLog?: Log): void {
     if (delayLog !== undefined)
       exchange.delayed = new DelayedMessages(exchange, delayLog, this.#surroundings);
+    if (exchange.name !== '')
+      exchange.govern(this.policies.resolve('exchange', exchange.name, exchange.definition.arguments));
     this.exchanges.add(exchange.name, exchange);
   }
 
@@ -208,7 +307,10 @@ export class VirtualHost {
   #installQueue(definition: QueueDefinition, log: Log, owner: Owner | undefined): Queue {
     const description = this.describe('queue', definition.name);
     const type = queueTypeOf(definition.arguments, description);
-    const parts = { definition, type, description, log, owner, surroundings: this.#surroundings };
+    const governance = definition.isInternal
+      ? { policy: undefined, operatorPolicy: undefined, settings: definition.arguments }
+      : this.policies.resolve(type, definition.name, definition.arguments);
+    const parts = { definition, type, description, log, owner, governance, surroundings: this.#surroundings };
     return this.queues.add(
       definition.name,
       type === 'stream' ? new StreamQueue(parts) : new WorkQueue(parts),
@@ -240,7 +342,6 @@ export class VirtualHost {
   }
 }
 
-export function durabilityOf({ durable, exclusive }: QueueDefinition, type: QueueType): Durability {
-  if (!durable || exclusive) return 'none';
-  return type === 'classic' ? 'persistent' : 'all';
+export function isLongLived({ durable }: QueueDefinition, type: QueueType): boolean {
+  return type === 'stream' && durable;
 }

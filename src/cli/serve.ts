@@ -33,7 +33,7 @@ async function serve(settings: Settings): Promise<void> {
     process.on(signal, () => void starting.then((server) => server.close()).catch(() => {}));
   }
   const server = await starting;
-  const amqp = `amqp://${new URL(server.amqpUrl).host}`;
+  const amqp = server.amqpUrl.replace(/\/\/.*@/, '//');
   server.logger.info(
     { version: VERSION, amqp, pulsar: server.pulsarUrl, http: server.httpUrl, dataDir: settings.dataDir },
     'ready',

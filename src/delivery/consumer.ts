@@ -51,6 +51,8 @@ export class Consumer implements ConsumerOptions {
 
   unacked = 0;
   isCancelled = false;
+  /** It asked for one message, and is not attached. */
+  isFetch = false;
   /** Left out of its dispatcher's rotation until it is woken. */
   isResting = false;
   /** False while it waits for its turn to be the one consumer that is served. */

@@ -10,6 +10,7 @@ import { type Discard, Discards } from './discards.ts';
 import { Pump } from './pump.ts';
 import { Returns } from './returns.ts';
 import type { Rules } from './rules.ts';
+import { Traffic } from './traffic.ts';
 import { Turn } from './turn.ts';
 
 /** How many a consumer without a prefetch limit is expected to take at once. */
@@ -21,6 +22,8 @@ export interface SubscriptionHost {
   /** How errors name it, such as `queue 'orders' in vhost '/'`. */
   readonly description: string;
   readonly discard: Discard;
+  /** Where it counts, if others count there too. */
+  readonly traffic?: Traffic;
   /** A consumer has come or gone. */
   onConsumersChanged(subscription: Subscription): void;
   onReadError(error: unknown): void;
@@ -42,6 +45,7 @@ export class Subscription {
   unacked = 0;
 
   readonly #host: SubscriptionHost;
+  readonly #traffic: Traffic;
   readonly #backlog: Backlog;
   readonly #discards: Discards;
   readonly #returns: Returns;
@@ -54,6 +58,7 @@ export class Subscription {
     this.log = log;
     this.cursor = cursor;
     this.#host = host;
+    this.#traffic = host.traffic ?? new Traffic();
     this.#wakeup = new Wakeup(host.clock, () => this.run());
     this.#backlog = new Backlog(log, cursor, rules, {
       onLoaded: () => this.#wakeup.soon(),
@@ -131,6 +136,7 @@ export class Subscription {
   /** Delivers the next message to a consumer that is not attached. Resolves with whether there was one. */
   fetch(consumer: Consumer): Promise<boolean> {
     const done = new Deferred<boolean>();
+    consumer.isFetch = true;
     this.#fetches.push({ consumer, publishedBefore: this.log.end, done });
     this.run();
     return done.promise;
@@ -143,16 +149,20 @@ export class Subscription {
 
   /** For the pump: the message has left the backlog, and is the consumer's. */
   hand(consumer: Consumer, delivery: Delivery): void {
+    const traffic = this.#traffic;
+    if (consumer.isFetch) traffic[consumer.autoAck ? 'get_no_ack' : 'get']++;
+    else if (consumer.autoAck) traffic.deliver_no_ack++;
+    else traffic.deliver++;
+    if (delivery.redelivered) traffic.redeliver++;
     consumer.unacked++;
     this.unacked++;
     consumer.recipient.deliver(consumer, delivery);
-    if (consumer.autoAck) this.ack(consumer, delivery.offset);
+    if (consumer.autoAck) this.#forget(consumer, delivery.offset);
   }
 
   ack(consumer: Consumer, offset: number): void {
-    if (!this.#takeBack(consumer)) return;
-    this.cursor.ack(offset);
-    this.#pump.dispatcher.release?.(offset);
+    this.#traffic.ack++;
+    this.#forget(consumer, offset);
   }
 
   requeue(consumer: Consumer, offset: number, isFailure: boolean): void {
@@ -162,7 +172,7 @@ export class Subscription {
 
   reject(consumer: Consumer, offset: number): void {
     if (this.rules.returns === 'forgotten' || !this.cursor.unacked.has(offset))
-      return this.ack(consumer, offset);
+      return this.#forget(consumer, offset);
     if (!this.#takeBack(consumer)) return;
     this.cursor.noteReturn(offset);
     this.#discards.add(offset, 'rejected');
@@ -221,6 +231,7 @@ export class Subscription {
       const wasServed = this.#backlog.end < publishedBefore ? undefined : this.#pump.fetch(consumer, turn);
       if (wasServed === undefined) return;
       this.#fetches.shift();
+      if (!wasServed) this.#traffic.get_empty++;
       done.resolve(wasServed);
     }
   }
@@ -233,6 +244,12 @@ export class Subscription {
       if (this.rules.succession !== undefined) break;
     }
     return appetite;
+  }
+
+  #forget(consumer: Consumer, offset: number): void {
+    if (!this.#takeBack(consumer)) return;
+    this.cursor.ack(offset);
+    this.#pump.dispatcher.release?.(offset);
   }
 
   /** Returns whether there is still a subscription to settle the message with. */

@@ -1,7 +1,8 @@
 import { once } from 'node:events';
 import { createServer, type RequestListener, type Server } from 'node:http';
+import { createServer as createSecureServer } from 'node:https';
 import type { AddressInfo } from 'node:net';
-import { listen } from '../wire/listener.ts';
+import { listen, type ListenOptions } from '../wire/listener.ts';
 import type { HttpContext } from './context.ts';
 
 const HEADERS_TIMEOUT_MS = 10_000;
@@ -14,13 +15,18 @@ export class HttpDoor {
     this.#server = server;
   }
 
-  static async open(host: string, port: number, context: HttpContext): Promise<HttpDoor> {
+  static async open(options: ListenOptions, context: HttpContext): Promise<HttpDoor> {
     let routes: Promise<RequestListener> | undefined;
-    const server = createServer({ headersTimeout: HEADERS_TIMEOUT_MS }, (request, response) => {
+    const serve: RequestListener = (request, response) => {
       routes ??= import('./app.ts').then(({ createRequestListener }) => createRequestListener(context));
       routes.then((handle) => handle(request, response)).catch(() => response.destroy());
-    });
-    await listen(server, host, port, context.broker.logger);
+    };
+    const timeouts = { headersTimeout: HEADERS_TIMEOUT_MS };
+    const { tls } = options;
+    const server = tls
+      ? createSecureServer({ ...timeouts, ...tls, handshakeTimeout: HEADERS_TIMEOUT_MS }, serve)
+      : createServer(timeouts, serve);
+    await listen(server, options);
     return new HttpDoor(server);
   }
 

@@ -65,6 +65,12 @@ export class Field {
     return new Field('l', bytes);
   }
 
+  static double(value: number): Field {
+    const bytes = Buffer.allocUnsafe(8);
+    bytes.writeDoubleBE(value);
+    return new Field('d', bytes);
+  }
+
   static timestamp(epochMs: number): Field {
     return new Field('T', Field.integer(Math.floor(epochMs / 1000)).bytes);
   }
@@ -171,6 +177,28 @@ export function tableOf(entries: Record<string, Field | string | number | boolea
     return typeof value === 'boolean' ? Field.boolean(value) : value;
   };
   return new Map(Object.entries(entries).map(([name, value]) => [name, toField(value)]));
+}
+
+/** Whole numbers become 64-bit integers, and other numbers doubles. Throws `MalformedError` for what a table cannot hold. */
+export function tableFromJson(entries: Readonly<Record<string, Json>>, depth = 1): FieldTable {
+  return new Map(
+    Object.entries(entries).map(([name, value]) => {
+      if (Buffer.byteLength(name) > 255)
+        throw new MalformedError("a field's name may have at most 255 bytes");
+      return [name, fieldFromJson(value, depth)];
+    }),
+  );
+}
+
+function fieldFromJson(value: Json, depth: number): Field {
+  if (value === null) return new Field('V', NO_BYTES);
+  if (typeof value === 'string') return Field.text(value);
+  if (typeof value === 'boolean') return Field.boolean(value);
+  if (typeof value === 'number')
+    return Number.isSafeInteger(value) ? Field.integer(value) : Field.double(value);
+  if (depth >= MAX_TABLE_DEPTH) throw new MalformedError(`tables are nested over ${MAX_TABLE_DEPTH} deep`);
+  if (Array.isArray(value)) return Field.array(value.map((item) => fieldFromJson(item, depth + 1)));
+  return Field.table(tableFromJson(value, depth + 1));
 }
 
 export function tableToJson(table: FieldTable): Record<string, Json> {

@@ -1,9 +1,14 @@
+import type { Right } from '../broker/access/permissions.ts';
+import { hasRole } from '../broker/access/users.ts';
 import type { Broker } from '../broker/broker.ts';
+import type { ChannelInfo, Connection, ConnectionDetails } from '../broker/connections.ts';
 import type { Session } from '../broker/session.ts';
-import type { ClientDetails } from '../broker/topics/topic.ts';
+import type { ClientDetails, Topic } from '../broker/topics/topic.ts';
+import type { TopicName } from '../broker/topics/topic-name.ts';
 import { Receipt } from '../storage/destination.ts';
 import { ByteWriter } from '../support/byte-writer.ts';
 import { copyBytes, NO_BYTES, putU32 } from '../support/bytes.ts';
+import { RefusedError } from '../support/errors.ts';
 import { InOrder } from '../support/in-order.ts';
 import type { Line } from '../wire/line.ts';
 import { type CommandName, encodeCommand, type NewBody } from '../wire/pulsar/commands.ts';
@@ -11,40 +16,92 @@ import { type CommandName, encodeCommand, type NewBody } from '../wire/pulsar/co
 /** The request id of a command that the broker sends unasked. */
 export const UNASKED = -1;
 
-/** What a connection's producers and consumers share: who the client is, and how to answer it. */
-export class Client {
+export interface ClientParts {
   readonly broker: Broker;
   readonly line: Line;
   readonly user: string;
+  readonly clientVersion: string;
+  readonly details: Omit<ConnectionDetails, 'state' | 'channels' | 'clientProperties'>;
+  readonly describeUse: () => ChannelInfo;
+  readonly fail: (error: unknown) => void;
+}
+
+/** What a connection's producers and consumers share: who the client is, what it may do, and how to answer it. */
+export class Client implements Connection {
+  readonly protocol = 'pulsar';
+  readonly broker: Broker;
+  readonly transport: Line;
+  readonly user: string;
+  readonly label: string;
+  readonly connectedAt: number;
+  readonly sessions = new Set<Session>();
   /** Add to it what must be durable before the replies of `sendWhenDurable`. */
   readonly receipt = new Receipt();
   readonly fail: (error: unknown) => void;
-  /** What the client says of its library. */
-  version = '';
-  readonly #sessions = new Map<string, Session>();
+  readonly #parts: ClientParts;
+  readonly #sessionsByVhost = new Map<string, Session>();
   readonly #replies: InOrder;
   #batch = new ByteWriter();
 
-  constructor(broker: Broker, line: Line, user: string, fail: (error: unknown) => void) {
-    this.broker = broker;
-    this.line = line;
-    this.user = user;
-    this.fail = fail;
-    this.#replies = new InOrder(fail);
+  constructor(parts: ClientParts) {
+    this.broker = parts.broker;
+    this.transport = parts.line;
+    this.user = parts.user;
+    this.label = `${parts.user}@${parts.line.peerHost}`;
+    this.connectedAt = parts.broker.clock.now();
+    this.fail = parts.fail;
+    this.#parts = parts;
+    this.#replies = new InOrder(parts.fail);
+    this.broker.connections.add(this);
   }
 
   get details(): ClientDetails {
-    return { address: this.line.remote, clientVersion: this.version };
+    return { address: this.transport.remote, clientVersion: this.#parts.clientVersion };
   }
 
-  /** A namespace is made on first use. */
+  describe(): ConnectionDetails {
+    const { details, clientVersion, describeUse } = this.#parts;
+    return {
+      ...details,
+      clientProperties: { product: clientVersion },
+      state: 'running',
+      channels: [describeUse()],
+    };
+  }
+
+  close(reason: string): void {
+    this.fail(new RefusedError('not-allowed', reason));
+  }
+
+  /** An administrator makes a namespace by using it. */
   session(vhost: string): Session {
-    let session = this.#sessions.get(vhost);
-    if (session === undefined) {
-      if (!this.broker.vhosts.has(vhost)) this.broker.addVirtualHost(vhost);
-      this.#sessions.set(vhost, (session = this.broker.openSession(this.user, vhost)));
+    const { broker, user } = this;
+    let session = this.#sessionsByVhost.get(vhost);
+    if (session !== undefined) return session;
+    if (!broker.connections.all.has(this)) throw new RefusedError('unavailable', 'the connection is closing');
+    if (!broker.vhosts.has(vhost)) {
+      if (hasRole(broker.users.get(user), 'administrator')) broker.addVirtualHost(vhost, user);
+      else
+        throw new RefusedError(
+          'access-refused',
+          `there is no namespace ${vhost}, and user '${user}' may not make one`,
+        );
     }
+    this.#sessionsByVhost.set(vhost, (session = broker.openSession(user, vhost, this)));
     return session;
+  }
+
+  /** Throws unless the user has that right to the topic or, with none named, any. */
+  authorize(name: TopicName, right?: Right): Session {
+    const session = this.session(name.vhost);
+    session.checkTopic(name, right);
+    return session;
+  }
+
+  /** The topic, which is made on first use if the user may configure it. */
+  async topic(name: TopicName): Promise<Topic> {
+    const { topics } = this.session(name.vhost).vhost;
+    return topics.find(name) ?? this.authorize(name, 'configure').vhost.topics.ensure(name);
   }
 
   /** A frame is its size, the command's size, the command and, for a message, `entry[start, end)`. */
@@ -55,7 +112,7 @@ export class Client {
     start = 0,
     end = entry.length,
   ): void {
-    sendCommand(this.line, encodeCommand(name, body), entry, start, end);
+    sendCommand(this.transport, encodeCommand(name, body), entry, start, end);
   }
 
   /** These replies keep their order, which clients insist on for each producer. */
@@ -69,12 +126,12 @@ export class Client {
     if (this.#batch.length === 0) return;
     const frames = this.#batch.view();
     this.#batch = new ByteWriter();
-    this.#replies.add(this.receipt.take(), () => this.line.outbox.write(frames));
+    this.#replies.add(this.receipt.take(), () => this.transport.outbox.write(frames));
   }
 
-  close(): void {
+  release(): void {
     this.#replies.clear();
-    for (const session of this.#sessions.values()) session.close();
+    this.broker.connections.remove(this);
   }
 }
 

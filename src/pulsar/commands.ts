@@ -1,4 +1,5 @@
 import type Long from 'long';
+import type { ChannelInfo } from '../broker/connections.ts';
 import { TopicName } from '../broker/topics/topic-name.ts';
 import { MalformedError } from '../support/errors.ts';
 import type { Command, CommandName, NewBody } from '../wire/pulsar/commands.ts';
@@ -93,7 +94,23 @@ export class Commands {
   close(): void {
     this.producing.close();
     this.consuming.close();
-    this.#client.close();
+    this.#client.release();
+  }
+
+  describe(): ChannelInfo {
+    const consumers = this.consuming.describe();
+    return {
+      number: 0,
+      isConfirming: true,
+      isTransactional: false,
+      prefetch: 0,
+      sharedPrefetch: 0,
+      unacked: consumers.reduce((count, { consumer }) => count + consumer.unacked, 0),
+      unconfirmed: 0,
+      uncommitted: 0,
+      hasPublished: this.producing.isInUse,
+      consumers,
+    };
   }
 
   /** `asFailure` is given for an answer that can carry an error itself, and holds the fields that mark it as one. */

@@ -2,11 +2,13 @@ import type { Broker } from '../broker/broker.ts';
 import { getU32 } from '../support/bytes.ts';
 import { describeError, MalformedError } from '../support/errors.ts';
 import { VERSION } from '../support/version.ts';
+import { originOf } from '../wire/addresses.ts';
 import { Heartbeat } from '../wire/heartbeat.ts';
 import type { Line, Peer } from '../wire/line.ts';
 import { type Body, decodeCommand, encodeCommand } from '../wire/pulsar/commands.ts';
 import { Client, sendCommand, UNASKED } from './client.ts';
 import { Commands } from './commands.ts';
+import { credentialsOf } from './credentials.ts';
 import { failureOf, PulsarError, ServerError, unsupported } from './errors.ts';
 
 const NEWEST_PROTOCOL = 21;
@@ -125,17 +127,35 @@ export class Connection implements Peer {
     pending.then(this.#resume, (error: unknown) => this.#fail(error));
   }
 
-  async #connect({ clientVersion = '', protocolVersion = 0 }: Body<'connect'>): Promise<void> {
+  async #connect(request: Body<'connect'>): Promise<void> {
     const line = this.#line;
-    const fault = this.#broker.checkLogin({
-      user: 'guest',
-      password: 'guest',
-      isFromLoopback: line.isFromLoopback,
+    const broker = this.#broker;
+    const { protocolVersion = 0, clientVersion = '', authMethod } = request;
+    const user = await broker.logins
+      .logIn(credentialsOf(request), originOf(line.peerHost))
+      .catch((error: unknown) => {
+        throw new PulsarError(ServerError.authentication, describeError(error));
+      });
+    if (this.#isEnded) return;
+    const details = {
+      mechanism: authMethod || 'none',
+      heartbeatSeconds: KEEP_ALIVE_SECONDS,
+      frameMax: this.#options.maxMessageSize + FRAME_PADDING,
+      channelMax: 0,
+    };
+    const fail = (error: unknown): void => this.#fail(error);
+    const client: Client = new Client({
+      broker,
+      line,
+      user: user.name,
+      clientVersion,
+      details,
+      describeUse: () => commands.describe(),
+      fail,
     });
-    if (fault !== undefined) throw new PulsarError(ServerError.authentication, 'the login was refused');
-    const client = (this.#client = new Client(this.#broker, line, 'guest', (error) => this.#fail(error)));
-    client.version = clientVersion;
-    this.#commands = new Commands(client, this.#options.advertisedHost);
+    const commands = new Commands(client, this.#options.advertisedHost);
+    this.#client = client;
+    this.#commands = commands;
     line.clearDeadline();
     client.send('connected', {
       serverVersion: `Keyway ${VERSION}`,

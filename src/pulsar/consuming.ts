@@ -1,11 +1,12 @@
 import type Long from 'long';
+import type { ConsumerInfo } from '../broker/connections.ts';
 import type { Behaviour } from '../broker/queues/stream-queue.ts';
 import type { Topic } from '../broker/topics/topic.ts';
 import { TopicName } from '../broker/topics/topic-name.ts';
 import { type HashRange, HashRanges } from '../delivery/dispatchers/hash-ranges.ts';
 import type { DispatchMode } from '../delivery/rules.ts';
 import type { StreamPosition } from '../delivery/stream.ts';
-import { tableOf } from '../message/field-table.ts';
+import { EMPTY_TABLE, tableOf } from '../message/field-table.ts';
 import { hashKey, NO_KEY } from '../message/message.ts';
 import { RefusedError } from '../support/errors.ts';
 import type { Body, NewBody } from '../wire/pulsar/commands.ts';
@@ -44,14 +45,15 @@ export class Consuming {
     if (this.#subscribers.has(id)) return;
     const type = this.#checkCanSubscribe(request);
     const name = TopicName.parse(request.topic);
-    const { vhost } = client.session(name.vhost);
+    const session = client.authorize(name, 'read');
+    const { vhost } = session;
     const schema = schemaOf(request.schema);
     if (request.mayCreate === false && vhost.topics.find(name) === undefined) {
       throw new RefusedError('not-found', `there is no topic ${name.toString()}`);
     }
+    const topic = await client.topic(name);
     if (schema !== undefined)
       await vhost.topics.schemas.admitConsumer(name, schema, client.broker.clock.now());
-    const topic = await vhost.topics.ensure(name);
 
     const subscriber = new Subscriber(client, id, topic, type, (error) =>
       this.#noteCancelled(subscriber, error),
@@ -85,6 +87,10 @@ export class Consuming {
     }
     topic.clients.set(subscriber.consumer, client.details);
     this.#subscribers.set(id, subscriber);
+    subscriber.releaseGrant = session.rights.hold(
+      () => session.checkTopic(name, 'read'),
+      () => this.#noteCancelled(subscriber, undefined),
+    );
     if (this.#isClosed || subscriber.consumer.isCancelled) this.#remove(subscriber);
     if (!this.#subscribers.has(id))
       throw new RefusedError('unavailable', 'the subscription changed meanwhile');
@@ -149,7 +155,7 @@ export class Consuming {
       permits: Math.max(0, permits),
       unacked: consumer.unacked,
       isBlocked: consumer.unacked >= consumer.prefetch,
-      address: this.#client.line.remote,
+      address: this.#client.transport.remote,
       connectedSince: new Date(since).toISOString(),
       type,
       backlog: consumer.subscription.cursor.unacked.size(topic.queue.log.end),
@@ -162,6 +168,7 @@ export class Consuming {
     if (consumers.size > 1 && !isForced)
       throw new RefusedError('in-use', `subscription '${cursor.name}' has other consumers`);
     this.#subscribers.delete(subscriber.id);
+    subscriber.releaseGrant();
     await subscriber.topic.queue.unsubscribe(cursor.name);
     subscriber.topic.release();
   }
@@ -169,6 +176,15 @@ export class Consuming {
   detach({ consumerId }: Body<'closeConsumer'>): void {
     const subscriber = this.#subscribers.get(consumerId.toNumber());
     if (subscriber !== undefined) this.#remove(subscriber);
+  }
+
+  describe(): ConsumerInfo[] {
+    return Array.from(this.#subscribers.values(), ({ topic, consumer }) => ({
+      queue: topic.queue,
+      consumer,
+      arguments: EMPTY_TABLE,
+      timeoutMs: Infinity,
+    }));
   }
 
   wakeAll(): void {

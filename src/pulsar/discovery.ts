@@ -1,6 +1,7 @@
 // Commands that ask about topics: where they are, how many partitions they have, and which there are.
 import { TopicName, vhostOfNamespace } from '../broker/topics/topic-name.ts';
 import { RefusedError } from '../support/errors.ts';
+import { authorityOf } from '../wire/addresses.ts';
 import type { Body, NewBody } from '../wire/pulsar/commands.ts';
 import type { Client } from './client.ts';
 import { unsupported } from './errors.ts';
@@ -13,7 +14,7 @@ export function describePartitions(client: Client, request: Body<'partitions'>):
   if (request.topic.startsWith('persistent://pulsar/system/transaction_coordinator'))
     throw unsupported('transactions');
   const name = TopicName.parse(request.topic);
-  const { topics } = client.session(name.vhost).vhost;
+  const { topics } = client.authorize(name).vhost;
   const partitions = topics.partitionsOf(name);
   if (request.mayCreate === false && partitions === 0 && topics.find(name) === undefined) {
     throw new RefusedError('not-found', `there is no topic ${name.toString()}`);
@@ -28,7 +29,7 @@ export function lookUp(
   advertisedHost: string | undefined,
 ): NewBody<'lookupAnswer'> {
   TopicName.parse(request.topic);
-  const authority = client.line.localAuthority(advertisedHost);
+  const authority = authorityOf(advertisedHost ?? client.transport.host, client.transport.port);
   return {
     url: `pulsar://${authority}`,
     tlsUrl: `pulsar+ssl://${authority}`,

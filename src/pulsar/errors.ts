@@ -20,6 +20,7 @@ export const ServerError = {
 /** Clients retry on some codes and give up on the others, so anything permanent that has no code is `notAllowed`. */
 const CODES: Partial<Record<Refusal, number>> = {
   'access-refused': ServerError.authorization,
+  'no-entry': ServerError.authorization,
   'not-found': ServerError.topicNotFound,
   'in-use': ServerError.consumerBusy,
   unassignable: ServerError.consumerAssign,

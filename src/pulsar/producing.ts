@@ -1,5 +1,6 @@
 import { randomUUID } from 'node:crypto';
 import Long from 'long';
+import type { Intake } from '../broker/statistics.ts';
 import { ACCESS_MODES, type Producer } from '../broker/topics/producers.ts';
 import type { Topic } from '../broker/topics/topic.ts';
 import { TopicName } from '../broker/topics/topic-name.ts';
@@ -29,6 +30,8 @@ const DUPLICATE = { ledger: -1, entry: -1 };
 interface Attachment {
   readonly topic: Topic;
   readonly producer: Producer;
+  readonly intake: Intake;
+  readonly releaseGrant: () => void;
   /** Tells the client how things stand, under a request id. */
   answer(requestId: Long): void;
   isAdmitted: boolean;
@@ -46,6 +49,10 @@ export class Producing {
     this.#client = client;
   }
 
+  get isInUse(): boolean {
+    return this.#attached.size > 0;
+  }
+
   async attach(request: Body<'producer'>): Promise<void> {
     const client = this.#client;
     const id = request.producerId.toNumber();
@@ -53,9 +60,9 @@ export class Producing {
     if (known !== undefined) return known.answer(request.requestId);
     this.#checkCanAttach(request);
     const name = TopicName.parse(request.topic);
-    const session = client.session(name.vhost);
+    const session = client.authorize(name, 'write');
+    const topic = await client.topic(name);
     const schemaVersion = await registerSchema(client, name, schemaOf(request.schema));
-    const topic = await session.vhost.topics.ensure(name);
     if (request.initialSubscription) {
       await topic.queue.ensureCursor({
         name: request.initialSubscription,
@@ -85,6 +92,11 @@ export class Producing {
     const attachment: Attachment = {
       topic,
       producer,
+      intake: session.publisher.intake,
+      releaseGrant: session.rights.hold(
+        () => session.checkTopic(name, 'write'),
+        () => this.#oust(id, undefined),
+      ),
       isAdmitted: false,
       answer: (asked) => {
         const lastSequenceId = Long.fromBigInt(topic.lastSequenceOf(producer.name));
@@ -104,6 +116,7 @@ export class Producing {
     try {
       isAdmitted = topic.producers.add(producer);
     } catch (error) {
+      attachment.releaseGrant();
       throw error instanceof RefusedError && error.refusal === 'in-use'
         ? new PulsarError(ServerError.producerBusy, error.message)
         : error;
@@ -138,7 +151,10 @@ export class Producing {
     const fault = findFault(metadata, end - payloadStart);
     if (fault !== undefined) return refuse(failureOf(fault));
 
-    const { topic } = attachment;
+    const { topic, intake } = attachment;
+    const count = metadata.batchSize ?? 1;
+    intake.add(Math.round((end - payloadStart) / count), count);
+    intake.routed += count;
     const { log } = topic.queue;
     let messageId = DUPLICATE;
     if (topic.isDeduplicated && isDuplicate(attachment, request, metadata)) client.receipt.add(log.store);
@@ -191,6 +207,7 @@ export class Producing {
     if (attachment === undefined) return;
     const { topic, producer } = attachment;
     this.#attached.delete(id);
+    attachment.releaseGrant();
     topic.producers.remove(producer);
     topic.release();
   }

@@ -25,7 +25,7 @@ export async function registerSchema(
   schema: Schema | undefined,
 ): Promise<Buffer> {
   if (schema === undefined) return NO_BYTES;
-  const { vhost } = client.session(name.vhost);
+  const { vhost } = client.authorize(name, 'write');
   const version = await vhost.topics.schemas.register(name, schema, client.broker.clock.now());
   await vhost.synced();
   return encodeVersion(version);
@@ -33,7 +33,10 @@ export async function registerSchema(
 
 export function getSchema(client: Client, request: Body<'getSchema'>): NewBody<'getSchemaAnswer'> {
   const name = TopicName.parse(request.topic);
-  const history = client.session(name.vhost).vhost.topics.schemas.historyOf(name);
+  const history = client.authorize(name).vhost.topics.schemas.historyOf(name);
+  // Go's client stamps plain bytes with the empty version that it was given, and its consumers ask about that.
+  if (request.version?.length === 0)
+    return { schema: { name: '', type: 0, data: NO_BYTES }, version: NO_BYTES };
   const found = history.at(request.version?.length === 8 ? getU64(request.version, 0) : -1);
   if (found === undefined) throw new RefusedError('not-found', `${name.toString()} has no such schema`);
   const properties = Object.entries(found.properties).map(([key, value]) => ({ key, value }));

@@ -25,6 +25,7 @@ export class Subscriber implements Recipient {
   /** How many more messages the client wants. A batch may take it below zero. */
   permits = 0;
   epoch: Long | undefined;
+  releaseGrant: () => void = () => {};
 
   readonly #client: Client;
   readonly #onCancelled: (error: unknown) => void;
@@ -54,7 +55,7 @@ export class Subscriber implements Recipient {
   }
 
   hasRoom(): boolean {
-    return this.permits > 0 && this.#client.line.outbox.hasRoom();
+    return this.permits > 0 && this.#client.transport.outbox.hasRoom();
   }
 
   deliver({ autoAck }: Consumer, { offset, message, attempts }: Delivery): void {
@@ -135,6 +136,7 @@ export class Subscriber implements Recipient {
   }
 
   close(): void {
+    this.releaseGrant();
     this.consumer.cancel();
     this.#holdings.takeBelow(NONE, (offset) => this.consumer.requeue(offset, false));
   }

@@ -2,8 +2,8 @@ import type { AddressInfo } from 'node:net';
 import { resolve } from 'node:path';
 import { getHeapStatistics } from 'node:v8';
 import { Connection } from '../amqp/connection.ts';
+import { GUEST } from '../broker/access/users.ts';
 import { Broker } from '../broker/broker.ts';
-import type { HttpContext } from '../http/context.ts';
 import { HttpDoor } from '../http/http-door.ts';
 import { StorageContext, type StorageSizes } from '../storage/context.ts';
 import type { Volume } from '../storage/journal.ts';
@@ -12,8 +12,9 @@ import { Storage } from '../storage/storage.ts';
 import { Deferred } from '../support/deferred.ts';
 import { describeError } from '../support/errors.ts';
 import { type Logger, SILENT } from '../support/logger.ts';
-import { authorityOf } from '../wire/line.ts';
-import { Listener } from '../wire/listener.ts';
+import { authorityOf } from '../wire/addresses.ts';
+import { Listener, type ListenOptions } from '../wire/listener.ts';
+import { readAccessSettings, readTlsSettings } from './secrets.ts';
 import type { Settings } from './settings.ts';
 import { SystemClock } from './system-clock.ts';
 
@@ -70,9 +71,12 @@ export class Server {
 
   async #start(settings: Settings, parts: ServerParts): Promise<void> {
     const { logger } = this;
+    const access = readAccessSettings(settings);
+    const tls = readTlsSettings(settings);
     const volume = parts.volume ?? (await this.#openVolume(settings.dataDir));
     const context = new StorageContext(new SystemClock(), logger, (error) => this.#fail(error), parts.sizes);
     const broker = await Broker.open(await Storage.open(volume, context), {
+      ...access,
       diskFreeBytes: settings.diskFreeLimit,
       isMemoryLow: () => isMemoryLow(settings.memoryLimit),
     });
@@ -83,29 +87,33 @@ export class Server {
       const goodbyes = doors.map((door) => door.close());
       await broker.close().finally(() => Promise.all(goodbyes));
     });
-    const { host, maxMessageSize, advertisedHost } = settings;
+    const { host, maxMessageSize, advertisedHost, memoryLimit, diskFreeLimit } = settings;
+    const on = (port: number): ListenOptions => ({ host, port, logger, tls });
     const amqp = await Listener.open(
-      host,
-      settings.amqpPort,
-      logger,
+      on(settings.amqpPort),
       async () => (line) => new Connection(line, broker, maxMessageSize),
     );
     doors.push(amqp);
-    const pulsar = await Listener.open(host, settings.pulsarPort, logger, async () => {
+    const pulsar = await Listener.open(on(settings.pulsarPort), async () => {
       const door = await import('../pulsar/connection.ts');
       return (line) => new door.Connection(line, broker, { maxMessageSize, advertisedHost });
     });
     doors.push(pulsar);
-    const ports = (): ReturnType<HttpContext['ports']> => ({
-      amqp: amqp.address.port,
-      pulsar: pulsar.address.port,
-      http: http.address.port,
+    const isSecure = tls !== undefined;
+    const http: HttpDoor = await HttpDoor.open(on(settings.httpPort), {
+      broker,
+      advertisedHost,
+      isSecure,
+      maxMessageSize,
+      memoryLimit,
+      diskFreeLimit,
+      ports: () => ({ amqp: amqp.address.port, pulsar: pulsar.address.port, http: http.address.port }),
     });
-    const http = await HttpDoor.open(host, settings.httpPort, { broker, advertisedHost, ports });
     doors.push(http);
-    this.amqpUrl = `amqp://guest:guest@${localAuthority(amqp.address)}`;
-    this.pulsarUrl = `pulsar://${localAuthority(pulsar.address)}`;
-    this.httpUrl = `http://${localAuthority(http.address)}`;
+    const credentials = broker.users.get(GUEST) === undefined ? '' : `${GUEST}:${GUEST}@`;
+    this.amqpUrl = `${isSecure ? 'amqps' : 'amqp'}://${credentials}${localAuthority(amqp.address)}`;
+    this.pulsarUrl = `${isSecure ? 'pulsar+ssl' : 'pulsar'}://${localAuthority(pulsar.address)}`;
+    this.httpUrl = `${isSecure ? 'https' : 'http'}://${localAuthority(http.address)}`;
   }
 
   /** The modules for files load native code, which a broker in memory can do without. */

@@ -15,6 +15,14 @@ export interface Settings {
   httpPort: number;
   /** What Pulsar's lookups are told. Without it, a client stays on the address that it dialled. */
   advertisedHost: string | undefined;
+  /** A certificate chain and its private key, as PEM files. With them all three ports speak TLS. */
+  tlsCert: string | undefined;
+  tlsKey: string | undefined;
+  /** Made if there is no administrator but guest. A new broker that has one has no guest. */
+  adminUser: string | undefined;
+  adminPassword: string | undefined;
+  /** A file with the public key, in PEM, or the shared secret of whoever else issues tokens. */
+  tokenKey: string | undefined;
   /** The largest message body, in bytes. */
   maxMessageSize: number;
   /** Publishers are blocked while the process's resident memory is above this many bytes. */
@@ -30,6 +38,7 @@ interface Setting<Value> {
   /** Takes text as a user types it, or a value of the right type. Gives `undefined` if it is not valid. */
   parse(value: unknown): Value | undefined;
   readonly expected: string;
+  readonly isSecret?: boolean;
 }
 
 const text = (placeholder: string, help: string): Setting<string> => ({
@@ -70,6 +79,15 @@ export const SETTINGS: { readonly [Name in keyof Settings]: Setting<NonNullable<
   pulsarPort: port("the port for Pulsar's clients"),
   httpPort: port('the port for the HTTP API and metrics'),
   advertisedHost: text('host', "the host that Pulsar's lookups are told"),
+  tlsCert: text('file', 'a PEM certificate chain, which turns on TLS on all three ports'),
+  tlsKey: text('file', "the certificate's private key"),
+  adminUser: text('name', 'a first administrator'),
+  adminPassword: {
+    ...text('password', 'its password, which is better given as a variable'),
+    isSecret: true,
+    parse: (value) => (typeof value === 'string' && value !== '' ? value : undefined),
+  },
+  tokenKey: text('file', "the public key or shared secret that verifies another issuer's tokens"),
   maxMessageSize: size('the largest message body', LARGEST_MESSAGE_SIZE),
   memoryLimit: size('block publishers above this much resident memory'),
   diskFreeLimit: size('block publishers below this much free disk'),
@@ -92,6 +110,11 @@ export function embeddedDefaults(): Settings {
     pulsarPort: 0,
     httpPort: 0,
     advertisedHost: undefined,
+    tlsCert: undefined,
+    tlsKey: undefined,
+    adminUser: undefined,
+    adminPassword: undefined,
+    tokenKey: undefined,
     maxMessageSize: 16 << 20,
     memoryLimit: Math.floor(0.6 * Math.min(totalmem(), process.constrainedMemory() || Infinity)),
     diskFreeLimit: 128 << 20,
@@ -110,8 +133,10 @@ export const SERVE_DEFAULTS = {
 
 /** `source` says where the value came from, as the user would know it. */
 export function parseSetting(name: keyof Settings, value: unknown, source: string): Partial<Settings> {
-  const parsed = SETTINGS[name].parse(value);
-  if (parsed === undefined)
-    throw new UsageError(`${source} must be ${SETTINGS[name].expected}, not ${JSON.stringify(value)}`);
-  return { [name]: parsed };
+  const setting = SETTINGS[name];
+  const parsed = setting.parse(value);
+  if (parsed !== undefined) return { [name]: parsed };
+  throw new UsageError(
+    `${source} must be ${setting.expected}${setting.isSecret ? '' : `, not ${JSON.stringify(value)}`}`,
+  );
 }

@@ -28,6 +28,8 @@ export const DEFAULT_SIZES: StorageSizes = {
   unsyncedLimitBytes: 16 << 20,
 };
 
+export const SYNC_BOUNDS_MS = [1, 2, 5, 10, 25, 50, 100, 250, 1000, 5000];
+
 /** What the journals of one broker share. */
 export class StorageContext {
   readonly clock: Clock;
@@ -37,6 +39,8 @@ export class StorageContext {
   readonly onFailure: (error: unknown) => void;
 
   unsyncedBytes = 0;
+  /** How many appends took up to each of `SYNC_BOUNDS_MS` and then how many took longer, and their time in all. */
+  readonly syncs = { counts: new Array<number>(SYNC_BOUNDS_MS.length + 1).fill(0), totalMs: 0 };
   /** How many journals are waiting for room to write. */
   fullJournals = 0;
   diskIsLow = false;
@@ -48,6 +52,11 @@ export class StorageContext {
     this.logger = logger;
     this.onFailure = onFailure;
     this.sizes = sizes;
+  }
+
+  noteSync(ms: number): void {
+    this.syncs.counts[SYNC_BOUNDS_MS.filter((bound) => ms > bound).length]++;
+    this.syncs.totalMs += ms;
   }
 
   get congested(): boolean {

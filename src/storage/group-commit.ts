@@ -109,7 +109,10 @@ export class GroupCommit {
     try {
       for (;;) {
         try {
-          return await this.#journal.append(chunks);
+          const began = performance.now();
+          const ends = await this.#journal.append(chunks);
+          context.noteSync(performance.now() - began);
+          return ends;
         } catch (error) {
           if (!(error instanceof JournalFullError)) throw error;
           if (this.#abandoned) return chunks.map(() => 0);

@@ -3,6 +3,8 @@ export type Refusal =
   | 'access-refused'
   /** Another consumer or producer has it to itself. */
   | 'in-use'
+  /** The user has no permission at all in the virtual host. */
+  | 'no-entry'
   | 'not-found'
   | 'locked'
   | 'precondition-failed'

@@ -1,4 +1,6 @@
-import { BlockList, isIPv6, Socket, type SocketConstructorOpts } from 'node:net';
+import { Socket, type SocketConstructorOpts } from 'node:net';
+import { type SecureContext, TLSSocket } from 'node:tls';
+import { authorityOf, plainAddress } from './addresses.ts';
 import { Input } from './input.ts';
 import { Outbox } from './outbox.ts';
 
@@ -8,14 +10,6 @@ const GOODBYE_TIMEOUT_MS = 2000;
 
 /** Every socket reads into this, one after the other. It is also the most that one reads in a turn of the loop. */
 const READ_BUFFER = Buffer.allocUnsafeSlow(256 << 10);
-
-const LOOPBACK = new BlockList();
-LOOPBACK.addSubnet('127.0.0.0', 8);
-LOOPBACK.addAddress('::1', 'ipv6');
-
-export function authorityOf(host: string, port: number): string {
-  return `${isIPv6(host) ? `[${host}]` : host}:${port}`;
-}
 
 /** The protocol at the broker's end of a line. */
 export interface Peer {
@@ -34,36 +28,44 @@ export class Line {
   readonly outbox: Outbox;
   readonly socket: Socket;
   readonly peer: Peer;
+  readonly peerHost: string;
+  readonly peerPort: number;
+  readonly host: string;
+  readonly port: number;
+  readonly isSecure: boolean;
+  bytesReceived = 0;
   #isWaiting = false;
   #isYielding = false;
   #isEnded = false;
   #deadline: NodeJS.Timeout | undefined;
 
   /** The socket must have been accepted paused. */
-  constructor(accepted: Socket, createPeer: (line: Line) => Peer) {
-    this.socket = withSharedBuffer(accepted, (length) => this.#takeRead(length));
+  constructor(accepted: Socket, tls: SecureContext | undefined, createPeer: (line: Line) => Peer) {
+    this.peerHost = plainAddress(accepted.remoteAddress);
+    this.peerPort = accepted.remotePort ?? 0;
+    this.host = plainAddress(accepted.localAddress);
+    this.port = accepted.localPort ?? 0;
+    this.isSecure = tls !== undefined;
+    const onread = { buffer: READ_BUFFER, callback: (length: number) => this.#takeRead(length) };
+    const secure = { isServer: true, secureContext: tls, onread };
+    this.socket =
+      tls === undefined ? withSharedBuffer(accepted, onread) : new TLSSocket(accepted, secure).resume();
     this.outbox = new Outbox(this.socket, () => this.peer.onRoom());
     this.peer = createPeer(this);
     // An error is followed by a close, which is all that a peer needs to hear.
-    this.socket.on('error', () => {});
+    this.socket.on('error', () => this.socket.destroy());
     this.socket.on('close', () => {
       this.clearDeadline();
       this.peer.onClose();
     });
   }
 
-  get isFromLoopback(): boolean {
-    const { remoteAddress = '', remoteFamily } = this.socket;
-    return LOOPBACK.check(remoteAddress, remoteFamily === 'IPv6' ? 'ipv6' : 'ipv4');
-  }
-
-  /** The host and port at which the peer reached the broker, with another host in its place if one is given. */
-  localAuthority(host = this.socket.localAddress ?? ''): string {
-    return authorityOf(host, this.socket.localPort ?? 0);
+  get bytesSent(): number {
+    return this.socket.bytesWritten;
   }
 
   get remote(): string {
-    return `${this.socket.remoteAddress}:${this.socket.remotePort}`;
+    return authorityOf(this.peerHost, this.peerPort);
   }
 
   /** False while the socket is left unread, when the peer's silence means nothing. */
@@ -99,6 +101,7 @@ export class Line {
 
   #takeRead(length: number): void {
     if (this.#isEnded) return;
+    this.bytesReceived += length;
     this.input.push(READ_BUFFER, length);
     this.peer.onInput();
     this.input.keep();
@@ -125,9 +128,9 @@ export class Line {
  * Node allocates a buffer for each read, which at full speed keeps the garbage collector running all the time.
  * It offers `onread` against that only when a socket is made, so the handle moves to one that is made here.
  */
-function withSharedBuffer(accepted: Socket, onRead: (length: number) => void): Socket {
+function withSharedBuffer(accepted: Socket, onread: object): Socket {
   const donor = accepted as Socket & { _handle: unknown };
-  const options = { handle: donor._handle, onread: { buffer: READ_BUFFER, callback: onRead } };
+  const options = { handle: donor._handle, onread };
   donor._handle = null;
   return new Socket(options as SocketConstructorOpts).on('close', () => donor.destroy());
 }

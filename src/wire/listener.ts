@@ -1,5 +1,6 @@
 import { once } from 'node:events';
 import { type AddressInfo, createServer, type Server, type Socket } from 'node:net';
+import { createSecureContext, type SecureContext, type SecureContextOptions } from 'node:tls';
 import { describeError } from '../support/errors.ts';
 import type { Logger } from '../support/logger.ts';
 import { Line, type Peer } from './line.ts';
@@ -10,7 +11,15 @@ const KEEP_ALIVE_MS = 60_000;
 /** Gives what makes a protocol's peers. It is called at the first connection, so a protocol's code can load then. */
 export type Protocol = () => Promise<(line: Line) => Peer>;
 
-export async function listen(server: Server, host: string, port: number, logger: Logger): Promise<void> {
+export interface ListenOptions {
+  readonly host: string;
+  readonly port: number;
+  readonly logger: Logger;
+  /** With these the port speaks TLS, and nothing else. */
+  readonly tls: SecureContextOptions | undefined;
+}
+
+export async function listen(server: Server, { host, port, logger }: ListenOptions): Promise<void> {
   server.maxConnections = MOST_CONNECTIONS;
   await once(server.listen({ host, port, backlog: 4096 }), 'listening').catch((error: unknown) => {
     throw new Error(`cannot listen on ${host} port ${port}: ${describeError(error)}`, { cause: error });
@@ -24,9 +33,11 @@ export async function listen(server: Server, host: string, port: number, logger:
 /** A TCP port that gives each connection to a protocol. */
 export class Listener {
   readonly #server: Server;
+  readonly #tls: SecureContext | undefined;
   readonly #peers = new Set<Peer>();
 
-  private constructor(protocol: Protocol, logger: Logger) {
+  private constructor(protocol: Protocol, { logger, tls }: ListenOptions) {
+    this.#tls = tls && createSecureContext(tls);
     let loaded: ReturnType<Protocol> | undefined;
     const options = {
       pauseOnConnect: true,
@@ -45,9 +56,9 @@ export class Listener {
     });
   }
 
-  static async open(host: string, port: number, logger: Logger, protocol: Protocol): Promise<Listener> {
-    const listener = new Listener(protocol, logger);
-    await listen(listener.#server, host, port, logger);
+  static async open(options: ListenOptions, protocol: Protocol): Promise<Listener> {
+    const listener = new Listener(protocol, options);
+    await listen(listener.#server, options);
     return listener;
   }
 
@@ -67,7 +78,7 @@ export class Listener {
       accepted.destroy();
       return;
     }
-    const { peer, socket } = new Line(accepted, createPeer);
+    const { peer, socket } = new Line(accepted, this.#tls, createPeer);
     this.#peers.add(peer);
     socket.on('close', () => this.#peers.delete(peer));
   }

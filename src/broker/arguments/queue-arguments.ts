@@ -30,6 +30,8 @@ export interface QueueDefinition {
   readonly arguments: FieldTable;
   /** A stream that a Pulsar client made, which has Pulsar's retention by default. */
   readonly isTopic?: boolean;
+  /** Made by a door for its own use, so neither permissions nor policies apply to it. */
+  readonly isInternal?: boolean;
 }
 
 /** `named` stands for a stream's consumer that has `x-subscription`. */
@@ -90,7 +92,7 @@ const SUBSCRIPTION_ARGUMENTS = {
   'x-delayed-retry-max': [['quorum', 'named'], integer(1, TEN_YEARS_MS)],
 } satisfies ArgumentTable;
 
-const ON_DECLARE: ArgumentTable = {
+export const QUEUE_ARGUMENTS: ArgumentTable = {
   'x-expires': [QUEUES, integer(1, TEN_YEARS_MS)],
   'x-message-ttl': [QUEUES, integer(0, TEN_YEARS_MS)],
   ...SUBSCRIPTION_ARGUMENTS,
@@ -157,7 +159,7 @@ export function checkQueueDefinition(
   if (type !== 'classic' && isServerNamed) {
     throw preconditionFailed(`Cannot declare a server-named queue for type rabbit_${type}_queue`);
   }
-  checkArguments(ON_DECLARE, type, definition.arguments, subject);
+  checkArguments(QUEUE_ARGUMENTS, type, definition.arguments, subject);
   const faults = {
     'auto-delete': definition.autoDelete,
     'exclusive-owner': definition.exclusive,
@@ -174,7 +176,7 @@ export function checkSameQueue(received: QueueDefinition, current: QueueDefiniti
   checkSameSetting('auto_delete', received.autoDelete, current.autoDelete, subject);
   checkSameSetting('x-queue-type', queueTypeOf(received.arguments, subject), type, subject);
   const ageOf = ({ arguments: all }: QueueDefinition): unknown => parseAge(all.get('x-max-age')?.asText());
-  for (const [name, [users]] of Object.entries(ON_DECLARE)) {
+  for (const [name, [users]] of Object.entries(QUEUE_ARGUMENTS)) {
     if (!users.includes(type) || (name === 'x-max-age' && ageOf(received) === ageOf(current))) continue;
     checkSameArgument(name, received.arguments, current.arguments, subject);
   }

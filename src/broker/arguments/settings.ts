@@ -30,7 +30,8 @@ export function queueRules(type: 'classic' | 'quorum', all: FieldTable): Rules {
   return {
     ...PLAIN_RULES,
     ...(isQuorum && countingRules(all)),
-    dispatch,
+    // One consumer at a time keeps every key in order already.
+    dispatch: isSingleActive && dispatch === 'key-shared' ? 'shared' : dispatch,
     succession: succession ?? (isSingleActive ? { byPriority: isQuorum, awaitsCancelled: false } : undefined),
     keyHeader: all.get('x-key-header')?.bytes,
     priorities: isQuorum ? QUORUM_PRIORITIES : highest > 0 ? { highest, usual: 0 } : undefined,

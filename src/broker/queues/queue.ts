@@ -1,12 +1,15 @@
 import type { Consumer, Recipient } from '../../delivery/consumer.ts';
 import type { Lag } from '../../delivery/lag.ts';
 import type { Subscription, SubscriptionHost } from '../../delivery/subscription.ts';
-import type { FieldTable } from '../../message/field-table.ts';
+import { Traffic } from '../../delivery/traffic.ts';
+import { type FieldTable, tableIdentity } from '../../message/field-table.ts';
 import type { Log } from '../../storage/log.ts';
 import type { QueueDefinition, QueueType } from '../arguments/queue-arguments.ts';
 import { deadLetterSettings } from '../arguments/settings.ts';
 import { DiscardCounts } from '../dead-letters.ts';
 import { Inbox } from '../inbox.ts';
+import type { Governance, Governed } from '../policies/policies.ts';
+import type { Counted, Counters } from '../statistics.ts';
 import type { Surroundings } from '../surroundings.ts';
 
 export interface ConsumeRequest {
@@ -37,28 +40,45 @@ export interface QueueParts {
   readonly description: string;
   readonly log: Log;
   readonly owner: Owner | undefined;
+  readonly governance: Governance;
   readonly surroundings: Surroundings;
 }
 
 /** A queue of any type, as clients see it. */
-export abstract class Queue extends Inbox {
+export abstract class Queue extends Inbox implements Governed, Counted {
   readonly definition: QueueDefinition;
   readonly type: QueueType;
   readonly description: string;
   readonly owner: Owner | undefined;
-  /** The arguments in force. */
-  settings: FieldTable;
+  governance: Governance;
+  readonly traffic = new Traffic();
   readonly counts = new DiscardCounts();
   protected readonly surroundings: Surroundings;
+  readonly #endAtStart: number;
 
-  constructor({ definition, type, description, log, owner, surroundings }: QueueParts) {
+  constructor({ definition, type, description, log, owner, governance, surroundings }: QueueParts) {
     super(definition.name, log);
     this.definition = definition;
-    this.settings = definition.arguments;
+    this.governance = governance;
+    this.#endAtStart = log.end;
     this.type = type;
     this.description = description;
     this.owner = owner;
     this.surroundings = surroundings;
+  }
+
+  get policyTarget(): QueueType {
+    return this.type;
+  }
+
+  /** The arguments in force: its own, with those of its policies. */
+  get settings(): FieldTable {
+    return this.governance.settings;
+  }
+
+  /** Messages that consumers hold. */
+  get unackedCount(): number {
+    return this.subscriptions.reduce((count, { unacked }) => count + unacked, 0);
   }
 
   /** Whether it outlives a restart. */
@@ -75,6 +95,19 @@ export abstract class Queue extends Inbox {
     return this.subscriptions.reduce((count, { consumers }) => count + consumers.size, 0);
   }
 
+  counters(): Counters {
+    return { publish: this.log.end - this.#endAtStart, ...this.traffic.counters() };
+  }
+
+  govern(governance: Governance): void {
+    const before = this.settings;
+    this.governance = governance;
+    if (before !== this.settings && tableIdentity(before) !== tableIdentity(this.settings))
+      this.applySettings();
+  }
+
+  /** Makes it behave by `settings`, toward the messages that it already has too. */
+  abstract applySettings(): void;
   /** Lets what has been published so far take effect, so that the counts are true. It counts as a use. */
   abstract refresh(): Promise<void>;
   /** The recipient is sent nothing before the promise has resolved and it has said that it has room. */
@@ -98,6 +131,7 @@ export abstract class Queue extends Inbox {
     return {
       clock,
       description: this.description,
+      traffic: this.traffic,
       discard: (message, reason, receipt) =>
         deadLetters.send(this, deadLetterSettings(settings()), message.asAmqp(), reason, receipt),
       onConsumersChanged,

@@ -1,5 +1,6 @@
 import { Consumer, type Recipient } from '../../delivery/consumer.ts';
 import { measureLag } from '../../delivery/lag.ts';
+import type { Rules } from '../../delivery/rules.ts';
 import { Subscription } from '../../delivery/subscription.ts';
 import type { FieldTable } from '../../message/field-table.ts';
 import { Wakeup } from '../../support/clock.ts';
@@ -18,27 +19,23 @@ import { type ConsumeRequest, Queue, type QueueParts, type SubscriptionLag } fro
 /** A classic or quorum queue: a log with one subscription, which forgets a message once it is acked. */
 export class WorkQueue extends Queue {
   readonly #subscription: Subscription;
-  readonly #expiresMs: number;
   readonly #expiry: Wakeup;
   #lastUsedAt = 0;
 
   constructor(parts: QueueParts) {
     super(parts);
     const { log } = this;
-    const all = this.definition.arguments;
-    const rules = queueRules(this.type === 'quorum' ? 'quorum' : 'classic', all);
     this.#subscription = new Subscription(
       log,
       log.keeper,
-      rules,
+      this.#rules(),
       this.hostFor(
         () => this.settings,
         () => this.#noteConsumers(),
       ),
     );
     log.onGrowth = () => this.#subscription.noteGrowth();
-    if (rules.refusesOverflow) this.guard = this.#createGuard();
-    this.#expiresMs = integerOf(all, 'x-expires') ?? Infinity;
+    this.guard = this.#createGuard();
     this.#expiry = new Wakeup(this.surroundings.clock, () => this.#expireIfUnused());
     this.#noteUse();
   }
@@ -49,6 +46,13 @@ export class WorkQueue extends Queue {
 
   get subscriptions(): Subscription[] {
     return [this.#subscription];
+  }
+
+  applySettings(): void {
+    this.#subscription.setRules(this.#rules());
+    this.guard = this.#createGuard();
+    this.surroundings.router.forgetPlans();
+    this.#noteUse();
   }
 
   async refresh(): Promise<void> {
@@ -82,7 +86,7 @@ export class WorkQueue extends Queue {
 
   consumerTimeoutMs(consumerArguments: FieldTable): number {
     if (this.type !== 'quorum') return Infinity;
-    const [own, queues] = [consumerArguments, this.definition.arguments].map((all) =>
+    const [own, queues] = [consumerArguments, this.settings].map((all) =>
       integerOf(all, 'x-consumer-timeout'),
     );
     return own ?? queues ?? DEFAULT_CONSUMER_TIMEOUT_MS;
@@ -106,11 +110,20 @@ export class WorkQueue extends Queue {
   }
 
   get #hasSingleActiveConsumer(): boolean {
-    return this.definition.arguments.get('x-single-active-consumer')?.asBoolean() === true;
+    return this.settings.get('x-single-active-consumer')?.asBoolean() === true;
   }
 
-  #createGuard(): Guard {
-    const all = this.definition.arguments;
+  get #expiresMs(): number {
+    return integerOf(this.settings, 'x-expires') ?? Infinity;
+  }
+
+  #rules(): Rules {
+    return queueRules(this.type === 'quorum' ? 'quorum' : 'classic', this.settings);
+  }
+
+  #createGuard(): Guard | undefined {
+    if (!this.#subscription.rules.refusesOverflow) return undefined;
+    const all = this.settings;
     const settings = { ...deadLetterSettings(all), atLeastOnce: false };
     const deadLettersRefused = textOf(all, 'x-overflow') === 'reject-publish-dlx';
     return {

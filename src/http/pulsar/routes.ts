@@ -1,7 +1,7 @@
 import { Hono } from 'hono';
 import type { ContentfulStatusCode } from 'hono/utils/http-status';
 import { describeError, type Refusal, RefusedError } from '../../support/errors.ts';
-import { authorityOf } from '../../wire/line.ts';
+import { authorityOf } from '../../wire/addresses.ts';
 import type { Env, HttpContext } from '../context.ts';
 import { namespaceRoutes } from './namespaces.ts';
 import { schemaRoutes } from './schemas.ts';

@@ -19,7 +19,7 @@ export class Scope {
   /** A namespace is made on first use. */
   vhost(c: Context): VirtualHost {
     const name = vhostOfNamespace(`${c.req.param('tenant')}/${c.req.param('namespace')}`);
-    return this.broker.vhosts.get(name) ?? this.broker.addVirtualHost(name);
+    return this.broker.vhosts.get(name) ?? this.broker.addVirtualHost(name, 'guest');
   }
 
   topics(c: Context): Topics {

@@ -1,0 +1,99 @@
+import { LRUCache } from 'lru-cache';
+import { Pattern } from '../../support/pattern.ts';
+import type { Catalog, Catalogs } from '../catalog.ts';
+
+export type Right = 'configure' | 'write' | 'read';
+
+/** For each right, a pattern that a resource's name must match. An empty one matches nothing. */
+export type Permission = Readonly<Record<Right, string>>;
+
+/** Patterns for the routing keys that may be published to, and bound on, one topic exchange. */
+export type TopicPermission = Readonly<Record<'write' | 'read', string>>;
+
+export const EVERYTHING: Permission = { configure: '.*', write: '.*', read: '.*' };
+
+/** What each user may do in one virtual host. */
+export class Permissions {
+  readonly #vhost: string;
+  readonly #permissions: Catalog<Permission>;
+  /** By user, and then by exchange. */
+  readonly #topicPermissions: Catalog<[exchange: string, TopicPermission][]>;
+  readonly #onChange: (user: string) => void;
+  readonly #patterns = new LRUCache<string, Pattern>({
+    max: 256,
+    memoMethod: (source) => new Pattern(source),
+  });
+
+  constructor(catalogs: Catalogs, vhost: string, onChange: (user: string) => void) {
+    this.#vhost = vhost;
+    this.#permissions = catalogs.open('permissions', vhost);
+    this.#topicPermissions = catalogs.open('topic-permissions', vhost);
+    this.#onChange = onChange;
+  }
+
+  /** By user. */
+  get all(): ReadonlyMap<string, Permission> {
+    return this.#permissions.items;
+  }
+
+  get allOnTopics(): ({ user: string; exchange: string } & TopicPermission)[] {
+    return [...this.#topicPermissions.items].flatMap(([user, own]) =>
+      own.map(([exchange, patterns]) => ({ user, exchange, ...patterns })),
+    );
+  }
+
+  /** Returns whether the user had none. */
+  set(user: string, { configure, write, read }: Permission): boolean {
+    for (const source of [configure, write, read]) this.#patterns.memo(source);
+    const isNew = this.#permissions.set(user, { configure, write, read });
+    this.#onChange(user);
+    return isNew;
+  }
+
+  /** Returns whether the user had any. */
+  clear(user: string): boolean {
+    const existed = this.#permissions.delete(user);
+    this.#onChange(user);
+    return existed;
+  }
+
+  /** Returns whether the user had none on that exchange. */
+  setOnTopic(user: string, exchange: string, { write, read }: TopicPermission): boolean {
+    for (const source of [write, read]) this.#patterns.memo(this.#expand(source, user));
+    const own = new Map(this.#topicPermissions.get(user));
+    const isNew = !own.has(exchange);
+    this.#topicPermissions.set(user, [...own.set(exchange, { write, read })]);
+    this.#onChange(user);
+    return isNew;
+  }
+
+  /** With no exchange, on all of them. Returns whether the user had any. */
+  clearOnTopic(user: string, exchange?: string): boolean {
+    const before = this.#topicPermissions.get(user) ?? [];
+    const after = before.filter(([each]) => exchange !== undefined && each !== exchange);
+    if (after.length === 0) this.#topicPermissions.delete(user);
+    else this.#topicPermissions.set(user, after);
+    this.#onChange(user);
+    return after.length < before.length;
+  }
+
+  allows(user: string, right: Right, name: string): boolean {
+    const source = this.#permissions.get(user)?.[right] ?? '';
+    return source === '.*' || (source !== '' && this.#patterns.memo(source).test(name));
+  }
+
+  /** What the user's routing keys on an exchange must match, if anything. */
+  keyPattern(user: string, right: 'write' | 'read', exchange: string): Pattern | undefined {
+    const source = this.#topicPermissions.get(user)?.find(([each]) => each === exchange)?.[1][right];
+    return source === undefined || source === '.*'
+      ? undefined
+      : this.#patterns.memo(this.#expand(source || '^$', user));
+  }
+
+  /** A name stands for itself, whatever characters it has. */
+  #expand(source: string, user: string): string {
+    return source.replaceAll(/\{(username|vhost)}/g, (_, variable) =>
+      (variable === 'username' ? user : this.#vhost).replaceAll(/[\\^$.*+?()[\]{}|-]/g, '\\$&'),
+    );
+  }
+}

@@ -1,0 +1,95 @@
+import { RefusedError } from '../../support/errors.ts';
+import type { Pattern } from '../../support/pattern.ts';
+import type { Exchange } from '../exchange.ts';
+import type { VirtualHost } from '../virtual-host.ts';
+import type { Right } from './permissions.ts';
+
+/** The name that permissions know the default exchange by. */
+const DEFAULT_EXCHANGE = 'amq.default';
+
+/** Something that goes on, such as a consumer, and must stop as soon as the right to it is taken away. */
+interface Grant {
+  readonly check: () => void;
+  readonly revoke: (error: unknown) => void;
+}
+
+/** One user's rights in one virtual host. Each check throws `access-refused` if it fails. */
+export class Rights {
+  readonly #user: string;
+  readonly #vhost: VirtualHost;
+  readonly #grants = new Set<Grant>();
+  // The exchange that the latest message was allowed into, and what its keys must match.
+  #writable: Exchange | undefined;
+  #keyPattern: Pattern | undefined;
+
+  constructor(user: string, vhost: VirtualHost) {
+    this.#user = user;
+    this.#vhost = vhost;
+  }
+
+  allows(right: Right, kind: 'queue' | 'exchange', name: string): boolean {
+    return this.#vhost.permissions.allows(
+      this.#user,
+      right,
+      kind === 'exchange' && name === '' ? DEFAULT_EXCHANGE : name,
+    );
+  }
+
+  check(right: Right, kind: 'queue' | 'exchange', name: string): void {
+    if (this.allows(right, kind, name)) return;
+    throw this.#refusal(`${right} access to ${this.#vhost.describe(kind, name || DEFAULT_EXCHANGE)}`);
+  }
+
+  /** For asking whether something exists, which any right on it allows. */
+  checkAny(kind: 'queue' | 'exchange', name: string): void {
+    if (!this.allows('read', kind, name) && !this.allows('write', kind, name))
+      this.check('configure', kind, name);
+  }
+
+  /** Returns whether the message's routing keys must each pass `checkKey`. */
+  checkPublish(exchange: Exchange): boolean {
+    if (exchange !== this.#writable) {
+      this.check('write', 'exchange', exchange.name);
+      this.#keyPattern = this.#patternOn(exchange, 'write');
+      this.#writable = exchange;
+    }
+    return this.#keyPattern !== undefined;
+  }
+
+  checkKey(right: 'write' | 'read', exchange: Exchange, key: string): void {
+    const pattern =
+      right === 'write' && exchange === this.#writable ? this.#keyPattern : this.#patternOn(exchange, right);
+    if (pattern?.test(key) === false)
+      throw this.#refusal(`${right} access to topic '${key}' in ${exchange.description}`);
+  }
+
+  /** Runs `check` now and after every change of rights, and `revoke` if it ever throws. Returns what ends that. */
+  hold(check: () => void, revoke: (error: unknown) => void): () => void {
+    check();
+    const grant = { check, revoke };
+    this.#grants.add(grant);
+    return () => this.#grants.delete(grant);
+  }
+
+  review(): void {
+    this.#writable = undefined;
+    for (const grant of this.#grants) {
+      try {
+        grant.check();
+      } catch (error) {
+        this.#grants.delete(grant);
+        grant.revoke(error);
+      }
+    }
+  }
+
+  #patternOn(exchange: Exchange, right: 'write' | 'read'): Pattern | undefined {
+    return exchange.routingType === 'topic'
+      ? this.#vhost.permissions.keyPattern(this.#user, right, exchange.name)
+      : undefined;
+  }
+
+  #refusal(what: string): RefusedError {
+    return new RefusedError('access-refused', `${what} refused for user '${this.#user}'`);
+  }
+}

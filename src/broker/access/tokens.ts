@@ -1,0 +1,30 @@
+// JSON Web Tokens whose subject is a user's name.
+import { createPublicKey } from 'node:crypto';
+import { decodeJwt, jwtVerify, SignJWT } from 'jose';
+import type { User } from './users.ts';
+
+const OWN_ISSUER = 'keyway';
+
+export function signToken({ name, tokenSecret }: User, expiresAt: number | undefined): Promise<string> {
+  const token = new SignJWT({ iss: OWN_ISSUER, sub: name, exp: expiresAt }).setProtectedHeader({
+    alg: 'HS256',
+  });
+  return token.sign(Buffer.from(tokenSecret, 'base64'));
+}
+
+/** Whom it claims to be for, which is nobody if it is not a token. */
+export function readSubject(token: string): string {
+  try {
+    const { sub } = decodeJwt(token);
+    return typeof sub === 'string' ? sub : '';
+  } catch {
+    return '';
+  }
+}
+
+/** `foreignKey` is a public key in PEM, or else a shared secret. */
+export async function verifyToken(token: string, user: User, foreignKey: Buffer | undefined): Promise<void> {
+  if (decodeJwt(token).iss === OWN_ISSUER || foreignKey === undefined)
+    await jwtVerify(token, Buffer.from(user.tokenSecret, 'base64'));
+  else await jwtVerify(token, foreignKey.includes('-----BEGIN') ? createPublicKey(foreignKey) : foreignKey);
+}

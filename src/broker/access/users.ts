@@ -1,0 +1,77 @@
+import { randomBytes } from 'node:crypto';
+import type { Catalog, Catalogs } from '../catalog.ts';
+import { checkName, checkRoom } from '../limits.ts';
+import type { PasswordHash } from './passwords.ts';
+
+/** The user that a new broker has, and that anonymous clients are. It is admitted from loopback only. */
+export const GUEST = 'guest';
+
+export interface UserLimits {
+  readonly 'max-connections'?: number;
+  readonly 'max-channels'?: number;
+}
+
+export interface UserDefinition {
+  readonly name: string;
+  readonly password: PasswordHash;
+  readonly tags: readonly string[];
+  /** A negative one is no limit. */
+  readonly limits: UserLimits;
+}
+
+export interface User extends UserDefinition {
+  /** Signs the tokens that the broker issues for the user. A new password brings a new one, which ends them all. */
+  readonly tokenSecret: string;
+}
+
+/** Each tag has the rights of those that it includes. */
+const INCLUDED_IN: Record<Role, readonly string[]> = {
+  management: ['management', 'policymaker', 'monitoring', 'administrator'],
+  policymaker: ['policymaker', 'administrator'],
+  monitoring: ['monitoring', 'administrator'],
+  administrator: ['administrator'],
+  impersonator: ['impersonator'],
+};
+
+export type Role = 'management' | 'policymaker' | 'monitoring' | 'administrator' | 'impersonator';
+
+export function hasRole(user: UserDefinition | undefined, role: Role): boolean {
+  return user?.tags.some((tag) => INCLUDED_IN[role].includes(tag)) === true;
+}
+
+export class Users {
+  readonly #catalog: Catalog<User>;
+  readonly #onChange: (name: string) => void;
+
+  constructor(catalogs: Catalogs, onChange: (name: string) => void) {
+    this.#catalog = catalogs.open('users');
+    this.#onChange = onChange;
+  }
+
+  get all(): User[] {
+    return [...this.#catalog.items.values()];
+  }
+
+  get(name: string): User | undefined {
+    return this.#catalog.get(name);
+  }
+
+  /** Returns whether the user is new. */
+  set({ name, password, tags, limits }: UserDefinition): boolean {
+    const before = this.get(name);
+    checkName('user', name);
+    if (before === undefined) checkRoom('users', this.#catalog.items.size, 'the broker');
+    const tokenSecret =
+      before?.password.hash === password.hash ? before.tokenSecret : randomBytes(32).toString('base64');
+    this.#catalog.set(name, { name, password, tags, limits, tokenSecret });
+    this.#onChange(name);
+    return before === undefined;
+  }
+
+  /** The user's permissions go too, and its connections are closed. Returns whether there was such a user. */
+  delete(name: string): boolean {
+    const existed = this.#catalog.delete(name);
+    this.#onChange(name);
+    return existed;
+  }
+}

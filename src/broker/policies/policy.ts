@@ -1,0 +1,114 @@
+// A policy gives arguments to the queues and exchanges whose names match, with no change to any client.
+import { type Field, type FieldTable, type Json, tableFromJson } from '../../message/field-table.ts';
+import { Pattern } from '../../support/pattern.ts';
+import { parseAge, preconditionFailed } from '../arguments/checks.ts';
+import { EXCHANGE_ARGUMENTS } from '../arguments/exchange-arguments.ts';
+import { type QueueType, QUEUE_ARGUMENTS } from '../arguments/queue-arguments.ts';
+import { checkName } from '../limits.ts';
+
+export type PolicyTarget = QueueType | 'exchange';
+
+export const SCOPES = {
+  all: ['classic', 'quorum', 'stream', 'exchange'],
+  queues: ['classic', 'quorum', 'stream'],
+  exchanges: ['exchange'],
+  classic_queues: ['classic'],
+  quorum_queues: ['quorum'],
+  streams: ['stream'],
+} as const satisfies Record<string, readonly PolicyTarget[]>;
+
+export interface Policy {
+  readonly name: string;
+  readonly pattern: string;
+  readonly applyTo: keyof typeof SCOPES;
+  readonly priority: number;
+  readonly definition: Readonly<Record<string, Json>>;
+}
+
+/** Keys that real definitions carry, and why each changes nothing here. */
+const WITHOUT_EFFECT: [RegExp, string][] = [
+  [
+    /^ha-(mode|params|sync-mode|sync-batch-size|promote-on-(shutdown|failure))$/,
+    'classic queues are not mirrored',
+  ],
+  [/^federation-upstream(-set|-pattern)?$/, 'federation links are stored but do not run'],
+  [/^target-group-size$/, 'there is one node'],
+];
+
+/** Of an argument and a policy that both set one of these, the lower holds. For the rest the argument does. */
+const LIMITS = new Set(
+  [
+    'max-length',
+    'max-length-bytes',
+    'message-ttl',
+    'expires',
+    'delivery-limit',
+    'max-age',
+    'consumer-timeout',
+  ].map((key) => `x-${key}`),
+);
+
+const OPERATOR_KEYS =
+  /^(max-length(-bytes)?|message-ttl|expires|delivery-limit|max-in-memory-(length|bytes)|queue-version|target-group-size|overflow|ha-.*)$/;
+
+/** The argument that a policy key stands for. */
+export function argumentOf(key: string): string {
+  return Object.hasOwn(EXCHANGE_ARGUMENTS, key) ? key : `x-${key}`;
+}
+
+export function takesArgument(target: PolicyTarget, name: string): boolean {
+  if (target === 'exchange') return Object.hasOwn(EXCHANGE_ARGUMENTS, name);
+  return Object.hasOwn(QUEUE_ARGUMENTS, name) && QUEUE_ARGUMENTS[name][0].includes(target);
+}
+
+/** Throws for a policy that is not valid. Returns a warning for each key that has no effect. */
+export function checkPolicy({ name, pattern, applyTo, definition }: Policy, isOperator: boolean): string[] {
+  const invalid = (fault: string): Error =>
+    preconditionFailed(`Validation failed for policy '${name}': ${fault}`);
+  checkName('policy', name);
+  Pattern.check(pattern);
+  if (Object.keys(definition).length === 0) throw invalid('its definition is empty');
+  // A policy may give the dead-letter key to queues that have the exchange from their arguments.
+  const all = tableFromJson({
+    'x-dead-letter-exchange': '',
+    ...Object.fromEntries(Object.entries(definition).map(([key, value]) => [argumentOf(key), value])),
+  });
+  return Object.keys(definition).flatMap((key) => {
+    const argument = argumentOf(key);
+    if (isOperator && !OPERATOR_KEYS.test(key)) throw invalid(`an operator policy cannot set '${key}'`);
+    const [, reason] = WITHOUT_EFFECT.find(([keys]) => keys.test(key)) ?? [];
+    if (reason !== undefined) return `'${key}' in policy '${name}' has no effect: ${reason}`;
+    const takers = SCOPES.all.filter((target) => takesArgument(target, argument));
+    if (takers.length === 0) throw invalid(`'${key}' is not a recognised policy setting`);
+    const check = takers[0] === 'exchange' ? EXCHANGE_ARGUMENTS[argument] : QUEUE_ARGUMENTS[argument][1];
+    const fault = check(all.get(argument)!, all, `policy '${name}'`);
+    if (fault !== undefined)
+      throw invalid(`${JSON.stringify(definition[key])} is not a valid ${key}: ${fault}`);
+    const isInScope = SCOPES[applyTo].some((target) => takers.includes(target));
+    return isInScope ? [] : `'${key}' in policy '${name}' has no effect on ${applyTo}`;
+  });
+}
+
+/** The keys of a policy that apply to one kind of target, as arguments. */
+export function argumentsFrom(policy: Policy | undefined, target: PolicyTarget): FieldTable {
+  const entries = Object.entries(policy?.definition ?? {}).map(
+    ([key, value]) => [argumentOf(key), value] as const,
+  );
+  return tableFromJson(Object.fromEntries(entries.filter(([name]) => takesArgument(target, name))));
+}
+
+/** Of two values for a limit the lower holds, and of any others the first. */
+export function mergeArguments(first: FieldTable, second: FieldTable): FieldTable {
+  if (second.size === 0) return first;
+  const merged = new Map([...second, ...first]);
+  for (const [name, value] of second) {
+    if (LIMITS.has(name) && amountOf(value) < amountOf(merged.get(name)!)) merged.set(name, value);
+  }
+  return merged;
+}
+
+/** A negative limit is none. */
+function amountOf(limit: Field): number {
+  const amount = limit.asInteger() ?? parseAge(limit.asText()) ?? -1;
+  return amount < 0 ? Infinity : amount;
+}

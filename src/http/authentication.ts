@@ -1,0 +1,73 @@
+import type { Context, MiddlewareHandler } from 'hono';
+import { ANONYMOUS, type Credentials } from '../broker/access/logins.ts';
+import { hasRole, type Role } from '../broker/access/users.ts';
+import type { Broker } from '../broker/broker.ts';
+import { RefusedError } from '../support/errors.ts';
+import { originOf } from '../wire/addresses.ts';
+import type { Env } from './context.ts';
+import { HttpError } from './errors.ts';
+
+const LOOPBACK_HOST = /^(localhost|127(\.\d+){3}|\[::1])(:\d+)?$/i;
+
+const LACKING: Record<Role, string> = {
+  management: 'Not management user',
+  policymaker: 'Not policymaker user',
+  monitoring: 'Not monitor user',
+  administrator: 'Not administrator user',
+  impersonator: 'Not impersonator user',
+};
+
+/** A browser sends its saved credentials, and reaches loopback, on behalf of any page that it shows. */
+export const refuseOtherSites: MiddlewareHandler<Env> = async (c, next) => {
+  const origin = c.req.header('origin');
+  const site = c.req.header('sec-fetch-site') ?? 'none';
+  const isOwn = origin === undefined || URL.parse(origin)?.host === c.req.header('host');
+  if (!isOwn || (site !== 'none' && site !== 'same-origin')) {
+    throw new HttpError(403, 'forbidden', 'a page on another site may not use this API');
+  }
+  await next();
+};
+
+/** Sets the request's `user`. With `allowsAnonymous`, a request without credentials is guest's, as on the other doors. */
+export function authenticate(broker: Broker, allowsAnonymous: boolean): MiddlewareHandler<Env> {
+  return async (c, next) => {
+    const given = credentialsOf(c.req.header('authorization'));
+    const unauthorized = new HttpError(401, 'not_authorized', 'Login failed');
+    if (given === undefined && !allowsAnonymous) throw unauthorized;
+    const { address, isLoopback } = originOf(c.env.incoming.socket.remoteAddress);
+    const user = await broker.logins
+      .logIn(given ?? ANONYMOUS, { address, isLoopback: isLoopback && isDirect(c) })
+      .catch((error: unknown) => {
+        throw error instanceof RefusedError && error.refusal === 'unavailable'
+          ? new HttpError(429, 'too_many_requests', error.message)
+          : unauthorized;
+      });
+    c.set('user', user);
+    await next();
+  };
+}
+
+export function requireRole(role: Role): MiddlewareHandler<Env> {
+  return async (c, next) => {
+    checkRole(c, role);
+    await next();
+  };
+}
+
+export function checkRole(c: Context<Env>, role: Role): void {
+  if (!hasRole(c.var.user, role)) throw new HttpError(401, 'not_authorised', LACKING[role]);
+}
+
+/** A request can come from loopback and still be a stranger's: through a proxy, or from a page whose name resolves here. */
+function isDirect(c: Context<Env>): boolean {
+  const isForwarded = (c.req.header('forwarded') ?? c.req.header('x-forwarded-for')) !== undefined;
+  return !isForwarded && LOOPBACK_HOST.test(c.req.header('host') ?? '');
+}
+
+function credentialsOf(header: string | undefined): Credentials | undefined {
+  if (header === undefined) return undefined;
+  const [scheme, value = ''] = header.trim().split(/\s+/);
+  if (scheme.toLowerCase() === 'bearer') return { token: value };
+  const [user, ...rest] = Buffer.from(value, 'base64').toString().split(':');
+  return { user, password: rest.join(':') };
+}

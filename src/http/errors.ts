@@ -1,0 +1,43 @@
+import type { Context } from 'hono';
+import type { ContentfulStatusCode } from 'hono/utils/http-status';
+import { describeError, MalformedError, type Refusal, RefusedError } from '../support/errors.ts';
+import type { Logger } from '../support/logger.ts';
+
+/** A refusal in the terms of RabbitMQ's API, whose clients read `error` and `reason`. */
+export class HttpError extends Error {
+  readonly status: ContentfulStatusCode;
+  readonly error: string;
+
+  constructor(status: ContentfulStatusCode, error: string, reason: string) {
+    super(reason);
+    this.status = status;
+    this.error = error;
+  }
+}
+
+const ANSWERS: Partial<Record<Refusal, [ContentfulStatusCode, string]>> = {
+  'access-refused': [401, 'not_authorised'],
+  'no-entry': [401, 'not_authorised'],
+  'not-found': [404, 'not_found'],
+  unavailable: [503, 'unavailable'],
+};
+
+export function notFound(): HttpError {
+  return new HttpError(404, 'Object Not Found', 'Not Found');
+}
+
+export function answerError(cause: unknown, c: Context, logger: Logger): Response {
+  const { status, error, message } = toHttpError(cause);
+  if (status === 500)
+    logger.error({ cause: cause instanceof Error ? cause.stack : message }, 'an HTTP request failed');
+  if (error === 'not_authorized') c.header('WWW-Authenticate', 'Basic realm="RabbitMQ Management"');
+  return c.json({ error, reason: message }, status);
+}
+
+function toHttpError(cause: unknown): HttpError {
+  if (cause instanceof HttpError) return cause;
+  if (cause instanceof RefusedError)
+    return new HttpError(...(ANSWERS[cause.refusal] ?? [400, 'bad_request']), cause.message);
+  if (cause instanceof MalformedError) return new HttpError(400, 'bad_request', cause.message);
+  return new HttpError(500, 'internal_error', describeError(cause));
+}

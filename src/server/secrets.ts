@@ -1,0 +1,43 @@
+// The settings that name keys and passwords. No error here repeats a secret.
+import { readFileSync } from 'node:fs';
+import { createSecureContext, type SecureContextOptions } from 'node:tls';
+import type { BrokerOptions } from '../broker/broker.ts';
+import { describeError, UsageError } from '../support/errors.ts';
+import type { Settings } from './settings.ts';
+
+export function readTlsSettings({ tlsCert, tlsKey }: Settings): SecureContextOptions | undefined {
+  if (tlsCert === undefined && tlsKey === undefined) return undefined;
+  if (tlsCert === undefined || tlsKey === undefined)
+    throw new UsageError('tls-cert and tls-key must be given together');
+  const options = { cert: read('tls-cert', tlsCert), key: read('tls-key', tlsKey) };
+  try {
+    createSecureContext(options);
+  } catch (error) {
+    throw new UsageError(`cannot use ${tlsCert} and ${tlsKey} for TLS: ${describeError(error)}`, {
+      cause: error,
+    });
+  }
+  return options;
+}
+
+export function readAccessSettings(
+  settings: Settings,
+): Pick<BrokerOptions, 'firstAdministrator' | 'tokenKey'> {
+  const { adminUser: name, adminPassword: password, tokenKey } = settings;
+  if ((name === undefined) !== (password === undefined))
+    throw new UsageError('admin-user and admin-password must be given together');
+  return {
+    firstAdministrator: name === undefined || password === undefined ? undefined : { name, password },
+    tokenKey: tokenKey === undefined ? undefined : read('token-key', tokenKey),
+  };
+}
+
+function read(setting: string, path: string): Buffer {
+  try {
+    const contents = readFileSync(path);
+    if (contents.length === 0) throw new Error('it is empty');
+    return contents;
+  } catch (error) {
+    throw new UsageError(`cannot read ${path}, the ${setting}: ${describeError(error)}`, { cause: error });
+  }
+}

@@ -1,0 +1,143 @@
+import { type AST, RegExpParser } from '@eslint-community/regexpp';
+import { describeError, RefusedError } from './errors.ts';
+
+const LONGEST_SOURCE = 4096;
+const MOST_STATES = 10_000;
+const MOST_REMEMBERED = 1024;
+
+/** Says at which of a text's positions something holds. */
+type Condition = (text: readonly string[]) => (position: number) => boolean;
+
+/** It takes one character, or needs a condition to hold, or does neither and only branches. */
+interface State {
+  readonly character?: RegExp;
+  readonly condition?: Condition;
+  readonly next: State[];
+}
+
+const ACCEPT: State = { next: [] };
+const isWordCharacter = (character = ''): boolean => /\w/.test(character);
+
+/**
+ * A regular expression that a user gave. It follows all paths at once, so no pattern can stall the broker. The
+ * libraries that promise this refuse lookaround, which is in the most common pattern of all, `^(?!amq\.).*`.
+ */
+export class Pattern {
+  readonly source: string;
+  readonly #start: State;
+  readonly #flags: string;
+  readonly #remembered = new Map<string, boolean>();
+  #states = 0;
+
+  /** Throws `RefusedError` for one that is not valid. */
+  constructor(source: string) {
+    this.source = source;
+    this.#flags = source.startsWith('(?i)') ? 'i' : '';
+    const body = source
+      .replace(/^\(\?i\)/, '')
+      .replaceAll(/\\./gs, (escape) => ({ '\\A': '^', '\\z': '$', '\\Z': '$' })[escape] ?? escape);
+    try {
+      if (source.length > LONGEST_SOURCE) throw new Error(`it has over ${LONGEST_SOURCE} characters`);
+      // JavaScript would quietly read these as plain letters.
+      const [foreign] = /\[:\^?[a-z]+:]|(?<!\\)(?:\\\\)*\\[aeEhHKNpPQRX]/.exec(body) ?? [];
+      if (foreign !== undefined) throw new Error(`${foreign} is not supported`);
+      this.#start = this.#compile(new RegExpParser({ ecmaVersion: 2022 }).parsePattern(body), ACCEPT, false);
+    } catch (error) {
+      throw new RefusedError(
+        'precondition-failed',
+        `'${source.slice(0, 200)}' is not a usable pattern: ${describeError(error)}`,
+      );
+    }
+  }
+
+  static check(source: string): string {
+    return new Pattern(source).source;
+  }
+
+  /** Whether it matches anywhere in the text. */
+  test(text: string): boolean {
+    let matches = this.#remembered.get(text);
+    if (matches === undefined) {
+      if (this.#remembered.size === MOST_REMEMBERED) this.#remembered.clear();
+      this.#remembered.set(text, (matches = findEnds(this.#start, text.split(''), false).includes(true)));
+    }
+    return matches;
+  }
+
+  /** Returns the state from which `node` leads to `next`, reading the text forward or backward. */
+  #compile(node: AST.Pattern | AST.Element, next: State, isBackward: boolean): State {
+    if (++this.#states > MOST_STATES) throw new Error('it repeats too much');
+    switch (node.type) {
+      case 'Pattern':
+      case 'Group':
+      case 'CapturingGroup':
+        return this.#choose(node.alternatives, next, isBackward);
+      case 'Quantifier':
+        return this.#repeat(node, next, isBackward);
+      case 'Assertion':
+        return { condition: this.#conditionOf(node), next: [next] };
+      case 'Backreference':
+        throw new Error('backreferences are not supported');
+      default:
+        return { character: new RegExp(node.raw, this.#flags), next: [next] };
+    }
+  }
+
+  #choose(alternatives: readonly AST.Alternative[], next: State, isBackward: boolean): State {
+    const chain = ({ elements }: AST.Alternative): State =>
+      (isBackward ? elements : elements.toReversed()).reduce(
+        (rest, element) => this.#compile(element, rest, isBackward),
+        next,
+      );
+    return { next: alternatives.map(chain) };
+  }
+
+  #repeat({ element, min, max }: AST.Quantifier, next: State, isBackward: boolean): State {
+    let state: State = { next: [next] };
+    if (max === Infinity) state.next.push(this.#compile(element, state, isBackward));
+    else
+      for (let count = min; count < max; count++)
+        state = { next: [next, this.#compile(element, state, isBackward)] };
+    for (let count = 0; count < min; count++) state = this.#compile(element, state, isBackward);
+    return state;
+  }
+
+  #conditionOf(node: AST.Assertion): Condition {
+    if (node.kind === 'lookahead' || node.kind === 'lookbehind') {
+      // One pass in the other direction finds every position at which it holds.
+      const isBackward = node.kind === 'lookahead';
+      const start = this.#choose(node.alternatives, ACCEPT, isBackward);
+      return (text) => {
+        const holds = findEnds(start, text, isBackward);
+        return (position) => holds[position] !== node.negate;
+      };
+    }
+    if (node.kind === 'word') {
+      return (text) => (position) =>
+        (isWordCharacter(text[position - 1]) !== isWordCharacter(text[position])) !== node.negate;
+    }
+    return (text) => (position) => position === (node.kind === 'start' ? 0 : text.length);
+  }
+}
+
+/** For each position, whether a match that began anywhere before it, in the direction of reading, ends there. */
+function findEnds(start: State, text: readonly string[], isBackward: boolean): boolean[] {
+  const conditions = new Map<Condition, (position: number) => boolean>();
+  const ends: boolean[] = [];
+  let reached = new Set<State>();
+  for (let step = 0; step <= text.length; step++) {
+    const position = isBackward ? text.length - step : step;
+    const character = text[isBackward ? position - 1 : position] ?? '';
+    const following = new Set<State>();
+    for (const state of reached.add(start)) {
+      const { condition } = state;
+      if (condition !== undefined && !conditions.has(condition)) conditions.set(condition, condition(text));
+      if (condition !== undefined && !conditions.get(condition)!(position)) continue;
+      if (state.character?.test(character) === false) continue;
+      for (const next of state.next) (state.character === undefined ? reached : following).add(next);
+    }
+    ends[position] = reached.has(ACCEPT);
+    reached = following;
+  }
+  return ends;
+}

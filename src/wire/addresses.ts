@@ -1,0 +1,16 @@
+import { isIPv6 } from 'node:net';
+
+/** An IPv4 address comes in IPv6's form from a socket that listens on both. */
+export function plainAddress(address = ''): string {
+  return address.replace(/^::ffff:(?=\d+\.)/, '');
+}
+
+/** Where a login comes from. */
+export function originOf(address: string | undefined): { address: string; isLoopback: boolean } {
+  const plain = plainAddress(address);
+  return { address: plain, isLoopback: plain === '::1' || plain.startsWith('127.') };
+}
+
+export function authorityOf(host: string, port: number): string {
+  return `${isIPv6(host) ? `[${host}]` : host}:${port}`;
+}
