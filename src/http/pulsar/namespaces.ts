@@ -12,7 +12,7 @@ export function namespaceRoutes(scope: Scope): Hono<Env> {
     })
     .get('/topics', (c) => {
       const mode = c.req.query('mode') ?? 'PERSISTENT';
-      const names = scope.topics(c).list();
+      const names = scope.existingVhost(c).topics.list();
       const wanted = names.filter((name) => mode !== (name.isPersistent ? 'NON_PERSISTENT' : 'PERSISTENT'));
       return c.json(wanted.map(String));
     })

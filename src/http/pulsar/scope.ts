@@ -18,8 +18,14 @@ export class Scope {
 
   /** A namespace is made on first use. */
   vhost(c: Context): VirtualHost {
-    const name = vhostOfNamespace(`${c.req.param('tenant')}/${c.req.param('namespace')}`);
+    const name = vhostOfNamespace(namespaceIn(c));
     return this.broker.vhosts.get(name) ?? this.broker.addVirtualHost(name, 'guest');
+  }
+
+  existingVhost(c: Context): VirtualHost {
+    const vhost = this.broker.vhosts.get(vhostOfNamespace(namespaceIn(c)));
+    if (vhost === undefined) throw new RefusedError('not-found', `there is no namespace ${namespaceIn(c)}`);
+    return vhost;
   }
 
   topics(c: Context): Topics {
@@ -55,4 +61,8 @@ export class Scope {
   #missing(c: Context): never {
     throw new RefusedError('not-found', `there is no topic ${this.name(c).toString()}`);
   }
+}
+
+function namespaceIn(c: Context): string {
+  return `${c.req.param('tenant')}/${c.req.param('namespace')}`;
 }
