@@ -5,7 +5,7 @@ import { VERSION } from '../support/version.ts';
 import { originOf } from '../wire/addresses.ts';
 import { Heartbeat } from '../wire/heartbeat.ts';
 import type { Line, Peer } from '../wire/line.ts';
-import { type Body, decodeCommand, encodeCommand } from '../wire/pulsar/commands.ts';
+import { type Body, type Command, decodeCommand, encodeCommand } from '../wire/pulsar/commands.ts';
 import { Client, sendCommand, UNASKED } from './client.ts';
 import { Commands } from './commands.ts';
 import { credentialsOf } from './credentials.ts';
@@ -100,8 +100,7 @@ export class Connection implements Peer {
     const end = position + 4 + size;
     const commandEnd = size < 4 ? Infinity : position + 8 + getU32(bytes, position + 4);
     if (commandEnd > end) throw new MalformedError('a command runs past the end of its frame');
-    const command = decodeCommand(bytes, position + 8, commandEnd);
-    if (typeof command === 'number') throw unsupported(`commands of type ${command}`);
+    const command = readCommand(bytes, position + 8, commandEnd);
 
     const { alarms } = this.#broker;
     if (command.name === 'send' && alarms.holdsPublishers && alarms.reason === undefined) {
@@ -186,4 +185,12 @@ export class Connection implements Peer {
     sendCommand(this.#line, encodeCommand('error', { requestId: UNASKED, ...failure }));
     this.shutDown();
   }
+}
+
+/** Other sockets reuse the input's bytes, so a command that may wait, such as one with a schema, is read from a copy. */
+function readCommand(bytes: Buffer, start: number, end: number): Command {
+  const command = decodeCommand(bytes, start, end);
+  if (typeof command === 'number') throw unsupported(`commands of type ${command}`);
+  if (command.name === 'send' || command.name === 'ack' || command.name === 'flow') return command;
+  return decodeCommand(Buffer.from(bytes.subarray(start, end)), 0, end - start) as Command;
 }
