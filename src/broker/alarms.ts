@@ -6,6 +6,9 @@ const CHECK_EVERY_MS = 500;
 /** Under load a check also follows this much writing, so a fast disk cannot fill between two. */
 const CHECK_EVERY_BYTES = 8 << 20;
 
+/** Below this many times the limit, held messages give way and compaction works harder, to head off an alarm. */
+export const LOW_DISK_FACTOR = 3;
+
 export interface ResourceLimits {
   /** Publishers are blocked when less than this is free. Compaction works in what is left. */
   readonly diskFreeBytes: number;
@@ -18,14 +21,17 @@ export class Alarms {
   reason: string | undefined;
   readonly #storage: Storage;
   readonly #limits: ResourceLimits;
+  readonly #onMeasured: (freeBytes: number) => void;
   readonly #wakeup: Wakeup;
   readonly #waiting = new Set<() => void>();
   #isMemoryLow = false;
   #isDiskLow = false;
   #isChecking = false;
+  #isStopped = false;
   #writtenSinceCheck = 0;
 
-  constructor(storage: Storage, limits: ResourceLimits) {
+  constructor(storage: Storage, limits: ResourceLimits, onMeasured: (freeBytes: number) => void) {
+    this.#onMeasured = onMeasured;
     this.#storage = storage;
     this.#limits = limits;
     this.#wakeup = new Wakeup(storage.context.clock, () => void this.check());
@@ -33,6 +39,10 @@ export class Alarms {
       if ((this.#writtenSinceCheck += bytes) >= CHECK_EVERY_BYTES) this.#wakeup.soon();
       this.#update();
     };
+  }
+
+  get isMemoryLow(): boolean {
+    return this.#isMemoryLow;
   }
 
   get holdsPublishers(): boolean {
@@ -58,7 +68,8 @@ export class Alarms {
     try {
       const free = await this.#storage.freeBytes();
       this.#isDiskLow = free < diskFreeBytes;
-      this.#storage.setDiskLow(free < 2 * diskFreeBytes);
+      this.#storage.setDiskLow(free < LOW_DISK_FACTOR * diskFreeBytes);
+      if (!this.#isStopped) this.#onMeasured(free);
     } catch (error) {
       context.logger.warn({ cause: describeError(error) }, 'cannot measure free disk space');
     }
@@ -68,6 +79,7 @@ export class Alarms {
   }
 
   stop(): void {
+    this.#isStopped = true;
     this.#wakeup.stop();
   }
 

@@ -55,8 +55,8 @@ export interface Connection {
   readonly protocol: Protocol;
   readonly user: string;
   readonly transport: Transport;
-  /** What the application calls itself, or else where it connects from. */
-  readonly label: string;
+  /** What the application calls itself. */
+  readonly ownName?: string | undefined;
   readonly connectedAt: number;
   /** One for AMQP. A Pulsar client has one for each namespace that it uses. */
   readonly sessions: Set<Session>;
@@ -115,6 +115,10 @@ export class Connections {
     for (const session of connection.sessions) session.close();
     this.#connectionsByUser.add(connection.user, -1);
     this.churn.connection_closed++;
+  }
+
+  channelsOf(user: string): number {
+    return this.#channelsByUser.get(user);
   }
 
   addChannel(user: string): void {

@@ -7,6 +7,7 @@ import { RefusedError } from '../support/errors.ts';
 import { Backlog } from './backlog.ts';
 import { Consumer, type ConsumerOptions, type Delivery, type Recipient } from './consumer.ts';
 import { type Discard, Discards } from './discards.ts';
+import type { StaleKey } from './dispatchers/dispatcher.ts';
 import { Pump } from './pump.ts';
 import { Returns } from './returns.ts';
 import type { Rules } from './rules.ts';
@@ -83,9 +84,19 @@ export class Subscription {
     return this.#returns.waiting;
   }
 
+  /** Where each key has one owner: the one that has gone longest without any of it being settled. */
+  get stalestKey(): StaleKey | undefined {
+    return this.#pump.dispatcher.stalestKey?.();
+  }
+
   /** Whether it could be closed and made anew from its cursor with nothing lost. */
   get isIdle(): boolean {
     return this.consumers.size + this.unacked === 0 && this.#discards.isIdle;
+  }
+
+  /** Whether a message waits for a consumer. */
+  isReady(offset: number): boolean {
+    return this.#backlog.has(offset);
   }
 
   /** The new rules hold for the messages that are already there, and for the consumers that are attached. */
@@ -184,6 +195,15 @@ export class Subscription {
     if (!this.#isClosed && offset < this.log.end) this.cursor.ack(offset);
   }
 
+  /** Acks a message that is ready, for a caller that takes it elsewhere. Returns whether it was ready. */
+  withdraw(offset: number, message: StoredMessage): boolean {
+    if (this.#isClosed || !this.#backlog.has(offset)) return false;
+    this.#backlog.take(offset, message);
+    this.cursor.ack(offset);
+    this.#wakeup.soon();
+    return true;
+  }
+
   /** Acks every message below `offset`, wherever each is. Returns how many had not been acked. */
   skipBelow(offset: number): number {
     if (this.#isClosed) return 0;
@@ -215,7 +235,7 @@ export class Subscription {
     if (this.#isClosed) return;
     const backlog = this.#backlog;
     const turn = new Turn(this.#host.clock.now(), this.log.store.context);
-    backlog.refresh();
+    backlog.refresh(turn.now);
     this.#returns.run(turn, this.#pump.dispatcher);
     this.#discards.run(backlog.reader, turn);
     this.#pump.run(turn);

@@ -5,7 +5,7 @@ import type { Broker } from '../broker/broker.ts';
 import { RefusedError } from '../support/errors.ts';
 import { originOf } from '../wire/addresses.ts';
 import type { Env } from './context.ts';
-import { HttpError } from './errors.ts';
+import { HttpError, notAuthorised } from './errors.ts';
 
 const LOOPBACK_HOST = /^(localhost|127(\.\d+){3}|\[::1])(:\d+)?$/i;
 
@@ -55,7 +55,7 @@ export function requireRole(role: Role): MiddlewareHandler<Env> {
 }
 
 export function checkRole(c: Context<Env>, role: Role): void {
-  if (!hasRole(c.var.user, role)) throw new HttpError(401, 'not_authorised', LACKING[role]);
+  if (!hasRole(c.var.user, role)) throw notAuthorised(LACKING[role]);
 }
 
 /** A request can come from loopback and still be a stranger's: through a proxy, or from a page whose name resolves here. */

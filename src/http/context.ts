@@ -5,6 +5,8 @@ import type { Broker } from '../broker/broker.ts';
 /** What the routes need of the server. */
 export interface HttpContext {
   readonly broker: Broker;
+  /** The address that the doors listen on. */
+  readonly host: string;
   readonly advertisedHost: string | undefined;
   readonly isSecure: boolean;
   readonly maxMessageSize: number;

@@ -26,6 +26,20 @@ export function notFound(): HttpError {
   return new HttpError(404, 'Object Not Found', 'Not Found');
 }
 
+export function notAuthorised(reason: string): HttpError {
+  return new HttpError(401, 'not_authorised', reason);
+}
+
+export function badRequest(reason: string): HttpError {
+  return new HttpError(400, 'bad_request', reason);
+}
+
+/** Gives back what was looked for, unless there is none. */
+export function found<Value>(value: Value | undefined): Value {
+  if (value === undefined) throw notFound();
+  return value;
+}
+
 export function answerError(cause: unknown, c: Context, logger: Logger): Response {
   const { status, error, message } = toHttpError(cause);
   if (status === 500)

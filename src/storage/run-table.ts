@@ -22,6 +22,8 @@ const PAGE_LENGTH = 128 * STRIDE;
 export class RunTable {
   /** The size of all the runs together. */
   bytes = 0;
+  /** How many offsets they hold. */
+  count = 0;
   /** None is empty. */
   #pages: number[][] = [];
 
@@ -29,6 +31,7 @@ export class RunTable {
   append(first: number, count: number, block: number, bytes: number, flags: number, time: number): void {
     const page = this.#pages.at(-1);
     let skip = 0;
+    this.count += count;
     if (page !== undefined && page[page.length - STRIDE + BLOCK] === block) {
       const at = page.length - STRIDE;
       if (page[at + FIRST] + page[at + COUNT] === first && ((page[at + FLAGS] ^ flags) & TRANSIENT) === 0) {
@@ -54,6 +57,7 @@ export class RunTable {
     const page = this.#pages[index];
     page.splice(at, 0, first, count, block, skip, bytes, flags, time);
     if (page.length >= 2 * PAGE_LENGTH) this.#pages.splice(index + 1, 0, page.splice(PAGE_LENGTH));
+    this.count += count;
     this.bytes += bytes;
   }
 
@@ -63,6 +67,7 @@ export class RunTable {
     page.splice(at, STRIDE);
     if (page.length === 0) this.#pages.splice(index, 1);
     this.bytes -= run.bytes;
+    this.count -= run.count;
   }
 
   /** The run that holds an offset, or else the next one after it. */
@@ -81,8 +86,10 @@ export class RunTable {
     for (const page of this.#pages) {
       let kept = 0;
       for (let at = 0; at < page.length; at += STRIDE, shown++) {
-        if (!keep(runAt(page, at))) this.bytes -= page[at + BYTES];
-        else if ((kept += STRIDE) <= at) page.copyWithin(kept - STRIDE, at, at + STRIDE);
+        if (!keep(runAt(page, at))) {
+          this.bytes -= page[at + BYTES];
+          this.count -= page[at + COUNT];
+        } else if ((kept += STRIDE) <= at) page.copyWithin(kept - STRIDE, at, at + STRIDE);
       }
       page.length = kept;
     }

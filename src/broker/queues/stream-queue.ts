@@ -58,6 +58,11 @@ export class StreamQueue extends Queue {
     return [...this.stream.subscriptions.values()];
   }
 
+  get keepsEverything(): boolean {
+    const { maxAgeMs, maxBytes, acked } = this.#retentionLimits();
+    return Math.min(maxAgeMs, maxBytes) === Infinity && acked === undefined;
+  }
+
   async refresh(): Promise<void> {}
 
   applySettings(): void {
@@ -126,11 +131,13 @@ export class StreamQueue extends Queue {
     return cursor;
   }
 
-  /** Moves a named cursor, and cancels its consumers so that they start again from there. */
-  async seek(name: string, position: StreamPosition): Promise<void> {
+  /** Moves a named cursor, and cancels its consumers so that they start again from there. Resolves with its offset. */
+  async seek(name: string, position: StreamPosition): Promise<number> {
     const offset = await this.stream.locate(position);
     this.stream.seek(this.cursorNamed(name), offset);
+    const placed = this.cursorNamed(name).unacked.first();
     await this.log.store.commit.synced();
+    return placed;
   }
 
   /** Deletes a named cursor, and cancels its consumers. */

@@ -1,0 +1,38 @@
+// What Keyway's own routes are described with.
+import { OpenAPIHono, z } from '@hono/zod-openapi';
+import { requireRole } from '../authentication.ts';
+import { invalid } from '../body.ts';
+import type { Env } from '../context.ts';
+
+export type KeywayApi = OpenAPIHono<Env>;
+
+export function createApi(): KeywayApi {
+  const api = new OpenAPIHono<Env>({
+    defaultHook: (result) => {
+      if (!result.success) throw invalid(result.error);
+    },
+  });
+  api.use(requireRole('management'));
+  for (const scheme of ['basic', 'bearer'])
+    api.openAPIRegistry.registerComponent('securitySchemes', scheme, { type: 'http', scheme });
+  return api;
+}
+
+/** A request's body, or a response. */
+export function json<Schema extends z.ZodType>(description: string, schema: Schema) {
+  return { description, content: { 'application/json': { schema } } };
+}
+
+/** The parameters of a path. */
+export function path<Name extends string>(...names: Name[]) {
+  return z.object(Object.fromEntries(names.map((name) => [name, z.string()])) as Record<Name, z.ZodString>);
+}
+
+const Failure = z.object({ error: z.string(), reason: z.string() }).meta({ id: 'Failure' });
+
+/** The responses that any route can give. */
+export const FAILURES = {
+  400: json('The request is not valid', Failure),
+  401: json('The login failed, or the user lacks a tag or a permission', Failure),
+  404: json('Something that the path names does not exist', Failure),
+};

@@ -1,0 +1,55 @@
+import { createRoute, z } from '@hono/zod-openapi';
+import type { Context } from 'hono';
+import { byName } from '../../support/compare.ts';
+import { sortPaced } from '../../support/paced-sort.ts';
+import { Pacer } from '../../support/pacer.ts';
+import type { Env, HttpContext } from '../context.ts';
+import { found } from '../errors.ts';
+import { ITEM_STEPS, streamJson } from '../json-stream.ts';
+import { Reach } from '../reach.ts';
+import { FAILURES, json, type KeywayApi, path } from './api.ts';
+
+const Lag = z
+  .object({
+    queue: z.string(),
+    subscription: z
+      .string()
+      .describe("A subscription's name or a passing reader's consumer tag. Empty for a queue."),
+    consumers: z.int(),
+    offset: z.int().describe('The first offset that is not acked'),
+    lag: z.int().describe('Messages that are not acked, whether delivered or not'),
+    lagSeconds: z.number().describe('The age of the oldest of them'),
+    missed: z.int().describe('Messages that retention took before they were acked'),
+  })
+  .meta({ id: 'Lag' });
+
+export function addLagRoutes(api: KeywayApi, { broker }: HttpContext): void {
+  const reach = new Reach(broker, 'monitoring');
+  const answer = async (c: Context<Env>): Promise<Response> => {
+    const { queues } = reach.vhost(c);
+    const name = c.req.param('queue');
+    const pacer = new Pacer(broker.clock);
+    const rows: z.infer<typeof Lag>[] = [];
+    for (const queue of await sortPaced(
+      name === undefined ? queues.values() : [found(queues.get(name))],
+      byName,
+      pacer,
+    )) {
+      if (queues.get(queue.name) === queue)
+        for (const lag of await queue.lag()) rows.push({ queue: queue.name, ...lag });
+      if (pacer.step(ITEM_STEPS)) await pacer.pause();
+    }
+    return streamJson(c, rows, (row) => row, pacer);
+  };
+  const responses = { 200: json('A row for each subscription or passing reader', z.array(Lag)), ...FAILURES };
+  for (const names of [['vhost'], ['vhost', 'queue']]) {
+    const route = createRoute({
+      method: 'get',
+      path: `/lag/${names.map((name) => `{${name}}`).join('/')}`,
+      summary: `How far behind the subscriptions of a ${names.at(-1)} are`,
+      request: { params: path(...names) },
+      responses,
+    });
+    api.openapi(route, (c) => answer(c) as Promise<never>);
+  }
+}

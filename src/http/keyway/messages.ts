@@ -1,0 +1,109 @@
+import { createRoute, z } from '@hono/zod-openapi';
+import type { Queue } from '../../broker/queues/queue.ts';
+import { browse } from '../../delivery/browse.ts';
+import type { Log } from '../../storage/log.ts';
+import type { Clock } from '../../support/clock.ts';
+import type { HttpContext } from '../context.ts';
+import { messageToJson, MOST_PAYLOAD_BYTES } from '../message-json.ts';
+import { Reach } from '../reach.ts';
+import { FAILURES, json, type KeywayApi, path } from './api.ts';
+
+/** A watcher looks this often, so that the queue does nothing for it. */
+const LOOK_EVERY_MS = 20;
+/** How long after it arrived a message that consumers have acked can still be seen. */
+const AFTERGLOW_MS = 60_000;
+
+const Shown = z
+  .object({
+    offset: z.int(),
+    arrivedAt: z.number().describe('Milliseconds since the epoch'),
+    acked: z.boolean().describe('Whether it has already left the queue'),
+    exchange: z.string(),
+    routing_key: z.string(),
+    properties: z.record(z.string(), z.unknown()),
+    payload: z.string(),
+    payload_encoding: z.enum(['string', 'base64']),
+    payload_bytes: z.int(),
+  })
+  .meta({ id: 'Message' });
+
+const Messages = z.object({
+  messages: z.array(Shown),
+  next: z.int().describe('The `from` that goes on from here'),
+  missed: z.int().describe('How many offsets were passed over because their messages are gone'),
+});
+
+const route = createRoute({
+  method: 'get',
+  path: '/queues/{vhost}/{name}/messages',
+  summary: 'Read a queue or a stream without changing it',
+  request: {
+    params: path('vhost', 'name'),
+    query: z.object({
+      from: z
+        .string()
+        .regex(/^(first|last|next|\d{1,15})$/, 'expected first, last, next or an offset')
+        .default('first'),
+      count: z.coerce.number().int().min(1).max(10_000).default(100),
+      wait: z.coerce
+        .number()
+        .min(0)
+        .max(300)
+        .default(0)
+        .describe('Seconds to wait if there is no message yet'),
+    }),
+  },
+  responses: { 200: json('Messages, oldest first', Messages), ...FAILURES },
+});
+
+export function addMessageRoutes(api: KeywayApi, { broker }: HttpContext): void {
+  const reach = new Reach(broker, 'administrator');
+  const { clock } = broker;
+  api.openapi(route, async (c) => {
+    const { from, count, wait } = c.req.valid('query');
+    const find = (): Queue => reach.session(c).queue(c.req.param('name'), 'read');
+    const { log } = find();
+    const start = offsetOf(log, from);
+    const deadline = clock.now() + 1000 * wait;
+    while (log.end <= start && clock.now() < deadline && !log.isDropped && !c.env.outgoing.destroyed)
+      await new Promise<void>((resolve) => clock.after(LOOK_EVERY_MS, resolve));
+    // The queue, or the right to read it, may have gone meanwhile.
+    return c.json(await read(find(), start, count, clock), 200);
+  });
+}
+
+function offsetOf(log: Log, from: string): number {
+  if (from === 'first') return log.start;
+  if (from === 'last') return Math.max(0, log.end - 1);
+  return from === 'next' ? log.end : Number(from);
+}
+
+async function read(
+  { log, type }: Queue,
+  from: number,
+  count: number,
+  clock: Clock,
+): Promise<z.infer<typeof Messages>> {
+  const messages: z.infer<typeof Shown>[] = [];
+  let [next, bytes] = [Math.max(from, log.end), 0];
+  const ackedSince = type === 'stream' ? Infinity : clock.now() - AFTERGLOW_MS;
+  await browse(
+    log,
+    from,
+    (stored, offset) => {
+      const message = stored.asAmqp();
+      messages.push({
+        offset,
+        arrivedAt: stored.arrivedAt,
+        acked: !log.keeper.unacked.has(offset),
+        ...messageToJson(message),
+      });
+      bytes += message.storedSize;
+      const hasRoom = messages.length < count && bytes < MOST_PAYLOAD_BYTES;
+      if (!hasRoom) next = offset + 1;
+      return hasRoom;
+    },
+    ackedSince,
+  );
+  return { messages, next, missed: next - from - messages.length };
+}

@@ -1,0 +1,29 @@
+import { VERSION } from '../../support/version.ts';
+import type { HttpContext } from '../context.ts';
+import { createApi, type KeywayApi } from './api.ts';
+import { addLagRoutes } from './lag.ts';
+import { addMessageRoutes } from './messages.ts';
+import { addPolicyRoutes } from './policies.ts';
+import { addSubscriptionRoutes } from './subscriptions.ts';
+import { addTokenRoutes } from './tokens.ts';
+
+/** Keyway's additions to RabbitMQ's API. Each route that is added with `api.openapi` is in the OpenAPI document. */
+export function keywayRoutes(context: HttpContext): KeywayApi {
+  const api = createApi();
+  addLagRoutes(api, context);
+  addMessageRoutes(api, context);
+  addPolicyRoutes(api, context);
+  addSubscriptionRoutes(api, context);
+  addTokenRoutes(api, context);
+  api.doc31('/openapi.json', {
+    openapi: '3.1.0',
+    info: {
+      title: 'Keyway',
+      version: VERSION,
+      description: "Keyway's additions to RabbitMQ's management API.",
+    },
+    servers: [{ url: '/api/keyway' }],
+    security: [{ basic: [] }, { bearer: [] }],
+  });
+  return api;
+}

@@ -1,0 +1,59 @@
+import { createRoute, z } from '@hono/zod-openapi';
+import type { Context } from 'hono';
+import { StreamQueue } from '../../broker/queues/stream-queue.ts';
+import type { StreamPosition } from '../../delivery/stream.ts';
+import type { Env, HttpContext } from '../context.ts';
+import { badRequest } from '../errors.ts';
+import { Reach } from '../reach.ts';
+import { FAILURES, json, type KeywayApi, path } from './api.ts';
+
+const SUBSCRIPTION = '/queues/{vhost}/{name}/subscriptions/{subscription}';
+const params = path('vhost', 'name', 'subscription');
+
+const Position = z.union(
+  [z.enum(['first', 'last', 'next']), z.int().min(0), z.iso.datetime({ offset: true })],
+  'expected first, last, next, an offset, or a time such as 2030-01-31T12:00:00Z',
+);
+
+const seek = createRoute({
+  method: 'post',
+  path: `${SUBSCRIPTION}/seek`,
+  summary: "Move a stream's subscription, and cancel its consumers so that they start again from there",
+  request: { params, body: { required: true, ...json('Where to', z.object({ position: Position })) } },
+  responses: { 200: json('Where it now is', z.object({ offset: z.int() })), ...FAILURES },
+});
+
+const unsubscribe = createRoute({
+  method: 'delete',
+  path: SUBSCRIPTION,
+  summary: "Delete a stream's subscription, and cancel its consumers",
+  request: { params },
+  responses: { 204: { description: 'It is deleted' }, ...FAILURES },
+});
+
+export function addSubscriptionRoutes(api: KeywayApi, { broker }: HttpContext): void {
+  const reach = new Reach(broker, 'administrator');
+  const streamOf = (c: Context<Env>): StreamQueue => {
+    const queue = reach.session(c).queue(c.req.param('name')!, 'read');
+    if (queue instanceof StreamQueue) return queue;
+    throw badRequest(`${queue.description} is not a stream, so it has no named subscriptions`);
+  };
+  api.openapi(seek, async (c) => {
+    const offset = await streamOf(c).seek(
+      c.req.param('subscription'),
+      positionOf(c.req.valid('json').position),
+    );
+    return c.json({ offset }, 200);
+  });
+  api.openapi(unsubscribe, async (c) => {
+    await streamOf(c).unsubscribe(c.req.param('subscription'));
+    return c.body(null, 204);
+  });
+}
+
+function positionOf(position: string | number): StreamPosition {
+  if (typeof position === 'number') return { offset: position };
+  return position === 'first' || position === 'last' || position === 'next'
+    ? position
+    : { time: Date.parse(position) };
+}

@@ -1,0 +1,29 @@
+import { createRoute, z } from '@hono/zod-openapi';
+import { requireRole } from '../authentication.ts';
+import { readBody } from '../body.ts';
+import type { HttpContext } from '../context.ts';
+import { found } from '../errors.ts';
+import { FAILURES, json, type KeywayApi, path } from './api.ts';
+
+const Body = z.object({ expiresInSeconds: z.int().positive().optional() });
+
+const route = createRoute({
+  method: 'post',
+  path: '/users/{name}/token',
+  summary:
+    "Issue a token for Pulsar's clients or for HTTP's bearer scheme. A new password ends a user's tokens.",
+  middleware: [requireRole('administrator')],
+  request: { params: path('name'), body: json('Without an expiry, it has none', Body) },
+  responses: { 200: json('The token', z.object({ token: z.string() })), ...FAILURES },
+});
+
+export function addTokenRoutes(api: KeywayApi, { broker: { users, logins } }: HttpContext): void {
+  api.openapi(route, async (c) => {
+    // Read here, so that an expiry counts whatever content type it came with.
+    const { expiresInSeconds } = await readBody(c, Body);
+    return c.json(
+      { token: await logins.issueToken(found(users.get(c.req.param('name'))), expiresInSeconds) },
+      200,
+    );
+  });
+}

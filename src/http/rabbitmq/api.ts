@@ -1,0 +1,52 @@
+import { type Context, Hono } from 'hono';
+import type { Broker } from '../../broker/broker.ts';
+import { requireRole } from '../authentication.ts';
+import type { Env, HttpContext } from '../context.ts';
+import { notFound } from '../errors.ts';
+import { Reach } from '../reach.ts';
+import { columnsOf } from './columns.ts';
+import { list, type Row } from './listing.ts';
+
+export const administrator = requireRole('administrator');
+export const monitoring = requireRole('monitoring');
+export const policymaker = requireRole('policymaker');
+
+/** What the routes of each resource are added to, and are written with. */
+export class Api {
+  readonly routes = new Hono<Env>().use(requireRole('management'));
+  readonly context: HttpContext;
+  readonly broker: Broker;
+  /** For looking at what a virtual host has. */
+  readonly watched: Reach;
+  /** For changing it, and for reading its settings. */
+  readonly managed: Reach;
+
+  constructor(context: HttpContext) {
+    this.context = context;
+    this.broker = context.broker;
+    this.watched = new Reach(context.broker, 'monitoring');
+    this.managed = new Reach(context.broker, 'administrator');
+  }
+
+  list(c: Context, rows: Iterable<Row>): Promise<Response> {
+    return list(c, this.broker.clock, rows, false);
+  }
+
+  /** A list that comes in pages if the request asks. */
+  pages(c: Context, rows: Iterable<Row>): Promise<Response> {
+    return list(c, this.broker.clock, rows, true);
+  }
+}
+
+export function show(c: Context, value: object): Response {
+  return c.json(columnsOf(c)(value) as object);
+}
+
+export function saved(c: Context, isNew: boolean): Response {
+  return c.body(null, isNew ? 201 : 204);
+}
+
+export function deleted(c: Context, existed = true): Response {
+  if (!existed) throw notFound();
+  return c.body(null, 204);
+}

@@ -1,0 +1,95 @@
+import { z } from 'zod';
+import type { Queue } from '../../broker/queues/queue.ts';
+import { browse } from '../../delivery/browse.ts';
+import type { Consumer, Recipient } from '../../delivery/consumer.ts';
+import type { StoredMessage } from '../../message/stored-message.ts';
+import { Pacer } from '../../support/pacer.ts';
+import { readBody } from '../body.ts';
+import { found } from '../errors.ts';
+import { integerShape } from '../fields.ts';
+import { ITEM_STEPS, streamJson } from '../json-stream.ts';
+import { messageToJson, MOST_PAYLOAD_BYTES } from '../message-json.ts';
+import type { Api } from './api.ts';
+
+const MOST_MESSAGES = 50_000;
+
+const Body = z.object({
+  count: integerShape.pipe(z.number().min(0)),
+  ackmode: z.enum(['ack_requeue_true', 'reject_requeue_true', 'ack_requeue_false', 'reject_requeue_false']),
+  encoding: z.enum(['auto', 'base64']),
+  truncate: integerShape.pipe(z.number().min(0)).optional(),
+});
+
+/** The messages of one answer. */
+class Haul {
+  readonly items: object[] = [];
+  readonly #request: z.infer<typeof Body>;
+  #bytes = 0;
+
+  constructor(request: z.infer<typeof Body>) {
+    this.#request = request;
+  }
+
+  get hasRoom(): boolean {
+    return (
+      this.items.length < Math.min(this.#request.count, MOST_MESSAGES) && this.#bytes < MOST_PAYLOAD_BYTES
+    );
+  }
+
+  add(stored: StoredMessage, redelivered: boolean, remaining: number): void {
+    const message = stored.asAmqp();
+    const json = messageToJson(message, this.#request.encoding, this.#request.truncate);
+    // Erlang writes an empty table as an array, and clients have come to expect it.
+    const properties = Object.keys(json.properties).length === 0 ? [] : json.properties;
+    this.items.push({ ...json, properties, redelivered, message_count: Math.max(0, remaining) });
+    this.#bytes += json.payload.length + message.properties.size;
+  }
+}
+
+export function addGetRoute({ routes, broker, managed }: Api): void {
+  routes.post('/queues/:vhost/:name/get', async (c) => {
+    const request = await readBody(c, Body);
+    const session = managed.session(c);
+    const queue = session.queue(found(session.vhost.queues.get(c.req.param('name'))).name, 'read');
+    const [haul, pacer] = [new Haul(request), new Pacer(broker.clock)];
+    await queue.refresh();
+    if (request.ackmode.endsWith('requeue_true')) await peek(queue, haul);
+    else await take(queue, haul, request.ackmode === 'ack_requeue_false' ? 'ack' : 'reject', pacer);
+    return streamJson(c, haul.items, (item) => item, pacer);
+  });
+}
+
+/** Reads the log, where RabbitMQ takes messages and puts them back, so that none changes its place or delivery count. */
+async function peek(queue: Queue, haul: Haul): Promise<void> {
+  const { log } = queue;
+  const subscription = queue.type === 'stream' ? undefined : queue.subscriptions[0];
+  await browse(log, 0, (message, offset) => {
+    if (haul.hasRoom && subscription?.isReady(offset) !== false) {
+      const redelivered = subscription?.cursor.isRedelivery(offset) ?? false;
+      haul.add(message, redelivered, queue.messageCount - haul.items.length - 1);
+    }
+    return haul.hasRoom;
+  });
+}
+
+async function take(queue: Queue, haul: Haul, verdict: 'ack' | 'reject', pacer: Pacer): Promise<void> {
+  const held: [Consumer, offset: number][] = [];
+  const recipient: Recipient = {
+    hasRoom: () => true,
+    deliver: (consumer, { message, offset, redelivered }) => {
+      held.push([consumer, offset]);
+      haul.add(message, redelivered, queue.messageCount);
+    },
+    cancelled: () => {},
+  };
+  try {
+    while (haul.hasRoom && (await queue.get(false, recipient)))
+      if (pacer.step(ITEM_STEPS)) await pacer.pause();
+  } catch (error) {
+    for (const [consumer, offset] of held) consumer.requeue(offset, false);
+    throw error;
+  }
+  for (const [consumer, offset] of held) consumer[verdict](offset);
+  await queue.refresh();
+  await queue.log.store.commit.synced();
+}

@@ -1,0 +1,54 @@
+import type { Context } from 'hono';
+import type { Api } from './api.ts';
+import { NODE } from './identity.ts';
+import { listenersOf } from './nodes.ts';
+
+/** One node that answers at all passes these. */
+const ALWAYS_PASSED = ['virtual-hosts', 'node-is-quorum-critical', 'is-in-service', 'ready-to-serve-clients'];
+
+const PROTOCOL_ALIASES: Partial<Record<string, string>> = { amqp091: 'amqp', amqps: 'amqp/ssl' };
+
+export function addHealthRoutes({ routes, broker, context, managed }: Api): void {
+  const checkAlarms = (c: Context): Response => {
+    const { reason } = broker.alarms;
+    if (reason === undefined) return passed(c);
+    const resource = reason === 'low on disk' ? 'disk' : 'memory';
+    return failed(c, `publishers are blocked: the node is ${reason}`, { alarms: [{ node: NODE, resource }] });
+  };
+  routes
+    .on('GET', ['/health/checks/alarms', '/health/checks/local-alarms', '/healthchecks/node'], checkAlarms)
+    .on(
+      'GET',
+      ALWAYS_PASSED.map((check) => `/health/checks/${check}`),
+      (c) => passed(c),
+    )
+    .get('/health/checks/port-listener/:port{\\d+}', (c) => {
+      const port = Number(c.req.param('port'));
+      const ports = listenersOf(context).map((listener) => listener.port);
+      return ports.includes(port)
+        ? passed(c, { port })
+        : failed(c, 'No active listener', { missing: port, ports });
+    })
+    .get('/health/checks/protocol-listener/:protocols', (c) => {
+      const wanted = c.req.param('protocols').toLowerCase().split(',');
+      const protocols = listenersOf(context).map((listener) => listener.protocol);
+      const missing = wanted.filter(
+        (name) => !protocols.includes(name) && !protocols.includes(PROTOCOL_ALIASES[name]!),
+      );
+      return missing.length === 0
+        ? passed(c, { protocols: wanted })
+        : failed(c, 'No active listener', { missing, protocols });
+    })
+    .get('/aliveness-test/:vhost', (c) => {
+      managed.vhost(c);
+      return checkAlarms(c);
+    });
+}
+
+function passed(c: Context, details?: object): Response {
+  return c.json({ status: 'ok', ...details });
+}
+
+function failed(c: Context, reason: string, details: object): Response {
+  return c.json({ status: 'failed', reason, ...details }, 503);
+}

@@ -1,0 +1,98 @@
+import { z } from 'zod';
+import { hasRole } from '../../broker/access/users.ts';
+import { DELAYED_TYPE } from '../../broker/exchange.ts';
+import { VERSION } from '../../support/version.ts';
+import { readBody } from '../body.ts';
+import { badRequest } from '../errors.ts';
+import { shortTextShape } from '../fields.ts';
+import { administrator, type Api, saved, show } from './api.ts';
+import { visibleConnections } from './connections.ts';
+import { CLUSTER_NAME, clusterNameOf, NODE, RABBITMQ_VERSION } from './identity.ts';
+import { listenersOf } from './nodes.ts';
+import { depthFields, MESSAGE_COUNTERS, withRates } from './statistics.ts';
+import { survey } from './survey.ts';
+
+const EXCHANGE_TYPES = ['direct', 'fanout', 'headers', 'topic', 'x-consistent-hash', DELAYED_TYPE];
+const CHURN_COUNTERS = [
+  'connection_created',
+  'connection_closed',
+  'channel_created',
+  'channel_closed',
+  'queue_declared',
+  'queue_created',
+  'queue_deleted',
+];
+
+/** RabbitMQ's flags for features that clients ask about and that Keyway always has. */
+const FEATURE_FLAGS = {
+  quorum_queue: 'Queues of type quorum',
+  stream_queue: 'Queues of type stream',
+  user_limits: "Limits on a user's connections and channels",
+  virtual_host_metadata: "A virtual host's description and tags",
+};
+
+export function addOverviewRoutes(api: Api): void {
+  const { broker, routes } = api;
+  routes
+    .get('/overview', async (c) => {
+      const { depth, counters, rates, objects } = await survey(broker, api.watched.vhosts(c));
+      const connections = visibleConnections(broker, c.var.user);
+      const { churn } = broker.connections;
+      const isMonitor = hasRole(c.var.user, 'monitoring');
+      const channels = isMonitor
+        ? churn.channel_created - churn.channel_closed
+        : broker.connections.channelsOf(c.var.user.name);
+      return show(c, {
+        product_name: 'Keyway',
+        product_version: VERSION,
+        rabbitmq_version: RABBITMQ_VERSION,
+        management_version: RABBITMQ_VERSION,
+        erlang_version: '',
+        erlang_full_version: `Node.js ${process.versions.node}`,
+        cluster_name: clusterNameOf(broker),
+        node: NODE,
+        rates_mode: 'basic',
+        statistics_db_event_queue: 0,
+        exchange_types: EXCHANGE_TYPES.map((name) => ({
+          name,
+          description: `${name} exchange`,
+          enabled: true,
+        })),
+        message_stats: withRates(MESSAGE_COUNTERS, counters, rates),
+        churn_rates: withRates(
+          CHURN_COUNTERS,
+          { ...counters, ...(isMonitor && churn) },
+          isMonitor ? broker.rates.of(broker) : rates,
+        ),
+        queue_totals: depthFields(depth),
+        object_totals: { ...objects, connections: connections.length, channels },
+        listeners: isMonitor ? listenersOf(api.context) : [],
+        contexts: [],
+      });
+    })
+    .get('/whoami', (c) => show(c, { name: c.var.user.name, tags: c.var.user.tags }))
+    .get('/cluster-name', (c) => show(c, { name: clusterNameOf(broker) }))
+    .put('/cluster-name', administrator, async (c) => {
+      const { name } = await readBody(c, z.object({ name: shortTextShape.min(1) }));
+      broker.globalParameters.set(CLUSTER_NAME, name);
+      return saved(c, false);
+    })
+    .get('/feature-flags', administrator, (c) =>
+      show(
+        c,
+        Object.entries(FEATURE_FLAGS).map(([name, desc]) => ({
+          name,
+          desc,
+          doc_url: '',
+          state: 'enabled',
+          stability: 'required',
+          provided_by: 'keyway',
+        })),
+      ),
+    )
+    .put('/feature-flags/:name/enable', administrator, (c) => {
+      if (!Object.hasOwn(FEATURE_FLAGS, c.req.param('name'))) throw badRequest('unsupported');
+      return saved(c, false);
+    })
+    .on('GET', ['/deprecated-features', '/deprecated-features/used'], administrator, (c) => c.json([]));
+}

@@ -1,0 +1,54 @@
+import type { Context } from 'hono';
+import { policyBodyOf, policyFrom, policyShape } from '../../broker/definitions/shapes.ts';
+import type { PolicyReport, PolicySet } from '../../broker/policies/policies.ts';
+import type { Policy } from '../../broker/policies/policy.ts';
+import type { VirtualHost } from '../../broker/virtual-host.ts';
+import { readBody, VALIDATION_FAILED } from '../body.ts';
+import type { Env } from '../context.ts';
+import { found } from '../errors.ts';
+import type { Reach } from '../reach.ts';
+import { administrator, type Api, deleted, policymaker, saved, show } from './api.ts';
+import { rowsOf } from './listing.ts';
+
+export const POLICY_KINDS = [
+  { path: 'policies', isOperator: false, guard: policymaker },
+  { path: 'operator-policies', isOperator: true, guard: administrator },
+] as const;
+
+export async function putPolicy(c: Context<Env>, reach: Reach, isOperator: boolean): Promise<PolicyReport> {
+  const body = await readBody(c, policyShape, VALIDATION_FAILED);
+  return reach.vhost(c).policies.set(policyFrom(c.req.param('name')!, body), isOperator);
+}
+
+export function addPolicyRoutes(api: Api): void {
+  const { routes, managed } = api;
+  for (const { path, isOperator, guard } of POLICY_KINDS) {
+    const setOf = ({ policies }: VirtualHost): PolicySet =>
+      isOperator ? policies.operator : policies.ordinary;
+    routes
+      .get(`/${path}/:vhost?`, (c) =>
+        api.list(
+          c,
+          rowsOf(
+            managed
+              .vhosts(c)
+              .flatMap((vhost) => setOf(vhost).all.map((policy) => describePolicy(vhost, policy))),
+          ),
+        ),
+      )
+      .get(`/${path}/:vhost/:name`, policymaker, (c) => {
+        const vhost = managed.vhost(c);
+        return show(c, describePolicy(vhost, found(setOf(vhost).get(c.req.param('name')))));
+      })
+      .put(`/${path}/:vhost/:name`, guard, async (c) =>
+        saved(c, (await putPolicy(c, managed, isOperator)).isNew),
+      )
+      .delete(`/${path}/:vhost/:name`, guard, async (c) =>
+        deleted(c, await managed.vhost(c).policies.clear(c.req.param('name'), isOperator)),
+      );
+  }
+}
+
+function describePolicy(vhost: VirtualHost, policy: Policy): { vhost: string; name: string } {
+  return { vhost: vhost.name, name: policy.name, ...policyBodyOf(policy) };
+}

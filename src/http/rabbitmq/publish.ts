@@ -1,0 +1,51 @@
+import { z } from 'zod';
+import type { Alarms } from '../../broker/alarms.ts';
+import { Message } from '../../message/message.ts';
+import { Receipt } from '../../storage/destination.ts';
+import { RefusedError } from '../../support/errors.ts';
+import { readBody } from '../body.ts';
+import { badRequest, found } from '../errors.ts';
+import { shortTextShape } from '../fields.ts';
+import { EncodedProperties } from '../message-json.ts';
+import type { Api } from './api.ts';
+import { exchangeNamed } from './exchanges.ts';
+
+const Body = z.object({
+  properties: EncodedProperties,
+  routing_key: shortTextShape,
+  payload: z.string(),
+  payload_encoding: z.enum(['string', 'base64']),
+});
+
+export function addPublishRoute({ routes, broker, managed, context: { maxMessageSize } }: Api): void {
+  routes.post('/exchanges/:vhost/:name/publish', async (c) => {
+    managed.session(c);
+    const { properties, routing_key, payload, payload_encoding } = await readBody(c, Body);
+    if (payload_encoding === 'base64' && /[^\w\s+/=-]/.test(payload))
+      throw badRequest('payload: expected base64');
+    const body = Buffer.from(payload, payload_encoding === 'base64' ? 'base64' : 'utf8');
+    if (body.length > maxMessageSize)
+      throw badRequest(`message size ${body.length} is larger than configured max size ${maxMessageSize}`);
+    await waitForRoom(broker.alarms);
+
+    // The user's rights may have changed while the body came.
+    const { publisher, vhost } = managed.session(c);
+    const exchange = found(vhost.exchanges.get(exchangeNamed(c))).name;
+    const message = new Message().copy({ exchange, routingKey: Buffer.from(routing_key), properties, body });
+    message.arrivedAt = broker.clock.now();
+    const receipt = new Receipt();
+    const outcome = publisher.route(publisher.admit(message), message, true, receipt);
+    await receipt.take();
+    if (outcome === 'refused') throw badRequest('Unable to publish message. Check queue limits.');
+    return c.json({ routed: outcome === 'routed' });
+  });
+}
+
+/** It waits for a disk that is catching up, but not through an alarm, which may last. */
+async function waitForRoom(alarms: Alarms): Promise<void> {
+  while (alarms.holdsPublishers) {
+    if (alarms.reason !== undefined)
+      throw new RefusedError('unavailable', `publishers are blocked: the node is ${alarms.reason}`);
+    await new Promise<void>((resolve) => alarms.waitForChange(resolve));
+  }
+}

@@ -1,0 +1,64 @@
+import type { Broker } from '../../broker/broker.ts';
+import type { Queue } from '../../broker/queues/queue.ts';
+import type { VirtualHost } from '../../broker/virtual-host.ts';
+import { tableToJson } from '../../message/field-table.ts';
+import { NODE } from './identity.ts';
+import { DELIVERY_COUNTERS, depthFields, depthOf, withRates } from './statistics.ts';
+
+export type Detail = 'declared' | 'counts' | 'all';
+
+const QUEUE_COUNTERS = ['publish', ...DELIVERY_COUNTERS];
+const MEMBERSHIP = { leader: NODE, members: [NODE], online: [NODE] };
+
+export function describeQueue({ rates }: Broker, vhost: VirtualHost, queue: Queue, detail: Detail): object {
+  const { name, type, definition, governance } = queue;
+  const declared = {
+    name,
+    vhost: vhost.name,
+    type,
+    durable: definition.durable,
+    auto_delete: definition.autoDelete,
+    exclusive: definition.exclusive,
+    arguments: tableToJson(definition.arguments),
+    node: NODE,
+    state: 'running',
+  };
+  if (detail === 'declared') return declared;
+  const depth = depthOf([queue]);
+  if (detail === 'counts') return Object.assign(declared, depth);
+  const capacity = capacityOf(queue);
+  const idleSince = rates.idleSince(queue);
+  return Object.assign(declared, type !== 'classic' && MEMBERSHIP, depthFields(depth), {
+    message_bytes: storedBytesOf(queue, depth.messages),
+    // Queues share one cache, so none has memory of its own.
+    memory: 0,
+    consumers: queue.consumerCount,
+    consumer_utilisation: capacity,
+    consumer_capacity: capacity,
+    policy: governance.policy?.name ?? null,
+    operator_policy: governance.operatorPolicy?.name ?? null,
+    effective_policy_definition: effectiveDefinitionOf(queue),
+    idle_since: idleSince && new Date(idleSince).toISOString().replace('Z', '+00:00'),
+    message_stats: withRates(QUEUE_COUNTERS, queue.counters(), rates.of(queue)),
+  });
+}
+
+/** The share of its consumers that could take a message now. */
+function capacityOf({ subscriptions }: Queue): number {
+  const consumers = subscriptions.flatMap((subscription) => [...subscription.consumers]);
+  return consumers.filter((consumer) => consumer.hasRoom()).length / Math.max(1, consumers.length);
+}
+
+/** An estimate from the mean size in the log's index, since the exact sum would mean reading every message. */
+function storedBytesOf({ log }: Queue, messages: number): number {
+  return messages === 0 ? 0 : Math.round((messages * log.runs.bytes) / log.runs.count);
+}
+
+function effectiveDefinitionOf({ governance: { policy, operatorPolicy } }: Queue): object {
+  const merged = { ...policy?.definition };
+  for (const [key, cap] of Object.entries(operatorPolicy?.definition ?? {})) {
+    const own = merged[key];
+    merged[key] = typeof own === 'number' && typeof cap === 'number' ? Math.min(own, cap) : cap;
+  }
+  return merged;
+}

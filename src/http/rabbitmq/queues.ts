@@ -1,0 +1,79 @@
+import type { Context } from 'hono';
+import { z } from 'zod';
+import { flagShape, tableShape } from '../../broker/definitions/shapes.ts';
+import { checkName } from '../../broker/limits.ts';
+import type { VirtualHost } from '../../broker/virtual-host.ts';
+import { tableFromJson } from '../../message/field-table.ts';
+import { readBody } from '../body.ts';
+import { found } from '../errors.ts';
+import { type Api, deleted, saved, show } from './api.ts';
+import { consumersOf } from './consumers.ts';
+import type { Row } from './listing.ts';
+import { describeQueue, type Detail } from './queue-fields.ts';
+
+const Body = z.object({
+  durable: flagShape.default(false),
+  auto_delete: flagShape.default(false),
+  arguments: tableShape.default({}),
+});
+
+export function addQueueRoutes(api: Api): void {
+  const { routes, broker, watched, managed } = api;
+  function* rowsIn(vhosts: readonly VirtualHost[], detail: Detail): Generator<Row> {
+    for (const vhost of vhosts) {
+      for (const queue of vhost.queues.values())
+        yield {
+          group: vhost.name,
+          name: queue.name,
+          view: () => describeQueue(broker, vhost, queue, detail),
+        };
+    }
+  }
+
+  routes
+    .get('/queues/:vhost?', (c) => api.pages(c, rowsIn(watched.vhosts(c), detailOf(c))))
+    .get('/queues/:vhost/:name', (c) => {
+      const vhost = watched.vhost(c);
+      const queue = found(vhost.queues.get(c.req.param('name')));
+      return show(c, {
+        ...describeQueue(broker, vhost, queue, detailOf(c)),
+        consumer_details: consumersOf(vhost, queue),
+      });
+    })
+    .put('/queues/:vhost/:name', async (c) => {
+      const { durable, auto_delete: autoDelete, arguments: all } = await readBody(c, Body);
+      const session = managed.session(c);
+      const name = c.req.param('name');
+      checkName('queue', name);
+      const isNew = session.vhost.queues.get(name) === undefined;
+      await session.declareQueue({
+        name,
+        durable,
+        exclusive: false,
+        autoDelete,
+        arguments: tableFromJson(all),
+      });
+      return saved(c, isNew);
+    })
+    .delete('/queues/:vhost/:name', async (c) => {
+      const session = managed.session(c);
+      const { name } = found(session.vhost.queues.get(c.req.param('name')));
+      await session.deleteQueue(
+        name,
+        c.req.query('if-unused') === 'true',
+        c.req.query('if-empty') === 'true',
+      );
+      return deleted(c);
+    })
+    .delete('/queues/:vhost/:name/contents', async (c) => {
+      const session = managed.session(c);
+      const { name } = found(session.vhost.queues.get(c.req.param('name')));
+      await session.queue(name, 'read').purge();
+      return deleted(c);
+    });
+}
+
+function detailOf(c: Context): Detail {
+  if (c.req.query('disable_stats') !== 'true') return 'all';
+  return c.req.query('enable_queue_totals') === 'true' ? 'counts' : 'declared';
+}

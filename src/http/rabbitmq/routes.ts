@@ -1,0 +1,50 @@
+import type { Hono } from 'hono';
+import type { Env, HttpContext } from '../context.ts';
+import { Api } from './api.ts';
+import { addBindingRoutes } from './bindings.ts';
+import { addChannelRoutes } from './channels.ts';
+import { addConnectionRoutes } from './connections.ts';
+import { addConsumerRoutes } from './consumers.ts';
+import { addExchangeRoutes } from './exchanges.ts';
+import { addGetRoute } from './get.ts';
+import { addHealthRoutes } from './health.ts';
+import { addLimitRoutes } from './limits.ts';
+import { addLinkRoutes } from './links.ts';
+import { addNodeRoutes } from './nodes.ts';
+import { addOverviewRoutes } from './overview.ts';
+import { addGlobalParameterRoutes, addParameterRoutes } from './parameters.ts';
+import { addPermissionRoutes } from './permissions.ts';
+import { addPolicyRoutes } from './policies.ts';
+import { addPublishRoute } from './publish.ts';
+import { addQueueRoutes } from './queues.ts';
+import { addUserRoutes } from './users.ts';
+import { addVhostRoutes } from './vhosts.ts';
+
+const RESOURCES = [
+  addBindingRoutes,
+  addChannelRoutes,
+  addConnectionRoutes,
+  addConsumerRoutes,
+  addExchangeRoutes,
+  addGetRoute,
+  addHealthRoutes,
+  addLimitRoutes,
+  addLinkRoutes,
+  addNodeRoutes,
+  addOverviewRoutes,
+  addParameterRoutes,
+  addPermissionRoutes,
+  addPolicyRoutes,
+  addPublishRoute,
+  addQueueRoutes,
+  addUserRoutes,
+  addVhostRoutes,
+  addGlobalParameterRoutes,
+];
+
+/** RabbitMQ's management API. */
+export function rabbitmqRoutes(context: HttpContext): Hono<Env> {
+  const api = new Api(context);
+  for (const addRoutes of RESOURCES) addRoutes(api);
+  return api.routes;
+}

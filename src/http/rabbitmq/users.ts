@@ -1,0 +1,57 @@
+import { z } from 'zod';
+import { hashPassword, NO_PASSWORD, type PasswordHash } from '../../broker/access/passwords.ts';
+import type { User } from '../../broker/access/users.ts';
+import { givenHashOf, userShape } from '../../broker/definitions/shapes.ts';
+import { readBody } from '../body.ts';
+import { badRequest, found } from '../errors.ts';
+import { administrator, type Api, deleted, saved, show } from './api.ts';
+import type { Row } from './listing.ts';
+
+export function addUserRoutes(api: Api): void {
+  const { users, vhosts } = api.broker;
+  api.routes
+    .get('/users', administrator, (c) => api.pages(c, users.all.map(rowOf)))
+    .get('/users/without-permissions', administrator, (c) => {
+      const permitted = new Set(
+        [...vhosts.values()].flatMap(({ permissions }) => [...permissions.all.keys()]),
+      );
+      return api.list(c, users.all.filter(({ name }) => !permitted.has(name)).map(rowOf));
+    })
+    .post('/users/bulk-delete', administrator, async (c) => {
+      for (const name of (await readBody(c, z.object({ users: z.array(z.string()) }))).users)
+        users.delete(name);
+      return deleted(c);
+    })
+    .get('/users/:name', administrator, (c) => show(c, describeUser(found(users.get(c.req.param('name'))))))
+    .put('/users/:name', administrator, async (c) => {
+      const name = c.req.param('name');
+      const body = await readBody(c, userShape);
+      if (body.tags === undefined) throw badRequest('tags_not_present');
+      const password = await passwordOf(body);
+      const before = users.get(name);
+      const isNew = users.set({
+        name,
+        tags: body.tags,
+        password: password ?? before?.password ?? NO_PASSWORD,
+        limits: before?.limits ?? {},
+      });
+      return saved(c, isNew);
+    })
+    .delete('/users/:name', administrator, (c) => deleted(c, users.delete(c.req.param('name'))));
+}
+
+/** `undefined` leaves the password as it is. */
+async function passwordOf(body: z.infer<typeof userShape>): Promise<PasswordHash | undefined> {
+  const { password, password_hash: hash } = body;
+  if (password && hash) throw badRequest('both_password_and_password_hash_are_provided');
+  if (password) return hashPassword(password);
+  return givenHashOf(body) ?? (password === '' ? NO_PASSWORD : undefined);
+}
+
+function rowOf(user: User): Row {
+  return { name: user.name, view: () => describeUser(user) };
+}
+
+function describeUser({ name, password, tags, limits }: User): object {
+  return { name, password_hash: password.hash, hashing_algorithm: password.algorithm, tags, limits };
+}

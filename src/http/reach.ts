@@ -1,0 +1,44 @@
+// Which virtual hosts a request's user can reach, by RabbitMQ's rules.
+import type { Context } from 'hono';
+import { hasRole, type Role } from '../broker/access/users.ts';
+import type { Broker } from '../broker/broker.ts';
+import type { Session } from '../broker/session.ts';
+import type { VirtualHost } from '../broker/virtual-host.ts';
+import { byName } from '../support/compare.ts';
+import type { Env } from './context.ts';
+import { found, HttpError, notAuthorised } from './errors.ts';
+
+/** `overseer` is the role that sees into every virtual host. Others need permissions in one, even empty ones. */
+export class Reach {
+  readonly #broker: Broker;
+  readonly #overseer: Role;
+
+  constructor(broker: Broker, overseer: Role) {
+    this.#broker = broker;
+    this.#overseer = overseer;
+  }
+
+  /** The one that the path names, or else all that the user may see. */
+  vhosts(c: Context<Env>): VirtualHost[] {
+    if (c.req.param('vhost') !== undefined) return [this.vhost(c)];
+    return [...this.#broker.vhosts.values()].filter((vhost) => this.#maySee(c, vhost)).sort(byName);
+  }
+
+  /** The one that the path names. */
+  vhost(c: Context<Env>): VirtualHost {
+    const vhost = this.#broker.vhosts.get(c.req.param('vhost')!);
+    if (vhost === undefined && c.req.method === 'PUT')
+      throw new HttpError(404, 'not_found', 'vhost_not_found');
+    if (!this.#maySee(c, found(vhost))) throw notAuthorised('User not authorised to access virtual host');
+    return vhost!;
+  }
+
+  /** For what a client could do over a connection. No tag stands in for the permissions. */
+  session(c: Context<Env>): Session {
+    return this.#broker.openSession(c.var.user.name, this.vhost(c).name);
+  }
+
+  #maySee({ var: { user } }: Context<Env>, vhost: VirtualHost): boolean {
+    return hasRole(user, this.#overseer) || vhost.permissions.all.has(user.name);
+  }
+}
