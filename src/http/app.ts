@@ -1,11 +1,12 @@
 import type { RequestListener } from 'node:http';
 import { getRequestListener } from '@hono/node-server';
 import { Hono } from 'hono';
-import { bodyLimit } from 'hono/body-limit';
 import { methodNotAllowed } from 'hono/method-not-allowed';
 import { authenticate, refuseOtherSites } from './authentication.ts';
+import { limitBody } from './body-limit.ts';
 import type { Env, HttpContext } from './context.ts';
-import { answerError, HttpError, notFound } from './errors.ts';
+import { definitionsRoutes } from './definitions.ts';
+import { answerError, notFound } from './errors.ts';
 import { keywayRoutes } from './keyway/routes.ts';
 import { metricsRoutes } from './metrics/routes.ts';
 import { pulsarRoutes } from './pulsar/routes.ts';
@@ -17,9 +18,6 @@ const LARGEST_BODY = 64 << 20;
 export function createRequestListener(context: HttpContext): RequestListener {
   const { broker } = context;
   const maxSize = Math.max(LARGEST_BODY, 2 * context.maxMessageSize);
-  const refuseBody = (): never => {
-    throw new HttpError(413, 'bad_request', `a request's body may have at most ${maxSize} bytes`);
-  };
   const app = new Hono<Env>({ strict: false });
   app
     .onError((error, c) => answerError(error, c, broker.logger))
@@ -30,7 +28,7 @@ export function createRequestListener(context: HttpContext): RequestListener {
     .use('/admin/*', authenticate(broker, true))
     .use('/lookup/*', authenticate(broker, true))
     .use('/metrics/*', authenticate(broker, true))
-    .use(bodyLimit({ maxSize, onError: refuseBody }))
+    .use(limitBody(maxSize))
     .use(
       '/api/*',
       methodNotAllowed({
@@ -41,9 +39,17 @@ export function createRequestListener(context: HttpContext): RequestListener {
     // A change is answered only once it is durable.
     .use('/api/*', (c, next) => next().then(() => (c.req.method === 'GET' ? undefined : broker.synced())))
     .route('/api/keyway', keywayRoutes(context))
+    .route('/api', definitionsRoutes(context))
     .route('/api', rabbitmqRoutes(context))
     .route('/metrics', metricsRoutes(context))
     .route('/', pulsarRoutes(context));
-  const handle = getRequestListener(app.fetch, { overrideGlobalObjects: false });
+  const handle = getRequestListener((request, env) => app.fetch(standardRequest(request), env), {
+    overrideGlobalObjects: false,
+  });
   return (request, response) => void handle(request, response);
+}
+
+/** The adapter's own request is a look-alike, which `bodyLimit` cannot copy when a body has no stated length. */
+function standardRequest({ url, method, headers, body, signal }: Request): Request {
+  return new Request(url, { method, headers, body, signal, duplex: 'half' });
 }

@@ -5,7 +5,7 @@ import type { Broker } from '../broker/broker.ts';
 import { RefusedError } from '../support/errors.ts';
 import { originOf } from '../wire/addresses.ts';
 import type { Env } from './context.ts';
-import { HttpError, notAuthorised } from './errors.ts';
+import { CHALLENGE, HttpError, notAuthorised } from './errors.ts';
 
 const LOOPBACK_HOST = /^(localhost|127(\.\d+){3}|\[::1])(:\d+)?$/i;
 
@@ -33,7 +33,7 @@ export function authenticate(broker: Broker, allowsAnonymous: boolean): Middlewa
   return async (c, next) => {
     const given = credentialsOf(c.req.header('authorization'));
     const unauthorized = new HttpError(401, 'not_authorized', 'Login failed');
-    if (given === undefined && !allowsAnonymous) throw unauthorized;
+    if (given === undefined && !allowsAnonymous) return c.body(null, 401, { 'WWW-Authenticate': CHALLENGE });
     const { address, isLoopback } = originOf(c.env.incoming.socket.remoteAddress);
     const user = await broker.logins
       .logIn(given ?? ANONYMOUS, { address, isLoopback: isLoopback && isDirect(c) })
@@ -43,7 +43,7 @@ export function authenticate(broker: Broker, allowsAnonymous: boolean): Middlewa
           : unauthorized;
       });
     c.set('user', user);
-    await next();
+    return next();
   };
 }
 

@@ -1,4 +1,5 @@
 import type { Context } from 'hono';
+import { HTTPException } from 'hono/http-exception';
 import type { ContentfulStatusCode } from 'hono/utils/http-status';
 import { describeError, MalformedError, type Refusal, RefusedError } from '../support/errors.ts';
 import type { Logger } from '../support/logger.ts';
@@ -14,6 +15,8 @@ export class HttpError extends Error {
     this.error = error;
   }
 }
+
+export const CHALLENGE = 'Basic realm="RabbitMQ Management"';
 
 const ANSWERS: Partial<Record<Refusal, [ContentfulStatusCode, string]>> = {
   'access-refused': [401, 'not_authorised'],
@@ -44,7 +47,7 @@ export function answerError(cause: unknown, c: Context, logger: Logger): Respons
   const { status, error, message } = toHttpError(cause);
   if (status === 500)
     logger.error({ cause: cause instanceof Error ? cause.stack : message }, 'an HTTP request failed');
-  if (error === 'not_authorized') c.header('WWW-Authenticate', 'Basic realm="RabbitMQ Management"');
+  if (error === 'not_authorized') c.header('WWW-Authenticate', CHALLENGE);
   return c.json({ error, reason: message }, status);
 }
 
@@ -52,6 +55,9 @@ function toHttpError(cause: unknown): HttpError {
   if (cause instanceof HttpError) return cause;
   if (cause instanceof RefusedError)
     return new HttpError(...(ANSWERS[cause.refusal] ?? [400, 'bad_request']), cause.message);
+  // What Hono's validator throws for a body that it cannot parse.
+  if (cause instanceof HTTPException && cause.status < 500)
+    return new HttpError(cause.status, 'bad_request', cause.status === 400 ? 'not_json' : cause.message);
   if (cause instanceof MalformedError) return new HttpError(400, 'bad_request', cause.message);
   return new HttpError(500, 'internal_error', describeError(cause));
 }

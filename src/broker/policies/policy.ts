@@ -1,5 +1,6 @@
 // A policy gives arguments to the queues and exchanges whose names match, with no change to any client.
 import { type Field, type FieldTable, type Json, tableFromJson } from '../../message/field-table.ts';
+import { describeError } from '../../support/errors.ts';
 import { Pattern } from '../../support/pattern.ts';
 import { parseAge, preconditionFailed } from '../arguments/checks.ts';
 import { EXCHANGE_ARGUMENTS } from '../arguments/exchange-arguments.ts';
@@ -53,7 +54,7 @@ const OPERATOR_KEYS =
 
 /** The argument that a policy key stands for. */
 export function argumentOf(key: string): string {
-  return Object.hasOwn(EXCHANGE_ARGUMENTS, key) ? key : `x-${key}`;
+  return key === 'alternate-exchange' ? key : `x-${key}`;
 }
 
 export function takesArgument(target: PolicyTarget, name: string): boolean {
@@ -66,7 +67,11 @@ export function checkPolicy({ name, pattern, applyTo, definition }: Policy, isOp
   const invalid = (fault: string): Error =>
     preconditionFailed(`Validation failed for policy '${name}': ${fault}`);
   checkName('policy', name);
-  Pattern.check(pattern);
+  try {
+    Pattern.check(pattern);
+  } catch (error) {
+    throw invalid(describeError(error));
+  }
   if (Object.keys(definition).length === 0) throw invalid('its definition is empty');
   // A policy may give the dead-letter key to queues that have the exchange from their arguments.
   const all = tableFromJson({

@@ -1,5 +1,7 @@
 import { VERSION } from '../../support/version.ts';
+import { addBackupRoute } from '../backup.ts';
 import type { HttpContext } from '../context.ts';
+import { addDefinitionsRoutes } from '../definitions.ts';
 import { createApi, type KeywayApi } from './api.ts';
 import { addLagRoutes } from './lag.ts';
 import { addMessageRoutes } from './messages.ts';
@@ -10,6 +12,8 @@ import { addTokenRoutes } from './tokens.ts';
 /** Keyway's additions to RabbitMQ's API. Each route that is added with `api.openapi` is in the OpenAPI document. */
 export function keywayRoutes(context: HttpContext): KeywayApi {
   const api = createApi();
+  addBackupRoute(api, context);
+  addDefinitionsRoutes(api, context);
   addLagRoutes(api, context);
   addMessageRoutes(api, context);
   addPolicyRoutes(api, context);

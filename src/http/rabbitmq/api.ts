@@ -16,9 +16,9 @@ export class Api {
   readonly routes = new Hono<Env>().use(requireRole('management'));
   readonly context: HttpContext;
   readonly broker: Broker;
-  /** For looking at what a virtual host has. */
+  /** For totals, connections and consumers, which a monitor sees everywhere. */
   readonly watched: Reach;
-  /** For changing it, and for reading its settings. */
+  /** For all else that a virtual host has. */
   readonly managed: Reach;
 
   constructor(context: HttpContext) {

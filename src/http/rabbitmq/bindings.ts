@@ -19,11 +19,11 @@ const BETWEEN = '/bindings/:vhost/e/:source/:kind{[qe]}/:destination';
 const Body = z.object({ routing_key: shortTextShape.default(''), arguments: tableShape.default({}) });
 
 export function addBindingRoutes(api: Api): void {
-  const { routes, watched, managed } = api;
+  const { routes, managed } = api;
   const listing = (select: (c: Context, vhost: VirtualHost) => Iterable<BindingDefinition>) => (c: Context) =>
     api.list(
       c,
-      rowsIn(watched.vhosts(c), (vhost) => select(c, vhost)),
+      rowsIn(managed.vhosts(c), (vhost) => select(c, vhost)),
     );
   const exchangeIn = (c: Context, vhost: VirtualHost): Exchange =>
     found(vhost.exchanges.get(exchangeNamed(c)));
@@ -56,7 +56,7 @@ export function addBindingRoutes(api: Api): void {
       return c.body(null, 201, { Location: location });
     })
     .get(`${BETWEEN}/:key`, (c) => {
-      const vhost = watched.vhost(c);
+      const vhost = managed.vhost(c);
       return show(c, describeBinding(vhost, named(c, vhost)));
     })
     .delete(`${BETWEEN}/:key`, (c) => {

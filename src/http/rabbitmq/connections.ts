@@ -45,8 +45,12 @@ export function addConnectionRoutes(api: Api): void {
   };
   const close = (c: Context<Env>, connections: readonly Connection[]): Response => {
     if (connections.some(({ user }) => user !== c.var.user.name)) checkRole(c, 'administrator');
-    for (const connection of connections)
-      connection.close(c.req.header('x-reason') ?? 'Closed via management plugin');
+    // Node gives a header's bytes as Latin-1, and clients send UTF-8.
+    const reason = Buffer.from(
+      c.req.header('x-reason') ?? 'Closed via management plugin',
+      'latin1',
+    ).toString();
+    for (const connection of connections) connection.close(reason);
     return deleted(c);
   };
   routes

@@ -26,7 +26,7 @@ export function exchangeNamed(c: Context, parameter = 'name'): string {
 }
 
 export function addExchangeRoutes(api: Api): void {
-  const { routes, broker, watched, managed } = api;
+  const { routes, broker, managed } = api;
   const describe = (vhost: VirtualHost, exchange: Exchange): object => {
     const { name, type, durable, autoDelete, internal, arguments: all } = exchange.definition;
     return {
@@ -49,9 +49,9 @@ export function addExchangeRoutes(api: Api): void {
   }
 
   routes
-    .get('/exchanges/:vhost?', (c) => api.pages(c, rowsIn(watched.vhosts(c))))
+    .get('/exchanges/:vhost?', (c) => api.pages(c, rowsIn(managed.vhosts(c))))
     .get('/exchanges/:vhost/:name', (c) => {
-      const vhost = watched.vhost(c);
+      const vhost = managed.vhost(c);
       return show(c, describe(vhost, found(vhost.exchanges.get(exchangeNamed(c)))));
     })
     .put('/exchanges/:vhost/:name', async (c) => {

@@ -12,7 +12,7 @@ import { rowsOf } from './listing.ts';
 const NAMES = { vhost: Object.keys(vhostLimitsShape.shape), user: Object.keys(userLimitsShape.shape) };
 
 export function addLimitRoutes(api: Api): void {
-  const { routes, broker, managed } = api;
+  const { routes, broker, watched, managed } = api;
   const list = (c: Context, all: { vhost?: string; user?: string; value: object }[]): Promise<Response> =>
     api.list(c, rowsOf(all.filter(({ value }) => Object.keys(value).length > 0)));
   const setOnVhost = (c: Context<Env>, value?: number): void => {
@@ -28,12 +28,12 @@ export function addLimitRoutes(api: Api): void {
     .get('/vhost-limits/:vhost?', (c) =>
       list(
         c,
-        managed.vhosts(c).map(({ name, settings }) => ({ vhost: name, value: settings.limits })),
+        watched.vhosts(c).map(({ name, settings }) => ({ vhost: name, value: settings.limits })),
       ),
     )
     .get('/user-limits/:user?', (c) => {
       const wanted = c.req.param('user');
-      if (wanted !== c.var.user.name) checkRole(c, 'administrator');
+      if (wanted !== c.var.user.name) checkRole(c, wanted === undefined ? 'administrator' : 'monitoring');
       const users = wanted === undefined ? broker.users.all : [found(broker.users.get(wanted))];
       return list(
         c,

@@ -62,7 +62,8 @@ export async function list(
   if (page === undefined) return streamJson(c, sorted, view, pacer);
 
   const items = sorted.slice((page.number - 1) * page.size, page.number * page.size);
-  if (items.length === 0 && page.number > 1) throw new HttpError(400, 'bad_request', 'page_out_of_range');
+  if (items.length === 0 && page.number > 1)
+    throw new HttpError(400, 'page_out_of_range', `there is no page ${page.number}`);
   return streamJson(c, items, view, pacer, {
     filtered_count: sorted.length,
     item_count: items.length,

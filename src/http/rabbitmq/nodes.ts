@@ -1,6 +1,7 @@
 import { availableParallelism } from 'node:os';
 import type { HttpContext } from '../context.ts';
 import { readDescriptors } from '../descriptors.ts';
+import { readDescriptors } from '../descriptors.ts';
 import { notFound } from '../errors.ts';
 import { type Api, monitoring, show } from './api.ts';
 import { NODE } from './identity.ts';
@@ -36,6 +37,7 @@ export function addNodeRoutes({ routes, context }: Api): void {
 
 async function describeNode({ broker, memoryLimit, diskFreeLimit }: HttpContext): Promise<object> {
   const { alarms, clock, storage } = broker;
+  const descriptors = await readDescriptors();
   return {
     name: NODE,
     type: 'disc',
@@ -52,7 +54,8 @@ async function describeNode({ broker, memoryLimit, diskFreeLimit }: HttpContext)
     disk_free: Math.min(await storage.freeBytes(), Number.MAX_SAFE_INTEGER),
     disk_free_limit: diskFreeLimit,
     disk_free_alarm: alarms.reason === 'low on disk',
-    ...(await countFiles()),
+    fd_used: descriptors?.open ?? 0,
+    fd_total: descriptors?.limit ?? 0,
     rates_mode: 'basic',
     // These describe Erlang's runtime, and strict clients need them.
     run_queue: 0,
@@ -60,10 +63,4 @@ async function describeNode({ broker, memoryLimit, diskFreeLimit }: HttpContext)
     proc_total: 0,
     enabled_plugins: [],
   };
-}
-
-/** Zero where the system does not say. */
-async function countFiles(): Promise<object> {
-  const { open = 0, limit = 0 } = (await readDescriptors()) ?? {};
-  return { fd_used: open, fd_total: limit };
 }

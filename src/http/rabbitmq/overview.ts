@@ -77,7 +77,7 @@ export function addOverviewRoutes(api: Api): void {
       broker.globalParameters.set(CLUSTER_NAME, name);
       return saved(c, false);
     })
-    .get('/feature-flags', administrator, (c) =>
+    .get('/feature-flags', (c) =>
       show(
         c,
         Object.entries(FEATURE_FLAGS).map(([name, desc]) => ({

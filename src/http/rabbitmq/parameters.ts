@@ -6,7 +6,7 @@ import { checkName, checkRoom } from '../../broker/limits.ts';
 import type { Parameter, VirtualHost } from '../../broker/virtual-host.ts';
 import { invalid, readBody, VALIDATION_FAILED } from '../body.ts';
 import { badRequest, found } from '../errors.ts';
-import { administrator, type Api, deleted, policymaker, saved, show } from './api.ts';
+import { type Api, deleted, policymaker, saved, show } from './api.ts';
 import { rowsOf } from './listing.ts';
 
 const Body = z.object({ value: jsonShape });
@@ -63,14 +63,14 @@ export function addGlobalParameterRoutes(api: Api): void {
       const name = c.req.param('name');
       return show(c, { name, value: found(parameters.get(name)) });
     })
-    .put('/global-parameters/:name', administrator, async (c) => {
+    .put('/global-parameters/:name', policymaker, async (c) => {
       const name = c.req.param('name');
       const { value } = await readBody(c, Body);
       checkName('parameter', name);
       if (parameters.get(name) === undefined) checkRoom('parameters', parameters.items.size, 'the broker');
       return saved(c, parameters.set(name, value));
     })
-    .delete('/global-parameters/:name', administrator, (c) =>
+    .delete('/global-parameters/:name', policymaker, (c) =>
       deleted(c, parameters.delete(c.req.param('name'))),
     );
 }

@@ -36,7 +36,7 @@ export function addPolicyRoutes(api: Api): void {
           ),
         ),
       )
-      .get(`/${path}/:vhost/:name`, policymaker, (c) => {
+      .get(`/${path}/:vhost/:name`, guard, (c) => {
         const vhost = managed.vhost(c);
         return show(c, describePolicy(vhost, found(setOf(vhost).get(c.req.param('name')))));
       })

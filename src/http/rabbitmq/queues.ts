@@ -18,7 +18,7 @@ const Body = z.object({
 });
 
 export function addQueueRoutes(api: Api): void {
-  const { routes, broker, watched, managed } = api;
+  const { routes, broker, managed } = api;
   function* rowsIn(vhosts: readonly VirtualHost[], detail: Detail): Generator<Row> {
     for (const vhost of vhosts) {
       for (const queue of vhost.queues.values())
@@ -31,9 +31,9 @@ export function addQueueRoutes(api: Api): void {
   }
 
   routes
-    .get('/queues/:vhost?', (c) => api.pages(c, rowsIn(watched.vhosts(c), detailOf(c))))
+    .get('/queues/:vhost?', (c) => api.pages(c, rowsIn(managed.vhosts(c), detailOf(c))))
     .get('/queues/:vhost/:name', (c) => {
-      const vhost = watched.vhost(c);
+      const vhost = managed.vhost(c);
       const queue = found(vhost.queues.get(c.req.param('name')));
       return show(c, {
         ...describeQueue(broker, vhost, queue, detailOf(c)),

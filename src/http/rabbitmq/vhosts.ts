@@ -20,8 +20,8 @@ export function addVhostRoutes(api: Api): void {
       }
       return api.pages(c, rows);
     })
-    .get('/vhosts/:vhost', async (c) => {
-      const vhost = watched.vhost(c);
+    .get('/vhosts/:vhost', administrator, async (c) => {
+      const vhost = managed.vhost(c);
       return show(c, describeVhost(vhost, await survey(broker, [vhost])));
     })
     .put('/vhosts/:vhost', administrator, async (c) => {
