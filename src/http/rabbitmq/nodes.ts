@@ -1,7 +1,6 @@
 import { availableParallelism } from 'node:os';
 import type { HttpContext } from '../context.ts';
 import { readDescriptors } from '../descriptors.ts';
-import { readDescriptors } from '../descriptors.ts';
 import { notFound } from '../errors.ts';
 import { type Api, monitoring, show } from './api.ts';
 import { NODE } from './identity.ts';
