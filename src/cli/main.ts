@@ -12,6 +12,13 @@ const program = new Command('keyway').description('a durable message broker').ve
 for (const command of [serveCommand(), benchCommand()])
   program.addCommand(command.copyInheritedSettings(program));
 
+// Those two have options of their own, and need none of the client's code.
+if (!program.commands.some((command) => command.name() === process.argv[2])) {
+  const { addClientCommands } = await import('./client/program.ts');
+  const { COMMANDS } = await import('./commands/index.ts');
+  addClientCommands(program, COMMANDS);
+}
+
 try {
   await program.parseAsync();
 } catch (error) {

@@ -1,14 +1,17 @@
-import { closeSync, ftruncateSync, mkdirSync, openSync, readFileSync, writeSync } from 'node:fs';
+import { closeSync, existsSync, ftruncateSync, mkdirSync, openSync, readFileSync, writeSync } from 'node:fs';
 import { hostname } from 'node:os';
 import { join } from 'node:path';
 import { tryLock } from 'fs-native-extensions';
 import { describeError, StorageError } from '../support/errors.ts';
+import { INCOMPLETE_BACKUP } from './backup-folder.ts';
 
 /**
  * Makes the directory if need be and locks it. The lock is the kernel's, so it ends with the process however that
  * ends. Returns a function that gives it up.
  */
 export function lockDataDirectory(directory: string): () => void {
+  if (existsSync(join(directory, INCOMPLETE_BACKUP)))
+    throw new StorageError(`${directory} holds a backup that did not finish; restore from another`);
   const path = join(directory, 'lock');
   let descriptor: number;
   try {

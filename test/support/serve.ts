@@ -25,6 +25,7 @@ export function runNode(t, parameters, { env = {}, cwd = scratch } = {}) {
     env: { ...Object.fromEntries(inherited), ...FREE_PORTS, ...env },
   });
   const run = {
+    child,
     pid: child.pid,
     stdout: '',
     stderr: '',

@@ -1,0 +1,42 @@
+import { type Api, type ApiError, route } from './api.ts';
+
+/** A command's arguments by their names, and the vhost that it works in. */
+type Names = Readonly<Record<string, string | undefined> & { vhost: string }>;
+
+/** A refusal in words that say what to do next. */
+export async function explain(error: ApiError, api: Api, names: Names): Promise<string> {
+  const { base, user } = api.endpoint;
+  if (error.isLoginRefused && user === undefined)
+    return `${base} refused the token in KEYWAY_TOKEN. Make another with 'keyway create_token'`;
+  if (error.isLoginRefused) {
+    const note = user === 'guest' ? " (guest works only from the broker's own machine)" : '';
+    return `${base} refused the login of '${user}'${note}. Give a user and password in --url or KEYWAY_URL, as in http://USER:PASSWORD@HOST:15672`;
+  }
+  if (error.status === 401) {
+    const remedy = /^Not \w+ user$/.test(error.message) ? 'set_user_tags' : 'set_permissions';
+    return `'${user ?? 'the token'}' may not do this: ${error.message.replace(/\.$/, '')}. An administrator can allow it with 'keyway ${remedy}'`;
+  }
+  if (error.status !== 404 && !error.message.endsWith('not_found')) return error.message;
+  const missing = await findMissing(error, api, names).catch(() => undefined);
+  if (missing !== undefined || error.message !== 'Not Found') return missing ?? error.message;
+  return `${base} has nothing at ${decodeURIComponent(error.route)}. Check the names, and the vhost that -p gives`;
+}
+
+/** RabbitMQ's API says only "Not Found", so each thing that the request named is looked up in turn. */
+async function findMissing(error: ApiError, api: Api, names: Names): Promise<string | undefined> {
+  const { vhost, user, exchange, stream, queue = stream } = names;
+  const isNamed = (name: string | undefined): name is string =>
+    name !== undefined && error.route.split(/[/?]/).includes(encodeURIComponent(name));
+  if (isNamed(vhost)) {
+    const vhosts = await api.get<{ name: string }[]>('/vhosts?columns=name');
+    if (!vhosts.some(({ name }) => name === vhost))
+      return `there is no vhost '${vhost}'. See 'keyway list_vhosts', or make it with 'keyway add_vhost'`;
+  }
+  if (isNamed(user) && !(await api.find(route`/users/${user}`)))
+    return `there is no user '${user}'. See 'keyway list_users', or make it with 'keyway add_user'`;
+  for (const [kind, name] of Object.entries({ queue, exchange })) {
+    if (isNamed(name) && !(await api.find(route`/${kind}s/${vhost}/${name}?columns=name`)))
+      return `there is no ${kind} '${name}' in vhost '${vhost}'. See 'keyway list_${kind}s', or choose another vhost with -p`;
+  }
+  return undefined;
+}

@@ -1,0 +1,115 @@
+import * as fs from 'node:fs/promises';
+import { dirname, isAbsolute, join, relative, resolve, sep } from 'node:path';
+import type { Readable } from 'node:stream';
+import { INCOMPLETE_BACKUP, syncFolder } from '../../server/backup-folder.ts';
+import { describeError, hasErrorCode } from '../../support/errors.ts';
+import type { ClientCommand, Context } from '../client/command.ts';
+import { counted } from '../client/output.ts';
+import { withProgress } from '../client/progress.ts';
+
+const STOP_SIGNALS = ['SIGINT', 'SIGTERM', 'SIGHUP'];
+const PRIVATE_FOLDER = { recursive: true, mode: 0o700 } as const;
+
+export const BACKUP_COMMAND: ClientCommand = {
+  usage: 'backup <directory>',
+  summary: "copy the running broker into a new or empty folder that 'serve --data-dir' opens",
+  async run(context, [directory]) {
+    const root = resolve(directory);
+    const interruption = new AbortController();
+    const interrupt = (): void => interruption.abort();
+    for (const name of STOP_SIGNALS) process.once(name, interrupt);
+    const bytes = await fillOrUndo(root, () => download(context, root, interruption.signal)).catch(
+      (error: unknown) => {
+        throw interruption.signal.aborted
+          ? new Error('the backup was interrupted, and nothing was kept')
+          : error;
+      },
+    );
+    context.out.report({ directory: root, bytes }, `Backed up ${counted(bytes, 'byte')} to ${directory}.`);
+  },
+};
+
+/**
+ * A failure leaves things as they were. A crash leaves a mark that the broker refuses. Renaming a draft into place
+ * would not do, since the folder may be a mount point.
+ */
+async function fillOrUndo<Result>(root: string, fill: () => Promise<Result>): Promise<Result> {
+  const firstMade = await fs.mkdir(root, PRIVATE_FOLDER);
+  if ((await fs.readdir(root)).some((name) => name !== 'lost+found'))
+    throw new Error(`${root} is not empty. Name a new or empty folder`);
+  const mark = join(root, INCOMPLETE_BACKUP);
+  await fs.writeFile(mark, 'This backup did not finish. Do not restore from it.\n', { flag: 'wx' });
+  try {
+    for (let folder = root; ; folder = dirname(folder)) {
+      await syncFolder(folder);
+      if (firstMade === undefined || folder === dirname(firstMade)) break;
+    }
+    const result = await fill();
+    await fs.rm(mark);
+    await syncFolder(root);
+    return result;
+  } catch (error) {
+    const written = (await fs.readdir(root)).filter(
+      (name) => name !== INCOMPLETE_BACKUP && name !== 'lost+found',
+    );
+    for (const name of [...written, INCOMPLETE_BACKUP])
+      await fs.rm(join(root, name), { recursive: true, force: true });
+    if (firstMade !== undefined) await fs.rmdir(root);
+    throw error;
+  }
+}
+
+async function download({ api, out }: Context, root: string, signal: AbortSignal): Promise<number> {
+  const archive = await api.open('GET', '/keyway/backup', { signal });
+  const total = Number(archive.headers['x-keyway-backup-bytes']);
+  try {
+    if (!(total > 0)) throw new Error('the server did not send a backup');
+    const bytes = await withProgress(out, { label: 'Copying', total }, (setDone) =>
+      unpack(archive, root, setDone),
+    );
+    if (bytes !== total) throw new Error(`${bytes} bytes came, of ${total}`);
+    return bytes;
+  } catch (error) {
+    const reason = hasErrorCode(error, 'ECONNRESET')
+      ? 'the broker broke off; see its log'
+      : describeError(error);
+    throw new Error(`the backup failed, and nothing was kept: ${reason}`, { cause: error });
+  } finally {
+    archive.destroy();
+  }
+}
+
+/** Resolves with the size of the files, once they and their folders are durable. */
+async function unpack(archive: Readable, root: string, setDone: (bytes: number) => void): Promise<number> {
+  const entries = (await import('tar-stream')).extract();
+  const folders = new Set([root]);
+  let bytes = 0;
+  if (archive.errored) throw archive.errored;
+  archive.on('error', (error) => entries.destroy(error)).pipe(entries);
+  for await (const entry of entries) {
+    const { name, type } = entry.header;
+    const path = resolve(root, name);
+    const inside = relative(root, path);
+    if (isAbsolute(inside) || inside.split(sep)[0] === '..' || (type !== 'file' && type !== 'directory'))
+      throw new Error(`the archive's entry '${name}' is not a file or folder inside the backup`);
+    const folder = type === 'file' ? dirname(path) : path;
+    await fs.mkdir(folder, PRIVATE_FOLDER);
+    for (let each = folder; each.length > root.length; each = dirname(each)) folders.add(each);
+    if (type === 'directory') {
+      entry.resume();
+      continue;
+    }
+    const file = await fs.open(path, 'wx', 0o600);
+    try {
+      for await (const chunk of entry as AsyncIterable<Buffer>) {
+        await file.appendFile(chunk);
+        setDone((bytes += chunk.length));
+      }
+      await file.sync();
+    } finally {
+      await file.close();
+    }
+  }
+  for (const folder of folders) await syncFolder(folder);
+  return bytes;
+}

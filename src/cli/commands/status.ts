@@ -1,0 +1,97 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import { ApiError, ConnectionError, type Item } from '../client/api.ts';
+import type { ClientCommand } from '../client/command.ts';
+import { withProgress } from '../client/progress.ts';
+
+const RETRY_MS = 200;
+const UNAVAILABLE_STATUSES = [502, 503, 504];
+
+interface Overview {
+  readonly node: string;
+  readonly cluster_name: string;
+  readonly product_name: string;
+  readonly product_version: string;
+  readonly listeners?: { protocol: string; port: number }[];
+  readonly object_totals: Item;
+  readonly queue_totals: Item;
+}
+
+interface Node extends Item {
+  readonly name: string;
+  readonly uptime: number;
+}
+
+export const STATUS_COMMANDS: ClientCommand[] = [
+  {
+    usage: 'status',
+    summary: "the node's version, listeners, resources, alarms and totals",
+    async run({ api, out }) {
+      const overview = await api.get<Overview>('/overview');
+      const node = (await api.get<Node[]>('/nodes')).find(({ name }) => name === overview.node)!;
+      await out.record({
+        node: node.name,
+        product_name: overview.product_name,
+        product_version: overview.product_version,
+        pid: Number(node.os_pid),
+        uptime_seconds: Math.floor(node.uptime / 1000),
+        listeners: overview.listeners?.map(({ protocol, port }) => `${protocol}:${port}`),
+        alarms: alarmsOf(node),
+        memory_used_bytes: node.mem_used,
+        memory_limit_bytes: node.mem_limit,
+        disk_free_bytes: node.disk_free,
+        disk_free_limit_bytes: node.disk_free_limit,
+        ...overview.object_totals,
+        messages: overview.queue_totals.messages,
+      });
+    },
+  },
+  {
+    usage: 'cluster_status',
+    summary: "the cluster's name, nodes and alarms",
+    async run({ api, out }) {
+      const { cluster_name } = await api.get<Overview>('/overview');
+      const nodes = await api.get<Node[]>('/nodes');
+      await out.record({
+        cluster_name,
+        disk_nodes: nodes.map(({ name }) => name),
+        running_nodes: nodes.filter(({ running }) => running).map(({ name }) => name),
+        alarms: nodes.flatMap((node) => alarmsOf(node).map((alarm) => `${alarm} on ${node.name}`)),
+      });
+    },
+  },
+  {
+    usage: 'ping',
+    summary: 'succeed if the broker answers and accepts the login',
+    async run({ api }) {
+      await api.get('/whoami');
+      return 'Ping succeeded';
+    },
+  },
+  {
+    usage: 'await_startup',
+    summary: 'wait until the broker answers, for at most --timeout',
+    async run({ api, out }) {
+      const deadline = performance.now() + api.endpoint.timeoutSeconds * 1000;
+      await withProgress(out, { label: 'Waiting for the broker' }, async () => {
+        for (; ; await sleep(RETRY_MS)) {
+          try {
+            return await api.get('/whoami');
+          } catch (error) {
+            if (!mayBeStarting(error) || performance.now() > deadline) throw error;
+          }
+        }
+      });
+      return 'The broker is running.';
+    },
+  },
+];
+
+function alarmsOf(node: Node): string[] {
+  return [...(node.mem_alarm ? ['memory'] : []), ...(node.disk_free_alarm ? ['disk'] : [])];
+}
+
+function mayBeStarting(error: unknown): boolean {
+  return error instanceof ApiError
+    ? UNAVAILABLE_STATUSES.includes(error.status)
+    : error instanceof ConnectionError;
+}
