@@ -8,7 +8,10 @@ import { serveCommand } from './serve.ts';
 const FAILURE = 1;
 const WRONG_USAGE = 2;
 
-const program = new Command('keyway').description('a durable message broker').version(VERSION).exitOverride();
+const program = new Command('keyway')
+  .description('a durable message broker')
+  .version(VERSION, '--version')
+  .exitOverride();
 for (const command of [serveCommand(), benchCommand()])
   program.addCommand(command.copyInheritedSettings(program));
 

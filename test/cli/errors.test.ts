@@ -34,6 +34,8 @@ test('no error shows a password', async (t) => {
     [2, `ping --url http://127.0.0.1:${new URL(broker.httpUrl).port}/hunter2@${host}`, /percent-encoded/],
     [2, `ping --ulr=http://ops:hunter2@${host}`, /unknown option/],
     [2, 'add_user ops -hunter2', /put -- before/],
+    [2, 'add_user ops -Vhunter2', /put -- before/],
+    [2, 'add_user ops -thunter2', /--timeout/],
     [2, 'set_parameter shovel s {"src-uri":hunter2}', /not valid JSON/],
     [1, 'authenticate_user guest hunter2', /refused the login/],
   ]) {

@@ -1,5 +1,6 @@
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
+import { align } from '../../src/cli/client/align.ts';
 import { consume, publish, range } from '../support/amqp.ts';
 import { scene, STREAM } from './fixture.ts';
 
@@ -81,4 +82,10 @@ test('status, cluster_status and ping describe the node', async (t) => {
   assert.ok((await cli.ok('cluster_status')).includes(`running_nodes\t[${node}]\n`));
   assert.equal(await cli.ok('ping'), 'Ping succeeded\n');
   assert.equal(await cli.ok('ping -q'), '');
+});
+
+test('columns line up all the way down a long table, wide characters included', async () => {
+  const rows = [['name', 'n'], ...range(250, () => ['a', '1']), ['日本語', '100']];
+  const lines = (await align(rows, [false, true])).split('\n');
+  assert.deepEqual(lines, ['name      n', ...range(250, () => 'a         1'), '日本語  100']);
 });

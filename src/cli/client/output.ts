@@ -1,3 +1,4 @@
+import { align } from './align.ts';
 import type { Item } from './api.ts';
 
 /** Controls, line separators, and the marks that reorder text on a screen. */
@@ -87,17 +88,4 @@ async function writeRows(head: readonly string[], rows: unknown[][]): Promise<vo
     ? await align(cells, isNumeric)
     : cells.map((row) => row.join('\t')).join('\n');
   process.stdout.write(`${text}\n`);
-}
-
-async function align(cells: string[][], isNumeric: boolean[]): Promise<string> {
-  const { default: Table } = await import('cli-table3');
-  const edges = ['top', 'bottom'].flatMap((edge) => [edge, `${edge}-left`, `${edge}-mid`, `${edge}-right`]);
-  const lines = [...edges, 'left', 'left-mid', 'mid', 'mid-mid', 'right', 'right-mid'];
-  const table = new Table({
-    chars: { ...Object.fromEntries(lines.map((name) => [name, ''])), middle: '  ' },
-    style: { 'padding-left': 0, 'padding-right': 0, border: [] },
-    colAligns: isNumeric.map((isNumber) => (isNumber ? 'right' : 'left')),
-  });
-  for (const row of cells) table.push(row);
-  return table.toString().replaceAll(/ +$/gm, '');
 }

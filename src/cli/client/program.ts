@@ -5,11 +5,7 @@ import { Api, ApiError } from './api.ts';
 import type { ClientCommand } from './command.ts';
 import { DEFAULT_URL, endpointOf } from './endpoint.ts';
 import { explain } from './explain.ts';
-import { wholeNumber } from './input.ts';
 import { Output, printable } from './output.ts';
-
-/** Node's timers go no further than about 24 days. */
-const LONGEST_TIMEOUT_SECONDS = 2_000_000;
 
 interface GlobalOptions {
   url?: string;
@@ -78,7 +74,9 @@ async function run(definition: ClientCommand, command: Command): Promise<void> {
 async function runChecked(definition: ClientCommand, command: Command): Promise<void> {
   const options = command.optsWithGlobals<GlobalOptions>();
   const { KEYWAY_URL, KEYWAY_TOKEN } = process.env;
-  const timeout = Math.min(wholeNumber(options.timeout, '--timeout', 1), LONGEST_TIMEOUT_SECONDS);
+  // It is not quoted, since it may be the rest of a password that begins with -t.
+  if (!/^[1-9]\d{0,5}$/.test(options.timeout)) throw new UsageError('--timeout must be 1 to 999999 seconds');
+  const timeout = Number(options.timeout);
   const api = new Api(endpointOf(options.url ?? (KEYWAY_URL || DEFAULT_URL), KEYWAY_TOKEN, timeout));
   const out = new Output({
     isJson: options.json ?? options.formatter === 'json',

@@ -14,7 +14,7 @@ export async function withProgress<Result>(
   if (!process.stderr.isTTY || out.style.isQuiet) return work(() => {});
   const { SingleBar, Presets } = await import('cli-progress');
   const format = total
-    ? '{label} {bar} {percentage}%  {eta_formatted} left'
+    ? '{label} {bar} {percentage}%  {duration_formatted}'
     : '{label} ... {duration_formatted}';
   // With `linewrap` the terminal's modes are left alone, so an interruption has nothing to restore.
   const bar = new SingleBar(
