@@ -36,6 +36,21 @@ export interface Volume {
   /** Deletes a journal that is not open. */
   remove(name: string): Promise<void>;
   freeBytes(): Promise<number>;
+  /** What is durable at this instant, in every journal that has been opened. Throws if it keeps no files. */
+  snapshot(): Snapshot;
+}
+
+/** The files of a data directory as a crash at one instant would have left them. They stay readable until `release`. */
+export interface Snapshot {
+  readonly files: readonly SnapshotFile[];
+  readonly release: () => Promise<void>;
+}
+
+export interface SnapshotFile {
+  /** Within the data directory, with `/` between its parts. */
+  readonly name: string;
+  readonly size: number;
+  read(): AsyncIterable<Buffer> | Iterable<Buffer>;
 }
 
 /** There was no room for a write. The journal is as it was before. */

@@ -1,3 +1,4 @@
+import { RefusedError } from '../support/errors.ts';
 import type { Chunk, Extent, Journal, Volume } from './journal.ts';
 
 /** A journal that lasts as long as the process. A position counts chunks. */
@@ -48,5 +49,12 @@ export class MemoryVolume implements Volume {
 
   async freeBytes(): Promise<number> {
     return Infinity;
+  }
+
+  snapshot(): never {
+    throw new RefusedError(
+      'not-implemented',
+      'this broker runs in memory and has no data directory to back up; export its definitions instead',
+    );
   }
 }

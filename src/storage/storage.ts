@@ -2,7 +2,7 @@ import { describeError, StorageError } from '../support/errors.ts';
 import { BlockCache } from './block-cache.ts';
 import type { StorageContext } from './context.ts';
 import { DurableMap } from './durable-map.ts';
-import type { Volume } from './journal.ts';
+import type { Snapshot, Volume } from './journal.ts';
 import type { Durability, Log } from './log.ts';
 import { LogStore } from './log-store.ts';
 
@@ -110,6 +110,12 @@ export class Storage {
         'could not remove a journal',
       );
     });
+  }
+
+  /** Has all that was written before this call. */
+  async snapshot(): Promise<Snapshot> {
+    await Promise.all([this.topology, ...this.#stores.values()].map(({ commit }) => commit.synced()));
+    return this.#volume.snapshot();
   }
 
   freeBytes(): Promise<number> {

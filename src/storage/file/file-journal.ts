@@ -1,11 +1,12 @@
-import { dirname, join } from 'node:path';
+import { basename, dirname, join } from 'node:path';
 import { describeError, hasErrorCode, StorageError } from '../../support/errors.ts';
 import type { Logger } from '../../support/logger.ts';
 import { partitionPoint } from '../../support/search.ts';
-import { type Chunk, type Extent, type Journal, JournalFullError } from '../journal.ts';
+import { type Chunk, type Extent, type Journal, JournalFullError, type SnapshotFile } from '../journal.ts';
 import { type Disk, replaceFile } from './disk.ts';
 import { decodeFileHeader, encodeFileHeader } from './format.ts';
 import type { OpenFiles } from './open-files.ts';
+import type { Pins } from './pins.ts';
 import { Segment } from './segment.ts';
 
 const BOOKMARK = 'journal.bookmark';
@@ -15,6 +16,7 @@ const MAX_SEGMENT_GROWTH = 16;
 export interface FileJournalContext {
   readonly disk: Disk;
   readonly files: OpenFiles;
+  readonly pins: Pins;
   readonly logger: Logger;
   readonly smallestSegmentBytes: number;
 }
@@ -81,16 +83,29 @@ export class FileJournal implements Journal {
   }
 
   async trim(start: number, checkpoint: Extent): Promise<void> {
-    const { disk, files } = this.#context;
-    const bookmark = encodeFileHeader([start, checkpoint.from, checkpoint.to]);
-    await replaceFile(disk, join(this.#directory, BOOKMARK), bookmark);
+    const { disk, files, pins } = this.#context;
+    await replaceFile(disk, join(this.#directory, BOOKMARK), encodeBookmark(start, checkpoint));
     this.checkpoint = checkpoint;
     this.#start = start;
     while (this.#segments.length > 1 && this.#segments[0].end <= start) {
       const [{ path }] = this.#segments.splice(0, 1);
       await files.close(path);
-      await disk.remove(path);
+      await pins.remove(path);
     }
+  }
+
+  /** Its files as they durably stand, and the paths that must stay for them to be read. */
+  snapshot(): { files: SnapshotFile[]; paths: string[] } {
+    const nameOf = (file: string): string => `${basename(this.#directory)}/${basename(file)}`;
+    const files = this.#segments.map((segment): SnapshotFile => {
+      const { path, size } = segment;
+      return { name: nameOf(path), size, read: () => segment.readFile(this.#context.disk, size) };
+    });
+    if (this.checkpoint !== undefined) {
+      const bookmark = encodeBookmark(this.#start, this.checkpoint);
+      files.push({ name: nameOf(BOOKMARK), size: bookmark.length, read: () => [bookmark] });
+    }
+    return { files, paths: [this.#directory, ...this.#segments.map(({ path }) => path)] };
   }
 
   async close(): Promise<void> {
@@ -181,4 +196,8 @@ export class FileJournal implements Journal {
     if (cause instanceof StorageError) return cause;
     return new StorageError(`writing to ${this.#directory} failed: ${describeError(cause)}`, { cause });
   }
+}
+
+function encodeBookmark(start: number, checkpoint: Extent): Buffer {
+  return encodeFileHeader([start, checkpoint.from, checkpoint.to]);
 }

@@ -1,9 +1,10 @@
 import { join } from 'node:path';
 import type { Logger } from '../../support/logger.ts';
-import type { Journal, Volume } from '../journal.ts';
+import type { Journal, Snapshot, Volume } from '../journal.ts';
 import type { Disk } from './disk.ts';
 import { FileJournal, type FileJournalContext } from './file-journal.ts';
 import { OpenFiles } from './open-files.ts';
+import { Pins } from './pins.ts';
 
 const SMALLEST_SEGMENT_BYTES = 4 << 20;
 
@@ -11,9 +12,16 @@ const SMALLEST_SEGMENT_BYTES = 4 << 20;
 export class FileVolume implements Volume {
   readonly #context: FileJournalContext;
   readonly #root: string;
+  readonly #journals = new Map<string, FileJournal>();
 
   constructor(disk: Disk, root: string, logger: Logger, smallestSegmentBytes = SMALLEST_SEGMENT_BYTES) {
-    this.#context = { disk, files: new OpenFiles(disk), logger, smallestSegmentBytes };
+    this.#context = {
+      disk,
+      files: new OpenFiles(disk),
+      pins: new Pins(disk, logger),
+      logger,
+      smallestSegmentBytes,
+    };
     this.#root = root;
   }
 
@@ -21,12 +29,23 @@ export class FileVolume implements Volume {
     return this.#context.disk.list(this.#root);
   }
 
-  open(name: string, mustExist: boolean): Promise<Journal> {
-    return FileJournal.open(this.#context, join(this.#root, name), mustExist);
+  async open(name: string, mustExist: boolean): Promise<Journal> {
+    const journal = await FileJournal.open(this.#context, join(this.#root, name), mustExist);
+    this.#journals.set(name, journal);
+    return journal;
   }
 
   remove(name: string): Promise<void> {
-    return this.#context.disk.remove(join(this.#root, name));
+    this.#journals.delete(name);
+    return this.#context.pins.remove(join(this.#root, name));
+  }
+
+  snapshot(): Snapshot {
+    const parts = Array.from(this.#journals.values(), (journal) => journal.snapshot());
+    return {
+      files: parts.flatMap(({ files }) => files),
+      release: this.#context.pins.pin(parts.flatMap(({ paths }) => paths)),
+    };
   }
 
   freeBytes(): Promise<number> {

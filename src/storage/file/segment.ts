@@ -17,6 +17,7 @@ import {
 import type { OpenFiles } from './open-files.ts';
 
 const NAME = /^\d{16}\.segment$/;
+const COPY_STEP_BYTES = 256 << 10;
 
 /** One file of a journal: the chunks from position `base` to `end`. An append never spans two. */
 export class Segment {
@@ -51,6 +52,26 @@ export class Segment {
       path,
     );
     return new Segment(files, path, base, salt, base + (await disk.size(path)) - FILE_HEADER_SIZE);
+  }
+
+  /** How much of the file is durable. Those bytes never change. */
+  get size(): number {
+    return this.#fileOffset(this.end);
+  }
+
+  /** The file's first bytes, through a handle of their own, since the journal may close before they are read. */
+  async *readFile(disk: Disk, size: number): AsyncGenerator<Buffer> {
+    const file = await disk.open(this.path, 'r');
+    try {
+      for (let at = 0; at < size;) {
+        const bytes = await readAt(file, at, Math.min(COPY_STEP_BYTES, size - at));
+        if (bytes.length === 0) throw new StorageError(`${this.path} is damaged: it ends at byte ${at}`);
+        at += bytes.length;
+        yield bytes;
+      }
+    } finally {
+      await file.close();
+    }
   }
 
   /** Writes and syncs. After a failure the file may hold part of the append, until `cut`. */

@@ -1,0 +1,68 @@
+import { pipeline } from 'node:stream/promises';
+import { ReadableStream } from 'node:stream/web';
+import type { Pack } from 'tar-stream';
+import type { SnapshotFile } from '../storage/journal.ts';
+import { describeError } from '../support/errors.ts';
+import { checkRole } from './authentication.ts';
+import type { HttpContext } from './context.ts';
+import { FAILURES, type KeywayApi } from './keyway/api.ts';
+
+const SIZE_HEADER = 'x-keyway-backup-bytes';
+/** A client that stops reading would otherwise keep dead files on the disk for good. */
+const STALL_TIMEOUT_MS = 5 * 60_000;
+
+export function addBackupRoute(api: KeywayApi, { broker }: HttpContext): void {
+  const route = {
+    method: 'get',
+    path: '/backup',
+    summary: 'Copy the data directory as it stands at one instant',
+    responses: {
+      200: {
+        description: 'A tar archive that `keyway serve --data-dir` opens once it is unpacked',
+        headers: {
+          [SIZE_HEADER]: { description: 'The size of its files in all', schema: { type: 'integer' } },
+        },
+        content: { 'application/x-tar': { schema: { type: 'string', format: 'binary' } } },
+      },
+      ...FAILURES,
+    },
+  } as const;
+
+  api.openapi(route, async (c) => {
+    checkRole(c, 'administrator');
+    const { outgoing } = c.env;
+    const { pack } = await import('tar-stream');
+    const { files, release } = await broker.storage.snapshot();
+    const archive = pack();
+    const finish = (): void => {
+      archive.destroy();
+      void release();
+    };
+    const fail = (error: unknown): void => {
+      if (!outgoing.destroyed) broker.logger.error({ cause: describeError(error) }, 'a backup failed');
+      // The broken connection tells the client that its archive is not whole.
+      outgoing.destroy();
+    };
+    async function* send(): AsyncGenerator<Buffer> {
+      try {
+        yield* archive as AsyncIterable<Buffer>;
+      } catch (error) {
+        fail(error);
+      }
+    }
+    fill(archive, files).catch(fail);
+    if (outgoing.destroyed) finish();
+    else outgoing.once('close', finish).setTimeout(STALL_TIMEOUT_MS, () => outgoing.destroy());
+    return c.body(ReadableStream.from(send()), 200, {
+      'content-type': 'application/x-tar',
+      'content-disposition': 'attachment; filename="keyway-backup.tar"',
+      [SIZE_HEADER]: String(files.reduce((sum, { size }) => sum + size, 0)),
+    });
+  });
+}
+
+async function fill(archive: Pack, files: readonly SnapshotFile[]): Promise<void> {
+  for (const file of files)
+    await pipeline(file.read(), archive.entry({ name: file.name, size: file.size, mode: 0o600 }));
+  archive.finalize();
+}
