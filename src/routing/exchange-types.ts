@@ -12,6 +12,8 @@ export function createMatcher(type: string, exchangeArguments: FieldTable, route
   switch (type) {
     case 'direct':
       return new DirectMatcher(routes);
+    // What federation leaves on an upstream broker, and so in its exported definitions.
+    case 'x-federation-upstream':
     case 'fanout':
       return new FanoutMatcher(routes);
     case 'topic':

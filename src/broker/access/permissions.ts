@@ -59,7 +59,7 @@ export class Permissions {
 
   /** Returns whether the user had none on that exchange. */
   setOnTopic(user: string, exchange: string, { write, read }: TopicPermission): boolean {
-    for (const source of [write, read]) this.#patterns.memo(this.#expand(source, user));
+    for (const source of [write, read]) this.#patterns.memo(expandTopicPattern(source, user, this.#vhost));
     const own = new Map(this.#topicPermissions.get(user));
     const isNew = !own.has(exchange);
     this.#topicPermissions.set(user, [...own.set(exchange, { write, read })]);
@@ -87,13 +87,13 @@ export class Permissions {
     const source = this.#topicPermissions.get(user)?.find(([each]) => each === exchange)?.[1][right];
     return source === undefined || source === '.*'
       ? undefined
-      : this.#patterns.memo(this.#expand(source || '^$', user));
+      : this.#patterns.memo(expandTopicPattern(source || '^$', user, this.#vhost));
   }
+}
 
-  /** A name stands for itself, whatever characters it has. */
-  #expand(source: string, user: string): string {
-    return source.replaceAll(/\{(username|vhost)}/g, (_, variable) =>
-      (variable === 'username' ? user : this.#vhost).replaceAll(/[\\^$.*+?()[\]{}|-]/g, '\\$&'),
-    );
-  }
+/** Fills in a topic permission's variables. A name stands for itself, whatever characters it has. */
+export function expandTopicPattern(source: string, user: string, vhost: string): string {
+  return source.replaceAll(/\{(username|vhost)}/g, (_, variable) =>
+    (variable === 'username' ? user : vhost).replaceAll(/[\\^$.*+?()[\]{}|-]/g, '\\$&'),
+  );
 }

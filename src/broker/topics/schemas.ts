@@ -3,7 +3,7 @@ import type { Catalog } from '../catalog.ts';
 import type { TopicName } from './topic-name.ts';
 
 const LARGEST_SCHEMA_BYTES = 1 << 20;
-const MOST_VERSIONS = 1000;
+export const MOST_VERSIONS = 1000;
 
 /** By Pulsar's number for each. */
 export const SCHEMA_TYPES = (
@@ -11,7 +11,7 @@ export const SCHEMA_TYPES = (
   'LOCAL_DATE LOCAL_TIME LOCAL_DATE_TIME PROTOBUF_NATIVE'
 ).split(' ');
 
-const COMPATIBILITIES = [
+export const COMPATIBILITIES = [
   'FULL',
   'FULL_TRANSITIVE',
   'BACKWARD',
@@ -75,6 +75,16 @@ export class Schemas {
   async admitConsumer(topic: TopicName, schema: Schema, now: number): Promise<void> {
     if (this.historyOf(topic).length === 0) await this.register(topic, schema, now);
     else await this.#vet(topic, schema);
+  }
+
+  /** The streams and partitioned topics that have a schema. */
+  get topics(): string[] {
+    return [...this.#catalog.items.keys()].flatMap((key) => /^0 (.*)$/s.exec(key)?.[1] ?? []);
+  }
+
+  /** Takes up the next version as another broker had it, whatever the rule of compatibility is now. */
+  restore(topic: TopicName, schema: StoredSchema): void {
+    this.#catalog.set(keyOf(topic, schema.version), schema);
   }
 
   drop(topic: TopicName): void {

@@ -1,0 +1,121 @@
+// A file of definitions, as RabbitMQ exports it. What only Keyway has is under keys that RabbitMQ ignores.
+import { z } from 'zod';
+import { describeError } from '../../support/errors.ts';
+import { COMPATIBILITIES, MOST_VERSIONS, SCHEMA_TYPES } from '../topics/schemas.ts';
+import { MOST_PARTITIONS } from '../topics/topics.ts';
+import { DefinitionsError, faultAt, faultsOf } from './faults.ts';
+import {
+  emptyListAsObject,
+  flagShape,
+  jsonShape,
+  permissionShape,
+  policyShape,
+  tableShape,
+  topicPermissionShape,
+  userShape,
+  vhostShape,
+} from './shapes.ts';
+
+export const OPERATOR_POLICY = 'operator_policy';
+export const VHOST_LIMITS = 'vhost-limits';
+
+const name = z.string();
+/** The export of one virtual host leaves it out. */
+const vhost = z.string().optional();
+/** What AMQP can carry as a name or a routing key. */
+const shortText = z
+  .string()
+  .refine(
+    (text) => Buffer.byteLength(text) <= 255 && !/\p{Cs}/u.test(text),
+    'expected at most 255 bytes of UTF-8',
+  );
+const declared = {
+  vhost,
+  name: shortText.min(1),
+  durable: flagShape.default(true),
+  auto_delete: flagShape.default(false),
+  arguments: tableShape.default({}),
+};
+const limit = z.int().min(-1);
+
+const topicShape = z.object({
+  vhost,
+  /** That of a stream or a partitioned topic. It is empty for the settings of the whole namespace. */
+  name: shortText,
+  /** The stream has Pulsar's retention by default. */
+  made_by_pulsar: z.boolean().optional(),
+  settings: z
+    .strictObject({
+      deduplication: z.boolean().optional(),
+      retention: z.strictObject({ minutes: limit, megabytes: limit }).optional(),
+      compatibility: z.enum(COMPATIBILITIES).optional(),
+      partitions: z.int().min(1).max(MOST_PARTITIONS).optional(),
+    })
+    .default({}),
+  /** Oldest first, since messages name a version by its place. */
+  schemas: z
+    .array(
+      z.object({
+        name,
+        type: z.enum(SCHEMA_TYPES),
+        data: z.base64(),
+        properties: z.record(z.string(), z.string()).default({}),
+        time: z.number().default(0),
+      }),
+    )
+    .max(MOST_VERSIONS)
+    .default([]),
+});
+
+const list = <Item extends z.ZodType>(item: Item): z.ZodDefault<z.ZodArray<Item>> =>
+  z.array(item).default([]);
+
+const documentShape = z.looseObject({
+  users: list(userShape.extend({ name })),
+  vhosts: list(vhostShape.extend({ name, metadata: z.preprocess(emptyListAsObject, vhostShape).optional() })),
+  permissions: list(permissionShape.extend({ user: name, vhost })),
+  topic_permissions: list(topicPermissionShape.extend({ user: name, vhost })),
+  parameters: list(z.object({ vhost, component: z.string(), name, value: jsonShape })),
+  global_parameters: list(z.object({ name, value: jsonShape })),
+  policies: list(policyShape.extend({ vhost, name })),
+  queues: list(z.object({ ...declared, type: z.enum(['classic', 'quorum', 'stream']).optional() })),
+  exchanges: list(z.object({ ...declared, type: z.string(), internal: flagShape.default(false) })),
+  bindings: list(
+    z.object({
+      vhost,
+      source: shortText,
+      destination: shortText,
+      destination_type: z.enum(['queue', 'exchange']),
+      routing_key: shortText.default(''),
+      arguments: tableShape.default({}),
+    }),
+  ),
+  keyway_topics: list(topicShape),
+});
+
+export type Section = keyof typeof documentShape.shape;
+export type Document = z.infer<typeof documentShape>;
+export type Entry<Name extends Section> = Document[Name][number];
+
+export const SECTIONS = Object.keys(documentShape.shape) as Section[];
+
+/** Throws `DefinitionsError` unless the bytes have the right shape. Whether they make sense is the import's to say. */
+export function parseDocument(bytes: Uint8Array): Document {
+  const result = documentShape.safeParse(parseJson(bytes));
+  if (!result.success) throw new DefinitionsError(faultsOf(result.error));
+  return result.data;
+}
+
+function parseJson(bytes: Uint8Array): unknown {
+  let text = '';
+  try {
+    return JSON.parse((text = new TextDecoder('utf-8', { fatal: true }).decode(bytes)));
+  } catch (error) {
+    // V8 may quote the text around the fault, and that may be a password.
+    const detail = describeError(error).replace(/, (\.\.\.)?".*is not valid JSON$/s, '');
+    const position = /at position (\d+)/.exec(detail)?.[1];
+    const line =
+      position === undefined ? '' : `, on line ${text.slice(0, Number(position)).split('\n').length}`;
+    throw new DefinitionsError([faultAt([], `the definitions are not JSON in UTF-8${line}: ${detail}`)]);
+  }
+}

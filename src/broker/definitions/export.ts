@@ -1,0 +1,136 @@
+import { tableToJson } from '../../message/field-table.ts';
+import { byName } from '../../support/compare.ts';
+import type { Broker } from '../broker.ts';
+import { type Binding, Exchange } from '../exchange.ts';
+import type { Queue } from '../queues/queue.ts';
+import { TopicName } from '../topics/topic-name.ts';
+import { PREDECLARED, type VirtualHost } from '../virtual-host.ts';
+import { type Entry, OPERATOR_POLICY, type Section, VHOST_LIMITS } from './document.ts';
+import { policyBodyOf } from './shapes.ts';
+
+const BUILT_IN_EXCHANGES = new Set(['', ...PREDECLARED.map(({ name }) => name)]);
+
+/** A list is made as it is read, so that a large one can be sent in pieces. */
+export type Export = Partial<Record<Section, Iterable<object>>>;
+
+/** The definitions of the whole broker or of one virtual host, as they are at this call. Equal brokers give equal text. */
+export function exportDefinitions(broker: Broker, only?: VirtualHost): Export {
+  if (only !== undefined) return contentsOf(only);
+  const vhosts = [...broker.vhosts.values()].sort(byName);
+  const parts = vhosts.map((vhost) => ({
+    vhost: vhost.name,
+    sections: { ...accessTo(vhost), ...contentsOf(vhost) },
+  }));
+  function* ofAll(section: Section): Generator<object> {
+    for (const { vhost, sections } of parts)
+      for (const entry of sections[section] ?? []) yield { vhost, ...entry };
+  }
+  return {
+    users: broker.users.all.sort(byName).map(({ name, password, tags, limits }) => ({
+      name,
+      password_hash: password.hash,
+      hashing_algorithm: password.algorithm,
+      tags,
+      limits,
+    })),
+    vhosts: vhosts.map(describeVhost),
+    permissions: ofAll('permissions'),
+    topic_permissions: ofAll('topic_permissions'),
+    parameters: ofAll('parameters'),
+    global_parameters: Array.from(broker.globalParameters.items, ([name, value]) => ({ name, value })),
+    policies: ofAll('policies'),
+    queues: ofAll('queues'),
+    exchanges: ofAll('exchanges'),
+    bindings: ofAll('bindings'),
+    keyway_topics: ofAll('keyway_topics'),
+  };
+}
+
+function describeVhost({ name, settings: { description, tags, defaultQueueType } }: VirtualHost): object {
+  if ((description ?? tags ?? defaultQueueType) === undefined) return { name };
+  return { name, metadata: { description, tags, default_queue_type: defaultQueueType } };
+}
+
+function accessTo({ permissions }: VirtualHost): Export {
+  return {
+    permissions: Array.from(permissions.all, ([user, permission]) => ({ user, ...permission })),
+    topic_permissions: permissions.allOnTopics,
+  };
+}
+
+function contentsOf(vhost: VirtualHost): Export {
+  const { policies, settings } = vhost;
+  const { limits, defaultQueueType = 'classic' } = settings;
+  const exchanges = vhost.exchanges.values().sort(byName);
+  const queues = vhost.queues.values().filter(isExported).sort(byName);
+  const ownExchanges = exchanges.filter(({ name }) => !BUILT_IN_EXCHANGES.has(name));
+  return {
+    parameters: [
+      ...vhost.parameters.items.values(),
+      ...policies.operator.all.map((each) => ({
+        component: OPERATOR_POLICY,
+        name: each.name,
+        value: policyBodyOf(each),
+      })),
+      ...(Object.keys(limits).length === 0
+        ? []
+        : [{ component: VHOST_LIMITS, name: 'limits', value: limits }]),
+    ],
+    policies: policies.ordinary.all.map((policy) => ({ name: policy.name, ...policyBodyOf(policy) })),
+    queues: lazily(queues, (queue) => {
+      const entry = describeDeclared(queue);
+      // Without it, an import would give the queue the virtual host's default type.
+      if (defaultQueueType !== queue.type) entry.arguments['x-queue-type'] ??= queue.type;
+      return entry;
+    }),
+    exchanges: lazily(ownExchanges, (exchange) => {
+      const { type, internal } = exchange.definition;
+      return { ...describeDeclared(exchange), type, internal };
+    }),
+    bindings: describeBindings(exchanges.map(({ outgoing }) => [...outgoing])),
+    keyway_topics: describeTopics(vhost, queues),
+  };
+}
+
+/** An exclusive queue goes with its connection, and a non-persistent topic with its clients. */
+function isExported({ definition, type }: Queue): boolean {
+  return !definition.exclusive && (definition.durable || type !== 'stream');
+}
+
+function describeDeclared({ name, definition }: Queue | Exchange): Omit<Entry<'queues'>, 'vhost' | 'type'> {
+  const { durable, autoDelete } = definition;
+  return { name, durable, auto_delete: autoDelete, arguments: tableToJson(definition.arguments) };
+}
+
+function* describeBindings(byExchange: readonly Binding[][]): Generator<object> {
+  for (const bindings of byExchange) {
+    for (const { source, target, key, arguments: all } of bindings) {
+      if (!(target instanceof Exchange) && !isExported(target)) continue;
+      yield {
+        source: source.name,
+        destination: target.name,
+        destination_type: target instanceof Exchange ? 'exchange' : 'queue',
+        routing_key: key,
+        arguments: tableToJson(all),
+      };
+    }
+  }
+}
+
+function describeTopics({ name: vhost, topics }: VirtualHost, queues: readonly Queue[]): object[] {
+  const madeByPulsar = new Set(queues.filter(({ definition }) => definition.isTopic).map(({ name }) => name));
+  const names = new Set([...madeByPulsar, ...topics.allSettings.keys(), ...topics.schemas.topics]);
+  return [...names].sort().flatMap((name) => {
+    const topic = new TopicName(vhost, name);
+    // The epoch counts exclusive producers, which are no part of a definition.
+    const { epoch: _epoch, ...settings } = topics.settingsOf(topic);
+    const schemas = topic.partition === undefined ? topics.schemas.historyOf(topic) : [];
+    const hasSettings = Object.values(settings).some((value) => value !== undefined);
+    if (!madeByPulsar.has(name) && !hasSettings && schemas.length === 0) return [];
+    return { name, made_by_pulsar: madeByPulsar.has(name), settings, schemas };
+  });
+}
+
+function* lazily<Item>(items: readonly Item[], describe: (item: Item) => object): Generator<object> {
+  for (const item of items) yield describe(item);
+}

@@ -1,0 +1,114 @@
+import { RefusedError } from '../../support/errors.ts';
+import { hashPassword, isPassword } from '../access/passwords.ts';
+import type { Broker } from '../broker.ts';
+import { type Document, type Section, SECTIONS } from './document.ts';
+import { DefinitionsError, faultAt } from './faults.ts';
+import { Plan, type Supplies } from './plan.ts';
+import { planPermissions, planUsers, planVhosts } from './plan-access.ts';
+import { planGlobalParameters, planSettings } from './plan-settings.ts';
+import { planTopics } from './plan-topics.ts';
+import { planTopology } from './plan-topology.ts';
+
+const BROKER_WIDE: readonly Section[] = [
+  'users',
+  'vhosts',
+  'permissions',
+  'topic_permissions',
+  'global_parameters',
+];
+
+export interface ImportOptions {
+  /** Everything goes into this one, which exists. */
+  readonly vhost?: string;
+  readonly isDryRun?: boolean;
+}
+
+export interface ImportReport {
+  /** How many of each section's entries were new. */
+  readonly created: Readonly<Record<Section, number>>;
+  readonly warnings: readonly string[];
+}
+
+/**
+ * Adds the definitions, or throws `DefinitionsError` and adds none. Every change is made in one turn, and so is
+ * one append to the topology's journal: no client and no crash sees half of them.
+ */
+export async function importDefinitions(
+  broker: Broker,
+  document: Document,
+  { vhost, isDryRun = false }: ImportOptions = {},
+): Promise<ImportReport> {
+  let plan = makePlan(broker, document, vhost);
+  if (!isDryRun) {
+    const supplies: Supplies = { hashes: new Map(), streamLogs: [] };
+    try {
+      // Clients go on while supplies are made, so the plan is made again after them.
+      while (supplies.hashes.size < plan.unhashed.length || supplies.streamLogs.length < plan.streamCount) {
+        await supply(plan, supplies);
+        plan = makePlan(broker, document, vhost);
+      }
+      if ([...broker.vhosts.values()].some(({ isServing }) => !isServing))
+        throw new RefusedError('unavailable', 'the broker is stopping');
+      for (const step of plan.steps) step(supplies);
+    } finally {
+      for (const unused of supplies.streamLogs) broker.storage.dropLog(unused);
+    }
+    await Promise.all([
+      ...Array.from(plan.regoverned, (host) => host.get().policies.apply()),
+      broker.synced(),
+    ]);
+  }
+  return { created: plan.created, warnings: plan.warnings };
+}
+
+function makePlan(broker: Broker, document: Document, vhost: string | undefined): Plan {
+  const ignored = vhost === undefined ? [] : BROKER_WIDE;
+  const plan = new Plan(
+    broker,
+    { ...document, ...Object.fromEntries(ignored.map((name) => [name, []])) },
+    vhost,
+  );
+  for (const [key, value] of Object.entries(document)) {
+    const section = SECTIONS.find((each) => each === key);
+    if (!Array.isArray(value) || value.length === 0) continue;
+    if (section === undefined) plan.warnings.push(`'${key}' is ignored: it is not a section of definitions`);
+    else if (ignored.includes(section)) plan.warnings.push(`'${key}' is ignored in an import into one vhost`);
+  }
+  if (vhost !== undefined) checkIsOfOneVhost(plan);
+  // Each names only what those before it make. Policies and topics' settings are there when queues are made.
+  const parts = [
+    planVhosts,
+    planUsers,
+    planPermissions,
+    planGlobalParameters,
+    planSettings,
+    planTopics,
+    planTopology,
+  ];
+  for (const part of parts) part(plan);
+  if (plan.faults.length > 0) throw new DefinitionsError(plan.faults);
+  return plan;
+}
+
+function checkIsOfOneVhost({ document }: Plan): void {
+  const entries = SECTIONS.flatMap((section): readonly object[] => document[section]);
+  const names = new Set(entries.flatMap((entry) => ('vhost' in entry ? [entry.vhost] : [])));
+  if (names.size > 1) {
+    const message = `these definitions are of ${names.size} vhosts, so import them without naming one`;
+    throw new DefinitionsError([faultAt([], message)]);
+  }
+}
+
+async function supply(
+  { broker, unhashed, streamCount }: Plan,
+  { hashes, streamLogs }: Supplies,
+): Promise<void> {
+  for (const user of unhashed) {
+    if (hashes.has(user)) continue;
+    // A new hash of the same password would end the user's tokens.
+    const current = broker.users.get(user.name)?.password;
+    const isSame = current !== undefined && (await isPassword(user.password!, current));
+    hashes.set(user, isSame ? current : await hashPassword(user.password!));
+  }
+  while (streamLogs.length < streamCount) streamLogs.push(await broker.storage.createLongLivedLog());
+}

@@ -1,0 +1,90 @@
+// Plans virtual hosts, users and permissions.
+import { isDeepStrictEqual } from 'node:util';
+import { Pattern } from '../../support/pattern.ts';
+import { NO_PASSWORD } from '../access/passwords.ts';
+import { expandTopicPattern } from '../access/permissions.ts';
+import { checkName, checkRoom } from '../limits.ts';
+import { at, perKey, type Plan, type PlannedHost, refuseAt } from './plan.ts';
+import { givenHashOf } from './shapes.ts';
+
+export function planVhosts(plan: Plan): void {
+  const { broker, created } = plan;
+  plan.each('vhosts', (entry, index) => {
+    const { name } = entry;
+    if (!plan.isFirst('vhosts', index, name)) return;
+    const host = plan.addHost(name);
+    if (host.live === undefined) {
+      at(['name'], () => checkName('vhost', name));
+      checkRoom('vhosts', broker.vhosts.size + created.vhosts++, 'the broker');
+      plan.steps.push(() => broker.addVirtualHost(name));
+    }
+    const { description, tags, default_queue_type: defaultQueueType } = { ...entry, ...entry.metadata };
+    const given = Object.entries({ description, tags, defaultQueueType }).filter(
+      ([, value]) => value !== undefined,
+    );
+    host.settings = { ...host.settings, ...Object.fromEntries(given) };
+  });
+}
+
+export function planUsers(plan: Plan): void {
+  const { users } = plan.broker;
+  const liveCount = users.all.length;
+  plan.each('users', (entry, index) => {
+    const { name } = entry;
+    if (!plan.isFirst('users', index, name)) return;
+    at(['name'], () => checkName('user', name));
+    const live = users.get(name);
+    if (live === undefined) checkRoom('users', liveCount + plan.created.users++, 'the broker');
+    const givenHash = givenHashOf(entry);
+    if (givenHash === undefined && entry.password) plan.unhashed.push(entry);
+    plan.steps.push(({ hashes }) => {
+      const user = {
+        name,
+        password: givenHash ?? hashes.get(entry) ?? live?.password ?? NO_PASSWORD,
+        tags: entry.tags ?? live?.tags ?? [],
+        limits: entry.limits ?? live?.limits ?? {},
+      };
+      if (!isDeepStrictEqual(live, { ...live, ...user })) users.set(user);
+    });
+  });
+}
+
+export function planPermissions(plan: Plan): void {
+  const namesInDocument = new Set(plan.document.users.map(({ name }) => name));
+  const checkPattern = perKey((source: string) => Pattern.check(source));
+  const checkUser = (user: string): void => {
+    if (!namesInDocument.has(user) && plan.broker.users.get(user) === undefined)
+      refuseAt(['user'], `there is no user '${user}', in the broker or in the definitions`);
+  };
+
+  plan.each('permissions', (entry, index) => {
+    const { user, configure, write, read } = entry;
+    const host = plan.hostOf(entry);
+    if (!plan.isFirst('permissions', index, host.name, user)) return;
+    checkUser(user);
+    const permission = { configure, write, read };
+    for (const [right, source] of Object.entries(permission)) at([right], () => checkPattern(source));
+    plan.put('permissions', host.live?.permissions.all.get(user), permission, () =>
+      host.get().permissions.set(user, permission),
+    );
+  });
+
+  const liveOnTopics = perKey(
+    ({ live }: PlannedHost) =>
+      new Map(
+        live?.permissions.allOnTopics.map((each) => [JSON.stringify([each.user, each.exchange]), each]),
+      ),
+  );
+  plan.each('topic_permissions', (entry, index) => {
+    const { user, exchange, write, read } = entry;
+    const host = plan.hostOf(entry);
+    if (!plan.isFirst('topic_permissions', index, host.name, user, exchange)) return;
+    checkUser(user);
+    for (const [right, source] of Object.entries({ write, read }))
+      at([right], () => checkPattern(expandTopicPattern(source, user, host.name)));
+    const live = liveOnTopics(host).get(JSON.stringify([user, exchange]));
+    plan.put('topic_permissions', live, { user, exchange, write, read }, () =>
+      host.get().permissions.setOnTopic(user, exchange, { write, read }),
+    );
+  });
+}

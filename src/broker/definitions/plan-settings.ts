@@ -1,0 +1,98 @@
+// Plans policies and parameters, among which operator policies and virtual hosts' limits travel.
+import { isDeepStrictEqual } from 'node:util';
+import { Pattern } from '../../support/pattern.ts';
+import { checkName, checkRoom } from '../limits.ts';
+import { checkPolicy, type Policy } from '../policies/policy.ts';
+import { type Entry, OPERATOR_POLICY, VHOST_LIMITS } from './document.ts';
+import { LINK_SHAPES, parameterKey } from './links.ts';
+import { at, perKey, type Plan, type PlannedHost, refuseAt } from './plan.ts';
+import { emptyListAsObject, policyFrom, policyShape, vhostLimitsShape } from './shapes.ts';
+
+/** How many of each there will be in a virtual host. */
+type Counts = Record<'ordinary' | 'operator' | 'parameters', number>;
+
+export function planSettings(plan: Plan): void {
+  const countsOf = perKey(({ live }: PlannedHost): Counts => ({
+    ordinary: live?.policies.ordinary.all.length ?? 0,
+    operator: live?.policies.operator.all.length ?? 0,
+    parameters: live?.parameters.items.size ?? 0,
+  }));
+
+  plan.each('policies', (entry, index) => {
+    const host = plan.hostOf(entry);
+    if (plan.isFirst('policies', index, host.name, entry.name))
+      planPolicy(plan, host, policyFrom(entry.name, entry), 'ordinary', countsOf(host));
+  });
+
+  plan.each('parameters', (entry, index) => {
+    const { component, name, value } = entry;
+    const host = plan.hostOf(entry);
+    if (!plan.isFirst('parameters', index, host.name, component, name)) return;
+    at(['name'], () => checkName('parameter', name));
+    if (component === OPERATOR_POLICY) {
+      at(['value'], () =>
+        planPolicy(plan, host, policyFrom(name, policyShape.parse(value)), 'operator', countsOf(host)),
+      );
+    } else if (component === VHOST_LIMITS) {
+      const limits = at(['value'], () => vhostLimitsShape.parse(emptyListAsObject(value)));
+      if (Object.keys(host.settings.limits).length === 0 && Object.keys(limits).length > 0)
+        plan.created.parameters++;
+      host.settings = { ...host.settings, limits };
+    } else planLink(plan, host, entry, countsOf(host));
+  });
+
+  for (const host of plan.hosts.values()) {
+    plan.steps.push(() => {
+      if (!isDeepStrictEqual(host.get().settings, host.settings)) host.get().configure(host.settings);
+    });
+  }
+}
+
+export function planGlobalParameters(plan: Plan): void {
+  const { globalParameters } = plan.broker;
+  plan.each('global_parameters', ({ name, value }, index) => {
+    if (!plan.isFirst('global_parameters', index, name)) return;
+    at(['name'], () => checkName('parameter', name));
+    const live = globalParameters.get(name);
+    if (live === undefined)
+      checkRoom('parameters', globalParameters.items.size + plan.created.global_parameters, 'the broker');
+    plan.put('global_parameters', live, value, () => globalParameters.set(name, value));
+  });
+}
+
+function planPolicy(
+  plan: Plan,
+  host: PlannedHost,
+  policy: Policy,
+  kind: 'ordinary' | 'operator',
+  counts: Counts,
+): void {
+  const isOperator = kind === 'operator';
+  at(['name'], () => checkName('policy', policy.name));
+  at(['pattern'], () => Pattern.check(policy.pattern));
+  const warnings = at(['definition'], () => checkPolicy(policy, isOperator));
+  plan.warnings.push(...warnings.map((warning) => `vhost '${host.name}': ${warning}`));
+  const live = host.live?.policies[kind].get(policy.name);
+  if (live === undefined) checkRoom('policies', counts[kind]++, `vhost '${host.name}'`);
+  const store = (): unknown => host.get().policies[kind].store(policy);
+  if (plan.put(isOperator ? 'parameters' : 'policies', live, policy, store)) plan.regoverned.add(host);
+}
+
+function planLink(
+  plan: Plan,
+  host: PlannedHost,
+  { component, name, value }: Entry<'parameters'>,
+  counts: Counts,
+): void {
+  const shape = LINK_SHAPES.get(component);
+  if (shape === undefined) {
+    const known = [...LINK_SHAPES.keys(), OPERATOR_POLICY, VHOST_LIMITS].join(', ');
+    refuseAt(['component'], `unknown component '${component}'; expected one of ${known}`);
+  }
+  at(['value'], () => shape.parse(value));
+  plan.warnings.push(`vhost '${host.name}': ${component} '${name}' is stored, but links do not run`);
+  const [key, parameter] = [parameterKey(component, name), { component, name, value }];
+  const live = host.live?.parameters.get(key);
+  if (live === undefined) checkRoom('parameters', counts.parameters++, `vhost '${host.name}'`);
+  plan.put('parameters', live, parameter, () => host.get().parameters.set(key, parameter));
+}

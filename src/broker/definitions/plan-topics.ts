@@ -1,0 +1,58 @@
+// Plans what Pulsar's topics have beside their streams: partitions, settings and schemas.
+import { isDeepStrictEqual } from 'node:util';
+import { TopicName } from '../topics/topic-name.ts';
+import type { Entry } from './document.ts';
+import { perKey, type Plan, type PlannedHost, refuseAt } from './plan.ts';
+
+export function planTopics(plan: Plan): void {
+  const reconfigured = new Set<PlannedHost>();
+  const queuesOf = perKey(
+    (host: PlannedHost) =>
+      new Set(
+        plan.document.queues
+          .filter(({ vhost }) => (vhost ?? host.name) === host.name)
+          .map(({ name }) => name),
+      ),
+  );
+  plan.each('keyway_topics', (entry, index) => {
+    const host = plan.hostOf(entry);
+    if (!plan.isFirst('keyway_topics', index, host.name, entry.name)) return;
+    const name = new TopicName(host.name, entry.name);
+    const { settings } = entry;
+    const live = host.live?.topics.allSettings.get(entry.name);
+    const isQueue = host.live?.queues.get(entry.name) !== undefined;
+    if (settings.partitions !== undefined) {
+      const place = ['settings', 'partitions'];
+      if (entry.name === '' || name.partition !== undefined || isQueue || queuesOf(host).has(entry.name))
+        refuseAt(place, `'${entry.name}' cannot have partitions: it is a namespace, a partition or a queue`);
+      if (settings.partitions < (live?.partitions ?? 0))
+        refuseAt(place, `topic '${entry.name}' has ${live?.partitions} partitions, and cannot lose any`);
+    }
+    const hadSchemas = planSchemas(plan, host, name, entry.schemas);
+    if (live === undefined && !isQueue && !hadSchemas) plan.created.keyway_topics++;
+    if (isDeepStrictEqual({ ...live }, { ...live, ...settings })) return;
+    plan.steps.push(() => host.get().topics.restoreSettings(name, settings));
+    reconfigured.add(host);
+  });
+  for (const host of reconfigured) plan.steps.push(() => host.get().topics.applySettings());
+}
+
+/** A history can only grow, since stored messages name its versions. Returns whether the topic had one. */
+function planSchemas(
+  plan: Plan,
+  host: PlannedHost,
+  name: TopicName,
+  schemas: Entry<'keyway_topics'>['schemas'],
+): boolean {
+  if (schemas.length > 0 && (name.stream === '' || name.partition !== undefined))
+    refuseAt(['schemas'], 'schemas belong to a whole topic, not to a namespace or a partition');
+  const history = host.live?.topics.schemas.historyOf(name) ?? [];
+  schemas.forEach((schema, version) => {
+    const live = history.at(version);
+    if (live === undefined)
+      plan.steps.push(() => host.get().topics.schemas.restore(name, { ...schema, version }));
+    else if (live.type !== schema.type || live.data !== schema.data)
+      refuseAt(['schemas', version], `topic '${name.stream}' has another schema as its version ${version}`);
+  });
+  return history.length > 0;
+}

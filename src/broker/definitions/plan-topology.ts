@@ -1,0 +1,200 @@
+// Plans exchanges, queues and bindings, by the same checks as a client's declarations.
+import {
+  EMPTY_TABLE,
+  type FieldTable,
+  type Json,
+  tableFromJson,
+  tableIdentity,
+} from '../../message/field-table.ts';
+import { RouteTable } from '../../routing/route.ts';
+import { preconditionFailed } from '../arguments/checks.ts';
+import {
+  checkQueueDefinition,
+  checkSameQueue,
+  type QueueDefinition,
+  withDefaultType,
+} from '../arguments/queue-arguments.ts';
+import { type Binding, Exchange, type ExchangeDefinition } from '../exchange.ts';
+import { checkRoom } from '../limits.ts';
+import { checkNotReserved } from '../session.ts';
+import { isLongLived, PREDECLARED, type VirtualHost } from '../virtual-host.ts';
+import type { Entry } from './document.ts';
+import type { Path } from './faults.ts';
+import { at, perKey, type Plan, type PlannedHost, refuseAt } from './plan.ts';
+
+export function planTopology(plan: Plan): void {
+  const topologyOf = perKey((host: PlannedHost) => new Topology(plan, host));
+  const topics = plan.document.keyway_topics.filter((topic) => topic.made_by_pulsar);
+  const madeByPulsar = new Set(topics.map(({ vhost, name }) => JSON.stringify([vhost, name])));
+  plan.each(
+    'exchanges',
+    (entry, index) => {
+      const host = plan.hostOf(entry);
+      if (plan.isFirst('exchanges', index, host.name, entry.name)) topologyOf(host).addExchange(entry);
+    },
+    locate,
+  );
+  plan.each(
+    'queues',
+    (entry, index) => {
+      const host = plan.hostOf(entry);
+      const isTopic = madeByPulsar.has(JSON.stringify([entry.vhost, entry.name]));
+      if (plan.isFirst('queues', index, host.name, entry.name)) topologyOf(host).addQueue(entry, isTopic);
+    },
+    locate,
+  );
+  plan.each('bindings', (entry) => topologyOf(plan.hostOf(entry)).addBinding(entry), locate);
+}
+
+/** One virtual host's part of a plan. */
+class Topology {
+  readonly #plan: Plan;
+  readonly #host: PlannedHost;
+  readonly #place: string;
+  readonly #routes = new RouteTable();
+  /** Stand-ins, on which bindings are tried. A faulty exchange has none, and its bindings are not blamed for that. */
+  readonly #exchanges = new Map<string, Exchange | undefined>();
+  readonly #queues = new Set<string>();
+  readonly #bindings = new Set<string>();
+  readonly #counts: Record<'exchanges' | 'queues' | 'bindings', number>;
+
+  constructor(plan: Plan, host: PlannedHost) {
+    const { live } = host;
+    this.#plan = plan;
+    this.#host = host;
+    this.#place = `vhost '${host.name}'`;
+    this.#counts = {
+      exchanges: live?.exchanges.size ?? PREDECLARED.length + 1,
+      queues: live?.queues.size ?? 0,
+      bindings: live?.bindingCount ?? 0,
+    };
+    for (const definition of PREDECLARED) this.#standIn(definition);
+  }
+
+  addExchange(entry: Entry<'exchanges'>): void {
+    const { name, type, durable, internal } = entry;
+    const existing = this.#exchange(name);
+    if (existing === undefined) this.#exchanges.set(name, undefined);
+    const definition = {
+      name,
+      type,
+      durable,
+      autoDelete: entry.auto_delete,
+      internal,
+      arguments: argumentsOf(entry),
+    };
+    if (existing !== undefined) return existing.checkSame(definition);
+    at(['name'], () => checkNotReserved('exchange', name));
+    this.#standIn(definition);
+    this.#count('exchanges');
+    this.#plan.steps.push(() => this.#host.get().addExchange(definition));
+  }
+
+  addQueue(entry: Entry<'queues'>, isTopic: boolean): void {
+    const { name, durable } = entry;
+    const { live, settings } = this.#host;
+    const existing = live?.queues.get(name);
+    const subject = `queue '${name}' in ${this.#place}`;
+    this.#queues.add(name);
+    const declared = {
+      name,
+      durable,
+      exclusive: false,
+      autoDelete: entry.auto_delete,
+      arguments: argumentsOf(entry),
+    };
+    const definition = withDefaultType(
+      declared,
+      entry.type ?? settings.defaultQueueType,
+      entry.type ?? existing?.type,
+    );
+    if (existing?.owner !== undefined) refuseAt(['name'], `${subject} is exclusive to a connection`);
+    if (existing !== undefined) return checkSameQueue(definition, existing.definition, subject);
+    // A queue that the broker named is exported like any other.
+    if (!name.startsWith('amq.gen-')) at(['name'], () => checkNotReserved('queue', name));
+    this.#create(isTopic ? { ...definition, isTopic } : definition, subject);
+  }
+
+  addBinding(entry: Entry<'bindings'>): void {
+    const { source, destination_type: kind, destination, routing_key: key } = entry;
+    const { live } = this.#host;
+    const all = argumentsOf(entry);
+    this.#checkEnd('source', 'exchange', source);
+    this.#checkEnd('destination', kind, destination);
+    const identity = JSON.stringify([source, kind, destination, key]) + tableIdentity(all);
+    if (this.#bindings.has(identity)) return;
+    this.#bindings.add(identity);
+    const existing = live && bindingIn(live, entry, all);
+    if (existing?.source.findBinding(existing) !== undefined) return;
+    const standIn = this.#exchange(source);
+    standIn?.matcher.add({ target: standIn, key, arguments: all });
+    this.#count('bindings');
+    this.#plan.steps.push(() => {
+      const vhost = this.#host.get();
+      vhost.addBinding(bindingIn(vhost, entry, all)!);
+    });
+  }
+
+  #create(definition: QueueDefinition, subject: string): void {
+    const type = checkQueueDefinition(definition, false, subject);
+    const limit = this.#host.settings.limits['max-queues'] ?? -1;
+    if (limit >= 0 && this.#counts.queues >= limit)
+      throw preconditionFailed(`${subject} would be over that vhost's limit of ${limit} queues`);
+    this.#count('queues');
+    const needsLog = isLongLived(definition, type);
+    if (needsLog) this.#plan.streamCount++;
+    this.#plan.steps.push(({ streamLogs }) =>
+      this.#host.get().addQueueNow(definition, type, undefined, needsLog ? streamLogs.shift() : undefined),
+    );
+  }
+
+  #checkEnd(end: 'source' | 'destination', kind: 'queue' | 'exchange', name: string): void {
+    if (kind === 'exchange' && name === '') refuseAt([end], 'the default exchange takes no bindings');
+    const live = this.#host.live?.[kind === 'queue' ? 'queues' : 'exchanges'];
+    if (!(kind === 'queue' ? this.#queues : this.#exchanges).has(name) && live?.get(name) === undefined)
+      refuseAt([end], `there is no ${kind} '${name}' in ${this.#place}, in the broker or in the definitions`);
+  }
+
+  #exchange(name: string): Exchange | undefined {
+    if (this.#exchanges.has(name)) return this.#exchanges.get(name);
+    const live = this.#host.live?.exchanges.get(name);
+    return live && this.#standIn(live.definition);
+  }
+
+  #standIn(definition: ExchangeDefinition): Exchange {
+    const exchange = Exchange.create(
+      definition,
+      `exchange '${definition.name}' in ${this.#place}`,
+      this.#routes,
+    );
+    this.#exchanges.set(definition.name, exchange);
+    return exchange;
+  }
+
+  #count(kind: 'exchanges' | 'queues' | 'bindings'): void {
+    checkRoom(kind, this.#counts[kind]++, this.#place);
+    this.#plan.created[kind]++;
+  }
+}
+
+function bindingIn(vhost: VirtualHost, entry: Entry<'bindings'>, all: FieldTable): Binding | undefined {
+  const source = vhost.exchanges.get(entry.source);
+  const target = (entry.destination_type === 'queue' ? vhost.queues : vhost.exchanges).get(entry.destination);
+  return source && target && { source, target, key: entry.routing_key, arguments: all };
+}
+
+function argumentsOf(entry: { arguments: Record<string, Json> }): FieldTable {
+  if (Object.keys(entry.arguments).length === 0) return EMPTY_TABLE;
+  return at(['arguments'], () => tableFromJson(entry.arguments));
+}
+
+/** The part of an entry that a refusal speaks of. Their wording is RabbitMQ's, so it stays as it is. */
+function locate(message: string, entry: { arguments: Record<string, Json> }): Path {
+  const [, named] = /\barg '([^']+)'/.exec(message) ?? [];
+  if (named !== undefined)
+    return ['type', 'durable', 'auto_delete', 'internal'].includes(named) ? [named] : ['arguments', named];
+  if (message.startsWith('unknown exchange type') && !('x-delayed-type' in entry.arguments)) return ['type'];
+  if (message.startsWith('The binding key')) return ['routing_key'];
+  const argument = Object.keys(entry.arguments).find((name) => name.includes('-') && message.includes(name));
+  return argument === undefined ? [] : ['arguments', argument];
+}

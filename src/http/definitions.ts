@@ -1,0 +1,124 @@
+import { z } from '@hono/zod-openapi';
+import { type Context, Hono } from 'hono';
+import type { Broker } from '../broker/broker.ts';
+import { parseDocument } from '../broker/definitions/document.ts';
+import { type Export, exportDefinitions } from '../broker/definitions/export.ts';
+import { DefinitionsError } from '../broker/definitions/faults.ts';
+import { importDefinitions, type ImportReport } from '../broker/definitions/import.ts';
+import { Pacer } from '../support/pacer.ts';
+import { VERSION } from '../support/version.ts';
+import { checkRole } from './authentication.ts';
+import type { Env, HttpContext } from './context.ts';
+import { badRequest, found } from './errors.ts';
+import { FAILURES, json, type KeywayApi, path } from './keyway/api.ts';
+import { RABBITMQ_VERSION } from './rabbitmq/identity.ts';
+import { streamText } from './stream-text.ts';
+
+const STEPS_PER_ENTRY = 20;
+const HEADER = {
+  rabbit_version: RABBITMQ_VERSION,
+  rabbitmq_version: RABBITMQ_VERSION,
+  product_name: 'Keyway',
+  product_version: VERSION,
+};
+
+const Report = z
+  .object({ created: z.record(z.string(), z.int()), warnings: z.array(z.string()) })
+  .meta({ id: 'ImportReport' });
+const Refusal = z.object({
+  error: z.string(),
+  reason: z.string(),
+  errors: z.array(z.object({ path: z.string(), message: z.string() })).optional(),
+});
+
+/** RabbitMQ's routes, for /api. */
+export function definitionsRoutes({ broker }: HttpContext): Hono<Env> {
+  return new Hono<Env>()
+    .get('/definitions/:vhost?', (c) => {
+      checkRole(c, 'administrator');
+      const name = c.req.param('vhost');
+      const definitions = exportDefinitions(
+        broker,
+        name === undefined ? undefined : found(broker.vhosts.get(name)),
+      );
+      return streamText(c, 'application/json', render(definitions, new Pacer(broker.clock)));
+    })
+    .post('/definitions/:vhost?', (c) =>
+      answerImport(c, broker, false, ({ warnings }) => {
+        // RabbitMQ's answer has no place for them.
+        for (const warning of warnings) broker.logger.warn({ user: c.var.user.name }, warning);
+        return c.body(null, 204);
+      }),
+    );
+}
+
+/** Keyway's own import, which has a dry run and says what it made. */
+export function addDefinitionsRoutes(api: KeywayApi, { broker }: HttpContext): void {
+  const query = z.object({ 'dry-run': z.enum(['true', 'false']).default('false') });
+  for (const params of [undefined, path('vhost')]) {
+    api.openAPIRegistry.registerPath({
+      method: 'post',
+      path: params ? '/definitions/{vhost}' : '/definitions',
+      summary: `Import definitions${params ? ' into one virtual host' : ''}, all or nothing`,
+      request: {
+        params,
+        query,
+        body: json('Definitions, as GET /api/definitions gives them', z.looseObject({})),
+      },
+      responses: {
+        ...FAILURES,
+        200: json('What was made, or would be', Report),
+        400: json('Nothing was imported. Each error names its place', Refusal),
+      },
+    });
+  }
+  api.post('/definitions/:vhost?', (c) => {
+    const dryRun = query.safeParse(c.req.query()).data?.['dry-run'];
+    if (dryRun === undefined) throw badRequest('dry-run must be true or false');
+    return answerImport(c, broker, dryRun === 'true', (report) => c.json(report));
+  });
+}
+
+async function answerImport(
+  c: Context<Env>,
+  broker: Broker,
+  isDryRun: boolean,
+  answer: (report: ImportReport) => Response,
+): Promise<Response> {
+  checkRole(c, 'administrator');
+  const vhost = c.req.param('vhost');
+  if (vhost !== undefined) found(broker.vhosts.get(vhost));
+  try {
+    return answer(await importDefinitions(broker, parseDocument(await readUpload(c)), { vhost, isDryRun }));
+  } catch (error) {
+    if (!(error instanceof DefinitionsError)) throw error;
+    return c.json({ error: 'bad_request', reason: error.message, errors: error.faults }, 400);
+  }
+}
+
+/** The body itself, or the part called `file` of a form. */
+async function readUpload(c: Context<Env>): Promise<Uint8Array> {
+  if (!/^multipart\/form-data/i.test(c.req.header('content-type') ?? ''))
+    return new Uint8Array(await c.req.arrayBuffer());
+  const file = (await c.req.formData().catch(() => undefined))?.get('file') ?? undefined;
+  if (file === undefined) throw badRequest("the form must have the definitions in a part called 'file'");
+  return typeof file === 'string' ? Buffer.from(file) : new Uint8Array(await file.arrayBuffer());
+}
+
+/** An entry to a line, so that two exports can be compared with diff. */
+async function* render(definitions: Export, pacer: Pacer): AsyncGenerator<string> {
+  let text = JSON.stringify(HEADER, undefined, 2).slice(0, -'\n}'.length);
+  for (const [section, entries] of Object.entries(definitions)) {
+    text += `,\n  "${section}": `;
+    let count = 0;
+    for (const entry of entries) {
+      text += `${count++ === 0 ? '[' : ','}\n    ${JSON.stringify(entry)}`;
+      if (!pacer.step(STEPS_PER_ENTRY)) continue;
+      yield text;
+      text = '';
+      await pacer.pause();
+    }
+    text += count === 0 ? '[]' : '\n  ]';
+  }
+  yield `${text}\n}\n`;
+}
