@@ -1,0 +1,84 @@
+# Prometheus alert rules for Keyway. They work on /metrics, and name the queue on /metrics/per-object.
+# docs/monitoring.md says what to do about each.
+groups:
+  - name: keyway
+    rules:
+      - alert: KeywayDown
+        expr: up{job="keyway"} == 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: '{{ $labels.instance }} does not answer scrapes'
+
+      - alert: KeywayPublishersBlocked
+        expr: keyway_alarm == 1
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: '{{ $labels.instance }} is low on {{ $labels.resource }} and has blocked its publishers'
+
+      - alert: KeywayDiskFilling
+        expr: predict_linear(rabbitmq_disk_space_available_bytes[1h], 4 * 3600) < rabbitmq_disk_space_available_limit_bytes
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: 'At this rate the disk of {{ $labels.instance }} reaches its limit within four hours'
+
+      - alert: KeywayMemoryHigh
+        expr: rabbitmq_process_resident_memory_bytes / rabbitmq_resident_memory_limit_bytes > 0.85
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: '{{ $labels.instance }} uses {{ $value | humanizePercentage }} of its memory limit'
+
+      - alert: KeywayDescriptorsLow
+        expr: rabbitmq_process_open_fds / rabbitmq_process_max_fds > 0.8
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: '{{ $labels.instance }} uses {{ $value | humanizePercentage }} of its file descriptors'
+
+      - alert: KeywaySlowSyncs
+        expr: histogram_quantile(0.99, rate(keyway_sync_duration_seconds_bucket[5m])) > 0.25
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: 'One sync in a hundred on {{ $labels.instance }} takes over {{ $value | humanizeDuration }}'
+
+      - alert: KeywayOldMessages
+        expr: keyway_oldest_message_age_seconds > 900
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: 'A message has waited {{ $value | humanizeDuration }} in {{ or $labels.queue "a queue" }}'
+
+      - alert: KeywayLagGrowing
+        expr: keyway_lag_messages > 10000 and deriv(keyway_lag_messages[15m]) > 0
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: 'Consumers of {{ or $labels.queue "some queues" }} are {{ $value | humanize }} messages behind, and losing ground'
+
+      - alert: KeywayMessagesMissed
+        expr: delta(keyway_missed_messages[10m]) > 0
+        labels: { severity: critical }
+        annotations:
+          summary: 'Retention took messages of {{ or $labels.queue "a stream" }} that a subscription had not acked'
+
+      - alert: KeywayMessagesDropped
+        expr: increase(keyway_messages_dropped_total[10m]) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: 'Queues on {{ $labels.instance }} are dropping messages ({{ $labels.reason }})'
+
+      - alert: KeywayMessagesRefused
+        expr: increase(keyway_messages_refused_total[10m]) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: 'A full queue on {{ $labels.instance }} is turning messages away'
+
+      - alert: KeywayMessagesHeld
+        expr: delta(keyway_held_messages[15m]) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: 'Messages are being set aside in vhost {{ $labels.vhost }}'

@@ -1,0 +1,81 @@
+// The series of the broker as a whole. To add one, add a line here and a row to docs/monitoring.md.
+import type { Protocol } from '../../broker/connections.ts';
+import { type Intake, SIZE_BOUNDS } from '../../broker/statistics.ts';
+import type { Traffic } from '../../delivery/traffic.ts';
+import { SYNC_BOUNDS_MS } from '../../storage/context.ts';
+import { VERSION } from '../../support/version.ts';
+import { type BrokerState, PROTOCOLS } from './broker-state.ts';
+import { buckets, by, counter, gauge, histogram, type Sample, type Series } from './series.ts';
+
+// prettier-ignore
+export const BROKER_SERIES: readonly Series<BrokerState>[] = [
+  // What RabbitMQ's overview dashboard reads. Nearly every query of it joins on the first.
+  gauge('rabbitmq_identity_info', 'The names of the node and its cluster', ({ identity }) => [[identity, 1]]),
+  gauge('rabbitmq_build_info', 'The versions of Keyway and of Node.js', () => [[{ rabbitmq_version: `Keyway ${VERSION}`, erlang_version: `Node.js ${process.versions.node}` }, 1]]),
+  gauge('rabbitmq_erlang_uptime_seconds', 'Time since the broker started', ({ broker }) => (broker.clock.now() - broker.startedAt) / 1000),
+  gauge('rabbitmq_queues', 'Queues and streams', ({ vhosts }) => vhosts.reduce((sum, { queues }) => sum + queues.size, 0)),
+  gauge('rabbitmq_connections', 'Open connections', ({ broker }) => broker.connections.all.size),
+  gauge('rabbitmq_channels', 'Open channels', ({ broker: { connections: { churn } } }) => churn.channel_created - churn.channel_closed),
+  gauge('rabbitmq_global_publishers', 'Open channels that have published', ({ publishers }) => by('protocol', publishers)),
+  gauge('rabbitmq_global_consumers', 'Consumers', ({ consumers }) => by('protocol', consumers)),
+  gauge('rabbitmq_resident_memory_limit_bytes', 'Publishers are blocked above this much resident memory', ({ memoryLimit }) => memoryLimit),
+  gauge('rabbitmq_process_resident_memory_bytes', 'Resident memory', () => process.memoryUsage.rss()),
+  gauge('rabbitmq_disk_space_available_bytes', "Free space on the data directory's disk", ({ diskFree }) => diskFree),
+  gauge('rabbitmq_disk_space_available_limit_bytes', 'Publishers are blocked below this much free space', ({ diskFreeLimit }) => diskFreeLimit),
+  gauge('rabbitmq_process_max_fds', 'The limit on open files and sockets', ({ descriptors }) => descriptors?.limit),
+  gauge('rabbitmq_process_open_fds', 'Open files and sockets', ({ descriptors }) => descriptors?.open),
+  published('received', 'Messages from publishers', 'publish'),
+  published('received_confirm', 'Messages from publishers that want a confirm', 'publish_confirm'),
+  published('confirmed', 'Messages confirmed to publishers', 'confirm'),
+  published('routed', 'Messages routed to a queue', 'routed'),
+  published('unroutable_dropped', 'Messages that reached no queue and were not returned', 'drop_unroutable'),
+  published('unroutable_returned', 'Messages that reached no queue and were returned', 'return_unroutable'),
+  consumed('delivered', 'Messages delivered', (traffic) => traffic.counters().deliver_get),
+  consumed('delivered_consume_auto_ack', 'Messages delivered to consumers that do not ack', (traffic) => traffic.deliver_no_ack),
+  consumed('delivered_consume_manual_ack', 'Messages delivered to consumers that ack', (traffic) => traffic.deliver),
+  consumed('delivered_get_auto_ack', 'Messages fetched with basic.get that need no ack', (traffic) => traffic.get_no_ack),
+  consumed('delivered_get_manual_ack', 'Messages fetched with basic.get that need an ack', (traffic) => traffic.get),
+  consumed('get_empty', 'Times that basic.get found nothing', (traffic) => traffic.get_empty),
+  consumed('redelivered', 'Messages delivered again', (traffic) => traffic.redeliver),
+  consumed('acknowledged', 'Messages acked by consumers', (traffic) => traffic.ack),
+  counter('rabbitmq_queues_declared_total', 'Declarations of queues', ({ totals }) => totals.churn.queue_declared),
+  counter('rabbitmq_queues_created_total', 'Queues made', ({ totals }) => totals.churn.queue_created),
+  counter('rabbitmq_queues_deleted_total', 'Queues deleted', ({ totals }) => totals.churn.queue_deleted),
+  counter('rabbitmq_channels_opened_total', 'Channels opened', ({ broker }) => broker.connections.churn.channel_created),
+  counter('rabbitmq_channels_closed_total', 'Channels closed', ({ broker }) => broker.connections.churn.channel_closed),
+  counter('rabbitmq_connections_opened_total', 'Connections opened', ({ broker }) => broker.connections.churn.connection_created),
+  counter('rabbitmq_connections_closed_total', 'Connections closed', ({ broker }) => broker.connections.churn.connection_closed),
+  histogram('rabbitmq_message_size_bytes', 'The sizes of published bodies', (state) => intakes(state).flatMap(([protocol, { sizes, bytes }]) => buckets({ protocol }, SIZE_BOUNDS, sizes, bytes))),
+
+  counter('keyway_messages_dropped_total', 'Messages that left a queue unacked and went nowhere', ({ totals }) => by('reason', totals.discards.dropped)),
+  counter('keyway_messages_dead_lettered_total', 'Messages sent to a dead-letter exchange', ({ totals }) => by('reason', totals.discards.deadLettered)),
+  counter('keyway_messages_refused_total', 'Messages that a full queue turned away', ({ totals }) => totals.discards.refused),
+  gauge('keyway_held_messages', 'Messages that are set aside', ({ vhosts }) => vhosts.map(({ name, held }) => [{ vhost: name }, held.size])),
+  gauge('keyway_alarm', '1 while publishers are blocked for want of this resource', ({ broker: { alarms } }) => by('resource', { disk: Number(alarms.reason === 'low on disk'), memory: Number(alarms.reason === 'low on memory') })),
+  gauge('keyway_unsynced_bytes', 'Written, and waiting for a sync', ({ broker }) => broker.storage.context.unsyncedBytes),
+  histogram('keyway_sync_duration_seconds', 'How long an append to a journal takes, with its sync', ({ broker: { storage: { context: { syncs } } } }) => buckets({}, SYNC_BOUNDS_MS.map((ms) => ms / 1000), syncs.counts, syncs.totalMs / 1000)),
+];
+
+function intakes({ totals }: BrokerState): [protocol: string, Intake][] {
+  return Object.entries(totals.intake).map(([protocol, intake]) => [PROTOCOLS[protocol as Protocol], intake]);
+}
+
+function published(
+  name: string,
+  help: string,
+  key: Exclude<keyof Intake, 'sizes' | 'add'>,
+): Series<BrokerState> {
+  return counter(`rabbitmq_global_messages_${name}_total`, help, (state) =>
+    intakes(state).map(([protocol, intake]): Sample => [{ protocol }, intake[key]]),
+  );
+}
+
+/** A queue does not count by protocol, so these have no such label. */
+function consumed(name: string, help: string, read: (traffic: Traffic) => number): Series<BrokerState> {
+  return counter(`rabbitmq_global_messages_${name}_total`, help, ({ totals }) =>
+    Object.entries(totals.traffic).map(([type, traffic]): Sample => [
+      { queue_type: `rabbit_${type}_queue` },
+      read(traffic),
+    ]),
+  );
+}

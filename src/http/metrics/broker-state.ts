@@ -1,0 +1,64 @@
+import type { Protocol } from '../../broker/connections.ts';
+import type { Totals } from '../../broker/statistics.ts';
+import type { VirtualHost } from '../../broker/virtual-host.ts';
+import type { Pacer } from '../../support/pacer.ts';
+import type { HttpContext } from '../context.ts';
+import { type Descriptors, readDescriptors } from '../descriptors.ts';
+import { clusterNameOf, NODE } from '../rabbitmq/identity.ts';
+import type { Labels } from './series.ts';
+
+/** As the label `protocol` has them. */
+export const PROTOCOLS: Record<Protocol, string> = { amqp: 'amqp091', pulsar: 'pulsar', http: 'http' };
+
+const STEPS_PER_CHANNEL = 20;
+
+/** What a scrape works out once, for all of its series. */
+export interface BrokerState extends HttpContext {
+  readonly identity: Labels;
+  readonly vhosts: readonly VirtualHost[];
+  readonly totals: Totals;
+  readonly publishers: Record<string, number>;
+  readonly consumers: Record<string, number>;
+  readonly diskFree: number | undefined;
+  readonly descriptors: Descriptors | undefined;
+}
+
+export async function readBrokerState(
+  context: HttpContext,
+  endpoint: string,
+  pacer: Pacer,
+): Promise<BrokerState> {
+  const { broker } = context;
+  const publishers = { [PROTOCOLS.amqp]: 0, [PROTOCOLS.pulsar]: 0 };
+  const consumers = { ...publishers };
+  for (const connection of broker.connections.all) {
+    const protocol = PROTOCOLS[connection.protocol];
+    const { channels } = connection.describe();
+    for (const channel of channels) {
+      publishers[protocol] += Number(channel.hasPublished);
+      consumers[protocol] += channel.consumers.length;
+    }
+    if (pacer.step(STEPS_PER_CHANNEL * (1 + channels.length))) await pacer.pause();
+  }
+  const diskFree = await broker.storage.freeBytes().catch(() => undefined);
+  const descriptors = await readDescriptors();
+  await pacer.pause();
+  const cluster = clusterNameOf(broker);
+  const permanentId = broker.globalParameters.get('internal_cluster_id');
+  return {
+    ...context,
+    identity: {
+      rabbitmq_node: NODE,
+      rabbitmq_cluster: cluster,
+      rabbitmq_cluster_permanent_id: typeof permanentId === 'string' ? permanentId : cluster,
+      rabbitmq_endpoint: endpoint,
+    },
+    vhosts: [...broker.vhosts.values()],
+    // In one turn, so that a queue that is deleted meanwhile is counted exactly once.
+    totals: broker.totals,
+    publishers,
+    consumers,
+    diskFree,
+    descriptors,
+  };
+}

@@ -1,0 +1,41 @@
+// The series that are read from each queue. To add one, add a line here and a row to docs/monitoring.md.
+import type { Queue, SubscriptionLag } from '../../broker/queues/queue.ts';
+import { by, counter, gauge, type Sample, type Series } from './series.ts';
+
+export interface QueueState {
+  readonly queue: Queue;
+  readonly lags: readonly SubscriptionLag[];
+}
+
+export interface QueueSeries extends Series<QueueState> {
+  /** How /metrics makes one figure of all the samples. Without it, the series is in /metrics/per-object alone. */
+  readonly combine?: Combine;
+}
+
+type Combine = (one: number, other: number) => number;
+
+const add: Combine = (one, other) => one + other;
+const summed = (series: Series<QueueState>): QueueSeries => ({ ...series, combine: add });
+const highest = (series: Series<QueueState>): QueueSeries => ({ ...series, combine: Math.max });
+
+// prettier-ignore
+export const QUEUE_SERIES: readonly QueueSeries[] = [
+  summed(gauge('rabbitmq_queue_messages_ready', 'Messages that wait for a consumer, or that a stream keeps', ({ queue }) => queue.messageCount)),
+  summed(gauge('rabbitmq_queue_messages_unacked', 'Messages that consumers hold', ({ queue }) => queue.unackedCount)),
+  summed(gauge('rabbitmq_queue_messages', 'Ready and unacked messages', ({ queue }) => queue.messageCount + (queue.type === 'stream' ? 0 : queue.unackedCount))),
+  summed(gauge('rabbitmq_queue_consumers', 'Consumers on a queue', ({ queue }) => queue.consumerCount)),
+  summed(gauge('keyway_lag_messages', 'Messages that a subscription has not acked', ({ lags }) => bySubscription(lags, 'lag'))),
+  highest(gauge('keyway_oldest_message_age_seconds', 'The age of the oldest message that a subscription has not acked', ({ lags }) => bySubscription(lags, 'lagSeconds'))),
+  summed(gauge('keyway_missed_messages', 'Messages that retention took before a subscription had acked them', ({ lags }) => bySubscription(lags, 'missed'))),
+  counter('keyway_queue_messages_dropped_total', 'Messages that left a queue unacked and went nowhere', ({ queue }) => by('reason', queue.counts.dropped)),
+  counter('keyway_queue_messages_dead_lettered_total', 'Messages that a queue sent to its dead-letter exchange', ({ queue }) => by('reason', queue.counts.deadLettered)),
+  counter('keyway_queue_messages_refused_total', 'Messages that a full queue turned away', ({ queue }) => queue.counts.refused),
+];
+
+/** Passing readers on different channels can have the same tag. The one that is furthest behind stands for them. */
+function bySubscription(lags: readonly SubscriptionLag[], figure: 'lag' | 'lagSeconds' | 'missed'): Sample[] {
+  const worst = new Map<string, number>();
+  for (const lag of lags)
+    worst.set(lag.subscription, Math.max(worst.get(lag.subscription) ?? 0, lag[figure]));
+  return Array.from(worst, ([subscription, value]) => [{ subscription }, value]);
+}

@@ -1,0 +1,80 @@
+import { Hono } from 'hono';
+import type { Queue } from '../../broker/queues/queue.ts';
+import { Pacer } from '../../support/pacer.ts';
+import { requireRole } from '../authentication.ts';
+import type { Env, HttpContext } from '../context.ts';
+import { streamText } from '../stream-text.ts';
+import { BROKER_SERIES } from './broker-series.ts';
+import { type BrokerState, readBrokerState } from './broker-state.ts';
+import { QUEUE_SERIES, type QueueState } from './queue-series.ts';
+import { formatHeader, formatLabels, formatReading } from './series.ts';
+
+const CONTENT_TYPE = 'text/plain; version=0.0.4; charset=utf-8';
+const STEPS_PER_QUEUE = 100;
+const STEPS_PER_READING = 30;
+
+/** For /metrics. */
+export function metricsRoutes(context: HttpContext): Hono<Env> {
+  return new Hono<Env>()
+    .use(requireRole('monitoring'))
+    .get('/', (c) => streamText(c, CONTENT_TYPE, scrape(context, 'aggregated')))
+    .get('/per-object', (c) => streamText(c, CONTENT_TYPE, scrape(context, 'per-object')));
+}
+
+async function* scrape(context: HttpContext, endpoint: 'aggregated' | 'per-object'): AsyncGenerator<string> {
+  const pacer = new Pacer(context.broker.clock);
+  const state = await readBrokerState(context, endpoint, pacer);
+  yield BROKER_SERIES.map(
+    (series) => formatHeader(series) + formatReading(series.name, series.read(state)),
+  ).join('');
+  await pacer.pause();
+  yield* (endpoint === 'aggregated' ? combined : perObject)(readQueues(state, pacer), pacer);
+}
+
+type Queues = AsyncIterable<QueueState & { readonly vhost: string }>;
+
+async function* readQueues({ vhosts }: BrokerState, pacer: Pacer): Queues {
+  for (const vhost of vhosts) {
+    for (const queue of vhost.queues.values()) {
+      if (!queue.log.isDropped) yield { vhost: vhost.name, queue, lags: await lagsOf(queue) };
+      if (pacer.step(STEPS_PER_QUEUE)) await pacer.pause();
+    }
+  }
+}
+
+/** A queue that cannot be read says so in the log, and must not take every other series with it. */
+function lagsOf(queue: Queue): Promise<QueueState['lags']> {
+  return queue.lag().catch(() => []);
+}
+
+async function* combined(queues: Queues): AsyncGenerator<string> {
+  const all = QUEUE_SERIES.flatMap(({ combine, ...series }) =>
+    combine ? { series, combine, value: 0 } : [],
+  );
+  for await (const state of queues) {
+    for (const each of all) {
+      const reading = each.series.read(state) ?? [];
+      if (typeof reading === 'number') each.value = each.combine(each.value, reading);
+      else for (const [, value] of reading) each.value = each.combine(each.value, value);
+    }
+  }
+  yield all.map(({ series, value }) => formatHeader(series) + formatReading(series.name, value)).join('');
+}
+
+/** The format wants the lines of a series together, so the queues are gone through once for each. */
+async function* perObject(queues: Queues, pacer: Pacer): AsyncGenerator<string> {
+  const rows: { state: QueueState; labels: string }[] = [];
+  for await (const state of queues)
+    rows.push({ state, labels: formatLabels({ vhost: state.vhost, queue: state.queue.name }) });
+  for (const series of QUEUE_SERIES) {
+    let text = formatHeader(series);
+    for (const { state, labels } of rows) {
+      text += formatReading(series.name, series.read(state), labels);
+      if (!pacer.step(STEPS_PER_READING)) continue;
+      yield text;
+      text = '';
+      await pacer.pause();
+    }
+    yield text;
+  }
+}

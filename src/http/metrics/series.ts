@@ -1,0 +1,72 @@
+// What a series is, and how Prometheus's text format writes one.
+
+export type Labels = Readonly<Record<string, string>>;
+/** A histogram's samples have a suffix to the name. */
+export type Sample = readonly [labels: Labels, value: number, suffix?: string];
+/** A plain number has no labels. `undefined` is for what cannot be measured here. */
+export type Reading = number | readonly Sample[] | undefined;
+
+export interface Series<Source> {
+  readonly name: string;
+  readonly type: 'counter' | 'gauge' | 'histogram';
+  readonly help: string;
+  readonly read: (source: Source) => Reading;
+}
+
+const define =
+  (type: Series<never>['type']) =>
+  <Source>(name: string, help: string, read: (source: Source) => Reading): Series<Source> => ({
+    name,
+    type,
+    help,
+    read,
+  });
+
+export const counter = define('counter');
+export const gauge = define('gauge');
+export const histogram = define('histogram');
+
+/** A sample for each key of a record. */
+export function by(label: string, values: Readonly<Record<string, number>>): Sample[] {
+  return Object.entries(values).map(([key, value]) => [{ [label]: key }, value]);
+}
+
+/** `counts` has the number that fell under each bound and over the one before it, and then the rest. */
+export function buckets(
+  labels: Labels,
+  bounds: readonly number[],
+  counts: readonly number[],
+  sum: number,
+): Sample[] {
+  let total = 0;
+  const samples = counts.map((count, index): Sample => [
+    { ...labels, le: String(bounds.at(index) ?? '+Inf') },
+    (total += count),
+    '_bucket',
+  ]);
+  return [...samples, [labels, sum, '_sum'], [labels, total, '_count']];
+}
+
+export function formatHeader({ name, type, help }: Series<never>): string {
+  return `# HELP ${name} ${help}\n# TYPE ${name} ${type}\n`;
+}
+
+/** `common` are labels for every sample, as `formatLabels` gives them. */
+export function formatReading(name: string, reading: Reading, common = ''): string {
+  let text = '';
+  for (const [labels, value, suffix = ''] of typeof reading === 'number'
+    ? [[{}, reading] as Sample]
+    : (reading ?? [])) {
+    const own = formatLabels(labels);
+    const all = common !== '' && own !== '' ? `${common},${own}` : common + own;
+    text += `${name}${suffix}${all === '' ? '' : `{${all}}`} ${value === Infinity ? '+Inf' : value}\n`;
+  }
+  return text;
+}
+
+export function formatLabels(labels: Labels): string {
+  const escape = (value: string): string => value.replaceAll(/[\\"]/g, '\\$&').replaceAll('\n', '\\n');
+  return Object.entries(labels)
+    .map(([name, value]) => `${name}="${escape(value)}"`)
+    .join();
+}
