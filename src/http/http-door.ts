@@ -1,7 +1,8 @@
 import { once } from 'node:events';
 import { createServer, type RequestListener, type Server } from 'node:http';
 import { createServer as createSecureServer } from 'node:https';
-import type { AddressInfo } from 'node:net';
+import type { AddressInfo, Socket } from 'node:net';
+import { describeError } from '../support/errors.ts';
 import { listen, type ListenOptions } from '../wire/listener.ts';
 import type { HttpContext } from './context.ts';
 
@@ -10,16 +11,25 @@ const HEADERS_TIMEOUT_MS = 10_000;
 /** The HTTP port. Its routes are loaded at the first request, since they would double the time to start. */
 export class HttpDoor {
   readonly #server: Server;
+  /** The server's own list leaves out those that are still in a TLS handshake. */
+  readonly #sockets = new Set<Socket>();
 
   private constructor(server: Server) {
-    this.#server = server;
+    this.#server = server.on('connection', (socket: Socket) => {
+      this.#sockets.add(socket.on('close', () => this.#sockets.delete(socket)));
+    });
   }
 
   static async open(options: ListenOptions, context: HttpContext): Promise<HttpDoor> {
     let routes: Promise<RequestListener> | undefined;
     const serve: RequestListener = (request, response) => {
       routes ??= import('./app.ts').then(({ createRequestListener }) => createRequestListener(context));
-      routes.then((handle) => handle(request, response)).catch(() => response.destroy());
+      routes
+        .then((handle) => handle(request, response))
+        .catch((error: unknown) => {
+          options.logger.error({ cause: describeError(error) }, 'cannot serve an HTTP request');
+          response.destroy();
+        });
     };
     const timeouts = { headersTimeout: HEADERS_TIMEOUT_MS };
     const { tls } = options;
@@ -36,7 +46,7 @@ export class HttpDoor {
 
   close(): Promise<unknown> {
     const closed = once(this.#server.close(), 'close');
-    this.#server.closeAllConnections();
+    for (const socket of this.#sockets) socket.destroy();
     return closed;
   }
 }

@@ -8,7 +8,7 @@ import { Outbox } from './outbox.ts';
 const MOST_UNREAD_BYTES = 256 << 10;
 const GOODBYE_TIMEOUT_MS = 2000;
 
-/** Every socket reads into this, one after the other. It is also the most that one reads in a turn of the loop. */
+/** Every plain socket reads into this, one after the other. It is also the most that one reads in a turn of the loop. */
 const READ_BUFFER = Buffer.allocUnsafeSlow(256 << 10);
 
 /** The protocol at the broker's end of a line. */
@@ -46,10 +46,11 @@ export class Line {
     this.host = plainAddress(accepted.localAddress);
     this.port = accepted.localPort ?? 0;
     this.isSecure = tls !== undefined;
-    const onread = { buffer: READ_BUFFER, callback: (length: number) => this.#takeRead(length) };
-    const secure = { isServer: true, secureContext: tls, onread };
+    const onread = { buffer: READ_BUFFER, callback: (length: number) => this.#takeRead(READ_BUFFER, length) };
     this.socket =
-      tls === undefined ? withSharedBuffer(accepted, onread) : new TLSSocket(accepted, secure).resume();
+      tls === undefined
+        ? withSharedBuffer(accepted, onread)
+        : withTls(accepted, tls).on('data', (bytes: Buffer) => this.#takeRead(bytes, bytes.length));
     this.outbox = new Outbox(this.socket, () => this.peer.onRoom());
     this.peer = createPeer(this);
     // An error is followed by a close, which is all that a peer needs to hear.
@@ -99,10 +100,10 @@ export class Line {
     this.setDeadline();
   }
 
-  #takeRead(length: number): void {
+  #takeRead(bytes: Buffer, length: number): void {
     if (this.#isEnded) return;
     this.bytesReceived += length;
-    this.input.push(READ_BUFFER, length);
+    this.input.push(bytes, length);
     this.peer.onInput();
     this.input.keep();
     if (length === READ_BUFFER.length) {
@@ -122,6 +123,12 @@ export class Line {
     if (shouldPause) this.socket.pause();
     else this.socket.resume();
   }
+}
+
+function withTls(accepted: Socket, secureContext: SecureContext): Socket {
+  const socket = new TLSSocket(accepted, { isServer: true, secureContext });
+  // Outside a `tls.Server` this is all that is heard of a damaged record, and the socket would stay open.
+  return socket.on('_tlsError', () => socket.destroy());
 }
 
 /**

@@ -2,6 +2,7 @@
 import assert from 'node:assert/strict';
 import { once } from 'node:events';
 import { connect } from 'node:net';
+import { connect as connectTls } from 'node:tls';
 import { readEntry, splitBatch, writeEntry } from '../../src/message/pulsar/entry.ts';
 import { Codec } from '../../src/message/pulsar/protobuf.ts';
 import { ByteWriter } from '../../src/support/byte-writer.ts';
@@ -46,11 +47,13 @@ export class RawPulsar {
   #lastId = 0;
 
   /** With `connect` false it only opens the socket. Otherwise that holds further fields for the command. */
-  static async open(t, url, connectWith = {}) {
+  static async open(t, url, connectWith = {}, tls) {
     const { hostname, port } = new URL(url);
-    const client = new RawPulsar(connect({ host: hostname, port: Number(port), noDelay: true }));
+    const client = new RawPulsar(
+      (tls ? connectTls : connect)({ host: hostname, port: Number(port), noDelay: true, ...tls }),
+    );
     t.after(() => client.socket.destroy());
-    await once(client.socket, 'connect');
+    await once(client.socket, tls ? 'secureConnect' : 'connect');
     if (connectWith === false) return client;
     client.send('connect', { clientVersion: 'test', protocolVersion: 21, ...connectWith });
     client.greeting = await client.take(() => true);
