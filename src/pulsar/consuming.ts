@@ -12,7 +12,7 @@ import { RefusedError } from '../support/errors.ts';
 import type { Body, NewBody } from '../wire/pulsar/commands.ts';
 import { type Client, UNASKED } from './client.ts';
 import { failureOf, PulsarError, ServerError, unsupported } from './errors.ts';
-import { lastIdOf, positionAtPublishTime, positionOf } from './positions.ts';
+import { lastIdOf, positionAtPublishTime, positionOf } from '../broker/topics/positions.ts';
 import { schemaOf } from './schemas.ts';
 import { Subscriber, SUBSCRIPTION_TYPES, type SubscriptionType } from './subscriber.ts';
 
@@ -87,10 +87,16 @@ export class Consuming {
     }
     topic.clients.set(subscriber.consumer, client.details);
     this.#subscribers.set(id, subscriber);
-    subscriber.releaseGrant = session.rights.hold(
-      () => session.checkTopic(name, 'read'),
-      () => this.#noteCancelled(subscriber, undefined),
-    );
+    try {
+      subscriber.releaseGrant = session.rights.hold(
+        () => session.checkTopic(name, 'read'),
+        () => this.#noteCancelled(subscriber, undefined),
+      );
+    } catch (error) {
+      // The right was taken away while the subscription was being saved.
+      this.#remove(subscriber);
+      throw error;
+    }
     if (this.#isClosed || subscriber.consumer.isCancelled) this.#remove(subscriber);
     if (!this.#subscribers.has(id))
       throw new RefusedError('unavailable', 'the subscription changed meanwhile');

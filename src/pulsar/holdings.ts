@@ -1,6 +1,6 @@
 import type Long from 'long';
 import { NONE, OffsetSet } from '../support/offset-set.ts';
-import { intersect, isUnacked } from './ack-sets.ts';
+import { intersect, isUnacked } from '../message/pulsar/ack-sets.ts';
 
 /**
  * The messages that one consumer has been sent and has not settled, and the entries that they went in. An entry's

@@ -61,6 +61,7 @@ export class Producing {
     this.#checkCanAttach(request);
     const name = TopicName.parse(request.topic);
     const session = client.authorize(name, 'write');
+    if (request.initialSubscription) session.checkTopic(name, 'read');
     const topic = await client.topic(name);
     const schemaVersion = await registerSchema(client, name, schemaOf(request.schema));
     if (request.initialSubscription) {
@@ -95,7 +96,7 @@ export class Producing {
       intake: session.publisher.intake,
       releaseGrant: session.rights.hold(
         () => session.checkTopic(name, 'write'),
-        () => this.#oust(id, undefined),
+        (error) => producer.oust(error as RefusedError),
       ),
       isAdmitted: false,
       answer: (asked) => {

@@ -7,7 +7,7 @@ import type { StoredMessage } from '../message/stored-message.ts';
 import { inspectAt } from '../storage/log-search.ts';
 import { NONE } from '../support/offset-set.ts';
 import type { MessageId } from '../wire/pulsar/commands.ts';
-import { ackSetOf, isUnacked } from './ack-sets.ts';
+import { ackSetOf, isUnacked } from '../message/pulsar/ack-sets.ts';
 import type { Client } from './client.ts';
 import { Holdings } from './holdings.ts';
 

@@ -1,39 +1,39 @@
 import { Hono } from 'hono';
 import type { ContentfulStatusCode } from 'hono/utils/http-status';
-import { describeError, type Refusal, RefusedError } from '../../support/errors.ts';
-import { authorityOf } from '../../wire/addresses.ts';
+import { type Refusal, RefusedError } from '../../support/errors.ts';
 import type { Env, HttpContext } from '../context.ts';
-import { namespaceRoutes } from './namespaces.ts';
+import { answerError } from '../errors.ts';
+import { clusterRoutes } from './cluster.ts';
+import { domainRoutes, namespaceRoutes } from './namespaces.ts';
 import { schemaRoutes } from './schemas.ts';
-import { Scope, TOPIC_PATH } from './scope.ts';
+import { DOMAIN_PATH, NAMESPACE_PATH, Scope, TOPIC_PATH } from './scope.ts';
+import { subscriptionRoutes } from './subscriptions.ts';
+import { tenantRoutes } from './tenants.ts';
 import { topicRoutes } from './topics.ts';
 
 const STATUSES: Partial<Record<Refusal, ContentfulStatusCode>> = {
   'access-refused': 403,
   'not-found': 404,
   'in-use': 409,
+  'incompatible-schema': 409,
+  unavailable: 503,
 };
 
 /** Pulsar's admin routes, and the lookup of clients that are given an `http://` URL. */
-export function pulsarRoutes({ broker, advertisedHost, ports }: HttpContext): Hono<Env> {
-  const scope = new Scope(broker);
+export function pulsarRoutes(context: HttpContext): Hono<Env> {
+  const scope = new Scope(context.broker);
   return new Hono<Env>()
-    .onError((error, c) => {
-      const status = error instanceof RefusedError ? STATUSES[error.refusal] : undefined;
-      return c.json({ reason: describeError(error) }, status ?? 412);
-    })
-    .get(`/lookup/v2/topic/${TOPIC_PATH}`, (c) => {
-      scope.name(c);
-      const host = advertisedHost ?? new URL(c.req.url).hostname.replaceAll(/[[\]]/g, '');
-      const { pulsar, http } = ports();
-      return c.json({
-        brokerUrl: `pulsar://${authorityOf(host, pulsar)}`,
-        brokerUrlTls: `pulsar+ssl://${authorityOf(host, pulsar)}`,
-        httpUrl: `http://${authorityOf(host, http)}`,
-      });
-    })
-    .route('/admin/v2/namespaces/:tenant/:namespace', namespaceRoutes(scope))
-    .route('/admin/v2/schemas/:tenant/:namespace/:topic/schema', schemaRoutes(scope))
+    .onError((error, c) =>
+      error instanceof RefusedError
+        ? c.json({ reason: error.message }, STATUSES[error.refusal] ?? 412)
+        : answerError(error, c, context.broker.logger),
+    )
+    .route('/', clusterRoutes(scope, context))
+    .route('/admin/v2', tenantRoutes(scope))
+    .route(`/admin/v2/namespaces/${NAMESPACE_PATH}`, namespaceRoutes(scope))
+    .route(`/admin/v2/schemas/${NAMESPACE_PATH}/:topic`, schemaRoutes(scope))
+    .route(`/admin/v2/${DOMAIN_PATH}`, domainRoutes(scope))
     .route(`/admin/v2/${TOPIC_PATH}`, topicRoutes(scope))
+    .route(`/admin/v2/${TOPIC_PATH}`, subscriptionRoutes(scope))
     .all('/admin/*', (c) => c.json({ reason: `Keyway does not support ${c.req.method} ${c.req.path}` }, 501));
 }

@@ -1,14 +1,19 @@
 import type { Context } from 'hono';
+import type { Right } from '../../broker/access/permissions.ts';
+import { hasRole, type Role } from '../../broker/access/users.ts';
 import type { Broker } from '../../broker/broker.ts';
+import type { Session } from '../../broker/session.ts';
 import type { Topic } from '../../broker/topics/topic.ts';
 import type { Topics } from '../../broker/topics/topics.ts';
 import { TopicName, vhostOfNamespace } from '../../broker/topics/topic-name.ts';
-import type { VirtualHost } from '../../broker/virtual-host.ts';
 import { RefusedError } from '../../support/errors.ts';
+import type { Env } from '../context.ts';
 
-export const TOPIC_PATH = ':domain{persistent|non-persistent}/:tenant/:namespace/:topic';
+export const NAMESPACE_PATH = ':tenant/:namespace';
+export const DOMAIN_PATH = `:domain{persistent|non-persistent}/${NAMESPACE_PATH}`;
+export const TOPIC_PATH = `${DOMAIN_PATH}/:topic`;
 
-/** Finds what a request's path names. */
+/** Finds what a request's path names, if the request's user may have it. */
 export class Scope {
   readonly broker: Broker;
 
@@ -16,23 +21,16 @@ export class Scope {
     this.broker = broker;
   }
 
-  /** A namespace is made on first use. */
-  vhost(c: Context): VirtualHost {
-    const name = vhostOfNamespace(namespaceIn(c));
-    return this.broker.vhosts.get(name) ?? this.broker.addVirtualHost(name, 'guest');
+  checkRole(c: Context<Env>, role: Role): void {
+    if (!hasRole(c.var.user, role))
+      throw new RefusedError('access-refused', `user '${c.var.user.name}' lacks the tag '${role}'`);
   }
 
-  existingVhost(c: Context): VirtualHost {
-    const vhost = this.broker.vhosts.get(vhostOfNamespace(namespaceIn(c)));
-    if (vhost === undefined) throw new RefusedError('not-found', `there is no namespace ${namespaceIn(c)}`);
-    return vhost;
+  vhostName(c: Context<Env>): string {
+    return vhostOfNamespace(`${c.req.param('tenant')}/${c.req.param('namespace')}`);
   }
 
-  topics(c: Context): Topics {
-    return this.vhost(c).topics;
-  }
-
-  name(c: Context): TopicName {
+  name(c: Context<Env>): TopicName {
     const {
       domain = 'persistent',
       tenant,
@@ -42,27 +40,65 @@ export class Scope {
     return TopicName.parse(`${domain}://${tenant}/${namespace}/${topic}`);
   }
 
-  topic(c: Context): Topic {
-    return this.topics(c).find(this.name(c)) ?? this.#missing(c);
+  /** Whether the namespace is missing, and this user's first use would make it. */
+  isYetToBeMade(c: Context<Env>): boolean {
+    return !this.broker.vhosts.has(this.vhostName(c)) && hasRole(c.var.user, 'administrator');
+  }
+
+  /** For a request that puts something in the namespace. */
+  makeOnFirstUse(c: Context<Env>): void {
+    if (this.isYetToBeMade(c)) this.broker.addVirtualHost(this.vhostName(c), c.var.user.name);
+  }
+
+  /** Only an administrator learns whether a namespace that it cannot enter exists. */
+  session(c: Context<Env>): Session {
+    const vhost = this.vhostName(c);
+    const user = c.var.user.name;
+    if (this.isYetToBeMade(c)) throw new RefusedError('not-found', `there is no namespace ${vhost}`);
+    if (this.broker.vhosts.get(vhost)?.permissions.all.has(user)) return this.broker.openSession(user, vhost);
+    throw new RefusedError('access-refused', `access to vhost '${vhost}' refused for user '${user}'`);
+  }
+
+  /** For what the binary protocol tells a client too, which takes any right to the topic and no tag. */
+  discover(c: Context<Env>): Topics {
+    const session = this.session(c);
+    session.checkTopic(this.name(c));
+    return session.vhost.topics;
+  }
+
+  /** Takes the management tag, and that right to the topic or, with none named, any. */
+  manage(c: Context<Env>, right?: Right, name = this.name(c)): Topics {
+    this.checkRole(c, 'management');
+    const session = this.session(c);
+    session.checkTopic(name, right);
+    return session.vhost.topics;
+  }
+
+  /** For figures and settings, which a monitoring user sees everywhere. */
+  observe(c: Context<Env>): Topics {
+    const vhost = this.broker.vhosts.get(this.vhostName(c));
+    if (vhost !== undefined && hasRole(c.var.user, 'monitoring')) return vhost.topics;
+    this.checkRole(c, 'management');
+    return c.req.param('topic') === undefined ? this.session(c).vhost.topics : this.discover(c);
+  }
+
+  topic(c: Context<Env>, topics: Topics): Topic {
+    return topics.find(this.name(c)) ?? this.#missing(c);
   }
 
   /** A topic's partitions, or itself. */
-  parts(c: Context): Topic[] {
-    const parts = this.topics(c).partsOf(this.name(c));
+  parts(c: Context<Env>, topics: Topics): Topic[] {
+    const parts = topics.partsOf(this.name(c));
     return parts.length > 0 ? parts : this.#missing(c);
   }
 
   /** The answer to a change, once that is durable. */
-  async done(c: Context): Promise<Response> {
+  async done(c: Context<Env>): Promise<Response> {
     await this.broker.synced();
     return c.body(null, 204);
   }
 
-  #missing(c: Context): never {
+  #missing(c: Context<Env>): never {
     throw new RefusedError('not-found', `there is no topic ${this.name(c).toString()}`);
   }
-}
-
-function namespaceIn(c: Context): string {
-  return `${c.req.param('tenant')}/${c.req.param('namespace')}`;
 }

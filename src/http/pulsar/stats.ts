@@ -16,6 +16,8 @@ export function statsOf(parts: readonly Topic[]): object {
   names.delete('');
   return {
     msgInCounter: sum(parts, ({ queue }) => queue.log.end),
+    msgOutCounter: sum(parts, ({ queue }) => queue.traffic.counters().deliver_get),
+    storageSize: sum(parts, ({ queue }) => queue.log.runs.bytes),
     publishers: parts.flatMap(({ producers, clients }) =>
       producers.active.map((each) => ({
         producerName: each.name,

@@ -1,46 +1,82 @@
 import { type Context, Hono } from 'hono';
+import { z } from 'zod';
+import type { Topics, TopicSettings } from '../../broker/topics/topics.ts';
+import { lastIdOf } from '../../broker/topics/positions.ts';
 import { RefusedError } from '../../support/errors.ts';
 import type { Env } from '../context.ts';
+import { answerSetting, bodyOf, describeRetention, RETENTION } from './bodies.ts';
 import { entryResponse } from './entries.ts';
 import type { Scope } from './scope.ts';
 import { partitionedStatsOf, statsOf } from './stats.ts';
 
+/** The count comes alone or, from newer admin clients, in an object. */
+const PARTITIONS = z.union([z.int(), z.object({ partitions: z.int() }).transform((body) => body.partitions)]);
+
 export function topicRoutes(scope: Scope): Hono<Env> {
-  const checkIsNew = (c: Context): void => {
+  const topicsForNew = (c: Context<Env>): Topics => {
     const name = scope.name(c);
-    if (scope.topics(c).partsOf(name).length > 0)
+    scope.makeOnFirstUse(c);
+    const topics = scope.manage(c, 'configure');
+    if (topics.partsOf(name).length > 0)
       throw new RefusedError('in-use', `${name.toString()} already exists`);
+    return topics;
+  };
+  const settings = (c: Context<Env>): TopicSettings => {
+    const topics = scope.observe(c);
+    scope.parts(c, topics);
+    return topics.settingsOf(scope.name(c));
+  };
+  const configure = (c: Context<Env>, changes: TopicSettings): Promise<Response> => {
+    const topics = scope.manage(c, 'configure');
+    scope.parts(c, topics);
+    topics.configure(scope.name(c), changes);
+    return scope.done(c);
   };
   return new Hono<Env>()
     .put('/', async (c) => {
-      checkIsNew(c);
-      await scope.topics(c).ensure(scope.name(c));
+      await topicsForNew(c).ensure(scope.name(c));
       return scope.done(c);
     })
     .on('DELETE', ['/', '/partitions'], (c) => {
-      const isUsed = scope.parts(c).some((topic) => topic.isUsed);
-      if (isUsed && c.req.query('force') !== 'true')
+      const topics = scope.manage(c, 'configure');
+      if (scope.parts(c, topics).some((topic) => topic.isUsed) && c.req.query('force') !== 'true')
         throw new RefusedError('precondition-failed', 'the topic has producers or consumers');
-      scope.topics(c).delete(scope.name(c));
+      topics.delete(scope.name(c));
       return scope.done(c);
     })
-    .get('/partitions', (c) => c.json({ partitions: scope.topics(c).partitionsOf(scope.name(c)) }))
-    .on(['PUT', 'POST'], '/partitions', async (c) => {
-      // The count comes alone or, from newer admin clients, in an object.
-      const body = await c.req.json<number | { partitions?: unknown } | null>();
-      if (scope.topics(c).partitionsOf(scope.name(c)) === 0 || c.req.method === 'PUT') checkIsNew(c);
-      await scope
-        .topics(c)
-        .setPartitions(scope.name(c), Number(typeof body === 'object' ? body?.partitions : body));
+    .get('/partitions', (c) => {
+      const name = scope.name(c);
+      return c.json({ partitions: scope.isYetToBeMade(c) ? 0 : scope.discover(c).partitionsOf(name) });
+    })
+    .put('/partitions', async (c) => {
+      const partitions = await bodyOf(c, PARTITIONS);
+      await topicsForNew(c).setPartitions(scope.name(c), partitions);
+      return scope.done(c);
+    })
+    .post('/partitions', async (c) => {
+      const partitions = await bodyOf(c, PARTITIONS);
+      const [name, topics] = [scope.name(c), scope.manage(c, 'configure')];
+      if (topics.partitionsOf(name) === 0)
+        throw new RefusedError('not-found', `there is no partitioned topic ${name.toString()}`);
+      await topics.setPartitions(name, partitions);
       return scope.done(c);
     })
     .put('/unload', (c) => {
-      for (const topic of scope.parts(c)) topic.dismissClients();
+      for (const topic of scope.parts(c, scope.manage(c, 'configure'))) topic.dismissClients();
       return scope.done(c);
     })
-    .get('/stats', (c) => c.json(statsOf([scope.topic(c)])))
-    .get('/partitioned-stats', (c) => c.json(partitionedStatsOf(scope.parts(c))))
-    .get('/ledger/:ledger/entry/:entry', (c) =>
-      entryResponse(scope.topic(c).queue.log, Number(c.req.param('ledger')), Number(c.req.param('entry'))),
-    );
+    .get('/retention', (c) => answerSetting(c, describeRetention(settings(c))))
+    .post('/retention', async (c) => configure(c, { retention: await bodyOf(c, RETENTION) }))
+    .delete('/retention', (c) => configure(c, { retention: undefined }))
+    .get('/stats', (c) => c.json(statsOf([scope.topic(c, scope.observe(c))])))
+    .get('/partitioned-stats', (c) => c.json(partitionedStatsOf(scope.parts(c, scope.observe(c)))))
+    .get('/lastMessageId', async (c) => {
+      const { queue, partition = -1 } = scope.topic(c, scope.observe(c));
+      const { ledger, entry } = await lastIdOf(queue.log, queue.log.durableEnd, partition);
+      return c.json({ ledgerId: ledger, entryId: entry, partitionIndex: partition });
+    })
+    .get('/ledger/:ledger/entry/:entry', (c) => {
+      const { log } = scope.topic(c, scope.manage(c, 'read')).queue;
+      return entryResponse(log, Number(c.req.param('ledger')), Number(c.req.param('entry')));
+    });
 }

@@ -4,6 +4,8 @@ go 1.25.0
 
 require github.com/rabbitmq/amqp091-go v1.17.0
 
+require github.com/golang/protobuf v1.5.4 // indirect
+
 require (
 	github.com/AthenZ/athenz v1.12.13 // indirect
 	github.com/DataDog/zstd v1.5.0 // indirect
