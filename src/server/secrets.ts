@@ -1,4 +1,5 @@
 // The settings that name keys and passwords. No error here repeats a secret.
+import { createPublicKey, createSecretKey, type KeyObject } from 'node:crypto';
 import { readFileSync } from 'node:fs';
 import { createSecureContext, type SecureContextOptions } from 'node:tls';
 import type { BrokerOptions } from '../broker/broker.ts';
@@ -28,8 +29,20 @@ export function readAccessSettings(
     throw new UsageError('admin-user and admin-password must be given together');
   return {
     firstAdministrator: name === undefined || password === undefined ? undefined : { name, password },
-    tokenKey: tokenKey === undefined ? undefined : read('token-key', tokenKey),
+    tokenKey: tokenKey === undefined ? undefined : readTokenKey(tokenKey),
   };
+}
+
+/** Pulsar's tools write a public key in DER. Taken for a shared secret, it would let anyone who has it sign. */
+function readTokenKey(path: string): KeyObject {
+  const key = read('token-key', path);
+  const isPem = key.includes('-----BEGIN');
+  try {
+    return createPublicKey(isPem ? key : { key, format: 'der', type: 'spki' });
+  } catch (error) {
+    if (!isPem) return createSecretKey(key);
+    throw new UsageError(`cannot use ${path} as the token-key: ${describeError(error)}`, { cause: error });
+  }
 }
 
 function read(setting: string, path: string): Buffer {

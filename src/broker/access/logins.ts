@@ -1,4 +1,4 @@
-import { createHmac, randomBytes } from 'node:crypto';
+import { createHmac, type KeyObject, randomBytes } from 'node:crypto';
 import { LRUCache } from 'lru-cache';
 import type { Clock } from '../../support/clock.ts';
 import { describeError, RefusedError } from '../../support/errors.ts';
@@ -30,14 +30,14 @@ export class Logins {
   readonly #users: Users;
   readonly #clock: Clock;
   readonly #logger: Logger;
-  readonly #tokenKey: Buffer | undefined;
+  readonly #tokenKey: KeyObject | undefined;
   /** By a keyed hash of the password and what it was checked against, so that a repeat costs no scrypt. */
   readonly #verdicts = new LRUCache<string, Promise<boolean>>({ max: 10_000 });
   readonly #verdictKey = randomBytes(32);
   readonly #allowances = new LRUCache<string, Allowance>({ max: 100_000 });
 
   /** `tokenKey` verifies tokens that someone else issues. */
-  constructor(users: Users, clock: Clock, logger: Logger, tokenKey: Buffer | undefined) {
+  constructor(users: Users, clock: Clock, logger: Logger, tokenKey: KeyObject | undefined) {
     this.#users = users;
     this.#clock = clock;
     this.#logger = logger;
@@ -74,10 +74,13 @@ export class Logins {
   async #check(user: User, credentials: Credentials, allowances: Allowance[]): Promise<string | undefined> {
     if ('token' in credentials) {
       const { verifyToken } = await import('./tokens.ts');
-      return verifyToken(credentials.token, user, this.#tokenKey).then(() => undefined, describeError);
+      return verifyToken(credentials.token, user, this.#tokenKey, this.#clock.now()).then(
+        () => undefined,
+        describeError,
+      );
     }
     const key = createHmac('sha256', this.#verdictKey)
-      .update(`${user.password.hash} ${credentials.password}`)
+      .update(`${user.password.algorithm} ${user.password.hash} ${credentials.password}`)
       .digest('base64');
     let verdict = this.#verdicts.get(key);
     if (verdict === undefined) {

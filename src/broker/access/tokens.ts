@@ -1,5 +1,5 @@
 // JSON Web Tokens whose subject is a user's name.
-import { createPublicKey } from 'node:crypto';
+import type { KeyObject } from 'node:crypto';
 import { decodeJwt, jwtVerify, SignJWT } from 'jose';
 import type { User } from './users.ts';
 
@@ -22,9 +22,14 @@ export function readSubject(token: string): string {
   }
 }
 
-/** `foreignKey` is a public key in PEM, or else a shared secret. */
-export async function verifyToken(token: string, user: User, foreignKey: Buffer | undefined): Promise<void> {
-  if (decodeJwt(token).iss === OWN_ISSUER || foreignKey === undefined)
-    await jwtVerify(token, Buffer.from(user.tokenSecret, 'base64'));
-  else await jwtVerify(token, foreignKey.includes('-----BEGIN') ? createPublicKey(foreignKey) : foreignKey);
+export async function verifyToken(
+  token: string,
+  user: User,
+  foreignKey: KeyObject | undefined,
+  now: number,
+): Promise<void> {
+  const isOwn = decodeJwt(token).iss === OWN_ISSUER || foreignKey === undefined;
+  await jwtVerify(token, isOwn ? Buffer.from(user.tokenSecret, 'base64') : foreignKey, {
+    currentDate: new Date(now),
+  });
 }
