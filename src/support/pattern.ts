@@ -2,7 +2,7 @@ import { type AST, RegExpParser } from '@eslint-community/regexpp';
 import { describeError, RefusedError } from './errors.ts';
 
 const LONGEST_SOURCE = 4096;
-const MOST_STATES = 10_000;
+const MOST_STATES = 6000;
 const MOST_REMEMBERED = 1024;
 
 /** Says at which of a text's positions something holds. */
@@ -13,6 +13,8 @@ interface State {
   readonly character?: RegExp;
   readonly condition?: Condition;
   readonly next: State[];
+  /** The latest step of a search that came to it. */
+  visit?: number;
 }
 
 const ACCEPT: State = { next: [] };
@@ -54,6 +56,11 @@ export class Pattern {
     return new Pattern(source).source;
   }
 
+  /** The most steps that it can take for each character of a text. */
+  get size(): number {
+    return this.#states;
+  }
+
   /** Whether it matches anywhere in the text. */
   test(text: string): boolean {
     let matches = this.#remembered.get(text);
@@ -66,7 +73,7 @@ export class Pattern {
 
   /** Returns the state from which `node` leads to `next`, reading the text forward or backward. */
   #compile(node: AST.Pattern | AST.Element, next: State, isBackward: boolean): State {
-    if (++this.#states > MOST_STATES) throw new Error('it repeats too much');
+    this.#spend(1);
     switch (node.type) {
       case 'Pattern':
       case 'Group':
@@ -83,7 +90,12 @@ export class Pattern {
     }
   }
 
+  #spend(states: number): void {
+    if ((this.#states += states) > MOST_STATES) throw new Error('it repeats too much');
+  }
+
   #choose(alternatives: readonly AST.Alternative[], next: State, isBackward: boolean): State {
+    this.#spend(alternatives.length);
     const chain = ({ elements }: AST.Alternative): State =>
       (isBackward ? elements : elements.toReversed()).reduce(
         (rest, element) => this.#compile(element, rest, isBackward),
@@ -120,23 +132,29 @@ export class Pattern {
   }
 }
 
+let lastVisit = 0;
+
 /** For each position, whether a match that began anywhere before it, in the direction of reading, ends there. */
 function findEnds(start: State, text: readonly string[], isBackward: boolean): boolean[] {
   const conditions = new Map<Condition, (position: number) => boolean>();
   const ends: boolean[] = [];
-  let reached = new Set<State>();
+  let reached: State[] = [];
   for (let step = 0; step <= text.length; step++) {
     const position = isBackward ? text.length - step : step;
     const character = text[isBackward ? position - 1 : position] ?? '';
-    const following = new Set<State>();
-    for (const state of reached.add(start)) {
+    const following: State[] = [];
+    const visit = ++lastVisit;
+    ends[position] = false;
+    for (let state: State | undefined = start; state !== undefined; state = reached.pop()) {
+      if (state === ACCEPT) ends[position] = true;
+      if (state === ACCEPT || state.visit === visit) continue;
+      state.visit = visit;
       const { condition } = state;
       if (condition !== undefined && !conditions.has(condition)) conditions.set(condition, condition(text));
       if (condition !== undefined && !conditions.get(condition)!(position)) continue;
       if (state.character?.test(character) === false) continue;
-      for (const next of state.next) (state.character === undefined ? reached : following).add(next);
+      for (const next of state.next) (state.character === undefined ? reached : following).push(next);
     }
-    ends[position] = reached.has(ACCEPT);
     reached = following;
   }
   return ends;

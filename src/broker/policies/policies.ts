@@ -87,8 +87,17 @@ export class PolicySet {
 
   matches(policy: Policy, target: PolicyTarget, name: string): boolean {
     if (!(SCOPES[policy.applyTo] as readonly PolicyTarget[]).includes(target)) return false;
+    return this.#patternOf(policy).test(name);
+  }
+
+  /** The most steps that matching takes for each character of a name. */
+  get size(): number {
+    return this.all.reduce((size, policy) => size + this.#patternOf(policy).size, 0);
+  }
+
+  #patternOf(policy: Policy): Pattern {
     if (!this.#patterns.has(policy)) this.#patterns.set(policy, new Pattern(policy.pattern));
-    return this.#patterns.get(policy)!.test(name);
+    return this.#patterns.get(policy)!;
   }
 }
 
@@ -163,7 +172,8 @@ export class Policies {
       const before = item.governance;
       item.govern(this.resolve(item.policyTarget, item.name, item.definition.arguments));
       onApplied?.(item, before);
-      if (pacer.step(100 * (1 + this.ordinary.all.length + this.operator.all.length))) await pacer.pause();
+      if (pacer.step(200 + ((this.ordinary.size + this.operator.size) * item.name.length) / 10))
+        await pacer.pause();
     }
   }
 }

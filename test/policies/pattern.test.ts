@@ -1,0 +1,71 @@
+import assert from 'node:assert/strict';
+import { test } from 'node:test';
+import { Pattern } from '../../src/support/pattern.ts';
+import { range } from '../support/amqp.ts';
+import { Random } from '../support/random.ts';
+
+const CHARACTERS = ['a', 'b', 'A', '.', '\\.', '-', '[ab]', '[^a]', '[a-c.]', '\\w', '\\W', '\\d', 'é'];
+const QUANTIFIERS = ['', '', '', '*', '+', '?', '*?', '{2}', '{0,2}', '{1,}', '{0}'];
+
+function randomSource(random, depth) {
+  const inner = () => randomSource(random, depth - 1);
+  const element = () => {
+    const kind = random.below(depth > 0 ? 8 : 5);
+    if (kind < 4) return random.pick(CHARACTERS) + random.pick(QUANTIFIERS);
+    if (kind === 4) return random.pick(['^', '$', '\\b', '\\B']);
+    if (kind === 5) return `(${random.pick(['?=', '?!', '?<=', '?<!'])}${inner()})`;
+    return `(${random.pick(['', '?:'])}${inner()})${random.pick(QUANTIFIERS)}`;
+  };
+  return range(random.oneIn(4) ? 2 : 1, () => range(random.below(4), element).join('')).join('|');
+}
+
+test('a pattern matches what RegExp does', () => {
+  const random = new Random(1);
+  for (let round = 0; round < 3000; round++) {
+    const source = random.pick(['', '^']) + randomSource(random, 3) + random.pick(['', '$']);
+    const ignoresCase = random.oneIn(5);
+    const [pattern, expected] = [
+      new Pattern(ignoresCase ? `(?i)${source}` : source),
+      new RegExp(source, ignoresCase ? 'i' : ''),
+    ];
+    for (const text of range(10, () => range(random.below(7), () => random.pick('aabA.-1é')).join('')))
+      assert.equal(pattern.test(text), expected.test(text), `${pattern.source} on '${text}'`);
+  }
+});
+
+test('the patterns of real exports work', () => {
+  for (const [source, yes, no] of [
+    ['^(?!amq\\.).*', 'orders', 'amq.gen-1'],
+    ['^(amq\\.gen.*|amq\\.default)$', 'amq.default', 'amq.topic'],
+    ['\\Aorders\\z', 'orders', 'orders2'],
+    ['^a\\\\z', 'a\\z', 'a'],
+  ])
+    assert.deepEqual(
+      [yes, no].map((text) => new Pattern(source).test(text)),
+      [true, false],
+    );
+});
+
+test('patterns that make a backtracking engine run for ever finish', () => {
+  for (const source of [
+    '^(a+)+$',
+    '^(a|a?)*$',
+    '^(.*a){30}$',
+    '^(?=(a*)*$)',
+    '^((?!(a+)+$).)*b',
+    '(a?){255}b',
+  ])
+    assert.equal(new Pattern(source).test(`${'a'.repeat(254)}!`), false, source);
+});
+
+test('a pattern that is too large, or that means something else in RabbitMQ, is refused', () => {
+  const large = [
+    '((a{99}){99}){99}',
+    '(?:){999999999}',
+    `(?:${'|'.repeat(2000)}){2000}b`,
+    'a'.repeat(5000),
+    '(.?){2000}b',
+  ];
+  for (const source of [...large, '(', '(a)\\1', '[[:alpha:]]', '\\Qa\\E', 'a++'])
+    assert.throws(() => new Pattern(source), { refusal: 'precondition-failed' }, source.slice(0, 40));
+});
