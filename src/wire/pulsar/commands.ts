@@ -231,7 +231,6 @@ export type Command = {
   [Name in CommandName]: { readonly name: Name; readonly body: Body<Name> };
 }[CommandName];
 export type MessageId = Decoded<typeof MESSAGE_ID.layout>;
-export type NewMessageId = Encodable<typeof MESSAGE_ID.layout>;
 export type WireSchema = Decoded<typeof SCHEMA.layout>;
 
 const NAMES = Object.keys(TABLE) as CommandName[];
