@@ -15,7 +15,7 @@ export class Opened implements Connection {
   readonly protocol = 'amqp';
   readonly user: string;
   readonly transport: Transport;
-  readonly label: string;
+  readonly ownName: string | undefined;
   readonly connectedAt: number;
   readonly sessions = new Set<Session>();
   readonly session: Session;
@@ -27,8 +27,8 @@ export class Opened implements Connection {
     const name = handshake.clientProperties.connection_name;
     this.user = handshake.user;
     this.transport = line;
-    this.label =
-      typeof name === 'string' && name !== '' ? name.slice(0, 255) : `${this.user}@${line.peerHost}`;
+    this.ownName =
+      typeof name === 'string' && name !== '' ? name.slice(0, 255) : undefined;
     this.connectedAt = broker.clock.now();
     this.#handshake = handshake;
     this.#controls = controls;

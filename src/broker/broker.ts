@@ -1,15 +1,18 @@
+import type { KeyObject } from 'node:crypto';
 import type { Json } from '../message/field-table.ts';
 import type { Storage } from '../storage/storage.ts';
-import type { Clock } from '../support/clock.ts';
+import { type Clock, Wakeup } from '../support/clock.ts';
 import { RefusedError } from '../support/errors.ts';
 import type { Logger } from '../support/logger.ts';
+import { Pacer } from '../support/pacer.ts';
 import { Logins } from './access/logins.ts';
 import { hashPassword, hashPublicPassword, type PasswordHash } from './access/passwords.ts';
 import { EVERYTHING } from './access/permissions.ts';
 import { GUEST, hasRole, Users } from './access/users.ts';
-import { Alarms, type ResourceLimits } from './alarms.ts';
+import { Alarms, LOW_DISK_FACTOR, type ResourceLimits } from './alarms.ts';
 import { type Catalog, Catalogs } from './catalog.ts';
 import { type Connection, Connections } from './connections.ts';
+import { HoldBudget, type HoldLimits } from './held/budget.ts';
 import { checkName, checkRoom } from './limits.ts';
 import { Session } from './session.ts';
 import { type Counted, type Counters, Rates, Totals } from './statistics.ts';
@@ -17,11 +20,14 @@ import { readTopology, resumeLogs, type TopologyEntry } from './stored-topology.
 import { DEFAULT_VHOST } from './topics/topic-name.ts';
 import { type HostParts, VirtualHost } from './virtual-host.ts';
 
+const FORGET_EVERY_MS = 60_000;
+
 export interface BrokerOptions extends ResourceLimits {
+  readonly hold: HoldLimits;
   /** Made if there is no administrator but guest. A new broker that has one has no guest. */
   readonly firstAdministrator?: { readonly name: string; readonly password: string };
   /** Verifies tokens that someone else issues. */
-  readonly tokenKey?: Buffer;
+  readonly tokenKey?: KeyObject;
 }
 
 /** What the doors lead to. */
@@ -32,12 +38,14 @@ export class Broker implements Counted {
   readonly catalogs: Catalogs;
   readonly startedAt: number;
   readonly alarms: Alarms;
+  readonly holdBudget: HoldBudget;
   readonly vhosts = new Map<string, VirtualHost>();
   readonly users: Users;
   readonly logins: Logins;
   readonly connections: Connections;
   readonly rates: Rates;
   readonly globalParameters: Catalog<Json>;
+  readonly #forgetting: Wakeup;
   #deletedTotals = new Totals();
 
   private constructor(storage: Storage, options: BrokerOptions, entries: readonly TopologyEntry[]) {
@@ -50,7 +58,14 @@ export class Broker implements Counted {
       entries.filter((entry) => entry.kind === 'item'),
     );
     this.startedAt = clock.now();
-    this.alarms = new Alarms(storage, options);
+    this.alarms = new Alarms(storage, options, (free) =>
+      this.holdBudget.enforce(free - LOW_DISK_FACTOR * options.diskFreeBytes),
+    );
+    this.holdBudget = new HoldBudget(options.hold, clock, logger, () =>
+      Array.from(this.vhosts.values(), ({ held }) => held),
+    );
+    this.#forgetting = new Wakeup(clock, () => void this.#forgetTheOld());
+    this.#forgetting.within(FORGET_EVERY_MS);
     this.users = new Users(this.catalogs, (name) => this.#noteUserChanged(name));
     this.logins = new Logins(this.users, clock, logger, options.tokenKey);
     this.connections = new Connections(this.users);
@@ -65,6 +80,7 @@ export class Broker implements Counted {
     try {
       await broker.#restore(entries.filter((entry) => entry.kind !== 'item'));
       await broker.#addFirstUser(entries.length === 0, options.firstAdministrator);
+      await broker.synced();
       await broker.alarms.check();
     } catch (error) {
       await Promise.allSettled([broker.close()]);
@@ -128,6 +144,7 @@ export class Broker implements Counted {
   async close(): Promise<void> {
     this.alarms.stop();
     this.rates.stop();
+    this.#forgetting.stop();
     for (const vhost of this.vhosts.values()) vhost.close();
     await this.storage.close();
   }
@@ -146,10 +163,13 @@ export class Broker implements Counted {
     // In one turn, so that nothing expires into a dead-letter exchange that has yet to get its bindings back.
     entries.forEach((entry, index) => {
       if (entry.kind === 'vhost')
-        this.vhosts.set(entry.vhost, new VirtualHost(entry.vhost, this.#hostParts(), logs[index]!));
+        this.vhosts.set(entry.vhost, new VirtualHost(entry.vhost, this.#hostParts()));
       else this.vhosts.get(entry.vhost)!.restore(entry, logs[index]);
     });
-    for (const vhost of this.vhosts.values()) vhost.setServing(true);
+    for (const vhost of this.vhosts.values()) {
+      vhost.narrowings.restore();
+      vhost.setServing(true);
+    }
   }
 
   async #addFirstUser(isNew: boolean, administrator: BrokerOptions['firstAdministrator']): Promise<void> {
@@ -171,6 +191,16 @@ export class Broker implements Counted {
       permissions.clear(name);
       permissions.clearOnTopic(name);
     }
+  }
+
+  /** Ends what lasts a day: the watches on lost bindings, and the keys in each census. */
+  async #forgetTheOld(): Promise<void> {
+    const pacer = new Pacer(this.clock);
+    for (const vhost of this.vhosts.values()) vhost.narrowings.expire();
+    for (const { census } of Array.from(this.vhosts.values(), (vhost) => vhost.exchanges.values()).flat()) {
+      if (pacer.step(census.forgetOld(this.clock.now()))) await pacer.pause();
+    }
+    this.#forgetting.within(FORGET_EVERY_MS);
   }
 
   *#counted(): Generator<Counted> {

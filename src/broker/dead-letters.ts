@@ -1,11 +1,13 @@
 import type { DiscardReason } from '../delivery/rules.ts';
 import type { Message } from '../message/message.ts';
-import { Destination, type Receipt } from '../storage/destination.ts';
-import type { Log } from '../storage/log.ts';
+import type { Receipt } from '../storage/destination.ts';
 import type { Clock } from '../support/clock.ts';
 import { recordDeath } from './deaths.ts';
 import type { Exchange } from './exchange.ts';
+import type { Held } from './held/held.ts';
 import type { Router } from './router.ts';
+
+const DEAD_LETTERS = { label: 'dead letters' };
 
 export interface DeadLetterSettings {
   readonly exchange: string | undefined;
@@ -35,23 +37,20 @@ export interface Origin {
 
 /** Sends on, holds or drops the messages that leave a virtual host's queues unacked, and counts each. */
 export class DeadLetters {
-  /** The messages that were set aside. Nothing evicts them. */
-  readonly heldLog: Log;
-  readonly #held: Destination;
   readonly #clock: Clock;
   readonly #router: Router;
+  readonly #held: Held;
   readonly #findExchange: (name: string) => Exchange | undefined;
 
   constructor(
-    heldLog: Log,
     clock: Clock,
     router: Router,
+    held: Held,
     findExchange: (name: string) => Exchange | undefined,
   ) {
-    this.heldLog = heldLog;
-    this.#held = new Destination([heldLog]);
     this.#clock = clock;
     this.#router = router;
+    this.#held = held;
     this.#findExchange = findExchange;
   }
 
@@ -63,25 +62,38 @@ export class DeadLetters {
     reason: DiscardReason,
     receipt?: Receipt,
   ): boolean {
+    const router = this.#router;
+    const { counts } = origin;
     const death = { queue: origin.name, reason, time: this.#clock.now() };
+    const letter =
+      settings.exchange === undefined
+        ? undefined
+        : recordDeath(message, death, settings.exchange, settings.routingKey);
     const exchange = settings.exchange === undefined ? undefined : this.#findExchange(settings.exchange);
-    if (exchange !== undefined) {
-      const letter = recordDeath(message, death, exchange.name, settings.routingKey);
-      const { inboxes } = this.#router.resolve(exchange, letter.message);
-      const targets = inboxes.filter((inbox) => !letter.wouldCycle(inbox.name));
-      const withRoom = targets.filter((inbox) => inbox.guard?.hasRoomFor(letter.message) ?? true).length;
-      if (settings.atLeastOnce && (inboxes.length === 0 || withRoom < targets.length)) return false;
-      this.#router.deliver(this.#router.planFor(targets), letter.message, receipt);
-      if (withRoom > 0) {
-        origin.counts.deadLettered[reason]++;
-        return true;
-      }
-    } else if (settings.atLeastOnce && settings.exchange !== undefined) return false;
+    const plan = letter && exchange && router.enter(exchange, letter.message, DEAD_LETTERS);
+    const targets = plan?.inboxes.filter((inbox) => !letter!.wouldCycle(inbox.name)) ?? [];
+    const withRoom = targets.filter((inbox) => inbox.guard?.hasRoomFor(letter!.message) ?? true).length;
+    const isCut = targets.length === 0 && (plan?.inboxes.length ?? 0) > 0;
+    if (letter !== undefined && settings.atLeastOnce && !isCut && withRoom < Math.max(1, targets.length))
+      return false;
+    if (targets.length > 0)
+      router.deliver(router.planFor([...targets, ...plan!.watchers]), letter!.message, receipt);
 
-    if (reason === 'delivery_limit' && settings.holdsPoison) {
-      this.#held.append(recordDeath(message, death).message, receipt);
-      origin.counts.held++;
-    } else origin.counts.dropped[reason]++;
+    if (withRoom > 0) counts.deadLettered[reason]++;
+    else if (reason === 'delivery_limit' && settings.holdsPoison) {
+      this.#held.hold(
+        { reason: 'poison', exchange: message.exchange, queue: origin.name },
+        recordDeath(message, death).message,
+        receipt,
+      );
+      counts.held++;
+    } else if (
+      letter !== undefined &&
+      !isCut &&
+      router.setAside(settings.exchange!, plan, letter.message, receipt)
+    )
+      counts.held++;
+    else counts.dropped[reason]++;
     return true;
   }
 }

@@ -25,7 +25,7 @@ export class DelayedMessages extends Inbox {
   readonly #subscription: Subscription;
 
   constructor(exchange: Exchange, log: Log, { clock, router, reportReadError }: Surroundings) {
-    super('', log);
+    super('(delayed)', log);
     const release = (message: Message, receipt: Receipt): boolean => {
       // The negative delay tells the consumer how long it waited, and keeps it from waiting again.
       const properties = message.properties.edited(
@@ -33,7 +33,10 @@ export class DelayedMessages extends Inbox {
         new Map([[DELAY_HEADER, Field.integer(-delayOf(message))]]),
       );
       const due = Object.assign(message.copy({ properties }), { arrivedAt: clock.now() });
-      router.publish(exchange, due, receipt);
+      const plan = router.resolve(exchange, due);
+      // Its publisher had its confirm long ago, so being refused by the only queue for it is as bad as having none.
+      if (router.deliver(plan, due, receipt) !== 'routed' && plan.inboxes.length <= 1)
+        router.setAside(exchange.name, plan, due, receipt);
       return true;
     };
     const rules = {

@@ -1,9 +1,13 @@
 import { type FieldTable, tableIdentity } from '../message/field-table.ts';
+import type { Message } from '../message/message.ts';
+import { Census } from '../routing/census/census.ts';
+import type { Producer } from '../routing/census/key-traffic.ts';
 import { createMatcher } from '../routing/exchange-types.ts';
 import type { Binding as MatcherBinding, Matcher } from '../routing/matcher.ts';
 import type { RouteTable } from '../routing/route.ts';
 import { checkSameArgument, checkSameSetting, checkValue, preconditionFailed } from './arguments/checks.ts';
 import { EXCHANGE_ARGUMENTS } from './arguments/exchange-arguments.ts';
+import { Contract } from './contract.ts';
 import type { DelayedMessages } from './delayed-messages.ts';
 import { Endpoint } from './inbox.ts';
 import type { Governance, Governed } from './policies/policies.ts';
@@ -40,7 +44,14 @@ export class Exchange extends Endpoint implements Governed, Counted {
   readonly traffic = { publish_in: 0, publish_out: 0 };
   /** Where a delayed exchange's messages wait. */
   delayed: DelayedMessages | undefined;
+  contract: Contract | undefined;
+  /** Whether what reaches no queue is held. Unless it is set, persistent messages are. */
+  holdsUnroutable: boolean | undefined;
+  /** Its virtual host gives it a real one. */
+  census = new Census({ left: 0 }, 0);
   readonly #outgoing = new Map<string, Binding>();
+  /** When each binding was made, by the clock and by the count of messages. */
+  readonly #births = new WeakMap<Binding, { readonly time: number; readonly total: number }>();
 
   constructor(definition: ExchangeDefinition, description: string, matcher: Matcher) {
     super(definition.name);
@@ -71,13 +82,37 @@ export class Exchange extends Endpoint implements Governed, Counted {
     return this.#outgoing.size === 0;
   }
 
+  /** Whether its bindings are routing keys or patterns of them. */
+  get matchesByKey(): boolean {
+    return this.name !== '' && (this.routingType === 'topic' || this.routingType === 'direct');
+  }
+
+  /** `queues` are all that the message reaches, by way of any exchange. */
+  count(message: Message, producer: Producer, queues: readonly string[]): void {
+    this.traffic.publish_in++;
+    if (queues.length > 0) this.traffic.publish_out++;
+    this.census.record(message, producer, queues);
+  }
+
+  /** For one that was stored, this is when the broker started. */
+  boundAt(binding: Binding): number {
+    return this.#births.get(binding)?.time ?? 0;
+  }
+
+  hasCarriedSince(binding: Binding): boolean {
+    return this.traffic.publish_in > (this.#births.get(binding)?.total ?? 0);
+  }
+
   counters(): Counters {
     return { ...this.traffic };
   }
 
   govern(governance: Governance): void {
     this.governance = governance;
-    this.alternate = governance.settings.get('alternate-exchange')?.asText();
+    const { settings } = governance;
+    this.alternate = settings.get('alternate-exchange')?.asText();
+    this.holdsUnroutable = settings.get('x-hold-unroutable')?.asBoolean();
+    this.contract = Contract.of(settings, this.contract);
   }
 
   checkSame(received: ExchangeDefinition): void {
@@ -87,6 +122,11 @@ export class Exchange extends Endpoint implements Governed, Counted {
     checkSameSetting('auto_delete', received.autoDelete, definition.autoDelete, description);
     checkSameSetting('internal', received.internal, definition.internal, description);
     checkSameArgument('alternate-exchange', received.arguments, definition.arguments, description);
+    // The services that merely use an exchange need not all repeat its contract.
+    for (const name of Object.keys(EXCHANGE_ARGUMENTS)) {
+      if (received.arguments.has(name))
+        checkSameArgument(name, received.arguments, definition.arguments, description);
+    }
   }
 
   /** Its own binding that is equal to this one. */
@@ -94,8 +134,9 @@ export class Exchange extends Endpoint implements Governed, Counted {
     return this.#outgoing.get(identityOf(binding));
   }
 
-  addBinding(binding: Binding): void {
+  addBinding(binding: Binding, now = 0): void {
     this.matcher.add(binding);
+    this.#births.set(binding, { time: now, total: this.traffic.publish_in });
     this.#outgoing.set(identityOf(binding), binding);
     binding.target.incoming.add(binding);
   }

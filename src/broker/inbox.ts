@@ -35,3 +35,19 @@ export abstract class Inbox extends Endpoint {
     this.log = log;
   }
 }
+
+/** A route that has it cancels its watcher. */
+class Waiver extends Endpoint {}
+
+/** Where a queue's lost bindings lead. It takes what a route has for it, unless the route has the queue too. */
+export class Watcher extends Endpoint {
+  readonly queue: Inbox;
+  readonly log: Log;
+  readonly waiver: Endpoint = new Waiver('');
+
+  constructor(queue: Inbox, log: Log) {
+    super(queue.name);
+    this.queue = queue;
+    this.log = log;
+  }
+}

@@ -12,6 +12,7 @@ export function inspect(message: Message): void {
   if (properties.has(Property.expiration)) flags |= checkExpiration(properties.text(Property.expiration)!);
   if (properties.has(Property.priority)) flags |= MessageFlag.hasPriority;
   if (properties.has(Property.headers)) flags |= checkCopyKeys(properties);
+  if (message.keyStart === message.addressEnd) flags |= MessageFlag.isUntagged;
   message.flags = flags;
 }
 

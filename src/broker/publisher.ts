@@ -1,5 +1,6 @@
 import type { Message } from '../message/message.ts';
 import { Property } from '../message/properties.ts';
+import type { Producer } from '../routing/census/key-traffic.ts';
 import type { Receipt } from '../storage/destination.ts';
 import { RefusedError } from '../support/errors.ts';
 import { preconditionFailed } from './arguments/checks.ts';
@@ -13,10 +14,16 @@ import type { Intake } from './statistics.ts';
 export class Publisher {
   readonly intake: Intake;
   readonly #session: Session;
+  readonly #producer: Producer;
+  readonly #isNamed: boolean;
+  #application: (Producer & { readonly id: Buffer }) | undefined;
 
   constructor(session: Session, intake: Intake) {
     this.#session = session;
     this.intake = intake;
+    const { user, connection } = session;
+    this.#producer = { label: connection?.ownName ?? `${user}@${connection?.transport.peerHost ?? 'http'}` };
+    this.#isNamed = connection?.ownName !== undefined;
   }
 
   /** Checks a message whose properties are well formed, sets its flags, and returns the exchange that it is for. */
@@ -31,21 +38,35 @@ export class Publisher {
     if (properties.has(Property.userId)) this.#checkUser(properties.text(Property.userId));
     inspect(message);
     if (hasKeyPattern) {
-      const keys = [message.routingKey, ...message.copyKeys(false), ...message.copyKeys(true)];
-      for (const key of keys) rights.checkKey('write', exchange, key.toString());
+      for (const key of [message.routingKey, ...message.otherKeys])
+        rights.checkKey('write', exchange, key.toString());
     }
+    exchange.contract?.check(message, this.#producerOf(message), exchange.description);
     return exchange;
   }
 
   /** With `isMandatory` the door gives back a message that is unroutable. */
   route(exchange: Exchange, message: Message, isMandatory: boolean, receipt: Receipt | undefined): Outcome {
     const { intake } = this;
-    const outcome = this.#session.vhost.router.publish(exchange, message, receipt);
+    const { router } = this.#session.vhost;
+    const plan = router.enter(exchange, message, this.#producerOf(message));
+    const outcome = router.deliver(plan, message, receipt);
     intake.add(message.bodySize);
     if (outcome !== 'unroutable') intake.routed++;
     else if (isMandatory) intake.return_unroutable++;
-    else intake.drop_unroutable++;
+    else {
+      intake.drop_unroutable++;
+      router.setAside(exchange.name, plan, message, receipt);
+    }
     return outcome;
+  }
+
+  /** A producer goes by its connection's name, or else by its messages' `app-id`, or else by its user and host. */
+  #producerOf({ properties }: Message): Producer {
+    if (this.#isNamed || !properties.has(Property.appId)) return this.#producer;
+    const id = properties.raw(Property.appId)!;
+    if (!this.#application?.id.equals(id)) this.#application = { id: Buffer.from(id), label: id.toString() };
+    return this.#application!;
   }
 
   #missing(name: string): never {

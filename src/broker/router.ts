@@ -1,80 +1,103 @@
 import { type Message, MessageFlag } from '../message/message.ts';
+import type { Producer } from '../routing/census/key-traffic.ts';
 import { Route, RouteTable } from '../routing/route.ts';
 import { Destination, type Receipt } from '../storage/destination.ts';
 import { delayOf } from './delayed-messages.ts';
 import { Exchange } from './exchange.ts';
-import { Inbox } from './inbox.ts';
+import type { Held } from './held/held.ts';
+import { type Endpoint, Inbox, Watcher } from './inbox.ts';
 
 /** `refused` means that at least one queue was full. The others have their copy. */
 export type Outcome = 'routed' | 'unroutable' | 'refused';
+
+const NO_EXCHANGES: readonly Exchange[] = [];
 
 /** What a route amounts to, worked out once. */
 export class Plan {
   readonly route: Route;
   readonly exchanges: readonly Exchange[];
   readonly inboxes: readonly Inbox[];
+  readonly names: readonly string[];
   readonly guarded: readonly Inbox[];
+  /** Those whose queues would have had the message before they were narrowed, and now miss it. */
+  readonly watchers: readonly Watcher[];
+  /** The logs of the inboxes and of the watchers, so a missed message is a reference and not a copy. */
   readonly destination: Destination;
 
   constructor(route: Route) {
+    const targets = new Set(route.targets);
     this.route = route;
     this.exchanges = route.targets.filter((target) => target instanceof Exchange);
     this.inboxes = route.targets.filter((target) => target instanceof Inbox);
+    this.names = this.inboxes.map((inbox) => inbox.name);
     this.guarded = this.inboxes.filter((inbox) => inbox.guard !== undefined);
-    this.destination = new Destination(this.inboxes.map((inbox) => inbox.log));
+    this.watchers = route.targets
+      .filter((target) => target instanceof Watcher)
+      .filter(({ queue, waiver }) => !targets.has(queue) && !targets.has(waiver));
+    this.destination = new Destination([...this.inboxes, ...this.watchers].map(({ log }) => log));
   }
 }
 
 /** Takes messages from a virtual host's exchanges to its logs. */
 export class Router {
   readonly routes = new RouteTable();
+  readonly #held: Held;
   readonly #findExchange: (name: string) => Exchange | undefined;
   #plans = new WeakMap<Route, Plan>();
   #latestPlan = new Plan(Route.NOWHERE);
+  /** The further exchanges that the latest `resolve` went through. */
+  #passed = NO_EXCHANGES;
 
-  constructor(findExchange: (name: string) => Exchange | undefined) {
+  constructor(held: Held, findExchange: (name: string) => Exchange | undefined) {
+    this.#held = held;
     this.#findExchange = findExchange;
   }
 
-  /** The journals that must sync before the message is safe are added to the receipt. */
-  publish(exchange: Exchange, message: Message, receipt: Receipt | undefined): Outcome {
-    const outcome = this.deliver(this.resolve(exchange, message), message, receipt);
-    exchange.traffic.publish_in++;
-    if (outcome !== 'unroutable') exchange.traffic.publish_out++;
-    return outcome;
-  }
-
-  /** For when a queue has gained or lost its guard. */
-  forgetPlans(): void {
-    this.#plans = new WeakMap();
-    this.#latestPlan = new Plan(Route.NOWHERE);
+  /** Like `resolve`, for a message that is really on its way: the exchanges that it passes count it. */
+  enter(exchange: Exchange, message: Message, producer: Producer): Plan {
+    const plan = this.resolve(exchange, message);
+    exchange.count(message, producer, plan.names);
+    const passed = this.#passed;
+    for (let i = 0; i < passed.length; i++) passed[i].count(message, producer, plan.names);
+    return plan;
   }
 
   /** Follows bindings to the queues. Each exchange is passed once, so cycles are harmless. */
   resolve(exchange: Exchange, message: Message): Plan {
     const plan = this.#planOf(this.#match(exchange, message));
+    this.#passed = NO_EXCHANGES;
     if (plan.exchanges.length === 0) return plan;
-    const inboxes = [...plan.inboxes];
-    const passed = new Set([exchange, ...plan.exchanges]);
-    for (const next of passed) {
-      if (next === exchange) continue;
-      const step = this.#planOf(this.#match(next, message));
-      for (const inbox of step.inboxes) inboxes.push(inbox);
-      for (const further of step.exchanges) passed.add(further);
+    const targets = new Set(plan.route.targets).add(exchange);
+    for (const next of targets) {
+      if (next instanceof Exchange && next !== exchange)
+        for (const target of this.#match(next, message).targets) targets.add(target);
     }
-    return this.planFor(inboxes);
+    const reached = [...targets];
+    this.#passed = reached.filter(
+      (target): target is Exchange => target instanceof Exchange && target !== exchange,
+    );
+    return this.#planOf(this.routes.of(reached.filter((target) => !(target instanceof Exchange))));
   }
 
-  planFor(inboxes: readonly Inbox[]): Plan {
-    return this.#planOf(this.routes.of(inboxes));
+  exchangesPassed(exchange: Exchange, message: Message): readonly Exchange[] {
+    this.resolve(exchange, message);
+    return this.#passed;
   }
 
+  planFor(endpoints: readonly Endpoint[]): Plan {
+    return this.#planOf(this.routes.of(endpoints));
+  }
+
+  /** The journals that must sync before the message is safe are added to the receipt. */
   deliver(plan: Plan, message: Message, receipt: Receipt | undefined): Outcome {
     if (plan.inboxes.length === 0) return 'unroutable';
     if (plan.guarded.length > 0) {
       const full = new Set(plan.guarded.filter((inbox) => !inbox.guard?.hasRoomFor(message)));
       if (full.size > 0) {
-        this.planFor(plan.inboxes.filter((inbox) => !full.has(inbox))).destination.append(message, receipt);
+        this.planFor([
+          ...plan.inboxes.filter((inbox) => !full.has(inbox)),
+          ...plan.watchers,
+        ]).destination.append(message, receipt);
         for (const inbox of full) inbox.guard?.refuse(message);
         return 'refused';
       }
@@ -83,15 +106,43 @@ export class Router {
     return 'routed';
   }
 
+  /**
+   * For a message that reached no queue and that nobody is being told of. Returns whether it is held as unroutable.
+   * It is never held as missed too, or a replay and an undo would each deliver it.
+   */
+  setAside(
+    exchangeName: string,
+    plan: Plan | undefined,
+    message: Message,
+    receipt: Receipt | undefined,
+  ): boolean {
+    const isHeld =
+      this.#findExchange(exchangeName)?.holdsUnroutable ?? (message.flags & MessageFlag.transient) === 0;
+    if (isHeld)
+      this.#held.hold({ reason: 'unroutable', exchange: exchangeName, queue: undefined }, message, receipt);
+    else if (plan?.inboxes.length === 0) plan.destination.append(message, receipt);
+    return isHeld;
+  }
+
+  /** For when a queue has gained or lost its guard. */
+  forgetPlans(): void {
+    this.#plans = new WeakMap();
+    this.#latestPlan = new Plan(Route.NOWHERE);
+  }
+
   #match({ matcher, delayed, alternate }: Exchange, message: Message): Route {
     if (delayed !== undefined && delayOf(message) > 0) return delayed.route;
     let route = matcher.match(message, message.addressBytes, message.keyStart, message.addressEnd);
     if (message.flags & MessageFlag.hasCopyKeys) {
-      const keys = [...message.copyKeys(false), ...message.copyKeys(true)];
-      route = this.routes.union([route, ...keys.map((key) => matcher.match(message, key, 0, key.length))]);
+      route = this.routes.union([
+        route,
+        ...message.otherKeys.map((key) => matcher.match(message, key, 0, key.length)),
+      ]);
     }
-    if (route !== Route.NOWHERE || alternate === undefined) return route;
-    return this.#findExchange(alternate)?.route ?? route;
+    if (alternate === undefined) return route;
+    const { inboxes, exchanges } = this.#planOf(route);
+    const fallback = inboxes.length + exchanges.length === 0 ? this.#findExchange(alternate) : undefined;
+    return fallback === undefined ? route : this.routes.union([route, fallback.route]);
   }
 
   #planOf(route: Route): Plan {

@@ -1,11 +1,16 @@
 import { randomBytes } from 'node:crypto';
-import { EMPTY_TABLE, Field } from '../message/field-table.ts';
+import { EMPTY_TABLE } from '../message/field-table.ts';
 import { RefusedError } from '../support/errors.ts';
 import type { Right } from './access/permissions.ts';
 import { Rights } from './access/rights.ts';
 import { hasRole, type Role, type Users } from './access/users.ts';
 import { preconditionFailed } from './arguments/checks.ts';
-import { checkQueueDefinition, checkSameQueue, type QueueDefinition } from './arguments/queue-arguments.ts';
+import {
+  checkQueueDefinition,
+  checkSameQueue,
+  type QueueDefinition,
+  withDefaultType,
+} from './arguments/queue-arguments.ts';
 import { textOf } from './arguments/settings.ts';
 import type { Connection } from './connections.ts';
 import type { Binding, Exchange, ExchangeDefinition } from './exchange.ts';
@@ -101,7 +106,9 @@ export class Session implements Owner {
     const isServerNamed = request.name === '';
     const name = isServerNamed ? generateName('amq.gen-') : request.name;
     const existing = this.#findQueue(name, 'configure');
-    const definition = this.#withDefaultType({ ...request, name }, isServerNamed, existing);
+    const definition = isServerNamed
+      ? { ...request, name }
+      : withDefaultType(request, this.vhost.settings.defaultQueueType, existing?.type);
     this.vhost.totals.churn.queue_declared++;
     if (existing !== undefined) {
       if (request.exclusive !== existing.definition.exclusive) throw locked(existing);
@@ -167,7 +174,8 @@ export class Session implements Owner {
   /** A topic is its stream, and a right to a partitioned topic holds for its partitions. */
   checkTopic(name: TopicName, right?: Right): void {
     const rights = right === undefined ? (['read', 'write', 'configure'] as const) : [right];
-    if (!rights.some((each) => this.rights.allows(each, 'queue', name.whole.stream)))
+    const isPartition = (name.partition ?? Infinity) < this.vhost.topics.partitionsOf(name.whole);
+    if (!isPartition || !rights.some((each) => this.rights.allows(each, 'queue', name.whole.stream)))
       this.#check(right, 'queue', name.stream);
   }
 
@@ -203,19 +211,6 @@ export class Session implements Owner {
     const queue = this.vhost.queues.get(name);
     if (queue?.owner !== undefined && queue.owner !== this) throw locked(queue);
     return queue;
-  }
-
-  /** The virtual host's default holds where that type could, but not against a queue that was made without it. */
-  #withDefaultType(
-    definition: QueueDefinition,
-    isServerNamed: boolean,
-    existing: Queue | undefined,
-  ): QueueDefinition {
-    const type = this.vhost.settings.defaultQueueType ?? 'classic';
-    const { durable, exclusive, autoDelete, arguments: all } = definition;
-    const isOpen = durable && !exclusive && !autoDelete && !isServerNamed && !all.has('x-queue-type');
-    if (type === 'classic' || !isOpen || existing?.type === 'classic') return definition;
-    return { ...definition, arguments: new Map(all).set('x-queue-type', Field.text(type)) };
   }
 }
 

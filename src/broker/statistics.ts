@@ -3,6 +3,7 @@ import { type Clock, Wakeup } from '../support/clock.ts';
 import { Pacer } from '../support/pacer.ts';
 import type { QueueType } from './arguments/queue-arguments.ts';
 import type { Protocol } from './connections.ts';
+import { DiscardCounts } from './dead-letters.ts';
 
 const SAMPLE_EVERY_MS = 5000;
 
@@ -50,12 +51,18 @@ export class Totals {
     stream: new Traffic(),
   };
   readonly churn = { queue_declared: 0, queue_created: 0, queue_deleted: 0 };
+  readonly discards = new DiscardCounts();
 
   /** A copy that includes others. */
   static sum(all: Iterable<Totals>): Totals {
     const sum = new Totals();
     for (const totals of all) addInto(sum, totals);
     return sum;
+  }
+
+  addQueue({ type, traffic, counts }: { type: QueueType; traffic: Traffic; counts: DiscardCounts }): void {
+    addInto(this.traffic[type], traffic);
+    addInto(this.discards, counts);
   }
 
   counters(): Counters {
@@ -69,9 +76,11 @@ export class Totals {
 /** Adds every number in `source`, however deep, to the one in the same place in `target`. */
 export function addInto(target: object, source: object): void {
   const sums = target as Record<string, unknown>;
-  for (const [name, value] of Object.entries(source) as [string, number | object][]) {
-    if (typeof value === 'number') sums[name] = ((sums[name] as number | undefined) ?? 0) + value;
-    else addInto(sums[name] as object, value);
+  for (const name in source) {
+    const value = (source as Record<string, number | object>)[name];
+    if (typeof value !== 'number') addInto(sums[name] as object, value);
+    else if (value !== 0 || sums[name] === undefined)
+      sums[name] = ((sums[name] as number | undefined) ?? 0) + value;
   }
 }
 
@@ -79,6 +88,7 @@ interface Sample {
   readonly time: number;
   readonly counters: Counters;
   readonly rates: Counters;
+  readonly idleSince: number | undefined;
 }
 
 /** Turns counters into rates a second, over the last few seconds. */
@@ -102,13 +112,18 @@ export class Rates {
     return this.#samples.get(subject)?.rates ?? {};
   }
 
+  /** When its counters last moved, if that was before the latest sample. */
+  idleSince(subject: Counted): number | undefined {
+    return this.#samples.get(subject)?.idleSince;
+  }
+
   stop(): void {
     this.#wakeup.stop();
   }
 
   async #sample(): Promise<void> {
     const pacer = new Pacer(this.#clock);
-    const unseen = { time: this.#roundBeganAt, counters: {} as Counters };
+    const unseen = { time: this.#roundBeganAt, counters: {} as Counters, idleSince: undefined };
     this.#roundBeganAt = this.#clock.now();
     for (const subject of this.#subjects()) {
       const before = this.#samples.get(subject) ?? unseen;
@@ -118,7 +133,8 @@ export class Rates {
         const rise = counters[name] - (before.counters[name] ?? 0);
         if (rise > 0) rates[name] = (1000 * rise) / Math.max(1, time - before.time);
       }
-      this.#samples.set(subject, { time, counters, rates });
+      const idleSince = Object.keys(rates).length > 0 ? undefined : (before.idleSince ?? before.time);
+      this.#samples.set(subject, { time, counters, rates, idleSince });
       if (pacer.step(20)) await pacer.pause();
     }
     this.#wakeup.within(SAMPLE_EVERY_MS);

@@ -6,6 +6,7 @@ import type { Storage } from '../storage/storage.ts';
 import { type QueueDefinition, type QueueType, queueTypeOf } from './arguments/queue-arguments.ts';
 import type { CatalogEntry } from './catalog.ts';
 import { type Binding, Exchange, type ExchangeDefinition } from './exchange.ts';
+import { type Bin, type BinLabel, durabilityOfBin } from './held/bin.ts';
 import type { Queue } from './queues/queue.ts';
 
 export interface BindingDefinition {
@@ -18,7 +19,8 @@ export interface BindingDefinition {
 
 export type TopologyEntry = { readonly vhost: string } & (
   | CatalogEntry
-  | { readonly kind: 'vhost'; readonly heldLog: number }
+  | { readonly kind: 'vhost' }
+  | ({ readonly kind: 'bin'; readonly log: number } & BinLabel)
   | ({ readonly kind: 'exchange'; readonly log?: number } & ExchangeDefinition)
   | ({ readonly kind: 'queue'; readonly log: number } & QueueDefinition)
   | ({ readonly kind: 'binding' } & BindingDefinition)
@@ -46,9 +48,14 @@ export async function resumeLogs(
 ): Promise<(Log | undefined)[]> {
   const logs: (Log | undefined)[] = [];
   for (const entry of entries) {
-    const id = entry.kind === 'vhost' ? entry.heldLog : 'log' in entry ? entry.log : undefined;
+    const id = 'log' in entry ? entry.log : undefined;
     const type = entry.kind === 'queue' ? queueTypeOf(entry.arguments, entry.name) : undefined;
-    const durability = entry.kind === 'queue' ? durabilityOf(entry, type!) : 'all';
+    const durability =
+      entry.kind === 'queue'
+        ? durabilityOf(entry, type!)
+        : entry.kind === 'bin'
+          ? durabilityOfBin(entry)
+          : 'all';
     logs.push(
       id === undefined
         ? undefined
@@ -68,12 +75,27 @@ export class StoredTopology {
     this.#vhost = vhost;
   }
 
-  saveVirtualHost(heldLog: number): void {
-    this.#map.set(this.#key('vhost'), { kind: 'vhost', vhost: this.#vhost, heldLog });
+  saveVirtualHost(): void {
+    this.#map.set(this.#key('vhost'), { kind: 'vhost', vhost: this.#vhost });
   }
 
   removeVirtualHost(): void {
     this.#map.delete(this.#key('vhost'));
+  }
+
+  saveBin({ reason, exchange, queue, log }: Bin): void {
+    this.#map.set(this.#key('bin', String(log.id)), {
+      kind: 'bin',
+      vhost: this.#vhost,
+      reason,
+      exchange,
+      queue,
+      log: log.id,
+    });
+  }
+
+  removeBin({ log }: Bin): void {
+    this.#map.delete(this.#key('bin', String(log.id)));
   }
 
   save(item: Exchange | Queue | Binding): void {

@@ -1,4 +1,5 @@
 import { EMPTY_TABLE, type Json } from '../message/field-table.ts';
+import { Census } from '../routing/census/census.ts';
 import type { Matcher } from '../routing/matcher.ts';
 import { Route } from '../routing/route.ts';
 import type { Log } from '../storage/log.ts';
@@ -12,26 +13,34 @@ import type { Catalog, Catalogs } from './catalog.ts';
 import { DeadLetters } from './dead-letters.ts';
 import { DelayedMessages } from './delayed-messages.ts';
 import { type Binding, DELAYED_TYPE, Exchange, type ExchangeDefinition } from './exchange.ts';
+import { Held } from './held/held.ts';
 import { checkRoom } from './limits.ts';
+import { Narrowings } from './narrowing/narrowings.ts';
 import { Policies } from './policies/policies.ts';
 import type { Owner, Queue } from './queues/queue.ts';
 import { StreamQueue } from './queues/stream-queue.ts';
 import { WorkQueue } from './queues/work-queue.ts';
 import { Router } from './router.ts';
 import type { Session } from './session.ts';
-import { addInto, type Counted, type Counters, Totals } from './statistics.ts';
+import { type Counted, type Counters, Totals } from './statistics.ts';
 import { durabilityOf, StoredTopology, type TopologyEntry } from './stored-topology.ts';
 import type { Surroundings } from './surroundings.ts';
 import { Topics } from './topics/topics.ts';
 
-const PREDECLARED = {
+const BUILT_IN = { durable: true, autoDelete: false, internal: false, arguments: EMPTY_TABLE };
+
+/** The exchanges that every virtual host has, beside the default one. */
+export const PREDECLARED: readonly ExchangeDefinition[] = Object.entries({
   'amq.direct': 'direct',
   'amq.fanout': 'fanout',
   'amq.topic': 'topic',
   'amq.headers': 'headers',
   'amq.match': 'headers',
   'amq.rabbitmq.trace': 'topic',
-};
+}).map(([name, type]) => ({ ...BUILT_IN, name, type, internal: name === 'amq.rabbitmq.trace' }));
+
+/** The words of routing keys that all its exchanges together keep apart. */
+const MOST_CENSUS_NODES = 50_000;
 
 export interface HostParts {
   readonly storage: Storage;
@@ -60,8 +69,9 @@ export class VirtualHost implements Counted {
   readonly name: string;
   readonly exchanges = new BytesMap<Exchange>();
   readonly queues = new BytesMap<Queue>();
-  readonly router = new Router((name) => this.exchanges.get(name));
-  readonly deadLetters: DeadLetters;
+  readonly router: Router;
+  readonly held: Held;
+  readonly narrowings: Narrowings;
   readonly topics: Topics;
   readonly permissions: Permissions;
   readonly policies: Policies;
@@ -76,17 +86,19 @@ export class VirtualHost implements Counted {
   readonly #stored: StoredTopology;
   readonly #settings: Catalog<HostSettings>;
   readonly #surroundings: Surroundings;
+  readonly #censusBudget = { left: MOST_CENSUS_NODES };
   #bindingCount = 0;
   #isServing = false;
 
-  constructor(name: string, { storage, catalogs, onPermissionsChanged }: HostParts, heldLog: Log) {
+  constructor(name: string, { storage, catalogs, onPermissionsChanged }: HostParts) {
     const { clock, logger } = storage.context;
     this.name = name;
     this.#storage = storage;
     this.#stored = new StoredTopology(storage.topology, name);
-    this.deadLetters = new DeadLetters(heldLog, clock, this.router, (exchange) =>
-      this.exchanges.get(exchange),
-    );
+    const findExchange = (exchange: string): Exchange | undefined => this.exchanges.get(exchange);
+    this.held = new Held(storage, this.#stored);
+    this.router = new Router(this.held, findExchange);
+    this.narrowings = new Narrowings(this, catalogs, clock);
     this.#settings = catalogs.open('settings', name);
     this.parameters = catalogs.open('parameters', name);
     this.permissions = new Permissions(catalogs, name, onPermissionsChanged);
@@ -98,7 +110,7 @@ export class VirtualHost implements Counted {
     this.#surroundings = {
       clock,
       router: this.router,
-      deadLetters: this.deadLetters,
+      deadLetters: new DeadLetters(clock, this.router, this.held, findExchange),
       retire: (queue) => this.#isServing && this.removeQueue(queue),
       ackedLimitsOf: (stream) => this.topics.ackedLimitsOf(stream),
       reportReadError: (subject, error) =>
@@ -108,8 +120,8 @@ export class VirtualHost implements Counted {
   }
 
   static create(name: string, parts: HostParts): VirtualHost {
-    const vhost = new VirtualHost(name, parts, parts.storage.createLog('all'));
-    vhost.#stored.saveVirtualHost(vhost.deadLetters.heldLog.id);
+    const vhost = new VirtualHost(name, parts);
+    vhost.#stored.saveVirtualHost();
     return vhost;
   }
 
@@ -117,9 +129,17 @@ export class VirtualHost implements Counted {
     return this.#settings.get('') ?? { limits: {} };
   }
 
+  get bindingCount(): number {
+    return this.#bindingCount;
+  }
+
+  get isServing(): boolean {
+    return this.#isServing;
+  }
+
   get allTotals(): Totals {
     const totals = Totals.sum([this.totals]);
-    for (const { type, traffic } of this.queues.values()) addInto(totals.traffic[type], traffic);
+    for (const queue of this.queues.values()) totals.addQueue(queue);
     return totals;
   }
 
@@ -135,6 +155,7 @@ export class VirtualHost implements Counted {
   restore(entry: TopologyEntry, log: Log | undefined): void {
     if (entry.kind === 'exchange') this.#installExchange(this.#createExchange(entry), log);
     else if (entry.kind === 'queue') this.#installQueue(entry, log!, undefined);
+    else if (entry.kind === 'bin') this.held.restore(entry, log!);
     else if (entry.kind === 'binding') {
       const target = (entry.destinationType === 'queue' ? this.queues : this.exchanges).get(
         entry.destination,
@@ -225,6 +246,18 @@ export class VirtualHost implements Counted {
     checkRoom('bindings', this.#bindingCount, `vhost '${this.name}'`);
     this.#installBinding(binding);
     this.#stored.save(binding);
+    this.narrowings.noteBound(binding);
+  }
+
+  /** In one step, with nothing held for the loss: that is for the caller to record. */
+  replaceBindings(lost: readonly Binding[], added: readonly Binding[]): void {
+    checkRoom('bindings', this.#bindingCount + added.length - 1, `vhost '${this.name}'`);
+    for (const binding of added) {
+      if (binding.source.findBinding(binding) !== undefined) continue;
+      this.#installBinding(binding);
+      this.#stored.save(binding);
+    }
+    this.#removeBindings(lost, false);
   }
 
   removeBinding(binding: Binding): void {
@@ -244,8 +277,9 @@ export class VirtualHost implements Counted {
     this.#stored.remove(queue);
     queue.close();
     this.topics.noteRemoved(queue);
+    this.narrowings.noteQueueRemoved(queue);
     this.totals.churn.queue_deleted++;
-    addInto(this.totals.traffic[queue.type], queue.traffic);
+    this.totals.addQueue(queue);
     this.#dropLog(queue.log);
   }
 
@@ -256,7 +290,7 @@ export class VirtualHost implements Counted {
     for (const exchange of this.exchanges.values())
       if (this.exchanges.get(exchange.name) === exchange) this.removeExchange(exchange);
     this.#stored.removeVirtualHost();
-    this.#dropLog(this.deadLetters.heldLog);
+    for (const bin of this.held.bins) this.held.remove(bin);
   }
 
   close(): void {
@@ -266,20 +300,15 @@ export class VirtualHost implements Counted {
   }
 
   #predeclare(): void {
-    const common = { durable: true, autoDelete: false, internal: false, arguments: EMPTY_TABLE };
     const byQueueName: Matcher = {
       add: () => {},
       remove: () => {},
       match: (_message, key, start, end) => this.queues.find(key, start, end)?.route ?? Route.NOWHERE,
     };
     this.#installExchange(
-      new Exchange({ ...common, name: '', type: 'direct' }, this.describe('exchange', ''), byQueueName),
+      new Exchange({ ...BUILT_IN, name: '', type: 'direct' }, this.describe('exchange', ''), byQueueName),
     );
-    for (const [name, type] of Object.entries(PREDECLARED)) {
-      this.#installExchange(
-        this.#createExchange({ ...common, name, type, internal: name === 'amq.rabbitmq.trace' }),
-      );
-    }
+    for (const definition of PREDECLARED) this.#installExchange(this.#createExchange(definition));
   }
 
   #createExchange(definition: ExchangeDefinition): Exchange {
@@ -291,13 +320,17 @@ export class VirtualHost implements Counted {
       exchange.delayed = new DelayedMessages(exchange, delayLog, this.#surroundings);
     if (exchange.name !== '')
       exchange.govern(this.policies.resolve('exchange', exchange.name, exchange.definition.arguments));
+    exchange.census = new Census(this.#censusBudget, this.#surroundings.clock.now());
     this.exchanges.add(exchange.name, exchange);
+    this.narrowings.noteExchange(exchange.name);
   }
 
   /** Returns the bindings that it leaves dangling. */
   #uninstallExchange(exchange: Exchange): Binding[] {
     this.exchanges.delete(exchange.name);
     this.#stored.remove(exchange);
+    this.narrowings.noteExchange(exchange.name);
+    exchange.census.close();
     exchange.delayed?.close();
     this.#dropLog(exchange.delayed?.log);
     exchange.delayed = undefined;
@@ -318,18 +351,19 @@ export class VirtualHost implements Counted {
   }
 
   #installBinding(binding: Binding): void {
-    binding.source.addBinding(binding);
+    binding.source.addBinding(binding, this.#surroundings.clock.now());
     this.#bindingCount++;
   }
 
   /** An auto-delete exchange goes with its last binding, and takes more bindings with it. */
-  #removeBindings(bindings: Iterable<Binding>): void {
+  #removeBindings(bindings: Iterable<Binding>, isWatched = true): void {
     const doomed = new Set(bindings);
     for (const binding of doomed) {
       const { source } = binding;
       source.removeBinding(binding);
       this.#bindingCount--;
       this.#stored.remove(binding);
+      if (isWatched) this.narrowings.noteUnbound(binding);
       if (!source.definition.autoDelete || !source.isUnused || this.exchanges.get(source.name) !== source)
         continue;
       for (const dangling of this.#uninstallExchange(source)) doomed.add(dangling);

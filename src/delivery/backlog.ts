@@ -17,6 +17,7 @@ export class Backlog {
   readonly reader: MessageReader;
   /** Offsets below this one may be delivered. It moves only in `refresh`. */
   end = 0;
+  refreshedAt = 0;
 
   readonly #ready: Remainder;
   readonly #listener: ReadListener;
@@ -55,7 +56,8 @@ export class Backlog {
     this.#indexers = [];
   }
 
-  refresh(): void {
+  refresh(now: number): void {
+    this.refreshedAt = now;
     const { end } = this.log;
     this.end = this.rules.durableOnly ? this.log.durableEnd : end;
   }

@@ -14,12 +14,15 @@ export const MessageFlag = {
   hasCopyKeys: 8,
   hasDeliveryTime: 16,
   isChunk: 32,
+  /** Its routing key is empty. */
+  isUntagged: 64,
 } as const;
 
 export const NO_KEY = -1;
 
 const CC = Buffer.from('CC');
 const BCC = Buffer.from('BCC');
+const NO_KEYS: readonly Buffer[] = [];
 const EMPTY_ADDRESS = Buffer.alloc(2);
 
 export interface MessageChanges {
@@ -101,6 +104,11 @@ export class Message implements Payload, StoredMessage {
     return keys.filter((key) => key.tag === 'S').map((key) => key.bytes);
   }
 
+  /** All that it is routed by besides its routing key. */
+  get otherKeys(): readonly Buffer[] {
+    return this.flags & MessageFlag.hasCopyKeys ? [...this.copyKeys(false), ...this.copyKeys(true)] : NO_KEYS;
+  }
+
   /** The 31-bit hash of the key that orders it, which is a header's value or else the routing key. */
   keyHash(header: Buffer | undefined): number {
     const key =
@@ -155,7 +163,7 @@ export class Message implements Payload, StoredMessage {
     else copy.properties.point(properties, 0, properties.length);
     if (body === undefined) copy.pointBody(this.bodyBytes, this.bodyStart, this.bodyEnd);
     else copy.pointBody(body, 0, body.length);
-    copy.flags = this.flags;
+    copy.flags = routingKey?.length ? this.flags & ~MessageFlag.isUntagged : this.flags;
     copy.arrivedAt = this.arrivedAt;
     copy.recentDeaths = this.recentDeaths;
     return copy;

@@ -127,6 +127,6 @@ export class TopicMatcher implements Matcher {
   }
 }
 
-function wordsOf(pattern: string): string[] {
+export function wordsOf(pattern: string): string[] {
   return pattern === '' ? [] : pattern.split('.');
 }

@@ -1,14 +1,17 @@
+import { statfs } from 'node:fs/promises';
 import type { AddressInfo } from 'node:net';
 import { resolve } from 'node:path';
 import { getHeapStatistics } from 'node:v8';
 import { Connection } from '../amqp/connection.ts';
 import { GUEST } from '../broker/access/users.ts';
+import { parseAge } from '../broker/arguments/checks.ts';
 import { Broker } from '../broker/broker.ts';
 import { HttpDoor } from '../http/http-door.ts';
 import { StorageContext, type StorageSizes } from '../storage/context.ts';
 import type { Volume } from '../storage/journal.ts';
 import { MemoryVolume } from '../storage/memory-journal.ts';
 import { Storage } from '../storage/storage.ts';
+import type { Clock } from '../support/clock.ts';
 import { Deferred } from '../support/deferred.ts';
 import { describeError } from '../support/errors.ts';
 import { type Logger, SILENT } from '../support/logger.ts';
@@ -26,6 +29,7 @@ export interface ServerParts {
   readonly volume?: Volume;
   readonly sizes?: StorageSizes;
   readonly logger?: Logger;
+  readonly clock?: Clock;
 }
 
 /** A running broker with its doors. */
@@ -74,9 +78,18 @@ export class Server {
     const access = readAccessSettings(settings);
     const tls = readTlsSettings(settings);
     const volume = parts.volume ?? (await this.#openVolume(settings.dataDir));
-    const context = new StorageContext(new SystemClock(), logger, (error) => this.#fail(error), parts.sizes);
+    const context = new StorageContext(
+      parts.clock ?? new SystemClock(),
+      logger,
+      (error) => this.#fail(error),
+      parts.sizes,
+    );
     const broker = await Broker.open(await Storage.open(volume, context), {
       ...access,
+      hold: {
+        maxAgeMs: parseAge(settings.holdAge)!,
+        maxBytes: settings.holdLimit ?? (await capacityOf(settings)) / 10,
+      },
       diskFreeBytes: settings.diskFreeLimit,
       isMemoryLow: () => isMemoryLow(settings.memoryLimit),
     });
@@ -87,6 +100,10 @@ export class Server {
       const goodbyes = doors.map((door) => door.close());
       await broker.close().finally(() => Promise.all(goodbyes));
     });
+    if (settings.definitions !== undefined) {
+      const { importDefinitionsFile } = await import('./definitions-file.ts');
+      await importDefinitionsFile(broker, settings.definitions);
+    }
     const { host, maxMessageSize, advertisedHost, memoryLimit, diskFreeLimit } = settings;
     const on = (port: number): ListenOptions => ({ host, port, logger, tls });
     const amqp = await Listener.open(
@@ -102,6 +119,7 @@ export class Server {
     const isSecure = tls !== undefined;
     const http: HttpDoor = await HttpDoor.open(on(settings.httpPort), {
       broker,
+      host,
       advertisedHost,
       isSecure,
       maxMessageSize,
@@ -156,6 +174,12 @@ async function createLogger(level: Settings['logLevel']): Promise<Logger> {
     { level, base: undefined, timestamp: stdTimeFunctions.isoTime, formatters },
     process.stdout,
   );
+}
+
+async function capacityOf({ dataDir, memoryLimit }: Settings): Promise<number> {
+  if (dataDir === undefined) return memoryLimit;
+  const { blocks, bsize } = await statfs(dataDir);
+  return blocks * bsize;
 }
 
 function isMemoryLow(limit: number): boolean {

@@ -1,4 +1,5 @@
 import { totalmem } from 'node:os';
+import { parseAge } from '../broker/arguments/checks.ts';
 import { UsageError } from '../support/errors.ts';
 
 export const LOG_LEVELS = ['debug', 'info', 'warn', 'error', 'silent'] as const;
@@ -21,14 +22,20 @@ export interface Settings {
   /** Made if there is no administrator but guest. A new broker that has one has no guest. */
   adminUser: string | undefined;
   adminPassword: string | undefined;
-  /** A file with the public key, in PEM, or the shared secret of whoever else issues tokens. */
+  /** A file with the public key, in PEM or DER, or the shared secret of whoever else issues tokens. */
   tokenKey: string | undefined;
+  /** A file of definitions, which is imported before the ports open. */
+  definitions: string | undefined;
   /** The largest message body, in bytes. */
   maxMessageSize: number;
   /** Publishers are blocked while the process's resident memory is above this many bytes. */
   memoryLimit: number;
   /** Publishers are blocked while the data directory's disk has fewer free bytes than this. */
   diskFreeLimit: number;
+  /** The most that held messages may take, in bytes. By default a tenth of the disk or, in memory, of `memoryLimit`. */
+  holdLimit: number | undefined;
+  /** For how long a message is held, such as `12h` or `3D`. */
+  holdAge: string;
   logLevel: (typeof LOG_LEVELS)[number];
 }
 
@@ -88,9 +95,17 @@ export const SETTINGS: { readonly [Name in keyof Settings]: Setting<NonNullable<
     parse: (value) => (typeof value === 'string' && value !== '' ? value : undefined),
   },
   tokenKey: text('file', "the public key or shared secret that verifies another issuer's tokens"),
+  definitions: text('file', 'definitions to import at start'),
   maxMessageSize: size('the largest message body', LARGEST_MESSAGE_SIZE),
   memoryLimit: size('block publishers above this much resident memory'),
   diskFreeLimit: size('block publishers below this much free disk'),
+  holdLimit: size('the most that held messages may take (default: a tenth of the disk)'),
+  holdAge: {
+    placeholder: 'age',
+    help: 'for how long a message is held (default: 3D)',
+    expected: 'a whole number followed by s, m, h, D, M or Y',
+    parse: (value) => (parseAge(scalar(value).trim()) === undefined ? undefined : scalar(value).trim()),
+  },
   logLevel: {
     placeholder: 'level',
     help: LOG_LEVELS.join(', '),
@@ -115,9 +130,12 @@ export function embeddedDefaults(): Settings {
     adminUser: undefined,
     adminPassword: undefined,
     tokenKey: undefined,
+    definitions: undefined,
     maxMessageSize: 16 << 20,
     memoryLimit: Math.floor(0.6 * Math.min(totalmem(), process.constrainedMemory() || Infinity)),
     diskFreeLimit: 128 << 20,
+    holdLimit: undefined,
+    holdAge: '3D',
     logLevel: 'silent',
   };
 }

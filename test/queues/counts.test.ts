@@ -23,7 +23,6 @@ async function exhaust(server, queue, args) {
 for (const { fate, other, args } of [
   { fate: 'deadLettered', other: 'dropped', args: deadLettersTo('dead') },
   { fate: 'dropped', other: 'deadLettered', args: {} },
-  { fate: 'dropped', other: 'deadLettered', args: deadLettersTo('nowhere') },
 ]) {
   test(`with ${JSON.stringify(args)}, messages are counted as ${fate}, by reason`, async (t) => {
     const server = await openServer(t);
@@ -40,6 +39,16 @@ for (const { fate, other, args } of [
     assert.deepEqual([counts[other], counts.held, await server.held()], [NONE, 0, []]);
   });
 }
+
+test('a persistent dead letter with nowhere to go is held, and a transient one counted', async (t) => {
+  const server = await openServer(t);
+  await server.declare('work', 'classic', deadLettersTo('nowhere'));
+  await server.send('work', ['persistent'], { expiration: 0 });
+  await server.send('work', ['transient'], { expiration: 0, persistent: false });
+  const counts = server.counts('work');
+  await until(() => counts.held + counts.dropped.expired === 2);
+  assert.deepEqual([counts.held, await server.held()], [1, ['persistent']]);
+});
 
 for (const [overflow, maxlen] of Object.entries({ 'reject-publish': 0, 'reject-publish-dlx': 1 })) {
   test(`${overflow} counts what it refuses`, async (t) => {

@@ -2,11 +2,10 @@
 import { mkdtemp, rm } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
-import { inspectAt } from '../../src/storage/log-search.ts';
-import { Message } from '../../src/message/message.ts';
+import { browse } from '../../src/delivery/browse.ts';
 import { Server } from '../../src/server/server.ts';
 import { embeddedDefaults } from '../../src/server/settings.ts';
-import { bodies, connect, consume, drain, openChannel, publish, range } from '../support/amqp.ts';
+import { bodies, connect, consume, drain, openChannel, publish } from '../support/amqp.ts';
 
 /** With `onDisk` it can be restarted, which gives it a new `channel`. */
 export async function openServer(t, { onDisk = false } = {}) {
@@ -49,15 +48,12 @@ export async function openServer(t, { onDisk = false } = {}) {
 
     lag: (queue) => scene.vhost.queues.get(queue).lag(),
 
-    /** The bodies in the log of held messages. */
-    held() {
-      const log = scene.vhost.deadLetters.heldLog;
-      const bodyOf = ({ bytes, start, end }) => {
-        const message = new Message();
-        message.pointStored(bytes, start, end);
-        return String(message.body);
-      };
-      return Promise.all(range(log.end, (offset) => inspectAt(log, offset, bodyOf)));
+    /** The bodies of the held messages. */
+    async held() {
+      const held = [];
+      for (const { log } of scene.vhost.held.bins)
+        await browse(log, 0, ({ body }) => held.push(String(body)) > 0);
+      return held;
     },
   };
 

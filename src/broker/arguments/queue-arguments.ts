@@ -1,6 +1,6 @@
 // Which arguments each type of queue takes, on declaring and on consuming, and which values.
 import { DISPATCH_MODES } from '../../delivery/rules.ts';
-import type { FieldTable } from '../../message/field-table.ts';
+import { Field, type FieldTable } from '../../message/field-table.ts';
 import {
   anything,
   boolean,
@@ -103,6 +103,7 @@ export const QUEUE_ARGUMENTS: ArgumentTable = {
   'x-single-active-consumer': [QUEUES, boolean],
   'x-consumer-timeout': [['quorum'], integer(0)],
   'x-key-header': [QUEUE_TYPES, shortName],
+  'x-catch-all': [QUEUE_TYPES, oneOf(['intended'])],
   'x-max-age': [['stream'], maxAge],
 
   // These tune RabbitMQ's storage or placement, and change nothing that happens to a message.
@@ -147,6 +148,18 @@ export function queueTypeOf(all: FieldTable, subject: string): QueueType {
   const name = all.get('x-queue-type')?.toString() ?? 'classic';
   checkValue('x-queue-type', oneOf(QUEUE_TYPES, `"unsupported queue type '${name}'"`), all, subject);
   return name as QueueType;
+}
+
+/** A virtual host's default holds where that type could, but not against a queue that was made without it. */
+export function withDefaultType(
+  definition: QueueDefinition,
+  type: QueueType | undefined,
+  existingType: QueueType | undefined,
+): QueueDefinition {
+  const { durable, exclusive, autoDelete, arguments: all } = definition;
+  const isOpen = durable && !exclusive && !autoDelete && !all.has('x-queue-type');
+  if (type === undefined || type === 'classic' || !isOpen || existingType === 'classic') return definition;
+  return { ...definition, arguments: new Map(all).set('x-queue-type', Field.text(type)) };
 }
 
 /** Returns the queue's type. */

@@ -52,6 +52,8 @@ export abstract class Queue extends Inbox implements Governed, Counted {
   readonly owner: Owner | undefined;
   governance: Governance;
   readonly traffic = new Traffic();
+  /** The exchanges on which it has lately lost bindings. */
+  readonly narrowedOn = new Set<string>();
   readonly counts = new DiscardCounts();
   protected readonly surroundings: Surroundings;
   readonly #endAtStart: number;

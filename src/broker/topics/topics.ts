@@ -2,14 +2,16 @@ import type { AckedLimits } from '../../delivery/acked-retention.ts';
 import { tableOf } from '../../message/field-table.ts';
 import { RefusedError } from '../../support/errors.ts';
 import type { Catalog, Catalogs } from '../catalog.ts';
+import { checkName } from '../limits.ts';
 import type { Queue } from '../queues/queue.ts';
 import { StreamQueue } from '../queues/stream-queue.ts';
+import { checkNotReserved } from '../session.ts';
 import type { VirtualHost } from '../virtual-host.ts';
 import { type Compatibility, Schemas } from './schemas.ts';
 import { Topic } from './topic.ts';
 import { TopicName } from './topic-name.ts';
 
-const MOST_PARTITIONS = 1024;
+export const MOST_PARTITIONS = 1024;
 const MINUTE_MS = 60_000;
 const DEFAULT_RETENTION: AckedLimits = {
   afterAckMs: 60 * MINUTE_MS,
@@ -95,6 +97,7 @@ export class Topics {
     if ((name.partition ?? -1) >= (this.partitionsOf(name.whole) || Infinity)) {
       throw new RefusedError('not-found', `${name.whole.toString()} has no partition ${name.partition}`);
     }
+    checkStreamName(name);
     const definition = { name: name.stream, durable: name.isPersistent, exclusive: false, autoDelete: false };
     await this.#vhost.addQueue(
       { ...definition, arguments: STREAM_ARGUMENTS, isTopic: true },
@@ -119,8 +122,27 @@ export class Topics {
         `${name.toString()} can have ${fewest} to ${MOST_PARTITIONS} partitions, and no name that ends like a partition's`,
       );
     }
+    const all = Array.from({ length: partitions }, (_, index) => name.partitionAt(index));
+    const added = all.slice(this.partitionsOf(name));
+    for (const each of added) {
+      checkStreamName(each);
+      // Taking it over would give it to whoever has a right to the whole.
+      if (this.#vhost.queues.get(each.stream) !== undefined)
+        throw new RefusedError('in-use', `${each.toString()} already exists`);
+    }
+    this.#vhost.checkRoomForQueues(added.length, name.stream);
     this.#store(name, { partitions });
-    for (let index = 0; index < partitions; index++) await this.ensure(name.partitionAt(index));
+    // What a new partition is sent before the consumers find it must wait for them.
+    const cursors = this.find(all[0])?.queue.log.namedCursors ?? [];
+    for (const each of all) {
+      const { queue } = await this.ensure(each);
+      if (!added.includes(each)) continue;
+      await Promise.all(
+        cursors.map((cursor) =>
+          queue.ensureCursor({ name: cursor.name, isDurable: true, position: 'first' }),
+        ),
+      );
+    }
   }
 
   /** The streams that a topic has: its partitions, or itself. */
@@ -142,6 +164,20 @@ export class Topics {
 
   configure(name: TopicName | undefined, changes: Omit<TopicSettings, 'partitions' | 'epoch'>): void {
     this.#store(name, changes);
+    this.applySettings();
+  }
+
+  /** By stream. The namespace's own are under the empty name. */
+  get allSettings(): ReadonlyMap<string, TopicSettings> {
+    return this.#settings.items;
+  }
+
+  /** Stores settings that have been checked. They hold for new streams at once, and for the rest after `applySettings`. */
+  restoreSettings(name: TopicName, settings: TopicSettings): void {
+    this.#store(name, settings);
+  }
+
+  applySettings(): void {
     for (const topic of this.#open.values())
       topic.isDeduplicated = this.#inherited(topic.name, 'deduplication') === true;
     for (const queue of this.#vhost.queues.values()) if (queue instanceof StreamQueue) queue.applySettings();
@@ -188,4 +224,9 @@ export class Topics {
   #inherited<Key extends keyof TopicSettings>(name: TopicName, key: Key): TopicSettings[Key] {
     return this.settingsOf(name)[key] ?? this.settingsOf(name.whole)[key] ?? this.settingsOf(undefined)[key];
   }
+}
+
+function checkStreamName({ stream }: TopicName): void {
+  checkName('topic', stream);
+  checkNotReserved('queue', stream);
 }

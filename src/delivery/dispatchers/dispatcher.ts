@@ -1,6 +1,13 @@
 import type { StoredMessage } from '../../message/stored-message.ts';
 import type { Consumer } from '../consumer.ts';
 
+export interface StaleKey {
+  readonly holder: Consumer;
+  /** One of its messages that the holder has. */
+  readonly offset: number;
+  readonly since: number;
+}
+
 /** Picks the next consumer and its message. There is one of each kind, whatever the protocol or queue type. */
 export interface Dispatcher {
   /** Throws `RefusedError` if the consumer does not fit in with the others. */
@@ -24,4 +31,5 @@ export interface Dispatcher {
   release?(offset: number): void;
   /** A claimed message waits for a retry, and will be released after that. */
   suspend?(offset: number): void;
+  stalestKey?(): StaleKey | undefined;
 }

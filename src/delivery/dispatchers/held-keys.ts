@@ -1,6 +1,7 @@
 import { NONE, OffsetSet } from '../../support/offset-set.ts';
 import type { Backlog } from '../backlog.ts';
 import type { Consumer } from '../consumer.ts';
+import type { StaleKey } from './dispatcher.ts';
 
 /** A key that may have to wait again soon gets only this many back at a time, or each wait would cost its whole backlog. */
 const UNPARKED_AT_ONCE = 256;
@@ -9,6 +10,8 @@ const UNPARKED_AT_ONCE = 256;
 class HeldKey {
   readonly hash: number;
   holder: Consumer;
+  /** When it was last claimed afresh, or had a message settled. */
+  since = 0;
   messages = 0;
   /** How many of those wait for a retry. Later ones wait behind them. */
   suspended = 0;
@@ -29,6 +32,7 @@ export class HeldKeys {
   readonly #backlog: Backlog;
   readonly #unpark: (offset: number) => void;
   readonly #byHash = new Map<number, HeldKey>();
+  /** In the order of delivery. */
   readonly #byOffset = new Map<number, HeldKey>();
   readonly #suspended = new OffsetSet();
   /** Those that are free to go and have more parked. */
@@ -44,6 +48,20 @@ export class HeldKeys {
   get hasMore(): boolean {
     for (const key of this.#draining) if (!this.#backlog.has(key.lastUnparked)) return true;
     return false;
+  }
+
+  /** In whole seconds, which take no memory of their own. */
+  get #stamp(): number {
+    return Math.floor(this.#backlog.refreshedAt / 1000);
+  }
+
+  stalest(): StaleKey | undefined {
+    let stalest: StaleKey | undefined;
+    for (const [offset, { holder, since, suspended }] of this.#byOffset) {
+      if (suspended === 0 && since * 1000 < (stalest?.since ?? Infinity))
+        stalest = { holder, offset, since: since * 1000 };
+    }
+    return stalest;
   }
 
   holderOf(offset: number): Consumer | undefined {
@@ -64,7 +82,7 @@ export class HeldKeys {
       }
       key.holder = consumer;
     }
-    key.messages++;
+    if (key.messages++ === 0) key.since = this.#stamp;
     this.#byOffset.set(offset, key);
     return true;
   }
@@ -82,6 +100,7 @@ export class HeldKeys {
     this.#byOffset.delete(offset);
     const endsSuspension = this.#suspended.delete(offset) && --key.suspended === 0;
     key.messages--;
+    key.since = this.#stamp;
     if (key.isBlocked && (key.messages === 0 || endsSuspension)) this.#unparkSome(key);
     else if (key.messages === 0 && key.parked === undefined) this.#byHash.delete(key.hash);
   }

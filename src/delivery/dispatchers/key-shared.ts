@@ -5,7 +5,7 @@ import type { Backlog } from '../backlog.ts';
 import type { Consumer } from '../consumer.ts';
 import type { Index, Indexer } from '../indexes/indexer.ts';
 import { FifoLineup, type Lineup } from '../indexes/lineup.ts';
-import type { Dispatcher } from './dispatcher.ts';
+import type { Dispatcher, StaleKey } from './dispatcher.ts';
 import { HashRanges } from './hash-ranges.ts';
 import { HashRing } from './hash-ring.ts';
 import { HeldKeys } from './held-keys.ts';
@@ -96,6 +96,10 @@ export class KeySharedDispatcher implements Dispatcher, Index {
 
   release(offset: number): void {
     this.#held.release(offset);
+  }
+
+  stalestKey(): StaleKey | undefined {
+    return this.#held.stalest();
   }
 
   // As an index, it sorts the ready messages into their owners' lineups. One whose key has no owner waits in none.

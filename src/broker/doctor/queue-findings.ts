@@ -1,0 +1,122 @@
+// What is wrong with how a queue is consumed or kept.
+import { browse } from '../../delivery/browse.ts';
+import type { Consumer } from '../../delivery/consumer.ts';
+import type { Subscription } from '../../delivery/subscription.ts';
+import { surveyBacklog } from '../backlog-survey.ts';
+import { nameOf } from '../connections.ts';
+import type { Queue } from '../queues/queue.ts';
+import { StreamQueue } from '../queues/stream-queue.ts';
+import type { VirtualHost } from '../virtual-host.ts';
+import { command, type Finding, policyCommand } from './finding.ts';
+
+const LAGGING_SECONDS = 5 * 60;
+const STUCK_MS = 5 * 60_000;
+const SMALLEST_SPIKE = 10_000;
+const DOMINANT_PERCENT = 80;
+const MOST_SURVEYED = 50_000;
+
+export async function findInQueue(vhost: VirtualHost, queue: Queue, now: number): Promise<Finding[]> {
+  const about = (kind: Finding['kind'], [detail, fix]: Remark): Finding => ({
+    kind,
+    subject: queue.name,
+    subjectKind: 'queue',
+    detail,
+    fix,
+  });
+  const findings: Finding[] = [];
+  if (queue instanceof StreamQueue && queue.keepsEverything) {
+    findings.push(
+      about('no-retention', [
+        'It keeps every message, and will fill the disk.',
+        policyCommand(vhost, queue, { 'max-age': '7D' }),
+      ]),
+    );
+  }
+  if (queue.messageCount + queue.unackedCount === 0) return findings;
+  for (const remark of await findDominance(vhost, queue, now))
+    findings.push(about('dominated-backlog', remark));
+  for (const remark of await findLag(vhost, queue)) findings.push(about('lagging', remark));
+  for (const subscription of queue.subscriptions) {
+    for (const remark of await findStuckKey(vhost, queue, subscription, now))
+      findings.push(about('stuck-key', remark));
+  }
+  return findings;
+}
+
+type Remark = [detail: string, fix: string];
+
+async function findDominance(vhost: VirtualHost, queue: Queue, now: number): Promise<Remark[]> {
+  if (
+    queue.type === 'stream' ||
+    queue.messageCount < SMALLEST_SPIKE ||
+    queue.subscriptions[0].rules.dispatch !== 'shared'
+  )
+    return [];
+  const { messages, keys } = await surveyBacklog(queue, MOST_SURVEYED);
+  const [top] = keys;
+  // Taking turns cannot help against a shape, each of whose keys would get a turn.
+  if (keys.length === 0 || top.percent < DOMINANT_PERCENT || top.isShape) return [];
+  const exchanges = new Set(Array.from(queue.incoming, ({ source }) => source));
+  const getsOthers = [...exchanges].some(({ census }) =>
+    census.rows('hour', now).some(({ key, queues }) => key !== top.key && queues.includes(queue.name)),
+  );
+  if (keys.length === 1 && !getsOthers) return [];
+  const detail = `The key '${top.key}' makes up ${Math.floor(top.percent)}% of its ${messages} messages, and the other keys wait behind it.`;
+  return [[detail, policyCommand(vhost, queue, { dispatch: 'fair' })]];
+}
+
+/** A queue that nobody consumes may be meant to wait, and a passing reader to go through history. */
+async function findLag(vhost: VirtualHost, queue: Queue): Promise<Remark[]> {
+  return (await queue.lag()).flatMap(({ subscription, consumers, lag, lagSeconds }): Remark[] => {
+    const isNamed = queue.log.namedCursors.some(({ name }) => name === subscription);
+    if (lagSeconds < LAGGING_SECONDS || !(isNamed || (queue.type !== 'stream' && consumers > 0))) return [];
+    const state = `${isNamed ? `Subscription '${subscription}'` : 'It'} is ${lag} messages behind, and the oldest is ${Math.floor(lagSeconds / 60)} minutes old.`;
+    if (consumers > 0)
+      return [
+        [
+          `${state} Its ${consumers} consumers are too slow or too few.`,
+          command(vhost, 'list_consumers', []),
+        ],
+      ];
+    return [
+      [
+        `${state} It has no consumer: start one or, if it is abandoned, delete it.`,
+        command(vhost, 'unsubscribe', [queue.name, subscription]),
+      ],
+    ];
+  });
+}
+
+async function findStuckKey(
+  vhost: VirtualHost,
+  queue: Queue,
+  subscription: Subscription,
+  now: number,
+): Promise<Remark[]> {
+  const stalest = subscription.ready > 0 ? subscription.stalestKey : undefined;
+  if (stalest === undefined || now - stalest.since < STUCK_MS) return [];
+  const { holder, offset, since } = stalest;
+  let key = '';
+  await browse(queue.log, offset, (stored) => {
+    const message = stored.asAmqp();
+    const { keyHeader } = subscription.rules;
+    key = String(keyHeader === undefined ? message.routingKey : message.properties.header(keyHeader));
+    return false;
+  });
+  const detail = `Consumer '${holder.name}' has held the key '${key}' for ${Math.floor((now - since) / 60_000)} minutes without settling any of it.`;
+  const connection = connectionOf(vhost, holder);
+  const fix =
+    connection === undefined
+      ? command(vhost, 'list_consumers', [])
+      : command(vhost, 'close_connection', [connection, 'it holds a stuck key']);
+  return [[detail, fix]];
+}
+
+function connectionOf({ sessions }: VirtualHost, holder: Consumer): string | undefined {
+  for (const { connection } of sessions) {
+    const channels = connection?.describe().channels ?? [];
+    if (channels.some(({ consumers }) => consumers.some(({ consumer }) => consumer === holder)))
+      return nameOf(connection!);
+  }
+  return undefined;
+}

@@ -1,0 +1,79 @@
+import { Destination } from '../../storage/destination.ts';
+import type { Durability, Log } from '../../storage/log.ts';
+
+export const HOLD_REASONS = ['unroutable', 'missed', 'swept', 'poison'] as const;
+export type HoldReason = (typeof HOLD_REASONS)[number];
+
+export interface BinLabel {
+  readonly reason: HoldReason;
+  readonly exchange: string;
+  /** The one queue that its messages are meant for. Unroutable ones have none. */
+  readonly queue: string | undefined;
+}
+
+/** A transient message that a queue missed makes nobody wait for a sync. */
+export function durabilityOfBin({ reason }: BinLabel): Durability {
+  return reason === 'missed' ? 'persistent' : 'all';
+}
+
+/** The messages that are held for one reason from one exchange: a log with no subscription. */
+export class Bin implements BinLabel {
+  readonly reason: HoldReason;
+  readonly exchange: string;
+  readonly queue: string | undefined;
+  readonly log: Log;
+  readonly destination: Destination;
+  /** It stays though it is empty, since routes lead to it or a job is working through it. */
+  users = 0;
+  isReplaying = false;
+
+  constructor({ reason, exchange, queue }: BinLabel, log: Log) {
+    this.reason = reason;
+    this.exchange = exchange;
+    this.queue = queue;
+    this.log = log;
+    this.destination = new Destination([log]);
+  }
+
+  get size(): number {
+    return this.log.keeper.unacked.size(this.log.end);
+  }
+
+  /** As stored. Where only some of a run's messages are left, it goes by their share. */
+  get bytes(): number {
+    const { runs, keeper, end } = this.log;
+    let bytes = 0;
+    if (keeper.unacked.size(end) === 0) return bytes;
+    for (const run of runs)
+      bytes += (run.bytes * keeper.unacked.countRange(run.first, run.first + run.count)) / run.count;
+    return bytes;
+  }
+
+  /** How many it has lost to the budget, over restarts too. */
+  get evicted(): number {
+    return this.log.keeper.missed;
+  }
+
+  /** Evicts its oldest runs until they come to `bytes`, and returns how many messages that was. */
+  evictBytes(bytes: number): number {
+    const { runs, keeper, end } = this.log;
+    for (const run of runs) {
+      const runEnd = run.first + run.count;
+      bytes -= (run.bytes * keeper.unacked.countRange(run.first, runEnd)) / run.count;
+      if (bytes <= 0) return this.#evictBelow(runEnd);
+    }
+    return this.#evictBelow(end);
+  }
+
+  evictOlderThan(time: number): number {
+    const { end, runs } = this.log;
+    return this.#evictBelow(runs.since(time)?.first ?? end);
+  }
+
+  #evictBelow(offset: number): number {
+    const { keeper } = this.log;
+    const count = keeper.ackRange(0, offset);
+    keeper.missed += count;
+    return count;
+  }
+}

@@ -1,0 +1,77 @@
+import { browse } from '../../delivery/browse.ts';
+import type { Message } from '../../message/message.ts';
+import { Receipt } from '../../storage/destination.ts';
+import { RefusedError } from '../../support/errors.ts';
+import type { Plan } from '../router.ts';
+import type { VirtualHost } from '../virtual-host.ts';
+import type { Bin } from './bin.ts';
+
+/** Told now and then how far a long job has come. */
+export type Progress = (done: number, total: number) => void;
+
+export interface Replayed {
+  replayed: number;
+  /** Those that still have nowhere to go. */
+  kept: number;
+  /** The queues that were full, each of which stopped a replay so as to keep its order. */
+  readonly full: string[];
+}
+
+/**
+ * Sends a bin's chosen messages on, oldest first. Each is acked in the bin together with its copy, so a crash
+ * repeats none. One that goes to a stream, which has a journal of its own, is acked after its copy is durable.
+ */
+export async function replayBin(
+  vhost: VirtualHost,
+  bin: Bin,
+  isChosen: (message: Message) => boolean,
+  result: Replayed,
+  onStep: () => void,
+): Promise<void> {
+  if (bin.isReplaying)
+    throw new RefusedError(
+      'in-use',
+      `the messages held from exchange '${bin.exchange}' are already being replayed`,
+    );
+  const { log } = bin;
+  const receipt = new Receipt();
+  let lastAck: Promise<unknown> | undefined;
+  bin.isReplaying = true;
+  bin.users++;
+  try {
+    await browse(log, 0, (stored, offset) => {
+      const message = stored.asAmqp();
+      onStep();
+      if (!isChosen(message)) return true;
+      const plan = planFor(vhost, bin, message);
+      const full = plan?.guarded.find((inbox) => !inbox.guard?.hasRoomFor(message));
+      if (full !== undefined) result.full.push(full.name);
+      else if (plan === undefined) result.kept++;
+      else {
+        message.arrivedAt = log.store.context.clock.now();
+        plan.destination.append(message, receipt);
+        result.replayed++;
+        const copied = receipt.take(log);
+        if (copied === undefined) log.keeper.ack(offset);
+        else
+          lastAck = Promise.allSettled([lastAck, copied.then(() => log.keeper.ack(offset))]).then(() => {});
+      }
+      return full === undefined;
+    });
+    await lastAck;
+    await log.store.commit.synced();
+  } finally {
+    bin.isReplaying = false;
+    bin.users--;
+  }
+}
+
+/** A message that is meant for one queue goes to that alone, since the others have had it. */
+function planFor({ exchanges, queues, router }: VirtualHost, bin: Bin, message: Message): Plan | undefined {
+  const queue = bin.queue === undefined ? undefined : queues.get(bin.queue);
+  if (bin.reason === 'poison') return queue && router.planFor([queue]);
+  const exchange = exchanges.get(bin.exchange);
+  const plan = exchange && router.resolve(exchange, message);
+  if (bin.reason === 'unroutable') return plan?.inboxes.length ? plan : undefined;
+  return queue !== undefined && plan?.inboxes.includes(queue) ? router.planFor([queue]) : undefined;
+}

@@ -1,0 +1,125 @@
+import { EMPTY_TABLE } from '../../message/field-table.ts';
+import type { Binding, Matcher } from '../../routing/matcher.ts';
+import { overlaps } from '../../routing/patterns.ts';
+import { wordsOf } from '../../routing/topic.ts';
+import type { Bin } from '../held/bin.ts';
+import { Watcher } from '../inbox.ts';
+import type { Queue } from '../queues/queue.ts';
+
+const DAY_MS = 86_400_000;
+/** For how long what a lost binding would have delivered is held, and for how long its loss can be undone. */
+const WATCH_MS = DAY_MS;
+const UNDO_MS = 3 * DAY_MS;
+const MOST_STEPS = 8;
+/** Of bindings lost one by one. An application that binds and unbinds all day never gets past this. */
+const MOST_UNBOUND = 32;
+
+export interface LostBinding {
+  readonly key: string;
+  /** Encoded, in base64. */
+  readonly arguments: string;
+  readonly time: number;
+}
+
+/** One rebind, or the bindings lost by other means since the last. It is what one undo takes back. */
+export interface Step {
+  readonly isRebind: boolean;
+  readonly lost: readonly LostBinding[];
+  readonly added: readonly string[];
+  /** Keys and shapes that the user saw listed as dropped, and so does not want held. */
+  readonly waived: readonly string[];
+  /** When it began. */
+  readonly time: number;
+  /** The end of the queue's log at the time. */
+  readonly queueEnd: number;
+}
+
+/**
+ * How one queue's bindings on one exchange were narrowed. What it lost stays in the exchange's matcher, leading
+ * to a watcher, so holding the missed messages costs routing nothing more than any binding does.
+ */
+export class Narrowing {
+  readonly queue: Queue;
+  readonly exchange: string;
+  readonly bin: Bin;
+  steps: readonly Step[] = [];
+  readonly #watcher: Watcher;
+  /** By target and key. */
+  readonly #installed = new Map<string, Binding>();
+  #matcher: Matcher | undefined;
+
+  constructor(queue: Queue, exchange: string, bin: Bin) {
+    this.queue = queue;
+    this.exchange = exchange;
+    this.bin = bin;
+    this.#watcher = new Watcher(queue, bin.log);
+  }
+
+  /** A key that a lost binding matches is missed from now on, whatever was agreed about it before. */
+  add(step: Step): void {
+    const stillWaived = (key: string): boolean => !step.lost.some((lost) => overlaps(lost.key, key));
+    const earlier = this.steps.map((each) => ({ ...each, waived: each.waived.filter(stillWaived) }));
+    const open = !step.isRebind && earlier.at(-1)?.isRebind === false ? earlier.pop() : undefined;
+    const latest =
+      open === undefined
+        ? step
+        : { ...step, time: open.time, lost: keepWidest([...open.lost, ...step.lost]) };
+    // The first step is the one that has the original bindings.
+    if (earlier.length === MOST_STEPS) earlier.splice(1, 1);
+    this.steps = [...earlier, latest];
+  }
+
+  /** An application has made the binding again itself. Returns whether that changes anything. */
+  noteBound(key: string): boolean {
+    const last = this.steps.at(-1);
+    if (last === undefined || last.isRebind || !last.lost.some((lost) => lost.key === key)) return false;
+    const lost = last.lost.filter((each) => each.key !== key);
+    // An empty step is left while there is something for an undo to deliver.
+    this.steps = [
+      ...this.steps.slice(0, -1),
+      ...(lost.length > 0 || this.bin.size > 0 ? [{ ...last, lost }] : []),
+    ];
+    return true;
+  }
+
+  /** Returns whether any was too old to undo. */
+  dropOldSteps(now: number): boolean {
+    const { length } = this.steps;
+    const isCurrent = (step: Step): boolean =>
+      step.isRebind || step.lost.length > 0
+        ? [step, ...step.lost].some(({ time }) => now - time < UNDO_MS)
+        : this.bin.size > 0;
+    this.steps = this.steps.filter(isCurrent);
+    return this.steps.length < length;
+  }
+
+  /** Makes the matcher hold just what is to be watched now. It is `undefined` while there is no such exchange. */
+  install(matcher: Matcher | undefined, now: number): void {
+    if (matcher !== this.#matcher) this.#installed.clear();
+    this.#matcher = matcher;
+    if (matcher === undefined) return;
+    const watched = this.steps.flatMap(({ lost }) => lost.filter(({ time }) => now - time < WATCH_MS));
+    const wanted = new Map<string, Binding>();
+    const want = (target: Binding['target'], key: string): unknown =>
+      wanted.set(`${target.serial} ${key}`, { target, key, arguments: EMPTY_TABLE });
+    for (const { key } of watched) want(this.#watcher, key);
+    for (const { waived } of watched.length > 0 ? this.steps : [])
+      for (const key of waived) want(this.#watcher.waiver, key);
+    for (const [id, binding] of this.#installed)
+      if (!wanted.has(id) && this.#installed.delete(id)) matcher.remove(binding);
+    for (const [id, binding] of wanted) {
+      if (this.#installed.has(id)) continue;
+      this.#installed.set(id, binding);
+      matcher.add(binding);
+    }
+  }
+}
+
+/** The newest of each key; and of too many, those with the fewest fixed words, since their loss costs the most. */
+function keepWidest(lost: readonly LostBinding[]): LostBinding[] {
+  const fixedWords = ({ key }: LostBinding): number =>
+    wordsOf(key).filter((word) => word !== '*' && word !== '#').length;
+  const distinct = [...new Map(lost.map((each) => [each.key, each])).values()];
+  if (distinct.length <= MOST_UNBOUND) return distinct;
+  return distinct.sort((a, b) => fixedWords(a) - fixedWords(b) || b.time - a.time).slice(0, MOST_UNBOUND);
+}

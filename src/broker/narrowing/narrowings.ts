@@ -1,0 +1,137 @@
+import { encodeTable } from '../../message/field-table.ts';
+import { hasWildcard } from '../../routing/patterns.ts';
+import type { Clock } from '../../support/clock.ts';
+import type { Catalog, Catalogs } from '../catalog.ts';
+import type { Binding } from '../exchange.ts';
+import { Queue } from '../queues/queue.ts';
+import type { VirtualHost } from '../virtual-host.ts';
+import { type LostBinding, Narrowing, type Step } from './narrowing.ts';
+
+/** The queues of one virtual host that have lately lost bindings. An exchange is known by name, as it may be made anew. */
+export class Narrowings {
+  readonly #vhost: VirtualHost;
+  readonly #clock: Clock;
+  /** By the JSON of a queue's name and an exchange's. */
+  readonly #stored: Catalog<readonly Step[]>;
+  readonly #all = new Map<string, Narrowing>();
+
+  constructor(vhost: VirtualHost, catalogs: Catalogs, clock: Clock) {
+    this.#vhost = vhost;
+    this.#clock = clock;
+    this.#stored = catalogs.open('narrowings', vhost.name);
+  }
+
+  get all(): Narrowing[] {
+    return [...this.#all.values()];
+  }
+
+  find(queue: Queue, exchange: string): Narrowing | undefined {
+    return this.#all.size === 0 ? undefined : this.#all.get(keyOf(queue, exchange));
+  }
+
+  /** Takes up the stored ones, once the queues and exchanges are back. */
+  restore(): void {
+    for (const [key, steps] of this.#stored.items) {
+      const [queue, exchange] = JSON.parse(key) as [string, string];
+      this.#install(Object.assign(this.#ensure(this.#vhost.queues.get(queue)!, exchange), { steps }));
+    }
+  }
+
+  /** For a binding that went by any means but a rebind. */
+  noteUnbound(binding: Binding): void {
+    const { source, target, key } = binding;
+    if (!(target instanceof Queue) || !target.isStored || source.routingType !== 'topic' || !hasWildcard(key))
+      return;
+    if (this.#vhost.queues.get(target.name) === target)
+      this.record(target, source.name, false, [binding], [], []);
+  }
+
+  noteBound({ source, target, key }: Binding): void {
+    const narrowing = target instanceof Queue ? this.find(target, source.name) : undefined;
+    if (narrowing?.noteBound(key)) this.#save(narrowing);
+  }
+
+  record(
+    queue: Queue,
+    exchange: string,
+    isRebind: boolean,
+    lost: readonly Binding[],
+    added: readonly string[],
+    waived: readonly string[],
+  ): void {
+    const time = this.#clock.now();
+    const describe = ({ key, arguments: all }: Binding): LostBinding => ({
+      key,
+      arguments: encodeTable(all).toString('base64'),
+      time,
+    });
+    const narrowing = this.#ensure(queue, exchange);
+    narrowing.add({ isRebind, lost: lost.map(describe), added, waived, queueEnd: queue.log.end, time });
+    this.#save(narrowing);
+  }
+
+  /** The latest step has been taken back. */
+  dropLastStep(narrowing: Narrowing): void {
+    narrowing.steps = narrowing.steps.slice(0, -1);
+    this.#save(narrowing);
+  }
+
+  /** An exchange has been made or deleted. */
+  noteExchange(name: string): void {
+    for (const narrowing of this.#all.values()) if (narrowing.exchange === name) this.#install(narrowing);
+  }
+
+  /** What a deleted queue missed, or had swept out of it, goes as its own messages do. */
+  noteQueueRemoved(queue: Queue): void {
+    const { held } = this.#vhost;
+    for (const exchange of queue.narrowedOn)
+      this.#save(Object.assign(this.find(queue, exchange)!, { steps: [] }));
+    if (queue.isStored)
+      for (const bin of held.binsOf(queue.name)) if (bin.reason !== 'poison') held.remove(bin);
+  }
+
+  /** Ends the watches whose day is over. */
+  expire(): void {
+    for (const narrowing of this.#all.values()) {
+      if (narrowing.dropOldSteps(this.#clock.now())) this.#save(narrowing);
+      else this.#install(narrowing);
+    }
+  }
+
+  #ensure(queue: Queue, exchange: string): Narrowing {
+    let narrowing = this.find(queue, exchange);
+    if (narrowing === undefined) {
+      narrowing = new Narrowing(
+        queue,
+        exchange,
+        this.#vhost.held.ensure({ reason: 'missed', exchange, queue: queue.name }),
+      );
+      narrowing.bin.users++;
+      queue.narrowedOn.add(exchange);
+      this.#all.set(keyOf(queue, exchange), narrowing);
+    }
+    return narrowing;
+  }
+
+  #save(narrowing: Narrowing): void {
+    const { queue, exchange, steps } = narrowing;
+    const key = keyOf(queue, exchange);
+    this.#install(narrowing);
+    if (steps.length > 0 && queue.isStored) this.#stored.set(key, steps);
+    if (steps.length > 0) return;
+    this.#stored.delete(key);
+    this.#all.delete(key);
+    queue.narrowedOn.delete(exchange);
+    narrowing.bin.users--;
+  }
+
+  #install(narrowing: Narrowing): void {
+    const exchange = this.#vhost.exchanges.get(narrowing.exchange);
+    const canWatch = narrowing.queue.isStored && exchange?.matchesByKey === true;
+    narrowing.install(canWatch ? exchange.matcher : undefined, this.#clock.now());
+  }
+}
+
+function keyOf(queue: Queue, exchange: string): string {
+  return JSON.stringify([queue.name, exchange]);
+}

@@ -1,0 +1,196 @@
+// Replacing a queue's bindings on an exchange in one step, with a look first and a way back.
+import { decodeTable, EMPTY_TABLE } from '../../message/field-table.ts';
+import type { Message } from '../../message/message.ts';
+import { RefusedError } from '../../support/errors.ts';
+import { preconditionFailed } from '../arguments/checks.ts';
+import type { Broker } from '../broker.ts';
+import type { Binding, Exchange } from '../exchange.ts';
+import type { Progress, Replayed } from '../held/replay.ts';
+import { replayHeld } from '../held/review.ts';
+import type { Queue } from '../queues/queue.ts';
+import type { Session } from '../session.ts';
+import { type Preview, preview } from './preview.ts';
+import { measureSweep, sweep, type SweepSize } from './sweep.ts';
+
+const MOST_PATTERNS = 100_000;
+
+export interface RebindRequest {
+  readonly queue: string;
+  readonly exchange: string;
+  readonly patterns: readonly string[];
+  readonly dryRun?: boolean;
+  readonly force?: boolean;
+  readonly sweep?: boolean;
+}
+
+export interface RebindReport extends Preview {
+  readonly before: readonly string[];
+  readonly after: readonly string[];
+  /** Why it was not done, or in a dry run would not be. */
+  readonly refusals: readonly string[];
+  readonly applied: boolean;
+  /** With `sweep`: how much of the backlog no longer matches, and then how many were moved. */
+  readonly toSweep?: SweepSize;
+  readonly swept?: number;
+}
+
+export interface UndoReport extends Replayed {
+  readonly restored: readonly string[];
+  readonly removed: readonly string[];
+  /** Missed or swept messages that the budget took before they could be given back. */
+  readonly evicted: number;
+}
+
+export async function rebind(
+  broker: Broker,
+  session: Session,
+  request: RebindRequest,
+  progress: Progress,
+): Promise<RebindReport> {
+  const { vhost } = session;
+  const { queue, exchange } = findEnds(session, request);
+  const after = [...new Set(request.patterns)];
+  checkRequest(session, queue, exchange, request);
+  const before = bindingsOf(queue, exchange).map(({ key }) => key);
+  const seen = await preview(exchange, before, after, broker.clock);
+  const toSweep = request.sweep ? await measureSweep(vhost, queue, exchange, after) : undefined;
+  const refusals = request.force ? [] : reasonsToWait(seen);
+  if (toSweep !== undefined && toSweep.bytes > broker.holdBudget.room) {
+    refusals.push(
+      `the ${toSweep.messages} messages to sweep take ${toSweep.bytes} bytes, and only ${Math.floor(broker.holdBudget.room)} more can be held`,
+    );
+  }
+  const report = { ...seen, before, after, refusals, toSweep, applied: false };
+  if (request.dryRun || refusals.length > 0) return report;
+
+  const current = bindingsOf(queue, exchange);
+  const ends = findEnds(session, request);
+  if (
+    ends.queue !== queue ||
+    ends.exchange !== exchange ||
+    current.length !== before.length ||
+    current.some(({ key }, index) => key !== before[index])
+  ) {
+    throw new RefusedError('unavailable', 'the bindings changed during the preview: try again');
+  }
+  const [wanted, had] = [new Set(after), new Set(before)];
+  const lost = current.filter(({ key }) => !wanted.has(key));
+  const added = after.filter((key) => !had.has(key));
+  // What is untagged, or only may be dropped, is held whatever the preview said.
+  const waived = request.force
+    ? []
+    : seen.dropped.filter(({ key, isEstimate }) => key !== '' && !isEstimate).map(({ key }) => key);
+  vhost.replaceBindings(
+    lost,
+    added.map((key) => ({ source: exchange, target: queue, key, arguments: EMPTY_TABLE })),
+  );
+  if (lost.length + added.length > 0)
+    vhost.narrowings.record(queue, exchange.name, true, lost, added, waived);
+  await vhost.synced();
+  return {
+    ...report,
+    applied: true,
+    swept: request.sweep ? await sweep(vhost, queue, exchange, progress) : undefined,
+  };
+}
+
+/** Takes back the latest rebind or loss of bindings, and appends to the queue what it missed meanwhile. */
+export async function undoRebind(
+  session: Session,
+  names: Pick<RebindRequest, 'queue' | 'exchange'>,
+  progress: Progress,
+): Promise<UndoReport> {
+  const { vhost, rights } = session;
+  const { queue, exchange } = findEnds(session, names);
+  const narrowing = vhost.narrowings.find(queue, exchange.name);
+  const step = narrowing?.steps.at(-1);
+  if (narrowing === undefined || step === undefined) {
+    throw new RefusedError(
+      'not-found',
+      `${queue.description} has lost no binding on ${exchange.description} in the last 3 days`,
+    );
+  }
+  for (const { key } of step.lost) rights.checkKey('read', exchange, key);
+  const added = new Set(step.added);
+  const restored = step.lost.map(({ key, arguments: all }) => ({
+    source: exchange,
+    target: queue,
+    key,
+    arguments: decodeTable(Buffer.from(all, 'base64')),
+  }));
+  const bins = vhost.held.binsOf(queue.name).filter((bin) => bin.exchange === exchange.name);
+  const evicted = bins.reduce((count, bin) => count + bin.evicted, 0);
+  vhost.replaceBindings(
+    bindingsOf(queue, exchange).filter(({ key }) => added.has(key)),
+    restored,
+  );
+  vhost.narrowings.dropLastStep(narrowing);
+  await vhost.synced();
+
+  const own = { exchange: exchange.name, queue: queue.name };
+  const results = [
+    await replayHeld(session, { ...own, reason: 'swept' }, progress),
+    await replayHeld(session, { ...own, reason: 'missed' }, progress),
+  ];
+  if (rights.allows('write', 'exchange', exchange.name)) {
+    // What no other queue matched either was held as unroutable.
+    const wasMissed = (message: Message): boolean =>
+      message.arrivedAt >= step.time && vhost.router.resolve(exchange, message).inboxes.includes(queue);
+    results.push(
+      await replayHeld(session, { exchange: exchange.name, reason: 'unroutable' }, progress, wasMissed),
+    );
+  }
+  return {
+    restored: restored.map(({ key }) => key),
+    removed: step.added,
+    replayed: results.reduce((count, { replayed }) => count + replayed, 0),
+    kept: results.reduce((count, { kept }) => count + kept, 0),
+    full: results.flatMap(({ full }) => full),
+    evicted,
+  };
+}
+
+function findEnds(
+  session: Session,
+  names: Pick<RebindRequest, 'queue' | 'exchange'>,
+): { queue: Queue; exchange: Exchange } {
+  const queue = session.queue(names.queue, 'write');
+  const exchange = session.exchange(names.exchange, 'read');
+  if (exchange.matchesByKey) return { queue, exchange };
+  throw preconditionFailed(
+    `only a topic or direct exchange with a name has bindings that can be replaced, and ${exchange.description} is not one`,
+  );
+}
+
+function checkRequest(
+  { rights }: Session,
+  queue: Queue,
+  exchange: Exchange,
+  { patterns, sweep: sweeps }: RebindRequest,
+): void {
+  if (patterns.length === 0 || patterns.length > MOST_PATTERNS)
+    throw preconditionFailed(`a rebind takes 1 to ${MOST_PATTERNS} patterns`);
+  for (const pattern of patterns) {
+    if (Buffer.byteLength(pattern) > 255) throw preconditionFailed('a pattern may have at most 255 bytes');
+    rights.checkKey('read', exchange, pattern);
+  }
+  if (!sweeps) return;
+  rights.check('read', 'queue', queue.name);
+  if (queue.type === 'stream')
+    throw preconditionFailed(`${queue.description} is a stream, whose history cannot be swept`);
+}
+
+function bindingsOf(queue: Queue, exchange: Exchange): Binding[] {
+  return [...queue.incoming].filter(({ source }) => source === exchange);
+}
+
+function reasonsToWait({ producersBehind, unmatched }: Preview): string[] {
+  const reasons = unmatched
+    .slice(0, 20)
+    .map((pattern) => `the pattern '${pattern}' matches no traffic that has been seen`);
+  if (unmatched.length > reasons.length)
+    reasons.push(`${unmatched.length - reasons.length} more patterns match no traffic`);
+  if (producersBehind.length > 0)
+    reasons.unshift(`untagged messages still arrive, from ${producersBehind.join(', ')}`);
+  return reasons;
+}

@@ -1,0 +1,79 @@
+// Moves out of a queue's backlog, into held messages, what its bindings on an exchange no longer match.
+import { browse } from '../../delivery/browse.ts';
+import type { Message } from '../../message/message.ts';
+import { PatternSet } from '../../routing/patterns.ts';
+import type { Exchange } from '../exchange.ts';
+import type { Progress } from '../held/replay.ts';
+import type { Queue } from '../queues/queue.ts';
+import type { VirtualHost } from '../virtual-host.ts';
+
+export interface SweepSize {
+  messages: number;
+  bytes: number;
+}
+
+/** How much a sweep would move, at most, if the queue's bindings on the exchange were these. */
+export async function measureSweep(
+  vhost: VirtualHost,
+  queue: Queue,
+  exchange: Exchange,
+  patterns: readonly string[],
+): Promise<SweepSize> {
+  const topics = exchange.routingType === 'topic' ? new PatternSet(patterns) : undefined;
+  const literals = new Set(patterns);
+  const matches = (key: Buffer): boolean => topics?.has(key) ?? literals.has(key.toString());
+  const size = { messages: 0, bytes: 0 };
+  await browse(queue.log, 0, (stored) => {
+    const message = stored.asAmqp();
+    if (
+      !matches(message.routingKey) &&
+      !message.otherKeys.some(matches) &&
+      cameThrough(vhost, exchange, message)
+    ) {
+      size.messages++;
+      size.bytes += message.storedSize;
+    }
+    return true;
+  });
+  return size;
+}
+
+/** Leaves alone what consumers hold. Resolves, once that is durable, with how many it moved. */
+export async function sweep(
+  vhost: VirtualHost,
+  queue: Queue,
+  exchange: Exchange,
+  progress: Progress,
+): Promise<number> {
+  const { log } = queue;
+  const [subscription] = queue.subscriptions;
+  const label = { reason: 'swept', exchange: exchange.name, queue: queue.name } as const;
+  const total = log.keeper.unacked.size(log.end);
+  let [done, moved] = [0, 0];
+  await browse(log, 0, (stored, offset) => {
+    const message = stored.asAmqp();
+    const origin = vhost.exchanges.get(message.exchange);
+    progress(++done, total);
+    if (origin === undefined || !cameThrough(vhost, exchange, message)) return true;
+    if (
+      vhost.router.resolve(origin, message).inboxes.includes(queue) ||
+      !subscription.withdraw(offset, message)
+    )
+      return true;
+    // The two logs share a journal, so a crash keeps both the copy and the ack, or neither.
+    message.arrivedAt = log.store.context.clock.now();
+    vhost.held.hold(label, message, undefined);
+    moved++;
+    return true;
+  });
+  await log.store.commit.synced();
+  return moved;
+}
+
+function cameThrough({ exchanges, router }: VirtualHost, exchange: Exchange, message: Message): boolean {
+  const origin = exchanges.find(message.addressBytes, message.addressStart + 1, message.keyStart - 1);
+  return (
+    origin === exchange ||
+    (origin !== undefined && router.exchangesPassed(origin, message).includes(exchange))
+  );
+}

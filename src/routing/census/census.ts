@@ -1,0 +1,87 @@
+import type { Message } from '../../message/message.ts';
+import { KeyShapes, type NodeBudget } from './key-shapes.ts';
+import { type Amount, KeyTraffic, type Producer, startOf, type Window } from './key-traffic.ts';
+
+const MOST_IDS = 32;
+const MINUTE_MS = 60_000;
+/** A producer is still sending while its silence is shorter than this many of its longest pauses. */
+const PAUSES_TO_WAIT = 3;
+
+export interface KeyRow extends Amount {
+  /** Empty for untagged messages. */
+  readonly key: string;
+  /** It is a pattern that stands for many keys. */
+  readonly isShape: boolean;
+  /** Some keys, producers or queues behind this row could not be told apart or kept. */
+  readonly isEstimate: boolean;
+  /** Messages a second, over the window or the part of it that the census has seen. */
+  readonly rate: number;
+  readonly lastSeen: number;
+  /** The busiest first. */
+  readonly producers: readonly string[];
+  readonly queues: readonly string[];
+}
+
+/** Which routing keys pass through one exchange, from whom and to where. It starts afresh with the broker. */
+export class Census {
+  readonly since: number;
+  readonly #budget: NodeBudget;
+  #forgottenBefore = 0;
+  #keys: KeyShapes<KeyTraffic> | undefined;
+
+  constructor(budget: NodeBudget, now: number) {
+    this.#budget = budget;
+    this.since = now;
+  }
+
+  record(message: Message, producer: Producer, queues: readonly string[]): void {
+    this.#keys ??= new KeyShapes(() => new KeyTraffic(), MOST_IDS, this.#budget);
+    const traffic = this.#keys.valueFor(message.addressBytes, message.keyStart, message.addressEnd);
+    traffic.add(message.bodySize, producer, queues, message.arrivedAt);
+  }
+
+  /** The busiest first. */
+  rows(window: Window, now: number): KeyRow[] {
+    const start = startOf(window, now);
+    const seconds = Math.max(1, (now - Math.max(start, this.since)) / 1000);
+    const rows = (this.#keys?.list() ?? []).map(({ key, isFolded, value }): KeyRow => {
+      const amount = value.amountIn(window, now);
+      const producers = value.producersSince(start).sort(([, a], [, b]) => b.messages - a.messages);
+      return {
+        key,
+        isShape: isFolded,
+        isEstimate: isFolded || value.isPartial,
+        ...amount,
+        rate: amount.messages / seconds,
+        lastSeen: value.lastSeen,
+        producers: producers.map(([label]) => label),
+        queues: value.queuesSince(start),
+      };
+    });
+    return rows.filter(({ messages }) => messages > 0).sort((a, b) => b.messages - a.messages);
+  }
+
+  /** Those that still send messages with no routing key. One that sends rarely has to stay silent for longer. */
+  untaggedProducers(now: number): string[] {
+    const untagged = this.#keys?.list().find(({ key }) => key === '');
+    return (untagged?.value.producersSince(startOf('day', now)) ?? [])
+      .filter(
+        ([, { lastSeen, longestGapMs }]) =>
+          now - lastSeen < Math.max(MINUTE_MS, PAUSES_TO_WAIT * longestGapMs),
+      )
+      .map(([label]) => label);
+  }
+
+  /** Forgets the keys that have left the last day, whenever that window moves. Returns a measure of the work. */
+  forgetOld(now: number): number {
+    const dayStart = startOf('day', now);
+    if (this.#keys === undefined || dayStart === this.#forgottenBefore) return 1;
+    this.#forgottenBefore = dayStart;
+    return this.#keys.retain(({ lastSeen }) => lastSeen >= dayStart);
+  }
+
+  /** Gives its share of the budget back. */
+  close(): void {
+    this.#keys?.retain(() => false);
+  }
+}

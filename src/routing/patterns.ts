@@ -1,0 +1,65 @@
+// Topic patterns compared with keys and with each other. A key is a pattern too, and so is a shape such as `order.*.paid`.
+import { EMPTY_TABLE } from '../message/field-table.ts';
+import { Message } from '../message/message.ts';
+import { Route, RouteTable, type Target } from './route.ts';
+import { TopicMatcher, wordsOf } from './topic.ts';
+
+const ANY_MESSAGE = new Message();
+
+export function hasWildcard(pattern: string): boolean {
+  return wordsOf(pattern).some((word) => word === '*' || word === '#');
+}
+
+export function matchesEverything(pattern: string): boolean {
+  return pattern !== '' && wordsOf(pattern).every((word) => word === '#');
+}
+
+/** Whether every key of the shape matches the pattern. */
+export function covers(pattern: string, shape: string): boolean {
+  return align(pattern, shape, false);
+}
+
+/** Whether some key matches both. */
+export function overlaps(one: string, other: string): boolean {
+  return align(one, other, true);
+}
+
+/** Walks both word by word. With `isMutual` the second's wildcards stand for whatever suits, and otherwise for anything. */
+function align(first: string, second: string, isMutual: boolean): boolean {
+  const [left, right] = [wordsOf(first), wordsOf(second)];
+  const width = right.length + 1;
+  const reached = new Set([0]);
+  for (const place of reached) {
+    const [i, j] = [Math.floor(place / width), place % width];
+    const [a, b] = [left.at(i), right.at(j)];
+    if (a === undefined && b === undefined) return true;
+    if (a === '#' || (isMutual && b === '#')) {
+      if (a !== undefined) reached.add(place + width);
+      if (b !== undefined) reached.add(place + 1);
+    } else if (
+      a !== undefined &&
+      b !== undefined &&
+      b !== '#' &&
+      (a === b || a === '*' || (isMutual && b === '*'))
+    ) {
+      reached.add(place + width + 1);
+    }
+  }
+  return false;
+}
+
+/** Tests keys against some patterns, as fast as an exchange does. */
+export class PatternSet {
+  readonly #matcher = new TopicMatcher(new RouteTable());
+
+  constructor(patterns: Iterable<string>) {
+    const targets: Target[] = [];
+    const target = { serial: 0, name: '', route: new Route(targets) };
+    targets.push(target);
+    for (const key of patterns) this.#matcher.add({ target, key, arguments: EMPTY_TABLE });
+  }
+
+  has(key: Buffer, start = 0, end = key.length): boolean {
+    return this.#matcher.match(ANY_MESSAGE, key, start, end) !== Route.NOWHERE;
+  }
+}
