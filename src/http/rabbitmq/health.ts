@@ -1,3 +1,4 @@
+import { TLSSocket } from 'node:tls';
 import type { Context } from 'hono';
 import type { Api } from './api.ts';
 import { NODE } from './identity.ts';
@@ -5,6 +6,8 @@ import { listenersOf } from './nodes.ts';
 
 /** One node that answers at all passes these. */
 const ALWAYS_PASSED = ['virtual-hosts', 'node-is-quorum-critical', 'is-in-service', 'ready-to-serve-clients'];
+
+const DAYS_IN: Record<string, number> = { days: 1, weeks: 7, months: 30, years: 365 };
 
 const PROTOCOL_ALIASES: Partial<Record<string, string>> = { amqp091: 'amqp', amqps: 'amqp/ssl' };
 
@@ -38,6 +41,17 @@ export function addHealthRoutes({ routes, broker, context, managed }: Api): void
       return missing.length === 0
         ? passed(c, { protocols: wanted })
         : failed(c, 'No active listener', { missing, protocols });
+    })
+    .get('/health/checks/certificate-expiration/:count{\\d+}/:unit{(?:days|weeks|months|years)}', (c) => {
+      // Every port has the certificate that this one has.
+      const { socket } = c.env.incoming;
+      const expiry = socket instanceof TLSSocket ? socket.getX509Certificate()?.validTo : undefined;
+      const horizon =
+        broker.clock.now() + Number(c.req.param('count')) * DAYS_IN[c.req.param('unit')] * 86_400_000;
+      if (expiry === undefined || Date.parse(expiry) > horizon) return passed(c);
+      return failed(c, 'Certificates expiring', {
+        expired: [{ node: NODE, certificate_expires_on: new Date(expiry) }],
+      });
     })
     .get('/aliveness-test/:vhost', (c) => {
       managed.vhost(c);
