@@ -42,6 +42,7 @@ export const CASES = [
   { name: 'flow', rabbitmq: everyType(45_000), target: timesRabbitmq(10) },
   { name: 'flow-rich', workload: 'flow', rich: true, rabbitmq: everyType(45_000), target: timesRabbitmq(10) },
   { name: 'mixed', count: MILLION, rabbitmq: everyType(10_000), target: timesRabbitmq(30) },
+  { name: 'catchall', count: 300_000, rabbitmq: everyType(8000), target: timesRabbitmq(10) },
   {
     name: 'fanout',
     count: MILLION,

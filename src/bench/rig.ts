@@ -108,13 +108,13 @@ export class Rig {
     return measurement;
   }
 
-  /** Times publishing and consuming at once, up to the last confirm and delivery. */
+  /** Times publishing and consuming at once, up to the last confirm and delivery. Its rate is of publishes. */
   async flow(
     publishing: Publishing,
-    reading: Reading,
+    readings: readonly Reading[],
     drive = (publisher: Publisher): Promise<void> => publisher.publishAll(),
   ): Promise<Measurement> {
-    const readers = await this.readers([{ ackEach: true, ...reading }]);
+    const readers = await this.readers(readings.map((reading) => ({ ackEach: true, ...reading })));
     const publisher = await this.publisher(publishing);
     await readers.start();
     const measurement = await this.meter.measure(this.count, () =>

@@ -9,6 +9,7 @@ export const WORKLOAD_SUMMARIES = {
   fanout: 'publish to 100 queues, against one',
   bindings: 'route keys that never repeat through 10,000 bindings, against 10',
   mixed: 'route 200 keys through a topic exchange, each to 3 or 4 of 20 queues',
+  catchall: 'publish to 10 queues bound with #, while each is consumed',
   features: 'flow through a classic queue with a TTL, dead-lettering and 10 priorities',
   replay: 'read a stream from its start',
   tail: 'publish to a stream with 10 readers at its tail, against none',

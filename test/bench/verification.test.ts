@@ -88,3 +88,13 @@ test('a key that reaches a second consumer is caught', () => {
   order.accept(2, 7);
   assert.throws(() => order.accept(3, 7), /key 1 went to consumers 8 and 7/);
 });
+
+test('catchall delivers every message from each of ten queues', async (t) => {
+  let bodies = 0;
+  const { amqp, queues } = await tamperingProxy(
+    t,
+    onBodies(() => ++bodies),
+  );
+  await runBench('catchall', { amqp, count: 30 });
+  assert.deepEqual({ queues: queues.size, bodies }, { queues: 10, bodies: 300 });
+});

@@ -10,12 +10,12 @@ const KEY_SHARED_CONSUMERS = 8;
 export async function keyShared(rig: Rig): Promise<Figures> {
   const { queue, exchange } = await rig.topology.queueForAnyKey({ 'x-dispatch': 'key-shared' });
   const order = new OwnedKeyOrder(rig.count, KEYS.length);
-  return rig.flow({ exchange, keys: KEYS }, { queue, order, consumers: KEY_SHARED_CONSUMERS });
+  return rig.flow({ exchange, keys: KEYS }, [{ queue, order, consumers: KEY_SHARED_CONSUMERS }]);
 }
 
 export async function fair(rig: Rig): Promise<Figures> {
   const { queue, exchange } = await rig.topology.queueForAnyKey({ 'x-dispatch': 'fair' });
-  return rig.flow({ exchange, keys: KEYS }, { queue, order: new LaneOrder(rig.count, KEYS.length) });
+  return rig.flow({ exchange, keys: KEYS }, [{ queue, order: new LaneOrder(rig.count, KEYS.length) }]);
 }
 
 export async function spike(rig: Rig): Promise<Figures> {

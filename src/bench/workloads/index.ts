@@ -3,7 +3,7 @@ import type { Rig } from '../rig.ts';
 import type { QueueType, WorkloadName } from '../settings.ts';
 import { fair, keyShared, spike } from './dispatch.ts';
 import { drain, features, flow, ingest, latency, sync } from './queues.ts';
-import { bindings, fanout, mixed } from './routing.ts';
+import { bindings, catchAll, fanout, mixed } from './routing.ts';
 import { tail } from './streams.ts';
 
 export interface Workload {
@@ -22,6 +22,7 @@ export const WORKLOADS: Record<WorkloadName, Workload> = {
   fanout: { run: fanout, defaultCount: 20_000 },
   bindings: { run: bindings, defaultCount: 200_000 },
   mixed: { run: mixed, defaultCount: 200_000 },
+  catchall: { run: catchAll, defaultCount: 100_000 },
   features: { run: features, defaultCount: 500_000, types: ['classic'] },
   replay: { run: drain, defaultCount: 500_000, types: ['stream'] },
   tail: { run: tail, defaultCount: 100_000, types: ['stream'] },

@@ -20,7 +20,7 @@ export async function drain(rig: Rig): Promise<Figures> {
 
 export async function flow(rig: Rig): Promise<Figures> {
   const queue = await rig.topology.queue();
-  return rig.flow({ keys: [queue] }, rig.allOf(queue));
+  return rig.flow({ keys: [queue] }, [rig.allOf(queue)]);
 }
 
 export async function sync(rig: Rig): Promise<Figures> {
@@ -51,7 +51,7 @@ export async function latency(rig: Rig): Promise<Figures> {
   };
   const measurement = await rig.flow(
     { keys: [queue], window: rig.count, onSend: (first, count) => latencies.start(first, count) },
-    { ...rig.allOf(queue), onDelivery: (sequence) => latencies.stop(sequence) },
+    [{ ...rig.allOf(queue), onDelivery: (sequence) => latencies.stop(sequence) }],
     publishSteadily,
   );
   return { ...latencies.percentiles(), ...measurement };
@@ -65,10 +65,9 @@ export async function features(rig: Rig): Promise<Figures> {
     'x-dead-letter-exchange': dead.exchange,
     'x-max-priority': PRIORITIES - 1,
   });
-  const measurement = await rig.flow(
-    { keys: [queue], priorities: PRIORITIES },
+  const measurement = await rig.flow({ keys: [queue], priorities: PRIORITIES }, [
     { queue, order: new LaneOrder(rig.count, PRIORITIES) },
-  );
+  ]);
   await rig.topology.expectDepth(dead.queue, 0);
   return measurement;
 }

@@ -6,6 +6,7 @@ import { fourDigits, type Rig, times } from '../rig.ts';
 
 /** A prime. Stepping by it visits every item of a list once, and never two neighbours in a row. */
 const SCATTER = 3571;
+const CATCH_ALL_QUEUES = 10;
 
 export async function fanout(rig: Rig): Promise<Figures> {
   const queues1 = await fanOutTo(rig, 1);
@@ -51,6 +52,18 @@ export async function mixed(rig: Rig): Promise<Figures> {
     });
   }
   return { ...(await rig.publish({ exchange, keys })), drain: await rig.drain(readings) };
+}
+
+/** Each service has a key of its own, and gets the other nine's messages too. */
+export async function catchAll(rig: Rig): Promise<Figures> {
+  const exchange = await rig.topology.exchange('topic');
+  const readings: Reading[] = [];
+  while (readings.length < CATCH_ALL_QUEUES) {
+    const queue = await rig.topology.queue();
+    await rig.topology.bind(queue, exchange, '#');
+    readings.push(rig.allOf(queue));
+  }
+  return rig.flow({ exchange, keys: times(CATCH_ALL_QUEUES, (index) => `s${index}.event`) }, readings);
 }
 
 /** Reading back every copy would take far longer than the test, so all are counted and two are read. */
