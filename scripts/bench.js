@@ -1,8 +1,9 @@
 // Runs `keyway bench` on a fresh Keyway and, if one is given, on RabbitMQ, and prints how the figures compare
-// with their targets. It uses what is in dist/, so build first.
+// with their targets. It uses what is in dist/, so build first. The pulsar rows need Go.
 import { parseArgs } from 'node:util';
 import { CASES } from './bench/cases.js';
 import { runWorkload, startKeyway } from './bench/processes.js';
+import { buildPulsarLoad, runPulsarLoad } from './bench/pulsar.js';
 import { formatTable, median } from './bench/table.js';
 
 const NAMES = CASES.map(({ name }) => name);
@@ -25,10 +26,11 @@ function readOptions() {
 }
 
 /** What to run for a case: on Keyway, and on each of RabbitMQ's queue types that it applies to. */
-function jobsOf({ workload, rich, type, count, rabbitmq: counts = {} }, keyway, rabbitmqUrl) {
+function jobsOf({ workload, rich, type, count, pulsar, rabbitmq: counts = {} }, keyway, rabbitmqUrl) {
+  if (pulsar) return [['keyway', { pulsar, count }]];
   const onRabbitmq = Object.entries(rabbitmqUrl ? counts : {});
   return [
-    ['keyway', { workload, rich, type, count, amqp: keyway.url, pid: keyway.pid }],
+    ['keyway', { workload, rich, type, count, amqp: keyway.amqpUrl, pid: keyway.pid }],
     ...onRabbitmq.map(([type, count]) => [type, { workload, rich, type, count, amqp: rabbitmqUrl }]),
   ];
 }
@@ -42,7 +44,8 @@ async function runCases(cases, keyway, rabbitmqUrl, label, signal) {
     reports[each.name] = {};
     for (const [column, job] of jobsOf(each, keyway, rabbitmqUrl)) {
       const key = JSON.stringify(job);
-      if (!finished.has(key)) finished.set(key, await runWorkload(job, signal));
+      if (!finished.has(key))
+        finished.set(key, await (job.pulsar ? runPulsarLoad(job, keyway, signal) : runWorkload(job, signal)));
       reports[each.name][column] = finished.get(key);
     }
   }
@@ -58,9 +61,13 @@ async function main({ rabbitmq, only, runs }, signal) {
     count: 500_000,
     rabbitmq: { classic: 10_000, quorum: 10_000, stream: 10_000 },
   };
+  const pulsarWarmUps = cases
+    .filter(({ pulsar }) => pulsar)
+    .map((each) => ({ ...each, count: each.count / 5 }));
+  if (pulsarWarmUps.length > 0) await buildPulsarLoad();
   const keyway = await startKeyway(signal);
   try {
-    await runCases([warmUp], keyway, rabbitmq, 'warm-up', signal);
+    await runCases([warmUp, ...pulsarWarmUps], keyway, rabbitmq, 'warm-up', signal);
     const rounds = [];
     while (rounds.length < runs) {
       rounds.push(await runCases(cases, keyway, rabbitmq, `run ${rounds.length + 1} of ${runs}`, signal));

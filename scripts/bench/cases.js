@@ -33,9 +33,18 @@ const noSlowerThanQuorum = (field) => ({
   atMost: 1,
   value: ({ keyway, quorum }) => keyway[field] / quorum?.[field],
 });
+const timesIngestCpu = (atMost) => ({
+  text: `at most ${atMost}x ingest's CPU a message`,
+  atMost,
+  baseline: 'ingest',
+  value: ({ keyway }, all) => keyway.brokerCpuUs / all.ingest.keyway.brokerCpuUs,
+});
 const SMALL_SLOWDOWN = { text: 'at most 1.5x', atMost: 1.5, value: ({ keyway }) => keyway.slowdown };
 
-/** `phase` names the part of a report that Keyway's CPU time and memory are taken from. */
+/**
+ * `phase` names the part of a report that Keyway's CPU time and memory are taken from. With `pulsar`, the load
+ * comes from Pulsar's Go client, which is given those flags.
+ */
 export const CASES = [
   { name: 'ingest', rabbitmq: everyType(70_000), target: timesRabbitmq(10) },
   { name: 'drain', rabbitmq: everyType(100_000), target: timesRabbitmq(8) },
@@ -124,4 +133,6 @@ export const CASES = [
       value: ({ keyway }) => keyway.fair.behind / PREFETCH,
     },
   },
+  { name: 'pulsar-batched', pulsar: { batched: true }, target: timesIngestCpu(1) },
+  { name: 'pulsar-unbatched', pulsar: { batched: false }, count: MILLION / 2, target: timesIngestCpu(3) },
 ].map((each) => ({ workload: each.name, count: 2 * MILLION, figure: RATE, ...each }));

@@ -2,43 +2,50 @@
 import { execFile, spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { mkdtemp, rm } from 'node:fs/promises';
-import { connect, createServer } from 'node:net';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
-import { setTimeout as sleep } from 'node:timers/promises';
+import { createInterface } from 'node:readline';
 import { fileURLToPath } from 'node:url';
 import { promisify } from 'node:util';
 
-const KEYWAY = fileURLToPath(new URL('../../dist/cli/main.js', import.meta.url));
-const HOST = '127.0.0.1';
+/** The absolute path of a file in the repository. */
+export const pathOf = (file) => fileURLToPath(new URL(`../../${file}`, import.meta.url));
+
+const KEYWAY = pathOf('dist/cli/main.js');
 const START_TIMEOUT_MS = 30_000;
 
-/** Starts a broker with default settings on an empty directory. `pid` is set only where /proc can tell of it. */
+/**
+ * Starts a broker with default settings on an empty directory and free ports. `pid` is set only where /proc can
+ * tell of it.
+ */
 export async function startKeyway(signal) {
-  const port = await freePort();
   const dataDir = await mkdtemp(join(tmpdir(), 'keyway-bench-'));
-  const child = spawn(
-    process.execPath,
-    [KEYWAY, 'serve', '--data-dir', dataDir, '--amqp-port', String(port)],
-    {
-      env: { ...process.env, KEYWAY_PULSAR_PORT: '0', KEYWAY_HTTP_PORT: '0' },
-      stdio: ['ignore', 'ignore', 'inherit'],
-    },
-  );
+  const flags = toFlags({
+    'data-dir': dataDir,
+    'amqp-port': 0,
+    'pulsar-port': 0,
+    'http-port': 0,
+    'log-level': 'info',
+  });
+  const child = spawn(process.execPath, [KEYWAY, 'serve', ...flags], {
+    stdio: ['ignore', 'pipe', 'inherit'],
+  });
   const exited = once(child, 'exit');
   const stop = async () => {
     child.kill();
     await exited;
     await rm(dataDir, { recursive: true });
   };
-  for (const deadline = Date.now() + START_TIMEOUT_MS; !(await accepts(port)); await sleep(50)) {
-    if (child.exitCode === null && child.signalCode === null && Date.now() < deadline && !signal.aborted)
-      continue;
+  const ready = await readyEntry(child.stdout, signal);
+  if (ready === undefined) {
     await stop();
     throw new Error('keyway serve did not start');
   }
+  const asGuest = (url) => url.replace('//', '//guest:guest@');
   return {
-    url: `amqp://guest:guest@${HOST}:${port}`,
+    amqpUrl: asGuest(ready.amqp),
+    pulsarUrl: ready.pulsar,
+    httpUrl: asGuest(ready.http),
     pid: process.platform === 'linux' ? child.pid : undefined,
     stop,
   };
@@ -46,40 +53,36 @@ export async function startKeyway(signal) {
 
 /** Runs `keyway bench` with each field as a flag, and returns its report. */
 export async function runWorkload({ workload, ...flags }, signal) {
-  const args = Object.entries(flags)
-    .filter(([, value]) => value !== undefined)
-    .map(([name, value]) => (value === true ? `--${name}` : `--${name}=${value}`));
   signal.throwIfAborted();
+  const what = `${workload} on ${new URL(flags.amqp).host}`;
+  return JSON.parse(await runKeyway(what, ['bench', workload, '--json', ...toFlags(flags)]));
+}
+
+export const runKeyway = (what, args) => run(what, process.execPath, [KEYWAY, ...args]);
+
+/** Resolves with what the command printed. `what` names it if it fails. */
+export async function run(what, command, args) {
   try {
-    const { stdout } = await promisify(execFile)(process.execPath, [
-      KEYWAY,
-      'bench',
-      workload,
-      '--json',
-      ...args,
-    ]);
-    return JSON.parse(stdout);
+    return (await promisify(execFile)(command, args)).stdout;
   } catch (error) {
-    throw new Error(
-      `${workload} failed on ${new URL(flags.amqp).host}: ${error.stderr?.trim() || (error.signal ?? error.message)}`,
-    );
+    throw new Error(`${what} failed: ${error.stderr?.trim() || (error.signal ?? error.message)}`);
   }
 }
 
-async function freePort() {
-  const server = createServer().listen(0, HOST);
-  await once(server, 'listening');
-  const { port } = server.address();
-  await once(server.close(), 'close');
-  return port;
+export function toFlags(fields) {
+  return Object.entries(fields)
+    .filter(([, value]) => value !== undefined)
+    .map(([name, value]) => (value === true ? `--${name}` : `--${name}=${value}`));
 }
 
-async function accepts(port) {
-  const socket = connect(port, HOST);
-  const connected = await once(socket, 'connect').then(
-    () => true,
-    () => false,
-  );
-  socket.destroy();
-  return connected;
+/** The log's entry with the broker's addresses, if it comes. The rest of the log is read and dropped. */
+function readyEntry(log, signal) {
+  return new Promise((resolve) => {
+    const giveUp = () => resolve(undefined);
+    setTimeout(giveUp, START_TIMEOUT_MS).unref();
+    signal.addEventListener('abort', giveUp);
+    createInterface(log)
+      .on('line', (line) => line.includes('"msg":"ready"') && resolve(JSON.parse(line)))
+      .on('close', giveUp);
+  });
 }

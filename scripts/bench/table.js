@@ -1,4 +1,6 @@
 const RABBITMQ_TYPES = ['classic', 'quorum', 'stream'];
+/** A side that keeps this much of a core busy is what limits the rate. */
+const SATURATED = 0.85;
 
 /** Of values with one shape, the value that has the median of each of their numbers. */
 export function median(values) {
@@ -25,10 +27,13 @@ export function formatTable(cases, reports, withRabbitmq) {
     'Met',
     "Keyway's CPU, µs a message",
     "Keyway's peak memory, MiB",
+    'Cores busy: client, Keyway',
+    'Bottleneck',
   ];
   const rows = cases.map(({ name, figure, phase, target }) => {
     const columns = reports[name];
-    const { brokerCpuUs, brokerPeakMb } = phase ? columns.keyway[phase] : columns.keyway;
+    const measurement = phase ? columns.keyway[phase] : columns.keyway;
+    const { brokerCpuUs, brokerPeakMb } = measurement;
     return [
       `${name}: ${figure.title}`,
       ...['keyway', ...types].map((column) =>
@@ -37,6 +42,7 @@ export function formatTable(cases, reports, withRabbitmq) {
       ...verdict(target, target.value?.(columns, reports) ?? NaN),
       brokerCpuUs?.toFixed(2) ?? '',
       brokerPeakMb?.toFixed(0) ?? '',
+      ...bottleneck(measurement),
     ];
   });
   const widths = titles.map((title, column) =>
@@ -49,4 +55,12 @@ export function formatTable(cases, reports, withRabbitmq) {
 function verdict({ text = '', atLeast = -Infinity, atMost = Infinity }, ratio) {
   if (Number.isNaN(ratio)) return ['', text, ''];
   return [`${ratio.toFixed(ratio < 5 ? 2 : 1)}x`, text, ratio >= atLeast && ratio <= atMost ? 'yes' : 'no'];
+}
+
+/** With neither side saturated, the time went on waiting: for the disk, a clock or other processes. */
+function bottleneck({ rate, clientCpuUs, brokerCpuUs }) {
+  if (brokerCpuUs === undefined) return ['', ''];
+  const cores = [clientCpuUs, brokerCpuUs].map((cpuUs) => (cpuUs * rate) / 1e6);
+  const saturated = ['client', 'Keyway'].filter((_, side) => cores[side] >= SATURATED);
+  return [cores.map((share) => share.toFixed(2)).join(', '), saturated.join(' and ') || "neither's CPU"];
 }
