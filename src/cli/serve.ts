@@ -27,7 +27,7 @@ async function serve(settings: Settings): Promise<void> {
   const { Server } = await import('../server/server.ts');
   // A closed pipe must not take the broker with it.
   process.stdout.on('error', () => {});
-  const starting = Server.start(settings);
+  const starting = Server.preload().then(() => Server.start(settings));
   // The listeners stay, because npm passes on a signal that the terminal has already sent.
   for (const signal of ['SIGTERM', 'SIGINT']) {
     process.on(signal, () => void starting.then((server) => server.close()).catch(() => {}));

@@ -60,6 +60,11 @@ export class Server {
     return server;
   }
 
+  /** Loads the doors' code now. Otherwise each loads at its first use, which holds up every client for a moment. */
+  static async preload(): Promise<void> {
+    await Promise.all([import('../pulsar/connection.ts'), import('../http/app.ts')]);
+  }
+
   /** Settles when it has stopped. It rejects if storage failed, which stops the broker unasked. */
   get stopped(): Promise<void> {
     return this.#stopped.promise;
