@@ -44,11 +44,20 @@ export function found<Value>(value: Value | undefined): Value {
 }
 
 export function answerError(cause: unknown, c: Context, logger: Logger): Response {
+  const { status, error, reason } = failureOf(cause, logger);
+  if (error === 'not_authorized') c.header('WWW-Authenticate', CHALLENGE);
+  return c.json({ error, reason }, status);
+}
+
+/** What a client is told. One that is the broker's own fault is logged too. */
+export function failureOf(
+  cause: unknown,
+  logger: Logger,
+): { status: ContentfulStatusCode; error: string; reason: string } {
   const { status, error, message } = toHttpError(cause);
   if (status === 500)
     logger.error({ cause: cause instanceof Error ? cause.stack : message }, 'an HTTP request failed');
-  if (error === 'not_authorized') c.header('WWW-Authenticate', CHALLENGE);
-  return c.json({ error, reason: message }, status);
+  return { status, error, reason: message };
 }
 
 function toHttpError(cause: unknown): HttpError {

@@ -21,6 +21,8 @@ export interface RebindRequest {
   readonly dryRun?: boolean;
   readonly force?: boolean;
   readonly sweep?: boolean;
+  /** Told what is about to be done, before a sweep that may take long. */
+  readonly onPreview?: (report: RebindReport) => void;
 }
 
 export interface RebindReport extends Preview {
@@ -37,7 +39,7 @@ export interface RebindReport extends Preview {
 export interface UndoReport extends Replayed {
   readonly restored: readonly string[];
   readonly removed: readonly string[];
-  /** Missed or swept messages that the budget took before they could be given back. */
+  /** Missed, swept or unroutable messages that the budget took before they could be given back. */
   readonly evicted: number;
 }
 
@@ -52,8 +54,8 @@ export async function rebind(
   const after = [...new Set(request.patterns)];
   checkRequest(session, queue, exchange, request);
   const before = bindingsOf(queue, exchange).map(({ key }) => key);
-  const seen = await preview(exchange, before, after, broker.clock);
   const toSweep = request.sweep ? await measureSweep(vhost, queue, exchange, after) : undefined;
+  const seen = await preview(exchange, before, after, broker.clock);
   const refusals = request.force ? [] : reasonsToWait(seen);
   if (toSweep !== undefined && toSweep.bytes > broker.holdBudget.room) {
     refusals.push(
@@ -61,6 +63,7 @@ export async function rebind(
     );
   }
   const report = { ...seen, before, after, refusals, toSweep, applied: false };
+  request.onPreview?.(report);
   if (request.dryRun || refusals.length > 0) return report;
 
   const current = bindingsOf(queue, exchange);
@@ -90,7 +93,7 @@ export async function rebind(
   return {
     ...report,
     applied: true,
-    swept: request.sweep ? await sweep(vhost, queue, exchange, progress) : undefined,
+    swept: request.sweep ? await sweep(vhost, queue, exchange, broker.holdBudget.room, progress) : undefined,
   };
 }
 
@@ -118,8 +121,8 @@ export async function undoRebind(
     key,
     arguments: decodeTable(Buffer.from(all, 'base64')),
   }));
-  const bins = vhost.held.binsOf(queue.name).filter((bin) => bin.exchange === exchange.name);
-  const evicted = bins.reduce((count, bin) => count + bin.evicted, 0);
+  const own = { exchange: exchange.name, queue: queue.name };
+  const evicted = narrowing.evictedSince(step) + (vhost.held.find({ ...own, reason: 'swept' })?.evicted ?? 0);
   vhost.replaceBindings(
     bindingsOf(queue, exchange).filter(({ key }) => added.has(key)),
     restored,
@@ -127,7 +130,6 @@ export async function undoRebind(
   vhost.narrowings.dropLastStep(narrowing);
   await vhost.synced();
 
-  const own = { exchange: exchange.name, queue: queue.name };
   const results = [
     await replayHeld(session, { ...own, reason: 'swept' }, progress),
     await replayHeld(session, { ...own, reason: 'missed' }, progress),

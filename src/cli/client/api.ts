@@ -4,6 +4,8 @@ import { text } from 'node:stream/consumers';
 import { describeError, hasErrorCode, UsageError } from '../../support/errors.ts';
 import type { Endpoint } from './endpoint.ts';
 
+const JSON_LINES = 'application/x-ndjson';
+
 export type Item = Record<string, unknown>;
 
 /** The broker answered, with a refusal. */
@@ -79,7 +81,7 @@ export class Api {
   async call<Answer = Item>(method: string, route: string, options?: RequestOptions): Promise<Answer> {
     const answer = await this.#read(await this.open(method, route, options));
     if (answer !== undefined) return answer as Answer;
-    throw new Error(`${this.endpoint.base} did not answer in JSON; check that it is the broker's HTTP port`);
+    throw this.#notJson();
   }
 
   /** Resolves with a successful response, whose body is yet to be read. */
@@ -88,6 +90,30 @@ export class Api {
     const status = response.statusCode!;
     if (status < 300) return response;
     throw new ApiError(status, route, (await this.#read(response)) ?? {});
+  }
+
+  /** The lines of JSON of a successful response, as they come. The caller knows the last, and stops at it. */
+  async *lines<Line>(method: string, route: string, body?: unknown): AsyncGenerator<Line, never> {
+    const response = await this.open(method, route, { body, headers: { accept: JSON_LINES } });
+    if (response.headers['content-type'] !== JSON_LINES) {
+      response.destroy();
+      throw this.#notJson();
+    }
+    let rest = '';
+    try {
+      for await (const chunk of response.setEncoding('utf8')) {
+        const lines = (rest + chunk).split('\n');
+        rest = lines.pop()!;
+        for (const line of lines) yield JSON.parse(line);
+      }
+    } catch (error) {
+      this.#fail(error);
+    }
+    this.#fail(new Error('its answer ended too soon'));
+  }
+
+  #notJson(): Error {
+    return new Error(`${this.endpoint.base} did not answer in JSON; check that it is the broker's HTTP port`);
   }
 
   #send(method: string, route: string, options: RequestOptions): Promise<http.IncomingMessage> {

@@ -2,13 +2,17 @@ import type { ClientCommand } from '../client/command.ts';
 import { BACKUP_COMMAND } from './backup.ts';
 import { CONNECTION_COMMANDS } from './connections.ts';
 import { DEFINITION_COMMANDS } from './definitions.ts';
+import { DOCTOR_COMMAND } from './doctor.ts';
+import { HELD_COMMANDS } from './held.ts';
 import { LIMIT_COMMANDS } from './limits.ts';
 import { MESSAGE_COMMANDS } from './messages.ts';
 import { PARAMETER_COMMANDS } from './parameters.ts';
 import { PERMISSION_COMMANDS } from './permissions.ts';
 import { POLICY_COMMANDS } from './policies.ts';
 import { QUEUE_COMMANDS } from './queues.ts';
+import { REBIND_COMMAND } from './rebind.ts';
 import { STATUS_COMMANDS } from './status.ts';
+import { TRAFFIC_COMMAND } from './traffic.ts';
 import { USER_COMMANDS } from './users.ts';
 import { VHOST_COMMANDS } from './vhosts.ts';
 
@@ -16,6 +20,7 @@ import { VHOST_COMMANDS } from './vhosts.ts';
 export const COMMANDS: Record<string, readonly ClientCommand[]> = {
   Status: STATUS_COMMANDS,
   'Queues and messages': [...QUEUE_COMMANDS, ...MESSAGE_COMMANDS],
+  Routing: [DOCTOR_COMMAND, TRAFFIC_COMMAND, REBIND_COMMAND, ...HELD_COMMANDS],
   Connections: CONNECTION_COMMANDS,
   Users: USER_COMMANDS,
   'Virtual hosts': VHOST_COMMANDS,

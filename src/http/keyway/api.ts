@@ -3,6 +3,7 @@ import { OpenAPIHono, z } from '@hono/zod-openapi';
 import { requireRole } from '../authentication.ts';
 import { invalid } from '../body.ts';
 import type { Env } from '../context.ts';
+import { ownNameOf } from '../rabbitmq/exchanges.ts';
 
 export type KeywayApi = OpenAPIHono<Env>;
 
@@ -19,14 +20,19 @@ export function createApi(): KeywayApi {
 }
 
 /** A request's body, or a response. */
-export function json<Schema extends z.ZodType>(description: string, schema: Schema) {
+export function json<Schema extends z.ZodType>(
+  description: string,
+  schema: Schema,
+): { description: string; content: { 'application/json': { schema: Schema } } } {
   return { description, content: { 'application/json': { schema } } };
 }
 
 /** The parameters of a path. */
-export function path<Name extends string>(...names: Name[]) {
+export function path<Name extends string>(...names: Name[]): z.ZodObject<Record<Name, z.ZodString>> {
   return z.object(Object.fromEntries(names.map((name) => [name, z.string()])) as Record<Name, z.ZodString>);
 }
+
+export const ExchangeName = z.string().transform(ownNameOf);
 
 const Failure = z.object({ error: z.string(), reason: z.string() }).meta({ id: 'Failure' });
 

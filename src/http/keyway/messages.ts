@@ -10,10 +10,12 @@ import { FAILURES, json, type KeywayApi, path } from './api.ts';
 
 /** A watcher looks this often, so that the queue does nothing for it. */
 const LOOK_EVERY_MS = 20;
+/** How long a watcher may take to ask again before storage stops sparing acked messages for it. */
+const BETWEEN_REQUESTS_MS = 5000;
 /** How long after it arrived a message that consumers have acked can still be seen. */
 const AFTERGLOW_MS = 60_000;
 
-const Shown = z
+export const Shown = z
   .object({
     offset: z.int(),
     arrivedAt: z.number().describe('Milliseconds since the epoch'),
@@ -62,9 +64,10 @@ export function addMessageRoutes(api: KeywayApi, { broker }: HttpContext): void 
   api.openapi(route, async (c) => {
     const { from, count, wait } = c.req.valid('query');
     const find = (): Queue => reach.session(c).queue(c.req.param('name'), 'read');
-    const { log } = find();
+    const { log, type } = find();
     const start = offsetOf(log, from);
     const deadline = clock.now() + 1000 * wait;
+    if (type !== 'stream') log.watchedUntil = Math.max(log.watchedUntil, deadline + BETWEEN_REQUESTS_MS);
     while (log.end <= start && clock.now() < deadline && !log.isDropped && !c.env.outgoing.destroyed)
       await new Promise<void>((resolve) => clock.after(LOOK_EVERY_MS, resolve));
     // The queue, or the right to read it, may have gone meanwhile.

@@ -21,8 +21,11 @@ const Body = z.object({
 
 /** A path cannot hold the default exchange's empty name. */
 export function exchangeNamed(c: Context, parameter = 'name'): string {
-  const name = c.req.param(parameter)!;
-  return name === 'amq.default' ? '' : name;
+  return ownNameOf(c.req.param(parameter)!);
+}
+
+export function ownNameOf(exchange: string): string {
+  return exchange === 'amq.default' ? '' : exchange;
 }
 
 export function addExchangeRoutes(api: Api): void {

@@ -1,0 +1,48 @@
+import { ApiError, type Item } from './api.ts';
+import type { Context } from './command.ts';
+import { withProgress } from './progress.ts';
+
+interface JobRequest<Result> {
+  /** Beside the progress bar. */
+  readonly label: string;
+  readonly method: string;
+  readonly route: string;
+  readonly body?: object;
+  readonly onPreview?: (preview: Result) => Promise<void>;
+}
+
+interface Line<Result> {
+  readonly done?: number;
+  readonly total?: number;
+  readonly preview?: Result;
+  readonly result?: Result;
+  readonly failure?: Item & { readonly status: number };
+}
+
+/** Asks for work that may take long, and shows the progress that the broker reports until it is done. */
+export async function runJob<Result>(
+  { api, out }: Pick<Context, 'api' | 'out'>,
+  { label, method, route, body, onPreview }: JobRequest<Result>,
+): Promise<Result> {
+  const lines = api.lines<Line<Result>>(method, route, body);
+  const next = async (): Promise<Line<Result>> => (await lines.next()).value;
+  try {
+    let line = await next();
+    while (line.result === undefined) {
+      const { total, preview, failure } = line;
+      if (failure !== undefined) throw new ApiError(failure.status, route, failure);
+      if (total === undefined) {
+        if (preview !== undefined) await onPreview?.(preview);
+        line = await next();
+        continue;
+      }
+      // Each stage of the work has a total, and so a bar, of its own.
+      await withProgress(out, { label, total }, async (setDone) => {
+        for (; line.total === total; line = await next()) setDone(line.done!);
+      });
+    }
+    return line.result;
+  } finally {
+    await lines.return(undefined as never);
+  }
+}

@@ -1,0 +1,114 @@
+import type { RebindReport, UndoReport } from '../../broker/narrowing/rebind.ts';
+import { UsageError } from '../../support/errors.ts';
+import { route } from '../client/api.ts';
+import type { ClientCommand, Context } from '../client/command.ts';
+import { runJob } from '../client/job.ts';
+import { counted, type Output } from '../client/output.ts';
+import { checkFinished, keptText, keyText, noteOf, percentText, quoted } from './routing-text.ts';
+
+interface RebindOptions {
+  dryRun?: boolean;
+  force?: boolean;
+  sweep?: boolean;
+  undo?: boolean;
+}
+
+export const REBIND_COMMAND: ClientCommand = {
+  usage: 'rebind <queue> <exchange> [patterns...]',
+  summary: "replace a queue's bindings on an exchange in one step",
+  options: {
+    '--dry-run': 'only show the keys that would be kept and dropped',
+    '--force': 'go ahead though untagged messages still arrive, or a pattern matches no traffic',
+    '--sweep': 'also move what no longer matches from the backlog into held messages',
+    '--undo': 'restore the bindings that it last lost, and deliver what it missed meanwhile',
+  },
+  help: "In a shell, put a pattern that has * or # in quotes, as in: keyway rebind billing events 'order.*'",
+  async run(context: Context<RebindOptions>, [queue, exchange, ...patterns]) {
+    const { dryRun, force, sweep, undo } = context.options;
+    if (undo && (patterns.length > 0 || dryRun || force || sweep))
+      throw new UsageError('--undo takes no patterns, and none of --dry-run, --force and --sweep');
+    if (!undo && patterns.length === 0)
+      throw new UsageError(
+        'give at least one pattern, or --undo. A shell takes # for a comment unless it is in quotes',
+      );
+    return undo ? restore(context, queue, exchange) : replace(context, queue, exchange, patterns);
+  },
+};
+
+async function replace(
+  context: Context<RebindOptions>,
+  queue: string,
+  exchange: string,
+  patterns: string[],
+): Promise<void> {
+  const { out, vhost, options } = context;
+  const { dryRun, force, sweep } = options;
+  const report = await runJob<RebindReport>(context, {
+    label: sweep ? 'Sweeping' : 'Rebinding',
+    method: 'POST',
+    route: route`/keyway/queues/${vhost}/${queue}/rebind`,
+    body: { exchange, patterns, dryRun, force, sweep },
+    onPreview: out.style.isJson ? undefined : (preview) => showPreview(out, preview),
+  });
+  const { applied, refusals, after, swept, producersBehind, unmatched } = report;
+  if (out.style.isJson) out.json(report);
+  if (dryRun) {
+    for (const refusal of refusals) out.warn(`warning: it would be refused: ${refusal}`);
+    return out.say('This was a dry run, so nothing has changed.');
+  }
+  if (!applied) {
+    const canForce = !force && producersBehind.length + unmatched.length > 0;
+    const advice = canForce
+      ? ' Mend that first, or use --force, which holds what the queue misses for a day'
+      : '';
+    throw new Error(`refused, and nothing has changed: ${refusals.join('; ')}.${advice}`);
+  }
+  out.say(`Queue '${queue}' is now bound to '${exchange}' with ${quoted(after)}. --undo takes that back.`);
+  if (swept !== undefined) out.say(`Swept ${counted(swept, 'message')} from its backlog into held messages.`);
+}
+
+async function showPreview(out: Output, preview: RebindReport): Promise<void> {
+  const { window, keptPercent, droppedPercent, dropped, toSweep } = preview;
+  const rows = (['kept', 'dropped', 'gained'] as const).flatMap((fate) =>
+    preview[fate].map((row) => ({
+      ...row,
+      fate,
+      key: keyText(row.key),
+      share: percentText(row.percent),
+      note: noteOf(row),
+    })),
+  );
+  if (rows.length > 0) await out.table(['fate', 'key', 'messages', 'share', 'producers', 'note'], rows);
+  const isEstimate = dropped.some((row) => row.isEstimate);
+  const [atLeast, atMost] = isEstimate ? ['at least ', 'at most '] : ['', ''];
+  out.say(
+    keptPercent + droppedPercent === 0
+      ? 'The queue has had no traffic from this exchange to measure by.'
+      : `Of its traffic in the last ${window}, ${atLeast}${percentText(keptPercent)} is kept and ${atMost}${percentText(droppedPercent)} is dropped.`,
+  );
+  if (isEstimate) out.say('A row marked as an estimate stands for many keys, of which only some may match.');
+  if (toSweep !== undefined)
+    out.say(
+      `No longer matching in its backlog: ${counted(toSweep.messages, 'message')}, ${counted(toSweep.bytes, 'byte')}.`,
+    );
+}
+
+async function restore(context: Context, queue: string, exchange: string): Promise<void> {
+  const { out, vhost } = context;
+  const report = await runJob<UndoReport>(context, {
+    label: 'Giving back',
+    method: 'POST',
+    route: route`/keyway/queues/${vhost}/${queue}/rebind/undo`,
+    body: { exchange },
+  });
+  const { restored, removed, replayed, evicted } = report;
+  const changes = Object.entries({ restored, removed }).flatMap(([verb, keys]) =>
+    keys.length > 0 ? `${verb} ${quoted(keys)}` : [],
+  );
+  out.report(report, `Bindings of queue '${queue}' on '${exchange}': ${changes.join(' and ')}.`);
+  const lateness = replayed > 0 ? ' They arrive late, behind newer ones.' : '';
+  out.say(`Appended ${counted(replayed, 'message')} that it had missed.${lateness}${keptText(report)}`);
+  if (evicted === 0) out.say('None was evicted.');
+  else out.warn(`warning: ${counted(evicted, 'message')} had been evicted, and cannot be given back`);
+  checkFinished(report);
+}

@@ -1,0 +1,31 @@
+import { createRoute, z } from '@hono/zod-openapi';
+import { examineFor } from '../../broker/doctor/doctor.ts';
+import { FINDING_KINDS } from '../../broker/doctor/finding.ts';
+import type { HttpContext } from '../context.ts';
+import { Reach } from '../reach.ts';
+import { type KeywayApi, path } from './api.ts';
+import { answerJob, jobResponses } from './jobs.ts';
+
+const Finding = z
+  .object({
+    kind: z.enum(FINDING_KINDS),
+    subject: z.string().describe('The name of the queue or exchange'),
+    subjectKind: z.enum(['queue', 'exchange']),
+    exchange: z.string().optional().describe("The exchange whose traffic a queue's finding tells of"),
+    detail: z.string(),
+    fix: z.string().describe('A command, ready for a POSIX shell'),
+  })
+  .meta({ id: 'Finding' });
+
+const route = createRoute({
+  method: 'get',
+  path: '/doctor/{vhost}',
+  summary: 'What is wrong with the queues and exchanges that the user may read',
+  request: { params: path('vhost') },
+  responses: jobResponses('The most urgent first. A healthy virtual host has none.', z.array(Finding)),
+});
+
+export function addDoctorRoute(api: KeywayApi, { broker }: HttpContext): void {
+  const reach = new Reach(broker, 'administrator');
+  api.openapi(route, (c) => answerJob(c, broker, () => examineFor(broker, reach.session(c))));
+}

@@ -1,0 +1,116 @@
+import { createRoute, z } from '@hono/zod-openapi';
+import { HOLD_REASONS } from '../../broker/held/bin.ts';
+import { dropHeld, type HeldFilter, listHeld, replayHeld, showHeld } from '../../broker/held/review.ts';
+import type { Session } from '../../broker/session.ts';
+import type { HttpContext } from '../context.ts';
+import { shortTextShape } from '../fields.ts';
+import { messageToJson, MOST_PAYLOAD_BYTES } from '../message-json.ts';
+import { Reach } from '../reach.ts';
+import { ExchangeName, type KeywayApi, path } from './api.ts';
+import { answerJob, jobResponses } from './jobs.ts';
+import { Shown } from './messages.ts';
+
+const Reason = z.enum(HOLD_REASONS);
+const MeantFor = z
+  .string()
+  .optional()
+  .describe('The one queue that it is meant for, unless it is unroutable');
+
+/** It is strict, since a misspelt filter would choose everything. */
+const Filter = z.strictObject({
+  exchange: ExchangeName.optional(),
+  key: shortTextShape.optional().describe('A topic pattern. The empty one chooses untagged messages.'),
+  queue: z.string().optional(),
+  reason: Reason.optional(),
+});
+
+const Row = z
+  .object({
+    exchange: z.string(),
+    routingKey: z.string(),
+    reason: Reason,
+    queue: MeantFor,
+    messages: z.int(),
+    bytes: z.int().describe('Of their bodies'),
+    isShape: z.boolean().describe('The routing key is a pattern that stands for many'),
+  })
+  .meta({ id: 'HeldRow' });
+
+const HeldMessage = z
+  .object({ ...Shown.omit({ offset: true, acked: true }).shape, reason: Reason, queue: MeantFor })
+  .meta({ id: 'HeldMessage' });
+
+const Page = z.object({ messages: z.array(HeldMessage), hasMore: z.boolean() });
+
+export const Replayed = z.object({
+  replayed: z.int(),
+  kept: z.int().describe('Those that still have nowhere to go'),
+  full: z
+    .array(z.string())
+    .describe('Queues that were full, each of which stopped a replay to keep its order'),
+});
+
+const request = { params: path('vhost'), query: Filter };
+
+const list = createRoute({
+  method: 'get',
+  path: '/held/{vhost}',
+  summary: 'Count held messages by exchange, key, reason and queue',
+  request,
+  responses: jobResponses('Those of the exchanges that the user may read', z.array(Row)),
+});
+
+const show = createRoute({
+  method: 'get',
+  path: '/held/{vhost}/messages',
+  summary: 'Read held messages without changing them',
+  request: {
+    ...request,
+    query: Filter.extend({ count: z.coerce.number().int().min(1).max(10_000).default(100) }),
+  },
+  responses: jobResponses('Oldest first within each exchange, reason and queue', Page),
+});
+
+const replay = createRoute({
+  method: 'post',
+  path: '/held/{vhost}/replay',
+  summary: 'Route held messages again, in order and once, and keep those that still match nothing',
+  request,
+  responses: jobResponses('What became of them', Replayed),
+});
+
+const drop = createRoute({
+  method: 'delete',
+  path: '/held/{vhost}',
+  summary: 'Discard held messages. With no filter, that is all that the user may read.',
+  request,
+  responses: jobResponses('How many', z.object({ dropped: z.int() })),
+});
+
+export function addHeldRoutes(api: KeywayApi, { broker }: HttpContext): void {
+  const reach = new Reach(broker, 'administrator');
+  api.openapi(list, (c) => answerJob(c, broker, () => listHeld(reach.session(c), c.req.valid('query'))));
+  api.openapi(show, (c) => answerJob(c, broker, () => read(reach.session(c), c.req.valid('query'))));
+  api.openapi(replay, (c) =>
+    answerJob(c, broker, ({ progress }) => replayHeld(reach.session(c), c.req.valid('query'), progress)),
+  );
+  api.openapi(drop, (c) =>
+    answerJob(c, broker, async () => ({ dropped: await dropHeld(reach.session(c), c.req.valid('query')) })),
+  );
+}
+
+async function read(
+  session: Session,
+  { count, ...filter }: HeldFilter & { count: number },
+): Promise<z.infer<typeof Page>> {
+  const messages: z.infer<typeof HeldMessage>[] = [];
+  let [bytes, hasMore] = [0, false];
+  await showHeld(session, filter, (message, _offset, { reason, queue }) => {
+    hasMore = messages.length >= count || bytes >= MOST_PAYLOAD_BYTES;
+    if (hasMore) return false;
+    messages.push({ arrivedAt: message.arrivedAt, reason, queue, ...messageToJson(message) });
+    bytes += message.storedSize;
+    return true;
+  });
+  return { messages, hasMore };
+}

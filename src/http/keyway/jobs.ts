@@ -1,0 +1,66 @@
+// Work that may take long. A client that accepts lines of JSON hears how it goes, and so need never time out.
+import { PassThrough } from 'node:stream';
+import type { z } from '@hono/zod-openapi';
+import type { Context } from 'hono';
+import type { Broker } from '../../broker/broker.ts';
+import type { Progress } from '../../broker/held/replay.ts';
+import { failureOf } from '../errors.ts';
+import { streamText } from '../stream-text.ts';
+import { FAILURES, json } from './api.ts';
+
+const LINES = 'application/x-ndjson';
+const REPORT_EVERY_MS = 250;
+
+export interface Job {
+  readonly progress: Progress;
+  /** Sends a line at once, if the client takes lines. */
+  readonly tell: (line: object) => void;
+}
+
+export function jobResponses<Schema extends z.ZodType>(description: string, schema: Schema) {
+  const lines = {
+    schema: {
+      type: 'string' as const,
+      description:
+        'If the request accepts it: lines of {done, total}, where a total of 0 is unknown, and at last {result} or {failure: {status, error, reason}}',
+    },
+  };
+  const { content } = json(description, schema);
+  return { 200: { description, content: { ...content, [LINES]: lines } }, ...FAILURES };
+}
+
+/** The work goes on if the client leaves. What fails before the first line is answered with its own status. */
+export async function answerJob(
+  c: Context,
+  { clock, logger }: Broker,
+  work: (job: Job) => Promise<object>,
+): Promise<never> {
+  if (!c.req.header('accept')?.includes(LINES))
+    return c.json(await work({ progress: () => {}, tell: () => {} })) as never;
+  const lines = new PassThrough({ encoding: 'utf8' });
+  const state = { done: 0, total: 0 };
+  const progress: Progress = (done, total) => {
+    state.done = done;
+    state.total = total;
+  };
+  let begin: () => void;
+  const begun = new Promise<void>((resolve) => (begin = resolve));
+  const tell = (line: object): void => {
+    if (!lines.destroyed) lines.write(`${JSON.stringify(line)}\n`);
+    begin();
+  };
+  const report = (): void => {
+    if (!lines.writableNeedDrain) tell(state);
+    cancelReport = clock.after(REPORT_EVERY_MS, report);
+  };
+  let cancelReport = clock.after(REPORT_EVERY_MS, report);
+  const working = (async () => work({ progress, tell }))().finally(() => cancelReport());
+  await Promise.race([begun, working]);
+  void working
+    .then(
+      (result) => tell({ result }),
+      (cause: unknown) => tell({ failure: failureOf(cause, logger) }),
+    )
+    .then(() => lines.end());
+  return streamText(c, LINES, lines) as never;
+}

@@ -1,0 +1,92 @@
+import { createRoute, z } from '@hono/zod-openapi';
+import { rebind, undoRebind } from '../../broker/narrowing/rebind.ts';
+import type { HttpContext } from '../context.ts';
+import { Reach } from '../reach.ts';
+import { ExchangeName, json, type KeywayApi, path } from './api.ts';
+import { Replayed } from './held.ts';
+import { answerJob, jobResponses } from './jobs.ts';
+import { Window } from './traffic.ts';
+
+const Names = z.array(z.string());
+
+/** It is strict, since a misspelt `dryRun` would make it real. */
+const Request = z.strictObject({
+  exchange: ExchangeName,
+  patterns: Names,
+  dryRun: z.boolean().optional(),
+  force: z.boolean().optional().describe('Go ahead despite untagged traffic and patterns that match none'),
+  sweep: z.boolean().optional().describe('Move what no longer matches from the backlog into held messages'),
+});
+
+const PreviewRow = z
+  .object({
+    key: z.string(),
+    messages: z.int(),
+    percent: z.number().describe('Of what the queue gets from the exchange now'),
+    isEstimate: z.boolean().describe('It is a shape, and only some of its keys may fare this way'),
+    producers: Names,
+  })
+  .meta({ id: 'PreviewRow' });
+
+const Report = z
+  .object({
+    applied: z.boolean(),
+    refusals: Names.describe('Why it was not done, or in a dry run would not be'),
+    before: Names,
+    after: Names,
+    window: Window.describe('What the counts cover'),
+    kept: z.array(PreviewRow),
+    dropped: z.array(PreviewRow),
+    gained: z.array(PreviewRow).describe('Keys that the queue did not get before'),
+    keptPercent: z.number(),
+    droppedPercent: z.number(),
+    producersBehind: Names.describe('Those that still send untagged messages'),
+    unmatched: Names.describe('New patterns that match no key that was seen'),
+    toSweep: z.object({ messages: z.int(), bytes: z.int() }).optional(),
+    swept: z.int().optional(),
+  })
+  .meta({ id: 'RebindReport' });
+
+const UndoReport = Replayed.extend({
+  restored: Names,
+  removed: Names,
+  evicted: z.int().describe('Messages that the budget took before they could be given back'),
+}).meta({ id: 'UndoReport' });
+
+const params = path('vhost', 'name');
+
+const replace = createRoute({
+  method: 'post',
+  path: '/queues/{vhost}/{name}/rebind',
+  summary: "Replace a queue's bindings on an exchange in one step",
+  description: 'An answer in lines has {preview}, a RebindReport, before anything changes.',
+  request: { params, body: { required: true, ...json('The new bindings', Request) } },
+  responses: jobResponses('The keys kept and dropped, and whether it was done', Report),
+});
+
+const undo = createRoute({
+  method: 'post',
+  path: '/queues/{vhost}/{name}/rebind/undo',
+  summary: 'Restore the bindings that a queue last lost on an exchange, and append what it missed meanwhile',
+  request: { params, body: { required: true, ...json('Which exchange', Request.pick({ exchange: true })) } },
+  responses: jobResponses('What was given back', UndoReport),
+});
+
+export function addRebindRoutes(api: KeywayApi, { broker }: HttpContext): void {
+  const reach = new Reach(broker, 'administrator');
+  api.openapi(replace, (c) =>
+    answerJob(c, broker, ({ progress, tell }) =>
+      rebind(
+        broker,
+        reach.session(c),
+        { ...c.req.valid('json'), queue: c.req.param('name'), onPreview: (preview) => tell({ preview }) },
+        progress,
+      ),
+    ),
+  );
+  api.openapi(undo, (c) =>
+    answerJob(c, broker, ({ progress }) =>
+      undoRebind(reach.session(c), { ...c.req.valid('json'), queue: c.req.param('name') }, progress),
+    ),
+  );
+}

@@ -1,0 +1,118 @@
+import { createRoute, z } from '@hono/zod-openapi';
+import { surveyBacklog } from '../../broker/backlog-survey.ts';
+import type { HttpContext } from '../context.ts';
+import { Reach } from '../reach.ts';
+import { ExchangeName, FAILURES, json, type KeywayApi, path } from './api.ts';
+import { answerJob, jobResponses } from './jobs.ts';
+
+/** A longer backlog is sampled. */
+const MOST_SURVEYED = 200_000;
+
+export const Window = z.enum(['minute', 'hour', 'day']);
+
+const Time = z.number().describe('Milliseconds since the epoch');
+
+const KeyShare = z.object({
+  key: z.string().describe('Empty for untagged messages'),
+  isShape: z.boolean().describe('The key is a pattern that stands for many'),
+  messages: z.int(),
+  bytes: z.int().describe('Of their bodies'),
+  percent: z.number().describe('Of the messages'),
+});
+
+const KeyTraffic = KeyShare.extend({
+  isEstimate: z.boolean().describe('Some keys, producers or queues could not be told apart or kept'),
+  rate: z.number().describe('Messages a second'),
+  unroutable: z.int().describe('Those of the messages that reached no queue'),
+  lastSeen: Time,
+  producers: z.array(z.string()).readonly(),
+  queues: z.array(z.string()).readonly(),
+});
+
+const Breach = z.object({
+  producer: z.string(),
+  messages: z.int(),
+  lastSeen: Time,
+  key: z.string().describe('One of the keys that it used'),
+  nearest: z.string().describe('The legal pattern that is nearest to that key'),
+});
+
+const Traffic = z
+  .object({
+    exchange: z.string(),
+    window: Window,
+    since: Time.describe('When the census began, in milliseconds since the epoch'),
+    keys: z.array(KeyTraffic).describe('The busiest first'),
+    contract: z
+      .object({
+        patterns: z.array(z.string()).readonly(),
+        mode: z.enum(['observe', 'enforce']),
+        breaches: z.array(Breach).describe('By producer, the latest first, whatever the window'),
+      })
+      .nullable(),
+  })
+  .meta({ id: 'Traffic' });
+
+const Backlog = z
+  .object({
+    queue: z.string(),
+    messages: z.int(),
+    isEstimate: z.boolean().describe('The backlog is long, so the counts are scaled up from a sample'),
+    keys: z.array(KeyShare).describe('The most frequent first'),
+  })
+  .meta({ id: 'Backlog' });
+
+const traffic = createRoute({
+  method: 'get',
+  path: '/exchanges/{vhost}/{name}/traffic',
+  summary: "An exchange's routing keys, with their producers and queues, and the breaches of its contract",
+  request: {
+    params: path('vhost').extend({ name: ExchangeName }),
+    query: z.object({ window: Window.default('hour') }),
+  },
+  responses: { 200: json('The keys that the user may read', Traffic), ...FAILURES },
+});
+
+const backlog = createRoute({
+  method: 'get',
+  path: '/queues/{vhost}/{name}/backlog',
+  summary: 'Which keys make up what a queue has not had acked, or what a stream keeps',
+  request: { params: path('vhost', 'name') },
+  responses: jobResponses('Its keys', Backlog),
+});
+
+export function addTrafficRoutes(api: KeywayApi, { broker }: HttpContext): void {
+  const reach = new Reach(broker, 'administrator');
+  api.openapi(traffic, (c) => {
+    const { window } = c.req.valid('query');
+    const session = reach.session(c);
+    const { name, census, contract } = session.exchange(c.req.valid('param').name, 'read');
+    const readable = session.vhost.permissions.keyPattern(session.user, 'read', name);
+    const isReadable = ({ key }: { key: string }): boolean => readable?.test(key) !== false;
+    const rows = census.rows(window, broker.clock.now()).filter(isReadable);
+    const total = rows.reduce((sum, { messages }) => sum + messages, 0);
+    const answer: z.infer<typeof Traffic> = {
+      exchange: name,
+      window,
+      since: census.since,
+      keys: rows.map((row) => ({ ...row, percent: (100 * row.messages) / total })),
+      contract:
+        contract === undefined
+          ? null
+          : {
+              patterns: contract.patterns,
+              mode: contract.isEnforced ? 'enforce' : 'observe',
+              breaches: contract.breaches
+                .filter(isReadable)
+                .map((breach) => ({ ...breach, nearest: contract.nearest(breach.key) })),
+            },
+    };
+    return c.json(answer, 200);
+  });
+  api.openapi(backlog, (c) =>
+    answerJob(c, broker, async () => {
+      const queue = reach.session(c).queue(c.req.param('name'), 'read');
+      return { queue: queue.name, ...(await surveyBacklog(queue, MOST_SURVEYED)) };
+    }),
+  );
+}
