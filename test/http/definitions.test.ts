@@ -118,6 +118,20 @@ test('imported users log in, and imported bindings and policies work', async (t)
   );
 });
 
+test("the exchanges for RabbitMQ's own log and events are left out, with their bindings", async (t) => {
+  const { accept, exported } = await start(t);
+  const { warnings } = await accept({
+    exchanges: [{ vhost: '/', name: 'amq.rabbitmq.log', type: 'topic', durable: true }],
+    queues: [queue('audit')],
+    bindings: [binding('amq.rabbitmq.event', 'audit'), binding('amq.topic', 'audit')],
+  });
+  assert.equal(warnings.length, 2);
+  assert.match(warnings[0], /exchange 'amq.rabbitmq.log' is left out/);
+  assert.match(warnings[1], /queue 'audit' to 'amq.rabbitmq.event' is left out/);
+  const { exchanges, bindings } = await exported();
+  assert.deepEqual([exchanges, bindings.map(({ source }) => source)], [[], ['amq.topic']]);
+});
+
 test('a second import writes nothing, even with a password in plain text', async (t) => {
   const { broker, accept, request } = await start(t);
   const document = {

@@ -22,6 +22,9 @@ import type { Entry } from './document.ts';
 import type { Path } from './faults.ts';
 import { at, perKey, type Plan, type PlannedHost, refuseAt } from './plan.ts';
 
+/** RabbitMQ makes these for its own log and events. Its exports name them, or bindings from them. */
+const FEEDS = new Set(['amq.rabbitmq.log', 'amq.rabbitmq.event']);
+
 export function planTopology(plan: Plan): void {
   const topologyOf = perKey((host: PlannedHost) => new Topology(plan, host));
   const topics = plan.document.keyway_topics.filter((topic) => topic.made_by_pulsar);
@@ -73,6 +76,7 @@ class Topology {
 
   addExchange(entry: Entry<'exchanges'>): void {
     const { name, type, durable, internal } = entry;
+    if (FEEDS.has(name)) return this.#leaveOut(`exchange '${name}'`);
     const existing = this.#exchange(name);
     if (existing === undefined) this.#exchanges.set(name, undefined);
     const definition = {
@@ -117,6 +121,7 @@ class Topology {
 
   addBinding(entry: Entry<'bindings'>): void {
     const { source, destination_type: kind, destination, routing_key: key } = entry;
+    if (FEEDS.has(source)) return this.#leaveOut(`the binding of ${kind} '${destination}' to '${source}'`);
     const { live } = this.#host;
     const all = argumentsOf(entry);
     this.#checkEnd('source', 'exchange', source);
@@ -133,6 +138,12 @@ class Topology {
       const vhost = this.#host.get();
       vhost.addBinding(bindingIn(vhost, entry, all)!);
     });
+  }
+
+  #leaveOut(what: string): void {
+    this.#plan.warnings.push(
+      `${this.#place}: ${what} is left out: Keyway does not publish its log or events`,
+    );
   }
 
   #create(definition: QueueDefinition, subject: string): void {
