@@ -21,6 +21,8 @@ export interface Recipient {
   endBatch?(batch: StoredMessage): void;
   /** Where one consumer is served at a time: whether this is the one. */
   activated?(isActive: boolean): void;
+  /** Whether another consumer is waiting to be the one, which it will be once this has settled what it holds. */
+  superseded?(isSuperseded: boolean): void;
   /** The broker ended the consumer: its queue was deleted, its cursor was moved or, with an error, cannot be read. */
   cancelled(consumer: Consumer, error?: unknown): void;
 }

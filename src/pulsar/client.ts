@@ -5,6 +5,7 @@ import type { ChannelInfo, Connection, ConnectionDetails } from '../broker/conne
 import type { Session } from '../broker/session.ts';
 import type { ClientDetails, Topic } from '../broker/topics/topic.ts';
 import type { TopicName } from '../broker/topics/topic-name.ts';
+import { type KeyValue, recordOf } from '../message/pulsar/protobuf.ts';
 import { Receipt } from '../storage/destination.ts';
 import { ByteWriter } from '../support/byte-writer.ts';
 import { copyBytes, NO_BYTES, putU32 } from '../support/bytes.ts';
@@ -12,9 +13,11 @@ import { RefusedError } from '../support/errors.ts';
 import { InOrder } from '../support/in-order.ts';
 import type { Line } from '../wire/line.ts';
 import { type CommandName, encodeCommand, type NewBody } from '../wire/pulsar/commands.ts';
+import { unsupported } from './errors.ts';
 
 /** The request id of a command that the broker sends unasked. */
 export const UNASKED = -1;
+const MOST_PROPERTY_CHARACTERS = 4096;
 
 export interface ClientParts {
   readonly broker: Broker;
@@ -32,7 +35,6 @@ export class Client implements Connection {
   readonly broker: Broker;
   readonly transport: Line;
   readonly user: string;
-  readonly label: string;
   readonly connectedAt: number;
   readonly sessions = new Set<Session>();
   /** Add to it what must be durable before the replies of `sendWhenDurable`. */
@@ -47,7 +49,6 @@ export class Client implements Connection {
     this.broker = parts.broker;
     this.transport = parts.line;
     this.user = parts.user;
-    this.label = `${parts.user}@${parts.line.peerHost}`;
     this.connectedAt = parts.broker.clock.now();
     this.fail = parts.fail;
     this.#parts = parts;
@@ -55,8 +56,15 @@ export class Client implements Connection {
     this.broker.connections.add(this);
   }
 
-  get details(): ClientDetails {
-    return { address: this.transport.remote, clientVersion: this.#parts.clientVersion };
+  /** Of one of its producers or consumers, which has these properties. */
+  detailsWith(properties: readonly KeyValue[]): ClientDetails {
+    const size = properties.reduce((sum, { key, value }) => sum + 1 + key.length + value.length, 0);
+    if (size > MOST_PROPERTY_CHARACTERS)
+      throw unsupported(
+        `over ${MOST_PROPERTY_CHARACTERS} characters of properties on a producer or consumer`,
+      );
+    const { clientVersion } = this.#parts;
+    return { address: this.transport.remote, clientVersion, metadata: recordOf(properties) };
   }
 
   describe(): ConnectionDetails {

@@ -1,6 +1,7 @@
 import type Long from 'long';
 import type { ConsumerInfo } from '../broker/connections.ts';
 import type { Behaviour } from '../broker/queues/stream-queue.ts';
+import { lastIdOf, positionAtPublishTime, positionInBatch, positionOf } from '../broker/topics/positions.ts';
 import type { Topic } from '../broker/topics/topic.ts';
 import { TopicName } from '../broker/topics/topic-name.ts';
 import { type HashRange, HashRanges } from '../delivery/dispatchers/hash-ranges.ts';
@@ -12,7 +13,6 @@ import { RefusedError } from '../support/errors.ts';
 import type { Body, NewBody } from '../wire/pulsar/commands.ts';
 import { type Client, UNASKED } from './client.ts';
 import { failureOf, PulsarError, ServerError, unsupported } from './errors.ts';
-import { lastIdOf, positionAtPublishTime, positionOf } from '../broker/topics/positions.ts';
 import { schemaOf } from './schemas.ts';
 import { Subscriber, SUBSCRIPTION_TYPES, type SubscriptionType } from './subscriber.ts';
 
@@ -44,6 +44,7 @@ export class Consuming {
     const id = request.consumerId.toNumber();
     if (this.#subscribers.has(id)) return;
     const type = this.#checkCanSubscribe(request);
+    const details = client.detailsWith(request.properties);
     const name = TopicName.parse(request.topic);
     const session = client.authorize(name, 'read');
     const { vhost } = session;
@@ -59,6 +60,7 @@ export class Consuming {
       this.#noteCancelled(subscriber, error),
     );
     subscriber.epoch = request.epoch;
+    subscriber.requestedEntry = request.startId?.entry.toNumber();
     const ranges = request.keySharing?.isSticky ? request.keySharing.ranges : undefined;
     const cursor = {
       name: request.subscription,
@@ -85,7 +87,7 @@ export class Consuming {
       const isOfAnotherType = error instanceof RefusedError && error.message.startsWith('inequivalent');
       throw isOfAnotherType ? new PulsarError(ServerError.consumerBusy, error.message) : error;
     }
-    topic.clients.set(subscriber.consumer, client.details);
+    topic.clients.set(subscriber.consumer, details);
     this.#subscribers.set(id, subscriber);
     try {
       subscriber.releaseGrant = session.rights.hold(
@@ -142,15 +144,18 @@ export class Consuming {
     const { queue } = topic;
     if (!queue.isStored) throw unsupported('seeking in a non-persistent topic');
     const position = messageId
-      ? positionOf(queue.log, messageId)
+      ? await positionInBatch(queue.log, messageId, messageId.ackSet)
       : await positionAtPublishTime(queue.log, publishTime?.toNumber() ?? 0);
-    await queue.seek(consumer.subscription.cursor.name, position);
+    const { name } = consumer.subscription.cursor;
+    await queue.seek(name, position);
+    const moved = queue.stream.find(name);
+    if (moved && messageId) topic.soughtEntries.set(moved, messageId.entry.toNumber());
   }
 
   async lastId({ consumerId }: Body<'lastId'>): Promise<NewBody<'lastIdAnswer'>> {
-    const { topic, consumer } = this.#require(consumerId);
+    const { topic, consumer, startEntry } = this.#require(consumerId);
     const { log, isStored } = topic.queue;
-    const lastId = await lastIdOf(log, isStored ? log.durableEnd : log.end, topic.partition);
+    const lastId = await lastIdOf(log, isStored ? log.durableEnd : log.end, topic.partition, startEntry);
     return { lastId, ackedUpTo: { ledger: log.id, entry: consumer.subscription.cursor.unacked.first() - 1 } };
   }
 

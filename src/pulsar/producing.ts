@@ -59,19 +59,18 @@ export class Producing {
     const known = this.#attached.get(id);
     if (known !== undefined) return known.answer(request.requestId);
     this.#checkCanAttach(request);
+    const details = client.detailsWith(request.properties);
     const name = TopicName.parse(request.topic);
     const session = client.authorize(name, 'write');
     if (request.initialSubscription) session.checkTopic(name, 'read');
     const topic = await client.topic(name);
-    const schemaVersion = await registerSchema(client, name, schemaOf(request.schema));
-    if (request.initialSubscription) {
-      await topic.queue.ensureCursor({
-        name: request.initialSubscription,
-        isDurable: name.isPersistent,
-        position: 'first',
-      });
-    }
+    const schemaVersion = await this.#prepare(topic, request).catch((error: unknown) => {
+      topic.release();
+      throw error;
+    });
     if (this.#isClosed) return topic.release();
+    // Its messages would be given receipts, and be kept nowhere.
+    if (topic.queue.stream.isClosed) throw new RefusedError('unavailable', 'the topic was deleted meanwhile');
 
     let topicEpoch: number | undefined;
     let { requestId } = request;
@@ -122,7 +121,7 @@ export class Producing {
         ? new PulsarError(ServerError.producerBusy, error.message)
         : error;
     }
-    topic.clients.set(producer, client.details);
+    topic.clients.set(producer, details);
     this.#attached.set(id, attachment);
     this.#ousted.delete(id);
     if (!isAdmitted) attachment.answer(requestId);
@@ -191,6 +190,18 @@ export class Producing {
     if (name.length > LONGEST_NAME) throw unsupported(`producer names of over ${LONGEST_NAME} characters`);
     if (this.#attached.size + this.#ousted.size >= MOST_PRODUCERS)
       throw unsupported(`over ${MOST_PRODUCERS} producers on a connection`);
+  }
+
+  /** Gives the topic the producer's schema and first subscription. Resolves with the schema's version. */
+  async #prepare({ name, queue }: Topic, { schema, initialSubscription }: Body<'producer'>): Promise<Buffer> {
+    const version = await registerSchema(this.#client, name, schemaOf(schema));
+    if (initialSubscription)
+      await queue.ensureCursor({
+        name: initialSubscription,
+        isDurable: name.isPersistent,
+        position: 'first',
+      });
+    return version;
   }
 
   /** One that was still waiting gets the error that its request has been waiting for. */

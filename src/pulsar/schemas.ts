@@ -1,6 +1,7 @@
 // Schemas as commands carry them. A version is eight bytes, big-endian.
 import { type Schema, SCHEMA_TYPES } from '../broker/topics/schemas.ts';
 import { TopicName } from '../broker/topics/topic-name.ts';
+import { recordOf } from '../message/pulsar/protobuf.ts';
 import { ByteWriter } from '../support/byte-writer.ts';
 import { getU64, NO_BYTES } from '../support/bytes.ts';
 import { RefusedError } from '../support/errors.ts';
@@ -14,7 +15,7 @@ export function schemaOf(wire: WireSchema | undefined): Schema | undefined {
     name: wire.name ?? '',
     type: SCHEMA_TYPES[wire.type],
     data: (wire.data ?? NO_BYTES).toString('base64'),
-    properties: Object.fromEntries(wire.properties.map(({ key, value }) => [key, value])),
+    properties: recordOf(wire.properties),
   };
 }
 

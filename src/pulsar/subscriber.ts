@@ -1,10 +1,10 @@
 import type Long from 'long';
+import { endOfEntry, isInsideBatch } from '../broker/topics/positions.ts';
 import type { Topic } from '../broker/topics/topic.ts';
 import type { Consumer, Delivery, Recipient } from '../delivery/consumer.ts';
 import { toEntry } from '../message/pulsar/convert.ts';
 import { PulsarMessage } from '../message/pulsar/pulsar-message.ts';
 import type { StoredMessage } from '../message/stored-message.ts';
-import { inspectAt } from '../storage/log-search.ts';
 import { NONE } from '../support/offset-set.ts';
 import type { MessageId } from '../wire/pulsar/commands.ts';
 import { ackSetOf, isUnacked } from '../message/pulsar/ack-sets.ts';
@@ -13,6 +13,9 @@ import { Holdings } from './holdings.ts';
 
 export const SUBSCRIPTION_TYPES = ['Exclusive', 'Shared', 'Failover', 'Key_Shared'] as const;
 export type SubscriptionType = (typeof SUBSCRIPTION_TYPES)[number];
+
+/** How long a Failover consumer that is to be replaced has to settle what it holds. */
+const HANDOVER_MS = 5000;
 
 /** One Pulsar consumer: it turns deliveries into entries, and acks of entries into acks of messages. */
 export class Subscriber implements Recipient {
@@ -25,6 +28,8 @@ export class Subscriber implements Recipient {
   /** How many more messages the client wants. A batch may take it below zero. */
   permits = 0;
   epoch: Long | undefined;
+  /** The entry id that it asked to start at. */
+  requestedEntry: number | undefined;
   releaseGrant: () => void = () => {};
 
   readonly #client: Client;
@@ -34,6 +39,8 @@ export class Subscriber implements Recipient {
   #batchStart = 0;
   #indexes: number[] = [];
   #failures: number[] = [];
+  #isRedelivery = false;
+  #cancelHandover: (() => void) | undefined;
 
   constructor(
     client: Client,
@@ -54,11 +61,16 @@ export class Subscriber implements Recipient {
     return this.type === 'Shared' || this.type === 'Key_Shared';
   }
 
+  /** The entry id below which the client may discard what it is sent. */
+  get startEntry(): number | undefined {
+    return this.requestedEntry ?? this.topic.soughtEntries.get(this.consumer.subscription.cursor);
+  }
+
   hasRoom(): boolean {
     return this.permits > 0 && this.#client.transport.outbox.hasRoom();
   }
 
-  deliver({ autoAck }: Consumer, { offset, message, attempts }: Delivery): void {
+  deliver({ autoAck }: Consumer, { offset, message, attempts, redelivered }: Delivery): void {
     const failures = attempts?.failures ?? 0;
     if (!autoAck) this.#holdings.addOffset(offset);
     if (!(message instanceof PulsarMessage))
@@ -66,22 +78,19 @@ export class Subscriber implements Recipient {
     else if (message.span === 1) this.#sendStored(message, offset, failures, message.count);
     else {
       this.#batchStart = offset - message.index;
+      if (message.index === 0) this.#isRedelivery = redelivered;
       this.#indexes.push(message.index);
       this.#failures.push(failures);
     }
   }
 
-  /**
-   * A client that is not set to ack by batch index never acks a batch of which it was told to skip a part. So where
-   * a batch may be split among consumers, each message of a part goes as an entry of its own.
-   */
   endBatch(message: StoredMessage): void {
     const batch = message as PulsarMessage;
     const [start, indexes, failures] = [this.#batchStart, this.#indexes, this.#failures];
     this.#indexes = [];
     this.#failures = [];
     const isWhole = indexes.length === batch.span;
-    if (isWhole || !this.isShared) {
+    if (!this.#mustSplit(start, batch.span, isWhole)) {
       this.#sendStored(
         batch,
         start,
@@ -95,6 +104,16 @@ export class Subscriber implements Recipient {
 
   activated(isActive: boolean): void {
     if (this.type === 'Failover') this.#client.send('activeChange', { consumerId: this.id, isActive });
+  }
+
+  /** One that acks only every so many messages would otherwise wait for more, while its heir waited for it. */
+  superseded(isSuperseded: boolean): void {
+    if (isSuperseded) {
+      this.#cancelHandover ??= this.#client.broker.clock.after(HANDOVER_MS, () => this.redeliver([]));
+    } else {
+      this.#cancelHandover?.();
+      this.#cancelHandover = undefined;
+    }
   }
 
   cancelled(_consumer: Consumer, error?: unknown): void {
@@ -115,8 +134,7 @@ export class Subscriber implements Recipient {
     if (end !== undefined) return this.#holdings.takeEntry(entry, end, id.ackSet, this.#ackHeld);
     // On a shared subscription the id could be that of a whole batch, or of its first message sent alone.
     if (this.isShared && id.ackSet.length === 0) return subscription.skip(entry);
-    const extent = inspectAt(log, entry, (reader) => reader.firstOfRecord(entry) + reader.span);
-    return extent.then((to = entry) => {
+    return endOfEntry(log, entry).then((to = entry) => {
       const isPartlyAcked = to === entry + 1 && id.ackSet.some((word) => !word.isZero());
       for (let offset = entry; offset < to && !isPartlyAcked; offset++) {
         if (!isUnacked(id.ackSet, offset - entry)) subscription.skip(offset);
@@ -138,10 +156,19 @@ export class Subscriber implements Recipient {
   close(): void {
     this.releaseGrant();
     this.consumer.cancel();
+    this.superseded(false);
     this.#holdings.takeBelow(NONE, (offset) => this.consumer.requeue(offset, false));
   }
 
   readonly #ackHeld = (offset: number): void => this.consumer.ack(offset);
+
+  /** Whether each message of a batch goes as an entry of its own. */
+  #mustSplit(start: number, span: number, isWhole: boolean): boolean {
+    // A client that is not set to ack by batch index never acks a batch of which it was told to skip a part.
+    if (!isWhole) return this.isShared || isInsideBatch(this.startEntry, start, span);
+    // It may have been split before, and a late ack of its first message would pass for an ack of all.
+    return this.type === 'Key_Shared' && this.#isRedelivery;
+  }
 
   #sendStored(entry: PulsarMessage, start: number, failures: number, cost: number, ackSet?: Long[]): void {
     const command = this.#commandFor(start, start + entry.span, failures, cost, ackSet);

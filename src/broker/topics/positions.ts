@@ -4,7 +4,7 @@ import { browse } from '../../delivery/browse.ts';
 import type { StreamPosition } from '../../delivery/stream.ts';
 import { PulsarMessage } from '../../message/pulsar/pulsar-message.ts';
 import type { Log } from '../../storage/log.ts';
-import { offsetSince } from '../../storage/log-search.ts';
+import { inspectAt, offsetSince } from '../../storage/log-search.ts';
 import { firstUnacked } from '../../message/pulsar/ack-sets.ts';
 
 /** How far past the first arrival at a time to look for the first message published at it. */
@@ -14,7 +14,6 @@ const LONGEST_SEARCH = 100_000;
 interface GivenId {
   readonly ledger: Long;
   readonly entry: Long;
-  readonly ackSet: readonly Long[];
 }
 
 interface LastId {
@@ -24,10 +23,37 @@ interface LastId {
   readonly batchIndex?: number;
 }
 
-export function positionOf(log: Log, { ledger, entry, ackSet }: GivenId): StreamPosition {
+export function positionOf(log: Log, { ledger, entry }: GivenId): StreamPosition {
   if (ledger.lessThan(log.id)) return 'first';
   if (ledger.greaterThan(log.id)) return 'next';
-  return { offset: Math.min(entry.toNumber() + firstUnacked(ackSet), log.end) };
+  return { offset: Math.min(entry.toNumber(), log.end) };
+}
+
+/** A seek names a place inside a batch by an ack set. An encrypted batch has no such places, and comes whole. */
+export async function positionInBatch(
+  log: Log,
+  id: GivenId,
+  ackSet: readonly Long[],
+): Promise<StreamPosition> {
+  const position = positionOf(log, id);
+  const index = firstUnacked(ackSet);
+  if (index === 0 || typeof position === 'string') return position;
+  const entry = id.entry.toNumber();
+  const end = await endOfEntry(log, entry);
+  return end === undefined || entry + index < end ? { offset: Math.min(entry + index, log.end) } : position;
+}
+
+/** The offset after the entry with that id, if the log keeps it. An id inside a batch is that of one message. */
+export function endOfEntry(log: Log, entry: number): Promise<number | undefined> {
+  return inspectAt(log, entry, (reader) => entry + (reader.firstOfRecord(entry) === entry ? reader.span : 1));
+}
+
+/**
+ * Whether an id is that of a message split out of the batch that begins at `start`. A client that starts from such
+ * an id discards lower ones, such as the batch's, so it must be sent the rest of that batch message by message.
+ */
+export function isInsideBatch(entry: number | undefined, start: number, span: number): boolean {
+  return entry !== undefined && start < entry && entry < start + span;
 }
 
 /** Clients seek by the time on the producer's clock, and a message arrives a little after that. */
@@ -42,14 +68,24 @@ export async function positionAtPublishTime(log: Log, time: number): Promise<Str
   return { offset };
 }
 
-export async function lastIdOf(log: Log, end: number, partition: number | undefined): Promise<LastId> {
+/** As a client that began at `startEntry` will be sent it. */
+export async function lastIdOf(
+  log: Log,
+  end: number,
+  partition: number | undefined,
+  startEntry?: number,
+): Promise<LastId> {
   let id: LastId = { ledger: -1, entry: -1, partition };
   if (end <= log.start) return id;
   await browse(log, end - 1, (message, offset) => {
-    const isBatch = message instanceof PulsarMessage && message.metadata.batchSize !== undefined;
+    const start = offset - message.index;
+    const isBatch =
+      message instanceof PulsarMessage &&
+      message.metadata.batchSize !== undefined &&
+      !isInsideBatch(startEntry, start, message.span);
     id = {
       ledger: log.id,
-      entry: offset - message.index,
+      entry: isBatch ? start : offset,
       partition,
       batchIndex: isBatch ? message.count - 1 : -1,
     };

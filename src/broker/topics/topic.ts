@@ -1,4 +1,5 @@
 import type { Consumer } from '../../delivery/consumer.ts';
+import type { Cursor } from '../../storage/cursor.ts';
 import { Destination, type Receipt } from '../../storage/destination.ts';
 import type { Payload } from '../../storage/records.ts';
 import { RefusedError } from '../../support/errors.ts';
@@ -9,6 +10,8 @@ import type { TopicName } from './topic-name.ts';
 export interface ClientDetails {
   readonly address: string;
   readonly clientVersion: string;
+  /** The properties that the application gave its producer or consumer. */
+  readonly metadata: Readonly<Record<string, string>>;
 }
 
 /** A stream as Pulsar's producers see it. */
@@ -18,6 +21,8 @@ export class Topic {
   readonly producers: Producers;
   /** The client behind each of the producers and consumers that came by Pulsar's protocol. */
   readonly clients = new WeakMap<Producer | Consumer, ClientDetails>();
+  /** The entry id that a seek moved a cursor to, which its consumers do not repeat when they come back. */
+  readonly soughtEntries = new WeakMap<Cursor, number>();
   /** Its number among its topic's partitions, if it is one. */
   readonly partition: number | undefined;
   /** Call this when a producer or a consumer has left. */

@@ -37,13 +37,12 @@ export class SingleDispatcher implements Dispatcher {
 
   prepare(): boolean {
     const active = this.#active;
-    if (active !== this.#heir && (active === undefined || active.unacked === 0)) {
+    if (active !== this.#heir && this.#mayHandOver()) {
       if (active !== undefined) this.#line.moveBehindEquals(active);
       this.#active = this.#heir;
       this.#hasNews = true;
     }
-    if (this.#hasNews) for (const consumer of this.#line.all) consumer.setActive(consumer === this.#active);
-    this.#hasNews = false;
+    if (this.#hasNews) this.#announce();
     return this.#head.prepare();
   }
 
@@ -58,6 +57,23 @@ export class SingleDispatcher implements Dispatcher {
 
   claim(): boolean {
     return true;
+  }
+
+  #announce(): void {
+    this.#hasNews = false;
+    for (const consumer of this.#line.all) {
+      const isActive = consumer === this.#active;
+      consumer.setActive(isActive);
+      consumer.recipient.superseded?.(isActive && consumer !== this.#heir);
+    }
+  }
+
+  /** Others than the active one hold messages only if they got them under earlier rules. */
+  #mayHandOver(): boolean {
+    const heir = this.#heir;
+    if (heir !== undefined && this.#succession.awaitsCancelled)
+      return heir.unacked === heir.subscription.unacked;
+    return this.#active === undefined || this.#active.unacked === 0;
   }
 
   #chooseHeir(): void {

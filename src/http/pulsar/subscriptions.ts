@@ -14,7 +14,6 @@ import type { Scope } from './scope.ts';
 const MESSAGE_ID = z.object({ ledgerId: z.number(), entryId: z.number() }).transform((id) => ({
   ledger: Long.fromNumber(id.ledgerId),
   entry: Long.fromNumber(id.entryId),
-  ackSet: [],
 }));
 
 /** A consumer can make, move and delete its subscription, so these take the right to read. */

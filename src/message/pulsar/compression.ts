@@ -1,4 +1,4 @@
-import { inflateSync } from 'node:zlib';
+import { deflateSync, inflateSync } from 'node:zlib';
 import zstd from '@foxglove/wasm-zstd';
 import { uncompressSync as decodeLz4 } from 'lz4-napi';
 import { uncompressSync as decodeSnappy } from 'snappy';
@@ -8,9 +8,12 @@ import { MalformedError } from '../../support/errors.ts';
 /** The most that one entry may claim to decompress to. */
 export const LARGEST_UNCOMPRESSED = 64 << 20;
 
+/** By Pulsar's number for each. */
+export const COMPRESSIONS = ['NONE', 'LZ4', 'ZLIB', 'ZSTD', 'SNAPPY'];
+
 await zstd.isLoaded;
 
-/** By Pulsar's number for each. None produces more than `size` bytes, whatever it is given. */
+/** In the same order. None produces more than `size` bytes, whatever it is given. */
 const DECODERS: readonly ((compressed: Buffer, size: number) => Buffer)[] = [
   (plain) => plain,
   (block, size) => {
@@ -27,6 +30,10 @@ const DECODERS: readonly ((compressed: Buffer, size: number) => Buffer)[] = [
     return decodeSnappy(block) as Buffer;
   },
 ];
+
+export function compress(plain: Buffer): { compression: number; payload: Buffer } {
+  return { compression: COMPRESSIONS.indexOf('ZLIB'), payload: deflateSync(plain) };
+}
 
 export function decompress(kind: number, compressed: Buffer, size: number): Buffer {
   if (kind < 0 || kind >= DECODERS.length) throw new MalformedError(`unknown compression ${kind}`);

@@ -76,3 +76,9 @@ export const KEY_VALUE = new Codec('KeyValue', {
   key: [1, 'string', 'required'],
   value: [2, 'string', 'required'],
 });
+
+export type KeyValue = Decoded<typeof KEY_VALUE.layout>;
+
+export function recordOf(pairs: readonly KeyValue[]): Record<string, string> {
+  return Object.fromEntries(pairs.map(({ key, value }) => [key, value]));
+}

@@ -4,12 +4,14 @@ import { copyBytes, getU16, NO_BYTES, putU16 } from '../../support/bytes.ts';
 import { describeError } from '../../support/errors.ts';
 import { hashKey, type Message, MessageFlag, NO_KEY } from '../message.ts';
 import { type Chunk, Format, type StoredMessage } from '../stored-message.ts';
-import { decompress } from './compression.ts';
+import { compress, COMPRESSIONS, decompress } from './compression.ts';
 import { toAmqp } from './convert.ts';
 import { type Entry, keyOf, type Metadata, type Part, readEntry, splitBatch, writeEntry } from './entry.ts';
 
 // Stored, an entry follows its format (1 byte) and the number of messages that a client will find in it (2).
 const PREFIX_SIZE = 3;
+/** A larger message out of a compressed batch may fit a client's frames only if it is compressed again. */
+const LARGEST_SENT_PLAIN = 512 << 10;
 
 /** An entry on its way into a log. */
 export class IncomingEntry implements Payload {
@@ -142,6 +144,8 @@ export class PulsarMessage implements StoredMessage {
     const { properties, key, isKeyBase64, isKeyNull, isValueNull, orderingKey, eventTime } = fields;
     const own = { properties, key, isKeyBase64, isKeyNull, isValueNull, orderingKey, eventTime };
     const sequence = fields.sequenceId ?? sequenceId.add(index);
+    const isLarge = payload.length > Math.max(LARGEST_SENT_PLAIN, this.entryEnd - this.entryStart);
+    const packed = isLarge ? compress(payload) : undefined;
     return writeEntry(
       {
         ...own,
@@ -149,9 +153,10 @@ export class PulsarMessage implements StoredMessage {
         publishTime,
         schemaVersion,
         sequenceId: sequence,
+        compression: packed?.compression,
         uncompressedSize: payload.length,
       },
-      payload,
+      packed?.payload ?? payload,
     );
   }
 
@@ -185,9 +190,15 @@ function unpack(entry: Buffer, span: number): Unpacked {
     return { metadata, parts, fault, size: sizeWith(NO_BYTES) };
   };
   if (metadata.encryptionKeys.length > 0) return opaque('it is encrypted');
-  if (isChunk(metadata)) return opaque();
+  const { compression = 0, uncompressedSize = 0 } = metadata;
+  if (isChunk(metadata)) {
+    const codec = COMPRESSIONS[compression] ?? 'an unknown codec';
+    return opaque(
+      compression ? `it is part of ${uncompressedSize} bytes compressed with ${codec}` : undefined,
+    );
+  }
   try {
-    const payload = decompress(metadata.compression ?? 0, raw, metadata.uncompressedSize ?? 0);
+    const payload = decompress(compression, raw, uncompressedSize);
     const parts =
       metadata.batchSize === undefined ? [{ fields: metadata, payload }] : splitBatch(payload, span);
     return { metadata, parts, size: sizeWith(payload) };

@@ -76,6 +76,21 @@ var scenarios = map[string]func(scene){
 		expect(numbers(3, 10), s.readToEnd(s.reader(ids[2])))
 	},
 
+	"theIdOfAMessageSplitOutOfABatchIsAPlaceToStartFrom": func(s scene) {
+		owner := s.consumer(pulsar.ConsumerOptions{Type: pulsar.KeyShared, Name: "consumerName-0"})
+		other := s.consumer(pulsar.ConsumerOptions{Type: pulsar.KeyShared, Name: "consumerName-1"})
+		s.send(s.producer(pulsar.ProducerOptions{}), 0, 10)
+		third := must(owner.Receive(s))
+		expect(3, numberIn(third))
+		owner.Close()
+		other.Close()
+		expect(numbers(4, 10), s.readToEnd(s.reader(third.ID())))
+		consumer := s.consumer(pulsar.ConsumerOptions{StartMessageIDInclusive: true, AckWithResponse: true})
+		s.take(consumer, 10)
+		check(consumer.Seek(third.ID()))
+		expect(numbers(3, 10), s.take(consumer, 7))
+	},
+
 	"aConsumerSeeksByIdAndByTime": func(s scene) {
 		producer := s.unbatched()
 		ids := s.send(producer, 0, 5)

@@ -46,6 +46,16 @@ class Reading extends Scene {
     }
   }
 
+  public void aReaderStartsAtTheIdOfAMessageSplitOutOfABatch() throws Exception {
+    var owner = consumer(Key_Shared).consumerName("consumerName-0").subscribe();
+    consumer(Key_Shared).consumerName("consumerName-1").subscribe();
+    send(batching().create(), 0, 10);
+    var split = next(owner);
+    expect("3", split.getValue());
+    expect(numbers(4, 10), readToEnd(reader(split.getMessageId()).create()));
+    expect(numbers(3, 10), readToEnd(reader(split.getMessageId()).startMessageIdInclusive().create()));
+  }
+
   public void aReaderStartsByAge() throws Exception {
     send(producer().create(), 0, 3);
     var reader = client.newReader(Schema.STRING).topic(topic).startMessageFromRollbackDuration(1, HOURS).create();

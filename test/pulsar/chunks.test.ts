@@ -1,0 +1,37 @@
+import assert from 'node:assert/strict';
+import { test } from 'node:test';
+import { consume } from '../support/amqp.ts';
+import { entryOf } from '../support/raw-pulsar.ts';
+import { Site } from '../support/site.ts';
+
+const ZSTD = 3;
+
+test('an AMQP reader gets each chunk as a message, which says how to put them together', async (t) => {
+  const site = await Site.open(t, { inMemory: true });
+  const producer = await (await site.pulsar()).producer('t');
+  const chunk = { chunkGroup: 'p-0', chunkCount: 2 };
+  await producer.send(entryOf('plain', { ...chunk, chunkIndex: 0 }));
+  await producer.send(
+    entryOf('packed', {
+      ...chunk,
+      chunkGroup: 'p-1',
+      chunkIndex: 1,
+      compression: ZSTD,
+      uncompressedSize: 900,
+    }),
+  );
+  const channel = await site.channel();
+  await channel.prefetch(10);
+  const reader = await consume(channel, 't', { arguments: { 'x-stream-offset': 'first' } });
+  assert.deepEqual(
+    (await reader.take(2)).map(({ content, properties: { headers } }) => [
+      String(content),
+      headers['x-pulsar-chunk'],
+      headers['x-pulsar-unreadable'],
+    ]),
+    [
+      ['plain', '0 of 2 in p-0', undefined],
+      ['packed', '1 of 2 in p-1', 'it is part of 900 bytes compressed with ZSTD'],
+    ],
+  );
+});

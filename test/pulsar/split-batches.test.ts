@@ -1,0 +1,92 @@
+// A message that is split out of a batch has its own offset as its id, and clients bring such ids back.
+import assert from 'node:assert/strict';
+import { test } from 'node:test';
+import { deflateSync, inflateSync } from 'node:zlib';
+import Long from 'long';
+import { readEntry } from '../../src/message/pulsar/entry.ts';
+import { batchOf, batchPayload, entryOf } from '../support/raw-pulsar.ts';
+import { Site } from '../support/site.ts';
+
+const ZLIB = 2;
+// By their names, the first owns key-0 and the second key-3.
+const [LOW, HIGH] = ['consumerName-1', 'consumerName-0'];
+const MIXED = ['a', 'b', 'c', 'd'].map((body, index) => [index % 2 ? 'key-3' : 'key-0', body]);
+const seen = (entries) => entries.map(({ messageId, bodies }) => `${messageId.entry}:${bodies.join('')}`);
+
+async function open(t, entry = batchOf(MIXED)) {
+  const client = await (await Site.open(t, { inMemory: true })).pulsar();
+  const producer = await client.producer('t');
+  const { ledger } = (await producer.send(entry)).messageId;
+  const keyShared = (name, permits) => client.consumer('t', { type: 'Key_Shared', name, permits });
+  return { client, producer, keyShared, idOf: (offset, ackSet) => ({ ledger, entry: offset, ackSet }) };
+}
+
+test('a reader that starts at such an id is sent no lower one, and its last id agrees', async (t) => {
+  const { client, producer, idOf } = await open(t);
+  const reader = await client.consumer('t', { isDurable: false, startId: idOf(2) });
+  const lastId = async () => {
+    const { entry, batchIndex } = (await client.request('lastId', { consumerId: reader.id })).lastId;
+    return [Number(entry), batchIndex];
+  };
+  assert.deepEqual(seen(await reader.take(2)), ['2:c', '3:d']);
+  assert.deepEqual(await lastId(), [3, -1]);
+  await producer.send(batchOf(MIXED));
+  assert.deepEqual(seen(await reader.take(1)), ['4:abcd']);
+  assert.deepEqual(await lastId(), [4, 3]);
+});
+
+test('a seek to such an id does the same, and one by batch index keeps the batch', async (t) => {
+  const { client, idOf } = await open(t);
+  let consumer = await client.consumer('t', { permits: 0 });
+  const seek = async (messageId) => {
+    await client.request('seek', { consumerId: consumer.id, messageId });
+    consumer = await client.consumer('t');
+  };
+  await seek(idOf(2));
+  assert.deepEqual(seen(await consumer.take(2)), ['2:c', '3:d']);
+  await seek(idOf(0, [Long.fromInt(0b1100)]));
+  const entries = await consumer.take(1);
+  assert.deepEqual([seen(entries), entries[0].ackSet.map(Number)], [['0:abcd'], [0b1100]]);
+});
+
+test('a seek into an encrypted batch does not pass the entries after it', async (t) => {
+  const sealed = entryOf('sealed', { batchSize: 4, encryptionKeys: [Buffer.from('k')] });
+  const { client, producer, idOf } = await open(t, sealed);
+  for (const body of ['x', 'y']) await producer.send(entryOf(body));
+  const { id } = await client.consumer('t', { permits: 0 });
+  await client.request('seek', { consumerId: id, messageId: idOf(0, [Long.fromInt(0b1100)]) });
+  assert.deepEqual(seen(await (await client.consumer('t')).take(3)), ['0:sealed', '1:x', '2:y']);
+});
+
+test('an ack of such an id, from a consumer that does not hold it, settles that message alone', async (t) => {
+  const { client, idOf } = await open(t);
+  const consumer = await client.consumer('t', { permits: 0 });
+  await consumer.ack([{ messageId: idOf(1) }]);
+  assert.equal(await consumer.backlog(), 3);
+});
+
+test("a late ack of a batch's first message does not settle the batch when one owner gets it all", async (t) => {
+  const { client, keyShared } = await open(t);
+  const [low, high] = [await keyShared(LOW, 0), await keyShared(HIGH, 0)];
+  client.send('flow', { consumerId: low.id, permits: 2 });
+  const [first] = await low.take(2);
+  await high.close();
+  await low.close();
+  const again = await keyShared(LOW);
+  await again.take(1);
+  await again.ack([first]);
+  assert.equal(await again.backlog(), 3);
+});
+
+test('a message that fitted a frame only in its compressed batch leaves it compressed', async (t) => {
+  const large = 'x'.repeat(1 << 20);
+  const plain = batchPayload([MIXED[0], ['key-3', large]]);
+  const { client, idOf } = await open(
+    t,
+    entryOf(deflateSync(plain), { batchSize: 2, compression: ZLIB, uncompressedSize: plain.length }),
+  );
+  const [{ entry }] = await (await client.consumer('t', { type: 'Shared', startId: idOf(1) })).take(1);
+  const { metadata, payloadStart } = readEntry(entry, 0, entry.length);
+  assert.deepEqual([metadata.compression, metadata.uncompressedSize], [ZLIB, large.length]);
+  assert.ok(String(inflateSync(entry.subarray(payloadStart))) === large);
+});
