@@ -78,7 +78,33 @@ groups:
           summary: 'A full queue on {{ $labels.instance }} is turning messages away'
 
       - alert: KeywayMessagesHeld
-        expr: delta(keyway_held_messages[15m]) > 0
+        expr: delta(keyway_held_messages{reason=~"unroutable|poison"}[15m]) > 0
         labels: { severity: warning }
         annotations:
-          summary: 'Messages are being set aside in vhost {{ $labels.vhost }}'
+          summary: 'Messages are being held as {{ $labels.reason }} in vhost {{ $labels.vhost }}'
+
+      - alert: KeywayHeldEvicted
+        expr: increase(keyway_held_evicted_total{reason="unroutable"}[10m]) > 0
+        labels: { severity: critical }
+        annotations:
+          summary: 'Messages that reached no queue in vhost {{ $labels.vhost }} were evicted, and are lost'
+
+      - alert: KeywayNarrowedTooEarly
+        expr: keyway_findings{kind="missed"} > 0
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: 'A narrowed queue in vhost {{ $labels.vhost }} has gone quiet, or misses untagged messages'
+
+      - alert: KeywayContractBreached
+        expr: increase(keyway_contract_breaches_total[10m]) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: 'Keys outside its contract are being sent to exchange {{ $labels.exchange }}'
+
+      - alert: KeywayFindings
+        expr: keyway_findings{kind!~"missed|contract"} > 0
+        for: 1h
+        labels: { severity: info }
+        annotations:
+          summary: 'The doctor has {{ $value }} findings of kind {{ $labels.kind }} in vhost {{ $labels.vhost }}'

@@ -80,7 +80,7 @@ test('drops and dead letters are counted by reason, and no counter falls with a 
     'keyway_queue_messages_dropped_total{vhost="/",queue="short",reason="maxlen"}': 2,
   });
   const counters = [...before].filter(
-    ([key]) => /_(total|bucket|sum|count)\b/.test(key) && !key.includes('queue="'),
+    ([key]) => /_(total|bucket|sum|count)\b/.test(key) && !key.includes('vhost="'),
   );
   for (const remove of [
     () => channel.deleteQueue('short'),

@@ -50,7 +50,6 @@ export const BROKER_SERIES: readonly Series<BrokerState>[] = [
   counter('keyway_messages_dropped_total', 'Messages that left a queue unacked and went nowhere', ({ totals }) => by('reason', totals.discards.dropped)),
   counter('keyway_messages_dead_lettered_total', 'Messages sent to a dead-letter exchange', ({ totals }) => by('reason', totals.discards.deadLettered)),
   counter('keyway_messages_refused_total', 'Messages that a full queue turned away', ({ totals }) => totals.discards.refused),
-  gauge('keyway_held_messages', 'Messages that are set aside', ({ vhosts }) => vhosts.map(({ name, held }) => [{ vhost: name }, held.size])),
   gauge('keyway_alarm', '1 while publishers are blocked for want of this resource', ({ broker: { alarms } }) => by('resource', { disk: Number(alarms.reason === 'low on disk'), memory: Number(alarms.reason === 'low on memory') })),
   gauge('keyway_unsynced_bytes', 'Written, and waiting for a sync', ({ broker }) => broker.storage.context.unsyncedBytes),
   histogram('keyway_sync_duration_seconds', 'How long an append to a journal takes, with its sync', ({ broker: { storage: { context: { syncs } } } }) => buckets({}, SYNC_BOUNDS_MS.map((ms) => ms / 1000), syncs.counts, syncs.totalMs / 1000)),

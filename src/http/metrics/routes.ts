@@ -6,8 +6,11 @@ import type { Env, HttpContext } from '../context.ts';
 import { streamText } from '../stream-text.ts';
 import { BROKER_SERIES } from './broker-series.ts';
 import { type BrokerState, readBrokerState } from './broker-state.ts';
+import { FindingCounts } from './finding-counts.ts';
 import { QUEUE_SERIES, type QueueState } from './queue-series.ts';
-import { formatHeader, formatLabels, formatReading } from './series.ts';
+import { ROUTING_SERIES } from './routing-series.ts';
+import { readRoutingState } from './routing-state.ts';
+import { formatHeader, formatLabels, formatReading, type Series } from './series.ts';
 
 const CONTENT_TYPE = 'text/plain; version=0.0.4; charset=utf-8';
 const STEPS_PER_QUEUE = 100;
@@ -15,20 +18,28 @@ const STEPS_PER_READING = 30;
 
 /** For /metrics. */
 export function metricsRoutes(context: HttpContext): Hono<Env> {
+  const findings = new FindingCounts(context.broker);
   return new Hono<Env>()
     .use(requireRole('monitoring'))
-    .get('/', (c) => streamText(c, CONTENT_TYPE, scrape(context, 'aggregated')))
-    .get('/per-object', (c) => streamText(c, CONTENT_TYPE, scrape(context, 'per-object')));
+    .get('/', (c) => streamText(c, CONTENT_TYPE, scrape(context, findings, 'aggregated')))
+    .get('/per-object', (c) => streamText(c, CONTENT_TYPE, scrape(context, findings, 'per-object')));
 }
 
-async function* scrape(context: HttpContext, endpoint: 'aggregated' | 'per-object'): AsyncGenerator<string> {
+async function* scrape(
+  context: HttpContext,
+  findings: FindingCounts,
+  endpoint: 'aggregated' | 'per-object',
+): AsyncGenerator<string> {
   const pacer = new Pacer(context.broker.clock);
   const state = await readBrokerState(context, endpoint, pacer);
-  yield BROKER_SERIES.map(
-    (series) => formatHeader(series) + formatReading(series.name, series.read(state)),
-  ).join('');
+  yield formatAll(BROKER_SERIES, state);
+  yield formatAll(ROUTING_SERIES, await readRoutingState(context.broker, findings, pacer));
   await pacer.pause();
   yield* (endpoint === 'aggregated' ? combined : perObject)(readQueues(state, pacer), pacer);
+}
+
+function formatAll<State>(all: readonly Series<State>[], state: State): string {
+  return all.map((series) => formatHeader(series) + formatReading(series.name, series.read(state))).join('');
 }
 
 type Queues = AsyncIterable<QueueState & { readonly vhost: string }>;

@@ -1,0 +1,48 @@
+import type { Broker } from '../../broker/broker.ts';
+import { examine } from '../../broker/doctor/doctor.ts';
+import { FINDING_KINDS } from '../../broker/doctor/finding.ts';
+import { describeError } from '../../support/errors.ts';
+import type { Sample } from './series.ts';
+
+const FRESH_MS = 30_000;
+const LONGEST_WAIT_MS = 1000;
+
+/** The doctor's findings by kind. An examination reads backlogs, so scrapes share one, and never wait long for it. */
+export class FindingCounts {
+  readonly #broker: Broker;
+  #samples: readonly Sample[] = [];
+  #staleAt = 0;
+  #counting: Promise<void> | undefined;
+
+  constructor(broker: Broker) {
+    this.#broker = broker;
+  }
+
+  async read(): Promise<readonly Sample[]> {
+    const { clock } = this.#broker;
+    if (clock.now() < this.#staleAt) return this.#samples;
+    const counting = (this.#counting ??= this.#count().finally(() => {
+      this.#counting = undefined;
+      this.#staleAt = clock.now() + FRESH_MS;
+    }));
+    await new Promise<void>((resolve) => {
+      const cancel = clock.after(LONGEST_WAIT_MS, resolve);
+      void counting.then(cancel).then(resolve);
+    });
+    return this.#samples;
+  }
+
+  async #count(): Promise<void> {
+    const samples: Sample[] = [];
+    for (const vhost of this.#broker.vhosts.values()) {
+      try {
+        const findings = await examine(this.#broker, vhost);
+        for (const kind of FINDING_KINDS)
+          samples.push([{ vhost: vhost.name, kind }, findings.filter((each) => each.kind === kind).length]);
+      } catch (error) {
+        this.#broker.logger.warn({ vhost: vhost.name, cause: describeError(error) }, 'cannot count findings');
+      }
+    }
+    this.#samples = samples;
+  }
+}
