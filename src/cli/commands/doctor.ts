@@ -1,9 +1,10 @@
-import type { Finding } from '../../broker/doctor/finding.ts';
 import { route } from '../client/api.ts';
 import type { ClientCommand } from '../client/command.ts';
 import { runJob } from '../client/job.ts';
 import { counted } from '../client/output.ts';
 import { exchangeText } from './routing-text.ts';
+
+type Finding = Record<'kind' | 'subject' | 'subjectKind' | 'detail' | 'fix', string>;
 
 export const DOCTOR_COMMAND: ClientCommand = {
   usage: 'doctor',

@@ -1,15 +1,12 @@
-import type { HoldReason } from '../../broker/held/bin.ts';
-import type { Replayed } from '../../broker/held/replay.ts';
-import type { HeldRow } from '../../broker/held/review.ts';
 import { UsageError } from '../../support/errors.ts';
 import { route } from '../client/api.ts';
 import type { ClientCommand, Context } from '../client/command.ts';
 import { oneOf, wholeNumber } from '../client/input.ts';
 import { runJob } from '../client/job.ts';
 import { counted } from '../client/output.ts';
-import { checkFinished, exchangeText, keptText, keyText, noteOf } from './routing-text.ts';
+import { checkFinished, exchangeText, keptText, keyText, noteOf, type Replayed } from './routing-text.ts';
 
-const HOLD_REASONS: readonly HoldReason[] = ['unroutable', 'missed', 'swept', 'poison'];
+const HOLD_REASONS = ['unroutable', 'missed', 'swept', 'poison'];
 
 const FILTERS = {
   '--exchange <name>': 'only those of this exchange',
@@ -19,6 +16,8 @@ const FILTERS = {
 };
 
 type Filter = Partial<Record<'exchange' | 'key' | 'queue' | 'reason', string>>;
+
+type HeldRow = { readonly exchange: string; readonly routingKey: string; readonly isShape: boolean };
 
 interface Page {
   readonly messages: {
@@ -46,11 +45,7 @@ export const HELD_COMMANDS: ClientCommand[] = [
         route: routeOf(context),
       });
       const columns = ['exchange', 'routingKey', 'reason', 'messages', 'bytes', 'queue'];
-      if (out.style.isJson)
-        return out.table(
-          [...columns, 'isShape'],
-          rows.map((row) => ({ ...row })),
-        );
+      if (out.style.isJson) return out.table([...columns, 'isShape'], rows);
       const legible = rows.map((row) => ({
         ...row,
         exchange: exchangeText(row.exchange),

@@ -1,16 +1,43 @@
-import type { RebindReport, UndoReport } from '../../broker/narrowing/rebind.ts';
 import { UsageError } from '../../support/errors.ts';
 import { route } from '../client/api.ts';
 import type { ClientCommand, Context } from '../client/command.ts';
 import { runJob } from '../client/job.ts';
 import { counted, type Output } from '../client/output.ts';
-import { checkFinished, keptText, keyText, noteOf, percentText, quoted } from './routing-text.ts';
+import {
+  checkFinished,
+  keptText,
+  type KeyShare,
+  keyText,
+  noteOf,
+  percentText,
+  quoted,
+  type Replayed,
+} from './routing-text.ts';
 
 interface RebindOptions {
   dryRun?: boolean;
   force?: boolean;
   sweep?: boolean;
   undo?: boolean;
+}
+
+interface RebindReport extends Record<'kept' | 'dropped' | 'gained', readonly KeyShare[]> {
+  readonly applied: boolean;
+  readonly refusals: readonly string[];
+  readonly after: readonly string[];
+  readonly window: string;
+  readonly keptPercent: number;
+  readonly droppedPercent: number;
+  readonly producersBehind: readonly string[];
+  readonly unmatched: readonly string[];
+  readonly toSweep?: { readonly messages: number; readonly bytes: number };
+  readonly swept?: number;
+}
+
+interface UndoReport extends Replayed {
+  readonly restored: readonly string[];
+  readonly removed: readonly string[];
+  readonly evicted: number;
 }
 
 export const REBIND_COMMAND: ClientCommand = {
@@ -89,7 +116,7 @@ async function showPreview(out: Output, preview: RebindReport): Promise<void> {
   if (isEstimate) out.say('A row marked as an estimate stands for many keys, of which only some may match.');
   if (toSweep !== undefined)
     out.say(
-      `No longer matching in its backlog: ${counted(toSweep.messages, 'message')}, ${counted(toSweep.bytes, 'byte')}.`,
+      `No longer matching in its backlog: ${counted(toSweep.messages, 'message')}, ${counted(toSweep.bytes, 'byte')} as stored.`,
     );
 }
 

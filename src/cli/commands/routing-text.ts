@@ -1,6 +1,22 @@
 // How the routing commands put keys and figures into words.
-import type { Replayed } from '../../broker/held/replay.ts';
 import { counted } from '../client/output.ts';
+
+const MOST_NAMED = 10;
+
+/** What the broker says of a key in a census, a backlog or a preview. */
+export interface KeyShare {
+  readonly key: string;
+  readonly messages: number;
+  readonly percent: number;
+  readonly isShape?: boolean;
+  readonly isEstimate?: boolean;
+}
+
+export interface Replayed {
+  readonly replayed: number;
+  readonly kept: number;
+  readonly full: readonly string[];
+}
 
 /** A key that could pass for the empty one, or not be seen at all, is quoted. */
 export function keyText(key: string): string {
@@ -20,16 +36,15 @@ export function percentText(percent: number): string {
 }
 
 /** For a table's last column. */
-export function noteOf({ isShape, isEstimate }: { isShape?: boolean; isEstimate?: boolean }): string {
+export function noteOf({ isShape, isEstimate }: Partial<KeyShare>): string {
   return [isShape && 'shape', isEstimate && 'estimate'].filter(Boolean).join(', ');
 }
 
 export function quoted(names: readonly string[]): string {
-  const MOST = 10;
-  const rest = names.length > MOST ? ` and ${names.length - MOST} more` : '';
+  const rest = names.length > MOST_NAMED ? ` and ${names.length - MOST_NAMED} more` : '';
   return (
     names
-      .slice(0, MOST)
+      .slice(0, MOST_NAMED)
       .map((name) => `'${name}'`)
       .join(', ') + rest
   );

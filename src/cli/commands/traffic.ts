@@ -1,23 +1,26 @@
-import type { BacklogSurvey } from '../../broker/backlog-survey.ts';
-import type { Breach } from '../../broker/contract.ts';
-import type { KeyRow } from '../../routing/census/census.ts';
 import { UsageError } from '../../support/errors.ts';
 import { route } from '../client/api.ts';
 import type { ClientCommand, Context } from '../client/command.ts';
 import { oneOf } from '../client/input.ts';
 import { runJob } from '../client/job.ts';
 import { counted } from '../client/output.ts';
-import { exchangeText, keyText, noteOf, percentText, quoted } from './routing-text.ts';
+import { exchangeText, type KeyShare, keyText, noteOf, percentText, quoted } from './routing-text.ts';
 
 const TRAFFIC_COLUMNS = 'key rate messages share bytes unroutable producers queues note'.split(' ');
 
 interface Traffic {
-  readonly keys: readonly (KeyRow & { readonly percent: number })[];
+  readonly keys: readonly (KeyShare & { readonly rate: number })[];
   readonly contract: {
     readonly patterns: readonly string[];
     readonly mode: string;
-    readonly breaches: readonly (Breach & { readonly nearest: string })[];
+    readonly breaches: readonly { producer: string; messages: number; key: string; nearest: string }[];
   } | null;
+}
+
+interface Backlog {
+  readonly messages: number;
+  readonly isEstimate: boolean;
+  readonly keys: readonly KeyShare[];
 }
 
 export const TRAFFIC_COMMAND: ClientCommand = {
@@ -70,7 +73,7 @@ async function showTraffic({ api, out, vhost }: Context, exchange: string, windo
 
 async function showBacklog(context: Context, queue: string): Promise<void> {
   const { out, vhost } = context;
-  const backlog = await runJob<BacklogSurvey>(context, {
+  const backlog = await runJob<Backlog>(context, {
     label: 'Reading',
     method: 'GET',
     route: route`/keyway/queues/${vhost}/${queue}/backlog`,

@@ -1,6 +1,6 @@
 // Work that may take long. A client that accepts lines of JSON hears how it goes, and so need never time out.
 import { PassThrough } from 'node:stream';
-import type { z } from '@hono/zod-openapi';
+import type { RouteConfig, z } from '@hono/zod-openapi';
 import type { Context } from 'hono';
 import type { Broker } from '../../broker/broker.ts';
 import type { Progress } from '../../broker/held/replay.ts';
@@ -17,7 +17,7 @@ export interface Job {
   readonly tell: (line: object) => void;
 }
 
-export function jobResponses<Schema extends z.ZodType>(description: string, schema: Schema) {
+export function jobResponses(description: string, schema: z.ZodType): RouteConfig['responses'] {
   const lines = {
     schema: {
       type: 'string' as const,
