@@ -69,6 +69,13 @@ for (const type of TYPES) {
   });
 }
 
+for (const dispatch of ['exclusive', 'failover']) {
+  test(`basic.get is refused under ${dispatch} dispatch, since it would pass the one consumer`, async (t) => {
+    const { scene, queue } = await openDispatch(t, url, 'classic', dispatch);
+    await scene.assertRefused((channel) => channel.get(queue), 405, `${dispatch} dispatch`);
+  });
+}
+
 test('fair dispatch takes turns within each priority, by the key header', async (t) => {
   const args = { 'x-max-priority': 1, 'x-key-header': 'tenant' };
   const { join, sendWith } = await openDispatch(t, url, 'classic', 'fair', args);

@@ -75,7 +75,9 @@ export class WorkQueue extends Queue {
 
   async get(autoAck: boolean, recipient: Recipient): Promise<boolean> {
     const subscription = this.#subscription;
-    if (subscription.rules.dispatch === 'key-shared') throw this.#noGet('queues with key-shared dispatch');
+    const { dispatch } = subscription.rules;
+    // The other modes promise an order, which a taker on the side would break.
+    if (dispatch !== 'shared' && dispatch !== 'fair') throw this.#noGet(`queues with ${dispatch} dispatch`);
     if (this.type === 'quorum' && this.#hasSingleActiveConsumer) {
       throw this.#noGet('<<"quorum">> queues with single active consumer');
     }
@@ -130,7 +132,7 @@ export class WorkQueue extends Queue {
       hasRoomFor: (message) => this.#subscription.hasRoomFor(message),
       refuse: (message) => {
         this.counts.refused++;
-        if (deadLettersRefused) this.surroundings.deadLetters.send(this, settings, message, 'maxlen');
+        if (deadLettersRefused) this.surroundings.deadLetters.sendRefused(this, settings, message);
       },
     };
   }
