@@ -36,6 +36,11 @@ export class Backlog {
     return this.#ready.size(this.log.end);
   }
 
+  /** No message from this offset on has ever been taken. */
+  get horizon(): number {
+    return this.#ready.horizon;
+  }
+
   get isIndexed(): boolean {
     return this.#indexers.length > 0;
   }
@@ -48,12 +53,6 @@ export class Backlog {
   /** A lineup that honours the priorities, if there are any. */
   createLineup(createLevel: () => Lineup): Lineup {
     return this.isPrioritized ? new PriorityLineup(this.rules.priorities!, createLevel) : createLevel();
-  }
-
-  /** Drops every index, since each was made for the old rules. */
-  setRules(rules: Rules): void {
-    this.rules = rules;
-    this.#indexers = [];
   }
 
   refresh(now: number): void {
@@ -110,6 +109,10 @@ export class Backlog {
 
   removeIndex(indexer: Indexer | undefined): void {
     this.#indexers = this.#indexers.filter((each) => each !== indexer);
+  }
+
+  removeIndexes(): void {
+    this.#indexers = [];
   }
 
   releaseBlocks(): void {

@@ -2,6 +2,7 @@ import type { StoredMessage } from '../message/stored-message.ts';
 import type { Cursor } from '../storage/cursor.ts';
 import { Receipt } from '../storage/destination.ts';
 import type { Log } from '../storage/log.ts';
+import { OffsetSet } from '../support/offset-set.ts';
 import type { MessageReader } from './message-reader.ts';
 import type { DiscardReason } from './rules.ts';
 import type { Turn } from './turn.ts';
@@ -29,7 +30,8 @@ export class Discards {
   #unread: Leaving[] = [];
   #refused: Leaving[] = [];
   #retryAt = Infinity;
-  #awaitingCopy = 0;
+  /** The unread, the refused, and those whose copy is not durable yet. */
+  readonly #leaving = new OffsetSet();
 
   constructor(log: Log, cursor: Cursor, discard: Discard) {
     this.#log = log;
@@ -38,7 +40,7 @@ export class Discards {
   }
 
   get isIdle(): boolean {
-    return this.#unread.length + this.#refused.length + this.#awaitingCopy === 0;
+    return this.#leaving.size === 0;
   }
 
   /** How many have nowhere to go yet. */
@@ -50,9 +52,14 @@ export class Discards {
     return this.#retryAt;
   }
 
+  has(offset: number): boolean {
+    return this.#leaving.has(offset);
+  }
+
   /** For a message that is in hand. */
   send(offset: number, message: StoredMessage, reason: DiscardReason, now: number): void {
     if (!this.#discard(message, reason, this.#receipt)) {
+      this.#leaving.add(offset);
       this.#refused.push({ offset, reason });
       // The more there are, the longer a retry of them all takes, and the rarer it is.
       this.#retryAt = this.#refused.length === 1 ? now + RETRY_MS : this.#retryAt + RETRY_MS_PER_MESSAGE;
@@ -60,18 +67,18 @@ export class Discards {
     }
     // A copy in the same journal is appended together with the ack, so a crash keeps both or neither.
     const copied = this.#receipt.take(this.#log);
-    if (copied === undefined) return this.#cursor.ack(offset);
-    this.#awaitingCopy++;
-    const ack = (): void => {
-      this.#awaitingCopy--;
-      this.#cursor.ack(offset);
-    };
+    if (copied === undefined) return this.#ack(offset);
+    this.#leaving.add(offset);
     // If the copy's journal has failed, the broker is stopping, and the message stays where it was.
-    copied.then(ack, () => {});
+    copied.then(
+      () => this.#ack(offset),
+      () => {},
+    );
   }
 
   /** For a message that has yet to be read. */
   add(offset: number, reason: DiscardReason): void {
+    this.#leaving.add(offset);
     this.#unread.push({ offset, reason });
   }
 
@@ -90,7 +97,7 @@ export class Discards {
         if (message === undefined) break;
         turn.spend(message);
         this.send(offset, message, reason, turn.now);
-      }
+      } else this.#leaving.delete(offset);
       done++;
     }
     this.#unread.splice(0, done);
@@ -99,7 +106,12 @@ export class Discards {
   /** Gives up on those with nowhere to go, and returns how many they were. */
   purge(): number {
     const refused = this.#refused.splice(0);
-    for (const { offset } of refused) this.#cursor.ack(offset);
+    for (const { offset } of refused) this.#ack(offset);
     return refused.length;
+  }
+
+  #ack(offset: number): void {
+    this.#leaving.delete(offset);
+    this.#cursor.ack(offset);
   }
 }

@@ -30,6 +30,10 @@ export class Expiry {
     return rules.allExpire === true || (log.flags & MessageFlag.hasExpiration) !== 0;
   }
 
+  close(): void {
+    this.#backlog.removeIndex(this.#indexer);
+  }
+
   hasExpired(offset: number, message: StoredMessage, isRedelivery: boolean, now: number): boolean {
     const timeToLive = this.#timeToLive(message);
     if (timeToLive === Infinity || message.arrivedAt + timeToLive > now) return false;

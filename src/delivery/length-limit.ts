@@ -19,6 +19,10 @@ export class LengthLimit {
     if (backlog.rules.maxBytes < Infinity) this.#bytesIndexer = backlog.addIndex(this.#bytes);
   }
 
+  close(): void {
+    this.#backlog.removeIndex(this.#bytesIndexer);
+  }
+
   /**
    * Whether there is room for one more. `extra` are messages that count though they are not ready, and `leaving`
    * says how many ready ones consumers are about to take.

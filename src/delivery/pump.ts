@@ -6,6 +6,7 @@ import { type Consumer, Delivery } from './consumer.ts';
 import type { Discards } from './discards.ts';
 import type { Dispatcher } from './dispatchers/dispatcher.ts';
 import { Head } from './dispatchers/head.ts';
+import { Inheritance } from './dispatchers/inheritance.ts';
 import { KeySharedDispatcher } from './dispatchers/key-shared.ts';
 import { SharedDispatcher } from './dispatchers/shared.ts';
 import { SingleDispatcher } from './dispatchers/single.ts';
@@ -17,11 +18,11 @@ import type { Turn } from './turn.ts';
 /** What came of offering a message: it went to the consumer, it went elsewhere, or it cannot go yet. */
 type Offer = 'sent' | 'diverted' | 'waiting';
 
-/** Moves messages out of a backlog by one set of rules: to consumers, or past a deadline or a limit. */
+/** Moves messages out of a backlog with one dispatcher: to consumers, or past a deadline or a limit. */
 export class Pump {
   readonly dispatcher: Dispatcher;
-  readonly expiry: Expiry | undefined;
-  readonly limit: LengthLimit | undefined;
+  expiry: Expiry | undefined;
+  limit: LengthLimit | undefined;
   readonly #backlog: Backlog;
   readonly #cursor: Cursor;
   readonly #discards: Discards;
@@ -30,18 +31,29 @@ export class Pump {
   readonly #delivery = new Delivery();
 
   constructor(backlog: Backlog, cursor: Cursor, discards: Discards, returns: Returns) {
-    const { dispatch, succession, timeToLive, maxLength, maxBytes } = backlog.rules;
+    const { dispatch, succession } = backlog.rules;
     this.#backlog = backlog;
     this.#cursor = cursor;
     this.#discards = discards;
     this.#returns = returns;
-    if (dispatch === 'key-shared') this.dispatcher = new KeySharedDispatcher(backlog);
+    if (dispatch === 'key-shared')
+      this.dispatcher = new KeySharedDispatcher(backlog, new Inheritance(backlog, cursor, returns));
     else {
       const head = (this.#head = new Head(backlog));
       this.dispatcher = succession ? new SingleDispatcher(head, succession) : new SharedDispatcher(head);
     }
-    if (timeToLive !== undefined) this.expiry = new Expiry(backlog, discards, timeToLive);
-    if (Math.min(maxLength, maxBytes) < Infinity) this.limit = new LengthLimit(backlog, discards);
+    this.renewLimits();
+  }
+
+  /** Takes up the backlog's rules for expiry and length. */
+  renewLimits(): void {
+    const backlog = this.#backlog;
+    const { timeToLive, maxLength, maxBytes } = backlog.rules;
+    this.expiry?.close();
+    this.limit?.close();
+    this.expiry = timeToLive && new Expiry(backlog, this.#discards, timeToLive);
+    this.limit =
+      Math.min(maxLength, maxBytes) < Infinity ? new LengthLimit(backlog, this.#discards) : undefined;
   }
 
   /** Whether a new message gives it work even with no consumer. */

@@ -21,10 +21,8 @@ export class Returns {
     this.#cursor = cursor;
     this.#discards = discards;
     for (const [offset, { failures, retryAt }] of cursor.attempts) {
-      // A key is not known until its message is read, so it could not be held back: its order wins over the delay.
-      const isWaiting = retryAt > now && backlog.rules.dispatch !== 'key-shared';
       if (failures > backlog.rules.deliveryLimit) discards.add(offset, 'delivery_limit');
-      else if (isWaiting) this.#waiting.add(offset, retryAt);
+      else if (retryAt > now) this.#waiting.add(offset, retryAt);
       else continue;
       backlog.exclude(offset);
     }
@@ -32,6 +30,15 @@ export class Returns {
 
   get waiting(): number {
     return this.#waiting.size;
+  }
+
+  /** Whether a message that is not acked is with a consumer. Only the doors know with which. */
+  isHeld(offset: number): boolean {
+    return !this.#backlog.has(offset) && !this.#waiting.has(offset) && !this.#discards.has(offset);
+  }
+
+  awaitsRetry(offset: number): boolean {
+    return this.#waiting.has(offset) && this.#cursor.attemptsAt(offset) !== undefined;
   }
 
   take(offset: number, isFailure: boolean, now: number, dispatcher: Dispatcher): void {

@@ -1,3 +1,4 @@
+import { isDeepStrictEqual } from 'node:util';
 import type { StoredMessage } from '../message/stored-message.ts';
 
 export const DISPATCH_MODES = ['shared', 'exclusive', 'failover', 'key-shared', 'fair'] as const;
@@ -60,6 +61,12 @@ export interface Rules {
   /** The failures that a message may have and still be delivered again. */
   readonly deliveryLimit: number;
   readonly retryDelay?: RetryDelay;
+}
+
+/** Whether a dispatcher that was made for one set of rules serves the other too. */
+export function isSameDispatch(one: Rules, other: Rules): boolean {
+  const parts = ['dispatch', 'succession', 'keyHeader', 'priorities'] as const;
+  return parts.every((part) => isDeepStrictEqual(one[part], other[part]));
 }
 
 /** First in, first out, shared among consumers, with no limits. */

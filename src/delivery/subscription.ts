@@ -10,7 +10,7 @@ import { type Discard, Discards } from './discards.ts';
 import type { StaleKey } from './dispatchers/dispatcher.ts';
 import { Pump } from './pump.ts';
 import { Returns } from './returns.ts';
-import type { Rules } from './rules.ts';
+import { isSameDispatch, type Rules } from './rules.ts';
 import { Traffic } from './traffic.ts';
 import { Turn } from './turn.ts';
 
@@ -101,10 +101,13 @@ export class Subscription {
 
   /** The new rules hold for the messages that are already there, and for the consumers that are attached. */
   setRules(rules: Rules): void {
-    this.#backlog.setRules(rules);
+    const keepsDispatcher = isSameDispatch(this.rules, rules);
+    this.#backlog.rules = rules;
+    this.#wakeup.soon();
+    if (keepsDispatcher) return this.#pump.renewLimits();
+    this.#backlog.removeIndexes();
     this.#pump = new Pump(this.#backlog, this.cursor, this.#discards, this.#returns);
     for (const consumer of this.consumers) this.#pump.dispatcher.join(consumer);
-    this.#wakeup.soon();
   }
 
   /** The log has grown. An idle queue with no features has nothing to do about that. */

@@ -27,6 +27,11 @@ export class Remainder {
     return new Remainder(this.#horizon, this.#stragglers.clone());
   }
 
+  /** Every offset from this one on is a member. */
+  get horizon(): number {
+    return this.#horizon;
+  }
+
   has(offset: number): boolean {
     return offset >= this.#horizon || this.#stragglers.has(offset);
   }

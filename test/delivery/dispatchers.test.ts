@@ -50,7 +50,7 @@ class Play {
   async run() {
     const weights = { publish: 8, settleOne: 24, join: 4, cancel: 1, leave: 1, pause: 2, wait: 3 };
     const common = Object.entries(weights).flatMap(([step, weight]) => range(weight, () => step));
-    const rare = ['restart', this.isStream ? 'truncate' : 'purge'];
+    const rare = ['restart', 'renewRules', this.isStream ? 'truncate' : 'purge'];
     await this.#open();
     for (let i = 0; i < STEPS; i++) {
       await this[this.random.pick(this.random.oneIn(30) ? rare : common)]();
@@ -116,6 +116,11 @@ class Play {
 
   wait() {
     return this.rig.clock.pass(1 + this.random.below(40));
+  }
+
+  /** As when a policy changes something that has no bearing on the order. */
+  renewRules() {
+    this.subscription.setRules({ ...this.rules });
   }
 
   purge() {

@@ -101,11 +101,7 @@ export class Model {
     this.#turnsOwed.clear();
     this.#hasSeenPriority = false;
     this.forget(this.where(({ isTruncated }) => isTruncated));
-    for (const message of this.messages.values()) {
-      message.holder = undefined;
-      // With key-shared dispatch a restart ends retry delays, so that it keeps the order.
-      if (this.#rules.dispatch === 'key-shared') message.retryAt = 0;
-    }
+    for (const message of this.messages.values()) message.holder = undefined;
   }
 
   /** Checks that nothing is left undone. */

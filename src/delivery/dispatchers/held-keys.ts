@@ -9,7 +9,8 @@ const UNPARKED_AT_ONCE = 256;
 /** A key with messages that have been delivered and not settled, or that are parked. */
 class HeldKey {
   readonly hash: number;
-  holder: Consumer;
+  /** Unset for an inherited key. Any number of consumers may hold that, so it waits until all have settled it. */
+  holder: Consumer | undefined;
   /** When it was last claimed afresh, or had a message settled. */
   since = 0;
   messages = 0;
@@ -21,7 +22,7 @@ class HeldKey {
   isBlocked = false;
   lastUnparked = NONE;
 
-  constructor(hash: number, holder: Consumer) {
+  constructor(hash: number, holder: Consumer | undefined) {
     this.hash = hash;
     this.holder = holder;
   }
@@ -58,7 +59,7 @@ export class HeldKeys {
   stalest(): StaleKey | undefined {
     let stalest: StaleKey | undefined;
     for (const [offset, { holder, since, suspended }] of this.#byOffset) {
-      if (suspended === 0 && since * 1000 < (stalest?.since ?? Infinity))
+      if (holder !== undefined && suspended === 0 && since * 1000 < (stalest?.since ?? Infinity))
         stalest = { holder, offset, since: since * 1000 };
     }
     return stalest;
@@ -85,6 +86,14 @@ export class HeldKeys {
     if (key.messages++ === 0) key.since = this.#stamp;
     this.#byOffset.set(offset, key);
     return true;
+  }
+
+  /** For a message that was delivered before any was claimed. It is released like the others. */
+  inherit(offset: number, hash: number): void {
+    let key = this.#byHash.get(hash);
+    if (key === undefined) this.#byHash.set(hash, (key = new HeldKey(hash, undefined)));
+    key.messages++;
+    this.#byOffset.set(offset, key);
   }
 
   suspend(offset: number): void {

@@ -9,6 +9,7 @@ import type { Dispatcher, StaleKey } from './dispatcher.ts';
 import { HashRanges } from './hash-ranges.ts';
 import { HashRing } from './hash-ring.ts';
 import { HeldKeys } from './held-keys.ts';
+import type { Inheritance } from './inheritance.ts';
 import { Rotation } from './rotation.ts';
 
 /** Turns share out only the keyless. A long one keeps to one stretch of the log and one socket. */
@@ -22,6 +23,7 @@ export class KeySharedDispatcher implements Dispatcher, Index {
   readonly #backlog: Backlog;
   readonly #indexer: Indexer;
   readonly #held: HeldKeys;
+  readonly #inheritance: Inheritance;
   readonly #rotation = new Rotation((consumer) => consumer.hasRoom() && this.#frontOf(consumer) !== NONE);
   readonly #lineups = new Map<Consumer, Lineup>();
   #keyless: Lineup = new FifoLineup();
@@ -30,8 +32,9 @@ export class KeySharedDispatcher implements Dispatcher, Index {
   #isPrioritized = false;
   #claims = 0;
 
-  constructor(backlog: Backlog) {
+  constructor(backlog: Backlog, inheritance: Inheritance) {
     this.#backlog = backlog;
+    this.#inheritance = inheritance;
     this.#indexer = backlog.addIndex(this);
     this.#held = new HeldKeys(backlog, (offset) => this.#indexer.offer(offset));
   }
@@ -60,6 +63,11 @@ export class KeySharedDispatcher implements Dispatcher, Index {
       this.#owners = members.some(isSticky) ? new HashRanges(members) : new HashRing(members);
       this.#isPrioritized = this.#backlog.isPrioritized;
       this.#indexer.rebuild();
+    }
+    if (!this.#inheritance.isKnown) {
+      // The lineups stay empty meanwhile, so nothing is delivered.
+      const isWaiting = this.#inheritance.advance((offset, message) => this.#inherit(offset, message));
+      if (!this.#inheritance.isKnown) return isWaiting;
     }
     this.#held.unparkMore();
     return this.#lineups.size === 0 || this.#indexer.advance(this.#backlog.end);
@@ -139,6 +147,11 @@ export class KeySharedDispatcher implements Dispatcher, Index {
     this.#keyless = createLineup();
     for (const consumer of this.#lineups.keys()) this.#lineups.set(consumer, createLineup());
     this.#held.forgetParked();
+  }
+
+  #inherit(offset: number, message: StoredMessage): void {
+    const hash = message.keyHash(this.#backlog.rules.keyHeader);
+    if (hash !== NO_KEY) this.#held.inherit(offset, hash);
   }
 
   #frontOf(consumer: Consumer): number {

@@ -38,6 +38,11 @@ export class Timetable {
     if (time < page.listedAt) this.#list(page, time);
   }
 
+  has(offset: number): boolean {
+    const slot = offset % PAGE_SIZE;
+    return (this.#pages.get(offset - slot)?.times[slot] ?? Infinity) < Infinity;
+  }
+
   delete(offset: number): void {
     const slot = offset % PAGE_SIZE;
     const page = this.#pages.get(offset - slot);
