@@ -61,7 +61,7 @@ export class Totals {
   }
 
   addQueue({ type, traffic, counts }: { type: QueueType; traffic: Traffic; counts: DiscardCounts }): void {
-    addInto(this.traffic[type], traffic);
+    this.traffic[type].add(traffic);
     addInto(this.discards, counts);
   }
 
@@ -135,7 +135,7 @@ export class Rates {
       }
       const idleSince = Object.keys(rates).length > 0 ? undefined : (before.idleSince ?? before.time);
       this.#samples.set(subject, { time, counters, rates, idleSince });
-      if (pacer.step(20)) await pacer.pause();
+      if (pacer.step(100)) await pacer.pause();
     }
     this.#wakeup.within(SAMPLE_EVERY_MS);
   }

@@ -8,6 +8,17 @@ export class Traffic {
   redeliver = 0;
   ack = 0;
 
+  /** Spelled out, since it is done for every queue in one turn. */
+  add(other: Traffic): void {
+    this.deliver += other.deliver;
+    this.deliver_no_ack += other.deliver_no_ack;
+    this.get += other.get;
+    this.get_no_ack += other.get_no_ack;
+    this.get_empty += other.get_empty;
+    this.redeliver += other.redeliver;
+    this.ack += other.ack;
+  }
+
   counters(): Record<string, number> {
     const { deliver, deliver_no_ack, get, get_no_ack, get_empty, redeliver, ack } = this;
     const deliver_get = deliver + deliver_no_ack + get + get_no_ack;

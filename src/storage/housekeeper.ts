@@ -8,6 +8,8 @@ import { hasBatches } from './records.ts';
 
 const SHORTEST_REST_MS = 1000;
 const REST_AFTER_ERROR_MS = 10_000;
+/** How far behind the end of a log a watcher may be and still see what has been acked. */
+const WATCHED_BYTES = 32 << 20;
 
 /** The live bytes of each settled block, from the table's first. Shared messages may count more than once. */
 type Survey = Float64Array;
@@ -106,9 +108,13 @@ export class Housekeeper {
     let runs = 0;
     for (const log of logs.values()) {
       const { unacked } = log.keeper;
+      const isWatched = log.watchedUntil > context.clock.now() && !context.diskIsLow;
+      let bytesToEnd = isWatched ? log.runs.bytes : Infinity;
+      this.#wantsAnotherRound ||= isWatched;
       const shown = log.runs.retain(({ first, count, block, bytes, flags }) => {
+        const isSpared = (bytesToEnd -= bytes) < WATCHED_BYTES;
         if (block >= settledEnd) return true;
-        const kept = unacked.countRange(first, first + count);
+        const kept = isSpared ? count : unacked.countRange(first, first + count);
         // A batch is copied whole for the sake of one message, so counting any of it as dead would have it copied forever.
         live[block - table.first] += kept > 0 && hasBatches(flags) ? bytes : (bytes * kept) / count;
         return kept > 0;

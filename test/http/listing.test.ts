@@ -13,7 +13,8 @@ async function withQueues(t, all) {
 test('a list that takes many turns is whole and in order', async (t) => {
   const all = range(700, (index) => `q${(index * 37) % 700}`);
   const api = await withQueues(t, all);
-  assert.deepEqual(names(await api.get('/queues?name=ignored')), all.toSorted());
+  const sorted = all.toSorted((a, b) => (a < b ? -1 : 1));
+  assert.deepEqual(names(await api.get('/queues?name=ignored')), sorted);
   const page = await api.get('/queues/%2F?page=2');
   assertHas(page, {
     page: 2,
@@ -23,7 +24,7 @@ test('a list that takes many turns is whole and in order', async (t) => {
     filtered_count: 700,
     total_count: 700,
   });
-  assert.deepEqual(names(page.items), all.toSorted().slice(100, 200));
+  assert.deepEqual(names(page.items), sorted.slice(100, 200));
 });
 
 test('pages are filtered by a part of the name or by a pattern', async (t) => {
@@ -42,7 +43,7 @@ test('pages are filtered by a part of the name or by a pattern', async (t) => {
 
 test('lists are sorted by any field and cut down to columns', async (t) => {
   const api = await withQueues(t, ['a', 'b', 'c']);
-  for (const key of [...'b'.repeat(10), ...'cc']) await api.publish('amq.default', key, 'x');
+  for (const key of `${'b'.repeat(10)}cc`) await api.publish('amq.default', key, 'x');
   assert.deepEqual(names(await api.get('/queues?sort=message_stats.publish')), ['a', 'c', 'b']);
   assert.deepEqual(await api.get('/queues?sort=name&sort_reverse=true&columns=name'), [
     { name: 'c' },

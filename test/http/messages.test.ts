@@ -1,6 +1,8 @@
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
-import { bodies, consume, drain, publish, until } from '../support/amqp.ts';
+import { bodies, consume, drain, publish, range, until } from '../support/amqp.ts';
+import { SimulatedDisk } from '../support/simulated-disk.ts';
+import { SMALL_SIZES, smallVolume } from '../support/small-storage.ts';
 import { assertHas, openApi, QUORUM, STREAM } from './management.ts';
 
 const payloads = (messages) => messages.map(({ payload }) => payload);
@@ -178,6 +180,27 @@ test('a watcher sees messages that consumers ack at once', async (t) => {
   );
   assertHas(later, { next: 3, missed: 0 });
   assert.deepEqual((await api.get('/keyway/queues/%2F/q/messages')).messages, []);
+});
+
+test('storage spares acked messages while they are watched, and reclaims them afterwards', async (t) => {
+  const parts = { volume: smallVolume(new SimulatedDisk()), sizes: SMALL_SIZES };
+  const { api, server, channel: open } = await openApi(t, { diskFreeLimit: 0 }, parts);
+  const channel = await open();
+  const logOf = (name) => server.broker.vhosts.get('/').queues.get(name).log;
+  for (const name of ['watched', 'unwatched']) await api.put(`/queues/%2F/${name}`, { durable: true });
+  await api.get('/keyway/queues/%2F/watched/messages?wait=0.01');
+  assert.ok(logOf('watched').watchedUntil > 0);
+  logOf('watched').watchedUntil = Infinity;
+  for (const name of ['watched', 'unwatched']) {
+    await consume(channel, name, { noAck: true });
+    for (const index of range(30)) await publish(channel, '', name, [String(index).repeat(500)]);
+  }
+  await until(() => logOf('unwatched').runs.count < 30);
+  const read = () => api.get('/keyway/queues/%2F/watched/messages?from=0');
+  assertHas(await read(), { next: 30, missed: 0 });
+  logOf('watched').watchedUntil = 0;
+  await until(() => logOf('watched').runs.count < 30);
+  assert.ok((await read()).missed > 0);
 });
 
 test('a wait ends when its queue is deleted', async (t) => {

@@ -20,6 +20,10 @@ export const MESSAGE_COUNTERS = [
   ...DELIVERY_COUNTERS,
 ];
 
+// Shared, since what a long list costs other clients is mostly the collection of its garbage.
+const DETAILS_NAMES: Partial<Record<string, string>> = {};
+const STILL = { rate: 0 };
+
 export function withRates(
   names: readonly string[],
   counters: Counters,
@@ -28,7 +32,8 @@ export function withRates(
   const fields: Record<string, unknown> = {};
   for (const name of names) {
     fields[name] = counters[name] ?? 0;
-    fields[`${name}_details`] = { rate: Math.round(10 * (rates[name] ?? 0)) / 10 };
+    fields[(DETAILS_NAMES[name] ??= `${name}_details`)] =
+      name in rates ? { rate: Math.round(10 * rates[name]) / 10 } : STILL;
   }
   return fields;
 }

@@ -26,7 +26,7 @@ export async function survey(
     objects.queues += vhost.queues.size;
     for (const queue of vhost.queues.values()) {
       addInto(depth, depthOf([queue]));
-      totals.addQueue(queue);
+      totals.traffic[queue.type].add(queue.traffic);
       objects.consumers += queue.consumerCount;
       if (pacer.step(20)) await pacer.pause();
     }
