@@ -1,7 +1,7 @@
 import { distance } from 'fastest-levenshtein';
 import { LRUCache } from 'lru-cache';
 import type { FieldTable } from '../message/field-table.ts';
-import type { Message } from '../message/message.ts';
+import { type Message, MessageFlag } from '../message/message.ts';
 import type { Producer } from '../routing/census/key-traffic.ts';
 import { PatternSet } from '../routing/patterns.ts';
 import { wordsOf } from '../routing/topic.ts';
@@ -50,8 +50,14 @@ export class Contract {
   /** Counts a message with an illegal key and, if it is enforced, throws. `subject` names the exchange. */
   check(message: Message, { label }: Producer, subject: string): void {
     const isLegal = this.#legal.has(message.addressBytes, message.keyStart, message.addressEnd);
-    const illegal = isLegal ? message.otherKeys.find((key) => !this.#legal.has(key)) : message.routingKey;
-    if (illegal === undefined) return;
+    if (!isLegal) this.#noteBreach(message.routingKey, message, label, subject);
+    else if (message.flags & MessageFlag.hasCopyKeys) {
+      for (const key of message.otherKeys)
+        if (!this.#legal.has(key)) return this.#noteBreach(key, message, label, subject);
+    }
+  }
+
+  #noteBreach(illegal: Buffer, message: Message, label: string, subject: string): void {
     const breach = this.#breaches.get(label) ?? {
       producer: label,
       messages: 0,

@@ -7,7 +7,7 @@ import type { Exchange } from './exchange.ts';
 import type { Held } from './held/held.ts';
 import type { Router } from './router.ts';
 
-const DEAD_LETTERS = { label: 'dead letters' };
+const DEAD_LETTERS = { label: 'dead letters', line: undefined };
 
 export interface DeadLetterSettings {
   readonly exchange: string | undefined;
@@ -41,6 +41,7 @@ export class DeadLetters {
   readonly #router: Router;
   readonly #held: Held;
   readonly #findExchange: (name: string) => Exchange | undefined;
+  readonly #refusers = new Set<Origin>();
 
   constructor(
     clock: Clock,
@@ -52,6 +53,22 @@ export class DeadLetters {
     this.#router = router;
     this.#held = held;
     this.#findExchange = findExchange;
+  }
+
+  /**
+   * For a message that a full queue turned away. Its dead letter may be turned away in turn, and each queue passes it
+   * on only once, or queues that lead to each other would send it by every order that they can be put in.
+   */
+  sendRefused(origin: Origin, settings: DeadLetterSettings, message: Message): void {
+    const refusers = this.#refusers;
+    if (refusers.has(origin)) return;
+    const isFirst = refusers.size === 0;
+    refusers.add(origin);
+    try {
+      this.send(origin, settings, message, 'maxlen');
+    } finally {
+      if (isFirst) refusers.clear();
+    }
   }
 
   /** Returns false if the message must stay where it is for now. */
@@ -76,8 +93,10 @@ export class DeadLetters {
     const isCut = targets.length === 0 && (plan?.inboxes.length ?? 0) > 0;
     if (letter !== undefined && settings.atLeastOnce && !isCut && withRoom < Math.max(1, targets.length))
       return false;
+    // One that no queue takes is held below, and reaches the watchers when it is replayed.
+    const watchers = withRoom > 0 ? plan!.watchers : [];
     if (targets.length > 0)
-      router.deliver(router.planFor([...targets, ...plan!.watchers]), letter!.message, receipt);
+      router.deliver(router.planFor([...targets, ...watchers]), letter!.message, receipt);
 
     if (withRoom > 0) counts.deadLettered[reason]++;
     else if (reason === 'delivery_limit' && settings.holdsPoison) {

@@ -37,7 +37,7 @@ export abstract class Inbox extends Endpoint {
 }
 
 /** A route that has it cancels its watcher. */
-class Waiver extends Endpoint {}
+export class Waiver extends Endpoint {}
 
 /** Where a queue's lost bindings lead. It takes what a route has for it, unless the route has the queue too. */
 export class Watcher extends Endpoint {

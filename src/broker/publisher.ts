@@ -14,6 +14,7 @@ import type { Intake } from './statistics.ts';
 export class Publisher {
   readonly intake: Intake;
   readonly #session: Session;
+  readonly #line: { isOpen: boolean } | undefined;
   readonly #producer: Producer;
   readonly #isNamed: boolean;
   #application: (Producer & { readonly id: Buffer }) | undefined;
@@ -22,7 +23,11 @@ export class Publisher {
     this.#session = session;
     this.intake = intake;
     const { user, connection } = session;
-    this.#producer = { label: connection?.ownName ?? `${user}@${connection?.transport.peerHost ?? 'http'}` };
+    this.#line = connection && { isOpen: true };
+    this.#producer = {
+      line: this.#line,
+      label: connection?.ownName ?? `${user}@${connection?.transport.peerHost ?? 'http'}`,
+    };
     this.#isNamed = connection?.ownName !== undefined;
   }
 
@@ -61,11 +66,16 @@ export class Publisher {
     return outcome;
   }
 
+  close(): void {
+    if (this.#line !== undefined) this.#line.isOpen = false;
+  }
+
   /** A producer goes by its connection's name, or else by its messages' `app-id`, or else by its user and host. */
   #producerOf({ properties }: Message): Producer {
     if (this.#isNamed || !properties.has(Property.appId)) return this.#producer;
     const id = properties.raw(Property.appId)!;
-    if (!this.#application?.id.equals(id)) this.#application = { id: Buffer.from(id), label: id.toString() };
+    if (!this.#application?.id.equals(id))
+      this.#application = { id: Buffer.from(id), label: id.toString(), line: this.#line };
     return this.#application!;
   }
 

@@ -5,7 +5,7 @@ import { Destination, type Receipt } from '../storage/destination.ts';
 import { delayOf } from './delayed-messages.ts';
 import { Exchange } from './exchange.ts';
 import type { Held } from './held/held.ts';
-import { type Endpoint, Inbox, Watcher } from './inbox.ts';
+import { type Endpoint, Inbox, Waiver, Watcher } from './inbox.ts';
 
 /** `refused` means that at least one queue was full. The others have their copy. */
 export type Outcome = 'routed' | 'unroutable' | 'refused';
@@ -21,6 +21,8 @@ export class Plan {
   readonly guarded: readonly Inbox[];
   /** Those whose queues would have had the message before they were narrowed, and now miss it. */
   readonly watchers: readonly Watcher[];
+  /** It reaches no queue, and every queue that it used to reach has agreed to do without it. */
+  readonly isWaived: boolean;
   /** The logs of the inboxes and of the watchers, so a missed message is a reference and not a copy. */
   readonly destination: Destination;
 
@@ -34,6 +36,9 @@ export class Plan {
     this.watchers = route.targets
       .filter((target) => target instanceof Watcher)
       .filter(({ queue, waiver }) => !targets.has(queue) && !targets.has(waiver));
+    this.isWaived =
+      this.inboxes.length + this.watchers.length === 0 &&
+      route.targets.some((target) => target instanceof Waiver);
     this.destination = new Destination([...this.inboxes, ...this.watchers].map(({ log }) => log));
   }
 }

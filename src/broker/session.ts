@@ -181,6 +181,7 @@ export class Session implements Owner {
 
   close(): void {
     this.vhost.sessions.delete(this);
+    this.publisher.close();
     for (const queue of this.exclusiveQueues) this.vhost.removeQueue(queue);
   }
 

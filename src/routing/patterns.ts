@@ -14,36 +14,18 @@ export function matchesEverything(pattern: string): boolean {
   return pattern !== '' && wordsOf(pattern).every((word) => word === '#');
 }
 
-/** Whether every key of the shape matches the pattern. */
+/** Whether every key of the shape matches the pattern. It may say no in error, but only if the shape has a `#`. */
 export function covers(pattern: string, shape: string): boolean {
-  return align(pattern, shape, false);
-}
-
-/** Whether some key matches both. */
-export function overlaps(one: string, other: string): boolean {
-  return align(one, other, true);
-}
-
-/** Walks both word by word. With `isMutual` the second's wildcards stand for whatever suits, and otherwise for anything. */
-function align(first: string, second: string, isMutual: boolean): boolean {
-  const [left, right] = [wordsOf(first), wordsOf(second)];
+  const [left, right] = [wordsOf(pattern), wordsOf(shape)];
   const width = right.length + 1;
   const reached = new Set([0]);
   for (const place of reached) {
-    const [i, j] = [Math.floor(place / width), place % width];
-    const [a, b] = [left.at(i), right.at(j)];
+    const [a, b] = [left.at(Math.floor(place / width)), right.at(place % width)];
     if (a === undefined && b === undefined) return true;
-    if (a === '#' || (isMutual && b === '#')) {
-      if (a !== undefined) reached.add(place + width);
+    if (a === '#') {
+      reached.add(place + width);
       if (b !== undefined) reached.add(place + 1);
-    } else if (
-      a !== undefined &&
-      b !== undefined &&
-      b !== '#' &&
-      (a === b || a === '*' || (isMutual && b === '*'))
-    ) {
-      reached.add(place + width + 1);
-    }
+    } else if (b !== undefined && b !== '#' && (a === b || a === '*')) reached.add(place + width + 1);
   }
   return false;
 }

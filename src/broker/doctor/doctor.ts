@@ -3,17 +3,17 @@ import type { Broker } from '../broker.ts';
 import type { Session } from '../session.ts';
 import type { VirtualHost } from '../virtual-host.ts';
 import { type Finding, FINDING_KINDS } from './finding.ts';
+import { HeldExaminer } from './held-findings.ts';
 import { findInQueue } from './queue-findings.ts';
-import { findInBin, findInExchange, findInNarrowing } from './routing-findings.ts';
+import { findInExchange } from './routing-findings.ts';
 
 /** All that is wrong in a virtual host, the most urgent first. A healthy one has nothing. */
 export async function examine({ clock, startedAt }: Broker, vhost: VirtualHost): Promise<Finding[]> {
   const pacer = new Pacer(clock);
   const findings: Finding[][] = [];
   const checks = [
-    ...vhost.held.bins.map((bin) => () => findInBin(vhost, bin)),
-    ...vhost.narrowings.all.map((narrowing) => () => findInNarrowing(vhost, narrowing, startedAt)),
-    ...vhost.exchanges.values().map((exchange) => () => findInExchange(vhost, exchange, clock.now())),
+    ...new HeldExaminer(vhost, startedAt).checks,
+    ...vhost.exchanges.values().map((exchange) => () => findInExchange(vhost, exchange, clock.now(), pacer)),
     ...vhost.queues.values().map((queue) => () => findInQueue(vhost, queue, clock.now())),
   ];
   for (const check of checks) {

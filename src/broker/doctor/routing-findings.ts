@@ -1,74 +1,34 @@
 // What is wrong with how messages are routed.
-import { browse } from '../../delivery/browse.ts';
-import { MessageFlag } from '../../message/message.ts';
+import type { KeyOrShape } from '../../routing/pattern-index.ts';
 import { matchesEverything } from '../../routing/patterns.ts';
+import type { Pacer } from '../../support/pacer.ts';
 import { textOf } from '../arguments/settings.ts';
 import type { Binding, Exchange } from '../exchange.ts';
-import type { Bin } from '../held/bin.ts';
-import type { Narrowing } from '../narrowing/narrowing.ts';
-import { matchOf } from '../narrowing/preview.ts';
+import { indexOf } from '../narrowing/preview.ts';
 import { Queue } from '../queues/queue.ts';
 import type { VirtualHost } from '../virtual-host.ts';
 import { command, type Finding } from './finding.ts';
 
 const HOUR_MS = 3_600_000;
 const DAY_MS = 24 * HOUR_MS;
-/** A narrowed queue has gone quiet when it has had nothing for this long, while it missed more. */
-const QUIET_MS = 5 * 60_000;
 const MOST_NAMED = 5;
 
 type QueueBinding = Binding & { readonly target: Queue };
 
-export function findInExchange(vhost: VirtualHost, exchange: Exchange, now: number): Finding[] {
+export async function findInExchange(
+  vhost: VirtualHost,
+  exchange: Exchange,
+  now: number,
+  pacer: Pacer,
+): Promise<Finding[]> {
   const bindings = [...exchange.outgoing].filter(
     (binding): binding is QueueBinding => binding.target instanceof Queue,
   );
   return [
     ...findCatchAlls(vhost, exchange, bindings, now),
-    ...findUnused(vhost, exchange, bindings, now),
+    ...(await findUnused(vhost, exchange, bindings, now, pacer)),
     ...findBreaches(vhost, exchange, now),
   ];
-}
-
-export function findInBin(vhost: VirtualHost, { reason, exchange, queue, size }: Bin): Finding[] {
-  if (size === 0) return [];
-  if (reason === 'unroutable') {
-    const detail = `${size} messages reached no queue and are held. Bind a queue that matches them and replay them, or drop them.`;
-    return [
-      {
-        kind: reason,
-        subject: exchange,
-        subjectKind: 'exchange',
-        detail,
-        fix: command(vhost, 'held replay', [], { exchange }),
-      },
-    ];
-  }
-  if (reason !== 'poison' || queue === undefined) return [];
-  const detail = `${size} messages failed more often than the delivery limit allows and are held. Mend the consumer and replay them, or drop them.`;
-  const fix = command(vhost, 'held replay', [], { exchange, queue, reason });
-  return [{ kind: reason, subject: queue, subjectKind: 'queue', exchange, detail, fix }];
-}
-
-/** Most missed messages are just the waste that narrowing is meant to shed. These two signs say that it went wrong. */
-export async function findInNarrowing(
-  vhost: VirtualHost,
-  { queue, exchange, bin, steps }: Narrowing,
-  startedAt: number,
-): Promise<Finding[]> {
-  const step = steps.at(-1);
-  if (step === undefined || bin.size === 0) return [];
-  const isQuiet =
-    queue.log.end === step.queueEnd ||
-    bin.log.lastArrival - Math.max(queue.log.lastArrival, startedAt) > QUIET_MS;
-  let hasUntagged = false;
-  if (bin.log.flags & MessageFlag.isUntagged)
-    await browse(bin.log, 0, ({ flags }) => !(hasUntagged = (flags & MessageFlag.isUntagged) !== 0));
-  if (!isQuiet && !hasUntagged) return [];
-  const sign = hasUntagged ? 'some of them are untagged' : 'it has gone quiet';
-  const detail = `It has missed ${bin.size} messages since it lost a binding on exchange '${exchange}', and ${sign}.`;
-  const fix = command(vhost, 'rebind', [queue.name, exchange], { undo: true });
-  return [{ kind: 'missed', subject: queue.name, subjectKind: 'queue', exchange, detail, fix }];
 }
 
 function findCatchAlls(
@@ -99,50 +59,63 @@ function findCatchAlls(
   }));
 }
 
-function findUnused(
+/** One finding for each queue, whose fix drops all of its unused bindings at once. */
+async function findUnused(
   vhost: VirtualHost,
   exchange: Exchange,
   bindings: readonly QueueBinding[],
   now: number,
-): Finding[] {
+  pacer: Pacer,
+): Promise<Finding[]> {
   if (!exchange.matchesByKey) return [];
-  const legal = exchange.contract?.patterns.map((key) => ({ key, isShape: true }));
+  const { contract, name } = exchange;
   const isOld = (binding: Binding): boolean => now - exchange.boundAt(binding) > DAY_MS;
   const seen = bindings.some(isOld) ? exchange.census.rows('day', now) : [];
+  const legal = contract?.patterns.map((key) => ({ key, isShape: true })) ?? [];
+  const illegal = await keysMatchingNone(exchange, bindings, legal, pacer);
+  const idle = await keysMatchingNone(exchange, bindings, seen, pacer);
   const faultOf = (binding: Binding): string | undefined => {
-    const isMatched = (row: { key: string; isShape: boolean }): boolean =>
-      matchOf(exchange, binding.key, row) !== 'none';
-    if (legal?.some(isMatched) === false) return 'can match no key that the contract allows';
-    return seen.length > 0 && isOld(binding) && !seen.some(isMatched)
-      ? 'has matched nothing for a day'
-      : undefined;
+    if (illegal.has(binding.key)) return 'can match no key that the contract allows';
+    return idle.has(binding.key) && isOld(binding) ? 'has matched nothing for a day' : undefined;
   };
-  return bindings.flatMap((binding): Finding[] => {
-    const fault = faultOf(binding);
-    if (fault === undefined) return [];
-    const { target, key } = binding;
-    const others = [...target.incoming]
-      .filter((each) => each.source === exchange && each !== binding)
-      .map((each) => each.key);
-    const patterns = others.length > 0 ? others : [exchange.contract?.nearest(key) ?? seen[0].key];
+  const queues = new Set(bindings.filter(faultOf).map(({ target }) => target));
+  return Array.from(queues).flatMap((queue): Finding[] => {
+    const own = [...queue.incoming].filter(({ source }) => source === exchange);
+    const unused = own.filter(faultOf);
+    if (unused.length === 0) return [];
+    const others = own.filter((binding) => faultOf(binding) === undefined).map(({ key }) => key);
+    const patterns = others.length > 0 ? others : [contract?.nearest(unused[0].key) ?? seen[0].key];
     const fix = command(
       vhost,
       'rebind',
-      [target.name, exchange.name, ...patterns],
+      [queue.name, name].concat(patterns),
       others.length > 0 ? {} : { 'dry-run': true },
     );
-    const detail = `Its binding '${key}' on exchange '${exchange.name}' ${fault}.`;
+    const sentences = unused
+      .slice(0, MOST_NAMED)
+      .map((binding) => `Its binding '${binding.key}' on exchange '${name}' ${faultOf(binding)}.`);
+    if (unused.length > MOST_NAMED) sentences.push(`${unused.length - MOST_NAMED} more are unused too.`);
+    const detail = sentences.join(' ');
     return [
-      {
-        kind: 'unused-binding',
-        subject: target.name,
-        subjectKind: 'queue',
-        exchange: exchange.name,
-        detail,
-        fix,
-      },
+      { kind: 'unused-binding', subject: queue.name, subjectKind: 'queue', exchange: name, detail, fix },
     ];
   });
+}
+
+/** With no rows there is nothing to go by, and so none. */
+async function keysMatchingNone(
+  exchange: Exchange,
+  bindings: readonly Binding[],
+  rows: readonly KeyOrShape[],
+  pacer: Pacer,
+): Promise<Set<string>> {
+  const keys = new Set(rows.length === 0 ? [] : bindings.map(({ key }) => key));
+  const index = indexOf(exchange, keys);
+  for (const row of rows) {
+    for (const key of index.matching(row)) keys.delete(key);
+    if (pacer.step(index.takeSteps())) await pacer.pause();
+  }
+  return keys;
 }
 
 function findBreaches(vhost: VirtualHost, { contract, name }: Exchange, now: number): Finding[] {

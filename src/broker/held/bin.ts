@@ -1,3 +1,4 @@
+import { browse } from '../../delivery/browse.ts';
 import { Destination } from '../../storage/destination.ts';
 import type { Durability, Log } from '../../storage/log.ts';
 
@@ -26,6 +27,8 @@ export class Bin implements BinLabel {
   /** It stays though it is empty, since routes lead to it or a job is working through it. */
   users = 0;
   isReplaying = false;
+  /** No message in it arrived before this. */
+  #oldestAt = 0;
 
   constructor({ reason, exchange, queue }: BinLabel, log: Log) {
     this.reason = reason;
@@ -54,20 +57,44 @@ export class Bin implements BinLabel {
     return this.log.keeper.missed;
   }
 
-  /** Evicts its oldest runs until they come to `bytes`, and returns how many messages that was. */
+  /** Evicts its oldest messages until they come to `bytes`, and returns how many that was. */
   evictBytes(bytes: number): number {
     const { runs, keeper, end } = this.log;
     for (const run of runs) {
-      const runEnd = run.first + run.count;
-      bytes -= (run.bytes * keeper.unacked.countRange(run.first, runEnd)) / run.count;
-      if (bytes <= 0) return this.#evictBelow(runEnd);
+      const each = run.bytes / run.count;
+      const kept = each * keeper.unacked.countRange(run.first, run.first + run.count);
+      if (kept >= bytes) {
+        let offset = run.first;
+        for (; bytes > 0 && offset < end; bytes -= each) offset = keeper.unacked.next(offset) + 1;
+        return this.#evictBelow(Math.min(offset, end));
+      }
+      bytes -= kept;
     }
     return this.#evictBelow(end);
   }
 
+  /** Evicts the runs whose newest message arrived before `time`, and returns how many messages that was. */
   evictOlderThan(time: number): number {
     const { end, runs } = this.log;
     return this.#evictBelow(runs.since(time)?.first ?? end);
+  }
+
+  mayHaveOlderThan(time: number): boolean {
+    return this.#oldestAt < time && this.size > 0;
+  }
+
+  /** Goes on from `evictOlderThan` message by message, since a trickle makes one run of many days. */
+  async trimOlderThan(time: number): Promise<number> {
+    let [below, oldestAt] = [0, time];
+    // Nor is it asked for again while it reads, or after it has failed to.
+    this.#oldestAt = Infinity;
+    await browse(this.log, 0, ({ arrivedAt }, offset) => {
+      if (arrivedAt < time) below = offset + 1;
+      else oldestAt = arrivedAt;
+      return arrivedAt < time;
+    });
+    this.#oldestAt = oldestAt;
+    return this.#evictBelow(below);
   }
 
   #evictBelow(offset: number): number {

@@ -1,4 +1,5 @@
 import type { Clock } from '../../support/clock.ts';
+import { describeError } from '../../support/errors.ts';
 import type { Logger } from '../../support/logger.ts';
 import type { Bin } from './bin.ts';
 import type { Held } from './held.ts';
@@ -49,7 +50,7 @@ export class HoldBudget {
     for (const held of this.#all()) {
       for (const bin of held.bins) {
         if (bin.reason === 'poison') continue;
-        this.#count(held, bin, bin.evictOlderThan(now - this.limits.maxAgeMs));
+        this.#evictOlderThan(held, bin, now - this.limits.maxAgeMs);
         atMost += bin.log.runs.bytes;
       }
       held.removeEmpty();
@@ -59,6 +60,15 @@ export class HoldBudget {
     this.#logger.warn({ messages: this.#unreported }, 'evicted held messages to stay within their budget');
     this.#unreported = 0;
     this.#reportedAt = now;
+  }
+
+  #evictOlderThan(held: Held, bin: Bin, time: number): void {
+    this.#count(held, bin, bin.evictOlderThan(time));
+    if (!bin.mayHaveOlderThan(time)) return;
+    bin.trimOlderThan(time).then(
+      (evicted) => this.#count(held, bin, evicted),
+      (error: unknown) => this.#logger.warn({ cause: describeError(error) }, 'cannot read held messages'),
+    );
   }
 
   /** Missed messages go first, as other queues have them too. */

@@ -15,6 +15,7 @@ export class Held {
   readonly #storage: Storage;
   readonly #stored: StoredTopology;
   readonly #bins = new Map<string, Bin>();
+  readonly #byQueue = new Map<string, Set<Bin>>();
   #latest: Bin | undefined;
 
   constructor(storage: Storage, stored: StoredTopology) {
@@ -32,7 +33,7 @@ export class Held {
   }
 
   restore(label: BinLabel, log: Log): void {
-    this.#bins.set(keyOf(label), new Bin(label, log));
+    this.#install(new Bin(label, log));
   }
 
   find(label: BinLabel): Bin | undefined {
@@ -41,7 +42,7 @@ export class Held {
 
   /** Those that hold messages for one queue alone. */
   binsOf(queue: string): Bin[] {
-    return this.bins.filter((bin) => bin.queue === queue);
+    return [...(this.#byQueue.get(queue) ?? [])];
   }
 
   /** The bin, which is made if there is none. */
@@ -59,6 +60,10 @@ export class Held {
   remove(bin: Bin): void {
     if (this.find(bin) !== bin) return;
     this.#bins.delete(keyOf(bin));
+    if (bin.queue !== undefined) {
+      const siblings = this.#byQueue.get(bin.queue)!;
+      if (siblings.delete(bin) && siblings.size === 0) this.#byQueue.delete(bin.queue);
+    }
     this.#latest = undefined;
     this.#stored.removeBin(bin);
     this.#storage.dropLog(bin.log);
@@ -78,9 +83,15 @@ export class Held {
   #add(label: BinLabel): Bin {
     if (this.#bins.size >= MOST_BINS) this.#evictOneBin();
     const bin = new Bin(label, this.#storage.createLog(durabilityOfBin(label)));
-    this.#bins.set(keyOf(label), bin);
+    this.#install(bin);
     this.#stored.saveBin(bin);
     return bin;
+  }
+
+  #install(bin: Bin): void {
+    this.#bins.set(keyOf(bin), bin);
+    if (bin.queue !== undefined)
+      this.#byQueue.set(bin.queue, (this.#byQueue.get(bin.queue) ?? new Set<Bin>()).add(bin));
   }
 
   #evictOneBin(): void {

@@ -24,7 +24,7 @@ export interface Replayed {
 export async function replayBin(
   vhost: VirtualHost,
   bin: Bin,
-  isChosen: (message: Message) => boolean,
+  isChosen: (message: Message, offset: number) => boolean,
   result: Replayed,
   onStep: () => void,
 ): Promise<void> {
@@ -42,7 +42,7 @@ export async function replayBin(
     await browse(log, 0, (stored, offset) => {
       const message = stored.asAmqp();
       onStep();
-      if (!isChosen(message)) return true;
+      if (!isChosen(message, offset)) return true;
       const plan = planFor(vhost, bin, message);
       const full = plan?.guarded.find((inbox) => !inbox.guard?.hasRoomFor(message));
       if (full !== undefined) result.full.push(full.name);
@@ -67,7 +67,11 @@ export async function replayBin(
 }
 
 /** A message that is meant for one queue goes to that alone, since the others have had it. */
-function planFor({ exchanges, queues, router }: VirtualHost, bin: Bin, message: Message): Plan | undefined {
+export function planFor(
+  { exchanges, queues, router }: VirtualHost,
+  bin: Bin,
+  message: Message,
+): Plan | undefined {
   const queue = bin.queue === undefined ? undefined : queues.get(bin.queue);
   if (bin.reason === 'poison') return queue && router.planFor([queue]);
   const exchange = exchanges.get(bin.exchange);

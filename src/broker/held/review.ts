@@ -76,10 +76,13 @@ export async function replayHeld(
   session: Session,
   filter: HeldFilter,
   progress: Progress,
-  isWanted: (message: Message) => boolean = () => true,
+  isWanted: (message: Message, offset: number) => boolean = () => true,
 ): Promise<Replayed> {
   const { rights, vhost } = session;
-  const bins = binsFor(session, filter).filter((bin) => bin.size > 0);
+  // What was swept out of a queue is older than what it has missed since.
+  const bins = binsFor(session, filter)
+    .filter((bin) => bin.size > 0)
+    .sort((a, b) => Number(b.reason === 'swept') - Number(a.reason === 'swept'));
   for (const { exchange, queue } of bins)
     rights.check('write', queue === undefined ? 'exchange' : 'queue', queue ?? exchange);
   const total = bins.reduce((count, bin) => count + bin.size, 0);
@@ -90,7 +93,7 @@ export async function replayHeld(
     await replayBin(
       vhost,
       bin,
-      (message) => isChosen(message) && isWanted(message),
+      (message, offset) => isChosen(message) && isWanted(message, offset),
       result,
       () => progress(++done, total),
     );

@@ -1,6 +1,6 @@
 import { EMPTY_TABLE } from '../../message/field-table.ts';
 import type { Binding, Matcher } from '../../routing/matcher.ts';
-import { overlaps } from '../../routing/patterns.ts';
+import { PatternIndex } from '../../routing/pattern-index.ts';
 import { wordsOf } from '../../routing/topic.ts';
 import type { Bin } from '../held/bin.ts';
 import { Watcher } from '../inbox.ts';
@@ -32,6 +32,8 @@ export interface Step {
   readonly time: number;
   /** The end of the queue's log at the time. */
   readonly queueEnd: number;
+  /** Where the exchange's unroutable messages ended when it began. */
+  readonly unroutableEnd: number;
 }
 
 /**
@@ -42,31 +44,47 @@ export class Narrowing {
   readonly queue: Queue;
   readonly exchange: string;
   readonly bin: Bin;
+  /** Where what it misses goes if no other queue matches it either. */
+  readonly unroutable: Bin;
+  /** Until then, the passing of time changes nothing that it watches. */
+  watchEndsAt = Infinity;
   steps: readonly Step[] = [];
   readonly #watcher: Watcher;
   /** By target and key. */
   readonly #installed = new Map<string, Binding>();
   #matcher: Matcher | undefined;
 
-  constructor(queue: Queue, exchange: string, bin: Bin) {
+  constructor(queue: Queue, exchange: string, bin: Bin, unroutable: Bin) {
     this.queue = queue;
     this.exchange = exchange;
     this.bin = bin;
+    this.unroutable = unroutable;
     this.#watcher = new Watcher(queue, bin.log);
   }
 
   /** A key that a lost binding matches is missed from now on, whatever was agreed about it before. */
   add(step: Step): void {
-    const stillWaived = (key: string): boolean => !step.lost.some((lost) => overlaps(lost.key, key));
-    const earlier = this.steps.map((each) => ({ ...each, waived: each.waived.filter(stillWaived) }));
+    const lost = new PatternIndex(step.lost.map(({ key }) => key));
+    const stillWaived = (key: string): boolean => lost.matching({ key, isShape: true }).length === 0;
+    const earlier = this.steps.map((each): Step => ({ ...each, waived: each.waived.filter(stillWaived) }));
     const open = !step.isRebind && earlier.at(-1)?.isRebind === false ? earlier.pop() : undefined;
     const latest =
       open === undefined
         ? step
-        : { ...step, time: open.time, lost: keepWidest([...open.lost, ...step.lost]) };
-    // The first step is the one that has the original bindings.
-    if (earlier.length === MOST_STEPS) earlier.splice(1, 1);
+        : {
+            ...step,
+            time: open.time,
+            unroutableEnd: open.unroutableEnd,
+            lost: keepWidest([...open.lost, ...step.lost], step.time),
+          };
+    if (earlier.length === MOST_STEPS) earlier.splice(0, 2, joined(earlier[0], earlier[1]));
     this.steps = [...earlier, latest];
+  }
+
+  /** How many of the messages that an undo would have delivered are gone. Unroutable ones may have been for others. */
+  evictedSince({ unroutableEnd }: Step): number {
+    const { evicted, log } = this.unroutable;
+    return this.bin.evicted + Math.min(evicted, Math.max(0, Math.min(log.start, log.end) - unroutableEnd));
   }
 
   /** An application has made the binding again itself. Returns whether that changes anything. */
@@ -97,12 +115,16 @@ export class Narrowing {
   install(matcher: Matcher | undefined, now: number): void {
     if (matcher !== this.#matcher) this.#installed.clear();
     this.#matcher = matcher;
+    this.watchEndsAt = Infinity;
     if (matcher === undefined) return;
     const watched = this.steps.flatMap(({ lost }) => lost.filter(({ time }) => now - time < WATCH_MS));
     const wanted = new Map<string, Binding>();
     const want = (target: Binding['target'], key: string): unknown =>
       wanted.set(`${target.serial} ${key}`, { target, key, arguments: EMPTY_TABLE });
-    for (const { key } of watched) want(this.#watcher, key);
+    for (const { key, time } of watched) {
+      want(this.#watcher, key);
+      this.watchEndsAt = Math.min(this.watchEndsAt, time + WATCH_MS);
+    }
     for (const { waived } of watched.length > 0 ? this.steps : [])
       for (const key of waived) want(this.#watcher.waiver, key);
     for (const [id, binding] of this.#installed)
@@ -115,11 +137,35 @@ export class Narrowing {
   }
 }
 
-/** The newest of each key; and of too many, those with the fewest fixed words, since their loss costs the most. */
-function keepWidest(lost: readonly LostBinding[]): LostBinding[] {
-  const fixedWords = ({ key }: LostBinding): number =>
-    wordsOf(key).filter((word) => word !== '*' && word !== '#').length;
-  const distinct = [...new Map(lost.map((each) => [each.key, each])).values()];
+/** One step that takes back both, so that undoing always leads to the original bindings. */
+function joined(first: Step, second: Step): Step {
+  const lostOnlyBy = (step: Step, other: Step): LostBinding[] => {
+    const added = new Set(other.added);
+    return step.lost.filter(({ key }) => !added.has(key));
+  };
+  const addedOnlyBy = (step: Step, other: Step): string[] => {
+    const lost = new Set(other.lost.map(({ key }) => key));
+    return step.added.filter((key) => !lost.has(key));
+  };
+  return {
+    ...first,
+    isRebind: true,
+    lost: [...lostOnlyBy(first, second), ...lostOnlyBy(second, first)],
+    added: [...addedOnlyBy(first, second), ...addedOnlyBy(second, first)],
+    waived: [...new Set([...first.waived, ...second.waived])],
+  };
+}
+
+/**
+ * The newest of each key that can still be undone. Of too many it keeps those that are still watched, and of them
+ * those with the fewest fixed words, since their loss costs the most.
+ */
+function keepWidest(lost: readonly LostBinding[], now: number): LostBinding[] {
+  const newest = new Map(lost.map((each) => [each.key, each]));
+  const distinct = [...newest.values()].filter(({ time }) => now - time < UNDO_MS);
   if (distinct.length <= MOST_UNBOUND) return distinct;
-  return distinct.sort((a, b) => fixedWords(a) - fixedWords(b) || b.time - a.time).slice(0, MOST_UNBOUND);
+  const rank = ({ key, time }: LostBinding): number =>
+    now - time < WATCH_MS ? wordsOf(key).filter((word) => word !== '*' && word !== '#').length : Infinity;
+  const ranks = distinct.map(rank);
+  return distinct.toSpliced(ranks.indexOf(Math.max(...ranks)), 1);
 }

@@ -66,7 +66,15 @@ export class Narrowings {
       time,
     });
     const narrowing = this.#ensure(queue, exchange);
-    narrowing.add({ isRebind, lost: lost.map(describe), added, waived, queueEnd: queue.log.end, time });
+    narrowing.add({
+      isRebind,
+      lost: lost.map(describe),
+      added,
+      waived,
+      queueEnd: queue.log.end,
+      unroutableEnd: narrowing.unroutable.log.end,
+      time,
+    });
     this.#save(narrowing);
   }
 
@@ -94,7 +102,7 @@ export class Narrowings {
   expire(): void {
     for (const narrowing of this.#all.values()) {
       if (narrowing.dropOldSteps(this.#clock.now())) this.#save(narrowing);
-      else this.#install(narrowing);
+      else if (narrowing.watchEndsAt <= this.#clock.now()) this.#install(narrowing);
     }
   }
 
@@ -105,8 +113,10 @@ export class Narrowings {
         queue,
         exchange,
         this.#vhost.held.ensure({ reason: 'missed', exchange, queue: queue.name }),
+        this.#vhost.held.ensure({ reason: 'unroutable', exchange, queue: undefined }),
       );
       narrowing.bin.users++;
+      narrowing.unroutable.users++;
       queue.narrowedOn.add(exchange);
       this.#all.set(keyOf(queue, exchange), narrowing);
     }
@@ -123,6 +133,7 @@ export class Narrowings {
     this.#all.delete(key);
     queue.narrowedOn.delete(exchange);
     narrowing.bin.users--;
+    narrowing.unroutable.users--;
   }
 
   #install(narrowing: Narrowing): void {

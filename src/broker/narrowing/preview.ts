@@ -1,6 +1,7 @@
 import type { KeyRow } from '../../routing/census/census.ts';
 import type { Window } from '../../routing/census/key-traffic.ts';
-import { covers, hasWildcard, overlaps } from '../../routing/patterns.ts';
+import { PatternIndex, type Share } from '../../routing/pattern-index.ts';
+import { hasWildcard } from '../../routing/patterns.ts';
 import { Pacer } from '../../support/pacer.ts';
 import type { Clock } from '../../support/clock.ts';
 import type { Exchange } from '../exchange.ts';
@@ -31,8 +32,6 @@ export interface Preview {
   readonly unmatched: readonly string[];
 }
 
-type Match = 'all' | 'some' | 'none';
-
 export async function preview(
   exchange: Exchange,
   before: readonly string[],
@@ -43,17 +42,15 @@ export async function preview(
   const { census } = exchange;
   const pacer = new Pacer(clock);
   const lastHour = new Map(census.rows('hour', now).map(({ key, messages }) => [key, messages]));
-  const unmatched = new Set(after.filter((pattern) => !before.includes(pattern)));
-  const judged: { row: KeyRow; was: Match; is: Match }[] = [];
+  const [had, wanted] = [indexOf(exchange, before), indexOf(exchange, after)];
+  const unmatched = new Set(after);
+  for (const pattern of before) unmatched.delete(pattern);
+  const judged: { row: KeyRow; was: Share; is: Share }[] = [];
   for (const row of census.rows('day', now)) {
-    const matches = after.map((pattern) => matchOf(exchange, pattern, row));
-    matches.forEach((match, index) => match !== 'none' && unmatched.delete(after[index]));
-    judged.push({
-      row,
-      was: best(before.map((pattern) => matchOf(exchange, pattern, row))),
-      is: best(matches),
-    });
-    if (pacer.step(5 * (before.length + after.length))) await pacer.pause();
+    const matching = wanted.matching(row);
+    for (const pattern of matching) unmatched.delete(pattern);
+    judged.push({ row, was: had.shareOf(row), is: wanted.shareOf(row, matching) });
+    if (pacer.step(had.takeSteps() + wanted.takeSteps())) await pacer.pause();
   }
 
   const received = judged.filter(({ was }) => was !== 'none');
@@ -70,7 +67,8 @@ export async function preview(
           key: row.key,
           messages,
           percent,
-          isEstimate: was === 'some' || is === 'some',
+          // A key with a literal `*` or `#` in it would pass for a pattern.
+          isEstimate: was === 'some' || is === 'some' || (!row.isShape && hasWildcard(row.key)),
           producers: row.producers,
         };
       })
@@ -86,24 +84,11 @@ export async function preview(
     gained: rowsOf(judged.filter(({ was, is }) => was === 'none' && is !== 'none')),
     keptPercent: percentOf(kept),
     droppedPercent: percentOf(dropped),
-    producersBehind: dropped.some(({ key }) => key === '') ? census.untaggedProducers(now) : [],
+    producersBehind: dropped.some(({ key }) => key === '') ? census.untaggedProducers(clock.now()) : [],
     unmatched: [...unmatched],
   };
 }
 
-/** How many of a row's keys a binding matches. */
-export function matchOf(
-  { routingType }: Exchange,
-  binding: string,
-  { key, isShape }: Pick<KeyRow, 'key' | 'isShape'>,
-): Match {
-  if (binding === key) return routingType === 'topic' || !isShape ? 'all' : 'some';
-  if (routingType !== 'topic' || !hasWildcard(binding))
-    return isShape && covers(key, binding) ? 'some' : 'none';
-  if (covers(binding, key)) return 'all';
-  return isShape && overlaps(binding, key) ? 'some' : 'none';
-}
-
-function best(matches: readonly Match[]): Match {
-  return matches.includes('all') ? 'all' : matches.includes('some') ? 'some' : 'none';
+export function indexOf({ routingType }: Exchange, bindingKeys: Iterable<string>): PatternIndex {
+  return new PatternIndex(bindingKeys, routingType === 'topic');
 }

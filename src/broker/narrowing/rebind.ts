@@ -136,8 +136,8 @@ export async function undoRebind(
   ];
   if (rights.allows('write', 'exchange', exchange.name)) {
     // What no other queue matched either was held as unroutable.
-    const wasMissed = (message: Message): boolean =>
-      message.arrivedAt >= step.time && vhost.router.resolve(exchange, message).inboxes.includes(queue);
+    const wasMissed = (message: Message, offset: number): boolean =>
+      offset >= step.unroutableEnd && vhost.router.resolve(exchange, message).inboxes.includes(queue);
     results.push(
       await replayHeld(session, { exchange: exchange.name, reason: 'unroutable' }, progress, wasMissed),
     );

@@ -2,6 +2,7 @@
 import { browse } from '../../delivery/browse.ts';
 import type { Message } from '../../message/message.ts';
 import { PatternSet } from '../../routing/patterns.ts';
+import { MESSAGE_HEADER_SIZE } from '../../storage/records.ts';
 import type { Exchange } from '../exchange.ts';
 import type { Progress } from '../held/replay.ts';
 import type { Queue } from '../queues/queue.ts';
@@ -31,18 +32,22 @@ export async function measureSweep(
       cameThrough(vhost, exchange, message)
     ) {
       size.messages++;
-      size.bytes += message.storedSize;
+      size.bytes += heldSize(message);
     }
     return true;
   });
   return size;
 }
 
-/** Leaves alone what consumers hold. Resolves, once that is durable, with how many it moved. */
+/**
+ * Leaves alone what consumers hold, and stops once it has moved `room` bytes, as more would evict what is held.
+ * Resolves, once that is durable, with how many it moved.
+ */
 export async function sweep(
   vhost: VirtualHost,
   queue: Queue,
   exchange: Exchange,
+  room: number,
   progress: Progress,
 ): Promise<number> {
   const { log } = queue;
@@ -55,11 +60,10 @@ export async function sweep(
     const origin = vhost.exchanges.get(message.exchange);
     progress(++done, total);
     if (origin === undefined || !cameThrough(vhost, exchange, message)) return true;
-    if (
-      vhost.router.resolve(origin, message).inboxes.includes(queue) ||
-      !subscription.withdraw(offset, message)
-    )
-      return true;
+    if (vhost.router.resolve(origin, message).inboxes.includes(queue)) return true;
+    if (heldSize(message) > room) return false;
+    if (!subscription.withdraw(offset, message)) return true;
+    room -= heldSize(message);
     // The two logs share a journal, so a crash keeps both the copy and the ack, or neither.
     message.arrivedAt = log.store.context.clock.now();
     vhost.held.hold(label, message, undefined);
@@ -68,6 +72,10 @@ export async function sweep(
   });
   await log.store.commit.synced();
   return moved;
+}
+
+function heldSize({ storedSize }: Message): number {
+  return MESSAGE_HEADER_SIZE + storedSize;
 }
 
 function cameThrough({ exchanges, router }: VirtualHost, exchange: Exchange, message: Message): boolean {

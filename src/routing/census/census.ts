@@ -1,11 +1,9 @@
 import type { Message } from '../../message/message.ts';
 import { KeyShapes, type NodeBudget } from './key-shapes.ts';
 import { type Amount, KeyTraffic, type Producer, startOf, type Window } from './key-traffic.ts';
+import { UntaggedSenders } from './untagged-senders.ts';
 
 const MOST_IDS = 32;
-const MINUTE_MS = 60_000;
-/** A producer is still sending while its silence is shorter than this many of its longest pauses. */
-const PAUSES_TO_WAIT = 3;
 
 export interface KeyRow extends Amount {
   /** Empty for untagged messages. */
@@ -28,6 +26,7 @@ export class Census {
   readonly #budget: NodeBudget;
   #forgottenBefore = 0;
   #keys: KeyShapes<KeyTraffic> | undefined;
+  #untagged: UntaggedSenders | undefined;
 
   constructor(budget: NodeBudget, now: number) {
     this.#budget = budget;
@@ -38,6 +37,8 @@ export class Census {
     this.#keys ??= new KeyShapes(() => new KeyTraffic(), MOST_IDS, this.#budget);
     const traffic = this.#keys.valueFor(message.addressBytes, message.keyStart, message.addressEnd);
     traffic.add(message.bodySize, producer, queues, message.arrivedAt);
+    if (message.keyStart < message.addressEnd) this.#untagged?.addTagged(producer);
+    else (this.#untagged ??= new UntaggedSenders()).addUntagged(producer, message.arrivedAt);
   }
 
   /** The busiest first. */
@@ -63,13 +64,7 @@ export class Census {
 
   /** Those that still send messages with no routing key. One that sends rarely has to stay silent for longer. */
   untaggedProducers(now: number): string[] {
-    const untagged = this.#keys?.list().find(({ key }) => key === '');
-    return (untagged?.value.producersSince(startOf('day', now)) ?? [])
-      .filter(
-        ([, { lastSeen, longestGapMs }]) =>
-          now - lastSeen < Math.max(MINUTE_MS, PAUSES_TO_WAIT * longestGapMs),
-      )
-      .map(([label]) => label);
+    return this.#untagged?.labels(now) ?? [];
   }
 
   /** Forgets the keys that have left the last day, whenever that window moves. Returns a measure of the work. */
@@ -77,6 +72,7 @@ export class Census {
     const dayStart = startOf('day', now);
     if (this.#keys === undefined || dayStart === this.#forgottenBefore) return 1;
     this.#forgottenBefore = dayStart;
+    if (this.#untagged?.forgetBefore(dayStart) === false) this.#untagged = undefined;
     return this.#keys.retain(({ lastSeen }) => lastSeen >= dayStart);
   }
 

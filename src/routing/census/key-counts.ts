@@ -33,14 +33,12 @@ export class KeyCounts {
 
   /** The most frequent first. */
   list(): KeyCount[] {
-    const rows = this.#keys
-      .list()
-      .map(({ key, isFolded, value }) => ({
-        key,
-        isShape: isFolded,
-        messages: value.weight,
-        bytes: value.bytes,
-      }));
+    const rows = this.#keys.list().map(({ key, isFolded, value }) => ({
+      key,
+      isShape: isFolded,
+      messages: value.weight,
+      bytes: value.bytes,
+    }));
     return rows.sort((a, b) => b.messages - a.messages);
   }
 }

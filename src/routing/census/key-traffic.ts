@@ -22,33 +22,40 @@ export interface Amount {
 export interface ProducerTraffic {
   messages: number;
   lastSeen: number;
-  /** The longest that it has paused between two of these messages. */
-  longestGapMs: number;
 }
 
-/** Who publishes. Its name is asked for once per run of its messages. */
+/** A connection, as far as the census knows it. */
+export interface Line {
+  readonly isOpen: boolean;
+}
+
+/** Who publishes. Several connections may share a label. */
 export interface Producer {
   readonly label: string;
+  readonly line: Line | undefined;
 }
 
 /** The latest slots of one window that have anything in them, oldest first. */
 type Slots = (Amount & { readonly slot: number })[];
 
-/** What has been seen of one key or shape. Messages from one producer to the same queues cost two additions each. */
+/** What has been seen of one key or shape. Messages from one producer cost a few additions each. */
 export class KeyTraffic implements Countable<KeyTraffic> {
   lastSeen = 0;
   /** Whether producers or queues had to be left out. */
   isPartial = false;
   readonly #windows: Record<Window, Slots> = { minute: [], hour: [], day: [] };
   readonly #producers = new Map<string, ProducerTraffic>();
-  /** Each set of queues that it reached, and when last. */
-  readonly #reached = new Map<readonly string[], number>();
+  /** Sets of queues that it reached, and when last. */
+  readonly #routes: (readonly string[])[] = [];
+  readonly #routeTimes: number[] = [];
+  #latestRoute = 0;
+  #nextReplaced = 0;
 
   // The present run, which is booked when it ends.
   #messages = 0;
   #bytes = 0;
+  #unroutable = 0;
   #label = '';
-  #queues: readonly string[] = [];
   #beganAt = 0;
   #endsAt = 0;
 
@@ -58,15 +65,16 @@ export class KeyTraffic implements Countable<KeyTraffic> {
 
   /** `queues` is compared by identity. */
   add(bytes: number, { label }: Producer, queues: readonly string[], now: number): void {
-    if (label !== this.#label || queues !== this.#queues || now >= this.#endsAt || this.#messages === 0) {
+    if (label !== this.#label || now >= this.#endsAt || this.#messages === 0) {
       this.#book();
       this.#label = label;
-      this.#queues = queues;
       this.#beganAt = now;
       this.#endsAt = (Math.floor(now / WINDOWS.minute.slotMs) + 1) * WINDOWS.minute.slotMs;
     }
     this.#messages++;
     this.#bytes += bytes;
+    if (queues.length === 0) this.#unroutable++;
+    else this.#addQueues(queues, now);
     this.lastSeen = now;
   }
 
@@ -85,18 +93,16 @@ export class KeyTraffic implements Countable<KeyTraffic> {
   }
 
   queuesSince(time: number): string[] {
-    this.#book();
-    return [
-      ...new Set([...this.#reached].flatMap(([queues, lastSeen]) => (lastSeen >= time ? queues : []))),
-    ].sort();
+    return [...new Set(this.#routes.filter((_, index) => this.#routeTimes[index] >= time).flat())].sort();
   }
 
   absorb(other: KeyTraffic): void {
     other.#book();
     for (const window of NAMES)
       for (const each of other.#windows[window]) this.#addToSlot(window, each.slot, each);
-    for (const [label, traffic] of other.#producers) this.#addProducer(label, traffic, traffic.lastSeen);
-    for (const [queues, time] of other.#reached) this.#addQueues(queues, time);
+    for (const [label, traffic] of other.#producers)
+      this.#addProducer(label, traffic.messages, traffic.lastSeen);
+    other.#routes.forEach((queues, index) => this.#addQueues(queues, other.#routeTimes[index]));
     this.lastSeen = Math.max(this.lastSeen, other.lastSeen);
     this.isPartial ||= other.isPartial;
   }
@@ -104,12 +110,11 @@ export class KeyTraffic implements Countable<KeyTraffic> {
   #book(): void {
     const messages = this.#messages;
     if (messages === 0) return;
-    const amount = { messages, bytes: this.#bytes, unroutable: this.#queues.length === 0 ? messages : 0 };
+    const amount = { messages, bytes: this.#bytes, unroutable: this.#unroutable };
     for (const window of NAMES)
       this.#addToSlot(window, Math.floor(this.#beganAt / WINDOWS[window].slotMs), amount);
-    this.#addProducer(this.#label, { messages, lastSeen: this.lastSeen, longestGapMs: 0 }, this.#beganAt);
-    this.#addQueues(this.#queues, this.lastSeen);
-    this.#messages = this.#bytes = 0;
+    this.#addProducer(this.#label, messages, this.lastSeen);
+    this.#messages = this.#bytes = this.#unroutable = 0;
   }
 
   #addToSlot(window: Window, slot: number, amount: Amount): void {
@@ -122,45 +127,33 @@ export class KeyTraffic implements Countable<KeyTraffic> {
     if (slots.length > WINDOWS[window].slots + 1) slots.shift();
   }
 
-  #addProducer(label: string, traffic: ProducerTraffic, beganAt: number): void {
-    const known = this.#producers.get(label);
-    if (known === undefined)
-      return this.#remember(
-        this.#producers,
-        label,
-        { ...traffic },
-        MOST_PRODUCERS,
-        ({ lastSeen }) => lastSeen,
-      );
-    known.messages += traffic.messages;
-    known.longestGapMs = Math.max(known.longestGapMs, traffic.longestGapMs, beganAt - known.lastSeen);
-    known.lastSeen = Math.max(known.lastSeen, traffic.lastSeen);
+  /** Of too many, the one that was seen longest ago makes room. */
+  #addProducer(label: string, messages: number, lastSeen: number): void {
+    const producers = this.#producers;
+    const known = producers.get(label);
+    if (known !== undefined) {
+      known.messages += messages;
+      known.lastSeen = Math.max(known.lastSeen, lastSeen);
+    } else if (producers.set(label, { messages, lastSeen }).size > MOST_PRODUCERS) {
+      const [oldest] = [...producers].reduce((a, b) => (b[1].lastSeen < a[1].lastSeen ? b : a));
+      producers.delete(oldest);
+      this.isPartial = true;
+    }
   }
 
+  /** Each key of a shape may have a queue of its own, so this too runs for every message. */
   #addQueues(queues: readonly string[], time: number): void {
-    this.#remember(
-      this.#reached,
-      queues,
-      Math.max(time, this.#reached.get(queues) ?? 0),
-      MOST_ROUTES,
-      Number,
-    );
-  }
-
-  /** When the map is full, the entry that was seen longest ago makes room. */
-  #remember<Key, Value>(
-    map: Map<Key, Value>,
-    key: Key,
-    value: Value,
-    most: number,
-    timeOf: (value: Value) => number,
-  ): void {
-    if (map.set(key, value).size <= most) return;
-    let [oldest, time] = [key, Infinity];
-    for (const [each, eachValue] of map)
-      if (timeOf(eachValue) < time) [oldest, time] = [each, timeOf(eachValue)];
-    map.delete(oldest);
-    this.isPartial = true;
+    const routes = this.#routes;
+    let index = this.#latestRoute;
+    if (index === routes.length || routes[index] !== queues) index = routes.indexOf(queues);
+    if (index < 0) {
+      this.isPartial ||= routes.length === MOST_ROUTES;
+      index = routes.length < MOST_ROUTES ? routes.length : this.#nextReplaced;
+      this.#nextReplaced = (index + 1) % MOST_ROUTES;
+      routes[index] = queues;
+      this.#routeTimes[index] = time;
+    } else if (time > this.#routeTimes[index]) this.#routeTimes[index] = time;
+    this.#latestRoute = index;
   }
 }
 

@@ -1,0 +1,140 @@
+// What held messages say has gone wrong.
+import { browse } from '../../delivery/browse.ts';
+import { type Message, MessageFlag } from '../../message/message.ts';
+import type { Bin } from '../held/bin.ts';
+import { planFor } from '../held/replay.ts';
+import type { Narrowing } from '../narrowing/narrowing.ts';
+import type { VirtualHost } from '../virtual-host.ts';
+import { command, type Finding } from './finding.ts';
+
+/** A narrowed queue has gone quiet when it has had nothing for this long, while it missed more. */
+const QUIET_MS = 5 * 60_000;
+
+/** What one queue has missed. */
+interface Loss {
+  messages: number;
+  latest: number;
+  hasUntagged: boolean;
+}
+
+/** Looks at a virtual host's bins, the unroutable ones first: what a narrowed queue misses may reach no queue at all. */
+export class HeldExaminer {
+  readonly #vhost: VirtualHost;
+  readonly #startedAt: number;
+  readonly #narrowed: Set<string>;
+  readonly #unroutableLosses = new Map<Narrowing, Loss>();
+
+  constructor(vhost: VirtualHost, startedAt: number) {
+    this.#vhost = vhost;
+    this.#startedAt = startedAt;
+    this.#narrowed = new Set(vhost.narrowings.all.map(({ exchange }) => exchange));
+  }
+
+  get checks(): (() => Promise<Finding[]> | Finding[])[] {
+    const of = (reason: Bin['reason']): Bin[] => this.#vhost.held.bins.filter((bin) => bin.reason === reason);
+    return [
+      ...of('unroutable').map((bin) => () => this.#findUnroutable(bin)),
+      ...of('missed').map((bin) => () => this.#findMissed(bin)),
+      ...of('poison').map((bin) => () => this.#findPoison(bin)),
+    ];
+  }
+
+  async #findUnroutable(bin: Bin): Promise<Finding[]> {
+    const { exchange, size } = bin;
+    const count = this.#narrowed.has(exchange) ? await this.#countUnexpected(bin) : size;
+    if (count === 0) return [];
+    const detail = `${count} messages reached no queue and are held. Bind a queue that matches them and replay them, or drop them.`;
+    const fix = command(this.#vhost, 'held replay', [], { exchange });
+    return [{ kind: 'unroutable', subject: exchange, subjectKind: 'exchange', detail, fix }];
+  }
+
+  /** Waste that the last queue to get it has knowingly shed is no surprise. It also notes who missed the rest. */
+  async #countUnexpected(bin: Bin): Promise<number> {
+    const { exchanges, router } = this.#vhost;
+    const exchange = exchanges.get(bin.exchange);
+    if (exchange === undefined) return bin.size;
+    const narrowings = new Map(
+      this.#vhost.narrowings.all
+        .filter((each) => each.exchange === bin.exchange)
+        .map((each) => [each.bin.log, each]),
+    );
+    let count = 0;
+    await browse(bin.log, 0, (stored, offset) => {
+      const message = stored.asAmqp();
+      const { isWaived, watchers } = router.resolve(exchange, message);
+      if (!isWaived) count++;
+      for (const { log } of watchers) this.#noteLoss(narrowings.get(log), message, offset);
+      return true;
+    });
+    return count;
+  }
+
+  #noteLoss(narrowing: Narrowing | undefined, { arrivedAt, flags }: Message, offset: number): void {
+    if (narrowing === undefined || offset < (narrowing.steps.at(0)?.unroutableEnd ?? Infinity)) return;
+    const loss = this.#unroutableLosses.get(narrowing) ?? { messages: 0, latest: 0, hasUntagged: false };
+    if (loss.messages++ === 0) this.#unroutableLosses.set(narrowing, loss);
+    loss.latest = arrivedAt;
+    loss.hasUntagged ||= (flags & MessageFlag.isUntagged) !== 0;
+  }
+
+  /** Most missed messages are just the waste that narrowing is meant to shed. Two signs say that it went wrong. */
+  async #findMissed(bin: Bin): Promise<Finding[]> {
+    const vhost = this.#vhost;
+    const { exchange, reason } = bin;
+    const queue = vhost.queues.get(bin.queue!);
+    if (queue === undefined) return [];
+    const narrowing = vhost.narrowings.find(queue, exchange);
+    const elsewhere = narrowing && this.#unroutableLosses.get(narrowing);
+    const messages = bin.size + (elsewhere?.messages ?? 0);
+    if (messages === 0) return [];
+    const sample = await this.#sample(bin);
+    const step = narrowing?.steps.at(-1);
+    const latest = Math.max(bin.log.lastArrival, elsewhere?.latest ?? 0);
+    const isQuiet =
+      queue.log.end === step?.queueEnd ||
+      latest - Math.max(queue.log.lastArrival, this.#startedAt) > QUIET_MS;
+    const hasUntagged = sample.isUntagged || elsewhere?.hasUntagged === true;
+    // With no step left, an undo was cut short by a full queue or a crash.
+    if (step === undefined ? !sample.isDeliverable : !isQuiet && !hasUntagged) return [];
+    const loss = `It has missed ${messages} messages since it lost a binding on exchange '${exchange}'`;
+    const [detail, fix] = sample.isDeliverable
+      ? [
+          `${loss}. It is bound again, and they are still held.`,
+          command(vhost, 'held replay', [], { exchange, queue: queue.name, reason }),
+        ]
+      : [
+          `${loss}, and ${hasUntagged ? 'some of them are untagged' : 'it has gone quiet'}.`,
+          command(vhost, 'rebind', [queue.name, exchange], { undo: true }),
+        ];
+    return [{ kind: 'missed', subject: queue.name, subjectKind: 'queue', exchange, detail, fix }];
+  }
+
+  /** Of its first untagged message, or else of its first. */
+  async #sample(bin: Bin): Promise<{ isUntagged: boolean; isDeliverable: boolean }> {
+    const { log } = bin;
+    const sample = { isUntagged: false, isDeliverable: false };
+    const take = (message: Message): void => {
+      sample.isUntagged = (message.flags & MessageFlag.isUntagged) !== 0;
+      sample.isDeliverable = planFor(this.#vhost, bin, message) !== undefined;
+    };
+    await browse(log, 0, (stored) => {
+      take(stored.asAmqp());
+      return false;
+    });
+    for (const { first, count } of [...log.runs].filter(({ flags }) => flags & MessageFlag.isUntagged)) {
+      if (sample.isUntagged) break;
+      await browse(log, first, (stored, offset) => {
+        if (stored.flags & MessageFlag.isUntagged) take(stored.asAmqp());
+        return !sample.isUntagged && offset < first + count;
+      });
+    }
+    return sample;
+  }
+
+  #findPoison({ exchange, queue, size }: Bin): Finding[] {
+    if (size === 0 || queue === undefined) return [];
+    const detail = `${size} messages failed more often than the delivery limit allows and are held. Mend the consumer and replay them, or drop them.`;
+    const fix = command(this.#vhost, 'held replay', [], { exchange, queue, reason: 'poison' });
+    return [{ kind: 'poison', subject: queue, subjectKind: 'queue', exchange, detail, fix }];
+  }
+}

@@ -1,0 +1,101 @@
+import type { Line, Producer } from './key-traffic.ts';
+
+/** A habit has ended once it has been broken for this many times as long as it ever was before. */
+const MARGIN = 3;
+/** The least silence that counts as having stopped: for one that is connected, is gone, or has just begun to tag. */
+const CONNECTED_MS = 60_000;
+const GONE_MS = 15_000;
+const BARELY_TAGGING_MS = 2000;
+const FEWEST_TAGGED = 10;
+const MOST_LABELS = 256;
+const MOST_LINES = 16;
+
+/** How one connection, or a succession of them with one label, sends untagged messages. */
+class Sender {
+  line: Line | undefined;
+  lastSeen: number;
+  taggedSince = 0;
+  readonly #firstSeen: number;
+  #messages = 0;
+  #longestPauseMs = 0;
+  #longestTaggedRun = 0;
+
+  constructor(now: number) {
+    this.#firstSeen = this.lastSeen = now;
+  }
+
+  /** The next connection with its label is then taken for the same program. */
+  get isGone(): boolean {
+    return this.line?.isOpen !== true;
+  }
+
+  /** For how long it must send nothing untagged to have stopped. */
+  get patienceMs(): number {
+    if (this.taggedSince <= MARGIN * this.#longestTaggedRun)
+      return Math.max(this.isGone ? GONE_MS : CONNECTED_MS, MARGIN * this.#longestPauseMs);
+    const usualPauseMs = (this.lastSeen - this.#firstSeen) / Math.max(1, this.#messages - 1);
+    return Math.max(this.taggedSince < FEWEST_TAGGED ? BARELY_TAGGING_MS : 0, MARGIN * usualPauseMs);
+  }
+
+  addUntagged(now: number): void {
+    this.#messages++;
+    this.#longestPauseMs = Math.max(this.#longestPauseMs, now - this.lastSeen);
+    this.#longestTaggedRun = Math.max(this.#longestTaggedRun, this.taggedSince);
+    this.lastSeen = Math.max(this.lastSeen, now);
+    this.taggedSince = 0;
+  }
+}
+
+/**
+ * Who still sends messages with no routing key. Connections are told apart though they share a label, so one that
+ * tags cannot vouch for one that does not. Closing proves little, as some programs connect anew for each message.
+ */
+export class UntaggedSenders {
+  readonly #byLabel = new Map<string, Sender[]>();
+
+  addUntagged({ label, line }: Producer, now: number): void {
+    this.#senderFor(this.#byLabel.get(label) ?? this.#addLabel(label), line, now).addUntagged(now);
+  }
+
+  addTagged({ label, line }: Producer): void {
+    const senders = this.#byLabel.get(label);
+    if (senders === undefined) return;
+    for (let i = 0; i < senders.length; i++)
+      if (senders[i].line === line || senders[i].isGone) senders[i].taggedSince++;
+  }
+
+  labels(now: number): string[] {
+    const isSending = ({ lastSeen, patienceMs }: Sender): boolean => now - lastSeen < patienceMs;
+    return [...this.#byLabel].filter(([, senders]) => senders.some(isSending)).map(([label]) => label);
+  }
+
+  /** Returns whether any are left. */
+  forgetBefore(time: number): boolean {
+    for (const [label, senders] of this.#byLabel) {
+      const recent = senders.filter(({ lastSeen }) => lastSeen >= time);
+      if (recent.length > 0) this.#byLabel.set(label, recent);
+      else this.#byLabel.delete(label);
+    }
+    return this.#byLabel.size > 0;
+  }
+
+  #addLabel(label: string): Sender[] {
+    const senders: Sender[] = [];
+    if (this.#byLabel.size === MOST_LABELS) this.#byLabel.delete(this.#byLabel.keys().next().value!);
+    this.#byLabel.set(label, senders);
+    return senders;
+  }
+
+  /** Connections beyond the limit share one, which has no line. */
+  #senderFor(senders: Sender[], line: Line | undefined, now: number): Sender {
+    let gone: Sender | undefined;
+    for (let i = 0; i < senders.length; i++) {
+      if (senders[i].line === line) return senders[i];
+      if (senders[i].isGone) gone ??= senders[i];
+    }
+    const sender = gone ?? new Sender(now);
+    if (gone === undefined) senders.push(sender);
+    sender.line = sender === senders.at(MOST_LINES) ? undefined : line;
+    return sender;
+  }
+}

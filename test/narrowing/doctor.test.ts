@@ -1,0 +1,156 @@
+import assert from 'node:assert/strict';
+import { test } from 'node:test';
+import { consume, until } from '../support/amqp.ts';
+import { DAY, MINUTE, numbered, openScene } from './scene.ts';
+
+async function onlyFinding(scene, kind) {
+  const findings = (await scene.findings()).filter((finding) => finding.kind === kind);
+  assert.equal(findings.length, 1, JSON.stringify(await scene.findings()));
+  return findings[0];
+}
+
+/** `audit` takes everything, and is meant to. */
+async function openWithAudit(t) {
+  const scene = await openScene(t);
+  await scene.service('audit', ['#'], { 'x-catch-all': 'intended' });
+  await scene.service('q');
+  return scene;
+}
+
+test('it is quiet on a healthy broker, where transient messages go astray', async (t) => {
+  const scene = await openScene(t);
+  assert.deepEqual(await scene.doctor(), []);
+  await scene.service('orders', ['order.*']);
+  await scene.service('users', ['user.*']);
+  await scene.send('order.paid', numbered('m', 100));
+  await scene.send('broadcast', ['m'], { persistent: false });
+  await scene.pass(10 * MINUTE);
+  assert.deepEqual(await scene.doctor(), []);
+});
+
+test('catch-all takes traffic and a shared exchange', async (t) => {
+  const scene = await openScene(t);
+  await scene.service('first');
+  await scene.send('order.paid', ['m']);
+  assert.deepEqual(await scene.doctor(), []);
+  await scene.service('second');
+  assert.equal(
+    (await onlyFinding(scene, 'catch-all')).fix,
+    'keyway rebind first events order.paid --dry-run',
+  );
+});
+
+test('it is quiet after a right narrowing, even when the waste is left with no queue', async (t) => {
+  const scene = await openScene(t);
+  const sendAll = async () => {
+    for (const key of ['waste', 'order.paid', 'user.new']) await scene.send(key, numbered('m', 10));
+  };
+  for (const name of ['order', 'user']) await scene.service(name);
+  await scene.send('', numbered('u', 10));
+  await sendAll();
+  for (const name of ['order', 'user'])
+    assert.equal((await scene.rebind(name, [`${name}.*`], { sweep: true })).applied, true);
+  assert.deepEqual(await scene.doctor(), []);
+  await sendAll();
+  assert.deepEqual(await scene.doctor(), []);
+  assert.deepEqual(await scene.held({ reason: 'unroutable' }), ['unroutable waste 10']);
+  await scene.send('surprise', ['m']);
+  const { detail, fix } = await onlyFinding(scene, 'unroutable');
+  assert.deepEqual([parseInt(detail), fix], [1, 'keyway held replay --exchange events']);
+});
+
+test('missed: a narrowed queue lacks untagged messages', async (t) => {
+  const scene = await openWithAudit(t);
+  await scene.rebind('q', ['order.*'], { force: true });
+  for (const key of ['waste', 'order.paid']) await scene.send(key, ['m']);
+  assert.deepEqual(await scene.doctor(), []);
+  await scene.send('', ['m']);
+  assert.equal((await onlyFinding(scene, 'missed')).fix, 'keyway rebind q events --undo');
+  await scene.undo('q');
+  assert.deepEqual(await scene.doctor(), []);
+});
+
+test('missed: a narrowed queue has gone quiet, at once or later', async (t) => {
+  const scene = await openWithAudit(t);
+  await scene.rebind('q', ['order.*'], { force: true });
+  await scene.send('orders.paid', ['m']);
+  assert.deepEqual(await scene.doctor(), ['missed q']);
+  await scene.send('order.paid', ['m']);
+  assert.deepEqual(await scene.doctor(), []);
+  await scene.pass(10 * MINUTE);
+  await scene.send('orders.paid', ['m']);
+  assert.deepEqual(await scene.doctor(), ['missed q']);
+});
+
+test('missed: the fix for a queue that was widened again is a replay, not an undo of the widening', async (t) => {
+  const scene = await openWithAudit(t);
+  await scene.rebind('q', ['order.*'], { force: true });
+  await scene.send('', ['m']);
+  await scene.rebind('q', ['order.*', '']);
+  assert.equal(
+    (await onlyFinding(scene, 'missed')).fix,
+    'keyway held replay --exchange events --queue q --reason missed',
+  );
+  await scene.replay({ queue: 'q', reason: 'missed' });
+  assert.deepEqual([await scene.doctor(), await scene.remaining('q')], [[], ['m']]);
+});
+
+test('missed: an undo that a full queue cut short is not forgotten', async (t) => {
+  const scene = await openWithAudit(t);
+  await scene.service('small', ['#'], { 'x-max-length': 1, 'x-overflow': 'reject-publish' });
+  await scene.channel.unbindQueue('small', 'events', '#');
+  await scene.send('k', numbered('m', 3));
+  assert.deepEqual((await scene.undo('small')).full, ['small']);
+  assert.match((await onlyFinding(scene, 'missed')).fix, /held replay/);
+});
+
+test('unused-binding: one that has matched nothing for a day', async (t) => {
+  const scene = await openScene(t);
+  await scene.service('q', ['used', 'unused.*']);
+  await scene.pass(DAY + MINUTE);
+  await scene.send('used', ['m']);
+  assert.equal((await onlyFinding(scene, 'unused-binding')).fix, 'keyway rebind q events used');
+});
+
+test('dominated-backlog: one key keeps the others waiting', async (t) => {
+  const scene = await openScene(t);
+  await scene.service('q');
+  await scene.send('spike', numbered('m', 10_000));
+  assert.deepEqual(await scene.doctor(), []);
+  await scene.send('order', ['m']);
+  assert.match(
+    (await onlyFinding(scene, 'dominated-backlog')).fix,
+    /^keyway set_policy q '\^q\$' '\{"dispatch":"fair"}'/,
+  );
+});
+
+test('lagging and stuck-key: a consumer sits on a message', async (t) => {
+  const scene = await openScene(t);
+  await scene.service('q', ['#'], { 'x-dispatch': 'key-shared' });
+  await scene.send('customer', numbered('m', 3));
+  await scene.channel.prefetch(1);
+  await (await consume(scene.channel, 'q')).take(1);
+  assert.deepEqual(await scene.doctor(), []);
+  await scene.pass(10 * MINUTE);
+  assert.deepEqual(await scene.doctor(), ['stuck-key q', 'lagging q']);
+  const { detail, fix } = await onlyFinding(scene, 'stuck-key');
+  assert.match(`${detail} ${fix}`, /'customer' for 10 minutes.*keyway close_connection/);
+});
+
+test('no-retention: a stream keeps everything, and its name is safe in the fix', async (t) => {
+  const scene = await openScene(t);
+  await scene.service('limited', [], { 'x-queue-type': 'stream', 'x-max-age': '1D' });
+  await scene.service("-it's", [], { 'x-queue-type': 'stream' });
+  assert.match((await onlyFinding(scene, 'no-retention')).fix, / -- '-it'\\''s' /);
+});
+
+test('poison: a message exhausted the default delivery limit, and a replay gives it back', async (t) => {
+  const scene = await openScene(t);
+  await scene.service('q', ['#'], { 'x-queue-type': 'quorum' });
+  await scene.send('k', ['m']);
+  const { consumerTag } = await scene.channel.consume('q', (message) => scene.channel.reject(message, true));
+  await until(async () => (await scene.doctor()).includes('poison q'));
+  await scene.channel.cancel(consumerTag);
+  await scene.replay({ reason: 'poison' });
+  assert.deepEqual([await scene.remaining('q'), await scene.doctor()], [['m'], []]);
+});
