@@ -1,4 +1,3 @@
-import { isDeepStrictEqual } from 'node:util';
 import type { StoredMessage } from '../message/stored-message.ts';
 
 export const DISPATCH_MODES = ['shared', 'exclusive', 'failover', 'key-shared', 'fair'] as const;
@@ -66,7 +65,7 @@ export interface Rules {
 /** Whether a dispatcher that was made for one set of rules serves the other too. */
 export function isSameDispatch(one: Rules, other: Rules): boolean {
   const parts = ['dispatch', 'succession', 'keyHeader', 'priorities'] as const;
-  return parts.every((part) => isDeepStrictEqual(one[part], other[part]));
+  return parts.every((part) => JSON.stringify(one[part]) === JSON.stringify(other[part]));
 }
 
 /** First in, first out, shared among consumers, with no limits. */
