@@ -3,6 +3,7 @@ import type { StoredMessage } from '../message/stored-message.ts';
 import { NONE } from '../support/offset-set.ts';
 import type { Backlog } from './backlog.ts';
 import type { Discards } from './discards.ts';
+import { Gatherer } from './gatherer.ts';
 import { Deadlines } from './indexes/deadlines.ts';
 import type { Indexer } from './indexes/indexer.ts';
 import type { Turn } from './turn.ts';
@@ -13,7 +14,10 @@ export class Expiry {
   readonly #discards: Discards;
   readonly #timeToLive: (message: StoredMessage) => number;
   readonly #deadlines: Deadlines;
+  readonly #gatherer: Gatherer;
   #indexer: Indexer | undefined;
+  /** Nothing expires before the index has first come this far, since the earliest deadline could be anywhere. */
+  #awaitedFrontier = 0;
   /** Messages from here on have not been offered to consumers yet. One that is waiting gets them whatever their TTL. */
   #freshFrom: number;
 
@@ -22,6 +26,7 @@ export class Expiry {
     this.#discards = discards;
     this.#timeToLive = timeToLive;
     this.#deadlines = new Deadlines(timeToLive);
+    this.#gatherer = new Gatherer(backlog, (count) => this.#deadlines.upcoming(count));
     this.#freshFrom = backlog.log.end;
   }
 
@@ -45,11 +50,22 @@ export class Expiry {
     const backlog = this.#backlog;
     this.#freshFrom = Math.max(this.#freshFrom, backlog.end);
     if (!this.isInUse) return;
-    this.#indexer ??= backlog.addIndex(this.#deadlines);
+    if (this.#indexer === undefined) {
+      this.#indexer = backlog.addIndex(this.#deadlines);
+      this.#awaitedFrontier = backlog.end;
+    }
     turn.note(this.#indexer.advance(backlog.end));
+    if (this.#indexer.frontier < this.#awaitedFrontier) return;
+    this.#awaitedFrontier = 0;
+    this.#takeOverdue(turn);
+    this.#gatherer.release();
+  }
+
+  #takeOverdue(turn: Turn): void {
+    const backlog = this.#backlog;
     const isReady = (offset: number): boolean => backlog.has(offset);
     for (let offset; (offset = this.#deadlines.peekOverdue(turn.now, isReady)) !== NONE;) {
-      const message = turn.mayWrite() ? backlog.reader.read(offset) : undefined;
+      const message = turn.mayWrite() ? this.#gatherer.read(offset) : undefined;
       if (message === undefined) return;
       turn.spend(message);
       backlog.take(offset, message);

@@ -11,7 +11,9 @@ import { KeySharedDispatcher } from './dispatchers/key-shared.ts';
 import { SharedDispatcher } from './dispatchers/shared.ts';
 import { SingleDispatcher } from './dispatchers/single.ts';
 import { Expiry } from './expiry.ts';
+import { Gatherer } from './gatherer.ts';
 import { LengthLimit } from './length-limit.ts';
+import type { MessageReader } from './message-reader.ts';
 import type { Returns } from './returns.ts';
 import type { Turn } from './turn.ts';
 
@@ -28,6 +30,8 @@ export class Pump {
   readonly #discards: Discards;
   readonly #returns: Returns;
   readonly #head: Head | undefined;
+  readonly #gatherer: Gatherer | undefined;
+  readonly #reader: Gatherer | MessageReader;
   readonly #delivery = new Delivery();
 
   constructor(backlog: Backlog, cursor: Cursor, discards: Discards, returns: Returns) {
@@ -41,7 +45,9 @@ export class Pump {
     else {
       const head = (this.#head = new Head(backlog));
       this.dispatcher = succession ? new SingleDispatcher(head, succession) : new SharedDispatcher(head);
+      if (dispatch === 'fair') this.#gatherer = new Gatherer(backlog, (count) => head.upcoming(count));
     }
+    this.#reader = this.#gatherer ?? backlog.reader;
     this.renewLimits();
   }
 
@@ -68,6 +74,7 @@ export class Pump {
     for (let consumer; (consumer = dispatcher.nextConsumer()) !== undefined && turn.mayGoOn();) {
       if (this.#serve(consumer, dispatcher.offsetFor(consumer), turn) === 'waiting') break;
     }
+    this.#gatherer?.release();
     // Expiry and limits take only what consumers have had their chance at.
     turn.beginStep();
     this.expiry?.run(turn);
@@ -90,7 +97,7 @@ export class Pump {
 
   /** A recipient that takes batches gets, with one message, all the later ones of its batch that are for it. */
   #serve(consumer: Consumer, offset: number, turn: Turn): Offer {
-    const { reader } = this.#backlog;
+    const reader = this.#reader;
     const message = reader.read(offset);
     if (message === undefined) return 'waiting';
     const offer = this.#offer(consumer, offset, message, turn);

@@ -1,12 +1,18 @@
 // What shows only when a backlog is longer than one turn's work, or has more keys than lanes.
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
+import { DEFAULT_SIZES } from '../../src/storage/context.ts';
 import { range } from '../support/amqp.ts';
 import { attach, Rig } from './rig.ts';
 
-async function open(t, rules) {
-  const rig = await new Rig().start();
-  const subscription = rig.subscribe(rules);
+const SMALL_CACHE = { ...DEFAULT_SIZES, blockBytes: 4096, cacheBytes: 32_768 };
+
+/** From here on, counts how often a block is loaded. */
+const countLoads = (t, { log }) => t.mock.method(log.store.blocks, 'load').mock;
+
+async function open(t, rules, { sizes, discard } = {}) {
+  const rig = await new Rig({ sizes }).start();
+  const subscription = rig.subscribe(rules, discard);
   t.after(() => {
     subscription.close();
     return rig.stop();
@@ -47,6 +53,39 @@ test('a key that got a shared lane stays in order when lanes of their own come f
     consumer.offsets.filter((offset) => offset >= crowd),
     range(20, (i) => crowd + i),
   );
+});
+
+test('fair turns over a backlog larger than the cache do not load a block for each message', async (t) => {
+  const { rig, subscription } = await open(t, { dispatch: 'fair' }, { sizes: SMALL_CACHE });
+  const [keys, each] = [100, 100];
+  for (let i = 0; i < keys * each; i++) rig.publish({ key: `key-${Math.floor(i / each)}`, body: `${i}` });
+  await rig.clock.settle();
+  const loads = countLoads(t, rig);
+  const bodies = [];
+  const onDelivery = (_, { message }) => bodies.push(Number(message.body));
+  attach(subscription, { autoAck: true }, { onDelivery });
+  await rig.clock.settle();
+  assert.deepEqual(
+    bodies,
+    range(keys * each, (i) => (i % keys) * each + Math.floor(i / keys)),
+  );
+  assert.ok(loads.callCount() < bodies.length / 10, `${loads.callCount()} loads`);
+});
+
+test('however many are overdue at a start, they leave in the order of their deadlines', async (t) => {
+  const rig = await new Rig({ sizes: SMALL_CACHE }).start();
+  const count = 40_000;
+  for (let i = 0; i < count; i++) rig.publish({ ttl: (i * 7919) % count });
+  await rig.clock.pass(count);
+  const loads = countLoads(t, rig);
+  const left = [];
+  const discard = (message) => left.push(message.expiration) > 0;
+  const subscription = rig.subscribe({ timeToLive: (message) => message.expiration }, discard);
+  await rig.clock.settle();
+  subscription.close();
+  await rig.stop();
+  assert.deepEqual(left, range(count));
+  assert.ok(loads.callCount() < count / 10, `${loads.callCount()} loads`);
 });
 
 test('a stuck consumer with a long backlog delays no other, and the broker comes to rest', async (t) => {

@@ -32,6 +32,10 @@ export class Head {
     return this.isKnown ? this.#lineup.peek() : NONE;
   }
 
+  upcoming(count: number): number[] {
+    return this.#lineup?.upcoming?.(count) ?? [];
+  }
+
   #buildLineup(): void {
     const backlog = this.#backlog;
     const { dispatch, keyHeader } = backlog.rules;

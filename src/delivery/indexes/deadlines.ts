@@ -1,11 +1,8 @@
 import type { StoredMessage } from '../../message/stored-message.ts';
 import { NONE } from '../../support/offset-set.ts';
+import { MOST_GATHERED } from '../gatherer.ts';
 import type { Index } from './indexer.ts';
 import { Timetable } from './timetable.ts';
-
-const BATCH = 32_768;
-/** When more are overdue than this, they leave in the log's order, so that each block is read once for a batch. */
-const LARGEST_BATCH_IN_TIME_ORDER = 2048;
 
 /** When each ready message expires, wherever it stands. */
 export class Deadlines implements Index {
@@ -26,14 +23,19 @@ export class Deadlines implements Index {
   peekOverdue(now: number, isReady: (offset: number) => boolean): number {
     for (;;) {
       if (this.#overdue.length === 0) {
-        const due = this.#timetable.takeDue(now, BATCH);
+        const due = this.#timetable.takeDue(now, MOST_GATHERED);
         if (due.length === 0) return NONE;
-        this.#overdue = due.length > LARGEST_BATCH_IN_TIME_ORDER ? due.sort((a, b) => b - a) : due.reverse();
+        this.#overdue = due.reverse();
       }
       const offset = this.#overdue[this.#overdue.length - 1];
       if (isReady(offset)) return offset;
       this.#overdue.pop();
     }
+  }
+
+  /** Some of the overdue offsets that `peekOverdue` will give next. */
+  upcoming(count: number): number[] {
+    return this.#overdue.slice(-count);
   }
 
   add(offset: number, message: StoredMessage): void {

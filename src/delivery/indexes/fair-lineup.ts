@@ -39,6 +39,21 @@ export class FairLineup implements Lineup {
     return this.#turn?.offsets.peek() ?? NONE;
   }
 
+  /** Plays the coming turns, and then puts back what they took. */
+  upcoming(count: number): number[] {
+    const offsets: number[] = [];
+    const lanes: Lane[] = [];
+    for (let lane = this.#turn; lanes.length < Math.min(count, this.#lanes.size); lane = lane!.next)
+      lanes.push(lane!);
+    // Each lane that has more goes to the back of the list, so an offset's index is its lane's too.
+    for (let turn = 0; turn < Math.min(count, lanes.length); turn++) {
+      offsets.push(lanes[turn].offsets.pop()!);
+      if (lanes[turn].offsets.length > 0) lanes.push(lanes[turn]);
+    }
+    offsets.forEach((offset, turn) => lanes[turn].offsets.push(offset));
+    return offsets;
+  }
+
   add(offset: number, message: StoredMessage): void {
     const hash = message.keyHash(this.#keyHeader);
     const lane =

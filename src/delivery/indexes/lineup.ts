@@ -10,6 +10,8 @@ export interface Lineup extends Index {
   /** The priority of what `peek` last gave, if it tells priorities apart. */
   readonly priority?: number;
   dropBelow(offset: number): void;
+  /** About that many of the next to leave, from a lineup whose order jumps about the log. */
+  upcoming?(count: number): number[];
 }
 
 /** Oldest first. */
@@ -60,6 +62,10 @@ export class PriorityLineup implements Lineup {
       if (offset !== NONE) return offset;
     }
     return NONE;
+  }
+
+  upcoming(count: number): number[] {
+    return this.#levels[this.#top]?.upcoming?.(count) ?? [];
   }
 
   add(offset: number, message: StoredMessage): void {
