@@ -37,6 +37,16 @@ export class Returns {
     return !this.#backlog.has(offset) && !this.#waiting.has(offset) && !this.#discards.has(offset);
   }
 
+  /** How many messages below `end` consumers hold, given that they hold `most` in all. */
+  countHeld(end: number, most: number): number {
+    const { unacked } = this.#cursor;
+    const last = Math.min(end, this.#backlog.horizon);
+    let count = 0;
+    for (let at = unacked.first(); at < last && count < most; at = unacked.next(at + 1))
+      if (this.isHeld(at)) count++;
+    return count;
+  }
+
   awaitsRetry(offset: number): boolean {
     return this.#waiting.has(offset) && this.#cursor.attemptsAt(offset) !== undefined;
   }
@@ -44,7 +54,9 @@ export class Returns {
   take(offset: number, isFailure: boolean, now: number, dispatcher: Dispatcher): void {
     const cursor = this.#cursor;
     const { returns, deliveryLimit, retryDelay } = this.#backlog.rules;
-    if (returns === 'forgotten' || !cursor.unacked.has(offset)) cursor.ack(offset);
+    if (returns === 'forgotten') cursor.ack(offset);
+    // If retention took it while it was held, it is only now that it is lost.
+    else if (!cursor.unacked.has(offset)) cursor.noteMissed(Number(offset < this.#backlog.log.start));
     else if (returns === 'requeued' || (returns === 'counted-if-failed' && !isFailure)) {
       cursor.noteReturn(offset);
       this.#backlog.restore(offset);

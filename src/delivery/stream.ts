@@ -81,7 +81,7 @@ export class Stream {
     this.#closeSubscription(cursor);
     this.#lingering.delete(cursor);
     // Retention does not know of a passing cursor until now, and may have overtaken it.
-    cursor.missed += cursor.ackRange(0, this.log.start);
+    cursor.noteMissed(cursor.ackRange(0, this.log.start));
     const subscription = new Subscription(this.log, cursor, rules, host);
     this.subscriptions.set(cursor, subscription);
     return subscription;
@@ -133,8 +133,7 @@ export class Stream {
   }
 
   #truncate(offset: number): void {
+    for (const subscription of this.subscriptions.values()) subscription.loseBelow(offset);
     this.log.truncate(offset);
-    for (const subscription of this.subscriptions.values())
-      subscription.cursor.missed += subscription.skipBelow(offset);
   }
 }

@@ -216,6 +216,12 @@ export class Subscription {
     return this.cursor.ackRange(0, end);
   }
 
+  /** Retention is taking every message below `offset`. One that a consumer holds is not missed. */
+  loseBelow(offset: number): void {
+    const held = this.#returns.countHeld(offset, this.unacked);
+    this.cursor.noteMissed(this.skipBelow(offset) - held);
+  }
+
   /** Forgets all that no consumer holds, and returns how many that was. */
   purge(): number {
     const backlog = this.#backlog;

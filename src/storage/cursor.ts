@@ -17,7 +17,7 @@ export class Cursor {
   readonly name: string;
   /** Change it only through the methods here, which see that the change is saved. */
   readonly unacked: Remainder;
-  /** How many messages retention took before they were acked. */
+  /** How many messages retention took that no consumer had in hand. Add to it with `noteMissed`. */
   missed = 0;
 
   #returned = new OffsetSet();
@@ -78,6 +78,11 @@ export class Cursor {
     if (attempts === undefined) return;
     this.#attempts.set(offset, attempts);
     if (this.#beginChange()) this.#unsavedAttempts.push(offset);
+  }
+
+  noteMissed(count: number): void {
+    this.missed += count;
+    if (count > 0) this.#beginChange();
   }
 
   attemptsAt(offset: number): Attempts | undefined {

@@ -28,6 +28,10 @@ export class Log {
   durableEnd = 0;
   /** The flags of the messages that it has had since the broker started. */
   flags = 0;
+  /** When its newest message arrived, if that was since the broker started. */
+  lastArrival = 0;
+  /** Until this time someone is watching, so its newest messages are not reclaimed even if they are acked. */
+  watchedUntil = 0;
   /** Called when `end` or `durableEnd` has moved. It must not write. */
   onGrowth: () => void = () => {};
 
@@ -82,7 +86,7 @@ export class Log {
   /** Forgets every message below `offset`, and counts for each named cursor those that it had not acked. */
   truncate(offset: number): void {
     this.keeper.ackRange(0, offset);
-    for (const cursor of this.namedCursors) cursor.missed += cursor.ackRange(0, offset);
+    for (const cursor of this.namedCursors) cursor.noteMissed(cursor.ackRange(0, offset));
   }
 
   note(name: string): string | undefined {
@@ -111,6 +115,7 @@ export class Log {
     const kept = this.durability === 'persistent' ? flags : flags & ~TRANSIENT;
     this.runs.append(this.#end, count, block, bytes, kept, time);
     this.flags |= flags;
+    this.lastArrival = time;
     this.#end += count;
   }
 

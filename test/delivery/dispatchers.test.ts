@@ -133,9 +133,12 @@ class Play {
   truncate() {
     const { log, clock } = this.rig;
     const offset = log.start + this.random.below(log.durableEnd - log.start + 1);
-    log.truncate(offset);
-    this.subscription.skipBelow(offset);
+    const { cursor } = this.subscription;
     const taken = this.model.where((message) => message.offset < offset);
+    const missed = cursor.missed + taken.filter(({ holder, isTruncated }) => !holder && !isTruncated).length;
+    this.subscription.loseBelow(offset);
+    log.truncate(offset);
+    assert.equal(cursor.missed, missed);
     for (const message of taken) message.isTruncated = true;
     this.model.forget(taken.filter(({ holder, retryAt }) => !holder && retryAt <= clock.now()));
   }

@@ -83,14 +83,15 @@ test('readers that retention overtakes go on at the oldest message, and what the
   await (await read('events', { 'x-subscription': 'absent' })).channel.close();
   await send('events', kilobytes(100));
   await until(async () => (await lag('events')).every(({ offset }) => offset === 90));
-  assert.deepEqual(
-    (await lag('events')).map((row) => [row.lag, row.missed]),
-    range(4, () => [10, 90]),
-  );
+  const missed = async () =>
+    (await lag('events')).map((row) => `${row.subscription.replace(/^amq.*/, 'passing')} ${row.missed}`);
+  assert.ok((await lag('events')).every((row) => row.lag === 10));
+  assert.deepEqual(await missed(), ['a 89', 'b 89', 'absent 90', 'passing 89']);
   for (const reader of readers) {
     reader.channel.nack((await reader.take(1))[0]);
     assert.deepEqual(offsets(await reader.take(1)), [90]);
   }
+  assert.deepEqual(await missed(), ['a 90', 'b 90', 'absent 90', 'passing 89']);
 });
 
 test('a reader that stops reading its socket is sent no more, while others go on', async (t) => {

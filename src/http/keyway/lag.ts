@@ -19,7 +19,7 @@ const Lag = z
     offset: z.int().describe('The first offset that is not acked'),
     lag: z.int().describe('Messages that are not acked, whether delivered or not'),
     lagSeconds: z.number().describe('The age of the oldest of them'),
-    missed: z.int().describe('Messages that retention took before they were acked'),
+    missed: z.int().describe('Messages that retention took unread'),
   })
   .meta({ id: 'Lag' });
 
