@@ -7,10 +7,10 @@ import { brokerUrl } from '../support/broker.ts';
 
 const url = await brokerUrl();
 
-async function run(name, env = { AMQP_URL: url }) {
-  const { stdout } = await promisify(execFile)(process.execPath, [`examples/${name}.js`], {
+async function run(name, env = { AMQP_URL: url }, args = []) {
+  const { stdout } = await promisify(execFile)(process.execPath, [`examples/${name}.js`, ...args], {
     env,
-    timeout: 60_000,
+    timeout: 120_000,
   });
   return stdout.trimEnd().split('\n');
 }
@@ -43,4 +43,21 @@ test('spike', async () => {
     'x-dispatch: shared: the order waited behind 10000 of 10000 messages',
     'x-dispatch: fair: the order waited behind 1 of 10000 messages',
   ]);
+});
+
+test('narrowing', async () => {
+  const output = (await run('narrowing', {}, ['2000'])).join('\n');
+  const [before, wrongOrder, rightOrder, after] = output.split(/^\d\. /m).slice(1);
+  assert.match(before, /behind 2000 of a spike of 2000/);
+  assert.match(before, /^catch-all: /m);
+
+  assert.match(wrongOrder, /refused.*untagged messages still arrive, from checkout/);
+  assert.match(wrongOrder, /has 0 of 1000 .*^missed: queue 'billing'.*--undo.*has 1000 of 1000 /ms);
+
+  assert.match(rightOrder, /^kept\torder\.placed\t1000\t/m);
+  assert.match(rightOrder, /^Swept (\d+) messages.*^Dropped \1 held/ms);
+  assert.match(rightOrder, /\$ keyway doctor\n\n$/, 'doctor is not quiet');
+  assert.doesNotMatch(rightOrder, /exit code/);
+
+  assert.match(after, /behind 0 of a spike of 2000/);
 });
