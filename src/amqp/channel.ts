@@ -27,6 +27,7 @@ import { Transaction } from './transaction.ts';
 export const PUBLISH = methodId('basic.publish');
 const ACK = methodId('basic.ack');
 const ACK_SIZE = 13;
+const COMMIT = methodId('tx.commit');
 const CLOSE = methodId('channel.close');
 const CLOSE_OK = methodId('channel.close-ok');
 
@@ -48,6 +49,8 @@ export class Channel {
   readonly #reply: DirectReply;
   #confirms: Confirms | undefined;
   #transaction: Transaction | undefined;
+  /** Set until a commit has been answered. The channel's later methods wait for it. */
+  #committing: Promise<void> | undefined;
   /** The method being handled, which an error names. */
   #methodId = 0;
   #hasPublished = false;
@@ -117,6 +120,8 @@ export class Channel {
   }
 
   #handle(method: Method): Promise<void> | void {
+    if (this.#committing !== undefined)
+      return this.#committing.then(() => (this.state === 'open' ? this.#handle(method) : undefined));
     switch (method.name) {
       case 'basic.nack':
         return this.#answer(method.deliveryTag, method.multiple, method.requeue ? 'requeue' : 'reject');
@@ -166,7 +171,7 @@ export class Channel {
         this.#transaction ??= new Transaction(this.#link, this.deliveries);
         return this.#send('tx.select-ok');
       case 'tx.commit':
-        return this.#commit();
+        return this.#beginCommit();
       case 'tx.rollback':
         this.#openTransaction().rollBack();
         return this.#send('tx.rollback-ok');
@@ -234,7 +239,8 @@ export class Channel {
     if (!('noWait' in method && method.noWait)) await this.#sendWhenDurable(name, values);
   }
 
-  async #commit(): Promise<void> {
+  /** The connection reads on meanwhile, so that the commits of its channels share a sync. */
+  #beginCommit(): void {
     const receipt = new Receipt();
     const outcomes = this.#openTransaction()
       .commit(receipt)
@@ -242,8 +248,14 @@ export class Channel {
         message.arrivedAt = this.#link.now;
         return this.#route(exchange, message, isMandatory, receipt);
       });
+    this.#committing = this.#answerCommit(receipt, outcomes.includes('refused'))
+      .catch((error: unknown) => this.#fail(error, COMMIT))
+      .finally(() => (this.#committing = undefined));
+  }
+
+  async #answerCommit(receipt: Receipt, isPartial: boolean): Promise<void> {
     await receipt.take();
-    if (outcomes.includes('refused')) throw new AmqpError('PRECONDITION_FAILED', 'partial tx completion');
+    if (isPartial) throw new AmqpError('PRECONDITION_FAILED', 'partial tx completion');
     this.#send('tx.commit-ok');
   }
 

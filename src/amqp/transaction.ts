@@ -48,6 +48,11 @@ export class Transaction {
   /** Settles the answers, and returns the publishes for the caller to make in the same turn. */
   commit(receipt: Receipt): Publish[] {
     const publishes = this.#publishes;
+    const { rights } = this.#link.session;
+    // The user's rights may have changed since it published.
+    for (const { exchange, message } of publishes) {
+      if (rights.checkPublish(exchange)) rights.checkKeysOf(message, exchange);
+    }
     for (const { holder, offset, verdict } of this.#answers) {
       this.#deliveries.settle(holder, offset, verdict);
       if (holder.consumer !== undefined) receipt.add(holder.consumer.subscription.log.store);

@@ -42,10 +42,7 @@ export class Publisher {
       throw new RefusedError('access-refused', `cannot publish to internal ${exchange.description}`);
     if (properties.has(Property.userId)) this.#checkUser(properties.text(Property.userId));
     inspect(message);
-    if (hasKeyPattern) {
-      for (const key of [message.routingKey, ...message.otherKeys])
-        rights.checkKey('write', exchange, key.toString());
-    }
+    if (hasKeyPattern) rights.checkKeysOf(message, exchange);
     exchange.contract?.check(message, this.#producerOf(message), exchange.description);
     return exchange;
   }

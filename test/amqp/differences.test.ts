@@ -16,6 +16,23 @@ import { EVERY_FIELD } from './every-field.ts';
 import { besideBystander, forEachQueueType, Q, rawChannel, setUp, url } from './fixture.ts';
 import { assertRequeuedInPlace, REQUEUE_CAUSES } from './requeue.ts';
 
+test('a transaction is routed by the bindings that there are at its commit', async (t) => {
+  const { channel, newExchange, newQueue, contents } = await setUp(t);
+  const [exchange, queue, raw] = [await newExchange('fanout'), await newQueue(), await rawChannel(t)];
+  await raw.call('tx.select');
+  raw.publish({ exchange }, 'early');
+  await raw.sync();
+  await channel.bindQueue(queue, exchange, '');
+  await raw.call('tx.commit');
+  assert.deepEqual(await contents(queue), ['early']);
+});
+
+test('a mandatory reply to a requester that has gone is returned', async (t) => {
+  const channel = await rawChannel(t);
+  channel.publish({ routingKey: 'amq.rabbitmq.reply-to.gone', mandatory: true }, 'late');
+  assert.equal((await channel.take('basic.return')).replyCode, 312);
+});
+
 describe('the handshake', { concurrency: true }, () => {
   test('a frame_max of 4096 works', async (t) => {
     const queue = await (await setUp(t)).newQueue();

@@ -1,3 +1,4 @@
+import type { Message } from '../../message/message.ts';
 import { RefusedError } from '../../support/errors.ts';
 import type { Pattern } from '../../support/pattern.ts';
 import type { Exchange } from '../exchange.ts';
@@ -46,7 +47,7 @@ export class Rights {
       this.check('configure', kind, name);
   }
 
-  /** Returns whether the message's routing keys must each pass `checkKey`. */
+  /** Returns whether the message's routing keys must pass `checkKeysOf`. */
   checkPublish(exchange: Exchange): boolean {
     if (exchange !== this.#writable) {
       this.check('write', 'exchange', exchange.name);
@@ -54,6 +55,11 @@ export class Rights {
       this.#writable = exchange;
     }
     return this.#keyPattern !== undefined;
+  }
+
+  checkKeysOf(message: Message, exchange: Exchange): void {
+    for (const key of [message.routingKey, ...message.otherKeys])
+      this.checkKey('write', exchange, key.toString());
   }
 
   checkKey(right: 'write' | 'read', exchange: Exchange, key: string): void {
