@@ -16,6 +16,7 @@ export class Channels {
   // The channel of the latest frame, which is usually that of the next.
   #currentNumber = 0;
   #current: Channel | undefined;
+  #wakings = 0;
 
   constructor(link: Link, channelMax: number, connections: Connections) {
     this.#connections = connections;
@@ -47,8 +48,12 @@ export class Channels {
     this.#current = undefined;
   }
 
+  /** The first to be woken may fill the socket again, so the channels take turns at that. */
   wakeConsumers(): void {
-    for (const channel of this.#channels.values()) channel.deliveries.wakeConsumers();
+    const all = Array.from(this.#channels.values(), ({ deliveries }) => deliveries);
+    const consuming = all.filter((deliveries) => deliveries.hasConsumers);
+    const first = this.#wakings++;
+    consuming.forEach((_, index) => consuming[(first + index) % consuming.length].wakeConsumers());
   }
 
   release(verdict: 'requeue' | 'fail'): void {

@@ -65,13 +65,17 @@ export class Connection implements Peer {
   }
 
   onClose(): void {
-    // What the client sent before it went is still handled, unless that would mean waiting out an alarm.
-    const isBrief = this.#waitsFor === 'method' || this.#waitsFor === 'storage';
-    if (!isBrief || this.#broker.alarms.reason !== undefined) this.#end();
+    if (!this.#isWaitBrief) this.#end();
   }
 
   shutDown(): void {
     this.#force("broker forced connection closure with reason 'shutdown'");
+  }
+
+  /** What a client sent before it went is still handled, unless that would mean waiting out an alarm. */
+  get #isWaitBrief(): boolean {
+    const waitsForDisk = this.#waitsFor === 'method' || this.#waitsFor === 'storage';
+    return waitsForDisk && this.#broker.alarms.reason === undefined;
   }
 
   readonly #resume = (): void => {
@@ -92,7 +96,7 @@ export class Connection implements Peer {
       }
     }
     this.#channels?.endOfInput();
-    if (this.#waitsFor === undefined && this.#line.socket.destroyed) this.#end();
+    if (this.#line.socket.destroyed && !this.#isWaitBrief) this.#end();
     else if (this.#state !== 'ended') this.#line.setWaiting(this.#waitsFor !== undefined);
   }
 

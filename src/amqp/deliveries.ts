@@ -64,6 +64,10 @@ export class Deliveries {
     this.#timeouts = new Wakeup(link.clock, () => this.#lapseOverdue());
   }
 
+  get hasConsumers(): boolean {
+    return this.#consumers.size > 0;
+  }
+
   describe(): Pick<ChannelInfo, 'prefetch' | 'sharedPrefetch' | 'unacked' | 'consumers'> {
     const [prefetch, sharedPrefetch] = [this.#prefetch, this.#sharedPrefetch].map((limit) =>
       limit === Infinity ? 0 : limit,

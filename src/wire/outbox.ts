@@ -26,11 +26,14 @@ export class Outbox {
   #queued = 0;
   #isFlushScheduled = false;
   #wasFull = false;
+  #highWater = HIGH_WATER_BYTES;
 
   /** `onRoom` is called when a `hasRoom` that was false would be true. */
   constructor(socket: Socket, onRoom: () => void) {
     this.#socket = socket;
     this.#onRoom = onRoom;
+    // A door may outlive its socket for a moment, and must not be given a backlog to throw away.
+    socket.once('close', () => (this.#highWater = 0));
   }
 
   /** Bytes that the kernel has not taken yet. */
@@ -39,7 +42,7 @@ export class Outbox {
   }
 
   hasRoom(): boolean {
-    if (this.size < HIGH_WATER_BYTES) return true;
+    if (this.size < this.#highWater) return true;
     this.#wasFull = true;
     return false;
   }
