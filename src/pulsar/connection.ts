@@ -1,5 +1,6 @@
 import type { Broker } from '../broker/broker.ts';
 import { getU32 } from '../support/bytes.ts';
+import { Wakeup } from '../support/clock.ts';
 import { describeError, MalformedError } from '../support/errors.ts';
 import { VERSION } from '../support/version.ts';
 import { originOf } from '../wire/addresses.ts';
@@ -33,6 +34,7 @@ export class Connection implements Peer {
   #client: Client | undefined;
   #commands: Commands | undefined;
   #heartbeat: Heartbeat | undefined;
+  #expiry: Wakeup | undefined;
   #waitsFor: 'command' | 'storage' | 'client' | undefined;
   #isEnded = false;
 
@@ -62,6 +64,7 @@ export class Connection implements Peer {
     if (this.#isEnded) return;
     this.#isEnded = true;
     this.#heartbeat?.stop();
+    this.#expiry?.stop();
     this.#broker.alarms.stopWaiting(this.#resume);
     this.#commands?.close();
     this.#line.end();
@@ -135,6 +138,7 @@ export class Connection implements Peer {
       .catch((error: unknown) => {
         throw new PulsarError(ServerError.authentication, describeError(error));
       });
+    const expiresAt = await broker.logins.expiryOf(credentialsOf(request));
     if (this.#isEnded) return;
     const details = {
       mechanism: authMethod || 'none',
@@ -168,6 +172,11 @@ export class Connection implements Peer {
       isListening: () => line.isListening || this.#waitsFor === 'client',
       onSilence: () => line.socket.destroy(),
     });
+    this.#expiry = new Wakeup(broker.clock, () => {
+      if (broker.clock.now() < expiresAt) this.#expiry?.at(expiresAt);
+      else this.#fail(new PulsarError(ServerError.authentication, 'the token has expired'));
+    });
+    this.#expiry.at(expiresAt);
   }
 
   #fail(cause: unknown): void {

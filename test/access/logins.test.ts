@@ -93,6 +93,17 @@ test("the broker's own token lasts through a restart, until it expires or the pa
   assert.ok(!(await takesToken(site, lasting)));
 });
 
+test('a Pulsar connection ends when its token expires', async (t) => {
+  const site = await Site.open(t, { clock: new ManualClock() });
+  const user = site.broker.users.get(site.addUser('app'));
+  for (const life of [undefined, 60])
+    await site.pulsar(bearer(await site.broker.logins.issueToken(user, life)));
+  site.clock.advance(59_000);
+  assert.equal(site.broker.connections.all.size, 2);
+  site.clock.advance(1000);
+  assert.equal(site.broker.connections.all.size, 1);
+});
+
 test("another issuer's shared secret verifies tokens for users that exist", async (t) => {
   const secret = randomBytes(32);
   const site = await Site.open(t, { tokenKey: keyFile(secret) });
@@ -170,16 +181,29 @@ test('failures are limited for each user and each address, and forgiven in time'
     [await right('app'), await right('other'), await right('app', { ...ELSEWHERE, address: '192.0.2.2' })],
     ['unavailable', 'in', 'in'],
   );
-  for (const index of range(80)) await attempt(`nobody-${index}`, '');
+  for (const index of range(80)) await attempt(`nobody-${index % 5}`, '');
   assert.equal(await right('other'), 'unavailable');
   site.clock.advance(2000);
   assert.deepEqual([await right('app'), await right('other')], ['in', 'in']);
 });
 
+test('a name that does not exist is refused no sooner than a wrong password, and holds up nobody', async (t) => {
+  const site = await Site.open(t);
+  site.addUser('app');
+  const order = [];
+  const attempt = (user, password) =>
+    site.broker.logins.logIn({ user, password }, ELSEWHERE).then(
+      () => order.push('in'),
+      () => order.push(user),
+    );
+  await Promise.all([attempt('app', 'wrong'), attempt('nobody', 'wrong'), attempt('app', passwordOf('app'))]);
+  assert.deepEqual(order, ['in', 'app', 'nobody']);
+});
+
 test('every door says when it is holding logins back', async (t) => {
   const site = await Site.open(t, { clock: new ManualClock() });
   site.addUser('app');
-  for (const index of range(20)) await site.pulsar(basic('app', `wrong-${index}`));
+  for (let tries = 0; tries < 20; tries++) await site.pulsar(basic('app', 'wrong'));
   await assert.rejects(site.amqp('app'), /too many failed logins/);
   assert.match((await site.pulsar('app')).greeting.message, /too many failed logins/);
   assert.equal((await site.admin('GET', 'clusters', { user: 'app' })).status, 429);

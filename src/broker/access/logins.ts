@@ -3,14 +3,19 @@ import { LRUCache } from 'lru-cache';
 import type { Clock } from '../../support/clock.ts';
 import { describeError, RefusedError } from '../../support/errors.ts';
 import type { Logger } from '../../support/logger.ts';
-import { isPassword } from './passwords.ts';
+import { isPassword, NO_PASSWORD, type PasswordHash } from './passwords.ts';
 import { GUEST, type User, type Users } from './users.ts';
 
 /** Failures that are tolerated at once, and then each second: for one user from one address, and for one address. */
 const PER_USER = { burst: 20, perSecond: 1 };
 const PER_ADDRESS = { burst: 100, perSecond: 5 };
 
-export type Credentials = { readonly user: string; readonly password: string } | { readonly token: string };
+interface UserAndPassword {
+  readonly user: string;
+  readonly password: string;
+}
+
+export type Credentials = UserAndPassword | { readonly token: string };
 
 /** What a client that gives no credentials is taken to have given. */
 export const ANONYMOUS: Credentials = { user: GUEST, password: GUEST };
@@ -58,11 +63,18 @@ export class Logins {
     let fault: string | undefined = 'no such user';
     if (user?.name === GUEST && !origin.isLoopback) fault = `${GUEST} may log in from loopback only`;
     else if (user !== undefined) fault = await this.#check(user, credentials, allowances);
+    // This takes as long as a wrong password does, or the timing would tell which names exist.
+    else if ('user' in credentials) await this.#isPassword(credentials, NO_PASSWORD, allowances);
     // It may have been deleted, or given another password, while this one was being checked.
     if (fault === undefined && user?.tokenSecret === this.#users.get(name)?.tokenSecret) return user!;
     for (const allowance of allowances) allowance.failures++;
     this.#logger.warn({ user: user?.name, address: origin.address, cause: fault }, 'refused a login');
     throw new RefusedError('access-refused', 'the login was refused');
+  }
+
+  /** When credentials that were accepted stop being valid. */
+  async expiryOf(credentials: Credentials): Promise<number> {
+    return 'token' in credentials ? (await import('./tokens.ts')).readExpiry(credentials.token) : Infinity;
   }
 
   /** A token for Pulsar's token authentication, or for HTTP's bearer scheme. */
@@ -79,19 +91,27 @@ export class Logins {
         describeError,
       );
     }
+    return (await this.#isPassword(credentials, user.password, allowances)) ? undefined : 'wrong password';
+  }
+
+  #isPassword(
+    { user, password }: UserAndPassword,
+    stored: PasswordHash,
+    allowances: Allowance[],
+  ): Promise<boolean> {
     const key = createHmac('sha256', this.#verdictKey)
-      .update(`${user.password.algorithm} ${user.password.hash} ${credentials.password}`)
+      .update(JSON.stringify([user, password, stored.algorithm, stored.hash]))
       .digest('base64');
     let verdict = this.#verdicts.get(key);
     if (verdict === undefined) {
       // A guess counts while it is being checked, or any number could be under way at once.
       for (const allowance of allowances) allowance.failures++;
-      verdict = isPassword(credentials.password, user.password).finally(() => {
+      verdict = isPassword(password, stored).finally(() => {
         for (const allowance of allowances) allowance.failures--;
       });
       this.#verdicts.set(key, verdict);
     }
-    return (await verdict) ? undefined : 'wrong password';
+    return verdict;
   }
 
   #allowance(key: string, { burst, perSecond }: typeof PER_USER): Allowance {

@@ -1,4 +1,5 @@
 import { createHash, randomBytes, scrypt, timingSafeEqual } from 'node:crypto';
+import { setTimeout as sleep } from 'node:timers/promises';
 
 const SCRYPT = 'keyway_password_hashing_scrypt';
 const SCRYPT_COST = { N: 2 ** 15, r: 8, p: 1, maxmem: 64 << 20 };
@@ -36,13 +37,16 @@ export function hashPublicPassword(password: string): PasswordHash {
   };
 }
 
+/** A refusal takes as long whatever the algorithm, so its timing does not tell what kind of user a name is. */
 export async function isPassword(password: string, { algorithm, hash }: PasswordHash): Promise<boolean> {
   const stored = Buffer.from(hash, 'base64');
   const salt = stored.subarray(0, algorithm === SCRYPT ? SCRYPT_SALT_SIZE : RABBITMQ_SALT_SIZE);
   const expected = stored.subarray(salt.length);
   const actual =
     algorithm === SCRYPT ? await derive(password, salt) : digest(DIGESTS[algorithm], password, salt);
-  return actual.length === expected.length && timingSafeEqual(actual, expected);
+  const isRight = actual.length === expected.length && timingSafeEqual(actual, expected);
+  if (!isRight && algorithm !== SCRYPT) await pretendToDerive();
+  return isRight;
 }
 
 function digest(algorithm: string, password: string, salt: Buffer): Buffer {
@@ -50,12 +54,24 @@ function digest(algorithm: string, password: string, salt: Buffer): Buffer {
 }
 
 let lastDerivation: Promise<unknown> = Promise.resolve();
+let lastPretence = Promise.resolve();
+/** How long the latest one took. */
+let derivationMs = 100;
 
 /** One at a time, since scrypt shares a few threads with the journals' writes and syncs. */
 function derive(password: string, salt: Buffer): Promise<Buffer> {
-  const run = (): Promise<Buffer> =>
-    new Promise((resolve, reject) =>
+  const run = async (): Promise<Buffer> => {
+    const began = performance.now();
+    const derived = await new Promise<Buffer>((resolve, reject) =>
       scrypt(password, salt, 32, SCRYPT_COST, (error, key) => (error ? reject(error) : resolve(key))),
     );
+    derivationMs = performance.now() - began;
+    return derived;
+  };
   return (lastDerivation = lastDerivation.then(run, run));
+}
+
+/** It only waits, and in a line of its own, so that guesses at names cannot keep real users from logging in. */
+function pretendToDerive(): Promise<void> {
+  return (lastPretence = lastPretence.then(() => sleep(derivationMs, undefined, { ref: false })));
 }

@@ -22,6 +22,11 @@ export function readSubject(token: string): string {
   }
 }
 
+/** In milliseconds since the epoch. */
+export function readExpiry(token: string): number {
+  return (decodeJwt(token).exp ?? Infinity) * 1000;
+}
+
 export async function verifyToken(
   token: string,
   user: User,
