@@ -1,7 +1,8 @@
-import { closeSync, existsSync, ftruncateSync, mkdirSync, openSync, readFileSync, writeSync } from 'node:fs';
+import { closeSync, existsSync, ftruncateSync, openSync, readFileSync, writeSync } from 'node:fs';
 import { hostname } from 'node:os';
-import { join } from 'node:path';
+import { dirname, join } from 'node:path';
 import { tryLock } from 'fs-native-extensions';
+import { REAL_DISK } from '../storage/file/disk.ts';
 import { describeError, StorageError } from '../support/errors.ts';
 import { INCOMPLETE_BACKUP } from './backup-folder.ts';
 
@@ -9,13 +10,13 @@ import { INCOMPLETE_BACKUP } from './backup-folder.ts';
  * Makes the directory if need be and locks it. The lock is the kernel's, so it ends with the process however that
  * ends. Returns a function that gives it up.
  */
-export function lockDataDirectory(directory: string): () => void {
+export async function lockDataDirectory(directory: string): Promise<() => void> {
   if (existsSync(join(directory, INCOMPLETE_BACKUP)))
     throw new StorageError(`${directory} holds a backup that did not finish; restore from another`);
   const path = join(directory, 'lock');
   let descriptor: number;
   try {
-    mkdirSync(directory, { recursive: true, mode: 0o700 });
+    await makeDurably(directory);
     descriptor = openSync(path, 'a+', 0o600);
   } catch (error) {
     throw new StorageError(`cannot use ${directory} as the data directory: ${describeError(error)}`, {
@@ -33,6 +34,15 @@ export function lockDataDirectory(directory: string): () => void {
     // The name is a courtesy to the next comer, and no reason not to start on a full disk.
   }
   return () => closeSync(descriptor);
+}
+
+/** A power cut could take a directory, with all that was confirmed into it, until its parent has been synced. */
+async function makeDurably(directory: string): Promise<void> {
+  if (existsSync(directory)) return;
+  const parent = dirname(directory);
+  if (parent !== directory) await makeDurably(parent);
+  await REAL_DISK.makeDirectory(directory);
+  await REAL_DISK.syncDirectory(parent);
 }
 
 function readHolder(path: string): string {

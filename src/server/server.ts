@@ -147,7 +147,7 @@ export class Server {
       import('../storage/file/file-volume.ts'),
       import('../storage/file/disk.ts'),
     ]);
-    this.#undo.push(lockDataDirectory(resolve(dataDir)));
+    this.#undo.push(await lockDataDirectory(resolve(dataDir)));
     return new FileVolume(REAL_DISK, resolve(dataDir), this.logger);
   }
 
