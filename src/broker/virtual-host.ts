@@ -88,6 +88,8 @@ export class VirtualHost implements Counted {
   readonly #surroundings: Surroundings;
   readonly #censusBudget = { left: MOST_CENSUS_NODES };
   #bindingCount = 0;
+  /** These stand for no queue that a client declared, so they count toward no limit. */
+  #internalQueues = 0;
   #isServing = false;
 
   constructor(name: string, { storage, catalogs, onPermissionsChanged }: HostParts) {
@@ -201,7 +203,7 @@ export class VirtualHost implements Counted {
     owner: Owner | undefined,
   ): Promise<Queue | undefined> {
     const storage = this.#storage;
-    this.checkRoomForQueues(1, definition.name);
+    if (!definition.isInternal) this.checkRoomForQueues(1, definition.name);
     const log = isLongLived(definition, type) ? await storage.createLongLivedLog() : undefined;
     try {
       if (this.queues.get(definition.name) === undefined)
@@ -220,7 +222,8 @@ export class VirtualHost implements Counted {
     longLivedLog?: Log,
   ): Queue {
     if (!this.#isServing) throw new RefusedError('not-allowed', `vhost '${this.name}' is stopping`);
-    this.checkRoomForQueues(1, definition.name);
+    if (definition.isInternal) this.#internalQueues++;
+    else this.checkRoomForQueues(1, definition.name);
     const queue = this.#installQueue(
       definition,
       longLivedLog ?? this.#storage.createLog(durabilityOf(definition, type)),
@@ -234,8 +237,9 @@ export class VirtualHost implements Counted {
 
   checkRoomForQueues(count: number, name: string): void {
     const limit = this.settings.limits['max-queues'] ?? -1;
-    checkRoom('queues', this.queues.size + count - 1, `vhost '${this.name}'`);
-    if (limit < 0 || this.queues.size + count <= limit) return;
+    const total = this.queues.size - this.#internalQueues + count;
+    checkRoom('queues', total - 1, `vhost '${this.name}'`);
+    if (limit < 0 || total <= limit) return;
     throw preconditionFailed(
       `cannot declare queue '${name}': queue limit in vhost '${this.name}' (${limit}) is reached`,
     );
@@ -272,6 +276,7 @@ export class VirtualHost implements Counted {
   removeQueue(queue: Queue): void {
     if (this.queues.get(queue.name) !== queue) return;
     this.queues.delete(queue.name);
+    if (queue.definition.isInternal) this.#internalQueues--;
     queue.owner?.exclusiveQueues.delete(queue);
     this.#removeBindings([...queue.incoming]);
     this.#stored.remove(queue);
