@@ -2,7 +2,8 @@ import assert from 'node:assert/strict';
 import { once } from 'node:events';
 import { test } from 'node:test';
 import { bodies, consume, drain, openChannel, publish, until } from '../support/amqp.ts';
-import { Site } from '../support/site.ts';
+import { RawConnection } from '../support/raw-amqp.ts';
+import { passwordOf, Site } from '../support/site.ts';
 
 const NOTHING = { configure: '', write: '', read: '' };
 const REFUSED = /ACCESS.REFUSED/;
@@ -95,6 +96,28 @@ test('a publisher that has been publishing loses its right at once', async (t) =
   await assert.rejects(send(other, 'x', 'ok'), REFUSED);
 });
 
+for (const [right, revoke] of Object.entries({
+  'an exchange': (site) => site.permit('app', { write: '' }),
+  'a routing key': (site) => site.vhost.permissions.setOnTopic('app', 'x', { write: '^ok$', read: '' }),
+})) {
+  test(`a transaction commits nothing once the right to ${right} has gone`, async (t) => {
+    const { site, guest } = await open(t);
+    await guest.bindQueue('q', 'x', '#');
+    await publish(guest, '', 'q', ['acked in it']);
+    const raw = await new RawConnection(t, site.server.amqpUrl).open({
+      response: Buffer.from(`\0app\0${passwordOf('app')}`),
+    });
+    const channel = await raw.openChannel();
+    await channel.call('tx.select');
+    channel.send('basic.ack', await channel.call('basic.get', { queue: 'q' }));
+    for (const routingKey of ['ok', 'other']) channel.publish({ exchange: 'x', routingKey }, routingKey);
+    await channel.sync();
+    revoke(site);
+    await channel.refuses('tx.commit', {}, 403);
+    assert.deepEqual(bodies(await drain(guest, 'q')), ['acked in it']);
+  });
+}
+
 test('a consumer stops when its right goes, and gives back what it held', async (t) => {
   const { site, guest } = await open(t);
   const channel = await site.channel('app');
@@ -167,4 +190,15 @@ test("a vhost's limits hold for connections and queues", async (t) => {
   await channel.assertQueue('third');
   await channel.assertQueue('q');
   await assert.rejects(channel.assertQueue('fourth'), /queue limit/);
+});
+
+test("direct reply-to takes none of a vhost's queues", async (t) => {
+  const { site, guest } = await open(t);
+  site.vhost.configure({ limits: { 'max-queues': 3 } });
+  const awaitReplies = async () =>
+    consume(await site.channel('app'), 'amq.rabbitmq.reply-to', { noAck: true });
+  await awaitReplies();
+  await guest.assertQueue('third');
+  await awaitReplies();
+  await assert.rejects(guest.assertQueue('fourth'), /queue limit/);
 });
