@@ -121,7 +121,10 @@ export class Policies {
       set.all.find((each) => set.matches(each, target, name));
     const policy = best(this.ordinary);
     const operatorPolicy = target === 'exchange' ? undefined : best(this.operator);
-    const own = mergeArguments(declared, argumentsFrom(policy, target));
+    const given = argumentsFrom(policy, target);
+    // RabbitMQ makes this one exception to the rule that an argument holds against a policy.
+    const overflow = target === 'quorum' ? given.get('x-overflow') : undefined;
+    const own = mergeArguments(overflow ? new Map(declared).set('x-overflow', overflow) : declared, given);
     return {
       policy,
       operatorPolicy,

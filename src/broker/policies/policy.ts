@@ -36,7 +36,7 @@ const WITHOUT_EFFECT: [RegExp, string][] = [
   [/^target-group-size$/, 'there is one node'],
 ];
 
-/** Of an argument and a policy that both set one of these, the lower holds. For the rest the argument does. */
+/** Of an argument and a policy that both set one of these, the lower holds. For the rest the argument usually does. */
 const LIMITS = new Set(
   [
     'max-length',
