@@ -216,6 +216,16 @@ test('key-shared dispatch takes back what consumers held before it', async (t) =
     order.push(String(message.content));
     channel.ack(message);
   }
-  assert.deepEqual(order.toSorted(), numbers(4));
+  assert.deepEqual(order, numbers(4));
   await until(() => subscription.unacked === 0);
 });
+
+for (const [type, kept] of Object.entries({ classic: 'new', quorum: 'old' })) {
+  test(`when a policy and an argument disagree on overflow, a ${type} queue keeps the ${kept} message`, async (t) => {
+    const { set, send, remaining } = await open(t, type, { 'x-max-length': 1, 'x-overflow': 'drop-head' });
+    await set({ overflow: 'reject-publish' });
+    await send(['old']);
+    await send(['new']).catch(() => {});
+    assert.deepEqual(await remaining(), [kept]);
+  });
+}
