@@ -93,10 +93,8 @@ export class DeadLetters {
     const isCut = targets.length === 0 && (plan?.inboxes.length ?? 0) > 0;
     if (letter !== undefined && settings.atLeastOnce && !isCut && withRoom < Math.max(1, targets.length))
       return false;
-    // One that no queue takes is held below, and reaches the watchers when it is replayed.
-    const watchers = withRoom > 0 ? plan!.watchers : [];
     if (targets.length > 0)
-      router.deliver(router.planFor([...targets, ...watchers]), letter!.message, receipt);
+      router.deliver(router.planFor([...targets, ...plan!.watchers]), letter!.message, receipt);
 
     if (withRoom > 0) counts.deadLettered[reason]++;
     else if (reason === 'delivery_limit' && settings.holdsPoison) {

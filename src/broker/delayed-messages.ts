@@ -34,9 +34,10 @@ export class DelayedMessages extends Inbox {
       );
       const due = Object.assign(message.copy({ properties }), { arrivedAt: clock.now() });
       const plan = router.resolve(exchange, due);
-      // Its publisher had its confirm long ago, so being refused by the only queue for it is as bad as having none.
-      if (router.deliver(plan, due, receipt) !== 'routed' && plan.inboxes.length <= 1)
-        router.setAside(exchange.name, plan, due, receipt);
+      const isTaken = plan.inboxes.some((inbox) => inbox.guard?.hasRoomFor(due) ?? true);
+      router.deliver(plan, due, receipt);
+      // Its publisher had its confirm long ago, so being refused by every queue is as bad as reaching none.
+      if (!isTaken) router.setAside(exchange.name, plan, due, receipt);
       return true;
     };
     const rules = {

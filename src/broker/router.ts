@@ -99,10 +99,10 @@ export class Router {
     if (plan.guarded.length > 0) {
       const full = new Set(plan.guarded.filter((inbox) => !inbox.guard?.hasRoomFor(message)));
       if (full.size > 0) {
-        this.planFor([
-          ...plan.inboxes.filter((inbox) => !full.has(inbox)),
-          ...plan.watchers,
-        ]).destination.append(message, receipt);
+        const takers = plan.inboxes.filter((inbox) => !full.has(inbox));
+        // One that no queue takes is sent again or set aside, and reaches the watchers then.
+        if (takers.length > 0)
+          this.planFor([...takers, ...plan.watchers]).destination.append(message, receipt);
         for (const inbox of full) inbox.guard?.refuse(message);
         return 'refused';
       }

@@ -1,6 +1,6 @@
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
-import { until } from '../support/amqp.ts';
+import { publish, until } from '../support/amqp.ts';
 import { DAY, HOUR, numbered, openScene } from './scene.ts';
 
 /** `audit` goes on matching everything, so nothing is unroutable. */
@@ -125,6 +125,26 @@ test('a dead letter that a full queue refused reaches a narrowed queue once', as
   await scene.replay();
   await scene.undo('q');
   assert.deepEqual(await scene.remaining('q'), ['dead']);
+});
+
+test('a delayed message that every queue refused is held, and reaches a narrowed queue once', async (t) => {
+  const scene = await openScene(t);
+  const { channel } = scene;
+  for (const name of ['full', 'also full'])
+    await scene.service(name, ['#'], { 'x-max-length': 1, 'x-overflow': 'reject-publish' });
+  await scene.send('k', ['filler']);
+  await scene.service('q');
+  await channel.unbindQueue('q', 'events', '#');
+  await channel.assertExchange('later', 'x-delayed-message', { arguments: { 'x-delayed-type': 'fanout' } });
+  await channel.bindExchange('events', 'later', '');
+  await publish(channel, 'later', 'k', ['due'], { headers: { 'x-delay': 1000 } });
+  await scene.pass(2000);
+  await until(() => scene.vhost.held.size > 0);
+  assert.deepEqual(await scene.held(), ['unroutable k 1']);
+  for (const name of ['full', 'also full']) await scene.remaining(name);
+  await scene.undo('q');
+  await scene.replay();
+  assert.deepEqual([await scene.remaining('q'), await scene.remaining('full')], [['due'], ['due']]);
 });
 
 test('undos take back one rebind at a time', async (t) => {
