@@ -124,6 +124,17 @@ test('dominated-backlog: one key keeps the others waiting', async (t) => {
   );
 });
 
+test('dominated-backlog: keys that a queue no longer gets are not waiting', async (t) => {
+  const scene = await openScene(t);
+  await scene.service('q');
+  await scene.send('order', ['m']);
+  await scene.channel.purgeQueue('q');
+  await scene.send('spike', numbered('m', 10_000));
+  assert.deepEqual(await scene.doctor(), ['dominated-backlog q']);
+  await scene.rebind('q', ['spike']);
+  assert.deepEqual(await scene.doctor(), []);
+});
+
 test('lagging and stuck-key: a consumer sits on a message', async (t) => {
   const scene = await openScene(t);
   await scene.service('q', ['#'], { 'x-dispatch': 'key-shared' });

@@ -4,6 +4,8 @@ import type { Consumer } from '../../delivery/consumer.ts';
 import type { Subscription } from '../../delivery/subscription.ts';
 import { surveyBacklog } from '../backlog-survey.ts';
 import { nameOf } from '../connections.ts';
+import type { Exchange } from '../exchange.ts';
+import { indexOf } from '../narrowing/preview.ts';
 import type { Queue } from '../queues/queue.ts';
 import { StreamQueue } from '../queues/stream-queue.ts';
 import type { VirtualHost } from '../virtual-host.ts';
@@ -57,12 +59,27 @@ async function findDominance(vhost: VirtualHost, queue: Queue, now: number): Pro
   // Taking turns cannot help against a shape, each of whose keys would get a turn.
   if (keys.length === 0 || top.percent < DOMINANT_PERCENT || top.isShape) return [];
   const exchanges = new Set(Array.from(queue.incoming, ({ source }) => source));
-  const getsOthers = [...exchanges].some(({ census }) =>
-    census.rows('hour', now).some(({ key, queues }) => key !== top.key && queues.includes(queue.name)),
+  const getsOthers = [...exchanges].some((exchange) =>
+    keysBrought(exchange, queue, now).some((key) => key !== top.key),
   );
   if (keys.length === 1 && !getsOthers) return [];
   const detail = `The key '${top.key}' makes up ${Math.floor(top.percent)}% of its ${messages} messages, and the other keys wait behind it.`;
   return [[detail, policyCommand(vhost, queue, { dispatch: 'fair' })]];
+}
+
+/** The keys that reached the queue in the last hour, less those that it has been narrowed away from since. */
+function keysBrought(exchange: Exchange, queue: Queue, now: number): string[] {
+  const own = [...queue.incoming].filter(({ source }) => source === exchange);
+  const bound = exchange.matchesByKey
+    ? indexOf(
+        exchange,
+        own.map(({ key }) => key),
+      )
+    : undefined;
+  return exchange.census
+    .rows('hour', now)
+    .filter((row) => row.queues.includes(queue.name) && bound?.shareOf(row) !== 'none')
+    .map(({ key }) => key);
 }
 
 /** A queue that nobody consumes may be meant to wait, and a passing reader to go through history. */
