@@ -48,12 +48,14 @@ export class Channels {
     this.#current = undefined;
   }
 
-  /** The first to be woken may fill the socket again, so the channels take turns at that. */
+  /** One channel may fill the socket again, so they take turns at a head start. */
   wakeConsumers(): void {
     const all = Array.from(this.#channels.values(), ({ deliveries }) => deliveries);
     const consuming = all.filter((deliveries) => deliveries.hasConsumers);
-    const first = this.#wakings++;
-    consuming.forEach((_, index) => consuming[(first + index) % consuming.length].wakeConsumers());
+    if (consuming.length === 0) return;
+    const [first] = consuming.splice(this.#wakings++ % consuming.length, 1);
+    first.wakeConsumers();
+    if (consuming.length > 0) this.#link.clock.defer(() => consuming.forEach((each) => each.wakeConsumers()));
   }
 
   release(verdict: 'requeue' | 'fail'): void {
