@@ -29,7 +29,7 @@ async function serve(settings: Settings): Promise<void> {
   process.stdout.on('error', () => {});
   const starting = Server.preload().then(() => Server.start(settings));
   // The listeners stay, because npm passes on a signal that the terminal has already sent.
-  for (const signal of ['SIGTERM', 'SIGINT']) {
+  for (const signal of ['SIGTERM', 'SIGINT', 'SIGHUP']) {
     process.on(signal, () => void starting.then((server) => server.close()).catch(() => {}));
   }
   const server = await starting;

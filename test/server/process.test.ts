@@ -93,6 +93,13 @@ test('SIGTERM tells clients, exits with 0, and keeps exactly what is durable', a
   await assert.rejects((await openChannel(second.connection)).checkExchange('passing'), { code: 404 });
 });
 
+test('a hang-up is a clean stop too', async (t) => {
+  const { broker, connection } = await start(t, temporaryDirectory());
+  const closed = once(connection, 'close');
+  assert.equal(await broker.stop('SIGHUP'), 0);
+  assert.equal((await closed)[0].code, 320);
+});
+
 test('a crash that follows a clean stop does not pass for one', async (t) => {
   const directory = temporaryDirectory();
   let { broker, channel } = await start(t, directory);
