@@ -15,7 +15,7 @@ import { type Connection, Connections } from './connections.ts';
 import { HoldBudget, type HoldLimits } from './held/budget.ts';
 import { checkName, checkRoom } from './limits.ts';
 import { Session } from './session.ts';
-import { type Counted, type Counters, Rates, Totals } from './statistics.ts';
+import { addInto, type Counted, type Counters, Rates, Totals } from './statistics.ts';
 import { readTopology, resumeLogs, type TopologyEntry } from './stored-topology.ts';
 import { DEFAULT_VHOST } from './topics/topic-name.ts';
 import { type HostParts, VirtualHost } from './virtual-host.ts';
@@ -95,7 +95,9 @@ export class Broker implements Counted {
   }
 
   counters(): Counters {
-    return { ...this.totals.counters(), ...this.connections.churn };
+    const counters = { ...this.#deletedTotals.counters(), ...this.connections.churn };
+    for (const vhost of this.vhosts.values()) addInto(counters, vhost.counters());
+    return counters;
   }
 
   /** For a user who has logged in. A connection's session counts toward the virtual host's limit; a request's does not. */

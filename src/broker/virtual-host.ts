@@ -146,7 +146,9 @@ export class VirtualHost implements Counted {
   }
 
   counters(): Counters {
-    return this.allTotals.counters();
+    const totals = Totals.sum([this.totals]);
+    for (const { type, traffic } of this.queues.values()) totals.traffic[type].add(traffic);
+    return totals.counters();
   }
 
   configure(changes: Partial<HostSettings>): void {
