@@ -1,3 +1,4 @@
+import { setFlagsFromString } from 'node:v8';
 import { Command } from 'commander';
 import { SERVE_DEFAULTS, SETTING_NAMES, SETTINGS, type Settings } from '../server/settings.ts';
 import { VERSION } from '../support/version.ts';
@@ -24,6 +25,8 @@ export function serveCommand(): Command {
 }
 
 async function serve(settings: Settings): Promise<void> {
+  // A message passes through more small functions than V8 inlines by default, and the calls show in a profile.
+  setFlagsFromString('--max-inlined-bytecode-size-cumulative=2000');
   const { Server } = await import('../server/server.ts');
   // A closed pipe must not take the broker with it.
   process.stdout.on('error', () => {});

@@ -20,9 +20,10 @@ export function viewBytes(source: Buffer, start: number, end: number): Uint8Arra
 
 /** Copies `source[start, end)` to `target[at]`, and returns the position after the copy. */
 export function copyBytes(source: Buffer, start: number, end: number, target: Buffer, at: number): number {
-  if (end - start > SHORT_COPY) target.set(viewBytes(source, start, end), at);
-  else for (let i = 0; i < end - start; i++) target[at + i] = source[start + i];
-  return at + end - start;
+  const size = end - start;
+  if (size > SHORT_COPY) target.set(size === source.length ? source : viewBytes(source, start, end), at);
+  else for (let i = 0; i < size; i++) target[at + i] = source[start + i];
+  return at + size;
 }
 
 export function equalBytes(expected: Uint8Array, bytes: Uint8Array, start: number, end: number): boolean {

@@ -1,5 +1,9 @@
+import { writevSync } from 'node:fs';
 import * as fs from 'node:fs/promises';
 import { dirname } from 'node:path';
+
+/** Up to this much goes into the page cache sooner than a worker thread could be woken to put it there. */
+const SMALL_WRITE_BYTES = 16 << 10;
 
 /** The file system calls that journals make. Tests put a disk that tears and fails in its place. */
 export interface Disk {
@@ -35,7 +39,7 @@ export const REAL_DISK: Disk = {
     const directory = await fs.open(path, 'r');
     await directory.sync().finally(() => directory.close());
   },
-  open: (path, flags) => fs.open(path, flags, 0o600),
+  open: async (path, flags) => asDiskFile(await fs.open(path, flags, 0o600)),
   readFile: (path) => fs.readFile(path),
   size: async (path) => (await fs.stat(path)).size,
   rename: (from, to) => fs.rename(from, to),
@@ -46,11 +50,27 @@ export const REAL_DISK: Disk = {
   },
 };
 
+function asDiskFile(handle: fs.FileHandle): DiskFile {
+  return {
+    read: (buffer, offset, length, position) => handle.read(buffer, offset, length, position),
+    writev: async (buffers, position) =>
+      sizeOf(buffers) > SMALL_WRITE_BYTES
+        ? handle.writev(buffers, position)
+        : { bytesWritten: writevSync(handle.fd, buffers, position) },
+    datasync: () => handle.datasync(),
+    truncate: (size) => handle.truncate(size),
+    close: () => handle.close(),
+  };
+}
+
+function sizeOf(buffers: readonly Buffer[]): number {
+  return buffers.reduce((sum, buffer) => sum + buffer.length, 0);
+}
+
 /** A write that stops short is continued, so that its cause comes out as an error. */
 export async function writeAll(file: DiskFile, buffers: Buffer[], position: number): Promise<void> {
-  const size = buffers.reduce((sum, buffer) => sum + buffer.length, 0);
   const { bytesWritten } = await file.writev(buffers, position);
-  if (bytesWritten === size) return;
+  if (bytesWritten === sizeOf(buffers)) return;
   await writeAll(file, [Buffer.concat(buffers).subarray(bytesWritten)], position + bytesWritten);
 }
 
