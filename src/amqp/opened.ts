@@ -27,8 +27,7 @@ export class Opened implements Connection {
     const name = handshake.clientProperties.connection_name;
     this.user = handshake.user;
     this.transport = line;
-    this.ownName =
-      typeof name === 'string' && name !== '' ? name.slice(0, 255) : undefined;
+    this.ownName = typeof name === 'string' && name !== '' ? name.slice(0, 255) : undefined;
     this.connectedAt = broker.clock.now();
     this.#handshake = handshake;
     this.#controls = controls;
