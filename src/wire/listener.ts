@@ -5,7 +5,8 @@ import { describeError } from '../support/errors.ts';
 import type { Logger } from '../support/logger.ts';
 import { Line, type Peer } from './line.ts';
 
-const MOST_CONNECTIONS = 65_536;
+/** On each port. */
+export const MOST_CONNECTIONS = 65_536;
 const KEEP_ALIVE_MS = 60_000;
 
 /** Gives what makes a protocol's peers. It is called at the first connection, so a protocol's code can load then. */

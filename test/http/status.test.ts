@@ -72,6 +72,20 @@ test('the node and its health', async (t) => {
   assert.ok((await api.get('/feature-flags')).every(({ state }) => state === 'enabled'));
 });
 
+test('the check of the connection limit fails once one port is full', async (t) => {
+  const { api, server, channel } = await openApi(t);
+  const check = (status) => api.get('/health/checks/below-node-connection-limit', status);
+  await channel();
+  assert.deepEqual(await check(), { status: 'ok', limit: 65_536, connections: 1 });
+
+  const { all } = server.broker.connections;
+  const [{ protocol }] = all;
+  const standIns = Array.from({ length: 65_535 }, () => ({ protocol }));
+  for (const each of standIns) all.add(each);
+  const answer = await check(503).finally(() => standIns.forEach((each) => all.delete(each)));
+  assertHas(answer, { status: 'failed', connections: 65_536 });
+});
+
 test('a certificate that will expire fails its check', async (t) => {
   const tls = { tlsCert: 'test/access/test-only-cert.pem', tlsKey: 'test/access/test-only-key.pem' };
   const { api } = await openApi(t, tls);

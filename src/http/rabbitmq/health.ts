@@ -1,5 +1,6 @@
 import { TLSSocket } from 'node:tls';
 import type { Context } from 'hono';
+import { MOST_CONNECTIONS } from '../../wire/listener.ts';
 import type { Api } from './api.ts';
 import { NODE } from './identity.ts';
 import { listenersOf } from './nodes.ts';
@@ -25,6 +26,15 @@ export function addHealthRoutes({ routes, broker, context, managed }: Api): void
       ALWAYS_PASSED.map((check) => `/health/checks/${check}`),
       (c) => passed(c),
     )
+    .get('/health/checks/below-node-connection-limit', (c) => {
+      const counts = new Map<string, number>();
+      for (const { protocol } of broker.connections.all)
+        counts.set(protocol, (counts.get(protocol) ?? 0) + 1);
+      const details = { limit: MOST_CONNECTIONS, connections: Math.max(0, ...counts.values()) };
+      return details.connections < details.limit
+        ? passed(c, details)
+        : failed(c, 'node connection limit is reached', details);
+    })
     .get('/health/checks/port-listener/:port{\\d+}', (c) => {
       const port = Number(c.req.param('port'));
       const ports = listenersOf(context).map((listener) => listener.port);
