@@ -8,6 +8,7 @@ import { TopicName } from '../../src/broker/topics/topic-name.ts';
 import { bodies, connect, drain, openChannel, publish, range } from '../support/amqp.ts';
 import { temporaryDirectory } from '../support/serve.ts';
 import { SimulatedDisk } from '../support/simulated-disk.ts';
+import { Site } from '../support/site.ts';
 import { SMALL_SIZES, smallVolume } from '../support/small-storage.ts';
 import { startServer } from './fixtures/server.ts';
 
@@ -369,4 +370,12 @@ test('the setting imports a file at start, and a faulty one stops the start', as
   await assert.rejects(start(t, { definitions }), /cannot import .*ENOENT/);
   writeFileSync(definitions, JSON.stringify({ queues: [queue('q', { 'x-expires': 0 })] }));
   await assert.rejects(start(t, { definitions }), /cannot import .*queues\[0]\.arguments\.x-expires/);
+});
+
+test('an import warns when it brings guest to a broker that had none', async (t) => {
+  const { broker } = await Site.open(t, { inMemory: true, adminUser: 'admin', adminPassword: 'secret' });
+  const document = parseDocument(Buffer.from('{"users":[{"name":"guest","password":"guest"}]}'));
+  const importGuest = async () => (await importDefinitions(broker, document)).warnings;
+  assert.match((await importGuest()).join(), /user 'guest' is new to this broker/);
+  assert.deepEqual(await importGuest(), []);
 });

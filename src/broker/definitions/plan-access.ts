@@ -3,6 +3,7 @@ import { isDeepStrictEqual } from 'node:util';
 import { Pattern } from '../../support/pattern.ts';
 import { NO_PASSWORD } from '../access/passwords.ts';
 import { expandTopicPattern } from '../access/permissions.ts';
+import { GUEST } from '../access/users.ts';
 import { checkName, checkRoom } from '../limits.ts';
 import { at, perKey, type Plan, type PlannedHost, refuseAt } from './plan.ts';
 import { givenHashOf } from './shapes.ts';
@@ -35,6 +36,11 @@ export function planUsers(plan: Plan): void {
     at(['name'], () => checkName('user', name));
     const live = users.get(name);
     if (live === undefined) checkRoom('users', liveCount + plan.created.users++, 'the broker');
+    if (live === undefined && name === GUEST) {
+      plan.warnings.push(
+        `user '${GUEST}' is new to this broker: with its usual password, anyone on loopback has its rights`,
+      );
+    }
     const givenHash = givenHashOf(entry);
     if (givenHash === undefined && entry.password) plan.unhashed.push(entry);
     plan.steps.push(({ hashes }) => {
