@@ -1,5 +1,6 @@
 import type { ChannelInfo } from '../broker/connections.ts';
 import type { Exchange } from '../broker/exchange.ts';
+import type { Queue } from '../broker/queues/queue.ts';
 import type { Outcome } from '../broker/router.ts';
 import { generateName } from '../broker/session.ts';
 import type { Message } from '../message/message.ts';
@@ -225,13 +226,12 @@ export class Channel {
   async #consume(method: Method<'basic.consume'>): Promise<void> {
     const tag = method.consumerTag || generateName('amq.ctag-');
     this.deliveries.checkTagIsFree(tag);
-    const queue =
-      method.queue === REPLY_TO
-        ? await this.#reply.open(method.noAck)
-        : this.#topology.queue(method.queue, 'read');
-    await this.deliveries.consume(queue, { ...method, tag }, () => {
-      if (!method.noWait) this.#send('basic.consume-ok', { consumerTag: tag });
-    });
+    const consume = (queue: Queue): Promise<void> =>
+      this.deliveries.consume(queue, { ...method, tag }, () => {
+        if (!method.noWait) this.#send('basic.consume-ok', { consumerTag: tag });
+      });
+    if (method.queue === REPLY_TO) await this.#reply.open(method.noAck, consume);
+    else await consume(this.#topology.queue(method.queue, 'read'));
   }
 
   async #changeTopology(method: TopologyMethod): Promise<void> {

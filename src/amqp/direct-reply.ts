@@ -23,10 +23,17 @@ export class DirectReply {
     );
   }
 
-  async open(noAck: boolean): Promise<Queue> {
+  /** The queue goes with the consumer that `consume` starts, or at once if that fails. */
+  async open(noAck: boolean, consume: (queue: Queue) => Promise<void>): Promise<void> {
     if (this.#isOpen) throw new AmqpError('PRECONDITION_FAILED', 'reply consumer already set');
     if (!noAck) throw new AmqpError('PRECONDITION_FAILED', 'reply consumer cannot acknowledge');
-    return (this.#queue = await this.#session.declareTemporaryQueue(generateName(`${REPLY_TO}.`)));
+    const queue = (this.#queue = await this.#session.declareTemporaryQueue(generateName(`${REPLY_TO}.`)));
+    try {
+      await consume(queue);
+    } catch (error) {
+      this.#session.vhost.removeQueue(queue);
+      throw error;
+    }
   }
 
   /** Puts the queue's own name into a request that asks for a direct reply. */

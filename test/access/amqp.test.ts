@@ -202,3 +202,11 @@ test("direct reply-to takes none of a vhost's queues", async (t) => {
   await awaitReplies();
   await assert.rejects(guest.assertQueue('fourth'), /queue limit/);
 });
+
+test('a refused consumer of direct replies leaves no queue behind', async (t) => {
+  const { site } = await open(t);
+  const before = site.vhost.queues.size;
+  const options = { noAck: true, arguments: { 'x-priority': 'high' } };
+  await assert.rejects(consume(await site.channel('app'), 'amq.rabbitmq.reply-to', options), /x-priority/);
+  assert.equal(site.vhost.queues.size, before);
+});
