@@ -7,7 +7,7 @@ import { Wakeup } from '../support/clock.ts';
 import { headersFor } from './added-headers.ts';
 import { AmqpError } from './errors.ts';
 import type { Link } from './link.ts';
-import { Unacked } from './unacked.ts';
+import { Unacked, type UnackedEntry } from './unacked.ts';
 
 /** Checking for timeouts looks at every unacked delivery, so it is not done more often than this. */
 const TIMEOUT_GRAIN_MS = 20;
@@ -188,6 +188,12 @@ export class Deliveries {
     else if (verdict === 'reject') consumer.reject(offset);
     else consumer.requeue(offset, verdict === 'fail');
     if (tag !== undefined && this.#sharedCount-- === this.#sharedPrefetch) this.wakeConsumers();
+  }
+
+  /** Puts back entries that were taken from `unacked`. Their timeouts hold as before. */
+  restore(entries: readonly UnackedEntry<Taker>[]): void {
+    this.unacked.restore(entries);
+    this.#timeouts.at(entries.reduce((first, { dueAt }) => Math.min(first, dueAt), Infinity));
   }
 
   /** The one that was woken first goes last the next time, so that no queue keeps a shared limit to itself. */

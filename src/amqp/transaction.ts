@@ -63,7 +63,7 @@ export class Transaction {
 
   /** What was answered is unacked again, not requeued. */
   rollBack(): void {
-    if (this.#answers.length > 0) this.#deliveries.unacked.restore(this.#answers);
+    if (this.#answers.length > 0) this.#deliveries.restore(this.#answers);
     this.#reset();
   }
 

@@ -3,6 +3,7 @@ import { test } from 'node:test';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { bodies, consume, drain, until } from '../support/amqp.ts';
 import { brokerUrl } from '../support/broker.ts';
+import { RawConnection } from '../support/raw-amqp.ts';
 import { assertWaited, openScene } from './scene.ts';
 
 const url = await brokerUrl();
@@ -77,4 +78,17 @@ test('a get that is not settled in time loses its channel', async (t) => {
   };
   await scene.assertRefused(getAndLinger, 406, 'delivery acknowledgement on channel 2 timed out');
   await scene.untilDepth(queue, 1);
+});
+
+test('a delivery whose ack is rolled back is subject to its timeout again', async (t) => {
+  const scene = await openScene(t, url);
+  const queue = await scene.queue('quorum', timeout(400));
+  await scene.send(queue, ['a']);
+  const tx = await (await new RawConnection(t, url).open()).openChannel();
+  await tx.call('tx.select');
+  tx.send('basic.ack', await tx.call('basic.get', { queue }));
+  await sleep(500);
+  await tx.call('tx.rollback');
+  await until(async () => (await scene.depth(queue)) === 1);
+  assert.deepEqual(bodies(await scene.take(queue, 1)), ['a']);
 });
