@@ -8,7 +8,7 @@ import type { HttpContext } from './context.ts';
 
 const HEADERS_TIMEOUT_MS = 10_000;
 
-/** The HTTP port. Its routes are loaded at the first request, since they would double the time to start. */
+/** The HTTP port. Unless preloaded, its routes load at the first request: they would double the time to start. */
 export class HttpDoor {
   readonly #server: Server;
   /** The server's own list leaves out those that are still in a TLS handshake. */
