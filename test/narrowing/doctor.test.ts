@@ -34,10 +34,18 @@ test('catch-all takes traffic and a shared exchange', async (t) => {
   await scene.send('order.paid', ['m']);
   assert.deepEqual(await scene.doctor(), []);
   await scene.service('second');
-  assert.equal(
-    (await onlyFinding(scene, 'catch-all')).fix,
-    'keyway rebind first events order.paid --dry-run',
-  );
+  assert.equal((await onlyFinding(scene, 'catch-all')).subject, 'first');
+});
+
+test('catch-all never suggests narrowing to the spike', async (t) => {
+  const scene = await openWithAudit(t);
+  await scene.send('spike', numbered('m', 10));
+  await scene.send('', ['m']);
+  const { detail, fix } = await onlyFinding(scene, 'catch-all');
+  assert.match(detail, /Have producers tag/);
+  assert.equal(fix, 'keyway rebind q events PATTERN --dry-run');
+  await scene.send('order.paid', ['m']);
+  assert.equal((await onlyFinding(scene, 'catch-all')).fix, 'keyway rebind q events order.paid --dry-run');
 });
 
 test('it is quiet after a right narrowing, even when the waste is left with no queue', async (t) => {

@@ -46,15 +46,19 @@ function findCatchAlls(
       matchesEverything(binding.key) && exchange.hasCarriedSince(binding) && !isIntended(binding.target),
   );
   const rows = catchers.length === 0 ? [] : exchange.census.rows('day', now);
-  const example = rows.findLast(({ key }) => key !== '')?.key ?? 'PATTERN';
+  // Narrowing to the busiest key would keep the spike and shed the rest.
+  const example = rows.slice(1).findLast(({ key }) => key !== '')?.key ?? 'PATTERN';
+  const advice = rows.some(({ key }) => key === '')
+    ? 'Have producers tag their untagged messages, and then narrow it'
+    : 'Narrow it';
   return Array.from(new Set(catchers.map(({ target }) => target)), ({ name }) => ({
     kind: 'catch-all',
     subject: name,
     subjectKind: 'queue',
     exchange: exchange.name,
     detail:
-      `It is bound with # and gets all ${rows.length} kinds of key on exchange '${exchange.name}', so a spike of any delays the rest. ` +
-      'Narrow it to the patterns that it needs, or mark it with the policy {"catch-all":"intended"}.',
+      `It is bound with # and gets every key on exchange '${exchange.name}', so a spike of any delays the rest. ` +
+      `${advice} to the patterns that it needs, or mark it with the policy {"catch-all":"intended"}.`,
     fix: command(vhost, 'rebind', [name, exchange.name, example], { 'dry-run': true }),
   }));
 }
