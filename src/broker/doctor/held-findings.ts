@@ -2,7 +2,7 @@
 import { browse } from '../../delivery/browse.ts';
 import { type Message, MessageFlag } from '../../message/message.ts';
 import type { Bin } from '../held/bin.ts';
-import { planFor } from '../held/replay.ts';
+import { planFor, repeatsForOthers } from '../held/replay.ts';
 import type { Narrowing } from '../narrowing/narrowing.ts';
 import type { VirtualHost } from '../virtual-host.ts';
 import { command, type Finding } from './finding.ts';
@@ -131,9 +131,13 @@ export class HeldExaminer {
     return sample;
   }
 
-  #findPoison({ exchange, queue, size }: Bin): Finding[] {
+  #findPoison(bin: Bin): Finding[] {
+    const { exchange, queue, size } = bin;
     if (size === 0 || queue === undefined) return [];
-    const detail = `${size} messages failed more often than the delivery limit allows and are held. Mend the consumer and replay them, or drop them.`;
+    const caution = repeatsForOthers(this.#vhost, bin)
+      ? ' A replay appends them to the stream, so every reader gets them again.'
+      : '';
+    const detail = `${size} messages failed more often than the delivery limit allows and are held. Mend the consumer and replay them, or drop them.${caution}`;
     const fix = command(this.#vhost, 'held replay', [], { exchange, queue, reason: 'poison' });
     return [{ kind: 'poison', subject: queue, subjectKind: 'queue', exchange, detail, fix }];
   }

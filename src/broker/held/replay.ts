@@ -15,6 +15,8 @@ export interface Replayed {
   kept: number;
   /** The queues that were full, each of which stopped a replay so as to keep its order. */
   readonly full: string[];
+  /** The streams whose poison messages stayed held, since the replay did not name them. */
+  skippedStreams?: string[];
 }
 
 /**
@@ -78,4 +80,9 @@ export function planFor(
   const plan = exchange && router.resolve(exchange, message);
   if (bin.reason === 'unroutable') return plan?.inboxes.length ? plan : undefined;
   return queue !== undefined && plan?.inboxes.includes(queue) ? router.planFor([queue]) : undefined;
+}
+
+/** A stream still has what its subscription gave up on, so its other readers would get a copy as well. */
+export function repeatsForOthers({ queues }: VirtualHost, { reason, queue }: Bin): boolean {
+  return reason === 'poison' && queues.get(queue!)?.type === 'stream';
 }

@@ -5,7 +5,7 @@ import { KeyCounts } from '../../routing/census/key-counts.ts';
 import { PatternSet } from '../../routing/patterns.ts';
 import type { Session } from '../session.ts';
 import type { Bin, HoldReason } from './bin.ts';
-import { type Progress, replayBin, type Replayed } from './replay.ts';
+import { type Progress, repeatsForOthers, replayBin, type Replayed } from './replay.ts';
 
 /** A listing keeps more keys apart than the census does, since each row is something to act on. */
 const MOST_IDS = 1000;
@@ -79,14 +79,18 @@ export async function replayHeld(
   isWanted: (message: Message, offset: number) => boolean = () => true,
 ): Promise<Replayed> {
   const { rights, vhost } = session;
+  const matching = binsFor(session, filter).filter((bin) => bin.size > 0);
+  const isSkipped = (bin: Bin): boolean => filter.queue === undefined && repeatsForOthers(vhost, bin);
+  const skipped = new Set(matching.filter(isSkipped).map(({ queue }) => queue!));
   // What was swept out of a queue is older than what it has missed since.
-  const bins = binsFor(session, filter)
-    .filter((bin) => bin.size > 0)
+  const bins = matching
+    .filter((bin) => !isSkipped(bin))
     .sort((a, b) => Number(b.reason === 'swept') - Number(a.reason === 'swept'));
   for (const { exchange, queue } of bins)
     rights.check('write', queue === undefined ? 'exchange' : 'queue', queue ?? exchange);
   const total = bins.reduce((count, bin) => count + bin.size, 0);
   const result: Replayed = { replayed: 0, kept: 0, full: [] };
+  if (skipped.size > 0) result.skippedStreams = [...skipped];
   let done = 0;
   for (const bin of bins) {
     const isChosen = chooser(session, bin, filter);

@@ -4,7 +4,15 @@ import type { ClientCommand, Context } from '../client/command.ts';
 import { oneOf, wholeNumber } from '../client/input.ts';
 import { runJob } from '../client/job.ts';
 import { counted } from '../client/output.ts';
-import { checkFinished, exchangeText, keptText, keyText, noteOf, type Replayed } from './routing-text.ts';
+import {
+  checkFinished,
+  exchangeText,
+  keptText,
+  keyText,
+  noteOf,
+  quoted,
+  type Replayed,
+} from './routing-text.ts';
 
 const HOLD_REASONS = ['unroutable', 'missed', 'swept', 'poison'];
 
@@ -87,12 +95,17 @@ export const HELD_COMMANDS: ClientCommand[] = [
     summary: 'route held messages again, and keep those that still match nothing',
     options: FILTERS,
     async run(context: Context<Filter>) {
-      const result = await runJob<Replayed>(context, {
+      const result = await runJob<Replayed & { skippedStreams?: string[] }>(context, {
         label: 'Replaying',
         method: 'POST',
         route: routeOf(context, '/replay'),
       });
       context.out.report(result, `Replayed ${counted(result.replayed, 'message')}.${keptText(result)}`);
+      if (result.skippedStreams !== undefined) {
+        context.out.warn(
+          `warning: the poison messages of the stream ${quoted(result.skippedStreams)} are still held, since every reader would get them again. To replay them anyway, name the stream with --queue`,
+        );
+      }
       checkFinished(result);
     },
   },

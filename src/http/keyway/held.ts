@@ -50,6 +50,15 @@ export const Replayed = z.object({
     .describe('Queues that were full, each of which stopped a replay to keep its order'),
 });
 
+const ReplayReport = Replayed.extend({
+  skippedStreams: z
+    .array(z.string())
+    .optional()
+    .describe(
+      'Streams whose poison messages stay held until `queue` names them, as every reader would get them again',
+    ),
+});
+
 const request = { params: path('vhost'), query: Filter };
 
 const list = createRoute({
@@ -76,7 +85,7 @@ const replay = createRoute({
   path: '/held/{vhost}/replay',
   summary: 'Route held messages again, in order and once, and keep those that still match nothing',
   request,
-  responses: jobResponses('What became of them', Replayed),
+  responses: jobResponses('What became of them', ReplayReport),
 });
 
 const drop = createRoute({
