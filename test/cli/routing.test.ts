@@ -1,7 +1,7 @@
 import assert from 'node:assert/strict';
 import { execFileSync } from 'node:child_process';
 import { test } from 'node:test';
-import { bodies, connect, consume, drain, openChannel, publish, range } from '../support/amqp.ts';
+import { bodies, connect, consume, drain, openChannel, publish, range, until } from '../support/amqp.ts';
 import { ManualClock } from '../support/manual-clock.ts';
 import { openApi } from '../http/management.ts';
 import { clientOf, scene, standIn, STREAM } from './fixture.ts';
@@ -34,6 +34,36 @@ function argumentsOf({ fix }) {
     .slice(1, -1);
 }
 
+test('what publish sends to no queue is held, unless it is mandatory or transient', async (t) => {
+  const { cli } = await scene(t);
+  await cli.exits(0, 'publish amq.topic kept x');
+  await cli.exits(0, 'publish amq.topic transient x --transient');
+  await cli.exits(1, 'publish amq.topic returned x --mandatory');
+  const held = JSON.parse(await cli.ok('held list --json'));
+  assert.deepEqual(
+    held.map(({ routingKey }) => routingKey),
+    ['kept'],
+  );
+});
+
+test("a stream's poison is replayed only when the stream is named, since every reader gets it again", async (t) => {
+  const { broker, cli } = await scene(t);
+  const channel = await openChannel(await connect(t, broker.amqpUrl));
+  await channel.assertQueue('log', { arguments: { 'x-queue-type': 'stream', 'x-max-age': '1D' } });
+  await publish(channel, '', 'log', ['bad']);
+  await channel.prefetch(1);
+  const { consumerTag } = await channel.consume('log', (message) => channel.reject(message, true), {
+    arguments: { 'x-subscription': 'billing', 'x-stream-offset': 'first' },
+  });
+  await until(async () => (await cli.ok('held list')).includes('poison'));
+  await channel.cancel(consumerTag);
+  assert.match((await cli.exits(1, 'doctor')).stdout, /every reader gets them again/);
+  const { stdout, stderr } = await cli.exits(0, 'held replay --json');
+  assert.deepEqual(JSON.parse(stdout), { replayed: 0, kept: 0, full: [], skippedStreams: ['log'] });
+  assert.match(stderr, /'log' are still held.*--queue/);
+  assert.match(await cli.ok('held replay --queue log'), /Replayed 1 message/);
+});
+
 test('traffic shows keys, shapes, producers, queues and breaches, and a backlog by key', async (t) => {
   const { cli, channel, send } = await catchAlls(t, {}, { 'x-contract': ['order.*.paid', 'click'] });
   await send('click', 90);
@@ -48,6 +78,7 @@ test('traffic shows keys, shapes, producers, queues and breaches, and a backlog 
   assert.match(stderr, /^breach: .*shop.* sent 10 messages, such as \(untagged\); the nearest legal pattern/);
   assert.equal((await cli.json('traffic events')).keys.at(-1).key, '');
   assert.match(await cli.ok('traffic --queue billing'), /has 200 messages[^]*^click\t90\t45%/m);
+  assert.match(await cli.ok('traffic billing'), /has 200 messages/);
   assert.match(await cli.fails(1, 'traffic nothing'), /no exchange 'nothing'/);
 });
 

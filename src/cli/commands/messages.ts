@@ -99,6 +99,7 @@ async function publish(
     properties: { delivery_mode, headers, content_type: options.contentType },
     payload: body.toString('base64'),
     payload_encoding: 'base64',
+    mandatory: options.mandatory === true,
   });
   const unrouted = `the message reached no queue. See 'keyway list_bindings' for one that matches '${key}'`;
   if (!routed && options.mandatory) throw new Error(unrouted);

@@ -1,5 +1,5 @@
 import { UsageError } from '../../support/errors.ts';
-import { route } from '../client/api.ts';
+import { ApiError, route } from '../client/api.ts';
 import type { ClientCommand, Context } from '../client/command.ts';
 import { oneOf } from '../client/input.ts';
 import { runJob } from '../client/job.ts';
@@ -33,17 +33,25 @@ export const TRAFFIC_COMMAND: ClientCommand = {
   help: 'The rate is in messages a second. A shape, such as order.*.paid, stands for many keys.',
   async run(context: Context<{ window?: string; queue?: string }>, [exchange]: (string | undefined)[]) {
     const { queue, window } = context.options;
-    if (exchange !== undefined && queue === undefined)
-      return showTraffic(
-        context,
-        exchangeText(exchange),
-        oneOf(window ?? 'hour', '--window', ['minute', 'hour', 'day']),
-      );
+    if (exchange !== undefined && queue === undefined) {
+      const span = oneOf(window ?? 'hour', '--window', ['minute', 'hour', 'day']);
+      return showTraffic(context, exchangeText(exchange), span).catch(async (error: unknown) => {
+        if (!isNotFound(error) || window !== undefined) throw error;
+        // The name may be a queue's.
+        await showBacklog(context, exchange).catch((other: unknown) => {
+          throw isNotFound(other) ? error : other;
+        });
+      });
+    }
     if (queue !== undefined && exchange === undefined && window === undefined)
       return showBacklog(context, queue);
     throw new UsageError('give an exchange, or else --queue with no --window');
   },
 };
+
+function isNotFound(error: unknown): boolean {
+  return error instanceof ApiError && error.status === 404;
+}
 
 async function showTraffic({ api, out, vhost }: Context, exchange: string, window: string): Promise<void> {
   const traffic = await api.get<Traffic>(

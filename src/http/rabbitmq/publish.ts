@@ -15,12 +15,14 @@ const Body = z.object({
   routing_key: shortTextShape,
   payload: z.string(),
   payload_encoding: z.enum(['string', 'base64']),
+  /** Keyway's addition. RabbitMQ always publishes as mandatory here, and what is returned is not held. */
+  mandatory: z.boolean().default(true),
 });
 
 export function addPublishRoute({ routes, broker, managed, context: { maxMessageSize } }: Api): void {
   routes.post('/exchanges/:vhost/:name/publish', async (c) => {
     managed.session(c);
-    const { properties, routing_key, payload, payload_encoding } = await readBody(c, Body);
+    const { properties, routing_key, payload, payload_encoding, mandatory } = await readBody(c, Body);
     if (payload_encoding === 'base64' && /[^\w\s+/=-]/.test(payload))
       throw badRequest('payload: expected base64');
     const body = Buffer.from(payload, payload_encoding === 'base64' ? 'base64' : 'utf8');
@@ -34,7 +36,7 @@ export function addPublishRoute({ routes, broker, managed, context: { maxMessage
     const message = new Message().copy({ exchange, routingKey: Buffer.from(routing_key), properties, body });
     message.arrivedAt = broker.clock.now();
     const receipt = new Receipt();
-    const outcome = publisher.route(publisher.admit(message), message, true, receipt);
+    const outcome = publisher.route(publisher.admit(message), message, mandatory, receipt);
     await receipt.take();
     if (outcome === 'refused') throw badRequest('Unable to publish message. Check queue limits.');
     return c.json({ routed: outcome === 'routed' });
