@@ -1,6 +1,7 @@
 // What held messages say has gone wrong.
 import { browse } from '../../delivery/browse.ts';
 import { type Message, MessageFlag } from '../../message/message.ts';
+import { counted } from '../../support/counted.ts';
 import type { Bin } from '../held/bin.ts';
 import { planFor, repeatsForOthers } from '../held/replay.ts';
 import type { Narrowing } from '../narrowing/narrowing.ts';
@@ -43,7 +44,7 @@ export class HeldExaminer {
     const { exchange, size } = bin;
     const count = this.#narrowed.has(exchange) ? await this.#countUnexpected(bin) : size;
     if (count === 0) return [];
-    const detail = `${count} messages reached no queue and are held. Bind a queue that matches them and replay them, or drop them.`;
+    const detail = `The broker holds ${counted(count, 'message')} that reached no queue. Bind a queue that matches and replay, or drop.`;
     const fix = command(this.#vhost, 'held replay', [], { exchange });
     return [{ kind: 'unroutable', subject: exchange, subjectKind: 'exchange', detail, fix }];
   }
@@ -96,7 +97,7 @@ export class HeldExaminer {
     const hasUntagged = sample.isUntagged || elsewhere?.hasUntagged === true;
     // With no step left, an undo was cut short by a full queue or a crash.
     if (step === undefined ? !sample.isDeliverable : !isQuiet && !hasUntagged) return [];
-    const loss = `It has missed ${messages} messages since it lost a binding on exchange '${exchange}'`;
+    const loss = `It has missed ${counted(messages, 'message')} since it lost a binding on exchange '${exchange}'`;
     const [detail, fix] = sample.isDeliverable
       ? [
           `${loss}. It is bound again, and they are still held.`,
@@ -137,7 +138,7 @@ export class HeldExaminer {
     const caution = repeatsForOthers(this.#vhost, bin)
       ? ' A replay appends them to the stream, so every reader gets them again.'
       : '';
-    const detail = `${size} messages failed more often than the delivery limit allows and are held. Mend the consumer and replay them, or drop them.${caution}`;
+    const detail = `The broker holds ${counted(size, 'message')} that used up the delivery limit. Mend the consumer and replay, or drop.${caution}`;
     const fix = command(this.#vhost, 'held replay', [], { exchange, queue, reason: 'poison' });
     return [{ kind: 'poison', subject: queue, subjectKind: 'queue', exchange, detail, fix }];
   }

@@ -2,6 +2,7 @@
 import { browse } from '../../delivery/browse.ts';
 import type { Consumer } from '../../delivery/consumer.ts';
 import type { Subscription } from '../../delivery/subscription.ts';
+import { counted } from '../../support/counted.ts';
 import { surveyBacklog } from '../backlog-survey.ts';
 import { nameOf } from '../connections.ts';
 import type { Exchange } from '../exchange.ts';
@@ -87,7 +88,7 @@ async function findLag(vhost: VirtualHost, queue: Queue): Promise<Remark[]> {
   return (await queue.lag()).flatMap(({ subscription, consumers, lag, lagSeconds }): Remark[] => {
     const isNamed = queue.log.namedCursors.some(({ name }) => name === subscription);
     if (lagSeconds < LAGGING_SECONDS || !(isNamed || (queue.type !== 'stream' && consumers > 0))) return [];
-    const state = `${isNamed ? `Subscription '${subscription}'` : 'It'} is ${lag} messages behind, and the oldest is ${Math.floor(lagSeconds / 60)} minutes old.`;
+    const state = `${isNamed ? `Subscription '${subscription}'` : 'It'} is ${counted(lag, 'message')} behind, and the oldest is ${Math.floor(lagSeconds / 60)} minutes old.`;
     if (consumers > 0)
       return [
         [

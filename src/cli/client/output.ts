@@ -13,10 +13,6 @@ export function printable(text: string): string {
   );
 }
 
-export function counted(count: number, noun: string): string {
-  return `${count} ${noun}${count === 1 ? '' : 's'}`;
-}
-
 export interface OutputStyle {
   readonly isJson: boolean;
   readonly isQuiet: boolean;

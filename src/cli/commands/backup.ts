@@ -2,9 +2,9 @@ import * as fs from 'node:fs/promises';
 import { dirname, isAbsolute, join, relative, resolve, sep } from 'node:path';
 import type { Readable } from 'node:stream';
 import { INCOMPLETE_BACKUP, syncFolder } from '../../server/backup-folder.ts';
+import { counted } from '../../support/counted.ts';
 import { describeError, hasErrorCode } from '../../support/errors.ts';
 import type { ClientCommand, Context } from '../client/command.ts';
-import { counted } from '../client/output.ts';
 import { withProgress } from '../client/progress.ts';
 
 const STOP_SIGNALS = ['SIGINT', 'SIGTERM', 'SIGHUP'];

@@ -1,10 +1,11 @@
 import { readFile, writeFile } from 'node:fs/promises';
 import { buffer } from 'node:stream/consumers';
+import { counted } from '../../support/counted.ts';
 import { describeError, UsageError } from '../../support/errors.ts';
 import { ApiError, route } from '../client/api.ts';
 import type { ClientCommand, Context } from '../client/command.ts';
 import { findJsonFault } from '../client/input.ts';
-import { counted, printable } from '../client/output.ts';
+import { printable } from '../client/output.ts';
 import { withProgress } from '../client/progress.ts';
 
 const STANDARD_STREAM = '-';

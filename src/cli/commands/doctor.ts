@@ -1,7 +1,7 @@
+import { counted } from '../../support/counted.ts';
 import { route } from '../client/api.ts';
 import type { ClientCommand } from '../client/command.ts';
 import { runJob } from '../client/job.ts';
-import { counted } from '../client/output.ts';
 import { exchangeText } from './routing-text.ts';
 
 type Finding = Record<'kind' | 'subject' | 'subjectKind' | 'detail' | 'fix', string>;

@@ -1,9 +1,9 @@
+import { counted } from '../../support/counted.ts';
 import { UsageError } from '../../support/errors.ts';
 import { route } from '../client/api.ts';
 import type { ClientCommand, Context } from '../client/command.ts';
 import { oneOf, wholeNumber } from '../client/input.ts';
 import { runJob } from '../client/job.ts';
-import { counted } from '../client/output.ts';
 import {
   checkFinished,
   exchangeText,

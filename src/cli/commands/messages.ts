@@ -1,9 +1,9 @@
 import { buffer } from 'node:stream/consumers';
+import { counted } from '../../support/counted.ts';
 import { UsageError } from '../../support/errors.ts';
 import { route } from '../client/api.ts';
 import type { ClientCommand, Context } from '../client/command.ts';
 import { wholeNumber } from '../client/input.ts';
-import { counted } from '../client/output.ts';
 
 const PAGE_SIZE = 1000;
 const LONGEST_WAIT_SECONDS = 20;

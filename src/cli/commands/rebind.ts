@@ -1,8 +1,9 @@
+import { counted } from '../../support/counted.ts';
 import { UsageError } from '../../support/errors.ts';
 import { route } from '../client/api.ts';
 import type { ClientCommand, Context } from '../client/command.ts';
 import { runJob } from '../client/job.ts';
-import { counted, type Output } from '../client/output.ts';
+import { type Output } from '../client/output.ts';
 import {
   checkFinished,
   keptText,

@@ -1,5 +1,5 @@
+import { counted } from '../../support/counted.ts';
 // How the routing commands put keys and figures into words.
-import { counted } from '../client/output.ts';
 
 const MOST_NAMED = 10;
 

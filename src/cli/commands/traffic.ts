@@ -1,9 +1,9 @@
+import { counted } from '../../support/counted.ts';
 import { UsageError } from '../../support/errors.ts';
 import { ApiError, route } from '../client/api.ts';
 import type { ClientCommand, Context } from '../client/command.ts';
 import { oneOf } from '../client/input.ts';
 import { runJob } from '../client/job.ts';
-import { counted } from '../client/output.ts';
 import { exchangeText, type KeyShare, keyText, noteOf, percentText, quoted } from './routing-text.ts';
 
 const TRAFFIC_COLUMNS = 'key rate messages share bytes unroutable producers queues note'.split(' ');
