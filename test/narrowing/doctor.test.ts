@@ -64,7 +64,8 @@ test('it is quiet after a right narrowing, even when the waste is left with no q
   assert.deepEqual(await scene.held({ reason: 'unroutable' }), ['unroutable waste 10']);
   await scene.send('surprise', ['m']);
   const { detail, fix } = await onlyFinding(scene, 'unroutable');
-  assert.deepEqual([parseInt(detail), fix], [1, 'keyway held replay --exchange events']);
+  assert.match(detail, /holds 1 message that/);
+  assert.equal(fix, 'keyway held replay --exchange events');
 });
 
 test('missed: a narrowed queue lacks untagged messages', async (t) => {
