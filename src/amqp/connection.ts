@@ -144,8 +144,10 @@ export class Connection implements Peer {
     const { type, channel, bytes, start, end } = this.#frames;
     const id = this.#methodIdOfFrame();
     if (channel === 0 && (id === CLOSE || (id === CLOSE_OK && this.#state === 'closing'))) {
-      if (id === CLOSE) this.#sender.method(0, 'connection.close-ok');
-      return this.#end();
+      if (id === CLOSE_OK) return this.#end();
+      this.#sender.method(0, 'connection.close-ok');
+      // A client may read the socket's end before it has acted on that answer, and take it for a failure.
+      return this.#end('peer');
     }
     if (this.#state === 'closing' || (type === HEARTBEAT_FRAME && channel === 0)) return;
     if (type !== HEARTBEAT_FRAME && (type < METHOD_FRAME || type > BODY_FRAME))
@@ -265,11 +267,11 @@ export class Connection implements Peer {
     if (this.#waitsFor !== undefined) queueMicrotask(this.#resume);
   }
 
-  #end(): void {
+  #end(whoHangsUp?: 'broker' | 'peer'): void {
     if (this.#state === 'ended') return;
     this.#state = 'ended';
     this.#release('fail');
-    this.#line.end();
+    this.#line.end(whoHangsUp);
   }
 
   #release(verdict: 'requeue' | 'fail'): void {

@@ -91,11 +91,11 @@ export class Line {
     clearTimeout(this.#deadline);
   }
 
-  /** Sends what is left, and hangs up. Further input is thrown away, since closing with it unread would reset. */
-  end(): void {
+  /** Sends what is left, and sees that it closes. Further input is thrown away, since closing with it unread would reset. */
+  end(whoHangsUp: 'broker' | 'peer' = 'broker'): void {
     this.#isEnded = true;
     this.outbox.flush();
-    this.socket.end();
+    if (whoHangsUp === 'broker') this.socket.end();
     this.setWaiting(false);
     this.setDeadline();
   }

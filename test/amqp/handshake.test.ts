@@ -118,6 +118,13 @@ describe('the handshake', { concurrency: true }, () => {
     assert.deepEqual(connection.inbox, []);
   });
 
+  test('after connection.close-ok it is the client that hangs up', async (t) => {
+    const { connection } = await rawChannel(t);
+    await connection.call('connection.close', { replyCode: 200 });
+    await rawChannel(t);
+    assert.equal(connection.hasEnded, false);
+  });
+
   test('channel_max limits how many channels are open, not their numbers', async (t) => {
     const connection = await rawConnection(t, { channelMax: 2 });
     await connection.openChannel(65535);
