@@ -277,8 +277,7 @@ export class Channel {
     this.#send(name, values);
   }
 
-  #takeWhileClosing({ type, bytes, start, end }: FrameReader): void {
-    const id = type === METHOD_FRAME && end - start >= 4 ? getU32(bytes, start) : 0;
+  #takeWhileClosing({ methodId: id }: FrameReader): void {
     if (id === CLOSE) this.#link.sender.method(this.#number, 'channel.close-ok');
     else if (id === CLOSE_OK) this.state = 'closed';
   }

@@ -1,5 +1,4 @@
 import type { Broker } from '../broker/broker.ts';
-import { getU32 } from '../support/bytes.ts';
 import { MalformedError } from '../support/errors.ts';
 import { type Logger, withFields } from '../support/logger.ts';
 import { originOf } from '../wire/addresses.ts';
@@ -17,8 +16,6 @@ import { Opened } from './opened.ts';
 import { Sender } from './sender.ts';
 
 const HANDSHAKE_TIMEOUT_MS = 10_000;
-/** Unsent replies, beyond one delivery of the largest size, at which a client that does not read is not read either. */
-const MOST_UNSENT_BYTES = 8 << 20;
 
 const OLDER_HEADER = Buffer.from('AMQP\x01\x01\x00\x09', 'latin1');
 const CLOSE = methodId('connection.close');
@@ -104,7 +101,6 @@ export class Connection implements Peer {
     const frames = this.#frames;
     const { alarms } = this.#broker;
     const { outbox } = this.#sender;
-    const mostUnsent = MOST_UNSENT_BYTES + 2 * this.#maxMessageSize;
     if (this.#state === 'new') this.#takeProtocolHeader();
     if (this.#state === 'new') return;
     while (this.#waitsFor === undefined && this.#state !== 'ended' && frames.next()) {
@@ -115,7 +111,7 @@ export class Connection implements Peer {
       }
       if (type === METHOD_FRAME) {
         if ((alarms.holdsPublishers || this.#hasSentBlocked) && this.#holdPublish()) return;
-        if (outbox.size > mostUnsent && !outbox.hasRoom()) return this.#holdFrame('client');
+        if (outbox.isBackedUp(this.#maxMessageSize)) return this.#holdFrame('client');
       }
       const pending = this.#channels.takeFrame(frames);
       if (pending !== undefined) this.#await(pending);
@@ -142,7 +138,7 @@ export class Connection implements Peer {
   /** Takes whatever is not an ordinary frame for a channel of an open connection. */
   #takeConnectionFrame(): void {
     const { type, channel, bytes, start, end } = this.#frames;
-    const id = this.#methodIdOfFrame();
+    const id = this.#frames.methodId;
     if (channel === 0 && (id === CLOSE || (id === CLOSE_OK && this.#state === 'closing'))) {
       if (id === CLOSE_OK) return this.#end();
       this.#sender.method(0, 'connection.close-ok');
@@ -176,11 +172,6 @@ export class Connection implements Peer {
       );
     const vhost = await this.#handshake.take(method);
     if (vhost !== undefined && this.#state === 'handshake') this.#open(vhost);
-  }
-
-  #methodIdOfFrame(): number {
-    const { type, bytes, start, end } = this.#frames;
-    return type === METHOD_FRAME && end - start >= 4 ? getU32(bytes, start) : 0;
   }
 
   #open(vhost: string): void {
@@ -225,7 +216,7 @@ export class Connection implements Peer {
   /** Returns whether the frame is a publish that must wait. The client hears of an alarm, not of a mere pause. */
   #holdPublish(): boolean {
     const { alarms } = this.#broker;
-    const mustWait = alarms.holdsPublishers && this.#methodIdOfFrame() === PUBLISH;
+    const mustWait = alarms.holdsPublishers && this.#frames.methodId === PUBLISH;
     const isBlocked =
       mustWait && alarms.reason !== undefined && this.#handshake.clientHas('connection.blocked');
     if (isBlocked && !this.#hasSentBlocked)

@@ -89,7 +89,7 @@ export class DeadLetters {
     const exchange = settings.exchange === undefined ? undefined : this.#findExchange(settings.exchange);
     const plan = letter && exchange && router.enter(exchange, letter.message, DEAD_LETTERS);
     const targets = plan?.inboxes.filter((inbox) => !letter!.wouldCycle(inbox.name)) ?? [];
-    const withRoom = targets.filter((inbox) => inbox.guard?.hasRoomFor(letter!.message) ?? true).length;
+    const withRoom = targets.filter((inbox) => inbox.hasRoomFor(letter!.message)).length;
     const isCut = targets.length === 0 && (plan?.inboxes.length ?? 0) > 0;
     if (letter !== undefined && settings.atLeastOnce && !isCut && withRoom < Math.max(1, targets.length))
       return false;

@@ -34,7 +34,7 @@ export class DelayedMessages extends Inbox {
       );
       const due = Object.assign(message.copy({ properties }), { arrivedAt: clock.now() });
       const plan = router.resolve(exchange, due);
-      const isTaken = plan.inboxes.some((inbox) => inbox.guard?.hasRoomFor(due) ?? true);
+      const isTaken = plan.inboxes.some((inbox) => inbox.hasRoomFor(due));
       router.deliver(plan, due, receipt);
       // Its publisher had its confirm long ago, so being refused by every queue is as bad as reaching none.
       if (!isTaken) router.setAside(exchange.name, plan, due, receipt);

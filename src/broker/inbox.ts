@@ -1,7 +1,7 @@
 import type { Message } from '../message/message.ts';
 import { Route, type Target } from '../routing/route.ts';
 import type { Log } from '../storage/log.ts';
-import type { Binding } from './exchange.ts';
+import type { Binding, Exchange } from './exchange.ts';
 
 let serials = 0;
 
@@ -15,6 +15,10 @@ export abstract class Endpoint implements Target {
 
   constructor(name: string) {
     this.name = name;
+  }
+
+  bindingsFrom(exchange: Exchange): Binding[] {
+    return [...this.incoming].filter(({ source }) => source === exchange);
   }
 }
 
@@ -33,6 +37,10 @@ export abstract class Inbox extends Endpoint {
   constructor(name: string, log: Log) {
     super(name);
     this.log = log;
+  }
+
+  hasRoomFor(message: Message): boolean {
+    return this.guard?.hasRoomFor(message) ?? true;
   }
 }
 

@@ -97,7 +97,7 @@ export class Router {
   deliver(plan: Plan, message: Message, receipt: Receipt | undefined): Outcome {
     if (plan.inboxes.length === 0) return 'unroutable';
     if (plan.guarded.length > 0) {
-      const full = new Set(plan.guarded.filter((inbox) => !inbox.guard?.hasRoomFor(message)));
+      const full = new Set(plan.guarded.filter((inbox) => !inbox.hasRoomFor(message)));
       if (full.size > 0) {
         const takers = plan.inboxes.filter((inbox) => !full.has(inbox));
         // One that no queue takes is sent again or set aside, and reaches the watchers then.

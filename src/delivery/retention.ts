@@ -106,6 +106,7 @@ export class Retention {
     if (log.start === log.end) return Infinity;
     const nextPoll = acked === undefined ? Infinity : now + AckHistory.pollMs(acked);
     if (maxAgeMs === Infinity) return nextPoll;
+    if (this.#oldest?.offset === log.start) return Math.min(nextPoll, this.#oldest.time + maxAgeMs);
     return Math.min(
       nextPoll,
       (await inspectAt(log, log.start, (reader) => reader.arrivedAt + maxAgeMs)) ?? Infinity,

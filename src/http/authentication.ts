@@ -32,7 +32,6 @@ export const refuseOtherSites: MiddlewareHandler<Env> = async (c, next) => {
 export function authenticate(broker: Broker, allowsAnonymous: boolean): MiddlewareHandler<Env> {
   return async (c, next) => {
     const given = credentialsOf(c.req.header('authorization'));
-    const unauthorized = new HttpError(401, 'not_authorized', 'Login failed');
     if (given === undefined && !allowsAnonymous) return c.body(null, 401, { 'WWW-Authenticate': CHALLENGE });
     const { address, isLoopback } = originOf(c.env.incoming.socket.remoteAddress);
     const user = await broker.logins
@@ -40,7 +39,7 @@ export function authenticate(broker: Broker, allowsAnonymous: boolean): Middlewa
       .catch((error: unknown) => {
         throw error instanceof RefusedError && error.refusal === 'unavailable'
           ? new HttpError(429, 'too_many_requests', error.message)
-          : unauthorized;
+          : new HttpError(401, 'not_authorized', 'Login failed');
       });
     c.set('user', user);
     return next();

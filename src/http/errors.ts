@@ -67,6 +67,6 @@ function toHttpError(cause: unknown): HttpError {
   // What Hono's validator throws for a body that it cannot parse.
   if (cause instanceof HTTPException && cause.status < 500)
     return new HttpError(cause.status, 'bad_request', cause.status === 400 ? 'not_json' : cause.message);
-  if (cause instanceof MalformedError) return new HttpError(400, 'bad_request', cause.message);
+  if (cause instanceof MalformedError) return badRequest(cause.message);
   return new HttpError(500, 'internal_error', describeError(cause));
 }

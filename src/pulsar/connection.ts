@@ -18,8 +18,6 @@ const LARGEST_CONNECT = 64 << 10;
 /** What clients allow on top of the largest message, for the command and the metadata. */
 const FRAME_PADDING = 10 << 10;
 const KEEP_ALIVE_SECONDS = 30;
-/** Unsent replies, beyond one delivery of the largest size, at which a client that does not read is not read either. */
-const MOST_UNSENT_BYTES = 8 << 20;
 
 export interface PulsarOptions {
   readonly maxMessageSize: number;
@@ -109,8 +107,7 @@ export class Connection implements Peer {
     if (command.name === 'send' && alarms.holdsPublishers && alarms.reason === undefined) {
       this.#waitsFor = 'storage';
       alarms.waitForChange(this.#resume);
-    } else if (outbox.size > MOST_UNSENT_BYTES + 2 * maxMessageSize && !outbox.hasRoom())
-      this.#waitsFor = 'client';
+    } else if (outbox.isBackedUp(maxMessageSize)) this.#waitsFor = 'client';
     if (this.#waitsFor !== undefined) return false;
 
     input.position = end;

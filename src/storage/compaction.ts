@@ -1,5 +1,6 @@
 import { ByteWriter } from '../support/byte-writer.ts';
 import { Pacer } from '../support/pacer.ts';
+import { pushTo } from '../support/push-to.ts';
 import type { Block } from './block.ts';
 import type { Log } from './log.ts';
 import type { LogStore } from './log-store.ts';
@@ -56,8 +57,7 @@ async function findRunsBelow(store: LogStore, endBlock: number, pacer: Pacer): P
   for (const log of [...store.logs.values()].sort((a, b) => a.id - b.id)) {
     for (const run of log.runs) {
       if (run.block < endBlock) {
-        if (!byBlock.has(run.block)) byBlock.set(run.block, []);
-        byBlock.get(run.block)!.push({ log, run });
+        pushTo(byBlock, run.block, { log, run });
       }
       if (pacer.step()) await pacer.pause();
     }
@@ -91,8 +91,7 @@ class CopyBlock {
         const offset = run.first + index;
         index += messageSpan(block.bytes, at);
         if (unacked.next(offset) >= run.first + index) continue;
-        if (!claimsByPosition.has(at)) claimsByPosition.set(at, []);
-        claimsByPosition.get(at)!.push({ log, offset });
+        pushTo(claimsByPosition, at, { log, offset });
         claims++;
       }
       this.#oldRuns.push({ log, run });
@@ -116,17 +115,12 @@ class CopyBlock {
     const size = recordSize(source, at);
     writer.bytes(source, at, at + size);
     putMessageSet(writer.buffer, writer.length - size, set);
+    const span = messageSpan(source, at);
+    const flags = runFlags(messageFlags(source, at), span);
+    const time = messageTime(source, at);
     for (const { log, offset } of claims) {
       if (!this.#newRuns.has(log)) this.#newRuns.set(log, new RunTable());
-      const runs = this.#newRuns.get(log)!;
-      runs.append(
-        offset,
-        messageSpan(source, at),
-        UNNUMBERED,
-        size,
-        runFlags(messageFlags(source, at), messageSpan(source, at)),
-        messageTime(source, at),
-      );
+      this.#newRuns.get(log)!.append(offset, span, UNNUMBERED, size, flags, time);
     }
   }
 

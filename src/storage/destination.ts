@@ -1,3 +1,4 @@
+import { pushTo } from '../support/push-to.ts';
 import type { Log } from './log.ts';
 import { LogSet } from './log-set.ts';
 import type { LogStore } from './log-store.ts';
@@ -10,8 +11,7 @@ export class Destination {
   constructor(logs: readonly Log[]) {
     const byStore = new Map<LogStore, Log[]>();
     for (const log of logs) {
-      if (!byStore.has(log.store)) byStore.set(log.store, []);
-      byStore.get(log.store)!.push(log);
+      pushTo(byStore, log.store, log);
     }
     this.#sets = Array.from(byStore.values(), (members) => new LogSet(members));
   }

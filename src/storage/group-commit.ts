@@ -1,3 +1,4 @@
+import { sizeOf } from '../support/bytes.ts';
 import { Wakeup } from '../support/clock.ts';
 import { Deferred } from '../support/deferred.ts';
 import { StorageError } from '../support/errors.ts';
@@ -99,7 +100,7 @@ export class GroupCommit {
     batch.onDurable(batch.chunks.length === 0 ? [] : await this.#appendWhenThereIsRoom(batch.chunks));
     this.#inFlight = undefined;
     waiters.resolve();
-    this.#context.onWriteOutcome(batch.chunks.reduce((sum, chunk) => sum + chunk.length, 0));
+    this.#context.onWriteOutcome(sizeOf(batch.chunks));
     this.#start();
   }
 

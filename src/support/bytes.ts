@@ -26,6 +26,10 @@ export function copyBytes(source: Buffer, start: number, end: number, target: Bu
   return at + size;
 }
 
+export function sizeOf(buffers: readonly Buffer[]): number {
+  return buffers.reduce((sum, buffer) => sum + buffer.length, 0);
+}
+
 export function equalBytes(expected: Uint8Array, bytes: Uint8Array, start: number, end: number): boolean {
   if (expected.length !== end - start) return false;
   for (let i = 0; i < expected.length; i++) if (expected[i] !== bytes[start + i]) return false;

@@ -7,6 +7,8 @@ const SMALL_SIZE = 1 << 10;
 const MOST_SPARE_SLABS = 64;
 /** With this much unsent, a connection takes no more deliveries. It is what a slow reader can cost. */
 const HIGH_WATER_BYTES = 256 << 10;
+/** Unsent replies, beyond one delivery of the largest size, at which a client that does not read is not read either. */
+const MOST_UNSENT_BYTES = 8 << 20;
 
 const spareSlabs: Buffer[] = [];
 
@@ -45,6 +47,11 @@ export class Outbox {
     if (this.size < this.#highWater) return true;
     this.#wasFull = true;
     return false;
+  }
+
+  /** Whether the client's input should be left unread until `onRoom`. */
+  isBackedUp(maxMessageSize: number): boolean {
+    return this.size > MOST_UNSENT_BYTES + 2 * maxMessageSize && !this.hasRoom();
   }
 
   /** Returns a buffer with room for `size` bytes at `position`. */

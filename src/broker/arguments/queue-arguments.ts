@@ -18,7 +18,7 @@ import {
   text,
 } from './checks.ts';
 
-const QUEUE_TYPES = ['classic', 'quorum', 'stream'] as const;
+export const QUEUE_TYPES = ['classic', 'quorum', 'stream'] as const;
 export type QueueType = (typeof QUEUE_TYPES)[number];
 
 /** A queue as it was declared. */

@@ -1,6 +1,7 @@
 // A file of definitions, as RabbitMQ exports it. What only Keyway has is under keys that RabbitMQ ignores.
 import { z } from 'zod';
 import { describeError } from '../../support/errors.ts';
+import { QUEUE_TYPES } from '../arguments/queue-arguments.ts';
 import { COMPATIBILITIES, MOST_VERSIONS, SCHEMA_TYPES } from '../topics/schemas.ts';
 import { MOST_PARTITIONS } from '../topics/topics.ts';
 import { DefinitionsError, faultAt, faultsOf } from './faults.ts';
@@ -78,7 +79,7 @@ const documentShape = z.looseObject({
   parameters: list(z.object({ vhost, component: z.string(), name, value: jsonShape })),
   global_parameters: list(z.object({ name, value: jsonShape })),
   policies: list(policyShape.extend({ vhost, name })),
-  queues: list(z.object({ ...declared, type: z.enum(['classic', 'quorum', 'stream']).optional() })),
+  queues: list(z.object({ ...declared, type: z.enum(QUEUE_TYPES).optional() })),
   exchanges: list(z.object({ ...declared, type: z.string(), internal: flagShape.default(false) })),
   bindings: list(
     z.object({

@@ -2,6 +2,7 @@
 import { z } from 'zod';
 import { type Json, MAX_TABLE_DEPTH } from '../../message/field-table.ts';
 import { NO_PASSWORD, PASSWORD_ALGORITHMS, type PasswordHash } from '../access/passwords.ts';
+import { QUEUE_TYPES } from '../arguments/queue-arguments.ts';
 import { type Policy, SCOPES } from '../policies/policy.ts';
 
 /** For what came out of `JSON.parse`, and so needs no walk to prove that it is JSON. */
@@ -28,7 +29,7 @@ export const flagShape = z.preprocess(
 );
 
 /** A list, or text with commas. */
-export const tagsShape = z.preprocess(
+const tagsShape = z.preprocess(
   (value) => (typeof value === 'string' ? value.split(',') : value),
   z.array(z.string().trim()).transform((tags) => tags.filter((tag) => tag !== '')),
 );
@@ -64,7 +65,7 @@ export const vhostShape = z.object({
     .preprocess(
       // RabbitMQ exports the lack of one as this word.
       (value) => (value === 'undefined' || value === '' || value === null ? undefined : value),
-      z.enum(['classic', 'quorum', 'stream']).optional(),
+      z.enum(QUEUE_TYPES).optional(),
     )
     .optional(),
 });

@@ -70,7 +70,7 @@ async function findDominance(vhost: VirtualHost, queue: Queue, now: number): Pro
 
 /** The keys that reached the queue in the last hour, less those that it has been narrowed away from since. */
 function keysBrought(exchange: Exchange, queue: Queue, now: number): string[] {
-  const own = [...queue.incoming].filter(({ source }) => source === exchange);
+  const own = queue.bindingsFrom(exchange);
   const bound = exchange.matchesByKey
     ? indexOf(
         exchange,

@@ -84,7 +84,7 @@ async function findUnused(
   };
   const queues = new Set(bindings.filter(faultOf).map(({ target }) => target));
   return Array.from(queues).flatMap((queue): Finding[] => {
-    const own = [...queue.incoming].filter(({ source }) => source === exchange);
+    const own = queue.bindingsFrom(exchange);
     const unused = own.filter(faultOf);
     if (unused.length === 0) return [];
     const others = own.filter((binding) => faultOf(binding) === undefined).map(({ key }) => key);

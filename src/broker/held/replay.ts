@@ -46,7 +46,7 @@ export async function replayBin(
       onStep();
       if (!isChosen(message, offset)) return true;
       const plan = planFor(vhost, bin, message);
-      const full = plan?.guarded.find((inbox) => !inbox.guard?.hasRoomFor(message));
+      const full = plan?.guarded.find((inbox) => !inbox.hasRoomFor(message));
       if (full !== undefined) result.full.push(full.name);
       else if (plan === undefined) result.kept++;
       else {

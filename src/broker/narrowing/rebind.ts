@@ -4,7 +4,7 @@ import type { Message } from '../../message/message.ts';
 import { RefusedError } from '../../support/errors.ts';
 import { preconditionFailed } from '../arguments/checks.ts';
 import type { Broker } from '../broker.ts';
-import type { Binding, Exchange } from '../exchange.ts';
+import type { Exchange } from '../exchange.ts';
 import type { Progress, Replayed } from '../held/replay.ts';
 import { replayHeld } from '../held/review.ts';
 import type { Queue } from '../queues/queue.ts';
@@ -53,7 +53,7 @@ export async function rebind(
   const { queue, exchange } = findEnds(session, request);
   const after = [...new Set(request.patterns)];
   checkRequest(session, queue, exchange, request);
-  const before = bindingsOf(queue, exchange).map(({ key }) => key);
+  const before = queue.bindingsFrom(exchange).map(({ key }) => key);
   const toSweep = request.sweep ? await measureSweep(vhost, queue, exchange, after) : undefined;
   const seen = await preview(exchange, before, after, broker.clock);
   const refusals = request.force ? [] : reasonsToWait(seen);
@@ -66,7 +66,7 @@ export async function rebind(
   request.onPreview?.(report);
   if (request.dryRun || refusals.length > 0) return report;
 
-  const current = bindingsOf(queue, exchange);
+  const current = queue.bindingsFrom(exchange);
   const ends = findEnds(session, request);
   if (
     ends.queue !== queue ||
@@ -124,7 +124,7 @@ export async function undoRebind(
   const own = { exchange: exchange.name, queue: queue.name };
   const evicted = narrowing.evictedSince(step) + (vhost.held.find({ ...own, reason: 'swept' })?.evicted ?? 0);
   vhost.replaceBindings(
-    bindingsOf(queue, exchange).filter(({ key }) => added.has(key)),
+    queue.bindingsFrom(exchange).filter(({ key }) => added.has(key)),
     restored,
   );
   vhost.narrowings.dropLastStep(narrowing);
@@ -180,10 +180,6 @@ function checkRequest(
   rights.check('read', 'queue', queue.name);
   if (queue.type === 'stream')
     throw preconditionFailed(`${queue.description} is a stream, whose history cannot be swept`);
-}
-
-function bindingsOf(queue: Queue, exchange: Exchange): Binding[] {
-  return [...queue.incoming].filter(({ source }) => source === exchange);
 }
 
 function reasonsToWait({ producersBehind, unmatched }: Preview): string[] {

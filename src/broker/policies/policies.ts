@@ -57,6 +57,7 @@ export class PolicySet {
   readonly #catalog: Catalog<Policy>;
   readonly #patterns = new WeakMap<Policy, Pattern>();
   #ranked: Policy[] | undefined;
+  #size: number | undefined;
 
   constructor(catalog: Catalog<Policy>) {
     this.#catalog = catalog;
@@ -76,12 +77,12 @@ export class PolicySet {
 
   /** Stores a policy that has been checked. It holds for new queues at once, and for the rest after `Policies.apply`. */
   store({ name, pattern, applyTo, priority, definition }: Policy): boolean {
-    this.#ranked = undefined;
+    this.#ranked = this.#size = undefined;
     return this.#catalog.set(name, { name, pattern, applyTo, priority, definition });
   }
 
   remove(name: string): boolean {
-    this.#ranked = undefined;
+    this.#ranked = this.#size = undefined;
     return this.#catalog.delete(name);
   }
 
@@ -92,7 +93,7 @@ export class PolicySet {
 
   /** The most steps that matching takes for each character of a name. */
   get size(): number {
-    return this.all.reduce((size, policy) => size + this.#patternOf(policy).size, 0);
+    return (this.#size ??= this.all.reduce((size, policy) => size + this.#patternOf(policy).size, 0));
   }
 
   #patternOf(policy: Policy): Pattern {

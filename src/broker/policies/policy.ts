@@ -4,14 +4,14 @@ import { describeError } from '../../support/errors.ts';
 import { Pattern } from '../../support/pattern.ts';
 import { parseAge, preconditionFailed } from '../arguments/checks.ts';
 import { EXCHANGE_ARGUMENTS } from '../arguments/exchange-arguments.ts';
-import { type QueueType, QUEUE_ARGUMENTS } from '../arguments/queue-arguments.ts';
+import { type QueueType, QUEUE_ARGUMENTS, QUEUE_TYPES } from '../arguments/queue-arguments.ts';
 import { checkName } from '../limits.ts';
 
 export type PolicyTarget = QueueType | 'exchange';
 
 export const SCOPES = {
-  all: ['classic', 'quorum', 'stream', 'exchange'],
-  queues: ['classic', 'quorum', 'stream'],
+  all: [...QUEUE_TYPES, 'exchange'],
+  queues: QUEUE_TYPES,
   exchanges: ['exchange'],
   classic_queues: ['classic'],
   quorum_queues: ['quorum'],
@@ -53,11 +53,11 @@ const OPERATOR_KEYS =
   /^(max-length(-bytes)?|message-ttl|expires|delivery-limit|max-in-memory-(length|bytes)|queue-version|target-group-size|overflow|ha-.*)$/;
 
 /** The argument that a policy key stands for. */
-export function argumentOf(key: string): string {
+function argumentOf(key: string): string {
   return key === 'alternate-exchange' ? key : `x-${key}`;
 }
 
-export function takesArgument(target: PolicyTarget, name: string): boolean {
+function takesArgument(target: PolicyTarget, name: string): boolean {
   if (target === 'exchange') return Object.hasOwn(EXCHANGE_ARGUMENTS, name);
   return Object.hasOwn(QUEUE_ARGUMENTS, name) && QUEUE_ARGUMENTS[name][0].includes(target);
 }

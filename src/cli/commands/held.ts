@@ -5,6 +5,7 @@ import type { ClientCommand, Context } from '../client/command.ts';
 import { oneOf, wholeNumber } from '../client/input.ts';
 import { runJob } from '../client/job.ts';
 import {
+  bodyText,
   checkFinished,
   exchangeText,
   keptText,
@@ -82,7 +83,7 @@ export const HELD_COMMANDS: ClientCommand[] = [
           routingKey: keyText(routing_key),
           reason,
           queue,
-          body: payload_encoding === 'base64' ? `base64:${payload}` : payload,
+          body: bodyText(payload, payload_encoding),
         }),
       );
       if (out.style.isJson) out.json(messages);

@@ -4,6 +4,7 @@ import { UsageError } from '../../support/errors.ts';
 import { route } from '../client/api.ts';
 import type { ClientCommand, Context } from '../client/command.ts';
 import { wholeNumber } from '../client/input.ts';
+import { bodyText, exchangeText } from './routing-text.ts';
 
 const PAGE_SIZE = 1000;
 const LONGEST_WAIT_SECONDS = 20;
@@ -74,7 +75,7 @@ async function tail(
   for (;;) {
     for (const message of page.messages) {
       const { offset, arrivedAt, exchange, routing_key, payload, payload_encoding } = message;
-      const body = payload_encoding === 'base64' ? `base64:${payload}` : payload;
+      const body = bodyText(payload, payload_encoding);
       if (out.style.isJson) out.json(message);
       else out.line(offset, new Date(arrivedAt).toJSON(), exchange, routing_key, body);
     }
@@ -94,7 +95,7 @@ async function publish(
   if (text === undefined && process.stdin.isTTY) out.warn('Type the body, and end it with Ctrl-D.');
   const body = text === undefined ? await buffer(process.stdin) : Buffer.from(text);
   const delivery_mode = options.transient ? TRANSIENT : PERSISTENT;
-  const { routed } = await api.post(route`/exchanges/${vhost}/${exchange || 'amq.default'}/publish`, {
+  const { routed } = await api.post(route`/exchanges/${vhost}/${exchangeText(exchange)}/publish`, {
     routing_key: key,
     properties: { delivery_mode, headers, content_type: options.contentType },
     payload: body.toString('base64'),

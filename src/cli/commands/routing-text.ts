@@ -1,5 +1,5 @@
+// How commands put keys, bodies and figures into words.
 import { counted } from '../../support/counted.ts';
-// How the routing commands put keys and figures into words.
 
 const MOST_NAMED = 10;
 
@@ -26,6 +26,10 @@ export function keyText(key: string): string {
 
 export function exchangeText(name: string): string {
   return name || 'amq.default';
+}
+
+export function bodyText(payload: string, encoding: string): string {
+  return encoding === 'base64' ? `base64:${payload}` : payload;
 }
 
 /** Only none is 0%, and only all is 100%. */

@@ -1,5 +1,6 @@
 import { hashKey } from '../../message/message.ts';
 import { byName } from '../../support/compare.ts';
+import { pushTo } from '../../support/push-to.ts';
 import { partitionPoint } from '../../support/search.ts';
 
 const POINTS_PER_NAME = 100;
@@ -27,8 +28,7 @@ export class HashRing<Member extends Named> {
     for (const member of [...members].sort(byName)) {
       for (let i = 0; i < POINTS_PER_NAME; i++) {
         const point = hashKey(member.name + i);
-        if (!byPoint.has(point)) byPoint.set(point, []);
-        byPoint.get(point)!.push(member);
+        pushTo(byPoint, point, member);
       }
     }
     const points = (this.#points = Uint32Array.from(byPoint.keys()).sort());

@@ -1,5 +1,6 @@
 // The series that are read from each queue. To add one, add a line here and a row to docs/monitoring.md.
 import type { Queue, SubscriptionLag } from '../../broker/queues/queue.ts';
+import { depthOf } from '../rabbitmq/statistics.ts';
 import { by, counter, gauge, type Sample, type Series } from './series.ts';
 
 export interface QueueState {
@@ -22,7 +23,7 @@ const highest = (series: Series<QueueState>): QueueSeries => ({ ...series, combi
 export const QUEUE_SERIES: readonly QueueSeries[] = [
   summed(gauge('rabbitmq_queue_messages_ready', 'Messages that wait for a consumer, or that a stream keeps', ({ queue }) => queue.messageCount)),
   summed(gauge('rabbitmq_queue_messages_unacked', 'Messages that consumers hold', ({ queue }) => queue.unackedCount)),
-  summed(gauge('rabbitmq_queue_messages', 'Ready and unacked messages', ({ queue }) => queue.messageCount + (queue.type === 'stream' ? 0 : queue.unackedCount))),
+  summed(gauge('rabbitmq_queue_messages', 'Ready and unacked messages', ({ queue }) => depthOf([queue]).messages)),
   summed(gauge('rabbitmq_queue_consumers', 'Consumers on a queue', ({ queue }) => queue.consumerCount)),
   summed(gauge('keyway_lag_messages', 'Messages that a subscription has not acked', ({ lags }) => bySubscription(lags, 'lag'))),
   highest(gauge('keyway_oldest_message_age_seconds', 'The age of the oldest message that a subscription has not acked', ({ lags }) => bySubscription(lags, 'lagSeconds'))),

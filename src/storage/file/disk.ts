@@ -1,6 +1,7 @@
 import { writevSync } from 'node:fs';
 import * as fs from 'node:fs/promises';
 import { dirname } from 'node:path';
+import { sizeOf } from '../../support/bytes.ts';
 
 /** Up to this much goes into the page cache sooner than a worker thread could be woken to put it there. */
 const SMALL_WRITE_BYTES = 16 << 10;
@@ -61,10 +62,6 @@ function asDiskFile(handle: fs.FileHandle): DiskFile {
     truncate: (size) => handle.truncate(size),
     close: () => handle.close(),
   };
-}
-
-function sizeOf(buffers: readonly Buffer[]): number {
-  return buffers.reduce((sum, buffer) => sum + buffer.length, 0);
 }
 
 /** A write that stops short is continued, so that its cause comes out as an error. */

@@ -1,7 +1,7 @@
 import { getU16, getU32 } from '../../support/bytes.ts';
 import { MalformedError } from '../../support/errors.ts';
 import type { Input } from '../input.ts';
-import { FRAME_END, FRAME_PREFIX_SIZE } from './frames.ts';
+import { FRAME_END, FRAME_PREFIX_SIZE, METHOD_FRAME } from './frames.ts';
 
 /** Cuts input into frames, and leaves each where it lies. */
 export class FrameReader {
@@ -23,6 +23,11 @@ export class FrameReader {
 
   get bytes(): Buffer {
     return this.#input.bytes;
+  }
+
+  /** 0 for a frame that holds no method. */
+  get methodId(): number {
+    return this.type === METHOD_FRAME && this.end - this.start >= 4 ? getU32(this.bytes, this.start) : 0;
   }
 
   /** Moves to the next frame, or returns false until all of it has arrived. */

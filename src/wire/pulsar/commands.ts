@@ -189,9 +189,6 @@ const TABLE = {
     {
       requestId: id(1),
       ...failure(2),
-      rateOut: [4, 'double'],
-      bytesRateOut: [5, 'double'],
-      redeliveryRate: [6, 'double'],
       name: [7, 'string'],
       permits: [8, 'int64'],
       unacked: [9, 'int64'],
@@ -199,7 +196,6 @@ const TABLE = {
       address: [11, 'string'],
       connectedSince: [12, 'string'],
       type: [13, 'string'],
-      expiryRate: [14, 'double'],
       backlog: [15, 'int64'],
     },
   ],

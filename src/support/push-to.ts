@@ -1,0 +1,6 @@
+/** Adds an item to a key's list, which is made if there is none. */
+export function pushTo<Key, Item>(lists: Map<Key, Item[]>, key: Key, item: Item): void {
+  const items = lists.get(key);
+  if (items === undefined) lists.set(key, [item]);
+  else items.push(item);
+}
