@@ -4,7 +4,7 @@ import { execSync, spawnSync } from 'node:child_process';
 import { mkdirSync, mkdtempSync, readdirSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
 
-const NEED_MORE_THAN_NODE = ['interop', 'differential', 'package'];
+const NEED_MORE_THAN_NODE = ['cluster', 'interop', 'differential', 'package'];
 
 const prefixes = process.argv.slice(2);
 const isChosen = (path) =>

@@ -1,0 +1,163 @@
+// Three machines, each a Keyway node and a NATS server, as child processes.
+import { mkdir, mkdtemp, rm, writeFile } from 'node:fs/promises';
+import { tmpdir } from 'node:os';
+import { join, resolve } from 'node:path';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { fileURLToPath } from 'node:url';
+import { Daemon } from './daemon.js';
+import { natsProgram } from './nats-program.js';
+import { freePorts } from './ports.js';
+
+export const NAMES = ['a', 'b', 'c'];
+
+const BUILT_MAIN = fileURLToPath(new URL('../../dist/cli/main.js', import.meta.url));
+const ELECTION_TIMEOUT_MS = 60_000;
+
+export class Cluster {
+  /** Each has `name`, `folder`, `dataDir`, the daemons `nats` and `node`, and their URLs. */
+  machines = [];
+  #isTemporary;
+
+  /**
+   * Lays it out and starts nothing. All options may be left out.
+   * - `folder` holds data and logs. By default it is a temporary one, which `stop` removes.
+   * - `places` has for each machine its `host`, its `ports`, and `enter`, a prefix for its commands.
+   * - `main` is the `keyway` command's file, and `flags` are further flags for `serve`.
+   * - `natsSettings` and `jetstreamSettings` are merged into each server's configuration.
+   */
+  static async prepare({ folder, places, ...options } = {}) {
+    const cluster = new Cluster();
+    cluster.#isTemporary = folder === undefined;
+    cluster.folder = resolve(folder ?? (await mkdtemp(join(tmpdir(), 'keyway-cluster-'))));
+    places ??= (await freePorts(NAMES.length)).map((ports) => ({ host: '127.0.0.1', ports }));
+    cluster.machines = places.map((place, index) => describe(NAMES[index], place, cluster.folder));
+    const program = await natsProgram();
+    for (const machine of cluster.machines) {
+      // A node prefers its first URL, which is the server on its own machine.
+      const all = [machine, ...cluster.machines.filter((other) => other !== machine)];
+      await mkdir(machine.folder, { recursive: true });
+      machine.nats = await natsDaemon(program, all, options);
+      machine.node = nodeDaemon(all, options);
+    }
+    return cluster;
+  }
+
+  get natsUrls() {
+    return this.machines.map((machine) => machine.natsUrl);
+  }
+
+  get monitorUrls() {
+    return this.machines.map((machine) => machine.monitorUrl);
+  }
+
+  get daemons() {
+    return this.machines.flatMap(({ nats, node }) => [nats, node]);
+  }
+
+  async start() {
+    await this.startNats();
+    await this.startNodes();
+  }
+
+  /** Resolves when JetStream has a leader. */
+  async startNats() {
+    await Promise.all(this.machines.map(({ nats }) => nats.start()));
+    await this.natsIsHealthy();
+  }
+
+  async startNodes() {
+    await Promise.all(this.machines.map(({ node }) => node.start()));
+  }
+
+  /** Resolves when every server is in touch with a leader, and has caught up on every stream. */
+  async natsIsHealthy() {
+    const deadline = Date.now() + ELECTION_TIMEOUT_MS;
+    for (const { name, monitorUrl } of this.machines) {
+      for (let complaint; (complaint = await complaintOf(monitorUrl)); await sleep(100)) {
+        if (Date.now() > deadline) throw new Error(`NATS server ${name} is not healthy: ${complaint}`);
+      }
+    }
+  }
+
+  /** The nodes go first, since they need NATS to finish their writes. */
+  async stop() {
+    await Promise.all(this.machines.map(({ node }) => node.stop()));
+    await Promise.all(this.machines.map(({ nats }) => nats.stop()));
+    if (this.#isTemporary) await rm(this.folder, { recursive: true, force: true });
+  }
+}
+
+function describe(name, { host, ports, enter = [] }, root) {
+  const folder = join(root, name);
+  return {
+    name,
+    host,
+    ports,
+    enter,
+    folder,
+    dataDir: join(folder, 'keyway'),
+    natsDir: join(folder, 'nats'),
+    natsUrl: `nats://${host}:${ports.nats}`,
+    monitorUrl: `http://${host}:${ports.monitor}`,
+    amqpUrl: `amqp://guest:guest@${host}:${ports.amqp}`,
+    pulsarUrl: `pulsar://${host}:${ports.pulsar}`,
+    httpUrl: `http://guest:guest@${host}:${ports.http}`,
+  };
+}
+
+async function natsDaemon(program, [machine, ...others], { natsSettings, jetstreamSettings }) {
+  const { name, host, ports, folder } = machine;
+  const configuration = {
+    server_name: name,
+    listen: `${host}:${ports.nats}`,
+    http: `${host}:${ports.monitor}`,
+    jetstream: { store_dir: machine.natsDir, sync_interval: 'always', ...jetstreamSettings },
+    cluster: {
+      name: 'keyway',
+      listen: `${host}:${ports.route}`,
+      routes: others.map((other) => `nats://${other.host}:${other.ports.route}`),
+    },
+    ...natsSettings,
+  };
+  const file = join(folder, 'nats.conf');
+  await writeFile(file, JSON.stringify(configuration, undefined, 2));
+  return new Daemon({
+    name: `NATS server ${name}`,
+    command: [...machine.enter, program, '--config', file],
+    logFile: join(folder, 'nats.log'),
+    readyLine: /Server is ready/,
+  });
+}
+
+function nodeDaemon(all, { main = BUILT_MAIN, flags = [] }) {
+  const [{ name, host, ports, folder, dataDir, enter }] = all;
+  const settings = {
+    nats: all.map((each) => each.natsUrl).join(','),
+    'nats-monitor': all.map((each) => each.monitorUrl).join(','),
+    node: name,
+    'data-dir': dataDir,
+    host,
+    'advertised-host': host,
+    'amqp-port': ports.amqp,
+    'pulsar-port': ports.pulsar,
+    'http-port': ports.http,
+    'log-level': 'info',
+  };
+  const ownFlags = Object.entries(settings).map(([flag, value]) => `--${flag}=${value}`);
+  return new Daemon({
+    name: `node ${name}`,
+    command: [...enter, process.execPath, main, 'serve', ...ownFlags, ...flags],
+    logFile: join(folder, 'keyway.log'),
+    readyLine: /"msg":"ready"/,
+  });
+}
+
+async function complaintOf(monitorUrl) {
+  try {
+    const response = await fetch(`${monitorUrl}/healthz`, { signal: AbortSignal.timeout(5000) });
+    const text = await response.text();
+    return response.ok ? undefined : text;
+  } catch (error) {
+    return (error.cause ?? error).message;
+  }
+}
