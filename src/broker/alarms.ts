@@ -36,6 +36,7 @@ export class Alarms {
     this.#limits = limits;
     this.#wakeup = new Wakeup(storage.context.clock, () => void this.check());
     storage.context.onWriteOutcome = (bytes) => {
+      storage.context.roomBytes -= bytes;
       if ((this.#writtenSinceCheck += bytes) >= CHECK_EVERY_BYTES) this.#wakeup.soon();
       this.#update();
     };
@@ -67,6 +68,7 @@ export class Alarms {
     this.#isMemoryLow = this.#limits.isMemoryLow();
     try {
       const free = await this.#storage.freeBytes();
+      context.roomBytes = free;
       this.#isDiskLow = free < diskFreeBytes;
       this.#storage.setDiskLow(free < LOW_DISK_FACTOR * diskFreeBytes);
       if (!this.#isStopped) this.#onMeasured(free);

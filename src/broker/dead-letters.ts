@@ -1,7 +1,7 @@
 import type { DiscardReason } from '../delivery/rules.ts';
 import type { Message } from '../message/message.ts';
 import type { Receipt } from '../storage/destination.ts';
-import type { Clock } from '../support/clock.ts';
+import { type Clock, wallTime } from '../support/clock.ts';
 import { recordDeath } from './deaths.ts';
 import type { Exchange } from './exchange.ts';
 import type { Held } from './held/held.ts';
@@ -81,7 +81,7 @@ export class DeadLetters {
   ): boolean {
     const router = this.#router;
     const { counts } = origin;
-    const death = { queue: origin.name, reason, time: this.#clock.now() };
+    const death = { queue: origin.name, reason, time: wallTime(this.#clock) };
     const letter =
       settings.exchange === undefined
         ? undefined

@@ -6,21 +6,50 @@ import { BodyBytes } from './indexes/body-bytes.ts';
 import type { Indexer } from './indexes/indexer.ts';
 import type { Turn } from './turn.ts';
 
-/** Holds a backlog to its maximum length and size, by dropping its head or by refusing newcomers. */
+/** The largest message by default. With this much room for certain, nobody has to wait for the exact figure. */
+const AMPLE_ROOM_BYTES = 16 << 20;
+
+/**
+ * Holds a backlog to its maximum length and size, by dropping its head or by refusing newcomers.
+ *
+ * After a restart, or under a new policy, the size is not known until the waiting messages have been read. A guess
+ * would either break the limit or lose a message that had room, so writers wait while the answer is in doubt.
+ */
 export class LengthLimit {
   readonly #backlog: Backlog;
   readonly #discards: Discards;
   readonly #bytes = new BodyBytes();
-  readonly #bytesIndexer: Indexer | undefined;
+  #bytesIndexer: Indexer | undefined;
+  #isMeasured = true;
+  #mayHoldWriters = true;
 
   constructor(backlog: Backlog, discards: Discards) {
     this.#backlog = backlog;
     this.#discards = discards;
-    if (backlog.rules.maxBytes < Infinity) this.#bytesIndexer = backlog.addIndex(this.#bytes);
+  }
+
+  /** Takes up the backlog's rules. What has been measured stays. */
+  renew(): void {
+    const backlog = this.#backlog;
+    if (backlog.rules.maxBytes === Infinity) this.close();
+    else if (this.#bytesIndexer === undefined) {
+      this.#bytesIndexer = backlog.addIndex(this.#bytes);
+      this.#isMeasured = false;
+    }
+    this.#review();
   }
 
   close(): void {
     this.#backlog.removeIndex(this.#bytesIndexer);
+    this.#bytesIndexer = undefined;
+    this.#bytes.clear();
+    this.#review();
+  }
+
+  /** The backlog may never be measured, so nobody must wait for that. */
+  noteReadError(): void {
+    this.#mayHoldWriters = false;
+    this.#review();
   }
 
   /**
@@ -30,9 +59,11 @@ export class LengthLimit {
   hasRoomFor(message: StoredMessage, extra: number, leaving: () => number): boolean {
     const { log, rules, size } = this.#backlog;
     this.#bytesIndexer?.advance(log.end);
+    if (!this.#isMeasured) this.#review(message.bodySize);
+    // One who could not wait, such as a transaction's commit, is judged by the most that the backlog can be.
+    const bytes = this.#isMeasured ? this.#bytes.total : log.runs.bytes;
     const fits = (share: number): boolean =>
-      size * share + extra < rules.maxLength &&
-      this.#bytes.total * share + message.bodySize <= rules.maxBytes;
+      size * share + extra < rules.maxLength && bytes * share + message.bodySize <= rules.maxBytes;
     return fits(1) || (size > 0 && fits(Math.max(0, size - leaving()) / size));
   }
 
@@ -41,6 +72,7 @@ export class LengthLimit {
     const backlog = this.#backlog;
     const { log, rules } = backlog;
     turn.note(this.#bytesIndexer?.advance(log.end) ?? true);
+    if (!this.#isMeasured) this.#review();
     if (rules.refusesOverflow) return;
     while (backlog.size + extra > rules.maxLength || this.#bytes.total > rules.maxBytes) {
       const offset = nextToDrop();
@@ -50,5 +82,17 @@ export class LengthLimit {
       backlog.take(offset, message);
       this.#discards.send(offset, message, 'maxlen', turn.now);
     }
+  }
+
+  /** The size lies between the bodies that have been read and all that the log stores. */
+  #review(arrivingBytes = 0): void {
+    const { log, rules } = this.#backlog;
+    const { end } = log;
+    this.#isMeasured ||= (this.#bytesIndexer?.frontier ?? end) >= end;
+    const isInDoubt =
+      !this.#isMeasured &&
+      this.#bytes.total <= rules.maxBytes &&
+      log.runs.bytes + arrivingBytes + AMPLE_ROOM_BYTES > rules.maxBytes;
+    log.store.context.holdWriters(this, isInDoubt && rules.refusesOverflow === true && this.#mayHoldWriters);
   }
 }

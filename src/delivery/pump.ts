@@ -1,5 +1,6 @@
 import type { StoredMessage } from '../message/stored-message.ts';
 import type { Cursor } from '../storage/cursor.ts';
+import { fromWallTime } from '../support/clock.ts';
 import { NONE } from '../support/offset-set.ts';
 import type { Backlog } from './backlog.ts';
 import { type Consumer, Delivery } from './consumer.ts';
@@ -56,10 +57,11 @@ export class Pump {
     const backlog = this.#backlog;
     const { timeToLive, maxLength, maxBytes } = backlog.rules;
     this.expiry?.close();
-    this.limit?.close();
     this.expiry = timeToLive && new Expiry(backlog, this.#discards, timeToLive);
-    this.limit =
-      Math.min(maxLength, maxBytes) < Infinity ? new LengthLimit(backlog, this.#discards) : undefined;
+    const isLimited = Math.min(maxLength, maxBytes) < Infinity;
+    if (!isLimited) this.limit?.close();
+    this.limit = isLimited ? (this.limit ?? new LengthLimit(backlog, this.#discards)) : undefined;
+    this.limit?.renew();
   }
 
   /** Whether a new message gives it work even with no consumer. */
@@ -127,9 +129,9 @@ export class Pump {
       this.#discards.send(offset, message, 'expired', turn.now);
       return 'diverted';
     }
-    if (honoursDeliveryTimes && message.deliverAt > turn.now) {
+    if (honoursDeliveryTimes && message.deliverAt > 0 && this.#dueAt(message) > turn.now) {
       backlog.take(offset, message);
-      this.#returns.postpone(offset, message.deliverAt, turn);
+      this.#returns.postpone(offset, this.#dueAt(message), turn);
       return 'diverted';
     }
     if (!this.dispatcher.claim(consumer, offset, message)) return 'diverted';
@@ -142,6 +144,10 @@ export class Pump {
     delivery.time = turn.now;
     consumer.subscription.hand(consumer, delivery);
     return 'sent';
+  }
+
+  #dueAt({ deliverAt }: StoredMessage): number {
+    return fromWallTime(this.#backlog.log.store.context.clock, deliverAt);
   }
 
   /** As in RabbitMQ it is the next to be delivered, but taking turns must not make the quiet keys pay for a spike. */

@@ -1,7 +1,7 @@
 import { Cursor } from '../storage/cursor.ts';
 import type { Log } from '../storage/log.ts';
 import { offsetSince } from '../storage/log-search.ts';
-import { Wakeup } from '../support/clock.ts';
+import { fromWallTime, Wakeup } from '../support/clock.ts';
 import { Remainder } from '../support/remainder.ts';
 import { Retention, type RetentionHost, type RetentionLimits } from './retention.ts';
 import type { Rules } from './rules.ts';
@@ -64,7 +64,9 @@ export class Stream {
     if (position === 'first') return log.start;
     if (position === 'last') return log.end - 1;
     if (position === 'next') return log.end;
-    return 'offset' in position ? position.offset : offsetSince(log, position.time);
+    return 'offset' in position
+      ? position.offset
+      : offsetSince(log, fromWallTime(this.#host.clock, position.time));
   }
 
   /** A cursor at an offset, or at the oldest message if that is later. A passing one's name may be empty. */

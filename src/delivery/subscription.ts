@@ -105,6 +105,7 @@ export class Subscription {
     this.#backlog.rules = rules;
     this.#wakeup.soon();
     if (keepsDispatcher) return this.#pump.renewLimits();
+    this.#pump.limit?.close();
     this.#backlog.removeIndexes();
     this.#pump = new Pump(this.#backlog, this.cursor, this.#discards, this.#returns);
     for (const consumer of this.consumers) this.#pump.dispatcher.join(consumer);
@@ -235,6 +236,7 @@ export class Subscription {
   close(): void {
     this.#isClosed = true;
     this.#wakeup.stop();
+    this.#pump.limit?.close();
     this.#endConsumers();
     for (const { done } of this.#fetches.splice(0)) done.resolve(false);
   }
@@ -292,6 +294,7 @@ export class Subscription {
   #failReaders(error: unknown): void {
     if (this.#isClosed) return;
     this.#host.onReadError(error);
+    this.#pump.limit?.noteReadError();
     for (const { done } of this.#fetches.splice(0)) done.reject(error);
     this.#endConsumers(error);
   }

@@ -1,6 +1,6 @@
 import type { Broker } from '../broker/broker.ts';
 import { getU32 } from '../support/bytes.ts';
-import { Wakeup } from '../support/clock.ts';
+import { fromWallTime, Wakeup, wallTime } from '../support/clock.ts';
 import { describeError, MalformedError } from '../support/errors.ts';
 import { VERSION } from '../support/version.ts';
 import { originOf } from '../wire/addresses.ts';
@@ -170,10 +170,10 @@ export class Connection implements Peer {
       onSilence: () => line.socket.destroy(),
     });
     this.#expiry = new Wakeup(broker.clock, () => {
-      if (broker.clock.now() < expiresAt) this.#expiry?.at(expiresAt);
+      if (wallTime(broker.clock) < expiresAt) this.#expiry?.at(fromWallTime(broker.clock, expiresAt));
       else this.#fail(new PulsarError(ServerError.authentication, 'the token has expired'));
     });
-    this.#expiry.at(expiresAt);
+    this.#expiry.at(fromWallTime(broker.clock, expiresAt));
   }
 
   #fail(cause: unknown): void {

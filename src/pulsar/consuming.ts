@@ -10,6 +10,7 @@ import type { StreamPosition } from '../delivery/stream.ts';
 import { EMPTY_TABLE, tableOf } from '../message/field-table.ts';
 import { hashKey, NO_KEY } from '../message/message.ts';
 import { RefusedError } from '../support/errors.ts';
+import { wallTime } from '../support/clock.ts';
 import type { Body, NewBody } from '../wire/pulsar/commands.ts';
 import { type Client, UNASKED } from './client.ts';
 import { failureOf, PulsarError, ServerError, unsupported } from './errors.ts';
@@ -223,7 +224,7 @@ export class Consuming {
   ): StreamPosition {
     if (!queue.isStored) return 'next';
     if (startSecondsAgo?.greaterThan(0))
-      return { time: this.#client.broker.clock.now() - 1000 * startSecondsAgo.toNumber() };
+      return { time: wallTime(this.#client.broker.clock) - 1000 * startSecondsAgo.toNumber() };
     if (startId !== undefined) return positionOf(queue.log, startId);
     return startsAtEarliest ? 'first' : 'next';
   }

@@ -2,18 +2,44 @@ import { closeSync, existsSync, ftruncateSync, openSync, readFileSync, writeSync
 import { hostname } from 'node:os';
 import { dirname, join } from 'node:path';
 import { tryLock } from 'fs-native-extensions';
+import { Ballast, type BallastOptions } from '../storage/file/ballast.ts';
 import { REAL_DISK } from '../storage/file/disk.ts';
+import { FileVolume } from '../storage/file/file-volume.ts';
 import { describeError, StorageError } from '../support/errors.ts';
 import { INCOMPLETE_BACKUP } from './backup-folder.ts';
+
+export const LOCK = 'lock';
+
+/** Takes a data directory for a broker. Call `close` once its journals are closed. */
+export async function openDataDirectory(
+  directory: string,
+  options: BallastOptions,
+): Promise<{ volume: FileVolume; close: () => Promise<void> }> {
+  const unlock = await lockDataDirectory(directory);
+  const ballast = await Ballast.open(REAL_DISK, directory, options);
+  return {
+    volume: new FileVolume(ballast.disk, directory, options.logger),
+    close: () => ballast.close().finally(unlock),
+  };
+}
+
+/** Keeps brokers out of a directory, and changes nothing in it. Returns a function that lets them in again. */
+export function lockForReading(directory: string): () => void {
+  checkIsNoUnfinishedCopy(directory);
+  const path = join(directory, LOCK);
+  if (!existsSync(path)) return () => {};
+  const descriptor = openSync(path, 'r');
+  lockOrClose(descriptor, path, { shared: true });
+  return () => closeSync(descriptor);
+}
 
 /**
  * Makes the directory if need be and locks it. The lock is the kernel's, so it ends with the process however that
  * ends. Returns a function that gives it up.
  */
 export async function lockDataDirectory(directory: string): Promise<() => void> {
-  if (existsSync(join(directory, INCOMPLETE_BACKUP)))
-    throw new StorageError(`${directory} holds a backup that did not finish; restore from another`);
-  const path = join(directory, 'lock');
+  checkIsNoUnfinishedCopy(directory);
+  const path = join(directory, LOCK);
   let descriptor: number;
   try {
     await makeDurably(directory);
@@ -23,10 +49,7 @@ export async function lockDataDirectory(directory: string): Promise<() => void> 
       cause: error,
     });
   }
-  if (!tryLock(descriptor)) {
-    closeSync(descriptor);
-    throw new StorageError(`the data directory ${directory} is locked: it is in use by ${readHolder(path)}`);
-  }
+  lockOrClose(descriptor, path, { shared: false });
   try {
     ftruncateSync(descriptor);
     writeSync(descriptor, `process ${process.pid} on ${hostname()}\n`);
@@ -45,6 +68,16 @@ async function makeDurably(directory: string): Promise<void> {
   await REAL_DISK.syncDirectory(parent);
 }
 
-function readHolder(path: string): string {
-  return readFileSync(path, 'utf8').trim() || 'another broker';
+function checkIsNoUnfinishedCopy(directory: string): void {
+  if (existsSync(join(directory, INCOMPLETE_BACKUP)))
+    throw new StorageError(`${directory} holds a backup that did not finish; restore from another`);
+}
+
+function lockOrClose(descriptor: number, path: string, options: { shared: boolean }): void {
+  if (tryLock(descriptor, options)) return;
+  // Only a broker signs the file, and only a broker's lock keeps readers out.
+  const isBeingRead = !options.shared && tryLock(descriptor, { shared: true });
+  closeSync(descriptor);
+  const holder = isBeingRead ? "'keyway check'" : readFileSync(path, 'utf8').trim() || 'another broker';
+  throw new StorageError(`the data directory ${dirname(path)} is locked: it is in use by ${holder}`);
 }

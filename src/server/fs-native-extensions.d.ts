@@ -1,4 +1,4 @@
 declare module 'fs-native-extensions' {
-  /** Takes an exclusive lock on an open file, or returns false if another holds it. */
-  export function tryLock(descriptor: number): boolean;
+  /** Locks an open file, or returns false if another's lock is in the way. */
+  export function tryLock(descriptor: number, options: { shared: boolean }): boolean;
 }

@@ -13,7 +13,7 @@ import { MemoryVolume } from '../storage/memory-journal.ts';
 import { Storage } from '../storage/storage.ts';
 import type { Clock } from '../support/clock.ts';
 import { Deferred } from '../support/deferred.ts';
-import { describeError } from '../support/errors.ts';
+import { describeError, StorageError } from '../support/errors.ts';
 import { type Logger, SILENT } from '../support/logger.ts';
 import { authorityOf } from '../wire/addresses.ts';
 import { Listener, type ListenOptions } from '../wire/listener.ts';
@@ -55,7 +55,7 @@ export class Server {
       await server.#start(settings, parts);
     } catch (error) {
       await Promise.allSettled([server.close()]);
-      throw error;
+      throw withAdvice(error, settings);
     }
     return server;
   }
@@ -82,13 +82,9 @@ export class Server {
     const { logger } = this;
     const access = readAccessSettings(settings);
     const tls = readTlsSettings(settings);
-    const volume = parts.volume ?? (await this.#openVolume(settings.dataDir));
-    const context = new StorageContext(
-      parts.clock ?? new SystemClock(),
-      logger,
-      (error) => this.#fail(error),
-      parts.sizes,
-    );
+    const clock = parts.clock ?? new SystemClock(logger);
+    const volume = parts.volume ?? (await this.#openVolume(settings, clock));
+    const context = new StorageContext(clock, logger, (error) => this.#fail(error), parts.sizes);
     const broker = await Broker.open(await Storage.open(volume, context), {
       ...access,
       hold: {
@@ -140,15 +136,13 @@ export class Server {
   }
 
   /** The modules for files load native code, which a broker in memory can do without. */
-  async #openVolume(dataDir: string | undefined): Promise<Volume> {
+  async #openVolume({ dataDir, diskFreeLimit }: Settings, clock: Clock): Promise<Volume> {
     if (dataDir === undefined) return new MemoryVolume();
-    const [{ lockDataDirectory }, { FileVolume }, { REAL_DISK }] = await Promise.all([
-      import('./data-directory.ts'),
-      import('../storage/file/file-volume.ts'),
-      import('../storage/file/disk.ts'),
-    ]);
-    this.#undo.push(await lockDataDirectory(resolve(dataDir)));
-    return new FileVolume(REAL_DISK, resolve(dataDir), this.logger);
+    const { openDataDirectory } = await import('./data-directory.ts');
+    const options = { reserveBytes: diskFreeLimit, clock, logger: this.logger };
+    const { volume, close } = await openDataDirectory(resolve(dataDir), options);
+    this.#undo.push(close);
+    return volume;
   }
 
   #fail(error: unknown): void {
@@ -169,6 +163,13 @@ export class Server {
     if (this.#failure === undefined) this.#stopped.resolve();
     else this.#stopped.reject(this.#failure);
   }
+}
+
+function withAdvice(error: unknown, { dataDir }: Settings): unknown {
+  if (dataDir === undefined || !(error instanceof StorageError) || !/\bdamaged\b/.test(error.message))
+    return error;
+  const advice = `Run 'keyway check ${resolve(dataDir)}' to see what is lost, and add --salvage to save the rest`;
+  return new StorageError(`${error.message}. ${advice}`, { cause: error });
 }
 
 async function createLogger(level: Settings['logLevel']): Promise<Logger> {

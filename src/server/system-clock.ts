@@ -1,16 +1,46 @@
+import { uptime } from 'node:os';
 import type { Clock } from '../support/clock.ts';
+import { type Logger, SILENT } from '../support/logger.ts';
 
 /** How long deferred tasks may run before sockets get a turn. */
 const TURN_MS = 10;
-/** Timers count elapsed time, so a long one is cut short to notice a wall clock that was set meanwhile. */
+/** Timers do not count the time that a machine sleeps, so a long one is cut short. */
 const LONGEST_TIMER_MS = 60_000;
+/** Up to this far off, the machine's clock is simply followed. */
+const TOLERANCE_MS = 100;
+/** Beyond that, time runs this much faster or slower until the two agree. */
+const SLEW = 0.01;
+/** The machine's uptime may be in whole seconds. */
+const SHORTEST_SLEEP_MS = 2000;
 
+/**
+ * The machine's time, without its jumps. A clock that is set forward would otherwise expire messages, queues and
+ * consumers that have hardly waited, and one that is set back would stall them.
+ */
 export class SystemClock implements Clock {
+  skewMs = 0;
+  readonly #logger: Logger;
+  #time = Date.now();
+  #elapsed = performance.now();
+  #uncounted = uncountedMs();
   #deferred: (() => void)[] = [];
   #scheduled = false;
 
+  constructor(logger = SILENT) {
+    this.#logger = logger;
+  }
+
   now(): number {
-    return Date.now();
+    const elapsed = performance.now();
+    const wall = Date.now();
+    const passed = elapsed - this.#elapsed;
+    this.#elapsed = elapsed;
+    if (Math.abs(wall - this.#time - passed) > TOLERANCE_MS) this.#slewToward(wall, passed);
+    else {
+      this.#time = Math.max(this.#time, wall);
+      this.skewMs = 0;
+    }
+    return Math.floor(this.#time);
   }
 
   after(delayMs: number, task: () => void): () => void {
@@ -25,6 +55,25 @@ export class SystemClock implements Clock {
     setImmediate(this.#runTurn);
   }
 
+  #slewToward(wall: number, passed: number): void {
+    this.#time += passed;
+    const hasJumped = (): boolean => Math.abs(wall - this.#time - this.skewMs) > SHORTEST_SLEEP_MS;
+    if (hasJumped()) this.#time += this.#takeSleep();
+    if (hasJumped()) {
+      const seconds = Math.round((wall - this.#time - this.skewMs) / 1000);
+      this.#logger.warn({ seconds }, "the machine's clock has jumped");
+    }
+    this.#time += Math.max(-SLEW * passed, Math.min(SLEW * passed, wall - this.#time));
+    this.skewMs = wall - Math.floor(this.#time);
+  }
+
+  /** How long the machine has slept since the last call. That time has really passed. */
+  #takeSleep(): number {
+    const slept = uncountedMs() - this.#uncounted;
+    this.#uncounted += slept;
+    return slept > SHORTEST_SLEEP_MS ? slept : 0;
+  }
+
   // One callback for all tasks, so that what they write to a socket leaves in one write.
   readonly #runTurn = (): void => {
     const tasks = this.#deferred;
@@ -37,4 +86,9 @@ export class SystemClock implements Clock {
     this.#scheduled = this.#deferred.length > 0;
     if (this.#scheduled) setImmediate(this.#runTurn);
   };
+}
+
+/** The part of the machine's uptime that the process's own timer has not counted. */
+function uncountedMs(): number {
+  return 1000 * uptime() - performance.now();
 }

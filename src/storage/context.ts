@@ -44,8 +44,11 @@ export class StorageContext {
   /** How many journals are waiting for room to write. */
   fullJournals = 0;
   diskIsLow = false;
+  /** What can still be written, going by the latest measurement. */
+  roomBytes = Infinity;
   /** Told after each append and each failure to find room, when the counts above have changed. */
   onWriteOutcome: (writtenBytes: number) => void = () => {};
+  readonly #holders = new Set<object>();
 
   constructor(clock: Clock, logger: Logger, onFailure: (error: unknown) => void, sizes = DEFAULT_SIZES) {
     this.clock = clock;
@@ -60,6 +63,12 @@ export class StorageContext {
   }
 
   get congested(): boolean {
-    return this.unsyncedBytes > this.sizes.unsyncedLimitBytes;
+    return this.unsyncedBytes > this.sizes.unsyncedLimitBytes || this.#holders.size > 0;
+  }
+
+  /** Makes writers wait as they do for the disk, or lets them go on as far as this holder is concerned. */
+  holdWriters(holder: object, holds: boolean): void {
+    if (holds) this.#holders.add(holder);
+    else if (this.#holders.delete(holder)) this.clock.defer(() => this.onWriteOutcome(0));
   }
 }

@@ -8,6 +8,7 @@ import { type Journal, JournalFullError } from './journal.ts';
 /** The longest that something which nobody waits for, such as an ack, stays in memory only. */
 const UNHURRIED_MS = 50;
 const RETRY_WHEN_FULL_MS = 500;
+const VOUCH_WITHIN_MS = 1000;
 
 export interface Batch {
   readonly chunks: readonly Buffer[];
@@ -25,6 +26,7 @@ export class GroupCommit {
   readonly #takeBatch: () => Batch;
   readonly #dependency: GroupCommit | undefined;
   readonly #wakeup: Wakeup;
+  readonly #vouching: Wakeup;
   #waiting: Deferred | undefined;
   #inFlight: Deferred | undefined;
   #hurried = false;
@@ -42,6 +44,7 @@ export class GroupCommit {
       this.#hurried = true;
       this.#start();
     });
+    this.#vouching = new Wakeup(context.clock, () => journal.vouch?.());
   }
 
   /** There is something to write. It goes with the next append, which is not long off. */
@@ -79,6 +82,7 @@ export class GroupCommit {
     this.beginClosing();
     await this.synced().finally(() => {
       this.#wakeup.stop();
+      this.#vouching.stop();
       return this.#journal.close();
     });
   }
@@ -100,6 +104,7 @@ export class GroupCommit {
     batch.onDurable(batch.chunks.length === 0 ? [] : await this.#appendWhenThereIsRoom(batch.chunks));
     this.#inFlight = undefined;
     waiters.resolve();
+    this.#vouching.within(VOUCH_WITHIN_MS);
     this.#context.onWriteOutcome(sizeOf(batch.chunks));
     this.#start();
   }

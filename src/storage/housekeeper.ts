@@ -139,8 +139,13 @@ export class Housekeeper {
         ? Math.max(liveBytes / 8, sizes.smallestTrimBytes)
         : Math.max(liveBytes, sizes.toleratedWasteBytes));
     if (waste <= tolerated) return undefined;
+    // A copy that finds no room would hold up the acks behind it, and with them all hope of more room.
+    const spare = context.roomBytes - sizes.smallestTrimBytes - 4 * this.#checkpoints.size;
+    this.#wantsAnotherRound ||= spare <= 0;
+    if (spare <= 0) return undefined;
+    const step = Math.min(sizes.compactionStepBytes, spare / 2);
     let index = from;
-    for (let copied = 0; copied < sizes.compactionStepBytes && waste > tolerated / 2; index++) {
+    for (let copied = 0; copied < step && waste > tolerated / 2; index++) {
       copied += live[index];
       waste -= table.sizeOf(table.first + index) - live[index];
     }

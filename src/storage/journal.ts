@@ -19,6 +19,8 @@ export interface Journal {
    * each. One append is in flight at a time, and its buffers are the caller's again after it. After `JournalFullError` the same call may be tried again.
    */
   append(chunks: readonly Buffer[]): Promise<number[]>;
+  /** Notes, at no cost to appends, that all so far is durable, so that damage to it cannot pass for a torn write. */
+  vouch?(): void;
   /** The chunks of an extent, joined. It may put them in `scratch`, to save allocating. */
   read(extent: Extent, scratch?: Buffer): Promise<Buffer>;
   /** Every chunk from a position on. */

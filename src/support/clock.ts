@@ -1,12 +1,19 @@
 /** Time and scheduling, passed in so that tests can drive them. */
 export interface Clock {
-  /** Milliseconds since the epoch. */
+  /** Milliseconds since the epoch. It never goes back or leaps, whatever is done to the machine's clock. */
   now(): number;
+  /** How far the machine's clock was ahead at the latest `now`. It is 0 unless that clock has been set. */
+  readonly skewMs: number;
   /** Runs `task` after a delay, and returns a function that calls it off. */
   after(delayMs: number, task: () => void): () => void;
   /** Runs `task` once the input that is waiting now has been handled. */
   defer(task: () => void): void;
 }
+
+/** The time as clients know it, for what they give or are given as a date. */
+export const wallTime = (clock: Clock): number => clock.now() + clock.skewMs;
+
+export const fromWallTime = (clock: Clock, time: number): number => Math.max(0, time - clock.skewMs);
 
 /** A task that runs once however often it is asked for. */
 export class Wakeup {

@@ -5,6 +5,7 @@ const MOST_TURNS_TO_SETTLE = 100_000;
 
 /** A `Clock` whose time moves only when it is told to. Deferred tasks run by themselves, as in the broker. */
 export class ManualClock {
+  skewMs = 0;
   #now = 1_700_000_000_000;
   #timers = new Set();
   #deferred = 0;

@@ -1,6 +1,6 @@
 import { createHmac, type KeyObject, randomBytes } from 'node:crypto';
 import { LRUCache } from 'lru-cache';
-import type { Clock } from '../../support/clock.ts';
+import { type Clock, wallTime } from '../../support/clock.ts';
 import { describeError, RefusedError } from '../../support/errors.ts';
 import type { Logger } from '../../support/logger.ts';
 import { isPassword, NO_PASSWORD, type PasswordHash } from './passwords.ts';
@@ -80,13 +80,13 @@ export class Logins {
   /** A token for Pulsar's token authentication, or for HTTP's bearer scheme. */
   async issueToken(user: User, expiresInSeconds?: number): Promise<string> {
     const { signToken } = await import('./tokens.ts');
-    return signToken(user, expiresInSeconds && Math.floor(this.#clock.now() / 1000) + expiresInSeconds);
+    return signToken(user, expiresInSeconds && Math.floor(wallTime(this.#clock) / 1000) + expiresInSeconds);
   }
 
   async #check(user: User, credentials: Credentials, allowances: Allowance[]): Promise<string | undefined> {
     if ('token' in credentials) {
       const { verifyToken } = await import('./tokens.ts');
-      return verifyToken(credentials.token, user, this.#tokenKey, this.#clock.now()).then(
+      return verifyToken(credentials.token, user, this.#tokenKey, wallTime(this.#clock)).then(
         () => undefined,
         describeError,
       );

@@ -6,6 +6,7 @@ import { Stream, type StreamPosition } from '../../delivery/stream.ts';
 import type { Subscription } from '../../delivery/subscription.ts';
 import { type FieldTable, tableIdentity } from '../../message/field-table.ts';
 import type { Cursor } from '../../storage/cursor.ts';
+import { wallTime } from '../../support/clock.ts';
 import { RefusedError } from '../../support/errors.ts';
 import { preconditionFailed } from '../arguments/checks.ts';
 import {
@@ -83,7 +84,7 @@ export class StreamQueue extends Queue {
     const cursor = {
       name,
       isDurable: name !== '',
-      position: streamPosition(all, this.surroundings.clock.now()),
+      position: streamPosition(all, wallTime(this.surroundings.clock)),
     };
     return this.subscribe(
       cursor,

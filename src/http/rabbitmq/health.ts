@@ -1,5 +1,6 @@
 import { TLSSocket } from 'node:tls';
 import type { Context } from 'hono';
+import { wallTime } from '../../support/clock.ts';
 import { MOST_CONNECTIONS } from '../../wire/listener.ts';
 import type { Api } from './api.ts';
 import { NODE } from './identity.ts';
@@ -57,7 +58,7 @@ export function addHealthRoutes({ routes, broker, context, managed }: Api): void
       const { socket } = c.env.incoming;
       const expiry = socket instanceof TLSSocket ? socket.getX509Certificate()?.validTo : undefined;
       const horizon =
-        broker.clock.now() + Number(c.req.param('count')) * DAYS_IN[c.req.param('unit')] * 86_400_000;
+        wallTime(broker.clock) + Number(c.req.param('count')) * DAYS_IN[c.req.param('unit')] * 86_400_000;
       if (expiry === undefined || Date.parse(expiry) > horizon) return passed(c);
       return failed(c, 'Certificates expiring', {
         expired: [{ node: NODE, certificate_expires_on: new Date(expiry) }],

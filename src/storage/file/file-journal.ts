@@ -4,12 +4,19 @@ import type { Logger } from '../../support/logger.ts';
 import { partitionPoint } from '../../support/search.ts';
 import { type Chunk, type Extent, type Journal, JournalFullError, type SnapshotFile } from '../journal.ts';
 import { type Disk, replaceFile } from './disk.ts';
-import { decodeFileHeader, encodeFileHeader } from './format.ts';
+import {
+  BOOKMARK,
+  encodeBookmark,
+  encodeWatermark,
+  readBookmark,
+  readWatermark,
+  WATERMARK,
+  writeWatermark,
+} from './markers.ts';
 import type { OpenFiles } from './open-files.ts';
 import type { Pins } from './pins.ts';
 import { Segment } from './segment.ts';
 
-const BOOKMARK = 'journal.bookmark';
 /** A segment holds a quarter of its journal, but no less than the smallest size and no more than this many times it. */
 const MAX_SEGMENT_GROWTH = 16;
 
@@ -21,13 +28,16 @@ export interface FileJournalContext {
   readonly smallestSegmentBytes: number;
 }
 
-/** A journal as a directory of segment files and a bookmark. A position counts bytes. */
+/** A journal as a directory of segment files, a bookmark and a watermark. A position counts bytes. */
 export class FileJournal implements Journal {
   checkpoint: Extent | undefined;
   readonly #context: FileJournalContext;
   readonly #directory: string;
   readonly #segments: Segment[] = [];
   #start = 0;
+  /** How far the watermark has been asked to go. */
+  #vouchedTo = 0;
+  #vouching = Promise.resolve();
 
   private constructor(context: FileJournalContext, directory: string) {
     this.#context = context;
@@ -43,7 +53,7 @@ export class FileJournal implements Journal {
     try {
       await journal.#load(mustExist);
     } catch (error) {
-      await journal.close();
+      await journal.#closeFiles();
       throw error;
     }
     return journal;
@@ -52,13 +62,20 @@ export class FileJournal implements Journal {
   async append(chunks: readonly Buffer[]): Promise<number[]> {
     try {
       if (this.#isTimeForSegment()) await this.#addSegment(this.#last.end);
-      return await this.#last.append(chunks);
+      const ends = await this.#last.append(chunks);
+      // Nothing else would show that a journal's newest segment is missing.
+      if (this.#last.base > 0 && this.#vouchedTo <= this.#last.base) await this.#vouch(false);
+      return ends;
     } catch (error) {
       // Bytes that failed to sync can linger in the page cache, where a restart would take them for durable.
       await this.#last.cut(this.#last.end).catch(() => Promise.reject(this.#failure(error)));
       if (!hasErrorCode(error, 'ENOSPC', 'EDQUOT', 'EMFILE', 'ENFILE')) throw this.#failure(error);
       throw new JournalFullError(`cannot write to ${this.#directory}: ${describeError(error)}`);
     }
+  }
+
+  vouch(): void {
+    if (this.#vouchedTo < this.#last.end) void this.#vouch(false);
   }
 
   async read({ from, to }: Extent, scratch?: Buffer): Promise<Buffer> {
@@ -84,7 +101,7 @@ export class FileJournal implements Journal {
 
   async trim(start: number, checkpoint: Extent): Promise<void> {
     const { disk, files, pins } = this.#context;
-    await replaceFile(disk, join(this.#directory, BOOKMARK), encodeBookmark(start, checkpoint));
+    await replaceFile(disk, join(this.#directory, BOOKMARK), encodeBookmark({ start, checkpoint }));
     this.checkpoint = checkpoint;
     this.#start = start;
     while (this.#segments.length > 1 && this.#segments[0].end <= start) {
@@ -101,14 +118,20 @@ export class FileJournal implements Journal {
       const { path, size } = segment;
       return { name: nameOf(path), size, read: () => segment.readFile(this.#context.disk, size) };
     });
-    if (this.checkpoint !== undefined) {
-      const bookmark = encodeBookmark(this.#start, this.checkpoint);
-      files.push({ name: nameOf(BOOKMARK), size: bookmark.length, read: () => [bookmark] });
-    }
+    const add = (file: string, bytes: Buffer): unknown =>
+      files.push({ name: nameOf(file), size: bytes.length, read: () => [bytes] });
+    const { checkpoint } = this;
+    if (checkpoint !== undefined) add(BOOKMARK, encodeBookmark({ start: this.#start, checkpoint }));
+    add(WATERMARK, encodeWatermark(this.#last.end));
     return { files, paths: [this.#directory, ...this.#segments.map(({ path }) => path)] };
   }
 
   async close(): Promise<void> {
+    await this.#vouch(true);
+    await this.#closeFiles();
+  }
+
+  async #closeFiles(): Promise<void> {
     for (const { path } of this.#segments) await this.#context.files.close(path);
   }
 
@@ -121,49 +144,58 @@ export class FileJournal implements Journal {
     await disk.makeDirectory(this.#directory);
     const names = await disk.list(this.#directory);
     if (names.includes(BOOKMARK)) {
-      const path = join(this.#directory, BOOKMARK);
-      const [start, from, to] = decodeFileHeader(await disk.readFile(path), path);
-      this.#start = start;
-      this.checkpoint = { from, to };
+      const bookmark = await readBookmark(disk, join(this.#directory, BOOKMARK));
+      this.#start = bookmark.start;
+      this.checkpoint = bookmark.checkpoint;
     }
+    if (names.includes(WATERMARK))
+      this.#vouchedTo = await readWatermark(disk, join(this.#directory, WATERMARK));
+    const syncedTo = Math.max(this.#vouchedTo, this.checkpoint?.to ?? 0);
     for (const name of names.filter((each) => Segment.isNamed(each)).sort()) {
       const path = join(this.#directory, name);
       const segment = await Segment.open(disk, files, path).catch(async (error: unknown) => {
         await files.close(path);
         throw error;
       });
-      // A seal is no part of the journal.
-      if (this.#segments.length > 0) this.#last.end = Math.min(this.#last.end, segment.base);
       this.#segments.push(segment);
     }
     if (this.#segments.length === 0) {
-      if (mustExist || this.checkpoint !== undefined) throw this.#missing(this.#start);
+      if (mustExist || syncedTo > 0) throw this.#missing(this.#start);
       await this.#addSegment(0);
     }
-    this.#checkNothingIsMissing();
-    await this.#cutTornTail();
+    this.#checkNothingIsMissing(syncedTo);
+    await this.#cutTornTail(syncedTo);
     // A killed process may have left any of these unsynced, and they are about to be relied on.
     await disk.syncDirectory(this.#directory);
     await disk.syncDirectory(dirname(this.#directory));
+    if (this.#vouchedTo < this.#last.end) await this.#vouch(false);
   }
 
-  #checkNothingIsMissing(): void {
+  #checkNothingIsMissing(syncedTo: number): void {
     let reached = this.#start;
     for (const segment of this.#segments) {
       if (segment.base > reached) throw this.#missing(reached);
       reached = Math.max(reached, segment.end);
     }
-    if (reached < (this.checkpoint?.to ?? 0)) throw this.#missing(reached);
+    if (reached < syncedTo) throw this.#missing(reached);
   }
 
-  async #cutTornTail(): Promise<void> {
+  async #cutTornTail(syncedTo: number): Promise<void> {
     const last = this.#last;
-    const end = await last.findLastAppend(Math.max(last.base, this.checkpoint?.to ?? 0));
-    if (await last.isSealedAt(end)) throw this.#missing(end);
+    const end = await last.findLastAppend(Math.max(last.base, syncedTo));
     if (end < last.end) {
       this.#context.logger.warn({ file: last.path, bytes: last.end - end }, 'cut off an unfinished write');
     }
     await last.cut(end);
+  }
+
+  /** A watermark that cannot be written is merely behind. */
+  #vouch(mustSync: boolean): Promise<void> {
+    const position = (this.#vouchedTo = this.#last.end);
+    const path = join(this.#directory, WATERMARK);
+    return (this.#vouching = this.#vouching
+      .then(() => writeWatermark(this.#context.disk, path, position, mustSync))
+      .catch(() => {}));
   }
 
   #isTimeForSegment(): boolean {
@@ -174,9 +206,7 @@ export class FileJournal implements Journal {
 
   async #addSegment(base: number): Promise<void> {
     const { disk, files } = this.#context;
-    const segment = await Segment.create(disk, files, this.#directory, base);
-    await this.#segments.at(-1)?.seal();
-    this.#segments.push(segment);
+    this.#segments.push(await Segment.create(disk, files, this.#directory, base));
   }
 
   #segmentAt(position: number): Segment {
@@ -196,8 +226,4 @@ export class FileJournal implements Journal {
     if (cause instanceof StorageError) return cause;
     return new StorageError(`writing to ${this.#directory} failed: ${describeError(cause)}`, { cause });
   }
-}
-
-function encodeBookmark(start: number, checkpoint: Extent): Buffer {
-  return encodeFileHeader([start, checkpoint.from, checkpoint.to]);
 }

@@ -1,6 +1,5 @@
 import { randomInt } from 'node:crypto';
 import { join } from 'node:path';
-import { NO_BYTES } from '../../support/bytes.ts';
 import { StorageError } from '../../support/errors.ts';
 import type { Chunk } from '../journal.ts';
 import { type Disk, type DiskFile, replaceFile, writeAll } from './disk.ts';
@@ -27,7 +26,7 @@ export class Segment {
   readonly #salt: number;
   readonly #files: OpenFiles;
 
-  private constructor(files: OpenFiles, path: string, base: number, salt: number, end: number) {
+  constructor(files: OpenFiles, path: string, base: number, salt: number, end: number) {
     this.#files = files;
     this.path = path;
     this.base = base;
@@ -92,22 +91,6 @@ export class Segment {
     });
     this.end = position;
     return ends;
-  }
-
-  /**
-   * Ends the file with an empty chunk, which says that a later segment exists, so that the loss of the newest is
-   * noticed. Nothing else depends on it, so it is worth neither a sync nor a failure.
-   */
-  async seal(): Promise<void> {
-    const seal = encodeChunkHeader(NO_BYTES, 0, this.end, this.#salt);
-    await this.#files
-      .use(this.path, (file) => writeAll(file, [seal], this.#fileOffset(this.end)))
-      .catch(() => {});
-  }
-
-  async isSealedAt(position: number): Promise<boolean> {
-    const source = await this.#readRaw(position, position + CHUNK_HEADER_SIZE);
-    return parseChunk(source, 0, position, this.#salt) !== undefined;
   }
 
   /** Durably ends the file at a position. */
