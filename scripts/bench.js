@@ -2,7 +2,7 @@
 // with their targets. It uses what is in dist/, so build first. The pulsar rows need Go.
 import { parseArgs } from 'node:util';
 import { CASES } from './bench/cases.js';
-import { runWorkload, startKeyway } from './bench/processes.js';
+import { runInterruptibly, runWorkload, startKeyway } from './bench/processes.js';
 import { buildPulsarLoad, runPulsarLoad } from './bench/pulsar.js';
 import { formatTable, median } from './bench/table.js';
 
@@ -78,10 +78,4 @@ async function main({ rabbitmq, only, runs }, signal) {
   }
 }
 
-const interruption = new AbortController();
-for (const name of ['SIGINT', 'SIGTERM'])
-  process.once(name, () => interruption.abort(new Error('interrupted')));
-await main(readOptions(), interruption.signal).catch((error) => {
-  console.error(error.message);
-  process.exitCode = 1;
-});
+await runInterruptibly((signal) => main(readOptions(), signal));

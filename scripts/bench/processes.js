@@ -16,9 +16,9 @@ const START_TIMEOUT_MS = 30_000;
 
 /**
  * Starts a broker with default settings on an empty directory and free ports. `pid` is set only where /proc can
- * tell of it.
+ * tell of it. After `crashAndRestart` its addresses and `pid` are new.
  */
-export async function startKeyway(signal) {
+export async function startKeyway(signal, environment = {}) {
   const dataDir = await mkdtemp(join(tmpdir(), 'keyway-bench-'));
   const flags = toFlags({
     'data-dir': dataDir,
@@ -27,28 +27,54 @@ export async function startKeyway(signal) {
     'http-port': 0,
     'log-level': 'info',
   });
-  const child = spawn(process.execPath, [KEYWAY, 'serve', ...flags], {
-    stdio: ['ignore', 'pipe', 'inherit'],
-  });
-  const exited = once(child, 'exit');
-  const stop = async () => {
-    child.kill();
-    await exited;
-    await rm(dataDir, { recursive: true });
+  let end;
+  const keyway = {
+    dataDir,
+    async stop() {
+      await end('SIGTERM');
+      await rm(dataDir, { recursive: true, force: true });
+    },
+    /** Resolves with the milliseconds from starting the new process until it was ready. */
+    async crashAndRestart() {
+      await end('SIGKILL');
+      const began = performance.now();
+      await start();
+      return performance.now() - began;
+    },
   };
-  const ready = await readyEntry(child.stdout, signal);
-  if (ready === undefined) {
-    await stop();
-    throw new Error('keyway serve did not start');
+  async function start() {
+    const child = spawn(process.execPath, [KEYWAY, 'serve', ...flags], {
+      stdio: ['ignore', 'pipe', 'inherit'],
+      env: { ...process.env, ...environment },
+    });
+    const exited = once(child, 'exit');
+    end = (how) => (child.kill(how), exited);
+    const ready = await readyEntry(child.stdout, signal);
+    if (ready === undefined) {
+      await keyway.stop();
+      throw new Error('keyway serve did not start');
+    }
+    const asGuest = (url) => url.replace('//', '//guest:guest@');
+    Object.assign(keyway, {
+      amqpUrl: asGuest(ready.amqp),
+      pulsarUrl: ready.pulsar,
+      httpUrl: asGuest(ready.http),
+      pid: process.platform === 'linux' ? child.pid : undefined,
+    });
   }
-  const asGuest = (url) => url.replace('//', '//guest:guest@');
-  return {
-    amqpUrl: asGuest(ready.amqp),
-    pulsarUrl: ready.pulsar,
-    httpUrl: asGuest(ready.http),
-    pid: process.platform === 'linux' ? child.pid : undefined,
-    stop,
-  };
+  await start();
+  return keyway;
+}
+
+/** Runs a script's `main` with a signal that Ctrl-C aborts, and prints why it failed if it does. */
+export async function runInterruptibly(main) {
+  const interruption = new AbortController();
+  for (const name of ['SIGINT', 'SIGTERM'])
+    process.once(name, () => interruption.abort(new Error('interrupted')));
+  await main(interruption.signal).catch((error) => {
+    console.error(error.message);
+    process.exitCode = 1;
+  });
 }
 
 /** Runs `keyway bench` with each field as a flag, and returns its report. */

@@ -45,6 +45,10 @@ export function formatTable(cases, reports, withRabbitmq) {
       ...bottleneck(measurement),
     ];
   });
+  return markdownTable(titles, rows);
+}
+
+export function markdownTable(titles, rows) {
   const widths = titles.map((title, column) =>
     Math.max(title.length, ...rows.map((row) => row[column].length)),
   );

@@ -20,6 +20,8 @@ export interface Reading {
   consumers?: number;
   /** Acks each message alone, as most applications do. */
   ackEach?: boolean;
+  /** The broker has crashed since they were published, so it cannot know that they are new. */
+  afterCrash?: boolean;
   onDelivery?: (sequence: number) => void;
 }
 
@@ -30,6 +32,7 @@ export class Consumer implements ChannelListener {
   readonly #body: Body;
   readonly #queue: string;
   readonly #order: Order;
+  readonly #afterCrash: boolean;
   readonly #onDelivery: Reading['onDelivery'];
   readonly #received: Progress;
   readonly #acks: Acks;
@@ -44,6 +47,7 @@ export class Consumer implements ChannelListener {
     this.#body = body;
     this.#queue = reading.queue;
     this.#order = reading.order;
+    this.#afterCrash = reading.afterCrash ?? false;
     this.#onDelivery = reading.onDelivery;
     this.#received = received;
     this.#acks = new Acks(channel, reading.ackEach ?? false);
@@ -88,7 +92,8 @@ export class Consumer implements ChannelListener {
     if (getU32(bytes, deliveryTagAt + 4) !== this.#acks.delivered + 1) {
       throw this.#fault(`delivery ${this.#acks.delivered + 1} was lost or reordered: its tag was skipped`);
     }
-    if (bytes[deliveryTagAt + 8] !== 0) throw this.#fault('a message is flagged as redelivered');
+    if (bytes[deliveryTagAt + 8] !== 0 && !this.#afterCrash)
+      throw this.#fault('a message is flagged as redelivered');
     this.#dueFrame = HEADER_FRAME;
     return true;
   }

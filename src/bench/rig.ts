@@ -37,6 +37,7 @@ export class Rig {
     topology: Topology,
     connect: () => Promise<AmqpClient>,
     signal: AbortSignal,
+    body = new Body(settings.size),
   ) {
     this.count = settings.count;
     this.topology = topology;
@@ -44,7 +45,7 @@ export class Rig {
     this.signal = signal;
     this.#settings = settings;
     this.#connect = connect;
-    this.#body = new Body(settings.size);
+    this.#body = body;
   }
 
   /** What is still awaited. */

@@ -1,0 +1,58 @@
+// Measures Keyway at scale, each case on a fresh broker with default settings, and prints each figure beside its
+// target. It uses what is in dist/, so build first. It reads /proc, so it needs Linux.
+import { parseArgs } from 'node:util';
+import { runInterruptibly, startKeyway } from './bench/processes.js';
+import { backlog, interleaved, restart } from './bench/scale/backlogs.js';
+import { idle, pinned, queues } from './bench/scale/footprint.js';
+import { Load } from './bench/scale/load.js';
+import { compact, expire, purge } from './bench/scale/pauses.js';
+import { soak } from './bench/scale/soak.js';
+import { markdownTable } from './bench/table.js';
+
+/** Each is given a `Load` and the options, and resolves with its figures. */
+const CASES = { idle, backlog, interleaved, restart, queues, pinned, purge, expire, compact, soak };
+const NAMES = Object.keys(CASES);
+const USAGE = `usage: npm run bench:scale -- [--only NAME,NAME] [--minutes N]
+names: ${NAMES.join(', ')}; soak runs only if it is named, for 30 minutes unless told`;
+
+function readOptions() {
+  try {
+    const { values } = parseArgs({ options: { only: { type: 'string' }, minutes: { type: 'string' } } });
+    const only = values.only?.split(',') ?? NAMES.filter((name) => name !== 'soak');
+    const unknown = only.find((name) => !NAMES.includes(name));
+    const minutes = Number(values.minutes ?? 30);
+    if (unknown !== undefined) throw new Error(`there is no case named '${unknown}'`);
+    if (!(minutes >= 0.5)) throw new Error('--minutes must be a number, from 0.5');
+    if (process.platform !== 'linux') throw new Error('this benchmark reads /proc, so it needs Linux');
+    return { only, minutes };
+  } catch (error) {
+    console.error(`${error.message}\n${USAGE}`);
+    process.exit(2);
+  }
+}
+
+function toRow(name, { title, value, unit, atMost, atLeast }) {
+  const format = (number) =>
+    `${number.toLocaleString('en-US', { maximumFractionDigits: number < 10 ? 2 : 0 })} ${unit}`.trim();
+  const figure = [`${name}: ${title}`, format(value)];
+  if (atMost !== undefined) return [...figure, `at most ${format(atMost)}`, value <= atMost ? 'yes' : 'no'];
+  if (atLeast === undefined) return [...figure, '', ''];
+  return [...figure, `at least ${format(atLeast)}`, value >= atLeast ? 'yes' : 'no'];
+}
+
+await runInterruptibly(async (signal) => {
+  const options = readOptions();
+  const rows = [];
+  for (const name of options.only) {
+    console.error(`running ${name}`);
+    const keyway = await startKeyway(signal);
+    const figures = await new Load(keyway, signal)
+      .run((load) => CASES[name](load, options))
+      .finally(() => keyway.stop());
+    for (const figure of figures) {
+      rows.push(toRow(name, figure));
+      console.error(`  ${rows.at(-1)[0]}: ${rows.at(-1)[1]}`);
+    }
+  }
+  console.log(markdownTable(['Case', 'Keyway', 'Target', 'Met'], rows));
+});

@@ -1,0 +1,83 @@
+// What a broker takes of memory and disk for merely having things.
+import { LaneOrder } from '../../../dist/bench/order.js';
+import { times } from '../../../dist/bench/rig.js';
+import { DEFAULT_BODY_SIZE } from '../../../dist/bench/settings.js';
+import { MILLION } from './load.js';
+
+const SETTLING_MS = 3000;
+const QUEUES = 10_000;
+const CONNECTIONS = 2000;
+const MESSAGES_PER_QUEUE = 10;
+const OLD_MESSAGES_PER_ROUND = 100;
+const PUBLISHER_LEAD = 20_000;
+
+export async function idle(load) {
+  await load.sleep(SETTLING_MS);
+  const untouched = load.residentMb;
+  await load.request('GET', '/api/overview');
+  await load.request('GET', '/metrics');
+  await load.sleep(SETTLING_MS);
+  return [
+    { title: 'resident memory', value: untouched, unit: 'MB', atMost: 100 },
+    { title: 'once the HTTP API has been used', value: load.residentMb, unit: 'MB', atMost: 100 },
+  ];
+}
+
+/** Each connection consumes from five of the queues, and every queue carries messages. */
+export async function queues(load) {
+  const rig = await load.rig(QUEUES * MESSAGES_PER_QUEUE);
+  const { topology } = rig;
+  const exchange = await topology.exchange('topic');
+  const keys = times(QUEUES, (index) => String(QUEUES + index));
+  const readings = await Promise.all(
+    keys.map(async (key, index) => {
+      const queue = await topology.queue();
+      await topology.bind(queue, exchange, key);
+      return { queue, order: everyNth(index), ackEach: true };
+    }),
+  );
+  const share = QUEUES / CONNECTIONS;
+  const readers = [];
+  for (let first = 0; first < QUEUES; first += share) {
+    readers.push(await rig.readers(readings.slice(first, first + share)));
+    await readers.at(-1).start();
+  }
+  await rig.publish({ exchange, keys });
+  await Promise.all(readers.map(({ received }) => received.done));
+  const title = 'peak memory, with 10,000 queues consumed over 2,000 connections';
+  return [{ title, value: load.peakMb, unit: 'MB', atMost: 400 }];
+}
+
+/** The messages of one queue, when they are dealt to all in turn. */
+function everyNth(first) {
+  const order = new LaneOrder(MESSAGES_PER_QUEUE);
+  return { total: order.total, accept: (sequence) => order.accept((sequence - first) / QUEUES) };
+}
+
+/** Some 3 GB pass, and between every quarter of a gigabyte a few messages come to stay. */
+export async function pinned(load) {
+  const rounds = 12;
+  const old = await load.rig(rounds * OLD_MESSAGES_PER_ROUND);
+  const rig = await load.rig(MILLION);
+  const [kept, busy] = [await old.topology.queue(), await rig.topology.queue()];
+  let diskMb = 0;
+  load.repeat(20, () => (diskMb = Math.max(diskMb, load.diskMb)));
+  for (let round = 0; round < rounds; round++) {
+    await old.publish({ keys: [kept], first: round * OLD_MESSAGES_PER_ROUND, count: OLD_MESSAGES_PER_ROUND });
+    await flowInStep(rig, busy);
+  }
+  await old.drain([old.allOf(kept)]);
+  const liveMb = ((old.count + PUBLISHER_LEAD) * DEFAULT_BODY_SIZE) / MILLION;
+  const title = 'peak disk, with 1,200 old messages while 12 million pass';
+  return [{ title, value: diskMb, unit: 'MB', atMost: 3 * liveMb + 256 }];
+}
+
+/** The publisher is kept from running ahead of the consumer, so that little is live. */
+async function flowInStep(rig, queue) {
+  let publisher;
+  const onDelivery = (sequence) => sequence % 1000 === 0 && publisher.release(sequence + PUBLISHER_LEAD);
+  await rig.flow({ keys: [queue] }, [{ ...rig.allOf(queue), onDelivery }], (started) => {
+    (publisher = started).release(PUBLISHER_LEAD);
+    return publisher.confirmed.done;
+  });
+}

@@ -1,0 +1,122 @@
+import { once, setMaxListeners } from 'node:events';
+import { readdirSync, readFileSync, statSync } from 'node:fs';
+import { join } from 'node:path';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { Body } from '../../../dist/bench/body.js';
+import { Rig } from '../../../dist/bench/rig.js';
+import { DEFAULT_BODY_SIZE, DEFAULT_TYPE } from '../../../dist/bench/settings.js';
+import { Topology } from '../../../dist/bench/topology.js';
+import { AmqpClient } from '../../../dist/wire/amqp/client.js';
+
+export const MILLION = 1_000_000;
+
+/** One case's clients on one broker, and what the kernel says of that broker. A megabyte is a million bytes. */
+export class Load {
+  keyway;
+  /** Aborted once the case is over, for whatever reason. */
+  signal;
+  #ending = new AbortController();
+  #clients = [];
+  /** Shared, so that one rig can read what another published. */
+  #body = new Body(DEFAULT_BODY_SIZE);
+
+  constructor(keyway, interruption) {
+    this.keyway = keyway;
+    this.signal = AbortSignal.any([interruption, this.#ending.signal]);
+    setMaxListeners(0, this.signal);
+  }
+
+  /** The first failure of any client ends the case. */
+  async run(work) {
+    const failure = once(this.signal, 'abort').then(() => Promise.reject(this.signal.reason));
+    return Promise.race([work(this), failure]).finally(() => this.#ending.abort());
+  }
+
+  fail = (error) => this.#ending.abort(error);
+
+  connect = async () => {
+    const client = await this.connectUntil(this.signal);
+    this.#clients.push(client);
+    return client;
+  };
+
+  /** The signal drops the socket. */
+  connectUntil(signal) {
+    return AmqpClient.connect(this.keyway.amqpUrl, { onError: this.fail, signal });
+  }
+
+  disconnect() {
+    return Promise.all(this.#clients.splice(0).map((client) => client.close()));
+  }
+
+  /** The publishers and checking readers of `keyway bench`, for so many messages. */
+  async rig(count) {
+    const settings = { count, type: DEFAULT_TYPE, size: DEFAULT_BODY_SIZE, pid: this.keyway.pid };
+    const topology = new Topology(await this.channel(), DEFAULT_TYPE);
+    return new Rig(settings, topology, this.connect, this.signal, this.#body);
+  }
+
+  async channel() {
+    return (await this.connect()).openChannel();
+  }
+
+  /** Calls the HTTP API. */
+  async request(method, path, body) {
+    const { origin, username, password } = new URL(this.keyway.httpUrl);
+    const headers = {
+      authorization: `Basic ${btoa(`${username}:${password}`)}`,
+      'content-type': 'application/json',
+    };
+    const response = await fetch(origin + path, { method, headers, body: JSON.stringify(body) });
+    if (!response.ok) throw new Error(`${method} ${path} was answered with ${response.status}`);
+    return response.text();
+  }
+
+  sleep(ms) {
+    return sleep(ms, undefined, { signal: this.signal });
+  }
+
+  /** Does a step again and again, with a rest between, until the case is over. */
+  repeat(restMs, step) {
+    const loop = async () => {
+      for (let round = 0; ; round++) {
+        await step(round);
+        await this.sleep(restMs);
+      }
+    };
+    loop().catch(this.fail);
+  }
+
+  get residentMb() {
+    return this.#statusMb('VmRSS');
+  }
+
+  /** Since the broker started. */
+  get peakMb() {
+    return this.#statusMb('VmHWM');
+  }
+
+  get descriptors() {
+    return readdirSync(`/proc/${this.keyway.pid}/fd`).length;
+  }
+
+  get diskMb() {
+    return diskBytes(this.keyway.dataDir) / MILLION;
+  }
+
+  #statusMb(field) {
+    const status = readFileSync(`/proc/${this.keyway.pid}/status`, 'utf8');
+    return (Number(new RegExp(`^${field}:\\s*(\\d+)`, 'm').exec(status)[1]) * 1024) / MILLION;
+  }
+}
+
+function diskBytes(path) {
+  try {
+    const stats = statSync(path);
+    const entries = stats.isDirectory() ? readdirSync(path) : [];
+    return entries.reduce((sum, name) => sum + diskBytes(join(path, name)), stats.blocks * 512);
+  } catch (error) {
+    if (error.code === 'ENOENT') return 0; // The broker has just removed it.
+    throw error;
+  }
+}

@@ -1,0 +1,83 @@
+// How long another client is held up while the broker gets rid of millions of messages.
+import { RoutedOrder } from '../../../dist/bench/order.js';
+import { MILLION } from './load.js';
+
+const COUNT = 4 * MILLION;
+const MOST_PROBES = MILLION;
+/** Long enough for the space to be given back, which is part of the job. */
+const AFTERMATH_MS = 3000;
+
+export async function purge(load) {
+  const rig = await load.rig(COUNT);
+  const queue = await rig.topology.queue();
+  await rig.publish({ keys: [queue] });
+  const channel = await load.channel();
+  return probeDuring(load, 'purging 4 million', () => channel.call('queue.purge', { queue }));
+}
+
+/** A policy makes them all overdue at once, and each is dead-lettered. */
+export async function expire(load) {
+  const rig = await load.rig(COUNT);
+  const dead = await rig.topology.queueForAnyKey();
+  const queue = await rig.topology.queue({ 'x-dead-letter-exchange': dead.exchange });
+  await rig.publish({ keys: [queue] });
+  const channel = await load.channel();
+  const depthOfDead = async () =>
+    (await channel.call('queue.declare', { queue: dead.queue, passive: true })).messageCount;
+  await load.request('GET', '/api/overview');
+  return probeDuring(load, 'expiring and dead-lettering 4 million', async () => {
+    const policy = { pattern: `^${queue}$`, definition: { 'message-ttl': 1 } };
+    await load.request('PUT', '/api/policies/%2F/expire', policy);
+    while ((await depthOfDead()) < COUNT) await load.sleep(100);
+  });
+}
+
+/** One message in four outlives its neighbours, and must be copied for their space to be freed. */
+export async function compact(load) {
+  const rig = await load.rig(2 * COUNT);
+  const [kept, purged] = [await rig.topology.queue(), await rig.topology.queue()];
+  const keys = [kept, purged, purged, purged];
+  await rig.publish({ keys });
+  const channel = await load.channel();
+  const fullMb = load.diskMb;
+  const figures = await probeDuring(load, 'compacting 2 million out of 8', async () => {
+    await channel.call('queue.purge', { queue: purged });
+    while (load.diskMb > 0.6 * fullMb) await load.sleep(100);
+  });
+  const reaches = keys.map((key) => key === kept);
+  await rig.drain([{ queue: kept, order: new RoutedOrder(rig.count, reaches) }]);
+  return figures;
+}
+
+/** The other client sends itself persistent messages through a quorum queue, one at a time, so each awaits a sync. */
+async function probeDuring(load, what, job) {
+  const rig = await load.rig(MOST_PROBES);
+  const queue = await rig.topology.queue();
+  let onArrival;
+  const readers = await rig.readers([{ ...rig.allOf(queue), ackEach: true, onDelivery: () => onArrival() }]);
+  await readers.start();
+  const publisher = await rig.publisher({ keys: [queue] });
+  let sent = 0;
+  const longestTrip = async (work) => {
+    const probing = { isOver: false, longestMs: 0 };
+    work.catch(load.fail).finally(() => (probing.isOver = true));
+    while (!probing.isOver) {
+      const began = performance.now();
+      await new Promise((resolve) => {
+        onArrival = resolve;
+        publisher.release(++sent);
+      });
+      probing.longestMs = Math.max(probing.longestMs, performance.now() - began);
+      await load.sleep(1);
+    }
+    return probing.longestMs;
+  };
+  await longestTrip(load.sleep(1000));
+  const quietMs = await longestTrip(load.sleep(AFTERMATH_MS));
+  const busyMs = await longestTrip(job().then(() => load.sleep(AFTERMATH_MS)));
+  return [
+    { title: `another client's longest round trip, while ${what}`, value: busyMs, unit: 'ms', atMost: 50 },
+    { title: 'the same, just before', value: quietMs, unit: 'ms' },
+    { title: 'peak memory', value: load.peakMb, unit: 'MB' },
+  ];
+}
