@@ -7,6 +7,7 @@ import { BODY_FRAME, HEARTBEAT_FRAME, METHOD_FRAME, PROTOCOL_HEADER } from '../w
 import { decodeMethod, methodId } from '../wire/amqp/methods.ts';
 import { Heartbeat } from '../wire/heartbeat.ts';
 import type { Line, Peer } from '../wire/line.ts';
+import { LARGEST_LOGIN_BYTES, LOGIN_TIMEOUT_MS } from '../wire/login-limits.ts';
 import { PUBLISH } from './channel.ts';
 import { Channels } from './channels.ts';
 import { AmqpError } from './errors.ts';
@@ -14,8 +15,6 @@ import { Handshake, LARGEST_FRAME, SilentRefusal } from './handshake.ts';
 import type { Link } from './link.ts';
 import { Opened } from './opened.ts';
 import { Sender } from './sender.ts';
-
-const HANDSHAKE_TIMEOUT_MS = 10_000;
 
 const OLDER_HEADER = Buffer.from('AMQP\x01\x01\x00\x09', 'latin1');
 const CLOSE = methodId('connection.close');
@@ -45,10 +44,10 @@ export class Connection implements Peer {
     this.#broker = broker;
     this.#maxMessageSize = maxMessageSize;
     this.#logger = withFields(broker.logger, { peer: line.remote });
-    this.#frames = new FrameReader(line.input, LARGEST_FRAME);
+    this.#frames = new FrameReader(line.input, LARGEST_LOGIN_BYTES);
     this.#sender = new Sender(line.outbox, LARGEST_FRAME);
     this.#handshake = new Handshake(broker, this.#sender, originOf(line.peerHost));
-    line.setDeadline(HANDSHAKE_TIMEOUT_MS);
+    line.setDeadline(LOGIN_TIMEOUT_MS);
   }
 
   onInput(): void {

@@ -48,7 +48,10 @@ const MECHANISMS = new Map<string, (response: Buffer) => Credentials>([
   ['PLAIN', (response) => pair(response.toString().split('\0').slice(1))],
   [
     'AMQPLAIN',
-    (response) => pair(['LOGIN', 'PASSWORD'].map((name) => decodeTable(response).get(name)?.asText())),
+    (response) => {
+      const table = decodeTable(response);
+      return pair([table.get('LOGIN')?.asText(), table.get('PASSWORD')?.asText()]);
+    },
   ],
   ['ANONYMOUS', () => ANONYMOUS],
 ]);

@@ -2,7 +2,7 @@ import type { KeyObject } from 'node:crypto';
 import type { Json } from '../message/field-table.ts';
 import type { Storage } from '../storage/storage.ts';
 import { type Clock, Wakeup } from '../support/clock.ts';
-import { RefusedError } from '../support/errors.ts';
+import { asDamage, RefusedError } from '../support/errors.ts';
 import type { Logger } from '../support/logger.ts';
 import { Pacer } from '../support/pacer.ts';
 import { Logins } from './access/logins.ts';
@@ -75,11 +75,10 @@ export class Broker implements Counted {
 
   /** Brings back what the storage holds. The storage is the broker's to close from here on, even if this fails. */
   static async open(storage: Storage, options: BrokerOptions): Promise<Broker> {
-    const entries = [...readTopology(storage.topology)];
-    const broker = new Broker(storage, options, entries);
+    const isNew = storage.topology.size === 0;
+    const broker = await Broker.#restored(storage, options);
     try {
-      await broker.#restore(entries.filter((entry) => entry.kind !== 'item'));
-      await broker.#addFirstUser(entries.length === 0, options.firstAdministrator);
+      await broker.#addFirstUser(isNew, options.firstAdministrator);
       await broker.synced();
       await broker.alarms.check();
     } catch (error) {
@@ -87,6 +86,19 @@ export class Broker implements Counted {
       throw error;
     }
     return broker;
+  }
+
+  static async #restored(storage: Storage, options: BrokerOptions): Promise<Broker> {
+    let broker: Broker | undefined;
+    try {
+      const entries = [...readTopology(storage.topology)];
+      broker = new Broker(storage, options, entries);
+      await broker.#restore(entries.filter((entry) => entry.kind !== 'item'));
+      return broker;
+    } catch (error) {
+      await Promise.allSettled([(broker ?? storage).close()]);
+      throw asDamage(error, 'the stored topology');
+    }
   }
 
   /** Of every virtual host that there has been since the start. */

@@ -1,6 +1,6 @@
 import { RefusedError } from '../support/errors.ts';
 
-/** How many of each thing there may be. docs/configuration.md lists every limit. */
+/** How many of each thing there may be. docs/limits.md lists every limit. */
 const MOST = {
   vhosts: 10_000,
   users: 100_000,

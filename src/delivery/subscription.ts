@@ -3,7 +3,7 @@ import type { Cursor } from '../storage/cursor.ts';
 import type { Log } from '../storage/log.ts';
 import { type Clock, Wakeup } from '../support/clock.ts';
 import { Deferred } from '../support/deferred.ts';
-import { RefusedError } from '../support/errors.ts';
+import { asDamage, MalformedError, RefusedError, StorageError } from '../support/errors.ts';
 import { Backlog } from './backlog.ts';
 import { Consumer, type ConsumerOptions, type Delivery, type Recipient } from './consumer.ts';
 import { type Discard, Discards } from './discards.ts';
@@ -246,12 +246,18 @@ export class Subscription {
     if (this.#isClosed) return;
     const backlog = this.#backlog;
     const turn = new Turn(this.#host.clock.now(), this.log.store.context);
-    backlog.refresh(turn.now);
-    this.#returns.run(turn, this.#pump.dispatcher);
-    this.#discards.run(backlog.reader, turn);
-    this.#pump.run(turn);
-    this.#answerFetches(turn);
-    backlog.releaseBlocks();
+    try {
+      backlog.refresh(turn.now);
+      this.#returns.run(turn, this.#pump.dispatcher);
+      this.#discards.run(backlog.reader, turn);
+      this.#pump.run(turn);
+      this.#answerFetches(turn);
+    } catch (error) {
+      if (!(error instanceof MalformedError || error instanceof StorageError)) throw error;
+      return this.#failReaders(asDamage(error, this.#host.description));
+    } finally {
+      backlog.releaseBlocks();
+    }
     if (turn.isUnfinished) this.#wakeup.soon();
     this.#wakeup.at(Math.min(turn.nextAt, this.#discards.nextTime));
   }

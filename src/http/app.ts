@@ -3,7 +3,7 @@ import { getRequestListener } from '@hono/node-server';
 import { Hono } from 'hono';
 import { methodNotAllowed } from 'hono/method-not-allowed';
 import { authenticate, refuseOtherSites } from './authentication.ts';
-import { limitBody } from './body-limit.ts';
+import { limitBody, limitJson } from './body-limit.ts';
 import type { Env, HttpContext } from './context.ts';
 import { definitionsRoutes } from './definitions.ts';
 import { answerError, notFound } from './errors.ts';
@@ -29,6 +29,8 @@ export function createRequestListener(context: HttpContext): RequestListener {
     .use('/lookup/*', authenticate(broker, true))
     .use('/metrics/*', authenticate(broker, true))
     .use(limitBody(maxSize))
+    .use('/api/*', limitJson)
+    .use('/admin/*', limitJson)
     .use(
       '/api/*',
       methodNotAllowed({

@@ -1,6 +1,13 @@
 import type { MiddlewareHandler } from 'hono';
 import { bodyLimit } from 'hono/body-limit';
+import { checkJsonLimits } from '../support/json-limits.ts';
 import { HttpError } from './errors.ts';
+
+/** Every body that the routes take is JSON, or a form that holds some. */
+export const limitJson: MiddlewareHandler = async (c, next) => {
+  if (c.req.raw.body !== null) checkJsonLimits(new Uint8Array(await c.req.arrayBuffer()));
+  await next();
+};
 
 export function limitBody(maxSize: number): MiddlewareHandler {
   return bodyLimit({

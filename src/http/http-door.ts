@@ -4,9 +4,15 @@ import { createServer as createSecureServer } from 'node:https';
 import type { AddressInfo, Socket } from 'node:net';
 import { describeError } from '../support/errors.ts';
 import { listen, type ListenOptions } from '../wire/listener.ts';
+import { LARGEST_LOGIN_BYTES, LOGIN_TIMEOUT_MS } from '../wire/login-limits.ts';
 import type { HttpContext } from './context.ts';
 
-const HEADERS_TIMEOUT_MS = 10_000;
+const LIMITS = {
+  headersTimeout: LOGIN_TIMEOUT_MS,
+  maxHeaderSize: LARGEST_LOGIN_BYTES,
+  // Node looks for requests that are overdue only this often.
+  connectionsCheckingInterval: 1000,
+};
 
 /** The HTTP port. Unless preloaded, its routes load at the first request: they would double the time to start. */
 export class HttpDoor {
@@ -31,11 +37,10 @@ export class HttpDoor {
           response.destroy();
         });
     };
-    const timeouts = { headersTimeout: HEADERS_TIMEOUT_MS };
     const { tls } = options;
     const server = tls
-      ? createSecureServer({ ...timeouts, ...tls, handshakeTimeout: HEADERS_TIMEOUT_MS }, serve)
-      : createServer(timeouts, serve);
+      ? createSecureServer({ ...LIMITS, ...tls, handshakeTimeout: LOGIN_TIMEOUT_MS }, serve)
+      : createServer(LIMITS, serve);
     await listen(server, options);
     return new HttpDoor(server);
   }

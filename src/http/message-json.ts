@@ -11,7 +11,7 @@ import {
   tableToJson,
 } from '../message/field-table.ts';
 import type { Message } from '../message/message.ts';
-import { Properties, Property, type PropertyChanges } from '../message/properties.ts';
+import { LARGEST_PROPERTIES, Properties, Property, type PropertyChanges } from '../message/properties.ts';
 import { shortTextShape } from './fields.ts';
 
 /** An answer takes no more messages once their bodies add up to this. */
@@ -76,7 +76,11 @@ export const EncodedProperties = z
     const changes: PropertyChanges = {};
     for (const [name, [property]] of Object.entries(CODECS)) changes[property] = values[name] ?? undefined;
     return new Properties().edited(changes);
-  });
+  })
+  .refine(
+    ({ length }) => length <= LARGEST_PROPERTIES,
+    `expected at most ${LARGEST_PROPERTIES} bytes, as AMQP encodes them`,
+  );
 
 export interface MessageJson {
   readonly exchange: string;

@@ -241,7 +241,7 @@ export function editTable(bytes: Buffer, changes: ReadonlyMap<string, Field | un
   for (let at = 0; at < bytes.length;) {
     const valueAt = at + 1 + bytes[at];
     const next = endOfValue(bytes, valueAt);
-    if (!changes.has(bytes.toString('utf8', at + 1, valueAt))) writer.bytes(bytes, at, next);
+    if (!changes.has(nameAt(bytes, at + 1, valueAt))) writer.bytes(bytes, at, next);
     at = next;
   }
   for (const [name, field] of changes) field?.writeTo(writer.shortText(name));
@@ -265,7 +265,18 @@ function checkValues(bytes: Buffer, start: number, end: number, named: boolean, 
 
 function endOfValue(bytes: Buffer, at: number): number {
   const size = SIZE_BY_TAG[bytes[at]];
-  return size === PREFIXED ? at + 5 + getU32(bytes, at + 1) : at + 1 + size;
+  const end = size === PREFIXED ? at + 5 + getU32(bytes, at + 1) : at + 1 + size;
+  // A stored table is not checked again as a whole, but a walk over a damaged one must still end.
+  if (end > at && end <= bytes.length) return end;
+  throw new MalformedError('a field runs past the end of its table');
+}
+
+/** What is not UTF-8 becomes `?`, since the usual stand-in could make a name too long to write again. */
+function nameAt(bytes: Buffer, start: number, end: number): string {
+  const name = bytes.toString('utf8', start, end);
+  return name.includes('\ufffd') && !isUtf8(bytes.subarray(start, end))
+    ? name.replaceAll('\ufffd', '?')
+    : name;
 }
 
 function fieldAt(bytes: Buffer, at: number): Field {
@@ -277,7 +288,7 @@ function readEntries(bytes: Buffer): FieldTable {
   const table = new Map<string, Field>();
   for (let at = 0; at < bytes.length;) {
     const valueAt = at + 1 + bytes[at];
-    const name = bytes.toString('utf8', at + 1, valueAt);
+    const name = nameAt(bytes, at + 1, valueAt);
     if (!table.has(name)) table.set(name, fieldAt(bytes, valueAt));
     at = endOfValue(bytes, valueAt);
   }

@@ -2,6 +2,7 @@ import murmurhash from 'murmurhash';
 import { type Payload, TRANSIENT } from '../storage/records.ts';
 import { ByteWriter } from '../support/byte-writer.ts';
 import { copyBytes, getU32, NO_BYTES, putU32, viewBytes } from '../support/bytes.ts';
+import { MalformedError } from '../support/errors.ts';
 import { NO_PROPERTIES, Properties, Property } from './properties.ts';
 import { Format, type StoredMessage } from './stored-message.ts';
 
@@ -203,6 +204,7 @@ export class Message implements Payload, StoredMessage {
     this.recentDeaths = bytes[start + 1];
     this.pointAddress(bytes, start + 2);
     const bodyStart = this.addressEnd + 4 + getU32(bytes, this.addressEnd);
+    if (!(bodyStart <= end)) throw new MalformedError('a message runs past the end of its record');
     this.properties.point(bytes, this.addressEnd + 4, bodyStart);
     this.pointBody(bytes, bodyStart, end);
   }

@@ -28,6 +28,8 @@ const ALL_FLAGS = 0xfffc;
 const flagOf = (property: number): number => 0x8000 >>> property;
 
 export const NO_PROPERTIES: Buffer = Buffer.alloc(2);
+/** Properties travel in one frame. This fills the largest, beside the frame's and the content's own fields. */
+export const LARGEST_PROPERTIES = 131_072 - 20;
 
 /** New values as they go on the wire, without their length. `undefined` removes one. */
 export type PropertyChanges = Partial<Record<Property, Buffer | undefined>>;
@@ -58,8 +60,7 @@ export class Properties {
 
   /** Throws unless they are well formed. All else here relies on that having been checked once. */
   check(): void {
-    if (this.size < 2 || this.#locate() !== this.end)
-      throw new MalformedError('the properties do not fill their frame');
+    this.#locate();
     if (this.has(Property.headers))
       checkTable(this.bytes, this.#starts[Property.headers], this.#ends[Property.headers]);
   }
@@ -160,12 +161,11 @@ export class Properties {
     return true;
   }
 
-  /** Returns where the last value ends, or some position past `end` if one overruns it. */
-  #locate(): number {
+  #locate(): void {
     const { bytes, end } = this;
     let at = this.start + 2;
-    for (let flags = this.#flags; flags !== 0;) {
-      if (at >= end) return end + 1;
+    let flags = this.#flags;
+    while (flags !== 0 && at < end) {
       const property = Math.clz32(flags) - 16;
       flags &= ~flagOf(property);
       let size = fixedSizeOf(property);
@@ -174,8 +174,8 @@ export class Properties {
       this.#starts[property] = at;
       this.#ends[property] = at += size;
     }
+    if (flags !== 0 || at !== end) throw new MalformedError('the properties do not fill their frame');
     this.#isLocated = true;
-    return at;
   }
 }
 

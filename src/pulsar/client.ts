@@ -18,6 +18,7 @@ import { unsupported } from './errors.ts';
 /** The request id of a command that the broker sends unasked. */
 export const UNASKED = -1;
 const MOST_PROPERTY_CHARACTERS = 4096;
+const LONGEST_NAME = 1024;
 
 export interface ClientParts {
   readonly broker: Broker;
@@ -141,6 +142,12 @@ export class Client implements Connection {
     this.#replies.clear();
     this.broker.connections.remove(this);
   }
+}
+
+/** Of producers, consumers and subscriptions. */
+export function checkNames(...names: (string | undefined)[]): void {
+  if (names.some((name = '') => name.length > LONGEST_NAME))
+    throw unsupported(`names of over ${LONGEST_NAME} characters`);
 }
 
 export function sendCommand({ outbox }: Line, command: Buffer, entry = NO_BYTES, start = 0, end = 0): void {

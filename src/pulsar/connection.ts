@@ -6,6 +6,7 @@ import { VERSION } from '../support/version.ts';
 import { originOf } from '../wire/addresses.ts';
 import { Heartbeat } from '../wire/heartbeat.ts';
 import type { Line, Peer } from '../wire/line.ts';
+import { LARGEST_LOGIN_BYTES, LOGIN_TIMEOUT_MS } from '../wire/login-limits.ts';
 import { type Body, type Command, decodeCommand, encodeCommand } from '../wire/pulsar/commands.ts';
 import { Client, sendCommand, UNASKED } from './client.ts';
 import { Commands } from './commands.ts';
@@ -13,8 +14,8 @@ import { credentialsOf } from './credentials.ts';
 import { failureOf, PulsarError, ServerError, unsupported } from './errors.ts';
 
 const NEWEST_PROTOCOL = 21;
-const HANDSHAKE_TIMEOUT_MS = 10_000;
-const LARGEST_CONNECT = 64 << 10;
+/** It has room for the largest schema. Decoded, a list of ids takes fifty times its size. */
+const LARGEST_COMMAND = 2 << 20;
 /** What clients allow on top of the largest message, for the command and the metadata. */
 const FRAME_PADDING = 10 << 10;
 const KEEP_ALIVE_SECONDS = 30;
@@ -40,7 +41,7 @@ export class Connection implements Peer {
     this.#line = line;
     this.#broker = broker;
     this.#options = options;
-    line.setDeadline(HANDSHAKE_TIMEOUT_MS);
+    line.setDeadline(LOGIN_TIMEOUT_MS);
   }
 
   onInput(): void {
@@ -94,7 +95,7 @@ export class Connection implements Peer {
     const { maxMessageSize } = this.#options;
     if (input.size < 4) return false;
     const size = getU32(bytes, position);
-    const largest = commands === undefined ? LARGEST_CONNECT : maxMessageSize + FRAME_PADDING;
+    const largest = commands === undefined ? LARGEST_LOGIN_BYTES : maxMessageSize + FRAME_PADDING;
     if (size > largest)
       throw new MalformedError(`a frame of ${size} bytes is larger than the limit of ${largest}`);
     if (input.size < 4 + size) return false;
@@ -130,12 +131,11 @@ export class Connection implements Peer {
     const line = this.#line;
     const broker = this.#broker;
     const { protocolVersion = 0, clientVersion = '', authMethod } = request;
-    const user = await broker.logins
-      .logIn(credentialsOf(request), originOf(line.peerHost))
-      .catch((error: unknown) => {
-        throw new PulsarError(ServerError.authentication, describeError(error));
-      });
-    const expiresAt = await broker.logins.expiryOf(credentialsOf(request));
+    const credentials = credentialsOf(request);
+    const user = await broker.logins.logIn(credentials, originOf(line.peerHost)).catch((error: unknown) => {
+      throw new PulsarError(ServerError.authentication, describeError(error));
+    });
+    const expiresAt = await broker.logins.expiryOf(credentials);
     if (this.#isEnded) return;
     const details = {
       mechanism: authMethod || 'none',
@@ -195,6 +195,10 @@ export class Connection implements Peer {
 
 /** Other sockets reuse the input's bytes, so a command that may wait, such as one with a schema, is read from a copy. */
 function readCommand(bytes: Buffer, start: number, end: number): Command {
+  if (end - start > LARGEST_COMMAND)
+    throw new MalformedError(
+      `a command of ${end - start} bytes is larger than the limit of ${LARGEST_COMMAND}`,
+    );
   const command = decodeCommand(bytes, start, end);
   if (typeof command === 'number') throw unsupported(`commands of type ${command}`);
   if (command.name === 'send' || command.name === 'ack' || command.name === 'flow') return command;

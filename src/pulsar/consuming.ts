@@ -12,13 +12,12 @@ import { hashKey, NO_KEY } from '../message/message.ts';
 import { RefusedError } from '../support/errors.ts';
 import { wallTime } from '../support/clock.ts';
 import type { Body, NewBody } from '../wire/pulsar/commands.ts';
-import { type Client, UNASKED } from './client.ts';
+import { checkNames, type Client, UNASKED } from './client.ts';
 import { failureOf, PulsarError, ServerError, unsupported } from './errors.ts';
 import { schemaOf } from './schemas.ts';
 import { Subscriber, SUBSCRIPTION_TYPES, type SubscriptionType } from './subscriber.ts';
 
 const MOST_CONSUMERS = 100_000;
-const LONGEST_NAME = 1024;
 /** Pulsar's own limit on what a consumer of a shared subscription may hold. */
 const MOST_UNACKED = 50_000;
 const HASH_OF_NO_KEY = hashKey('NONE_KEY');
@@ -208,11 +207,10 @@ export class Consuming {
     for (const subscriber of this.#subscribers.values()) this.#remove(subscriber);
   }
 
-  #checkCanSubscribe({ type, subscription, name = '' }: Body<'subscribe'>): SubscriptionType {
+  #checkCanSubscribe({ type, subscription, name }: Body<'subscribe'>): SubscriptionType {
     if (type < 0 || type >= SUBSCRIPTION_TYPES.length) throw unsupported(`subscription type ${type}`);
-    if (subscription === '' || Math.max(subscription.length, name.length) > LONGEST_NAME) {
-      throw unsupported(`an empty subscription name, or names of over ${LONGEST_NAME} characters`);
-    }
+    if (subscription === '') throw unsupported('an empty subscription name');
+    checkNames(subscription, name);
     if (this.#subscribers.size >= MOST_CONSUMERS)
       throw unsupported(`over ${MOST_CONSUMERS} consumers on a connection`);
     return SUBSCRIPTION_TYPES[type];

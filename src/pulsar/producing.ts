@@ -9,7 +9,9 @@ import {
   addChecksum,
   hasChecksum,
   isChecksumRight,
+  LARGEST_METADATA,
   type Metadata,
+  metadataSizeOf,
   readEntry,
 } from '../message/pulsar/entry.ts';
 import { IncomingEntry, isChunk } from '../message/pulsar/pulsar-message.ts';
@@ -17,12 +19,11 @@ import { MAX_SPAN } from '../storage/records.ts';
 import { viewBytes } from '../support/bytes.ts';
 import { MalformedError, RefusedError } from '../support/errors.ts';
 import type { Body } from '../wire/pulsar/commands.ts';
-import { type Client, UNASKED } from './client.ts';
+import { checkNames, type Client, UNASKED } from './client.ts';
 import { type Failure, failureOf, PulsarError, ServerError, unsupported } from './errors.ts';
 import { registerSchema, schemaOf } from './schemas.ts';
 
 const MOST_PRODUCERS = 100_000;
-const LONGEST_NAME = 1024;
 /** No compression packs more than this into a byte, and each message takes memory to index. */
 const MOST_MESSAGES_PER_BYTE = 16;
 const DUPLICATE = { ledger: -1, entry: -1 };
@@ -147,6 +148,8 @@ export class Producing {
       client.sendWhenDurable('sendError', { producerId, sequenceId, ...failure });
     if (!isChecksumRight(bytes, start, end))
       return refuse({ error: ServerError.checksum, message: 'the checksum is wrong' });
+    if (metadataSizeOf(bytes, start, end) > LARGEST_METADATA)
+      return refuse(failureOf(unsupported(`a message with over ${LARGEST_METADATA} bytes of metadata`)));
     const { metadata, payloadStart } = readEntry(bytes, start, end);
     const fault = findFault(metadata, end - payloadStart);
     if (fault !== undefined) return refuse(failureOf(fault));
@@ -183,11 +186,11 @@ export class Producing {
     for (const id of this.#attached.keys()) this.#remove(id);
   }
 
-  #checkCanAttach({ name = '' }: Body<'producer'>): void {
+  #checkCanAttach({ name, initialSubscription }: Body<'producer'>): void {
     const { reason } = this.#client.broker.alarms;
     if (reason !== undefined)
       throw new RefusedError('unavailable', `the broker is ${reason}, so producers must wait`);
-    if (name.length > LONGEST_NAME) throw unsupported(`producer names of over ${LONGEST_NAME} characters`);
+    checkNames(name, initialSubscription);
     if (this.#attached.size + this.#ousted.size >= MOST_PRODUCERS)
       throw unsupported(`over ${MOST_PRODUCERS} producers on a connection`);
   }

@@ -1,6 +1,7 @@
 import { ByteReader } from '../support/byte-reader.ts';
 import { partitionPoint } from '../support/search.ts';
 import {
+  endOfRecord,
   messageSet,
   messageSpan,
   RECORD_HEADER_SIZE,
@@ -55,7 +56,7 @@ export class Block {
   /** Brings `messages` and `sets` up to date. A block that nobody reads is never parsed. */
   #parse(): void {
     const { bytes, length } = this;
-    for (let at = this.#parsed; at < length; at += recordSize(bytes, at)) {
+    for (let at = this.#parsed; at < length; at = endOfRecord(bytes, at, length)) {
       const type = recordType(bytes, at);
       if (type === RecordType.message) this.messages.push(at);
       else if (type === RecordType.set) this.sets.push(readSet(bytes, at));

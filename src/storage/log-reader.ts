@@ -1,5 +1,5 @@
 import { NO_BYTES } from '../support/bytes.ts';
-import { StorageError } from '../support/errors.ts';
+import { MalformedError, StorageError } from '../support/errors.ts';
 import { partitionPoint } from '../support/search.ts';
 import { type Block, RETIRED } from './block.ts';
 import type { Log } from './log.ts';
@@ -99,6 +99,8 @@ export class LogReader {
     const block = this.#block?.number === run.block ? this.#block : log.store.blocks.find(run.block);
     if (block === undefined) return false;
     this.#positions = block.positionsOf(log.id);
+    if (run.skip + run.count > this.#positions.length)
+      throw new MalformedError('a block lacks indexed messages');
     this.#block = block;
     this.bytes = block.bytes;
     this.#from = run.first;

@@ -1,4 +1,5 @@
 import { Wakeup } from '../support/clock.ts';
+import { asDamage } from '../support/errors.ts';
 import type { BlockCache } from './block-cache.ts';
 import { Blocks } from './blocks.ts';
 import { Checkpoints } from './checkpoints.ts';
@@ -60,7 +61,7 @@ export class LogStore {
       store.#foundAfterCrash = !isFinal || replayed > 0;
     } catch (error) {
       await journal.close();
-      throw error;
+      throw asDamage(error, `journal '${name}'`);
     }
     return store;
   }

@@ -2,6 +2,7 @@
 // Every record begins with its size (4 bytes, these included) and its type (1).
 import { ByteWriter } from '../support/byte-writer.ts';
 import { getU16, getU32, putU16, putU32 } from '../support/bytes.ts';
+import { MalformedError } from '../support/errors.ts';
 
 export const RECORD_HEADER_SIZE = 5;
 
@@ -69,6 +70,15 @@ export function encodeNamedRecord(
 }
 
 export const recordSize = (bytes: Buffer, at: number): number => getU32(bytes, at);
+
+/** For a walk over records, which a wrong size must not send in circles. */
+export function endOfRecord(bytes: Buffer, at: number, end: number): number {
+  const size = recordSize(bytes, at);
+  const smallest = recordType(bytes, at) === RecordType.message ? MESSAGE_HEADER_SIZE : RECORD_HEADER_SIZE;
+  if (size >= smallest && at + size <= end) return at + size;
+  throw new MalformedError(`a record cannot have ${size} bytes`);
+}
+
 export const recordType = (bytes: Buffer, at: number): number => bytes[at + 4];
 
 // A message record goes on with its set (2 bytes), flags (1), span (2) and time of arrival (6), then the payload.

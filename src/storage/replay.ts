@@ -1,10 +1,11 @@
-import { StorageError } from '../support/errors.ts';
+import { MalformedError } from '../support/errors.ts';
 import { readSet, recordContents } from './block.ts';
 import type { BlockTable } from './block-table.ts';
 import type { Journal } from './journal.ts';
 import { LogSet, Tally } from './log-set.ts';
 import type { LogStore } from './log-store.ts';
 import {
+  endOfRecord,
   messageFlags,
   messageSet,
   messageSpan,
@@ -29,10 +30,11 @@ export async function replay(store: LogStore, journal: Journal, table: BlockTabl
     table.addChunk(block, bytes.length, to);
     if (firstType === RecordType.sideBlock) continue;
     replayed++;
-    for (let at = 0; at < bytes.length; at += recordSize(bytes, at)) {
+    for (let at = 0; at < bytes.length; at = endOfRecord(bytes, at, bytes.length)) {
       const type = recordType(bytes, at);
       if (type === RecordType.message) {
         const set = sets[messageSet(bytes, at)];
+        if (set === undefined) throw new MalformedError('a message names a set that its block lacks');
         tally.add(
           set,
           block,
@@ -59,5 +61,5 @@ function replayNamedRecord(store: LogStore, bytes: Buffer, at: number): void {
   else if (type === RecordType.placeCursor) log.setCursor(name, reader.varint());
   else if (type === RecordType.dropCursor) log.unsetCursor(name);
   else if (type === RecordType.note) log.keepNote(name, reader.longBytes().toString());
-  else throw new StorageError(`journal ${store.name} has a record of unknown type ${type}`);
+  else throw new MalformedError(`a record has the unknown type ${type}`);
 }

@@ -1,4 +1,4 @@
-import { describeError, StorageError } from '../support/errors.ts';
+import { asDamage, describeError, StorageError } from '../support/errors.ts';
 import { BlockCache } from './block-cache.ts';
 import type { StorageContext } from './context.ts';
 import { DurableMap } from './durable-map.ts';
@@ -50,7 +50,7 @@ export class Storage {
     const journal = await volume.open(TOPOLOGY, found.has(SHARED));
     const topology = await DurableMap.open(context, journal).catch(async (error: unknown) => {
       await journal.close();
-      throw error;
+      throw asDamage(error, `journal '${TOPOLOGY}'`);
     });
     const storage = new Storage(volume, context, topology, found);
     try {

@@ -44,11 +44,12 @@ export class ByteReader {
 
   varint(): number {
     let value = 0;
-    for (let weight = 1; ; weight *= 0x80) {
+    for (let weight = 1; weight < 2 ** 56; weight *= 0x80) {
       const byte = this.u8();
       value += (byte & 0x7f) * weight;
-      if (byte < 0x80) return value;
+      if (byte < 0x80 && Number.isSafeInteger(value)) return value;
     }
+    throw new MalformedError('a number is too large');
   }
 
   /** A view, not a copy. */

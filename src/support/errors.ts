@@ -42,6 +42,13 @@ export function describeError(error: unknown): string {
   return error instanceof Error ? error.message : String(error);
 }
 
+/** For what went wrong while stored bytes were being made sense of. A failure of the disk stays what it is. */
+export function asDamage(error: unknown, place: string): unknown {
+  const isSystemError = error instanceof Error && 'code' in error && /^E[A-Z]+$/.test(String(error.code));
+  if (error instanceof StorageError || isSystemError) return error;
+  return new StorageError(`${place} is damaged: ${describeError(error)}`, { cause: error });
+}
+
 export function hasErrorCode(error: unknown, ...codes: string[]): boolean {
   return error instanceof Error && 'code' in error && codes.includes(String(error.code));
 }

@@ -197,6 +197,12 @@ export class RawConnection extends Endpoint {
     this.#socket.destroy();
   }
 
+  /** Sends no more, and waits for the broker to do the same. */
+  hangUp() {
+    this.#socket.end();
+    return this.ended();
+  }
+
   async until(condition, description) {
     const signal = AbortSignal.timeout(PATIENCE_MS);
     while (!condition()) {

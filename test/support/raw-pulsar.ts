@@ -130,11 +130,8 @@ export class RawPulsar {
       const end = 8 + whole.readUInt32BE(4);
       const decoded = decodeCommand(whole, 8, end);
       assert.notEqual(typeof decoded, 'number');
-      this.inbox.push({
-        ...decoded.body,
-        command: decoded.name,
-        ...(end < whole.length && contentsOf(whole.subarray(end))),
-      });
+      const contents = end < whole.length ? contentsOf(whole.subarray(end)) : {};
+      this.inbox.push(Object.assign(contents, { ...decoded.body, command: decoded.name }));
     }
   }
 }
@@ -144,6 +141,13 @@ function contentsOf(entry) {
   const payload = entry.subarray(payloadStart);
   const isOpen =
     metadata.batchSize !== undefined && !metadata.compression && metadata.encryptionKeys.length === 0;
-  const bodies = isOpen ? splitBatch(payload, metadata.batchSize).map((part) => part.payload) : [payload];
-  return { entry, metadata, bodies: bodies.map(String) };
+  const bodies = () =>
+    isOpen ? splitBatch(payload, metadata.batchSize).map((part) => part.payload) : [payload];
+  return {
+    entry,
+    metadata,
+    get bodies() {
+      return bodies().map(String);
+    },
+  };
 }

@@ -1,4 +1,5 @@
 // Checks on argument values, and on redeclarations. Their wording is RabbitMQ's, which some applications match on.
+import { isUtf8 } from 'node:buffer';
 import type { Field, FieldTable } from '../../message/field-table.ts';
 import { RefusedError } from '../../support/errors.ts';
 
@@ -11,7 +12,10 @@ export const anything: Check = () => undefined;
 
 export const boolean: Check = (value) => (value.asBoolean() === undefined ? wrongType(value) : undefined);
 
-export const text: Check = (value) => (value.asText() === undefined ? wrongType(value) : undefined);
+export const text: Check = (value) => {
+  if (value.asText() === undefined) return wrongType(value);
+  return isUtf8(value.bytes) ? undefined : '"expected UTF-8"';
+};
 
 /** A string that can name something: not empty, and at most 255 bytes. */
 export const shortName: Check = (value, all, subject) =>

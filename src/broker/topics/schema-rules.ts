@@ -1,15 +1,46 @@
 // When a topic's schema may change.
+import { createContext, Script } from 'node:vm';
 import avro from 'avsc';
 import { ByteReader } from '../../support/byte-reader.ts';
 import { describeError } from '../../support/errors.ts';
+import { checkJsonLimits } from '../../support/json-limits.ts';
 import type { Compatibility, Schema } from './schemas.ts';
 
 /** Pulsar describes all three with an Avro schema. */
 const DESCRIBED_BY_AVRO = ['AVRO', 'JSON', 'PROTOBUF'];
 const NO_BYTES_MARK = 0xffffffff;
+const LONGEST_CHECK_MS = 1000;
+const RUN = new Script('work()');
+const sandbox = createContext();
+
+interface Verdict {
+  readonly version?: number;
+  readonly fault?: string;
+}
+
+/** Gives the version that a schema is already, or what keeps it from being the next, or neither. */
+export function judgeSchema(proposed: Schema, history: readonly Schema[], rule: Compatibility): Verdict {
+  const same = history.findIndex(({ type, data }) => type === proposed.type && data === proposed.data);
+  if (same >= 0) return { version: same };
+  // Avro's rules compare every branch of a union with every other, and defaults can nest without end.
+  sandbox.work = (): Verdict => {
+    const fault = findReadingFault(proposed, proposed);
+    if (fault !== undefined) return { fault };
+    const version = history.findIndex((each) => isRespaced(each, proposed));
+    return version >= 0 ? { version } : { fault: findChangeFault(proposed, history, rule) };
+  };
+  try {
+    return RUN.runInContext(sandbox, { timeout: LONGEST_CHECK_MS }) as Verdict;
+  } catch (error) {
+    const isSlow = (error as { code?: string }).code === 'ERR_SCRIPT_EXECUTION_TIMEOUT';
+    return { fault: isSlow ? `it takes over ${LONGEST_CHECK_MS} ms to check` : describeError(error) };
+  } finally {
+    sandbox.work = undefined;
+  }
+}
 
 /** A backward change reads what the earlier versions wrote, a forward one is read by them, and a full one is both. */
-export function findChangeFault(
+function findChangeFault(
   proposed: Schema,
   history: readonly Schema[],
   rule: Compatibility,
@@ -26,7 +57,7 @@ export function findChangeFault(
 }
 
 /** Returns why `reader` cannot read what `writer` writes, or what is wrong with either. */
-export function findReadingFault(reader: Schema, writer: Schema): string | undefined {
+function findReadingFault(reader: Schema, writer: Schema): string | undefined {
   if (reader.type !== writer.type) return `the types ${reader.type} and ${writer.type} differ`;
   try {
     if (DESCRIBED_BY_AVRO.includes(reader.type)) {
@@ -48,18 +79,18 @@ export function findReadingFault(reader: Schema, writer: Schema): string | undef
   }
 }
 
-/** Whether two are the same version, however their JSON is spaced. */
-export function isSameSchema(one: Schema, other: Schema): boolean {
-  if (one.type !== other.type) return false;
-  if (one.data === other.data) return true;
+function isRespaced(one: Schema, other: Schema): boolean {
   return (
+    one.type === other.type &&
     DESCRIBED_BY_AVRO.includes(one.type) &&
     JSON.stringify(parseJson(one)) === JSON.stringify(parseJson(other))
   );
 }
 
-function parseJson({ data }: Schema): unknown {
-  return JSON.parse(Buffer.from(data, 'base64').toString());
+function parseJson({ data }: Schema, revive?: (key: string, value: unknown) => unknown): unknown {
+  const bytes = Buffer.from(data, 'base64');
+  checkJsonLimits(bytes);
+  return JSON.parse(bytes.toString(), revive);
 }
 
 function parseAvro(schema: Schema, alias?: string): avro.Type {
@@ -70,7 +101,7 @@ function parseAvro(schema: Schema, alias?: string): avro.Type {
     const types = [field.type].flat();
     return { ...field, type: ['null', ...types.filter((type) => type !== 'null')] };
   };
-  const described = JSON.parse(Buffer.from(schema.data, 'base64').toString(), relax) as avro.Schema;
+  const described = parseJson(schema, relax) as avro.Schema;
   const type = avro.Type.forSchema(described, { wrapUnions: true });
   if (alias !== undefined) type.aliases?.push(alias);
   return type;

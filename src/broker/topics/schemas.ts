@@ -93,18 +93,16 @@ export class Schemas {
 
   /** Throws unless the schema is compatible. Returns its version if it has one already. */
   async #vet(topic: TopicName, schema: Schema): Promise<number | undefined> {
-    const size = (schema.data.length * 3) / 4 + JSON.stringify(schema.properties).length + schema.name.length;
+    const size =
+      Buffer.byteLength(schema.data, 'base64') +
+      JSON.stringify(schema.properties).length +
+      schema.name.length;
     if (size > LARGEST_SCHEMA_BYTES)
       throw incompatible(topic, `it is larger than ${LARGEST_SCHEMA_BYTES} bytes`);
-    const { findChangeFault, findReadingFault, isSameSchema } = await import('./schema-rules.ts');
-    const history = this.historyOf(topic);
-    const ownFault = findReadingFault(schema, schema);
-    const known = ownFault === undefined ? history.find((each) => isSameSchema(each, schema)) : undefined;
-    const fault =
-      ownFault ??
-      (known === undefined ? findChangeFault(schema, history, this.#compatibilityOf(topic)) : undefined);
+    const { judgeSchema } = await import('./schema-rules.ts');
+    const { version, fault } = judgeSchema(schema, this.historyOf(topic), this.#compatibilityOf(topic));
     if (fault !== undefined) throw incompatible(topic, fault);
-    return known?.version;
+    return version;
   }
 }
 

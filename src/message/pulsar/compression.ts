@@ -3,7 +3,7 @@ import zstd from '@foxglove/wasm-zstd';
 import { uncompressSync as decodeLz4 } from 'lz4-napi';
 import { uncompressSync as decodeSnappy } from 'snappy';
 import { ByteReader } from '../../support/byte-reader.ts';
-import { MalformedError } from '../../support/errors.ts';
+import { describeError, MalformedError } from '../../support/errors.ts';
 
 /** The most that one entry may claim to decompress to. */
 export const LARGEST_UNCOMPRESSED = 64 << 20;
@@ -13,9 +13,10 @@ export const COMPRESSIONS = ['NONE', 'LZ4', 'ZLIB', 'ZSTD', 'SNAPPY'];
 
 await zstd.isLoaded;
 
-/** In the same order. None produces more than `size` bytes, whatever it is given. */
+const WRONG_SIZE = 'its size is not the one announced';
+
+/** In the same order, from `LZ4` on. None produces more than `size` bytes, whatever it is given. */
 const DECODERS: readonly ((compressed: Buffer, size: number) => Buffer)[] = [
-  (plain) => plain,
   (block, size) => {
     const prefixed = Buffer.concat([Buffer.alloc(4), block]);
     prefixed.writeUInt32LE(size);
@@ -25,8 +26,7 @@ const DECODERS: readonly ((compressed: Buffer, size: number) => Buffer)[] = [
   (stream, size) => inflateSync(stream, { maxOutputLength: Math.max(1, size), finishFlush: 2 }),
   (frame, size) => zstd.decompress(frame, size),
   (block, size) => {
-    if (new ByteReader(block).varint() !== size)
-      throw new MalformedError('its size is not the one announced');
+    if (new ByteReader(block).varint() !== size) throw new Error(WRONG_SIZE);
     return decodeSnappy(block) as Buffer;
   },
 ];
@@ -35,7 +35,16 @@ export function compress(plain: Buffer): { compression: number; payload: Buffer 
   return { compression: COMPRESSIONS.indexOf('ZLIB'), payload: deflateSync(plain) };
 }
 
+/** Gives exactly `size` bytes, or throws `MalformedError`. */
 export function decompress(kind: number, compressed: Buffer, size: number): Buffer {
-  if (kind < 0 || kind >= DECODERS.length) throw new MalformedError(`unknown compression ${kind}`);
-  return DECODERS[kind](compressed, size);
+  if (kind < 0 || kind >= COMPRESSIONS.length) throw new MalformedError(`unknown compression ${kind}`);
+  if (COMPRESSIONS[kind] === 'NONE') return compressed;
+  try {
+    if (size > LARGEST_UNCOMPRESSED) throw new Error(`it announces over ${LARGEST_UNCOMPRESSED} bytes`);
+    const plain = DECODERS[kind - 1](compressed, size);
+    if (plain.length !== size) throw new Error(WRONG_SIZE);
+    return plain;
+  } catch (error) {
+    throw new MalformedError(`cannot decompress ${COMPRESSIONS[kind]}: ${describeError(error)}`);
+  }
 }

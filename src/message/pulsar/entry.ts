@@ -8,6 +8,9 @@ import { Codec, type Decoded, type Encodable, KEY_VALUE } from './protobuf.ts';
 
 const MAGIC = 0x0e01;
 const CHECKED_FROM = 6;
+// Decoded, a list of empty values takes fifty times its size, so metadata has tighter limits than payloads.
+export const LARGEST_METADATA = 1 << 20;
+const LARGEST_BATCH_METADATA = 4 << 20;
 
 /** What a message has whether it comes alone or in a batch, where the fields have other numbers. */
 const OWN_FIELDS = new Codec('MessageInBatch', {
@@ -72,10 +75,15 @@ export function addChecksum(unchecked: Buffer): Buffer {
   return new ByteWriter().u16(MAGIC).u32(crc32c(unchecked)).bytes(unchecked).view();
 }
 
+export function metadataSizeOf(bytes: Buffer, start: number, end: number): number {
+  const size = getU32(bytes, start + CHECKED_FROM);
+  if (start + CHECKED_FROM + 4 + size <= end) return size;
+  throw new MalformedError("a message's metadata runs past the end of its frame");
+}
+
 export function readEntry(bytes: Buffer, start: number, end: number): Entry {
   const metadataStart = start + CHECKED_FROM + 4;
-  const payloadStart = metadataStart > end ? Infinity : metadataStart + getU32(bytes, metadataStart - 4);
-  if (payloadStart > end) throw new MalformedError("a message's metadata runs past the end of its frame");
+  const payloadStart = metadataStart + metadataSizeOf(bytes, start, end);
   return { metadata: METADATA.decode(bytes, metadataStart, payloadStart), payloadStart };
 }
 
@@ -91,8 +99,10 @@ export function writeEntry(metadata: Encodable<typeof METADATA.layout>, payload:
 /** A batch's payload, uncompressed, is for each message the size of its fields, its fields, and its own payload. */
 export function splitBatch(payload: Buffer, count: number): Part[] {
   const parts: Part[] = [];
-  for (let at = 0; parts.length < count;) {
+  for (let at = 0, metadataSize = 0; parts.length < count;) {
     const start = at + 4 > payload.length ? Infinity : at + 4 + getU32(payload, at);
+    if (start <= payload.length && (metadataSize += start - at - 4) > LARGEST_BATCH_METADATA)
+      throw new MalformedError(`a batch's messages have over ${LARGEST_BATCH_METADATA} bytes of metadata`);
     const fields = start > payload.length ? undefined : OWN_FIELDS.decode(payload, at + 4, start);
     if (
       fields === undefined ||

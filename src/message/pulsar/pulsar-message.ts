@@ -54,10 +54,9 @@ export interface Unpacked {
 }
 
 /** Each of a subscription's indexes and consumers looks into a batch in turn, and only the first has to unpack it. */
-const unpackedBatches = new LRUCache<string, Unpacked>({
-  maxSize: 16 << 20,
-  sizeCalculation: ({ size }) => size,
-});
+const unpackedBatches = new LRUCache<string, Unpacked>({ maxSize: 16 << 20, ttlAutopurge: true });
+/** A batch too large for the cache has it to itself for so long, or it would be unpacked again at every turn. */
+const OVERSIZED_STAY_MS = 10_000;
 const BYTES_PER_PART = 256;
 
 /** A reusable view of one message in a stored entry. */
@@ -109,7 +108,7 @@ export class PulsarMessage implements StoredMessage {
   }
 
   get deliverAt(): number {
-    return this.flags & MessageFlag.hasDeliveryTime ? this.metadata.deliverAt!.toNumber() : 0;
+    return this.flags & MessageFlag.hasDeliveryTime ? (this.metadata.deliverAt?.toNumber() ?? 0) : 0;
   }
 
   get chunk(): Chunk | undefined {
@@ -173,9 +172,14 @@ export class PulsarMessage implements StoredMessage {
     const entry = Buffer.allocUnsafe(this.entryEnd - this.entryStart);
     copyBytes(this.bytes, this.entryStart, this.entryEnd, entry, 0);
     this.#unpacked = unpack(entry, this.span);
-    if (this.span > 1) unpackedBatches.set(key, this.#unpacked);
+    if (this.span > 1) remember(key, this.#unpacked);
     return this.#unpacked;
   }
+}
+
+function remember(key: string, batch: Unpacked): void {
+  const size = Math.min(batch.size, unpackedBatches.maxSize);
+  unpackedBatches.set(key, batch, { size, ttl: size < batch.size ? OVERSIZED_STAY_MS : 0 });
 }
 
 function unpack(entry: Buffer, span: number): Unpacked {

@@ -79,6 +79,7 @@ export class FileJournal implements Journal {
   }
 
   async read({ from, to }: Extent, scratch?: Buffer): Promise<Buffer> {
+    if (!(from < to && to <= this.#last.end)) throw this.#missing(to);
     const buffer =
       scratch !== undefined && scratch.length >= to - from ? scratch : Buffer.allocUnsafeSlow(to - from);
     let size = 0;

@@ -52,7 +52,7 @@ const TRANSACTION_ANSWER = {
 } as const;
 
 /** Each command's type, which is also the field that holds its body. */
-const TABLE = {
+export const COMMAND_TABLE = {
   connect: [
     2,
     {
@@ -222,19 +222,20 @@ const TABLE = {
   unwatchTopics: [67, { requestId: id(1) }],
 } as const satisfies Record<string, readonly [number, Layout]>;
 
-export type CommandName = keyof typeof TABLE;
-export type Body<Name extends CommandName> = Decoded<(typeof TABLE)[Name][1]>;
-export type NewBody<Name extends CommandName> = Encodable<(typeof TABLE)[Name][1]>;
+export type CommandName = keyof typeof COMMAND_TABLE;
+export type Body<Name extends CommandName> = Decoded<(typeof COMMAND_TABLE)[Name][1]>;
+export type NewBody<Name extends CommandName> = Encodable<(typeof COMMAND_TABLE)[Name][1]>;
 export type Command = {
   [Name in CommandName]: { readonly name: Name; readonly body: Body<Name> };
 }[CommandName];
 export type MessageId = Decoded<typeof MESSAGE_ID.layout>;
 export type WireSchema = Decoded<typeof SCHEMA.layout>;
 
-const NAMES = Object.keys(TABLE) as CommandName[];
-const NAME_BY_TYPE = new Map<number, CommandName>(NAMES.map((name) => [TABLE[name][0], name]));
+const NAMES = Object.keys(COMMAND_TABLE) as CommandName[];
+const NAME_BY_TYPE = new Map<number, CommandName>(NAMES.map((name) => [COMMAND_TABLE[name][0], name]));
 const BODIES = NAMES.map(
-  (name) => [name, [TABLE[name][0], new Codec<Layout>(`${name}Body`, TABLE[name][1])]] as const,
+  (name) =>
+    [name, [COMMAND_TABLE[name][0], new Codec<Layout>(`${name}Body`, COMMAND_TABLE[name][1])]] as const,
 );
 
 const ENVELOPE = new Codec<Layout>('Command', { type: required(1, 'int32'), ...Object.fromEntries(BODIES) });
@@ -257,5 +258,5 @@ export function decodeCommand(bytes: Buffer, start: number, end: number): Comman
 }
 
 export function encodeCommand<Name extends CommandName>(name: Name, body: NewBody<Name>): Buffer {
-  return ENCODERS[name].encode({ type: TABLE[name][0], body } as Encodable<Layout>);
+  return ENCODERS[name].encode({ type: COMMAND_TABLE[name][0], body } as Encodable<Layout>);
 }

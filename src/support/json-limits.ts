@@ -1,0 +1,29 @@
+import { MalformedError } from './errors.ts';
+
+/** Twice what a field table may have, so that one of any depth fits inside a document. */
+const DEEPEST = 128;
+const MOST_VALUES = 4_000_000;
+
+const [QUOTE, BACKSLASH, COMMA, OPEN, CLOSE] = Buffer.from('"\\,{}');
+/** The one bit in which `{` and `}` differ from `[` and `]`. */
+const CURLY = 0x20;
+
+/**
+ * Call this before parsing what a client sent. Parsed, a list of empty objects takes twenty times its size, and
+ * whatever walks a deep one overflows the stack. Whether it is JSON at all is left to the parser.
+ */
+export function checkJsonLimits(bytes: Uint8Array): void {
+  let depth = 0;
+  let values = 0;
+  for (let at = 0; at < bytes.length; at++) {
+    const byte = bytes[at];
+    if (byte === QUOTE) {
+      while (++at < bytes.length && bytes[at] !== QUOTE) if (bytes[at] === BACKSLASH) at++;
+    } else if ((byte | CURLY) === CLOSE) depth--;
+    else if (byte === COMMA || (byte | CURLY) === OPEN) {
+      if (byte !== COMMA && ++depth > DEEPEST)
+        throw new MalformedError(`JSON is nested over ${DEEPEST} deep`);
+      if (++values > MOST_VALUES) throw new MalformedError(`JSON has over ${MOST_VALUES} values`);
+    }
+  }
+}
