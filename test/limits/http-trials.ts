@@ -1,0 +1,95 @@
+import assert from 'node:assert/strict';
+import { once } from 'node:events';
+import { request } from 'node:http';
+import { consume, publish, range } from '../support/amqp.ts';
+import { atEdge, GUEST } from './capped-broker.ts';
+
+const PARAMETER = '/api/global-parameters/p';
+const PUBLISH = '/api/exchanges/%2F/amq.default/publish';
+
+export const HTTP_TRIALS = {
+  async "A request's body"(broker, most) {
+    await broker.http('PUT', PARAMETER, '{"value":1}'.padEnd(most));
+    // The answer comes before the body, which is never sent.
+    const headers = { ...GUEST, 'content-length': most + 1 };
+    const outgoing = request(broker.urls.http + PARAMETER, { method: 'PUT', headers }).on('error', () => {});
+    outgoing.flushHeaders();
+    const [{ statusCode }] = await once(outgoing, 'response');
+    outgoing.destroy();
+    return statusCode;
+  },
+
+  async 'Nesting of JSON, also in a schema'(broker, most) {
+    const schema = (depth) => '{"type":"array","items":'.repeat(depth) + '"int"' + '}'.repeat(depth);
+    const setSchema = (depth) =>
+      broker.http('POST', `/admin/v2/schemas/public/default/t${depth}/schema`, {
+        type: 'AVRO',
+        schema: schema(depth),
+      });
+    assert.match(await atEdge(most, setSchema), /nested over/);
+    return atEdge(most, (depth) =>
+      broker.http('PUT', PARAMETER, `{"value":1,"ignored":${'['.repeat(depth - 1)}${']'.repeat(depth - 1)}}`),
+    );
+  },
+
+  async 'Values in JSON'(broker, most) {
+    const list = (item, count) => `{"value":1,"ignored":[${`${item},`.repeat(count - 1)}0]}`;
+    // The dearest to parse. An empty object counts as two values.
+    await broker.http('PUT', PARAMETER, list('{}', most / 2 - 2));
+    return atEdge(most, (count) => broker.http('PUT', PARAMETER, list('0', count - 2)));
+  },
+
+  async "A published message's properties"(broker, most) {
+    await broker.bystander.assertQueue('q');
+    const consumer = await consume(broker.bystander, 'q');
+    // The flags, the table's size, and the header's name, type and size take 13 bytes.
+    const told = await atEdge(most, (size) => {
+      const properties = { headers: { h: 'x'.repeat(size - 13) } };
+      return broker.http('POST', PUBLISH, {
+        properties,
+        routing_key: 'q',
+        payload: '',
+        payload_encoding: 'string',
+      });
+    });
+    await consumer.take(1);
+    return told;
+  },
+
+  'Items on a page': (broker, most) =>
+    atEdge(most, (size) => broker.http('GET', `/api/queues?page=1&page_size=${size}`)),
+
+  async 'Messages in the answer to a `get`'(broker, most, mostBytes) {
+    const answered = async (queue, contents) => {
+      await broker.bystander.assertQueue(queue);
+      await publish(broker.bystander, '', queue, contents, { persistent: false });
+      const asked = { count: contents.length, ackmode: 'ack_requeue_true', encoding: 'auto' };
+      return (await broker.http('POST', `/api/queues/%2F/${queue}/get`, asked)).length;
+    };
+    assert.equal(
+      await answered(
+        'many',
+        range(most + 1, () => ''),
+      ),
+      most,
+    );
+    assert.equal(
+      await answered(
+        'large',
+        range(17, () => 'x'.repeat(mostBytes / 16)),
+      ),
+      16,
+    );
+  },
+
+  async '`count` and `wait` when reading a queue or held messages'(broker, most, longestMs) {
+    await broker.bystander.assertQueue('q');
+    await publish(broker.bystander, '', 'q', ['waiting']);
+    const reading = (path) => (value) => broker.http('GET', `/api/keyway/${path}=${value}`);
+    return [
+      await atEdge(most, reading('queues/%2F/q/messages?count')),
+      await atEdge(most, reading('held/%2F/messages?count')),
+      await atEdge(longestMs / 1000, reading('queues/%2F/q/messages?wait')),
+    ];
+  },
+};

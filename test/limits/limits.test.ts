@@ -1,0 +1,53 @@
+// Tries each row of docs/limits.md. A trial is given the numbers in the row's value, and returns what the client was
+// told past the edge, in one or several texts. Each must hold something that the row quotes, and together all of it.
+import assert from 'node:assert/strict';
+import { readFileSync } from 'node:fs';
+import { describe, test } from 'node:test';
+import { AMQP_TRIALS } from './amqp-trials.ts';
+import { BROKER_TRIALS } from './broker-trials.ts';
+import { CappedBroker } from './capped-broker.ts';
+import { HTTP_TRIALS } from './http-trials.ts';
+import { PORT_TRIALS } from './port-trials.ts';
+import { PULSAR_TRIALS } from './pulsar-trials.ts';
+
+const LONGEST_TRIAL_MS = 120_000;
+const UNITS = { KiB: 2 ** 10, MiB: 2 ** 20, second: 1000, year: 365 * 86_400_000 };
+
+const TRIALS = { ...PORT_TRIALS, ...BROKER_TRIALS, ...AMQP_TRIALS, ...PULSAR_TRIALS, ...HTTP_TRIALS };
+
+const [table] = /^\|.*?\n\n/ms.exec(readFileSync('docs/limits.md', 'utf8'));
+const rows = table
+  .trim()
+  .split('\n')
+  .slice(2)
+  .map((line) => {
+    const [, , name, value, outcome] = line.split('|').map((cell) => cell.trim());
+    return {
+      name,
+      numbers: Array.from(
+        value.matchAll(/(\d+(?:,\d{3})*)(?: (KiB|MiB|second|year))?/g),
+        ([, digits, unit]) => digits.replaceAll(',', '') * (UNITS[unit] ?? 1),
+      ),
+      quotes: Array.from(outcome.matchAll(/`(.+?)`/g), ([, quote]) => quote),
+    };
+  });
+
+test('the table and the trials name the same limits', () => {
+  assert.deepEqual(rows.map(({ name }) => name).sort(), Object.keys(TRIALS).sort());
+});
+
+describe('at its edge and past it', { concurrency: 2 }, () => {
+  for (const { name, numbers, quotes } of rows) {
+    test(name, { timeout: LONGEST_TRIAL_MS }, async (t) => {
+      const broker = await CappedBroker.start(t);
+      const told = [(await TRIALS[name](broker, ...numbers)) ?? []].flat().map(String);
+      for (const quote of quotes)
+        assert.ok(
+          told.some((text) => text.includes(quote)),
+          `no '${quote}' in: ${told.join()}`,
+        );
+      for (const text of told) assert.ok(text === '' || quotes.some((quote) => text.includes(quote)), text);
+      await broker.checkUnharmed();
+    });
+  }
+});
