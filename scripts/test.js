@@ -1,12 +1,29 @@
 // Compiles the tests and runs those whose path begins with one of the arguments, such as
 // `storage` or `amqp/routing`. With no arguments it runs all that need nothing but Node.
+// With --on-cluster, a test that asks for a broker gets a cluster, and by default all that can use one are run.
 import { execSync, spawnSync } from 'node:child_process';
 import { mkdirSync, mkdtempSync, readdirSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
+import { parseArgs } from 'node:util';
 
 const NEED_MORE_THAN_NODE = ['cluster', 'interop', 'differential', 'package'];
 
-const prefixes = process.argv.slice(2);
+const ON_CLUSTER = [
+  'cluster',
+  'amqp',
+  'queues',
+  'streams',
+  'pulsar/batches',
+  'pulsar/chunks',
+  'pulsar/split',
+];
+
+const { values, positionals } = parseArgs({
+  options: { 'on-cluster': { type: 'boolean' } },
+  allowPositionals: true,
+});
+if (values['on-cluster']) process.env.TEST_ON_CLUSTER = 'true';
+const prefixes = values['on-cluster'] && positionals.length === 0 ? ON_CLUSTER : positionals;
 const isChosen = (path) =>
   prefixes.length > 0
     ? prefixes.some((prefix) => path.startsWith(prefix))

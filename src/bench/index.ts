@@ -32,7 +32,9 @@ export async function runBench(workload: WorkloadName, options: BenchOptions): P
   setMaxListeners(0, signal);
   const clients: AmqpClient[] = [];
   const connect = async (): Promise<AmqpClient> => {
-    const client = await AmqpClient.connect(amqp, { onError: fail, signal });
+    const queue = topology?.firstQueue;
+    const url = queue !== undefined && options.placeClients ? await options.placeClients(queue) : amqp;
+    const client = await AmqpClient.connect(url, { onError: fail, signal });
     clients.push(client);
     return client;
   };

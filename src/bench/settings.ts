@@ -35,6 +35,8 @@ export const DEFAULT_TIMEOUT_SECONDS = 120;
 export interface BenchOptions {
   /** The broker's URL. */
   amqp: string;
+  /** In a cluster, gives the URL for the publishers and consumers, once their first queue has been declared. */
+  placeClients?: (queue: string) => Promise<string>;
   type?: QueueType;
   /** Messages to publish. Each workload has its own default. */
   count?: number;

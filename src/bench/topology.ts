@@ -21,6 +21,10 @@ export class Topology {
     this.#type = type;
   }
 
+  get firstQueue(): string | undefined {
+    return this.#queues[0];
+  }
+
   async queue(extra: QueueArguments = {}): Promise<string> {
     const queue = `${this.#prefix}.q${this.#queues.length}`;
     this.#queues.push(queue);

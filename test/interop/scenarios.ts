@@ -1,5 +1,5 @@
 import assert from 'node:assert/strict';
-import { startBroker } from '../../src/index.ts';
+import { openBroker } from '../support/broker.ts';
 import { runApplication } from './toolchain.ts';
 
 /**
@@ -7,8 +7,7 @@ import { runApplication } from './toolchain.ts';
  * `FAIL name reason`, which becomes a subtest. One process for them all spares a start-up for each.
  */
 export async function runScenarios(t, command, args, env = {}) {
-  const broker = await startBroker();
-  t.after(() => broker.close());
+  const broker = await openBroker(t);
   const urls = { AMQP_URL: broker.amqpUrl, PULSAR_URL: broker.pulsarUrl, HTTP_URL: broker.httpUrl };
   const output = await runApplication(command, args, { ...urls, ...env });
   const results = [...output.matchAll(/^(PASS|FAIL) (\w+)(.*)$/gm)];

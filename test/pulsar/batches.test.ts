@@ -1,13 +1,12 @@
 import assert from 'node:assert/strict';
-import { after, test } from 'node:test';
+import { test } from 'node:test';
 import { deflateSync } from 'node:zlib';
 import Long from 'long';
-import { startBroker } from '../../src/index.ts';
 import { bodies, connect, consume, openChannel, publish, uniqueName } from '../support/amqp.ts';
+import { openBroker } from '../support/broker.ts';
 import { batchOf, batchPayload, entryOf, RawPulsar } from '../support/raw-pulsar.ts';
 
-const broker = await startBroker();
-after(() => broker.close());
+const broker = await openBroker();
 
 const ZLIB = 2;
 // By their names, the first owns key-0, 1 and 2, and the second key-3 and 4.
@@ -21,8 +20,8 @@ const MIXED = [
 const bodiesIn = (entries) => entries.flatMap((entry) => entry.bodies);
 
 async function open(t) {
-  const client = await RawPulsar.open(t, broker.pulsarUrl);
   const topic = uniqueName();
+  const client = await RawPulsar.openFor(t, broker.pulsarUrl, topic);
   const keyShared = (name) => client.consumer(topic, { type: 'Key_Shared', name });
   return { client, topic, keyShared, producer: await client.producer(topic) };
 }

@@ -1,14 +1,14 @@
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
-import { consume } from '../support/amqp.ts';
-import { entryOf } from '../support/raw-pulsar.ts';
-import { Site } from '../support/site.ts';
+import { connect, consume, openChannel } from '../support/amqp.ts';
+import { openBroker } from '../support/broker.ts';
+import { entryOf, RawPulsar } from '../support/raw-pulsar.ts';
 
 const ZSTD = 3;
 
 test('an AMQP reader gets each chunk as a message, which says how to put them together', async (t) => {
-  const site = await Site.open(t, { inMemory: true });
-  const producer = await (await site.pulsar()).producer('t');
+  const { amqpUrl, pulsarUrl } = await openBroker(t);
+  const producer = await (await RawPulsar.openFor(t, pulsarUrl, 't')).producer('t');
   const chunk = { chunkGroup: 'p-0', chunkCount: 2 };
   await producer.send(entryOf('plain', { ...chunk, chunkIndex: 0 }));
   await producer.send(
@@ -20,7 +20,7 @@ test('an AMQP reader gets each chunk as a message, which says how to put them to
       uncompressedSize: 900,
     }),
   );
-  const channel = await site.channel();
+  const channel = await openChannel(await connect(t, amqpUrl));
   await channel.prefetch(10);
   const reader = await consume(channel, 't', { arguments: { 'x-stream-offset': 'first' } });
   assert.deepEqual(

@@ -4,8 +4,11 @@ import { test } from 'node:test';
 import { deflateSync, inflateSync } from 'node:zlib';
 import Long from 'long';
 import { readEntry } from '../../src/message/pulsar/entry.ts';
-import { batchOf, batchPayload, entryOf } from '../support/raw-pulsar.ts';
-import { Site } from '../support/site.ts';
+import { uniqueName } from '../support/amqp.ts';
+import { openBroker } from '../support/broker.ts';
+import { batchOf, batchPayload, entryOf, RawPulsar } from '../support/raw-pulsar.ts';
+
+const { pulsarUrl } = await openBroker();
 
 const ZLIB = 2;
 // By their names, the first owns key-0 and the second key-3.
@@ -14,16 +17,23 @@ const MIXED = ['a', 'b', 'c', 'd'].map((body, index) => [index % 2 ? 'key-3' : '
 const seen = (entries) => entries.map(({ messageId, bodies }) => `${messageId.entry}:${bodies.join('')}`);
 
 async function open(t, entry = batchOf(MIXED)) {
-  const client = await (await Site.open(t, { inMemory: true })).pulsar();
-  const producer = await client.producer('t');
+  const topic = uniqueName();
+  const client = await RawPulsar.openFor(t, pulsarUrl, topic);
+  const producer = await client.producer(topic);
   const { ledger } = (await producer.send(entry)).messageId;
-  const keyShared = (name, permits) => client.consumer('t', { type: 'Key_Shared', name, permits });
-  return { client, producer, keyShared, idOf: (offset, ackSet) => ({ ledger, entry: offset, ackSet }) };
+  const keyShared = (name, permits) => client.consumer(topic, { type: 'Key_Shared', name, permits });
+  return {
+    client,
+    topic,
+    producer,
+    keyShared,
+    idOf: (offset, ackSet) => ({ ledger, entry: offset, ackSet }),
+  };
 }
 
 test('a reader that starts at such an id is sent no lower one, and its last id agrees', async (t) => {
-  const { client, producer, idOf } = await open(t);
-  const reader = await client.consumer('t', { isDurable: false, startId: idOf(2) });
+  const { client, topic, producer, idOf } = await open(t);
+  const reader = await client.consumer(topic, { isDurable: false, startId: idOf(2) });
   const lastId = async () => {
     const { entry, batchIndex } = (await client.request('lastId', { consumerId: reader.id })).lastId;
     return [Number(entry), batchIndex];
@@ -36,11 +46,11 @@ test('a reader that starts at such an id is sent no lower one, and its last id a
 });
 
 test('a seek to such an id does the same, and one by batch index keeps the batch', async (t) => {
-  const { client, idOf } = await open(t);
-  let consumer = await client.consumer('t', { permits: 0 });
+  const { client, topic, idOf } = await open(t);
+  let consumer = await client.consumer(topic, { permits: 0 });
   const seek = async (messageId) => {
     await client.request('seek', { consumerId: consumer.id, messageId });
-    consumer = await client.consumer('t');
+    consumer = await client.consumer(topic);
   };
   await seek(idOf(2));
   assert.deepEqual(seen(await consumer.take(2)), ['2:c', '3:d']);
@@ -51,16 +61,16 @@ test('a seek to such an id does the same, and one by batch index keeps the batch
 
 test('a seek into an encrypted batch does not pass the entries after it', async (t) => {
   const sealed = entryOf('sealed', { batchSize: 4, encryptionKeys: [Buffer.from('k')] });
-  const { client, producer, idOf } = await open(t, sealed);
+  const { client, topic, producer, idOf } = await open(t, sealed);
   for (const body of ['x', 'y']) await producer.send(entryOf(body));
-  const { id } = await client.consumer('t', { permits: 0 });
+  const { id } = await client.consumer(topic, { permits: 0 });
   await client.request('seek', { consumerId: id, messageId: idOf(0, [Long.fromInt(0b1100)]) });
-  assert.deepEqual(seen(await (await client.consumer('t')).take(3)), ['0:sealed', '1:x', '2:y']);
+  assert.deepEqual(seen(await (await client.consumer(topic)).take(3)), ['0:sealed', '1:x', '2:y']);
 });
 
 test('an ack of such an id, from a consumer that does not hold it, settles that message alone', async (t) => {
-  const { client, idOf } = await open(t);
-  const consumer = await client.consumer('t', { permits: 0 });
+  const { client, topic, idOf } = await open(t);
+  const consumer = await client.consumer(topic, { permits: 0 });
   await consumer.ack([{ messageId: idOf(1) }]);
   assert.equal(await consumer.backlog(), 3);
 });
@@ -81,11 +91,11 @@ test("a late ack of a batch's first message does not settle the batch when one o
 test('a message that fitted a frame only in its compressed batch leaves it compressed', async (t) => {
   const large = 'x'.repeat(1 << 20);
   const plain = batchPayload([MIXED[0], ['key-3', large]]);
-  const { client, idOf } = await open(
+  const { client, topic, idOf } = await open(
     t,
     entryOf(deflateSync(plain), { batchSize: 2, compression: ZLIB, uncompressedSize: plain.length }),
   );
-  const [{ entry }] = await (await client.consumer('t', { type: 'Shared', startId: idOf(1) })).take(1);
+  const [{ entry }] = await (await client.consumer(topic, { type: 'Shared', startId: idOf(1) })).take(1);
   const { metadata, payloadStart } = readEntry(entry, 0, entry.length);
   assert.deepEqual([metadata.compression, metadata.uncompressedSize], [ZLIB, large.length]);
   assert.ok(String(inflateSync(entry.subarray(payloadStart))) === large);

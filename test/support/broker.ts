@@ -1,13 +1,24 @@
 import { after } from 'node:test';
 
+/** Set by `npm run test:cluster`, which runs the tests of behaviour again with their clients on different nodes. */
+export const IS_ON_CLUSTER = Boolean(process.env.TEST_ON_CLUSTER);
+
+/** The `amqpUrl`, `pulsarUrl` and `httpUrl` of a fresh Keyway, which ends with the test `t` or else with the file. */
+export async function openBroker(t = { after }) {
+  if (IS_ON_CLUSTER) {
+    const { dealOver, startCluster } = await import('./cluster.ts');
+    return dealOver(t, (await startCluster(t)).machines);
+  }
+  const { startBroker } = await import('../../src/index.ts');
+  const broker = await startBroker();
+  t.after(() => broker.close());
+  return broker;
+}
+
 /**
- * The URL of a broker for one test file: Keyway in memory, or whichever broker TEST_AMQP_URL names.
+ * The URL of a broker for one test file: Keyway, or whichever broker TEST_AMQP_URL names.
  * Running a file against RabbitMQ that way checks that what it expects is what RabbitMQ does.
  */
 export async function brokerUrl() {
-  if (process.env.TEST_AMQP_URL) return process.env.TEST_AMQP_URL;
-  const { startBroker } = await import('../../src/index.ts');
-  const broker = await startBroker();
-  after(() => broker.close());
-  return broker.amqpUrl;
+  return process.env.TEST_AMQP_URL || (await openBroker()).amqpUrl;
 }

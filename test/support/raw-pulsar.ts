@@ -60,6 +60,13 @@ export class RawPulsar {
     return client;
   }
 
+  /** A connection to the node that a lookup of `topic` names. */
+  static async openFor(t, url, topic) {
+    const client = await RawPulsar.open(t, url);
+    const answer = await client.request('lookup', { topic });
+    return answer.keepsServiceUrl ? client : RawPulsar.open(t, answer.url);
+  }
+
   constructor(socket) {
     this.socket = socket.on('data', (bytes) => this.#read(bytes)).on('error', () => {});
     socket.on('close', () => (this.isClosed = true));

@@ -1,0 +1,72 @@
+import { markdownTable, median } from '../../bench/table.js';
+import { groupBy, isConfirmed, organize, readEvents } from './history.js';
+import { RULES, violationsIn } from './rules.js';
+import { measureFaults } from './waits.js';
+
+const EXAMPLES = 5;
+
+const whole = (count) => count.toLocaleString('en-US');
+
+/** Checks each history, and sums them up. */
+export async function report(paths) {
+  const [violations, faults] = [[], []];
+  const totals = { sent: 0, confirmed: 0, delivered: 0 };
+  for (const path of paths) {
+    const history = organize(await readEvents(path));
+    for (const violation of violationsIn(history)) violations.push(violation);
+    faults.push(...measureFaults(history));
+    totals.sent += history.messages.size;
+    totals.confirmed += [...history.messages.values()].filter(isConfirmed).length;
+    totals.delivered += history.deliveries.length;
+  }
+  const counts = Object.entries({ faults: faults.length, ...totals }).map(
+    ([name, count]) => `${whole(count)} ${name}`,
+  );
+  const text = [counts.join(', '), waitTable(faults), verdict(violations)].join('\n\n');
+  return { text, isSound: violations.length === 0 };
+}
+
+function waitTable(faults) {
+  const titles = [
+    'Fault',
+    'Times',
+    'Limit',
+    'Over it',
+    'AMQP',
+    'Pulsar',
+    'Declare',
+    'While healing',
+    'Healed in',
+  ];
+  const rows = [...groupBy(faults, ({ kind }) => kind)].map(([kind, ofKind]) => {
+    const [{ limitMs }] = ofKind;
+    const late = ofKind.filter(({ amqpMs, pulsarMs }) => amqpMs > limitMs || pulsarMs > limitMs);
+    const spread = (field) => {
+      const values = ofKind.flatMap((fault) => fault[field] ?? []);
+      if (values.length === 0) return '';
+      return [median(values), Math.max(...values)].map((ms) => (ms / 1000).toFixed(1)).join(' / ');
+    };
+    return [
+      kind,
+      whole(ofKind.length),
+      ...(limitMs === undefined ? ['', ''] : [`${limitMs / 1000}`, whole(late.length)]),
+      ...['amqpMs', 'pulsarMs', 'declareMs', 'healingMs', 'recoveryMs'].map(spread),
+    ];
+  });
+  rows.sort(([a], [b]) => a.localeCompare(b));
+  const caption =
+    "Each fault's longest wait for a confirm on a surviving machine, in seconds (median / worst):";
+  return `${caption}\n\n${markdownTable(titles, rows)}`;
+}
+
+function verdict(violations) {
+  const lines = Object.keys(RULES).flatMap((rule) => {
+    const found = violations.filter((violation) => violation.rule === rule);
+    const examples = [...groupBy(found, ({ fault }) => fault)].slice(0, EXAMPLES);
+    return [
+      `${rule}: ${whole(found.length)}`,
+      ...examples.map(([fault = 'the start', [{ detail }]]) => `  ${detail} (after ${fault})`),
+    ];
+  });
+  return lines.join('\n');
+}

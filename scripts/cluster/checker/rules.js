@@ -1,0 +1,111 @@
+// What must hold of a history. Each rule yields its violations, as a time and a description.
+import { deliveriesTo, groupBy, isConfirmed } from './history.js';
+import { reordered } from './order.js';
+
+/** A node that was silent may be expelled just as its fault heals. */
+const EXPULSION_GRACE_MS = 3000;
+
+function* unfinished({ ending, messages }) {
+  if (ending?.type !== 'end') yield [ending?.at ?? Infinity, ending?.cause ?? 'the history breaks off'];
+  else if (![...messages.values()].some(isConfirmed)) yield [ending.at, 'nothing was confirmed'];
+}
+
+/** Every subscription gets each confirmed message, and a log keeps whatever anyone has read from it. */
+function* lost({ lanes, ending }) {
+  if (ending?.type !== 'end') return;
+  for (const { messages, subscriptions } of lanes.values()) {
+    for (const message of messages) {
+      const wasInLog = message.deliveries.some(({ offset }) => offset !== undefined);
+      if (!isConfirmed(message) && !wasInLog) continue;
+      for (const subscription of subscriptions.filter((each) => deliveriesTo(each, message).length === 0)) {
+        yield [message.sentAt, `${message.id} never reached ${subscription.name}`];
+      }
+    }
+  }
+}
+
+function* invented({ deliveries }) {
+  for (const { message, id, lane, subscription, at } of deliveries) {
+    if (message === undefined) yield [at, `${subscription} got ${id}, which had not been sent to ${lane}`];
+  }
+}
+
+/** A message is stored once, so it has one offset, and a subscription flags all its deliveries but the first. */
+function* duplicated({ lanes }) {
+  for (const { messages, subscriptions, mayRepeat } of lanes.values()) {
+    for (const message of mayRepeat ? [] : messages) {
+      const offsets = new Set([message, ...message.deliveries].flatMap(({ offset }) => offset ?? []));
+      if (offsets.size > 1)
+        yield [message.sentAt, `${message.id} is at offsets ${[...offsets].join(' and ')}`];
+      for (const subscription of subscriptions.filter(({ isReader }) => !isReader)) {
+        const [, again] = deliveriesTo(subscription, message).filter(
+          ({ redelivered }) => redelivered === false,
+        );
+        if (again) yield [again.at, `${subscription.name} got ${message.id} twice as new`];
+      }
+    }
+  }
+}
+
+/** Every receipt and delivery agrees on which message an offset holds. */
+function* forked({ messages, deliveries }) {
+  const sightings = [...messages.values(), ...deliveries].filter(({ offset }) => offset !== undefined);
+  for (const [place, seen] of groupBy(sightings, ({ lane, offset }) => `offset ${offset} of ${lane}`)) {
+    const rival = seen.find(({ id }) => id !== seen[0].id);
+    if (rival) yield [rival.at, `${place} held both ${seen[0].id} and ${rival.id}`];
+  }
+}
+
+/** A reader may be sent offsets again when its stream moves, but it misses none. */
+function* skipped({ deliveries }) {
+  const read = deliveries.filter(({ from }) => from !== undefined);
+  for (const [session, ofReader] of groupBy(read, (delivery) => delivery.session)) {
+    let next = ofReader[0].from;
+    for (const { offset, lane, at } of ofReader) {
+      if (offset > next) yield [at, `${session} got offset ${offset} of ${lane} without ${next}`];
+      next = Math.max(next, offset + 1);
+    }
+  }
+}
+
+function* confirmedByMinority({ faults, lanes }) {
+  const replicated = [...lanes.values()].flatMap((lane) => (lane.isReplicated ? lane.messages : []));
+  for (const { minority, struck, heal } of faults.filter((fault) => fault.minority.length > 0)) {
+    for (const { id, machine, sentAt, confirmedAt } of replicated) {
+      if (minority.includes(machine) && sentAt > struck && confirmedAt < heal) {
+        yield [confirmedAt, `${machine} confirmed ${id} while it was cut off`];
+      }
+    }
+  }
+}
+
+function* disconnected({ drops, faults }) {
+  for (const { machine, cause, at } of drops) {
+    const explains = (fault) =>
+      fault.victims.includes(machine) && at >= fault.at && at <= fault.healed + EXPULSION_GRACE_MS;
+    if (!faults.some(explains)) yield [at, `a client of ${machine}, which was not struck, lost its ${cause}`];
+  }
+}
+
+export const RULES = {
+  unfinished,
+  lost,
+  invented,
+  duplicated,
+  forked,
+  skipped,
+  reordered,
+  'confirmed by a minority': confirmedByMinority,
+  disconnected,
+};
+
+/** Each has its `rule`, its `detail`, and the `fault` that came last before it. */
+export function violationsIn(history) {
+  return Object.entries(RULES).flatMap(([rule, find]) =>
+    Array.from(find(history), ([at, detail]) => ({
+      rule,
+      detail,
+      fault: history.faults.findLast((fault) => fault.at <= at)?.label,
+    })),
+  );
+}

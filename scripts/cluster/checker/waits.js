@@ -1,0 +1,49 @@
+// How long writes were held up on the machines that a fault did not strike.
+import { groupBy } from './history.js';
+
+/** A message waits from its sending until it, or a later one of its publisher, is confirmed. */
+function waitsOf({ messages, writer }) {
+  return [...groupBy(messages, ({ machine }) => machine).values()].flatMap((ofPublisher) => {
+    let until = Infinity;
+    return ofPublisher.toReversed().flatMap(({ machine, sentAt, confirmedAt }) => {
+      until = Math.min(until, confirmedAt);
+      return until < Infinity ? { writer, machine, from: sentAt, until } : [];
+    });
+  });
+}
+
+function longest(waits) {
+  return waits.length > 0 ? Math.max(...waits.map(({ from, until }) => until - from)) : undefined;
+}
+
+/**
+ * For each fault that was healed: by writer, the longest wait that began before the healing did;
+ * `healingMs`, the longest of a publish during the healing; and `recoveryMs`, how long the healing took.
+ */
+export function measureFaults({ lanes, faults }) {
+  // The few messages to new queues have no steady publisher, so the time to a later one means nothing.
+  const steady = [...lanes.values()].filter(({ lane, isReplicated }) => isReplicated && lane !== 'bound');
+  const waits = steady.flatMap(waitsOf);
+  return faults
+    .filter(({ healed }) => healed < Infinity)
+    .map(({ kind, limitMs, victims, at, heal, healed }) => {
+      // What lies outside the fault belongs to its neighbours.
+      const own = waits
+        .filter(({ machine, from, until }) => until > at && from < healed && !victims.includes(machine))
+        .map(({ writer, from, until }) => ({
+          writer,
+          from: Math.max(from, at),
+          until: Math.min(until, healed),
+        }));
+      const during = (wanted) => longest(own.filter(({ writer, from }) => writer === wanted && from < heal));
+      return {
+        kind,
+        limitMs,
+        amqpMs: during('amqp'),
+        pulsarMs: during('pulsar'),
+        declareMs: during('binder'),
+        healingMs: longest(own.filter(({ writer, from }) => writer !== 'binder' && from >= heal)),
+        recoveryMs: healed - heal,
+      };
+    });
+}

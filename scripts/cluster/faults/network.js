@@ -1,0 +1,67 @@
+// A network namespace for each machine, joined by a bridge in this process's own namespace. None has a name or a
+// way out, and each lasts only as long as the processes in it, so a run leaves nothing behind.
+import { spawn } from 'node:child_process';
+import { once } from 'node:events';
+import { networkInterfaces } from 'node:os';
+import { run } from '../../bench/processes.js';
+import { USUAL_PORTS } from '../ports.js';
+
+/** Runs a command in a new namespace, with the right to make more. */
+export const UNSHARE = ['unshare', ...(process.getuid?.() === 0 ? [] : ['--map-root-user']), '--net'];
+
+/** Frames that are sent there vanish without an error, as on a broken cable. */
+const NOBODY = '02:00:00:00:00:ff';
+
+const exec = ([program, ...parameters]) => run([program, ...parameters].join(' '), program, parameters);
+const ip = (enter, words) => exec([...enter, 'ip', ...words.split(' ')]);
+
+export async function requireNamespaces() {
+  await ip(UNSHARE, 'link add bridge0 type bridge').catch((error) => {
+    throw new Error(
+      'the fault run needs Linux with util-linux and iproute2, and either root or unprivileged user ' +
+        `namespaces (in a container, CAP_SYS_ADMIN and CAP_NET_ADMIN): ${error.message}`,
+    );
+  });
+}
+
+/** Gives the places for `Cluster.prepare`. This process must have been started under `UNSHARE`. */
+export async function buildNetwork(count) {
+  if (Object.keys(networkInterfaces()).length > 0) throw new Error('this is not a new network namespace');
+  await ip([], 'link add bridge0 type bridge');
+  await bringUp([], 'bridge0', '10.0.0.254');
+  const places = [];
+  while (places.length < count) {
+    const [host, cable] = [`10.0.0.${places.length + 1}`, `cable${places.length}`];
+    const pid = await holdNamespace();
+    const enter = ['nsenter', `--net=/proc/${pid}/ns/net`];
+    await ip([], `link add ${cable} type veth peer name eth0 netns ${pid}`);
+    await ip([], `link set ${cable} master bridge0 up`);
+    await bringUp(enter, 'eth0', host);
+    places.push({ host, ports: USUAL_PORTS, enter });
+  }
+  return places;
+}
+
+/** Each link is a pair of machines. This process goes on reaching all of them. */
+export const cut = (links) =>
+  atBothEnds(links, (peer) => `neighbour replace ${peer} dev eth0 lladdr ${NOBODY} nud permanent`);
+
+export const mend = (links) => atBothEnds(links, (peer) => `neighbour delete ${peer} dev eth0`);
+
+function atBothEnds(links, command) {
+  const ends = links.flatMap((link) => [link, link.toReversed()]);
+  return Promise.all(ends.map(([machine, peer]) => ip(machine.enter, command(peer.host))));
+}
+
+async function bringUp(enter, device, address) {
+  await ip(enter, `address add ${address}/24 dev ${device}`);
+  for (const each of ['lo', device]) await ip(enter, `link set ${each} up`);
+}
+
+/** The holder speaks once it is inside, and ends when this process closes its input by ending. */
+async function holdNamespace() {
+  const holder = spawn('unshare', ['--net', 'cat'], { stdio: ['pipe', 'pipe', 'inherit'], detached: true });
+  holder.stdin.write('\n');
+  await once(holder.stdout, 'data');
+  return holder.pid;
+}

@@ -1,0 +1,171 @@
+// One machine's Pulsar producers and consumers, on Pulsar's own Go client. It prints the events of the history.
+// At SIGUSR1 it stops publishing.
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"log"
+	"log/slog"
+	"math/rand/v2"
+	"os"
+	"os/signal"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/apache/pulsar-client-go/pulsar"
+	"github.com/apache/pulsar-client-go/pulsar/backoff"
+	pulsarlog "github.com/apache/pulsar-client-go/pulsar/log"
+	"golang.org/x/sys/unix"
+)
+
+const (
+	keys            = 3
+	mostUnconfirmed = 30
+)
+
+type lane struct {
+	Lane, Topic   string
+	Subscriptions []string
+}
+
+var settings struct {
+	Machine, URL, User, Password, LogFile string
+	Lanes                                 []lane
+}
+
+var types = map[string]pulsar.SubscriptionType{"shared": pulsar.Shared, "key-shared": pulsar.KeyShared}
+
+// The client's own waits grow to a minute. Short ones leave the cluster as the thing that is timed.
+type steadyBackoff struct{}
+
+func (steadyBackoff) Next() time.Duration       { return 100 * time.Millisecond }
+func (steadyBackoff) IsMaxBackoffReached() bool { return false }
+func (steadyBackoff) Reset()                    {}
+func newBackoff() backoff.Policy                { return steadyBackoff{} }
+
+func main() {
+	check(json.Unmarshal([]byte(os.Args[1]), &settings))
+	publishing, _ := signal.NotifyContext(context.Background(), syscall.SIGUSR1)
+	client := must(pulsar.NewClient(pulsar.ClientOptions{
+		URL:               settings.URL,
+		Authentication:    must(pulsar.NewAuthenticationBasic(settings.User, settings.Password)),
+		Logger:            pulsarlog.NewLoggerWithSlog(slog.New(slog.NewTextHandler(must(os.Create(settings.LogFile)), nil))),
+		KeepAliveInterval: time.Second,
+		ConnectionTimeout: time.Second,
+		OperationTimeout:  2 * time.Second,
+	}))
+	for _, lane := range settings.Lanes {
+		for _, subscription := range lane.Subscriptions {
+			go consume(lane, subscription, insist(client.Subscribe, pulsar.ConsumerOptions{
+				Topic:                       lane.Topic,
+				SubscriptionName:            subscription,
+				Type:                        types[subscription],
+				Name:                        settings.Machine,
+				SubscriptionInitialPosition: pulsar.SubscriptionPositionEarliest,
+				BackOffPolicyFunc:           newBackoff,
+			}))
+		}
+		go publish(publishing, lane, insist(client.CreateProducer, pulsar.ProducerOptions{
+			Topic: lane.Topic, SendTimeout: -1, BackOffPolicyFunc: newBackoff,
+		}))
+	}
+	fmt.Println("ready")
+	select {}
+}
+
+func publish(publishing context.Context, lane lane, producer pulsar.Producer) {
+	var unconfirmed atomic.Int32
+	for count := 0; publishing.Err() == nil; time.Sleep(time.Duration(100+rand.N(400)) * time.Millisecond) {
+		for burst := 1 + rand.N(3); burst > 0 && unconfirmed.Load() < mostUnconfirmed; burst-- {
+			count++
+			unconfirmed.Add(1)
+			id := fmt.Sprintf("%s/%s/%d", lane.Lane, settings.Machine, count)
+			key := fmt.Sprint(settings.Machine, rand.N(keys))
+			record("send", event{"lane": lane.Lane, "id": id, "key": key, "machine": settings.Machine, "session": settings.Machine})
+			message := &pulsar.ProducerMessage{Key: key, Payload: bodyOf(id)}
+			producer.SendAsync(context.Background(), message, func(stored pulsar.MessageID, _ *pulsar.ProducerMessage, err error) {
+				unconfirmed.Add(-1)
+				if err != nil {
+					record("refuse", event{"id": id, "cause": err.Error()})
+				} else {
+					record("confirm", event{"id": id}.at(stored))
+				}
+			})
+		}
+	}
+}
+
+// The client gathers acks for 100 ms, so a fault finds some messages unacked.
+func consume(lane lane, subscription string, consumer pulsar.Consumer) {
+	session := settings.Machine + "/" + lane.Lane + "/" + subscription
+	for message := range consumer.Chan() {
+		id := idIn(message.Payload())
+		record("deliver", event{"lane": lane.Lane, "id": id, "subscription": subscription, "session": session}.at(message.ID()))
+		record("ack", event{"id": id, "subscription": subscription, "session": session})
+		_ = consumer.Ack(message) // If it is lost, the message comes again.
+	}
+}
+
+// As in bodies.js.
+func bodyOf(id string) []byte {
+	var body []byte
+	for len(body) < 100 {
+		body = fmt.Append(body, id, " 100 ")
+	}
+	return body[:100]
+}
+
+func idIn(body []byte) (id string) {
+	_, _ = fmt.Sscan(string(body), &id)
+	if string(body) != string(bodyOf(id)) {
+		return "damaged:" + id
+	}
+	return id
+}
+
+type event map[string]any
+
+// The receipt for a duplicate has no offset.
+func (fields event) at(id pulsar.MessageID) event {
+	if id.EntryID() >= 0 {
+		fields["offset"] = id.EntryID() + int64(max(0, id.BatchIdx()))
+	}
+	return fields
+}
+
+var printing sync.Mutex
+
+func record(kind string, fields event) {
+	printing.Lock()
+	defer printing.Unlock()
+	var now unix.Timespec
+	check(unix.ClockGettime(unix.CLOCK_MONOTONIC, &now))
+	fields["type"], fields["at"] = kind, float64(now.Nano()/1000)/1000
+	check(json.NewEncoder(os.Stdout).Encode(fields))
+}
+
+// The short operation timeout is for reconnecting. A first attachment may take longer.
+func insist[Options, Value any](create func(Options) (Value, error), options Options) Value {
+	for ; ; time.Sleep(time.Second) {
+		value, err := create(options)
+		if err == nil {
+			return value
+		}
+		log.Print(err)
+	}
+}
+
+func must[Value any](value Value, err error) Value {
+	check(err)
+	return value
+}
+
+func check(err error) {
+	if err != nil {
+		log.Fatal(err)
+	}
+}

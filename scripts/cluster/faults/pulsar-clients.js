@@ -1,0 +1,42 @@
+import { join } from 'node:path';
+import { pathOf, run } from '../../bench/processes.js';
+import { Daemon } from '../daemon.js';
+import { lanesOf } from './lanes.js';
+
+const PROGRAM = pathOf('build/faults/pulsar-clients');
+
+/** It borrows the module of the interop tests, so that the client's version is pinned once. */
+export async function buildPulsarClients() {
+  const source = pathOf('scripts/cluster/faults/pulsar-clients.go');
+  const build = ['build', '-C', pathOf('test/interop/go'), '-buildvcs=false', '-o', PROGRAM, source];
+  await run("building the fault run's Pulsar clients, which takes Go,", 'go', build);
+}
+
+/**
+ * Pulsar's clients go wherever lookups send them. These run inside their machine's namespace, so that those of an
+ * isolated machine can reach only the minority.
+ */
+export function pulsarClients(history, { name, enter, folder, pulsarUrl }, login) {
+  const lanes = lanesOf('pulsar').map(({ lane, topic, subscriptions }) => ({
+    lane,
+    topic,
+    subscriptions: subscriptions.filter(({ isPulsar }) => isPulsar).map((each) => each.name),
+  }));
+  const settings = {
+    ...login,
+    machine: name,
+    url: pulsarUrl,
+    lanes,
+    logFile: join(folder, 'pulsar-clients.log'),
+  };
+  const daemon = new Daemon({
+    name: `Pulsar clients of ${name}`,
+    command: [...enter, PROGRAM, JSON.stringify(settings)],
+    readyLine: /^ready$/,
+  });
+  return daemon.on('line', (line) => {
+    if (!line.startsWith('{')) return;
+    const event = JSON.parse(line);
+    history.record(event.type, event);
+  });
+}

@@ -1,0 +1,108 @@
+import amqp from 'amqplib';
+import { consume, visit } from './consumers.js';
+import { DEDUPLICATED, EXCHANGES, LANES, lanesOf, QUEUES } from './lanes.js';
+import { Link } from './link.js';
+import { BOUND_EXCHANGE, declare, publish } from './publishers.js';
+import { pulsarClients } from './pulsar-clients.js';
+
+/** guest is admitted from loopback only. */
+export const LOGIN = { user: 'proof', password: 'only-inside-the-namespace' };
+
+/** All the clients of a run. Each AMQP client stays with one node. */
+export class Traffic {
+  #history;
+  #machines;
+  #links = [];
+  #declared = [];
+  #stopped = new AbortController();
+
+  constructor(history, machines) {
+    this.#history = history;
+    this.#machines = machines;
+    this.daemons = machines.map((machine) => pulsarClients(history, machine, LOGIN));
+  }
+
+  async start() {
+    const [history, stopped] = [this.#history, this.#stopped.signal];
+    for (const lane of LANES) history.record('lane', lane);
+    await this.#declareTopology();
+    const publishing = this.#machines.map((machine) => this.#link(machine));
+    for (const [index, machine] of this.#machines.entries()) {
+      for (const lane of lanesOf('amqp')) publish(history, publishing[index], lane, stopped);
+      declare(history, this.#link(machine), publishing.at(index - 1), this.#declared, stopped);
+      const consuming = this.#link(machine);
+      for (const [lane, each] of subscriptions({ isLate: false })) consume(history, consuming, lane, each);
+    }
+    await Promise.all(this.daemons.map((daemon) => daemon.start()));
+  }
+
+  stopPublishing() {
+    this.#stopped.abort();
+    for (const { pid } of this.daemons) if (pid !== undefined) process.kill(pid, 'SIGUSR1');
+  }
+
+  /** Reads what has had no consumer so far. */
+  async readTheRest() {
+    for (const [index, [lane, each]] of subscriptions({ isLate: true }).entries()) {
+      const machine = this.#machines[index % this.#machines.length];
+      consume(this.#history, this.#link(machine, each.vhost), lane, each);
+    }
+    await this.#connected(async (connection) => {
+      await (await connection.createChannel()).bindQueue('replayed', 'nowhere', '');
+      await this.#post('/api/keyway/held/%2F/replay?exchange=nowhere');
+      await visit(this.#history, connection, this.#declared);
+    });
+  }
+
+  async close() {
+    for (const link of this.#links) link.close();
+    await Promise.all(this.daemons.map((daemon) => daemon.kill()));
+  }
+
+  async #declareTopology() {
+    await this.#connected(async (connection) => {
+      const channel = await connection.createChannel();
+      for (const [name, args] of Object.entries(QUEUES)) await channel.assertQueue(name, { arguments: args });
+      for (const [exchange, queues] of Object.entries(EXCHANGES)) {
+        await channel.assertExchange(exchange, 'fanout');
+        for (const queue of queues) await channel.bindQueue(queue, exchange, '');
+      }
+      await channel.assertExchange(BOUND_EXCHANGE, 'direct');
+    });
+    await this.#post(`/admin/v2/namespaces/${DEDUPLICATED}/deduplication`, 'true');
+  }
+
+  #link(machine, vhost) {
+    const link = new Link(this.#history, machine.name, urlOf(machine, vhost));
+    this.#links.push(link);
+    return link;
+  }
+
+  async #connected(work) {
+    const connection = await amqp.connect(urlOf(this.#machines[0]), { noDelay: true });
+    connection.on('error', () => {});
+    await work(connection);
+    await connection.close();
+  }
+
+  async #post(path, body) {
+    const { host, ports } = this.#machines[0];
+    const authorization = `Basic ${btoa(`${LOGIN.user}:${LOGIN.password}`)}`;
+    const headers = { authorization, 'content-type': 'application/json' };
+    const response = await fetch(`http://${host}:${ports.http}${path}`, { method: 'POST', headers, body });
+    if (!response.ok) throw new Error(`POST ${path} gave ${response.status}: ${await response.text()}`);
+  }
+}
+
+function urlOf({ host, ports }, vhost = '/') {
+  return `amqp://${LOGIN.user}:${LOGIN.password}@${host}:${ports.amqp}/${encodeURIComponent(vhost)}`;
+}
+
+/** The subscriptions that AMQP consumers read, each with its lane. */
+function subscriptions({ isLate }) {
+  return LANES.flatMap((lane) =>
+    lane.subscriptions
+      .filter((each) => each.queue && isLate === Boolean(each.isLate))
+      .map((each) => [lane, each]),
+  );
+}

@@ -1,0 +1,35 @@
+// Short fault runs. They need network namespaces, and fail with the reason if there are none.
+import assert from 'node:assert/strict';
+import { execFile } from 'node:child_process';
+import { mkdtemp, rm } from 'node:fs/promises';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
+import { test } from 'node:test';
+import { MAIN } from '../support/cluster.ts';
+
+const KINDS = ['kill-machine', 'isolate-machine', 'freeze-node', 'stop-node', 'kill-all'];
+
+/** The folder with the history and the logs stays if the outcome is not the expected one. */
+async function faultRun(kinds, expectedCode) {
+  const out = await mkdtemp(join(tmpdir(), 'keyway-faults-'));
+  const flags = [`--kinds=${kinds.join(',')}`, `--main=${MAIN}`, `--out=${out}`];
+  const { code, output } = await new Promise((resolve) => {
+    execFile(process.execPath, ['scripts/cluster-faults.js', ...flags], (error, stdout, stderr) =>
+      resolve({ code: error ? error.code : 0, output: stderr + stdout }),
+    );
+  });
+  assert.equal(code, expectedCode, output);
+  await rm(out, { recursive: true });
+  return output;
+}
+
+test('no rule is broken while machines are killed, frozen, stopped and cut off', async (t) => {
+  const output = await faultRun(KINDS, 0);
+  assert.match(output, new RegExp(`^${KINDS.length} faults, [1-9]`, 'm'));
+  t.diagnostic(output);
+});
+
+test("disks that are rolled back behind the cluster's back show as lost messages and forked offsets", async () => {
+  const output = await faultRun(['roll-back-disks'], 1);
+  for (const line of [/^unfinished: 0$/m, /^lost: [1-9]/m, /^forked: [1-9]/m]) assert.match(output, line);
+});
