@@ -1,5 +1,6 @@
 import { ANONYMOUS, type Credentials, type Origin } from '../broker/access/logins.ts';
 import type { Broker } from '../broker/broker.ts';
+import { clusterNameOf } from '../broker/cluster-name.ts';
 import {
   decodeTable,
   Field,
@@ -33,7 +34,6 @@ const CAPABILITIES = [
 
 const SERVER_PROPERTIES = tableOf({
   capabilities: Field.table(tableOf(Object.fromEntries(CAPABILITIES.map((name) => [name, true])))),
-  cluster_name: 'keyway',
   copyright: 'The Keyway authors',
   information: `Keyway ${VERSION}, speaking AMQP 0-9-1 as RabbitMQ 4.3 does`,
   platform: `Node.js ${process.versions.node}`,
@@ -86,7 +86,7 @@ export class Handshake {
   begin(): void {
     this.#sender.method(0, 'connection.start', {
       versionMinor: 9,
-      properties: SERVER_PROPERTIES,
+      properties: new Map(SERVER_PROPERTIES).set('cluster_name', Field.text(clusterNameOf(this.#broker))),
       mechanisms: Buffer.from([...MECHANISMS.keys()].join(' ')),
       locales: Buffer.from('en_US'),
     });

@@ -11,9 +11,11 @@ import { EVERYTHING } from './access/permissions.ts';
 import { GUEST, hasRole, Users } from './access/users.ts';
 import { Alarms, LOW_DISK_FACTOR, type ResourceLimits } from './alarms.ts';
 import { type Catalog, Catalogs } from './catalog.ts';
+import { nameNewCluster } from './cluster-name.ts';
 import { type Connection, Connections } from './connections.ts';
 import { HoldBudget, type HoldLimits } from './held/budget.ts';
 import { checkName, checkRoom } from './limits.ts';
+import { type LinkDirectory, NO_LINKS } from './link-status.ts';
 import { Session } from './session.ts';
 import { addInto, type Counted, type Counters, Rates, Totals } from './statistics.ts';
 import { readTopology, resumeLogs, type TopologyEntry } from './stored-topology.ts';
@@ -45,6 +47,8 @@ export class Broker implements Counted {
   readonly connections: Connections;
   readonly rates: Rates;
   readonly globalParameters: Catalog<Json>;
+  /** The server puts the real ones here. */
+  links: LinkDirectory = NO_LINKS;
   readonly #forgetting: Wakeup;
   #deletedTotals = new Totals();
 
@@ -192,6 +196,7 @@ export class Broker implements Counted {
       this.users.set({ name, password, tags: ['administrator'], limits: {} });
       for (const vhost of this.vhosts.values()) vhost.permissions.set(name, EVERYTHING);
     };
+    if (isNew) nameNewCluster(this);
     const hasOwn = this.users.all.some((user) => user.name !== GUEST && hasRole(user, 'administrator'));
     if (administrator !== undefined && !hasOwn)
       add(administrator.name, await hashPassword(administrator.password));

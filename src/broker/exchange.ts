@@ -49,6 +49,8 @@ export class Exchange extends Endpoint implements Governed, Counted {
   holdsUnroutable: boolean | undefined;
   /** Its virtual host gives it a real one. */
   census = new Census({ left: 0 }, 0);
+  /** For the federation links that follow its bindings. */
+  onBindingsChanged: Set<() => void> | undefined;
   readonly #outgoing = new Map<string, Binding>();
   /** When each binding was made, by the clock and by the count of messages. */
   readonly #births = new WeakMap<Binding, { readonly time: number; readonly total: number }>();
@@ -139,12 +141,14 @@ export class Exchange extends Endpoint implements Governed, Counted {
     this.#births.set(binding, { time: now, total: this.traffic.publish_in });
     this.#outgoing.set(identityOf(binding), binding);
     binding.target.incoming.add(binding);
+    this.onBindingsChanged?.forEach((listener) => listener());
   }
 
   removeBinding(binding: Binding): void {
     this.matcher.remove(binding);
     this.#outgoing.delete(identityOf(binding));
     binding.target.incoming.delete(binding);
+    this.onBindingsChanged?.forEach((listener) => listener());
   }
 }
 

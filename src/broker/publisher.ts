@@ -3,6 +3,7 @@ import { Property } from '../message/properties.ts';
 import type { Producer } from '../routing/census/key-traffic.ts';
 import type { Receipt } from '../storage/destination.ts';
 import { RefusedError } from '../support/errors.ts';
+import { IN_PROCESS } from '../support/in-process.ts';
 import { preconditionFailed } from './arguments/checks.ts';
 import type { Exchange } from './exchange.ts';
 import { inspect } from './inspect.ts';
@@ -58,7 +59,9 @@ export class Publisher {
     else if (isMandatory) intake.return_unroutable++;
     else {
       intake.drop_unroutable++;
-      router.setAside(exchange.name, plan, message, receipt);
+      // A link loses nothing, not even a transient message.
+      const isFromLink = this.#session.connection?.transport.peerHost === IN_PROCESS;
+      router.setAside(exchange.name, plan, message, receipt, isFromLink || undefined);
     }
     return outcome;
   }

@@ -120,9 +120,9 @@ export class Router {
     plan: Plan | undefined,
     message: Message,
     receipt: Receipt | undefined,
+    isWorthHolding = (message.flags & MessageFlag.transient) === 0,
   ): boolean {
-    const isHeld =
-      this.#findExchange(exchangeName)?.holdsUnroutable ?? (message.flags & MessageFlag.transient) === 0;
+    const isHeld = this.#findExchange(exchangeName)?.holdsUnroutable ?? isWorthHolding;
     if (isHeld)
       this.#held.hold({ reason: 'unroutable', exchange: exchangeName, queue: undefined }, message, receipt);
     else if (plan?.inboxes.length === 0) plan.destination.append(message, receipt);

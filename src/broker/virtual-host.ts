@@ -57,11 +57,13 @@ export interface HostSettings {
   readonly limits: { readonly 'max-connections'?: number; readonly 'max-queues'?: number };
 }
 
-/** The settings of a shovel or of federation, which are kept for when links run. */
+/** The settings of a shovel or of federation. */
 export interface Parameter {
   readonly component: string;
   readonly name: string;
   readonly value: Json;
+  /** Who set it. One that was imported may have nobody. */
+  readonly user?: string | undefined;
 }
 
 /** A namespace of exchanges, queues and bindings. It keeps them consistent and stored; sessions check the requests. */

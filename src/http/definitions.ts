@@ -89,7 +89,13 @@ async function answerImport(
   const vhost = c.req.param('vhost');
   if (vhost !== undefined) found(broker.vhosts.get(vhost));
   try {
-    return answer(await importDefinitions(broker, parseDocument(await readUpload(c)), { vhost, isDryRun }));
+    return answer(
+      await importDefinitions(broker, parseDocument(await readUpload(c)), {
+        vhost,
+        isDryRun,
+        user: c.var.user.name,
+      }),
+    );
   } catch (error) {
     if (!(error instanceof DefinitionsError)) throw error;
     return c.json({ error: 'bad_request', reason: error.message, errors: error.faults }, 400);

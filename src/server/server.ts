@@ -7,6 +7,7 @@ import { GUEST } from '../broker/access/users.ts';
 import { parseAge } from '../broker/arguments/checks.ts';
 import { Broker } from '../broker/broker.ts';
 import { HttpDoor } from '../http/http-door.ts';
+import { EVERYWHERE, Links } from '../links/links.ts';
 import { StorageContext, type StorageSizes } from '../storage/context.ts';
 import type { Volume } from '../storage/journal.ts';
 import { MemoryVolume } from '../storage/memory-journal.ts';
@@ -112,6 +113,17 @@ export class Server {
       async () => (line) => new Connection(line, broker, maxMessageSize),
     );
     doors.push(amqp);
+    const links = new Links({
+      broker,
+      dialLocal: () => amqp.dial(),
+      placement: EVERYWHERE,
+      changeTopology: async (change) => change(),
+    });
+    broker.links = links;
+    this.#undo.push(() => {
+      broker.beginStopping();
+      return links.close();
+    });
     const pulsar = await Listener.open(on(settings.pulsarPort), async () => {
       const door = await import('../pulsar/connection.ts');
       return (line) => new door.Connection(line, broker, { maxMessageSize, advertisedHost });

@@ -15,6 +15,7 @@ export class DurableMap {
   readonly #context: StorageContext;
   readonly #journal: Journal;
   readonly #entries = new Map<string, string>();
+  readonly #listeners: (() => void)[] = [];
   #changes: Change[] = [];
   #journalBytes = 0;
   #entryBytes = 0;
@@ -52,6 +53,11 @@ export class DurableMap {
     if (this.#entries.has(key)) this.#change([key, null]);
   }
 
+  /** The listener is called in the middle of each change, so it should only note that there was one. */
+  onChange(listener: () => void): void {
+    this.#listeners.push(listener);
+  }
+
   async close(): Promise<void> {
     this.commit.beginClosing();
     await Promise.allSettled([this.commit.synced()]);
@@ -63,6 +69,7 @@ export class DurableMap {
     this.#apply(change);
     this.#changes.push(change);
     this.commit.eventually();
+    for (const listener of this.#listeners) listener();
   }
 
   #apply([key, value]: Change): void {

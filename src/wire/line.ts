@@ -3,6 +3,7 @@ import { type SecureContext, TLSSocket } from 'node:tls';
 import { authorityOf, plainAddress } from './addresses.ts';
 import { Input } from './input.ts';
 import { Outbox } from './outbox.ts';
+import { Pipe } from './pipe.ts';
 
 /** Input kept while its reader waits. Past it the socket is left unread, and TCP holds the peer back. */
 const MOST_UNREAD_BYTES = 256 << 10;
@@ -26,7 +27,7 @@ export interface Peer {
 export class Line {
   readonly input = new Input();
   readonly outbox: Outbox;
-  readonly socket: Socket;
+  readonly socket: Socket | Pipe;
   readonly peer: Peer;
   readonly peerHost: string;
   readonly peerPort: number;
@@ -40,17 +41,17 @@ export class Line {
   #deadline: NodeJS.Timeout | undefined;
 
   /** The socket must have been accepted paused. */
-  constructor(accepted: Socket, tls: SecureContext | undefined, createPeer: (line: Line) => Peer) {
+  constructor(accepted: Socket | Pipe, tls: SecureContext | undefined, createPeer: (line: Line) => Peer) {
     this.peerHost = plainAddress(accepted.remoteAddress);
     this.peerPort = accepted.remotePort ?? 0;
     this.host = plainAddress(accepted.localAddress);
     this.port = accepted.localPort ?? 0;
     this.isSecure = tls !== undefined;
     const onread = { buffer: READ_BUFFER, callback: (length: number) => this.#takeRead(READ_BUFFER, length) };
-    this.socket =
-      tls === undefined
-        ? withSharedBuffer(accepted, onread)
-        : withTls(accepted, tls).on('data', (bytes: Buffer) => this.#takeRead(bytes, bytes.length));
+    const onData = (bytes: Buffer): void => this.#takeRead(bytes, bytes.length);
+    if (accepted instanceof Pipe) this.socket = accepted.on('data', onData);
+    else if (tls === undefined) this.socket = withSharedBuffer(accepted, onread);
+    else this.socket = withTls(accepted, tls).on('data', onData);
     this.outbox = new Outbox(this.socket, () => this.peer.onRoom());
     this.peer = createPeer(this);
     // An error is followed by a close, which is all that a peer needs to hear.

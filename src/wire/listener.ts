@@ -4,6 +4,7 @@ import { createSecureContext, type SecureContext, type SecureContextOptions } fr
 import { describeError } from '../support/errors.ts';
 import type { Logger } from '../support/logger.ts';
 import { Line, type Peer } from './line.ts';
+import { Pipe } from './pipe.ts';
 
 /** On each port. */
 export const MOST_CONNECTIONS = 65_536;
@@ -36,6 +37,7 @@ export class Listener {
   readonly #server: Server;
   readonly #tls: SecureContext | undefined;
   readonly #peers = new Set<Peer>();
+  readonly #accept: (accepted: Socket | Pipe) => void;
 
   private constructor(protocol: Protocol, { logger, tls }: ListenOptions) {
     this.#tls = tls && createSecureContext(tls);
@@ -46,7 +48,7 @@ export class Listener {
       keepAlive: true,
       keepAliveInitialDelay: KEEP_ALIVE_MS,
     };
-    this.#server = createServer(options, (accepted) => {
+    this.#accept = (accepted) => {
       accepted.on('error', () => {});
       (loaded ??= protocol())
         .then((createPeer) => this.#serve(accepted, createPeer))
@@ -54,7 +56,8 @@ export class Listener {
           logger.error({ cause: describeError(error) }, 'cannot serve a connection');
           accepted.destroy();
         });
-    });
+    };
+    this.#server = createServer(options, this.#accept);
   }
 
   static async open(options: ListenOptions, protocol: Protocol): Promise<Listener> {
@@ -67,6 +70,13 @@ export class Listener {
     return this.#server.address() as AddressInfo;
   }
 
+  /** A connection from within this process. Whoever holds it can log in as any user. */
+  dial(): Pipe {
+    const [client, accepted] = Pipe.pair();
+    this.#accept(accepted);
+    return client;
+  }
+
   /** Its peers stop using the broker at once. Resolves when their sockets have closed. */
   close(): Promise<unknown> {
     const closed = once(this.#server.close(), 'close');
@@ -74,12 +84,12 @@ export class Listener {
     return closed;
   }
 
-  #serve(accepted: Socket, createPeer: (line: Line) => Peer): void {
+  #serve(accepted: Socket | Pipe, createPeer: (line: Line) => Peer): void {
     if (!this.#server.listening || accepted.destroyed) {
       accepted.destroy();
       return;
     }
-    const { peer, socket } = new Line(accepted, this.#tls, createPeer);
+    const { peer, socket } = new Line(accepted, accepted instanceof Pipe ? undefined : this.#tls, createPeer);
     this.#peers.add(peer);
     socket.on('close', () => this.#peers.delete(peer));
   }

@@ -1,4 +1,4 @@
-import type { Socket } from 'node:net';
+import type { Duplex } from 'node:stream';
 import { NO_BYTES } from '../support/bytes.ts';
 
 const SLAB_SIZE = 64 << 10;
@@ -19,7 +19,7 @@ export class Outbox {
   /** Set at each write, for heartbeats to reset. */
   hasWritten = false;
 
-  readonly #socket: Socket;
+  readonly #socket: Duplex;
   readonly #onRoom: () => void;
   #buffer = NO_BYTES;
   #sent = 0;
@@ -31,7 +31,7 @@ export class Outbox {
   #highWater = HIGH_WATER_BYTES;
 
   /** `onRoom` is called when a `hasRoom` that was false would be true. */
-  constructor(socket: Socket, onRoom: () => void) {
+  constructor(socket: Duplex, onRoom: () => void) {
     this.#socket = socket;
     this.#onRoom = onRoom;
     // A door may outlive its socket for a moment, and must not be given a backlog to throw away.

@@ -82,12 +82,7 @@ test("RabbitMQ's export comes out again with nothing lost, after a restart too",
     bindings: 15,
     keyway_topics: 0,
   });
-  for (const subject of [
-    /'ha-mode'.*no effect/,
-    /shovel 'outbox-to-inbox'.*do not run/,
-    /federation-upstream 'shop'/,
-  ])
-    assert.match(warnings.join('\n'), subject);
+  assert.match(warnings.join('\n'), /'ha-mode'.*no effect/);
   assertHasSample(await first.exported());
   await first.server.close();
 

@@ -2,6 +2,7 @@ import { createHmac, type KeyObject, randomBytes } from 'node:crypto';
 import { LRUCache } from 'lru-cache';
 import { type Clock, wallTime } from '../../support/clock.ts';
 import { describeError, RefusedError } from '../../support/errors.ts';
+import { IN_PROCESS } from '../../support/in-process.ts';
 import type { Logger } from '../../support/logger.ts';
 import { isPassword, NO_PASSWORD, type PasswordHash } from './passwords.ts';
 import { GUEST, type User, type Users } from './users.ts';
@@ -56,6 +57,8 @@ export class Logins {
   async logIn(credentials: Credentials, origin: Origin): Promise<User> {
     const name = 'user' in credentials ? credentials.user : await subjectOf(credentials.token);
     const user = this.#users.get(name);
+    // A link's local end is the user who made the link, and has no password to show.
+    if (origin.address === IN_PROCESS && user !== undefined) return user;
     const allowances = [
       this.#allowance(`${origin.address} ${name.slice(0, 255)}`, PER_USER),
       this.#allowance(origin.address, PER_ADDRESS),

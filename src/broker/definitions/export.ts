@@ -66,7 +66,7 @@ function contentsOf(vhost: VirtualHost): Export {
   const ownExchanges = exchanges.filter(({ name }) => !BUILT_IN_EXCHANGES.has(name));
   return {
     parameters: [
-      ...vhost.parameters.items.values(),
+      ...Array.from(vhost.parameters.items.values(), ({ user: _user, ...parameter }) => parameter),
       ...policies.operator.all.map((each) => ({
         component: OPERATOR_POLICY,
         name: each.name,

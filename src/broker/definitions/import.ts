@@ -21,6 +21,8 @@ export interface ImportOptions {
   /** Everything goes into this one, which exists. */
   readonly vhost?: string;
   readonly isDryRun?: boolean;
+  /** The links that it has are this user's. */
+  readonly user?: string;
 }
 
 export interface ImportReport {
@@ -36,16 +38,16 @@ export interface ImportReport {
 export async function importDefinitions(
   broker: Broker,
   document: Document,
-  { vhost, isDryRun = false }: ImportOptions = {},
+  { vhost, isDryRun = false, user }: ImportOptions = {},
 ): Promise<ImportReport> {
-  let plan = makePlan(broker, document, vhost);
+  let plan = makePlan(broker, document, vhost, user);
   if (!isDryRun) {
     const supplies: Supplies = { hashes: new Map(), streamLogs: [] };
     try {
       // Clients go on while supplies are made, so the plan is made again after them.
       while (supplies.hashes.size < plan.unhashed.length || supplies.streamLogs.length < plan.streamCount) {
         await supply(plan, supplies);
-        plan = makePlan(broker, document, vhost);
+        plan = makePlan(broker, document, vhost, user);
       }
       if ([...broker.vhosts.values()].some(({ isServing }) => !isServing))
         throw new RefusedError('unavailable', 'the broker is stopping');
@@ -61,12 +63,18 @@ export async function importDefinitions(
   return { created: plan.created, warnings: plan.warnings };
 }
 
-function makePlan(broker: Broker, document: Document, vhost: string | undefined): Plan {
+function makePlan(
+  broker: Broker,
+  document: Document,
+  vhost: string | undefined,
+  user: string | undefined,
+): Plan {
   const ignored = vhost === undefined ? [] : BROKER_WIDE;
   const plan = new Plan(
     broker,
     { ...document, ...Object.fromEntries(ignored.map((name) => [name, []])) },
     vhost,
+    user,
   );
   for (const [key, value] of Object.entries(document)) {
     const section = SECTIONS.find((each) => each === key);

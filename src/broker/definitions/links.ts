@@ -1,54 +1,102 @@
-// The parameters of shovels and federation. They are checked and stored as they came.
+// The parameters of shovels and federation. They are checked, and stored as they came.
 import { z } from 'zod';
-import { tableShape } from './shapes.ts';
+import { tableFromJson } from '../../message/field-table.ts';
+import { parseAmqpUri } from '../../support/amqp-uri.ts';
+import { describeError } from '../../support/errors.ts';
+import { GUEST } from '../access/users.ts';
+import { emptyListAsObject, tableShape } from './shapes.ts';
 
-const uri = z.string().regex(/^amqps?:\/\//, 'expected a URI that begins with amqp:// or amqps://');
-const uris = z.union([uri, z.array(uri).min(1)], 'expected an amqp:// or amqps:// URI, or a list of them');
+const MOST_URIS = 32;
+const MOST_PREFETCH = 65_535;
+const LONGEST_DELAY_SECONDS = 86_400;
+const MOST_HOPS = 255;
+const MOST_UPSTREAMS = 1000;
+
+/** A refinement that fails with whatever `check` throws. */
+const passing =
+  <Value>(check: (value: Value) => unknown) =>
+  (value: Value, context: z.RefinementCtx): void => {
+    try {
+      check(value);
+    } catch (error) {
+      context.addIssue({ code: 'custom', message: describeError(error) });
+    }
+  };
+
+const uris = z
+  .union([z.string(), z.array(z.string()).min(1).max(MOST_URIS)], 'expected an AMQP URI, or a list of them')
+  .transform((given) => [given].flat())
+  .superRefine(passing((all) => all.map((uri) => parseAmqpUri(uri))));
+const shortText = z.string().refine((text) => Buffer.byteLength(text) <= 255, 'expected at most 255 bytes');
+const name = shortText.min(1);
+const table = tableShape.superRefine(passing((entries) => tableFromJson(entries)));
 const count = z.int().min(0);
+const prefetch = count.max(MOST_PREFETCH);
+const delay = z.number().min(0).max(LONGEST_DELAY_SECONDS);
 const ackMode = z.enum(['on-confirm', 'on-publish', 'no-ack']);
-const protocol = z.enum(['amqp091', 'amqp10', 'local']);
-const deleteAfter = z.union([z.enum(['never', 'queue-length']), count]);
+const protocol = z.enum(['amqp091', 'local'], 'expected amqp091 or local: links do not speak AMQP 1.0');
+const deleteAfter = z.union(
+  [z.enum(['never', 'queue-length']), count],
+  'expected never, queue-length or a count',
+);
 
-const shovelShape = z
+const publishProperties = z.preprocess(
+  emptyListAsObject,
+  z
+    .strictObject({
+      content_type: shortText,
+      content_encoding: shortText,
+      delivery_mode: z.literal([1, 2]),
+      priority: count.max(255),
+      correlation_id: shortText,
+      reply_to: shortText,
+      expiration: shortText.regex(/^\d+$/, 'expected a number of milliseconds, as text'),
+      message_id: shortText,
+      timestamp: count,
+      type: shortText,
+      user_id: shortText,
+      app_id: shortText,
+      cluster_id: shortText,
+    })
+    .partial(),
+);
+
+export const shovelShape = z
   .strictObject({
     'src-uri': uris,
     'src-protocol': protocol,
-    'src-queue': z.string(),
-    'src-queue-args': tableShape,
-    'src-exchange': z.string(),
-    'src-exchange-key': z.string(),
-    'src-address': z.string(),
-    'src-consumer-args': tableShape,
-    'src-consumer-name': z.string(),
+    'src-queue': name,
+    'src-queue-args': table,
+    'src-exchange': name,
+    'src-exchange-key': shortText,
+    'src-consumer-args': table,
+    'src-consumer-name': shortText,
     'src-predeclared': z.boolean(),
-    'src-prefetch-count': count,
+    'src-prefetch-count': prefetch,
     'src-delete-after': deleteAfter,
     'dest-uri': uris,
     'dest-protocol': protocol,
-    'dest-queue': z.string(),
-    'dest-queue-args': tableShape,
-    'dest-exchange': z.string(),
-    'dest-exchange-key': z.string(),
-    'dest-address': z.string(),
+    'dest-queue': name,
+    'dest-queue-args': table,
+    'dest-exchange': shortText,
+    'dest-exchange-key': shortText,
     'dest-predeclared': z.boolean(),
     'dest-add-forward-headers': z.boolean(),
     'dest-add-timestamp-header': z.boolean(),
-    'dest-publish-properties': tableShape,
-    'dest-properties': tableShape,
-    'dest-application-properties': tableShape,
-    'dest-message-annotations': tableShape,
+    'dest-publish-properties': publishProperties,
     'ack-mode': ackMode,
-    'reconnect-delay': z.number().min(0),
+    'reconnect-delay': delay,
     // The names from before a shovel had two protocols.
-    'prefetch-count': count,
+    'prefetch-count': prefetch,
     'delete-after': deleteAfter,
     'add-forward-headers': z.boolean(),
-    'publish-properties': tableShape,
+    'add-timestamp-header': z.boolean(),
+    'publish-properties': publishProperties,
   })
   .partial()
   .required({ 'src-uri': true, 'dest-uri': true })
   .refine(
-    (shovel) => ['src-queue', 'src-exchange', 'src-address'].filter((key) => key in shovel).length === 1,
+    (shovel) => 'src-queue' in shovel !== 'src-exchange' in shovel,
     'a shovel needs one source: src-queue or src-exchange',
   )
   .refine(
@@ -59,32 +107,51 @@ const shovelShape = z
 const upstreamOptions = z
   .strictObject({
     uri: uris,
-    exchange: z.string(),
-    queue: z.string(),
+    exchange: shortText,
+    queue: shortText,
     'queue-type': z.enum(['classic', 'quorum']),
-    'consumer-tag': z.string(),
+    'consumer-tag': shortText,
     expires: count.nullable(),
     'message-ttl': count.nullable(),
-    'max-hops': count,
-    'prefetch-count': count,
-    'reconnect-delay': z.number().min(0),
+    'max-hops': count.max(MOST_HOPS),
+    'prefetch-count': prefetch,
+    'reconnect-delay': delay,
     'ack-mode': ackMode,
     'trust-user-id': z.boolean(),
+    'resource-cleanup-mode': z.enum(['default', 'never']),
+    // These change nothing that happens to a message, and are ignored.
     'ha-policy': z.string(),
     'bind-nowait': z.boolean(),
     'channel-use-mode': z.enum(['multiple', 'single']),
-    'resource-cleanup-mode': z.enum(['default', 'never']),
   })
   .partial();
 
+export const upstreamShape = upstreamOptions.required({ uri: true });
+export const upstreamSetShape = z.array(upstreamOptions.extend({ upstream: z.string() })).max(MOST_UPSTREAMS);
+
+export type ShovelSettings = z.infer<typeof shovelShape>;
+export type UpstreamSettings = z.infer<typeof upstreamShape>;
+
+type LinkSettings = Partial<Record<'uri' | 'src-uri' | 'dest-uri', string[]>>;
+
 /** The shape of a parameter's value, by its component. */
-export const LINK_SHAPES: ReadonlyMap<string, z.ZodType> = new Map<string, z.ZodType>([
+export const LINK_SHAPES = new Map<string, z.ZodType<LinkSettings | LinkSettings[]>>([
   ['shovel', shovelShape],
-  ['federation-upstream', upstreamOptions.required({ uri: true })],
-  ['federation-upstream-set', z.array(upstreamOptions.extend({ upstream: z.string() }))],
+  ['federation-upstream', upstreamShape],
+  ['federation-upstream-set', upstreamSetShape],
 ]);
 
-/** Its key among a virtual host's parameters. */
-export function parameterKey(component: string, name: string): string {
-  return `${component} ${name}`;
+/** What a link would do with the broker's own standing, which only an administrator may lend it. */
+export function findPrivilege(settings: LinkSettings | LinkSettings[]): string | undefined {
+  for (const each of [settings].flat()) {
+    for (const key of ['uri', 'src-uri', 'dest-uri'] as const) {
+      for (const { host, user, query } of (each[key] ?? []).map((uri) => parseAmqpUri(uri))) {
+        if (host === '') continue;
+        if (user === GUEST) return `${key}: only an administrator's link may log in as ${GUEST}`;
+        if (query.cacertfile ?? query.certfile ?? query.keyfile)
+          return `${key}: only an administrator's link may name files`;
+      }
+    }
+  }
+  return undefined;
 }

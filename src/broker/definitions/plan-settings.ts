@@ -2,9 +2,10 @@
 import { isDeepStrictEqual } from 'node:util';
 import { Pattern } from '../../support/pattern.ts';
 import { checkName, checkRoom } from '../limits.ts';
+import { parameterKey } from '../policies/federation.ts';
 import { checkPolicy, type Policy } from '../policies/policy.ts';
 import { type Entry, OPERATOR_POLICY, VHOST_LIMITS } from './document.ts';
-import { LINK_SHAPES, parameterKey } from './links.ts';
+import { LINK_SHAPES } from './links.ts';
 import { at, perKey, type Plan, type PlannedHost, refuseAt } from './plan.ts';
 import { emptyListAsObject, policyFrom, policyShape, vhostLimitsShape } from './shapes.ts';
 
@@ -90,9 +91,13 @@ function planLink(
     refuseAt(['component'], `unknown component '${component}'; expected one of ${known}`);
   }
   at(['value'], () => shape.parse(value));
-  plan.warnings.push(`vhost '${host.name}': ${component} '${name}' is stored, but links do not run`);
-  const [key, parameter] = [parameterKey(component, name), { component, name, value }];
+  const key = parameterKey(component, name);
   const live = host.live?.parameters.get(key);
   if (live === undefined) checkRoom('parameters', counts.parameters++, `vhost '${host.name}'`);
-  plan.put('parameters', live, parameter, () => host.get().parameters.set(key, parameter));
+  plan.put('parameters', live?.value, value, () => {
+    const { parameters, permissions } = host.get();
+    // An import gives whoever makes it no permissions in the virtual hosts that it adds.
+    const user = plan.user !== undefined && permissions.all.has(plan.user) ? plan.user : undefined;
+    parameters.set(key, { component, name, value, user });
+  });
 }

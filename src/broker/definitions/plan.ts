@@ -29,6 +29,8 @@ export interface PlannedHost {
 export class Plan {
   readonly broker: Broker;
   readonly document: Document;
+  /** Who imports it, unless it comes from a file at the start. */
+  readonly user: string | undefined;
   readonly faults: Fault[] = [];
   readonly warnings: string[] = [];
   readonly created = Object.fromEntries(SECTIONS.map((name) => [name, 0])) as Record<Section, number>;
@@ -43,7 +45,8 @@ export class Plan {
   readonly #onlyVhost: string | undefined;
   readonly #firstEntries = new Map<string, { index: number; entry: unknown }>();
 
-  constructor(broker: Broker, document: Document, onlyVhost: string | undefined) {
+  constructor(broker: Broker, document: Document, onlyVhost: string | undefined, user: string | undefined) {
+    this.user = user;
     this.broker = broker;
     this.document = document;
     this.#onlyVhost = onlyVhost;

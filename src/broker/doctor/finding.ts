@@ -4,6 +4,7 @@ import type { VirtualHost } from '../virtual-host.ts';
 export const FINDING_KINDS = [
   'missed',
   'unroutable',
+  'link',
   'poison',
   'stuck-key',
   'lagging',
@@ -16,9 +17,9 @@ export const FINDING_KINDS = [
 
 export interface Finding {
   readonly kind: (typeof FINDING_KINDS)[number];
-  /** The name of the queue or exchange. */
+  /** The name of the queue, exchange, shovel or upstream. */
   readonly subject: string;
-  readonly subjectKind: 'queue' | 'exchange';
+  readonly subjectKind: 'queue' | 'exchange' | 'link';
   /** The exchange whose traffic a queue's finding tells of. */
   readonly exchange?: string;
   readonly detail: string;

@@ -6,6 +6,7 @@ import { parseAge, preconditionFailed } from '../arguments/checks.ts';
 import { EXCHANGE_ARGUMENTS } from '../arguments/exchange-arguments.ts';
 import { type QueueType, QUEUE_ARGUMENTS, QUEUE_TYPES } from '../arguments/queue-arguments.ts';
 import { checkName } from '../limits.ts';
+import { FEDERATION_KEYS, findFederationFault } from './federation.ts';
 
 export type PolicyTarget = QueueType | 'exchange';
 
@@ -32,7 +33,6 @@ const WITHOUT_EFFECT: [RegExp, string][] = [
     /^ha-(mode|params|sync-mode|sync-batch-size|promote-on-(shutdown|failure))$/,
     'classic queues are not mirrored',
   ],
-  [/^federation-upstream(-set|-pattern)?$/, 'federation links are stored but do not run'],
   [/^target-group-size$/, 'there is one node'],
 ];
 
@@ -73,6 +73,8 @@ export function checkPolicy({ name, pattern, applyTo, definition }: Policy, isOp
     throw invalid(describeError(error));
   }
   if (Object.keys(definition).length === 0) throw invalid('its definition is empty');
+  const federationFault = findFederationFault(definition);
+  if (federationFault !== undefined) throw invalid(federationFault);
   // A policy may give the dead-letter key to queues that have the exchange from their arguments.
   const all = tableFromJson({
     'x-dead-letter-exchange': '',
@@ -81,6 +83,8 @@ export function checkPolicy({ name, pattern, applyTo, definition }: Policy, isOp
   return Object.keys(definition).flatMap((key) => {
     const argument = argumentOf(key);
     if (isOperator && !OPERATOR_KEYS.test(key)) throw invalid(`an operator policy cannot set '${key}'`);
+    if (FEDERATION_KEYS.includes(key))
+      return applyTo === 'streams' ? `'${key}' in policy '${name}' has no effect on streams` : [];
     const [, reason] = WITHOUT_EFFECT.find(([keys]) => keys.test(key)) ?? [];
     if (reason !== undefined) return `'${key}' in policy '${name}' has no effect: ${reason}`;
     const takers = SCOPES.all.filter((target) => takesArgument(target, argument));

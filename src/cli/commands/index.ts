@@ -5,6 +5,7 @@ import { DEFINITION_COMMANDS } from './definitions.ts';
 import { DOCTOR_COMMAND } from './doctor.ts';
 import { HELD_COMMANDS } from './held.ts';
 import { LIMIT_COMMANDS } from './limits.ts';
+import { LINK_COMMANDS } from './links.ts';
 import { MESSAGE_COMMANDS } from './messages.ts';
 import { PARAMETER_COMMANDS } from './parameters.ts';
 import { PERMISSION_COMMANDS } from './permissions.ts';
@@ -27,5 +28,6 @@ export const COMMANDS: Record<string, readonly ClientCommand[]> = {
   Permissions: PERMISSION_COMMANDS,
   Limits: LIMIT_COMMANDS,
   'Policies and parameters': [...POLICY_COMMANDS, ...PARAMETER_COMMANDS],
+  'Shovels and federation': LINK_COMMANDS,
   'Definitions and backups': [...DEFINITION_COMMANDS, BACKUP_COMMAND],
 };

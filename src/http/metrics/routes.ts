@@ -7,6 +7,7 @@ import { streamText } from '../stream-text.ts';
 import { BROKER_SERIES } from './broker-series.ts';
 import { type BrokerState, readBrokerState } from './broker-state.ts';
 import { FindingCounts } from './finding-counts.ts';
+import { LINK_SERIES } from './link-series.ts';
 import { QUEUE_SERIES, type QueueState } from './queue-series.ts';
 import { ROUTING_SERIES } from './routing-series.ts';
 import { readRoutingState } from './routing-state.ts';
@@ -34,6 +35,7 @@ async function* scrape(
   const state = await readBrokerState(context, endpoint, pacer);
   yield formatAll(BROKER_SERIES, state);
   yield formatAll(ROUTING_SERIES, await readRoutingState(context.broker, findings, pacer));
+  yield formatAll(LINK_SERIES, await context.broker.links.list());
   await pacer.pause();
   yield* (endpoint === 'aggregated' ? combined : perObject)(readQueues(state, pacer), pacer);
 }

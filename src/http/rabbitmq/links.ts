@@ -1,57 +1,100 @@
-// The status of shovels and of federation. They are stored but do not run, and their status says so.
-import type { Json } from '../../message/field-table.ts';
-import { type Api, monitoring } from './api.ts';
+// The status of shovels and of federation, in RabbitMQ's shapes and with Keyway's figures added.
+import type { Context } from 'hono';
+import type { LinkStatus } from '../../broker/link-status.ts';
+import { parameterKey } from '../../broker/policies/federation.ts';
+import type { Env } from '../context.ts';
+import { found } from '../errors.ts';
+import { type Api, deleted, monitoring, policymaker, show } from './api.ts';
 import { NODE } from './identity.ts';
 import { rowsOf } from './listing.ts';
-import { parametersOf } from './parameters.ts';
-
-const REASON = 'Keyway stores this definition but does not run it';
-
-type Settings = Partial<Record<string, Json>>;
 
 export function addLinkRoutes(api: Api): void {
-  const { routes, managed } = api;
+  const { routes, managed, broker } = api;
+  const linksOf = async (c: Context<Env>, kind: LinkStatus['kind']): Promise<LinkStatus[]> => {
+    const vhosts = new Set(managed.vhosts(c).map(({ name }) => name));
+    return (await broker.links.list()).filter((link) => link.kind === kind && vhosts.has(link.vhost));
+  };
+  const shovelOf = async (c: Context<Env>): Promise<LinkStatus> =>
+    found((await linksOf(c, 'shovel')).find(({ name }) => name === c.req.param('name')));
+  const restart = async (c: Context<Env>, { id }: LinkStatus): Promise<Response> => {
+    await broker.links.restart(id);
+    return deleted(c);
+  };
   routes
-    .get('/shovels/:vhost?', monitoring, (c) => {
-      const shovels = parametersOf(managed.vhosts(c), 'shovel').map(({ vhost, name, value }) => ({
-        name,
-        vhost,
-        node: NODE,
-        type: 'dynamic',
-        state: 'terminated',
-        reason: REASON,
-        ...describeEnd('src', value as Settings),
-        ...describeEnd('dest', value as Settings),
-      }));
-      return api.list(c, rowsOf(shovels));
-    })
-    .get('/federation-links/:vhost?', monitoring, (c) => {
-      const links = parametersOf(managed.vhosts(c), 'federation-upstream').map(({ vhost, name, value }) => ({
-        id: name,
-        upstream: name,
-        vhost,
-        node: NODE,
-        type: (value as Settings).queue === undefined ? 'exchange' : 'queue',
-        status: 'error',
-        error: REASON,
-        uri: withoutSecrets((value as Settings).uri),
-      }));
-      return api.list(c, rowsOf(links));
-    });
+    .get('/shovels/:vhost?', monitoring, async (c) =>
+      api.list(c, rowsOf((await linksOf(c, 'shovel')).map(describeShovel))),
+    )
+    .get('/shovels/vhost/:vhost/:name', monitoring, async (c) => show(c, describeShovel(await shovelOf(c))))
+    .delete('/shovels/vhost/:vhost/:name', policymaker, (c) =>
+      deleted(c, managed.vhost(c).parameters.delete(parameterKey('shovel', c.req.param('name')))),
+    )
+    .delete('/shovels/vhost/:vhost/:name/restart', policymaker, async (c) => restart(c, await shovelOf(c)))
+    .get('/federation-links/:vhost?', monitoring, async (c) =>
+      api.list(c, rowsOf((await linksOf(c, 'federation')).map(describeFederation))),
+    )
+    .on(
+      'GET',
+      ['/federation-links/state/down', '/federation-links/:vhost/state/down'],
+      monitoring,
+      async (c) => {
+        const down = (await linksOf(c, 'federation')).filter(({ state }) => state !== 'running');
+        return api.list(c, rowsOf(down.map(describeFederation)));
+      },
+    )
+    .delete('/federation-links/vhost/:vhost/:id/:node/restart', policymaker, async (c) =>
+      restart(c, found((await linksOf(c, 'federation')).find(({ id }) => id === c.req.param('id')))),
+    );
 }
 
-function describeEnd(end: 'src' | 'dest', settings: Settings): object {
+function describeShovel(link: LinkStatus): object {
+  const { name, state, reason } = link;
+  const describeEnd = (end: string, { uri, queue, exchange, key }: LinkStatus['source']): object => ({
+    [`${end}_uri`]: uri,
+    [`${end}_protocol`]: 'amqp091',
+    [`${end}_queue`]: queue,
+    [`${end}_exchange`]: exchange,
+    [`${end}_exchange_key`]: key,
+  });
   return {
-    [`${end}_uri`]: withoutSecrets(settings[`${end}-uri`]),
-    [`${end}_protocol`]: settings[`${end}-protocol`] ?? 'amqp091',
-    [`${end}_queue`]: settings[`${end}-queue`],
-    [`${end}_exchange`]: settings[`${end}-exchange`],
-    [`${end}_exchange_key`]: settings[`${end}-exchange-key`],
+    name,
+    type: 'dynamic',
+    blocked_status: state === 'blocked' ? state : 'running',
+    reason,
+    ...describeEnd('src', link.source),
+    ...describeEnd('dest', link.destination),
+    ...describeLink(link),
   };
 }
 
-/** The first of the URIs, without its credentials or its query, which can hold a key's password. */
-function withoutSecrets(uris: Json | undefined): string {
-  const uri = Array.isArray(uris) ? uris[0] : uris;
-  return typeof uri === 'string' ? uri.replace(/\/\/.*@/s, '//').replace(/\?.*/s, '') : '';
+function describeFederation(link: LinkStatus): object {
+  const { name, state, reason, source, destination } = link;
+  const type = destination.queue === undefined ? 'exchange' : 'queue';
+  return {
+    type,
+    [type]: destination[type],
+    [`upstream_${type}`]: source[type],
+    upstream: name,
+    status: reason === undefined ? state : 'error',
+    error: reason,
+    uri: source.uri,
+    ...describeLink(link),
+  };
+}
+
+function describeLink(link: LinkStatus): object {
+  const { id, vhost, state, lastError, forwarded, rate, pending } = link;
+  return {
+    id,
+    vhost,
+    node: NODE,
+    state,
+    timestamp: new Date(link.since).toISOString().slice(0, 19).replace('T', ' '),
+    user: link.user ?? null,
+    last_error: lastError?.text ?? null,
+    last_error_at: lastError ? new Date(lastError.time).toISOString() : null,
+    forwarded,
+    rate,
+    pending,
+    backlog: link.backlog ?? null,
+  };
 }

@@ -1,4 +1,5 @@
 import { z } from 'zod';
+import { CLUSTER_NAME, clusterNameOf } from '../../broker/cluster-name.ts';
 import { hasRole } from '../../broker/access/users.ts';
 import { DELAYED_TYPE } from '../../broker/exchange.ts';
 import { VERSION } from '../../support/version.ts';
@@ -7,7 +8,7 @@ import { badRequest } from '../errors.ts';
 import { shortTextShape } from '../fields.ts';
 import { administrator, type Api, saved, show } from './api.ts';
 import { visibleConnections } from './connections.ts';
-import { CLUSTER_NAME, clusterNameOf, NODE, RABBITMQ_VERSION } from './identity.ts';
+import { NODE, RABBITMQ_VERSION } from './identity.ts';
 import { listenersOf } from './nodes.ts';
 import { depthFields, MESSAGE_COUNTERS, withRates } from './statistics.ts';
 import { survey } from './survey.ts';

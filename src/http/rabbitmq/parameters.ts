@@ -1,8 +1,10 @@
 import type { Context } from 'hono';
 import { z } from 'zod';
-import { LINK_SHAPES, parameterKey } from '../../broker/definitions/links.ts';
+import { hasRole, type User } from '../../broker/access/users.ts';
+import { findPrivilege, LINK_SHAPES } from '../../broker/definitions/links.ts';
 import { jsonShape } from '../../broker/definitions/shapes.ts';
 import { checkName, checkRoom } from '../../broker/limits.ts';
+import { parameterKey } from '../../broker/policies/federation.ts';
 import type { Parameter, VirtualHost } from '../../broker/virtual-host.ts';
 import { invalid, readBody, VALIDATION_FAILED } from '../body.ts';
 import { badRequest, found } from '../errors.ts';
@@ -11,15 +13,16 @@ import { rowsOf } from './listing.ts';
 
 const Body = z.object({ value: jsonShape });
 
-export function parametersOf(
-  vhosts: readonly VirtualHost[],
-  component?: string,
-): (Parameter & { vhost: string })[] {
-  return vhosts.flatMap(({ name, parameters }) =>
-    [...parameters.items.values()]
+function parametersOf(vhosts: readonly VirtualHost[], component: string | undefined): object[] {
+  return vhosts.flatMap((vhost) =>
+    [...vhost.parameters.items.values()]
       .filter((parameter) => parameter.component === (component ?? parameter.component))
-      .map((parameter) => ({ ...parameter, vhost: name })),
+      .map((parameter) => describe(vhost, parameter)),
   );
+}
+
+function describe(vhost: VirtualHost, { component, name, value }: Parameter): object {
+  return { component, name, value, vhost: vhost.name };
 }
 
 export function addParameterRoutes(api: Api): void {
@@ -31,13 +34,13 @@ export function addParameterRoutes(api: Api): void {
     )
     .get('/parameters/:component/:vhost/:name', policymaker, (c) => {
       const vhost = managed.vhost(c);
-      return show(c, { ...found(vhost.parameters.get(keyOf(c))), vhost: vhost.name });
+      return show(c, describe(vhost, found(vhost.parameters.get(keyOf(c)))));
     })
     .put('/parameters/:component/:vhost/:name', policymaker, async (c) => {
       const { component, name } = c.req.param();
-      const parameter = { component, name, value: (await readBody(c, Body)).value };
+      const parameter = { component, name, value: (await readBody(c, Body)).value, user: c.var.user.name };
       const { parameters } = managed.vhost(c);
-      checkParameter(parameter);
+      checkParameter(parameter, c.var.user);
       if (parameters.get(keyOf(c)) === undefined) checkRoom('parameters', parameters.items.size, 'the vhost');
       return saved(c, parameters.set(keyOf(c), parameter));
     })
@@ -46,11 +49,13 @@ export function addParameterRoutes(api: Api): void {
     );
 }
 
-function checkParameter({ component, name, value }: Parameter): void {
+function checkParameter({ component, name, value }: Parameter, user: User): void {
   checkName('parameter', name);
   const result = LINK_SHAPES.get(component)?.safeParse(value);
   if (result === undefined) throw badRequest(`${VALIDATION_FAILED}component ${component} not found`);
   if (!result.success) throw invalid(result.error, VALIDATION_FAILED);
+  const privilege = hasRole(user, 'administrator') ? undefined : findPrivilege(result.data);
+  if (privilege !== undefined) throw badRequest(VALIDATION_FAILED + privilege);
 }
 
 export function addGlobalParameterRoutes(api: Api): void {

@@ -1,23 +1,26 @@
 // The client's side of an AMQP connection: handshake, heartbeats, channels and calls.
 // Messages are left to its users, who write frames and read them in place.
-import { connect, type Socket } from 'node:net';
-import { Field, tableOf } from '../../message/field-table.ts';
+import type { Duplex } from 'node:stream';
+import { EMPTY_TABLE, Field, tableOf } from '../../message/field-table.ts';
+import { type AmqpUri, parseAmqpUri } from '../../support/amqp-uri.ts';
 import { ByteWriter } from '../../support/byte-writer.ts';
 import { describeError, MalformedError, UsageError } from '../../support/errors.ts';
+import { authorityOf } from '../addresses.ts';
+import { Heartbeat } from '../heartbeat.ts';
 import { Input } from '../input.ts';
+import { Outbox } from '../outbox.ts';
+import { type Dial, dialOf } from './dial.ts';
 import { FrameReader } from './frame-reader.ts';
 import { beginFrame, endFrame, HEARTBEAT_FRAME, METHOD_FRAME, PROTOCOL_HEADER } from './frames.ts';
 import { type Arguments, decodeMethod, type Method, type MethodName, writeMethod } from './methods.ts';
 
-const DEFAULT_PORT = 5672;
 const FRAME_MAX = 128 * 1024;
-const READ_SIZE = 256 * 1024;
+const SMALLEST_FRAME_MAX = 4096;
 const HANDSHAKE_TIMEOUT_MS = 10_000;
 
-const CLIENT_PROPERTIES = tableOf({
-  product: 'Keyway',
-  capabilities: Field.table(tableOf({ authentication_failure_close: true, consumer_cancel_notify: true })),
-});
+const CAPABILITIES = Field.table(
+  tableOf({ authentication_failure_close: true, consumer_cancel_notify: true, 'connection.blocked': true }),
+);
 
 /** The methods that are answered by their own name and `-ok`. */
 type Request = { [Name in MethodName]: `${Name}-ok` extends MethodName ? Name : never }[MethodName];
@@ -28,6 +31,10 @@ export interface ClientOptions {
   onError: (error: Error) => void;
   /** Drops the connection, at any stage. */
   signal?: AbortSignal;
+  /** What the broker lists the connection as. */
+  name?: string;
+  /** In seconds, unless the URI says. By default it is the broker's choice. */
+  heartbeat?: number;
 }
 
 /** Takes what a channel is sent unasked: deliveries, confirms, returns. What it throws ends the connection. */
@@ -51,14 +58,16 @@ export class ClosedByBrokerError extends Error {
 export class ClientChannel {
   readonly client: AmqpClient;
   readonly id: number;
+  readonly onError: ClientOptions['onError'];
   listener: ChannelListener | undefined;
   readonly #awaited: { name: string; resolve: (method: Method) => void; reject: (error: Error) => void }[] =
     [];
   #ended: Error | undefined;
 
-  constructor(client: AmqpClient, id: number) {
+  constructor(client: AmqpClient, id: number, onError: ClientOptions['onError']) {
     this.client = client;
     this.id = id;
+    this.onError = onError;
   }
 
   send<Name extends MethodName>(name: Name, values?: Partial<Arguments<Name>>): void {
@@ -97,48 +106,60 @@ export class ClientChannel {
 export class AmqpClient {
   /** The largest frame that may be written, as negotiated. */
   frameMax = FRAME_MAX;
+  serverProperties = EMPTY_TABLE;
+  /** Why the broker has stopped taking messages, while it has. */
+  blockedBy: string | undefined;
+  /** For a user that writes many frames in a turn. They may be overtaken by those of `write`. */
+  readonly outbox: Outbox;
 
   readonly #options: ClientOptions;
   readonly #address: string;
-  readonly #socket: Socket;
+  readonly #socket: Duplex;
   readonly #input = new Input();
   readonly #frames = new FrameReader(this.#input, FRAME_MAX);
-  readonly #control = new ClientChannel(this, 0);
+  readonly #control = new ClientChannel(this, 0, () => {});
   /** By id. A closed channel leaves a gap for the next one. */
   readonly #channels: (ClientChannel | undefined)[] = [this.#control];
   readonly #abort = (): void => this.#end(new Error('the connection was dropped'));
   #state: 'opening' | 'open' | 'closed' = 'opening';
-  #timer: NodeJS.Timeout;
+  readonly #deadline: NodeJS.Timeout;
+  #heartbeat: Heartbeat | undefined;
 
   /** Opens `amqp://user:password@host:port/vhost`. All but the host may be left out. */
   static async connect(url: string, options: ClientOptions): Promise<AmqpClient> {
-    const { host, port, user, password, virtualHost } = parseAmqpUrl(url);
+    const uri = parseAmqpUri(url);
+    if (uri.host === '') throw new UsageError('an AMQP URL looks like amqp://user:password@host:port/vhost');
+    return AmqpClient.open(uri, await dialOf(uri), options);
+  }
+
+  static async open(uri: AmqpUri, dial: Dial, options: ClientOptions): Promise<AmqpClient> {
     options.signal?.throwIfAborted();
-    const client = new AmqpClient(host, port, options);
-    await client.#handshake(user, password, virtualHost).catch((error: Error) => {
+    const client = new AmqpClient(uri, dial, options);
+    await client.#handshake(uri).catch((error: Error) => {
       client.#end(error);
       throw error;
     });
     return client;
   }
 
-  private constructor(host: string, port: number, options: ClientOptions) {
+  private constructor({ host, port, query }: AmqpUri, dial: Dial, options: ClientOptions) {
     this.#options = options;
-    this.#address = `${host}:${port}`;
-    const buffer = Buffer.allocUnsafe(READ_SIZE);
-    const callback = (size: number): boolean => this.#read(buffer.subarray(0, size));
-    this.#socket = connect({ host, port, noDelay: true, onread: { buffer, callback } })
+    this.#address = host === '' ? 'this broker' : authorityOf(host, port);
+    this.#socket = dial((bytes) => this.#read(bytes))
       // A host with several addresses fails with a code but no message.
       .on('error', (error: NodeJS.ErrnoException) => this.#lose(error.code ?? error.message))
       .on('close', () => this.#lose('the other side hung up'));
-    this.#timer = setTimeout(() => this.#lose('no answer to the handshake'), HANDSHAKE_TIMEOUT_MS);
+    this.outbox = new Outbox(this.#socket, () => {});
+    const timeoutMs = Number(query.connection_timeout) || HANDSHAKE_TIMEOUT_MS;
+    this.#deadline = setTimeout(() => this.#lose('no answer to the handshake'), timeoutMs);
     options.signal?.addEventListener('abort', this.#abort);
   }
 
-  async openChannel(): Promise<ClientChannel> {
+  /** `onError` is told, in place of the client's own, if the broker closes this channel. */
+  async openChannel(onError = this.#options.onError): Promise<ClientChannel> {
     if (this.#state === 'closed') throw new Error(`the connection to ${this.#address} is closed`);
     const gap = this.#channels.indexOf(undefined);
-    const channel = new ClientChannel(this, gap === -1 ? this.#channels.length : gap);
+    const channel = new ClientChannel(this, gap === -1 ? this.#channels.length : gap, onError);
     this.#channels[channel.id] = channel;
     await channel.call('channel.open');
     return channel;
@@ -151,46 +172,57 @@ export class AmqpClient {
     return this.#socket.writableLength === 0;
   }
 
+  /** While it is not reading, TCP holds the broker back. */
+  setReading(isReading: boolean): void {
+    if (isReading !== this.#socket.isPaused()) return;
+    if (isReading) this.#socket.resume();
+    else this.#socket.pause();
+  }
+
   async close(): Promise<void> {
     if (this.#state !== 'closed') await this.#control.call('connection.close', { replyCode: 200 });
   }
 
-  async #handshake(user: string, password: string, virtualHost: string): Promise<void> {
+  async #handshake({ user, password, vhost, query }: AmqpUri): Promise<void> {
     const control = this.#control;
+    const { name } = this.#options;
     this.write(PROTOCOL_HEADER);
-    await control.expect('connection.start');
-    const response = Buffer.from(`\0${user}\0${password}`);
+    this.serverProperties = (await control.expect('connection.start')).properties;
+    const isExternal = query.auth_mechanism?.toLowerCase() === 'external';
     control.send('connection.start-ok', {
-      properties: CLIENT_PROPERTIES,
-      mechanism: 'PLAIN',
-      response,
+      properties: tableOf({
+        product: 'Keyway',
+        capabilities: CAPABILITIES,
+        ...(name && { connection_name: name }),
+      }),
+      mechanism: isExternal ? 'EXTERNAL' : 'PLAIN',
+      response: Buffer.from(isExternal ? '' : `\0${user}\0${password}`),
       locale: 'en_US',
     });
-    const { channelMax, frameMax, heartbeat } = await control.expect('connection.tune');
-    this.frameMax = Math.min(frameMax || FRAME_MAX, FRAME_MAX);
-    control.send('connection.tune-ok', { channelMax, frameMax: this.frameMax, heartbeat });
-    await control.call('connection.open', { virtualHost });
+    const offer = await control.expect('connection.tune');
+    const heartbeat = Number(query.heartbeat ?? this.#options.heartbeat ?? offer.heartbeat);
+    this.frameMax = Math.max(SMALLEST_FRAME_MAX, Math.min(offer.frameMax || FRAME_MAX, FRAME_MAX));
+    control.send('connection.tune-ok', { channelMax: offer.channelMax, frameMax: this.frameMax, heartbeat });
+    await control.call('connection.open', { virtualHost: vhost });
     if (this.#state === 'closed') throw new Error(`${this.#address} closed the connection as it opened`);
     this.#state = 'open';
-    clearTimeout(this.#timer);
+    clearTimeout(this.#deadline);
     if (heartbeat > 0) this.#keepAlive(heartbeat);
   }
 
-  /** Beats twice in each period, and gives up on a broker that is silent for two. */
-  #keepAlive(periodSeconds: number): void {
-    const heartbeat = new ByteWriter();
-    endFrame(heartbeat, beginFrame(heartbeat, HEARTBEAT_FRAME, 0));
-    let bytesRead = 0;
-    let silentBeats = 0;
-    this.#timer = setInterval(() => {
-      silentBeats = this.#socket.bytesRead === bytesRead ? silentBeats + 1 : 0;
-      bytesRead = this.#socket.bytesRead;
-      if (silentBeats === 4) this.#lose('its heartbeats stopped');
-      else this.write(heartbeat.view());
-    }, periodSeconds * 500);
+  #keepAlive(seconds: number): void {
+    const beat = new ByteWriter();
+    endFrame(beat, beginFrame(beat, HEARTBEAT_FRAME, 0));
+    this.#heartbeat = new Heartbeat({
+      seconds,
+      beat: () => this.write(beat.view()),
+      isListening: () => !this.#socket.isPaused(),
+      onSilence: () => this.#lose('its heartbeats stopped'),
+    });
   }
 
-  #read(input: Buffer): boolean {
+  #read(input: Buffer): void {
+    this.#heartbeat?.noteInput();
     const frames = this.#frames;
     const channels = this.#channels;
     try {
@@ -202,7 +234,6 @@ export class AmqpClient {
       if (this.#state === 'opening') this.#lose(`it does not speak AMQP 0-9-1 (${describeError(error)})`);
       else this.#fail(error as Error);
     }
-    return true;
   }
 
   #handle({ type, channel: id, bytes, start, end }: FrameReader): void {
@@ -220,8 +251,10 @@ export class AmqpClient {
       channel.send('channel.close-ok');
       const error = new ClosedByBrokerError(`${this.#address} closed a channel`, method);
       this.#forget(channel, error);
-      this.#options.onError(error);
-    } else {
+      channel.onError(error);
+    } else if (method.name === 'connection.blocked') this.blockedBy = method.reason;
+    else if (method.name === 'connection.unblocked') this.blockedBy = undefined;
+    else {
       channel.answer(method);
       if (method.name === 'channel.close-ok') this.#forget(channel, new Error('the channel is closed'));
       if (method.name === 'connection.close-ok') this.#end(new Error('the connection is closed'));
@@ -246,33 +279,10 @@ export class AmqpClient {
 
   #end(reason: Error): void {
     this.#state = 'closed';
-    clearTimeout(this.#timer);
+    clearTimeout(this.#deadline);
+    this.#heartbeat?.stop();
     this.#options.signal?.removeEventListener('abort', this.#abort);
     this.#socket.destroy();
     for (const channel of this.#channels) if (channel) this.#forget(channel, reason);
   }
-}
-
-function parseAmqpUrl(text: string): {
-  host: string;
-  port: number;
-  user: string;
-  password: string;
-  virtualHost: string;
-} {
-  try {
-    const url = new URL(text);
-    if (url.protocol === 'amqp:' && url.hostname !== '') {
-      return {
-        host: url.hostname.replace(/^\[(.*)]$/, '$1'),
-        port: Number(url.port || DEFAULT_PORT),
-        user: decodeURIComponent(url.username || 'guest'),
-        password: decodeURIComponent(url.username ? url.password : 'guest'),
-        virtualHost: decodeURIComponent(url.pathname.slice(1)) || '/',
-      };
-    }
-  } catch {
-    // Reported below without the text, which may hold a password.
-  }
-  throw new UsageError('an AMQP URL looks like amqp://user:password@host:port/vhost');
 }

@@ -1,0 +1,71 @@
+// What a shovel, a federated exchange and a federated queue each tell the one mechanism that runs them.
+import { createHash } from 'node:crypto';
+import type { LinkAddress, LinkStatus } from '../broker/link-status.ts';
+import type { FieldTable } from '../message/field-table.ts';
+import type { AmqpUri } from '../support/amqp-uri.ts';
+import type { AmqpClient } from '../wire/amqp/client.ts';
+import type { Parcel } from './parcel.ts';
+
+export type AckMode = 'on-confirm' | 'on-publish' | 'no-ack';
+
+export const DEFAULT_PREFETCH = 1000;
+export const DEFAULT_RECONNECT_SECONDS = 5;
+
+export interface End extends LinkAddress {
+  /** Ways to the same broker, which are tried in turn. */
+  readonly uris: readonly AmqpUri[];
+}
+
+/** A connection to one end. */
+export interface Visit {
+  readonly client: AmqpClient;
+  readonly uri: AmqpUri;
+  /** Aborted when the connection has ended, with the cause. */
+  readonly signal: AbortSignal;
+  /** Drops the connection. The link makes another. */
+  readonly fail: (error: unknown) => void;
+}
+
+/** How to consume from a source that has been made ready. */
+export interface Reading {
+  readonly queue: string;
+  readonly consumerTag: string;
+  readonly arguments: FieldTable;
+  /** Gives a message its new address and headers. One that it returns false for is acked and goes no further. */
+  readonly rewrite: (parcel: Parcel) => boolean;
+  readonly mayBeStream?: boolean;
+  /** The link consumes only while this holds. */
+  readonly isWanted?: () => boolean;
+}
+
+export interface Course extends Pick<LinkStatus, 'id' | 'vhost' | 'kind' | 'name' | 'user'> {
+  /** The link starts afresh when one of these is no longer the same value. */
+  readonly basis: readonly unknown[];
+  readonly source: End;
+  readonly destination: End;
+  readonly ackMode: AckMode;
+  /** 0 is no limit. */
+  readonly prefetch: number;
+  /** The longest wait between tries. With 0 there is no second try. */
+  readonly reconnectSeconds: number;
+  /** The destination holds what it cannot route, so it need not return it. */
+  readonly holdsUnroutable?: boolean;
+  /** When the link has done its job, and what then deletes it. */
+  readonly ending?: { readonly after: number | 'queue-length'; readonly remove: () => void } | undefined;
+  /** A bookmark counts only for the source that it was made in. */
+  readonly sourceIdentity?: string;
+  /** What the link has declared at its source, and when that has no more use. */
+  readonly leftovers?: { isAbandoned(): boolean; remove(client: AmqpClient): Promise<void> } | undefined;
+  openSource(visit: Visit): Promise<Reading>;
+  prepareDestination?(client: AmqpClient): Promise<void>;
+}
+
+export function idOf(...names: string[]): string {
+  return createHash('sha256').update(JSON.stringify(names)).digest('hex').slice(0, 16);
+}
+
+/** A name for what a link declares. One that is too long for AMQP, with a suffix, ends in a hash instead. */
+export function fitName(name: string): string {
+  const bytes = Buffer.from(name);
+  return bytes.length <= 253 ? name : `${bytes.toString('utf8', 0, 230)} ${idOf(name)}`;
+}

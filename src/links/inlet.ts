@@ -1,0 +1,142 @@
+import type { FieldTable } from '../message/field-table.ts';
+import type { ChannelListener, ClientChannel } from '../wire/amqp/client.ts';
+import type { FrameReader } from '../wire/amqp/frame-reader.ts';
+import { methodId } from '../wire/amqp/methods.ts';
+import type { AckMode, Reading } from './course.ts';
+import type { Outlet } from './outlet.ts';
+import { Assembler, type Parcel } from './parcel.ts';
+import { takeOffset } from './streams.ts';
+
+const CANCEL = methodId('basic.cancel');
+
+export interface InletOptions {
+  readonly ackMode: AckMode;
+  readonly isStream: boolean;
+  /** How many messages to take. */
+  readonly limit: number;
+  readonly arguments: FieldTable;
+  readonly onError: (error: unknown) => void;
+}
+
+/** The consuming half of a link, for as long as one connection to the source lasts. */
+export class Inlet implements ChannelListener {
+  /** Messages that it has passed on, and those of them that the destination has confirmed. */
+  taken = 0;
+  settled = 0;
+  /** The offset in a stream before which all is confirmed. */
+  position: number | undefined;
+  readonly #channel: ClientChannel;
+  readonly #reading: Reading;
+  readonly #outlet: Outlet;
+  readonly #options: InletOptions;
+  readonly #assembler = new Assembler((parcel) => this.#take(parcel));
+  /** In the order of their tags. */
+  #unsettled: Parcel[] = [];
+  #ackedTag = 0;
+  #limit: number;
+  #isConsuming = false;
+
+  constructor(channel: ClientChannel, reading: Reading, outlet: Outlet, options: InletOptions) {
+    this.#channel = channel;
+    this.#reading = reading;
+    this.#outlet = outlet;
+    this.#options = options;
+    this.#limit = options.limit;
+    channel.listener = this;
+  }
+
+  get isFinished(): boolean {
+    return this.settled >= this.#options.limit;
+  }
+
+  /** Starts or cancels the consumer, by whether messages are wanted now. */
+  adjust(): Promise<unknown> | undefined {
+    const { queue, consumerTag, isWanted } = this.#reading;
+    const shouldConsume = this.taken < this.#limit && (isWanted?.() ?? true);
+    if (shouldConsume === this.#isConsuming) return undefined;
+    this.#isConsuming = shouldConsume;
+    const { ackMode, arguments: all, onError } = this.#options;
+    const answer = shouldConsume
+      ? this.#channel.call('basic.consume', {
+          queue,
+          consumerTag,
+          noAck: ackMode === 'no-ack',
+          arguments: all,
+        })
+      : this.#channel.call('basic.cancel', { consumerTag });
+    return answer.catch(onError);
+  }
+
+  /** Takes no more. What the source has sent already goes back to it when the connection closes. */
+  stop(): Promise<unknown> | undefined {
+    this.#limit = 0;
+    return this.adjust();
+  }
+
+  onFrame(frame: FrameReader): boolean {
+    if (this.#assembler.take(frame)) return true;
+    if (frame.methodId === CANCEL)
+      throw new Error(`the source cancelled the consumer of '${this.#reading.queue}'`);
+    return false;
+  }
+
+  onReadEnd(): void {
+    this.settle();
+  }
+
+  /** Acks what can be acked, and reads on if there is room. */
+  settle(): void {
+    // A cancel goes before the acks, or they would be answered with more messages.
+    void this.adjust();
+    const { ackMode, isStream } = this.#options;
+    const unsettled = this.#unsettled;
+    if (ackMode === 'on-publish' && unsettled.length > 0) this.#ackUpTo(unsettled.at(-1)!);
+    let count = 0;
+    while (count < unsettled.length && unsettled[count].state === 'confirmed') count++;
+    if (count > 0) {
+      const last = unsettled[count - 1];
+      if (ackMode === 'on-confirm') this.#ackUpTo(last);
+      if (last.offset !== undefined) this.position = last.offset + 1;
+      this.settled += count;
+      unsettled.splice(0, count);
+    }
+    // A stream has only its position to resume from, so nothing in it can be settled out of turn.
+    if (this.#outlet.refusal !== undefined && !isStream) this.#settlePastRefused();
+    this.#channel.client.setReading(this.#outlet.hasRoom);
+  }
+
+  /** The connection has ended, so the source will deliver again whatever it has not had an ack for. */
+  abandon(): void {
+    if (this.#options.ackMode !== 'on-confirm') return;
+    for (const parcel of this.#unsettled) if (parcel.state === 'owed') parcel.state = 'abandoned';
+    this.#outlet.dropAbandoned();
+  }
+
+  #take(parcel: Parcel): void {
+    const { ackMode, isStream } = this.#options;
+    if (this.taken >= this.#limit && ackMode !== 'no-ack') return;
+    this.taken++;
+    this.#unsettled.push(parcel);
+    if (isStream) takeOffset(parcel);
+    if (this.#reading.rewrite(parcel)) this.#outlet.add(parcel);
+    else parcel.state = 'confirmed';
+  }
+
+  #ackUpTo({ tag }: Parcel): void {
+    if (tag <= this.#ackedTag) return;
+    this.#ackedTag = tag;
+    this.#channel.send('basic.ack', { deliveryTag: tag, multiple: true });
+  }
+
+  /** So that a message with no route takes one place of the prefetch, and does not hold up the rest. */
+  #settlePastRefused(): void {
+    const owed: Parcel[] = [];
+    for (const parcel of this.#unsettled) {
+      if (parcel.state === 'owed') owed.push(parcel);
+      else if (this.#options.ackMode === 'on-confirm')
+        this.#channel.send('basic.ack', { deliveryTag: parcel.tag });
+    }
+    this.settled += this.#unsettled.length - owed.length;
+    this.#unsettled = owed;
+  }
+}

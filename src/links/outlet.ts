@@ -1,0 +1,189 @@
+import { getU64 } from '../support/bytes.ts';
+import { MalformedError } from '../support/errors.ts';
+import type { ChannelListener, ClientChannel } from '../wire/amqp/client.ts';
+import type { FrameReader } from '../wire/amqp/frame-reader.ts';
+import { methodId } from '../wire/amqp/methods.ts';
+import { Assembler, type Parcel } from './parcel.ts';
+
+const ACK = methodId('basic.ack');
+const NACK = methodId('basic.nack');
+
+/** With more than this unconfirmed, the source's socket is left unread. It is what a link can cost in memory. */
+const MOST_BYTES = 16 << 20;
+const MOST_MESSAGES = 65_535;
+
+const FIRST_RETRY_MS = 20;
+const LAST_RETRY_MS = 2000;
+
+/**
+ * The publishing half of a link. It keeps each message until the destination has routed and confirmed it, and
+ * outlives connections: a source counts each redelivery toward its delivery limit, so it is not asked for one.
+ */
+export class Outlet implements ChannelListener {
+  confirmed = 0;
+  /** Why the destination turned messages away, until it has taken them all. */
+  refusal: string | undefined;
+  readonly #isMandatory: boolean;
+  readonly #onProgress: () => void;
+  #channel: ClientChannel | undefined;
+  #returns!: Assembler;
+  /** In the order of their numbers on the channel. One that has been answered leaves a gap. */
+  #sent: (Parcel | undefined)[] = [];
+  #firstNumber = 1;
+  /** No place before these is unanswered, or can be the next to be returned. */
+  #answered = 0;
+  #returned = 0;
+  #waiting: Parcel[] = [];
+  readonly #refused = new Set<Parcel>();
+  /** A queue is full, so new messages wait behind those that it refused. */
+  #isHeldBack = false;
+  #count = 0;
+  #bytes = 0;
+  #retry: NodeJS.Timeout | undefined;
+  #retryMs = FIRST_RETRY_MS;
+
+  constructor(isMandatory: boolean, onProgress: () => void) {
+    this.#isMandatory = isMandatory;
+    this.#onProgress = onProgress;
+  }
+
+  get pending(): number {
+    return this.#count;
+  }
+
+  get hasRoom(): boolean {
+    return this.#bytes < MOST_BYTES && this.#count < MOST_MESSAGES;
+  }
+
+  /** Whether the destination owes an answer. */
+  get isAwaiting(): boolean {
+    return this.#count > this.#waiting.length;
+  }
+
+  get obstacle(): string | undefined {
+    const alarm = this.#channel?.client.blockedBy;
+    return alarm === undefined ? this.refusal : `the destination blocks publishers: ${alarm}`;
+  }
+
+  /** The channel is in confirm mode, and has published nothing. */
+  attach(channel: ClientChannel): void {
+    channel.listener = this;
+    this.#channel = channel;
+    this.#returns = new Assembler((parcel) => this.#noteReturn(parcel));
+    this.#sendWaiting();
+  }
+
+  detach(): void {
+    clearTimeout(this.#retry);
+    this.#channel = this.#retry = undefined;
+    this.#waiting = this.#waiting.concat(this.#sent.filter((parcel) => parcel !== undefined));
+    this.#sent = [];
+    this.#firstNumber = 1;
+    this.#answered = this.#returned = 0;
+    this.dropAbandoned();
+  }
+
+  add(parcel: Parcel): void {
+    this.#count++;
+    this.#bytes += parcel.size;
+    if (this.#channel === undefined || this.#isHeldBack) this.#waiting.push(parcel);
+    else this.#send(parcel, this.#channel);
+  }
+
+  dropAbandoned(): void {
+    for (const parcel of this.#waiting) if (parcel.state === 'abandoned') this.#release(parcel);
+    this.#waiting = this.#waiting.filter(({ state }) => state === 'owed');
+  }
+
+  onFrame(frame: FrameReader): boolean {
+    if (this.#returns.take(frame)) return true;
+    const { methodId: id, bytes, start } = frame;
+    if (id !== ACK && id !== NACK) return false;
+    const last = getU64(bytes, start + 4) - this.#firstNumber;
+    const isMultiple = (bytes[start + 12] & 1) !== 0;
+    if (last >= this.#sent.length)
+      throw new MalformedError('the destination confirmed more than it was sent');
+    for (let place = isMultiple ? this.#answered : last; place <= last; place++)
+      this.#answer(place, id === ACK);
+    while (this.#answered < this.#sent.length && this.#sent[this.#answered] === undefined) this.#answered++;
+    return true;
+  }
+
+  onReadEnd(): void {
+    this.#sent.splice(0, this.#answered);
+    this.#firstNumber += this.#answered;
+    this.#returned = Math.max(0, this.#returned - this.#answered);
+    this.#answered = 0;
+    if (this.#waiting.length > 0 || this.#isHeldBack) this.#retryLater();
+    this.#onProgress();
+  }
+
+  #send(parcel: Parcel, channel: ClientChannel): void {
+    parcel.isReturned = false;
+    parcel.publishOn(channel, this.#isMandatory);
+    this.#sent.push(parcel);
+  }
+
+  #answer(place: number, isTaken: boolean): void {
+    const parcel = this.#sent[place];
+    if (parcel === undefined) return;
+    // Then the return was of its twin, which would pass for delivered.
+    if (!isTaken && parcel.isReturned) throw new Error('the destination both returned and refused a message');
+    this.#sent[place] = undefined;
+    if (isTaken && !parcel.isReturned) {
+      parcel.state = 'confirmed';
+      this.confirmed++;
+      if (this.#refused.size > 0 && this.#refused.has(parcel)) this.#retryMs = FIRST_RETRY_MS;
+      this.#release(parcel);
+    } else if (parcel.state === 'abandoned') this.#release(parcel);
+    else {
+      this.#waiting.push(parcel);
+      this.#refused.add(parcel);
+      this.#isHeldBack ||= !isTaken;
+      this.refusal = isTaken
+        ? `the destination has no route for key '${String(parcel.routingKey)}' on exchange '${String(parcel.exchange)}'`
+        : 'the destination refuses messages, as a full queue does';
+    }
+  }
+
+  #release(parcel: Parcel): void {
+    this.#count--;
+    this.#bytes -= parcel.size;
+    if (this.#refused.size > 0 && this.#refused.delete(parcel) && this.#refused.size === 0)
+      this.refusal = undefined;
+  }
+
+  /** A return has no number, but comes in order and before its confirm. Of equal messages, any can stand for another. */
+  #noteReturn({ address, properties, body }: Parcel): void {
+    const sent = this.#sent;
+    const isAlike = (parcel: Parcel | undefined): parcel is Parcel =>
+      parcel !== undefined && parcel.body.equals(body) && parcel.address.equals(address);
+    for (let place = this.#returned; place < sent.length; place++) {
+      const parcel = sent[place];
+      if (!isAlike(parcel) || !parcel.properties.equals(properties)) continue;
+      parcel.isReturned = true;
+      this.#returned = place + 1;
+      return;
+    }
+    // The destination has changed its properties, so all that it could be are sent again.
+    const suspects = sent.filter(isAlike);
+    if (suspects.length === 0)
+      throw new MalformedError('the destination returned a message that it was not sent');
+    for (const parcel of suspects) parcel.isReturned = true;
+  }
+
+  #retryLater(): void {
+    this.#retry ??= setTimeout(() => {
+      this.#retry = undefined;
+      this.#retryMs = Math.min(2 * this.#retryMs, LAST_RETRY_MS);
+      // Answers that are still to come may refuse earlier messages. The last of them leads here again.
+      if (!this.#isHeldBack || !this.isAwaiting) this.#sendWaiting();
+    }, this.#retryMs);
+  }
+
+  #sendWaiting(): void {
+    this.#isHeldBack = false;
+    const waiting = this.#waiting.splice(0).sort((one, other) => one.serial - other.serial);
+    for (const parcel of waiting) this.#send(parcel, this.#channel!);
+  }
+}

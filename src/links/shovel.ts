@@ -1,0 +1,155 @@
+import type { ShovelSettings } from '../broker/definitions/links.ts';
+import { parameterKey } from '../broker/policies/federation.ts';
+import type { Parameter, VirtualHost } from '../broker/virtual-host.ts';
+import { EMPTY_TABLE, Field, tableFromJson, tableOf } from '../message/field-table.ts';
+import { Property, type PropertyChanges } from '../message/properties.ts';
+import { parseAmqpUri } from '../support/amqp-uri.ts';
+import {
+  type Course,
+  DEFAULT_PREFETCH,
+  DEFAULT_RECONNECT_SECONDS,
+  type End,
+  fitName,
+  idOf,
+  type Reading,
+} from './course.ts';
+import { checkExchange, ensureQueue } from './declarations.ts';
+import { addressOf, type Parcel } from './parcel.ts';
+import { Tap } from './tap.ts';
+
+const SHOVELLED = 'x-shovelled';
+const SHOVELLED_NAME = Buffer.from(SHOVELLED);
+/** A shovel that is deleted while its source is out of reach cannot clear up there. */
+const TAP_EXPIRES_MS = 7 * 24 * 3_600_000;
+
+export function shovelCourse(
+  vhost: VirtualHost,
+  { component, name, user }: Parameter,
+  settings: ShovelSettings,
+  clusterName: string,
+): Course {
+  const [source, destination] = (['src', 'dest'] as const).map((end): End => ({
+    uris: settings[`${end}-uri`].map((uri) => parseAmqpUri(uri)),
+    queue: settings[`${end}-queue`],
+    exchange: settings[`${end}-exchange`],
+    key: settings[`${end}-exchange-key`],
+  }));
+  const key = parameterKey(component, name);
+  const { value } = vhost.parameters.get(key)!;
+  const text = JSON.stringify(value);
+  const after = settings['src-delete-after'] ?? settings['delete-after'] ?? 'never';
+  const ackMode = settings['ack-mode'] ?? 'on-confirm';
+  const consumerArguments = settings['src-consumer-args'] ?? {};
+  const queueArguments = settings['src-queue-args'] ?? {};
+  const tapName = fitName(`shovel: ${source.exchange} -> ${clusterName}:${vhost.name}:${name}`);
+  const tap = source.exchange === undefined ? undefined : new Tap(source.exchange, tapName);
+  const remove = (): void => {
+    if (JSON.stringify(vhost.parameters.get(key)?.value) === text) vhost.parameters.delete(key);
+  };
+  return {
+    id: idOf(vhost.name, component, name),
+    vhost: vhost.name,
+    kind: 'shovel',
+    name,
+    user,
+    basis: [vhost, text, user, clusterName],
+    source,
+    destination,
+    // Without acks, what came after the last message could not be given back.
+    ackMode: ackMode === 'no-ack' && after !== 'never' ? 'on-publish' : ackMode,
+    prefetch: settings['src-prefetch-count'] ?? settings['prefetch-count'] ?? DEFAULT_PREFETCH,
+    reconnectSeconds: settings['reconnect-delay'] ?? DEFAULT_RECONNECT_SECONDS,
+    ending: after === 'never' ? undefined : { after, remove },
+    sourceIdentity: JSON.stringify([
+      source.uris.map(({ shown }) => shown),
+      source.queue,
+      consumerArguments,
+      after,
+    ]),
+    leftovers: tap && {
+      isAbandoned: () =>
+        (vhost.parameters.get(key)?.value as ShovelSettings | undefined)?.['src-exchange'] !==
+        source.exchange,
+      remove: (client) => tap.remove(client),
+    },
+
+    async openSource(visit) {
+      const queue = tap?.queue ?? source.queue!;
+      if (tap !== undefined) {
+        const all = tableFromJson({ 'x-expires': TAP_EXPIRES_MS, ...queueArguments });
+        await checkExchange(visit.client, source.exchange!);
+        await tap.open(visit, all, () => [{ key: source.key ?? '', arguments: EMPTY_TABLE }]);
+      } else if (!settings['src-predeclared']) {
+        await ensureQueue(visit.client, { queue, durable: true, arguments: tableFromJson(queueArguments) });
+      }
+      const stamp = {
+        'shovelled-by': clusterName,
+        'shovel-type': 'dynamic',
+        'shovel-name': name,
+        'shovel-vhost': vhost.name,
+        ...describeEnd('src', source, visit.uri.shown),
+        ...describeEnd('dest', destination, destination.uris[0].shown),
+      };
+      return {
+        queue,
+        consumerTag: settings['src-consumer-name'] || fitName(`shovel-${name}`),
+        arguments: tableFromJson(consumerArguments),
+        rewrite: rewriterOf(settings, destination, Field.table(tableOf(stamp))),
+        mayBeStream: tap === undefined,
+      };
+    },
+
+    async prepareDestination(client) {
+      const { queue, exchange } = destination;
+      const all = tableFromJson(settings['dest-queue-args'] ?? {});
+      if (exchange) await checkExchange(client, exchange);
+      else if (queue !== undefined && !settings['dest-predeclared'])
+        await ensureQueue(client, { queue, durable: true, arguments: all });
+    },
+  };
+}
+
+function describeEnd(end: string, { queue, exchange, key }: End, uri: string): Record<string, string> {
+  const parts = Object.entries({ uri, queue, exchange, 'exchange-key': key });
+  return Object.fromEntries(
+    parts.flatMap(([part, value]) => (value === undefined ? [] : [[`${end}-${part}`, value]])),
+  );
+}
+
+function rewriterOf(settings: ShovelSettings, destination: End, stamp: Field): Reading['rewrite'] {
+  const { queue } = destination;
+  const { exchange, key } = queue === undefined ? destination : { exchange: '', key: queue };
+  const fixedAddress = exchange === undefined || key === undefined ? undefined : addressOf(exchange, key);
+  const readdress = fixedAddress === undefined ? readdresserOf(exchange, key) : () => fixedAddress;
+  const changes = changesOf(settings['dest-publish-properties'] ?? settings['publish-properties'] ?? {});
+  const addsStamp = settings['dest-add-forward-headers'] ?? settings['add-forward-headers'] ?? false;
+  const addsTime = settings['dest-add-timestamp-header'] ?? settings['add-timestamp-header'] ?? false;
+  const edits = addsStamp || addsTime || Object.keys(changes).length > 0;
+  return (parcel) => {
+    parcel.address = readdress(parcel);
+    if (!edits) return true;
+    const headers = new Map<string, Field>();
+    const earlier = parcel.readProperties().header(SHOVELLED_NAME)?.asArray() ?? [];
+    if (addsStamp) headers.set(SHOVELLED, Field.array([stamp, ...earlier]));
+    if (addsTime) headers.set('x-shovelled-timestamp', Field.integer(Math.floor(Date.now() / 1000)));
+    parcel.edit(changes, headers.size > 0 ? headers : undefined);
+    return true;
+  };
+}
+
+/** What the shovel does not name stays as the message had it. */
+function readdresserOf(exchange: string | undefined, key: string | undefined): (parcel: Parcel) => Buffer {
+  if (exchange === undefined && key === undefined) return ({ address }) => address;
+  return (parcel) => addressOf(exchange ?? parcel.exchange, key ?? parcel.routingKey);
+}
+
+function changesOf(properties: Readonly<Record<string, string | number>>): PropertyChanges {
+  const changes: PropertyChanges = {};
+  for (const [name, value] of Object.entries(properties)) {
+    const property =
+      Property[name.replace(/_(.)/, (_, letter: string) => letter.toUpperCase()) as keyof typeof Property];
+    if (typeof value === 'string') changes[property] = Buffer.from(value);
+    else changes[property] = property === Property.timestamp ? Field.integer(value).bytes : Buffer.of(value);
+  }
+  return changes;
+}

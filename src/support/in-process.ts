@@ -1,0 +1,2 @@
+/** The address of a link's connection to its own broker. No socket has it. */
+export const IN_PROCESS = 'internal';

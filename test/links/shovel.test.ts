@@ -1,0 +1,223 @@
+import assert from 'node:assert/strict';
+import { randomBytes } from 'node:crypto';
+import { readFileSync } from 'node:fs';
+import { test } from 'node:test';
+import { Field, tableOf } from '../../src/message/field-table.ts';
+import { Property } from '../../src/message/properties.ts';
+import { Assembler, addressOf, Parcel } from '../../src/links/parcel.ts';
+import { AmqpClient } from '../../src/wire/amqp/client.ts';
+import { assertHas, QUORUM, STREAM } from '../http/management.ts';
+import { bodies, consume, drain, publish, until } from '../support/amqp.ts';
+import { temporaryDirectory } from '../support/serve.ts';
+import { depthOf, isRunning, numbers, openBroker, openCable, untilDepth } from './scene.ts';
+
+const A_TO_B = { 'src-queue': 'a', 'dest-queue': 'b' };
+
+async function fill(channel, count, options) {
+  await channel.assertQueue('a', options);
+  await channel.assertQueue('b');
+  await publish(channel, '', 'a', numbers(count));
+}
+
+for (const mode of ['on-confirm', 'on-publish', 'no-ack']) {
+  test(`with ${mode}, a queue moves in order between two other brokers`, async (t) => {
+    const [from, middle, to] = [await openBroker(t), await openBroker(t), await openBroker(t)];
+    await fill(from.channel, 3000, QUORUM);
+    await middle.shovel({ ...A_TO_B, 'src-uri': from.url, 'dest-uri': to.url, 'ack-mode': mode });
+    const status = await middle.untilShovel(({ forwarded, backlog }) => forwarded === 3000 && backlog === 0);
+    assertHas(status, { name: 's', state: 'running', src_queue: 'a', pending: 0, last_error: null });
+    assert.deepEqual(
+      bodies(await (await consume(to.channel, 'b', { noAck: true })).take(3000)),
+      numbers(3000),
+    );
+    await until(() => from.vhost.queues.get('a').unackedCount === 0);
+  });
+}
+
+test('properties, headers and bodies arrive byte for byte, from a queue and from a stream', async (t) => {
+  const { url, channel, shovel } = await openBroker(t);
+  await channel.assertQueue('queue');
+  await channel.assertQueue('stream', STREAM);
+  await channel.assertQueue('b');
+  const client = await AmqpClient.connect(url, { onError: () => {} });
+  const raw = await client.openChannel();
+  const received = [];
+  const assembler = new Assembler((parcel) => received.push(parcel));
+  raw.listener = { onFrame: (frame) => assembler.take(frame), onReadEnd: () => {} };
+  await raw.call('basic.consume', { queue: 'b', noAck: true });
+  const odd = tableOf({
+    beyondDoubles: new Field('l', Buffer.from('0020000000000001', 'hex')),
+    narrow: new Field('u', Buffer.of(0, 1)),
+    notText: Field.text(Buffer.of(0xff, 0xfe)),
+  });
+  for (const source of ['queue', 'stream']) {
+    const sent = [0, 1, 131_064, 131_065, 3 << 20].map((size, index) => {
+      const parcel = Object.assign(new Parcel(), {
+        address: addressOf('', source),
+        properties: Buffer.alloc(2),
+        body: randomBytes(size),
+      });
+      parcel.edit({ [Property.messageId]: Buffer.of(0xc3, index) }, index % 2 ? odd : undefined);
+      parcel.publishOn(raw, false);
+      return parcel;
+    });
+    const start = source === 'stream' ? { 'x-stream-offset': 'first' } : {};
+    await shovel({ 'src-queue': source, 'src-consumer-args': start, 'dest-queue': 'b' }, source);
+    await until(() => received.length === sent.length);
+    for (const [index, { properties, body }] of received.splice(0).entries()) {
+      assert.deepEqual(properties, sent[index].properties);
+      assert.ok(body.equals(sent[index].body));
+    }
+  }
+});
+
+test('it adds the headers and properties that it is told to, and keeps the key', async (t) => {
+  const { channel, shovel, untilShovel, api, vhost } = await openBroker(t);
+  await channel.assertQueue('b');
+  await channel.bindQueue('b', 'amq.direct', 'order.paid');
+  const settings = {
+    'src-exchange': 'amq.topic',
+    'dest-exchange': 'amq.direct',
+    'dest-add-forward-headers': true,
+    'dest-add-timestamp-header': true,
+    'dest-publish-properties': { app_id: 'mover', priority: 3, timestamp: 77 },
+  };
+  await shovel({ ...settings, 'src-exchange-key': 'other.#' });
+  await untilShovel(isRunning);
+  await shovel({ ...settings, 'src-exchange-key': 'order.#' });
+  await untilShovel((status) => isRunning(status) && status.src_exchange_key === 'order.#');
+  await publish(channel, 'amq.topic', 'other.thing', ['no longer wanted']);
+  await publish(channel, 'amq.topic', 'order.paid', ['one'], { headers: { own: 1 } });
+  const [{ fields, properties }] = await (await consume(channel, 'b')).take(1);
+  assertHas(fields, { exchange: 'amq.direct', routingKey: 'order.paid' });
+  assertHas(properties, { appId: 'mover', priority: 3, timestamp: 77 });
+  assert.deepEqual(Object.keys(properties.headers), ['own', 'x-shovelled', 'x-shovelled-timestamp']);
+  assertHas(properties.headers['x-shovelled'][0], { 'shovel-name': 's', 'src-exchange': 'amq.topic' });
+  await untilShovel(({ forwarded, pending }) => forwarded === 1 && pending === 0);
+  await api.delete('/shovels/vhost/%2F/s');
+  await until(() => vhost.queues.size === 1);
+});
+
+test('what has no route stays at the source, holds up nothing else, and moves once there is one', async (t) => {
+  const [from, to] = [await openBroker(t), await openBroker(t)];
+  await from.channel.assertQueue('a');
+  await from.channel.bindQueue('a', 'amq.fanout', '');
+  await to.channel.assertQueue('b');
+  await to.channel.bindQueue('b', 'amq.topic', 'bound');
+  await publish(from.channel, 'amq.fanout', 'unbound', [...numbers(499), '0']);
+  await publish(from.channel, 'amq.fanout', 'bound', numbers(2000));
+  await from.shovel({ 'src-queue': 'a', 'dest-uri': to.url, 'dest-exchange': 'amq.topic' });
+  const status = await from.untilShovel(({ forwarded, backlog }) => forwarded === 2000 && backlog === 500);
+  assert.equal(status.state, 'blocked');
+  assert.match(status.reason, /no route for key 'unbound' on exchange 'amq.topic'/);
+  assert.equal(from.vhost.queues.get('a').unackedCount, 500);
+  assertHas((await from.findings())[0], { subject: 's', fix: 'keyway restart_shovel s' });
+  assert.equal((await to.channel.purgeQueue('b')).messageCount, 2000);
+
+  await to.channel.bindQueue('b', 'amq.topic', 'unbound');
+  await from.untilShovel((each) => isRunning(each) && each.backlog === 0);
+  assert.deepEqual(bodies(await drain(to.channel, 'b')), [...numbers(499), '0']);
+  assert.deepEqual(await from.findings(), []);
+});
+
+test('a full queue holds it back, and gets every message once and in order', async (t) => {
+  const { channel, shovel, untilShovel } = await openBroker(t);
+  await channel.assertQueue('a');
+  await channel.assertQueue('b', { maxLength: 50, overflow: 'reject-publish' });
+  await publish(channel, '', 'a', numbers(600));
+  await shovel({ ...A_TO_B, 'src-prefetch-count': 100 });
+  await untilShovel(({ state, pending }) => state === 'blocked' && pending === 100);
+  assert.equal(await depthOf(channel, 'a'), 450);
+  assert.deepEqual(bodies(await (await consume(channel, 'b', { noAck: true })).take(600)), numbers(600));
+});
+
+test('without acks, a destination that takes nothing leaves the backlog at the source', async (t) => {
+  const [from, to] = [await openBroker(t), await openBroker(t)];
+  await from.channel.assertQueue('a');
+  await to.channel.assertQueue('b', { maxLength: 0, overflow: 'reject-publish' });
+  await publish(from.channel, '', 'a', Array(60).fill(Buffer.alloc(1 << 20)));
+  await from.shovel({ ...A_TO_B, 'dest-uri': to.url, 'ack-mode': 'no-ack' });
+  const { pending } = await from.untilShovel(({ state, pending }) => state === 'blocked' && pending >= 16);
+  assert.ok(pending < 20 && (await depthOf(from.channel, 'a')) > 30);
+  await to.channel.deleteQueue('b');
+  await from.untilShovel(({ forwarded }) => forwarded === 60);
+});
+
+test('nothing is acked before its confirm, and a lost destination costs the source no redelivery', async (t) => {
+  const [from, to] = [await openBroker(t), await openBroker(t)];
+  const cable = await openCable(t, to.url);
+  await from.channel.assertQueue('a', { arguments: { ...QUORUM.arguments, 'x-delivery-limit': 0 } });
+  await from.shovel({ ...A_TO_B, 'dest-uri': ['amqp://127.0.0.1:1', cable.url], 'src-prefetch-count': 10 });
+  await from.untilShovel(isRunning);
+  cable.isSilent = true;
+  await publish(from.channel, '', 'a', numbers(25));
+  await untilDepth(to.channel, 'b', 10);
+  assert.equal(from.vhost.queues.get('a').unackedCount, 10);
+  cable.isSilent = false;
+  cable.cut();
+  const { last_error } = await from.untilShovel(({ forwarded }) => forwarded === 25);
+  assert.match(last_error, /^destination: /);
+  assert.deepEqual(bodies(await drain(to.channel, 'b')), [...numbers(10), ...numbers(25)]);
+});
+
+for (const [after, moved] of [
+  [0, 0],
+  [7, 7],
+  [1500, 1500],
+  ['queue-length', 2000],
+]) {
+  test(`src-delete-after ${after} moves ${moved} messages, and deletes the shovel`, async (t) => {
+    const { channel, shovel, api } = await openBroker(t);
+    await fill(channel, 2000);
+    await shovel({ ...A_TO_B, 'src-delete-after': after });
+    await until(async () => (await api.get('/parameters')).length === 0);
+    assert.deepEqual([await depthOf(channel, 'a'), await depthOf(channel, 'b')], [2000 - moved, moved]);
+    assert.deepEqual(await api.get('/shovels'), []);
+  });
+}
+
+test('a stream is resumed after a cut and a restart, and a new shovel of the same name starts again', async (t) => {
+  const from = await openBroker(t);
+  const cable = await openCable(t, from.url);
+  const dataDir = temporaryDirectory();
+  const first = await openBroker(t, { dataDir });
+  const settings = { ...A_TO_B, 'src-uri': cable.url, 'src-consumer-args': { 'x-stream-offset': 'first' } };
+  await fill(from.channel, 1500, STREAM);
+  await first.shovel(settings);
+  await first.untilShovel(({ forwarded, backlog }) => forwarded === 1500 && backlog === 0);
+  cable.cut();
+  await publish(from.channel, '', 'a', numbers(500, 1500));
+  await first.untilShovel(({ forwarded }) => forwarded === 2000);
+  await first.server.close();
+
+  await publish(from.channel, '', 'a', numbers(500, 2000));
+  const second = await openBroker(t, { dataDir });
+  const reader = await consume(second.channel, 'b', { noAck: true });
+  assert.deepEqual(bodies(await reader.take(2500)), numbers(2500));
+  await second.api.delete('/parameters/shovel/%2F/s');
+  assert.deepEqual(await second.api.get('/shovels'), []);
+  await second.shovel(settings);
+  assert.deepEqual(bodies(await reader.take(2500)), numbers(2500));
+  await second.server.close();
+});
+
+test('a restart under load repeats nothing', async (t) => {
+  const { channel, shovel, untilShovel, api } = await openBroker(t);
+  await fill(channel, 5000);
+  await shovel({ ...A_TO_B, 'src-prefetch-count': 5 });
+  await untilShovel(({ forwarded }) => forwarded > 0);
+  await api.delete('/shovels/vhost/%2F/s/restart');
+  assert.deepEqual(bodies(await (await consume(channel, 'b', { noAck: true })).take(5000)), numbers(5000));
+});
+
+test('TLS checks the certificate, and a local end needs none', async (t) => {
+  const files = { tlsCert: 'test/access/test-only-cert.pem', tlsKey: 'test/access/test-only-key.pem' };
+  const [from, to] = [await openBroker(t, files), await openBroker(t, files)];
+  const channel = await from.openChannel('guest', { ca: readFileSync(files.tlsCert) });
+  await fill(channel, 2000);
+  await from.shovel({ ...A_TO_B, 'dest-uri': to.url });
+  assert.match((await from.untilShovel(({ reason }) => reason)).reason, /SELF_SIGNED/);
+  await from.shovel({ ...A_TO_B, 'dest-uri': `${to.url}?cacertfile=${files.tlsCert}&verify=verify_peer` });
+  await from.untilShovel(({ forwarded }) => forwarded === 2000);
+  assert.equal(to.vhost.queues.get('b').messageCount, 2000);
+});
