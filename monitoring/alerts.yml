@@ -102,6 +102,13 @@ groups:
         annotations:
           summary: 'Keys outside its contract are being sent to exchange {{ $labels.exchange }}'
 
+      - alert: KeywayLinkDown
+        expr: keyway_link_up == 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: 'The {{ $labels.kind }} link {{ $labels.name }} in vhost {{ $labels.vhost }} is down or blocked'
+
       - alert: KeywayFindings
         expr: keyway_findings{kind!~"missed|contract"} > 0
         for: 1h
