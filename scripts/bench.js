@@ -1,24 +1,35 @@
 // Runs `keyway bench` on a fresh Keyway and, if one is given, on RabbitMQ, and prints how the figures compare
-// with their targets. It uses what is in dist/, so build first. The pulsar rows need Go.
+// with their targets. It uses what is in dist/, so build first. The pulsar rows need Go, the java row a JDK and
+// Maven, and the slow-disk row a C compiler.
 import { parseArgs } from 'node:util';
 import { CASES } from './bench/cases.js';
+import { runClientLoad } from './bench/clients.js';
 import { runInterruptibly, runWorkload, startKeyway } from './bench/processes.js';
 import { buildPulsarLoad, runPulsarLoad } from './bench/pulsar.js';
+import { checkDiskIsSlow, startKeywayOnSlowDisk } from './bench/slow-disk.js';
 import { formatTable, median } from './bench/table.js';
 
 const NAMES = CASES.map(({ name }) => name);
-const USAGE = `usage: npm run bench -- [--rabbitmq URL] [--only NAME,NAME] [--runs N]\nnames: ${NAMES.join(', ')}`;
+const USAGE = `usage: npm run bench -- [--only NAME,NAME] [--runs N]
+  [--rabbitmq URL [--rabbitmq-pid PID]] [--slow-rabbitmq URL --slow-rabbitmq-pid PID]
+names: ${NAMES.join(', ')}`;
 
 function readOptions() {
   try {
-    const text = { type: 'string' };
-    const { values } = parseArgs({ options: { rabbitmq: text, only: text, runs: text } });
+    const names = ['only', 'runs', 'rabbitmq', 'rabbitmq-pid', 'slow-rabbitmq', 'slow-rabbitmq-pid'];
+    const { values } = parseArgs({
+      options: Object.fromEntries(names.map((name) => [name, { type: 'string' }])),
+    });
+    const [rabbitmq, slowRabbitmq] = ['rabbitmq', 'slow-rabbitmq'].map(
+      (name) => values[name] && { amqpUrl: values[name], pid: values[`${name}-pid`] },
+    );
+    if (slowRabbitmq) checkDiskIsSlow(slowRabbitmq.pid);
     const only = values.only?.split(',') ?? NAMES;
     const unknown = only.find((name) => !NAMES.includes(name));
     const runs = Number(values.runs ?? 3);
     if (unknown !== undefined) throw new Error(`there is no workload named '${unknown}'`);
     if (!Number.isInteger(runs) || runs < 1) throw new Error('--runs must be a whole number, from 1');
-    return { rabbitmq: values.rabbitmq, only, runs };
+    return { rabbitmq, slowRabbitmq, only, runs };
   } catch (error) {
     console.error(`${error.message}\n${USAGE}`);
     process.exit(2);
@@ -26,33 +37,50 @@ function readOptions() {
 }
 
 /** What to run for a case: on Keyway, and on each of RabbitMQ's queue types that it applies to. */
-function jobsOf({ workload, rich, type, count, pulsar, rabbitmq: counts = {} }, keyway, rabbitmqUrl) {
+function jobsOf(
+  { workload, rich, size, type, count, client, pulsar, rabbitmq: counts = {} },
+  { keyway, rabbitmq },
+) {
   if (pulsar) return [['keyway', { pulsar, count }]];
-  const onRabbitmq = Object.entries(rabbitmqUrl ? counts : {});
+  const on = ({ amqpUrl, pid }, type, count) => ({
+    workload,
+    rich,
+    size,
+    client,
+    type,
+    count,
+    amqp: amqpUrl,
+    pid,
+  });
   return [
-    ['keyway', { workload, rich, type, count, amqp: keyway.amqpUrl, pid: keyway.pid }],
-    ...onRabbitmq.map(([type, count]) => [type, { workload, rich, type, count, amqp: rabbitmqUrl }]),
+    ['keyway', on(keyway, type, count)],
+    ...Object.entries(rabbitmq ? counts : {}).map(([type, count]) => [type, on(rabbitmq, type, count)]),
   ];
 }
 
+function runJob(job, keyway, signal) {
+  if (job.pulsar) return runPulsarLoad(job, keyway, signal);
+  return job.client ? runClientLoad(job, signal) : runWorkload(job, signal);
+}
+
 /** Takes the brokers in turn, case by case, so that a busy spell on the machine falls on both. */
-async function runCases(cases, keyway, rabbitmqUrl, label, signal) {
+async function runCases(cases, brokers, label, signal) {
   const finished = new Map(); // Cases that need the same job share its report.
   const reports = {};
   for (const each of cases) {
     console.error(`${label}: ${each.name}`);
     reports[each.name] = {};
-    for (const [column, job] of jobsOf(each, keyway, rabbitmqUrl)) {
+    const pair = each.slowDisk ? brokers.slow : brokers.usual;
+    for (const [column, job] of jobsOf(each, pair)) {
       const key = JSON.stringify(job);
-      if (!finished.has(key))
-        finished.set(key, await (job.pulsar ? runPulsarLoad(job, keyway, signal) : runWorkload(job, signal)));
+      if (!finished.has(key)) finished.set(key, await runJob(job, pair.keyway, signal));
       reports[each.name][column] = finished.get(key);
     }
   }
   return reports;
 }
 
-async function main({ rabbitmq, only, runs }, signal) {
+async function main({ rabbitmq, slowRabbitmq, only, runs }, signal) {
   const baselines = CASES.filter(({ name }) => only.includes(name)).map(({ target }) => target.baseline);
   const cases = CASES.filter(({ name }) => only.includes(name) || baselines.includes(name));
   const warmUp = {
@@ -61,20 +89,24 @@ async function main({ rabbitmq, only, runs }, signal) {
     count: 500_000,
     rabbitmq: { classic: 10_000, quorum: 10_000, stream: 10_000 },
   };
-  const pulsarWarmUps = cases
-    .filter(({ pulsar }) => pulsar)
-    .map((each) => ({ ...each, count: each.count / 5 }));
-  if (pulsarWarmUps.length > 0) await buildPulsarLoad();
-  const keyway = await startKeyway(signal);
+  const ownWarmUps = cases
+    .filter(({ pulsar, slowDisk }) => pulsar || slowDisk)
+    .map((each) => ({ ...each, count: each.count / 5, rabbitmq: warmUp.rabbitmq }));
+  if (cases.some(({ pulsar }) => pulsar)) await buildPulsarLoad();
+  const brokers = {
+    usual: { keyway: await startKeyway(signal), rabbitmq },
+    slow: { rabbitmq: slowRabbitmq },
+  };
   try {
-    await runCases([warmUp, ...pulsarWarmUps], keyway, rabbitmq, 'warm-up', signal);
+    if (cases.some(({ slowDisk }) => slowDisk)) brokers.slow.keyway = await startKeywayOnSlowDisk(signal);
+    await runCases([warmUp, ...ownWarmUps], brokers, 'warm-up', signal);
     const rounds = [];
     while (rounds.length < runs) {
-      rounds.push(await runCases(cases, keyway, rabbitmq, `run ${rounds.length + 1} of ${runs}`, signal));
+      rounds.push(await runCases(cases, brokers, `run ${rounds.length + 1} of ${runs}`, signal));
     }
-    console.log(formatTable(cases, median(rounds), rabbitmq !== undefined));
+    console.log(formatTable(cases, median(rounds), (rabbitmq ?? slowRabbitmq) !== undefined));
   } finally {
-    await keyway.stop();
+    await Promise.all(Object.values(brokers).map(({ keyway }) => keyway?.stop()));
   }
 }
 

@@ -39,17 +39,50 @@ const timesIngestCpu = (atMost) => ({
   baseline: 'ingest',
   value: ({ keyway }, all) => keyway.brokerCpuUs / all.ingest.keyway.brokerCpuUs,
 });
+/** For rows where the client or the disk may be the limit. It is the better of the two ratios. */
+const LEAD = {
+  text: "ahead of RabbitMQ's best, in rate or in CPU a message",
+  atLeast: 1,
+  value: (columns) => {
+    const { keyway, ...types } = columns;
+    const cheapest = Math.min(...Object.values(types).map(({ brokerCpuUs }) => brokerCpuUs ?? 0));
+    const inCpu = cheapest < Infinity ? cheapest / keyway.brokerCpuUs : 0;
+    return Math.max(timesRabbitmq(1).value(columns), inCpu || 0);
+  },
+};
 const SMALL_SLOWDOWN = { text: 'at most 1.5x', atMost: 1.5, value: ({ keyway }) => keyway.slowdown };
 
 /**
  * `phase` names the part of a report that Keyway's CPU time and memory are taken from. With `pulsar`, the load
- * comes from Pulsar's Go client, which is given those flags.
+ * comes from Pulsar's Go client, which is given those flags, and with `client` from that AMQP library. With
+ * `slowDisk`, both brokers are ones whose syncs take 5 ms.
  */
 export const CASES = [
   { name: 'ingest', rabbitmq: everyType(70_000), target: timesRabbitmq(10) },
   { name: 'drain', rabbitmq: everyType(100_000), target: timesRabbitmq(8) },
   { name: 'flow', rabbitmq: everyType(45_000), target: timesRabbitmq(10) },
   { name: 'flow-rich', workload: 'flow', rich: true, rabbitmq: everyType(45_000), target: timesRabbitmq(10) },
+  { name: 'flow-16', workload: 'flow', size: 16, rabbitmq: everyType(45_000), target: LEAD },
+  {
+    name: 'flow-4k',
+    workload: 'flow',
+    size: 4096,
+    count: 200_000,
+    rabbitmq: everyType(30_000),
+    target: LEAD,
+  },
+  { name: 'flow-1m', workload: 'flow', size: 2 ** 20, count: 800, rabbitmq: everyType(400), target: LEAD },
+  { name: 'crowd', count: MILLION, rabbitmq: everyType(40_000), target: LEAD },
+  { name: 'amqplib', client: 'amqplib', count: 100_000, rabbitmq: everyType(30_000), target: LEAD },
+  { name: 'java', client: 'java', count: 150_000, rabbitmq: everyType(30_000), target: LEAD },
+  {
+    name: 'slow-disk',
+    workload: 'flow',
+    slowDisk: true,
+    count: MILLION,
+    rabbitmq: everyType(45_000),
+    target: LEAD,
+  },
   { name: 'mixed', count: MILLION, rabbitmq: everyType(10_000), target: timesRabbitmq(30) },
   { name: 'catchall', count: 300_000, rabbitmq: everyType(8000), target: timesRabbitmq(10) },
   {

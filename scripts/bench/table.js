@@ -26,6 +26,7 @@ export function formatTable(cases, reports, withRabbitmq) {
     'Target',
     'Met',
     "Keyway's CPU, µs a message",
+    ...(withRabbitmq ? [`RabbitMQ's CPU: ${types.join(', ')}`] : []),
     "Keyway's peak memory, MiB",
     'Cores busy: client, Keyway',
     'Bottleneck',
@@ -41,6 +42,7 @@ export function formatTable(cases, reports, withRabbitmq) {
       ),
       ...verdict(target, target.value?.(columns, reports) ?? NaN),
       brokerCpuUs?.toFixed(2) ?? '',
+      ...(withRabbitmq ? [types.map((type) => cpuOf(columns[type], phase)).join(', ')] : []),
       brokerPeakMb?.toFixed(0) ?? '',
       ...bottleneck(measurement),
     ];
@@ -54,6 +56,10 @@ export function markdownTable(titles, rows) {
   );
   const line = (cells) => `| ${cells.map((cell, column) => cell.padEnd(widths[column])).join(' | ')} |`;
   return [titles, widths.map((width) => '-'.repeat(width)), ...rows].map(line).join('\n');
+}
+
+function cpuOf(report, phase) {
+  return (phase ? report?.[phase] : report)?.brokerCpuUs?.toFixed(1) ?? '-';
 }
 
 function verdict({ text = '', atLeast = -Infinity, atMost = Infinity }, ratio) {

@@ -15,6 +15,7 @@ import type { Link } from './link.ts';
 
 /** On top of one message of the largest size. */
 const MOST_UNCOMMITTED_BYTES = 256 << 20;
+const BODY_GROWTH = 10;
 
 /** Counts bytes toward the limit on what one connection has sent and the broker cannot store yet. */
 export function holdBytes(link: Link, bytes: number): void {
@@ -89,6 +90,9 @@ export class Incoming {
       throw new MalformedError('content body frame exceeds remaining content size');
     }
     holdBytes(this.#link, end - start);
+    // Growing in few steps saves copies, but a size that is only claimed must not be given its memory.
+    if (parts.length + end - start > parts.buffer.length)
+      parts.reserve(Math.min(this.#bodySize - parts.length, BODY_GROWTH * (parts.length + end - start)));
     if (parts.bytes(bytes, start, end).length < this.#bodySize) return false;
     this.dropParts();
     return this.#finish(parts.buffer, 0, parts.length);

@@ -4,6 +4,7 @@ export const WORKLOAD_SUMMARIES = {
   ingest: 'publish into one queue',
   drain: 'consume a backlog',
   flow: 'publish and consume at once, acking each message alone',
+  crowd: 'flow from 100 publishers to 100 consumers, each pair with a queue and each with a connection',
   sync: 'wait for each confirm before the next publish',
   latency: 'time from publish to delivery at 10,000 messages a second',
   fanout: 'publish to 100 queues, against one',

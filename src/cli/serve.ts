@@ -1,8 +1,8 @@
-import { setFlagsFromString } from 'node:v8';
 import { Command } from 'commander';
 import { SERVE_DEFAULTS, SETTING_NAMES, SETTINGS, type Settings } from '../server/settings.ts';
 import { VERSION } from '../support/version.ts';
 import { configure, keyOf } from './configuration.ts';
+import { loadLeanly } from './engine.ts';
 
 export function serveCommand(): Command {
   const command = new Command('serve')
@@ -25,12 +25,14 @@ export function serveCommand(): Command {
 }
 
 async function serve(settings: Settings): Promise<void> {
-  // A message passes through more small functions than V8 inlines by default, and the calls show in a profile.
-  setFlagsFromString('--max-inlined-bytecode-size-cumulative=2000');
-  const { Server } = await import('../server/server.ts');
+  const loading = loadLeanly(async () => {
+    const { Server } = await import('../server/server.ts');
+    await Server.preload();
+    return Server;
+  });
   // A closed pipe must not take the broker with it.
   process.stdout.on('error', () => {});
-  const starting = Server.preload().then(() => Server.start(settings));
+  const starting = loading.then((Server) => Server.start(settings));
   // The listeners stay, because npm passes on a signal that the terminal has already sent.
   for (const signal of ['SIGTERM', 'SIGINT', 'SIGHUP']) {
     process.on(signal, () => void starting.then((server) => server.close()).catch(() => {}));

@@ -116,12 +116,13 @@ export class Checkpoints {
     let firstBlock = endBlock;
     tally.flush();
     for (const log of logs.values()) {
-      for (const run of log.runs) {
-        firstBlock = Math.min(firstBlock, run.block);
-        const isNew = run.block >= fromBlock && run.block < endBlock;
-        if (isNew && log.durability !== 'none') writeRun(writer.varint(log.id), run);
+      firstBlock = Math.min(firstBlock, log.runs.lowestBlock);
+      if (log.durability === 'none') continue;
+      for (const run of log.runs.inBlocks(fromBlock, endBlock)) {
+        writeRun(writer.varint(log.id), run);
         if (pacer.step()) await pacer.pause();
       }
+      if (pacer.step(10)) await pacer.pause();
     }
     return { runs: writer.view(), firstBlock };
   }

@@ -46,7 +46,7 @@ export async function copyForward(store: LogStore, endBlock: number): Promise<vo
       copy = new CopyBlock();
       if (context.congested) await commit.synced();
     }
-    if (pacer.step(10 * claims)) await pacer.pause();
+    if (pacer.step(10 * claims + 50 * runs.length)) await pacer.pause();
   }
   copy.addTo(store);
 }
@@ -55,10 +55,8 @@ export async function copyForward(store: LogStore, endBlock: number): Promise<vo
 async function findRunsBelow(store: LogStore, endBlock: number, pacer: Pacer): Promise<[number, LogRun[]][]> {
   const byBlock = new Map<number, LogRun[]>();
   for (const log of [...store.logs.values()].sort((a, b) => a.id - b.id)) {
-    for (const run of log.runs) {
-      if (run.block < endBlock) {
-        pushTo(byBlock, run.block, { log, run });
-      }
+    for (const run of log.runs.inBlocks(0, endBlock)) {
+      pushTo(byBlock, run.block, { log, run });
       if (pacer.step()) await pacer.pause();
     }
   }
@@ -71,7 +69,7 @@ const UNNUMBERED = -1;
 /** A block of copies in the making. A message that several logs need is still stored once. */
 class CopyBlock {
   readonly #writer = new ByteWriter().bytes(encodeRecord(RecordType.sideBlock));
-  readonly #sets = new Map<string, number>();
+  readonly #sets = new Map<number | string, number>();
   readonly #oldRuns: LogRun[] = [];
   readonly #newRuns = new Map<Log, RunTable>();
 
@@ -111,7 +109,7 @@ class CopyBlock {
 
   #copy(source: Buffer, at: number, claims: readonly Claim[]): void {
     const writer = this.#writer;
-    const set = this.#numberOfSet(claims.map(({ log }) => log.id));
+    const set = this.#numberOfSet(claims);
     const size = recordSize(source, at);
     writer.bytes(source, at, at + size);
     putMessageSet(writer.buffer, writer.length - size, set);
@@ -124,8 +122,9 @@ class CopyBlock {
     }
   }
 
-  #numberOfSet(logIds: readonly number[]): number {
-    const key = logIds.join();
+  #numberOfSet(claims: readonly Claim[]): number {
+    const logIds = claims.map(({ log }) => log.id);
+    const key = logIds.length === 1 ? logIds[0] : logIds.join();
     if (!this.#sets.has(key)) {
       this.#sets.set(key, this.#sets.size);
       this.#writer.bytes(encodeSet(logIds));

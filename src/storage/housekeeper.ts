@@ -10,6 +10,8 @@ const SHORTEST_REST_MS = 1000;
 const REST_AFTER_ERROR_MS = 10_000;
 /** How far behind the end of a log a watcher may be and still see what has been acked. */
 const WATCHED_BYTES = 32 << 20;
+/** What visiting a log costs, counted in runs. */
+const STEPS_PER_LOG = 10;
 
 /** The live bytes of each settled block, from the table's first. Shared messages may count more than once. */
 type Survey = Float64Array;
@@ -111,7 +113,7 @@ export class Housekeeper {
       const isWatched = log.watchedUntil > context.clock.now() && !context.diskIsLow;
       let bytesToEnd = isWatched ? log.runs.bytes : Infinity;
       this.#wantsAnotherRound ||= isWatched;
-      const shown = log.runs.retain(({ first, count, block, bytes, flags }) => {
+      const steps = log.runs.retain(({ first, count, block, bytes, flags }) => {
         const isSpared = (bytesToEnd -= bytes) < WATCHED_BYTES;
         if (block >= settledEnd) return true;
         const kept = isSpared ? count : unacked.countRange(first, first + count);
@@ -119,8 +121,10 @@ export class Housekeeper {
         live[block - table.first] += kept > 0 && hasBatches(flags) ? bytes : (bytes * kept) / count;
         return kept > 0;
       });
-      runs += shown;
-      if (pacer.step(shown + 1)) await pacer.pause();
+      for (const shown of steps) {
+        runs += shown;
+        if (pacer.step(shown + STEPS_PER_LOG)) await pacer.pause();
+      }
     }
     this.#runs = runs;
     return live.map((bytes, index) => Math.min(bytes, table.sizeOf(table.first + index)));

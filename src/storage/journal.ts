@@ -23,7 +23,7 @@ export interface Journal {
   vouch?(): void;
   /** The chunks of an extent, joined. It may put them in `scratch`, to save allocating. */
   read(extent: Extent, scratch?: Buffer): Promise<Buffer>;
-  /** Every chunk from a position on. */
+  /** Every chunk from a position on. Its bytes are valid until the next is asked for. */
   scan(from: number): AsyncIterable<Chunk> | Iterable<Chunk>;
   /** Durably notes where the latest checkpoint is, and then gives up all before `start`. */
   trim(start: number, checkpoint: Extent): Promise<void>;

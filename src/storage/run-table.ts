@@ -1,132 +1,150 @@
 import { partitionPoint } from '../support/search.ts';
 import { TRANSIENT } from './records.ts';
+import { type Run, RunPage } from './run-page.ts';
 
-/** Consecutive offsets of one log that lie in one block, among whatever else the block holds. */
-export interface Run {
-  readonly first: number;
-  readonly count: number;
-  readonly block: number;
-  /** How many of the log's offsets come before these in the block. */
-  readonly skip: number;
-  readonly bytes: number;
-  /** The flags of any of its messages. Either all of them are transient or none is. */
-  readonly flags: number;
-  /** When its last message arrived. */
-  readonly time: number;
-}
+export type { Run };
 
-const [FIRST, COUNT, BLOCK, SKIP, BYTES, FLAGS, TIME, STRIDE] = [0, 1, 2, 3, 4, 5, 6, 7];
-const PAGE_LENGTH = 128 * STRIDE;
+const RUNS_PER_PAGE = 32;
+const PAGES_PER_STEP = 128;
 
-/** A log's index: its runs in the order of their offsets, as plain numbers in small pages. */
+/** A log's index: its runs in the order of their offsets. All but the newest few are packed in pages. */
 export class RunTable {
   /** The size of all the runs together. */
   bytes = 0;
   /** How many offsets they hold. */
   count = 0;
-  /** None is empty. */
-  #pages: number[][] = [];
+  readonly #pages: RunPage[] = [];
+  #newest: Run[] = [];
+
+  /** The oldest block that any run is in, or Infinity. */
+  get lowestBlock(): number {
+    const ofNewest = Math.min(...this.#newest.map(({ block }) => block));
+    return this.#pages.reduce((lowest, { lowestBlock }) => Math.min(lowest, lowestBlock), ofNewest);
+  }
 
   /** Adds the newest offsets. They lengthen the last run if they can. */
   append(first: number, count: number, block: number, bytes: number, flags: number, time: number): void {
-    const page = this.#pages.at(-1);
+    const newest = this.#newest;
+    const last = newest.at(-1);
     let skip = 0;
     this.count += count;
-    if (page !== undefined && page[page.length - STRIDE + BLOCK] === block) {
-      const at = page.length - STRIDE;
-      if (page[at + FIRST] + page[at + COUNT] === first && ((page[at + FLAGS] ^ flags) & TRANSIENT) === 0) {
-        page[at + COUNT] += count;
-        page[at + BYTES] += bytes;
-        page[at + FLAGS] |= flags;
-        page[at + TIME] = time;
-        this.bytes += bytes;
-        return;
-      }
-      skip = page[at + SKIP] + page[at + COUNT];
-    }
-    if (page === undefined || page.length >= PAGE_LENGTH)
-      this.#pages.push([first, count, block, skip, bytes, flags, time]);
-    else page.push(first, count, block, skip, bytes, flags, time);
     this.bytes += bytes;
+    if (last?.block === block) {
+      skip = last.skip + last.count;
+      if (last.first + last.count === first && ((last.flags ^ flags) & TRANSIENT) === 0) {
+        newest.pop();
+        ({ first, skip } = last);
+        count += last.count;
+        bytes += last.bytes;
+        flags |= last.flags;
+      }
+    }
+    newest.push({ first, count, block, skip, bytes, flags, time });
+    this.#packNewest();
   }
 
   /** Adds a run that overlaps no other. */
-  insert({ first, count, block, skip, bytes, flags, time }: Run): void {
-    if (this.#pages.length === 0) this.#pages.push([]);
-    const [index, at] = this.#locate((page, each) => page[each + FIRST] < first);
-    const page = this.#pages[index];
-    page.splice(at, 0, first, count, block, skip, bytes, flags, time);
-    if (page.length >= 2 * PAGE_LENGTH) this.#pages.splice(index + 1, 0, page.splice(PAGE_LENGTH));
-    this.count += count;
-    this.bytes += bytes;
+  insert(run: Run): void {
+    this.#edit(run, (runs, at) => runs.splice(at, 0, run));
+    this.#tally(run, 1);
   }
 
   remove(run: Run): void {
-    const [index, at] = this.#locate((page, each) => page[each + FIRST] < run.first);
-    const page = this.#pages[index];
-    page.splice(at, STRIDE);
-    if (page.length === 0) this.#pages.splice(index, 1);
-    this.bytes -= run.bytes;
-    this.count -= run.count;
+    this.#edit(run, (runs, at) => runs.splice(at, 1));
+    this.#tally(run, -1);
   }
 
   /** The run that holds an offset, or else the next one after it. */
   atOrAfter(offset: number): Run | undefined {
-    return this.#firstWhereNot((page, at) => page[at + FIRST] + page[at + COUNT] <= offset);
+    return this.#find(this.#pageOf(offset), ({ first, count }) => first + count > offset);
   }
 
   /** The first run with a message that arrived at `time` or later. */
   since(time: number): Run | undefined {
-    return this.#firstWhereNot((page, at) => page[at + TIME] < time);
-  }
-
-  /** Shows every run to `keep`, and removes those that it does not want. Returns how many it showed. */
-  retain(keep: (run: Run) => boolean): number {
-    let shown = 0;
-    for (const page of this.#pages) {
-      let kept = 0;
-      for (let at = 0; at < page.length; at += STRIDE, shown++) {
-        if (!keep(runAt(page, at))) {
-          this.bytes -= page[at + BYTES];
-          this.count -= page[at + COUNT];
-        } else if ((kept += STRIDE) <= at) page.copyWithin(kept - STRIDE, at, at + STRIDE);
-      }
-      page.length = kept;
-    }
-    this.#pages = this.#pages.filter((page) => page.length > 0);
-    return shown;
-  }
-
-  *[Symbol.iterator](): Generator<Run> {
-    for (const page of this.#pages) for (let at = 0; at < page.length; at += STRIDE) yield runAt(page, at);
-  }
-
-  #firstWhereNot(isBefore: (page: number[], at: number) => boolean): Run | undefined {
-    if (this.#pages.length === 0) return undefined;
-    const [index, at] = this.#locate(isBefore);
-    const page = this.#pages[index];
-    return at < page.length ? runAt(page, at) : undefined;
-  }
-
-  /** The page and the place in it of the first run that is not before, or else the end of the last page. */
-  #locate(isBefore: (page: number[], at: number) => boolean): [index: number, at: number] {
     const pages = this.#pages;
-    const index = partitionPoint(0, pages.length - 1, (each) =>
-      isBefore(pages[each], pages[each].length - STRIDE),
+    const index = partitionPoint(0, pages.length, (each) => pages[each].time < time);
+    return this.#find(index, (run) => run.time >= time);
+  }
+
+  /**
+   * Shows every run to `keep`, and removes those that it does not want. It goes in steps, and yields how many each
+   * showed. Between steps runs may be appended, but not inserted or removed.
+   */
+  *retain(keep: (run: Run) => boolean): Generator<number> {
+    let shown = 0;
+    const sift = (runs: readonly Run[]): Run[] => {
+      shown += runs.length;
+      const kept: Run[] = [];
+      for (const run of runs) {
+        if (keep(run)) kept.push(run);
+        else this.#tally(run, -1);
+      }
+      return kept;
+    };
+    for (let index = 0; index < this.#pages.length; shown = 0) {
+      const step = this.#pages.slice(index, index + PAGES_PER_STEP);
+      const kept = step.flatMap((page) => {
+        const all = page.unpack();
+        const runs = sift(all);
+        return runs.length === all.length ? page : toPages(runs);
+      });
+      this.#pages.splice(index, step.length, ...kept);
+      index += kept.length;
+      yield shown;
+    }
+    this.#newest = sift(this.#newest);
+    yield shown;
+  }
+
+  /** The runs that lie in a range of blocks. Those that are appended meanwhile may be left out. */
+  *inBlocks(from: number, to: number): Generator<Run> {
+    const isWithin = ({ block }: Run): boolean => block >= from && block < to;
+    for (const page of this.#pages)
+      if (page.highestBlock >= from && page.lowestBlock < to) yield* page.unpack().filter(isWithin);
+    yield* this.#newest.filter(isWithin);
+  }
+
+  [Symbol.iterator](): Generator<Run> {
+    return this.inBlocks(-Infinity, Infinity);
+  }
+
+  /** The page where a run with this offset belongs, or else the number of pages. */
+  #pageOf(offset: number): number {
+    const pages = this.#pages;
+    return partitionPoint(0, pages.length, (each) => pages[each].end <= offset);
+  }
+
+  #find(index: number, isWanted: (run: Run) => boolean): Run | undefined {
+    if (index === this.#pages.length) return this.#newest.find(isWanted);
+    return this.#pages[index].unpack(isWanted).at(-1);
+  }
+
+  /** Gives `change` the run's neighbours, and its place among them. */
+  #edit({ first }: Run, change: (runs: Run[], at: number) => void): void {
+    const pages = this.#pages;
+    const index = this.#pageOf(first);
+    const runs = index === pages.length ? this.#newest : pages[index].unpack();
+    change(
+      runs,
+      partitionPoint(0, runs.length, (each) => runs[each].first < first),
     );
-    const page = pages[index];
-    return [index, STRIDE * partitionPoint(0, page.length / STRIDE, (each) => isBefore(page, each * STRIDE))];
+    if (runs === this.#newest) this.#packNewest();
+    else pages.splice(index, 1, ...toPages(runs));
+  }
+
+  /** The very last run stays as it is, since it may still grow. */
+  #packNewest(): void {
+    if (this.#newest.length > RUNS_PER_PAGE)
+      this.#pages.push(new RunPage(this.#newest.splice(0, RUNS_PER_PAGE)));
+  }
+
+  #tally({ bytes, count }: Run, sign: 1 | -1): void {
+    this.bytes += sign * bytes;
+    this.count += sign * count;
   }
 }
 
-function runAt(page: number[], at: number): Run {
-  return {
-    first: page[at + FIRST],
-    count: page[at + COUNT],
-    block: page[at + BLOCK],
-    skip: page[at + SKIP],
-    bytes: page[at + BYTES],
-    flags: page[at + FLAGS],
-    time: page[at + TIME],
-  };
+function toPages(runs: readonly Run[]): RunPage[] {
+  if (runs.length < 2 * RUNS_PER_PAGE) return runs.length === 0 ? [] : [new RunPage(runs)];
+  return [new RunPage(runs.slice(0, RUNS_PER_PAGE)), new RunPage(runs.slice(RUNS_PER_PAGE))];
 }

@@ -127,6 +127,11 @@ test('RunTable behaves as a sorted list of runs', () => {
           table.bytes,
           expected.reduce((sum, run) => sum + run.bytes, 0),
         );
+        assert.equal(table.lowestBlock, Math.min(...expected.map((run) => run.block)));
+        assert.deepEqual(
+          [...table.inBlocks(stride, 9 * stride)],
+          expected.filter(({ block }) => block >= stride && block < 9 * stride),
+        );
         for (const probe of probes) {
           const holder = expected.find((run) => run.first + run.count > base + probe);
           const recent = expected.find((run) => run.time >= probe / 4);
@@ -135,7 +140,10 @@ test('RunTable behaves as a sorted list of runs', () => {
       };
       assertHolds(runs);
       const isKept = (run) => run.block % stride === 0;
-      assert.equal(table.retain(isKept), runs.length);
+      assert.equal(
+        [...table.retain(isKept)].reduce((sum, shown) => sum + shown),
+        runs.length,
+      );
       assertHolds(runs.filter(isKept));
       for (const run of runs.filter(isKept)) table.remove(run);
       assertHolds([]);

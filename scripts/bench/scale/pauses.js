@@ -2,7 +2,7 @@
 import { RoutedOrder } from '../../../dist/bench/order.js';
 import { MILLION } from './load.js';
 
-const COUNT = 4 * MILLION;
+const COUNT = 2 * MILLION;
 const MOST_PROBES = MILLION;
 /** Long enough for the space to be given back, which is part of the job. */
 const AFTERMATH_MS = 3000;
@@ -12,7 +12,7 @@ export async function purge(load) {
   const queue = await rig.topology.queue();
   await rig.publish({ keys: [queue] });
   const channel = await load.channel();
-  return probeDuring(load, 'purging 4 million', () => channel.call('queue.purge', { queue }));
+  return probeDuring(load, 'purging 2 million', () => channel.call('queue.purge', { queue }));
 }
 
 /** A policy makes them all overdue at once, and each is dead-lettered. */
@@ -25,24 +25,24 @@ export async function expire(load) {
   const depthOfDead = async () =>
     (await channel.call('queue.declare', { queue: dead.queue, passive: true })).messageCount;
   await load.request('GET', '/api/overview');
-  return probeDuring(load, 'expiring and dead-lettering 4 million', async () => {
+  return probeDuring(load, 'expiring and dead-lettering 2 million', async () => {
     const policy = { pattern: `^${queue}$`, definition: { 'message-ttl': 1 } };
     await load.request('PUT', '/api/policies/%2F/expire', policy);
     while ((await depthOfDead()) < COUNT) await load.sleep(100);
   });
 }
 
-/** One message in four outlives its neighbours, and must be copied for their space to be freed. */
+/** One message in three outlives its neighbours, and must be copied for their space to be freed. */
 export async function compact(load) {
-  const rig = await load.rig(2 * COUNT);
+  const rig = await load.rig(3 * COUNT);
   const [kept, purged] = [await rig.topology.queue(), await rig.topology.queue()];
-  const keys = [kept, purged, purged, purged];
+  const keys = [kept, purged, purged];
   await rig.publish({ keys });
   const channel = await load.channel();
   const fullMb = load.diskMb;
-  const figures = await probeDuring(load, 'compacting 2 million out of 8', async () => {
+  const figures = await probeDuring(load, 'compacting 2 million out of 6', async () => {
     await channel.call('queue.purge', { queue: purged });
-    while (load.diskMb > 0.6 * fullMb) await load.sleep(100);
+    while (load.diskMb > 0.8 * fullMb) await load.sleep(100);
   });
   const reaches = keys.map((key) => key === kept);
   await rig.drain([{ queue: kept, order: new RoutedOrder(rig.count, reaches) }]);

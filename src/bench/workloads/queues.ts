@@ -1,12 +1,14 @@
-// Workloads on a single queue.
+// Workloads that need no exchange.
 import { setTimeout as sleep } from 'node:timers/promises';
 import { Latencies } from '../latencies.ts';
 import type { Figures } from '../meter.ts';
 import { LaneOrder } from '../order.ts';
 import type { Publisher } from '../publisher.ts';
-import type { Rig } from '../rig.ts';
+import type { Readers, Rig } from '../rig.ts';
 
 const STEADY_MESSAGES_PER_MS = 10;
+const CROWD = 100;
+const CROWD_WINDOW = 200;
 const PRIORITIES = 10;
 const HOUR_MS = 3_600_000;
 
@@ -21,6 +23,22 @@ export async function drain(rig: Rig): Promise<Figures> {
 export async function flow(rig: Rig): Promise<Figures> {
   const queue = await rig.topology.queue();
   return rig.flow({ keys: [queue] }, [rig.allOf(queue)]);
+}
+
+export async function crowd(rig: Rig): Promise<Figures> {
+  const count = Math.ceil(rig.count / CROWD);
+  const pairs: { publisher: Publisher; readers: Readers }[] = [];
+  while (pairs.length < CROWD) {
+    const queue = await rig.topology.queue();
+    const readers = await rig.readers([{ queue, order: new LaneOrder(count), ackEach: true }]);
+    await readers.start();
+    pairs.push({ readers, publisher: await rig.publisher({ keys: [queue], count, window: CROWD_WINDOW }) });
+  }
+  const measurement = await rig.meter.measure(count * CROWD, () =>
+    Promise.all(pairs.flatMap(({ publisher, readers }) => [publisher.publishAll(), readers.received.done])),
+  );
+  await Promise.all(pairs.map(({ readers }) => readers.finish()));
+  return measurement;
 }
 
 export async function sync(rig: Rig): Promise<Figures> {

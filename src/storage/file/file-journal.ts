@@ -96,7 +96,7 @@ export class FileJournal implements Journal {
 
   async *scan(from: number): AsyncGenerator<Chunk> {
     for (const segment of this.#segments) {
-      if (segment.end > from) yield* await segment.readChunks(Math.max(from, segment.base), segment.end);
+      if (segment.end > from) yield* segment.scan(Math.max(from, segment.base));
     }
   }
 

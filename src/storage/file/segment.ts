@@ -16,6 +16,7 @@ import {
 import type { OpenFiles } from './open-files.ts';
 
 const NAME = /^\d{16}\.segment$/;
+const SCAN_STEP_BYTES = 1 << 20;
 const COPY_STEP_BYTES = 256 << 10;
 
 /** One file of a journal: the chunks from position `base` to `end`. An append never spans two. */
@@ -118,18 +119,41 @@ export class Segment {
    * a later append began: then the bad bytes had been synced, and they are damage.
    */
   async findLastAppend(from: number): Promise<number> {
-    const source = await this.#readRaw(from, this.end);
-    let whole = 0;
-    let at = 0;
-    for (let chunk; (chunk = parseChunk(source, at, from + at, this.#salt));) {
-      at += CHUNK_HEADER_SIZE + chunk.bytes.length;
-      if (chunk.flags & CLOSES_APPEND) whole = at;
+    let whole = from;
+    let sound = from;
+    for await (const { to, flags } of this.#soundChunks(from)) {
+      sound = to;
+      if (flags & CLOSES_APPEND) whole = to;
     }
-    for (let later = at + 1; later < source.length; later++) {
-      const flags = parseChunk(source, later, from + later, this.#salt)?.flags ?? 0;
-      if (flags & OPENS_APPEND) throw this.#damage(from + at);
+    const rest = await this.#readRaw(sound, this.end);
+    for (let later = 1; later < rest.length; later++) {
+      const flags = parseChunk(rest, later, sound + later, this.#salt)?.flags ?? 0;
+      if (flags & OPENS_APPEND) throw this.#damage(sound);
     }
-    return from + whole;
+    return whole;
+  }
+
+  /** Every chunk from a position on. Each is valid until the next is asked for. */
+  async *scan(from: number): AsyncGenerator<Chunk> {
+    let position = from;
+    for await (const chunk of this.#soundChunks(from)) {
+      position = chunk.to;
+      yield chunk;
+    }
+    if (position < this.end) throw this.#damage(position);
+  }
+
+  /** The chunks up to the first that is not whole and sound, through one buffer that grows only for a large one. */
+  async *#soundChunks(from: number): AsyncGenerator<Chunk & { flags: number }> {
+    let buffer = Buffer.allocUnsafeSlow(Math.min(SCAN_STEP_BYTES, this.end - from));
+    for (let position = from, to = from; to < this.end;) {
+      const start = position;
+      to = Math.min(this.end, start + buffer.length);
+      const source = await this.#readRaw(start, to, buffer);
+      for (let chunk; (chunk = parseChunk(source, position - start, position, this.#salt));)
+        yield { ...chunk, from: position, to: (position += CHUNK_HEADER_SIZE + chunk.bytes.length) };
+      if (position === start) buffer = Buffer.allocUnsafeSlow(Math.min(2 * buffer.length, this.end - start));
+    }
   }
 
   #readRaw(from: number, to: number, into?: Buffer): Promise<Buffer> {

@@ -1,0 +1,66 @@
+/** Shares are worked out again rather than kept for every log of a wide fan-out. */
+const MOST_SHARES = 32;
+const FEWEST_WORTH_KEEPING = 8;
+const NONE = -1;
+
+/** Many lists of ascending numbers, in two flat arrays: a block may have as many sets as it has messages. */
+class Chains {
+  readonly values: number[] = [];
+  readonly #previous: number[] = [];
+
+  /** A list is known by its last link, which this returns. */
+  extend(last: number, value: number): number {
+    this.#previous.push(last);
+    return this.values.push(value) - 1;
+  }
+
+  /** Adds a list's values to `into`, last first, as far back as link `from`. */
+  collect(last: number, from: number, into: number[]): number[] {
+    for (let link = last; link >= from; link = this.#previous[link]) into.push(this.values[link]);
+    return into;
+  }
+}
+
+/** Which of a block's messages are for which log. Asking costs in proportion to the answer, not to the block. */
+export class BlockIndex {
+  /** Where each offset's record is, in a list for each set. */
+  readonly #positions = new Chains();
+  readonly #lastOfSet: number[] = [];
+  /** The sets that each log is in. */
+  readonly #memberships = new Chains();
+  readonly #lastOfLog = new Map<number, number>();
+  /** Some logs' positions, and how many links had been seen when each was last brought up to date. */
+  #shares: Map<number, { readonly positions: number[]; links: number }> | undefined;
+
+  get sets(): number {
+    return this.#lastOfSet.length;
+  }
+
+  addSet(logIds: readonly number[]): void {
+    const set = this.#lastOfSet.push(NONE) - 1;
+    for (const id of logIds)
+      this.#lastOfLog.set(id, this.#memberships.extend(this.#lastOfLog.get(id) ?? NONE, set));
+  }
+
+  addOffset(set: number, position: number): void {
+    this.#lastOfSet[set] = this.#positions.extend(this.#lastOfSet[set], position);
+  }
+
+  /** What the result holds now never changes, but what it may gain later means nothing. */
+  positionsOf(logId: number): readonly number[] {
+    const all = this.#positions.values;
+    const sets = this.#memberships.collect(this.#lastOfLog.get(logId) ?? NONE, 0, []);
+    if (sets.length === this.sets) return all;
+    const shares = (this.#shares ??= new Map());
+    const share = shares.get(logId) ?? { positions: [], links: 0 };
+    const gained: number[] = [];
+    for (const set of sets) this.#positions.collect(this.#lastOfSet[set], share.links, gained);
+    for (const at of sets.length === 1 ? gained.reverse() : Int32Array.from(gained).sort())
+      share.positions.push(at);
+    share.links = all.length;
+    if (share.positions.length < FEWEST_WORTH_KEEPING) return share.positions;
+    if (shares.size === MOST_SHARES && !shares.has(logId)) shares.clear();
+    shares.set(logId, share);
+    return share.positions;
+  }
+}
