@@ -3,6 +3,7 @@ import { Command, CommanderError } from 'commander';
 import { describeError, UsageError } from '../support/errors.ts';
 import { VERSION } from '../support/version.ts';
 import { benchCommand } from './bench.ts';
+import { checkCommand } from './check.ts';
 import { serveCommand } from './serve.ts';
 
 const FAILURE = 1;
@@ -12,10 +13,10 @@ const program = new Command('keyway')
   .description('a durable message broker')
   .version(VERSION, '--version')
   .exitOverride();
-for (const command of [serveCommand(), benchCommand()])
+for (const command of [serveCommand(), benchCommand(), checkCommand()])
   program.addCommand(command.copyInheritedSettings(program));
 
-// Those two have options of their own, and need none of the client's code.
+// Those have options of their own, and need none of the client's code.
 if (!program.commands.some((command) => command.name() === process.argv[2])) {
   const { addClientCommands } = await import('./client/program.ts');
   const { COMMANDS } = await import('./commands/index.ts');

@@ -32,10 +32,16 @@ export class Stream {
   readonly #lingering = new Map<Cursor, number>();
   readonly #host: RetentionHost;
   readonly #sweep: Wakeup;
+  /** Offsets after the first whose messages are gone. Only a salvage leaves any. */
+  readonly #holes: [from: number, to: number][];
 
   constructor(log: Log, limits: RetentionLimits, host: RetentionHost) {
     this.log = log;
     this.#host = host;
+    const kept = [...log.keeper.unacked.ranges(log.end)];
+    this.#holes = kept
+      .map(([, to], index): [number, number] => [to, kept.at(index + 1)?.[0] ?? log.end])
+      .filter(([from, to]) => from < to);
     this.#sweep = new Wakeup(host.clock, () => this.#dropAbandoned());
     this.retention = new Retention(log, limits, host, {
       truncate: (offset) => this.#truncate(offset),
@@ -48,7 +54,7 @@ export class Stream {
   }
 
   get size(): number {
-    return this.log.end - this.log.start;
+    return this.log.keeper.unacked.size(this.log.end);
   }
 
   get cursors(): Cursor[] {
@@ -84,6 +90,7 @@ export class Stream {
     this.#lingering.delete(cursor);
     // Retention does not know of a passing cursor until now, and may have overtaken it.
     cursor.noteMissed(cursor.ackRange(0, this.log.start));
+    for (const [from, to] of this.#holes) cursor.ackRange(from, to);
     const subscription = new Subscription(this.log, cursor, rules, host);
     this.subscriptions.set(cursor, subscription);
     return subscription;

@@ -1,7 +1,41 @@
-// What the command that writes a backup shares with the broker that opens it.
+// What the commands that write a backup or a salvage share with the broker that opens it.
+import * as fs from 'node:fs/promises';
+import { dirname, join } from 'node:path';
 import { REAL_DISK } from '../storage/file/disk.ts';
 
 /** A file that a backup holds until its last byte is durable. */
 export const INCOMPLETE_BACKUP = 'INCOMPLETE-BACKUP';
 
+export const PRIVATE_FOLDER = { recursive: true, mode: 0o700 } as const;
+
 export const syncFolder = (path: string): Promise<void> => REAL_DISK.syncDirectory(path);
+
+/**
+ * A failure leaves things as they were. A crash leaves a mark that the broker refuses. Renaming a draft into place
+ * would not do, since the folder may be a mount point.
+ */
+export async function fillOrUndo<Result>(root: string, fill: () => Promise<Result>): Promise<Result> {
+  const firstMade = await fs.mkdir(root, PRIVATE_FOLDER);
+  if ((await fs.readdir(root)).some((name) => name !== 'lost+found'))
+    throw new Error(`${root} is not empty. Name a new or empty folder`);
+  const mark = join(root, INCOMPLETE_BACKUP);
+  await fs.writeFile(mark, 'This copy did not finish. Do not restore from it.\n', { flag: 'wx' });
+  try {
+    for (let folder = root; ; folder = dirname(folder)) {
+      await syncFolder(folder);
+      if (firstMade === undefined || folder === dirname(firstMade)) break;
+    }
+    const result = await fill();
+    await fs.rm(mark);
+    await syncFolder(root);
+    return result;
+  } catch (error) {
+    const written = (await fs.readdir(root)).filter(
+      (name) => name !== INCOMPLETE_BACKUP && name !== 'lost+found',
+    );
+    for (const name of [...written, INCOMPLETE_BACKUP])
+      await fs.rm(join(root, name), { recursive: true, force: true });
+    if (firstMade !== undefined) await fs.rmdir(root);
+    throw error;
+  }
+}

@@ -8,7 +8,7 @@ import { FileVolume } from '../storage/file/file-volume.ts';
 import { describeError, StorageError } from '../support/errors.ts';
 import { INCOMPLETE_BACKUP } from './backup-folder.ts';
 
-export const LOCK = 'lock';
+const LOCK = 'lock';
 
 /** Takes a data directory for a broker. Call `close` once its journals are closed. */
 export async function openDataDirectory(

@@ -2,6 +2,7 @@ import assert from 'node:assert/strict';
 import { appendFileSync, cpSync, readdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { test } from 'node:test';
+import { crc32 } from '@node-rs/crc32';
 import { startBroker } from '../../src/index.ts';
 import { bodies, connect, drain, openChannel, publish } from '../support/amqp.ts';
 import { refusal, serve, temporaryDirectory } from '../support/serve.ts';
@@ -63,7 +64,10 @@ test('a torn tail is cut with a warning, and the journal goes on from there', as
 test('an unknown format version is refused', async (t) => {
   const { directory } = await crashedDirectory(t);
   const path = join(directory, 'topology', FIRST_SEGMENT);
-  edit(path, (bytes) => bytes.writeUInt32BE(99, 8));
+  edit(path, (bytes) => {
+    bytes.writeUInt32BE(99, 8);
+    bytes.writeUInt32BE(crc32(bytes.subarray(0, 36)), 36);
+  });
   await assertRefused(t, directory, path, 'format version 99');
 });
 

@@ -77,7 +77,8 @@ export class RawPulsar {
   }
 
   async take(matches) {
-    await until(() => this.inbox.some(matches));
+    await until(() => this.inbox.some(matches) || this.isClosed);
+    assert.ok(this.inbox.some(matches), 'the connection has closed');
     return this.inbox.splice(this.inbox.findIndex(matches), 1)[0];
   }
 

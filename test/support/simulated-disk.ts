@@ -6,7 +6,7 @@
 // - A full disk. A write stops short, and the next fails with ENOSPC.
 // - A failed sync. As on Linux, the pages stay readable but are never written, and the next sync succeeds.
 // It never spoils bytes that were synced: that is damage, which is reported and not survived.
-import { basename, dirname } from 'node:path';
+import { basename, dirname, join } from 'node:path';
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import { Random } from './random.ts';
 
@@ -102,7 +102,7 @@ function setEntries(map, entries) {
 /** Its root is `/`. Each process reaches it through a `mount` of its own. */
 export class SimulatedDisk {
   capacity = 2 ** 40;
-  /** Hears each operation's name and path first. It may crash the disk, or return a promise to hold the operation. */
+  /** Hears each operation's name, path and arguments first. It may crash the disk, or return a promise to hold the operation. */
   beforeOperation;
   failsNextSync = false;
 
@@ -128,13 +128,38 @@ export class SimulatedDisk {
     this.#root.cutPower(this.#random);
   }
 
+  /** Every file under a directory, by path. */
+  files(directory) {
+    return new Map(
+      [...this.#find(directory).cached].flatMap(([name, node]) => {
+        const path = join(directory, name);
+        return node instanceof File ? [[path, node.cached]] : [...this.files(path)];
+      }),
+    );
+  }
+
+  /** Durably puts a file there or, with no contents, takes it away. This is how a test does damage. */
+  put(path, contents) {
+    let directory = this.#root;
+    for (const name of dirname(path).split('/').filter(Boolean)) {
+      if (!directory.cached.has(name)) directory.change([name, new Directory()]);
+      directory.sync();
+      directory = directory.cached.get(name);
+    }
+    directory.change([
+      basename(path),
+      contents && Object.assign(new File(), { cached: contents, durable: contents }),
+    ]);
+    directory.sync();
+  }
+
   /** Gives a `Disk`. */
   mount() {
     const process = this.#process;
-    const perform = async (name, path, work) => {
+    const perform = async (name, path, work, parameters = []) => {
       do await nextTurn();
       while (this.#random.oneIn(4));
-      if (process === this.#process) await this.beforeOperation?.(name, path);
+      if (process === this.#process) await this.beforeOperation?.(name, path, ...parameters);
       if (process !== this.#process) throw failure('EIO', path);
       return work();
     };
@@ -170,7 +195,7 @@ export class SimulatedDisk {
       (name, work) =>
       async (...parameters) => {
         if (isClosed) throw failure('EBADF', path);
-        const call = perform(name, path, () => work(...parameters));
+        const call = perform(name, path, () => work(...parameters), parameters);
         inProgress.add(call);
         return call.finally(() => inProgress.delete(call));
       };

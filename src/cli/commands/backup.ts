@@ -1,14 +1,13 @@
 import * as fs from 'node:fs/promises';
-import { dirname, isAbsolute, join, relative, resolve, sep } from 'node:path';
+import { dirname, isAbsolute, relative, resolve, sep } from 'node:path';
 import type { Readable } from 'node:stream';
-import { INCOMPLETE_BACKUP, syncFolder } from '../../server/backup-folder.ts';
+import { fillOrUndo, PRIVATE_FOLDER, syncFolder } from '../../server/backup-folder.ts';
 import { counted } from '../../support/counted.ts';
 import { describeError, hasErrorCode } from '../../support/errors.ts';
 import type { ClientCommand, Context } from '../client/command.ts';
 import { withProgress } from '../client/progress.ts';
 
 const STOP_SIGNALS = ['SIGINT', 'SIGTERM', 'SIGHUP'];
-const PRIVATE_FOLDER = { recursive: true, mode: 0o700 } as const;
 
 export const BACKUP_COMMAND: ClientCommand = {
   usage: 'backup <directory>',
@@ -28,36 +27,6 @@ export const BACKUP_COMMAND: ClientCommand = {
     context.out.report({ directory: root, bytes }, `Backed up ${counted(bytes, 'byte')} to ${directory}.`);
   },
 };
-
-/**
- * A failure leaves things as they were. A crash leaves a mark that the broker refuses. Renaming a draft into place
- * would not do, since the folder may be a mount point.
- */
-async function fillOrUndo<Result>(root: string, fill: () => Promise<Result>): Promise<Result> {
-  const firstMade = await fs.mkdir(root, PRIVATE_FOLDER);
-  if ((await fs.readdir(root)).some((name) => name !== 'lost+found'))
-    throw new Error(`${root} is not empty. Name a new or empty folder`);
-  const mark = join(root, INCOMPLETE_BACKUP);
-  await fs.writeFile(mark, 'This backup did not finish. Do not restore from it.\n', { flag: 'wx' });
-  try {
-    for (let folder = root; ; folder = dirname(folder)) {
-      await syncFolder(folder);
-      if (firstMade === undefined || folder === dirname(firstMade)) break;
-    }
-    const result = await fill();
-    await fs.rm(mark);
-    await syncFolder(root);
-    return result;
-  } catch (error) {
-    const written = (await fs.readdir(root)).filter(
-      (name) => name !== INCOMPLETE_BACKUP && name !== 'lost+found',
-    );
-    for (const name of [...written, INCOMPLETE_BACKUP])
-      await fs.rm(join(root, name), { recursive: true, force: true });
-    if (firstMade !== undefined) await fs.rmdir(root);
-    throw error;
-  }
-}
 
 async function download({ api, out }: Context, root: string, signal: AbortSignal): Promise<number> {
   const archive = await api.open('GET', '/keyway/backup', { signal });

@@ -27,16 +27,25 @@ export function decodeFileHeader(bytes: Buffer, path: string): HeaderValues {
   }
   const reader = new ByteReader(bytes, MAGIC.length);
   const version = reader.u32();
-  if (version !== FORMAT_VERSION) {
+  if (isOfAnotherVersion(bytes)) {
     throw new StorageError(
       `${path} has format version ${version}; this Keyway reads version ${FORMAT_VERSION}`,
     );
   }
-  const checksumAt = FILE_HEADER_SIZE - 4;
-  if (bytes.length < FILE_HEADER_SIZE || getU32(bytes, checksumAt) !== crc32(bytes.subarray(0, checksumAt))) {
-    throw new StorageError(`${path} is damaged in its header`);
-  }
+  if (!hasSoundHeader(bytes)) throw new StorageError(`${path} is damaged in its header`);
   return [reader.u64(), reader.u64(), reader.u64()];
+}
+
+/** Every version keeps this header's size and checksum, so that another version can be told from damage. */
+export function isOfAnotherVersion(bytes: Buffer): boolean {
+  return hasSoundHeader(bytes) && getU32(bytes, MAGIC.length) !== FORMAT_VERSION;
+}
+
+function hasSoundHeader(bytes: Buffer): boolean {
+  const checksumAt = FILE_HEADER_SIZE - 4;
+  return (
+    bytes.length >= FILE_HEADER_SIZE && getU32(bytes, checksumAt) === crc32(bytes.subarray(0, checksumAt))
+  );
 }
 
 // A chunk's header is a tag, its size with two flags, and a checksum. The tag mixes the chunk's position
@@ -63,6 +72,19 @@ export function encodeChunkHeader(bytes: Buffer, flags: number, position: number
   return header;
 }
 
+/** Where the chunk at `source[at]` says that it ends, if it has the right tag and fits. */
+export function claimedChunkEnd(
+  source: Buffer,
+  at: number,
+  position: number,
+  salt: number,
+): number | undefined {
+  const start = at + CHUNK_HEADER_SIZE;
+  if (start > source.length || getU32(source, at) !== (position ^ salt) >>> 0) return undefined;
+  const end = start + (getU32(source, at + 4) >>> 2);
+  return end > source.length ? undefined : end;
+}
+
 /** The chunk at `source[at]`, if a whole and sound one that belongs at `position` is there. */
 export function parseChunk(
   source: Buffer,
@@ -70,13 +92,11 @@ export function parseChunk(
   position: number,
   salt: number,
 ): ParsedChunk | undefined {
-  const start = at + CHUNK_HEADER_SIZE;
+  const end = claimedChunkEnd(source, at, position, salt);
+  if (end === undefined) return undefined;
   const tag = position ^ salt;
-  if (start > source.length || getU32(source, at) !== tag >>> 0) return undefined;
   const sizeAndFlags = getU32(source, at + 4);
-  const end = start + (sizeAndFlags >>> 2);
-  if (end > source.length) return undefined;
-  const bytes = source.subarray(start, end);
+  const bytes = source.subarray(at + CHUNK_HEADER_SIZE, end);
   if (getU32(source, at + 8) !== crc32(bytes, (tag ^ sizeAndFlags) >>> 0)) return undefined;
   return { bytes, flags: sizeAndFlags & 3 };
 }

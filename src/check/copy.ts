@@ -1,0 +1,76 @@
+import { join } from 'node:path';
+import { messageToJson } from '../http/message-json.ts';
+import { Message } from '../message/message.ts';
+import { PulsarMessage } from '../message/pulsar/pulsar-message.ts';
+import { Format } from '../message/stored-message.ts';
+import { type Disk, type DiskFile, replaceFile, writeAll } from '../storage/file/disk.ts';
+import { FileVolume } from '../storage/file/file-volume.ts';
+import { BOOKMARK, encodeBookmark } from '../storage/file/markers.ts';
+import { OpenFiles } from '../storage/file/open-files.ts';
+import { Segment } from '../storage/file/segment.ts';
+import type { Journal } from '../storage/journal.ts';
+import { MESSAGE_HEADER_SIZE, messageFlags, messageSpan, messageTime } from '../storage/records.ts';
+import { SILENT } from '../support/logger.ts';
+
+export const UNPLACED = 'unplaced.jsonl';
+
+/** The new directory of a salvage. */
+export class Copy {
+  readonly #disk: Disk;
+  readonly #root: string;
+  #unplaced: DiskFile | undefined;
+  #unplacedBytes = 0;
+
+  constructor(disk: Disk, root: string) {
+    this.#disk = disk;
+    this.#root = root;
+  }
+
+  /** An empty journal whose positions begin at `start`. Unless that is 0, it must be given a checkpoint. */
+  async createJournal(name: string, start: number): Promise<Journal> {
+    const [disk, directory] = [this.#disk, join(this.#root, name)];
+    if (start > 0) {
+      await disk.makeDirectory(directory);
+      await Segment.create(disk, new OpenFiles(disk), directory, start);
+      const bookmark = encodeBookmark({ start, checkpoint: { from: start, to: start } });
+      await replaceFile(disk, join(directory, BOOKMARK), bookmark);
+    }
+    return new FileVolume(disk, this.#root, SILENT).open(name, false);
+  }
+
+  addFile(name: string, contents: Buffer): Promise<void> {
+    return replaceFile(this.#disk, join(this.#root, name), contents);
+  }
+
+  /** Writes a line for each message in a record, with the fields that the HTTP API publishes from. */
+  async addUnplaced(record: Buffer, queues: readonly string[]): Promise<void> {
+    const lines = Array.from(messagesIn(record), (message) => {
+      const line = { queues, arrivedAt: messageTime(record, 0), ...messageToJson(message) };
+      return `${JSON.stringify(line)}\n`;
+    });
+    const bytes = Buffer.from(lines.join(''));
+    this.#unplaced ??= await this.#disk.open(join(this.#root, UNPLACED), 'w');
+    await writeAll(this.#unplaced, [bytes], this.#unplacedBytes);
+    this.#unplacedBytes += bytes.length;
+  }
+
+  async close(): Promise<void> {
+    await this.#unplaced?.datasync().finally(() => this.#unplaced?.close());
+  }
+}
+
+let batches = 0;
+
+function* messagesIn(record: Buffer): Generator<Message> {
+  if (record[MESSAGE_HEADER_SIZE] === Format.amqp) {
+    const message = new Message();
+    message.pointStored(record, MESSAGE_HEADER_SIZE, record.length);
+    yield message;
+    return;
+  }
+  // Unpacked batches are cached by log and offset, and this has neither.
+  const entry = new PulsarMessage(0);
+  entry.pointStored(record, MESSAGE_HEADER_SIZE, record.length, batches++);
+  Object.assign(entry, { flags: messageFlags(record, 0), span: messageSpan(record, 0) });
+  for (entry.index = 0; entry.index < entry.span; entry.index++) yield entry.asAmqp();
+}

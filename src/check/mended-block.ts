@@ -1,0 +1,127 @@
+// Makes a sound block out of a damaged one. A blank stands for each lost message, so the others keep their offsets.
+import type { Log } from '../storage/log.ts';
+import {
+  encodeRecord,
+  encodeSet,
+  MAX_SPAN,
+  MESSAGE_HEADER_SIZE,
+  putMessage,
+  putMessageSet,
+  recordSize,
+  RecordType,
+} from '../storage/records.ts';
+import type { Run } from '../storage/run-table.ts';
+import { ByteWriter } from '../support/byte-writer.ts';
+import { Remains, type Trace } from './remains.ts';
+import type { Piece } from './survey.ts';
+
+export const isBlank = (bytes: Buffer, at: number): boolean => recordSize(bytes, at) === MESSAGE_HEADER_SIZE;
+
+export class MendedBlock {
+  /** Sound messages that a log may need, and that could not be given their place in it. */
+  readonly unplaced: Trace[] = [];
+  readonly #writer = new ByteWriter().bytes(encodeRecord(RecordType.block));
+  readonly #sets = new Map<string, number>();
+
+  get bytes(): Buffer {
+    return this.#writer.view();
+  }
+
+  add({ record, span }: Trace, logIds: readonly number[]): void {
+    if (logIds.length === 0) return;
+    if (record === undefined) return this.addBlanks(span, logIds);
+    const set = this.#numberOf(logIds);
+    const { buffer, length } = this.#writer.bytes(record);
+    putMessageSet(buffer, length - record.length, set);
+  }
+
+  addBlanks(count: number, logIds: readonly number[]): void {
+    for (; count > 0; count -= MAX_SPAN) {
+      const set = this.#numberOf(logIds);
+      const blank = Buffer.alloc(MESSAGE_HEADER_SIZE);
+      const span = Math.min(count, MAX_SPAN);
+      putMessage(blank, 0, blank.length, set, {
+        storedSize: 0,
+        flags: 0,
+        span,
+        arrivedAt: 0,
+        writeTo: () => {},
+      });
+      this.#writer.bytes(blank);
+    }
+  }
+
+  #numberOf(logIds: readonly number[]): number {
+    const key = logIds.join();
+    if (!this.#sets.has(key)) {
+      this.#sets.set(key, this.#sets.size);
+      this.#writer.bytes(encodeSet(logIds));
+    }
+    return this.#sets.get(key)!;
+  }
+}
+
+/** For a block that a checkpoint describes. `runs` are each log's in that block. */
+export function mendIndexedBlock(pieces: readonly Piece[], runs: ReadonlyMap<Log, Run[]>): MendedBlock {
+  const read = (usesOutlines: boolean): Remains => {
+    const remains = new Remains(true);
+    for (const piece of pieces) remains.add(piece, usesOutlines);
+    return remains;
+  };
+  const outlined = read(true);
+  const isProven =
+    outlined.rows.length === 1 &&
+    [...runs].every(([log, own]) => own.every((run) => agreesWith(run, log, outlined.rows[0])));
+  const { rows, strays } = isProven ? outlined : read(false);
+  const [head, ...later] = rows;
+  const tail = later.at(-1) ?? [];
+
+  // The first row is counted from the block's start, and the last from its end in the logs where that is known.
+  const block = new MendedBlock();
+  const placed = new Set<number>();
+  for (const trace of head) block.add(trace, trace.logIds);
+  for (const [log, own] of runs) {
+    const last = own.reduce((one, other) => (other.skip > one.skip ? other : one));
+    const missing = last.skip + last.count - countIn(head, log);
+    const inTail = countIn(tail, log);
+    const takesTail = inTail <= missing && endsBlock(last, log);
+    if (takesTail || missing <= 0) placed.add(log.id);
+    if (missing > 0) block.addBlanks(takesTail ? missing - inTail : missing, [log.id]);
+  }
+  for (const trace of tail)
+    block.add(
+      trace,
+      trace.logIds.filter((id) => placed.has(id)),
+    );
+
+  const needing = new Set(Array.from(runs.keys(), ({ id }) => id));
+  for (const row of later) {
+    const isWanted = (id: number): boolean => needing.has(id) && (row !== tail || !placed.has(id));
+    for (const trace of row) if (trace.logIds.some(isWanted)) block.unplaced.push(trace);
+  }
+  block.unplaced.push(...strays);
+  return block;
+}
+
+function countIn(row: readonly Trace[], { id }: Log): number {
+  return row.reduce((count, { logIds, span }) => count + (logIds.includes(id) ? span : 0), 0);
+}
+
+/** Whether the log can have had no later message in the run's block. */
+function endsBlock({ first, count }: Run, log: Log): boolean {
+  return first + count === (log.runs.atOrAfter(first + count)?.first ?? log.end);
+}
+
+/** Whether the records that the run would be given have its count and its size. */
+function agreesWith(run: Run, { id }: Log, row: readonly Trace[]): boolean {
+  let [index, count, bytes] = [0, 0, 0];
+  for (const { logIds, span, size } of row) {
+    if (!logIds.includes(id)) continue;
+    if (index >= run.skip && index < run.skip + run.count) {
+      count += span;
+      bytes += size;
+    }
+    index += span;
+  }
+  return count === run.count && bytes === run.bytes;
+}

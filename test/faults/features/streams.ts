@@ -1,0 +1,153 @@
+import assert from 'node:assert/strict';
+import { bodies, consume, range, until } from '../../support/amqp.ts';
+import { batchOf } from '../../support/raw-pulsar.ts';
+import { bodyOf, idOf, Ledger, Register } from '../ledger.ts';
+import { payloads, STREAM } from '../rig.ts';
+import { ackDurably } from './queues.ts';
+
+const lagOf = async (rig, stream, name) =>
+  (await rig.http('GET', `keyway/lag/%2F/${stream}`)).find(({ subscription }) => subscription === name).lag;
+
+/** Retention takes the oldest, and an offset keeps its message for good. */
+export function boundedStream() {
+  let [next, confirmed] = [0, -1];
+  return {
+    declare: (channel) =>
+      channel.assertQueue('bounded', { arguments: { ...STREAM.arguments, 'x-max-length-bytes': 3000 } }),
+    begin: (_rig, channel, random) => async () => {
+      for (let count = 1 + random.below(8); count > 0; count--)
+        channel.sendToQueue('bounded', Buffer.from(bodyOf(next++)));
+      await channel.waitForConfirms();
+      confirmed = next - 1;
+    },
+    async verify(rig) {
+      const messages = await rig.browse('bounded');
+      const ids = payloads(messages).map(idOf);
+      assert.ok((ids.at(-1) ?? -1) >= confirmed, `${confirmed} was confirmed, and the stream has ${ids}`);
+      messages.forEach(({ offset }, index) => assert.equal(ids[index], offset));
+      // What was not stored is sent again, so a message's number is its offset.
+      confirmed = (next = (ids.at(-1) ?? -1) + 1) - 1;
+    },
+  };
+}
+
+export function namedSubscription() {
+  const unacked = new Ledger();
+  const subscribe = async (channel) => {
+    await channel.prefetch(10_000);
+    return consume(channel, 'events', {
+      arguments: { 'x-subscription': 'billing', 'x-stream-offset': 'first' },
+    });
+  };
+  return {
+    async declare(channel) {
+      await channel.assertQueue('events', STREAM);
+      await channel.cancel((await subscribe(channel)).tag);
+    },
+    begin(rig, channel, random) {
+      let consumer;
+      return async () => {
+        consumer ??= await subscribe(channel);
+        await unacked.publish(channel, '', 'events', 1 + random.below(3));
+        await ackDurably(
+          unacked,
+          channel,
+          consumer.messages.splice(0).filter(() => !random.oneIn(4)),
+          'events',
+        );
+        if (!random.oneIn(10)) return;
+        const seek = 'keyway/queues/%2F/events/subscriptions/billing/seek';
+        await unacked.remove(unacked.ids, () => rig.http('POST', seek, { position: 'next' }));
+        consumer = undefined;
+      };
+    },
+    async verify(rig) {
+      const channel = await rig.channel();
+      const lag = await lagOf(rig, 'events', 'billing');
+      unacked.verify(bodies(await (await subscribe(channel)).take(lag)));
+      await channel.close();
+      await until(async () => (await rig.http('GET', 'queues/%2F/events')).consumers === 0);
+    },
+  };
+}
+
+/** A producer that sends again whatever had no receipt, and a subscription that acks out of order. */
+export function deduplicatedTopic() {
+  const unacked = new Ledger();
+  /** Each batch's ids. Its sequence id is its place here. */
+  const batches = [];
+  let receipts = 0;
+  const attach = async (rig) => {
+    const client = await rig.pulsar();
+    return [
+      await client.producer('payments', { name: 'till' }),
+      await client.consumer('payments', { type: 'Shared', permits: 100_000 }),
+    ];
+  };
+  const sendFrom = async (producer, first) => {
+    for (const sequence of range(batches.length).slice(first)) {
+      const answer = await producer.send(
+        batchOf(batches[sequence].map((id) => ['key', bodyOf(id)])),
+        sequence,
+      );
+      assert.equal(answer.command, 'sendReceipt');
+      receipts = sequence + 1;
+    }
+  };
+  let clients;
+  return {
+    async declare(_channel, rig) {
+      await rig.http('POST', '/admin/v2/namespaces/public/default/deduplication', true);
+      await rig.http('PUT', '/admin/v2/persistent/public/default/payments');
+      await rig.http('PUT', '/admin/v2/persistent/public/default/payments/subscription/sub');
+    },
+    begin: (_rig, _channel, random) => async () => {
+      const [producer, consumer] = clients;
+      await unacked.add(1 + random.below(3), (_all, ids) => sendFrom(producer, batches.push(ids) - 1));
+      const entries = (await consumer.take(consumer.waiting().length)).filter(() => !random.oneIn(5));
+      if (entries.length > 0)
+        await unacked.remove(
+          entries.flatMap((entry) => entry.bodies.map(idOf)),
+          () => consumer.ack(entries),
+        );
+    },
+    async verify(rig) {
+      const [producer, consumer] = await attach(rig);
+      await sendFrom(producer, Math.max(0, receipts - 1));
+      assert.deepEqual(payloads(await rig.browse('payments')).map(idOf), batches.flat());
+      const backlog = await consumer.backlog();
+      const delivered = () => consumer.waiting().flatMap((entry) => entry.bodies);
+      await until(() => delivered().length >= backlog);
+      unacked.verify(delivered());
+      clients = [producer, consumer];
+    },
+  };
+}
+
+export function schemas() {
+  const path = '/admin/v2/schemas/public/default/typed';
+  const versions = new Register(0);
+  const schemaOf = (version) =>
+    JSON.stringify({ type: 'record', name: 'R', fields: [{ name: `f${version}`, type: 'int', default: 0 }] });
+  return {
+    declare: (_channel, rig) => rig.http('PUT', '/admin/v2/persistent/public/default/typed'),
+    begin: (rig) => () =>
+      versions.value >= 5
+        ? versions.set(0, () => rig.http('DELETE', `${path}/schema`))
+        : versions.set(versions.value + 1, () =>
+            rig.http('POST', `${path}/schema`, {
+              type: 'AVRO',
+              schema: schemaOf(versions.value),
+              properties: {},
+            }),
+          ),
+    async verify(rig) {
+      const history = (await rig.http('GET', `${path}/schemas`))?.getSchemaResponses ?? [];
+      versions.verify(history.length);
+      assert.deepEqual(
+        history.map(({ data }) => data),
+        range(history.length, schemaOf),
+      );
+    },
+  };
+}

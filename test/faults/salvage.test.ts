@@ -1,0 +1,273 @@
+// Damage of every kind, at seeded places. SEED and ROUNDS choose others.
+import assert from 'node:assert/strict';
+import { test } from 'node:test';
+import { checkDirectory } from '../../src/check/check.ts';
+import { bodies, consume, publish, range, until } from '../support/amqp.ts';
+import { ManualClock } from '../support/manual-clock.ts';
+import { Random } from '../support/random.ts';
+import { SMALL_SIZES } from '../support/small-storage.ts';
+import { DATA, newDisk, OwnClock, payloads, QUORUM, startRig, STREAM } from './rig.ts';
+
+const SEED = Number(process.env.SEED ?? 1);
+const ROUNDS = Number(process.env.ROUNDS ?? 40);
+const COPY = '/copy';
+const QUEUES = { classic: {}, quorum: QUORUM, stream: STREAM };
+const SIZES = { ...SMALL_SIZES, blockBytes: 2048, checkpointEveryBytes: 16_384 };
+
+/** Fills three queues, alone and by fan-out, with checkpoints, compaction and scattered acks. */
+async function fill(t, stop) {
+  const [disk, random, clock] = [newDisk(1), new Random(1), new ManualClock()];
+  const rig = await startRig(t, { disk, sizes: SIZES, segmentBytes: 8192, clock });
+  const channel = await rig.channel();
+  const sent = { classic: [], quorum: [], stream: [] };
+  await channel.assertQueue('bulk');
+  for (const [name, options] of Object.entries(QUEUES)) {
+    await channel.assertQueue(name, options);
+    await channel.bindQueue(name, 'amq.fanout', '');
+  }
+  for (const step of range(150)) {
+    const queue = random.pick([...Object.keys(QUEUES), undefined]);
+    const batch = range(1 + random.below(3), (index) => `<${step}.${index}>`.padEnd(random.below(150), '.'));
+    await publish(channel, queue ? '' : 'amq.fanout', queue ?? '', batch);
+    for (const name of queue ? [queue] : Object.keys(QUEUES)) sent[name].push(...batch);
+    const message = await channel.get('classic');
+    if (message && random.oneIn(2)) channel.ack(message);
+    await publish(channel, '', 'bulk', [step < 60 ? 'x'.repeat(2000) : '']);
+    await channel.purgeQueue('bulk');
+    clock.advance(300);
+  }
+  const kept = {};
+  for (const name of Object.keys(QUEUES)) kept[name] = payloads(await rig.browse(name));
+  if (stop === 'crash') disk.killProcess();
+  await rig.kill();
+  return { files: disk.files(DATA), sent, kept };
+}
+
+const filled = {};
+
+async function diskAfter(t, stop) {
+  const original = await (filled[stop] ??= fill(t, stop));
+  const disk = newDisk(1);
+  for (const [path, bytes] of original.files) disk.put(path, bytes);
+  return { disk, ...original };
+}
+
+async function salvage(t, disk, options) {
+  const before = disk.files(DATA);
+  const checked = await checkDirectory(disk.mount(), DATA, options);
+  disk.put(`${COPY}/lock`, Buffer.alloc(0));
+  const report = await checkDirectory(disk.mount(), DATA, { ...options, salvageTo: COPY });
+  assert.deepEqual({ ...checked, salvagedTo: COPY }, report);
+  assert.deepEqual(disk.files(DATA), before);
+  disk.cutPower();
+  const again = await checkDirectory(disk.mount(), COPY, options);
+  assert.deepEqual([again.damage, again.kept], [[], report.kept]);
+  const lines = String(disk.files(COPY).get(`${COPY}/unplaced.jsonl`) ?? '')
+    .split('\n')
+    .slice(0, -1);
+  assert.equal(lines.length, report.unplaced);
+  const open = (settings) => startRig(t, { disk, root: COPY, ...settings });
+  return { report, unplaced: payloads(lines.map((line) => JSON.parse(line))), open };
+}
+
+const flipped = (bytes, at) => Buffer.from(bytes).fill(bytes[at] ^ 0x10, at, at + 1);
+
+/** Spoils a text wherever a journal has it. */
+function spoil(disk, journal, text) {
+  for (const [path, bytes] of disk.files(DATA))
+    if (path.includes(journal) && bytes.includes(text))
+      disk.put(path, flipped(bytes, bytes.lastIndexOf(text)));
+}
+
+const DAMAGE = {
+  'a flipped bit': (bytes, random) => flipped(bytes, random.below(bytes.length)),
+  'a zeroed sector': (bytes, random) => {
+    const at = 512 * random.below(Math.ceil(bytes.length / 512));
+    return Buffer.from(bytes).fill(0, at, Math.min(bytes.length, at + 512));
+  },
+  'a file cut short': (bytes, random) => bytes.subarray(0, random.below(bytes.length)),
+  'a missing file': () => undefined,
+};
+
+for (const stop of ['clean stop', 'crash']) {
+  test(`after a ${stop} and any damage, each message is saved or reported`, async (t) => {
+    let exact = 0;
+    for (let seed = SEED; seed < SEED + ROUNDS; seed++) {
+      const { disk, files, sent, kept } = await diskAfter(t, stop);
+      const random = new Random(seed);
+      const done = range(1 + random.below(2), () => {
+        const path = random.pick([...files.keys()].filter((each) => /\/(messages|log-)/.test(each)));
+        const kind = random.pick(Object.keys(DAMAGE));
+        disk.put(path, DAMAGE[kind](files.get(path), random));
+        return `${kind} in ${path}`;
+      });
+      const { report, open } = await salvage(t, disk);
+      const rig = await open();
+      // After a crash, what the watermark had yet to cover can pass for an unfinished write.
+      const mayBeTorn = stop === 'crash' || done.some((each) => each.includes('watermark'));
+      const areAcksKept = !report.notes.some((note) => note.includes('will come again'));
+      for (const name of Object.keys(QUEUES)) {
+        const context = `SEED=${seed}, ${done}, ${name}: ${JSON.stringify(report)}`;
+        const { offsets = [], mayLackFrom = Infinity } = report.lost.find((loss) => loss.name === name) ?? {};
+        const found = await rig.browse(name);
+        const end = mayBeTorn ? Math.min(mayLackFrom, (found.at(-1)?.offset ?? -1) + 1) : mayLackFrom;
+        const isLost = (offset) => offsets.some(([first, last]) => first <= offset && offset <= last);
+        const wanted = kept[name]
+          .map((body) => [sent[name].indexOf(body), body])
+          .filter(([offset]) => offset < end && !isLost(offset));
+        const placed = found
+          .map(({ offset, payload }) => [offset, payload])
+          .filter(([offset]) => offset < end);
+        const unacked = placed.filter(([, body]) => kept[name].includes(body));
+        assert.deepEqual(areAcksKept && !mayBeTorn ? placed : unacked, wanted, context);
+        assert.deepEqual(
+          payloads(found),
+          sent[name].filter((body) => payloads(found).includes(body)),
+          context,
+        );
+        if (offsets.length > 0 && mayLackFrom === Infinity) exact++;
+      }
+      await rig.stop();
+    }
+    assert.ok(exact > 0);
+  });
+}
+
+async function fewMessages(t, stop, queue = {}) {
+  const disk = newDisk(1);
+  const rig = await startRig(t, { disk, segmentBytes: 1 << 20, clock: new OwnClock(100) });
+  const channel = await rig.channel();
+  await channel.assertQueue('orders', queue);
+  await channel.assertQueue('others');
+  await channel.bindQueue('orders', 'amq.direct', 'key');
+  await channel.bindQueue('others', 'amq.direct', 'other');
+  for (const index of range(6)) {
+    await publish(channel, '', 'others', [`other ${index}`]);
+    await publish(channel, '', 'orders', [`order ${index}`]);
+  }
+  if (stop === 'crash') {
+    const journal = (path) => disk.files(DATA).get(`${DATA}/messages/${path}`);
+    await until(
+      () =>
+        journal('journal.watermark')?.readUInt32BE(16) === journal('0000000000000000.segment').length - 40,
+    );
+    disk.killProcess();
+  }
+  await rig.kill();
+  return disk;
+}
+
+const ordersBut = (...lost) =>
+  range(6, (index) => `order ${index}`).filter((_, index) => !lost.includes(index));
+const lossesIn = ({ lost }) => lost.map(({ name, offsets, mayLackFrom }) => [name, offsets, mayLackFrom]);
+
+for (const stop of ['clean stop', 'crash']) {
+  for (const index of [3, 5]) {
+    test(`after a ${stop}, a flipped bit in message ${index} costs that message alone`, async (t) => {
+      const disk = await fewMessages(t, stop);
+      spoil(disk, 'messages', `order ${index}`);
+      if (stop === 'crash') await assert.rejects(startRig(t, { disk }), /is damaged in the chunk/);
+      const { report, open } = await salvage(t, disk);
+      assert.deepEqual(lossesIn(report), [['orders', [[index, index]], undefined]]);
+      const rig = await open();
+      assert.deepEqual(payloads(await rig.browse('orders')), ordersBut(index));
+      assert.equal((await rig.browse('others')).length, 6);
+    });
+  }
+}
+
+test('a message whose queue is in doubt is saved to a file, and given to no queue', async (t) => {
+  const disk = await fewMessages(t, 'crash');
+  spoil(disk, 'messages', 'order 0');
+  const { report, unplaced, open } = await salvage(t, disk);
+  assert.deepEqual([lossesIn(report), unplaced], [[['orders', [[0, 5]], undefined]], ordersBut(0)]);
+  assert.equal((await (await open()).browse('others')).length, 6);
+});
+
+test('a stream keeps its offsets, and its readers pass over the hole', async (t) => {
+  const disk = await fewMessages(t, 'clean stop', STREAM);
+  spoil(disk, 'log-', 'order 2');
+  const channel = await (await (await salvage(t, disk)).open()).channel();
+  await publish(channel, '', 'orders', ['order 6']);
+  await channel.prefetch(10);
+  for (const named of [{}, { 'x-subscription': 'billing' }]) {
+    const reader = await consume(channel, 'orders', { arguments: { 'x-stream-offset': 'first', ...named } });
+    const messages = await reader.take(6);
+    assert.deepEqual(bodies(messages), [...ordersBut(2), 'order 6']);
+    assert.deepEqual(
+      messages.map(({ properties }) => properties.headers['x-stream-offset']),
+      [0, 1, 3, 4, 5, 6],
+    );
+  }
+});
+
+test('a sector that the disk cannot read costs only what it held', async (t) => {
+  const { disk, files } = await diskAfter(t, 'clean stop');
+  const [path] = [...files].find(([each, bytes]) => each.includes('log-') && bytes.length > 8192);
+  disk.beforeOperation = (name, file, _buffer, _offset, length, at) => {
+    if (file === path && (name === 'readFile' || (name === 'read' && at < 8192 && at + length > 4096)))
+      throw Object.assign(new Error('EIO'), { code: 'EIO' });
+  };
+  const { report } = await salvage(t, disk);
+  assert.deepEqual([report.damage.length, report.lost.map(({ name }) => name)], [1, ['stream']]);
+});
+
+test("damage to the topology's last change is noticed after a clean stop", async (t) => {
+  const disk = await fewMessages(t, 'clean stop');
+  spoil(disk, 'topology', 'other');
+  assert.match((await checkDirectory(disk.mount(), DATA)).damage.join(), /topology.* is damaged from byte/);
+  await assert.rejects(startRig(t, { disk }), /topology.* is damaged/);
+});
+
+test('messages whose queue is lost get another, and bindings to the lost one go', async (t) => {
+  const disk = await fewMessages(t, 'clean stop');
+  spoil(disk, 'topology', '\\"name\\":\\"orders');
+  const { report, open } = await salvage(t, disk);
+  assert.match(report.notes.join('\n'), /binding.*orders.* leaves it out/);
+  const rig = await open();
+  await rig.http('PUT', 'permissions/salvaged/guest', { configure: '.*', write: '.*', read: '.*' });
+  const [{ name }] = await rig.http('GET', 'queues/salvaged');
+  assert.deepEqual(payloads(await rig.browse(name, 'salvaged')), ordersBut());
+  assert.equal((await rig.http('GET', 'exchanges/%2F/amq.direct/bindings/source')).length, 1);
+});
+
+async function withoutJournal(t, name) {
+  const disk = await fewMessages(t, 'clean stop', STREAM);
+  const [journal] = (await disk.mount().list(DATA)).filter((each) => each.startsWith(name));
+  disk.put(`${DATA}/${journal}`, undefined);
+  return disk;
+}
+
+for (const [journal, lost, kept] of [
+  ['messages', 'others', 'orders'],
+  ['log-', 'orders', 'others'],
+]) {
+  test(`a missing ${journal} journal is reported by its queues`, async (t) => {
+    const { report, open } = await salvage(t, await withoutJournal(t, journal));
+    assert.deepEqual(lossesIn(report), [[lost, [], 0]]);
+    const rig = await open();
+    assert.deepEqual([(await rig.browse(lost)).length, (await rig.browse(kept)).length], [0, 6]);
+  });
+}
+
+test('with no topology, every message is still saved', async (t) => {
+  const { open } = await salvage(t, await withoutJournal(t, 'topology'));
+  const rig = await open({ adminUser: 'root', adminPassword: 'secret' });
+  const queues = await rig.http('GET', 'queues/salvaged', undefined, 'root:secret');
+  assert.deepEqual(queues.map(({ type, messages }) => `${type} ${messages}`).sort(), [
+    'quorum 6',
+    'stream 6',
+  ]);
+});
+
+test('a directory whose topology is kept elsewhere is checked by the ids of its logs', async (t) => {
+  const disk = await withoutJournal(t, 'topology');
+  disk.put(`${DATA}/identity`, Buffer.from('node'));
+  spoil(disk, 'messages', 'other 3');
+  const { report } = await salvage(t, disk, { identityFiles: ['identity'] });
+  assert.deepEqual([report.damage.length, lossesIn(report)], [1, [[undefined, [[3, 3]], undefined]]]);
+  assert.deepEqual(
+    (await disk.mount().list(COPY)).filter((name) => /identity|topology/.test(name)),
+    ['identity'],
+  );
+});

@@ -1,0 +1,180 @@
+// Every feature that stores something, all at once through real clients, on a disk that crashes again and again.
+// SEED=1000 ROUNDS=100 node scripts/test.js faults/simulation runs for longer. A round is one disk, from one seed. The
+// seed fixes each client's choices and the faults; how sockets interleave them is the operating system's.
+import assert from 'node:assert/strict';
+import { test } from 'node:test';
+import { checkDirectory } from '../../src/check/check.ts';
+import { openChannel } from '../support/amqp.ts';
+import { Random } from '../support/random.ts';
+import { SMALL_SIZES } from '../support/small-storage.ts';
+import { imports, permissions, policies, users } from './features/definitions.ts';
+import { classicQueue, deadLetters, delayedMessages, fanOut, quorumQueue } from './features/queues.ts';
+import { heldMessages, rebinding } from './features/routing.ts';
+import { boundedStream, deduplicatedTopic, namedSubscription, schemas } from './features/streams.ts';
+import { DATA, newDisk, OwnClock, startRig } from './rig.ts';
+
+const SEED = Number(process.env.SEED ?? 1);
+const ROUNDS = Number(process.env.ROUNDS ?? 2);
+const FEATURES = {
+  ...{ classicQueue, quorumQueue, fanOut, deadLetters, delayedMessages },
+  ...{ boundedStream, namedSubscription, deduplicatedTopic, schemas },
+  ...{ heldMessages, rebinding, users, permissions, policies, imports },
+};
+
+/** A side block's first record is empty if copies follow, and otherwise holds a checkpoint. */
+const writesSideBlock = (buffers, hasCopies) =>
+  buffers.some(
+    (chunk, index) => index % 2 === 1 && chunk[4] === 2 && (chunk.readUInt32BE() === 5) === hasCopies,
+  );
+
+/** For each fault, the disk operation that it waits for, and the most operations that may follow before it strikes. */
+const AIMS = {
+  'any time': [() => true, 1500],
+  compaction: [(name, _path, buffers) => name === 'write' && writesSideBlock(buffers, true), 12],
+  checkpoint: [(name, _path, buffers) => name === 'write' && writesSideBlock(buffers, false), 12],
+  bookmark: [(name, path) => name === 'open' && path.includes('bookmark'), 12],
+  trim: [(name, path) => name === 'remove' && path.endsWith('.segment'), 6],
+  'failed sync': [() => true, 800],
+  'full disk': [() => true, 800],
+  'clean stop': [() => true, 800],
+};
+
+class Round {
+  #root = DATA;
+  #clock = new OwnClock(20);
+  #features = Object.entries(FEATURES).map(([name, create]) => ({ name, ...create() }));
+
+  constructor(t, seed, reached) {
+    Object.assign(this, { t, reached, disk: newDisk(seed), random: new Random(-seed) });
+  }
+
+  async run() {
+    let rig = await this.#start();
+    const channel = await rig.channel();
+    for (const feature of this.#features) await feature.declare(channel, rig);
+    for (const aim of [...Object.keys(AIMS), 'any time', 'compaction']) {
+      await this.#verify(rig);
+      await this.#workUntilFault(rig, aim);
+      while (this.random.oneIn(2)) await this.#crashInRecovery();
+      await this.#check();
+      rig = await this.#start();
+    }
+    await this.#verify(rig);
+    await rig.stop();
+  }
+
+  #start() {
+    return startRig(this.t, { disk: this.disk, root: this.#root, clock: this.#clock, sizes: SMALL_SIZES });
+  }
+
+  async #verify(rig) {
+    const connection = await rig.connection();
+    await Promise.all(
+      this.#features.map(async ({ name, verify }) =>
+        verify(rig, await openChannel(connection)).catch((error) => {
+          this.t.diagnostic(`the feature that failed is ${name}`);
+          throw error;
+        }),
+      ),
+    );
+  }
+
+  async #workUntilFault(rig, aim) {
+    const { disk, random } = this;
+    const connection = await rig.connection();
+    const steps = [];
+    for (const { begin } of this.#features)
+      steps.push(begin(rig, await openChannel(connection), new Random(random.below(2 ** 30))));
+    let hasStruck = false;
+    const struck = new Promise((resolve) =>
+      this.#aim(...AIMS[aim], () => {
+        hasStruck = true;
+        resolve(this.#strike(rig, aim));
+      }),
+    );
+    const repeat = async (step) => {
+      try {
+        for (;;) await step();
+      } catch (error) {
+        if (!hasStruck) throw error;
+      }
+    };
+    await Promise.all([...steps.map(repeat), struck]);
+    Object.assign(disk, { beforeOperation: undefined, capacity: Infinity, failsNextSync: false });
+    this.reached(aim);
+  }
+
+  #aim(isTarget, mostOperations, strike) {
+    let countdown;
+    this.disk.beforeOperation = (...operation) => {
+      if (countdown === undefined && isTarget(...operation)) countdown = this.random.below(mostOperations);
+      if (countdown !== undefined && countdown-- === 0) strike();
+    };
+  }
+
+  async #strike(rig, aim) {
+    const { disk, random } = this;
+    if (aim === 'clean stop') await rig.stop();
+    else if (aim === 'failed sync' || aim === 'full disk') {
+      if (aim === 'full disk') disk.capacity = disk.usedBytes + random.below(2000);
+      else disk.failsNextSync = true;
+      // It goes on for a while, unless it stops by itself.
+      await new Promise((resolve) => this.#clock.after(random.below(2000), resolve));
+    }
+    // Pages that failed to sync stay readable until the broker has cut them off, or the power has gone.
+    if (aim === 'failed sync') disk.cutPower();
+    else this.#crash();
+    await rig.kill();
+  }
+
+  #crash() {
+    if (this.random.oneIn(3)) this.disk.killProcess();
+    else this.disk.cutPower();
+  }
+
+  async #crashInRecovery() {
+    let hasCrashed = false;
+    this.#aim(
+      () => true,
+      150,
+      () => {
+        hasCrashed = true;
+        this.#crash();
+      },
+    );
+    const rig = await this.#start().catch((error) => assert.ifError(hasCrashed ? null : error));
+    this.disk.beforeOperation = undefined;
+    if (rig === undefined) return this.reached('recovery');
+    this.#crash();
+    await rig.kill();
+  }
+
+  /** No crash may pass for damage. Now and then the round goes on from a salvage, which must have lost nothing. */
+  async #check() {
+    const disk = this.disk.mount();
+    const salvageTo = this.random.oneIn(6) ? `${this.#root}+` : undefined;
+    if (salvageTo !== undefined) this.disk.put(`${salvageTo}/lock`, Buffer.alloc(0));
+    const { damage, lost, unplaced } = await checkDirectory(disk, this.#root, { salvageTo });
+    assert.deepEqual([damage, lost, unplaced], [[], [], 0]);
+    if (salvageTo === undefined) return;
+    await disk.remove(this.#root);
+    this.#root = salvageTo;
+    this.reached('salvage');
+  }
+}
+
+test(
+  'whatever was confirmed or answered outlives any crash, once and in order',
+  { timeout: ROUNDS * 300_000 },
+  async (t) => {
+    const counts = {};
+    const reached = (event) => (counts[event] = (counts[event] ?? 0) + 1);
+    for (let seed = SEED; seed < SEED + ROUNDS; seed++)
+      await t.test(`SEED=${seed}`, (round) => new Round(round, seed, reached).run());
+    t.diagnostic(JSON.stringify(counts));
+    assert.deepEqual(
+      [...Object.keys(AIMS), 'recovery'].filter((event) => !(event in counts)),
+      [],
+    );
+  },
+);
