@@ -6,7 +6,7 @@ import { mkdirSync, mkdtempSync, readdirSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
 import { parseArgs } from 'node:util';
 
-const NEED_MORE_THAN_NODE = ['cluster', 'interop', 'differential', 'package'];
+const NEED_MORE_THAN_NODE = ['cluster', 'interop', 'differential', 'full-disk', 'package'];
 
 const ON_CLUSTER = [
   'cluster',

@@ -88,8 +88,9 @@ class Check {
           .map((key) => `${key} names something that is lost, so a salvage leaves it out`),
       );
     }
-    const journal = await this.copy?.createJournal(TOPOLOGY, 0);
-    await journal?.append([topology.encode()]).finally(() => journal.close());
+    if (this.copy === undefined) return;
+    const journal = await this.copy.createJournal(TOPOLOGY, 0);
+    await journal.append([topology.encode()]).finally(() => journal.close());
   }
 
   /** `expected` are the logs that the topology says are in it. */

@@ -55,7 +55,8 @@ export class Copy {
   }
 
   async close(): Promise<void> {
-    await this.#unplaced?.datasync().finally(() => this.#unplaced?.close());
+    const file = this.#unplaced;
+    if (file !== undefined) await file.datasync().finally(() => file.close());
   }
 }
 

@@ -1,11 +1,10 @@
 // What can be told of the messages in a block that has lost some of its bytes.
 import { readSet } from '../storage/block.ts';
 import {
-  MESSAGE_HEADER_SIZE,
+  endOfRecord,
   messageSet,
   messageSpan,
   RECORD_HEADER_SIZE,
-  recordSize,
   RecordType,
   recordType,
 } from '../storage/records.ts';
@@ -26,12 +25,7 @@ export interface Trace {
 type Sets = Map<number, { readonly logIds: readonly number[]; readonly isSound: boolean }>;
 
 export function* recordsOf(bytes: Buffer): Generator<Buffer> {
-  for (let at = 0, size; at < bytes.length; at += size) {
-    size = at + RECORD_HEADER_SIZE > bytes.length ? 0 : recordSize(bytes, at);
-    if (size < RECORD_HEADER_SIZE || at + size > bytes.length)
-      throw new MalformedError('a record has a wrong size');
-    yield bytes.subarray(at, at + size);
-  }
+  for (let at = 0; at < bytes.length;) yield bytes.subarray(at, (at = endOfRecord(bytes, at, bytes.length)));
 }
 
 export function beginsBlock(bytes: Buffer): boolean {
@@ -85,11 +79,11 @@ export class Remains {
       const mayBeginBlock =
         type === RecordType.block || ((isSound || this.#isOneBlock) && beginsBlock(record));
       if (isFirst && isEmpty && mayBeginBlock) this.#sets.clear();
-      else if (type === RecordType.message && record.length > MESSAGE_HEADER_SIZE) {
+      else if (type === RecordType.message) {
         // A set comes just before its first message, which therefore has its number.
         if (newSet !== undefined) this.#sets.set(messageSet(record, 0), { logIds: newSet, isSound });
         this.#addMessage(record, isSound);
-      } else if (isEmpty || type === RecordType.message || !isPartOfBlock(type))
+      } else if (isEmpty || !isPartOfBlock(type))
         throw new MalformedError(`a record of type ${type} is out of place`);
       else if (isSound && type !== RecordType.set) this.others.push(record);
       newSet = type === RecordType.set ? readSet(record, 0) : undefined;

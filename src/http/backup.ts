@@ -8,8 +8,6 @@ import type { HttpContext } from './context.ts';
 import { FAILURES, type KeywayApi } from './keyway/api.ts';
 
 const SIZE_HEADER = 'x-keyway-backup-bytes';
-/** A client that stops reading would otherwise keep dead files on the disk for good. */
-const STALL_TIMEOUT_MS = 5 * 60_000;
 
 export function addBackupRoute(api: KeywayApi, { broker }: HttpContext): void {
   const route = {
@@ -52,7 +50,7 @@ export function addBackupRoute(api: KeywayApi, { broker }: HttpContext): void {
     }
     fill(archive, files).catch(fail);
     if (outgoing.destroyed) finish();
-    else outgoing.once('close', finish).setTimeout(STALL_TIMEOUT_MS, () => outgoing.destroy());
+    else outgoing.once('close', finish);
     return c.body(ReadableStream.from(send()), 200, {
       'content-type': 'application/x-tar',
       'content-disposition': 'attachment; filename="keyway-backup.tar"',

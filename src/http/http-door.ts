@@ -3,11 +3,15 @@ import { createServer, type RequestListener, type Server } from 'node:http';
 import { createServer as createSecureServer } from 'node:https';
 import type { AddressInfo, Socket } from 'node:net';
 import { describeError } from '../support/errors.ts';
-import { listen, type ListenOptions } from '../wire/listener.ts';
+import { KEEP_ALIVE, listen, type ListenOptions } from '../wire/listener.ts';
 import { LARGEST_LOGIN_BYTES, LOGIN_TIMEOUT_MS } from '../wire/login-limits.ts';
 import type { HttpContext } from './context.ts';
 
+/** A client that stops reading would otherwise keep its answer in memory, or a backup's files on the disk, for good. */
+const STALL_TIMEOUT_MS = 5 * 60_000;
+
 const LIMITS = {
+  ...KEEP_ALIVE,
   headersTimeout: LOGIN_TIMEOUT_MS,
   maxHeaderSize: LARGEST_LOGIN_BYTES,
   // Node looks for requests that are overdue only this often.
@@ -29,6 +33,7 @@ export class HttpDoor {
   static async open(options: ListenOptions, context: HttpContext): Promise<HttpDoor> {
     let routes: Promise<RequestListener> | undefined;
     const serve: RequestListener = (request, response) => {
+      response.setTimeout(STALL_TIMEOUT_MS, () => response.writableLength > 0 && response.destroy());
       routes ??= import('./app.ts').then(({ createRequestListener }) => createRequestListener(context));
       routes
         .then((handle) => handle(request, response))

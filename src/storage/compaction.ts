@@ -63,8 +63,8 @@ async function findRunsBelow(store: LogStore, endBlock: number, pacer: Pacer): P
   return [...byBlock].sort(([a], [b]) => a - b);
 }
 
-/** Stands for the copy's block number until it has one. */
-const UNNUMBERED = -1;
+/** Stands for the copy's block number until it has one. An index cannot pack a negative one. */
+const UNNUMBERED = 0;
 
 /** A block of copies in the making. A message that several logs need is still stored once. */
 class CopyBlock {

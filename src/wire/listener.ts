@@ -8,7 +8,8 @@ import { Pipe } from './pipe.ts';
 
 /** On each port. */
 export const MOST_CONNECTIONS = 65_536;
-const KEEP_ALIVE_MS = 60_000;
+/** The kernel then notices an idle peer whose machine has gone. */
+export const KEEP_ALIVE = { keepAlive: true, keepAliveInitialDelay: 60_000 };
 
 /** Gives what makes a protocol's peers. It is called at the first connection, so a protocol's code can load then. */
 export type Protocol = () => Promise<(line: Line) => Peer>;
@@ -45,8 +46,7 @@ export class Listener {
     const options = {
       pauseOnConnect: true,
       noDelay: true,
-      keepAlive: true,
-      keepAliveInitialDelay: KEEP_ALIVE_MS,
+      ...KEEP_ALIVE,
     };
     this.#accept = (accepted) => {
       accepted.on('error', () => {});

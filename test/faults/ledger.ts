@@ -1,6 +1,6 @@
 // What clients know for certain, and what a crash has left open.
 import assert from 'node:assert/strict';
-import { publish, range } from '../support/amqp.ts';
+import { bodies, publish, range } from '../support/amqp.ts';
 
 /** A body says which message it is, and has a length of its own. */
 export const bodyOf = (id) => `${id}:`.padEnd(8 + ((id * 97) % 400), String(id % 10));
@@ -91,3 +91,13 @@ export class Register {
     this.#possible = [(this.value = found)];
   }
 }
+
+/** An ack is durable once a later message to the same journal has been confirmed. */
+export function ackDurably(ledger, channel, messages, queue) {
+  return ledger.remove(bodies(messages).map(idOf), () => {
+    for (const message of messages) channel.ack(message);
+    return ledger.publish(channel, '', queue, 1);
+  });
+}
+
+export const purge = (ledger, channel, queue) => ledger.remove(ledger.ids, () => channel.purgeQueue(queue));

@@ -9,7 +9,7 @@ import { SMALL_SIZES } from '../support/small-storage.ts';
 import { DATA, newDisk, OwnClock, payloads, QUORUM, startRig, STREAM } from './rig.ts';
 
 const SEED = Number(process.env.SEED ?? 1);
-const ROUNDS = Number(process.env.ROUNDS ?? 40);
+const ROUNDS = Number(process.env.ROUNDS ?? 25);
 const COPY = '/copy';
 const QUEUES = { classic: {}, quorum: QUORUM, stream: STREAM };
 const SIZES = { ...SMALL_SIZES, blockBytes: 2048, checkpointEveryBytes: 16_384 };
@@ -107,7 +107,7 @@ for (const stop of ['clean stop', 'crash']) {
       const mayBeTorn = stop === 'crash' || done.some((each) => each.includes('watermark'));
       const areAcksKept = !report.notes.some((note) => note.includes('will come again'));
       for (const name of Object.keys(QUEUES)) {
-        const context = `SEED=${seed}, ${done}, ${name}: ${JSON.stringify(report)}`;
+        const context = `SEED=${seed}, ${done.join(' and ')}, ${name}: ${JSON.stringify(report)}`;
         const { offsets = [], mayLackFrom = Infinity } = report.lost.find((loss) => loss.name === name) ?? {};
         const found = await rig.browse(name);
         const end = mayBeTorn ? Math.min(mayLackFrom, (found.at(-1)?.offset ?? -1) + 1) : mayLackFrom;

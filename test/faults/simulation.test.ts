@@ -7,19 +7,15 @@ import { checkDirectory } from '../../src/check/check.ts';
 import { openChannel } from '../support/amqp.ts';
 import { Random } from '../support/random.ts';
 import { SMALL_SIZES } from '../support/small-storage.ts';
-import { imports, permissions, policies, users } from './features/definitions.ts';
-import { classicQueue, deadLetters, delayedMessages, fanOut, quorumQueue } from './features/queues.ts';
-import { heldMessages, rebinding } from './features/routing.ts';
-import { boundedStream, deduplicatedTopic, namedSubscription, schemas } from './features/streams.ts';
+import * as definitions from './features/definitions.ts';
+import * as queues from './features/queues.ts';
+import * as routing from './features/routing.ts';
+import * as streams from './features/streams.ts';
 import { DATA, newDisk, OwnClock, startRig } from './rig.ts';
 
 const SEED = Number(process.env.SEED ?? 1);
 const ROUNDS = Number(process.env.ROUNDS ?? 2);
-const FEATURES = {
-  ...{ classicQueue, quorumQueue, fanOut, deadLetters, delayedMessages },
-  ...{ boundedStream, namedSubscription, deduplicatedTopic, schemas },
-  ...{ heldMessages, rebinding, users, permissions, policies, imports },
-};
+const FEATURES = { ...queues, ...streams, ...routing, ...definitions };
 
 /** A side block's first record is empty if copies follow, and otherwise holds a checkpoint. */
 const writesSideBlock = (buffers, hasCopies) =>
@@ -70,9 +66,9 @@ class Round {
   async #verify(rig) {
     const connection = await rig.connection();
     await Promise.all(
-      this.#features.map(async ({ name, verify }) =>
-        verify(rig, await openChannel(connection)).catch((error) => {
-          this.t.diagnostic(`the feature that failed is ${name}`);
+      this.#features.map(async (feature) =>
+        feature.verify(rig, await openChannel(connection)).catch((error) => {
+          this.t.diagnostic(`the feature that failed is ${feature.name}`);
           throw error;
         }),
       ),

@@ -1,6 +1,6 @@
 // Each feature gives `declare`, which is run once; `begin`, which gives a step to repeat until the crash; and `verify`.
-import { bodies, publish, range, until } from '../../support/amqp.ts';
-import { idOf, Ledger } from '../ledger.ts';
+import { publish, range, until } from '../../support/amqp.ts';
+import { ackDurably, Ledger, purge } from '../ledger.ts';
 import { payloads, QUORUM } from '../rig.ts';
 
 const LONGEST_DELAY_MS = 600;
@@ -10,16 +10,6 @@ async function getSome(channel, queue, count) {
   for (let message; messages.length < count && (message = await channel.get(queue));) messages.push(message);
   return messages;
 }
-
-/** An ack is durable once a later message to the same journal has been confirmed. */
-export function ackDurably(ledger, channel, messages, queue) {
-  return ledger.remove(bodies(messages).map(idOf), () => {
-    for (const message of messages) channel.ack(message);
-    return ledger.publish(channel, '', queue, 1);
-  });
-}
-
-export const purge = (ledger, channel, queue) => ledger.remove(ledger.ids, () => channel.purgeQueue(queue));
 
 function workQueue(name, options) {
   const ledger = new Ledger();

@@ -1,6 +1,5 @@
-import { Ledger, Register } from '../ledger.ts';
+import { Ledger, purge, Register } from '../ledger.ts';
 import { payloads } from '../rig.ts';
-import { purge } from './queues.ts';
 
 /** A message is held or has been replayed, and never both. */
 export function heldMessages() {

@@ -1,9 +1,8 @@
 import assert from 'node:assert/strict';
 import { bodies, consume, range, until } from '../../support/amqp.ts';
 import { batchOf } from '../../support/raw-pulsar.ts';
-import { bodyOf, idOf, Ledger, Register } from '../ledger.ts';
+import { ackDurably, bodyOf, idOf, Ledger, Register } from '../ledger.ts';
 import { payloads, STREAM } from '../rig.ts';
-import { ackDurably } from './queues.ts';
 
 const lagOf = async (rig, stream, name) =>
   (await rig.http('GET', `keyway/lag/%2F/${stream}`)).find(({ subscription }) => subscription === name).lag;
