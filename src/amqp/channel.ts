@@ -1,7 +1,6 @@
 import type { ChannelInfo } from '../broker/connections.ts';
 import type { Exchange } from '../broker/exchange.ts';
 import type { Queue } from '../broker/queues/queue.ts';
-import type { Outcome } from '../broker/router.ts';
 import { generateName } from '../broker/session.ts';
 import type { Message } from '../message/message.ts';
 import { Property } from '../message/properties.ts';
@@ -204,14 +203,13 @@ export class Channel {
     if (message.properties.has(Property.replyTo)) message = this.#reply.address(message);
     if (this.#transaction !== undefined)
       return this.#transaction.addPublish(exchange, message, incoming.isMandatory);
-    const outcome = this.#route(exchange, message, incoming.isMandatory, this.#confirms?.receipt);
-    this.#confirms?.count(outcome === 'refused');
+    this.#route(exchange, message, incoming.isMandatory, this.#confirms?.receipt);
+    this.#confirms?.count();
   }
 
-  #route(exchange: Exchange, message: Message, isMandatory: boolean, receipt: Receipt | undefined): Outcome {
+  #route(exchange: Exchange, message: Message, isMandatory: boolean, receipt: Receipt | undefined): void {
     const outcome = this.#link.session.publisher.route(exchange, message, isMandatory, receipt);
     if (isMandatory && outcome === 'unroutable') this.#link.sender.returnUnroutable(this.#number, message);
-    return outcome;
   }
 
   #answer(tag: number, multiple: boolean, verdict: Verdict): void {
@@ -241,21 +239,19 @@ export class Channel {
 
   /** The connection reads on meanwhile, so that the commits of its channels share a sync. */
   #beginCommit(): void {
-    const receipt = new Receipt();
-    const outcomes = this.#openTransaction()
-      .commit(receipt)
-      .map(({ exchange, message, isMandatory }) => {
-        message.arrivedAt = this.#link.now;
-        return this.#route(exchange, message, isMandatory, receipt);
-      });
-    this.#committing = this.#answerCommit(receipt, outcomes.includes('refused'))
+    const receipt = new Receipt(true);
+    for (const { exchange, message, isMandatory } of this.#openTransaction().commit(receipt)) {
+      message.arrivedAt = this.#link.now;
+      this.#route(exchange, message, isMandatory, receipt);
+    }
+    this.#committing = this.#answerCommit(receipt)
       .catch((error: unknown) => this.#fail(error, COMMIT))
       .finally(() => (this.#committing = undefined));
   }
 
-  async #answerCommit(receipt: Receipt, isPartial: boolean): Promise<void> {
+  async #answerCommit(receipt: Receipt): Promise<void> {
     await receipt.take();
-    if (isPartial) throw new AmqpError('PRECONDITION_FAILED', 'partial tx completion');
+    if (receipt.hasRefusals) throw new AmqpError('PRECONDITION_FAILED', 'partial tx completion');
     this.#send('tx.commit-ok');
   }
 

@@ -4,14 +4,12 @@ import type { Link } from './link.ts';
 
 /** A channel's publisher confirms. They go out in order, one frame and one promise for each batch. */
 export class Confirms {
-  /** Pass it with each publish. */
-  readonly receipt = new Receipt();
+  /** Pass it with each publish, and then call `count`. Its mark is how many came before. */
+  readonly receipt = new Receipt(true);
   readonly #link: Link;
   readonly #channel: number;
-  #published = 0;
   #batched = 0;
   #answered = 0;
-  #refused: number[] = [];
   readonly #batches = new InOrder((error) => this.#link.fail(error, 0));
 
   constructor(link: Link, channel: number) {
@@ -20,26 +18,24 @@ export class Confirms {
   }
 
   get unconfirmed(): number {
-    return this.#published - this.#answered;
+    return this.receipt.mark - this.#answered;
   }
 
-  count(isRefused: boolean): void {
-    this.#published++;
-    if (isRefused) this.#refused.push(this.#published);
+  count(): void {
+    this.receipt.mark++;
   }
 
   endBatch(): void {
-    if (this.#batched === this.#published) return;
+    if (this.#batched === this.receipt.mark) return;
     const { intake } = this.#link.session.publisher;
-    const count = this.#published - this.#batched;
+    const count = this.receipt.mark - this.#batched;
     intake.publish_confirm += count;
-    const upTo = (this.#batched = this.#published);
-    const refused = this.#refused;
-    this.#refused = [];
+    const upTo = (this.#batched = this.receipt.mark);
     this.#batches.add(this.receipt.take(), () => {
-      for (const tag of refused) {
-        this.#answer('basic.ack', tag - 1);
-        this.#answer('basic.nack', tag);
+      for (let mark = this.#answered; mark < upTo && this.receipt.hasRefusals; mark++) {
+        if (!this.receipt.wasRefused(mark)) continue;
+        this.#answer('basic.ack', mark);
+        this.#answer('basic.nack', mark + 1);
       }
       this.#answer('basic.ack', upTo);
       intake.confirm += count;
@@ -49,7 +45,7 @@ export class Confirms {
   /** Sends no more. */
   close(): void {
     this.#batches.clear();
-    this.#batched = this.#published;
+    this.#batched = this.receipt.mark;
   }
 
   #answer(name: 'basic.ack' | 'basic.nack', upTo: number): void {

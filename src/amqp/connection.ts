@@ -52,6 +52,7 @@ export class Connection implements Peer {
 
   onInput(): void {
     this.#heartbeat?.noteInput();
+    this.#broker.alarms.review();
     this.#readOn();
   }
 

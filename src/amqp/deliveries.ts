@@ -1,9 +1,10 @@
 import type { ChannelInfo, ConsumerInfo } from '../broker/connections.ts';
-import type { Queue } from '../broker/queues/queue.ts';
-import type { Consumer, Delivery, Recipient } from '../delivery/consumer.ts';
-import { EMPTY_TABLE, type FieldTable } from '../message/field-table.ts';
+import type { ConsumeRequest, Queue } from '../broker/queues/queue.ts';
+import type { ConsumerHandle, Delivery, Recipient } from '../delivery/consumer.ts';
+import { EMPTY_TABLE, Field, type FieldTable } from '../message/field-table.ts';
 import { ByteWriter } from '../support/byte-writer.ts';
 import { Wakeup } from '../support/clock.ts';
+import { MovedError } from '../support/errors.ts';
 import { headersFor } from './added-headers.ts';
 import { AmqpError } from './errors.ts';
 import type { Link } from './link.ts';
@@ -21,10 +22,14 @@ export class Taker {
   readonly tag: string | undefined;
   readonly timeoutMs: number;
   /** Unset until it has begun, and in the stand-in for one whose time ran out. */
-  consumer: Consumer | undefined;
+  consumer: ConsumerHandle | undefined;
   /** A consumer's, once it has begun. */
   info: ConsumerInfo | undefined;
   releaseGrant: (() => void) | undefined;
+  /** In a stream, the offset after the furthest that it has been sent. */
+  nextOffset = 0;
+  /** Set if it was cancelled only because its queue moved. */
+  rejoin: (() => void) | undefined;
 
   constructor(tag: string | undefined, timeoutMs: number) {
     this.tag = tag;
@@ -97,30 +102,8 @@ export class Deliveries {
   /** `onStart` is called before the first delivery. */
   async consume(queue: Queue, options: ConsumeOptions, onStart: () => void): Promise<void> {
     const { tag, noAck } = options;
-    const { sender, session } = this.#link;
+    const { session } = this.#link;
     const taker = new Taker(tag, queue.consumerTimeoutMs(options.arguments));
-    const encodedTag = new ByteWriter().shortText(tag).view();
-    const isStream = queue.type === 'stream';
-    const recipient: Recipient = {
-      hasRoom: () =>
-        taker.consumer !== undefined &&
-        (noAck || this.#sharedCount < this.#sharedPrefetch) &&
-        sender.outbox.hasRoom(),
-      deliver: (consumer, delivery) => {
-        const message = delivery.message.asAmqp();
-        if (!noAck) this.#sharedCount++;
-        sender.deliver(
-          this.#channel,
-          encodedTag,
-          this.#track(taker, consumer, delivery),
-          delivery.redelivered,
-          message,
-        );
-        sender.content(this.#channel, message, headersFor(delivery, isStream));
-      },
-      cancelled: (_consumer, error) =>
-        error === undefined ? this.#endConsumer(taker) : this.#link.fail(error, 0),
-    };
     const request = {
       name: tag,
       prefetch: noAck ? Infinity : this.#prefetch,
@@ -131,10 +114,10 @@ export class Deliveries {
     };
     const check = (): void => {
       if (!queue.definition.isInternal) session.rights.check('read', 'queue', queue.name);
-      if (isStream) session.checkDeadLettering(queue.name, options);
+      if (queue.type === 'stream') session.checkDeadLettering(queue.name, options);
     };
     taker.releaseGrant = session.rights.hold(check, (error) => this.#failChannel(error));
-    const consumer = await queue.consume(request, recipient).catch((error: unknown) => {
+    const consumer = await this.#attach(queue, taker, request).catch((error: unknown) => {
       taker.releaseGrant?.();
       throw error;
     });
@@ -143,11 +126,9 @@ export class Deliveries {
       return consumer.cancel();
     }
     taker.info = { queue, consumer, arguments: options.arguments, timeoutMs: taker.timeoutMs };
-    taker.consumer = consumer;
     this.#consumers.set(tag, taker);
     onStart();
-    if (consumer.isCancelled) this.#endConsumer(taker);
-    else consumer.wake();
+    this.#begin(taker, consumer);
   }
 
   cancel(tag: string): void {
@@ -161,7 +142,7 @@ export class Deliveries {
   async get(queue: Queue, noAck: boolean): Promise<void> {
     const { sender } = this.#link;
     const taker = new Taker(undefined, queue.consumerTimeoutMs(EMPTY_TABLE));
-    const wasServed = await queue.get(noAck, {
+    const recipient: Recipient = {
       hasRoom: () => !this.#isClosed,
       deliver: (consumer, delivery) => {
         taker.consumer = consumer;
@@ -172,12 +153,13 @@ export class Deliveries {
           this.#track(taker, consumer, delivery),
           redelivered,
           message,
-          queue.messageCount,
+          consumer.ready,
         );
         sender.content(this.#channel, message, headersFor(delivery, false));
       },
       cancelled: () => {},
-    });
+    };
+    const wasServed = await queue.follow((current) => current.get(noAck, recipient));
     if (!wasServed && !this.#isClosed) sender.method(this.#channel, 'basic.get-empty');
   }
 
@@ -211,8 +193,78 @@ export class Deliveries {
     this.unacked.take(0, true, (taker, offset) => this.settle(taker, offset, verdict));
   }
 
+  /** Nothing is delivered before `#begin`. */
+  #attach(queue: Queue, taker: Taker, request: ConsumeRequest): Promise<ConsumerHandle> {
+    const { sender } = this.#link;
+    const { autoAck } = request;
+    const encodedTag = new ByteWriter().shortText(request.name).view();
+    const isStream = queue.type === 'stream';
+    const recipient: Recipient = {
+      hasRoom: () =>
+        taker.consumer !== undefined &&
+        (autoAck || this.#sharedCount < this.#sharedPrefetch) &&
+        sender.outbox.hasRoom(),
+      deliver: (consumer, delivery) => {
+        const message = delivery.message.asAmqp();
+        if (!autoAck) this.#sharedCount++;
+        if (isStream) taker.nextOffset = Math.max(taker.nextOffset, delivery.offset + 1);
+        sender.deliver(
+          this.#channel,
+          encodedTag,
+          this.#track(taker, consumer, delivery),
+          delivery.redelivered,
+          message,
+        );
+        sender.content(this.#channel, message, headersFor(delivery, isStream));
+      },
+      cancelled: (_consumer, error) => {
+        if (error instanceof MovedError) taker.rejoin = () => void this.#rejoin(queue, taker, request);
+        else if (error !== undefined) return this.#link.fail(error, 0);
+        this.#noteCancelled(taker);
+      },
+    };
+    return queue.follow((current) => current.consume(request, recipient));
+  }
+
+  #begin(taker: Taker, consumer: ConsumerHandle): void {
+    taker.consumer = consumer;
+    if (consumer.isCancelled) this.#noteCancelled(taker);
+    else consumer.wake();
+  }
+
+  #noteCancelled(taker: Taker): void {
+    if (taker.consumer === undefined || this.#consumers.get(taker.tag!) !== taker) return;
+    if (taker.rejoin === undefined) this.#endConsumer(taker);
+    else taker.rejoin();
+  }
+
+  /**
+   * Goes on where the queue is now, with no word to the client. What it holds is delivered again, and its answers to
+   * the old deliveries do nothing. A passing reader of a stream goes on from where it had got to.
+   */
+  async #rejoin(queue: Queue, old: Taker, request: ConsumeRequest): Promise<void> {
+    const { name } = request;
+    const taker = Object.assign(new Taker(name, old.timeoutMs), {
+      info: old.info,
+      releaseGrant: old.releaseGrant,
+    });
+    const place = Field.integer(Math.max(old.nextOffset, old.consumer!.firstOffset));
+    const all =
+      queue.type === 'stream' ? new Map(request.arguments).set('x-stream-offset', place) : request.arguments;
+    this.#consumers.set(name, taker);
+    try {
+      const consumer = await this.#attach(queue, taker, { ...request, arguments: all });
+      if (this.#consumers.get(name) !== taker) return consumer.cancel();
+      taker.info = { ...taker.info!, consumer };
+      this.#begin(taker, consumer);
+    } catch {
+      // It was deleted meanwhile, its node is down, or another consumer has taken it for itself.
+      this.#endConsumer(taker);
+    }
+  }
+
   /** Returns the delivery's tag. */
-  #track(taker: Taker, consumer: Consumer, { offset, time }: Delivery): number {
+  #track(taker: Taker, consumer: ConsumerHandle, { offset, time }: Delivery): number {
     const tag = ++this.#lastTag;
     if (consumer.autoAck) return tag;
     this.unacked.add(tag, taker, offset, time + taker.timeoutMs);

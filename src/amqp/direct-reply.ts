@@ -31,7 +31,8 @@ export class DirectReply {
     try {
       await consume(queue);
     } catch (error) {
-      this.#session.vhost.removeQueue(queue);
+      const { vhost } = this.#session;
+      vhost.cluster.editSoon(() => vhost.removeQueue(queue));
       throw error;
     }
   }

@@ -1,6 +1,7 @@
 import type { Right } from '../broker/access/permissions.ts';
 import type { Queue } from '../broker/queues/queue.ts';
 import type { Session } from '../broker/session.ts';
+import type { BindingDefinition } from '../broker/stored-topology.ts';
 import type { Arguments, Method, MethodName } from '../wire/amqp/methods.ts';
 import { DirectReply, REPLY_TO } from './direct-reply.ts';
 import { AmqpError } from './errors.ts';
@@ -33,17 +34,18 @@ export class TopologyMethods {
       case 'exchange.declare': {
         const { type, durable, autoDelete, internal } = method;
         const name = withoutLineBreaks(method.exchange);
-        if (method.passive && name !== '') session.exchange(name);
-        else
+        const declare = (): boolean =>
           session.declareExchange({ name, type, durable, autoDelete, internal, arguments: method.arguments });
+        if (method.passive && name !== '') session.exchange(name);
+        else await this.#change(session.vhost.exchanges.get(name) !== undefined, declare);
         return ['exchange.declare-ok'];
       }
       case 'exchange.delete':
-        session.deleteExchange(withoutLineBreaks(method.exchange), method.ifUnused);
+        await session.edit(() => session.deleteExchange(withoutLineBreaks(method.exchange), method.ifUnused));
         return ['exchange.delete-ok'];
       case 'exchange.bind':
       case 'exchange.unbind':
-        session[method.name === 'exchange.bind' ? 'bind' : 'unbind']({
+        await this.#setBound(method.name === 'exchange.bind', {
           source: withoutLineBreaks(method.source),
           destinationType: 'exchange',
           destination: withoutLineBreaks(method.destination),
@@ -56,7 +58,7 @@ export class TopologyMethods {
       case 'queue.bind':
       case 'queue.unbind': {
         const destination = this.#expand(method.queue);
-        session[method.name === 'queue.bind' ? 'bind' : 'unbind']({
+        await this.#setBound(method.name === 'queue.bind', {
           source: withoutLineBreaks(method.exchange),
           destinationType: 'queue',
           destination,
@@ -66,7 +68,10 @@ export class TopologyMethods {
         return [`${method.name}-ok`];
       }
       case 'queue.purge':
-        return ['queue.purge-ok', { messageCount: await this.queue(method.queue, 'read').purge() }];
+        return [
+          'queue.purge-ok',
+          { messageCount: await this.queue(method.queue, 'read').follow((queue) => queue.purge()) },
+        ];
       case 'queue.delete': {
         const messageCount = await session.deleteQueue(
           this.#expand(method.queue),
@@ -88,8 +93,20 @@ export class TopologyMethods {
         ? session.queue(name === '' && this.#lastDeclared !== '' ? this.#lastDeclared : name)
         : await session.declareQueue({ name, durable, exclusive, autoDelete, arguments: method.arguments });
     this.#lastDeclared = queue.name;
-    await queue.refresh();
-    return { queue: queue.name, messageCount: queue.messageCount, consumerCount: queue.consumerCount };
+    const { messageCount, consumerCount } = await queue.follow((current) => current.refresh());
+    return { queue: queue.name, messageCount, consumerCount };
+  }
+
+  #setBound(isBound: boolean, binding: BindingDefinition): Promise<unknown> {
+    const session = this.#session;
+    return isBound
+      ? this.#change(session.isBound(binding), () => session.bind(binding))
+      : session.edit(() => session.unbind(binding));
+  }
+
+  /** Clients repeat their declarations whenever they connect. That is only checked, and takes no turn at editing. */
+  async #change(isRepeat: boolean, change: () => unknown): Promise<unknown> {
+    return isRepeat ? change() : this.#session.edit(change);
   }
 
   #expand(name: string): string {

@@ -55,7 +55,7 @@ export class Transaction {
     }
     for (const { holder, offset, verdict } of this.#answers) {
       this.#deliveries.settle(holder, offset, verdict);
-      if (holder.consumer !== undefined) receipt.add(holder.consumer.subscription.log.store);
+      if (holder.consumer !== undefined) receipt.add(holder.consumer.store);
     }
     this.#reset();
     return publishes;

@@ -1,6 +1,7 @@
 import type { Storage } from '../storage/storage.ts';
 import { Wakeup } from '../support/clock.ts';
 import { describeError } from '../support/errors.ts';
+import type { Cluster } from './cluster.ts';
 
 const CHECK_EVERY_MS = 500;
 /** Under load a check also follows this much writing, so a fast disk cannot fill between two. */
@@ -19,6 +20,9 @@ export interface ResourceLimits {
 export class Alarms {
   /** What to tell a blocked publisher, during an alarm. */
   reason: string | undefined;
+  /** The reason, if it lies with this node's own disk or memory. */
+  ownReason: string | undefined;
+  readonly #cluster: Cluster;
   readonly #storage: Storage;
   readonly #limits: ResourceLimits;
   readonly #onMeasured: (freeBytes: number) => void;
@@ -30,7 +34,14 @@ export class Alarms {
   #isStopped = false;
   #writtenSinceCheck = 0;
 
-  constructor(storage: Storage, limits: ResourceLimits, onMeasured: (freeBytes: number) => void) {
+  constructor(
+    storage: Storage,
+    cluster: Cluster,
+    limits: ResourceLimits,
+    onMeasured: (freeBytes: number) => void,
+  ) {
+    this.#cluster = cluster;
+    cluster.onChange(() => this.review());
     this.#onMeasured = onMeasured;
     this.#storage = storage;
     this.#limits = limits;
@@ -48,6 +59,11 @@ export class Alarms {
 
   get holdsPublishers(): boolean {
     return this.reason !== undefined || this.#storage.context.congested;
+  }
+
+  /** Call this before taking input. A node that has been frozen must notice that before any timer tells it. */
+  review(): void {
+    if (this.reason !== (this.ownReason ?? this.#cluster.obstacle)) this.#update();
   }
 
   /** Calls back once, when publishers may go on or the reason has changed. */
@@ -88,8 +104,9 @@ export class Alarms {
   #update(): void {
     const { fullJournals, logger } = this.#storage.context;
     const before = this.reason;
-    if (this.#isDiskLow || fullJournals > 0) this.reason = 'low on disk';
-    else this.reason = this.#isMemoryLow ? 'low on memory' : undefined;
+    if (this.#isDiskLow || fullJournals > 0) this.ownReason = 'low on disk';
+    else this.ownReason = this.#isMemoryLow ? 'low on memory' : undefined;
+    this.reason = this.ownReason ?? this.#cluster.obstacle;
     if (this.reason !== before) {
       if (this.reason === undefined) logger.info({}, 'publishers are no longer blocked');
       else logger.warn({ reason: this.reason }, 'publishers are blocked');

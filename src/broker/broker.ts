@@ -1,10 +1,12 @@
 import type { KeyObject } from 'node:crypto';
 import type { Json } from '../message/field-table.ts';
+import { LogStore } from '../storage/log-store.ts';
 import type { Storage } from '../storage/storage.ts';
 import { type Clock, Wakeup } from '../support/clock.ts';
 import { asDamage, RefusedError } from '../support/errors.ts';
 import type { Logger } from '../support/logger.ts';
 import { Pacer } from '../support/pacer.ts';
+import { pushTo } from '../support/push-to.ts';
 import { Logins } from './access/logins.ts';
 import { hashPassword, hashPublicPassword, type PasswordHash } from './access/passwords.ts';
 import { EVERYTHING } from './access/permissions.ts';
@@ -12,15 +14,19 @@ import { GUEST, hasRole, Users } from './access/users.ts';
 import { Alarms, LOW_DISK_FACTOR, type ResourceLimits } from './alarms.ts';
 import { type Catalog, Catalogs } from './catalog.ts';
 import { nameNewCluster } from './cluster-name.ts';
+import type { Cluster } from './cluster.ts';
 import { type Connection, Connections } from './connections.ts';
+import { giveUp, takeUp } from './follow.ts';
+import { binsIn } from './held/bin.ts';
 import { HoldBudget, type HoldLimits } from './held/budget.ts';
 import { checkName, checkRoom } from './limits.ts';
 import { type LinkDirectory, NO_LINKS } from './link-status.ts';
+import { Residents } from './residents.ts';
 import { Session } from './session.ts';
 import { addInto, type Counted, type Counters, Rates, Totals } from './statistics.ts';
-import { readTopology, resumeLogs, type TopologyEntry } from './stored-topology.ts';
+import { entryOf, readTopology } from './stored-topology.ts';
 import { DEFAULT_VHOST } from './topics/topic-name.ts';
-import { type HostParts, VirtualHost } from './virtual-host.ts';
+import { VirtualHost } from './virtual-host.ts';
 
 const FORGET_EVERY_MS = 60_000;
 
@@ -37,7 +43,9 @@ export class Broker implements Counted {
   readonly clock: Clock;
   readonly logger: Logger;
   readonly storage: Storage;
+  readonly cluster: Cluster;
   readonly catalogs: Catalogs;
+  readonly residents = new Residents();
   readonly startedAt: number;
   readonly alarms: Alarms;
   readonly holdBudget: HoldBudget;
@@ -52,17 +60,15 @@ export class Broker implements Counted {
   readonly #forgetting: Wakeup;
   #deletedTotals = new Totals();
 
-  private constructor(storage: Storage, options: BrokerOptions, entries: readonly TopologyEntry[]) {
+  private constructor(storage: Storage, cluster: Cluster, options: BrokerOptions) {
     const { clock, logger } = storage.context;
     this.clock = clock;
     this.logger = logger;
     this.storage = storage;
-    this.catalogs = new Catalogs(
-      storage.topology,
-      entries.filter((entry) => entry.kind === 'item'),
-    );
+    this.cluster = cluster;
+    this.catalogs = new Catalogs(storage.topology);
     this.startedAt = clock.now();
-    this.alarms = new Alarms(storage, options, (free) =>
+    this.alarms = new Alarms(storage, cluster, options, (free) =>
       this.holdBudget.enforce(free - LOW_DISK_FACTOR * options.diskFreeBytes),
     );
     this.holdBudget = new HoldBudget(options.hold, clock, logger, () =>
@@ -78,11 +84,14 @@ export class Broker implements Counted {
   }
 
   /** Brings back what the storage holds. The storage is the broker's to close from here on, even if this fails. */
-  static async open(storage: Storage, options: BrokerOptions): Promise<Broker> {
-    const isNew = storage.topology.size === 0;
-    const broker = await Broker.#restored(storage, options);
+  static async open(storage: Storage, cluster: Cluster, options: BrokerOptions): Promise<Broker> {
+    const broker = new Broker(storage, cluster, options);
     try {
-      await broker.#addFirstUser(isNew, options.firstAdministrator);
+      await broker.#restore().catch((error: unknown) => {
+        throw asDamage(error, 'the stored topology');
+      });
+      await cluster.join(broker);
+      await cluster.edit(() => broker.#addFirstUser(options.firstAdministrator));
       await broker.synced();
       await broker.alarms.check();
     } catch (error) {
@@ -90,19 +99,6 @@ export class Broker implements Counted {
       throw error;
     }
     return broker;
-  }
-
-  static async #restored(storage: Storage, options: BrokerOptions): Promise<Broker> {
-    let broker: Broker | undefined;
-    try {
-      const entries = [...readTopology(storage.topology)];
-      broker = new Broker(storage, options, entries);
-      await broker.#restore(entries.filter((entry) => entry.kind !== 'item'));
-      return broker;
-    } catch (error) {
-      await Promise.allSettled([(broker ?? storage).close()]);
-      throw asDamage(error, 'the stored topology');
-    }
   }
 
   /** Of every virtual host that there has been since the start. */
@@ -133,11 +129,25 @@ export class Broker implements Counted {
   addVirtualHost(name: string, creator?: string): VirtualHost {
     checkName('vhost', name);
     checkRoom('vhosts', this.vhosts.size, 'the broker');
-    const vhost = VirtualHost.create(name, this.#hostParts());
-    vhost.setServing(true);
-    this.vhosts.set(name, vhost);
+    const vhost = this.restoreVirtualHost(name);
+    vhost.stored.saveVirtualHost();
     if (creator !== undefined) vhost.permissions.set(creator, EVERYTHING);
     return vhost;
+  }
+
+  restoreVirtualHost(name: string): VirtualHost {
+    const { storage, cluster, residents, catalogs, connections } = this;
+    const onPermissionsChanged = (user: string): void => connections.review(user);
+    const vhost = new VirtualHost(name, { storage, cluster, residents, catalogs, onPermissionsChanged });
+    vhost.setServing(true);
+    this.vhosts.set(name, vhost);
+    return vhost;
+  }
+
+  /** A journal has come to this node or left it. */
+  rehome(journal: string): void {
+    if (journal === this.cluster.placement.heldJournal) this.#restoreHeld();
+    for (const { vhost, inbox } of this.residents.of(journal)) vhost.rehome(inbox);
   }
 
   /** Closes its connections, and deletes all that it has. */
@@ -149,9 +159,9 @@ export class Broker implements Counted {
     this.#deletedTotals = Totals.sum([this.#deletedTotals, vhost.totals]);
   }
 
-  /** Resolves when every change to the topology so far is durable. */
+  /** Resolves when every change to the topology so far is durable, and in force on every node. */
   synced(): Promise<void> {
-    return this.storage.topology.commit.synced();
+    return this.cluster.synced();
   }
 
   /** Call this before closing the doors, so that their consumers' leaving deletes no queue. */
@@ -167,30 +177,37 @@ export class Broker implements Counted {
     await this.storage.close();
   }
 
-  #hostParts(): HostParts {
-    return {
-      storage: this.storage,
-      catalogs: this.catalogs,
-      onPermissionsChanged: (user) => this.connections.review(user),
-    };
+  async #restore(): Promise<void> {
+    const { topology } = this.storage;
+    await this.cluster.placement.open(readTopology(topology));
+    // In one turn, so that nothing expires into a dead-letter exchange that has yet to get its bindings back.
+    const entries = readTopology(topology);
+    // Policies and settings are there when queues are made.
+    for (const entry of entries) if (entry.kind === 'item') takeUp(this, entry);
+    for (const entry of entries) if (entry.kind !== 'item') takeUp(this, entry);
+    this.#restoreHeld();
+    topology.follow(({ before, after }) => {
+      const entry = entryOf(after ?? before);
+      if (entry !== undefined) (after === undefined ? giveUp : takeUp)(this, entry);
+    });
   }
 
-  async #restore(entries: readonly TopologyEntry[]): Promise<void> {
-    const logs = await resumeLogs(this.storage, entries);
-    await this.storage.begin();
-    // In one turn, so that nothing expires into a dead-letter exchange that has yet to get its bindings back.
-    entries.forEach((entry, index) => {
-      if (entry.kind === 'vhost')
-        this.vhosts.set(entry.vhost, new VirtualHost(entry.vhost, this.#hostParts()));
-      else this.vhosts.get(entry.vhost)!.restore(entry, logs[index]);
-    });
-    for (const vhost of this.vhosts.values()) {
-      vhost.narrowings.restore();
-      vhost.setServing(true);
+  #restoreHeld(): void {
+    const { placement } = this.cluster;
+    const journal = placement.journal(placement.heldJournal);
+    const byVhost = new Map<string, ReturnType<typeof binsIn>>();
+    for (const bin of journal instanceof LogStore ? binsIn(journal) : []) {
+      if (this.vhosts.has(bin.vhost)) pushTo(byVhost, bin.vhost, bin);
+      else bin.log.store.dropLog(bin.log);
+    }
+    for (const { name, held, narrowings } of this.vhosts.values()) {
+      held.restore(byVhost.get(name) ?? []);
+      narrowings.restore();
     }
   }
 
-  async #addFirstUser(isNew: boolean, administrator: BrokerOptions['firstAdministrator']): Promise<void> {
+  async #addFirstUser(administrator: BrokerOptions['firstAdministrator']): Promise<void> {
+    const isNew = this.vhosts.size + this.users.all.length === 0;
     const add = (name: string, password: PasswordHash): void => {
       if (isNew) this.addVirtualHost(DEFAULT_VHOST);
       this.users.set({ name, password, tags: ['administrator'], limits: {} });

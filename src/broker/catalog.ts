@@ -12,16 +12,17 @@ export interface CatalogEntry {
 
 /** Plain JSON values by name, such as users or policies. A change is durable once the topology has synced. */
 export class Catalog<Value> {
+  /** Told of each item that another node has set or deleted. */
+  onForeignChange: (key: string) => void = () => {};
   readonly #map: DurableMap;
   readonly #vhost: string;
   readonly #name: string;
-  readonly #items: Map<string, Value>;
+  readonly #items = new Map<string, Value>();
 
-  constructor(map: DurableMap, vhost: string, name: string, items: Map<string, Value>) {
+  constructor(map: DurableMap, vhost: string, name: string) {
     this.#map = map;
     this.#vhost = vhost;
     this.#name = name;
-    this.#items = items;
   }
 
   get items(): ReadonlyMap<string, Value> {
@@ -35,14 +36,9 @@ export class Catalog<Value> {
   /** Returns whether the key is new. */
   set(key: string, value: Value): boolean {
     const isNew = !this.#items.has(key);
+    const entry: CatalogEntry = { kind: 'item', vhost: this.#vhost, catalog: this.#name, key, value };
+    this.#map.set(this.#keyOf(key), entry);
     this.#items.set(key, value);
-    this.#map.set(this.#keyOf(key), {
-      kind: 'item',
-      vhost: this.#vhost,
-      catalog: this.#name,
-      key,
-      value,
-    } satisfies CatalogEntry);
     return isNew;
   }
 
@@ -50,6 +46,13 @@ export class Catalog<Value> {
   delete(key: string): boolean {
     this.#map.delete(this.#keyOf(key));
     return this.#items.delete(key);
+  }
+
+  /** Takes up what the map already says. With no value, the item is gone. */
+  restore(key: string, value: Value | undefined): void {
+    if (value === undefined) this.#items.delete(key);
+    else this.#items.set(key, value);
+    this.onForeignChange(key);
   }
 
   #keyOf(key: string): string {
@@ -60,29 +63,22 @@ export class Catalog<Value> {
 /** All of a broker's catalogs. */
 export class Catalogs {
   readonly #map: DurableMap;
-  readonly #byVhost = new Map<string, Map<string, Map<string, unknown>>>();
+  readonly #byVhost = new Map<string, Map<string, Catalog<unknown>>>();
 
-  constructor(map: DurableMap, stored: Iterable<CatalogEntry>) {
+  constructor(map: DurableMap) {
     this.#map = map;
-    for (const { vhost, catalog, key, value } of stored) this.#itemsOf(vhost, catalog).set(key, value);
   }
 
   open<Value>(name: string, vhost = ''): Catalog<Value> {
-    return new Catalog(this.#map, vhost, name, this.#itemsOf(vhost, name) as Map<string, Value>);
+    const catalogs = this.#byVhost.get(vhost) ?? new Map<string, Catalog<unknown>>();
+    const catalog = catalogs.get(name) ?? new Catalog(this.#map, vhost, name);
+    this.#byVhost.set(vhost, catalogs.set(name, catalog));
+    return catalog as Catalog<Value>;
   }
 
   dropAllOf(vhost: string): void {
-    for (const name of this.#byVhost.get(vhost)?.keys() ?? []) {
-      const catalog = this.open(name, vhost);
+    for (const catalog of this.#byVhost.get(vhost)?.values() ?? [])
       for (const key of catalog.items.keys()) catalog.delete(key);
-    }
     this.#byVhost.delete(vhost);
-  }
-
-  #itemsOf(vhost: string, name: string): Map<string, unknown> {
-    const catalogs = this.#byVhost.get(vhost) ?? new Map<string, Map<string, unknown>>();
-    const items = catalogs.get(name) ?? new Map<string, unknown>();
-    this.#byVhost.set(vhost, catalogs.set(name, items));
-    return items;
   }
 }

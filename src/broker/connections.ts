@@ -1,4 +1,4 @@
-import type { Consumer } from '../delivery/consumer.ts';
+import type { ConsumerHandle } from '../delivery/consumer.ts';
 import type { FieldTable, Json } from '../message/field-table.ts';
 import { RefusedError } from '../support/errors.ts';
 import type { Users } from './access/users.ts';
@@ -20,7 +20,7 @@ export interface Transport {
 
 export interface ConsumerInfo {
   readonly queue: Queue;
-  readonly consumer: Consumer;
+  readonly consumer: ConsumerHandle;
   readonly arguments: FieldTable;
   readonly timeoutMs: number;
 }

@@ -3,8 +3,9 @@ import { Subscription } from '../delivery/subscription.ts';
 import { Field } from '../message/field-table.ts';
 import type { Message } from '../message/message.ts';
 import type { StoredMessage } from '../message/stored-message.ts';
-import type { Receipt } from '../storage/destination.ts';
-import type { Log } from '../storage/log.ts';
+import type { Outlet, Receipt } from '../storage/destination.ts';
+import { Log } from '../storage/log.ts';
+import type { LogAddress } from './cluster.ts';
 import type { Exchange } from './exchange.ts';
 import { Inbox } from './inbox.ts';
 import type { Surroundings } from './surroundings.ts';
@@ -22,10 +23,15 @@ export function delayOf(message: Message): number {
 
 /** The messages that wait in a delayed exchange: a queue without consumers, whose messages expire into the bindings. */
 export class DelayedMessages extends Inbox {
-  readonly #subscription: Subscription;
+  readonly exchange: Exchange;
+  /** Only the node that has the log has one. */
+  readonly #subscription: Subscription | undefined;
 
-  constructor(exchange: Exchange, log: Log, { clock, router, reportReadError }: Surroundings) {
-    super('(delayed)', log);
+  constructor(exchange: Exchange, address: LogAddress, log: Outlet, surroundings: Surroundings) {
+    super('(delayed)', address, log);
+    this.exchange = exchange;
+    if (!(log instanceof Log)) return;
+    const { clock, router, reportReadError } = surroundings;
     const release = (message: Message, receipt: Receipt): boolean => {
       // The negative delay tells the consumer how long it waited, and keeps it from waiting again.
       const properties = message.properties.edited(
@@ -52,14 +58,14 @@ export class DelayedMessages extends Inbox {
       onConsumersChanged: () => {},
       onReadError: (error) => reportReadError(exchange.description, error),
     });
-    log.onGrowth = () => this.#subscription.noteGrowth();
+    log.onGrowth = () => this.#subscription!.noteGrowth();
   }
 
   get size(): number {
-    return this.#subscription.ready;
+    return this.#subscription?.ready ?? 0;
   }
 
   close(): void {
-    this.#subscription.close();
+    this.#subscription?.close();
   }
 }

@@ -144,6 +144,14 @@ export class Exchange extends Endpoint implements Governed, Counted {
     this.onBindingsChanged?.forEach((listener) => listener());
   }
 
+  /** Its queue has been made anew, on moving to or from this node. */
+  retarget(binding: Binding, target: Queue): void {
+    const moved = { ...binding, target };
+    this.removeBinding(binding);
+    this.addBinding(moved);
+    this.#births.set(moved, this.#births.get(binding)!);
+  }
+
   removeBinding(binding: Binding): void {
     this.matcher.remove(binding);
     this.#outgoing.delete(identityOf(binding));

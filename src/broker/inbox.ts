@@ -1,6 +1,7 @@
 import type { Message } from '../message/message.ts';
 import { Route, type Target } from '../routing/route.ts';
-import type { Log } from '../storage/log.ts';
+import type { Outlet } from '../storage/destination.ts';
+import type { LogAddress } from './cluster.ts';
 import type { Binding, Exchange } from './exchange.ts';
 
 let serials = 0;
@@ -29,14 +30,16 @@ export interface Guard {
   refuse(message: Message): void;
 }
 
-/** Where routing ends: a log. */
+/** Where routing ends: a log, on this node or another. */
 export abstract class Inbox extends Endpoint {
-  readonly log: Log;
+  readonly address: LogAddress;
+  readonly outlet: Outlet;
   guard: Guard | undefined;
 
-  constructor(name: string, log: Log) {
+  constructor(name: string, address: LogAddress, outlet: Outlet) {
     super(name);
-    this.log = log;
+    this.address = address;
+    this.outlet = outlet;
   }
 
   hasRoomFor(message: Message): boolean {
@@ -50,12 +53,12 @@ export class Waiver extends Endpoint {}
 /** Where a queue's lost bindings lead. It takes what a route has for it, unless the route has the queue too. */
 export class Watcher extends Endpoint {
   readonly queue: Inbox;
-  readonly log: Log;
+  readonly outlet: Outlet;
   readonly waiver: Endpoint = new Waiver('');
 
-  constructor(queue: Inbox, log: Log) {
+  constructor(queue: Inbox, outlet: Outlet) {
     super(queue.name);
     this.queue = queue;
-    this.log = log;
+    this.outlet = outlet;
   }
 }

@@ -48,13 +48,14 @@ export class Publisher {
     return exchange;
   }
 
-  /** With `isMandatory` the door gives back a message that is unroutable. */
+  /** With `isMandatory` the door gives back a message that is unroutable. The receipt hears if a queue turns it away. */
   route(exchange: Exchange, message: Message, isMandatory: boolean, receipt: Receipt | undefined): Outcome {
     const { intake } = this;
     const { router } = this.#session.vhost;
     const plan = router.enter(exchange, message, this.#producerOf(message));
     const outcome = router.deliver(plan, message, receipt);
     intake.add(message.bodySize);
+    if (outcome === 'refused') receipt?.refuse();
     if (outcome !== 'unroutable') intake.routed++;
     else if (isMandatory) intake.return_unroutable++;
     else {

@@ -39,7 +39,7 @@ export class Plan {
     this.isWaived =
       this.inboxes.length + this.watchers.length === 0 &&
       route.targets.some((target) => target instanceof Waiver);
-    this.destination = new Destination([...this.inboxes, ...this.watchers].map(({ log }) => log));
+    this.destination = new Destination([...this.inboxes, ...this.watchers].map(({ outlet }) => outlet));
   }
 }
 

@@ -28,7 +28,7 @@ export function generateName(prefix: string): string {
 
 /**
  * One user's use of one virtual host, for as long as a connection or an HTTP request lasts. It checks each request.
- * Changes take effect at once, and are durable when `vhost.synced()` has resolved.
+ * The methods that return no promise change the topology only within `edit`. Changes are durable when `vhost.synced()` has resolved.
  */
 export class Session implements Owner {
   readonly user: string;
@@ -39,6 +39,7 @@ export class Session implements Owner {
   /** The virtual host keeps this up to date. */
   readonly exclusiveQueues = new Set<Queue>();
   readonly #users: Users;
+  #isClosed = false;
 
   constructor(users: Users, user: string, vhost: VirtualHost, connection: Connection | undefined) {
     this.#users = users;
@@ -54,6 +55,15 @@ export class Session implements Owner {
 
   hasRole(role: Role): boolean {
     return hasRole(this.#users.get(this.user), role);
+  }
+
+  /** Runs `change` once this node may change the topology, unless the session has ended by then. */
+  edit<Result>(change: () => Result | Promise<Result>): Promise<Result> {
+    return this.vhost.cluster.edit(() => {
+      if (this.#isClosed || !this.vhost.isServing)
+        throw new RefusedError('not-allowed', `vhost '${this.vhost.name}' is stopping`);
+      return change();
+    });
   }
 
   /** With no right named, any will do. */
@@ -118,7 +128,9 @@ export class Session implements Owner {
     if (!isServerNamed) checkNotReserved('queue', name);
     const type = checkQueueDefinition(definition, isServerNamed, this.vhost.describe('queue', name));
     this.checkDeadLettering(name, definition);
-    const queue = await this.vhost.addQueue(definition, type, request.exclusive ? this : undefined);
+    const queue = await this.edit(() =>
+      this.vhost.addQueue(definition, type, request.exclusive ? this : undefined),
+    );
     return queue ?? this.declareQueue(request);
   }
 
@@ -132,24 +144,36 @@ export class Session implements Owner {
       arguments: EMPTY_TABLE,
       isInternal: true,
     };
-    return (await this.vhost.addQueue(definition, 'classic', this))!;
+    return (await this.edit(() => this.vhost.addQueue(definition, 'classic', this)))!;
   }
 
   /** Returns how many messages it held. */
   async deleteQueue(name: string, ifUnused: boolean, ifEmpty: boolean): Promise<number> {
-    await this.#findQueue(name, 'configure')?.refresh();
-    const queue = this.#findQueue(name, 'configure');
-    if (queue === undefined) return 0;
-    const { messageCount } = queue;
-    if (ifEmpty && messageCount > 0) throw preconditionFailed(`${queue.description} not empty`);
-    if (ifUnused && queue.consumerCount > 0) throw preconditionFailed(`${queue.description} in use`);
-    this.vhost.removeQueue(queue);
-    return messageCount;
+    const found = this.#findQueue(name, 'configure');
+    if (found === undefined) return 0;
+    const isDown = this.vhost.cluster.ownerOf(found.address.journal) === undefined;
+    // What a node that is down has cannot be counted, and need not be for a plain delete.
+    const depth = isDown && !ifUnused && !ifEmpty ? found : await found.follow((queue) => queue.refresh());
+    return this.edit(() => {
+      const queue = this.#findQueue(name, 'configure');
+      if (queue?.address.id !== found.address.id) return 0;
+      const { messageCount, consumerCount } = queue.isHere ? queue : depth;
+      if (ifEmpty && messageCount > 0) throw preconditionFailed(`${queue.description} not empty`);
+      if (ifUnused && consumerCount > 0) throw preconditionFailed(`${queue.description} in use`);
+      this.vhost.removeQueue(queue);
+      return messageCount;
+    });
   }
 
   /** For a queue's own arguments, or a consumer's: naming a dead-letter exchange is a way to publish to it. */
   checkDeadLettering(queue: string, { arguments: all }: Pick<QueueDefinition, 'arguments'>): void {
     this.#checkCanForward('queue', queue, textOf(all, 'x-dead-letter-exchange'));
+  }
+
+  /** Whether `bind` would change nothing. */
+  isBound(definition: BindingDefinition): boolean {
+    const binding = this.vhost.bindingFor(definition);
+    return binding?.source.findBinding(binding) !== undefined;
   }
 
   bind(definition: BindingDefinition): void {
@@ -182,7 +206,9 @@ export class Session implements Owner {
   close(): void {
     this.vhost.sessions.delete(this);
     this.publisher.close();
-    for (const queue of this.exclusiveQueues) this.vhost.removeQueue(queue);
+    this.#isClosed = true;
+    for (const queue of this.exclusiveQueues)
+      this.vhost.cluster.editSoon(() => this.vhost.removeQueue(queue));
   }
 
   #check(right: Right | undefined, kind: 'queue' | 'exchange', name: string): void {

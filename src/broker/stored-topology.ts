@@ -1,12 +1,11 @@
 // How virtual hosts, exchanges, queues and bindings are kept in the topology's map.
 import { decodeTable, encodeTable, type FieldTable, tableIdentity } from '../message/field-table.ts';
 import type { DurableMap } from '../storage/durable-map.ts';
-import type { Durability, Log } from '../storage/log.ts';
-import type { Storage } from '../storage/storage.ts';
+import type { Durability } from '../storage/log.ts';
 import { type QueueDefinition, type QueueType, queueTypeOf } from './arguments/queue-arguments.ts';
 import type { CatalogEntry } from './catalog.ts';
+import type { LogAddress } from './cluster.ts';
 import { type Binding, Exchange, type ExchangeDefinition } from './exchange.ts';
-import { type Bin, type BinLabel, durabilityOfBin } from './held/bin.ts';
 import type { Queue } from './queues/queue.ts';
 
 export interface BindingDefinition {
@@ -20,20 +19,24 @@ export interface BindingDefinition {
 export type TopologyEntry = { readonly vhost: string } & (
   | CatalogEntry
   | { readonly kind: 'vhost' }
-  | ({ readonly kind: 'bin'; readonly log: number } & BinLabel)
-  | ({ readonly kind: 'exchange'; readonly log?: number } & ExchangeDefinition)
-  | ({ readonly kind: 'queue'; readonly log: number } & QueueDefinition)
+  | ({ readonly kind: 'exchange'; readonly log?: LogAddress } & ExchangeDefinition)
+  | ({ readonly kind: 'queue'; readonly log: LogAddress } & QueueDefinition)
   | ({ readonly kind: 'binding' } & BindingDefinition)
 );
 
 /** Entries come in the order in which they were made, so each follows those that it names. */
-export function* readTopology(map: DurableMap): Generator<TopologyEntry> {
-  for (const stored of map.values() as Iterable<{ arguments?: string }>) {
-    yield {
-      ...stored,
-      arguments: decodeTable(Buffer.from(stored.arguments ?? '', 'base64')),
-    } as TopologyEntry;
-  }
+export function readTopology(map: DurableMap): TopologyEntry[] {
+  return [...map.values()].flatMap((stored) => entryOf(stored) ?? []);
+}
+
+/** Of one of the map's values. Those that belong to no virtual host or catalog are the cluster's own. */
+export function entryOf(value: unknown): TopologyEntry | undefined {
+  const stored = value as { vhost?: string; arguments?: string } | undefined;
+  if (stored?.vhost === undefined) return undefined;
+  return {
+    ...stored,
+    arguments: decodeTable(Buffer.from(stored.arguments ?? '', 'base64')),
+  } as TopologyEntry;
 }
 
 export function durabilityOf({ durable, exclusive }: QueueDefinition, type: QueueType): Durability {
@@ -41,38 +44,28 @@ export function durabilityOf({ durable, exclusive }: QueueDefinition, type: Queu
   return type === 'classic' ? 'persistent' : 'all';
 }
 
-/** Takes up the log that each entry names, if it names one. */
-export async function resumeLogs(
-  storage: Storage,
-  entries: readonly TopologyEntry[],
-): Promise<(Log | undefined)[]> {
-  const logs: (Log | undefined)[] = [];
-  for (const entry of entries) {
-    const id = 'log' in entry ? entry.log : undefined;
-    const type = entry.kind === 'queue' ? queueTypeOf(entry.arguments, entry.name) : undefined;
-    const durability =
-      entry.kind === 'queue'
-        ? durabilityOf(entry, type!)
-        : entry.kind === 'bin'
-          ? durabilityOfBin(entry)
-          : 'all';
-    logs.push(
-      id === undefined
-        ? undefined
-        : await storage.resumeLog(id, { durability, longLived: type === 'stream' }),
-    );
-  }
-  return logs;
+/** The log that an entry names, if it names one. */
+export function logOf(entry: TopologyEntry): { address: LogAddress; durability: Durability } | undefined {
+  if (entry.kind === 'queue')
+    return { address: entry.log, durability: durabilityOf(entry, queueTypeOf(entry.arguments, entry.name)) };
+  return entry.kind === 'exchange' && entry.log ? { address: entry.log, durability: 'all' } : undefined;
 }
 
-/** One virtual host's part of the map. It passes over whatever is not to outlive a restart. */
+/** One virtual host's part of the map. */
 export class StoredTopology {
   readonly #map: DurableMap;
   readonly #vhost: string;
+  readonly #isShared: boolean;
 
-  constructor(map: DurableMap, vhost: string) {
+  constructor(map: DurableMap, vhost: string, isShared: boolean) {
     this.#map = map;
     this.#vhost = vhost;
+    this.#isShared = isShared;
+  }
+
+  /** It passes over what is not to outlive a restart, unless other nodes have to know of it. */
+  keeps(item: Exchange | Queue): boolean {
+    return item.isStored || this.#isShared;
   }
 
   saveVirtualHost(): void {
@@ -81,21 +74,6 @@ export class StoredTopology {
 
   removeVirtualHost(): void {
     this.#map.delete(this.#key('vhost'));
-  }
-
-  saveBin({ reason, exchange, queue, log }: Bin): void {
-    this.#map.set(this.#key('bin', String(log.id)), {
-      kind: 'bin',
-      vhost: this.#vhost,
-      reason,
-      exchange,
-      queue,
-      log: log.id,
-    });
-  }
-
-  removeBin({ log }: Bin): void {
-    this.#map.delete(this.#key('bin', String(log.id)));
   }
 
   save(item: Exchange | Queue | Binding): void {
@@ -117,16 +95,16 @@ export class StoredTopology {
   #entryOf(item: Exchange | Queue | Binding): [key: string, entry: { arguments: FieldTable }] | undefined {
     if ('source' in item) {
       const { source, target, key } = item;
-      if (!source.isStored || !target.isStored) return undefined;
+      if (!this.keeps(source) || !this.keeps(target)) return undefined;
       const ends = { source: source.name, destinationType: kindOf(target), destination: target.name, key };
       const entry = { kind: 'binding', ...ends, arguments: item.arguments };
       return [this.#key('binding', ...Object.values(ends), tableIdentity(item.arguments)), entry];
     }
-    if (!item.isStored) return undefined;
+    if (!this.keeps(item)) return undefined;
     const entry = {
       kind: kindOf(item),
       ...item.definition,
-      log: (item instanceof Exchange ? item.delayed : item)?.log.id,
+      log: (item instanceof Exchange ? item.delayed : item)?.address,
     };
     return [this.#key(entry.kind, item.name), entry];
   }

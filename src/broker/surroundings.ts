@@ -9,8 +9,8 @@ export interface Surroundings {
   readonly clock: Clock;
   readonly router: Router;
   readonly deadLetters: DeadLetters;
-  /** A queue has lost its last consumer, or been unused for too long. */
-  readonly retire: (queue: Queue) => void;
+  /** A queue has lost its last consumer, or been unused for too long. It goes if it is still idle when it can. */
+  readonly retire: (queue: Queue, isStillIdle: () => boolean) => void;
   readonly ackedLimitsOf: (stream: Queue) => AckedLimits | undefined;
   readonly reportReadError: (description: string, error: unknown) => void;
 }

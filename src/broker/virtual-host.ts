@@ -2,14 +2,16 @@ import { EMPTY_TABLE, type Json } from '../message/field-table.ts';
 import { Census } from '../routing/census/census.ts';
 import type { Matcher } from '../routing/matcher.ts';
 import { Route } from '../routing/route.ts';
-import type { Log } from '../storage/log.ts';
+import { LogStore } from '../storage/log-store.ts';
 import type { Storage } from '../storage/storage.ts';
 import { BytesMap } from '../support/bytes-map.ts';
-import { describeError, RefusedError } from '../support/errors.ts';
+import { describeError, MovedError, RefusedError } from '../support/errors.ts';
 import { Permissions } from './access/permissions.ts';
 import { preconditionFailed } from './arguments/checks.ts';
 import { type QueueDefinition, type QueueType, queueTypeOf } from './arguments/queue-arguments.ts';
+import { textOf } from './arguments/settings.ts';
 import type { Catalog, Catalogs } from './catalog.ts';
+import type { Cluster, LogAddress, LogWish } from './cluster.ts';
 import { DeadLetters } from './dead-letters.ts';
 import { DelayedMessages } from './delayed-messages.ts';
 import { type Binding, DELAYED_TYPE, Exchange, type ExchangeDefinition } from './exchange.ts';
@@ -17,13 +19,14 @@ import { Held } from './held/held.ts';
 import { checkRoom } from './limits.ts';
 import { Narrowings } from './narrowing/narrowings.ts';
 import { Policies } from './policies/policies.ts';
-import type { Owner, Queue } from './queues/queue.ts';
+import { type Owner, Queue } from './queues/queue.ts';
 import { StreamQueue } from './queues/stream-queue.ts';
 import { WorkQueue } from './queues/work-queue.ts';
+import type { Resident, Residents } from './residents.ts';
 import { Router } from './router.ts';
 import type { Session } from './session.ts';
 import { type Counted, type Counters, Totals } from './statistics.ts';
-import { durabilityOf, StoredTopology, type TopologyEntry } from './stored-topology.ts';
+import { type BindingDefinition, durabilityOf, StoredTopology } from './stored-topology.ts';
 import type { Surroundings } from './surroundings.ts';
 import { Topics } from './topics/topics.ts';
 
@@ -42,8 +45,13 @@ export const PREDECLARED: readonly ExchangeDefinition[] = Object.entries({
 /** The words of routing keys that all its exchanges together keep apart. */
 const MOST_CENSUS_NODES = 50_000;
 
+/** Whom an exclusive queue belongs to, when that is a connection to another node or to an earlier run of this one. */
+const STRANGER: Owner = { exclusiveQueues: new Set() };
+
 export interface HostParts {
   readonly storage: Storage;
+  readonly cluster: Cluster;
+  readonly residents: Residents;
   readonly catalogs: Catalogs;
   readonly onPermissionsChanged: (user: string) => void;
 }
@@ -69,6 +77,8 @@ export interface Parameter {
 /** A namespace of exchanges, queues and bindings. It keeps them consistent and stored; sessions check the requests. */
 export class VirtualHost implements Counted {
   readonly name: string;
+  readonly cluster: Cluster;
+  readonly stored: StoredTopology;
   readonly exchanges = new BytesMap<Exchange>();
   readonly queues = new BytesMap<Queue>();
   readonly router: Router;
@@ -84,8 +94,7 @@ export class VirtualHost implements Counted {
   /** Its traffic is that of deleted queues alone. */
   readonly totals = new Totals();
 
-  readonly #storage: Storage;
-  readonly #stored: StoredTopology;
+  readonly #residents: Residents;
   readonly #settings: Catalog<HostSettings>;
   readonly #surroundings: Surroundings;
   readonly #censusBudget = { left: MOST_CENSUS_NODES };
@@ -94,13 +103,14 @@ export class VirtualHost implements Counted {
   #internalQueues = 0;
   #isServing = false;
 
-  constructor(name: string, { storage, catalogs, onPermissionsChanged }: HostParts) {
+  constructor(name: string, { storage, cluster, residents, catalogs, onPermissionsChanged }: HostParts) {
     const { clock, logger } = storage.context;
     this.name = name;
-    this.#storage = storage;
-    this.#stored = new StoredTopology(storage.topology, name);
+    this.cluster = cluster;
+    this.#residents = residents;
+    this.stored = new StoredTopology(storage.topology, name, cluster.isShared);
     const findExchange = (exchange: string): Exchange | undefined => this.exchanges.get(exchange);
-    this.held = new Held(storage, this.#stored);
+    this.held = new Held(name, cluster.placement);
     this.router = new Router(this.held, findExchange);
     this.narrowings = new Narrowings(this, catalogs, clock);
     this.#settings = catalogs.open('settings', name);
@@ -110,23 +120,17 @@ export class VirtualHost implements Counted {
       ...this.exchanges.values().filter((exchange) => exchange.name !== ''),
       ...this.queues.values().filter((queue) => !queue.definition.isInternal),
     ]);
-    this.topics = new Topics(this, catalogs);
+    this.topics = new Topics(this, catalogs, clock);
     this.#surroundings = {
       clock,
       router: this.router,
       deadLetters: new DeadLetters(clock, this.router, this.held, findExchange),
-      retire: (queue) => this.#isServing && this.removeQueue(queue),
+      retire: (queue, isStillIdle) => this.#retire(queue, isStillIdle),
       ackedLimitsOf: (stream) => this.topics.ackedLimitsOf(stream),
       reportReadError: (subject, error) =>
         logger.error({ subject, cause: describeError(error) }, 'cannot read messages'),
     };
     this.#predeclare();
-  }
-
-  static create(name: string, parts: HostParts): VirtualHost {
-    const vhost = new VirtualHost(name, parts);
-    vhost.#stored.saveVirtualHost();
-    return vhost;
   }
 
   get settings(): HostSettings {
@@ -157,22 +161,34 @@ export class VirtualHost implements Counted {
     this.#settings.set('', { ...this.settings, ...changes });
   }
 
-  /** Takes up a stored entry. `log` is the one that it names. */
-  restore(entry: TopologyEntry, log: Log | undefined): void {
-    if (entry.kind === 'exchange') this.#installExchange(this.#createExchange(entry), log);
-    else if (entry.kind === 'queue') this.#installQueue(entry, log!, undefined);
-    else if (entry.kind === 'bin') this.held.restore(entry, log!);
-    else if (entry.kind === 'binding') {
-      const target = (entry.destinationType === 'queue' ? this.queues : this.exchanges).get(
-        entry.destination,
-      )!;
-      this.#installBinding({
-        source: this.exchanges.get(entry.source)!,
-        target,
-        key: entry.key,
-        arguments: entry.arguments,
-      });
+  restoreExchange(definition: ExchangeDefinition, delayLog: LogAddress | undefined): void {
+    this.#installExchange(this.#createExchange(definition), delayLog);
+  }
+
+  restoreQueue(definition: QueueDefinition, address: LogAddress): void {
+    if (definition.isInternal) this.#internalQueues++;
+    this.#installQueue(definition, address, definition.exclusive ? STRANGER : undefined);
+  }
+
+  restoreBinding(binding: Binding): void {
+    binding.source.addBinding(binding, this.#surroundings.clock.now());
+    this.#bindingCount++;
+  }
+
+  /** The journal of a queue, or of an exchange's delayed messages, has come to this node or left it. */
+  rehome(old: Resident['inbox']): void {
+    this.router.routes.noteDeletion();
+    if (!(old instanceof Queue)) {
+      old.close();
+      return this.#installDelayed(old.exchange, old.address);
     }
+    this.queues.delete(old.name);
+    const queue = this.#installQueue(old.definition, old.address, old.owner);
+    for (const binding of Array.from(old.incoming)) binding.source.retarget(binding, queue);
+    this.narrowings.restore(old);
+    this.totals.addQueue(old);
+    this.topics.noteClosed(old, new MovedError(old.description));
+    old.giveWayTo(queue);
   }
 
   /** While it is not serving, a queue that loses its consumers stays: they did not leave by choice. */
@@ -184,20 +200,18 @@ export class VirtualHost implements Counted {
     return `${kind} '${name}' in vhost '${this.name}'`;
   }
 
-  /** Resolves when every change made so far is durable. */
+  /** Resolves when every change made so far is durable, and in force on every node. */
   synced(): Promise<void> {
-    return this.#storage.topology.commit.synced();
+    return this.cluster.synced();
   }
 
   addExchange(definition: ExchangeDefinition): void {
     checkRoom('exchanges', this.exchanges.size, `vhost '${this.name}'`);
     const exchange = this.#createExchange(definition);
-    const log =
-      definition.type === DELAYED_TYPE
-        ? this.#storage.createLog(definition.durable ? 'all' : 'none')
-        : undefined;
-    this.#installExchange(exchange, log);
-    this.#stored.save(exchange);
+    const wish = { name: definition.name, isReplicated: true, staysHere: false };
+    const delayLog = definition.type === DELAYED_TYPE ? this.cluster.placement.createLog(wish) : undefined;
+    this.#installExchange(exchange, delayLog);
+    this.stored.save(exchange);
   }
 
   /** Resolves with `undefined` if another queue took the name while its log was being made. */
@@ -205,15 +219,16 @@ export class VirtualHost implements Counted {
     definition: QueueDefinition,
     type: QueueType,
     owner: Owner | undefined,
+    staysHere?: boolean,
   ): Promise<Queue | undefined> {
-    const storage = this.#storage;
+    const { placement } = this.cluster;
     if (!definition.isInternal) this.checkRoomForQueues(1, definition.name);
-    const log = isLongLived(definition, type) ? await storage.createLongLivedLog() : undefined;
+    const log = isLongLived(definition, type) ? await placement.createLongLivedLog() : undefined;
     try {
       if (this.queues.get(definition.name) === undefined)
-        return this.addQueueNow(definition, type, owner, log);
+        return this.addQueueNow(definition, type, owner, log, staysHere);
     } finally {
-      if (log !== undefined && this.queues.get(definition.name)?.log !== log) storage.dropLog(log);
+      if (log !== undefined && this.#residents.at(log) === undefined) placement.dropLog(log);
     }
     return undefined;
   }
@@ -223,18 +238,18 @@ export class VirtualHost implements Counted {
     definition: QueueDefinition,
     type: QueueType,
     owner: Owner | undefined,
-    longLivedLog?: Log,
+    longLivedLog?: LogAddress,
+    staysHere?: boolean,
   ): Queue {
+    const { placement } = this.cluster;
     if (!this.#isServing) throw new RefusedError('not-allowed', `vhost '${this.name}' is stopping`);
     if (definition.isInternal) this.#internalQueues++;
     else this.checkRoomForQueues(1, definition.name);
-    const queue = this.#installQueue(
-      definition,
-      longLivedLog ?? this.#storage.createLog(durabilityOf(definition, type)),
-      owner,
-    );
+    const wish = this.#wishFor(definition, type, staysHere);
+    if (longLivedLog !== undefined) placement.placeLongLivedLog(longLivedLog, wish);
+    const queue = this.#installQueue(definition, longLivedLog ?? placement.createLog(wish), owner);
     owner?.exclusiveQueues.add(queue);
-    this.#stored.save(queue);
+    this.stored.save(queue);
     this.totals.churn.queue_created++;
     return queue;
   }
@@ -249,11 +264,24 @@ export class VirtualHost implements Counted {
     );
   }
 
+  /** It has none if either end is missing. */
+  bindingFor({
+    source,
+    destinationType,
+    destination,
+    key,
+    arguments: all,
+  }: BindingDefinition): Binding | undefined {
+    const from = this.exchanges.get(source);
+    const target = (destinationType === 'queue' ? this.queues : this.exchanges).get(destination);
+    return from && target && { source: from, target, key, arguments: all };
+  }
+
   addBinding(binding: Binding): void {
     if (binding.source.findBinding(binding) !== undefined) return;
     checkRoom('bindings', this.#bindingCount, `vhost '${this.name}'`);
-    this.#installBinding(binding);
-    this.#stored.save(binding);
+    this.restoreBinding(binding);
+    this.stored.save(binding);
     this.narrowings.noteBound(binding);
   }
 
@@ -262,8 +290,8 @@ export class VirtualHost implements Counted {
     checkRoom('bindings', this.#bindingCount + added.length - 1, `vhost '${this.name}'`);
     for (const binding of added) {
       if (binding.source.findBinding(binding) !== undefined) continue;
-      this.#installBinding(binding);
-      this.#stored.save(binding);
+      this.restoreBinding(binding);
+      this.stored.save(binding);
     }
     this.#removeBindings(lost, false);
   }
@@ -283,13 +311,13 @@ export class VirtualHost implements Counted {
     if (queue.definition.isInternal) this.#internalQueues--;
     queue.owner?.exclusiveQueues.delete(queue);
     this.#removeBindings([...queue.incoming]);
-    this.#stored.remove(queue);
+    this.stored.remove(queue);
     queue.close();
     this.topics.noteRemoved(queue);
     this.narrowings.noteQueueRemoved(queue);
-    this.totals.churn.queue_deleted++;
+    if (queue.isHere) this.totals.churn.queue_deleted++;
     this.totals.addQueue(queue);
-    this.#dropLog(queue.log);
+    this.#dropLog(queue.address);
   }
 
   /** Deletes it with all that it has. */
@@ -298,7 +326,7 @@ export class VirtualHost implements Counted {
     for (const queue of this.queues.values()) this.removeQueue(queue);
     for (const exchange of this.exchanges.values())
       if (this.exchanges.get(exchange.name) === exchange) this.removeExchange(exchange);
-    this.#stored.removeVirtualHost();
+    this.stored.removeVirtualHost();
     for (const bin of this.held.bins) this.held.remove(bin);
   }
 
@@ -324,9 +352,8 @@ export class VirtualHost implements Counted {
     return Exchange.create(definition, this.describe('exchange', definition.name), this.router.routes);
   }
 
-  #installExchange(exchange: Exchange, delayLog?: Log): void {
-    if (delayLog !== undefined)
-      exchange.delayed = new DelayedMessages(exchange, delayLog, this.#surroundings);
+  #installExchange(exchange: Exchange, delayLog?: LogAddress): void {
+    if (delayLog !== undefined) this.#installDelayed(exchange, delayLog);
     if (exchange.name !== '')
       exchange.govern(this.policies.resolve('exchange', exchange.name, exchange.definition.arguments));
     exchange.census = new Census(this.#censusBudget, this.#surroundings.clock.now());
@@ -334,34 +361,66 @@ export class VirtualHost implements Counted {
     this.narrowings.noteExchange(exchange.name);
   }
 
+  #installDelayed(exchange: Exchange, address: LogAddress): void {
+    const journal = this.cluster.placement.journal(address.journal);
+    const outlet =
+      journal instanceof LogStore
+        ? journal.resumeLog(address.id, this.stored.keeps(exchange) ? 'all' : 'none')
+        : journal.outletFor(address.id);
+    exchange.delayed = new DelayedMessages(exchange, address, outlet, this.#surroundings);
+    this.#residents.set(this, exchange.delayed);
+  }
+
   /** Returns the bindings that it leaves dangling. */
   #uninstallExchange(exchange: Exchange): Binding[] {
     this.exchanges.delete(exchange.name);
-    this.#stored.remove(exchange);
+    this.stored.remove(exchange);
     this.narrowings.noteExchange(exchange.name);
     exchange.census.close();
     exchange.delayed?.close();
-    this.#dropLog(exchange.delayed?.log);
+    this.#dropLog(exchange.delayed?.address);
     exchange.delayed = undefined;
     return [...exchange.outgoing, ...exchange.incoming];
   }
 
-  #installQueue(definition: QueueDefinition, log: Log, owner: Owner | undefined): Queue {
+  #installQueue(definition: QueueDefinition, address: LogAddress, owner: Owner | undefined): Queue {
     const description = this.describe('queue', definition.name);
     const type = queueTypeOf(definition.arguments, description);
     const governance = definition.isInternal
       ? { policy: undefined, operatorPolicy: undefined, settings: definition.arguments }
       : this.policies.resolve(type, definition.name, definition.arguments);
-    const parts = { definition, type, description, log, owner, governance, surroundings: this.#surroundings };
-    return this.queues.add(
-      definition.name,
-      type === 'stream' ? new StreamQueue(parts) : new WorkQueue(parts),
-    );
+    const parts = {
+      definition,
+      type,
+      description,
+      address,
+      owner,
+      governance,
+      surroundings: this.#surroundings,
+    };
+    const journal = this.cluster.placement.journal(address.journal);
+    const Local = type === 'stream' ? StreamQueue : WorkQueue;
+    const queue =
+      journal instanceof LogStore
+        ? new Local({ ...parts, outlet: journal.resumeLog(address.id, durabilityOf(definition, type)) })
+        : journal.queueFor(parts);
+    this.#residents.set(this, queue);
+    return this.queues.add(definition.name, queue);
   }
 
-  #installBinding(binding: Binding): void {
-    binding.source.addBinding(binding, this.#surroundings.clock.now());
-    this.#bindingCount++;
+  /** As in RabbitMQ, a queue that is not replicated stays on the node that declares it unless it says otherwise. */
+  #wishFor(definition: QueueDefinition, type: QueueType, staysHere: boolean | undefined): LogWish {
+    const { name, exclusive } = definition;
+    const { settings } = this.policies.resolve(type, name, definition.arguments);
+    const isReplicated = durabilityOf(definition, type) === 'all';
+    const locator =
+      textOf(settings, 'x-queue-leader-locator') ?? (isReplicated ? 'balanced' : 'client-local');
+    return { name, isReplicated, staysHere: staysHere ?? (exclusive || locator === 'client-local') };
+  }
+
+  #retire(queue: Queue, isStillIdle: () => boolean): void {
+    const isDue = (): boolean => this.#isServing && this.queues.get(queue.name) === queue && isStillIdle();
+    if (isDue()) this.cluster.editSoon(() => isDue() && this.removeQueue(queue));
   }
 
   /** An auto-delete exchange goes with its last binding, and takes more bindings with it. */
@@ -371,7 +430,7 @@ export class VirtualHost implements Counted {
       const { source } = binding;
       source.removeBinding(binding);
       this.#bindingCount--;
-      this.#stored.remove(binding);
+      this.stored.remove(binding);
       if (isWatched) this.narrowings.noteUnbound(binding);
       if (!source.definition.autoDelete || !source.isUnused || this.exchanges.get(source.name) !== source)
         continue;
@@ -379,8 +438,11 @@ export class VirtualHost implements Counted {
     }
   }
 
-  #dropLog(log: Log | undefined): void {
-    if (log !== undefined) this.#storage.dropLog(log);
+  #dropLog(address: LogAddress | undefined): void {
+    if (address !== undefined) {
+      this.#residents.delete(address);
+      this.cluster.placement.dropLog(address);
+    }
     this.router.routes.noteDeletion();
   }
 }

@@ -18,26 +18,27 @@ export function serveCommand(): Command {
     const { placeholder, help } = SETTINGS[name];
     command.option(
       `--${keyOf(name)} <${placeholder}>`,
-      name in defaults ? `${help} (default: ${defaults[name]})` : help,
+      name in defaults ? `${help} (default: ${String(defaults[name])})` : help,
     );
   }
   return command;
 }
 
 async function serve(settings: Settings): Promise<void> {
-  const loading = loadLeanly(async () => {
+  // A closed pipe must not take the broker with it.
+  process.stdout.on('error', () => {});
+  const stopping = new AbortController();
+  // The listeners stay, because npm passes on a signal that the terminal has already sent.
+  for (const signal of ['SIGTERM', 'SIGINT', 'SIGHUP']) process.on(signal, () => stopping.abort());
+  const Server = await loadLeanly(async () => {
     const { Server } = await import('../server/server.ts');
     await Server.preload();
     return Server;
   });
-  // A closed pipe must not take the broker with it.
-  process.stdout.on('error', () => {});
-  const starting = loading.then((Server) => Server.start(settings));
-  // The listeners stay, because npm passes on a signal that the terminal has already sent.
-  for (const signal of ['SIGTERM', 'SIGINT', 'SIGHUP']) {
-    process.on(signal, () => void starting.then((server) => server.close()).catch(() => {}));
-  }
-  const server = await starting;
+  const server = await Server.start(settings, { signal: stopping.signal }).catch((error: unknown) => {
+    if (!(error instanceof Error && error.name === 'AbortError')) throw error;
+  });
+  if (server === undefined) return;
   const amqp = server.amqpUrl.replace(/\/\/.*@/, '//');
   server.logger.info(
     { version: VERSION, amqp, pulsar: server.pulsarUrl, http: server.httpUrl, dataDir: settings.dataDir },

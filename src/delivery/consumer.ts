@@ -1,5 +1,6 @@
 import type { StoredMessage } from '../message/stored-message.ts';
 import type { Attempts } from '../storage/cursor.ts';
+import type { Writable } from '../storage/destination.ts';
 import type { HashRange } from './dispatchers/hash-ranges.ts';
 import type { Subscription } from './subscription.ts';
 
@@ -16,15 +17,17 @@ export class Delivery {
 export interface Recipient {
   /** Whether the door can take another message now. When that turns true again it calls `Consumer.wake`. */
   hasRoom(): boolean;
-  deliver(consumer: Consumer, delivery: Delivery): void;
+  deliver(consumer: ConsumerHandle, delivery: Delivery): void;
+  /** It passes messages on to another node, which acks even an `autoAck` one, when it has really been sent. */
+  readonly isRelay?: boolean;
   /** For a door that sends a batch in one piece: `deliver` has had all of this one that the consumer is to get. */
   endBatch?(batch: StoredMessage): void;
   /** Where one consumer is served at a time: whether this is the one. */
   activated?(isActive: boolean): void;
   /** Whether another consumer is waiting to be the one, which it will be once this has settled what it holds. */
   superseded?(isSuperseded: boolean): void;
-  /** The broker ended the consumer: its queue was deleted, its cursor was moved or, with an error, cannot be read. */
-  cancelled(consumer: Consumer, error?: unknown): void;
+  /** The broker ended the consumer: its queue was deleted, its cursor was moved or, with an error, cannot be read or has moved. */
+  cancelled(consumer: ConsumerHandle, error?: unknown): void;
 }
 
 export interface ConsumerOptions {
@@ -40,8 +43,30 @@ export interface ConsumerOptions {
   readonly hashRanges?: readonly HashRange[];
 }
 
-/** One taker of a subscription's messages. It can settle those that it holds even after it is cancelled. */
-export class Consumer implements ConsumerOptions {
+/** A consumer as its door sees it, on whichever node its queue is. It can settle what it holds even once cancelled. */
+export interface ConsumerHandle extends Pick<ConsumerOptions, 'name' | 'prefetch' | 'autoAck' | 'exclusive'> {
+  readonly unacked: number;
+  readonly isCancelled: boolean;
+  /** False while it waits for its turn to be the one consumer that is served. */
+  readonly isActive: boolean | undefined;
+  /** Whether one consumer is served at a time. */
+  readonly takesTurns: boolean;
+  /** The first offset that its subscription had not acked when it came. */
+  readonly firstOffset: number;
+  /** How many messages wait for a consumer. */
+  readonly ready: number;
+  /** Where its answers become durable. */
+  readonly store: Pick<Writable, 'synced'>;
+  wake(): void;
+  ack(offset: number): void;
+  /** Gives a message back. A failure counts toward the delivery limit; a plain return does not. */
+  requeue(offset: number, isFailure: boolean): void;
+  reject(offset: number): void;
+  cancel(): void;
+}
+
+/** One taker of a subscription's messages. */
+export class Consumer implements ConsumerOptions, ConsumerHandle {
   readonly name: string;
   readonly prefetch: number;
   readonly autoAck: boolean;
@@ -50,6 +75,7 @@ export class Consumer implements ConsumerOptions {
   readonly hashRanges: readonly HashRange[] | undefined;
   readonly recipient: Recipient;
   readonly subscription: Subscription;
+  readonly firstOffset: number;
 
   unacked = 0;
   isCancelled = false;
@@ -57,7 +83,6 @@ export class Consumer implements ConsumerOptions {
   isFetch = false;
   /** Left out of its dispatcher's rotation until it is woken. */
   isResting = false;
-  /** False while it waits for its turn to be the one consumer that is served. */
   isActive: boolean | undefined = true;
 
   constructor(subscription: Subscription, options: ConsumerOptions, recipient: Recipient) {
@@ -69,6 +94,19 @@ export class Consumer implements ConsumerOptions {
     this.hashRanges = options.hashRanges;
     this.recipient = recipient;
     this.subscription = subscription;
+    this.firstOffset = subscription.cursor.unacked.first();
+  }
+
+  get takesTurns(): boolean {
+    return this.subscription.rules.succession !== undefined;
+  }
+
+  get ready(): number {
+    return this.subscription.ready;
+  }
+
+  get store(): Writable {
+    return this.subscription.log.store;
   }
 
   hasRoom(): boolean {
@@ -88,7 +126,6 @@ export class Consumer implements ConsumerOptions {
     this.subscription.ack(this, offset);
   }
 
-  /** Gives a message back. A failure counts toward the delivery limit; a plain return does not. */
   requeue(offset: number, isFailure: boolean): void {
     this.subscription.requeue(this, offset, isFailure);
   }

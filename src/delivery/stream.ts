@@ -113,17 +113,17 @@ export class Stream {
     this.#closeSubscription(cursor);
   }
 
-  close(): void {
+  close(error?: unknown): void {
     this.isClosed = true;
     this.retention.stop();
     this.#sweep.stop();
-    for (const cursor of this.subscriptions.keys()) this.#closeSubscription(cursor);
+    for (const cursor of this.subscriptions.keys()) this.#closeSubscription(cursor, error);
   }
 
-  #closeSubscription(cursor: Cursor): void {
+  #closeSubscription(cursor: Cursor, error?: unknown): void {
     const subscription = this.subscriptions.get(cursor);
     this.subscriptions.delete(cursor);
-    subscription?.close();
+    subscription?.close(error);
   }
 
   #dropAbandoned(): void {

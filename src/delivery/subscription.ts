@@ -172,11 +172,11 @@ export class Subscription {
     consumer.unacked++;
     this.unacked++;
     consumer.recipient.deliver(consumer, delivery);
-    if (consumer.autoAck) this.#forget(consumer, delivery.offset);
+    if (consumer.autoAck && !consumer.recipient.isRelay) this.#forget(consumer, delivery.offset);
   }
 
   ack(consumer: Consumer, offset: number): void {
-    this.#traffic.ack++;
+    if (!consumer.autoAck) this.#traffic.ack++;
     this.#forget(consumer, offset);
   }
 
@@ -199,11 +199,10 @@ export class Subscription {
     if (!this.#isClosed && offset < this.log.end) this.cursor.ack(offset);
   }
 
-  /** Acks a message that is ready, for a caller that takes it elsewhere. Returns whether it was ready. */
+  /** Takes out a message that is ready, for a caller that copies it elsewhere and then skips it. Returns whether it was ready. */
   withdraw(offset: number, message: StoredMessage): boolean {
     if (this.#isClosed || !this.#backlog.has(offset)) return false;
     this.#backlog.take(offset, message);
-    this.cursor.ack(offset);
     this.#wakeup.soon();
     return true;
   }
@@ -233,12 +232,11 @@ export class Subscription {
   }
 
   /** Cancels its consumers. Whatever they go on to settle is ignored. */
-  close(): void {
+  close(error?: unknown): void {
     this.#isClosed = true;
     this.#wakeup.stop();
     this.#pump.limit?.close();
-    this.#endConsumers();
-    for (const { done } of this.#fetches.splice(0)) done.resolve(false);
+    this.#endConsumers(error);
   }
 
   /** Does what can be done now, up to a turn's worth, and arranges to be run again for the rest. */
@@ -301,11 +299,14 @@ export class Subscription {
     if (this.#isClosed) return;
     this.#host.onReadError(error);
     this.#pump.limit?.noteReadError();
-    for (const { done } of this.#fetches.splice(0)) done.reject(error);
     this.#endConsumers(error);
   }
 
-  #endConsumers(error?: unknown): void {
+  #endConsumers(error: unknown): void {
+    for (const { done } of this.#fetches.splice(0)) {
+      if (error === undefined) done.resolve(false);
+      else done.reject(error);
+    }
     for (const consumer of this.consumers) {
       this.detach(consumer);
       consumer.recipient.cancelled(consumer, error);

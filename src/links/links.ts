@@ -21,8 +21,6 @@ export interface Placement {
   onChange(listener: () => void): void;
 }
 
-export const EVERYWHERE: Placement = { runsHere: () => true, onChange: () => {} };
-
 export interface LinkParts {
   readonly broker: Broker;
   /** A connection to this node's own AMQP door, on which a user needs no password. */

@@ -83,19 +83,27 @@ export class Client implements Connection {
   }
 
   /** An administrator makes a namespace by using it. */
+  async makeOnFirstUse(vhost: string): Promise<void> {
+    const { broker, user } = this;
+    const isWanted = (): boolean =>
+      !broker.vhosts.has(vhost) &&
+      hasRole(broker.users.get(user), 'administrator') &&
+      broker.connections.all.has(this);
+    if (!isWanted()) return;
+    await broker.cluster.edit(() => isWanted() && broker.addVirtualHost(vhost, user));
+    await broker.synced();
+  }
+
   session(vhost: string): Session {
     const { broker, user } = this;
     let session = this.#sessionsByVhost.get(vhost);
     if (session !== undefined) return session;
     if (!broker.connections.all.has(this)) throw new RefusedError('unavailable', 'the connection is closing');
-    if (!broker.vhosts.has(vhost)) {
-      if (hasRole(broker.users.get(user), 'administrator')) broker.addVirtualHost(vhost, user);
-      else
-        throw new RefusedError(
-          'access-refused',
-          `there is no namespace ${vhost}, and user '${user}' may not make one`,
-        );
-    }
+    if (!broker.vhosts.has(vhost))
+      throw new RefusedError(
+        'access-refused',
+        `there is no namespace ${vhost}, and user '${user}' may not make one`,
+      );
     this.#sessionsByVhost.set(vhost, (session = broker.openSession(user, vhost, this)));
     return session;
   }

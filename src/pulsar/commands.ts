@@ -1,6 +1,6 @@
 import type Long from 'long';
 import type { ChannelInfo } from '../broker/connections.ts';
-import { TopicName } from '../broker/topics/topic-name.ts';
+import { TopicName, vhostOfNamespace } from '../broker/topics/topic-name.ts';
 import { MalformedError } from '../support/errors.ts';
 import type { Command, CommandName, NewBody } from '../wire/pulsar/commands.ts';
 import type { Client } from './client.ts';
@@ -116,11 +116,17 @@ export class Commands {
   /** `asFailure` is given for an answer that can carry an error itself, and holds the fields that mark it as one. */
   async #answer<Name extends CommandName>(
     name: Name,
-    { requestId }: { readonly requestId: Long },
+    {
+      requestId,
+      topic,
+      namespace,
+    }: { readonly requestId: Long; readonly topic?: string; readonly namespace?: string },
     work: () => NewBody<Name> | void | Promise<NewBody<Name> | void>,
     asFailure?: NewBody<Name>,
   ): Promise<void> {
     try {
+      const vhost = topic ? TopicName.parse(topic).vhost : namespace && vhostOfNamespace(namespace);
+      if (vhost && name !== 'lookupAnswer') await this.#client.makeOnFirstUse(vhost);
       this.#client.send<CommandName>(name, { ...((await work()) as object), requestId });
     } catch (error) {
       this.#refuse(asFailure === undefined ? 'error' : name, requestId, error, asFailure);

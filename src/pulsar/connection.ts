@@ -46,6 +46,7 @@ export class Connection implements Peer {
 
   onInput(): void {
     this.#heartbeat?.noteInput();
+    this.#broker.alarms.review();
     this.#readOn();
   }
 

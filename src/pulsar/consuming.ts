@@ -9,7 +9,7 @@ import type { DispatchMode } from '../delivery/rules.ts';
 import type { StreamPosition } from '../delivery/stream.ts';
 import { EMPTY_TABLE, tableOf } from '../message/field-table.ts';
 import { hashKey, NO_KEY } from '../message/message.ts';
-import { RefusedError } from '../support/errors.ts';
+import { MovedError, RefusedError } from '../support/errors.ts';
 import { wallTime } from '../support/clock.ts';
 import type { Body, NewBody } from '../wire/pulsar/commands.ts';
 import { checkNames, type Client, UNASKED } from './client.ts';
@@ -49,7 +49,7 @@ export class Consuming {
     const session = client.authorize(name, 'read');
     const { vhost } = session;
     const schema = schemaOf(request.schema);
-    if (request.mayCreate === false && vhost.topics.find(name) === undefined) {
+    if (request.mayCreate === false && vhost.topics.streamOf(name) === undefined) {
       throw new RefusedError('not-found', `there is no topic ${name.toString()}`);
     }
     const topic = await client.topic(name);
@@ -235,7 +235,7 @@ export class Consuming {
 
   #noteCancelled(subscriber: Subscriber, error: unknown): void {
     if (this.#subscribers.get(subscriber.id) !== subscriber) return;
-    if (error !== undefined) return this.#client.fail(error);
+    if (error !== undefined && !(error instanceof MovedError)) return this.#client.fail(error);
     this.#remove(subscriber);
     this.#client.send('closeConsumer', { consumerId: subscriber.id, requestId: UNASKED });
   }

@@ -1,4 +1,5 @@
 // Commands that ask about topics: where they are, how many partitions they have, and which there are.
+import { findOtherNode } from '../broker/topics/lookup.ts';
 import { TopicName, vhostOfNamespace } from '../broker/topics/topic-name.ts';
 import { RefusedError } from '../support/errors.ts';
 import { authorityOf } from '../wire/addresses.ts';
@@ -16,26 +17,33 @@ export function describePartitions(client: Client, request: Body<'partitions'>):
   const name = TopicName.parse(request.topic);
   const { topics } = client.authorize(name).vhost;
   const partitions = topics.partitionsOf(name);
-  if (request.mayCreate === false && partitions === 0 && topics.find(name) === undefined) {
+  if (request.mayCreate === false && partitions === 0 && topics.streamOf(name) === undefined) {
     throw new RefusedError('not-found', `there is no topic ${name.toString()}`);
   }
   return { partitions, hasFailed: false };
 }
 
-/** Unless a host is advertised, the client stays on the address that it dialled, which works behind port mapping too. */
-export function lookUp(
+/**
+ * Points at the topic's node. On a broker that is alone and advertises no host, the client stays on the address that
+ * it dialled, which works behind port mapping too.
+ */
+export async function lookUp(
   client: Client,
   request: Body<'lookup'>,
   advertisedHost: string | undefined,
-): NewBody<'lookupAnswer'> {
-  TopicName.parse(request.topic);
-  const authority = authorityOf(advertisedHost ?? client.transport.host, client.transport.port);
+): Promise<NewBody<'lookupAnswer'>> {
+  const { broker, transport } = client;
+  const other = await findOtherNode(broker, TopicName.parse(request.topic));
+  const authority = authorityOf(
+    other?.host ?? advertisedHost ?? transport.host,
+    other?.pulsar ?? transport.port,
+  );
   return {
     url: `pulsar://${authority}`,
     tlsUrl: `pulsar+ssl://${authority}`,
     outcome: CONNECT_HERE,
     isAuthoritative: true,
-    keepsServiceUrl: advertisedHost === undefined,
+    keepsServiceUrl: advertisedHost === undefined && !broker.cluster.isShared,
   };
 }
 

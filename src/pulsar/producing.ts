@@ -62,6 +62,7 @@ export class Producing {
     this.#checkCanAttach(request);
     const details = client.detailsWith(request.properties);
     const name = TopicName.parse(request.topic);
+    await client.makeOnFirstUse(name.vhost);
     const session = client.authorize(name, 'write');
     if (request.initialSubscription) session.checkTopic(name, 'read');
     const topic = await client.topic(name);
@@ -71,7 +72,8 @@ export class Producing {
     });
     if (this.#isClosed) return topic.release();
     // Its messages would be given receipts, and be kept nowhere.
-    if (topic.queue.stream.isClosed) throw new RefusedError('unavailable', 'the topic was deleted meanwhile');
+    if (topic.queue.stream.isClosed)
+      throw new RefusedError('unavailable', 'the topic was deleted or moved meanwhile');
 
     let topicEpoch: number | undefined;
     let { requestId } = request;

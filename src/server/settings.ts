@@ -36,6 +36,19 @@ export interface Settings {
   holdLimit: number | undefined;
   /** For how long a message is held, such as `12h` or `3D`. */
   holdAge: string;
+  /** The NATS servers of a cluster, the nearest first. A URL may have a user and password, or a token. */
+  nats: readonly string[] | undefined;
+  /** This node's name in the cluster. */
+  node: string | undefined;
+  /** Tells apart clusters that share the NATS servers. */
+  cluster: string;
+  /** The servers' HTTP monitoring URLs, by which it is checked that they sync every write. */
+  natsMonitor: readonly string[] | undefined;
+  /** Files: NATS credentials, the authority that signed the servers' certificates, and a certificate to show them. */
+  natsCreds: string | undefined;
+  natsCa: string | undefined;
+  natsCert: string | undefined;
+  natsKey: string | undefined;
   logLevel: (typeof LOG_LEVELS)[number];
 }
 
@@ -75,6 +88,32 @@ const size = (help: string, largest = Number.MAX_SAFE_INTEGER): Setting<number> 
   },
 });
 
+const name = (help: string, others: string): Setting<string> => ({
+  placeholder: 'name',
+  help,
+  expected: `up to 64 letters, digits or any of '${others}'`,
+  parse: (value) => new RegExp(`^[a-z\\d${others}]{1,64}$`, 'i').exec(scalar(value).trim())?.[0],
+});
+
+/** The first scheme is assumed where there is none. */
+const urls = (help: string, schemes: readonly string[]): Setting<readonly string[]> => ({
+  placeholder: 'urls',
+  help,
+  expected: `${schemes.map((scheme) => `${scheme}://`).join(' or ')} URLs with commas between them`,
+  isSecret: true,
+  parse(value) {
+    const given = (Array.isArray(value) ? value : scalar(value).split(',')).map((each) =>
+      scalar(each).trim(),
+    );
+    const all = given
+      .filter(Boolean)
+      .map((url) => URL.parse(url.includes('://') ? url : `${schemes[0]}://${url}`));
+    const isValid =
+      all.length > 0 && all.every((url) => url?.hostname && schemes.includes(url.protocol.slice(0, -1)));
+    return isValid ? all.map(String) : undefined;
+  },
+});
+
 function scalar(value: unknown): string {
   return typeof value === 'string' || typeof value === 'number' ? String(value) : '';
 }
@@ -106,6 +145,17 @@ export const SETTINGS: { readonly [Name in keyof Settings]: Setting<NonNullable<
     expected: 'a whole number followed by s, m, h, D, M or Y',
     parse: (value) => (parseAge(scalar(value).trim()) === undefined ? undefined : scalar(value).trim()),
   },
+  nats: urls("join a cluster on these NATS servers, this machine's own first", ['nats', 'tls']),
+  node: name("this node's name in the cluster", '@._-'),
+  cluster: name('tells apart clusters that share the NATS servers (default: keyway)', '-'),
+  natsMonitor: urls("the NATS servers' monitoring ports, to check that they sync every write", [
+    'http',
+    'https',
+  ]),
+  natsCreds: text('file', 'credentials for NATS'),
+  natsCa: text('file', "the authority that signed the NATS servers' certificates"),
+  natsCert: text('file', 'a PEM certificate to show to NATS'),
+  natsKey: text('file', "that certificate's private key"),
   logLevel: {
     placeholder: 'level',
     help: LOG_LEVELS.join(', '),
@@ -136,6 +186,14 @@ export function embeddedDefaults(): Settings {
     diskFreeLimit: 128 << 20,
     holdLimit: undefined,
     holdAge: '3D',
+    nats: undefined,
+    node: undefined,
+    cluster: 'keyway',
+    natsMonitor: undefined,
+    natsCreds: undefined,
+    natsCa: undefined,
+    natsCert: undefined,
+    natsKey: undefined,
     logLevel: 'silent',
   };
 }
@@ -157,4 +215,12 @@ export function parseSetting(name: keyof Settings, value: unknown, source: strin
   throw new UsageError(
     `${source} must be ${setting.expected}${setting.isSecret ? '' : `, not ${JSON.stringify(value)}`}`,
   );
+}
+
+/** A broker that was meant to be in a cluster must not start on its own in silence. */
+export function checkTogether({ nats, node, natsMonitor, natsCreds, natsCa, natsCert }: Settings): void {
+  if (nats !== undefined && node === undefined)
+    throw new UsageError('--nats needs --node, the name of this node');
+  if (nats === undefined && (node ?? natsMonitor ?? natsCreds ?? natsCa ?? natsCert) !== undefined)
+    throw new UsageError('--node and the --nats-* settings need --nats, the servers of the cluster');
 }

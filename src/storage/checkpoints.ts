@@ -47,6 +47,13 @@ export class Checkpoints {
     this.#journal = journal;
   }
 
+  get everyBytes(): number {
+    return Math.min(
+      this.#store.context.sizes.checkpointEveryBytes,
+      this.#journal.longestReplayBytes ?? Infinity,
+    );
+  }
+
   /** The first block that a restart would replay. */
   get endBlock(): number {
     return this.#chain.at(-1)?.endBlock ?? 0;

@@ -1,48 +1,82 @@
 import { pushTo } from '../support/push-to.ts';
 import type { Log } from './log.ts';
-import { LogSet } from './log-set.ts';
-import type { LogStore } from './log-store.ts';
 import type { Payload } from './records.ts';
+
+/** Takes messages for some logs of one journal. */
+export interface Sink {
+  append(payload: Payload, receipt: Receipt | undefined): void;
+}
+
+/** A journal as its writers see it, whether this node has it open or forwards to the one that does. */
+export interface Writable {
+  sinkFor(outlets: readonly Outlet[]): Sink;
+  /** Resolves once all that was written before this call is durable. */
+  synced(): Promise<unknown>;
+}
+
+/** A log as its writers see it. */
+export interface Outlet {
+  readonly store: Writable;
+}
 
 /** Logs that take a message together, in whichever journals they are. It is worth keeping between messages. */
 export class Destination {
-  readonly #sets: readonly LogSet[];
+  readonly #sinks: readonly Sink[];
 
-  constructor(logs: readonly Log[]) {
-    const byStore = new Map<LogStore, Log[]>();
-    for (const log of logs) {
-      pushTo(byStore, log.store, log);
-    }
-    this.#sets = Array.from(byStore.values(), (members) => new LogSet(members));
+  constructor(outlets: readonly Outlet[]) {
+    const byStore = new Map<Writable, Outlet[]>();
+    for (const outlet of outlets) pushTo(byStore, outlet.store, outlet);
+    this.#sinks = Array.from(byStore, ([store, members]) => store.sinkFor(members));
   }
 
   append(payload: Payload, receipt?: Receipt): void {
-    for (const set of this.#sets) {
-      const { store } = set.logs[0];
-      if (store.append(set, payload)) receipt?.add(store);
-    }
+    for (const sink of this.#sinks) sink.append(payload, receipt);
   }
 }
 
+type Syncable = Pick<Writable, 'synced'>;
+
 /** Remembers which journals some messages went to, so that one promise can stand for all of them. */
 export class Receipt {
-  readonly #stores = new Set<LogStore>();
-  #latest: LogStore | undefined;
+  /** Whether its holder deals with a message that a queue turns away, which another node's does only later. */
+  readonly hearsRefusals: boolean;
+  /** The holder's own number for the message at hand. */
+  mark = 0;
+  readonly #stores = new Set<Syncable>();
+  readonly #refused = new Set<number>();
+  #latest: Syncable | undefined;
 
-  add(store: LogStore): void {
+  constructor(hearsRefusals = false) {
+    this.hearsRefusals = hearsRefusals;
+  }
+
+  add(store: Syncable): void {
     if (store !== this.#latest) this.#stores.add((this.#latest = store));
   }
 
   /**
-   * Resolves when all that was added since the last call is durable; `undefined` if nothing has to be.
+   * Resolves when all that was added since the last call is durable or refused; `undefined` if nothing has to be.
    * A log's own journal need not be waited for by one who writes to that log in the same turn.
    */
   take(exceptJournalOf?: Log): Promise<unknown> | undefined {
     if (this.#latest === undefined) return undefined;
     if (exceptJournalOf !== undefined) this.#stores.delete(exceptJournalOf.store);
-    const syncs = Array.from(this.#stores, (store) => store.commit.synced());
+    const syncs = Array.from(this.#stores, (store) => store.synced());
     this.#stores.clear();
     this.#latest = undefined;
     return syncs.length > 1 ? Promise.all(syncs) : syncs[0];
+  }
+
+  refuse(mark = this.mark): void {
+    this.#refused.add(mark);
+  }
+
+  /** Says so only once for each message. */
+  wasRefused(mark = this.mark): boolean {
+    return this.#refused.delete(mark);
+  }
+
+  get hasRefusals(): boolean {
+    return this.#refused.size > 0;
   }
 }

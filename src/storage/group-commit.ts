@@ -1,7 +1,7 @@
 import { sizeOf } from '../support/bytes.ts';
 import { Wakeup } from '../support/clock.ts';
 import { Deferred } from '../support/deferred.ts';
-import { StorageError } from '../support/errors.ts';
+import { MovedError, StorageError } from '../support/errors.ts';
 import type { StorageContext } from './context.ts';
 import { type Journal, JournalFullError } from './journal.ts';
 
@@ -31,6 +31,7 @@ export class GroupCommit {
   #inFlight: Deferred | undefined;
   #hurried = false;
   #closing = false;
+  #isClosed = false;
   #abandoned = false;
   #failure: Deferred | undefined;
 
@@ -83,6 +84,7 @@ export class GroupCommit {
     await this.synced().finally(() => {
       this.#wakeup.stop();
       this.#vouching.stop();
+      this.#isClosed = true;
       return this.#journal.close();
     });
   }
@@ -91,6 +93,7 @@ export class GroupCommit {
     if (this.#inFlight !== undefined || !this.#hurried) return;
     const waiters = this.#waiting;
     if (waiters === undefined || this.#failure !== undefined) this.#hurried = false;
+    else if (this.#isClosed) waiters.reject(new MovedError('its journal'));
     else this.#commit(waiters).catch((error: unknown) => this.#fail(error));
   }
 

@@ -96,8 +96,7 @@ export class Housekeeper {
   #isCheckpointDue(): boolean {
     const { table } = this.#store.blocks;
     this.#checkpointedBytes ??= table.sizeBetween(table.first, this.#checkpoints.endBlock);
-    const interval =
-      this.#store.context.sizes.checkpointEveryBytes + 4 * this.#checkpoints.size + 64 * this.#runs;
+    const interval = this.#checkpoints.everyBytes + 4 * this.#checkpoints.size + 64 * this.#runs;
     return table.bytes - this.#checkpointedBytes >= interval;
   }
 

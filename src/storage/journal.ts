@@ -14,6 +14,8 @@ export interface Chunk extends Extent {
 export interface Journal {
   /** Where the last `trim` said that the latest checkpoint is. */
   readonly checkpoint: Extent | undefined;
+  /** If it is slow to scan, and must be taken over quickly: the most that should lie beyond a checkpoint. */
+  readonly longestReplayBytes?: number;
   /**
    * Adds all of the chunks or, in a crash, none. Once they are durable it resolves with the position after
    * each. One append is in flight at a time, and its buffers are the caller's again after it. After `JournalFullError` the same call may be tried again.

@@ -1,8 +1,9 @@
+import type { Receipt, Sink } from './destination.ts';
 import type { Log } from './log.ts';
-import { encodeSet, runFlags, TRANSIENT } from './records.ts';
+import { encodeSet, type Payload, runFlags, TRANSIENT } from './records.ts';
 
 /** Logs of one store that take a message together. The message is written once, naming the set. */
-export class LogSet {
+export class LogSet implements Sink {
   readonly logs: readonly Log[];
   readonly #keepsPersistent: boolean;
   readonly #keepsTransient: boolean;
@@ -25,6 +26,11 @@ export class LogSet {
 
   get record(): Buffer {
     return (this.#record ??= encodeSet(this.logs.map((log) => log.id)));
+  }
+
+  append(payload: Payload, receipt: Receipt | undefined): void {
+    const { store } = this.logs[0];
+    if (store.append(this, payload)) receipt?.add(store);
   }
 
   /** Whether a message with these flags must outlive a restart in any of the logs. */

@@ -5,11 +5,12 @@ import { Blocks } from './blocks.ts';
 import { Checkpoints } from './checkpoints.ts';
 import type { StorageContext } from './context.ts';
 import type { Cursor } from './cursor.ts';
+import type { Sink, Writable } from './destination.ts';
 import { type Batch, GroupCommit } from './group-commit.ts';
 import { Housekeeper } from './housekeeper.ts';
 import type { Journal } from './journal.ts';
 import { type Durability, Log } from './log.ts';
-import { type LogSet, Tally } from './log-set.ts';
+import { LogSet, Tally } from './log-set.ts';
 import { encodeNamedRecord, MESSAGE_HEADER_SIZE, type Payload, RecordType } from './records.ts';
 import { replay } from './replay.ts';
 
@@ -23,7 +24,7 @@ export interface StoreParts {
 }
 
 /** Any number of logs on one journal. */
-export class LogStore {
+export class LogStore implements Writable {
   readonly name: string;
   readonly context: StorageContext;
   readonly logs = new Map<number, Log>();
@@ -96,6 +97,14 @@ export class LogStore {
   dropLog(log: Log): void {
     this.logs.delete(log.id);
     this.tidySoon();
+  }
+
+  sinkFor(logs: readonly Log[]): Sink {
+    return new LogSet(logs);
+  }
+
+  synced(): Promise<void> {
+    return this.commit.synced();
   }
 
   /** Returns whether the message is to outlive a restart, in which case its sync has been asked for. */

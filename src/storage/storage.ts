@@ -1,15 +1,17 @@
-import { asDamage, describeError, StorageError } from '../support/errors.ts';
+import { asDamage, describeError, StorageError, UsageError } from '../support/errors.ts';
 import { BlockCache } from './block-cache.ts';
 import type { StorageContext } from './context.ts';
 import { DurableMap } from './durable-map.ts';
-import type { Snapshot, Volume } from './journal.ts';
+import type { Journal, Snapshot, Volume } from './journal.ts';
 import type { Durability, Log } from './log.ts';
 import { LogStore } from './log-store.ts';
 
-const TOPOLOGY = 'topology';
-const SHARED = 'messages';
+export const TOPOLOGY_JOURNAL = 'topology';
+/** A node of a cluster has this in place of a topology. It says which node of which cluster that is. */
+export const NODE_JOURNAL = 'node';
+export const SHARED_JOURNAL = 'messages';
 const OWN_JOURNAL = /^log-(\d+)$/;
-const ownJournalOf = (logId: number): string => `log-${logId}`;
+export const ownJournalOf = (logId: number): string => `log-${logId}`;
 
 export interface LogKind {
   readonly durability: Durability;
@@ -25,37 +27,50 @@ export class Storage {
   readonly #cache: BlockCache;
   readonly #stores = new Map<string, LogStore>();
   readonly #resumed = new Set<Log>();
-  readonly #found: ReadonlySet<string>;
   readonly #inProgress = new Set<Promise<unknown>>();
+  #found: ReadonlySet<string> = new Set();
   #highestLogId = 0;
   #begun = false;
 
-  private constructor(
-    volume: Volume,
-    context: StorageContext,
-    topology: DurableMap,
-    found: ReadonlySet<string>,
-  ) {
+  private constructor(volume: Volume, context: StorageContext, topology: DurableMap) {
     this.#volume = volume;
     this.context = context;
     this.topology = topology;
-    this.#found = found;
     this.#cache = new BlockCache(context.sizes);
   }
 
   /** After this, `resumeLog` each log that the topology names, and then `begin`. */
   static async open(volume: Volume, context: StorageContext): Promise<Storage> {
     const found = new Set(await volume.list());
-    if (found.has(SHARED) && !found.has(TOPOLOGY)) throw missing(TOPOLOGY);
-    const journal = await volume.open(TOPOLOGY, found.has(SHARED));
+    if (found.has(NODE_JOURNAL))
+      throw new UsageError(
+        'the data directory is that of a node of a cluster: start it with --nats and --node',
+      );
+    if (found.has(SHARED_JOURNAL) && !found.has(TOPOLOGY_JOURNAL)) throw missing(TOPOLOGY_JOURNAL);
+    const journal = await volume.open(TOPOLOGY_JOURNAL, found.has(SHARED_JOURNAL));
     const topology = await DurableMap.open(context, journal).catch(async (error: unknown) => {
       await journal.close();
-      throw asDamage(error, `journal '${TOPOLOGY}'`);
+      throw asDamage(error, `journal '${TOPOLOGY_JOURNAL}'`);
     });
-    const storage = new Storage(volume, context, topology, found);
+    if (topology.size > 0 && !found.has(SHARED_JOURNAL)) {
+      await topology.close();
+      throw missing(SHARED_JOURNAL);
+    }
+    return Storage.openUnder(topology, volume, context, topology.size > 0);
+  }
+
+  /** Like `open`, for a topology that is already open, wherever that is kept. It is the storage's to close. */
+  static async openUnder(
+    topology: DurableMap,
+    volume: Volume,
+    context: StorageContext,
+    hasBeenUsed: boolean,
+  ): Promise<Storage> {
+    const storage = new Storage(volume, context, topology);
     try {
-      if (topology.size > 0 && !found.has(SHARED)) throw missing(SHARED);
-      storage.#highestLogId = (await storage.#openStore(SHARED, topology.size > 0)).highestLogId;
+      storage.#found = new Set(await volume.list());
+      if (hasBeenUsed && !storage.#found.has(SHARED_JOURNAL)) throw missing(SHARED_JOURNAL);
+      await storage.#openStore(SHARED_JOURNAL, hasBeenUsed);
     } catch (error) {
       await storage.close();
       throw error;
@@ -63,8 +78,31 @@ export class Storage {
     return storage;
   }
 
+  store(name: string): LogStore | undefined {
+    return this.#stores.get(name);
+  }
+
+  /** Opens the logs on a journal that is not on the volume. They stay open until `release`. */
+  async adopt(name: string, journal: Journal): Promise<LogStore> {
+    const { context, topology } = this;
+    const store = await LogStore.open({
+      name,
+      journal,
+      context,
+      cache: this.#cache,
+      topology: topology.commit,
+    });
+    this.#stores.set(name, store);
+    return store;
+  }
+
+  release(store: LogStore, withCheckpoint: boolean): Promise<void> {
+    this.#stores.delete(store.name);
+    return this.#track(store.close(withCheckpoint));
+  }
+
   async resumeLog(id: number, { durability, longLived }: LogKind): Promise<Log> {
-    const name = longLived ? ownJournalOf(id) : SHARED;
+    const name = longLived ? ownJournalOf(id) : SHARED_JOURNAL;
     if (longLived && !this.#found.has(name)) throw missing(name);
     const log = (this.#stores.get(name) ?? (await this.#openStore(name, true))).resumeLog(id, durability);
     this.#resumed.add(log);
@@ -89,12 +127,12 @@ export class Storage {
 
   /** A log whose messages are kept until they are acked. */
   createLog(durability: Durability): Log {
-    return this.#shared.resumeLog(++this.#highestLogId, durability);
+    return this.#shared.resumeLog(this.#nextLogId(), durability);
   }
 
   /** A durable log whose messages are kept by age or size. */
   async createLongLivedLog(): Promise<Log> {
-    const id = ++this.#highestLogId;
+    const id = this.#nextLogId();
     return (await this.#track(this.#openStore(ownJournalOf(id), false))).resumeLog(id, 'all');
   }
 
@@ -140,21 +178,15 @@ export class Storage {
   }
 
   get #shared(): LogStore {
-    return this.#stores.get(SHARED)!;
+    return this.#stores.get(SHARED_JOURNAL)!;
   }
 
   async #openStore(name: string, mustExist: boolean): Promise<LogStore> {
-    const journal = await this.#volume.open(name, mustExist);
-    const { context } = this;
-    const store = await LogStore.open({
-      name,
-      journal,
-      context,
-      cache: this.#cache,
-      topology: this.topology.commit,
-    });
-    this.#stores.set(name, store);
-    return store;
+    return this.adopt(name, await this.#volume.open(name, mustExist));
+  }
+
+  #nextLogId(): number {
+    return (this.#highestLogId = 1 + Math.max(this.#highestLogId, this.#shared.highestLogId));
   }
 
   async #removeStore(store: LogStore): Promise<void> {

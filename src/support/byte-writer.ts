@@ -1,5 +1,7 @@
 import { copyBytes, NO_BYTES, putU16, putU32, putU64 } from './bytes.ts';
 
+const LARGEST_KEPT = 1 << 19;
+
 /** Appends big-endian values to a buffer that grows. */
 export class ByteWriter {
   buffer: Buffer = NO_BYTES;
@@ -58,6 +60,12 @@ export class ByteWriter {
   /** Bytes behind a four-byte length. */
   longBytes(source: Buffer): this {
     return this.u32(source.length).bytes(source);
+  }
+
+  /** Starts again. It keeps its buffer unless that is large. */
+  clear(): void {
+    this.length = 0;
+    if (this.buffer.length > LARGEST_KEPT) this.buffer = NO_BYTES;
   }
 
   /** What has been written so far, without a copy. */

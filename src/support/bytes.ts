@@ -69,3 +69,8 @@ export function putU32(bytes: Uint8Array, at: number, value: number): number {
 export function putU64(bytes: Uint8Array, at: number, value: number): number {
   return putU32(bytes, putU32(bytes, at, value / 2 ** 32), value);
 }
+
+/** The same bytes, without a copy. */
+export function asBuffer({ buffer, byteOffset, length }: Uint8Array): Buffer {
+  return Buffer.from(buffer, byteOffset, length);
+}

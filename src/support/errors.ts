@@ -29,11 +29,21 @@ export class RefusedError extends Error {
   }
 }
 
+/** What a request was about is on another node now, or is on its way there. */
+export class MovedError extends RefusedError {
+  constructor(subject: string) {
+    super('unavailable', `${subject} has moved to another node`);
+  }
+}
+
 /** Bytes that do not follow their format. */
 export class MalformedError extends Error {}
 
 /** A data directory that cannot be used: it is damaged, locked, of another format, or its disk failed. */
 export class StorageError extends Error {}
+
+/** This run of a node may no longer act for its cluster. It drops all that it has in memory, and joins afresh. */
+export class EjectedError extends StorageError {}
 
 /** A wrong flag, variable, configuration key or option. */
 export class UsageError extends Error {}

@@ -28,7 +28,7 @@ export class Permissions {
     this.#vhost = vhost;
     this.#permissions = catalogs.open('permissions', vhost);
     this.#topicPermissions = catalogs.open('topic-permissions', vhost);
-    this.#onChange = onChange;
+    this.#onChange = this.#permissions.onForeignChange = this.#topicPermissions.onForeignChange = onChange;
   }
 
   /** By user. */

@@ -45,7 +45,7 @@ export class Users {
 
   constructor(catalogs: Catalogs, onChange: (name: string) => void) {
     this.#catalog = catalogs.open('users');
-    this.#onChange = onChange;
+    this.#onChange = this.#catalog.onForeignChange = onChange;
   }
 
   get all(): User[] {

@@ -17,6 +17,9 @@ const BROKER_WIDE: readonly Section[] = [
   'global_parameters',
 ];
 
+/** A generous bound on what one entry adds to the turn. */
+const MOST_MS_PER_ENTRY = 0.2;
+
 export interface ImportOptions {
   /** Everything goes into this one, which exists. */
   readonly vhost?: string;
@@ -38,37 +41,44 @@ export interface ImportReport {
 export async function importDefinitions(
   broker: Broker,
   document: Document,
-  { vhost, isDryRun = false, user }: ImportOptions = {},
+  options: ImportOptions = {},
 ): Promise<ImportReport> {
-  let plan = makePlan(broker, document, vhost, user);
-  if (!isDryRun) {
-    const supplies: Supplies = { hashes: new Map(), streamLogs: [] };
-    try {
-      // Clients go on while supplies are made, so the plan is made again after them.
-      while (supplies.hashes.size < plan.unhashed.length || supplies.streamLogs.length < plan.streamCount) {
-        await supply(plan, supplies);
-        plan = makePlan(broker, document, vhost, user);
-      }
-      if ([...broker.vhosts.values()].some(({ isServing }) => !isServing))
-        throw new RefusedError('unavailable', 'the broker is stopping');
-      for (const step of plan.steps) step(supplies);
-    } finally {
-      for (const unused of supplies.streamLogs) broker.storage.dropLog(unused);
-    }
+  const { isDryRun = false } = options;
+  const plan = isDryRun
+    ? makePlan(broker, document, options)
+    : await broker.cluster.edit(() => carryOut(broker, document, options));
+  if (!isDryRun)
     await Promise.all([
       ...Array.from(plan.regoverned, (host) => host.get().policies.apply()),
       broker.synced(),
     ]);
-  }
   return { created: plan.created, warnings: plan.warnings };
 }
 
-function makePlan(
-  broker: Broker,
-  document: Document,
-  vhost: string | undefined,
-  user: string | undefined,
-): Plan {
+async function carryOut(broker: Broker, document: Document, options: ImportOptions): Promise<Plan> {
+  const supplies: Supplies = { hashes: new Map(), streamLogs: [] };
+  const pauseMs =
+    SECTIONS.reduce((count, section) => count + document[section].length, 0) * MOST_MS_PER_ENTRY;
+  try {
+    // Clients go on while supplies are made, so the plan is made again after them.
+    for (;;) {
+      await broker.cluster.excusePause(pauseMs);
+      const plan = makePlan(broker, document, options);
+      if (supplies.hashes.size < plan.unhashed.length || supplies.streamLogs.length < plan.streamCount) {
+        await supply(plan, supplies);
+        continue;
+      }
+      if ([...broker.vhosts.values()].some(({ isServing }) => !isServing))
+        throw new RefusedError('unavailable', 'the broker is stopping');
+      for (const step of plan.steps) step(supplies);
+      return plan;
+    }
+  } finally {
+    for (const unused of supplies.streamLogs) broker.cluster.placement.dropLog(unused);
+  }
+}
+
+function makePlan(broker: Broker, document: Document, { vhost, user }: ImportOptions): Plan {
   const ignored = vhost === undefined ? [] : BROKER_WIDE;
   const plan = new Plan(
     broker,
@@ -118,5 +128,6 @@ async function supply(
     const isSame = current !== undefined && (await isPassword(user.password!, current));
     hashes.set(user, isSame ? current : await hashPassword(user.password!));
   }
-  while (streamLogs.length < streamCount) streamLogs.push(await broker.storage.createLongLivedLog());
+  while (streamLogs.length < streamCount)
+    streamLogs.push(await broker.cluster.placement.createLongLivedLog());
 }

@@ -14,10 +14,10 @@ import {
   type QueueDefinition,
   withDefaultType,
 } from '../arguments/queue-arguments.ts';
-import { type Binding, Exchange, type ExchangeDefinition } from '../exchange.ts';
+import { Exchange, type ExchangeDefinition } from '../exchange.ts';
 import { checkRoom } from '../limits.ts';
 import { checkNotReserved } from '../session.ts';
-import { isLongLived, PREDECLARED, type VirtualHost } from '../virtual-host.ts';
+import { isLongLived, PREDECLARED } from '../virtual-host.ts';
 import type { Entry } from './document.ts';
 import type { Path } from './faults.ts';
 import { at, perKey, type Plan, type PlannedHost, refuseAt } from './plan.ts';
@@ -129,14 +129,15 @@ class Topology {
     const identity = JSON.stringify([source, kind, destination, key]) + tableIdentity(all);
     if (this.#bindings.has(identity)) return;
     this.#bindings.add(identity);
-    const existing = live && bindingIn(live, entry, all);
+    const definition = { source, destinationType: kind, destination, key, arguments: all };
+    const existing = live?.bindingFor(definition);
     if (existing?.source.findBinding(existing) !== undefined) return;
     const standIn = this.#exchange(source);
     standIn?.matcher.add({ target: standIn, key, arguments: all });
     this.#count('bindings');
     this.#plan.steps.push(() => {
       const vhost = this.#host.get();
-      vhost.addBinding(bindingIn(vhost, entry, all)!);
+      vhost.addBinding(vhost.bindingFor(definition)!);
     });
   }
 
@@ -186,12 +187,6 @@ class Topology {
     checkRoom(kind, this.#counts[kind]++, this.#place);
     this.#plan.created[kind]++;
   }
-}
-
-function bindingIn(vhost: VirtualHost, entry: Entry<'bindings'>, all: FieldTable): Binding | undefined {
-  const source = vhost.exchanges.get(entry.source);
-  const target = (entry.destination_type === 'queue' ? vhost.queues : vhost.exchanges).get(entry.destination);
-  return source && target && { source, target, key: entry.routing_key, arguments: all };
 }
 
 function argumentsOf(entry: { arguments: Record<string, Json> }): FieldTable {

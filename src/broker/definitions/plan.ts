@@ -1,10 +1,10 @@
 import { isDeepStrictEqual } from 'node:util';
 import { ZodError } from 'zod';
-import type { Log } from '../../storage/log.ts';
 import { describeError, MalformedError, RefusedError } from '../../support/errors.ts';
 import type { PasswordHash } from '../access/passwords.ts';
 import { preconditionFailed } from '../arguments/checks.ts';
 import type { Broker } from '../broker.ts';
+import type { LogAddress } from '../cluster.ts';
 import type { HostSettings, VirtualHost } from '../virtual-host.ts';
 import { type Document, type Entry, type Section, SECTIONS } from './document.ts';
 import { type Fault, faultAt, faultsOf, type Path } from './faults.ts';
@@ -12,7 +12,7 @@ import { type Fault, faultAt, faultsOf, type Path } from './faults.ts';
 /** What cannot be made within one turn, and so is made before it. */
 export interface Supplies {
   readonly hashes: Map<Entry<'users'>, PasswordHash>;
-  readonly streamLogs: Log[];
+  readonly streamLogs: LogAddress[];
 }
 
 /** A virtual host as it will be. */

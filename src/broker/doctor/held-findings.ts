@@ -57,21 +57,22 @@ export class HeldExaminer {
     const narrowings = new Map(
       this.#vhost.narrowings.all
         .filter((each) => each.exchange === bin.exchange)
-        .map((each) => [each.bin.log, each]),
+        .map((each) => [each.watcher, each]),
     );
     let count = 0;
     await browse(bin.log, 0, (stored, offset) => {
       const message = stored.asAmqp();
       const { isWaived, watchers } = router.resolve(exchange, message);
       if (!isWaived) count++;
-      for (const { log } of watchers) this.#noteLoss(narrowings.get(log), message, offset);
+      for (const watcher of watchers) this.#noteLoss(narrowings.get(watcher), message, offset);
       return true;
     });
     return count;
   }
 
   #noteLoss(narrowing: Narrowing | undefined, { arrivedAt, flags }: Message, offset: number): void {
-    if (narrowing === undefined || offset < (narrowing.steps.at(0)?.unroutableEnd ?? Infinity)) return;
+    const first = narrowing?.steps.at(0);
+    if (narrowing === undefined || first === undefined || offset < narrowing.unroutableEndAt(first)) return;
     const loss = this.#unroutableLosses.get(narrowing) ?? { messages: 0, latest: 0, hasUntagged: false };
     if (loss.messages++ === 0) this.#unroutableLosses.set(narrowing, loss);
     loss.latest = arrivedAt;

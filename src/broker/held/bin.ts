@@ -1,8 +1,8 @@
 import { browse } from '../../delivery/browse.ts';
-import { Destination } from '../../storage/destination.ts';
+import type { LogStore } from '../../storage/log-store.ts';
 import type { Durability, Log } from '../../storage/log.ts';
 
-export const HOLD_REASONS = ['unroutable', 'missed', 'swept', 'poison'] as const;
+export const HOLD_REASONS = ['unroutable', 'missed', 'swept', 'poison', 'undelivered'] as const;
 export type HoldReason = (typeof HOLD_REASONS)[number];
 
 export interface BinLabel {
@@ -17,13 +17,32 @@ export function durabilityOfBin({ reason }: BinLabel): Durability {
   return reason === 'missed' ? 'persistent' : 'all';
 }
 
+/** The name of the note by which a log says that it is a bin, so that making one takes no change to the topology. */
+const LABEL_NOTE = 'bin';
+
+interface FullLabel {
+  readonly vhost: string;
+  readonly label: BinLabel;
+}
+
+export function labelLog(log: Log, label: FullLabel | undefined): void {
+  log.setNote(LABEL_NOTE, label === undefined ? '' : JSON.stringify(label));
+}
+
+/** Oldest first. */
+export function binsIn({ logs }: LogStore): (FullLabel & { readonly log: Log })[] {
+  return [...logs.values()].flatMap((log) => {
+    const note = log.note(LABEL_NOTE);
+    return note ? { ...(JSON.parse(note) as FullLabel), log } : [];
+  });
+}
+
 /** The messages that are held for one reason from one exchange: a log with no subscription. */
 export class Bin implements BinLabel {
   readonly reason: HoldReason;
   readonly exchange: string;
   readonly queue: string | undefined;
   readonly log: Log;
-  readonly destination: Destination;
   /** It stays though it is empty, since routes lead to it or a job is working through it. */
   users = 0;
   isReplaying = false;
@@ -35,7 +54,6 @@ export class Bin implements BinLabel {
     this.exchange = exchange;
     this.queue = queue;
     this.log = log;
-    this.destination = new Destination([log]);
   }
 
   get size(): number {

@@ -1,26 +1,30 @@
 import type { Message } from '../../message/message.ts';
-import type { Receipt } from '../../storage/destination.ts';
+import { Destination, type Outlet, type Receipt } from '../../storage/destination.ts';
 import type { Log } from '../../storage/log.ts';
-import type { Storage } from '../../storage/storage.ts';
-import type { StoredTopology } from '../stored-topology.ts';
-import { Bin, type BinLabel, durabilityOfBin, type HoldReason } from './bin.ts';
+import { LogStore } from '../../storage/log-store.ts';
+import type { Placement } from '../cluster.ts';
+import { Bin, type BinLabel, durabilityOfBin, HOLD_REASONS, type HoldReason, labelLog } from './bin.ts';
 
 /** Past this, a new bin takes the place of the oldest that may be evicted. */
 const MOST_BINS = 50_000;
 
-/** One virtual host's held messages. */
+/** One virtual host's held messages. Only the node that has their journal has bins; the others forward to it. */
 export class Held {
   /** What the budget has taken since the broker started. */
-  readonly evicted: Record<HoldReason, number> = { unroutable: 0, missed: 0, swept: 0, poison: 0 };
-  readonly #storage: Storage;
-  readonly #stored: StoredTopology;
+  readonly evicted = Object.fromEntries(HOLD_REASONS.map((each) => [each, 0])) as Record<HoldReason, number>;
+  readonly #vhost: string;
+  readonly #placement: Placement;
   readonly #bins = new Map<string, Bin>();
   readonly #byQueue = new Map<string, Set<Bin>>();
-  #latest: Bin | undefined;
+  #latest: (BinLabel & { readonly destination: Destination }) | undefined;
 
-  constructor(storage: Storage, stored: StoredTopology) {
-    this.#storage = storage;
-    this.#stored = stored;
+  constructor(vhost: string, placement: Placement) {
+    this.#vhost = vhost;
+    this.#placement = placement;
+  }
+
+  get isHere(): boolean {
+    return this.#placement.journal(this.#placement.heldJournal) instanceof LogStore;
   }
 
   /** Oldest first. */
@@ -32,8 +36,12 @@ export class Held {
     return this.bins.reduce((count, bin) => count + bin.size, 0);
   }
 
-  restore(label: BinLabel, log: Log): void {
-    this.#install(new Bin(label, log));
+  /** Takes up the bins that its journal has, in place of any that it had. */
+  restore(found: readonly { label: BinLabel; log: Log }[]): void {
+    this.#bins.clear();
+    this.#byQueue.clear();
+    this.#latest = undefined;
+    for (const { label, log } of found) this.#install(label, log.store, log.id);
   }
 
   find(label: BinLabel): Bin | undefined {
@@ -45,16 +53,18 @@ export class Held {
     return [...(this.#byQueue.get(queue) ?? [])];
   }
 
-  /** The bin, which is made if there is none. */
-  ensure(label: BinLabel): Bin {
-    const latest = this.#latest;
-    if (latest?.exchange === label.exchange && latest.reason === label.reason && latest.queue === label.queue)
-      return latest;
-    return (this.#latest = this.find(label) ?? this.#add(label));
+  /** The way into a bin, which is made if there is none. */
+  outletFor(label: BinLabel): Outlet {
+    const journal = this.#placement.journal(this.#placement.heldJournal);
+    if (journal instanceof LogStore) return (this.find(label) ?? this.#add(label, journal)).log;
+    return journal.outletFor({ vhost: this.#vhost, label });
   }
 
   hold(label: BinLabel, message: Message, receipt: Receipt | undefined): void {
-    this.ensure(label).destination.append(message, receipt);
+    let latest = this.#latest;
+    if (latest?.exchange !== label.exchange || latest.reason !== label.reason || latest.queue !== label.queue)
+      latest = this.#latest = { ...label, destination: new Destination([this.outletFor(label)]) };
+    latest.destination.append(message, receipt);
   }
 
   remove(bin: Bin): void {
@@ -65,8 +75,8 @@ export class Held {
       if (siblings.delete(bin) && siblings.size === 0) this.#byQueue.delete(bin.queue);
     }
     this.#latest = undefined;
-    this.#stored.removeBin(bin);
-    this.#storage.dropLog(bin.log);
+    labelLog(bin.log, undefined);
+    bin.log.store.dropLog(bin.log);
   }
 
   removeEmpty(): void {
@@ -80,18 +90,19 @@ export class Held {
     }
   }
 
-  #add(label: BinLabel): Bin {
+  #add(label: BinLabel, store: LogStore): Bin {
     if (this.#bins.size >= MOST_BINS) this.#evictOneBin();
-    const bin = new Bin(label, this.#storage.createLog(durabilityOfBin(label)));
-    this.#install(bin);
-    this.#stored.saveBin(bin);
+    const bin = this.#install(label, store, store.highestLogId + 1);
+    labelLog(bin.log, { vhost: this.#vhost, label });
     return bin;
   }
 
-  #install(bin: Bin): void {
+  #install(label: BinLabel, store: LogStore, id: number): Bin {
+    const bin = new Bin(label, store.resumeLog(id, durabilityOfBin(label)));
     this.#bins.set(keyOf(bin), bin);
     if (bin.queue !== undefined)
       this.#byQueue.set(bin.queue, (this.#byQueue.get(bin.queue) ?? new Set<Bin>()).add(bin));
+    return bin;
   }
 
   #evictOneBin(): void {

@@ -21,7 +21,7 @@ export interface Replayed {
 
 /**
  * Sends a bin's chosen messages on, oldest first. Each is acked in the bin together with its copy, so a crash
- * repeats none. One that goes to a stream, which has a journal of its own, is acked after its copy is durable.
+ * repeats none. One that goes to another journal is acked after its copy is durable.
  */
 export async function replayBin(
   vhost: VirtualHost,
@@ -36,8 +36,18 @@ export async function replayBin(
       `the messages held from exchange '${bin.exchange}' are already being replayed`,
     );
   const { log } = bin;
-  const receipt = new Receipt();
+  const receipt = new Receipt(true);
   let lastAck: Promise<unknown> | undefined;
+  let isRefused = false;
+  const settle = (offset: number, { names }: Plan): void => {
+    if (!receipt.wasRefused(offset)) {
+      result.replayed++;
+      log.keeper.ack(offset);
+    } else if (!isRefused) {
+      isRefused = true;
+      result.full.push(...names);
+    }
+  };
   bin.isReplaying = true;
   bin.users++;
   try {
@@ -51,14 +61,13 @@ export async function replayBin(
       else if (plan === undefined) result.kept++;
       else {
         message.arrivedAt = log.store.context.clock.now();
+        receipt.mark = offset;
         plan.destination.append(message, receipt);
-        result.replayed++;
         const copied = receipt.take(log);
-        if (copied === undefined) log.keeper.ack(offset);
-        else
-          lastAck = Promise.allSettled([lastAck, copied.then(() => log.keeper.ack(offset))]).then(() => {});
+        if (copied === undefined) settle(offset, plan);
+        else lastAck = Promise.allSettled([lastAck, copied.then(() => settle(offset, plan))]).then(() => {});
       }
-      return full === undefined;
+      return full === undefined && !isRefused;
     });
     await lastAck;
     await log.store.commit.synced();
@@ -75,7 +84,7 @@ export function planFor(
   message: Message,
 ): Plan | undefined {
   const queue = bin.queue === undefined ? undefined : queues.get(bin.queue);
-  if (bin.reason === 'poison') return queue && router.planFor([queue]);
+  if (bin.reason === 'poison' || bin.reason === 'undelivered') return queue && router.planFor([queue]);
   const exchange = exchanges.get(bin.exchange);
   const plan = exchange && router.resolve(exchange, message);
   if (bin.reason === 'unroutable') return plan?.inboxes.length ? plan : undefined;

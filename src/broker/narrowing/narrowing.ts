@@ -3,6 +3,7 @@ import type { Binding, Matcher } from '../../routing/matcher.ts';
 import { PatternIndex } from '../../routing/pattern-index.ts';
 import { wordsOf } from '../../routing/topic.ts';
 import type { Bin } from '../held/bin.ts';
+import type { Held } from '../held/held.ts';
 import { Watcher } from '../inbox.ts';
 import type { Queue } from '../queues/queue.ts';
 
@@ -13,6 +14,8 @@ const UNDO_MS = 3 * DAY_MS;
 const MOST_STEPS = 8;
 /** Of bindings lost one by one. An application that binds and unbinds all day never gets past this. */
 const MOST_UNBOUND = 32;
+/** The note on the log of missed messages that says where the unroutable ones ended as each step began. */
+const ENDS_NOTE = 'unroutable-ends';
 
 export interface LostBinding {
   readonly key: string;
@@ -23,6 +26,7 @@ export interface LostBinding {
 
 /** One rebind, or the bindings lost by other means since the last. It is what one undo takes back. */
 export interface Step {
+  readonly id: string;
   readonly isRebind: boolean;
   readonly lost: readonly LostBinding[];
   readonly added: readonly string[];
@@ -30,10 +34,8 @@ export interface Step {
   readonly waived: readonly string[];
   /** When it began. */
   readonly time: number;
-  /** The end of the queue's log at the time. */
-  readonly queueEnd: number;
-  /** Where the exchange's unroutable messages ended when it began. */
-  readonly unroutableEnd: number;
+  /** The end of the queue's log at the time, if the step was taken on the queue's own node. */
+  readonly queueEnd: number | undefined;
 }
 
 /**
@@ -43,23 +45,57 @@ export interface Step {
 export class Narrowing {
   readonly queue: Queue;
   readonly exchange: string;
-  readonly bin: Bin;
-  /** Where what it misses goes if no other queue matches it either. */
-  readonly unroutable: Bin;
+  readonly watcher: Watcher;
+  /**
+   * Where what it misses goes, and where that goes if no other queue matches it either. They are on the node that has
+   * the held messages.
+   */
+  readonly bins: { readonly missed: Bin; readonly unroutable: Bin } | undefined;
   /** Until then, the passing of time changes nothing that it watches. */
   watchEndsAt = Infinity;
-  steps: readonly Step[] = [];
-  readonly #watcher: Watcher;
   /** By target and key. */
   readonly #installed = new Map<string, Binding>();
+  #steps: readonly Step[] = [];
+  #unroutableEnds: Partial<Record<string, number>>;
   #matcher: Matcher | undefined;
 
-  constructor(queue: Queue, exchange: string, bin: Bin, unroutable: Bin) {
+  /** It keeps its bins in being until `close`. */
+  constructor(queue: Queue, exchange: string, held: Held) {
+    const labels = [
+      { reason: 'missed', exchange, queue: queue.name },
+      { reason: 'unroutable', exchange, queue: undefined },
+    ] as const;
+    const [outlet] = labels.map((label) => held.outletFor(label));
+    const [missed, unroutable] = labels.map((label) => held.find(label));
     this.queue = queue;
     this.exchange = exchange;
-    this.bin = bin;
-    this.unroutable = unroutable;
-    this.#watcher = new Watcher(queue, bin.log);
+    this.watcher = new Watcher(queue, outlet);
+    this.bins = missed && unroutable && { missed, unroutable };
+    this.#unroutableEnds = JSON.parse(missed?.log.note(ENDS_NOTE) ?? '{}') as Record<string, number>;
+    for (const bin of Object.values(this.bins ?? {})) bin.users++;
+  }
+
+  get steps(): readonly Step[] {
+    return this.#steps;
+  }
+
+  set steps(steps: readonly Step[]) {
+    this.#steps = steps;
+    const ends = Object.fromEntries(steps.map((step) => [step.id, this.unroutableEndAt(step)]));
+    if (steps.some(({ id }) => !(id in this.#unroutableEnds)))
+      this.bins?.missed.log.setNote(ENDS_NOTE, JSON.stringify(ends));
+    this.#unroutableEnds = ends;
+  }
+
+  /** Where the exchange's unroutable messages ended when a step began. */
+  unroutableEndAt({ id }: Step): number {
+    return this.#unroutableEnds[id] ?? this.bins?.unroutable.log.end ?? 0;
+  }
+
+  close(): void {
+    this.#steps = [];
+    this.install(this.#matcher, 0);
+    for (const bin of Object.values(this.bins ?? {})) bin.users--;
   }
 
   /** A key that a lost binding matches is missed from now on, whatever was agreed about it before. */
@@ -74,7 +110,7 @@ export class Narrowing {
         : {
             ...step,
             time: open.time,
-            unroutableEnd: open.unroutableEnd,
+            id: open.id,
             lost: keepWidest([...open.lost, ...step.lost], step.time),
           };
     if (earlier.length === MOST_STEPS) earlier.splice(0, 2, joined(earlier[0], earlier[1]));
@@ -82,9 +118,11 @@ export class Narrowing {
   }
 
   /** How many of the messages that an undo would have delivered are gone. Unroutable ones may have been for others. */
-  evictedSince({ unroutableEnd }: Step): number {
-    const { evicted, log } = this.unroutable;
-    return this.bin.evicted + Math.min(evicted, Math.max(0, Math.min(log.start, log.end) - unroutableEnd));
+  evictedSince(step: Step): number {
+    const { missed, unroutable } = this.bins!;
+    const { start, end } = unroutable.log;
+    const passed = Math.max(0, Math.min(start, end) - this.unroutableEndAt(step));
+    return missed.evicted + Math.min(unroutable.evicted, passed);
   }
 
   /** An application has made the binding again itself. Returns whether that changes anything. */
@@ -95,20 +133,22 @@ export class Narrowing {
     // An empty step is left while there is something for an undo to deliver.
     this.steps = [
       ...this.steps.slice(0, -1),
-      ...(lost.length > 0 || this.bin.size > 0 ? [{ ...last, lost }] : []),
+      ...(lost.length > 0 || this.#mayHaveMissed ? [{ ...last, lost }] : []),
     ];
     return true;
   }
 
-  /** Returns whether any was too old to undo. */
-  dropOldSteps(now: number): boolean {
-    const { length } = this.steps;
-    const isCurrent = (step: Step): boolean =>
+  /** Those that are not too old to undo. */
+  currentSteps(now: number): Step[] {
+    return this.steps.filter((step) =>
       step.isRebind || step.lost.length > 0
         ? [step, ...step.lost].some(({ time }) => now - time < UNDO_MS)
-        : this.bin.size > 0;
-    this.steps = this.steps.filter(isCurrent);
-    return this.steps.length < length;
+        : this.#mayHaveMissed,
+    );
+  }
+
+  get #mayHaveMissed(): boolean {
+    return this.bins?.missed.size !== 0;
   }
 
   /** Makes the matcher hold just what is to be watched now. It is `undefined` while there is no such exchange. */
@@ -122,11 +162,11 @@ export class Narrowing {
     const want = (target: Binding['target'], key: string): unknown =>
       wanted.set(`${target.serial} ${key}`, { target, key, arguments: EMPTY_TABLE });
     for (const { key, time } of watched) {
-      want(this.#watcher, key);
+      want(this.watcher, key);
       this.watchEndsAt = Math.min(this.watchEndsAt, time + WATCH_MS);
     }
     for (const { waived } of watched.length > 0 ? this.steps : [])
-      for (const key of waived) want(this.#watcher.waiver, key);
+      for (const key of waived) want(this.watcher.waiver, key);
     for (const [id, binding] of this.#installed)
       if (!wanted.has(id) && this.#installed.delete(id)) matcher.remove(binding);
     for (const [id, binding] of wanted) {

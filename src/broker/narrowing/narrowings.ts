@@ -1,3 +1,4 @@
+import { randomUUID } from 'node:crypto';
 import { encodeTable } from '../../message/field-table.ts';
 import { hasWildcard } from '../../routing/patterns.ts';
 import type { Clock } from '../../support/clock.ts';
@@ -19,6 +20,7 @@ export class Narrowings {
     this.#vhost = vhost;
     this.#clock = clock;
     this.#stored = catalogs.open('narrowings', vhost.name);
+    this.#stored.onForeignChange = (key) => this.#reload(key);
   }
 
   get all(): Narrowing[] {
@@ -29,12 +31,10 @@ export class Narrowings {
     return this.#all.size === 0 ? undefined : this.#all.get(keyOf(queue, exchange));
   }
 
-  /** Takes up the stored ones, once the queues and exchanges are back. */
-  restore(): void {
-    for (const [key, steps] of this.#stored.items) {
-      const [queue, exchange] = JSON.parse(key) as [string, string];
-      this.#install(Object.assign(this.#ensure(this.#vhost.queues.get(queue)!, exchange), { steps }));
-    }
+  /** Takes up the stored ones afresh: all of them, or those of a queue that has moved. */
+  restore(queue?: Queue): void {
+    const keys = queue && Array.from(queue.narrowedOn, (exchange) => keyOf(queue, exchange));
+    for (const key of keys ?? this.#stored.items.keys()) this.#reload(key);
   }
 
   /** For a binding that went by any means but a rebind. */
@@ -71,8 +71,8 @@ export class Narrowings {
       lost: lost.map(describe),
       added,
       waived,
-      queueEnd: queue.log.end,
-      unroutableEnd: narrowing.unroutable.log.end,
+      id: randomUUID(),
+      queueEnd: queue.isHere ? queue.log.end : undefined,
       time,
     });
     this.#save(narrowing);
@@ -100,40 +100,52 @@ export class Narrowings {
 
   /** Ends the watches whose day is over. */
   expire(): void {
-    for (const narrowing of this.#all.values()) {
-      if (narrowing.dropOldSteps(this.#clock.now())) this.#save(narrowing);
-      else if (narrowing.watchEndsAt <= this.#clock.now()) this.#install(narrowing);
+    const now = this.#clock.now();
+    for (const [key, narrowing] of this.#all) {
+      if (narrowing.watchEndsAt <= now) this.#install(narrowing);
+      if (narrowing.bins === undefined || narrowing.currentSteps(now).length === narrowing.steps.length)
+        continue;
+      this.#vhost.cluster.editSoon(() => {
+        const current = this.#all.get(key);
+        if (current !== undefined) this.#save(Object.assign(current, { steps: current.currentSteps(now) }));
+      });
     }
   }
 
   #ensure(queue: Queue, exchange: string): Narrowing {
     let narrowing = this.find(queue, exchange);
     if (narrowing === undefined) {
-      narrowing = new Narrowing(
-        queue,
-        exchange,
-        this.#vhost.held.ensure({ reason: 'missed', exchange, queue: queue.name }),
-        this.#vhost.held.ensure({ reason: 'unroutable', exchange, queue: undefined }),
-      );
-      narrowing.bin.users++;
-      narrowing.unroutable.users++;
+      this.#all.set(keyOf(queue, exchange), (narrowing = new Narrowing(queue, exchange, this.#vhost.held)));
       queue.narrowedOn.add(exchange);
-      this.#all.set(keyOf(queue, exchange), narrowing);
     }
     return narrowing;
+  }
+
+  #reload(key: string): void {
+    const [name, exchange] = JSON.parse(key) as [string, string];
+    const [old, steps] = [this.#all.get(key), this.#stored.get(key)];
+    const queue = this.#vhost.queues.get(name);
+    if (old !== undefined) this.#forget(old);
+    if (steps !== undefined && queue !== undefined)
+      this.#install(Object.assign(this.#ensure(queue, exchange), { steps }));
   }
 
   #save(narrowing: Narrowing): void {
     const { queue, exchange, steps } = narrowing;
     const key = keyOf(queue, exchange);
+    if (steps.length === 0) {
+      this.#stored.delete(key);
+      return this.#forget(narrowing);
+    }
     this.#install(narrowing);
-    if (steps.length > 0 && queue.isStored) this.#stored.set(key, steps);
-    if (steps.length > 0) return;
-    this.#stored.delete(key);
-    this.#all.delete(key);
+    if (this.#vhost.stored.keeps(queue)) this.#stored.set(key, steps);
+  }
+
+  #forget(narrowing: Narrowing): void {
+    const { queue, exchange } = narrowing;
+    this.#all.delete(keyOf(queue, exchange));
     queue.narrowedOn.delete(exchange);
-    narrowing.bin.users--;
-    narrowing.unroutable.users--;
+    narrowing.close();
   }
 
   #install(narrowing: Narrowing): void {

@@ -1,7 +1,7 @@
 // Replacing a queue's bindings on an exchange in one step, with a look first and a way back.
 import { decodeTable, EMPTY_TABLE } from '../../message/field-table.ts';
 import type { Message } from '../../message/message.ts';
-import { RefusedError } from '../../support/errors.ts';
+import { MovedError, RefusedError } from '../../support/errors.ts';
 import { preconditionFailed } from '../arguments/checks.ts';
 import type { Broker } from '../broker.ts';
 import type { Exchange } from '../exchange.ts';
@@ -66,29 +66,31 @@ export async function rebind(
   request.onPreview?.(report);
   if (request.dryRun || refusals.length > 0) return report;
 
-  const current = queue.bindingsFrom(exchange);
-  const ends = findEnds(session, request);
-  if (
-    ends.queue !== queue ||
-    ends.exchange !== exchange ||
-    current.length !== before.length ||
-    current.some(({ key }, index) => key !== before[index])
-  ) {
-    throw new RefusedError('unavailable', 'the bindings changed during the preview: try again');
-  }
-  const [wanted, had] = [new Set(after), new Set(before)];
-  const lost = current.filter(({ key }) => !wanted.has(key));
-  const added = after.filter((key) => !had.has(key));
   // What is untagged, or only may be dropped, is held whatever the preview said.
   const waived = request.force
     ? []
     : seen.dropped.filter(({ key, isEstimate }) => key !== '' && !isEstimate).map(({ key }) => key);
-  vhost.replaceBindings(
-    lost,
-    added.map((key) => ({ source: exchange, target: queue, key, arguments: EMPTY_TABLE })),
-  );
-  if (lost.length + added.length > 0)
-    vhost.narrowings.record(queue, exchange.name, true, lost, added, waived);
+  await vhost.cluster.edit(() => {
+    const current = queue.bindingsFrom(exchange);
+    const ends = findEnds(session, request);
+    if (
+      ends.queue !== queue ||
+      ends.exchange !== exchange ||
+      current.length !== before.length ||
+      current.some(({ key }, index) => key !== before[index])
+    ) {
+      throw new RefusedError('unavailable', 'the bindings changed during the preview: try again');
+    }
+    const [wanted, had] = [new Set(after), new Set(before)];
+    const lost = current.filter(({ key }) => !wanted.has(key));
+    const added = after.filter((key) => !had.has(key));
+    vhost.replaceBindings(
+      lost,
+      added.map((key) => ({ source: exchange, target: queue, key, arguments: EMPTY_TABLE })),
+    );
+    if (lost.length + added.length > 0)
+      vhost.narrowings.record(queue, exchange.name, true, lost, added, waived);
+  });
   await vhost.synced();
   return {
     ...report,
@@ -104,6 +106,35 @@ export async function undoRebind(
   progress: Progress,
 ): Promise<UndoReport> {
   const { vhost, rights } = session;
+  const { exchange, unroutableEnd, ...report } = await vhost.cluster.edit(() => takeStepBack(session, names));
+  await vhost.synced();
+
+  const own = { exchange: exchange.name, queue: names.queue };
+  const results = [
+    await replayHeld(session, { ...own, reason: 'swept' }, progress),
+    await replayHeld(session, { ...own, reason: 'missed' }, progress),
+  ];
+  if (rights.allows('write', 'exchange', exchange.name)) {
+    // What no other queue matched either was held as unroutable.
+    const wasMissed = (message: Message, offset: number): boolean =>
+      offset >= unroutableEnd && vhost.router.resolve(exchange, message).names.includes(names.queue);
+    results.push(
+      await replayHeld(session, { exchange: exchange.name, reason: 'unroutable' }, progress, wasMissed),
+    );
+  }
+  return {
+    ...report,
+    replayed: results.reduce((count, { replayed }) => count + replayed, 0),
+    kept: results.reduce((count, { kept }) => count + kept, 0),
+    full: results.flatMap(({ full }) => full),
+  };
+}
+
+function takeStepBack(
+  session: Session,
+  names: Pick<RebindRequest, 'queue' | 'exchange'>,
+): Omit<UndoReport, keyof Replayed> & { exchange: Exchange; unroutableEnd: number } {
+  const { vhost, rights } = session;
   const { queue, exchange } = findEnds(session, names);
   const narrowing = vhost.narrowings.find(queue, exchange.name);
   const step = narrowing?.steps.at(-1);
@@ -113,6 +144,7 @@ export async function undoRebind(
       `${queue.description} has lost no binding on ${exchange.description} in the last 3 days`,
     );
   }
+  if (narrowing.bins === undefined) throw new MovedError('the journal of held messages');
   for (const { key } of step.lost) rights.checkKey('read', exchange, key);
   const added = new Set(step.added);
   const restored = step.lost.map(({ key, arguments: all }) => ({
@@ -121,35 +153,15 @@ export async function undoRebind(
     key,
     arguments: decodeTable(Buffer.from(all, 'base64')),
   }));
-  const own = { exchange: exchange.name, queue: queue.name };
-  const evicted = narrowing.evictedSince(step) + (vhost.held.find({ ...own, reason: 'swept' })?.evicted ?? 0);
+  const swept = vhost.held.find({ exchange: exchange.name, queue: queue.name, reason: 'swept' });
+  const evicted = narrowing.evictedSince(step) + (swept?.evicted ?? 0);
+  const unroutableEnd = narrowing.unroutableEndAt(step);
   vhost.replaceBindings(
     queue.bindingsFrom(exchange).filter(({ key }) => added.has(key)),
     restored,
   );
   vhost.narrowings.dropLastStep(narrowing);
-  await vhost.synced();
-
-  const results = [
-    await replayHeld(session, { ...own, reason: 'swept' }, progress),
-    await replayHeld(session, { ...own, reason: 'missed' }, progress),
-  ];
-  if (rights.allows('write', 'exchange', exchange.name)) {
-    // What no other queue matched either was held as unroutable.
-    const wasMissed = (message: Message, offset: number): boolean =>
-      offset >= step.unroutableEnd && vhost.router.resolve(exchange, message).inboxes.includes(queue);
-    results.push(
-      await replayHeld(session, { exchange: exchange.name, reason: 'unroutable' }, progress, wasMissed),
-    );
-  }
-  return {
-    restored: restored.map(({ key }) => key),
-    removed: step.added,
-    replayed: results.reduce((count, { replayed }) => count + replayed, 0),
-    kept: results.reduce((count, { kept }) => count + kept, 0),
-    full: results.flatMap(({ full }) => full),
-    evicted,
-  };
+  return { exchange, unroutableEnd, evicted, restored: restored.map(({ key }) => key), removed: step.added };
 }
 
 function findEnds(

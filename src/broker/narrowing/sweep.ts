@@ -2,6 +2,7 @@
 import { browse } from '../../delivery/browse.ts';
 import type { Message } from '../../message/message.ts';
 import { PatternSet } from '../../routing/patterns.ts';
+import { Receipt } from '../../storage/destination.ts';
 import { MESSAGE_HEADER_SIZE } from '../../storage/records.ts';
 import type { Exchange } from '../exchange.ts';
 import type { Progress } from '../held/replay.ts';
@@ -54,7 +55,9 @@ export async function sweep(
   const [subscription] = queue.subscriptions;
   const label = { reason: 'swept', exchange: exchange.name, queue: queue.name } as const;
   const total = log.keeper.unacked.size(log.end);
+  const receipt = new Receipt();
   let [done, moved] = [0, 0];
+  let lastAck: Promise<void> | undefined;
   await browse(log, 0, (stored, offset) => {
     const message = stored.asAmqp();
     const origin = vhost.exchanges.get(message.exchange);
@@ -64,12 +67,16 @@ export async function sweep(
     if (heldSize(message) > room) return false;
     if (!subscription.withdraw(offset, message)) return true;
     room -= heldSize(message);
-    // The two logs share a journal, so a crash keeps both the copy and the ack, or neither.
     message.arrivedAt = log.store.context.clock.now();
-    vhost.held.hold(label, message, undefined);
+    vhost.held.hold(label, message, receipt);
+    // A copy in the same journal is appended together with the ack, so a crash keeps both or neither.
+    const copied = receipt.take(log);
+    if (copied === undefined) subscription.skip(offset);
+    else lastAck = Promise.allSettled([lastAck, copied.then(() => subscription.skip(offset))]).then(() => {});
     moved++;
     return true;
   });
+  await lastAck;
   await log.store.commit.synced();
   return moved;
 }

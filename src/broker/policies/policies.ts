@@ -1,5 +1,5 @@
 import type { FieldTable } from '../../message/field-table.ts';
-import type { Clock } from '../../support/clock.ts';
+import { type Clock, Wakeup } from '../../support/clock.ts';
 import { byName } from '../../support/compare.ts';
 import { Pacer } from '../../support/pacer.ts';
 import { Pattern } from '../../support/pattern.ts';
@@ -59,8 +59,12 @@ export class PolicySet {
   #ranked: Policy[] | undefined;
   #size: number | undefined;
 
-  constructor(catalog: Catalog<Policy>) {
+  constructor(catalog: Catalog<Policy>, onForeignChange: () => void) {
     this.#catalog = catalog;
+    catalog.onForeignChange = () => {
+      this.#ranked = this.#size = undefined;
+      onForeignChange();
+    };
   }
 
   /** Highest priority first, and among equals by name. */
@@ -111,8 +115,9 @@ export class Policies {
   readonly #governed: () => Iterable<Governed>;
 
   constructor(catalogs: Catalogs, vhost: string, clock: Clock, governed: () => Iterable<Governed>) {
-    this.ordinary = new PolicySet(catalogs.open('policies', vhost));
-    this.operator = new PolicySet(catalogs.open('operator-policies', vhost));
+    const applying = new Wakeup(clock, () => void this.apply());
+    this.ordinary = new PolicySet(catalogs.open('policies', vhost), () => applying.soon());
+    this.operator = new PolicySet(catalogs.open('operator-policies', vhost), () => applying.soon());
     this.#clock = clock;
     this.#governed = governed;
   }

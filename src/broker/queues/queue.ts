@@ -1,11 +1,14 @@
-import type { Consumer, Recipient } from '../../delivery/consumer.ts';
+import type { ConsumerHandle, Recipient } from '../../delivery/consumer.ts';
 import type { Lag } from '../../delivery/lag.ts';
 import type { Subscription, SubscriptionHost } from '../../delivery/subscription.ts';
 import { Traffic } from '../../delivery/traffic.ts';
 import { type FieldTable, tableIdentity } from '../../message/field-table.ts';
-import type { Log } from '../../storage/log.ts';
+import type { Outlet } from '../../storage/destination.ts';
+import { Log } from '../../storage/log.ts';
+import { MovedError } from '../../support/errors.ts';
 import type { QueueDefinition, QueueType } from '../arguments/queue-arguments.ts';
-import { deadLetterSettings } from '../arguments/settings.ts';
+import { deadLetterSettings, DEFAULT_CONSUMER_TIMEOUT_MS, integerOf } from '../arguments/settings.ts';
+import type { LogAddress } from '../cluster.ts';
 import { DiscardCounts } from '../dead-letters.ts';
 import { Inbox } from '../inbox.ts';
 import type { Governance, Governed } from '../policies/policies.ts';
@@ -29,6 +32,11 @@ export interface SubscriptionLag extends Lag {
   readonly consumers: number;
 }
 
+export interface Depth {
+  readonly messageCount: number;
+  readonly consumerCount: number;
+}
+
 /** Whom an exclusive queue belongs to. */
 export interface Owner {
   readonly exclusiveQueues: Set<Queue>;
@@ -38,13 +46,17 @@ export interface QueueParts {
   readonly definition: QueueDefinition;
   readonly type: QueueType;
   readonly description: string;
-  readonly log: Log;
+  readonly address: LogAddress;
+  readonly outlet: Outlet;
   readonly owner: Owner | undefined;
   readonly governance: Governance;
   readonly surroundings: Surroundings;
 }
 
-/** A queue of any type, as clients see it. */
+/**
+ * A queue of any type, as clients see it. Its counts are of what this node has, so those of all nodes add up. When
+ * its log moves to or from this node, another object takes its place.
+ */
 export abstract class Queue extends Inbox implements Governed, Counted {
   readonly definition: QueueDefinition;
   readonly type: QueueType;
@@ -57,16 +69,40 @@ export abstract class Queue extends Inbox implements Governed, Counted {
   readonly counts = new DiscardCounts();
   protected readonly surroundings: Surroundings;
   readonly #endAtStart: number;
+  #successor: Queue | undefined;
 
-  constructor({ definition, type, description, log, owner, governance, surroundings }: QueueParts) {
-    super(definition.name, log);
+  constructor({
+    definition,
+    type,
+    description,
+    address,
+    outlet,
+    owner,
+    governance,
+    surroundings,
+  }: QueueParts) {
+    super(definition.name, address, outlet);
     this.definition = definition;
     this.governance = governance;
-    this.#endAtStart = log.end;
+    this.#endAtStart = this.#end;
     this.type = type;
     this.description = description;
     this.owner = owner;
     this.surroundings = surroundings;
+  }
+
+  get isHere(): boolean {
+    return this.outlet instanceof Log;
+  }
+
+  /** Throws `MovedError` unless it is here. */
+  get log(): Log {
+    if (this.outlet instanceof Log) return this.outlet;
+    throw new MovedError(this.description);
+  }
+
+  get hasMoved(): boolean {
+    return this.#successor !== undefined;
   }
 
   get policyTarget(): QueueType {
@@ -98,7 +134,7 @@ export abstract class Queue extends Inbox implements Governed, Counted {
   }
 
   counters(): Counters {
-    return { publish: this.log.end - this.#endAtStart, ...this.traffic.counters() };
+    return { publish: this.#end - this.#endAtStart, ...this.traffic.counters() };
   }
 
   govern(governance: Governance): void {
@@ -108,21 +144,48 @@ export abstract class Queue extends Inbox implements Governed, Counted {
       this.applySettings();
   }
 
+  /** How long a consumer with these arguments may hold a message. */
+  consumerTimeoutMs(consumerArguments: FieldTable): number {
+    if (this.type === 'classic') return Infinity;
+    const [own, queues] = [consumerArguments, this.settings].map((all) =>
+      integerOf(all, 'x-consumer-timeout'),
+    );
+    return own ?? (this.type === 'stream' ? Infinity : (queues ?? DEFAULT_CONSUMER_TIMEOUT_MS));
+  }
+
+  /** Carries out a request, and does so again if the queue moves meanwhile. */
+  async follow<Result>(request: (queue: Queue) => Promise<Result>): Promise<Result> {
+    try {
+      if (this.#successor === undefined) return await request(this);
+    } catch (error) {
+      if (!(error instanceof MovedError) || (this.isHere && !this.hasMoved)) throw error;
+    }
+    return (this.#successor ?? this).follow(request);
+  }
+
+  giveWayTo(successor: Queue): void {
+    this.#successor = successor;
+    this.close(new MovedError(this.description));
+  }
+
   /** Makes it behave by `settings`, toward the messages that it already has too. */
   abstract applySettings(): void;
-  /** Lets what has been published so far take effect, so that the counts are true. It counts as a use. */
-  abstract refresh(): Promise<void>;
+  /** Lets what has been published so far take effect, and resolves with the true counts. It counts as a use. */
+  abstract refresh(): Promise<Depth>;
   /** The recipient is sent nothing before the promise has resolved and it has said that it has room. */
-  abstract consume(request: ConsumeRequest, recipient: Recipient): Promise<Consumer>;
+  abstract consume(request: ConsumeRequest, recipient: Recipient): Promise<ConsumerHandle>;
   /** Delivers one message to the recipient. Resolves with whether there was one. */
   abstract get(autoAck: boolean, recipient: Recipient): Promise<boolean>;
-  /** How long a consumer with these arguments may hold a message. */
-  abstract consumerTimeoutMs(consumerArguments: FieldTable): number;
   /** Resolves, once that is durable, with how many messages it forgot. */
   abstract purge(): Promise<number>;
+  /** Of the subscriptions on this node. */
   abstract lag(): Promise<SubscriptionLag[]>;
   /** Cancels its consumers and stops its timers. */
-  abstract close(): void;
+  abstract close(error?: MovedError): void;
+
+  get #end(): number {
+    return this.isHere ? this.log.end : 0;
+  }
 
   /** For a subscription whose dead letters go where these arguments say. */
   protected hostFor(

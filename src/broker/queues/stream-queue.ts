@@ -7,7 +7,7 @@ import type { Subscription } from '../../delivery/subscription.ts';
 import { type FieldTable, tableIdentity } from '../../message/field-table.ts';
 import type { Cursor } from '../../storage/cursor.ts';
 import { wallTime } from '../../support/clock.ts';
-import { RefusedError } from '../../support/errors.ts';
+import { MovedError, RefusedError } from '../../support/errors.ts';
 import { preconditionFailed } from '../arguments/checks.ts';
 import {
   checkConsumerArguments,
@@ -22,7 +22,7 @@ import {
   textOf,
 } from '../arguments/settings.ts';
 import { checkRoom } from '../limits.ts';
-import { type ConsumeRequest, Queue, type QueueParts, type SubscriptionLag } from './queue.ts';
+import { type ConsumeRequest, type Depth, Queue, type QueueParts, type SubscriptionLag } from './queue.ts';
 
 /** A cursor, and where it begins if it is new. */
 export interface CursorRequest {
@@ -64,7 +64,9 @@ export class StreamQueue extends Queue {
     return Math.min(maxAgeMs, maxBytes) === Infinity && acked === undefined;
   }
 
-  async refresh(): Promise<void> {}
+  async refresh(): Promise<Depth> {
+    return this;
+  }
 
   applySettings(): void {
     this.stream.retention.setLimits(this.#retentionLimits());
@@ -159,10 +161,6 @@ export class StreamQueue extends Queue {
     throw this.#unsupported('basic.get not supported by stream queues');
   }
 
-  consumerTimeoutMs(consumerArguments: FieldTable): number {
-    return integerOf(consumerArguments, 'x-consumer-timeout') ?? Infinity;
-  }
-
   purge(): never {
     throw this.#unsupported('queue.purge not supported by stream queues');
   }
@@ -181,8 +179,8 @@ export class StreamQueue extends Queue {
     return Promise.all(stream.cursors.map(measure));
   }
 
-  close(): void {
-    this.stream.close();
+  close(error?: MovedError): void {
+    this.stream.close(error);
   }
 
   #retentionLimits(): RetentionLimits {
@@ -222,6 +220,7 @@ export class StreamQueue extends Queue {
   }
 
   #checkStillThere(): void {
+    if (this.hasMoved) throw new MovedError(this.description);
     if (this.stream.isClosed) throw new RefusedError('not-found', `no ${this.description}`);
   }
 

@@ -2,19 +2,12 @@ import { Consumer, type Recipient } from '../../delivery/consumer.ts';
 import { measureLag } from '../../delivery/lag.ts';
 import type { Rules } from '../../delivery/rules.ts';
 import { Subscription } from '../../delivery/subscription.ts';
-import type { FieldTable } from '../../message/field-table.ts';
 import { Wakeup } from '../../support/clock.ts';
-import { RefusedError } from '../../support/errors.ts';
+import { MovedError, RefusedError } from '../../support/errors.ts';
 import { checkConsumerArguments } from '../arguments/queue-arguments.ts';
-import {
-  deadLetterSettings,
-  DEFAULT_CONSUMER_TIMEOUT_MS,
-  integerOf,
-  queueRules,
-  textOf,
-} from '../arguments/settings.ts';
+import { deadLetterSettings, integerOf, queueRules, textOf } from '../arguments/settings.ts';
 import type { Guard } from '../inbox.ts';
-import { type ConsumeRequest, Queue, type QueueParts, type SubscriptionLag } from './queue.ts';
+import { type ConsumeRequest, type Depth, Queue, type QueueParts, type SubscriptionLag } from './queue.ts';
 
 /** A classic or quorum queue: a log with one subscription, which forgets a message once it is acked. */
 export class WorkQueue extends Queue {
@@ -55,11 +48,13 @@ export class WorkQueue extends Queue {
     this.#noteUse();
   }
 
-  async refresh(): Promise<void> {
+  async refresh(): Promise<Depth> {
     const { log } = this;
     this.#noteUse();
     if (this.#subscription.rules.durableOnly && log.durableEnd < log.end) await log.store.commit.synced();
+    if (this.hasMoved) throw new MovedError(this.description);
     this.#subscription.run();
+    return this;
   }
 
   async consume(request: ConsumeRequest, recipient: Recipient): Promise<Consumer> {
@@ -86,14 +81,6 @@ export class WorkQueue extends Queue {
     return subscription.fetch(new Consumer(subscription, options, recipient));
   }
 
-  consumerTimeoutMs(consumerArguments: FieldTable): number {
-    if (this.type !== 'quorum') return Infinity;
-    const [own, queues] = [consumerArguments, this.settings].map((all) =>
-      integerOf(all, 'x-consumer-timeout'),
-    );
-    return own ?? queues ?? DEFAULT_CONSUMER_TIMEOUT_MS;
-  }
-
   async purge(): Promise<number> {
     await this.refresh();
     const count = this.#subscription.purge();
@@ -106,9 +93,9 @@ export class WorkQueue extends Queue {
     return [{ subscription: '', consumers: this.consumerCount, ...lag }];
   }
 
-  close(): void {
+  close(error?: MovedError): void {
     this.#expiry.stop();
-    this.#subscription.close();
+    this.#subscription.close(error);
   }
 
   get #hasSingleActiveConsumer(): boolean {
@@ -139,7 +126,8 @@ export class WorkQueue extends Queue {
 
   #noteConsumers(): void {
     this.#noteUse();
-    if (this.definition.autoDelete && this.consumerCount === 0) this.surroundings.retire(this);
+    const isDeserted = (): boolean => this.consumerCount === 0;
+    if (this.definition.autoDelete && isDeserted()) this.surroundings.retire(this, isDeserted);
   }
 
   #noteUse(): void {
@@ -149,9 +137,10 @@ export class WorkQueue extends Queue {
 
   #expireIfUnused(): void {
     if (this.consumerCount > 0) return;
-    const expiresAt = this.#lastUsedAt + this.#expiresMs;
+    const lastUsedAt = this.#lastUsedAt;
+    const expiresAt = lastUsedAt + this.#expiresMs;
     if (this.surroundings.clock.now() < expiresAt) this.#expiry.at(expiresAt);
-    else this.surroundings.retire(this);
+    else this.surroundings.retire(this, () => this.#lastUsedAt === lastUsedAt);
   }
 
   #noGet(kind: string): RefusedError {

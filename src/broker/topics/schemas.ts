@@ -1,5 +1,6 @@
 import { RefusedError } from '../../support/errors.ts';
 import type { Catalog } from '../catalog.ts';
+import type { Cluster } from '../cluster.ts';
 import type { TopicName } from './topic-name.ts';
 
 const LARGEST_SCHEMA_BYTES = 1 << 20;
@@ -45,11 +46,17 @@ export interface StoredSchema extends Schema {
 /** The versions of each topic's schema in one virtual host. A topic's partitions share one history. */
 export class Schemas {
   readonly #catalog: Catalog<StoredSchema>;
+  readonly #cluster: Cluster;
   readonly #compatibilityOf: (topic: TopicName) => Compatibility;
 
-  constructor(catalog: Catalog<StoredSchema>, compatibilityOf: (topic: TopicName) => Compatibility) {
+  constructor(
+    catalog: Catalog<StoredSchema>,
+    cluster: Cluster,
+    compatibilityOf: (topic: TopicName) => Compatibility,
+  ) {
     this.#compatibilityOf = compatibilityOf;
     this.#catalog = catalog;
+    this.#cluster = cluster;
   }
 
   /** Oldest first. */
@@ -62,6 +69,11 @@ export class Schemas {
 
   /** Returns the schema's version, which is a new one if it may follow the latest. */
   async register(topic: TopicName, schema: Schema, now: number): Promise<number> {
+    return (await this.#vet(topic, schema)) ?? this.#cluster.edit(() => this.#add(topic, schema, now));
+  }
+
+  /** The history may have grown while this node waited for its turn to edit. */
+  async #add(topic: TopicName, schema: Schema, now: number): Promise<number> {
     const known = await this.#vet(topic, schema);
     if (known !== undefined) return known;
     const version = this.historyOf(topic).length;

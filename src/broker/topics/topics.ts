@@ -1,6 +1,7 @@
 import type { AckedLimits } from '../../delivery/acked-retention.ts';
 import { tableOf } from '../../message/field-table.ts';
-import { RefusedError } from '../../support/errors.ts';
+import { type Clock, Wakeup } from '../../support/clock.ts';
+import { MovedError, RefusedError } from '../../support/errors.ts';
 import type { Catalog, Catalogs } from '../catalog.ts';
 import { checkName } from '../limits.ts';
 import type { Queue } from '../queues/queue.ts';
@@ -39,18 +40,21 @@ export class Topics {
   readonly #settings: Catalog<TopicSettings>;
   readonly #open = new Map<Queue, Topic>();
 
-  constructor(vhost: VirtualHost, catalogs: Catalogs) {
+  constructor(vhost: VirtualHost, catalogs: Catalogs, clock: Clock) {
     this.#vhost = vhost;
     this.#settings = catalogs.open('topic-settings', vhost.name);
+    const applying = new Wakeup(clock, () => this.applySettings());
+    this.#settings.onForeignChange = () => applying.soon();
     this.schemas = new Schemas(
       catalogs.open('schemas', vhost.name),
+      vhost.cluster,
       (name) => this.#inherited(name, 'compatibility') ?? 'FULL',
     );
   }
 
   /** Every stream, whichever protocol made it. A partitioned topic appears as its partitions. */
   list(): TopicName[] {
-    const streams = this.#vhost.queues.values().filter((queue) => queue instanceof StreamQueue);
+    const streams = this.#vhost.queues.values().filter(({ type }) => type === 'stream');
     return streams
       .map((queue) => queue.name)
       .sort()
@@ -67,20 +71,35 @@ export class Topics {
     return this.settingsOf(name).partitions ?? 0;
   }
 
-  find(name: TopicName): Topic | undefined {
+  /** The stream behind a topic, on whichever node it is. */
+  streamOf(name: TopicName): Queue | undefined {
     const queue = this.#vhost.queues.get(name.stream);
+    if (queue === undefined || queue.type === 'stream') return queue;
+    throw new RefusedError(
+      'not-allowed',
+      `${queue.description} is a ${queue.type} queue, and only a stream can be a topic`,
+    );
+  }
+
+  /** The streams that a topic has: its partitions, or itself. */
+  streamsOf(name: TopicName): Queue[] {
+    return this.#namesOfParts(name).flatMap((each) => this.streamOf(each) ?? []);
+  }
+
+  /** Throws `MovedError` for one that is on another node. */
+  find(name: TopicName): Topic | undefined {
+    const queue = this.streamOf(name);
     if (queue === undefined) return undefined;
-    if (!(queue instanceof StreamQueue)) {
-      throw new RefusedError(
-        'not-allowed',
-        `${queue.description} is a ${queue.type} queue, and only a stream can be a topic`,
-      );
-    }
+    if (!(queue instanceof StreamQueue)) throw new MovedError(name.toString());
     let topic = this.#open.get(queue);
     if (topic === undefined) {
+      let latest: number | undefined;
       const epoch = {
-        get: () => this.settingsOf(name).epoch,
-        set: (value: number) => this.#store(name, { epoch: value }),
+        get: () => latest ?? this.settingsOf(name).epoch,
+        set: (value: number) => {
+          latest = value;
+          this.#vhost.cluster.editSoon(() => this.streamOf(name) && this.#store(name, { epoch: value }));
+        },
       };
       this.#open.set(queue, (topic = new Topic(name, queue, epoch, (each) => this.#release(each))));
       topic.isDeduplicated = this.#inherited(name, 'deduplication') === true;
@@ -88,10 +107,18 @@ export class Topics {
     return topic;
   }
 
-  /** The topic, which is made if there is none. */
+  /** The topic, which is made on this node if there is none. */
   async ensure(name: TopicName): Promise<Topic> {
     const existing = this.find(name);
     if (existing !== undefined) return existing;
+    await this.#vhost.cluster.edit(() => this.create(name, true));
+    await this.#vhost.synced();
+    return this.ensure(name);
+  }
+
+  /** Within an edit, makes a topic if there is none. */
+  async create(name: TopicName, staysHere?: boolean): Promise<void> {
+    if (this.streamOf(name) !== undefined) return;
     if (this.partitionsOf(name) > 0)
       throw new RefusedError('not-allowed', `${name.toString()} is partitioned: use its partitions`);
     if ((name.partition ?? -1) >= (this.partitionsOf(name.whole) || Infinity)) {
@@ -103,12 +130,11 @@ export class Topics {
       { ...definition, arguments: STREAM_ARGUMENTS, isTopic: true },
       'stream',
       undefined,
+      staysHere,
     );
-    await this.#vhost.synced();
-    return this.ensure(name);
   }
 
-  /** Makes a partitioned topic, or gives one more partitions. */
+  /** Within an edit, and on the node of any first partition: makes a partitioned topic, or gives one more partitions. */
   async setPartitions(name: TopicName, partitions: number): Promise<void> {
     const fewest = Math.max(1, this.partitionsOf(name));
     if (
@@ -131,12 +157,13 @@ export class Topics {
         throw new RefusedError('in-use', `${each.toString()} already exists`);
     }
     this.#vhost.checkRoomForQueues(added.length, name.stream);
-    this.#store(name, { partitions });
     // What a new partition is sent before the consumers find it must wait for them.
     const cursors = this.find(all[0])?.queue.log.namedCursors ?? [];
+    this.#store(name, { partitions });
     for (const each of all) {
-      const { queue } = await this.ensure(each);
+      await this.create(each);
       if (!added.includes(each)) continue;
+      const { queue } = this.find(each)!;
       await Promise.all(
         cursors.map((cursor) =>
           queue.ensureCursor({ name: cursor.name, isDurable: true, position: 'first' }),
@@ -145,15 +172,13 @@ export class Topics {
     }
   }
 
-  /** The streams that a topic has: its partitions, or itself. */
+  /** Those of a topic's streams that are on this node. */
   partsOf(name: TopicName): Topic[] {
-    const count = this.partitionsOf(name);
-    const names = count === 0 ? [name] : Array.from({ length: count }, (_, index) => name.partitionAt(index));
-    return names.flatMap((each) => this.find(each) ?? []);
+    return this.#namesOfParts(name).flatMap((each) => (this.streamOf(each)?.isHere ? this.find(each)! : []));
   }
 
   delete(name: TopicName): void {
-    for (const { queue } of this.partsOf(name)) this.#vhost.removeQueue(queue);
+    for (const queue of this.streamsOf(name)) this.#vhost.removeQueue(queue);
     this.#forget(name);
   }
 
@@ -200,16 +225,27 @@ export class Topics {
   }
 
   /** A non-persistent topic that nobody uses is nothing, so it goes. */
-  #release({ queue, isUsed, name }: Topic): void {
-    if (!isUsed && !queue.isStored && this.partitionsOf(name.whole) === 0) this.#vhost.removeQueue(queue);
+  #release(topic: Topic): void {
+    const isIdle = (): boolean => !topic.isUsed && this.partitionsOf(topic.name.whole) === 0;
+    if (!topic.queue.isStored && isIdle())
+      this.#vhost.cluster.editSoon(() => isIdle() && this.#vhost.removeQueue(topic.queue));
   }
 
   /** For the virtual host, when a queue has been deleted. */
   noteRemoved(queue: Queue): void {
-    if (!(queue instanceof StreamQueue)) return;
-    this.#open.get(queue)?.producers.oustAll(new RefusedError('not-found', 'the topic was deleted'));
-    this.#open.delete(queue);
+    if (queue.type !== 'stream') return;
+    this.noteClosed(queue, new RefusedError('not-found', 'the topic was deleted'));
     this.#forget(new TopicName(this.#vhost.name, queue.name));
+  }
+
+  noteClosed(queue: Queue, reason: RefusedError): void {
+    this.#open.get(queue)?.producers.oustAll(reason);
+    this.#open.delete(queue);
+  }
+
+  #namesOfParts(name: TopicName): TopicName[] {
+    const count = this.partitionsOf(name);
+    return count === 0 ? [name] : Array.from({ length: count }, (_, index) => name.partitionAt(index));
   }
 
   #forget(name: TopicName): void {

@@ -15,7 +15,7 @@ import {
   type Replayed,
 } from './routing-text.ts';
 
-const HOLD_REASONS = ['unroutable', 'missed', 'swept', 'poison'];
+const HOLD_REASONS = ['unroutable', 'missed', 'swept', 'poison', 'undelivered'];
 
 const FILTERS = {
   '--exchange <name>': 'only those of this exchange',

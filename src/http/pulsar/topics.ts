@@ -17,7 +17,7 @@ export function topicRoutes(scope: Scope): Hono<Env> {
     const name = scope.name(c);
     scope.makeOnFirstUse(c);
     const topics = scope.manage(c, 'configure');
-    if (topics.partsOf(name).length > 0)
+    if (topics.streamsOf(name).length > 0)
       throw new RefusedError('in-use', `${name.toString()} already exists`);
     return topics;
   };
@@ -34,7 +34,7 @@ export function topicRoutes(scope: Scope): Hono<Env> {
   };
   return new Hono<Env>()
     .put('/', async (c) => {
-      await topicsForNew(c).ensure(scope.name(c));
+      await topicsForNew(c).create(scope.name(c));
       return scope.done(c);
     })
     .on('DELETE', ['/', '/partitions'], (c) => {

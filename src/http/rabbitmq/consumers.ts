@@ -45,7 +45,7 @@ export function describeConsumer(
 ): object {
   const { consumer, queue, timeoutMs } = info;
   const isActive = consumer.isActive !== false;
-  const whenActive = consumer.subscription.rules.succession === undefined ? 'up' : 'single_active';
+  const whenActive = consumer.takesTurns ? 'single_active' : 'up';
   return {
     consumer_tag: consumer.name,
     queue: { name: queue.name, vhost },

@@ -1,7 +1,7 @@
 import { z } from 'zod';
 import type { Queue } from '../../broker/queues/queue.ts';
 import { browse } from '../../delivery/browse.ts';
-import type { Consumer, Recipient } from '../../delivery/consumer.ts';
+import type { ConsumerHandle, Recipient } from '../../delivery/consumer.ts';
 import type { StoredMessage } from '../../message/stored-message.ts';
 import { Pacer } from '../../support/pacer.ts';
 import { readBody } from '../body.ts';
@@ -73,7 +73,7 @@ async function peek(queue: Queue, haul: Haul): Promise<void> {
 }
 
 async function take(queue: Queue, haul: Haul, verdict: 'ack' | 'reject', pacer: Pacer): Promise<void> {
-  const held: [Consumer, offset: number][] = [];
+  const held: [ConsumerHandle, offset: number][] = [];
   const recipient: Recipient = {
     hasRoom: () => true,
     deliver: (consumer, { message, offset, redelivered }) => {

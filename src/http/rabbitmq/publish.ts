@@ -35,16 +35,17 @@ export function addPublishRoute({ routes, broker, managed, context: { maxMessage
     const exchange = found(vhost.exchanges.get(exchangeNamed(c))).name;
     const message = new Message().copy({ exchange, routingKey: Buffer.from(routing_key), properties, body });
     message.arrivedAt = broker.clock.now();
-    const receipt = new Receipt();
+    const receipt = new Receipt(true);
     const outcome = publisher.route(publisher.admit(message), message, mandatory, receipt);
     await receipt.take();
-    if (outcome === 'refused') throw badRequest('Unable to publish message. Check queue limits.');
+    if (receipt.hasRefusals) throw badRequest('Unable to publish message. Check queue limits.');
     return c.json({ routed: outcome === 'routed' });
   });
 }
 
 /** It waits for a disk that is catching up, but not through an alarm, which may last. */
 async function waitForRoom(alarms: Alarms): Promise<void> {
+  alarms.review();
   while (alarms.holdsPublishers) {
     if (alarms.reason !== undefined)
       throw new RefusedError('unavailable', `publishers are blocked: the node is ${alarms.reason}`);

@@ -1,0 +1,106 @@
+import { hostname } from 'node:os';
+import type { LogStore } from '../storage/log-store.ts';
+import { SHARED_JOURNAL, type Storage } from '../storage/storage.ts';
+import { RefusedError } from '../support/errors.ts';
+import type { Cluster, LogAddress, NodeStatus, Placement } from './cluster.ts';
+import { binsIn, durabilityOfBin } from './held/bin.ts';
+import { logOf, type TopologyEntry } from './stored-topology.ts';
+
+/** A broker with no other nodes: every journal is on its own volume, and nothing has to be agreed. */
+export class Alone implements Cluster, Placement {
+  readonly node = `keyway@${hostname().split('.')[0]}`;
+  readonly nodes: readonly NodeStatus[] = [{ name: this.node, isRunning: true, isDrained: false }];
+  readonly placement = this;
+  readonly isShared = false;
+  readonly obstacle = undefined;
+  readonly heldJournal = SHARED_JOURNAL;
+  readonly #storage: Storage;
+
+  constructor(storage: Storage) {
+    this.#storage = storage;
+  }
+
+  async open(entries: readonly TopologyEntry[]): Promise<void> {
+    const storage = this.#storage;
+    for (const { address, durability } of entries.flatMap((entry) => logOf(entry) ?? []))
+      await storage.resumeLog(address.id, { durability, longLived: address.journal !== SHARED_JOURNAL });
+    for (const { label, log } of binsIn(this.journal(SHARED_JOURNAL)))
+      await storage.resumeLog(log.id, { durability: durabilityOfBin(label), longLived: false });
+    await storage.begin();
+  }
+
+  journal(name: string): LogStore {
+    return this.#storage.store(name)!;
+  }
+
+  createLog(): LogAddress {
+    return { journal: SHARED_JOURNAL, id: this.#storage.createLog('none').id };
+  }
+
+  async createLongLivedLog(): Promise<LogAddress> {
+    const { store, id } = await this.#storage.createLongLivedLog();
+    return { journal: store.name, id };
+  }
+
+  placeLongLivedLog(): void {}
+
+  dropLog({ journal, id }: LogAddress): void {
+    this.#storage.dropLog(this.journal(journal).log(id));
+  }
+
+  async join(): Promise<void> {}
+
+  advertise(): void {}
+
+  async leave(): Promise<void> {}
+
+  onChange(): void {}
+
+  async edit<Result>(change: () => Result | Promise<Result>): Promise<Result> {
+    return change();
+  }
+
+  editSoon(change: () => void): void {
+    change();
+  }
+
+  synced(): Promise<void> {
+    return this.#storage.topology.commit.synced();
+  }
+
+  async excusePause(): Promise<void> {}
+
+  ownerOf(): string {
+    return this.node;
+  }
+
+  async reach(): Promise<string> {
+    return this.node;
+  }
+
+  chooseNode(): string {
+    return this.node;
+  }
+
+  answer(): void {}
+
+  call(): never {
+    throw notInCluster();
+  }
+
+  async askOthers<Answer>(): Promise<Map<string, Answer>> {
+    return new Map();
+  }
+
+  setDrained(): never {
+    throw notInCluster();
+  }
+
+  forget(): never {
+    throw notInCluster();
+  }
+}
+
+function notInCluster(): RefusedError {
+  return new RefusedError('precondition-failed', 'this broker is not part of a cluster');
+}

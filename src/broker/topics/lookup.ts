@@ -1,0 +1,19 @@
+import { RefusedError } from '../../support/errors.ts';
+import type { Broker } from '../broker.ts';
+import type { NodeAddresses } from '../cluster.ts';
+import type { TopicName } from './topic-name.ts';
+
+/** Where clients reach the node that serves a topic, or that would if it were made. None means this node. */
+export async function findOtherNode(
+  { vhosts, cluster }: Broker,
+  name: TopicName,
+): Promise<NodeAddresses | undefined> {
+  const queue = vhosts.get(name.vhost)?.queues.get(name.stream);
+  const node =
+    queue?.type === 'stream' ? await cluster.reach(queue.address.journal) : cluster.chooseNode(name.stream);
+  if (node === cluster.node) return undefined;
+  const { addresses } = cluster.nodes.find((each) => each.name === node) ?? {};
+  if (addresses === undefined)
+    throw new RefusedError('unavailable', `node '${node}' is not ready for clients`);
+  return addresses;
+}

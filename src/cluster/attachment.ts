@@ -1,0 +1,104 @@
+// Brings a node as far as a broker can be opened on it: connected, following the topology, with its own disk open.
+import { randomBytes } from 'node:crypto';
+import type { StorageContext } from '../storage/context.ts';
+import type { Volume } from '../storage/journal.ts';
+import { Storage } from '../storage/storage.ts';
+import { EjectedError, UsageError } from '../support/errors.ts';
+import { Conditions } from './conditions.ts';
+import { readIdentity, writeIdentity } from './identity.ts';
+import { JetStream } from './jetstream.ts';
+import { writeOffEarlierRun } from './membership.ts';
+import { connectToNats, type NatsSettings } from './nats.ts';
+import { ClusterNode } from './node.ts';
+import { Peers } from './peers.ts';
+import { Pulse } from './pulse.ts';
+import { Registry } from './registry.ts';
+import { SharedTopology } from './shared-topology.ts';
+import { StreamJournal } from './stream-journal.ts';
+
+export interface ClusterSettings extends NatsSettings {
+  readonly cluster: string;
+  readonly node: string;
+}
+
+const newId = (): string => randomBytes(8).toString('hex');
+
+/** One run of a node's connection to its cluster. */
+export class Attachment {
+  readonly #conditions = new Conditions();
+  #disconnect: (() => Promise<void>) | undefined;
+
+  /** Waits for as long as NATS is not ready. */
+  async open(
+    settings: ClusterSettings,
+    volume: Volume,
+    context: StorageContext,
+  ): Promise<{ cluster: ClusterNode; storage: Storage }> {
+    const { cluster, node: name } = settings;
+    const { logger } = context;
+    const [id, conditions] = [newId(), this.#conditions];
+    const identity = await readIdentity(volume, name);
+    const connection = await connectToNats(settings, `keyway ${name}`, conditions, logger);
+    const pulse = new Pulse(connection, `${cluster}.pulse`, id);
+    this.#disconnect = async () => {
+      pulse.stop();
+      // The last heartbeat saves the others from waiting out a silence.
+      await new Promise((resolve) => setImmediate(resolve));
+      await connection.close();
+    };
+    if (conditions.signal.aborted) await this.close();
+
+    const jetStream = await JetStream.open(connection, conditions, logger);
+    const streamOf = (journal: string): string => `${cluster}_${registry.charter!.clusterId}_${journal}`;
+    // Making it anew for a node that has been in the cluster would hide the loss of all that NATS had.
+    if (identity === undefined) await jetStream.create(`${cluster}_topology`);
+    const journal = await StreamJournal.share(jetStream, `${cluster}_topology`);
+    const topology = await SharedTopology.open({ id, context, journal, pulse, conditions });
+    const registry = new Registry(topology.map);
+    topology.audience = () => registry.runningIds;
+    pulse.onNews = () => topology.review();
+    await writeOffEarlierRun({ name, registry, pulse, conditions });
+
+    // Holding the pen is what proves that this node has read the topology to its end.
+    const clusterId = await topology.edit(() => {
+      if (registry.charter === undefined && identity === undefined)
+        registry.set({ kind: 'charter', clusterId: newId(), lastLogId: 0, shards: 0 });
+      return registry.charter?.clusterId;
+    });
+    await topology.map.commit.synced();
+    if (clusterId === undefined || clusterId !== (identity?.clusterId ?? clusterId)) {
+      throw new UsageError(
+        `the data directory is that of a node of another cluster than the '${cluster}' on these NATS servers`,
+      );
+    }
+    const storage = await Storage.openUnder(topology.map, volume, context, identity !== undefined);
+    const directoryId = identity?.directoryId ?? newId();
+    if (identity === undefined) await writeIdentity(volume, { clusterId, node: name, directoryId });
+    const peers = new Peers(connection, `${cluster}.pipe`, id, jetStream.recordBytes);
+    const parts = {
+      name,
+      id,
+      directoryId,
+      logger,
+      conditions,
+      jetStream,
+      pulse,
+      peers,
+      topology,
+      registry,
+      storage,
+      streamOf,
+    };
+    conditions.signal.addEventListener('abort', () => peers.setRunning([]));
+    return { cluster: new ClusterNode(parts), storage };
+  }
+
+  /** Whatever still waits for the cluster fails. */
+  async close(): Promise<void> {
+    const disconnect = this.#disconnect;
+    this.#disconnect = undefined;
+    if (!this.#conditions.signal.aborted)
+      this.#conditions.end(new EjectedError('the node has left the cluster'));
+    await disconnect?.();
+  }
+}

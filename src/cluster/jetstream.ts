@@ -1,0 +1,238 @@
+import {
+  JetStreamApiError,
+  type JetStreamClient,
+  type JetStreamManager,
+  jetstreamManager,
+  type StreamConfig,
+  type StreamInfo,
+} from '@nats-io/jetstream';
+import type { NatsConnection } from '@nats-io/transport-node';
+import { asBuffer } from '../support/bytes.ts';
+import { describeError, StorageError, UsageError } from '../support/errors.ts';
+import type { Logger } from '../support/logger.ts';
+import type { Conditions } from './conditions.ts';
+import { decodeRecord, RECORD_OVERHEAD, type StreamRecord } from './record.ts';
+
+const REPLICAS = 3;
+const LARGEST_RECORD_BYTES = 512 << 10;
+const READ_BYTES = 4 << 20;
+const READ_RECORDS = 4096;
+const ANSWER_TIMEOUT_MS = 1000;
+const RETRY_MS = 50;
+const COMPLAIN_EVERY_MS = 10_000;
+/** Each is followed by an election, which a sound replica may or may not win. */
+const MOST_STEP_DOWNS = 6;
+
+const Code = {
+  noRecord: 10037,
+  noStream: 10059,
+  wrongLast: 10071,
+  notClustered: 10074,
+  wrongLastInFlight: 10164,
+};
+
+/** What became of a conditional append. Unless it was stored, this is the record that has its place, if that is kept. */
+export type Outcome = 'stored' | { readonly rival: StreamRecord | undefined };
+
+/**
+ * The few things that a journal asks of JetStream. A timeout or a missing responder says nothing of what happened,
+ * since both are how an election looks, so each request is repeated until the answer is certain or the node stops.
+ */
+export class JetStream {
+  /** How many bytes of chunks one record may hold. */
+  readonly recordBytes: number;
+  readonly #connection: NatsConnection;
+  readonly #manager: JetStreamManager;
+  readonly #client: JetStreamClient;
+  readonly #conditions: Conditions;
+  readonly #logger: Logger;
+
+  private constructor(
+    connection: NatsConnection,
+    manager: JetStreamManager,
+    conditions: Conditions,
+    logger: Logger,
+  ) {
+    this.recordBytes = Math.min(LARGEST_RECORD_BYTES, connection.info!.max_payload - 2 * RECORD_OVERHEAD);
+    this.#connection = connection;
+    this.#manager = manager;
+    this.#client = manager.jetstream();
+    this.#conditions = conditions;
+    this.#logger = logger;
+  }
+
+  static async open(connection: NatsConnection, conditions: Conditions, logger: Logger): Promise<JetStream> {
+    const manager = await jetstreamManager(connection, { checkAPI: false, timeout: ANSWER_TIMEOUT_MS });
+    return new JetStream(connection, manager, conditions, logger);
+  }
+
+  /** Makes a stream whose one subject is its name, unless it is there. It gives up once it is no longer wanted. */
+  async create(name: string, isWanted = (): boolean => true): Promise<void> {
+    const config = { name, subjects: [name], num_replicas: REPLICAS, allow_direct: true };
+    await this.#persist(name, async () => {
+      if (!isWanted()) return;
+      await this.#manager.streams.add(config).catch((error: unknown) => {
+        if (!hasCode(error, Code.notClustered)) throw error;
+        throw new UsageError(`NATS must be a cluster of at least ${REPLICAS} servers with JetStream`);
+      });
+    });
+  }
+
+  /** Checks that a stream is there and safe, and resolves with a recent last sequence number. */
+  async inspect(name: string): Promise<number> {
+    const { config, state } = await this.#persist(name, () => this.#info(name));
+    const fault = faultOf(config);
+    if (fault !== undefined)
+      throw new StorageError(`the JetStream stream ${name} ${fault}, so it could lose data`);
+    return state.last_seq;
+  }
+
+  async delete(name: string): Promise<void> {
+    await this.#persist(name, () => this.#manager.streams.delete(name).catch(ignoring(Code.noStream)));
+  }
+
+  /** Gives up every record before `sequence`, which must be one that has been stored. */
+  async purge(name: string, sequence: number): Promise<void> {
+    // The server takes a lower number to mean all of them.
+    if (sequence > 1) await this.#persist(name, () => this.#manager.streams.purge(name, { seq: sequence }));
+  }
+
+  /** Appends wherever the stream ends, and resolves with the record's sequence number. It may be stored twice. */
+  async appendAnywhere(name: string, record: Buffer): Promise<number> {
+    return (await this.#persist(name, () => this.#client.publish(name, record, { retries: 1 }))).seq;
+  }
+
+  /** Appends only directly after `last`. If it stops being wanted first, the outcome is left open. */
+  appendAfter(name: string, last: number, record: Buffer): Promise<Outcome>;
+  appendAfter(
+    name: string,
+    last: number,
+    record: Buffer,
+    isWanted: () => boolean,
+  ): Promise<Outcome | undefined>;
+  appendAfter(
+    name: string,
+    last: number,
+    record: Buffer,
+    isWanted = (): boolean => true,
+  ): Promise<Outcome | undefined> {
+    return this.#persist(name, async () => {
+      if (!isWanted()) return undefined;
+      try {
+        await this.#client.publish(name, record, { expect: { lastSequence: last }, retries: 1 });
+        return 'stored';
+      } catch (error) {
+        if (!hasCode(error, Code.wrongLast, Code.wrongLastInFlight)) throw error;
+        const found = await this.#askLeader(name, last + 1);
+        if (found?.equals(record)) return 'stored';
+        // The server's check counts writes that are not committed, and may never be.
+        if (found === undefined && (await this.#info(name)).state.first_seq <= last + 1) throw error;
+        return { rival: found && decodeRecord(found) };
+      }
+    });
+  }
+
+  /** The records from `first` to `last`, which are known to have been stored. It never passes over one. */
+  async *read(name: string, first: number, last: number): AsyncGenerator<StreamRecord> {
+    for (let next = first; next <= last;) {
+      const records = await this.#askAnyReplica(name, next, Math.min(READ_RECORDS, last - next + 1));
+      if (records.length === 0) records.push(await this.#insist(name, next));
+      next += records.length;
+      yield* records;
+    }
+  }
+
+  /** This is the fast way, but the replica may be behind, damaged or down, so it can give fewer or none. */
+  async #askAnyReplica(name: string, first: number, count: number): Promise<StreamRecord[]> {
+    const request = JSON.stringify({ seq: first, batch: count, max_bytes: READ_BYTES });
+    const records: StreamRecord[] = [];
+    try {
+      const options = { strategy: 'sentinel', maxWait: ANSWER_TIMEOUT_MS } as const;
+      for await (const { headers, data } of await this.#connection.requestMany(
+        `$JS.API.DIRECT.GET.${name}`,
+        request,
+        options,
+      )) {
+        const isNext = Number(headers?.get('Nats-Sequence')) === first + records.length;
+        const record = isNext ? decodeRecord(asBuffer(data)) : undefined;
+        if (record === undefined || records.push(record) === count) break;
+      }
+    } catch (error) {
+      if (error instanceof StorageError) throw error;
+    }
+    return records;
+  }
+
+  /** A replica with a damaged disk can be elected, and then denies a record that the others have. */
+  #insist(name: string, sequence: number): Promise<StreamRecord> {
+    let stepDowns = 0;
+    return this.#persist(name, async () => {
+      const { state } = await this.#info(name);
+      const bytes = await this.#askLeader(name, sequence);
+      const record = bytes && decodeRecord(bytes);
+      if (record !== undefined) return record;
+      if (state.last_seq < sequence) throw new Error('the leader is behind');
+      if (state.first_seq > sequence)
+        throw new StorageError(`the JetStream stream ${name} no longer has record ${sequence}`);
+      if (stepDowns++ === MOST_STEP_DOWNS)
+        throw new StorageError(
+          `record ${sequence} of the JetStream stream ${name} cannot be read from any replica`,
+        );
+      this.#logger.error(
+        { stream: name, sequence },
+        'a NATS server has lost a record, so another is asked to lead',
+      );
+      await this.#connection.request(`$JS.API.STREAM.LEADER.STEPDOWN.${name}`);
+      throw new Error('the leader is stepping down');
+    });
+  }
+
+  async #askLeader(name: string, sequence: number): Promise<Buffer | undefined> {
+    const found = await this.#manager.streams
+      .getMessage(name, { seq: sequence })
+      .catch(ignoring(Code.noRecord));
+    return found ? asBuffer(found.data) : undefined;
+  }
+
+  async #info(name: string): Promise<StreamInfo> {
+    const info = await this.#manager.streams.info(name).catch(ignoring(Code.noStream));
+    if (info === undefined) throw new StorageError(`NATS has lost the JetStream stream ${name}`);
+    return info;
+  }
+
+  /** Tries until it succeeds or throws one of the broker's own errors. */
+  async #persist<Result>(stream: string, attempt: () => Promise<Result>): Promise<Result> {
+    for (let complainAt = performance.now() + ANSWER_TIMEOUT_MS; ;) {
+      this.#conditions.signal.throwIfAborted();
+      try {
+        return await attempt();
+      } catch (error) {
+        if (error instanceof StorageError || error instanceof UsageError) throw error;
+        await this.#conditions.pause(RETRY_MS);
+        if (performance.now() < complainAt) continue;
+        // The client's words for "no responders" would send an operator looking for a setting.
+        const cause = describeError(error).replace('jetstream is not enabled', 'no leader');
+        this.#logger.warn({ stream, cause }, 'waiting for JetStream');
+        complainAt = performance.now() + COMPLAIN_EVERY_MS;
+      }
+    }
+  }
+}
+
+function faultOf(config: StreamConfig): string | undefined {
+  if (config.num_replicas < REPLICAS) return `has fewer than ${REPLICAS} replicas`;
+  if (config.storage !== 'file' || config.persist_mode === 'async') return 'is not synced to files';
+  const hasLimit =
+    Math.max(config.max_age, config.max_bytes, config.max_msgs, config.max_msgs_per_subject) > 0;
+  return config.retention !== 'limits' || hasLimit ? 'drops records by itself' : undefined;
+}
+
+function hasCode(error: unknown, ...codes: number[]): boolean {
+  return error instanceof JetStreamApiError && codes.includes(error.code);
+}
+
+function ignoring(code: number): (error: unknown) => undefined {
+  return (error) => {
+    if (!hasCode(error, code)) throw error;
+  };
+}

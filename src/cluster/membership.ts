@@ -1,0 +1,166 @@
+import type { Broker } from '../broker/broker.ts';
+import { Queue } from '../broker/queues/queue.ts';
+import { RefusedError, UsageError } from '../support/errors.ts';
+import { evenOut } from './balance.ts';
+import type { NodeParts } from './parts.ts';
+import { TICK_MS } from './pulse.ts';
+import { HELD_JOURNAL, homeJournalOf, isLongLivedJournal, type Member, shardJournalOf } from './registry.ts';
+import type { Tenures } from './tenures.ts';
+
+/** It divides evenly among one, two or three nodes. A message for many queues is written once to each shard. */
+const FEWEST_SHARDS = 6;
+const SHARDS_PER_NODE = 2;
+const MOST_NODES = 64;
+/** How long a node listens for a namesake before it takes that for an earlier run of itself. */
+const LISTEN_MS = 4 * TICK_MS;
+
+/** The edits by which nodes come and go. Each ends with the journals spread evenly again. */
+export class Membership {
+  readonly #parts: NodeParts;
+  readonly #tenures: Tenures;
+  readonly #broker: Broker;
+  #isExpelling = false;
+
+  constructor(parts: NodeParts, tenures: Tenures, broker: Broker) {
+    this.#parts = parts;
+    this.#tenures = tenures;
+    this.#broker = broker;
+  }
+
+  async join(): Promise<void> {
+    const { id, name, directoryId, registry, topology, jetStream, streamOf } = this.#parts;
+    await topology.edit(async () => {
+      const known = registry.members.get(name);
+      this.#checkMayJoin(known);
+      const shards = Math.max(FEWEST_SHARDS, SHARDS_PER_NODE * (registry.members.size + Number(!known)));
+      const wanted = [HELD_JOURNAL, ...Array.from({ length: shards }, (_, index) => shardJournalOf(index))];
+      const missing = wanted.filter((journal) => !registry.assignments.has(journal));
+      await Promise.all(missing.map((journal) => jetStream.create(streamOf(journal))));
+
+      this.#deleteQueuesOn(name, (queue) => !queue.isStored);
+      const run = { owner: id, epoch: 1 };
+      registry.set({ kind: 'member', name, directoryId, run, isDrained: known?.isDrained ?? false });
+      registry.set({ ...registry.charter!, shards: Math.max(shards, registry.charter!.shards) });
+      for (const journal of missing) registry.assign(journal, id);
+      this.#balance();
+    });
+  }
+
+  /** Its journals must have been closed. */
+  async leave(): Promise<void> {
+    const { name, registry, topology } = this.#parts;
+    await topology.edit(() => this.#takeDown([registry.members.get(name)!]));
+    await topology.map.commit.synced();
+  }
+
+  /** Gives up the nodes that nobody hears any more. */
+  expelTheSilent(): void {
+    const { registry, topology, pulse, logger } = this.#parts;
+    const silent = (): Member[] => registry.running.filter(({ run }) => pulse.isGone(run.owner));
+    if (this.#isExpelling || silent().length === 0) return;
+    this.#isExpelling = true;
+    topology.editSoon(() => {
+      const members = silent();
+      this.#isExpelling = false;
+      for (const { name } of members) logger.warn({ node: name }, 'giving up a node that has gone silent');
+      if (members.length > 0) this.#takeDown(members);
+    });
+  }
+
+  setDrained(name: string, isDrained: boolean): Promise<void> {
+    const { registry, topology } = this.#parts;
+    return topology.edit(() => {
+      const member = this.#memberNamed(name);
+      if (isDrained && !registry.running.some((other) => other.name !== name && !other.isDrained))
+        throw new RefusedError('precondition-failed', `no other node could take the queues of '${name}'`);
+      registry.set({ ...member, isDrained });
+      this.#balance();
+    });
+  }
+
+  forget(name: string): Promise<void> {
+    const { registry, topology } = this.#parts;
+    return topology.edit(() => {
+      const member = this.#memberNamed(name);
+      if (member.run !== undefined)
+        throw new RefusedError('in-use', `node '${name}' is running: stop it first`);
+      this.#deleteQueuesOn(name, () => true);
+      registry.delete(member);
+    });
+  }
+
+  #memberNamed(name: string): Member {
+    const member = this.#parts.registry.members.get(name);
+    if (member === undefined) throw new RefusedError('not-found', `the cluster has no node '${name}'`);
+    return member;
+  }
+
+  #checkMayJoin(known: Member | undefined): void {
+    const { name, directoryId, registry, pulse } = this.#parts;
+    if (known === undefined && registry.members.size >= MOST_NODES)
+      throw new UsageError(`the cluster has reached its limit of ${MOST_NODES} nodes`);
+    if (known?.run !== undefined && !pulse.isGone(known.run.owner)) throw nameInUse(name);
+    const stored = this.#queuesOn(name).filter(({ queue }) => queue.isStored).length;
+    if (known !== undefined && known.directoryId !== directoryId && stored > 0) {
+      throw new UsageError(
+        `node '${name}' keeps ${stored} classic queues in a data directory that is not this one. Start it with that, ` +
+          `or give them up with 'keyway forget_cluster_node ${name}'`,
+      );
+    }
+  }
+
+  #takeDown(members: readonly Member[]): void {
+    for (const member of members) {
+      this.#deleteQueuesOn(member.name, (queue) => !queue.isStored);
+      this.#parts.registry.set({ ...member, run: undefined });
+    }
+    this.#balance();
+  }
+
+  #queuesOn(node: string): { queue: Queue; remove: () => void }[] {
+    return this.#broker.residents
+      .of(homeJournalOf(node))
+      .flatMap(({ vhost, inbox }) =>
+        inbox instanceof Queue ? { queue: inbox, remove: () => vhost.removeQueue(inbox) } : [],
+      );
+  }
+
+  #deleteQueuesOn(node: string, isChosen: (queue: Queue) => boolean): void {
+    for (const { queue, remove } of this.#queuesOn(node)) if (isChosen(queue)) remove();
+  }
+
+  /** Shards are evened out apart from streams, since one may hold thousands of queues. */
+  #balance(): void {
+    const { registry } = this.#parts;
+    const nodes = registry.eligible.map(({ run }) => run.owner);
+    const movable = [...registry.assignments.values()].filter(
+      ({ journal }) => !this.#tenures.making.has(journal),
+    );
+    const kindOf = (journal: string): number =>
+      journal === HELD_JOURNAL ? 0 : isLongLivedJournal(journal) ? 1 : 2;
+    for (const kind of [0, 1, 2]) {
+      const owners = movable
+        .filter(({ journal }) => kindOf(journal) === kind)
+        .map(({ journal, owner }) => [journal, owner] as const);
+      for (const [journal, owner] of evenOut(new Map(owners), nodes)) registry.assign(journal, owner);
+    }
+  }
+}
+
+/** After a crash the topology still lists the node's earlier run, which is known to be over if it stays silent. */
+export async function writeOffEarlierRun({
+  name,
+  registry,
+  pulse,
+  conditions,
+}: Pick<NodeParts, 'name' | 'registry' | 'pulse' | 'conditions'>): Promise<void> {
+  const earlier = registry.members.get(name)?.run?.owner;
+  if (earlier === undefined) return;
+  await conditions.pause(LISTEN_MS);
+  if (pulse.newsOf(earlier)?.hasStopped === false) throw nameInUse(name);
+  pulse.writeOff(earlier);
+}
+
+function nameInUse(name: string): UsageError {
+  return new UsageError(`a node named '${name}' is already running in this cluster`);
+}

@@ -1,0 +1,233 @@
+import type { Broker } from '../broker/broker.ts';
+import type { Answerer, Call, Cluster, NodeAddresses, NodeStatus } from '../broker/cluster.ts';
+import { byName } from '../support/compare.ts';
+import { EjectedError, MovedError, RefusedError } from '../support/errors.ts';
+import { chooseByName } from './balance.ts';
+import { type Forward, storeForwarded } from './forwarded.ts';
+import { Membership } from './membership.ts';
+import type { NodeParts } from './parts.ts';
+import { ClusterPlacement } from './placement.ts';
+import { TICK_MS } from './pulse.ts';
+import { offerUndelivered } from './redelivery.ts';
+import { queueAnswerers } from './relay.ts';
+import { Tenures } from './tenures.ts';
+
+const CUT_OFF = 'cut off from the cluster';
+/** Longer than the loss of a machine takes to mend. Then its clients are better off elsewhere. */
+const LONGEST_CUT_OFF_TICKS = 15_000 / TICK_MS;
+const LEAVING_TIMEOUT_MS = 12_000;
+const REDELIVER_EVERY_TICKS = 2000 / TICK_MS;
+
+/** One run of one node of a cluster, from joining to leaving. */
+export class ClusterNode implements Cluster {
+  readonly node: string;
+  readonly isShared = true;
+  readonly placement: ClusterPlacement;
+  readonly #parts: NodeParts;
+  readonly #tenures: Tenures;
+  readonly #listeners: (() => void)[] = [];
+  /** These are set by `join`. */
+  #broker!: Broker;
+  #membership: Membership | undefined;
+  #state: 'joining' | 'joined' | 'leaving' = 'joining';
+  #leaseUntil = Infinity;
+  #othersAlarm: string | undefined;
+  #toldObstacle: string | undefined;
+  #ticks = 0;
+  #cutOffTicks = 0;
+  #isChangeDue = false;
+
+  constructor(parts: NodeParts) {
+    const { name, registry, peers, pulse } = parts;
+    this.node = name;
+    this.#parts = parts;
+    this.#tenures = new Tenures(parts);
+    this.placement = new ClusterPlacement(parts, this.#tenures, () => this.#broker);
+    this.#tenures.onMoved = (journal) => {
+      this.placement.review(journal);
+      this.#noteChange();
+    };
+    registry.onChange = (journal) => this.#noteRegistryChange(journal);
+    pulse.onNews = () => this.#noteNews();
+    pulse.onTick = () => this.#tick();
+    peers.setRunning(registry.runningIds);
+  }
+
+  get nodes(): NodeStatus[] {
+    const { id, registry, pulse } = this.#parts;
+    return Array.from(registry.members.values(), ({ name, run, isDrained }) => ({
+      name,
+      isRunning: run !== undefined,
+      isDrained,
+      addresses: run === undefined || run.owner === id ? undefined : pulse.newsOf(run.owner)?.addresses,
+    })).sort(byName);
+  }
+
+  get obstacle(): string | undefined {
+    return performance.now() > this.#leaseUntil ? CUT_OFF : this.#othersAlarm;
+  }
+
+  async join(broker: Broker): Promise<void> {
+    const { conditions, topology, peers } = this.#parts;
+    const tenures = this.#tenures;
+    this.#broker = broker;
+    peers.answer('forward', (forward: Forward, _call, bytes) =>
+      storeForwarded(broker, tenures.storeFor(forward), forward, bytes),
+    );
+    for (const [kind, answerer] of Object.entries(queueAnswerers(broker, tenures)))
+      peers.answer(kind, answerer);
+    const membership = new Membership(this.#parts, this.#tenures, this.#broker);
+    await membership.join();
+    await topology.map.commit.synced();
+    this.#membership = membership;
+    this.#state = 'joined';
+    this.#tenures.begin(this.#broker);
+    this.#noteNews();
+    await conditions.until(() => this.obstacle !== CUT_OFF);
+  }
+
+  advertise(addresses: NodeAddresses): void {
+    this.#parts.pulse.tell({ addresses });
+  }
+
+  async leave(): Promise<void> {
+    const { conditions, logger } = this.#parts;
+    if (this.#state !== 'joined' || conditions.signal.aborted) return;
+    this.#state = 'leaving';
+    const timeout = conditions.pause(LEAVING_TIMEOUT_MS).then(() => {
+      logger.warn({}, 'stopping without handing over, since the cluster does not answer');
+    });
+    await Promise.race([this.#handOver(), timeout]);
+  }
+
+  onChange(listener: () => void): void {
+    this.#listeners.push(listener);
+  }
+
+  edit<Result>(change: () => Result | Promise<Result>): Promise<Result> {
+    return this.#parts.topology.edit(change);
+  }
+
+  editSoon(change: () => void): void {
+    this.#parts.topology.editSoon(change);
+  }
+
+  synced(): Promise<void> {
+    return this.#parts.topology.synced();
+  }
+
+  excusePause(ms: number): Promise<void> {
+    return this.#parts.pulse.announcePause(ms);
+  }
+
+  ownerOf(journal: string): string | undefined {
+    const { registry } = this.#parts;
+    const tenure = registry.tenureOf(journal);
+    return tenure && registry.nameOf(tenure.owner);
+  }
+
+  async reach(journal: string): Promise<string> {
+    const { registry } = this.#parts;
+    const tenure = await this.placement.lane(journal).reach();
+    const node = tenure && registry.nameOf(tenure.owner);
+    if (node !== undefined) return node;
+    const home = registry.homeOf(journal);
+    throw home === undefined
+      ? new MovedError(`journal ${journal}`)
+      : new RefusedError('unavailable', `node '${home}' is down`);
+  }
+
+  chooseNode(name: string): string {
+    return chooseByName(name, this.#parts.registry.eligible)?.name ?? this.node;
+  }
+
+  answer(kind: string, answerer: Answerer): void {
+    this.#parts.peers.answer(kind, answerer);
+  }
+
+  call<Part>(node: string, kind: string, request: unknown, bytes?: Buffer): Call<Part> {
+    const { registry, peers } = this.#parts;
+    return peers.call(registry.members.get(node)?.run?.owner ?? '', kind, request, bytes);
+  }
+
+  async askOthers<Answer>(kind: string, request?: unknown): Promise<Map<string, Answer>> {
+    const { registry, peers } = this.#parts;
+    const { running } = registry;
+    const answers = await peers.askAll<Answer>(kind, request);
+    return new Map(
+      running.flatMap(({ name, run }) => (answers.has(run.owner) ? [[name, answers.get(run.owner)!]] : [])),
+    );
+  }
+
+  async setDrained(node: string, isDrained: boolean): Promise<void> {
+    await this.#membership!.setDrained(node, isDrained);
+    const inUse = [...this.#parts.registry.assignments.keys()].filter(
+      (journal) => !this.#tenures.isGarbage(journal),
+    );
+    await Promise.all(inUse.map((journal) => this.placement.lane(journal).reach()));
+  }
+
+  async forget(node: string): Promise<void> {
+    await this.#membership!.forget(node);
+    await this.synced();
+  }
+
+  /** What its clients left behind is stored first, and its journals are closed before others are told to open them. */
+  async #handOver(): Promise<void> {
+    const { conditions, peers } = this.#parts;
+    await this.placement.flushed();
+    await this.#tenures.end();
+    await conditions.until(() => peers.isIdle);
+    await this.#membership!.leave();
+  }
+
+  #noteRegistryChange(journal: string | undefined): void {
+    const { id, registry, peers, storage } = this.#parts;
+    if (journal !== undefined) this.#tenures.review(journal);
+    else peers.setRunning(registry.runningIds);
+    if (journal !== undefined && !registry.assignments.has(journal)) this.placement.review(journal);
+    if (this.#state === 'joined' && registry.nameOf(id) === undefined)
+      storage.context.onFailure(new EjectedError('the other nodes have given this one up'));
+    this.#noteChange();
+  }
+
+  /** The listeners hear of it once the whole of a change is in place. */
+  #noteChange(): void {
+    if (this.#isChangeDue) return;
+    this.#isChangeDue = true;
+    queueMicrotask(() => {
+      this.#isChangeDue = false;
+      this.#noteNews();
+      for (const listener of this.#listeners) listener();
+    });
+  }
+
+  #noteNews(): void {
+    const { id, registry, topology, pulse, conditions } = this.#parts;
+    if (conditions.signal.aborted) return;
+    if (this.#state === 'joined') {
+      const alarmOf = (run: string): string | undefined =>
+        run === id ? undefined : pulse.newsOf(run)?.alarm;
+      const alarmed = registry.running.find(({ run }) => alarmOf(run.owner));
+      this.#othersAlarm =
+        alarmed && `waiting for node '${alarmed.name}', which is ${alarmOf(alarmed.run.owner)}`;
+      this.#leaseUntil = pulse.leaseAmong(registry.runningIds);
+      pulse.tell({ alarm: this.#broker.alarms.ownReason });
+    }
+    this.#membership?.expelTheSilent();
+    topology.review();
+    conditions.review();
+    if (this.#toldObstacle !== (this.#toldObstacle = this.obstacle)) this.#noteChange();
+  }
+
+  #tick(): void {
+    const { registry, topology, pulse, peers, storage } = this.#parts;
+    peers.tick();
+    pulse.retain(new Set([...registry.runningIds, topology.holder ?? '']));
+    if (this.#state !== 'joined') return;
+    this.#cutOffTicks = this.obstacle === CUT_OFF ? this.#cutOffTicks + 1 : 0;
+    if (this.#cutOffTicks === LONGEST_CUT_OFF_TICKS)
+      storage.context.onFailure(new EjectedError(`the node is ${CUT_OFF}`));
+    if (++this.#ticks % REDELIVER_EVERY_TICKS === 0) offerUndelivered(this.#broker);
+  }
+}

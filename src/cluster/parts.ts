@@ -1,0 +1,26 @@
+import type { Storage } from '../storage/storage.ts';
+import type { Logger } from '../support/logger.ts';
+import type { Conditions } from './conditions.ts';
+import type { JetStream } from './jetstream.ts';
+import type { Peers } from './peers.ts';
+import type { Pulse } from './pulse.ts';
+import type { Registry } from './registry.ts';
+import type { SharedTopology } from './shared-topology.ts';
+
+/** What one run of a node is built on. */
+export interface NodeParts {
+  readonly name: string;
+  /** New each time that the node joins. */
+  readonly id: string;
+  readonly directoryId: string;
+  readonly logger: Logger;
+  readonly conditions: Conditions;
+  readonly jetStream: JetStream;
+  readonly pulse: Pulse;
+  readonly peers: Peers;
+  readonly topology: SharedTopology;
+  readonly registry: Registry;
+  readonly storage: Storage;
+  /** The name in JetStream of a replicated journal. */
+  readonly streamOf: (journal: string) => string;
+}

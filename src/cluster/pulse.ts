@@ -1,0 +1,162 @@
+import type { NatsConnection } from '@nats-io/transport-node';
+import type { NodeAddresses } from '../broker/cluster.ts';
+
+export const TICK_MS = 250;
+/** Silence is counted in this node's own ticks, so that its own pause does not look like the others'. */
+const SILENT_AFTER_TICKS = 12;
+/** Shorter than that silence, so a node has stopped taking messages by the time that others give it up. */
+const LEASE_MS = 2500;
+
+/** What a node tells all the others, at each tick and whenever it changes. */
+export interface News {
+  /** The last record of the topology that is in force on it. */
+  applied: number;
+  wantsPen: boolean;
+  alarm: string | undefined;
+  addresses: NodeAddresses | undefined;
+  /** It is about to be busy for this long. */
+  pauseMs: number;
+  hasStopped: boolean;
+}
+
+interface Beat extends News {
+  readonly id: string;
+  /** By the sender's own timer. */
+  readonly sentAt: number;
+  /** For each node that it hears, the `sentAt` of the latest beat. */
+  readonly echoes: Partial<Record<string, number>>;
+}
+
+/** Heartbeats. A node is known by an id that is new each time that it joins. */
+export class Pulse {
+  /** Called when a beat has come, and at each tick. */
+  onNews: () => void = () => {};
+  onTick: () => void = () => {};
+  readonly #connection: NatsConnection;
+  readonly #subject: string;
+  readonly #id: string;
+  readonly #own: News = {
+    applied: 0,
+    wantsPen: false,
+    alarm: undefined,
+    addresses: undefined,
+    pauseMs: 0,
+    hasStopped: false,
+  };
+  readonly #beats = new Map<string, Beat>();
+  readonly #silentFrom = new Map<string, number>();
+  readonly #timer = setInterval(() => this.#tick(), TICK_MS);
+  #ticks = 0;
+  #hasHeardItself = false;
+  #isBeatDue = false;
+
+  constructor(connection: NatsConnection, subject: string, id: string) {
+    this.#connection = connection;
+    this.#subject = subject;
+    this.#id = id;
+    connection.subscribe(subject, {
+      callback: (error, message) => {
+        if (error === null) this.#hear(message.json<Beat>());
+      },
+    });
+    this.#beat();
+  }
+
+  /** The other nodes that it hears, whether or not they have joined. */
+  get others(): [id: string, news: News][] {
+    return [...this.#beats].filter(([id]) => id !== this.#id && this.hears(id));
+  }
+
+  newsOf(id: string): News | undefined {
+    return this.#beats.get(id);
+  }
+
+  tell(changes: Partial<News>): void {
+    const own = this.#own;
+    if (Object.entries(changes).every(([key, value]) => own[key as keyof News] === value)) return;
+    Object.assign(own, changes);
+    this.beatSoon();
+  }
+
+  /** Resolves once the others have been told. */
+  async announcePause(ms: number): Promise<void> {
+    if (ms < (TICK_MS * SILENT_AFTER_TICKS) / 3) return;
+    this.#beat({ pauseMs: ms });
+    await this.#connection.flush();
+  }
+
+  beatSoon(): void {
+    if (this.#isBeatDue) return;
+    this.#isBeatDue = true;
+    setImmediate(() => this.#beat());
+  }
+
+  /** One that it has never heard gets the usual time from the first asking. */
+  hears(id: string): boolean {
+    if (!this.#silentFrom.has(id)) this.#silentFrom.set(id, this.#ticks + SILENT_AFTER_TICKS);
+    return this.#ticks < this.#silentFrom.get(id)!;
+  }
+
+  /** Whether neither this node nor any that it hears still hears that one. */
+  isGone(id: string): boolean {
+    if (id === this.#id || this.hears(id)) return false;
+    return (
+      this.#beats.get(id)?.hasStopped === true ||
+      !this.others.some(([other]) => id in this.#beats.get(other)!.echoes)
+    );
+  }
+
+  /** For one that is known to have ended. */
+  writeOff(id: string): void {
+    this.#hear({ ...this.#own, id, sentAt: 0, echoes: {}, applied: 0, hasStopped: true });
+  }
+
+  /** Until this time by `performance.now`, most of these nodes still count this one in. */
+  leaseAmong(ids: readonly string[]): number {
+    const echoes = ids.map((id) => this.#beats.get(id)?.echoes[this.#id] ?? -Infinity);
+    return (echoes.sort((a, b) => b - a).at(ids.length >>> 1) ?? -Infinity) + LEASE_MS;
+  }
+
+  /** Forgets the silent ones, but for these. */
+  retain(ids: ReadonlySet<string>): void {
+    for (const id of this.#silentFrom.keys()) {
+      if (ids.has(id) || this.hears(id)) continue;
+      this.#silentFrom.delete(id);
+      this.#beats.delete(id);
+    }
+  }
+
+  stop(): void {
+    clearInterval(this.#timer);
+    this.onNews = this.onTick = () => {};
+    this.#own.hasStopped = true;
+    this.#beat();
+  }
+
+  #tick(): void {
+    // A node that does not even hear itself learns nothing from silence.
+    if (this.#hasHeardItself) this.#ticks++;
+    this.#hasHeardItself = false;
+    this.#beat();
+    this.onTick();
+    this.onNews();
+  }
+
+  #beat(once?: Partial<News>): void {
+    const heard = [...this.#beats].filter(([id]) => this.hears(id));
+    const echoes = Object.fromEntries(heard.map(([id, { sentAt }]) => [id, sentAt]));
+    const beat: Beat = { ...this.#own, ...once, id: this.#id, sentAt: performance.now(), echoes };
+    this.#isBeatDue = false;
+    if (!this.#connection.isClosed()) this.#connection.publish(this.#subject, JSON.stringify(beat));
+  }
+
+  #hear(beat: Beat): void {
+    const { id, pauseMs, hasStopped } = beat;
+    const silentFrom = this.#ticks + SILENT_AFTER_TICKS + pauseMs / TICK_MS;
+    if (!this.#beats.has(id)) this.beatSoon();
+    if (id === this.#id) this.#hasHeardItself = true;
+    this.#beats.set(id, beat);
+    this.#silentFrom.set(id, hasStopped ? 0 : Math.max(silentFrom, this.#silentFrom.get(id) ?? 0));
+    this.onNews();
+  }
+}

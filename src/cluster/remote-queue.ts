@@ -1,0 +1,100 @@
+import type { Call } from '../broker/cluster.ts';
+import {
+  type ConsumeRequest,
+  type Depth,
+  Queue,
+  type QueueParts,
+  type SubscriptionLag,
+} from '../broker/queues/queue.ts';
+import type { ConsumerHandle, Recipient } from '../delivery/consumer.ts';
+import type { Subscription } from '../delivery/subscription.ts';
+import { encodeTable } from '../message/field-table.ts';
+import { MovedError, RefusedError } from '../support/errors.ts';
+import type { QueueRequest, TakeRequest } from './relay.ts';
+import { RemoteConsumer } from './remote-consumer.ts';
+
+/** The part of a lane that a queue uses. */
+export interface Way {
+  readonly home: string | undefined;
+  call<Part>(kind: string, request: object): Promise<Call<Part> | undefined>;
+}
+
+/** A queue whose log is on another node, to which it passes each request. */
+export class RemoteQueue extends Queue {
+  readonly messageCount = 0;
+  readonly subscriptions: Subscription[] = [];
+  readonly #way: Way;
+  #isDeleted = false;
+
+  constructor(parts: QueueParts, way: Way) {
+    super(parts);
+    this.#way = way;
+  }
+
+  async refresh(): Promise<Depth> {
+    return (await (
+      await this.#call('refresh')
+    ).ended) as Depth;
+  }
+
+  async purge(): Promise<number> {
+    return (await (
+      await this.#call('purge')
+    ).ended) as number;
+  }
+
+  async consume(request: ConsumeRequest, recipient: Recipient): Promise<ConsumerHandle> {
+    const consumer = this.#consumerFor(request, recipient);
+    const take = {
+      autoAck: request.autoAck,
+      request: { ...request, arguments: encodeTable(request.arguments) },
+    };
+    await consumer.begin(await this.#call('take', take));
+    return consumer;
+  }
+
+  async get(autoAck: boolean, recipient: Recipient): Promise<boolean> {
+    const consumer = this.#consumerFor({ name: '', prefetch: 1, autoAck, exclusive: false }, recipient);
+    const wasServed = await consumer.begin(await this.#call('take', { autoAck }));
+    consumer.cancel();
+    return wasServed;
+  }
+
+  async lag(): Promise<SubscriptionLag[]> {
+    return [];
+  }
+
+  /** The owner follows the same policies, and cancels the consumers of a queue that is deleted. */
+  applySettings(): void {}
+
+  close(error?: MovedError): void {
+    this.#isDeleted = error === undefined;
+  }
+
+  #consumerFor(
+    options: ConstructorParameters<typeof RemoteConsumer>[0],
+    recipient: Recipient,
+  ): RemoteConsumer {
+    // Answers that were on their way when the queue moved do nothing, as at any other time.
+    const synced = (): Promise<unknown> =>
+      this.#way
+        .call('sync', {})
+        .then((call) => call?.ended)
+        .catch((error: unknown) => (error instanceof MovedError ? undefined : Promise.reject(error)));
+    return new RemoteConsumer(options, recipient, { synced }, this.surroundings.clock);
+  }
+
+  async #call<Part>(kind: string, more?: Omit<TakeRequest, keyof QueueRequest>): Promise<Call<Part>> {
+    const { address, description } = this;
+    const call = this.#isDeleted
+      ? undefined
+      : await this.#way.call<Part>(kind, { id: address.id, description, ...more });
+    if (call !== undefined) return call;
+    const { home } = this.#way;
+    if (home === undefined || this.#isDeleted) throw new RefusedError('not-found', `no ${description}`);
+    throw new RefusedError(
+      'not-found',
+      `home node '${home}' of durable ${description} is down or inaccessible`,
+    );
+  }
+}

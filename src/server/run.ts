@@ -1,0 +1,172 @@
+import { statfs } from 'node:fs/promises';
+import { hostname } from 'node:os';
+import { getHeapStatistics } from 'node:v8';
+import { Connection } from '../amqp/connection.ts';
+import { GUEST } from '../broker/access/users.ts';
+import { Alone } from '../broker/alone.ts';
+import { parseAge } from '../broker/arguments/checks.ts';
+import { Broker } from '../broker/broker.ts';
+import type { Cluster } from '../broker/cluster.ts';
+import type { Attachment } from '../cluster/attachment.ts';
+import { HttpDoor } from '../http/http-door.ts';
+import { Links } from '../links/links.ts';
+import { StorageContext, type StorageSizes } from '../storage/context.ts';
+import type { Volume } from '../storage/journal.ts';
+import { Storage } from '../storage/storage.ts';
+import type { Clock } from '../support/clock.ts';
+import type { Logger } from '../support/logger.ts';
+import { authorityOf } from '../wire/addresses.ts';
+import { Listener, type ListenOptions } from '../wire/listener.ts';
+import { readAccessSettings, readTlsSettings } from './secrets.ts';
+import type { Settings } from './settings.ts';
+
+/** The share of V8's heap limit at which publishers are blocked, whatever the memory limit says. */
+const HEAP_SHARE = 0.8;
+const ANY_ADDRESS = ['0.0.0.0', '::'];
+
+export interface RunParts {
+  readonly volume: Volume;
+  readonly sizes: StorageSizes | undefined;
+  readonly logger: Logger;
+  readonly clock: Clock;
+  /** Told when it cannot go on. */
+  readonly onFailure: (error: unknown) => void;
+}
+
+/** A broker with its doors, from opening to closing. A node that loses its place in a cluster begins another. */
+export class Run {
+  broker!: Broker;
+  amqpUrl!: string;
+  pulsarUrl!: string;
+  httpUrl!: string;
+  /** Those that it listens on. */
+  ports!: Pick<Settings, 'amqpPort' | 'pulsarPort' | 'httpPort'>;
+  readonly #settings: Settings;
+  readonly #parts: RunParts;
+  readonly #doors: { close(): Promise<unknown> }[] = [];
+  #attachment: Attachment | undefined;
+  #links: Links | undefined;
+  #isInterrupted = false;
+
+  constructor(settings: Settings, parts: RunParts) {
+    this.#settings = settings;
+    this.#parts = parts;
+  }
+
+  /** Call `close` afterwards, even if this fails. */
+  async open(): Promise<void> {
+    const settings = this.#settings;
+    const access = readAccessSettings(settings);
+    const tls = readTlsSettings(settings);
+    const maxBytes = settings.holdLimit ?? (await capacityOf(settings)) / 10;
+    const { storage, cluster } = await this.#openStorage();
+    this.broker = await Broker.open(storage, cluster, {
+      ...access,
+      hold: { maxAgeMs: parseAge(settings.holdAge)!, maxBytes },
+      diskFreeBytes: settings.diskFreeLimit,
+      isMemoryLow: () => isMemoryLow(settings.memoryLimit),
+    });
+    if (settings.definitions !== undefined) {
+      const { importDefinitionsFile } = await import('./definitions-file.ts');
+      await importDefinitionsFile(this.broker, settings.definitions);
+    }
+    await this.#openDoors(tls);
+  }
+
+  /** Makes an `open` that is waiting for the cluster fail. */
+  interrupt(): void {
+    this.#isInterrupted = true;
+    void this.#attachment?.close();
+  }
+
+  /** A node that `isWell` first hands its queues to the others. */
+  async close(isWell: boolean): Promise<void> {
+    const broker = this.broker as Broker | undefined;
+    broker?.beginStopping();
+    const unlinking = this.#links?.close();
+    if (isWell) await unlinking;
+    const goodbyes = Promise.all([unlinking, ...this.#doors.map((door) => door.close())]);
+    const [leaving] = await Promise.allSettled([isWell && broker?.cluster.leave()]);
+    await this.#attachment?.close();
+    for (const step of [leaving, ...(await Promise.allSettled([broker?.close(), goodbyes]))])
+      if (step.status === 'rejected') throw step.reason;
+  }
+
+  async #openStorage(): Promise<{ storage: Storage; cluster: Cluster }> {
+    const { volume, clock, logger, onFailure, sizes } = this.#parts;
+    const { nats, node } = this.#settings;
+    const context = new StorageContext(clock, logger, onFailure, sizes);
+    if (nats === undefined) {
+      const storage = await Storage.open(volume, context);
+      return { storage, cluster: new Alone(storage) };
+    }
+    const { Attachment } = await import('../cluster/attachment.ts');
+    this.#attachment = new Attachment();
+    if (this.#isInterrupted) this.interrupt();
+    return this.#attachment.open({ ...this.#settings, nats, node: node! }, volume, context);
+  }
+
+  async #openDoors(tls: ListenOptions['tls']): Promise<void> {
+    const { broker } = this;
+    const settings = this.#settings;
+    const { host, maxMessageSize, advertisedHost, memoryLimit, diskFreeLimit } = settings;
+    const on = (port: number): ListenOptions => ({ host, port, logger: broker.logger, tls });
+    const amqp = await Listener.open(
+      on(settings.amqpPort),
+      async () => (line) => new Connection(line, broker, maxMessageSize),
+    );
+    this.#doors.push(amqp);
+    const { cluster, vhosts } = broker;
+    broker.links = this.#links = new Links({
+      broker,
+      dialLocal: () => amqp.dial(),
+      placement: {
+        runsHere: ({ id, vhost, queue }) =>
+          queue === undefined
+            ? cluster.chooseNode(id) === cluster.node
+            : vhosts.get(vhost)?.queues.get(queue)?.isHere === true,
+        onChange: (listener) => cluster.onChange(listener),
+      },
+      changeTopology: (change) => cluster.edit(change),
+    });
+    const pulsar = await Listener.open(on(settings.pulsarPort), async () => {
+      const door = await import('../pulsar/connection.ts');
+      return (line) => new door.Connection(line, broker, { maxMessageSize, advertisedHost });
+    });
+    this.#doors.push(pulsar);
+    const isSecure = tls !== undefined;
+    const http: HttpDoor = await HttpDoor.open(on(settings.httpPort), {
+      broker,
+      host,
+      advertisedHost,
+      isSecure,
+      maxMessageSize,
+      memoryLimit,
+      diskFreeLimit,
+      ports: () => ports,
+    });
+    this.#doors.push(http);
+
+    const ports = { amqp: amqp.address.port, pulsar: pulsar.address.port, http: http.address.port };
+    const { address } = amqp.address;
+    const isEverywhere = ANY_ADDRESS.includes(address);
+    const local = (port: number): string => authorityOf(isEverywhere ? '127.0.0.1' : address, port);
+    const credentials = broker.users.get(GUEST) === undefined ? '' : `${GUEST}:${GUEST}@`;
+    broker.cluster.advertise({ host: advertisedHost ?? (isEverywhere ? hostname() : host), ...ports });
+    this.ports = { amqpPort: ports.amqp, pulsarPort: ports.pulsar, httpPort: ports.http };
+    this.amqpUrl = `${isSecure ? 'amqps' : 'amqp'}://${credentials}${local(ports.amqp)}`;
+    this.pulsarUrl = `${isSecure ? 'pulsar+ssl' : 'pulsar'}://${local(ports.pulsar)}`;
+    this.httpUrl = `${isSecure ? 'https' : 'http'}://${local(ports.http)}`;
+  }
+}
+
+async function capacityOf({ dataDir, memoryLimit }: Settings): Promise<number> {
+  if (dataDir === undefined) return memoryLimit;
+  const { blocks, bsize } = await statfs(dataDir);
+  return blocks * bsize;
+}
+
+function isMemoryLow(limit: number): boolean {
+  const heap = getHeapStatistics();
+  return process.memoryUsage.rss() > limit || heap.used_heap_size > HEAP_SHARE * heap.heap_size_limit;
+}
