@@ -7,6 +7,7 @@ import { MILLION } from './load.js';
 const SETTLING_MS = 3000;
 const QUEUES = 10_000;
 const CONNECTIONS = 2000;
+const CONNECTING_AT_ONCE = 50;
 const MESSAGES_PER_QUEUE = 10;
 const OLD_MESSAGES_PER_ROUND = 100;
 const PUBLISHER_LEAD = 20_000;
@@ -38,10 +39,14 @@ export async function queues(load) {
   );
   const share = QUEUES / CONNECTIONS;
   const readers = [];
-  for (let first = 0; first < QUEUES; first += share) {
-    readers.push(await rig.readers(readings.slice(first, first + share)));
-    await readers.at(-1).start();
-  }
+  const connectMore = async () => {
+    while (readings.length > 0) {
+      const connected = await rig.readers(readings.splice(0, share));
+      await connected.start();
+      readers.push(connected);
+    }
+  };
+  await Promise.all(times(CONNECTING_AT_ONCE, connectMore));
   await rig.publish({ exchange, keys });
   await Promise.all(readers.map(({ received }) => received.done));
   const title = 'peak memory, with 10,000 queues consumed over 2,000 connections';
