@@ -1,6 +1,6 @@
 import { Message } from '../message/message.ts';
 import { NO_PROPERTIES } from '../message/properties.ts';
-import { ByteWriter } from '../support/byte-writer.ts';
+import { borrowBuffer, giveBack } from '../support/buffer-pool.ts';
 import { getU16, getU64, NO_BYTES } from '../support/bytes.ts';
 import { MalformedError } from '../support/errors.ts';
 import {
@@ -15,6 +15,7 @@ import type { Link } from './link.ts';
 
 /** On top of one message of the largest size. */
 const MOST_UNCOMMITTED_BYTES = 256 << 20;
+/** Growing in few steps saves copies, but a size that is only claimed must not be given its memory. */
 const BODY_GROWTH = 10;
 
 /** Counts bytes toward the limit on what one connection has sent and the broker cannot store yet. */
@@ -35,7 +36,9 @@ export class Incoming {
   readonly #link: Link;
   #pointsAtInput = false;
   #bodySize = 0;
-  #bodyParts: ByteWriter | undefined;
+  /** Where a body that comes in several frames is put together, and how much of it has come. */
+  #parts = NO_BYTES;
+  #partsSize = 0;
 
   constructor(link: Link) {
     this.#link = link;
@@ -83,24 +86,22 @@ export class Incoming {
 
   /** Returns whether the message is whole. */
   takeBody(bytes: Buffer, start: number, end: number): boolean {
-    if (this.#bodyParts === undefined && end - start === this.#bodySize)
-      return this.#finish(bytes, start, end);
-    const parts = (this.#bodyParts ??= new ByteWriter());
-    if (parts.length + end - start > this.#bodySize) {
-      throw new MalformedError('content body frame exceeds remaining content size');
-    }
+    if (this.#partsSize === 0 && end - start === this.#bodySize) return this.#finish(bytes, start, end);
+    const size = this.#partsSize + end - start;
+    if (size > this.#bodySize) throw new MalformedError('content body frame exceeds remaining content size');
     holdBytes(this.#link, end - start);
-    // Growing in few steps saves copies, but a size that is only claimed must not be given its memory.
-    if (parts.length + end - start > parts.buffer.length)
-      parts.reserve(Math.min(this.#bodySize - parts.length, BODY_GROWTH * (parts.length + end - start)));
-    if (parts.bytes(bytes, start, end).length < this.#bodySize) return false;
+    if (size > this.#parts.length)
+      this.#moveParts(borrowBuffer(Math.min(this.#bodySize, BODY_GROWTH * size)));
+    this.#partsSize += bytes.copy(this.#parts, this.#partsSize, start, end);
+    if (size < this.#bodySize) return false;
     this.dropParts();
-    return this.#finish(parts.buffer, 0, parts.length);
+    return this.#finish(this.#parts, 0, size);
   }
 
   /** The input's bytes are about to be reused, so what has come of a message is copied out of them. */
   endOfInput(): void {
     const { message } = this;
+    if (this.#partsSize === 0 && this.#parts !== NO_BYTES) this.#moveParts(NO_BYTES);
     if (this.expected === METHOD_FRAME) return message.clear();
     if (!this.#pointsAtInput) return;
     if (this.expected === HEADER_FRAME) message.properties.point(NO_PROPERTIES, 0, NO_PROPERTIES.length);
@@ -110,8 +111,14 @@ export class Incoming {
   }
 
   dropParts(): void {
-    this.#link.uncommittedBytes -= this.#bodyParts?.length ?? 0;
-    this.#bodyParts = undefined;
+    this.#link.uncommittedBytes -= this.#partsSize;
+    this.#partsSize = 0;
+  }
+
+  #moveParts(to: Buffer): void {
+    this.#parts.copy(to, 0, 0, this.#partsSize);
+    giveBack(this.#parts);
+    this.#parts = to;
   }
 
   #finish(bytes: Buffer, start: number, end: number): boolean {

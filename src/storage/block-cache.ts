@@ -1,13 +1,13 @@
 import { LRUCache } from 'lru-cache';
+import { borrowBuffer, giveBack } from '../support/buffer-pool.ts';
 import { Block, RETIRED } from './block.ts';
 import type { StorageSizes } from './context.ts';
 
 /** Reads in flight. More would not be faster, and each holds a block that the cache does not count yet. */
 const MAX_LOADS = 8;
 
-/** Room in a slab, beyond a block's usual size, for a wide set or for a journal's own framing. */
-const SLAB_MARGIN = 1 / 32;
-const MOST_SPARE_SLABS = 128;
+/** Room in a slab, as a share of the block, for a journal's own framing while it is read. */
+const FRAMING = 1 / 64;
 
 export interface BlockSource {
   readonly number: number;
@@ -15,28 +15,24 @@ export interface BlockSource {
   readonly read: (scratch: Buffer | undefined) => Promise<Buffer>;
 }
 
-/**
- * The durable blocks in memory, of all of a broker's journals, within one budget. Their memory is reused: at a
- * million messages a second, leaving it to the garbage collector costs as much as handling the messages.
- */
+/** The durable blocks in memory, of all of a broker's journals, within one budget. Their memory is reused. */
 export class BlockCache {
   readonly #blocks: LRUCache<string, Block>;
   readonly #loads = new Map<string, Promise<Block>>();
   readonly #waitingForTurn = new Set<() => void>();
   #reading = 0;
 
-  readonly #slabSize: number;
-  readonly #spareSlabs: Buffer[] = [];
+  readonly #smallestSlab: number;
 
   constructor({ cacheBytes, blockBytes }: StorageSizes) {
-    this.#slabSize = Math.ceil(blockBytes * (1 + SLAB_MARGIN));
+    this.#smallestSlab = blockBytes / 4;
     this.#blocks = new LRUCache({
       maxSize: cacheBytes,
       sizeCalculation: (block) => (block.slab ?? block.bytes).length,
       dispose: (block) => {
         if (block.slab === undefined) return;
         block.number = RETIRED;
-        this.#spare(block.slab);
+        giveBack(block.slab);
       },
     });
   }
@@ -72,22 +68,17 @@ export class BlockCache {
   }
 
   #slabFor(size: number): Buffer | undefined {
-    if (size > this.#slabSize || size < this.#slabSize / 4) return undefined;
-    return this.#spareSlabs.pop() ?? Buffer.allocUnsafeSlow(this.#slabSize);
-  }
-
-  #spare(slab: Buffer): void {
-    if (this.#spareSlabs.length < MOST_SPARE_SLABS) this.#spareSlabs.push(slab);
+    return size < this.#smallestSlab ? undefined : borrowBuffer(size);
   }
 
   async #readInTurn(key: string, { number, size, read }: BlockSource): Promise<Block> {
     if (this.#reading < MAX_LOADS) this.#reading++;
     else await new Promise<void>((resolve) => this.#waitingForTurn.add(resolve));
     try {
-      const slab = this.#slabFor(size);
+      const slab = this.#slabFor(size * (1 + FRAMING));
       const bytes = await read(slab);
       const isInSlab = bytes.buffer === slab?.buffer;
-      if (slab !== undefined && !isInSlab) this.#spare(slab);
+      if (slab !== undefined && !isInSlab) giveBack(slab);
       const block = new Block(number, bytes, bytes.length, isInSlab ? slab : undefined);
       this.#blocks.set(key, block);
       return block;

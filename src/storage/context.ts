@@ -21,9 +21,9 @@ export interface StorageSizes {
 export const DEFAULT_SIZES: StorageSizes = {
   blockBytes: 128 << 10,
   cacheBytes: 32 << 20,
-  checkpointEveryBytes: 128 << 20,
+  checkpointEveryBytes: 64 << 20,
   smallestTrimBytes: 4 << 20,
-  toleratedWasteBytes: 64 << 20,
+  toleratedWasteBytes: 32 << 20,
   compactionStepBytes: 32 << 20,
   unsyncedLimitBytes: 16 << 20,
 };

@@ -1,3 +1,4 @@
+import { borrowBuffer, giveBack } from '../support/buffer-pool.ts';
 import { NO_BYTES } from '../support/bytes.ts';
 
 /**
@@ -17,6 +18,7 @@ export class Input {
   /** The buffer is only borrowed. Call `keep` before it is used again. */
   push(read: Buffer, length = read.length): void {
     if (this.size === 0) {
+      this.#letGoOf(this.bytes);
       this.bytes = read;
       this.position = 0;
       this.end = length;
@@ -40,10 +42,14 @@ export class Input {
 
   #moveToFront(room: number): void {
     const { bytes, size } = this;
-    if (this.#isBorrowed || 2 * size + room > bytes.length)
-      this.bytes = Buffer.allocUnsafe(2 * size + room + 4096);
+    if (this.#isBorrowed || 2 * size + room > bytes.length) this.bytes = borrowBuffer(2 * size + room + 4096);
     this.end = bytes.copy(this.bytes, 0, this.position, this.end);
+    if (bytes !== this.bytes) this.#letGoOf(bytes);
     this.position = 0;
     this.#isBorrowed = false;
+  }
+
+  #letGoOf(bytes: Buffer): void {
+    if (!this.#isBorrowed) giveBack(bytes);
   }
 }

@@ -1,16 +1,14 @@
 import type { Duplex } from 'node:stream';
+import { borrowBuffer, giveBack } from '../support/buffer-pool.ts';
 import { NO_BYTES } from '../support/bytes.ts';
 
 const SLAB_SIZE = 64 << 10;
 /** A reply or a heartbeat does not need a slab. */
 const SMALL_SIZE = 1 << 10;
-const MOST_SPARE_SLABS = 64;
 /** With this much unsent, a connection takes no more deliveries. It is what a slow reader can cost. */
 const HIGH_WATER_BYTES = 256 << 10;
 /** Unsent replies, beyond one delivery of the largest size, at which a client that does not read is not read either. */
 const MOST_UNSENT_BYTES = 8 << 20;
-
-const spareSlabs: Buffer[] = [];
 
 /** Gathers a turn's output for a socket, so that it leaves in as few writes as there are slabs of it. */
 export class Outbox {
@@ -79,8 +77,7 @@ export class Outbox {
     const carried = old.length <= SMALL_SIZE ? unsent.length : 0;
     if (carried === 0) this.#send(old);
     if (old === NO_BYTES && size <= SMALL_SIZE) this.#buffer = Buffer.allocUnsafe(SMALL_SIZE);
-    else if (carried + size > SLAB_SIZE) this.#buffer = Buffer.allocUnsafeSlow(carried + size);
-    else this.#buffer = spareSlabs.pop() ?? Buffer.allocUnsafeSlow(SLAB_SIZE);
+    else this.#buffer = borrowBuffer(Math.max(carried + size, SLAB_SIZE));
     this.position = unsent.copy(this.#buffer, 0, 0, carried);
     this.#sent = 0;
   }
@@ -97,10 +94,10 @@ export class Outbox {
   }
 
   #afterWrite(finished: Buffer | undefined): void {
-    recycle(finished);
+    if (finished !== undefined) giveBack(finished);
     this.#queued = this.#socket.writableLength;
     if (--this.#writesInFlight === 0 && this.position === this.#sent) {
-      recycle(this.#buffer);
+      giveBack(this.#buffer);
       this.#buffer = NO_BYTES;
       this.position = this.#sent = 0;
     }
@@ -114,8 +111,4 @@ export class Outbox {
     this.#isFlushScheduled = false;
     this.flush();
   };
-}
-
-function recycle(buffer: Buffer | undefined): void {
-  if (buffer?.length === SLAB_SIZE && spareSlabs.length < MOST_SPARE_SLABS) spareSlabs.push(buffer);
 }

@@ -1,0 +1,51 @@
+import assert from 'node:assert/strict';
+import { test } from 'node:test';
+import fc from 'fast-check';
+import { BlockIndex } from '../../src/storage/block-index.ts';
+import { borrowBuffer, giveBack } from '../../src/support/buffer-pool.ts';
+
+const SEEDED = { seed: 11, numRuns: 30 };
+
+test('a borrowed buffer is large enough, and never has two borrowers', () => {
+  const step = fc.record({
+    size: fc.oneof(fc.integer({ min: 1, max: 300_000 }), fc.constant(4096)),
+    back: fc.nat(5),
+  });
+  fc.assert(
+    fc.property(fc.array(step, { size: 'medium' }), (script) => {
+      const held = [];
+      for (const { size, back } of script) {
+        const buffer = borrowBuffer(size);
+        assert.ok(buffer.length >= size && buffer.length <= 1.25 * size + 1);
+        assert.ok(!held.includes(buffer));
+        held.push(buffer);
+        // A second time, or a view in its place, must change nothing.
+        for (const each of held.splice(back, 1)) [each, each, each.subarray()].forEach(giveBack);
+      }
+    }),
+    SEEDED,
+  );
+});
+
+test("a block's index finds each log's messages while the block grows", () => {
+  const logs = fc.integer({ min: 1, max: 40 });
+  const step = fc.record({
+    newSet: fc.option(fc.uniqueArray(logs, { maxLength: 10 }), { freq: 2 }),
+    set: fc.nat(),
+    asked: logs,
+  });
+  fc.assert(
+    fc.property(fc.array(step, { minLength: 100, maxLength: 200 }), (script) => {
+      const index = new BlockIndex();
+      const [sets, messages] = [[], []];
+      for (const [position, { newSet, set, asked }] of script.entries()) {
+        if (newSet !== null || sets.length === 0) index.addSet(sets[sets.push(newSet ?? [1]) - 1]);
+        index.addOffset(set % sets.length, position);
+        messages.push(sets[set % sets.length]);
+        const expected = [...messages.keys()].filter((each) => messages[each].includes(asked));
+        assert.deepEqual(index.positionsOf(asked), expected);
+      }
+    }),
+    SEEDED,
+  );
+});
