@@ -6,6 +6,7 @@ import { authenticate, refuseOtherSites } from './authentication.ts';
 import { limitBody, limitJson } from './body-limit.ts';
 import type { Env, HttpContext } from './context.ts';
 import { definitionsRoutes } from './definitions.ts';
+import { withinEdit } from './edits.ts';
 import { answerError, notFound } from './errors.ts';
 import { keywayRoutes } from './keyway/routes.ts';
 import { metricsRoutes } from './metrics/routes.ts';
@@ -38,8 +39,8 @@ export function createRequestListener(context: HttpContext): RequestListener {
         onMethodNotAllowed: (c, methods) => c.body(null, 405, { Allow: methods.join(', ') }),
       }),
     )
-    // A change is answered only once it is durable.
-    .use('/api/*', (c, next) => next().then(() => (c.req.method === 'GET' ? undefined : broker.synced())))
+    .use('/api/*', withinEdit(broker))
+    .use('/admin/*', withinEdit(broker))
     .route('/api/keyway', keywayRoutes(context))
     .route('/api', definitionsRoutes(context))
     .route('/api', rabbitmqRoutes(context))

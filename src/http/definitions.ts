@@ -9,6 +9,7 @@ import { Pacer } from '../support/pacer.ts';
 import { VERSION } from '../support/version.ts';
 import { checkRole } from './authentication.ts';
 import type { Env, HttpContext } from './context.ts';
+import { outsideEdit } from './edits.ts';
 import { badRequest, found } from './errors.ts';
 import { FAILURES, json, type KeywayApi, path } from './keyway/api.ts';
 import { RABBITMQ_VERSION } from './rabbitmq/identity.ts';
@@ -43,7 +44,7 @@ export function definitionsRoutes({ broker }: HttpContext): Hono<Env> {
       );
       return streamText(c, 'application/json', render(definitions, new Pacer(broker.clock)));
     })
-    .post('/definitions/:vhost?', (c) =>
+    .post('/definitions/:vhost?', outsideEdit, (c) =>
       answerImport(c, broker, false, ({ warnings }) => {
         // RabbitMQ's answer has no place for them.
         for (const warning of warnings) broker.logger.warn({ user: c.var.user.name }, warning);
@@ -72,7 +73,7 @@ export function addDefinitionsRoutes(api: KeywayApi, { broker }: HttpContext): v
       },
     });
   }
-  api.post('/definitions/:vhost?', (c) => {
+  api.post('/definitions/:vhost?', outsideEdit, (c) => {
     const dryRun = query.safeParse(c.req.query()).data?.['dry-run'];
     if (dryRun === undefined) throw badRequest('dry-run must be true or false');
     return answerImport(c, broker, dryRun === 'true', (report) => c.json(report));

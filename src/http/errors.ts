@@ -1,7 +1,13 @@
 import type { Context } from 'hono';
 import { HTTPException } from 'hono/http-exception';
 import type { ContentfulStatusCode } from 'hono/utils/http-status';
-import { describeError, MalformedError, type Refusal, RefusedError } from '../support/errors.ts';
+import {
+  describeError,
+  EjectedError,
+  MalformedError,
+  type Refusal,
+  RefusedError,
+} from '../support/errors.ts';
 import type { Logger } from '../support/logger.ts';
 
 /** A refusal in the terms of RabbitMQ's API, whose clients read `error` and `reason`. */
@@ -67,6 +73,7 @@ function toHttpError(cause: unknown): HttpError {
   // What Hono's validator throws for a body that it cannot parse.
   if (cause instanceof HTTPException && cause.status < 500)
     return new HttpError(cause.status, 'bad_request', cause.status === 400 ? 'not_json' : cause.message);
+  if (cause instanceof EjectedError) return new HttpError(503, 'unavailable', cause.message);
   if (cause instanceof MalformedError) return badRequest(cause.message);
   return new HttpError(500, 'internal_error', describeError(cause));
 }

@@ -21,7 +21,7 @@ export function assertHas(actual, expected) {
 }
 
 /** It is built on node:http, since `fetch` tidies paths and will not send every header. */
-function clientOf({ url, ca }, auth, usualHeaders = {}) {
+export function clientOf({ url, ca }, auth, usualHeaders = {}) {
   async function send(method, path, body, headers = {}) {
     const outgoing = (ca ? https : http).request(url, {
       ca,

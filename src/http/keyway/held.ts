@@ -3,6 +3,7 @@ import { HOLD_REASONS } from '../../broker/held/bin.ts';
 import { dropHeld, type HeldFilter, listHeld, replayHeld, showHeld } from '../../broker/held/review.ts';
 import type { Session } from '../../broker/session.ts';
 import type { HttpContext } from '../context.ts';
+import { outsideEdit } from '../edits.ts';
 import { shortTextShape } from '../fields.ts';
 import { messageToJson, MOST_PAYLOAD_BYTES } from '../message-json.ts';
 import { Reach } from '../reach.ts';
@@ -83,6 +84,7 @@ const show = createRoute({
 const replay = createRoute({
   method: 'post',
   path: '/held/{vhost}/replay',
+  middleware: [outsideEdit],
   summary: 'Route held messages again, in order and once, and keep those that still match nothing',
   request,
   responses: jobResponses('What became of them', ReplayReport),
@@ -91,6 +93,7 @@ const replay = createRoute({
 const drop = createRoute({
   method: 'delete',
   path: '/held/{vhost}',
+  middleware: [outsideEdit],
   summary: 'Discard held messages. With no filter, that is all that the user may read.',
   request,
   responses: jobResponses('How many', z.object({ dropped: z.int() })),

@@ -1,6 +1,7 @@
 import { createRoute, z } from '@hono/zod-openapi';
 import { policyShape } from '../../broker/definitions/shapes.ts';
 import type { HttpContext } from '../context.ts';
+import { outsideEdit } from '../edits.ts';
 import { POLICY_KINDS, putPolicy } from '../rabbitmq/policies.ts';
 import { Reach } from '../reach.ts';
 import { FAILURES, json, type KeywayApi, path } from './api.ts';
@@ -36,10 +37,10 @@ export function addPolicyRoutes(api: KeywayApi, { broker }: HttpContext): void {
       method: 'put',
       path: `/${kind}/{vhost}/{name}`,
       summary: `Set ${isOperator ? 'an operator' : 'a'} policy, and report what it displaces`,
-      middleware: [guard],
+      middleware: [guard, outsideEdit],
       request: { params: path('vhost', 'name'), body: json("As for RabbitMQ's route", Body) },
       responses: { 200: json('Its effect', Report), ...FAILURES },
     });
-    api.openapi(route, async (c) => c.json(await putPolicy(c, reach, isOperator), 200));
+    api.openapi(route, async (c) => c.json(await putPolicy(c, broker, reach, isOperator), 200));
   }
 }

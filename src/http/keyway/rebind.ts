@@ -1,6 +1,7 @@
 import { createRoute, z } from '@hono/zod-openapi';
 import { rebind, undoRebind } from '../../broker/narrowing/rebind.ts';
 import type { HttpContext } from '../context.ts';
+import { outsideEdit } from '../edits.ts';
 import { Reach } from '../reach.ts';
 import { ExchangeName, json, type KeywayApi, path } from './api.ts';
 import { Replayed } from './held.ts';
@@ -58,6 +59,7 @@ const params = path('vhost', 'name');
 const replace = createRoute({
   method: 'post',
   path: '/queues/{vhost}/{name}/rebind',
+  middleware: [outsideEdit],
   summary: "Replace a queue's bindings on an exchange in one step",
   description: 'An answer in lines has {preview}, a RebindReport, before anything changes.',
   request: { params, body: { required: true, ...json('The new bindings', Request) } },
@@ -67,6 +69,7 @@ const replace = createRoute({
 const undo = createRoute({
   method: 'post',
   path: '/queues/{vhost}/{name}/rebind/undo',
+  middleware: [outsideEdit],
   summary: 'Restore the bindings that a queue last lost on an exchange, and append what it missed meanwhile',
   request: { params, body: { required: true, ...json('Which exchange', Request.pick({ exchange: true })) } },
   responses: jobResponses('What was given back', UndoReport),

@@ -2,6 +2,7 @@ import { createRoute, z } from '@hono/zod-openapi';
 import { requireRole } from '../authentication.ts';
 import { readBody } from '../body.ts';
 import type { HttpContext } from '../context.ts';
+import { outsideEdit } from '../edits.ts';
 import { found } from '../errors.ts';
 import { FAILURES, json, type KeywayApi, path } from './api.ts';
 
@@ -12,7 +13,7 @@ const route = createRoute({
   path: '/users/{name}/token',
   summary:
     "Issue a token for Pulsar's clients or for HTTP's bearer scheme. A new password ends a user's tokens.",
-  middleware: [requireRole('administrator')],
+  middleware: [requireRole('administrator'), outsideEdit],
   request: { params: path('name'), body: json('Without an expiry, it has none', Body) },
   responses: { 200: json('The token', z.object({ token: z.string() })), ...FAILURES },
 });

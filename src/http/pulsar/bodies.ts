@@ -21,6 +21,10 @@ export function answerSetting(c: Context, value: object | boolean | null): Respo
   return value === null ? c.body(null, 204) : c.json(value);
 }
 
+export function done(c: Context): Response {
+  return c.body(null, 204);
+}
+
 /** An empty body is read as `undefined`. */
 export async function bodyOf<Shape extends z.ZodType>(c: Context, shape: Shape): Promise<z.output<Shape>> {
   const text = await c.req.text();

@@ -5,7 +5,7 @@ import type { TopicSettings } from '../../broker/topics/topics.ts';
 import type { TopicName } from '../../broker/topics/topic-name.ts';
 import { RefusedError } from '../../support/errors.ts';
 import type { Env } from '../context.ts';
-import { answerSetting, bodyOf, describeRetention, RETENTION } from './bodies.ts';
+import { answerSetting, bodyOf, describeRetention, done, RETENTION } from './bodies.ts';
 import { CLUSTER } from './cluster.ts';
 import type { Scope } from './scope.ts';
 
@@ -15,18 +15,18 @@ export function namespaceRoutes(scope: Scope): Hono<Env> {
   const { broker } = scope;
   const settings = (c: Context<Env>): TopicSettings => scope.observe(c).settingsOf(undefined);
   /** Like a policy, these hold for topics that the user may have no right to. */
-  const configure = (c: Context<Env>, changes: TopicSettings): Promise<Response> => {
+  const configure = (c: Context<Env>, changes: TopicSettings): Response => {
     scope.checkRole(c, 'policymaker');
     if (c.req.method !== 'DELETE') scope.makeOnFirstUse(c);
     scope.session(c).vhost.topics.configure(undefined, changes);
-    return scope.done(c);
+    return done(c);
   };
   return new Hono<Env>()
     .put('/', (c) => {
       scope.checkRole(c, 'administrator');
       if (!scope.isYetToBeMade(c)) throw new RefusedError('in-use', 'the namespace already exists');
       scope.makeOnFirstUse(c);
-      return scope.done(c);
+      return done(c);
     })
     .delete('/', (c) => {
       scope.checkRole(c, 'administrator');
@@ -34,7 +34,7 @@ export function namespaceRoutes(scope: Scope): Hono<Env> {
       if (vhost.queues.size > 0 && c.req.query('force') !== 'true')
         throw new RefusedError('in-use', 'the namespace still has topics or queues');
       broker.removeVirtualHost(vhost);
-      return scope.done(c);
+      return done(c);
     })
     .get('/', (c) => {
       const own = settings(c);

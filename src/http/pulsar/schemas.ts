@@ -3,7 +3,8 @@ import { z } from 'zod';
 import { SCHEMA_TYPES, type StoredSchema } from '../../broker/topics/schemas.ts';
 import { RefusedError } from '../../support/errors.ts';
 import type { Env } from '../context.ts';
-import { bodyOf } from './bodies.ts';
+import { outsideEdit } from '../edits.ts';
+import { bodyOf, done } from './bodies.ts';
 import type { Scope } from './scope.ts';
 
 const SCHEMA = z.object({
@@ -23,10 +24,10 @@ export function schemaRoutes(scope: Scope): Hono<Env> {
       return c.json(describe(found));
     })
     .get('/schemas', (c) => c.json({ getSchemaResponses: history(c).map(describe) }))
-    .post('/schema', async (c) => {
+    .post('/schema', outsideEdit, async (c) => {
       const { type, schema, properties } = await bodyOf(c, SCHEMA);
       const name = scope.name(c).whole;
-      scope.makeOnFirstUse(c);
+      if (scope.isYetToBeMade(c)) await scope.broker.cluster.edit(() => scope.makeOnFirstUse(c));
       const version = await scope.manage(c, 'write', name).schemas.register(
         name,
         {
@@ -37,13 +38,12 @@ export function schemaRoutes(scope: Scope): Hono<Env> {
         },
         scope.broker.clock.now(),
       );
-      await scope.broker.synced();
       return c.json({ version: { version } });
     })
     .delete('/schema', (c) => {
       const name = scope.name(c).whole;
       scope.manage(c, 'configure', name).schemas.drop(name);
-      return scope.done(c);
+      return done(c);
     });
 }
 

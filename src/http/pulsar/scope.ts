@@ -92,12 +92,6 @@ export class Scope {
     return parts.length > 0 ? parts : this.#missing(c);
   }
 
-  /** The answer to a change, once that is durable. */
-  async done(c: Context<Env>): Promise<Response> {
-    await this.broker.synced();
-    return c.body(null, 204);
-  }
-
   #missing(c: Context<Env>): never {
     throw new RefusedError('not-found', `there is no topic ${this.name(c).toString()}`);
   }

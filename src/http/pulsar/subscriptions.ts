@@ -8,7 +8,8 @@ import { positionAtPublishTime, positionOf } from '../../broker/topics/positions
 import type { Log } from '../../storage/log.ts';
 import { RefusedError } from '../../support/errors.ts';
 import type { Env } from '../context.ts';
-import { bodyOf } from './bodies.ts';
+import { outsideEdit } from '../edits.ts';
+import { bodyOf, done } from './bodies.ts';
 import type { Scope } from './scope.ts';
 
 const MESSAGE_ID = z.object({ ledgerId: z.number(), entryId: z.number() }).transform((id) => ({
@@ -31,9 +32,10 @@ export function subscriptionRoutes(scope: Scope): Hono<Env> {
     locate: (log: Log) => StreamPosition | Promise<StreamPosition>,
   ): Promise<Response> => {
     await Promise.all(holders(c).map(async (queue) => queue.seek(nameOf(c), await locate(queue.log))));
-    return scope.done(c);
+    return done(c);
   };
   return new Hono<Env>()
+    .use('/subscription/*', outsideEdit)
     .get('/subscriptions', (c) => {
       const cursors = scope.parts(c, scope.observe(c)).flatMap(({ queue }) => queue.stream.cursors);
       return c.json([...new Set(cursors.map(({ name }) => name))].filter(Boolean).sort());
@@ -50,7 +52,7 @@ export function subscriptionRoutes(scope: Scope): Hono<Env> {
           queue.ensureCursor({ name, isDurable: true, position: id ? positionOf(queue.log, id) : 'next' }),
         ),
       );
-      return scope.done(c);
+      return done(c);
     })
     .delete('/subscription/:subscription', async (c) => {
       const [name, queues] = [nameOf(c), holders(c)];
@@ -60,7 +62,7 @@ export function subscriptionRoutes(scope: Scope): Hono<Env> {
       if (isUsed && c.req.query('force') !== 'true')
         throw new RefusedError('precondition-failed', 'the subscription has consumers');
       await Promise.all(queues.map((queue) => queue.unsubscribe(name)));
-      return scope.done(c);
+      return done(c);
     })
     .post('/subscription/:subscription/skip_all', (c) => seek(c, () => 'next'))
     .post('/subscription/:subscription/resetcursor/:time{\\d+}', (c) =>

@@ -4,7 +4,7 @@ import { hasRole } from '../../broker/access/users.ts';
 import { namespaceOfVhost, vhostOfNamespace } from '../../broker/topics/topic-name.ts';
 import { RefusedError } from '../../support/errors.ts';
 import type { Env } from '../context.ts';
-import { bodyOf } from './bodies.ts';
+import { bodyOf, done } from './bodies.ts';
 import { CLUSTER } from './cluster.ts';
 import type { Scope } from './scope.ts';
 
@@ -52,19 +52,19 @@ export function tenantRoutes(scope: Scope): Hono<Env> {
       const body = await bodyOf(c, TENANT);
       if (tenants(c).has(tenant)) throw new RefusedError('in-use', `the tenant ${tenant} already exists`);
       made.set(tenant, body ?? {});
-      return scope.done(c);
+      return done(c);
     })
     .post('/tenants/:tenant', async (c) => {
       scope.checkRole(c, 'administrator');
       const body = await bodyOf(c, TENANT);
       made.set(existing(c), body ?? {});
-      return scope.done(c);
+      return done(c);
     })
     .delete('/tenants/:tenant', (c) => {
       scope.checkRole(c, 'administrator');
       if (namespacesOf(c).length > 0) throw new RefusedError('in-use', 'the tenant still has namespaces');
       made.delete(existing(c));
-      return scope.done(c);
+      return done(c);
     })
     .get('/namespaces/:tenant', (c) => c.json(namespacesOf(c)));
 }

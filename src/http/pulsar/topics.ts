@@ -4,7 +4,8 @@ import type { Topics, TopicSettings } from '../../broker/topics/topics.ts';
 import { lastIdOf } from '../../broker/topics/positions.ts';
 import { RefusedError } from '../../support/errors.ts';
 import type { Env } from '../context.ts';
-import { answerSetting, bodyOf, describeRetention, RETENTION } from './bodies.ts';
+import { outsideEdit } from '../edits.ts';
+import { answerSetting, bodyOf, describeRetention, done, RETENTION } from './bodies.ts';
 import { entryResponse } from './entries.ts';
 import type { Scope } from './scope.ts';
 import { partitionedStatsOf, statsOf } from './stats.ts';
@@ -26,23 +27,23 @@ export function topicRoutes(scope: Scope): Hono<Env> {
     scope.parts(c, topics);
     return topics.settingsOf(scope.name(c));
   };
-  const configure = (c: Context<Env>, changes: TopicSettings): Promise<Response> => {
+  const configure = (c: Context<Env>, changes: TopicSettings): Response => {
     const topics = scope.manage(c, 'configure');
     scope.parts(c, topics);
     topics.configure(scope.name(c), changes);
-    return scope.done(c);
+    return done(c);
   };
   return new Hono<Env>()
     .put('/', async (c) => {
       await topicsForNew(c).create(scope.name(c));
-      return scope.done(c);
+      return done(c);
     })
     .on('DELETE', ['/', '/partitions'], (c) => {
       const topics = scope.manage(c, 'configure');
       if (scope.parts(c, topics).some((topic) => topic.isUsed) && c.req.query('force') !== 'true')
         throw new RefusedError('precondition-failed', 'the topic has producers or consumers');
       topics.delete(scope.name(c));
-      return scope.done(c);
+      return done(c);
     })
     .get('/partitions', (c) => {
       const name = scope.name(c);
@@ -51,7 +52,7 @@ export function topicRoutes(scope: Scope): Hono<Env> {
     .put('/partitions', async (c) => {
       const partitions = await bodyOf(c, PARTITIONS);
       await topicsForNew(c).setPartitions(scope.name(c), partitions);
-      return scope.done(c);
+      return done(c);
     })
     .post('/partitions', async (c) => {
       const partitions = await bodyOf(c, PARTITIONS);
@@ -59,11 +60,11 @@ export function topicRoutes(scope: Scope): Hono<Env> {
       if (topics.partitionsOf(name) === 0)
         throw new RefusedError('not-found', `there is no partitioned topic ${name.toString()}`);
       await topics.setPartitions(name, partitions);
-      return scope.done(c);
+      return done(c);
     })
-    .put('/unload', (c) => {
+    .put('/unload', outsideEdit, (c) => {
       for (const topic of scope.parts(c, scope.manage(c, 'configure'))) topic.dismissClients();
-      return scope.done(c);
+      return done(c);
     })
     .get('/retention', (c) => answerSetting(c, describeRetention(settings(c))))
     .post('/retention', async (c) => configure(c, { retention: await bodyOf(c, RETENTION) }))

@@ -4,6 +4,7 @@ import type { Broker } from '../../broker/broker.ts';
 import { type Connection, nameOf } from '../../broker/connections.ts';
 import { checkRole } from '../authentication.ts';
 import type { Env } from '../context.ts';
+import { outsideEdit } from '../edits.ts';
 import { found } from '../errors.ts';
 import { type Api, deleted, show } from './api.ts';
 import { NODE } from './identity.ts';
@@ -58,11 +59,13 @@ export function addConnectionRoutes(api: Api): void {
       api.pages(c, connectionsIn(api, c).map(rowOf)),
     )
     .get('/connections/username/:user', (c) => api.list(c, ofUser(c).map(rowOf)))
-    .delete('/connections/username/:user', (c) => close(c, ofUser(c)))
+    .delete('/connections/username/:user', outsideEdit, (c) => close(c, ofUser(c)))
     .get('/connections/:name', (c) =>
       show(c, describeConnection(connectionNamed(broker, c, c.req.param('name')))),
     )
-    .delete('/connections/:name', (c) => close(c, [connectionNamed(broker, c, c.req.param('name'))]));
+    .delete('/connections/:name', outsideEdit, (c) =>
+      close(c, [connectionNamed(broker, c, c.req.param('name'))]),
+    );
 }
 
 function rowOf(connection: Connection): Row {

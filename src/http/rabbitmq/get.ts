@@ -5,6 +5,7 @@ import type { ConsumerHandle, Recipient } from '../../delivery/consumer.ts';
 import type { StoredMessage } from '../../message/stored-message.ts';
 import { Pacer } from '../../support/pacer.ts';
 import { readBody } from '../body.ts';
+import { outsideEdit } from '../edits.ts';
 import { found } from '../errors.ts';
 import { integerShape } from '../fields.ts';
 import { ITEM_STEPS, streamJson } from '../json-stream.ts';
@@ -47,7 +48,7 @@ class Haul {
 }
 
 export function addGetRoute({ routes, broker, managed }: Api): void {
-  routes.post('/queues/:vhost/:name/get', async (c) => {
+  routes.post('/queues/:vhost/:name/get', outsideEdit, async (c) => {
     const request = await readBody(c, Body);
     const session = managed.session(c);
     const queue = session.queue(found(session.vhost.queues.get(c.req.param('name'))).name, 'read');

@@ -3,6 +3,7 @@ import type { Context } from 'hono';
 import type { LinkStatus } from '../../broker/link-status.ts';
 import { parameterKey } from '../../broker/policies/federation.ts';
 import type { Env } from '../context.ts';
+import { outsideEdit } from '../edits.ts';
 import { found } from '../errors.ts';
 import { type Api, deleted, monitoring, policymaker, show } from './api.ts';
 import { NODE } from './identity.ts';
@@ -28,7 +29,9 @@ export function addLinkRoutes(api: Api): void {
     .delete('/shovels/vhost/:vhost/:name', policymaker, (c) =>
       deleted(c, managed.vhost(c).parameters.delete(parameterKey('shovel', c.req.param('name')))),
     )
-    .delete('/shovels/vhost/:vhost/:name/restart', policymaker, async (c) => restart(c, await shovelOf(c)))
+    .delete('/shovels/vhost/:vhost/:name/restart', policymaker, outsideEdit, async (c) =>
+      restart(c, await shovelOf(c)),
+    )
     .get('/federation-links/:vhost?', monitoring, async (c) =>
       api.list(c, rowsOf((await linksOf(c, 'federation')).map(describeFederation))),
     )
@@ -41,7 +44,7 @@ export function addLinkRoutes(api: Api): void {
         return api.list(c, rowsOf(down.map(describeFederation)));
       },
     )
-    .delete('/federation-links/vhost/:vhost/:id/:node/restart', policymaker, async (c) =>
+    .delete('/federation-links/vhost/:vhost/:id/:node/restart', policymaker, outsideEdit, async (c) =>
       restart(c, found((await linksOf(c, 'federation')).find(({ id }) => id === c.req.param('id')))),
     );
 }

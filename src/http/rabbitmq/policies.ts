@@ -1,10 +1,12 @@
 import type { Context } from 'hono';
+import type { Broker } from '../../broker/broker.ts';
 import { policyBodyOf, policyFrom, policyShape } from '../../broker/definitions/shapes.ts';
 import type { PolicyReport, PolicySet } from '../../broker/policies/policies.ts';
 import type { Policy } from '../../broker/policies/policy.ts';
 import type { VirtualHost } from '../../broker/virtual-host.ts';
 import { readBody, VALIDATION_FAILED } from '../body.ts';
 import type { Env } from '../context.ts';
+import { beginInEdit, outsideEdit } from '../edits.ts';
 import { found } from '../errors.ts';
 import type { Reach } from '../reach.ts';
 import { administrator, type Api, deleted, policymaker, saved, show } from './api.ts';
@@ -15,13 +17,20 @@ export const POLICY_KINDS = [
   { path: 'operator-policies', isOperator: true, guard: administrator },
 ] as const;
 
-export async function putPolicy(c: Context<Env>, reach: Reach, isOperator: boolean): Promise<PolicyReport> {
+export async function putPolicy(
+  c: Context<Env>,
+  broker: Broker,
+  reach: Reach,
+  isOperator: boolean,
+): Promise<PolicyReport> {
   const body = await readBody(c, policyShape, VALIDATION_FAILED);
-  return reach.vhost(c).policies.set(policyFrom(c.req.param('name')!, body), isOperator);
+  return beginInEdit(broker, () =>
+    reach.vhost(c).policies.set(policyFrom(c.req.param('name')!, body), isOperator),
+  );
 }
 
 export function addPolicyRoutes(api: Api): void {
-  const { routes, managed } = api;
+  const { routes, broker, managed } = api;
   for (const { path, isOperator, guard } of POLICY_KINDS) {
     const setOf = ({ policies }: VirtualHost): PolicySet =>
       isOperator ? policies.operator : policies.ordinary;
@@ -40,12 +49,14 @@ export function addPolicyRoutes(api: Api): void {
         const vhost = managed.vhost(c);
         return show(c, describePolicy(vhost, found(setOf(vhost).get(c.req.param('name')))));
       })
-      .put(`/${path}/:vhost/:name`, guard, async (c) =>
-        saved(c, (await putPolicy(c, managed, isOperator)).isNew),
+      .put(`/${path}/:vhost/:name`, guard, outsideEdit, async (c) =>
+        saved(c, (await putPolicy(c, broker, managed, isOperator)).isNew),
       )
-      .delete(`/${path}/:vhost/:name`, guard, async (c) =>
-        deleted(c, await managed.vhost(c).policies.clear(c.req.param('name'), isOperator)),
-      );
+      .delete(`/${path}/:vhost/:name`, guard, outsideEdit, async (c) => {
+        const clear = (): Promise<boolean> =>
+          managed.vhost(c).policies.clear(c.req.param('name'), isOperator);
+        return deleted(c, await beginInEdit(broker, clear));
+      });
   }
 }
 

@@ -4,6 +4,7 @@ import { Message } from '../../message/message.ts';
 import { Receipt } from '../../storage/destination.ts';
 import { RefusedError } from '../../support/errors.ts';
 import { readBody } from '../body.ts';
+import { outsideEdit } from '../edits.ts';
 import { badRequest, found } from '../errors.ts';
 import { shortTextShape } from '../fields.ts';
 import { EncodedProperties } from '../message-json.ts';
@@ -20,7 +21,7 @@ const Body = z.object({
 });
 
 export function addPublishRoute({ routes, broker, managed, context: { maxMessageSize } }: Api): void {
-  routes.post('/exchanges/:vhost/:name/publish', async (c) => {
+  routes.post('/exchanges/:vhost/:name/publish', outsideEdit, async (c) => {
     managed.session(c);
     const { properties, routing_key, payload, payload_encoding, mandatory } = await readBody(c, Body);
     if (payload_encoding === 'base64' && /[^\w\s+/=-]/.test(payload))

@@ -5,6 +5,7 @@ import { checkName } from '../../broker/limits.ts';
 import type { VirtualHost } from '../../broker/virtual-host.ts';
 import { tableFromJson } from '../../message/field-table.ts';
 import { readBody } from '../body.ts';
+import { outsideEdit } from '../edits.ts';
 import { found } from '../errors.ts';
 import { type Api, deleted, saved, show } from './api.ts';
 import { consumersOf } from './consumers.ts';
@@ -40,7 +41,7 @@ export function addQueueRoutes(api: Api): void {
         consumer_details: consumersOf(vhost, queue),
       });
     })
-    .put('/queues/:vhost/:name', async (c) => {
+    .put('/queues/:vhost/:name', outsideEdit, async (c) => {
       const { durable, auto_delete: autoDelete, arguments: all } = await readBody(c, Body);
       const session = managed.session(c);
       const name = c.req.param('name');
@@ -55,7 +56,7 @@ export function addQueueRoutes(api: Api): void {
       });
       return saved(c, isNew);
     })
-    .delete('/queues/:vhost/:name', async (c) => {
+    .delete('/queues/:vhost/:name', outsideEdit, async (c) => {
       const session = managed.session(c);
       const { name } = found(session.vhost.queues.get(c.req.param('name')));
       await session.deleteQueue(
@@ -65,7 +66,7 @@ export function addQueueRoutes(api: Api): void {
       );
       return deleted(c);
     })
-    .delete('/queues/:vhost/:name/contents', async (c) => {
+    .delete('/queues/:vhost/:name/contents', outsideEdit, async (c) => {
       const session = managed.session(c);
       const { name } = found(session.vhost.queues.get(c.req.param('name')));
       await session.queue(name, 'read').purge();

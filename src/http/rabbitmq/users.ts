@@ -3,12 +3,13 @@ import { hashPassword, NO_PASSWORD, type PasswordHash } from '../../broker/acces
 import type { User } from '../../broker/access/users.ts';
 import { givenHashOf, userShape } from '../../broker/definitions/shapes.ts';
 import { readBody } from '../body.ts';
+import { outsideEdit } from '../edits.ts';
 import { badRequest, found } from '../errors.ts';
 import { administrator, type Api, deleted, saved, show } from './api.ts';
 import type { Row } from './listing.ts';
 
 export function addUserRoutes(api: Api): void {
-  const { users, vhosts } = api.broker;
+  const { users, vhosts, cluster } = api.broker;
   api.routes
     .get('/users', administrator, (c) => api.pages(c, users.all.map(rowOf)))
     .get('/users/without-permissions', administrator, (c) => {
@@ -23,17 +24,20 @@ export function addUserRoutes(api: Api): void {
       return deleted(c);
     })
     .get('/users/:name', administrator, (c) => show(c, describeUser(found(users.get(c.req.param('name'))))))
-    .put('/users/:name', administrator, async (c) => {
+    .put('/users/:name', administrator, outsideEdit, async (c) => {
       const name = c.req.param('name');
       const body = await readBody(c, userShape);
-      if (body.tags === undefined) throw badRequest('tags_not_present');
+      const { tags } = body;
+      if (tags === undefined) throw badRequest('tags_not_present');
       const password = await passwordOf(body);
-      const before = users.get(name);
-      const isNew = users.set({
-        name,
-        tags: body.tags,
-        password: password ?? before?.password ?? NO_PASSWORD,
-        limits: before?.limits ?? {},
+      const isNew = await cluster.edit(() => {
+        const before = users.get(name);
+        return users.set({
+          name,
+          tags,
+          password: password ?? before?.password ?? NO_PASSWORD,
+          limits: before?.limits ?? {},
+        });
       });
       return saved(c, isNew);
     })

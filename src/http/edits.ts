@@ -1,0 +1,40 @@
+// A request that may change the topology runs within an edit, unless its route says otherwise.
+import type { Context, MiddlewareHandler } from 'hono';
+import { matchedRoutes } from 'hono/route';
+import { findTargetHandler } from 'hono/utils/handler';
+import type { Broker } from '../broker/broker.ts';
+import type { Env } from './context.ts';
+
+const EXEMPTING = new WeakSet<object>();
+
+/** The routes that have this middleware are not run within an edit. */
+export function exempting(middleware: MiddlewareHandler<Env>): MiddlewareHandler<Env> {
+  EXEMPTING.add(middleware);
+  return middleware;
+}
+
+/**
+ * For a route that changes no topology, or takes an edit of its own for just the change. No other node can edit while
+ * one does, so any route that publishes, waits or works long needs this.
+ */
+export const outsideEdit = exempting((_c, next) => next());
+
+/** The body must have been read. A change is answered only once it is durable, and in force on every node. */
+export function withinEdit(broker: Broker): MiddlewareHandler<Env> {
+  return async (c, next) => {
+    if (isReading(c)) return next();
+    const isExempt = matchedRoutes(c).some(({ handler }) => EXEMPTING.has(findTargetHandler(handler)));
+    await (isExempt ? next() : broker.cluster.edit(next));
+    await broker.synced();
+  };
+}
+
+export function isReading({ req: { method } }: Context): boolean {
+  return method === 'GET' || method === 'HEAD';
+}
+
+/** Holds the edit only until `job` first waits, by when it must have made its change. */
+export async function beginInEdit<Result>({ cluster }: Broker, job: () => Promise<Result>): Promise<Result> {
+  const [outcome] = await cluster.edit(() => [job()]);
+  return outcome;
+}
