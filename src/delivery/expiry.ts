@@ -8,14 +8,18 @@ import { Deadlines } from './indexes/deadlines.ts';
 import type { Indexer } from './indexes/indexer.ts';
 import type { Turn } from './turn.ts';
 
+interface Watch {
+  readonly deadlines: Deadlines;
+  readonly indexer: Indexer;
+  readonly gatherer: Gatherer;
+}
+
 /** Takes ready messages out on time. It does nothing until the backlog has had a message that can expire. */
 export class Expiry {
   readonly #backlog: Backlog;
   readonly #discards: Discards;
   readonly #timeToLive: (message: StoredMessage) => number;
-  readonly #deadlines: Deadlines;
-  readonly #gatherer: Gatherer;
-  #indexer: Indexer | undefined;
+  #watch: Watch | undefined;
   /** Nothing expires before the index has first come this far, since the earliest deadline could be anywhere. */
   #awaitedFrontier = 0;
   /** Messages from here on have not been offered to consumers yet. One that is waiting gets them whatever their TTL. */
@@ -25,8 +29,6 @@ export class Expiry {
     this.#backlog = backlog;
     this.#discards = discards;
     this.#timeToLive = timeToLive;
-    this.#deadlines = new Deadlines(timeToLive);
-    this.#gatherer = new Gatherer(backlog, (count) => this.#deadlines.upcoming(count));
     this.#freshFrom = backlog.log.end;
   }
 
@@ -36,7 +38,7 @@ export class Expiry {
   }
 
   close(): void {
-    this.#backlog.removeIndex(this.#indexer);
+    this.#backlog.removeIndex(this.#watch?.indexer);
   }
 
   hasExpired(offset: number, message: StoredMessage, isRedelivery: boolean, now: number): boolean {
@@ -50,27 +52,32 @@ export class Expiry {
     const backlog = this.#backlog;
     this.#freshFrom = Math.max(this.#freshFrom, backlog.end);
     if (!this.isInUse) return;
-    if (this.#indexer === undefined) {
-      this.#indexer = backlog.addIndex(this.#deadlines);
-      this.#awaitedFrontier = backlog.end;
-    }
-    turn.note(this.#indexer.advance(backlog.end));
-    if (this.#indexer.frontier < this.#awaitedFrontier) return;
+    const watch = (this.#watch ??= this.#beginWatch());
+    turn.note(watch.indexer.advance(backlog.end));
+    if (watch.indexer.frontier < this.#awaitedFrontier) return;
     this.#awaitedFrontier = 0;
-    this.#takeOverdue(turn);
-    this.#gatherer.release();
+    this.#takeOverdue(watch, turn);
+    watch.gatherer.release();
   }
 
-  #takeOverdue(turn: Turn): void {
+  #beginWatch(): Watch {
+    const backlog = this.#backlog;
+    const deadlines = new Deadlines(this.#timeToLive);
+    const gatherer = new Gatherer(backlog, (count) => deadlines.upcoming(count));
+    this.#awaitedFrontier = backlog.end;
+    return { deadlines, gatherer, indexer: backlog.addIndex(deadlines) };
+  }
+
+  #takeOverdue({ deadlines, gatherer }: Watch, turn: Turn): void {
     const backlog = this.#backlog;
     const isReady = (offset: number): boolean => backlog.has(offset);
-    for (let offset; (offset = this.#deadlines.peekOverdue(turn.now, isReady)) !== NONE;) {
-      const message = turn.mayWrite() ? this.#gatherer.read(offset) : undefined;
+    for (let offset; (offset = deadlines.peekOverdue(turn.now, isReady)) !== NONE;) {
+      const message = turn.mayWrite() ? gatherer.read(offset) : undefined;
       if (message === undefined) return;
       turn.spend(message);
       backlog.take(offset, message);
       this.#discards.send(offset, message, 'expired', turn.now);
     }
-    turn.wakeAt(this.#deadlines.nextTime);
+    turn.wakeAt(deadlines.nextTime);
   }
 }

@@ -53,12 +53,15 @@ export class Subscription {
   readonly #wakeup: Wakeup;
   readonly #fetches: Fetch[] = [];
   #pump: Pump;
+  /** The log's end at the last turn, or when the rules last changed. */
+  #seenEnd: number;
   #isClosed = false;
 
   constructor(log: Log, cursor: Cursor, rules: Rules, host: SubscriptionHost) {
     this.log = log;
     this.cursor = cursor;
     this.#host = host;
+    this.#seenEnd = log.end;
     this.#traffic = host.traffic ?? new Traffic();
     this.#wakeup = new Wakeup(host.clock, () => this.run());
     this.#backlog = new Backlog(log, cursor, rules, {
@@ -103,6 +106,7 @@ export class Subscription {
   setRules(rules: Rules): void {
     const keepsDispatcher = isSameDispatch(this.rules, rules);
     this.#backlog.rules = rules;
+    this.#seenEnd = this.log.end;
     this.#wakeup.soon();
     if (keepsDispatcher) return this.#pump.renewLimits();
     this.#pump.limit?.close();
@@ -243,7 +247,9 @@ export class Subscription {
   run(): void {
     if (this.#isClosed) return;
     const backlog = this.#backlog;
-    const turn = new Turn(this.#host.clock.now(), this.log.store.context);
+    const { end, store } = this.log;
+    const turn = new Turn(this.#host.clock.now(), store.context, end - this.#seenEnd);
+    this.#seenEnd = end;
     try {
       backlog.refresh(turn.now);
       this.#returns.run(turn, this.#pump.dispatcher);

@@ -4,6 +4,8 @@ import type { StorageContext } from '../storage/context.ts';
 /** What one step may move before others get a turn, with each message counting as at least `MESSAGE_COST`. */
 const ALLOWANCE_BYTES = 4 << 20;
 const MESSAGE_COST = 512;
+/** Making a dead letter takes as long as dozens of deliveries, so those have an allowance of their own. */
+const COPIES = 128;
 const CONGESTION_PAUSE_MS = 5;
 
 /** One go of a subscription at its work: the time, how much it may still do, and when it wants the next. */
@@ -14,8 +16,13 @@ export class Turn {
   nextAt = Infinity;
   readonly #storage: StorageContext;
   #allowance = ALLOWANCE_BYTES;
+  #copiesLeft: number;
+  #unsyncedBytes: number;
 
-  constructor(now: number, storage: StorageContext) {
+  /** It may copy as many more as have `arrived` since the last turn, so that publishers cannot outrun it. */
+  constructor(now: number, storage: StorageContext, arrived: number) {
+    this.#copiesLeft = COPIES + arrived;
+    this.#unsyncedBytes = storage.unsyncedBytes;
     this.now = now;
     this.#storage = storage;
   }
@@ -36,7 +43,11 @@ export class Turn {
 
   /** Like `mayGoOn`, for work that may write copies: it waits for the disk as a publisher does. */
   mayWrite(): boolean {
-    if (!this.#storage.congested) return this.mayGoOn();
+    const { unsyncedBytes, congested } = this.#storage;
+    const hasCopied = unsyncedBytes > this.#unsyncedBytes;
+    this.#unsyncedBytes = unsyncedBytes;
+    if (hasCopied && --this.#copiesLeft <= 0) this.#allowance = 0;
+    if (!congested) return this.mayGoOn();
     this.wakeAt(this.now + CONGESTION_PAUSE_MS);
     return false;
   }

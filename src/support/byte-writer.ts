@@ -11,7 +11,7 @@ export class ByteWriter {
   reserve(size: number): Buffer {
     if (this.length + size > this.buffer.length) {
       const grown = Buffer.allocUnsafe(Math.max(this.length + size, 2 * this.buffer.length, 64));
-      this.buffer.copy(grown, 0, 0, this.length);
+      if (this.length > 0) grown.set(this.buffer);
       this.buffer = grown;
     }
     return this.buffer;
@@ -52,6 +52,15 @@ export class ByteWriter {
 
   /** UTF-8 behind a one-byte length. */
   shortText(text: string): this {
+    const buffer = this.reserve(1 + text.length);
+    let copied = 0;
+    // Names are mostly ASCII, and too short to be worth a call to the encoder.
+    for (; copied < text.length && text.charCodeAt(copied) < 0x80; copied++)
+      buffer[this.length + 1 + copied] = text.charCodeAt(copied);
+    if (copied === text.length && copied <= 0xff) {
+      this.u8(copied).length += copied;
+      return this;
+    }
     const encoded = Buffer.from(text);
     if (encoded.length > 0xff) throw new RangeError(`a short string cannot hold ${encoded.length} bytes`);
     return this.u8(encoded.length).bytes(encoded);

@@ -88,6 +88,25 @@ test('however many are overdue at a start, they leave in the order of their dead
   assert.ok(loads.callCount() < count / 10, `${loads.callCount()} loads`);
 });
 
+test('fair queues that together outgrow the budget for copies still deliver each in its turn', async (t) => {
+  const { rig } = await open(t, {}, { sizes: SMALL_CACHE });
+  const [keys, each] = [40, 100];
+  for (let i = 0; i < keys * each; i++) rig.publish({ key: `key-${Math.floor(i / each)}`, body: `${i}` });
+  await rig.clock.settle();
+  const fair = range(5, (i) =>
+    rig.subscribe({ dispatch: 'fair' }, undefined, rig.log.placeCursor(`fair-${i}`, 0)),
+  );
+  const received = fair.map((one) => {
+    const bodies = [];
+    attach(one, { autoAck: true }, { onDelivery: (_, { message }) => bodies.push(Number(message.body)) });
+    return bodies;
+  });
+  await rig.clock.settle();
+  for (const one of fair) one.close();
+  const inTurn = range(keys * each, (i) => (i % keys) * each + Math.floor(i / keys));
+  for (const bodies of received) assert.deepEqual(bodies, inTurn);
+});
+
 test('a stuck consumer with a long backlog delays no other, and the broker comes to rest', async (t) => {
   const { rig, subscription } = await open(t, { dispatch: 'key-shared' });
   const stuck = attach(subscription, { name: 'consumerName-1', prefetch: 1 });

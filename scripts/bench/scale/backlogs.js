@@ -44,7 +44,7 @@ export async function interleaved(load) {
   const filling = await rig.publish({ exchange, keys });
   const draining = await rig.drain(readings);
   return [
-    { ...peakMemory(load), title: 'peak memory, with 10 million dealt to 1,000 queues in turn' },
+    { title: 'peak memory, with 10 million dealt to 1,000 queues in turn', value: load.peakMb, unit: 'MB' },
     { title: 'filling', value: filling.rate, unit: 'a second' },
     { title: 'draining', value: draining.rate, unit: 'a second' },
   ];
