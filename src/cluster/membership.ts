@@ -1,5 +1,6 @@
 import type { Broker } from '../broker/broker.ts';
 import { Queue } from '../broker/queues/queue.ts';
+import { counted } from '../support/counted.ts';
 import { RefusedError, UsageError } from '../support/errors.ts';
 import { evenOut } from './balance.ts';
 import type { NodeParts } from './parts.ts';
@@ -103,8 +104,8 @@ export class Membership {
     const stored = this.#queuesOn(name).filter(({ queue }) => queue.isStored).length;
     if (known !== undefined && known.directoryId !== directoryId && stored > 0) {
       throw new UsageError(
-        `node '${name}' keeps ${stored} classic queues in a data directory that is not this one. Start it with that, ` +
-          `or give them up with 'keyway forget_cluster_node ${name}'`,
+        `node '${name}' keeps ${counted(stored, 'classic queue')} in a data directory that is not this one. Start it with that, ` +
+          `or give up what it kept with 'keyway forget_cluster_node ${name}'`,
       );
     }
   }

@@ -1,0 +1,269 @@
+// Three nodes in this process. What a crash or a partition does is in faults.test.ts.
+import assert from 'node:assert/strict';
+import { after, test } from 'node:test';
+import { jetstreamManager } from '@nats-io/jetstream';
+import { connect as connectToNats } from '@nats-io/transport-node';
+import { rebind } from '../../src/broker/narrowing/rebind.ts';
+import { Server } from '../../src/server/server.ts';
+import { embeddedDefaults } from '../../src/server/settings.ts';
+import { bodies, connect, consume, drain, openChannel, publish, range, until } from '../support/amqp.ts';
+import { startNats } from '../support/cluster.ts';
+import { RawPulsar } from '../support/raw-pulsar.ts';
+import { temporaryDirectory } from '../support/serve.ts';
+import { SMALL_SIZES } from '../support/small-storage.ts';
+
+const { natsUrls } = await startNats({ after });
+let clusters = 0;
+
+class Node {
+  constructor(t, settings, sizes) {
+    Object.assign(this, { t, settings, sizes, name: settings.node });
+  }
+
+  get broker() {
+    return this.server.broker;
+  }
+
+  get vhost() {
+    return this.broker.vhosts.get('/');
+  }
+
+  async start() {
+    this.server = await Server.start(this.settings, { sizes: this.sizes });
+    this.connection = await connect(this.t, this.server.amqpUrl);
+    this.channel = await openChannel(this.connection);
+    return this;
+  }
+
+  stop() {
+    return this.server.close();
+  }
+
+  /** Declares a queue that is on this node. */
+  async declare(name, type, more) {
+    const all = { 'x-queue-type': type, 'x-queue-leader-locator': 'client-local', ...more };
+    await this.channel.assertQueue(name, { arguments: all });
+  }
+}
+
+async function threeNodes(t, sizes) {
+  const cluster = `moving-${++clusters}`;
+  const nodes = ['a', 'b', 'c'].map(
+    (node) =>
+      new Node(
+        t,
+        { ...embeddedDefaults(), nats: natsUrls, cluster, node, dataDir: temporaryDirectory() },
+        sizes,
+      ),
+  );
+  t.after(() => Promise.all(nodes.map((node) => node.stop())));
+  return Promise.all(nodes.map((node) => node.start()));
+}
+
+const numbers = (from, to) => range(to - from, (index) => String(from + index));
+const ownerOf = ({ broker, vhost }, queue) => broker.cluster.ownerOf(vhost.queues.get(queue).address.journal);
+
+test('nodes that declare the same things at once agree on them, and each routes by a binding at once', async (t) => {
+  const nodes = await threeNodes(t);
+  for (const type of ['classic', 'quorum', 'stream']) {
+    await Promise.all(
+      nodes.map(async ({ channel, name }, index) => {
+        await channel.assertExchange('orders', 'topic');
+        await channel.assertQueue(type, { arguments: { 'x-queue-type': type } });
+        for (const key of numbers(0, 5).map((number) => `${type}.${name}.${number}`)) {
+          await channel.bindQueue(type, 'orders', key);
+          await publish(nodes[(index + 1) % 3].channel, 'orders', key, [key]);
+        }
+      }),
+    );
+    for (const { channel } of nodes) assert.equal((await channel.checkQueue(type)).messageCount, 15);
+  }
+});
+
+test('ten thousand bindings arrive as one change, and followers outlast the trimming of the topology', async (t) => {
+  const [a, b, c] = await threeNodes(t, SMALL_SIZES);
+  await a.declare('work', 'quorum');
+  await a.channel.bindQueue('work', 'amq.topic', '#');
+  const seen = new Set();
+  b.broker.storage.topology.onChange(() => queueMicrotask(() => seen.add(b.vhost.bindingCount)));
+  const session = a.broker.openSession('guest', '/');
+  for (const patterns of [range(10_000, (index) => `key.${index}`), ['key.1'], ['key.2'], ['key.1']]) {
+    await rebind(
+      a.broker,
+      session,
+      { queue: 'work', exchange: 'amq.topic', patterns, force: true },
+      () => {},
+    );
+    assert.equal(c.vhost.bindingCount, patterns.length);
+  }
+  assert.deepEqual(seen, new Set([10_000, 1]));
+
+  for (let round = 0; round < 40; round++) {
+    await a.channel.assertQueue('churn', { arguments: { padding: 'x'.repeat(100_000) } });
+    await c.channel.deleteQueue('churn');
+  }
+  await b.stop();
+  await publish((await b.start()).channel, 'amq.topic', 'key.1', ['one']);
+  assert.deepEqual(bodies(await drain(c.channel, 'work')), ['one']);
+});
+
+test('queues spread over the nodes, leave one that is drained or stopped, and come back', async (t) => {
+  const [a, b, c] = await threeNodes(t);
+  const names = ['quorum', 'stream'].flatMap((type) => range(6, (index) => `${type}-${index}`));
+  for (const name of names)
+    await a.channel.assertQueue(name, { arguments: { 'x-queue-type': name.slice(0, 6) } });
+  const shares = () =>
+    ['a', 'b', 'c'].map((node) => names.filter((name) => ownerOf(a, name) === node).length);
+  assert.deepEqual(shares(), [4, 4, 4]);
+  await a.broker.cluster.setDrained('b', true);
+  assert.deepEqual(shares(), [6, 0, 6]);
+  await c.stop();
+  await until(() => String(shares()) === '12,0,0');
+  await c.start();
+  await b.broker.cluster.setDrained('b', false);
+  assert.deepEqual(shares(), [4, 4, 4]);
+});
+
+test('a publisher and consumers go on through moves, with nothing lost, stored twice or out of order', async (t) => {
+  const [a, b, c] = await threeNodes(t, SMALL_SIZES);
+  await c.declare('work', 'quorum');
+  await c.declare('events', 'stream');
+  for (const queue of ['work', 'events']) await a.channel.bindQueue(queue, 'amq.fanout', '');
+  await b.channel.prefetch(50);
+  const seen = { work: [], events: [] };
+  for (const queue of ['work', 'events']) {
+    await b.channel.consume(queue, (message) => {
+      seen[queue].push(String(message.content));
+      b.channel.ack(message);
+    });
+  }
+  let [sent, isDone] = [0, false];
+  const publishing = (async () => {
+    while (!isDone) await publish(a.channel, 'amq.fanout', '', numbers(sent, (sent += 20)));
+  })();
+  const { cluster } = a.broker;
+  for (const kept of ['a', 'b', 'c', 'a']) {
+    await cluster.setDrained(kept, false);
+    for (const node of ['a', 'b', 'c']) if (node !== kept) await cluster.setDrained(node, true);
+    const before = sent;
+    await until(() => sent > before + 100);
+    assert.equal(ownerOf(a, 'work'), kept);
+  }
+  isDone = true;
+  await publishing;
+  await until(() => Object.values(seen).every((all) => all.at(-1) === String(sent - 1)));
+  assert.deepEqual(seen.events, numbers(0, sent));
+  assert.deepEqual([...new Set(seen.work)], numbers(0, sent));
+  assert.equal((await c.channel.checkQueue('events')).messageCount, sent);
+});
+
+test('what a consumer held when its queue moved comes again, and its late ack does nothing', async (t) => {
+  const [a, b] = await threeNodes(t);
+  await b.declare('work', 'quorum');
+  await publish(a.channel, '', 'work', ['one']);
+  const consumer = await consume(a.channel, 'work');
+  const [first] = await consumer.take(1);
+  await b.stop();
+  const [again] = await consumer.take(1);
+  assert.deepEqual(
+    [String(again.content), again.fields.redelivered, consumer.cancelled],
+    ['one', true, false],
+  );
+  a.channel.ack(first);
+  await a.channel.close();
+  assert.deepEqual(bodies(await drain(await openChannel(a.connection), 'work')), ['one']);
+});
+
+test("while a classic queue's node is down, a publish is nacked or else held until it is back", async (t) => {
+  const [a, b] = await threeNodes(t);
+  await b.declare('home', 'classic');
+  await b.channel.assertQueue('own', { exclusive: true });
+  await publish(a.channel, '', 'home', ['before']);
+  const consumer = await consume(a.channel, 'home');
+  await consumer.take(1);
+  await assert.rejects((await openChannel(a.connection)).checkQueue('own'), /RESOURCE_LOCKED/);
+
+  await b.stop();
+  await until(() => consumer.cancelled);
+  await assert.rejects(publish(a.channel, '', 'home', ['nacked']), /nacked/);
+  (await a.connection.createChannel()).sendToQueue('home', Buffer.from('unconfirmed'), { persistent: true });
+  await assert.rejects((await openChannel(a.connection)).checkQueue('home'), /home node 'b' .* is down/);
+  await a.channel.assertQueue('own', { exclusive: true });
+
+  await b.start();
+  await until(async () => (await a.channel.checkQueue('home')).messageCount === 2);
+  assert.deepEqual(bodies(await drain(a.channel, 'home')), ['before', 'unconfirmed']);
+});
+
+test('a full queue on another node nacks just what it turned away, and gets a dead letter once it has room', async (t) => {
+  const [a, b] = await threeNodes(t);
+  await b.declare('small', 'classic', { 'x-max-length': 2, 'x-overflow': 'reject-publish' });
+  const answers = numbers(0, 4).map(
+    (body) =>
+      new Promise((resolve) =>
+        a.channel.sendToQueue('small', Buffer.from(body), { persistent: true }, resolve),
+      ),
+  );
+  assert.deepEqual((await Promise.all(answers)).map(Boolean), [false, false, true, true]);
+
+  await a.declare('source', 'quorum', { 'x-dead-letter-exchange': '', 'x-dead-letter-routing-key': 'small' });
+  await publish(a.channel, '', 'source', ['dead']);
+  a.channel.reject(await a.channel.get('source'), false);
+  await until(() => b.vhost.queues.get('small').counts.refused > 2);
+  const consumer = await consume(a.channel, 'small', { noAck: true });
+  assert.deepEqual(bodies(await consumer.take(3)), ['0', '1', 'dead']);
+});
+
+test('held and delayed messages outlive the node that took them', async (t) => {
+  const nodes = await threeNodes(t);
+  const [a] = nodes;
+  await a.channel.assertExchange('later', 'x-delayed-message', { arguments: { 'x-delayed-type': 'fanout' } });
+  await a.declare('due', 'quorum');
+  await a.channel.bindQueue('due', 'later', '');
+  await publish(a.channel, 'later', '', ['delayed'], { headers: { 'x-delay': 1000 } });
+  for (const node of nodes) {
+    await publish(node.channel, 'amq.topic', 'nowhere', [node.name]);
+    await node.stop();
+    await node.start();
+  }
+  await until(() => nodes.reduce((count, { vhost }) => count + vhost.held.size, 0) === 3);
+  assert.deepEqual(bodies(await (await consume(a.channel, 'due')).take(1)), ['delayed']);
+});
+
+test("a Pulsar lookup names the topic's node, and its clients are sent on when it moves", async (t) => {
+  const nodes = await threeNodes(t);
+  const topic = 'persistent://public/default/orders';
+  const lookUp = async ({ server }) =>
+    (await (await RawPulsar.open(t, server.pulsarUrl)).request('lookup', { topic })).url;
+  const [url, ...others] = await Promise.all(nodes.map(lookUp));
+  assert.deepEqual(others, [url, url]);
+  const client = await RawPulsar.open(t, url);
+  await client.producer(topic);
+  await client.consumer(topic);
+  const owner = nodes.find(({ server }) => server.pulsarUrl === url);
+  const other = nodes.find((node) => node !== owner);
+  await assert.rejects(
+    (await RawPulsar.open(t, other.server.pulsarUrl)).producer(topic),
+    /moved to another node/,
+  );
+  await publish(other.channel, '', 'orders', ['one']);
+
+  await other.broker.cluster.setDrained(owner.name, true);
+  for (const notice of ['closeProducer', 'closeConsumer'])
+    await client.take(({ command }) => command === notice);
+  const consumer = await (await RawPulsar.open(t, await lookUp(owner))).consumer(topic);
+  assert.equal((await consumer.take(1)).length, 1);
+});
+
+test('a deleted stream leaves nothing in NATS', async (t) => {
+  const [a, b] = await threeNodes(t);
+  const connection = await connectToNats({ servers: natsUrls });
+  t.after(() => connection.close());
+  const { streams } = await jetstreamManager(connection);
+  const own = async () =>
+    (await streams.names().next()).filter((name) => name.match(`^moving-${clusters}_.*_log-`));
+  await a.declare('events', 'stream');
+  assert.equal((await own()).length, 1);
+  await b.channel.deleteQueue('events');
+  await until(async () => (await own()).length === 0);
+});

@@ -1,0 +1,85 @@
+import assert from 'node:assert/strict';
+import { test } from 'node:test';
+import { chooseByName, evenOut } from '../../src/cluster/balance.ts';
+import { Pipe } from '../../src/cluster/pipe.ts';
+import { cutIntoRecords, decodeRecord, encodeRecord, MOST_PIECES } from '../../src/cluster/record.ts';
+import { range } from '../support/amqp.ts';
+import { Random } from '../support/random.ts';
+
+const bytesOf = (random, size) => Buffer.from(range(size, () => random.below(256)));
+
+test('a pipe delivers every parcel once and in order, though packets are lost, repeated and late', (t) => {
+  t.mock.timers.enable({ apis: ['setTimeout'] });
+  for (let seed = 1; seed <= 30; seed++) {
+    const random = new Random(seed);
+    const ends = range(2, () => ({ sent: [], received: [], inbound: [] }));
+    ends.forEach((end, index) => {
+      const publish = (packet) => ends[1 - index].inbound.push(Buffer.from(packet));
+      end.pipe = new Pipe(50, publish, (parcel) => end.received.push(Buffer.from(parcel)));
+    });
+    for (let step = 0; step < 1000 || !ends.every(({ pipe }) => pipe.isIdle); step++) {
+      const { pipe, sent, inbound } = random.pick(ends);
+      if (step < 1000 && random.oneIn(10))
+        pipe.send(sent[sent.push(bytesOf(random, 1 + random.below(200))) - 1]);
+      const [packet] = inbound.splice(random.oneIn(20) ? random.below(inbound.length) : 0, 1);
+      for (let copies = random.oneIn(15) ? 2 * random.below(2) : 1; packet && copies > 0; copies--)
+        pipe.receive(packet);
+      if (random.oneIn(20)) pipe.tick();
+      t.mock.timers.tick(10);
+      assert.ok(step < 500_000, `seed ${seed} never finishes`);
+    }
+    assert.deepEqual([ends[0].received, ends[1].received], [ends[1].sent, ends[0].sent], `seed ${seed}`);
+  }
+});
+
+test('chunks that are cut into records come back whole, and a changed bit is noticed', () => {
+  const random = new Random(1);
+  for (let round = 0; round < 50; round++) {
+    const chunks = range(random.below(150), () =>
+      bytesOf(random, random.below(random.oneIn(10) ? 3000 : 10)),
+    );
+    const joined = [];
+    let parts = [];
+    for (const pieces of cutIntoRecords(chunks, 1000)) {
+      assert.ok(
+        pieces.length <= MOST_PIECES && Buffer.concat(pieces.map(({ bytes }) => bytes)).length <= 1000,
+      );
+      const record = {
+        epoch: 7,
+        isFence: false,
+        opens: true,
+        closes: false,
+        checkpoint: { from: 3, to: 9 },
+        pieces,
+      };
+      const encoded = encodeRecord(record);
+      assert.deepEqual(decodeRecord(encoded), record);
+      for (const { bytes, endsChunk } of pieces) {
+        parts.push(bytes);
+        if (endsChunk) joined.push(Buffer.concat(parts.splice(0)));
+      }
+      encoded[random.below(encoded.length)] ^= 1 << random.below(8);
+      assert.equal(decodeRecord(encoded), undefined);
+    }
+    assert.deepEqual(joined, chunks);
+  }
+});
+
+test('journals are evened out with the fewest moves', () => {
+  const owners = new Map(range(6, (index) => [`shard-${index}`, 'a']));
+  const apply = (nodes) => {
+    const moves = evenOut(owners, nodes);
+    for (const [journal, node] of moves) owners.set(journal, node);
+    return [moves.size, ...nodes.map((node) => [...owners.values()].filter((each) => each === node).length)];
+  };
+  assert.deepEqual(apply(['a', 'b']), [3, 3, 3]);
+  assert.deepEqual(apply(['a', 'b', 'c']), [2, 2, 2, 2]);
+  assert.deepEqual(apply(['a', 'b', 'c']), [0, 2, 2, 2]);
+  assert.deepEqual(apply(['b', 'c']), [2, 3, 3]);
+  assert.deepEqual(apply([]), [0]);
+});
+
+test("a topic's partitions go to different nodes", () => {
+  const chosen = range(3, (index) => chooseByName(`orders-partition-${index + 9}`, ['a', 'b', 'c']));
+  assert.deepEqual(chosen.sort(), ['a', 'b', 'c']);
+});
