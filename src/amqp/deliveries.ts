@@ -21,6 +21,8 @@ export type Verdict = 'ack' | 'requeue' | 'fail' | 'reject';
 export class Taker {
   readonly tag: string | undefined;
   readonly timeoutMs: number;
+  /** A consumer has a new taker each time that its queue moves. They all have this in common. */
+  readonly lineage: symbol;
   /** Unset until it has begun, and in the stand-in for one whose time ran out. */
   consumer: ConsumerHandle | undefined;
   /** A consumer's, once it has begun. */
@@ -31,7 +33,10 @@ export class Taker {
   /** Set if it was cancelled only because its queue moved. */
   rejoin: (() => void) | undefined;
 
-  constructor(tag: string | undefined, timeoutMs: number) {
+  constructor(tag: string | undefined, timeoutMs: number, earlier?: Taker) {
+    this.lineage = earlier?.lineage ?? Symbol();
+    this.info = earlier?.info;
+    this.releaseGrant = earlier?.releaseGrant;
     this.tag = tag;
     this.timeoutMs = timeoutMs;
   }
@@ -112,9 +117,10 @@ export class Deliveries {
       exclusive: options.exclusive,
       arguments: options.arguments,
     };
+    const { name, type, definition } = queue;
     const check = (): void => {
-      if (!queue.definition.isInternal) session.rights.check('read', 'queue', queue.name);
-      if (queue.type === 'stream') session.checkDeadLettering(queue.name, options);
+      if (!definition.isInternal) session.rights.check('read', 'queue', name);
+      if (type === 'stream') session.checkDeadLettering(name, options);
     };
     taker.releaseGrant = session.rights.hold(check, (error) => this.#failChannel(error));
     const consumer = await this.#attach(queue, taker, request).catch((error: unknown) => {
@@ -125,7 +131,6 @@ export class Deliveries {
       taker.releaseGrant();
       return consumer.cancel();
     }
-    taker.info = { queue, consumer, arguments: options.arguments, timeoutMs: taker.timeoutMs };
     this.#consumers.set(tag, taker);
     onStart();
     this.#begin(taker, consumer);
@@ -194,7 +199,7 @@ export class Deliveries {
   }
 
   /** Nothing is delivered before `#begin`. */
-  #attach(queue: Queue, taker: Taker, request: ConsumeRequest): Promise<ConsumerHandle> {
+  async #attach(queue: Queue, taker: Taker, request: ConsumeRequest): Promise<ConsumerHandle> {
     const { sender } = this.#link;
     const { autoAck } = request;
     const encodedTag = new ByteWriter().shortText(request.name).view();
@@ -223,7 +228,9 @@ export class Deliveries {
         this.#noteCancelled(taker);
       },
     };
-    return queue.follow((current) => current.consume(request, recipient));
+    const consumer = await queue.follow((current) => (queue = current).consume(request, recipient));
+    taker.info = { queue, consumer, arguments: request.arguments, timeoutMs: taker.timeoutMs };
+    return consumer;
   }
 
   #begin(taker: Taker, consumer: ConsumerHandle): void {
@@ -244,18 +251,15 @@ export class Deliveries {
    */
   async #rejoin(queue: Queue, old: Taker, request: ConsumeRequest): Promise<void> {
     const { name } = request;
-    const taker = Object.assign(new Taker(name, old.timeoutMs), {
-      info: old.info,
-      releaseGrant: old.releaseGrant,
-    });
+    const taker = new Taker(name, old.timeoutMs, old);
     const place = Field.integer(Math.max(old.nextOffset, old.consumer!.firstOffset));
     const all =
       queue.type === 'stream' ? new Map(request.arguments).set('x-stream-offset', place) : request.arguments;
+    const reclaims = this.unacked.offsetsHeldBy(({ lineage }) => lineage === old.lineage);
     this.#consumers.set(name, taker);
     try {
-      const consumer = await this.#attach(queue, taker, { ...request, arguments: all });
+      const consumer = await this.#attach(queue, taker, { ...request, arguments: all, reclaims });
       if (this.#consumers.get(name) !== taker) return consumer.cancel();
-      taker.info = { ...taker.info!, consumer };
       this.#begin(taker, consumer);
     } catch {
       // It was deleted meanwhile, its node is down, or another consumer has taken it for itself.

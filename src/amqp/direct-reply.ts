@@ -29,6 +29,8 @@ export class DirectReply {
     if (!noAck) throw new AmqpError('PRECONDITION_FAILED', 'reply consumer cannot acknowledge');
     const queue = (this.#queue = await this.#session.declareTemporaryQueue(generateName(`${REPLY_TO}.`)));
     try {
+      // A reply may be published on any node as soon as the client has been answered.
+      await this.#session.vhost.synced();
       await consume(queue);
     } catch (error) {
       const { vhost } = this.#session;

@@ -44,6 +44,12 @@ export class Unacked<Holder> {
     while (this.#first < this.#end && this.#holders[this.#first] === undefined) this.#first++;
   }
 
+  offsetsHeldBy(isChosen: (holder: Holder) => boolean): number[] {
+    return this.#offsets.filter(
+      (_, at) => at < this.#end && this.#holders[at] && isChosen(this.#holders[at]),
+    );
+  }
+
   /** Removes and returns every entry. */
   takeAll(): UnackedEntry<Holder>[] {
     const entries: UnackedEntry<Holder>[] = [];

@@ -69,7 +69,8 @@ export class Broker implements Counted {
     this.catalogs = new Catalogs(storage.topology);
     this.startedAt = clock.now();
     this.alarms = new Alarms(storage, cluster, options, (free) =>
-      this.holdBudget.enforce(free - LOW_DISK_FACTOR * options.diskFreeBytes),
+      // A cluster's held messages are not on this disk.
+      this.holdBudget.enforce(cluster.isShared ? Infinity : free - LOW_DISK_FACTOR * options.diskFreeBytes),
     );
     this.holdBudget = new HoldBudget(options.hold, clock, logger, () =>
       Array.from(this.vhosts.values(), ({ held }) => held),

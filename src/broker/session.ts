@@ -149,20 +149,9 @@ export class Session implements Owner {
 
   /** Returns how many messages it held. */
   async deleteQueue(name: string, ifUnused: boolean, ifEmpty: boolean): Promise<number> {
-    const found = this.#findQueue(name, 'configure');
-    if (found === undefined) return 0;
-    const isDown = this.vhost.cluster.ownerOf(found.address.journal) === undefined;
-    // What a node that is down has cannot be counted, and need not be for a plain delete.
-    const depth = isDown && !ifUnused && !ifEmpty ? found : await found.follow((queue) => queue.refresh());
-    return this.edit(() => {
-      const queue = this.#findQueue(name, 'configure');
-      if (queue?.address.id !== found.address.id) return 0;
-      const { messageCount, consumerCount } = queue.isHere ? queue : depth;
-      if (ifEmpty && messageCount > 0) throw preconditionFailed(`${queue.description} not empty`);
-      if (ifUnused && consumerCount > 0) throw preconditionFailed(`${queue.description} in use`);
-      this.vhost.removeQueue(queue);
-      return messageCount;
-    });
+    return (
+      (await this.#findQueue(name, 'configure')?.follow((queue) => queue.delete({ ifUnused, ifEmpty }))) ?? 0
+    );
   }
 
   /** For a queue's own arguments, or a consumer's: naming a dead-letter exchange is a way to publish to it. */

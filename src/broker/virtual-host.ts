@@ -126,6 +126,7 @@ export class VirtualHost implements Counted {
       router: this.router,
       deadLetters: new DeadLetters(clock, this.router, this.held, findExchange),
       retire: (queue, isStillIdle) => this.#retire(queue, isStillIdle),
+      remove: (queue, check) => cluster.edit(() => this.#removeIf(queue, check)),
       ackedLimitsOf: (stream) => this.topics.ackedLimitsOf(stream),
       reportReadError: (subject, error) =>
         logger.error({ subject, cause: describeError(error) }, 'cannot read messages'),
@@ -416,6 +417,15 @@ export class VirtualHost implements Counted {
     const locator =
       textOf(settings, 'x-queue-leader-locator') ?? (isReplicated ? 'balanced' : 'client-local');
     return { name, isReplicated, staysHere: staysHere ?? (exclusive || locator === 'client-local') };
+  }
+
+  #removeIf(queue: Queue, check?: () => void): number {
+    if (queue.hasMoved) throw new MovedError(queue.description);
+    if (this.queues.get(queue.name) !== queue) return 0;
+    check?.();
+    const { messageCount } = queue;
+    this.removeQueue(queue);
+    return messageCount;
   }
 
   #retire(queue: Queue, isStillIdle: () => boolean): void {

@@ -1,4 +1,5 @@
 import type { Broker } from '../broker/broker.ts';
+import { Queue } from '../broker/queues/queue.ts';
 import { Message, MessageFlag } from '../message/message.ts';
 import { Receipt } from '../storage/destination.ts';
 import { messageSet, type Payload } from '../storage/records.ts';
@@ -50,6 +51,7 @@ export class Batch {
         (id) => (typeof id === 'number' && residents.at({ journal, id })) || [],
       )) {
         if (receipt?.hearsRefusals) receipt.refuse(this.#marks[index]);
+        else if (refusals !== 'down' && inbox instanceof Queue && inbox.deadLettersRefused) continue;
         else if (
           receipt !== undefined ||
           (refusals === 'down' && (message.flags & MessageFlag.transient) === 0)

@@ -8,7 +8,7 @@ import {
 } from '@nats-io/jetstream';
 import type { NatsConnection } from '@nats-io/transport-node';
 import { asBuffer } from '../support/bytes.ts';
-import { describeError, StorageError, UsageError } from '../support/errors.ts';
+import { describeError, EjectedError, StorageError, UsageError } from '../support/errors.ts';
 import type { Logger } from '../support/logger.ts';
 import type { Conditions } from './conditions.ts';
 import { decodeRecord, RECORD_OVERHEAD, type StreamRecord } from './record.ts';
@@ -22,6 +22,8 @@ const RETRY_MS = 50;
 const COMPLAIN_EVERY_MS = 10_000;
 /** Each is followed by an election, which a sound replica may or may not win. */
 const MOST_STEP_DOWNS = 6;
+/** A stream that has just been made is denied for a moment. */
+const MOST_DENIALS = 3000 / RETRY_MS;
 
 const Code = {
   noRecord: 10037,
@@ -173,7 +175,7 @@ export class JetStream {
       if (record !== undefined) return record;
       if (state.last_seq < sequence) throw new Error('the leader is behind');
       if (state.first_seq > sequence)
-        throw new StorageError(`the JetStream stream ${name} no longer has record ${sequence}`);
+        throw new EjectedError(`the JetStream stream ${name} no longer has record ${sequence}`);
       if (stepDowns++ === MOST_STEP_DOWNS)
         throw new StorageError(
           `record ${sequence} of the JetStream stream ${name} cannot be read from any replica`,
@@ -194,20 +196,20 @@ export class JetStream {
     return found ? asBuffer(found.data) : undefined;
   }
 
-  async #info(name: string): Promise<StreamInfo> {
-    const info = await this.#manager.streams.info(name).catch(ignoring(Code.noStream));
-    if (info === undefined) throw new StorageError(`NATS has lost the JetStream stream ${name}`);
-    return info;
+  #info(name: string): Promise<StreamInfo> {
+    return this.#manager.streams.info(name);
   }
 
   /** Tries until it succeeds or throws one of the broker's own errors. */
   async #persist<Result>(stream: string, attempt: () => Promise<Result>): Promise<Result> {
-    for (let complainAt = performance.now() + ANSWER_TIMEOUT_MS; ;) {
+    for (let [complainAt, denials] = [performance.now() + ANSWER_TIMEOUT_MS, 0]; ;) {
       this.#conditions.signal.throwIfAborted();
       try {
         return await attempt();
       } catch (error) {
         if (error instanceof StorageError || error instanceof UsageError) throw error;
+        denials = hasCode(error, Code.noStream) ? denials + 1 : 0;
+        if (denials > MOST_DENIALS) throw new StorageError(`NATS has lost the JetStream stream ${stream}`);
         await this.#conditions.pause(RETRY_MS);
         if (performance.now() < complainAt) continue;
         // The client's words for "no responders" would send an operator looking for a setting.

@@ -1,8 +1,9 @@
+import { setImmediate as nextTurn } from 'node:timers/promises';
 import type { Broker } from '../broker/broker.ts';
 import type { Call, FarJournal } from '../broker/cluster.ts';
 import type { Queue, QueueParts } from '../broker/queues/queue.ts';
 import type { Outlet, Sink, Writable } from '../storage/destination.ts';
-import { MovedError } from '../support/errors.ts';
+import { describeError, EjectedError, MovedError } from '../support/errors.ts';
 import { Batch } from './batch.ts';
 import { type Forward, type Refusals, storeForwarded, type Target } from './forwarded.ts';
 import type { NodeParts } from './parts.ts';
@@ -30,6 +31,9 @@ export class Lane implements FarJournal, Writable {
   readonly #broker: () => Broker;
   /** Those that are not done, in order. The last may still be open. */
   readonly #batches: Batch[] = [];
+  /** The calls that have not ended, and the consumers that have yet to be taken on. */
+  readonly #calls = new Map<Call, Tenure>();
+  readonly #attaching = new Set<Promise<unknown>>();
   #open: Batch | undefined;
   #lastBatchBytes = 0;
   #isSending = false;
@@ -102,14 +106,30 @@ export class Lane implements FarJournal, Writable {
   async call<Part>(kind: string, request: object): Promise<Call<Part> | undefined> {
     const { id, topology } = this.#parts;
     const written = this.#batches.at(-1);
+    this.#closeBatch();
     const tenure = await this.reach();
     if (tenure === undefined) return undefined;
     await topology.knownTo(() => [tenure.owner]);
     if (tenure !== this.#ready || tenure === this.#over) return this.call(kind, request);
     if (tenure.owner === id) throw new MovedError(`journal ${this.journal}`);
-    if (written === this.#open) this.#closeBatch();
     this.#transmit(tenure, written?.sequence ?? 0);
     return this.#callOn(tenure, kind, request);
+  }
+
+  track<Result>(attaching: Promise<Result>): Promise<Result> {
+    this.#attaching.add(attaching);
+    return attaching.finally(() => this.#attaching.delete(attaching));
+  }
+
+  /** Resolves when this node's consumers have left the journal's earlier owners, and joined the present one. */
+  async consumersHaveFollowed(): Promise<void> {
+    const current = this.#parts.registry.tenureOf(this.journal);
+    await Promise.allSettled(
+      [...this.#calls].flatMap(([call, tenure]) => (tenure === current ? [] : call.ended)),
+    );
+    await nextTurn();
+    await Promise.allSettled(this.#attaching);
+    await nextTurn();
   }
 
   /** In the turn in which the journal has come here, this stores what waits, ahead of all that is written directly. */
@@ -128,7 +148,7 @@ export class Lane implements FarJournal, Writable {
   }
 
   #closeBatch(): void {
-    this.#lastBatchBytes = Math.min(this.#open?.writer.length ?? 0, 2 * BATCH_BYTES);
+    this.#lastBatchBytes = Math.min(this.#open?.writer.length ?? this.#lastBatchBytes, 2 * BATCH_BYTES);
     this.#open = undefined;
   }
 
@@ -203,7 +223,10 @@ export class Lane implements FarJournal, Writable {
   #callOn<Part>(tenure: Tenure, kind: string, request: object): Call<Part> {
     try {
       const call = this.#parts.peers.call<Part>(tenure.owner, kind, { ...request, ...this.#claim(tenure) });
-      call.ended.catch((error: unknown) => error instanceof MovedError && this.#noteOver(tenure, error));
+      this.#calls.set(call as Call, tenure);
+      void call.ended
+        .catch((error: unknown) => error instanceof MovedError && this.#noteOver(tenure, error))
+        .finally(() => this.#calls.delete(call as Call));
       return call;
     } catch (error) {
       this.#noteOver(tenure, error);
@@ -223,7 +246,8 @@ export class Lane implements FarJournal, Writable {
 
   #fail(error: unknown): void {
     const { conditions, storage } = this.#parts;
-    if (!conditions.signal.aborted) storage.context.onFailure(error);
+    if (!conditions.signal.aborted)
+      storage.context.onFailure(new EjectedError(describeError(error), { cause: error }));
     for (const { done } of this.#batches) done.reject(error);
   }
 }

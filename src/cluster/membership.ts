@@ -30,19 +30,19 @@ export class Membership {
 
   async join(): Promise<void> {
     const { id, name, directoryId, registry, topology, jetStream, streamOf } = this.#parts;
-    await topology.edit(async () => {
+    const nodes = new Set([name, ...registry.members.keys()]).size;
+    const shards = Math.max(FEWEST_SHARDS, SHARDS_PER_NODE * Math.min(nodes, MOST_NODES));
+    const wanted = [HELD_JOURNAL, ...Array.from({ length: shards }, (_, index) => shardJournalOf(index))];
+    const missing = (): string[] => wanted.filter((journal) => !registry.assignments.has(journal));
+    await Promise.all(missing().map((journal) => jetStream.create(streamOf(journal))));
+    await topology.edit(() => {
       const known = registry.members.get(name);
       this.#checkMayJoin(known);
-      const shards = Math.max(FEWEST_SHARDS, SHARDS_PER_NODE * (registry.members.size + Number(!known)));
-      const wanted = [HELD_JOURNAL, ...Array.from({ length: shards }, (_, index) => shardJournalOf(index))];
-      const missing = wanted.filter((journal) => !registry.assignments.has(journal));
-      await Promise.all(missing.map((journal) => jetStream.create(streamOf(journal))));
-
       this.#deleteQueuesOn(name, (queue) => !queue.isStored);
       const run = { owner: id, epoch: 1 };
       registry.set({ kind: 'member', name, directoryId, run, isDrained: known?.isDrained ?? false });
       registry.set({ ...registry.charter!, shards: Math.max(shards, registry.charter!.shards) });
-      for (const journal of missing) registry.assign(journal, id);
+      for (const journal of missing()) registry.assign(journal, id);
       this.#balance();
     });
   }
@@ -56,11 +56,16 @@ export class Membership {
 
   /** Gives up the nodes that nobody hears any more. */
   expelTheSilent(): void {
-    const { registry, topology, pulse, logger } = this.#parts;
+    const { registry, topology, pulse, conditions, logger } = this.#parts;
     const silent = (): Member[] => registry.running.filter(({ run }) => pulse.isGone(run.owner));
     if (this.#isExpelling || silent().length === 0) return;
+    const began = performance.now();
     this.#isExpelling = true;
-    topology.editSoon(() => {
+    topology.editSoon(async () => {
+      // It may be this node that is cut off. A write proves that it is not, and one that was slow may mean that it was.
+      registry.set(registry.charter!);
+      await topology.map.commit.synced();
+      if (performance.now() - began > LISTEN_MS) await conditions.pause(LISTEN_MS);
       const members = silent();
       this.#isExpelling = false;
       for (const { name } of members) logger.warn({ node: name }, 'giving up a node that has gone silent');
@@ -157,8 +162,12 @@ export async function writeOffEarlierRun({
 }: Pick<NodeParts, 'name' | 'registry' | 'pulse' | 'conditions'>): Promise<void> {
   const earlier = registry.members.get(name)?.run?.owner;
   if (earlier === undefined) return;
-  await conditions.pause(LISTEN_MS);
-  if (pulse.newsOf(earlier)?.hasStopped === false) throw nameInUse(name);
+  // What comes at first may have been on its way for long.
+  await conditions.pause(TICK_MS);
+  const first = pulse.newsOf(earlier);
+  if (!first?.hasStopped) await conditions.pause(LISTEN_MS);
+  const last = pulse.newsOf(earlier);
+  if (last !== first && last?.hasStopped === false) throw nameInUse(name);
   pulse.writeOff(earlier);
 }
 

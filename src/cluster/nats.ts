@@ -47,7 +47,10 @@ export async function connectToNats(
     } catch (error) {
       const cause = describeError(error);
       if (error instanceof UsageError) throw error;
-      if (error instanceof AuthorizationError || /certificate|\b(tls|ssl)\b/i.test(cause))
+      if (
+        error instanceof AuthorizationError ||
+        /certificate|server (does not support|requires)/i.test(cause)
+      )
         throw new UsageError(`cannot connect to NATS at ${servers.join(', ')}: ${cause}`, { cause: error });
       if (tries % TRIES_PER_COMPLAINT === 0) logger.warn({ servers, cause }, 'waiting for NATS');
     }

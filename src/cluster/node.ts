@@ -1,7 +1,7 @@
 import type { Broker } from '../broker/broker.ts';
 import type { Answerer, Call, Cluster, NodeAddresses, NodeStatus } from '../broker/cluster.ts';
 import { byName } from '../support/compare.ts';
-import { EjectedError, MovedError, RefusedError } from '../support/errors.ts';
+import { EjectedError, MovedError, RefusedError, StorageError } from '../support/errors.ts';
 import { chooseByName } from './balance.ts';
 import { type Forward, storeForwarded } from './forwarded.ts';
 import { Membership } from './membership.ts';
@@ -10,16 +10,17 @@ import { ClusterPlacement } from './placement.ts';
 import { TICK_MS } from './pulse.ts';
 import { offerUndelivered } from './redelivery.ts';
 import { queueAnswerers } from './relay.ts';
-import { Tenures } from './tenures.ts';
+import { type TenureHost, Tenures } from './tenures.ts';
 
 const CUT_OFF = 'cut off from the cluster';
 /** Longer than the loss of a machine takes to mend. Then its clients are better off elsewhere. */
 const LONGEST_CUT_OFF_TICKS = 15_000 / TICK_MS;
 const LEAVING_TIMEOUT_MS = 12_000;
+const DETOUR_EVERY_TICKS = 2000 / TICK_MS;
 const REDELIVER_EVERY_TICKS = 2000 / TICK_MS;
 
 /** One run of one node of a cluster, from joining to leaving. */
-export class ClusterNode implements Cluster {
+export class ClusterNode implements Cluster, TenureHost {
   readonly node: string;
   readonly isShared = true;
   readonly placement: ClusterPlacement;
@@ -31,22 +32,20 @@ export class ClusterNode implements Cluster {
   #membership: Membership | undefined;
   #state: 'joining' | 'joined' | 'leaving' = 'joining';
   #leaseUntil = Infinity;
+  #leaseRenewal: Promise<unknown> | undefined;
   #othersAlarm: string | undefined;
   #toldObstacle: string | undefined;
   #ticks = 0;
   #cutOffTicks = 0;
+  #wasParted = false;
   #isChangeDue = false;
 
   constructor(parts: NodeParts) {
     const { name, registry, peers, pulse } = parts;
     this.node = name;
     this.#parts = parts;
-    this.#tenures = new Tenures(parts);
+    this.#tenures = new Tenures(parts, this);
     this.placement = new ClusterPlacement(parts, this.#tenures, () => this.#broker);
-    this.#tenures.onMoved = (journal) => {
-      this.placement.review(journal);
-      this.#noteChange();
-    };
     registry.onChange = (journal) => this.#noteRegistryChange(journal);
     pulse.onNews = () => this.#noteNews();
     pulse.onTick = () => this.#tick();
@@ -67,13 +66,39 @@ export class ClusterNode implements Cluster {
     return performance.now() > this.#leaseUntil ? CUT_OFF : this.#othersAlarm;
   }
 
+  get leaseRenewal(): Promise<unknown> | undefined {
+    if (this.obstacle !== CUT_OFF) return undefined;
+    return (this.#leaseRenewal ??= this.#parts.conditions
+      .until(() => this.obstacle !== CUT_OFF)
+      .then(
+        () => (this.#leaseRenewal = undefined),
+        () => new Promise(() => {}),
+      ));
+  }
+
+  onMoved(journal: string): void {
+    this.placement.review(journal);
+    this.#noteChange();
+  }
+
+  consumersHaveFollowed(journal: string): Promise<unknown> {
+    return Promise.all([
+      this.placement.consumersHaveFollowed(journal),
+      this.#parts.peers.askAll('followed', journal),
+    ]);
+  }
+
   async join(broker: Broker): Promise<void> {
     const { conditions, topology, peers } = this.#parts;
     const tenures = this.#tenures;
     this.#broker = broker;
     peers.answer('forward', (forward: Forward, _call, bytes) =>
-      storeForwarded(broker, tenures.storeFor(forward), forward, bytes),
+      storeForwarded(broker, tenures.storeFor(forward), forward, bytes).catch((error: unknown) => {
+        // This node is about to leave, and the sender turns to the next owner.
+        throw error instanceof StorageError ? new MovedError(`journal ${forward.journal}`) : error;
+      }),
     );
+    peers.answer('followed', (journal: string) => this.placement.consumersHaveFollowed(journal));
     for (const [kind, answerer] of Object.entries(queueAnswerers(broker, tenures)))
       peers.answer(kind, answerer);
     const membership = new Membership(this.#parts, this.#tenures, this.#broker);
@@ -211,13 +236,25 @@ export class ClusterNode implements Cluster {
       const alarmed = registry.running.find(({ run }) => alarmOf(run.owner));
       this.#othersAlarm =
         alarmed && `waiting for node '${alarmed.name}', which is ${alarmOf(alarmed.run.owner)}`;
-      this.#leaseUntil = pulse.leaseAmong(registry.runningIds);
+      // What it has yet to read may say that it has been given up.
+      if (this.obstacle !== CUT_OFF || !topology.isBehind)
+        this.#leaseUntil = pulse.leaseAmong(registry.runningIds);
       pulse.tell({ alarm: this.#broker.alarms.ownReason });
     }
     this.#membership?.expelTheSilent();
     topology.review();
     conditions.review();
     if (this.#toldObstacle !== (this.#toldObstacle = this.obstacle)) this.#noteChange();
+  }
+
+  /** NATS does not relay, so two nodes whose servers have lost each other need one of them to use a third. */
+  #detourIfParted(): void {
+    const { id, registry, pulse } = this.#parts;
+    const isParted = registry.runningIds.some(
+      (other) => other < id && !pulse.hears(other) && !pulse.isGone(other),
+    );
+    if (isParted && this.#wasParted) pulse.tryAnotherServer();
+    this.#wasParted = isParted;
   }
 
   #tick(): void {
@@ -228,6 +265,7 @@ export class ClusterNode implements Cluster {
     this.#cutOffTicks = this.obstacle === CUT_OFF ? this.#cutOffTicks + 1 : 0;
     if (this.#cutOffTicks === LONGEST_CUT_OFF_TICKS)
       storage.context.onFailure(new EjectedError(`the node is ${CUT_OFF}`));
+    if (this.#ticks % DETOUR_EVERY_TICKS === 0) this.#detourIfParted();
     if (++this.#ticks % REDELIVER_EVERY_TICKS === 0) offerUndelivered(this.#broker);
   }
 }

@@ -5,13 +5,14 @@ import type { LogStore } from '../storage/log-store.ts';
 import { ownJournalOf } from '../storage/storage.ts';
 import { RefusedError } from '../support/errors.ts';
 import { chooseByName } from './balance.ts';
+import { LEDGER_LOG } from './forwarded.ts';
 import { Lane } from './lane.ts';
 import type { NodeParts } from './parts.ts';
 import { HELD_JOURNAL, homeJournalOf, isLongLivedJournal, shardJournalOf } from './registry.ts';
 import type { Tenures } from './tenures.ts';
 
-/** Longer than an election. Other nodes cannot edit the topology meanwhile, so it is not much longer. */
-const MAKING_TIMEOUT_MS = 20_000;
+/** Longer than an election. Other nodes cannot edit the topology meanwhile, so a failure is followed by as long a rest. */
+const MAKING_TIMEOUT_MS = 15_000;
 
 /** Puts replicated logs in the shards or in journals of their own, and the rest on their nodes' disks. */
 export class ClusterPlacement implements Placement {
@@ -22,6 +23,7 @@ export class ClusterPlacement implements Placement {
   readonly #lanes = new Map<string, Lane>();
   /** The long-lived journals that were made in the edits under way, and the names by which they are to be spread. */
   readonly #toSpread = new Map<string, string>();
+  #restUntil = 0;
 
   constructor(parts: NodeParts, tenures: Tenures, broker: () => Broker) {
     this.#parts = parts;
@@ -36,6 +38,7 @@ export class ClusterPlacement implements Placement {
       if (address.journal === homeJournalOf(name) && durability !== 'none')
         await storage.resumeLog(address.id, { durability, longLived: false });
     }
+    await storage.resumeLog(LEDGER_LOG, { durability: 'all', longLived: false });
     await storage.begin();
   }
 
@@ -54,6 +57,10 @@ export class ClusterPlacement implements Placement {
   review(journal: string): void {
     if (this.#parts.registry.tenureOf(journal) === undefined) this.#lanes.delete(journal);
     else this.#lanes.get(journal)?.arrive();
+  }
+
+  consumersHaveFollowed(journal: string): Promise<void> | undefined {
+    return this.#lanes.get(journal)?.consumersHaveFollowed();
   }
 
   /** Resolves when all that has been forwarded so far has been answered. */
@@ -76,6 +83,8 @@ export class ClusterPlacement implements Placement {
 
   async createLongLivedLog(): Promise<LogAddress> {
     const { id: owner, registry, conditions } = this.#parts;
+    const refusal = new RefusedError('unavailable', 'JetStream cannot make a stream with three replicas now');
+    if (performance.now() < this.#restUntil) throw refusal;
     const id = this.#nextLogId();
     const address = { journal: ownJournalOf(id), id };
     const deadline = performance.now() + MAKING_TIMEOUT_MS;
@@ -85,7 +94,8 @@ export class ClusterPlacement implements Placement {
     await conditions.until(() => isOpen() || performance.now() > deadline);
     if (isOpen()) return address;
     this.dropLog(address);
-    throw new RefusedError('unavailable', 'JetStream cannot make a stream with three replicas now');
+    this.#restUntil = performance.now() + MAKING_TIMEOUT_MS;
+    throw refusal;
   }
 
   placeLongLivedLog({ journal }: LogAddress, { name, staysHere }: LogWish): void {

@@ -117,6 +117,10 @@ export class Pulse {
     return (echoes.sort((a, b) => b - a).at(ids.length >>> 1) ?? -Infinity) + LEASE_MS;
   }
 
+  tryAnotherServer(): void {
+    this.#connection.reconnect().catch(() => {});
+  }
+
   /** Forgets the silent ones, but for these. */
   retain(ids: ReadonlySet<string>): void {
     for (const id of this.#silentFrom.keys()) {
@@ -153,7 +157,10 @@ export class Pulse {
   #hear(beat: Beat): void {
     const { id, pauseMs, hasStopped } = beat;
     const silentFrom = this.#ticks + SILENT_AFTER_TICKS + pauseMs / TICK_MS;
-    if (!this.#beats.has(id)) this.beatSoon();
+    const before = this.#beats.get(id);
+    // A NATS server that has been frozen passes on old beats.
+    if (before?.hasStopped || (!hasStopped && beat.sentAt < (before?.sentAt ?? 0))) return;
+    if (before === undefined) this.beatSoon();
     if (id === this.#id) this.#hasHeardItself = true;
     this.#beats.set(id, beat);
     this.#silentFrom.set(id, hasStopped ? 0 : Math.max(silentFrom, this.#silentFrom.get(id) ?? 0));

@@ -1,13 +1,13 @@
 // The owner's side of another node's requests about a queue.
 import type { Broker } from '../broker/broker.ts';
 import type { Answerer, Call } from '../broker/cluster.ts';
-import type { ConsumeRequest, Depth, Queue } from '../broker/queues/queue.ts';
+import type { ConsumeRequest, DeleteConditions, Depth, Queue } from '../broker/queues/queue.ts';
 import type { ConsumerHandle, Delivery, Recipient } from '../delivery/consumer.ts';
 import { decodeTable } from '../message/field-table.ts';
 import { ByteReader } from '../support/byte-reader.ts';
 import { ByteWriter } from '../support/byte-writer.ts';
 import { Deferred } from '../support/deferred.ts';
-import { RefusedError } from '../support/errors.ts';
+import { MovedError, RefusedError } from '../support/errors.ts';
 import { OffsetSet } from '../support/offset-set.ts';
 import { writeMessage } from './message-bytes.ts';
 import type { Claim, Tenures } from './tenures.ts';
@@ -56,9 +56,18 @@ export function queueAnswerers(broker: Broker, tenures: Tenures): Record<string,
       return { messageCount, consumerCount };
     },
     purge: (request: QueueRequest & Claim) => queueFor(request).purge(),
+    delete: async (request: QueueRequest & Claim & DeleteConditions) => {
+      const count = await queueFor(request).delete(request);
+      await broker.synced();
+      return count;
+    },
     sync: (claim: Claim) => tenures.storeFor(claim).synced(),
-    take: (request: TakeRequest & Claim, call) =>
-      new Relay(call as Call<OwnersPart | TakersPart>).run(queueFor(request), request),
+    take: (request: TakeRequest & Claim, call) => {
+      const relay = new Relay(call as Call<OwnersPart | TakersPart>);
+      const queue = queueFor(request);
+      const release = tenures.whenOver(request, () => relay.fail(new MovedError(request.description)));
+      return relay.run(queue, request).finally(release);
+    },
   };
 }
 
@@ -89,6 +98,8 @@ class Relay implements Recipient {
     const consumer = this.#consumer;
     if (consumer === undefined) return;
     try {
+      // The reader would otherwise come back to an offset that a crash has given to another message.
+      if (queue.type === 'stream') await consumer.store.synced();
       this.#hasBegun = true;
       this.#flush();
       await Promise.race([this.#call.ended, this.#failed.promise]);
@@ -124,7 +135,11 @@ class Relay implements Recipient {
 
   cancelled(_consumer: ConsumerHandle, error?: unknown): void {
     if (error === undefined) this.#flushSoon();
-    else this.#failed.reject(error);
+    else this.fail(error);
+  }
+
+  fail(error: unknown): void {
+    this.#failed.reject(error);
   }
 
   #flushSoon(): void {

@@ -1,6 +1,7 @@
 import type { Call } from '../broker/cluster.ts';
 import {
   type ConsumeRequest,
+  type DeleteConditions,
   type Depth,
   Queue,
   type QueueParts,
@@ -16,6 +17,7 @@ import { RemoteConsumer } from './remote-consumer.ts';
 /** The part of a lane that a queue uses. */
 export interface Way {
   readonly home: string | undefined;
+  track<Result>(attaching: Promise<Result>): Promise<Result>;
   call<Part>(kind: string, request: object): Promise<Call<Part> | undefined>;
 }
 
@@ -43,13 +45,26 @@ export class RemoteQueue extends Queue {
     ).ended) as number;
   }
 
+  /** Its owner checks the conditions. A queue whose home is down can be deleted only without any. */
+  override async delete(conditions: DeleteConditions): Promise<number> {
+    try {
+      return (await (
+        await this.#call('delete', conditions)
+      ).ended) as number;
+    } catch (error) {
+      const isMissing = error instanceof RefusedError && error.refusal === 'not-found';
+      if (!isMissing || (!this.#isDeleted && (conditions.ifEmpty || conditions.ifUnused))) throw error;
+      return this.surroundings.remove(this);
+    }
+  }
+
   async consume(request: ConsumeRequest, recipient: Recipient): Promise<ConsumerHandle> {
     const consumer = this.#consumerFor(request, recipient);
     const take = {
       autoAck: request.autoAck,
       request: { ...request, arguments: encodeTable(request.arguments) },
     };
-    await consumer.begin(await this.#call('take', take));
+    await this.#way.track(this.#call('take', take).then((call) => consumer.begin(call)));
     return consumer;
   }
 
@@ -84,7 +99,10 @@ export class RemoteQueue extends Queue {
     return new RemoteConsumer(options, recipient, { synced }, this.surroundings.clock);
   }
 
-  async #call<Part>(kind: string, more?: Omit<TakeRequest, keyof QueueRequest>): Promise<Call<Part>> {
+  async #call<Part>(
+    kind: string,
+    more?: DeleteConditions | Omit<TakeRequest, keyof QueueRequest>,
+  ): Promise<Call<Part>> {
     const { address, description } = this;
     const call = this.#isDeleted
       ? undefined

@@ -70,6 +70,11 @@ export class SharedTopology {
     return topology;
   }
 
+  /** Whether some node has told of a record that is not in force here. */
+  get isBehind(): boolean {
+    return this.#isPassing || this.#newest > this.#parts.journal.last;
+  }
+
   async edit<Result>(change: () => Result | Promise<Result>): Promise<Result> {
     if (!this.#enter()) await this.#awaitTurn();
     try {
@@ -79,7 +84,7 @@ export class SharedTopology {
     }
   }
 
-  editSoon(change: () => void): void {
+  editSoon(change: () => unknown): void {
     const { conditions, context } = this.#parts;
     const edited = this.edit(change)
       .catch((error: unknown) => conditions.signal.aborted || context.onFailure(error))
@@ -128,9 +133,13 @@ export class SharedTopology {
     return this.holder === this.#parts.id && !this.#isPassing;
   }
 
+  get #newest(): number {
+    return Math.max(...this.#parts.pulse.others.map(([, { applied }]) => applied));
+  }
+
   #nextStep(): Promise<void> | undefined {
     const { id, journal, pulse } = this.#parts;
-    const newest = Math.max(...pulse.others.map(([, { applied }]) => applied));
+    const newest = this.#newest;
     const isVacant = (): boolean => this.holder === undefined || pulse.isGone(this.holder);
     if (newest > journal.last) return this.#holds ? this.#checkIsOwn(newest) : this.#follow(newest);
     if (!this.#holds) return this.#waiting.length > 0 && isVacant() ? this.#givePen(id, isVacant) : undefined;

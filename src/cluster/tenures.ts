@@ -16,21 +16,37 @@ export interface Claim {
   readonly epoch: number;
 }
 
+interface Serving {
+  readonly store: LogStore;
+  readonly epoch: number;
+  readonly onOver: Set<() => void>;
+}
+
+/** What the journals that are open here need to know of the rest of the node. */
+export interface TenureHost {
+  /** Called in the turn in which a journal has come here or left. */
+  onMoved(journal: string): void;
+  /** Resolves when every node's consumers of a journal that has just come here have followed it. */
+  consumersHaveFollowed(journal: string): Promise<unknown>;
+  /** It is set while the node may have been given up, when another may be delivering the same messages. */
+  readonly leaseRenewal: Promise<unknown> | undefined;
+}
+
 /** Opens the journals that the topology gives to this node, and closes those that it takes away. */
 export class Tenures {
   /** The long-lived journals that this node is making, which no queue names yet. */
   readonly making = new Set<string>();
-  /** Called in the turn in which a journal has come here or left. */
-  onMoved: (journal: string) => void = () => {};
+  readonly #host: TenureHost;
   readonly #parts: NodeParts;
-  readonly #serving = new Map<string, { readonly store: LogStore; readonly epoch: number }>();
+  readonly #serving = new Map<string, Serving>();
   /** From the fence to the last write. */
   readonly #writing = new Set<string>();
   readonly #begun = new WeakSet<Tenure>();
   #broker: Broker | undefined;
   #isLeaving = false;
 
-  constructor(parts: NodeParts) {
+  constructor(parts: NodeParts, host: TenureHost) {
+    this.#host = host;
     this.#parts = parts;
     const { peers, conditions } = parts;
     peers.answer('opened', (claim: Claim) => this.opened(claim));
@@ -56,6 +72,13 @@ export class Tenures {
     return serving.store;
   }
 
+  /** For a journal that is open here. Returns a function that calls it off. */
+  whenOver({ journal }: Claim, listener: () => void): () => void {
+    const { onOver } = this.#serving.get(journal)!;
+    onOver.add(listener);
+    return () => onOver.delete(listener);
+  }
+
   async opened(claim: Claim): Promise<void> {
     const { registry, conditions } = this.#parts;
     const { journal, epoch } = claim;
@@ -70,8 +93,7 @@ export class Tenures {
     const home = homeJournalOf(name);
     const store = this.storeOf(home)!;
     this.#broker = broker;
-    store.resumeLog(LEDGER_LOG, 'none');
-    this.#serving.set(home, { store, epoch: registry.tenureOf(home)!.epoch });
+    this.#serving.set(home, { store, epoch: registry.tenureOf(home)!.epoch, onOver: new Set() });
     for (const journal of registry.assignments.keys()) this.review(journal);
     conditions.review();
   }
@@ -91,7 +113,7 @@ export class Tenures {
   async end(): Promise<void> {
     const { name, conditions } = this.#parts;
     this.#isLeaving = true;
-    this.#serving.delete(homeJournalOf(name));
+    this.#stopServing(homeJournalOf(name));
     conditions.review();
     await Promise.all([
       this.storeOf(homeJournalOf(name))!.synced(),
@@ -151,19 +173,34 @@ export class Tenures {
     const journal = store.name;
     const wasWanted = isWanted();
     if (wasWanted) {
-      this.#serving.set(journal, { store, epoch });
+      this.#serving.set(journal, { store, epoch, onOver: new Set() });
+      this.#gateDeliveries(store, epoch);
       broker.rehome(journal);
       this.#dropStrays(store);
-      this.onMoved(journal);
+      this.#host.onMoved(journal);
       logger.debug({ journal, epoch }, 'opened a journal');
       conditions.review();
       await conditions.until(() => !isWanted());
-      this.#serving.delete(journal);
+      this.#stopServing(journal);
       broker.rehome(journal);
-      this.onMoved(journal);
+      this.#host.onMoved(journal);
     }
     // Logs that were never taken up do not know what they keep, so no checkpoint may speak for them.
     await storage.release(store, wasWanted && !this.isGarbage(journal));
+  }
+
+  #stopServing(journal: string): void {
+    const { onOver = [] } = this.#serving.get(journal) ?? {};
+    this.#serving.delete(journal);
+    for (const listener of onOver) listener();
+  }
+
+  /** Where order counts, nothing is delivered until it is known which keys each consumer was working on. */
+  #gateDeliveries(store: LogStore, epoch: number): void {
+    const host = this.#host;
+    const open = (): void => (following = undefined);
+    let following = epoch === 1 ? undefined : host.consumersHaveFollowed(store.name).then(open, open);
+    store.awaitedByDeliveries = (keepOrder) => host.leaseRenewal ?? (keepOrder ? following : undefined);
   }
 
   /** These are of queues that were deleted while the journal had no owner, or just before its owner was lost. */

@@ -65,6 +65,11 @@ export class Backlog {
     return this.#ready.has(offset);
   }
 
+  /** The first from an offset on, whether or not it may be delivered yet. */
+  next(from: number): number {
+    return this.#ready.next(from);
+  }
+
   oldest(): number {
     const offset = this.#ready.first();
     return offset < this.end ? offset : NONE;

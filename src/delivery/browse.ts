@@ -3,6 +3,7 @@ import type { Log } from '../storage/log.ts';
 import { Deferred } from '../support/deferred.ts';
 import { Pacer } from '../support/pacer.ts';
 import { MessageReader } from './message-reader.ts';
+import { CONGESTION_PAUSE_MS } from './turn.ts';
 
 /**
  * Shows a log's kept messages from an offset on, oldest first, until `visit` returns false or the log's end as it
@@ -20,7 +21,9 @@ export async function browse(
     onLoaded: () => loaded.resolve(),
     onReadError: (error) => loaded.reject(error),
   });
-  const pacer = new Pacer(log.store.context.clock);
+  const { context } = log.store;
+  const pacer = new Pacer(context.clock);
+  let hasCopied = false;
   const { end } = log;
   for (let offset; (offset = nextShown(log, from, ackedSince)) < end && !log.isDropped;) {
     const message = reader.read(offset);
@@ -30,12 +33,17 @@ export async function browse(
       continue;
     }
     const isShown = message.arrivedAt >= ackedSince || log.keeper.unacked.has(offset);
+    const { unsyncedBytes } = context;
     if (isShown && !visit(message, offset)) return;
+    hasCopied ||= context.unsyncedBytes > unsyncedBytes;
     from = offset + 1;
     if (!pacer.step(8 + (message.bodySize >>> 8))) continue;
-    // A visitor may be writing copies, and must then wait for the disk as a publisher does.
-    if (log.store.context.congested) await log.store.commit.synced();
+    // A visitor that writes copies must wait for them to be stored, as a publisher does.
+    if (hasCopied && context.congested) await log.store.synced();
+    while (hasCopied && context.congested)
+      await new Promise<void>((resolve) => context.clock.after(CONGESTION_PAUSE_MS, resolve));
     await pacer.pause();
+    hasCopied = false;
   }
 }
 

@@ -41,6 +41,8 @@ export interface ConsumerOptions {
   readonly exclusive: boolean;
   /** The keys that it wants from a key-shared subscription, in place of those that its name would give it. */
   readonly hashRanges?: readonly HashRange[];
+  /** The offsets that its client still holds from before the queue moved. */
+  readonly reclaims?: readonly number[];
 }
 
 /** A consumer as its door sees it, on whichever node its queue is. It can settle what it holds even once cancelled. */

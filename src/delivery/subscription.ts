@@ -9,6 +9,7 @@ import { Consumer, type ConsumerOptions, type Delivery, type Recipient } from '.
 import { type Discard, Discards } from './discards.ts';
 import type { StaleKey } from './dispatchers/dispatcher.ts';
 import { Pump } from './pump.ts';
+import { Reclaims } from './reclaims.ts';
 import { Returns } from './returns.ts';
 import { isSameDispatch, type Rules } from './rules.ts';
 import { Traffic } from './traffic.ts';
@@ -55,6 +56,8 @@ export class Subscription {
   #pump: Pump;
   /** The log's end at the last turn, or when the rules last changed. */
   #seenEnd: number;
+  #reclaims: Reclaims | undefined;
+  #awaited: Promise<unknown> | undefined;
   #isClosed = false;
 
   constructor(log: Log, cursor: Cursor, rules: Rules, host: SubscriptionHost) {
@@ -108,11 +111,8 @@ export class Subscription {
     this.#backlog.rules = rules;
     this.#seenEnd = this.log.end;
     this.#wakeup.soon();
-    if (keepsDispatcher) return this.#pump.renewLimits();
-    this.#pump.limit?.close();
-    this.#backlog.removeIndexes();
-    this.#pump = new Pump(this.#backlog, this.cursor, this.#discards, this.#returns);
-    for (const consumer of this.consumers) this.#pump.dispatcher.join(consumer);
+    if (keepsDispatcher) this.#pump.renewLimits();
+    else this.#restartDispatch();
   }
 
   /** The log has grown. An idle queue with no features has nothing to do about that. */
@@ -139,6 +139,7 @@ export class Subscription {
     const consumer = new Consumer(this, options, recipient);
     this.#pump.dispatcher.join(consumer);
     this.consumers.add(consumer);
+    if (options.reclaims?.length) this.#reclaim(consumer, options.reclaims);
     this.#wakeup.soon();
     this.#host.onConsumersChanged(this);
     return consumer;
@@ -237,6 +238,7 @@ export class Subscription {
 
   /** Cancels its consumers. Whatever they go on to settle is ignored. */
   close(error?: unknown): void {
+    if (this.unacked > 0) this.cursor.suspectAllBelow(this.#backlog.horizon);
     this.#isClosed = true;
     this.#wakeup.stop();
     this.#pump.limit?.close();
@@ -245,7 +247,7 @@ export class Subscription {
 
   /** Does what can be done now, up to a turn's worth, and arranges to be run again for the rest. */
   run(): void {
-    if (this.#isClosed) return;
+    if (this.#isClosed || this.#isHeldUp()) return;
     const backlog = this.#backlog;
     const { end, store } = this.log;
     const turn = new Turn(this.#host.clock.now(), store.context, end - this.#seenEnd);
@@ -254,7 +256,8 @@ export class Subscription {
       backlog.refresh(turn.now);
       this.#returns.run(turn, this.#pump.dispatcher);
       this.#discards.run(backlog.reader, turn);
-      this.#pump.run(turn);
+      if (this.#reclaims === undefined) this.#pump.run(turn);
+      else if (this.#reclaims.run(turn)) this.#restartDispatch();
       this.#answerFetches(turn);
     } catch (error) {
       if (!(error instanceof MalformedError || error instanceof StorageError)) throw error;
@@ -264,6 +267,34 @@ export class Subscription {
     }
     if (turn.isUnfinished) this.#wakeup.soon();
     this.#wakeup.at(Math.min(turn.nextAt, this.#discards.nextTime));
+  }
+
+  /** The new dispatcher takes account of what consumers hold. */
+  #restartDispatch(): void {
+    this.#reclaims = undefined;
+    this.#pump.limit?.close();
+    this.#backlog.removeIndexes();
+    this.#pump = new Pump(this.#backlog, this.cursor, this.#discards, this.#returns);
+    for (const consumer of this.consumers) this.#pump.dispatcher.join(consumer);
+    this.#wakeup.soon();
+  }
+
+  #reclaim(consumer: Consumer, offsets: readonly number[]): void {
+    const { dispatch, succession } = this.rules;
+    if (dispatch === 'key-shared') (this.#reclaims ??= new Reclaims(this.#backlog)).add(consumer, offsets);
+    else if (succession !== undefined) {
+      // It was the one that was served, so it goes to the front of the line.
+      for (const other of Array.from(this.consumers))
+        if (other !== consumer && this.consumers.delete(other)) this.consumers.add(other);
+      this.#restartDispatch();
+    }
+  }
+
+  #isHeldUp(): boolean {
+    const { dispatch, succession } = this.rules;
+    const awaited = this.log.store.awaitedByDeliveries(dispatch === 'key-shared' || succession !== undefined);
+    if (awaited !== this.#awaited) void awaited?.then(() => this.#wakeup.soon());
+    return (this.#awaited = awaited) !== undefined;
   }
 
   #answerFetches(turn: Turn): void {

@@ -95,7 +95,7 @@ export class Cursor {
 
   /** Deliveries are not journalled, so after a crash any message may have been delivered. */
   suspectAllBelow(end: number): void {
-    this.#suspectBelow = end;
+    this.#suspectBelow = Math.max(this.#suspectBelow, end);
   }
 
   /** Writes what has changed since the last call, for `replayChanges`. */

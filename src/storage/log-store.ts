@@ -34,6 +34,8 @@ export class LogStore implements Writable {
   blocks!: Blocks;
   /** The highest id that its journal has ever named. */
   highestLogId = 0;
+  /** What deliveries must wait for, if anything, where another node may be making them too or just has been. */
+  awaitedByDeliveries: (keepOrder: boolean) => Promise<unknown> | undefined = () => undefined;
 
   readonly #checkpoints: Checkpoints;
   readonly #housekeeper: Housekeeper;

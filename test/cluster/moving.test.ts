@@ -98,8 +98,8 @@ test('ten thousand bindings arrive as one change, and followers outlast the trim
   }
   assert.deepEqual(seen, new Set([10_000, 1]));
 
-  for (let round = 0; round < 40; round++) {
-    await a.channel.assertQueue('churn', { arguments: { padding: 'x'.repeat(100_000) } });
+  for (let round = 0; round < 80; round++) {
+    await a.channel.assertQueue('churn', { arguments: { padding: 'x'.repeat(60_000) } });
     await c.channel.deleteQueue('churn');
   }
   await b.stop();
@@ -172,6 +172,41 @@ test('what a consumer held when its queue moved comes again, and its late ack do
   a.channel.ack(first);
   await a.channel.close();
   assert.deepEqual(bodies(await drain(await openChannel(a.connection), 'work')), ['one']);
+});
+
+for (const dispatch of ['key-shared', 'failover']) {
+  test(`with ${dispatch} dispatch, a key that a client is working on stays with it when the queue moves`, async (t) => {
+    const [a, b, c] = await threeNodes(t);
+    await c.declare('work', 'quorum', { 'x-dispatch': dispatch });
+    await a.channel.bindQueue('work', 'amq.fanout', '');
+    const send = (body) =>
+      Promise.all(numbers(0, 20).map((key) => publish(a.channel, 'amq.fanout', key, [body])));
+    const slow = await consume(b.channel, 'work');
+    await send('first');
+    await slow.take(20);
+    // It is on the next owner, so it comes back first, and by its name alone it would get some of the keys.
+    const eager = await consume(a.channel, 'work', { noAck: true });
+    await send('second');
+    for (const node of ['b', 'c']) await a.broker.cluster.setDrained(node, true);
+
+    const repeats = () => slow.messages.slice(20).filter(({ content }) => String(content) === 'first');
+    await until(() => repeats().length === 20);
+    assert.deepEqual(eager.messages, []);
+    b.channel.ackAll();
+    const seconds = () =>
+      [...slow.messages, ...eager.messages].filter(({ content }) => String(content) === 'second');
+    await until(() => new Set(seconds().map(({ fields }) => fields.routingKey)).size === 20);
+    assert.ok(!bodies(eager.messages).includes('first'));
+  });
+}
+
+test('a conditional delete is checked where the queue is', async (t) => {
+  const [a, b] = await threeNodes(t);
+  await b.declare('work', 'quorum');
+  await publish(a.channel, '', 'work', ['one']);
+  await assert.rejects((await openChannel(a.connection)).deleteQueue('work', { ifEmpty: true }), /not empty/);
+  assert.equal((await a.channel.deleteQueue('work')).messageCount, 1);
+  assert.equal(a.vhost.queues.size, 0);
 });
 
 test("while a classic queue's node is down, a publish is nacked or else held until it is back", async (t) => {

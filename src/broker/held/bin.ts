@@ -56,6 +56,11 @@ export class Bin implements BinLabel {
     this.log = log;
   }
 
+  /** Its messages did reach a queue, so no budget takes them. */
+  get isSpared(): boolean {
+    return this.reason === 'poison' || this.reason === 'undelivered';
+  }
+
   get size(): number {
     return this.log.keeper.unacked.size(this.log.end);
   }

@@ -18,7 +18,7 @@ interface Share {
   bytes: number;
 }
 
-/** Keeps a broker's held messages within an age and a size. Poison messages neither count nor go. */
+/** Keeps a broker's held messages within an age and a size. Poison and undelivered messages neither count nor go. */
 export class HoldBudget {
   readonly limits: HoldLimits;
   readonly #clock: Clock;
@@ -49,7 +49,7 @@ export class HoldBudget {
     let atMost = 0;
     for (const held of this.#all()) {
       for (const bin of held.bins) {
-        if (bin.reason === 'poison') continue;
+        if (bin.isSpared) continue;
         this.#evictOlderThan(held, bin, now - this.limits.maxAgeMs);
         atMost += bin.log.runs.bytes;
       }
@@ -101,7 +101,7 @@ export class HoldBudget {
     return this.#all().flatMap((held) => {
       const byExchange = new Map<string, Share>();
       for (const bin of held.bins) {
-        const bytes = bin.reason !== 'poison' && isCounted(bin) ? bin.bytes : 0;
+        const bytes = !bin.isSpared && isCounted(bin) ? bin.bytes : 0;
         if (bytes === 0) continue;
         const share = byExchange.get(bin.exchange) ?? { held, bins: new Map(), bytes: 0 };
         share.bins.set(bin, bytes);

@@ -107,7 +107,7 @@ export class Held {
 
   #evictOneBin(): void {
     for (const bin of this.#bins.values()) {
-      if (bin.reason === 'poison' || bin.users > 0) continue;
+      if (bin.isSpared || bin.users > 0) continue;
       this.evicted[bin.reason] += bin.size;
       return this.remove(bin);
     }

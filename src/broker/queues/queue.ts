@@ -6,8 +6,9 @@ import { type FieldTable, tableIdentity } from '../../message/field-table.ts';
 import type { Outlet } from '../../storage/destination.ts';
 import { Log } from '../../storage/log.ts';
 import { MovedError } from '../../support/errors.ts';
+import { preconditionFailed } from '../arguments/checks.ts';
 import type { QueueDefinition, QueueType } from '../arguments/queue-arguments.ts';
-import { deadLetterSettings, DEFAULT_CONSUMER_TIMEOUT_MS, integerOf } from '../arguments/settings.ts';
+import { deadLetterSettings, DEFAULT_CONSUMER_TIMEOUT_MS, integerOf, textOf } from '../arguments/settings.ts';
 import type { LogAddress } from '../cluster.ts';
 import { DiscardCounts } from '../dead-letters.ts';
 import { Inbox } from '../inbox.ts';
@@ -24,6 +25,8 @@ export interface ConsumeRequest {
   readonly autoAck: boolean;
   readonly exclusive: boolean;
   readonly arguments: FieldTable;
+  /** The offsets that its client still holds from before the queue moved. */
+  readonly reclaims?: readonly number[];
 }
 
 export interface SubscriptionLag extends Lag {
@@ -35,6 +38,11 @@ export interface SubscriptionLag extends Lag {
 export interface Depth {
   readonly messageCount: number;
   readonly consumerCount: number;
+}
+
+export interface DeleteConditions {
+  readonly ifUnused: boolean;
+  readonly ifEmpty: boolean;
 }
 
 /** Whom an exclusive queue belongs to. */
@@ -114,6 +122,11 @@ export abstract class Queue extends Inbox implements Governed, Counted {
     return this.governance.settings;
   }
 
+  /** Whether what it has no room for goes to its dead-letter exchange. */
+  get deadLettersRefused(): boolean {
+    return textOf(this.settings, 'x-overflow') === 'reject-publish-dlx';
+  }
+
   /** Messages that consumers hold. */
   get unackedCount(): number {
     return this.subscriptions.reduce((count, { unacked }) => count + unacked, 0);
@@ -161,6 +174,15 @@ export abstract class Queue extends Inbox implements Governed, Counted {
       if (!(error instanceof MovedError) || (this.isHere && !this.hasMoved)) throw error;
     }
     return (this.#successor ?? this).follow(request);
+  }
+
+  /** Resolves with how many messages it held. */
+  async delete({ ifUnused, ifEmpty }: DeleteConditions): Promise<number> {
+    await this.refresh();
+    return this.surroundings.remove(this, () => {
+      if (ifEmpty && this.messageCount > 0) throw preconditionFailed(`${this.description} not empty`);
+      if (ifUnused && this.consumerCount > 0) throw preconditionFailed(`${this.description} in use`);
+    });
   }
 
   giveWayTo(successor: Queue): void {

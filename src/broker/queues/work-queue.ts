@@ -5,7 +5,7 @@ import { Subscription } from '../../delivery/subscription.ts';
 import { Wakeup } from '../../support/clock.ts';
 import { MovedError, RefusedError } from '../../support/errors.ts';
 import { checkConsumerArguments } from '../arguments/queue-arguments.ts';
-import { deadLetterSettings, integerOf, queueRules, textOf } from '../arguments/settings.ts';
+import { deadLetterSettings, integerOf, queueRules } from '../arguments/settings.ts';
 import type { Guard } from '../inbox.ts';
 import { type ConsumeRequest, type Depth, Queue, type QueueParts, type SubscriptionLag } from './queue.ts';
 
@@ -114,7 +114,7 @@ export class WorkQueue extends Queue {
     if (!this.#subscription.rules.refusesOverflow) return undefined;
     const all = this.settings;
     const settings = { ...deadLetterSettings(all), atLeastOnce: false };
-    const deadLettersRefused = textOf(all, 'x-overflow') === 'reject-publish-dlx';
+    const { deadLettersRefused } = this;
     return {
       hasRoomFor: (message) => this.#subscription.hasRoomFor(message),
       refuse: (message) => {

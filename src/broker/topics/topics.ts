@@ -98,7 +98,7 @@ export class Topics {
         get: () => latest ?? this.settingsOf(name).epoch,
         set: (value: number) => {
           latest = value;
-          this.#vhost.cluster.editSoon(() => this.streamOf(name) && this.#store(name, { epoch: value }));
+          this.#vhost.cluster.editSoon(() => !queue.log.isDropped && this.#store(name, { epoch: value }));
         },
       };
       this.#open.set(queue, (topic = new Topic(name, queue, epoch, (each) => this.#release(each))));
