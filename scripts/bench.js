@@ -6,17 +6,19 @@ import { CASES } from './bench/cases.js';
 import { runClientLoad } from './bench/clients.js';
 import { runInterruptibly, runWorkload, startKeyway } from './bench/processes.js';
 import { buildPulsarLoad, runPulsarLoad } from './bench/pulsar.js';
+import { runShovel } from './bench/shovel.js';
 import { checkDiskIsSlow, startKeywayOnSlowDisk } from './bench/slow-disk.js';
 import { formatTable, median } from './bench/table.js';
 
 const NAMES = CASES.map(({ name }) => name);
 const USAGE = `usage: npm run bench -- [--only NAME,NAME] [--runs N]
   [--rabbitmq URL [--rabbitmq-pid PID]] [--slow-rabbitmq URL --slow-rabbitmq-pid PID]
+  [--second-rabbitmq AMQP_URL,HTTP_URL]
 names: ${NAMES.join(', ')}`;
 
 function readOptions() {
   try {
-    const names = ['only', 'runs', 'rabbitmq', 'rabbitmq-pid', 'slow-rabbitmq', 'slow-rabbitmq-pid'];
+    const names = ['only', 'runs', 'rabbitmq', 'rabbitmq-pid', 'slow-rabbitmq', 'slow-rabbitmq-pid', 'second-rabbitmq'];
     const { values } = parseArgs({
       options: Object.fromEntries(names.map((name) => [name, { type: 'string' }])),
     });
@@ -24,6 +26,9 @@ function readOptions() {
       (name) => values[name] && { amqpUrl: values[name], pid: values[`${name}-pid`] },
     );
     if (slowRabbitmq) checkDiskIsSlow(slowRabbitmq.pid);
+    const [amqpUrl, httpUrl] = values['second-rabbitmq']?.split(',') ?? [];
+    if (amqpUrl && !(httpUrl && rabbitmq)) throw new Error('--second-rabbitmq takes two URLs, and needs --rabbitmq');
+    if (amqpUrl) rabbitmq.second = { amqpUrl, httpUrl };
     const only = values.only?.split(',') ?? NAMES;
     const unknown = only.find((name) => !NAMES.includes(name));
     const runs = Number(values.runs ?? 3);
@@ -38,11 +43,12 @@ function readOptions() {
 
 /** What to run for a case: on Keyway, and on each of RabbitMQ's queue types that it applies to. */
 function jobsOf(
-  { workload, rich, size, type, count, client, pulsar, rabbitmq: counts = {} },
+  { workload, rich, size, type, count, client, pulsar, shovel, rabbitmq: counts = {} },
   { keyway, rabbitmq },
 ) {
   if (pulsar) return [['keyway', { pulsar, count }]];
-  const on = ({ amqpUrl, pid }, type, count) => ({
+  const on = ({ amqpUrl, pid, second }, type, count) => ({
+    ...(shovel && { shovel, second }),
     workload,
     rich,
     size,
@@ -54,11 +60,12 @@ function jobsOf(
   });
   return [
     ['keyway', on(keyway, type, count)],
-    ...Object.entries(rabbitmq ? counts : {}).map(([type, count]) => [type, on(rabbitmq, type, count)]),
+    ...Object.entries((shovel ? rabbitmq?.second : rabbitmq) ? counts : {}).map(([type, count]) => [type, on(rabbitmq, type, count)]),
   ];
 }
 
 function runJob(job, keyway, signal) {
+  if (job.shovel) return runShovel(job, signal);
   if (job.pulsar) return runPulsarLoad(job, keyway, signal);
   return job.client ? runClientLoad(job, signal) : runWorkload(job, signal);
 }

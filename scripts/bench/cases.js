@@ -55,7 +55,7 @@ const SMALL_SLOWDOWN = { text: 'at most 1.5x', atMost: 1.5, value: ({ keyway }) 
 /**
  * `phase` names the part of a report that Keyway's CPU time and memory are taken from. With `pulsar`, the load
  * comes from Pulsar's Go client, which is given those flags, and with `client` from that AMQP library. With
- * `slowDisk`, both brokers are ones whose syncs take 5 ms.
+ * `slowDisk`, both brokers are ones whose syncs take 5 ms. With `shovel`, a second broker takes the messages.
  */
 export const CASES = [
   { name: 'ingest', rabbitmq: everyType(70_000), target: timesRabbitmq(10) },
@@ -166,6 +166,7 @@ export const CASES = [
       value: ({ keyway }) => keyway.fair.behind / PREFETCH,
     },
   },
+  { name: 'shovel', shovel: true, count: MILLION, rabbitmq: { classic: 50_000, quorum: 50_000 }, target: timesRabbitmq(5) },
   { name: 'pulsar-batched', pulsar: { batched: true }, target: timesIngestCpu(1) },
   { name: 'pulsar-unbatched', pulsar: { batched: false }, count: MILLION / 2, target: timesIngestCpu(3) },
 ].map((each) => ({ workload: each.name, count: 2 * MILLION, figure: RATE, ...each }));

@@ -19,6 +19,16 @@ async function readSecretLine(): Promise<string | undefined> {
   return value;
 }
 
+/** Anything but yes, the end of the input included, is no. */
+export async function confirm(question: string): Promise<boolean> {
+  const lines = createInterface({ input: process.stdin, terminal: false });
+  process.stderr.write(`${question} [y/N] `);
+  const { value = '' } = await lines[Symbol.asyncIterator]().next();
+  lines.close();
+  if (!process.stdin.isTTY) process.stderr.write('\n');
+  return /^y(es)?$/i.test(value.trim());
+}
+
 export function wholeNumber(text: string, what: string, least = 0): number {
   if (/^-?\d{1,15}$/.test(text) && Number(text) >= least) return Number(text);
   throw new UsageError(

@@ -7,6 +7,7 @@ import { HELD_COMMANDS } from './held.ts';
 import { LIMIT_COMMANDS } from './limits.ts';
 import { LINK_COMMANDS } from './links.ts';
 import { MESSAGE_COMMANDS } from './messages.ts';
+import { MIGRATE_COMMAND } from './migrate.ts';
 import { PARAMETER_COMMANDS } from './parameters.ts';
 import { PERMISSION_COMMANDS } from './permissions.ts';
 import { POLICY_COMMANDS } from './policies.ts';
@@ -28,6 +29,6 @@ export const COMMANDS: Record<string, readonly ClientCommand[]> = {
   Permissions: PERMISSION_COMMANDS,
   Limits: LIMIT_COMMANDS,
   'Policies and parameters': [...POLICY_COMMANDS, ...PARAMETER_COMMANDS],
-  'Shovels and federation': LINK_COMMANDS,
+  'Shovels and federation': [...LINK_COMMANDS, MIGRATE_COMMAND],
   'Definitions and backups': [...DEFINITION_COMMANDS, BACKUP_COMMAND],
 };

@@ -1,0 +1,84 @@
+import { parseAmqpUri } from '../../support/amqp-uri.ts';
+import { describeError, UsageError } from '../../support/errors.ts';
+import { Api, ApiError, ConnectionError, type Item } from '../client/api.ts';
+import { endpointOf } from '../client/endpoint.ts';
+
+export interface Overview {
+  readonly node: string;
+  readonly cluster_name: string;
+  readonly product_name?: string;
+  readonly product_version?: string;
+  readonly listeners?: readonly { readonly protocol: string; readonly port: number }[];
+}
+
+export interface Connection {
+  readonly name: string;
+  readonly user: string;
+  readonly protocol: string;
+  readonly client_properties?: Item;
+}
+
+/** The broker that is being left. The command only reads it; the shovels that it makes take its messages. */
+export class Origin {
+  /** Its management URL, fit to show. */
+  readonly base: string;
+  readonly #url: URL;
+  readonly #api: Api;
+  readonly #amqpUrl: string | undefined;
+
+  constructor(url: string | undefined, amqpUrl: string | undefined, timeoutSeconds: number) {
+    try {
+      this.#api = new Api(endpointOf(url ?? '', undefined, timeoutSeconds));
+    } catch {
+      throw new UsageError(
+        "--from must name RabbitMQ's management port, as in http://USER:PASSWORD@HOST:15672, with any / ? or # in the password percent-encoded",
+      );
+    }
+    if (amqpUrl !== undefined && parseAmqpUri(amqpUrl).host === '')
+      throw new UsageError('--amqp must name a host');
+    this.base = this.#api.endpoint.base;
+    this.#url = new URL(url!);
+    this.#amqpUrl = amqpUrl;
+  }
+
+  /** Whom the shovels log in as. */
+  get amqpUser(): string {
+    return this.#amqpUrl?.includes('@') ? parseAmqpUri(this.#amqpUrl).user : this.#api.endpoint.user!;
+  }
+
+  get<Answer>(route: string): Promise<Answer> {
+    return this.#api.get<Answer>(route).catch((error: unknown) => {
+      const advice =
+        error instanceof ApiError && error.status === 401 ? '; --from needs an administrator' : '';
+      const cause = describeError(error instanceof ConnectionError ? error.cause : error);
+      throw new Error(`cannot read ${this.base}/api${route.replace(/\?.*/, '')}: ${cause}${advice}`, {
+        cause: error,
+      });
+    });
+  }
+
+  /** Its connections, other than those of links that Keyway runs and of its own plug-ins. */
+  async clients(): Promise<Connection[]> {
+    const all = await this.get<Connection[]>('/connections?columns=name,user,protocol,client_properties');
+    return all.filter(
+      (each) => each.client_properties?.product !== 'Keyway' && !each.protocol?.startsWith('Direct'),
+    );
+  }
+
+  /** What gives the URI of each virtual host. Unless --amqp says, it is that of the management API's host and user. */
+  amqpUris({ listeners = [] }: Overview): (vhost: string) => string {
+    const { protocol, hostname, username, password } = this.#url;
+    const portOf = (name: string): number | undefined =>
+      listeners.find((each) => each.protocol === name)?.port;
+    const isSecure =
+      protocol === 'https:' || (portOf('amqp') === undefined && portOf('amqp/ssl') !== undefined);
+    const port = portOf(isSecure ? 'amqp/ssl' : 'amqp');
+    if (this.#amqpUrl === undefined && port === undefined)
+      throw new Error(
+        `${this.base} lists no port for AMQP${isSecure ? ' over TLS' : ''}: name one with --amqp`,
+      );
+    const url = new URL(this.#amqpUrl ?? `${isSecure ? 'amqps' : 'amqp'}://${hostname}:${port}`);
+    if (url.username === '') Object.assign(url, { username, password });
+    return (vhost) => Object.assign(url, { pathname: `/${encodeURIComponent(vhost)}` }).href;
+  }
+}

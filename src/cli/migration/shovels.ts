@@ -1,0 +1,135 @@
+// The shovels of a migration. All that it knows is in them, so it can be taken up again at any point.
+import { createHash, randomBytes } from 'node:crypto';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { Api, route } from '../client/api.ts';
+import type { Context } from '../client/command.ts';
+import { loginOf } from '../client/endpoint.ts';
+import { withProgress } from '../client/progress.ts';
+import type { Move } from './plan.ts';
+
+/** The shovels' maker, who can write everywhere and pass on any `user_id`. */
+const MOVER = 'keyway-migration';
+const MOVER_TAGS = ['administrator', 'impersonator'];
+const PREFIX = 'keyway-migration.';
+
+/** Longer than a link takes to measure its backlog again. */
+const POLL_MS = 1200;
+/** A queue that is still being published to is never empty, but a shovel that is this close keeps up with it. */
+const CLOSE_BEHIND = 1000;
+
+interface Status {
+  readonly vhost: string;
+  readonly name: string;
+  readonly state: string;
+  readonly reason?: string;
+  readonly forwarded: number;
+  readonly backlog: number | null;
+}
+
+/** The name of a queue's shovel, and of the exchange that it goes through so that its messages keep their keys. */
+function nameOf({ queue }: Move): string {
+  const isFit = Buffer.byteLength(PREFIX + queue) <= 255 && !/\p{Cc}/u.test(queue);
+  return PREFIX + (isFit ? queue : createHash('sha256').update(queue).digest('hex'));
+}
+
+/** The user who runs the command may have no permissions in the virtual hosts that it imports. */
+async function logInAsMover(api: Api): Promise<Api> {
+  const password = randomBytes(24).toString('base64url');
+  await api.put(route`/users/${MOVER}`, { password, tags: MOVER_TAGS });
+  return new Api({ ...api.endpoint, ...loginOf(MOVER, password) });
+}
+
+export async function startShovels(api: Api, moves: readonly Move[]): Promise<void> {
+  const vhosts = [...new Set(moves.map(({ vhost }) => vhost))];
+  await (
+    await logInAsMover(api)
+  ).post('/keyway/definitions', {
+    // From here on nobody can log in as it.
+    users: [{ name: MOVER, password_hash: '', tags: MOVER_TAGS }],
+    permissions: vhosts.map((vhost) => ({
+      user: MOVER,
+      vhost,
+      configure: '^keyway-migration\\.',
+      write: '.*',
+      read: '',
+    })),
+    exchanges: moves.map((move) => ({ vhost: move.vhost, name: nameOf(move), type: 'fanout' })),
+    bindings: moves.map((move) => ({
+      vhost: move.vhost,
+      source: nameOf(move),
+      destination: move.queue,
+      destination_type: 'queue',
+    })),
+    parameters: moves.map((move) => ({
+      vhost: move.vhost,
+      component: 'shovel',
+      name: nameOf(move),
+      value: {
+        'src-uri': move.uri,
+        'src-queue': move.queue,
+        'src-predeclared': true,
+        // The consumers that have yet to switch are served first.
+        'src-consumer-args': move.type === 'stream' ? { 'x-stream-offset': 'first' } : { 'x-priority': -1 },
+        'dest-uri': `amqp:///${encodeURIComponent(move.vhost)}`,
+        'dest-exchange': nameOf(move),
+      },
+    })),
+  });
+}
+
+/** Waits until every shovel is close behind its source or, for `empty`, has nothing left. Gives how many they moved. */
+export async function awaitShovels(
+  { api, out }: Context,
+  moves: readonly Move[],
+  goal: 'close' | 'empty',
+): Promise<number> {
+  const total = moves.reduce((sum, { messages }) => sum + messages, 0);
+  const patienceMs = api.endpoint.timeoutSeconds * 1000;
+  /** What each had done and had yet to do when it was first seen. */
+  const targets = new Map<Move, number>();
+  return withProgress(out, { label: 'Moving messages', total }, async (setDone) => {
+    let [movedBefore, movedAt, wasDone] = [-1, Date.now(), false];
+    for (; ; await sleep(POLL_MS)) {
+      const all = await api.get<Status[]>('/shovels?columns=vhost,name,state,reason,forwarded,backlog');
+      const byName = new Map(all.map((status) => [JSON.stringify([status.vhost, status.name]), status]));
+      const late: string[] = [];
+      let [moved, left] = [0, 0];
+      for (const move of moves) {
+        const status = byName.get(JSON.stringify([move.vhost, nameOf(move)]));
+        const { state = 'missing', reason, forwarded = 0, backlog = null } = status ?? {};
+        if (backlog !== null && !targets.has(move)) targets.set(move, forwarded + backlog);
+        moved += forwarded;
+        left += backlog ?? move.messages;
+        const keepsUp = goal === 'close' && forwarded >= (targets.get(move) ?? Infinity);
+        if (state === 'running' && backlog !== null && backlog <= (keepsUp ? CLOSE_BEHIND : 0)) continue;
+        const why =
+          reason ?? (backlog ? `${backlog} left, and its shovel is ${state}` : `its shovel is ${state}`);
+        late.push(`queue '${move.queue}' in vhost '${move.vhost}': ${why}`);
+      }
+      // A backlog is up to a second old, so an empty one is seen twice.
+      if (late.length === 0 && (goal === 'close' || (wasDone && moved === movedBefore))) return moved;
+      wasDone = late.length === 0;
+      setDone(Math.max(0, total - left));
+      if (moved !== movedBefore) {
+        if (!process.stderr.isTTY && left > 0) out.say(`Moved ${moved}; ${left} to go.`);
+        [movedBefore, movedAt] = [moved, Date.now()];
+      } else if (Date.now() - movedAt > patienceMs) {
+        for (const line of late) out.warn(line);
+        throw new Error(
+          `nothing has moved for ${patienceMs / 1000} s. The shovels keep trying: run this again to go on`,
+        );
+      }
+    }
+  });
+}
+
+export async function removeShovels(api: Api): Promise<void> {
+  const ours = async (path: string): Promise<{ vhost: string; name: string }[]> =>
+    (await api.get<{ vhost: string; name: string }[]>(path)).filter(({ name }) => name.startsWith(PREFIX));
+  for (const { vhost, name } of await ours('/parameters/shovel'))
+    await api.delete(route`/parameters/shovel/${vhost}/${name}`);
+  const mover = await logInAsMover(api);
+  for (const { vhost, name } of await ours('/exchanges?columns=vhost,name'))
+    await mover.delete(route`/exchanges/${vhost}/${name}`);
+  await api.delete(route`/users/${MOVER}`);
+}

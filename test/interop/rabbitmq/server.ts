@@ -1,0 +1,107 @@
+// A RabbitMQ from Debian's package, on loopback and in a folder of its own, that can be killed and started again.
+import assert from 'node:assert/strict';
+import { spawn } from 'node:child_process';
+import { once } from 'node:events';
+import { existsSync, mkdtempSync, rmSync, writeFileSync } from 'node:fs';
+import { createServer } from 'node:net';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
+import { after } from 'node:test';
+import { until } from '../../support/amqp.ts';
+
+const PROGRAM = '/usr/lib/rabbitmq/bin/rabbitmq-server';
+const PLUGINS = 'rabbitmq_management, rabbitmq_shovel, rabbitmq_federation, rabbitmq_random_exchange';
+const START_TIMEOUT_MS = 180_000;
+
+/** Below those that the kernel hands out, so that a server which restarts finds its port still free. */
+let nextPort = 26_000;
+
+export async function freePort() {
+  const port = nextPort++;
+  const server = createServer().listen(port, '127.0.0.1');
+  try {
+    await once(server, 'listening');
+  } catch {
+    return freePort();
+  }
+  await once(server.close(), 'close');
+  return port;
+}
+
+export async function startRabbitmq() {
+  assert.ok(existsSync(PROGRAM), `these tests need Debian's rabbitmq-server package, for ${PROGRAM}`);
+  const home = mkdtempSync(join(tmpdir(), 'keyway-rabbitmq-'));
+  const [amqp, http, distribution, names] = [
+    await freePort(),
+    await freePort(),
+    await freePort(),
+    await freePort(),
+  ];
+  const file = (name, text) => (writeFileSync(join(home, name), text), join(home, name));
+  const settings = [
+    `listeners.tcp.1 = 127.0.0.1:${amqp}`,
+    'management.tcp.ip = 127.0.0.1',
+    `management.tcp.port = ${http}`,
+    'collect_statistics_interval = 500',
+  ];
+  const env = {
+    PATH: process.env.PATH,
+    LANG: 'C.UTF-8',
+    HOME: home,
+    ERL_EPMD_ADDRESS: '127.0.0.1',
+    ERL_EPMD_PORT: String(names),
+    ERL_AFLAGS:
+      '+sbwt none +sbwtdcpu none +sbwtdio none -start_epmd false -kernel inet_dist_use_interface {127,0,0,1}',
+    // With this the script becomes the broker, rather than start it, so the broker's id is known.
+    RUNNING_UNDER_SYSTEMD: 'true',
+    RABBITMQ_NODENAME: 'rabbit@localhost',
+    RABBITMQ_DIST_PORT: String(distribution),
+    RABBITMQ_MNESIA_BASE: join(home, 'data'),
+    RABBITMQ_LOG_BASE: home,
+    RABBITMQ_LOGS: '-',
+    RABBITMQ_CONF_ENV_FILE: file('env.conf', ''),
+    RABBITMQ_CONFIG_FILE: file('rabbitmq.conf', `${settings.join('\n')}\n`),
+    RABBITMQ_ADVANCED_CONFIG_FILE: file('advanced.config', '[].\n'),
+    RABBITMQ_ENABLED_PLUGINS_FILE: file('plugins', `[${PLUGINS}].\n`),
+  };
+  const nameServer = spawn('epmd', { env, stdio: 'ignore' });
+  let child;
+  const killAll = () => [child, nameServer].forEach((each) => each?.kill('SIGKILL'));
+  process.on('exit', killAll);
+
+  const rabbitmq = {
+    url: `amqp://guest:guest@127.0.0.1:${amqp}`,
+    httpUrl: `http://127.0.0.1:${http}`,
+    async start() {
+      let log = '';
+      child = spawn(PROGRAM, { env, cwd: home, stdio: ['ignore', 'pipe', 'pipe'] });
+      for (const pipe of [child.stdout, child.stderr])
+        pipe.on('data', (text) => (log = (log + text).slice(-20_000)));
+      await until(() => {
+        assert.equal(child.exitCode, null, `RabbitMQ did not start:\n${log}`);
+        return log.includes('Server startup complete');
+      }, START_TIMEOUT_MS);
+    },
+    async kill() {
+      if (child.kill('SIGKILL')) await once(child, 'exit');
+    },
+    async api(method, path, body) {
+      const response = await fetch(`${rabbitmq.httpUrl}/api${path}`, {
+        method,
+        headers: { authorization: `Basic ${btoa('guest:guest')}`, 'content-type': 'application/json' },
+        body: JSON.stringify(body),
+      });
+      assert.ok(response.ok, `${method} ${path}: ${await response.text()}`);
+    },
+  };
+  after(async () => {
+    await rabbitmq.kill();
+    killAll();
+    rmSync(home, { recursive: true, force: true });
+  });
+  await rabbitmq.start().catch((error) => {
+    killAll();
+    throw error;
+  });
+  return rabbitmq;
+}
