@@ -18,7 +18,15 @@ names: ${NAMES.join(', ')}`;
 
 function readOptions() {
   try {
-    const names = ['only', 'runs', 'rabbitmq', 'rabbitmq-pid', 'slow-rabbitmq', 'slow-rabbitmq-pid', 'second-rabbitmq'];
+    const names = [
+      'only',
+      'runs',
+      'rabbitmq',
+      'rabbitmq-pid',
+      'slow-rabbitmq',
+      'slow-rabbitmq-pid',
+      'second-rabbitmq',
+    ];
     const { values } = parseArgs({
       options: Object.fromEntries(names.map((name) => [name, { type: 'string' }])),
     });
@@ -27,7 +35,8 @@ function readOptions() {
     );
     if (slowRabbitmq) checkDiskIsSlow(slowRabbitmq.pid);
     const [amqpUrl, httpUrl] = values['second-rabbitmq']?.split(',') ?? [];
-    if (amqpUrl && !(httpUrl && rabbitmq)) throw new Error('--second-rabbitmq takes two URLs, and needs --rabbitmq');
+    if (amqpUrl && !(httpUrl && rabbitmq))
+      throw new Error('--second-rabbitmq takes two URLs, and needs --rabbitmq');
     if (amqpUrl) rabbitmq.second = { amqpUrl, httpUrl };
     const only = values.only?.split(',') ?? NAMES;
     const unknown = only.find((name) => !NAMES.includes(name));
@@ -60,7 +69,10 @@ function jobsOf(
   });
   return [
     ['keyway', on(keyway, type, count)],
-    ...Object.entries((shovel ? rabbitmq?.second : rabbitmq) ? counts : {}).map(([type, count]) => [type, on(rabbitmq, type, count)]),
+    ...Object.entries((shovel ? rabbitmq?.second : rabbitmq) ? counts : {}).map(([type, count]) => [
+      type,
+      on(rabbitmq, type, count),
+    ]),
   ];
 }
 

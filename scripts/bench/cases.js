@@ -166,7 +166,13 @@ export const CASES = [
       value: ({ keyway }) => keyway.fair.behind / PREFETCH,
     },
   },
-  { name: 'shovel', shovel: true, count: MILLION, rabbitmq: { classic: 50_000, quorum: 50_000 }, target: timesRabbitmq(5) },
+  {
+    name: 'shovel',
+    shovel: true,
+    count: MILLION,
+    rabbitmq: { classic: 50_000, quorum: 50_000 },
+    target: timesRabbitmq(5),
+  },
   { name: 'pulsar-batched', pulsar: { batched: true }, target: timesIngestCpu(1) },
   { name: 'pulsar-unbatched', pulsar: { batched: false }, count: MILLION / 2, target: timesIngestCpu(3) },
 ].map((each) => ({ workload: each.name, count: 2 * MILLION, figure: RATE, ...each }));

@@ -23,20 +23,24 @@ export async function runShovel({ amqp: from, second: to, type = 'quorum', count
   const timer = setTimeout(fail, TIMEOUT_MS, new Error('the shovel timed out'));
   interruption.addEventListener('abort', onInterruption);
   const ends = [];
-  const open = async (amqp, pid) => {
-    const connect = () => AmqpClient.connect(amqp, { onError: fail, signal: run.signal });
-    const channel = await (await connect()).openChannel();
+  const connect = (amqp) => AmqpClient.connect(amqp, { onError: fail, signal: run.signal });
+  const open = async (amqp) => {
+    const channel = await (await connect(amqp)).openChannel();
     const topology = new Topology(channel, type);
     ends.push({ amqp, topology });
-    const rig = new Rig({ type, count, size: DEFAULT_BODY_SIZE, pid }, topology, connect, run.signal);
-    return { rig, channel, queue: await topology.queue() };
+    return { topology, channel, queue: await topology.queue() };
   };
   const api = new Api(endpointOf(second.httpUrl, undefined, 60));
   const path = route`/parameters/shovel/${parseAmqpUri(second.amqpUrl).vhost}/bench`;
 
   async function measure() {
-    const [source, destination] = [await open(from), await open(second.amqpUrl, second.pid)];
-    await source.rig.publish({ keys: [source.queue] });
+    const [source, destination] = [await open(from), await open(second.amqpUrl)];
+    // One rig publishes to the first broker and reads from the second, since only it knows its bodies.
+    let amqp = from;
+    const settings = { type, count, size: DEFAULT_BODY_SIZE, pid: second.pid };
+    const rig = new Rig(settings, destination.topology, () => connect(amqp), run.signal);
+    await rig.publish({ keys: [source.queue] });
+    amqp = second.amqpUrl;
     const value = {
       'src-uri': from,
       'src-queue': source.queue,
@@ -54,8 +58,8 @@ export async function runShovel({ amqp: from, second: to, type = 'quorum', count
       }
     };
     const untimed = await reach(count * UNTIMED_SHARE);
-    const measurement = await destination.rig.meter.measure(count - untimed, () => reach(count));
-    await destination.rig.drain([destination.rig.allOf(destination.queue)]);
+    const measurement = await rig.meter.measure(count - untimed, () => reach(count));
+    await rig.drain([rig.allOf(destination.queue)]);
     return measurement;
   }
 

@@ -12,6 +12,8 @@ const CANCEL = methodId('basic.cancel');
 export interface InletOptions {
   readonly ackMode: AckMode;
   readonly isStream: boolean;
+  /** The channel is transactional, so that the source says when its acks are durable. */
+  readonly commitsAcks: boolean;
   /** How many messages to take. */
   readonly limit: number;
   readonly arguments: FieldTable;
@@ -35,6 +37,8 @@ export class Inlet implements ChannelListener {
   #ackedTag = 0;
   #limit: number;
   #isConsuming = false;
+  #isCommitting = false;
+  #hasUncommitted = false;
 
   constructor(channel: ClientChannel, reading: Reading, outlet: Outlet, options: InletOptions) {
     this.#channel = channel;
@@ -47,6 +51,10 @@ export class Inlet implements ChannelListener {
 
   get isFinished(): boolean {
     return this.settled >= this.#options.limit;
+  }
+
+  get isCommitting(): boolean {
+    return this.#isCommitting;
   }
 
   /** Starts or cancels the consumer, by whether messages are wanted now. */
@@ -90,25 +98,28 @@ export class Inlet implements ChannelListener {
     void this.adjust();
     const { ackMode, isStream } = this.#options;
     const unsettled = this.#unsettled;
-    if (ackMode === 'on-publish' && unsettled.length > 0) this.#ackUpTo(unsettled.at(-1)!);
+    if (ackMode === 'on-publish' && unsettled.length > 0 && this.#outlet.isFlowing)
+      this.#ack(unsettled.at(-1)!, true);
     let count = 0;
     while (count < unsettled.length && unsettled[count].state === 'confirmed') count++;
     if (count > 0) {
       const last = unsettled[count - 1];
-      if (ackMode === 'on-confirm') this.#ackUpTo(last);
+      this.#ack(last, true);
       if (last.offset !== undefined) this.position = last.offset + 1;
       this.settled += count;
       unsettled.splice(0, count);
     }
     // A stream has only its position to resume from, so nothing in it can be settled out of turn.
     if (this.#outlet.refusal !== undefined && !isStream) this.#settlePastRefused();
+    this.#commit();
     this.#channel.client.setReading(this.#outlet.hasRoom);
   }
 
   /** The connection has ended, so the source will deliver again whatever it has not had an ack for. */
   abandon(): void {
-    if (this.#options.ackMode !== 'on-confirm') return;
-    for (const parcel of this.#unsettled) if (parcel.state === 'owed') parcel.state = 'abandoned';
+    if (this.#options.ackMode === 'no-ack') return;
+    for (const parcel of this.#unsettled)
+      if (parcel.state === 'owed' && parcel.tag > this.#ackedTag) parcel.state = 'abandoned';
     this.#outlet.dropAbandoned();
   }
 
@@ -122,10 +133,22 @@ export class Inlet implements ChannelListener {
     else parcel.state = 'confirmed';
   }
 
-  #ackUpTo({ tag }: Parcel): void {
-    if (tag <= this.#ackedTag) return;
-    this.#ackedTag = tag;
-    this.#channel.send('basic.ack', { deliveryTag: tag, multiple: true });
+  #ack({ tag }: Parcel, multiple: boolean): void {
+    if (tag <= this.#ackedTag || this.#options.ackMode === 'no-ack') return;
+    if (multiple) this.#ackedTag = tag;
+    this.#channel.send('basic.ack', { deliveryTag: tag, multiple });
+    this.#hasUncommitted = this.#options.commitsAcks;
+  }
+
+  /** One at a time, so the source is never more than a prefetch of acks ahead of its disk. */
+  #commit(): void {
+    if (!this.#hasUncommitted || this.#isCommitting) return;
+    this.#hasUncommitted = false;
+    this.#isCommitting = true;
+    this.#channel.call('tx.commit').then(() => {
+      this.#isCommitting = false;
+      this.#commit();
+    }, this.#options.onError);
   }
 
   /** So that a message with no route takes one place of the prefetch, and does not hold up the rest. */
@@ -133,8 +156,7 @@ export class Inlet implements ChannelListener {
     const owed: Parcel[] = [];
     for (const parcel of this.#unsettled) {
       if (parcel.state === 'owed') owed.push(parcel);
-      else if (this.#options.ackMode === 'on-confirm')
-        this.#channel.send('basic.ack', { deliveryTag: parcel.tag });
+      else this.#ack(parcel, false);
     }
     this.settled += this.#unsettled.length - owed.length;
     this.#unsettled = owed;

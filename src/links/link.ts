@@ -44,7 +44,8 @@ export class Link {
   #lastError: LinkStatus['lastError'];
   #reason: string | undefined;
   #rate = 0;
-  #backlog: number | undefined;
+  /** What `forwarded` will be once all that the source had at the last look has been moved. */
+  #goal: number | undefined;
 
   /** It starts once `turn` resolves, which is when the link that it replaces has stopped. */
   constructor(course: Course, parts: LinkParts, bookmarks: Bookmarks, turn: Promise<unknown>) {
@@ -88,7 +89,7 @@ export class Link {
       forwarded: confirmed,
       rate: this.#rate,
       pending,
-      backlog: this.#backlog === undefined ? undefined : this.#backlog + pending,
+      backlog: this.#goal === undefined ? undefined : Math.max(pending, this.#goal - confirmed),
     };
   }
 
@@ -139,12 +140,17 @@ export class Link {
     await channel.call('basic.qos', {
       prefetchCount: Math.min(this.course.prefetch || MOST_PREFETCH, limit),
     });
+    // Keyway writes plain acks lazily, and its crash would repeat all that a fast link had moved meanwhile.
+    const isKeyway = client.serverProperties.get('product')?.asText() === 'Keyway';
+    const commitsAcks = isKeyway && this.course.ackMode === 'on-confirm';
+    if (commitsAcks) await channel.call('tx.select');
     signal.throwIfAborted();
     if (this.#stopped !== undefined) return;
     const inlet = (this.#inlet = new Inlet(channel, reading, this.#outlet, {
       // To a stream an ack is only leave to send more, and it has no consumers without acks.
       ackMode: isFromStream ? 'on-confirm' : this.course.ackMode,
       isStream: isFromStream,
+      commitsAcks,
       limit,
       arguments: isFromStream ? resuming(reading.arguments, bookmark) : reading.arguments,
       onError: fail,
@@ -224,33 +230,35 @@ export class Link {
 
   /** Measures what waits at the source. A source that will not say is still read. */
   async #survey({ client, signal }: Visit, { queue }: Reading, isFromStream: boolean): Promise<void> {
+    let takenAtLastLook: number | undefined;
     const measureStream = async (): Promise<number | undefined> => {
       const before = this.#inlet?.taken;
+      // A stream that has sent nothing since the last look, though it could, has no more.
+      if (before !== undefined && before === takenAtLastLook && this.#outlet.pending === 0) return 0;
+      takenAtLastLook = before;
       const end = await findEnd(client, queue, TICK_MS);
-      const { position, taken } = this.#inlet ?? {};
-      const { pending } = this.#outlet;
-      if (position !== undefined) return Math.max(0, end - position - pending);
-      if (this.#bookmark.offset !== undefined) return Math.max(0, end - this.#bookmark.offset - pending);
-      return before === 0 && taken === 0 && this.#state === 'running' ? 0 : undefined;
+      const position = this.#inlet?.position ?? this.#bookmark.offset;
+      return position === undefined ? undefined : Math.max(0, end - position - this.#outlet.pending);
     };
     try {
       const channel = await client.openChannel(() => {});
       do {
         const waiting = await (isFromStream ? measureStream() : depthOf(channel, queue));
-        this.#backlog = waiting;
+        this.#goal =
+          waiting === undefined ? undefined : waiting + this.#outlet.pending + this.#outlet.confirmed;
       } while (await pause(TICK_MS, signal));
     } catch (error) {
       if (!signal.aborted)
         this.#logger.debug({ cause: describeError(error) }, "cannot measure a link's backlog");
     }
-    this.#backlog = undefined;
+    this.#goal = undefined;
   }
 
   async #windDown(): Promise<void> {
     const { signal } = this.#stop;
     const deadline = setTimeout(() => this.#stop.abort(), GRACE_MS);
     await this.#inlet?.stop();
-    while (this.#outlet.isAwaiting && (await pause(5, signal)));
+    while ((this.#outlet.isAwaiting || this.#inlet?.isCommitting) && (await pause(5, signal)));
     // The source answers its goodbye only after the acks before it.
     await Promise.allSettled(
       [this.#source, this.#destination].map(async ({ visit }) => visit?.client.close()),

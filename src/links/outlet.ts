@@ -55,6 +55,10 @@ export class Outlet implements ChannelListener {
     return this.#bytes < MOST_BYTES && this.#count < MOST_MESSAGES;
   }
 
+  get isFlowing(): boolean {
+    return this.#channel !== undefined && this.obstacle === undefined;
+  }
+
   /** Whether the destination owes an answer. */
   get isAwaiting(): boolean {
     return this.#count > this.#waiting.length;

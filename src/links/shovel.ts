@@ -76,7 +76,11 @@ export function shovelCourse(
     async openSource(visit) {
       const queue = tap?.queue ?? source.queue!;
       if (tap !== undefined) {
-        const all = tableFromJson({ 'x-expires': TAP_EXPIRES_MS, ...queueArguments });
+        const all = tableFromJson({
+          'x-internal-purpose': 'shovel',
+          'x-expires': TAP_EXPIRES_MS,
+          ...queueArguments,
+        });
         await checkExchange(visit.client, source.exchange!);
         await tap.open(visit, all, () => [{ key: source.key ?? '', arguments: EMPTY_TABLE }]);
       } else if (!settings['src-predeclared']) {

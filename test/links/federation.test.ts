@@ -164,7 +164,8 @@ test('a queue pulls only while a consumer of its own is idle', async (t) => {
   assertHas(first.properties.headers, { 'x-original-routing-key': 'q', 'x-original-cc': ['other'] });
   assertHas(first.properties.headers['x-received-from'][0], { queue: 'q', 'visit-count': 1 });
   await down.untilLink(({ backlog }) => backlog === 190);
-  assert.equal(up.vhost.queues.get('q').consumerCount, 0);
+  await until(() => up.vhost.queues.get('q').consumerCount + up.vhost.queues.get('q').unackedCount === 0);
+  assert.equal(await depthOf(up.channel, 'q'), 190);
 
   await down.channel.cancel(consumer.tag);
   const rest = await consume(down.channel, 'q', { noAck: true });

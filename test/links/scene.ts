@@ -41,17 +41,21 @@ export async function openBroker(t, settings, parts) {
 
 export const isRunning = ({ state }) => state === 'running';
 
-/** A way to a broker that can be cut, or made to swallow what the broker says. */
+/** A way to a broker that can be cut, slowed, or made to swallow what the broker says. */
 export async function openCable(t, url) {
   const target = new URL(url);
   const sockets = new Set();
   const cable = {
     isSilent: false,
+    delayMs: 0,
     cut: () => sockets.forEach((socket) => socket.destroy()),
   };
   const server = createServer({ noDelay: true }, (near) => {
     const far = connect({ port: Number(target.port), host: '127.0.0.1', noDelay: true });
-    near.pipe(far).on('data', (bytes) => cable.isSilent || near.write(bytes));
+    near.pipe(far).on('data', (bytes) => {
+      if (!cable.isSilent) near.write(bytes);
+      if (cable.delayMs > 0) setTimeout(() => far.resume(), cable.delayMs, far.pause());
+    });
     for (const socket of [near, far]) {
       sockets.add(socket.on('error', () => {}));
       socket.on('close', () => [near, far].forEach((each) => sockets.delete(each.destroy())));

@@ -9,6 +9,7 @@ import { AmqpClient } from '../../src/wire/amqp/client.ts';
 import { assertHas, QUORUM, STREAM } from '../http/management.ts';
 import { bodies, consume, drain, publish, until } from '../support/amqp.ts';
 import { temporaryDirectory } from '../support/serve.ts';
+import { Site } from '../support/site.ts';
 import { depthOf, isRunning, numbers, openBroker, openCable, untilDepth } from './scene.ts';
 
 const A_TO_B = { 'src-queue': 'a', 'dest-queue': 'b' };
@@ -110,7 +111,7 @@ test('what has no route stays at the source, holds up nothing else, and moves on
   const status = await from.untilShovel(({ forwarded, backlog }) => forwarded === 2000 && backlog === 500);
   assert.equal(status.state, 'blocked');
   assert.match(status.reason, /no route for key 'unbound' on exchange 'amq.topic'/);
-  assert.equal(from.vhost.queues.get('a').unackedCount, 500);
+  await until(() => from.vhost.queues.get('a').unackedCount === 500);
   assertHas((await from.findings())[0], { subject: 's', fix: 'keyway restart_shovel s' });
   assert.equal((await to.channel.purgeQueue('b')).messageCount, 2000);
 
@@ -127,7 +128,7 @@ test('a full queue holds it back, and gets every message once and in order', asy
   await publish(channel, '', 'a', numbers(600));
   await shovel({ ...A_TO_B, 'src-prefetch-count': 100 });
   await untilShovel(({ state, pending }) => state === 'blocked' && pending === 100);
-  assert.equal(await depthOf(channel, 'a'), 450);
+  await untilDepth(channel, 'a', 450);
   assert.deepEqual(bodies(await (await consume(channel, 'b', { noAck: true })).take(600)), numbers(600));
 });
 
@@ -220,4 +221,34 @@ test('TLS checks the certificate, and a local end needs none', async (t) => {
   await from.shovel({ ...A_TO_B, 'dest-uri': `${to.url}?cacertfile=${files.tlsCert}&verify=verify_peer` });
   await from.untilShovel(({ forwarded }) => forwarded === 2000);
   assert.equal(to.vhost.queues.get('b').messageCount, 2000);
+});
+
+test('a power cut at the source repeats at most twice the prefetch', async (t) => {
+  const [from, to] = [await Site.open(t), await openBroker(t)];
+  await fill(await from.channel(), 5000, QUORUM);
+  const settings = { ...A_TO_B, 'src-prefetch-count': 10 };
+  await to.shovel({ ...settings, 'src-uri': from.server.amqpUrl });
+  await to.untilShovel(({ forwarded }) => forwarded > 500);
+  await from.crash();
+  await to.shovel({ ...settings, 'src-uri': from.server.amqpUrl });
+  await until(
+    () => from.vhost.queues.get('a').messageCount + from.vhost.queues.get('a').unackedCount === 0,
+    60_000,
+  );
+  const count = await depthOf(to.channel, 'b');
+  const messages = await (await consume(to.channel, 'b', { noAck: true })).take(count);
+  assert.equal(new Set(bodies(messages)).size, 5000);
+  assert.ok(count <= 5020, `${count - 5000} repeats`);
+});
+
+test('with on-publish, a destination that is away leaves all but a prefetch at the source', async (t) => {
+  const [from, to] = [await openBroker(t), await openBroker(t)];
+  await from.shovel({ ...A_TO_B, 'dest-uri': to.url, 'ack-mode': 'on-publish', 'src-prefetch-count': 10 });
+  await from.untilShovel(isRunning);
+  await to.server.close();
+  await from.untilShovel(({ state }) => state === 'terminated');
+  await publish(from.channel, '', 'a', numbers(100));
+  await from.untilShovel(({ pending, backlog }) => pending === 10 && backlog === 100);
+  await from.api.delete('/shovels/vhost/%2F/s');
+  await untilDepth(from.channel, 'a', 100);
 });

@@ -102,11 +102,11 @@ test('each federates an exchange and a queue from the other, and nothing comes b
   await rabbitmq.api('DELETE', '/policies/%2F/mesh');
   await rabbitmq.api('DELETE', '/parameters/federation-upstream/%2F/other');
   await keyway.api.delete('/parameters/federation-upstream/%2F/other');
-  await keyway.api.get('/federation-links');
+  await until(async () => (await far.checkQueue('mesh')).consumerCount === 0);
 });
 
 test('under load, cuts and kills of either broker lose nothing, in either direction', async (t) => {
-  const [COUNT, PREFETCH] = [12_000, 20];
+  const [COUNT, PREFETCH] = [10_000, 20];
   const flags = [`--data-dir=${temporaryDirectory()}`, `--amqp-port=${await freePort()}`];
   let keyway = await serve(t, flags);
   const cable = await openCable(t, rabbitmq.url);
@@ -137,6 +137,8 @@ test('under load, cuts and kills of either broker lose nothing, in either direct
   await load([{ component: 'federation-upstream', name: 'u', value: upstream }], [policy]);
   await until(async () => (await cli.json('federation_status'))[0].status === 'running', PATIENCE_MS);
   await cli.ok('clear_policy p');
+  // So that the load outlasts the faults on any machine.
+  cable.delayMs = 10;
   await publish(sides.far, 'amq.fanout', '', numbers(COUNT));
   for (const channel of Object.values(sides)) await publish(channel, '', 'out', numbers(COUNT));
   await load(
@@ -179,6 +181,7 @@ test('under load, cuts and kills of either broker lose nothing, in either direct
     sides = await until(() => reopen().catch(() => {}));
   }
 
+  cable.delayMs = 0;
   for (const [name, [side, queue]] of Object.entries(routes)) {
     const { messages } = await consume(
       await openChannel(await connect(t, side === 'far' ? rabbitmq.url : keyway.url)),
@@ -188,6 +191,7 @@ test('under load, cuts and kills of either broker lose nothing, in either direct
     await until(() => messages.length >= COUNT && new Set(bodies(messages)).size === COUNT, PATIENCE_MS);
     const repeats = messages.length - COUNT;
     t.diagnostic(`${name}: ${repeats} repeats`);
+    // A prefetch for each fault, and one more for the acks that a killed source had not written.
     assert.ok(repeats <= 4 * PREFETCH, `${name} repeated ${repeats} messages`);
   }
 });
