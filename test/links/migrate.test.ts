@@ -61,7 +61,7 @@ test('it says what keeps it from starting or going on', async (t) => {
     [1, from('watcher:watcher'), /--from needs an administrator/],
     [
       1,
-      `${from('guest:guest')} --amqp amqp://127.0.0.1:1 -t 2`,
+      `${from('guest:guest')} --amqp amqp://127.0.0.1:1 -t 6`,
       /queue 'jobs' in vhost '\/': source: .*ECONNREFUSED/,
     ],
   ])

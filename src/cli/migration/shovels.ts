@@ -32,6 +32,10 @@ function nameOf({ queue }: Move): string {
   return PREFIX + (isFit ? queue : createHash('sha256').update(queue).digest('hex'));
 }
 
+function describe({ queue, vhost }: Move): string {
+  return `queue '${queue}' in vhost '${vhost}'`;
+}
+
 /** The user who runs the command may have no permissions in the virtual hosts that it imports. */
 async function logInAsMover(api: Api): Promise<Api> {
   const password = randomBytes(24).toString('base64url');
@@ -87,6 +91,7 @@ export async function awaitShovels(
   const patienceMs = api.endpoint.timeoutSeconds * 1000;
   /** What each had done and had yet to do when it was first seen. */
   const targets = new Map<Move, number>();
+  const warned = new Set<Move>();
   return withProgress(out, { label: 'Moving messages', total }, async (setDone) => {
     let [movedBefore, movedAt, wasDone] = [-1, Date.now(), false];
     for (; ; await sleep(POLL_MS)) {
@@ -100,11 +105,13 @@ export async function awaitShovels(
         if (backlog !== null && !targets.has(move)) targets.set(move, forwarded + backlog);
         moved += forwarded;
         left += backlog ?? move.messages;
+        if (state === 'terminated' && !warned.has(move)) out.warn(`${describe(move)}: ${reason}`);
+        if (state === 'terminated') warned.add(move);
         const keepsUp = goal === 'close' && forwarded >= (targets.get(move) ?? Infinity);
         if (state === 'running' && backlog !== null && backlog <= (keepsUp ? CLOSE_BEHIND : 0)) continue;
         const why =
           reason ?? (backlog ? `${backlog} left, and its shovel is ${state}` : `its shovel is ${state}`);
-        late.push(`queue '${move.queue}' in vhost '${move.vhost}': ${why}`);
+        late.push(`${describe(move)}: ${why}`);
       }
       // A backlog is up to a second old, so an empty one is seen twice.
       if (late.length === 0 && (goal === 'close' || (wasDone && moved === movedBefore))) return moved;

@@ -66,8 +66,11 @@ export async function startRabbitmq() {
   };
   const nameServer = spawn('epmd', { env, stdio: 'ignore' });
   let child;
-  const killAll = () => [child, nameServer].forEach((each) => each?.kill('SIGKILL'));
-  process.on('exit', killAll);
+  const clearUp = () => {
+    for (const each of [child, nameServer]) each?.kill('SIGKILL');
+    rmSync(home, { recursive: true, force: true, maxRetries: 3 });
+  };
+  process.on('exit', clearUp);
 
   const rabbitmq = {
     url: `amqp://guest:guest@127.0.0.1:${amqp}`,
@@ -77,10 +80,9 @@ export async function startRabbitmq() {
       child = spawn(PROGRAM, { env, cwd: home, stdio: ['ignore', 'pipe', 'pipe'] });
       for (const pipe of [child.stdout, child.stderr])
         pipe.on('data', (text) => (log = (log + text).slice(-20_000)));
-      await until(() => {
-        assert.equal(child.exitCode, null, `RabbitMQ did not start:\n${log}`);
-        return log.includes('Server startup complete');
-      }, START_TIMEOUT_MS);
+      const isUp = () => log.includes('Server startup complete');
+      await until(() => isUp() || child.exitCode !== null, START_TIMEOUT_MS).catch(() => {});
+      assert.ok(isUp(), `RabbitMQ did not start:\n${log}`);
     },
     async kill() {
       if (child.kill('SIGKILL')) await once(child, 'exit');
@@ -96,11 +98,10 @@ export async function startRabbitmq() {
   };
   after(async () => {
     await rabbitmq.kill();
-    killAll();
-    rmSync(home, { recursive: true, force: true });
+    clearUp();
   });
   await rabbitmq.start().catch((error) => {
-    killAll();
+    clearUp();
     throw error;
   });
   return rabbitmq;
