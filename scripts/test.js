@@ -5,8 +5,9 @@ import { execSync, spawnSync } from 'node:child_process';
 import { mkdirSync, mkdtempSync, readdirSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
 import { parseArgs } from 'node:util';
+import { bundleConsole } from './bundle-console.js';
 
-const NEED_MORE_THAN_NODE = ['cluster', 'interop', 'differential', 'full-disk', 'package'];
+const NEED_MORE_THAN_NODE = ['cluster', 'console', 'interop', 'differential', 'full-disk', 'package'];
 
 const ON_CLUSTER = [
   'cluster',
@@ -34,6 +35,7 @@ mkdirSync('build', { recursive: true });
 const output = mkdtempSync(join('build', 'run-'));
 try {
   execSync(`npx tsc --project test --outDir ${output}`, { stdio: 'inherit' });
+  await bundleConsole(join(output, 'src/console'));
   const files = readdirSync(join(output, 'test'), { recursive: true })
     .filter((path) => path.endsWith('.test.js') && isChosen(path))
     .map((path) => join(output, 'test', path));

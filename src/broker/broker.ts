@@ -19,6 +19,7 @@ import { type Connection, Connections } from './connections.ts';
 import { giveUp, takeUp } from './follow.ts';
 import { binsIn } from './held/bin.ts';
 import { HoldBudget, type HoldLimits } from './held/budget.ts';
+import { History } from './history.ts';
 import { checkName, checkRoom } from './limits.ts';
 import { type LinkDirectory, NO_LINKS } from './link-status.ts';
 import { Residents } from './residents.ts';
@@ -54,6 +55,7 @@ export class Broker implements Counted {
   readonly logins: Logins;
   readonly connections: Connections;
   readonly rates: Rates;
+  readonly history: History;
   readonly globalParameters: Catalog<Json>;
   /** The server puts the real ones here. */
   links: LinkDirectory = NO_LINKS;
@@ -81,6 +83,7 @@ export class Broker implements Counted {
     this.logins = new Logins(this.users, clock, logger, options.tokenKey);
     this.connections = new Connections(this.users);
     this.rates = new Rates(clock, () => this.#counted());
+    this.history = new History(clock, this.rates, this.vhosts);
     this.globalParameters = this.catalogs.open('global-parameters');
   }
 
@@ -173,6 +176,7 @@ export class Broker implements Counted {
   async close(): Promise<void> {
     this.alarms.stop();
     this.rates.stop();
+    this.history.stop();
     this.#forgetting.stop();
     for (const vhost of this.vhosts.values()) vhost.close();
     await this.storage.close();

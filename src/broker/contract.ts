@@ -47,6 +47,10 @@ export class Contract {
     return [...this.#breaches.values()];
   }
 
+  allows(key: Buffer): boolean {
+    return this.#legal.has(key);
+  }
+
   /** Counts a message with an illegal key and, if it is enforced, throws. `subject` names the exchange. */
   check(message: Message, { label }: Producer, subject: string): void {
     const isLegal = this.#legal.has(message.addressBytes, message.keyStart, message.addressEnd);

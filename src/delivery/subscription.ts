@@ -90,9 +90,14 @@ export class Subscription {
     return this.#returns.waiting;
   }
 
-  /** Where each key has one owner: the one that has gone longest without any of it being settled. */
-  get stalestKey(): StaleKey | undefined {
-    return this.#pump.dispatcher.stalestKey?.();
+  /** Where each key has one owner: each holder's key that has gone longest with none of it settled, the worst first. */
+  get stalestKeys(): StaleKey[] {
+    return this.#pump.dispatcher.stalestKeys?.() ?? [];
+  }
+
+  /** Where each key has one owner: the consumer that gets the keys with this hash. */
+  ownerOf(hash: number): Consumer | undefined {
+    return this.#pump.dispatcher.ownerOf?.(hash);
   }
 
   /** Whether it could be closed and made anew from its cursor with nothing lost. */

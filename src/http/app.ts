@@ -4,6 +4,7 @@ import { Hono } from 'hono';
 import { methodNotAllowed } from 'hono/method-not-allowed';
 import { authenticate, refuseOtherSites } from './authentication.ts';
 import { limitBody, limitJson } from './body-limit.ts';
+import { consoleRoutes } from './console.ts';
 import type { Env, HttpContext } from './context.ts';
 import { definitionsRoutes } from './definitions.ts';
 import { withinEdit } from './edits.ts';
@@ -23,6 +24,8 @@ export function createRequestListener(context: HttpContext): RequestListener {
   app
     .onError((error, c) => answerError(error, c, broker.logger))
     .notFound((c) => answerError(notFound(), c, broker.logger))
+    // A link in an alert or a chat comes from another site.
+    .route('/', consoleRoutes())
     .use(refuseOtherSites)
     .get('/healthz', (c) => c.json({ status: 'ok' }))
     .use('/api/*', authenticate(broker, false))

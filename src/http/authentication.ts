@@ -5,7 +5,7 @@ import type { Broker } from '../broker/broker.ts';
 import { RefusedError } from '../support/errors.ts';
 import { originOf } from '../wire/addresses.ts';
 import type { Env } from './context.ts';
-import { CHALLENGE, HttpError, notAuthorised } from './errors.ts';
+import { challengeFor, HttpError, notAuthorised } from './errors.ts';
 
 const LOOPBACK_HOST = /^(localhost|127(\.\d+){3}|\[::1])(:\d+)?$/i;
 
@@ -32,7 +32,8 @@ export const refuseOtherSites: MiddlewareHandler<Env> = async (c, next) => {
 export function authenticate(broker: Broker, allowsAnonymous: boolean): MiddlewareHandler<Env> {
   return async (c, next) => {
     const given = credentialsOf(c.req.header('authorization'));
-    if (given === undefined && !allowsAnonymous) return c.body(null, 401, { 'WWW-Authenticate': CHALLENGE });
+    if (given === undefined && !allowsAnonymous)
+      return c.body(null, 401, { 'WWW-Authenticate': challengeFor(c) });
     const { address, isLoopback } = originOf(c.env.incoming.socket.remoteAddress);
     const user = await broker.logins
       .logIn(given ?? ANONYMOUS, { address, isLoopback: isLoopback && isDirect(c) })

@@ -22,7 +22,10 @@ export class HttpError extends Error {
   }
 }
 
-export const CHALLENGE = 'Basic realm="RabbitMQ Management"';
+/** A browser answers a basic challenge with a dialog of its own, which a page that has a login form does not want. */
+export function challengeFor(c: Context): string {
+  return `${c.req.header('x-requested-with') === undefined ? 'Basic' : 'Bearer'} realm="RabbitMQ Management"`;
+}
 
 const ANSWERS: Partial<Record<Refusal, [ContentfulStatusCode, string]>> = {
   'access-refused': [401, 'not_authorised'],
@@ -51,7 +54,7 @@ export function found<Value>(value: Value | undefined): Value {
 
 export function answerError(cause: unknown, c: Context, logger: Logger): Response {
   const { status, error, reason } = failureOf(cause, logger);
-  if (error === 'not_authorized') c.header('WWW-Authenticate', CHALLENGE);
+  if (error === 'not_authorized') c.header('WWW-Authenticate', challengeFor(c));
   return c.json({ error, reason }, status);
 }
 

@@ -15,7 +15,7 @@ const EMBEDDING_PROGRAM = `
   import { startBroker } from 'keyway';
   const broker = await startBroker(JSON.parse(process.argv[2]));
   once(process, 'SIGTERM').then(() => broker.close());
-  console.log(JSON.stringify({ amqp: broker.amqpUrl }));
+  console.log(JSON.stringify({ amqp: broker.amqpUrl, http: broker.httpUrl }));
 `;
 
 const TYPED_PROGRAM = `
@@ -34,6 +34,9 @@ async function assertServesAndExits(child) {
     assert.ok(!child.hasEnded, `the broker did not start: ${child.stderr}`);
     return /"amqp":"([^"]+)"/.exec(child.stdout)?.[1];
   }, PATIENCE_MS);
+  const [, httpUrl] = /"http":"([^"]+)"/.exec(child.stdout);
+  for (const file of ['', 'console.js', 'console.css', 'licenses.txt'])
+    assert.equal((await fetch(`${httpUrl}/${file}`)).status, 200, `the console's /${file}`);
   const connection = await amqp.connect(url);
   const channel = await connection.createConfirmChannel();
   await channel.assertQueue('greetings', { arguments: { 'x-queue-type': 'quorum' } });

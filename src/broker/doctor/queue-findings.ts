@@ -1,11 +1,9 @@
 // What is wrong with how a queue is consumed or kept.
-import { browse } from '../../delivery/browse.ts';
-import type { Consumer } from '../../delivery/consumer.ts';
 import type { Subscription } from '../../delivery/subscription.ts';
 import { counted } from '../../support/counted.ts';
 import { surveyBacklog } from '../backlog-survey.ts';
-import { nameOf } from '../connections.ts';
 import type { Exchange } from '../exchange.ts';
+import { connectionOf, isStuck, keyAt } from '../key-holders.ts';
 import { indexOf } from '../narrowing/preview.ts';
 import type { Queue } from '../queues/queue.ts';
 import { StreamQueue } from '../queues/stream-queue.ts';
@@ -13,7 +11,6 @@ import type { VirtualHost } from '../virtual-host.ts';
 import { command, type Finding, policyCommand } from './finding.ts';
 
 const LAGGING_SECONDS = 5 * 60;
-const STUCK_MS = 5 * 60_000;
 const SMALLEST_SPIKE = 10_000;
 const DOMINANT_PERCENT = 80;
 const MOST_SURVEYED = 50_000;
@@ -40,7 +37,7 @@ export async function findInQueue(vhost: VirtualHost, queue: Queue, now: number)
     findings.push(about('dominated-backlog', remark));
   for (const remark of await findLag(vhost, queue)) findings.push(about('lagging', remark));
   for (const subscription of queue.subscriptions) {
-    for (const remark of await findStuckKey(vhost, queue, subscription, now))
+    for (const remark of await findStuckKey(vhost, subscription, now))
       findings.push(about('stuck-key', remark));
   }
   return findings;
@@ -92,7 +89,7 @@ async function findLag(vhost: VirtualHost, queue: Queue): Promise<Remark[]> {
     if (consumers > 0)
       return [
         [
-          `${state} Its ${consumers} consumers are too slow or too few.`,
+          `${state} Its ${consumers === 1 ? 'one consumer is too slow' : `${consumers} consumers are too slow or too few`}.`,
           command(vhost, 'list_consumers', []),
         ],
       ];
@@ -105,22 +102,11 @@ async function findLag(vhost: VirtualHost, queue: Queue): Promise<Remark[]> {
   });
 }
 
-async function findStuckKey(
-  vhost: VirtualHost,
-  queue: Queue,
-  subscription: Subscription,
-  now: number,
-): Promise<Remark[]> {
-  const stalest = subscription.ready > 0 ? subscription.stalestKey : undefined;
-  if (stalest === undefined || now - stalest.since < STUCK_MS) return [];
+async function findStuckKey(vhost: VirtualHost, subscription: Subscription, now: number): Promise<Remark[]> {
+  const stalest = subscription.ready > 0 ? subscription.stalestKeys.at(0) : undefined;
+  if (stalest === undefined || !isStuck(subscription, stalest, now)) return [];
   const { holder, offset, since } = stalest;
-  let key = '';
-  await browse(queue.log, offset, (stored) => {
-    const message = stored.asAmqp();
-    const { keyHeader } = subscription.rules;
-    key = String(keyHeader === undefined ? message.routingKey : message.properties.header(keyHeader));
-    return false;
-  });
+  const key = await keyAt(subscription, offset);
   const detail = `Consumer '${holder.name}' has held the key '${key}' for ${Math.floor((now - since) / 60_000)} minutes without settling any of it.`;
   const connection = connectionOf(vhost, holder);
   const fix =
@@ -128,13 +114,4 @@ async function findStuckKey(
       ? command(vhost, 'list_consumers', [])
       : command(vhost, 'close_connection', [connection, 'it holds a stuck key']);
   return [[detail, fix]];
-}
-
-function connectionOf({ sessions }: VirtualHost, holder: Consumer): string | undefined {
-  for (const { connection } of sessions) {
-    const channels = connection?.describe().channels ?? [];
-    if (channels.some(({ consumers }) => consumers.some(({ consumer }) => consumer === holder)))
-      return nameOf(connection!);
-  }
-  return undefined;
 }

@@ -31,5 +31,6 @@ export interface Dispatcher {
   release?(offset: number): void;
   /** A claimed message waits for a retry, and will be released after that. */
   suspend?(offset: number): void;
-  stalestKey?(): StaleKey | undefined;
+  stalestKeys?(): StaleKey[];
+  ownerOf?(hash: number): Consumer | undefined;
 }

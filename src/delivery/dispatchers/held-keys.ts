@@ -56,13 +56,13 @@ export class HeldKeys {
     return Math.floor(this.#backlog.refreshedAt / 1000);
   }
 
-  stalest(): StaleKey | undefined {
-    let stalest: StaleKey | undefined;
+  stalest(): StaleKey[] {
+    const stalest = new Map<Consumer, StaleKey>();
     for (const [offset, { holder, since, suspended }] of this.#byOffset) {
-      if (holder !== undefined && suspended === 0 && since * 1000 < (stalest?.since ?? Infinity))
-        stalest = { holder, offset, since: since * 1000 };
+      if (holder !== undefined && suspended === 0 && since * 1000 < (stalest.get(holder)?.since ?? Infinity))
+        stalest.set(holder, { holder, offset, since: since * 1000 });
     }
-    return stalest;
+    return [...stalest.values()].sort((a, b) => a.since - b.since);
   }
 
   holderOf(offset: number): Consumer | undefined {

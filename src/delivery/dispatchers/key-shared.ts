@@ -106,8 +106,12 @@ export class KeySharedDispatcher implements Dispatcher, Index {
     this.#held.release(offset);
   }
 
-  stalestKey(): StaleKey | undefined {
+  stalestKeys(): StaleKey[] {
     return this.#held.stalest();
+  }
+
+  ownerOf(hash: number): Consumer | undefined {
+    return this.#owners?.ownerOf(hash);
   }
 
   // As an index, it sorts the ready messages into their owners' lineups. One whose key has no owner waits in none.

@@ -9,7 +9,7 @@ import { ITEM_STEPS, streamJson } from '../json-stream.ts';
 import { Reach } from '../reach.ts';
 import { FAILURES, json, type KeywayApi, path } from './api.ts';
 
-const Lag = z
+export const Lag = z
   .object({
     queue: z.string(),
     subscription: z

@@ -3,7 +3,7 @@ import { rebind, undoRebind } from '../../broker/narrowing/rebind.ts';
 import type { HttpContext } from '../context.ts';
 import { outsideEdit } from '../edits.ts';
 import { Reach } from '../reach.ts';
-import { ExchangeName, json, type KeywayApi, path } from './api.ts';
+import { ExchangeName, FAILURES, json, type KeywayApi, path } from './api.ts';
 import { Replayed } from './held.ts';
 import { answerJob, jobResponses } from './jobs.ts';
 import { Window } from './traffic.ts';
@@ -75,6 +75,24 @@ const undo = createRoute({
   responses: jobResponses('What was given back', UndoReport),
 });
 
+const Undoable = z
+  .object({
+    exchange: z.string(),
+    time: z.number().describe('When the bindings changed, in milliseconds since the epoch'),
+    restores: Names,
+    removes: Names,
+    held: z.int().describe('Messages that are held for the queue as missed or swept'),
+  })
+  .meta({ id: 'Undoable' });
+
+const undoable = createRoute({
+  method: 'get',
+  path: '/queues/{vhost}/{name}/rebind/undo',
+  summary: 'What an undo would do, on each exchange where the queue has lost bindings',
+  request: { params },
+  responses: { 200: json('Those of the exchanges that the user may read', z.array(Undoable)), ...FAILURES },
+});
+
 export function addRebindRoutes(api: KeywayApi, { broker }: HttpContext): void {
   const reach = new Reach(broker, 'administrator');
   api.openapi(replace, (c) =>
@@ -87,6 +105,20 @@ export function addRebindRoutes(api: KeywayApi, { broker }: HttpContext): void {
       ),
     ),
   );
+  api.openapi(undoable, (c) => {
+    const session = reach.session(c);
+    const { narrowings, held } = session.vhost;
+    const queue = session.queue(c.req.param('name'), 'write');
+    const rows = [...queue.narrowedOn].flatMap((exchange) => {
+      const narrowing = narrowings.find(queue, exchange);
+      const step = narrowing?.steps.at(-1);
+      if (step === undefined || !session.rights.allows('read', 'exchange', exchange)) return [];
+      const swept = held.find({ exchange, queue: queue.name, reason: 'swept' })?.size ?? 0;
+      const [restores, removes] = [step.lost.map(({ key }) => key), [...step.added]];
+      return { exchange, time: step.time, restores, removes, held: (narrowing!.bins?.missed.size ?? 0) + swept };
+    });
+    return c.json(rows, 200);
+  });
   api.openapi(undo, (c) =>
     answerJob(c, broker, ({ progress }) =>
       undoRebind(reach.session(c), { ...c.req.valid('json'), queue: c.req.param('name') }, progress),

@@ -3,30 +3,38 @@ import { addBackupRoute } from '../backup.ts';
 import type { HttpContext } from '../context.ts';
 import { addDefinitionsRoutes } from '../definitions.ts';
 import { createApi, type KeywayApi } from './api.ts';
+import { addDispatchRoute } from './dispatch.ts';
 import { addDoctorRoute } from './doctor.ts';
 import { addHeldRoutes } from './held.ts';
+import { addHistoryRoutes } from './history.ts';
 import { addLagRoutes } from './lag.ts';
 import { addMessageRoutes } from './messages.ts';
 import { addPolicyRoutes } from './policies.ts';
 import { addRebindRoutes } from './rebind.ts';
 import { addSubscriptionRoutes } from './subscriptions.ts';
+import { addTimelineRoute } from './timeline.ts';
 import { addTokenRoutes } from './tokens.ts';
 import { addTrafficRoutes } from './traffic.ts';
+import { addTrialRoute } from './trial.ts';
 
 /** Keyway's additions to RabbitMQ's API. Each route that is added with `api.openapi` is in the OpenAPI document. */
 export function keywayRoutes(context: HttpContext): KeywayApi {
   const api = createApi();
   addBackupRoute(api, context);
   addDefinitionsRoutes(api, context);
+  addDispatchRoute(api, context);
   addDoctorRoute(api, context);
   addHeldRoutes(api, context);
+  addHistoryRoutes(api, context);
   addLagRoutes(api, context);
   addMessageRoutes(api, context);
   addPolicyRoutes(api, context);
   addRebindRoutes(api, context);
   addSubscriptionRoutes(api, context);
+  addTimelineRoute(api, context);
   addTokenRoutes(api, context);
   addTrafficRoutes(api, context);
+  addTrialRoute(api, context);
   api.doc31('/openapi.json', {
     openapi: '3.1.0',
     info: {

@@ -3,7 +3,7 @@ import { requireRole } from '../authentication.ts';
 import { readBody } from '../body.ts';
 import type { HttpContext } from '../context.ts';
 import { outsideEdit } from '../edits.ts';
-import { found } from '../errors.ts';
+import { found, notAuthorised } from '../errors.ts';
 import { FAILURES, json, type KeywayApi, path } from './api.ts';
 
 const Body = z.object({ expiresInSeconds: z.int().positive().optional() });
@@ -18,7 +18,25 @@ const route = createRoute({
   responses: { 200: json('The token', z.object({ token: z.string() })), ...FAILURES },
 });
 
+const LOGIN_SECONDS = 12 * 3600;
+
+const login = createRoute({
+  method: 'post',
+  path: '/login',
+  middleware: [outsideEdit],
+  summary:
+    "Exchange one's own password for a token that lasts 12 hours, so that the password need not be kept",
+  security: [{ basic: [] }],
+  responses: { 200: json('The token', z.object({ token: z.string() })), ...FAILURES },
+});
+
 export function addTokenRoutes(api: KeywayApi, { broker: { users, logins } }: HttpContext): void {
+  api.openapi(login, async (c) => {
+    // Or a token could renew itself for ever.
+    if (!/^\s*basic\s/i.test(c.req.header('authorization')!))
+      throw notAuthorised('a login takes a password, not a token');
+    return c.json({ token: await logins.issueToken(c.var.user, LOGIN_SECONDS) }, 200);
+  });
   api.openapi(route, async (c) => {
     // Read here, so that an expiry counts whatever content type it came with.
     const { expiresInSeconds } = await readBody(c, Body);

@@ -1,3 +1,4 @@
+import { measureBehind } from '../../broker/behind.ts';
 import type { Broker } from '../../broker/broker.ts';
 import type { Queue } from '../../broker/queues/queue.ts';
 import type { VirtualHost } from '../../broker/virtual-host.ts';
@@ -10,7 +11,12 @@ export type Detail = 'declared' | 'counts' | 'all';
 const QUEUE_COUNTERS = ['publish', ...DELIVERY_COUNTERS];
 const MEMBERSHIP = { leader: NODE, members: [NODE], online: [NODE] };
 
-export function describeQueue({ rates }: Broker, vhost: VirtualHost, queue: Queue, detail: Detail): object {
+export function describeQueue(
+  { clock, rates }: Broker,
+  vhost: VirtualHost,
+  queue: Queue,
+  detail: Detail,
+): object {
   const { name, type, definition, governance } = queue;
   const declared = {
     name,
@@ -27,11 +33,14 @@ export function describeQueue({ rates }: Broker, vhost: VirtualHost, queue: Queu
   const depth = depthOf([queue]);
   if (detail === 'counts') return Object.assign(declared, depth);
   const capacity = capacityOf(queue);
+  const { lag, lagSeconds } = measureBehind(queue, clock.now());
   const idleSince = rates.idleSince(queue);
   return Object.assign(declared, type !== 'classic' && MEMBERSHIP, depthFields(depth), {
     message_bytes: storedBytesOf(queue, depth.messages),
     // Queues share one cache, so none has memory of its own.
     memory: 0,
+    lag,
+    lag_seconds: lagSeconds,
     consumers: queue.consumerCount,
     consumer_utilisation: capacity,
     consumer_capacity: capacity,

@@ -1,0 +1,98 @@
+// Requests to the public API, with the rights of whoever has logged in.
+import { keptStore, Store } from '../store.ts';
+
+const READ_TIMEOUT_MS = 30_000;
+/** Not a status of HTTP's: there was no answer. */
+export const NO_ANSWER = 0;
+
+/** The password is sent once, for a token that expires, and only the token is kept. */
+export const token = keptStore('keyway.token');
+export const hasExpired = new Store(false);
+/** When the broker stopped answering, or 0. */
+export const silentSince = new Store(0);
+
+export class ApiError extends Error {
+  readonly status: number;
+
+  constructor(status: number, reason: string) {
+    super(reason);
+    this.status = status;
+  }
+}
+
+/** Encodes each value as one segment. One that is `undefined` is left out, with the slash before it. */
+export function path(parts: TemplateStringsArray, ...values: (string | undefined)[]): string {
+  return values.reduce<string>(
+    (built, value, index) =>
+      (value === undefined ? built.slice(0, -1) : `${built}${encodeURIComponent(value)}`) + parts[index + 1],
+    parts[0],
+  );
+}
+
+export async function get<Answer>(target: string, signal?: AbortSignal): Promise<Answer> {
+  const signals = [AbortSignal.timeout(READ_TIMEOUT_MS), ...(signal ? [signal] : [])];
+  return JSON.parse(await request(target, { signal: AbortSignal.any(signals) })) as Answer;
+}
+
+/** A body that is text already goes as it is, so that its large numbers stay exact. */
+export async function send<Answer>(method: string, target: string, body?: object | string): Promise<Answer> {
+  const text = await request(target, {
+    method,
+    body: typeof body === 'object' ? JSON.stringify(body) : body,
+  });
+  return (text === '' ? undefined : JSON.parse(text)) as Answer;
+}
+
+export async function logIn(user: string, password: string): Promise<void> {
+  const basic = `Basic ${btoa(String.fromCharCode(...new TextEncoder().encode(`${user}:${password}`)))}`;
+  const answer = JSON.parse(await request('keyway/login', { method: 'POST' }, basic)) as { token: string };
+  hasExpired.set(false);
+  token.set(answer.token);
+}
+
+export async function request(target: string, init: RequestInit = {}, login?: string): Promise<string> {
+  // A browser resolves these, even when they are encoded, and the request would reach something else.
+  if (/\/\.\.?(\/|$)/.test(target.split('?')[0]))
+    throw new ApiError(400, "A browser cannot put the name '.' or '..' in a path. Use an AMQP client.");
+  const used = token.value;
+  const headers = {
+    Authorization: login ?? `Bearer ${used}`,
+    'Content-Type': 'application/json',
+    // With this, a 401 does not make the browser ask for a password itself.
+    'X-Requested-With': 'keyway-console',
+  };
+  let [status, text] = [NO_ANSWER, ''];
+  try {
+    const response = await fetch(`api/${target}`, { ...init, headers, cache: 'no-store' });
+    [status, text] = [response.status, await response.text()];
+  } catch (error) {
+    if (error instanceof DOMException && error.name === 'AbortError') throw error;
+  }
+  const isOk = status >= 200 && status < 300;
+  const failure = isOk ? undefined : failureIn(text);
+  // What is not the broker's own failure is a proxy's, which could not reach it either.
+  if (status === NO_ANSWER || (status > 500 && failure === undefined)) {
+    silentSince.set(silentSince.value || Date.now());
+    const caution = init.method === undefined || login ? '' : ' The change may or may not have been made.';
+    throw new ApiError(NO_ANSWER, `The broker does not answer.${caution}`);
+  }
+  silentSince.set(0);
+  if (isOk) return text;
+  // RabbitMQ's API spells a failed login with a z, and a refused right with an s.
+  if (failure?.error === 'not_authorized' && login === undefined && token.value === used) {
+    hasExpired.set(true);
+    token.set('');
+  }
+  throw new ApiError(status, failure?.reason ?? `The broker answered with status ${status}.`);
+}
+
+function failureIn(text: string): { error?: string; reason?: string } | undefined {
+  try {
+    return JSON.parse(text) as object;
+  } catch {
+    return undefined;
+  }
+}
+
+export const isRefusal = (error: unknown): boolean => error instanceof ApiError && error.status === 401;
+export const reasonOf = (error: unknown): string => (error instanceof Error ? error.message : String(error));

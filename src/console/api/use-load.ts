@@ -1,0 +1,68 @@
+import { useEffect, useRef, useState } from 'preact/hooks';
+import { Store, useStore } from '../store.ts';
+import { get } from './client.ts';
+
+export const LIVE_MS = 2500;
+/** For what makes the broker read messages, or go through every queue. */
+export const SLOW_MS = 10_000;
+export const ONCE = Infinity;
+/** A question that took long is asked less often, so that watching a struggling broker adds little to its load. */
+const REST_FACTOR = 10;
+const LONGEST_REST_MS = 60_000;
+/** What is being typed is asked about only once the typing pauses. */
+const TYPING_MS = 150;
+
+export interface Load<Data> {
+  /** The latest answer, which stays through a failure and while a new question is under way. */
+  readonly data?: Data;
+  readonly error?: unknown;
+  /** Whether these are for the present question. */
+  readonly isCurrent: boolean;
+}
+
+const changes = new Store(0);
+
+/** Makes everything on the page load again at once. */
+export function reloadAll(): void {
+  changes.set(changes.value + 1);
+}
+
+document.addEventListener('visibilitychange', () => document.hidden || reloadAll());
+
+/** Keeps an answer fresh while the tab is shown. A new `question` calls off the old one. */
+export function useLoad<Data>(
+  question: string,
+  ask: (signal: AbortSignal) => Promise<Data>,
+  everyMs: number,
+): Load<Data> {
+  const [state, setState] = useState<{ question?: string; data?: Data; error?: unknown }>({});
+  const change = useStore(changes);
+  const asked = useRef(question);
+  useEffect(() => {
+    const stopping = new AbortController();
+    const { signal } = stopping;
+    const round = async (): Promise<void> => {
+      const began = performance.now();
+      const outcome = await ask(signal).then(
+        (data) => ({ data, error: undefined }),
+        (error: unknown) => ({ error }),
+      );
+      if (signal.aborted) return;
+      setState((before) => ({ ...before, ...outcome, question }));
+      const rest = Math.min(LONGEST_REST_MS, REST_FACTOR * (performance.now() - began));
+      const wait = outcome.error === undefined ? Math.max(everyMs, rest) : Math.min(everyMs, SLOW_MS);
+      if (wait < ONCE) timer = setTimeout(() => document.hidden || void round(), wait);
+    };
+    let timer = setTimeout(() => void round(), asked.current === question ? 0 : TYPING_MS);
+    asked.current = question;
+    return () => {
+      stopping.abort();
+      clearTimeout(timer);
+    };
+  }, [question, change]);
+  return { data: state.data, error: state.error, isCurrent: state.question === question };
+}
+
+export function useGet<Data>(target: string, everyMs = LIVE_MS): Load<Data> {
+  return useLoad(target, (signal) => get<Data>(target, signal), everyMs);
+}

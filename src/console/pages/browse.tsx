@@ -1,0 +1,53 @@
+import type { VNode } from 'preact';
+import { path } from '../api/client.ts';
+import type { Message, Named } from '../api/types.ts';
+import { ONCE, reloadAll, useGet } from '../api/use-load.ts';
+import { Field } from '../parts/form.tsx';
+import { Card, Empty, Loaded } from '../parts/layout.tsx';
+import { Messages } from '../parts/messages.tsx';
+import { go, queryOf, setOptions, usePlace } from '../place.ts';
+
+const PAGE_SIZE = 25;
+
+export function Browse({ vhost, name }: Named): VNode {
+  const place = usePlace();
+  const { from = 'first' } = place.options;
+  const target = path`keyway/queues/${vhost}/${name}/messages`;
+  const load = useGet<{ messages: Message[]; next: number }>(
+    target + queryOf({ from, count: PAGE_SIZE }),
+    ONCE,
+  );
+  const turnTo = (start: string): void =>
+    start === from ? reloadAll() : go({ ...place, options: { ...place.options, from: start } });
+  const actions = (
+    <>
+      <Field
+        label="From offset"
+        type="number"
+        min={0}
+        value={/^\d+$/.test(from) ? from : ''}
+        onInput={({ currentTarget }) => setOptions({ from: currentTarget.value || undefined })}
+      />
+      <button onClick={() => turnTo('first')}>Oldest</button>
+      <button onClick={() => turnTo('last')}>Newest</button>
+      <button onClick={() => turnTo(String(load.data?.next ?? from))}>Next</button>
+    </>
+  );
+  return (
+    <Card
+      title="Messages"
+      note="Looking changes nothing: no message is taken, moved or marked."
+      actions={actions}
+    >
+      <Loaded load={load}>
+        {({ messages }) =>
+          messages.length > 0 ? (
+            <Messages of={messages} />
+          ) : (
+            <Empty>There are no messages from here on.</Empty>
+          )
+        }
+      </Loaded>
+    </Card>
+  );
+}

@@ -1,0 +1,175 @@
+import type { VNode } from 'preact';
+import { path, send } from '../api/client.ts';
+import type { Named, Table as Fields } from '../api/types.ts';
+import { SLOW_MS, useGet } from '../api/use-load.ts';
+import { bytes, count, duration, moment, visible } from '../format.ts';
+import { Action } from '../parts/action.tsx';
+import { Badge, Card, Loaded, Page } from '../parts/layout.tsx';
+import { Search, SearchedTable } from '../parts/lists.tsx';
+import { InVhost, Name, Pairs, QueueLink } from '../parts/names.tsx';
+import { type Column, Table } from '../parts/table.tsx';
+import { hrefOf, queryOf, usePlace } from '../place.ts';
+
+interface Connection extends Named {
+  readonly user_provided_name?: unknown;
+  readonly protocol: string;
+  readonly user: string;
+  readonly state: string;
+  readonly ssl: boolean;
+  readonly channels: number;
+  readonly connected_at: number;
+  readonly recv_oct: number;
+  readonly send_oct: number;
+}
+
+interface Consumer {
+  readonly consumer_tag: string;
+  readonly queue: Named;
+  readonly prefetch_count: number;
+  readonly channel_details: { readonly connection_name: string; readonly name: string };
+}
+
+const FIELDS =
+  'name,vhost,user_provided_name,protocol,user,state,ssl,channels,connected_at,recv_oct,send_oct';
+
+const titleOf = ({ name, user_provided_name: own }: Connection): string =>
+  (typeof own === 'string' && own) || name;
+
+const COLUMNS: Column<Connection>[] = [
+  {
+    title: 'Client',
+    cell: (connection) => (
+      <>
+        <a
+          href={hrefOf({
+            section: 'connections',
+            vhost: connection.vhost || undefined,
+            options: { name: connection.name },
+          })}
+        >
+          <Name of={titleOf(connection)} />
+        </a>
+        <InVhost of={connection.vhost} />{' '}
+        {connection.state !== 'running' && <Badge tone="warn">{connection.state}</Badge>}
+      </>
+    ),
+  },
+  { title: 'From', isMinor: true, cell: ({ name }) => <span class="note">{name.split(' -> ')[0]}</span> },
+  {
+    title: 'Protocol',
+    cell: ({ protocol, ssl }) => [<Badge>{protocol}</Badge>, ' ', ssl && <Badge tone="good">TLS</Badge>],
+  },
+  { title: 'User', isMinor: true, cell: ({ user }) => <Name of={user} /> },
+  { title: 'Received', isNumber: true, isMinor: true, cell: (connection) => bytes(connection.recv_oct) },
+  { title: 'Sent', isNumber: true, isMinor: true, cell: (connection) => bytes(connection.send_oct) },
+  {
+    title: 'Open for',
+    isNumber: true,
+    isMinor: true,
+    cell: ({ connected_at: since }) => duration(Math.max(0, Math.round((Date.now() - since) / 1000))),
+  },
+  { cell: ({ name }) => <CloseConnection name={name} label="Close" /> },
+];
+
+export function ConnectionsPage(): VNode {
+  const { vhost, options } = usePlace();
+  return options.name === undefined ? <List vhost={vhost} /> : <One key={options.name} name={options.name} />;
+}
+
+/** The API searches only addresses, and people look for a client's own name, so the list comes whole. */
+function List({ vhost }: { vhost?: string }): VNode {
+  const target = vhost === undefined ? 'connections' : path`vhosts/${vhost}/connections`;
+  const load = useGet<Connection[]>(target + queryOf({ columns: FIELDS, sort: 'user_provided_name' }), 5000);
+  return (
+    <Page title="Connections" note="AMQP and Pulsar clients." actions={<Search label="Search connections" />}>
+      <section class="card flush">
+        <Loaded load={load}>
+          {(rows) => (
+            <SearchedTable
+              columns={COLUMNS}
+              rows={rows}
+              identify={({ name }) => name}
+              textOf={(row) => [titleOf(row), row.name, row.user, row.protocol, row.state]}
+              empty="No client is connected. Without the monitoring tag, you see only your own."
+            />
+          )}
+        </Loaded>
+      </section>
+    </Page>
+  );
+}
+
+const CONSUMER_COLUMNS: Column<Consumer>[] = [
+  { title: 'Consumer', cell: ({ consumer_tag: tag }) => <Name of={tag} /> },
+  { title: 'Queue', cell: ({ queue }) => <QueueLink {...queue} /> },
+  {
+    title: 'Prefetch',
+    isNumber: true,
+    cell: ({ prefetch_count: limit }) => (limit === 0 ? 'no limit' : count(limit)),
+  },
+];
+
+function One({ name }: { name: string }): VNode {
+  const load = useGet<Connection & { client_properties: Fields; node: string }>(path`connections/${name}`);
+  const consumers = useGet<Consumer[]>(
+    'consumers?columns=consumer_tag,queue,prefetch_count,channel_details',
+    SLOW_MS,
+  );
+  const { data } = load;
+  return (
+    <Page
+      title={data ? titleOf(data) : name}
+      note={visible(name)}
+      actions={data && <CloseConnection name={name} label="Close" />}
+    >
+      <Loaded load={load} missing="This connection has closed.">
+        {({
+          protocol,
+          user,
+          vhost,
+          node,
+          state,
+          channels,
+          connected_at: since,
+          client_properties: client,
+        }) => (
+          <div class="columns">
+            <Card title="Connection">
+              <Pairs of={{ protocol, user, vhost, node, state, channels, since: moment(since) }} />
+            </Card>
+            <Card title="Consumers">
+              <Loaded load={consumers}>
+                {(all) => (
+                  <Table
+                    columns={CONSUMER_COLUMNS}
+                    rows={all.filter(({ channel_details: channel }) => channel.connection_name === name)}
+                    identify={(each) => [each.channel_details.name, each.queue, each.consumer_tag]}
+                    empty="It consumes nothing."
+                  />
+                )}
+              </Loaded>
+            </Card>
+            <Card title="What the client says of itself">
+              <Pairs of={client} />
+            </Card>
+          </div>
+        )}
+      </Loaded>
+    </Page>
+  );
+}
+
+export function CloseConnection({ name, label }: { name: string; label: string }): VNode {
+  const close = async (): Promise<string> => {
+    await send('DELETE', path`connections/${name}`);
+    return `Closed the connection ${name}.`;
+  };
+  return (
+    <Action label={label} title="Close this connection?" verb="Close it" look="small" destroys run={close}>
+      <p>
+        This ends <Name of={name} /> with all its consumers, and deletes its exclusive queues. The messages
+        that it holds are delivered again. Most clients connect again by themselves.
+      </p>
+    </Action>
+  );
+}

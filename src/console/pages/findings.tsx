@@ -1,0 +1,124 @@
+// What doctor finds, each with the way to the view that mends it.
+import type { VNode } from 'preact';
+import { useState } from 'preact/hooks';
+import { type Gathered, useEachVhost } from '../api/account.ts';
+import { path } from '../api/client.ts';
+import { count, counted, exchangeName, visible } from '../format.ts';
+import { Badge, Card, Empty, Loaded, Notice, type Tone } from '../parts/layout.tsx';
+import { ExchangeLink, Few, InVhost, Name, QueueLink } from '../parts/names.tsx';
+import { hrefOf, type Place } from '../place.ts';
+
+const SHOWN_AT_FIRST = 12;
+
+interface Finding {
+  readonly vhost: string;
+  readonly kind: string;
+  readonly subject: string;
+  readonly subjectKind: 'queue' | 'exchange' | 'link';
+  readonly exchange?: string;
+  readonly detail: string;
+  readonly fix: string;
+}
+
+type Lead = (finding: Finding) => Omit<Place, 'vhost'>;
+
+const toSubject: Lead = ({ subject, subjectKind }) => ({
+  section: `${subjectKind}s`,
+  name: exchangeName(subject),
+});
+const toBindings: Lead = ({ subject, exchange }) => ({
+  section: 'queues',
+  name: subject,
+  options: { tab: 'bindings', exchange },
+});
+const toHeld: Lead = ({ kind, subject, subjectKind }) => ({
+  section: 'held',
+  options: { reason: kind, [subjectKind]: exchangeName(subject) },
+});
+const toLinks: Lead = () => ({ section: 'links' });
+const toPolicy: Lead = ({ subject }) => ({ section: 'queues', name: subject, options: { tab: 'settings' } });
+
+/** The most urgent first, as doctor has them. */
+const KINDS = new Map<string, [tone: Tone | undefined, label: string, lead: Lead]>([
+  ['missed', ['bad', 'Undo the change', toBindings]],
+  ['unroutable', ['bad', 'Replay or drop', toHeld]],
+  ['link', ['bad', 'See the link', toLinks]],
+  ['poison', ['bad', 'Replay or drop', toHeld]],
+  ['stuck-key', ['bad', 'Free the key', toSubject]],
+  ['lagging', ['warn', 'See consumers', toSubject]],
+  ['dominated-backlog', ['warn', 'Take fair turns', toSubject]],
+  ['contract', ['warn', 'See breaches', toSubject]],
+  ['catch-all', [undefined, 'Narrow it', toBindings]],
+  ['unused-binding', [undefined, 'Edit bindings', toBindings]],
+  ['no-retention', [undefined, 'Set a limit', toPolicy]],
+]);
+const RANKS = [...KINDS.keys()];
+
+export function Findings(): VNode {
+  const load = useEachVhost<Finding>((vhost) => path`keyway/doctor/${vhost}`);
+  const [shown, setShown] = useState(SHOWN_AT_FIRST);
+  const total = load.data?.rows.length ?? 0;
+  return (
+    <Card
+      title="Needs attention"
+      actions={total > 0 && <span class="note">{count(total)} found by doctor</span>}
+    >
+      <Loaded load={load}>
+        {({ rows }) => (
+          <>
+            {rows.length === 0 && <Empty>Doctor finds nothing wrong.</Empty>}
+            <ul class="findings">
+              {rows
+                .toSorted((a, b) => RANKS.indexOf(a.kind) - RANKS.indexOf(b.kind))
+                .slice(0, shown)
+                .map((finding) => (
+                  <Row {...finding} />
+                ))}
+            </ul>
+            {total > shown && (
+              <button class="small" onClick={() => setShown(shown + 100)}>
+                Show more
+              </button>
+            )}
+            <Unseen {...load.data!} />
+          </>
+        )}
+      </Loaded>
+    </Card>
+  );
+}
+
+export function Unseen({ refused, unasked }: Gathered<unknown>): VNode {
+  return (
+    <>
+      {refused.length > 0 && (
+        <p class="note">
+          This leaves out virtual hosts in which you have no permissions: <Few of={refused} />.
+        </p>
+      )}
+      {unasked > 0 && (
+        <Notice>This leaves out the last {counted(unasked, 'virtual host')}. Choose one to see it.</Notice>
+      )}
+    </>
+  );
+}
+
+function Row(finding: Finding): VNode {
+  const { kind, vhost, subject, subjectKind, detail, fix } = finding;
+  const [tone, label, lead] = KINDS.get(kind) ?? ['warn', 'Open', toSubject];
+  const Link = subjectKind === 'queue' ? QueueLink : ExchangeLink;
+  return (
+    <li>
+      <h3>
+        <Badge tone={tone}>{kind}</Badge>
+        {subjectKind === 'link' ? <Name of={subject} /> : <Link vhost={vhost} name={subject} />}
+        <InVhost of={vhost} />
+      </h3>
+      <a class="button small" href={hrefOf({ ...lead(finding), vhost })}>
+        {label}
+      </a>
+      <p>{visible(detail)}</p>
+      <code>{visible(fix)}</code>
+    </li>
+  );
+}

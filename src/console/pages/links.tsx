@@ -1,0 +1,202 @@
+// Shovels and federation links.
+import type { VNode } from 'preact';
+import { useRole } from '../api/account.ts';
+import { path, send } from '../api/client.ts';
+import { useGet } from '../api/use-load.ts';
+import { moment, rate, visible } from '../format.ts';
+import { Action } from '../parts/action.tsx';
+import { Area, Field, tableIn, type Values, VhostChoice } from '../parts/form.tsx';
+import { Badge, Card, Loaded, Page } from '../parts/layout.tsx';
+import { Search, SearchedTable } from '../parts/lists.tsx';
+import { InVhost, Name } from '../parts/names.tsx';
+import { Amount, type Column } from '../parts/table.tsx';
+import { usePlace } from '../place.ts';
+
+interface Link {
+  readonly id: string;
+  readonly vhost: string;
+  readonly node: string;
+  readonly state: string;
+  readonly last_error?: string | null;
+  readonly last_error_at?: string | null;
+  readonly rate?: number;
+  readonly backlog?: number | null;
+}
+
+type Shovel = Link & { name: string; reason?: string } & Partial<
+    Record<`${'src' | 'dest'}_${'uri' | 'queue' | 'exchange'}`, string>
+  >;
+
+interface Federation
+  extends Link, Partial<Record<'queue' | 'exchange' | 'upstream_queue' | 'upstream_exchange', string>> {
+  readonly upstream: string;
+  readonly uri: string;
+  readonly error?: string;
+}
+
+function End({ queue, exchange, uri }: Partial<Record<'queue' | 'exchange' | 'uri', string>>): VNode {
+  return (
+    <>
+      <Name of={queue ?? exchange ?? ''} />
+      <p class="note">
+        {visible([queue === undefined ? 'exchange' : 'queue', uri].filter(Boolean).join(' at '))}
+      </p>
+    </>
+  );
+}
+
+function State({
+  state,
+  trouble,
+  last_error: last,
+  last_error_at: time,
+}: Link & { trouble?: string }): VNode {
+  return (
+    <>
+      <Badge tone={trouble ? 'bad' : state === 'running' ? 'good' : 'warn'}>{state}</Badge>
+      {trouble && <p>{visible(trouble)}</p>}
+      {!trouble && last && time && (
+        <p class="note">
+          Last failed at {moment(Date.parse(time))}: {visible(last)}
+        </p>
+      )}
+    </>
+  );
+}
+
+const FIGURES: Column<Link>[] = [
+  { title: 'Rate', isNumber: true, isMinor: true, cell: (link) => <Amount of={link.rate} as={rate} /> },
+  {
+    title: 'Backlog',
+    isNumber: true,
+    isMinor: true,
+    cell: ({ backlog }) =>
+      typeof backlog === 'number' ? <Amount of={backlog} /> : <span class="zero">unknown</span>,
+  },
+];
+
+const SHOVEL_COLUMNS: Column<Shovel>[] = [
+  { title: 'Name', cell: ({ name, vhost }) => [<Name of={name} />, <InVhost of={vhost} />] },
+  {
+    title: 'From',
+    isMinor: true,
+    cell: (link) => <End queue={link.src_queue} exchange={link.src_exchange} uri={link.src_uri} />,
+  },
+  {
+    title: 'To',
+    isMinor: true,
+    cell: (link) => <End queue={link.dest_queue} exchange={link.dest_exchange} uri={link.dest_uri} />,
+  },
+  { title: 'State', cell: (link) => <State {...link} trouble={link.reason} /> },
+  ...FIGURES,
+  {
+    cell: (link) => [
+      <Restart target={path`shovels/vhost/${link.vhost}/${link.name}/restart`} />,
+      <DeleteShovel {...link} />,
+    ],
+  },
+];
+
+const FEDERATION_COLUMNS: Column<Federation>[] = [
+  { title: 'Upstream', cell: ({ upstream, vhost }) => [<Name of={upstream} />, <InVhost of={vhost} />] },
+  {
+    title: 'From',
+    isMinor: true,
+    cell: (link) => <End queue={link.upstream_queue} exchange={link.upstream_exchange} uri={link.uri} />,
+  },
+  { title: 'To', isMinor: true, cell: ({ queue, exchange }) => <End queue={queue} exchange={exchange} /> },
+  { title: 'State', cell: (link) => <State {...link} trouble={link.error} /> },
+  ...FIGURES,
+  {
+    cell: ({ vhost, id, node }) => (
+      <Restart target={path`federation-links/vhost/${vhost}/${id}/${node}/restart`} />
+    ),
+  },
+];
+
+export function LinksPage(): VNode {
+  const { vhost } = usePlace();
+  return (
+    <Page
+      title="Links"
+      note="What moves messages between this broker and others."
+      actions={<Search label="Search links" />}
+    >
+      <Card title="Shovels" actions={useRole('policymaker') && <AddShovel />}>
+        <List target={path`shovels/${vhost}`} columns={SHOVEL_COLUMNS} empty="There are no shovels." />
+      </Card>
+      <Card title="Federation">
+        <List
+          target={path`federation-links/${vhost}`}
+          columns={FEDERATION_COLUMNS}
+          empty="There are no links. One starts when a policy gives an upstream to an exchange or a queue."
+        />
+      </Card>
+    </Page>
+  );
+}
+
+function List<Row extends Link>({
+  target,
+  ...table
+}: {
+  target: string;
+  columns: Column<Row>[];
+  empty: string;
+}): VNode {
+  return (
+    <Loaded load={useGet<Row[]>(target)}>
+      {(rows) => <SearchedTable {...table} rows={rows} identify={({ id }) => id} textOf={Object.values} />}
+    </Loaded>
+  );
+}
+
+function Restart({ target }: { target: string }): VNode | false {
+  const restart = (): Promise<string> => send('DELETE', target).then(() => 'Restarted the link.');
+  return (
+    useRole('policymaker') && (
+      <Action label="Restart" title="Restart this link?" look="small" run={restart}>
+        <p>It connects again at once. Messages that are on their way may arrive twice.</p>
+      </Action>
+    )
+  );
+}
+
+function DeleteShovel({ vhost, name }: Shovel): VNode | false {
+  const remove = (): Promise<string> =>
+    send('DELETE', path`parameters/shovel/${vhost}/${name}`).then(() => `Deleted the shovel '${name}'.`);
+  return (
+    useRole('policymaker') && (
+      <Action label="Delete" title="Delete this shovel?" look="small" destroys run={remove}>
+        <p>
+          This stops <Name of={name} /> and destroys its settings. What waits in a source queue stays there.
+        </p>
+      </Action>
+    )
+  );
+}
+
+function AddShovel(): VNode {
+  const add = async ({ vhost, name, more, ...ends }: Values): Promise<string> => {
+    await send('PUT', path`parameters/shovel/${vhost}/${name}`, {
+      value: { ...ends, ...tableIn(more, 'Other settings') },
+    });
+    return `Saved the shovel '${name}'.`;
+  };
+  return (
+    <Action label="Add shovel" title="Add a shovel between two queues" look="small" run={add}>
+      <Field label="Name" name="name" hint="It replaces any shovel of this name." required />
+      <VhostChoice />
+      <Field label="Source URI" name="src-uri" placeholder="amqp://user:password@host/vhost" required />
+      <Field label="Source queue" name="src-queue" hint="The shovel takes its messages away." required />
+      <Field label="Destination URI" name="dest-uri" placeholder="amqp://user:password@host/vhost" required />
+      <Field label="Destination queue" name="dest-queue" required />
+      <Area
+        label="Other settings"
+        name="more"
+        rows={2}
+        hint='JSON, such as {"src-delete-after": "queue-length"}'
+      />
+    </Action>
+  );
+}

@@ -1,0 +1,145 @@
+import type { VNode } from 'preact';
+import { useRole } from '../api/account.ts';
+import { ApiError, get, path } from '../api/client.ts';
+import type { PageOf, Queue } from '../api/types.ts';
+import { SLOW_MS, useGet, useLoad } from '../api/use-load.ts';
+import { bytes, counted, duration, visible } from '../format.ts';
+import { HistoryCharts } from '../parts/history.tsx';
+import { Badge, Card, Loaded, Meter, Notice, Page } from '../parts/layout.tsx';
+import { Name } from '../parts/names.tsx';
+import { type Column, Table } from '../parts/table.tsx';
+import { hrefOf, usePlace } from '../place.ts';
+import { Findings } from './findings.tsx';
+import { QUEUE_COLUMNS } from './queues.tsx';
+
+const MOST_BEHIND = 6;
+
+interface Overview {
+  readonly cluster_name: string;
+  readonly product_version: string;
+  readonly object_totals: Record<'queues' | 'exchanges' | 'connections' | 'consumers', number>;
+}
+
+/** One that is not running has no figures. */
+interface Node {
+  readonly name: string;
+  readonly running: boolean;
+  readonly being_drained?: boolean;
+  readonly uptime?: number;
+  readonly mem_used?: number;
+  readonly mem_limit?: number;
+  readonly mem_alarm?: boolean;
+  readonly disk_free?: number;
+  readonly disk_free_alarm?: boolean;
+}
+
+export function OverviewPage(): VNode {
+  const { vhost } = usePlace();
+  const { data } = useGet<Overview>('overview?columns=cluster_name,product_version,object_totals', SLOW_MS);
+  const totals = (['queue', 'exchange', 'connection', 'consumer'] as const).map((noun) =>
+    counted(data?.object_totals[`${noun}s`] ?? 0, noun),
+  );
+  const about = data && [visible(data.cluster_name), `version ${data.product_version}`];
+  return (
+    <Page title="Overview" note={about?.concat(vhost === undefined ? totals : []).join(' · ') ?? '…'}>
+      <Alarms />
+      <HistoryCharts vhost={vhost} />
+      <div class="columns wide-first">
+        <Findings />
+        <div class="stack">
+          <Behind vhost={vhost} />
+          {useRole('monitoring') && <Nodes />}
+        </div>
+      </div>
+    </Page>
+  );
+}
+
+/** Through the health check, which needs no more than the management tag. */
+function Alarms(): VNode | null {
+  const check = (signal: AbortSignal): Promise<string> =>
+    get('health/checks/alarms', signal).then(
+      () => '',
+      (error: unknown) =>
+        error instanceof ApiError && error.status === 503 ? error.message : Promise.reject(error),
+    );
+  const { data: alarm } = useLoad('alarms', check, 5000);
+  const largest = hrefOf({ section: 'queues', options: { sort: 'message_bytes', reverse: 'true' } });
+  if (!alarm) return null;
+  return (
+    <Notice tone="bad">
+      <strong>Publishers are blocked.</strong> {alarm}. Consumers go on, and the alarm ends by itself once
+      there is room. Drain or purge <a href={largest}>the largest queues</a>, drop{' '}
+      <a href={hrefOf({ section: 'held' })}>held messages</a>, or give the node more memory or disk.
+    </Notice>
+  );
+}
+
+function Behind({ vhost }: { vhost?: string }): VNode {
+  const query = `?page=1&page_size=${MOST_BEHIND}&sort=lag_seconds&sort_reverse=true`;
+  const load = useGet<PageOf<Queue>>(path`queues/${vhost}` + query, SLOW_MS);
+  const all = hrefOf({ section: 'queues', vhost, options: { sort: 'lag_seconds', reverse: 'true' } });
+  const { name, lag, age } = QUEUE_COLUMNS;
+  return (
+    <Card title="Furthest behind" actions={<a href={all}>All queues</a>}>
+      <Loaded load={load}>
+        {({ items }) => (
+          <Table
+            columns={[name, lag, age]}
+            rows={items.filter((queue) => (queue.lag_seconds ?? 0) >= 1)}
+            identify={(queue) => [queue.vhost, queue.name]}
+            empty="Every queue and every reader has caught up."
+          />
+        )}
+      </Loaded>
+    </Card>
+  );
+}
+
+const NODE_COLUMNS: Column<Node>[] = [
+  {
+    title: 'Node',
+    cell: (node) => (
+      <>
+        <Name of={node.name} /> <NodeState {...node} />
+        {node.running && <p class="note">up {duration((node.uptime ?? 0) / 1000)}</p>}
+      </>
+    ),
+  },
+  {
+    title: 'Memory',
+    isNumber: true,
+    cell: ({ mem_used: used, mem_limit: limit = 1, mem_alarm: isLow }) =>
+      used !== undefined && (
+        <span title={`Of ${bytes(limit)}`}>
+          {bytes(used)}
+          <Meter percent={(100 * used) / limit} tone={isLow ? 'bad' : undefined} />
+        </span>
+      ),
+  },
+  {
+    title: 'Free disk',
+    isNumber: true,
+    cell: ({ disk_free: free }) =>
+      free !== undefined && (free === Number.MAX_SAFE_INTEGER ? 'no disk' : bytes(free)),
+  },
+];
+
+function NodeState(node: Node): VNode {
+  if (!node.running) return <Badge tone="bad">down</Badge>;
+  if (node.mem_alarm) return <Badge tone="bad">low on memory</Badge>;
+  if (node.disk_free_alarm) return <Badge tone="bad">low on disk</Badge>;
+  return node.being_drained ? <Badge tone="warn">draining</Badge> : <Badge tone="good">running</Badge>;
+}
+
+function Nodes(): VNode {
+  return (
+    <Card title="Nodes">
+      <Loaded load={useGet<Node[]>('nodes', 5000)}>
+        {(nodes) => (
+          <Table columns={NODE_COLUMNS} rows={nodes} identify={({ name }) => name} empty="No node answers." />
+        )}
+      </Loaded>
+    </Card>
+  );
+}

@@ -1,0 +1,165 @@
+import type { VNode } from 'preact';
+import { useRole } from '../api/account.ts';
+import { get, path, send } from '../api/client.ts';
+import type { Policy } from '../api/types.ts';
+import { SLOW_MS, useLoad } from '../api/use-load.ts';
+import { count } from '../format.ts';
+import { Action } from '../parts/action.tsx';
+import { Area, Check, Choice, Field, tableIn, type Values, VhostChoice } from '../parts/form.tsx';
+import { Badge, Loaded, Page } from '../parts/layout.tsx';
+import { Search, SearchedTable } from '../parts/lists.tsx';
+import { InVhost, Key, Name, Pairs } from '../parts/names.tsx';
+import type { Column } from '../parts/table.tsx';
+import { usePlace } from '../place.ts';
+
+const SCOPES = ['queues', 'exchanges', 'all', 'classic_queues', 'quorum_queues', 'streams'];
+
+type Row = Policy & { readonly isOperator?: boolean };
+
+interface Report {
+  readonly appliesTo: number;
+  readonly displaces: readonly { policy: string; keys: string[]; count: number }[];
+  readonly outrankedBy: readonly { policy: string; count: number }[];
+  readonly warnings: readonly string[];
+}
+
+const kindOf = (isOperator = false): string => (isOperator ? 'operator-policies' : 'policies');
+
+/** Resolves with what came of it, in words. */
+export async function putPolicy({ vhost, name, isOperator, ...body }: Row): Promise<string> {
+  const report = await send<Report>('PUT', path`keyway/${kindOf(isOperator)}/${vhost}/${name}`, body);
+  const losses = report.displaces.filter(({ keys }) => keys.length > 0);
+  const sentences = [
+    `Set the policy '${name}', which holds for ${count(report.appliesTo)} of the queues and exchanges.`,
+    ...losses.map((each) => `${count(each.count)} lose ${each.keys.join(', ')} from '${each.policy}'.`),
+    ...report.outrankedBy.map((each) => `'${each.policy}' outranks it on ${count(each.count)}.`),
+    ...report.warnings.map((warning) => `${warning}.`),
+  ];
+  return sentences.join(' ');
+}
+
+const COLUMNS: Column<Row>[] = [
+  {
+    title: 'Name',
+    cell: ({ name, vhost, isOperator }) => [
+      <Name of={name} />,
+      <InVhost of={vhost} />,
+      ' ',
+      isOperator && <Badge>operator</Badge>,
+    ],
+  },
+  {
+    title: 'Pattern',
+    cell: ({ pattern }) => (pattern === '' ? <span class="note">any name</span> : <Key of={pattern} />),
+  },
+  { title: 'Applies to', isMinor: true, cell: (policy) => <span class="note">{policy['apply-to']}</span> },
+  { title: 'Priority', isNumber: true, isMinor: true, cell: ({ priority }) => priority },
+  { title: 'Definition', isMinor: true, cell: ({ definition }) => <Pairs of={definition} /> },
+  { cell: (policy) => <Changes {...policy} /> },
+];
+
+export function PoliciesPage(): VNode {
+  const { vhost } = usePlace();
+  const ask = async (signal: AbortSignal): Promise<Row[]> => {
+    const ofKind = async (isOperator: boolean): Promise<Row[]> =>
+      (await get<Policy[]>(path`${kindOf(isOperator)}/${vhost}`, signal)).map((each) => ({
+        ...each,
+        isOperator,
+      }));
+    return (await Promise.all([ofKind(false), ofKind(true)])).flat();
+  };
+  return (
+    <Page
+      title="Policies"
+      note="Of those that match a queue or an exchange, only the one of highest priority holds."
+      actions={[<Search label="Search policies" />, useRole('policymaker') && <Edit />]}
+    >
+      <section class="card flush">
+        <Loaded load={useLoad('policies', ask, SLOW_MS)}>
+          {(rows) => (
+            <SearchedTable
+              columns={COLUMNS}
+              rows={rows}
+              identify={(row) => [row.vhost, row.name, row.isOperator]}
+              textOf={(row) => [row.name, row.pattern, JSON.stringify(row.definition)]}
+              empty="There are no policies. A policy changes live queues and exchanges, with no change to any client."
+            />
+          )}
+        </Loaded>
+      </section>
+    </Page>
+  );
+}
+
+function Changes(policy: Row): VNode | null {
+  const { vhost, name, isOperator, definition } = policy;
+  const remove = async (): Promise<string> => {
+    await send('DELETE', path`${kindOf(isOperator)}/${vhost}/${name}`);
+    return `Deleted the policy '${name}'.`;
+  };
+  if (!useRole(isOperator ? 'administrator' : 'policymaker')) return null;
+  return (
+    <>
+      <Edit policy={policy} />
+      <Action label="Delete" title="Delete this policy?" look="small" destroys run={remove}>
+        <p>
+          What <Name of={name} /> governs loses these settings at once, and falls to the next policy that
+          matches.
+        </p>
+        <Pairs of={definition} />
+      </Action>
+    </>
+  );
+}
+
+function Edit({ policy }: { policy?: Row }): VNode {
+  const isAdministrator = useRole('administrator');
+  const save = (values: Values): Promise<string> =>
+    putPolicy({
+      ...(policy ?? { vhost: values.vhost, name: values.name, isOperator: Boolean(values.operator) }),
+      pattern: values.pattern,
+      'apply-to': values.scope,
+      priority: Number(values.priority),
+      definition: tableIn(values.definition, 'Definition'),
+    });
+  return (
+    <Action
+      label={policy ? 'Edit' : 'Add policy'}
+      title={policy ? `Edit ${policy.name}` : 'Add a policy'}
+      verb="Save"
+      look={policy && 'small'}
+      run={save}
+    >
+      {!policy && [
+        <Field label="Name" name="name" hint="It replaces any policy of this name." required />,
+        <VhostChoice />,
+      ]}
+      <Field
+        label="Pattern"
+        name="pattern"
+        class="key"
+        defaultValue={policy?.pattern}
+        hint="A regular expression for names"
+      />
+      <Choice label="Applies to" name="scope" among={SCOPES} initial={policy?.['apply-to']} />
+      <Field
+        label="Priority"
+        name="priority"
+        type="number"
+        defaultValue={String(policy?.priority ?? 0)}
+        required
+      />
+      <Area
+        label="Definition"
+        name="definition"
+        rows={5}
+        defaultValue={policy && JSON.stringify(policy.definition, undefined, 2)}
+        hint='JSON, such as {"dispatch": "fair"}. A limit on length or age destroys the messages beyond it at once.'
+        required
+      />
+      {!policy && isAdministrator && (
+        <Check label="An operator policy, which caps the others" name="operator" />
+      )}
+    </Action>
+  );
+}

@@ -1,0 +1,46 @@
+import type { VNode } from 'preact';
+import { path, send } from '../api/client.ts';
+import { exchangeName } from '../format.ts';
+import { Action } from '../parts/action.tsx';
+import { Area, Check, Field, tableIn, type Values } from '../parts/form.tsx';
+
+/** With `queue`, it goes to that queue alone, through the default exchange. */
+export function Publish({
+  vhost,
+  exchange,
+  queue,
+}: {
+  vhost: string;
+  exchange: string;
+  queue?: string;
+}): VNode {
+  const publish = async ({ key, body, headers, type, persistent, base64 }: Values): Promise<string> => {
+    const table = tableIn(headers, 'Headers');
+    const { routed } = await send<{ routed: boolean }>(
+      'POST',
+      path`exchanges/${vhost}/${exchangeName(exchange)}/publish`,
+      {
+        routing_key: queue ?? key,
+        payload: body,
+        payload_encoding: base64 ? 'base64' : 'string',
+        properties: {
+          delivery_mode: persistent ? 2 : 1,
+          content_type: type || undefined,
+          headers: Object.keys(table).length > 0 ? table : undefined,
+        },
+      },
+    );
+    if (!routed) throw new Error('No queue is bound for this message, so it was returned and not kept.');
+    return 'Published one message.';
+  };
+  return (
+    <Action label="Publish" title={`Publish to ${queue ?? exchangeName(exchange)}`} run={publish}>
+      {queue === undefined && <Field label="Routing key" name="key" />}
+      <Area label="Body" name="body" rows={5} />
+      <Field label="Content type" name="type" placeholder="application/json" />
+      <Area label="Headers" name="headers" rows={2} hint='JSON, such as {"customer": "c-17"}' />
+      <Check label="Persistent" name="persistent" defaultChecked />
+      <Check label="The body is written in base64" name="base64" />
+    </Action>
+  );
+}

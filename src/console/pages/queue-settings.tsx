@@ -1,0 +1,122 @@
+// What governs one queue, and changing that for it alone.
+import type { VNode } from 'preact';
+import { useRole } from '../api/account.ts';
+import { get, path } from '../api/client.ts';
+import type { Policy, Queue, Table } from '../api/types.ts';
+import { Action } from '../parts/action.tsx';
+import { Field } from '../parts/form.tsx';
+import { Card, Empty } from '../parts/layout.tsx';
+import { Name, Pairs } from '../parts/names.tsx';
+import { hrefOf } from '../place.ts';
+import { putPolicy } from './policies.tsx';
+
+/** A queue has one policy, so a change for it alone is a policy of its own that starts from the one in force. */
+async function govern({ vhost, name, policy: inForce }: Queue, changes: Table): Promise<string> {
+  const all = await get<Policy[]>(path`policies/${vhost}`);
+  const current = all.find((each) => each.name === inForce);
+  const pattern = `^${name.replaceAll(/[\\^$.*+?()[\]{}|]/g, '\\$&')}$`;
+  const definition = { ...current?.definition, ...changes };
+  if (current?.pattern === pattern) return putPolicy({ ...current, definition });
+  const taken = new Set(all.map((each) => each.name));
+  let free = name;
+  for (let number = 2; taken.has(free); number++) free = `${name}-${number}`;
+  const priority = (current?.priority ?? 0) + 1;
+  return putPolicy({ vhost, name: free, pattern, 'apply-to': 'queues', priority, definition });
+}
+
+function OwnPolicyNote({ policy }: Queue): VNode {
+  return (
+    <p class="note">
+      This sets a policy for this queue alone
+      {policy && [', with the other settings of ', <Name of={policy} />]}. No client needs to change.
+    </p>
+  );
+}
+
+/** Only between shared and fair. The other modes promise an order that consumers rely on. */
+export function DispatchSwitch({ queue, dispatch }: { queue: Queue; dispatch?: string }): VNode | null {
+  if (!useRole('policymaker') || (dispatch !== 'shared' && dispatch !== 'fair')) return null;
+  if ('x-dispatch' in queue.arguments)
+    return <span class="note">Its x-dispatch argument fixes the dispatch.</span>;
+  const other = dispatch === 'fair' ? 'shared' : 'fair';
+  return (
+    <Action
+      label={`Switch to ${other} dispatch`}
+      title={`Switch to ${other} dispatch?`}
+      verb="Switch"
+      look="small"
+      run={() => govern(queue, { dispatch: other })}
+    >
+      <p>
+        {other === 'fair'
+          ? 'Keys will take turns, so that a spike of one delays no other. Messages keep their order within each key, but not across keys.'
+          : 'Messages will go out in the order of their arrival, whatever their keys.'}
+      </p>
+      <OwnPolicyNote {...queue} />
+    </Action>
+  );
+}
+
+export function QueueSettings(queue: Queue): VNode {
+  const {
+    vhost,
+    policy,
+    operator_policy: operatorPolicy,
+    effective_policy_definition: definition = {},
+  } = queue;
+  const names = [policy, operatorPolicy].filter((name) => typeof name === 'string');
+  const links = names.map((name, index) => [
+    index > 0 && ' and ',
+    <a href={hrefOf({ section: 'policies', vhost, options: { q: name } })}>
+      <Name of={name} />
+    </a>,
+  ]);
+  const { node, leader = node, members } = queue;
+  return (
+    <div class="columns">
+      <Card
+        title="Policy in force"
+        note={names.length > 0 && ['From ', links]}
+        actions={useRole('policymaker') && queue.type === 'stream' && <Retention {...queue} />}
+      >
+        {names.length > 0 ? <Pairs of={definition} /> : <Empty>No policy matches it.</Empty>}
+      </Card>
+      <Card title="Arguments" note="As it was declared">
+        {Object.keys(queue.arguments).length > 0 ? (
+          <Pairs of={queue.arguments} />
+        ) : (
+          <Empty>It has none.</Empty>
+        )}
+      </Card>
+      <Card title="Placement">
+        <Pairs of={members ? { leader, members: members.join(', ') } : { node }} />
+      </Card>
+    </div>
+  );
+}
+
+function Retention(stream: Queue): VNode {
+  return (
+    <Action
+      label="Limit its age"
+      title="Limit how long this stream keeps messages?"
+      verb="Set the limit"
+      look="small"
+      destroys
+      run={({ age }) => govern(stream, { 'max-age': age })}
+    >
+      <p>
+        This destroys every message in <Name of={stream.name} /> that is older, now and from now on, whether
+        or not it has been read.
+      </p>
+      <Field
+        label="Greatest age"
+        name="age"
+        defaultValue="7D"
+        hint="A number and Y, M, D, h, m or s"
+        required
+      />
+      <OwnPolicyNote {...stream} />
+    </Action>
+  );
+}

@@ -1,0 +1,192 @@
+// One queue or stream.
+import type { VNode } from 'preact';
+import { path, send } from '../api/client.ts';
+import { type KeyShare, type Named, type Queue, rateOf, type Subscription } from '../api/types.ts';
+import { SLOW_MS, useGet } from '../api/use-load.ts';
+import { bytes, count, counted, duration, percent, rate, visible } from '../format.ts';
+import { Action } from '../parts/action.tsx';
+import { HistoryCharts } from '../parts/history.tsx';
+import { Badge, Card, Figure, Loaded, Meter, Notice, Page, Tabs } from '../parts/layout.tsx';
+import { Key, Name } from '../parts/names.tsx';
+import { type Column, Table } from '../parts/table.tsx';
+import { go } from '../place.ts';
+import { Browse } from './browse.tsx';
+import { Consumers } from './consumers.tsx';
+import { Publish } from './publish.tsx';
+import { DispatchSwitch, QueueSettings } from './queue-settings.tsx';
+import { toneOfLag } from './queues.tsx';
+import { QueueBindings } from './rebind.tsx';
+import { StreamActivity } from './stream.tsx';
+
+export function QueuePage({ vhost, name }: Named): VNode {
+  const load = useGet<Queue>(path`queues/${vhost}/${name}`);
+  const queue = load.data;
+  const isStream = queue?.type === 'stream';
+  return (
+    <Page
+      title={name}
+      note={queue && describe(queue)}
+      actions={
+        queue && [
+          <Publish vhost={vhost} exchange="" queue={name} />,
+          !isStream && <Purge {...queue} />,
+          <Delete {...queue} />,
+        ]
+      }
+    >
+      <Loaded load={load} missing={`There is no such queue in the virtual host '${visible(vhost)}'.`}>
+        {(found) =>
+          found.state === 'down' ? (
+            <Notice tone="bad">
+              <strong>This queue is down.</strong> Its node, <Name of={found.node} />, is not running.
+            </Notice>
+          ) : (
+            <>
+              {isStream ? <StreamFigures {...found} /> : <QueueFigures {...found} />}
+              <Tabs
+                tabs={{
+                  activity: [
+                    'Activity',
+                    () => (isStream ? <StreamActivity {...found} /> : <Activity {...found} />),
+                  ],
+                  messages: ['Messages', () => <Browse {...found} />],
+                  bindings: ['Bindings', () => <QueueBindings {...found} />],
+                  settings: ['Settings', () => <QueueSettings {...found} />],
+                }}
+              />
+            </>
+          )
+        }
+      </Loaded>
+    </Page>
+  );
+}
+
+function describe({ type, vhost, durable, exclusive, auto_delete: autoDelete, policy }: Queue): string {
+  const traits = [
+    `${type === 'stream' ? 'Stream' : `${type[0].toUpperCase()}${type.slice(1)} queue`} in ${vhost}`,
+    durable ? 'durable' : 'transient',
+    exclusive && 'exclusive',
+    autoDelete && 'auto-delete',
+    policy && `policy ${policy}`,
+  ];
+  return visible(traits.filter(Boolean).join(' · '));
+}
+
+function QueueFigures(queue: Queue): VNode {
+  const { messages = 0, messages_unacknowledged: unacked = 0, lag_seconds: age = 0, consumers = 0 } = queue;
+  const [arriving, leaving] = [rateOf(queue, 'publish'), rateOf(queue, 'deliver_get')];
+  const trend =
+    leaving > arriving
+      ? `empty in ${duration(messages / (leaving - arriving))} at this pace`
+      : 'not draining';
+  return (
+    <dl class="figures">
+      <Figure label="Depth" value={count(messages)} note={`${count(unacked)} of them unacked`} />
+      <Figure label="Oldest message" value={duration(age)} tone={toneOfLag(age)} note={age >= 5 && trend} />
+      <Figure label="In" value={rate(arriving)} />
+      <Figure label="Out" value={rate(leaving)} note={`${rate(rateOf(queue, 'redeliver'))} redelivered`} />
+      <Figure
+        label="Consumers"
+        value={count(consumers)}
+        tone={consumers === 0 && messages > 0 ? 'warn' : undefined}
+      />
+    </dl>
+  );
+}
+
+function StreamFigures(stream: Queue): VNode {
+  const { lag = 0, lag_seconds: seconds = 0, messages = 0, message_bytes: size = 0 } = stream;
+  return (
+    <dl class="figures">
+      <Figure
+        label="Lag of the slowest reader"
+        value={duration(seconds)}
+        tone={toneOfLag(seconds)}
+        note={`${counted(lag, 'message')} behind`}
+      />
+      <Figure label="In" value={rate(rateOf(stream, 'publish'))} />
+      <Figure label="Out" value={rate(rateOf(stream, 'deliver_get'))} note="to all readers" />
+      <Figure label="Consumers" value={count(stream.consumers ?? 0)} />
+      <Figure label="Kept" value={count(messages)} note={bytes(size)} />
+    </dl>
+  );
+}
+
+const BACKLOG_COLUMNS: Column<KeyShare>[] = [
+  { title: 'Key', cell: ({ key }) => <Key of={key} /> },
+  { title: 'Messages', isNumber: true, cell: ({ messages }) => count(messages) },
+  { title: 'Share', isNumber: true, cell: (row) => [percent(row.percent), <Meter percent={row.percent} />] },
+];
+
+function Activity(queue: Queue): VNode {
+  const { vhost, name } = queue;
+  const backlog = useGet<{ isEstimate: boolean; keys: KeyShare[] }>(
+    path`keyway/queues/${vhost}/${name}/backlog`,
+    SLOW_MS,
+  );
+  const subscriptions = useGet<Subscription[]>(path`keyway/queues/${vhost}/${name}/subscriptions`);
+  const dispatch = subscriptions.data?.[0].dispatch;
+  return (
+    <>
+      <HistoryCharts vhost={vhost} queue={queue} />
+      <div class={dispatch === 'key-shared' ? 'stack' : 'columns'}>
+        <Card title="Consumers" actions={dispatch && <Badge>{dispatch} dispatch</Badge>}>
+          <Loaded load={subscriptions}>{([only]) => <Consumers {...only} />}</Loaded>
+        </Card>
+        <Card
+          title="Backlog by key"
+          note={backlog.data?.isEstimate && 'Estimated from a sample.'}
+          actions={<DispatchSwitch queue={queue} dispatch={dispatch} />}
+        >
+          <Loaded load={backlog}>
+            {({ keys }) => (
+              <Table
+                columns={BACKLOG_COLUMNS}
+                rows={keys}
+                most={10}
+                identify={({ key }) => key}
+                empty="Nothing waits."
+              />
+            )}
+          </Loaded>
+        </Card>
+      </div>
+    </>
+  );
+}
+
+function Purge({ vhost, name, messages_ready: ready = 0 }: Queue): VNode {
+  const purge = async (): Promise<string> => {
+    await send('DELETE', path`queues/${vhost}/${name}/contents`);
+    return `Purged the queue '${name}'.`;
+  };
+  return (
+    <Action label="Purge" title="Purge this queue?" destroys run={purge}>
+      <p>
+        This destroys every message that waits in <Name of={name} />, now{' '}
+        <strong>{counted(ready, 'message')}</strong>. They are neither held nor dead-lettered. Those that
+        consumers hold stay.
+      </p>
+    </Action>
+  );
+}
+
+function Delete({ vhost, name, type, messages = 0, consumers = 0 }: Queue): VNode {
+  const kind = type === 'stream' ? 'stream' : 'queue';
+  const remove = async (): Promise<string> => {
+    await send('DELETE', path`queues/${vhost}/${name}`);
+    go({ section: 'queues', vhost });
+    return `Deleted the ${kind} '${name}'.`;
+  };
+  return (
+    <Action label="Delete" title={`Delete this ${kind}?`} destroys run={remove}>
+      <p>
+        This destroys <Name of={name} /> with its <strong>{counted(messages, 'message')}</strong>, its
+        bindings
+        {type === 'stream' && ', the positions of its subscriptions'} and whatever it missed or had swept out.
+        It cancels {counted(consumers, 'consumer')}.
+      </p>
+    </Action>
+  );
+}

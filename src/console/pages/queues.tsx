@@ -1,0 +1,100 @@
+import type { VNode } from 'preact';
+import { path, send } from '../api/client.ts';
+import { type Queue, rateOf } from '../api/types.ts';
+import { bytes, duration, rate } from '../format.ts';
+import { Action } from '../parts/action.tsx';
+import { Area, Choice, Field, tableIn, type Values, VhostChoice } from '../parts/form.tsx';
+import { Badge, Page, type Tone } from '../parts/layout.tsx';
+import { PagedTable, Search } from '../parts/lists.tsx';
+import { InVhost, Name, QueueLink } from '../parts/names.tsx';
+import { Amount, type Column } from '../parts/table.tsx';
+import { go, usePlace } from '../place.ts';
+
+/** As far behind as doctor calls lagging. */
+const LAGGING_SECONDS = 300;
+
+export const toneOfLag = (seconds = 0): Tone | undefined => (seconds >= LAGGING_SECONDS ? 'warn' : undefined);
+
+export function rateColumn<Row extends Pick<Queue, 'message_stats'>>(
+  title: string,
+  counter: string,
+): Column<Row> {
+  const cell = (row: Row): VNode => <Amount of={rateOf(row, counter)} as={rate} />;
+  return { title, cell, isNumber: true, sort: `message_stats.${counter}_details.rate` };
+}
+
+export const QUEUE_COLUMNS = {
+  name: {
+    title: 'Name',
+    sort: 'name',
+    cell: ({ vhost, name, state }) => (
+      <>
+        <QueueLink vhost={vhost} name={name} />
+        <InVhost of={vhost} /> {state !== 'running' && <Badge tone="bad">{state}</Badge>}
+      </>
+    ),
+  },
+  type: { title: 'Type', sort: 'type', isMinor: true, cell: ({ type }) => <span class="note">{type}</span> },
+  lag: { title: 'Behind', sort: 'lag', isNumber: true, cell: ({ lag }) => <Amount of={lag} /> },
+  age: {
+    title: 'Oldest',
+    sort: 'lag_seconds',
+    isNumber: true,
+    cell: ({ lag_seconds: seconds }) => (
+      <span class={toneOfLag(seconds)}>
+        <Amount of={seconds} as={duration} />
+      </span>
+    ),
+  },
+  published: { ...rateColumn('In', 'publish'), isMinor: true },
+  delivered: { ...rateColumn('Out', 'deliver_get'), isMinor: true },
+  consumers: {
+    title: 'Consumers',
+    sort: 'consumers',
+    isNumber: true,
+    isMinor: true,
+    cell: ({ consumers }) => <Amount of={consumers} />,
+  },
+  size: {
+    title: 'Stored',
+    sort: 'message_bytes',
+    isNumber: true,
+    isMinor: true,
+    cell: ({ message_bytes: size }) => <Amount of={size} as={bytes} />,
+  },
+  policy: { title: 'Policy', isMinor: true, cell: ({ policy }) => <Name of={policy ?? ''} /> },
+} satisfies Record<string, Column<Queue>>;
+
+export function QueuesPage(): VNode {
+  return (
+    <Page
+      title="Queues and streams"
+      note="Behind counts what a queue's consumers, or a stream's slowest reader, have yet to ack."
+      actions={[<Search label="Search queues" />, <AddQueue />]}
+    >
+      <PagedTable<Queue>
+        target={path`queues/${usePlace().vhost}`}
+        columns={Object.values(QUEUE_COLUMNS)}
+        identify={({ vhost, name }) => [vhost, name]}
+        empty="There are no queues yet. Clients declare their own, or you can add one here."
+      />
+    </Page>
+  );
+}
+
+function AddQueue(): VNode {
+  const add = async ({ vhost, name, type, arguments: more }: Values): Promise<string> => {
+    const all = { 'x-queue-type': type, ...tableIn(more, 'Arguments') };
+    await send('PUT', path`queues/${vhost}/${name}`, { durable: true, arguments: all });
+    go({ section: 'queues', vhost, name });
+    return `Declared the queue '${name}'.`;
+  };
+  return (
+    <Action label="Add queue" title="Add a durable queue" run={add}>
+      <Field label="Name" name="name" required />
+      <VhostChoice />
+      <Choice label="Type" name="type" among={['quorum', 'classic', 'stream']} />
+      <Area label="Arguments" name="arguments" hint='JSON, such as {"x-dispatch": "key-shared"}' />
+    </Action>
+  );
+}

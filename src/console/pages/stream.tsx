@@ -1,0 +1,199 @@
+// A stream or a Pulsar topic: its log along a line of time, and where each reader is on it.
+import type { VNode } from 'preact';
+import { useState } from 'preact/hooks';
+import { path, send } from '../api/client.ts';
+import type { Named, Queue, Subscription } from '../api/types.ts';
+import { SLOW_MS, useGet } from '../api/use-load.ts';
+import { count, counted, duration, moment } from '../format.ts';
+import { Action } from '../parts/action.tsx';
+import { Field, Switch, type Values } from '../parts/form.tsx';
+import { HistoryCharts } from '../parts/history.tsx';
+import { Badge, Card, Empty, Loaded } from '../parts/layout.tsx';
+import { Name } from '../parts/names.tsx';
+import { Consumers } from './consumers.tsx';
+import { toneOfLag } from './queues.tsx';
+
+const SHOWN_AT_FIRST = 20;
+
+interface Mark {
+  readonly time: number;
+  readonly offset: number;
+}
+
+interface ReaderProps {
+  readonly stream: Named;
+  readonly reader: Subscription;
+  readonly marks: readonly Mark[];
+}
+
+export function StreamActivity(stream: Queue): VNode {
+  const base = path`keyway/queues/${stream.vhost}/${stream.name}`;
+  const timeline = useGet<{ marks: Mark[] }>(`${base}/timeline?intervals=90`, SLOW_MS);
+  const subscriptions = useGet<Subscription[]>(`${base}/subscriptions`);
+  const [shown, setShown] = useState(SHOWN_AT_FIRST);
+  // By whole minutes of lag, so that readers who keep up do not change places all the time.
+  const minutesOf = ({ lagSeconds }: Subscription): number => Math.floor(lagSeconds / 60);
+  const readers = (subscriptions.data ?? []).toSorted((a, b) => minutesOf(b) - minutesOf(a));
+  const drawn = readers.slice(0, shown);
+  return (
+    <>
+      <Card title="Timeline" note="What the log keeps, and how far each reader has come.">
+        <Loaded load={timeline}>
+          {({ marks }) => (
+            <div class="timeline">
+              <Log marks={marks} />
+              <Loaded load={subscriptions}>
+                {() =>
+                  drawn.map((reader, index) => (
+                    <Reader
+                      key={reader.isNamed ? reader.subscription : index}
+                      {...{ stream, reader, marks }}
+                    />
+                  ))
+                }
+              </Loaded>
+              {subscriptions.data?.length === 0 && (
+                <Empty>It has no subscription, and nobody is reading.</Empty>
+              )}
+              {readers.length > shown && (
+                <button class="small" onClick={() => setShown(shown + 100)}>
+                  Show more of {count(readers.length)}
+                </button>
+              )}
+            </div>
+          )}
+        </Loaded>
+      </Card>
+      {drawn
+        .filter(({ dispatch, consumers }) => dispatch === 'key-shared' && consumers.length > 0)
+        .map((reader) => (
+          <Card key={reader.subscription} title={`Keys in ${reader.subscription}`}>
+            <Consumers {...reader} />
+          </Card>
+        ))}
+      <HistoryCharts vhost={stream.vhost} queue={stream} />
+    </>
+  );
+}
+
+function Log({ marks }: { marks: readonly Mark[] }): VNode {
+  const [first, last] = [marks[0], marks.at(-1)!];
+  const amounts = marks.slice(1).map(({ offset }, index) => offset - marks[index].offset);
+  const most = Math.max(1, ...amounts);
+  return (
+    <div class="lane log">
+      <div>
+        <strong>The log</strong>
+        <p class="note">
+          {amounts.length === 0 ? 'is empty' : `offsets ${count(first.offset)} to ${count(last.offset - 1)}`}
+        </p>
+      </div>
+      <div class="span">
+        <div class="bars" role="img" aria-label="How many messages arrived at each time">
+          {amounts.map((amount, index) => (
+            <span
+              style={{ height: `${(100 * amount) / most}%` }}
+              title={`${moment(marks[index].time)}: ${counted(amount, 'message')} from offset ${count(marks[index].offset)}`}
+            />
+          ))}
+        </div>
+        <div class="ends note">
+          <time>{moment(first.time)}</time>
+          <time>{moment((first.time + last.time) / 2)}</time>
+          <span>now</span>
+        </div>
+      </div>
+    </div>
+  );
+}
+
+function Reader(props: ReaderProps): VNode {
+  const { reader, marks } = props;
+  const { subscription, isNamed, dispatch, consumers, offset, lag, lagSeconds, missed } = reader;
+  const behind = Math.min(100, (100_000 * lagSeconds) / Math.max(1, marks.at(-1)!.time - marks[0].time));
+  const isStuck = consumers.some(({ stalestKey }) => stalestKey?.isStuck);
+  const tone = isStuck ? 'bad' : toneOfLag(lagSeconds);
+  const traits = [isNamed ? dispatch : 'passing', counted(consumers.length, 'consumer')];
+  return (
+    <div class="lane" role="group" aria-label={subscription}>
+      <div>
+        <Name of={subscription} /> {isStuck && <Badge tone="bad">stuck key</Badge>}{' '}
+        {missed > 0 && <Badge tone="warn">{count(missed)} expired unread</Badge>}
+        <p class="note">{traits.filter(Boolean).join(' · ')}</p>
+      </div>
+      <div class={`span track ${tone ?? ''}`} title={`At offset ${count(offset)}`}>
+        <span style={{ width: `${behind}%` }} />
+      </div>
+      <div class="number">
+        <strong class={tone}>{lag === 0 ? 'caught up' : duration(lagSeconds)}</strong>
+        <p class="note">{lag === 0 ? `at ${count(offset)}` : `${count(lag)} behind`}</p>
+      </div>
+      <div class="actions">{isNamed && [<Seek {...props} />, <Unsubscribe {...props} />]}</div>
+    </div>
+  );
+}
+
+const targetOf = ({ stream, reader }: ReaderProps): string =>
+  path`keyway/queues/${stream.vhost}/${stream.name}/subscriptions/${reader.subscription}`;
+
+function Seek(props: ReaderProps): VNode {
+  const { reader, marks } = props;
+  const [kind, setKind] = useState('first');
+  const seek = async ({ offset, time }: Values): Promise<string> => {
+    const position =
+      kind === 'offset' ? Number(offset) : kind === 'time' ? new Date(time).toISOString() : kind;
+    const moved = await send<{ offset: number }>('POST', `${targetOf(props)}/seek`, { position });
+    return `Moved '${reader.subscription}' to offset ${count(moved.offset)}.`;
+  };
+  const effects: Partial<Record<string, string>> = {
+    first: `It will get all ${counted(marks.at(-1)!.offset - marks[0].offset, 'message')} that the log keeps, even those that it has acked.`,
+    next: `It will skip the ${counted(reader.lag, 'message')} that it has not acked.`,
+  };
+  return (
+    <Action
+      label="Seek"
+      title={`Move ${reader.subscription}?`}
+      verb="Move it"
+      look="small"
+      destroys
+      run={seek}
+    >
+      <Switch
+        label="Where to"
+        among={{ first: 'Oldest', time: 'A time', offset: 'An offset', next: 'The end' }}
+        value={kind}
+        onChange={setKind}
+      />
+      {kind === 'time' && (
+        <Field label="Time, in your zone" name="time" type="datetime-local" step={1} required />
+      )}
+      {kind === 'offset' && <Field label="Offset" name="offset" type="number" min={0} required />}
+      <p>
+        <strong>
+          {effects[kind] ?? 'It will skip all before that, and get all from there on, acked or not.'}
+        </strong>
+      </p>
+      <p>
+        Its position, now offset {count(reader.offset)}, is forgotten. This cancels{' '}
+        {counted(reader.consumers.length, 'consumer')}, which must subscribe again.
+      </p>
+    </Action>
+  );
+}
+
+function Unsubscribe(props: ReaderProps): VNode {
+  const { subscription, lag, consumers } = props.reader;
+  const remove = async (): Promise<string> => {
+    await send('DELETE', targetOf(props));
+    return `Deleted the subscription '${subscription}'.`;
+  };
+  return (
+    <Action label="Delete" title="Delete this subscription?" look="small" destroys run={remove}>
+      <p>
+        This destroys the position of <Name of={subscription} />, which is{' '}
+        <strong>{counted(lag, 'message')}</strong> behind, and cancels {counted(consumers.length, 'consumer')}
+        . A Pulsar topic may then forget what only it had yet to ack.
+      </p>
+    </Action>
+  );
+}

@@ -1,0 +1,214 @@
+// Users, and what each may do in each virtual host.
+import type { VNode } from 'preact';
+import { useAccount } from '../api/account.ts';
+import { path, send } from '../api/client.ts';
+import { SLOW_MS, useGet } from '../api/use-load.ts';
+import { visible } from '../format.ts';
+import { Action } from '../parts/action.tsx';
+import { Field, type Values, VhostChoice } from '../parts/form.tsx';
+import { Badge, Card, Loaded, Page } from '../parts/layout.tsx';
+import { Search, SearchedTable } from '../parts/lists.tsx';
+import { Key, Name } from '../parts/names.tsx';
+import type { Column } from '../parts/table.tsx';
+import { usePlace } from '../place.ts';
+
+type Right = 'configure' | 'write' | 'read';
+
+interface User {
+  readonly name: string;
+  readonly tags: readonly string[];
+}
+
+/** One with an exchange is a topic permission. */
+interface Grant extends Readonly<Partial<Record<Right, string>>> {
+  readonly user: string;
+  readonly vhost: string;
+  readonly exchange?: string;
+}
+
+const KINDS = {
+  permissions: {
+    title: 'Permissions',
+    note: 'Regular expressions for the names of queues and exchanges.',
+    rights: ['configure', 'write', 'read'],
+  },
+  'topic-permissions': {
+    title: 'Topic permissions',
+    note: 'Regular expressions for the routing keys on one exchange.',
+    rights: ['write', 'read'],
+  },
+} as const;
+
+type Kind = keyof typeof KINDS;
+
+const capital = (word: string): string => word[0].toUpperCase() + word.slice(1);
+
+const USER_COLUMNS: Column<User>[] = [
+  { title: 'User', cell: ({ name }) => <Name of={name} /> },
+  {
+    title: 'Tags',
+    cell: ({ tags }) =>
+      tags.length === 0 ? (
+        <span class="zero">clients only</span>
+      ) : (
+        tags.map((tag) => [<Badge>{visible(tag)}</Badge>, ' '])
+      ),
+  },
+  { cell: (user) => [<EditUser user={user} />, <DeleteUser {...user} />] },
+];
+
+export function UsersPage(): VNode {
+  const load = useGet<User[]>('users?columns=name,tags', SLOW_MS);
+  return (
+    <Page title="Users" actions={load.data && <Search label="Search users" />}>
+      <Loaded load={load}>
+        {(users) => (
+          <>
+            <Card title="Accounts" actions={<EditUser taken={users} />}>
+              <SearchedTable
+                columns={USER_COLUMNS}
+                rows={users}
+                identify={({ name }) => name}
+                textOf={({ name, tags }) => [name, ...tags]}
+                empty="There are no users."
+              />
+            </Card>
+            <Grants kind="permissions" />
+            <Grants kind="topic-permissions" />
+          </>
+        )}
+      </Loaded>
+    </Page>
+  );
+}
+
+function EditUser({ user, taken }: { user?: User; taken?: readonly User[] }): VNode {
+  const save = async ({ name = user!.name, password, tags }: Values): Promise<string> => {
+    if (taken?.some((each) => each.name === name)) throw new Error('There is a user of this name already.');
+    await send('PUT', path`users/${name}`, {
+      tags: tags.split(/[\s,]+/).filter(Boolean),
+      password: password || undefined,
+    });
+    return `Saved the user '${name}'.`;
+  };
+  return (
+    <Action
+      label={user ? 'Edit' : 'Add user'}
+      title={user ? `Edit ${user.name}` : 'Add a user'}
+      verb="Save"
+      look="small"
+      run={save}
+    >
+      {!user && <Field label="Name" name="name" required />}
+      <Field
+        label="Password"
+        name="password"
+        type="password"
+        autocomplete="new-password"
+        required={!user}
+        hint={user && 'Leave it empty to keep it. A new one ends the logins and tokens of this user.'}
+      />
+      <Field
+        label="Tags"
+        name="tags"
+        defaultValue={user?.tags.join(', ')}
+        hint="Any of management, policymaker, monitoring and administrator. Without one, no console."
+      />
+    </Action>
+  );
+}
+
+function DeleteUser({ name }: User): VNode {
+  const isOwn = useAccount().name === name;
+  const remove = async (): Promise<string> => {
+    await send('DELETE', path`users/${name}`);
+    return `Deleted the user '${name}'.`;
+  };
+  return (
+    <Action label="Delete" title="Delete this user?" look="small" destroys run={remove}>
+      <p>
+        This destroys <Name of={name} /> with all its permissions and tokens, and closes its connections.{' '}
+        {isOwn && <strong>It is you: you will be logged out for good.</strong>}
+      </p>
+    </Action>
+  );
+}
+
+function Grants({ kind }: { kind: Kind }): VNode {
+  const { vhost } = usePlace();
+  const { title, note, rights } = KINDS[kind];
+  const load = useGet<Grant[]>(vhost === undefined ? kind : path`vhosts/${vhost}/${kind}`, SLOW_MS);
+  const columns: Column<Grant>[] = [
+    { title: 'User', cell: ({ user }) => <Name of={user} /> },
+    {
+      title: 'In',
+      cell: (grant) => [
+        <Name of={grant.vhost} />,
+        grant.exchange !== undefined && [' on ', <Name of={grant.exchange} />],
+      ],
+    },
+    ...rights.map((right) => ({
+      title: capital(right),
+      isMinor: true,
+      cell: (grant: Grant) => (grant[right] ? <Key of={grant[right]} /> : <span class="zero">nothing</span>),
+    })),
+    { cell: (grant) => [<EditGrant kind={kind} grant={grant} />, <Revoke kind={kind} grant={grant} />] },
+  ];
+  return (
+    <Card title={title} note={note} actions={<EditGrant kind={kind} />}>
+      <Loaded load={load}>
+        {(rows) => (
+          <SearchedTable
+            columns={columns}
+            rows={rows}
+            identify={(row) => [row.user, row.vhost, row.exchange]}
+            textOf={(row) => [row.user, row.vhost, row.exchange]}
+            empty="None are set."
+          />
+        )}
+      </Loaded>
+    </Card>
+  );
+}
+
+function EditGrant({ kind, grant }: { kind: Kind; grant?: Grant }): VNode {
+  const { title, rights } = KINDS[kind];
+  const save = async (values: Values): Promise<string> => {
+    const { user, vhost, ...body } = { ...grant, ...values } as Grant;
+    await send('PUT', path`${kind}/${vhost}/${user}`, body);
+    return `Set the ${title.toLowerCase()} of '${user}' in '${vhost}'.`;
+  };
+  return (
+    <Action
+      label={grant ? 'Edit' : 'Grant'}
+      title={grant ? `${title} of ${grant.user}` : title}
+      verb="Save"
+      look="small"
+      run={save}
+    >
+      {!grant && [<Field label="User" name="user" required />, <VhostChoice />]}
+      {!grant && kind === 'topic-permissions' && <Field label="Exchange" name="exchange" required />}
+      {rights.map((right) => (
+        <Field label={capital(right)} name={right} class="key" defaultValue={grant?.[right] ?? '.*'} />
+      ))}
+      <p class="note">.* allows all, and an empty one nothing. Connected clients are held to it at once.</p>
+    </Action>
+  );
+}
+
+function Revoke({ kind, grant: { user, vhost, exchange } }: { kind: Kind; grant: Grant }): VNode {
+  const remove = async (): Promise<string> => {
+    await send('DELETE', path`${kind}/${vhost}/${user}/${exchange}`);
+    return `Removed the ${KINDS[kind].title.toLowerCase()} of '${user}' in '${vhost}'.`;
+  };
+  return (
+    <Action label="Remove" title="Remove these permissions?" look="small" destroys run={remove}>
+      <p>
+        <Name of={user} />{' '}
+        {exchange === undefined
+          ? ['loses all access to ', <Name of={vhost} />, ', and its connections there are closed.']
+          : ['will be free to use every routing key on ', <Name of={exchange} />, '.']}
+      </p>
+    </Action>
+  );
+}

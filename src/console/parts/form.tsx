@@ -1,0 +1,140 @@
+import type { InputHTMLAttributes, TextareaHTMLAttributes, VNode } from 'preact';
+import { useId, useState } from 'preact/hooks';
+import { useAccount } from '../api/account.ts';
+import { reasonOf } from '../api/client.ts';
+import type { Table } from '../api/types.ts';
+import { visible } from '../format.ts';
+import { usePlace } from '../place.ts';
+
+/** By the name of each field. A box that is not ticked has none. */
+export type Values = Readonly<Record<string, string>>;
+
+interface Labelled {
+  readonly label: string;
+  readonly hint?: string;
+}
+
+interface Submission {
+  readonly onSubmit: (event: SubmitEvent) => void;
+  readonly isBusy: boolean;
+  readonly failure: string;
+}
+
+export function useSubmit(run: (values: Values) => Promise<void>): Submission {
+  const [state, setState] = useState({ isBusy: false, failure: '' });
+  const onSubmit = (event: SubmitEvent): void => {
+    event.preventDefault();
+    if (state.isBusy) return;
+    setState({ isBusy: true, failure: '' });
+    run(Object.fromEntries(new FormData(event.currentTarget as HTMLFormElement)) as Values).then(
+      () => setState({ isBusy: false, failure: '' }),
+      (error: unknown) => setState({ isBusy: false, failure: visible(reasonOf(error), '\n') }),
+    );
+  };
+  return { ...state, onSubmit };
+}
+
+function Control(
+  props: Labelled & { children: (ids: { id: string; 'aria-describedby'?: string }) => VNode },
+): VNode {
+  const id = useId();
+  return (
+    <div class="field">
+      <label for={id}>{props.label}</label>
+      {props.children({ id, 'aria-describedby': props.hint && `${id}-hint` })}
+      {props.hint && (
+        <p class="note" id={`${id}-hint`}>
+          {props.hint}
+        </p>
+      )}
+    </div>
+  );
+}
+
+const VERBATIM = { spellcheck: false, autocapitalize: 'off', autocomplete: 'off' } as const;
+
+export function Field({ label, hint, ...input }: Labelled & InputHTMLAttributes<HTMLInputElement>): VNode {
+  return (
+    <Control label={label} hint={hint}>
+      {(ids) => <input {...VERBATIM} {...ids} {...input} />}
+    </Control>
+  );
+}
+
+export function Area({
+  label,
+  hint,
+  ...area
+}: Labelled & TextareaHTMLAttributes<HTMLTextAreaElement>): VNode {
+  return (
+    <Control label={label} hint={hint}>
+      {(ids) => <textarea rows={3} {...VERBATIM} {...ids} {...area} />}
+    </Control>
+  );
+}
+
+export function Choice(
+  props: Labelled & { name: string; among: readonly string[]; initial?: string },
+): VNode {
+  const [value, setValue] = useState(props.initial ?? props.among[0]);
+  return (
+    <Control label={props.label} hint={props.hint}>
+      {(ids) => (
+        <select
+          {...ids}
+          name={props.name}
+          value={value}
+          onChange={(event) => setValue(event.currentTarget.value)}
+        >
+          {props.among.map((each) => (
+            <option value={each}>{visible(each)}</option>
+          ))}
+        </select>
+      )}
+    </Control>
+  );
+}
+
+export function VhostChoice(): VNode {
+  return <Choice label="Virtual host" name="vhost" among={useAccount().vhosts} initial={usePlace().vhost} />;
+}
+
+export function Check({ label, ...input }: { label: string } & InputHTMLAttributes<HTMLInputElement>): VNode {
+  const box = { ...input, type: 'checkbox' } as InputHTMLAttributes<HTMLInputElement>;
+  return (
+    <label class="check">
+      <input {...box} />
+      {label}
+    </label>
+  );
+}
+
+/** One of a few settings, which takes effect at once. */
+export function Switch(props: {
+  label: string;
+  among: Readonly<Record<string, string>>;
+  value: string;
+  onChange: (value: string) => void;
+}): VNode {
+  return (
+    <div class="switch" role="group" aria-label={props.label}>
+      {Object.entries(props.among).map(([value, title]) => (
+        <button type="button" aria-pressed={value === props.value} onClick={() => props.onChange(value)}>
+          {title}
+        </button>
+      ))}
+    </div>
+  );
+}
+
+/** Reads a field that holds a JSON object, or nothing. */
+export function tableIn(text: string, label: string): Table {
+  let value: unknown;
+  try {
+    value = JSON.parse(text.trim() || '{}');
+  } catch (error) {
+    throw new Error(`${label}: this is not JSON (${reasonOf(error)}).`, { cause: error });
+  }
+  if (typeof value === 'object' && value !== null && !Array.isArray(value)) return value as Table;
+  throw new Error(`${label}: expected a JSON object, such as {"name": "value"}.`);
+}

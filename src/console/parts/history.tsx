@@ -1,0 +1,74 @@
+import type { VNode } from 'preact';
+import { useMemo } from 'preact/hooks';
+import { path } from '../api/client.ts';
+import type { Queue } from '../api/types.ts';
+import { useGet } from '../api/use-load.ts';
+import { compact, count, duration, rate } from '../format.ts';
+import { Chart, type Line } from './chart.tsx';
+import { Loaded } from './layout.tsx';
+
+const STEP_MS = 5000;
+
+interface History {
+  readonly start: number;
+  readonly stepMs: number;
+  readonly series: Readonly<Record<string, number[]>>;
+}
+
+type Choice = readonly (readonly [series: string, label: string, hue: string])[];
+
+const FLOW: Choice = [
+  ['published', 'Published', 'blue'],
+  ['delivered', 'Delivered', 'green'],
+];
+const DEPTH: Choice = [
+  ['ready', 'Ready', 'amber'],
+  ['unacked', 'Unacked', 'grey'],
+];
+
+/** The lines of the charts of rates, backlog and lag. */
+const LINES: Record<'all' | 'queue' | 'stream', readonly Choice[]> = {
+  all: [
+    [...FLOW, ['unroutable', 'Unroutable', 'red']],
+    [...DEPTH, ['lag', 'Stream lag', 'violet']],
+    [
+      ['oldestSeconds', 'Oldest in a queue', 'amber'],
+      ['lagSeconds', 'Slowest reader', 'violet'],
+    ],
+  ],
+  queue: [[...FLOW, ['acked', 'Acked', 'grey']], DEPTH, [['oldestSeconds', 'Oldest message', 'amber']]],
+  stream: [
+    FLOW,
+    [['lag', 'Unread by the slowest reader', 'violet']],
+    [['lagSeconds', 'Slowest reader', 'violet']],
+  ],
+};
+
+/** The last hour of a queue, of a virtual host, or of all. */
+export function HistoryCharts({ vhost, queue }: { vhost?: string; queue?: Queue }): VNode {
+  const load = useGet<History>(path`keyway/history/${vhost}/${queue?.name}`, STEP_MS);
+  const kind = queue === undefined ? 'all' : queue.type === 'stream' ? 'stream' : 'queue';
+  return (
+    <div class="charts">
+      <Loaded load={load}>{(history) => <Charts history={history} choices={LINES[kind]} />}</Loaded>
+    </div>
+  );
+}
+
+function Charts({ history, choices }: { history: History; choices: readonly Choice[] }): VNode {
+  const { times, rates, backlog, lag } = useMemo(() => {
+    const { start, stepMs, series } = history;
+    const lines = choices.map((choice) =>
+      choice.map(([name, label, hue]): Line => ({ label, hue, values: series[name] })),
+    );
+    const seconds = series.published.map((_, index) => (start + index * stepMs) / 1000);
+    return { times: seconds, rates: lines[0], backlog: lines[1], lag: lines[2] };
+  }, [history]);
+  return (
+    <>
+      <Chart title="Rates" times={times} lines={rates} format={rate} formatTick={compact} />
+      <Chart title="Backlog" times={times} lines={backlog} format={count} formatTick={compact} />
+      <Chart title="Lag" times={times} lines={lag} format={duration} formatTick={duration} isDuration />
+    </>
+  );
+}

@@ -1,0 +1,88 @@
+// Lists that can be searched. The search, the order and the page are in the URL.
+import type { VNode } from 'preact';
+import { useEffect } from 'preact/hooks';
+import { ApiError } from '../api/client.ts';
+import type { PageOf } from '../api/types.ts';
+import { useGet } from '../api/use-load.ts';
+import { count, visible } from '../format.ts';
+import { queryOf, setOptions, usePlace } from '../place.ts';
+import { Loaded } from './layout.tsx';
+import { Table, type TableProps } from './table.tsx';
+
+const PAGE_SIZE = 50;
+const PAGE_EVERY_MS = 5000;
+
+export function Search({ label }: { label: string }): VNode {
+  return (
+    <input
+      type="search"
+      aria-label={label}
+      aria-keyshortcuts="/"
+      placeholder={label}
+      spellcheck={false}
+      value={usePlace().options.q ?? ''}
+      onInput={({ currentTarget }) => setOptions({ q: currentTarget.value || undefined, page: undefined })}
+    />
+  );
+}
+
+const noMatch = (search: string): string => `Nothing matches “${visible(search)}”.`;
+
+/** For a list that the API gives whole. */
+export function SearchedTable<Row>(props: TableProps<Row> & { textOf: (row: Row) => unknown[] }): VNode {
+  const { q = '' } = usePlace().options;
+  const wanted = q.toLowerCase();
+  const rows = props.rows.filter((row) => props.textOf(row).join('\n').toLowerCase().includes(wanted));
+  return <Table {...props} rows={rows} empty={props.rows.length > 0 ? noMatch(q) : props.empty} />;
+}
+
+/** For a list that the broker searches, sorts and pages, so that only one page of it travels. */
+export function PagedTable<Row>({
+  target,
+  ...table
+}: Omit<TableProps<Row>, 'rows'> & { target: string }): VNode {
+  const { q, sort = 'name', reverse, page = '1' } = usePlace().options;
+  const query = queryOf({ page, page_size: PAGE_SIZE, name: q, sort, sort_reverse: reverse });
+  const load = useGet<PageOf<Row>>(target + query, PAGE_EVERY_MS);
+  // The list has shrunk from under this page.
+  const isPastEnd =
+    load.isCurrent && load.error instanceof ApiError && load.error.status === 400 && page !== '1';
+  useEffect(() => {
+    if (isPastEnd) setOptions({ page: undefined });
+  }, [isPastEnd]);
+  const onChange = (by: string, isReversed: boolean): void =>
+    setOptions({ sort: by, reverse: isReversed ? 'true' : undefined, page: undefined });
+  return (
+    <section class="card flush" aria-busy={!load.isCurrent}>
+      <Loaded load={load}>
+        {(answer) => (
+          <>
+            <Table
+              {...table}
+              rows={answer.items}
+              most={PAGE_SIZE}
+              empty={answer.total_count > 0 ? noMatch(q ?? '') : table.empty}
+              order={{ sort, isReversed: reverse === 'true', onChange }}
+            />
+            {answer.page_count > 1 && <Pager {...answer} />}
+          </>
+        )}
+      </Loaded>
+    </section>
+  );
+}
+
+function Pager({ page, page_count: pages, filtered_count: total, items }: PageOf<unknown>): VNode {
+  const first = (page - 1) * PAGE_SIZE;
+  return (
+    <footer class="pager">
+      {count(first + 1)}–{count(first + items.length)} of {count(total)}
+      <button class="small" disabled={page === 1} onClick={() => setOptions({ page: String(page - 1) })}>
+        Previous
+      </button>
+      <button class="small" disabled={page === pages} onClick={() => setOptions({ page: String(page + 1) })}>
+        Next
+      </button>
+    </footer>
+  );
+}

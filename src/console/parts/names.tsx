@@ -1,0 +1,67 @@
+// Users' text. It is only ever a text node, and cannot hide characters or reorder what is around it.
+import type { VNode } from 'preact';
+import { useSpansVhosts } from '../api/account.ts';
+import type { Named, Table } from '../api/types.ts';
+import { count, exchangeName, keyText, visible } from '../format.ts';
+import { hrefOf, type Options } from '../place.ts';
+
+export function Name({ of }: { of: string }): VNode {
+  return <bdi class="name">{visible(of)}</bdi>;
+}
+
+/** A routing key, or a pattern of them. */
+export function Key({ of }: { of: string }): VNode {
+  return <bdi class={of === '' ? 'note' : 'key'}>{keyText(of)}</bdi>;
+}
+
+/** Says which virtual host a row is in, where a list has several. */
+export function InVhost({ of }: { of: string }): VNode | null {
+  return useSpansVhosts() ? <bdi class="in-vhost">{visible(of)}</bdi> : null;
+}
+
+type LinkProps = Named & { readonly options?: Options };
+
+export function QueueLink({ vhost, name, options }: LinkProps): VNode {
+  return (
+    <a href={hrefOf({ section: 'queues', vhost, name, options })}>
+      <Name of={name} />
+    </a>
+  );
+}
+
+export function ExchangeLink({ vhost, name, options }: LinkProps): VNode {
+  return (
+    <a href={hrefOf({ section: 'exchanges', vhost, name: exchangeName(name), options })}>
+      <Name of={exchangeName(name)} />
+    </a>
+  );
+}
+
+/** The first few of a list, with commas. */
+export function Few(props: { of: readonly string[]; most?: number; draw?: (item: string) => VNode }): VNode {
+  const { of: all, most = 5, draw = (item) => <Name of={item} /> } = props;
+  return (
+    <>
+      {all.slice(0, most).map((item, index) => [index > 0 && ', ', draw(item)])}
+      {all.length > most && <span class="note"> and {count(all.length - most)} more</span>}
+    </>
+  );
+}
+
+export function Keys({ of }: { of: readonly string[] }): VNode {
+  return <Few of={of} most={20} draw={(key) => <Key of={key} />} />;
+}
+
+/** Arguments, headers or a policy's definition. */
+export function Pairs({ of }: { of: Table }): VNode {
+  return (
+    <dl class="pairs">
+      {Object.entries(of).map(([name, value]) => (
+        <div>
+          <dt>{visible(name)}</dt>
+          <dd>{visible(typeof value === 'string' ? value : JSON.stringify(value))}</dd>
+        </div>
+      ))}
+    </dl>
+  );
+}

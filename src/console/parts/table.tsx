@@ -1,0 +1,90 @@
+import type { ComponentChildren, VNode } from 'preact';
+import { useState } from 'preact/hooks';
+import { count } from '../format.ts';
+import { Empty } from './layout.tsx';
+
+export interface Column<Row> {
+  /** A column of buttons has none. */
+  readonly title?: string;
+  readonly cell: (row: Row) => ComponentChildren;
+  readonly isNumber?: boolean;
+  /** Left out where there is little room. */
+  readonly isMinor?: boolean;
+  /** The field that the API sorts it by. */
+  readonly sort?: string;
+}
+
+export interface Order {
+  readonly sort: string;
+  readonly isReversed: boolean;
+  readonly onChange: (sort: string, isReversed: boolean) => void;
+}
+
+export interface TableProps<Row> {
+  readonly columns: readonly Column<Row>[];
+  readonly rows: readonly Row[];
+  /** What tells a row from all others, so that an open dialog stays with its own. */
+  readonly identify: (row: Row) => unknown;
+  readonly empty: ComponentChildren;
+  /** How many rows are drawn until more are asked for. */
+  readonly most?: number;
+  readonly order?: Order;
+}
+
+export function Table<Row>({ columns, rows, identify, empty, most = 50, order }: TableProps<Row>): VNode {
+  const [shown, setShown] = useState(most);
+  if (rows.length === 0) return <Empty>{empty}</Empty>;
+  return (
+    <div class="table">
+      <table>
+        <thead>
+          <tr>
+            {columns.map((column) => (
+              <Heading column={column} order={order} />
+            ))}
+          </tr>
+        </thead>
+        <tbody>
+          {rows.slice(0, shown).map((row) => (
+            <tr key={JSON.stringify(identify(row))}>
+              {columns.map((column) => (
+                <td class={classOf(column)}>{column.cell(row)}</td>
+              ))}
+            </tr>
+          ))}
+        </tbody>
+      </table>
+      {rows.length > shown && (
+        <footer class="pager">
+          {count(shown)} of {count(rows.length)}
+          <button type="button" class="small" onClick={() => setShown(shown + 100)}>
+            Show more
+          </button>
+        </footer>
+      )}
+    </div>
+  );
+}
+
+function Heading<Row>({ column, order }: { column: Column<Row>; order?: Order }): VNode {
+  const { title = <span class="unseen">Actions</span>, sort, isNumber = false } = column;
+  if (order === undefined || sort === undefined) return <th class={classOf(column)}>{title}</th>;
+  const isSorted = sort === order.sort;
+  const direction = order.isReversed ? 'descending' : 'ascending';
+  return (
+    <th class={classOf(column)} aria-sort={isSorted ? direction : undefined}>
+      <button onClick={() => order.onChange(sort, isSorted ? !order.isReversed : isNumber)}>{title}</button>
+    </th>
+  );
+}
+
+function classOf<Row>({ title, isNumber, isMinor }: Column<Row>): string {
+  return [isNumber && 'number', isMinor && 'minor', title === undefined && 'buttons']
+    .filter(Boolean)
+    .join(' ');
+}
+
+/** A number that recedes when it is zero, so that the eye finds the others. */
+export function Amount({ of = 0, as = count }: { of?: number; as?: (value: number) => string }): VNode {
+  return <span class={of === 0 ? 'zero' : undefined}>{as(of)}</span>;
+}

@@ -1,0 +1,53 @@
+// Every view has a URL: #/SECTION/VHOST/NAME?OPTIONS. As a fragment it works under any prefix that a proxy adds.
+import { Store, useStore } from './store.ts';
+
+export type Options = Readonly<Partial<Record<string, string>>>;
+
+export interface Place {
+  readonly section: string;
+  /** Without one, a list covers all that the user may see. */
+  readonly vhost?: string;
+  readonly name?: string;
+  readonly options?: Options;
+}
+
+const current = new Store(parse(location.hash));
+addEventListener('hashchange', () => current.set(parse(location.hash)));
+
+export function usePlace(): Place & { options: Options } {
+  return useStore(current);
+}
+
+export function hrefOf({ section, vhost, name, options = {} }: Place): string {
+  const path = [section, vhost, name].filter((part) => part !== undefined).map(encodeURIComponent);
+  return `#/${path.join('/')}${queryOf(options)}`;
+}
+
+export function queryOf(options: Readonly<Record<string, string | number | boolean | undefined>>): string {
+  const given = Object.entries(options).filter(([, value]) => value !== undefined);
+  return given.length === 0
+    ? ''
+    : `?${new URLSearchParams(given.map(([key, value]) => [key, String(value)]))}`;
+}
+
+export function go(place: Place): void {
+  location.hash = hrefOf(place);
+}
+
+/** For what is typed or sorted, which belongs in the URL but not in the way of the back button. */
+export function setOptions(changes: Options): void {
+  const place = { ...current.value, options: { ...current.value.options, ...changes } };
+  history.replaceState(null, '', hrefOf(place));
+  current.set(place);
+}
+
+function parse(hash: string): Place & { options: Options } {
+  const [, path, query] = /^#?\/?([^?]*)(.*)$/s.exec(hash)!;
+  const options = Object.fromEntries(new URLSearchParams(query));
+  try {
+    const [section, vhost, name] = path.split('/').map((part) => decodeURIComponent(part) || undefined);
+    return { section: section ?? 'overview', vhost, name, options };
+  } catch {
+    return { section: path, options };
+  }
+}

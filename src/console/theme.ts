@@ -1,0 +1,19 @@
+import { keptStore } from './store.ts';
+
+/** `light` or `dark`. Without one, the system's choice holds. */
+export const theme = keptStore('keyway.theme');
+
+const apply = (): void => void (document.documentElement.style.colorScheme = theme.value);
+apply();
+theme.listen(apply);
+
+/** For a canvas, which style sheets do not reach. Returns what stops the listening. */
+export function onThemeChange(listener: () => void): () => void {
+  const system = matchMedia('(prefers-color-scheme: dark)');
+  const stop = theme.listen(listener);
+  system.addEventListener('change', listener);
+  return () => {
+    stop();
+    system.removeEventListener('change', listener);
+  };
+}

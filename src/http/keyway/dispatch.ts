@@ -1,0 +1,114 @@
+import { createRoute, z } from '@hono/zod-openapi';
+import { connectionOf, isStuck, keyAt, keyShares } from '../../broker/key-holders.ts';
+import type { Queue } from '../../broker/queues/queue.ts';
+import { StreamQueue } from '../../broker/queues/stream-queue.ts';
+import type { VirtualHost } from '../../broker/virtual-host.ts';
+import { measureLag } from '../../delivery/lag.ts';
+import { DISPATCH_MODES } from '../../delivery/rules.ts';
+import type { Subscription } from '../../delivery/subscription.ts';
+import type { Clock } from '../../support/clock.ts';
+import { Pacer } from '../../support/pacer.ts';
+import type { HttpContext } from '../context.ts';
+import { ITEM_STEPS } from '../json-stream.ts';
+import { Reach } from '../reach.ts';
+import { FAILURES, json, type KeywayApi, path } from './api.ts';
+import { Lag } from './lag.ts';
+
+const Consumer = z.object({
+  name: z.string(),
+  unacked: z.int(),
+  prefetch: z.int().describe('0 is no limit'),
+  isActive: z.boolean().describe('False while it waits for its turn to be the one that is served'),
+  keyPercent: z.number().optional().describe('Under key-shared dispatch, its share of all possible keys'),
+  stalestKey: z
+    .object({
+      key: z.string(),
+      seconds: z.number().describe('For how long none of it has been settled'),
+      isStuck: z.boolean().describe('That is 5 minutes or more, and messages wait'),
+      connection: z.string().optional().describe('The connection that holds a stuck key'),
+    })
+    .optional(),
+});
+
+const Row = Lag.omit({ queue: true, consumers: true })
+  .extend({
+    isNamed: z.boolean().describe('Whether it can be moved or deleted by its name'),
+    isDurable: z.boolean(),
+    dispatch: z.enum(DISPATCH_MODES).optional().describe('Unknown until a consumer has come'),
+    consumers: z.array(Consumer),
+  })
+  .meta({ id: 'Subscription' });
+
+const route = createRoute({
+  method: 'get',
+  path: '/queues/{vhost}/{name}/subscriptions',
+  summary:
+    'Each subscription with its position and its consumers, their shares of the keys and any stuck key',
+  request: { params: path('vhost', 'name') },
+  responses: { 200: json('A classic or quorum queue has one', z.array(Row)), ...FAILURES },
+});
+
+export function addDispatchRoute(api: KeywayApi, { broker }: HttpContext): void {
+  const reach = new Reach(broker, 'administrator');
+  api.openapi(route, async (c) => {
+    const session = reach.session(c);
+    return c.json(
+      await describe(session.vhost, session.queue(c.req.param('name'), 'read'), broker.clock),
+      200,
+    );
+  });
+}
+
+async function describe(vhost: VirtualHost, queue: Queue, clock: Clock): Promise<z.infer<typeof Row>[]> {
+  const isStream = queue instanceof StreamQueue;
+  const open = new Map(queue.subscriptions.map((each) => [each.cursor, each]));
+  const pacer = new Pacer(clock);
+  const rows: z.infer<typeof Row>[] = [];
+  for (const cursor of isStream ? queue.stream.cursors : [queue.log.keeper]) {
+    const subscription = open.get(cursor);
+    const consumers = subscription === undefined ? [] : await consumersOf(vhost, subscription, clock, pacer);
+    rows.push({
+      subscription: isStream ? cursor.name || (consumers.at(0)?.name ?? '') : '',
+      isNamed: cursor.name !== '',
+      isDurable: cursor.isDurable,
+      dispatch: subscription?.rules.dispatch,
+      ...(await measureLag(queue.log, cursor, clock)),
+      consumers,
+    });
+    if (pacer.step(ITEM_STEPS)) await pacer.pause();
+  }
+  return rows;
+}
+
+async function consumersOf(
+  vhost: VirtualHost,
+  subscription: Subscription,
+  clock: Clock,
+  pacer: Pacer,
+): Promise<z.infer<typeof Consumer>[]> {
+  const now = clock.now();
+  const shares = subscription.rules.dispatch === 'key-shared' ? keyShares(subscription) : undefined;
+  if (shares !== undefined) await pacer.pause();
+  const stalest = new Map(subscription.stalestKeys.map((each) => [each.holder, each]));
+  const rows: z.infer<typeof Consumer>[] = [];
+  // A cancelled consumer holds its keys until it has settled them.
+  for (const consumer of new Set([...subscription.consumers, ...stalest.keys()])) {
+    const stale = stalest.get(consumer);
+    const stuck = stale !== undefined && isStuck(subscription, stale, now);
+    rows.push({
+      name: consumer.name,
+      unacked: consumer.unacked,
+      prefetch: consumer.prefetch === Infinity ? 0 : consumer.prefetch,
+      isActive: consumer.isActive !== false && !consumer.isCancelled,
+      keyPercent: shares && (shares.get(consumer) ?? 0),
+      stalestKey: stale && {
+        key: await keyAt(subscription, stale.offset),
+        seconds: Math.max(0, now - stale.since) / 1000,
+        isStuck: stuck,
+        connection: stuck ? connectionOf(vhost, consumer) : undefined,
+      },
+    });
+    if (pacer.step(ITEM_STEPS * (stuck ? vhost.sessions.size : 1))) await pacer.pause();
+  }
+  return rows;
+}

@@ -1,0 +1,52 @@
+import { createRoute, z } from '@hono/zod-openapi';
+import { type SeriesName, STEP_MS } from '../../broker/history.ts';
+import type { HttpContext } from '../context.ts';
+import { found } from '../errors.ts';
+import { Reach } from '../reach.ts';
+import { FAILURES, json, type KeywayApi, path } from './api.ts';
+
+const values = (description: string): z.ZodArray<z.ZodNumber> => z.array(z.number()).describe(description);
+
+const History = z
+  .object({
+    start: z.number().describe('The time of the first values, in milliseconds since the epoch'),
+    stepMs: z.int(),
+    series: z.object({
+      published: values('Messages a second'),
+      delivered: values('Messages a second'),
+      acked: values('Messages a second'),
+      unroutable: values('Messages a second that reached no queue'),
+      ready: values('Messages that wait in classic and quorum queues'),
+      unacked: values('Messages that their consumers hold'),
+      oldestSeconds: values('The age of the oldest of all those'),
+      lag: values("Messages that each stream's slowest reader has not acked, added up"),
+      lagSeconds: values('The age of the oldest of those'),
+    } satisfies Record<SeriesName, unknown>),
+  })
+  .meta({ id: 'History' });
+
+const SUBJECTS = {
+  '/history': ['all the virtual hosts that the user may see', undefined],
+  '/history/{vhost}': ['a virtual host', path('vhost')],
+  '/history/{vhost}/{queue}': ['a queue or a stream', path('vhost', 'queue')],
+} as const;
+
+export function addHistoryRoutes(api: KeywayApi, { broker }: HttpContext): void {
+  const reach = new Reach(broker, 'monitoring');
+  for (const [template, [subject, params]] of Object.entries(SUBJECTS)) {
+    const route = createRoute({
+      method: 'get',
+      path: template,
+      summary: `The last hour of rates, backlog and lag in ${subject}`,
+      request: { params },
+      responses: { 200: json('Series of equal length, oldest first', History), ...FAILURES },
+    });
+    api.openapi(route, async (c) => {
+      const queue = c.req.param('queue');
+      const samples = await (queue === undefined
+        ? broker.history.ofVirtualHosts(reach.vhosts(c))
+        : broker.history.ofQueue(found(reach.vhost(c).queues.get(queue))));
+      return c.json({ stepMs: STEP_MS, ...samples }, 200);
+    });
+  }
+}

@@ -1,0 +1,62 @@
+import { createRoute, z } from '@hono/zod-openapi';
+import type { Log } from '../../storage/log.ts';
+import { inspectAt, offsetSince } from '../../storage/log-search.ts';
+import type { HttpContext } from '../context.ts';
+import { badRequest, found } from '../errors.ts';
+import { Reach } from '../reach.ts';
+import { FAILURES, json, type KeywayApi, path } from './api.ts';
+
+/** How far off a mark may be, as a share of the mean interval's messages. */
+const TOLERANCE = 0.1;
+
+const Mark = z.object({
+  time: z.number().describe('Milliseconds since the epoch'),
+  offset: z.int().describe('Where the log ended at that time, to within a tenth of an interval'),
+});
+
+const route = createRoute({
+  method: 'get',
+  path: '/queues/{vhost}/{name}/timeline',
+  summary: 'When the messages that a stream keeps arrived',
+  request: {
+    params: path('vhost', 'name'),
+    query: z.object({ intervals: z.coerce.number().int().min(1).max(200).default(100) }),
+  },
+  responses: {
+    200: json(
+      'The ends of equal intervals from its oldest message until now. An empty stream has one mark.',
+      z.object({ marks: z.array(Mark) }).meta({ id: 'Timeline' }),
+    ),
+    ...FAILURES,
+  },
+});
+
+export function addTimelineRoute(api: KeywayApi, { broker }: HttpContext): void {
+  const reach = new Reach(broker, 'monitoring');
+  api.openapi(route, async (c) => {
+    const { log, type, description } = found(reach.vhost(c).queues.get(c.req.param('name')));
+    if (type !== 'stream') throw badRequest(`${description} is not a stream, so it has no timeline`);
+    const first = await inspectAt(log, log.start, (reader) => reader.arrivedAt);
+    const now = broker.clock.now();
+    const past = first === undefined ? [] : await marksOf(log, first, now, c.req.valid('query').intervals);
+    return c.json({ marks: [...past, { time: now, offset: log.end }] }, 200);
+  });
+}
+
+async function marksOf(
+  log: Log,
+  from: number,
+  to: number,
+  intervals: number,
+): Promise<z.infer<typeof Mark>[]> {
+  const tolerance = (TOLERANCE * (log.end - log.start)) / intervals;
+  const marks = [];
+  for (let index = 0; index < intervals; index++) {
+    const time = Math.floor(from + (index * (to - from)) / intervals);
+    const run = log.runs.since(time);
+    // In a long stream the index is fine enough, so drawing it reads nothing.
+    const offset = run !== undefined && run.count <= tolerance ? run.first : await offsetSince(log, time);
+    marks.push({ time, offset: Math.max(log.start, offset) });
+  }
+  return marks;
+}

@@ -1,0 +1,81 @@
+import { createRoute, z } from '@hono/zod-openapi';
+import { inspect } from '../../broker/inspect.ts';
+import { Queue } from '../../broker/queues/queue.ts';
+import { Message } from '../../message/message.ts';
+import { NO_BYTES } from '../../support/bytes.ts';
+import { invalid } from '../body.ts';
+import type { HttpContext } from '../context.ts';
+import { outsideEdit } from '../edits.ts';
+import { shortTextShape } from '../fields.ts';
+import { EncodedProperties } from '../message-json.ts';
+import { Reach } from '../reach.ts';
+import { ExchangeName, FAILURES, json, type KeywayApi, path } from './api.ts';
+
+const Names = z.array(z.string());
+
+const Request = z.strictObject({
+  key: shortTextShape,
+  headers: z.record(z.string(), z.unknown()).optional(),
+});
+
+const Trial = z
+  .object({
+    queues: Names,
+    via: Names.describe('The further exchanges that it would pass, alternate ones included'),
+    missedBy: Names.describe('Narrowed queues for which it would be held as missed'),
+    isDelayed: z.boolean().describe('It would wait in a delayed exchange, and be routed on from there later'),
+    held: z.enum(['all', 'persistent', 'none']).describe('Which messages are held if they reach no queue'),
+    breach: z
+      .object({ nearest: z.string(), isRefused: z.boolean() })
+      .optional()
+      .describe("The key is outside the exchange's contract"),
+  })
+  .meta({ id: 'Trial' });
+
+const route = createRoute({
+  method: 'post',
+  path: '/exchanges/{vhost}/{name}/route',
+  summary: 'Where a message would go. Nothing is published or counted.',
+  middleware: [outsideEdit],
+  request: {
+    params: path('vhost').extend({ name: ExchangeName }),
+    body: { required: true, ...json('Its routing key and headers', Request) },
+  },
+  responses: { 200: json('Where it would go', Trial), ...FAILURES },
+});
+
+export function addTrialRoute(api: KeywayApi, { broker }: HttpContext): void {
+  const reach = new Reach(broker, 'administrator');
+  api.openapi(route, (c) => {
+    const { key, headers } = c.req.valid('json');
+    const session = reach.session(c);
+    const exchange = session.exchange(c.req.valid('param').name, 'read');
+    session.rights.checkKey('read', exchange, key);
+    const properties = EncodedProperties.safeParse({ headers });
+    if (!properties.success) throw invalid(properties.error);
+    const routingKey = Buffer.from(key);
+    const parts = { exchange: exchange.name, routingKey, properties: properties.data, body: NO_BYTES };
+    const message = new Message().copy(parts);
+    inspect(message);
+    const { router } = session.vhost;
+    const { inboxes, watchers } = router.resolve(exchange, message);
+    const queues = inboxes.filter((inbox) => inbox instanceof Queue);
+    const { contract, holdsUnroutable } = exchange;
+    const answer: z.infer<typeof Trial> = {
+      queues: namesOf(queues),
+      via: namesOf(router.exchangesPassed(exchange, message)),
+      missedBy: namesOf(watchers),
+      isDelayed: queues.length < inboxes.length,
+      held: holdsUnroutable === undefined ? 'persistent' : holdsUnroutable ? 'all' : 'none',
+      breach:
+        contract === undefined || contract.allows(routingKey)
+          ? undefined
+          : { nearest: contract.nearest(key), isRefused: contract.isEnforced },
+    };
+    return c.json(answer, 200);
+  });
+}
+
+function namesOf(items: readonly { name: string }[]): string[] {
+  return items.map(({ name }) => name).sort();
+}

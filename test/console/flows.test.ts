@@ -1,0 +1,216 @@
+// What an engineer on call does, checked at the broker.
+import assert from 'node:assert/strict';
+import { readFileSync } from 'node:fs';
+import { test } from 'node:test';
+import { assertHas, QUORUM, STREAM } from '../http/management.ts';
+import { bodies, consume, drain, publish, range, until } from '../support/amqp.ts';
+import { entryOf, RawPulsar } from '../support/raw-pulsar.ts';
+import { openConsole } from './browser.ts';
+
+test('a catch-all is found, narrowed with a preview, swept, and restored', async (t) => {
+  const { api, channel, enter, page, card, row, see, press, follow, confirm, dialog } = await openConsole(t);
+  const keys = async () =>
+    (await api.get('/bindings/%2F/e/amq.topic/q/billing')).map((each) => each.routing_key);
+  for (const [queue, key] of Object.entries({ billing: '#', search: 'catalog.*' })) {
+    await channel.assertQueue(queue, QUORUM);
+    await channel.bindQueue(queue, 'amq.topic', key);
+  }
+  await publish(channel, 'amq.topic', 'catalog.new', range(9, String));
+  await publish(channel, 'amq.topic', 'order.paid', ['order']);
+  await enter('');
+  await follow('Narrow it', card('Needs attention'));
+  await page.getByLabel('Patterns').fill('ordr.*');
+  await see("This would be refused: the pattern 'ordr.*' matches no traffic");
+  await page.getByLabel('Patterns').fill('order.*');
+  await page.getByLabel('Sweep').check();
+  await see('10% is kept');
+  await see('dropped', row('catalog.new'));
+  assert.deepEqual(await keys(), ['#']);
+  await press('Apply');
+  await see('The sweep moves 9 messages', dialog);
+  await confirm('Apply');
+  assert.deepEqual(await keys(), ['order.*']);
+  assert.equal((await channel.checkQueue('billing')).messageCount, 1);
+  await press('Undo');
+  await confirm('Undo');
+  await see('Replayed 9 messages');
+  assert.deepEqual(await keys(), ['#']);
+  assert.equal((await channel.checkQueue('billing')).messageCount, 10);
+});
+
+test('the flow shows what is unroutable, which can be inspected, replayed and dropped', async (t) => {
+  const { api, channel, enter, visit, page, card, row, see, press, follow, confirm, dialog } =
+    await openConsole(t);
+  await channel.assertQueue('ledger', QUORUM);
+  await channel.bindQueue('ledger', 'amq.topic', 'paid');
+  for (const key of ['paid', 'piad', 'junk']) await publish(channel, 'amq.topic', key, [`a ${key}`, 'b']);
+  await enter('exchanges/%2F/amq.topic');
+  const key = page.getByLabel('Where would a key go?');
+  await key.fill('paid');
+  await see('It would reach ledger');
+  await key.fill('piad');
+  await see('It reaches no queue');
+  await follow('Bindings');
+  await press('Add binding');
+  await confirm('Add binding', { Queue: 'ledger', 'Key or pattern': 'piad' });
+  await follow('Traffic');
+  await follow('No queue', card('Flow'));
+  await follow('Inspect', row('piad'));
+  await see('a piad', card('Messages'));
+  await press('Replay');
+  await confirm('Replay');
+  assert.deepEqual(bodies(await drain(channel, 'ledger')), ['a paid', 'b', 'a piad', 'b']);
+  await visit('held');
+  await press('Drop');
+  await see('2 messages', dialog);
+  await confirm('Drop');
+  await see('Nothing is held');
+  assert.deepEqual(await api.get('/keyway/held/%2F'), []);
+});
+
+test('a queue is made fair, published to, browsed, purged and deleted', async (t) => {
+  const { api, channel, enter, page, card, row, see, press, follow, confirm, dialog } = await openConsole(t);
+  const shared = { pattern: '.*', definition: { 'max-length': 100 }, 'apply-to': 'queues' };
+  await api.put('/policies/%2F/jobs', shared);
+  await enter('queues');
+  await press('Add queue');
+  await confirm('Add queue', { Name: 'jobs' });
+  await channel.bindQueue('jobs', 'amq.topic', '#');
+  await publish(channel, 'amq.topic', 'bulk', range(3, String));
+  await press('Publish');
+  await confirm('Publish', { Body: '{"id":9007199254740993,"a":[]}', Headers: '{"from":"console"}' });
+  await see('75%', row('bulk', card('Backlog by key')));
+  await press('Switch to fair dispatch');
+  await confirm('Switch');
+  await see(/^fair dispatch$/);
+  assertHas(await api.get('/queues/%2F/jobs'), {
+    effective_policy_definition: { 'max-length': 100, dispatch: 'fair' },
+  });
+  assertHas(await api.get('/policies/%2F/jobs'), shared);
+
+  await follow('Messages');
+  await page.locator('summary').last().click();
+  assert.equal(await page.locator('pre').textContent(), '{\n  "id": 9007199254740993,\n  "a": []\n}');
+  await see('console', card('Messages'));
+
+  await press('Purge');
+  await see('4 messages', dialog);
+  await page.keyboard.press('Enter');
+  await dialog.waitFor({ state: 'detached' });
+  assert.equal((await channel.checkQueue('jobs')).messageCount, 4, 'Enter alone cancels');
+  await press('Purge');
+  await confirm('Purge');
+  assert.equal((await channel.checkQueue('jobs')).messageCount, 0);
+  await press('Delete');
+  await confirm('Delete');
+  await see('There are no queues yet');
+});
+
+test("a stream shows each subscription's lag, and one is moved and deleted", async (t) => {
+  const { api, channel, enter, page, see, press, confirm, dialog } = await openConsole(t);
+  const offset = async () => (await api.get('/keyway/lag/%2F/s'))[0].offset;
+  await channel.assertQueue('s', STREAM);
+  await channel.prefetch(1);
+  const reader = await consume(channel, 's', { arguments: { 'x-subscription': 'audit' } });
+  await publish(channel, '', 's', range(10, String));
+  await enter('queues/%2F/s');
+  const lane = page.getByRole('group', { name: 'audit' });
+  await see('10 messages behind');
+  await press('Seek', lane);
+  await press('An offset', dialog);
+  await confirm('Move it', { Offset: '7' });
+  await see('3 behind', lane);
+  assert.equal(await offset(), 7);
+  await until(() => reader.cancelled);
+  await press('Seek', lane);
+  await press('A time', dialog);
+  await confirm('Move it', { 'Time, in your zone': '2001-01-01T00:00' });
+  assert.equal(await offset(), 0);
+  await press('Delete', lane);
+  await confirm('Delete');
+  await see('It has no subscription');
+});
+
+test('connections of both protocols are listed and closed, and a topic shows its shares', async (t) => {
+  const { api, server, enter, visit, card, row, see, press, confirm } = await openConsole(t);
+  const pulsar = await RawPulsar.open(t, server.pulsarUrl);
+  await pulsar.consumer('t', { type: 'Key_Shared', name: 'worker' });
+  await (await pulsar.producer('t')).send(entryOf('hello', { key: 'k' }));
+  await enter('queues/%2F/t');
+  await see('100%', row('worker', card('Keys in sub')));
+  await visit('connections');
+  await row('AMQP 0-9-1').waitFor();
+  await row('Pulsar').getByRole('link').click();
+  await see('worker', card('Consumers'));
+  await press('Close');
+  await confirm('Close it');
+  await see('This connection has closed');
+  assert.deepEqual(await api.get('/connections?columns=protocol'), [{ protocol: 'AMQP 0-9-1' }]);
+});
+
+test('users, permissions and policies are made, exported, deleted and imported again', async (t) => {
+  const { api, client, enter, visit, page, card, row, see, press, confirm, dialog } = await openConsole(t);
+  await enter('users');
+  await press('Add user');
+  await confirm('Save', { Name: 'bob', Password: 'secret', Tags: 'management' });
+  await press('Grant', card('Permissions'));
+  await confirm('Save', { User: 'bob', Write: '^bob' });
+  assertHas(await api.get('/permissions/%2F/bob'), { write: '^bob', read: '.*' });
+  await visit('policies');
+  await press('Add policy');
+  await dialog.getByLabel('Name').fill('cap');
+  await dialog.getByLabel('Definition').fill('{"max-lenght": 5}');
+  await press('Save', dialog);
+  await see("'max-lenght' is not a recognised policy setting", dialog);
+  await confirm('Save', { Definition: '{"max-length": 5}' });
+  await row('max-length').waitFor();
+
+  await visit('definitions');
+  const [download] = await Promise.all([page.waitForEvent('download'), press('Download')]);
+  const buffer = readFileSync(await download.path());
+  await visit('users');
+  await press('Delete', row('bob', card('Accounts')));
+  await confirm('Delete');
+  await client('bob:secret').get('/whoami', 401);
+  await visit('definitions');
+  const choose = (content) =>
+    page
+      .getByLabel('A file of definitions')
+      .setInputFiles({ name: 'd.json', mimeType: 'text/plain', buffer: content });
+  await choose(Buffer.from('{"queues": 1}'));
+  await see('queues', page.getByRole('alert'));
+  await choose(buffer);
+  await see('The file is valid');
+  await press('Import');
+  await confirm('Import');
+  await client('bob:secret').get('/whoami');
+});
+
+test('a shovel is added, watched and deleted, and a link that is down says why', async (t) => {
+  const { api, server, channel, enter, visit, card, row, see, press, follow, confirm } = await openConsole(t);
+  for (const queue of ['from', 'to']) await channel.assertQueue(queue, QUORUM);
+  await publish(channel, '', 'from', ['a']);
+  await enter('links');
+  await press('Add shovel');
+  await confirm('Add shovel', {
+    Name: 'mover',
+    'Source URI': server.amqpUrl,
+    'Source queue': 'from',
+    'Destination URI': server.amqpUrl,
+    'Destination queue': 'to',
+  });
+  await see('running', row('mover'));
+  await until(async () => (await channel.checkQueue('to')).messageCount === 1);
+  await press('Delete', row('mover'));
+  await confirm('Delete');
+  await see('There are no shovels');
+
+  await api.put('/parameters/federation-upstream/%2F/far', { value: { uri: `${server.amqpUrl}/missing` } });
+  await api.put('/policies/%2F/p', { pattern: '^amq.topic$', definition: { 'federation-upstream': 'far' } });
+  await until(async () => (await api.get('/federation-links'))[0]?.status === 'error');
+  await visit('');
+  await follow('See the link', card('Needs attention'));
+  await see('vhost missing not found', row('far'));
+  await press('Restart', row('far'));
+  await confirm('Restart');
+});
