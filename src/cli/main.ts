@@ -4,6 +4,7 @@ import { describeError, UsageError } from '../support/errors.ts';
 import { VERSION } from '../support/version.ts';
 import { benchCommand } from './bench.ts';
 import { checkCommand } from './check.ts';
+import { demoCommand } from './demo.ts';
 import { serveCommand } from './serve.ts';
 
 const FAILURE = 1;
@@ -13,7 +14,7 @@ const program = new Command('keyway')
   .description('a durable message broker')
   .version(VERSION, '--version')
   .exitOverride();
-for (const command of [serveCommand(), benchCommand(), checkCommand()])
+for (const command of [serveCommand(), demoCommand(), benchCommand(), checkCommand()])
   program.addCommand(command.copyInheritedSettings(program));
 
 // Those have options of their own, and need none of the client's code.
