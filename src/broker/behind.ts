@@ -1,5 +1,5 @@
 // How far behind a queue is, cheaply enough to be asked of every queue.
-import { Log } from '../storage/log.ts';
+import type { Log } from '../storage/log.ts';
 import { LogReader } from '../storage/log-reader.ts';
 import { inspectAt } from '../storage/log-search.ts';
 import type { Queue } from './queues/queue.ts';
@@ -19,9 +19,9 @@ const CAUGHT_UP: Behind = { lag: 0, lagSeconds: 0 };
 const oldestOf = new WeakMap<Log, { readonly offset: number; readonly arrivedAt: number }>();
 
 export function measureBehind(queue: Queue, now: number): Behind {
-  const { outlet: log } = queue;
   // The node that has the log speaks for it.
-  if (!(log instanceof Log)) return CAUGHT_UP;
+  if (!queue.isHere) return CAUGHT_UP;
+  const { log } = queue;
   const { end } = log;
   if (log.start >= end) return CAUGHT_UP;
   let [lag, offset] = [0, end];

@@ -1,5 +1,4 @@
 // The last hour of rates, backlog and lag. Samples lie on whole steps of the wall clock, so several nodes' line up.
-import { Log } from '../storage/log.ts';
 import { type Clock, Wakeup } from '../support/clock.ts';
 import { Pacer } from '../support/pacer.ts';
 import { type Behind, measureBehind } from './behind.ts';
@@ -134,7 +133,7 @@ export class History {
       const pacer = new Pacer(this.#clock);
       for (const vhost of this.#vhosts.values()) await this.#recordIn(vhost, first, last, now, pacer);
       for (const [queue, { lastWritten }] of this.#ofQueues)
-        if (!isHere(queue) || lastWritten <= last - SLOTS) this.#ofQueues.delete(queue);
+        if (isGone(queue) || lastWritten <= last - SLOTS) this.#ofQueues.delete(queue);
       this.#lastSlot = last;
     }
     this.#wakeup.at((this.#lastSlot + 1) * STEP_MS);
@@ -182,6 +181,6 @@ export class History {
   }
 }
 
-const isHere = ({ outlet }: Queue): boolean => outlet instanceof Log && !outlet.isDropped;
+const isGone = (queue: Queue): boolean => queue.hasMoved || !queue.isHere || queue.log.isDropped;
 const slotAt = (time: number): number => Math.floor(time / STEP_MS);
 const toTenths = (value: number): number => Math.round(10 * value) / 10;

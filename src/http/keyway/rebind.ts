@@ -115,7 +115,13 @@ export function addRebindRoutes(api: KeywayApi, { broker }: HttpContext): void {
       if (step === undefined || !session.rights.allows('read', 'exchange', exchange)) return [];
       const swept = held.find({ exchange, queue: queue.name, reason: 'swept' })?.size ?? 0;
       const [restores, removes] = [step.lost.map(({ key }) => key), [...step.added]];
-      return { exchange, time: step.time, restores, removes, held: (narrowing!.bins?.missed.size ?? 0) + swept };
+      return {
+        exchange,
+        time: step.time,
+        restores,
+        removes,
+        held: (narrowing!.bins?.missed.size ?? 0) + swept,
+      };
     });
     return c.json(rows, 200);
   });
