@@ -209,6 +209,7 @@ export class Deliveries {
         taker.consumer !== undefined &&
         (autoAck || this.#sharedCount < this.#sharedPrefetch) &&
         sender.outbox.hasRoom(),
+      sharedRoom: () => (autoAck ? Infinity : this.#sharedPrefetch - this.#sharedCount),
       deliver: (consumer, delivery) => {
         const message = delivery.message.asAmqp();
         if (!autoAck) this.#sharedCount++;

@@ -26,6 +26,7 @@ export interface QueueRequest {
 /** With no request it is a `get`. */
 export interface TakeRequest extends QueueRequest {
   readonly autoAck: boolean;
+  readonly room: TakersPart['room'];
   readonly request?: Omit<ConsumeRequest, 'arguments'> & { readonly arguments: Buffer };
 }
 
@@ -40,6 +41,8 @@ export interface TakersPart {
   /** How many more deliveries it has passed on to its client, and how many more bytes it is done with. */
   readonly passed: number;
   readonly credit: number;
+  /** How many more its client may take, by a limit that only the other node knows. */
+  readonly room: number;
   readonly isCancelled: boolean;
 }
 
@@ -82,6 +85,7 @@ class Relay implements Recipient {
   readonly #writer = new ByteWriter();
   #consumer: ConsumerHandle | undefined;
   #roomBytes = WINDOW_BYTES;
+  #room = 0;
   #hasBegun = false;
   #isFlushDue = false;
 
@@ -91,7 +95,8 @@ class Relay implements Recipient {
   }
 
   /** Lasts as long as the call. A `get` that finds nothing ends it at once. */
-  async run(queue: Queue, { autoAck, request }: TakeRequest): Promise<void> {
+  async run(queue: Queue, { autoAck, room, request }: TakeRequest): Promise<void> {
+    this.#room = room;
     if (request === undefined) await queue.get(autoAck, this);
     else
       this.#consumer = await queue.consume({ ...request, arguments: decodeTable(request.arguments) }, this);
@@ -111,7 +116,7 @@ class Relay implements Recipient {
   }
 
   hasRoom(): boolean {
-    return this.#roomBytes > 0;
+    return this.#roomBytes > 0 && this.#unseen.length < this.#room;
   }
 
   deliver(consumer: ConsumerHandle, { offset, message, redelivered, attempts }: Delivery): void {
@@ -155,15 +160,16 @@ class Relay implements Recipient {
     this.#isFlushDue = false;
   }
 
-  #take({ passed, credit, isCancelled }: TakersPart, answers: Buffer): void {
+  #take({ passed, credit, room, isCancelled }: TakersPart, answers: Buffer): void {
     const consumer = this.#consumer!;
     this.#unseen.splice(0, passed);
     this.#roomBytes += credit;
+    this.#room = room;
     if (isCancelled) consumer.cancel();
     for (const reader = new ByteReader(answers); !reader.done;) this.#settle(reader.u8(), reader.varint());
     // They go back in the same turn as those that the client gave back, so that no later message gets between.
     if (isCancelled) for (const offset of this.#unseen.splice(0)) this.#settle(Verdict.requeue, offset);
-    else if (credit > 0) consumer.wake();
+    else consumer.wake();
   }
 
   #settle(verdict: number, offset: number): void {

@@ -35,6 +35,7 @@ export class RemoteConsumer implements ConsumerHandle {
   #call: Call<OwnersPart | TakersPart> | undefined;
   #passed = 0;
   #credit = 0;
+  #toldRoom = Infinity;
   #isFlushDue = false;
 
   constructor(options: Options, recipient: Recipient, store: ConsumerHandle['store'], clock: Clock) {
@@ -45,6 +46,11 @@ export class RemoteConsumer implements ConsumerHandle {
     this.store = store;
     this.#recipient = recipient;
     this.#clock = clock;
+  }
+
+  /** For the owner, who is about to be told. */
+  tellRoom(): number {
+    return (this.#toldRoom = this.#room);
   }
 
   /** Resolves with whether the owner has taken it on, which for a `get` is whether there was a message. */
@@ -69,6 +75,7 @@ export class RemoteConsumer implements ConsumerHandle {
 
   wake(): void {
     const [delivery, message, waiting] = [this.#delivery, this.#message, this.#waiting];
+    if (this.#room !== this.#toldRoom) this.#flushSoon();
     if (waiting.length === 0) return;
     delivery.time = this.#clock.now();
     while (waiting.length > 0 && this.#recipient.hasRoom()) {
@@ -111,6 +118,10 @@ export class RemoteConsumer implements ConsumerHandle {
     this.#flushSoon();
   }
 
+  get #room(): number {
+    return this.#recipient.sharedRoom?.() ?? Infinity;
+  }
+
   #end(error: unknown): void {
     if (this.isCancelled) return;
     this.cancel();
@@ -131,7 +142,10 @@ export class RemoteConsumer implements ConsumerHandle {
 
   #flush(): void {
     const { isCancelled } = this;
-    this.#call!.send({ passed: this.#passed, credit: this.#credit, isCancelled }, this.#answers.view());
+    this.#call!.send(
+      { passed: this.#passed, credit: this.#credit, room: this.tellRoom(), isCancelled },
+      this.#answers.view(),
+    );
     this.#answers.clear();
     this.#passed = this.#credit = 0;
     this.#isFlushDue = false;

@@ -62,6 +62,7 @@ export class RemoteQueue extends Queue {
     const consumer = this.#consumerFor(request, recipient);
     const take = {
       autoAck: request.autoAck,
+      room: consumer.tellRoom(),
       request: { ...request, arguments: encodeTable(request.arguments) },
     };
     await this.#way.track(this.#call('take', take).then((call) => consumer.begin(call)));
@@ -70,7 +71,7 @@ export class RemoteQueue extends Queue {
 
   async get(autoAck: boolean, recipient: Recipient): Promise<boolean> {
     const consumer = this.#consumerFor({ name: '', prefetch: 1, autoAck, exclusive: false }, recipient);
-    const wasServed = await consumer.begin(await this.#call('take', { autoAck }));
+    const wasServed = await consumer.begin(await this.#call('take', { autoAck, room: 1 }));
     consumer.cancel();
     return wasServed;
   }

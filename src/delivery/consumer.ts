@@ -17,6 +17,8 @@ export class Delivery {
 export interface Recipient {
   /** Whether the door can take another message now. When that turns true again it calls `Consumer.wake`. */
   hasRoom(): boolean;
+  /** How many more it may take under a limit that it shares with other consumers. A relay sends no more ahead. */
+  sharedRoom?(): number;
   deliver(consumer: ConsumerHandle, delivery: Delivery): void;
   /** It passes messages on to another node, which acks even an `autoAck` one, when it has really been sent. */
   readonly isRelay?: boolean;

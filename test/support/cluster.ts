@@ -2,10 +2,16 @@
 import assert from 'node:assert/strict';
 import { once } from 'node:events';
 import { connect, createServer } from 'node:net';
+import { constants } from 'node:os';
 import { fileURLToPath } from 'node:url';
 import { Cluster } from '../../scripts/cluster/cluster.js';
 
 export const MAIN = fileURLToPath(new URL('../../src/cli/main.js', import.meta.url));
+
+// The servers are killed when this process exits, which a signal would otherwise skip.
+for (const signal of ['SIGHUP', 'SIGINT', 'SIGTERM']) {
+  process.on(signal, () => process.exit(128 + constants.signals[signal]));
+}
 
 /** Starts only the three NATS servers. `t` is a test, or `{ after }` for a whole file. */
 export async function startNats(t, options) {
