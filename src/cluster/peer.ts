@@ -4,7 +4,7 @@ import { ByteReader } from '../support/byte-reader.ts';
 import { ByteWriter } from '../support/byte-writer.ts';
 import { NO_BYTES } from '../support/bytes.ts';
 import { Deferred } from '../support/deferred.ts';
-import { describeError, MovedError, type Refusal, RefusedError } from '../support/errors.ts';
+import { describeError, EjectedError, MovedError, type Refusal, RefusedError } from '../support/errors.ts';
 import { Pipe } from './pipe.ts';
 
 /** A parcel is cut off here, so that the other node can start on it while more is being written. */
@@ -118,7 +118,8 @@ export class Peer {
       const failure: Failure = {
         message: describeError(error),
         refusal,
-        hasMoved: error instanceof MovedError,
+        // A node that has been ejected is about to leave, and the caller turns to the next owner.
+        hasMoved: error instanceof MovedError || error instanceof EjectedError,
       };
       call.write(Frame.failure, failure);
     }
