@@ -38,8 +38,9 @@ export class Copy {
     return new FileVolume(disk, this.#root, SILENT).open(name, false);
   }
 
-  addFile(name: string, contents: Buffer): Promise<void> {
-    return replaceFile(this.#disk, join(this.#root, name), contents);
+  async addJournal(name: string, chunks: readonly Buffer[]): Promise<void> {
+    const journal = await this.createJournal(name, 0);
+    await (chunks.length > 0 ? journal.append(chunks) : Promise.resolve()).finally(() => journal.close());
   }
 
   /** Writes a line for each message in a record, with the fields that the HTTP API publishes from. */

@@ -9,6 +9,6 @@ export { formatReport } from './report.ts';
 /** Refuses a directory that a broker is using, and keeps brokers out until it is done. */
 export async function checkOffline(directory: string, salvageTo: string | undefined): Promise<Report> {
   const unlock = lockForReading(directory);
-  const check = (): Promise<Report> => checkDirectory(REAL_DISK, directory, { salvageTo });
+  const check = (): Promise<Report> => checkDirectory(REAL_DISK, directory, salvageTo);
   return (salvageTo === undefined ? check() : fillOrUndo(salvageTo, check)).finally(unlock);
 }

@@ -48,14 +48,14 @@ export class RecoveredLogs {
   }
 
   /** A message that would not outlive a restart is not lost, which is what `durabilityOf` is for. */
-  static async open(survey: Survey, durabilityOf: (logId: number) => Durability): Promise<RecoveredLogs> {
+  static async open(survey: Survey, durabilityOf: (log: Log) => Durability): Promise<RecoveredLogs> {
     const damagedCheckpoints: Extent[] = [];
     let failure: unknown;
     for await (const checkpoint of startingPoints(survey)) {
       const journal = new MendedJournal(survey, checkpoint, damagedCheckpoints);
       try {
         const store = await openStore(survey.directory, journal);
-        for (const id of store.logs.keys()) store.resumeLog(id, durabilityOf(id));
+        for (const log of store.logs.values()) store.resumeLog(log.id, durabilityOf(log));
         const logs = new RecoveredLogs(survey, journal, store);
         await logs.#dropWhatIsLost();
         return logs;

@@ -3,7 +3,6 @@ import type { Log } from '../storage/log.ts';
 import {
   encodeRecord,
   encodeSet,
-  MAX_SPAN,
   MESSAGE_HEADER_SIZE,
   putMessage,
   putMessageSet,
@@ -35,20 +34,12 @@ export class MendedBlock {
     putMessageSet(buffer, length - record.length, set);
   }
 
+  /** One for each offset, since a record must not reach from one run into another. */
   addBlanks(count: number, logIds: readonly number[]): void {
-    for (; count > 0; count -= MAX_SPAN) {
-      const set = this.#numberOf(logIds);
-      const blank = Buffer.alloc(MESSAGE_HEADER_SIZE);
-      const span = Math.min(count, MAX_SPAN);
-      putMessage(blank, 0, blank.length, set, {
-        storedSize: 0,
-        flags: 0,
-        span,
-        arrivedAt: 0,
-        writeTo: () => {},
-      });
-      this.#writer.bytes(blank);
-    }
+    const blank = Buffer.alloc(MESSAGE_HEADER_SIZE);
+    const nothing = { storedSize: 0, flags: 0, span: 1, arrivedAt: 0, writeTo: () => {} };
+    if (count > 0) putMessage(blank, 0, blank.length, this.#numberOf(logIds), nothing);
+    for (; count > 0; count--) this.#writer.bytes(blank);
   }
 
   #numberOf(logIds: readonly number[]): number {

@@ -2,7 +2,7 @@ import { join } from 'node:path';
 import { counted } from '../support/counted.ts';
 import { UNPLACED } from './copy.ts';
 import type { LogFindings } from './logs.ts';
-import type { LogOwner } from './topology.ts';
+import { describeLog, type LogOwner } from './owner.ts';
 
 export interface Loss extends Partial<Omit<LogOwner, 'durability'>> {
   readonly log: number;
@@ -23,17 +23,6 @@ export interface Report {
   /** What else the operator has to know. */
   readonly notes: string[];
   readonly salvagedTo: string | undefined;
-}
-
-export function describeLog({
-  log,
-  vhost,
-  kind,
-  name,
-}: Pick<Loss, 'log' | 'vhost' | 'kind' | 'name'>): string {
-  if (kind === undefined) return `log ${log}`;
-  const what = kind === 'queue' || kind === 'stream' ? kind : `${kind} messages of exchange`;
-  return `${what} '${name}' in vhost '${vhost}'`;
 }
 
 export function formatReport({
@@ -71,7 +60,7 @@ function* lossLines(loss: Loss): Generator<string> {
   const { messages, offsets, mayLackFrom } = loss;
   const ranges = offsets.map(([first, last]) => (first === last ? first : `${first}-${last}`)).join(', ');
   if (messages > 0)
-    yield `lost: ${describeLog(loss)}: ${counted(messages, 'message')}, at ${messages > 1 ? 'offsets' : 'offset'} ${ranges}`;
+    yield `lost: ${describeLog(loss.log, loss)}: ${counted(messages, 'message')}, at ${messages > 1 ? 'offsets' : 'offset'} ${ranges}`;
   if (mayLackFrom !== undefined)
-    yield `perhaps lost: ${describeLog(loss)}: messages from offset ${mayLackFrom}; if so, later ones have moved down`;
+    yield `perhaps lost: ${describeLog(loss.log, loss)}: messages from offset ${mayLackFrom}; if so, later ones have moved down`;
 }

@@ -1,26 +1,20 @@
+import type { LogAddress } from '../broker/cluster.ts';
 import { decodeTable, encodeTable, tableOf } from '../message/field-table.ts';
-import type { Durability } from '../storage/log.ts';
+import { ownJournalOf, SHARED_JOURNAL } from '../storage/storage.ts';
+import type { LogOwner } from './owner.ts';
 import type { Survey } from './survey.ts';
 
 /** Where the logs go whose queues are lost. Nobody has a permission in it, as nobody knows whose they are. */
-export const SALVAGE_VHOST = 'salvaged';
+const SALVAGE_VHOST = 'salvaged';
 
 /** The fields that a check looks at. It keeps the others as they are. */
 interface Entry {
   readonly kind: string;
   readonly vhost: string;
   readonly name?: string;
-  readonly log?: number;
+  readonly log?: LogAddress;
   readonly arguments?: string;
   readonly [field: string]: unknown;
-}
-
-export interface LogOwner {
-  readonly vhost: string;
-  readonly kind: 'queue' | 'stream' | 'delayed' | 'held';
-  /** Of the queue or stream, or of the exchange that delayed or held the messages. */
-  readonly name: string;
-  readonly durability: Durability;
 }
 
 const keyOf = (kind: string, vhost: string, ...names: unknown[]): string =>
@@ -51,14 +45,20 @@ export class RecoveredTopology {
   }
 
   /** Gives a queue to a log whose own is lost, since a broker drops the logs that nothing names. */
-  adopt(log: number, type: 'quorum' | 'stream'): LogOwner {
-    const name = `log-${log}`;
+  adopt(log: LogAddress): LogOwner {
+    const name = ownJournalOf(log.id);
+    const type = log.journal === SHARED_JOURNAL ? 'quorum' : 'stream';
     const all = encodeTable(tableOf({ 'x-queue-type': type })).toString('base64');
     const flags = { durable: true, exclusive: false, autoDelete: false };
     const entry = { kind: 'queue', vhost: SALVAGE_VHOST, name, ...flags, log, arguments: all };
     this.#entries.set(keyOf('queue', SALVAGE_VHOST, name), entry);
     this.#noteOwner(entry);
-    return this.owners.get(log)!;
+    return this.owners.get(log.id)!;
+  }
+
+  /** For held messages, which a broker drops if their virtual host is gone. */
+  restoreVirtualHost(vhost: string): void {
+    this.#entries.set(keyOf('vhost', vhost), { kind: 'vhost', vhost });
   }
 
   /** Removes the entries that name something lost, and returns their keys. */
@@ -80,14 +80,14 @@ export class RecoveredTopology {
     return Buffer.from(JSON.stringify(Array.from(ordered, ([key, entry]) => [key, JSON.stringify(entry)])));
   }
 
-  #noteOwner({ kind, vhost, name, log, exchange, arguments: all = '' }: Entry): void {
+  #noteOwner({ kind, vhost, name = '', log, arguments: all = '' }: Entry): void {
     if (log === undefined) return;
     const type = decodeTable(Buffer.from(all, 'base64')).get('x-queue-type')?.toString() ?? 'classic';
     const queueKind = type === 'stream' ? type : 'queue';
-    this.owners.set(log, {
+    this.owners.set(log.id, {
       vhost,
-      kind: kind === 'queue' ? queueKind : kind === 'exchange' ? 'delayed' : 'held',
-      name: name ?? String(exchange),
+      kind: kind === 'queue' ? queueKind : 'delayed',
+      name,
       durability: kind === 'queue' && type === 'classic' ? 'persistent' : 'all',
     });
   }

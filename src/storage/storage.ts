@@ -10,7 +10,7 @@ export const TOPOLOGY_JOURNAL = 'topology';
 /** A node of a cluster has this in place of a topology. It says which node of which cluster that is. */
 export const NODE_JOURNAL = 'node';
 export const SHARED_JOURNAL = 'messages';
-const OWN_JOURNAL = /^log-(\d+)$/;
+export const OWN_JOURNAL = /^log-(\d+)$/;
 export const ownJournalOf = (logId: number): string => `log-${logId}`;
 
 export interface LogKind {

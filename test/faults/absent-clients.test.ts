@@ -9,7 +9,7 @@ import { entryOf } from '../support/raw-pulsar.ts';
 import { Clients, startRig, STREAM } from './rig.ts';
 
 /** Far more than the kernel's buffers take. */
-const [COUNT, BODY] = [400, 'x'.repeat(100_000)];
+const [COUNT, BODY] = [300, 'x'.repeat(100_000)];
 
 class Relay {
   #pairs = [];

@@ -2,6 +2,9 @@
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import { checkDirectory } from '../../src/check/check.ts';
+import { readIdentity, writeIdentity } from '../../src/cluster/identity.ts';
+import { FileVolume } from '../../src/storage/file/file-volume.ts';
+import { SILENT } from '../../src/support/logger.ts';
 import { bodies, consume, publish, range, until } from '../support/amqp.ts';
 import { ManualClock } from '../support/manual-clock.ts';
 import { Random } from '../support/random.ts';
@@ -52,15 +55,15 @@ async function diskAfter(t, stop) {
   return { disk, ...original };
 }
 
-async function salvage(t, disk, options) {
+async function salvage(t, disk) {
   const before = disk.files(DATA);
-  const checked = await checkDirectory(disk.mount(), DATA, options);
+  const checked = await checkDirectory(disk.mount(), DATA);
   disk.put(`${COPY}/lock`, Buffer.alloc(0));
-  const report = await checkDirectory(disk.mount(), DATA, { ...options, salvageTo: COPY });
+  const report = await checkDirectory(disk.mount(), DATA, COPY);
   assert.deepEqual({ ...checked, salvagedTo: COPY }, report);
   assert.deepEqual(disk.files(DATA), before);
   disk.cutPower();
-  const again = await checkDirectory(disk.mount(), COPY, options);
+  const again = await checkDirectory(disk.mount(), COPY);
   assert.deepEqual([again.damage, again.kept], [[], report.kept]);
   const lines = String(disk.files(COPY).get(`${COPY}/unplaced.jsonl`) ?? '')
     .split('\n')
@@ -260,14 +263,24 @@ test('with no topology, every message is still saved', async (t) => {
   ]);
 });
 
-test('a directory whose topology is kept elsewhere is checked by the ids of its logs', async (t) => {
+test("a cluster node's directory is checked by the ids of its logs, and keeps its identity", async (t) => {
   const disk = await withoutJournal(t, 'topology');
-  disk.put(`${DATA}/identity`, Buffer.from('node'));
+  const identity = { clusterId: 'c', node: 'one', directoryId: 'd' };
+  await writeIdentity(new FileVolume(disk.mount(), DATA, SILENT), identity);
   spoil(disk, 'messages', 'other 3');
-  const { report } = await salvage(t, disk, { identityFiles: ['identity'] });
+  const { report } = await salvage(t, disk);
   assert.deepEqual([report.damage.length, lossesIn(report)], [1, [[undefined, [[3, 3]], undefined]]]);
-  assert.deepEqual(
-    (await disk.mount().list(COPY)).filter((name) => /identity|topology/.test(name)),
-    ['identity'],
-  );
+  assert.deepEqual(await readIdentity(new FileVolume(disk.mount(), COPY, SILENT), 'one'), identity);
+});
+
+test('lost held messages go by their exchange', async (t) => {
+  const disk = newDisk(1);
+  const rig = await startRig(t, { disk });
+  const channel = await rig.channel();
+  for (const body of ordersBut()) await publish(channel, 'amq.direct', 'nowhere', [body]);
+  await rig.stop();
+  spoil(disk, 'messages', 'order 0');
+  const { report, open } = await salvage(t, disk);
+  assert.deepEqual([report.lost[0].kind, lossesIn(report)], ['held', [['amq.direct', [[0, 0]], undefined]]]);
+  assert.deepEqual(payloads(await (await open()).held('')), ordersBut(0));
 });

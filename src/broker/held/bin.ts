@@ -29,11 +29,16 @@ export function labelLog(log: Log, label: FullLabel | undefined): void {
   log.setNote(LABEL_NOTE, label === undefined ? '' : JSON.stringify(label));
 }
 
+export function labelOf(log: Log): FullLabel | undefined {
+  const note = log.note(LABEL_NOTE);
+  return note ? (JSON.parse(note) as FullLabel) : undefined;
+}
+
 /** Oldest first. */
 export function binsIn({ logs }: LogStore): (FullLabel & { readonly log: Log })[] {
   return [...logs.values()].flatMap((log) => {
-    const note = log.note(LABEL_NOTE);
-    return note ? { ...(JSON.parse(note) as FullLabel), log } : [];
+    const label = labelOf(log);
+    return label ? { ...label, log } : [];
   });
 }
 
