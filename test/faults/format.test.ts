@@ -26,6 +26,7 @@ async function writeSample(t, directory) {
     });
   let rig = await start(0, 1);
   await new Sample(rig, 'compacted').write();
+  await new Sample(rig, 'compacted').writeShovel();
   await rig.stop();
 
   rig = await start(5, 5, SMALL_SIZES);
@@ -61,6 +62,7 @@ async function verifySample(t, dataDir) {
   const startAt = (ms) => startRig(t, { dataDir, clock: new OwnClock(1, SAMPLE_DATE + 20 * 60_000 + ms) });
   let rig = await startAt(0);
   for (const name of PARTS) await new Sample(rig, name).verify();
+  await new Sample(rig, 'compacted').verifyShovel();
   await rig.stop();
   rig = await startAt(DELAY_MS);
   for (const name of PARTS) await new Sample(rig, name).verifyDelayed();

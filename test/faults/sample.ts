@@ -157,6 +157,32 @@ export class Sample {
     assert.deepEqual(await this.browse('narrow'), ['kept', 'swept', 'missed', 'missed later']);
   }
 
+  /** A shovel saves its place in a stream when it stops, so a clean stop must follow. */
+  async writeShovel() {
+    const channel = await this.rig.channel(this.vhost);
+    await channel.assertQueue('feed', STREAM);
+    await channel.assertQueue('fed');
+    const uri = `amqp:///${this.v}`;
+    const source = {
+      'src-uri': uri,
+      'src-queue': 'feed',
+      'src-consumer-args': { 'x-stream-offset': 'first' },
+    };
+    const value = { ...source, 'dest-uri': uri, 'dest-queue': 'fed' };
+    await this.rig.http('PUT', `parameters/shovel/${this.v}/feeder`, { value });
+    await this.#shovel(channel, 'one');
+  }
+
+  async verifyShovel() {
+    await this.#shovel(await this.rig.channel(this.vhost), 'two');
+    assert.deepEqual(await this.browse('fed'), ['one', 'two']);
+  }
+
+  async #shovel(channel, body) {
+    await publish(channel, '', 'feed', [body]);
+    await until(async () => (await this.browse('fed')).includes(body));
+  }
+
   /** Call this once `DELAY_MS` has passed. */
   async verifyDelayed() {
     await until(async () => (await this.browse('due')).length > 0);

@@ -89,7 +89,8 @@ async function assertRecovers(disk, broker) {
 
 for (const stop of [undefined, 'SIGTERM', 'SIGKILL']) {
   test(`consumers free a disk that another program has filled${stop ? `, after ${stop} and a start` : ''}`, async (t) => {
-    let { disk, broker } = await withBacklog(t, QUORUM);
+    const { disk, broker: first } = await withBacklog(t, QUORUM);
+    let broker = first;
     disk.fill();
     if (stop !== undefined) {
       assert.equal(await broker.run.stop(stop), stop === 'SIGTERM' ? 0 : stop);
