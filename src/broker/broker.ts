@@ -190,6 +190,7 @@ export class Broker implements Counted {
     // Policies and settings are there when queues are made.
     for (const entry of entries) if (entry.kind === 'item') takeUp(this, entry);
     for (const entry of entries) if (entry.kind !== 'item') takeUp(this, entry);
+    if (!this.users.all.every((user) => Array.isArray(user.tags))) throw new Error('a user is not whole');
     this.#restoreHeld();
     topology.follow(({ before, after }) => {
       const entry = entryOf(after ?? before);

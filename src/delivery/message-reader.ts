@@ -13,6 +13,9 @@ export interface ReadListener {
 /** Its codecs take longer to load than the rest of the broker, so they wait until a message needs them. */
 let PulsarView: typeof PulsarMessage | undefined;
 
+/** A few kilobytes can decompress to many megabytes, so past this much others get a turn. */
+const MOST_DECOMPRESSED_BYTES = 16 << 20;
+
 /** Reads a log's messages without ever waiting: one that is not in memory is fetched for a later try. */
 export class MessageReader {
   readonly #log: Log;
@@ -21,6 +24,8 @@ export class MessageReader {
   readonly #amqp = new Message();
   #pulsar: PulsarMessage | undefined;
   #isLoading = false;
+  /** The highest entry read in this turn. Those up to it can always be read again. */
+  #furthestEntry = -1;
 
   constructor(log: Log, listener: ReadListener) {
     this.#log = log;
@@ -46,6 +51,7 @@ export class MessageReader {
     this.#reader.release();
     this.#amqp.clear();
     this.#pulsar?.clear();
+    this.#furthestEntry = -1;
   }
 
   #readPulsar(offset: number): StoredMessage | undefined {
@@ -57,12 +63,21 @@ export class MessageReader {
     const reader = this.#reader;
     const message = (this.#pulsar ??= new PulsarView(this.#log.serial));
     const first = reader.firstOfRecord(offset);
+    if (first > this.#furthestEntry) {
+      if (message.decompressedBytes > MOST_DECOMPRESSED_BYTES) return this.#await(() => this.#rest());
+      this.#furthestEntry = first;
+    }
     message.pointStored(reader.bytes, reader.start, reader.end, first);
     message.flags = reader.flags;
     message.arrivedAt = reader.arrivedAt;
     message.span = reader.span;
     message.index = offset - first;
     return message;
+  }
+
+  async #rest(): Promise<void> {
+    await new Promise<void>((resolve) => this.#log.store.context.clock.defer(resolve));
+    this.#pulsar?.clear();
   }
 
   #await(load: () => Promise<unknown>): undefined {

@@ -10,6 +10,9 @@ import { Subscription, type SubscriptionHost } from './subscription.ts';
 /** How long a passing cursor waits, after a seek, for its reader to come back. */
 const LINGER_MS = 60_000;
 
+/** No log gets this far, and offsets near it are still exact numbers that can be stored. */
+const FURTHEST_START = 2 ** 52;
+
 /** Where a reader begins: at the oldest message, at the newest, after the newest, at an offset or at a time. */
 export type StreamPosition =
   | 'first'
@@ -77,7 +80,7 @@ export class Stream {
 
   /** A cursor at an offset, or at the oldest message if that is later. A passing one's name may be empty. */
   placeCursor(name: string, offset: number, isDurable: boolean): Cursor {
-    const start = Math.max(offset, this.log.start);
+    const start = Math.min(Math.max(offset, this.log.start), FURTHEST_START);
     if (isDurable) return this.log.placeCursor(name, start);
     const cursor = new Cursor(name, new Remainder(start));
     if (name !== '') this.#passingByName.set(name, cursor);

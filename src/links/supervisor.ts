@@ -9,7 +9,7 @@ import type { LinkParts } from './links.ts';
 import { Wanted } from './wanted.ts';
 
 /** On one node. Each has two connections. */
-const MOST_LINKS = 10_000;
+export const MOST_LINKS = 10_000;
 const CLEAR_UP_TIMEOUT_MS = 5000;
 const CLEARED_UP = Symbol('cleared up');
 

@@ -1,12 +1,13 @@
 // Faults that fuzzing found, each in its smallest form.
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
+import { MessageReader } from '../../src/delivery/message-reader.ts';
 import { Field, findField } from '../../src/message/field-table.ts';
 import { ByteWriter } from '../../src/support/byte-writer.ts';
 import { MalformedError, StorageError } from '../../src/support/errors.ts';
-import { consume, publish } from '../support/amqp.ts';
+import { consume, publish, range, until } from '../support/amqp.ts';
 import { frame, methodFrame, RawConnection, tableBytes, withHeaders } from '../support/raw-amqp.ts';
-import { entryOf } from '../support/raw-pulsar.ts';
+import { batchPayload, entryOf } from '../support/raw-pulsar.ts';
 import { Site } from '../support/site.ts';
 import { smallVolume } from '../support/small-storage.ts';
 import { compressWith } from './pulsar-inputs.ts';
@@ -59,6 +60,20 @@ test('an argument that must be text is refused if it is not UTF-8', async (t) =>
   );
 });
 
+test('a subscription that starts at an absurd offset survives a restart', async (t) => {
+  const { site, channel } = await rawChannel(t);
+  await channel.call('queue.declare', { queue: 's', durable: true, arguments: { 'x-queue-type': 'stream' } });
+  await channel.call('basic.qos', { prefetchCount: 1 });
+  for (const offset of [2 ** 62, 2 ** 54, -(2 ** 62)])
+    await channel.call('basic.consume', {
+      queue: 's',
+      arguments: { 'x-subscription': String(offset), 'x-stream-offset': offset },
+    });
+  await site.crash();
+  await site.restart();
+  assert.equal(site.vhost.queues.get('s').log.namedCursors.length, 3);
+});
+
 test('an entry that decompresses to less than it announces is marked unreadable', async (t) => {
   const site = await Site.open(t);
   const producer = await (await site.pulsar()).producer('t');
@@ -73,6 +88,30 @@ test('an entry that decompresses to less than it announces is marked unreadable'
     assert.match(properties.headers['x-pulsar-unreadable'], /^cannot decompress \w+: /);
 });
 
+test('a reader lets others run between entries that decompress to a lot, and misses none', async (t) => {
+  const site = await Site.open(t);
+  const client = await site.pulsar();
+  const producer = await client.producer('t');
+  const plain = batchPayload([
+    ['a', 'x'.repeat(17 << 20)],
+    ['b', 'small'],
+  ]);
+  const metadata = { compression: 3, uncompressedSize: plain.length, batchSize: 2 };
+  for (const entry of range(3, () => entryOf(compressWith(3, plain), metadata))) await producer.send(entry);
+  const reader = new MessageReader(site.vhost.queues.get('t').log, { onLoaded() {} });
+  (await until(() => reader.read(0))).asAmqp();
+  assert.deepEqual(
+    [1, 2].map((offset) => reader.read(offset) !== undefined),
+    [true, false],
+  );
+  await until(() => reader.read(2));
+  const consumer = await client.consumer('t', { type: 'Key_Shared' });
+  assert.deepEqual(
+    (await consumer.take(3)).map(({ messageId }) => messageId.entry.toNumber()),
+    [0, 2, 4],
+  );
+});
+
 test('a search of a damaged table ends', () => {
   assert.throws(() => findField(Buffer.from('\0?'), 0, 2, Buffer.from('name')), MalformedError);
 });
@@ -85,6 +124,11 @@ for (const [what, journal, chunk] of [
     Buffer.from('0000000501' + '0000001004'.padEnd(32, '0'), 'hex'),
   ],
   ['a topology that is not JSON', 'topology', Buffer.from('[[')],
+  [
+    'a user with no value',
+    'topology',
+    Buffer.from(JSON.stringify([['k', '{"kind":"item","vhost":"","catalog":"users","key":"u"}']])),
+  ],
   ['a queue in no virtual host', 'topology', Buffer.from(JSON.stringify([['k', '{"kind":"queue"}']]))],
 ]) {
   test(`${String(what)} is reported as damage`, async (t) => {

@@ -71,6 +71,8 @@ export class PulsarMessage implements StoredMessage {
   index = 0;
   readonly priority = undefined;
   readonly expiration = Infinity;
+  /** Since it was last cleared. */
+  decompressedBytes = 0;
 
   readonly #logSerial: number;
   #first = -1;
@@ -92,6 +94,7 @@ export class PulsarMessage implements StoredMessage {
 
   clear(): void {
     this.pointStored(NO_BYTES, 0, 0, -1);
+    this.decompressedBytes = 0;
   }
 
   get metadata(): Metadata {
@@ -172,6 +175,8 @@ export class PulsarMessage implements StoredMessage {
     const entry = Buffer.allocUnsafe(this.entryEnd - this.entryStart);
     copyBytes(this.bytes, this.entryStart, this.entryEnd, entry, 0);
     this.#unpacked = unpack(entry, this.span);
+    const { compression, uncompressedSize = 0 } = this.#unpacked.metadata;
+    if (compression) this.decompressedBytes += uncompressedSize;
     if (this.span > 1) remember(key, this.#unpacked);
     return this.#unpacked;
   }
