@@ -4,7 +4,7 @@ import { range } from '../support/amqp.ts';
 import { frame, headerFrame, methodFrame, RawConnection } from '../support/raw-amqp.ts';
 import { Site } from '../support/site.ts';
 import * as inputs from './amqp-inputs.ts';
-import { addBystanders } from './bystander.ts';
+import { addBystanders, checkRestarts } from './bystander.ts';
 import { mutate, mutateOneIn, noise, some } from './mutate.ts';
 
 const USUAL_METHODS = [
@@ -18,7 +18,7 @@ const USUAL_METHODS = [
 ];
 
 export async function conversations(random, t) {
-  const site = await Site.open(t, { inMemory: true });
+  const site = await Site.open(t);
   const checkBystanders = await addBystanders(site);
   const channel = await site.channel();
   for (const type of ['classic', 'quorum', 'stream']) {
@@ -34,6 +34,7 @@ export async function conversations(random, t) {
     for (const number of range(40)) answers.push(...connection.channel(number).inbox.map(({ name }) => name));
     await checkBystanders();
   }
+  await checkRestarts(site);
   return [...new Set(answers)];
 }
 

@@ -20,3 +20,10 @@ export async function addBystanders(site) {
     );
   };
 }
+
+/** Whatever was accepted must be readable at the next start, from the journal and then from a checkpoint. */
+export async function checkRestarts(site) {
+  await (await site.broker.storage.snapshot()).release();
+  await site.crash();
+  await site.restart();
+}

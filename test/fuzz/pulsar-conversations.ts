@@ -6,7 +6,7 @@ import { ByteWriter } from '../../src/support/byte-writer.ts';
 import { consume, range, until } from '../support/amqp.ts';
 import { basic, Site } from '../support/site.ts';
 import { frame } from '../support/raw-pulsar.ts';
-import { addBystanders } from './bystander.ts';
+import { addBystanders, checkRestarts } from './bystander.ts';
 import { mutate, mutateOneIn, some } from './mutate.ts';
 import * as inputs from './pulsar-inputs.ts';
 
@@ -22,7 +22,7 @@ const USUAL_COMMANDS = [
 const PRODUCER = 1000;
 
 export async function conversations(random, t) {
-  const site = await Site.open(t, { inMemory: true });
+  const site = await Site.open(t);
   const checkBystanders = await addBystanders(site);
   const channel = await site.channel();
   await channel.assertQueue('t', { arguments: { 'x-queue-type': 'stream' } });
@@ -43,6 +43,7 @@ export async function conversations(random, t) {
     await checkBystanders();
   }
   await until(() => reader.messages.length === Math.min(60_000, log.end));
+  await checkRestarts(site);
   return [...new Set(answers)];
 }
 
