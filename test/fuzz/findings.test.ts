@@ -125,11 +125,15 @@ for (const [what, journal, chunk] of [
   ],
   ['a topology that is not JSON', 'topology', Buffer.from('[[')],
   [
-    'a user with no value',
+    'a user with no fields',
     'topology',
-    Buffer.from(JSON.stringify([['k', '{"kind":"item","vhost":"","catalog":"users","key":"u"}']])),
+    Buffer.from(JSON.stringify([['k', '{"kind":"item","vhost":"","catalog":"users","key":"u","value":{}}']])),
   ],
-  ['a queue in no virtual host', 'topology', Buffer.from(JSON.stringify([['k', '{"kind":"queue"}']]))],
+  [
+    'a binding in no virtual host',
+    'topology',
+    Buffer.from(JSON.stringify([['k', '{"kind":"binding","vhost":"none"}']])),
+  ],
 ]) {
   test(`${String(what)} is reported as damage`, async (t) => {
     await assert.rejects(

@@ -63,7 +63,7 @@ export function compressions(random) {
 
 export async function schemas(random) {
   const rule = random.pick(['FULL', 'FULL_TRANSITIVE', 'ALWAYS_COMPATIBLE']);
-  const registry = new Schemas(new Map(), () => rule);
+  const registry = new Schemas(new Map(), { edit: (change) => change() }, () => rule);
   const register = () =>
     registry.register(TopicName.parse('t'), schemaOf(inputs.schema(random)), 0).then(
       () => 'taken',
