@@ -1,5 +1,6 @@
 import { encodeTable, Field } from '../../src/message/field-table.ts';
-import { publish, range } from '../support/amqp.ts';
+import { Properties, Property } from '../../src/message/properties.ts';
+import { range } from '../support/amqp.ts';
 import { bodyFrame, headerFrame, methodFrame, withHeaders } from '../support/raw-amqp.ts';
 import { atEdge, refusalOf } from './capped-broker.ts';
 
@@ -52,9 +53,10 @@ export const AMQP_TRIALS = {
   async 'Consumers on a channel'(broker, most) {
     const channel = await rawChannel(broker);
     await channel.call('queue.declare', { queue: 'q', durable: true });
-    channel.connection.write(
-      Buffer.concat(range(most - 1, () => methodFrame(1, 'basic.consume', { queue: 'q', noWait: true }))),
-    );
+    for (let count = 1; count < most; count++) {
+      channel.send('basic.consume', { queue: 'q', noWait: true });
+      if (count % 4096 === 0) await channel.sync();
+    }
     return atEdge(most, () => channel.call('basic.consume', { queue: 'q' }));
   },
 
@@ -92,7 +94,15 @@ export const AMQP_TRIALS = {
       most,
       declaring(broker, (ms) => ({ 'x-queue-type': 'quorum', 'x-delayed-retry-min': ms })),
     ),
-    await atEdge(most, async (expiration) => publish(await broker.channel(), '', 'q', [''], { expiration })),
+    await atEdge(most, async (ms) => {
+      const channel = await rawChannel(broker);
+      channel.publish(
+        NOWHERE,
+        '',
+        new Properties().edited({ [Property.expiration]: Buffer.from(String(ms)) }),
+      );
+      await channel.sync();
+    }),
   ],
 
   '`x-max-priority`': (broker, most) =>
