@@ -27,21 +27,21 @@ export async function idle(load) {
 /** Each connection consumes from five of the queues, and every queue carries messages. */
 export async function queues(load) {
   const rig = await load.rig(QUEUES * MESSAGES_PER_QUEUE);
-  const { topology } = rig;
-  const exchange = await topology.exchange('topic');
+  const exchange = await rig.topology.exchange('topic');
   const keys = times(QUEUES, (index) => String(QUEUES + index));
-  const readings = await Promise.all(
-    keys.map(async (key, index) => {
-      const queue = await topology.queue();
-      await topology.bind(queue, exchange, key);
-      return { queue, order: everyNth(index), ackEach: true };
-    }),
-  );
-  const share = QUEUES / CONNECTIONS;
+  const unclaimed = [...keys.keys()];
   const readers = [];
+  // Several at once, so that their declarations share syncs.
   const connectMore = async () => {
-    while (readings.length > 0) {
-      const connected = await rig.readers(readings.splice(0, share));
+    const { topology } = await load.rig(0);
+    while (unclaimed.length > 0) {
+      const readings = [];
+      for (const index of unclaimed.splice(0, QUEUES / CONNECTIONS)) {
+        const queue = await topology.queue();
+        await topology.bind(queue, exchange, keys[index]);
+        readings.push({ queue, order: everyNth(index), ackEach: true });
+      }
+      const connected = await rig.readers(readings);
       await connected.start();
       readers.push(connected);
     }
