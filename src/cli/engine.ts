@@ -7,7 +7,7 @@ const WHILE_SERVING = [
   // A message passes through more small functions than V8 inlines by default, and the calls show in a profile.
   '--max-inlined-bytecode-size-cumulative=2000',
   // By default a heap may grow to four times what is live before it is collected.
-  '--heap-growing-percent=25',
+  '--heap-growing-percent=20',
 ];
 
 /** Code that runs once is not worth optimising, nor a larger nursery, and the memory for both would stay resident. */

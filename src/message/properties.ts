@@ -24,6 +24,7 @@ export const Property = {
 export type Property = (typeof Property)[keyof typeof Property];
 
 const COUNT = 14;
+const NOT_LOCATED = new Int32Array(0);
 const ALL_FLAGS = 0xfffc;
 const flagOf = (property: number): number => 0x8000 >>> property;
 
@@ -42,9 +43,9 @@ export class Properties {
   end = 2;
   #flags = 0;
   #isLocated = false;
-  /** Where each present property's value begins and ends. */
-  readonly #starts = new Int32Array(COUNT);
-  readonly #ends = new Int32Array(COUNT);
+  /** Where each present property's value begins and ends. Most views are never asked, and each queue has one. */
+  #starts = NOT_LOCATED;
+  #ends = NOT_LOCATED;
 
   point(bytes: Buffer, start: number, end: number): void {
     this.bytes = bytes;
@@ -162,6 +163,10 @@ export class Properties {
   }
 
   #locate(): void {
+    if (this.#starts === NOT_LOCATED) {
+      this.#starts = new Int32Array(COUNT);
+      this.#ends = new Int32Array(COUNT);
+    }
     const { bytes, end } = this;
     let at = this.start + 2;
     let flags = this.#flags;

@@ -35,7 +35,8 @@ interface Claim {
 export async function copyForward(store: LogStore, endBlock: number): Promise<void> {
   const { blocks, commit, context } = store;
   const pacer = new Pacer(context.clock);
-  let copy = new CopyBlock();
+  const scratch = new ByteWriter();
+  let copy = new CopyBlock(scratch);
   for (const [number, runs] of await findRunsBelow(store, endBlock, pacer)) {
     let block: Block;
     do block = await blocks.load(number);
@@ -43,7 +44,7 @@ export async function copyForward(store: LogStore, endBlock: number): Promise<vo
     const claims = copy.takeLiveMessages(block, runs);
     if (copy.size >= context.sizes.blockBytes) {
       copy.addTo(store);
-      copy = new CopyBlock();
+      copy = new CopyBlock(scratch);
       if (context.congested) await commit.synced();
     }
     if (pacer.step(10 * claims + 50 * runs.length)) await pacer.pause();
@@ -68,10 +69,15 @@ const UNNUMBERED = 0;
 
 /** A block of copies in the making. A message that several logs need is still stored once. */
 class CopyBlock {
-  readonly #writer = new ByteWriter().bytes(encodeRecord(RecordType.sideBlock));
+  readonly #writer: ByteWriter;
   readonly #sets = new Map<number | string, number>();
   readonly #oldRuns: LogRun[] = [];
   readonly #newRuns = new Map<Log, RunTable>();
+
+  constructor(scratch: ByteWriter) {
+    scratch.length = 0;
+    this.#writer = scratch.bytes(encodeRecord(RecordType.sideBlock));
+  }
 
   get size(): number {
     return this.#writer.length;
