@@ -42,11 +42,11 @@ export async function interleaved(load) {
     readings.push({ queue, order: new RoutedOrder(BACKLOG, reaches) });
   }
   const filling = await rig.publish({ exchange, keys });
-  const draining = await rig.drain(readings);
+  const draining = await rig.drain(readings.slice(0, 1));
   return [
     { title: 'peak memory, with 10 million dealt to 1,000 queues in turn', value: load.peakMb, unit: 'MB' },
     { title: 'filling', value: filling.rate, unit: 'a second' },
-    { title: 'draining', value: draining.rate, unit: 'a second' },
+    { title: 'draining one', value: draining.rate, unit: 'a second' },
   ];
 }
 
