@@ -1,6 +1,5 @@
-import { randomBytes } from 'node:crypto';
+import { randomFillSync } from 'node:crypto';
 import { join } from 'node:path';
-import { promisify } from 'node:util';
 import { sizeOf } from '../../support/bytes.ts';
 import { type Clock, Wakeup } from '../../support/clock.ts';
 import { describeError, hasErrorCode } from '../../support/errors.ts';
@@ -12,6 +11,7 @@ export const BALLAST = 'ballast';
 const LARGEST_BYTES = 64 << 20;
 /** It grows in steps and not at once, so that it holds up neither the start nor a confirm. */
 const GROWTH_BYTES = 4 << 20;
+const NOISE_BYTES = 256 << 10;
 const GROW_EVERY_MS = 500;
 /** It is given up bit by bit, since whatever filled the disk may well take all that is left over. */
 const SMALLEST_RELEASE_BYTES = 64 << 10;
@@ -105,8 +105,7 @@ export class Ballast {
     const file = await this.#plain.open(this.#path, this.#size === 0 ? 'w' : 'r+');
     try {
       if (size < this.#size) await file.truncate(size);
-      // Zeros would take no room on a file system that compresses.
-      else await writeAll(file, [await promisify(randomBytes)(size - this.#size)], this.#size);
+      else await writeNoise(file, this.#size, size);
       await file.datasync();
     } finally {
       await file.close();
@@ -127,4 +126,11 @@ export class Ballast {
       .finally(async () => (this.#size = await this.#plain.size(this.#path).catch(() => 0)));
     return (this.#lastChange = done);
   }
+}
+
+/** Zeros would take no room on a file system that compresses. One small buffer keeps an idle broker small. */
+async function writeNoise(file: DiskFile, from: number, to: number): Promise<void> {
+  const noise = Buffer.allocUnsafeSlow(NOISE_BYTES);
+  for (let at = from; at < to; at += NOISE_BYTES)
+    await writeAll(file, [randomFillSync(noise).subarray(0, to - at)], at);
 }
