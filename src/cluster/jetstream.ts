@@ -18,6 +18,8 @@ const LARGEST_RECORD_BYTES = 512 << 10;
 const READ_BYTES = 4 << 20;
 const READ_RECORDS = 4096;
 const ANSWER_TIMEOUT_MS = 1000;
+/** An append is lost if it meets a server's planned stop, and sending it again does no harm. */
+const FIRST_APPEND_TIMEOUT_MS = 400;
 const RETRY_MS = 50;
 const COMPLAIN_EVERY_MS = 10_000;
 /** Each is followed by an election, which a sound replica may or may not win. */
@@ -118,10 +120,12 @@ export class JetStream {
     record: Buffer,
     isWanted = (): boolean => true,
   ): Promise<Outcome | undefined> {
+    let attempts = 0;
     return this.#persist(name, async () => {
       if (!isWanted()) return undefined;
+      const timeout = attempts++ === 0 ? FIRST_APPEND_TIMEOUT_MS : ANSWER_TIMEOUT_MS;
       try {
-        await this.#client.publish(name, record, { expect: { lastSequence: last }, retries: 1 });
+        await this.#client.publish(name, record, { expect: { lastSequence: last }, retries: 1, timeout });
         return 'stored';
       } catch (error) {
         if (!hasCode(error, Code.wrongLast, Code.wrongLastInFlight)) throw error;
