@@ -14,6 +14,8 @@ const ON_CLUSTER = [
   'amqp',
   'queues',
   'streams',
+  'delivery/key-shared',
+  'delivery/modes',
   'pulsar/batches',
   'pulsar/chunks',
   'pulsar/split',

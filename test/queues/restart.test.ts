@@ -99,7 +99,7 @@ test('a retry waits out its delay', async (t) => {
   const since = performance.now();
   server.channel.reject(await next(server, 'work'), true);
   await server.restart();
-  assert.deepEqual(bodies(await (await server.read('work')).take(2)), ['other', 'failing']);
+  assert.deepEqual(bodies(await (await server.read('work')).take(2)).sort(), ['failing', 'other']);
   assertWaited(since, 600);
 });
 
@@ -118,7 +118,8 @@ test('a delayed exchange releases each message once, at its time', async (t) => 
   assertWaited(since, 700);
   await server.restart();
   assert.deepEqual(await server.remaining('work'), ['before', 'meanwhile', 'after']);
-  assert.equal(server.vhost.exchanges.get('later').delayed.size, 1);
+  const sizes = server.vhosts.map(({ exchanges }) => exchanges.get('later').delayed.size);
+  assert.equal(Math.max(...sizes), 1);
 });
 
 test('a consistent-hash exchange moves no key', async (t) => {

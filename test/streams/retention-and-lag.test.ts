@@ -55,14 +55,14 @@ test('a timestamp or an age places a reader or a new subscription at the exact m
 });
 
 test('lag counts what each subscription and passing reader has not acked', async (t) => {
-  const { declare, send, read, lag, sync } = await openServer(t);
+  const { declare, send, read, lag } = await openServer(t);
   await declare('events', 'stream');
   await send('events', range(10, String));
   const audit = await read('events', { ...FIRST, 'x-subscription': 'audit' });
   const passing = await read('events', { 'x-stream-offset': 7 }, { consumerTag: 'passing' });
   const messages = await audit.take(10);
   for (const offset of [0, 1, 5]) audit.channel.ack(messages[offset]);
-  await sync(audit.channel);
+  await until(async () => (await lag('events'))[0].lag === 7);
   await until(async () => (await lag('events')).every(({ lagSeconds }) => lagSeconds > 0));
   const rows = async () =>
     (await lag('events')).map((row) => [row.subscription, row.consumers, row.offset, row.lag]);
@@ -71,6 +71,7 @@ test('lag counts what each subscription and passing reader has not acked', async
     ['passing', 1, 7, 3],
   ]);
   await Promise.all([audit.channel.close(), passing.channel.close()]);
+  await until(async () => (await lag('events')).every(({ consumers }) => consumers === 0));
   assert.deepEqual(await rows(), [['audit', 0, 2, 7]]);
 });
 
@@ -95,7 +96,7 @@ test('readers that retention overtakes go on at the oldest message, and what the
 });
 
 test('a reader that stops reading its socket is sent no more, while others go on', async (t) => {
-  const { declare, send, read, url, vhost } = await openServer(t);
+  const { declare, send, read, url, queue } = await openServer(t);
   await declare('events', 'stream');
   await send('events', kilobytes(600, 64));
   const slow = await connect(t, url);
@@ -105,7 +106,7 @@ test('a reader that stops reading its socket is sent no more, while others go on
   let received = 0;
   await channel.consume('events', () => received++, { arguments: FIRST });
   socket.read = () => null;
-  const [subscription] = vhost.queues.get('events').stream.subscriptions.values();
+  const [subscription] = queue('events').stream.subscriptions.values();
 
   const quick = await read('events', FIRST);
   await send('events', ['last']);

@@ -2,21 +2,45 @@
 import { mkdtemp, rm } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
+import { after } from 'node:test';
 import { browse } from '../../src/delivery/browse.ts';
 import { Server } from '../../src/server/server.ts';
 import { embeddedDefaults } from '../../src/server/settings.ts';
 import { bodies, connect, consume, drain, openChannel, publish } from '../support/amqp.ts';
+import { IS_ON_CLUSTER } from '../support/broker.ts';
+import { startNats } from '../support/cluster.ts';
+
+const nats = IS_ON_CLUSTER ? (await startNats({ after })).natsUrls : undefined;
+let clusters = 0;
+
+/** The settings of one broker or, for `npm run test:cluster`, of three nodes. */
+function nodeSettings(folder) {
+  if (nats === undefined) return [{ dataDir: folder }];
+  const cluster = `test-${++clusters}`;
+  return ['a', 'b', 'c'].map((node) => ({ nats, cluster, node, dataDir: folder && join(folder, node) }));
+}
 
 /** With `onDisk` it can be restarted, which gives it a new `channel`. */
 export async function openServer(t, { onDisk = false } = {}) {
   const dataDir = onDisk ? await mkdtemp(join(tmpdir(), 'keyway-')) : undefined;
-  let server, connection;
+  const nodes = nodeSettings(dataDir);
+  let servers, connection;
+
+  /** The client's node goes first, and passes on all that the client has said. */
+  async function stop() {
+    for (const server of servers) await server.close();
+  }
 
   async function start() {
-    server = await Server.start({ ...embeddedDefaults(), dataDir });
-    connection = await connect(t, server.amqpUrl);
-    const vhost = server.broker.vhosts.get('/');
-    Object.assign(scene, { url: server.amqpUrl, vhost, channel: await openChannel(connection) });
+    servers = await Promise.all(
+      nodes.map((settings) => Server.start({ ...embeddedDefaults(), ...settings })),
+    );
+    const [{ broker, amqpUrl }] = servers;
+    // This is answered once every journal is open on the node where it will stay.
+    if (nats !== undefined) await broker.cluster.setDrained('a', false);
+    connection = await connect(t, amqpUrl);
+    const vhosts = servers.map((server) => server.broker.vhosts.get('/'));
+    Object.assign(scene, { url: amqpUrl, vhosts, channel: await openChannel(connection) });
   }
 
   const scene = {
@@ -25,7 +49,7 @@ export async function openServer(t, { onDisk = false } = {}) {
 
     async restart(whileStopped = async () => {}) {
       await scene.sync();
-      await server.close();
+      await stop();
       await whileStopped();
       await start();
     },
@@ -44,14 +68,17 @@ export async function openServer(t, { onDisk = false } = {}) {
       return Object.assign(await consume(channel, queue, { arguments: args, ...options }), { channel });
     },
 
-    counts: (queue) => scene.vhost.queues.get(queue).counts,
+    /** The queue itself, on whichever node has it. */
+    queue: (name) => scene.vhosts.map(({ queues }) => queues.get(name)).find(({ isHere }) => isHere),
 
-    lag: (queue) => scene.vhost.queues.get(queue).lag(),
+    counts: (queue) => scene.queue(queue).counts,
+
+    lag: (queue) => scene.queue(queue).lag(),
 
     /** The bodies of the held messages. */
     async held() {
       const held = [];
-      for (const { log } of scene.vhost.held.bins)
+      for (const { log } of scene.vhosts.flatMap((vhost) => [...vhost.held.bins]))
         await browse(log, 0, ({ body }) => held.push(String(body)) > 0);
       return held;
     },
@@ -59,7 +86,7 @@ export async function openServer(t, { onDisk = false } = {}) {
 
   await start();
   t.after(async () => {
-    await server.close();
+    await stop();
     if (onDisk) await rm(dataDir, { recursive: true });
   });
   return scene;
