@@ -10,6 +10,13 @@ groups:
         annotations:
           summary: '{{ $labels.instance }} does not answer scrapes'
 
+      - alert: KeywayNodeDown
+        expr: keyway_nodes_running < keyway_nodes
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: 'The cluster of {{ $labels.instance }} has a node that is down'
+
       - alert: KeywayPublishersBlocked
         expr: keyway_alarm == 1
         for: 1m

@@ -74,6 +74,8 @@ export class Alone implements Cluster, Placement {
     return this.node;
   }
 
+  homeOf(): undefined {}
+
   async reach(): Promise<string> {
     return this.node;
   }

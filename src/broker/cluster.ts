@@ -73,6 +73,9 @@ export interface Call<Part = unknown> {
 /** Requests, parts and answers are whatever `structuredClone` takes. A `RefusedError` reaches the caller as one. */
 export type Answerer = (request: never, call: Call, bytes: Buffer) => unknown;
 
+/** The obstacle of a node that cannot be sure that it still belongs to its cluster. */
+export const CUT_OFF = 'cut off from the cluster';
+
 export interface Cluster {
   /** This node's name. */
   readonly node: string;
@@ -104,6 +107,8 @@ export interface Cluster {
 
   /** The node that has a journal or is about to. There is none while the home of a classic queue is down. */
   ownerOf(journal: string): string | undefined;
+  /** The node whose own disk has a journal, if it is one that no other node can take over. */
+  homeOf(journal: string): string | undefined;
   /** Resolves with a journal's owner once that has it open. It is refused while the owner is down. */
   reach(journal: string): Promise<string>;
   /** Spreads names over the running nodes, in the same way on each. */

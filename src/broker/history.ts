@@ -36,6 +36,21 @@ export interface Samples {
   readonly series: Record<SeriesName, number[]>;
 }
 
+/** Those of several nodes as one. It ends with the last slot that all of them have recorded. */
+export function joinSamples(all: readonly Samples[]): Samples {
+  const start = Math.min(...all.map((each) => each.start));
+  const end = Math.min(...all.map((each) => each.start + each.series.lag.length * STEP_MS));
+  const columnOf = (name: SeriesName): number[] =>
+    Array.from({ length: Math.max(0, (end - start) / STEP_MS) }, (_, index) => {
+      const values = all.map((each) => each.series[name][index - (each.start - start) / STEP_MS] ?? 0);
+      return toTenths(values.reduce((a, b) => SERIES[name](a, b)));
+    });
+  return {
+    start,
+    series: Object.fromEntries(NAMES.map((name) => [name, columnOf(name)])) as Samples['series'],
+  };
+}
+
 /** A ring of samples. One that was never written is all zeros. */
 class Track {
   /** Before this slot its subject may have gone unrecorded. */

@@ -3,7 +3,10 @@ import { browse } from '../delivery/browse.ts';
 import type { Consumer } from '../delivery/consumer.ts';
 import type { StaleKey } from '../delivery/dispatchers/dispatcher.ts';
 import type { Subscription } from '../delivery/subscription.ts';
-import { nameOf } from './connections.ts';
+import type { Broker } from './broker.ts';
+import { type ConsumerInfo, nameOf } from './connections.ts';
+import { Question } from './question.ts';
+import type { Queue } from './queues/queue.ts';
 import type { VirtualHost } from './virtual-host.ts';
 
 const STUCK_MS = 5 * 60_000;
@@ -34,11 +37,31 @@ export function keyShares(subscription: Subscription): Map<Consumer | undefined,
   return shares;
 }
 
-export function connectionOf({ sessions }: VirtualHost, holder: Consumer): string | undefined {
-  for (const { connection } of sessions) {
-    const channels = connection?.describe().channels ?? [];
-    if (channels.some(({ consumers }) => consumers.some(({ consumer }) => consumer === holder)))
-      return nameOf(connection!);
-  }
-  return undefined;
+/** The connections that have a consumer of a queue with a tag. */
+export const TAG_USERS = new Question(
+  'tag-users',
+  ({ vhosts }, [vhost, queue, tag]: [string, string, string]) =>
+    connectionsWith(vhosts.get(vhost), (each) => each.queue.name === queue && each.consumer.name === tag),
+);
+
+/** A consumer on another node is known here only by its tag, so there is no answer if several connections use that. */
+export async function connectionOf(
+  broker: Broker,
+  vhost: VirtualHost,
+  queue: Queue,
+  holder: Consumer,
+): Promise<string | undefined> {
+  const names = holder.recipient.isRelay
+    ? (await TAG_USERS.askOthers(broker, [vhost.name, queue.name, holder.name])).flat()
+    : connectionsWith(vhost, ({ consumer }) => consumer === holder);
+  return names.length === 1 ? names[0] : undefined;
+}
+
+function connectionsWith(
+  vhost: VirtualHost | undefined,
+  isWanted: (info: ConsumerInfo) => boolean,
+): string[] {
+  return Array.from(vhost?.sessions ?? [], ({ connection }) => connection!)
+    .filter((connection) => connection.describe().channels.some(({ consumers }) => consumers.some(isWanted)))
+    .map(nameOf);
 }

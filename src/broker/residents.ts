@@ -12,6 +12,10 @@ export interface Resident {
 export class Residents {
   readonly #byJournal = new Map<string, Map<number, Resident>>();
 
+  get journals(): Iterable<string> {
+    return this.#byJournal.keys();
+  }
+
   at({ journal, id }: LogAddress): Resident | undefined {
     return this.#byJournal.get(journal)?.get(id);
   }

@@ -1,5 +1,12 @@
 import type { Broker } from '../broker/broker.ts';
-import type { Answerer, Call, Cluster, NodeAddresses, NodeStatus } from '../broker/cluster.ts';
+import {
+  type Answerer,
+  type Call,
+  type Cluster,
+  CUT_OFF,
+  type NodeAddresses,
+  type NodeStatus,
+} from '../broker/cluster.ts';
 import { byName } from '../support/compare.ts';
 import { EjectedError, MovedError, RefusedError, StorageError } from '../support/errors.ts';
 import { chooseByName } from './balance.ts';
@@ -12,7 +19,6 @@ import { offerUndelivered } from './redelivery.ts';
 import { queueAnswerers } from './relay.ts';
 import { type TenureHost, Tenures } from './tenures.ts';
 
-const CUT_OFF = 'cut off from the cluster';
 /** Longer than the loss of a machine takes to mend. Then its clients are better off elsewhere. */
 const LONGEST_CUT_OFF_TICKS = 15_000 / TICK_MS;
 const LEAVING_TIMEOUT_MS = 12_000;
@@ -149,6 +155,10 @@ export class ClusterNode implements Cluster, TenureHost {
     const { registry } = this.#parts;
     const tenure = registry.tenureOf(journal);
     return tenure && registry.nameOf(tenure.owner);
+  }
+
+  homeOf(journal: string): string | undefined {
+    return this.#parts.registry.homeOf(journal);
   }
 
   async reach(journal: string): Promise<string> {

@@ -2,6 +2,9 @@ import type { RequestListener } from 'node:http';
 import { getRequestListener } from '@hono/node-server';
 import { Hono } from 'hono';
 import { methodNotAllowed } from 'hono/method-not-allowed';
+import { DOCTORS_QUESTIONS } from '../broker/doctor/doctor.ts';
+import { HOLD_ROOM } from '../broker/narrowing/rebind.ts';
+import { SIGHTINGS } from '../broker/observed.ts';
 import { authenticate, refuseOtherSites } from './authentication.ts';
 import { limitBody, limitJson } from './body-limit.ts';
 import { consoleRoutes } from './console.ts';
@@ -13,6 +16,7 @@ import { keywayRoutes } from './keyway/routes.ts';
 import { metricsRoutes } from './metrics/routes.ts';
 import { pulsarRoutes } from './pulsar/routes.ts';
 import { rabbitmqRoutes } from './rabbitmq/routes.ts';
+import { answerRelayed, type Serve } from './relay.ts';
 
 /** What a file of definitions may take. A request may be larger only to publish a message of the largest size. */
 const LARGEST_BODY = 64 << 20;
@@ -49,9 +53,15 @@ export function createRequestListener(context: HttpContext): RequestListener {
     .route('/api', rabbitmqRoutes(context))
     .route('/metrics', metricsRoutes(context))
     .route('/', pulsarRoutes(context));
-  const handle = getRequestListener((request, env) => app.fetch(standardRequest(request), env), {
-    overrideGlobalObjects: false,
-  });
+  const serve: Serve = (request, user) => app.fetch(request, { broker, serve, relayedFor: user });
+  answerRelayed(broker.cluster, serve);
+  for (const question of [SIGHTINGS, HOLD_ROOM, ...DOCTORS_QUESTIONS]) question.answerOn(broker);
+  const handle = getRequestListener(
+    (request, env) => app.fetch(standardRequest(request), { ...env, broker, serve }),
+    {
+      overrideGlobalObjects: false,
+    },
+  );
   return (request, response) => void handle(request, response);
 }
 

@@ -31,6 +31,10 @@ export const refuseOtherSites: MiddlewareHandler<Env> = async (c, next) => {
 /** Sets the request's `user`. With `allowsAnonymous`, a request without credentials is guest's, as on the other doors. */
 export function authenticate(broker: Broker, allowsAnonymous: boolean): MiddlewareHandler<Env> {
   return async (c, next) => {
+    if (c.env.relayedFor !== undefined) {
+      c.set('user', broker.users.get(c.env.relayedFor) ?? refuseLogin());
+      return next();
+    }
     const given = credentialsOf(c.req.header('authorization'));
     if (given === undefined && !allowsAnonymous)
       return c.body(null, 401, { 'WWW-Authenticate': challengeFor(c) });
@@ -38,9 +42,9 @@ export function authenticate(broker: Broker, allowsAnonymous: boolean): Middlewa
     const user = await broker.logins
       .logIn(given ?? ANONYMOUS, { address, isLoopback: isLoopback && isDirect(c) })
       .catch((error: unknown) => {
-        throw error instanceof RefusedError && error.refusal === 'unavailable'
-          ? new HttpError(429, 'too_many_requests', error.message)
-          : new HttpError(401, 'not_authorized', 'Login failed');
+        if (error instanceof RefusedError && error.refusal === 'unavailable')
+          throw new HttpError(429, 'too_many_requests', error.message);
+        return refuseLogin();
       });
     c.set('user', user);
     return next();
@@ -56,6 +60,10 @@ export function requireRole(role: Role): MiddlewareHandler<Env> {
 
 export function checkRole(c: Context<Env>, role: Role): void {
   if (!hasRole(c.var.user, role)) throw notAuthorised(LACKING[role]);
+}
+
+function refuseLogin(): never {
+  throw new HttpError(401, 'not_authorized', 'Login failed');
 }
 
 /** A request can come from loopback and still be a stranger's: through a proxy, or from a page whose name resolves here. */

@@ -5,9 +5,13 @@ import type { SnapshotFile } from '../storage/journal.ts';
 import { describeError } from '../support/errors.ts';
 import { checkRole } from './authentication.ts';
 import type { HttpContext } from './context.ts';
+import { badRequest } from './errors.ts';
 import { FAILURES, type KeywayApi } from './keyway/api.ts';
 
 const SIZE_HEADER = 'x-keyway-backup-bytes';
+const NOT_IN_A_CLUSTER =
+  "a cluster's data is in NATS and on several nodes, so one node cannot back it up. Save the definitions with " +
+  "'keyway export_definitions'. For the messages too, stop every node and NATS server and copy all their data directories";
 
 export function addBackupRoute(api: KeywayApi, { broker }: HttpContext): void {
   const route = {
@@ -28,6 +32,7 @@ export function addBackupRoute(api: KeywayApi, { broker }: HttpContext): void {
 
   api.openapi(route, async (c) => {
     checkRole(c, 'administrator');
+    if (broker.cluster.isShared) throw badRequest(NOT_IN_A_CLUSTER);
     const { outgoing } = c.env;
     const { pack } = await import('tar-stream');
     const { files, release } = await broker.storage.snapshot();

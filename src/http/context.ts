@@ -1,6 +1,7 @@
 import type { HttpBindings } from '@hono/node-server';
 import type { User } from '../broker/access/users.ts';
 import type { Broker } from '../broker/broker.ts';
+import type { Serve } from './relay.ts';
 
 /** What the routes need of the server. */
 export interface HttpContext {
@@ -17,6 +18,11 @@ export interface HttpContext {
 }
 
 export interface Env {
-  Bindings: HttpBindings;
+  Bindings: HttpBindings & {
+    readonly broker: Broker;
+    readonly serve: Serve;
+    /** The user of a request that a node has passed on, which has no `incoming` or `outgoing`. */
+    readonly relayedFor?: string;
+  };
   Variables: { user: User };
 }

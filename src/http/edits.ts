@@ -1,5 +1,5 @@
 // A request that may change the topology runs within an edit, unless its route says otherwise.
-import type { Context, MiddlewareHandler } from 'hono';
+import type { MiddlewareHandler } from 'hono';
 import { matchedRoutes } from 'hono/route';
 import { findTargetHandler } from 'hono/utils/handler';
 import type { Broker } from '../broker/broker.ts';
@@ -22,15 +22,11 @@ export const outsideEdit = exempting((_c, next) => next());
 /** The body must have been read. A change is answered only once it is durable, and in force on every node. */
 export function withinEdit(broker: Broker): MiddlewareHandler<Env> {
   return async (c, next) => {
-    if (isReading(c)) return next();
+    if (c.req.method === 'GET' || c.req.method === 'HEAD') return next();
     const isExempt = matchedRoutes(c).some(({ handler }) => EXEMPTING.has(findTargetHandler(handler)));
     await (isExempt ? next() : broker.cluster.edit(next));
     await broker.synced();
   };
-}
-
-export function isReading({ req: { method } }: Context): boolean {
-  return method === 'GET' || method === 'HEAD';
 }
 
 /** Holds the edit only until `job` first waits, by when it must have made its change. */

@@ -23,31 +23,37 @@ export class HttpDoor {
   readonly #server: Server;
   /** The server's own list leaves out those that are still in a TLS handshake. */
   readonly #sockets = new Set<Socket>();
+  readonly #context: HttpContext;
+  #routes: Promise<RequestListener> | undefined;
 
-  private constructor(server: Server) {
-    this.#server = server.on('connection', (socket: Socket) => {
+  private constructor({ tls, logger }: ListenOptions, context: HttpContext) {
+    const serve: RequestListener = (request, response) => {
+      response.setTimeout(STALL_TIMEOUT_MS, () => response.writableLength > 0 && response.destroy());
+      this.load()
+        .then((handle) => handle(request, response))
+        .catch((error: unknown) => {
+          logger.error({ cause: describeError(error) }, 'cannot serve an HTTP request');
+          response.destroy();
+        });
+    };
+    this.#context = context;
+    this.#server = tls
+      ? createSecureServer({ ...LIMITS, ...tls, handshakeTimeout: LOGIN_TIMEOUT_MS }, serve)
+      : createServer(LIMITS, serve);
+    this.#server.on('connection', (socket: Socket) => {
       this.#sockets.add(socket.on('close', () => this.#sockets.delete(socket)));
     });
   }
 
   static async open(options: ListenOptions, context: HttpContext): Promise<HttpDoor> {
-    let routes: Promise<RequestListener> | undefined;
-    const serve: RequestListener = (request, response) => {
-      response.setTimeout(STALL_TIMEOUT_MS, () => response.writableLength > 0 && response.destroy());
-      routes ??= import('./app.ts').then(({ createRequestListener }) => createRequestListener(context));
-      routes
-        .then((handle) => handle(request, response))
-        .catch((error: unknown) => {
-          options.logger.error({ cause: describeError(error) }, 'cannot serve an HTTP request');
-          response.destroy();
-        });
-    };
-    const { tls } = options;
-    const server = tls
-      ? createSecureServer({ ...LIMITS, ...tls, handshakeTimeout: LOGIN_TIMEOUT_MS }, serve)
-      : createServer(LIMITS, serve);
-    await listen(server, options);
-    return new HttpDoor(server);
+    const door = new HttpDoor(options, context);
+    await listen(door.#server, options);
+    return door;
+  }
+
+  /** A cluster's node calls this at once, since the routes also answer the other nodes. */
+  load(): Promise<RequestListener> {
+    return (this.#routes ??= import('./app.ts').then((app) => app.createRequestListener(this.#context)));
   }
 
   get address(): AddressInfo {

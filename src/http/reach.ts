@@ -24,6 +24,11 @@ export class Reach {
     return [...this.#broker.vhosts.values()].filter((vhost) => this.#maySee(c, vhost)).sort(byName);
   }
 
+  /** The same, in the form that other nodes are told them in. */
+  names(c: Context<Env>): string[] {
+    return this.vhosts(c).map(({ name }) => name);
+  }
+
   /** The one that the path names. */
   vhost(c: Context<Env>): VirtualHost {
     const vhost = this.#broker.vhosts.get(c.req.param('vhost')!);
@@ -41,4 +46,9 @@ export class Reach {
   #maySee({ var: { user } }: Context<Env>, vhost: VirtualHost): boolean {
     return hasRole(user, this.#overseer) || vhost.permissions.all.has(user.name);
   }
+}
+
+/** Those of them that still exist. */
+export function vhostsNamed({ vhosts }: Broker, names: readonly string[]): VirtualHost[] {
+  return names.flatMap((name) => vhosts.get(name) ?? []);
 }

@@ -49,9 +49,11 @@ export class Bookmarks {
 
   /** A bookmark that is behind repeats messages but loses none, so the link goes on. */
   async #write(change: () => void): Promise<void> {
-    const { broker, changeTopology } = this.#parts;
-    await changeTopology(change).catch((error: unknown) =>
-      broker.logger.warn({ cause: describeError(error) }, "cannot save a link's bookmark"),
-    );
+    const { broker } = this.#parts;
+    await broker.cluster
+      .edit(change)
+      .catch((error: unknown) =>
+        broker.logger.warn({ cause: describeError(error) }, "cannot save a link's bookmark"),
+      );
   }
 }

@@ -17,7 +17,7 @@ import {
 } from './course.ts';
 import { ensureExchange, ensureQueue } from './declarations.ts';
 import { addressOf, type Parcel } from './parcel.ts';
-import { Tap, type TapBinding } from './tap.ts';
+import { Tap, type TapBinding, tapTypeFor } from './tap.ts';
 
 const RECEIVED_FROM = 'x-received-from';
 const RECEIVED_FROM_NAME = Buffer.from(RECEIVED_FROM);
@@ -73,7 +73,7 @@ export function exchangeCourse(
       const there = placeOf(visit);
       const tap = tapAt(visit.uri);
       await ensureExchange(visit.client, { ...definition, exchange: remote });
-      const follow = await tap.open(visit, tapArguments(settings), () =>
+      const follow = await tap.open(visit, tapArguments(settings, tapTypeFor(vhost, visit)), () =>
         Array.from(exchange.outgoing).flatMap((binding) => passOn(binding, name, maxHops, here, there)),
       );
       visit.signal.throwIfAborted();
@@ -160,10 +160,13 @@ function changesOf(settings: UpstreamSettings): PropertyChanges {
   return settings['trust-user-id'] ? {} : { [Property.userId]: undefined };
 }
 
-function tapArguments({ expires, 'message-ttl': ttl, 'queue-type': type }: UpstreamSettings): FieldTable {
+function tapArguments(
+  { expires, 'message-ttl': ttl, 'queue-type': type }: UpstreamSettings,
+  defaultType = 'classic',
+): FieldTable {
   return tableOf({
     'x-internal-purpose': 'federation',
-    'x-queue-type': type ?? 'classic',
+    'x-queue-type': type ?? defaultType,
     ...(expires && { 'x-expires': expires }),
     ...(typeof ttl === 'number' && { 'x-message-ttl': ttl }),
   });

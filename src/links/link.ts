@@ -191,7 +191,7 @@ export class Link {
   async #finish(): Promise<void> {
     await this.stop();
     this.#logger.info({}, 'a shovel has done its job');
-    await this.#parts.changeTopology(this.course.ending!.remove).catch((error: unknown) => {
+    await this.#parts.broker.cluster.edit(this.course.ending!.remove).catch((error: unknown) => {
       this.#source.fault = `it is done, but could not be deleted: ${describeError(error)}`;
       this.#review();
     });

@@ -10,24 +10,10 @@ const SETTLE_MS = 10;
 /** The topology tells nothing of transient exchanges and queues, nor of when a policy has reached them all. */
 const LOOK_EVERY_MS = 1000;
 
-/** Which node runs each link. */
-export interface Placement {
-  /** `queue` is a federated queue, whose link reads its consumers. */
-  runsHere(link: {
-    readonly id: string;
-    readonly vhost: string;
-    readonly queue?: string | undefined;
-  }): boolean;
-  onChange(listener: () => void): void;
-}
-
 export interface LinkParts {
   readonly broker: Broker;
   /** A connection to this node's own AMQP door, on which a user needs no password. */
   readonly dialLocal: () => Duplex;
-  readonly placement: Placement;
-  /** Every write to a catalog goes through this: a link's bookmark, and the deletion of a shovel that is done. */
-  readonly changeTopology: (change: () => void) => Promise<void>;
 }
 
 export class Links implements LinkDirectory {
@@ -40,7 +26,7 @@ export class Links implements LinkDirectory {
   constructor(parts: LinkParts) {
     this.#parts = parts;
     parts.broker.storage.topology.onChange(this.#noteChange);
-    parts.placement.onChange(this.#noteChange);
+    parts.broker.cluster.onChange(this.#noteChange);
     this.#noteChange();
   }
 

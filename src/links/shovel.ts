@@ -15,7 +15,7 @@ import {
 } from './course.ts';
 import { checkExchange, ensureQueue } from './declarations.ts';
 import { addressOf, type Parcel } from './parcel.ts';
-import { Tap } from './tap.ts';
+import { Tap, tapTypeFor } from './tap.ts';
 
 const SHOVELLED = 'x-shovelled';
 const SHOVELLED_NAME = Buffer.from(SHOVELLED);
@@ -76,9 +76,11 @@ export function shovelCourse(
     async openSource(visit) {
       const queue = tap?.queue ?? source.queue!;
       if (tap !== undefined) {
+        const type = tapTypeFor(vhost, visit);
         const all = tableFromJson({
           'x-internal-purpose': 'shovel',
           'x-expires': TAP_EXPIRES_MS,
+          ...(type && { 'x-queue-type': type }),
           ...queueArguments,
         });
         await checkExchange(visit.client, source.exchange!);

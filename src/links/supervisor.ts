@@ -72,12 +72,11 @@ export class Supervisor {
     return this.#links.size - this.#overLimit.size < MOST_LINKS;
   }
 
-  #runsHere({ id, vhost, kind, destination }: Course): boolean {
-    return this.#parts.placement.runsHere({
-      id,
-      vhost,
-      queue: kind === 'shovel' ? undefined : destination.queue,
-    });
+  /** A federated queue's link reads the queue's consumers, so it runs where they are counted. */
+  #runsHere({ id, vhost, kind, destination: { queue } }: Course): boolean {
+    const { cluster, vhosts } = this.#parts.broker;
+    if (kind === 'shovel' || queue === undefined) return cluster.chooseNode(id) === cluster.node;
+    return vhosts.get(vhost)?.queues.get(queue)?.isHere === true;
   }
 
   #start(course: Course): void {

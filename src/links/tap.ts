@@ -1,3 +1,4 @@
+import type { VirtualHost } from '../broker/virtual-host.ts';
 import { type FieldTable, tableIdentity, tableOf } from '../message/field-table.ts';
 import type { AmqpClient, ClientChannel } from '../wire/amqp/client.ts';
 import type { Visit } from './course.ts';
@@ -23,6 +24,11 @@ const RELAY = {
   autoDelete: true,
   arguments: tableOf({ 'x-internal-purpose': 'federation' }),
 };
+
+/** The default. In the link's own cluster, a classic queue would go down with the node that the link has just left. */
+export function tapTypeFor({ cluster }: VirtualHost, { uri }: Visit): 'quorum' | undefined {
+  return cluster.isShared && uri.host === '' ? 'quorum' : undefined;
+}
 
 /**
  * A durable queue at a link's source, which gathers from an exchange even while the link is away.

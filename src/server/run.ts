@@ -116,19 +116,7 @@ export class Run {
       async () => (line) => new Connection(line, broker, maxMessageSize),
     );
     this.#doors.push(amqp);
-    const { cluster, vhosts } = broker;
-    broker.links = this.#links = new Links({
-      broker,
-      dialLocal: () => amqp.dial(),
-      placement: {
-        runsHere: ({ id, vhost, queue }) =>
-          queue === undefined
-            ? cluster.chooseNode(id) === cluster.node
-            : vhosts.get(vhost)?.queues.get(queue)?.isHere === true,
-        onChange: (listener) => cluster.onChange(listener),
-      },
-      changeTopology: (change) => cluster.edit(change),
-    });
+    broker.links = this.#links = new Links({ broker, dialLocal: () => amqp.dial() });
     const pulsar = await Listener.open(on(settings.pulsarPort), async () => {
       const door = await import('../pulsar/connection.ts');
       return (line) => new door.Connection(line, broker, { maxMessageSize, advertisedHost });
@@ -152,6 +140,7 @@ export class Run {
     const isEverywhere = ANY_ADDRESS.includes(address);
     const local = (port: number): string => authorityOf(isEverywhere ? '127.0.0.1' : address, port);
     const credentials = broker.users.get(GUEST) === undefined ? '' : `${GUEST}:${GUEST}@`;
+    if (broker.cluster.isShared) await http.load();
     broker.cluster.advertise({ host: advertisedHost ?? (isEverywhere ? hostname() : host), ...ports });
     this.ports = { amqpPort: ports.amqp, pulsarPort: ports.pulsar, httpPort: ports.http };
     this.amqpUrl = `${isSecure ? 'amqps' : 'amqp'}://${credentials}${local(ports.amqp)}`;

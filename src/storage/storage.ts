@@ -78,6 +78,10 @@ export class Storage {
     return storage;
   }
 
+  get storeCount(): number {
+    return this.#stores.size;
+  }
+
   store(name: string): LogStore | undefined {
     return this.#stores.get(name);
   }

@@ -1,6 +1,9 @@
+import { randomInt } from 'node:crypto';
 import { Duplex } from 'node:stream';
 import { IN_PROCESS } from '../support/in-process.ts';
 
+/** Tells this process's connections from those of a cluster's other nodes. */
+const PORT = randomInt(1, 2 ** 16);
 let serials = 0;
 
 /** One end of a connection within this process. It answers to what a line asks of a socket. */
@@ -9,7 +12,7 @@ export class Pipe extends Duplex {
   readonly localAddress = IN_PROCESS;
   /** Tells its connection from the others, in a list of them. */
   readonly remotePort = ++serials;
-  readonly localPort = 0;
+  readonly localPort = PORT;
   bytesWritten = 0;
   #other!: Pipe;
   /** Completes the other end's write, once this one wants more. */

@@ -125,13 +125,17 @@ test('a link runs only where it is placed, and moves with its bookmark', async (
   await broker.links.close();
   let owner = 0;
   const listeners = [];
+  const clusterAs = (node) => ({
+    node,
+    chooseNode: () => owner,
+    onChange: (listener) => listeners.push(listener),
+    edit: async (change) => change(),
+  });
   const nodes = [0, 1].map(
     (node) =>
       new Links({
-        broker,
+        broker: Object.create(broker, { cluster: { value: clusterAs(node) } }),
         dialLocal: () => connect(1, '127.0.0.1'),
-        placement: { runsHere: () => node === owner, onChange: (listener) => listeners.push(listener) },
-        changeTopology: async (change) => change(),
       }),
   );
   t.after(() => Promise.all(nodes.map((links) => links.close())));

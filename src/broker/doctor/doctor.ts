@@ -1,39 +1,75 @@
 import { Pacer } from '../../support/pacer.ts';
 import type { Broker } from '../broker.ts';
+import { TAG_USERS } from '../key-holders.ts';
+import { observe } from '../observed.ts';
+import { Question } from '../question.ts';
 import type { Session } from '../session.ts';
 import type { VirtualHost } from '../virtual-host.ts';
-import { type Finding, FINDING_KINDS } from './finding.ts';
-import { HeldExaminer } from './held-findings.ts';
-import { findInLinks } from './link-findings.ts';
+import { type Check, type Finding, FINDING_KINDS } from './finding.ts';
+import { ARRIVALS, HeldExaminer } from './held-findings.ts';
+import { findInLinks, findMissingUpstreams } from './link-findings.ts';
+import { findDownNodes } from './node-findings.ts';
 import { findInQueue } from './queue-findings.ts';
 import { findInExchange } from './routing-findings.ts';
 
-/** All that is wrong in a virtual host, the most urgent first. A healthy one has nothing. */
-export async function examine({ clock, startedAt, links }: Broker, vhost: VirtualHost): Promise<Finding[]> {
+const FINDINGS = new Question('findings', async (broker, name: string) => {
+  const vhost = broker.vhosts.get(name);
+  return vhost === undefined ? [] : examine(broker, vhost);
+});
+
+export const DOCTORS_QUESTIONS = [FINDINGS, ARRIVALS, TAG_USERS];
+
+/**
+ * This node's share of what is wrong in a virtual host, the most urgent first. It examines its own queues and links,
+ * and the node with the held messages examines all that is on no one node.
+ */
+export async function examine(broker: Broker, vhost: VirtualHost): Promise<Finding[]> {
+  const { clock, links } = broker;
   const pacer = new Pacer(clock);
   const findings: Finding[][] = [findInLinks(vhost, await links.list())];
   const checks = [
-    ...new HeldExaminer(vhost, startedAt).checks,
-    ...vhost.exchanges.values().map((exchange) => () => findInExchange(vhost, exchange, clock.now(), pacer)),
-    ...vhost.queues.values().map((queue) => () => findInQueue(vhost, queue, clock.now())),
+    ...(vhost.held.isHere ? await commonChecks(broker, vhost, pacer) : []),
+    ...vhost.queues.values().map((queue) => () => (queue.isHere ? findInQueue(broker, vhost, queue) : [])),
   ];
   for (const check of checks) {
     findings.push(await check());
     if (pacer.step(50)) await pacer.pause();
   }
-  const rank = ({ kind }: Finding): number => FINDING_KINDS.indexOf(kind);
-  return findings
-    .flat()
-    .sort((a, b) => rank(a) - rank(b) || Number(a.subject > b.subject) - Number(a.subject < b.subject));
+  return ranked(findings.flat());
 }
 
-/** A finding tells of keys and traffic, so it takes the right to read what it is about. */
+async function commonChecks(broker: Broker, vhost: VirtualHost, pacer: Pacer): Promise<Check[]> {
+  const [held, observed] = await Promise.all([
+    HeldExaminer.of(broker, vhost),
+    observe(broker, vhost, ['day']),
+  ]);
+  return [
+    () => findDownNodes(vhost),
+    () => findMissingUpstreams(vhost),
+    ...held.checks,
+    ...vhost.exchanges
+      .values()
+      .map((each) => () => findInExchange(vhost, observed(each), broker.clock.now(), pacer)),
+  ];
+}
+
+/** Of the whole cluster. A finding tells of keys and traffic, so it takes the right to read what it is about. */
 export async function examineFor(broker: Broker, session: Session): Promise<Finding[]> {
   const { vhost, rights } = session;
   const seesLinks = session.hasRole('monitoring') || session.hasRole('policymaker');
-  return (await examine(broker, vhost)).filter(
-    ({ subject, subjectKind, exchange }) =>
-      (subjectKind === 'link' ? seesLinks : rights.allows('read', subjectKind, subject)) &&
-      (exchange === undefined || rights.allows('read', 'exchange', exchange)),
+  const maySee = ({ subject, subjectKind: kind, exchange }: Finding): boolean => {
+    if (kind === 'link' || kind === 'node') return kind === 'node' || seesLinks;
+    return (
+      rights.allows('read', kind, subject) &&
+      (exchange === undefined || rights.allows('read', 'exchange', exchange))
+    );
+  };
+  return ranked((await FINDINGS.askAll(broker, vhost.name)).flat().filter(maySee));
+}
+
+function ranked(findings: Finding[]): Finding[] {
+  const rank = ({ kind }: Finding): number => FINDING_KINDS.indexOf(kind);
+  return findings.sort(
+    (a, b) => rank(a) - rank(b) || Number(a.subject > b.subject) - Number(a.subject < b.subject),
   );
 }

@@ -2,7 +2,9 @@ import { DEFAULT_VHOST } from '../topics/topic-name.ts';
 import type { VirtualHost } from '../virtual-host.ts';
 
 export const FINDING_KINDS = [
+  'node-down',
   'missed',
+  'undelivered',
   'unroutable',
   'link',
   'poison',
@@ -17,15 +19,17 @@ export const FINDING_KINDS = [
 
 export interface Finding {
   readonly kind: (typeof FINDING_KINDS)[number];
-  /** The name of the queue, exchange, shovel or upstream. */
+  /** The name of the queue, exchange, shovel, upstream or node. */
   readonly subject: string;
-  readonly subjectKind: 'queue' | 'exchange' | 'link';
+  readonly subjectKind: 'queue' | 'exchange' | 'link' | 'node';
   /** The exchange whose traffic a queue's finding tells of. */
   readonly exchange?: string;
   readonly detail: string;
   /** A command, ready for a POSIX shell. */
   readonly fix: string;
 }
+
+export type Check = () => Finding[] | Promise<Finding[]>;
 
 /** A `keyway` command whose operands, which are users' text, can pass for neither shell syntax nor options. */
 export function command(

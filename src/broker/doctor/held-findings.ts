@@ -2,11 +2,13 @@
 import { browse } from '../../delivery/browse.ts';
 import { type Message, MessageFlag } from '../../message/message.ts';
 import { counted } from '../../support/counted.ts';
+import type { Broker } from '../broker.ts';
 import type { Bin } from '../held/bin.ts';
 import { planFor, repeatsForOthers } from '../held/replay.ts';
-import type { Narrowing } from '../narrowing/narrowing.ts';
+import type { Narrowing, Step } from '../narrowing/narrowing.ts';
+import { Question } from '../question.ts';
 import type { VirtualHost } from '../virtual-host.ts';
-import { command, type Finding } from './finding.ts';
+import { type Check, command, type Finding } from './finding.ts';
 
 /** A narrowed queue has gone quiet when it has had nothing for this long, while it missed more. */
 const QUIET_MS = 5 * 60_000;
@@ -18,25 +20,48 @@ interface Loss {
   hasUntagged: boolean;
 }
 
+/** Where a queue's log ends, and since when nothing is known to have come to it. */
+export interface Arrivals {
+  readonly end: number;
+  readonly lastAt: number;
+  readonly quietSince: number;
+}
+
+/** Of the narrowed queues on each node. */
+export const ARRIVALS = new Question('arrivals', ({ vhosts, startedAt }, vhost: string) =>
+  (vhosts.get(vhost)?.narrowings.all ?? [])
+    .filter(({ queue }) => queue.isHere)
+    .map(({ queue: { name, log } }): [string, Arrivals] => [
+      name,
+      { end: log.end, lastAt: log.lastArrival, quietSince: Math.max(log.lastArrival, startedAt) },
+    ]),
+);
+
 /** Looks at a virtual host's bins, the unroutable ones first: what a narrowed queue misses may reach no queue at all. */
 export class HeldExaminer {
   readonly #vhost: VirtualHost;
-  readonly #startedAt: number;
+  readonly #arrivals: ReadonlyMap<string, Arrivals>;
   readonly #narrowed: Set<string>;
   readonly #unroutableLosses = new Map<Narrowing, Loss>();
 
-  constructor(vhost: VirtualHost, startedAt: number) {
+  private constructor(vhost: VirtualHost, arrivals: ReadonlyMap<string, Arrivals>) {
     this.#vhost = vhost;
-    this.#startedAt = startedAt;
+    this.#arrivals = arrivals;
     this.#narrowed = new Set(vhost.narrowings.all.map(({ exchange }) => exchange));
   }
 
-  get checks(): (() => Promise<Finding[]> | Finding[])[] {
+  static async of(broker: Broker, vhost: VirtualHost): Promise<HeldExaminer> {
+    const arrivals = vhost.narrowings.all.length === 0 ? [] : await ARRIVALS.askAll(broker, vhost.name);
+    return new HeldExaminer(vhost, new Map(arrivals.flat()));
+  }
+
+  get checks(): Check[] {
     const of = (reason: Bin['reason']): Bin[] => this.#vhost.held.bins.filter((bin) => bin.reason === reason);
     return [
       ...of('unroutable').map((bin) => () => this.#findUnroutable(bin)),
       ...of('missed').map((bin) => () => this.#findMissed(bin)),
       ...of('poison').map((bin) => () => this.#findPoison(bin)),
+      ...of('undelivered').map((bin) => () => this.#findUndelivered(bin)),
     ];
   }
 
@@ -92,9 +117,9 @@ export class HeldExaminer {
     const sample = await this.#sample(bin);
     const step = narrowing?.steps.at(-1);
     const latest = Math.max(bin.log.lastArrival, elsewhere?.latest ?? 0);
+    const arrivals = this.#arrivals.get(queue.name);
     const isQuiet =
-      queue.log.end === step?.queueEnd ||
-      latest - Math.max(queue.log.lastArrival, this.#startedAt) > QUIET_MS;
+      step && arrivals && (hasHadNothing(arrivals, step) || latest - arrivals.quietSince > QUIET_MS);
     const hasUntagged = sample.isUntagged || elsewhere?.hasUntagged === true;
     // With no step left, an undo was cut short by a full queue or a crash.
     if (step === undefined ? !sample.isDeliverable : !isQuiet && !hasUntagged) return [];
@@ -143,4 +168,27 @@ export class HeldExaminer {
     const fix = command(this.#vhost, 'held replay', [], { exchange, queue, reason: 'poison' });
     return [{ kind: 'poison', subject: queue, subjectKind: 'queue', exchange, detail, fix }];
   }
+
+  #findUndelivered({ exchange, queue: name, reason, size }: Bin): Finding[] {
+    const vhost = this.#vhost;
+    if (size === 0 || name === undefined) return [];
+    const filter = { exchange, queue: name, reason };
+    const journal = vhost.queues.get(name)?.address.journal;
+    let [cause, fix] = [
+      'it is full. They go to it as its consumers make room',
+      command(vhost, 'lag', [name]),
+    ];
+    if (journal === undefined)
+      [cause, fix] = ['it has been deleted', command(vhost, 'held drop', [], filter)];
+    else if (vhost.cluster.ownerOf(journal) === undefined) {
+      cause = `its node '${vhost.cluster.homeOf(journal)}' is down. They go to it when that is back`;
+      fix = command(vhost, 'cluster_status', []);
+    }
+    const detail = `The broker holds ${counted(size, 'message')} for it, since ${cause}.`;
+    return [{ kind: 'undelivered', subject: name, subjectKind: 'queue', exchange, detail, fix }];
+  }
+}
+
+function hasHadNothing({ end, lastAt }: Arrivals, { queueEnd, time }: Step): boolean {
+  return queueEnd === undefined ? lastAt < time : end === queueEnd;
 }

@@ -14,7 +14,7 @@ const LINK = { kind: 'link', subjectKind: 'link' } as const;
 
 export function findInLinks(vhost: VirtualHost, links: readonly LinkStatus[]): Finding[] {
   const troubled = links.filter((link) => link.vhost === vhost.name && link.reason !== undefined);
-  return [...troubled.map((link) => describeTrouble(vhost, link)), ...findMissingUpstreams(vhost)];
+  return troubled.map((link) => describeTrouble(vhost, link));
 }
 
 function describeTrouble(vhost: VirtualHost, link: LinkStatus): Finding {
@@ -34,7 +34,7 @@ function describeTrouble(vhost: VirtualHost, link: LinkStatus): Finding {
 }
 
 /** Such a policy starts no link, so no status would tell of it. */
-function findMissingUpstreams(vhost: VirtualHost): Finding[] {
+export function findMissingUpstreams(vhost: VirtualHost): Finding[] {
   return vhost.policies.ordinary.all.flatMap(({ name, definition }) => {
     const { key, value = '' } = federationOf(definition) ?? {};
     const namesOne = key === UPSTREAM || (key === UPSTREAM_SET && value !== EVERY_UPSTREAM);

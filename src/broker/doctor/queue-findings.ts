@@ -2,9 +2,10 @@
 import type { Subscription } from '../../delivery/subscription.ts';
 import { counted } from '../../support/counted.ts';
 import { surveyBacklog } from '../backlog-survey.ts';
-import type { Exchange } from '../exchange.ts';
+import type { Broker } from '../broker.ts';
 import { connectionOf, isStuck, keyAt } from '../key-holders.ts';
 import { indexOf } from '../narrowing/preview.ts';
+import { type Observed, observeOne } from '../observed.ts';
 import type { Queue } from '../queues/queue.ts';
 import { StreamQueue } from '../queues/stream-queue.ts';
 import type { VirtualHost } from '../virtual-host.ts';
@@ -15,7 +16,8 @@ const SMALLEST_SPIKE = 10_000;
 const DOMINANT_PERCENT = 80;
 const MOST_SURVEYED = 50_000;
 
-export async function findInQueue(vhost: VirtualHost, queue: Queue, now: number): Promise<Finding[]> {
+export async function findInQueue(broker: Broker, vhost: VirtualHost, queue: Queue): Promise<Finding[]> {
+  const now = broker.clock.now();
   const about = (kind: Finding['kind'], [detail, fix]: Remark): Finding => ({
     kind,
     subject: queue.name,
@@ -33,11 +35,11 @@ export async function findInQueue(vhost: VirtualHost, queue: Queue, now: number)
     );
   }
   if (queue.messageCount + queue.unackedCount === 0) return findings;
-  for (const remark of await findDominance(vhost, queue, now))
+  for (const remark of await findDominance(broker, vhost, queue, now))
     findings.push(about('dominated-backlog', remark));
   for (const remark of await findLag(vhost, queue)) findings.push(about('lagging', remark));
   for (const subscription of queue.subscriptions) {
-    for (const remark of await findStuckKey(vhost, subscription, now))
+    for (const remark of await findStuckKey(broker, vhost, queue, subscription, now))
       findings.push(about('stuck-key', remark));
   }
   return findings;
@@ -45,7 +47,12 @@ export async function findInQueue(vhost: VirtualHost, queue: Queue, now: number)
 
 type Remark = [detail: string, fix: string];
 
-async function findDominance(vhost: VirtualHost, queue: Queue, now: number): Promise<Remark[]> {
+async function findDominance(
+  broker: Broker,
+  vhost: VirtualHost,
+  queue: Queue,
+  now: number,
+): Promise<Remark[]> {
   if (
     queue.type === 'stream' ||
     queue.messageCount < SMALLEST_SPIKE ||
@@ -57,16 +64,16 @@ async function findDominance(vhost: VirtualHost, queue: Queue, now: number): Pro
   // Taking turns cannot help against a shape, each of whose keys would get a turn.
   if (keys.length === 0 || top.percent < DOMINANT_PERCENT || top.isShape) return [];
   const exchanges = new Set(Array.from(queue.incoming, ({ source }) => source));
-  const getsOthers = [...exchanges].some((exchange) =>
-    keysBrought(exchange, queue, now).some((key) => key !== top.key),
-  );
+  const sources = await Promise.all(Array.from(exchanges, (each) => observeOne(broker, vhost, each, 'hour')));
+  const getsOthers = sources.some((source) => keysBrought(source, queue, now).some((key) => key !== top.key));
   if (keys.length === 1 && !getsOthers) return [];
   const detail = `The key '${top.key}' makes up ${Math.floor(top.percent)}% of its ${messages} messages, and the other keys wait behind it.`;
   return [[detail, policyCommand(vhost, queue, { dispatch: 'fair' })]];
 }
 
 /** The keys that reached the queue in the last hour, less those that it has been narrowed away from since. */
-function keysBrought(exchange: Exchange, queue: Queue, now: number): string[] {
+function keysBrought(source: Observed, queue: Queue, now: number): string[] {
+  const { exchange } = source;
   const own = queue.bindingsFrom(exchange);
   const bound = exchange.matchesByKey
     ? indexOf(
@@ -74,7 +81,7 @@ function keysBrought(exchange: Exchange, queue: Queue, now: number): string[] {
         own.map(({ key }) => key),
       )
     : undefined;
-  return exchange.census
+  return source
     .rows('hour', now)
     .filter((row) => row.queues.includes(queue.name) && bound?.shareOf(row) !== 'none')
     .map(({ key }) => key);
@@ -102,13 +109,19 @@ async function findLag(vhost: VirtualHost, queue: Queue): Promise<Remark[]> {
   });
 }
 
-async function findStuckKey(vhost: VirtualHost, subscription: Subscription, now: number): Promise<Remark[]> {
+async function findStuckKey(
+  broker: Broker,
+  vhost: VirtualHost,
+  queue: Queue,
+  subscription: Subscription,
+  now: number,
+): Promise<Remark[]> {
   const stalest = subscription.ready > 0 ? subscription.stalestKeys.at(0) : undefined;
   if (stalest === undefined || !isStuck(subscription, stalest, now)) return [];
   const { holder, offset, since } = stalest;
   const key = await keyAt(subscription, offset);
   const detail = `Consumer '${holder.name}' has held the key '${key}' for ${Math.floor((now - since) / 60_000)} minutes without settling any of it.`;
-  const connection = connectionOf(vhost, holder);
+  const connection = await connectionOf(broker, vhost, queue, holder);
   const fix =
     connection === undefined
       ? command(vhost, 'list_consumers', [])

@@ -5,6 +5,7 @@ import type { Pacer } from '../../support/pacer.ts';
 import { textOf } from '../arguments/settings.ts';
 import type { Binding, Exchange } from '../exchange.ts';
 import { indexOf } from '../narrowing/preview.ts';
+import type { Observed } from '../observed.ts';
 import { Queue } from '../queues/queue.ts';
 import type { VirtualHost } from '../virtual-host.ts';
 import { command, type Finding } from './finding.ts';
@@ -17,35 +18,35 @@ type QueueBinding = Binding & { readonly target: Queue };
 
 export async function findInExchange(
   vhost: VirtualHost,
-  exchange: Exchange,
+  observed: Observed,
   now: number,
   pacer: Pacer,
 ): Promise<Finding[]> {
-  const bindings = [...exchange.outgoing].filter(
+  const bindings = [...observed.exchange.outgoing].filter(
     (binding): binding is QueueBinding => binding.target instanceof Queue,
   );
   return [
-    ...findCatchAlls(vhost, exchange, bindings, now),
-    ...(await findUnused(vhost, exchange, bindings, now, pacer)),
-    ...findBreaches(vhost, exchange, now),
+    ...findCatchAlls(vhost, observed, bindings, now),
+    ...(await findUnused(vhost, observed, bindings, now, pacer)),
+    ...findBreaches(vhost, observed, now),
   ];
 }
 
 function findCatchAlls(
   vhost: VirtualHost,
-  exchange: Exchange,
+  observed: Observed,
   bindings: readonly QueueBinding[],
   now: number,
 ): Finding[] {
+  const { exchange } = observed;
   const queues = new Set(bindings.map(({ target }) => target));
   if (exchange.routingType !== 'topic' || queues.size < 2) return [];
   const isIntended = ({ settings, owner }: Queue): boolean =>
     owner !== undefined || textOf(settings, 'x-catch-all') === 'intended';
   const catchers = bindings.filter(
-    (binding) =>
-      matchesEverything(binding.key) && exchange.hasCarriedSince(binding) && !isIntended(binding.target),
+    (binding) => matchesEverything(binding.key) && observed.hasCaught(binding) && !isIntended(binding.target),
   );
-  const rows = catchers.length === 0 ? [] : exchange.census.rows('day', now);
+  const rows = catchers.length === 0 ? [] : observed.rows('day', now);
   // Narrowing to the busiest key would keep the spike and shed the rest.
   const example = rows.slice(1).findLast(({ key }) => key !== '')?.key ?? 'PATTERN';
   const advice = rows.some(({ key }) => key === '')
@@ -66,15 +67,16 @@ function findCatchAlls(
 /** One finding for each queue, whose fix drops all of its unused bindings at once. */
 async function findUnused(
   vhost: VirtualHost,
-  exchange: Exchange,
+  observed: Observed,
   bindings: readonly QueueBinding[],
   now: number,
   pacer: Pacer,
 ): Promise<Finding[]> {
+  const { exchange } = observed;
   if (!exchange.matchesByKey) return [];
   const { contract, name } = exchange;
-  const isOld = (binding: Binding): boolean => now - exchange.boundAt(binding) > DAY_MS;
-  const seen = bindings.some(isOld) ? exchange.census.rows('day', now) : [];
+  const isOld = (binding: Binding): boolean => now - observed.watchedSince(binding) > DAY_MS;
+  const seen = bindings.some(isOld) ? observed.rows('day', now) : [];
   const legal = contract?.patterns.map((key) => ({ key, isShape: true })) ?? [];
   const illegal = await keysMatchingNone(exchange, bindings, legal, pacer);
   const idle = await keysMatchingNone(exchange, bindings, seen, pacer);
@@ -122,8 +124,12 @@ async function keysMatchingNone(
   return keys;
 }
 
-function findBreaches(vhost: VirtualHost, { contract, name }: Exchange, now: number): Finding[] {
-  const recent = contract?.breaches.filter(({ lastSeen }) => now - lastSeen < HOUR_MS) ?? [];
+function findBreaches(
+  vhost: VirtualHost,
+  { exchange: { contract, name }, breaches }: Observed,
+  now: number,
+): Finding[] {
+  const recent = breaches.filter(({ lastSeen }) => now - lastSeen < HOUR_MS);
   if (contract === undefined || recent.length === 0) return [];
   const named = recent
     .slice(0, MOST_NAMED)

@@ -5,6 +5,7 @@ import { hasWildcard } from '../../routing/patterns.ts';
 import { Pacer } from '../../support/pacer.ts';
 import type { Clock } from '../../support/clock.ts';
 import type { Exchange } from '../exchange.ts';
+import type { Observed } from '../observed.ts';
 
 export interface PreviewRow {
   readonly key: string;
@@ -32,14 +33,15 @@ export interface Preview {
   readonly unmatched: readonly string[];
 }
 
+/** It reads the census of the last hour and of the last day. */
 export async function preview(
-  exchange: Exchange,
+  census: Observed,
   before: readonly string[],
   after: readonly string[],
   clock: Clock,
 ): Promise<Preview> {
   const now = clock.now();
-  const { census } = exchange;
+  const { exchange } = census;
   const pacer = new Pacer(clock);
   const lastHour = new Map(census.rows('hour', now).map(({ key, messages }) => [key, messages]));
   const [had, wanted] = [indexOf(exchange, before), indexOf(exchange, after)];

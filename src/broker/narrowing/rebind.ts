@@ -7,12 +7,18 @@ import type { Broker } from '../broker.ts';
 import type { Exchange } from '../exchange.ts';
 import type { Progress, Replayed } from '../held/replay.ts';
 import { replayHeld } from '../held/review.ts';
+import { observeOne } from '../observed.ts';
+import { isOpenHere, Question } from '../question.ts';
 import type { Queue } from '../queues/queue.ts';
 import type { Session } from '../session.ts';
 import { type Preview, preview } from './preview.ts';
 import { measureSweep, sweep, type SweepSize } from './sweep.ts';
 
 const MOST_PATTERNS = 100_000;
+
+export const HOLD_ROOM = new Question<void, number>('hold-room', ({ cluster, holdBudget }) =>
+  isOpenHere(cluster, cluster.placement.heldJournal) ? holdBudget.room : 0,
+);
 
 export interface RebindRequest {
   readonly queue: string;
@@ -55,11 +61,13 @@ export async function rebind(
   checkRequest(session, queue, exchange, request);
   const before = queue.bindingsFrom(exchange).map(({ key }) => key);
   const toSweep = request.sweep ? await measureSweep(vhost, queue, exchange, after) : undefined;
-  const seen = await preview(exchange, before, after, broker.clock);
+  const census = await observeOne(broker, vhost, exchange, 'hour', 'day');
+  const seen = await preview(census, before, after, broker.clock);
+  const room = request.sweep ? await roomToHold(broker) : 0;
   const refusals = request.force ? [] : reasonsToWait(seen);
-  if (toSweep !== undefined && toSweep.bytes > broker.holdBudget.room) {
+  if (toSweep !== undefined && toSweep.bytes > room) {
     refusals.push(
-      `the ${toSweep.messages} messages to sweep take ${toSweep.bytes} bytes, and only ${Math.floor(broker.holdBudget.room)} more can be held`,
+      `the ${toSweep.messages} messages to sweep take ${toSweep.bytes} bytes, and only ${Math.floor(room)} more can be held`,
     );
   }
   const report = { ...seen, before, after, refusals, toSweep, applied: false };
@@ -95,7 +103,9 @@ export async function rebind(
   return {
     ...report,
     applied: true,
-    swept: request.sweep ? await sweep(vhost, queue, exchange, broker.holdBudget.room, progress) : undefined,
+    swept: request.sweep
+      ? await sweep(vhost, queue, exchange, await roomToHold(broker), progress)
+      : undefined,
   };
 }
 
@@ -162,6 +172,10 @@ function takeStepBack(
   );
   vhost.narrowings.dropLastStep(narrowing);
   return { exchange, unroutableEnd, evicted, restored: restored.map(({ key }) => key), removed: step.added };
+}
+
+async function roomToHold(broker: Broker): Promise<number> {
+  return Math.max(...(await HOLD_ROOM.askAll(broker)));
 }
 
 function findEnds(

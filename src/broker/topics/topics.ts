@@ -162,7 +162,7 @@ export class Topics {
     this.#store(name, { partitions });
     for (const each of all) {
       await this.create(each);
-      if (!added.includes(each)) continue;
+      if (cursors.length === 0 || !added.includes(each)) continue;
       const { queue } = this.find(each)!;
       await Promise.all(
         cursors.map((cursor) =>

@@ -8,6 +8,7 @@ import { LIMIT_COMMANDS } from './limits.ts';
 import { LINK_COMMANDS } from './links.ts';
 import { MESSAGE_COMMANDS } from './messages.ts';
 import { MIGRATE_COMMAND } from './migrate.ts';
+import { NODE_COMMANDS } from './nodes.ts';
 import { PARAMETER_COMMANDS } from './parameters.ts';
 import { PERMISSION_COMMANDS } from './permissions.ts';
 import { POLICY_COMMANDS } from './policies.ts';
@@ -21,6 +22,7 @@ import { VHOST_COMMANDS } from './vhosts.ts';
 /** Every client command, under its heading in the help. */
 export const COMMANDS: Record<string, readonly ClientCommand[]> = {
   Status: STATUS_COMMANDS,
+  Nodes: NODE_COMMANDS,
   'Queues and messages': [...QUEUE_COMMANDS, ...MESSAGE_COMMANDS],
   Routing: [DOCTOR_COMMAND, TRAFFIC_COMMAND, REBIND_COMMAND, ...HELD_COMMANDS],
   Connections: CONNECTION_COMMANDS,

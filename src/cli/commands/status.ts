@@ -11,7 +11,7 @@ interface Overview {
   readonly cluster_name: string;
   readonly product_name: string;
   readonly product_version: string;
-  readonly listeners?: { protocol: string; port: number }[];
+  readonly listeners?: { node: string; protocol: string; port: number }[];
   readonly object_totals: Item;
   readonly queue_totals: Item;
 }
@@ -34,7 +34,9 @@ export const STATUS_COMMANDS: ClientCommand[] = [
         product_version: overview.product_version,
         pid: Number(node.os_pid),
         uptime_seconds: Math.floor(node.uptime / 1000),
-        listeners: overview.listeners?.map(({ protocol, port }) => `${protocol}:${port}`),
+        listeners: overview.listeners
+          ?.filter((each) => each.node === node.name)
+          .map(({ protocol, port }) => `${protocol}:${port}`),
         alarms: alarmsOf(node),
         memory_used_bytes: node.mem_used,
         memory_limit_bytes: node.mem_limit,
@@ -49,12 +51,13 @@ export const STATUS_COMMANDS: ClientCommand[] = [
     usage: 'cluster_status',
     summary: "the cluster's name, nodes and alarms",
     async run({ api, out }) {
-      const { cluster_name } = await api.get<Overview>('/overview');
+      const { name: cluster_name } = await api.get('/cluster-name');
       const nodes = await api.get<Node[]>('/nodes');
       await out.record({
         cluster_name,
         disk_nodes: nodes.map(({ name }) => name),
         running_nodes: nodes.filter(({ running }) => running).map(({ name }) => name),
+        drained_nodes: nodes.filter(({ being_drained }) => being_drained).map(({ name }) => name),
         alarms: nodes.flatMap((node) => alarmsOf(node).map((alarm) => `${alarm} on ${node.name}`)),
       });
     },

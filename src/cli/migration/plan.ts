@@ -34,11 +34,8 @@ export async function makePlan(origin: Origin, api: Api): Promise<Plan> {
     origin.get<Overview>('/overview'),
     api.get<Overview>('/overview'),
   ]);
-  const identityOf = ({ node, cluster_name, listeners }: Overview): unknown => [
-    node,
-    cluster_name,
-    listeners,
-  ];
+  // Every node of a cluster gives the same.
+  const identityOf = ({ cluster_name, listeners }: Overview): unknown => [cluster_name, listeners];
   if (isDeepStrictEqual(identityOf(overview), identityOf(own)))
     throw new Error('--from and --url name the same broker');
   const notes: string[] = [];

@@ -14,7 +14,7 @@ interface Finding {
   readonly vhost: string;
   readonly kind: string;
   readonly subject: string;
-  readonly subjectKind: 'queue' | 'exchange' | 'link';
+  readonly subjectKind: 'queue' | 'exchange' | 'link' | 'node';
   readonly exchange?: string;
   readonly detail: string;
   readonly fix: string;
@@ -35,12 +35,15 @@ const toHeld: Lead = ({ kind, subject, subjectKind }) => ({
   section: 'held',
   options: { reason: kind, [subjectKind]: exchangeName(subject) },
 });
+const toQueues: Lead = () => ({ section: 'queues' });
 const toLinks: Lead = () => ({ section: 'links' });
 const toPolicy: Lead = ({ subject }) => ({ section: 'queues', name: subject, options: { tab: 'settings' } });
 
 /** The most urgent first, as doctor has them. */
 const KINDS = new Map<string, [tone: Tone | undefined, label: string, lead: Lead]>([
+  ['node-down', ['bad', 'See its queues', toQueues]],
   ['missed', ['bad', 'Undo the change', toBindings]],
+  ['undelivered', ['bad', 'See what waits', toHeld]],
   ['unroutable', ['bad', 'Replay or drop', toHeld]],
   ['link', ['bad', 'See the link', toLinks]],
   ['poison', ['bad', 'Replay or drop', toHeld]],
@@ -111,7 +114,11 @@ function Row(finding: Finding): VNode {
     <li>
       <h3>
         <Badge tone={tone}>{kind}</Badge>
-        {subjectKind === 'link' ? <Name of={subject} /> : <Link vhost={vhost} name={subject} />}
+        {subjectKind === 'link' || subjectKind === 'node' ? (
+          <Name of={subject} />
+        ) : (
+          <Link vhost={vhost} name={subject} />
+        )}
         <InVhost of={vhost} />
       </h3>
       <a class="button small" href={hrefOf({ ...lead(finding), vhost })}>

@@ -1,4 +1,5 @@
 import { createRoute, z } from '@hono/zod-openapi';
+import type { Broker } from '../../broker/broker.ts';
 import { connectionOf, isStuck, keyAt, keyShares } from '../../broker/key-holders.ts';
 import type { Queue } from '../../broker/queues/queue.ts';
 import { StreamQueue } from '../../broker/queues/stream-queue.ts';
@@ -6,10 +7,10 @@ import type { VirtualHost } from '../../broker/virtual-host.ts';
 import { measureLag } from '../../delivery/lag.ts';
 import { DISPATCH_MODES } from '../../delivery/rules.ts';
 import type { Subscription } from '../../delivery/subscription.ts';
-import type { Clock } from '../../support/clock.ts';
 import { Pacer } from '../../support/pacer.ts';
 import type { HttpContext } from '../context.ts';
 import { ITEM_STEPS } from '../json-stream.ts';
+import { onQueueNode } from '../owners.ts';
 import { Reach } from '../reach.ts';
 import { FAILURES, json, type KeywayApi, path } from './api.ts';
 import { Lag } from './lag.ts';
@@ -42,6 +43,7 @@ const Row = Lag.omit({ queue: true, consumers: true })
 const route = createRoute({
   method: 'get',
   path: '/queues/{vhost}/{name}/subscriptions',
+  middleware: [onQueueNode],
   summary:
     'Each subscription with its position and its consumers, their shares of the keys and any stuck key',
   request: { params: path('vhost', 'name') },
@@ -52,21 +54,20 @@ export function addDispatchRoute(api: KeywayApi, { broker }: HttpContext): void 
   const reach = new Reach(broker, 'administrator');
   api.openapi(route, async (c) => {
     const session = reach.session(c);
-    return c.json(
-      await describe(session.vhost, session.queue(c.req.param('name'), 'read'), broker.clock),
-      200,
-    );
+    return c.json(await describe(broker, session.vhost, session.queue(c.req.param('name'), 'read')), 200);
   });
 }
 
-async function describe(vhost: VirtualHost, queue: Queue, clock: Clock): Promise<z.infer<typeof Row>[]> {
+async function describe(broker: Broker, vhost: VirtualHost, queue: Queue): Promise<z.infer<typeof Row>[]> {
+  const { clock } = broker;
   const isStream = queue instanceof StreamQueue;
   const open = new Map(queue.subscriptions.map((each) => [each.cursor, each]));
   const pacer = new Pacer(clock);
   const rows: z.infer<typeof Row>[] = [];
   for (const cursor of isStream ? queue.stream.cursors : [queue.log.keeper]) {
     const subscription = open.get(cursor);
-    const consumers = subscription === undefined ? [] : await consumersOf(vhost, subscription, clock, pacer);
+    const consumers =
+      subscription === undefined ? [] : await consumersOf(broker, vhost, queue, subscription, pacer);
     rows.push({
       subscription: isStream ? cursor.name || (consumers.at(0)?.name ?? '') : '',
       isNamed: cursor.name !== '',
@@ -81,12 +82,13 @@ async function describe(vhost: VirtualHost, queue: Queue, clock: Clock): Promise
 }
 
 async function consumersOf(
+  broker: Broker,
   vhost: VirtualHost,
+  queue: Queue,
   subscription: Subscription,
-  clock: Clock,
   pacer: Pacer,
 ): Promise<z.infer<typeof Consumer>[]> {
-  const now = clock.now();
+  const now = broker.clock.now();
   const shares = subscription.rules.dispatch === 'key-shared' ? keyShares(subscription) : undefined;
   if (shares !== undefined) await pacer.pause();
   const stalest = new Map(subscription.stalestKeys.map((each) => [each.holder, each]));
@@ -105,7 +107,7 @@ async function consumersOf(
         key: await keyAt(subscription, stale.offset),
         seconds: Math.max(0, now - stale.since) / 1000,
         isStuck: stuck,
-        connection: stuck ? connectionOf(vhost, consumer) : undefined,
+        connection: stuck ? await connectionOf(broker, vhost, queue, consumer) : undefined,
       },
     });
     if (pacer.step(ITEM_STEPS * (stuck ? vhost.sessions.size : 1))) await pacer.pause();

@@ -9,8 +9,8 @@ import { answerJob, jobResponses } from './jobs.ts';
 const Finding = z
   .object({
     kind: z.enum(FINDING_KINDS),
-    subject: z.string().describe('The name of the queue, exchange, shovel or upstream'),
-    subjectKind: z.enum(['queue', 'exchange', 'link']),
+    subject: z.string().describe('The name of the queue, exchange, shovel, upstream or node'),
+    subjectKind: z.enum(['queue', 'exchange', 'link', 'node']),
     exchange: z.string().optional().describe("The exchange whose traffic a queue's finding tells of"),
     detail: z.string(),
     fix: z.string().describe('A command, ready for a POSIX shell'),

@@ -3,9 +3,9 @@ import { HOLD_REASONS } from '../../broker/held/bin.ts';
 import { dropHeld, type HeldFilter, listHeld, replayHeld, showHeld } from '../../broker/held/review.ts';
 import type { Session } from '../../broker/session.ts';
 import type { HttpContext } from '../context.ts';
-import { outsideEdit } from '../edits.ts';
 import { shortTextShape } from '../fields.ts';
 import { messageToJson, MOST_PAYLOAD_BYTES } from '../message-json.ts';
+import { onHeldNode } from '../owners.ts';
 import { Reach } from '../reach.ts';
 import { ExchangeName, type KeywayApi, path } from './api.ts';
 import { answerJob, jobResponses } from './jobs.ts';
@@ -65,6 +65,7 @@ const request = { params: path('vhost'), query: Filter };
 const list = createRoute({
   method: 'get',
   path: '/held/{vhost}',
+  middleware: [onHeldNode],
   summary: 'Count held messages by exchange, key, reason and queue',
   request,
   responses: jobResponses('Those of the exchanges that the user may read', z.array(Row)),
@@ -73,6 +74,7 @@ const list = createRoute({
 const show = createRoute({
   method: 'get',
   path: '/held/{vhost}/messages',
+  middleware: [onHeldNode],
   summary: 'Read held messages without changing them',
   request: {
     ...request,
@@ -84,7 +86,7 @@ const show = createRoute({
 const replay = createRoute({
   method: 'post',
   path: '/held/{vhost}/replay',
-  middleware: [outsideEdit],
+  middleware: [onHeldNode],
   summary: 'Route held messages again, in order and once, and keep those that still match nothing',
   request,
   responses: jobResponses('What became of them', ReplayReport),
@@ -93,7 +95,7 @@ const replay = createRoute({
 const drop = createRoute({
   method: 'delete',
   path: '/held/{vhost}',
-  middleware: [outsideEdit],
+  middleware: [onHeldNode],
   summary: 'Discard held messages. With no filter, that is all that the user may read.',
   request,
   responses: jobResponses('How many', z.object({ dropped: z.int() })),

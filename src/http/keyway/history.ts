@@ -1,8 +1,10 @@
 import { createRoute, z } from '@hono/zod-openapi';
-import { type SeriesName, STEP_MS } from '../../broker/history.ts';
+import { joinSamples, type SeriesName, STEP_MS } from '../../broker/history.ts';
+import { Question } from '../../broker/question.ts';
 import type { HttpContext } from '../context.ts';
 import { found } from '../errors.ts';
-import { Reach } from '../reach.ts';
+import { onQueueNode } from '../owners.ts';
+import { Reach, vhostsNamed } from '../reach.ts';
 import { FAILURES, json, type KeywayApi, path } from './api.ts';
 
 const values = (description: string): z.ZodArray<z.ZodNumber> => z.array(z.number()).describe(description);
@@ -33,10 +35,14 @@ const SUBJECTS = {
 
 export function addHistoryRoutes(api: KeywayApi, { broker }: HttpContext): void {
   const reach = new Reach(broker, 'monitoring');
+  const ask = new Question('history', (_, names: string[]) =>
+    broker.history.ofVirtualHosts(vhostsNamed(broker, names)),
+  ).answerOn(broker);
   for (const [template, [subject, params]] of Object.entries(SUBJECTS)) {
     const route = createRoute({
       method: 'get',
       path: template,
+      middleware: template.endsWith('{queue}') ? [onQueueNode] : [],
       summary: `The last hour of rates, backlog and lag in ${subject}`,
       request: { params },
       responses: { 200: json('Series of equal length, oldest first', History), ...FAILURES },
@@ -44,7 +50,7 @@ export function addHistoryRoutes(api: KeywayApi, { broker }: HttpContext): void 
     api.openapi(route, async (c) => {
       const queue = c.req.param('queue');
       const samples = await (queue === undefined
-        ? broker.history.ofVirtualHosts(reach.vhosts(c))
+        ? ask(reach.names(c)).then(joinSamples)
         : broker.history.ofQueue(found(reach.vhost(c).queues.get(queue))));
       return c.json({ stepMs: STEP_MS, ...samples }, 200);
     });

@@ -1,5 +1,8 @@
 import { createRoute, z } from '@hono/zod-openapi';
 import type { Context } from 'hono';
+import type { Broker } from '../../broker/broker.ts';
+import { Question } from '../../broker/question.ts';
+import type { SubscriptionLag } from '../../broker/queues/queue.ts';
 import { byName } from '../../support/compare.ts';
 import { sortPaced } from '../../support/paced-sort.ts';
 import { Pacer } from '../../support/pacer.ts';
@@ -25,21 +28,15 @@ export const Lag = z
 
 export function addLagRoutes(api: KeywayApi, { broker }: HttpContext): void {
   const reach = new Reach(broker, 'monitoring');
+  const ask = new Question('lag', lagsHere).answerOn(broker);
   const answer = async (c: Context<Env>): Promise<Response> => {
-    const { queues } = reach.vhost(c);
+    const vhost = reach.vhost(c);
     const name = c.req.param('queue');
+    if (name !== undefined) found(vhost.queues.get(name));
     const pacer = new Pacer(broker.clock);
-    const rows: z.infer<typeof Lag>[] = [];
-    for (const queue of await sortPaced(
-      name === undefined ? queues.values() : [found(queues.get(name))],
-      byName,
-      pacer,
-    )) {
-      if (queues.get(queue.name) === queue)
-        for (const lag of await queue.lag()) rows.push({ queue: queue.name, ...lag });
-      if (pacer.step(ITEM_STEPS)) await pacer.pause();
-    }
-    return streamJson(c, rows, (row) => row, pacer);
+    const queues = await sortPaced((await ask([vhost.name, name])).flat(), byName, pacer);
+    const rows = queues.flatMap((queue) => queue.lags.map((lag) => ({ queue: queue.name, ...lag })));
+    return streamJson(c, rows satisfies z.infer<typeof Lag>[], (row) => row, pacer);
   };
   const responses = { 200: json('A row for each subscription or passing reader', z.array(Lag)), ...FAILURES };
   for (const names of [['vhost'], ['vhost', 'queue']]) {
@@ -52,4 +49,20 @@ export function addLagRoutes(api: KeywayApi, { broker }: HttpContext): void {
     });
     api.openapi(route, (c) => answer(c) as Promise<never>);
   }
+}
+
+/** Of one queue or, with none named, of all that this node has. */
+async function lagsHere(
+  { vhosts, clock }: Broker,
+  [vhost, name]: [string, string | undefined],
+): Promise<{ name: string; lags: SubscriptionLag[] }[]> {
+  const queues = vhosts.get(vhost)?.queues;
+  const pacer = new Pacer(clock);
+  const all = [];
+  for (const queue of (name === undefined ? queues?.values() : [queues?.get(name)]) ?? []) {
+    if (!queue?.isHere || queues!.get(queue.name) !== queue) continue;
+    all.push({ name: queue.name, lags: await queue.lag() });
+    if (pacer.step(ITEM_STEPS)) await pacer.pause();
+  }
+  return all;
 }

@@ -3,8 +3,10 @@ import type { Queue } from '../../broker/queues/queue.ts';
 import { browse } from '../../delivery/browse.ts';
 import type { Log } from '../../storage/log.ts';
 import type { Clock } from '../../support/clock.ts';
+import { pause } from '../../support/within.ts';
 import type { HttpContext } from '../context.ts';
 import { messageToJson, MOST_PAYLOAD_BYTES } from '../message-json.ts';
+import { onQueueNode } from '../owners.ts';
 import { Reach } from '../reach.ts';
 import { FAILURES, json, type KeywayApi, path } from './api.ts';
 
@@ -38,6 +40,7 @@ const Messages = z.object({
 const route = createRoute({
   method: 'get',
   path: '/queues/{vhost}/{name}/messages',
+  middleware: [onQueueNode],
   summary: 'Read a queue or a stream without changing it',
   request: {
     params: path('vhost', 'name'),
@@ -64,12 +67,13 @@ export function addMessageRoutes(api: KeywayApi, { broker }: HttpContext): void 
   api.openapi(route, async (c) => {
     const { from, count, wait } = c.req.valid('query');
     const find = (): Queue => reach.session(c).queue(c.req.param('name'), 'read');
-    const { log, type } = find();
+    const queue = find();
+    const { log, type } = queue;
     const start = offsetOf(log, from);
     const deadline = clock.now() + 1000 * wait;
     if (type !== 'stream') log.watchedUntil = Math.max(log.watchedUntil, deadline + BETWEEN_REQUESTS_MS);
-    while (log.end <= start && clock.now() < deadline && !log.isDropped && !c.env.outgoing.destroyed)
-      await new Promise<void>((resolve) => clock.after(LOOK_EVERY_MS, resolve));
+    const isOver = (): boolean => log.isDropped || queue.hasMoved || c.req.raw.signal.aborted;
+    while (log.end <= start && clock.now() < deadline && !isOver()) await pause(clock, LOOK_EVERY_MS);
     // The queue, or the right to read it, may have gone meanwhile.
     return c.json(await read(find(), start, count, clock), 200);
   });

@@ -1,7 +1,7 @@
 import { createRoute, z } from '@hono/zod-openapi';
 import { rebind, undoRebind } from '../../broker/narrowing/rebind.ts';
 import type { HttpContext } from '../context.ts';
-import { outsideEdit } from '../edits.ts';
+import { onHeldNode, onQueueNode } from '../owners.ts';
 import { Reach } from '../reach.ts';
 import { ExchangeName, FAILURES, json, type KeywayApi, path } from './api.ts';
 import { Replayed } from './held.ts';
@@ -59,7 +59,7 @@ const params = path('vhost', 'name');
 const replace = createRoute({
   method: 'post',
   path: '/queues/{vhost}/{name}/rebind',
-  middleware: [outsideEdit],
+  middleware: [onQueueNode],
   summary: "Replace a queue's bindings on an exchange in one step",
   description: 'An answer in lines has {preview}, a RebindReport, before anything changes.',
   request: { params, body: { required: true, ...json('The new bindings', Request) } },
@@ -69,7 +69,7 @@ const replace = createRoute({
 const undo = createRoute({
   method: 'post',
   path: '/queues/{vhost}/{name}/rebind/undo',
-  middleware: [outsideEdit],
+  middleware: [onHeldNode],
   summary: 'Restore the bindings that a queue last lost on an exchange, and append what it missed meanwhile',
   request: { params, body: { required: true, ...json('Which exchange', Request.pick({ exchange: true })) } },
   responses: jobResponses('What was given back', UndoReport),
@@ -88,6 +88,7 @@ const Undoable = z
 const undoable = createRoute({
   method: 'get',
   path: '/queues/{vhost}/{name}/rebind/undo',
+  middleware: [onHeldNode],
   summary: 'What an undo would do, on each exchange where the queue has lost bindings',
   request: { params },
   responses: { 200: json('Those of the exchanges that the user may read', z.array(Undoable)), ...FAILURES },

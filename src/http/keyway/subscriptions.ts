@@ -3,8 +3,8 @@ import type { Context } from 'hono';
 import { StreamQueue } from '../../broker/queues/stream-queue.ts';
 import type { StreamPosition } from '../../delivery/stream.ts';
 import type { Env, HttpContext } from '../context.ts';
-import { outsideEdit } from '../edits.ts';
 import { badRequest } from '../errors.ts';
+import { onQueueNode } from '../owners.ts';
 import { Reach } from '../reach.ts';
 import { FAILURES, json, type KeywayApi, path } from './api.ts';
 
@@ -19,7 +19,7 @@ const Position = z.union(
 const seek = createRoute({
   method: 'post',
   path: `${SUBSCRIPTION}/seek`,
-  middleware: [outsideEdit],
+  middleware: [onQueueNode],
   summary: "Move a stream's subscription, and cancel its consumers so that they start again from there",
   request: { params, body: { required: true, ...json('Where to', z.object({ position: Position })) } },
   responses: { 200: json('Where it now is', z.object({ offset: z.int() })), ...FAILURES },
@@ -28,7 +28,7 @@ const seek = createRoute({
 const unsubscribe = createRoute({
   method: 'delete',
   path: SUBSCRIPTION,
-  middleware: [outsideEdit],
+  middleware: [onQueueNode],
   summary: "Delete a stream's subscription, and cancel its consumers",
   request: { params },
   responses: { 204: { description: 'It is deleted' }, ...FAILURES },

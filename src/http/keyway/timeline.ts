@@ -3,6 +3,7 @@ import type { Log } from '../../storage/log.ts';
 import { inspectAt, offsetSince } from '../../storage/log-search.ts';
 import type { HttpContext } from '../context.ts';
 import { badRequest, found } from '../errors.ts';
+import { onQueueNode } from '../owners.ts';
 import { Reach } from '../reach.ts';
 import { FAILURES, json, type KeywayApi, path } from './api.ts';
 
@@ -17,6 +18,7 @@ const Mark = z.object({
 const route = createRoute({
   method: 'get',
   path: '/queues/{vhost}/{name}/timeline',
+  middleware: [onQueueNode],
   summary: 'When the messages that a stream keeps arrived',
   request: {
     params: path('vhost', 'name'),

@@ -1,6 +1,8 @@
 import { createRoute, z } from '@hono/zod-openapi';
 import { surveyBacklog } from '../../broker/backlog-survey.ts';
+import { observeOne } from '../../broker/observed.ts';
 import type { HttpContext } from '../context.ts';
+import { onQueueNode } from '../owners.ts';
 import { Reach } from '../reach.ts';
 import { ExchangeName, FAILURES, json, type KeywayApi, path } from './api.ts';
 import { answerJob, jobResponses } from './jobs.ts';
@@ -76,6 +78,7 @@ const traffic = createRoute({
 const backlog = createRoute({
   method: 'get',
   path: '/queues/{vhost}/{name}/backlog',
+  middleware: [onQueueNode],
   summary: 'Which keys make up what a queue has not had acked, or what a stream keeps',
   request: { params: path('vhost', 'name') },
   responses: jobResponses('Its keys', Backlog),
@@ -83,18 +86,20 @@ const backlog = createRoute({
 
 export function addTrafficRoutes(api: KeywayApi, { broker }: HttpContext): void {
   const reach = new Reach(broker, 'administrator');
-  api.openapi(traffic, (c) => {
+  api.openapi(traffic, async (c) => {
     const { window } = c.req.valid('query');
     const session = reach.session(c);
-    const { name, census, contract } = session.exchange(c.req.valid('param').name, 'read');
+    const exchange = session.exchange(c.req.valid('param').name, 'read');
+    const observed = await observeOne(broker, session.vhost, exchange, window);
+    const { name, contract } = exchange;
     const readable = session.vhost.permissions.keyPattern(session.user, 'read', name);
     const isReadable = ({ key }: { key: string }): boolean => readable?.test(key) !== false;
-    const rows = census.rows(window, broker.clock.now()).filter(isReadable);
+    const rows = observed.rows(window, broker.clock.now()).filter(isReadable);
     const total = rows.reduce((sum, { messages }) => sum + messages, 0);
     const answer: z.infer<typeof Traffic> = {
       exchange: name,
       window,
-      since: census.since,
+      since: observed.since,
       keys: rows.map((row) => ({ ...row, percent: (100 * row.messages) / total })),
       contract:
         contract === undefined
@@ -102,7 +107,7 @@ export function addTrafficRoutes(api: KeywayApi, { broker }: HttpContext): void 
           : {
               patterns: contract.patterns,
               mode: contract.isEnforced ? 'enforce' : 'observe',
-              breaches: contract.breaches
+              breaches: observed.breaches
                 .filter(isReadable)
                 .map((breach) => ({ ...breach, nearest: contract.nearest(breach.key) })),
             },

@@ -13,7 +13,7 @@ export const BROKER_SERIES: readonly Series<BrokerState>[] = [
   gauge('rabbitmq_identity_info', 'The names of the node and its cluster', ({ identity }) => [[identity, 1]]),
   gauge('rabbitmq_build_info', 'The versions of Keyway and of Node.js', () => [[{ rabbitmq_version: `Keyway ${VERSION}`, erlang_version: `Node.js ${process.versions.node}` }, 1]]),
   gauge('rabbitmq_erlang_uptime_seconds', 'Time since the broker started', ({ broker }) => (broker.clock.now() - broker.startedAt) / 1000),
-  gauge('rabbitmq_queues', 'Queues and streams', ({ vhosts }) => vhosts.reduce((sum, { queues }) => sum + queues.size, 0)),
+  gauge('rabbitmq_queues', 'Queues and streams on this node', ({ vhosts }) => vhosts.reduce((sum, { queues }) => sum + queues.values().filter(({ isHere }) => isHere).length, 0)),
   gauge('rabbitmq_connections', 'Open connections', ({ broker }) => broker.connections.all.size),
   gauge('rabbitmq_channels', 'Open channels', ({ broker: { connections: { churn } } }) => churn.channel_created - churn.channel_closed),
   gauge('rabbitmq_global_publishers', 'Open channels that have published', ({ publishers }) => by('protocol', publishers)),
@@ -51,6 +51,9 @@ export const BROKER_SERIES: readonly Series<BrokerState>[] = [
   counter('keyway_messages_dead_lettered_total', 'Messages sent to a dead-letter exchange', ({ totals }) => by('reason', totals.discards.deadLettered)),
   counter('keyway_messages_refused_total', 'Messages that a full queue turned away', ({ totals }) => totals.discards.refused),
   gauge('keyway_alarm', '1 while publishers are blocked for want of this resource', ({ broker: { alarms } }) => by('resource', { disk: Number(alarms.reason === 'low on disk'), memory: Number(alarms.reason === 'low on memory') })),
+  gauge('keyway_nodes', "The cluster's nodes, with those that are down", ({ broker }) => broker.cluster.nodes.length),
+  gauge('keyway_nodes_running', 'Those of them that this node knows to be running', ({ broker }) => broker.cluster.nodes.filter(({ isRunning }) => isRunning).length),
+  gauge('keyway_journals_owned', 'Journals of messages that are open on this node', ({ broker }) => broker.storage.storeCount),
   gauge('keyway_unsynced_bytes', 'Written, and waiting for a sync', ({ broker }) => broker.storage.context.unsyncedBytes),
   histogram('keyway_sync_duration_seconds', 'How long an append to a journal takes, with its sync', ({ broker: { storage: { context: { syncs } } } }) => buckets({}, SYNC_BOUNDS_MS.map((ms) => ms / 1000), syncs.counts, syncs.totalMs / 1000)),
 ];

@@ -5,7 +5,6 @@ import type { VirtualHost } from '../../broker/virtual-host.ts';
 import type { Pacer } from '../../support/pacer.ts';
 import type { HttpContext } from '../context.ts';
 import { type Descriptors, readDescriptors } from '../descriptors.ts';
-import { NODE } from '../rabbitmq/identity.ts';
 import type { Labels } from './series.ts';
 
 /** As the label `protocol` has them. */
@@ -49,7 +48,7 @@ export async function readBrokerState(
   return {
     ...context,
     identity: {
-      rabbitmq_node: NODE,
+      rabbitmq_node: broker.cluster.node,
       rabbitmq_cluster: cluster,
       rabbitmq_cluster_permanent_id: typeof permanentId === 'string' ? permanentId : cluster,
       rabbitmq_endpoint: endpoint,

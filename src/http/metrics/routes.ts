@@ -49,7 +49,7 @@ type Queues = AsyncIterable<QueueState & { readonly vhost: string }>;
 async function* readQueues({ vhosts }: BrokerState, pacer: Pacer): Queues {
   for (const vhost of vhosts) {
     for (const queue of vhost.queues.values()) {
-      if (!queue.log.isDropped) yield { vhost: vhost.name, queue, lags: await lagsOf(queue) };
+      if (queue.isHere && !queue.log.isDropped) yield { vhost: vhost.name, queue, lags: await lagsOf(queue) };
       if (pacer.step(STEPS_PER_QUEUE)) await pacer.pause();
     }
   }

@@ -1,13 +1,15 @@
-import type { Context } from 'hono';
+import type { Context, MiddlewareHandler } from 'hono';
 import type { Right } from '../../broker/access/permissions.ts';
 import { hasRole, type Role } from '../../broker/access/users.ts';
 import type { Broker } from '../../broker/broker.ts';
+import type { Queue } from '../../broker/queues/queue.ts';
 import type { Session } from '../../broker/session.ts';
 import type { Topic } from '../../broker/topics/topic.ts';
 import type { Topics } from '../../broker/topics/topics.ts';
 import { TopicName, vhostOfNamespace } from '../../broker/topics/topic-name.ts';
 import { RefusedError } from '../../support/errors.ts';
 import type { Env } from '../context.ts';
+import { onOwnerOf } from '../owners.ts';
 
 export const NAMESPACE_PATH = ':tenant/:namespace';
 export const DOMAIN_PATH = `:domain{persistent|non-persistent}/${NAMESPACE_PATH}`;
@@ -86,10 +88,18 @@ export class Scope {
     return topics.find(this.name(c)) ?? this.#missing(c);
   }
 
-  /** A topic's partitions, or itself. */
-  parts(c: Context<Env>, topics: Topics): Topic[] {
-    const parts = topics.partsOf(this.name(c));
-    return parts.length > 0 ? parts : this.#missing(c);
+  /** Those of a topic's partitions, or its own, on whichever nodes they are. */
+  streams(c: Context<Env>, topics: Topics): Queue[] {
+    const streams = topics.streamsOf(this.name(c));
+    return streams.length > 0 ? streams : this.#missing(c);
+  }
+
+  /** Has a request carried out on the node of its topic, or of the partition that `choose` gives. */
+  onTopicNode(choose = (name: TopicName): TopicName => name): MiddlewareHandler<Env> {
+    return onOwnerOf((c) => {
+      const { vhost, stream } = choose(this.name(c));
+      return this.broker.vhosts.get(vhost)?.queues.get(stream)?.address.journal;
+    });
   }
 
   #missing(c: Context<Env>): never {

@@ -7,13 +7,22 @@ import type { Env } from '../context.ts';
 import { outsideEdit } from '../edits.ts';
 import { answerSetting, bodyOf, describeRetention, done, RETENTION } from './bodies.ts';
 import { entryResponse } from './entries.ts';
+import { onParts } from './parts.ts';
 import type { Scope } from './scope.ts';
-import { partitionedStatsOf, statsOf } from './stats.ts';
+import { partitionedStatsOf, statsOf, type TopicStats } from './stats.ts';
 
 /** The count comes alone or, from newer admin clients, in an object. */
 const PARTITIONS = z.union([z.int(), z.object({ partitions: z.int() }).transform((body) => body.partitions)]);
 
 export function topicRoutes(scope: Scope): Hono<Env> {
+  const { cluster } = scope.broker;
+  const onTopicNode = scope.onTopicNode();
+  const areUsed = onParts<void, boolean>(scope, 'topic-use', ({ isUsed }) => isUsed);
+  const unload = onParts<void, void>(scope, 'unload', (topic) => topic.dismissClients());
+  const measure = onParts<void, [string, TopicStats]>(scope, 'topic-stats', (topic) => [
+    topic.name.toString(),
+    statsOf(topic),
+  ]);
   const topicsForNew = (c: Context<Env>): Topics => {
     const name = scope.name(c);
     scope.makeOnFirstUse(c);
@@ -24,12 +33,12 @@ export function topicRoutes(scope: Scope): Hono<Env> {
   };
   const settings = (c: Context<Env>): TopicSettings => {
     const topics = scope.observe(c);
-    scope.parts(c, topics);
+    scope.streams(c, topics);
     return topics.settingsOf(scope.name(c));
   };
   const configure = (c: Context<Env>, changes: TopicSettings): Response => {
     const topics = scope.manage(c, 'configure');
-    scope.parts(c, topics);
+    scope.streams(c, topics);
     topics.configure(scope.name(c), changes);
     return done(c);
   };
@@ -38,11 +47,15 @@ export function topicRoutes(scope: Scope): Hono<Env> {
       await topicsForNew(c).create(scope.name(c));
       return done(c);
     })
-    .on('DELETE', ['/', '/partitions'], (c) => {
-      const topics = scope.manage(c, 'configure');
-      if (scope.parts(c, topics).some((topic) => topic.isUsed) && c.req.query('force') !== 'true')
+    .on('DELETE', ['/', '/partitions'], outsideEdit, async (c) => {
+      const isForced = c.req.query('force') === 'true';
+      if (!isForced && (await areUsed(c, scope.manage(c, 'configure'))).includes(true))
         throw new RefusedError('precondition-failed', 'the topic has producers or consumers');
-      topics.delete(scope.name(c));
+      await cluster.edit(() => {
+        const topics = scope.manage(c, 'configure');
+        scope.streams(c, topics);
+        topics.delete(scope.name(c));
+      });
       return done(c);
     })
     .get('/partitions', (c) => {
@@ -54,29 +67,35 @@ export function topicRoutes(scope: Scope): Hono<Env> {
       await topicsForNew(c).setPartitions(scope.name(c), partitions);
       return done(c);
     })
-    .post('/partitions', async (c) => {
-      const partitions = await bodyOf(c, PARTITIONS);
-      const [name, topics] = [scope.name(c), scope.manage(c, 'configure')];
-      if (topics.partitionsOf(name) === 0)
-        throw new RefusedError('not-found', `there is no partitioned topic ${name.toString()}`);
-      await topics.setPartitions(name, partitions);
-      return done(c);
-    })
-    .put('/unload', outsideEdit, (c) => {
-      for (const topic of scope.parts(c, scope.manage(c, 'configure'))) topic.dismissClients();
+    .post(
+      '/partitions',
+      scope.onTopicNode((name) => name.partitionAt(0)),
+      async (c) => {
+        const partitions = await bodyOf(c, PARTITIONS);
+        await cluster.edit(() => {
+          const [name, topics] = [scope.name(c), scope.manage(c, 'configure')];
+          if (topics.partitionsOf(name) === 0)
+            throw new RefusedError('not-found', `there is no partitioned topic ${name.toString()}`);
+          return topics.setPartitions(name, partitions);
+        });
+        return done(c);
+      },
+    )
+    .put('/unload', outsideEdit, async (c) => {
+      await unload(c, scope.manage(c, 'configure'));
       return done(c);
     })
     .get('/retention', (c) => answerSetting(c, describeRetention(settings(c))))
     .post('/retention', async (c) => configure(c, { retention: await bodyOf(c, RETENTION) }))
     .delete('/retention', (c) => configure(c, { retention: undefined }))
-    .get('/stats', (c) => c.json(statsOf([scope.topic(c, scope.observe(c))])))
-    .get('/partitioned-stats', (c) => c.json(partitionedStatsOf(scope.parts(c, scope.observe(c)))))
-    .get('/lastMessageId', async (c) => {
+    .get('/stats', onTopicNode, (c) => c.json(statsOf(scope.topic(c, scope.observe(c)))))
+    .get('/partitioned-stats', async (c) => c.json(partitionedStatsOf(await measure(c, scope.observe(c)))))
+    .get('/lastMessageId', onTopicNode, async (c) => {
       const { queue, partition = -1 } = scope.topic(c, scope.observe(c));
       const { ledger, entry } = await lastIdOf(queue.log, queue.log.durableEnd, partition);
       return c.json({ ledgerId: ledger, entryId: entry, partitionIndex: partition });
     })
-    .get('/ledger/:ledger/entry/:entry', (c) => {
+    .get('/ledger/:ledger/entry/:entry', onTopicNode, (c) => {
       const { log } = scope.topic(c, scope.manage(c, 'read')).queue;
       return entryResponse(log, Number(c.req.param('ledger')), Number(c.req.param('entry')));
     });

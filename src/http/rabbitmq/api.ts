@@ -1,11 +1,12 @@
 import { type Context, Hono } from 'hono';
 import type { Broker } from '../../broker/broker.ts';
+import { Pacer } from '../../support/pacer.ts';
 import { requireRole } from '../authentication.ts';
 import type { Env, HttpContext } from '../context.ts';
 import { notFound } from '../errors.ts';
 import { Reach } from '../reach.ts';
 import { columnsOf } from './columns.ts';
-import { list, type Row } from './listing.ts';
+import { Listing, type Row } from './listing.ts';
 
 export const administrator = requireRole('administrator');
 export const monitoring = requireRole('monitoring');
@@ -29,17 +30,22 @@ export class Api {
   }
 
   list(c: Context, rows: Iterable<Row>): Promise<Response> {
-    return list(c, this.broker.clock, rows, false);
+    return this.#list(c, rows, false);
   }
 
   /** A list that comes in pages if the request asks. */
   pages(c: Context, rows: Iterable<Row>): Promise<Response> {
-    return list(c, this.broker.clock, rows, true);
+    return this.#list(c, rows, true);
+  }
+
+  async #list(c: Context, rows: Iterable<Row>, isPageable: boolean): Promise<Response> {
+    const listing = new Listing(c.req.query(), isPageable, new Pacer(this.broker.clock));
+    return listing.answer(c, await listing.choose(rows));
   }
 }
 
 export function show(c: Context, value: object): Response {
-  return c.json(columnsOf(c)(value) as object);
+  return c.json(columnsOf(c.req.query('columns'))(value) as object);
 }
 
 export function saved(c: Context, isNew: boolean): Response {

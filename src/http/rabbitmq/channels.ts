@@ -1,46 +1,61 @@
+import type { Context } from 'hono';
 import { type ChannelInfo, type Connection, nameOf } from '../../broker/connections.ts';
+import { Question } from '../../broker/question.ts';
+import type { Env } from '../context.ts';
 import { found } from '../errors.ts';
 import { type Api, show } from './api.ts';
-import { connectionNamed, connectionsIn, vhostOf } from './connections.ts';
+import { ClusterListing } from './cluster-listing.ts';
+import { type Choice, chosen, connectionNamed, vhostOf, visible } from './connections.ts';
 import { channelName, describeConsumer } from './consumers.ts';
-import { NODE } from './identity.ts';
 import type { Row } from './listing.ts';
 
 export function addChannelRoutes(api: Api): void {
   const { routes, broker } = api;
-  routes
-    .on('GET', ['/channels', '/vhosts/:vhost/channels'], (c) => api.pages(c, rowsIn(connectionsIn(api, c))))
-    .get('/connections/:name/channels', (c) =>
-      api.list(c, rowsIn([connectionNamed(broker, c, c.req.param('name'))])),
-    )
-    .get('/channels/:name', (c) => {
-      const name = c.req.param('name');
-      const connection = connectionNamed(broker, c, name.replace(/ \(\d+\)$/, ''));
+  const { node } = broker.cluster;
+  const all = new ClusterListing(broker, 'channels', (choice: Choice) =>
+    rowsIn(node, chosen(broker, choice)),
+  );
+  const describe = new Question('channel', (_, [choice, name]: [Choice, string]) =>
+    chosen(broker, choice).flatMap((connection) => {
       const { channels, state } = connection.describe();
-      const channel = found(channels.find((each) => channelName(connection, each) === name));
+      const channel = channels.find((each) => channelName(connection, each) === name);
+      if (channel === undefined) return [];
       const consumers = channel.consumers.map((each) =>
-        describeConsumer(vhostOf(connection), connection, channel, each),
+        describeConsumer(node, vhostOf(connection), connection, channel, each),
       );
-      return show(c, { ...describeChannel(connection, channel, state), consumer_details: consumers });
+      return { ...describeChannel(node, connection, channel, state), consumer_details: consumers };
+    }),
+  ).answerOn(broker);
+  const named = async (c: Context<Env>, name: string): Promise<Choice> => ({
+    name,
+    user: (await connectionNamed(broker, c, name)).user,
+  });
+  routes
+    .on('GET', ['/channels', '/vhosts/:vhost/channels'], (c) => all.pages(c, visible(api, c)))
+    .get('/connections/:name/channels', async (c) => all.list(c, await named(c, c.req.param('name'))))
+    .get('/channels/:name', async (c) => {
+      const name = c.req.param('name');
+      const connection = await named(c, name.replace(/ \(\d+\)$/, ''));
+      return show(c, found((await describe([connection, name])).flat().at(0)));
     });
 }
 
-function* rowsIn(connections: readonly Connection[]): Generator<Row> {
+function* rowsIn(node: string, connections: readonly Connection[]): Generator<Row> {
   for (const connection of connections) {
     const { channels, state } = connection.describe();
     for (const channel of channels.filter(({ number }) => number > 0)) {
-      const view = (): object => describeChannel(connection, channel, state);
+      const view = (): object => describeChannel(node, connection, channel, state);
       yield { group: vhostOf(connection), name: channelName(connection, channel), view };
     }
   }
 }
 
-function describeChannel(connection: Connection, channel: ChannelInfo, state: string): object {
+function describeChannel(node: string, connection: Connection, channel: ChannelInfo, state: string): object {
   const { peerHost, peerPort } = connection.transport;
   return {
     name: channelName(connection, channel),
     number: channel.number,
-    node: NODE,
+    node,
     user: connection.user,
     vhost: vhostOf(connection),
     state: state === 'blocked' ? 'flow' : 'running',

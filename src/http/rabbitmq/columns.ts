@@ -1,5 +1,4 @@
 // Fields by their dotted paths, as `columns` and `sort` name them.
-import type { Context } from 'hono';
 
 type Fields = Record<string, unknown>;
 
@@ -15,9 +14,8 @@ export function valueAt(value: unknown, path: readonly string[]): unknown {
   );
 }
 
-/** Returns what cuts an object down to the request's `columns`. */
-export function columnsOf(c: Context): (value: object) => unknown {
-  const columns = c.req.query('columns');
+/** Returns what cuts an object down to a request's `columns`. */
+export function columnsOf(columns: string | undefined): (value: object) => unknown {
   if (!columns) return (value) => value;
   const selection: Selection = new Map();
   for (const column of columns.split(',')) include(selection, column.split('.', 16));

@@ -1,33 +1,51 @@
 import type { Context } from 'hono';
-import { hasRole, type User } from '../../broker/access/users.ts';
+import { hasRole } from '../../broker/access/users.ts';
 import type { Broker } from '../../broker/broker.ts';
 import { type Connection, nameOf } from '../../broker/connections.ts';
+import { Question } from '../../broker/question.ts';
 import { checkRole } from '../authentication.ts';
 import type { Env } from '../context.ts';
 import { outsideEdit } from '../edits.ts';
 import { found } from '../errors.ts';
 import { type Api, deleted, show } from './api.ts';
-import { NODE } from './identity.ts';
+import { ClusterListing } from './cluster-listing.ts';
 import type { Row } from './listing.ts';
 
 const PROTOCOLS = { amqp: 'AMQP 0-9-1', pulsar: 'Pulsar', http: 'HTTP' };
 
-/** A monitor sees them all, and anyone else their own. */
-export function visibleConnections({ connections }: Broker, user: User): Connection[] {
-  const isMonitor = hasRole(user, 'monitoring');
-  return [...connections.all].filter((connection) => isMonitor || connection.user === user.name);
+type Description = Record<string, unknown> & { readonly name: string; readonly user: string };
+
+/** Some connections, on whichever nodes they are. What is left out matches all. */
+export interface Choice {
+  readonly user?: string | undefined;
+  readonly vhost?: string | undefined;
+  readonly name?: string;
 }
 
-/** Those that the user may see, in the virtual host that the path names if it names one. */
-export function connectionsIn({ broker, watched }: Api, c: Context<Env>): Connection[] {
-  const all = visibleConnections(broker, c.var.user);
-  if (c.req.param('vhost') === undefined) return all;
-  const vhost = watched.vhost(c);
-  return all.filter(({ sessions }) => [...sessions].some((session) => session.vhost === vhost));
+/** Those on this node. */
+export function chosen({ connections }: Broker, { user, vhost, name }: Choice): Connection[] {
+  return [...connections.all].filter(
+    (each) =>
+      (user === undefined || each.user === user) &&
+      (name === undefined || nameOf(each) === name) &&
+      (vhost === undefined || [...each.sessions].some((session) => session.vhost.name === vhost)),
+  );
 }
 
-export function connectionNamed({ connections }: Broker, c: Context<Env>, name: string): Connection {
-  const connection = found([...connections.all].find((each) => nameOf(each) === name));
+/** A monitor sees them all and anyone else their own, in the virtual host that the path names if it names one. */
+export function visible({ watched }: Api, c: Context<Env>): Choice {
+  return {
+    user: hasRole(c.var.user, 'monitoring') ? undefined : c.var.user.name,
+    vhost: c.req.param('vhost') === undefined ? undefined : watched.vhost(c).name,
+  };
+}
+
+const DESCRIPTIONS = new Question('connection', (broker, choice: Choice) =>
+  chosen(broker, choice).map((connection) => describeConnection(broker, connection)),
+);
+
+export async function connectionNamed(broker: Broker, c: Context<Env>, name: string): Promise<Description> {
+  const connection = found((await DESCRIPTIONS.askAll(broker, { name })).flat().at(0));
   if (connection.user !== c.var.user.name) checkRole(c, 'monitoring');
   return connection;
 }
@@ -39,45 +57,50 @@ export function vhostOf({ sessions: [first] }: Connection): string {
 
 export function addConnectionRoutes(api: Api): void {
   const { routes, broker } = api;
-  const ofUser = (c: Context<Env>): Connection[] => {
+  DESCRIPTIONS.answerOn(broker);
+  const all = new ClusterListing(broker, 'connections', (choice: Choice) =>
+    chosen(broker, choice).map((connection) => rowOf(broker, connection)),
+  );
+  const closeAll = new Question('close-connections', (_, [choice, reason]: [Choice, string]) => {
+    for (const connection of chosen(broker, choice)) connection.close(reason);
+  }).answerOn(broker);
+  const ofUser = (c: Context<Env>): Choice => {
     const user = c.req.param('user');
     if (user !== c.var.user.name) checkRole(c, 'monitoring');
-    return [...broker.connections.all].filter((connection) => connection.user === user);
+    return { user };
   };
-  const close = (c: Context<Env>, connections: readonly Connection[]): Response => {
-    if (connections.some(({ user }) => user !== c.var.user.name)) checkRole(c, 'administrator');
+  const close = async (c: Context<Env>, choice: Choice): Promise<Response> => {
+    if (choice.user !== c.var.user.name) checkRole(c, 'administrator');
     // Node gives a header's bytes as Latin-1, and clients send UTF-8.
     const reason = Buffer.from(
       c.req.header('x-reason') ?? 'Closed via management plugin',
       'latin1',
     ).toString();
-    for (const connection of connections) connection.close(reason);
+    await closeAll([choice, reason]);
     return deleted(c);
   };
   routes
-    .on('GET', ['/connections', '/vhosts/:vhost/connections'], (c) =>
-      api.pages(c, connectionsIn(api, c).map(rowOf)),
-    )
-    .get('/connections/username/:user', (c) => api.list(c, ofUser(c).map(rowOf)))
+    .on('GET', ['/connections', '/vhosts/:vhost/connections'], (c) => all.pages(c, visible(api, c)))
+    .get('/connections/username/:user', (c) => all.list(c, ofUser(c)))
     .delete('/connections/username/:user', outsideEdit, (c) => close(c, ofUser(c)))
-    .get('/connections/:name', (c) =>
-      show(c, describeConnection(connectionNamed(broker, c, c.req.param('name')))),
-    )
-    .delete('/connections/:name', outsideEdit, (c) =>
-      close(c, [connectionNamed(broker, c, c.req.param('name'))]),
-    );
+    .get('/connections/:name', async (c) => show(c, await connectionNamed(broker, c, c.req.param('name'))))
+    .delete('/connections/:name', outsideEdit, async (c) => {
+      const { user, name } = await connectionNamed(broker, c, c.req.param('name'));
+      return close(c, { user, name });
+    });
 }
 
-function rowOf(connection: Connection): Row {
-  return { group: vhostOf(connection), name: nameOf(connection), view: () => describeConnection(connection) };
+function rowOf(broker: Broker, connection: Connection): Row {
+  const view = (): object => describeConnection(broker, connection);
+  return { group: vhostOf(connection), name: nameOf(connection), view };
 }
 
-function describeConnection(connection: Connection): object {
+function describeConnection({ cluster }: Broker, connection: Connection): Description {
   const { transport } = connection;
   const details = connection.describe();
   return {
     name: nameOf(connection),
-    node: NODE,
+    node: cluster.node,
     type: 'network',
     protocol: PROTOCOLS[connection.protocol],
     user: connection.user,

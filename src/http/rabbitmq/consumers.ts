@@ -1,27 +1,28 @@
+import type { Broker } from '../../broker/broker.ts';
 import { type ChannelInfo, type Connection, type ConsumerInfo, nameOf } from '../../broker/connections.ts';
-import type { Queue } from '../../broker/queues/queue.ts';
-import type { VirtualHost } from '../../broker/virtual-host.ts';
+import { Question } from '../../broker/question.ts';
 import { tableToJson } from '../../message/field-table.ts';
+import { vhostsNamed } from '../reach.ts';
 import type { Api } from './api.ts';
-import { NODE } from './identity.ts';
+import { ClusterListing } from './cluster-listing.ts';
 import type { Row } from './listing.ts';
 
-export function addConsumerRoutes(api: Api): void {
-  api.routes.get('/consumers/:vhost?', (c) => api.list(c, rowsIn(api.watched.vhosts(c))));
-}
+export const QUEUE_CONSUMERS = new Question('queue-consumers', (broker, [vhost, queue]: [string, string]) =>
+  [...rowsIn(broker, [vhost])].filter(({ name }) => name === queue).map((row) => row.view()),
+);
 
-export function consumersOf(vhost: VirtualHost, queue: Queue): object[] {
-  if (queue.consumerCount === 0) return [];
-  return [...rowsIn([vhost])].filter(({ name }) => name === queue.name).map((row) => row.view());
+export function addConsumerRoutes({ routes, broker, watched }: Api): void {
+  const all = new ClusterListing(broker, 'consumers', (vhosts: string[]) => rowsIn(broker, vhosts));
+  routes.get('/consumers/:vhost?', (c) => all.list(c, watched.names(c)));
 }
 
 export function channelName(connection: Connection, { number }: ChannelInfo): string {
   return `${nameOf(connection)} (${number})`;
 }
 
-/** Each is named for its queue. */
-function* rowsIn(vhosts: readonly VirtualHost[]): Generator<Row> {
-  for (const vhost of vhosts) {
+/** Those of this node's connections, each named for its queue. */
+function* rowsIn(broker: Broker, vhosts: readonly string[]): Generator<Row> {
+  for (const vhost of vhostsNamed(broker, vhosts)) {
     for (const session of vhost.sessions) {
       const connection = session.connection!;
       for (const channel of connection.describe().channels) {
@@ -30,7 +31,7 @@ function* rowsIn(vhosts: readonly VirtualHost[]): Generator<Row> {
           yield {
             group: vhost.name,
             name: each.queue.name,
-            view: () => describeConsumer(vhost.name, connection, channel, each),
+            view: () => describeConsumer(broker.cluster.node, vhost.name, connection, channel, each),
           };
       }
     }
@@ -38,6 +39,7 @@ function* rowsIn(vhosts: readonly VirtualHost[]): Generator<Row> {
 }
 
 export function describeConsumer(
+  node: string,
   vhost: string,
   connection: Connection,
   channel: ChannelInfo,
@@ -59,7 +61,7 @@ export function describeConsumer(
     channel_details: {
       name: channelName(connection, channel),
       number: channel.number,
-      node: NODE,
+      node,
       user: connection.user,
       connection_name: nameOf(connection),
       peer_host: connection.transport.peerHost,

@@ -3,10 +3,13 @@ import { z } from 'zod';
 import { flagShape, tableShape } from '../../broker/definitions/shapes.ts';
 import type { Exchange } from '../../broker/exchange.ts';
 import { checkName } from '../../broker/limits.ts';
+import { Question } from '../../broker/question.ts';
+import { addInto, type Counters } from '../../broker/statistics.ts';
 import type { VirtualHost } from '../../broker/virtual-host.ts';
 import { tableFromJson, tableToJson } from '../../message/field-table.ts';
 import { readBody } from '../body.ts';
 import { found } from '../errors.ts';
+import { vhostsNamed } from '../reach.ts';
 import { type Api, deleted, saved, show } from './api.ts';
 import type { Row } from './listing.ts';
 import { withRates } from './statistics.ts';
@@ -17,6 +20,23 @@ const Body = z.object({
   auto_delete: flagShape.default(false),
   internal: flagShape.default(false),
   arguments: tableShape.default({}),
+});
+
+/** What one node's publishers have sent to each exchange that they have used. */
+type Traffic = Map<string, { readonly counters: Counters; readonly rates: Counters }>;
+
+const keyOf = (vhost: VirtualHost, exchange: Exchange): string => JSON.stringify([vhost.name, exchange.name]);
+
+const TRAFFIC = new Question('exchanges', (broker, vhosts: string[]) => {
+  const traffic: Traffic = new Map();
+  for (const vhost of vhostsNamed(broker, vhosts)) {
+    for (const exchange of vhost.exchanges.values().filter((each) => each.traffic.publish_in > 0))
+      traffic.set(keyOf(vhost, exchange), {
+        counters: exchange.counters(),
+        rates: broker.rates.of(exchange),
+      });
+  }
+  return traffic;
 });
 
 /** A path cannot hold the default exchange's empty name. */
@@ -30,7 +50,10 @@ export function ownNameOf(exchange: string): string {
 
 export function addExchangeRoutes(api: Api): void {
   const { routes, broker, managed } = api;
-  const describe = (vhost: VirtualHost, exchange: Exchange): object => {
+  TRAFFIC.answerOn(broker);
+  const describe = (vhost: VirtualHost, exchange: Exchange, others: readonly Traffic[]): object => {
+    const own = { counters: exchange.counters(), rates: { ...broker.rates.of(exchange) } };
+    for (const other of others) addInto(own, other.get(keyOf(vhost, exchange)) ?? {});
     const { name, type, durable, autoDelete, internal, arguments: all } = exchange.definition;
     return {
       name,
@@ -41,21 +64,24 @@ export function addExchangeRoutes(api: Api): void {
       internal,
       arguments: tableToJson(all),
       policy: exchange.governance.policy?.name ?? null,
-      message_stats: withRates(['publish_in', 'publish_out'], exchange.counters(), broker.rates.of(exchange)),
+      message_stats: withRates(['publish_in', 'publish_out'], own.counters, own.rates),
     };
   };
-  function* rowsIn(vhosts: readonly VirtualHost[]): Generator<Row> {
+  function* rowsIn(vhosts: readonly VirtualHost[], others: readonly Traffic[]): Generator<Row> {
     for (const vhost of vhosts) {
       for (const exchange of vhost.exchanges.values())
-        yield { group: vhost.name, name: exchange.name, view: () => describe(vhost, exchange) };
+        yield { group: vhost.name, name: exchange.name, view: () => describe(vhost, exchange, others) };
     }
   }
 
   routes
-    .get('/exchanges/:vhost?', (c) => api.pages(c, rowsIn(managed.vhosts(c))))
-    .get('/exchanges/:vhost/:name', (c) => {
+    .get('/exchanges/:vhost?', async (c) =>
+      api.pages(c, rowsIn(managed.vhosts(c), await TRAFFIC.askOthers(broker, managed.names(c)))),
+    )
+    .get('/exchanges/:vhost/:name', async (c) => {
       const vhost = managed.vhost(c);
-      return show(c, describe(vhost, found(vhost.exchanges.get(exchangeNamed(c)))));
+      const exchange = found(vhost.exchanges.get(exchangeNamed(c)));
+      return show(c, describe(vhost, exchange, await TRAFFIC.askOthers(broker, [vhost.name])));
     })
     .put('/exchanges/:vhost/:name', async (c) => {
       const { auto_delete: autoDelete, arguments: all, ...body } = await readBody(c, Body);

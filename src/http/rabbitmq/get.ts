@@ -5,11 +5,11 @@ import type { ConsumerHandle, Recipient } from '../../delivery/consumer.ts';
 import type { StoredMessage } from '../../message/stored-message.ts';
 import { Pacer } from '../../support/pacer.ts';
 import { readBody } from '../body.ts';
-import { outsideEdit } from '../edits.ts';
 import { found } from '../errors.ts';
 import { integerShape } from '../fields.ts';
 import { ITEM_STEPS, streamJson } from '../json-stream.ts';
 import { messageToJson, MOST_PAYLOAD_BYTES } from '../message-json.ts';
+import { onQueueNode } from '../owners.ts';
 import type { Api } from './api.ts';
 
 const MOST_MESSAGES = 50_000;
@@ -48,7 +48,7 @@ class Haul {
 }
 
 export function addGetRoute({ routes, broker, managed }: Api): void {
-  routes.post('/queues/:vhost/:name/get', outsideEdit, async (c) => {
+  routes.post('/queues/:vhost/:name/get', onQueueNode, async (c) => {
     const request = await readBody(c, Body);
     const session = managed.session(c);
     const queue = session.queue(found(session.vhost.queues.get(c.req.param('name'))).name, 'read');

@@ -2,23 +2,31 @@
 import type { Context } from 'hono';
 import type { LinkStatus } from '../../broker/link-status.ts';
 import { parameterKey } from '../../broker/policies/federation.ts';
+import { Question } from '../../broker/question.ts';
 import type { Env } from '../context.ts';
 import { outsideEdit } from '../edits.ts';
 import { found } from '../errors.ts';
 import { type Api, deleted, monitoring, policymaker, show } from './api.ts';
-import { NODE } from './identity.ts';
 import { rowsOf } from './listing.ts';
+
+type Placed = LinkStatus & { readonly node: string };
 
 export function addLinkRoutes(api: Api): void {
   const { routes, managed, broker } = api;
-  const linksOf = async (c: Context<Env>, kind: LinkStatus['kind']): Promise<LinkStatus[]> => {
-    const vhosts = new Set(managed.vhosts(c).map(({ name }) => name));
-    return (await broker.links.list()).filter((link) => link.kind === kind && vhosts.has(link.vhost));
+  const askLinks = new Question<void, Placed[]>('links', async () =>
+    (await broker.links.list()).map((link) => ({ ...link, node: broker.cluster.node })),
+  ).answerOn(broker);
+  const restartAnywhere = new Question('restart-link', (_, id: string) => broker.links.restart(id)).answerOn(
+    broker,
+  );
+  const linksOf = async (c: Context<Env>, kind: LinkStatus['kind']): Promise<Placed[]> => {
+    const vhosts = new Set(managed.names(c));
+    return (await askLinks()).flat().filter((link) => link.kind === kind && vhosts.has(link.vhost));
   };
-  const shovelOf = async (c: Context<Env>): Promise<LinkStatus> =>
+  const shovelOf = async (c: Context<Env>): Promise<Placed> =>
     found((await linksOf(c, 'shovel')).find(({ name }) => name === c.req.param('name')));
   const restart = async (c: Context<Env>, { id }: LinkStatus): Promise<Response> => {
-    await broker.links.restart(id);
+    await restartAnywhere(id);
     return deleted(c);
   };
   routes
@@ -49,7 +57,7 @@ export function addLinkRoutes(api: Api): void {
     );
 }
 
-function describeShovel(link: LinkStatus): object {
+function describeShovel(link: Placed): object {
   const { name, state, reason } = link;
   const describeEnd = (end: string, { uri, queue, exchange, key }: LinkStatus['source']): object => ({
     [`${end}_uri`]: uri,
@@ -69,7 +77,7 @@ function describeShovel(link: LinkStatus): object {
   };
 }
 
-function describeFederation(link: LinkStatus): object {
+function describeFederation(link: Placed): object {
   const { name, state, reason, source, destination } = link;
   const type = destination.queue === undefined ? 'exchange' : 'queue';
   return {
@@ -84,12 +92,12 @@ function describeFederation(link: LinkStatus): object {
   };
 }
 
-function describeLink(link: LinkStatus): object {
-  const { id, vhost, state, lastError, forwarded, rate, pending } = link;
+function describeLink(link: Placed): object {
+  const { id, vhost, node, state, lastError, forwarded, rate, pending } = link;
   return {
     id,
     vhost,
-    node: NODE,
+    node,
     state,
     timestamp: new Date(link.since).toISOString().slice(0, 19).replace('T', ' '),
     user: link.user ?? null,

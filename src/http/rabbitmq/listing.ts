@@ -1,8 +1,7 @@
 // The filtering, sorting and paging that every list has.
 import type { Context } from 'hono';
-import type { Clock } from '../../support/clock.ts';
 import { sortPaced } from '../../support/paced-sort.ts';
-import { Pacer } from '../../support/pacer.ts';
+import type { Pacer } from '../../support/pacer.ts';
 import { Pattern } from '../../support/pattern.ts';
 import { HttpError } from '../errors.ts';
 import { ITEM_STEPS, streamJson } from '../json-stream.ts';
@@ -14,7 +13,7 @@ const LARGEST_PAGE_SIZE = 500;
 /** An item of a list, whose fields are worked out only if they are needed. */
 export interface Row {
   /** By default, rows are in the order of their groups and then of their names. */
-  readonly group?: string;
+  readonly group?: string | undefined;
   readonly name: string;
   view(): object;
 }
@@ -24,6 +23,11 @@ interface Page {
   readonly size: number;
 }
 
+interface Filter {
+  test(name: string): boolean;
+  cost(name: string): number;
+}
+
 type Key = string | number;
 
 /** For items that already have their fields. */
@@ -31,51 +35,87 @@ export function rowsOf(items: readonly { name?: string; vhost?: string; user?: s
   return items.map((item) => ({ group: item.vhost, name: item.name ?? item.user ?? '', view: () => item }));
 }
 
-export async function list(
-  c: Context,
-  clock: Clock,
-  all: Iterable<Row>,
-  isPageable: boolean,
-): Promise<Response> {
-  const pacer = new Pacer(clock);
-  const page = isPageable ? pageOf(c) : undefined;
-  const filter = page && filterOf(c);
-  const path = c.req.query('sort')?.split('.') ?? [''];
-  const keyed: { row: Row; key: Key }[] = [];
-  let total = 0;
-  for (const row of all) {
-    total++;
-    if (filter?.test(row.name) !== false) keyed.push({ row, key: keyOf(row, path) });
-    if (pacer.step((filter?.cost(row.name) ?? 0) + (isByName(path) ? 10 : ITEM_STEPS))) await pacer.pause();
-  }
-  const sorted = await sortPaced(
-    keyed,
-    (a, b) =>
-      compare(a.key, b.key) ||
-      compare(a.row.group ?? '', b.row.group ?? '') ||
-      compare(a.row.name, b.row.name),
-    pacer,
-  );
-  if (c.req.query('sort_reverse') === 'true') sorted.reverse();
-  const columns = columnsOf(c);
-  const view = ({ row }: { row: Row }): unknown => columns(row.view());
-  if (page === undefined) return streamJson(c, sorted, view, pacer);
+/** A request's parameters. */
+export type Query = Partial<Record<string, string>>;
 
-  const items = sorted.slice((page.number - 1) * page.size, page.number * page.size);
-  if (items.length === 0 && page.number > 1)
-    throw new HttpError(400, 'page_out_of_range', `there is no page ${page.number}`);
-  return streamJson(c, items, view, pacer, {
-    filtered_count: sorted.length,
-    item_count: items.length,
-    page: page.number,
-    page_count: Math.ceil(sorted.length / page.size),
-    page_size: page.size,
-    total_count: total,
-  });
+export interface Keyed {
+  readonly key: Key;
+  readonly row: Row;
 }
 
-function pageOf(c: Context): Page | undefined {
-  const { page, page_size = DEFAULT_PAGE_SIZE } = c.req.query() as Partial<Record<string, string>>;
+interface Chosen {
+  /** How many rows there are, and how many of them pass the filter. */
+  readonly total: number;
+  readonly filtered: number;
+  /** It may stop after the page. */
+  readonly sorted: readonly Keyed[];
+}
+
+export class Listing {
+  readonly columns: (value: object) => unknown;
+  readonly #query: Query;
+  readonly #page: Page | undefined;
+  readonly #filter: Filter | undefined;
+  readonly #pacer: Pacer;
+
+  constructor(query: Query, isPageable: boolean, pacer: Pacer) {
+    this.columns = columnsOf(query.columns);
+    this.#query = query;
+    this.#page = isPageable ? pageOf(query) : undefined;
+    this.#filter = this.#page && filterOf(query);
+    this.#pacer = pacer;
+  }
+
+  /** How many rows come before the end of the page. */
+  get end(): number {
+    return this.#page === undefined ? Infinity : this.#page.number * this.#page.size;
+  }
+
+  async choose(all: Iterable<Row>): Promise<Chosen> {
+    const [filter, pacer] = [this.#filter, this.#pacer];
+    const path = this.#query.sort?.split('.') ?? [''];
+    const keyed: Keyed[] = [];
+    let total = 0;
+    for (const row of all) {
+      total++;
+      if (filter?.test(row.name) !== false) keyed.push({ row, key: keyOf(row, path) });
+      if (pacer.step((filter?.cost(row.name) ?? 0) + (isByName(path) ? 10 : ITEM_STEPS))) await pacer.pause();
+    }
+    return { total, filtered: keyed.length, sorted: await this.sort(keyed) };
+  }
+
+  async sort(keyed: Keyed[]): Promise<Keyed[]> {
+    const sorted = await sortPaced(
+      keyed,
+      (a, b) =>
+        compare(a.key, b.key) ||
+        compare(a.row.group ?? '', b.row.group ?? '') ||
+        compare(a.row.name, b.row.name),
+      this.#pacer,
+    );
+    return this.#query.sort_reverse === 'true' ? sorted.reverse() : sorted;
+  }
+
+  answer(c: Context, { total, filtered, sorted }: Chosen): Response {
+    const page = this.#page;
+    const view = ({ row }: Keyed): unknown => this.columns(row.view());
+    if (page === undefined) return streamJson(c, sorted, view, this.#pacer);
+
+    const items = sorted.slice(this.end - page.size, this.end);
+    if (items.length === 0 && page.number > 1)
+      throw new HttpError(400, 'page_out_of_range', `there is no page ${page.number}`);
+    return streamJson(c, items, view, this.#pacer, {
+      filtered_count: filtered,
+      item_count: items.length,
+      page: page.number,
+      page_count: Math.ceil(filtered / page.size),
+      page_size: page.size,
+      total_count: total,
+    });
+  }
+}
+
+function pageOf({ page, page_size = String(DEFAULT_PAGE_SIZE) }: Query): Page | undefined {
   if (page === undefined) return undefined;
   const [number, size] = [Number(page), Number(page_size)];
   if ([number, size].every((each) => Number.isSafeInteger(each) && each > 0) && size <= LARGEST_PAGE_SIZE)
@@ -87,9 +127,8 @@ function pageOf(c: Context): Page | undefined {
   );
 }
 
-function filterOf(c: Context): { test(name: string): boolean; cost(name: string): number } {
-  const wanted = c.req.query('name') ?? '';
-  if (c.req.query('use_regex') !== 'true') {
+function filterOf({ name: wanted = '', use_regex }: Query): Filter {
+  if (use_regex !== 'true') {
     const part = wanted.toLowerCase();
     return { test: (name) => name.toLowerCase().includes(part), cost: () => 1 };
   }

@@ -1,9 +1,15 @@
 import { availableParallelism } from 'node:os';
+import { CUT_OFF } from '../../broker/cluster.ts';
+import { Question } from '../../broker/question.ts';
+import { RefusedError } from '../../support/errors.ts';
+import { within } from '../../support/within.ts';
 import type { HttpContext } from '../context.ts';
 import { readDescriptors } from '../descriptors.ts';
-import { notFound } from '../errors.ts';
+import { found } from '../errors.ts';
 import { type Api, monitoring, show } from './api.ts';
-import { NODE } from './identity.ts';
+
+/** Longer than the others take to give up a node that has gone silent. */
+export const NODES_TIMEOUT_MS = 10_000;
 
 export interface Listener {
   readonly node: string;
@@ -12,36 +18,48 @@ export interface Listener {
   readonly port: number;
 }
 
-export function listenersOf({ host, isSecure, ports }: HttpContext): Listener[] {
+export function listenersOf({ broker, host, isSecure, ports }: HttpContext): Listener[] {
   const { amqp, pulsar, http } = ports();
   const byProtocol = isSecure
     ? { 'amqp/ssl': amqp, 'pulsar/ssl': pulsar, https: http }
     : { amqp, pulsar, http };
   return Object.entries(byProtocol).map(([protocol, port]) => ({
-    node: NODE,
+    node: broker.cluster.node,
     protocol,
     ip_address: host,
     port: port as number,
   }));
 }
 
-export function addNodeRoutes({ routes, context }: Api): void {
+export function addNodeRoutes({ routes, context, broker }: Api): void {
+  const ask = new Question<void, [string, object]>('node', async () => [
+    broker.cluster.node,
+    await describeOwn(context),
+  ]).answerOn(broker);
+  const describeAll = async (): Promise<{ name: string }[]> => {
+    const answers = await within(broker.clock, NODES_TIMEOUT_MS, ask());
+    if (answers === undefined)
+      throw new RefusedError('unavailable', `this node is ${CUT_OFF}, or another does not answer`);
+    const figures = new Map(answers);
+    return broker.cluster.nodes.map(({ name, isRunning, isDrained }) => ({
+      name,
+      type: 'disc',
+      running: isRunning,
+      being_drained: isDrained,
+      ...figures.get(name),
+    }));
+  };
   routes
-    .get('/nodes', monitoring, async (c) => show(c, [await describeNode(context)]))
-    .get('/nodes/:name', monitoring, async (c) => {
-      if (c.req.param('name') !== NODE) throw notFound();
-      return show(c, await describeNode(context));
-    });
+    .get('/nodes', monitoring, async (c) => show(c, await describeAll()))
+    .get('/nodes/:name', monitoring, async (c) =>
+      show(c, found((await describeAll()).find(({ name }) => name === c.req.param('name')))),
+    );
 }
 
-async function describeNode({ broker, memoryLimit, diskFreeLimit }: HttpContext): Promise<object> {
+async function describeOwn({ broker, memoryLimit, diskFreeLimit }: HttpContext): Promise<object> {
   const { alarms, clock, storage } = broker;
   const descriptors = await readDescriptors();
   return {
-    name: NODE,
-    type: 'disc',
-    running: true,
-    being_drained: false,
     partitions: [],
     uptime: Math.floor(clock.now() - broker.startedAt),
     os_pid: String(process.pid),
@@ -52,7 +70,7 @@ async function describeNode({ broker, memoryLimit, diskFreeLimit }: HttpContext)
     // A broker in memory has no end of disk, which JSON cannot say.
     disk_free: Math.min(await storage.freeBytes(), Number.MAX_SAFE_INTEGER),
     disk_free_limit: diskFreeLimit,
-    disk_free_alarm: alarms.reason === 'low on disk',
+    disk_free_alarm: alarms.ownReason === 'low on disk',
     fd_used: descriptors?.open ?? 0,
     fd_total: descriptors?.limit ?? 0,
     rates_mode: 'basic',

@@ -2,13 +2,15 @@ import { z } from 'zod';
 import { CLUSTER_NAME, clusterNameOf } from '../../broker/cluster-name.ts';
 import { hasRole } from '../../broker/access/users.ts';
 import { DELAYED_TYPE } from '../../broker/exchange.ts';
+import { Question } from '../../broker/question.ts';
+import { addInto, type Counters } from '../../broker/statistics.ts';
 import { VERSION } from '../../support/version.ts';
 import { readBody } from '../body.ts';
 import { badRequest } from '../errors.ts';
 import { shortTextShape } from '../fields.ts';
 import { administrator, type Api, saved, show } from './api.ts';
-import { visibleConnections } from './connections.ts';
-import { NODE, RABBITMQ_VERSION } from './identity.ts';
+import { chosen } from './connections.ts';
+import { RABBITMQ_VERSION } from './identity.ts';
 import { listenersOf } from './nodes.ts';
 import { depthFields, MESSAGE_COUNTERS, withRates } from './statistics.ts';
 import { survey } from './survey.ts';
@@ -34,15 +36,31 @@ const FEATURE_FLAGS = {
 
 export function addOverviewRoutes(api: Api): void {
   const { broker, routes } = api;
+  /** With a user named, only that user's connections count. */
+  const askClients = new Question('clients', ({ connections, rates }, user: string | undefined) => {
+    const { churn } = connections;
+    const channels =
+      user === undefined ? churn.channel_created - churn.channel_closed : connections.channelsOf(user);
+    return {
+      totals: { connections: chosen(broker, { user }).length, channels },
+      churn,
+      rates: rates.of(broker),
+      listeners: listenersOf(api.context),
+    };
+  }).answerOn(broker);
   routes
     .get('/overview', async (c) => {
-      const { depth, counters, rates, objects } = await survey(broker, api.watched.vhosts(c));
-      const connections = visibleConnections(broker, c.var.user);
-      const { churn } = broker.connections;
+      const vhosts = api.watched.vhosts(c);
       const isMonitor = hasRole(c.var.user, 'monitoring');
-      const channels = isMonitor
-        ? churn.channel_created - churn.channel_closed
-        : broker.connections.channelsOf(c.var.user.name);
+      const [[{ depth, counters, rates, consumers }], nodes] = await Promise.all([
+        survey(broker, [api.watched.names(c)]),
+        askClients(isMonitor ? undefined : c.var.user.name),
+      ]);
+      const totals = sumOf([
+        { queues: 0, exchanges: 0, consumers },
+        ...vhosts.map(({ queues, exchanges }) => ({ queues: queues.size, exchanges: exchanges.size })),
+        ...nodes.map((node) => node.totals),
+      ]);
       return show(c, {
         product_name: 'Keyway',
         product_version: VERSION,
@@ -51,7 +69,7 @@ export function addOverviewRoutes(api: Api): void {
         erlang_version: '',
         erlang_full_version: `Node.js ${process.versions.node}`,
         cluster_name: clusterNameOf(broker),
-        node: NODE,
+        node: broker.cluster.node,
         rates_mode: 'basic',
         statistics_db_event_queue: 0,
         exchange_types: EXCHANGE_TYPES.map((name) => ({
@@ -62,12 +80,14 @@ export function addOverviewRoutes(api: Api): void {
         message_stats: withRates(MESSAGE_COUNTERS, counters, rates),
         churn_rates: withRates(
           CHURN_COUNTERS,
-          { ...counters, ...(isMonitor && churn) },
-          isMonitor ? broker.rates.of(broker) : rates,
+          { ...counters, ...(isMonitor && sumOf(nodes.map(({ churn }) => churn))) },
+          isMonitor ? sumOf(nodes.map((node) => node.rates)) : rates,
         ),
         queue_totals: depthFields(depth),
-        object_totals: { ...objects, connections: connections.length, channels },
-        listeners: isMonitor ? listenersOf(api.context) : [],
+        object_totals: totals,
+        listeners: isMonitor
+          ? nodes.flatMap(({ listeners }) => listeners).sort((a, b) => a.node.localeCompare(b.node))
+          : [],
         contexts: [],
       });
     })
@@ -96,4 +116,10 @@ export function addOverviewRoutes(api: Api): void {
       return saved(c, false);
     })
     .on('GET', ['/deprecated-features', '/deprecated-features/used'], administrator, (c) => c.json([]));
+}
+
+function sumOf(all: readonly Counters[]): Counters {
+  const sum = {};
+  for (const counters of all) addInto(sum, counters);
+  return sum;
 }

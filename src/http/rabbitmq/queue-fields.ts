@@ -1,23 +1,24 @@
 import { measureBehind } from '../../broker/behind.ts';
 import type { Broker } from '../../broker/broker.ts';
+import type { Cluster } from '../../broker/cluster.ts';
 import type { Queue } from '../../broker/queues/queue.ts';
 import type { VirtualHost } from '../../broker/virtual-host.ts';
 import { tableToJson } from '../../message/field-table.ts';
-import { NODE } from './identity.ts';
 import { DELIVERY_COUNTERS, depthFields, depthOf, withRates } from './statistics.ts';
 
 export type Detail = 'declared' | 'counts' | 'all';
 
 const QUEUE_COUNTERS = ['publish', ...DELIVERY_COUNTERS];
-const MEMBERSHIP = { leader: NODE, members: [NODE], online: [NODE] };
 
 export function describeQueue(
-  { clock, rates }: Broker,
+  { clock, rates, cluster }: Broker,
   vhost: VirtualHost,
   queue: Queue,
   detail: Detail,
 ): object {
   const { name, type, definition, governance } = queue;
+  const { journal } = queue.address;
+  const node = cluster.ownerOf(journal) ?? cluster.homeOf(journal);
   const declared = {
     name,
     vhost: vhost.name,
@@ -26,8 +27,8 @@ export function describeQueue(
     auto_delete: definition.autoDelete,
     exclusive: definition.exclusive,
     arguments: tableToJson(definition.arguments),
-    node: NODE,
-    state: 'running',
+    node,
+    state: queue.isHere ? 'running' : 'down',
   };
   if (detail === 'declared') return declared;
   const depth = depthOf([queue]);
@@ -35,7 +36,8 @@ export function describeQueue(
   const capacity = capacityOf(queue);
   const { lag, lagSeconds } = measureBehind(queue, clock.now());
   const idleSince = rates.idleSince(queue);
-  return Object.assign(declared, type !== 'classic' && MEMBERSHIP, depthFields(depth), {
+  const membership = type !== 'classic' && { leader: node, ...membersOf(cluster, journal) };
+  return Object.assign(declared, membership, depthFields(depth), {
     message_bytes: storedBytesOf(queue, depth.messages),
     // Queues share one cache, so none has memory of its own.
     memory: 0,
@@ -52,6 +54,16 @@ export function describeQueue(
   });
 }
 
+/** The nodes that could take it over, and those of them that are running. */
+function membersOf(cluster: Cluster, journal: string): { members: string[]; online: string[] } {
+  const home = cluster.homeOf(journal);
+  const nodes = cluster.nodes.filter(({ name }) => name === (home ?? name));
+  return {
+    members: nodes.map(({ name }) => name),
+    online: nodes.filter(({ isRunning }) => isRunning).map(({ name }) => name),
+  };
+}
+
 /** The share of its consumers that could take a message now. */
 function capacityOf({ subscriptions }: Queue): number {
   const consumers = subscriptions.flatMap((subscription) => [...subscription.consumers]);
@@ -59,8 +71,8 @@ function capacityOf({ subscriptions }: Queue): number {
 }
 
 /** An estimate from the mean size in the log's index, since the exact sum would mean reading every message. */
-function storedBytesOf({ log }: Queue, messages: number): number {
-  return messages === 0 ? 0 : Math.round((messages * log.runs.bytes) / log.runs.count);
+function storedBytesOf(queue: Queue, messages: number): number {
+  return messages === 0 ? 0 : Math.round((messages * queue.log.runs.bytes) / queue.log.runs.count);
 }
 
 function effectiveDefinitionOf({ governance: { policy, operatorPolicy } }: Queue): object {

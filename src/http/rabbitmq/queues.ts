@@ -2,13 +2,16 @@ import type { Context } from 'hono';
 import { z } from 'zod';
 import { flagShape, tableShape } from '../../broker/definitions/shapes.ts';
 import { checkName } from '../../broker/limits.ts';
-import type { VirtualHost } from '../../broker/virtual-host.ts';
+import { speaksFor } from '../../broker/question.ts';
 import { tableFromJson } from '../../message/field-table.ts';
 import { readBody } from '../body.ts';
 import { outsideEdit } from '../edits.ts';
 import { found } from '../errors.ts';
+import { onQueueNode } from '../owners.ts';
+import { vhostsNamed } from '../reach.ts';
 import { type Api, deleted, saved, show } from './api.ts';
-import { consumersOf } from './consumers.ts';
+import { ClusterListing } from './cluster-listing.ts';
+import { QUEUE_CONSUMERS } from './consumers.ts';
 import type { Row } from './listing.ts';
 import { describeQueue, type Detail } from './queue-fields.ts';
 
@@ -20,25 +23,30 @@ const Body = z.object({
 
 export function addQueueRoutes(api: Api): void {
   const { routes, broker, managed } = api;
-  function* rowsIn(vhosts: readonly VirtualHost[], detail: Detail): Generator<Row> {
-    for (const vhost of vhosts) {
-      for (const queue of vhost.queues.values())
+  function* rowsIn([vhosts, detail]: [string[], Detail]): Generator<Row> {
+    for (const vhost of vhostsNamed(broker, vhosts)) {
+      for (const queue of vhost.queues.values()) {
+        if (!speaksFor(broker.cluster, queue.address.journal)) continue;
         yield {
           group: vhost.name,
           name: queue.name,
           view: () => describeQueue(broker, vhost, queue, detail),
         };
+      }
     }
   }
+  const all = new ClusterListing(broker, 'queues', rowsIn);
+  const askConsumers = QUEUE_CONSUMERS.answerOn(broker);
 
   routes
-    .get('/queues/:vhost?', (c) => api.pages(c, rowsIn(managed.vhosts(c), detailOf(c))))
-    .get('/queues/:vhost/:name', (c) => {
+    .get('/queues/:vhost?', (c) => all.pages(c, [managed.names(c), detailOf(c)]))
+    .get('/queues/:vhost/:name', onQueueNode, async (c) => {
       const vhost = managed.vhost(c);
       const queue = found(vhost.queues.get(c.req.param('name')));
       return show(c, {
         ...describeQueue(broker, vhost, queue, detailOf(c)),
-        consumer_details: consumersOf(vhost, queue),
+        consumer_details:
+          queue.consumerCount > 0 ? (await askConsumers([vhost.name, queue.name])).flat() : [],
       });
     })
     .put('/queues/:vhost/:name', outsideEdit, async (c) => {
@@ -66,7 +74,7 @@ export function addQueueRoutes(api: Api): void {
       );
       return deleted(c);
     })
-    .delete('/queues/:vhost/:name/contents', outsideEdit, async (c) => {
+    .delete('/queues/:vhost/:name/contents', onQueueNode, async (c) => {
       const session = managed.session(c);
       const { name } = found(session.vhost.queues.get(c.req.param('name')));
       await session.queue(name, 'read').purge();

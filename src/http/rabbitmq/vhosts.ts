@@ -1,29 +1,28 @@
+import type { Cluster } from '../../broker/cluster.ts';
 import { vhostShape } from '../../broker/definitions/shapes.ts';
 import type { VirtualHost } from '../../broker/virtual-host.ts';
-import { Pacer } from '../../support/pacer.ts';
 import { readBody } from '../body.ts';
 import { administrator, type Api, deleted, saved, show } from './api.ts';
-import { NODE } from './identity.ts';
 import type { Row } from './listing.ts';
 import { depthFields, MESSAGE_COUNTERS, withRates } from './statistics.ts';
-import { type Survey, survey } from './survey.ts';
+import { type Survey, survey, SURVEYS } from './survey.ts';
 
 export function addVhostRoutes(api: Api): void {
   const { routes, broker, watched, managed } = api;
+  SURVEYS.answerOn(broker);
+  const rowsFor = async (vhosts: readonly VirtualHost[]): Promise<Row[]> => {
+    const surveys = await survey(
+      broker,
+      vhosts.map(({ name }) => [name]),
+    );
+    return vhosts.map((vhost, index) => ({
+      name: vhost.name,
+      view: () => describeVhost(broker.cluster, vhost, surveys[index]),
+    }));
+  };
   routes
-    .get('/vhosts', async (c) => {
-      const pacer = new Pacer(broker.clock);
-      const rows: Row[] = [];
-      for (const vhost of watched.vhosts(c)) {
-        const figures = await survey(broker, [vhost], pacer);
-        rows.push({ name: vhost.name, view: () => describeVhost(vhost, figures) });
-      }
-      return api.pages(c, rows);
-    })
-    .get('/vhosts/:vhost', administrator, async (c) => {
-      const vhost = managed.vhost(c);
-      return show(c, describeVhost(vhost, await survey(broker, [vhost])));
-    })
+    .get('/vhosts', async (c) => api.pages(c, await rowsFor(watched.vhosts(c))))
+    .get('/vhosts/:vhost', administrator, async (c) => show(c, (await rowsFor([managed.vhost(c)]))[0].view()))
     .put('/vhosts/:vhost', administrator, async (c) => {
       const { description, tags, default_queue_type: type } = await readBody(c, vhostShape);
       const existing = broker.vhosts.get(c.req.param('vhost'));
@@ -42,7 +41,11 @@ export function addVhostRoutes(api: Api): void {
     });
 }
 
-function describeVhost({ name, settings }: VirtualHost, { depth, counters, rates }: Survey): object {
+function describeVhost(
+  { nodes }: Cluster,
+  { name, settings }: VirtualHost,
+  { depth, counters, rates }: Survey,
+): object {
   const { description = '', tags = [], defaultQueueType = 'classic' } = settings;
   const metadata = { description, tags, default_queue_type: defaultQueueType };
   return {
@@ -50,7 +53,9 @@ function describeVhost({ name, settings }: VirtualHost, { depth, counters, rates
     ...metadata,
     metadata,
     tracing: false,
-    cluster_state: { [NODE]: 'running' },
+    cluster_state: Object.fromEntries(
+      nodes.map((node) => [node.name, node.isRunning ? 'running' : 'nodedown']),
+    ),
     ...depthFields(depth),
     message_stats: withRates(MESSAGE_COUNTERS, counters, rates),
   };

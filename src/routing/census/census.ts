@@ -81,3 +81,29 @@ export class Census {
     this.#keys?.retain(() => false);
   }
 }
+
+/** One row for each key in the rows of several censuses, the busiest first. */
+export function mergeRows(rows: readonly KeyRow[]): KeyRow[] {
+  const byMessages = (a: KeyRow, b: KeyRow): number => b.messages - a.messages;
+  const merged = new Map<string, KeyRow>();
+  for (const row of rows.toSorted(byMessages)) {
+    const busier = merged.get(row.key);
+    merged.set(row.key, busier === undefined ? row : sumOf(busier, row));
+  }
+  return [...merged.values()].sort(byMessages);
+}
+
+function sumOf(a: KeyRow, b: KeyRow): KeyRow {
+  return {
+    key: a.key,
+    isShape: a.isShape || b.isShape,
+    isEstimate: a.isEstimate || b.isEstimate,
+    messages: a.messages + b.messages,
+    bytes: a.bytes + b.bytes,
+    unroutable: a.unroutable + b.unroutable,
+    rate: a.rate + b.rate,
+    lastSeen: Math.max(a.lastSeen, b.lastSeen),
+    producers: [...new Set([...a.producers, ...b.producers])],
+    queues: [...new Set([...a.queues, ...b.queues])].sort(),
+  };
+}

@@ -1,0 +1,85 @@
+// How the figures of a whole cluster are had: every node is asked for its own part.
+import { LogStore } from '../storage/log-store.ts';
+import { MovedError, RefusedError } from '../support/errors.ts';
+import { pause, within } from '../support/within.ts';
+import type { Broker } from './broker.ts';
+import type { Cluster } from './cluster.ts';
+
+/** For how long a node waits for the journals that are on their way to it, before it answers without them. */
+const OPENING_MS = 3000;
+const MOST_ROUNDS = 10;
+const BETWEEN_ROUNDS_MS = 50;
+
+/** There is none if the nodes changed while it was being worked out. */
+type Reply<Answer> = { readonly roster: string; readonly answer: Answer } | undefined;
+
+/** Requests and answers are plain data. The asker has checked the user's rights. */
+export class Question<Request, Answer> {
+  readonly #kind: string;
+  readonly #answer: (broker: Broker, request: Request) => Answer | Promise<Answer>;
+
+  /** `answer` may be run more than once for one asking. */
+  constructor(kind: string, answer: (broker: Broker, request: Request) => Answer | Promise<Answer>) {
+    this.#kind = `question:${kind}`;
+    this.#answer = answer;
+  }
+
+  /** Every node must call this, or the others wait for it. Returns `askAll` for that node. */
+  answerOn(broker: Broker): (request: Request) => Promise<Answer[]> {
+    broker.cluster.answer(this.#kind, (request: Request) => this.#reply(broker, request));
+    return (request) => this.askAll(broker, request);
+  }
+
+  /** This node's answer comes first. */
+  async askAll(broker: Broker, request: Request): Promise<Answer[]> {
+    return broker.cluster.isShared ? this.#ask(broker, request, true) : [await this.#answer(broker, request)];
+  }
+
+  async askOthers(broker: Broker, request: Request): Promise<Answer[]> {
+    return broker.cluster.isShared ? this.#ask(broker, request, false) : [];
+  }
+
+  /** Queues move only when the nodes change, so answers that agree on the nodes count each queue once. */
+  async #ask(broker: Broker, request: Request, includesOwn: boolean): Promise<Answer[]> {
+    const { cluster, clock } = broker;
+    for (let round = 0; round < MOST_ROUNDS; round++) {
+      const [own, others] = await Promise.all([
+        Promise.all(includesOwn ? [this.#reply(broker, request)] : []),
+        cluster.askOthers<Reply<Answer>>(this.#kind, request),
+      ]);
+      const [replies, roster] = [[...own, ...others.values()], rosterOf(cluster)];
+      if (replies.every((reply) => reply?.roster === roster)) return replies.map((reply) => reply!.answer);
+      await pause(clock, BETWEEN_ROUNDS_MS);
+    }
+    throw new RefusedError('unavailable', 'queues are moving between the nodes: try again');
+  }
+
+  async #reply(broker: Broker, request: Request): Promise<Reply<Answer>> {
+    const { cluster, clock, residents } = broker;
+    const roster = rosterOf(cluster);
+    const opening = [cluster.placement.heldJournal, ...residents.journals].filter(
+      (journal) => cluster.ownerOf(journal) === cluster.node && !isOpenHere(cluster, journal),
+    );
+    await within(clock, OPENING_MS, Promise.allSettled(opening.map((journal) => cluster.reach(journal))));
+    try {
+      const answer = await this.#answer(broker, request);
+      return roster === rosterOf(cluster) ? { roster, answer } : undefined;
+    } catch (error) {
+      if (error instanceof MovedError) return undefined;
+      throw error;
+    }
+  }
+}
+
+export function isOpenHere({ placement }: Cluster, journal: string): boolean {
+  return placement.journal(journal) instanceof LogStore;
+}
+
+/** Exactly one node speaks for each journal. The one with the held messages does for those whose home is down. */
+export function speaksFor(cluster: Cluster, journal: string): boolean {
+  return (cluster.ownerOf(journal) ?? cluster.ownerOf(cluster.placement.heldJournal)) === cluster.node;
+}
+
+function rosterOf({ nodes }: Cluster): string {
+  return JSON.stringify(nodes.map(({ name, isRunning, isDrained }) => [name, isRunning, isDrained]));
+}

@@ -1,0 +1,76 @@
+// Middleware that has a request carried out on the node that has its subject. Such a route is not run within an edit.
+import type { Context, MiddlewareHandler, Next } from 'hono';
+import { isOpenHere } from '../broker/question.ts';
+import { MovedError, RefusedError } from '../support/errors.ts';
+import { pause, within } from '../support/within.ts';
+import type { Env } from './context.ts';
+import { exempting } from './edits.ts';
+import { relay } from './relay.ts';
+
+/** Longer than the loss of a machine takes to mend. */
+const LONGEST_SEARCH_MS = 20_000;
+const BETWEEN_TRIES_MS = 50;
+/** One node's answer to another that has to look for the owner again. */
+const MISDIRECTED = 421;
+
+/** Gives nothing if there is no such subject, which is for the route to say. */
+type JournalOf = (c: Context<Env>) => string | undefined;
+
+/** For the queue that the path names. */
+export const onQueueNode = onOwnerOf((c) => {
+  const { vhost, name, queue = name } = c.req.param();
+  return c.env.broker.vhosts.get(vhost)?.queues.get(queue)?.address.journal;
+});
+
+export const onHeldNode = onOwnerOf((c) => c.env.broker.cluster.placement.heldJournal);
+
+export function onOwnerOf(journalOf: JournalOf): MiddlewareHandler<Env> {
+  return exempting((c, next) => {
+    if (!c.env.broker.cluster.isShared) return next();
+    return c.env.relayedFor === undefined ? send(c, next, journalOf) : receive(c, next, journalOf(c));
+  });
+}
+
+async function send(c: Context<Env>, next: Next, journalOf: JournalOf): Promise<Response | void> {
+  const { cluster, clock } = c.env.broker;
+  const deadline = clock.now() + LONGEST_SEARCH_MS;
+  for (; clock.now() < deadline; await pause(clock, BETWEEN_TRIES_MS)) {
+    const journal = journalOf(c);
+    if (journal === undefined) return next();
+    if (cluster.ownerOf(journal) === undefined) return serveWithout(c, next, cluster.homeOf(journal)!);
+    const node = await within(clock, deadline - clock.now(), cluster.reach(journal)).catch(unlessRefused);
+    const response = node && (await relay(c, node).catch((error: unknown) => unlessRepeatable(c, error)));
+    if (response && response.status !== MISDIRECTED) return response;
+  }
+  throw new RefusedError('unavailable', 'no node has been able to open the journal that this needs');
+}
+
+async function receive(c: Context<Env>, next: Next, journal: string | undefined): Promise<Response | void> {
+  const misdirected = new Response(null, { status: MISDIRECTED });
+  if (journal !== undefined && !isOpenHere(c.env.broker.cluster, journal)) return misdirected;
+  await next();
+  if (c.error instanceof MovedError && isRepeatable(c)) c.res = misdirected;
+}
+
+/** The route still checks the user's rights, and does what it can from the topology. */
+async function serveWithout(c: Context<Env>, next: Next, home: string): Promise<void> {
+  await next();
+  if (c.error instanceof MovedError)
+    throw new RefusedError('unavailable', `the queue's home node '${home}' is down`);
+}
+
+/** A POST may have taken messages, and must not quietly take more. */
+function isRepeatable(c: Context): boolean {
+  return c.req.method !== 'POST';
+}
+
+function unlessRepeatable(c: Context, error: unknown): undefined {
+  if (!(error instanceof MovedError)) throw error;
+  if (isRepeatable(c)) return undefined;
+  throw new RefusedError('unavailable', `${error.message}, and may or may not have done this`);
+}
+
+function unlessRefused(error: unknown): undefined {
+  if (error instanceof RefusedError) return undefined;
+  throw error;
+}

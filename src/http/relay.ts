@@ -1,0 +1,85 @@
+// Carries a request to another node, and its answer back no faster than the client takes it.
+import { Readable } from 'node:stream';
+import { ReadableStream } from 'node:stream/web';
+import type { Context } from 'hono';
+import type { Call, Cluster } from '../broker/cluster.ts';
+import { NO_BYTES } from '../support/bytes.ts';
+import { Deferred } from '../support/deferred.ts';
+import type { Env } from './context.ts';
+
+const KIND = 'http';
+/** The user has logged in already, so no credentials travel. */
+const HEADERS = ['accept', 'content-type'];
+
+interface Forwarded {
+  readonly user: string;
+  readonly method: string;
+  readonly url: string;
+  readonly headers: [string, string][];
+}
+
+/** The first part of an answer. Each later one is a chunk of its body, which the asker acknowledges with a part. */
+interface Head {
+  readonly status: number;
+  readonly headers: [string, string][];
+  readonly hasBody: boolean;
+}
+
+/** Runs the routes for a user who needs no login. */
+export type Serve = (request: Request, user: string) => Response | Promise<Response>;
+
+/** The node may be this one. It rejects with `MovedError` if the node is lost before its answer begins. */
+export async function relay(c: Context<Env>, node: string): Promise<Response> {
+  const { broker, serve, outgoing } = c.env;
+  const { method, url, signal } = c.req.raw;
+  const headers = [...c.req.raw.headers].filter(([name]) => HEADERS.includes(name));
+  const forwarded = { user: c.var.user.name, method, url, headers };
+  const body = c.req.raw.body === null ? NO_BYTES : Buffer.from(await c.req.arrayBuffer());
+  if (node === broker.cluster.node) return serve(requestOf(forwarded, body, signal), forwarded.user);
+
+  const call = broker.cluster.call<Head | undefined>(node, KIND, forwarded, body);
+  const head = new Deferred<Head>();
+  const chunks = new Readable({ read: () => call.send(undefined) });
+  let hasBegun = false;
+  call.onPart = (part, chunk) => {
+    hasBegun = true;
+    if (part === undefined) chunks.push(chunk);
+    else head.resolve(part);
+  };
+  call.ended
+    .then(
+      // Without a head, it is the client that has gone.
+      () => head.resolve({ status: 204, headers: [], hasBody: false }),
+      // The broken connection tells the client that its answer is not whole.
+      (error: unknown) => (hasBegun ? outgoing.destroy() : head.reject(error)),
+    )
+    .then(() => chunks.push(null), head.reject);
+  if (outgoing.destroyed) call.hangUp();
+  else outgoing.once('close', () => call.hangUp());
+  const { hasBody, ...init } = await head.promise;
+  return new Response(hasBody ? ReadableStream.from<Uint8Array>(chunks) : null, init);
+}
+
+export function answerRelayed(cluster: Cluster, serve: Serve): void {
+  cluster.answer(KIND, async (forwarded: Forwarded, call: Call, bytes) => {
+    const gone = new AbortController();
+    let taken = new Deferred();
+    call.onPart = () => taken.resolve();
+    void Promise.allSettled([call.ended]).then(() => {
+      gone.abort();
+      taken.resolve();
+    });
+    const { status, headers, body } = await serve(requestOf(forwarded, bytes, gone.signal), forwarded.user);
+    call.send({ status, headers: [...headers], hasBody: body !== null } satisfies Head);
+    for await (const chunk of (body ?? []) as AsyncIterable<Uint8Array>) {
+      await taken.promise;
+      if (gone.signal.aborted) break;
+      taken = new Deferred();
+      call.send(undefined, Buffer.from(chunk.buffer, chunk.byteOffset, chunk.length));
+    }
+  });
+}
+
+function requestOf({ url, method, headers }: Forwarded, body: Buffer, signal: AbortSignal): Request {
+  return new Request(url, { method, headers, signal, body: body.length > 0 ? new Uint8Array(body) : null });
+}

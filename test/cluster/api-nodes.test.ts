@@ -1,0 +1,127 @@
+import assert from 'node:assert/strict';
+import { after, test } from 'node:test';
+import { assertHas } from '../http/management.ts';
+import { bodies, consume, publish, range, until } from '../support/amqp.ts';
+import { openNodes } from './api-scene.ts';
+
+const nodes = await openNodes({ after });
+const [a, b, c] = nodes;
+const PATIENCE_MS = 60_000;
+
+test('a drained node has no replicated queue until it is revived, and a watcher follows the queue', async (t) => {
+  await b.own('%2F', 'moving');
+  const channel = await a.channel(t);
+  await publish(channel, '', 'moving', ['before']);
+  const watching = c.api.get('/keyway/queues/%2F/moving/messages?from=1&wait=60');
+  const draining = a.cli.ok('drain b');
+  let isDrained = false;
+  void draining.finally(() => (isDrained = true));
+  // However the answers of the nodes fall around the move.
+  await until(async () => {
+    assert.deepEqual(await c.api.get('/queues?columns=name,messages'), [{ name: 'moving', messages: 1 }]);
+    return isDrained;
+  }, PATIENCE_MS);
+  await draining;
+  assert.notEqual((await b.api.get('/queues/%2F/moving')).leader, 'b');
+  await publish(channel, '', 'moving', ['after']);
+  assert.equal((await watching).messages[0].payload, 'after');
+  assertHas(await c.cli.json('cluster_status'), { running_nodes: ['a', 'b', 'c'], drained_nodes: ['b'] });
+  await b.api.get('/health/checks/is-in-service', 503);
+  await a.api.get('/health/checks/is-in-service');
+  await b.cli.ok('revive b');
+  await b.api.get('/health/checks/is-in-service');
+  assert.match(await a.cli.fails(1, 'drain z'), /no node 'z'/);
+  assert.match(await a.cli.fails(1, 'forget_cluster_node b'), /is running/);
+  await a.api.delete('/queues/%2F/moving');
+});
+
+test('each link runs on one node, and moves when that dies', async (t) => {
+  await a.api.put('/vhosts/up', {});
+  await a.api.put('/exchanges/up/news', { type: 'fanout' });
+  await a.api.put('/exchanges/%2F/news', { type: 'fanout' });
+  for (const queue of ['shovelled', 'federated']) await a.own('%2F', queue);
+  await a.api.post('/bindings/%2F/e/news/q/federated', {}, 201);
+  const ends = {
+    'src-uri': 'amqp://',
+    'src-exchange': 'amq.direct',
+    'src-exchange-key': 'k',
+    'dest-uri': 'amqp://',
+    'dest-queue': 'shovelled',
+  };
+  await b.api.put('/parameters/shovel/%2F/s', { value: ends });
+  await b.api.put('/parameters/federation-upstream/%2F/u', { value: { uri: 'amqp:///up' } });
+  await c.api.put('/policies/%2F/p', { pattern: '^news$', definition: { 'federation-upstream': 'u' } });
+
+  const links = [
+    { path: '/shovels', vhost: '/', exchange: 'amq.direct', key: 'k', queue: 'shovelled' },
+    { path: '/federation-links', vhost: 'up', exchange: 'news', key: '', queue: 'federated' },
+  ];
+  for (const { path, vhost, exchange, key, queue } of links) {
+    const runner = async ({ api }) => {
+      const isSettled = (all) => all.length === 1 && all[0].state === 'running' && all;
+      const [{ node }] = await until(async () => isSettled(await api.get(path)), PATIENCE_MS);
+      return nodes.find(({ name }) => name === node);
+    };
+    const first = await runner(a);
+    const other = nodes.find((node) => node !== first);
+    assert.equal(await runner(other), first);
+    const [sender, receiver] = [await other.channel(t, vhost), await other.channel(t)];
+    const consumer = await consume(receiver, queue);
+    await publish(sender, exchange, key, range(10, String));
+    assert.deepEqual(bodies(await consumer.take(10)), range(10, String));
+    await until(async () => (await other.api.get(path))[0].forwarded === 10);
+    await first.node.kill();
+    assert.notEqual(await runner(other), first);
+    await publish(sender, exchange, key, ['after']);
+    await until(() => bodies(consumer.messages).includes('after'), PATIENCE_MS);
+    await first.node.start();
+  }
+  const { id } = (await a.api.get('/shovels'))[0];
+  for (const { api } of nodes) await api.delete('/shovels/vhost/%2F/s/restart');
+  assert.equal((await c.api.get('/shovels/vhost/%2F/s')).id, id);
+  await a.api.delete('/shovels/vhost/%2F/s');
+  await a.api.delete('/policies/%2F/p');
+});
+
+test('a node that is down shows in the lists and to the doctor, until it is forgotten', async (t) => {
+  await a.api.put('/vhosts/v', {});
+  await c.api.put('/queues/v/classic', { durable: true });
+  await c.own('v', 'quorum');
+  const expiring = {
+    'x-message-ttl': 0,
+    'x-dead-letter-exchange': '',
+    'x-dead-letter-routing-key': 'classic',
+  };
+  await a.own('v', 'expiring', expiring);
+  const channel = await a.channel(t, 'v');
+  await publish(channel, '', 'quorum', ['kept']);
+  await a.api.get('/health/checks/node-is-quorum-critical');
+  await c.node.kill();
+
+  // These are asked before the others have noticed.
+  const [quorum, listed] = await Promise.all([a.api.get('/queues/v/quorum'), b.api.get('/queues/v')]);
+  assertHas(quorum, { messages: 1, members: ['a', 'b', 'c'], online: ['a', 'b'] });
+  assert.deepEqual(
+    listed.map(({ name }) => name),
+    ['classic', 'expiring', 'quorum'],
+  );
+  assertHas(listed[0], { state: 'down', node: 'c' });
+  assertHas(await a.api.get('/queues/v/classic'), { state: 'down', node: 'c' });
+  assert.match((await a.api.get('/keyway/queues/v/classic/messages', 503)).reason, /node 'c' is down/);
+  assertHas(await b.cli.json('cluster_status'), { disk_nodes: ['a', 'b', 'c'], running_nodes: ['a', 'b'] });
+  assert.deepEqual((await a.api.get('/vhosts/v')).cluster_state, {
+    a: 'running',
+    b: 'running',
+    c: 'nodedown',
+  });
+  await a.api.get('/health/checks/node-is-quorum-critical', 503);
+  assert.match(await (await a.request('/metrics/per-object')).text(), /^keyway_nodes_running 2$/m);
+
+  await publish(channel, '', 'expiring', ['dead']);
+  await until(async () => (await a.findings('v')).length === 2);
+  assert.deepEqual(await b.findings('v'), ['node-down c', 'undelivered classic']);
+  await b.cli.ok('forget_cluster_node c');
+  assertHas(await a.cli.json('cluster_status'), { disk_nodes: ['a', 'b'] });
+  await a.api.get('/queues/v/classic', 404);
+  assert.deepEqual(await a.findings('v'), []);
+});
