@@ -1,5 +1,6 @@
 import type { Broker } from '../broker/broker.ts';
 import { Queue } from '../broker/queues/queue.ts';
+import type { Resident } from '../broker/residents.ts';
 import { Message, MessageFlag } from '../message/message.ts';
 import { Receipt } from '../storage/destination.ts';
 import { messageSet, type Payload } from '../storage/records.ts';
@@ -35,36 +36,47 @@ export class Batch {
     return writeMessage(this.writer, payload, set);
   }
 
-  /**
-   * A publisher that is listening is told of a refusal. Otherwise a message that a full queue turned away goes as it
-   * would on one node, and one that had to arrive, or whose queue is down, is held until the queue can take it.
-   */
+  /** Sees to the messages that were turned away, which is all of them if the journal's home is down. */
   async settle({ residents }: Broker, journal: string, refusals: Refusals | 'down'): Promise<void> {
     this.state = 'answered';
-    const [message, held, bytes] = [new Message(), new Receipt(), this.writer.view()];
-    const isAllRefused = typeof refusals === 'string';
-    for (let [at, index] = [0, 0]; at < bytes.length && (isAllRefused || refusals.size > 0); index++) {
-      const targets = isAllRefused ? this.sets[messageSet(bytes, at)] : (refusals.get(index) ?? []);
-      const receipt = this.#receipts[index];
-      at = pointAtMessage(message, bytes, at);
-      for (const { vhost, inbox } of targets.flatMap(
-        (id) => (typeof id === 'number' && residents.at({ journal, id })) || [],
-      )) {
-        if (receipt?.hearsRefusals) receipt.refuse(this.#marks[index]);
-        else if (refusals !== 'down' && inbox instanceof Queue && inbox.deadLettersRefused) continue;
-        else if (
-          receipt !== undefined ||
-          (refusals === 'down' && (message.flags & MessageFlag.transient) === 0)
-        )
-          vhost.held.hold(
-            { reason: 'undelivered', exchange: message.exchange, queue: inbox.name },
-            message,
-            held,
-          );
-        else if (refusals === 'down') vhost.totals.discards.refused++;
+    const [message, holding, bytes] = [new Message(), new Receipt(), this.writer.view()];
+    const isDown = refusals === 'down';
+    let [at, index] = [0, 0];
+    for (const [from, to, logs] of isDown ? [[0, this.#receipts.length, undefined] as const] : refusals) {
+      for (; index < to; index++) {
+        const targets = index < from ? [] : (logs ?? this.sets[messageSet(bytes, at)]);
+        at = pointAtMessage(message, bytes, at);
+        for (const id of targets) {
+          const resident = typeof id === 'number' ? residents.at({ journal, id }) : undefined;
+          if (resident !== undefined) this.#turnAway(index, message, resident, isDown, holding);
+        }
       }
     }
-    await held.take();
+    await holding.take();
     this.state = 'settled';
+  }
+
+  /**
+   * A publisher that is listening is told. Otherwise a message that a full queue turned away goes as it would on one
+   * node, and one that had to arrive, or whose queue is down, is held until the queue can take it.
+   */
+  #turnAway(
+    index: number,
+    message: Message,
+    { vhost, inbox }: Resident,
+    isDown: boolean,
+    holding: Receipt,
+  ): void {
+    const receipt = this.#receipts[index];
+    const isPersistent = (message.flags & MessageFlag.transient) === 0;
+    const wasDeadLettered = !isDown && inbox instanceof Queue && inbox.deadLettersRefused;
+    if (receipt?.hearsRefusals) receipt.refuse(this.#marks[index]);
+    else if (receipt === undefined ? isDown && isPersistent : !wasDeadLettered)
+      vhost.held.hold(
+        { reason: 'undelivered', exchange: message.exchange, queue: inbox.name },
+        message,
+        holding,
+      );
+    else if (isDown) vhost.totals.discards.refused++;
   }
 }

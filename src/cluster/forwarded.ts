@@ -18,12 +18,17 @@ export interface Forward extends Claim {
   readonly sender: string;
   /** It rises with each of the sender's batches. */
   readonly sequence: number;
+  /** The sender has had its answers to those before this one. */
+  readonly oldestAwaited: number;
   /** The logs of each set that the batch's messages name. */
   readonly sets: readonly (readonly Target[])[];
 }
 
-/** The logs that turned messages away, by each message's place in the batch. For a repeat that may be unknown. */
-export type Refusals = Map<number, readonly number[]> | 'unknown';
+/** Stretches of a batch's messages, each with the logs that turned them away. */
+export type Refusals = [from: number, to: number, logs: readonly number[]][];
+
+/** A sender's last batch, and the refusals that it may not have heard of. */
+type LedgerNote = [last: number, refused: [sequence: number, Refusals][]];
 
 /** Takes a message, and returns the inboxes that had no room for it, if there were any. */
 type Take = (message: Message, receipt: Receipt) => readonly Inbox[] | void;
@@ -32,16 +37,16 @@ type Take = (message: Message, receipt: Receipt) => readonly Inbox[] | void;
 export async function storeForwarded(
   broker: Broker,
   store: LogStore,
-  { journal, sender, sequence, sets }: Forward,
+  { journal, sender, sequence, oldestAwaited, sets }: Forward,
   bytes: Buffer,
 ): Promise<Refusals> {
   const ledger = store.log(LEDGER_LOG);
-  const [lastStored, lastRefused] = JSON.parse(ledger.note(sender) ?? '[0,0]') as number[];
-  const refusals = new Map<number, number[]>();
-  if (sequence <= lastStored) {
+  const [last, earlier] = JSON.parse(ledger.note(sender) ?? '[0,[]]') as LedgerNote;
+  if (sequence <= last) {
     await store.synced();
-    return sequence <= lastRefused ? 'unknown' : refusals;
+    return new Map(earlier).get(sequence) ?? [];
   }
+  const refusals: Refusals = [];
   const takes = sets.map((targets) => takeFor(broker, journal, targets));
   const [message, receipt, now] = [new Message(), new Receipt(), broker.clock.now()];
   for (let [at, index] = [0, 0]; at < bytes.length; index++) {
@@ -50,13 +55,14 @@ export async function storeForwarded(
     // A log is searched by time, which must not go back with another node's clock or with a retry.
     message.arrivedAt = now;
     const full = take(message, receipt);
-    if (full)
-      refusals.set(
-        index,
-        full.map(({ address }) => address.id),
-      );
+    if (!full) continue;
+    const [logs, latest] = [full.map(({ address }) => address.id), refusals.at(-1)];
+    if (latest?.[1] === index && String(latest[2]) === String(logs)) latest[1]++;
+    else refusals.push([index, index + 1, logs]);
   }
-  ledger.setNote(sender, JSON.stringify([sequence, refusals.size > 0 ? sequence : lastRefused]));
+  const refused = earlier.filter(([each]) => each >= oldestAwaited);
+  if (refusals.length > 0) refused.push([sequence, refusals]);
+  ledger.setNote(sender, JSON.stringify([sequence, refused] satisfies LedgerNote));
   await receipt.take();
   return refusals;
 }

@@ -191,7 +191,8 @@ export class Lane implements FarJournal, Writable {
 
   async #forward({ sequence, sets, writer }: Batch, tenure: Tenure): Promise<Refusals> {
     const { id, peers } = this.#parts;
-    const forward: Forward = { ...this.#claim(tenure), sender: id, sequence, sets };
+    const oldestAwaited = this.#batches[0].sequence;
+    const forward: Forward = { ...this.#claim(tenure), sender: id, sequence, oldestAwaited, sets };
     if (tenure.owner === id)
       return storeForwarded(this.#broker(), this.#tenures.storeFor(forward), forward, writer.view());
     return (await peers.call(tenure.owner, 'forward', forward, writer.view()).ended) as Refusals;

@@ -128,7 +128,7 @@ async function checkServers(
       );
     }
   };
-  if (natsMonitor.length === 0)
+  if (natsMonitor.length < nats.length)
     logger.warn({}, `${UNCHECKED}; name their monitoring ports with --nats-monitor`);
   await Promise.all([...nats.map((url) => checkOne(new URL(url).host)), ...natsMonitor.map(checkSyncing)]);
 }

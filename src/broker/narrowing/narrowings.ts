@@ -94,8 +94,8 @@ export class Narrowings {
     const { held } = this.#vhost;
     for (const exchange of queue.narrowedOn)
       this.#save(Object.assign(this.find(queue, exchange)!, { steps: [] }));
-    if (queue.isStored)
-      for (const bin of held.binsOf(queue.name)) if (bin.reason !== 'poison') held.remove(bin);
+    for (const bin of held.binsOf(queue.name))
+      if (queue.isStored ? bin.reason !== 'poison' : bin.reason === 'undelivered') held.remove(bin);
   }
 
   /** Ends the watches whose day is over. */

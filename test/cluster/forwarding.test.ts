@@ -1,0 +1,25 @@
+import assert from 'node:assert/strict';
+import { test } from 'node:test';
+import { Batch } from '../../src/cluster/batch.ts';
+import { storeForwarded } from '../../src/cluster/forwarded.ts';
+import { Message } from '../../src/message/message.ts';
+import { bodies, drain } from '../support/amqp.ts';
+import { Site } from '../support/site.ts';
+
+test('a batch that is sent again is stored once, and gets the answer that it got before', async (t) => {
+  const site = await Site.open(t);
+  const channel = await site.channel();
+  await channel.assertQueue('small', { arguments: { 'x-max-length': 3, 'x-overflow': 'reject-publish' } });
+  const { address, log } = site.vhost.queues.get('small');
+  const send = (sequence, contents) => {
+    const batch = new Batch(sequence, 0);
+    for (const body of contents) batch.add(0, new Message().copy({ body: Buffer.from(body) }));
+    const forward = { ...address, sender: 'other', sequence, oldestAwaited: 1, sets: [[address.id]] };
+    return storeForwarded(site.broker, log.store, forward, batch.writer.view());
+  };
+  for (let round = 0; round < 2; round++) {
+    assert.deepEqual(await send(1, ['a', 'b']), []);
+    assert.deepEqual(await send(2, ['c', 'd', 'e']), [[1, 3, [address.id]]]);
+  }
+  assert.deepEqual(bodies(await drain(channel, 'small')), ['a', 'b', 'c']);
+});
