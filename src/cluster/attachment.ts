@@ -9,6 +9,7 @@ import { readIdentity, writeIdentity } from './identity.ts';
 import { JetStream } from './jetstream.ts';
 import { writeOffEarlierRun } from './membership.ts';
 import { connectToNats, type NatsSettings } from './nats.ts';
+import { abandonWrites } from './nats-failover.ts';
 import { ClusterNode } from './node.ts';
 import { Peers } from './peers.ts';
 import { Pulse } from './pulse.ts';
@@ -44,6 +45,7 @@ export class Attachment {
       pulse.stop();
       // The last heartbeat saves the others from waiting out a silence.
       await new Promise((resolve) => setImmediate(resolve));
+      abandonWrites(connection);
       await connection.close();
     };
     if (conditions.signal.aborted) await this.close();

@@ -10,9 +10,11 @@ import {
 import { describeError, UsageError } from '../support/errors.ts';
 import type { Logger } from '../support/logger.ts';
 import type { Conditions } from './conditions.ts';
+import { abandonWrites, lineUpServers } from './nats-failover.ts';
 
 /** Earlier ones can ignore `sync_interval` when they compact a block. */
 const OLDEST_VERSION = '2.15.1';
+const USUAL_PORT = 4222;
 const ANSWER_TIMEOUT_MS = 1000;
 const RETRY_MS = 250;
 const TRIES_PER_COMPLAINT = 20;
@@ -33,7 +35,9 @@ export async function connectToNats(
   conditions: Conditions,
   logger: Logger,
 ): Promise<NatsConnection> {
-  const servers = settings.nats.map((url) => new URL(url).host);
+  const servers = settings.nats
+    .map((url) => new URL(url))
+    .map(({ hostname, port }) => `${hostname}:${port || USUAL_PORT}`);
   const options = { ...(await optionsFrom(settings)), name, timeout: ANSWER_TIMEOUT_MS };
   for (let tries = 0; ; tries++) {
     try {
@@ -42,7 +46,8 @@ export async function connectToNats(
         await connection.close();
         throw error;
       });
-      void reportChanges(connection, logger);
+      lineUpServers(connection, servers);
+      void watch(connection, logger);
       return connection;
     } catch (error) {
       const cause = describeError(error);
@@ -135,9 +140,10 @@ async function checkServers(
 
 const UNCHECKED = 'cannot check that every NATS server has sync_interval: always';
 
-async function reportChanges(connection: NatsConnection, logger: Logger): Promise<void> {
+async function watch(connection: NatsConnection, logger: Logger): Promise<void> {
   for await (const status of connection.status()) {
-    if (status.type === 'disconnect') logger.warn({ server: status.server }, 'lost a NATS server');
+    if (status.type === 'staleConnection' || status.type === 'forceReconnect') abandonWrites(connection);
+    else if (status.type === 'disconnect') logger.warn({ server: status.server }, 'lost a NATS server');
     else if (status.type === 'reconnect')
       logger.info({ server: status.server }, 'connected to a NATS server');
     else if (status.type === 'error') logger.error({ cause: status.error.message }, 'NATS reported an error');

@@ -1,0 +1,30 @@
+// Makes the NATS client leave a dead server promptly. It has no options for this, so this file alone knows its insides.
+import type { Socket } from 'node:net';
+import type { NatsConnection } from '@nats-io/transport-node';
+
+interface Insides {
+  readonly protocol: {
+    readonly transport: { readonly socket?: Socket };
+    readonly servers: { clear(): void; addServer(address: string): void };
+  };
+}
+
+const insidesOf = (connection: NatsConnection): Insides['protocol'] =>
+  (connection as unknown as Insides).protocol;
+
+/**
+ * Puts the server in use last. The client would try it first when it is lost, and would never try again one that was
+ * down at the start. Each of `servers` is a host and a port.
+ */
+export function lineUpServers(connection: NatsConnection, servers: readonly string[]): void {
+  const pool = insidesOf(connection).servers;
+  const next = servers.indexOf(connection.getServer()) + 1;
+  pool.clear();
+  for (const server of [...servers.slice(next), ...servers.slice(0, next)]) pool.addServer(server);
+}
+
+/** Before it leaves a server, the client waits for what it has written to be sent, even if nobody is reading. */
+export function abandonWrites(connection: NatsConnection): void {
+  const { socket } = insidesOf(connection).transport;
+  if (socket !== undefined && socket.writableLength > 0) socket.destroy();
+}

@@ -1,0 +1,37 @@
+// These lean on the insides of the NATS client, so they are what tells whether a new version of it will do.
+import { after, test } from 'node:test';
+import { Conditions } from '../../src/cluster/conditions.ts';
+import { connectToNats } from '../../src/cluster/nats.ts';
+import { SILENT } from '../../src/support/logger.ts';
+import { until } from '../support/amqp.ts';
+import { startNats } from '../support/cluster.ts';
+
+const { machines, natsUrls } = await startNats({ after });
+const [a, b, c] = machines;
+
+async function connect(t) {
+  const connection = await connectToNats({ nats: natsUrls }, 'test', new Conditions(), SILENT);
+  t.after(() => connection.close());
+  return connection;
+}
+
+const reaches = (connection, { name }) => until(() => connection.info?.server_name === name, 20_000);
+
+test('a frozen server is left even when it holds up writes', async (t) => {
+  const connection = await connect(t);
+  a.nats.freeze();
+  try {
+    for (let count = 0; count < 64; count++) connection.publish('nobody', Buffer.alloc(512 << 10));
+    await reaches(connection, b);
+  } finally {
+    a.nats.thaw();
+  }
+});
+
+test('a server that was down at the start is used when the others are lost', async (t) => {
+  await a.nats.kill();
+  const connection = await connect(t);
+  await a.nats.start();
+  await Promise.all([b.nats.kill(), c.nats.kill()]);
+  await reaches(connection, a);
+});
