@@ -1,7 +1,8 @@
 import type { StoredMessage } from '../message/stored-message.ts';
 import type { Cursor } from '../storage/cursor.ts';
-import { Receipt } from '../storage/destination.ts';
+import type { Receipt } from '../storage/destination.ts';
 import type { Log } from '../storage/log.ts';
+import { Moves } from '../storage/moves.ts';
 import { OffsetSet } from '../support/offset-set.ts';
 import type { MessageReader } from './message-reader.ts';
 import type { DiscardReason } from './rules.ts';
@@ -26,7 +27,8 @@ export class Discards {
   readonly #log: Log;
   readonly #cursor: Cursor;
   readonly #discard: Discard;
-  readonly #receipt = new Receipt();
+  /** Made at the first discard, which most subscriptions never have. */
+  #moves: Moves | undefined;
   #unread: Leaving[] = [];
   #refused: Leaving[] = [];
   #retryAt = Infinity;
@@ -58,22 +60,15 @@ export class Discards {
 
   /** For a message that is in hand. */
   send(offset: number, message: StoredMessage, reason: DiscardReason, now: number): void {
-    if (!this.#discard(message, reason, this.#receipt)) {
+    const moves = this.#moves ?? this.#beginMoves();
+    if (!this.#discard(message, reason, moves.receipt)) {
       this.#leaving.add(offset);
       this.#refused.push({ offset, reason });
       // The more there are, the longer a retry of them all takes, and the rarer it is.
       this.#retryAt = this.#refused.length === 1 ? now + RETRY_MS : this.#retryAt + RETRY_MS_PER_MESSAGE;
       return;
     }
-    // A copy in the same journal is appended together with the ack, so a crash keeps both or neither.
-    const copied = this.#receipt.take(this.#log);
-    if (copied === undefined) return this.#ack(offset);
-    this.#leaving.add(offset);
-    // If the copy's journal has failed, the broker is stopping, and the message stays where it was.
-    copied.then(
-      () => this.#ack(offset),
-      () => {},
-    );
+    if (!moves.finish(offset)) this.#leaving.add(offset);
   }
 
   /** For a message that has yet to be read. */
@@ -108,6 +103,10 @@ export class Discards {
     const refused = this.#refused.splice(0);
     for (const { offset } of refused) this.#ack(offset);
     return refused.length;
+  }
+
+  #beginMoves(): Moves {
+    return (this.#moves = new Moves(this.#log, (offset) => this.#ack(offset)));
   }
 
   #ack(offset: number): void {

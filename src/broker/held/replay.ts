@@ -1,6 +1,7 @@
 import { browse } from '../../delivery/browse.ts';
 import type { Message } from '../../message/message.ts';
 import { Receipt } from '../../storage/destination.ts';
+import { Moves } from '../../storage/moves.ts';
 import { RefusedError } from '../../support/errors.ts';
 import type { Plan } from '../router.ts';
 import type { VirtualHost } from '../virtual-host.ts';
@@ -37,7 +38,6 @@ export async function replayBin(
     );
   const { log } = bin;
   const receipt = new Receipt(true);
-  let lastAck: Promise<unknown> | undefined;
   let isRefused = false;
   const settle = (offset: number, { names }: Plan): void => {
     if (!receipt.wasRefused(offset)) {
@@ -48,6 +48,7 @@ export async function replayBin(
       result.full.push(...names);
     }
   };
+  const moves = new Moves(log, settle, receipt);
   bin.isReplaying = true;
   bin.users++;
   try {
@@ -63,14 +64,11 @@ export async function replayBin(
         message.arrivedAt = log.store.context.clock.now();
         receipt.mark = offset;
         plan.destination.append(message, receipt);
-        const copied = receipt.take(log);
-        if (copied === undefined) settle(offset, plan);
-        else lastAck = Promise.allSettled([lastAck, copied.then(() => settle(offset, plan))]).then(() => {});
+        moves.finish(offset, plan);
       }
       return full === undefined && !isRefused;
     });
-    await lastAck;
-    await log.store.commit.synced();
+    await moves.synced();
   } finally {
     bin.isReplaying = false;
     bin.users--;

@@ -2,7 +2,7 @@
 import { browse } from '../../delivery/browse.ts';
 import type { Message } from '../../message/message.ts';
 import { PatternSet } from '../../routing/patterns.ts';
-import { Receipt } from '../../storage/destination.ts';
+import { Moves } from '../../storage/moves.ts';
 import { MESSAGE_HEADER_SIZE } from '../../storage/records.ts';
 import type { Exchange } from '../exchange.ts';
 import type { Progress } from '../held/replay.ts';
@@ -55,9 +55,8 @@ export async function sweep(
   const [subscription] = queue.subscriptions;
   const label = { reason: 'swept', exchange: exchange.name, queue: queue.name } as const;
   const total = log.keeper.unacked.size(log.end);
-  const receipt = new Receipt();
+  const moves = new Moves(log, (offset) => subscription.skip(offset));
   let [done, moved] = [0, 0];
-  let lastAck: Promise<void> | undefined;
   await browse(log, 0, (stored, offset) => {
     const message = stored.asAmqp();
     const origin = vhost.exchanges.get(message.exchange);
@@ -68,16 +67,12 @@ export async function sweep(
     if (!subscription.withdraw(offset, message)) return true;
     room -= heldSize(message);
     message.arrivedAt = log.store.context.clock.now();
-    vhost.held.hold(label, message, receipt);
-    // A copy in the same journal is appended together with the ack, so a crash keeps both or neither.
-    const copied = receipt.take(log);
-    if (copied === undefined) subscription.skip(offset);
-    else lastAck = Promise.allSettled([lastAck, copied.then(() => subscription.skip(offset))]).then(() => {});
+    vhost.held.hold(label, message, moves.receipt);
+    moves.finish(offset);
     moved++;
     return true;
   });
-  await lastAck;
-  await log.store.commit.synced();
+  await moves.synced();
   return moved;
 }
 
