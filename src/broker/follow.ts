@@ -9,7 +9,7 @@ export function takeUp(broker: Broker, entry: TopologyEntry): void {
   const vhost = broker.vhosts.get(entry.vhost)!;
   if (entry.kind === 'exchange') vhost.restoreExchange(entry, entry.log);
   else if (entry.kind === 'queue') vhost.restoreQueue(entry, entry.log);
-  else vhost.restoreBinding(vhost.bindingFor(entry)!);
+  else vhost.bindings.restore(vhost.bindings.resolve(entry)!);
 }
 
 /** It may have gone already, with something that was deleted before it. */
@@ -27,8 +27,7 @@ export function giveUp(broker: Broker, entry: TopologyEntry): void {
     const queue = vhost.queues.get(entry.name);
     if (queue !== undefined) vhost.removeQueue(queue);
   } else {
-    const binding = vhost.bindingFor(entry);
-    const own = binding?.source.findBinding(binding);
-    if (own !== undefined) vhost.replaceBindings([own], []);
+    const binding = vhost.bindings.find(entry);
+    if (binding !== undefined) vhost.bindings.replace([binding], []);
   }
 }

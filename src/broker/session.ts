@@ -13,7 +13,7 @@ import {
 } from './arguments/queue-arguments.ts';
 import { textOf } from './arguments/settings.ts';
 import type { Connection } from './connections.ts';
-import type { Binding, Exchange, ExchangeDefinition } from './exchange.ts';
+import type { Exchange, ExchangeDefinition } from './exchange.ts';
 import { Publisher } from './publisher.ts';
 import type { Owner, Queue } from './queues/queue.ts';
 import type { BindingDefinition } from './stored-topology.ts';
@@ -161,8 +161,7 @@ export class Session implements Owner {
 
   /** Whether `bind` would change nothing. */
   isBound(definition: BindingDefinition): boolean {
-    const binding = this.vhost.bindingFor(definition);
-    return binding?.source.findBinding(binding) !== undefined;
+    return this.vhost.bindings.find(definition) !== undefined;
   }
 
   bind(definition: BindingDefinition): void {
@@ -170,18 +169,15 @@ export class Session implements Owner {
     const from = this.exchange(source, 'read');
     const target =
       destinationType === 'queue' ? this.queue(destination, 'write') : this.exchange(destination, 'write');
-    this.vhost.addBinding(bindingOf(from, target, definition));
+    this.vhost.bindings.add({ source: from, target, key: definition.key, arguments: definition.arguments });
   }
 
   unbind(definition: BindingDefinition): void {
-    const { source, destinationType, destination } = this.#checkBindable(definition);
-    const from = this.vhost.exchanges.get(source);
-    const target =
-      destinationType === 'queue'
-        ? this.#findQueue(destination, 'write')
-        : this.vhost.exchanges.get(destination);
-    if (from !== undefined && target !== undefined)
-      this.vhost.removeBinding(bindingOf(from, target, definition));
+    const { destinationType, destination } = this.#checkBindable(definition);
+    // Another connection's exclusive queue is refused, bound or not.
+    if (destinationType === 'queue') this.#findQueue(destination, 'write');
+    const binding = this.vhost.bindings.find(definition);
+    if (binding !== undefined) this.vhost.bindings.remove([binding]);
   }
 
   /** A topic is its stream, and a right to a partitioned topic holds for its partitions. */
@@ -228,10 +224,6 @@ export class Session implements Owner {
     if (queue?.owner !== undefined && queue.owner !== this) throw locked(queue);
     return queue;
   }
-}
-
-function bindingOf(source: Exchange, target: Queue | Exchange, definition: BindingDefinition): Binding {
-  return { source, target, key: definition.key, arguments: definition.arguments };
 }
 
 function checkNotDefault(exchange: string): void {

@@ -44,6 +44,11 @@ export function durabilityOf({ durable, exclusive }: QueueDefinition, type: Queu
   return type === 'classic' ? 'persistent' : 'all';
 }
 
+/** Whether a queue's messages are kept on disk by age or size, so that its log needs a journal of its own. */
+export function isLongLived({ durable }: QueueDefinition, type: QueueType): boolean {
+  return type === 'stream' && durable;
+}
+
 /** The log that an entry names, if it names one. */
 export function logOf(entry: TopologyEntry): { address: LogAddress; durability: Durability } | undefined {
   if (entry.kind === 'queue')

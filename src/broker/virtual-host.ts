@@ -1,7 +1,5 @@
-import { EMPTY_TABLE, type Json } from '../message/field-table.ts';
+import type { Json } from '../message/field-table.ts';
 import { Census } from '../routing/census/census.ts';
-import type { Matcher } from '../routing/matcher.ts';
-import { Route } from '../routing/route.ts';
 import { LogStore } from '../storage/log-store.ts';
 import type { Storage } from '../storage/storage.ts';
 import { BytesMap } from '../support/bytes-map.ts';
@@ -10,6 +8,8 @@ import { Permissions } from './access/permissions.ts';
 import { preconditionFailed } from './arguments/checks.ts';
 import { type QueueDefinition, type QueueType, queueTypeOf } from './arguments/queue-arguments.ts';
 import { textOf } from './arguments/settings.ts';
+import { Bindings } from './bindings.ts';
+import { createDefaultExchange, PREDECLARED } from './built-in-exchanges.ts';
 import type { Catalog, Catalogs } from './catalog.ts';
 import type { Cluster, LogAddress, LogWish } from './cluster.ts';
 import { DeadLetters } from './dead-letters.ts';
@@ -26,21 +26,9 @@ import type { Resident, Residents } from './residents.ts';
 import { Router } from './router.ts';
 import type { Session } from './session.ts';
 import { type Counted, type Counters, Totals } from './statistics.ts';
-import { type BindingDefinition, durabilityOf, StoredTopology } from './stored-topology.ts';
+import { durabilityOf, isLongLived, StoredTopology } from './stored-topology.ts';
 import type { Surroundings } from './surroundings.ts';
 import { Topics } from './topics/topics.ts';
-
-const BUILT_IN = { durable: true, autoDelete: false, internal: false, arguments: EMPTY_TABLE };
-
-/** The exchanges that every virtual host has, beside the default one. */
-export const PREDECLARED: readonly ExchangeDefinition[] = Object.entries({
-  'amq.direct': 'direct',
-  'amq.fanout': 'fanout',
-  'amq.topic': 'topic',
-  'amq.headers': 'headers',
-  'amq.match': 'headers',
-  'amq.rabbitmq.trace': 'topic',
-}).map(([name, type]) => ({ ...BUILT_IN, name, type, internal: name === 'amq.rabbitmq.trace' }));
 
 /** The words of routing keys that all its exchanges together keep apart. */
 const MOST_CENSUS_NODES = 50_000;
@@ -81,6 +69,7 @@ export class VirtualHost implements Counted {
   readonly stored: StoredTopology;
   readonly exchanges = new BytesMap<Exchange>();
   readonly queues = new BytesMap<Queue>();
+  readonly bindings: Bindings;
   readonly router: Router;
   readonly held: Held;
   readonly narrowings: Narrowings;
@@ -91,14 +80,13 @@ export class VirtualHost implements Counted {
   readonly parameters: Catalog<Parameter>;
   /** Those of open connections. */
   readonly sessions = new Set<Session>();
-  /** Its traffic is that of deleted queues alone. */
+  /** Its traffic is only that of queues that have been deleted or have moved. */
   readonly totals = new Totals();
 
   readonly #residents: Residents;
   readonly #settings: Catalog<HostSettings>;
   readonly #surroundings: Surroundings;
   readonly #censusBudget = { left: MOST_CENSUS_NODES };
-  #bindingCount = 0;
   /** These stand for no queue that a client declared, so they count toward no limit. */
   #internalQueues = 0;
   #isServing = false;
@@ -110,6 +98,7 @@ export class VirtualHost implements Counted {
     this.#residents = residents;
     this.stored = new StoredTopology(storage.topology, name, cluster.isShared);
     const findExchange = (exchange: string): Exchange | undefined => this.exchanges.get(exchange);
+    this.bindings = new Bindings(this, clock, (exchange) => this.#uninstallExchange(exchange));
     this.held = new Held(name, cluster.placement);
     this.router = new Router(this.held, findExchange);
     this.narrowings = new Narrowings(this, catalogs, clock);
@@ -131,15 +120,12 @@ export class VirtualHost implements Counted {
       reportReadError: (subject, error) =>
         logger.error({ subject, cause: describeError(error) }, 'cannot read messages'),
     };
-    this.#predeclare();
+    this.#installExchange(createDefaultExchange(this.describe('exchange', ''), this.queues));
+    for (const definition of PREDECLARED) this.#installExchange(this.#createExchange(definition));
   }
 
   get settings(): HostSettings {
     return this.#settings.get('') ?? { limits: {} };
-  }
-
-  get bindingCount(): number {
-    return this.#bindingCount;
   }
 
   get isServing(): boolean {
@@ -169,11 +155,6 @@ export class VirtualHost implements Counted {
   restoreQueue(definition: QueueDefinition, address: LogAddress): void {
     if (definition.isInternal) this.#internalQueues++;
     this.#installQueue(definition, address, definition.exclusive ? STRANGER : undefined);
-  }
-
-  restoreBinding(binding: Binding): void {
-    binding.source.addBinding(binding, this.#surroundings.clock.now());
-    this.#bindingCount++;
   }
 
   /** The journal of a queue, or of an exchange's delayed messages, has come to this node or left it. */
@@ -265,45 +246,8 @@ export class VirtualHost implements Counted {
     );
   }
 
-  /** It has none if either end is missing. */
-  bindingFor({
-    source,
-    destinationType,
-    destination,
-    key,
-    arguments: all,
-  }: BindingDefinition): Binding | undefined {
-    const from = this.exchanges.get(source);
-    const target = (destinationType === 'queue' ? this.queues : this.exchanges).get(destination);
-    return from && target && { source: from, target, key, arguments: all };
-  }
-
-  addBinding(binding: Binding): void {
-    if (binding.source.findBinding(binding) !== undefined) return;
-    checkRoom('bindings', this.#bindingCount, `vhost '${this.name}'`);
-    this.restoreBinding(binding);
-    this.stored.save(binding);
-    this.narrowings.noteBound(binding);
-  }
-
-  /** In one step, with nothing held for the loss: that is for the caller to record. */
-  replaceBindings(lost: readonly Binding[], added: readonly Binding[]): void {
-    checkRoom('bindings', this.#bindingCount + added.length - 1, `vhost '${this.name}'`);
-    for (const binding of added) {
-      if (binding.source.findBinding(binding) !== undefined) continue;
-      this.restoreBinding(binding);
-      this.stored.save(binding);
-    }
-    this.#removeBindings(lost, false);
-  }
-
-  removeBinding(binding: Binding): void {
-    const own = binding.source.findBinding(binding);
-    if (own !== undefined) this.#removeBindings([own]);
-  }
-
   removeExchange(exchange: Exchange): void {
-    this.#removeBindings(this.#uninstallExchange(exchange));
+    this.bindings.remove(this.#uninstallExchange(exchange));
   }
 
   removeQueue(queue: Queue): void {
@@ -311,7 +255,7 @@ export class VirtualHost implements Counted {
     this.queues.delete(queue.name);
     if (queue.definition.isInternal) this.#internalQueues--;
     queue.owner?.exclusiveQueues.delete(queue);
-    this.#removeBindings([...queue.incoming]);
+    this.bindings.remove([...queue.incoming]);
     this.stored.remove(queue);
     queue.close();
     this.topics.noteRemoved(queue);
@@ -335,18 +279,6 @@ export class VirtualHost implements Counted {
     this.#isServing = false;
     for (const queue of this.queues.values()) queue.close();
     for (const exchange of this.exchanges.values()) exchange.delayed?.close();
-  }
-
-  #predeclare(): void {
-    const byQueueName: Matcher = {
-      add: () => {},
-      remove: () => {},
-      match: (_message, key, start, end) => this.queues.find(key, start, end)?.route ?? Route.NOWHERE,
-    };
-    this.#installExchange(
-      new Exchange({ ...BUILT_IN, name: '', type: 'direct' }, this.describe('exchange', ''), byQueueName),
-    );
-    for (const definition of PREDECLARED) this.#installExchange(this.#createExchange(definition));
   }
 
   #createExchange(definition: ExchangeDefinition): Exchange {
@@ -433,21 +365,6 @@ export class VirtualHost implements Counted {
     if (isDue()) this.cluster.editSoon(() => isDue() && this.removeQueue(queue));
   }
 
-  /** An auto-delete exchange goes with its last binding, and takes more bindings with it. */
-  #removeBindings(bindings: Iterable<Binding>, isWatched = true): void {
-    const doomed = new Set(bindings);
-    for (const binding of doomed) {
-      const { source } = binding;
-      source.removeBinding(binding);
-      this.#bindingCount--;
-      this.stored.remove(binding);
-      if (isWatched) this.narrowings.noteUnbound(binding);
-      if (!source.definition.autoDelete || !source.isUnused || this.exchanges.get(source.name) !== source)
-        continue;
-      for (const dangling of this.#uninstallExchange(source)) doomed.add(dangling);
-    }
-  }
-
   #dropLog(address: LogAddress | undefined): void {
     if (address !== undefined) {
       this.#residents.delete(address);
@@ -455,8 +372,4 @@ export class VirtualHost implements Counted {
     }
     this.router.routes.noteDeletion();
   }
-}
-
-export function isLongLived({ durable }: QueueDefinition, type: QueueType): boolean {
-  return type === 'stream' && durable;
 }

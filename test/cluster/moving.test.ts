@@ -85,7 +85,7 @@ test('ten thousand bindings arrive as one change, and followers outlast the trim
   await a.declare('work', 'quorum');
   await a.channel.bindQueue('work', 'amq.topic', '#');
   const seen = new Set();
-  b.broker.storage.topology.onChange(() => queueMicrotask(() => seen.add(b.vhost.bindingCount)));
+  b.broker.storage.topology.onChange(() => queueMicrotask(() => seen.add(b.vhost.bindings.size)));
   const session = a.broker.openSession('guest', '/');
   for (const patterns of [range(10_000, (index) => `key.${index}`), ['key.1'], ['key.2'], ['key.1']]) {
     await rebind(
@@ -94,7 +94,7 @@ test('ten thousand bindings arrive as one change, and followers outlast the trim
       { queue: 'work', exchange: 'amq.topic', patterns, force: true },
       () => {},
     );
-    assert.equal(c.vhost.bindingCount, patterns.length);
+    assert.equal(c.vhost.bindings.size, patterns.length);
   }
   assert.deepEqual(seen, new Set([10_000, 1]));
 

@@ -14,10 +14,11 @@ import {
   type QueueDefinition,
   withDefaultType,
 } from '../arguments/queue-arguments.ts';
+import { PREDECLARED } from '../built-in-exchanges.ts';
 import { Exchange, type ExchangeDefinition } from '../exchange.ts';
 import { checkRoom } from '../limits.ts';
 import { checkNotReserved } from '../session.ts';
-import { isLongLived, PREDECLARED } from '../virtual-host.ts';
+import { isLongLived } from '../stored-topology.ts';
 import type { Entry } from './document.ts';
 import type { Path } from './faults.ts';
 import { at, perKey, type Plan, type PlannedHost, refuseAt } from './plan.ts';
@@ -69,7 +70,7 @@ class Topology {
     this.#counts = {
       exchanges: live?.exchanges.size ?? PREDECLARED.length + 1,
       queues: live?.queues.size ?? 0,
-      bindings: live?.bindingCount ?? 0,
+      bindings: live?.bindings.size ?? 0,
     };
     for (const definition of PREDECLARED) this.#standIn(definition);
   }
@@ -130,14 +131,13 @@ class Topology {
     if (this.#bindings.has(identity)) return;
     this.#bindings.add(identity);
     const definition = { source, destinationType: kind, destination, key, arguments: all };
-    const existing = live?.bindingFor(definition);
-    if (existing?.source.findBinding(existing) !== undefined) return;
+    if (live?.bindings.find(definition) !== undefined) return;
     const standIn = this.#exchange(source);
     standIn?.matcher.add({ target: standIn, key, arguments: all });
     this.#count('bindings');
     this.#plan.steps.push(() => {
-      const vhost = this.#host.get();
-      vhost.addBinding(vhost.bindingFor(definition)!);
+      const { bindings } = this.#host.get();
+      bindings.add(bindings.resolve(definition)!);
     });
   }
 

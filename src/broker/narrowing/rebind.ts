@@ -92,7 +92,7 @@ export async function rebind(
     const [wanted, had] = [new Set(after), new Set(before)];
     const lost = current.filter(({ key }) => !wanted.has(key));
     const added = after.filter((key) => !had.has(key));
-    vhost.replaceBindings(
+    vhost.bindings.replace(
       lost,
       added.map((key) => ({ source: exchange, target: queue, key, arguments: EMPTY_TABLE })),
     );
@@ -166,7 +166,7 @@ function takeStepBack(
   const swept = vhost.held.find({ exchange: exchange.name, queue: queue.name, reason: 'swept' });
   const evicted = narrowing.evictedSince(step) + (swept?.evicted ?? 0);
   const unroutableEnd = narrowing.unroutableEndAt(step);
-  vhost.replaceBindings(
+  vhost.bindings.replace(
     queue.bindingsFrom(exchange).filter(({ key }) => added.has(key)),
     restored,
   );
