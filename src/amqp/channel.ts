@@ -16,11 +16,12 @@ import {
   type MethodName,
 } from '../wire/amqp/methods.ts';
 import { Confirms } from './confirms.ts';
-import { Deliveries, type Taker, type Verdict } from './deliveries.ts';
+import type { ConnectionContext } from './context.ts';
+import { Deliveries, type Verdict } from './deliveries.ts';
 import { DirectReply, REPLY_TO } from './direct-reply.ts';
 import { AmqpError } from './errors.ts';
 import { Incoming } from './incoming.ts';
-import type { Link } from './link.ts';
+import type { Taker } from './taker.ts';
 import { type TopologyMethod, TopologyMethods } from './topology-methods.ts';
 import { Transaction } from './transaction.ts';
 
@@ -42,7 +43,7 @@ export class Channel {
   readonly deliveries: Deliveries;
   /** `closing` while it waits for the client to answer the broker's close. */
   state: 'open' | 'closing' | 'closed' = 'open';
-  readonly #link: Link;
+  readonly #context: ConnectionContext;
   readonly #number: number;
   readonly #incoming: Incoming;
   readonly #topology: TopologyMethods;
@@ -55,13 +56,13 @@ export class Channel {
   #methodId = 0;
   #hasPublished = false;
 
-  constructor(link: Link, number: number) {
-    this.#link = link;
+  constructor(context: ConnectionContext, number: number) {
+    this.#context = context;
     this.#number = number;
-    this.deliveries = new Deliveries(link, number, (error) => this.#fail(error, 0));
-    this.#incoming = new Incoming(link);
-    this.#topology = new TopologyMethods(link.session);
-    this.#reply = new DirectReply(link.session);
+    this.deliveries = new Deliveries(context, number, (error) => this.#fail(error, 0));
+    this.#incoming = new Incoming(context);
+    this.#topology = new TopologyMethods(context.session);
+    this.#reply = new DirectReply(context.session);
   }
 
   /** Never throws or rejects. If it returns a promise, the next frame must wait for that. */
@@ -163,12 +164,12 @@ export class Channel {
       case 'confirm.select':
         if (this.#transaction)
           throw new AmqpError('PRECONDITION_FAILED', 'cannot switch from tx to confirm mode');
-        this.#confirms ??= new Confirms(this.#link, this.#number);
+        this.#confirms ??= new Confirms(this.#context, this.#number);
         return method.noWait ? undefined : this.#send('confirm.select-ok');
       case 'tx.select':
         if (this.#confirms)
           throw new AmqpError('PRECONDITION_FAILED', 'cannot switch from confirm to tx mode');
-        this.#transaction ??= new Transaction(this.#link, this.deliveries);
+        this.#transaction ??= new Transaction(this.#context, this.deliveries);
         return this.#send('tx.select-ok');
       case 'tx.commit':
         return this.#beginCommit();
@@ -198,7 +199,7 @@ export class Channel {
   #publish(): void {
     const incoming = this.#incoming;
     let { message } = incoming;
-    const exchange = this.#link.session.publisher.admit(message);
+    const exchange = this.#context.session.publisher.admit(message);
     this.#hasPublished = true;
     if (message.properties.has(Property.replyTo)) message = this.#reply.address(message);
     if (this.#transaction !== undefined)
@@ -208,8 +209,8 @@ export class Channel {
   }
 
   #route(exchange: Exchange, message: Message, isMandatory: boolean, receipt: Receipt | undefined): void {
-    const outcome = this.#link.session.publisher.route(exchange, message, isMandatory, receipt);
-    if (isMandatory && outcome === 'unroutable') this.#link.sender.returnUnroutable(this.#number, message);
+    const outcome = this.#context.session.publisher.route(exchange, message, isMandatory, receipt);
+    if (isMandatory && outcome === 'unroutable') this.#context.sender.returnUnroutable(this.#number, message);
   }
 
   #answer(tag: number, multiple: boolean, verdict: Verdict): void {
@@ -241,7 +242,7 @@ export class Channel {
   #beginCommit(): void {
     const receipt = new Receipt(true);
     for (const { exchange, message, isMandatory } of this.#openTransaction().commit(receipt)) {
-      message.arrivedAt = this.#link.now;
+      message.arrivedAt = this.#context.now;
       this.#route(exchange, message, isMandatory, receipt);
     }
     this.#committing = this.#answerCommit(receipt)
@@ -262,27 +263,27 @@ export class Channel {
   }
 
   #send<Name extends MethodName>(name: Name, values?: Partial<Arguments<Name>>): void {
-    if (this.state === 'open') this.#link.sender.method(this.#number, name, values);
+    if (this.state === 'open') this.#context.sender.method(this.#number, name, values);
   }
 
   async #sendWhenDurable<Name extends MethodName>(
     name: Name,
     values?: Partial<Arguments<Name>>,
   ): Promise<void> {
-    await this.#link.session.vhost.synced();
+    await this.#context.session.vhost.synced();
     this.#send(name, values);
   }
 
   #takeWhileClosing({ methodId: id }: FrameReader): void {
-    if (id === CLOSE) this.#link.sender.method(this.#number, 'channel.close-ok');
+    if (id === CLOSE) this.#context.sender.method(this.#number, 'channel.close-ok');
     else if (id === CLOSE_OK) this.state = 'closed';
   }
 
   #fail(cause: unknown, failedMethod: number): void {
     const error = AmqpError.from(cause);
-    if (!error.endsOnlyChannel) return this.#link.fail(error, failedMethod);
+    if (!error.endsOnlyChannel) return this.#context.fail(error, failedMethod);
     if (this.state !== 'open') return;
-    this.#link.logger.info({ channel: this.#number, reply: error.message }, 'closing a channel');
+    this.#context.logger.info({ channel: this.#number, reply: error.message }, 'closing a channel');
     this.#send('channel.close', error.closeArguments(failedMethod));
     this.release('fail');
     this.state = 'closing';

@@ -3,12 +3,12 @@ import type { FrameReader } from '../wire/amqp/frame-reader.ts';
 import { METHOD_FRAME } from '../wire/amqp/frames.ts';
 import { decodeMethod, methodId } from '../wire/amqp/methods.ts';
 import { Channel } from './channel.ts';
+import type { ConnectionContext } from './context.ts';
 import { AmqpError } from './errors.ts';
-import type { Link } from './link.ts';
 
 /** The channels of an open connection. */
 export class Channels {
-  readonly #link: Link;
+  readonly #context: ConnectionContext;
   readonly #connections: Connections;
   readonly #channelMax: number;
   readonly #channels = new Map<number, Channel>();
@@ -18,9 +18,9 @@ export class Channels {
   #current: Channel | undefined;
   #wakings = 0;
 
-  constructor(link: Link, channelMax: number, connections: Connections) {
+  constructor(context: ConnectionContext, channelMax: number, connections: Connections) {
     this.#connections = connections;
-    this.#link = link;
+    this.#context = context;
     this.#channelMax = channelMax;
   }
 
@@ -55,7 +55,8 @@ export class Channels {
     if (consuming.length === 0) return;
     const [first] = consuming.splice(this.#wakings++ % consuming.length, 1);
     first.wakeConsumers();
-    if (consuming.length > 0) this.#link.clock.defer(() => consuming.forEach((each) => each.wakeConsumers()));
+    if (consuming.length > 0)
+      this.#context.clock.defer(() => consuming.forEach((each) => each.wakeConsumers()));
   }
 
   release(verdict: 'requeue' | 'fail'): void {
@@ -68,7 +69,7 @@ export class Channels {
   }
 
   #remove(number: number): void {
-    if (this.#channels.delete(number)) this.#connections.removeChannel(this.#link.session.user);
+    if (this.#channels.delete(number)) this.#connections.removeChannel(this.#context.session.user);
   }
 
   #open({ type, channel: number, bytes, start, end }: FrameReader): void {
@@ -78,7 +79,7 @@ export class Channels {
     // The answer to a close that crossed the client's own.
     if (name === 'channel.close-ok') return;
     if (name !== 'channel.open')
-      return this.#link.fail(new AmqpError('CHANNEL_ERROR', "expected 'channel.open'"), methodId(name));
+      return this.#context.fail(new AmqpError('CHANNEL_ERROR', "expected 'channel.open'"), methodId(name));
     const { size } = this.#channels;
     if (size >= this.#channelMax) {
       throw new AmqpError(
@@ -86,8 +87,8 @@ export class Channels {
         `number of channels opened (${size}) has reached the negotiated channel_max (${this.#channelMax})`,
       );
     }
-    this.#connections.addChannel(this.#link.session.user);
-    this.#channels.set(number, new Channel(this.#link, number));
-    this.#link.sender.method(number, 'channel.open-ok');
+    this.#connections.addChannel(this.#context.session.user);
+    this.#channels.set(number, new Channel(this.#context, number));
+    this.#context.sender.method(number, 'channel.open-ok');
   }
 }

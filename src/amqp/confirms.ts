@@ -1,19 +1,19 @@
 import { Receipt } from '../storage/destination.ts';
 import { InOrder } from '../support/in-order.ts';
-import type { Link } from './link.ts';
+import type { ConnectionContext } from './context.ts';
 
 /** A channel's publisher confirms. They go out in order, one frame and one promise for each batch. */
 export class Confirms {
   /** Pass it with each publish, and then call `count`. Its mark is how many came before. */
   readonly receipt = new Receipt(true);
-  readonly #link: Link;
+  readonly #context: ConnectionContext;
   readonly #channel: number;
   #batched = 0;
   #answered = 0;
-  readonly #batches = new InOrder((error) => this.#link.fail(error, 0));
+  readonly #batches = new InOrder((error) => this.#context.fail(error, 0));
 
-  constructor(link: Link, channel: number) {
-    this.#link = link;
+  constructor(context: ConnectionContext, channel: number) {
+    this.#context = context;
     this.#channel = channel;
   }
 
@@ -27,7 +27,7 @@ export class Confirms {
 
   endBatch(): void {
     if (this.#batched === this.receipt.mark) return;
-    const { intake } = this.#link.session.publisher;
+    const { intake } = this.#context.session.publisher;
     const count = this.receipt.mark - this.#batched;
     intake.publish_confirm += count;
     const upTo = (this.#batched = this.receipt.mark);
@@ -50,7 +50,10 @@ export class Confirms {
 
   #answer(name: 'basic.ack' | 'basic.nack', upTo: number): void {
     if (upTo === this.#answered) return;
-    this.#link.sender.method(this.#channel, name, { deliveryTag: upTo, multiple: upTo > this.#answered + 1 });
+    this.#context.sender.method(this.#channel, name, {
+      deliveryTag: upTo,
+      multiple: upTo > this.#answered + 1,
+    });
     this.#answered = upTo;
   }
 }

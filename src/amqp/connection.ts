@@ -3,16 +3,22 @@ import { MalformedError } from '../support/errors.ts';
 import { type Logger, withFields } from '../support/logger.ts';
 import { originOf } from '../wire/addresses.ts';
 import { FrameReader } from '../wire/amqp/frame-reader.ts';
-import { BODY_FRAME, HEARTBEAT_FRAME, METHOD_FRAME, PROTOCOL_HEADER } from '../wire/amqp/frames.ts';
+import {
+  BODY_FRAME,
+  HEARTBEAT_FRAME,
+  LARGEST_FRAME,
+  METHOD_FRAME,
+  PROTOCOL_HEADER,
+} from '../wire/amqp/frames.ts';
 import { decodeMethod, methodId } from '../wire/amqp/methods.ts';
 import { Heartbeat } from '../wire/heartbeat.ts';
 import type { Line, Peer } from '../wire/line.ts';
 import { LARGEST_LOGIN_BYTES, LOGIN_TIMEOUT_MS } from '../wire/login-limits.ts';
 import { PUBLISH } from './channel.ts';
 import { Channels } from './channels.ts';
+import type { ConnectionContext } from './context.ts';
 import { AmqpError } from './errors.ts';
-import { Handshake, LARGEST_FRAME, SilentRefusal } from './handshake.ts';
-import type { Link } from './link.ts';
+import { Handshake, SilentRefusal } from './handshake.ts';
 import { Opened } from './opened.ts';
 import { Sender } from './sender.ts';
 
@@ -30,7 +36,7 @@ export class Connection implements Peer {
   readonly #sender: Sender;
   readonly #handshake: Handshake;
   #opened: Opened | undefined;
-  #link: Link | undefined;
+  #context: ConnectionContext | undefined;
   #channels: Channels | undefined;
   #heartbeat: Heartbeat | undefined;
 
@@ -81,7 +87,7 @@ export class Connection implements Peer {
   };
 
   #readOn(): void {
-    if (this.#link !== undefined) this.#link.now = this.#broker.clock.now();
+    if (this.#context !== undefined) this.#context.now = this.#broker.clock.now();
     for (let isDone = false; !isDone;) {
       try {
         this.#takeFrames();
@@ -189,7 +195,7 @@ export class Connection implements Peer {
     this.#state = 'open';
     // RabbitMQ lets a payload be as large as the whole frame should be, and some clients rely on that.
     this.#frames.maxPayloadSize = this.#sender.frameMax = handshake.frameMax;
-    this.#link = {
+    this.#context = {
       session: this.#opened.session,
       sender: this.#sender,
       clock,
@@ -200,7 +206,7 @@ export class Connection implements Peer {
       uncommittedBytes: 0,
       fail: (error, id) => this.#fail(error, id),
     };
-    this.#channels = new Channels(this.#link, handshake.channelMax, connections);
+    this.#channels = new Channels(this.#context, handshake.channelMax, connections);
     if (handshake.heartbeatSeconds === 0) return;
     this.#heartbeat = new Heartbeat({
       seconds: handshake.heartbeatSeconds,

@@ -1,4 +1,4 @@
-import type { ChannelInfo, ConsumerInfo } from '../broker/connections.ts';
+import type { ChannelInfo } from '../broker/connections.ts';
 import type { ConsumeRequest, Queue } from '../broker/queues/queue.ts';
 import type { ConsumerHandle, Delivery, Recipient } from '../delivery/consumer.ts';
 import { EMPTY_TABLE, Field, type FieldTable } from '../message/field-table.ts';
@@ -6,8 +6,9 @@ import { ByteWriter } from '../support/byte-writer.ts';
 import { Wakeup } from '../support/clock.ts';
 import { MovedError } from '../support/errors.ts';
 import { headersFor } from './added-headers.ts';
+import type { ConnectionContext } from './context.ts';
 import { AmqpError } from './errors.ts';
-import type { Link } from './link.ts';
+import { Taker } from './taker.ts';
 import { Unacked, type UnackedEntry } from './unacked.ts';
 
 /** Checking for timeouts looks at every unacked delivery, so it is not done more often than this. */
@@ -16,31 +17,6 @@ const MOST_CONSUMERS = 65_536;
 
 /** A client's answer to a delivery. `fail` requeues it too, but counts toward the delivery limit. */
 export type Verdict = 'ack' | 'requeue' | 'fail' | 'reject';
-
-/** Whom an unacked delivery went to: a consumer with its tag, or a `basic.get`. */
-export class Taker {
-  readonly tag: string | undefined;
-  readonly timeoutMs: number;
-  /** A consumer has a new taker each time that its queue moves. They all have this in common. */
-  readonly lineage: symbol;
-  /** Unset until it has begun, and in the stand-in for one whose time ran out. */
-  consumer: ConsumerHandle | undefined;
-  /** A consumer's, once it has begun. */
-  info: ConsumerInfo | undefined;
-  releaseGrant: (() => void) | undefined;
-  /** In a stream, the offset after the furthest that it has been sent. */
-  nextOffset = 0;
-  /** Set if it was cancelled only because its queue moved. */
-  rejoin: (() => void) | undefined;
-
-  constructor(tag: string | undefined, timeoutMs: number, earlier?: Taker) {
-    this.lineage = earlier?.lineage ?? Symbol();
-    this.info = earlier?.info;
-    this.releaseGrant = earlier?.releaseGrant;
-    this.tag = tag;
-    this.timeoutMs = timeoutMs;
-  }
-}
 
 /** Holds the tag of a delivery that timed out, so that a late answer is harmless. */
 const LAPSED = new Taker(undefined, Infinity);
@@ -55,7 +31,7 @@ export interface ConsumeOptions {
 /** What flows from the broker on one channel: its consumers, its gets, and the deliveries not yet answered. */
 export class Deliveries {
   readonly unacked = new Unacked<Taker>();
-  readonly #link: Link;
+  readonly #context: ConnectionContext;
   readonly #channel: number;
   readonly #failChannel: (error: unknown) => void;
   readonly #consumers = new Map<string, Taker>();
@@ -67,11 +43,11 @@ export class Deliveries {
   #sharedCount = 0;
   #isClosed = false;
 
-  constructor(link: Link, channel: number, failChannel: (error: unknown) => void) {
-    this.#link = link;
+  constructor(context: ConnectionContext, channel: number, failChannel: (error: unknown) => void) {
+    this.#context = context;
     this.#channel = channel;
     this.#failChannel = failChannel;
-    this.#timeouts = new Wakeup(link.clock, () => this.#lapseOverdue());
+    this.#timeouts = new Wakeup(context.clock, () => this.#lapseOverdue());
   }
 
   get hasConsumers(): boolean {
@@ -107,7 +83,7 @@ export class Deliveries {
   /** `onStart` is called before the first delivery. */
   async consume(queue: Queue, options: ConsumeOptions, onStart: () => void): Promise<void> {
     const { tag, noAck } = options;
-    const { session } = this.#link;
+    const { session } = this.#context;
     const taker = new Taker(tag, queue.consumerTimeoutMs(options.arguments));
     const request = {
       name: tag,
@@ -145,7 +121,7 @@ export class Deliveries {
 
   /** Sends `get-ok` with the message, or `get-empty`. */
   async get(queue: Queue, noAck: boolean): Promise<void> {
-    const { sender } = this.#link;
+    const { sender } = this.#context;
     const taker = new Taker(undefined, queue.consumerTimeoutMs(EMPTY_TABLE));
     const recipient: Recipient = {
       hasRoom: () => !this.#isClosed,
@@ -200,7 +176,7 @@ export class Deliveries {
 
   /** Nothing is delivered before `#begin`. */
   async #attach(queue: Queue, taker: Taker, request: ConsumeRequest): Promise<ConsumerHandle> {
-    const { sender } = this.#link;
+    const { sender } = this.#context;
     const { autoAck } = request;
     const encodedTag = new ByteWriter().shortText(request.name).view();
     const isStream = queue.type === 'stream';
@@ -225,7 +201,7 @@ export class Deliveries {
       },
       cancelled: (_consumer, error) => {
         if (error instanceof MovedError) taker.rejoin = () => void this.#rejoin(queue, taker, request);
-        else if (error !== undefined) return this.#link.fail(error, 0);
+        else if (error !== undefined) return this.#context.fail(error, 0);
         this.#noteCancelled(taker);
       },
     };
@@ -282,12 +258,12 @@ export class Deliveries {
     const { tag } = taker;
     if (tag === undefined || this.#consumers.get(tag) !== taker) return;
     this.cancel(tag);
-    if (this.#link.takesCancelNotices)
-      this.#link.sender.method(this.#channel, 'basic.cancel', { consumerTag: tag, noWait: true });
+    if (this.#context.takesCancelNotices)
+      this.#context.sender.method(this.#channel, 'basic.cancel', { consumerTag: tag, noWait: true });
   }
 
   #lapseOverdue(): void {
-    const now = this.#link.clock.now();
+    const now = this.#context.clock.now();
     const late = new Set<Taker>();
     const next = this.unacked.lapseOverdue(now, (taker, offset) => {
       late.add(taker);
@@ -296,7 +272,7 @@ export class Deliveries {
     });
     this.#timeouts.at(Math.max(next, now + TIMEOUT_GRAIN_MS));
     for (const taker of late) {
-      if (taker.tag !== undefined && this.#link.takesCancelNotices) this.#endConsumer(taker);
+      if (taker.tag !== undefined && this.#context.takesCancelNotices) this.#endConsumer(taker);
       else {
         const detail = `delivery acknowledgement on channel ${this.#channel} timed out. Timeout value used: ${taker.timeoutMs} ms`;
         return this.#failChannel(new AmqpError('PRECONDITION_FAILED', detail));

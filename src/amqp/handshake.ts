@@ -11,12 +11,11 @@ import {
 } from '../message/field-table.ts';
 import { describeError, RefusedError } from '../support/errors.ts';
 import { VERSION } from '../support/version.ts';
+import { LARGEST_FRAME, SMALLEST_FRAME_MAX } from '../wire/amqp/frames.ts';
 import type { Method } from '../wire/amqp/methods.ts';
 import { AmqpError } from './errors.ts';
 import type { Sender } from './sender.ts';
 
-export const LARGEST_FRAME = 131_072;
-const SMALLEST_FRAME_MAX = 4096;
 const MOST_CHANNELS = 2047;
 const PROPOSED_HEARTBEAT_SECONDS = 60;
 

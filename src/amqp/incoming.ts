@@ -10,8 +10,8 @@ import {
   HEADER_FRAME,
   METHOD_FRAME,
 } from '../wire/amqp/frames.ts';
+import type { ConnectionContext } from './context.ts';
 import { AmqpError } from './errors.ts';
-import type { Link } from './link.ts';
 
 /** On top of one message of the largest size. */
 const MOST_UNCOMMITTED_BYTES = 256 << 20;
@@ -19,12 +19,12 @@ const MOST_UNCOMMITTED_BYTES = 256 << 20;
 const BODY_GROWTH = 10;
 
 /** Counts bytes toward the limit on what one connection has sent and the broker cannot store yet. */
-export function holdBytes(link: Link, bytes: number): void {
-  if (link.uncommittedBytes + bytes > MOST_UNCOMMITTED_BYTES + link.maxMessageSize) {
+export function holdBytes(context: ConnectionContext, bytes: number): void {
+  if (context.uncommittedBytes + bytes > MOST_UNCOMMITTED_BYTES + context.maxMessageSize) {
     const detail = `open transactions and unfinished messages on one connection exceed ${MOST_UNCOMMITTED_BYTES} bytes`;
     throw new AmqpError('PRECONDITION_FAILED', detail);
   }
-  link.uncommittedBytes += bytes;
+  context.uncommittedBytes += bytes;
 }
 
 /** Puts a channel's published message together from its frames, copying only a body that comes in several. */
@@ -33,15 +33,15 @@ export class Incoming {
   isMandatory = false;
   /** The type of frame that must come next on the channel. */
   expected = METHOD_FRAME;
-  readonly #link: Link;
+  readonly #context: ConnectionContext;
   #pointsAtInput = false;
   #bodySize = 0;
   /** Where a body that comes in several frames is put together, and how much of it has come. */
   #parts = NO_BYTES;
   #partsSize = 0;
 
-  constructor(link: Link) {
-    this.#link = link;
+  constructor(context: ConnectionContext) {
+    this.#context = context;
   }
 
   /** Takes the payload of a `basic.publish`: the method's id, two reserved bytes, the address and the flags. */
@@ -68,7 +68,7 @@ export class Incoming {
       );
     }
     const { message } = this;
-    const { maxMessageSize } = this.#link;
+    const { maxMessageSize } = this.#context;
     const size = getU64(bytes, start + 4);
     if (size > maxMessageSize) {
       throw new AmqpError(
@@ -89,7 +89,7 @@ export class Incoming {
     if (this.#partsSize === 0 && end - start === this.#bodySize) return this.#finish(bytes, start, end);
     const size = this.#partsSize + end - start;
     if (size > this.#bodySize) throw new MalformedError('content body frame exceeds remaining content size');
-    holdBytes(this.#link, end - start);
+    holdBytes(this.#context, end - start);
     if (size > this.#parts.length)
       this.#moveParts(borrowBuffer(Math.min(this.#bodySize, BODY_GROWTH * size)));
     this.#partsSize += bytes.copy(this.#parts, this.#partsSize, start, end);
@@ -111,7 +111,7 @@ export class Incoming {
   }
 
   dropParts(): void {
-    this.#link.uncommittedBytes -= this.#partsSize;
+    this.#context.uncommittedBytes -= this.#partsSize;
     this.#partsSize = 0;
   }
 
@@ -123,7 +123,7 @@ export class Incoming {
 
   #finish(bytes: Buffer, start: number, end: number): boolean {
     this.message.pointBody(bytes, start, end);
-    this.message.arrivedAt = this.#link.now;
+    this.message.arrivedAt = this.#context.now;
     this.expected = METHOD_FRAME;
     return true;
   }

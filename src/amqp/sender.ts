@@ -8,7 +8,7 @@ import {
   FRAME_END,
   FRAME_OVERHEAD,
   HEADER_FRAME,
-  HEARTBEAT_FRAME,
+  HEARTBEAT,
   METHOD_FRAME,
   putFramePrefix,
 } from '../wire/amqp/frames.ts';
@@ -20,7 +20,6 @@ const DELIVER = methodId('basic.deliver');
 const GET_OK = methodId('basic.get-ok');
 const RETURN = methodId('basic.return');
 const NO_ROUTE = new ByteWriter().u16(312).shortText('NO_ROUTE').view();
-const HEARTBEAT = Buffer.of(HEARTBEAT_FRAME, 0, 0, 0, 0, 0, 0, FRAME_END);
 const WITHOUT_BCC = new Map([['BCC', undefined]]);
 
 /** Writes one connection's frames. A message's address and properties go out as the bytes that they came in. */

@@ -1,9 +1,10 @@
 import type { Exchange } from '../broker/exchange.ts';
 import type { Message } from '../message/message.ts';
 import type { Receipt } from '../storage/destination.ts';
-import type { Deliveries, Taker, Verdict } from './deliveries.ts';
+import type { ConnectionContext } from './context.ts';
+import type { Deliveries, Verdict } from './deliveries.ts';
 import { holdBytes } from './incoming.ts';
-import type { Link } from './link.ts';
+import type { Taker } from './taker.ts';
 import type { UnackedEntry } from './unacked.ts';
 
 /** What keeping a message costs beyond its own bytes. */
@@ -17,14 +18,14 @@ export interface Publish {
 
 /** The publishes and answers of a transactional channel since its last commit. */
 export class Transaction {
-  readonly #link: Link;
+  readonly #context: ConnectionContext;
   readonly #deliveries: Deliveries;
   #publishes: Publish[] = [];
   #answers: (UnackedEntry<Taker> & { verdict: Verdict })[] = [];
   #heldBytes = 0;
 
-  constructor(link: Link, deliveries: Deliveries) {
-    this.#link = link;
+  constructor(context: ConnectionContext, deliveries: Deliveries) {
+    this.#context = context;
     this.#deliveries = deliveries;
   }
 
@@ -34,7 +35,7 @@ export class Transaction {
 
   addPublish(exchange: Exchange, message: Message, isMandatory: boolean): void {
     const bytes = BYTES_PER_PUBLISH + message.storedSize;
-    holdBytes(this.#link, bytes);
+    holdBytes(this.#context, bytes);
     this.#heldBytes += bytes;
     this.#publishes.push({ exchange, message: message.copy().ownBytes(), isMandatory });
   }
@@ -48,7 +49,7 @@ export class Transaction {
   /** Settles the answers, and returns the publishes for the caller to make in the same turn. */
   commit(receipt: Receipt): Publish[] {
     const publishes = this.#publishes;
-    const { rights } = this.#link.session;
+    const { rights } = this.#context.session;
     // The user's rights may have changed since it published.
     for (const { exchange, message } of publishes) {
       if (rights.checkPublish(exchange)) rights.checkKeysOf(message, exchange);
@@ -68,7 +69,7 @@ export class Transaction {
   }
 
   #reset(): void {
-    this.#link.uncommittedBytes -= this.#heldBytes;
+    this.#context.uncommittedBytes -= this.#heldBytes;
     this.#heldBytes = 0;
     this.#publishes = [];
     this.#answers = [];

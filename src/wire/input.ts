@@ -9,30 +9,31 @@ export class Input {
   bytes: Buffer = NO_BYTES;
   position = 0;
   end = 0;
-  #isBorrowed = false;
+  /** `bytes` is a read's own buffer, and not one from the pool. */
+  #isInPlace = false;
 
   get size(): number {
     return this.end - this.position;
   }
 
-  /** The buffer is only borrowed. Call `keep` before it is used again. */
+  /** The buffer stays the caller's. Call `keep` before it is used again. */
   push(read: Buffer, length = read.length): void {
     if (this.size === 0) {
       this.#letGoOf(this.bytes);
       this.bytes = read;
       this.position = 0;
       this.end = length;
-      this.#isBorrowed = true;
+      this.#isInPlace = true;
     } else {
-      if (this.#isBorrowed || this.end + length > this.bytes.length) this.#moveToFront(length);
+      if (this.#isInPlace || this.end + length > this.bytes.length) this.#moveToFront(length);
       this.end += read.copy(this.bytes, this.end, 0, length);
     }
   }
 
-  /** Copies what is still unread out of a borrowed buffer. With nothing unread it holds no memory. */
+  /** Copies what is still unread out of a read's own buffer. With nothing unread it holds no memory. */
   keep(): void {
     if (this.size === 0) this.push(NO_BYTES);
-    else if (this.#isBorrowed) this.#moveToFront(0);
+    else if (this.#isInPlace) this.#moveToFront(0);
   }
 
   /** Takes so many bytes, once they have arrived. */
@@ -42,14 +43,14 @@ export class Input {
 
   #moveToFront(room: number): void {
     const { bytes, size } = this;
-    if (this.#isBorrowed || 2 * size + room > bytes.length) this.bytes = borrowBuffer(2 * size + room + 4096);
+    if (this.#isInPlace || 2 * size + room > bytes.length) this.bytes = borrowBuffer(2 * size + room + 4096);
     this.end = bytes.copy(this.bytes, 0, this.position, this.end);
     if (bytes !== this.bytes) this.#letGoOf(bytes);
     this.position = 0;
-    this.#isBorrowed = false;
+    this.#isInPlace = false;
   }
 
   #letGoOf(bytes: Buffer): void {
-    if (!this.#isBorrowed) giveBack(bytes);
+    if (!this.#isInPlace) giveBack(bytes);
   }
 }

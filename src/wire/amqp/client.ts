@@ -11,11 +11,16 @@ import { Input } from '../input.ts';
 import { Outbox } from '../outbox.ts';
 import { type Dial, dialOf } from './dial.ts';
 import { FrameReader } from './frame-reader.ts';
-import { beginFrame, endFrame, HEARTBEAT_FRAME, METHOD_FRAME, PROTOCOL_HEADER } from './frames.ts';
+import {
+  HEARTBEAT,
+  HEARTBEAT_FRAME,
+  LARGEST_FRAME,
+  METHOD_FRAME,
+  PROTOCOL_HEADER,
+  SMALLEST_FRAME_MAX,
+} from './frames.ts';
 import { type Arguments, decodeMethod, type Method, type MethodName, writeMethod } from './methods.ts';
 
-const FRAME_MAX = 128 * 1024;
-const SMALLEST_FRAME_MAX = 4096;
 const HANDSHAKE_TIMEOUT_MS = 10_000;
 
 const CAPABILITIES = Field.table(
@@ -105,7 +110,7 @@ export class ClientChannel {
 
 export class AmqpClient {
   /** The largest frame that may be written, as negotiated. */
-  frameMax = FRAME_MAX;
+  frameMax = LARGEST_FRAME;
   serverProperties = EMPTY_TABLE;
   /** Why the broker has stopped taking messages, while it has. */
   blockedBy: string | undefined;
@@ -116,7 +121,7 @@ export class AmqpClient {
   readonly #address: string;
   readonly #socket: Duplex;
   readonly #input = new Input();
-  readonly #frames = new FrameReader(this.#input, FRAME_MAX);
+  readonly #frames = new FrameReader(this.#input, LARGEST_FRAME);
   readonly #control = new ClientChannel(this, 0, () => {});
   /** By id. A closed channel leaves a gap for the next one. */
   readonly #channels: (ClientChannel | undefined)[] = [this.#control];
@@ -201,7 +206,7 @@ export class AmqpClient {
     });
     const offer = await control.expect('connection.tune');
     const heartbeat = Number(query.heartbeat ?? this.#options.heartbeat ?? offer.heartbeat);
-    this.frameMax = Math.max(SMALLEST_FRAME_MAX, Math.min(offer.frameMax || FRAME_MAX, FRAME_MAX));
+    this.frameMax = Math.max(SMALLEST_FRAME_MAX, Math.min(offer.frameMax || LARGEST_FRAME, LARGEST_FRAME));
     control.send('connection.tune-ok', { channelMax: offer.channelMax, frameMax: this.frameMax, heartbeat });
     await control.call('connection.open', { virtualHost: vhost });
     if (this.#state === 'closed') throw new Error(`${this.#address} closed the connection as it opened`);
@@ -211,11 +216,9 @@ export class AmqpClient {
   }
 
   #keepAlive(seconds: number): void {
-    const beat = new ByteWriter();
-    endFrame(beat, beginFrame(beat, HEARTBEAT_FRAME, 0));
     this.#heartbeat = new Heartbeat({
       seconds,
-      beat: () => this.write(beat.view()),
+      beat: () => this.write(HEARTBEAT),
       isListening: () => !this.#socket.isPaused(),
       onSilence: () => this.#lose('its heartbeats stopped'),
     });

@@ -13,6 +13,12 @@ export const FRAME_END = 0xce;
 export const FRAME_PREFIX_SIZE = 7;
 export const FRAME_OVERHEAD = FRAME_PREFIX_SIZE + 1;
 
+/** The range in which two peers may agree on the largest frame. */
+export const SMALLEST_FRAME_MAX = 4096;
+export const LARGEST_FRAME = 131_072;
+
+export const HEARTBEAT: Buffer = Buffer.of(HEARTBEAT_FRAME, 0, 0, 0, 0, 0, 0, FRAME_END);
+
 export const BASIC_CLASS = 60;
 /** A header frame's class, weight and body size, which come before the properties. */
 export const CONTENT_PREFIX_SIZE = 12;

@@ -4,7 +4,7 @@ import type { Logger } from '../support/logger.ts';
 import type { Sender } from './sender.ts';
 
 /** What a channel needs of its connection. */
-export interface Link {
+export interface ConnectionContext {
   readonly session: Session;
   readonly sender: Sender;
   readonly clock: Clock;
