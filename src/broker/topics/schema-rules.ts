@@ -13,7 +13,7 @@ const LONGEST_CHECK_MS = 1000;
 const RUN = new Script('work()');
 const sandbox = createContext();
 
-interface Verdict {
+export interface Verdict {
   readonly version?: number;
   readonly fault?: string;
 }

@@ -1,6 +1,7 @@
 import { RefusedError } from '../../support/errors.ts';
 import type { Catalog } from '../catalog.ts';
 import type { Cluster } from '../cluster.ts';
+import type { Verdict } from './schema-rules.ts';
 import type { TopicName } from './topic-name.ts';
 
 const LARGEST_SCHEMA_BYTES = 1 << 20;
@@ -69,24 +70,15 @@ export class Schemas {
 
   /** Returns the schema's version, which is a new one if it may follow the latest. */
   async register(topic: TopicName, schema: Schema, now: number): Promise<number> {
-    return (await this.#vet(topic, schema)) ?? this.#cluster.edit(() => this.#add(topic, schema, now));
-  }
-
-  /** The history may have grown while this node waited for its turn to edit. */
-  async #add(topic: TopicName, schema: Schema, now: number): Promise<number> {
-    const known = await this.#vet(topic, schema);
-    if (known !== undefined) return known;
-    const version = this.historyOf(topic).length;
-    if (version >= MOST_VERSIONS)
-      throw incompatible(topic, `the topic has reached its limit of ${MOST_VERSIONS} versions`);
-    this.#catalog.set(keyOf(topic, version), { ...schema, version, time: now });
-    return version;
+    const vet = await this.#vetterOf(topic, schema);
+    // The history may grow while this node waits for its turn to edit, but not between the verdict and the change.
+    return vet() ?? this.#cluster.edit(() => vet() ?? this.#append(topic, schema, now));
   }
 
   /** Throws unless a consumer with this schema can read the topic. It gives its schema to a topic that has none. */
   async admitConsumer(topic: TopicName, schema: Schema, now: number): Promise<void> {
     if (this.historyOf(topic).length === 0) await this.register(topic, schema, now);
-    else await this.#vet(topic, schema);
+    else (await this.#vetterOf(topic, schema))();
   }
 
   /** The streams and partitioned topics that have a schema. */
@@ -103,8 +95,19 @@ export class Schemas {
     for (const { version } of this.historyOf(topic)) this.#catalog.delete(keyOf(topic, version));
   }
 
-  /** Throws unless the schema is compatible. Returns its version if it has one already. */
-  async #vet(topic: TopicName, schema: Schema): Promise<number | undefined> {
+  #append(topic: TopicName, schema: Schema, now: number): number {
+    const version = this.historyOf(topic).length;
+    if (version >= MOST_VERSIONS)
+      throw incompatible(topic, `the topic has reached its limit of ${MOST_VERSIONS} versions`);
+    this.#catalog.set(keyOf(topic, version), { ...schema, version, time: now });
+    return version;
+  }
+
+  /**
+   * Resolves with a check that throws unless the schema is compatible at that moment, and returns its version if it has
+   * one already. Judging can take long, so it is repeated only if the history or the rule has changed.
+   */
+  async #vetterOf(topic: TopicName, schema: Schema): Promise<() => number | undefined> {
     const size =
       Buffer.byteLength(schema.data, 'base64') +
       JSON.stringify(schema.properties).length +
@@ -112,9 +115,16 @@ export class Schemas {
     if (size > LARGEST_SCHEMA_BYTES)
       throw incompatible(topic, `it is larger than ${LARGEST_SCHEMA_BYTES} bytes`);
     const { judgeSchema } = await import('./schema-rules.ts');
-    const { version, fault } = judgeSchema(schema, this.historyOf(topic), this.#compatibilityOf(topic));
-    if (fault !== undefined) throw incompatible(topic, fault);
-    return version;
+    let judged: { latest: StoredSchema | undefined; rule: Compatibility; verdict: Verdict } | undefined;
+    return () => {
+      const [history, rule] = [this.historyOf(topic), this.#compatibilityOf(topic)];
+      const latest = history.at(-1);
+      if (judged?.rule !== rule || judged.latest !== latest)
+        judged = { latest, rule, verdict: judgeSchema(schema, history, rule) };
+      const { version, fault } = judged.verdict;
+      if (fault !== undefined) throw incompatible(topic, fault);
+      return version;
+    };
   }
 }
 
