@@ -50,24 +50,30 @@ export class Bindings {
 
   add(binding: Binding): void {
     if (binding.source.findBinding(binding) !== undefined) return;
-    this.replace([], [binding]);
+    this.#checkRoomFor(1);
+    this.#store(binding);
     this.#vhost.narrowings.noteBound(binding);
   }
 
   /** In one step, with nothing held for the loss: that is for the caller to record. */
   replace(lost: readonly Binding[], added: readonly Binding[]): void {
-    checkRoom('bindings', this.#size + added.length - 1, `vhost '${this.#vhost.name}'`);
-    for (const binding of added) {
-      if (binding.source.findBinding(binding) !== undefined) continue;
-      this.restore(binding);
-      this.#vhost.stored.save(binding);
-    }
+    this.#checkRoomFor(added.length);
+    for (const binding of added) if (binding.source.findBinding(binding) === undefined) this.#store(binding);
     this.#remove(lost, false);
   }
 
   /** For bindings that have been made. What a queue misses by their loss may be held. */
   remove(bindings: Iterable<Binding>): void {
     this.#remove(bindings, true);
+  }
+
+  #checkRoomFor(count: number): void {
+    checkRoom('bindings', this.#size + count - 1, `vhost '${this.#vhost.name}'`);
+  }
+
+  #store(binding: Binding): void {
+    this.restore(binding);
+    this.#vhost.stored.save(binding);
   }
 
   /** An auto-delete exchange goes with its last binding, and takes more bindings with it. */

@@ -1,7 +1,7 @@
 // What the API, the metrics and the doctor know of shovels and federation links, which run above the broker.
 
 /** A `blocked` link is connected, but its destination does not take all that it is sent. */
-export const LINK_STATES = ['starting', 'running', 'blocked', 'terminated'] as const;
+type LinkState = 'starting' | 'running' | 'blocked' | 'terminated';
 
 /** What a link takes from, or gives to. */
 export interface LinkAddress {
@@ -22,7 +22,7 @@ export interface LinkStatus {
   /** Each URI is the one in use, without its secrets. */
   readonly source: LinkAddress & { readonly uri: string };
   readonly destination: LinkAddress & { readonly uri: string };
-  readonly state: (typeof LINK_STATES)[number];
+  readonly state: LinkState;
   /** When it came into that state. */
   readonly since: number;
   /** Why it is blocked or terminated. */

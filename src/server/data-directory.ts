@@ -37,7 +37,7 @@ export function lockForReading(directory: string): () => void {
  * Makes the directory if need be and locks it. The lock is the kernel's, so it ends with the process however that
  * ends. Returns a function that gives it up.
  */
-export async function lockDataDirectory(directory: string): Promise<() => void> {
+async function lockDataDirectory(directory: string): Promise<() => void> {
   checkIsNoUnfinishedCopy(directory);
   const path = join(directory, LOCK);
   let descriptor: number;

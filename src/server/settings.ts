@@ -2,7 +2,7 @@ import { totalmem } from 'node:os';
 import { parseAge } from '../broker/arguments/checks.ts';
 import { UsageError } from '../support/errors.ts';
 
-export const LOG_LEVELS = ['debug', 'info', 'warn', 'error', 'silent'] as const;
+const LOG_LEVELS = ['debug', 'info', 'warn', 'error', 'silent'] as const;
 const LARGEST_MESSAGE_SIZE = 512 << 20;
 
 export interface Settings {

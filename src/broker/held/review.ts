@@ -106,7 +106,7 @@ export async function replayHeld(
 }
 
 /** The bins that the user may see. Naming an exchange that the user may not read is refused. */
-export function binsFor({ vhost, rights }: Session, filter: HeldFilter): Bin[] {
+function binsFor({ vhost, rights }: Session, filter: HeldFilter): Bin[] {
   if (filter.exchange !== undefined) rights.check('read', 'exchange', filter.exchange);
   return vhost.held.bins.filter(({ exchange, reason, queue }) => {
     const isNamed =

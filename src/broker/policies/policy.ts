@@ -33,7 +33,7 @@ const WITHOUT_EFFECT: [RegExp, string][] = [
     /^ha-(mode|params|sync-mode|sync-batch-size|promote-on-(shutdown|failure))$/,
     'classic queues are not mirrored',
   ],
-  [/^target-group-size$/, 'there is one node'],
+  [/^target-group-size$/, 'a queue does not choose how many replicas it has'],
 ];
 
 /** Of an argument and a policy that both set one of these, the lower holds. For the rest the argument usually does. */
