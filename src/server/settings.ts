@@ -218,9 +218,17 @@ export function parseSetting(name: keyof Settings, value: unknown, source: strin
 }
 
 /** A broker that was meant to be in a cluster must not start on its own in silence. */
-export function checkTogether({ nats, node, natsMonitor, natsCreds, natsCa, natsCert }: Settings): void {
+export function checkTogether({
+  nats,
+  node,
+  natsMonitor,
+  natsCreds,
+  natsCa,
+  natsCert,
+  natsKey,
+}: Settings): void {
   if (nats !== undefined && node === undefined)
     throw new UsageError('--nats needs --node, the name of this node');
-  if (nats === undefined && (node ?? natsMonitor ?? natsCreds ?? natsCa ?? natsCert) !== undefined)
+  if (nats === undefined && (node ?? natsMonitor ?? natsCreds ?? natsCa ?? natsCert ?? natsKey) !== undefined)
     throw new UsageError('--node and the --nats-* settings need --nats, the servers of the cluster');
 }

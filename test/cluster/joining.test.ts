@@ -144,5 +144,6 @@ test('two nodes cannot have one name', async (t) => {
 test('half a cluster configuration is refused', async (t) => {
   assert.match(await refusal(t, 2, ['--nats', natsUrls[0]]), /--nats needs --node/);
   assert.match(await refusal(t, 2, ['--node', 'a']), /need --nats/);
+  assert.match(await refusal(t, 2, ['--nats-key', 'key.pem']), /need --nats/);
   assert.doesNotMatch(await refusal(t, 2, ['--node', 'a', '--nats', 'amqp://user:secret@host']), /secret/);
 });
