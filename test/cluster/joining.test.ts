@@ -22,7 +22,7 @@ const newNode = (more) => ({
   ...more,
 });
 
-async function using(t, settings, work = () => {}) {
+async function using(t, settings, work = async () => {}) {
   const broker = await startBroker(settings);
   try {
     return await work(await openChannel(await connect(t, broker.amqpUrl)));
