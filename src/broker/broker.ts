@@ -35,6 +35,8 @@ export interface BrokerOptions extends ResourceLimits {
   readonly hold: HoldLimits;
   /** Made if there is no administrator but guest. A new broker that has one has no guest. */
   readonly firstAdministrator?: { readonly name: string; readonly password: string };
+  /** Definitions with an administrator are about to be imported, so a new broker needs no guest. */
+  readonly importsAdministrator?: boolean;
   /** Verifies tokens that someone else issues. */
   readonly tokenKey?: KeyObject;
 }
@@ -95,7 +97,7 @@ export class Broker implements Counted {
         throw asDamage(error, 'the stored topology');
       });
       await cluster.join(broker);
-      await cluster.edit(() => broker.#addFirstUser(options.firstAdministrator));
+      await cluster.edit(() => broker.#addFirstUser(options));
       await broker.synced();
       await broker.alarms.check();
     } catch (error) {
@@ -212,7 +214,10 @@ export class Broker implements Counted {
     }
   }
 
-  async #addFirstUser(administrator: BrokerOptions['firstAdministrator']): Promise<void> {
+  async #addFirstUser({
+    firstAdministrator: administrator,
+    importsAdministrator,
+  }: BrokerOptions): Promise<void> {
     const isNew = this.vhosts.size + this.users.all.length === 0;
     const add = (name: string, password: PasswordHash): void => {
       if (isNew) this.addVirtualHost(DEFAULT_VHOST);
@@ -223,6 +228,7 @@ export class Broker implements Counted {
     const hasOwn = this.users.all.some((user) => user.name !== GUEST && hasRole(user, 'administrator'));
     if (administrator !== undefined && !hasOwn)
       add(administrator.name, await hashPassword(administrator.password));
+    else if (isNew && importsAdministrator) this.addVirtualHost(DEFAULT_VHOST);
     else if (isNew) add(GUEST, hashPublicPassword(GUEST));
   }
 

@@ -5,17 +5,27 @@ import { DefinitionsError } from '../broker/definitions/faults.ts';
 import { importDefinitions } from '../broker/definitions/import.ts';
 import { describeError, UsageError } from '../support/errors.ts';
 
-export async function importDefinitionsFile(broker: Broker, file: string): Promise<void> {
+export interface DefinitionsFile {
+  readonly hasAdministrator: boolean;
+  importInto(broker: Broker): Promise<void>;
+}
+
+export async function readDefinitionsFile(file: string): Promise<DefinitionsFile> {
   const refuse = (cause: unknown): never => {
     throw new UsageError(`cannot import ${file}: ${describeError(cause)}`, { cause });
   };
-  const bytes = await readFile(file).catch(refuse);
-  try {
-    const { created, warnings } = await importDefinitions(broker, parseDocument(bytes));
-    for (const warning of warnings) broker.logger.warn({ file }, warning);
-    broker.logger.info({ file, created }, 'imported definitions');
-  } catch (error) {
-    if (error instanceof DefinitionsError) refuse(error);
-    throw error;
-  }
+  const document = await readFile(file).then(parseDocument).catch(refuse);
+  return {
+    hasAdministrator: document.users.some(({ tags }) => tags?.includes('administrator')),
+    async importInto(broker) {
+      try {
+        const { created, warnings } = await importDefinitions(broker, document);
+        for (const warning of warnings) broker.logger.warn({ file }, warning);
+        broker.logger.info({ file, created }, 'imported definitions');
+      } catch (error) {
+        if (error instanceof DefinitionsError) refuse(error);
+        throw error;
+      }
+    },
+  };
 }

@@ -59,17 +59,19 @@ export class Run {
     const access = readAccessSettings(settings);
     const tls = readTlsSettings(settings);
     const maxBytes = settings.holdLimit ?? (await capacityOf(settings)) / 10;
+    const definitions =
+      settings.definitions === undefined
+        ? undefined
+        : await (await import('./definitions-file.ts')).readDefinitionsFile(settings.definitions);
     const { storage, cluster } = await this.#openStorage();
     this.broker = await Broker.open(storage, cluster, {
       ...access,
+      importsAdministrator: definitions?.hasAdministrator === true,
       hold: { maxAgeMs: parseAge(settings.holdAge)!, maxBytes },
       diskFreeBytes: settings.diskFreeLimit,
       isMemoryLow: () => isMemoryLow(settings.memoryLimit),
     });
-    if (settings.definitions !== undefined) {
-      const { importDefinitionsFile } = await import('./definitions-file.ts');
-      await importDefinitionsFile(this.broker, settings.definitions);
-    }
+    await definitions?.importInto(this.broker);
     await this.#openDoors(tls);
   }
 

@@ -360,11 +360,34 @@ test('only an administrator exports or imports', async (t) => {
 });
 
 test('the setting imports a file at start, and a faulty one stops the start', async (t) => {
-  assertHasSample(await (await start(t, { definitions: SAMPLE_FILE })).exported());
+  const { broker } = await Site.open(t, { inMemory: true, definitions: SAMPLE_FILE });
+  assert.deepEqual(
+    broker.users.all.map(({ name }) => name).sort(),
+    JSON.parse(SAMPLE_TEXT)
+      .users.map(({ name }) => name)
+      .sort(),
+  );
   const definitions = join(temporaryDirectory(), 'definitions.json');
   await assert.rejects(start(t, { definitions }), /cannot import .*ENOENT/);
   writeFileSync(definitions, JSON.stringify({ queues: [queue('q', { 'x-expires': 0 })] }));
   await assert.rejects(start(t, { definitions }), /cannot import .*queues\[0]\.arguments\.x-expires/);
+});
+
+test('a first start makes guest only if its definitions have no administrator', async (t) => {
+  const definitions = join(temporaryDirectory(), 'definitions.json');
+  for (const [tags, expected] of [
+    ['administrator', ['ops']],
+    ['monitoring', ['guest', 'ops']],
+  ]) {
+    const users = [{ name: 'ops', password_hash: '', tags }];
+    writeFileSync(definitions, JSON.stringify({ users, queues: [queue('q')] }));
+    const { broker } = await Site.open(t, { inMemory: true, definitions });
+    assert.deepEqual(
+      broker.users.all.map(({ name }) => name),
+      expected,
+    );
+    assert.ok(broker.vhosts.get('/').queues.get('q'));
+  }
 });
 
 test('an import warns when it brings guest to a broker that had none', async (t) => {
