@@ -5,7 +5,7 @@ import { byName } from '../support/compare.ts';
 import { describeError } from '../support/errors.ts';
 import { AmqpClient } from '../wire/amqp/client.ts';
 import { dialOf } from '../wire/amqp/dial.ts';
-import type { Course, Visit } from './course.ts';
+import type { Course, End, Visit } from './course.ts';
 import type { LinkParts } from './links.ts';
 
 const HEARTBEAT_SECONDS = 10;
@@ -14,6 +14,7 @@ const FIRST_DELAY_MS = 100;
 const STEADY_MS = 10_000;
 
 type Side = 'source' | 'destination';
+type Owner = Pick<Course, 'kind' | 'name' | 'user' | 'reconnectSeconds'>;
 
 /** Keeps one end of a link connected. */
 export class Connector {
@@ -24,14 +25,16 @@ export class Connector {
   /** Why the last connection ended, until the end is ready again. */
   fault: string | undefined;
   readonly #parts: LinkParts;
-  readonly #course: Course;
+  readonly #course: Owner;
   readonly #side: Side;
+  readonly #end: End;
 
-  constructor(parts: LinkParts, course: Course, side: Side) {
+  constructor(parts: LinkParts, course: Owner, side: Side, end: End) {
     this.#parts = parts;
     this.#course = course;
     this.#side = side;
-    this.uri = course[side].uris[0];
+    this.#end = end;
+    this.uri = end.uris[0];
   }
 
   /** Connects and calls `prepare`, again after each failure, until `stop` is aborted. */
@@ -40,7 +43,8 @@ export class Connector {
     prepare: (visit: Visit) => Promise<void>,
     onChange: () => void,
   ): Promise<void> {
-    const { reconnectSeconds, [this.#side]: end } = this.#course;
+    const { reconnectSeconds } = this.#course;
+    const end = this.#end;
     for (let tries = 0, failures = 0; !stop.aborted; tries++) {
       const startedAt = performance.now();
       this.uri = end.uris[tries % end.uris.length];

@@ -54,8 +54,8 @@ export interface Course extends Pick<LinkStatus, 'id' | 'vhost' | 'kind' | 'name
   readonly ending?: { readonly after: number | 'queue-length'; readonly remove: () => void } | undefined;
   /** A bookmark counts only for the source that it was made in. */
   readonly sourceIdentity?: string;
-  /** What the link has declared at its source, and when that has no more use. */
-  readonly leftovers?: { isAbandoned(): boolean; remove(client: AmqpClient): Promise<void> } | undefined;
+  /** What the link declares at its source, if that is to be removed once it has no more use. */
+  readonly tapAt?: ((uri: AmqpUri) => { readonly queue: string }) | undefined;
   openSource(visit: Visit): Promise<Reading>;
   prepareDestination?(client: AmqpClient): Promise<void>;
 }

@@ -1,7 +1,6 @@
 // Federated exchanges and queues. Their names and headers are RabbitMQ's, so that the two brokers can form one mesh.
 import type { UpstreamSettings } from '../broker/definitions/links.ts';
 import type { Exchange } from '../broker/exchange.ts';
-import { parameterKey, UPSTREAM } from '../broker/policies/federation.ts';
 import type { Queue } from '../broker/queues/queue.ts';
 import type { VirtualHost } from '../broker/virtual-host.ts';
 import { EMPTY_TABLE, Field, type FieldTable, tableOf } from '../message/field-table.ts';
@@ -57,17 +56,11 @@ export function exchangeCourse(
     const own = remoteVhost === vhost.name ? (remote === name ? [] : [name]) : [vhost.name, name];
     return new Tap(remote, fitName(`federation: ${remote} -> ${[clusterName, ...own].join(':')}`));
   };
-  const leftovers: Course['leftovers'] = {
-    isAbandoned: () =>
-      vhost.exchanges.get(name) === undefined ||
-      vhost.parameters.get(parameterKey(UPSTREAM, upstream.name)) === undefined,
-    remove: (client) => tapAt(common.source.uris[0]).remove(client),
-  };
   return {
     ...common,
     // A binding can go while its messages are on their way, and they must not hold up the rest.
     holdsUnroutable: true,
-    leftovers: settings['resource-cleanup-mode'] === 'never' ? undefined : leftovers,
+    tapAt: settings['resource-cleanup-mode'] === 'never' ? undefined : tapAt,
 
     async openSource(visit) {
       const there = placeOf(visit);
@@ -172,7 +165,7 @@ function tapArguments(
   });
 }
 
-function placeOf({ client, uri }: Visit): Place {
+export function placeOf({ client, uri }: Visit): Place {
   return {
     'cluster-name': client.serverProperties.get('cluster_name')?.asText() ?? uri.host,
     vhost: uri.vhost,

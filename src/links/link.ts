@@ -8,12 +8,17 @@ import { Connector } from './connector.ts';
 import type { Course, Reading, Visit } from './course.ts';
 import { aside, depthOf } from './declarations.ts';
 import { Inlet } from './inlet.ts';
+import type { Leftovers } from './leftovers.ts';
 import type { LinkParts } from './links.ts';
 import { Outlet } from './outlet.ts';
 import { findEnd, isStream, resuming } from './streams.ts';
 
 /** How often the rate and the backlog are measured, and the bookmark is saved. */
 const TICK_MS = 1000;
+/** After this long, the source's word that nothing waits no longer counts. */
+const STALE_MS = 2 * TICK_MS;
+/** How long a stream has to send its last message, which may be large. */
+const END_PATIENCE_MS = 10_000;
 /** How often a federated queue is asked whether it wants messages. */
 const DEMAND_MS = 50;
 /** How long a link that is stopping waits for its confirms and its goodbyes. */
@@ -25,6 +30,7 @@ export class Link {
   readonly course: Course;
   readonly #parts: LinkParts;
   readonly #bookmarks: Bookmarks;
+  readonly #leftovers: Leftovers;
   readonly #logger: Logger;
   readonly #source: Connector;
   readonly #destination: Connector;
@@ -46,19 +52,27 @@ export class Link {
   #rate = 0;
   /** What `forwarded` will be once all that the source had at the last look has been moved. */
   #goal: number | undefined;
+  #measuredAt = 0;
 
   /** It starts once `turn` resolves, which is when the link that it replaces has stopped. */
-  constructor(course: Course, parts: LinkParts, bookmarks: Bookmarks, turn: Promise<unknown>) {
+  constructor(
+    course: Course,
+    parts: LinkParts,
+    bookmarks: Bookmarks,
+    leftovers: Leftovers,
+    turn: Promise<unknown>,
+  ) {
     this.course = course;
     this.#parts = parts;
     this.#bookmarks = bookmarks;
+    this.#leftovers = leftovers;
     this.#logger = withFields(parts.broker.logger, {
       vhost: course.vhost,
       [course.kind]: course.name,
       id: course.id,
     });
-    this.#source = new Connector(parts, course, 'source');
-    this.#destination = new Connector(parts, course, 'destination');
+    this.#source = new Connector(parts, course, 'source', course.source);
+    this.#destination = new Connector(parts, course, 'destination', course.destination);
     this.#outlet = new Outlet(!course.holdsUnroutable, () => this.#noteProgress());
     this.#running = turn.then(
       () => this.#run(),
@@ -89,8 +103,14 @@ export class Link {
       forwarded: confirmed,
       rate: this.#rate,
       pending,
-      backlog: this.#goal === undefined ? undefined : Math.max(pending, this.#goal - confirmed),
+      backlog: this.#backlog,
     };
+  }
+
+  get #backlog(): number | undefined {
+    if (this.#goal === undefined) return undefined;
+    const backlog = Math.max(this.#outlet.pending, this.#goal - this.#outlet.confirmed);
+    return backlog === 0 && performance.now() - this.#measuredAt > STALE_MS ? undefined : backlog;
   }
 
   /** Never rejects. */
@@ -126,6 +146,7 @@ export class Link {
   async #openSource(visit: Visit): Promise<void> {
     const { client, signal, fail } = visit;
     const bookmark = this.#bookmark;
+    await this.#leftovers.note(this.course, visit);
     const reading = await this.course.openSource(visit);
     const isFromStream = reading.mayBeStream === true && (await isStream(client, reading.queue));
     void this.#survey(visit, reading, isFromStream);
@@ -230,20 +251,24 @@ export class Link {
 
   /** Measures what waits at the source. A source that will not say is still read. */
   async #survey({ client, signal }: Visit, { queue }: Reading, isFromStream: boolean): Promise<void> {
-    let takenAtLastLook: number | undefined;
-    const measureStream = async (): Promise<number | undefined> => {
-      const before = this.#inlet?.taken;
-      // A stream that has sent nothing since the last look, though it could, has no more.
-      if (before !== undefined && before === takenAtLastLook && this.#outlet.pending === 0) return 0;
-      takenAtLastLook = before;
-      const end = await findEnd(client, queue, TICK_MS);
+    /** The stream's length, and how far the link had read, when it was last found at the end. */
+    let atEnd: string | undefined;
+    const measureStream = async (length: number): Promise<number | undefined> => {
+      const look = `${length} ${this.#inlet?.taken}`;
+      // Silence proves nothing, since a source that has stalled is silent too.
+      if (length === 0 || look === atEnd) return 0;
+      const end = await findEnd(client, queue, END_PATIENCE_MS);
       const position = this.#inlet?.position ?? this.#bookmark.offset;
-      return position === undefined ? undefined : Math.max(0, end - position - this.#outlet.pending);
+      if (end === undefined || position === undefined) return undefined;
+      atEnd = end <= position ? look : undefined;
+      return Math.max(0, end - position - this.#outlet.pending);
     };
     try {
       const channel = await client.openChannel(() => {});
       do {
-        const waiting = await (isFromStream ? measureStream() : depthOf(channel, queue));
+        const depth = await depthOf(channel, queue);
+        const waiting = isFromStream ? await measureStream(depth) : depth;
+        this.#measuredAt = performance.now();
         this.#goal =
           waiting === undefined ? undefined : waiting + this.#outlet.pending + this.#outlet.confirmed;
       } while (await pause(TICK_MS, signal));

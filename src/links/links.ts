@@ -9,6 +9,8 @@ import type { Supervisor } from './supervisor.ts';
 const SETTLE_MS = 10;
 /** The topology tells nothing of transient exchanges and queues, nor of when a policy has reached them all. */
 const LOOK_EVERY_MS = 1000;
+/** The catalog of what links have declared at their sources. */
+export const LEFTOVERS = 'link-leftovers';
 
 export interface LinkParts {
   readonly broker: Broker;
@@ -63,8 +65,12 @@ export class Links implements LinkDirectory {
     this.#soon = undefined;
     if (this.#isClosed) return;
     if (this.#supervisor === undefined) {
-      if (![...this.#parts.broker.vhosts.values()].some(({ parameters }) => parameters.items.size > 0))
-        return;
+      const { vhosts, catalogs } = this.#parts.broker;
+      const lists = [
+        catalogs.open(LEFTOVERS),
+        ...Array.from(vhosts.values(), ({ parameters }) => parameters),
+      ];
+      if (lists.every(({ items }) => items.size === 0)) return;
       this.#supervisor = import('./supervisor.ts').then(({ Supervisor }) => new Supervisor(this.#parts));
       this.#regularly = setInterval(this.#noteChange, LOOK_EVERY_MS);
     }

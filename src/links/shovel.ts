@@ -66,12 +66,7 @@ export function shovelCourse(
       consumerArguments,
       after,
     ]),
-    leftovers: tap && {
-      isAbandoned: () =>
-        (vhost.parameters.get(key)?.value as ShovelSettings | undefined)?.['src-exchange'] !==
-        source.exchange,
-      remove: (client) => tap.remove(client),
-    },
+    tapAt: tap && (() => tap),
 
     async openSource(visit) {
       const queue = tap?.queue ?? source.queue!;

@@ -30,21 +30,22 @@ export function resuming(all: FieldTable, { offset, startedAt }: Bookmark): Fiel
 
 /** AMQP has no way to ask a queue's type, but only a stream takes an offset. */
 export async function isStream(client: AmqpClient, queue: string): Promise<boolean> {
-  return (await findEnd(client, queue, 0).catch(unless(PRECONDITION_FAILED))) !== undefined;
+  const answer = await findEnd(client, queue, 0).then(() => true, unless(PRECONDITION_FAILED));
+  return answer === true;
 }
 
-/** The offset after the first message of the stream's last chunk, or 0 if none comes in time. */
-export function findEnd(client: AmqpClient, queue: string, patienceMs: number): Promise<number> {
+/** The offset after the first message of the stream's last chunk, if that comes in time. */
+export function findEnd(client: AmqpClient, queue: string, patienceMs: number): Promise<number | undefined> {
   return aside(client, async (channel) => {
-    const end = new Deferred<number>();
+    const end = new Deferred<number | undefined>();
     const assembler = new Assembler((parcel) => {
       takeOffset(parcel);
-      end.resolve((parcel.offset ?? -1) + 1);
+      end.resolve(parcel.offset === undefined ? undefined : parcel.offset + 1);
     });
     channel.listener = { onFrame: (frame) => assembler.take(frame), onReadEnd: () => {} };
     await channel.call('basic.qos', { prefetchCount: 1 });
     await channel.call('basic.consume', { queue, arguments: new Map([[OFFSET, Field.text('last')]]) });
-    const timer = setTimeout(() => end.resolve(0), patienceMs);
+    const timer = setTimeout(() => end.resolve(undefined), patienceMs);
     return end.promise.finally(() => clearTimeout(timer));
   });
 }

@@ -1,34 +1,31 @@
 import type { LinkStatus } from '../broker/link-status.ts';
 import { parameterKey } from '../broker/policies/federation.ts';
-import { describeError } from '../support/errors.ts';
 import { Bookmarks } from './bookmarks.ts';
-import { Connector } from './connector.ts';
 import type { Course } from './course.ts';
+import { Leftovers } from './leftovers.ts';
 import { Link } from './link.ts';
 import type { LinkParts } from './links.ts';
 import { Wanted } from './wanted.ts';
 
 /** On one node. Each has two connections. */
 export const MOST_LINKS = 10_000;
-const CLEAR_UP_TIMEOUT_MS = 5000;
-const CLEARED_UP = Symbol('cleared up');
 
 /** Keeps the links that run here the same as those that ought to. */
 export class Supervisor {
   readonly #parts: LinkParts;
   readonly #wanted: Wanted;
   readonly #bookmarks: Bookmarks;
+  readonly #leftovers: Leftovers;
   readonly #links = new Map<string, Link>();
   /** What is still being done for links that have gone. A link with the same id waits for it. */
   readonly #leaving = new Map<string, Promise<unknown>>();
-  /** Links that have stopped, but whose queue at the source goes on gathering in case they come back. */
-  readonly #dormant = new Map<string, Course>();
   readonly #overLimit = new Set<string>();
 
   constructor(parts: LinkParts) {
     this.#parts = parts;
     this.#wanted = new Wanted(parts.broker);
     this.#bookmarks = new Bookmarks(parts);
+    this.#leftovers = new Leftovers(parts);
   }
 
   list(): LinkStatus[] {
@@ -51,13 +48,8 @@ export class Supervisor {
       const canStartNow = this.#overLimit.has(id) && this.#hasRoom;
       if (isSame && this.#runsHere(link.course) && !canStartNow) continue;
       this.#stop(link);
-      if (link.course.leftovers !== undefined) this.#dormant.set(id, link.course);
     }
-    for (const [id, course] of this.#dormant) {
-      if (course.leftovers!.isAbandoned()) this.#leave(id, () => this.#clearUp(course));
-      else if (!wanted.has(id)) continue;
-      this.#dormant.delete(id);
-    }
+    this.#leftovers.review(wanted, (id) => this.#leaving.get(id));
     for (const [id, course] of wanted)
       if (!this.#links.has(id) && this.#runsHere(course)) this.#start(course);
     for (const id of this.#bookmarks.ids) if (!wanted.has(id) && !this.#leaving.has(id)) this.#forget(id);
@@ -65,7 +57,7 @@ export class Supervisor {
 
   async close(): Promise<void> {
     for (const link of this.#links.values()) this.#stop(link);
-    await Promise.all(this.#leaving.values());
+    await Promise.all([...this.#leaving.values(), this.#leftovers.close()]);
   }
 
   get #hasRoom(): boolean {
@@ -86,7 +78,7 @@ export class Supervisor {
       this.#overLimit.add(id);
       turn = Promise.reject(new Error(`this node has reached its limit of ${MOST_LINKS} links`));
     }
-    this.#links.set(id, new Link(course, this.#parts, this.#bookmarks, turn));
+    this.#links.set(id, new Link(course, this.#parts, this.#bookmarks, this.#leftovers, turn));
   }
 
   #stop(link: Link): void {
@@ -110,25 +102,5 @@ export class Supervisor {
       if (this.#leaving.get(id) === left) this.#leaving.delete(id);
     });
     this.#leaving.set(id, left);
-  }
-
-  async #clearUp(course: Course): Promise<void> {
-    const connector = new Connector(this.#parts, course, 'source');
-    const deadline = AbortSignal.timeout(CLEAR_UP_TIMEOUT_MS);
-    let cause: unknown;
-    for (const uri of course.source.uris) {
-      connector.uri = uri;
-      cause = await connector.visitOnce(deadline, async ({ client, fail }) => {
-        await course.leftovers!.remove(client);
-        await client.close();
-        fail(CLEARED_UP);
-      });
-      if (cause === CLEARED_UP) return;
-      if (deadline.aborted) break;
-    }
-    this.#parts.broker.logger.warn(
-      { vhost: course.vhost, [course.kind]: course.name, cause: describeError(cause) },
-      'a deleted link has left its queue at its source',
-    );
   }
 }

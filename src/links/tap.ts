@@ -74,6 +74,9 @@ export class Tap {
   async remove(client: AmqpClient): Promise<void> {
     const { queue } = this;
     await aside(client, async (channel) => {
+      // What a consumer has not acked is not in the depth, and would be deleted with the queue.
+      const { consumerCount } = await channel.call('queue.declare', { queue, passive: true });
+      if (consumerCount > 0) throw new Error(`queue '${queue}' still has a consumer`);
       for (const exchange of this.#relays) await channel.call('exchange.delete', { exchange });
       if ((await depthOf(channel, queue)) === 0) await channel.call('queue.delete', { queue });
     }).catch(unless(NOT_FOUND));

@@ -15,6 +15,7 @@ import type { Parameter, VirtualHost } from '../broker/virtual-host.ts';
 import { Pattern } from '../support/pattern.ts';
 import type { Course } from './course.ts';
 import { exchangeCourse, queueCourse, type Upstream } from './federation.ts';
+import type { Leftover } from './leftovers.ts';
 import { shovelCourse } from './shovel.ts';
 
 /** Works out which links ought to run, from parameters and policies alone. It only reads. */
@@ -70,6 +71,29 @@ export class Wanted {
     if (this.#known.get(subject)?.basis !== basis) this.#known.set(subject, { basis, courses: create() });
     return this.#known.get(subject)!.courses;
   }
+}
+
+/** What is to become of a tap that no link is using. A policy that is outranked still claims it. */
+export function claimOn(
+  { vhosts }: Broker,
+  leftover: Leftover,
+): 'claimed' | 'unclaimed' | 'no-exchange' | 'deleted' | 'kept' {
+  const vhost = vhosts.get(leftover.vhost);
+  const parameter = vhost?.parameters.get(parameterKey(UPSTREAM, leftover.name));
+  if (leftover.kind === 'shovel' || vhost === undefined || parameter === undefined) return 'deleted';
+  const fed = leftover.fed!;
+  const { ordinary } = vhost.policies;
+  const claims = ordinary.all
+    .filter((policy) => ordinary.matches(policy, 'exchange', fed))
+    .flatMap((policy) => upstreamsOf(vhost, policy))
+    .filter(
+      ({ name, settings }) =>
+        name === leftover.name && (settings.exchange || fed) === leftover.source.exchange,
+    );
+  const { 'resource-cleanup-mode': mode } = claims.at(0)?.settings ?? upstreamShape.parse(parameter.value);
+  if (mode === 'never') return 'kept';
+  if (vhost.exchanges.get(fed) === undefined) return 'no-exchange';
+  return claims.length > 0 ? 'claimed' : 'unclaimed';
 }
 
 function upstreamsOf({ parameters }: VirtualHost, { definition }: Policy): Upstream[] {

@@ -1,8 +1,11 @@
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import { isDeepStrictEqual } from 'node:util';
+import { UNCLAIMED_GRACE_MS } from '../../src/links/leftovers.ts';
+import { CatchUpClock } from '../../src/demo/catch-up-clock.ts';
 import { assertHas } from '../http/management.ts';
 import { bodies, consume, drain, publish, until } from '../support/amqp.ts';
+import { temporaryDirectory } from '../support/serve.ts';
 import { depthOf, isRunning, numbers, openBroker, openCable, untilDepth } from './scene.ts';
 
 const EVERY = { 'federation-upstream-set': 'all' };
@@ -13,8 +16,8 @@ const untilKeys = (broker, ...keys) => until(() => isDeepStrictEqual(keysAt(brok
 const tapsAt = ({ vhost }) => vhost.queues.values().filter(({ name }) => name.startsWith('federation: '));
 
 /** A broker whose topic exchange `x` is federated, with a queue `q` bound to it. */
-async function openNode(t, key) {
-  const broker = await openBroker(t);
+async function openNode(t, key, settings, parts) {
+  const broker = await openBroker(t, settings, parts);
   await broker.channel.assertExchange('x', 'topic');
   await broker.channel.assertQueue('q');
   await broker.channel.bindQueue('q', 'x', key);
@@ -73,6 +76,66 @@ test("a change of policy keeps the upstream's backlog, and deleting the upstream
   await down.api.delete('/parameters/federation-upstream/%2F/u');
   await until(() => tapsAt(up).length === 0);
   assert.deepEqual(keysAt(up), []);
+});
+
+test('the queue upstream stops gathering, and keeps what it has, once no policy has named it for long', async (t) => {
+  const clock = new CatchUpClock(9 * UNCLAIMED_GRACE_MS);
+  const [up, down] = [await openBroker(t), await openNode(t, '#', {}, { clock })];
+  const passGrace = async () => {
+    // Listing links makes the broker look at them, after a change.
+    await down.api.get('/federation-links');
+    clock.skip(UNCLAIMED_GRACE_MS);
+    await down.upstream('u', { uri: up.url, 'prefetch-count': clock.now() % 1000 });
+    await down.api.get('/federation-links');
+  };
+  await down.upstream('u', { uri: up.url });
+  await down.untilLink(isRunning);
+  const definition = { 'alternate-exchange': 'amq.fanout' };
+  await down.api.put('/policies/%2F/higher', { pattern: '^x$', definition, priority: 1 });
+  await until(() => tapsAt(up)[0].consumerCount === 0);
+  await passGrace();
+  await publish(up.channel, 'x', 'k', ['outranked']);
+  await down.api.delete('/policies/%2F/p');
+  await down.api.get('/federation-links');
+  await publish(up.channel, 'x', 'k', ['cleared']);
+  await passGrace();
+  await untilKeys(up);
+  await down.api.delete('/policies/%2F/higher');
+  await down.policy('^x$', EVERY);
+  assert.deepEqual(bodies(await (await consume(down.channel, 'q')).take(2)), ['outranked', 'cleared']);
+});
+
+test('a clean-up that fails is tried again, even after a restart', async (t) => {
+  const settings = { dataDir: temporaryDirectory() };
+  const [up, down] = [await openBroker(t), await openNode(t, '#', settings)];
+  const cable = await openCable(t, up.url);
+  await down.upstream('u', { uri: cable.url });
+  await down.untilLink(isRunning);
+  let tries = 0;
+  cable.filter = () => (tries++, cable.cut(), '');
+  cable.cut();
+  await down.api.delete('/parameters/federation-upstream/%2F/u');
+  await down.server.close();
+  tries = 0;
+  const { server } = await openBroker(t, settings);
+  await until(() => tries > 0);
+  assert.deepEqual(keysAt(up), ['#']);
+  cable.filter = (bytes) => bytes;
+  await until(() => server.broker.catalogs.open('link-leftovers').items.size === 0, 30_000);
+  assert.deepEqual([tapsAt(up), keysAt(up)], [[], []]);
+});
+
+test('deleting one of two upstreams that share a queue leaves it to the other', async (t) => {
+  const [up, down] = [await openBroker(t), await openNode(t, '#')];
+  const leftovers = down.server.broker.catalogs.open('link-leftovers').items;
+  for (const name of ['old', 'new']) {
+    await down.upstream(name, { uri: up.url });
+    await down.untilLink((link) => link.upstream === name && isRunning(link));
+  }
+  await down.api.delete('/parameters/federation-upstream/%2F/old');
+  await until(() => leftovers.size === 1);
+  await publish(up.channel, 'x', 'k', ['still']);
+  await untilDepth(down.channel, 'q', 1);
 });
 
 test('what arrives after its binding has gone is held, even if it is transient', async (t) => {

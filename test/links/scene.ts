@@ -47,13 +47,15 @@ export async function openCable(t, url) {
   const sockets = new Set();
   const cable = {
     isSilent: false,
+    /** Sees what the broker says, and may drop some of it. */
+    filter: (bytes) => bytes,
     delayMs: 0,
     cut: () => sockets.forEach((socket) => socket.destroy()),
   };
   const server = createServer({ noDelay: true }, (near) => {
     const far = connect({ port: Number(target.port), host: '127.0.0.1', noDelay: true });
     near.pipe(far).on('data', (bytes) => {
-      if (!cable.isSilent) near.write(bytes);
+      if (!cable.isSilent) near.write(cable.filter(bytes));
       if (cable.delayMs > 0) setTimeout(() => far.resume(), cable.delayMs, far.pause());
     });
     for (const socket of [near, far]) {

@@ -252,3 +252,38 @@ test('with on-publish, a destination that is away leaves all but a prefetch at t
   await from.api.delete('/shovels/vhost/%2F/s');
   await untilDepth(from.channel, 'a', 100);
 });
+
+/** Passes on a broker's answers, but none of its deliveries. */
+function withoutDeliveries() {
+  let rest = Buffer.alloc(0);
+  return (bytes) => {
+    const kept = [];
+    rest = Buffer.concat([rest, bytes]);
+    while (rest.length >= 8 && rest.length >= 8 + rest.readUInt32BE(3)) {
+      const frame = rest.subarray(0, 8 + rest.readUInt32BE(3));
+      rest = rest.subarray(frame.length);
+      const isDelivery = frame[0] === 1 ? frame.readUInt32BE(7) === 0x3c003c : frame[0] !== 8;
+      if (!isDelivery) kept.push(frame);
+    }
+    return Buffer.concat(kept);
+  };
+}
+
+for (const [how, stall] of Object.entries({
+  'delivers nothing': (cable) => (cable.filter = withoutDeliveries()),
+  'says nothing': (cable) => (cable.isSilent = true),
+})) {
+  test(`the backlog of a stream whose broker ${how} is unknown, and not empty`, async (t) => {
+    const [from, to] = [await openBroker(t), await openBroker(t)];
+    const cable = await openCable(t, from.url);
+    await from.channel.assertQueue('a', STREAM);
+    const uri = `${cable.url}?heartbeat=0`;
+    await to.shovel({ ...A_TO_B, 'src-uri': uri, 'src-consumer-args': { 'x-stream-offset': 'first' } });
+    await to.untilShovel((status) => isRunning(status) && status.backlog === 0);
+    await publish(from.channel, '', 'a', numbers(10));
+    await to.untilShovel(({ forwarded, backlog }) => forwarded === 10 && backlog === 0);
+    stall(cable);
+    await publish(from.channel, '', 'a', numbers(10));
+    assertHas(await to.untilShovel(({ backlog }) => backlog === null), { state: 'running', forwarded: 10 });
+  });
+}
