@@ -1,9 +1,10 @@
 // With a Keyway as the origin, which has RabbitMQ's API. test/interop/rabbitmq does it with the real one.
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
+import { CatchUpClock } from '../../src/demo/catch-up-clock.ts';
 import { clientOf } from '../cli/fixture.ts';
 import { EVERYTHING, names, STREAM } from '../http/management.ts';
-import { bodies, connect, drain, openChannel, publish, until } from '../support/amqp.ts';
+import { bodies, connect, consume, drain, openChannel, publish, until } from '../support/amqp.ts';
 import { depthOf, isRunning, numbers, openBroker, untilDepth } from './scene.ts';
 
 test('it asks first, moves everything once, can be run again, and clears up after itself', async (t) => {
@@ -66,4 +67,84 @@ test('it says what keeps it from starting or going on', async (t) => {
     ],
   ])
     assert.match(await cli.fails(code, command), complaint);
+});
+
+test('what has a time to live moves only once it has a consumer, or at the end', async (t) => {
+  const HOUR_MS = 3_600_000;
+  const clock = new CatchUpClock(9 * HOUR_MS);
+  const [old, now] = [await openBroker(t), await openBroker(t, {}, { clock })];
+  const cli = clientOf(t, now.server.httpUrl);
+  const migrate = `migrate --yes --from ${old.server.httpUrl}`;
+  const queues = { lapsing: { expires: HOUR_MS }, ruled: {}, brief: { messageTtl: HOUR_MS } };
+  await old.policy('^ruled$', { expires: 2 * HOUR_MS });
+  for (const [name, options] of Object.entries(queues)) {
+    await old.channel.assertQueue(name, options);
+    await old.channel.bindQueue(name, 'amq.fanout', '');
+  }
+  await publish(old.channel, 'amq.fanout', '', numbers(5));
+  const plan = await cli.ok(migrate);
+  for (const name of Object.keys(queues)) assert.match(plan, new RegExp(`or at --finish: queue '${name}'`));
+  assert.deepEqual(await now.api.get('/shovels'), []);
+
+  clock.skip(1.5 * HOUR_MS);
+  await until(() => now.vhost.queues.get('lapsing') === undefined);
+  const consumer = await consume(now.channel, 'brief', { noAck: true });
+  await cli.ok(migrate);
+  assert.deepEqual(bodies(await consumer.take(5)), numbers(5));
+  assert.deepEqual(names(await now.api.get('/shovels')), ['keyway-migration.brief']);
+
+  await cli.ok(`${migrate} --finish --force`);
+  clock.skip(0.75 * HOUR_MS);
+  await publish(now.channel, 'amq.fanout', '', ['bound']);
+  for (const name of ['lapsing', 'ruled']) assert.equal(await depthOf(now.channel, name), 6);
+});
+
+test('a later run brings what has changed at the origin, and undoes nothing else', async (t) => {
+  const [old, now] = [await openBroker(t), await openBroker(t)];
+  const cli = clientOf(t, now.server.httpUrl);
+  const migrate = `migrate --yes --from ${old.server.httpUrl}`;
+  for (const name of ['app', 'gone', 'promoted']) old.addUser(name, []);
+  for (const name of ['jobs', 'dropped']) await old.channel.assertQueue(name);
+  await old.channel.bindQueue('jobs', 'amq.topic', '#');
+  await old.policy('^jobs$', { 'max-length': 10 });
+  await old.upstream('u', { uri: 'amqp://' });
+  await cli.ok(migrate);
+
+  await now.api.send('PUT', '/users/app', { password: 'rotated', tags: '' });
+  await now.api.send('PUT', '/permissions/%2F/app', { ...EVERYTHING, configure: '' });
+  await now.api.delete('/users/gone');
+  await now.policy('^jobs$', { 'max-length': 99 });
+  await now.channel.unbindQueue('jobs', 'amq.topic', '#');
+  await now.channel.deleteQueue('dropped');
+  const kept = async () => {
+    const { users, permissions, policies, bindings } = await now.api.get('/definitions');
+    const all = [...users, ...permissions, ...policies, ...bindings];
+    return all.filter((each) => !/keyway-migration|promoted/.test(JSON.stringify(each)));
+  };
+  const before = await kept();
+  assert.ok(before.some(({ user, configure }) => user === 'app' && configure === ''));
+  old.addUser('promoted', ['monitoring']);
+  await old.channel.assertQueue('new');
+  assert.match(
+    await cli.ok(`${migrate} --finish --force`),
+    /left behind: queue 'dropped'.*deleted on Keyway/,
+  );
+  assert.deepEqual(await kept(), before);
+  assert.deepEqual(names(await now.api.get('/queues')), ['jobs', 'new']);
+  assert.deepEqual((await now.api.get('/users/promoted')).tags, ['monitoring']);
+
+  await now.api.delete('/parameters/federation-upstream/%2F/u');
+  await cli.ok(`${migrate} --finish --force`);
+  assert.deepEqual(await now.api.get('/parameters'), []);
+});
+
+test('the plan lists what only a Keyway has as left behind', async (t) => {
+  const [old, now] = [await openBroker(t), await openBroker(t)];
+  await old.channel.assertQueue('ledger', STREAM);
+  await old.channel.prefetch(1);
+  await consume(old.channel, 'ledger', { arguments: { 'x-subscription': 'audit' } });
+  await publish(old.channel, 'amq.direct', 'nowhere', numbers(3));
+  const plan = await clientOf(t, now.server.httpUrl).ok(`migrate --dry-run --from ${old.server.httpUrl}`);
+  for (const what of ["the cursor of 'audit' in stream 'ledger'", '3 held messages', "Pulsar's own metadata"])
+    assert.ok(plan.includes(`left behind: ${what}`), plan);
 });

@@ -1,14 +1,11 @@
 import { counted } from '../../support/counted.ts';
 import { UsageError } from '../../support/errors.ts';
-import { route } from '../client/api.ts';
 import type { ClientCommand, Context } from '../client/command.ts';
 import { confirm } from '../client/input.ts';
+import { importWith, LEDGER, readLedger } from '../migration/ledger.ts';
 import { Origin } from '../migration/origin.ts';
 import { makePlan, type Plan } from '../migration/plan.ts';
-import { awaitShovels, removeShovels, startShovels } from '../migration/shovels.ts';
-
-/** A global parameter with the origin of the migration that has finished. Another run would copy its streams again. */
-const FINISHED = route`/global-parameters/${'keyway-migrated-from'}`;
+import { awaitShovels, describe, removeShovels, startShovels } from '../migration/shovels.ts';
 
 interface Options {
   readonly from?: string;
@@ -35,18 +32,22 @@ export const MIGRATE_COMMAND: ClientCommand = {
     const { api, out, options } = context;
     if (options.vhost !== undefined) throw new UsageError('migrate moves every vhost, so it takes no -p');
     const origin = new Origin(options.from, options.amqp, api.endpoint.timeoutSeconds);
-    const isFinished = (await api.find(FINISHED))?.value === origin.base;
-    if (isFinished && !options.finish)
-      return `The migration from ${origin.base} has finished. To begin another, run: keyway clear_global_parameter keyway-migrated-from`;
-    const plan = await makePlan(origin, api);
+    const ledger = await readLedger(api);
+    const stage = ledger?.origin === origin.base ? ledger.stage : 'moving';
+    if (stage === 'finished')
+      return `The migration from ${origin.base} has finished. To begin another, run: keyway clear_global_parameter ${LEDGER}`;
+    if (stage === 'drained' && !options.finish)
+      return 'Every message has moved. Run this again with --finish.';
+    const plan = await makePlan(origin, api, ledger, options.finish === true);
     showPlan(context, origin, plan);
     if (options.dryRun) return out.say('Nothing was changed.');
     if (options.finish && !options.force) await checkDeserted(context, origin);
     if (!options.yes && !(await confirm(options.finish ? 'Finish the migration?' : 'Migrate?')))
       throw new Error('nothing was changed; answer yes, or pass --yes');
 
-    if (!isFinished) {
-      await api.post('/keyway/definitions', plan.definitions);
+    const record = { origin: origin.base, imported: plan.imported };
+    if (stage === 'moving') {
+      await importWith(api, { ...record, stage }, plan.definitions);
       await startShovels(api, plan.moves);
       out.say('Imported the definitions, and started the shovels.');
       const moved = await awaitShovels(context, plan.moves, options.finish ? 'empty' : 'close');
@@ -54,27 +55,39 @@ export const MIGRATE_COMMAND: ClientCommand = {
     }
     if (!options.finish) {
       const but = plan.unsupported.length > 0 ? ', except those that need what is unsupported' : '';
-      return `Clients can switch to Keyway now${but}: consumers first, then publishers. The shovels go on moving what reaches RabbitMQ. When all have switched, run this again with --finish.`;
+      const again =
+        plan.waiting.length > 0
+          ? ` Run this again as soon as the consumers of ${counted(plan.waiting.length, 'queue')} with a time to live have switched.`
+          : '';
+      return `Clients can switch to Keyway now${but}: consumers first, then publishers. The shovels go on moving what reaches RabbitMQ.${again} When all have switched, run this again with --finish.`;
     }
-    await api.put(FINISHED, { value: origin.base });
+    await importWith(api, { ...record, stage: 'drained' });
     await removeShovels(api);
-    await api.post('/keyway/definitions', { parameters: plan.links });
+    await importWith(api, { origin: origin.base, stage: 'finished' }, { parameters: plan.links });
     return `The migration has finished. Stop RabbitMQ${plan.links.length > 0 ? ' now: its links run here too' : ' when you are ready'}.`;
   },
 };
 
 function showPlan({ out }: Context, origin: Origin, plan: Plan): void {
-  const { creates, unsupported, notes } = plan;
-  const queues = plan.moves.map(({ uri: _uri, ...move }) => move);
+  const { creates, unsupported, leftBehind, notes } = plan;
+  const [queues, waiting] = [plan.moves, plan.waiting].map((moves) =>
+    moves.map(({ vhost, queue, type, messages }) => ({ vhost, queue, type, messages })),
+  );
   const links = plan.links.map(({ vhost, component, name }) => ({ vhost, component, name }));
-  if (out.style.isJson) return out.json({ from: origin.base, creates, queues, links, unsupported, notes });
+  if (out.style.isJson)
+    return out.json({ from: origin.base, creates, queues, waiting, links, unsupported, leftBehind, notes });
   const counts = Object.entries(creates).filter(([, count]) => count > 0);
   const messages = queues.reduce((sum, queue) => sum + queue.messages, 0);
   out.line(`From ${plan.product} at ${origin.base}:`);
   out.line(`  create: ${counts.map(([kind, count]) => `${kind} ${count}`).join(', ') || 'nothing new'}`);
   out.line(`  move: about ${counted(messages, 'message')} in ${counted(queues.length, 'queue')}`);
+  for (const move of plan.waiting)
+    out.line(
+      `  move once it has a consumer here, or at --finish: ${describe(move)}, which has a time to live`,
+    );
   if (links.length > 0) out.line(`  import at --finish: ${counted(links.length, 'link parameter')}`);
   for (const note of notes) out.line(`  note: ${note}`);
+  for (const each of leftBehind) out.line(`  left behind: ${each}`);
   for (const each of unsupported) out.line(`  unsupported, and left behind: ${each}`);
 }
 

@@ -41,9 +41,13 @@ export class Origin {
     this.#amqpUrl = amqpUrl;
   }
 
+  get user(): string {
+    return this.#api.endpoint.user!;
+  }
+
   /** Whom the shovels log in as. */
   get amqpUser(): string {
-    return this.#amqpUrl?.includes('@') ? parseAmqpUri(this.#amqpUrl).user : this.#api.endpoint.user!;
+    return this.#amqpUrl?.includes('@') ? parseAmqpUri(this.#amqpUrl).user : this.user;
   }
 
   get<Answer>(route: string): Promise<Answer> {
@@ -55,6 +59,11 @@ export class Origin {
         cause: error,
       });
     });
+  }
+
+  async permittedVhosts(user: string): Promise<Set<unknown>> {
+    const all = await this.get<Item[]>('/permissions');
+    return new Set(all.filter((each) => each.user === user).map(({ vhost }) => vhost));
   }
 
   /** Its connections, other than those of links that Keyway runs and of its own plug-ins. */

@@ -2,9 +2,12 @@
 import { isDeepStrictEqual } from 'node:util';
 import { counted } from '../../support/counted.ts';
 import { type Api, ApiError, type Item } from '../client/api.ts';
+import { listKeywayState } from './keyway-state.ts';
+import { fingerprintOf, LEDGER, type Ledger } from './ledger.ts';
 import type { Origin, Overview } from './origin.ts';
 
 const LINK_COMPONENTS: readonly unknown[] = ['shovel', 'federation-upstream', 'federation-upstream-set'];
+const QUEUES = '/queues?columns=vhost,name,type,messages,consumers,arguments,effective_policy_definition';
 
 export type Definitions = Record<string, Item[]>;
 
@@ -14,22 +17,35 @@ export interface Move {
   readonly type: string;
   readonly messages: number;
   readonly uri: string;
+  /** The queue or its messages have a time to live. */
+  readonly isPerishable: boolean;
 }
 
 export interface Plan {
   readonly product: string;
-  /** All that is imported at the start. */
+  /** What is new or changed at the origin since the last run. The rest may have been changed on Keyway. */
   readonly definitions: Definitions;
+  /** What the ledger says once they are imported. */
+  readonly imported: string;
   /** The origin's own links. They wait for the end, since two brokers that ran them would each get every message. */
   readonly links: Item[];
   readonly creates: Record<string, number>;
   readonly moves: Move[];
   /** What will not be there, or will not work, on Keyway. */
   readonly unsupported: string[];
+  /** What Keyway could have, but the migration does not carry. */
+  readonly leftBehind: string[];
+  /** Queues that get no shovel yet, since what it moved would expire with nobody to read it. */
+  readonly waiting: Move[];
   readonly notes: string[];
 }
 
-export async function makePlan(origin: Origin, api: Api): Promise<Plan> {
+export async function makePlan(
+  origin: Origin,
+  api: Api,
+  ledger: Ledger | undefined,
+  isFinishing: boolean,
+): Promise<Plan> {
   const [overview, own] = await Promise.all([
     origin.get<Overview>('/overview'),
     api.get<Overview>('/overview'),
@@ -39,37 +55,65 @@ export async function makePlan(origin: Origin, api: Api): Promise<Plan> {
   if (isDeepStrictEqual(identityOf(overview), identityOf(own)))
     throw new Error('--from and --url name the same broker');
   const notes: string[] = [];
-  const definitions = await readDefinitions(origin, (await api.get<{ name: string }>('/whoami')).name, notes);
-  const permitted = new Set(
-    (await origin.get<Item[]>('/permissions'))
-      .filter(({ user }) => user === origin.amqpUser)
-      .map(({ vhost }) => vhost),
+  const all = await readDefinitions(origin, (await api.get<{ name: string }>('/whoami')).name, notes);
+  const permitted = await origin.permittedVhosts(origin.amqpUser);
+  const [there, here] = (await Promise.all([origin.get<Item[]>(QUEUES), api.get<Item[]>(QUEUES)])).map(
+    (queues) => new Map(queues.map((queue) => [keyOf(queue), queue])),
   );
-  const unsupported: string[] = [];
-  const { created, warnings } = await leaveOutFaults(api, definitions, unsupported);
-  const depths = new Map(
-    (await origin.get<Item[]>('/queues?columns=vhost,name,type,messages')).map((queue) => [
-      keyOf(queue),
-      queue,
+  const has = (queue: Item, key: string): boolean =>
+    [queue, there.get(keyOf(queue)), here.get(keyOf(queue))].some((each) => hasSetting(each, key));
+
+  // One that expires may well have done so on Keyway while it waited for its clients.
+  const lapsed = new Set(
+    all.queues.filter((each) => !here.has(keyOf(each)) && has(each, 'expires')).map(keyOf),
+  );
+  const isOfLapsed = (section: string, entry: Item): boolean =>
+    section === 'queues'
+      ? lapsed.has(keyOf(entry))
+      : entry.destination_type === 'queue' && lapsed.has(keyOf({ ...entry, name: entry.destination }));
+  const before = new Set(ledger?.imported?.split(' '));
+  const isDue = (section: string, entry: Item): boolean =>
+    !before.has(fingerprintOf(section, entry)) || isOfLapsed(section, entry);
+  const definitions: Definitions = Object.fromEntries(
+    Object.entries(all).map(([section, entries]) => [
+      section,
+      entries.filter((each) => isDue(section, each)),
     ]),
   );
+  const due = new Set(Object.values(definitions).flat());
+  const unsupported: string[] = [];
+  const { created, warnings } = await leaveOutFaults(api, definitions, unsupported);
+  const accepted = new Set(Object.values(definitions).flat());
+  const isRefused = (entry: Item): boolean => due.has(entry) && !accepted.has(entry);
 
   const uriOf = origin.amqpUris(overview);
-  const moves: Move[] = [];
-  for (const queue of definitions.queues) {
+  const [moves, waiting, leftBehind]: [Move[], Move[], string[]] = [[], [], []];
+  for (const queue of all.queues.filter((each) => !isRefused(each))) {
     const { vhost, name } = queue as { vhost: string; name: string };
-    const { type = 'classic', messages = 0 } = (depths.get(keyOf(queue)) ?? {}) as Partial<Move>;
+    const { type = 'classic', messages = 0 } = (there.get(keyOf(queue)) ?? {}) as Partial<Move>;
+    const local = here.get(keyOf(queue));
     // A shovel would be its last consumer, and a broken connection would delete it with its messages.
     if (queue.auto_delete === true)
       notes.push(`${describe('queues', queue)} deletes itself, so its messages stay`);
-    else if (permitted.has(vhost)) moves.push({ vhost, queue: name, type, messages, uri: uriOf(vhost) });
-    else throw new Error(`user '${origin.amqpUser}' needs permissions in vhost '${vhost}' of ${origin.base}`);
+    else if (local === undefined && !accepted.has(queue))
+      leftBehind.push(
+        `${describe('queues', queue)}, with ${counted(messages, 'message')}: it has been deleted on Keyway`,
+      );
+    else if (permitted.has(vhost)) {
+      const isPerishable = type !== 'stream' && (has(queue, 'expires') || has(queue, 'message-ttl'));
+      const waits = isPerishable && !isFinishing && !local?.consumers;
+      (waits ? waiting : moves).push({ vhost, queue: name, type, messages, uri: uriOf(vhost), isPerishable });
+    } else
+      throw new Error(`user '${origin.amqpUser}' needs permissions in vhost '${vhost}' of ${origin.base}`);
   }
-  for (const exchange of definitions.exchanges.filter(({ type }) => type === 'x-delayed-message'))
+  const isKeyway = overview.product_name === 'Keyway';
+  const vhosts = all.vhosts.map(({ name }) => String(name));
+  if (isKeyway) leftBehind.push(...(await listKeywayState(origin, vhosts, moves)));
+  for (const exchange of all.exchanges.filter(({ type }) => type === 'x-delayed-message'))
     notes.push(`messages that wait in ${describe('exchanges', exchange)} move only once they reach a queue`);
   const protocols = (await origin.clients())
     .map(({ protocol }) => protocol)
-    .filter((each) => each && !/0-9/.test(each));
+    .filter((each) => each && !isKeyway && !/0-9/.test(each));
   for (const protocol of new Set(protocols))
     unsupported.push(
       `${counted(protocols.filter((each) => each === protocol).length, 'client')} of ${protocol}`,
@@ -79,10 +123,19 @@ export async function makePlan(origin: Origin, api: Api): Promise<Plan> {
   return {
     product: `${overview.product_name ?? 'RabbitMQ'} ${overview.product_version ?? ''}`.trim(),
     definitions: { ...definitions, parameters: definitions.parameters.filter((each) => !isLink(each)) },
+    imported: Object.entries(all)
+      .flatMap(([section, entries]) =>
+        entries
+          .filter((each) => !isRefused(each) && !isLink(each))
+          .map((each) => fingerprintOf(section, each)),
+      )
+      .join(' '),
     links: definitions.parameters.filter(isLink),
     creates: created,
     moves,
     unsupported,
+    leftBehind,
+    waiting,
     notes: [...notes, ...warnings],
   };
 }
@@ -93,6 +146,8 @@ async function readDefinitions(origin: Origin, self: string, notes: string[]): P
   );
   const empty = {
     users: [],
+    vhosts: [],
+    global_parameters: [],
     permissions: [],
     topic_permissions: [],
     parameters: [],
@@ -100,10 +155,12 @@ async function readDefinitions(origin: Origin, self: string, notes: string[]): P
     exchanges: [],
   };
   const definitions = { ...empty, ...Object.fromEntries(exported) } as Definitions;
+  definitions.global_parameters = definitions.global_parameters.filter(({ name }) => name !== LEDGER);
 
   // RabbitMQ 4 leaves internal exchanges out of an export, but not their bindings.
   const known = new Set(definitions.exchanges.map(keyOf));
-  for (const exchange of await origin.get<Item[]>('/exchanges')) {
+  const columns = 'vhost,name,type,durable,auto_delete,internal,arguments';
+  for (const exchange of await origin.get<Item[]>(`/exchanges?columns=${columns}`)) {
     if (
       exchange.internal === true &&
       !String(exchange.name).startsWith('amq.') &&
@@ -146,6 +203,14 @@ async function leaveOutFaults(
         definitions[section] = entries.filter((entry) => !faulty.has(entry));
     }
   }
+}
+
+/** By an argument or by a policy. */
+function hasSetting(queue: Item | undefined, key: string): boolean {
+  const { arguments: all, effective_policy_definition: policy } = (queue ?? {}) as Partial<
+    Record<string, Item>
+  >;
+  return (all?.[`x-${key}`] ?? policy?.[key]) !== undefined;
 }
 
 function keyOf({ vhost, name }: Item): string {

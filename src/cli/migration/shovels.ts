@@ -1,4 +1,4 @@
-// The shovels of a migration. All that it knows is in them, so it can be taken up again at any point.
+// The shovels of a migration. They keep its progress, so it can be taken up again at any point.
 import { createHash, randomBytes } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { Api, route } from '../client/api.ts';
@@ -10,7 +10,7 @@ import type { Move } from './plan.ts';
 /** The shovels' maker, who can write everywhere and pass on any `user_id`. */
 const MOVER = 'keyway-migration';
 const MOVER_TAGS = ['administrator', 'impersonator'];
-const PREFIX = 'keyway-migration.';
+export const PREFIX = 'keyway-migration.';
 
 /** Longer than a link takes to measure its backlog again. */
 const POLL_MS = 1200;
@@ -32,7 +32,7 @@ function nameOf({ queue }: Move): string {
   return PREFIX + (isFit ? queue : createHash('sha256').update(queue).digest('hex'));
 }
 
-function describe({ queue, vhost }: Move): string {
+export function describe({ queue, vhost }: Move): string {
   return `queue '${queue}' in vhost '${vhost}'`;
 }
 
@@ -43,11 +43,18 @@ async function logInAsMover(api: Api): Promise<Api> {
   return new Api({ ...api.endpoint, ...loginOf(MOVER, password) });
 }
 
+/** Declares a queue again as it is, which starts its time to live again. */
+async function renew(mover: Api, { vhost, queue }: Move): Promise<void> {
+  await mover.put(route`/permissions/${vhost}/${MOVER}`, { configure: '.*', write: '.*', read: '.*' });
+  const path = route`/queues/${vhost}/${queue}`;
+  await mover.put(path, await mover.get(`${path}?columns=durable,auto_delete,arguments`));
+}
+
 export async function startShovels(api: Api, moves: readonly Move[]): Promise<void> {
   const vhosts = [...new Set(moves.map(({ vhost }) => vhost))];
-  await (
-    await logInAsMover(api)
-  ).post('/keyway/definitions', {
+  const mover = await logInAsMover(api);
+  for (const move of moves) if (move.isPerishable) await renew(mover, move);
+  await mover.post('/keyway/definitions', {
     // From here on nobody can log in as it.
     users: [{ name: MOVER, password_hash: '', tags: MOVER_TAGS }],
     permissions: vhosts.map((vhost) => ({

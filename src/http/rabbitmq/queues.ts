@@ -55,13 +55,16 @@ export function addQueueRoutes(api: Api): void {
       const name = c.req.param('name');
       checkName('queue', name);
       const isNew = session.vhost.queues.get(name) === undefined;
-      await session.declareQueue({
+      const queue = await session.declareQueue({
         name,
         durable,
         exclusive: false,
         autoDelete,
         arguments: tableFromJson(all),
       });
+      // As over AMQP, declaring it again counts as using it.
+      if (!isNew && queue.governance.settings.has('x-expires'))
+        await queue.follow((current) => current.refresh());
       return saved(c, isNew);
     })
     .delete('/queues/:vhost/:name', outsideEdit, async (c) => {
