@@ -217,6 +217,13 @@ export class Subscription {
     return true;
   }
 
+  /** Undoes `withdraw`. */
+  putBack(offset: number): void {
+    if (this.#isClosed || !this.cursor.unacked.has(offset)) return;
+    this.#backlog.restore(offset);
+    this.#wakeup.soon();
+  }
+
   /** Acks every message below `offset`, wherever each is. Returns how many had not been acked. */
   skipBelow(offset: number): number {
     if (this.#isClosed) return 0;

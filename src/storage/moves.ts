@@ -6,15 +6,23 @@ import type { Log } from './log.ts';
 export class Moves<Detail = void> {
   /** Write a message's copy with this, and then call `finish`. */
   readonly receipt: Receipt;
+  /** Told of a message that stays where it was, because its copy's journal has failed or closed. */
+  onLeftBehind: (offset: number) => void = () => {};
   readonly #source: Log;
   readonly #ack: (offset: number, detail: Detail) => void;
   #pending = 0;
   #drained: Deferred | undefined;
+  #failure: { readonly error: unknown } | undefined;
 
   constructor(source: Log, ack: (offset: number, detail: Detail) => void, receipt = new Receipt()) {
     this.receipt = receipt;
     this.#source = source;
     this.#ack = ack;
+  }
+
+  /** Whether a message has been left behind, which any that is moved now would overtake. */
+  get hasFailed(): boolean {
+    return this.#failure !== undefined;
   }
 
   /** Returns whether the message was acked at once, rather than left until its copy is durable. */
@@ -26,10 +34,11 @@ export class Moves<Detail = void> {
     return copied === undefined;
   }
 
-  /** Resolves when no move is under way, and the acks are durable. */
+  /** Waits until no move is under way and the acks are durable. Then it throws if any copy could not be stored. */
   async synced(): Promise<void> {
     if (this.#pending > 0) await (this.#drained ??= new Deferred()).promise;
     await this.#source.store.commit.synced();
+    if (this.#failure !== undefined) throw this.#failure.error;
   }
 
   #ackAfter(copied: Promise<unknown>, offset: number, detail: Detail): void {
@@ -39,8 +48,11 @@ export class Moves<Detail = void> {
         this.#noteEnded();
         this.#ack(offset, detail);
       },
-      // If the copy's journal has failed, the broker is stopping, and the message stays where it was.
-      () => this.#noteEnded(),
+      (error: unknown) => {
+        this.#failure ??= { error };
+        this.#noteEnded();
+        this.onLeftBehind(offset);
+      },
     );
   }
 

@@ -22,7 +22,8 @@ export interface Replayed {
 
 /**
  * Sends a bin's chosen messages on, oldest first. Each is acked in the bin together with its copy, so a crash
- * repeats none. One that goes to another journal is acked after its copy is durable.
+ * repeats none. One that goes to another journal is acked after its copy is durable. If a copy cannot be stored, its
+ * message stays held, and the replay stops and rejects.
  */
 export async function replayBin(
   vhost: VirtualHost,
@@ -53,6 +54,7 @@ export async function replayBin(
   bin.users++;
   try {
     await browse(log, 0, (stored, offset) => {
+      if (moves.hasFailed) return false;
       const message = stored.asAmqp();
       onStep();
       if (!isChosen(message, offset)) return true;

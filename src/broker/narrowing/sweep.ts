@@ -42,7 +42,8 @@ export async function measureSweep(
 
 /**
  * Leaves alone what consumers hold, and stops once it has moved `room` bytes, as more would evict what is held.
- * Resolves, once that is durable, with how many it moved.
+ * Resolves, once that is durable, with how many it moved. If a copy cannot be stored, its message stays in the
+ * queue, and the sweep stops and rejects.
  */
 export async function sweep(
   vhost: VirtualHost,
@@ -55,9 +56,14 @@ export async function sweep(
   const [subscription] = queue.subscriptions;
   const label = { reason: 'swept', exchange: exchange.name, queue: queue.name } as const;
   const total = log.keeper.unacked.size(log.end);
-  const moves = new Moves(log, (offset) => subscription.skip(offset));
   let [done, moved] = [0, 0];
+  const moves = new Moves(log, (offset) => {
+    subscription.skip(offset);
+    moved++;
+  });
+  moves.onLeftBehind = (offset) => subscription.putBack(offset);
   await browse(log, 0, (stored, offset) => {
+    if (moves.hasFailed) return false;
     const message = stored.asAmqp();
     const origin = vhost.exchanges.get(message.exchange);
     progress(++done, total);
@@ -69,7 +75,6 @@ export async function sweep(
     message.arrivedAt = log.store.context.clock.now();
     vhost.held.hold(label, message, moves.receipt);
     moves.finish(offset);
-    moved++;
     return true;
   });
   await moves.synced();
