@@ -18,6 +18,16 @@ export function checkRoom(kind: keyof typeof MOST, count: number, place: string)
   throw new RefusedError('precondition-failed', `${place} has reached its limit of ${MOST[kind]} ${kind}`);
 }
 
+/** Throws unless a virtual host with `count` queues has room for `name`, under its own limit too. */
+export function checkRoomForQueue(name: string, count: number, vhost: string, maxQueues = -1): void {
+  checkRoom('queues', count, `vhost '${vhost}'`);
+  if (maxQueues < 0 || count < maxQueues) return;
+  throw new RefusedError(
+    'precondition-failed',
+    `cannot declare queue '${name}': queue limit in vhost '${vhost}' (${maxQueues}) is reached`,
+  );
+}
+
 /** For a name that does not come as one of AMQP's short strings, which keep to this by their nature. */
 export function checkName(kind: string, name: string): void {
   if (name !== '' && Buffer.byteLength(name) <= 255 && !/\p{Cc}|\p{Cs}/u.test(name)) return;

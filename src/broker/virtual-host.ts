@@ -5,7 +5,6 @@ import type { Storage } from '../storage/storage.ts';
 import { BytesMap } from '../support/bytes-map.ts';
 import { describeError, MovedError, RefusedError } from '../support/errors.ts';
 import { Permissions } from './access/permissions.ts';
-import { preconditionFailed } from './arguments/checks.ts';
 import { type QueueDefinition, type QueueType, queueTypeOf } from './arguments/queue-arguments.ts';
 import { textOf } from './arguments/settings.ts';
 import { Bindings } from './bindings.ts';
@@ -16,7 +15,7 @@ import { DeadLetters } from './dead-letters.ts';
 import { DelayedMessages } from './delayed-messages.ts';
 import { type Binding, DELAYED_TYPE, Exchange, type ExchangeDefinition } from './exchange.ts';
 import { Held } from './held/held.ts';
-import { checkRoom } from './limits.ts';
+import { checkRoom, checkRoomForQueue } from './limits.ts';
 import { Narrowings } from './narrowing/narrowings.ts';
 import { Policies } from './policies/policies.ts';
 import { type Owner, Queue } from './queues/queue.ts';
@@ -236,13 +235,17 @@ export class VirtualHost implements Counted {
     return queue;
   }
 
+  /** How many of its queues count toward limits. */
+  get declaredQueueCount(): number {
+    return this.queues.size - this.#internalQueues;
+  }
+
   checkRoomForQueues(count: number, name: string): void {
-    const limit = this.settings.limits['max-queues'] ?? -1;
-    const total = this.queues.size - this.#internalQueues + count;
-    checkRoom('queues', total - 1, `vhost '${this.name}'`);
-    if (limit < 0 || total <= limit) return;
-    throw preconditionFailed(
-      `cannot declare queue '${name}': queue limit in vhost '${this.name}' (${limit}) is reached`,
+    checkRoomForQueue(
+      name,
+      this.declaredQueueCount + count - 1,
+      this.name,
+      this.settings.limits['max-queues'],
     );
   }
 

@@ -235,6 +235,16 @@ test('the live broker is checked too', async (t) => {
   assert.deepEqual(bodies(await drain(channel, 'live')), ['new']);
 });
 
+test('direct reply-to takes none of the queues that an import may add', async (t) => {
+  const { broker, server, accept, refuse } = await start(t);
+  broker.vhosts.get('/').configure({ limits: { 'max-queues': 1 } });
+  const channel = await openChannel(await connect(t, server.amqpUrl));
+  await channel.consume('amq.rabbitmq.reply-to', () => {}, { noAck: true });
+  assert.deepEqual(placesOf(await refuse({ queues: [queue('first'), queue('second')] })), ['queues[1]']);
+  await accept({ queues: [queue('first')] });
+  await channel.checkQueue('first');
+});
+
 test('a queue that is declared while streams are being made fails the import, which leaves no journal', async (t) => {
   const volume = smallVolume(new SimulatedDisk());
   const { broker, server } = await start(t, { diskFreeLimit: 0 }, { volume });

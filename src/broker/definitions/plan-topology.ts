@@ -7,7 +7,6 @@ import {
   tableIdentity,
 } from '../../message/field-table.ts';
 import { RouteTable } from '../../routing/route.ts';
-import { preconditionFailed } from '../arguments/checks.ts';
 import {
   checkQueueDefinition,
   checkSameQueue,
@@ -16,7 +15,7 @@ import {
 } from '../arguments/queue-arguments.ts';
 import { PREDECLARED } from '../built-in-exchanges.ts';
 import { Exchange, type ExchangeDefinition } from '../exchange.ts';
-import { checkRoom } from '../limits.ts';
+import { checkRoom, checkRoomForQueue } from '../limits.ts';
 import { checkNotReserved } from '../session.ts';
 import { isLongLived } from '../stored-topology.ts';
 import type { Entry } from './document.ts';
@@ -69,7 +68,7 @@ class Topology {
     this.#place = `vhost '${host.name}'`;
     this.#counts = {
       exchanges: live?.exchanges.size ?? PREDECLARED.length + 1,
-      queues: live?.queues.size ?? 0,
+      queues: live?.declaredQueueCount ?? 0,
       bindings: live?.bindings.size ?? 0,
     };
     for (const definition of PREDECLARED) this.#standIn(definition);
@@ -149,9 +148,8 @@ class Topology {
 
   #create(definition: QueueDefinition, subject: string): void {
     const type = checkQueueDefinition(definition, false, subject);
-    const limit = this.#host.settings.limits['max-queues'] ?? -1;
-    if (limit >= 0 && this.#counts.queues >= limit)
-      throw preconditionFailed(`${subject} would be over that vhost's limit of ${limit} queues`);
+    const { name: vhost, settings } = this.#host;
+    checkRoomForQueue(definition.name, this.#counts.queues, vhost, settings.limits['max-queues']);
     this.#count('queues');
     const needsLog = isLongLived(definition, type);
     if (needsLog) this.#plan.streamCount++;
