@@ -1,22 +1,26 @@
+import { Deferred } from '../support/deferred.ts';
+
 /** Counts messages up to a known total. */
 export class Progress {
   readonly total: number;
-  readonly done: Promise<void>;
   count = 0;
   readonly #what: string;
-  #finish = (): void => {};
+  readonly #finished = new Deferred();
 
   /** `what` completes "3 of 5 messages were …". */
   constructor(total: number, what: string) {
     this.total = total;
     this.#what = what;
-    this.done = new Promise((resolve) => (this.#finish = resolve));
     this.add(0);
+  }
+
+  get done(): Promise<void> {
+    return this.#finished.promise;
   }
 
   add(count: number): void {
     this.count += count;
-    if (this.count === this.total) this.#finish();
+    if (this.count === this.total) this.#finished.resolve();
   }
 
   toString(): string {

@@ -1,54 +1,34 @@
 // Makes a sound block out of a damaged one. A blank stands for each lost message, so the others keep their offsets.
+import { BlockBuilder } from '../storage/block-builder.ts';
 import type { Log } from '../storage/log.ts';
-import {
-  encodeRecord,
-  encodeSet,
-  MESSAGE_HEADER_SIZE,
-  putMessage,
-  putMessageSet,
-  recordSize,
-  RecordType,
-} from '../storage/records.ts';
+import { MESSAGE_HEADER_SIZE, putMessage, recordSize, RecordType } from '../storage/records.ts';
 import type { Run } from '../storage/run-table.ts';
-import { ByteWriter } from '../support/byte-writer.ts';
 import { Remains, type Trace } from './remains.ts';
 import type { Piece } from './survey.ts';
+
+const BLANK = Buffer.alloc(MESSAGE_HEADER_SIZE);
+putMessage(BLANK, 0, BLANK.length, 0, { storedSize: 0, flags: 0, span: 1, arrivedAt: 0, writeTo: () => {} });
 
 export const isBlank = (bytes: Buffer, at: number): boolean => recordSize(bytes, at) === MESSAGE_HEADER_SIZE;
 
 export class MendedBlock {
   /** Sound messages that a log may need, and that could not be given their place in it. */
   readonly unplaced: Trace[] = [];
-  readonly #writer = new ByteWriter().bytes(encodeRecord(RecordType.block));
-  readonly #sets = new Map<string, number>();
+  readonly #builder = new BlockBuilder(RecordType.block);
 
   get bytes(): Buffer {
-    return this.#writer.view();
+    return this.#builder.bytes;
   }
 
   add({ record, span }: Trace, logIds: readonly number[]): void {
     if (logIds.length === 0) return;
     if (record === undefined) return this.addBlanks(span, logIds);
-    const set = this.#numberOf(logIds);
-    const { buffer, length } = this.#writer.bytes(record);
-    putMessageSet(buffer, length - record.length, set);
+    this.#builder.addMessage(record, 0, logIds);
   }
 
   /** One for each offset, since a record must not reach from one run into another. */
   addBlanks(count: number, logIds: readonly number[]): void {
-    const blank = Buffer.alloc(MESSAGE_HEADER_SIZE);
-    const nothing = { storedSize: 0, flags: 0, span: 1, arrivedAt: 0, writeTo: () => {} };
-    if (count > 0) putMessage(blank, 0, blank.length, this.#numberOf(logIds), nothing);
-    for (; count > 0; count--) this.#writer.bytes(blank);
-  }
-
-  #numberOf(logIds: readonly number[]): number {
-    const key = logIds.join();
-    if (!this.#sets.has(key)) {
-      this.#sets.set(key, this.#sets.size);
-      this.#writer.bytes(encodeSet(logIds));
-    }
-    return this.#sets.get(key)!;
+    for (; count > 0; count--) this.#builder.addMessage(BLANK, 0, logIds);
   }
 }
 

@@ -1,6 +1,5 @@
-import { recordContents } from '../storage/block.ts';
 import type { Chunk, Extent, Journal } from '../storage/journal.ts';
-import { encodeNamedRecord, RecordType, recordType } from '../storage/records.ts';
+import { encodeNamedRecord, recordContents, RecordType, recordType } from '../storage/records.ts';
 import { StorageError } from '../support/errors.ts';
 import { MendedBlock } from './mended-block.ts';
 import { beginsBlock, recordsOf, Remains } from './remains.ts';
@@ -25,13 +24,13 @@ export class MendedJournal implements Journal {
   sequel: Journal | undefined;
 
   readonly #survey: Survey;
-  readonly #checkpoints: Extent[];
+  readonly #damagedCheckpoints: Extent[];
 
-  /** `checkpoints` are extents that are known to hold no message. Those that it finds damaged are added. */
-  constructor(survey: Survey, checkpoint: Extent | undefined, checkpoints: Extent[]) {
+  /** Damage within `damagedCheckpoints` costs no message. It adds those that it finds, for the next attempt. */
+  constructor(survey: Survey, checkpoint: Extent | undefined, damagedCheckpoints: Extent[]) {
     this.#survey = survey;
     this.checkpoint = checkpoint;
-    this.#checkpoints = checkpoints;
+    this.#damagedCheckpoints = damagedCheckpoints;
   }
 
   async read(extent: Extent): Promise<Buffer> {
@@ -40,7 +39,7 @@ export class MendedJournal implements Journal {
     if (mended !== undefined) return mended.bytes;
     if (this.#survey.gapsIn(extent).length > 0) {
       // Only a restore reads what has not been mended.
-      this.#checkpoints.push(extent);
+      this.#damagedCheckpoints.push(extent);
       throw new StorageError(`the checkpoint at position ${extent.from} is damaged`);
     }
     const chunks: Buffer[] = [];
@@ -84,7 +83,7 @@ export class MendedJournal implements Journal {
     const block = new MendedBlock();
     this.mended.set(extent.from, block);
     const harmful = broken.filter(
-      ({ from, to }) => !this.#checkpoints.some((it) => it.from <= from && to <= it.to),
+      ({ from, to }) => !this.#damagedCheckpoints.some((it) => it.from <= from && to <= it.to),
     );
     if (harmful.length === 0) return { ...extent, bytes: block.bytes };
     this.doubtFrom = Math.min(this.doubtFrom, extent.from);

@@ -1,9 +1,9 @@
 // What can be told of the messages in a block that has lost some of its bytes.
-import { readSet } from '../storage/block.ts';
 import {
   endOfRecord,
   messageSet,
   messageSpan,
+  readSet,
   RECORD_HEADER_SIZE,
   RecordType,
   recordType,

@@ -2,6 +2,7 @@ import type { StoredMessage } from '../message/stored-message.ts';
 import type { Log } from '../storage/log.ts';
 import { Deferred } from '../support/deferred.ts';
 import { Pacer } from '../support/pacer.ts';
+import { pause } from '../support/within.ts';
 import { MessageReader } from './message-reader.ts';
 import { CONGESTION_PAUSE_MS } from './turn.ts';
 
@@ -40,8 +41,7 @@ export async function browse(
     if (!pacer.step(8 + (message.bodySize >>> 8))) continue;
     // A visitor that writes copies must wait for them to be stored, as a publisher does.
     if (hasCopied && context.congested) await log.store.synced();
-    while (hasCopied && context.congested)
-      await new Promise<void>((resolve) => context.clock.after(CONGESTION_PAUSE_MS, resolve));
+    while (hasCopied && context.congested) await pause(context.clock, CONGESTION_PAUSE_MS);
     await pacer.pause();
     hasCopied = false;
   }

@@ -34,7 +34,7 @@ export class Stream {
   readonly #passingByName = new Map<string, Cursor>();
   readonly #lingering = new Map<Cursor, number>();
   readonly #host: RetentionHost;
-  readonly #sweep: Wakeup;
+  readonly #lingerEnd: Wakeup;
   /** Offsets after the first whose messages are gone. Only a salvage leaves any. */
   readonly #holes: [from: number, to: number][];
 
@@ -45,7 +45,7 @@ export class Stream {
     this.#holes = kept
       .map(([, to], index): [number, number] => [to, kept.at(index + 1)?.[0] ?? log.end])
       .filter(([from, to]) => from < to);
-    this.#sweep = new Wakeup(host.clock, () => this.#dropAbandoned());
+    this.#lingerEnd = new Wakeup(host.clock, () => this.#dropAbandoned());
     this.retention = new Retention(log, limits, host, {
       truncate: (offset) => this.#truncate(offset),
       floor: () => this.#floor(),
@@ -105,7 +105,7 @@ export class Stream {
     const moved = this.placeCursor(cursor.name, Math.min(offset, this.log.end), cursor.isDurable);
     if (cursor.isDurable) return;
     this.#lingering.set(moved, this.#host.clock.now() + LINGER_MS);
-    this.#sweep.within(LINGER_MS);
+    this.#lingerEnd.within(LINGER_MS);
   }
 
   /** Cancels the cursor's consumers, and forgets it. */
@@ -119,7 +119,7 @@ export class Stream {
   close(error?: unknown): void {
     this.isClosed = true;
     this.retention.stop();
-    this.#sweep.stop();
+    this.#lingerEnd.stop();
     for (const cursor of this.subscriptions.keys()) this.#closeSubscription(cursor, error);
   }
 
@@ -131,7 +131,7 @@ export class Stream {
 
   #dropAbandoned(): void {
     for (const [cursor, until] of this.#lingering) {
-      if (until > this.#host.clock.now()) return this.#sweep.at(until);
+      if (until > this.#host.clock.now()) return this.#lingerEnd.at(until);
       this.drop(cursor);
     }
   }

@@ -2,12 +2,12 @@ import type { StoredMessage } from '../message/stored-message.ts';
 import type { Cursor } from '../storage/cursor.ts';
 import type { Log } from '../storage/log.ts';
 import { type Clock, Wakeup } from '../support/clock.ts';
-import { Deferred } from '../support/deferred.ts';
 import { asDamage, MalformedError, RefusedError, StorageError } from '../support/errors.ts';
 import { Backlog } from './backlog.ts';
 import { Consumer, type ConsumerOptions, type Delivery, type Recipient } from './consumer.ts';
 import { type Discard, Discards } from './discards.ts';
 import type { StaleKey } from './dispatchers/dispatcher.ts';
+import { Fetches } from './fetches.ts';
 import { Pump } from './pump.ts';
 import { Reclaims } from './reclaims.ts';
 import { Returns } from './returns.ts';
@@ -31,13 +31,6 @@ export interface SubscriptionHost {
   onReadError(error: unknown): void;
 }
 
-/** A request for one message, which is answered once all that was published before it can be seen. */
-interface Fetch {
-  readonly consumer: Consumer;
-  readonly publishedBefore: number;
-  readonly done: Deferred<boolean>;
-}
-
 /** A cursor on a log, and the consumers that its messages are dispatched to. */
 export class Subscription {
   readonly log: Log;
@@ -52,7 +45,7 @@ export class Subscription {
   readonly #discards: Discards;
   readonly #returns: Returns;
   readonly #wakeup: Wakeup;
-  readonly #fetches: Fetch[] = [];
+  readonly #fetches: Fetches;
   #pump: Pump;
   /** The log's end at the last turn, or when the rules last changed. */
   #seenEnd: number;
@@ -71,6 +64,7 @@ export class Subscription {
       onLoaded: () => this.#wakeup.soon(),
       onReadError: (error) => this.#failReaders(error),
     });
+    this.#fetches = new Fetches(this.#backlog, this.#traffic);
     this.#discards = new Discards(log, cursor, host.discard);
     this.#returns = new Returns(this.#backlog, cursor, this.#discards, host.clock.now());
     this.#pump = new Pump(this.#backlog, cursor, this.#discards, this.#returns);
@@ -122,7 +116,7 @@ export class Subscription {
 
   /** The log has grown. An idle queue with no features has nothing to do about that. */
   noteGrowth(): void {
-    if (this.consumers.size + this.#fetches.length > 0 || this.#pump.isWatchful) this.#wakeup.soon();
+    if (this.consumers.size + this.#fetches.size > 0 || this.#pump.isWatchful) this.#wakeup.soon();
   }
 
   /** Whether a queue that refuses overflow can take the message. */
@@ -160,11 +154,9 @@ export class Subscription {
 
   /** Delivers the next message to a consumer that is not attached. Resolves with whether there was one. */
   fetch(consumer: Consumer): Promise<boolean> {
-    const done = new Deferred<boolean>();
-    consumer.isFetch = true;
-    this.#fetches.push({ consumer, publishedBefore: this.log.end, done });
+    const wasServed = this.#fetches.add(consumer);
     this.run();
-    return done.promise;
+    return wasServed;
   }
 
   wake(consumer: Consumer): void {
@@ -270,7 +262,7 @@ export class Subscription {
       this.#discards.run(backlog.reader, turn);
       if (this.#reclaims === undefined) this.#pump.run(turn);
       else if (this.#reclaims.run(turn)) this.#restartDispatch();
-      this.#answerFetches(turn);
+      this.#fetches.run(turn, this.#pump);
     } catch (error) {
       if (!(error instanceof MalformedError || error instanceof StorageError)) throw error;
       return this.#failReaders(asDamage(error, this.#host.description));
@@ -309,17 +301,6 @@ export class Subscription {
     return (this.#awaited = awaited) !== undefined;
   }
 
-  #answerFetches(turn: Turn): void {
-    while (this.#fetches.length > 0) {
-      const { consumer, publishedBefore, done } = this.#fetches[0];
-      const wasServed = this.#backlog.end < publishedBefore ? undefined : this.#pump.fetch(consumer, turn);
-      if (wasServed === undefined) return;
-      this.#fetches.shift();
-      if (!wasServed) this.#traffic.get_empty++;
-      done.resolve(wasServed);
-    }
-  }
-
   /** How many messages the consumers would take right now. */
   #appetite(): number {
     let appetite = 0;
@@ -352,10 +333,7 @@ export class Subscription {
   }
 
   #endConsumers(error: unknown): void {
-    for (const { done } of this.#fetches.splice(0)) {
-      if (error === undefined) done.resolve(false);
-      else done.reject(error);
-    }
+    this.#fetches.end(error);
     for (const consumer of this.consumers) {
       this.detach(consumer);
       consumer.recipient.cancelled(consumer, error);

@@ -1,15 +1,6 @@
-import { ByteReader } from '../support/byte-reader.ts';
 import { MalformedError } from '../support/errors.ts';
 import { BlockIndex } from './block-index.ts';
-import {
-  endOfRecord,
-  messageSet,
-  messageSpan,
-  RECORD_HEADER_SIZE,
-  recordSize,
-  RecordType,
-  recordType,
-} from './records.ts';
+import { endOfRecord, messageSet, messageSpan, readSet, RecordType, recordType } from './records.ts';
 
 /** The number of a block whose memory has been taken back. */
 export const RETIRED = -1;
@@ -55,14 +46,4 @@ export class Block {
     }
     this.#parsed = length;
   }
-}
-
-export function recordContents(bytes: Buffer, at: number): ByteReader {
-  return new ByteReader(bytes, at + RECORD_HEADER_SIZE, at + recordSize(bytes, at));
-}
-
-export function readSet(bytes: Buffer, at: number): number[] {
-  const logIds: number[] = [];
-  for (const reader = recordContents(bytes, at); !reader.done;) logIds.push(reader.varint());
-  return logIds;
 }

@@ -2,19 +2,10 @@ import { ByteWriter } from '../support/byte-writer.ts';
 import { Pacer } from '../support/pacer.ts';
 import { pushTo } from '../support/push-to.ts';
 import type { Block } from './block.ts';
+import { BlockBuilder } from './block-builder.ts';
 import type { Log } from './log.ts';
 import type { LogStore } from './log-store.ts';
-import {
-  encodeRecord,
-  encodeSet,
-  messageFlags,
-  messageSpan,
-  messageTime,
-  putMessageSet,
-  recordSize,
-  RecordType,
-  runFlags,
-} from './records.ts';
+import { messageFlags, messageSpan, messageTime, recordSize, RecordType, runFlags } from './records.ts';
 import { type Run, RunTable } from './run-table.ts';
 
 interface LogRun {
@@ -69,18 +60,16 @@ const UNNUMBERED = 0;
 
 /** A block of copies in the making. A message that several logs need is still stored once. */
 class CopyBlock {
-  readonly #writer: ByteWriter;
-  readonly #sets = new Map<number | string, number>();
+  readonly #builder: BlockBuilder;
   readonly #oldRuns: LogRun[] = [];
   readonly #newRuns = new Map<Log, RunTable>();
 
   constructor(scratch: ByteWriter) {
-    scratch.length = 0;
-    this.#writer = scratch.bytes(encodeRecord(RecordType.sideBlock));
+    this.#builder = new BlockBuilder(RecordType.sideBlock, scratch);
   }
 
   get size(): number {
-    return this.#writer.length;
+    return this.#builder.size;
   }
 
   /** Returns how many claims it served. */
@@ -108,17 +97,15 @@ class CopyBlock {
   addTo({ blocks, commit }: LogStore): void {
     for (const { log, run } of this.#oldRuns) log.runs.remove(run);
     if (this.#newRuns.size === 0) return;
-    const block = blocks.addWhole(Buffer.from(this.#writer.view()));
+    const block = blocks.addWhole(Buffer.from(this.#builder.bytes));
     for (const [log, runs] of this.#newRuns) for (const run of runs) log.runs.insert({ ...run, block });
     commit.soon();
   }
 
   #copy(source: Buffer, at: number, claims: readonly Claim[]): void {
-    const writer = this.#writer;
-    const set = this.#numberOfSet(claims);
+    const logIds = claims.map(({ log }) => log.id);
+    this.#builder.addMessage(source, at, logIds);
     const size = recordSize(source, at);
-    writer.bytes(source, at, at + size);
-    putMessageSet(writer.buffer, writer.length - size, set);
     const span = messageSpan(source, at);
     const flags = runFlags(messageFlags(source, at), span);
     const time = messageTime(source, at);
@@ -126,15 +113,5 @@ class CopyBlock {
       if (!this.#newRuns.has(log)) this.#newRuns.set(log, new RunTable());
       this.#newRuns.get(log)!.append(offset, span, UNNUMBERED, size, flags, time);
     }
-  }
-
-  #numberOfSet(claims: readonly Claim[]): number {
-    const logIds = claims.map(({ log }) => log.id);
-    const key = logIds.length === 1 ? logIds[0] : logIds.join();
-    if (!this.#sets.has(key)) {
-      this.#sets.set(key, this.#sets.size);
-      this.#writer.bytes(encodeSet(logIds));
-    }
-    return this.#sets.get(key)!;
   }
 }

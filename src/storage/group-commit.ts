@@ -2,6 +2,7 @@ import { sizeOf } from '../support/bytes.ts';
 import { Wakeup } from '../support/clock.ts';
 import { Deferred } from '../support/deferred.ts';
 import { MovedError, StorageError } from '../support/errors.ts';
+import { pause } from '../support/within.ts';
 import type { StorageContext } from './context.ts';
 import { type Journal, JournalFullError } from './journal.ts';
 
@@ -132,7 +133,7 @@ export class GroupCommit {
             context.logger.error({ cause: error.message }, 'waiting for room to write');
             context.onWriteOutcome(0);
           }
-          await new Promise<void>((resolve) => context.clock.after(RETRY_WHEN_FULL_MS, resolve));
+          await pause(context.clock, RETRY_WHEN_FULL_MS);
         }
       }
     } finally {

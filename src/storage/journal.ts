@@ -18,7 +18,8 @@ export interface Journal {
   readonly longestReplayBytes?: number;
   /**
    * Adds all of the chunks or, in a crash, none. Once they are durable it resolves with the position after
-   * each. One append is in flight at a time, and its buffers are the caller's again after it. After `JournalFullError` the same call may be tried again.
+   * each. One append is in flight at a time, and its buffers are the caller's again after it. After `JournalFullError`
+   * the same call may be tried again.
    */
   append(chunks: readonly Buffer[]): Promise<number[]>;
   /** Notes, at no cost to appends, that all so far is durable, so that damage to it cannot pass for a torn write. */

@@ -1,5 +1,6 @@
 // A log store's journal is a sequence of blocks. A block is one or more whole chunks, and holds records.
 // Every record begins with its size (4 bytes, these included) and its type (1).
+import { ByteReader } from '../support/byte-reader.ts';
 import { ByteWriter } from '../support/byte-writer.ts';
 import { getU16, getU32, putU16, putU32 } from '../support/bytes.ts';
 import { MalformedError } from '../support/errors.ts';
@@ -57,6 +58,12 @@ export function encodeSet(logIds: readonly number[]): Buffer {
   return encodeRecord(RecordType.set, (writer) => logIds.forEach((id) => writer.varint(id)));
 }
 
+export function readSet(bytes: Buffer, at: number): number[] {
+  const logIds: number[] = [];
+  for (const reader = recordContents(bytes, at); !reader.done;) logIds.push(reader.varint());
+  return logIds;
+}
+
 export function encodeNamedRecord(
   type: RecordType,
   logId: number,
@@ -80,6 +87,10 @@ export function endOfRecord(bytes: Buffer, at: number, end: number): number {
 }
 
 export const recordType = (bytes: Buffer, at: number): number => bytes[at + 4];
+
+export function recordContents(bytes: Buffer, at: number): ByteReader {
+  return new ByteReader(bytes, at + RECORD_HEADER_SIZE, at + recordSize(bytes, at));
+}
 
 // A message record goes on with its set (2 bytes), flags (1), span (2) and time of arrival (6), then the payload.
 

@@ -1,5 +1,4 @@
 import { MalformedError } from '../support/errors.ts';
-import { readSet, recordContents } from './block.ts';
 import type { BlockTable } from './block-table.ts';
 import type { Journal } from './journal.ts';
 import { LogSet, Tally } from './log-set.ts';
@@ -10,6 +9,8 @@ import {
   messageSet,
   messageSpan,
   messageTime,
+  readSet,
+  recordContents,
   recordSize,
   RecordType,
   recordType,

@@ -4,9 +4,10 @@ import type { Binding, Exchange, KeyTraffic, Named } from '../api/types.ts';
 import { SLOW_MS, useGet } from '../api/use-load.ts';
 import { bytes, count, counted, moment, percent, rate, visible } from '../format.ts';
 import { Action } from '../parts/action.tsx';
+import { Arguments } from '../parts/arguments.tsx';
 import { Switch } from '../parts/form.tsx';
 import { Badge, Card, Empty, Loaded, Meter, Page, Tabs } from '../parts/layout.tsx';
-import { Few, Key, Keys, Name, Pairs, QueueLink } from '../parts/names.tsx';
+import { Few, Key, Keys, Name, QueueLink } from '../parts/names.tsx';
 import { type Column, Table } from '../parts/table.tsx';
 import { go, queryOf, setOptions, usePlace } from '../place.ts';
 import { Bindings, isCatchAll } from './bindings.tsx';
@@ -57,7 +58,7 @@ export function ExchangePage({ vhost, name }: Named): VNode {
               ],
               ...(!isDefault && {
                 bindings: ['Bindings', () => <Bindings exchange={found} load={bindings} />],
-                settings: ['Settings', () => <Settings {...found} />],
+                settings: ['Settings', () => <Arguments of={found.arguments} />],
               }),
             }}
           />
@@ -161,14 +162,6 @@ const keyColumns = (vhost: string): Column<KeyTraffic>[] => [
     ),
   },
 ];
-
-function Settings({ arguments: all }: Exchange): VNode {
-  return (
-    <Card title="Arguments" note="As it was declared">
-      {Object.keys(all).length > 0 ? <Pairs of={all} /> : <Empty>It has none.</Empty>}
-    </Card>
-  );
-}
 
 function Delete({ vhost, name, type, bindings }: Exchange & { bindings: number }): VNode {
   const remove = async (): Promise<string> => {

@@ -4,6 +4,7 @@ import { useRole } from '../api/account.ts';
 import { get, path } from '../api/client.ts';
 import type { Policy, Queue, Table } from '../api/types.ts';
 import { Action } from '../parts/action.tsx';
+import { Arguments } from '../parts/arguments.tsx';
 import { Field } from '../parts/form.tsx';
 import { Card, Empty } from '../parts/layout.tsx';
 import { Name, Pairs } from '../parts/names.tsx';
@@ -81,13 +82,7 @@ export function QueueSettings(queue: Queue): VNode {
       >
         {names.length > 0 ? <Pairs of={definition} /> : <Empty>No policy matches it.</Empty>}
       </Card>
-      <Card title="Arguments" note="As it was declared">
-        {Object.keys(queue.arguments).length > 0 ? (
-          <Pairs of={queue.arguments} />
-        ) : (
-          <Empty>It has none.</Empty>
-        )}
-      </Card>
+      <Arguments of={queue.arguments} />
       <Card title="Placement">
         <Pairs of={members ? { leader, members: members.join(', ') } : { node }} />
       </Card>

@@ -1,0 +1,13 @@
+import type { VNode } from 'preact';
+import type { Table } from '../api/types.ts';
+import { Card, Empty } from './layout.tsx';
+import { Pairs } from './names.tsx';
+
+/** Those of a queue or an exchange. */
+export function Arguments({ of }: { of: Table }): VNode {
+  return (
+    <Card title="Arguments" note="As it was declared">
+      {Object.keys(of).length > 0 ? <Pairs of={of} /> : <Empty>It has none.</Empty>}
+    </Card>
+  );
+}
