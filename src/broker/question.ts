@@ -45,9 +45,9 @@ export class Question<Request, Answer> {
     for (let round = 0; round < MOST_ROUNDS; round++) {
       const [own, others] = await Promise.all([
         Promise.all(includesOwn ? [this.#reply(broker, request)] : []),
-        cluster.askOthers<Reply<Answer>>(this.#kind, request),
+        cluster.askOthers<Reply<Answer>>(this.#kind, request).catch(unlessMoved),
       ]);
-      const [replies, roster] = [[...own, ...others.values()], rosterOf(cluster)];
+      const [replies, roster] = [[...own, ...(others?.values() ?? [undefined])], rosterOf(cluster)];
       if (replies.every((reply) => reply?.roster === roster)) return replies.map((reply) => reply!.answer);
       await pause(clock, BETWEEN_ROUNDS_MS);
     }
@@ -65,8 +65,8 @@ export class Question<Request, Answer> {
       const answer = await this.#answer(broker, request);
       return roster === rosterOf(cluster) ? { roster, answer } : undefined;
     } catch (error) {
-      if (error instanceof MovedError) return undefined;
-      throw error;
+      // It may have been reading a journal that was closed under it.
+      return roster === rosterOf(cluster) ? unlessMoved(error) : undefined;
     }
   }
 }
@@ -78,6 +78,11 @@ export function isOpenHere({ placement }: Cluster, journal: string): boolean {
 /** Exactly one node speaks for each journal. The one with the held messages does for those whose home is down. */
 export function speaksFor(cluster: Cluster, journal: string): boolean {
   return (cluster.ownerOf(journal) ?? cluster.ownerOf(cluster.placement.heldJournal)) === cluster.node;
+}
+
+function unlessMoved(error: unknown): undefined {
+  if (error instanceof MovedError) return undefined;
+  throw error;
 }
 
 function rosterOf({ nodes }: Cluster): string {

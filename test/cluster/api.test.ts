@@ -60,7 +60,7 @@ test('queues are listed, sorted, filtered and paged as one list, and counted onc
       total_count: 11,
       items: [4, 5, 6, 7].map((index) => ({ name: `q${index}` })),
     });
-    await api.get('/queues/lists?page=0', 400);
+    await api.get('/queues/lists?page=2', 400);
     await api.get('/queues/lists?page=1&use_regex=true&name=(', 400);
     assertHas(await api.get('/vhosts/lists'), { messages: 45 });
     const lags = await api.get('/keyway/lag/lists');

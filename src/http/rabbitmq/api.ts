@@ -38,9 +38,8 @@ export class Api {
     return this.#list(c, rows, true);
   }
 
-  async #list(c: Context, rows: Iterable<Row>, isPageable: boolean): Promise<Response> {
-    const listing = new Listing(c.req.query(), isPageable, new Pacer(this.broker.clock));
-    return listing.answer(c, await listing.choose(rows));
+  #list(c: Context, rows: Iterable<Row>, isPageable: boolean): Promise<Response> {
+    return new Listing(c.req.query(), isPageable, new Pacer(this.broker.clock)).answerFrom(c, rows);
   }
 }
 

@@ -1,4 +1,4 @@
-// A list whose rows are on several nodes. Each filters and sorts its own, and sends as many as could be on the page.
+// A list whose rows are on several nodes. Each filters and sorts its own, and works out the fields of only those that are shown.
 import type { Context } from 'hono';
 import type { Broker } from '../../broker/broker.ts';
 import { Question } from '../../broker/question.ts';
@@ -6,65 +6,88 @@ import { Pacer } from '../../support/pacer.ts';
 import { ITEM_STEPS } from '../json-stream.ts';
 import { type Keyed, Listing, type Query, type Row } from './listing.ts';
 
+const STEPS_PER_NAME = 10;
+
 interface Asked<Request> {
   readonly request: Request;
   readonly query: Query;
   readonly isPageable: boolean;
+  /** Once the page is known: its rows. */
+  readonly only?: ReadonlySet<string>;
 }
 
-type SentRow = [key: Keyed['key'], group: string | undefined, name: string, json: string];
+interface Part {
+  readonly total: number;
+  readonly filtered: number;
+  /** As many as could come before the page ends. They have no fields while the page is not known. */
+  readonly rows: [key: Keyed['key'], group: string | undefined, name: string, json: string][];
+}
+
+type RowsOf<Request> = (request: Request) => Iterable<Row>;
 
 export class ClusterListing<Request> {
   readonly #broker: Broker;
-  readonly #rowsOf: (request: Request) => Iterable<Row> | Promise<Iterable<Row>>;
-  readonly #ask: (asked: Asked<Request>) => Promise<{ total: number; filtered: number; rows: SentRow[] }[]>;
+  readonly #rowsOf: RowsOf<Request>;
+  readonly #ask: (asked: Asked<Request>) => Promise<Part[]>;
 
-  /** `rowsOf` gives those of the node that it runs on. */
-  constructor(
-    broker: Broker,
-    kind: string,
-    rowsOf: (request: Request) => Iterable<Row> | Promise<Iterable<Row>>,
-  ) {
+  /** `rowsOf` gives those of the node that it runs on. In a list that has pages, no two have the same group and name. */
+  constructor(broker: Broker, kind: string, rowsOf: RowsOf<Request>) {
     this.#broker = broker;
     this.#rowsOf = rowsOf;
-    this.#ask = new Question(kind, async (_, { request, query, isPageable }: Asked<Request>) => {
-      const pacer = new Pacer(broker.clock);
-      const listing = new Listing(query, isPageable, pacer);
-      const { total, filtered, sorted } = await listing.choose(await rowsOf(request));
-      const rows: SentRow[] = [];
-      for (const { key, row } of sorted.slice(0, listing.end)) {
-        rows.push([key, row.group, row.name, JSON.stringify(listing.columns(row.view()))]);
-        if (pacer.step(ITEM_STEPS)) await pacer.pause();
-      }
-      return { total, filtered, rows };
-    }).answerOn(broker);
+    this.#ask = new Question(kind, (_, asked: Asked<Request>) => this.#ownPart(asked)).answerOn(broker);
   }
 
   list(c: Context, request: Request): Promise<Response> {
-    return this.#answer(c, request, false);
+    return this.#answer(c, { request, query: c.req.query(), isPageable: false });
   }
 
   /** It comes in pages if the request asks. */
   pages(c: Context, request: Request): Promise<Response> {
-    return this.#answer(c, request, true);
+    return this.#answer(c, { request, query: c.req.query(), isPageable: true });
   }
 
-  async #answer(c: Context, request: Request, isPageable: boolean): Promise<Response> {
+  async #answer(c: Context, asked: Asked<Request>): Promise<Response> {
     const { cluster, clock } = this.#broker;
-    const query = c.req.query();
-    const listing = new Listing(query, isPageable, new Pacer(clock));
-    if (!cluster.isShared) return listing.answer(c, await listing.choose(await this.#rowsOf(request)));
-    const parts = await this.#ask({ request, query, isPageable });
-    const keyed = parts.flatMap(({ rows }) =>
-      rows.map(([key, group, name, json]) => ({
-        key,
-        row: { group, name, view: (): object => JSON.parse(json) },
-      })),
-    );
-    return listing.answer(c, {
-      total: parts.reduce((sum, { total }) => sum + total, 0),
-      filtered: parts.reduce((sum, { filtered }) => sum + filtered, 0),
-      sorted: await listing.sort(keyed),
-    });
+    const listing = new Listing(asked.query, asked.isPageable, new Pacer(clock));
+    if (!cluster.isShared) return listing.answerFrom(c, this.#rowsOf(asked.request));
+    const parts = await this.#ask(asked);
+    let shown = listing.pageOf(await listing.sort(rowsIn(parts)));
+    if (listing.isPaged) {
+      const only = new Set(shown.map(({ row }) => identityOf(row)));
+      shown = await listing.sort(rowsIn(await this.#ask({ ...asked, only })));
+    }
+    const sum = (name: 'total' | 'filtered'): number => parts.reduce((count, part) => count + part[name], 0);
+    return listing.answer(c, shown, sum('filtered'), sum('total'));
   }
+
+  async #ownPart({ request, query, isPageable, only }: Asked<Request>): Promise<Part> {
+    const pacer = new Pacer(this.#broker.clock);
+    const listing = new Listing(query, isPageable, pacer);
+    const wanted: Row[] = [];
+    for (const row of this.#rowsOf(request)) {
+      if (only?.has(identityOf(row)) !== false) wanted.push(row);
+      if (pacer.step(STEPS_PER_NAME)) await pacer.pause();
+    }
+    const { total, sorted } = await listing.choose(wanted);
+    const hasFields = only !== undefined || !listing.isPaged;
+    const rows: Part['rows'] = [];
+    for (const { key, row } of sorted.slice(0, listing.end)) {
+      rows.push([key, row.group, row.name, hasFields ? JSON.stringify(listing.columns(row.view())) : '']);
+      if (pacer.step(hasFields ? ITEM_STEPS : 1)) await pacer.pause();
+    }
+    return { total, filtered: sorted.length, rows };
+  }
+}
+
+function rowsIn(parts: readonly Part[]): Keyed[] {
+  return parts.flatMap(({ rows }) =>
+    rows.map(([key, group, name, json]) => ({
+      key,
+      row: { group, name, view: (): object => JSON.parse(json) },
+    })),
+  );
+}
+
+function identityOf({ group = '', name }: Row): string {
+  return `${group}\0${name}`;
 }

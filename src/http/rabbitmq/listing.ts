@@ -43,14 +43,6 @@ export interface Keyed {
   readonly row: Row;
 }
 
-interface Chosen {
-  /** How many rows there are, and how many of them pass the filter. */
-  readonly total: number;
-  readonly filtered: number;
-  /** It may stop after the page. */
-  readonly sorted: readonly Keyed[];
-}
-
 export class Listing {
   readonly columns: (value: object) => unknown;
   readonly #query: Query;
@@ -61,9 +53,13 @@ export class Listing {
   constructor(query: Query, isPageable: boolean, pacer: Pacer) {
     this.columns = columnsOf(query.columns);
     this.#query = query;
-    this.#page = isPageable ? pageOf(query) : undefined;
+    this.#page = isPageable ? pageAskedIn(query) : undefined;
     this.#filter = this.#page && filterOf(query);
     this.#pacer = pacer;
+  }
+
+  get isPaged(): boolean {
+    return this.#page !== undefined;
   }
 
   /** How many rows come before the end of the page. */
@@ -71,7 +67,13 @@ export class Listing {
     return this.#page === undefined ? Infinity : this.#page.number * this.#page.size;
   }
 
-  async choose(all: Iterable<Row>): Promise<Chosen> {
+  async answerFrom(c: Context, all: Iterable<Row>): Promise<Response> {
+    const { total, sorted } = await this.choose(all);
+    return this.answer(c, this.pageOf(sorted), sorted.length, total);
+  }
+
+  /** Gives those that pass the filter, and how many there were in all. */
+  async choose(all: Iterable<Row>): Promise<{ total: number; sorted: Keyed[] }> {
     const [filter, pacer] = [this.#filter, this.#pacer];
     const path = this.#query.sort?.split('.') ?? [''];
     const keyed: Keyed[] = [];
@@ -81,7 +83,7 @@ export class Listing {
       if (filter?.test(row.name) !== false) keyed.push({ row, key: keyOf(row, path) });
       if (pacer.step((filter?.cost(row.name) ?? 0) + (isByName(path) ? 10 : ITEM_STEPS))) await pacer.pause();
     }
-    return { total, filtered: keyed.length, sorted: await this.sort(keyed) };
+    return { total, sorted: await this.sort(keyed) };
   }
 
   async sort(keyed: Keyed[]): Promise<Keyed[]> {
@@ -96,14 +98,18 @@ export class Listing {
     return this.#query.sort_reverse === 'true' ? sorted.reverse() : sorted;
   }
 
-  answer(c: Context, { total, filtered, sorted }: Chosen): Response {
+  pageOf(sorted: Keyed[]): Keyed[] {
+    const page = this.#page;
+    if (page === undefined) return sorted;
+    const items = sorted.slice(this.end - page.size, this.end);
+    if (items.length > 0 || page.number === 1) return items;
+    throw new HttpError(400, 'page_out_of_range', `there is no page ${page.number}`);
+  }
+
+  answer(c: Context, items: readonly Keyed[], filtered: number, total: number): Response {
     const page = this.#page;
     const view = ({ row }: Keyed): unknown => this.columns(row.view());
-    if (page === undefined) return streamJson(c, sorted, view, this.#pacer);
-
-    const items = sorted.slice(this.end - page.size, this.end);
-    if (items.length === 0 && page.number > 1)
-      throw new HttpError(400, 'page_out_of_range', `there is no page ${page.number}`);
+    if (page === undefined) return streamJson(c, items, view, this.#pacer);
     return streamJson(c, items, view, this.#pacer, {
       filtered_count: filtered,
       item_count: items.length,
@@ -115,7 +121,7 @@ export class Listing {
   }
 }
 
-function pageOf({ page, page_size = String(DEFAULT_PAGE_SIZE) }: Query): Page | undefined {
+function pageAskedIn({ page, page_size = String(DEFAULT_PAGE_SIZE) }: Query): Page | undefined {
   if (page === undefined) return undefined;
   const [number, size] = [Number(page), Number(page_size)];
   if ([number, size].every((each) => Number.isSafeInteger(each) && each > 0) && size <= LARGEST_PAGE_SIZE)
