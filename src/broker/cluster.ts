@@ -102,8 +102,8 @@ export interface Cluster {
   editSoon(change: () => void): void;
   /** Resolves when every change to the topology so far is durable, and in force on every running node. */
   synced(): Promise<void>;
-  /** Call this before a turn that may take so long that other nodes would give this one up. */
-  excusePause(ms: number): Promise<void>;
+  /** Await this just before a turn that changes so many queues or bindings, lest it be taken for the node's death. */
+  excusePause(items: number): Promise<void>;
 
   /** The node that has a journal or is about to. There is none while the home of a classic queue is down. */
   ownerOf(journal: string): string | undefined;

@@ -147,8 +147,8 @@ export class ClusterNode implements Cluster, TenureHost {
     return this.#parts.topology.synced();
   }
 
-  excusePause(ms: number): Promise<void> {
-    return this.#parts.pulse.announcePause(ms);
+  excusePause(items: number): Promise<void> {
+    return this.#parts.pulse.excusePause(items);
   }
 
   ownerOf(journal: string): string | undefined {
@@ -272,7 +272,8 @@ export class ClusterNode implements Cluster, TenureHost {
     peers.tick();
     pulse.retain(new Set([...registry.runningIds, topology.holder ?? '']));
     if (this.#state !== 'joined') return;
-    this.#cutOffTicks = this.obstacle === CUT_OFF ? this.#cutOffTicks + 1 : 0;
+    const isExplained = pulse.others.some(([, { isBusy }]) => isBusy);
+    this.#cutOffTicks = this.obstacle === CUT_OFF && !isExplained ? this.#cutOffTicks + 1 : 0;
     if (this.#cutOffTicks === LONGEST_CUT_OFF_TICKS)
       storage.context.onFailure(new EjectedError(`the node is ${CUT_OFF}`));
     if (this.#ticks % DETOUR_EVERY_TICKS === 0) this.#detourIfParted();

@@ -4,6 +4,8 @@ import type { NodeAddresses } from '../broker/cluster.ts';
 export const TICK_MS = 250;
 /** Silence is counted in this node's own ticks, so that its own pause does not look like the others'. */
 const SILENT_AFTER_TICKS = 12;
+const BUSY_FOR_TICKS = 120_000 / TICK_MS;
+const ITEMS_IN_A_LONG_TURN = 1000;
 /** Shorter than that silence, so a node has stopped taking messages by the time that others give it up. */
 const LEASE_MS = 2500;
 
@@ -14,8 +16,8 @@ export interface News {
   wantsPen: boolean;
   alarm: string | undefined;
   addresses: NodeAddresses | undefined;
-  /** It is about to be busy for this long. */
-  pauseMs: number;
+  /** It is about to begin a long turn. */
+  isBusy: boolean;
   hasStopped: boolean;
 }
 
@@ -40,13 +42,14 @@ export class Pulse {
     wantsPen: false,
     alarm: undefined,
     addresses: undefined,
-    pauseMs: 0,
+    isBusy: false,
     hasStopped: false,
   };
   readonly #beats = new Map<string, Beat>();
   readonly #silentFrom = new Map<string, number>();
   readonly #timer = setInterval(() => this.#tick(), TICK_MS);
   #ticks = 0;
+  #excuses = 0;
   #hasHeardItself = false;
   #isBeatDue = false;
 
@@ -78,11 +81,13 @@ export class Pulse {
     this.beatSoon();
   }
 
-  /** Resolves once the others have been told. */
-  async announcePause(ms: number): Promise<void> {
-    if (ms < (TICK_MS * SILENT_AFTER_TICKS) / 3) return;
-    this.#beat({ pauseMs: ms });
-    await this.#connection.flush();
+  /** Resolves once the others have been told that this node is busy, which holds until the end of that turn. */
+  async excusePause(items: number): Promise<void> {
+    if (items < ITEMS_IN_A_LONG_TURN) return;
+    this.#excuses++;
+    this.#beat();
+    await this.#connection.flush().catch(() => {});
+    setImmediate(() => this.#excuses--);
   }
 
   beatSoon(): void {
@@ -146,24 +151,30 @@ export class Pulse {
     this.onNews();
   }
 
-  #beat(once?: Partial<News>): void {
+  #beat(): void {
     const heard = [...this.#beats].filter(([id]) => this.hears(id));
     const echoes = Object.fromEntries(heard.map(([id, { sentAt }]) => [id, sentAt]));
-    const beat: Beat = { ...this.#own, ...once, id: this.#id, sentAt: performance.now(), echoes };
+    const beat: Beat = {
+      ...this.#own,
+      isBusy: this.#excuses > 0,
+      id: this.#id,
+      sentAt: performance.now(),
+      echoes,
+    };
     this.#isBeatDue = false;
     if (!this.#connection.isClosed()) this.#connection.publish(this.#subject, JSON.stringify(beat));
   }
 
   #hear(beat: Beat): void {
-    const { id, pauseMs, hasStopped } = beat;
-    const silentFrom = this.#ticks + SILENT_AFTER_TICKS + pauseMs / TICK_MS;
+    const { id, isBusy, hasStopped } = beat;
+    const silentFrom = this.#ticks + (isBusy ? BUSY_FOR_TICKS : SILENT_AFTER_TICKS);
     const before = this.#beats.get(id);
     // A NATS server that has been frozen passes on old beats.
     if (before?.hasStopped || (!hasStopped && beat.sentAt < (before?.sentAt ?? 0))) return;
     if (before === undefined) this.beatSoon();
     if (id === this.#id) this.#hasHeardItself = true;
     this.#beats.set(id, beat);
-    this.#silentFrom.set(id, hasStopped ? 0 : Math.max(silentFrom, this.#silentFrom.get(id) ?? 0));
+    this.#silentFrom.set(id, hasStopped ? 0 : silentFrom);
     this.onNews();
   }
 }

@@ -11,6 +11,8 @@ const PEN_KEY = '["pen"]';
 /** An edit that waits for a later one would otherwise keep the pen, and that one out, for ever. */
 const LONGEST_DEFERENCE_MS = 500;
 
+const BYTES_PER_ENTRY = 250;
+
 interface PenEntry {
   readonly kind: 'pen';
   readonly holder: string;
@@ -170,7 +172,10 @@ export class SharedTopology {
     const { id, journal, pulse } = this.#parts;
     // No edit may begin between a record that brings the pen and the end of the reading.
     this.#isPassing = true;
-    for await (const { bytes } of journal.follow(last)) this.map.takeForeign(bytes);
+    for await (const { bytes } of journal.follow(last)) {
+      await pulse.excusePause(bytes.length / BYTES_PER_ENTRY);
+      this.map.takeForeign(bytes);
+    }
     this.#isPassing = false;
     pulse.tell({ applied: last });
     if (this.holder === id) this.#admit();

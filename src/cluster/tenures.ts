@@ -168,9 +168,11 @@ export class Tenures {
   }
 
   async #serve(store: LogStore, { epoch }: Tenure, isWanted: () => boolean): Promise<void> {
-    const { storage, conditions, logger } = this.#parts;
+    const { storage, conditions, pulse, logger } = this.#parts;
     const broker = this.#broker!;
     const journal = store.name;
+    const excusePause = (): Promise<void> => pulse.excusePause(broker.residents.countIn(journal));
+    await excusePause();
     const wasWanted = isWanted();
     if (wasWanted) {
       this.#serving.set(journal, { store, epoch, onOver: new Set() });
@@ -181,6 +183,7 @@ export class Tenures {
       logger.debug({ journal, epoch }, 'opened a journal');
       conditions.review();
       await conditions.until(() => !isWanted());
+      await excusePause();
       this.#stopServing(journal);
       broker.rehome(journal);
       this.#host.onMoved(journal);

@@ -87,10 +87,10 @@ export class Run {
     broker?.beginStopping();
     const unlinking = this.#links?.close();
     if (isWell) await unlinking;
-    const goodbyes = Promise.all([unlinking, ...this.#doors.map((door) => door.close())]);
-    const [leaving] = await Promise.allSettled([isWell && broker?.cluster.leave()]);
+    const goodbyes = Promise.allSettled([unlinking, ...this.#doors.map((door) => door.close())]);
+    const leaving = await Promise.allSettled([isWell && broker?.cluster.leave()]);
     await this.#attachment?.close();
-    for (const step of [leaving, ...(await Promise.allSettled([broker?.close(), goodbyes]))])
+    for (const step of [...leaving, ...(await Promise.allSettled([broker?.close()])), ...(await goodbyes)])
       if (step.status === 'rejected') throw step.reason;
   }
 

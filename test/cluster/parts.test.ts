@@ -39,7 +39,7 @@ test('chunks that are cut into records come back whole, and a changed bit is not
       bytesOf(random, random.below(random.oneIn(10) ? 3000 : 10)),
     );
     const joined = [];
-    let parts = [];
+    const parts = [];
     for (const pieces of cutIntoRecords(chunks, 1000)) {
       assert.ok(
         pieces.length <= MOST_PIECES && Buffer.concat(pieces.map(({ bytes }) => bytes)).length <= 1000,
@@ -81,5 +81,5 @@ test('journals are evened out with the fewest moves', () => {
 
 test("a topic's partitions go to different nodes", () => {
   const chosen = range(3, (index) => chooseByName(`orders-partition-${index + 9}`, ['a', 'b', 'c']));
-  assert.deepEqual(chosen.sort(), ['a', 'b', 'c']);
+  assert.deepEqual(new Set(chosen), new Set(['a', 'b', 'c']));
 });

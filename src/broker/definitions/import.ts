@@ -17,9 +17,6 @@ const BROKER_WIDE: readonly Section[] = [
   'global_parameters',
 ];
 
-/** A generous bound on what one entry adds to the turn. */
-const MOST_MS_PER_ENTRY = 0.2;
-
 export interface ImportOptions {
   /** Everything goes into this one, which exists. */
   readonly vhost?: string;
@@ -57,12 +54,11 @@ export async function importDefinitions(
 
 async function carryOut(broker: Broker, document: Document, options: ImportOptions): Promise<Plan> {
   const supplies: Supplies = { hashes: new Map(), streamLogs: [] };
-  const pauseMs =
-    SECTIONS.reduce((count, section) => count + document[section].length, 0) * MOST_MS_PER_ENTRY;
+  const entries = SECTIONS.reduce((count, section) => count + document[section].length, 0);
   try {
     // Clients go on while supplies are made, so the plan is made again after them.
     for (;;) {
-      await broker.cluster.excusePause(pauseMs);
+      await broker.cluster.excusePause(entries);
       const plan = makePlan(broker, document, options);
       if (supplies.hashes.size < plan.unhashed.length || supplies.streamLogs.length < plan.streamCount) {
         await supply(plan, supplies);

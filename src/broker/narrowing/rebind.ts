@@ -78,7 +78,8 @@ export async function rebind(
   const waived = request.force
     ? []
     : seen.dropped.filter(({ key, isEstimate }) => key !== '' && !isEstimate).map(({ key }) => key);
-  await vhost.cluster.edit(() => {
+  await vhost.cluster.edit(async () => {
+    await vhost.cluster.excusePause(before.length + after.length);
     const current = queue.bindingsFrom(exchange);
     const ends = findEnds(session, request);
     if (
@@ -116,7 +117,10 @@ export async function undoRebind(
   progress: Progress,
 ): Promise<UndoReport> {
   const { vhost, rights } = session;
-  const { exchange, unroutableEnd, ...report } = await vhost.cluster.edit(() => takeStepBack(session, names));
+  const { exchange, unroutableEnd, ...report } = await vhost.cluster.edit(async () => {
+    await vhost.cluster.excusePause(vhost.bindings.size);
+    return takeStepBack(session, names);
+  });
   await vhost.synced();
 
   const own = { exchange: exchange.name, queue: names.queue };

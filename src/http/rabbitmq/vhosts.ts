@@ -35,7 +35,9 @@ export function addVhostRoutes(api: Api): void {
       });
       return saved(c, existing === undefined);
     })
-    .delete('/vhosts/:vhost', administrator, (c) => {
+    .delete('/vhosts/:vhost', administrator, async (c) => {
+      const { queues, bindings } = managed.vhost(c);
+      await broker.cluster.excusePause(queues.size + bindings.size);
       broker.removeVirtualHost(managed.vhost(c));
       return deleted(c);
     });
