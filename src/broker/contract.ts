@@ -2,7 +2,7 @@ import { distance } from 'fastest-levenshtein';
 import { LRUCache } from 'lru-cache';
 import type { FieldTable } from '../message/field-table.ts';
 import { type Message, MessageFlag } from '../message/message.ts';
-import type { Producer } from '../routing/census/key-traffic.ts';
+import type { ProducerIdentity } from '../routing/census/key-traffic.ts';
 import { PatternSet } from '../routing/patterns.ts';
 import { wordsOf } from '../routing/topic.ts';
 import { preconditionFailed } from './arguments/checks.ts';
@@ -52,7 +52,7 @@ export class Contract {
   }
 
   /** Counts a message with an illegal key and, if it is enforced, throws. `subject` names the exchange. */
-  check(message: Message, { label }: Producer, subject: string): void {
+  check(message: Message, { label }: ProducerIdentity, subject: string): void {
     const isLegal = this.#legal.has(message.addressBytes, message.keyStart, message.addressEnd);
     if (!isLegal) this.#noteBreach(message.routingKey, message, label, subject);
     else if (message.flags & MessageFlag.hasCopyKeys) {

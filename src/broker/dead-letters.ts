@@ -30,7 +30,7 @@ export class DiscardCounts {
   refused = 0;
 }
 
-export interface Origin {
+export interface SourceQueue {
   readonly name: string;
   readonly counts: DiscardCounts;
 }
@@ -41,7 +41,7 @@ export class DeadLetters {
   readonly #router: Router;
   readonly #held: Held;
   readonly #findExchange: (name: string) => Exchange | undefined;
-  readonly #refusers = new Set<Origin>();
+  readonly #refusers = new Set<SourceQueue>();
 
   constructor(
     clock: Clock,
@@ -59,7 +59,7 @@ export class DeadLetters {
    * For a message that a full queue turned away. Its dead letter may be turned away in turn, and each queue passes it
    * on only once, or queues that lead to each other would send it by every order that they can be put in.
    */
-  sendRefused(origin: Origin, settings: DeadLetterSettings, message: Message): void {
+  sendRefused(origin: SourceQueue, settings: DeadLetterSettings, message: Message): void {
     const refusers = this.#refusers;
     if (refusers.has(origin)) return;
     const isFirst = refusers.size === 0;
@@ -73,7 +73,7 @@ export class DeadLetters {
 
   /** Returns false if the message must stay where it is for now. */
   send(
-    origin: Origin,
+    origin: SourceQueue,
     settings: DeadLetterSettings,
     message: Message,
     reason: DiscardReason,

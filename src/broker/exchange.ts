@@ -1,7 +1,7 @@
 import { type FieldTable, tableIdentity } from '../message/field-table.ts';
 import type { Message } from '../message/message.ts';
 import { Census } from '../routing/census/census.ts';
-import type { Producer } from '../routing/census/key-traffic.ts';
+import type { ProducerIdentity } from '../routing/census/key-traffic.ts';
 import { createMatcher } from '../routing/exchange-types.ts';
 import type { Binding as MatcherBinding, Matcher } from '../routing/matcher.ts';
 import type { RouteTable } from '../routing/route.ts';
@@ -90,7 +90,7 @@ export class Exchange extends Endpoint implements Governed, Counted {
   }
 
   /** `queues` are all that the message reaches, by way of any exchange. */
-  count(message: Message, producer: Producer, queues: readonly string[]): void {
+  count(message: Message, producer: ProducerIdentity, queues: readonly string[]): void {
     this.traffic.publish_in++;
     if (queues.length > 0) this.traffic.publish_out++;
     this.census.record(message, producer, queues);

@@ -1,6 +1,6 @@
 import type { Message } from '../message/message.ts';
 import { Property } from '../message/properties.ts';
-import type { Producer } from '../routing/census/key-traffic.ts';
+import type { ProducerIdentity } from '../routing/census/key-traffic.ts';
 import type { Receipt } from '../storage/destination.ts';
 import { RefusedError } from '../support/errors.ts';
 import { IN_PROCESS } from '../support/in-process.ts';
@@ -16,9 +16,9 @@ export class Publisher {
   readonly intake: Intake;
   readonly #session: Session;
   readonly #line: { isOpen: boolean } | undefined;
-  readonly #producer: Producer;
+  readonly #producer: ProducerIdentity;
   readonly #isNamed: boolean;
-  #application: (Producer & { readonly id: Buffer }) | undefined;
+  #application: (ProducerIdentity & { readonly id: Buffer }) | undefined;
 
   constructor(session: Session, intake: Intake) {
     this.#session = session;
@@ -72,7 +72,7 @@ export class Publisher {
   }
 
   /** A producer goes by its connection's name, or else by its messages' `app-id`, or else by its user and host. */
-  #producerOf({ properties }: Message): Producer {
+  #producerOf({ properties }: Message): ProducerIdentity {
     if (this.#isNamed || !properties.has(Property.appId)) return this.#producer;
     const id = properties.raw(Property.appId)!;
     if (!this.#application?.id.equals(id))

@@ -1,5 +1,5 @@
 import { type Message, MessageFlag } from '../message/message.ts';
-import type { Producer } from '../routing/census/key-traffic.ts';
+import type { ProducerIdentity } from '../routing/census/key-traffic.ts';
 import { Route, RouteTable } from '../routing/route.ts';
 import { Destination, type Receipt } from '../storage/destination.ts';
 import { delayOf } from './delayed-messages.ts';
@@ -59,7 +59,7 @@ export class Router {
   }
 
   /** Like `resolve`, for a message that is really on its way: the exchanges that it passes count it. */
-  enter(exchange: Exchange, message: Message, producer: Producer): Plan {
+  enter(exchange: Exchange, message: Message, producer: ProducerIdentity): Plan {
     const plan = this.resolve(exchange, message);
     exchange.count(message, producer, plan.names);
     const passed = this.#passed;

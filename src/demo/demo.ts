@@ -5,7 +5,7 @@ import { importDefinitions } from '../broker/definitions/import.ts';
 import { Server } from '../server/server.ts';
 import { embeddedDefaults, type Settings } from '../server/settings.ts';
 import { CatchUpClock } from './catch-up-clock.ts';
-import { Consumer, Producer } from './services.ts';
+import { ConsumingService, ProducingService } from './services.ts';
 import { CONSUMERS, DEFINITIONS, PRODUCERS } from './shop.ts';
 
 const PAST_MS = 3_600_000;
@@ -25,8 +25,8 @@ export async function runDemo(
   const clock = new CatchUpClock(PAST_MS);
   const present = Date.now();
   const server = await Server.start({ ...embeddedDefaults(), ...ports, holdLimit: HOLD_BYTES }, { clock });
-  const consumers = CONSUMERS.map((role) => new Consumer(server.amqpUrl, role));
-  const producers = PRODUCERS.map((role) => new Producer(server.amqpUrl, role));
+  const consumers = CONSUMERS.map((role) => new ConsumingService(server.amqpUrl, role));
+  const producers = PRODUCERS.map((role) => new ProducingService(server.amqpUrl, role));
   const services = [...consumers, ...producers];
   const connect = (): Promise<unknown> => Promise.all(services.map((service) => service.connect()));
   const work = (ms: number): void => {
@@ -58,7 +58,7 @@ export async function runDemo(
 }
 
 /** Waits until no consumer has anything more that it can do. */
-async function settle(consumers: readonly Consumer[]): Promise<void> {
+async function settle(consumers: readonly ConsumingService[]): Promise<void> {
   for (let busy = consumers; busy.length > 0;) {
     const before = busy.map(({ done }) => done);
     await Promise.all(busy.map((consumer) => consumer.flush()));

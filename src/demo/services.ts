@@ -56,7 +56,7 @@ export abstract class Service<Role extends { readonly name: string } = { readonl
   protected async begin(_channel: ClientChannel): Promise<void> {}
 }
 
-export class Producer extends Service<ProducerRole> {
+export class ProducingService extends Service<ProducerRole> {
   /** The fraction of a message that each key has yet to send. */
   readonly #owed = new Map<string, number>();
   #serial = 0;
@@ -87,13 +87,16 @@ export class Producer extends Service<ProducerRole> {
     const body = Buffer.from(JSON.stringify(event));
     writeMethod(writer, channel, 'basic.publish', { exchange: this.role.exchange, routingKey });
     const header = beginFrame(writer, HEADER_FRAME, channel);
-    endFrame(writer.u16(BASIC_CLASS).u16(0).u64(body.length).bytes(Producer.#properties[customer]), header);
+    endFrame(
+      writer.u16(BASIC_CLASS).u16(0).u64(body.length).bytes(ProducingService.#properties[customer]),
+      header,
+    );
     const frame = beginFrame(writer, BODY_FRAME, channel);
     endFrame(writer.bytes(body), frame);
   }
 }
 
-export class Consumer extends Service<ConsumerRole> implements ChannelListener {
+export class ConsumingService extends Service<ConsumerRole> implements ChannelListener {
   /** It only rises, so it tells whether anything has happened. */
   done = 0;
   #delivered = 0;

@@ -3,7 +3,7 @@ import type { ChannelListener, ClientChannel } from '../wire/amqp/client.ts';
 import type { FrameReader } from '../wire/amqp/frame-reader.ts';
 import { methodId } from '../wire/amqp/methods.ts';
 import type { AckMode, Reading } from './course.ts';
-import type { Outlet } from './outlet.ts';
+import type { LinkOutlet } from './outlet.ts';
 import { Assembler, type Parcel } from './parcel.ts';
 import { takeOffset } from './streams.ts';
 
@@ -21,7 +21,7 @@ export interface InletOptions {
 }
 
 /** The consuming half of a link, for as long as one connection to the source lasts. */
-export class Inlet implements ChannelListener {
+export class LinkInlet implements ChannelListener {
   /** Messages that it has passed on, and those of them that the destination has confirmed. */
   taken = 0;
   settled = 0;
@@ -29,7 +29,7 @@ export class Inlet implements ChannelListener {
   position: number | undefined;
   readonly #channel: ClientChannel;
   readonly #reading: Reading;
-  readonly #outlet: Outlet;
+  readonly #outlet: LinkOutlet;
   readonly #options: InletOptions;
   readonly #assembler = new Assembler((parcel) => this.#take(parcel));
   /** In the order of their tags. */
@@ -40,7 +40,7 @@ export class Inlet implements ChannelListener {
   #isCommitting = false;
   #hasUncommitted = false;
 
-  constructor(channel: ClientChannel, reading: Reading, outlet: Outlet, options: InletOptions) {
+  constructor(channel: ClientChannel, reading: Reading, outlet: LinkOutlet, options: InletOptions) {
     this.#channel = channel;
     this.#reading = reading;
     this.#outlet = outlet;

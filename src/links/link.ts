@@ -7,10 +7,10 @@ import type { Bookmark, Bookmarks } from './bookmarks.ts';
 import { Connector } from './connector.ts';
 import type { Course, Reading, Visit } from './course.ts';
 import { aside, depthOf } from './declarations.ts';
-import { Inlet } from './inlet.ts';
+import { LinkInlet } from './inlet.ts';
 import type { Leftovers } from './leftovers.ts';
 import type { LinkParts } from './links.ts';
-import { Outlet } from './outlet.ts';
+import { LinkOutlet } from './outlet.ts';
 import { findEnd, isStream, resuming } from './streams.ts';
 
 /** How often the rate and the backlog are measured, and the bookmark is saved. */
@@ -34,13 +34,13 @@ export class Link {
   readonly #logger: Logger;
   readonly #source: Connector;
   readonly #destination: Connector;
-  readonly #outlet: Outlet;
+  readonly #outlet: LinkOutlet;
   readonly #stop = new AbortController();
   readonly #running: Promise<unknown>;
   #stopped: Promise<void> | undefined;
   /** Resolved while the destination is ready. */
   #destinationReady = new Deferred();
-  #inlet: Inlet | undefined;
+  #inlet: LinkInlet | undefined;
   #bookmark: Bookmark = {};
   /** Brings the bookmark up to what the inlet has settled. */
   #mark = (): void => {};
@@ -73,7 +73,7 @@ export class Link {
     });
     this.#source = new Connector(parts, course, 'source', course.source);
     this.#destination = new Connector(parts, course, 'destination', course.destination);
-    this.#outlet = new Outlet(!course.holdsUnroutable, () => this.#noteProgress());
+    this.#outlet = new LinkOutlet(!course.holdsUnroutable, () => this.#noteProgress());
     this.#running = turn.then(
       () => this.#run(),
       (error: unknown) => {
@@ -167,7 +167,7 @@ export class Link {
     if (commitsAcks) await channel.call('tx.select');
     signal.throwIfAborted();
     if (this.#stopped !== undefined) return;
-    const inlet = (this.#inlet = new Inlet(channel, reading, this.#outlet, {
+    const inlet = (this.#inlet = new LinkInlet(channel, reading, this.#outlet, {
       // To a stream an ack is only leave to send more, and it has no consumers without acks.
       ackMode: isFromStream ? 'on-confirm' : this.course.ackMode,
       isStream: isFromStream,

@@ -19,7 +19,7 @@ const LAST_RETRY_MS = 2000;
  * The publishing half of a link. It keeps each message until the destination has routed and confirmed it, and
  * outlives connections: a source counts each redelivery toward its delivery limit, so it is not asked for one.
  */
-export class Outlet implements ChannelListener {
+export class LinkOutlet implements ChannelListener {
   confirmed = 0;
   /** Why the destination turned messages away, until it has taken them all. */
   refusal: string | undefined;

@@ -3,7 +3,7 @@ import { hashPassword, isPassword } from '../access/passwords.ts';
 import type { Broker } from '../broker.ts';
 import { type Document, type Section, SECTIONS } from './document.ts';
 import { DefinitionsError, faultAt } from './faults.ts';
-import { Plan, type Supplies } from './plan.ts';
+import { ImportPlan, type Supplies } from './plan.ts';
 import { planPermissions, planUsers, planVhosts } from './plan-access.ts';
 import { planGlobalParameters, planSettings } from './plan-settings.ts';
 import { planTopics } from './plan-topics.ts';
@@ -52,7 +52,7 @@ export async function importDefinitions(
   return { created: plan.created, warnings: plan.warnings };
 }
 
-async function carryOut(broker: Broker, document: Document, options: ImportOptions): Promise<Plan> {
+async function carryOut(broker: Broker, document: Document, options: ImportOptions): Promise<ImportPlan> {
   const supplies: Supplies = { hashes: new Map(), streamLogs: [] };
   const entries = SECTIONS.reduce((count, section) => count + document[section].length, 0);
   try {
@@ -74,9 +74,9 @@ async function carryOut(broker: Broker, document: Document, options: ImportOptio
   }
 }
 
-function makePlan(broker: Broker, document: Document, { vhost, user }: ImportOptions): Plan {
+function makePlan(broker: Broker, document: Document, { vhost, user }: ImportOptions): ImportPlan {
   const ignored = vhost === undefined ? [] : BROKER_WIDE;
-  const plan = new Plan(
+  const plan = new ImportPlan(
     broker,
     { ...document, ...Object.fromEntries(ignored.map((name) => [name, []])) },
     vhost,
@@ -104,7 +104,7 @@ function makePlan(broker: Broker, document: Document, { vhost, user }: ImportOpt
   return plan;
 }
 
-function checkIsOfOneVhost({ document }: Plan): void {
+function checkIsOfOneVhost({ document }: ImportPlan): void {
   const entries = SECTIONS.flatMap((section): readonly object[] => document[section]);
   const names = new Set(entries.flatMap((entry) => ('vhost' in entry ? [entry.vhost] : [])));
   if (names.size > 1) {
@@ -114,7 +114,7 @@ function checkIsOfOneVhost({ document }: Plan): void {
 }
 
 async function supply(
-  { broker, unhashed, streamCount }: Plan,
+  { broker, unhashed, streamCount }: ImportPlan,
   { hashes, streamLogs }: Supplies,
 ): Promise<void> {
   for (const user of unhashed) {

@@ -5,10 +5,10 @@ import { NO_PASSWORD } from '../access/passwords.ts';
 import { expandTopicPattern } from '../access/permissions.ts';
 import { GUEST } from '../access/users.ts';
 import { checkName, checkRoom } from '../limits.ts';
-import { at, perKey, type Plan, type PlannedHost, refuseAt } from './plan.ts';
+import { at, perKey, type ImportPlan, type PlannedHost, refuseAt } from './plan.ts';
 import { givenHashOf } from './shapes.ts';
 
-export function planVhosts(plan: Plan): void {
+export function planVhosts(plan: ImportPlan): void {
   const { broker, created } = plan;
   plan.each('vhosts', (entry, index) => {
     const { name } = entry;
@@ -27,7 +27,7 @@ export function planVhosts(plan: Plan): void {
   });
 }
 
-export function planUsers(plan: Plan): void {
+export function planUsers(plan: ImportPlan): void {
   const { users } = plan.broker;
   const liveCount = users.all.length;
   plan.each('users', (entry, index) => {
@@ -55,7 +55,7 @@ export function planUsers(plan: Plan): void {
   });
 }
 
-export function planPermissions(plan: Plan): void {
+export function planPermissions(plan: ImportPlan): void {
   const namesInDocument = new Set(plan.document.users.map(({ name }) => name));
   const checkPattern = perKey((source: string) => Pattern.check(source));
   const checkUser = (user: string): void => {

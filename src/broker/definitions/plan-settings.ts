@@ -6,13 +6,13 @@ import { parameterKey } from '../policies/federation.ts';
 import { checkPolicy, type Policy } from '../policies/policy.ts';
 import { type Entry, OPERATOR_POLICY, VHOST_LIMITS } from './document.ts';
 import { LINK_SHAPES } from './links.ts';
-import { at, perKey, type Plan, type PlannedHost, refuseAt } from './plan.ts';
+import { at, perKey, type ImportPlan, type PlannedHost, refuseAt } from './plan.ts';
 import { emptyListAsObject, policyFrom, policyShape, vhostLimitsShape } from './shapes.ts';
 
 /** How many of each there will be in a virtual host. */
 type Counts = Record<'ordinary' | 'operator' | 'parameters', number>;
 
-export function planSettings(plan: Plan): void {
+export function planSettings(plan: ImportPlan): void {
   const countsOf = perKey(({ live }: PlannedHost): Counts => ({
     ordinary: live?.policies.ordinary.all.length ?? 0,
     operator: live?.policies.operator.all.length ?? 0,
@@ -49,7 +49,7 @@ export function planSettings(plan: Plan): void {
   }
 }
 
-export function planGlobalParameters(plan: Plan): void {
+export function planGlobalParameters(plan: ImportPlan): void {
   const { globalParameters } = plan.broker;
   plan.each('global_parameters', ({ name, value }, index) => {
     if (!plan.isFirst('global_parameters', index, name)) return;
@@ -62,7 +62,7 @@ export function planGlobalParameters(plan: Plan): void {
 }
 
 function planPolicy(
-  plan: Plan,
+  plan: ImportPlan,
   host: PlannedHost,
   policy: Policy,
   kind: 'ordinary' | 'operator',
@@ -80,7 +80,7 @@ function planPolicy(
 }
 
 function planLink(
-  plan: Plan,
+  plan: ImportPlan,
   host: PlannedHost,
   { component, name, value }: Entry<'parameters'>,
   counts: Counts,

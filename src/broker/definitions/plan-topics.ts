@@ -2,9 +2,9 @@
 import { isDeepStrictEqual } from 'node:util';
 import { TopicName } from '../topics/topic-name.ts';
 import type { Entry } from './document.ts';
-import { perKey, type Plan, type PlannedHost, refuseAt } from './plan.ts';
+import { perKey, type ImportPlan, type PlannedHost, refuseAt } from './plan.ts';
 
-export function planTopics(plan: Plan): void {
+export function planTopics(plan: ImportPlan): void {
   const reconfigured = new Set<PlannedHost>();
   const queuesOf = perKey(
     (host: PlannedHost) =>
@@ -39,7 +39,7 @@ export function planTopics(plan: Plan): void {
 
 /** A history can only grow, since stored messages name its versions. Returns whether the topic had one. */
 function planSchemas(
-  plan: Plan,
+  plan: ImportPlan,
   host: PlannedHost,
   name: TopicName,
   schemas: Entry<'keyway_topics'>['schemas'],

@@ -20,12 +20,12 @@ import { checkNotReserved } from '../session.ts';
 import { isLongLived } from '../stored-topology.ts';
 import type { Entry } from './document.ts';
 import type { Path } from './faults.ts';
-import { at, perKey, type Plan, type PlannedHost, refuseAt } from './plan.ts';
+import { at, perKey, type ImportPlan, type PlannedHost, refuseAt } from './plan.ts';
 
 /** RabbitMQ makes these for its own log and events. Its exports name them, or bindings from them. */
 const FEEDS = new Set(['amq.rabbitmq.log', 'amq.rabbitmq.event']);
 
-export function planTopology(plan: Plan): void {
+export function planTopology(plan: ImportPlan): void {
   const topologyOf = perKey((host: PlannedHost) => new Topology(plan, host));
   const topics = plan.document.keyway_topics.filter((topic) => topic.made_by_pulsar);
   const madeByPulsar = new Set(topics.map(({ vhost, name }) => JSON.stringify([vhost, name])));
@@ -51,7 +51,7 @@ export function planTopology(plan: Plan): void {
 
 /** One virtual host's part of a plan. */
 class Topology {
-  readonly #plan: Plan;
+  readonly #plan: ImportPlan;
   readonly #host: PlannedHost;
   readonly #place: string;
   readonly #routes = new RouteTable();
@@ -61,7 +61,7 @@ class Topology {
   readonly #bindings = new Set<string>();
   readonly #counts: Record<'exchanges' | 'queues' | 'bindings', number>;
 
-  constructor(plan: Plan, host: PlannedHost) {
+  constructor(plan: ImportPlan, host: PlannedHost) {
     const { live } = host;
     this.#plan = plan;
     this.#host = host;

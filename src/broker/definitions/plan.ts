@@ -26,7 +26,7 @@ export interface PlannedHost {
 }
 
 /** What an import would do, worked out with no change to the broker. It holds only for the turn that made it. */
-export class Plan {
+export class ImportPlan {
   readonly broker: Broker;
   readonly document: Document;
   /** Who imports it, unless it comes from a file at the start. */

@@ -3,8 +3,8 @@ import { UsageError } from '../../support/errors.ts';
 import type { ClientCommand, Context } from '../client/command.ts';
 import { confirm } from '../client/input.ts';
 import { importWith, LEDGER, readLedger } from '../migration/ledger.ts';
-import { Origin } from '../migration/origin.ts';
-import { makePlan, type Plan } from '../migration/plan.ts';
+import { OriginBroker } from '../migration/origin.ts';
+import { makePlan, type MigrationPlan } from '../migration/plan.ts';
 import { awaitShovels, describe, removeShovels, startShovels } from '../migration/shovels.ts';
 
 interface Options {
@@ -31,7 +31,7 @@ export const MIGRATE_COMMAND: ClientCommand = {
   async run(context: Context<Options>) {
     const { api, out, options } = context;
     if (options.vhost !== undefined) throw new UsageError('migrate moves every vhost, so it takes no -p');
-    const origin = new Origin(options.from, options.amqp, api.endpoint.timeoutSeconds);
+    const origin = new OriginBroker(options.from, options.amqp, api.endpoint.timeoutSeconds);
     const ledger = await readLedger(api);
     const stage = ledger?.origin === origin.base ? ledger.stage : 'moving';
     if (stage === 'finished')
@@ -68,7 +68,7 @@ export const MIGRATE_COMMAND: ClientCommand = {
   },
 };
 
-function showPlan({ out }: Context, origin: Origin, plan: Plan): void {
+function showPlan({ out }: Context, origin: OriginBroker, plan: MigrationPlan): void {
   const { creates, unsupported, leftBehind, notes } = plan;
   const [queues, waiting] = [plan.moves, plan.waiting].map((moves) =>
     moves.map(({ vhost, queue, type, messages }) => ({ vhost, queue, type, messages })),
@@ -92,7 +92,7 @@ function showPlan({ out }: Context, origin: Origin, plan: Plan): void {
 }
 
 /** What such a client published afterwards would stay there. */
-async function checkDeserted({ out }: Context, origin: Origin): Promise<void> {
+async function checkDeserted({ out }: Context, origin: OriginBroker): Promise<void> {
   const clients = await origin.clients();
   for (const { name, user } of clients) out.warn(`still connected: ${name}, as '${user}'`);
   if (clients.length > 0)

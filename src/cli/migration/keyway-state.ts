@@ -1,7 +1,7 @@
 // What a Keyway origin has that neither definitions nor shovels carry.
 import { counted } from '../../support/counted.ts';
 import { route } from '../client/api.ts';
-import type { Origin } from './origin.ts';
+import type { OriginBroker } from './origin.ts';
 import type { Move } from './plan.ts';
 import { PREFIX } from './shovels.ts';
 
@@ -9,7 +9,7 @@ const PULSAR_STATE =
   "Pulsar's own metadata: tenants, what deduplication remembers, and each message's producer, sequence id, schema version and delivery time";
 
 export async function listKeywayState(
-  origin: Origin,
+  origin: OriginBroker,
   vhosts: readonly string[],
   moves: readonly Move[],
 ): Promise<string[]> {

@@ -19,7 +19,7 @@ export interface Connection {
 }
 
 /** The broker that is being left. The command only reads it; the shovels that it makes take its messages. */
-export class Origin {
+export class OriginBroker {
   /** Its management URL, fit to show. */
   readonly base: string;
   readonly #url: URL;

@@ -4,7 +4,7 @@ import { counted } from '../../support/counted.ts';
 import { type Api, ApiError, type Item } from '../client/api.ts';
 import { listKeywayState } from './keyway-state.ts';
 import { fingerprintOf, LEDGER, type Ledger } from './ledger.ts';
-import type { Origin, Overview } from './origin.ts';
+import type { OriginBroker, Overview } from './origin.ts';
 
 const LINK_COMPONENTS: readonly unknown[] = ['shovel', 'federation-upstream', 'federation-upstream-set'];
 const QUEUES = '/queues?columns=vhost,name,type,messages,consumers,arguments,effective_policy_definition';
@@ -21,7 +21,7 @@ export interface Move {
   readonly isPerishable: boolean;
 }
 
-export interface Plan {
+export interface MigrationPlan {
   readonly product: string;
   /** What is new or changed at the origin since the last run. The rest may have been changed on Keyway. */
   readonly definitions: Definitions;
@@ -41,11 +41,11 @@ export interface Plan {
 }
 
 export async function makePlan(
-  origin: Origin,
+  origin: OriginBroker,
   api: Api,
   ledger: Ledger | undefined,
   isFinishing: boolean,
-): Promise<Plan> {
+): Promise<MigrationPlan> {
   const [overview, own] = await Promise.all([
     origin.get<Overview>('/overview'),
     api.get<Overview>('/overview'),
@@ -140,7 +140,7 @@ export async function makePlan(
   };
 }
 
-async function readDefinitions(origin: Origin, self: string, notes: string[]): Promise<Definitions> {
+async function readDefinitions(origin: OriginBroker, self: string, notes: string[]): Promise<Definitions> {
   const exported = Object.entries(await origin.get<Item>('/definitions')).filter(([, each]) =>
     Array.isArray(each),
   );

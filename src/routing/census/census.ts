@@ -1,6 +1,6 @@
 import type { Message } from '../../message/message.ts';
 import { KeyShapes, type NodeBudget } from './key-shapes.ts';
-import { type Amount, KeyTraffic, type Producer, startOf, type Window } from './key-traffic.ts';
+import { type Amount, KeyTraffic, type ProducerIdentity, startOf, type Window } from './key-traffic.ts';
 import { UntaggedSenders } from './untagged-senders.ts';
 
 const MOST_IDS = 32;
@@ -33,7 +33,7 @@ export class Census {
     this.since = now;
   }
 
-  record(message: Message, producer: Producer, queues: readonly string[]): void {
+  record(message: Message, producer: ProducerIdentity, queues: readonly string[]): void {
     this.#keys ??= new KeyShapes(() => new KeyTraffic(), MOST_IDS, this.#budget);
     const traffic = this.#keys.valueFor(message.addressBytes, message.keyStart, message.addressEnd);
     traffic.add(message.bodySize, producer, queues, message.arrivedAt);

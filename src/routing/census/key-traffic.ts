@@ -30,7 +30,7 @@ export interface Line {
 }
 
 /** Who publishes. Several connections may share a label. */
-export interface Producer {
+export interface ProducerIdentity {
   readonly label: string;
   readonly line: Line | undefined;
 }
@@ -64,7 +64,7 @@ export class KeyTraffic implements Countable<KeyTraffic> {
   }
 
   /** `queues` is compared by identity. */
-  add(bytes: number, { label }: Producer, queues: readonly string[], now: number): void {
+  add(bytes: number, { label }: ProducerIdentity, queues: readonly string[], now: number): void {
     if (label !== this.#label || now >= this.#endsAt || this.#messages === 0) {
       this.#book();
       this.#label = label;

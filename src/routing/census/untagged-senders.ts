@@ -1,4 +1,4 @@
-import type { Line, Producer } from './key-traffic.ts';
+import type { Line, ProducerIdentity } from './key-traffic.ts';
 
 /** A habit has ended once it has been broken for this many times as long as it ever was before. */
 const MARGIN = 3;
@@ -53,11 +53,11 @@ class Sender {
 export class UntaggedSenders {
   readonly #byLabel = new Map<string, Sender[]>();
 
-  addUntagged({ label, line }: Producer, now: number): void {
+  addUntagged({ label, line }: ProducerIdentity, now: number): void {
     this.#senderFor(this.#byLabel.get(label) ?? this.#addLabel(label), line, now).addUntagged(now);
   }
 
-  addTagged({ label, line }: Producer): void {
+  addTagged({ label, line }: ProducerIdentity): void {
     const senders = this.#byLabel.get(label);
     if (senders === undefined) return;
     for (let i = 0; i < senders.length; i++)
