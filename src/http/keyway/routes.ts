@@ -1,8 +1,8 @@
 import { VERSION } from '../../support/version.ts';
-import { addBackupRoute } from '../backup.ts';
 import type { HttpContext } from '../context.ts';
 import { addDefinitionsRoutes } from '../definitions.ts';
 import { createApi, type KeywayApi } from './api.ts';
+import { addBackupRoute } from './backup.ts';
 import { addDispatchRoute } from './dispatch.ts';
 import { addDoctorRoute } from './doctor.ts';
 import { addHeldRoutes } from './held.ts';

@@ -1,12 +1,12 @@
 import { pipeline } from 'node:stream/promises';
 import { ReadableStream } from 'node:stream/web';
 import type { Pack } from 'tar-stream';
-import type { SnapshotFile } from '../storage/journal.ts';
-import { describeError } from '../support/errors.ts';
-import { checkRole } from './authentication.ts';
-import type { HttpContext } from './context.ts';
-import { badRequest } from './errors.ts';
-import { FAILURES, type KeywayApi } from './keyway/api.ts';
+import type { SnapshotFile } from '../../storage/journal.ts';
+import { describeError } from '../../support/errors.ts';
+import { checkRole } from '../authentication.ts';
+import type { HttpContext } from '../context.ts';
+import { badRequest } from '../errors.ts';
+import { FAILURES, type KeywayApi } from './api.ts';
 
 const SIZE_HEADER = 'x-keyway-backup-bytes';
 const NOT_IN_A_CLUSTER =
