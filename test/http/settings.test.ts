@@ -110,6 +110,20 @@ test('policies apply to live queues, under operator policies', async (t) => {
   assertHas(await api.get('/queues/%2F/q'), { policy: null, effective_policy_definition: {} });
 });
 
+test('a negative limit is none in the effective definition, whichever policy has it', async (t) => {
+  const { api } = await openApi(t);
+  await api.put('/queues/%2F/q', { durable: true, arguments: { 'x-queue-type': 'quorum' } });
+  const limitOf = (limit) => ({ pattern: '', 'apply-to': 'queues', definition: { 'delivery-limit': limit } });
+  for (const [own, cap, status] of [
+    [-1, 5, 201],
+    [5, -1, 204],
+  ]) {
+    await api.put('/policies/%2F/p', limitOf(own), status);
+    await api.put('/operator-policies/%2F/cap', limitOf(cap), status);
+    assertHas(await api.get('/queues/%2F/q'), { effective_policy_definition: { 'delivery-limit': 5 } });
+  }
+});
+
 test('the parameters of links are checked, and stored as they came', async (t) => {
   const { api } = await openApi(t);
   const uri = 'amqp://u:se@cret@127.0.0.1:1/v?password=cret';

@@ -75,11 +75,14 @@ function storedBytesOf(queue: Queue, messages: number): number {
   return messages === 0 ? 0 : Math.round((messages * queue.log.runs.bytes) / queue.log.runs.count);
 }
 
+/** The lower of two limits holds, and a negative limit is none. */
 function effectiveDefinitionOf({ governance: { policy, operatorPolicy } }: Queue): object {
   const merged = { ...policy?.definition };
   for (const [key, cap] of Object.entries(operatorPolicy?.definition ?? {})) {
     const own = merged[key];
-    merged[key] = typeof own === 'number' && typeof cap === 'number' ? Math.min(own, cap) : cap;
+    const isOwnLower =
+      typeof own === 'number' && typeof cap === 'number' && own >= 0 && (own < cap || cap < 0);
+    if (!isOwnLower) merged[key] = cap;
   }
   return merged;
 }
