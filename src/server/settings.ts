@@ -4,6 +4,7 @@ import { UsageError } from '../support/errors.ts';
 
 const LOG_LEVELS = ['debug', 'info', 'warn', 'error', 'silent'] as const;
 const LARGEST_MESSAGE_SIZE = 512 << 20;
+const DEFAULT_CLUSTER = 'keyway';
 
 export interface Settings {
   /** Where messages and definitions are kept. Without one, everything is in memory and ends with the broker. */
@@ -147,7 +148,7 @@ export const SETTINGS: { readonly [Name in keyof Settings]: Setting<NonNullable<
   },
   nats: urls("join a cluster on these NATS servers, this machine's own first", ['nats', 'tls']),
   node: name("this node's name in the cluster", '@._-'),
-  cluster: name('tells apart clusters that share the NATS servers (default: keyway)', '-'),
+  cluster: name(`tells apart clusters that share the NATS servers (default: ${DEFAULT_CLUSTER})`, '-'),
   natsMonitor: urls("the NATS servers' monitoring ports, to check that they sync every write", [
     'http',
     'https',
@@ -188,7 +189,7 @@ export function embeddedDefaults(): Settings {
     holdAge: '3D',
     nats: undefined,
     node: undefined,
-    cluster: 'keyway',
+    cluster: DEFAULT_CLUSTER,
     natsMonitor: undefined,
     natsCreds: undefined,
     natsCa: undefined,
@@ -218,17 +219,13 @@ export function parseSetting(name: keyof Settings, value: unknown, source: strin
 }
 
 /** A broker that was meant to be in a cluster must not start on its own in silence. */
-export function checkTogether({
-  nats,
-  node,
-  natsMonitor,
-  natsCreds,
-  natsCa,
-  natsCert,
-  natsKey,
-}: Settings): void {
+export function checkTogether(settings: Settings): void {
+  const { nats, node, cluster, natsMonitor, natsCreds, natsCa, natsCert, natsKey } = settings;
   if (nats !== undefined && node === undefined)
     throw new UsageError('--nats needs --node, the name of this node');
-  if (nats === undefined && (node ?? natsMonitor ?? natsCreds ?? natsCa ?? natsCert ?? natsKey) !== undefined)
-    throw new UsageError('--node and the --nats-* settings need --nats, the servers of the cluster');
+  const given = node ?? natsMonitor ?? natsCreds ?? natsCa ?? natsCert ?? natsKey;
+  if (nats === undefined && (given !== undefined || cluster !== DEFAULT_CLUSTER))
+    throw new UsageError(
+      '--node, --cluster and the --nats-* settings need --nats, the servers of the cluster',
+    );
 }

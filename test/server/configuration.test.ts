@@ -88,3 +88,10 @@ test('startBroker() checks its options', async () => {
   await assert.rejects(startBroker({ datadir: 'x' }), /did you mean 'dataDir'/);
   await assert.rejects(startBroker({ amqpPort: 1.5 }), /option amqpPort must be a port/);
 });
+
+test('a broker that is given a cluster but no NATS servers does not start on its own', async () => {
+  await assert.rejects(
+    startBroker({ cluster: 'orders' }).then((broker) => broker.close()),
+    /--cluster .* need --nats/,
+  );
+});
