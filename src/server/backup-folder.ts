@@ -15,16 +15,13 @@ export const syncFolder = (path: string): Promise<void> => REAL_DISK.syncDirecto
  * would not do, since the folder may be a mount point.
  */
 export async function fillOrUndo<Result>(root: string, fill: () => Promise<Result>): Promise<Result> {
-  const firstMade = await fs.mkdir(root, PRIVATE_FOLDER);
+  const made = await makeFolders(root);
   if ((await fs.readdir(root)).some((name) => name !== 'lost+found'))
     throw new Error(`${root} is not empty. Name a new or empty folder`);
   const mark = join(root, INCOMPLETE_BACKUP);
   await fs.writeFile(mark, 'This copy did not finish. Do not restore from it.\n', { flag: 'wx' });
   try {
-    for (let folder = root; ; folder = dirname(folder)) {
-      await syncFolder(folder);
-      if (firstMade === undefined || folder === dirname(firstMade)) break;
-    }
+    for (const folder of [root, ...made.map(dirname)]) await syncFolder(folder);
     const result = await fill();
     await fs.rm(mark);
     await syncFolder(root);
@@ -35,7 +32,17 @@ export async function fillOrUndo<Result>(root: string, fill: () => Promise<Resul
     );
     for (const name of [...written, INCOMPLETE_BACKUP])
       await fs.rm(join(root, name), { recursive: true, force: true });
-    if (firstMade !== undefined) await fs.rmdir(root);
+    // One that another program has put something in meanwhile stays.
+    for (const folder of made) await fs.rmdir(folder).catch(() => {});
     throw error;
   }
+}
+
+/** Gives those that were missing, the deepest first. */
+async function makeFolders(root: string): Promise<string[]> {
+  const first = await fs.mkdir(root, PRIVATE_FOLDER);
+  if (first === undefined) return [];
+  const made: string[] = [];
+  for (let folder = root; folder !== dirname(first); folder = dirname(folder)) made.push(folder);
+  return made;
 }

@@ -52,7 +52,7 @@ test('an archive that is short, or holds more than files of its own, leaves noth
   ]) {
     const url = await standIn(t, (_, response) => response.writeHead(200, HEADERS).end(archive));
     const parent = temporaryDirectory();
-    assert.match(await clientOf(t, url).fails(1, ['backup', join(parent, 'backup')]), expected);
+    assert.match(await clientOf(t, url).fails(1, ['backup', join(parent, 'nightly', 'monday')]), expected);
     assert.deepEqual(readdirSync(parent), []);
   }
 });
