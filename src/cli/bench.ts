@@ -11,9 +11,9 @@ import {
   WORKLOAD_SUMMARIES,
   type WorkloadName,
 } from '../bench/settings.ts';
+import { stopSignal } from './stop-signal.ts';
 
 const DAY_SECONDS = 86_400;
-const STOP_SIGNALS = ['SIGINT', 'SIGTERM'];
 
 export function benchCommand(): Command {
   const summaries = Object.entries(WORKLOAD_SUMMARIES).map(
@@ -60,15 +60,8 @@ export function benchCommand(): Command {
 async function bench(workload: WorkloadName, options: BenchOptions & { json?: boolean }): Promise<void> {
   const { runBench, formatJson, formatText } = await import('../bench/index.ts');
   // The first signal lets the run delete its queues. A second ends the process.
-  const interruption = new AbortController();
-  const interrupt = (): void => interruption.abort();
-  for (const name of STOP_SIGNALS) process.once(name, interrupt);
-  try {
-    const report = await runBench(workload, { ...options, signal: interruption.signal });
-    console.log(options.json ? formatJson(report) : formatText(report));
-  } finally {
-    for (const name of STOP_SIGNALS) process.off(name, interrupt);
-  }
+  const report = await runBench(workload, { ...options, signal: stopSignal('fatal') });
+  console.log(options.json ? formatJson(report) : formatText(report));
 }
 
 function wholeNumber(min: number, max: number): (text: string) => number {

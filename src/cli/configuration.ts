@@ -13,8 +13,7 @@ import { unknownName } from '../support/suggest.ts';
 /** `dataDir` is the key `data-dir`, the flag `--data-dir` and the variable `KEYWAY_DATA_DIR`. */
 export const keyOf = (name: string): string =>
   name.replaceAll(/[A-Z]/g, (letter) => `-${letter.toLowerCase()}`);
-export const variableOf = (name: string): string =>
-  `KEYWAY_${keyOf(name).replaceAll('-', '_').toUpperCase()}`;
+const variableOf = (name: string): string => `KEYWAY_${keyOf(name).replaceAll('-', '_').toUpperCase()}`;
 
 /** A flag wins over a variable, and a variable over the file. */
 export function configure(

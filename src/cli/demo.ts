@@ -1,6 +1,7 @@
 import { Command } from 'commander';
 import { SERVE_DEFAULTS, SETTINGS } from '../server/settings.ts';
 import { configure, keyOf } from './configuration.ts';
+import { stopSignal } from './stop-signal.ts';
 
 export function demoCommand(): Command {
   const command = new Command('demo')
@@ -15,10 +16,9 @@ async function demo(flags: Record<string, string | undefined>): Promise<void> {
   // Nothing but the ports, so that no setting can lead it to real data or off loopback.
   const { amqpPort, pulsarPort, httpPort } = configure(flags, process.env);
   const { runDemo } = await import('../demo/demo.ts');
-  const stopping = new AbortController();
-  for (const signal of ['SIGTERM', 'SIGINT', 'SIGHUP']) process.on(signal, () => stopping.abort());
+  const signal = stopSignal('ignored');
   console.log("Playing the last hour of a small shop's traffic…");
-  await runDemo({ amqpPort, pulsarPort, httpPort }, stopping.signal, ({ httpUrl, amqpUrl, pulsarUrl }) =>
+  await runDemo({ amqpPort, pulsarPort, httpPort }, signal, ({ httpUrl, amqpUrl, pulsarUrl }) =>
     console.log(`
 Open ${httpUrl} and log in as guest, with the password guest.
 

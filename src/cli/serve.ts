@@ -3,6 +3,7 @@ import { SERVE_DEFAULTS, SETTING_NAMES, SETTINGS, type Settings } from '../serve
 import { VERSION } from '../support/version.ts';
 import { configure, keyOf } from './configuration.ts';
 import { loadLeanly } from './engine.ts';
+import { stopSignal } from './stop-signal.ts';
 
 export function serveCommand(): Command {
   const command = new Command('serve')
@@ -27,15 +28,13 @@ export function serveCommand(): Command {
 async function serve(settings: Settings): Promise<void> {
   // A closed pipe must not take the broker with it.
   process.stdout.on('error', () => {});
-  const stopping = new AbortController();
-  // The listeners stay, because npm passes on a signal that the terminal has already sent.
-  for (const signal of ['SIGTERM', 'SIGINT', 'SIGHUP']) process.on(signal, () => stopping.abort());
+  const signal = stopSignal('ignored');
   const Server = await loadLeanly(async () => {
     const { Server } = await import('../server/server.ts');
     await Server.preload();
     return Server;
   });
-  const server = await Server.start(settings, { signal: stopping.signal }).catch((error: unknown) => {
+  const server = await Server.start(settings, { signal }).catch((error: unknown) => {
     if (!(error instanceof Error && error.name === 'AbortError')) throw error;
   });
   if (server === undefined) return;

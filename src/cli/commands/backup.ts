@@ -6,24 +6,17 @@ import { counted } from '../../support/counted.ts';
 import { describeError, hasErrorCode } from '../../support/errors.ts';
 import type { ClientCommand, Context } from '../client/command.ts';
 import { withProgress } from '../client/progress.ts';
-
-const STOP_SIGNALS = ['SIGINT', 'SIGTERM', 'SIGHUP'];
+import { stopSignal } from '../stop-signal.ts';
 
 export const BACKUP_COMMAND: ClientCommand = {
   usage: 'backup <directory>',
   summary: "copy the running broker into a new or empty folder that 'serve --data-dir' opens",
   async run(context, [directory]) {
     const root = resolve(directory);
-    const interruption = new AbortController();
-    const interrupt = (): void => interruption.abort();
-    for (const name of STOP_SIGNALS) process.once(name, interrupt);
-    const bytes = await fillOrUndo(root, () => download(context, root, interruption.signal)).catch(
-      (error: unknown) => {
-        throw interruption.signal.aborted
-          ? new Error('the backup was interrupted, and nothing was kept')
-          : error;
-      },
-    );
+    const signal = stopSignal('fatal');
+    const bytes = await fillOrUndo(root, () => download(context, root, signal)).catch((error: unknown) => {
+      throw signal.aborted ? new Error('the backup was interrupted, and nothing was kept') : error;
+    });
     context.out.report({ directory: root, bytes }, `Backed up ${counted(bytes, 'byte')} to ${directory}.`);
   },
 };

@@ -2,18 +2,14 @@ import { readFile, writeFile } from 'node:fs/promises';
 import { buffer } from 'node:stream/consumers';
 import { counted } from '../../support/counted.ts';
 import { describeError, UsageError } from '../../support/errors.ts';
-import { ApiError, route } from '../client/api.ts';
+import { route } from '../client/api.ts';
 import type { ClientCommand, Context } from '../client/command.ts';
+import { createdText, faultsOf, type ImportReport } from '../client/import.ts';
 import { findJsonFault } from '../client/input.ts';
 import { printable } from '../client/output.ts';
 import { withProgress } from '../client/progress.ts';
 
 const STANDARD_STREAM = '-';
-
-interface ImportReport {
-  readonly created: Record<string, number>;
-  readonly warnings: string[];
-}
 
 export const DEFINITION_COMMANDS: ClientCommand[] = [
   {
@@ -52,14 +48,12 @@ async function importDefinitions(
   const report = await withProgress(out, { label: dryRun ? 'Checking' : 'Importing' }, () =>
     api.post<ImportReport>(`/keyway/definitions${scopeOf(options)}?dry-run=${dryRun}`, json),
   ).catch((error: unknown) => {
-    if (!(error instanceof ApiError) || !Array.isArray(error.body.errors)) throw error;
-    const errors = error.body.errors as { path: string; message: string }[];
+    const errors = faultsOf(error);
     if (out.style.isJson) out.json({ errors });
     else for (const { path, message } of errors) out.warn([source, path, message].filter(Boolean).join(': '));
     throw new Error(`nothing was imported: ${source} has ${counted(errors.length, 'error')}`);
   });
-  const counts = Object.entries(report.created).filter(([, count]) => count > 0);
-  const created = counts.map(([kind, count]) => `${kind} ${count}`).join(', ') || 'nothing';
+  const created = createdText(report.created) || 'nothing';
   out.report(
     report,
     dryRun

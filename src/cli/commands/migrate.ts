@@ -1,6 +1,7 @@
 import { counted } from '../../support/counted.ts';
 import { UsageError } from '../../support/errors.ts';
 import type { ClientCommand, Context } from '../client/command.ts';
+import { createdText } from '../client/import.ts';
 import { confirm } from '../client/input.ts';
 import { importWith, LEDGER, readLedger } from '../migration/ledger.ts';
 import { OriginBroker } from '../migration/origin.ts';
@@ -76,10 +77,9 @@ function showPlan({ out }: Context, origin: OriginBroker, plan: MigrationPlan): 
   const links = plan.links.map(({ vhost, component, name }) => ({ vhost, component, name }));
   if (out.style.isJson)
     return out.json({ from: origin.base, creates, queues, waiting, links, unsupported, leftBehind, notes });
-  const counts = Object.entries(creates).filter(([, count]) => count > 0);
   const messages = queues.reduce((sum, queue) => sum + queue.messages, 0);
   out.line(`From ${plan.product} at ${origin.base}:`);
-  out.line(`  create: ${counts.map(([kind, count]) => `${kind} ${count}`).join(', ') || 'nothing new'}`);
+  out.line(`  create: ${createdText(creates) || 'nothing new'}`);
   out.line(`  move: about ${counted(messages, 'message')} in ${counted(queues.length, 'queue')}`);
   for (const move of plan.waiting)
     out.line(

@@ -25,9 +25,9 @@ export const VHOST_COMMANDS: ClientCommand[] = [
     ) {
       const existing = await api.find(route`/vhosts/${vhost}`);
       await api.put(route`/vhosts/${vhost}`, {
-        description: options.description ?? existing?.description,
-        tags: options.tags ?? existing?.tags,
-        default_queue_type: options.defaultQueueType ?? existing?.default_queue_type,
+        description: options.description,
+        tags: options.tags,
+        default_queue_type: options.defaultQueueType,
       });
       return `${existing ? 'Updated' : 'Added'} vhost '${vhost}'.`;
     },

@@ -1,7 +1,8 @@
 // Works out what a migration would do, with no change to either broker.
 import { isDeepStrictEqual } from 'node:util';
 import { counted } from '../../support/counted.ts';
-import { type Api, ApiError, type Item } from '../client/api.ts';
+import type { Api, Item } from '../client/api.ts';
+import { faultsOf, type ImportReport } from '../client/import.ts';
 import { listKeywayState } from './keyway-state.ts';
 import { fingerprintOf, LEDGER, type Ledger } from './ledger.ts';
 import type { OriginBroker, Overview } from './origin.ts';
@@ -185,14 +186,13 @@ async function leaveOutFaults(
   api: Api,
   definitions: Definitions,
   unsupported: string[],
-): Promise<{ created: Record<string, number>; warnings: string[] }> {
+): Promise<ImportReport> {
   for (;;) {
     try {
       return await api.post('/keyway/definitions?dry-run=true', definitions);
     } catch (error) {
-      if (!(error instanceof ApiError) || !Array.isArray(error.body.errors)) throw error;
       const faulty = new Set<Item>();
-      for (const { path, message } of error.body.errors as { path: string; message: string }[]) {
+      for (const { path, message } of faultsOf(error)) {
         const [, section, index, part] = /^(\w+)\[(\d+)]\.?(.*)$/s.exec(path) ?? [];
         if (section === undefined) throw error;
         const entry = definitions[section][Number(index)];

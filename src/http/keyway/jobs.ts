@@ -4,6 +4,7 @@ import type { RouteConfig, z } from '@hono/zod-openapi';
 import type { Context } from 'hono';
 import type { Broker } from '../../broker/broker.ts';
 import type { Progress } from '../../broker/held/replay.ts';
+import { Deferred } from '../../support/deferred.ts';
 import { failureOf } from '../errors.ts';
 import { streamText } from '../stream-text.ts';
 import { FAILURES, json } from './api.ts';
@@ -43,11 +44,10 @@ export async function answerJob(
     state.done = done;
     state.total = total;
   };
-  let begin: () => void;
-  const begun = new Promise<void>((resolve) => (begin = resolve));
+  const begun = new Deferred();
   const tell = (line: object): void => {
     if (!lines.destroyed) lines.write(`${JSON.stringify(line)}\n`);
-    begin();
+    begun.resolve();
   };
   const report = (): void => {
     if (!lines.writableNeedDrain) tell(state);
@@ -55,7 +55,7 @@ export async function answerJob(
   };
   let cancelReport = clock.after(REPORT_EVERY_MS, report);
   const working = (async () => work({ progress, tell }))().finally(() => cancelReport());
-  await Promise.race([begun, working]);
+  await Promise.race([begun.promise, working]);
   void working
     .then(
       (result) => tell({ result }),

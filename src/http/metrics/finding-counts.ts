@@ -2,6 +2,7 @@ import type { Broker } from '../../broker/broker.ts';
 import { examine } from '../../broker/doctor/doctor.ts';
 import { FINDING_KINDS } from '../../broker/doctor/finding.ts';
 import { describeError } from '../../support/errors.ts';
+import { within } from '../../support/within.ts';
 import type { Sample } from './series.ts';
 
 const FRESH_MS = 30_000;
@@ -21,14 +22,11 @@ export class FindingCounts {
   async read(): Promise<readonly Sample[]> {
     const { clock } = this.#broker;
     if (clock.now() < this.#staleAt) return this.#samples;
-    const counting = (this.#counting ??= this.#count().finally(() => {
+    this.#counting ??= this.#count().finally(() => {
       this.#counting = undefined;
       this.#staleAt = clock.now() + FRESH_MS;
-    }));
-    await new Promise<void>((resolve) => {
-      const cancel = clock.after(LONGEST_WAIT_MS, resolve);
-      void counting.then(cancel).then(resolve);
     });
+    await within(clock, LONGEST_WAIT_MS, this.#counting);
     return this.#samples;
   }
 
