@@ -38,7 +38,7 @@ test('it asks first, moves everything once, can be run again, and clears up afte
   await publish(app, 'amq.topic', 'order.late', ['late']);
   await untilDepth(now.channel, 'jobs', 2501);
   assert.match(await cli.fails(1, `${migrate} --yes --finish`), /still has \d clients/);
-  assert.match(await cli.ok(`${migrate} --yes --finish --force`), /has finished/);
+  assert.match(await cli.ok(`${migrate} --yes --finish --force`), /has finished. Stop the old broker/);
 
   const jobs = await drain(await now.openChannel('app'), 'jobs');
   assert.deepEqual(bodies(jobs), [...numbers(2500), 'late']);

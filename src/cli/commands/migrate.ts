@@ -60,12 +60,12 @@ export const MIGRATE_COMMAND: ClientCommand = {
         plan.waiting.length > 0
           ? ` Run this again as soon as the consumers of ${counted(plan.waiting.length, 'queue')} with a time to live have switched.`
           : '';
-      return `Clients can switch to Keyway now${but}: consumers first, then publishers. The shovels go on moving what reaches RabbitMQ.${again} When all have switched, run this again with --finish.`;
+      return `Clients can switch to Keyway now${but}: consumers first, then publishers. The shovels go on moving what reaches the old broker.${again} When all have switched, run this again with --finish.`;
     }
     await importWith(api, { ...record, stage: 'drained' });
     await removeShovels(api);
     await importWith(api, { origin: origin.base, stage: 'finished' }, { parameters: plan.links });
-    return `The migration has finished. Stop RabbitMQ${plan.links.length > 0 ? ' now: its links run here too' : ' when you are ready'}.`;
+    return `The migration has finished. Stop the old broker${plan.links.length > 0 ? ' now: its links run here too' : ' when you are ready'}.`;
   },
 };
 
