@@ -31,6 +31,7 @@ export class Storage {
   #found: ReadonlySet<string> = new Set();
   #highestLogId = 0;
   #begun = false;
+  #isClosing = false;
 
   private constructor(volume: Volume, context: StorageContext, topology: DurableMap) {
     this.#volume = volume;
@@ -142,6 +143,8 @@ export class Storage {
 
   /** Remove whatever names the log from the topology first, or in the same turn. */
   dropLog(log: Log): void {
+    // Its store is writing a last checkpoint. The next start finds that nothing names the log.
+    if (this.#isClosing) return;
     const { store } = log;
     store.dropLog(log);
     if (store === this.#shared) return;
@@ -172,6 +175,7 @@ export class Storage {
 
   /** Closes every journal, and then throws the first error that any of them gave. */
   async close(): Promise<void> {
+    this.#isClosing = true;
     this.topology.commit.beginClosing();
     await Promise.allSettled(this.#inProgress);
     const results = await Promise.allSettled(

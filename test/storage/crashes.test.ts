@@ -182,3 +182,27 @@ test('after any crash, each journal is as it was at a turn no older than its las
     [],
   );
 });
+
+test('a log that is dropped during a stop does not fail the stop, and is gone after the next start', async () => {
+  const disk = new SimulatedDisk();
+  const open = async () => {
+    const context = new StorageContext(new ManualClock(), SILENT, assert.ifError, SMALL_SIZES);
+    const storage = await Storage.open(smallVolume(disk), context);
+    await storage.begin();
+    return storage;
+  };
+  const storage = await open();
+  const log = await storage.createLongLivedLog();
+  const dropped = new Promise((resolve) => {
+    disk.beforeOperation = async (name, path) => {
+      if (name !== 'open' || !path.includes(`${log.store.name}/journal.bookmark`)) return;
+      disk.beforeOperation = undefined;
+      resolve(storage.dropLog(log));
+      // Long enough for a removal to overtake the checkpoint.
+      for (let turn = 0; turn < 200; turn++) await nextTurn();
+    };
+  });
+  await Promise.all([storage.close(), dropped]);
+  await (await open()).close();
+  assert.ok(!(await smallVolume(disk).list()).includes(log.store.name));
+});

@@ -39,7 +39,8 @@ export function addPublishRoute({ routes, broker, managed, context: { maxMessage
     const receipt = new Receipt(true);
     const outcome = publisher.route(publisher.admit(message), message, mandatory, receipt);
     await receipt.take();
-    if (receipt.hasRefusals) throw badRequest('Unable to publish message. Check queue limits.');
+    if (receipt.hasRefusals)
+      throw badRequest("Unable to publish message. Check queue limits, and that each queue's node is up.");
     return c.json({ routed: outcome === 'routed' });
   });
 }

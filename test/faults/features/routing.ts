@@ -1,3 +1,4 @@
+import assert from 'node:assert/strict';
 import { Ledger, purge, Register } from '../ledger.ts';
 import { payloads } from '../rig.ts';
 
@@ -36,14 +37,16 @@ export function rebinding() {
   const undo = (rig) =>
     bindings.set(WIDE, () => rig.http('POST', 'keyway/queues/%2F/narrow/rebind/undo', { exchange: 'news' }));
   const rebind = (rig) =>
-    bindings.set(NARROW, () =>
-      rig.http('POST', 'keyway/queues/%2F/narrow/rebind', {
+    bindings.set(NARROW, async () => {
+      const { refusals } = await rig.http('POST', 'keyway/queues/%2F/narrow/rebind', {
         exchange: 'news',
         patterns: NARROW.split(','),
         force: true,
         sweep: true,
-      }),
-    );
+      });
+      // A full disk has no room for the sweep.
+      assert.deepEqual(refusals, []);
+    });
   return {
     async declare(channel) {
       await channel.assertExchange('news', 'topic');
