@@ -16,7 +16,7 @@ for (const type of QUEUE_TYPES) {
     await server.declare('dead', 'classic');
     await server.declare('work', type, deadLettersTo('dead'));
     const since = performance.now();
-    for (const [body, expiration] of Object.entries({ kept: HOUR_MS, later: 700, meanwhile: 200 }))
+    for (const [body, expiration] of Object.entries({ kept: HOUR_MS, meanwhile: 200, later: 700 }))
       await server.send('work', [body], { expiration });
     await server.restart(() => sleep(200));
     const letters = await (await server.read('dead')).take(2);
