@@ -13,10 +13,10 @@ const next = (server, queue) => until(() => server.channel.get(queue));
 for (const type of QUEUE_TYPES) {
   test(`${type}: a message keeps its deadline, and one that passed meanwhile expires at the start`, async (t) => {
     const server = await open(t);
-    await server.declare('dead', 'classic');
+    await server.declare('dead', 'quorum');
     await server.declare('work', type, deadLettersTo('dead'));
     const since = performance.now();
-    for (const [body, expiration] of Object.entries({ kept: HOUR_MS, meanwhile: 200, later: 700 }))
+    for (const [body, expiration] of Object.entries({ kept: HOUR_MS, later: 700, meanwhile: 200 }))
       await server.send('work', [body], { expiration });
     await server.restart(() => sleep(200));
     const letters = await (await server.read('dead')).take(2);
@@ -108,7 +108,7 @@ test('a delayed exchange releases each message once, at its time', async (t) => 
   await server.channel.assertExchange('later', 'x-delayed-message', {
     arguments: { 'x-delayed-type': 'fanout' },
   });
-  await server.declare('work', 'classic');
+  await server.declare('work', 'quorum');
   await server.channel.bindQueue('work', 'later', '');
   const since = performance.now();
   for (const [body, delay] of Object.entries({ never: HOUR_MS, after: 700, meanwhile: 200, before: 1 }))
