@@ -2,7 +2,7 @@ import { Command } from 'commander';
 import { SERVE_DEFAULTS, SETTING_NAMES, SETTINGS, type Settings } from '../server/settings.ts';
 import { VERSION } from '../support/version.ts';
 import { configure, keyOf } from './configuration.ts';
-import { loadLeanly } from './engine.ts';
+import { keepHeapTight, loadLeanly } from './engine.ts';
 import { stopSignal } from './stop-signal.ts';
 
 export function serveCommand(): Command {
@@ -34,6 +34,8 @@ async function serve(settings: Settings): Promise<void> {
     await Server.preload();
     return Server;
   });
+  // The NATS client takes a fresh buffer for every packet, and a tight heap would be collected whole for those.
+  if (settings.nats === undefined) keepHeapTight();
   const server = await Server.start(settings, { signal }).catch((error: unknown) => {
     if (!(error instanceof Error && error.name === 'AbortError')) throw error;
   });
