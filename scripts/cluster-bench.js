@@ -1,5 +1,6 @@
 // Loads a fresh cluster of three nodes and, if one is given, a RabbitMQ of three, and prints how the figures
 // compare, type against type. It uses what is in dist/, so build first.
+import { setTimeout as sleep } from 'node:timers/promises';
 import { parseArgs } from 'node:util';
 import { runBench } from '../dist/bench/index.js';
 import { runInterruptibly } from './bench/processes.js';
@@ -71,8 +72,8 @@ function keywayBroker({ machines }) {
   return { urls: machines.map(({ amqpUrl }) => amqpUrl), homeOf };
 }
 
-/** By default RabbitMQ leads a queue of any type from the node that declared it. */
-const rabbitmqBroker = (urls) => ({ urls, homeOf: () => 0 });
+/** RabbitMQ leads a queue from the node that declared it. A stream's other replicas start a moment after that. */
+const rabbitmqBroker = (urls) => ({ urls, homeOf: () => sleep(500, 0) });
 
 async function measure({ workload, type, steps, rateOf }, { urls, homeOf }, count, signal) {
   const placeClients = async (queue) => urls[((await homeOf(queue)) + steps) % urls.length];
