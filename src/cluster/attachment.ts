@@ -39,7 +39,7 @@ export class Attachment {
     const { logger } = context;
     const [id, conditions] = [newId(), this.#conditions];
     const identity = await readIdentity(volume, name);
-    const connection = await connectToNats(settings, `keyway ${name}`, conditions, logger);
+    const connection = await connectToNats(settings, `keyway ${name}`, conditions, context);
     const pulse = new Pulse(connection, `${cluster}.pulse`, id);
     this.#disconnect = async () => {
       pulse.stop();

@@ -3,6 +3,7 @@ import {
   type JetStreamClient,
   type JetStreamManager,
   jetstreamManager,
+  type PubAck,
   type StreamConfig,
   type StreamInfo,
 } from '@nats-io/jetstream';
@@ -70,9 +71,9 @@ export class JetStream {
     return new JetStream(connection, manager, conditions, logger);
   }
 
-  /** Makes a stream whose one subject is its name, unless it is there. It gives up once it is no longer wanted. */
+  /** Makes a stream, unless it is there. It gives up once it is no longer wanted. */
   async create(name: string, isWanted = (): boolean => true): Promise<void> {
-    const config = { name, subjects: [name], num_replicas: REPLICAS, allow_direct: true };
+    const config = { name, subjects: [subjectOf(name)], num_replicas: REPLICAS, allow_direct: true };
     await this.#persist(name, async () => {
       if (!isWanted()) return;
       await this.#manager.streams.add(config).catch((error: unknown) => {
@@ -103,7 +104,8 @@ export class JetStream {
 
   /** Appends wherever the stream ends, and resolves with the record's sequence number. It may be stored twice. */
   async appendAnywhere(name: string, record: Buffer): Promise<number> {
-    return (await this.#persist(name, () => this.#client.publish(name, record, { retries: 1 }))).seq;
+    const append = (): Promise<PubAck> => this.#client.publish(subjectOf(name), record, { retries: 1 });
+    return (await this.#persist(name, append)).seq;
   }
 
   /** Appends only directly after `last`. If it stops being wanted first, the outcome is left open. */
@@ -125,7 +127,8 @@ export class JetStream {
       if (!isWanted()) return undefined;
       const timeout = attempts++ === 0 ? FIRST_APPEND_TIMEOUT_MS : ANSWER_TIMEOUT_MS;
       try {
-        await this.#client.publish(name, record, { expect: { lastSequence: last }, retries: 1, timeout });
+        const expect = { lastSequence: last };
+        await this.#client.publish(subjectOf(name), record, { expect, retries: 1, timeout });
         return 'stored';
       } catch (error) {
         if (!hasCode(error, Code.wrongLast, Code.wrongLastInFlight)) throw error;
@@ -224,6 +227,9 @@ export class JetStream {
     }
   }
 }
+
+/** A stream's name cannot have dots. Its subject does, so that one wildcard grants all that a cluster uses. */
+const subjectOf = (stream: string): string => stream.replaceAll('_', '.');
 
 function faultOf(config: StreamConfig): string | undefined {
   if (config.num_replicas < REPLICAS) return `has fewer than ${REPLICAS} replicas`;

@@ -1,12 +1,15 @@
 // Connecting to NATS, and refusing servers that could lose what they have acknowledged.
 import { readFile } from 'node:fs/promises';
 import {
+  type Authenticator,
   AuthorizationError,
   connect,
   credsAuthenticator,
   type NatsConnection,
   type NodeConnectionOptions,
+  PermissionViolationError,
 } from '@nats-io/transport-node';
+import type { StorageContext } from '../storage/context.ts';
 import { describeError, UsageError } from '../support/errors.ts';
 import type { Logger } from '../support/logger.ts';
 import type { Conditions } from './conditions.ts';
@@ -28,13 +31,16 @@ export interface NatsSettings {
   readonly natsKey: string | undefined;
 }
 
+type Reporting = Pick<StorageContext, 'logger' | 'onFailure'>;
+
 /** Waits for as long as no server answers. */
 export async function connectToNats(
   settings: NatsSettings,
   name: string,
   conditions: Conditions,
-  logger: Logger,
+  context: Reporting,
 ): Promise<NatsConnection> {
+  const { logger } = context;
   const servers = settings.nats
     .map((url) => new URL(url))
     .map(({ hostname, port }) => `${hostname}:${port || USUAL_PORT}`);
@@ -47,7 +53,7 @@ export async function connectToNats(
         throw error;
       });
       lineUpServers(connection, servers);
-      void watch(connection, logger);
+      void watch(connection, context);
       return connection;
     } catch (error) {
       const cause = describeError(error);
@@ -94,9 +100,25 @@ async function optionsFrom(settings: NatsSettings): Promise<NodeConnectionOption
   const [user, pass] = [login?.username, login?.password].map((part) => part && decodeURIComponent(part));
   return {
     ...(pass ? { user, pass } : { token: user }),
-    ...(creds && { authenticator: credsAuthenticator(creds) }),
+    ...(creds && { authenticator: authenticatorFrom(creds, settings.natsCreds!) }),
     ...((ca ?? cert ?? urls.some(({ protocol }) => protocol === 'tls:')) && { tls: { ca, cert, key } }),
   };
+}
+
+function authenticatorFrom(file: Buffer, path: string): Authenticator {
+  // The client takes only lines that each end with a line feed alone, and finds a fault only as it connects.
+  const lines = file
+    .toString()
+    .split('\n')
+    .map((line) => line.trim())
+    .filter((line) => line !== '');
+  const authenticator = credsAuthenticator(Buffer.from(`${lines.join('\n')}\n`));
+  try {
+    authenticator();
+  } catch (error) {
+    throw new UsageError(`--nats-creds ${path} is not a credentials file: ${describeError(error)}`);
+  }
+  return authenticator;
 }
 
 async function checkServers(
@@ -140,12 +162,14 @@ async function checkServers(
 
 const UNCHECKED = 'cannot check that every NATS server has sync_interval: always';
 
-async function watch(connection: NatsConnection, logger: Logger): Promise<void> {
+async function watch(connection: NatsConnection, { logger, onFailure }: Reporting): Promise<void> {
   for await (const status of connection.status()) {
     if (status.type === 'staleConnection' || status.type === 'forceReconnect') abandonWrites(connection);
     else if (status.type === 'disconnect') logger.warn({ server: status.server }, 'lost a NATS server');
     else if (status.type === 'reconnect')
       logger.info({ server: status.server }, 'connected to a NATS server');
+    else if (status.type === 'error' && status.error instanceof PermissionViolationError)
+      onFailure(new UsageError(`NATS does not let this user use the subject "${status.error.subject}"`));
     else if (status.type === 'error') logger.error({ cause: status.error.message }, 'NATS reported an error');
   }
 }

@@ -1,12 +1,14 @@
 import assert from 'node:assert/strict';
 import { once } from 'node:events';
+import { writeFileSync } from 'node:fs';
 import { createServer } from 'node:net';
-import { resolve } from 'node:path';
+import { join, resolve } from 'node:path';
 import { after, test } from 'node:test';
 import { Cluster } from '../../scripts/cluster/cluster.js';
 import { startBroker } from '../../src/index.ts';
 import { bodies, connect, drain, openChannel, publish, uniqueName, until } from '../support/amqp.ts';
 import { startNats } from '../support/cluster.ts';
+import { natsOperator } from '../support/nats-operator.ts';
 import { keyway, refusal, temporaryDirectory } from '../support/serve.ts';
 
 const QUORUM = { arguments: { 'x-queue-type': 'quorum' } };
@@ -93,6 +95,22 @@ test('NATS is reached with a password, over TLS and with a certificate', async (
     return !message.includes('wrong');
   });
   await assert.rejects(startBroker(newNode({ ...files, nats: right, natsCa: undefined })), /certificate/);
+});
+
+test('NATS is reached with a credentials file, whose user needs only the subjects that the docs name', async (t) => {
+  const { natsSettings, credentials } = natsOperator(['shop.>', '$JS.API.>', '_INBOX.>']);
+  const { natsUrls: nats, monitorUrls: natsMonitor } = await startNats(t, { natsSettings });
+  const natsCreds = join(temporaryDirectory(), 'user.creds');
+  const settings = newNode({ cluster: 'shop', nats, natsMonitor, natsCreds });
+  writeFileSync(natsCreds, `\uFEFF${credentials.replaceAll('\n', '\r\n')}`);
+  await storesAndReturns(t, settings);
+  const other = newNode({ cluster: 'bank', nats, natsMonitor, natsCreds });
+  await assert.rejects(startBroker(other), /NATS does not let this user .*"bank\./);
+
+  writeFileSync(natsCreds, natsOperator(['>']).credentials);
+  await assert.rejects(startBroker(settings), /cannot connect to NATS .*Authorization Violation/);
+  writeFileSync(natsCreds, 'user: keyway');
+  await assert.rejects(startBroker(settings), /--nats-creds .*user\.creds is not a credentials file/);
 });
 
 test('a data directory is used only by the broker whose it is', async (t) => {

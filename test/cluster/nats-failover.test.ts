@@ -1,4 +1,5 @@
 // These lean on the insides of the NATS client, so they are what tells whether a new version of it will do.
+import assert from 'node:assert/strict';
 import { after, test } from 'node:test';
 import { Conditions } from '../../src/cluster/conditions.ts';
 import { connectToNats } from '../../src/cluster/nats.ts';
@@ -10,7 +11,8 @@ const { machines, natsUrls } = await startNats({ after });
 const [a, b, c] = machines;
 
 async function connect(t) {
-  const connection = await connectToNats({ nats: natsUrls }, 'test', new Conditions(), SILENT);
+  const reporting = { logger: SILENT, onFailure: assert.ifError };
+  const connection = await connectToNats({ nats: natsUrls }, 'test', new Conditions(), reporting);
   t.after(() => connection.close());
   return connection;
 }
