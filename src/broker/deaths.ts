@@ -4,8 +4,15 @@ import { Field, type FieldTable, tableOf } from '../message/field-table.ts';
 import { type Message, MessageFlag } from '../message/message.ts';
 import { Property } from '../message/properties.ts';
 
+type Cause<Value> = Readonly<Record<'reason' | 'queue' | 'exchange', Value>>;
+
+const [FIRST, LAST] = ['first', 'last'].map((which): Cause<string> => ({
+  reason: `x-${which}-death-reason`,
+  queue: `x-${which}-death-queue`,
+  exchange: `x-${which}-death-exchange`,
+}));
 const X_DEATH = Buffer.from('x-death');
-const FIRST_REASON = Buffer.from('x-first-death-reason');
+const FIRST_REASON = Buffer.from(FIRST.reason);
 /** Older entries are dropped past this, which is also the most that `recentDeaths` can count. */
 const LONGEST_HISTORY = 255;
 
@@ -33,17 +40,19 @@ export function recordDeath(
   const place = history.findIndex(
     (entry) => textIn(entry, 'queue') === death.queue && textIn(entry, 'reason') === death.reason,
   );
-  const entry = place < 0 ? firstEntry(message, death) : raiseCount(history.splice(place, 1)[0]);
+  const cause = {
+    reason: Field.text(death.reason),
+    queue: Field.text(death.queue),
+    exchange: Field.text(message.exchange),
+  };
+  const entry = place < 0 ? firstEntry(message, cause, death.time) : raiseCount(history.splice(place, 1)[0]);
   history.unshift(entry);
   history.splice(LONGEST_HISTORY);
 
   const headers = new Map<string, Field | undefined>();
   headers.set('x-death', Field.array(history.map((each) => Field.table(each))));
-  for (const which of properties.header(FIRST_REASON) === undefined ? ['first', 'last'] : ['last']) {
-    headers.set(`x-${which}-death-reason`, Field.text(death.reason));
-    headers.set(`x-${which}-death-queue`, Field.text(death.queue));
-    headers.set(`x-${which}-death-exchange`, Field.text(message.exchange));
-  }
+  for (const names of properties.header(FIRST_REASON) === undefined ? [FIRST, LAST] : [LAST])
+    headers.set(names.reason, cause.reason).set(names.queue, cause.queue).set(names.exchange, cause.exchange);
   if (routingKey !== undefined) headers.set('BCC', undefined);
 
   const edited = properties.edited({ [Property.expiration]: undefined }, headers);
@@ -62,7 +71,7 @@ export function recordDeath(
   };
 }
 
-function firstEntry(message: Message, { queue, reason, time }: Death): FieldTable {
+function firstEntry(message: Message, { queue, reason, exchange }: Cause<Field>, time: number): FieldTable {
   const expiration = message.properties.raw(Property.expiration);
   return tableOf({
     ...(expiration && { 'original-expiration': Field.text(expiration) }),
@@ -70,7 +79,7 @@ function firstEntry(message: Message, { queue, reason, time }: Death): FieldTabl
     reason,
     queue,
     time: Field.timestamp(time),
-    exchange: message.exchange,
+    exchange,
     'routing-keys': Field.array(
       [message.routingKey, ...message.copyKeys(false)].map((key) => Field.text(key)),
     ),

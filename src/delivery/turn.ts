@@ -5,7 +5,7 @@ import type { StorageContext } from '../storage/context.ts';
 const ALLOWANCE_BYTES = 4 << 20;
 const MESSAGE_COST = 512;
 /** Making a dead letter takes as long as dozens of deliveries, so those have an allowance of their own. */
-const COPIES = 128;
+const COPIES = 32;
 export const CONGESTION_PAUSE_MS = 5;
 
 /** One go of a subscription at its work: the time, how much it may still do, and when it wants the next. */

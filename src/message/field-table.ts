@@ -37,6 +37,8 @@ const SIZE_BY_TAG = new Int8Array(256).fill(UNKNOWN);
 for (const [tag, [, size]] of Object.entries(TYPES)) SIZE_BY_TAG[tag.charCodeAt(0)] = size;
 const ARRAY_TAG = 'A'.charCodeAt(0);
 const TABLE_TAG = 'F'.charCodeAt(0);
+/** The name's length, the tag, and the value's length. */
+const ENTRY_OVERHEAD = 6;
 
 export type Json = null | boolean | number | string | Json[] | { [name: string]: Json };
 
@@ -238,6 +240,9 @@ export function findField(bytes: Buffer, start: number, end: number, name: Buffe
 /** Sets or, for `undefined`, removes entries. The others keep their order and their bytes. */
 export function editTable(bytes: Buffer, changes: ReadonlyMap<string, Field | undefined>): Buffer {
   const writer = new ByteWriter();
+  let size = bytes.length;
+  for (const [name, field] of changes) size += ENTRY_OVERHEAD + name.length + (field?.bytes.length ?? 0);
+  writer.reserve(size);
   for (let at = 0; at < bytes.length;) {
     const valueAt = at + 1 + bytes[at];
     const next = endOfValue(bytes, valueAt);

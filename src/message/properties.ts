@@ -105,7 +105,9 @@ export class Properties {
         [Property.headers]: editTable(this.raw(Property.headers) ?? NO_BYTES, headerChanges),
       };
     }
-    const writer = new ByteWriter().u16(0);
+    const writer = new ByteWriter();
+    writer.reserve(this.size + (changes[Property.headers]?.length ?? 0) + 4);
+    writer.u16(0);
     let flags = 0;
     for (const property of Object.values(Property)) {
       const value = property in changes ? changes[property] : this.raw(property);

@@ -42,7 +42,7 @@ export class Receipt {
   readonly hearsRefusals: boolean;
   /** The holder's own number for the message at hand. */
   mark = 0;
-  readonly #stores = new Set<Syncable>();
+  #stores = new Set<Syncable>();
   readonly #refused = new Set<number>();
   #latest: Syncable | undefined;
 
@@ -62,7 +62,8 @@ export class Receipt {
     if (this.#latest === undefined) return undefined;
     if (exceptJournalOf !== undefined) this.#stores.delete(exceptJournalOf.store);
     const syncs = Array.from(this.#stores, (store) => store.synced());
-    this.#stores.clear();
+    // Clearing a long-lived set leaves garbage that only a full collection finds, and this can run for every message.
+    this.#stores = new Set();
     this.#latest = undefined;
     return syncs.length > 1 ? Promise.all(syncs) : syncs[0];
   }

@@ -12,7 +12,7 @@ export interface Index {
 }
 
 /** Read in one turn, on top of what arrived since the last. */
-const MESSAGES_PER_TURN = 16_384;
+const MESSAGES_PER_TURN = 4096;
 
 /**
  * Feeds an index by reading the log. New messages, returned ones, a restart and a rebuild all take this one
