@@ -3,6 +3,7 @@ import type { ConsumeRequest, Queue } from '../broker/queues/queue.ts';
 import type { ConsumerHandle, Delivery, Recipient } from '../delivery/consumer.ts';
 import { EMPTY_TABLE, Field, type FieldTable } from '../message/field-table.ts';
 import { ByteWriter } from '../support/byte-writer.ts';
+import { lastingCopy } from '../support/bytes.ts';
 import { Wakeup } from '../support/clock.ts';
 import { MovedError } from '../support/errors.ts';
 import { headersFor } from './added-headers.ts';
@@ -178,7 +179,7 @@ export class Deliveries {
   async #attach(queue: Queue, taker: Taker, request: ConsumeRequest): Promise<ConsumerHandle> {
     const { sender } = this.#context;
     const { autoAck } = request;
-    const encodedTag = new ByteWriter().shortText(request.name).view();
+    const encodedTag = lastingCopy(new ByteWriter().shortText(request.name).view());
     const isStream = queue.type === 'stream';
     const recipient: Recipient = {
       hasRoom: () =>

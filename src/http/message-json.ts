@@ -2,14 +2,7 @@
 import { isUtf8 } from 'node:buffer';
 import { z } from 'zod';
 import { emptyListAsObject, tableShape } from '../broker/definitions/shapes.ts';
-import {
-  decodeTable,
-  encodeTable,
-  Field,
-  type Json,
-  tableFromJson,
-  tableToJson,
-} from '../message/field-table.ts';
+import { encodeTable, Field, type Json, tableFromJson, tableToJson } from '../message/field-table.ts';
 import type { Message } from '../message/message.ts';
 import { LARGEST_PROPERTIES, Properties, Property, type PropertyChanges } from '../message/properties.ts';
 import { shortTextShape } from './fields.ts';
@@ -41,7 +34,7 @@ const CODECS: Record<string, Codec> = {
   content_encoding: text(Property.contentEncoding),
   headers: [
     Property.headers,
-    (properties) => tableToJson(decodeTable(properties.raw(Property.headers)!)),
+    (properties) => tableToJson(properties.headers),
     tableShape.transform((headers) => encodeTable(tableFromJson(headers))),
   ],
   delivery_mode: octet(Property.deliveryMode),

@@ -1,7 +1,7 @@
 // AMQP field tables. Headers and arguments keep the bytes and type tags that they arrived with.
 import { isUtf8 } from 'node:buffer';
 import { ByteWriter } from '../support/byte-writer.ts';
-import { equalBytes, getU32, NO_BYTES } from '../support/bytes.ts';
+import { equalBytes, getU32, lastingCopy, NO_BYTES } from '../support/bytes.ts';
 import { MalformedError } from '../support/errors.ts';
 
 export const MAX_TABLE_DEPTH = 64;
@@ -215,7 +215,7 @@ export function tableIdentity(table: FieldTable): string {
 /** Checks and decodes a table's entries, which come without a length. The result shares no bytes with them. */
 export function decodeTable(bytes: Buffer): FieldTable {
   checkTable(bytes, 0, bytes.length);
-  return bytes.length === 0 ? EMPTY_TABLE : readEntries(Buffer.from(bytes));
+  return bytes.length === 0 ? EMPTY_TABLE : readEntries(lastingCopy(bytes));
 }
 
 export function encodeTable(table: FieldTable): Buffer {
@@ -289,7 +289,8 @@ function fieldAt(bytes: Buffer, at: number): Field {
   return new Field(String.fromCharCode(bytes[at]) as Tag, bytes.subarray(start, endOfValue(bytes, at)));
 }
 
-function readEntries(bytes: Buffer): FieldTable {
+/** The fields are views of the bytes. */
+export function readEntries(bytes: Buffer): FieldTable {
   const table = new Map<string, Field>();
   for (let at = 0; at < bytes.length;) {
     const valueAt = at + 1 + bytes[at];

@@ -1,7 +1,7 @@
 import { ByteWriter } from '../support/byte-writer.ts';
 import { copyBytes, getU16, getU32, getU64, NO_BYTES, putU16, putU32 } from '../support/bytes.ts';
 import { MalformedError } from '../support/errors.ts';
-import { checkTable, editTable, type Field, findField } from './field-table.ts';
+import { checkTable, editTable, type Field, type FieldTable, findField, readEntries } from './field-table.ts';
 
 /** AMQP's basic properties, in wire order. */
 export const Property = {
@@ -90,6 +90,11 @@ export class Properties {
     return property === Property.timestamp
       ? getU64(this.bytes, this.#starts[property])
       : this.bytes[this.#starts[property]];
+  }
+
+  /** Its fields are views of the message's bytes. */
+  get headers(): FieldTable {
+    return readEntries(this.raw(Property.headers) ?? NO_BYTES);
   }
 
   header(name: Buffer): Field | undefined {

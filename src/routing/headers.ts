@@ -1,6 +1,5 @@
-import { decodeTable, EMPTY_TABLE, type FieldTable, tableIdentity } from '../message/field-table.ts';
+import { type FieldTable, tableIdentity } from '../message/field-table.ts';
 import type { Message } from '../message/message.ts';
-import { Property } from '../message/properties.ts';
 import { RefusedError } from '../support/errors.ts';
 import { type Binding, BindingGroup, type Matcher } from './matcher.ts';
 import type { Route, RouteTable } from './route.ts';
@@ -37,8 +36,7 @@ export class HeadersMatcher implements Matcher {
   }
 
   match(message: Message): Route {
-    const encoded = message.properties.raw(Property.headers);
-    const headers = encoded === undefined ? EMPTY_TABLE : decodeTable(encoded);
+    const { headers } = message.properties;
     const identities = new Map(Array.from(headers, ([name, field]) => [name, field.identity]));
     const passes = ([name, wanted]: Condition['tests'][number]): boolean =>
       wanted === undefined ? identities.has(name) : identities.get(name) === wanted;

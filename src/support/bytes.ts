@@ -26,6 +26,11 @@ export function copyBytes(source: Buffer, start: number, end: number, target: Bu
   return at + size;
 }
 
+/** A copy to keep. One from `Buffer.from` would keep alive the 8 KiB of Node's pool that it was cut from. */
+export function lastingCopy(source: Buffer): Buffer {
+  return Buffer.alloc(source.length, source);
+}
+
 export function sizeOf(buffers: readonly Buffer[]): number {
   return buffers.reduce((sum, buffer) => sum + buffer.length, 0);
 }

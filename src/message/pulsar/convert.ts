@@ -2,7 +2,7 @@
 // are headers. docs/pulsar.md has the whole mapping.
 import { isUtf8 } from 'node:buffer';
 import { NO_BYTES } from '../../support/bytes.ts';
-import { decodeTable, Field } from '../field-table.ts';
+import { Field } from '../field-table.ts';
 import { Message } from '../message.ts';
 import { Property } from '../properties.ts';
 import { keyOf, type Part, writeEntry } from './entry.ts';
@@ -69,7 +69,7 @@ export function toAmqp({ metadata, fault }: Unpacked, { fields, payload }: Part)
 export function toEntry(message: Message, offset: number): Buffer {
   const { properties, routingKey, body } = message;
   const pairs: { key: string; value: string }[] = [];
-  for (const [key, field] of decodeTable(properties.raw(Property.headers) ?? NO_BYTES)) {
+  for (const [key, field] of properties.headers) {
     const value = field.toJSON();
     if (key !== 'BCC')
       pairs.push({ key, value: typeof value === 'object' ? JSON.stringify(value) : String(value) });
