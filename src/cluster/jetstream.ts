@@ -8,6 +8,7 @@ import {
   type StreamInfo,
 } from '@nats-io/jetstream';
 import type { NatsConnection } from '@nats-io/transport-node';
+import { LRUCache } from 'lru-cache';
 import { asBuffer } from '../support/bytes.ts';
 import { describeError, EjectedError, StorageError, UsageError } from '../support/errors.ts';
 import type { Logger } from '../support/logger.ts';
@@ -18,6 +19,7 @@ const REPLICAS = 3;
 const LARGEST_RECORD_BYTES = 512 << 10;
 const READ_BYTES = 4 << 20;
 const READ_RECORDS = 4096;
+const RECENT_RECORDS = 16;
 const ANSWER_TIMEOUT_MS = 1000;
 /** An append is lost if it meets a server's planned stop, and sending it again does no harm. */
 const FIRST_APPEND_TIMEOUT_MS = 400;
@@ -51,6 +53,7 @@ export class JetStream {
   readonly #client: JetStreamClient;
   readonly #conditions: Conditions;
   readonly #logger: Logger;
+  readonly #recent = new LRUCache<string, Promise<StreamRecord[]>>({ max: RECENT_RECORDS });
 
   private constructor(
     connection: NatsConnection,
@@ -144,11 +147,26 @@ export class JetStream {
   /** The records from `first` to `last`, which are known to have been stored. It never passes over one. */
   async *read(name: string, first: number, last: number): AsyncGenerator<StreamRecord> {
     for (let next = first; next <= last;) {
-      const records = await this.#askAnyReplica(name, next, Math.min(READ_RECORDS, last - next + 1));
-      if (records.length === 0) records.push(await this.#insist(name, next));
+      const records = await (next === first || next === last
+        ? this.#readEdge(name, next)
+        : this.#readSome(name, next, Math.min(READ_RECORDS, last - next)));
       next += records.length;
       yield* records;
     }
+  }
+
+  /** A record can hold several blocks, so the reads of neighbouring ones share those at their edges. */
+  #readEdge(name: string, sequence: number): Promise<StreamRecord[]> {
+    const key = `${name}/${sequence}`;
+    const reading = this.#recent.get(key) ?? this.#readSome(name, sequence, 1);
+    this.#recent.set(key, reading);
+    reading.catch(() => this.#recent.delete(key));
+    return reading;
+  }
+
+  async #readSome(name: string, first: number, most: number): Promise<StreamRecord[]> {
+    const records = await this.#askAnyReplica(name, first, most);
+    return records.length > 0 ? records : [await this.#insist(name, first)];
   }
 
   /** This is the fast way, but the replica may be behind, damaged or down, so it can give fewer or none. */

@@ -55,6 +55,16 @@ test('chunks of any size are read back by position, and by a new owner', async (
   assert.deepEqual(await contents(await takeOver(name, 2), ends[1]), chunks.slice(2));
 });
 
+test('neighbouring reads fetch the record that they share once', async () => {
+  const journal = await takeOver(await newStream(), 1);
+  const chunks = range(8, () => randomBytes(60_000));
+  const ends = await journal.append(chunks);
+  const before = connection.stats().inBytes;
+  const read = await Promise.all(ends.map((to, index) => journal.read({ from: ends[index - 1] ?? 0, to })));
+  assert.deepEqual(read, chunks);
+  assert.ok(connection.stats().inBytes - before < 1.1 * 8 * 60_000);
+});
+
 test('an owner that has been fenced stores nothing more', async () => {
   const name = await newStream();
   const old = await takeOver(name, 1);
