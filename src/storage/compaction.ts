@@ -83,7 +83,7 @@ class CopyBlock {
         const at = positions[run.skip + index];
         const offset = run.first + index;
         index += messageSpan(block.bytes, at);
-        if (unacked.next(offset) >= run.first + index) continue;
+        if (offset < log.sparedFrom && unacked.next(offset) >= run.first + index) continue;
         pushTo(claimsByPosition, at, { log, offset });
         claims++;
       }

@@ -112,10 +112,11 @@ export class Housekeeper {
       const isWatched = log.watchedUntil > context.clock.now() && !context.diskIsLow;
       let bytesToEnd = isWatched ? log.runs.bytes : Infinity;
       this.#wantsAnotherRound ||= isWatched;
+      log.sparedFrom = Infinity;
       const steps = log.runs.retain(({ first, count, block, bytes, flags }) => {
-        const isSpared = (bytesToEnd -= bytes) < WATCHED_BYTES;
+        if ((bytesToEnd -= bytes) < WATCHED_BYTES) log.sparedFrom = Math.min(log.sparedFrom, first);
         if (block >= settledEnd) return true;
-        const kept = isSpared ? count : unacked.countRange(first, first + count);
+        const kept = first >= log.sparedFrom ? count : unacked.countRange(first, first + count);
         // A batch is copied whole for the sake of one message, so counting any of it as dead would have it copied forever.
         live[block - table.first] += kept > 0 && hasBatches(flags) ? bytes : (bytes * kept) / count;
         return kept > 0;

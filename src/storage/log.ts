@@ -32,6 +32,8 @@ export class Log {
   lastArrival = 0;
   /** Until this time someone is watching, so its newest messages are not reclaimed even if they are acked. */
   watchedUntil = 0;
+  /** The first offset that is spared for that, as of the housekeeper's last survey. */
+  sparedFrom = Infinity;
   /** Called when `end` or `durableEnd` has moved. It must not write. */
   onGrowth: () => void = () => {};
 

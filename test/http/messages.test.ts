@@ -191,11 +191,12 @@ test('storage spares acked messages while they are watched, and reclaims them af
   await api.get('/keyway/queues/%2F/watched/messages?wait=0.01');
   assert.ok(logOf('watched').watchedUntil > 0);
   logOf('watched').watchedUntil = Infinity;
-  for (const name of ['watched', 'unwatched']) {
+  for (const [name, count] of Object.entries({ watched: 30, unwatched: 150 })) {
     await consume(channel, name, { noAck: true });
-    for (const index of range(30)) await publish(channel, '', name, [String(index).repeat(500)]);
+    for (const index of range(count)) await publish(channel, '', name, [String(index).repeat(500)]);
   }
-  await until(() => logOf('unwatched').runs.count < 30);
+  // The front of the journal can be trimmed only by copying the watched messages forward.
+  await until(() => logOf('watched').store.blocks.table.first > 10);
   const read = () => api.get('/keyway/queues/%2F/watched/messages?from=0');
   assertHas(await read(), { next: 30, missed: 0 });
   logOf('watched').watchedUntil = 0;
