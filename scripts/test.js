@@ -42,7 +42,7 @@ try {
     .filter((path) => path.endsWith('.test.js') && isChosen(path))
     .map((path) => join(output, 'test', path));
   if (files.length === 0) throw new Error(`no test matches ${prefixes.join(', ')}`);
-  const flags = ['--enable-source-maps', '--test', '--test-reporter=spec', '--test-concurrency=2'];
+  const flags = ['--enable-source-maps', '--test', '--test-reporter=spec', '--test-concurrency=3'];
   process.exitCode = spawnSync(process.execPath, [...flags, ...files], { stdio: 'inherit' }).status ?? 1;
 } finally {
   rmSync(output, { recursive: true });

@@ -27,8 +27,10 @@ abstract class Scene implements AutoCloseable {
     client.shutdown();
   }
 
+  /** With more I/O threads, a timed flush of acks can be overtaken by the closing of their consumer. */
   static ClientBuilder newClient() {
     return PulsarClient.builder()
+        .ioThreads(1)
         .serviceUrl(System.getenv("PULSAR_URL"))
         .operationTimeout(PATIENCE_SECONDS, SECONDS);
   }

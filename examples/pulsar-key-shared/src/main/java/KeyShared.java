@@ -36,6 +36,7 @@ public class KeyShared {
         .subscriptionName("sub1")
         .subscriptionType(SubscriptionType.Key_Shared)
         .consumerName(name)
+        .isAckReceiptEnabled(true) // So that no consumer closes while its acks are on their way.
         .messageListener((consumer, message) -> {
           System.out.println(name + " got " + message.getKey() + " " + message.getValue());
           consumer.acknowledgeAsync(message).thenRun(unreceived::countDown);
