@@ -71,7 +71,7 @@ export const CASES = [
     rabbitmq: everyType(30_000),
     target: LEAD,
   },
-  { name: 'flow-1m', workload: 'flow', size: 2 ** 20, count: 800, rabbitmq: everyType(400), target: LEAD },
+  { name: 'flow-1m', workload: 'flow', size: 2 ** 20, count: 800, rabbitmq: everyType(800), target: LEAD },
   { name: 'crowd', count: MILLION, rabbitmq: everyType(40_000), target: LEAD },
   { name: 'amqplib', client: 'amqplib', count: 100_000, rabbitmq: everyType(30_000), target: LEAD },
   { name: 'java', client: 'java', count: 150_000, rabbitmq: everyType(30_000), target: LEAD },
