@@ -15,6 +15,7 @@ import type { Volume } from '../storage/journal.ts';
 import { Storage } from '../storage/storage.ts';
 import type { Clock } from '../support/clock.ts';
 import type { Logger } from '../support/logger.ts';
+import { within } from '../support/within.ts';
 import { authorityOf } from '../wire/addresses.ts';
 import { Listener, type ListenOptions } from '../wire/listener.ts';
 import { readAccessSettings, readTlsSettings } from './secrets.ts';
@@ -22,6 +23,8 @@ import type { Settings } from './settings.ts';
 
 /** The share of V8's heap limit at which publishers are blocked, whatever the memory limit says. */
 const HEAP_SHARE = 0.8;
+/** A little more than the grace that a link has to stop in. */
+const UNLINKING_MS = 2500;
 const ANY_ADDRESS = ['0.0.0.0', '::'];
 
 export interface RunParts {
@@ -86,7 +89,8 @@ export class Run {
     const broker = this.broker as Broker | undefined;
     broker?.beginStopping();
     const unlinking = this.#links?.close();
-    if (isWell) await unlinking;
+    // On a node that is cut off, a link waits to save its bookmark until the attachment is closed.
+    if (isWell && unlinking !== undefined) await within(this.#parts.clock, UNLINKING_MS, unlinking);
     const goodbyes = Promise.allSettled([unlinking, ...this.#doors.map((door) => door.close())]);
     const leaving = await Promise.allSettled([isWell && broker?.cluster.leave()]);
     await this.#attachment?.close();
