@@ -4,7 +4,7 @@ import type { Queue } from '../broker/queues/queue.ts';
 import { generateName } from '../broker/session.ts';
 import type { Message } from '../message/message.ts';
 import { Property } from '../message/properties.ts';
-import { Receipt } from '../storage/destination.ts';
+import type { Receipt } from '../storage/destination.ts';
 import { getU32, getU64 } from '../support/bytes.ts';
 import type { FrameReader } from '../wire/amqp/frame-reader.ts';
 import { BODY_FRAME, HEADER_FRAME, METHOD_FRAME } from '../wire/amqp/frames.ts';
@@ -240,20 +240,14 @@ export class Channel {
 
   /** The connection reads on meanwhile, so that the commits of its channels share a sync. */
   #beginCommit(): void {
-    const receipt = new Receipt(true);
-    for (const { exchange, message, isMandatory } of this.#openTransaction().commit(receipt)) {
-      message.arrivedAt = this.#context.now;
-      this.#route(exchange, message, isMandatory, receipt);
-    }
-    this.#committing = this.#answerCommit(receipt)
+    this.#committing = this.#openTransaction()
+      .commit(({ exchange, message, isMandatory }, receipt) => {
+        message.arrivedAt = this.#context.now;
+        this.#route(exchange, message, isMandatory, receipt);
+      })
+      .then(() => this.#send('tx.commit-ok'))
       .catch((error: unknown) => this.#fail(error, COMMIT))
       .finally(() => (this.#committing = undefined));
-  }
-
-  async #answerCommit(receipt: Receipt): Promise<void> {
-    await receipt.take();
-    if (receipt.hasRefusals) throw new AmqpError('PRECONDITION_FAILED', 'partial tx completion');
-    this.#send('tx.commit-ok');
   }
 
   #openTransaction(): Transaction {

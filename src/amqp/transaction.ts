@@ -1,8 +1,12 @@
 import type { Exchange } from '../broker/exchange.ts';
+import { unlessMoved } from '../broker/queues/queue.ts';
+import { Consumer, type ConsumerHandle } from '../delivery/consumer.ts';
 import type { Message } from '../message/message.ts';
-import type { Receipt } from '../storage/destination.ts';
+import { Receipt } from '../storage/destination.ts';
+import type { Log } from '../storage/log.ts';
 import type { ConnectionContext } from './context.ts';
 import type { Deliveries, Verdict } from './deliveries.ts';
+import { AmqpError } from './errors.ts';
 import { holdBytes } from './incoming.ts';
 import type { Taker } from './taker.ts';
 import type { UnackedEntry } from './unacked.ts';
@@ -16,12 +20,14 @@ export interface Publish {
   readonly isMandatory: boolean;
 }
 
+type Answer = UnackedEntry<Taker> & { readonly verdict: Verdict };
+
 /** The publishes and answers of a transactional channel since its last commit. */
 export class Transaction {
   readonly #context: ConnectionContext;
   readonly #deliveries: Deliveries;
   #publishes: Publish[] = [];
-  #answers: (UnackedEntry<Taker> & { verdict: Verdict })[] = [];
+  #answers: Answer[] = [];
   #heldBytes = 0;
 
   constructor(context: ConnectionContext, deliveries: Deliveries) {
@@ -46,20 +52,17 @@ export class Transaction {
     });
   }
 
-  /** Settles the answers, and returns the publishes for the caller to make in the same turn. */
-  commit(receipt: Receipt): Publish[] {
-    const publishes = this.#publishes;
+  /** Makes the publishes in this turn, and begins the next transaction. Resolves when all is durable. */
+  commit(route: (publish: Publish, receipt: Receipt) => void): Promise<void> {
+    const [publishes, answers, receipt] = [this.#publishes, this.#answers, new Receipt(true)];
     const { rights } = this.#context.session;
     // The user's rights may have changed since it published.
     for (const { exchange, message } of publishes) {
       if (rights.checkPublish(exchange)) rights.checkKeysOf(message, exchange);
     }
-    for (const { holder, offset, verdict } of this.#answers) {
-      this.#deliveries.settle(holder, offset, verdict);
-      if (holder.consumer !== undefined) receipt.add(holder.consumer.store);
-    }
+    for (const publish of publishes) route(publish, receipt);
     this.#reset();
-    return publishes;
+    return this.#complete(answers, receipt);
   }
 
   /** What was answered is unacked again, not requeued. */
@@ -68,10 +71,44 @@ export class Transaction {
     this.#reset();
   }
 
+  /** As with any move, what is not in one journal with the answers is durable first, so a crash repeats and never loses. */
+  async #complete(answers: readonly Answer[], receipt: Receipt): Promise<void> {
+    const publishedElsewhere = receipt.take(logInSoleJournalOf(answers));
+    if (publishedElsewhere !== undefined) {
+      try {
+        await publishedElsewhere;
+        checkNoneRefused(receipt);
+      } catch (error) {
+        for (const { holder, offset } of answers) this.#deliveries.settle(holder, offset, 'requeue');
+        throw error;
+      }
+    }
+    const stores = new Set<ConsumerHandle['store']>();
+    for (const { holder, offset, verdict } of answers) {
+      this.#deliveries.settle(holder, offset, verdict);
+      if (holder.consumer !== undefined) stores.add(holder.consumer.store);
+    }
+    // Answers to deliveries from before a move do nothing, so their closed journal cannot fail the commit.
+    await Promise.all(Array.from(stores, (store) => store.synced().catch(unlessMoved)));
+    checkNoneRefused(receipt);
+  }
+
   #reset(): void {
     this.#context.uncommittedBytes -= this.#heldBytes;
     this.#heldBytes = 0;
     this.#publishes = [];
     this.#answers = [];
   }
+}
+
+/** One of the answers' logs, if they are all in one journal on this node. */
+function logInSoleJournalOf(answers: readonly Answer[]): Log | undefined {
+  const first = answers.at(0)?.holder.consumer;
+  if (!(first instanceof Consumer)) return undefined;
+  const { log } = first.subscription;
+  return answers.every(({ holder }) => holder.consumer?.store === log.store) ? log : undefined;
+}
+
+function checkNoneRefused(receipt: Receipt): void {
+  if (receipt.hasRefusals) throw new AmqpError('PRECONDITION_FAILED', 'partial tx completion');
 }

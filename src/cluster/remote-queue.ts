@@ -6,11 +6,12 @@ import {
   Queue,
   type QueueParts,
   type SubscriptionLag,
+  unlessMoved,
 } from '../broker/queues/queue.ts';
 import type { ConsumerHandle, Recipient } from '../delivery/consumer.ts';
 import type { Subscription } from '../delivery/subscription.ts';
 import { encodeTable } from '../message/field-table.ts';
-import { MovedError, RefusedError } from '../support/errors.ts';
+import { type MovedError, RefusedError } from '../support/errors.ts';
 import type { QueueRequest, TakeRequest } from './relay.ts';
 import { RemoteConsumer } from './remote-consumer.ts';
 
@@ -96,7 +97,7 @@ export class RemoteQueue extends Queue {
       this.#way
         .call('sync', {})
         .then((call) => call?.ended)
-        .catch((error: unknown) => (error instanceof MovedError ? undefined : Promise.reject(error)));
+        .catch(unlessMoved);
     return new RemoteConsumer(options, recipient, { synced }, this.surroundings.clock);
   }
 

@@ -52,6 +52,7 @@ export class Subscription {
   #reclaims: Reclaims | undefined;
   #awaited: Promise<unknown> | undefined;
   #isClosed = false;
+  #closingError: unknown;
 
   constructor(log: Log, cursor: Cursor, rules: Rules, host: SubscriptionHost) {
     this.log = log;
@@ -155,7 +156,8 @@ export class Subscription {
   /** Delivers the next message to a consumer that is not attached. Resolves with whether there was one. */
   fetch(consumer: Consumer): Promise<boolean> {
     const wasServed = this.#fetches.add(consumer);
-    this.run();
+    if (this.#isClosed) this.#fetches.end(this.#closingError);
+    else this.run();
     return wasServed;
   }
 
@@ -244,6 +246,7 @@ export class Subscription {
   close(error?: unknown): void {
     if (this.unacked > 0) this.cursor.suspectAllBelow(this.#backlog.horizon);
     this.#isClosed = true;
+    this.#closingError = error;
     this.#wakeup.stop();
     this.#pump.limit?.close();
     this.#endConsumers(error);

@@ -1,11 +1,15 @@
 // Three nodes in this process. What a crash or a partition does is in faults.test.ts.
 import assert from 'node:assert/strict';
 import { after, test } from 'node:test';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { jetstreamManager } from '@nats-io/jetstream';
 import { connect as connectToNats } from '@nats-io/transport-node';
 import { rebind } from '../../src/broker/narrowing/rebind.ts';
 import { Server } from '../../src/server/server.ts';
 import { embeddedDefaults } from '../../src/server/settings.ts';
+import { Deferred } from '../../src/support/deferred.ts';
+import { Pacer } from '../../src/support/pacer.ts';
+import { clientOf } from '../http/management.ts';
 import { bodies, connect, consume, drain, openChannel, publish, range, until } from '../support/amqp.ts';
 import { startNats } from '../support/cluster.ts';
 import { RawPulsar } from '../support/raw-pulsar.ts';
@@ -62,6 +66,30 @@ async function threeNodes(t, sizes) {
 
 const numbers = (from, to) => range(to - from, (index) => String(from + index));
 const ownerOf = ({ broker, vhost }, queue) => broker.cluster.ownerOf(vhost.queues.get(queue).address.journal);
+
+/** Makes calls of a method wait until `release`. */
+function stall(t, object, method) {
+  const [reached, released, original] = [new Deferred(), new Deferred(), object[method].bind(object)];
+  t.mock.method(object, method, async (...all) => {
+    reached.resolve();
+    await released.promise;
+    return original(...all);
+  });
+  t.after(() => released.resolve());
+  return { reached: reached.promise, release: () => released.resolve() };
+}
+
+/** An open transaction that has acked the next message of one queue, and published it to another. */
+async function passOn({ connection }, from, to) {
+  const channel = (await connection.createChannel()).on('error', () => {});
+  // amqplib has no methods for transactions, so these are sent by their ids.
+  const call = (id) => channel.rpc((90 << 16) + id, {}, (90 << 16) + id + 1);
+  await call(10);
+  const message = await channel.get(from);
+  channel.ack(message);
+  channel.sendToQueue(to, message.content, { persistent: true });
+  return { commit: () => call(20) };
+}
 
 test('nodes that declare the same things at once agree on them, and each routes by a binding at once', async (t) => {
   const nodes = await threeNodes(t);
@@ -207,6 +235,92 @@ test('a conditional delete is checked where the queue is', async (t) => {
   await assert.rejects((await openChannel(a.connection)).deleteQueue('work', { ifEmpty: true }), /not empty/);
   assert.equal((await a.channel.deleteQueue('work')).messageCount, 1);
   assert.equal(a.vhost.queues.size, 0);
+});
+
+test('requests that span journals, or that a move overtakes, lose nothing', async (t) => {
+  const [a, b, c] = await threeNodes(t);
+  const moveAllTo = async (kept) => {
+    await a.broker.cluster.setDrained(kept.name, false);
+    for (const node of [a, b, c]) if (node !== kept) await a.broker.cluster.setDrained(node.name, true);
+  };
+  await a.declare('in', 'classic');
+  await a.declare('out', 'quorum');
+
+  for (const client of [a, b]) {
+    await t.test(`a commit on node ${client.name} acks only once its publishes are durable`, async (t) => {
+      await publish(a.channel, '', 'in', ['one']);
+      const transaction = await passOn(client, 'in', 'out');
+      const sync = stall(t, a.vhost.queues.get('out').log.store, 'synced');
+      const committed = transaction.commit();
+      await sync.reached;
+      await client.channel.checkQueue('in');
+      assert.equal(a.vhost.queues.get('in').unackedCount, 1);
+      sync.release();
+      await committed;
+      assert.equal(a.vhost.queues.get('in').unackedCount, 0);
+      assert.deepEqual(bodies(await drain(a.channel, 'in')), []);
+      assert.deepEqual(bodies(await drain(a.channel, 'out')), ['one']);
+    });
+  }
+
+  await t.test('a commit whose publish another node refuses acks nothing', async () => {
+    await b.declare('full', 'classic', { 'x-max-length': 0, 'x-overflow': 'reject-publish' });
+    await publish(a.channel, '', 'in', ['one']);
+    await assert.rejects((await passOn(a, 'in', 'full')).commit(), /partial tx completion/);
+    assert.deepEqual(bodies(await drain(a.channel, 'in')), ['one']);
+  });
+
+  await t.test('a commit may ack a delivery from a journal that has since closed', async (t) => {
+    await b.declare('dead', 'classic');
+    await a.declare('old', 'quorum', { 'x-dead-letter-exchange': '', 'x-dead-letter-routing-key': 'dead' });
+    await publish(a.channel, '', 'old', ['rejected', 'held']);
+    // The dead letter is acked at its source only after the move.
+    const sync = stall(t, b.vhost.queues.get('dead').log.store, 'synced');
+    a.channel.reject(await a.channel.get('old'), false);
+    await sync.reached;
+    const transaction = await passOn(a, 'old', 'in');
+    await moveAllTo(c);
+    sync.release();
+    await a.broker.cluster.placement.flushed();
+    await transaction.commit();
+    assert.deepEqual(bodies(await drain(a.channel, 'in')), ['held']);
+  });
+
+  await t.test('a delete if unused counts the consumers that have yet to follow a move', async (t) => {
+    await c.declare('used', 'quorum');
+    await consume(b.channel, 'used');
+    const lane = b.broker.cluster.placement.lane(b.vhost.queues.get('used').address.journal);
+    const following = stall(t, lane, 'call');
+    await moveAllTo(a);
+    const deleted = (await openChannel(a.connection)).deleteQueue('used', { ifUnused: true });
+    void sleep(100).then(following.release);
+    await assert.rejects(deleted, /in use/);
+  });
+
+  const api = clientOf({ url: a.server.httpUrl }, 'guest:guest');
+  for (const [count, next] of [
+    [100, b],
+    [101, a],
+  ] as const) {
+    await t.test(
+      `a get of ${count} over HTTP takes nothing if the queue moves before its acks`,
+      async (t) => {
+        await publish(a.channel, '', 'out', numbers(0, count));
+        t.mock.method(Pacer.prototype, 'pause', () => moveAllTo(next), { times: 1 });
+        await api.take('out', 'ack_requeue_false', { count }, 503);
+        assert.equal((await a.channel.purgeQueue('out')).messageCount, count);
+      },
+    );
+  }
+
+  await t.test('a get over HTTP gives the messages if the queue moves after its acks', async (t) => {
+    await publish(a.channel, '', 'out', ['one']);
+    const queue = a.vhost.queues.get('out');
+    const refresh = queue.refresh.bind(queue);
+    t.mock.method(queue, 'refresh').mock.mockImplementationOnce(() => moveAllTo(b).then(refresh), 1);
+    assert.equal((await api.take('out', 'ack_requeue_false'))[0].payload, 'one');
+    assert.deepEqual(await drain(a.channel, 'out'), []);
+  });
 });
 
 test("while a classic queue's node is down, a publish is nacked or else held until it is back", async (t) => {

@@ -1,5 +1,6 @@
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
+import { Pacer } from '../../src/support/pacer.ts';
 import { bodies, consume, drain, publish, range, until } from '../support/amqp.ts';
 import { SimulatedDisk } from '../support/simulated-disk.ts';
 import { SMALL_SIZES, smallVolume } from '../support/small-storage.ts';
@@ -133,6 +134,15 @@ test('getting without requeueing acks or rejects', async (t) => {
   assert.equal((await api.get('/queues/%2F/q')).messages, 0);
   await api.take('q', 'nah', {}, 400);
   await api.take('none', 'ack_requeue_true', {}, 404);
+});
+
+test('a long get whose queue is deleted meanwhile answers with what it had taken', async (t) => {
+  const { api, channel } = await openApi(t);
+  const [amqp, sent] = [await channel(), range(150, String)];
+  await amqp.assertQueue('q');
+  await publish(amqp, '', 'q', sent);
+  t.mock.method(Pacer.prototype, 'pause', () => amqp.deleteQueue('q'), { times: 1 });
+  assert.deepEqual(payloads(await api.take('q', 'ack_requeue_false', { count: 150 })), sent.slice(0, 100));
 });
 
 test('a stream can be peeked at but not taken from', async (t) => {

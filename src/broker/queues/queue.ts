@@ -61,6 +61,11 @@ export interface QueueParts {
   readonly surroundings: Surroundings;
 }
 
+/** For the `catch` of a wait that no longer matters once the queue has moved. */
+export function unlessMoved(error: unknown): void {
+  if (!(error instanceof MovedError)) throw error;
+}
+
 /**
  * A queue of any type, as clients see it. Its counts are of what this node has, so those of all nodes add up. When
  * its log moves to or from this node, another object takes its place.
@@ -178,6 +183,8 @@ export abstract class Queue extends Inbox implements Governed, Counted {
 
   /** Resolves with how many messages it held. */
   async delete({ ifUnused, ifEmpty }: DeleteConditions): Promise<number> {
+    // Just after a move, its consumers have yet to come back and be counted.
+    if (ifUnused) for (let awaited; (awaited = this.log.store.awaitedByDeliveries(true));) await awaited;
     await this.refresh();
     return this.surroundings.remove(this, () => {
       if (ifEmpty && this.messageCount > 0) throw preconditionFailed(`${this.description} not empty`);

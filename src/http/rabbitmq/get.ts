@@ -1,8 +1,9 @@
 import { z } from 'zod';
-import type { Queue } from '../../broker/queues/queue.ts';
+import { type Queue, unlessMoved } from '../../broker/queues/queue.ts';
 import { browse } from '../../delivery/browse.ts';
 import type { ConsumerHandle, Recipient } from '../../delivery/consumer.ts';
 import type { StoredMessage } from '../../message/stored-message.ts';
+import { MovedError } from '../../support/errors.ts';
 import { Pacer } from '../../support/pacer.ts';
 import { readBody } from '../body.ts';
 import { found } from '../errors.ts';
@@ -86,11 +87,14 @@ async function take(queue: Queue, haul: Haul, verdict: 'ack' | 'reject', pacer: 
   try {
     while (haul.hasRoom && (await queue.get(false, recipient)))
       if (pacer.step(ITEM_STEPS)) await pacer.pause();
+    // It is too late to settle them, and the next owner has them all.
+    if (queue.hasMoved) throw new MovedError(queue.description);
   } catch (error) {
     for (const [consumer, offset] of held) consumer.requeue(offset, false);
     throw error;
   }
   for (const [consumer, offset] of held) consumer[verdict](offset);
-  await queue.refresh();
-  await queue.log.store.commit.synced();
+  // The messages are gone now, so the client must have them even if the queue moves.
+  await queue.refresh().catch(unlessMoved);
+  await held.at(-1)?.[0].store.synced().catch(unlessMoved);
 }
