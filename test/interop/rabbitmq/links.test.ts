@@ -6,6 +6,7 @@ import { assertHas, EVERYTHING, QUORUM, STREAM } from '../../http/management.ts'
 import { depthOf, isRunning, numbers, openBroker, openCable, untilDepth } from '../../links/scene.ts';
 import { bodies, connect, consume, drain, openChannel, publish, until } from '../../support/amqp.ts';
 import { serve, temporaryDirectory } from '../../support/serve.ts';
+import { KEY_PASSWORD } from './certificates.ts';
 import { freePort, startRabbitmq } from './server.ts';
 
 const rabbitmq = await startRabbitmq();
@@ -31,6 +32,21 @@ test('what RabbitMQ cannot route or refuses stays at the source until it can', a
     ['a', 'two'],
   ]);
   await keyway.untilShovel((status) => isRunning(status) && status.backlog === 0);
+});
+
+test('a link logs in by its certificate, and says so when it lacks one', async (t) => {
+  const [keyway, far] = [await openBroker(t), await channelTo(t, rabbitmq.url)];
+  const { authority, client } = rabbitmq.certificates;
+  const uri = `amqps://nobody:wrong@127.0.0.1:${rabbitmq.tlsPort}?cacertfile=${authority.cert}&auth_mechanism=external`;
+  await keyway.channel.assertQueue('a');
+  await publish(keyway.channel, '', 'a', numbers(10));
+  const ends = { 'src-queue': 'a', 'dest-queue': 'certified' };
+  await keyway.shovel({ ...ends, 'dest-uri': uri });
+  await keyway.untilShovel(({ reason }) => /certificate.required/i.test(reason));
+  const identity = `certfile=${client.cert}&keyfile=${client.key}&password=${KEY_PASSWORD}`;
+  await keyway.shovel({ ...ends, 'dest-uri': `${uri}&${identity}` });
+  await keyway.untilShovel(({ forwarded }) => forwarded === 10);
+  assert.deepEqual(bodies(await drain(far, 'certified')), numbers(10));
 });
 
 test("RabbitMQ's stream is resumed from the saved offset", async (t) => {

@@ -8,9 +8,11 @@ import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { after } from 'node:test';
 import { until } from '../../support/amqp.ts';
+import { makeCertificates } from './certificates.ts';
 
 const PROGRAM = '/usr/lib/rabbitmq/bin/rabbitmq-server';
-const PLUGINS = 'rabbitmq_management, rabbitmq_shovel, rabbitmq_federation, rabbitmq_random_exchange';
+const PLUGINS =
+  'rabbitmq_management, rabbitmq_shovel, rabbitmq_federation, rabbitmq_random_exchange, rabbitmq_auth_mechanism_ssl';
 const START_TIMEOUT_MS = 180_000;
 
 /** Below those that the kernel hands out, so that a server which restarts finds its port still free. */
@@ -31,7 +33,9 @@ export async function freePort() {
 export async function startRabbitmq() {
   assert.ok(existsSync(PROGRAM), `these tests need Debian's rabbitmq-server package, for ${PROGRAM}`);
   const home = mkdtempSync(join(tmpdir(), 'keyway-rabbitmq-'));
-  const [amqp, http, distribution, names] = [
+  const certificates = makeCertificates(home);
+  const [amqp, amqps, http, distribution, names] = [
+    await freePort(),
     await freePort(),
     await freePort(),
     await freePort(),
@@ -40,6 +44,15 @@ export async function startRabbitmq() {
   const file = (name, text) => (writeFileSync(join(home, name), text), join(home, name));
   const settings = [
     `listeners.tcp.1 = 127.0.0.1:${amqp}`,
+    `listeners.ssl.1 = 127.0.0.1:${amqps}`,
+    `ssl_options.cacertfile = ${certificates.authority.cert}`,
+    `ssl_options.certfile = ${certificates.server.cert}`,
+    `ssl_options.keyfile = ${certificates.server.key}`,
+    'ssl_options.verify = verify_peer',
+    'ssl_options.fail_if_no_peer_cert = true',
+    'ssl_cert_login_from = common_name',
+    'auth_mechanisms.1 = PLAIN',
+    'auth_mechanisms.2 = EXTERNAL',
     'management.tcp.ip = 127.0.0.1',
     `management.tcp.port = ${http}`,
     'collect_statistics_interval = 500',
@@ -74,6 +87,8 @@ export async function startRabbitmq() {
 
   const rabbitmq = {
     url: `amqp://guest:guest@127.0.0.1:${amqp}`,
+    tlsPort: amqps,
+    certificates,
     httpUrl: `http://127.0.0.1:${http}`,
     async start() {
       let log = '';
