@@ -1,5 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { hasRole } from '../broker/access/users.ts';
+import { privilegeOf } from '../broker/definitions/links.ts';
 import type { AmqpUri } from '../support/amqp-uri.ts';
 import { byName } from '../support/compare.ts';
 import { describeError } from '../support/errors.ts';
@@ -89,12 +90,21 @@ export class Connector {
     const { uri } = this;
     const { kind, name } = this.#course;
     const options = { signal, onError, name: `${kind} ${name}`, heartbeat: HEARTBEAT_SECONDS };
+    this.#checkStanding(uri);
     if (uri.host !== '') return AmqpClient.open(uri, await dialOf(uri), options);
     return AmqpClient.open(
       { ...uri, user: this.#localUser(uri.vhost), password: '', query: { heartbeat: '0' } },
       (onRead) => this.#parts.dialLocal().on('data', onRead),
       options,
     );
+  }
+
+  /** A set can lay its maker's choices over an administrator's URI, and a maker can lose the tag. */
+  #checkStanding(uri: AmqpUri): void {
+    const { user } = this.#course;
+    const maker = user === undefined ? undefined : this.#parts.broker.users.get(user);
+    const privilege = maker && !hasRole(maker, 'administrator') && privilegeOf(uri);
+    if (privilege) throw new Error(`${privilege}, and this one is made by '${user}'`);
   }
 
   /** A link that nobody made was imported, which takes an administrator. */

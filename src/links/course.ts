@@ -36,6 +36,8 @@ export interface Reading {
   readonly mayBeStream?: boolean;
   /** The link consumes only while this holds. */
   readonly isWanted?: () => boolean;
+  /** The queue goes with its last consumer, so the link pauses by holding back its acks rather than by a cancel. */
+  readonly mustStayAttached?: boolean;
 }
 
 export interface Course extends Pick<LinkStatus, 'id' | 'vhost' | 'kind' | 'name' | 'user'> {
@@ -68,4 +70,17 @@ export function idOf(...names: string[]): string {
 export function fitName(name: string): string {
   const bytes = Buffer.from(name);
   return bytes.length <= 253 ? name : `${bytes.toString('utf8', 0, 230)} ${idOf(name)}`;
+}
+
+/** A virtual host of one broker, as a message's or a binding's history names it. */
+export interface Place {
+  readonly 'cluster-name': string;
+  readonly vhost: string;
+}
+
+export function placeOf({ client, uri }: Visit): Place {
+  return {
+    'cluster-name': client.serverProperties.get('cluster_name')?.asText() ?? uri.host,
+    vhost: uri.vhost,
+  };
 }

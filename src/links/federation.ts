@@ -12,7 +12,8 @@ import {
   DEFAULT_RECONNECT_SECONDS,
   fitName,
   idOf,
-  type Visit,
+  type Place,
+  placeOf,
 } from './course.ts';
 import { ensureExchange, ensureQueue } from './declarations.ts';
 import { addressOf, type Parcel } from './parcel.ts';
@@ -32,12 +33,6 @@ export interface Upstream {
   /** The settings as text, for comparing. */
   readonly text: string;
   readonly user: string | undefined;
-}
-
-/** A virtual host of one broker, as a message's or a binding's history names it. */
-interface Place {
-  readonly 'cluster-name': string;
-  readonly vhost: string;
 }
 
 export function exchangeCourse(
@@ -117,6 +112,7 @@ export function queueCourse(
         arguments: LINK_PRIORITY,
         rewrite,
         isWanted,
+        mustStayAttached: autoDelete,
       };
     },
   };
@@ -163,13 +159,6 @@ function tapArguments(
     ...(expires && { 'x-expires': expires }),
     ...(typeof ttl === 'number' && { 'x-message-ttl': ttl }),
   });
-}
-
-export function placeOf({ client, uri }: Visit): Place {
-  return {
-    'cluster-name': client.serverProperties.get('cluster_name')?.asText() ?? uri.host,
-    vhost: uri.vhost,
-  };
 }
 
 /** Newest first. */

@@ -57,10 +57,18 @@ export class LinkInlet implements ChannelListener {
     return this.#isCommitting;
   }
 
+  get #isWanted(): boolean {
+    return this.#reading.isWanted?.() ?? true;
+  }
+
+  get #staysAttached(): boolean {
+    return this.#isConsuming && this.#reading.mustStayAttached === true;
+  }
+
   /** Starts or cancels the consumer, by whether messages are wanted now. */
   adjust(): Promise<unknown> | undefined {
-    const { queue, consumerTag, isWanted } = this.#reading;
-    const shouldConsume = this.taken < this.#limit && (isWanted?.() ?? true);
+    const { queue, consumerTag } = this.#reading;
+    const shouldConsume = this.taken < this.#limit && (this.#staysAttached || this.#isWanted);
     if (shouldConsume === this.#isConsuming) return undefined;
     this.#isConsuming = shouldConsume;
     const { ackMode, arguments: all, onError } = this.#options;
@@ -78,7 +86,9 @@ export class LinkInlet implements ChannelListener {
   /** Takes no more. What the source has sent already goes back to it when the connection closes. */
   stop(): Promise<unknown> | undefined {
     this.#limit = 0;
-    return this.adjust();
+    const cancelled = this.adjust();
+    this.#ackConfirmed();
+    return cancelled;
   }
 
   onFrame(frame: FrameReader): boolean {
@@ -96,6 +106,19 @@ export class LinkInlet implements ChannelListener {
   settle(): void {
     // A cancel goes before the acks, or they would be answered with more messages.
     void this.adjust();
+    if (!this.#staysAttached || this.#isWanted) this.#ackConfirmed();
+    this.#channel.client.setReading(this.#outlet.hasRoom);
+  }
+
+  /** The connection has ended, so the source will deliver again whatever it has not had an ack for. */
+  abandon(): void {
+    if (this.#options.ackMode === 'no-ack') return;
+    for (const parcel of this.#unsettled)
+      if (parcel.state === 'owed' && parcel.tag > this.#ackedTag) parcel.state = 'abandoned';
+    this.#outlet.dropAbandoned();
+  }
+
+  #ackConfirmed(): void {
     const { ackMode, isStream } = this.#options;
     const unsettled = this.#unsettled;
     if (ackMode === 'on-publish' && unsettled.length > 0 && this.#outlet.isFlowing)
@@ -112,15 +135,6 @@ export class LinkInlet implements ChannelListener {
     // A stream has only its position to resume from, so nothing in it can be settled out of turn.
     if (this.#outlet.refusal !== undefined && !isStream) this.#settlePastRefused();
     this.#commit();
-    this.#channel.client.setReading(this.#outlet.hasRoom);
-  }
-
-  /** The connection has ended, so the source will deliver again whatever it has not had an ack for. */
-  abandon(): void {
-    if (this.#options.ackMode === 'no-ack') return;
-    for (const parcel of this.#unsettled)
-      if (parcel.state === 'owed' && parcel.tag > this.#ackedTag) parcel.state = 'abandoned';
-    this.#outlet.dropAbandoned();
   }
 
   #take(parcel: Parcel): void {

@@ -3,8 +3,7 @@ import { isDeepStrictEqual } from 'node:util';
 import type { Catalog } from '../broker/catalog.ts';
 import { describeError } from '../support/errors.ts';
 import { Connector } from './connector.ts';
-import { type Course, idOf, type Visit } from './course.ts';
-import { placeOf } from './federation.ts';
+import { type Course, idOf, placeOf, type Visit } from './course.ts';
 import { LEFTOVERS, type LinkParts } from './links.ts';
 import { Tap } from './tap.ts';
 import { claimOn } from './wanted.ts';
@@ -25,6 +24,8 @@ export interface Leftover extends Pick<Course, 'id' | 'vhost' | 'kind' | 'name' 
   readonly queue: string;
   /** Stands for the queue on its broker. Two upstreams that lead to one broker share a queue. */
   readonly identity: string;
+  /** Its link has gone on to another queue or broker. */
+  readonly isReplaced?: true;
 }
 
 /** A restart begins these times again, which can only put a removal off. */
@@ -61,10 +62,15 @@ export class Leftovers {
     const key = idOf(id, source.exchange!);
     const leftover = { id, vhost, kind, name, user, source, fed: destination.exchange, queue, identity };
     const stored: Leftover = JSON.parse(JSON.stringify(leftover));
-    if (isDeepStrictEqual(this.#catalog.get(key), stored)) return;
+    const earlier = this.#catalog.get(key);
+    if (isDeepStrictEqual(earlier, stored)) return;
     this.#seenInUse.add(key);
     const { broker } = this.#parts;
-    await broker.cluster.edit(() => this.#catalog.set(key, stored));
+    await broker.cluster.edit(() => {
+      if (earlier !== undefined && isAnotherQueue(earlier, stored))
+        this.#catalog.set(idOf(key, earlier.identity), { ...earlier, isReplaced: true });
+      this.#catalog.set(key, stored);
+    });
     await broker.synced();
   }
 
@@ -77,7 +83,7 @@ export class Leftovers {
     for (const [key, leftover] of this.#catalog.items) {
       const course = wanted.get(leftover.id);
       const isInUse = course?.tapAt !== undefined && course.source.exchange === leftover.source.exchange;
-      const claim = isInUse ? 'claimed' : claimOn(broker, leftover);
+      const claim = leftover.isReplaced ? 'deleted' : isInUse ? 'claimed' : claimOn(broker, leftover);
       if (claim === 'claimed') {
         this.#pending.delete(key);
         this.#seenInUse.add(key);
@@ -155,4 +161,11 @@ export class Leftovers {
     }
     throw cause;
   }
+}
+
+/** A source that is at the same address under a new name has only been renamed. */
+function isAnotherQueue(earlier: Leftover, later: Leftover): boolean {
+  const addresses = new Set(later.source.uris.map(({ shown }) => shown));
+  const hasMoved = !earlier.source.uris.some(({ shown }) => addresses.has(shown));
+  return earlier.identity !== later.identity && (earlier.queue !== later.queue || hasMoved);
 }

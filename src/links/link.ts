@@ -3,7 +3,7 @@ import type { LinkStatus } from '../broker/link-status.ts';
 import { Deferred } from '../support/deferred.ts';
 import { describeError } from '../support/errors.ts';
 import { type Logger, withFields } from '../support/logger.ts';
-import type { Bookmark, Bookmarks } from './bookmarks.ts';
+import { type Bookmark, bookmarkAt, type Bookmarks } from './bookmarks.ts';
 import { Connector } from './connector.ts';
 import type { Course, Reading, Visit } from './course.ts';
 import { aside, depthOf } from './declarations.ts';
@@ -145,10 +145,11 @@ export class Link {
 
   async #openSource(visit: Visit): Promise<void> {
     const { client, signal, fail } = visit;
-    const bookmark = this.#bookmark;
     await this.#leftovers.note(this.course, visit);
     const reading = await this.course.openSource(visit);
     const isFromStream = reading.mayBeStream === true && (await isStream(client, reading.queue));
+    if (isFromStream) this.#bookmark = bookmarkAt(visit, this.course, this.#bookmark);
+    const bookmark = this.#bookmark;
     void this.#survey(visit, reading, isFromStream);
     this.#source.fault = undefined;
     // Nothing is taken that could not be passed on.
@@ -180,7 +181,7 @@ export class Link {
       if (inlet.position !== undefined) bookmark.offset = inlet.position;
       if (bookmark.remaining !== undefined) bookmark.remaining = limit - inlet.settled;
     };
-    const demand = reading.isWanted && setInterval(() => void inlet.adjust(), DEMAND_MS);
+    const demand = reading.isWanted && setInterval(() => inlet.settle(), DEMAND_MS);
     signal.addEventListener('abort', () => {
       clearInterval(demand);
       this.#mark();

@@ -19,8 +19,6 @@ import { Tap, tapTypeFor } from './tap.ts';
 
 const SHOVELLED = 'x-shovelled';
 const SHOVELLED_NAME = Buffer.from(SHOVELLED);
-/** A shovel that is deleted while its source is out of reach cannot clear up there. */
-const TAP_EXPIRES_MS = 7 * 24 * 3_600_000;
 
 export function shovelCourse(
   vhost: VirtualHost,
@@ -60,12 +58,7 @@ export function shovelCourse(
     prefetch: settings['src-prefetch-count'] ?? settings['prefetch-count'] ?? DEFAULT_PREFETCH,
     reconnectSeconds: settings['reconnect-delay'] ?? DEFAULT_RECONNECT_SECONDS,
     ending: after === 'never' ? undefined : { after, remove },
-    sourceIdentity: JSON.stringify([
-      source.uris.map(({ shown }) => shown),
-      source.queue,
-      consumerArguments,
-      after,
-    ]),
+    sourceIdentity: JSON.stringify([source.queue, consumerArguments['x-stream-offset']]),
     tapAt: tap && (() => tap),
 
     async openSource(visit) {
@@ -74,7 +67,6 @@ export function shovelCourse(
         const type = tapTypeFor(vhost, visit);
         const all = tableFromJson({
           'x-internal-purpose': 'shovel',
-          'x-expires': TAP_EXPIRES_MS,
           ...(type && { 'x-queue-type': type }),
           ...queueArguments,
         });

@@ -47,6 +47,9 @@ export function parseAmqpUri(text: string, defaultVhost = '/'): AmqpUri {
   }
   const isSecure = scheme.toLowerCase() === 'amqps';
   const [user, ...password] = (login || 'guest:guest').split(':').map(decode);
+  // A login's parts are sent with NULs between them, so one here could name another user.
+  if ([user, ...password].some((part) => part.includes('\0')))
+    throw new UsageError("a URL's user and password may not hold %00");
   const vhost = decode(path ?? '') || defaultVhost;
   if (Buffer.byteLength(vhost) > 255) throw new UsageError("a URL's vhost may have at most 255 bytes");
   return {

@@ -43,6 +43,30 @@ test('only an administrator can have a link log in as guest, or read files', asy
   }
 });
 
+test("a set does not inherit the standing of an administrator's upstream", async (t) => {
+  const [up, down] = [await openBroker(t), await openBroker(t)];
+  await down.channel.assertQueue('q');
+  await down.upstream('u', { uri: up.url });
+  const value = [{ upstream: 'u', queue: 'other' }];
+  await down.addUser('maker', ['policymaker']).put('/parameters/federation-upstream-set/%2F/s', { value });
+  await down.policy('^q$', { 'federation-upstream-set': 's' });
+  await down.untilLink(({ error }) => /only an administrator's link may log in as guest/.test(error));
+  assert.equal(up.vhost.queues.get('other'), undefined);
+});
+
+test("a parameter's credentials are shown only to its maker and to administrators", async (t) => {
+  const { api, addUser } = await openBroker(t);
+  const [maker, other] = ['maker', 'other'].map((name) => addUser(name, ['policymaker']));
+  const uri = 'amqp://u:hunter2@127.0.0.1:1/v?password=hunter2';
+  const value = { ...LOCAL, 'src-uri': [uri], 'dest-uri': uri };
+  await maker.put(SHOVEL, { value });
+  await maker.put('/parameters/federation-upstream-set/%2F/s', { value: [{ upstream: 'u', uri }] });
+  for (const reader of [api, maker]) assert.deepEqual((await reader.get(SHOVEL)).value, value);
+  const shown = 'amqp://127.0.0.1:1/v';
+  assert.deepEqual((await other.get(SHOVEL)).value, { ...value, 'src-uri': [shown], 'dest-uri': shown });
+  assert.doesNotMatch(JSON.stringify(await other.get('/parameters')), /hunter2/);
+});
+
 test('a bad parameter or policy is refused by name, with no password repeated', async (t) => {
   const { api } = await openBroker(t);
   for (const [key, wrong] of [
@@ -50,6 +74,7 @@ test('a bad parameter or policy is refused by name, with no password repeated', 
     ['src-uri', 'amqp://u:hunter2/x@127.0.0.1:1'],
     ['src-uri', 'amqp://u:hunter2%@127.0.0.1:1'],
     ['dest-uri', ['amqp://', 'amqp://u:hunter2@127.0.0.1:1?hearbeat=5']],
+    ['src-uri', 'amqp://guest%00guest:hunter2@127.0.0.1:1'],
     ['dest-uri', []],
     ['src-protocol', 'amqp10'],
     ['dest-address', 'b'],

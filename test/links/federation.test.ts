@@ -125,6 +125,17 @@ test('a clean-up that fails is tried again, even after a restart', async (t) => 
   assert.deepEqual([tapsAt(up), keysAt(up)], [[], []]);
 });
 
+test('an upstream that is pointed at another broker stops gathering on the first', async (t) => {
+  const [first, second, down] = [await openBroker(t), await openBroker(t), await openNode(t, '#')];
+  await down.upstream('u', { uri: first.url });
+  await untilKeys(first, '#');
+  await down.upstream('u', { uri: second.url });
+  await untilKeys(second, '#');
+  await until(() => tapsAt(first).length === 0);
+  await publish(second.channel, 'x', 'k', ['new']);
+  await untilDepth(down.channel, 'q', 1);
+});
+
 test('deleting one of two upstreams that share a queue leaves it to the other', async (t) => {
   const [up, down] = [await openBroker(t), await openNode(t, '#')];
   const leftovers = down.server.broker.catalogs.open('link-leftovers').items;
@@ -234,4 +245,17 @@ test('a queue pulls only while a consumer of its own is idle', async (t) => {
   const rest = await consume(down.channel, 'q', { noAck: true });
   assert.deepEqual(bodies(await rest.take(199)), numbers(199, 1));
   assert.deepEqual(await drain(down.channel, 'other'), []);
+});
+
+test("a busy consumer does not cost an auto-delete queue its upstream's backlog", async (t) => {
+  const [up, down] = [await openBroker(t), await openBroker(t)];
+  for (const { channel } of [up, down]) await channel.assertQueue('q', { autoDelete: true });
+  await publish(up.channel, '', 'q', numbers(100));
+  await down.upstream('u', { uri: up.url, 'prefetch-count': 10 });
+  await down.policy('^q$', EVERY);
+  await down.channel.prefetch(1);
+  const [first] = await (await consume(down.channel, 'q')).take(1);
+  await down.untilLink(({ backlog }) => backlog === 90);
+  const rest = await consume(down.channel, 'q', { noAck: true });
+  assert.deepEqual(bodies([first, ...(await rest.take(99))]), numbers(100));
 });

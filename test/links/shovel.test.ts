@@ -202,6 +202,22 @@ test('a stream is resumed after a cut and a restart, and a new shovel of the sam
   await second.server.close();
 });
 
+test("a stream's offset outlives a new address for its broker, and is not used on another", async (t) => {
+  const [from, other, to] = [await openBroker(t), await openBroker(t), await openBroker(t)];
+  const settings = { ...A_TO_B, 'src-consumer-args': { 'x-stream-offset': 'first' } };
+  await fill(from.channel, 5, STREAM);
+  await fill(other.channel, 8, STREAM);
+  await to.channel.assertQueue('b');
+  const reader = await consume(to.channel, 'b', { noAck: true });
+  await to.shovel({ ...settings, 'src-uri': from.url });
+  assert.deepEqual(bodies(await reader.take(5)), numbers(5));
+  await to.shovel({ ...settings, 'src-uri': (await openCable(t, from.url)).url, 'src-delete-after': 99 });
+  await publish(from.channel, '', 'a', ['next']);
+  assert.deepEqual(bodies(await reader.take(1)), ['next']);
+  await to.shovel({ ...settings, 'src-uri': other.url });
+  assert.deepEqual(bodies(await reader.take(8)), numbers(8));
+});
+
 test('a restart under load repeats nothing', async (t) => {
   const { channel, shovel, untilShovel, api } = await openBroker(t);
   await fill(channel, 5000);

@@ -1,7 +1,7 @@
 // The parameters of shovels and federation. They are checked, and stored as they came.
 import { z } from 'zod';
 import { tableFromJson } from '../../message/field-table.ts';
-import { parseAmqpUri } from '../../support/amqp-uri.ts';
+import { type AmqpUri, parseAmqpUri } from '../../support/amqp-uri.ts';
 import { describeError } from '../../support/errors.ts';
 import { GUEST } from '../access/users.ts';
 import { emptyListAsObject, tableShape } from './shapes.ts';
@@ -132,7 +132,8 @@ export const upstreamSetShape = z.array(upstreamOptions.extend({ upstream: z.str
 export type ShovelSettings = z.infer<typeof shovelShape>;
 export type UpstreamSettings = z.infer<typeof upstreamShape>;
 
-type LinkSettings = Partial<Record<'uri' | 'src-uri' | 'dest-uri', string[]>>;
+const URI_KEYS = ['uri', 'src-uri', 'dest-uri'] as const;
+type LinkSettings = Partial<Record<(typeof URI_KEYS)[number], string[]>>;
 
 /** The shape of a parameter's value, by its component. */
 export const LINK_SHAPES = new Map<string, z.ZodType<LinkSettings | LinkSettings[]>>([
@@ -141,17 +142,30 @@ export const LINK_SHAPES = new Map<string, z.ZodType<LinkSettings | LinkSettings
   ['federation-upstream-set', upstreamSetShape],
 ]);
 
-/** What a link would do with the broker's own standing, which only an administrator may lend it. */
+/** What a connection would do with the broker's own standing, which only an administrator may lend it. */
+export function privilegeOf({ host, user, query }: AmqpUri): string | undefined {
+  if (host === '') return undefined;
+  if (user === GUEST) return `only an administrator's link may log in as ${GUEST}`;
+  const namesFiles = query.cacertfile ?? query.certfile ?? query.keyfile;
+  return namesFiles && "only an administrator's link may name files";
+}
+
 export function findPrivilege(settings: LinkSettings | LinkSettings[]): string | undefined {
   for (const each of [settings].flat()) {
-    for (const key of ['uri', 'src-uri', 'dest-uri'] as const) {
-      for (const { host, user, query } of (each[key] ?? []).map((uri) => parseAmqpUri(uri))) {
-        if (host === '') continue;
-        if (user === GUEST) return `${key}: only an administrator's link may log in as ${GUEST}`;
-        if (query.cacertfile ?? query.certfile ?? query.keyfile)
-          return `${key}: only an administrator's link may name files`;
-      }
+    for (const key of URI_KEYS) {
+      const privilege = each[key]?.map((uri) => privilegeOf(parseAmqpUri(uri))).find(Boolean);
+      if (privilege !== undefined) return `${key}: ${privilege}`;
     }
   }
   return undefined;
+}
+
+/** A parameter's value, with its URIs as a status shows them. */
+export function withoutCredentials(value: unknown): unknown {
+  if (Array.isArray(value)) return value.map(withoutCredentials);
+  const shown = (uris: string | string[]): unknown =>
+    Array.isArray(uris) ? uris.map(shown) : parseAmqpUri(uris).shown;
+  const settings = { ...(value as Record<string, unknown>) };
+  for (const key of URI_KEYS) settings[key] &&= shown(settings[key] as string | string[]);
+  return settings;
 }

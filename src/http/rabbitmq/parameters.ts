@@ -1,7 +1,7 @@
 import type { Context } from 'hono';
 import { z } from 'zod';
 import { hasRole, type User } from '../../broker/access/users.ts';
-import { findPrivilege, LINK_SHAPES } from '../../broker/definitions/links.ts';
+import { findPrivilege, LINK_SHAPES, withoutCredentials } from '../../broker/definitions/links.ts';
 import { jsonShape } from '../../broker/definitions/shapes.ts';
 import { checkName, checkRoom } from '../../broker/limits.ts';
 import { parameterKey } from '../../broker/policies/federation.ts';
@@ -13,16 +13,17 @@ import { rowsOf } from './listing.ts';
 
 const Body = z.object({ value: jsonShape });
 
-function parametersOf(vhosts: readonly VirtualHost[], component: string | undefined): object[] {
+function parametersOf(vhosts: readonly VirtualHost[], component: string | undefined, reader: User): object[] {
   return vhosts.flatMap((vhost) =>
     [...vhost.parameters.items.values()]
       .filter((parameter) => parameter.component === (component ?? parameter.component))
-      .map((parameter) => describe(vhost, parameter)),
+      .map((parameter) => describe(vhost, parameter, reader)),
   );
 }
 
-function describe(vhost: VirtualHost, { component, name, value }: Parameter): object {
-  return { component, name, value, vhost: vhost.name };
+function describe(vhost: VirtualHost, { component, name, value, user }: Parameter, reader: User): object {
+  const isTrusted = user === reader.name || hasRole(reader, 'administrator');
+  return { component, name, value: isTrusted ? value : withoutCredentials(value), vhost: vhost.name };
 }
 
 export function addParameterRoutes(api: Api): void {
@@ -30,11 +31,11 @@ export function addParameterRoutes(api: Api): void {
   const keyOf = (c: Context): string => parameterKey(c.req.param('component')!, c.req.param('name')!);
   routes
     .on('GET', ['/parameters', '/parameters/:component/:vhost?'], policymaker, (c) =>
-      api.list(c, rowsOf(parametersOf(managed.vhosts(c), c.req.param('component')))),
+      api.list(c, rowsOf(parametersOf(managed.vhosts(c), c.req.param('component'), c.var.user))),
     )
     .get('/parameters/:component/:vhost/:name', policymaker, (c) => {
       const vhost = managed.vhost(c);
-      return show(c, describe(vhost, found(vhost.parameters.get(keyOf(c)))));
+      return show(c, describe(vhost, found(vhost.parameters.get(keyOf(c))), c.var.user));
     })
     .put('/parameters/:component/:vhost/:name', policymaker, async (c) => {
       const { component, name } = c.req.param();
