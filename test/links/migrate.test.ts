@@ -69,13 +69,18 @@ test('it says what keeps it from starting or going on', async (t) => {
     assert.match(await cli.fails(code, command), complaint);
 });
 
-test('what has a time to live moves only once it has a consumer, or at the end', async (t) => {
+test('what drops unread messages moves only once it has a consumer, or at the end', async (t) => {
   const HOUR_MS = 3_600_000;
   const clock = new CatchUpClock(9 * HOUR_MS);
   const [old, now] = [await openBroker(t), await openBroker(t, {}, { clock })];
   const cli = clientOf(t, now.server.httpUrl);
   const migrate = `migrate --yes --from ${old.server.httpUrl}`;
-  const queues = { lapsing: { expires: HOUR_MS }, ruled: {}, brief: { messageTtl: HOUR_MS } };
+  const queues = {
+    lapsing: { expires: HOUR_MS },
+    ruled: {},
+    brief: { messageTtl: HOUR_MS },
+    capped: { maxLength: 9 },
+  };
   await old.policy('^ruled$', { expires: 2 * HOUR_MS });
   for (const [name, options] of Object.entries(queues)) {
     await old.channel.assertQueue(name, options);
@@ -136,6 +141,37 @@ test('a later run brings what has changed at the origin, and undoes nothing else
   await now.api.delete('/parameters/federation-upstream/%2F/u');
   await cli.ok(`${migrate} --finish --force`);
   assert.deepEqual(await now.api.get('/parameters'), []);
+});
+
+test("it does not finish while the origin's own links could bring in more, or a message is unacked", async (t) => {
+  const [old, now, far] = [await openBroker(t), await openBroker(t), await openBroker(t)];
+  const cli = clientOf(t, now.server.httpUrl);
+  const finish = `migrate --yes --finish --from ${old.server.httpUrl}`;
+  const { channel, vhost } = old;
+  await channel.assertQueue('jobs');
+  await channel.connection.close(() => {});
+  await old.api.post('/exchanges/%2F/amq.default/publish', {
+    routing_key: 'jobs',
+    payload: 'stuck',
+    payload_encoding: 'string',
+    properties: {},
+  });
+  await far.channel.assertQueue('orders');
+  await old.shovel({ 'src-uri': far.url, 'src-queue': 'orders', 'dest-queue': 'jobs' }, 'own');
+  await far.shovel({
+    'src-uri': old.url,
+    'src-queue': 'jobs',
+    'src-prefetch-count': 1,
+    'dest-exchange': 'amq.direct',
+  });
+  await until(() => vhost.queues.get('jobs').unackedCount === 1);
+  assert.match(await cli.fails(1, finish), /still set there: shovel 'own'[^]*now run here too/);
+  await old.api.delete('/parameters/shovel/%2F/own');
+  assert.match(await cli.fails(1, `${finish} -t 2`), /queue 'jobs' in vhost '\/': 1 left at the origin/);
+  await far.api.delete('/parameters/shovel/%2F/s');
+  assert.match(await cli.ok(finish), /has finished/);
+  await publish(far.channel, '', 'orders', ['later']);
+  await untilDepth(now.channel, 'jobs', 2);
 });
 
 test('the plan lists what only a Keyway has as left behind', async (t) => {

@@ -26,7 +26,7 @@ export const MIGRATE_COMMAND: ClientCommand = {
     '--dry-run': 'show the plan and stop',
     '--yes': 'do not ask',
     '--finish': "once clients have switched: remove the shovels, and start RabbitMQ's own links here",
-    '--force': 'finish even though RabbitMQ still has clients',
+    '--force': 'finish even though RabbitMQ still has clients, links or unacked messages',
   },
   help: 'It can be interrupted and run again. Its shovels run in the broker until --finish.',
   async run(context: Context<Options>) {
@@ -42,7 +42,8 @@ export const MIGRATE_COMMAND: ClientCommand = {
     const plan = await makePlan(origin, api, ledger, options.finish === true);
     showPlan(context, origin, plan);
     if (options.dryRun) return out.say('Nothing was changed.');
-    if (options.finish && !options.force) await checkDeserted(context, origin);
+    const mustBeIdle = options.finish && !options.force;
+    if (mustBeIdle) await checkDeserted(context, origin);
     if (!options.yes && !(await confirm(options.finish ? 'Finish the migration?' : 'Migrate?')))
       throw new Error('nothing was changed; answer yes, or pass --yes');
 
@@ -50,21 +51,24 @@ export const MIGRATE_COMMAND: ClientCommand = {
     if (stage === 'moving') {
       await importWith(api, { ...record, stage }, plan.definitions);
       await startShovels(api, plan.moves);
+      if (options.finish) await importWith(api, { ...record, stage }, { parameters: plan.links });
       out.say('Imported the definitions, and started the shovels.');
-      const moved = await awaitShovels(context, plan.moves, options.finish ? 'empty' : 'close');
+      if (mustBeIdle) checkUnlinked(context, origin, plan);
+      const goal = options.finish ? 'empty' : 'close';
+      const moved = await awaitShovels(context, plan.moves, goal, mustBeIdle ? origin : undefined);
       out.say(`The shovels have moved ${counted(moved, 'message')}.`);
     }
     if (!options.finish) {
       const but = plan.unsupported.length > 0 ? ', except those that need what is unsupported' : '';
       const again =
         plan.waiting.length > 0
-          ? ` Run this again as soon as the consumers of ${counted(plan.waiting.length, 'queue')} with a time to live have switched.`
+          ? ` Run this again as soon as the consumers of ${counted(plan.waiting.length, 'queue')} with a time to live or a length limit have switched.`
           : '';
       return `Clients can switch to Keyway now${but}: consumers first, then publishers. The shovels go on moving what reaches the old broker.${again} When all have switched, run this again with --finish.`;
     }
     await importWith(api, { ...record, stage: 'drained' });
     await removeShovels(api);
-    await importWith(api, { origin: origin.base, stage: 'finished' }, { parameters: plan.links });
+    await importWith(api, { origin: origin.base, stage: 'finished' });
     return `The migration has finished. Stop the old broker${plan.links.length > 0 ? ' now: its links run here too' : ' when you are ready'}.`;
   },
 };
@@ -83,7 +87,7 @@ function showPlan({ out }: Context, origin: OriginBroker, plan: MigrationPlan): 
   out.line(`  move: about ${counted(messages, 'message')} in ${counted(queues.length, 'queue')}`);
   for (const move of plan.waiting)
     out.line(
-      `  move once it has a consumer here, or at --finish: ${describe(move)}, which has a time to live`,
+      `  move once it has a consumer here, or at --finish: ${describe(move)}, which has a time to live or a length limit`,
     );
   if (links.length > 0) out.line(`  import at --finish: ${counted(links.length, 'link parameter')}`);
   for (const note of notes) out.line(`  note: ${note}`);
@@ -98,5 +102,14 @@ async function checkDeserted({ out }: Context, origin: OriginBroker): Promise<vo
   if (clients.length > 0)
     throw new Error(
       `${origin.base} still has ${counted(clients.length, 'client')}: switch them, or pass --force`,
+    );
+}
+
+/** What such a link brought in afterwards would stay there. */
+function checkUnlinked({ out }: Context, origin: OriginBroker, { runningThere }: MigrationPlan): void {
+  for (const link of runningThere) out.warn(`still set there: ${link}`);
+  if (runningThere.length > 0)
+    throw new Error(
+      `${origin.base} still has ${counted(runningThere.length, 'link')}. All that Keyway supports now run here too: clear them there and run this again, or pass --force`,
     );
 }

@@ -66,6 +66,11 @@ export class OriginBroker {
     return new Set(all.filter((each) => each.user === user).map(({ vhost }) => vhost));
   }
 
+  /** How many messages each queue has, with the unacked ones that a shovel cannot see. It may be seconds behind. */
+  depths(): Promise<{ vhost: string; name: string; messages?: number }[]> {
+    return this.get('/queues?columns=vhost,name,messages');
+  }
+
   /** Its connections, other than those of links that Keyway runs and of its own plug-ins. */
   async clients(): Promise<Connection[]> {
     const all = await this.get<Connection[]>('/connections?columns=name,user,protocol,client_properties');

@@ -18,7 +18,7 @@ export interface Move {
   readonly type: string;
   readonly messages: number;
   readonly uri: string;
-  /** The queue or its messages have a time to live. */
+  /** It drops what nobody reads, by a time to live or a length limit. */
   readonly isPerishable: boolean;
 }
 
@@ -30,13 +30,15 @@ export interface MigrationPlan {
   readonly imported: string;
   /** The origin's own links. They wait for the end, since two brokers that ran them would each get every message. */
   readonly links: Item[];
+  /** Those that run there, whether or not Keyway can run them too. */
+  readonly runningThere: string[];
   readonly creates: Record<string, number>;
   readonly moves: Move[];
   /** What will not be there, or will not work, on Keyway. */
   readonly unsupported: string[];
   /** What Keyway could have, but the migration does not carry. */
   readonly leftBehind: string[];
-  /** Queues that get no shovel yet, since what it moved would expire with nobody to read it. */
+  /** Queues that get no shovel yet, since what it moved would be dropped with nobody to read it. */
   readonly waiting: Move[];
   readonly notes: string[];
 }
@@ -61,13 +63,16 @@ export async function makePlan(
   const [there, here] = (await Promise.all([origin.get<Item[]>(QUEUES), api.get<Item[]>(QUEUES)])).map(
     (queues) => new Map(queues.map((queue) => [keyOf(queue), queue])),
   );
-  const has = (queue: Item, key: string): boolean =>
-    [queue, there.get(keyOf(queue)), here.get(keyOf(queue))].some((each) => hasSetting(each, key));
+  const versionsOf = (queue: Item): (Item | undefined)[] => [
+    queue,
+    there.get(keyOf(queue)),
+    here.get(keyOf(queue)),
+  ];
+  const expires = (queue: Item): boolean =>
+    versionsOf(queue).some((each) => settingOf(each, 'expires') !== undefined);
 
   // One that expires may well have done so on Keyway while it waited for its clients.
-  const lapsed = new Set(
-    all.queues.filter((each) => !here.has(keyOf(each)) && has(each, 'expires')).map(keyOf),
-  );
+  const lapsed = new Set(all.queues.filter((each) => !here.has(keyOf(each)) && expires(each)).map(keyOf));
   const isOfLapsed = (section: string, entry: Item): boolean =>
     section === 'queues'
       ? lapsed.has(keyOf(entry))
@@ -101,7 +106,7 @@ export async function makePlan(
         `${describe('queues', queue)}, with ${counted(messages, 'message')}: it has been deleted on Keyway`,
       );
     else if (permitted.has(vhost)) {
-      const isPerishable = type !== 'stream' && (has(queue, 'expires') || has(queue, 'message-ttl'));
+      const isPerishable = type !== 'stream' && versionsOf(queue).some(dropsUnread);
       const waits = isPerishable && !isFinishing && !local?.consumers;
       (waits ? waiting : moves).push({ vhost, queue: name, type, messages, uri: uriOf(vhost), isPerishable });
     } else
@@ -132,6 +137,9 @@ export async function makePlan(
       )
       .join(' '),
     links: definitions.parameters.filter(isLink),
+    runningThere: all.parameters
+      .filter((each) => isLink(each) && each.component !== 'federation-upstream-set')
+      .map((each) => describe('parameters', each)),
     creates: created,
     moves,
     unsupported,
@@ -206,11 +214,16 @@ async function leaveOutFaults(
 }
 
 /** By an argument or by a policy. */
-function hasSetting(queue: Item | undefined, key: string): boolean {
+function settingOf(queue: Item | undefined, key: string): unknown {
   const { arguments: all, effective_policy_definition: policy } = (queue ?? {}) as Partial<
     Record<string, Item>
   >;
-  return (all?.[`x-${key}`] ?? policy?.[key]) !== undefined;
+  return all?.[`x-${key}`] ?? policy?.[key];
+}
+
+function dropsUnread(queue: Item | undefined): boolean {
+  const limits = settingOf(queue, 'overflow') === 'reject-publish' ? [] : ['max-length', 'max-length-bytes'];
+  return ['expires', 'message-ttl', ...limits].some((key) => settingOf(queue, key) !== undefined);
 }
 
 function keyOf({ vhost, name }: Item): string {

@@ -5,6 +5,7 @@ import { Api, route } from '../client/api.ts';
 import type { Context } from '../client/command.ts';
 import { loginOf } from '../client/endpoint.ts';
 import { withProgress } from '../client/progress.ts';
+import type { OriginBroker } from './origin.ts';
 import type { Move } from './plan.ts';
 
 /** The shovels' maker, who can write everywhere and pass on any `user_id`. */
@@ -32,7 +33,7 @@ function nameOf({ queue }: Move): string {
   return PREFIX + (isFit ? queue : createHash('sha256').update(queue).digest('hex'));
 }
 
-export function describe({ queue, vhost }: Move): string {
+export function describe({ queue, vhost }: Pick<Move, 'queue' | 'vhost'>): string {
   return `queue '${queue}' in vhost '${vhost}'`;
 }
 
@@ -88,11 +89,23 @@ export async function startShovels(api: Api, moves: readonly Move[]): Promise<vo
   });
 }
 
-/** Waits until every shovel is close behind its source or, for `empty`, has nothing left. Gives how many they moved. */
+async function findUnsettled(origin: OriginBroker, moves: readonly Move[]): Promise<string[]> {
+  const queues = new Set(moves.filter(({ type }) => type !== 'stream').map(describe));
+  return (await origin.depths()).flatMap(({ vhost, name, messages }) => {
+    const queue = describe({ vhost, queue: name });
+    return messages && queues.has(queue) ? `${queue}: ${messages} left at the origin, perhaps unacked` : [];
+  });
+}
+
+/**
+ * Waits until every shovel is close behind its source or, for `empty`, has nothing left, and a `witness` agrees.
+ * Gives how many they moved.
+ */
 export async function awaitShovels(
   { api, out }: Context,
   moves: readonly Move[],
   goal: 'close' | 'empty',
+  witness: OriginBroker | undefined,
 ): Promise<number> {
   const total = moves.reduce((sum, { messages }) => sum + messages, 0);
   const patienceMs = api.endpoint.timeoutSeconds * 1000;
@@ -120,6 +133,7 @@ export async function awaitShovels(
           reason ?? (backlog ? `${backlog} left, and its shovel is ${state}` : `its shovel is ${state}`);
         late.push(`${describe(move)}: ${why}`);
       }
+      if (late.length === 0 && witness !== undefined) late.push(...(await findUnsettled(witness, moves)));
       // A backlog is up to a second old, so an empty one is seen twice.
       if (late.length === 0 && (goal === 'close' || (wasDone && moved === movedBefore))) return moved;
       wasDone = late.length === 0;
