@@ -22,7 +22,7 @@ groups:
         for: 1m
         labels: { severity: critical }
         annotations:
-          summary: '{{ $labels.instance }} is low on {{ $labels.resource }} and has blocked its publishers'
+          summary: '{{ $labels.instance }} has blocked its publishers, for want of {{ $labels.resource }}'
 
       - alert: KeywayDiskFilling
         expr: predict_linear(rabbitmq_disk_space_available_bytes[1h], 4 * 3600) < rabbitmq_disk_space_available_limit_bytes

@@ -134,7 +134,11 @@ test('label values stay text, and readers with one tag make one sample', async (
 
 test('an alarm shows', async (t) => {
   const { scrape } = await start(t, { memoryLimit: 1 });
-  assertSamples(await scrape(), { 'keyway_alarm{resource="memory"}': 1, 'keyway_alarm{resource="disk"}': 0 });
+  assertSamples(await scrape(), {
+    'keyway_alarm{resource="memory"}': 1,
+    'keyway_alarm{resource="cluster"}': 0,
+    'keyway_alarm{resource="disk"}': 0,
+  });
 });
 
 test('a scrape needs the monitoring tag, or loopback', async (t) => {
