@@ -1,9 +1,9 @@
 import type { Exchange } from '../broker/exchange.ts';
-import { unlessMoved } from '../broker/queues/queue.ts';
 import { Consumer, type ConsumerHandle } from '../delivery/consumer.ts';
 import type { Message } from '../message/message.ts';
 import { Receipt } from '../storage/destination.ts';
 import type { Log } from '../storage/log.ts';
+import { unlessMoved } from '../support/errors.ts';
 import type { ConnectionContext } from './context.ts';
 import type { Deliveries, Verdict } from './deliveries.ts';
 import { AmqpError } from './errors.ts';

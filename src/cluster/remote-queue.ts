@@ -6,12 +6,11 @@ import {
   Queue,
   type QueueParts,
   type SubscriptionLag,
-  unlessMoved,
 } from '../broker/queues/queue.ts';
 import type { ConsumerHandle, Recipient } from '../delivery/consumer.ts';
 import type { Subscription } from '../delivery/subscription.ts';
 import { encodeTable } from '../message/field-table.ts';
-import { type MovedError, RefusedError } from '../support/errors.ts';
+import { type MovedError, RefusedError, unlessMoved } from '../support/errors.ts';
 import type { QueueRequest, TakeRequest } from './relay.ts';
 import { RemoteConsumer } from './remote-consumer.ts';
 

@@ -48,6 +48,11 @@ export class EjectedError extends StorageError {}
 /** A wrong flag, variable, configuration key or option. */
 export class UsageError extends Error {}
 
+/** For the `catch` of a wait that no longer matters once the queue has moved. */
+export function unlessMoved(error: unknown): void {
+  if (!(error instanceof MovedError)) throw error;
+}
+
 export function describeError(error: unknown): string {
   return error instanceof Error ? error.message : String(error);
 }

@@ -61,11 +61,6 @@ export interface QueueParts {
   readonly surroundings: Surroundings;
 }
 
-/** For the `catch` of a wait that no longer matters once the queue has moved. */
-export function unlessMoved(error: unknown): void {
-  if (!(error instanceof MovedError)) throw error;
-}
-
 /**
  * A queue of any type, as clients see it. Its counts are of what this node has, so those of all nodes add up. When
  * its log moves to or from this node, another object takes its place.

@@ -1,9 +1,9 @@
 import { z } from 'zod';
-import { type Queue, unlessMoved } from '../../broker/queues/queue.ts';
+import type { Queue } from '../../broker/queues/queue.ts';
 import { browse } from '../../delivery/browse.ts';
 import type { ConsumerHandle, Recipient } from '../../delivery/consumer.ts';
 import type { StoredMessage } from '../../message/stored-message.ts';
-import { MovedError } from '../../support/errors.ts';
+import { MovedError, unlessMoved } from '../../support/errors.ts';
 import { Pacer } from '../../support/pacer.ts';
 import { readBody } from '../body.ts';
 import { found } from '../errors.ts';
