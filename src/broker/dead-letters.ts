@@ -1,6 +1,7 @@
 import type { DiscardReason } from '../delivery/rules.ts';
 import type { Message } from '../message/message.ts';
 import type { Receipt } from '../storage/destination.ts';
+import type { Log } from '../storage/log.ts';
 import { type Clock, wallTime } from '../support/clock.ts';
 import { recordDeath } from './deaths.ts';
 import type { Exchange } from './exchange.ts';
@@ -33,6 +34,7 @@ export class DiscardCounts {
 export interface SourceQueue {
   readonly name: string;
   readonly counts: DiscardCounts;
+  readonly log: Log;
 }
 
 /** Sends on, holds or drops the messages that leave a virtual host's queues unacked, and counts each. */
@@ -93,6 +95,7 @@ export class DeadLetters {
     const isCut = targets.length === 0 && (plan?.inboxes.length ?? 0) > 0;
     if (letter !== undefined && settings.atLeastOnce && !isCut && withRoom < Math.max(1, targets.length))
       return false;
+    if (receipt !== undefined) receipt.mustArrive = settings.atLeastOnce;
     if (targets.length > 0)
       router.deliver(router.planFor([...targets, ...plan!.watchers]), letter!.message, receipt);
 
@@ -107,7 +110,7 @@ export class DeadLetters {
     } else if (
       letter !== undefined &&
       !isCut &&
-      router.setAside(settings.exchange!, plan, letter.message, receipt)
+      router.setAside(settings.exchange!, plan, letter.message, receipt, origin.log.durability === 'all')
     )
       counts.held++;
     else counts.dropped[reason]++;

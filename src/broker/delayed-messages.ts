@@ -41,9 +41,10 @@ export class DelayedMessages extends Inbox {
       const due = Object.assign(message.copy({ properties }), { arrivedAt: clock.now() });
       const plan = router.resolve(exchange, due);
       const isTaken = plan.inboxes.some((inbox) => inbox.hasRoomFor(due));
+      receipt.mustArrive = true;
       router.deliver(plan, due, receipt);
       // Its publisher had its confirm long ago, so being refused by every queue is as bad as reaching none.
-      if (!isTaken) router.setAside(exchange.name, plan, due, receipt);
+      if (!isTaken) router.setAside(exchange.name, plan, due, receipt, log.durability === 'all');
       return true;
     };
     const rules = {

@@ -62,7 +62,7 @@ export class Publisher {
       intake.drop_unroutable++;
       // A link loses nothing, not even a transient message.
       const isFromLink = this.#session.connection?.transport.peerHost === IN_PROCESS;
-      router.setAside(exchange.name, plan, message, receipt, isFromLink || undefined);
+      router.setAside(exchange.name, plan, message, receipt, isFromLink);
     }
     return outcome;
   }

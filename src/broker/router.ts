@@ -113,15 +113,17 @@ export class Router {
 
   /**
    * For a message that reached no queue and that nobody is being told of. Returns whether it is held as unroutable.
-   * It is never held as missed too, or a replay and an undo would each deliver it.
+   * It is never held as missed too, or a replay and an undo would each deliver it. With `evenIfTransient`, for
+   * one that was already safe whatever its flag, only the exchange's own setting keeps it from being held.
    */
   setAside(
     exchangeName: string,
     plan: Plan | undefined,
     message: Message,
     receipt: Receipt | undefined,
-    isWorthHolding = (message.flags & MessageFlag.transient) === 0,
+    evenIfTransient: boolean,
   ): boolean {
+    const isWorthHolding = evenIfTransient || (message.flags & MessageFlag.transient) === 0;
     const isHeld = this.#findExchange(exchangeName)?.holdsUnroutable ?? isWorthHolding;
     if (isHeld)
       this.#held.hold({ reason: 'unroutable', exchange: exchangeName, queue: undefined }, message, receipt);

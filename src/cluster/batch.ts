@@ -1,3 +1,4 @@
+import { deadLetterSettings } from '../broker/arguments/settings.ts';
 import type { Broker } from '../broker/broker.ts';
 import { Queue } from '../broker/queues/queue.ts';
 import type { Resident } from '../broker/residents.ts';
@@ -15,6 +16,8 @@ export class Batch {
   readonly sequence: number;
   readonly writer = new ByteWriter();
   readonly sets: (readonly Target[])[] = [];
+  /** The indexes of the messages that are kept on this side if they are refused. Most batches have none. */
+  mustArrive: Set<number> | undefined;
   /** Resolves when its messages, and those of every batch before it, are durable or refused. */
   readonly done = new Deferred();
   /** To whom it was last sent. */
@@ -31,9 +34,15 @@ export class Batch {
 
   /** Returns how many bytes it took. */
   add(set: number, payload: Payload, receipt: Receipt | undefined): number {
+    if (receipt?.mustArrive) (this.mustArrive ??= new Set()).add(this.#receipts.length);
     this.#receipts.push(receipt);
     this.#marks.push(receipt?.mark ?? 0);
     return writeMessage(this.writer, payload, set);
+  }
+
+  /** Nothing more is added to it. */
+  close(): void {
+    for (const index of this.mustArrive ?? []) this.#receipts[index]!.isUnderWay = true;
   }
 
   /** Sees to the messages that were turned away, which is all of them if the journal's home is down. */
@@ -69,7 +78,12 @@ export class Batch {
   ): void {
     const receipt = this.#receipts[index];
     const isPersistent = (message.flags & MessageFlag.transient) === 0;
-    const wasDeadLettered = !isDown && inbox instanceof Queue && inbox.deadLettersRefused;
+    const wasDeadLettered =
+      !isDown &&
+      !this.mustArrive?.has(index) &&
+      inbox instanceof Queue &&
+      inbox.deadLettersRefused &&
+      deadLetterSettings(inbox.settings).exchange !== undefined;
     if (receipt?.hearsRefusals) receipt.refuse(this.#marks[index]);
     else if (receipt === undefined ? isDown && isPersistent : !wasDeadLettered)
       vhost.held.hold(

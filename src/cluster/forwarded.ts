@@ -22,6 +22,8 @@ export interface Forward extends Claim {
   readonly oldestAwaited: number;
   /** The logs of each set that the batch's messages name. */
   readonly sets: readonly (readonly Target[])[];
+  /** The indexes of the messages that the sender keeps, and offers again, if they are refused. */
+  readonly mustArrive: ReadonlySet<number> | undefined;
 }
 
 /** Stretches of a batch's messages, each with the logs that turned them away. */
@@ -31,15 +33,16 @@ export type Refusals = [from: number, to: number, logs: readonly number[]][];
 type LedgerNote = [last: number, refused: [sequence: number, Refusals][]];
 
 /** Takes a message, and returns the inboxes that had no room for it, if there were any. */
-type Take = (message: Message, receipt: Receipt) => readonly Inbox[] | void;
+type Take = (message: Message, index: number) => readonly Inbox[] | void;
 
 /** The messages are in their logs when this returns, and durable when it resolves. */
 export async function storeForwarded(
   broker: Broker,
   store: LogStore,
-  { journal, sender, sequence, oldestAwaited, sets }: Forward,
+  forward: Forward,
   bytes: Buffer,
 ): Promise<Refusals> {
+  const { sender, sequence, oldestAwaited } = forward;
   const ledger = store.log(LEDGER_LOG);
   const [last, earlier] = JSON.parse(ledger.note(sender) ?? '[0,[]]') as LedgerNote;
   if (sequence <= last) {
@@ -47,14 +50,14 @@ export async function storeForwarded(
     return new Map(earlier).get(sequence) ?? [];
   }
   const refusals: Refusals = [];
-  const takes = sets.map((targets) => takeFor(broker, journal, targets));
   const [message, receipt, now] = [new Message(), new Receipt(), broker.clock.now()];
+  const takes = takesFor(broker, store, forward, receipt);
   for (let [at, index] = [0, 0]; at < bytes.length; index++) {
     const take = takes[messageSet(bytes, at)];
     at = pointAtMessage(message, bytes, at);
     // A log is searched by time, which must not go back with another node's clock or with a retry.
     message.arrivedAt = now;
-    const full = take(message, receipt);
+    const full = take(message, index);
     if (!full) continue;
     const [logs, latest] = [full.map(({ address }) => address.id), refusals.at(-1)];
     if (latest?.[1] === index && String(latest[2]) === String(logs)) latest[1]++;
@@ -67,21 +70,38 @@ export async function storeForwarded(
   return refusals;
 }
 
-/** The sender has seen to it that this node knows of each target, so one that is missing has been deleted. */
-function takeFor({ residents, vhosts }: Broker, journal: string, targets: readonly Target[]): Take {
-  const found = targets.flatMap((id) => (typeof id === 'number' && residents.at({ journal, id })) || []);
-  if (found.length === 0) {
+/** One for each set. The sender has seen to it that this node knows of each target, so one that is missing is deleted. */
+function takesFor(
+  { residents, vhosts }: Broker,
+  store: LogStore,
+  { journal, sets, mustArrive }: Forward,
+  receipt: Receipt,
+): Take[] {
+  // Those that have refused a message that must arrive. A smaller one might still fit, and would overtake it.
+  const shut = new Set<Inbox>();
+  return sets.map((targets): Take => {
+    const found = targets.flatMap((id) => (typeof id === 'number' && residents.at({ journal, id })) || []);
     const bins = targets.flatMap(
       (bin) => (typeof bin !== 'number' && vhosts.get(bin.vhost)?.held.outletFor(bin.label)) || [],
     );
-    const destination = new Destination(bins);
-    return (message, receipt) => destination.append(message, receipt);
-  }
-  const { router } = found[0].vhost;
-  const plan = router.planFor(found.map(({ inbox }) => inbox));
-  if (plan.guarded.length === 0) return (message, receipt) => plan.destination.append(message, receipt);
-  return (message, receipt) => {
-    const full = plan.guarded.filter((inbox) => !inbox.hasRoomFor(message));
-    return router.deliver(plan, message, receipt) === 'refused' ? full : undefined;
-  };
+    // The delete may not be durable yet. The commit of the ledger's note waits until it is.
+    if (found.length + bins.length < targets.length) receipt.add(store);
+    if (found.length === 0) {
+      const destination = new Destination(bins);
+      return (message) => destination.append(message, receipt);
+    }
+    const { router } = found[0].vhost;
+    const plan = router.planFor(found.map(({ inbox }) => inbox));
+    if (plan.guarded.length === 0) return (message) => plan.destination.append(message, receipt);
+    return (message, index) => {
+      const isKept = mustArrive?.has(index) === true;
+      const full = plan.guarded.filter((inbox) => (isKept && shut.has(inbox)) || !inbox.hasRoomFor(message));
+      if (!isKept || full.length === 0)
+        return router.deliver(plan, message, receipt) === 'refused' ? full : undefined;
+      for (const inbox of full) shut.add(inbox);
+      const takers = plan.inboxes.filter((inbox) => !full.includes(inbox));
+      router.planFor(takers).destination.append(message, receipt);
+      return full;
+    };
+  });
 }

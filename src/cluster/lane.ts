@@ -149,6 +149,7 @@ export class Lane implements FarJournal, Writable {
 
   #closeBatch(): void {
     this.#lastBatchBytes = Math.min(this.#open?.writer.length ?? this.#lastBatchBytes, 2 * BATCH_BYTES);
+    this.#open?.close();
     this.#open = undefined;
   }
 
@@ -189,10 +190,17 @@ export class Lane implements FarJournal, Writable {
     }
   }
 
-  async #forward({ sequence, sets, writer }: Batch, tenure: Tenure): Promise<Refusals> {
+  async #forward({ sequence, sets, mustArrive, writer }: Batch, tenure: Tenure): Promise<Refusals> {
     const { id, peers } = this.#parts;
     const oldestAwaited = this.#batches[0].sequence;
-    const forward: Forward = { ...this.#claim(tenure), sender: id, sequence, oldestAwaited, sets };
+    const forward: Forward = {
+      ...this.#claim(tenure),
+      sender: id,
+      sequence,
+      oldestAwaited,
+      sets,
+      mustArrive,
+    };
     if (tenure.owner === id)
       return storeForwarded(this.#broker(), this.#tenures.storeFor(forward), forward, writer.view());
     return (await peers.call(tenure.owner, 'forward', forward, writer.view()).ended) as Refusals;

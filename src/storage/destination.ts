@@ -42,6 +42,10 @@ export class Receipt {
   readonly hearsRefusals: boolean;
   /** The holder's own number for the message at hand. */
   mark = 0;
+  /** The message at hand is kept until its queue has room, so another node's full queue must not dead-letter it. */
+  mustArrive = false;
+  /** Set when a batch with such a message is closed. One that is written after that could overtake it. */
+  isUnderWay = false;
   #stores = new Set<Syncable>();
   readonly #refused = new Set<number>();
   #latest: Syncable | undefined;

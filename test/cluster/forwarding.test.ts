@@ -23,3 +23,19 @@ test('a batch that is sent again is stored once, and gets the answer that it got
   }
   assert.deepEqual(bodies(await drain(channel, 'small')), ['a', 'b', 'c']);
 });
+
+test('a batch for a deleted queue is answered only once the delete is durable', async (t) => {
+  const site = await Site.open(t);
+  await (await site.channel()).assertQueue('doomed');
+  const queue = site.vhost.queues.get('doomed');
+  const { address, log } = queue;
+  const batch = new Batch(1, 0);
+  batch.add(0, new Message().copy({ body: Buffer.from('a') }));
+  const forward = { ...address, sender: 'other', sequence: 1, oldestAwaited: 1, sets: [[address.id]] };
+  queue.delete({ ifUnused: false, ifEmpty: false }).catch(() => {});
+  // Only microtasks pass, so the disk has had no turn.
+  while (site.vhost.queues.get('doomed') !== undefined) await Promise.resolve();
+  await storeForwarded(site.broker, log.store, forward, batch.writer.view());
+  await site.crash();
+  assert.equal(site.vhost.queues.get('doomed'), undefined);
+});

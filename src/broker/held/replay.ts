@@ -1,5 +1,6 @@
 import { browse } from '../../delivery/browse.ts';
 import type { Message } from '../../message/message.ts';
+import type { StoredMessage } from '../../message/stored-message.ts';
 import { Receipt } from '../../storage/destination.ts';
 import { Moves } from '../../storage/moves.ts';
 import { RefusedError } from '../../support/errors.ts';
@@ -39,6 +40,7 @@ export async function replayBin(
     );
   const { log } = bin;
   const receipt = new Receipt(true);
+  receipt.mustArrive = true;
   let isRefused = false;
   const settle = (offset: number, { names }: Plan): void => {
     if (!receipt.wasRefused(offset)) {
@@ -50,27 +52,40 @@ export async function replayBin(
     }
   };
   const moves = new Moves(log, settle, receipt);
+  const { end } = log;
+  let resumeAt: number | undefined = 0;
+  const visit = (stored: StoredMessage, offset: number): boolean => {
+    if (moves.hasFailed || isRefused || offset >= end) return false;
+    // Another node may refuse the batch that has left, so the next waits for its answer.
+    if (receipt.isUnderWay) {
+      resumeAt = offset;
+      return false;
+    }
+    const message = stored.asAmqp();
+    onStep();
+    if (!isChosen(message, offset)) return true;
+    const plan = planFor(vhost, bin, message);
+    const full = plan?.guarded.find((inbox) => !inbox.hasRoomFor(message));
+    if (full !== undefined) result.full.push(full.name);
+    else if (plan === undefined) result.kept++;
+    else {
+      message.arrivedAt = log.store.context.clock.now();
+      receipt.mark = offset;
+      plan.destination.append(message, receipt);
+      moves.finish(offset, plan);
+    }
+    return full === undefined;
+  };
   bin.isReplaying = true;
   bin.users++;
   try {
-    await browse(log, 0, (stored, offset) => {
-      if (moves.hasFailed) return false;
-      const message = stored.asAmqp();
-      onStep();
-      if (!isChosen(message, offset)) return true;
-      const plan = planFor(vhost, bin, message);
-      const full = plan?.guarded.find((inbox) => !inbox.hasRoomFor(message));
-      if (full !== undefined) result.full.push(full.name);
-      else if (plan === undefined) result.kept++;
-      else {
-        message.arrivedAt = log.store.context.clock.now();
-        receipt.mark = offset;
-        plan.destination.append(message, receipt);
-        moves.finish(offset, plan);
-      }
-      return full === undefined && !isRefused;
-    });
-    await moves.synced();
+    while (resumeAt !== undefined) {
+      const from = resumeAt;
+      resumeAt = undefined;
+      receipt.isUnderWay = false;
+      await browse(log, from, visit);
+      await moves.synced();
+    }
   } finally {
     bin.isReplaying = false;
     bin.users--;

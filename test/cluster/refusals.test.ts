@@ -1,0 +1,126 @@
+// What becomes of dead letters, delayed messages and replays that a full queue on another node turns away.
+import assert from 'node:assert/strict';
+import { mkdtempSync, rmSync } from 'node:fs';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
+import { after, test } from 'node:test';
+import { replayHeld } from '../../src/broker/held/review.ts';
+import { Server } from '../../src/server/server.ts';
+import { embeddedDefaults } from '../../src/server/settings.ts';
+import { deadLettersTo, openScene } from '../queues/scene.ts';
+import { bodies, publish, range, until } from '../support/amqp.ts';
+import { startNats } from '../support/cluster.ts';
+
+const HERE = { 'x-queue-leader-locator': 'client-local' };
+const ONE_ONLY = { ...HERE, 'x-max-length': 1, 'x-overflow': 'reject-publish-dlx' };
+
+// `temporaryDirectory` would be removed before the nodes have stopped.
+const root = mkdtempSync(join(tmpdir(), 'keyway-refusals-'));
+let servers = [];
+after(async () => {
+  await Promise.all(servers.map((server) => server.close()));
+  rmSync(root, { recursive: true });
+});
+const { natsUrls: nats } = await startNats({ after });
+servers = await Promise.all(
+  ['a', 'b', 'c'].map((node) =>
+    Server.start({ ...embeddedDefaults(), nats, cluster: 'refusals', node, dataDir: join(root, node) }),
+  ),
+);
+
+const vhostOf = ({ broker }) => broker.vhosts.get('/');
+const keeper = await until(() => servers.find((server) => vhostOf(server).held.isHere));
+const otherThan = (server) => servers.find((each) => each !== server);
+const heldFor = (queue) =>
+  vhostOf(keeper)
+    .held.binsOf(queue)
+    .reduce((count, { size }) => count + size, 0);
+const replay = (filter) => replayHeld(keeper.broker.openSession('guest', '/'), filter, () => {});
+
+/** A full queue on the server, which dead-letters what it refuses to `overflow` if `hasOverflow`. */
+async function fullQueue(t, server, hasOverflow) {
+  const scene = await openScene(t, server.amqpUrl);
+  const overflow = await scene.queue('classic', HERE);
+  const full = await scene.queue('classic', { ...ONE_ONLY, ...(hasOverflow && deadLettersTo(overflow)) });
+  await scene.send(full, ['first']);
+  return { scene, full, overflow };
+}
+
+async function deadLetter(t, server, target, strategy) {
+  const scene = await openScene(t, server.amqpUrl);
+  const args = { ...HERE, ...deadLettersTo(target), 'x-dead-letter-strategy': strategy };
+  const source = await scene.queue('quorum', args);
+  await scene.send(source, ['letter']);
+  scene.channel.reject(await scene.next(source), false);
+}
+
+for (const [strategy, hasOverflow] of [
+  ['at-least-once', true],
+  ['at-most-once', false],
+]) {
+  test(`an ${strategy} dead letter waits for a full queue ${hasOverflow ? 'with' : 'without'} a dead-letter exchange`, async (t) => {
+    const { scene, full, overflow } = await fullQueue(t, otherThan(keeper), hasOverflow);
+    await deadLetter(t, keeper, full, strategy);
+    await until(() => heldFor(full) === 1);
+    assert.deepEqual(bodies(await scene.take(full, 2)), ['first', 'letter']);
+    assert.deepEqual(await scene.remaining(overflow), []);
+  });
+}
+
+test('an at-most-once dead letter is passed on by a full queue that has a dead-letter exchange', async (t) => {
+  const { scene, full, overflow } = await fullQueue(t, otherThan(keeper), true);
+  await deadLetter(t, keeper, full, 'at-most-once');
+  assert.deepEqual(bodies(await scene.take(overflow, 1)), ['letter']);
+  assert.equal(heldFor(full), 0);
+});
+
+test('a delayed message waits for a full queue', async (t) => {
+  const near = await openScene(t, keeper.amqpUrl);
+  const exchange = await near.exchange('x-delayed-message', { 'x-delayed-type': 'fanout' });
+  const { journal } = vhostOf(keeper).exchanges.get(exchange).delayed.address;
+  const far = servers.find(({ broker: { cluster } }) => cluster.ownerOf(journal) !== cluster.node);
+  const { scene, full, overflow } = await fullQueue(t, far, true);
+  await scene.channel.bindQueue(full, exchange, '');
+  await publish(near.channel, exchange, '', ['delayed'], { headers: { 'x-delay': 1 } });
+  await until(() => heldFor(full) === 1);
+  assert.deepEqual(await scene.remaining(overflow), []);
+});
+
+test('a replay into a full queue is not dead-lettered', async (t) => {
+  const { scene, full, overflow } = await fullQueue(t, otherThan(keeper), true);
+  const exchange = await scene.exchange('fanout');
+  await publish(scene.channel, exchange, '', ['held']);
+  await scene.channel.bindQueue(full, exchange, '');
+  assert.deepEqual(await replay({ exchange }), { replayed: 0, kept: 0, full: [full] });
+  assert.deepEqual(await scene.remaining(overflow), []);
+});
+
+for (const [where, size] of Object.entries({ 'the same batch': 200, 'a later batch': 200_000 })) {
+  test(`a replay stops at a refused message, though one in ${where} would fit`, async (t) => {
+    const scene = await openScene(t, otherThan(keeper).amqpUrl);
+    const exchange = await scene.exchange('fanout');
+    await publish(scene.channel, exchange, '', ['large'.padEnd(size), 'small']);
+    const limit = { 'x-max-length-bytes': size + 5, 'x-overflow': 'reject-publish' };
+    const queue = await scene.queue('classic', { ...HERE, ...limit });
+    await scene.send(queue, ['in the way']);
+    await scene.channel.bindQueue(queue, exchange, '');
+    assert.deepEqual(await replay({ exchange }), { replayed: 0, kept: 0, full: [queue] });
+    assert.deepEqual(await scene.remaining(queue), ['in the way']);
+    assert.deepEqual(await replay({ exchange }), { replayed: 2, kept: 0, full: [] });
+    assert.deepEqual(
+      (await scene.remaining(queue)).map((body) => body.trim()),
+      ['large', 'small'],
+    );
+  });
+}
+
+test('a replay of many batches brings each message once, in order', async (t) => {
+  const scene = await openScene(t, otherThan(keeper).amqpUrl);
+  const exchange = await scene.exchange('fanout');
+  const contents = range(100, (index) => String(index).padEnd(10_000));
+  await publish(scene.channel, exchange, '', contents);
+  const queue = await scene.queue('classic', HERE);
+  await scene.channel.bindQueue(queue, exchange, '');
+  assert.deepEqual(await replay({ exchange }), { replayed: 100, kept: 0, full: [] });
+  assert.deepEqual(await scene.remaining(queue), contents);
+});
