@@ -186,6 +186,64 @@ test('users, permissions and policies are made, exported, deleted and imported a
   await client('bob:secret').get('/whoami');
 });
 
+test('Grant replaces nothing, and Remove takes only its own row', async (t) => {
+  const { api, enter, page, card, row, see, press, confirm, dialog } = await openConsole(t);
+  const narrow = { write: '^bob', read: '^bob' };
+  await api.put('/vhosts/other');
+  await api.put('/users/bob', { password: 'p', tags: '' });
+  await api.put('/permissions/other/bob', { configure: '', ...narrow });
+  for (const exchange of ['', 'amq.topic', 'a&b /'])
+    await api.put('/topic-permissions/%2F/bob', { exchange, ...narrow });
+  await enter('users/%2F');
+  await press('Grant', card('Permissions'));
+  await dialog.getByLabel('User').fill('bob');
+  await dialog.getByLabel('Virtual host').selectOption('other');
+  await press('Save', dialog);
+  await see('has permissions there already', dialog);
+  await page.keyboard.press('Escape');
+  assertHas(await api.get('/permissions/other/bob'), narrow);
+
+  await press('Grant', card('Topic permissions'));
+  await dialog.getByLabel('User').fill('bob');
+  await dialog.getByLabel('Exchange').fill('amq.topic');
+  await press('Save', dialog);
+  await see('has topic permissions there already', dialog);
+  await confirm('Save', { Exchange: 'new' });
+  for (const name of ['(the default exchange)', 'a&b /']) {
+    await press('Remove', row(name));
+    await confirm('Remove');
+  }
+  const left = await api.get('/topic-permissions/%2F/bob');
+  assert.deepEqual(
+    left.map(({ exchange, write }) => [exchange, write]),
+    [
+      ['amq.topic', '^bob'],
+      ['new', '.*'],
+    ],
+  );
+});
+
+test("a stream's age limit starts from the one in force", async (t) => {
+  const { api, channel, enter, visit, page, see, press, dialog } = await openConsole(t);
+  await api.put('/policies/%2F/p', { pattern: '^limited', definition: { 'max-age': '30D' } });
+  const cases = [
+    ['plain', undefined, ''],
+    ['limited', undefined, '30D'],
+    ['limited-lower', '90m', '90m'],
+    ['limited-higher', '1Y', '30D'],
+  ];
+  await enter('policies');
+  for (const [name, age, expected] of cases) {
+    await channel.assertQueue(name, { arguments: { ...STREAM.arguments, 'x-max-age': age } });
+    await visit(`queues/%2F/${name}?tab=settings`);
+    await page.getByRole('heading', { name, exact: true }).waitFor();
+    await press('Limit its age');
+    await see('On a Pulsar topic this replaces the retention', dialog);
+    assert.equal(await dialog.getByLabel('Greatest age').inputValue(), expected, name);
+    await press('Cancel', dialog);
+  }
+});
+
 test('a shovel is added, watched and deleted, and a link that is down says why', async (t) => {
   const { api, server, channel, enter, visit, card, row, see, press, follow, confirm } = await openConsole(t);
   for (const queue of ['from', 'to']) await channel.assertQueue(queue, QUORUM);

@@ -79,7 +79,9 @@ test('it says when it is loading or disconnected, keeps the old figures, and rec
 });
 
 test('an alarm, a node that is down and a queue that is down stand out', async (t) => {
-  const { api, channel, enter, visit, see, page, row } = await openConsole(t, { memoryLimit: 1 });
+  const { api, channel, enter, visit, see, press, page, row, dialog } = await openConsole(t, {
+    memoryLimit: 1,
+  });
   await channel.assertQueue('q', QUORUM);
   const nodes = [...(await api.get('/nodes')), { name: 'keyway@b', running: false }];
   await page.route('**/api/nodes', (route) => route.fulfill({ json: nodes }));
@@ -87,10 +89,52 @@ test('an alarm, a node that is down and a queue that is down stand out', async (
   await page.route('**/api/queues/%2F/q', (route) => route.fulfill({ json: down }));
   await enter('');
   await see('Publishers are blocked');
+  await see('Drain or purge');
   await see('low on memory', row(nodes[0].name));
   await see('down', row('keyway@b'));
   await visit('queues/%2F/q');
   await see('This queue is down');
+  assert.equal(await page.getByRole('button', { name: /Purge|Publish/ }).count(), 0);
+  await press('Delete');
+  await see('cannot be counted', dialog);
+  assert.doesNotMatch(await dialog.textContent(), /\d/);
+
+  const json = { status: 'failed', reason: 'publishers are blocked: the node is cut off from the cluster' };
+  await page.route('**/api/health/checks/alarms', (route) => route.fulfill({ status: 503, json }));
+  await visit('');
+  await see('cut off from the cluster');
+  assert.doesNotMatch(await page.getByRole('alert').textContent(), /purge/);
+});
+
+test('a failure is shown even if its dialog was hidden, or went with its page', async (t) => {
+  const { channel, enter, visit, see, press, page, dialog } = await openConsole(t);
+  await channel.assertQueue('q', QUORUM);
+  const held = [];
+  await page.route('**/api/queues/%2F/q/contents', (route) => held.push(route));
+  await enter('queues/%2F/q');
+  const ways = { hidden: () => press('Hide', dialog), left: () => visit('policies') };
+  for (const [reason, leave] of Object.entries(ways)) {
+    await press('Purge');
+    await press('Purge', dialog);
+    const request = await until(() => held.pop());
+    await leave();
+    await page.locator('dialog').waitFor({ state: 'detached' });
+    await request.fulfill({ status: 400, json: { reason } });
+    await see(`'Purge' failed: ${reason}`, page.getByRole('status'));
+  }
+});
+
+test('only deliveries that are done with count as draining', async (t) => {
+  const { api, channel, enter, see, page } = await openConsole(t);
+  await channel.assertQueue('q', QUORUM);
+  const stats = { deliver_get_details: { rate: 50 }, redeliver_details: { rate: 50 } };
+  const json = { ...(await api.get('/queues/%2F/q')), messages: 60, lag_seconds: 9, message_stats: stats };
+  await page.route('**/api/queues/%2F/q', (route) => route.fulfill({ json }));
+  await enter('queues/%2F/q');
+  await see('not draining');
+  stats.ack_details = { rate: 2 };
+  await page.reload();
+  await see('empty in 30s');
 });
 
 test('10,000 queues come a page at a time, and are searched and sorted by keyboard', async (t) => {

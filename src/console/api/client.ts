@@ -22,6 +22,8 @@ export class ApiError extends Error {
 
 /** Encodes each value as one segment. One that is `undefined` is left out, with the slash before it. */
 export function path(parts: TemplateStringsArray, ...values: (string | undefined)[]): string {
+  // The broker ignores a last slash, so the request would reach whatever holds the thing that was meant.
+  if (values.includes('')) throw new Error('An empty name cannot be put in a path.');
   return values.reduce<string>(
     (built, value, index) =>
       (value === undefined ? built.slice(0, -1) : `${built}${encodeURIComponent(value)}`) + parts[index + 1],

@@ -66,11 +66,20 @@ function Alarms(): VNode | null {
   const { data: alarm } = useLoad('alarms', check, 5000);
   const largest = hrefOf({ section: 'queues', options: { sort: 'message_bytes', reverse: 'true' } });
   if (!alarm) return null;
+  // A node that is cut off blocks publishers too, and destroying messages would not help it.
+  const needsRoom = /low on (memory|disk)/.test(alarm);
   return (
     <Notice tone="bad">
-      <strong>Publishers are blocked.</strong> {alarm}. Consumers go on, and the alarm ends by itself once
-      there is room. Drain or purge <a href={largest}>the largest queues</a>, drop{' '}
-      <a href={hrefOf({ section: 'held' })}>held messages</a>, or give the node more memory or disk.
+      <strong>Publishers are blocked.</strong> {alarm}.{' '}
+      {needsRoom ? (
+        <>
+          Consumers go on, and the alarm ends by itself once there is room. Drain or purge{' '}
+          <a href={largest}>the largest queues</a>, drop{' '}
+          <a href={hrefOf({ section: 'held' })}>held messages</a>, or give the node more memory or disk.
+        </>
+      ) : (
+        'Check that the other nodes are running, and that this one can reach them.'
+      )}
     </Notice>
   );
 }

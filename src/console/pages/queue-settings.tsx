@@ -90,7 +90,25 @@ export function QueueSettings(queue: Queue): VNode {
   );
 }
 
+const DAY_SECONDS = 86_400;
+const UNIT_SECONDS: Readonly<Record<string, number>> = {
+  s: 1,
+  m: 60,
+  h: 3600,
+  D: DAY_SECONDS,
+  M: 30 * DAY_SECONDS,
+  Y: 365 * DAY_SECONDS,
+};
+
+const secondsIn = (age: string): number => Number(age.slice(0, -1)) * UNIT_SECONDS[age.slice(-1)];
+
 function Retention(stream: Queue): VNode {
+  const declared = stream.arguments['x-max-age'];
+  // Of an argument and a policy, the lower holds.
+  const inForce = [declared, stream.effective_policy_definition?.['max-age']]
+    .filter((age) => typeof age === 'string')
+    .toSorted((one, other) => secondsIn(one) - secondsIn(other))
+    .at(0);
   return (
     <Action
       label="Limit its age"
@@ -104,13 +122,19 @@ function Retention(stream: Queue): VNode {
         This destroys every message in <Name of={stream.name} /> that is older, now and from now on, whether
         or not it has been read.
       </p>
+      <p>
+        On a Pulsar topic this replaces the retention: a message stays until it is this old, acked or not.
+      </p>
       <Field
         label="Greatest age"
         name="age"
-        defaultValue="7D"
-        hint="A number and Y, M, D, h, m or s"
+        defaultValue={inForce}
+        hint="A number and Y, M, D, h, m or s, such as 7D"
         required
       />
+      {typeof declared === 'string' && (
+        <p class="note">Its x-max-age argument is {declared}, so a greater age has no effect.</p>
+      )}
       <OwnPolicyNote {...stream} />
     </Action>
   );

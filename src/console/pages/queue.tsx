@@ -3,7 +3,7 @@ import type { VNode } from 'preact';
 import { path, send } from '../api/client.ts';
 import { type KeyShare, type Named, type Queue, rateOf, type Subscription } from '../api/types.ts';
 import { SLOW_MS, useGet } from '../api/use-load.ts';
-import { bytes, count, counted, duration, percent, rate, visible } from '../format.ts';
+import { bytes, count, counted, duration, percent, rate, sum, visible } from '../format.ts';
 import { Action } from '../parts/action.tsx';
 import { HistoryCharts } from '../parts/history.tsx';
 import { Badge, Card, Figure, Loaded, Meter, Notice, Page, Tabs } from '../parts/layout.tsx';
@@ -22,21 +22,22 @@ export function QueuePage({ vhost, name }: Named): VNode {
   const load = useGet<Queue>(path`queues/${vhost}/${name}`);
   const queue = load.data;
   const isStream = queue?.type === 'stream';
+  const isDown = queue?.state === 'down';
   return (
     <Page
       title={name}
       note={queue && describe(queue)}
       actions={
         queue && [
-          <Publish vhost={vhost} exchange="" queue={name} />,
-          !isStream && <Purge {...queue} />,
+          !isDown && <Publish vhost={vhost} exchange="" queue={name} />,
+          !isDown && !isStream && <Purge {...queue} />,
           <Delete {...queue} />,
         ]
       }
     >
       <Loaded load={load} missing={`There is no such queue in the virtual host '${visible(vhost)}'.`}>
         {(found) =>
-          found.state === 'down' ? (
+          isDown ? (
             <Notice tone="bad">
               <strong>This queue is down.</strong> Its node, <Name of={found.node} />, is not running.
             </Notice>
@@ -76,9 +77,11 @@ function describe({ type, vhost, durable, exclusive, auto_delete: autoDelete, po
 function QueueFigures(queue: Queue): VNode {
   const { messages = 0, messages_unacknowledged: unacked = 0, lag_seconds: age = 0, consumers = 0 } = queue;
   const [arriving, leaving] = [rateOf(queue, 'publish'), rateOf(queue, 'deliver_get')];
+  // A delivery may come back, again and again. Only one that is acked, or needs no ack, lowers the depth.
+  const finishing = sum(['ack', 'deliver_no_ack', 'get_no_ack'], (counter) => rateOf(queue, counter));
   const trend =
-    leaving > arriving
-      ? `empty in ${duration(messages / (leaving - arriving))} at this pace`
+    finishing > arriving
+      ? `empty in ${duration(messages / (finishing - arriving))} at this pace`
       : 'not draining';
   return (
     <dl class="figures">
@@ -172,7 +175,9 @@ function Purge({ vhost, name, messages_ready: ready = 0 }: Queue): VNode {
   );
 }
 
-function Delete({ vhost, name, type, messages = 0, consumers = 0 }: Queue): VNode {
+function Delete({ vhost, name, type, state, messages = 0, consumers = 0 }: Queue): VNode {
+  // The node that answers for a queue that is down does not have its messages, and reports none.
+  const isDown = state === 'down';
   const kind = type === 'stream' ? 'stream' : 'queue';
   const remove = async (): Promise<string> => {
     await send('DELETE', path`queues/${vhost}/${name}`);
@@ -182,10 +187,17 @@ function Delete({ vhost, name, type, messages = 0, consumers = 0 }: Queue): VNod
   return (
     <Action label="Delete" title={`Delete this ${kind}?`} destroys run={remove}>
       <p>
-        This destroys <Name of={name} /> with its <strong>{counted(messages, 'message')}</strong>, its
-        bindings
-        {type === 'stream' && ', the positions of its subscriptions'} and whatever it missed or had swept out.
-        It cancels {counted(consumers, 'consumer')}.
+        This destroys <Name of={name} /> with{' '}
+        {isDown ? (
+          <strong>all its messages</strong>
+        ) : (
+          ['its ', <strong>{counted(messages, 'message')}</strong>]
+        )}
+        , its bindings
+        {type === 'stream' && ', the positions of its subscriptions'} and whatever it missed or had swept out.{' '}
+        {isDown
+          ? 'Its messages cannot be counted while it is down.'
+          : `It cancels ${counted(consumers, 'consumer')}.`}
       </p>
     </Action>
   );

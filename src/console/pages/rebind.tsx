@@ -58,7 +58,7 @@ export function QueueBindings(queue: Queue): VNode {
   const load = useGet<Binding[]>(path`queues/${vhost}/${name}/bindings`, SLOW_MS);
   const undoable = useGet<Undoable[]>(`${rebindPath(queue)}/undo`, SLOW_MS).data ?? [];
   const bindings = (load.data ?? []).filter(({ source }) => source !== '');
-  const { exchange = bindings.at(0)?.source } = usePlace().options;
+  const exchange = usePlace().options.exchange || bindings.at(0)?.source;
   const bound = bindings.filter(({ source }) => source === exchange).map((binding) => binding.routing_key);
   const columns: Column<Binding>[] = [
     { title: 'From', cell: ({ source }) => <ExchangeLink vhost={vhost} name={source} /> },

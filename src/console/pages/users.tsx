@@ -1,7 +1,7 @@
 // Users, and what each may do in each virtual host.
 import type { VNode } from 'preact';
 import { useAccount } from '../api/account.ts';
-import { path, send } from '../api/client.ts';
+import { get, path, send } from '../api/client.ts';
 import { SLOW_MS, useGet } from '../api/use-load.ts';
 import { visible } from '../format.ts';
 import { Action } from '../parts/action.tsx';
@@ -10,7 +10,7 @@ import { Badge, Card, Loaded, Page } from '../parts/layout.tsx';
 import { Search, SearchedTable } from '../parts/lists.tsx';
 import { Key, Name } from '../parts/names.tsx';
 import type { Column } from '../parts/table.tsx';
-import { usePlace } from '../place.ts';
+import { queryOf, usePlace } from '../place.ts';
 
 type Right = 'configure' | 'write' | 'read';
 
@@ -40,6 +40,9 @@ const KINDS = {
 } as const;
 
 type Kind = keyof typeof KINDS;
+
+/** Not `amq.default`, since a topic permission can be set on that name too. */
+const DEFAULT_EXCHANGE = '(the default exchange)';
 
 const capital = (word: string): string => word[0].toUpperCase() + word.slice(1);
 
@@ -144,7 +147,7 @@ function Grants({ kind }: { kind: Kind }): VNode {
       title: 'In',
       cell: (grant) => [
         <Name of={grant.vhost} />,
-        grant.exchange !== undefined && [' on ', <Name of={grant.exchange} />],
+        grant.exchange !== undefined && [' on ', <Name of={grant.exchange || DEFAULT_EXCHANGE} />],
       ],
     },
     ...rights.map((right) => ({
@@ -175,6 +178,12 @@ function EditGrant({ kind, grant }: { kind: Kind; grant?: Grant }): VNode {
   const { title, rights } = KINDS[kind];
   const save = async (values: Values): Promise<string> => {
     const { user, vhost, ...body } = { ...grant, ...values } as Grant;
+    if (!grant) {
+      // Asked afresh, since the list on the page may be of another virtual host.
+      const taken = await get<Grant[]>(path`vhosts/${vhost}/${kind}`);
+      if (taken.some((each) => each.user === user && each.exchange === body.exchange))
+        throw new Error(`This user has ${title.toLowerCase()} there already. Edit them instead.`);
+    }
     await send('PUT', path`${kind}/${vhost}/${user}`, body);
     return `Set the ${title.toLowerCase()} of '${user}' in '${vhost}'.`;
   };
@@ -198,7 +207,8 @@ function EditGrant({ kind, grant }: { kind: Kind; grant?: Grant }): VNode {
 
 function Revoke({ kind, grant: { user, vhost, exchange } }: { kind: Kind; grant: Grant }): VNode {
   const remove = async (): Promise<string> => {
-    await send('DELETE', path`${kind}/${vhost}/${user}/${exchange}`);
+    // In the query, since a path cannot hold the default exchange's empty name.
+    await send('DELETE', path`${kind}/${vhost}/${user}` + queryOf({ exchange }));
     return `Removed the ${KINDS[kind].title.toLowerCase()} of '${user}' in '${vhost}'.`;
   };
   return (
@@ -207,7 +217,7 @@ function Revoke({ kind, grant: { user, vhost, exchange } }: { kind: Kind; grant:
         <Name of={user} />{' '}
         {exchange === undefined
           ? ['loses all access to ', <Name of={vhost} />, ', and its connections there are closed.']
-          : ['will be free to use every routing key on ', <Name of={exchange} />, '.']}
+          : ['will be free to use every routing key on ', <Name of={exchange || DEFAULT_EXCHANGE} />, '.']}
       </p>
     </Action>
   );

@@ -1,6 +1,7 @@
 // Every change goes through here: a button, a dialog that says what will happen, and then word of what did.
 import { createPortal, type VNode } from 'preact';
 import { useId, useLayoutEffect, useRef, useState } from 'preact/hooks';
+import { reasonOf } from '../api/client.ts';
 import { reloadAll } from '../api/use-load.ts';
 import { visible } from '../format.ts';
 import { Store, useStore } from '../store.ts';
@@ -9,7 +10,7 @@ import { Notice, type Parent } from './layout.tsx';
 
 const OUTCOME_MS = 20_000;
 
-const outcome = new Store('');
+const outcome = new Store<{ text: string; isFailure?: boolean } | undefined>(undefined);
 
 interface ActionProps extends Parent {
   readonly label: string;
@@ -58,8 +59,14 @@ function Dialog({
   const close = (): void => dialog.current?.close();
   useLayoutEffect(() => dialog.current!.showModal(), []);
   const { onSubmit, isBusy, failure } = useSubmit(async (values) => {
-    outcome.set(await run(values).finally(reloadAll));
-    close();
+    try {
+      outcome.set({ text: await run(values).finally(reloadAll) });
+      close();
+    } catch (error) {
+      if (dialog.current?.open) throw error;
+      // It was hidden, or went with its row or page, so it cannot show the failure itself.
+      outcome.set({ text: `'${label}' failed: ${reasonOf(error)}`, isFailure: true });
+    }
   });
   return (
     <dialog ref={dialog} aria-labelledby={heading} onClose={onClose}>
@@ -83,15 +90,16 @@ function Dialog({
 export function Outcome(): VNode {
   const said = useStore(outcome);
   useLayoutEffect(() => {
-    const timer = setTimeout(() => outcome.set(''), OUTCOME_MS);
+    // A failure stays, since whoever hid its dialog may have looked away.
+    const timer = said?.isFailure ? undefined : setTimeout(() => outcome.set(undefined), OUTCOME_MS);
     return () => clearTimeout(timer);
   }, [said]);
   return (
     <div class="outcome" role="status">
       {said && (
         <div>
-          <p>{visible(said)}</p>
-          <button class="small" onClick={() => outcome.set('')}>
+          <p class={said.isFailure ? 'bad' : undefined}>{visible(said.text, said.isFailure ? '\n' : '')}</p>
+          <button class="small" onClick={() => outcome.set(undefined)}>
             Dismiss
           </button>
         </div>

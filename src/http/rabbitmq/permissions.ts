@@ -55,7 +55,9 @@ export function addPermissionRoutes(api: Api): void {
       const [vhost, user] = grantee(c);
       return saved(c, vhost.permissions.setOnTopic(user, exchange, patterns));
     })
-    .delete('/topic-permissions/:vhost/:user/:exchange?', administrator, (c) =>
-      deleted(c, managed.vhost(c).permissions.clearOnTopic(c.req.param('user'), c.req.param('exchange'))),
-    );
+    .delete('/topic-permissions/:vhost/:user/:exchange?', administrator, (c) => {
+      // Only the query can hold the default exchange's empty name.
+      const exchange = c.req.param('exchange') ?? c.req.query('exchange');
+      return deleted(c, managed.vhost(c).permissions.clearOnTopic(c.req.param('user'), exchange));
+    });
 }
