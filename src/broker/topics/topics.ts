@@ -1,8 +1,11 @@
 import type { AckedLimits } from '../../delivery/acked-retention.ts';
 import { tableOf } from '../../message/field-table.ts';
+import { LogStore } from '../../storage/log-store.ts';
 import { type Clock, Wakeup } from '../../support/clock.ts';
 import { MovedError, RefusedError } from '../../support/errors.ts';
+import type { QueueDefinition } from '../arguments/queue-arguments.ts';
 import type { Catalog, Catalogs } from '../catalog.ts';
+import type { LogAddress } from '../cluster.ts';
 import { checkName } from '../limits.ts';
 import type { Queue } from '../queues/queue.ts';
 import { StreamQueue } from '../queues/stream-queue.ts';
@@ -86,6 +89,12 @@ export class Topics {
     return this.#namesOfParts(name).flatMap((each) => this.streamOf(each) ?? []);
   }
 
+  /** Throws unless the topic, or one of its partitions, is on some node. */
+  checkExists(name: TopicName): void {
+    if (this.streamsOf(name).length === 0)
+      throw new RefusedError('not-found', `there is no topic ${name.toString()}`);
+  }
+
   /** Throws `MovedError` for one that is on another node. */
   find(name: TopicName): Topic | undefined {
     const queue = this.streamOf(name);
@@ -125,50 +134,38 @@ export class Topics {
       throw new RefusedError('not-found', `${name.whole.toString()} has no partition ${name.partition}`);
     }
     checkStreamName(name);
-    const definition = { name: name.stream, durable: name.isPersistent, exclusive: false, autoDelete: false };
-    await this.#vhost.addQueue(
-      { ...definition, arguments: STREAM_ARGUMENTS, isTopic: true },
-      'stream',
-      undefined,
-      staysHere,
-    );
+    await this.#vhost.addQueue(definitionOf(name), 'stream', undefined, staysHere);
   }
 
-  /** Within an edit, and on the node of any first partition: makes a partitioned topic, or gives one more partitions. */
+  /**
+   * Within an edit, and on the node of any first partition: makes a partitioned topic, or gives one more partitions.
+   * Their logs are prepared out of sight, and then all appear in one turn with the count, so a failure changes nothing.
+   */
   async setPartitions(name: TopicName, partitions: number): Promise<void> {
-    const fewest = Math.max(1, this.partitionsOf(name));
-    if (
-      !Number.isInteger(partitions) ||
-      partitions < fewest ||
-      partitions > MOST_PARTITIONS ||
-      name.partition !== undefined
-    ) {
-      throw new RefusedError(
-        'precondition-failed',
-        `${name.toString()} can have ${fewest} to ${MOST_PARTITIONS} partitions, and no name that ends like a partition's`,
-      );
-    }
-    const all = Array.from({ length: partitions }, (_, index) => name.partitionAt(index));
-    const added = all.slice(this.partitionsOf(name));
-    for (const each of added) {
-      checkStreamName(each);
-      // Taking it over would give it to whoever has a right to the whole.
-      if (this.#vhost.queues.get(each.stream) !== undefined)
-        throw new RefusedError('in-use', `${each.toString()} already exists`);
-    }
-    this.#vhost.checkRoomForQueues(added.length, name.stream);
-    // What a new partition is sent before the consumers find it must wait for them.
-    const cursors = this.find(all[0])?.queue.log.namedCursors ?? [];
-    this.#store(name, { partitions });
-    for (const each of all) {
-      await this.create(each);
-      if (cursors.length === 0 || !added.includes(each)) continue;
-      const { queue } = this.find(each)!;
-      await Promise.all(
-        cursors.map((cursor) =>
-          queue.ensureCursor({ name: cursor.name, isDurable: true, position: 'first' }),
-        ),
-      );
+    const { placement } = this.#vhost.cluster;
+    const before = this.partitionsOf(name);
+    const missing = this.#planPartitions(name, partitions);
+    const first = this.find(name.partitionAt(0));
+    const logs: LogAddress[] = [];
+    try {
+      while (name.isPersistent && logs.length < missing.length)
+        logs.push(await placement.createLongLivedLog());
+      // What a new partition is sent before the consumers find it must wait for them.
+      const subscriptions = first?.queue.log.namedCursors.map((cursor) => cursor.name) ?? [];
+      await Promise.all(logs.map((log) => this.#placeCursors(log, subscriptions)));
+      // Other edits on this node have run meanwhile.
+      if (
+        this.partitionsOf(name) !== before ||
+        String(this.#planPartitions(name, partitions)) !== String(missing)
+      )
+        throw new RefusedError('in-use', `${name.toString()} was changed meanwhile`);
+      for (const each of missing) {
+        this.#vhost.addQueueNow(definitionOf(each), 'stream', undefined, logs.at(0));
+        logs.shift();
+      }
+      this.#store(name, { partitions });
+    } finally {
+      for (const log of logs) placement.dropLog(log);
     }
   }
 
@@ -243,6 +240,42 @@ export class Topics {
     this.#open.delete(queue);
   }
 
+  /** Throws unless the topic can have so many partitions. Returns those that have no stream. */
+  #planPartitions(name: TopicName, partitions: number): TopicName[] {
+    const fewest = Math.max(1, this.partitionsOf(name));
+    if (
+      !Number.isInteger(partitions) ||
+      partitions < fewest ||
+      partitions > MOST_PARTITIONS ||
+      name.partition !== undefined
+    ) {
+      throw new RefusedError(
+        'precondition-failed',
+        `${name.toString()} can have ${fewest} to ${MOST_PARTITIONS} partitions, and no name that ends like a partition's`,
+      );
+    }
+    const all = Array.from({ length: partitions }, (_, index) => name.partitionAt(index));
+    const added = all.slice(this.partitionsOf(name));
+    for (const each of added) checkStreamName(each);
+    // Taking over a partition's name would give its stream to whoever has a right to the whole.
+    const taken = (this.partitionsOf(name) === 0 ? [name, ...added] : added).find(
+      ({ stream }) => this.#vhost.queues.get(stream) !== undefined,
+    );
+    if (taken !== undefined) throw new RefusedError('in-use', `${taken.toString()} already exists`);
+    const missing = all.filter((each) => this.streamOf(each) === undefined);
+    this.#vhost.checkRoomForQueues(missing.length, name.stream);
+    return missing;
+  }
+
+  /** For a new log, which no stream has yet. Resolves once they are durable. */
+  async #placeCursors({ journal, id }: LogAddress, names: readonly string[]): Promise<void> {
+    const store = this.#vhost.cluster.placement.journal(journal);
+    if (!(store instanceof LogStore)) throw new MovedError(`journal ${journal}`);
+    const log = store.resumeLog(id, 'all');
+    for (const name of names) log.placeCursor(name, log.start);
+    await store.synced();
+  }
+
   #namesOfParts(name: TopicName): TopicName[] {
     const count = this.partitionsOf(name);
     return count === 0 ? [name] : Array.from({ length: count }, (_, index) => name.partitionAt(index));
@@ -260,6 +293,17 @@ export class Topics {
   #inherited<Key extends keyof TopicSettings>(name: TopicName, key: Key): TopicSettings[Key] {
     return this.settingsOf(name)[key] ?? this.settingsOf(name.whole)[key] ?? this.settingsOf(undefined)[key];
   }
+}
+
+function definitionOf({ stream, isPersistent }: TopicName): QueueDefinition {
+  return {
+    name: stream,
+    durable: isPersistent,
+    exclusive: false,
+    autoDelete: false,
+    arguments: STREAM_ARGUMENTS,
+    isTopic: true,
+  };
 }
 
 function checkStreamName({ stream }: TopicName): void {
