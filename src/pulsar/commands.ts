@@ -2,7 +2,7 @@ import type Long from 'long';
 import type { ChannelInfo } from '../broker/connections.ts';
 import { TopicName, vhostOfNamespace } from '../broker/topics/topic-name.ts';
 import { MalformedError } from '../support/errors.ts';
-import type { Command, CommandName, NewBody } from '../wire/pulsar/commands.ts';
+import type { Body, Command, CommandName, NewBody } from '../wire/pulsar/commands.ts';
 import type { Client } from './client.ts';
 import { Consuming } from './consuming.ts';
 import { describePartitions, listTopics, lookUp } from './discovery.ts';
@@ -11,6 +11,8 @@ import { Producing } from './producing.ts';
 import { getSchema, registerSchema, schemaOf } from './schemas.ts';
 
 const LOOKUP_FAILED = 2;
+/** How many lookups may wait while a connection's later commands go ahead. */
+const MOST_WAITING_LOOKUPS = 100;
 
 /** Carries out the commands of a client that has connected. */
 export class Commands {
@@ -18,6 +20,7 @@ export class Commands {
   readonly consuming: Consuming;
   readonly #client: Client;
   readonly #advertisedHost: string | undefined;
+  #waitingLookups = 0;
 
   constructor(client: Client, advertisedHost: string | undefined) {
     this.#client = client;
@@ -47,9 +50,7 @@ export class Commands {
           hasFailed: true,
         });
       case 'lookup':
-        return this.#answer('lookupAnswer', body, () => lookUp(client, body, this.#advertisedHost), {
-          outcome: LOOKUP_FAILED,
-        });
+        return this.#lookUp(body);
       case 'topics':
         return this.#answer('topicsAnswer', body, () => listTopics(client, body));
       case 'getSchema':
@@ -111,6 +112,22 @@ export class Commands {
       hasPublished: this.producing.isInUse,
       consumers,
     };
+  }
+
+  /** It can wait long for a journal to open, and no later command depends on it. */
+  #lookUp(request: Body<'lookup'>): Promise<void> | void {
+    const client = this.#client;
+    const answered = this.#answer(
+      'lookupAnswer',
+      request,
+      () => lookUp(client, request, this.#advertisedHost),
+      {
+        outcome: LOOKUP_FAILED,
+      },
+    );
+    if (this.#waitingLookups >= MOST_WAITING_LOOKUPS) return answered;
+    this.#waitingLookups++;
+    answered.then(() => this.#waitingLookups--, client.fail);
   }
 
   /** `asFailure` is given for an answer that can carry an error itself, and holds the fields that mark it as one. */

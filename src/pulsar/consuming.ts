@@ -54,7 +54,9 @@ export class Consuming {
     }
     const topic = await client.topic(name);
     if (schema !== undefined)
-      await vhost.topics.schemas.admitConsumer(name, schema, client.broker.clock.now());
+      await vhost.topics.schemas.admitConsumer(name, schema, client.broker.clock.now(), () =>
+        vhost.topics.checkExists(name),
+      );
 
     const subscriber = new Subscriber(client, id, topic, type, (error) =>
       this.#noteCancelled(subscriber, error),

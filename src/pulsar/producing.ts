@@ -36,6 +36,8 @@ interface Attachment {
   /** Tells the client how things stand, under a request id. */
   answer(requestId: Long): void;
   isAdmitted: boolean;
+  /** The id of its latest request, until it has been told that it is ready. */
+  unanswered: Long | undefined;
 }
 
 /** A connection's producers. */
@@ -68,15 +70,14 @@ export class Producing {
     const topic = await client.topic(name);
     const schemaVersion = await this.#prepare(topic, request).catch((error: unknown) => {
       topic.release();
+      checkStillOpen(topic);
       throw error;
     });
     if (this.#isClosed) return topic.release();
     // Its messages would be given receipts, and be kept nowhere.
-    if (topic.queue.stream.isClosed)
-      throw new RefusedError('unavailable', 'the topic was deleted or moved meanwhile');
+    checkStillOpen(topic);
 
     let topicEpoch: number | undefined;
-    let { requestId } = request;
     const producer: Producer = {
       name: request.name || `keyway-${randomUUID()}`,
       accessMode: ACCESS_MODES.at(request.accessMode ?? 0) ?? 'Shared',
@@ -86,11 +87,9 @@ export class Producing {
       admit: (epoch) => {
         topicEpoch = epoch;
         attachment.isAdmitted = true;
-        // The epoch is what fences the producer before it, so nobody may rely on it until it is durable.
-        session.vhost.synced().then(() => attachment.answer(requestId), client.fail);
+        attachment.answer(attachment.unanswered!);
       },
-      oust: (reason) =>
-        this.#oust(id, attachment.isAdmitted ? undefined : { requestId, ...failureOf(reason) }),
+      oust: (reason) => this.#oust(id, attachment, reason),
     };
     const attachment: Attachment = {
       topic,
@@ -101,18 +100,28 @@ export class Producing {
         (error) => producer.oust(error as RefusedError),
       ),
       isAdmitted: false,
-      answer: (asked) => {
-        const lastSequenceId = Long.fromBigInt(topic.lastSequenceOf(producer.name));
-        requestId = asked;
-        if (this.#attached.get(id) !== attachment) return;
-        client.send('producerSuccess', {
-          requestId,
-          name: producer.name,
-          lastSequenceId,
-          schemaVersion,
-          topicEpoch,
-          isReady: attachment.isAdmitted,
-        });
+      unanswered: request.requestId,
+      answer: (requestId) => {
+        attachment.unanswered = requestId;
+        const success = { requestId, name: producer.name, schemaVersion, topicEpoch };
+        if (!attachment.isAdmitted)
+          return client.send('producerSuccess', { ...success, lastSequenceId: -1, isReady: false });
+        const last = topic.lastSequenceOf(producer.name);
+        const isAttached = (): boolean => this.#attached.get(id) === attachment;
+        // The epoch fences the producer before it, and the sequence id says what need not be sent again. Nobody may
+        // rely on either until it is durable.
+        Promise.all([session.vhost.synced(), last < 0 ? undefined : topic.queue.log.store.synced()]).then(
+          () => {
+            if (!isAttached()) return;
+            if (attachment.unanswered === requestId) attachment.unanswered = undefined;
+            client.send('producerSuccess', {
+              ...success,
+              lastSequenceId: Long.fromBigInt(last),
+              isReady: true,
+            });
+          },
+          (error: unknown) => isAttached() && client.fail(error),
+        );
       },
     };
     let isAdmitted: boolean;
@@ -127,7 +136,7 @@ export class Producing {
     topic.clients.set(producer, details);
     this.#attached.set(id, attachment);
     this.#ousted.delete(id);
-    if (!isAdmitted) attachment.answer(requestId);
+    if (!isAdmitted) attachment.answer(request.requestId);
   }
 
   /** The entry is `bytes[start, end)`. */
@@ -141,7 +150,8 @@ export class Producing {
       throw new MalformedError(`a message from producer ${id}, which is not attached`);
     }
     // Leaving the socket unread would hold up its consumers too, so during an alarm the producer is sent away to retry.
-    if (client.broker.alarms.reason !== undefined) return this.#oust(id, undefined);
+    const alarm = client.broker.alarms.reason;
+    if (alarm !== undefined) return this.#oust(id, attachment, mustWait(alarm));
     if (!hasChecksum(bytes, start, end)) {
       const checked = addChecksum(bytes.subarray(start, end));
       return this.send(request, checked, 0, checked.length, now);
@@ -190,8 +200,7 @@ export class Producing {
 
   #checkCanAttach({ name, initialSubscription }: Body<'producer'>): void {
     const { reason } = this.#client.broker.alarms;
-    if (reason !== undefined)
-      throw new RefusedError('unavailable', `the broker is ${reason}, so producers must wait`);
+    if (reason !== undefined) throw mustWait(reason);
     checkNames(name, initialSubscription);
     if (this.#attached.size + this.#ousted.size >= MOST_PRODUCERS)
       throw unsupported(`over ${MOST_PRODUCERS} producers on a connection`);
@@ -209,12 +218,16 @@ export class Producing {
     return version;
   }
 
-  /** One that was still waiting gets the error that its request has been waiting for. */
-  #oust(id: number, error: (Failure & { requestId: Long }) | undefined): void {
+  /** One whose request is still open gets an error for it, as clients cannot close a producer that they do not have yet. */
+  #oust(id: number, { isAdmitted, unanswered: requestId }: Attachment, reason: RefusedError): void {
     const client = this.#client;
     this.#remove(id);
-    if (error !== undefined) return client.send('error', error);
-    this.#ousted.add(id);
+    if (isAdmitted) this.#ousted.add(id);
+    if (requestId !== undefined) {
+      // An admitted one is to try again, as it would have done had its answer come first.
+      const failure = failureOf(isAdmitted ? new RefusedError('unavailable', reason.message) : reason);
+      return client.send('error', { requestId, ...failure });
+    }
     client.sendWhenDurable('closeProducer', { producerId: id, requestId: UNASKED });
     client.endOfInput();
   }
@@ -230,6 +243,15 @@ export class Producing {
   }
 }
 
+function mustWait(alarm: string): RefusedError {
+  return new RefusedError('unavailable', `the broker is ${alarm}, so producers must wait`);
+}
+
+function checkStillOpen({ queue }: Topic): void {
+  if (queue.stream.isClosed)
+    throw new RefusedError('unavailable', 'the topic was deleted or moved meanwhile');
+}
+
 function findFault(metadata: Metadata, payloadSize: number): PulsarError | undefined {
   const { batchSize = 1, uncompressedSize = 0 } = metadata;
   if (metadata.transaction !== undefined) return unsupported('transactions');
@@ -243,11 +265,11 @@ function findFault(metadata: Metadata, payloadSize: number): PulsarError | undef
   return unsupported(`a message or batch that decompresses to over ${LARGEST_UNCOMPRESSED} bytes`);
 }
 
-/** Notes the sequence id of one that is not. A message's chunks share theirs, so only the last counts. */
+/** Notes the sequence id of one that is not. A message's chunks share theirs, so only the last notes it. */
 function isDuplicate({ topic, producer }: Attachment, request: Body<'send'>, metadata: Metadata): boolean {
-  if (isChunk(metadata) && metadata.chunkIndex !== metadata.chunkCount! - 1) return false;
   const [sequence, highest] = [request.sequenceId.toBigInt(), request.highestSequenceId?.toBigInt() ?? 0n];
   if (sequence <= topic.lastSequenceOf(producer.name)) return true;
+  if (isChunk(metadata) && metadata.chunkIndex !== metadata.chunkCount! - 1) return false;
   topic.noteSequence(producer.name, highest > sequence ? highest : sequence);
   return false;
 }

@@ -27,7 +27,9 @@ export async function registerSchema(
 ): Promise<Buffer> {
   if (schema === undefined) return NO_BYTES;
   const { vhost } = client.authorize(name, 'write');
-  const version = await vhost.topics.schemas.register(name, schema, client.broker.clock.now());
+  const version = await vhost.topics.schemas.register(name, schema, client.broker.clock.now(), () =>
+    vhost.topics.checkExists(name),
+  );
   await vhost.synced();
   return encodeVersion(version);
 }

@@ -1,6 +1,7 @@
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import { Deferred } from '../../src/support/deferred.ts';
+import { MovedError } from '../../src/support/errors.ts';
 import { ManualClock } from '../support/manual-clock.ts';
 import { entryOf } from '../support/raw-pulsar.ts';
 import { Site } from '../support/site.ts';
@@ -85,3 +86,46 @@ for (const doesHeirStay of [true, false]) {
     );
   });
 }
+
+test('a lookup that cannot reach its topic holds up no other command, and is refused in the end', async (t) => {
+  const clock = new ManualClock();
+  const site = await Site.open(t, { clock, inMemory: true });
+  const client = await site.pulsar();
+  await client.producer('t');
+  t.mock.method(site.broker.cluster, 'reach', () => new Deferred().promise);
+  const found = client.request('lookup', { topic: 't' });
+  await client.request('partitions', { topic: 't' });
+  clock.advance(20_000);
+  await assert.rejects(found, { code: NOT_READY });
+});
+
+test('a producer is told its last sequence id only once that is durable', async (t) => {
+  const site = await Site.open(t);
+  site.vhost.topics.configure(undefined, { deduplication: true });
+  const client = await site.pulsar();
+  const { id } = await client.producer('t', { name: 'p' });
+  const syncs = holdSyncs(site);
+  client.send('send', { producerId: id, sequenceId: 7 }, entryOf('m'));
+  client.send('closeProducer', { producerId: id, requestId: 100 });
+  client.send('producer', { topic: 't', name: 'p', producerId: 101, requestId: 102 });
+  await syncs.isWaiting;
+  await client.request('partitions', { topic: 't' });
+  await client.request('partitions', { topic: 't' });
+  const early = [...client.inbox];
+  syncs.release();
+  assert.deepEqual(early, []);
+  assert.equal(Number((await client.take(({ command }) => command === 'producerSuccess')).lastSequenceId), 7);
+});
+
+test('a producer that is ousted between its admission and its answer is told to try again', async (t) => {
+  const site = await Site.open(t);
+  const client = await site.pulsar();
+  await client.consumer('t');
+  const syncs = holdSyncs(site);
+  // An exclusive one waits for its epoch to be synced.
+  const attached = client.producer('t', { accessMode: 1 });
+  await syncs.isWaiting;
+  site.vhost.topics.noteClosed(site.vhost.queues.get('t'), new MovedError('t'));
+  syncs.release();
+  await assert.rejects(attached, { code: NOT_READY });
+});

@@ -3,6 +3,7 @@ import { test } from 'node:test';
 import { connect, consume, openChannel } from '../support/amqp.ts';
 import { openBroker } from '../support/broker.ts';
 import { entryOf, RawPulsar } from '../support/raw-pulsar.ts';
+import { Site } from '../support/site.ts';
 
 const ZSTD = 3;
 
@@ -34,4 +35,19 @@ test('an AMQP reader gets each chunk as a message, which says how to put them to
       ['packed', '1 of 2 in p-1', 'it is part of 900 bytes compressed with ZSTD'],
     ],
   );
+});
+
+test('with deduplication, no chunk of a message that is wholly stored is stored again', async (t) => {
+  const site = await Site.open(t, { inMemory: true });
+  site.vhost.topics.configure(undefined, { deduplication: true });
+  const producer = await (await site.pulsar()).producer('t');
+  const entries = [];
+  for (const chunkIndex of [0, 1, 0, 1]) {
+    const { messageId } = await producer.send(
+      entryOf('c', { chunkGroup: 'p-0', chunkCount: 2, chunkIndex }),
+      0,
+    );
+    entries.push(Number(messageId.entry));
+  }
+  assert.deepEqual(entries, [0, 1, -1, -1]);
 });

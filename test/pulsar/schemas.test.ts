@@ -27,3 +27,26 @@ test('of two incompatible schemas that are registered at once, one is refused', 
     history: ['STRING'],
   });
 });
+
+const [NOT_READY, TOPIC_NOT_FOUND] = [6, 11];
+const schema = { type: 1, name: 'text', data: Buffer.alloc(0) };
+
+test('a client can add a schema only to a topic that exists, whole or in partitions', async (t) => {
+  const site = await Site.open(t, { inMemory: true });
+  const client = await site.pulsar();
+  await assert.rejects(client.request('addSchema', { topic: 'orders', schema }), { code: TOPIC_NOT_FOUND });
+  await site.vhost.topics.setPartitions(TOPIC, 2);
+  await client.request('addSchema', { topic: 'orders', schema });
+});
+
+for (const [role, code] of Object.entries({ producer: NOT_READY, consumer: TOPIC_NOT_FOUND })) {
+  test(`a ${role} leaves no schema for a topic that is deleted while it waits to edit`, async (t) => {
+    const site = await Site.open(t, { inMemory: true });
+    const { topics } = site.vhost;
+    await topics.ensure(TOPIC);
+    const client = await site.pulsar();
+    t.mock.method(site.broker.cluster, 'edit', async (change) => (topics.delete(TOPIC), change()));
+    await assert.rejects(client[role]('orders', { schema }), { code });
+    assert.deepEqual(topics.schemas.topics, []);
+  });
+}

@@ -1,16 +1,24 @@
 import { RefusedError } from '../../support/errors.ts';
+import { within } from '../../support/within.ts';
 import type { Broker } from '../broker.ts';
 import type { NodeAddresses } from '../cluster.ts';
 import type { TopicName } from './topic-name.ts';
 
+/** Longer than the loss of a machine takes to mend, and shorter than clients wait for an answer. */
+const LONGEST_WAIT_MS = 20_000;
+
 /** Where clients reach the node that serves a topic, or that would if it were made. None means this node. */
 export async function findOtherNode(
-  { vhosts, cluster }: Broker,
+  { vhosts, cluster, clock }: Broker,
   name: TopicName,
 ): Promise<NodeAddresses | undefined> {
   const queue = vhosts.get(name.vhost)?.queues.get(name.stream);
   const node =
-    queue?.type === 'stream' ? await cluster.reach(queue.address.journal) : cluster.chooseNode(name.stream);
+    queue?.type === 'stream'
+      ? await within(clock, LONGEST_WAIT_MS, cluster.reach(queue.address.journal))
+      : cluster.chooseNode(name.stream);
+  if (node === undefined)
+    throw new RefusedError('unavailable', `no node has been able to open ${name.toString()}`);
   if (node === cluster.node) return undefined;
   const { addresses } = cluster.nodes.find((each) => each.name === node) ?? {};
   if (addresses === undefined)

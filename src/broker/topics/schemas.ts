@@ -68,16 +68,25 @@ export class Schemas {
     return history;
   }
 
-  /** Returns the schema's version, which is a new one if it may follow the latest. */
-  async register(topic: TopicName, schema: Schema, now: number): Promise<number> {
+  /**
+   * Returns the schema's version, which is a new one if it may follow the latest. `checkTopic` may refuse a new one, in
+   * the turn in which it would be stored.
+   */
+  async register(topic: TopicName, schema: Schema, now: number, checkTopic?: () => void): Promise<number> {
     const vet = await this.#vetterOf(topic, schema);
     // The history may grow while this node waits for its turn to edit, but not between the verdict and the change.
-    return vet() ?? this.#cluster.edit(() => vet() ?? this.#append(topic, schema, now));
+    return (
+      vet() ??
+      this.#cluster.edit(() => {
+        checkTopic?.();
+        return vet() ?? this.#append(topic, schema, now);
+      })
+    );
   }
 
   /** Throws unless a consumer with this schema can read the topic. It gives its schema to a topic that has none. */
-  async admitConsumer(topic: TopicName, schema: Schema, now: number): Promise<void> {
-    if (this.historyOf(topic).length === 0) await this.register(topic, schema, now);
+  async admitConsumer(topic: TopicName, schema: Schema, now: number, checkTopic: () => void): Promise<void> {
+    if (this.historyOf(topic).length === 0) await this.register(topic, schema, now, checkTopic);
     else (await this.#vetterOf(topic, schema))();
   }
 
