@@ -5,6 +5,7 @@ import { BOOKMARK, type Bookmark, readBookmark, readWatermark, WATERMARK } from 
 import { OpenFiles } from '../storage/file/open-files.ts';
 import { Segment } from '../storage/file/segment.ts';
 import type { Extent } from '../storage/journal.ts';
+import { counted } from '../support/counted.ts';
 import { describeError, hasErrorCode } from '../support/errors.ts';
 import { partitionPoint } from '../support/search.ts';
 import { SegmentFile } from './segment-file.ts';
@@ -94,6 +95,11 @@ export class Survey {
     const file = await SegmentFile.read(disk, path);
     const segment = new Segment(this.#files, path, file.base, file.salt, file.end);
     if (file.headerFault !== undefined) this.faults.push(file.headerFault);
+    const previous = this.#segments.at(-1);
+    if (previous !== undefined && previous.end > file.base)
+      this.faults.push(
+        `${previous.path} has ${counted(previous.end - file.base, 'byte')} too many at its end`,
+      );
     this.#segments.push(segment);
     this.end = file.base;
     let stretch: Stretch | undefined;

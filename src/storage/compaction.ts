@@ -3,12 +3,13 @@ import { Pacer } from '../support/pacer.ts';
 import { pushTo } from '../support/push-to.ts';
 import type { Block } from './block.ts';
 import { BlockBuilder } from './block-builder.ts';
+import type { Blocks } from './blocks.ts';
 import type { Log } from './log.ts';
 import type { LogStore } from './log-store.ts';
 import { messageFlags, messageSpan, messageTime, recordSize, RecordType, runFlags } from './records.ts';
 import { type Run, RunTable } from './run-table.ts';
 
-interface LogRun {
+export interface LogRun {
   readonly log: Log;
   readonly run: Run;
 }
@@ -29,10 +30,7 @@ export async function copyForward(store: LogStore, endBlock: number): Promise<vo
   const scratch = new ByteWriter();
   let copy = new CopyBlock(scratch);
   for (const [number, runs] of await findRunsBelow(store, endBlock, pacer)) {
-    let block: Block;
-    do block = await blocks.load(number);
-    while (block.number !== number);
-    const claims = copy.takeLiveMessages(block, runs);
+    const claims = await copy.takeFrom(blocks, number, runs);
     if (copy.size >= context.sizes.blockBytes) {
       copy.addTo(store);
       copy = new CopyBlock(scratch);
@@ -41,6 +39,17 @@ export async function copyForward(store: LogStore, endBlock: number): Promise<vo
     if (pacer.step(10 * claims + 50 * runs.length)) await pacer.pause();
   }
   copy.addTo(store);
+}
+
+/** What copying a block's live messages would write. The runs are all that it has, by log id. */
+export async function sizeOfCopy(
+  { blocks }: LogStore,
+  number: number,
+  runs: readonly LogRun[],
+): Promise<number> {
+  const copy = new CopyBlock(new ByteWriter());
+  await copy.takeFrom(blocks, number, runs);
+  return copy.size;
 }
 
 /** By block, and within a block by log id, which is the order that a set lists its logs in. */
@@ -73,7 +82,10 @@ class CopyBlock {
   }
 
   /** Returns how many claims it served. */
-  takeLiveMessages(block: Block, runs: readonly LogRun[]): number {
+  async takeFrom(blocks: Blocks, number: number, runs: readonly LogRun[]): Promise<number> {
+    let block: Block;
+    do block = await blocks.load(number);
+    while (block.number !== number);
     const claimsByPosition = new Map<number, Claim[]>();
     let claims = 0;
     for (const { log, run } of runs) {

@@ -1,20 +1,12 @@
 import { Wakeup } from '../support/clock.ts';
 import { describeError } from '../support/errors.ts';
-import { Pacer } from '../support/pacer.ts';
 import type { Checkpoints } from './checkpoints.ts';
 import { copyForward } from './compaction.ts';
+import { type Liveness, measureDistinctShare, survey } from './liveness.ts';
 import type { LogStore } from './log-store.ts';
-import { hasBatches } from './records.ts';
 
 const SHORTEST_REST_MS = 1000;
 const REST_AFTER_ERROR_MS = 10_000;
-/** How far behind the end of a log a watcher may be and still see what has been acked. */
-const WATCHED_BYTES = 32 << 20;
-/** What visiting a log costs, counted in runs. */
-const STEPS_PER_LOG = 10;
-
-/** The live bytes of each settled block, from the table's first. Shared messages may count more than once. */
-type Survey = Float64Array;
 
 /** Decides when a store writes a checkpoint, trims and compacts, and does one of these at a time. */
 export class Housekeeper {
@@ -29,6 +21,8 @@ export class Housekeeper {
   #runs = 0;
   /** The journal's size when the latest checkpoint was written. */
   #checkpointedBytes: number | undefined;
+  /** The least that it has been since its blocks were last sampled. */
+  #sampledBytes = 0;
 
   constructor(store: LogStore, checkpoints: Checkpoints) {
     this.#store = store;
@@ -70,18 +64,22 @@ export class Housekeeper {
   async #runRound(): Promise<void> {
     const store = this.#store;
     const { table } = store.blocks;
-    let copied: boolean;
+    let copied = false;
     do {
-      const live = await this.#survey();
+      const liveness = await survey(store);
+      const { live } = liveness;
+      this.#runs = liveness.runs;
+      this.#wantsAnotherRound ||= liveness.isWatched;
       const deadFront = live.findIndex((bytes) => bytes > 0);
       const trimmable = table.sizeBetween(
         table.first,
         table.first + (deadFront < 0 ? live.length : deadFront),
       );
       const isWorthTrimming = trimmable >= store.context.sizes.smallestTrimBytes + 4 * this.#checkpoints.size;
-      const copyBelow = deadFront < 0 ? undefined : this.#planCompaction(live, deadFront);
-      copied = copyBelow !== undefined;
       try {
+        const copyBelow: number | undefined =
+          deadFront < 0 ? undefined : await this.#findWaste(liveness, deadFront, copied);
+        copied = copyBelow !== undefined;
         if (copyBelow !== undefined) await copyForward(store, copyBelow);
       } finally {
         // A block too damaged to copy must not put an end to checkpoints.
@@ -100,42 +98,25 @@ export class Housekeeper {
     return table.bytes - this.#checkpointedBytes >= interval;
   }
 
-  /** Measures the settled blocks, and sweeps the runs that have been acked whole out of the indexes. */
-  async #survey(): Promise<Survey> {
-    const { blocks, logs, context } = this.#store;
-    const { table, settledEnd } = blocks;
-    const live = new Float64Array(settledEnd - table.first);
-    const pacer = new Pacer(context.clock);
-    let runs = 0;
-    for (const log of logs.values()) {
-      const { unacked } = log.keeper;
-      const isWatched = log.watchedUntil > context.clock.now() && !context.diskIsLow;
-      let bytesToEnd = isWatched ? log.runs.bytes : Infinity;
-      this.#wantsAnotherRound ||= isWatched;
-      log.sparedFrom = Infinity;
-      const steps = log.runs.retain(({ first, count, block, bytes, flags }) => {
-        if ((bytesToEnd -= bytes) < WATCHED_BYTES) log.sparedFrom = Math.min(log.sparedFrom, first);
-        if (block >= settledEnd) return true;
-        const kept = first >= log.sparedFrom ? count : unacked.countRange(first, first + count);
-        // A batch is copied whole for the sake of one message, so counting any of it as dead would have it copied forever.
-        live[block - table.first] += kept > 0 && hasBatches(flags) ? bytes : (bytes * kept) / count;
-        return kept > 0;
-      });
-      for (const shown of steps) {
-        runs += shown;
-        if (pacer.step(shown + STEPS_PER_LOG)) await pacer.pause();
-      }
-    }
-    this.#runs = runs;
-    return live.map((bytes, index) => Math.min(bytes, table.sizeOf(table.first + index)));
+  /** Sampling costs reads, so it waits until the journal has grown, unless there is reason to expect a gain. */
+  async #findWaste(liveness: Liveness, from: number, isUnderWay: boolean): Promise<number | undefined> {
+    const store = this.#store;
+    const { bytes } = store.blocks.table;
+    const { diskIsLow, sizes } = store.context;
+    const plain = this.#planCompaction(liveness.live, 1, from);
+    this.#sampledBytes = Math.min(this.#sampledBytes, bytes);
+    const hasGrown = bytes - this.#sampledBytes > sizes.toleratedWasteBytes;
+    if (plain !== undefined || !(hasGrown || isUnderWay || diskIsLow)) return plain;
+    this.#sampledBytes = bytes;
+    return this.#planCompaction(liveness.live, await measureDistinctShare(store, liveness), from);
   }
 
   /** The block below which live messages should be copied forward, if enough dead bytes lie behind them. */
-  #planCompaction(live: Survey, from: number): number | undefined {
+  #planCompaction(live: Float64Array, distinctShare: number, from: number): number | undefined {
     const { blocks, context } = this.#store;
     const { table } = blocks;
     const { sizes } = context;
-    const liveBytes = live.reduce((sum, bytes) => sum + bytes, 0);
+    const liveBytes = distinctShare * live.reduce((sum, bytes) => sum + bytes, 0);
     let waste = table.sizeBetween(table.first + from, table.first + live.length) - liveBytes;
     const tolerated =
       4 * this.#checkpoints.size +
@@ -151,7 +132,7 @@ export class Housekeeper {
     let index = from;
     for (let copied = 0; copied < step && waste > tolerated / 2; index++) {
       copied += live[index];
-      waste -= table.sizeOf(table.first + index) - live[index];
+      waste -= table.sizeOf(table.first + index) - distinctShare * live[index];
     }
     return table.first + index;
   }

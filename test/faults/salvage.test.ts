@@ -284,3 +284,25 @@ test('lost held messages go by their exchange', async (t) => {
   assert.deepEqual([report.lost[0].kind, lossesIn(report)], ['held', [['amq.direct', [[0, 0]], undefined]]]);
   assert.deepEqual(payloads(await (await open()).held('')), ordersBut(0));
 });
+
+test('bytes too many at the end of a segment are damage, and cost no message', async (t) => {
+  const { disk, files, kept } = await diskAfter(t, 'clean stop');
+  const [path] = [...files.keys()]
+    .filter((each) => /messages\/.*segment/.test(each))
+    .sort((a, b) => a.localeCompare(b));
+  disk.put(path, Buffer.concat([files.get(path), Buffer.alloc(100)]));
+  const { report, open } = await salvage(t, disk);
+  assert.match(report.damage.join(), /has 100 bytes too many/);
+  const rig = await open();
+  for (const name of Object.keys(QUEUES)) assert.deepEqual(payloads(await rig.browse(name)), kept[name]);
+});
+
+test('a watermark that cannot be read stops neither a salvage nor a start', async (t) => {
+  const disk = await fewMessages(t, 'clean stop');
+  disk.beforeOperation = (name, path) => {
+    if (name === 'readFile' && path.endsWith('watermark'))
+      throw Object.assign(new Error(path), { code: 'EIO' });
+  };
+  assert.deepEqual((await salvage(t, disk)).report.lost, []);
+  assert.equal((await (await startRig(t, { disk })).browse('orders')).length, 6);
+});

@@ -67,9 +67,12 @@ export class FileJournal implements Journal {
       if (this.#last.base > 0 && this.#vouchedTo <= this.#last.base) await this.#vouch(false);
       return ends;
     } catch (error) {
-      // Bytes that failed to sync can linger in the page cache, where a restart would take them for durable.
-      await this.#last.cut(this.#last.end).catch(() => Promise.reject(this.#failure(error)));
-      if (!hasErrorCode(error, 'ENOSPC', 'EDQUOT', 'EMFILE', 'ENFILE')) throw this.#failure(error);
+      // With no descriptor to spare it has written nothing, and could not open the file to cut it either.
+      if (!hasErrorCode(error, 'EMFILE', 'ENFILE')) {
+        // Bytes that failed to sync can linger in the page cache, where a restart would take them for durable.
+        await this.#last.cut(this.#last.end).catch(() => Promise.reject(this.#failure(error)));
+        if (!hasErrorCode(error, 'ENOSPC', 'EDQUOT')) throw this.#failure(error);
+      }
       throw new JournalFullError(`cannot write to ${this.#directory}: ${describeError(error)}`);
     }
   }

@@ -1,5 +1,5 @@
 // The two small files that stand beside a journal's segments.
-import { StorageError } from '../../support/errors.ts';
+import { hasErrorCode, StorageError } from '../../support/errors.ts';
 import type { Extent } from '../journal.ts';
 import { type Disk, writeAll } from './disk.ts';
 import { decodeFileHeader, encodeFileHeader } from './format.ts';
@@ -32,11 +32,10 @@ export function encodeWatermark(position: number): Buffer {
 }
 
 export async function readWatermark(disk: Disk, path: string): Promise<number> {
-  const bytes = await disk.readFile(path);
   try {
-    return decodeFileHeader(bytes, path)[0];
+    return decodeFileHeader(await disk.readFile(path), path)[0];
   } catch (error) {
-    if (error instanceof StorageError) return 0;
+    if (error instanceof StorageError || hasErrorCode(error, 'EIO')) return 0;
     throw error;
   }
 }

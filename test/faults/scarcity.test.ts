@@ -1,0 +1,49 @@
+// Disk space and file descriptors that run short.
+import assert from 'node:assert/strict';
+import { test } from 'node:test';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { bodies, drain, publish, range, until } from '../support/amqp.ts';
+import { SMALL_SIZES } from '../support/small-storage.ts';
+import { newDisk, OwnClock, startRig } from './rig.ts';
+
+test("a fan-out's backlog does not keep the dead bytes around it, and is then left alone", async (t) => {
+  const disk = newDisk(1);
+  const sizes = { ...SMALL_SIZES, blockBytes: 4096, cacheBytes: 65_536 };
+  const channel = await (await startRig(t, { disk, sizes, clock: new OwnClock(50) })).channel();
+  const idle = range(30, (index) => `idle-${index}`);
+  for (const queue of idle) {
+    await channel.assertQueue(queue);
+    await channel.bindQueue(queue, 'amq.fanout', '');
+  }
+  await channel.assertQueue('busy');
+  await channel.consume('busy', () => {}, { noAck: true });
+  const kept = range(100, (index) => String(index).padEnd(150));
+  for (const body of kept)
+    await Promise.all([
+      publish(channel, 'amq.fanout', '', [body]),
+      publish(channel, '', 'busy', ['x'.repeat(3500)]),
+    ]);
+  await until(() => disk.usedBytes < 120_000);
+
+  let writes = 0;
+  disk.beforeOperation = (name) => void (writes += Number(name === 'write'));
+  await until(async () => ((writes = 0), await sleep(100), writes === 0));
+  assert.deepEqual(bodies(await drain(channel, idle[7])), kept);
+});
+
+test('a write waits while the process has no descriptor to open its file with', async (t) => {
+  const disk = newDisk(1);
+  const rig = await startRig(t, { disk, segmentBytes: 1 << 20 });
+  const channel = await rig.channel();
+  // More than are kept open, so that the first has been closed.
+  for (const index of range(130))
+    await channel.assertQueue(`s${index}`, { arguments: { 'x-queue-type': 'stream' } });
+  let refusals = 0;
+  disk.beforeOperation = (name) => {
+    if (name === 'open' && refusals++ < 2)
+      throw Object.assign(new Error('too many open files'), { code: 'EMFILE' });
+  };
+  await publish(channel, '', 's0', ['patient']);
+  assert.ok(refusals > 2);
+  assert.equal((await rig.browse('s0')).length, 1);
+});
