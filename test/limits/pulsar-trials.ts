@@ -206,6 +206,7 @@ export const PULSAR_TRIALS = {
     ),
 
   async 'A schema'(broker, most) {
+    await broker.bystander.assertQueue('t', { arguments: { 'x-queue-type': 'stream' } });
     const add = await adding(broker);
     return atEdge(most, (size) => add(STRING, 'x'.repeat(size - '{}'.length)));
   },
