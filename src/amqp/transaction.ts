@@ -74,14 +74,12 @@ export class Transaction {
   /** As with any move, what is not in one journal with the answers is durable first, so a crash repeats and never loses. */
   async #complete(answers: readonly Answer[], receipt: Receipt): Promise<void> {
     const publishedElsewhere = receipt.take(logInSoleJournalOf(answers));
-    if (publishedElsewhere !== undefined) {
-      try {
-        await publishedElsewhere;
-        checkNoneRefused(receipt);
-      } catch (error) {
-        for (const { holder, offset } of answers) this.#deliveries.settle(holder, offset, 'requeue');
-        throw error;
-      }
+    try {
+      if (publishedElsewhere !== undefined) await publishedElsewhere;
+      if (receipt.hasRefusals) throw new AmqpError('PRECONDITION_FAILED', 'partial tx completion');
+    } catch (error) {
+      for (const { holder, offset } of answers) this.#deliveries.settle(holder, offset, 'requeue');
+      throw error;
     }
     const stores = new Set<ConsumerHandle['store']>();
     for (const { holder, offset, verdict } of answers) {
@@ -90,7 +88,6 @@ export class Transaction {
     }
     // Answers to deliveries from before a move do nothing, so their closed journal cannot fail the commit.
     await Promise.all(Array.from(stores, (store) => store.synced().catch(unlessMoved)));
-    checkNoneRefused(receipt);
   }
 
   #reset(): void {
@@ -107,8 +104,4 @@ function logInSoleJournalOf(answers: readonly Answer[]): Log | undefined {
   if (!(first instanceof Consumer)) return undefined;
   const { log } = first.subscription;
   return answers.every(({ holder }) => holder.consumer?.store === log.store) ? log : undefined;
-}
-
-function checkNoneRefused(receipt: Receipt): void {
-  if (receipt.hasRefusals) throw new AmqpError('PRECONDITION_FAILED', 'partial tx completion');
 }

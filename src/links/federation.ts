@@ -94,8 +94,11 @@ export function queueCourse(
   const remote = upstream.settings.queue || queue.name;
   const address = addressOf('', queue.name);
   const changes = changesOf(upstream.settings);
+  const common = commonTo(vhost, queue, 'queue', remote, upstream, clusterName);
   return {
-    ...commonTo(vhost, queue, 'queue', remote, upstream, clusterName),
+    ...common,
+    // Its link can pause only by holding back acks.
+    ackMode: queue.definition.autoDelete && common.ackMode === 'no-ack' ? 'on-publish' : common.ackMode,
 
     async openSource({ client, uri }) {
       const { durable, autoDelete, arguments: all } = queue.definition;

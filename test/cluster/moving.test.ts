@@ -263,11 +263,13 @@ test('requests that span journals, or that a move overtakes, lose nothing', asyn
     });
   }
 
-  await t.test('a commit whose publish another node refuses acks nothing', async () => {
-    await b.declare('full', 'classic', { 'x-max-length': 0, 'x-overflow': 'reject-publish' });
-    await publish(a.channel, '', 'in', ['one']);
-    await assert.rejects((await passOn(a, 'in', 'full')).commit(), /partial tx completion/);
-    assert.deepEqual(bodies(await drain(a.channel, 'in')), ['one']);
+  await t.test('a commit whose publish is refused, here or on another node, acks nothing', async () => {
+    for (const [full, home] of Object.entries({ near: a, far: b })) {
+      await home.declare(`full-${full}`, 'classic', { 'x-max-length': 0, 'x-overflow': 'reject-publish' });
+      await publish(a.channel, '', 'in', ['one']);
+      await assert.rejects((await passOn(a, 'in', `full-${full}`)).commit(), /partial tx completion/);
+      assert.deepEqual(bodies(await drain(a.channel, 'in')), ['one']);
+    }
   });
 
   await t.test('a commit may ack a delivery from a journal that has since closed', async (t) => {
