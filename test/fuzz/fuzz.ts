@@ -2,7 +2,11 @@
 // FUZZ_SECONDS runs each for that long, from a random seed. FUZZ_SEED replays one case.
 import { randomInt } from 'node:crypto';
 import { once } from 'node:events';
+import { setFlagsFromString } from 'node:v8';
 import { Worker } from 'node:worker_threads';
+
+// Node 20 can abort if a worker ends while its code is being optimised on another thread.
+setFlagsFromString('--no-concurrent-recompilation');
 
 const HEAP_MB = 256;
 const LONGEST_CASE_MS = 30_000;
