@@ -5,6 +5,8 @@ import { configure, keyOf } from './configuration.ts';
 import { keepHeapTight, loadLeanly } from './engine.ts';
 import { stopSignal } from './stop-signal.ts';
 
+const LAST_WORDS_MS = 200;
+
 export function serveCommand(): Command {
   const command = new Command('serve')
     .description('run the broker')
@@ -13,7 +15,9 @@ export function serveCommand(): Command {
       'after',
       '\nEach setting is also a variable, such as KEYWAY_DATA_DIR, and a key in the file, such as data-dir.',
     )
-    .action((flags: Record<string, string | undefined>) => serve(configure(flags, process.env)));
+    .action((flags: Record<string, string | undefined>) =>
+      serve(configure(flags, process.env)).finally(exitSoon),
+    );
   const defaults: Partial<Settings> = SERVE_DEFAULTS;
   for (const name of SETTING_NAMES) {
     const { placeholder, help } = SETTINGS[name];
@@ -47,4 +51,9 @@ async function serve(settings: Settings): Promise<void> {
   );
   await server.stopped;
   server.logger.info({}, 'stopped');
+}
+
+/** The NATS client never closes a socket that it gave up dialling, and one of those would keep the process alive. */
+function exitSoon(): void {
+  setTimeout(() => process.exit(), LAST_WORDS_MS).unref();
 }

@@ -7,7 +7,7 @@ import {
   type StreamConfig,
   type StreamInfo,
 } from '@nats-io/jetstream';
-import type { NatsConnection } from '@nats-io/transport-node';
+import type { Msg, NatsConnection, QueuedIterator } from '@nats-io/transport-node';
 import { LRUCache } from 'lru-cache';
 import { asBuffer } from '../support/bytes.ts';
 import { describeError, EjectedError, StorageError, UsageError } from '../support/errors.ts';
@@ -20,6 +20,8 @@ const LARGEST_RECORD_BYTES = 512 << 10;
 const READ_BYTES = 4 << 20;
 const READ_RECORDS = 4096;
 const RECENT_RECORDS = 16;
+/** How long each try waits for a replica to begin its answer. */
+const READ_PATIENCES_MS = [50, 50, 100, 200, 400];
 const ANSWER_TIMEOUT_MS = 1000;
 /** An append is lost if it meets a server's planned stop, and sending it again does no harm. */
 const FIRST_APPEND_TIMEOUT_MS = 400;
@@ -165,29 +167,40 @@ export class JetStream {
   }
 
   async #readSome(name: string, first: number, most: number): Promise<StreamRecord[]> {
-    const records = await this.#askAnyReplica(name, first, most);
-    return records.length > 0 ? records : [await this.#insist(name, first)];
+    let records: StreamRecord[] | undefined;
+    // A replica that is frozen or cut off is still sent its share of the requests, so silence is not waited out.
+    for (const patienceMs of READ_PATIENCES_MS)
+      records ??= await this.#askAnyReplica(name, first, most, patienceMs);
+    return records?.length ? records : [await this.#insist(name, first)];
   }
 
-  /** This is the fast way, but the replica may be behind, damaged or down, so it can give fewer or none. */
-  async #askAnyReplica(name: string, first: number, count: number): Promise<StreamRecord[]> {
+  /** This is the fast way, but the replica may be behind or damaged, and give fewer or none, or not answer at all. */
+  async #askAnyReplica(
+    name: string,
+    first: number,
+    count: number,
+    patienceMs: number,
+  ): Promise<StreamRecord[] | undefined> {
     const request = JSON.stringify({ seq: first, batch: count, max_bytes: READ_BYTES });
-    const records: StreamRecord[] = [];
+    let records: StreamRecord[] | undefined;
+    let silence: NodeJS.Timeout | undefined;
     try {
       const options = { strategy: 'sentinel', maxWait: ANSWER_TIMEOUT_MS } as const;
-      for await (const { headers, data } of await this.#connection.requestMany(
-        `$JS.API.DIRECT.GET.${name}`,
-        request,
-        options,
-      )) {
+      const answers = await this.#connection.requestMany(`$JS.API.DIRECT.GET.${name}`, request, options);
+      silence = setTimeout(() => records ?? (answers as QueuedIterator<Msg>).stop(), patienceMs);
+      for await (const { headers, data } of answers) {
+        records ??= [];
         const isNext = Number(headers?.get('Nats-Sequence')) === first + records.length;
         const record = isNext ? decodeRecord(asBuffer(data)) : undefined;
         if (record === undefined || records.push(record) === count) break;
       }
+      return records;
     } catch (error) {
       if (error instanceof StorageError) throw error;
+      return records ?? [];
+    } finally {
+      clearTimeout(silence);
     }
-    return records;
   }
 
   /** A replica with a damaged disk can be elected, and then denies a record that the others have. */
