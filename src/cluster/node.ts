@@ -261,7 +261,7 @@ export class ClusterNode implements Cluster, TenureHost {
   #detourIfParted(): void {
     const { id, registry, pulse } = this.#parts;
     const isParted = registry.runningIds.some(
-      (other) => other < id && !pulse.hears(other) && !pulse.isGone(other),
+      (other) => other < id && !pulse.hears(other) && pulse.isHeardByOthers(other),
     );
     if (isParted && this.#wasParted) pulse.tryAnotherServer();
     this.#wasParted = isParted;

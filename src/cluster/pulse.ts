@@ -4,6 +4,8 @@ import type { NodeAddresses } from '../broker/cluster.ts';
 export const TICK_MS = 250;
 /** Silence is counted in this node's own ticks, so that its own pause does not look like the others'. */
 const SILENT_AFTER_TICKS = 12;
+/** Longer than a NATS server that is cut off goes on taking writes, which could land when the cut heals. */
+const ALONE_FOR_TICKS = 7000 / TICK_MS;
 const BUSY_FOR_TICKS = 120_000 / TICK_MS;
 const ITEMS_IN_A_LONG_TURN = 1000;
 /** Shorter than that silence, so a node has stopped taking messages by the time that others give it up. */
@@ -105,10 +107,16 @@ export class Pulse {
   /** Whether neither this node nor any that it hears still hears that one. */
   isGone(id: string): boolean {
     if (id === this.#id || this.hears(id)) return false;
-    return (
-      this.#beats.get(id)?.hasStopped === true ||
-      !this.others.some(([other]) => id in this.#beats.get(other)!.echoes)
-    );
+    const beat = this.#beats.get(id);
+    // A node that has lost all the others at once is more likely cut off, and must not depose one that is well.
+    if (beat?.hasStopped === false && this.others.length === 0)
+      return this.#ticks >= this.#silentFrom.get(id)! + ALONE_FOR_TICKS;
+    return !this.isHeardByOthers(id);
+  }
+
+  isHeardByOthers(id: string): boolean {
+    if (this.#beats.get(id)?.hasStopped) return false;
+    return this.others.some(([other]) => id in this.#beats.get(other)!.echoes);
   }
 
   /** For one that is known to have ended. */
