@@ -3,7 +3,7 @@ import type { Broker } from '../broker/broker.ts';
 import type { Call, FarJournal } from '../broker/cluster.ts';
 import type { Queue, QueueParts } from '../broker/queues/queue.ts';
 import type { Outlet, Sink, Writable } from '../storage/destination.ts';
-import { describeError, EjectedError, MovedError } from '../support/errors.ts';
+import { describeError, EjectedError, MovedError, unlessMoved } from '../support/errors.ts';
 import { Batch } from './batch.ts';
 import { type Forward, type Refusals, storeForwarded, type Target } from './forwarded.ts';
 import type { NodeParts } from './parts.ts';
@@ -245,7 +245,7 @@ export class Lane implements FarJournal, Writable {
 
   /** Nothing more is sent until the topology names the next owner. */
   #noteOver(tenure: Tenure, error: unknown): void {
-    if (!(error instanceof MovedError)) throw error;
+    unlessMoved(error);
     if (tenure === this.#parts.registry.tenureOf(this.journal)) this.#over = tenure;
   }
 

@@ -4,7 +4,7 @@ import type { NodeAddresses } from '../broker/cluster.ts';
 export const TICK_MS = 250;
 /** Silence is counted in this node's own ticks, so that its own pause does not look like the others'. */
 const SILENT_AFTER_TICKS = 12;
-/** Longer than a NATS server that is cut off goes on taking writes, which could land when the cut heals. */
+/** It outlasts a brief cut, during which a bid for the pen would wait in a socket and land as the cut heals. */
 const ALONE_FOR_TICKS = 7000 / TICK_MS;
 const BUSY_FOR_TICKS = 120_000 / TICK_MS;
 const ITEMS_IN_A_LONG_TURN = 1000;
