@@ -36,7 +36,7 @@ export function measureQueueLag(queue: Queue, now: number): QueueLag {
     const reader = new LogReader(log);
     if (log.retained.unacked.has(offset) && reader.seek(offset)) remember(reader);
     else {
-      const arrivedAt = log.runs.atOrAfter(offset)?.time ?? now;
+      const arrivedAt = log.index.atOrAfter(offset)?.time ?? now;
       // An unreadable message is reported when it is consumed. Here its estimated age is kept.
       const giveUp = (): unknown => oldestOf.set(log, { offset, arrivedAt });
       const refine = (): Promise<unknown> => inspectAt(log, offset, remember).catch(giveUp);

@@ -1,33 +1,41 @@
-import { asDamage, DamageError, describeError, type StorageError, UsageError } from '../support/errors.ts';
+import { within } from '../support/async/within.ts';
+import {
+  asDamage,
+  DamageError,
+  describeError,
+  MovedError,
+  RefusedError,
+  type StorageError,
+  UsageError,
+} from '../support/errors.ts';
 import type { StorageContext } from './context.ts';
 import { LOW_DISK_FACTOR } from './disk-space.ts';
 import { DurableMap } from './durable-map.ts';
 import type { Journal, Snapshot, Volume } from './journal/journal.ts';
-import { BlockCache } from './log/block-cache.ts';
+import { Caches } from './log/caches.ts';
 import { LogStore } from './log/log-store.ts';
 import type { Durability, Log } from './log/log.ts';
+
+const REMOVAL_PATIENCE_MS = 30_000;
 
 export const TOPOLOGY_JOURNAL = 'topology';
 /** A node of a cluster has this journal in place of a topology. The journal says which node of which cluster it is. */
 export const NODE_JOURNAL = 'node';
 export const SHARED_JOURNAL = 'messages';
+/** The journal of one stream: in a cluster, or on a broker that made the stream in format 1. */
 export const OWN_JOURNAL = /^log-(\d+)$/;
 export const ownJournalOf = (logId: number): string => `log-${logId}`;
 
-interface LogKind {
-  readonly durability: Durability;
-  /** Kept by age or size rather than until acked. Such a log gets a journal to itself, so that retention only trims. */
-  readonly longLived: boolean;
-}
-
-/** All that a broker stores: its topology, and its logs in whichever journals suit them. */
+/** All that a broker stores: its topology, and its logs in their journals. */
 export class Storage {
   readonly context: StorageContext;
   readonly topology: DurableMap;
   readonly #volume: Volume;
-  readonly #cache: BlockCache;
+  readonly #caches: Caches;
   readonly #stores = new Map<string, LogStore>();
   readonly #resumed = new Set<Log>();
+  /** The stores of deleted streams, until their journals are gone. */
+  readonly #removals = new Map<LogStore, Promise<void>>();
   readonly #inProgress = new Set<Promise<unknown>>();
   #found: ReadonlySet<string> = new Set();
   #highestLogId = 0;
@@ -38,7 +46,7 @@ export class Storage {
     this.#volume = volume;
     this.context = context;
     this.topology = topology;
-    this.#cache = new BlockCache(context.sizes);
+    this.#caches = new Caches(context.sizes);
   }
 
   /** After this, `resumeLog` each log that the topology names, and then `begin`. */
@@ -49,6 +57,7 @@ export class Storage {
         'the data directory is that of a node of a cluster: start it with --nats and --node',
       );
     if (found.has(SHARED_JOURNAL) && !found.has(TOPOLOGY_JOURNAL)) throw missing(TOPOLOGY_JOURNAL);
+    if (context.archive !== undefined) context.archiveOwner = await volume.identity();
     const journal = await volume.open(TOPOLOGY_JOURNAL, found.has(SHARED_JOURNAL));
     const topology = await DurableMap.open(context, journal).catch(async (error: unknown) => {
       await journal.close();
@@ -84,6 +93,10 @@ export class Storage {
     return this.#stores.size;
   }
 
+  get stores(): Iterable<LogStore> {
+    return this.#stores.values();
+  }
+
   store(name: string): LogStore | undefined {
     return this.#stores.get(name);
   }
@@ -92,7 +105,7 @@ export class Storage {
   async adopt(name: string, journal: Journal, space = this.context.space): Promise<LogStore> {
     const { context } = this;
     const topology = this.topology.commit;
-    const store = await LogStore.open({ name, journal, context, space, cache: this.#cache, topology });
+    const store = await LogStore.open({ name, journal, context, space, caches: this.#caches, topology });
     this.#stores.set(name, store);
     return store;
   }
@@ -102,9 +115,8 @@ export class Storage {
     return this.#track(store.close(withCheckpoint));
   }
 
-  async resumeLog(id: number, { durability, longLived }: LogKind): Promise<Log> {
-    const name = longLived ? ownJournalOf(id) : SHARED_JOURNAL;
-    if (longLived && !this.#found.has(name)) throw missing(name);
+  async resumeLog(id: number, durability: Durability, name = SHARED_JOURNAL): Promise<Log> {
+    if (!this.#stores.has(name) && !this.#found.has(name)) throw missing(name);
     const log = (this.#stores.get(name) ?? (await this.#openStore(name, true))).resumeLog(id, durability);
     this.#resumed.add(log);
     this.#highestLogId = Math.max(this.#highestLogId, id);
@@ -120,21 +132,14 @@ export class Storage {
       const id = OWN_JOURNAL.exec(name)?.[1];
       if (id === undefined || this.#stores.has(name)) continue;
       this.#highestLogId = Math.max(this.#highestLogId, Number(id));
-      await this.#volume.remove(name);
+      await this.#removeLeftover(name);
     }
-    this.#begun = true;
     await Promise.all(Array.from(this.#stores.values(), (store) => store.begin()));
+    this.#begun = true;
   }
 
-  /** A log whose messages are kept until they are acked. */
   createLog(durability: Durability): Log {
     return this.#shared.resumeLog(this.#nextLogId(), durability);
-  }
-
-  /** A durable log whose messages are kept by age or size. */
-  async createLongLivedLog(): Promise<Log> {
-    const id = this.#nextLogId();
-    return (await this.#track(this.#openStore(ownJournalOf(id), false))).resumeLog(id, 'all');
   }
 
   /** Remove whatever names the log from the topology first, or in the same turn. */
@@ -143,14 +148,28 @@ export class Storage {
     if (this.#isClosing) return;
     log.store.dropLog(log);
     const store = this.#stores.get(log.store.name);
-    if (store === undefined || store === this.#shared) return;
-    this.#stores.delete(store.name);
-    this.#track(this.#removeStore(store)).catch((error: unknown) => {
-      this.context.logger.warn(
-        { journal: store.name, cause: describeError(error) },
-        'could not remove a journal',
+    if (store !== undefined && store !== this.#shared) this.#remove(store);
+  }
+
+  /** Resolves once no file or object of this node's has the body of a message that was acked or deleted before the call. */
+  async erase(): Promise<void> {
+    for (const store of Array.from(this.#stores.values())) {
+      await store.erase().catch((error: unknown) => {
+        if (!this.#removals.has(store) && this.#stores.has(store.name)) throw error;
+        // The journal of a deleted stream goes whole. A journal that has moved is not erased.
+        if (store.logs.size > 0) throw new MovedError(`journal '${store.name}'`);
+      });
+    }
+    const removed = await within(
+      this.context.clock,
+      REMOVAL_PATIENCE_MS,
+      Promise.all(this.#removals.values()),
+    );
+    if (removed === undefined || this.#removals.size > 0)
+      throw new RefusedError(
+        'unavailable',
+        "a deleted stream's files or objects are still there; the log says why",
       );
-    });
   }
 
   /** The snapshot includes everything written before this call. */
@@ -181,7 +200,8 @@ export class Storage {
   async close(): Promise<void> {
     this.#isClosing = true;
     this.topology.commit.beginClosing();
-    await Promise.allSettled(this.#inProgress);
+    const closings = Array.from(this.#removals.keys(), (store) => store.close(false));
+    await Promise.allSettled([...this.#inProgress, ...closings, ...this.#removals.values()]);
     const results = await Promise.allSettled(
       Array.from(this.#stores.values(), (store) => store.close(this.#begun)),
     );
@@ -201,14 +221,38 @@ export class Storage {
     return (this.#highestLogId = 1 + Math.max(this.#highestLogId, this.#shared.highestLogId));
   }
 
-  async #removeStore(store: LogStore): Promise<void> {
-    try {
-      await this.topology.commit.synced();
-      store.commit.abandon();
-    } finally {
-      await store.close(false);
-    }
-    await this.#volume.remove(store.name);
+  /** A crash may have cut the journal's removal short, which came after its objects were deleted. */
+  async #removeLeftover(name: string): Promise<void> {
+    const store = await this.#openStore(name, true).catch((error: unknown) => {
+      if (!(error instanceof DamageError)) throw error;
+    });
+    if (store === undefined) await this.#volume.remove(name);
+    else this.#remove(store);
+  }
+
+  /** Whatever a failure or a stop leaves is removed after the next start. */
+  #remove(store: LogStore): void {
+    const remove = async (): Promise<void> => {
+      try {
+        await this.topology.commit.synced();
+        if ([...store.manifest.segments].some(({ archived }) => archived !== undefined))
+          await store.discard();
+        store.commit.abandon();
+      } finally {
+        await store.close(false);
+      }
+      await this.#volume.remove(store.name);
+      this.#removals.delete(store);
+    };
+    const warn = (error: unknown): void => {
+      if (!this.#isClosing)
+        this.context.logger.warn(
+          { journal: store.name, cause: describeError(error) },
+          'could not remove a journal',
+        );
+    };
+    this.#stores.delete(store.name);
+    this.#removals.set(store, remove().catch(warn));
   }
 
   #track<T>(work: Promise<T>): Promise<T> {

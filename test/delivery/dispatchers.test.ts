@@ -43,7 +43,7 @@ class Play {
     this.random = new Random(seed);
     this.isStream = this.random.oneIn(3);
     this.rules = chooseRules(dispatch, this.isStream, this.random);
-    this.rig = new Rig({ sizes: TINY_SIZES, longLived: this.isStream });
+    this.rig = new Rig({ sizes: TINY_SIZES });
     this.model = new Model(this.rules, this.rig);
   }
 

@@ -11,7 +11,7 @@ const SECOND = 1000;
 
 /** A stream that got a message every second. A second has passed since the last. */
 async function openStream(t, count, limits = {}) {
-  const rig = new Rig({ sizes: TINY_SIZES, longLived: true });
+  const rig = new Rig({ sizes: TINY_SIZES });
   const scene = { rig, clock: rig.clock, began: rig.clock.now() };
   scene.start = async () => {
     await rig.start();

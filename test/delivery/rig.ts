@@ -15,7 +15,7 @@ import { ManualClock } from '../support/manual-clock.ts';
 
 await registerFormats();
 
-/** So small that most reads miss the cache, and checkpoints and compaction happen all the time. */
+/** So small that most reads miss the cache, and checkpoints and sealing happen all the time. */
 export const TINY_SIZES = {
   ...DEFAULT_SIZES,
   blockBytes: 256,
@@ -23,7 +23,11 @@ export const TINY_SIZES = {
   checkpointEveryBytes: 4096,
   smallestTrimBytes: 512,
   toleratedWasteBytes: 1024,
-  compactionStepBytes: 1024,
+  regroupBytes: 1024,
+  sealedBytes: 4096,
+  coldAfterMs: 3000,
+  mostRuns: 64,
+  mostParts: 16,
 };
 
 const PRIORITY_FLAG = 0x0800;
@@ -44,23 +48,20 @@ export class Rig {
   clock = new ManualClock();
   #volume = new MemoryVolume();
   #sizes;
-  #isLongLived;
   #storage;
   #destination;
 
-  constructor({ sizes = DEFAULT_SIZES, longLived = false } = {}) {
+  constructor({ sizes = DEFAULT_SIZES } = {}) {
     this.#sizes = sizes;
-    this.#isLongLived = longLived;
   }
 
   /** Makes the log or, after `stop`, takes it up again. */
   async start() {
     const context = new StorageContext(this.clock, SILENT, assert.ifError, this.#sizes);
     const storage = (this.#storage = await Storage.open(this.#volume, context));
-    const longLived = this.#isLongLived;
-    this.log &&= await storage.resumeLog(this.log.id, { durability: 'all', longLived });
+    this.log &&= await storage.resumeLog(this.log.id, 'all');
     await storage.begin();
-    this.log ??= longLived ? await storage.createLongLivedLog() : storage.createLog('all');
+    this.log ??= storage.createLog('all');
     this.#destination = new Destination([this.log]);
     return this;
   }

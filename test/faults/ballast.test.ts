@@ -35,7 +35,7 @@ test('acks stay durable while another program takes every byte that comes free',
 
 test('compaction copies no more than there is room for', async (t) => {
   const [disk, clock] = [newDisk(1), new OwnClock(20)];
-  const sizes = { ...SMALL_SIZES, compactionStepBytes: 1024 * KIB };
+  const sizes = { ...SMALL_SIZES, sealedBytes: 1024 * KIB };
   const rig = await startRig(t, { disk, clock, sizes });
   const channel = await rig.channel();
   for (const name of ['kept', 'purged']) await channel.assertQueue(name);

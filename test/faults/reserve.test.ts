@@ -15,7 +15,7 @@ const TO_DEAD = { 'x-dead-letter-exchange': '', 'x-dead-letter-routing-key': 'de
 
 async function start(t) {
   const [disk, clock] = [newDisk(1), new OwnClock(20)];
-  const sizes = { ...SMALL_SIZES, checkpointEveryBytes: 64 * KIB, compactionStepBytes: 32 * KIB };
+  const sizes = { ...SMALL_SIZES, checkpointEveryBytes: 64 * KIB, sealedBytes: 32 * KIB };
   const rig = await startRig(t, { disk, clock, sizes, segmentBytes: 8 * KIB, diskFreeLimit: RESERVE });
   const channel = await rig.channel();
   await channel.assertQueue('dead', QUORUM);

@@ -17,17 +17,15 @@ const SEED = Number(process.env.SEED ?? 1);
 const ROUNDS = Number(process.env.ROUNDS ?? 2);
 const FEATURES = { ...queues, ...streams, ...routing, ...definitions };
 
-/** A side block's first record is empty if copies follow, and otherwise holds a checkpoint. */
-const writesSideBlock = (buffers, hasCopies) =>
-  buffers.some(
-    (chunk, index) => index % 2 === 1 && chunk[4] === 2 && (chunk.readUInt32BE() === 5) === hasCopies,
-  );
+/** A checkpoint is the one record of a side block. */
+const writesCheckpoint = (buffers) => buffers.some((chunk, index) => index % 2 === 1 && chunk[4] === 2);
 
 /** For each fault, the disk operation that it waits for, and the most operations that may follow before it strikes. */
 const AIMS = {
   'any time': [() => true, 1500],
-  compaction: [(name, _path, buffers) => name === 'write' && writesSideBlock(buffers, true), 12],
-  checkpoint: [(name, _path, buffers) => name === 'write' && writesSideBlock(buffers, false), 12],
+  sealing: [(name, path) => name === 'write' && path.endsWith('.sealed'), 12],
+  checkpoint: [(name, _path, buffers) => name === 'write' && writesCheckpoint(buffers), 12],
+  'sealed segment removed': [(name, path) => name === 'remove' && path.endsWith('.sealed'), 6],
   bookmark: [(name, path) => name === 'open' && path.includes('bookmark'), 12],
   trim: [(name, path) => name === 'remove' && path.endsWith('.segment'), 6],
   'failed sync': [() => true, 800],
@@ -48,7 +46,7 @@ class Round {
     let rig = await this.#start();
     const channel = await rig.channel();
     for (const feature of this.#features) await feature.declare(channel, rig);
-    for (const aim of [...Object.keys(AIMS), 'any time', 'compaction']) {
+    for (const aim of [...Object.keys(AIMS), 'any time', 'sealing']) {
       await this.#verify(rig);
       await this.#workUntilFault(rig, aim);
       while (this.random.oneIn(2)) await this.#crashInRecovery();

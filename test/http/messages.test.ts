@@ -210,7 +210,7 @@ test('storage spares acked messages while they are watched, and reclaims them af
   const read = () => api.get('/keyway/queues/%2F/watched/messages?from=0');
   assertHas(await read(), { next: 30, missed: 0 });
   logOf('watched').watchedUntil = 0;
-  await until(() => logOf('watched').runs.count < 30);
+  await until(() => logOf('watched').index.count < 30);
   assert.ok((await read()).missed > 0);
 });
 

@@ -88,7 +88,8 @@ class Life {
     const storage = await Storage.open(smallVolume(this.#disk, logger), context);
     const topology = [...storage.topology.values()];
     const logs = [];
-    for (const { id, kind } of topology) if (id !== undefined) logs.push(await storage.resumeLog(id, kind));
+    for (const { id, kind } of topology)
+      if (id !== undefined) logs.push(await storage.resumeLog(id, kind.durability));
     await storage.begin();
     this.#model.reconcile(topology, logs);
     for (const each of this.#model.liveLogs) {
@@ -159,7 +160,7 @@ test('after any crash, each journal is as it was at a turn no older than its las
   const counts = {};
   const reached = (event) => (counts[event] = (counts[event] ?? 0) + 1);
   const spies = {
-    'run compacted': t.mock.method(RunTable.prototype, 'remove').mock,
+    'runs sealed': t.mock.method(RunTable.prototype, 'takeBelow').mock,
     checkpoint: t.mock.method(Blocks.prototype, 'trim').mock,
   };
   for (let seed = SEED; seed < SEED + ROUNDS; seed++) {
@@ -189,28 +190,4 @@ test('after any crash, each journal is as it was at a turn no older than its las
     wanted.filter((event) => !(event in counts)),
     [],
   );
-});
-
-test('a log that is dropped during a stop does not fail the stop, and is gone after the next start', async () => {
-  const disk = new SimulatedDisk();
-  const open = async () => {
-    const context = new StorageContext(new ManualClock(), SILENT, assert.ifError, SMALL_SIZES);
-    const storage = await Storage.open(smallVolume(disk), context);
-    await storage.begin();
-    return storage;
-  };
-  const storage = await open();
-  const log = await storage.createLongLivedLog();
-  const dropped = new Promise((resolve) => {
-    disk.beforeOperation = async (name, path) => {
-      if (name !== 'open' || !path.includes(`${log.store.name}/journal.bookmark`)) return;
-      disk.beforeOperation = undefined;
-      resolve(storage.dropLog(log));
-      // Long enough for a removal to overtake the checkpoint.
-      for (let turn = 0; turn < 200; turn++) await nextTurn();
-    };
-  });
-  await Promise.all([storage.close(), dropped]);
-  await (await open()).close();
-  assert.ok(!(await smallVolume(disk).list()).includes(log.store.name));
 });

@@ -146,7 +146,10 @@ test('RunTable behaves as a sorted list of runs', () => {
         runs.length,
       );
       assertHolds(runs.filter(isKept));
-      for (const run of runs.filter(isKept)) table.remove(run);
+      const { first: middle = 0 } = runs.filter(isKept).at(stride) ?? {};
+      table.takeBelow(middle, 0);
+      assertHolds(runs.filter((run) => isKept(run) && run.first >= middle));
+      table.takeBelow(Infinity, 0);
       assertHolds([]);
       for (const run of runs.toSorted((a, b) => (a.first % stride) - (b.first % stride))) table.insert(run);
       assertHolds(runs);

@@ -14,7 +14,6 @@ export class Workload {
   #random;
   #receipt = new Receipt();
   #destinations = new Map();
-  #newLongLived = [];
   /** Hears how each piece of work in the background ends. */
   #watch;
 
@@ -28,7 +27,6 @@ export class Workload {
   turn() {
     const random = this.#random;
     const model = this.#model;
-    for (const log of this.#newLongLived.splice(0)) this.#adopt(log, { durability: 'all', longLived: true });
     if (model.liveLogs.length < MOST_LOGS && random.oneIn(1 + 3 * model.liveLogs.length)) this.#createLog();
     if (random.oneIn(6)) this.#changeTopology();
     const kept = [];
@@ -57,10 +55,9 @@ export class Workload {
   }
 
   #createLog() {
-    const durability = this.#random.pick(['none', 'persistent', 'persistent', 'all', undefined]);
-    if (durability === undefined) {
-      this.#watch(this.#storage.createLongLivedLog(), (log) => this.#newLongLived.push(log));
-    } else this.#adopt(this.#storage.createLog(durability), { durability, longLived: false });
+    const durability = this.#random.pick(['none', 'persistent', 'persistent', 'all', 'all']);
+    const isStream = durability === 'all' && this.#random.oneIn(2);
+    this.#adopt(this.#storage.createLog(durability), { durability, isStream });
   }
 
   #adopt(log, kind) {
@@ -115,14 +112,14 @@ export class Workload {
   }
 
   #release(each) {
-    if (!each.kind.longLived) return this.#ackSome(each, RETAINED_CURSOR);
+    if (!each.kind.isStream) return this.#ackSome(each, RETAINED_CURSOR);
     const start = Math.max(0, each.messages.length - this.#random.below(MOST_KEPT));
     each.log.truncate(start);
     for (const offsets of each.unacked.values())
       for (const offset of offsets) if (offset < start) offsets.delete(offset);
   }
 
-  /** Mostly spares the oldest, which is what calls for compaction. */
+  /** Mostly spares the oldest, which is what calls for sealing. */
   #ackSome(each, name) {
     const offsets = each.unacked.get(name);
     for (const offset of [...offsets].slice(this.#random.oneIn(40) ? 0 : 3)) {

@@ -25,7 +25,10 @@ function changed(contents, { at, bytes }) {
   return Buffer.concat([resized(contents, at), bytes, contents.subarray(at + bytes.length)]);
 }
 
+let inodes = 0;
+
 class File {
+  inode = ++inodes;
   cached = Buffer.alloc(0);
   durable = this.cached;
   unsynced = [];
@@ -174,6 +177,7 @@ export class SimulatedDisk {
       open: operation('open', (path, flags) => this.#open(path, flags, perform)),
       readFile: operation('readFile', (path) => Buffer.from(this.#find(path).cached)),
       size: operation('size', (path) => this.#find(path).size),
+      fingerprint: operation('fingerprint', (path) => String(this.#find(path).inode)),
       rename: operation('rename', (from, to) =>
         this.#find(dirname(to)).change([basename(from)], [basename(to), this.#find(from)]),
       ),

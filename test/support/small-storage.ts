@@ -8,7 +8,11 @@ export const SMALL_SIZES = {
   checkpointEveryBytes: 8192,
   smallestTrimBytes: 1024,
   toleratedWasteBytes: 4096,
-  compactionStepBytes: 4096,
+  regroupBytes: 4096,
+  sealedBytes: 8192,
+  coldAfterMs: 3000,
+  mostRuns: 64,
+  mostParts: 16,
   unsyncedLimitBytes: 16_384,
 };
 

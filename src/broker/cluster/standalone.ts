@@ -25,10 +25,9 @@ export class Standalone implements Cluster, Placement {
   async open(entries: readonly TopologyEntry[]): Promise<void> {
     const storage = this.#storage;
     for (const { address, durability } of entries.flatMap((entry) => logOf(entry) ?? []))
-      await storage.resumeLog(address.id, { durability, longLived: address.journal !== SHARED_JOURNAL });
+      await storage.resumeLog(address.id, durability, address.journal);
     // `HeldMessages.restore` gives each log its own durability, and counts the transient messages that are lost.
-    for (const { log } of heldLogsIn(this.journal(SHARED_JOURNAL)))
-      await storage.resumeLog(log.id, { durability: 'all', longLived: false });
+    for (const { log } of heldLogsIn(this.journal(SHARED_JOURNAL))) await storage.resumeLog(log.id, 'all');
     await storage.begin();
   }
 
@@ -41,8 +40,7 @@ export class Standalone implements Cluster, Placement {
   }
 
   async createLongLivedLog(): Promise<LogAddress> {
-    const { store, id } = await this.#storage.createLongLivedLog();
-    return { journal: store.name, id };
+    return { journal: SHARED_JOURNAL, id: this.#storage.createLog('all').id };
   }
 
   placeLongLivedLog(): void {}

@@ -60,7 +60,7 @@ export class HoldBudget {
         if (!heldLog.isEvictable || heldLog.size === 0) continue;
         this.#count(held, heldLog, heldLog.evictRunsOlderThan(oldest));
         this.#count(held, heldLog, heldLog.evictMessagesOlderThan(oldest));
-        atMost += heldLog.log.runs.bytes;
+        atMost += heldLog.log.index.bytes;
       }
       held.removeEmpty();
     }

@@ -1,5 +1,7 @@
 import { browse } from '../../delivery/reading/browse.ts';
 import type { Message } from '../../message/message.ts';
+import type { IndexEntry } from '../../storage/index/index-entry.ts';
+import { findPrecisely } from '../../storage/log/log-search.ts';
 import type { LogStore } from '../../storage/log/log-store.ts';
 import type { Durability, Log } from '../../storage/log/log.ts';
 
@@ -77,6 +79,7 @@ export class HeldLog implements HeldLabel {
     this.queue = queue;
     this.variant = variant;
     this.log = log;
+    log.isReadMerged = true;
     this.#findListeners = findListeners;
   }
 
@@ -94,13 +97,10 @@ export class HeldLog implements HeldLabel {
     return this.log.retained.unacked.size(this.log.end);
   }
 
-  /** The stored size. A run that has lost some messages counts in proportion to those that are left. */
+  /** The stored size. An entry of the index that has lost some messages counts in proportion to those that are left. */
   get bytes(): number {
-    const { runs, retained } = this.log;
     let bytes = 0;
-    if (this.size === 0) return bytes;
-    for (const run of runs)
-      bytes += (run.bytes * retained.unacked.countRange(run.first, run.first + run.count)) / run.count;
+    if (this.size > 0) for (const entry of this.log.index) bytes += this.#bytesIn(entry);
     return bytes;
   }
 
@@ -119,28 +119,34 @@ export class HeldLog implements HeldLabel {
   }
 
   /** Evicts the oldest messages until `bytes` are freed. Resolves with their number. */
-  evictBytes(bytes: number): Promise<number> {
-    const { runs, retained, end } = this.log;
-    for (const run of runs) {
-      const each = run.bytes / run.count;
-      const kept = each * retained.unacked.countRange(run.first, run.first + run.count);
-      if (kept >= bytes) {
-        let offset = run.first;
-        for (; bytes > 0 && offset < end; bytes -= each) offset = retained.unacked.next(offset) + 1;
-        return this.#evictBelow(Math.min(offset, end));
+  async evictBytes(bytes: number): Promise<number> {
+    const { log } = this;
+    const { end, retained } = log;
+    let left = bytes;
+    const find = (): IndexEntry | undefined => {
+      left = bytes;
+      for (const entry of log.index) {
+        if (this.#bytesIn(entry) >= left) return entry;
+        left -= this.#bytesIn(entry);
       }
-      bytes -= kept;
-    }
-    return this.#evictBelow(end);
+      return undefined;
+    };
+    // The average size in a whole sealed part says too little of its first messages. Unreadable messages must go too.
+    if (log.index.parts.length > 0) await findPrecisely(log, find).catch(() => {});
+    const entry = find();
+    let offset = entry?.first ?? end;
+    for (; left > 0 && offset < end; left -= entry!.bytes / entry!.count)
+      offset = retained.unacked.next(offset) + 1;
+    return this.#evictBelow(Math.min(offset, end));
   }
 
-  /** Evicts the runs whose newest message arrived before `time`. Resolves with the number of messages. */
+  /** Evicts the index's entries whose newest message arrived before `time`. Resolves with the number of messages. */
   evictRunsOlderThan(time: number): Promise<number> {
-    const { end, runs } = this.log;
-    return this.#evictBelow(runs.since(time)?.first ?? end);
+    const { end, index } = this.log;
+    return this.#evictBelow(index.since(time)?.first ?? end);
   }
 
-  /** Evicts old messages from the first run too, since a trickle makes one run that spans many days. */
+  /** Evicts old messages from the first entry too, since a trickle makes one entry that spans many days. */
   async evictMessagesOlderThan(time: number): Promise<number> {
     if (this.#oldestAt >= time || this.size === 0) return 0;
     let [below, oldestAt] = [0, time];
@@ -153,6 +159,10 @@ export class HeldLog implements HeldLabel {
     });
     this.#oldestAt = oldestAt;
     return this.#evictBelow(below);
+  }
+
+  #bytesIn({ first, end, count, bytes }: IndexEntry): number {
+    return (bytes * this.log.retained.unacked.countRange(first, end)) / count;
   }
 
   /** Reads the messages only if a listener must see them. Otherwise they are gone before this call returns. */

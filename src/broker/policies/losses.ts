@@ -128,7 +128,7 @@ async function streamLosses(
   const olderThan = async (ms: number): Promise<number> =>
     ms === Infinity ? 0 : offsetSince(log!, now - ms + 1);
   const beyond = async (bytes: number): Promise<number> =>
-    log!.runs.bytes > bytes ? offsetKeeping(log!, bytes) : 0;
+    log!.index.bytes > bytes ? offsetKeeping(log!, bytes) : 0;
 
   /** Each function finds the offset below which the stream would keep nothing. */
   const cuts: [Cause, string, () => Promise<number>][] = [];

@@ -41,9 +41,9 @@ export class ClusterPlacement implements Placement {
     const { name, storage } = this.#parts;
     for (const { address, durability } of entries.flatMap((entry) => logOf(entry) ?? [])) {
       if (address.journal === homeJournalOf(name) && durability !== 'none')
-        await storage.resumeLog(address.id, { durability, longLived: false });
+        await storage.resumeLog(address.id, durability);
     }
-    await storage.resumeLog(DEDUPLICATION_LOG, { durability: 'all', longLived: false });
+    await storage.resumeLog(DEDUPLICATION_LOG, 'all');
     await storage.begin();
   }
 

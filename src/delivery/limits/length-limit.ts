@@ -77,7 +77,7 @@ export class LengthLimit {
     this.#bytesIndexer?.advance(log.end);
     if (!this.#isMeasured) this.#review(message.bodySize);
     // A writer that could not wait for the size, such as a transaction's commit, is judged by an upper bound.
-    const bytes = this.#isMeasured ? this.#bytes.total : log.runs.bytes;
+    const bytes = this.#isMeasured ? this.#bytes.total : log.index.bytes;
     const fits = (share: number): boolean =>
       size * share + extra < rules.maxLength && bytes * share + message.bodySize <= rules.maxBytes;
     return fits(1) || (size > 0 && fits(Math.max(0, size - leaving()) / size));
@@ -89,7 +89,7 @@ export class LengthLimit {
     this.#bytesIndexer?.advance(log.end);
     // The index has only the ready messages, so the size as stored stands in while there are others.
     const isKnown = extra === 0 && (this.#bytesIndexer?.frontier ?? log.end) >= log.end;
-    const bytes = isKnown ? this.#bytes.total : log.runs.bytes;
+    const bytes = isKnown ? this.#bytes.total : log.index.bytes;
     return size + extra < rules.maxLength && bytes + message.bodySize <= rules.maxBytes;
   }
 
@@ -117,7 +117,7 @@ export class LengthLimit {
     const isInDoubt =
       !this.#isMeasured &&
       this.#bytes.total <= rules.maxBytes &&
-      log.runs.bytes + arrivingBytes + AMPLE_ROOM_BYTES > rules.maxBytes;
+      log.index.bytes + arrivingBytes + AMPLE_ROOM_BYTES > rules.maxBytes;
     log.store.context.holdWriters(this, isInDoubt && rules.refusesOverflow === true && this.#mayHoldWriters);
   }
 }

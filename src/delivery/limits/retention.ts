@@ -59,7 +59,7 @@ export class Retention {
   noteGrowth(): void {
     const { maxAgeMs, maxBytes, acked } = this.#limits;
     const wait = Math.min(maxAgeMs, acked === undefined ? Infinity : AckHistory.pollMs(acked));
-    this.#runAt(this.#host.clock.now() + Math.max(PAUSE_MS, this.#log.runs.bytes > maxBytes ? 0 : wait));
+    this.#runAt(this.#host.clock.now() + Math.max(PAUSE_MS, this.#log.index.bytes > maxBytes ? 0 : wait));
   }
 
   stop(): void {
@@ -113,7 +113,7 @@ export class Retention {
 
   /** The offset below which messages would take the stream past `bytes`. */
   async #beyond(bytes: number): Promise<number> {
-    return this.#log.runs.bytes > bytes ? offsetKeeping(this.#log, bytes) : 0;
+    return this.#log.index.bytes > bytes ? offsetKeeping(this.#log, bytes) : 0;
   }
 
   /** The offset below which every message is older than `ageMs`. */

@@ -34,7 +34,7 @@ export async function previewTrim(
     if (failures > rules.deliveryLimit && failures <= subscription.rules.deliveryLimit)
       overDelivered.add(offset);
   const excessOf = (count: number): number => Math.max(0, Math.min(count, count + delayed - maxLength));
-  const mayExceedBytes = log.runs.bytes > maxBytes;
+  const mayExceedBytes = log.index.bytes > maxBytes;
   const mayCountTwice = overDelivered.size > 0 && excessOf(ready) > 0;
   if (!rules.allExpire && !mayExceedBytes && !mayCountTwice)
     return { expired: 0, overLength: excessOf(ready), overBytes: 0, overDeliveryLimit: overDelivered.size };

@@ -3,29 +3,33 @@ import type { Log } from '../../storage/log/log.ts';
 
 /**
  * Returns a function that gives the stored size of a stream's messages from an offset on, cheaply enough to be called for
- * each message that is appended. If the offset's block is not in memory, its whole run counts.
+ * each message that is appended. If the offset's block is not in memory, its whole entry in the index counts.
  */
 export function unreadBytesOf(log: Log): (offset: number) => number {
   // The bytes below an offset stay the same until storage reclaims more of the log.
   let known = { offset: 0, reclaimed: 0, bytesBelow: 0 };
   return (offset) => {
-    const reclaimed = log.end - log.runs.count;
+    const reclaimed = log.end - log.index.count;
     if (offset !== known.offset || reclaimed !== known.reclaimed)
       known = { offset, reclaimed, bytesBelow: measureBelow(log, offset) };
-    return log.runs.bytes - known.bytesBelow;
+    return log.index.bytes - known.bytesBelow;
   };
 }
 
 function measureBelow(log: Log, offset: number): number {
   const reader = new LogReader(log);
   let bytes = 0;
-  for (const run of log.runs) {
-    if (run.first + run.count <= offset) {
-      bytes += run.bytes;
+  for (const entry of log.index) {
+    if (entry.end <= offset) {
+      bytes += entry.bytes;
       continue;
     }
-    let at = run.first;
-    for (; at < offset && reader.seek(at) && at + reader.span <= offset; at += reader.span)
+    if (entry.count < entry.end - entry.first) break;
+    for (
+      let at = entry.first;
+      at < offset && reader.seek(at) && at + reader.span <= offset;
+      at += reader.span
+    )
       bytes += reader.size;
     break;
   }

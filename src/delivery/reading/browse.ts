@@ -112,9 +112,12 @@ async function waitForRoom(context: StorageContext): Promise<void> {
   }
 }
 
-function nextShown({ retained, runs }: Log, from: number, ackedSince: number): number {
+/** An acked message is known to be there only if its entry in the index has no holes. */
+function nextShown({ retained, index }: Log, from: number, ackedSince: number): number {
   const kept = retained.unacked.next(from);
-  const recent = kept === from ? undefined : runs.since(ackedSince);
-  const run = recent && runs.atOrAfter(Math.max(from, recent.first));
-  return run === undefined ? kept : Math.min(kept, Math.max(from, run.first));
+  const recent = kept === from ? undefined : index.since(ackedSince);
+  let entry = recent && index.atOrAfter(Math.max(from, recent.first));
+  while (entry !== undefined && entry.first < kept && entry.count < entry.end - entry.first)
+    entry = index.atOrAfter(entry.end);
+  return entry === undefined ? kept : Math.min(kept, Math.max(from, entry.first));
 }

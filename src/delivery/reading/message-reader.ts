@@ -48,6 +48,11 @@ export class MessageReader {
     return message;
   }
 
+  /** The offsets around the latest message that can be read without a load. */
+  get atHand(): [from: number, to: number] {
+    return this.#reader.atHand;
+  }
+
   /** Whether this reader's latest message arrived before the other reader's, in the same journal. */
   isBefore(other: MessageReader): boolean {
     return this.#reader.isBefore(other.#reader);

@@ -91,7 +91,7 @@ export class ReadAhead {
     if (message === undefined) return this.#noteLoad(offset);
     this.#served++;
     if (!batch?.wanted.delete(offset)) return message;
-    this.#copyNeighbours(batch, offset);
+    this.#copyNeighbours(batch);
     return reader.read(offset);
   }
 
@@ -112,10 +112,10 @@ export class ReadAhead {
 
   #beginBatch(): void {
     this.#endBatch();
-    const { runs, store } = this.#backlog.log;
+    const { index, store } = this.#backlog.log;
     const budget = budgetOf(store.context);
     const batch = new Batch(Math.min(MOST_READ_AHEAD_BYTES, Math.ceil(BUDGET_BYTES / (budget.size + 1))));
-    const count = Math.min(MOST_READ_AHEAD, Math.ceil((batch.mostBytes * runs.count) / runs.bytes));
+    const count = Math.min(MOST_READ_AHEAD, Math.ceil((batch.mostBytes * index.count) / index.bytes));
     for (const offset of this.#upcoming(count)) batch.wanted.add(offset);
     budget.set(batch, batch);
     this.#batch = batch;
@@ -126,12 +126,12 @@ export class ReadAhead {
     this.#batch = undefined;
   }
 
-  #copyNeighbours(batch: Batch, offset: number): void {
-    const { reader, log } = this.#backlog;
-    const { first, count } = log.runs.atOrAfter(offset)!;
-    for (let next; (next = batch.wanted.next(first)) < first + count;) {
+  #copyNeighbours(batch: Batch): void {
+    const { reader } = this.#backlog;
+    const [from, to] = reader.atHand;
+    for (let next; (next = batch.wanted.next(from)) < to;) {
       batch.wanted.delete(next);
-      const message = reader.read(next);
+      const message = this.#backlog.log.keeps(next) ? reader.read(next) : undefined;
       if (message?.span === 1) batch.add(next, message);
     }
   }

@@ -54,9 +54,12 @@ async function marksOf(
   const marks = [];
   for (let index = 0; index < intervals; index++) {
     const time = Math.floor(from + (index * (to - from)) / intervals);
-    const run = log.runs.since(time);
+    const entry = log.index.since(time);
     // In a long stream the index alone is precise enough, so no message is read.
-    const offset = run !== undefined && run.count <= tolerance ? run.first : await offsetSince(log, time);
+    const offset =
+      entry !== undefined && entry.end - entry.first <= tolerance
+        ? entry.first
+        : await offsetSince(log, time);
     marks.push({ time, offset: Math.max(log.start, offset) });
   }
   return marks;

@@ -101,7 +101,7 @@ function capacityOf({ subscriptions }: Queue): number {
 
 /** An estimate from the mean size in the log's index, since the exact sum would mean reading every message. */
 function storedBytesOf(queue: Queue, messages: number): number {
-  return messages === 0 ? 0 : Math.round((messages * queue.log.runs.bytes) / queue.log.runs.count);
+  return messages === 0 ? 0 : Math.round((messages * queue.log.index.bytes) / queue.log.index.count);
 }
 
 /** The lower of two limits holds, and a negative limit is none. */

@@ -73,7 +73,7 @@ class MissedExaminer {
     const { exchange, reason, size, log, isExpected } = heldLog;
     if (isExpected || size === 0) return [];
     const narrowings = this.#vhost.narrowings.all.filter((each) => each.exchange === exchange);
-    const mayExpire = [...log.runs].some(({ flags }) => flags & MessageFlag.hasExpiration);
+    const mayExpire = [...log.index].some(({ flags }) => flags & MessageFlag.hasExpiration);
     const count = narrowings.length > 0 || mayExpire ? await this.#countWanted(heldLog, narrowings) : size;
     if (count === 0) return [];
     const detail = `The broker holds ${counted(count, 'message')} that reached no queue.${await oldestText(heldLog)} Look at them. Then bind a queue that matches and replay, or drop.`;
@@ -162,11 +162,9 @@ async function sampleOf(
     return false;
   };
   await browse(log, 0, take);
-  for (const { first, count } of [...log.runs].filter(isUntagged)) {
+  for (const { first, end } of [...log.index].filter(isUntagged)) {
     if (sample.isUntagged) break;
-    await browse(log, first, (message, offset) =>
-      isUntagged(message) ? take(message) : offset < first + count,
-    );
+    await browse(log, first, (message, offset) => (isUntagged(message) ? take(message) : offset < end));
   }
   return sample;
 }

@@ -1,13 +1,10 @@
 import { ByteReader } from '../../support/bytes/byte-reader.ts';
 import { ByteWriter } from '../../support/bytes/byte-writer.ts';
+import type { RunInBlock } from './index-entry.ts';
 
-/** Consecutive offsets of one log that lie in one block, among whatever else the block holds. */
-export interface OffsetRun {
-  readonly first: number;
-  readonly count: number;
+/** Consecutive offsets of one log that lie in one of the journal's blocks, among whatever else the block holds. */
+export interface OffsetRun extends RunInBlock {
   readonly block: number;
-  /** How many of the log's offsets precede the run in the block. */
-  readonly skip: number;
   readonly bytes: number;
   /** The union of the messages' flags. A run's messages are either all transient or all persistent. */
   readonly flags: number;
@@ -30,6 +27,10 @@ export class RunPage {
   readonly time: number;
   readonly lowestBlock: number;
   readonly highestBlock: number;
+  /** The totals of the runs, and the union of their flags. */
+  readonly count: number = 0;
+  readonly bytes: number = 0;
+  readonly flags: number = 0;
   /** A string, because a `Buffer` object would take more memory than these few bytes. */
   readonly #packed: string;
 
@@ -42,6 +43,9 @@ export class RunPage {
       pack(scratch, run, before);
       this.lowestBlock = Math.min(this.lowestBlock, run.block);
       this.highestBlock = Math.max(this.highestBlock, run.block);
+      this.count += run.count;
+      this.bytes += run.bytes;
+      this.flags |= run.flags;
       before = run;
     }
     this.end = before.first + before.count;

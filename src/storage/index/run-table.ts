@@ -5,7 +5,7 @@ import { type OffsetRun, RunPage } from './run-page.ts';
 const RUNS_PER_PAGE = 32;
 const PAGES_PER_STEP = 128;
 
-/** A log's index: its runs in the order of their offsets. All but the newest few are packed in pages. */
+/** The runs that a log has in the journal, in the order of their offsets. All but the newest few are packed in pages. */
 export class RunTable {
   bytes = 0;
   /** How many offsets the runs hold. */
@@ -40,14 +40,47 @@ export class RunTable {
     this.#packNewest();
   }
 
+  /** Adds a run that a checkpoint lists. Format 1 moved runs to later blocks, so they may come in any order. */
   insert(run: OffsetRun): void {
-    this.#edit(run, (runs, at) => runs.splice(at, 0, run));
+    const pages = this.#pages;
+    const index = this.#pageOf(run.first);
+    const runs = index === pages.length ? this.#newest : pages[index].unpack();
+    const at = partitionPoint(0, runs.length, (each) => runs[each].first < run.first);
+    runs.splice(at, 0, run);
+    if (runs === this.#newest) this.#packNewest();
+    else pages.splice(index, 1, ...toPages(runs));
     this.#tally(run, 1);
   }
 
-  remove(run: OffsetRun): void {
-    this.#edit(run, (runs, at) => runs.splice(at, 1));
-    this.#tally(run, -1);
+  /** Removes the runs that end at or before an offset, and returns those among them that have `flag`. */
+  takeBelow(offset: number, flag: number): OffsetRun[] {
+    const pages = this.#pages;
+    const flagged: OffsetRun[] = [];
+    const keep = (run: OffsetRun): boolean => {
+      if (run.first >= offset) return true;
+      this.#tally(run, -1);
+      if (run.flags & flag) flagged.push(run);
+      return false;
+    };
+    for (const page of pages.splice(0, this.#pageOf(offset))) {
+      if (page.flags & flag) page.unpack().forEach(keep);
+      else this.#tally(page, -1);
+    }
+    if (pages.length > 0) pages.splice(0, 1, ...toPages(pages[0].unpack().filter(keep)));
+    else this.#newest = this.#newest.filter(keep);
+    return flagged;
+  }
+
+  /** The offset after the last run that lies below a block, or 0. */
+  endBelowBlock(end: number): number {
+    const isBelow = ({ block }: OffsetRun): boolean => block < end;
+    const last =
+      this.#newest.findLast(isBelow) ??
+      this.#pages
+        .findLast(({ lowestBlock }) => lowestBlock < end)
+        ?.unpack()
+        .findLast(isBelow);
+    return last === undefined ? 0 : last.first + last.count;
   }
 
   /** The run that holds an offset, or else the next run after the offset. */
@@ -100,6 +133,12 @@ export class RunTable {
     yield* this.#newest.filter(isWithin);
   }
 
+  /** A few runs in order, from the run that holds an offset or else follows it. Empty if there is no such run. */
+  pageFrom(offset: number): OffsetRun[] {
+    const runs = this.#pages.at(this.#pageOf(offset))?.unpack() ?? this.#newest;
+    return runs.filter(({ first, count }) => first + count > offset);
+  }
+
   [Symbol.iterator](): Generator<OffsetRun> {
     return this.inBlocks(-Infinity, Infinity);
   }
@@ -115,24 +154,13 @@ export class RunTable {
     return this.#pages[index].unpack(isWanted).at(-1);
   }
 
-  /** Gives `change` the run's neighbours, and the run's place among them. */
-  #edit({ first }: OffsetRun, change: (runs: OffsetRun[], at: number) => void): void {
-    const pages = this.#pages;
-    const index = this.#pageOf(first);
-    const runs = index === pages.length ? this.#newest : pages[index].unpack();
-    const at = partitionPoint(0, runs.length, (each) => runs[each].first < first);
-    change(runs, at);
-    if (runs === this.#newest) this.#packNewest();
-    else pages.splice(index, 1, ...toPages(runs));
-  }
-
   /** The very last run stays unpacked, since it may still grow. */
   #packNewest(): void {
     if (this.#newest.length > RUNS_PER_PAGE)
       this.#pages.push(new RunPage(this.#newest.splice(0, RUNS_PER_PAGE)));
   }
 
-  #tally({ bytes, count }: OffsetRun, sign: 1 | -1): void {
+  #tally({ bytes, count }: OffsetRun | RunPage, sign: 1 | -1): void {
     this.bytes += sign * bytes;
     this.count += sign * count;
   }

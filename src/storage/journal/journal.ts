@@ -1,4 +1,5 @@
 import { StorageError } from '../../support/errors.ts';
+import type { SegmentStore } from '../sealed/segment-store.ts';
 
 /** The stretch of a journal between two chunk boundaries. Positions only grow, from 0; their unit is private. */
 export interface Extent {
@@ -10,10 +11,12 @@ export interface JournalChunk extends Extent {
   readonly bytes: Buffer;
 }
 
-/** A durable sequence of chunks, and the only part of storage that touches a disk. Every read is verified. */
+/** A durable sequence of chunks. Every read is verified. */
 export interface Journal {
   /** Where the last `trim` said that the latest checkpoint is. */
   readonly checkpoint: Extent | undefined;
+  /** Where the journal's sealed segments are. While there is no such store, nothing is sealed. */
+  readonly segments?: SegmentStore | undefined;
   /** The most bytes to leave beyond a checkpoint, for a journal that is slow to scan and must be taken over quickly. */
   readonly longestReplayBytes?: number;
   /** Trimmed bytes that still take room, because they share a file with later chunks. */
@@ -28,6 +31,8 @@ export interface Journal {
   advanceWatermark?(): void;
   /** Makes the next append begin a new file, so that the earlier files can be freed. */
   beginFile?(): void;
+  /** Removes the files that are kept to be written over. Throws if a backup still holds files that have been freed. */
+  dropFreedFiles?(): Promise<void>;
   /** The chunks of an extent, joined. The result may lie in `scratch`, which saves allocating. */
   read(extent: Extent, scratch?: Buffer): Promise<Buffer>;
   /** Every chunk from a position on. A chunk's bytes are valid until the next chunk is asked for. */
@@ -44,12 +49,14 @@ export interface Volume {
   /** Deletes a journal that is not open. */
   remove(name: string): Promise<void>;
   freeBytes(): Promise<number>;
-  /** Keeps files small enough to be compacted within this much free space. */
+  /** Sixteen hex digits that last as long as the volume does, and that a copy of its files does not have. */
+  identity(): Promise<string>;
+  /** Keeps files small enough to be emptied within this much free space. */
   fitReserve?(reserveBytes: number): void;
   /** A volume may spend space on speed, out of `surplusBytes`. It gives the space back as the surplus or the need goes. */
   reviewSpares?(surplusBytes: number, now: number): Promise<void>;
   /** What is durable at this instant, in every journal that has been opened. Throws if the volume keeps no files. */
-  snapshot(): Snapshot;
+  snapshot(): Promise<Snapshot>;
 }
 
 /** The files of a data directory as a crash at one instant would have left them. They stay readable until `release`. */

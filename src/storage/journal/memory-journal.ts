@@ -1,9 +1,39 @@
-import { RefusedError } from '../../support/errors.ts';
+import { randomBytes } from 'node:crypto';
+import { RefusedError, StorageError } from '../../support/errors.ts';
+import type { SegmentRead, SegmentStore, SegmentWriter } from '../sealed/segment-store.ts';
 import type { JournalChunk, Extent, Journal, Volume } from './journal.ts';
+
+class MemorySegments implements SegmentStore {
+  readonly #segments = new Map<string, Buffer>();
+
+  async create(name: string): Promise<SegmentWriter> {
+    const pieces: Buffer[] = [];
+    return {
+      write: async (bytes) => void pieces.push(Buffer.from(bytes)),
+      finish: async () => void this.#segments.set(name, Buffer.concat(pieces)),
+      abort: async () => {},
+    };
+  }
+
+  async read(name: string, { from, to }: SegmentRead): Promise<Buffer> {
+    const bytes = this.#segments.get(name);
+    if (bytes === undefined) throw new StorageError(`sealed segment ${name} has been removed`);
+    return Buffer.from(bytes.subarray(from, to));
+  }
+
+  async remove(name: string): Promise<void> {
+    this.#segments.delete(name);
+  }
+
+  async list(): Promise<string[]> {
+    return [...this.#segments.keys()];
+  }
+}
 
 /** A journal that lasts as long as the process. A position counts chunks. */
 class MemoryJournal implements Journal {
   checkpoint: Extent | undefined;
+  readonly segments = new MemorySegments();
   readonly #chunks: Buffer[] = [];
   #start = 0;
 
@@ -32,6 +62,7 @@ class MemoryJournal implements Journal {
 
 export class MemoryVolume implements Volume {
   readonly #journals = new Map<string, Journal>();
+  readonly #identity = randomBytes(8).toString('hex');
 
   async list(): Promise<string[]> {
     return [...this.#journals.keys()];
@@ -49,6 +80,10 @@ export class MemoryVolume implements Volume {
 
   async freeBytes(): Promise<number> {
     return Infinity;
+  }
+
+  async identity(): Promise<string> {
+    return this.#identity;
   }
 
   snapshot(): never {

@@ -11,7 +11,7 @@ const MAX_LOADS = 8;
 /** Room in a slab, as a share of the block, for a journal's own framing while it is read. */
 const FRAMING = 1 / 64;
 
-/** Reads a block from its journal, into `scratch` if possible. */
+/** Reads a block from its journal or sealed segment, into `scratch` if possible. */
 type ReadBlock = (scratch: Buffer | undefined) => Promise<Buffer>;
 
 /** The durable blocks in memory, of all of a broker's journals, within one budget. Their memory is reused. */
@@ -23,7 +23,7 @@ export class BlockCache {
   readonly #reads = new Semaphore(MAX_LOADS);
   readonly #smallestSlab: number;
 
-  constructor({ cacheBytes, blockBytes }: StorageSizes) {
+  constructor({ cacheBytes, blockBytes }: Pick<StorageSizes, 'cacheBytes' | 'blockBytes'>) {
     this.#smallestSlab = blockBytes / 4;
     this.#blocks = new LRUCache({
       maxSize: cacheBytes,

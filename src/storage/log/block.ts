@@ -1,6 +1,8 @@
 import { allowSharing } from '../../support/bytes/shared-bytes.ts';
 import { MalformedError } from '../../support/errors.ts';
 import { BlockIndex } from '../index/block-index.ts';
+import type { RunInBlock } from '../index/index-entry.ts';
+import { SealedOffsets } from '../sealed/sealed-format.ts';
 import { endOfRecord, messageSet, messageSpan, readSet, RecordType, recordType } from './records.ts';
 
 /** The number of a block whose memory has been taken back. */
@@ -11,6 +13,7 @@ export const RETIRED = -1;
  * retire a block and reuse its memory, so whoever keeps a block must check its `number` before reading again.
  */
 export class Block {
+  /** The block's number in its journal, or its position in its sealed segment. */
   number: number;
   readonly bytes: Buffer;
   length: number;
@@ -20,6 +23,7 @@ export class Block {
   /** Built at the first read, so a block that nobody reads is never parsed. */
   #index: BlockIndex | undefined;
   #parsed = 0;
+  #offsets: SealedOffsets | undefined;
 
   constructor(number: number, bytes: Buffer, length: number, slab?: Buffer) {
     this.number = number;
@@ -34,6 +38,11 @@ export class Block {
     const index = (this.#index ??= new BlockIndex());
     this.#parseInto(index);
     return index.positionsOf(logId);
+  }
+
+  /** The runs that a log has in a sealed block. */
+  runsOf(logId: number): readonly RunInBlock[] {
+    return (this.#offsets ??= new SealedOffsets(this.bytes)).runsOf(logId);
   }
 
   #parseInto(index: BlockIndex): void {

@@ -1,7 +1,10 @@
 import { NO_BYTES } from '../../support/bytes/bytes.ts';
 import { partitionPoint } from '../../support/collections/search.ts';
 import { MalformedError, StorageError } from '../../support/errors.ts';
+import type { RunInBlock } from '../index/index-entry.ts';
+import { blockAtOrAfter } from '../index/log-index.ts';
 import type { OffsetRun } from '../index/run-page.ts';
+import type { Part, PartBlock, SealedSegment } from '../sealed/sealed-segment.ts';
 import { type Block, RETIRED } from './block.ts';
 import type { Log } from './log.ts';
 import { MESSAGE_HEADER_SIZE, messageFlags, messageSpan, messageTime, recordSize } from './records.ts';
@@ -18,6 +21,9 @@ export class LogReader {
 
   readonly #log: Log;
   #block: Block | undefined;
+  /** Set if `#block` is in a sealed segment. */
+  #segment: SealedSegment | undefined;
+  #partBlock: PartBlock | undefined;
   #positions: readonly number[] = NO_POSITIONS;
   // `#block` holds the offsets from `#from` to `#to`. An offset plus `#indexBias` is an index into `#positions`.
   #from = 0;
@@ -27,6 +33,7 @@ export class LogReader {
   #batchTo = 0;
   #previousRunEnd = 0;
   #prefetchedTo = 0;
+  #previousSealedEnd = -1;
 
   constructor(log: Log) {
     this.#log = log;
@@ -65,10 +72,18 @@ export class LogReader {
     return true;
   }
 
-  /** Compares the messages that two readers have sought: by arrival, and within a millisecond by place in the journal. */
+  /** After a `seek`, the offsets around it that lie in the same block, and so can be read without a `load`. */
+  get atHand(): [from: number, to: number] {
+    const block = this.#partBlock;
+    return block === undefined ? [this.#from, this.#to] : [block.first, block.end];
+  }
+
+  /** Compares the messages that two readers have sought: by arrival, and within a millisecond by place in the store. */
   isBefore(other: LogReader): boolean {
     const byArrival = this.arrivedAt - other.arrivedAt;
-    return (byArrival || this.#block!.number - other.#block!.number || this.#at - other.#at) < 0;
+    const bySegment =
+      (this.#segment?.order ?? this.#block!.number) - (other.#segment?.order ?? other.#block!.number);
+    return (byArrival || bySegment || this.#block!.number - other.#block!.number || this.#at - other.#at) < 0;
   }
 
   /** The offset of the first message in the record that `seek(offset)` found. */
@@ -84,63 +99,129 @@ export class LogReader {
     return this.#batchFrom;
   }
 
-  /** Reads the block that `seek` missed, and holds it until `release`. After a compaction, `seek` may miss again. */
+  /** Reads the block that `seek` missed, and holds it until `release`. After a rewrite, `seek` may miss again. */
   async load(offset: number): Promise<void> {
-    const { blocks } = this.#log.store;
+    const { index, store } = this.#log;
+    if (offset < index.sealedEnd) return this.#loadSealed(this.#partOf(offset), offset);
     const number = this.#runOf(offset).block;
     try {
-      const block = await blocks.load(number);
-      this.release();
-      this.#block = block;
+      this.#hold(await store.blocks.load(number));
     } catch (error) {
-      if (this.#log.runs.atOrAfter(offset)?.block === number) throw error;
+      if (offset >= index.sealedEnd && index.runs.atOrAfter(offset)?.block === number) throw error;
     }
   }
 
   /** Lets go of the block, so that an idle reader keeps nothing from being evicted. */
   release(): void {
-    this.#block = undefined;
+    this.#block = this.#segment = this.#partBlock = undefined;
     this.bytes = NO_BYTES;
     this.#positions = NO_POSITIONS;
     this.#from = this.#to = 0;
   }
 
+  async #loadSealed(part: Part, offset: number): Promise<void> {
+    const { index, store } = this.#log;
+    try {
+      const partBlock = (await store.sealed.loadIndex(part)).find(({ end }) => end > offset)!;
+      this.#hold(await store.sealed.load(part.segment, partBlock), part.segment, partBlock);
+    } catch (error) {
+      if (index.partAtOrAfter(offset) === part) throw error;
+    }
+  }
+
+  #hold(block: Block, segment?: SealedSegment, partBlock?: PartBlock): void {
+    this.release();
+    this.#block = block;
+    this.#segment = segment;
+    this.#partBlock = partBlock;
+  }
+
   #enterRunOf(offset: number): boolean {
     const log = this.#log;
+    if (offset < log.index.sealedEnd) return this.#enterSealedRunOf(offset);
     const run = this.#runOf(offset);
-    const block = this.#block?.number === run.block ? this.#block : log.store.blocks.find(run.block);
+    const isHeld = this.#block?.number === run.block && this.#segment === undefined;
+    const block = isHeld ? this.#block : log.store.blocks.find(run.block);
     if (block === undefined) return false;
-    this.#positions = block.positionsOf(log.id);
-    if (run.skip + run.count > this.#positions.length)
-      throw new MalformedError('a block lacks indexed messages');
-    this.#block = block;
-    this.bytes = block.bytes;
-    this.#from = run.first;
-    this.#to = run.first + run.count;
-    this.#indexBias = run.skip - run.first;
+    this.#segment = this.#partBlock = undefined;
+    this.#enter(block, block.positionsOf(log.id), run);
     if (run.first === this.#previousRunEnd) this.#readAhead(run);
     this.#previousRunEnd = this.#to;
     return true;
   }
 
+  #enterSealedRunOf(offset: number): boolean {
+    const { id, index, store } = this.#log;
+    let partBlock = this.#partBlock;
+    if (
+      partBlock === undefined ||
+      offset < partBlock.first ||
+      offset >= partBlock.end ||
+      this.#block!.number === RETIRED
+    ) {
+      const part = this.#partOf(offset);
+      partBlock = blockAtOrAfter(part, offset);
+      const found = partBlock && store.sealed.find(part.segment, partBlock);
+      if (partBlock === undefined || found === undefined) return false;
+      this.#hold(found, part.segment, partBlock);
+    }
+    const block = this.#block!;
+    const positions = block.positionsOf(id);
+    const run = runHolding(block.runsOf(id), offset);
+    if (run === undefined) throw this.#notKept(offset);
+    this.#enter(block, positions, run);
+    const previousEnd = this.#previousSealedEnd;
+    this.#previousSealedEnd = partBlock.end;
+    const isNext =
+      previousEnd >= 0 && previousEnd < partBlock.end && index.atOrAfter(previousEnd)?.end === partBlock.end;
+    if (isNext) store.sealed.prefetch(index, partBlock.end);
+    return true;
+  }
+
+  #enter(block: Block, positions: readonly number[], { first, count, skip }: RunInBlock): void {
+    if (skip + count > positions.length) throw new MalformedError('a block lacks indexed messages');
+    this.#block = block;
+    this.#positions = positions;
+    this.bytes = block.bytes;
+    this.#from = first;
+    this.#to = first + count;
+    this.#indexBias = skip - first;
+  }
+
   #runOf(offset: number): OffsetRun {
     const log = this.#log;
-    const run = offset < log.end ? log.runs.atOrAfter(offset) : undefined;
-    if (run === undefined || run.first > offset)
-      throw new StorageError(`log ${log.id} does not keep offset ${offset}`);
+    const run = offset < log.end ? log.index.runs.atOrAfter(offset) : undefined;
+    if (run === undefined || run.first > offset) throw this.#notKept(offset);
     return run;
   }
 
+  #partOf(offset: number): Part {
+    const part = this.#log.index.partAtOrAfter(offset);
+    if (part === undefined || part.first > offset) throw this.#notKept(offset);
+    return part;
+  }
+
+  #notKept(offset: number): StorageError {
+    return new StorageError(`log ${this.#log.id} does not keep offset ${offset}`);
+  }
+
   #readAhead({ first, count }: OffsetRun): void {
-    const { runs, store } = this.#log;
+    const { index, store } = this.#log;
     const limit = first + count * (1 + READ_AHEAD_RUNS);
     if (this.#prefetchedTo < first + count || this.#prefetchedTo > 2 * limit - first)
       this.#prefetchedTo = first + count;
     while (this.#prefetchedTo < limit) {
-      const run = runs.atOrAfter(this.#prefetchedTo);
+      const run = index.runs.atOrAfter(this.#prefetchedTo);
       if (run === undefined || run.bytes > LARGEST_READ_AHEAD_BYTES || !store.blocks.prefetch(run.block))
         return;
       this.#prefetchedTo = run.first + run.count;
     }
   }
+}
+
+function runHolding(runs: readonly RunInBlock[], offset: number): RunInBlock | undefined {
+  const run = runs.at(
+    partitionPoint(0, runs.length, (each) => runs[each].first + runs[each].count <= offset),
+  );
+  return run !== undefined && run.first <= offset ? run : undefined;
 }

@@ -1,4 +1,5 @@
-// Finds places in a log that has no gaps, such as a stream's. Each search reads one block at most.
+// Finds places in a log. Each search reads one block at most, and the index of the part that the block is in.
+import type { IndexEntry } from '../index/index-entry.ts';
 import { LogReader } from './log-reader.ts';
 import type { Log } from './log.ts';
 
@@ -9,7 +10,7 @@ export async function inspectAt<T>(
   inspect: (reader: LogReader) => T,
 ): Promise<T | undefined> {
   const reader = new LogReader(log);
-  while (offset < log.end && log.retained.unacked.has(offset)) {
+  while (offset < log.end && log.keeps(offset)) {
     if (reader.seek(offset)) return inspect(reader);
     await reader.load(offset);
   }
@@ -20,19 +21,36 @@ export function arrivalAt(log: Log, offset: number): Promise<number | undefined>
   return inspectAt(log, offset, (reader) => reader.arrivedAt);
 }
 
+/** The entry that `find` gives once that entry is no longer a whole part, but one of the part's blocks. */
+export async function findPrecisely(
+  log: Log,
+  find: () => IndexEntry | undefined,
+): Promise<IndexEntry | undefined> {
+  for (;;) {
+    log.store.tally.flush();
+    const entry = find();
+    const part = entry && log.index.partAtOrAfter(entry.first);
+    if (part === undefined || part !== entry || !part.isIndexed) return entry;
+    await log.store.sealed.loadIndex(part).catch((error: unknown) => {
+      if (log.index.partAtOrAfter(part.first) === part) throw error;
+    });
+  }
+}
+
 /** The first offset whose message arrived at `time` or later, or the log's end. */
 export async function offsetSince(log: Log, time: number): Promise<number> {
-  for (;;) {
-    const { end } = log;
-    const run = log.runs.since(time);
-    if (run === undefined) return end;
-    const runEnd = run.first + run.count;
-    const from = Math.max(run.first, log.start);
-    if (from >= runEnd) return from;
+  const { unacked } = log.retained;
+  for (let end = 0; ;) {
+    const entry = await findPrecisely(log, () => ((end = log.end), log.index.since(time)));
+    if (entry === undefined) return end;
+    const from = unacked.next(entry.first);
+    if (from >= entry.end) return from;
     const found = await inspectAt(log, from, (reader) => {
+      const to = Math.min(entry.end, reader.atHand[1]);
       let offset = from;
-      while (offset < runEnd && reader.seek(offset) && reader.arrivedAt < time) offset += 1;
-      return offset;
+      while (offset < to && reader.seek(offset) && reader.arrivedAt < time) offset = unacked.next(offset + 1);
+      // A rewrite may have split the entry meanwhile.
+      return offset < to || to === entry.end ? offset : undefined;
     });
     if (found !== undefined) return found;
   }
@@ -40,21 +58,24 @@ export async function offsetSince(log: Log, time: number): Promise<number> {
 
 /** The latest offset from which the messages take at least `bytes`, or the log's start if the log is smaller. */
 export async function offsetKeeping(log: Log, bytes: number): Promise<number> {
-  const { end } = log;
-  let later = log.runs.bytes;
-  for (const run of log.runs) {
-    later -= run.bytes;
-    if (later >= bytes) continue;
-    const from = Math.max(run.first, log.start);
-    const found = await inspectAt(log, from, (reader) => {
-      let offset = run.first + run.count;
-      while (later < bytes && offset > from && reader.seek(offset - 1)) {
-        later += reader.size;
-        offset -= reader.span;
-      }
-      return offset;
-    });
-    return Math.max(found ?? 0, log.start);
-  }
-  return end;
+  const { unacked } = log.retained;
+  let [later, end] = [0, 0];
+  const entry = await findPrecisely(log, () => {
+    [later, end] = [log.index.bytes, log.end];
+    for (const each of log.index) if ((later -= each.bytes) < bytes) return each;
+    return undefined;
+  });
+  if (entry === undefined) return end;
+  const from = unacked.next(entry.first);
+  const found = await inspectAt(log, from, (reader) => {
+    const to = Math.min(entry.end, reader.atHand[1]);
+    const records: [first: number, size: number][] = [];
+    for (let offset = from; offset < to && reader.seek(offset);) {
+      const first = reader.firstOfRecord(offset);
+      records.push([first, reader.size]);
+      offset = unacked.next(first + reader.span);
+    }
+    return records.findLast(([, size]) => (later += size) >= bytes)?.[0] ?? from;
+  });
+  return Math.max(found ?? 0, log.start);
 }

@@ -1,14 +1,19 @@
+import { pause } from '../../support/async/within.ts';
 import { ByteWriter } from '../../support/bytes/byte-writer.ts';
 import { Wakeup } from '../../support/clock.ts';
-import { asDamage } from '../../support/errors.ts';
+import { asDamage, DamageError } from '../../support/errors.ts';
 import type { StorageContext } from '../context.ts';
 import type { DiskSpace } from '../disk-space.ts';
 import { type CommitBatch, GroupCommit } from '../journal/group-commit.ts';
 import type { Journal } from '../journal/journal.ts';
 import { Checkpoints } from '../maintenance/checkpoints.ts';
+import { erase } from '../maintenance/erase.ts';
 import { Housekeeper } from '../maintenance/housekeeper.ts';
-import type { BlockCache } from './block-cache.ts';
+import { measureLiveness } from '../maintenance/liveness.ts';
+import { Manifest } from '../sealed/manifest.ts';
+import { SealedBlocks } from '../sealed/sealed-blocks.ts';
 import { Blocks } from './blocks.ts';
+import type { Caches } from './caches.ts';
 import type { Cursor } from './cursor.ts';
 import type { Sink } from './destination.ts';
 import { LogSet, Tally } from './log-set.ts';
@@ -17,18 +22,19 @@ import { MESSAGE_HEADER_SIZE, type Payload, RecordType, writeNamedRecord } from 
 import { replay } from './replay.ts';
 
 const SCRATCH = new ByteWriter();
+const RETRY_DELETIONS_MS = 1000;
 
 interface StoreParts {
   readonly name: string;
   readonly journal: Journal;
   readonly context: StorageContext;
   readonly space: DiskSpace;
-  readonly cache: BlockCache;
+  readonly caches: Caches;
   /** The topology's commit, which goes first, so that no message becomes durable before the definition of its queue. */
   readonly topology?: GroupCommit;
 }
 
-/** Any number of logs on one journal. */
+/** Any number of logs on one journal and its sealed segments. */
 export class LogStore implements LogHost {
   readonly name: string;
   readonly context: StorageContext;
@@ -36,23 +42,29 @@ export class LogStore implements LogHost {
   readonly logs = new Map<number, Log>();
   readonly tally = new Tally((log) => this.#noteGrowth(log));
   readonly commit: GroupCommit;
+  readonly manifest = new Manifest();
+  readonly sealed: SealedBlocks;
   /** Set by `open`, before anyone else sees the store. */
   blocks!: Blocks;
   /** The highest log id that the journal has ever named. */
   highestLogId = 0;
   awaitedByDeliveries: (keepOrder: boolean) => Promise<unknown> | undefined = () => undefined;
 
+  readonly #journal: Journal;
   readonly #checkpoints: Checkpoints;
   readonly #housekeeper: Housekeeper;
   readonly #flushTally: Wakeup;
   #grown: Log[] = [];
   readonly #unsaved = new Map<Cursor, Log>();
   #foundAfterCrash = false;
+  #closing: Promise<void> | undefined;
 
-  private constructor({ name, journal, context, space, topology }: StoreParts) {
+  private constructor({ name, journal, context, space, caches, topology }: StoreParts) {
     this.name = name;
     this.context = context;
     this.space = space;
+    this.#journal = journal;
+    this.sealed = new SealedBlocks(context, journal, caches);
     this.commit = new GroupCommit(context, journal, () => this.#takeBatch(), topology);
     this.#checkpoints = new Checkpoints(this, journal);
     this.#housekeeper = new Housekeeper(this, journal, this.#checkpoints);
@@ -61,18 +73,22 @@ export class LogStore implements LogHost {
 
   /** Restores the latest checkpoint and replays the rest. Call `resumeLog` next for each log that is wanted. */
   static async open(parts: StoreParts): Promise<LogStore> {
-    const { name, journal, context, cache } = parts;
+    const { name, journal, context, caches } = parts;
     const store = new LogStore(parts);
     try {
       const { table, isFinal } = await store.#checkpoints.restore();
       const replayed = await replay(store, journal, table);
-      store.blocks = new Blocks(name, context, journal, cache, table);
+      store.blocks = new Blocks(name, context, journal, caches.blocks, table);
       store.#foundAfterCrash = !isFinal || replayed > 0;
     } catch (error) {
       await journal.close();
       throw asDamage(error, `journal '${name}'`);
     }
     return store;
+  }
+
+  get canRewrite(): boolean {
+    return this.#journal.segments !== undefined;
   }
 
   /** The log with this id. An unknown id gets a new, empty log. */
@@ -91,6 +107,8 @@ export class LogStore implements LogHost {
 
   /** Call this before anything is delivered. From then on a crash can no longer pass for a clean stop. */
   async begin(): Promise<void> {
+    this.#reviewManifest();
+    this.#housekeeper.archiver.noteSaved();
     this.reclaimSoon();
     if (this.#foundAfterCrash) return;
     this.blocks.openBlock(0);
@@ -98,12 +116,39 @@ export class LogStore implements LogHost {
   }
 
   reclaimSoon(): void {
-    this.#housekeeper.noteRelease();
+    this.#housekeeper.runAfterRest();
   }
 
   dropLog(log: Log): void {
     this.logs.delete(log.id);
     this.reclaimSoon();
+  }
+
+  erase(log?: Log): Promise<void> {
+    return erase(this, this.#journal, this.#housekeeper, log);
+  }
+
+  /**
+   * Drops every log, and resolves once their sealed segments and objects are deleted, so that the journal can go. Waits
+   * for as long as the archive is down. Rejects if the store is closed first.
+   */
+  async discard(): Promise<void> {
+    const housekeeper = this.#housekeeper;
+    this.logs.clear();
+    await housekeeper.runAlone(async () => {
+      await measureLiveness(this, false);
+      await housekeeper.findOrphans();
+      if (this.manifest.hasUnsaved) await housekeeper.save();
+      housekeeper.archiver.noteSaved();
+    });
+    for (;;) {
+      try {
+        return await housekeeper.archiver.deleted();
+      } catch (error) {
+        if (housekeeper.rewriter.isStopped) throw error;
+        await pause(this.context.clock, RETRY_DELETIONS_MS);
+      }
+    }
   }
 
   sinkFor(logs: readonly Log[]): Sink {
@@ -138,15 +183,38 @@ export class LogStore implements LogHost {
   }
 
   /** Without a final checkpoint, the next start takes this stop for a crash. */
-  async close(withCheckpoint: boolean): Promise<void> {
+  close(withCheckpoint: boolean): Promise<void> {
+    return (this.#closing ??= this.#close(withCheckpoint));
+  }
+
+  async #close(withCheckpoint: boolean): Promise<void> {
     this.commit.beginClosing();
     try {
       await this.#housekeeper.stop();
       await this.commit.synced();
-      if (withCheckpoint) await this.#checkpoints.write(true);
+      if (!withCheckpoint) return;
+      await this.#checkpoints.write(true);
+      // The next start removes whatever is left.
+      await this.#housekeeper.removeUnwanted().catch(() => {});
     } finally {
       this.#flushTally.stop();
       await this.commit.close();
+    }
+  }
+
+  /** Compares the restored manifest with the files that are there, and with who this broker is. */
+  #reviewManifest(): void {
+    const { archive, archiveOwner } = this.context;
+    for (const segment of this.manifest.segments) {
+      const { name, isLocal, archived } = segment;
+      if (isLocal && this.#journal.segments?.lacks?.(name)) {
+        if (!archived?.isVerified)
+          throw new DamageError(`journal '${this.name}' is damaged: its sealed segment ${name} is missing`);
+        this.manifest.dropLocalCopy(segment);
+      } else if (isLocal && archive !== undefined && archived?.owner !== archiveOwner) {
+        // This store is a copy. The original may delete its object at any time, so the segment is uploaded anew.
+        segment.archived = undefined;
+      }
     }
   }
 

@@ -2,8 +2,9 @@ import type { ByteReader } from '../../support/bytes/byte-reader.ts';
 import type { ByteWriter } from '../../support/bytes/byte-writer.ts';
 import { OpenEndedSet } from '../../support/collections/open-ended-set.ts';
 import type { StorageContext } from '../context.ts';
-import { RunTable } from '../index/run-table.ts';
+import { LogIndex } from '../index/log-index.ts';
 import type { GroupCommit } from '../journal/group-commit.ts';
+import type { SealedBlocks } from '../sealed/sealed-blocks.ts';
 import type { Blocks } from './blocks.ts';
 import { Cursor } from './cursor.ts';
 import type { Writable } from './destination.ts';
@@ -14,8 +15,16 @@ export type Durability = 'none' | 'persistent' | 'all';
 
 /** The name of the cursor that says what the log still keeps. */
 const RETAINED_CURSOR = '';
+/** Clients' names have no control characters. */
+const VIEW_CURSOR = '\x01view';
 /** Past this, the note that was set longest ago is forgotten. */
 const MOST_NOTES = 10_000;
+
+/** How much of an archived log also stays local. */
+export interface LocalLimits {
+  readonly maxBytes: number;
+  readonly maxAgeMs: number;
+}
 
 /** The store that a log is in, as the log and its readers see it. */
 export interface LogHost extends Writable {
@@ -23,6 +32,9 @@ export interface LogHost extends Writable {
   readonly context: StorageContext;
   readonly commit: GroupCommit;
   readonly blocks: Blocks;
+  readonly sealed: SealedBlocks;
+  /** False in a cluster until every node can read sealed segments. */
+  readonly canRewrite: boolean;
   readonly logs: ReadonlyMap<number, Log>;
   /** Flushing brings every log's end and runs up to date with what has been appended. */
   readonly tally: { flush(): void };
@@ -34,6 +46,10 @@ export interface LogHost extends Writable {
   saveLater(log: Log, cursor: Cursor): void;
   resumeLog(id: number, durability: Durability): Log;
   dropLog(log: Log): void;
+  /** Rewrites until no body is left that a log has let go of. With a log, only that log's sealed segments are rewritten. */
+  erase(log?: Log): Promise<void>;
+  /** Call this when a log's local limits have changed. */
+  reclaimSoon(): void;
 }
 
 let serials = 0;
@@ -44,7 +60,7 @@ export class Log {
   /** Unique in the process, whereas `id` is unique only in one broker. */
   readonly serial = ++serials;
   readonly store: LogHost;
-  readonly runs = new RunTable();
+  readonly index = new LogIndex();
   durability: Durability = 'persistent';
   /** Every offset below `durableEnd` has been synced. */
   durableEnd = 0;
@@ -56,12 +72,18 @@ export class Log {
   watchedUntil = 0;
   /** The first offset that is spared for a watcher, as of the last `measureLiveness`. */
   sparedFrom = Infinity;
+  /** Set for a log whose sealed segments go to the archive, if there is an archive. */
+  localLimits: LocalLimits | undefined = undefined;
+  /** Set for logs that are read together in the order of arrival, which regrouping must therefore keep. */
+  isReadMerged = false;
   /** Whether `end` has moved since the store last took a batch. */
   hasGrown = false;
   /** Called when `end` or `durableEnd` has moved. The callback must not write. */
   onGrowth: () => void = () => {};
 
   #end = 0;
+  #retained!: Cursor;
+  #view: Cursor | undefined;
   readonly #cursors = new Map<string, Cursor>();
   readonly #notes = new Map<string, string>();
 
@@ -79,7 +101,12 @@ export class Log {
 
   /** A message is kept until this cursor acks it. A queue's consumers move the cursor, or a stream's retention does. */
   get retained(): Cursor {
-    return this.#cursors.get(RETAINED_CURSOR)!;
+    return this.#retained;
+  }
+
+  /** A second cursor that keeps messages, also below `start`. From `start` on, it has no offset that `retained` lacks. */
+  get view(): Cursor | undefined {
+    return this.#view;
   }
 
   /** The oldest offset that is kept, or `end`. */
@@ -92,7 +119,20 @@ export class Log {
   }
 
   get namedCursors(): Cursor[] {
-    return [...this.#cursors.values()].filter((cursor) => cursor.name !== RETAINED_CURSOR);
+    return [...this.#cursors.values()].filter((cursor) => cursor !== this.#retained && cursor !== this.#view);
+  }
+
+  keeps(offset: number): boolean {
+    return this.#retained.unacked.has(offset) || this.#view?.unacked.has(offset) === true;
+  }
+
+  /** The view begins at `start`. The caller acks any holes in it. */
+  placeView(): Cursor {
+    return this.placeCursor(VIEW_CURSOR, this.start);
+  }
+
+  dropView(): void {
+    this.dropCursor(VIEW_CURSOR);
   }
 
   /** Makes a durable cursor that has acked every offset below `offset`, in place of any cursor with that name. */
@@ -131,9 +171,22 @@ export class Log {
     if (notes.size > MOST_NOTES) notes.delete(notes.keys().next().value!);
   }
 
+  /** How many offsets in a range are kept, or spared for a watcher. */
+  countLive(from: number, to: number): number {
+    if (to > this.sparedFrom)
+      return from >= this.sparedFrom
+        ? to - from
+        : this.countLive(from, this.sparedFrom) + to - this.sparedFrom;
+    const retained = this.#retained.unacked.countRange(from, to);
+    const view = this.#view;
+    return view === undefined || from >= this.start
+      ? retained
+      : retained + view.unacked.countRange(from, Math.min(to, this.start));
+  }
+
   extend(count: number, block: number, bytes: number, flags: number, time: number): void {
     const kept = this.durability === 'persistent' ? flags : flags & ~TRANSIENT;
-    this.runs.append(this.#end, count, block, bytes, kept, time);
+    this.index.runs.append(this.#end, count, block, bytes, kept, time);
     this.flags |= flags;
     this.lastArrival = time;
     this.#end += count;
@@ -144,13 +197,12 @@ export class Log {
   }
 
   setCursor(name: string, offset: number): Cursor {
-    const cursor = new Cursor(name, new OpenEndedSet(offset), this.#saveLater);
-    this.#cursors.set(name, cursor);
-    return cursor;
+    return this.#addCursor(new Cursor(name, new OpenEndedSet(offset), this.#saveLater));
   }
 
   unsetCursor(name: string): void {
     this.#cursors.delete(name);
+    if (name === VIEW_CURSOR) this.#view = undefined;
   }
 
   /** Puts a log that was found at start back into use. */
@@ -159,11 +211,10 @@ export class Log {
     this.durableEnd = this.#end;
     if (afterCrash) for (const cursor of this.#cursors.values()) cursor.suspectAllBelow(this.#end);
     if (durability !== 'persistent') return;
-    for (const run of this.runs)
-      if (run.flags & TRANSIENT) this.retained.ackRange(run.first, run.first + run.count);
+    for (const [from, to] of this.index.transientRanges()) this.retained.ackRange(from, to);
   }
 
-  /** Writes everything but the runs, which checkpoints save incrementally. */
+  /** Writes everything but the index, which checkpoints save apart. */
   writeTo(writer: ByteWriter): void {
     writer.varint(this.end).varint(this.#cursors.size);
     for (const cursor of this.#cursors.values()) cursor.writeTo(writer);
@@ -174,12 +225,17 @@ export class Log {
 
   readFrom(reader: ByteReader): void {
     this.#end = reader.varint();
-    for (let count = reader.varint(); count > 0; count--) {
-      const cursor = Cursor.readFrom(reader, this.#saveLater);
-      this.#cursors.set(cursor.name, cursor);
-    }
+    for (let count = reader.varint(); count > 0; count--)
+      this.#addCursor(Cursor.readFrom(reader, this.#saveLater));
     for (let count = reader.varint(); count > 0; count--)
       this.#notes.set(reader.longBytes().toString(), reader.longBytes().toString());
+  }
+
+  #addCursor(cursor: Cursor): Cursor {
+    this.#cursors.set(cursor.name, cursor);
+    if (cursor.name === RETAINED_CURSOR) this.#retained = cursor;
+    else if (cursor.name === VIEW_CURSOR) this.#view = cursor;
+    return cursor;
   }
 
   readonly #saveLater = (cursor: Cursor): void => this.store.saveLater(this, cursor);

@@ -10,7 +10,7 @@ export const RECORD_HEADER_SIZE = 5;
 export const RecordType = {
   /** Begins a block whose records are replayed at start. It has no contents. */
   block: 1,
-  /** Begins a block that replay passes over. The record either contains a checkpoint or is followed by copies. */
+  /** Begins a block that replay passes over. The record contains a checkpoint or, in format 1, is followed by copies. */
   sideBlock: 2,
   /** The ids of some logs, in order. A block's sets are numbered from 0 as they appear. */
   set: 3,
@@ -24,6 +24,10 @@ export const RecordType = {
   dropCursor: 7,
   /** A log, and the name and value of one of its notes. */
   note: 8,
+  /** In a sealed block: a log, and the offsets of its messages there. */
+  offsets: 9,
+  /** In a sealed segment: the blocks that a log has there. */
+  partIndex: 10,
 } as const;
 
 export type RecordType = (typeof RecordType)[keyof typeof RecordType];
@@ -47,10 +51,10 @@ export interface Payload {
 }
 
 export function encodeLogRecord(type: RecordType, fill?: (writer: ByteWriter) => void): Buffer {
-  const writer = new ByteWriter().u32(0).u8(type);
+  const writer = new ByteWriter();
+  beginRecord(writer, type);
   fill?.(writer);
-  putU32(writer.buffer, 0, writer.length);
-  return writer.view();
+  return endRecord(writer, 0).view();
 }
 
 export function encodeSet(logIds: readonly number[]): Buffer {
@@ -63,6 +67,16 @@ export function readSet(bytes: Buffer, at: number): number[] {
   return logIds;
 }
 
+/** Appends a record's header, and returns its position for `endRecord`. */
+export function beginRecord(writer: ByteWriter, type: RecordType): number {
+  return writer.u32(0).u8(type).length - RECORD_HEADER_SIZE;
+}
+
+export function endRecord(writer: ByteWriter, start: number): ByteWriter {
+  putU32(writer.buffer, start, writer.length - start);
+  return writer;
+}
+
 /** Appends a record about one of a log's cursors or notes. `contents` writes what follows the name. */
 export function writeNamedRecord(
   writer: ByteWriter,
@@ -71,15 +85,10 @@ export function writeNamedRecord(
   name: string,
   contents?: (writer: ByteWriter) => void,
 ): ByteWriter {
-  const start = writer.length;
-  writer
-    .u32(0)
-    .u8(type)
-    .varint(logId)
-    .longBytes(name === '' ? NO_BYTES : Buffer.from(name));
+  const start = beginRecord(writer, type);
+  writer.varint(logId).longBytes(name === '' ? NO_BYTES : Buffer.from(name));
   contents?.(writer);
-  putU32(writer.buffer, start, writer.length - start);
-  return writer;
+  return endRecord(writer, start);
 }
 
 export const recordSize = (bytes: Buffer, at: number): number => getU32(bytes, at);

@@ -6,8 +6,10 @@ import type { OffsetRun } from '../index/run-page.ts';
 import type { Extent, Journal } from '../journal/journal.ts';
 import type { Log, LogHost } from '../log/log.ts';
 import { encodeLogRecord, RECORD_HEADER_SIZE, RecordType } from '../log/records.ts';
+import type { Manifest } from '../sealed/manifest.ts';
 
 interface CheckpointedStore extends Pick<LogHost, 'blocks' | 'commit' | 'context' | 'logs' | 'tally'> {
+  readonly manifest: Manifest;
   highestLogId: number;
   log(id: number): Log;
 }
@@ -34,11 +36,12 @@ interface Checkpoint {
   readonly blocks: Buffer;
   /** The runs in those blocks. */
   readonly runs: Buffer;
+  readonly manifest: Buffer;
 }
 
 /**
- * Writes and restores a store's checkpoints. A checkpoint holds every cursor, but only the new part of the index. A
- * part lies after the blocks that it describes, so trimming the journal's front never takes a part that is needed.
+ * Writes and restores a store's checkpoints. A checkpoint holds every cursor and the manifest, but only the new runs.
+ * Those lie after the blocks that they describe, so trimming the journal's front never takes a run that is needed.
  */
 export class Checkpoints {
   size = 0;
@@ -62,6 +65,8 @@ export class Checkpoints {
     const endBlock = blocks.seal();
     const logs = this.#encodeLogs();
     const { runs, firstBlock } = await this.#encodeNewRuns(endBlock);
+    const manifest = new ByteWriter();
+    await this.#store.manifest.writeTo(manifest, this.#store.logs, new Pacer(context.clock));
     await commit.flush();
 
     const start = blocks.table.startOf(firstBlock);
@@ -77,6 +82,7 @@ export class Checkpoints {
       logs,
       blocks: newBlocks,
       runs,
+      manifest: manifest.view(),
     });
     if (firstBlock === endBlock && context.space.isInReserve) this.#journal.beginFile?.();
     const number = blocks.addWhole(bytes);
@@ -96,6 +102,7 @@ export class Checkpoints {
     this.#store.highestLogId = latest.highestLogId;
     for (const reader = new ByteReader(latest.logs); !reader.done;)
       this.#store.log(reader.varint()).readFrom(reader);
+    this.#store.manifest.readFrom(new ByteReader(latest.manifest), this.#store.logs);
     const table = new BlockTable(latest.firstBlock, latest.start);
     for (const link of latest.earlier) this.#restoreIndex(decode(await journal.read(link)), table);
     this.#restoreIndex(latest, table);
@@ -118,9 +125,9 @@ export class Checkpoints {
     let firstBlock = endBlock;
     tally.flush();
     for (const log of logs.values()) {
-      firstBlock = Math.min(firstBlock, log.runs.lowestBlock);
+      firstBlock = Math.min(firstBlock, log.index.runs.lowestBlock);
       if (log.durability === 'none') continue;
-      for (const run of log.runs.inBlocks(fromBlock, endBlock)) {
+      for (const run of log.index.runs.inBlocks(fromBlock, endBlock)) {
         writeRun(writer.varint(log.id), run);
         if (pacer.step()) await pacer.pause();
       }
@@ -138,8 +145,8 @@ export class Checkpoints {
       const log = this.#store.logs.get(reader.varint());
       const run = readRun(reader);
       if (log === undefined || run.block < table.first) continue;
-      if (log.retained.unacked.countRange(run.first, run.first + run.count) === 0) continue;
-      log.runs.insert(run);
+      if (run.first < log.index.sealedEnd || log.countLive(run.first, run.first + run.count) === 0) continue;
+      log.index.runs.insert(run);
       log.flags |= run.flags;
     }
   }
@@ -177,7 +184,11 @@ function encode(checkpoint: Checkpoint): Buffer {
     writer.varint(checkpoint.firstBlock).varint(checkpoint.start).varint(checkpoint.endBlock);
     writer.varint(checkpoint.earlier.length);
     for (const { from, to, endBlock } of checkpoint.earlier) writer.varint(from).varint(to).varint(endBlock);
-    writer.longBytes(checkpoint.logs).longBytes(checkpoint.blocks).longBytes(checkpoint.runs);
+    writer
+      .longBytes(checkpoint.logs)
+      .longBytes(checkpoint.blocks)
+      .longBytes(checkpoint.runs)
+      .bytes(checkpoint.manifest);
   });
 }
 
@@ -194,5 +205,6 @@ function decode(bytes: Buffer): Checkpoint {
     logs: reader.longBytes(),
     blocks: reader.longBytes(),
     runs: reader.longBytes(),
+    manifest: bytes.subarray(reader.position),
   };
 }

@@ -1,77 +1,132 @@
-// How much of a journal is still needed.
+// How much of a journal, and of each sealed segment, is still needed.
 import { Pacer } from '../../support/async/pacer.ts';
-import { pushTo } from '../../support/collections/push-to.ts';
+import type { Log } from '../log/log.ts';
 import { hasBatches } from '../log/records.ts';
-import { type CompactedStore, type LogRun, sizeOfCopy } from './compaction.ts';
+import type { RewrittenStore } from '../rewrite/rewrite.ts';
+import type { Part, SealedSegment } from '../sealed/sealed-segment.ts';
 
 /** How far behind the end of a log a watcher may be and still see what has been acked. */
 const WATCHED_BYTES = 32 << 20;
-/** What visiting a log costs, counted in runs. */
-const STEPS_PER_LOG = 10;
-const SAMPLED_BLOCKS = 16;
+/** What visiting a log, and a part, costs, counted in runs. */
+const [STEPS_PER_LOG, STEPS_PER_PART] = [10, 2];
 
-export interface Liveness {
-  /** The live bytes of each settled block, from the table's first. A shared message counts for each of its logs. */
-  readonly live: Float64Array;
+/** Each array has a value for each settled block, from the table's first. */
+export interface JournalLiveness {
+  /** The live bytes, if no message is shared. */
+  readonly most: Float64Array;
+  /** The live bytes of the log that has most there. */
+  readonly least: Float64Array;
+  /** When the newest message of a live run arrived. */
+  readonly time: Float64Array;
   readonly runs: number;
+}
+
+/** A sealed segment that has messages which some log has let go of. */
+export interface DirtySegment {
+  readonly segment: SealedSegment;
+  /** A rewrite frees no more than about this many bytes, and writes no more than `mostLiveBytes`. */
+  readonly deadBytes: number;
+  readonly mostLiveBytes: number;
+}
+
+export interface Liveness extends JournalLiveness {
+  readonly dirty: readonly DirtySegment[];
+  readonly parts: number;
   /** Whether some messages may be live only because a watcher could still read them. */
   readonly isWatched: boolean;
-  /** The runs of a few blocks, which are spread evenly. */
-  readonly samples: ReadonlyMap<number, LogRun[]>;
 }
 
-/** Measures the settled blocks from the indexes alone, and removes fully acked runs from the indexes. */
-export async function measureLiveness(
-  { blocks, logs, context }: CompactedStore,
-  isDiskLow: boolean,
-): Promise<Liveness> {
+/** Measures from the indexes alone, and removes from them whatever is all dead. */
+export async function measureLiveness(store: RewrittenStore, sparesWatched: boolean): Promise<Liveness> {
+  const { clock } = store.context;
+  const pacer = new Pacer(clock);
+  let isWatched = false;
+  for (const log of store.logs.values()) {
+    const isSpared = sparesWatched && log.watchedUntil > clock.now();
+    log.sparedFrom = isSpared ? startOfWatched(log) : Infinity;
+    log.index.sealedTransients?.deleteRange(0, log.start);
+    isWatched ||= isSpared;
+  }
+  return { ...(await measureJournal(store, pacer)), ...(await measureSegments(store, pacer)), isWatched };
+}
+
+function startOfWatched({ index }: Log): number {
+  let bytesToEnd = index.bytes;
+  for (const { first, bytes } of index) if ((bytesToEnd -= bytes) < WATCHED_BYTES) return first;
+  return Infinity;
+}
+
+async function measureJournal({ blocks, logs }: RewrittenStore, pacer: Pacer): Promise<JournalLiveness> {
   const { table, settledEnd } = blocks;
-  const live = new Float64Array(settledEnd - table.first);
-  const samples = new Map<number, LogRun[]>();
-  const stride = Math.ceil(live.length / SAMPLED_BLOCKS);
-  const pacer = new Pacer(context.clock);
-  let [runs, isAnyWatched] = [0, false];
+  const [most, least, time] = [0, 1, 2].map(() => new Float64Array(settledEnd - table.first));
+  let runs = 0;
   for (const log of logs.values()) {
-    const { unacked } = log.retained;
-    const isWatched = log.watchedUntil > context.clock.now() && !isDiskLow;
-    let bytesToEnd = isWatched ? log.runs.bytes : Infinity;
-    isAnyWatched ||= isWatched;
-    log.sparedFrom = Infinity;
-    const steps = log.runs.retain((run) => {
-      const { first, count, block, bytes, flags } = run;
-      if ((bytesToEnd -= bytes) < WATCHED_BYTES) log.sparedFrom = Math.min(log.sparedFrom, first);
-      if (block >= settledEnd) return true;
-      const kept = first >= log.sparedFrom ? count : unacked.countRange(first, first + count);
-      if (kept === 0) return false;
-      // A batch is copied whole for one message's sake. If part of it counted as dead, it would be copied forever.
-      live[block - table.first] += hasBatches(flags) ? bytes : (bytes * kept) / count;
-      if (block % stride === 0) pushTo(samples, block, { log, run });
+    let [block, inBlock] = [-1, 0];
+    const steps = log.index.runs.retain((run) => {
+      if (run.block >= settledEnd) return true;
+      const live = log.countLive(run.first, run.first + run.count);
+      if (live === 0) return false;
+      const place = run.block - table.first;
+      // The dead messages of a batch may have little of its size.
+      const bytes = hasBatches(run.flags) ? run.bytes : (run.bytes * live) / run.count;
+      inBlock = (run.block === block ? inBlock : 0) + bytes;
+      block = run.block;
+      most[place] += bytes;
+      if (inBlock > least[place]) least[place] = inBlock;
+      if (run.time > time[place]) time[place] = run.time;
+      runs++;
       return true;
     });
-    for (const shown of steps) {
-      runs += shown;
-      if (pacer.step(shown + STEPS_PER_LOG)) await pacer.pause();
-    }
+    for (const shown of steps) if (pacer.step(shown + STEPS_PER_LOG)) await pacer.pause();
   }
-  const capped = live.map((bytes, index) => Math.min(bytes, table.sizeOf(table.first + index)));
-  return { live: capped, runs, samples, isWatched: isAnyWatched };
+  return {
+    most: most.map((bytes, place) => Math.min(bytes, table.sizeOf(table.first + place))),
+    least,
+    time,
+    runs,
+  };
 }
 
-/** The share of the live bytes that is left when a shared message counts once, found by reading the sample blocks. */
-export async function measureDistinctShare(
-  store: CompactedStore,
-  { live, samples }: Liveness,
-): Promise<number> {
-  const { first } = store.blocks.table;
-  const pacer = new Pacer(store.context.clock);
-  let [counted, distinct] = [0, 0];
-  for (const [block, runs] of samples) {
-    const bytes = live[block - first];
-    runs.sort((a, b) => a.log.id - b.log.id);
-    const isOfOneLog = runs[0].log === runs.at(-1)!.log;
-    counted += bytes;
-    distinct += isOfOneLog ? bytes : Math.min(bytes, await sizeOfCopy(store, block, runs));
-    if (!isOfOneLog) await pacer.pause();
+async function measureSegments(
+  { manifest, logs }: RewrittenStore,
+  pacer: Pacer,
+): Promise<Pick<Liveness, 'dirty' | 'parts'>> {
+  const dirty: DirtySegment[] = [];
+  let parts = 0;
+  for (const segment of manifest.segments) {
+    let [count, weight, largestBytes, allBytes, hasEmptyPart] = [0, 0, 0, 0, false];
+    for (const part of segment.parts) {
+      const live = trimPart(part, logs.get(part.logId));
+      hasEmptyPart ||= live === 0;
+      if (live === 0) continue;
+      count += live;
+      weight += (part.weight * live) / part.count;
+      allBytes += part.bytes;
+      largestBytes = Math.max(largestBytes, (part.bytes * live) / part.count);
+    }
+    if (hasEmptyPart) manifest.dropEmptyParts(segment);
+    parts += segment.parts.length;
+    if (count > 0 && count < segment.count) {
+      // Both measures fall short where logs share messages, so a rewrite may be in vain, but no waste goes unseen.
+      const deadBytes = segment.size * Math.max(0, 1 - Math.max(weight, largestBytes) / segment.weight);
+      dirty.push({ segment, deadBytes, mostLiveBytes: Math.min(segment.size, allBytes) });
+    }
+    if (pacer.step(STEPS_PER_PART * (1 + segment.parts.length))) await pacer.pause();
   }
-  return counted === 0 ? 1 : distinct / counted;
+  return { dirty, parts };
+}
+
+/** Returns the number of live messages. Dead blocks at the front go too, if the part's index is in memory. */
+function trimPart(part: Part, log: Log | undefined): number {
+  const live = Math.min(part.count, log?.countLive(part.first, part.end) ?? 0);
+  if (log === undefined) part.first = part.end;
+  else if (live === 0) log.index.shrinkPart(part, part);
+  else if (live < part.count) {
+    for (const block of part.blocks ?? []) {
+      if (block.end <= part.first) continue;
+      if (log.countLive(block.first, block.end) > 0) break;
+      log.index.shrinkPart(part, block);
+    }
+  }
+  return live;
 }

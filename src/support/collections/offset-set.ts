@@ -149,6 +149,17 @@ export class OffsetSet {
     for (let offset = this.first(); offset !== NONE; offset = this.next(offset + 1)) yield offset;
   }
 
+  /** The members as ranges, in order. A range that crosses from one page into the next comes as two. */
+  *ranges(): Generator<[from: number, to: number]> {
+    for (let from = this.first(); from !== NONE;) {
+      const page = this.#find(from)!;
+      let to = page.size === PAGE_SIZE ? page.base + PAGE_SIZE : from + 1;
+      while (to < page.base + PAGE_SIZE && this.has(to)) to++;
+      yield [from, to];
+      from = this.next(to);
+    }
+  }
+
   #indexOf(offset: number): number {
     const pages = this.#pages;
     return partitionPoint(0, pages.length, (index) => pages[index].base + PAGE_SIZE <= offset);

@@ -1,12 +1,14 @@
 import { StorageContext } from '../../storage/context.ts';
 import type { OffsetRun } from '../../storage/index/run-page.ts';
 import type { Extent, Journal } from '../../storage/journal/journal.ts';
-import { BlockCache } from '../../storage/log/block-cache.ts';
 import { Block } from '../../storage/log/block.ts';
+import { Caches } from '../../storage/log/caches.ts';
 import { LogStore } from '../../storage/log/log-store.ts';
 import type { Durability, Log } from '../../storage/log/log.ts';
 import { RECORD_HEADER_SIZE, recordSize, RecordType, recordType } from '../../storage/log/records.ts';
-import { copyForward } from '../../storage/maintenance/compaction.ts';
+import { measureLiveness } from '../../storage/maintenance/liveness.ts';
+import { selectJournal } from '../../storage/maintenance/plans.ts';
+import { Rewrite } from '../../storage/rewrite/rewrite.ts';
 import type { Clock } from '../../support/clock.ts';
 import { pushTo } from '../../support/collections/push-to.ts';
 import { describeError, MalformedError, StorageError } from '../../support/errors.ts';
@@ -82,7 +84,7 @@ export class RecoveredLogs {
     const [blindSpot] = this.#journal.blindSpots;
     return Array.from(this.#store.logs.values(), (log) => {
       const firstAfter = (): OffsetRun | undefined =>
-        [...log.runs].find(({ block }) => table.startOf(block) >= blindSpot);
+        [...log.index.runs].find(({ block }) => table.startOf(block) >= blindSpot);
       return {
         id: log.id,
         kept: log.retained.unacked.size(log.end),
@@ -114,7 +116,9 @@ export class RecoveredLogs {
     this.#journal.output = output;
     store.commit.beginClosing();
     try {
-      await copyForward(store, store.blocks.table.end);
+      await measureLiveness(store, false);
+      const selections = selectJournal(store.logs.values(), store.blocks.table.end);
+      await new Rewrite(store, this.#journal, selections, { mayGrow: () => true, isLive: () => false }).run();
     } catch (error) {
       await Promise.allSettled([store.close(false)]);
       throw error;
@@ -147,7 +151,7 @@ export class RecoveredLogs {
     for (let block = table.first; block < table.end; block++)
       if (this.#scan.gapsIn(table.extentOf(block)).length > 0) byBlock.set(block, new Map());
     for (const log of this.#store.logs.values()) {
-      for (const run of log.runs) if (byBlock.has(run.block)) pushTo(byBlock.get(run.block)!, log, run);
+      for (const run of log.index.runs) if (byBlock.has(run.block)) pushTo(byBlock.get(run.block)!, log, run);
     }
     return new Map([...byBlock].filter(([, runs]) => runs.size > 0));
   }
@@ -177,8 +181,8 @@ async function* startingPoints(scan: JournalScan): AsyncGenerator<Extent | undef
 
 function openStore(name: string, journal: Journal): Promise<LogStore> {
   const context = new StorageContext(STOPPED_CLOCK, SILENT, () => {});
-  const cache = new BlockCache(context.sizes);
-  return LogStore.open({ name, journal, context, space: context.space, cache });
+  const caches = new Caches(context.sizes);
+  return LogStore.open({ name, journal, context, space: context.space, caches });
 }
 
 function isSideBlock({ isSound, bytes }: ScannedExtent): boolean {

@@ -88,7 +88,7 @@ function countIn(sequence: readonly FoundMessage[], { id }: Log): number {
 
 /** Whether the log can have had no later message in the run's block. */
 function endsBlock({ first, count }: OffsetRun, log: Log): boolean {
-  return first + count === (log.runs.atOrAfter(first + count)?.first ?? log.end);
+  return first + count === (log.index.runs.atOrAfter(first + count)?.first ?? log.end);
 }
 
 /** Whether the records that the run would be given add up to the run's count and size. */

@@ -40,6 +40,10 @@ export class RepairedJournal implements Journal {
     this.#damagedCheckpoints = damagedCheckpoints;
   }
 
+  get segments(): Journal['segments'] {
+    return this.output?.segments;
+  }
+
   async read(extent: Extent): Promise<Buffer> {
     if (extent.from >= this.#scan.end) return this.output!.read(extent);
     const repaired = this.repaired.get(extent.from);

@@ -56,7 +56,7 @@ export function statsOf(topic: Topic, { broker: { clock }, rates }: HttpContext)
       averageMsgSize: averageSize(rateIn),
     }),
     ...(isOutflowMetered && { bytesOutCounter: outflow.sent.bytes, msgThroughputOut: rateOut.bytes }),
-    storageSize: log.runs.bytes,
+    storageSize: log.index.bytes,
     backlogSize: estimateBytes(log, longestBacklog),
     lastPublishTimeStamp: timestampOf(clock, log.lastArrival || undefined),
     deduplicationStatus: topic.isDeduplicated ? 'Enabled' : 'Disabled',
@@ -172,8 +172,8 @@ function joined(parts: readonly Figures[]): Figures {
 }
 
 /** Estimates by the mean size of the messages that the log has. */
-function estimateBytes({ runs }: Log, messages: number): number {
-  return runs.count === 0 ? 0 : Math.ceil((messages * runs.bytes) / runs.count);
+function estimateBytes({ index }: Log, messages: number): number {
+  return index.count === 0 ? 0 : Math.ceil((messages * index.bytes) / index.count);
 }
 
 function averageSize({ messages, bytes }: { messages: number; bytes: number }): number | undefined {

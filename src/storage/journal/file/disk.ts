@@ -2,7 +2,9 @@ import { constants } from 'node:fs';
 import * as fs from 'node:fs/promises';
 import { dirname } from 'node:path';
 import { sizeOf } from '../../../support/bytes/bytes.ts';
+import { DamageError } from '../../../support/errors.ts';
 
+const COPY_STEP_BYTES = 256 << 10;
 /** Elsewhere `O_DSYNC` is missing or, as on macOS, leaves the bytes in the drive's cache. */
 const CAN_SYNC_WRITES = process.platform === 'linux';
 
@@ -16,6 +18,8 @@ export interface Disk {
   open(path: string, flags: 'r' | 'r+' | 'rs+' | 'w'): Promise<DiskFile>;
   readFile(path: string): Promise<Buffer>;
   size(path: string): Promise<number>;
+  /** Tells a file from its copies, for as long as the file is not changed. */
+  fingerprint(path: string): Promise<string>;
   rename(from: string, to: string): Promise<void>;
   /** Removes a file, or a directory with its contents. */
   remove(path: string): Promise<void>;
@@ -50,6 +54,10 @@ export const REAL_DISK: Disk = {
   },
   readFile: (path) => fs.readFile(path),
   size: async (path) => (await fs.stat(path)).size,
+  async fingerprint(path) {
+    const { ino, birthtimeNs } = await fs.stat(path, { bigint: true });
+    return `${ino} ${birthtimeNs}`;
+  },
   rename: (from, to) => fs.rename(from, to),
   remove: (path) => fs.rm(path, { recursive: true, force: true }),
   async freeBytes(path) {
@@ -67,6 +75,37 @@ function asDiskFile(handle: fs.FileHandle, syncsWrites: boolean): DiskFile {
     truncate: (size) => handle.truncate(size),
     close: () => handle.close(),
   };
+}
+
+/** Gives fewer bytes if the file ends first. */
+export async function readAt(
+  file: DiskFile,
+  position: number,
+  size: number,
+  buffer: Buffer = Buffer.allocUnsafe(size),
+): Promise<Buffer> {
+  let filled = 0;
+  while (filled < size) {
+    const { bytesRead } = await file.read(buffer, filled, size - filled, position + filled);
+    if (bytesRead === 0) break;
+    filled += bytesRead;
+  }
+  return buffer.subarray(0, filled);
+}
+
+/** Reads a file's first `size` bytes through a handle of its own, since the file's journal may close meanwhile. */
+export async function* readFile(disk: Disk, path: string, size: number): AsyncGenerator<Buffer> {
+  const file = await disk.open(path, 'r');
+  try {
+    for (let at = 0; at < size;) {
+      const bytes = await readAt(file, at, Math.min(COPY_STEP_BYTES, size - at));
+      if (bytes.length === 0) throw new DamageError(`${path} is damaged: it ends at byte ${at}`);
+      at += bytes.length;
+      yield bytes;
+    }
+  } finally {
+    await file.close();
+  }
 }
 
 /** Continues a short write, so that the cause of the short write comes out as an error. */

@@ -1,7 +1,13 @@
 import { basename, dirname, join } from 'node:path';
 import { sizeOf } from '../../../support/bytes/bytes.ts';
 import { partitionPoint } from '../../../support/collections/search.ts';
-import { DamageError, describeError, hasErrorCode, StorageError } from '../../../support/errors.ts';
+import {
+  DamageError,
+  describeError,
+  hasErrorCode,
+  RefusedError,
+  StorageError,
+} from '../../../support/errors.ts';
 import type { Logger } from '../../../support/logger.ts';
 import {
   type JournalChunk,
@@ -11,7 +17,7 @@ import {
   NoDescriptorError,
   type SnapshotFile,
 } from '../journal.ts';
-import { type Disk, replaceFile } from './disk.ts';
+import { type Disk, readFile, replaceFile } from './disk.ts';
 import { CHUNK_HEADER_SIZE } from './format.ts';
 import {
   BOOKMARK,
@@ -24,6 +30,7 @@ import {
 } from './markers.ts';
 import type { OpenFiles } from './open-files.ts';
 import type { Pins } from './pins.ts';
+import { SealedFiles } from './sealed-files.ts';
 import { PADDING_BYTES, Segment } from './segment.ts';
 import { type SpareFile, SpareFiles } from './spare-files.ts';
 
@@ -41,9 +48,10 @@ export interface FileJournalContext {
 /** A journal as a directory of segment files, a bookmark and a watermark. A position counts bytes. */
 export class FileJournal implements Journal {
   checkpoint: Extent | undefined;
+  readonly segments: SealedFiles;
   readonly #context: FileJournalContext;
   readonly #directory: string;
-  readonly #segments: Segment[] = [];
+  readonly #files: Segment[] = [];
   #start = 0;
   #wantsSegment = false;
   /** False during an append, and once the files have been closed. */
@@ -56,6 +64,7 @@ export class FileJournal implements Journal {
   private constructor(context: FileJournalContext, directory: string) {
     this.#context = context;
     this.#directory = directory;
+    this.segments = new SealedFiles(context, directory);
   }
 
   static async open(
@@ -105,11 +114,19 @@ export class FileJournal implements Journal {
   }
 
   get lingeringBytes(): number {
-    return this.#start - this.#segments[0].base;
+    return this.#start - this.#files[0].base;
   }
 
   beginFile(): void {
     this.#wantsSegment = true;
+  }
+
+  async dropFreedFiles(): Promise<void> {
+    const { disk, pins, spares } = this.#context;
+    await spares.removeAll(this.#directory);
+    await disk.syncDirectory(this.#directory);
+    if (pins.isDeferring)
+      throw new RefusedError('in-use', 'a backup is still reading files that have been freed');
   }
 
   advanceWatermark(): void {
@@ -133,7 +150,7 @@ export class FileJournal implements Journal {
   }
 
   async *scan(from: number): AsyncGenerator<JournalChunk> {
-    for (const segment of this.#segments) {
+    for (const segment of this.#files) {
       if (segment.end > from) yield* segment.scan(Math.max(from, segment.base));
     }
   }
@@ -143,26 +160,29 @@ export class FileJournal implements Journal {
     await replaceFile(disk, join(this.#directory, BOOKMARK), encodeBookmark({ start, checkpoint }));
     this.checkpoint = checkpoint;
     this.#start = start;
-    while (this.#segments.length > 1 && this.#segments[0].end <= start) {
-      const [{ path, size }] = this.#segments.splice(0, 1);
+    while (this.#files.length > 1 && this.#files[0].end <= start) {
+      const [{ path, size }] = this.#files.splice(0, 1);
       await files.close(path);
       if (pins.isPinned(path) || !(await spares.keep({ path, size }))) await pins.remove(path);
     }
   }
 
-  /** The journal's files as they durably stand, and the paths that must be pinned while the files are read. */
-  snapshot(): { files: SnapshotFile[]; paths: string[] } {
+  /** The journal's files as they durably stand, and the paths that must be pinned before `files` is called. */
+  snapshot(): { paths: string[]; files: () => Promise<SnapshotFile[]> } {
     const nameOf = (file: string): string => `${basename(this.#directory)}/${basename(file)}`;
-    const files = this.#segments.map((segment): SnapshotFile => {
-      const { path, size } = segment;
-      return { name: nameOf(path), size, read: () => segment.readFile(this.#context.disk, size) };
-    });
+    const files = this.#files.map(({ path, size }): SnapshotFile => ({
+      name: nameOf(path),
+      size,
+      read: () => readFile(this.#context.disk, path, size),
+    }));
     const add = (file: string, bytes: Buffer): unknown =>
       files.push({ name: nameOf(file), size: bytes.length, read: () => [bytes] });
     const { checkpoint } = this;
     if (checkpoint !== undefined) add(BOOKMARK, encodeBookmark({ start: this.#start, checkpoint }));
     add(WATERMARK, encodeWatermark(this.#last().end));
-    return { files, paths: [this.#directory, ...this.#segments.map(({ path }) => path)] };
+    const sealed = this.segments.snapshot();
+    const paths = [this.#directory, ...this.#files.map(({ path }) => path), ...sealed.paths];
+    return { paths, files: async () => [...(await sealed.files()), ...files] };
   }
 
   async close(): Promise<void> {
@@ -174,17 +194,19 @@ export class FileJournal implements Journal {
   }
 
   async #closeFiles(): Promise<void> {
-    for (const { path } of this.#segments) await this.#context.files.close(path);
+    for (const { path } of this.#files) await this.#context.files.close(path);
+    await this.segments.close();
   }
 
   #last(): Segment {
-    return this.#segments[this.#segments.length - 1];
+    return this.#files[this.#files.length - 1];
   }
 
   async #load(mustExist: boolean): Promise<void> {
     const { disk, files } = this.#context;
     await disk.makeDirectory(this.#directory);
     const names = await disk.list(this.#directory);
+    this.segments.noteFound(names);
     for (const name of names.filter((each) => SpareFiles.isNamed(each)))
       await disk.remove(join(this.#directory, name));
     if (names.includes(BOOKMARK)) {
@@ -201,14 +223,16 @@ export class FileJournal implements Journal {
         await files.close(path);
         throw error;
       });
-      this.#segments.push(segment);
+      this.#files.push(segment);
     }
-    if (this.#segments.length === 0) {
+    if (this.#files.length === 0) {
       if (mustExist || syncedTo > 0) throw this.#missing(this.#start);
       await this.#addSegment(0);
     }
     this.#checkNothingIsMissing(syncedTo);
     await this.#cutTornTail(syncedTo);
+    // The new file's header keeps an earlier release from misreading what follows.
+    this.#wantsSegment = this.#last().isOfEarlierVersion;
     // A killed process may have left these directories unsynced, and their entries are about to be relied on.
     await disk.syncDirectory(this.#directory);
     await disk.syncDirectory(dirname(this.#directory));
@@ -217,7 +241,7 @@ export class FileJournal implements Journal {
 
   #checkNothingIsMissing(syncedTo: number): void {
     let reached = this.#start;
-    for (const segment of this.#segments) {
+    for (const segment of this.#files) {
       if (segment.base > reached) throw this.#missing(reached);
       reached = Math.max(reached, segment.end);
     }
@@ -234,7 +258,7 @@ export class FileJournal implements Journal {
   }
 
   async #cutUnusedBytes(): Promise<void> {
-    const last = this.#segments.at(-1);
+    const last = this.#files.at(-1);
     if (last !== undefined && last.fileEnd > last.end) await last.cut(last.end);
   }
 
@@ -267,12 +291,12 @@ export class FileJournal implements Journal {
     await this.#cutUnusedBytes();
     const create = (spare?: SpareFile): Promise<Segment> =>
       Segment.create(disk, files, this.#directory, base, spare);
-    this.#segments.push(await spares.use(this.#directory, create));
+    this.#files.push(await spares.use(this.#directory, create));
     this.#wantsSegment = false;
   }
 
   #segmentAt(position: number): Segment {
-    const segments = this.#segments;
+    const segments = this.#files;
     const index = partitionPoint(0, segments.length, (each) => segments[each].end <= position);
     const segment = segments.at(index);
     if (segment === undefined || segment.base > position) throw this.#missing(position);

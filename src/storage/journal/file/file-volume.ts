@@ -1,18 +1,20 @@
+import { createHash, randomUUID } from 'node:crypto';
 import { join } from 'node:path';
 import type { Logger } from '../../../support/logger.ts';
 import type { Journal, Snapshot, Volume } from '../journal.ts';
 import { withMostDescriptors } from './bounded-disk.ts';
-import type { Disk } from './disk.ts';
+import { type Disk, replaceFile } from './disk.ts';
 import { FileJournal, type FileJournalContext } from './file-journal.ts';
 import { MAX_OPEN, OpenFiles } from './open-files.ts';
 import { Pins } from './pins.ts';
 import { SpareFiles } from './spare-files.ts';
 
+const IDENTITY = 'identity';
 const SMALLEST_SEGMENT_BYTES = 4 << 20;
 /** The limit holds however many journals write, or close, at once. */
 const MOST_DESCRIPTORS = MAX_OPEN + 32;
 const MOST_SEGMENT_GROWTH = 16;
-/** Compaction frees nothing until it has copied a whole segment, so several segments must fit in the reserve. */
+/** Sealing frees nothing until it has emptied a whole file, so several files must fit in the reserve. */
 const SEGMENTS_IN_RESERVE = 4;
 /** A busy journal frees a little over a checkpoint's worth of segments at a time. */
 const SEGMENTS_IN_SPARES = 24;
@@ -64,12 +66,28 @@ export class FileVolume implements Volume {
     if (!spares.hasRoom) for (const journal of this.#journals.values()) await journal.shrink();
   }
 
-  snapshot(): Snapshot {
+  async snapshot(): Promise<Snapshot> {
     const parts = Array.from(this.#journals.values(), (journal) => journal.snapshot());
-    return {
-      files: parts.flatMap(({ files }) => files),
-      release: this.#context.pins.pin(parts.flatMap(({ paths }) => paths)),
-    };
+    const release = this.#context.pins.pin(parts.flatMap(({ paths }) => paths));
+    try {
+      return { files: (await Promise.all(parts.map(({ files }) => files()))).flat(), release };
+    } catch (error) {
+      await release();
+      throw error;
+    }
+  }
+
+  /** A backup leaves the file out, and any other copy of the file has another fingerprint. */
+  async identity(): Promise<string> {
+    const { disk } = this.#context;
+    const path = join(this.#root, IDENTITY);
+    if (!(await this.list()).includes(IDENTITY))
+      await replaceFile(disk, path, Buffer.from(`${randomUUID()}\n`));
+    const hash = createHash('sha256').update(await disk.readFile(path));
+    return hash
+      .update(await disk.fingerprint(path))
+      .digest('hex')
+      .slice(0, 16);
   }
 
   freeBytes(): Promise<number> {

@@ -5,8 +5,8 @@ import { ByteWriter } from '../../../support/bytes/byte-writer.ts';
 import { getU32, putU32 } from '../../../support/bytes/bytes.ts';
 import { DamageError, StorageError } from '../../../support/errors.ts';
 
-/** Covers everything that is stored, from these headers up to the topology's values. */
-const FORMAT_VERSION = 1;
+/** Covers everything that is stored, from these headers up to the topology's values. Each version adds to the last. */
+const FORMAT_VERSION = 2;
 
 const MAGIC = Buffer.from('KEYWAY\r\n');
 const HEADER_VALUES = 3;
@@ -29,16 +29,21 @@ export function decodeFileHeader(bytes: Buffer, path: string): HeaderValues {
   const version = reader.u32();
   if (isOfAnotherVersion(bytes)) {
     throw new StorageError(
-      `${path} has format version ${version}; this Keyway reads version ${FORMAT_VERSION}`,
+      `${path} has format version ${version}; this Keyway reads versions 1 to ${FORMAT_VERSION}`,
     );
   }
   if (!hasSoundHeader(bytes)) throw new DamageError(`${path} is damaged in its header`);
   return [reader.u64(), reader.u64(), reader.u64()];
 }
 
+export function isOfEarlierVersion(header: Buffer): boolean {
+  return getU32(header, MAGIC.length) < FORMAT_VERSION;
+}
+
 /** Every version keeps this header's size and checksum, so that another version can be told from damage. */
 export function isOfAnotherVersion(bytes: Buffer): boolean {
-  return hasSoundHeader(bytes) && getU32(bytes, MAGIC.length) !== FORMAT_VERSION;
+  const version = hasSoundHeader(bytes) ? getU32(bytes, MAGIC.length) : FORMAT_VERSION;
+  return version < 1 || version > FORMAT_VERSION;
 }
 
 function hasSoundHeader(bytes: Buffer): boolean {

@@ -29,6 +29,10 @@ export class Pins {
     };
   }
 
+  get isDeferring(): boolean {
+    return this.#deferred.size > 0;
+  }
+
   isPinned(path: string): boolean {
     return [...this.#holders].some((pinned) => pinned.has(path));
   }

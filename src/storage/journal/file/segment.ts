@@ -2,7 +2,7 @@ import { randomInt } from 'node:crypto';
 import { join } from 'node:path';
 import { DamageError, StorageError } from '../../../support/errors.ts';
 import type { JournalChunk } from '../journal.ts';
-import { type Disk, type DiskFile, replaceFile, writeAll } from './disk.ts';
+import { type Disk, readAt, replaceFile, writeAll } from './disk.ts';
 import {
   CHUNK_HEADER_SIZE,
   CLOSES_APPEND,
@@ -11,6 +11,7 @@ import {
   encodeFileHeader,
   FILE_HEADER_SIZE,
   findTag,
+  isOfEarlierVersion,
   OPENS_APPEND,
   parseChunk,
   TAG_SIZE,
@@ -20,7 +21,6 @@ import type { SpareFile } from './spare-files.ts';
 
 const NAME = /^\d{16}\.segment$/;
 const SCAN_STEP_BYTES = 1 << 20;
-const COPY_STEP_BYTES = 256 << 10;
 
 /** The sync of a write that grows a file must also write the file's size. So a small append that does is padded. */
 export const PADDING_BYTES = 128 << 10;
@@ -37,6 +37,8 @@ export class Segment {
   end: number;
   /** The position at which the file ends. */
   fileEnd: number;
+  /** Whether an earlier release made the file. */
+  isOfEarlierVersion = false;
   readonly #salt: number;
   readonly #files: OpenFiles;
 
@@ -71,27 +73,14 @@ export class Segment {
   static async open(disk: Disk, files: OpenFiles, path: string): Promise<Segment> {
     const header = await files.use(path, (file) => readAt(file, 0, FILE_HEADER_SIZE));
     const [base, salt] = decodeFileHeader(header, path);
-    return new Segment(files, path, base, salt, base + (await disk.size(path)) - FILE_HEADER_SIZE);
+    const segment = new Segment(files, path, base, salt, base + (await disk.size(path)) - FILE_HEADER_SIZE);
+    segment.isOfEarlierVersion = isOfEarlierVersion(header);
+    return segment;
   }
 
   /** How much of the file is durable. Those bytes never change. */
   get size(): number {
     return this.#fileOffset(this.end);
-  }
-
-  /** Reads the file's first `size` bytes through a separate handle, since the journal may close meanwhile. */
-  async *readFile(disk: Disk, size: number): AsyncGenerator<Buffer> {
-    const file = await disk.open(this.path, 'r');
-    try {
-      for (let at = 0; at < size;) {
-        const bytes = await readAt(file, at, Math.min(COPY_STEP_BYTES, size - at));
-        if (bytes.length === 0) throw new DamageError(`${this.path} is damaged: it ends at byte ${at}`);
-        at += bytes.length;
-        yield bytes;
-      }
-    } finally {
-      await file.close();
-    }
   }
 
   /** Writes and syncs. After a failure the file may hold part of the append, until `cut`. */
@@ -197,20 +186,4 @@ export class Segment {
   #damage(position: number): StorageError {
     return new DamageError(`${this.path} is damaged in the chunk at byte ${this.#fileOffset(position)}`);
   }
-}
-
-/** Gives fewer bytes if the file ends first. */
-async function readAt(
-  file: DiskFile,
-  position: number,
-  size: number,
-  buffer: Buffer = Buffer.allocUnsafe(size),
-): Promise<Buffer> {
-  let filled = 0;
-  while (filled < size) {
-    const { bytesRead } = await file.read(buffer, filled, size - filled, position + filled);
-    if (bytesRead === 0) break;
-    filled += bytesRead;
-  }
-  return buffer.subarray(0, filled);
 }
