@@ -15,6 +15,9 @@ import { authorityOf } from '../protocols/shared/addresses.ts';
 import { ClientConnection } from '../protocols/shared/client-connection.ts';
 import { Listener, type ListenOptions } from '../protocols/shared/listener.ts';
 import type { IoThreads } from '../protocols/shared/threads/io-threads.ts';
+import { Archive } from '../storage/archive/archive.ts';
+import type { ObjectStore } from '../storage/archive/object-store.ts';
+import { openS3 } from '../storage/archive/s3.ts';
 import { StorageContext, type StorageSizes } from '../storage/context.ts';
 import type { Volume } from '../storage/journal/journal.ts';
 import { Storage } from '../storage/storage.ts';
@@ -34,6 +37,7 @@ const ANY_ADDRESS = ['0.0.0.0', '::'];
 
 export interface RunParts {
   readonly volume: Volume;
+  readonly objectStore: ObjectStore | undefined;
   readonly sizes: StorageSizes | undefined;
   readonly capacity: Capacity;
   readonly logger: Logger;
@@ -52,6 +56,7 @@ export class Run {
   readonly #parts: RunParts;
   readonly #doors: { close(): Promise<unknown> }[] = [];
   #clusterConnection: ClusterConnection | undefined;
+  #archive: Archive | undefined;
   #threads: IoThreads | undefined;
   #links: Links | undefined;
   #insight: { readonly rates: Rates; readonly history: History } | undefined;
@@ -97,6 +102,8 @@ export class Run {
   async close(isWell: boolean): Promise<void> {
     const broker = this.broker as Broker | undefined;
     broker?.beginStopping();
+    // Nothing that follows may wait for a store that hangs.
+    this.#archive?.close();
     this.#insight?.rates.stop();
     this.#insight?.history.stop();
     const unlinking = this.#links?.close();
@@ -113,8 +120,10 @@ export class Run {
 
   async #openStorage(): Promise<{ storage: Storage; cluster: Cluster }> {
     const { volume, clock, logger, onFailure, sizes } = this.#parts;
-    const { nats, node } = this.#settings;
+    const { nats, node, archive, archiveEndpoint } = this.#settings;
     const context = new StorageContext(clock, logger, onFailure, sizes);
+    const objects = this.#parts.objectStore ?? (archive && (await openS3(archive, archiveEndpoint)));
+    if (objects) context.archive = this.#archive = new Archive(objects, clock, logger);
     if (nats === undefined) {
       const storage = await Storage.open(volume, context);
       return { storage, cluster: new Standalone(storage) };

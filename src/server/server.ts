@@ -2,6 +2,7 @@ import { resolve } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Broker } from '../broker/broker.ts';
 import { CAPACITY, type Capacity } from '../broker/limits.ts';
+import type { ObjectStore } from '../storage/archive/object-store.ts';
 import type { StorageSizes } from '../storage/context.ts';
 import type { Volume } from '../storage/journal/journal.ts';
 import { MemoryVolume } from '../storage/journal/memory-journal.ts';
@@ -20,6 +21,7 @@ const REJOIN_AFTER_MS = 250;
 /** Stand-ins for what the settings would otherwise give. */
 export interface ServerParts {
   readonly volume?: Volume;
+  readonly objectStore?: ObjectStore;
   readonly sizes?: StorageSizes;
   readonly capacity?: Partial<Capacity>;
   readonly logger?: Logger;
@@ -91,6 +93,7 @@ export class Server {
           volume,
           clock,
           logger,
+          objectStore: parts.objectStore,
           sizes: parts.sizes,
           capacity,
         });

@@ -9,6 +9,8 @@ const LARGEST_MESSAGE_SIZE = 512 << 20;
 const MESSAGES_IN_RESERVE = 4;
 const MOST_THREADS = 16;
 const DEFAULT_CLUSTER = 'keyway';
+/** No part of the prefix is empty or made of dots, since stores disagree on what such a key means. */
+const ARCHIVE_URL = /^(s3:\/\/[a-z\d][a-z\d.-]{1,61}[a-z\d](?!.{514})(?:\/\.*[\w=-][\w.=-]*)*)\/?$/;
 
 /** Each door has a port. Inferring the type keeps the protocols' own types out of the package's declarations. */
 const DOOR_NAMES = [...PROTOCOLS.map(({ name }) => name), 'http' as const];
@@ -59,6 +61,10 @@ export interface Settings extends Ports {
   holdLimit?: number | undefined;
   /** For how long a message is held, such as `12h` or `3D`. */
   holdAge: string;
+  /** `s3://BUCKET/PREFIX`, to which streams' sealed segments go. Credentials are found as AWS's own tools find them. */
+  archive?: string | undefined;
+  /** The URL of a store that is not AWS's. Its buckets are addressed by path. */
+  archiveEndpoint?: string | undefined;
   /** The NATS servers of a cluster, the nearest first. A URL may have a user and password, or a token. */
   nats?: readonly string[] | undefined;
   /** This node's name in the cluster. */
@@ -177,6 +183,26 @@ export const SETTINGS: { readonly [Name in keyof Settings]-?: Setting<NonNullabl
     expected: 'a whole number followed by s, m, h, D, M or Y',
     parse: (value) => (parseAge(scalar(value).trim()) === undefined ? undefined : scalar(value).trim()),
   },
+  archive: {
+    placeholder: 'url',
+    help: "keep streams' older messages in object storage, at s3://BUCKET/PREFIX",
+    expected:
+      "s3://BUCKET or s3://BUCKET/PREFIX, with a prefix of up to 512 letters, digits or any of '/._=-'",
+    isSecret: true,
+    parse: (value) => ARCHIVE_URL.exec(scalar(value).trim())?.[1],
+  },
+  archiveEndpoint: {
+    placeholder: 'url',
+    help: "the URL of an object store that is not AWS's",
+    expected: 'an http:// or https:// URL without a user, password or query',
+    isSecret: true,
+    parse(value) {
+      const url = URL.parse(scalar(value).trim());
+      return url && /^https?:$/.test(url.protocol) && url.href === url.origin + url.pathname
+        ? url.href
+        : undefined;
+    },
+  },
   nats: urls("join a cluster on these NATS servers, this machine's own first", ['nats', 'tls']),
   node: name("this node's name in the cluster", '@._-'),
   cluster: name(`tells apart clusters that share the NATS servers (default: ${DEFAULT_CLUSTER})`, '-'),
@@ -242,6 +268,12 @@ export function parseSetting(name: keyof Settings, value: unknown, source: strin
 export function checkTogether(settings: Settings): void {
   if (Number(settings.threads) > 1 && process.platform !== 'linux')
     throw new UsageError('--threads above 1 needs Linux');
+  if (settings.archiveEndpoint !== undefined && settings.archive === undefined)
+    throw new UsageError('--archive-endpoint needs --archive, the bucket and prefix');
+  if (settings.archive !== undefined && settings.dataDir === undefined)
+    throw new UsageError(
+      '--archive needs a data directory: a broker in memory would leave its objects behind at each stop',
+    );
   // A broker that was meant to be in a cluster must not start on its own in silence.
   const { nats, node, cluster, natsMonitor, natsCreds, natsCa, natsCert, natsKey } = settings;
   if (nats !== undefined && node === undefined)

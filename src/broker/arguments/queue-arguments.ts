@@ -103,6 +103,8 @@ export const QUEUE_ARGUMENTS: ArgumentTable = {
   'x-key-header': [QUEUE_TYPES, shortName],
   'x-catch-all': [QUEUE_TYPES, oneOf(['intended'])],
   'x-max-age': [['stream'], maxAge],
+  'x-local-max-bytes': [['stream'], integer(0)],
+  'x-local-max-age': [['stream'], maxAge],
 
   // These tune RabbitMQ's storage or placement, and change nothing that happens to a message.
   'x-queue-mode': [['classic'], anything],
@@ -182,9 +184,9 @@ export function checkSameQueue(received: QueueDefinition, current: QueueDefiniti
   if (!current.exclusive) checkSameSetting('durable', received.durable, current.durable, subject);
   checkSameSetting('auto_delete', received.autoDelete, current.autoDelete, subject);
   checkSameSetting('x-queue-type', queueTypeOf(received.arguments, subject), type, subject);
-  const ageOf = ({ arguments: all }: QueueDefinition): unknown => parseAge(all.get('x-max-age')?.asText());
-  for (const [name, [scopes]] of Object.entries(QUEUE_ARGUMENTS)) {
-    if (!scopes.includes(type) || (name === 'x-max-age' && ageOf(received) === ageOf(current))) continue;
+  for (const [name, [scopes, check]] of Object.entries(QUEUE_ARGUMENTS)) {
+    const ageOf = ({ arguments: all }: QueueDefinition): unknown => parseAge(all.get(name)?.asText());
+    if (!scopes.includes(type) || (check === maxAge && ageOf(received) === ageOf(current))) continue;
     checkSameArgument(name, received.arguments, current.arguments, subject);
   }
 }

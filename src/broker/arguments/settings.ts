@@ -2,12 +2,14 @@
 import type { RetentionLimits } from '../../delivery/limits/retention.ts';
 import { type DispatchMode, PLAIN_RULES, type Rules } from '../../delivery/rules.ts';
 import type { FieldTable } from '../../message/field-table.ts';
+import type { LocalLimits } from '../../storage/log/log.ts';
 import type { RedeliveryOptions } from '../consuming/consume-request.ts';
 import type { DeadLetterSettings } from '../consuming/dead-letters.ts';
 import { deadLetteringOf, redeliveryRules, singleActiveOf } from '../consuming/subscription-rules.ts';
 import { parseAge } from './checks.ts';
 
 export const DEFAULT_CONSUMER_TIMEOUT_MS = 30 * 60_000;
+const DEFAULT_LOCAL_LIMITS = { maxBytes: 1 << 30, maxAgeMs: parseAge('7D')! };
 const QUORUM_PRIORITIES = { highest: 31, usual: 4 };
 
 /** A 64-bit value is cut to the range in which a number is exact. */
@@ -51,6 +53,14 @@ export function retentionLimits(all: FieldTable): RetentionLimits {
   return {
     maxAgeMs: parseAge(textOf(all, 'x-max-age')) ?? Infinity,
     maxBytes: integerOf(all, 'x-max-length-bytes') ?? Infinity,
+  };
+}
+
+export function localLimits(all: FieldTable, isShortLived: boolean): LocalLimits {
+  return {
+    maxBytes: integerOf(all, 'x-local-max-bytes') ?? DEFAULT_LOCAL_LIMITS.maxBytes,
+    maxAgeMs: parseAge(textOf(all, 'x-local-max-age')) ?? DEFAULT_LOCAL_LIMITS.maxAgeMs,
+    isShortLived,
   };
 }
 

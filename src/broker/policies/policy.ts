@@ -47,6 +47,8 @@ const LIMITS = new Set(
     'expires',
     'delivery-limit',
     'max-age',
+    'local-max-bytes',
+    'local-max-age',
     'consumer-timeout',
   ].map((key) => `x-${key}`),
 );

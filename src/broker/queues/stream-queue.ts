@@ -12,7 +12,7 @@ import { MESSAGE_HEADER_SIZE } from '../../storage/log/records.ts';
 import { wallTime } from '../../support/clock.ts';
 import { MovedError, preconditionFailed, RefusedError } from '../../support/errors.ts';
 import { checkSameSubscription } from '../arguments/consumer-arguments.ts';
-import { retentionLimits } from '../arguments/settings.ts';
+import { localLimits, retentionLimits } from '../arguments/settings.ts';
 import type {
   ConsumeRequest,
   CursorRequest,
@@ -22,6 +22,9 @@ import type {
 import { deadLetteringOf, subscriptionRules } from '../consuming/subscription-rules.ts';
 import { checkRoom } from '../limits.ts';
 import { type Depth, Queue, type QueueParts, type SubscriptionLag } from './queue.ts';
+
+/** A Pulsar topic keeps its acked messages for this long by default. */
+const SHORT_LIFE_MS = 3_600_000;
 
 /** A stream as clients see it. Each consumer is a passing reader, unless it names a subscription. */
 export class StreamQueue extends Queue {
@@ -33,6 +36,7 @@ export class StreamQueue extends Queue {
     const { clock, reportReadError } = this.context;
     const onReadError = (error: unknown): void => reportReadError(this.description, error);
     this.stream = new Stream(this.log, this.#retentionLimits(), { clock, onReadError });
+    this.#applyLocalLimits();
   }
 
   /** A stream keeps the messages that are unacked or waiting too, and a message counts once for each subscription. */
@@ -66,6 +70,7 @@ export class StreamQueue extends Queue {
 
   applySettings(): void {
     this.stream.retention.setLimits(this.#retentionLimits());
+    this.#applyLocalLimits();
     for (const subscription of this.subscriptions) {
       const rules = this.#rulesFor(this.#options.get(subscription)!);
       if (String(rules.keyHeader) !== String(subscription.rules.keyHeader)) subscription.setRules(rules);
@@ -171,6 +176,19 @@ export class StreamQueue extends Queue {
     const isLimited = Math.min(explicit.maxAgeMs, explicit.maxBytes) < Infinity;
     const acked = isLimited && this.isStored ? undefined : this.context.ackedLimitsOf(this);
     return { ...explicit, acked };
+  }
+
+  #applyLocalLimits(): void {
+    const { log } = this;
+    if (!this.isStored || log.store.context.archive === undefined) return;
+    const { maxAgeMs, acked } = this.#retentionLimits();
+    const limits = localLimits(
+      this.settings,
+      Math.min(maxAgeMs, acked?.afterAckMs ?? Infinity) <= SHORT_LIFE_MS,
+    );
+    if (isDeepStrictEqual(limits, log.localLimits)) return;
+    log.localLimits = limits;
+    log.store.reclaimSoon();
   }
 
   #rulesFor(options: SubscriptionOptions): Rules {

@@ -24,6 +24,8 @@ const MOST_NOTES = 10_000;
 export interface LocalLimits {
   readonly maxBytes: number;
   readonly maxAgeMs: number;
+  /** Most of the log's messages will be gone before they reach a limit, so none is uploaded ahead of need. */
+  readonly isShortLived: boolean;
 }
 
 /** The store that a log is in, as the log and its readers see it. */
