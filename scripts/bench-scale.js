@@ -2,7 +2,7 @@
 // target. It uses what is in dist/, so build first. It reads /proc, so it needs Linux.
 import { parseArgs } from 'node:util';
 import { runInterruptibly, startKeyway } from './bench/processes.js';
-import { backlog, interleaved, restart } from './bench/scale/backlogs.js';
+import { backlog, huge, interleaved, restart, streams } from './bench/scale/backlogs.js';
 import { idle, pinned, queues } from './bench/scale/footprint.js';
 import { Load } from './bench/scale/load.js';
 import { compact, expire, purge } from './bench/scale/pauses.js';
@@ -10,21 +10,39 @@ import { soak } from './bench/scale/soak.js';
 import { markdownTable } from './bench/table.js';
 
 /** Each is given a `Load` and the options, and resolves with its figures. */
-const CASES = { idle, backlog, interleaved, restart, queues, pinned, purge, expire, compact, soak };
+const CASES = {
+  idle,
+  backlog,
+  interleaved,
+  huge,
+  restart,
+  streams,
+  queues,
+  pinned,
+  purge,
+  expire,
+  compact,
+  soak,
+};
 const NAMES = Object.keys(CASES);
-const USAGE = `usage: npm run bench:scale -- [--only NAME,NAME] [--minutes N]
-names: ${NAMES.join(', ')}; soak runs only if it is named, for 30 minutes unless told`;
+const USAGE = `usage: npm run bench:scale -- [--only NAME,NAME] [--minutes N] [--scale N]
+names: ${NAMES.join(', ')}; soak runs only if it is named, for 30 minutes unless told
+--scale multiplies the number of messages in interleaved, huge and streams`;
 
 function readOptions() {
   try {
-    const { values } = parseArgs({ options: { only: { type: 'string' }, minutes: { type: 'string' } } });
+    const { values } = parseArgs({
+      options: { only: { type: 'string' }, minutes: { type: 'string' }, scale: { type: 'string' } },
+    });
     const only = values.only?.split(',') ?? NAMES.filter((name) => name !== 'soak');
     const unknown = only.find((name) => !NAMES.includes(name));
     const minutes = Number(values.minutes ?? 30);
     if (unknown !== undefined) throw new Error(`there is no case named '${unknown}'`);
     if (!(minutes >= 0.5)) throw new Error('--minutes must be a number, from 0.5');
+    const scale = Number(values.scale ?? 1);
+    if (!(scale >= 0.01)) throw new Error('--scale must be a number, from 0.01');
     if (process.platform !== 'linux') throw new Error('this benchmark reads /proc, so it needs Linux');
-    return { only, minutes };
+    return { only, minutes, scale };
   } catch (error) {
     console.error(`${error.message}\n${USAGE}`);
     process.exit(2);

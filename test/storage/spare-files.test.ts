@@ -21,7 +21,7 @@ async function trimmed(beforeTrim = () => {}) {
   await volume.reviewSpares(ROOMY, 0);
   const [start] = await journal.append([Buffer.alloc(LARGE, 'a')]);
   const [end] = await journal.append([Buffer.alloc(LARGE, 'b')]);
-  const before = beforeTrim(volume);
+  const before = await beforeTrim(volume);
   await journal.trim(start, { from: start, to: end });
   const spares = () => [...disk.files('/j').keys()].filter((path) => path.endsWith('.spare'));
   return { disk, volume, journal, end, spares, before };

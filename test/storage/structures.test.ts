@@ -129,10 +129,8 @@ test('RunTable behaves as a sorted list of runs', () => {
           expected.reduce((sum, run) => sum + run.bytes, 0),
         );
         assert.equal(table.lowestBlock, Math.min(...expected.map((run) => run.block)));
-        assert.deepEqual(
-          [...table.inBlocks(stride, 9 * stride)],
-          expected.filter(({ block }) => block >= stride && block < 9 * stride),
-        );
+        const below = expected.findLast(({ block }) => block < 9 * stride);
+        assert.equal(table.endBelowBlock(9 * stride), below === undefined ? 0 : below.first + below.count);
         for (const probe of probes) {
           const holder = expected.find((run) => run.first + run.count > base + probe);
           const recent = expected.find((run) => run.time >= probe / 4);

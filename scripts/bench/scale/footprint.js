@@ -1,7 +1,7 @@
-import { times } from '../../../dist/tools/bench/harness.js';
 // What a broker takes of memory and disk for merely having things.
-import { GroupOrder } from '../../../dist/tools/bench/order.js';
+import { times } from '../../../dist/tools/bench/harness.js';
 import { DEFAULT_BODY_SIZE } from '../../../dist/tools/bench/settings.js';
+import { everyNth } from './backlogs.js';
 import { MILLION } from './load.js';
 
 const SETTLING_MS = 3000;
@@ -39,7 +39,7 @@ export async function queues(load) {
       for (const index of unclaimed.splice(0, QUEUES / CONNECTIONS)) {
         const queue = await topology.queue();
         await topology.bind(queue, exchange, keys[index]);
-        readings.push({ queue, order: everyNth(index), ackEach: true });
+        readings.push({ queue, order: everyNth(index, QUEUES, MESSAGES_PER_QUEUE), ackEach: true });
       }
       const connected = await harness.readers(readings);
       await connected.start();
@@ -51,12 +51,6 @@ export async function queues(load) {
   await Promise.all(readers.map(({ received }) => received.done));
   const title = 'peak memory, with 10,000 queues consumed over 2,000 connections';
   return [{ title, value: load.peakMb, unit: 'MB', atMost: 400 }];
-}
-
-/** The messages of one queue, when they are dealt to all in turn. */
-function everyNth(first) {
-  const order = new GroupOrder(MESSAGES_PER_QUEUE);
-  return { total: order.total, accept: (sequence) => order.accept((sequence - first) / QUEUES) };
 }
 
 /** Some 3 GB pass, and between every quarter of a gigabyte a few messages come to stay. */

@@ -1,3 +1,4 @@
+import { execFileSync } from 'node:child_process';
 import { once, setMaxListeners } from 'node:events';
 import { readdirSync, readFileSync, statSync } from 'node:fs';
 import { join } from 'node:path';
@@ -17,8 +18,8 @@ export class Load {
   signal;
   #ending = new AbortController();
   #clients = [];
-  /** Shared, so that one harness can read what another published. */
-  #body = new NumberedBody(DEFAULT_BODY_SIZE);
+  /** By size. They are shared, so that one harness can read what another published. */
+  #bodies = new Map();
 
   constructor(keyway, interruption) {
     this.keyway = keyway;
@@ -50,10 +51,15 @@ export class Load {
   }
 
   /** The publishers and checking readers of `keyway bench`, for so many messages. */
-  async harness(count) {
-    const settings = { count, type: DEFAULT_TYPE, size: DEFAULT_BODY_SIZE, pid: this.keyway.pid };
-    const topology = new Topology(await this.channel(), DEFAULT_TYPE);
-    return new Harness(settings, topology, this.connect, this.signal, this.#body);
+  async harness(count, { type = DEFAULT_TYPE, size = DEFAULT_BODY_SIZE } = {}) {
+    if (!this.#bodies.has(size)) this.#bodies.set(size, new NumberedBody(size));
+    const topology = new Topology(await this.channel(), type);
+    const settings = { count, type, size, pid: this.keyway.pid };
+    return new Harness(settings, topology, this.connect, this.signal, this.#bodies.get(size));
+  }
+
+  limitDescriptors(most) {
+    execFileSync('prlimit', [`--pid=${this.keyway.pid}`, `--nofile=${most}`]);
   }
 
   async channel() {

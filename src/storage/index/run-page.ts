@@ -1,4 +1,3 @@
-import { ByteReader } from '../../support/bytes/byte-reader.ts';
 import { ByteWriter } from '../../support/bytes/byte-writer.ts';
 import type { RunInBlock } from './index-entry.ts';
 
@@ -12,81 +11,145 @@ export interface OffsetRun extends RunInBlock {
   readonly time: number;
 }
 
-/** The base for a run that is not packed as a difference from its predecessor. */
-const ORIGIN: OffsetRun = { first: 0, count: 0, block: 0, skip: 0, bytes: 0, flags: 0, time: 0 };
-
-const scratch = new ByteWriter();
-
 /**
  * Neighbouring runs, packed. Interleaved traffic makes a run of every message, so each run is kept as its difference
  * from the previous run, which mostly takes five bytes.
  */
-export class RunPage {
+export interface RunPage {
+  /** A string, because a `Buffer` object would take more memory than these few bytes. */
+  readonly packed: string;
   /** The offset after the page's last run, and that run's time. */
   readonly end: number;
   readonly time: number;
   readonly lowestBlock: number;
   readonly highestBlock: number;
   /** The totals of the runs, and the union of their flags. */
-  readonly count: number = 0;
-  readonly bytes: number = 0;
-  readonly flags: number = 0;
-  /** A string, because a `Buffer` object would take more memory than these few bytes. */
-  readonly #packed: string;
+  readonly count: number;
+  readonly bytes: number;
+  readonly flags: number;
+}
 
-  /** `runs` must not be empty. */
-  constructor(runs: readonly OffsetRun[]) {
-    let before = ORIGIN;
-    this.lowestBlock = this.highestBlock = runs[0].block;
-    scratch.length = 0;
-    for (const run of runs) {
-      pack(scratch, run, before);
-      this.lowestBlock = Math.min(this.lowestBlock, run.block);
-      this.highestBlock = Math.max(this.highestBlock, run.block);
-      this.count += run.count;
-      this.bytes += run.bytes;
-      this.flags |= run.flags;
-      before = run;
-    }
-    this.end = before.first + before.count;
-    this.time = before.time;
-    this.#packed = scratch.buffer.toString('latin1', 0, scratch.length);
+const [IS_USUAL, IS_ONWARD] = [1, 2];
+
+/** Fills a page. A run that waited as an object until its page was full would outlive the young generation. */
+export class RunPacker {
+  runs = 0;
+  readonly #writer = new ByteWriter();
+  // The previous run.
+  #end = 0;
+  #block = 0;
+  #time = 0;
+  #flags = 0;
+  // All the runs.
+  #lowestBlock = 0;
+  #highestBlock = 0;
+  #count = 0;
+  #bytes = 0;
+  #allFlags = 0;
+
+  add({ first, count, block, skip, bytes, flags, time }: OffsetRun): void {
+    const writer = this.#writer;
+    const isFirst = this.runs++ === 0;
+    const isOnward = !isFirst && first === this.#end && block >= this.#block && time >= this.#time;
+    const isUsual = isOnward && skip === 0 && flags === this.#flags;
+    writer.varint(4 * count + (isOnward ? IS_ONWARD : 0) + (isUsual ? IS_USUAL : 0));
+    if (!isOnward) writer.varint(first);
+    if (!isUsual) writer.varint(skip).varint(flags);
+    writer.varint(isOnward ? block - this.#block : block).varint(bytes);
+    writer.varint(isOnward ? time - this.#time : time);
+    this.#end = first + count;
+    this.#block = block;
+    this.#time = time;
+    this.#flags = flags;
+    if (isFirst || block < this.#lowestBlock) this.#lowestBlock = block;
+    if (isFirst || block > this.#highestBlock) this.#highestBlock = block;
+    this.#count += count;
+    this.#bytes += bytes;
+    this.#allFlags |= flags;
   }
 
-  /** The runs in order, up to and including the first that `isLast` accepts. */
-  unpack(isLast?: (run: OffsetRun) => boolean): OffsetRun[] {
-    // The page fits in `scratch`, since it was packed there.
-    const reader = new ByteReader(scratch.buffer, 0, scratch.buffer.write(this.#packed, 'latin1'));
-    const runs: OffsetRun[] = [];
-    for (let run = ORIGIN; !reader.done;) {
-      runs.push((run = unpack(reader, run)));
-      if (isLast?.(run)) break;
-    }
-    return runs;
+  /** There must be a run. */
+  toPage(): RunPage {
+    return {
+      packed: this.#writer.buffer.toString('latin1', 0, this.#writer.length),
+      end: this.#end,
+      time: this.#time,
+      lowestBlock: this.#lowestBlock,
+      highestBlock: this.#highestBlock,
+      count: this.#count,
+      bytes: this.#bytes,
+      flags: this.#allFlags,
+    };
+  }
+
+  clear(): void {
+    this.runs = this.#writer.length = this.#count = this.#bytes = this.#allFlags = 0;
   }
 }
 
-function pack(writer: ByteWriter, run: OffsetRun, before: OffsetRun): void {
-  const { first, count, block, skip, bytes, flags, time } = run;
-  const isOnward = first === before.first + before.count && block >= before.block && time >= before.time;
-  const isUsual = isOnward && skip === 0 && flags === before.flags;
-  const base = isOnward ? before : ORIGIN;
-  writer.varint(4 * count + 2 * Number(isOnward) + Number(isUsual));
-  if (!isOnward) writer.varint(first);
-  if (!isUsual) writer.varint(skip).varint(flags);
-  writer.varint(block - base.block).varint(bytes);
-  writer.varint(time - base.time);
+const scratch = new RunPacker();
+
+/** `runs` must not be empty. */
+export function packRuns(runs: readonly OffsetRun[]): RunPage {
+  scratch.clear();
+  for (const run of runs) scratch.add(run);
+  return scratch.toPage();
 }
 
-function unpack(reader: ByteReader, before: OffsetRun): OffsetRun {
-  const head = reader.varint();
-  const isOnward = (head & 2) !== 0;
-  const isUsual = (head & 1) !== 0;
-  const base = isOnward ? before : ORIGIN;
-  const first = isOnward ? before.first + before.count : reader.varint();
-  const skip = isUsual ? 0 : reader.varint();
-  const flags = isUsual ? before.flags : reader.varint();
-  const block = base.block + reader.varint();
-  const bytes = reader.varint();
-  return { first, count: Math.floor(head / 4), block, skip, bytes, flags, time: base.time + reader.varint() };
+export function unpackRuns(page: RunPage): OffsetRun[] {
+  const runs: OffsetRun[] = [];
+  for (const cursor = new RunCursor([page]); cursor.next();) runs.push(copyOf(cursor));
+  return runs;
+}
+
+export function copyOf({ first, count, block, skip, bytes, flags, time }: OffsetRun): OffsetRun {
+  return { first, count, block, skip, bytes, flags, time };
+}
+
+/** Goes through the runs of some pages without making an object for each. It is the run that `next` last moved to. */
+export class RunCursor implements OffsetRun {
+  first = 0;
+  count = 0;
+  block = 0;
+  skip = 0;
+  bytes = 0;
+  flags = 0;
+  time = 0;
+  readonly #pages: readonly RunPage[];
+  #nextPage = 0;
+  #packed = '';
+  #at = 0;
+
+  constructor(pages: readonly RunPage[]) {
+    this.#pages = pages;
+  }
+
+  /** Returns false after the last run. */
+  next(): boolean {
+    if (this.#at === this.#packed.length) {
+      if (this.#nextPage === this.#pages.length) return false;
+      this.#packed = this.#pages[this.#nextPage++].packed;
+      this.#at = 0;
+    }
+    const head = this.#varint();
+    const isOnward = (head & IS_ONWARD) !== 0;
+    this.first = isOnward ? this.first + this.count : this.#varint();
+    this.count = Math.floor(head / 4);
+    this.skip = head & IS_USUAL ? 0 : this.#varint();
+    if (!(head & IS_USUAL)) this.flags = this.#varint();
+    this.block = (isOnward ? this.block : 0) + this.#varint();
+    this.bytes = this.#varint();
+    this.time = (isOnward ? this.time : 0) + this.#varint();
+    return true;
+  }
+
+  #varint(): number {
+    let byte = this.#packed.charCodeAt(this.#at++);
+    let value = byte & 0x7f;
+    for (let weight = 0x80; byte > 0x7f; weight *= 0x80) {
+      byte = this.#packed.charCodeAt(this.#at++);
+      value += (byte & 0x7f) * weight;
+    }
+    return value;
+  }
 }

@@ -1,90 +1,84 @@
 import { partitionPoint } from '../../support/collections/search.ts';
 import { TRANSIENT } from '../log/records.ts';
-import { type OffsetRun, RunPage } from './run-page.ts';
+import {
+  copyOf,
+  type OffsetRun,
+  packRuns,
+  RunCursor,
+  RunPacker,
+  type RunPage,
+  unpackRuns,
+} from './run-page.ts';
 
 const RUNS_PER_PAGE = 32;
 const PAGES_PER_STEP = 128;
 
-/** The runs that a log has in the journal, in the order of their offsets. All but the newest few are packed in pages. */
+type GrowingRun = { -readonly [Field in keyof OffsetRun]: OffsetRun[Field] };
+
+/** The runs that a log has in the journal, in the order of their offsets: full pages, an open page, and the last run. */
 export class RunTable {
   bytes = 0;
   /** How many offsets the runs hold. */
   count = 0;
-  readonly #pages: RunPage[] = [];
-  #newest: OffsetRun[] = [];
+  #pages: RunPage[] = [];
+  #open: RunPacker | undefined;
+  /** The open page as it was when it was last read, unless it has grown since. */
+  #openPage: RunPage | undefined;
+  /** Unpacked, since it may still grow. */
+  #last: GrowingRun | undefined;
 
   /** The oldest block that any run is in, or Infinity. */
   get lowestBlock(): number {
-    const ofNewest = Math.min(...this.#newest.map(({ block }) => block));
-    return this.#pages.reduce((lowest, { lowestBlock }) => Math.min(lowest, lowestBlock), ofNewest);
+    return this.#allPages().reduce((lowest, { lowestBlock }) => Math.min(lowest, lowestBlock), Infinity);
   }
 
   /** Adds the newest offsets, by lengthening the last run if possible. */
   append(first: number, count: number, block: number, bytes: number, flags: number, time: number): void {
-    const newest = this.#newest;
-    const last = newest.at(-1);
-    let skip = 0;
+    const last = this.#last;
     this.count += count;
     this.bytes += bytes;
-    if (last?.block === block) {
-      skip = last.skip + last.count;
-      if (last.first + last.count === first && ((last.flags ^ flags) & TRANSIENT) === 0) {
-        newest.pop();
-        ({ first, skip } = last);
-        count += last.count;
-        bytes += last.bytes;
-        flags |= last.flags;
-      }
+    if (last === undefined) return void (this.#last = { first, count, block, skip: 0, bytes, flags, time });
+    if (
+      last.block !== block ||
+      last.first + last.count !== first ||
+      ((last.flags ^ flags) & TRANSIENT) !== 0
+    ) {
+      this.#pack(last);
+      last.skip = last.block === block ? last.skip + last.count : 0;
+      last.first = first;
+      last.block = block;
+      last.count = last.bytes = last.flags = 0;
     }
-    newest.push({ first, count, block, skip, bytes, flags, time });
-    this.#packNewest();
+    last.count += count;
+    last.bytes += bytes;
+    last.flags |= flags;
+    last.time = time;
   }
 
   /** Adds a run that a checkpoint lists. Format 1 moved runs to later blocks, so they may come in any order. */
   insert(run: OffsetRun): void {
-    const pages = this.#pages;
-    const index = this.#pageOf(run.first);
-    const runs = index === pages.length ? this.#newest : pages[index].unpack();
-    const at = partitionPoint(0, runs.length, (each) => runs[each].first < run.first);
-    runs.splice(at, 0, run);
-    if (runs === this.#newest) this.#packNewest();
-    else pages.splice(index, 1, ...toPages(runs));
+    const last = this.#last;
     this.#tally(run, 1);
-  }
-
-  /** Removes the runs that end at or before an offset, and returns those among them that have `flag`. */
-  takeBelow(offset: number, flag: number): OffsetRun[] {
-    const pages = this.#pages;
-    const flagged: OffsetRun[] = [];
-    const keep = (run: OffsetRun): boolean => {
-      if (run.first >= offset) return true;
-      this.#tally(run, -1);
-      if (run.flags & flag) flagged.push(run);
-      return false;
-    };
-    for (const page of pages.splice(0, this.#pageOf(offset))) {
-      if (page.flags & flag) page.unpack().forEach(keep);
-      else this.#tally(page, -1);
+    if (last === undefined || last.first < run.first) {
+      if (last !== undefined) this.#pack(last);
+      return void (this.#last = copyOf(run));
     }
-    if (pages.length > 0) pages.splice(0, 1, ...toPages(pages[0].unpack().filter(keep)));
-    else this.#newest = this.#newest.filter(keep);
-    return flagged;
-  }
-
-  /** The offset after the last run that lies below a block, or 0. */
-  endBelowBlock(end: number): number {
-    const isBelow = ({ block }: OffsetRun): boolean => block < end;
-    const last =
-      this.#newest.findLast(isBelow) ??
-      this.#pages
-        .findLast(({ lowestBlock }) => lowestBlock < end)
-        ?.unpack()
-        .findLast(isBelow);
-    return last === undefined ? 0 : last.first + last.count;
+    this.#closePage();
+    const index = Math.min(this.#pageOf(run.first), this.#pages.length - 1);
+    const runs = index < 0 ? [] : unpackRuns(this.#pages[index]);
+    runs.splice(
+      partitionPoint(0, runs.length, (each) => runs[each].first < run.first),
+      0,
+      run,
+    );
+    this.#pages.splice(Math.max(0, index), 1, ...toPages(runs));
   }
 
   /** The run that holds an offset, or else the next run after the offset. */
   atOrAfter(offset: number): OffsetRun | undefined {
+    const last = this.#last;
+    if (last !== undefined && last.first <= offset)
+      return last.first + last.count > offset ? copyOf(last) : undefined;
     return this.#find(this.#pageOf(offset), ({ first, count }) => first + count > offset);
   }
 
@@ -95,78 +89,126 @@ export class RunTable {
     return this.#find(index, (run) => run.time >= time);
   }
 
+  /** The offset after the last run that lies below a block, or 0. */
+  endBelowBlock(end: number): number {
+    const page = this.#allPages().findLast(({ lowestBlock }) => lowestBlock < end);
+    const last = page && unpackRuns(page).findLast(({ block }) => block < end);
+    return last === undefined ? 0 : last.first + last.count;
+  }
+
+  /** Goes through the present runs, or at least through those that lie in a range of blocks. */
+  cursor(fromBlock = 0, toBlock = Infinity): RunCursor {
+    return new RunCursor(
+      this.#allPages().filter((page) => page.highestBlock >= fromBlock && page.lowestBlock < toBlock),
+    );
+  }
+
+  *[Symbol.iterator](): Generator<OffsetRun> {
+    for (const cursor = this.cursor(); cursor.next();) yield copyOf(cursor);
+  }
+
   /**
-   * Removes the runs that `keep` rejects. Works in steps, and yields the number of runs that each step examined.
-   * Between steps runs may be appended, but not inserted or removed.
+   * Removes the runs that `keep` rejects. A run is valid only during that call. Works in steps, and yields the number of runs that
+   * each step examined. Between steps runs may be appended, but not inserted or removed.
    */
   *retain(keep: (run: OffsetRun) => boolean): Generator<number> {
+    const verdicts: boolean[] = [];
     let shown = 0;
-    const sift = (runs: readonly OffsetRun[]): OffsetRun[] => {
-      shown += runs.length;
-      const kept: OffsetRun[] = [];
-      for (const run of runs) {
-        if (keep(run)) kept.push(run);
-        else this.#tally(run, -1);
+    const sift = (page: RunPage): RunPage | RunPage[] => {
+      verdicts.length = 0;
+      for (const cursor = new RunCursor([page]); cursor.next(); shown++) {
+        verdicts.push(keep(cursor));
+        if (!verdicts[verdicts.length - 1]) this.#tally(cursor, -1);
       }
-      return kept;
+      if (!verdicts.includes(false)) return page;
+      return verdicts.includes(true) ? toPages(unpackRuns(page).filter((_, index) => verdicts[index])) : [];
     };
-    for (let index = 0; index < this.#pages.length; shown = 0) {
-      const step = this.#pages.slice(index, index + PAGES_PER_STEP);
-      const kept = step.flatMap((page) => {
-        const all = page.unpack();
-        const runs = sift(all);
-        return runs.length === all.length ? page : toPages(runs);
-      });
-      this.#pages.splice(index, step.length, ...kept);
+    let index = 0;
+    for (; this.#pages.length - index > PAGES_PER_STEP; shown = 0) {
+      const kept = this.#pages.slice(index, index + PAGES_PER_STEP).flatMap(sift);
+      this.#pages.splice(index, PAGES_PER_STEP, ...kept);
       index += kept.length;
       yield shown;
     }
-    this.#newest = sift(this.#newest);
+    this.#pages.push(...this.#pages.splice(index).flatMap(sift));
+    const open = this.#readOpen();
+    const kept = open && sift(open);
+    if (kept !== open) this.#refillOpen([kept!].flat().flatMap(unpackRuns));
+    if (this.#last !== undefined && !(shown++, keep(this.#last))) {
+      this.#tally(this.#last, -1);
+      this.#last = undefined;
+    }
+    if (this.count === 0) this.#open = undefined;
     yield shown;
   }
 
-  /** The runs that lie in a range of blocks. Runs appended during the iteration may be left out. */
-  *inBlocks(from: number, to: number): Generator<OffsetRun> {
-    const isWithin = ({ block }: OffsetRun): boolean => block >= from && block < to;
-    for (const page of this.#pages)
-      if (page.highestBlock >= from && page.lowestBlock < to) yield* page.unpack().filter(isWithin);
-    yield* this.#newest.filter(isWithin);
+  /** Removes the runs that begin below an offset, and returns those among them that have `flag`. */
+  takeBelow(offset: number, flag: number): OffsetRun[] {
+    const flagged: OffsetRun[] = [];
+    const keep = (run: OffsetRun): boolean => {
+      if (run.first >= offset) return true;
+      this.#tally(run, -1);
+      if (run.flags & flag) flagged.push(run);
+      return false;
+    };
+    for (const page of this.#pages.splice(0, this.#pageOf(offset))) {
+      if (page.flags & flag) unpackRuns(page).forEach(keep);
+      else this.#tally(page, -1);
+    }
+    const open = this.#readOpen();
+    if (this.#pages.length > 0) this.#pages.splice(0, 1, ...toPages(unpackRuns(this.#pages[0]).filter(keep)));
+    else if (open !== undefined) this.#refillOpen(unpackRuns(open).filter(keep));
+    if (this.#last !== undefined && !keep(this.#last)) this.#last = undefined;
+    return flagged;
   }
 
-  /** A few runs in order, from the run that holds an offset or else follows it. Empty if there is no such run. */
-  pageFrom(offset: number): OffsetRun[] {
-    const runs = this.#pages.at(this.#pageOf(offset))?.unpack() ?? this.#newest;
-    return runs.filter(({ first, count }) => first + count > offset);
+  #pack(run: OffsetRun): void {
+    const open = (this.#open ??= new RunPacker());
+    open.add(run);
+    this.#openPage = undefined;
+    if (open.runs === RUNS_PER_PAGE) this.#closePage();
   }
 
-  [Symbol.iterator](): Generator<OffsetRun> {
-    return this.inBlocks(-Infinity, Infinity);
+  #closePage(): void {
+    const page = this.#readOpen();
+    if (page !== undefined) this.#pages.push(page);
+    this.#refillOpen([]);
   }
 
-  /** The page where a run with this offset belongs, or else the number of pages. */
+  #readOpen(): RunPage | undefined {
+    return (this.#openPage ??= this.#open?.runs ? this.#open.toPage() : undefined);
+  }
+
+  #refillOpen(runs: readonly OffsetRun[]): void {
+    this.#open?.clear();
+    this.#openPage = undefined;
+    for (const run of runs) this.#pack(run);
+  }
+
+  #allPages(): RunPage[] {
+    return this.#pages.concat(this.#readOpen() ?? [], this.#last === undefined ? [] : packRuns([this.#last]));
+  }
+
+  /** The full page where a run with this offset belongs, or else the number of full pages. */
   #pageOf(offset: number): number {
     const pages = this.#pages;
     return partitionPoint(0, pages.length, (each) => pages[each].end <= offset);
   }
 
   #find(index: number, isWanted: (run: OffsetRun) => boolean): OffsetRun | undefined {
-    if (index === this.#pages.length) return this.#newest.find(isWanted);
-    return this.#pages[index].unpack(isWanted).at(-1);
+    const page = this.#pages.at(index) ?? this.#readOpen();
+    if (page !== undefined)
+      for (const cursor = new RunCursor([page]); cursor.next();) if (isWanted(cursor)) return copyOf(cursor);
+    return this.#last !== undefined && isWanted(this.#last) ? copyOf(this.#last) : undefined;
   }
 
-  /** The very last run stays unpacked, since it may still grow. */
-  #packNewest(): void {
-    if (this.#newest.length > RUNS_PER_PAGE)
-      this.#pages.push(new RunPage(this.#newest.splice(0, RUNS_PER_PAGE)));
-  }
-
-  #tally({ bytes, count }: OffsetRun | RunPage, sign: 1 | -1): void {
+  #tally({ bytes, count }: Pick<OffsetRun, 'bytes' | 'count'>, sign: 1 | -1): void {
     this.bytes += sign * bytes;
     this.count += sign * count;
   }
 }
 
 function toPages(runs: readonly OffsetRun[]): RunPage[] {
-  if (runs.length < 2 * RUNS_PER_PAGE) return runs.length === 0 ? [] : [new RunPage(runs)];
-  return [new RunPage(runs.slice(0, RUNS_PER_PAGE)), new RunPage(runs.slice(RUNS_PER_PAGE))];
+  if (runs.length < 2 * RUNS_PER_PAGE) return runs.length === 0 ? [] : [packRuns(runs)];
+  return [packRuns(runs.slice(0, RUNS_PER_PAGE)), packRuns(runs.slice(RUNS_PER_PAGE))];
 }

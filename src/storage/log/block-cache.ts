@@ -22,9 +22,10 @@ export class BlockCache {
   readonly #beingSent = new Map<string, Block>();
   readonly #reads = new Semaphore(MAX_LOADS);
   readonly #smallestSlab: number;
+  #reading = 0;
 
   constructor({ cacheBytes, blockBytes }: Pick<StorageSizes, 'cacheBytes' | 'blockBytes'>) {
-    this.#smallestSlab = blockBytes / 4;
+    this.#smallestSlab = blockBytes / 32;
     this.#blocks = new LRUCache({
       maxSize: cacheBytes,
       sizeCalculation: (block) => (block.slab ?? block.bytes).length,
@@ -39,7 +40,7 @@ export class BlockCache {
 
   /** Whether a prefetch would hold up a read that a consumer is waiting for. */
   get isBusy(): boolean {
-    return this.#loads.size >= MAX_LOADS;
+    return this.#reading >= MAX_LOADS;
   }
 
   get(key: string): Block | undefined {
@@ -57,9 +58,15 @@ export class BlockCache {
 
   /** Concurrent loads of the same block share one read. */
   load(key: string, number: number, size: number, read: ReadBlock): Promise<Block> {
-    const load = this.#loads.get(key) ?? this.#reads.run(() => this.#read(key, number, size, read));
+    const load = this.#loads.get(key) ?? this.inTurn(() => this.#read(key, number, size, read));
     this.#loads.set(key, load);
     return load;
+  }
+
+  /** Runs a read within the limit on reads in flight. */
+  inTurn<Result>(read: () => Promise<Result>): Promise<Result> {
+    this.#reading++;
+    return this.#reads.run(read).finally(() => this.#reading--);
   }
 
   /** Takes the block's memory back once no socket holds it. Given a `key`, the block can be found until then. */

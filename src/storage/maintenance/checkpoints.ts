@@ -125,10 +125,11 @@ export class Checkpoints {
     let firstBlock = endBlock;
     tally.flush();
     for (const log of logs.values()) {
+      if (log.index.runs.count === 0) continue;
       firstBlock = Math.min(firstBlock, log.index.runs.lowestBlock);
       if (log.durability === 'none') continue;
-      for (const run of log.index.runs.inBlocks(fromBlock, endBlock)) {
-        writeRun(writer.varint(log.id), run);
+      for (const run = log.index.runs.cursor(fromBlock, endBlock); run.next();) {
+        if (run.block >= fromBlock && run.block < endBlock) writeRun(writer.varint(log.id), run);
         if (pacer.step()) await pacer.pause();
       }
       if (pacer.step(10)) await pacer.pause();

@@ -61,6 +61,7 @@ async function measureJournal({ blocks, logs }: RewrittenStore, pacer: Pacer): P
   const [most, least, time] = [0, 1, 2].map(() => new Float64Array(settledEnd - table.first));
   let runs = 0;
   for (const log of logs.values()) {
+    if (log.index.runs.count === 0) continue;
     let [block, inBlock] = [-1, 0];
     const steps = log.index.runs.retain((run) => {
       if (run.block >= settledEnd) return true;

@@ -30,11 +30,12 @@ function toleratedWaste({ context, space }: RewrittenStore, liveBytes: number): 
 
 /** The runs in the blocks below `endBlock`. */
 export function selectJournal(logs: Iterable<Log>, endBlock: number): Selection[] {
-  return Array.from(logs, (log) => ({
-    log,
-    from: log.index.sealedEnd,
-    to: log.index.runs.endBelowBlock(endBlock),
-  })).filter(({ to }) => to > 0);
+  const selections: Selection[] = [];
+  for (const log of logs) {
+    const to = log.index.runs.count === 0 ? 0 : log.index.runs.endBelowBlock(endBlock);
+    if (to > 0) selections.push({ log, from: log.index.sealedEnd, to });
+  }
+  return selections;
 }
 
 /** The block below which the journal should be sealed to free the dead bytes behind its live messages. */

@@ -1,6 +1,6 @@
 import { MalformedError } from '../../support/errors.ts';
 import type { RunInBlock } from '../index/index-entry.ts';
-import type { OffsetRun } from '../index/run-page.ts';
+import type { OffsetRun, RunCursor } from '../index/run-page.ts';
 import type { Log } from '../log/log.ts';
 import { readPartIndex } from '../sealed/sealed-format.ts';
 import type { Part, PartBlock } from '../sealed/sealed-segment.ts';
@@ -39,8 +39,7 @@ export class Source {
   /** The parts to come, last first. */
   readonly #parts: Part[];
   #blocks: Iterator<PartBlock> | undefined;
-  #page: readonly OffsetRun[] = [];
-  #inPage = 0;
+  readonly #cursor: RunCursor | undefined;
   // The log's runs in the block at hand, the run that is next among them, and how many offsets have gone by there.
   #runs: RunInBlock[] = [];
   #inRuns = 0;
@@ -51,6 +50,7 @@ export class Source {
     this.log = log;
     this.builder = new PartBuilder(log);
     this.#to = to;
+    this.#cursor = to > index.sealedEnd ? index.runs.cursor() : undefined;
     this.#parts = index.parts
       .slice(index.placeOf(from), index.placeOf(to - 1) + 1)
       .filter(({ first }) => first < to)
@@ -88,14 +88,13 @@ export class Source {
   /** Takes the runs that follow each other in the block of `run`, and moves `run` past them. */
   enterJournalBlock(): void {
     const runs = this.#runs;
-    let run = this.run!;
+    const { block } = this.run!;
     runs.length = this.#inRuns = this.#passed = 0;
-    for (;;) {
-      runs.push(run);
+    for (let run = this.run, least = 0; run?.block === block && run.skip >= least; run = this.run) {
+      runs.push({ first: run.first, count: run.count, skip: run.skip });
       this.takenTo = run.first + run.count;
+      least = run.skip;
       this.#nextRun();
-      if (this.run?.block !== run.block || this.run.skip < run.skip) return;
-      run = this.run;
     }
   }
 
@@ -135,11 +134,7 @@ export class Source {
   }
 
   #nextRun(): void {
-    if (this.#inPage === this.#page.length) {
-      this.#page = this.#to > this.log.index.sealedEnd ? this.log.index.runs.pageFrom(this.takenTo) : [];
-      this.#inPage = 0;
-    }
-    const run = this.#inPage < this.#page.length ? this.#page[this.#inPage++] : undefined;
-    this.run = run !== undefined && run.first < this.#to ? run : undefined;
+    const cursor = this.#cursor;
+    this.run = cursor?.next() && cursor.first < this.#to ? cursor : undefined;
   }
 }

@@ -9,7 +9,8 @@ import { contentsOf, rangeOf, readPartIndex } from './sealed-format.ts';
 import { blocksOf, type Part, type PartBlock, type SealedSegment } from './sealed-segment.ts';
 import type { SegmentRead } from './segment-store.ts';
 
-const READ_AHEAD_BLOCKS = 6;
+/** Reading ahead stops at whichever of these it reaches first. */
+const READ_AHEAD = { blocks: 16, bytes: 768 << 10 };
 const LARGEST_READ_AHEAD_BYTES = 2 << 20;
 
 /** Reads the blocks and indexes of one store's sealed segments, from the local copy or else from the archive. */
@@ -43,7 +44,8 @@ export class SealedBlocks {
   async loadIndex(part: Part): Promise<readonly PartBlock[]> {
     const known = blocksOf(part) ?? this.#indexLoads.get(part);
     if (known !== undefined) return known;
-    const load = this.readChunk(part.segment, part, false)
+    const load = this.#cacheOf(part.segment)
+      .inTurn(() => this.readChunk(part.segment, part, false))
       .then((record) => {
         const blocks = [...readPartIndex(record, part.first)];
         this.#caches.keepIndex(part, blocks);
@@ -56,14 +58,16 @@ export class SealedBlocks {
 
   /** Starts to load the blocks from an offset on. A failure comes up again, and is reported, when a block is really read. */
   prefetch(index: LogIndex, offset: number): void {
-    for (let count = 0; count < READ_AHEAD_BLOCKS; count++) {
+    for (let [count, bytes] = [0, 0]; count < READ_AHEAD.blocks && bytes < READ_AHEAD.bytes; count++) {
       const part = index.partAtOrAfter(offset);
       if (part === undefined || this.#cacheOf(part.segment).isBusy) return;
       const block = blockAtOrAfter(part, offset);
-      if (block === undefined) return void this.loadIndex(part).catch(() => {});
-      if (block.size > LARGEST_READ_AHEAD_BYTES) return;
-      if (this.find(part.segment, block) === undefined) this.load(part.segment, block, true).catch(() => {});
-      offset = block.end;
+      if (block === undefined) this.loadIndex(part).catch(() => {});
+      else if (block.size > LARGEST_READ_AHEAD_BYTES) return;
+      else if (this.find(part.segment, block) === undefined)
+        this.load(part.segment, block, true).catch(() => {});
+      bytes += (block ?? part).bytes;
+      offset = (block ?? part).end;
     }
   }
 
