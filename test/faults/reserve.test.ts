@@ -20,14 +20,19 @@ async function start(t) {
   const channel = await rig.channel();
   await channel.assertQueue('dead', QUORUM);
   const hasAlarm = async () => (await rig.http('GET', 'nodes'))[0].disk_free_alarm;
+  const pass = (ms) => new Promise((resolve) => clock.after(ms, resolve));
   return Object.assign(rig, {
     disk,
     main: channel,
     hasAlarm,
-    pass: (ms) => new Promise((resolve) => clock.after(ms, resolve)),
+    pass,
     count: async (queue) => (await rig.http('GET', `queues/%2F/${queue}`)).messages,
     async leaveFree(bytes) {
-      disk.capacity = disk.usedBytes + bytes;
+      // A low disk has the broker regroup mixed queues, which frees a little.
+      do {
+        disk.capacity = disk.usedBytes + bytes;
+        await pass(3000);
+      } while (disk.capacity !== disk.usedBytes + bytes);
       await until(hasAlarm);
     },
     assertNeverFull: () => assert.ok(!rig.log.some(({ message }) => message === 'waiting for room to write')),

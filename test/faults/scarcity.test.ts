@@ -33,17 +33,17 @@ test("a fan-out's backlog does not keep the dead bytes around it, and is then le
 
 test('a write waits while the process has no descriptor to open its file with', async (t) => {
   const disk = newDisk(1);
-  const rig = await startRig(t, { disk, segmentBytes: 1 << 20 });
+  const rig = await startRig(t, { disk });
   const channel = await rig.channel();
-  // More than are kept open, so that the first has been closed.
-  for (const index of range(130))
-    await channel.assertQueue(`s${index}`, { arguments: { 'x-queue-type': 'stream' } });
+  await channel.assertQueue('s0');
+  // The next append needs a new file.
+  await publish(channel, '', 's0', ['x'.repeat(4096)]);
   let refusals = 0;
-  disk.beforeOperation = (name) => {
-    if (name === 'open' && refusals++ < 2)
+  disk.beforeOperation = (name, path) => {
+    if (name === 'open' && path.includes('.segment') && refusals++ < 2)
       throw Object.assign(new Error('too many open files'), { code: 'EMFILE' });
   };
   await publish(channel, '', 's0', ['patient']);
   assert.ok(refusals > 2);
-  assert.equal((await rig.browse('s0')).length, 1);
+  assert.equal((await rig.browse('s0')).length, 2);
 });

@@ -80,7 +80,7 @@ test('a backup under load, with compaction running, has all that was confirmed a
   await until(() => confirmed >= 20);
 
   const oldestSegment = () => {
-    const { files, release } = await volume.snapshot();
+    const { files, release } = volume.snapshot();
     void release();
     return files.find(({ name }) => name.startsWith('messages/')).name;
   };
