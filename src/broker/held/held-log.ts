@@ -72,6 +72,7 @@ export class HeldLog implements HeldLabel {
   readonly #findListeners: FindLossListeners;
   /** No message in the log arrived before this time. */
   #oldestAt = 0;
+  #isMeasuring = false;
 
   constructor({ reason, exchange, queue, variant }: HeldLabel, log: Log, findListeners: FindLossListeners) {
     this.reason = reason;
@@ -132,7 +133,13 @@ export class HeldLog implements HeldLabel {
       return undefined;
     };
     // The average size in a whole sealed part says too little of its first messages. Unreadable messages must go too.
-    if (log.index.parts.length > 0) await findPrecisely(log, find).catch(() => {});
+    if (log.index.parts.length > 0) {
+      // A call that came meanwhile would evict for the same excess.
+      if (this.#isMeasuring) return 0;
+      this.#isMeasuring = true;
+      await findPrecisely(log, find).catch(() => {});
+      this.#isMeasuring = false;
+    }
     const entry = find();
     let offset = entry?.first ?? end;
     for (; left > 0 && offset < end; left -= entry!.bytes / entry!.count)

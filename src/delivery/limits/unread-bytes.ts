@@ -1,5 +1,6 @@
 import { LogReader } from '../../storage/log/log-reader.ts';
 import type { Log } from '../../storage/log/log.ts';
+import { blocksOf } from '../../storage/sealed/sealed-segment.ts';
 
 /**
  * Returns a function that gives the stored size of a stream's messages from an offset on, cheaply enough to be called for
@@ -8,10 +9,16 @@ import type { Log } from '../../storage/log/log.ts';
 export function unreadBytesOf(log: Log): (offset: number) => number {
   // The bytes below an offset stay the same until storage reclaims more of the log.
   let known = { offset: 0, reclaimed: 0, bytesBelow: 0 };
+  const forget = (): unknown => (known.offset = -1);
   return (offset) => {
     const reclaimed = log.end - log.index.count;
-    if (offset !== known.offset || reclaimed !== known.reclaimed)
+    if (offset !== known.offset || reclaimed !== known.reclaimed) {
       known = { offset, reclaimed, bytesBelow: measureBelow(log, offset) };
+      // A whole sealed part is too coarse a measure to keep.
+      const part = log.index.partAtOrAfter(offset);
+      if (part !== undefined && blocksOf(part) === undefined)
+        log.store.sealed.loadIndex(part).then(forget, () => {});
+    }
     return log.index.bytes - known.bytesBelow;
   };
 }

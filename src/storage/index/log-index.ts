@@ -40,6 +40,11 @@ export class LogIndex {
     return this.parts.at(this.placeOf(offset));
   }
 
+  /** The parts that have any offset in a range. */
+  partsBetween(from: number, to: number): Part[] {
+    return this.parts.slice(this.placeOf(from), this.placeOf(to - 1) + 1).filter(({ first }) => first < to);
+  }
+
   /** The entry that holds an offset, or else the next entry after the offset. */
   atOrAfter(offset: number): IndexEntry | undefined {
     const part = this.partAtOrAfter(offset);

@@ -91,6 +91,7 @@ export class RunTable {
 
   /** The offset after the last run that lies below a block, or 0. */
   endBelowBlock(end: number): number {
+    if (this.#last !== undefined && this.#last.block < end) return this.#last.first + this.#last.count;
     const page = this.#allPages().findLast(({ lowestBlock }) => lowestBlock < end);
     const last = page && unpackRuns(page).findLast(({ block }) => block < end);
     return last === undefined ? 0 : last.first + last.count;
@@ -134,12 +135,12 @@ export class RunTable {
     const open = this.#readOpen();
     const kept = open && sift(open);
     if (kept !== open) this.#refillOpen([kept!].flat().flatMap(unpackRuns));
-    if (this.#last !== undefined && !(shown++, keep(this.#last))) {
+    if (this.#last !== undefined && !keep(this.#last)) {
       this.#tally(this.#last, -1);
       this.#last = undefined;
     }
     if (this.count === 0) this.#open = undefined;
-    yield shown;
+    yield shown + 1;
   }
 
   /** Removes the runs that begin below an offset, and returns those among them that have `flag`. */
@@ -159,6 +160,7 @@ export class RunTable {
     if (this.#pages.length > 0) this.#pages.splice(0, 1, ...toPages(unpackRuns(this.#pages[0]).filter(keep)));
     else if (open !== undefined) this.#refillOpen(unpackRuns(open).filter(keep));
     if (this.#last !== undefined && !keep(this.#last)) this.#last = undefined;
+    if (this.count === 0) this.#open = undefined;
     return flagged;
   }
 

@@ -106,7 +106,7 @@ export class Log {
     return this.#retained;
   }
 
-  /** A second cursor that keeps messages, also below `start`. From `start` on, it has no offset that `retained` lacks. */
+  /** The messages of a compacted view, which the log keeps even below `start`. From `start` on, all of them are retained too. */
   get view(): Cursor | undefined {
     return this.#view;
   }

@@ -23,7 +23,7 @@ export async function erase(
   housekeeper: Housekeeper,
   log?: Log,
 ): Promise<void> {
-  if (journal.segments === undefined)
+  if (!store.canRewrite)
     throw new RefusedError(
       'unavailable',
       'nothing can be rewritten until every node of the cluster has been upgraded',

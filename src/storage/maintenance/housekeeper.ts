@@ -16,6 +16,7 @@ const RUNS_THAT_HOLD_WRITERS = 4;
 
 export interface MaintainedStore extends RewrittenStore {
   readonly name: string;
+  readonly canRewrite: boolean;
 }
 
 /** Decides when a store rewrites, writes a checkpoint and frees space. Only its jobs change the index's older entries. */
@@ -79,9 +80,14 @@ export class Housekeeper {
     await this.removeUnwanted();
   }
 
+  /** A segment that cannot be removed now is found again as an orphan. */
   async removeUnwanted(): Promise<void> {
-    const { unwanted } = this.#store.manifest;
-    for (; unwanted.length > 0; unwanted.pop()) await this.#journal.segments?.remove(unwanted.at(-1)!);
+    const failures: unknown[] = [];
+    for (const name of this.#store.manifest.unwanted.splice(0))
+      await this.#journal.segments?.remove(name).catch((error: unknown) => failures.push(error));
+    if (failures.length === 0) return;
+    this.#hasSwept = false;
+    throw failures[0];
   }
 
   /**
@@ -135,23 +141,22 @@ export class Housekeeper {
   async #step(): Promise<boolean> {
     const store = this.#store;
     const { rewriter } = this;
-    const canRewrite = this.#journal.segments !== undefined;
+    const { canRewrite } = store;
     if (store.space.isInReserve) await settleOpenBlock(store);
     const liveness = await measureLiveness(store, !store.space.isLow);
     [this.#runs, this.#parts] = [liveness.runs, liveness.parts];
-    this.#wantsAnotherRound ||= liveness.isWatched;
+    this.#wantsAnotherRound ||= liveness.isProvisional;
     const isFarBehind = liveness.runs > RUNS_THAT_HOLD_WRITERS * this.#sizes.mostRuns;
     store.context.holdWriters(this, isFarBehind && canRewrite && rewriter.canSeal);
     const isWorthTrimming = this.#isWorthTrimming(liveness);
     try {
-      await this.findOrphans();
       // Dead segments are freed first, since a rewrite may need their room.
       if (store.manifest.unwanted.length > 0 && store.space.isLow) return true;
+      await this.findOrphans();
       return canRewrite && (await rewriter.runNext(liveness));
     } finally {
       // A block too damaged to rewrite must not put an end to checkpoints.
       if (store.manifest.hasUnsaved || isWorthTrimming || this.#isCheckpointDue()) await this.save();
-      else await this.removeUnwanted();
     }
   }
 

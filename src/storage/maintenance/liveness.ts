@@ -3,12 +3,14 @@ import { Pacer } from '../../support/async/pacer.ts';
 import type { Log } from '../log/log.ts';
 import { hasBatches } from '../log/records.ts';
 import type { RewrittenStore } from '../rewrite/rewrite.ts';
-import type { Part, SealedSegment } from '../sealed/sealed-segment.ts';
+import { blocksOf, type Part, type SealedSegment } from '../sealed/sealed-segment.ts';
 
 /** How far behind the end of a log a watcher may be and still see what has been acked. */
 const WATCHED_BYTES = 32 << 20;
 /** What visiting a log, and a part, costs, counted in runs. */
 const [STEPS_PER_LOG, STEPS_PER_PART] = [10, 2];
+/** The other parts that have lost messages are measured by their average size, until a later round. */
+const MOST_INDEX_LOADS = 64;
 
 /** Each array has a value for each settled block, from the table's first. */
 export interface JournalLiveness {
@@ -32,8 +34,8 @@ export interface DirtySegment {
 export interface Liveness extends JournalLiveness {
   readonly dirty: readonly DirtySegment[];
   readonly parts: number;
-  /** Whether some messages may be live only because a watcher could still read them. */
-  readonly isWatched: boolean;
+  /** Whether a later round may find less live with no further ack, as when messages were spared for a watcher. */
+  readonly isProvisional: boolean;
 }
 
 /** Measures from the indexes alone, and removes from them whatever is all dead. */
@@ -47,7 +49,9 @@ export async function measureLiveness(store: RewrittenStore, sparesWatched: bool
     log.index.sealedTransients?.deleteRange(0, log.start);
     isWatched ||= isSpared;
   }
-  return { ...(await measureJournal(store, pacer)), ...(await measureSegments(store, pacer)), isWatched };
+  const journal = await measureJournal(store, pacer);
+  const segments = await measureSegments(store, pacer);
+  return { ...journal, ...segments, isProvisional: isWatched || segments.isProvisional };
 }
 
 function startOfWatched({ index }: Log): number {
@@ -89,45 +93,59 @@ async function measureJournal({ blocks, logs }: RewrittenStore, pacer: Pacer): P
 }
 
 async function measureSegments(
-  { manifest, logs }: RewrittenStore,
+  store: RewrittenStore,
   pacer: Pacer,
-): Promise<Pick<Liveness, 'dirty' | 'parts'>> {
+): Promise<Omit<Liveness, keyof JournalLiveness>> {
+  const { manifest, logs, sealed } = store;
   const dirty: DirtySegment[] = [];
-  let parts = 0;
+  let [parts, loads] = [0, 0];
   for (const segment of manifest.segments) {
     let [count, weight, largestBytes, allBytes, hasEmptyPart] = [0, 0, 0, 0, false];
     for (const part of segment.parts) {
-      const live = trimPart(part, logs.get(part.logId));
-      hasEmptyPart ||= live === 0;
-      if (live === 0) continue;
+      const log = logs.get(part.logId);
+      const live = Math.min(part.count, log?.countLive(part.first, part.end) ?? 0);
+      if (log === undefined) part.first = part.end;
+      else if (live === 0) log.index.shrinkPart(part, part);
+      else if (live !== part.liveCount) {
+        // Sizes may differ widely within a part. A damaged index is reported by whoever reads the messages.
+        if (!blocksOf(part) && segment.isLocal && loads++ < MOST_INDEX_LOADS)
+          await sealed.loadIndex(part).catch(() => {});
+        measurePart(part, log);
+      }
+      hasEmptyPart ||= part.first === part.end;
+      if (part.first === part.end) continue;
+      const bytes = Math.min(part.bytes, (part.liveBytes * live) / part.liveCount);
       count += live;
-      weight += (part.weight * live) / part.count;
-      allBytes += part.bytes;
-      largestBytes = Math.max(largestBytes, (part.bytes * live) / part.count);
+      weight += (part.weight * bytes) / part.bytes;
+      allBytes += bytes;
+      largestBytes = Math.max(largestBytes, bytes);
     }
     if (hasEmptyPart) manifest.dropEmptyParts(segment);
     parts += segment.parts.length;
     if (count > 0 && count < segment.count) {
-      // Both measures fall short where logs share messages, so a rewrite may be in vain, but no waste goes unseen.
+      // Both measures fall short where logs share messages, so a rewrite may be in vain, but hidden waste is worse.
       const deadBytes = segment.size * Math.max(0, 1 - Math.max(weight, largestBytes) / segment.weight);
-      dirty.push({ segment, deadBytes, mostLiveBytes: Math.min(segment.size, allBytes) });
+      dirty.push({
+        segment,
+        deadBytes,
+        mostLiveBytes: segment.size * Math.min(1, allBytes / segment.weight),
+      });
     }
     if (pacer.step(STEPS_PER_PART * (1 + segment.parts.length))) await pacer.pause();
   }
-  return { dirty, parts };
+  return { dirty, parts, isProvisional: loads > MOST_INDEX_LOADS };
 }
 
-/** Returns the number of live messages. Dead blocks at the front go too, if the part's index is in memory. */
-function trimPart(part: Part, log: Log | undefined): number {
-  const live = Math.min(part.count, log?.countLive(part.first, part.end) ?? 0);
-  if (log === undefined) part.first = part.end;
-  else if (live === 0) log.index.shrinkPart(part, part);
-  else if (live < part.count) {
-    for (const block of part.blocks ?? []) {
-      if (block.end <= part.first) continue;
-      if (log.countLive(block.first, block.end) > 0) break;
-      log.index.shrinkPart(part, block);
-    }
+/** Takes the dead blocks at the front out of the part, and measures the rest. Needs the part's index in memory. */
+function measurePart(part: Part, log: Log): void {
+  const blocks = blocksOf(part);
+  if (blocks === undefined) return;
+  part.liveCount = part.liveBytes = 0;
+  for (const block of blocks) {
+    if (block.end <= part.first) continue;
+    const live = Math.min(block.count, log.countLive(block.first, block.end));
+    if (live === 0 && part.liveCount === 0) log.index.shrinkPart(part, block);
+    part.liveCount += live;
+    part.liveBytes += (block.bytes * live) / block.count;
   }
-  return live;
 }

@@ -16,6 +16,10 @@ const SMALLEST_DEAD_SHARE = 1 / 16;
 /** How many segments, or parts of one log, are merged into one. */
 const MERGE_WIDTH = 16;
 const MOST_SMALL_SEGMENTS = 4 * MERGE_WIDTH;
+/** A merge leaves room in its segment for the framing and the indexes. */
+const MERGED_SHARE_OF_SEGMENT = 7 / 8;
+/** A part whose weight is at least this share of its bytes shares few of its messages. */
+const UNSHARED_WEIGHT = 3 / 4;
 
 /** Rewriting a segment takes as much room as is live in it, which the reserve must have. */
 export function largestSegmentBytes({ context, space }: RewrittenStore): number {
@@ -93,7 +97,7 @@ export function findDeadest(
   if (waste <= toleratedWaste(store, allBytes - waste)) return undefined;
   const shareOf = ({ deadBytes, segment }: DirtySegment): number => deadBytes / segment.size;
   return local
-    .filter((each) => shareOf(each) >= SMALLEST_DEAD_SHARE && each.segment.size - each.deadBytes < spareBytes)
+    .filter((each) => shareOf(each) >= SMALLEST_DEAD_SHARE && each.mostLiveBytes < spareBytes)
     .sort((a, b) => shareOf(b) - shareOf(a))
     .at(0)?.segment;
 }
@@ -122,19 +126,20 @@ export function planSegmentMerge(store: RewrittenStore): Selection[] | undefined
   if (segments.filter(({ size }) => size < largest / MERGE_WIDTH).length <= MOST_SMALL_SEGMENTS)
     return undefined;
   segments.sort((a, b) => a.order - b.order);
-  let [best, leastBytes, bytes] = [-1, largest / 2, 0];
-  segments.forEach(({ size }, place) => {
-    bytes += size - (place < MERGE_WIDTH ? 0 : segments[place - MERGE_WIDTH].size);
-    if (place >= MERGE_WIDTH - 1 && bytes < leastBytes) [best, leastBytes] = [place + 1 - MERGE_WIDTH, bytes];
+  const windows = segments.slice(MERGE_WIDTH - 1).map((_, first) => {
+    const chosen = segments.slice(first, first + MERGE_WIDTH);
+    return { chosen, bytes: chosen.reduce((sum, { size }) => sum + size, 0) };
   });
-  if (best < 0) return undefined;
-  const chosen = segments.slice(best, best + MERGE_WIDTH);
-  const selections = selectSegments(store, chosen);
-  const ends = new Map(selections.map(({ log, to }) => [log.id, to]));
-  const emptied = chosen.filter(({ parts }) =>
-    parts.every(({ logId, end }) => end <= (ends.get(logId) ?? end)),
-  );
-  return emptied.length > 1 ? selections : undefined;
+  const smallest = windows.filter(({ bytes }) => bytes < largest / 2).sort((a, b) => a.bytes - b.bytes);
+  for (const { chosen } of smallest.slice(0, MERGE_WIDTH)) {
+    const selections = selectSegments(store, chosen);
+    const ends = new Map(selections.map(({ log, to }) => [log.id, to]));
+    const emptied = chosen.filter(({ parts }) =>
+      parts.every(({ logId, end }) => end <= (ends.get(logId) ?? end)),
+    );
+    if (emptied.length > 1) return selections;
+  }
+  return undefined;
 }
 
 /**
@@ -142,31 +147,42 @@ export function planSegmentMerge(store: RewrittenStore): Selection[] | undefined
  * has that part merged with the like parts after it. Each list of selections fills about one new segment.
  */
 export function planPartMerge(store: RewrittenStore): Selection[][] {
-  const largest = largestSegmentBytes(store);
   const seeds = localSegmentsOf(store).filter(({ parts }) => parts.length > 1);
-  const widthOf = ({ parts }: SealedSegment): number => Math.round(Math.log2(parts.length));
   for (const seed of seeds.sort((a, b) => widthOf(b) - widthOf(a) || a.order - b.order)) {
-    const mergeOf = (part: Part): { log: Log; parts: Part[] }[] => {
-      const log = store.logs.get(part.logId);
-      const isLike = ({ segment }: Part): boolean =>
-        segment.archived === undefined && widthOf(segment) >= widthOf(seed) - 1;
-      return log === undefined || log.isReadMerged
-        ? []
-        : [{ log, parts: partsFrom(log, part, MERGE_WIDTH, isLike) }];
-    };
     const stride = Math.ceil(seed.parts.length / MERGE_WIDTH);
-    const sample = seed.parts.filter((_, place) => place % stride === 0).flatMap(mergeOf);
-    if (2 * sample.flatMap(({ parts }) => parts).length <= MERGE_WIDTH * sample.length) continue;
+    const sample = seed.parts.filter((_, place) => place % stride === 0);
+    const merged = sample.flatMap((part) => mergeFrom(store, part)?.parts ?? []);
+    if (2 * merged.length <= MERGE_WIDTH * sample.length) continue;
     const plans: Selection[][] = [];
-    let bytes = Infinity;
-    for (const { log, parts } of seed.parts.flatMap(mergeOf)) {
-      const weight = parts.reduce((sum, part) => sum + part.weight, 0);
-      if ((bytes += weight) > (7 / 8) * largest) [plans[plans.length], bytes] = [[], weight];
+    let roomBytes = 0;
+    for (const { log, parts } of seed.parts.flatMap((part) => mergeFrom(store, part) ?? [])) {
+      const bytes = parts.reduce((sum, part) => sum + part.bytes, 0);
+      if (bytes > roomBytes) {
+        plans.push([]);
+        roomBytes = MERGED_SHARE_OF_SEGMENT * largestSegmentBytes(store);
+      }
+      roomBytes -= bytes;
       plans.at(-1)!.push(select(log, parts));
     }
     return plans;
   }
   return [];
+}
+
+/** A part that shares many of its messages is left alone, since its log's new segment would need its own copies. */
+function mergeFrom({ logs }: RewrittenStore, first: Part): { log: Log; parts: Part[] } | undefined {
+  const log = logs.get(first.logId);
+  const isLike = ({ segment, bytes, weight }: Part): boolean =>
+    segment.archived === undefined &&
+    widthOf(segment) >= widthOf(first.segment) - 1 &&
+    weight >= UNSHARED_WEIGHT * bytes;
+  if (log === undefined || log.isReadMerged || !isLike(first)) return undefined;
+  return { log, parts: partsFrom(log, first, MERGE_WIDTH, isLike) };
+}
+
+/** Segments that have been merged equally often have about the same number of parts. */
+function widthOf({ parts }: SealedSegment): number {
+  return Math.round(Math.log2(parts.length));
 }
 
 /** A part, and the parts after it for as long as `isLike` accepts them. */

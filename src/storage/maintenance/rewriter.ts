@@ -3,6 +3,7 @@ import { markForArchive, reviewArchiving } from '../archive/archive-plans.ts';
 import type { Journal } from '../journal/journal.ts';
 import { Rewrite, type RewrittenStore } from '../rewrite/rewrite.ts';
 import type { Selection } from '../rewrite/source.ts';
+import type { SealedSegment } from '../sealed/sealed-segment.ts';
 import type { Checkpoints } from './checkpoints.ts';
 import type { Liveness } from './liveness.ts';
 import {
@@ -16,9 +17,17 @@ import {
   selectSegments,
 } from './plans.ts';
 
-/** How long a kind of job rests after it has met damage, so that the other kinds go on. */
+/** How long a kind of job, or a segment, is left alone after damage was met there, so that other jobs go on. */
 const REST_AFTER_DAMAGE_MS = 60_000;
 const LOOK_FOR_ROOM_EVERY_MS = 1000;
+
+type Kind = 'seal' | 'archive' | 'merge';
+
+interface Job {
+  /** What has to rest if the job meets damage. */
+  readonly subject: Kind | SealedSegment;
+  readonly selections: readonly Selection[];
+}
 
 /** Chooses and runs a store's rewrites, one at a time. */
 export class Rewriter {
@@ -28,7 +37,7 @@ export class Rewriter {
   readonly #store: RewrittenStore;
   readonly #journal: Journal;
   readonly #checkpoints: Checkpoints;
-  readonly #restingUntil = new Map<string, number>();
+  readonly #restingUntil = new Map<Job['subject'], number>();
   #merges: Selection[][] = [];
 
   constructor(store: RewrittenStore, journal: Journal, checkpoints: Checkpoints) {
@@ -37,103 +46,95 @@ export class Rewriter {
     this.#checkpoints = checkpoints;
   }
 
-  /** What a rewrite may write. A write that found no room would hold up the acks behind it. */
-  get spareBytes(): number {
-    const { space, context } = this.#store;
-    const forAcks = Math.min(context.sizes.smallestTrimBytes, space.reserveBytes / 8 || Infinity);
-    return space.roomBytes - forAcks - 4 * this.#checkpoints.size;
+  /** Whether sealing goes on, as far as is known. */
+  get canSeal(): boolean {
+    return !this.#restingUntil.has('seal') && !this.#store.space.isLow;
   }
 
   /** Runs the most urgent rewrite, if any is worthwhile. Resolves with whether anything was rewritten. */
   async runNext(liveness: Liveness): Promise<boolean> {
-    const store = this.#store;
-    const { clock, archive, sizes } = store.context;
-    const archiving = archive && reviewArchiving(store);
-    const cold = findCold(store, liveness);
-    this.nextAt = Math.min(cold.nextAt, archiving?.nextAt ?? Infinity);
-    const jobs = {
-      seal: async (): Promise<boolean> => {
-        const endBlock = Math.max(
-          cold.endBlock ?? 0,
-          findWaste(store, liveness, 4 * this.#checkpoints.size) ?? 0,
-        );
-        return endBlock > 0 && this.run(selectJournal(store.logs.values(), endBlock), liveness);
-      },
-      archive: async (): Promise<boolean> => {
-        const selection = archiving?.selection;
-        if (selection === undefined) return false;
-        if (selection.to > selection.log.index.sealedEnd) await settleOpenBlock(store);
-        return this.run([selection], liveness, true);
-      },
-      // A merge leaves its old segments partly dead until it is over, so it goes before freeing them.
-      merge: async (): Promise<boolean> => {
-        if (store.space.isLow) this.#merges = [];
-        else if (this.#merges.length === 0 && liveness.parts > sizes.mostParts)
-          this.#merges = planPartMerge(store);
-        const selections = this.#merges.shift() ?? (store.space.isLow ? undefined : planSegmentMerge(store));
-        return (
-          selections !== undefined &&
-          this.run(
-            selections.filter(({ log }) => !log.isDropped),
-            liveness,
-          )
-        );
-      },
-      free: async (): Promise<boolean> => {
-        const segment = findDeadest(store, liveness.dirty, this.spareBytes);
-        return (
-          segment !== undefined &&
-          this.run(selectSegments(store, [segment]), liveness, false, this.spareBytes)
-        );
-      },
-    };
-    for (const [kind, job] of Object.entries(jobs)) {
-      const restingUntil = this.#restingUntil.get(kind) ?? 0;
-      if (restingUntil > clock.now()) this.nextAt = Math.min(this.nextAt, restingUntil);
-      else if (await job().catch((error: unknown) => this.#rest(kind, error))) return true;
+    const { clock } = this.#store.context;
+    this.nextAt = Infinity;
+    for (const [subject, until] of this.#restingUntil) {
+      if (until <= clock.now()) this.#restingUntil.delete(subject);
+      else this.#lookAgainAt(until);
+    }
+    for (const { subject, selections } of this.#jobs(liveness)) {
+      if (this.#restingUntil.has(subject)) continue;
+      try {
+        if (await this.run(selections, liveness, subject)) return true;
+      } catch (error) {
+        if (error instanceof DamageError || error instanceof MalformedError)
+          this.#restingUntil.set(subject, clock.now() + REST_AFTER_DAMAGE_MS);
+        throw error;
+      }
     }
     return false;
-  }
-
-  /** Whether sealing goes on, as far as is known. */
-  get canSeal(): boolean {
-    const { clock } = this.#store.context;
-    return (this.#restingUntil.get('seal') ?? 0) <= clock.now() && !this.#store.space.isLow;
   }
 
   /** Rewrites as much of the selections as fits in a segment, and on the disk. Resolves with whether anything did. */
   async run(
     selections: readonly Selection[],
     { most }: Liveness,
-    isForArchive = false,
-    roomBytes = this.spareBytes / 2,
+    subject?: Job['subject'],
   ): Promise<boolean> {
     if (selections.length === 0) return false;
     const store = this.#store;
     const { clock, rewrites } = store.context;
     const { first } = store.blocks.table;
-    const mostBytes = Math.min(largestSegmentBytes(store), roomBytes);
-    let hasBegun = false;
+    if (subject === 'archive') await settleOpenBlock(store);
+    // A segment is freed only once all of it has been rewritten, and was chosen because it fits.
+    const roomBytes = typeof subject === 'object' ? Infinity : this.#spareBytes / 2;
     const rewrite = new Rewrite(store, this.#journal, selections, {
-      mayGrow: (size, bytes) => {
-        // Other writers may have used up the room since the rewrite began.
-        const mayGrow =
-          !this.isStopped && bytes <= this.spareBytes && (!hasBegun || size + bytes <= mostBytes);
-        hasBegun = true;
-        return mayGrow;
-      },
+      mostBytes: Math.min(largestSegmentBytes(store), roomBytes),
+      spareBytes: () => (this.isStopped ? 0 : this.#spareBytes),
       isLive: (block) => most[block - first] > 0,
     });
     const segment = await rewrites.run(() => rewrite.run());
-    if (segment !== undefined && isForArchive) markForArchive(store, segment);
-    if (!rewrite.hasTaken) this.nextAt = Math.min(this.nextAt, clock.now() + LOOK_FOR_ROOM_EVERY_MS);
+    if (segment !== undefined && subject === 'archive') markForArchive(store, segment);
+    if (!rewrite.hasTaken) this.#lookAgainAt(clock.now() + LOOK_FOR_ROOM_EVERY_MS);
     return rewrite.hasTaken;
   }
 
-  #rest(kind: string, error: unknown): never {
-    if (error instanceof DamageError || error instanceof MalformedError)
-      this.#restingUntil.set(kind, this.#store.context.clock.now() + REST_AFTER_DAMAGE_MS);
-    throw error;
+  /** The most urgent first. A job is planned only if the jobs before it came to nothing. */
+  *#jobs(liveness: Liveness): Generator<Job> {
+    const store = this.#store;
+    const archiving = store.context.archive && reviewArchiving(store);
+    const cold = findCold(store, liveness);
+    this.#lookAgainAt(Math.min(cold.nextAt, archiving?.nextAt ?? Infinity));
+    const endBlock = Math.max(
+      cold.endBlock ?? 0,
+      findWaste(store, liveness, 4 * this.#checkpoints.size) ?? 0,
+    );
+    if (endBlock > 0) yield { subject: 'seal', selections: selectJournal(store.logs.values(), endBlock) };
+    if (archiving?.selection !== undefined) yield { subject: 'archive', selections: [archiving.selection] };
+    // A merge leaves its old segments partly dead until it is over, so it goes before freeing them.
+    if (!store.space.isLow) yield { subject: 'merge', selections: this.#nextMerge(liveness) };
+    const sound = liveness.dirty.filter(({ segment }) => !this.#restingUntil.has(segment));
+    const deadest = findDeadest(store, sound, this.#spareBytes);
+    if (deadest !== undefined) yield { subject: deadest, selections: selectSegments(store, [deadest]) };
+  }
+
+  #nextMerge({ parts }: Liveness): Selection[] {
+    const store = this.#store;
+    if (this.#merges.length === 0 && parts > store.context.sizes.mostParts)
+      this.#merges = planPartMerge(store);
+    // The parts may have gone to the archive since the merge was planned.
+    const isLocal = ({ log, from, to }: Selection): boolean =>
+      !log.isDropped &&
+      log.index.partsBetween(from, to).every(({ segment }) => segment.archived === undefined);
+    return (this.#merges.shift() ?? planSegmentMerge(store) ?? []).filter(isLocal);
+  }
+
+  /** What a rewrite may write. A write that found no room would hold up the acks behind it. */
+  get #spareBytes(): number {
+    const { space, context } = this.#store;
+    const forAcks = Math.min(context.sizes.smallestTrimBytes, space.reserveBytes / 8 || Infinity);
+    return space.roomBytes - forAcks - 4 * this.#checkpoints.size;
+  }
+
+  #lookAgainAt(time: number): void {
+    this.nextAt = Math.min(this.nextAt, time);
   }
 }
 

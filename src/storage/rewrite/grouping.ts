@@ -7,6 +7,8 @@ import type { PartBuilder } from './part-builder.ts';
 const MOST_READ_FACTOR = 8;
 /** Past this many copies of the average byte, all logs that share anything become one group. */
 const MOST_COPIES = 2.5;
+/** A broadcast may be in thousands of groups, so a log considers only the latest that each of its claims is in. */
+const GROUPS_PER_CLAIM = 4;
 
 /** Some logs, and the messages that exactly these logs need. */
 export interface Claim {
@@ -61,7 +63,7 @@ function cluster(
     group.parts.push(part);
     for (const claim of claimsOf.get(part)!) {
       if (groupsOf.get(claim)?.includes(group)) continue;
-      pushTo(groupsOf, claim, group);
+      groupsOf.set(claim, [group, ...(groupsOf.get(claim) ?? [])].slice(0, GROUPS_PER_CLAIM));
       group.bytes += claim.bytes;
       spareBytes -= claim.bytes;
     }

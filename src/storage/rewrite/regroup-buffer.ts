@@ -11,7 +11,7 @@ import { PartSet, type SegmentBuilder } from './segment-builder.ts';
 const STRETCH_HEADER_SIZE = 8;
 /** About what a log's place in a claim takes in memory, until the buffer is emptied. */
 const BYTES_PER_MEMBER = 48;
-const BYTES_PER_STEP = 256;
+const [BYTES_PER_STEP, STEPS_PER_GROUP] = [256, 40];
 
 interface BufferedClaim extends Claim {
   readonly number: number;
@@ -82,6 +82,7 @@ export class RegroupBuffer {
         if (pacer.step(1 + (end - start) / BYTES_PER_STEP)) await pacer.pause();
       }
       builder.endBlock();
+      if (pacer.step(STEPS_PER_GROUP)) await pacer.pause();
       if (builder.isBackedUp) await builder.write();
     }
     this.#claims = [];
@@ -116,7 +117,7 @@ export class RegroupBuffer {
     return claim;
   }
 
-  /** A counting sort: the positions of each group's stretches in their order of arrival, and where each group's end. */
+  /** A counting sort of the stretches' positions, by group and then by arrival. `ends` says where each group stops. */
   #sortByGroup(setsByGroup: readonly GroupSets[]): { positions: Uint32Array; ends: Uint32Array } {
     const { buffer, length } = this.#stretches;
     const ends = new Uint32Array(setsByGroup.length);

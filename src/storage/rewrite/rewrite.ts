@@ -24,8 +24,10 @@ export interface RewrittenStore extends Pick<LogHost, 'blocks' | 'commit' | 'con
 }
 
 export interface RewriteLimits {
-  /** Whether there is room for a segment to grow from `size` by `bytes`. If not, the rewrite ends early. */
-  mayGrow(size: number, bytes: number): boolean;
+  /** The rewrite ends early at this size, though never before its first block. */
+  readonly mostBytes: number;
+  /** What may be written now. Other writers may use up the room during the rewrite, which then ends early. */
+  spareBytes(): number;
   /** Whether a block of the journal has live messages, and so is worth reading with the block before it. */
   isLive(block: number): boolean;
 }
@@ -78,7 +80,7 @@ export class Rewrite {
     this.#indexes = new SegmentWindow(store, selections.length > 1);
   }
 
-  /** Resolves with the new segment, if any message was live. After a failure nothing has changed. */
+  /** Resolves with the new segment, if any message was copied. After a failure nothing has changed. */
   async run(): Promise<SealedSegment | undefined> {
     const { context } = this.#store;
     if (this.#sources.some(({ log }) => hasBatches(log.flags))) await context.batches?.load();
@@ -115,15 +117,20 @@ export class Rewrite {
     const flush = (): Promise<void> =>
       buffer.emptyInto(builder, { largeBytes: blockBytes / 8, mayCopy: !space.isLow }, this.#pacer);
     try {
-      for (let visit; (visit = this.#queue.peek()) !== undefined;) {
+      for (let visit, hasBegun = false; (visit = this.#queue.peek()) !== undefined; hasBegun = true) {
         const size = visit.block?.size ?? blocks.table.sizeOf(visit.order);
         if (!buffer.hasRoomFor(size)) await flush();
-        if (!this.#limits.mayGrow(segment.size, builder.size - segment.size + buffer.size + size)) break;
+        const unwritten = builder.size - segment.size + buffer.size + size;
+        if (unwritten > this.#limits.spareBytes()) break;
+        if (hasBegun && segment.size + unwritten > this.#limits.mostBytes) break;
         this.#visits.delete(this.#queue.pop()!.key);
         await this.#visit(visit, sifter);
       }
       await flush();
-      await builder.finish(this.#sources.map(({ builder: part }) => part));
+      await builder.finish(
+        this.#sources.map(({ builder: part }) => part),
+        this.#pacer,
+      );
     } finally {
       buffer.close();
       await builder.close();

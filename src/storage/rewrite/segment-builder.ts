@@ -1,4 +1,5 @@
 import { crc32 } from '@node-rs/crc32';
+import type { Pacer } from '../../support/async/pacer.ts';
 import { borrowBuffer, giveBack } from '../../support/bytes/buffer-pool.ts';
 import { ByteWriter } from '../../support/bytes/byte-writer.ts';
 import type { StorageSizes } from '../context.ts';
@@ -23,6 +24,10 @@ import type { SegmentStore, SegmentWriter } from '../sealed/segment-store.ts';
 import { type PartBuilder, Totals } from './part-builder.ts';
 
 const BLOCKS_PER_WRITE = 16;
+const STEPS_PER_PART = 20;
+/** Each log costs a block some 30 bytes of offsets and index, so a block grows with its widest set. */
+const BYTES_PER_LOG = 64;
+const MOST_SETS = 0xffff;
 const NO_CHUNK = -1;
 
 /** Logs of one group that take a message together. Each block defines the set before the set's first message there. */
@@ -48,6 +53,7 @@ export class SegmentBuilder {
   /** Where the open chunk's header is in `#unwritten`. */
   #chunkAt = NO_CHUNK;
   #sets: PartSet[] = [];
+  #widestSet = 0;
 
   constructor(
     segment: SealedSegment,
@@ -78,9 +84,11 @@ export class SegmentBuilder {
     if (this.#chunkAt === NO_CHUNK) this.#beginChunk();
     if (set.span === 0) {
       set.numberInBlock = this.#sets.push(set) - 1;
+      this.#widestSet = Math.max(this.#widestSet, set.parts.length);
       unwritten.bytes(encodeSet(set.parts.map(({ log }) => log.id)));
     }
-    const blockEnd = from + this.#chunkAt + this.#blockBytes - unwritten.length;
+    const blockEnd =
+      from + this.#chunkAt + this.#blockBytes + BYTES_PER_LOG * this.#widestSet - unwritten.length;
     let at = from;
     do {
       const size = recordSize(source, at);
@@ -90,7 +98,7 @@ export class SegmentBuilder {
       at += size;
     } while (at < to && at < blockEnd);
     unwritten.bytes(source, from, at);
-    if (at >= blockEnd) this.endBlock();
+    if (at >= blockEnd || this.#sets.length === MOST_SETS) this.endBlock();
     return at;
   }
 
@@ -106,6 +114,7 @@ export class SegmentBuilder {
       set.clear();
     }
     this.#sets = [];
+    this.#widestSet = 0;
     for (const part of parts) part.writeOffsets(this.#unwritten);
     const { position, size } = this.#endChunk();
     for (const part of parts) part.endBlock(position, size);
@@ -123,7 +132,7 @@ export class SegmentBuilder {
   }
 
   /** Resolves once the segment is durable. If no part has a message, nothing is written. */
-  async finish(builders: readonly PartBuilder[]): Promise<void> {
+  async finish(builders: readonly PartBuilder[], pacer: Pacer): Promise<void> {
     const { segment } = this;
     for (const builder of builders) {
       if (builder.isEmpty) continue;
@@ -136,6 +145,7 @@ export class SegmentBuilder {
       segment.count += part.count;
       segment.weight += part.weight;
       if (this.isBackedUp) await this.write();
+      if (pacer.step(STEPS_PER_PART)) await pacer.pause();
     }
     segment.isOfOneLog = segment.parts.length === 1;
     if (segment.parts.length === 0) return;

@@ -78,7 +78,7 @@ export class Sifter {
       if (counts[index] > 0) {
         claimants.push(source.builder);
         source.builder.expect(source.offset, span, counts[index]);
-        // Only a stream has batches, and shares none.
+        // A producer's batch goes to one log.
         if (counts[index] < span && sources.length === 1) thinned = this.#thin(source, block, from);
       }
       source.pass(span);

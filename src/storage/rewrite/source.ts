@@ -39,22 +39,17 @@ export class Source {
   /** The parts to come, last first. */
   readonly #parts: Part[];
   #blocks: Iterator<PartBlock> | undefined;
-  readonly #cursor: RunCursor | undefined;
+  #cursor: RunCursor | undefined;
   // The log's runs in the block at hand, the run that is next among them, and how many offsets have gone by there.
   #runs: RunInBlock[] = [];
   #inRuns = 0;
   #passed = 0;
 
   constructor({ log, from, to }: Selection) {
-    const { index } = log;
     this.log = log;
     this.builder = new PartBuilder(log);
     this.#to = to;
-    this.#cursor = to > index.sealedEnd ? index.runs.cursor() : undefined;
-    this.#parts = index.parts
-      .slice(index.placeOf(from), index.placeOf(to - 1) + 1)
-      .filter(({ first }) => first < to)
-      .reverse();
+    this.#parts = log.index.partsBetween(from, to).reverse();
   }
 
   /** The part that `block` is in. */
@@ -134,7 +129,7 @@ export class Source {
   }
 
   #nextRun(): void {
-    const cursor = this.#cursor;
-    this.run = cursor?.next() && cursor.first < this.#to ? cursor : undefined;
+    const cursor = (this.#cursor ??= this.log.index.runs.cursor());
+    this.run = cursor.next() && cursor.first < this.#to ? cursor : undefined;
   }
 }

@@ -26,6 +26,9 @@ export interface Part extends PartBlock {
   readonly isIndexed: boolean;
   /** The index, while it is cached. */
   blocks: readonly PartBlock[] | undefined;
+  /** How many messages were live when the part was last measured block by block, and about their size. */
+  liveCount: number;
+  liveBytes: number;
 }
 
 /** A sealed segment's object in the archive. */
@@ -87,6 +90,8 @@ export function newPart(
     weight,
     isIndexed,
     blocks: undefined,
+    liveCount: count,
+    liveBytes: bytes,
   };
 }
 

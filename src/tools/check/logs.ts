@@ -118,7 +118,11 @@ export class RecoveredLogs {
     try {
       await measureLiveness(store, false);
       const selections = selectJournal(store.logs.values(), store.blocks.table.end);
-      await new Rewrite(store, this.#journal, selections, { mayGrow: () => true, isLive: () => false }).run();
+      await new Rewrite(store, this.#journal, selections, {
+        mostBytes: Infinity,
+        spareBytes: () => Infinity,
+        isLive: () => false,
+      }).run();
     } catch (error) {
       await Promise.allSettled([store.close(false)]);
       throw error;
