@@ -1,7 +1,7 @@
 // Brings a node as far as a broker can be opened on it: connected, following the topology, with its own disk open.
 import { randomBytes } from 'node:crypto';
 import { readFile } from 'node:fs/promises';
-import { formatIds, loadFormats } from '../message/formats.ts';
+import { loadFormats } from '../message/formats.ts';
 import type { StorageContext } from '../storage/context.ts';
 import type { Volume } from '../storage/journal/journal.ts';
 import { Storage } from '../storage/storage.ts';
@@ -56,7 +56,6 @@ export class ClusterConnection {
     const identity = await readIdentity(volume, name);
     const connection = await connectToNats(settings, `keyway ${name}`, waiters, context);
     const detector = new FailureDetector(connection, `${cluster}.pulse`, id, context.clock);
-    detector.announce({ formats: formatIds() });
     this.#disconnect = async () => {
       detector.stop();
       // The last heartbeat, once it is sent, saves the other nodes from waiting out a silence.
@@ -85,6 +84,14 @@ export class ClusterConnection {
     const journal = await StreamJournal.share(jetStream, topologyStream);
     const topology = await SharedTopology.open({ id, context, fail, journal, detector, waiters });
     const registry = new ClusterRegistry(topology.map);
+    // The topology's own records take a new level at once, and all other records once the topology has stored it.
+    journal.level = () => registry.level;
+    jetStream.noteLevel(registry.level);
+    registry.onLevel = (level) =>
+      topology.whenDurable(() => {
+        jetStream.noteLevel(level);
+        logger.info({ featureLevel: level }, "the cluster's feature level has risen");
+      });
     natsWatch.streams = () => {
       const journals = registry.cluster ? [LEASES, ...registry.assignments.keys()] : [];
       return new Map([

@@ -15,7 +15,7 @@ import { Membership } from './membership/membership.ts';
 import { chooseByName } from './metadata/balance.ts';
 import { type OwnershipListener, OwnedJournals } from './metadata/owned-journals.ts';
 import { ClusterPlacement } from './metadata/placement.ts';
-import { homeOf } from './metadata/registry.ts';
+import { homeOf, levelOf } from './metadata/registry.ts';
 import type { NodeParts } from './parts.ts';
 
 /** Longer than a cluster takes to get over a machine's loss. After that, clients are better off elsewhere. */
@@ -67,12 +67,15 @@ export class ClusterNode implements Cluster, OwnershipListener {
 
   get nodes(): NodeStatus[] {
     const { id, registry, detector } = this.#parts;
-    return Array.from(registry.members.values(), ({ name, run, isDrained }) => ({
-      name,
-      isRunning: run !== undefined,
-      isDrained,
-      addresses: run === undefined || run.owner === id ? undefined : detector.stateOf(run.owner)?.addresses,
-    })).sort(byName);
+    return Array.from(registry.members.values(), (member) => {
+      const { name, run, isDrained } = member;
+      const addresses = run === undefined || run.owner === id ? undefined : detector.stateOf(run.owner)?.addresses;
+      return { name, isRunning: run !== undefined, isDrained, featureLevel: levelOf(member), addresses };
+    }).sort(byName);
+  }
+
+  get featureLevel(): number {
+    return this.#parts.registry.level;
   }
 
   get replication(): Replication {

@@ -22,10 +22,6 @@ export function registerFormat({ id }: Format, load: () => Promise<ViewClass>): 
   loaders.set(id, load);
 }
 
-export function formatIds(): number[] {
-  return [...loaders.keys()];
-}
-
 export async function loadFormat(id: number): Promise<void> {
   const load = loaders.get(id);
   if (load === undefined) throw new MalformedError(`a message has the unknown format ${id}`);
@@ -33,7 +29,7 @@ export async function loadFormat(id: number): Promise<void> {
 }
 
 export async function loadFormats(): Promise<void> {
-  await Promise.all(formatIds().map(loadFormat));
+  await Promise.all(Array.from(loaders.keys(), loadFormat));
 }
 
 /** A reusable view for each format that its owner has met. */

@@ -54,6 +54,8 @@ export interface Format {
   readonly id: number;
   /** Prefixes the names under which other protocols carry what they have no field for. */
   readonly name: string;
+  /** The feature level from which the nodes of a cluster send each other this format. Below it they convert to AMQP. */
+  readonly featureLevel: number;
 }
 
 /** One part of a message that its producer cut up. */

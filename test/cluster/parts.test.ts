@@ -50,6 +50,7 @@ test('chunks that are cut into records come back whole, and a changed bit is not
         pieces.length <= MOST_PIECES && Buffer.concat(pieces.map(({ bytes }) => bytes)).length <= 1000,
       );
       const record = {
+        level: 1 + (round % 2),
         epoch: 7,
         isFence: false,
         opens: true,

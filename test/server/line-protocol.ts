@@ -11,7 +11,7 @@ import { ByteReader } from '../../src/support/bytes/byte-reader.ts';
 import { ByteWriter } from '../../src/support/bytes/byte-writer.ts';
 import { NO_BYTES } from '../../src/support/bytes/bytes.ts';
 
-const FORMAT = { id: 99, name: 'line' };
+const FORMAT = { id: 99, name: 'line', featureLevel: 3 };
 const PREFETCH = 2;
 
 class LineMessage extends AnnotatedMessage {

@@ -9,6 +9,8 @@ export interface NodeStatus {
   readonly isRunning: boolean;
   /** A drained node is given no replicated journal that another node can take. */
   readonly isDrained: boolean;
+  /** The highest feature level that the node read when it last ran. Absent on a standalone broker. */
+  readonly featureLevel?: number;
   /** Where clients reach the node. Absent for this node, and for a node that is not ready for clients. */
   readonly addresses?: NodeAddresses;
 }
@@ -18,6 +20,8 @@ export interface NodeList {
   readonly node: string;
   /** Sorted by name. Includes this node, and the nodes that are down. */
   readonly nodes: readonly NodeStatus[];
+  /** The feature level that the cluster writes at. Absent on a standalone broker. */
+  readonly featureLevel?: number;
   /** Whether other nodes read the topology, which must then hold transient queues and exchanges too. */
   readonly isShared: boolean;
   /** Spreads names over the running nodes. Every node gives the same answer. */

@@ -2,6 +2,7 @@
 import { decodeTable, encodeTable, type FieldTable, tableIdentity } from '../../message/field-table.ts';
 import type { DurableMap } from '../../storage/durable-map.ts';
 import type { Durability } from '../../storage/log/log.ts';
+import { StorageError } from '../../support/errors.ts';
 import { type QueueDefinition, type QueueType, queueTypeOf } from '../arguments/queue-arguments.ts';
 import type { LogAddress } from '../cluster/journals.ts';
 import type { Queue } from '../queues/queue.ts';
@@ -24,15 +25,28 @@ export type TopologyEntry = { readonly vhost: string } & (
   | ({ readonly kind: 'binding' } & BindingDefinition)
 );
 
+const KINDS: readonly string[] = ['item', 'vhost', 'exchange', 'queue', 'binding'] satisfies TopologyEntry['kind'][];
+/** A cluster keeps its own records in the same map. */
+const CLUSTER_KINDS = ['charter', 'member', 'assignment', 'pen'];
+
+/** An entry of an unknown kind may name logs, which would be dropped if the entry were passed over. */
+export function checkKind({ kind }: { readonly kind: string }): void {
+  if (KINDS.includes(kind) || CLUSTER_KINDS.includes(kind)) return;
+  throw new StorageError(
+    `the topology has an entry of the unknown kind '${kind}': use the later Keyway that wrote it`,
+  );
+}
+
 /** Entries come in the order in which they were made, so each entry follows the entries that it names. */
 export function readTopology(map: DurableMap): TopologyEntry[] {
   return [...map.values()].flatMap((stored) => entryOf(stored) ?? []);
 }
 
-/** Decodes one of the map's values. Undefined for the cluster's own records, which name no virtual host. */
+/** Decodes one of the map's values. Undefined for the cluster's own records. */
 export function entryOf(value: unknown): TopologyEntry | undefined {
-  const stored = value as { vhost?: string; arguments?: string } | undefined;
-  if (stored?.vhost === undefined) return undefined;
+  const stored = value as { kind: string; arguments?: string };
+  checkKind(stored);
+  if (CLUSTER_KINDS.includes(stored.kind)) return undefined;
   return {
     ...stored,
     arguments: decodeTable(Buffer.from(stored.arguments ?? '', 'base64')),

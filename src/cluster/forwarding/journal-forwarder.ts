@@ -25,7 +25,7 @@ let sequences = 0;
 
 export type ForwarderParts = Pick<
   NodeParts,
-  'id' | 'registry' | 'topology' | 'detector' | 'rpc' | 'lease' | 'waiters' | 'storage' | 'fail'
+  'id' | 'registry' | 'topology' | 'rpc' | 'lease' | 'waiters' | 'storage' | 'fail'
 > & { readonly journals: OwnedJournals; readonly context: () => ForwardingContext };
 
 interface RemoteLog extends LogHandle {

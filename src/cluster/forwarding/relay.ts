@@ -23,7 +23,7 @@ const WINDOW_BYTES = 1 << 20;
 export const Settlement = { ack: 0, requeue: 1, fail: 2, reject: 3 } as const;
 export const DeliveryFlag = { redelivered: 1, hasAttempts: 2 } as const;
 
-type Parts = Pick<NodeParts, 'registry' | 'detector' | 'topology'>;
+type Parts = Pick<NodeParts, 'registry' | 'topology'>;
 
 export interface QueueRequest {
   readonly id: number;

@@ -9,6 +9,7 @@ import {
 } from '@nats-io/jetstream';
 import { type NatsConnection, RequestError } from '@nats-io/transport-node';
 import { LRUCache } from 'lru-cache';
+import { FeatureLevel } from '../../broker/cluster/feature-level.ts';
 import { Backoff } from '../../support/async/backoff.ts';
 import { asBuffer } from '../../support/bytes/bytes.ts';
 import { describeError, EjectedError, StorageError, UsageError } from '../../support/errors.ts';
@@ -57,6 +58,8 @@ export class JetStream {
   /** How many bytes of chunks one record may hold. */
   readonly recordBytes: number;
   readonly manager: JetStreamManager;
+  /** The highest feature level that the topology is known to have stored. */
+  level: number = FeatureLevel.first;
   readonly #connection: NatsConnection;
   readonly #client: JetStreamClient;
   readonly #replicas: ReplicaReader;
@@ -89,6 +92,10 @@ export class JetStream {
     logger: Logger,
   ): Promise<JetStream> {
     return new JetStream(connection, await managerFor(connection), guard, waiters, logger);
+  }
+
+  noteLevel(level: number): void {
+    this.level = Math.max(this.level, level);
   }
 
   /** Makes a stream unless it exists. Gives up once `isWanted` returns false. */

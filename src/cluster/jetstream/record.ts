@@ -1,13 +1,12 @@
 // One message in a JetStream stream. Numbers are big-endian; docs/cluster.md has the layout.
 import { randomBytes } from 'node:crypto';
 import { crc32 } from '@node-rs/crc32';
+import { checkFeatureLevel } from '../../broker/cluster/feature-level.ts';
 import type { Extent } from '../../storage/journal/journal.ts';
 import { ByteReader } from '../../support/bytes/byte-reader.ts';
 import { ByteWriter } from '../../support/bytes/byte-writer.ts';
 import { getU32, putU32 } from '../../support/bytes/bytes.ts';
-import { StorageError } from '../../support/errors.ts';
 
-const VERSION = 1;
 const CHECKSUM_SIZE = 4;
 const NONCE_SIZE = 8;
 const [FENCE, OPENS, CLOSES] = [1, 2, 4];
@@ -24,6 +23,8 @@ export interface RecordPiece {
 }
 
 export interface StreamRecord {
+  /** The cluster's feature level, as the record's version, so that a node of a lower level refuses the record. */
+  readonly level: number;
   /** The epoch of the writer's ownership. */
   readonly epoch: number;
   /** A fence has no pieces, and stops every earlier owner's appends. */
@@ -37,12 +38,13 @@ export interface StreamRecord {
 }
 
 /** A nonce makes each record unique, so a writer whose acknowledgement was lost can recognise its own record. */
-export function encodeRecord({ epoch, isFence, opens, closes, checkpoint, pieces }: StreamRecord): Buffer {
+export function encodeRecord(record: StreamRecord): Buffer {
+  const { level, epoch, isFence, opens, closes, checkpoint, pieces } = record;
   const writer = new ByteWriter();
   writer.reserve(pieces.reduce((size, { bytes }) => size + bytes.length, RECORD_OVERHEAD));
   writer
     .u32(0)
-    .u8(VERSION)
+    .u8(level)
     .u8((isFence ? FENCE : 0) | (opens ? OPENS : 0) | (closes ? CLOSES : 0));
   writer
     .bytes(randomBytes(NONCE_SIZE))
@@ -60,11 +62,8 @@ export function decodeRecord(bytes: Buffer): StreamRecord | undefined {
   if (bytes.length <= CHECKSUM_SIZE || getU32(bytes, 0) !== crc32(bytes.subarray(CHECKSUM_SIZE)))
     return undefined;
   const reader = new ByteReader(bytes, CHECKSUM_SIZE);
-  const [version, flags] = [reader.u8(), reader.u8()];
-  if (version !== VERSION)
-    throw new StorageError(
-      `the cluster's data has format ${version}, and this broker reads format ${VERSION}`,
-    );
+  const [level, flags] = [reader.u8(), reader.u8()];
+  checkFeatureLevel(level);
   reader.skip(NONCE_SIZE);
   const [epoch, from, to] = [reader.varint(), reader.varint(), reader.varint()];
   const pieces: RecordPiece[] = [];
@@ -73,7 +72,7 @@ export function decodeRecord(bytes: Buffer): StreamRecord | undefined {
     pieces.push({ bytes: reader.bytes(word >>> 1), endsChunk: (word & 1) === 1 });
   }
   const [isFence, opens, closes] = [FENCE, OPENS, CLOSES].map((flag) => (flags & flag) !== 0);
-  return { epoch, isFence, opens, closes, checkpoint: to === 0 ? undefined : { from, to }, pieces };
+  return { level, epoch, isFence, opens, closes, checkpoint: to === 0 ? undefined : { from, to }, pieces };
 }
 
 /** Cuts chunks into the pieces of as few records as can hold them, and at least one record. */

@@ -19,6 +19,8 @@ export class StreamJournal implements Journal {
   checkpoint: Extent | undefined;
   /** The sequence number of the last record that this node knows of. */
   last = 0;
+  /** The feature level of the next record. */
+  level = (): number => this.#jetStream.level;
   readonly #jetStream: JetStream;
   readonly #name: string;
   readonly #epoch: number;
@@ -42,6 +44,8 @@ export class StreamJournal implements Journal {
     for (let sequence = journal.last - 1; sequence > 0; sequence--) {
       const record = await journal.#recordAt(sequence);
       if (record.epoch > epoch) throw new MovedError(name);
+      // The earlier owner may have followed the topology further than this node has.
+      jetStream.noteLevel(record.level);
       journal.checkpoint = record.checkpoint;
       if (!record.isFence) break;
     }
@@ -184,6 +188,6 @@ export class StreamJournal implements Journal {
 
   #encode(pieces: readonly RecordPiece[], fields: Partial<StreamRecord>): Buffer {
     const defaults = { isFence: false, opens: false, closes: false, checkpoint: this.checkpoint };
-    return encodeRecord({ ...defaults, epoch: this.#epoch, pieces, ...fields });
+    return encodeRecord({ ...defaults, level: this.level(), epoch: this.#epoch, pieces, ...fields });
   }
 }

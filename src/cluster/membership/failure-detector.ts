@@ -19,8 +19,6 @@ export interface NodeState {
   applied: number;
   /** The sequence number of the last renewal of the node's lease in JetStream. */
   renewal?: number;
-  /** The ids of the message formats that the node can be sent. */
-  formats?: readonly number[];
   /** The node is waiting for the topology lock. */
   wantsPen: boolean;
   alarm: string | undefined;

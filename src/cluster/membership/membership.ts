@@ -1,3 +1,4 @@
+import { OWN_FEATURE_LEVEL } from '../../broker/cluster/feature-level.ts';
 import { Queue } from '../../broker/queues/queue.ts';
 import type { LogDirectory } from '../../broker/topology/log-directory.ts';
 import { counted } from '../../support/counted.ts';
@@ -8,6 +9,7 @@ import {
   homeJournalOf,
   isLongLivedJournal,
   type ClusterMember,
+  levelOf,
   shardJournalOf,
 } from '../metadata/registry.ts';
 import type { NodeParts } from '../parts.ts';
@@ -73,9 +75,11 @@ export class Membership {
         throw new EjectedError('a node with another time has joined meanwhile');
       this.#deleteQueuesOn(name, (queue) => !queue.isStored);
       const run = { owner: id, epoch: 1 };
-      registry.set({ kind: 'member', name, directoryId, lockId, run, isDrained: known?.isDrained ?? false });
+      const isDrained = known?.isDrained ?? false;
+      registry.set({ kind: 'member', name, directoryId, lockId, level: OWN_FEATURE_LEVEL, run, isDrained });
       registry.set({ ...registry.cluster!, shards: Math.max(shards, registry.cluster!.shards) });
       for (const journal of missing()) registry.assign(journal, id);
+      this.#raiseLevel();
       this.#balance();
     });
   }
@@ -115,7 +119,18 @@ export class Membership {
         throw new RefusedError('in-use', `node '${name}' is running: stop it first`);
       this.#deleteQueuesOn(name, () => true);
       registry.delete(member);
+      this.#raiseLevel();
     });
+  }
+
+  /**
+   * Nodes that are down count too. No node of a lower level can join meanwhile: joining takes the topology lock, for
+   * which a node must read the record of this edit, and that record already has the new level.
+   */
+  #raiseLevel(): void {
+    const { registry } = this.#parts;
+    const level = Math.min(OWN_FEATURE_LEVEL, ...Array.from(registry.members.values(), levelOf));
+    if (level > registry.level) registry.set({ ...registry.cluster!, level });
   }
 
   #memberNamed(name: string): ClusterMember {

@@ -1,3 +1,4 @@
+import { checkFeatureLevel, FeatureLevel } from '../../broker/cluster/feature-level.ts';
 import type { DurableMap } from '../../storage/durable-map.ts';
 
 export const HELD_JOURNAL = 'held';
@@ -20,6 +21,8 @@ export interface ClusterEntry {
   readonly clusterId: string;
   readonly lastLogId: number;
   readonly shards: number;
+  /** The cluster's feature level, which never falls. Read it with `levelOf`. */
+  readonly level?: number;
 }
 
 /** One run's ownership of a journal. Each new ownership is a new object, so ownerships are compared by identity. */
@@ -47,6 +50,8 @@ export interface ClusterMember {
   readonly directoryId: string;
   /** The `lockIdOf` the node's latest run. Earlier releases leave it out. */
   readonly lockId?: string | undefined;
+  /** The highest feature level that the node's latest run reads. Each run writes its entry afresh as it joins. */
+  readonly level?: number;
   /** The node's present run, as the owner of the node's own journal. A node that is down has no run. */
   readonly run: Ownership | undefined;
   readonly isDrained: boolean;
@@ -56,6 +61,9 @@ export interface ClusterMember {
 
 type Entry = ClusterEntry | Assignment | ClusterMember;
 
+export const levelOf = (entry: ClusterEntry | ClusterMember | undefined): number =>
+  entry?.level ?? FeatureLevel.first;
+
 /** What the topology says of the cluster itself: its nodes, and which of them owns each journal. */
 export class ClusterRegistry {
   cluster: ClusterEntry | undefined;
@@ -63,12 +71,18 @@ export class ClusterRegistry {
   readonly assignments = new Map<string, Assignment>();
   /** Called within each change, whichever node made it, with an assignment's journal or with `undefined` for a member. */
   onChange: (journal: string | undefined) => void = () => {};
+  /** Called within the change that raises the feature level, whichever node made it. */
+  onLevel: (level: number) => void = () => {};
   readonly #map: DurableMap;
 
   constructor(map: DurableMap) {
     this.#map = map;
     for (const value of map.values()) this.#note(value as Entry, true);
     map.follow(({ before, after }) => this.#note((after ?? before) as Entry, after !== undefined));
+  }
+
+  get level(): number {
+    return levelOf(this.cluster);
   }
 
   /** The running nodes, in the order of their names. */
@@ -116,8 +130,12 @@ export class ClusterRegistry {
   #note(entry: Entry, exists: boolean): void {
     const put = <Value>(map: Map<string, Value>, key: string, value: Value): unknown =>
       exists ? map.set(key, value) : map.delete(key);
-    if (entry.kind === 'charter') this.cluster = entry;
-    else if (entry.kind === 'assignment') {
+    if (entry.kind === 'charter') {
+      const { level } = this;
+      checkFeatureLevel(levelOf(entry));
+      this.cluster = entry;
+      if (this.level > level) this.onLevel(this.level);
+    } else if (entry.kind === 'assignment') {
       put(this.assignments, entry.journal, entry);
       this.onChange(entry.journal);
     } else if (entry.kind === 'member') {

@@ -41,6 +41,7 @@ const KINDS = new Map<FindingJson['kind'], [tone: Tone | undefined, label: strin
   ['replicas', ['bad', 'See the queues', toQueues]],
   ['nats-space', ['bad', 'See the queues', toQueues]],
   ['node-down', ['bad', 'See its queues', toQueues]],
+  ['feature-level', ['warn', 'See the queues', toQueues]],
   ['missed', ['bad', 'Undo the change', toBindings]],
   ['undelivered', ['bad', 'See what waits', toHeld]],
   ['unroutable', ['bad', 'Replay or drop', toHeld]],

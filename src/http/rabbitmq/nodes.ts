@@ -1,7 +1,7 @@
 import { availableParallelism } from 'node:os';
 import { CUT_OFF } from '../../broker/cluster/availability.ts';
 import { ClusterQuery } from '../../broker/cluster/cluster-query.ts';
-import type { NodeStatus } from '../../broker/cluster/nodes.ts';
+import type { NodeList, NodeStatus } from '../../broker/cluster/nodes.ts';
 import { within } from '../../support/async/within.ts';
 import { RefusedError } from '../../support/errors.ts';
 import type { HttpContext } from '../context.ts';
@@ -44,7 +44,7 @@ export function addNodeRoutes(api: ManagementApi): void {
     if (answers === undefined)
       throw new RefusedError('unavailable', `this node is ${CUT_OFF}, or another does not answer`);
     const figures = new Map(answers);
-    return broker.cluster.nodes.map((node) => ({ ...describeMember(node), ...figures.get(node.name) }));
+    return broker.cluster.nodes.map((node) => ({ ...describeMember(node, broker.cluster), ...figures.get(node.name) }));
   };
   routes
     .get('/nodes', monitoring, async (c) => show(c, await describeAll()))
@@ -53,8 +53,8 @@ export function addNodeRoutes(api: ManagementApi): void {
     );
 }
 
-function describeMember({ name, isRunning, isDrained }: NodeStatus) {
-  return { name, type: 'disc', running: isRunning, being_drained: isDrained };
+function describeMember({ name, isRunning, isDrained, featureLevel }: NodeStatus, cluster: NodeList) {
+  return { name, type: 'disc', running: isRunning, being_drained: isDrained, feature_level: featureLevel, cluster_feature_level: cluster.featureLevel };
 }
 
 async function describeOwn({ broker, memoryLimit, diskFreeLimit }: HttpContext) {

@@ -15,7 +15,7 @@ import { type DoctorCheck, type Finding, FINDING_KINDS } from './finding.ts';
 import { ARRIVALS, heldChecks } from './held-findings.ts';
 import { findInLinks, findMissingUpstreams } from './link-findings.ts';
 import { findInNats } from './nats-findings.ts';
-import { findAlarms, findDownNodes } from './node-findings.ts';
+import { findAlarms, findDownNodes, findOldNodes } from './node-findings.ts';
 import { findInQueue, type QueueCheckContext } from './queue-findings.ts';
 import { findInExchange } from './routing-findings.ts';
 
@@ -91,6 +91,7 @@ export async function examineFor(broker: Broker, session: Session): Promise<Find
   ];
   return ranked([
     ...findInNats(vhost, clusterNameOf(broker), broker.cluster.replication),
+    ...findOldNodes(vhost, broker.cluster),
     ...shares.flat().filter(maySee),
   ]);
 }

@@ -8,6 +8,7 @@ export const FINDING_KINDS = [
   'replicas',
   'nats-space',
   'node-down',
+  'feature-level',
   'missed',
   'undelivered',
   'unroutable',

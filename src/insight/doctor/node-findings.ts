@@ -1,5 +1,6 @@
 import type { Alarms } from '../../broker/alarms.ts';
 import { type Availability, CUT_OFF } from '../../broker/cluster/availability.ts';
+import { OWN_FEATURE_LEVEL } from '../../broker/cluster/feature-level.ts';
 import type { JournalOwners } from '../../broker/cluster/journals.ts';
 import type { NodeList } from '../../broker/cluster/nodes.ts';
 import type { Queue } from '../../broker/queues/queue.ts';
@@ -43,5 +44,17 @@ export function findDownNodes(
     const stranded = length === 0 ? '' : `, and with it ${counted(length, 'classic queue')} of this vhost`;
     const detail = `It is down${stranded}. Start it again or, if it is gone for good, remove it with forget_cluster_node.`;
     return [{ kind: 'node-down', subject: name, subjectKind: 'node', detail, fix }];
+  });
+}
+
+/** The nodes that keep the cluster's feature level below this node's. */
+export function findOldNodes(vhost: HostName, cluster: NodeList): Finding[] {
+  const fix = command(vhost, 'cluster_status', []);
+  return cluster.nodes.flatMap(({ name, featureLevel = OWN_FEATURE_LEVEL }): Finding[] => {
+    if (featureLevel >= OWN_FEATURE_LEVEL) return [];
+    const detail =
+      `It holds the cluster at feature level ${featureLevel}, so no space behind an old waiting message is reclaimed, and ` +
+      'nothing is archived or compacted. Upgrade it or, if it is gone for good, remove it with forget_cluster_node.';
+    return [{ kind: 'feature-level', subject: name, subjectKind: 'node', detail, fix }];
   });
 }

@@ -1,4 +1,5 @@
 import type { LogAddress } from '../../broker/cluster/journals.ts';
+import { checkKind } from '../../broker/topology/stored-topology.ts';
 import { decodeTable, encodeTable, tableOf } from '../../message/field-table.ts';
 import { ownJournalOf, SHARED_JOURNAL } from '../../storage/storage.ts';
 import type { JournalScan } from './journal-scan.ts';
@@ -36,7 +37,10 @@ export class RecoveredTopology {
         else topology.#entries.set(key, JSON.parse(value) as Entry);
       }
     }
-    for (const entry of topology.#entries.values()) topology.#noteOwner(entry);
+    for (const entry of topology.#entries.values()) {
+      checkKind(entry);
+      topology.#noteOwner(entry);
+    }
     return topology;
   }
 

@@ -1,3 +1,3 @@
 import type { Format } from '../../../message/message.ts';
 
-export const PULSAR_FORMAT: Format = { id: 2, name: 'pulsar' };
+export const PULSAR_FORMAT: Format = { id: 2, name: 'pulsar', featureLevel: 2 };

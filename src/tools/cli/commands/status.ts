@@ -49,6 +49,7 @@ export const STATUS_COMMANDS: ClientCommand[] = [
         disk_nodes: nodes.map(({ name }) => name),
         running_nodes: nodes.filter(({ running }) => running).map(({ name }) => name),
         drained_nodes: nodes.filter(({ being_drained }) => being_drained).map(({ name }) => name),
+        ...describeLevel(nodes),
         alarms: [
           ...nodes.flatMap((node) => alarmsOf(node).map((alarm) => `${alarm} on ${node.name}`)),
           ...(nats?.blockedReason ? [nats.blockedReason] : []),
@@ -83,6 +84,15 @@ export const STATUS_COMMANDS: ClientCommand[] = [
     },
   },
 ];
+
+/** A broker on its own has no feature level. */
+function describeLevel(nodes: readonly NodeJson[]): Item {
+  const level = nodes.at(0)?.cluster_feature_level;
+  if (level === undefined) return {};
+  const highest = Math.max(...nodes.map(({ feature_level }) => feature_level!));
+  const behind = nodes.filter(({ feature_level }) => feature_level! < highest);
+  return { feature_level: level, nodes_to_upgrade: behind.map(({ name }) => name) };
+}
 
 function describeNats({ servers, journals, space }: NatsJson): Item {
   return {

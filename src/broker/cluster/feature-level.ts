@@ -1,0 +1,18 @@
+// A cluster writes nothing that one of its nodes could not read. docs/cluster.md lists what each level brings.
+import { StorageError } from '../../support/errors.ts';
+
+export const FeatureLevel = {
+  /** That of version 0.1.0, which records no level. */
+  first: 1,
+  sealedSegments: 2,
+} as const;
+
+/** The highest level that this node reads. */
+export const OWN_FEATURE_LEVEL = FeatureLevel.sealedSegments;
+
+export function checkFeatureLevel(level: number): void {
+  if (level <= OWN_FEATURE_LEVEL) return;
+  throw new StorageError(
+    `the cluster is at feature level ${level}, and this Keyway reads up to level ${OWN_FEATURE_LEVEL}: upgrade it`,
+  );
+}
