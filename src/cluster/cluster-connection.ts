@@ -1,6 +1,7 @@
 // Brings a node as far as a broker can be opened on it: connected, following the topology, with its own disk open.
 import { randomBytes } from 'node:crypto';
 import { readFile } from 'node:fs/promises';
+import { FeatureLevel } from '../broker/cluster/feature-level.ts';
 import { loadFormats } from '../message/formats.ts';
 import type { StorageContext } from '../storage/context.ts';
 import type { Volume } from '../storage/journal/journal.ts';
@@ -10,6 +11,7 @@ import { abandonWrites } from './jetstream/client-internals.ts';
 import { JetStream } from './jetstream/jetstream.ts';
 import { NatsWatch } from './jetstream/nats-watch.ts';
 import { connectToNats, type NatsSettings } from './jetstream/nats.ts';
+import { SEGMENTS, SegmentStream } from './jetstream/segment-stream.ts';
 import { probeServers } from './jetstream/server-probe.ts';
 import { StreamJournal } from './jetstream/stream-journal.ts';
 import { adoptClusterTime } from './membership/cluster-time.ts';
@@ -94,6 +96,7 @@ export class ClusterConnection {
       });
     natsWatch.streams = () => {
       const journals = registry.cluster ? [LEASES, ...registry.assignments.keys()] : [];
+      if (registry.level >= FeatureLevel.sealedSegments) journals.push(SEGMENTS);
       return new Map([
         ['topology', topologyStream],
         ...journals.map((each) => [each, streamOf(each)] as const),
@@ -117,6 +120,7 @@ export class ClusterConnection {
       );
     }
     await adoptClusterTime(base, context.clock);
+    context.archiveOwner = clusterId;
     const storage = await Storage.openUnder(topology.map, volume, context, identity !== undefined);
     const directoryId = identity?.directoryId ?? newId();
     if (identity === undefined) await writeIdentity(volume, { clusterId, node: name, directoryId });
@@ -127,7 +131,8 @@ export class ClusterConnection {
     probe.stalledMs = () => lease.overdueMs;
     const lockId = await lockIdOf(settings.dataDir);
     const leasing = { lease, leaseRecords, history, revocations: new Revocations(leaseRecords) };
-    const parts = { ...base, ...leasing, directoryId, lockId, rpc, storage, streamOf };
+    const segmentStream = new SegmentStream(jetStream, streamOf(SEGMENTS));
+    const parts = { ...base, ...leasing, directoryId, lockId, rpc, storage, segmentStream, streamOf };
     waiters.signal.addEventListener('abort', () => rpc.setRunning([]));
     return { cluster: new ClusterNode(parts), storage };
   }

@@ -69,7 +69,8 @@ export class ClusterNode implements Cluster, OwnershipListener {
     const { id, registry, detector } = this.#parts;
     return Array.from(registry.members.values(), (member) => {
       const { name, run, isDrained } = member;
-      const addresses = run === undefined || run.owner === id ? undefined : detector.stateOf(run.owner)?.addresses;
+      const addresses =
+        run === undefined || run.owner === id ? undefined : detector.stateOf(run.owner)?.addresses;
       return { name, isRunning: run !== undefined, isDrained, featureLevel: levelOf(member), addresses };
     }).sort(byName);
   }

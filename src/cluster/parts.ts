@@ -2,6 +2,7 @@ import type { Storage } from '../storage/storage.ts';
 import type { Logger } from '../support/logger.ts';
 import type { JetStream } from './jetstream/jetstream.ts';
 import type { NatsWatch } from './jetstream/nats-watch.ts';
+import type { SegmentStream } from './jetstream/segment-stream.ts';
 import type { FailureDetector } from './membership/failure-detector.ts';
 import type { LeaseRecords } from './membership/lease-records.ts';
 import type { Lease } from './membership/lease.ts';
@@ -24,6 +25,7 @@ export interface NodeParts {
   readonly fail: (error: unknown) => void;
   readonly waiters: Waiters;
   readonly jetStream: JetStream;
+  readonly segmentStream: SegmentStream;
   readonly natsWatch: NatsWatch;
   readonly detector: FailureDetector;
   readonly history: MembershipHistory;

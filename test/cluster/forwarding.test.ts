@@ -3,6 +3,7 @@ import { test } from 'node:test';
 import { ForwardBatch } from '../../src/cluster/forwarding/batch.ts';
 import { storeForwarded } from '../../src/cluster/forwarding/forwarded.ts';
 import { AmqpMessage } from '../../src/protocols/amqp091/format/amqp-message.ts';
+import { MESSAGE_HEADER_SIZE } from '../../src/storage/log/records.ts';
 import { bodies, drain } from '../support/amqp.ts';
 import { Site } from '../support/site.ts';
 
@@ -38,4 +39,17 @@ test('a batch for a deleted queue is answered only once the delete is durable', 
   await storeForwarded(site.broker, log.store, forward, batch.writer.view());
   await site.crash();
   assert.equal(site.vhost.queues.get('doomed'), undefined);
+});
+
+test('a batch with a message of an unknown format is refused by name', async (t) => {
+  const site = await Site.open(t);
+  await (await site.channel()).assertQueue('later');
+  const { address, log } = site.vhost.queues.get('later');
+  const batch = new ForwardBatch(1, 0);
+  batch.add(0, new AmqpMessage().copy({ body: Buffer.from('a') }));
+  const bytes = batch.writer.view();
+  bytes[MESSAGE_HEADER_SIZE] = 77;
+  const forward = { ...address, sender: 'other', sequence: 1, oldestAwaited: 1, sets: [[address.id]] };
+  await assert.rejects(storeForwarded(site.broker, log.store, forward, bytes), /unknown format 77/);
+  assert.equal(log.end, 0);
 });

@@ -95,7 +95,10 @@ test('an append that its owner never finished is left out', async () => {
   const name = await newStream();
   const [start] = await (await takeOver(name, 1)).append(texts('a'));
   const pieces = [true, false].map((endsChunk) => ({ bytes: Buffer.from('torn'), endsChunk }));
-  await jetStream.appendAnywhere(name, encodeRecord({ level: 1, epoch: 1, opens: true, closes: false, pieces }));
+  await jetStream.appendAnywhere(
+    name,
+    encodeRecord({ level: 1, epoch: 1, opens: true, closes: false, pieces }),
+  );
   const next = await takeOver(name, 2);
   assert.deepEqual(await contents(next), texts('a'));
   const [end] = await next.append(texts('b'));
@@ -105,7 +108,9 @@ test('an append that its owner never finished is left out', async () => {
 
 test('an append whose answer was lost is stored once', async () => {
   const name = await newStream();
-  const [record, rival] = range(2, () => encodeRecord({ level: 1, epoch: 1, opens: true, closes: true, pieces: [] }));
+  const [record, rival] = range(2, () =>
+    encodeRecord({ level: 1, epoch: 1, opens: true, closes: true, pieces: [] }),
+  );
   assert.equal(await jetStream.appendAfter(name, 0, record), 'stored');
   assert.equal(await jetStream.appendAfter(name, 0, record), 'stored');
   assert.equal((await jetStream.appendAfter(name, 0, rival)).rival.epoch, 1);

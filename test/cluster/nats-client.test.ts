@@ -29,7 +29,11 @@ test('reads', async (t) => {
   const pieces = [{ bytes: randomBytes(RECORD_BYTES), endsChunk: true }];
   await jetStream.create('read');
   for (let last = 0; last < RECORDS; last++)
-    await jetStream.appendAfter('read', last, encodeRecord({ level: 1, epoch: 1, opens: true, closes: true, pieces }));
+    await jetStream.appendAfter(
+      'read',
+      last,
+      encodeRecord({ level: 1, epoch: 1, opens: true, closes: true, pieces }),
+    );
   const reader = new ReplicaReader(connection, jetStream.recordBytes);
 
   await t.test('that are made at once are each answered once', async () => {

@@ -4,6 +4,9 @@ import { join } from 'node:path';
 import { test } from 'node:test';
 import { crc32 } from '@node-rs/crc32';
 import { startBroker } from '../../src/index.ts';
+import { Server } from '../../src/server/server.ts';
+import { embeddedDefaults } from '../../src/server/settings.ts';
+import { Destination } from '../../src/storage/log/destination.ts';
 import { bodies, connect, drain, openChannel, publish } from '../support/amqp.ts';
 import { refusal, serve, temporaryDirectory } from '../support/serve.ts';
 
@@ -117,3 +120,42 @@ for (const prefix of ['topology', 'messages', 'log-']) {
     await assertRefused(t, directory, name, 'is damaged');
   });
 }
+
+test('a topology entry of an unknown kind is refused, and the logs that only it names are kept', async (t) => {
+  const directory = temporaryDirectory();
+  const server = await Server.start({ ...embeddedDefaults(), dataDir: directory });
+  const channel = await openChannel(await connect(t, server.amqpUrl));
+  await channel.assertQueue('small');
+  await publish(channel, '', 'small', SMALL);
+  const { topology } = server.broker.storage;
+  const key = JSON.stringify(['queue', '/', 'small']);
+  topology.set(key, { ...topology.get(key), kind: 'mirror' });
+  await server.close();
+  const readJournal = () => readFileSync(join(directory, 'messages', FIRST_SEGMENT));
+  const before = readJournal();
+  await assert.rejects(startBroker({ dataDir: directory }), /an entry of the unknown kind 'mirror'/);
+  assert.deepEqual(readJournal(), before);
+});
+
+test('a message of an unknown format fails its reader, and stays in its queue', async (t) => {
+  const server = await Server.start(embeddedDefaults());
+  t.after(() => server.close());
+  const connection = await connect(t, server.amqpUrl);
+  await (await openChannel(connection)).assertQueue('later');
+  const { log } = server.broker.vhosts.get('/').queues.get('later');
+  const payload = {
+    flags: 0,
+    span: 1,
+    arrivedAt: Date.now(),
+    storedSize: 1,
+    writeTo: (bytes, at) => (bytes[at] = 77),
+  };
+  new Destination([log]).append(payload);
+  const refused = new Promise((resolve) => connection.on('close', resolve));
+  (await openChannel(connection)).get('later').catch(() => {});
+  assert.match((await refused).message, /unknown format 77/);
+  assert.equal(
+    (await (await openChannel(await connect(t, server.amqpUrl))).checkQueue('later')).messageCount,
+    1,
+  );
+});

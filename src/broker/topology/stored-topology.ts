@@ -25,7 +25,13 @@ export type TopologyEntry = { readonly vhost: string } & (
   | ({ readonly kind: 'binding' } & BindingDefinition)
 );
 
-const KINDS: readonly string[] = ['item', 'vhost', 'exchange', 'queue', 'binding'] satisfies TopologyEntry['kind'][];
+const KINDS: readonly string[] = [
+  'item',
+  'vhost',
+  'exchange',
+  'queue',
+  'binding',
+] satisfies TopologyEntry['kind'][];
 /** A cluster keeps its own records in the same map. */
 const CLUSTER_KINDS = ['charter', 'member', 'assignment', 'pen'];
 

@@ -12,11 +12,11 @@ import { LRUCache } from 'lru-cache';
 import { FeatureLevel } from '../../broker/cluster/feature-level.ts';
 import { Backoff } from '../../support/async/backoff.ts';
 import { asBuffer } from '../../support/bytes/bytes.ts';
-import { describeError, EjectedError, StorageError, UsageError } from '../../support/errors.ts';
+import { describeError, EjectedError, MovedError, StorageError, UsageError } from '../../support/errors.ts';
 import type { Logger } from '../../support/logger.ts';
 import type { Waiters } from '../waiters.ts';
 import { decodeRecord, RECORD_OVERHEAD, type StreamRecord } from './record.ts';
-import { ReplicaReader } from './replica-reader.ts';
+import { type RecordPlace, ReplicaReader } from './replica-reader.ts';
 
 export const REPLICAS = 3;
 const LARGEST_RECORD_BYTES = 512 << 10;
@@ -42,6 +42,11 @@ const Code = {
 
 /** What a conditional append did. `rival` is the record that took the place, unless that is purged or damaged. */
 export type AppendOutcome = 'stored' | 'abandoned' | { readonly rival: StreamRecord | undefined };
+
+/** Once this returns false, a request is not tried again, and fails with `MovedError`. */
+export type IsWanted = () => boolean;
+
+const ALWAYS: IsWanted = () => true;
 
 export interface WriteGuard {
   /** Resolves when the servers can be trusted with a record of this size. */
@@ -79,7 +84,7 @@ export class JetStream {
     this.#connection = connection;
     this.manager = manager;
     this.#client = manager.jetstream();
-    this.#replicas = new ReplicaReader(connection, this.recordBytes);
+    this.#replicas = this.newReader();
     this.#guard = guard;
     this.#waiters = waiters;
     this.#logger = logger;
@@ -94,13 +99,17 @@ export class JetStream {
     return new JetStream(connection, await managerFor(connection), guard, waiters, logger);
   }
 
+  newReader(): ReplicaReader {
+    return new ReplicaReader(this.#connection, this.recordBytes);
+  }
+
   noteLevel(level: number): void {
     this.level = Math.max(this.level, level);
   }
 
-  /** Makes a stream unless it exists. Gives up once `isWanted` returns false. */
-  async create(name: string, isWanted = (): boolean => true): Promise<void> {
-    const config = { name, subjects: [subjectOf(name)], num_replicas: REPLICAS, allow_direct: true };
+  /** Makes a stream unless it exists. Gives up, with no error, once `isWanted` returns false. */
+  async create(name: string, { subject = subjectOf(name), isWanted = ALWAYS } = {}): Promise<void> {
+    const config = { name, subjects: [subject], num_replicas: REPLICAS, allow_direct: true };
     await this.#retry(name, async () => {
       if (!isWanted()) return;
       await this.manager.streams.add(config).catch((error: unknown) => {
@@ -111,8 +120,8 @@ export class JetStream {
   }
 
   /** Checks that a stream exists and is safe, and resolves with a recent last sequence number. */
-  async inspect(name: string, { keepsLatestOnly = false } = {}): Promise<number> {
-    const { config, state } = await this.#retry(name, () => this.#info(name));
+  async inspect(name: string, { keepsLatestOnly = false, isWanted = ALWAYS } = {}): Promise<number> {
+    const { config, state } = await this.#retry(name, () => this.#info(name), isWanted);
     const fault = faultOf(keepsLatestOnly ? { ...config, max_msgs_per_subject: 0 } : config);
     if (fault !== undefined)
       throw new StorageError(`the JetStream stream ${name} ${fault}, so it could lose data`);
@@ -129,13 +138,28 @@ export class JetStream {
     if (sequence > 1) await this.#retry(name, () => this.manager.streams.purge(name, { seq: sequence }));
   }
 
+  /** Deletes every record whose subject matches the filter. */
+  async purgeSubject(name: string, filter: string, isWanted = ALWAYS): Promise<void> {
+    await this.#retry(name, () => this.manager.streams.purge(name, { filter }), isWanted);
+  }
+
+  /** The subjects that match the filter and have records. */
+  async subjects(name: string, filter: string, isWanted: IsWanted): Promise<string[]> {
+    const ask = (): Promise<StreamInfo> => this.manager.streams.info(name, { subjects_filter: filter });
+    return Object.keys((await this.#retry(name, ask, isWanted)).state.subjects ?? {});
+  }
+
   /** Appends wherever the stream ends, and resolves with the record's sequence number. The record may be stored twice. */
-  async appendAnywhere(name: string, record: Buffer): Promise<number> {
+  async appendAnywhere(
+    name: string,
+    record: Buffer,
+    { subject = subjectOf(name), timeoutMs = ANSWER_TIMEOUT_MS, isWanted = ALWAYS } = {},
+  ): Promise<number> {
     const append = async (): Promise<PubAck> => {
       await this.#guard.beforeAppend(record.length);
-      return this.#client.publish(subjectOf(name), record, { retries: 1 });
+      return this.#client.publish(subject, record, { retries: 1, timeout: timeoutMs });
     };
-    const { seq } = await this.#retry(name, append);
+    const { seq } = await this.#retry(name, append, isWanted);
     await this.#guard.afterAppend();
     return seq;
   }
@@ -144,12 +168,7 @@ export class JetStream {
    * Appends only directly after `last`. If `isWanted` turns false first, the append is abandoned, and may or may not be
    * stored.
    */
-  async appendAfter(
-    name: string,
-    last: number,
-    record: Buffer,
-    isWanted = (): boolean => true,
-  ): Promise<AppendOutcome> {
+  async appendAfter(name: string, last: number, record: Buffer, isWanted = ALWAYS): Promise<AppendOutcome> {
     let attempts = 0;
     const outcome = await this.#retry(name, async (): Promise<AppendOutcome> => {
       await this.#guard.beforeAppend(record.length);
@@ -194,36 +213,37 @@ export class JetStream {
 
   async #readSome(name: string, first: number, most: number): Promise<StreamRecord[]> {
     const records = await this.#replicas.read(name, first, most);
-    return records.length > 0 ? records : [await this.#readFromLeader(name, first)];
+    return records.length > 0 ? records : [await this.readFromLeader(name, first)];
   }
 
   /** A replica with a damaged disk can be elected, and then denies a record that the others have. */
-  #readFromLeader(name: string, sequence: number): Promise<StreamRecord> {
+  readFromLeader(name: string, place: RecordPlace, isWanted = ALWAYS): Promise<StreamRecord> {
     let stepDowns = 0;
-    return this.#retry(name, async () => {
+    const read = async (): Promise<StreamRecord> => {
       const { state } = await this.#info(name);
-      const bytes = await this.#askLeader(name, sequence);
+      const bytes = await this.#askLeader(name, place);
       const record = bytes && decodeRecord(bytes);
       if (record !== undefined) return record;
-      if (state.last_seq < sequence) throw new Error('the leader is behind');
-      if (state.first_seq > sequence)
-        throw new EjectedError(`the JetStream stream ${name} no longer has record ${sequence}`);
+      if (typeof place === 'number' && state.last_seq < place) throw new Error('the leader is behind');
+      if (typeof place === 'number' && state.first_seq > place)
+        throw new EjectedError(`the JetStream stream ${name} no longer has record ${place}`);
       if (stepDowns++ === MOST_STEP_DOWNS)
         throw new StorageError(
-          `record ${sequence} of the JetStream stream ${name} cannot be read from any replica`,
+          `record ${place} of the JetStream stream ${name} cannot be read from any replica`,
         );
       this.#logger.error(
-        { stream: name, sequence },
+        { stream: name, record: place },
         'a NATS server has lost a record, so another is asked to lead',
       );
       await this.#connection.request(`$JS.API.STREAM.LEADER.STEPDOWN.${name}`);
       throw new Error('the leader is stepping down');
-    });
+    };
+    return this.#retry(name, read, isWanted);
   }
 
-  async #askLeader(name: string, sequence: number): Promise<Buffer | undefined> {
+  async #askLeader(name: string, place: RecordPlace): Promise<Buffer | undefined> {
     const found = await this.manager.streams
-      .getMessage(name, { seq: sequence })
+      .getMessage(name, typeof place === 'number' ? { seq: place } : { last_by_subj: place })
       .catch(ignoring(Code.noRecord));
     return found ? asBuffer(found.data) : undefined;
   }
@@ -233,10 +253,11 @@ export class JetStream {
   }
 
   /** Repeats `attempt` until it succeeds or throws one of the broker's own errors. */
-  async #retry<Result>(stream: string, attempt: () => Promise<Result>): Promise<Result> {
+  async #retry<Result>(stream: string, attempt: () => Promise<Result>, isWanted = ALWAYS): Promise<Result> {
     const backoff = new Backoff(RETRY_MS.first, RETRY_MS.longest);
     for (let [complainAt, denials] = [performance.now() + ANSWER_TIMEOUT_MS, 0]; ;) {
       this.#waiters.signal.throwIfAborted();
+      if (!isWanted()) throw new MovedError('the journal');
       try {
         return await attempt();
       } catch (error) {

@@ -13,6 +13,9 @@ const LONGEST_PATIENCE_MS = 500;
 const PATIENCE_FACTORS = [1, 1, 2, 4, 8];
 const WHOLE_ANSWER_TIMEOUT_MS = 3000;
 
+/** A sequence number, or a subject for the last record on that subject. */
+export type RecordPlace = number | string;
+
 /**
  * Reads records from whichever replica NATS picks. A frozen or cut-off replica is still sent its share of the requests,
  * so an unanswered request is soon repeated, unless its answer is merely queued behind other answers.
@@ -31,7 +34,7 @@ export class ReplicaReader {
   }
 
   /** Up to `count` records from `first` on. A replica that is behind or damaged returns fewer records, or none. */
-  async read(stream: string, first: number, count: number): Promise<StreamRecord[]> {
+  async read(stream: string, first: RecordPlace, count: number): Promise<StreamRecord[]> {
     const bytes = Math.min(READ_BYTES, count * this.#recordBytes);
     const turn = new Deferred();
     this.#waiting.push({ bytes, turn });
@@ -61,12 +64,15 @@ export class ReplicaReader {
   /** Gives `undefined` if the replica is silent. */
   async #ask(
     stream: string,
-    first: number,
+    first: RecordPlace,
     count: number,
     patienceMs: number,
   ): Promise<StreamRecord[] | undefined> {
     const connection = this.#connection;
-    const request = JSON.stringify({ seq: first, batch: count, max_bytes: READ_BYTES });
+    const isBySubject = typeof first === 'string';
+    const request = JSON.stringify(
+      isBySubject ? { last_by_subj: first } : { seq: first, batch: count, max_bytes: READ_BYTES },
+    );
     const askedAt = performance.now();
     let records: StreamRecord[] | undefined;
     const timers: NodeJS.Timeout[] = [];
@@ -88,7 +94,7 @@ export class ReplicaReader {
         if (records === undefined)
           this.#usualDelayMs += (performance.now() - askedAt - this.#usualDelayMs) / 8;
         records ??= [];
-        const isNext = Number(headers?.get('Nats-Sequence')) === first + records.length;
+        const isNext = isBySubject || Number(headers?.get('Nats-Sequence')) === first + records.length;
         const record = isNext ? decodeRecord(asBuffer(data)) : undefined;
         if (record === undefined || records.push(record) === count) break;
       }

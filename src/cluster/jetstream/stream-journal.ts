@@ -1,4 +1,6 @@
+import { FeatureLevel } from '../../broker/cluster/feature-level.ts';
 import type { JournalChunk, Extent, Journal } from '../../storage/journal/journal.ts';
+import type { SegmentStore } from '../../storage/sealed/segment-store.ts';
 import { EjectedError, MovedError } from '../../support/errors.ts';
 import type { JetStream } from './jetstream.ts';
 import { cutIntoRecords, encodeRecord, MOST_PIECES, type RecordPiece, type StreamRecord } from './record.ts';
@@ -24,21 +26,28 @@ export class StreamJournal implements Journal {
   readonly #jetStream: JetStream;
   readonly #name: string;
   readonly #epoch: number;
+  readonly #segments: SegmentStore | undefined;
   readonly #reads = new Set<Promise<unknown>>();
   /** The position up to which chunks have been scanned or written. */
   #end = 0;
   #writing: Promise<unknown> = Promise.resolve();
   #isClosed = false;
 
-  private constructor(jetStream: JetStream, name: string, epoch: number) {
+  private constructor(jetStream: JetStream, name: string, epoch: number, segments?: SegmentStore) {
     this.#jetStream = jetStream;
     this.#name = name;
     this.#epoch = epoch;
+    this.#segments = segments;
   }
 
   /** Fences every earlier owner. Throws `MovedError` if an owner with a higher epoch has written to the stream. */
-  static async takeOver(jetStream: JetStream, name: string, epoch: number): Promise<StreamJournal> {
-    const journal = new StreamJournal(jetStream, name, epoch);
+  static async takeOver(
+    jetStream: JetStream,
+    name: string,
+    epoch: number,
+    segments?: SegmentStore,
+  ): Promise<StreamJournal> {
+    const journal = new StreamJournal(jetStream, name, epoch, segments);
     await jetStream.inspect(name);
     journal.last = await jetStream.appendAnywhere(name, journal.#encode([], { isFence: true }));
     for (let sequence = journal.last - 1; sequence > 0; sequence--) {
@@ -58,6 +67,10 @@ export class StreamJournal implements Journal {
     journal.last = await jetStream.inspect(name);
     if (journal.last > 0) journal.checkpoint = (await journal.#recordAt(journal.last)).checkpoint;
     return journal;
+  }
+
+  get segments(): SegmentStore | undefined {
+    return this.level() >= FeatureLevel.sealedSegments ? this.#segments : undefined;
   }
 
   /** Resolves once no write is in flight, whether or not the writes succeeded. */

@@ -1,4 +1,4 @@
-import { OWN_FEATURE_LEVEL } from '../../broker/cluster/feature-level.ts';
+import { FeatureLevel, OWN_FEATURE_LEVEL } from '../../broker/cluster/feature-level.ts';
 import { Queue } from '../../broker/queues/queue.ts';
 import type { LogDirectory } from '../../broker/topology/log-directory.ts';
 import { counted } from '../../support/counted.ts';
@@ -37,6 +37,7 @@ type Parts = Pick<
   | 'lease'
   | 'revocations'
   | 'jetStream'
+  | 'segmentStream'
   | 'streamOf'
   | 'waiters'
 >;
@@ -63,7 +64,11 @@ export class Membership {
     const shards = Math.max(FEWEST_SHARDS, SHARDS_PER_NODE * Math.min(nodes, MOST_NODES));
     const wanted = [HELD_JOURNAL, ...Array.from({ length: shards }, (_, index) => shardJournalOf(index))];
     const missing = (): string[] => wanted.filter((journal) => !registry.assignments.has(journal));
-    await Promise.all(missing().map((journal) => jetStream.create(streamOf(journal))));
+    await Promise.all([
+      ...missing().map((journal) => jetStream.create(streamOf(journal))),
+      // Made before the level can rise, and never afterwards, when that would hide the stream's loss.
+      registry.level < FeatureLevel.sealedSegments && this.#parts.segmentStream.create(),
+    ]);
     await this.#outwaitNamesake();
     // A member without a lease would be given journals that it could deliver nothing from.
     await waiters.until(() => lease.isRenewed);

@@ -3,7 +3,8 @@ import type { LogDirectory } from '../../broker/topology/log-directory.ts';
 import type { LogStore } from '../../storage/log/log-store.ts';
 import { SHARED_JOURNAL } from '../../storage/storage.ts';
 import { Backoff } from '../../support/async/backoff.ts';
-import { describeError, MovedError } from '../../support/errors.ts';
+import { describeError, EjectedError, MovedError, StorageError } from '../../support/errors.ts';
+import { JournalSegments } from '../jetstream/journal-segments.ts';
 import { StreamJournal } from '../jetstream/stream-journal.ts';
 import type { NodeParts } from '../parts.ts';
 import {
@@ -26,6 +27,7 @@ type Parts = Pick<
   | 'lease'
   | 'rpc'
   | 'jetStream'
+  | 'segmentStream'
   | 'streamOf'
   | 'storage'
   | 'waiters'
@@ -152,65 +154,120 @@ export class OwnedJournals {
   }
 
   async #hold(journal: string, ownership: Ownership): Promise<void> {
-    const { registry, topology, jetStream, rpc, waiters, streamOf, logger } = this.#parts;
+    const { registry, topology, jetStream, segmentStream, rpc, waiters, streamOf } = this.#parts;
     const isOwn = (): boolean => registry.ownershipOf(journal) === ownership && !this.#isLeaving;
     const isWanted = (): boolean => isOwn() && !this.isGarbage(journal);
     // The epoch counts only once it is durable. An earlier owner that is still running gets time to finish its writes.
     await topology.knownTo(ownership.epoch === 1 ? () => [] : topology.audience);
     if (ownership.epoch > 1)
       await rpc.askAll('let-go', { journal, epoch: ownership.epoch } satisfies JournalEpoch);
-    if (this.creating.has(journal)) await jetStream.create(streamOf(journal), isWanted);
+    if (this.creating.has(journal)) await jetStream.create(streamOf(journal), { isWanted });
     await waiters.until(() => !this.#writing.has(journal) || !isOwn());
     const backoff = new Backoff(REOPEN_MS.first, REOPEN_MS.longest);
-    while (isWanted()) {
+    // Garbage is opened too, since only its checkpoint knows what it has in the archive. A journal that has never been
+    // opened has nothing there.
+    let isDiscarded = ownership.epoch === 1 && !isWanted();
+    while (isOwn() && !isDiscarded) {
       this.#writing.add(journal);
-      const store = await this.#open(journal, ownership).catch((error: unknown) => {
-        if (isWanted() && !waiters.signal.aborted)
-          logger.error({ journal, cause: describeError(error) }, 'cannot open a journal');
-      });
-      if (store !== undefined) await this.#serve(store, ownership, isWanted);
+      isDiscarded = await this.#use(journal, ownership, isOwn);
       this.#writing.delete(journal);
       waiters.notify();
-      if (isWanted()) await waiters.pause(backoff.next());
+      if (isOwn() && !isDiscarded) await waiters.pause(backoff.next());
     }
     if (!isOwn()) return;
     await topology.map.commit.synced();
     await jetStream.delete(streamOf(journal));
+    await segmentStream.removeAllOf(journal);
     await topology.edit(() => isOwn() && registry.delete(registry.assignments.get(journal)!));
   }
 
-  async #open(journal: string, { epoch }: Ownership): Promise<LogStore> {
+  /** Opens, serves and closes a journal. Resolves with whether the journal is garbage that may now be deleted. */
+  async #use(journal: string, { epoch }: Ownership, isOwn: () => boolean): Promise<boolean> {
+    const { storage, segmentStream } = this.#parts;
+    const isWanted = (): boolean => isOwn() && !this.isGarbage(journal);
+    const segments = new JournalSegments(segmentStream, journal);
+    let store: LogStore;
+    try {
+      store = await this.#open(journal, epoch, segments);
+    } catch (error) {
+      segments.close();
+      return isOwn() && this.#reportUnopened(journal, error);
+    }
+    const wasServed = await this.#serve(store, epoch, isWanted);
+    const isDiscarded = isOwn() && this.isGarbage(journal) && (await this.#discard(store, isOwn));
+    segments.close();
+    // Logs that no queue has opened do not know which messages they keep, so no checkpoint may be written for them.
+    await storage.release(store, wasServed && !this.isGarbage(journal));
+    return isDiscarded;
+  }
+
+  async #open(journal: string, epoch: number, segments: JournalSegments): Promise<LogStore> {
     const { jetStream, storage, streamOf } = this.#parts;
-    const fenced = await StreamJournal.takeOver(jetStream, streamOf(journal), epoch);
+    const fenced = await StreamJournal.takeOver(jetStream, streamOf(journal), epoch, segments);
     const store = await storage.adopt(journal, fenced, storage.context.replicaSpace);
     store.resumeLog(DEDUPLICATION_LOG, 'all');
     await store.begin();
     return store;
   }
 
-  async #serve(store: LogStore, { epoch }: Ownership, isWanted: () => boolean): Promise<void> {
-    const { storage, waiters, detector, logger } = this.#parts;
+  /** Returns whether the journal is garbage that will never open: it is damaged, or an earlier owner has deleted it. */
+  #reportUnopened(journal: string, error: unknown): boolean {
+    const { waiters, logger } = this.#parts;
+    if (waiters.signal.aborted) return false;
+    const fields = { journal, cause: describeError(error) };
+    const isGivenUp =
+      this.isGarbage(journal) && error instanceof StorageError && !(error instanceof EjectedError);
+    if (isGivenUp)
+      logger.warn(
+        fields,
+        "cannot open a deleted stream's journal, so any objects that it still has in the archive stay",
+      );
+    else logger.error(fields, 'cannot open a journal');
+    return isGivenUp;
+  }
+
+  /** Resolves once the journal is no longer wanted, with whether it was served at all. */
+  async #serve(store: LogStore, epoch: number, isWanted: () => boolean): Promise<boolean> {
+    const { waiters, detector, logger } = this.#parts;
     const users = this.#users!;
     const journal = store.name;
     const excusePause = (): Promise<void> => detector.excusePause(users.logDirectory.countIn(journal));
     await excusePause();
-    const wasWanted = isWanted();
-    if (wasWanted) {
-      this.#serving.set(journal, { store, epoch, onOver: new Set() });
-      this.#gateDeliveries(store, epoch);
-      users.rehome(journal);
-      this.#dropOrphanLogs(store);
-      this.#listener.onMoved(journal);
-      logger.debug({ journal, epoch }, 'opened a journal');
-      waiters.notify();
-      await waiters.until(() => !isWanted());
-      await excusePause();
-      this.#stopServing(journal);
-      users.rehome(journal);
-      this.#listener.onMoved(journal);
-    }
-    // Logs that no queue has opened do not know which messages they keep, so no checkpoint may be written for them.
-    await storage.release(store, wasWanted && !this.isGarbage(journal));
+    if (!isWanted()) return false;
+    this.#serving.set(journal, { store, epoch, onOver: new Set() });
+    this.#gateDeliveries(store, epoch);
+    users.rehome(journal);
+    this.#dropOrphanLogs(store);
+    this.#listener.onMoved(journal);
+    logger.debug({ journal, epoch }, 'opened a journal');
+    waiters.notify();
+    await waiters.until(() => !isWanted());
+    await excusePause();
+    this.#stopServing(journal);
+    users.rehome(journal);
+    this.#listener.onMoved(journal);
+    return true;
+  }
+
+  /** Resolves with whether that succeeded. The archive may be down for long, so a handover leaves the rest to the next owner. */
+  async #discard(store: LogStore, isOwn: () => boolean): Promise<boolean> {
+    const { topology, waiters, logger } = this.#parts;
+    await topology.map.commit.synced();
+    let isDiscarded: boolean | undefined;
+    const discarding = store.discard().then(
+      () => (isDiscarded = true),
+      (error: unknown) => {
+        isDiscarded = false;
+        if (isOwn())
+          logger.warn(
+            { journal: store.name, cause: describeError(error) },
+            "cannot discard a deleted stream's journal",
+          );
+      },
+    );
+    void discarding.then(() => waiters.notify());
+    await waiters.until(() => isDiscarded !== undefined || !isOwn());
+    return isDiscarded === true;
   }
 
   #stopServing(journal: string): void {

@@ -44,7 +44,10 @@ export function addNodeRoutes(api: ManagementApi): void {
     if (answers === undefined)
       throw new RefusedError('unavailable', `this node is ${CUT_OFF}, or another does not answer`);
     const figures = new Map(answers);
-    return broker.cluster.nodes.map((node) => ({ ...describeMember(node, broker.cluster), ...figures.get(node.name) }));
+    return broker.cluster.nodes.map((node) => ({
+      ...describeMember(node, broker.cluster),
+      ...figures.get(node.name),
+    }));
   };
   routes
     .get('/nodes', monitoring, async (c) => show(c, await describeAll()))
@@ -54,7 +57,14 @@ export function addNodeRoutes(api: ManagementApi): void {
 }
 
 function describeMember({ name, isRunning, isDrained, featureLevel }: NodeStatus, cluster: NodeList) {
-  return { name, type: 'disc', running: isRunning, being_drained: isDrained, feature_level: featureLevel, cluster_feature_level: cluster.featureLevel };
+  return {
+    name,
+    type: 'disc',
+    running: isRunning,
+    being_drained: isDrained,
+    feature_level: featureLevel,
+    cluster_feature_level: cluster.featureLevel,
+  };
 }
 
 async function describeOwn({ broker, memoryLimit, diskFreeLimit }: HttpContext) {
