@@ -14,6 +14,7 @@ import { SegmentStream } from '../../src/cluster/jetstream/segment-stream.ts';
 import { Waiters } from '../../src/cluster/waiters.ts';
 import { Server } from '../../src/server/server.ts';
 import { embeddedDefaults } from '../../src/server/settings.ts';
+import { LogStore } from '../../src/storage/log/log-store.ts';
 import { MovedError, StorageError } from '../../src/support/errors.ts';
 import { SILENT } from '../../src/support/logger.ts';
 import { clientOf as cliOf } from '../cli/fixture.ts';
@@ -210,11 +211,7 @@ test('a cluster of version 0.1.0', async (t) => {
   await t.test('rises to level 2 with the last old node gone, in a record that 0.1.0 refuses', async () => {
     const before = (await stateOf(SAMPLE_TOPOLOGY)).last_seq;
     await a.broker.cluster.control.forget('c');
-    const records = await jetStream.read(
-      SAMPLE_TOPOLOGY,
-      before + 1,
-      (await stateOf(SAMPLE_TOPOLOGY)).last_seq,
-    );
+    const records = jetStream.read(SAMPLE_TOPOLOGY, before + 1, (await stateOf(SAMPLE_TOPOLOGY)).last_seq);
     const levels = [];
     for await (const { level, pieces } of records)
       if (String(pieces[0]?.bytes).includes('charter')) levels.push(level);
@@ -275,11 +272,15 @@ test('a cluster of version 0.1.0', async (t) => {
     async () => {
       const owner = await ownerOf(nodes, events);
       const other = nodes.find((each) => each !== owner);
-      owner.broker.storage.store(events).discard = () => new Promise(() => {});
+      const { mock } = t.mock.method(LogStore.prototype, 'discard');
+      // As while the archive is down.
+      mock.mockImplementationOnce(() => new Promise(() => {}));
       await (await channelTo(t, other)).deleteQueue('events');
-      assert.ok((await stateOf(streamOf(a, events))).messages > 0);
+      await until(() => mock.callCount() === 1);
+      assert.notDeepEqual(await segmentSubjects(a, events), []);
       await owner.close();
       await until(() => other.broker.cluster.ownerOf(events) === undefined, ELECTION_MS);
+      assert.equal(mock.callCount(), 2);
       assert.deepEqual(await segmentSubjects(a, events), []);
       await assert.rejects(stateOf(streamOf(a, events)), /stream not found/);
     },

@@ -1,4 +1,5 @@
 import { checkFeatureLevel, FeatureLevel } from '../../broker/cluster/feature-level.ts';
+import { checkKind } from '../../broker/topology/stored-topology.ts';
 import type { DurableMap } from '../../storage/durable-map.ts';
 
 export const HELD_JOURNAL = 'held';
@@ -130,6 +131,7 @@ export class ClusterRegistry {
   #note(entry: Entry, exists: boolean): void {
     const put = <Value>(map: Map<string, Value>, key: string, value: Value): unknown =>
       exists ? map.set(key, value) : map.delete(key);
+    checkKind(entry);
     if (entry.kind === 'charter') {
       const { level } = this;
       checkFeatureLevel(levelOf(entry));
