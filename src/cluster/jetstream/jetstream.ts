@@ -213,13 +213,22 @@ export class JetStream {
 
   async #readSome(name: string, first: number, most: number): Promise<StreamRecord[]> {
     const records = await this.#replicas.read(name, first, most);
-    return records.length > 0 ? records : [await this.readFromLeader(name, first)];
+    return records.length > 0 ? records : [await this.readOne(name, first)];
   }
 
-  /** A replica with a damaged disk can be elected, and then denies a record that the others have. */
-  readFromLeader(name: string, place: RecordPlace, isWanted = ALWAYS): Promise<StreamRecord> {
+  /**
+   * Any replica may supply the record, even during an election, but only the leader's denial counts. A replica with a
+   * damaged disk can be elected, and then denies a record that the others have.
+   */
+  readOne(
+    name: string,
+    place: RecordPlace,
+    { replicas = this.#replicas, isWanted = ALWAYS } = {},
+  ): Promise<StreamRecord> {
     let stepDowns = 0;
     const read = async (): Promise<StreamRecord> => {
+      const [supplied] = await replicas.read(name, place, 1);
+      if (supplied !== undefined) return supplied;
       const { state } = await this.#info(name);
       const bytes = await this.#askLeader(name, place);
       const record = bytes && decodeRecord(bytes);

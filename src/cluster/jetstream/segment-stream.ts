@@ -131,8 +131,11 @@ export class SegmentStream {
   }
 
   async #get(place: number | string, isWanted: IsWanted): Promise<Buffer> {
-    const [found] = isWanted() ? await this.#replicas.read(this.#name, place, 1) : [];
-    return (found ?? (await this.#jetStream.readFromLeader(this.#name, place, isWanted))).pieces[0].bytes;
+    const { pieces } = await this.#jetStream.readOne(this.#name, place, {
+      replicas: this.#replicas,
+      isWanted,
+    });
+    return pieces[0].bytes;
   }
 
   #subjectOf(suffix: string): string {
