@@ -4,6 +4,7 @@ import { parseArgs } from 'node:util';
 import { runInterruptibly, startKeyway } from './bench/processes.js';
 import { backlog, huge, interleaved, restart, streams } from './bench/scale/backlogs.js';
 import { idle, pinned, queues } from './bench/scale/footprint.js';
+import { importQueues } from './bench/scale/import.js';
 import { Load } from './bench/scale/load.js';
 import { compact, expire, purge } from './bench/scale/pauses.js';
 import { soak } from './bench/scale/soak.js';
@@ -22,6 +23,7 @@ const CASES = {
   purge,
   expire,
   compact,
+  import: importQueues,
   soak,
 };
 const NAMES = Object.keys(CASES);

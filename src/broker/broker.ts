@@ -15,6 +15,7 @@ import { Alarms, type ResourceLimits } from './alarms.ts';
 import { GLOBAL_PARAMETERS } from './cluster/cluster-name.ts';
 import type { Cluster } from './cluster/cluster.ts';
 import { type Connection, Connections } from './connections.ts';
+import { ImportIntent } from './definitions/intent.ts';
 import { addFirstUser, type FirstUserOptions } from './first-user.ts';
 import { HoldBudget, type HoldLimits } from './held/budget.ts';
 import { heldLogsIn } from './held/held-log.ts';
@@ -58,6 +59,7 @@ export class Broker implements Counted {
   readonly logins: Logins;
   readonly connections: Connections;
   readonly globalParameters: Catalog<Json>;
+  readonly importIntent: ImportIntent;
   /** Links run above the broker, so the server sets this once they have started. */
   links: LinkDirectory = NO_LINKS;
   readonly #expiry: Wakeup;
@@ -85,6 +87,7 @@ export class Broker implements Counted {
     this.logins = new Logins(this.users, clock, logger, options.tokenIssuer);
     this.connections = new Connections(this.users);
     this.globalParameters = this.catalogs.open(GLOBAL_PARAMETERS);
+    this.importIntent = new ImportIntent(this.catalogs, cluster, clock);
   }
 
   /** Restores what the storage holds. From this call on the broker closes the storage, even if opening fails. */
@@ -167,11 +170,13 @@ export class Broker implements Counted {
 
   /** Call this before closing the doors, so that no auto-delete queue is deleted when its consumers are disconnected. */
   beginStopping(): void {
+    this.importIntent.stop();
     for (const vhost of this.vhosts.values()) vhost.stopServing();
   }
 
   async close(): Promise<void> {
     this.alarms.stop();
+    this.importIntent.stop();
     this.#expiry.stop();
     for (const vhost of this.vhosts.values()) vhost.close();
     await this.storage.close();

@@ -15,11 +15,13 @@ export const CAPACITY = {
   notLoggedIn: 10_000,
   /** On one node. Each link has two connections. */
   links: 10_000,
+  /** The entries of an import that is applied in one turn. A larger import is applied in slices. */
+  importedAtOnce: 2000,
 };
 
 /** The limits that are too large for a test to reach. A broker is given these, so that a test can lower them. */
 export type Capacity = Readonly<
-  Pick<typeof CAPACITY, 'bindings' | 'connectionsPerPort' | 'notLoggedIn' | 'links'>
+  Pick<typeof CAPACITY, 'bindings' | 'connectionsPerPort' | 'notLoggedIn' | 'links' | 'importedAtOnce'>
 >;
 
 /** Throws unless `place`, which has `count` things of this kind, has room for another. */

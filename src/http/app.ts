@@ -36,7 +36,7 @@ export async function createRequestListener(context: HttpContext): Promise<Reque
     .use('/api/*', authenticate(broker, false))
     .on('ALL', ['/metrics/*', ...adminPaths], authenticate(broker, true))
     .use(limitBody(maxSize))
-    .on('ALL', ['/api/*', ...adminPaths], limitJson)
+    .on('ALL', ['/api/*', ...adminPaths], limitJson(broker.clock))
     .use(
       '/api/*',
       methodNotAllowed({

@@ -1,18 +1,23 @@
 import type { MiddlewareHandler } from 'hono';
 import { bodyLimit } from 'hono/body-limit';
-import { checkJsonLimits } from '../support/json-limits.ts';
+import { Pacer } from '../support/async/pacer.ts';
+import type { Clock } from '../support/clock.ts';
+import { checkingJsonLimits } from '../support/json-limits.ts';
 import { HttpError } from './errors.ts';
 
-/** Parsing blocks every client, so only an import, which blocks them anyway, may have more JSON values than this. */
+/** Parsing blocks every client, so only an import, which is parsed in turns, may have more JSON values than this. */
 const MOST_VALUES = 150_000;
 const IMPORT_PATH = /^\/api(\/keyway)?\/definitions(\/|$)/;
 
 /** Checks nesting and size before parsing. Every body that the routes take is JSON, or a form that holds JSON. */
-export const limitJson: MiddlewareHandler = async (c, next) => {
-  const mostValues = IMPORT_PATH.test(c.req.path) ? undefined : MOST_VALUES;
-  if (c.req.raw.body !== null) checkJsonLimits(new Uint8Array(await c.req.arrayBuffer()), mostValues);
-  await next();
-};
+export function limitJson(clock: Clock): MiddlewareHandler {
+  return async (c, next) => {
+    const mostValues = IMPORT_PATH.test(c.req.path) ? undefined : MOST_VALUES;
+    if (c.req.raw.body !== null)
+      await new Pacer(clock).run(checkingJsonLimits(new Uint8Array(await c.req.arrayBuffer()), mostValues));
+    await next();
+  };
+}
 
 export function limitBody(maxSize: number): MiddlewareHandler {
   return bodyLimit({

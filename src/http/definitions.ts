@@ -1,7 +1,7 @@
 import { z } from '@hono/zod-openapi';
 import { type Context, Hono } from 'hono';
 import type { Broker } from '../broker/broker.ts';
-import { parseDocument } from '../broker/definitions/document.ts';
+import { parsingDocument } from '../broker/definitions/document.ts';
 import { type DefinitionsExport, exportDefinitions } from '../broker/definitions/export.ts';
 import { DefinitionsError } from '../broker/definitions/faults.ts';
 import { importDefinitions } from '../broker/definitions/import.ts';
@@ -54,11 +54,7 @@ export function definitionsRoutes({ broker }: HttpContext): Hono<Env> {
     })
     .post('/definitions/:vhost?', outsideEdit, (c) => {
       refuseDryRun(c, '/api/keyway/definitions');
-      return answerImport(c, broker, false, ({ warnings }) => {
-        // RabbitMQ's answer has no body, so the warnings go to the log.
-        for (const warning of warnings) broker.logger.warn({ user: c.var.user.name }, warning);
-        return c.body(null, 204);
-      });
+      return answerImport(c, broker, false, () => c.body(null, 204));
     });
 }
 
@@ -99,7 +95,7 @@ async function answerImport(
   const vhost = c.req.param('vhost');
   if (vhost !== undefined) found(broker.vhosts.get(vhost));
   try {
-    const document = parseDocument(await readUpload(c));
+    const document = await new Pacer(broker.clock).run(parsingDocument(await readUpload(c)));
     return answer(await importDefinitions(broker, document, { vhost, isDryRun, user: c.var.user.name }));
   } catch (error) {
     if (!(error instanceof DefinitionsError)) throw error;

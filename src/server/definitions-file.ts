@@ -19,8 +19,7 @@ export async function readDefinitionsFile(file: string): Promise<DefinitionsFile
     hasAdministrator: document.users.some(({ tags }) => tags?.includes('administrator')),
     async importInto(broker) {
       try {
-        const { created, warnings } = await importDefinitions(broker, document);
-        for (const warning of warnings) broker.logger.warn({ file }, warning);
+        const { created } = await importDefinitions(broker, document);
         broker.logger.info({ file, created }, 'imported definitions');
       } catch (error) {
         if (error instanceof DefinitionsError) refuse(error);

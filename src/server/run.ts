@@ -28,6 +28,7 @@ import type { Logger } from '../support/logger.ts';
 import { defaultThreads } from './cores.ts';
 import { MemoryGauge } from './memory-gauge.ts';
 import { doorNamed, PROTOCOLS } from './protocols.ts';
+import { resumeImports } from './resume-imports.ts';
 import { readAccessSettings, readTlsSettings } from './secrets.ts';
 import { byDoor, type Ports, type Settings, type Urls } from './settings.ts';
 
@@ -87,6 +88,7 @@ export class Run {
       diskFreeBytes: settings.diskFreeLimit,
       isMemoryLow: () => memory.isLow(),
     });
+    await resumeImports(this.broker);
     await definitions?.importInto(this.broker);
     await this.#startThreads(tls);
     await this.#openDoors(tls);

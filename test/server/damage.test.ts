@@ -105,16 +105,24 @@ for (const index of [0, 1, 2]) {
   });
 }
 
+/** Only version 0.1.0 gave a stream a journal of its own. */
+async function directoryWith(t, prefix) {
+  if (prefix !== 'log-') return (await crashedDirectory(t)).directory;
+  const directory = temporaryDirectory();
+  cpSync('test/faults/format-1', directory, { recursive: true });
+  return directory;
+}
+
 for (const prefix of ['topology', 'messages', 'log-']) {
   test(`a missing ${prefix} journal is reported`, async (t) => {
-    const { directory } = await crashedDirectory(t);
+    const directory = await directoryWith(t, prefix);
     const name = readdirSync(directory).find((each) => each.startsWith(prefix));
     rmSync(join(directory, name), { recursive: true });
     await assertRefused(t, directory, `'${name}' is missing`);
   });
 
   test(`a ${prefix} journal that has lost all its files is reported`, async (t) => {
-    const { directory } = await crashedDirectory(t);
+    const directory = await directoryWith(t, prefix);
     const name = readdirSync(directory).find((each) => each.startsWith(prefix));
     for (const file of readdirSync(join(directory, name))) rmSync(join(directory, name, file));
     await assertRefused(t, directory, name, 'is damaged');

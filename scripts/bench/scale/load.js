@@ -66,14 +66,15 @@ export class Load {
     return (await this.connect()).openChannel();
   }
 
-  /** Calls the HTTP API. */
+  /** Calls the HTTP API. A body that is not yet a buffer is sent as JSON. */
   async request(method, path, body) {
     const { origin, username, password } = new URL(this.keyway.httpUrl);
     const headers = {
       authorization: `Basic ${btoa(`${username}:${password}`)}`,
       'content-type': 'application/json',
     };
-    const response = await fetch(origin + path, { method, headers, body: JSON.stringify(body) });
+    const bytes = Buffer.isBuffer(body) ? body : JSON.stringify(body);
+    const response = await fetch(origin + path, { method, headers, body: bytes });
     if (!response.ok) throw new Error(`${method} ${path} was answered with ${response.status}`);
     return response.text();
   }

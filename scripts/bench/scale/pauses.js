@@ -50,7 +50,7 @@ export async function compact(load) {
 }
 
 /** The other client sends itself persistent messages through a quorum queue, one at a time, so each awaits a sync. */
-async function probeDuring(load, what, job) {
+export async function probeDuring(load, what, job, atMost = 50) {
   const harness = await load.harness(MOST_PROBES);
   const queue = await harness.topology.queue();
   let onArrival;
@@ -78,7 +78,7 @@ async function probeDuring(load, what, job) {
   const quietMs = await longestTrip(load.sleep(AFTERMATH_MS));
   const busyMs = await longestTrip(job().then(() => load.sleep(AFTERMATH_MS)));
   return [
-    { title: `another client's longest round trip, while ${what}`, value: busyMs, unit: 'ms', atMost: 50 },
+    { title: `another client's longest round trip, while ${what}`, value: busyMs, unit: 'ms', atMost },
     { title: 'the same, just before', value: quietMs, unit: 'ms' },
     { title: 'peak memory', value: load.peakMb, unit: 'MB' },
   ];

@@ -1,10 +1,12 @@
 // A file of definitions, as RabbitMQ exports it. What only Keyway has is under keys that RabbitMQ ignores.
 import { z } from 'zod';
+import { type Job, runUnpaced } from '../../support/async/pacer.ts';
 import { describeError } from '../../support/errors.ts';
+import { parseJsonLists } from '../../support/json-lists.ts';
 import { QUEUE_TYPES } from '../arguments/queue-arguments.ts';
 import { COMPATIBILITIES, MOST_VERSIONS, SCHEMA_TYPES } from '../topics/schemas.ts';
 import { MOST_PARTITIONS } from '../topics/topics.ts';
-import { DefinitionsError, faultAt, faultsOfZod } from './faults.ts';
+import { DefinitionsError, type DefinitionsFault, faultAt, faultsOfZod } from './faults.ts';
 import {
   emptyListAsObject,
   flagShape,
@@ -20,6 +22,8 @@ import {
 
 export const OPERATOR_POLICY = 'operator_policy';
 export const VHOST_LIMITS = 'vhost-limits';
+
+const STEPS_PER_ENTRY = 20;
 
 const name = z.string();
 /** The export of a single virtual host has no `vhost` fields. */
@@ -102,14 +106,49 @@ export type SectionEntry<Name extends Section> = DefinitionsDocument[Name][numbe
 
 export const SECTIONS = Object.keys(documentShape.shape) as Section[];
 
-/** Throws `DefinitionsError` unless the bytes have the right shape. The import checks what the entries mean. */
-export function parseDocument(bytes: Uint8Array): DefinitionsDocument {
-  const result = documentShape.safeParse(parseJson(bytes));
-  if (!result.success) throw new DefinitionsError(faultsOfZod(result.error));
-  return result.data;
+export const emptyDocument = (): DefinitionsDocument => documentShape.parse({});
+
+export function countEntries(document: Partial<DefinitionsDocument>): number {
+  return SECTIONS.reduce((count, section) => count + (document[section]?.length ?? 0), 0);
 }
 
-function parseJson(bytes: Uint8Array): unknown {
+/** Throws `DefinitionsError` unless the bytes have the right shape. The import checks what the entries mean. */
+export function parseDocument(bytes: Uint8Array): DefinitionsDocument {
+  return runUnpaced(parsingDocument(bytes));
+}
+
+export function* parsingDocument(bytes: Uint8Array): Job<DefinitionsDocument> {
+  const faults: DefinitionsFault[] = [];
+  const check = (shape: z.ZodType, value: unknown, ...path: PropertyKey[]): unknown => {
+    const { data, error } = shape.safeParse(value);
+    if (error !== undefined) for (const fault of faultsOfZod(error, path)) faults.push(fault);
+    return data;
+  };
+  const document = (check(z.looseObject({}), yield* parseJson(bytes)) ?? {}) as Record<string, unknown>;
+  for (const section of SECTIONS) {
+    const [shape, entries] = [documentShape.shape[section], document[section]];
+    if (!Array.isArray(entries)) document[section] = check(shape, entries, section);
+    else {
+      for (const [index, entry] of entries.entries()) {
+        entries[index] = check(shape.unwrap().element, entry, section, index);
+        yield STEPS_PER_ENTRY;
+      }
+    }
+  }
+  if (faults.length > 0) throw new DefinitionsError(faults);
+  return document as DefinitionsDocument;
+}
+
+function* parseJson(bytes: Uint8Array): Job<unknown> {
+  try {
+    return yield* parseJsonLists(bytes);
+  } catch {
+    // Only a parse of the whole text says where the fault is.
+    return parseWhole(bytes);
+  }
+}
+
+function parseWhole(bytes: Uint8Array): unknown {
   let text = '';
   try {
     return JSON.parse((text = new TextDecoder('utf-8', { fatal: true }).decode(bytes)));

@@ -2,7 +2,7 @@ import type { ZodError } from 'zod';
 import { RefusedError } from '../../support/errors.ts';
 import { formatPath } from './shapes.ts';
 
-const MOST_LISTED = 100;
+export const MOST_LISTED = 100;
 
 export type Path = readonly PropertyKey[];
 

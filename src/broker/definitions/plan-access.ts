@@ -1,17 +1,18 @@
 // Plans virtual hosts, users and permissions.
 import { isDeepStrictEqual } from 'node:util';
+import type { Job } from '../../support/async/pacer.ts';
 import { Pattern } from '../../support/pattern.ts';
-import { hashPublicPassword, NO_PASSWORD, type PasswordHash } from '../access/passwords.ts';
+import { hashPublicPassword, NO_PASSWORD } from '../access/passwords.ts';
 import { expandTopicPattern } from '../access/permissions.ts';
-import { GUEST, type UserDefinition } from '../access/users.ts';
+import { GUEST, hasRole, type UserDefinition } from '../access/users.ts';
 import { checkName, checkRoom } from '../limits.ts';
 import { faultAt } from './faults.ts';
 import { at, perKey, type ImportPlan, type PlannedHost, refuseAt } from './plan.ts';
 import { givenPasswordOf } from './shapes.ts';
 
-export function planVhosts(plan: ImportPlan): void {
+export function* planVhosts(plan: ImportPlan): Job {
   const { broker, created } = plan;
-  plan.each('vhosts', (entry) => {
+  yield* plan.each('vhosts', (entry) => {
     const { name } = entry;
     const host = plan.addHost(name);
     if (host.live === undefined) {
@@ -27,11 +28,11 @@ export function planVhosts(plan: ImportPlan): void {
   });
 }
 
-export function planUsers(plan: ImportPlan): void {
+export function* planUsers(plan: ImportPlan): Job {
   const { users } = plan.broker;
   const liveCount = users.all.length;
   const planned = new Map<string, UserDefinition>();
-  plan.each('users', (entry) => {
+  yield* plan.each('users', (entry) => {
     const { name } = entry;
     at(['name'], () => checkName('user', name));
     const live = users.get(name);
@@ -42,25 +43,25 @@ export function planUsers(plan: ImportPlan): void {
       );
     }
     const given = at(['password_hash'], () => givenPasswordOf(entry));
-    if (typeof given === 'string') plan.unhashed.push(entry);
-    const userWith = (newHash: PasswordHash | undefined): UserDefinition => ({
+    // An import hashes passwords once they are checked. A quick hash stands in during the check, which applies nothing.
+    const password = typeof given === 'string' ? hashPublicPassword(given) : given;
+    const user: UserDefinition = {
       name,
-      password: (typeof given === 'string' ? newHash : given) ?? live?.password ?? NO_PASSWORD,
+      password: password ?? live?.password ?? NO_PASSWORD,
       tags: entry.tags ?? live?.tags ?? [],
       limits: entry.limits ?? live?.limits ?? {},
-    });
-    // A quick hash stands in for the slow hash, which is made later.
-    planned.set(name, userWith(entry.password ? hashPublicPassword(entry.password) : undefined));
-    plan.steps.push(({ hashes }) => {
-      const user = userWith(hashes.get(entry));
-      if (!isDeepStrictEqual(live, { ...live, ...user })) users.set(user);
-    });
+    };
+    planned.set(name, user);
+    if (!isDeepStrictEqual(live, { ...live, ...user })) plan.steps.push(() => users.set(user));
   });
   const lockout = users.findLockout(planned);
-  if (lockout !== undefined) plan.faults.push(faultAt(['users'], lockout));
+  if (lockout === undefined) return;
+  plan.faults.push(faultAt(['users'], lockout));
+  for (const entry of plan.document.users)
+    if (hasRole(users.get(entry.name), 'administrator')) plan.refused.set(entry, lockout);
 }
 
-export function planPermissions(plan: ImportPlan): void {
+export function* planPermissions(plan: ImportPlan): Job {
   const namesInDocument = new Set(plan.document.users.map(({ name }) => name));
   const checkPattern = perKey((source: string) => Pattern.check(source));
   const checkUser = (user: string): void => {
@@ -68,7 +69,7 @@ export function planPermissions(plan: ImportPlan): void {
       refuseAt(['user'], `there is no user '${user}', in the broker or in the definitions`);
   };
 
-  plan.each('permissions', (entry) => {
+  yield* plan.each('permissions', (entry) => {
     const { user, configure, write, read } = entry;
     const host = plan.hostOf(entry);
     checkUser(user);
@@ -85,7 +86,7 @@ export function planPermissions(plan: ImportPlan): void {
         live?.permissions.allOnTopics.map((each) => [JSON.stringify([each.user, each.exchange]), each]),
       ),
   );
-  plan.each('topic_permissions', (entry) => {
+  yield* plan.each('topic_permissions', (entry) => {
     const { user, exchange, write, read } = entry;
     const host = plan.hostOf(entry);
     checkUser(user);

@@ -1,5 +1,6 @@
 // Plans policies and parameters. As in RabbitMQ, operator policies and virtual hosts' limits travel as parameters.
 import { isDeepStrictEqual } from 'node:util';
+import type { Job } from '../../support/async/pacer.ts';
 import { pushTo } from '../../support/collections/push-to.ts';
 import { Pattern } from '../../support/pattern.ts';
 import { checkName, checkRoom } from '../limits.ts';
@@ -10,11 +11,11 @@ import { LINK_SHAPES } from './links.ts';
 import { at, type ImportPlan, type PlannedHost, refuseAt } from './plan.ts';
 import { emptyListAsObject, policyFrom, policyShape, vhostLimitsShape } from './shapes.ts';
 
-export function planSettings(plan: ImportPlan): void {
-  plan.each('policies', (entry) =>
+export function* planSettings(plan: ImportPlan): Job {
+  yield* plan.each('policies', (entry) =>
     planPolicy(plan, plan.hostOf(entry), policyFrom(entry.name, entry), false),
   );
-  plan.each('parameters', (entry) => {
+  yield* plan.each('parameters', (entry) => {
     const { component, name, value } = entry;
     const host = plan.hostOf(entry);
     at(['name'], () => checkName('parameter', name));
@@ -35,9 +36,9 @@ export function planSettings(plan: ImportPlan): void {
   }
 }
 
-export function planGlobalParameters(plan: ImportPlan): void {
+export function* planGlobalParameters(plan: ImportPlan): Job {
   const { globalParameters } = plan.broker;
-  plan.each('global_parameters', ({ name, value }) => {
+  yield* plan.each('global_parameters', ({ name, value }) => {
     at(['name'], () => checkName('parameter', name));
     const live = globalParameters.get(name);
     if (live === undefined)

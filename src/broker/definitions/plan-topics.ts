@@ -1,14 +1,15 @@
 // Plans what Pulsar topics have besides their streams: partitions, settings and schemas.
 import { isDeepStrictEqual } from 'node:util';
+import type { Job } from '../../support/async/pacer.ts';
 import { retentionLimits } from '../arguments/settings.ts';
 import { TopicName } from '../topics/topic-name.ts';
 import type { TopicSettings } from '../topics/topics.ts';
 import type { SectionEntry } from './document.ts';
 import { type ImportPlan, type PlannedHost, refuseAt } from './plan.ts';
 
-export function planTopics(plan: ImportPlan): void {
+export function* planTopics(plan: ImportPlan): Job {
   const reconfigured = new Set<PlannedHost>();
-  plan.each('keyway_topics', (entry) => {
+  yield* plan.each('keyway_topics', (entry) => {
     const host = plan.hostOf(entry);
     const name = new TopicName(host.name, entry.name);
     const { settings } = entry;
@@ -24,9 +25,10 @@ export function planTopics(plan: ImportPlan): void {
     const hadSchemas = planSchemas(plan, host, name, entry.schemas);
     if (live === undefined && !isQueue && !hadSchemas) plan.created.keyway_topics++;
     if (isDeepStrictEqual({ ...live }, { ...live, ...settings })) return;
-    if (settings.retention !== undefined) noteShorterRetention(plan, host, name, settings.retention);
+    if (plan.isDryRun && settings.retention !== undefined) noteShorterRetention(plan, host, name, settings.retention);
     plan.steps.push(() => host.get().topics.storeSettings(name, settings));
-    reconfigured.add(host);
+    // A stream that the import makes follows its settings from the start.
+    if (isQueue || !plan.queuesOf(host).has(entry.name)) reconfigured.add(host);
   });
   for (const host of reconfigured) plan.steps.push(() => host.get().topics.applySettings());
 }

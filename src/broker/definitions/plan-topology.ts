@@ -7,6 +7,7 @@ import {
   tableIdentity,
 } from '../../message/field-table.ts';
 import { RouteTable } from '../../routing/route.ts';
+import type { Job } from '../../support/async/pacer.ts';
 import type { RefusedError } from '../../support/errors.ts';
 import { InequivalentError } from '../arguments/checks.ts';
 import {
@@ -28,15 +29,15 @@ import { at, type ImportPlan, perKey, type PlannedHost, refuseAt } from './plan.
 /** RabbitMQ's exchanges for its own log and events. Its exports name these exchanges, or bindings from them. */
 const FEEDS = new Set(['amq.rabbitmq.log', 'amq.rabbitmq.event']);
 
-export function planTopology(plan: ImportPlan): void {
+export function* planTopology(plan: ImportPlan): Job {
   const topologyOf = perKey((host: PlannedHost) => new TopologyPlan(plan, host));
   const topics = plan.document.keyway_topics.filter((topic) => topic.made_by_pulsar);
   const madeByPulsar = new Set(topics.map(({ vhost, name }) => JSON.stringify([vhost, name])));
   const isTopic = ({ vhost, name }: SectionEntry<'queues'>): boolean =>
     madeByPulsar.has(JSON.stringify([vhost, name]));
-  plan.each('exchanges', (entry) => topologyOf(plan.hostOf(entry)).addExchange(entry), locate);
-  plan.each('queues', (entry) => topologyOf(plan.hostOf(entry)).addQueue(entry, isTopic(entry)), locate);
-  plan.each('bindings', (entry) => topologyOf(plan.hostOf(entry)).addBinding(entry), locate);
+  yield* plan.each('exchanges', (entry) => topologyOf(plan.hostOf(entry)).addExchange(entry), locate);
+  yield* plan.each('queues', (entry) => topologyOf(plan.hostOf(entry)).addQueue(entry, isTopic(entry)), locate);
+  yield* plan.each('bindings', (entry) => topologyOf(plan.hostOf(entry)).addBinding(entry), locate);
 }
 
 /** One virtual host's part of a plan. */
@@ -123,7 +124,7 @@ class TopologyPlan {
     const key = JSON.stringify([vhost, definition.name]);
     if (isLongLived(definition, type))
       this.#plan.streams.set(key, { model: this.#modelFor(definition.name) });
-    this.#plan.steps.push(({ streamLogs }) => {
+    this.#plan.steps.push((streamLogs) => {
       this.#host.get().addQueueNow({ definition, type }, streamLogs.get(key));
       streamLogs.delete(key);
     });

@@ -1,16 +1,18 @@
 import { isDeepStrictEqual } from 'node:util';
 import { ZodError } from 'zod';
+import type { Job } from '../../support/async/pacer.ts';
 import { describeError, MalformedError, preconditionFailed, RefusedError } from '../../support/errors.ts';
-import type { PasswordHash } from '../access/passwords.ts';
 import type { LogAddress } from '../cluster/journals.ts';
 import type { PolicyChange } from '../policies/policies.ts';
 import type { QueueLoss } from '../policies/preview.ts';
 import { PREDECLARED } from '../topology/built-in-exchanges.ts';
 import type { HostSettings } from '../virtual-host.ts';
 import { type DefinitionsDocument, type SectionEntry, type Section, SECTIONS } from './document.ts';
-import { type DefinitionsFault, faultAt, faultsOfZod, type Path } from './faults.ts';
+import { DefinitionsError, type DefinitionsFault, faultAt, faultsOfZod, type Path } from './faults.ts';
 import type { StreamName } from './partition-subscriptions.ts';
 import type { DefinedBroker, DefinedHost } from './target.ts';
+
+const STEPS_PER_ENTRY = 40;
 
 /** The sections whose entries belong to no virtual host. */
 const UNHOSTED: readonly Section[] = ['users', 'vhosts', 'global_parameters'];
@@ -18,12 +20,16 @@ const UNHOSTED: readonly Section[] = ['users', 'vhosts', 'global_parameters'];
 /** The fields that name an entry. Each section's shape has only some of them. */
 type Names = Partial<Record<'vhost' | 'user' | 'exchange' | 'component' | 'name', string>>;
 
-/** What an import needs but cannot make within one turn, and so makes beforehand. */
-export interface Prerequisites {
-  readonly hashes: Map<SectionEntry<'users'>, PasswordHash>;
-  /** Keyed like the plan's `streams`. A step removes the log that it uses. */
-  readonly streamLogs: Map<string, LogAddress>;
+export interface ImportOptions {
+  /** The existing virtual host that everything is imported into. */
+  readonly vhost?: string | undefined;
+  readonly isDryRun?: boolean;
+  /** The user whom imported shovels and federation links belong to. */
+  readonly user?: string | undefined;
 }
+
+/** Made before the steps run, and keyed like the plan's `streams`. A step removes the log that it uses. */
+export type StreamLogs = Map<string, LogAddress>;
 
 /** A virtual host as the import will leave it. */
 export interface PlannedHost {
@@ -40,19 +46,22 @@ export interface PlannedHost {
   get(): DefinedHost;
 }
 
-/** What an import would do, worked out without changing the broker. A plan is valid only in the turn that made it. */
+/** What an import would do, worked out without changing the broker. Only a plan made in this turn may be applied. */
 export class ImportPlan {
   readonly broker: DefinedBroker;
   readonly document: DefinitionsDocument;
   /** The importing user. Undefined for a file that is imported at startup. */
   readonly user: string | undefined;
+  readonly isDryRun: boolean;
   readonly faults: DefinitionsFault[] = [];
+  /** The entries that have faults, each with a reason. */
+  readonly refused = new Map<object, string>();
+  /** The entries that added no step of their own, such as the queues that exist already. */
+  readonly withoutSteps = new Set<object>();
   readonly warnings: string[] = [];
-  readonly created = Object.fromEntries(SECTIONS.map((name) => [name, 0])) as Record<Section, number>;
+  readonly created = noneCreated();
   /** No step may fail, since earlier steps cannot be taken back. */
-  readonly steps: ((prerequisites: Prerequisites) => void)[] = [];
-  /** The users whose passwords are in plain text. */
-  readonly unhashed: SectionEntry<'users'>[] = [];
+  readonly steps: ((streamLogs: StreamLogs) => void)[] = [];
   /** The durable streams to make. For a new partition, `model` is the partition whose subscriptions are copied. */
   readonly streams = new Map<string, { readonly model: StreamName | undefined }>();
   /** What topics would lose to a shorter retention. */
@@ -68,23 +77,32 @@ export class ImportPlan {
     return new Map(own.map((entry) => [entry.name, entry]));
   });
 
-  constructor(broker: DefinedBroker, document: DefinitionsDocument, onlyVhost?: string, user?: string) {
+  constructor(broker: DefinedBroker, document: DefinitionsDocument, { vhost, user, isDryRun }: ImportOptions) {
     this.user = user;
+    this.isDryRun = isDryRun === true;
     this.broker = broker;
     this.document = document;
-    this.#onlyVhost = onlyVhost;
+    this.#onlyVhost = vhost;
+  }
+
+  /** Throws `DefinitionsError` if the plan has faults. */
+  checked(): this {
+    if (this.faults.length > 0) throw new DefinitionsError(this.faults);
+    return this;
   }
 
   /** Plans each entry but the repeats. A refusal becomes a fault of the entry, or of the part that `locate` gives. */
-  each<Name extends Section>(
+  *each<Name extends Section>(
     section: Name,
     plan: (entry: SectionEntry<Name>) => void,
     locate: (refusal: RefusedError, entry: SectionEntry<Name>) => Path = () => [],
-  ): void {
-    this.document[section].forEach((entry, index) => {
+  ): Job {
+    for (const [index, entry] of this.document[section].entries()) {
+      const stepCount = this.steps.length;
       try {
         // Bindings have no names, and their repeats are found by their decoded arguments.
         if (section === 'bindings' || this.#isFirst(section, index)) plan(entry);
+        if (this.steps.length === stepCount) this.withoutSteps.add(entry);
       } catch (thrown) {
         const { part, cause } = thrown instanceof FaultyPart ? thrown : { part: [], cause: thrown };
         const path = [section, index, ...part];
@@ -93,8 +111,10 @@ export class ImportPlan {
           const within = part.length === 0 && cause instanceof RefusedError ? locate(cause, entry) : [];
           this.faults.push(faultAt([...path, ...within], cause.message));
         } else throw cause;
+        this.refused.set(entry, this.faults.at(-1)!.message);
       }
-    });
+      yield STEPS_PER_ENTRY;
+    }
   }
 
   /** Whether no earlier entry has the same names. An entry that differs from its namesake is refused. */
@@ -147,6 +167,10 @@ export class ImportPlan {
       refuseAt(['vhost'], `there is no vhost '${name}', in the broker or in the definitions`);
     return host ?? this.addHost(name);
   }
+}
+
+export function noneCreated(): Record<Section, number> {
+  return Object.fromEntries(SECTIONS.map((name) => [name, 0])) as Record<Section, number>;
 }
 
 class FaultyPart extends Error {

@@ -1,5 +1,6 @@
 // What an import changes and an export reads.
 import type { Json } from '../../message/field-table.ts';
+import type { Logger } from '../../support/logger.ts';
 import type { Permissions } from '../access/permissions.ts';
 import type { Users } from '../access/users.ts';
 import type { QueryingNode } from '../cluster/cluster-query.ts';
@@ -14,6 +15,7 @@ import type { Bindings } from '../topology/bindings.ts';
 import type { Catalog } from '../topology/catalog.ts';
 import type { ExchangeDefinition } from '../topology/exchange.ts';
 import type { HostSettings, Parameter } from '../virtual-host.ts';
+import type { ImportIntent } from './intent.ts';
 
 export interface DefinedHost extends PolicyHost {
   readonly name: string;
@@ -30,6 +32,8 @@ export interface DefinedHost extends PolicyHost {
 }
 
 export interface DefinedBroker extends QueryingNode {
+  readonly logger: Logger;
+  readonly importIntent: ImportIntent;
   readonly cluster: QueryingNode['cluster'] & TopologyLock & { readonly placement: Placement };
   readonly vhosts: ReadonlyMap<string, DefinedHost>;
   readonly capacity: Capacity;
