@@ -322,7 +322,7 @@ export class VirtualHost implements Counted {
       ? { policy: undefined, operatorPolicy: undefined, settings: definition.arguments }
       : this.policies.resolve(type, definition.name, definition.arguments);
     const parts = { definition, type, description, address, owner, effectivePolicy };
-    const queue = openQueue(this.placement, { ...parts, context: this.#context });
+    const queue = openQueue(this.placement, { context: this.#context, ...parts });
     this.#logDirectory.set(this, queue);
     return this.queues.add(definition.name, queue);
   }

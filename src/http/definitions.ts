@@ -45,11 +45,11 @@ export type ImportFailureJson = z.infer<typeof Refusal>;
 /** RabbitMQ's routes, for /api. */
 export function definitionsRoutes({ broker }: HttpContext): Hono<Env> {
   return new Hono<Env>()
-    .get('/definitions/:vhost?', (c) => {
+    .get('/definitions/:vhost?', async (c) => {
       checkRole(c, 'administrator');
       const name = c.req.param('vhost');
       const vhost = name === undefined ? undefined : found(broker.vhosts.get(name));
-      const pieces = render(exportDefinitions(broker, vhost));
+      const pieces = render(await exportDefinitions(broker, vhost));
       return streamText(c, 'application/json', inChunks(pieces, new Pacer(broker.clock), STEPS_PER_ENTRY));
     })
     .post('/definitions/:vhost?', outsideEdit, (c) => {

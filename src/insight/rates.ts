@@ -4,6 +4,7 @@ import { Pacer } from '../support/async/pacer.ts';
 import { type Clock, Wakeup } from '../support/clock.ts';
 
 const SAMPLE_EVERY_MS = 5000;
+const LONG_SAMPLE_MS = 10;
 
 interface Sample {
   readonly time: number;
@@ -62,7 +63,8 @@ export class Rates {
         if (change !== 0) rates[name] = (1000 * change) / Math.max(1, time - before.time);
       }
       this.#samples.set(subject, { time, counters, gauges, rates, idleSince });
-      if (pacer.step(100)) await pacer.pause();
+      // The counters of a broker or a virtual host add up every queue, which may take a turn's time alone.
+      if (pacer.step(100) || this.#clock.now() - time > LONG_SAMPLE_MS) await pacer.pause();
     }
     this.#wakeup.within(SAMPLE_EVERY_MS);
   }

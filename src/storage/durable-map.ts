@@ -1,10 +1,15 @@
+import { Pacer } from '../support/async/pacer.ts';
 import { describeError } from '../support/errors.ts';
+import { MapEncoder } from '../support/map-encoder.ts';
 import type { StorageContext } from './context.ts';
 import { type CommitBatch, GroupCommit } from './journal/group-commit.ts';
 import type { Extent, Journal } from './journal/journal.ts';
 
 /** A key with its value as JSON text, or with `null` for a deletion. */
 type Change = [key: string, value: string | null];
+
+/** A larger map is encoded over several turns before its snapshot is taken. */
+const MOST_BYTES_ENCODED_AT_ONCE = 1 << 20;
 
 interface ForeignChange {
   readonly before: unknown;
@@ -29,6 +34,7 @@ export class DurableMap {
   #journalBytes = 0;
   #entryBytes = 0;
   #trimming = Promise.resolve();
+  #encoder: MapEncoder | undefined;
 
   private constructor(context: StorageContext, journal: Journal) {
     this.#context = context;
@@ -123,12 +129,22 @@ export class DurableMap {
     const changes = Buffer.from(JSON.stringify(this.#changes));
     this.#changes = [];
     this.#journalBytes += changes.length;
-    if (this.#journalBytes < 4 * this.#entryBytes + this.#context.sizes.smallestTrimBytes) {
-      return { chunks: [changes], onDurable: () => {} };
-    }
-    const snapshot = Buffer.from(JSON.stringify([...this.#entries]));
+    const snapshot = this.#snapshotIfDue();
+    if (snapshot === undefined) return { chunks: [changes], onDurable: () => {} };
     this.#journalBytes = snapshot.length;
     return { chunks: [changes, snapshot], onDurable: ([from, to]) => this.#trimTo({ from, to }) };
+  }
+
+  #snapshotIfDue(): Buffer | undefined {
+    if (this.#encoder === undefined) {
+      if (this.#journalBytes < 4 * this.#entryBytes + this.#context.sizes.smallestTrimBytes) return undefined;
+      this.#encoder = new MapEncoder(this.#entries);
+      if (this.#entryBytes > MOST_BYTES_ENCODED_AT_ONCE) void new Pacer(this.#context.clock).run(this.#encoder.prepare());
+    }
+    if (this.#encoder.isPreparing) return undefined;
+    const snapshot = this.#encoder.encode();
+    this.#encoder = undefined;
+    return snapshot;
   }
 
   #trimTo(snapshot: Extent): void {

@@ -200,6 +200,7 @@ export function checkConsumerArguments(type: QueueType, all: FieldTable, subject
 }
 
 function checkArguments(table: ArgumentTable, scope: Scope, all: FieldTable, subject: string): void {
+  if (all.size === 0) return;
   const known = Object.entries(table).filter(([name]) => all.has(name));
   for (const [name, [scopes, check]] of known)
     if (scopes.includes(scope)) checkValue(name, check, all, subject);

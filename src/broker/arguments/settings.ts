@@ -26,8 +26,10 @@ export function queueRules(type: 'classic' | 'quorum', all: FieldTable): Rules {
   const highest = integerOf(all, 'x-max-priority') ?? 0;
   const isSingleActive = all.get('x-single-active-consumer')?.asBoolean() === true;
   const dispatch = dispatchOf(all) ?? 'shared';
+  // V8 gives an object that begins with a spread and then grows a hidden class of its own, which is slow and large.
   return {
-    ...PLAIN_RULES,
+    returns: PLAIN_RULES.returns,
+    deliveryLimit: PLAIN_RULES.deliveryLimit,
     ...(isQuorum && redeliveryRules(redeliveryOf(all))),
     // One consumer at a time keeps every key in order already.
     dispatch: isSingleActive && dispatch === 'key-shared' ? 'shared' : dispatch,

@@ -1,5 +1,7 @@
 import { tableToJson } from '../../message/field-table.ts';
+import { Pacer } from '../../support/async/pacer.ts';
 import { byName } from '../../support/collections/compare.ts';
+import { sortPaced } from '../../support/collections/paced-sort.ts';
 import { Queue } from '../queues/queue.ts';
 import { TopicName } from '../topics/topic-name.ts';
 import { PREDECLARED } from '../topology/built-in-exchanges.ts';
@@ -14,18 +16,17 @@ const BUILT_IN_EXCHANGES = new Set(['', ...PREDECLARED.map(({ name }) => name)])
 export type DefinitionsExport = Partial<Record<Section, Iterable<object>>>;
 
 /** The definitions of the whole broker or of one virtual host, at the time of the call. Equal brokers give equal text. */
-export function exportDefinitions(broker: DefinedBroker, only?: DefinedHost): DefinitionsExport {
-  if (only !== undefined) return contentsOf(only);
+export async function exportDefinitions(broker: DefinedBroker, only?: DefinedHost): Promise<DefinitionsExport> {
+  const pacer = new Pacer(broker.clock);
+  if (only !== undefined) return withSortedQueues(contentsOf(only), pacer);
   const vhosts = [...broker.vhosts.values()].sort(byName);
-  const parts = vhosts.map((vhost) => ({
-    vhost: vhost.name,
-    sections: { ...accessTo(vhost), ...contentsOf(vhost) },
-  }));
+  const snapshots = vhosts.map((vhost) => ({ vhost: vhost.name, access: accessTo(vhost), contents: contentsOf(vhost) }));
+  const parts: { vhost: string; sections: DefinitionsExport }[] = [];
   function* ofAll(section: Section): Generator<object> {
     for (const { vhost, sections } of parts)
       for (const entry of sections[section] ?? []) yield { vhost, ...entry };
   }
-  return {
+  const definitions = {
     users: broker.users.all.sort(byName).map(({ name, password, tags, limits }) => ({
       name,
       password_hash: password.hash,
@@ -44,6 +45,9 @@ export function exportDefinitions(broker: DefinedBroker, only?: DefinedHost): De
     bindings: ofAll('bindings'),
     keyway_topics: ofAll('keyway_topics'),
   };
+  for (const { vhost, access, contents } of snapshots)
+    parts.push({ vhost, sections: { ...access, ...(await withSortedQueues(contents, pacer)) } });
+  return definitions;
 }
 
 function describeVhost({ name, settings: { description, tags, defaultQueueType } }: DefinedHost): object {
@@ -58,11 +62,25 @@ function accessTo({ permissions }: DefinedHost): DefinitionsExport {
   };
 }
 
-function contentsOf(vhost: DefinedHost): DefinitionsExport {
+/** A virtual host's sections at one moment. Sorting the queues takes too long for that moment's turn. */
+type Contents = Omit<DefinitionsExport, 'queues'> & { queues: { unsorted: Queue[]; defaultType: string } };
+
+async function withSortedQueues(contents: Contents, pacer: Pacer): Promise<DefinitionsExport> {
+  const { unsorted, defaultType } = contents.queues;
+  const queues = lazily(await sortPaced(unsorted, byName, pacer), (queue) => {
+    const entry = describeDeclared(queue);
+    // Without this argument, an import would give the queue the virtual host's default type.
+    if (defaultType !== queue.type) entry.arguments['x-queue-type'] ??= queue.type;
+    return entry;
+  });
+  return { ...contents, queues };
+}
+
+function contentsOf(vhost: DefinedHost): Contents {
   const { policies, settings } = vhost;
   const { limits, defaultQueueType = 'classic' } = settings;
   const exchanges = vhost.exchanges.values().sort(byName);
-  const queues = vhost.queues.values().filter(isExported).sort(byName);
+  const queues = vhost.queues.values().filter(isExported);
   const ownExchanges = exchanges.filter(({ name }) => !BUILT_IN_EXCHANGES.has(name));
   return {
     parameters: [
@@ -77,12 +95,7 @@ function contentsOf(vhost: DefinedHost): DefinitionsExport {
         : [{ component: VHOST_LIMITS, name: 'limits', value: limits }]),
     ],
     policies: policies.ordinary.all.map((policy) => ({ name: policy.name, ...policyBodyOf(policy) })),
-    queues: lazily(queues, (queue) => {
-      const entry = describeDeclared(queue);
-      // Without this argument, an import would give the queue the virtual host's default type.
-      if (defaultQueueType !== queue.type) entry.arguments['x-queue-type'] ??= queue.type;
-      return entry;
-    }),
+    queues: { unsorted: queues, defaultType: defaultQueueType },
     exchanges: lazily(ownExchanges, (exchange) => {
       const { type, internal } = exchange.definition;
       return { ...describeDeclared(exchange), type, internal };

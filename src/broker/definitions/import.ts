@@ -10,7 +10,7 @@ import { sliceImport } from './slices.ts';
 import type { DefinedBroker } from './target.ts';
 
 /** A small import pauses clients once, but a large import does so again and again, and so for less time. */
-const SLICES_PER_SMALL_IMPORT = 4;
+const SLICES_PER_SMALL_IMPORT = 8;
 
 export interface ImportReport {
   /** How many of each section's entries were new. */

@@ -1,5 +1,5 @@
 // A policy gives arguments to the queues and exchanges whose names match, with no change to any client.
-import { type Field, type FieldTable, type Json, tableFromJson } from '../../message/field-table.ts';
+import { EMPTY_TABLE, type Field, type FieldTable, type Json, tableFromJson } from '../../message/field-table.ts';
 import { describeError, preconditionFailed } from '../../support/errors.ts';
 import { Pattern } from '../../support/pattern.ts';
 import { parseAge } from '../arguments/checks.ts';
@@ -108,17 +108,26 @@ export function checkPolicyQueue({ name, queue }: Policy, isStored: (queue: stri
     throw preconditionFailed(`Validation failed for policy '${name}': there is no durable queue '${queue}'`);
 }
 
+/** Shared, since one policy may apply to every queue. */
+const ARGUMENTS = new WeakMap<Policy, Partial<Record<PolicyTarget, FieldTable>>>();
+
 /** The keys of a policy that apply to one kind of target, as arguments. */
 export function argumentsFrom(policy: Policy | undefined, target: PolicyTarget): FieldTable {
-  const entries = Object.entries(policy?.definition ?? {}).map(
-    ([key, value]) => [argumentOf(key), value] as const,
-  );
-  return tableFromJson(Object.fromEntries(entries.filter(([name]) => takesArgument(target, name))));
+  if (policy === undefined) return EMPTY_TABLE;
+  if (!ARGUMENTS.has(policy)) ARGUMENTS.set(policy, {});
+  return (ARGUMENTS.get(policy)![target] ??= tableFromJson(
+    Object.fromEntries(
+      Object.entries(policy.definition)
+        .map(([key, value]) => [argumentOf(key), value] as const)
+        .filter(([name]) => takesArgument(target, name)),
+    ),
+  ));
 }
 
 /** Where both tables set an argument, the lower value wins for a limit, and `first` wins otherwise. */
 export function mergeArguments(first: FieldTable, second: FieldTable): FieldTable {
   if (second.size === 0) return first;
+  if (first.size === 0) return second;
   const merged = new Map([...second, ...first]);
   for (const [name, value] of second) {
     if (LIMITS.has(name) && amountOf(value) < amountOf(merged.get(name)!)) merged.set(name, value);

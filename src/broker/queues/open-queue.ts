@@ -22,7 +22,7 @@ export function openQueue(placement: Placement, parts: Omit<QueueParts, 'handle'
   const { definition, type, address } = parts;
   const journal = placement.journal(address.journal);
   if (!(journal instanceof LogStore)) return journal.queueFor(parts);
-  const local = { ...parts, handle: journal.resumeLog(address.id, durabilityOf(definition, type)) };
+  const local = { handle: journal.resumeLog(address.id, durabilityOf(definition, type)), ...parts };
   return type === 'stream' ? new StreamQueue(local) : new WorkQueue(local);
 }
 

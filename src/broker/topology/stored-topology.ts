@@ -105,11 +105,8 @@ export class StoredTopology {
     const found = this.#entryOf(item);
     if (found === undefined) return;
     const [key, entry] = found;
-    this.#map.set(key, {
-      ...entry,
-      vhost: this.#vhost,
-      arguments: encodeTable(entry.arguments).toString('base64'),
-    });
+    const encoded = encodeTable(entry.arguments).toString('base64');
+    this.#map.set(key, Object.assign(entry, { vhost: this.#vhost, arguments: encoded }));
   }
 
   remove(item: Exchange | Queue | Binding): void {
