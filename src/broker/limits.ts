@@ -17,11 +17,13 @@ export const CAPACITY = {
   links: 10_000,
   /** The entries of an import that is applied in one turn. A larger import is applied in slices. */
   importedAtOnce: 2000,
+  /** The entries of a slice. Few, because while V8 marks a large heap it charges that work to whatever allocates. */
+  importSlice: 80,
 };
 
 /** The limits that are too large for a test to reach. A broker is given these, so that a test can lower them. */
 export type Capacity = Readonly<
-  Pick<typeof CAPACITY, 'bindings' | 'connectionsPerPort' | 'notLoggedIn' | 'links' | 'importedAtOnce'>
+  Pick<typeof CAPACITY, 'bindings' | 'connectionsPerPort' | 'notLoggedIn' | 'links' | 'importedAtOnce' | 'importSlice'>
 >;
 
 /** Throws unless `place`, which has `count` things of this kind, has room for another. */

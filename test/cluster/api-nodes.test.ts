@@ -83,6 +83,28 @@ test('each link runs on one node, and moves when that dies', async (t) => {
   await a.api.delete('/policies/%2F/p');
 });
 
+test('another node finishes the large import of a node that dies', async () => {
+  const count = 4000;
+  const queueNames = range(count, (index) => `q${index}`);
+  await a.api.put('/vhosts/imported', {});
+  const importing = b.api.send('POST', '/keyway/definitions/imported', {
+    queues: queueNames.map((name) => ({ name })),
+    bindings: queueNames.map((destination) => ({ source: 'amq.fanout', destination, destination_type: 'queue' })),
+  });
+  const isCutShort = importing.then(
+    () => false,
+    () => true,
+  );
+  await until(async () => (await a.api.send('GET', '/bindings/imported/e/amq.fanout/q/q0')).status === 200, PATIENCE_MS);
+  await b.node.kill();
+  assert.ok(await isCutShort);
+  for (const { api } of [a, c])
+    await until(async () => (await api.get('/definitions/imported')).bindings.length === count, PATIENCE_MS);
+  assert.equal((await c.api.get('/definitions/imported')).queues.length, count);
+  await a.api.delete('/vhosts/imported');
+  await b.node.start();
+});
+
 test('a node that is down shows in the lists and to the doctor, until it is forgotten', async (t) => {
   await a.api.put('/vhosts/v', {});
   await c.api.put('/queues/v/classic', { durable: true });

@@ -23,7 +23,7 @@ import {
 export const OPERATOR_POLICY = 'operator_policy';
 export const VHOST_LIMITS = 'vhost-limits';
 
-const STEPS_PER_ENTRY = 20;
+const STEPS_PER_ENTRY = 40;
 
 const name = z.string();
 /** The export of a single virtual host has no `vhost` fields. */

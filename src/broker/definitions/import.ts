@@ -9,9 +9,6 @@ import { SliceApplier } from './slice-applier.ts';
 import { sliceImport } from './slices.ts';
 import type { DefinedBroker } from './target.ts';
 
-/** A small import pauses clients once, but a large import does so again and again, and so for less time. */
-const SLICES_PER_SMALL_IMPORT = 8;
-
 export interface ImportReport {
   /** How many of each section's entries were new. */
   readonly created: Readonly<Record<Section, number>>;
@@ -71,6 +68,5 @@ async function prepare(
   const pacer = new Pacer(broker.clock);
   const plan = (await pacer.run(makePlan(broker, document, options))).checked();
   const hashed = await hashPasswords(plan.document, broker.users);
-  const size = broker.capacity.importedAtOnce / SLICES_PER_SMALL_IMPORT;
-  return { warnings: plan.warnings, slices: isSmall ? [hashed] : await pacer.run(sliceImport(plan, hashed, size)) };
+  return { warnings: plan.warnings, slices: isSmall ? [hashed] : await pacer.run(sliceImport(plan, hashed)) };
 }

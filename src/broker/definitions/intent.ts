@@ -1,3 +1,4 @@
+import { Pacer } from '../../support/async/pacer.ts';
 import { pause } from '../../support/async/within.ts';
 import { type Clock, Wakeup } from '../../support/clock.ts';
 import { RefusedError } from '../../support/errors.ts';
@@ -8,6 +9,8 @@ import type { DefinitionsDocument } from './document.ts';
 
 const POLL_EVERY_MS = 100;
 const RETRY_AFTER_MS = 5000;
+/** Keeps the import from running far ahead of the disk and of the other nodes. */
+const EDITS_PER_SYNC = 16;
 
 export type Slice = Partial<DefinitionsDocument>;
 
@@ -38,6 +41,7 @@ export class ImportIntent {
   readonly #cluster: TopologyLock & NodeList;
   readonly #clock: Clock;
   readonly #review: Wakeup;
+  #edits = 0;
   #isWorking = false;
   #isStopped = false;
 
@@ -128,7 +132,7 @@ export class ImportIntent {
     await this.#edit(() => this.#headers.delete(''));
   }
 
-  /** Waiting for the sync gives other clients their turn, and keeps each append small. */
+  /** Gives other clients a turn afterwards. */
   async #edit(change: (header: Header) => unknown): Promise<void> {
     await this.#cluster.edit(() => {
       this.#checkRunning();
@@ -136,7 +140,7 @@ export class ImportIntent {
       if (header?.node === this.#cluster.node) return change(header);
       throw new RefusedError('unavailable', 'another node has taken over the import');
     });
-    await this.#cluster.synced();
+    await (++this.#edits % EDITS_PER_SYNC === 0 ? this.#cluster.synced() : new Pacer(this.#clock).pause());
   }
 
   #checkRunning(): void {

@@ -12,7 +12,7 @@ import { DefinitionsError, type DefinitionsFault, faultAt, faultsOfZod, type Pat
 import type { StreamName } from './partition-subscriptions.ts';
 import type { DefinedBroker, DefinedHost } from './target.ts';
 
-const STEPS_PER_ENTRY = 50;
+const STEPS_PER_ENTRY = 100;
 
 /** The sections whose entries belong to no virtual host. */
 const UNHOSTED: readonly Section[] = ['users', 'vhosts', 'global_parameters'];

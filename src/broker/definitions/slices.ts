@@ -42,7 +42,7 @@ const DECLARATIONS: readonly Section[] = ['exchanges', 'queues', 'bindings'];
 /** A plain entry weighs 1. A stream's log may need a journal of its own. */
 const STREAM_WEIGHT = 10;
 const BYTES_PER_WEIGHT = 1000;
-const STEPS_PER_WEIGHT = 10;
+const STEPS_PER_WEIGHT = 20;
 
 interface Item {
   readonly section: Section;
@@ -51,7 +51,7 @@ interface Item {
 }
 
 /** `document` is the plan's document with its passwords hashed. */
-export function* sliceImport(plan: ImportPlan, document: ImportPlan['document'], size: number): Job<Slice[]> {
+export function* sliceImport(plan: ImportPlan, document: ImportPlan['document']): Job<Slice[]> {
   const placers = placersFor(plan);
   const phases = new Map(PHASES.map((phase) => [phase, new Map<unknown, Item[]>()]));
   for (const section of SECTIONS) {
@@ -72,7 +72,7 @@ export function* sliceImport(plan: ImportPlan, document: ImportPlan['document'],
       for (const [index, { section, entry, weight }] of items.entries()) {
         if (index === 0 ? total > room : weight > room && DIVISIBLE.includes(phase)) {
           slices.push({});
-          room = size;
+          room = plan.broker.capacity.importSlice;
         }
         (slices.at(-1)![section] ??= []).push(entry);
         room -= weight;
