@@ -18,12 +18,15 @@ export const CAPACITY = {
   /** The entries of an import that is applied in one turn. A larger import is applied in slices. */
   importedAtOnce: 2000,
   /** The entries of a slice. Few, because while V8 marks a large heap it charges that work to whatever allocates. */
-  importSlice: 80,
+  importSlice: 100,
 };
 
 /** The limits that are too large for a test to reach. A broker is given these, so that a test can lower them. */
 export type Capacity = Readonly<
-  Pick<typeof CAPACITY, 'bindings' | 'connectionsPerPort' | 'notLoggedIn' | 'links' | 'importedAtOnce' | 'importSlice'>
+  Pick<
+    typeof CAPACITY,
+    'bindings' | 'connectionsPerPort' | 'notLoggedIn' | 'links' | 'importedAtOnce' | 'importSlice'
+  >
 >;
 
 /** Throws unless `place`, which has `count` things of this kind, has room for another. */

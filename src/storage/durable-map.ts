@@ -139,7 +139,8 @@ export class DurableMap {
     if (this.#encoder === undefined) {
       if (this.#journalBytes < 4 * this.#entryBytes + this.#context.sizes.smallestTrimBytes) return undefined;
       this.#encoder = new MapEncoder(this.#entries);
-      if (this.#entryBytes > MOST_BYTES_ENCODED_AT_ONCE) void new Pacer(this.#context.clock).run(this.#encoder.prepare());
+      if (this.#entryBytes > MOST_BYTES_ENCODED_AT_ONCE)
+        void new Pacer(this.#context.clock).run(this.#encoder.prepare());
     }
     if (this.#encoder.isPreparing) return undefined;
     const snapshot = this.#encoder.encode();

@@ -16,7 +16,7 @@ export function checkJsonLimits(bytes: Uint8Array): void {
 }
 
 export function* checkingJsonLimits(bytes: Uint8Array, mostValues = MOST_VALUES): Job {
-  for (const scanner = new JsonScanner(bytes); scanner.advance(); ) {
+  for (const scanner = new JsonScanner(bytes); scanner.advance();) {
     if (scanner.depth > DEEPEST) throw new MalformedError(`JSON is nested over ${DEEPEST} deep`);
     if (scanner.values > mostValues) throw new MalformedError(`JSON has over ${mostValues} values`);
     if (scanner.values % VALUES_PER_YIELD === 0) yield VALUES_PER_YIELD / 4;

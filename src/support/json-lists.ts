@@ -20,7 +20,7 @@ export function* parseJsonLists(bytes: Uint8Array): Job<unknown> {
     if (scanner.depth !== 2 || bytes[scanner.at] !== OPEN_LIST) continue;
     const items: unknown[] = [];
     outline += takeText(scanner.at + 1) + (lists.push(items) - 1);
-    for (let isOpen = true; isOpen && scanner.advance(); ) {
+    for (let isOpen = true; isOpen && scanner.advance();) {
       const { at, depth } = scanner;
       isOpen = depth >= 2;
       if (isOpen && (depth > 2 || bytes[at] !== COMMA || at - from < RUN_BYTES)) continue;
@@ -30,7 +30,10 @@ export function* parseJsonLists(bytes: Uint8Array): Job<unknown> {
       items.push(...run);
     }
   }
-  const top = JSON.parse((outline + takeText(bytes.length)).replace(/^\uFEFF/, '')) as Record<string, unknown>;
+  const top = JSON.parse((outline + takeText(bytes.length)).replace(/^\uFEFF/, '')) as Record<
+    string,
+    unknown
+  >;
   if (lists.length > 0)
     for (const [key, value] of Object.entries(top)) if (Array.isArray(value)) top[key] = lists[value[0]];
   return top;

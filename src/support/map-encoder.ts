@@ -37,7 +37,7 @@ export class MapEncoder {
   encode(): Buffer {
     const all = [...this.#map];
     const parts: Buffer[] = [];
-    for (let at = 0; at < all.length; ) {
+    for (let at = 0; at < all.length;) {
       let run = this.#prepared.get(all[at][0]);
       if (!run?.entries.every(([key, value], i) => key === all[at + i]?.[0] && value === all[at + i][1])) {
         let end = at + 1;

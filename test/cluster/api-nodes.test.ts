@@ -89,13 +89,20 @@ test('another node finishes the large import of a node that dies', async () => {
   await a.api.put('/vhosts/imported', {});
   const importing = b.api.send('POST', '/keyway/definitions/imported', {
     queues: queueNames.map((name) => ({ name })),
-    bindings: queueNames.map((destination) => ({ source: 'amq.fanout', destination, destination_type: 'queue' })),
+    bindings: queueNames.map((destination) => ({
+      source: 'amq.fanout',
+      destination,
+      destination_type: 'queue',
+    })),
   });
   const isCutShort = importing.then(
     () => false,
     () => true,
   );
-  await until(async () => (await a.api.send('GET', '/bindings/imported/e/amq.fanout/q/q0')).status === 200, PATIENCE_MS);
+  await until(
+    async () => (await a.api.send('GET', '/bindings/imported/e/amq.fanout/q/q0')).status === 200,
+    PATIENCE_MS,
+  );
   await b.node.kill();
   assert.ok(await isCutShort);
   for (const { api } of [a, c])

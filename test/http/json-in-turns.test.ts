@@ -11,9 +11,22 @@ const parse = (text) => runUnpaced(parseJsonLists(Buffer.from(text)));
 test('lists are parsed as JSON.parse would, wherever they are cut', () => {
   const long = range(9000, (index) => ({ name: `é"],\\${index}`, list: [index, [{}]] }));
   const space = ' '.repeat(70_000);
-  const valid = [JSON.stringify({ long, empty: [], inner: { list: [1] }, text: '[' }), '[[1],[2]]', 'null', '{"a":[1],"a":[2]}'];
+  const valid = [
+    JSON.stringify({ long, empty: [], inner: { list: [1] }, text: '[' }),
+    '[[1],[2]]',
+    'null',
+    '{"a":[1],"a":[2]}',
+  ];
   for (const text of valid) assert.deepEqual(parse(text), JSON.parse(text));
-  for (const list of [`[${space},1]`, `[1${space},]`, `[1${space},,2]`, `[1${space},2}`, `[1${space},2`, '[1 2]', '['])
+  for (const list of [
+    `[${space},1]`,
+    `[1${space},]`,
+    `[1${space},,2]`,
+    `[1${space},2}`,
+    `[1${space},2`,
+    '[1 2]',
+    '[',
+  ])
     assert.throws(() => parse(`{"a":${list}}`), SyntaxError, list.replace(space, ' '));
   assert.throws(() => parse(valid[0].slice(0, 100_000)), SyntaxError);
 });

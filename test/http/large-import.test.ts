@@ -11,7 +11,12 @@ import { clientOf, EVERYTHING, names } from './management.ts';
 const COUNT = 100;
 const PASSWORD = 'plum-Kettle-41';
 const queue = (name, args = {}) => ({ vhost: '/', name, arguments: args });
-const binding = (source, destination, kind = 'queue') => ({ vhost: '/', source, destination, destination_type: kind });
+const binding = (source, destination, kind = 'queue') => ({
+  vhost: '/',
+  source,
+  destination,
+  destination_type: kind,
+});
 const policy = (name, definition, rest) => ({ vhost: '/', name, pattern: '.', definition, ...rest });
 const QUEUES = range(COUNT, (index) => queue(`q${index}`));
 const DOCUMENT = {
@@ -27,7 +32,12 @@ const DOCUMENT = {
 async function start(t, disk = new SimulatedDisk(), importedAtOnce = 10) {
   const warnings = [];
   const logger = { debug() {}, info() {}, error() {}, warn: (_fields, message) => warnings.push(message) };
-  const parts = { volume: smallVolume(disk), sizes: SMALL_SIZES, logger, capacity: { importedAtOnce, importSlice: 2 } };
+  const parts = {
+    volume: smallVolume(disk),
+    sizes: SMALL_SIZES,
+    logger,
+    capacity: { importedAtOnce, importSlice: 2 },
+  };
   const { server, broker } = await startServer(t, { diskFreeLimit: 0 }, parts);
   const api = clientOf({ url: server.httpUrl }, 'guest:guest');
   return {
@@ -72,7 +82,10 @@ test('a fault in the last entry writes nothing', async (t) => {
   const { broker, post, exported } = await start(t);
   const before = await exported();
   const writes = t.mock.method(broker.storage.topology, 'set');
-  const { status, body } = await post({ ...DOCUMENT, bindings: [...DOCUMENT.bindings, binding('events', 'missing')] });
+  const { status, body } = await post({
+    ...DOCUMENT,
+    bindings: [...DOCUMENT.bindings, binding('events', 'missing')],
+  });
   assert.deepEqual([status, body.errors.map(({ path }) => path)], [400, ['bindings[101].destination']]);
   assert.equal(writes.mock.callCount(), 0);
   assert.deepEqual(await exported(), before);

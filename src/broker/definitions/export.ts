@@ -16,11 +16,18 @@ const BUILT_IN_EXCHANGES = new Set(['', ...PREDECLARED.map(({ name }) => name)])
 export type DefinitionsExport = Partial<Record<Section, Iterable<object>>>;
 
 /** The definitions of the whole broker or of one virtual host, at the time of the call. Equal brokers give equal text. */
-export async function exportDefinitions(broker: DefinedBroker, only?: DefinedHost): Promise<DefinitionsExport> {
+export async function exportDefinitions(
+  broker: DefinedBroker,
+  only?: DefinedHost,
+): Promise<DefinitionsExport> {
   const pacer = new Pacer(broker.clock);
   if (only !== undefined) return withSortedQueues(contentsOf(only), pacer);
   const vhosts = [...broker.vhosts.values()].sort(byName);
-  const snapshots = vhosts.map((vhost) => ({ vhost: vhost.name, access: accessTo(vhost), contents: contentsOf(vhost) }));
+  const snapshots = vhosts.map((vhost) => ({
+    vhost: vhost.name,
+    access: accessTo(vhost),
+    contents: contentsOf(vhost),
+  }));
   const parts: { vhost: string; sections: DefinitionsExport }[] = [];
   function* ofAll(section: Section): Generator<object> {
     for (const { vhost, sections } of parts)

@@ -3,7 +3,10 @@ import type { Users } from '../access/users.ts';
 import type { DefinitionsDocument } from './document.ts';
 
 /** A checked document with a hash in place of each plain password, so that the document can be stored. */
-export async function hashPasswords(document: DefinitionsDocument, live: Users): Promise<DefinitionsDocument> {
+export async function hashPasswords(
+  document: DefinitionsDocument,
+  live: Users,
+): Promise<DefinitionsDocument> {
   // An entry may be repeated, and the repeats must stay equal.
   const hashes = new Map<string, PasswordHash>();
   for (const { name, password } of document.users) {

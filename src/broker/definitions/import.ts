@@ -52,7 +52,11 @@ export async function resumeImport(broker: DefinedBroker): Promise<void> {
   else broker.logger.info({}, 'cleared the record of an interrupted import');
 }
 
-async function preview(broker: DefinedBroker, document: DefinitionsDocument, options: ImportOptions): Promise<ImportReport> {
+async function preview(
+  broker: DefinedBroker,
+  document: DefinitionsDocument,
+  options: ImportOptions,
+): Promise<ImportReport> {
   const plan = await new Pacer(broker.clock).run(makePlan(broker, document, options));
   const { created, warnings, retentionLosses, policyChanges } = plan.checked();
   return { created, warnings, losses: [...retentionLosses, ...(await previewLosses(broker, policyChanges))] };

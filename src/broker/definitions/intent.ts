@@ -1,4 +1,3 @@
-import { Pacer } from '../../support/async/pacer.ts';
 import { pause } from '../../support/async/within.ts';
 import { type Clock, Wakeup } from '../../support/clock.ts';
 import { RefusedError } from '../../support/errors.ts';
@@ -9,8 +8,8 @@ import type { DefinitionsDocument } from './document.ts';
 
 const POLL_EVERY_MS = 100;
 const RETRY_AFTER_MS = 5000;
-/** Keeps the import from running far ahead of the disk and of the other nodes. */
-const EDITS_PER_SYNC = 16;
+const SLOW_EDIT_MS = 25;
+const LONGEST_REST_MS = 500;
 
 export type Slice = Partial<DefinitionsDocument>;
 
@@ -41,7 +40,6 @@ export class ImportIntent {
   readonly #cluster: TopologyLock & NodeList;
   readonly #clock: Clock;
   readonly #review: Wakeup;
-  #edits = 0;
   #isWorking = false;
   #isStopped = false;
 
@@ -76,7 +74,8 @@ export class ImportIntent {
     return this.#work(
       () => (this.#isVacant ? header : undefined),
       async () => {
-        for (const [index, slice] of slices.entries()) await this.#edit(() => this.#slices.set(`${index}`, slice));
+        for (const [index, slice] of slices.entries())
+          await this.#edit(() => this.#slices.set(`${index}`, slice));
         await this.#edit(() => this.#headers.set('', { ...header, isCommitted: true }));
         await this.#drain(apply);
       },
@@ -132,15 +131,19 @@ export class ImportIntent {
     await this.#edit(() => this.#headers.delete(''));
   }
 
-  /** Gives other clients a turn afterwards. */
+  /** A client's request takes several turns, which the wait for the sync leaves free. */
   async #edit(change: (header: Header) => unknown): Promise<void> {
+    const began = this.#clock.now();
     await this.#cluster.edit(() => {
       this.#checkRunning();
       const header = this.#header;
       if (header?.node === this.#cluster.node) return change(header);
       throw new RefusedError('unavailable', 'another node has taken over the import');
     });
-    await (++this.#edits % EDITS_PER_SYNC === 0 ? this.#cluster.synced() : new Pacer(this.#clock).pause());
+    const tookMs = this.#clock.now() - began;
+    await this.#cluster.synced();
+    // After a slow edit the next is likely to be slow too, and no client should wait for both.
+    if (tookMs > SLOW_EDIT_MS) await pause(this.#clock, Math.min(tookMs, LONGEST_REST_MS));
   }
 
   #checkRunning(): void {

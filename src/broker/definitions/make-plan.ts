@@ -17,7 +17,11 @@ const BROKER_WIDE: readonly Section[] = [
 ];
 
 /** Plans every section. The plan may have faults, and its document lacks the sections that it ignores. */
-export function* makePlan(broker: DefinedBroker, document: DefinitionsDocument, options: ImportOptions): Job<ImportPlan> {
+export function* makePlan(
+  broker: DefinedBroker,
+  document: DefinitionsDocument,
+  options: ImportOptions,
+): Job<ImportPlan> {
   const ignored = options.vhost === undefined ? [] : BROKER_WIDE;
   const emptied = Object.fromEntries(ignored.map((name) => [name, []]));
   const plan = new ImportPlan(broker, { ...document, ...emptied }, options);
@@ -41,7 +45,8 @@ export function* makePlan(broker: DefinedBroker, document: DefinitionsDocument, 
 
 function checkIsOfOneVhost({ document }: ImportPlan): void {
   const names = new Set<unknown>();
-  for (const section of SECTIONS) for (const entry of document[section]) if ('vhost' in entry) names.add(entry.vhost);
+  for (const section of SECTIONS)
+    for (const entry of document[section]) if ('vhost' in entry) names.add(entry.vhost);
   if (names.size > 1) {
     const message = `these definitions are of ${names.size} vhosts, so import them without naming one`;
     throw new DefinitionsError([faultAt([], message)]);

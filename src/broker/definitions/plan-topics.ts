@@ -25,7 +25,8 @@ export function* planTopics(plan: ImportPlan): Job {
     const hadSchemas = planSchemas(plan, host, name, entry.schemas);
     if (live === undefined && !isQueue && !hadSchemas) plan.created.keyway_topics++;
     if (isDeepStrictEqual({ ...live }, { ...live, ...settings })) return;
-    if (plan.isDryRun && settings.retention !== undefined) noteShorterRetention(plan, host, name, settings.retention);
+    if (plan.isDryRun && settings.retention !== undefined)
+      noteShorterRetention(plan, host, name, settings.retention);
     plan.steps.push(() => host.get().topics.storeSettings(name, settings));
     // A stream that the import makes follows its settings from the start.
     if (isQueue || !plan.queuesOf(host).has(entry.name)) reconfigured.add(host);

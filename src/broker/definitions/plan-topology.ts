@@ -36,7 +36,11 @@ export function* planTopology(plan: ImportPlan): Job {
   const isTopic = ({ vhost, name }: SectionEntry<'queues'>): boolean =>
     madeByPulsar.has(JSON.stringify([vhost, name]));
   yield* plan.each('exchanges', (entry) => topologyOf(plan.hostOf(entry)).addExchange(entry), locate);
-  yield* plan.each('queues', (entry) => topologyOf(plan.hostOf(entry)).addQueue(entry, isTopic(entry)), locate);
+  yield* plan.each(
+    'queues',
+    (entry) => topologyOf(plan.hostOf(entry)).addQueue(entry, isTopic(entry)),
+    locate,
+  );
   yield* plan.each('bindings', (entry) => topologyOf(plan.hostOf(entry)).addBinding(entry), locate);
 }
 

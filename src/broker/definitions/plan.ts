@@ -77,7 +77,11 @@ export class ImportPlan {
     return new Map(own.map((entry) => [entry.name, entry]));
   });
 
-  constructor(broker: DefinedBroker, document: DefinitionsDocument, { vhost, user, isDryRun }: ImportOptions) {
+  constructor(
+    broker: DefinedBroker,
+    document: DefinitionsDocument,
+    { vhost, user, isDryRun }: ImportOptions,
+  ) {
     this.user = user;
     this.isDryRun = isDryRun === true;
     this.broker = broker;

@@ -7,7 +7,16 @@ import { makePlan } from './make-plan.ts';
 import { type ImportOptions, type ImportPlan, noneCreated } from './plan.ts';
 import type { DefinedBroker } from './target.ts';
 
-const NAMING_FIELDS = ['vhost', 'user', 'exchange', 'component', 'name', 'source', 'destination', 'routing_key'];
+const NAMING_FIELDS = [
+  'vhost',
+  'user',
+  'exchange',
+  'component',
+  'name',
+  'source',
+  'destination',
+  'routing_key',
+];
 
 /** Applies slices, each planned against the broker as it is then, and adds up what they did. */
 export class SliceApplier {
@@ -53,7 +62,12 @@ export class SliceApplier {
   }
 
   async #apply(slice: Slice, planNow: () => ImportPlan, onApplied?: () => void): Promise<void> {
-    const { created, policyChanges, hosts } = await applyPlan(this.#broker, countEntries(slice), planNow, onApplied);
+    const { created, policyChanges, hosts } = await applyPlan(
+      this.#broker,
+      countEntries(slice),
+      planNow,
+      onApplied,
+    );
     this.sliceCount++;
     for (const section of SECTIONS) this.created[section] += created[section];
     for (const vhost of policyChanges.keys()) {
@@ -76,4 +90,3 @@ export class SliceApplier {
     );
   }
 }
-

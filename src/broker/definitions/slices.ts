@@ -59,7 +59,8 @@ export function* sliceImport(plan: ImportPlan, document: ImportPlan['document'])
       if (DECLARATIONS.includes(section) && plan.withoutSteps.has(entry)) continue;
       const [phase, group] = (placers[section] as (entry: object) => Place)(entry);
       const isStream = section === 'queues' && plan.streams.has(keyOf(plan, entry as SectionEntry<'queues'>));
-      const weight = (isStream ? STREAM_WEIGHT : 1) + Math.floor(JSON.stringify(entry).length / BYTES_PER_WEIGHT);
+      const weight =
+        (isStream ? STREAM_WEIGHT : 1) + Math.floor(JSON.stringify(entry).length / BYTES_PER_WEIGHT);
       pushTo(phases.get(phase)!, group ?? entry, { section, entry, weight });
       yield STEPS_PER_WEIGHT * weight;
     }
@@ -96,16 +97,23 @@ function placersFor(plan: ImportPlan): { [Name in Section]: (entry: SectionEntry
     return place;
   };
   const placeQueue = (key: string): Place => queuePlaces.get(key) ?? ['queues', key];
-  const placeExchange = (key: string): Place => [upstreams.has(key) ? 'upstream-exchanges' : 'exchanges', key];
+  const placeExchange = (key: string): Place => [
+    upstreams.has(key) ? 'upstream-exchanges' : 'exchanges',
+    key,
+  ];
   return {
     vhosts: () => ['vhosts'],
     global_parameters: () => ['vhosts'],
-    users: ({ name }) => (hasRole(plan.broker.users.get(name), 'administrator') ? ['administrators', ''] : ['users']),
+    users: ({ name }) =>
+      hasRole(plan.broker.users.get(name), 'administrator') ? ['administrators', ''] : ['users'],
     topic_permissions: () => ['restrictions'],
-    permissions: (entry) => [plan.hostOf(entry).live?.permissions.all.has(entry.user) ? 'restrictions' : 'grants'],
+    permissions: (entry) => [
+      plan.hostOf(entry).live?.permissions.all.has(entry.user) ? 'restrictions' : 'grants',
+    ],
     policies: (entry) => placePolicy(entry, entry.queue),
     parameters: (entry) => {
-      if (entry.component === OPERATOR_POLICY) return placePolicy(entry, (entry.value as { queue?: string }).queue);
+      if (entry.component === OPERATOR_POLICY)
+        return placePolicy(entry, (entry.value as { queue?: string }).queue);
       return [entry.component === VHOST_LIMITS ? 'restrictions' : 'links'];
     },
     queues: (entry) => {
@@ -121,11 +129,16 @@ function placersFor(plan: ImportPlan): { [Name in Section]: (entry: SectionEntry
     keyway_topics: (entry) => {
       if (newQueues.has(keyOf(plan, entry))) return placeQueue(keyOf(plan, entry));
       if (entry.name === '') return ['namespaces'];
-      return [new TopicName(plan.hostOf(entry).name, entry.name).partition === undefined ? 'topics' : 'partitions'];
+      return [
+        new TopicName(plan.hostOf(entry).name, entry.name).partition === undefined ? 'topics' : 'partitions',
+      ];
     },
   };
 }
 
-function keyOf(plan: ImportPlan, entry: { readonly vhost?: string | undefined; readonly name: string }): string {
+function keyOf(
+  plan: ImportPlan,
+  entry: { readonly vhost?: string | undefined; readonly name: string },
+): string {
   return JSON.stringify([plan.hostOf(entry).name, entry.name]);
 }

@@ -1,5 +1,11 @@
 // A policy gives arguments to the queues and exchanges whose names match, with no change to any client.
-import { EMPTY_TABLE, type Field, type FieldTable, type Json, tableFromJson } from '../../message/field-table.ts';
+import {
+  EMPTY_TABLE,
+  type Field,
+  type FieldTable,
+  type Json,
+  tableFromJson,
+} from '../../message/field-table.ts';
 import { describeError, preconditionFailed } from '../../support/errors.ts';
 import { Pattern } from '../../support/pattern.ts';
 import { parseAge } from '../arguments/checks.ts';
