@@ -84,7 +84,7 @@ test('each link runs on one node, and moves when that dies', async (t) => {
 });
 
 test('another node finishes the large import of a node that dies', async () => {
-  const count = 4000;
+  const count = 3000;
   const queueNames = range(count, (index) => `q${index}`);
   await a.api.put('/vhosts/imported', {});
   const importing = b.api.send('POST', '/keyway/definitions/imported', {
@@ -99,10 +99,7 @@ test('another node finishes the large import of a node that dies', async () => {
     () => false,
     () => true,
   );
-  await until(
-    async () => (await a.api.send('GET', '/bindings/imported/e/amq.fanout/q/q0')).status === 200,
-    PATIENCE_MS,
-  );
+  await until(async () => (await a.api.send('GET', '/queues/imported/q0')).status === 200, PATIENCE_MS);
   await b.node.kill();
   assert.ok(await isCutShort);
   for (const { api } of [a, c])

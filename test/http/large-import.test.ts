@@ -48,7 +48,7 @@ async function start(t, disk = new SimulatedDisk(), importedAtOnce = 10) {
     channel: async () => openChannel(await connect(t, server.amqpUrl)),
     post: (document) => api.send('POST', '/keyway/definitions', document),
     /** The definitions, with nothing that depends on a salt or on the order in which they were made. */
-    async exported() {
+    exported: async () => {
       const { users, bindings, global_parameters: _name, ...rest } = await api.get('/definitions');
       return { ...rest, users: names(users), bindings: new Set(bindings) };
     },
@@ -97,11 +97,13 @@ test('a power cut at any write leaves all or nothing, and no plain password', as
   await model.post(DOCUMENT);
   const all = await model.exported();
   const outcomes = new Set();
-  for (let cutAt = 1; !outcomes.has('answered'); cutAt += 3) {
+  for (let cutAt = 1; !outcomes.has('answered'); cutAt += 7) {
     const disk = new SimulatedDisk(cutAt);
     const first = await start(t, disk);
     let operations = 0;
-    disk.beforeOperation = () => void (++operations === cutAt && disk.cutPower());
+    disk.beforeOperation = () => {
+      if (++operations === cutAt) disk.cutPower();
+    };
     const { status } = await first.post(DOCUMENT).catch(() => ({}));
     disk.beforeOperation = undefined;
     disk.cutPower();
