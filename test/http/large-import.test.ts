@@ -36,7 +36,7 @@ async function start(t, disk = new SimulatedDisk(), importedAtOnce = 10) {
     volume: smallVolume(disk),
     sizes: SMALL_SIZES,
     logger,
-    capacity: { importedAtOnce, importSlice: 2 },
+    capacity: { importedAtOnce, importSlice: 8 },
   };
   const { server, broker } = await startServer(t, { diskFreeLimit: 0 }, parts);
   const api = clientOf({ url: server.httpUrl }, 'guest:guest');
@@ -97,7 +97,7 @@ test('a power cut at any write leaves all or nothing, and no plain password', as
   await model.post(DOCUMENT);
   const all = await model.exported();
   const outcomes = new Set();
-  for (let cutAt = 1; !outcomes.has('answered'); cutAt += 7) {
+  for (let cutAt = 1; !outcomes.has('answered'); cutAt += 5) {
     const disk = new SimulatedDisk(cutAt);
     const first = await start(t, disk);
     let operations = 0;
