@@ -12,47 +12,47 @@ import type { DeadLetterSettings } from '../consuming/dead-letters.ts';
 import type { Guard } from '../topology/inbox.ts';
 import { type Depth, Queue, type QueueParts, type SubscriptionLag } from './queue.ts';
 
+const EMPTY: QueueAccount = { total: 0, ready: 0, unacked: 0, delayed: 0, deadLettering: 0 };
+
 /** A classic or quorum queue: a log with one subscription, which forgets a message once it is acked. */
 export class WorkQueue extends Queue {
-  readonly #subscription: Subscription;
+  /** Most of a queue's memory, so it is made only once the queue has had a message or a consumer. */
+  #opened: Subscription | undefined;
   readonly #expiry: Wakeup;
   #deadLettering: DeadLetterSettings;
   #lastUsedAt = 0;
+  #closing: { readonly error: MovedError | undefined } | undefined;
 
   constructor(parts: QueueParts) {
     super(parts);
     const { log } = this;
     this.#deadLettering = deadLetterSettings(this.settings);
-    this.#subscription = new Subscription(
-      log,
-      log.retained,
-      this.#rules(),
-      this.hostFor(
-        () => this.#deadLettering,
-        () => this.#noteConsumers(),
-      ),
-    );
-    log.onGrowth = () => this.#subscription.noteGrowth();
+    if (log.start < log.end) this.#subscription();
+    log.onGrowth = () => this.#subscription().noteGrowth();
     this.guard = this.#createGuard();
     this.#expiry = new Wakeup(this.context.clock, () => this.#expireIfUnused());
     this.#noteUse();
   }
 
   get account(): QueueAccount {
-    return this.#subscription.account;
+    return this.log.start < this.log.end || this.#opened ? this.#subscription().account : EMPTY;
   }
 
   get subscriptions(): Subscription[] {
-    return [this.#subscription];
+    return [this.#subscription()];
+  }
+
+  override get consumerCount(): number {
+    return this.#opened?.consumers.size ?? 0;
   }
 
   override fitsWithoutLoss(message: Message): boolean {
-    return this.#subscription.fitsWithoutLoss(message);
+    return this.#subscription().fitsWithoutLoss(message);
   }
 
   applySettings(): void {
     this.#deadLettering = deadLetterSettings(this.settings);
-    this.#subscription.setRules(this.#rules());
+    this.#opened?.setRules(this.#rules());
     this.guard = this.#createGuard();
     this.context.router.forgetPlans();
     this.#noteUse();
@@ -61,9 +61,9 @@ export class WorkQueue extends Queue {
   async refresh(): Promise<Depth> {
     const { log } = this;
     this.#noteUse();
-    if (this.#subscription.rules.durableOnly && log.durableEnd < log.end) await log.store.commit.synced();
+    if (log.durableEnd < log.end && this.#subscription().rules.durableOnly) await log.store.commit.synced();
     if (this.hasMoved) throw new MovedError(this.description);
-    this.#subscription.run();
+    this.#opened?.run();
     return this;
   }
 
@@ -71,11 +71,11 @@ export class WorkQueue extends Queue {
     if (request.exclusive && this.#hasSingleActiveConsumer) {
       throw new RefusedError('in-use', `${this.description} in exclusive use`);
     }
-    return this.#subscription.attach(request, recipient);
+    return this.#subscription().attach(request, recipient);
   }
 
   async get(autoAck: boolean, recipient: Recipient): Promise<boolean> {
-    const subscription = this.#subscription;
+    const subscription = this.#subscription();
     const { dispatch } = subscription.rules;
     // The other modes promise an order, which a get beside the consumers would break.
     if (dispatch !== 'shared' && dispatch !== 'fair') throw this.#noGet(`queues with ${dispatch} dispatch`);
@@ -89,7 +89,7 @@ export class WorkQueue extends Queue {
 
   async purge(): Promise<number> {
     await this.refresh();
-    const count = this.#subscription.purge();
+    const count = this.#subscription().purge();
     if (count > 0 && this.isStored) await this.log.store.commit.synced();
     return count;
   }
@@ -100,8 +100,9 @@ export class WorkQueue extends Queue {
   }
 
   close(error?: MovedError): void {
+    this.#closing = { error };
     this.#expiry.stop();
-    this.#subscription.close(error);
+    this.#opened?.close(error);
   }
 
   get #hasSingleActiveConsumer(): boolean {
@@ -112,16 +113,32 @@ export class WorkQueue extends Queue {
     return integerOf(this.settings, 'x-expires') ?? Infinity;
   }
 
+  #subscription(): Subscription {
+    // A flush may call `onGrowth`, which must not find the subscription half made.
+    if (this.#opened === undefined) this.log.store.tally.flush();
+    return (this.#opened ??= this.#subscribe());
+  }
+
+  #subscribe(): Subscription {
+    const host = this.hostFor(
+      () => this.#deadLettering,
+      () => this.#noteConsumers(),
+    );
+    const subscription = new Subscription(this.log, this.log.retained, this.#rules(), host);
+    if (this.#closing !== undefined) subscription.close(this.#closing.error);
+    return subscription;
+  }
+
   #rules(): Rules {
     return queueRules(this.type === 'quorum' ? 'quorum' : 'classic', this.settings);
   }
 
   #createGuard(): Guard | undefined {
-    if (!this.#subscription.rules.refusesOverflow) return undefined;
+    if (!(this.#opened?.rules ?? this.#rules()).refusesOverflow) return undefined;
     const settings = { ...this.#deadLettering, atLeastOnce: false };
     const { deadLettersRefused } = this;
     return {
-      hasRoomFor: (message) => this.#subscription.hasRoomFor(message),
+      hasRoomFor: (message) => this.#subscription().hasRoomFor(message),
       refuse: (message) => {
         this.counts.refused++;
         if (deadLettersRefused) this.context.deadLetters.sendRefused(this, settings, message);
