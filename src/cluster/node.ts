@@ -245,8 +245,9 @@ export class ClusterNode implements Cluster, OwnershipListener {
   }
 
   #noteMembers(): void {
-    const { registry, rpc, topology, history, leaseRecords } = this.#parts;
+    const { registry, rpc, topology, history, leaseRecords, storage } = this.#parts;
     const ids = registry.runningIds;
+    storage.context.replicaSpace.nodes = Math.max(1, ids.length);
     rpc.setRunning(ids);
     topology.whenDurable((sequence) => {
       // Every node tries to delete the records of runs that have left. A record that stays does no harm.

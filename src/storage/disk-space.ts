@@ -14,6 +14,8 @@ export class DiskSpace {
   freeBytes = Infinity;
   /** The most that other nodes may have written since the latest measurement. */
   marginBytes = 0;
+  /** How many nodes may be rewriting in this space at once. */
+  nodes = 1;
   readonly #writes: { readonly unsyncedBytes: number };
 
   constructor(writes: { readonly unsyncedBytes: number }) {

@@ -19,6 +19,7 @@ import { decodeRecord, RECORD_OVERHEAD, type StreamRecord } from './record.ts';
 import { type RecordPlace, ReplicaReader } from './replica-reader.ts';
 
 export const REPLICAS = 3;
+const NEWS_OF_TAKEOVER_MS = 3000;
 const LARGEST_RECORD_BYTES = 512 << 10;
 const READ_RECORDS = 4096;
 const RECENT_RECORDS = 16;
@@ -68,6 +69,7 @@ export class JetStream {
   readonly #connection: NatsConnection;
   readonly #client: JetStreamClient;
   readonly #replicas: ReplicaReader;
+  readonly #stepDowns = new Map<string, Promise<unknown>>();
   readonly #guard: WriteGuard;
   readonly #waiters: Waiters;
   readonly #logger: Logger;
@@ -223,9 +225,11 @@ export class JetStream {
   readOne(
     name: string,
     place: RecordPlace,
-    { replicas = this.#replicas, isWanted = ALWAYS } = {},
+    { replicas = this.#replicas, isWanted = ALWAYS, isOfJournal = true } = {},
   ): Promise<StreamRecord> {
     let stepDowns = 0;
+    // A segment may have been purged by its journal's next owner, of whom this node is about to hear.
+    const trustedFrom = isOfJournal ? 0 : performance.now() + NEWS_OF_TAKEOVER_MS;
     const read = async (): Promise<StreamRecord> => {
       const [supplied] = await replicas.read(name, place, 1);
       if (supplied !== undefined) return supplied;
@@ -234,8 +238,9 @@ export class JetStream {
       const record = bytes && decodeRecord(bytes);
       if (record !== undefined) return record;
       if (typeof place === 'number' && state.last_seq < place) throw new Error('the leader is behind');
-      if (typeof place === 'number' && state.first_seq > place)
+      if (isOfJournal && typeof place === 'number' && state.first_seq > place)
         throw new EjectedError(`the JetStream stream ${name} no longer has record ${place}`);
+      if (performance.now() < trustedFrom) throw new Error('the leader denies the record');
       if (stepDowns++ === MOST_STEP_DOWNS)
         throw new StorageError(
           `record ${place} of the JetStream stream ${name} cannot be read from any replica`,
@@ -244,10 +249,21 @@ export class JetStream {
         { stream: name, record: place },
         'a NATS server has lost a record, so another is asked to lead',
       );
-      await this.#connection.request(`$JS.API.STREAM.LEADER.STEPDOWN.${name}`);
+      await this.#stepDown(name);
       throw new Error('the leader is stepping down');
     };
     return this.#retry(name, read, isWanted);
+  }
+
+  /** The reads that meet the same loss share one election. */
+  #stepDown(name: string): Promise<unknown> {
+    const asking =
+      this.#stepDowns.get(name) ??
+      this.#connection
+        .request(`$JS.API.STREAM.LEADER.STEPDOWN.${name}`)
+        .finally(() => this.#stepDowns.delete(name));
+    this.#stepDowns.set(name, asking);
+    return asking;
   }
 
   async #askLeader(name: string, place: RecordPlace): Promise<Buffer | undefined> {

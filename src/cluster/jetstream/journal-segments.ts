@@ -1,8 +1,11 @@
 import type { SegmentRead, SegmentStore, SegmentWriter } from '../../storage/sealed/segment-store.ts';
 import { Deferred } from '../../support/async/deferred.ts';
-import { MovedError } from '../../support/errors.ts';
+import { MovedError, StorageError } from '../../support/errors.ts';
 import type { IsWanted } from './jetstream.ts';
 import type { SegmentStream } from './segment-stream.ts';
+
+/** Longer than several elections. A job that waited without end would keep its store from writing checkpoints. */
+const PATIENCE_MS = 60_000;
 
 /** One journal's sealed segments, for as long as this node owns the journal. */
 export class JournalSegments implements SegmentStore {
@@ -29,7 +32,9 @@ export class JournalSegments implements SegmentStore {
   }
 
   read(name: string, read: SegmentRead): Promise<Buffer> {
-    return this.#whileOpen(() => this.#stream.read(this.#keyOf(name), read, this.#isOpen));
+    // A request goes on after `close` has failed it, by when the caller has given its scratch buffer to others.
+    const unshared = { ...read, scratch: undefined };
+    return this.#whileOpen(() => this.#stream.read(this.#keyOf(name), unshared, this.#isOpen));
   }
 
   remove(name: string): Promise<void> {
@@ -51,7 +56,15 @@ export class JournalSegments implements SegmentStore {
     const outcome = new Deferred<Result>();
     this.#pending.add(outcome);
     request().then(outcome.resolve, outcome.reject);
-    return outcome.promise.finally(() => this.#pending.delete(outcome));
+    const giveUp = (): void =>
+      outcome.reject(
+        new StorageError(`NATS has not answered for the sealed segments within ${PATIENCE_MS / 1000} s`),
+      );
+    const timer = setTimeout(giveUp, PATIENCE_MS);
+    return outcome.promise.finally(() => {
+      clearTimeout(timer);
+      this.#pending.delete(outcome);
+    });
   }
 
   #keyOf(name: string): string {

@@ -133,6 +133,7 @@ export class SegmentStream {
   async #get(place: number | string, isWanted: IsWanted): Promise<Buffer> {
     const { pieces } = await this.#jetStream.readOne(this.#name, place, {
       replicas: this.#replicas,
+      isOfJournal: false,
       isWanted,
     });
     return pieces[0].bytes;

@@ -3,7 +3,7 @@ import type { LogDirectory } from '../../broker/topology/log-directory.ts';
 import type { LogStore } from '../../storage/log/log-store.ts';
 import { SHARED_JOURNAL } from '../../storage/storage.ts';
 import { Backoff } from '../../support/async/backoff.ts';
-import { describeError, EjectedError, MovedError, StorageError } from '../../support/errors.ts';
+import { describeError, EjectedError, EjectedError, MovedError, StorageError } from '../../support/errors.ts';
 import { JournalSegments } from '../jetstream/journal-segments.ts';
 import { StreamJournal } from '../jetstream/stream-journal.ts';
 import type { NodeParts } from '../parts.ts';
@@ -154,7 +154,7 @@ export class OwnedJournals {
   }
 
   async #hold(journal: string, ownership: Ownership): Promise<void> {
-    const { registry, topology, jetStream, segmentStream, rpc, waiters, streamOf } = this.#parts;
+    const { registry, topology, jetStream, segmentStream, rpc, waiters, streamOf, logger } = this.#parts;
     const isOwn = (): boolean => registry.ownershipOf(journal) === ownership && !this.#isLeaving;
     const isWanted = (): boolean => isOwn() && !this.isGarbage(journal);
     // The epoch counts only once it is durable. An earlier owner that is still running gets time to finish its writes.
@@ -177,7 +177,13 @@ export class OwnedJournals {
     if (!isOwn()) return;
     await topology.map.commit.synced();
     await jetStream.delete(streamOf(journal));
-    await segmentStream.removeAllOf(journal);
+    await segmentStream.removeAllOf(journal).catch((error: unknown) => {
+      if (error instanceof EjectedError) throw error;
+      logger.warn(
+        { journal, cause: describeError(error) },
+        "cannot remove a deleted stream's sealed segments",
+      );
+    });
     await topology.edit(() => isOwn() && registry.delete(registry.assignments.get(journal)!));
   }
 

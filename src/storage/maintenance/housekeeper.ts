@@ -105,7 +105,7 @@ export class Housekeeper {
   }
 
   async stop(): Promise<void> {
-    this.rewriter.isStopped = true;
+    this.rewriter.stop();
     this.#wakeup.stop();
     await Promise.all([this.#round, this.archiver.stop(), this.#jobs.run(async () => {})]);
     this.#store.context.holdWriters(this, false);

@@ -1,4 +1,4 @@
-import { DamageError, MalformedError } from '../../support/errors.ts';
+import { DamageError, MalformedError, StorageError } from '../../support/errors.ts';
 import { markForArchive, reviewArchiving } from '../archive/archive-plans.ts';
 import type { Journal } from '../journal/journal.ts';
 import { Rewrite, type RewrittenStore } from '../rewrite/rewrite.ts';
@@ -33,7 +33,7 @@ interface Job {
 export class Rewriter {
   /** When there may be work without any write or ack, as of the latest `runNext`. */
   nextAt = Infinity;
-  isStopped = false;
+  readonly #stopping = new AbortController();
   readonly #store: RewrittenStore;
   readonly #journal: Journal;
   readonly #checkpoints: Checkpoints;
@@ -44,6 +44,15 @@ export class Rewriter {
     this.#store = store;
     this.#journal = journal;
     this.#checkpoints = checkpoints;
+  }
+
+  get isStopped(): boolean {
+    return this.#stopping.signal.aborted;
+  }
+
+  /** A rewrite that is under way ends early, and a rewrite that waits for its turn fails. */
+  stop(): void {
+    this.#stopping.abort(new StorageError('the store is closing'));
   }
 
   /** Whether sealing goes on, as far as is known. */
@@ -90,7 +99,7 @@ export class Rewriter {
       spareBytes: () => (this.isStopped ? 0 : this.#spareBytes),
       isLive: (block) => most[block - first] > 0,
     });
-    const segment = await rewrites.run(() => rewrite.run());
+    const segment = await rewrites.run(() => rewrite.run(), this.#stopping.signal);
     if (segment !== undefined && subject === 'archive') markForArchive(store, segment);
     if (!rewrite.hasTaken) this.#lookAgainAt(clock.now() + LOOK_FOR_ROOM_EVERY_MS);
     return rewrite.hasTaken;
@@ -130,7 +139,7 @@ export class Rewriter {
   get #spareBytes(): number {
     const { space, context } = this.#store;
     const forAcks = Math.min(context.sizes.smallestTrimBytes, space.reserveBytes / 8 || Infinity);
-    return space.roomBytes - forAcks - 4 * this.#checkpoints.size;
+    return (space.roomBytes - forAcks - 4 * this.#checkpoints.size) / space.nodes;
   }
 
   #lookAgainAt(time: number): void {

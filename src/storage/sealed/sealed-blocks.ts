@@ -1,4 +1,4 @@
-import { StorageError } from '../../support/errors.ts';
+import { MovedError, StorageError } from '../../support/errors.ts';
 import type { StorageContext } from '../context.ts';
 import { blockAtOrAfter, type LogIndex } from '../index/log-index.ts';
 import type { Journal } from '../journal/journal.ts';
@@ -93,7 +93,8 @@ export class SealedBlocks {
       try {
         return verify(await this.#journal.segments!.read(segment.name, read));
       } catch (error) {
-        if (!segment.archived?.isVerified || archive === undefined) throw error;
+        if (!segment.archived?.isVerified || archive === undefined || error instanceof MovedError)
+          throw error;
       }
     }
     if (segment.parts.length === 0) throw new StorageError(`sealed segment ${segment.name} has been removed`);

@@ -7,9 +7,22 @@ export class Semaphore {
     this.#free = size;
   }
 
-  async acquire(): Promise<void> {
-    if (this.#free > 0) this.#free--;
-    else await new Promise<void>((resolve) => this.#waiting.add(resolve));
+  /** Rejects with the signal's reason if that is aborted during the wait. */
+  async acquire(signal?: AbortSignal): Promise<void> {
+    signal?.throwIfAborted();
+    if (this.#free > 0) return void this.#free--;
+    await new Promise<void>((resolve, reject) => {
+      const admit = (): void => {
+        signal?.removeEventListener('abort', giveUp);
+        resolve();
+      };
+      const giveUp = (): void => {
+        this.#waiting.delete(admit);
+        reject(signal!.reason);
+      };
+      signal?.addEventListener('abort', giveUp);
+      this.#waiting.add(admit);
+    });
   }
 
   release(): void {
@@ -18,8 +31,8 @@ export class Semaphore {
     else this.#free++;
   }
 
-  async run<Result>(work: () => Promise<Result>): Promise<Result> {
-    await this.acquire();
+  async run<Result>(work: () => Promise<Result>, signal?: AbortSignal): Promise<Result> {
+    await this.acquire(signal);
     return work().finally(() => this.release());
   }
 }
