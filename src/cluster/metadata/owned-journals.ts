@@ -3,7 +3,7 @@ import type { LogDirectory } from '../../broker/topology/log-directory.ts';
 import type { LogStore } from '../../storage/log/log-store.ts';
 import { SHARED_JOURNAL } from '../../storage/storage.ts';
 import { Backoff } from '../../support/async/backoff.ts';
-import { describeError, EjectedError, EjectedError, MovedError, StorageError } from '../../support/errors.ts';
+import { describeError, EjectedError, MovedError, StorageError } from '../../support/errors.ts';
 import { JournalSegments } from '../jetstream/journal-segments.ts';
 import { StreamJournal } from '../jetstream/stream-journal.ts';
 import type { NodeParts } from '../parts.ts';

@@ -103,7 +103,7 @@ export class RegroupBuffer {
     let claim = this.#claimsByKey.get(key);
     if (claim !== undefined) return claim;
     claim = {
-      parts: [...parts],
+      parts,
       bytes: 0,
       records: 0,
       number: this.#claims.length,

@@ -23,7 +23,6 @@ const NO_SOURCES: readonly Source[] = [];
 export class Sifter {
   readonly #buffer: RegroupBuffer;
   readonly #batches: BatchFormats | undefined;
-  readonly #claimants: PartBuilder[] = [];
   readonly #liveCounts: number[] = [];
 
   constructor(buffer: RegroupBuffer, batches: BatchFormats | undefined) {
@@ -70,22 +69,23 @@ export class Sifter {
       if (records > 1) return this.#siftEach(sources, block, from, to);
       if (live === UNCLEAR) throw new MalformedError('a batch lies across two runs');
     }
-    const claimants = this.#claimants;
-    claimants.length = 0;
+    let claimants: PartBuilder[] | undefined;
     let thinned: Buffer | undefined;
     for (let index = 0; index < sources.length; index++) {
       const source = sources[index];
       if (counts[index] > 0) {
-        claimants.push(source.builder);
+        if (claimants === undefined) claimants = [source.builder];
+        else claimants.push(source.builder);
         source.builder.expect(source.offset, span, counts[index]);
         // A producer's batch goes to one log.
         if (counts[index] < span && sources.length === 1) thinned = this.#thin(source, block, from);
       }
       source.pass(span);
     }
+    if (claimants === undefined) return Math.max(1, sources.length);
     if (thinned !== undefined) this.#buffer.add(claimants, thinned, 0, thinned.length, 1);
-    else if (claimants.length > 0) this.#buffer.add(claimants, block, from, to, records);
-    return thinned === undefined ? Math.max(1, sources.length) : 10 * span;
+    else this.#buffer.add(claimants, block, from, to, records);
+    return thinned === undefined ? sources.length : 10 * span;
   }
 
   #siftEach(sources: readonly Source[], block: Buffer, from: number, to: number): number {

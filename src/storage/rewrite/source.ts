@@ -41,7 +41,7 @@ export class Source {
   #blocks: Iterator<PartBlock> | undefined;
   #cursor: RunCursor | undefined;
   // The log's runs in the block at hand, the run that is next among them, and how many offsets have gone by there.
-  #runs: RunInBlock[] = [];
+  #runs: readonly RunInBlock[] = [];
   #inRuns = 0;
   #passed = 0;
 
@@ -75,22 +75,19 @@ export class Source {
   }
 
   enterSealedBlock(runs: readonly RunInBlock[]): void {
-    this.#runs = [...runs];
+    this.#runs = runs;
     this.#inRuns = this.#passed = 0;
     this.#takeBlock();
   }
 
   /** Takes the runs that follow each other in the block of `run`, and moves `run` past them. */
   enterJournalBlock(): void {
-    const runs = this.#runs;
     const { block } = this.run!;
-    runs.length = this.#inRuns = this.#passed = 0;
-    for (let run = this.run, least = 0; run?.block === block && run.skip >= least; run = this.run) {
-      runs.push({ first: run.first, count: run.count, skip: run.skip });
-      this.takenTo = run.first + run.count;
-      least = run.skip;
-      this.#nextRun();
-    }
+    const runs = [this.#takeRun()];
+    while (this.run?.block === block && this.run.skip >= runs[runs.length - 1].skip)
+      runs.push(this.#takeRun());
+    this.#runs = runs;
+    this.#inRuns = this.#passed = 0;
   }
 
   /** The offset of the block's next message for this log. Valid if `countLive` found a live offset there. */
@@ -126,6 +123,13 @@ export class Source {
     taken.end = this.block!.end;
     taken.count += this.block!.count;
     taken.bytes += this.block!.bytes;
+  }
+
+  #takeRun(): RunInBlock {
+    const { first, count, skip } = this.run!;
+    this.takenTo = first + count;
+    this.#nextRun();
+    return { first, count, skip };
   }
 
   #nextRun(): void {
