@@ -46,6 +46,8 @@ export class DiscardCounts {
   held = 0;
   /** Messages that the queue turned away while full. Their publishers get a nack. */
   refused = 0;
+  /** Messages that compaction removed from a stream: superseded messages, and tombstones after their grace. */
+  compacted = 0;
 }
 
 /** What has happened in a virtual host since the broker started. Deleted queues still count. */

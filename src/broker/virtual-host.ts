@@ -19,6 +19,7 @@ import { Router } from './publishing/router.ts';
 import { type NewQueue, openQueue, placementFor } from './queues/open-queue.ts';
 import { type Owner, Queue, type QueueContext } from './queues/queue.ts';
 import { addInto, type Counted, type Counters, Totals } from './statistics.ts';
+import { TopicName } from './topics/topic-name.ts';
 import { Topics } from './topics/topics.ts';
 import { Bindings } from './topology/bindings.ts';
 import { createDefaultExchange, PREDECLARED } from './topology/built-in-exchanges.ts';
@@ -120,6 +121,7 @@ export class VirtualHost implements Counted {
       retire: (queue, isStillIdle) => this.#retire(queue, isStillIdle),
       remove: (queue, check) => cluster.edit(() => this.#removeIf(queue, check)),
       ackedLimitsOf: (stream) => this.topics.ackedLimitsOf(stream),
+      compactionThresholdOf: (stream) => this.topics.compactionThresholdOf(new TopicName(name, stream.name)),
       reportReadError: (subject, error) =>
         logger.error({ subject, cause: describeError(error) }, 'cannot read messages'),
     };

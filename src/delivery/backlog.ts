@@ -1,7 +1,7 @@
 import { type Message, MessageFlag } from '../message/message.ts';
 import type { Cursor } from '../storage/log/cursor.ts';
 import type { Log } from '../storage/log/log.ts';
-import { NONE } from '../support/collections/offset-set.ts';
+import { NONE, OffsetSet } from '../support/collections/offset-set.ts';
 import type { OpenEndedSet } from '../support/collections/open-ended-set.ts';
 import { type DeliveryOrder, PriorityOrder } from './indexes/delivery-order.ts';
 import { type Index, Indexer } from './indexes/indexer.ts';
@@ -20,6 +20,8 @@ export class Backlog {
   refreshedAt = 0;
 
   readonly #ready: OpenEndedSet;
+  /** Unacked messages that are not to be delivered, because the subscription reads a view that lacks them. */
+  #hidden: OffsetSet | undefined;
   readonly #listener: ReadListener;
   #indexers: Indexer[] = [];
 
@@ -90,6 +92,11 @@ export class Backlog {
     for (let i = 0; i < indexers.length; i++) indexers[i].withdraw(offset, message);
   }
 
+  /** Those of the offsets that are ready. */
+  among(offsets: OffsetSet): OffsetSet {
+    return this.#ready.among(offsets);
+  }
+
   /** Puts a message back in its old place. */
   restore(offset: number): void {
     this.#ready.add(offset);
@@ -105,7 +112,35 @@ export class Backlog {
     return this.#ready.ranges(this.log.end);
   }
 
+  isHidden(offset: number): boolean {
+    return this.#hidden?.has(offset) === true;
+  }
+
+  /** Takes out those of the messages that are ready, and leaves them unacked until `ackHiddenBefore` passes them. */
+  hide(offsets: OffsetSet): void {
+    (this.#hidden ??= new OffsetSet()).addAll(this.#takeAll(offsets));
+  }
+
+  /** Acks the hidden messages that lie before the first ready message after `offset`. */
+  ackHiddenBefore(offset: number): void {
+    const hidden = this.#hidden;
+    if (hidden === undefined || hidden.size === 0) return;
+    const end = this.#ready.next(offset + 1);
+    for (const [from, to] of hidden.ranges()) {
+      if (from >= end) break;
+      this.cursor.ackRange(from, to);
+    }
+    hidden.deleteRange(0, end);
+  }
+
+  /** Removes ready and hidden messages without reading them. */
+  dropAll(offsets: OffsetSet): void {
+    this.#takeAll(offsets);
+    this.#hidden?.deleteAll(offsets);
+  }
+
   dropBelow(offset: number): void {
+    this.#hidden?.deleteRange(0, offset);
     if (this.#ready.deleteRange(0, offset) === 0) return;
     const isEmpty = this.size === 0;
     for (const indexer of this.#indexers) {
@@ -131,5 +166,14 @@ export class Backlog {
   releaseBlocks(): void {
     this.reader.release();
     for (const indexer of this.#indexers) indexer.reader.release();
+  }
+
+  /** Returns those of the offsets that were ready. */
+  #takeAll(offsets: OffsetSet): OffsetSet {
+    const ready = this.#ready.among(offsets);
+    if (ready.size === 0) return ready;
+    this.#ready.deleteAll(ready);
+    for (const indexer of this.#indexers) indexer.dropAll(ready);
+    return ready;
   }
 }

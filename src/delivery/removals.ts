@@ -6,7 +6,7 @@ import type { Requeues } from './requeues.ts';
 export type RemovalCause = 'retention' | 'ack';
 
 /**
- * Removes messages from a subscription in whatever state they are, on behalf of retention, a purge, a sweep, or an ack
+ * Removes messages from a subscription in whatever state they are, on behalf of retention, compaction, a purge, a sweep, or an ack
  * from a consumer that does not hold them. A removed message blocks nothing, even if its consumer never answers.
  */
 export class Removals {
@@ -44,6 +44,16 @@ export class Removals {
     if (from === 0) backlog.dropBelow(to);
     const removed = cursor.ackRange(from, to);
     if (cause === 'retention') cursor.noteMissed(removed - (this.unanswered - unansweredBefore));
+  }
+
+  /** Removes messages that the log has stopped keeping, and so may be unable to read. */
+  removeAll(offsets: OffsetSet): void {
+    const backlog = this.#backlog;
+    const notReady = backlog.cursor.unacked.among(offsets);
+    notReady.deleteAll(backlog.among(offsets));
+    for (const offset of notReady) this.#release(offset, 'ack');
+    backlog.dropAll(offsets);
+    backlog.cursor.forgetAll(offsets);
   }
 
   noteWithdrawn(offset: number): void {

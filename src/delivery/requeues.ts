@@ -31,7 +31,9 @@ export class Requeues {
 
   /** Whether an unacked message is with a consumer. Only the doors know which consumer has it. */
   isHeld(offset: number): boolean {
-    return !this.#backlog.has(offset) && !this.#waiting.has(offset) && !this.#discards.has(offset);
+    const backlog = this.#backlog;
+    if (backlog.has(offset) || backlog.isHidden(offset)) return false;
+    return !this.#waiting.has(offset) && !this.#discards.has(offset);
   }
 
   awaitsRetry(offset: number): boolean {

@@ -2,7 +2,13 @@ import { Cursor } from '../storage/log/cursor.ts';
 import { offsetSince } from '../storage/log/log-search.ts';
 import type { Log } from '../storage/log/log.ts';
 import { fromWallTime, Wakeup } from '../support/clock.ts';
+import type { OffsetSet } from '../support/collections/offset-set.ts';
 import { OpenEndedSet } from '../support/collections/open-ended-set.ts';
+import { RefusedError } from '../support/errors.ts';
+import type { CompactedStream, CompactionHost, CompactionSettings } from './compaction/compactor.ts';
+import { LogCompactor } from './compaction/log-compactor.ts';
+import type { Removal } from './compaction/round.ts';
+import { ViewCompactor } from './compaction/view-compactor.ts';
 import { Retention, type RetentionHost, type RetentionLimits } from './limits/retention.ts';
 import { unreadBytesOf } from './limits/unread-bytes.ts';
 import type { Rules } from './rules.ts';
@@ -23,12 +29,19 @@ export type StreamPosition =
   | { readonly time: number };
 
 /**
- * A log that keeps messages by age or size, with any number of cursors. The log stores a durable cursor. An ephemeral
- * cursor, which may have a name too, goes with its last consumer.
+ * A log that keeps messages by age, size or key, with any number of cursors. The log stores a durable cursor. An
+ * ephemeral cursor, which may have a name too, goes with its last consumer.
+ *
+ * No cursor has an offset that the log does not keep. The log's holes are journalled once, for the log, and are taken
+ * out of the other cursors in memory.
  */
 export class Stream {
   readonly log: Log;
   readonly retention: Retention;
+  readonly compactor: LogCompactor;
+  readonly viewCompactor: ViewCompactor;
+  /** The cursors that read the log's compacted view, whenever there is a view, in place of the whole history. */
+  readonly viewReaders = new WeakSet<Cursor>();
   /** The open subscriptions. A durable cursor needs no subscription until a consumer comes. */
   readonly subscriptions = new Map<Cursor, Subscription>();
   isClosed = false;
@@ -36,25 +49,30 @@ export class Stream {
   readonly #lingering = new Map<Cursor, number>();
   readonly #host: RetentionHost;
   readonly #lingerEnd: Wakeup;
-  /** Ranges after the log's start whose messages are gone. Only a salvage leaves holes. */
-  readonly #holes: [from: number, to: number][];
   #unreadBytesFrom: ((offset: number) => number) | undefined;
 
-  constructor(log: Log, limits: RetentionLimits, host: RetentionHost) {
+  constructor(log: Log, limits: RetentionLimits, host: RetentionHost & CompactionHost) {
     this.log = log;
     this.#host = host;
-    const kept = [...log.retained.unacked.ranges(log.end)];
-    this.#holes = kept
-      .map(([, to], index): [number, number] => [to, kept.at(index + 1)?.[0] ?? log.end])
-      .filter(([from, to]) => from < to);
+    const kept = this.#kept();
+    for (const cursor of log.namedCursors) cursor.keepOnly(kept);
+    const compacted: CompactedStream = {
+      forget: (offsets) => this.#forget(offsets),
+      hide: (removal) => this.#hide(removal),
+    };
+    this.compactor = new LogCompactor(log, host, compacted);
+    this.viewCompactor = new ViewCompactor(log, host, compacted);
     this.#lingerEnd = new Wakeup(host.clock, () => this.#dropAbandoned());
     this.retention = new Retention(log, limits, host, {
       truncate: (offset) => this.#truncate(offset),
+      releaseAcked: (offset) => this.#releaseAcked(offset),
       // Ephemeral cursors hold messages back only in a stream that is not durable.
       floor: () => floorOf(log.durability === 'none' ? this.cursors : log.namedCursors),
     });
     log.onGrowth = () => {
       this.retention.noteGrowth();
+      this.compactor.noteGrowth();
+      this.viewCompactor.noteGrowth();
       for (const subscription of this.subscriptions.values()) subscription.noteGrowth();
     };
   }
@@ -67,6 +85,22 @@ export class Stream {
     return [...new Set([...this.log.namedCursors, ...this.subscriptions.keys()])];
   }
 
+  /** Whether compaction may have left holes, in the log or in its view. */
+  get isCompacted(): boolean {
+    return this.compactor.hasRun || this.log.view !== undefined;
+  }
+
+  /** The offsets that a cursor's consumers can be sent, wherever the cursor is. */
+  visibleTo(cursor: Cursor): OpenEndedSet {
+    const { view, retained } = this.log;
+    return ((this.viewReaders.has(cursor) && view) || retained).unacked;
+  }
+
+  setCompaction(settings: CompactionSettings): void {
+    this.compactor.setSettings(settings);
+    this.viewCompactor.setSettings(settings);
+  }
+
   /** Whether the stream can grow by `bytes` without losing an unread message. With no reader, every message is unread. */
   keepsUnreadWith(bytes: number): boolean {
     const { log, retention } = this;
@@ -77,13 +111,15 @@ export class Stream {
   }
 
   find(name: string): Cursor | undefined {
-    return name === '' ? undefined : (this.log.cursor(name) ?? this.#ephemeralByName.get(name));
+    const { log } = this;
+    const cursor = log.cursor(name) ?? this.#ephemeralByName.get(name);
+    return cursor === log.retained || cursor === log.view ? undefined : cursor;
   }
 
   async locate(position: StreamPosition): Promise<number> {
     const { log } = this;
-    if (position === 'first') return log.start;
-    if (position === 'last') return log.end - 1;
+    if (position === 'first') return 0;
+    if (position === 'last') return log.retained.unacked.previous(log.end);
     if (position === 'next') return log.end;
     return 'offset' in position
       ? position.offset
@@ -91,33 +127,42 @@ export class Stream {
   }
 
   /** Makes a cursor at an offset, or at the oldest message if that is later. An ephemeral cursor's name may be empty. */
-  placeCursor(name: string, offset: number, isDurable: boolean): Cursor {
-    const start = Math.min(Math.max(offset, this.log.start), FURTHEST_START);
-    if (isDurable) return this.log.placeCursor(name, start);
-    const cursor = new Cursor(name, new OpenEndedSet(start));
-    if (name !== '') this.#ephemeralByName.set(name, cursor);
+  placeCursor(name: string, offset: number, isDurable: boolean, readsView = false): Cursor {
+    const kept = readsView ? this.#kept() : this.log.retained.unacked;
+    const start = Math.min(Math.max(offset, kept.first()), FURTHEST_START);
+    const cursor = isDurable ? this.log.placeCursor(name, start) : new Cursor(name, new OpenEndedSet(start));
+    cursor.keepOnly(kept);
+    if (readsView) this.viewReaders.add(cursor);
+    if (!isDurable && name !== '') this.#ephemeralByName.set(name, cursor);
     return cursor;
   }
 
   /** Closes any subscription that the cursor had. */
-  open(cursor: Cursor, rules: Rules, host: SubscriptionHost): Subscription {
+  open(cursor: Cursor, rules: Rules, host: SubscriptionHost, readsView = false): Subscription {
+    const { log } = this;
+    const view = readsView ? log.view?.unacked : undefined;
+    const kept = readsView ? this.#kept() : log.retained.unacked;
     this.#closeSubscription(cursor);
     this.#lingering.delete(cursor);
     // Retention has not known of an ephemeral cursor until now, and may have overtaken the cursor.
-    cursor.noteMissed(cursor.ackRange(0, this.log.start));
-    for (const [from, to] of this.#holes) cursor.ackRange(from, to);
-    const subscription = new Subscription(this.log, cursor, rules, host);
+    cursor.noteMissed(cursor.ackRange(0, kept.first()));
+    cursor.keepOnly(kept);
+    const subscription = new Subscription(log, cursor, rules, host);
     this.subscriptions.set(cursor, subscription);
+    if (readsView) this.viewReaders.add(cursor);
+    else this.viewReaders.delete(cursor);
+    if (view !== undefined) subscription.hide(lackedBy(view, cursor.unacked.below(view.horizon)));
     return subscription;
   }
 
   /** Cancels the cursor's consumers, and puts a new cursor in its place for them to come back to. */
   seek(cursor: Cursor, offset: number): void {
     this.drop(cursor);
-    const moved = this.placeCursor(cursor.name, Math.min(offset, this.log.end), cursor.isDurable);
+    const { name, isDurable } = cursor;
+    const moved = this.placeCursor(name, Math.min(offset, this.log.end), isDurable, this.viewReaders.has(cursor));
     const from = Math.min(cursor.unacked.first(), cursor.heldBeforeSeek?.from ?? Infinity);
     moved.heldBeforeSeek = { from, to: this.log.end };
-    if (cursor.isDurable) return;
+    if (isDurable) return;
     this.#lingering.set(moved, this.#host.clock.now() + LINGER_MS);
     this.#lingerEnd.within(LINGER_MS);
   }
@@ -134,6 +179,8 @@ export class Stream {
     this.isClosed = true;
     this.retention.stop();
     this.#lingerEnd.stop();
+    for (const compactor of [this.compactor, this.viewCompactor])
+      compactor.stop(error ?? new RefusedError('not-found', 'the stream was closed during its compaction'));
     for (const cursor of this.subscriptions.keys()) this.#closeSubscription(cursor, error);
   }
 
@@ -153,7 +200,52 @@ export class Stream {
   #truncate(offset: number): void {
     for (const subscription of this.subscriptions.values()) subscription.loseBelow(offset);
     this.log.truncate(offset);
+    this.log.view?.ackRange(0, offset);
   }
+
+  /** Like `truncate`, but the view and its readers keep the view's messages. */
+  #releaseAcked(offset: number): void {
+    const { log, viewCompactor } = this;
+    if (viewCompactor.isAutomatic && !log.store.canRewrite) return;
+    const view = viewCompactor.isAutomatic ? viewCompactor.ensureView() : log.view;
+    if (view === undefined) return this.#truncate(offset);
+    let unkept: OffsetSet | undefined;
+    for (const [cursor, subscription] of this.subscriptions) {
+      if (!this.viewReaders.has(cursor)) subscription.loseBelow(offset);
+      else subscription.forgetAll((unkept ??= lackedBy(view.unacked, log.retained.unacked.below(offset))));
+    }
+    log.truncate(offset);
+  }
+
+  /** The offsets that the log retains, and those that only its view keeps. The result must not be changed. */
+  #kept(): OpenEndedSet {
+    const { retained, view, start } = this.log;
+    if (view === undefined) return retained.unacked;
+    const kept = retained.unacked.clone();
+    kept.addAll(view.unacked.below(start));
+    return kept;
+  }
+
+  #forget(offsets: OffsetSet): void {
+    if (offsets.size === 0) return;
+    for (const cursor of new Set([...this.cursors, ...this.#ephemeralByName.values()]))
+      (this.subscriptions.get(cursor) ?? cursor).forgetAll(offsets);
+  }
+
+  /** An attached consumer may have read a value already, so it is still sent the tombstone that deletes the value. */
+  #hide({ superseded, expired }: Removal): void {
+    for (const [cursor, subscription] of this.subscriptions) {
+      if (!this.viewReaders.has(cursor)) continue;
+      subscription.hide(superseded);
+      if (subscription.consumers.size === 0) subscription.hide(expired);
+    }
+  }
+}
+
+/** Changes `offsets`, and returns it. */
+function lackedBy(view: OpenEndedSet, offsets: OffsetSet): OffsetSet {
+  offsets.deleteAll(view.among(offsets));
+  return offsets;
 }
 
 /** The first offset that some cursor has not acked, or `undefined` if there is no cursor. */

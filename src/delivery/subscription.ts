@@ -2,6 +2,7 @@ import type { Message } from '../message/message.ts';
 import type { Cursor } from '../storage/log/cursor.ts';
 import type { Log } from '../storage/log/log.ts';
 import { type Clock, Wakeup } from '../support/clock.ts';
+import type { OffsetSet } from '../support/collections/offset-set.ts';
 import { asDamage, MalformedError, RefusedError, StorageError } from '../support/errors.ts';
 import type { QueueAccount } from './account.ts';
 import { Backlog } from './backlog.ts';
@@ -244,6 +245,18 @@ export class Subscription {
     this.#remove(0, offset, 'retention');
   }
 
+  /** The log has stopped keeping these messages, in whatever state they are. They do not count as missed. */
+  forgetAll(offsets: OffsetSet): void {
+    this.#removals.removeAll(offsets);
+    this.#wakeup.soon();
+  }
+
+  /** Passes over those of the messages that are ready. They stay unacked until a consumer acks a message near them. */
+  hide(offsets: OffsetSet): void {
+    this.#backlog.hide(offsets);
+    this.#wakeup.soon();
+  }
+
   /** Drops every message that no consumer holds, and returns their count. */
   purge(): number {
     const backlog = this.#backlog;
@@ -333,6 +346,7 @@ export class Subscription {
     if (keepsOrder(this.rules) || this.#backlog.hasDeliverable) this.#wakeup.soon();
     if (!this.#settle(consumer, offset, true)) return;
     this.cursor.ack(offset);
+    this.#backlog.ackHiddenBefore(offset);
     this.#pump.dispatcher.release?.(offset);
   }
 

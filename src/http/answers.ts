@@ -3,6 +3,7 @@
 export type { ImportFailureJson, ImportJson } from './definitions.ts';
 export type { LossJson } from './dry-run.ts';
 export type { FailureJson } from './errors.ts';
+export type { CompactionJson } from './keyway/compaction.ts';
 export type { SubscriberJson, SubscriptionJson } from './keyway/dispatch.ts';
 export type { FindingJson } from './keyway/doctor.ts';
 export type { DroppedJson, HeldMessageJson, HeldPageJson, HeldRowJson, ReplayJson } from './keyway/held.ts';

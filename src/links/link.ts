@@ -160,8 +160,7 @@ export class Link {
       prefetchCount: Math.min(this.spec.prefetch || MOST_PREFETCH, limit),
     });
     // Keyway writes plain acks lazily, so a crash of the source would repeat many messages of a fast link.
-    const isKeyway = client.serverProperties.get('product')?.asText() === 'Keyway';
-    const commitsAcks = isKeyway && this.spec.ackMode === 'on-confirm';
+    const commitsAcks = isKeyway(client) && this.spec.ackMode === 'on-confirm';
     if (commitsAcks) await channel.call('tx.select');
     signal.throwIfAborted();
     if (this.#stopped !== undefined) return;
@@ -282,13 +281,18 @@ export class Link {
       const position = this.#consumer?.position ?? this.#bookmark.offset;
       if (end === undefined || position === undefined) return undefined;
       atEnd = end <= position ? progress : undefined;
-      return Math.max(0, end - position - this.#pending());
+      // The offsets that are left may include holes, if the stream is compacted.
+      return Math.max(0, Math.min(length, end - position) - this.#pending());
     };
     try {
       const channel = await client.openChannel(() => {});
       do {
         const depth = await readDepth(channel, queue);
         const waiting = isFromStream ? await measureStream(depth) : depth;
+        // Compaction or retention may have taken some of the messages that the bookmark counts down.
+        const endsAtEnd = isFromStream && this.spec.completion?.after === 'queue-length' && isKeyway(client);
+        if (endsAtEnd && atEnd !== undefined && this.#pending() === 0 && this.#stopped === undefined)
+          void this.#finish();
         this.#measuredAt = performance.now();
         this.#totalToMove =
           waiting === undefined ? undefined : waiting + this.#pending() + this.#publisher.confirmed;
@@ -313,6 +317,10 @@ export class Link {
     this.#stop.abort();
     await this.#running;
   }
+}
+
+function isKeyway(client: AmqpClient): boolean {
+  return client.serverProperties.get('product')?.asText() === 'Keyway';
 }
 
 /** Resolves with false if the signal cut the wait short. */

@@ -45,7 +45,7 @@ export async function hasDiverged(
   const timeoutMs = seemsShort ? SHORT_PEEK_TIMEOUT_MS : PEEK_TIMEOUT_MS;
   const found = await peek(client, queue, Field.integer(offset - 1), timeoutMs);
   if (found?.offset === undefined) return seemsShort;
-  // Retention has taken the message, so reading goes on from the stream's first and passes over nothing.
+  // Retention or compaction has taken the message, so reading goes on from the next and passes over nothing.
   if (found.offset >= offset) return false;
   return found.offset < offset - 1 || (digest !== undefined && digest !== digestOf(found));
 }

@@ -1,14 +1,16 @@
 // The registry of stored formats. The first byte of a stored message is its format's id.
+import type { BatchFormats } from '../storage/context.ts';
 import {
   MESSAGE_HEADER_SIZE,
   messageFlags,
+  messageSet,
   messageSpan,
   messageTime,
   type Payload,
   putMessage,
   recordSize,
 } from '../storage/log/records.ts';
-import type { ByteWriter } from '../support/bytes/byte-writer.ts';
+import { ByteWriter } from '../support/bytes/byte-writer.ts';
 import { MalformedError } from '../support/errors.ts';
 import type { Format, Message } from './message.ts';
 
@@ -64,6 +66,15 @@ export class MessageViews {
     return View && (this.#views[formatId] = new View());
   }
 }
+
+export const BATCH_FORMATS: BatchFormats = {
+  load: loadFormats,
+  thin(bytes, at, isKept) {
+    const writer = new ByteWriter();
+    writeRecord(writer, new MessageViews().read(bytes, at).thinned(isKept), messageSet(bytes, at));
+    return writer.view();
+  },
+};
 
 /** Writes a message as the record that a journal would hold, and returns the record's size. */
 export function writeRecord(writer: ByteWriter, payload: Payload, set = 0): number {

@@ -2,6 +2,7 @@
 import murmurhash from 'murmurhash';
 import { type Payload, TRANSIENT } from '../storage/log/records.ts';
 import type { BytesMap } from '../support/bytes/bytes-map.ts';
+import { NO_BYTES, viewBytes } from '../support/bytes/bytes.ts';
 import type { Field, FieldTable } from './field-table.ts';
 
 /**
@@ -61,6 +62,7 @@ export interface Format {
 /** One part of a message that its producer cut up. */
 export interface Chunk {
   readonly group: string;
+  readonly index: number;
   readonly isFirst: boolean;
   readonly isLast: boolean;
 }
@@ -136,6 +138,22 @@ export abstract class Message implements Payload {
 
   get chunk(): Chunk | undefined {
     return undefined;
+  }
+
+  /** Whether the message deletes its key from a compacted stream. */
+  get isTombstone(): boolean {
+    return this.bodySize === 0;
+  }
+
+  /** The value of `header`, or by default the routing key. It is empty if there is none, and absent if it cannot be told. */
+  compactionKey(header: Buffer | undefined): Uint8Array | undefined {
+    if (header === undefined) return viewBytes(this.keyBytes, this.keyStart, this.keyEnd);
+    return this.header(header)?.asKey() ?? NO_BYTES;
+  }
+
+  /** The stored batch with the same span, but without the messages that are not kept. It may be this batch itself. */
+  thinned(_isKept: (index: number) => boolean): Payload {
+    return this;
   }
 
   header(name: Buffer): Field | undefined {

@@ -11,6 +11,7 @@ import { HttpDoor } from '../http/http-door.ts';
 import { History } from '../insight/history.ts';
 import { countedIn, Rates } from '../insight/rates.ts';
 import { Links } from '../links/links.ts';
+import { BATCH_FORMATS } from '../message/formats.ts';
 import { authorityOf } from '../protocols/shared/addresses.ts';
 import { ClientConnection } from '../protocols/shared/client-connection.ts';
 import { Listener, type ListenOptions } from '../protocols/shared/listener.ts';
@@ -126,6 +127,7 @@ export class Run {
     const context = new StorageContext(clock, logger, onFailure, sizes);
     const objects = this.#parts.objectStore ?? (archive && (await openS3(archive, archiveEndpoint)));
     if (objects) context.archive = this.#archive = new Archive(objects, clock, logger);
+    context.batches = BATCH_FORMATS;
     if (nats === undefined) {
       const storage = await Storage.open(volume, context);
       return { storage, cluster: new Standalone(storage) };

@@ -101,6 +101,8 @@ export const QUEUE_ARGUMENTS: ArgumentTable = {
   'x-single-active-consumer': [QUEUES, boolean],
   'x-consumer-timeout': [['quorum'], integer(0)],
   'x-key-header': [QUEUE_TYPES, shortName],
+  'x-compact': [['stream'], boolean],
+  'x-tombstone-age': [['stream'], maxAge],
   'x-catch-all': [QUEUE_TYPES, oneOf(['intended'])],
   'x-max-age': [['stream'], maxAge],
   'x-local-max-bytes': [['stream'], integer(0)],

@@ -1,4 +1,5 @@
 // Turns a queue's checked arguments into the rules and limits that delivery follows.
+import type { CompactionSettings } from '../../delivery/compaction/compactor.ts';
 import type { RetentionLimits } from '../../delivery/limits/retention.ts';
 import { type DispatchMode, PLAIN_RULES, type Rules } from '../../delivery/rules.ts';
 import type { FieldTable } from '../../message/field-table.ts';
@@ -10,6 +11,7 @@ import { parseAge } from './checks.ts';
 
 export const DEFAULT_CONSUMER_TIMEOUT_MS = 30 * 60_000;
 const DEFAULT_LOCAL_LIMITS = { maxBytes: 1 << 30, maxAgeMs: parseAge('7D')! };
+const DEFAULT_TOMBSTONE_AGE_MS = 24 * 60 * 60_000;
 const QUORUM_PRIORITIES = { highest: 31, usual: 4 };
 
 /** A 64-bit value is cut to the range in which a number is exact. */
@@ -63,6 +65,24 @@ export function localLimits(all: FieldTable, isShortLived: boolean): LocalLimits
     maxBytes: integerOf(all, 'x-local-max-bytes') ?? DEFAULT_LOCAL_LIMITS.maxBytes,
     maxAgeMs: parseAge(textOf(all, 'x-local-max-age')) ?? DEFAULT_LOCAL_LIMITS.maxAgeMs,
     isShortLived,
+  };
+}
+
+export const isCompacted = (all: FieldTable): boolean => all.get('x-compact')?.asBoolean() === true;
+
+/** Whether a stream's settings say what it keeps. If not, a topic follows Pulsar's retention. */
+export function hasOwnRetention(all: FieldTable): boolean {
+  const { maxAgeMs, maxBytes } = retentionLimits(all);
+  return Math.min(maxAgeMs, maxBytes) < Infinity || isCompacted(all);
+}
+
+/** A threshold of 0 is none. */
+export function compactionSettings(all: FieldTable, viewThreshold: number): CompactionSettings {
+  return {
+    keyHeader: all.get('x-key-header')?.bytes,
+    compacts: isCompacted(all),
+    tombstoneAgeMs: parseAge(textOf(all, 'x-tombstone-age')) ?? DEFAULT_TOMBSTONE_AGE_MS,
+    viewThresholdBytes: viewThreshold || Infinity,
   };
 }
 

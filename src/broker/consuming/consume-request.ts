@@ -21,6 +21,8 @@ export interface CursorRequest {
   readonly isDurable: boolean;
   /** Where the cursor begins, if it is new. */
   readonly position: StartPosition;
+  /** Asks for the stream's compacted view, in place of its whole history. */
+  readonly readsCompacted?: boolean;
 }
 
 export interface SubscriptionRequest extends CursorRequest {

@@ -54,6 +54,7 @@ const topicShape = z.object({
     .strictObject({
       deduplication: z.boolean().optional(),
       retention: z.strictObject({ minutes: limit, megabytes: limit }).optional(),
+      compactionThreshold: z.int().min(0).optional(),
       compatibility: z.enum(COMPATIBILITIES).optional(),
       partitions: z.int().min(1).max(MOST_PARTITIONS).optional(),
     })

@@ -1,7 +1,7 @@
 // Plans what Pulsar topics have besides their streams: partitions, settings and schemas.
 import { isDeepStrictEqual } from 'node:util';
 import type { Job } from '../../support/async/pacer.ts';
-import { retentionLimits } from '../arguments/settings.ts';
+import { hasOwnRetention } from '../arguments/settings.ts';
 import { TopicName } from '../topics/topic-name.ts';
 import type { TopicSettings } from '../topics/topics.ts';
 import type { SectionEntry } from './document.ts';
@@ -50,9 +50,8 @@ function noteShorterRetention(
         (name.stream === '' && topics.settingsOf(stream.whole).retention === undefined)));
   for (const stream of topics.list().filter(inheritsRetention)) {
     const queue = topics.streamOf(stream)!;
-    const { maxAgeMs, maxBytes } = retentionLimits(queue.settings);
     const followsRetention = queue.definition.isTopic || stream.stream === name.stream;
-    if (!followsRetention || Math.min(maxAgeMs, maxBytes) < Infinity) continue;
+    if (!followsRetention || hasOwnRetention(queue.settings)) continue;
     const { unsubscribedMs = Infinity, ackedBytes = Infinity } = topics.ackedLimitsOf(queue) ?? {};
     const isShorter = minutes >= 0 && minutes * 60_000 < unsubscribedMs;
     if (!isShorter && !(megabytes >= 0 && megabytes * 2 ** 20 < ackedBytes)) continue;

@@ -3,7 +3,7 @@ import type { AckedLimits } from '../../delivery/limits/acked-retention.ts';
 import { type Trim, previewTrim } from '../../delivery/limits/trim-preview.ts';
 import type { FieldTable } from '../../message/field-table.ts';
 import { offsetKeeping, offsetSince } from '../../storage/log/log-search.ts';
-import { deadLetterSettings, integerOf, queueRules, retentionLimits, textOf } from '../arguments/settings.ts';
+import { compactionSettings, deadLetterSettings, hasOwnRetention, integerOf, queueRules, retentionLimits, textOf } from '../arguments/settings.ts';
 import type { Queue } from '../queues/queue.ts';
 
 /** Each cause is a policy key, except `retention`, which is a setting of a Pulsar topic. */
@@ -16,6 +16,7 @@ export const LOSS_CAUSES = [
   'expires',
   'max-age',
   'retention',
+  'compact',
 ] as const;
 
 export const FATES = ['dropped', 'dead-lettered', 'held'] as const;
@@ -136,9 +137,7 @@ async function streamLosses(
     cuts.push(['max-age', `older than max-age ${textOf(settings, 'x-max-age')}`, () => olderThan(maxAgeMs)]);
   if (maxBytes < old.maxBytes)
     cuts.push(['max-length-bytes', `beyond max-length-bytes ${maxBytes}`, () => beyond(maxBytes)]);
-  const losesLimits =
-    Math.min(old.maxAgeMs, old.maxBytes) < Infinity && Math.min(maxAgeMs, maxBytes) === Infinity;
-  if (losesLimits && ackedLimits !== undefined) {
+  if (hasOwnRetention(stream.settings) && !hasOwnRetention(settings) && ackedLimits !== undefined) {
     const { afterAckMs, ackedBytes, unsubscribedMs } = ackedLimits;
     const unwanted = async (): Promise<number> => {
       const floor = log!.namedCursors.reduce((low, { unacked }) => Math.min(low, unacked.first()), Infinity);
@@ -157,5 +156,17 @@ async function streamLosses(
     losses.push({ cause, messages, fate: 'dropped', detail: `${which}: dropped` });
     start = cut ?? 0;
   }
-  return losses;
+  return [...losses, ...compactionLosses(stream, settings)];
+}
+
+/** To count the superseded messages would take as long as to compact the stream. */
+function compactionLosses(stream: Queue, settings: FieldTable): Loss[] {
+  const [old, next] = [compactionSettings(stream.settings, 0), compactionSettings(settings, 0)];
+  if (!next.compacts || (stream.isHere && stream.account.total === 0)) return [];
+  const hasNewKeys = !old.compacts || String(old.keyHeader) !== String(next.keyHeader);
+  if (!hasNewKeys && next.tombstoneAgeMs >= old.tombstoneAgeMs) return [];
+  const which = hasNewKeys
+    ? 'followed by a later message of the same key'
+    : `tombstones older than tombstone-age ${textOf(settings, 'x-tombstone-age') ?? '1D'}`;
+  return [{ cause: 'compact', fate: 'dropped', detail: `${which}: dropped` }];
 }

@@ -51,6 +51,7 @@ export interface QueueContext {
   /** Deletes a queue in the same turn as `check`, unless `check` throws. */
   readonly remove: (queue: Queue, check?: () => void) => Promise<void>;
   readonly ackedLimitsOf: (stream: Queue) => AckedLimits | undefined;
+  readonly compactionThresholdOf: (stream: Queue) => number;
   readonly reportReadError: (description: string, error: unknown) => void;
 }
 

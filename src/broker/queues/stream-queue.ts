@@ -1,5 +1,6 @@
 import { isDeepStrictEqual } from 'node:util';
 import type { QueueAccount } from '../../delivery/account.ts';
+import type { ProgressListener } from '../../delivery/compaction/compactor.ts';
 import type { Consumer, ConsumerOptions, Recipient } from '../../delivery/consumer.ts';
 import { measureLag } from '../../delivery/lag.ts';
 import type { RetentionLimits } from '../../delivery/limits/retention.ts';
@@ -11,8 +12,9 @@ import type { Cursor } from '../../storage/log/cursor.ts';
 import { MESSAGE_HEADER_SIZE } from '../../storage/log/records.ts';
 import { wallTime } from '../../support/clock.ts';
 import { MovedError, preconditionFailed, RefusedError } from '../../support/errors.ts';
+import { checkSameSetting } from '../arguments/checks.ts';
 import { checkSameSubscription } from '../arguments/consumer-arguments.ts';
-import { localLimits, retentionLimits } from '../arguments/settings.ts';
+import { compactionSettings, hasOwnRetention, localLimits, retentionLimits } from '../arguments/settings.ts';
 import type {
   ConsumeRequest,
   CursorRequest,
@@ -35,8 +37,10 @@ export class StreamQueue extends Queue {
     super(parts);
     const { clock, reportReadError } = this.context;
     const onReadError = (error: unknown): void => reportReadError(this.description, error);
-    this.stream = new Stream(this.log, this.#retentionLimits(), { clock, onReadError });
+    const onCompacted = (count: number): void => void (this.counts.compacted += count);
+    this.stream = new Stream(this.log, this.#retentionLimits(), { clock, onReadError, onCompacted });
     this.#applyLocalLimits();
+    this.#applyCompaction();
   }
 
   /** A stream keeps the messages that are unacked or waiting too, and a message counts once for each subscription. */
@@ -56,8 +60,7 @@ export class StreamQueue extends Queue {
   }
 
   get keepsEverything(): boolean {
-    const { maxAgeMs, maxBytes, acked } = this.#retentionLimits();
-    return Math.min(maxAgeMs, maxBytes) === Infinity && acked === undefined;
+    return !hasOwnRetention(this.settings) && this.#retentionLimits().acked === undefined;
   }
 
   override fitsWithoutLoss({ storedSize }: Message): boolean {
@@ -71,6 +74,7 @@ export class StreamQueue extends Queue {
   applySettings(): void {
     this.stream.retention.setLimits(this.#retentionLimits());
     this.#applyLocalLimits();
+    this.#applyCompaction();
     for (const subscription of this.subscriptions) {
       const rules = this.#rulesFor(this.#options.get(subscription)!);
       if (String(rules.keyHeader) !== String(subscription.rules.keyHeader)) subscription.setRules(rules);
@@ -94,7 +98,7 @@ export class StreamQueue extends Queue {
     // The cursor may have been moved or dropped while it was being saved.
     do cursor = await this.ensureCursor(request);
     while (cursor.name !== '' && this.stream.find(cursor.name) !== cursor);
-    const subscription = this.#subscriptionOn(cursor, request.options);
+    const subscription = this.#subscriptionOn(cursor, request);
     try {
       return subscription.attach(consumer, recipient);
     } finally {
@@ -103,7 +107,7 @@ export class StreamQueue extends Queue {
   }
 
   /** A new durable cursor has been synced when this resolves. */
-  async ensureCursor({ name, isDurable, position }: CursorRequest): Promise<Cursor> {
+  async ensureCursor({ name, isDurable, position, readsCompacted }: CursorRequest): Promise<Cursor> {
     const { log, stream } = this;
     const isAge = typeof position === 'object' && 'ageMs' in position;
     const offset = await stream.locate(
@@ -119,7 +123,7 @@ export class StreamQueue extends Queue {
     }
     if (existing !== undefined) return existing;
     if (isDurable) checkRoom('subscriptions', log.namedCursors.length, this.description);
-    const cursor = stream.placeCursor(name, offset, isDurable);
+    const cursor = stream.placeCursor(name, offset, isDurable, readsCompacted);
     if (isDurable) await log.store.commit.synced();
     this.#checkStillThere();
     return cursor;
@@ -138,6 +142,16 @@ export class StreamQueue extends Queue {
   async unsubscribe(name: string): Promise<void> {
     this.stream.drop(this.cursorNamed(name));
     await this.log.store.commit.synced();
+  }
+
+  /** Compacts up to the last message, and frees the space. Resolves with how many messages were removed. */
+  async compact(onProgress: ProgressListener): Promise<number> {
+    this.#checkStillThere();
+    if (!this.stream.compactor.isAutomatic)
+      throw preconditionFailed(
+        `${this.description} keeps its whole history: compaction needs the argument x-compact or the policy key compact`,
+      );
+    return this.stream.compactor.compact(onProgress);
   }
 
   cursorNamed(name: string): Cursor {
@@ -172,10 +186,13 @@ export class StreamQueue extends Queue {
   }
 
   #retentionLimits(): RetentionLimits {
-    const explicit = retentionLimits(this.settings);
-    const isLimited = Math.min(explicit.maxAgeMs, explicit.maxBytes) < Infinity;
-    const acked = isLimited && this.isStored ? undefined : this.context.ackedLimitsOf(this);
-    return { ...explicit, acked };
+    const acked = hasOwnRetention(this.settings) && this.isStored ? undefined : this.context.ackedLimitsOf(this);
+    return { ...retentionLimits(this.settings), acked };
+  }
+
+  #applyCompaction(): void {
+    if (this.isStored)
+      this.stream.setCompaction(compactionSettings(this.settings, this.context.compactionThresholdOf(this)));
   }
 
   #applyLocalLimits(): void {
@@ -197,20 +214,28 @@ export class StreamQueue extends Queue {
   }
 
   /** The first consumer of an idle subscription sets its options. */
-  #subscriptionOn(cursor: Cursor, options: SubscriptionOptions): Subscription {
+  #subscriptionOn(cursor: Cursor, { options, readsCompacted = false }: SubscriptionRequest): Subscription {
+    const { viewReaders } = this.stream;
     const open = this.stream.subscriptions.get(cursor);
     if (open !== undefined) {
       const current = this.#options.get(open)!;
-      if (!open.isIdle)
-        checkSameSubscription(options, current, `subscription '${cursor.name}' of ${this.description}`);
-      if (!open.isIdle || isDeepStrictEqual(options, current)) return open;
+      const readsView = viewReaders.has(cursor);
+      if (!open.isIdle) {
+        const subject = `subscription '${cursor.name}' of ${this.description}`;
+        checkSameSubscription(options, current, subject);
+        // A consumer that wants the whole history must never be given the view.
+        if (readsView && this.log.view) checkSameSetting('readCompacted', readsCompacted, true, subject);
+        else if (!readsCompacted) viewReaders.delete(cursor);
+        return open;
+      }
+      if (!readsView && !readsCompacted && isDeepStrictEqual(options, current)) return open;
     }
     const deadLettering = deadLetteringOf(options.redelivery);
     const host = this.hostFor(
       () => deadLettering,
       (subscription) => this.#dropIfDeserted(subscription),
     );
-    const subscription = this.stream.open(cursor, this.#rulesFor(options), host);
+    const subscription = this.stream.open(cursor, this.#rulesFor(options), host, readsCompacted);
     this.#options.set(subscription, options);
     return subscription;
   }

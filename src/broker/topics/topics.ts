@@ -32,6 +32,8 @@ export interface TopicSettings {
   readonly deduplication?: boolean;
   /** How long, and how much, of what every subscription has acked is kept. -1 is no limit. */
   readonly retention?: { readonly minutes: number; readonly megabytes: number };
+  /** The compacted view is brought up to date once this many bytes have arrived. 0 is never. */
+  readonly compactionThreshold?: number;
   readonly compatibility?: Compatibility;
   readonly partitions?: number;
   readonly epoch?: number;
@@ -236,6 +238,10 @@ export class Topics {
       ackedBytes: retention.megabytes < 0 ? Infinity : retention.megabytes * 2 ** 20,
       unsubscribedMs: afterAckMs,
     };
+  }
+
+  compactionThresholdOf(name: TopicName): number {
+    return this.#inherited(name, 'compactionThreshold') ?? 0;
   }
 
   /** Deletes a non-persistent topic that has lost its last client. */

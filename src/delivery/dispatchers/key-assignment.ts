@@ -1,5 +1,5 @@
 import { type Message, NO_KEY } from '../../message/message.ts';
-import { NONE } from '../../support/collections/offset-set.ts';
+import { NONE, type OffsetSet } from '../../support/collections/offset-set.ts';
 import type { Backlog } from '../backlog.ts';
 import type { Consumer } from '../consumer.ts';
 import { FifoOrder, type DeliveryOrder } from '../indexes/delivery-order.ts';
@@ -97,6 +97,10 @@ export class KeyAssignment implements Index {
 
   dropBelow(offset: number): void {
     for (const order of [this.#keyless, ...this.#orders.values()]) order.dropBelow(offset);
+  }
+
+  dropAll(offsets: OffsetSet): void {
+    for (const order of [this.#keyless, ...this.#orders.values()]) order.dropAll(offsets);
   }
 
   clear(): void {

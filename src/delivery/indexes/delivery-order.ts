@@ -9,6 +9,7 @@ export interface DeliveryOrder extends Index {
   /** The priority of the message that `peek` last gave, in an order that has priorities. */
   readonly priority?: number;
   dropBelow(offset: number): void;
+  dropAll(offsets: OffsetSet): void;
   /** About `count` of the next offsets to leave. Only an order that jumps about the log needs this, for reading ahead. */
   upcoming?(count: number): number[];
 }
@@ -30,6 +31,10 @@ export class FifoOrder implements DeliveryOrder {
 
   dropBelow(offset: number): void {
     this.#offsets.deleteRange(0, offset);
+  }
+
+  dropAll(offsets: OffsetSet): void {
+    this.#offsets.deleteAll(offsets);
   }
 
   clear(): void {
@@ -78,6 +83,10 @@ export class PriorityOrder implements DeliveryOrder {
 
   dropBelow(offset: number): void {
     for (const level of this.#levels) level?.dropBelow(offset);
+  }
+
+  dropAll(offsets: OffsetSet): void {
+    for (const level of this.#levels) level?.dropAll(offsets);
   }
 
   clear(): void {

@@ -158,6 +158,11 @@ export class FairOrder implements DeliveryOrder {
     this.#removed.deleteRange(0, offset);
   }
 
+  dropAll(offsets: OffsetSet): void {
+    this.#removed.addAll(offsets);
+    this.dropBelow(0);
+  }
+
   clear(): void {
     this.#ownFlows.clear();
     this.#sharedFlows.clear();

@@ -1,4 +1,5 @@
 import type { Message } from '../../message/message.ts';
+import type { OffsetSet } from '../../support/collections/offset-set.ts';
 import type { OpenEndedSet } from '../../support/collections/open-ended-set.ts';
 import type { MessageReader } from '../reading/message-reader.ts';
 
@@ -9,6 +10,8 @@ export interface Index {
   clear(): void;
   /** Removes every offset below `offset`. An index without this method is rebuilt instead. */
   dropBelow?(offset: number): void;
+  /** Removes offsets that were added, without their messages. An index without this method is rebuilt instead. */
+  dropAll?(offsets: OffsetSet): void;
 }
 
 /** How many messages one `advance` reads, on top of those that arrived since the previous call. */
@@ -65,6 +68,15 @@ export class Indexer {
     if (this.index.dropBelow === undefined) return this.rebuild();
     this.index.dropBelow(offset);
     this.#pending.deleteRange(0, offset);
+  }
+
+  /** The offsets must have been ready until now. */
+  dropAll(offsets: OffsetSet): void {
+    if (this.index.dropAll === undefined) return this.rebuild();
+    const indexed = offsets.clone();
+    indexed.deleteAll(this.#pending.among(offsets));
+    if (indexed.size > 0) this.index.dropAll(indexed);
+    this.#pending.deleteAll(offsets);
   }
 
   rebuild(): void {

@@ -25,9 +25,28 @@ export function browse(
   return browseMerged([{ log, from, end: log.end }], visit, ackedSince);
 }
 
+/** Some of the offsets that a log keeps. */
+export interface Offsets {
+  /** The lowest of the offsets that is not below `from`. */
+  next(from: number): number;
+}
+
+/** Like `browse`, for those of `offsets` that lie below `end`. */
+export function browseAmong(
+  log: Log,
+  offsets: Offsets,
+  from: number,
+  end: number,
+  visit: (message: Message, offset: number) => boolean,
+): Promise<void> {
+  return browseMerged([{ log, offsets, from, end }], visit);
+}
+
 /** The offsets of a log that are yet to be shown. */
 interface BrowseRange {
   readonly log: Log;
+  /** By default, the offsets that the log retains. */
+  readonly offsets?: Offsets;
   from: number;
   readonly end: number;
 }
@@ -60,7 +79,8 @@ export async function browseMerged<Range extends BrowseRange>(
       await waitForRoom(context);
       continue;
     }
-    const isShown = message.arrivedAt >= ackedSince || log.retained.unacked.has(offset);
+    const isShown =
+      range.offsets !== undefined || message.arrivedAt >= ackedSince || log.retained.unacked.has(offset);
     const { unsyncedBytes } = context;
     if (isShown && !visit(message, offset, range)) return;
     hasCopied ||= context.unsyncedBytes > unsyncedBytes;
@@ -89,8 +109,8 @@ function earliest<Range extends BrowseRange>(
 ): Head<Range> | undefined {
   let first: Head<Range> | undefined;
   for (const head of heads) {
-    const { log, from, end } = head.range;
-    head.offset = nextShown(log, from, ackedSince);
+    const { log, offsets, from, end } = head.range;
+    head.offset = offsets?.next(from) ?? nextShown(log, from, ackedSince);
     if (head.offset >= end || log.isDropped) continue;
     head.message = head.reader.read(head.offset);
     if (head.message === undefined) return head;

@@ -1,7 +1,7 @@
 import { z } from '@hono/zod-openapi';
 import type { Queue } from '../../broker/queues/queue.ts';
+import { StreamQueue } from '../../broker/queues/stream-queue.ts';
 import { browse } from '../../delivery/reading/browse.ts';
-import type { Log } from '../../storage/log/log.ts';
 import { pause } from '../../support/async/within.ts';
 import type { Clock } from '../../support/clock.ts';
 import type { HttpContext } from '../context.ts';
@@ -34,7 +34,7 @@ export const BrowsedMessage = component('Message', {
 const Messages = z.object({
   messages: z.array(BrowsedMessage),
   next: z.int().describe('The `from` that goes on from here'),
-  missed: z.int().describe('How many offsets were passed over because their messages are gone'),
+  missed: z.int().describe('How many offsets were passed over because their messages are gone, apart from the holes that compaction left'),
 });
 
 const route = defineRoute({
@@ -70,7 +70,7 @@ export function addMessageRoutes(api: KeywayApi, { broker }: HttpContext): void 
     const find = (): Queue => managed.session(c).queue(c.req.param('name'), 'read');
     const queue = find();
     const { log, type } = queue;
-    const start = offsetOf(log, from);
+    const start = offsetOf(queue, from);
     const deadline = clock.now() + 1000 * wait;
     if (type !== 'stream') log.watchedUntil = Math.max(log.watchedUntil, deadline + BETWEEN_REQUESTS_MS);
     const isOver = (): boolean => log.isDropped || queue.hasMoved || c.req.raw.signal.aborted;
@@ -80,18 +80,19 @@ export function addMessageRoutes(api: KeywayApi, { broker }: HttpContext): void 
   });
 }
 
-function offsetOf(log: Log, from: string): number {
+function offsetOf({ log, type }: Queue, from: string): number {
   if (from === 'first') return log.start;
-  if (from === 'last') return Math.max(0, log.end - 1);
+  if (from === 'last') return Math.max(0, type === 'stream' && log.start < log.end ? log.retained.unacked.previous(log.end) : log.end - 1);
   return from === 'next' ? log.end : Number(from);
 }
 
 async function read(
-  { log, type }: Queue,
+  queue: Queue,
   from: number,
   count: number,
   clock: Clock,
 ): Promise<MessagePageJson> {
+  const { log, type } = queue;
   const messages: BrowsedMessageJson[] = [];
   let [next, bytes] = [Math.max(from, log.end), 0];
   const ackedSince = type === 'stream' ? Infinity : clock.now() - ACKED_VISIBLE_MS;
@@ -112,5 +113,7 @@ async function read(
     },
     ackedSince,
   );
-  return { messages, next, missed: next - from - messages.length };
+  const passed = next - from - messages.length;
+  const hasHoles = queue instanceof StreamQueue && queue.stream.compactor.hasRun;
+  return { messages, next, missed: hasHoles ? Math.min(passed, Math.max(0, log.start - from)) : passed };
 }

@@ -3,6 +3,7 @@ import type { HttpContext } from '../context.ts';
 import { addDefinitionsRoutes } from '../definitions.ts';
 import { createApi, type KeywayApi } from './api.ts';
 import { addBackupRoute } from './backup.ts';
+import { addCompactionRoute } from './compaction.ts';
 import { addDispatchRoute } from './dispatch.ts';
 import { addDoctorRoute } from './doctor.ts';
 import { addHeldRoutes } from './held.ts';
@@ -23,6 +24,7 @@ import { addTrialRoute } from './trial.ts';
 export function keywayRoutes(context: HttpContext): KeywayApi {
   const api = createApi();
   addBackupRoute(api, context);
+  addCompactionRoute(api, context);
   addDefinitionsRoutes(api, context);
   addDispatchRoute(api, context);
   addDoctorRoute(api, context);

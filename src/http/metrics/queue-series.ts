@@ -32,6 +32,7 @@ export const QUEUE_SERIES: readonly QueueSeries[] = [
   counter('keyway_queue_messages_dropped_total', 'Messages that left a queue unacked and went nowhere', ({ queue }) => by('reason', queue.counts.dropped)),
   counter('keyway_queue_messages_dead_lettered_total', 'Messages that a queue sent to its dead-letter exchange', ({ queue }) => by('reason', queue.counts.deadLettered)),
   counter('keyway_queue_messages_refused_total', 'Messages that a full queue turned away', ({ queue }) => queue.counts.refused),
+  counter('keyway_queue_messages_compacted_total', 'Messages that compaction by key removed from a stream', ({ queue }) => queue.counts.compacted),
 ];
 
 /** Unnamed readers on different channels can share a consumer tag. The reader that is furthest behind is reported. */

@@ -66,6 +66,7 @@ function statisticsFields({ broker: { clock }, rates }: HttpContext, queue: Queu
     operator_policy: effectivePolicy.operatorPolicy?.name ?? null,
     effective_policy_definition: effectiveDefinitionOf(effectivePolicy),
     max_age: type === 'stream' ? queue.settings.get('x-max-age')?.asText() : undefined,
+    messages_compacted: type === 'stream' ? queue.counts.compacted : undefined,
     idle_since: idleSince && new Date(idleSince).toISOString().replace('Z', '+00:00'),
     message_stats: withRates(QUEUE_COUNTERS, queue.counters(), rates.of(queue)),
   });

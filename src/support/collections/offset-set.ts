@@ -120,6 +120,42 @@ export class OffsetSet {
     return before - this.size;
   }
 
+  /** Adds the other set's members from `from` on. */
+  addAll(other: OffsetSet, from = 0): void {
+    const added = other.#pages.slice(other.#indexOf(from));
+    for (const { base, words } of added) {
+      const page = this.#find(base) ?? this.#insert(base);
+      eachWord(page, from, Infinity, (word, mask) => (page.words[word] |= words[word] & mask));
+      this.#recount(page);
+    }
+    this.#lowest = 0;
+    this.#dropEmptyPages();
+  }
+
+  /** Takes time by the size of the other set, however large this set is. */
+  deleteAll(other: OffsetSet): void {
+    let hasEmptyPage = false;
+    for (const { base, words } of other.#pages) {
+      const page = this.#find(base);
+      if (page === undefined) continue;
+      for (let word = 0; word < WORDS; word++) page.words[word] &= ~words[word];
+      this.#recount(page);
+      hasEmptyPage ||= page.size === 0;
+    }
+    if (hasEmptyPage) this.#dropEmptyPages();
+  }
+
+  /** Removes the members below `below` that the other set lacks. */
+  keepOnly(other: OffsetSet, below: number): void {
+    for (const page of this.#pages) {
+      if (page.base >= below) break;
+      const kept = other.#find(page.base)?.words;
+      eachWord(page, 0, below, (word, mask) => (page.words[word] &= (kept?.[word] ?? 0) | ~mask));
+      this.#recount(page);
+    }
+    this.#dropEmptyPages();
+  }
+
   countRange(from: number, to: number): number {
     const pages = this.#pages;
     let count = 0;
@@ -138,11 +174,26 @@ export class OffsetSet {
 
   /** The lowest member that is not below `from`, or `NONE`. */
   next(from: number): number {
+    if (this.#recent?.base === baseOf(from) && this.has(from)) return from;
     for (let index = this.#indexOf(from); index < this.#pages.length; index++) {
       const found = firstInPage(this.#pages[index], from);
       if (found !== NONE) return found;
     }
     return NONE;
+  }
+
+  /** The highest member below `before`, or -1. */
+  previous(before: number): number {
+    for (let index = Math.min(this.#indexOf(before), this.#pages.length - 1); index >= 0; index--) {
+      const page = this.#pages[index];
+      let found = -1;
+      eachWord(page, 0, before, (word, mask) => {
+        const bits = page.words[word] & mask;
+        if (bits !== 0) found = page.base + word * 32 + 31 - Math.clz32(bits);
+      });
+      if (found >= 0) return found;
+    }
+    return -1;
   }
 
   *[Symbol.iterator](): Generator<number> {
@@ -170,6 +221,17 @@ export class OffsetSet {
     if (this.#recent?.base === base) return this.#recent;
     const page = this.#pages.at(this.#indexOf(offset));
     return page?.base === base ? (this.#recent = page) : undefined;
+  }
+
+  #recount(page: Page): void {
+    this.size -= page.size;
+    page.size = page.words.reduce((count, word) => count + countBits(word), 0);
+    this.size += page.size;
+  }
+
+  #dropEmptyPages(): void {
+    this.#pages = this.#pages.filter(({ size }) => size > 0);
+    this.#recent = undefined;
   }
 
   #insert(offset: number): Page {

@@ -58,6 +58,40 @@ export class OpenEndedSet {
     return sparse + beyond;
   }
 
+  addAll(offsets: OffsetSet): void {
+    this.#sparse.addAll(offsets);
+    this.#sparse.deleteRange(this.#horizon, Infinity);
+  }
+
+  deleteAll(offsets: OffsetSet): void {
+    const last = offsets.previous(Infinity);
+    if (last >= this.#horizon) this.delete(last);
+    this.#sparse.deleteAll(offsets);
+  }
+
+  /** Removes the members that the other set lacks. */
+  keepOnly(other: OpenEndedSet): void {
+    this.#sparse.keepOnly(other.#sparse, other.#horizon);
+    if (other.#horizon <= this.#horizon) return;
+    this.#sparse.addAll(other.#sparse, this.#horizon);
+    this.#horizon = other.#horizon;
+  }
+
+  /** Those of the offsets that are members. */
+  among(offsets: OffsetSet): OffsetSet {
+    const members = offsets.clone();
+    members.keepOnly(this.#sparse, this.#horizon);
+    return members;
+  }
+
+  /** The members below `end`. */
+  below(end: number): OffsetSet {
+    const members = this.#sparse.clone();
+    members.deleteRange(end, Infinity);
+    members.addRange(this.#horizon, end);
+    return members;
+  }
+
   countRange(from: number, to: number): number {
     const sparse = from < this.#horizon ? this.#sparse.countRange(from, to) : 0;
     return sparse + this.#countBeyondHorizon(from, to);
@@ -75,6 +109,11 @@ export class OpenEndedSet {
   /** The lowest member that is not below `from`. */
   next(from: number): number {
     return from >= this.#horizon ? from : Math.min(this.#horizon, this.#sparse.next(from));
+  }
+
+  /** The highest member below `before`, or -1. */
+  previous(before: number): number {
+    return before > this.#horizon ? before - 1 : this.#sparse.previous(before);
   }
 
   /** The members below `end`, as ranges in order. */

@@ -26,7 +26,7 @@ export function describeRetention({ retention }: TopicSettings): z.input<typeof 
 }
 
 /** Admin clients expect an empty answer for a setting that has no value. */
-export function answerSetting(c: Context, value: object | boolean | null): Response {
+export function answerSetting(c: Context, value: object | boolean | number | null): Response {
   return value === null ? c.body(null, 204) : c.json(value);
 }
 

@@ -6,6 +6,7 @@ import type { Env } from '../../../http/context.ts';
 import { preconditionFailed, RefusedError } from '../../../support/errors.ts';
 import { answerSetting, jsonBodyOf, describeRetention, done, RETENTION } from './bodies.ts';
 import { CLUSTER } from './cluster.ts';
+import { THRESHOLD } from './compaction.ts';
 import { flagOf } from './parameters.ts';
 import { POLICIES, STRATEGY } from './policies.ts';
 import type { Scope } from './scope.ts';
@@ -44,6 +45,7 @@ export function namespaceRoutes(scope: Scope): Hono<Env> {
         replication_clusters: [CLUSTER],
         retention_policies: describeRetention(own),
         deduplicationEnabled: own.deduplication,
+        compaction_threshold: own.compactionThreshold,
         schema_compatibility_strategy: own.compatibility,
       });
     })
@@ -61,6 +63,9 @@ export function namespaceRoutes(scope: Scope): Hono<Env> {
     .get('/deduplication', (c) => answerSetting(c, settings(c).deduplication ?? null))
     .post('/deduplication', async (c) => configure(c, { deduplication: await jsonBodyOf(c, z.boolean()) }))
     .delete('/deduplication', (c) => configure(c, { deduplication: undefined }))
+    .get('/compactionThreshold', (c) => answerSetting(c, settings(c).compactionThreshold ?? null))
+    .put('/compactionThreshold', async (c) => configure(c, { compactionThreshold: await jsonBodyOf(c, THRESHOLD) }))
+    .delete('/compactionThreshold', (c) => configure(c, { compactionThreshold: undefined }))
     .get('/schemaCompatibilityStrategy', (c) => c.json(settings(c).compatibility ?? 'UNDEFINED'))
     .put('/schemaCompatibilityStrategy', async (c) =>
       configure(c, { compatibility: await jsonBodyOf(c, STRATEGY) }),

@@ -4,6 +4,7 @@ import { COMPATIBILITIES, type Compatibility } from '../../../broker/topics/sche
 import type { TopicSettings } from '../../../broker/topics/topics.ts';
 import { RETENTION } from './bodies.ts';
 import { CLUSTER } from './cluster.ts';
+import { THRESHOLD } from './compaction.ts';
 
 /** `UNDEFINED` leaves the default, and so does the empty text of Go's client. */
 export const STRATEGY = z
@@ -44,7 +45,6 @@ const INERT_VALUES = new Map<string, readonly unknown[]>([
   ['subscription_auth_mode', ['None']],
   ['message_ttl_in_seconds', [0]],
   ['subscription_expiration_time_minutes', [0]],
-  ['compaction_threshold', [0]],
   ['max_producers_per_topic', [0]],
   ['max_consumers_per_topic', [0]],
   ['max_consumers_per_subscription', [0]],
@@ -60,6 +60,7 @@ const clusters = z.array(z.literal(CLUSTER, `the only cluster is '${CLUSTER}'`))
 const KNOWN = {
   retention_policies: RETENTION.nullish(),
   deduplicationEnabled: z.boolean().nullish(),
+  compaction_threshold: THRESHOLD.nullish(),
   schema_compatibility_strategy: STRATEGY.nullish(),
   schema_auto_update_compatibility_strategy: z.enum(Object.keys(OLDER_STRATEGIES)).nullish(),
   replication_clusters: clusters,
@@ -77,6 +78,8 @@ export const POLICIES = z
   .transform((policies): TopicSettings => ({
     retention: policies.retention_policies ?? undefined,
     deduplication: policies.deduplicationEnabled ?? undefined,
+    // Go's client sends 0 when it is given nothing.
+    compactionThreshold: policies.compaction_threshold || undefined,
     compatibility:
       policies.schema_compatibility_strategy ??
       OLDER_STRATEGIES[policies.schema_auto_update_compatibility_strategy ?? ''],

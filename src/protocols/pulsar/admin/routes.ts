@@ -5,6 +5,7 @@ import { answerError } from '../../../http/errors.ts';
 import { type Refusal, RefusedError } from '../../../support/errors.ts';
 import { ANNOUNCEMENTS } from '../topics/announcements.ts';
 import { clusterRoutes } from './cluster.ts';
+import { compactionRoutes } from './compaction.ts';
 import { domainRoutes, namespaceRoutes } from './namespaces.ts';
 import { checkParameters } from './parameters.ts';
 import { schemaRoutes } from './schemas.ts';
@@ -39,6 +40,7 @@ export function pulsarRoutes(context: HttpContext): Hono<Env> {
     .route(`/admin/v2/schemas/${NAMESPACE_PATH}/:topic`, schemaRoutes(scope))
     .route(`/admin/v2/${DOMAIN_PATH}`, domainRoutes(scope))
     .route(`/admin/v2/${TOPIC_PATH}`, topicRoutes(scope, context))
+    .route(`/admin/v2/${TOPIC_PATH}`, compactionRoutes(scope))
     .route(`/admin/v2/${TOPIC_PATH}`, subscriptionRoutes(scope))
     .all('/admin/*', (c) => c.json({ reason: `Keyway does not support ${c.req.method} ${c.req.path}` }, 501));
 }

@@ -112,7 +112,8 @@ export function topicRoutes(scope: Scope, context: HttpContext): Hono<Env> {
     .get('/partitioned-stats', async (c) => c.json(partitionedStatsOf(await measure(c, scope.observe(c)))))
     .get('/lastMessageId', onTopicNode, async (c) => {
       const { queue, partition = -1 } = scope.topic(c, scope.observe(c));
-      const { ledger, entry, batchIndex = -1 } = await lastIdOf(queue.log, queue.log.durableEnd, partition);
+      const { log } = queue;
+      const { ledger, entry, batchIndex = -1 } = await lastIdOf(log, log.retained.unacked, log.durableEnd, partition);
       return c.json({
         ledgerId: ledger,
         entryId: entry,

@@ -164,6 +164,7 @@ export const COMMAND_TABLE = {
       isDurable: [8, 'bool'],
       startId: [9, MESSAGE_ID],
       properties: [10, KEY_VALUE, 'repeated'],
+      readsCompacted: [11, 'bool'],
       schema: [12, SCHEMA],
       startsAtEarliest: [13, 'bool'],
       mayCreate: [15, 'bool'],

@@ -160,6 +160,8 @@ export class Client {
 export function checkNames(...names: (string | undefined)[]): void {
   if (names.some((name = '') => name.length > LONGEST_NAME))
     throw unsupported(`names of over ${LONGEST_NAME} characters`);
+  // The broker's own cursors and notes on a log have such names.
+  if (names.some((name) => name?.startsWith('\x01'))) throw unsupported('names that begin with U+0001');
 }
 
 export function sendCommand(outbox: Outbox, command: Buffer, entry = NO_BYTES, start = 0, end = 0): void {

@@ -53,6 +53,7 @@ export class Consuming {
     const name = TopicName.parse(request.topic);
     const schema = schemaOf(request.schema);
     const ranges = rangesOf(request, type);
+    if (request.readsCompacted) checkCanReadCompacted(name, type);
     if (
       request.mayCreate === false &&
       client.authorizeExisting(name, 'read').vhost.topics.streamOf(name) === undefined
@@ -78,6 +79,7 @@ export class Consuming {
         name: request.subscription,
         isDurable: request.isDurable !== false && name.isPersistent,
         position: await this.#startOf(topic, request),
+        readsCompacted: request.readsCompacted === true,
         options: {
           dispatch: DISPATCH[type],
           redelivery: 'unlimited',
@@ -162,11 +164,17 @@ export class Consuming {
   }
 
   async lastId({ consumerId }: CommandBody<'lastId'>): Promise<NewBody<'lastIdAnswer'>> {
-    const { topic, consumer, startEntry } = this.#require(consumerId);
-    const { log, isStored } = topic.queue;
+    const subscriber = this.#require(consumerId);
+    const { topic, consumer } = subscriber;
+    const { log, stream, isStored } = topic.queue;
+    const { cursor } = consumer.subscription;
+    const visible = stream.visibleTo(cursor);
     const end = isStored ? log.durableEnd : log.end;
-    const lastId = await lastIdOf(log, end, topic.partition, startEntry);
-    const entry = lastAckedEntry(consumer.subscription.cursor.unacked.first(), end, lastId);
+    const lastId = await lastIdOf(log, visible, end, topic.partition, (start, span) =>
+      subscriber.getsSingly(start, span),
+    );
+    const firstUnacked = visible.next(cursor.unacked.first());
+    const entry = lastAckedEntry(firstUnacked, end, lastId);
     return { lastId, ackedUpTo: { ledger: log.id, entry } };
   }
 
@@ -271,6 +279,13 @@ function rangesOf(
   if (type === 'Shared' || type === 'Failover') throw unsupported(`hash ranges on a ${type} subscription`);
   HashRanges.check([{ hashRanges: keySharing.ranges }]);
   return keySharing.ranges;
+}
+
+function checkCanReadCompacted({ isPersistent }: TopicName, type: SubscriptionType): void {
+  if (!isPersistent)
+    throw new PulsarError(ServerError.notAllowed, 'readCompacted only valid on persistent topics');
+  if (type !== 'Exclusive' && type !== 'Failover')
+    throw new PulsarError(ServerError.notAllowed, 'readCompacted only allowed on failover or exclusive subscriptions');
 }
 
 function findAckFault(

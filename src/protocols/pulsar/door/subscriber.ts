@@ -19,6 +19,8 @@ export type SubscriptionType = (typeof SUBSCRIPTION_TYPES)[number];
 
 /** How long a Failover consumer that is to be replaced has to settle what it holds. */
 const HANDOVER_MS = 5000;
+/** These clients give a permit back for each message that an ack set hides, so a part of a batch costs the whole. */
+const REFUNDS_HIDDEN = /^Pulsar[- ](Go|CPP)/;
 
 /** One Pulsar consumer, which turns deliveries into entries, and acks of entries into acks of messages. */
 export class Subscriber implements Recipient, ConsumerClient {
@@ -75,6 +77,18 @@ export class Subscriber implements Recipient, ConsumerClient {
   /** The entry id below which the client may discard what it is sent. */
   get startEntry(): number | undefined {
     return this.requestedEntry ?? this.topic.soughtEntries.get(this.consumer.subscription.cursor);
+  }
+
+  /**
+   * Whether a batch's messages go as entries of their own, even if this consumer gets all that is left of the batch. A
+   * client that is not set to ack by batch index never acks a batch with an ack set, which a reader can afford.
+   */
+  getsSingly(start: number, span: number): boolean {
+    const { stream } = this.topic.queue;
+    const { cursor } = this.consumer.subscription;
+    if (isInsideBatch(this.startEntry, start, span)) return true;
+    if (this.isShared || !cursor.isDurable || !stream.isCompacted) return false;
+    return stream.visibleTo(cursor).countRange(start, start + span) < span;
   }
 
   attach(consumer: Consumer): void {
@@ -184,7 +198,9 @@ export class Subscriber implements Recipient, ConsumerClient {
     if (this.isShared && id.ackSet.length === 0) return subscription.skip(entry);
     // On Key_Shared the entry may have been put together for a consumer, and then only its first message is known.
     if (this.type === 'Key_Shared') return this.#ackFirstOf(entry, id.ackSet);
-    return endOfEntry(log, entry).then((to = entry) => {
+    return endOfEntry(log, entry).then((batchEnd = entry) => {
+      const isSingle = id.ackSet.length === 0 && batchEnd > entry && this.getsSingly(entry, batchEnd - entry);
+      const to = isSingle ? entry + 1 : batchEnd;
       const isPartlyAcked = to === entry + 1 && id.ackSet.some((word) => !word.isZero());
       for (let offset = entry; offset < to && !isPartlyAcked; offset++) {
         if (!isUnacked(id.ackSet, offset - entry)) subscription.skip(offset);
@@ -211,7 +227,7 @@ export class Subscriber implements Recipient, ConsumerClient {
   #sendTogether(batch: PulsarMessage, start: number, indexes: readonly number[], failures: number): boolean {
     const { length } = indexes;
     if (length === batch.span) this.#sendStored(batch, start, failures, length);
-    else if (isInsideBatch(this.startEntry, start, batch.span)) return false;
+    else if (this.getsSingly(start, batch.span)) return false;
     else if (!this.isShared) this.#sendStored(batch, start, failures, length, ackSetOf(indexes, batch.span));
     else {
       // A client that is not set to ack by batch index never acks a batch that comes with an ack set.
@@ -229,9 +245,10 @@ export class Subscriber implements Recipient, ConsumerClient {
     return true;
   }
 
-  #sendStored(entry: PulsarMessage, start: number, failures: number, cost: number, ackSet?: Long[]): void {
+  #sendStored(entry: PulsarMessage, start: number, failures: number, count: number, ackSet?: Long[]): void {
+    const cost = ackSet !== undefined && REFUNDS_HIDDEN.test(this.details.clientVersion) ? entry.span : count;
     const command = this.#commandFor(start, start + entry.span, failures, cost, ackSet);
-    this.outflow.sent.add(Math.min(cost, entry.span), entry.entryEnd - entry.entryStart, this.#now);
+    this.outflow.sent.add(Math.min(count, entry.span), entry.entryEnd - entry.entryStart, this.#now);
     this.#client.send('message', command, entry.bytes, entry.entryStart, entry.entryEnd);
   }
 

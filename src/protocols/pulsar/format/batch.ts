@@ -2,7 +2,7 @@
 import { isUtf8 } from 'node:buffer';
 import protobuf from 'protobufjs/light.js';
 import { hashKey, NO_KEY } from '../../../message/message.ts';
-import type { ByteWriter } from '../../../support/bytes/byte-writer.ts';
+import { ByteWriter } from '../../../support/bytes/byte-writer.ts';
 import { getU32, viewBytes } from '../../../support/bytes/bytes.ts';
 import { describeError, MalformedError } from '../../../support/errors.ts';
 import { Codec, type Decoded, KEY_VALUE } from '../codec/protobuf.ts';
@@ -14,6 +14,7 @@ const OWN_FIELDS = new Codec('MessageInBatch', {
   properties: [1, KEY_VALUE, 'repeated'],
   key: [2, 'string'],
   payloadSize: [3, 'int32', 'required'],
+  isCompactedOut: [4, 'bool'],
   eventTime: [5, 'int64'],
   isKeyBase64: [6, 'bool'],
   orderingKey: [7, 'bytes'],
@@ -24,6 +25,11 @@ const OWN_FIELDS = new Codec('MessageInBatch', {
 
 type Fields = Decoded<typeof OWN_FIELDS.layout>;
 export type OwnFields = Pick<Fields, 'properties'> & Partial<Omit<Fields, 'payloadSize'>>;
+
+/** The record that takes the place of a message that compaction has removed, as in Pulsar. */
+const COMPACTED_OUT = new ByteWriter()
+  .longBytes(OWN_FIELDS.encode({ payloadSize: 0, isCompactedOut: true }))
+  .view();
 
 // The tags of the fields that the scan reads. A tag is the field's number, then three bits of wire type.
 const KEY = (2 << 3) | 2;
@@ -108,6 +114,16 @@ export class BatchLayout {
   /** Writes the payload of a batch that has only these messages. */
   copyRecords(payload: Buffer, indexes: readonly number[], to: ByteWriter): void {
     for (const index of indexes) to.bytes(payload, this.#startOf(index), this.#startOf(index + 1));
+  }
+
+  /** The payload with every index in its place, but with nothing left of the messages that are not kept. */
+  thin(payload: Buffer, count: number, isKept: (index: number) => boolean): Buffer {
+    const thinned = new ByteWriter();
+    for (let index = 0; index < count; index++) {
+      if (isKept(index)) thinned.bytes(payload, this.#startOf(index), this.#startOf(index + 1));
+      else thinned.bytes(COMPACTED_OUT);
+    }
+    return thinned.view();
   }
 
   #hashKeys(payload: Buffer): Int32Array {

@@ -1,7 +1,7 @@
 import { deflateSync, inflateSync } from 'node:zlib';
 import zstd from '@foxglove/wasm-zstd';
-import { uncompressSync as decodeLz4 } from 'lz4-napi';
-import { uncompressSync as decodeSnappy } from 'snappy';
+import { uncompressSync as decodeLz4, compressSync as encodeLz4 } from 'lz4-napi';
+import { uncompressSync as decodeSnappy, compressSync as encodeSnappy } from 'snappy';
 import { ByteReader } from '../../../support/bytes/byte-reader.ts';
 import { describeError, MalformedError } from '../../../support/errors.ts';
 
@@ -31,8 +31,21 @@ const DECODERS: readonly ((compressed: Buffer, size: number) => Buffer)[] = [
   },
 ];
 
-export function compress(plain: Buffer): { compression: number; payload: Buffer } {
-  return { compression: COMPRESSIONS.indexOf('ZLIB'), payload: deflateSync(plain) };
+/** In the order of `COMPRESSIONS`. */
+const ENCODERS: readonly ((plain: Buffer) => Buffer)[] = [
+  (plain) => plain,
+  // The library puts the size before the block.
+  (plain) => encodeLz4(plain).subarray(4),
+  (plain) => deflateSync(plain),
+  (plain) => zstd.compress(plain),
+  (plain) => encodeSnappy(plain),
+];
+
+export function compress(
+  plain: Buffer,
+  compression = COMPRESSIONS.indexOf('ZLIB'),
+): { compression: number; payload: Buffer } {
+  return { compression, payload: ENCODERS[compression](plain) };
 }
 
 /** Gives exactly `size` bytes, or throws `MalformedError`. */

@@ -2,6 +2,7 @@
 // and a payload that is one message, a batch or a chunk. An entry is stored and delivered unchanged.
 import { isUtf8 } from 'node:buffer';
 import { crc32c } from '@node-rs/crc32';
+import protobuf from 'protobufjs/light.js';
 import type { FieldTable } from '../../../message/field-table.ts';
 import { ByteWriter } from '../../../support/bytes/byte-writer.ts';
 import { getU16, getU32, putU32, viewBytes } from '../../../support/bytes/bytes.ts';
@@ -21,6 +22,7 @@ const ANNOTATIONS = [1000, 'bytes'] as const;
 const ADDITIONS = new Codec('AddedMetadata', {
   properties: [4, KEY_VALUE, 'repeated'],
   key: [6, 'string'],
+  uncompressedSize: [9, 'uint32'],
   isKeyBase64: [17, 'bool'],
   annotations: ANNOTATIONS,
 });
@@ -105,6 +107,25 @@ export function addToEntry(
   const payloadStart = CHECKED_FROM + 4 + metadataSizeOf(entry, 0, entry.length);
   const own = entry.subarray(CHECKED_FROM + 4, payloadStart - ADDITIONS.encode({ annotations }).length);
   return joinEntry(Buffer.concat([own, ADDITIONS.encode(additions)]), entry.subarray(payloadStart));
+}
+
+/** The fields that a batch's metadata may copy from its first message, and the field with the payload's size. */
+const OF_PAYLOAD = new Set(
+  ['properties', 'key', 'isKeyBase64', 'orderingKey', 'uncompressedSize'].map((name) => METADATA.type.fields[name].id),
+);
+
+/** A batch's entry with another payload. The rest of the metadata stays, with any fields that Keyway does not know. */
+export function replacePayload(entry: Buffer, payload: Buffer, uncompressedSize: number): Buffer {
+  const start = CHECKED_FROM + 4;
+  const own = entry.subarray(start, start + metadataSizeOf(entry, 0, entry.length));
+  const metadata = new ByteWriter();
+  for (const reader = new protobuf.BufferReader(own); reader.pos < reader.len;) {
+    const from = reader.pos;
+    const tag = reader.uint32();
+    reader.skipType(tag & 7);
+    if (!OF_PAYLOAD.has(tag >>> 3)) metadata.bytes(own, from, reader.pos);
+  }
+  return joinEntry(metadata.bytes(ADDITIONS.encode({ uncompressedSize })).view(), payload);
 }
 
 function joinEntry(encoded: Buffer, payload: Buffer): Buffer {

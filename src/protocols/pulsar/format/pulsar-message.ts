@@ -3,7 +3,7 @@ import { EMPTY_TABLE, Field, type FieldTable } from '../../../message/field-tabl
 import { type Chunk, MessageFlag, MessageProperty } from '../../../message/message.ts';
 import type { Payload } from '../../../storage/log/records.ts';
 import { ByteWriter } from '../../../support/bytes/byte-writer.ts';
-import { copyBytes, getU16, NO_BYTES, putU16 } from '../../../support/bytes/bytes.ts';
+import { copyBytes, getU16, getU32, NO_BYTES, putU16 } from '../../../support/bytes/bytes.ts';
 import { deriveOnce, SMALLEST_SHARED_BYTES } from '../../../support/bytes/shared-bytes.ts';
 import { describeError } from '../../../support/errors.ts';
 import type { BatchLayout, OwnFields } from './batch.ts';
@@ -17,6 +17,7 @@ import {
   type Metadata,
   propertiesOf,
   readEntry,
+  replacePayload,
   writeEntry,
   writeEntryTo,
 } from './entry.ts';
@@ -79,7 +80,7 @@ export class PulsarMessage extends AnnotatedMessage {
   #latestFields: { readonly index: number; readonly fields: OwnFields } | undefined;
 
   pointStored(bytes: Buffer, start: number, end: number, log?: number, first?: number): void {
-    if (first === undefined || first !== this.#first || bytes !== this.bytes)
+    if (first === undefined || first !== this.#first || bytes !== this.bytes || end !== this.entryEnd)
       this.#entry = this.#storedPayload = this.#unpacked = this.#latestFields = undefined;
     this.#log = log;
     this.#first = first;
@@ -130,7 +131,36 @@ export class PulsarMessage extends AnnotatedMessage {
   override get chunk(): Chunk | undefined {
     if ((this.flags & IS_CHUNK) === 0) return undefined;
     const { chunkGroup = '', chunkIndex = 0, chunkCount = 0 } = this.metadata;
-    return { group: chunkGroup, isFirst: chunkIndex === 0, isLast: chunkIndex === chunkCount - 1 };
+    const isLast = chunkIndex === chunkCount - 1;
+    return { group: chunkGroup, index: chunkIndex, isFirst: chunkIndex === 0, isLast };
+  }
+
+  /** A message that comes alone is judged by its metadata, so it may be compressed or encrypted. */
+  override get isTombstone(): boolean {
+    if (this.#isBatch()) return this.body.length === 0;
+    const { isValueNull, compression, encryptionKeys, uncompressedSize } = this.metadata;
+    if (isChunk(this.metadata)) return false;
+    const isPlain = !compression && encryptionKeys.length === 0;
+    return isValueNull === true || (isPlain ? this.#stored().length : uncompressedSize) === 0;
+  }
+
+  /** This is the message's key, whatever its ordering key. An empty key is neither a key here nor the lack of a key. */
+  override compactionKey(header: Buffer | undefined): Uint8Array | undefined {
+    if (this.#isBatch() && this.#layout() === undefined) return undefined;
+    const { key, properties } = this.#fields();
+    if (properties.at(0)?.key === UNREADABLE) return undefined;
+    const found = header === undefined ? this.keyBytes : super.compactionKey(header);
+    return header === undefined && key === '' && found!.length === 0 ? undefined : found;
+  }
+
+  /** A batch that cannot be split stays whole. */
+  override thinned(isKept: (index: number) => boolean): Payload {
+    const plain = this.#layout()?.thin(this.#payload(), this.span, isKept);
+    if (plain === undefined || plain.equals(this.#payload())) return this;
+    const { metadata } = this;
+    const { payload } = compress(plain, metadata.compression ?? 0);
+    const entry = replacePayload(this.bytes.subarray(this.entryStart, this.entryEnd), payload, plain.length);
+    return new IncomingEntry(entry, metadata, this.arrivedAt);
   }
 
   property(name: MessageProperty): Buffer | undefined {
@@ -312,7 +342,9 @@ export class PulsarMessage extends AnnotatedMessage {
     const isLarge = Boolean(compression) && uncompressedSize >= SMALLEST_SHARED_BYTES;
     if (this.#log === undefined || (this.span === 1 && !isLarge))
       return (this.#unpacked = this.#unpackAnew());
-    return (this.#unpacked = this.#unpackOnce(`parts ${this.#log}/${this.#first}`, isLarge));
+    // The checksum tells a batch from the same batch after it has been thinned.
+    const key = `parts ${this.#log}/${this.#first}/${getU32(this.bytes, this.entryStart + 2)}`;
+    return (this.#unpacked = this.#unpackOnce(key, isLarge));
   }
 
   /** The readers of a batch, or of a large compressed message, share the work and the bytes. */

@@ -1,9 +1,11 @@
 // Message ids and places in a log. An id's ledger is its log, and its entry is the offset at which the entry begins.
 import type Long from 'long';
-import { browse } from '../../../delivery/reading/browse.ts';
+import { browseAmong } from '../../../delivery/reading/browse.ts';
 import type { StreamPosition } from '../../../delivery/stream.ts';
+import type { Message } from '../../../message/message.ts';
 import { inspectAt, offsetSince } from '../../../storage/log/log-search.ts';
 import type { Log } from '../../../storage/log/log.ts';
+import type { OpenEndedSet } from '../../../support/collections/open-ended-set.ts';
 import { firstUnacked } from '../format/ack-sets.ts';
 import { PulsarMessage } from '../format/pulsar-message.ts';
 
@@ -56,9 +58,10 @@ export async function positionOfMessage(
   const position = positionOf(log, id);
   if (typeof position === 'string') return position;
   let offset = id.entry.toNumber();
-  await browse(log, Math.max(0, offset), (message, at) => {
-    if (at !== offset) return false;
-    const isWholeEntry = message instanceof PulsarMessage && message.index === 0;
+  await browseKept(log, Math.max(0, offset), (message, at) => {
+    // Compaction may have removed the first messages of the entry.
+    const isWholeEntry = message instanceof PulsarMessage && at - message.index === offset;
+    if (at !== offset && !isWholeEntry) return false;
     const [count, span] = isWholeEntry ? [message.count, message.span] : [1, 1];
     const passed = index < 0 ? (isExcluded ? count : 0) : index + Number(isExcluded);
     if (passed >= count) offset += span;
@@ -90,7 +93,7 @@ export function isInsideBatch(entry: number | undefined, start: number, span: nu
 export async function positionAtPublishTime(log: Log, time: number): Promise<StreamPosition> {
   const arrival = await offsetSince(log, time);
   let offset = arrival;
-  await browse(log, arrival, (message, at) => {
+  await browseKept(log, arrival, (message, at) => {
     const isEarlier =
       message instanceof PulsarMessage && !message.isAnnotated && message.metadata.publishTime.lessThan(time);
     if (isEarlier) offset = at + 1;
@@ -108,28 +111,31 @@ export function lastAckedEntry(firstUnackedOffset: number, end: number, lastId: 
   return firstUnackedOffset >= end ? lastId.entry : Math.min(firstUnackedOffset, lastId.entry) - 1;
 }
 
-/** The id under which the last message will be sent to a client that began at `startEntry`. */
+/** The id under which the last of the `visible` messages below `end` will be sent. */
 export async function lastIdOf(
   log: Log,
+  visible: OpenEndedSet,
   end: number,
   partition: number | undefined,
-  startEntry?: number,
+  isSentSingly?: (start: number, span: number) => boolean,
 ): Promise<LastId> {
-  let id: LastId = { ledger: -1, entry: -1, partition };
-  if (end <= log.start) return id;
-  await browse(log, end - 1, (message, offset) => {
-    const start = offset - message.index;
-    const isBatch =
-      message instanceof PulsarMessage &&
-      message.metadata.batchSize !== undefined &&
-      !isInsideBatch(startEntry, start, message.span);
-    id = {
-      ledger: log.id,
-      entry: isBatch ? start : offset,
-      partition,
-      batchIndex: isBatch ? message.count - 1 : -1,
-    };
-    return false;
-  });
-  return id;
+  let id: LastId | undefined;
+  // The message may be removed while it is being read.
+  for (let last; id === undefined && !log.isDropped && (last = visible.previous(end)) >= 0;) {
+    await browseAmong(log, visible, last, end, (message, offset) => {
+      const { index, span } = message;
+      const start = offset - index;
+      const isBatch =
+        message instanceof PulsarMessage && message.metadata.batchSize !== undefined && !isSentSingly?.(start, span);
+      const batchIndex = isBatch ? (span > 1 ? index : message.count - 1) : -1;
+      id = { ledger: log.id, entry: isBatch ? start : offset, partition, batchIndex };
+      return false;
+    });
+  }
+  return id ?? { ledger: -1, entry: -1, partition };
+}
+
+/** Like `browse`, with the messages that only the log's compacted view keeps. */
+function browseKept(log: Log, from: number, visit: (message: Message, offset: number) => boolean): Promise<void> {
+  return browseAmong(log, { next: (offset) => log.nextKept(offset) }, from, log.end, visit);
 }

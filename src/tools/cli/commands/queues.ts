@@ -1,7 +1,9 @@
-import type { LagJson, SeekJson } from '../../../http/answers.ts';
+import type { CompactionJson, LagJson, SeekJson } from '../../../http/answers.ts';
+import { counted } from '../../../support/counted.ts';
 import { UsageError } from '../../../support/errors.ts';
 import { route } from '../client/api.ts';
 import type { ClientCommand, Context } from '../client/command.ts';
+import { runJob } from '../client/job.ts';
 import { withProgress } from '../client/progress.ts';
 import { listing } from './listing.ts';
 
@@ -15,7 +17,7 @@ export const QUEUE_COMMANDS: ClientCommand[] = [
     columns: 'name messages',
     others: `type durable auto_delete exclusive arguments policy operator_policy effective_policy_definition state
       consumers consumer_utilisation consumer_capacity messages_ready messages_unacknowledged messages_delayed
-      messages_dlx messages_persistent messages_ram message_bytes message_bytes_ready message_bytes_unacknowledged message_bytes_ram
+      messages_dlx messages_compacted messages_persistent messages_ram message_bytes message_bytes_ready message_bytes_unacknowledged message_bytes_ram
       message_bytes_persistent memory head_message_timestamp node leader members online
       replicas replicas_online`,
   }),
@@ -83,6 +85,17 @@ export const QUEUE_COMMANDS: ClientCommand[] = [
     async run({ api, vhost }, [stream, subscription]) {
       await api.delete(route`/keyway/queues/${vhost}/${stream}/subscriptions/${subscription}`);
       return `Deleted subscription '${subscription}' of '${stream}'.`;
+    },
+  },
+  {
+    usage: 'compact <stream>',
+    summary: 'remove the superseded messages of a stream now, and free their space',
+    help: 'The stream must have the argument x-compact or the policy key compact. It keeps the last message of each key.',
+    async run(context, [stream]) {
+      const path = route`/keyway/queues/${context.vhost}/${stream}/compact`;
+      const result = await runJob<CompactionJson>(context, `Compacting '${stream}'`, 'POST', path);
+      const { removed, messages } = result;
+      context.out.report(result, `Removed ${counted(removed, 'message')} from '${stream}', which keeps ${counted(messages, 'message')}.`);
     },
   },
 ];

@@ -1,0 +1,215 @@
+import type { Log } from '../../storage/log/log.ts';
+import { Semaphore } from '../../support/async/semaphore.ts';
+import { type Clock, Wakeup } from '../../support/clock.ts';
+import type { OffsetSet } from '../../support/collections/offset-set.ts';
+import type { OpenEndedSet } from '../../support/collections/open-ended-set.ts';
+import { RefusedError } from '../../support/errors.ts';
+import { marksWith, type Progress, readProgress } from './progress.ts';
+import { type Removal, type Round, runRound } from './round.ts';
+import { withKeyTable } from './table-lender.ts';
+
+export const CHECK_EVERY_MS = 5000;
+const PAUSE_AFTER_ERROR_MS = 30_000;
+/** A sweep reads the whole stream, so a few new messages wait longer for compaction the larger the stream is. */
+const LEAST_PATIENCE_MS = 10_000;
+const BYTES_PER_MS_OF_PATIENCE = 4096;
+
+export interface CompactionSettings {
+  readonly keyHeader: Buffer | undefined;
+  /** Whether superseded messages are removed from the stream itself. */
+  readonly compacts: boolean;
+  readonly tombstoneAgeMs: number;
+  /** The view is compacted once more than this has arrived since the last time. */
+  readonly viewThresholdBytes: number;
+}
+
+export const NO_COMPACTION: CompactionSettings = {
+  keyHeader: undefined,
+  compacts: false,
+  tombstoneAgeMs: Infinity,
+  viewThresholdBytes: Infinity,
+};
+
+export interface CompactionHost {
+  readonly clock: Clock;
+  onReadError(error: unknown): void;
+  /** Messages that compaction has removed from the stream, as opposed to its view. */
+  onCompacted?(count: number): void;
+}
+
+/** A stream as its compactors see it. */
+export interface CompactedStream {
+  /** Takes messages that the log has stopped keeping from every cursor. The messages do not count as missed. */
+  forget(offsets: OffsetSet): void;
+  /** Keeps messages that have left the view from its readers. */
+  hide(removal: Removal): void;
+}
+
+export type ProgressListener = (done: number, total: number) => void;
+
+/** Runs rounds of compaction, when asked and when enough has arrived. A subclass says what they remove, and from where. */
+export abstract class Compactor {
+  protected readonly log: Log;
+  protected readonly host: CompactionHost;
+  protected readonly stream: CompactedStream;
+  protected settings = NO_COMPACTION;
+  /** The time from which patience counts. */
+  protected ranAt: number;
+
+  readonly #note: string;
+  readonly #wakeup: Wakeup;
+  readonly #runs = new Semaphore(1);
+  /** Whether a check is under way, or is soon to come. */
+  #willCheck = false;
+  /** Replaced to end the runs that have been asked for so far. */
+  #mandate: { refusal?: unknown } = {};
+
+  constructor(note: string, log: Log, host: CompactionHost, stream: CompactedStream) {
+    this.#note = note;
+    this.log = log;
+    this.host = host;
+    this.stream = stream;
+    this.ranAt = host.clock.now();
+    this.#wakeup = new Wakeup(host.clock, () => void this.#check());
+  }
+
+  /** Whether compaction runs by itself. */
+  abstract get isAutomatic(): boolean;
+  /** Compacts if that is due. Resolves with when to look again, should nothing more arrive. */
+  protected abstract compactIfDue(now: number): Promise<number>;
+  /** What a round is to work on, as of its start. */
+  protected abstract planRound(): Pick<Round, 'offsets' | 'tombstonesBelow' | 'removesKeyless'>;
+  /** Returns how many of the messages storage no longer has to keep. */
+  protected abstract remove(removal: Removal): number;
+
+  /** Whether the log has ever been compacted this way. */
+  get hasRun(): boolean {
+    return Boolean(this.log.note(this.#note));
+  }
+
+  setSettings(settings: CompactionSettings): void {
+    const { keyHeader, compacts } = this.settings;
+    if (String(keyHeader) !== String(settings.keyHeader) || compacts !== settings.compacts)
+      this.cancel(new RefusedError('unavailable', "the stream's settings changed during its compaction"));
+    this.settings = settings;
+    this.noteGrowth();
+  }
+
+  noteGrowth(): void {
+    if (this.#willCheck || !this.isAutomatic) return;
+    this.#willCheck = true;
+    this.#wakeup.within(CHECK_EVERY_MS);
+  }
+
+  stop(refusal: unknown): void {
+    this.#mandate.refusal = refusal;
+    this.settings = NO_COMPACTION;
+    this.#wakeup.stop();
+  }
+
+  protected cancel(refusal: unknown): void {
+    if (this.#mandate.refusal !== undefined) return;
+    this.#mandate.refusal = refusal;
+    this.#mandate = {};
+  }
+
+  protected get progress(): Progress {
+    return readProgress(this.log, this.#note, this.settings.keyHeader?.toString() ?? '');
+  }
+
+  protected saveProgress(progress: Progress | undefined): void {
+    this.log.setNote(this.#note, progress === undefined ? '' : JSON.stringify(progress));
+  }
+
+  protected get patienceMs(): number {
+    return LEAST_PATIENCE_MS + this.log.index.bytes / BYTES_PER_MS_OF_PATIENCE;
+  }
+
+  /** Kafka's rule: the new messages are as many as the compacted messages, or they have waited long. */
+  protected isWorthSweeping(offsets: OpenEndedSet, now: number): boolean {
+    const { end } = this.progress;
+    const fresh = offsets.countRange(end, this.log.durableEnd);
+    return fresh > 0 && (fresh >= offsets.countRange(0, end) || now >= this.ranAt + this.patienceMs);
+  }
+
+  protected checkCanRun(): void {
+    if (this.#mandate.refusal !== undefined) throw this.#mandate.refusal;
+    if (!this.log.store.canRewrite)
+      throw new RefusedError('unavailable', 'nothing is compacted until every node of the cluster is upgraded');
+  }
+
+  /** Compacts up to `limit`, and frees the space if `erases` is set or much is to be gained. */
+  protected async run(limit: number, erases: boolean, onProgress?: ProgressListener): Promise<void> {
+    const { log } = this;
+    const { store } = log;
+    const mandate = this.#mandate;
+    const check = (): void => {
+      if (mandate.refusal !== undefined) throw mandate.refusal;
+    };
+    this.checkCanRun();
+    await this.#runs
+      .run(async () => {
+        check();
+        const start = Math.min(this.progress.end, limit);
+        while (this.#hasWorkBelow(limit)) {
+          onProgress?.(Math.max(0, this.progress.end - start), limit - start);
+          await this.#runRound(limit, check);
+          if (this.progress.end >= limit) break;
+        }
+        await store.synced();
+        check();
+        this.ranAt = this.host.clock.now();
+        const worthErasing = Math.max(store.context.sizes.smallestTrimBytes, log.index.bytes / 2);
+        if (!erases && this.progress.deadBytes < worthErasing) return;
+        onProgress?.(0, 0);
+        await store.erase(log);
+        check();
+        this.saveProgress({ ...this.progress, deadBytes: 0 });
+      })
+      .catch((error: unknown) => {
+        throw mandate.refusal ?? error;
+      });
+    // The run may have left tombstones, whose grace has to be timed.
+    this.noteGrowth();
+  }
+
+  #hasWorkBelow(limit: number): boolean {
+    const { end, firstTombstone = Infinity } = this.progress;
+    return end < limit || firstTombstone < this.planRound().tombstonesBelow;
+  }
+
+  #runRound(limit: number, check: () => void): Promise<void> {
+    const { log } = this;
+    return withKeyTable(log.store.context, async (table) => {
+      check();
+      const { keyHeader, tombstoneAgeMs } = this.settings;
+      const before = this.progress;
+      let { deadBytes } = before;
+      const remove = (removal: Removal): void => {
+        deadBytes += Math.round((removal.bytes * this.remove(removal)) / removal.size);
+      };
+      const after = await runRound({ ...this.planRound(), log, keyHeader, before, limit, check, remove }, table);
+      check();
+      const marks = marksWith(before, after, this.host.clock.now(), tombstoneAgeMs);
+      this.saveProgress({ ...before, ...after, marks, deadBytes });
+    });
+  }
+
+  async #check(): Promise<void> {
+    const { clock } = this.host;
+    const mandate = this.#mandate;
+    const { durableEnd } = this.log;
+    let nextAt = Infinity;
+    this.#willCheck = true;
+    try {
+      if (this.isAutomatic) nextAt = this.log.store.canRewrite ? await this.compactIfDue(clock.now()) : 0;
+    } catch (error) {
+      if (mandate.refusal === undefined) this.host.onReadError(error);
+      // Growth must not cut the pause short.
+      return this.#wakeup.within(mandate.refusal === undefined ? PAUSE_AFTER_ERROR_MS : CHECK_EVERY_MS);
+    }
+    this.#willCheck = false;
+    if (this.log.durableEnd > durableEnd) this.noteGrowth();
+    this.#wakeup.at(Math.max(nextAt, clock.now() + CHECK_EVERY_MS));
+  }
+}
