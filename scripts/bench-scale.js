@@ -5,6 +5,7 @@ import { runInterruptibly, startKeyway } from './bench/processes.js';
 import { backlog, huge, interleaved, restart, streams } from './bench/scale/backlogs.js';
 import { idle, pinned, queues } from './bench/scale/footprint.js';
 import { importQueues } from './bench/scale/import.js';
+import { keys } from './bench/scale/keys.js';
 import { Load } from './bench/scale/load.js';
 import { compact, expire, purge } from './bench/scale/pauses.js';
 import { soak } from './bench/scale/soak.js';
@@ -24,6 +25,7 @@ const CASES = {
   expire,
   compact,
   import: importQueues,
+  keys,
   soak,
 };
 const NAMES = Object.keys(CASES);

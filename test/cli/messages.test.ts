@@ -69,6 +69,15 @@ test('seek moves a cursor, lag shows it, and unsubscribe deletes it', async (t) 
   assert.match(await cli.fails(1, 'seek events audit first'), /audit/);
 });
 
+test('compact removes superseded messages, and refuses a stream that keeps its history', async (t) => {
+  const { cli, channel } = await scene(t);
+  await channel.assertQueue('events', STREAM);
+  await channel.assertQueue('latest', { arguments: { ...STREAM.arguments, 'x-compact': true } });
+  await publish(channel, '', 'latest', range(5, String));
+  assert.equal(await cli.ok('compact latest'), "Removed 4 messages from 'latest', which keeps 1 message.\n");
+  assert.match(await cli.fails(1, 'compact events'), /needs the argument x-compact/);
+});
+
 test('purge_queue empties a queue, and delete_queue keeps to its conditions', async (t) => {
   const { cli, channel } = await scene(t);
   await channel.assertQueue('a/b%?');

@@ -41,12 +41,12 @@ export async function openServer(t, { onDisk = false, clock } = {}) {
     servers = await Promise.all(
       nodes.map((settings) => Server.start({ ...embeddedDefaults(), ...settings }, { clock })),
     );
-    const [{ broker, amqpUrl }] = servers;
+    const [{ broker, amqpUrl, httpUrl }] = servers;
     // This is answered once every journal is open on the node where it will stay.
     if (nats !== undefined) await broker.cluster.control.setDrained('a', false);
     connection = await connect(t, amqpUrl);
     const vhosts = servers.map((server) => server.broker.vhosts.get('/'));
-    Object.assign(scene, { url: amqpUrl, vhosts, channel: await openChannel(connection) });
+    Object.assign(scene, { url: amqpUrl, httpUrl, vhosts, channel: await openChannel(connection) });
   }
 
   const scene = {

@@ -150,3 +150,35 @@ export function schemas() {
     },
   };
 }
+
+/** Each key's last confirmed value is there at its offset, and a subscription is owed what it has not acked of them. */
+export function compactedStream() {
+  /** By key, the number of the last message that is known to be stored. A message's number is its offset. */
+  const confirmed = new Map();
+  let next = 0;
+  return {
+    async declare(channel, rig) {
+      const more = { 'x-compact': true, 'x-key-header': 'key' };
+      await channel.assertQueue('latest', { arguments: { ...STREAM.arguments, ...more } });
+      await rig.http('PUT', '/admin/v2/persistent/public/default/latest/subscription/idle');
+    },
+    begin: (rig, channel, random) => async () => {
+      const sent = range(1 + random.below(8), () => [`key-${random.below(random.oneIn(4) ? 30 : 4)}`, next++]);
+      for (const [key, id] of sent) channel.sendToQueue('latest', Buffer.from(bodyOf(id)), { headers: { key } });
+      await channel.waitForConfirms();
+      for (const [key, id] of sent) confirmed.set(key, id);
+      if (random.oneIn(6)) await rig.http('POST', 'keyway/queues/%2F/latest/compact');
+    },
+    async verify(rig) {
+      await rig.http('POST', 'keyway/queues/%2F/latest/compact');
+      const messages = await rig.browse('latest');
+      const stored = new Map(messages.map(({ properties, offset }) => [properties.headers.key, offset]));
+      assert.equal(stored.size, messages.length);
+      for (const { payload, offset } of messages) assert.equal(idOf(payload), offset);
+      for (const [key, id] of confirmed) assert.ok(stored.get(key) >= id, `${key} has lost ${id}`);
+      assert.equal(await lagOf(rig, 'latest', 'idle'), messages.length);
+      for (const [key, id] of stored) confirmed.set(key, id);
+      next = (messages.at(-1)?.offset ?? -1) + 1;
+    },
+  };
+}

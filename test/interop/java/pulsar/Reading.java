@@ -37,6 +37,26 @@ class Reading extends Scene {
     expect(numbers(0, 7), readToEnd(reader(MessageId.earliest).create()));
   }
 
+  public void aCompactedTopicHasTheLastValueOfEachKey() throws Exception {
+    var producer = batching().compressionType(CompressionType.LZ4).create();
+    for (int from = 0; from < 30; from += 3) send(producer, from, from + 3);
+    producer.newMessage().key("key-3").value("30").sendAsync();
+    producer.newMessage().key("key-4").value(null).sendAsync();
+    producer.flush();
+    String path = "persistent/" + namespace + "/events/compaction";
+    admin("PUT", path, "");
+    while (!admin("GET", path, "").contains("SUCCESS")) Thread.sleep(10);
+    var kept = List.of("25", "26", "27", "30");
+    expect(kept, readToEnd(reader(MessageId.earliest).readCompacted(true).receiverQueueSize(2).create()));
+    expect(32, readToEnd(reader(MessageId.earliest).create()).size());
+    var table = client.newTableView(Schema.STRING).topic(topic).create();
+    expectInAnyOrder(kept, List.copyOf(table.values()));
+    var consumer = consumer(Exclusive).readCompacted(true).enableBatchIndexAcknowledgment(false).subscribe();
+    expect(kept, take(consumer, 4));
+    consumer.close();
+    expectBacklog(List.of());
+  }
+
   public void anInclusiveReaderAtLatestGetsTheEndOfABatch() throws Exception {
     send(batching().create(), 0, 5);
     expect(List.of(), readToEnd(reader(MessageId.latest).create()));

@@ -112,12 +112,13 @@ abstract class Scene implements AutoCloseable {
     }
   }
 
-  static void admin(String method, String path, String body) throws Exception {
+  static String admin(String method, String path, String body) throws Exception {
     var request = HttpRequest.newBuilder(URI.create(System.getenv("HTTP_URL") + "/admin/v2/" + path))
         .header("Content-Type", "application/json")
         .method(method, HttpRequest.BodyPublishers.ofString(body));
     var response = HTTP.send(request.build(), HttpResponse.BodyHandlers.ofString());
     check(response.statusCode() < 300, method + " " + path + ": " + response.statusCode() + response.body());
+    return response.body();
   }
 
   static void check(boolean holds, String otherwise) {
