@@ -159,7 +159,12 @@ export class Stream {
   seek(cursor: Cursor, offset: number): void {
     this.drop(cursor);
     const { name, isDurable } = cursor;
-    const moved = this.placeCursor(name, Math.min(offset, this.log.end), isDurable, this.viewReaders.has(cursor));
+    const moved = this.placeCursor(
+      name,
+      Math.min(offset, this.log.end),
+      isDurable,
+      this.viewReaders.has(cursor),
+    );
     const from = Math.min(cursor.unacked.first(), cursor.heldBeforeSeek?.from ?? Infinity);
     moved.heldBeforeSeek = { from, to: this.log.end };
     if (isDurable) return;

@@ -25,6 +25,8 @@ export const DEFAULT_SIZES = {
   mostRuns: 1 << 18,
   /** With more parts than this in a store, small parts are merged. */
   mostParts: 1 << 16,
+  /** The memory in which compaction by key learns the latest offset of each key. */
+  keyTableBytes: 48 << 20,
   /** Writers are held back while more than this waits for a sync. */
   unsyncedLimitBytes: 16 << 20,
 };

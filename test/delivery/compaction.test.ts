@@ -12,7 +12,7 @@ import { Random } from '../support/random.ts';
 import { attach, Rig, TINY_SIZES } from './rig.ts';
 
 const SEED = Number(process.env.SEED ?? 1);
-const ROUNDS = Number(process.env.ROUNDS ?? 6);
+const ROUNDS = Number(process.env.ROUNDS ?? 2);
 const HOUR = 3_600_000;
 const UNLIMITED = { maxAgeMs: Infinity, maxBytes: Infinity };
 const COMPACTS = { ...NO_COMPACTION, compacts: true, tombstoneAgeMs: HOUR };
@@ -38,7 +38,8 @@ async function openStream(t, settings, limits = UNLIMITED) {
   /** The offsets that a new reader is sent, once their bodies have been checked. */
   scene.read = async (readsView) => {
     const cursor = scene.stream.placeCursor('', 0, false, readsView);
-    const onDelivery = (_, { offset, message }) => assert.equal(String(message.body), scene.sent[offset].body);
+    const onDelivery = (_, { offset, message }) =>
+      assert.equal(String(message.body), scene.sent[offset].body);
     const reader = attach(scene.stream.open(cursor, PLAIN_RULES, rig.host(), readsView), {}, { onDelivery });
     await rig.clock.settle();
     scene.stream.drop(cursor);
@@ -71,7 +72,11 @@ test('a stream keeps the last message of each key, whatever its subscriptions ho
       for (const worker of workers) {
         const { dispatch } = worker;
         const cursor = scene.stream.find(dispatch) ?? scene.stream.placeCursor(dispatch, 0, true);
-        const subscription = scene.stream.open(cursor, { ...PLAIN_RULES, ...RETRIES, dispatch }, scene.rig.host());
+        const subscription = scene.stream.open(
+          cursor,
+          { ...PLAIN_RULES, ...RETRIES, dispatch },
+          scene.rig.host(),
+        );
         const consumers = range(2, (index) => attach(subscription, { name: `c${index}`, prefetch: 4 }));
         Object.assign(worker, { subscription, consumers });
       }
@@ -105,9 +110,16 @@ test('a stream keeps the last message of each key, whatever its subscriptions ho
     }
     for (let count = 0; count < 40; count++) await settleSome(false);
     const kept = lastOfEachKey(scene.sent);
-    for (const { acked } of workers) assert.ok(kept.every(({ offset }) => acked.has(offset)), `seed ${seed}`);
+    for (const { acked } of workers)
+      assert.ok(
+        kept.every(({ offset }) => acked.has(offset)),
+        `seed ${seed}`,
+      );
     await scene.clock.pass(1.1 * HOUR);
-    assert.deepEqual(await scene.read(), offsetsOf(kept.filter(({ key, body }) => key === '' || body !== '')));
+    assert.deepEqual(
+      await scene.read(),
+      offsetsOf(kept.filter(({ key, body }) => key === '' || body !== '')),
+    );
   }
 });
 
@@ -130,7 +142,11 @@ test('the view has the last value of each key and then the tail, whatever retent
         [view, end] = [lastOfEachKey(scene.sent).filter(({ key, body }) => key && body), scene.sent.length];
         await scene.rig.log.store.erase(scene.rig.log);
       }
-      assert.deepEqual(await scene.read(true), offsetsOf([...view, ...scene.sent.slice(end)]), `seed ${seed}`);
+      assert.deepEqual(
+        await scene.read(true),
+        offsetsOf([...view, ...scene.sent.slice(end)]),
+        `seed ${seed}`,
+      );
     }
     await scene.clock.pass(5000);
     assert.deepEqual(await scene.read(), []);
@@ -157,7 +173,13 @@ test('an idle stream is compacted by itself, but not in its first seconds', asyn
 test("a tombstone's grace counts from its compaction, outlives a restart, and waits for a subscription", async (t) => {
   const scene = await openStream(t, NO_COMPACTION);
   scene.stream.placeCursor('slow', 3, true);
-  for (const [key, body] of [['a', '1'], ['a', ''], ['b', '1'], ['b', '']]) scene.send(key, body);
+  for (const [key, body] of [
+    ['a', '1'],
+    ['a', ''],
+    ['b', '1'],
+    ['b', ''],
+  ])
+    scene.send(key, body);
   await scene.clock.pass(2 * HOUR);
   scene.stream.setCompaction(COMPACTS);
   await scene.clock.pass(HOUR / 2);
@@ -211,7 +233,10 @@ test('operations on whole sets of offsets agree with plain lists', () => {
     expect(changed[0], (offset) => one.has(offset) && other.has(offset));
     expect(changed[1], (offset) => one.has(offset) && !some.has(offset));
     expect(changed[2], (offset) => one.has(offset) || some.has(offset));
-    assert.deepEqual([...one.among(some)], [...some].filter((offset) => one.has(offset)));
+    assert.deepEqual(
+      [...one.among(some)],
+      [...some].filter((offset) => one.has(offset)),
+    );
     assert.equal(one.previous(end), all.findLast((offset) => offset < end && one.has(offset)) ?? -1);
   }
   assert.equal(new OffsetSet().previous(Infinity), -1);

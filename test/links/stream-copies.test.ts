@@ -1,7 +1,7 @@
 // A shovel's offset is used only in a stream that has what the shovel moved.
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
-import { bodies, consume, publish } from '../support/amqp.ts';
+import { bodies, consume, publish, until } from '../support/amqp.ts';
 import { numbers, openBroker } from './scene.ts';
 
 for (const [kind, contents, expected] of [
@@ -33,3 +33,23 @@ for (const [kind, contents, expected] of [
     }
   });
 }
+
+test('a shovel passes over what compaction removes, and still ends at the end of the stream', async (t) => {
+  const { api, channel, shovel, untilShovel } = await openBroker(t);
+  const compacted = { 'x-queue-type': 'stream', 'x-compact': true, 'x-key-header': 'key' };
+  await channel.assertQueue('a', { arguments: compacted });
+  await channel.assertQueue('b', { arguments: { 'x-max-length': 2, 'x-overflow': 'reject-publish' } });
+  await publish(channel, '', 'a', numbers(50), { headers: { key: 'same' } });
+  await shovel({
+    'src-queue': 'a',
+    'src-consumer-args': { 'x-stream-offset': 'first' },
+    'src-prefetch-count': 1,
+    'src-delete-after': 'queue-length',
+    'dest-queue': 'b',
+  });
+  await untilShovel(({ forwarded }) => forwarded === 2);
+  await api.post('/keyway/queues/%2F/a/compact', undefined, 200);
+  const reader = await consume(channel, 'b', { noAck: true });
+  assert.deepEqual(bodies(await reader.take(4)), ['0', '1', '2', '49']);
+  await until(async () => (await api.get('/shovels')).length === 0);
+});

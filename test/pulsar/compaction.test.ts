@@ -13,7 +13,8 @@ import { Site } from '../support/site.ts';
 const TOPIC = 'persistent/public/default/t';
 const COMPACTED = { readsCompacted: true };
 const pairsOf = (text) => text.split(' ').map((pair) => pair.split('='));
-const single = (pair, metadata) => entryOf(pair.split('=')[1], { key: pair.split('=')[0] || undefined, ...metadata });
+const single = (pair, metadata) =>
+  entryOf(pair.split('=')[1], { key: pair.split('=')[0] || undefined, ...metadata });
 let readers = 0;
 
 /** Every body in an entry, with those that its ack set hides. */
@@ -32,7 +33,9 @@ const shown = (entries) =>
   entries
     .flatMap((each) =>
       bodiesIn(each).flatMap((body, index) =>
-        each.ackSet.length === 0 || isUnacked(each.ackSet, index) ? `${each.messageId.entry.toNumber() + index}:${body}` : [],
+        each.ackSet.length === 0 || isUnacked(each.ackSet, index)
+          ? `${each.messageId.entry.toNumber() + index}:${body}`
+          : [],
       ),
     )
     .join(' ');
@@ -48,16 +51,21 @@ async function openScene(t, options) {
     for (const entry of entries) await scene.producer.send(entry);
   };
   scene.api = async (method, path, body) => {
-    const { status, text } = await httpRequest(method, `${site.server.httpUrl}/api/${path}`, { login: 'guest:guest', body });
+    const { status, text } = await httpRequest(method, `${site.server.httpUrl}/api/${path}`, {
+      login: 'guest:guest',
+      body,
+    });
     assert.ok(status < 300, text);
     return text && JSON.parse(text);
   };
-  scene.reader = (more) => scene.client.consumer('t', { subscription: `r${++readers}`, isDurable: false, ...more });
+  scene.reader = (more) =>
+    scene.client.consumer('t', { subscription: `r${++readers}`, isDurable: false, ...more });
   /** Reads until the last id has come, as a client does that asks whether a message is available. */
   scene.readAll = async (consumer) => {
     const { lastId } = await scene.client.request('lastId', { consumerId: consumer.id });
     const entries = [];
-    while (lastId.entry.greaterThan(entries.at(-1)?.messageId.entry ?? -1)) entries.push(...(await consumer.take(1)));
+    while (lastId.entry.greaterThan(entries.at(-1)?.messageId.entry ?? -1))
+      entries.push(...(await consumer.take(1)));
     const last = lastId.entry.toNumber() + Math.max(0, lastId.batchIndex ?? 0);
     if (entries.length > 0) assert.equal(Number(shown(entries).split(' ').at(-1).split(':')[0]), last);
     return entries;
@@ -104,8 +112,14 @@ test('readCompacted gets the view and then the tail, and other readers keep the 
   await scene.send(batchOf(pairsOf('a= b= c=')));
   await scene.compactView();
   assert.equal(await scene.read(COMPACTED), '');
-  await assert.rejects(scene.reader({ ...COMPACTED, type: 'Shared' }), /only allowed on failover or exclusive/);
-  await assert.rejects(scene.client.consumer('non-persistent://public/default/n', COMPACTED), /persistent topics/);
+  await assert.rejects(
+    scene.reader({ ...COMPACTED, type: 'Shared' }),
+    /only allowed on failover or exclusive/,
+  );
+  await assert.rejects(
+    scene.client.consumer('non-persistent://public/default/n', COMPACTED),
+    /persistent topics/,
+  );
   await assert.rejects(scene.client.consumer('t', { subscription: '\x01view' }), /U\+0001/);
 });
 
@@ -133,9 +147,12 @@ test('a threshold keeps messages from retention until they are compacted, and a 
   const clock = new ManualClock();
   const scene = await openScene(t, { clock, inMemory: true });
   const { site } = scene;
-  const threshold = async (query = '') => (await site.admin('GET', `${TOPIC}/compactionThreshold${query}`)).body;
+  const threshold = async (query = '') =>
+    (await site.admin('GET', `${TOPIC}/compactionThreshold${query}`)).body;
   await site.admin('PUT', 'namespaces/public/default/compactionThreshold', { body: 1_000_000 });
-  await site.admin('POST', `${TOPIC}/retention`, { body: { retentionTimeInMinutes: 0, retentionSizeInMB: 0 } });
+  await site.admin('POST', `${TOPIC}/retention`, {
+    body: { retentionTimeInMinutes: 0, retentionSizeInMB: 0 },
+  });
   assert.deepEqual([await threshold(), await threshold('?applied=true')], ['', 1_000_000]);
   assert.equal((await site.admin('POST', `${TOPIC}/compactionThreshold`, { body: -1 })).status, 412);
   const began = clock.now();
@@ -187,13 +204,22 @@ test('x-compact erases superseded bodies from stored batches, in every compressi
   for (const _ of [0, 1]) {
     const entries = await scene.readAll(await scene.reader());
     assert.equal(shown(entries), expected);
-    assert.deepEqual(entries.slice(0, -1).map(bodiesIn), COMPRESSIONS.map(() => ['', 'kept', 'last', '']));
-    assert.deepEqual(entries.slice(0, -1).map(({ metadata }) => metadata.compression), [...COMPRESSIONS.keys()]);
+    assert.deepEqual(
+      entries.slice(0, -1).map(bodiesIn),
+      COMPRESSIONS.map(() => ['', 'kept', 'last', '']),
+    );
+    assert.deepEqual(
+      entries.slice(0, -1).map(({ metadata }) => metadata.compression),
+      [...COMPRESSIONS.keys()],
+    );
     await scene.site.crash();
     await scene.connect();
   }
   const shared = await scene.client.consumer('t', { type: 'Key_Shared' });
-  assert.deepEqual((await shared.take(6)).flatMap(bodiesIn), expected.split(' ').map((each) => each.split(':')[1]));
+  assert.deepEqual(
+    (await shared.take(6)).flatMap(bodiesIn),
+    expected.split(' ').map((each) => each.split(':')[1]),
+  );
 
   // Go's client gives a permit back for each hidden message, so two batches use up five permits.
   const go = await scene.site.pulsar({ clientVersion: 'Pulsar-Go-v0.21.0' });

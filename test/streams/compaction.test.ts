@@ -5,7 +5,8 @@ import { httpRequest } from '../support/http.ts';
 import { openServer } from './server.ts';
 
 const FIRST = { 'x-stream-offset': 'first' };
-const placed = (messages) => messages.map(({ properties, content }) => `${properties.headers['x-stream-offset']} ${content}`);
+const placed = (messages) =>
+  messages.map(({ properties, content }) => `${properties.headers['x-stream-offset']} ${content}`);
 
 async function openScene(t, args) {
   const scene = await openServer(t, { onDisk: true });
@@ -53,11 +54,20 @@ test('x-compact keeps the last message of each key at its offset, for every read
   assert.deepEqual({ lag, missed }, { lag: 4, missed: 0 });
   assert.deepEqual(placed(await (await scene.read('prices', billing)).take(4)), kept.toSpliced(1, 1));
   assert.deepEqual(placed(await (await scene.read('prices', FIRST)).take(5)), kept);
-  assert.deepEqual(placed(await (await scene.read('prices', { 'x-stream-offset': 3 })).take(4)), kept.slice(1));
+  assert.deepEqual(
+    placed(await (await scene.read('prices', { 'x-stream-offset': 3 })).take(4)),
+    kept.slice(1),
+  );
 
   await scene.set(...range(3000, (index) => `c=${index}`));
   await scene.compact();
-  assert.deepEqual(bodies(await (await scene.read('prices', FIRST)).take(5)), ['plain', '', 'plain', '3', '2999']);
+  assert.deepEqual(bodies(await (await scene.read('prices', FIRST)).take(5)), [
+    'plain',
+    '',
+    'plain',
+    '3',
+    '2999',
+  ]);
 });
 
 test('a stream keeps its history until it is given x-compact, and a dry run warns of that policy', async (t) => {
@@ -67,8 +77,11 @@ test('a stream keeps its history until it is given x-compact, and a dry run warn
   assert.equal(refusal.status, 400);
   assert.match(refusal.text, /needs the argument x-compact/);
   const policy = { pattern: '^prices$', definition: { compact: true, 'tombstone-age': '1h' } };
-  const { losses } = (await scene.api('PUT', 'keyway/policies/%2F/latest?dry_run=true', policy)).json();
-  assert.deepEqual(losses.map(({ queue, cause }) => [queue, cause]), [['prices', 'compact']]);
+  const { losses } = (await scene.api('PUT', 'keyway/policies/%2F/latest/dry-run', policy)).json();
+  assert.deepEqual(
+    losses.map(({ queue, cause }) => [queue, cause]),
+    [['prices', 'compact']],
+  );
   assert.equal((await scene.channel.checkQueue('prices')).messageCount, 2);
   await scene.api('PUT', 'policies/%2F/latest', policy);
   assert.equal((await scene.compact()).json().messages, 1);

@@ -13,6 +13,7 @@ export const SMALL_SIZES = {
   coldAfterMs: 3000,
   mostRuns: 64,
   mostParts: 16,
+  keyTableBytes: 512,
   unsyncedLimitBytes: 16_384,
 };
 

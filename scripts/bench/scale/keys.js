@@ -14,7 +14,10 @@ export async function keys(load) {
   let seconds;
   const figures = await probeDuring(load, 'compacting 10 million keys, each written twice', async () => {
     const began = performance.now();
-    await load.request('PUT', '/api/policies/%2F/keys', { pattern: `^${queue}$`, definition: { compact: true } });
+    await load.request('PUT', '/api/policies/%2F/keys', {
+      pattern: `^${queue}$`,
+      definition: { compact: true },
+    });
     const { messages } = JSON.parse(await load.request('POST', `/api/keyway/queues/%2F/${queue}/compact`));
     if (messages !== KEYS) throw new Error(`the stream keeps ${messages} messages, not ${KEYS}`);
     seconds = (performance.now() - began) / 1000;

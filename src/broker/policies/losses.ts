@@ -3,7 +3,15 @@ import type { AckedLimits } from '../../delivery/limits/acked-retention.ts';
 import { type Trim, previewTrim } from '../../delivery/limits/trim-preview.ts';
 import type { FieldTable } from '../../message/field-table.ts';
 import { offsetKeeping, offsetSince } from '../../storage/log/log-search.ts';
-import { compactionSettings, deadLetterSettings, hasOwnRetention, integerOf, queueRules, retentionLimits, textOf } from '../arguments/settings.ts';
+import {
+  compactionSettings,
+  deadLetterSettings,
+  hasOwnRetention,
+  integerOf,
+  queueRules,
+  retentionLimits,
+  textOf,
+} from '../arguments/settings.ts';
 import type { Queue } from '../queues/queue.ts';
 
 /** Each cause is a policy key, except `retention`, which is a setting of a Pulsar topic. */

@@ -186,7 +186,8 @@ export class StreamQueue extends Queue {
   }
 
   #retentionLimits(): RetentionLimits {
-    const acked = hasOwnRetention(this.settings) && this.isStored ? undefined : this.context.ackedLimitsOf(this);
+    const acked =
+      hasOwnRetention(this.settings) && this.isStored ? undefined : this.context.ackedLimitsOf(this);
     return { ...retentionLimits(this.settings), acked };
   }
 

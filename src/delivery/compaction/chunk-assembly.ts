@@ -31,7 +31,8 @@ export class ChunkAssembly {
 
   /** Where the oldest unfinished message begins that has had a chunk since `time`, or `NONE`. */
   firstUnfinishedSince(time: number): number {
-    for (const { offsets, latestArrival } of this.#byGroup.values()) if (latestArrival >= time) return offsets[0];
+    for (const { offsets, latestArrival } of this.#byGroup.values())
+      if (latestArrival >= time) return offsets[0];
     return NONE;
   }
 }

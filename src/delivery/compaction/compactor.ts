@@ -79,8 +79,7 @@ export abstract class Compactor {
   protected abstract compactIfDue(now: number): Promise<number>;
   /** What a round is to work on, as of its start. */
   protected abstract planRound(): Pick<Round, 'offsets' | 'tombstonesBelow' | 'removesKeyless'>;
-  /** Returns how many of the messages storage no longer has to keep. */
-  protected abstract remove(removal: Removal): number;
+  protected abstract remove(removal: Removal): void;
 
   /** Whether the log has ever been compacted this way. */
   get hasRun(): boolean {
@@ -135,10 +134,13 @@ export abstract class Compactor {
   protected checkCanRun(): void {
     if (this.#mandate.refusal !== undefined) throw this.#mandate.refusal;
     if (!this.log.store.canRewrite)
-      throw new RefusedError('unavailable', 'nothing is compacted until every node of the cluster is upgraded');
+      throw new RefusedError(
+        'unavailable',
+        'nothing is compacted until every node of the cluster is upgraded',
+      );
   }
 
-  /** Compacts up to `limit`, and frees the space if `erases` is set or much is to be gained. */
+  /** Compacts up to `limit`, and with `erases` leaves no removed body in storage. */
   protected async run(limit: number, erases: boolean, onProgress?: ProgressListener): Promise<void> {
     const { log } = this;
     const { store } = log;
@@ -159,12 +161,9 @@ export abstract class Compactor {
         await store.synced();
         check();
         this.ranAt = this.host.clock.now();
-        const worthErasing = Math.max(store.context.sizes.smallestTrimBytes, log.index.bytes / 2);
-        if (!erases && this.progress.deadBytes < worthErasing) return;
+        if (!erases && !isArchiveWasteful(log)) return;
         onProgress?.(0, 0);
         await store.erase(log);
-        check();
-        this.saveProgress({ ...this.progress, deadBytes: 0 });
       })
       .catch((error: unknown) => {
         throw mandate.refusal ?? error;
@@ -184,14 +183,14 @@ export abstract class Compactor {
       check();
       const { keyHeader, tombstoneAgeMs } = this.settings;
       const before = this.progress;
-      let { deadBytes } = before;
-      const remove = (removal: Removal): void => {
-        deadBytes += Math.round((removal.bytes * this.remove(removal)) / removal.size);
-      };
-      const after = await runRound({ ...this.planRound(), log, keyHeader, before, limit, check, remove }, table);
+      const remove = (removal: Removal): void => this.remove(removal);
+      const after = await runRound(
+        { ...this.planRound(), log, keyHeader, before, limit, check, remove },
+        table,
+      );
       check();
       const marks = marksWith(before, after, this.host.clock.now(), tombstoneAgeMs);
-      this.saveProgress({ ...before, ...after, marks, deadBytes });
+      this.saveProgress({ ...before, ...after, marks });
     });
   }
 
@@ -212,4 +211,16 @@ export abstract class Compactor {
     if (this.log.durableEnd > durableEnd) this.noteGrowth();
     this.#wakeup.at(Math.max(nextAt, clock.now() + CHECK_EVERY_MS));
   }
+}
+
+/** Storage frees local space by itself, but leaves an archived segment alone until all of it is dead. */
+function isArchiveWasteful(log: Log): boolean {
+  let [liveBytes, deadBytes] = [0, 0];
+  for (const { segment, first, end, count, bytes } of log.index.parts) {
+    if (segment.archived === undefined) continue;
+    const live = bytes * Math.min(1, log.countLive(first, end) / count);
+    liveBytes += live;
+    deadBytes += bytes - live;
+  }
+  return deadBytes > Math.max(liveBytes, log.store.context.sizes.toleratedWasteBytes);
 }

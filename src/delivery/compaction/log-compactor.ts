@@ -32,7 +32,10 @@ export class LogCompactor extends Compactor {
   protected async compactIfDue(now: number): Promise<number> {
     const { log } = this;
     const hasExpired = (this.progress.firstTombstone ?? Infinity) < this.#tombstonesBelow();
-    if (this.isWorthSweeping(log.retained.unacked, now) || (hasExpired && now >= this.ranAt + this.patienceMs)) {
+    if (
+      this.isWorthSweeping(log.retained.unacked, now) ||
+      (hasExpired && now >= this.ranAt + this.patienceMs)
+    ) {
       const settled = await offsetSince(log, now - SETTLING_MS);
       await this.run(Math.min(settled, log.durableEnd), false);
     }
@@ -48,7 +51,7 @@ export class LogCompactor extends Compactor {
     return { offsets, tombstonesBelow: this.#tombstonesBelow(), removesKeyless: false };
   }
 
-  protected remove({ superseded, expired, size }: Removal): number {
+  protected remove({ superseded, expired }: Removal): void {
     const { retained, view } = this.log;
     const before = retained.unacked.size(this.log.end);
     for (const offsets of [superseded, expired]) {
@@ -61,7 +64,6 @@ export class LogCompactor extends Compactor {
     const removed = before - retained.unacked.size(this.log.end);
     this.#removed += removed;
     this.host.onCompacted?.(removed);
-    return size;
   }
 
   #tombstonesBelow(): number {

@@ -18,14 +18,12 @@ export interface Progress {
   readonly firstTombstone?: number | undefined;
   /** From when the grace of each tombstone counts. Oldest first. */
   readonly marks: readonly Mark[];
-  /** About how much has been removed and is still stored. */
-  readonly deadBytes: number;
 }
 
 export function readProgress(log: Log, note: string, keyHeader: string): Progress {
   const stored = JSON.parse(log.note(note) || 'null') as Progress | null;
   if (stored?.keyHeader === keyHeader) return stored;
-  return { keyHeader, end: 0, resumeAt: 0, marks: [], deadBytes: stored?.deadBytes ?? 0 };
+  return { keyHeader, end: 0, resumeAt: 0, marks: [] };
 }
 
 /** The offset below which every tombstone has had its grace. */

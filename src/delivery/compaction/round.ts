@@ -16,7 +16,6 @@ export class Removal {
   readonly superseded = new OffsetSet();
   /** Messages that go with nothing in their place: tombstones and, from a view, messages with no key. */
   readonly expired = new OffsetSet();
-  bytes = 0;
 
   get size(): number {
     return this.superseded.size + this.expired.size;
@@ -96,7 +95,6 @@ async function sweep(round: Round, table: KeyTable, end: number): Promise<number
     if (fate === undefined) return true;
     if (parts === undefined) fate.add(offset);
     else for (const part of parts) fate.add(part);
-    removal.bytes += ((parts?.length ?? 1) * message.storedSize) / message.span;
     if (removal.size < REMOVED_AT_ONCE) return true;
     round.remove(removal);
     removal = new Removal();

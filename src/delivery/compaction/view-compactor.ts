@@ -56,18 +56,15 @@ export class ViewCompactor extends Compactor {
     return { offsets: this.ensureView().unacked, tombstonesBelow: Infinity, removesKeyless: true };
   }
 
-  protected remove(removal: Removal): number {
+  protected remove(removal: Removal): void {
     const view = this.ensureView();
-    let freed = 0;
     for (const offsets of [removal.superseded, removal.expired]) {
       for (const [from, to] of offsets.ranges()) view.ackRange(from, to);
       const unkept = offsets.clone();
       unkept.deleteRange(this.log.start, Infinity);
       this.stream.forget(unkept);
-      freed += unkept.size;
     }
     this.stream.hide(removal);
-    return freed;
   }
 
   async #compact(): Promise<void> {

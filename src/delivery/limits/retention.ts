@@ -16,6 +16,8 @@ export interface RetentionLimits {
 
 interface RetainedStream {
   truncate(offset: number): void;
+  /** Like `truncate`, for messages that no subscription wants. The log's view keeps its own. */
+  releaseAcked(offset: number): void;
   /** The first offset that some subscription has not acked, if there is any subscription. */
   floor(): number | undefined;
 }
@@ -102,13 +104,21 @@ export class Retention {
     const byAcks =
       acked === undefined || floor === undefined ? unwanted : this.#history.expiredBelow(floor, now, acked);
     const byAckedSize = Math.min(surplus, floor ?? Infinity);
-    const start = Math.min(Math.max(byAge, bySize, byAcks, byAckedSize), log.durableEnd);
-    if (start > log.start) this.#stream.truncate(start);
-    if (log.start === log.end) return Infinity;
+    const cut = Math.min(Math.max(byAge, bySize), log.durableEnd);
+    if (cut > log.nextKept(0)) this.#stream.truncate(cut);
+    const released = Math.min(Math.max(byAcks, byAckedSize), log.durableEnd);
+    if (released > log.start) this.#stream.releaseAcked(released);
+    const start = this.#start();
+    if (start === log.end) return Infinity;
     const nextPoll = acked === undefined ? Infinity : now + AckHistory.pollMs(acked);
     if (maxAgeMs === Infinity) return nextPoll;
-    const oldest = this.#oldest?.offset === log.start ? this.#oldest.time : await arrivalAt(log, log.start);
+    const oldest = this.#oldest?.offset === start ? this.#oldest.time : await arrivalAt(log, start);
     return Math.min(nextPoll, (oldest ?? Infinity) + maxAgeMs);
+  }
+
+  /** The oldest message that the limits can take. */
+  #start(): number {
+    return this.#limits.acked === undefined ? this.#log.nextKept(0) : this.#log.start;
   }
 
   /** The offset below which messages would take the stream past `bytes`. */
@@ -119,10 +129,10 @@ export class Retention {
   /** The offset below which every message is older than `ageMs`. */
   async #olderThan(ageMs: number, now: number): Promise<number> {
     const log = this.#log;
-    if (ageMs === Infinity || log.start === log.end) return 0;
+    const offset = this.#start();
+    if (ageMs === Infinity || offset === log.end) return 0;
     // Most rounds find nothing too old, and should not have to read a block to learn that.
-    if (this.#oldest?.offset === log.start && this.#oldest.time + ageMs > now) return 0;
-    const offset = log.start;
+    if (this.#oldest?.offset === offset && this.#oldest.time + ageMs > now) return 0;
     this.#oldest = { offset, time: (await arrivalAt(log, offset)) ?? 0 };
     return offsetSince(log, now - ageMs + 1);
   }

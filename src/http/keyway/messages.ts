@@ -34,7 +34,11 @@ export const BrowsedMessage = component('Message', {
 const Messages = z.object({
   messages: z.array(BrowsedMessage),
   next: z.int().describe('The `from` that goes on from here'),
-  missed: z.int().describe('How many offsets were passed over because their messages are gone, apart from the holes that compaction left'),
+  missed: z
+    .int()
+    .describe(
+      'How many offsets were passed over because their messages are gone, apart from the holes that compaction left',
+    ),
 });
 
 const route = defineRoute({
@@ -82,16 +86,15 @@ export function addMessageRoutes(api: KeywayApi, { broker }: HttpContext): void 
 
 function offsetOf({ log, type }: Queue, from: string): number {
   if (from === 'first') return log.start;
-  if (from === 'last') return Math.max(0, type === 'stream' && log.start < log.end ? log.retained.unacked.previous(log.end) : log.end - 1);
+  if (from === 'last')
+    return Math.max(
+      0,
+      type === 'stream' && log.start < log.end ? log.retained.unacked.previous(log.end) : log.end - 1,
+    );
   return from === 'next' ? log.end : Number(from);
 }
 
-async function read(
-  queue: Queue,
-  from: number,
-  count: number,
-  clock: Clock,
-): Promise<MessagePageJson> {
+async function read(queue: Queue, from: number, count: number, clock: Clock): Promise<MessagePageJson> {
   const { log, type } = queue;
   const messages: BrowsedMessageJson[] = [];
   let [next, bytes] = [Math.max(from, log.end), 0];

@@ -79,6 +79,19 @@ export class Cursor {
     return count;
   }
 
+  /** Lets go of messages that the log does not keep. This is not journalled, since it follows from the log's holes. */
+  forgetAll(offsets: OffsetSet): void {
+    this.unacked.deleteAll(offsets);
+    if (this.#returned.size === 0) return;
+    for (const offset of offsets) if (this.#returned.delete(offset)) this.#attempts.delete(offset);
+  }
+
+  /** Like `forgetAll`, for every offset that `kept` lacks. */
+  keepOnly(kept: OpenEndedSet): void {
+    this.unacked.keepOnly(kept);
+    for (const offset of this.#returned) if (!kept.has(offset)) this.#forget(offset, offset + 1);
+  }
+
   /** Marks a message as given back. Only `attempts` are journalled: after a crash every message counts as redelivered. */
   noteReturn(offset: number, attempts?: Attempts): void {
     this.#returned.add(offset);

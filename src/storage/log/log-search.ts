@@ -39,16 +39,15 @@ export async function findPrecisely(
 
 /** The first offset whose message arrived at `time` or later, or the log's end. */
 export async function offsetSince(log: Log, time: number): Promise<number> {
-  const { unacked } = log.retained;
   for (let end = 0; ;) {
     const entry = await findPrecisely(log, () => ((end = log.end), log.index.since(time)));
     if (entry === undefined) return end;
-    const from = unacked.next(entry.first);
+    const from = log.nextKept(entry.first);
     if (from >= entry.end) return from;
     const found = await inspectAt(log, from, (reader) => {
       const to = Math.min(entry.end, reader.atHand[1]);
       let offset = from;
-      while (offset < to && reader.seek(offset) && reader.arrivedAt < time) offset = unacked.next(offset + 1);
+      while (offset < to && reader.seek(offset) && reader.arrivedAt < time) offset = log.nextKept(offset + 1);
       // A rewrite may have split the entry meanwhile.
       return offset < to || to === entry.end ? offset : undefined;
     });
@@ -58,7 +57,6 @@ export async function offsetSince(log: Log, time: number): Promise<number> {
 
 /** The latest offset from which the messages take at least `bytes`, or the log's start if the log is smaller. */
 export async function offsetKeeping(log: Log, bytes: number): Promise<number> {
-  const { unacked } = log.retained;
   let [later, end] = [0, 0];
   const entry = await findPrecisely(log, () => {
     [later, end] = [log.index.bytes, log.end];
@@ -66,16 +64,16 @@ export async function offsetKeeping(log: Log, bytes: number): Promise<number> {
     return undefined;
   });
   if (entry === undefined) return end;
-  const from = unacked.next(entry.first);
+  const from = log.nextKept(entry.first);
   const found = await inspectAt(log, from, (reader) => {
     const to = Math.min(entry.end, reader.atHand[1]);
     const records: [first: number, size: number][] = [];
     for (let offset = from; offset < to && reader.seek(offset);) {
       const first = reader.firstOfRecord(offset);
       records.push([first, reader.size]);
-      offset = unacked.next(first + reader.span);
+      offset = log.nextKept(first + reader.span);
     }
     return records.findLast(([, size]) => (later += size) >= bytes)?.[0] ?? from;
   });
-  return Math.max(found ?? 0, log.start);
+  return Math.max(found ?? 0, log.nextKept(0));
 }

@@ -128,8 +128,15 @@ export class Log {
     return this.#retained.unacked.has(offset) || this.#view?.unacked.has(offset) === true;
   }
 
-  /** The view begins at `start`. The caller acks any holes in it. */
+  /** The lowest offset from `from` on that the log keeps, or will keep. */
+  nextKept(from: number): number {
+    const retained = this.#retained.unacked.next(from);
+    return this.#view === undefined ? retained : Math.min(retained, this.#view.unacked.next(from));
+  }
+
+  /** The view begins as a copy of `retained`, whose acks are journalled first so that a replay makes the same copy. */
   placeView(): Cursor {
+    this.store.write(this, RecordType.changeCursor, RETAINED_CURSOR, this.#retained.takeChanges);
     return this.placeCursor(VIEW_CURSOR, this.start);
   }
 
@@ -199,7 +206,8 @@ export class Log {
   }
 
   setCursor(name: string, offset: number): Cursor {
-    return this.#addCursor(new Cursor(name, new OpenEndedSet(offset), this.#saveLater));
+    const unacked = name === VIEW_CURSOR ? this.#retained.unacked.clone() : new OpenEndedSet(offset);
+    return this.#addCursor(new Cursor(name, unacked, this.#saveLater));
   }
 
   unsetCursor(name: string): void {

@@ -163,8 +163,12 @@ export function compactedStream() {
       await rig.http('PUT', '/admin/v2/persistent/public/default/latest/subscription/idle');
     },
     begin: (rig, channel, random) => async () => {
-      const sent = range(1 + random.below(8), () => [`key-${random.below(random.oneIn(4) ? 30 : 4)}`, next++]);
-      for (const [key, id] of sent) channel.sendToQueue('latest', Buffer.from(bodyOf(id)), { headers: { key } });
+      const sent = range(1 + random.below(8), () => [
+        `key-${random.below(random.oneIn(4) ? 30 : 4)}`,
+        next++,
+      ]);
+      for (const [key, id] of sent)
+        channel.sendToQueue('latest', Buffer.from(bodyOf(id)), { headers: { key } });
       await channel.waitForConfirms();
       for (const [key, id] of sent) confirmed.set(key, id);
       if (random.oneIn(6)) await rig.http('POST', 'keyway/queues/%2F/latest/compact');

@@ -35,31 +35,35 @@ export function compactionRoutes(scope: Scope): Hono<Env> {
     topics.configure(scope.name(c), { compactionThreshold });
     return done(c);
   };
-  return new Hono<Env>()
-    .put('/compaction', outsideEdit, async (c) => {
-      const topics = scope.manage(c, 'configure');
-      if (!scope.name(c).isPersistent)
-        throw new RefusedError('not-allowed', 'a non-persistent topic keeps no messages to compact');
-      if ((await statuses(c, topics)).some(({ state }) => state === 'running'))
-        throw new RefusedError('in-use', 'Compaction already in progress');
-      await start(c, topics);
-      return done(c);
-    })
-    .get('/compaction', async (c) => {
-      const all = await statuses(c, scope.observe(c));
-      const [, status] = Object.entries(STATUSES).find(([name]) => all.some(({ state }) => state === name))!;
-      return c.json({ status, lastError: all.find((each) => each.state === 'failed')?.cause ?? '' });
-    })
-    // Pulsar keeps a topic's view under this subscription. If there is no view, the name is like any other.
-    .delete('/subscription/__compaction', outsideEdit, async (c, next) =>
-      (await dropView(c, scope.manage(c, 'configure'))).includes(true) ? done(c) : next(),
-    )
-    .get('/compactionThreshold', (c) => {
-      const [name, topics] = [scope.name(c), scope.observe(c)];
-      scope.streams(c, topics);
-      const own = topics.settingsOf(name).compactionThreshold;
-      return answerSetting(c, flagOf(c, 'applied') ? topics.compactionThresholdOf(name) : (own ?? null));
-    })
-    .post('/compactionThreshold', async (c) => setThreshold(c, await jsonBodyOf(c, THRESHOLD)))
-    .delete('/compactionThreshold', (c) => setThreshold(c, undefined));
+  return (
+    new Hono<Env>()
+      .put('/compaction', outsideEdit, async (c) => {
+        const topics = scope.manage(c, 'configure');
+        if (!scope.name(c).isPersistent)
+          throw new RefusedError('not-allowed', 'a non-persistent topic keeps no messages to compact');
+        if ((await statuses(c, topics)).some(({ state }) => state === 'running'))
+          throw new RefusedError('in-use', 'Compaction already in progress');
+        await start(c, topics);
+        return done(c);
+      })
+      .get('/compaction', async (c) => {
+        const all = await statuses(c, scope.observe(c));
+        const [, status] = Object.entries(STATUSES).find(([name]) =>
+          all.some(({ state }) => state === name),
+        )!;
+        return c.json({ status, lastError: all.find((each) => each.state === 'failed')?.cause ?? '' });
+      })
+      // Pulsar keeps a topic's view under this subscription. If there is no view, the name is like any other.
+      .delete('/subscription/__compaction', outsideEdit, async (c, next) =>
+        (await dropView(c, scope.manage(c, 'configure'))).includes(true) ? done(c) : next(),
+      )
+      .get('/compactionThreshold', (c) => {
+        const [name, topics] = [scope.name(c), scope.observe(c)];
+        scope.streams(c, topics);
+        const own = topics.settingsOf(name).compactionThreshold;
+        return answerSetting(c, flagOf(c, 'applied') ? topics.compactionThresholdOf(name) : (own ?? null));
+      })
+      .post('/compactionThreshold', async (c) => setThreshold(c, await jsonBodyOf(c, THRESHOLD)))
+      .delete('/compactionThreshold', (c) => setThreshold(c, undefined))
+  );
 }

@@ -64,7 +64,9 @@ export function namespaceRoutes(scope: Scope): Hono<Env> {
     .post('/deduplication', async (c) => configure(c, { deduplication: await jsonBodyOf(c, z.boolean()) }))
     .delete('/deduplication', (c) => configure(c, { deduplication: undefined }))
     .get('/compactionThreshold', (c) => answerSetting(c, settings(c).compactionThreshold ?? null))
-    .put('/compactionThreshold', async (c) => configure(c, { compactionThreshold: await jsonBodyOf(c, THRESHOLD) }))
+    .put('/compactionThreshold', async (c) =>
+      configure(c, { compactionThreshold: await jsonBodyOf(c, THRESHOLD) }),
+    )
     .delete('/compactionThreshold', (c) => configure(c, { compactionThreshold: undefined }))
     .get('/schemaCompatibilityStrategy', (c) => c.json(settings(c).compatibility ?? 'UNDEFINED'))
     .put('/schemaCompatibilityStrategy', async (c) =>

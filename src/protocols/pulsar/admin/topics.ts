@@ -113,7 +113,11 @@ export function topicRoutes(scope: Scope, context: HttpContext): Hono<Env> {
     .get('/lastMessageId', onTopicNode, async (c) => {
       const { queue, partition = -1 } = scope.topic(c, scope.observe(c));
       const { log } = queue;
-      const { ledger, entry, batchIndex = -1 } = await lastIdOf(log, log.retained.unacked, log.durableEnd, partition);
+      const {
+        ledger,
+        entry,
+        batchIndex = -1,
+      } = await lastIdOf(log, log.retained.unacked, log.durableEnd, partition);
       return c.json({
         ledgerId: ledger,
         entryId: entry,

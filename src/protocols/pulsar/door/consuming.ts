@@ -285,7 +285,10 @@ function checkCanReadCompacted({ isPersistent }: TopicName, type: SubscriptionTy
   if (!isPersistent)
     throw new PulsarError(ServerError.notAllowed, 'readCompacted only valid on persistent topics');
   if (type !== 'Exclusive' && type !== 'Failover')
-    throw new PulsarError(ServerError.notAllowed, 'readCompacted only allowed on failover or exclusive subscriptions');
+    throw new PulsarError(
+      ServerError.notAllowed,
+      'readCompacted only allowed on failover or exclusive subscriptions',
+    );
 }
 
 function findAckFault(

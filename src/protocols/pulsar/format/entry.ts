@@ -111,7 +111,9 @@ export function addToEntry(
 
 /** The fields that a batch's metadata may copy from its first message, and the field with the payload's size. */
 const OF_PAYLOAD = new Set(
-  ['properties', 'key', 'isKeyBase64', 'orderingKey', 'uncompressedSize'].map((name) => METADATA.type.fields[name].id),
+  ['properties', 'key', 'isKeyBase64', 'orderingKey', 'uncompressedSize'].map(
+    (name) => METADATA.type.fields[name].id,
+  ),
 );
 
 /** A batch's entry with another payload. The rest of the metadata stays, with any fields that Keyway does not know. */

@@ -126,7 +126,9 @@ export async function lastIdOf(
       const { index, span } = message;
       const start = offset - index;
       const isBatch =
-        message instanceof PulsarMessage && message.metadata.batchSize !== undefined && !isSentSingly?.(start, span);
+        message instanceof PulsarMessage &&
+        message.metadata.batchSize !== undefined &&
+        !isSentSingly?.(start, span);
       const batchIndex = isBatch ? (span > 1 ? index : message.count - 1) : -1;
       id = { ledger: log.id, entry: isBatch ? start : offset, partition, batchIndex };
       return false;
@@ -136,6 +138,10 @@ export async function lastIdOf(
 }
 
 /** Like `browse`, with the messages that only the log's compacted view keeps. */
-function browseKept(log: Log, from: number, visit: (message: Message, offset: number) => boolean): Promise<void> {
+function browseKept(
+  log: Log,
+  from: number,
+  visit: (message: Message, offset: number) => boolean,
+): Promise<void> {
   return browseAmong(log, { next: (offset) => log.nextKept(offset) }, from, log.end, visit);
 }

@@ -95,7 +95,10 @@ export const QUEUE_COMMANDS: ClientCommand[] = [
       const path = route`/keyway/queues/${context.vhost}/${stream}/compact`;
       const result = await runJob<CompactionJson>(context, `Compacting '${stream}'`, 'POST', path);
       const { removed, messages } = result;
-      context.out.report(result, `Removed ${counted(removed, 'message')} from '${stream}', which keeps ${counted(messages, 'message')}.`);
+      context.out.report(
+        result,
+        `Removed ${counted(removed, 'message')} from '${stream}', which keeps ${counted(messages, 'message')}.`,
+      );
     },
   },
 ];
