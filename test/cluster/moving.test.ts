@@ -13,6 +13,7 @@ import { Pacer } from '../../src/support/async/pacer.ts';
 import { clientOf } from '../http/management.ts';
 import { bodies, connect, consume, drain, openChannel, publish, range, until } from '../support/amqp.ts';
 import { startNats } from '../support/cluster.ts';
+import { httpRequest } from '../support/http.ts';
 import { RawPulsar } from '../support/raw-pulsar.ts';
 import { temporaryDirectory } from '../support/serve.ts';
 import { SMALL_SIZES } from '../support/small-storage.ts';
@@ -426,4 +427,34 @@ test('a deleted stream leaves nothing in NATS', async (t) => {
   assert.equal((await own()).length, 1);
   await b.channel.deleteQueue('events');
   await until(async () => (await own()).length === 0);
+});
+
+test('a compacted stream keeps its holes and its view when it moves, and is compacted from any node', async (t) => {
+  const [a, b] = await threeNodes(t, SMALL_SIZES);
+  await a.declare('latest', 'stream', { 'x-compact': true, 'x-key-header': 'key' });
+  const send = async (key, contents) => publish(b.channel, '', 'latest', contents, { headers: { key } });
+  const ask = async (method, path) => {
+    const { status, text } = await httpRequest(method, b.server.httpUrl + path, { login: 'guest:guest' });
+    assert.ok(status < 300, text);
+    return text && JSON.parse(text);
+  };
+  const compact = () => ask('POST', '/api/keyway/queues/%2F/latest/compact');
+  const view = '/admin/v2/persistent/public/default/latest/compaction';
+  for (const key of ['x', 'y']) await send(key, numbers(0, 100));
+  await send('z', ['0', '']);
+  assert.equal((await compact()).messages, 3);
+  await ask('PUT', view);
+  await until(async () => (await ask('GET', view)).status === 'SUCCESS');
+  await a.stop();
+  await send('x', ['again']);
+  assert.equal((await compact()).messages, 3);
+  await b.channel.prefetch(10);
+  const reader = await consume(b.channel, 'latest', { arguments: { 'x-stream-offset': 'first' } });
+  assert.deepEqual(bodies(await reader.take(3)), ['99', '', 'again']);
+  const client = await RawPulsar.openFor(t, b.server.pulsarUrl, 'latest');
+  const entries = await (await client.consumer('latest', { readsCompacted: true })).take(2);
+  assert.deepEqual(
+    entries.flatMap((entry) => entry.bodies),
+    ['99', 'again'],
+  );
 });

@@ -1,4 +1,5 @@
 import assert from 'node:assert/strict';
+import { isUnacked } from '../../../src/protocols/pulsar/format/ack-sets.ts';
 import { bodies, consume, range, until } from '../../support/amqp.ts';
 import { batchOf } from '../../support/raw-pulsar.ts';
 import { ackDurably, bodyOf, idOf, Ledger, Register } from '../ledger.ts';
@@ -183,6 +184,49 @@ export function compactedStream() {
       assert.equal(await lagOf(rig, 'latest', 'idle'), messages.length);
       for (const [key, id] of stored) confirmed.set(key, id);
       next = (messages.at(-1)?.offset ?? -1) + 1;
+    },
+  };
+}
+
+/** Retention takes every message at once, so each key's last confirmed value is only in the compacted view. */
+export function compactedView() {
+  const path = '/admin/v2/persistent/public/default/table';
+  const confirmed = new Map();
+  let [next, producer] = [0, undefined];
+  return {
+    async declare(_channel, rig) {
+      await rig.http('PUT', path);
+      await rig.http('POST', `${path}/compactionThreshold`, 500);
+      await rig.http('POST', `${path}/retention`, { retentionTimeInMinutes: 0, retentionSizeInMB: 0 });
+    },
+    begin: (_rig, _channel, random) => async () => {
+      const sent = range(1 + random.below(4), () => [
+        `key-${random.below(random.oneIn(4) ? 30 : 4)}`,
+        next++,
+      ]);
+      const answer = await producer.send(batchOf(sent.map(([key, id]) => [key, `${key}=${id}`])));
+      assert.equal(answer.command, 'sendReceipt');
+      for (const [key, id] of sent) confirmed.set(key, id);
+    },
+    async verify(rig) {
+      const client = await rig.pulsar();
+      producer = await client.producer('table');
+      const reader = await client.consumer('table', { isDurable: false, readsCompacted: true, permits: 1e6 });
+      const { lastId } = await client.request('lastId', { consumerId: reader.id });
+      const stored = new Map();
+      for (let entry = -1; lastId.entry.greaterThan(entry);) {
+        const [{ messageId, bodies: all, ackSet }] = await reader.take(1);
+        entry = messageId.entry.toNumber();
+        all.forEach((body, index) => {
+          if (ackSet.length > 0 && !isUnacked(ackSet, index)) return;
+          const [key, id] = body.split('=');
+          assert.equal(Number(id), entry + index);
+          stored.set(key, Number(id));
+        });
+      }
+      await reader.close();
+      for (const [key, id] of confirmed) assert.ok(stored.get(key) >= id, `${key} has lost ${id}`);
+      next = Math.max(-1, ...stored.values()) + 1;
     },
   };
 }
