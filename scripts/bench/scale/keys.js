@@ -10,7 +10,7 @@ export async function keys(load) {
   const { queue, exchange } = await harness.topology.queueForAnyKey({ 'x-queue-type': 'stream' });
   for (let pass = 0; pass < 2; pass++) await harness.publish({ exchange, keys: ['key.'], uniqueKeys: true });
   await load.request('GET', '/api/overview');
-  const [peakBefore, diskBefore] = [load.peakMb, load.diskMb];
+  const [peakBefore, diskBefore, cpuBefore] = [load.peakMb, load.diskMb, load.cpuSeconds];
   let seconds;
   const figures = await probeDuring(load, 'compacting 10 million keys, each written twice', async () => {
     const began = performance.now();
@@ -18,12 +18,20 @@ export async function keys(load) {
       pattern: `^${queue}$`,
       definition: { compact: true },
     });
-    const { messages } = JSON.parse(await load.request('POST', `/api/keyway/queues/%2F/${queue}/compact`));
-    if (messages !== KEYS) throw new Error(`the stream keeps ${messages} messages, not ${KEYS}`);
+    // Lines of progress keep the request from timing out.
+    const lines = await load.request(
+      'POST',
+      `/api/keyway/queues/%2F/${queue}/compact`,
+      undefined,
+      'application/x-ndjson',
+    );
+    const last = lines.trimEnd().split('\n').at(-1);
+    if (JSON.parse(last).result?.messages !== KEYS) throw new Error(`compaction ended with ${last}`);
     seconds = (performance.now() - began) / 1000;
   });
   return [
     { title: 'time to compact, and to free the space', value: seconds, unit: 's' },
+    { title: 'processor time for that', value: load.cpuSeconds - cpuBefore, unit: 's' },
     ...figures,
     { title: 'peak memory before', value: peakBefore, unit: 'MB' },
     { title: 'disk before', value: diskBefore, unit: 'MB' },

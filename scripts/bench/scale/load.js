@@ -67,11 +67,12 @@ export class Load {
   }
 
   /** Calls the HTTP API. A body that is not yet a buffer is sent as JSON. */
-  async request(method, path, body) {
+  async request(method, path, body, accept = '*/*') {
     const { origin, username, password } = new URL(this.keyway.httpUrl);
     const headers = {
       authorization: `Basic ${btoa(`${username}:${password}`)}`,
       'content-type': 'application/json',
+      accept,
     };
     const bytes = Buffer.isBuffer(body) ? body : JSON.stringify(body);
     const response = await fetch(origin + path, { method, headers, body: bytes });
@@ -101,6 +102,12 @@ export class Load {
   /** Since the broker started. */
   get peakMb() {
     return this.#statusMb('VmHWM');
+  }
+
+  /** The processor time that the broker has used, which the kernel gives in hundredths of a second. */
+  get cpuSeconds() {
+    const fields = readFileSync(`/proc/${this.keyway.pid}/stat`, 'utf8').split(') ').at(-1).split(' ');
+    return (Number(fields[11]) + Number(fields[12])) / 100;
   }
 
   get descriptors() {
