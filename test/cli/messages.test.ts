@@ -71,11 +71,11 @@ test('seek moves a cursor, lag shows it, and unsubscribe deletes it', async (t) 
 
 test('compact removes superseded messages, and refuses a stream that keeps its history', async (t) => {
   const { cli, channel } = await scene(t);
-  await channel.assertQueue('events', STREAM);
-  await channel.assertQueue('latest', { arguments: { ...STREAM.arguments, 'x-compact': true } });
+  await channel.assertQueue('latest', STREAM);
   await publish(channel, '', 'latest', range(5, String));
+  assert.match(await cli.fails(1, 'compact latest'), /needs the argument x-compact/);
+  await cli.ok('set_policy latest ^latest$ {"compact":true}');
   assert.equal(await cli.ok('compact latest'), "Removed 4 messages from 'latest', which keeps 1 message.\n");
-  assert.match(await cli.fails(1, 'compact events'), /needs the argument x-compact/);
 });
 
 test('purge_queue empties a queue, and delete_queue keeps to its conditions', async (t) => {

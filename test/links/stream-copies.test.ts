@@ -36,10 +36,9 @@ for (const [kind, contents, expected] of [
 
 test('a shovel passes over what compaction removes, and still ends at the end of the stream', async (t) => {
   const { api, channel, shovel, untilShovel } = await openBroker(t);
-  const compacted = { 'x-queue-type': 'stream', 'x-compact': true, 'x-key-header': 'key' };
-  await channel.assertQueue('a', { arguments: compacted });
+  await channel.assertQueue('a', { arguments: { 'x-queue-type': 'stream' } });
   await channel.assertQueue('b', { arguments: { 'x-max-length': 2, 'x-overflow': 'reject-publish' } });
-  await publish(channel, '', 'a', numbers(50), { headers: { key: 'same' } });
+  await publish(channel, '', 'a', numbers(50));
   await shovel({
     'src-queue': 'a',
     'src-consumer-args': { 'x-stream-offset': 'first' },
@@ -48,6 +47,7 @@ test('a shovel passes over what compaction removes, and still ends at the end of
     'dest-queue': 'b',
   });
   await untilShovel(({ forwarded }) => forwarded === 2);
+  await api.put('/policies/%2F/latest', { pattern: '^a$', definition: { compact: true } });
   await api.post('/keyway/queues/%2F/a/compact', undefined, 200);
   const reader = await consume(channel, 'b', { noAck: true });
   assert.deepEqual(bodies(await reader.take(4)), ['0', '1', '2', '49']);

@@ -41,8 +41,9 @@ const shown = (entries) =>
     .join(' ');
 
 async function openScene(t, options) {
-  const site = await Site.open(t, options);
-  const scene = { site };
+  const clock = new ManualClock();
+  const site = await Site.open(t, { clock, ...options });
+  const scene = { site, clock };
   scene.connect = async () => {
     scene.client = await site.pulsar();
     scene.producer = await scene.client.producer('t');
@@ -144,9 +145,8 @@ test('a subscription that reads the view keeps its history until it acks, and th
 });
 
 test('a threshold keeps messages from retention until they are compacted, and a seek finds them', async (t) => {
-  const clock = new ManualClock();
-  const scene = await openScene(t, { clock, inMemory: true });
-  const { site } = scene;
+  const scene = await openScene(t, { inMemory: true });
+  const { site, clock } = scene;
   const threshold = async (query = '') =>
     (await site.admin('GET', `${TOPIC}/compactionThreshold${query}`)).body;
   await site.admin('PUT', 'namespaces/public/default/compactionThreshold', { body: 1_000_000 });

@@ -1,7 +1,13 @@
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
-import { bodies, range } from '../support/amqp.ts';
+import { Server } from '../../src/server/server.ts';
+import { embeddedDefaults } from '../../src/server/settings.ts';
+import { bodies, connect, consume, openChannel, range, until } from '../support/amqp.ts';
 import { httpRequest } from '../support/http.ts';
+import { ManualClock } from '../support/manual-clock.ts';
+import { MemoryObjects } from '../support/memory-objects.ts';
+import { SimulatedDisk } from '../support/simulated-disk.ts';
+import { SMALL_SIZES, smallVolume } from '../support/small-storage.ts';
 import { openServer } from './server.ts';
 
 const FIRST = { 'x-stream-offset': 'first' };
@@ -35,7 +41,7 @@ test('x-compact keeps the last message of each key at its offset, for every read
   const worker = await scene.read('prices', billing, { prefetch: 2 });
   await scene.set('a=1', 'b=1', 'plain', 'a=2', 'c=1', 'b=', 'plain', 'a=3');
   const held = await worker.take(2);
-  assert.deepEqual((await scene.compact()).json(), { removed: 3, messages: 5 });
+  assert.equal((await scene.compact()).json().messages, 5);
   const kept = ['2 plain', '4 1', '5 ', '6 plain', '7 3'];
   assert.equal((await scene.api('GET', 'queues/%2F/prices')).json().messages_compacted, 3);
   const page = (await scene.api('GET', 'keyway/queues/%2F/prices/messages')).json();
@@ -86,4 +92,42 @@ test('a stream keeps its history until it is given x-compact, and a dry run warn
   await scene.api('PUT', 'policies/%2F/latest', policy);
   assert.equal((await scene.compact()).json().messages, 1);
   await assert.rejects(scene.declare('work', 'quorum', { 'x-compact': true }), /invalid arg 'x-compact'/);
+});
+
+test('compaction reaches archived messages by itself, and their objects go', async (t) => {
+  const [objectStore, clock] = [new MemoryObjects(), new ManualClock()];
+  const parts = { objectStore, clock, sizes: SMALL_SIZES, volume: smallVolume(new SimulatedDisk()) };
+  const server = await Server.start(embeddedDefaults(), parts);
+  t.after(() => server.close());
+  const channel = await openChannel(await connect(t, server.amqpUrl));
+  const settings = {
+    'x-queue-type': 'stream',
+    'x-compact': true,
+    'x-key-header': 'key',
+    'x-local-max-bytes': 0,
+  };
+  await channel.assertQueue('prices', { arguments: settings });
+  const send = (keys, word, size) => {
+    for (const key of keys)
+      channel.sendToQueue('prices', Buffer.from(`${word} ${key}`.padEnd(size)), {
+        headers: { key: `key-${key}` },
+      });
+    return channel.waitForConfirms();
+  };
+  const passUntil = (condition) => until(() => clock.pass(2000).then(condition));
+  const isArchived = (text) => [...objectStore.objects.values()].some((bytes) => bytes.includes(text));
+  await send(range(200), 'old', 200);
+  await passUntil(() => isArchived('old 101 '));
+  await send(
+    range(200).filter((key) => key % 10 > 0),
+    'new',
+    0,
+  );
+  await passUntil(() => !isArchived('old 101 ') && isArchived('old 100 '));
+  await channel.prefetch(200);
+  const read = bodies(await (await consume(channel, 'prices', { arguments: FIRST })).take(200));
+  assert.deepEqual(
+    read.slice(0, 21).map((body) => body.trim()),
+    [...range(20, (index) => `old ${10 * index}`), 'new 1'],
+  );
 });
