@@ -87,7 +87,7 @@ export class Stream {
 
   /** Whether compaction may have left holes, in the log or in its view. */
   get isCompacted(): boolean {
-    return this.compactor.hasRun || this.log.view !== undefined;
+    return this.compactor.mayHaveRun || this.log.view !== undefined;
   }
 
   /** The offsets that a cursor's consumers can be sent, wherever the cursor is. */

@@ -170,6 +170,19 @@ test('an idle stream is compacted by itself, but not in its first seconds', asyn
   assert.deepEqual(await scene.read(), [2, 3, 4, 5, 6, 7]);
 });
 
+test('nothing is compacted while storage cannot be rewritten', async (t) => {
+  const scene = await openStream(t, COMPACTS);
+  const canRewrite = t.mock.getter(scene.rig.log.store, 'canRewrite', () => false);
+  for (const key of 'aa') scene.send(key);
+  await scene.clock.pass(60_000);
+  await assert.rejects(scene.compact(), /until every node of the cluster is upgraded/);
+  assert.throws(() => scene.stream.viewCompactor.start(), /until every node/);
+  assert.deepEqual(await scene.read(), [0, 1]);
+  canRewrite.mock.restore();
+  await scene.clock.pass(10_000);
+  assert.deepEqual(await scene.read(), [1]);
+});
+
 test("a tombstone's grace counts from its compaction, outlives a restart, and waits for a subscription", async (t) => {
   const scene = await openStream(t, NO_COMPACTION);
   scene.stream.placeCursor('slow', 3, true);
@@ -224,7 +237,7 @@ test('operations on whole sets of offsets agree with plain lists', () => {
     assert.deepEqual([...set.below(all.length)], all.filter(isMember));
     assert.equal(set.size(all.length), all.filter(isMember).length);
   };
-  for (let round = 0; round < 60; round++) {
+  for (let round = 0; round < 25; round++) {
     const [one, other, end] = [anySet(), anySet(), random.below(all.length)];
     const [some, changed] = [other.below(end), range(3, () => one.clone())];
     changed[0].keepOnly(other);

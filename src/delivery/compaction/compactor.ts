@@ -81,9 +81,9 @@ export abstract class Compactor {
   protected abstract planRound(): Pick<Round, 'offsets' | 'tombstonesBelow' | 'removesKeyless'>;
   protected abstract remove(removal: Removal): void;
 
-  /** Whether the log has ever been compacted this way. */
-  get hasRun(): boolean {
-    return Boolean(this.log.note(this.#note));
+  /** False if the log has never been compacted this way. */
+  get mayHaveRun(): boolean {
+    return this.isAutomatic || Boolean(this.log.note(this.#note));
   }
 
   setSettings(settings: CompactionSettings): void {

@@ -117,6 +117,6 @@ async function read(queue: Queue, from: number, count: number, clock: Clock): Pr
     ackedSince,
   );
   const passed = next - from - messages.length;
-  const hasHoles = queue instanceof StreamQueue && queue.stream.compactor.hasRun;
+  const hasHoles = queue instanceof StreamQueue && queue.stream.compactor.mayHaveRun;
   return { messages, next, missed: hasHoles ? Math.min(passed, Math.max(0, log.start - from)) : passed };
 }

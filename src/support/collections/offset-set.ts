@@ -10,11 +10,17 @@ const PAGE_SIZE = WORDS * 32;
 
 class Page {
   readonly base: number;
-  words: number[] = new Array<number>(WORDS).fill(0);
-  size = 0;
+  readonly words: number[];
+  size: number;
 
-  constructor(base: number) {
+  constructor(base: number, words = new Array<number>(WORDS).fill(0), size = 0) {
     this.base = base;
+    this.words = words;
+    this.size = size;
+  }
+
+  clone(): Page {
+    return new Page(this.base, this.words.slice(), this.size);
   }
 }
 
@@ -50,9 +56,7 @@ export class OffsetSet {
   clone(): OffsetSet {
     const copy = new OffsetSet();
     copy.size = this.size;
-    copy.#pages = this.#pages.map(({ base, words, size }) =>
-      Object.assign(new Page(base), { words: [...words], size }),
-    );
+    copy.#pages = this.#pages.map((page) => page.clone());
     return copy;
   }
 
@@ -122,8 +126,13 @@ export class OffsetSet {
 
   /** Adds the other set's members from `from` on. */
   addAll(other: OffsetSet, from = 0): void {
-    const added = other.#pages.slice(other.#indexOf(from));
-    for (const { base, words } of added) {
+    for (const added of other.#pages.slice(other.#indexOf(from))) {
+      const { base, words, size } = added;
+      if (base >= from && base > (this.#pages.at(-1)?.base ?? -1)) {
+        this.#pages.push(added.clone());
+        this.size += size;
+        continue;
+      }
       const page = this.#find(base) ?? this.#insert(base);
       eachWord(page, from, Infinity, (word, mask) => (page.words[word] |= words[word] & mask));
       this.#recount(page);
@@ -150,6 +159,7 @@ export class OffsetSet {
     for (const page of this.#pages) {
       if (page.base >= below) break;
       const kept = other.#find(page.base)?.words;
+      if (kept !== undefined && page.words.every((bits, word) => (bits & ~kept[word]) === 0)) continue;
       eachWord(page, 0, below, (word, mask) => (page.words[word] &= (kept?.[word] ?? 0) | ~mask));
       this.#recount(page);
     }
