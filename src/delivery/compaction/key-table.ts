@@ -1,4 +1,3 @@
-import { randomInt } from 'node:crypto';
 import { NO_BYTES } from '../../support/bytes/bytes.ts';
 
 /** What `get` gives for a key that the table lacks. It sorts before every offset. */
@@ -21,7 +20,7 @@ export class KeyTable {
   readonly #mostSlots: number;
   readonly #mostArenaBytes: number;
   /** Unknown to publishers, so that they cannot choose keys that collide. */
-  readonly #seed = randomInt(2 ** 32);
+  readonly #seed = (Math.random() * 2 ** 32) | 0;
   #slots = new Int32Array(2 * FEWEST_SLOTS);
   #arena = NO_BYTES;
   #used = 0;
