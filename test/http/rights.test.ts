@@ -124,6 +124,7 @@ test('each action needs its own permission', async (t) => {
     ],
     [['read'], 'POST', '/queues/%2F/q/get', { count: 1, ackmode: 'ack_requeue_true', encoding: 'auto' }],
     [['read'], 'GET', '/keyway/queues/%2F/q/messages'],
+    [['configure'], 'POST', '/keyway/queues/%2F/s/compact'],
     [['read'], 'POST', '/keyway/queues/%2F/s/subscriptions/none/seek', { position: 0 }],
     [['read'], 'DELETE', '/keyway/queues/%2F/s/subscriptions/none'],
     [['read'], 'DELETE', '/queues/%2F/q/contents'],
