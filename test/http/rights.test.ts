@@ -110,7 +110,7 @@ test('a virtual host without permissions is out of sight, and no tag lets a user
 
 test('each action needs its own permission', async (t) => {
   const { api, addUser } = await openApi(t);
-  await api.put('/queues/%2F/s', STREAM);
+  await api.put('/queues/%2F/s', { ...STREAM, arguments: { ...STREAM.arguments, 'x-compact': true } });
   const ACTIONS = [
     [['configure'], 'PUT', '/queues/%2F/q', {}],
     [['configure'], 'PUT', '/exchanges/%2F/x', {}],
