@@ -14,7 +14,7 @@ const ROOMY = 2 ** 40;
 const LARGE = 200_000;
 
 /** A journal whose first segment, of `LARGE` bytes of `a`, has been trimmed. */
-async function trimmed(beforeTrim = () => {}) {
+async function trimmed(beforeTrim = async () => {}) {
   const disk = new SimulatedDisk();
   const volume = new FileVolume(disk.mount(), '/', SILENT, LARGE / 2);
   const journal = await volume.open('j', false);

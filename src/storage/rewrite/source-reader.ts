@@ -34,12 +34,11 @@ export class JournalWindow {
       return this.#blocks[number - this.#first];
     const { table } = this.#store.blocks;
     const sizes = [table.sizeOf(number)];
-    for (
-      let bytes = sizes[0], next = number + 1;
-      this.#isLive(next) && (bytes += table.sizeOf(next)) <= this.#mostBytes;
-      next++
-    )
+    let roomBytes = this.#mostBytes - sizes[0];
+    for (let next = number + 1; this.#isLive(next) && table.sizeOf(next) <= roomBytes; next++) {
       sizes.push(table.sizeOf(next));
+      roomBytes -= table.sizeOf(next);
+    }
     const extent = { from: table.startOf(number), to: table.startOf(number + sizes.length) };
     const bytes = await this.#journal.read(
       extent,

@@ -10,7 +10,10 @@ export class Semaphore {
   /** Rejects with the signal's reason if that is aborted during the wait. */
   async acquire(signal?: AbortSignal): Promise<void> {
     signal?.throwIfAborted();
-    if (this.#free > 0) return void this.#free--;
+    if (this.#free > 0) {
+      this.#free--;
+      return;
+    }
     await new Promise<void>((resolve, reject) => {
       const admit = (): void => {
         signal?.removeEventListener('abort', giveUp);
