@@ -87,6 +87,6 @@ test('a directory in format 1 opens whole', async (t) => {
 
 test('a directory in format 1 is sound, and a salvage of it is whole', async (t) => {
   const directory = temporaryDirectory();
-  assert.deepEqual((await checkOffline(KEPT, directory)).damage, []);
+  assert.deepEqual((await checkOffline(KEPT, { salvageTo: directory })).damage, []);
   await verifySample(t, directory);
 });

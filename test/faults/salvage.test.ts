@@ -59,7 +59,7 @@ async function salvage(t, disk) {
   const before = disk.files(DATA);
   const checked = await checkDirectory(disk.mount(), DATA);
   disk.put(`${COPY}/lock`, Buffer.alloc(0));
-  const report = await checkDirectory(disk.mount(), DATA, COPY);
+  const report = await checkDirectory(disk.mount(), DATA, { salvageTo: COPY, sizes: SIZES });
   assert.deepEqual({ ...checked, salvagedTo: COPY }, report);
   assert.deepEqual(disk.files(DATA), before);
   disk.cutPower();
@@ -192,7 +192,7 @@ test('a message whose queue is in doubt is saved to a file, and given to no queu
 
 test('a stream keeps its offsets, and its readers pass over the hole', async (t) => {
   const disk = await fewMessages(t, 'clean stop', STREAM);
-  spoil(disk, 'log-', 'order 2');
+  spoil(disk, 'messages', 'order 2');
   const channel = await (await (await salvage(t, disk)).open()).channel();
   await publish(channel, '', 'orders', ['order 6']);
   await channel.prefetch(10);
@@ -209,13 +209,15 @@ test('a stream keeps its offsets, and its readers pass over the hole', async (t)
 
 test('a sector that the disk cannot read costs only what it held', async (t) => {
   const { disk, files } = await diskAfter(t, 'clean stop');
-  const [path] = [...files].find(([each, bytes]) => each.includes('log-') && bytes.length > 8192);
+  const [path] = [...files].find(([each, bytes]) => each.endsWith('.sealed') && bytes.length > 4096);
   disk.beforeOperation = (name, file, _buffer, _offset, length, at) => {
-    if (file === path && (name === 'readFile' || (name === 'read' && at < 8192 && at + length > 4096)))
+    if (file === path && (name === 'readFile' || (name === 'read' && at < 4096)))
       throw Object.assign(new Error('EIO'), { code: 'EIO' });
   };
   const { report } = await salvage(t, disk);
-  assert.deepEqual([report.damage.length, report.lost.map(({ name }) => name)], [1, ['stream']]);
+  assert.match(report.damage.join('\n'), /^\S+sealed is damaged from byte 0 to byte \d+$/);
+  const lost = report.lost.reduce((sum, { messages }) => sum + messages, 0);
+  assert.ok(lost > 0 && lost < report.kept / 2, `${lost} lost`);
 });
 
 test("damage to the topology's last change is noticed after a clean stop", async (t) => {
@@ -244,17 +246,14 @@ async function withoutJournal(t, name) {
   return disk;
 }
 
-for (const [journal, lost, kept] of [
-  ['messages', 'others', 'orders'],
-  ['log-', 'orders', 'others'],
-]) {
-  test(`a missing ${journal} journal is reported by its queues`, async (t) => {
-    const { report, open } = await salvage(t, await withoutJournal(t, journal));
-    assert.deepEqual(lossesIn(report), [[lost, [], 0]]);
-    const rig = await open();
-    assert.deepEqual([(await rig.browse(lost)).length, (await rig.browse(kept)).length], [0, 6]);
-  });
-}
+test('a missing journal is reported by its queues', async (t) => {
+  const { report, open } = await salvage(t, await withoutJournal(t, 'messages'));
+  assert.deepEqual(lossesIn(report), [
+    ['orders', [], 0],
+    ['others', [], 0],
+  ]);
+  assert.deepEqual(await (await open()).browse('orders'), []);
+});
 
 test('with no topology, every message is still saved', async (t) => {
   const { open } = await salvage(t, await withoutJournal(t, 'topology'));
@@ -262,7 +261,7 @@ test('with no topology, every message is still saved', async (t) => {
   const queues = await rig.http('GET', 'queues/salvaged', undefined, 'root:secret');
   assert.deepEqual(queues.map(({ type, messages }) => `${type} ${messages}`).sort(), [
     'quorum 6',
-    'stream 6',
+    'quorum 6',
   ]);
 });
 

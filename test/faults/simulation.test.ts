@@ -148,7 +148,7 @@ class Round {
     const disk = this.disk.mount();
     const salvageTo = this.random.oneIn(6) ? `${this.#root}+` : undefined;
     if (salvageTo !== undefined) this.disk.put(`${salvageTo}/lock`, Buffer.alloc(0));
-    const { damage, lost, unplaced } = await checkDirectory(disk, this.#root, salvageTo);
+    const { damage, lost, unplaced } = await checkDirectory(disk, this.#root, { salvageTo });
     assert.deepEqual([damage, lost, unplaced], [[], [], 0]);
     if (salvageTo === undefined) return;
     await disk.remove(this.#root);

@@ -16,7 +16,7 @@ export type Durability = 'none' | 'persistent' | 'all';
 /** The name of the cursor that says what the log still keeps. */
 const RETAINED_CURSOR = '';
 /** Clients' names have no control characters. */
-const VIEW_CURSOR = '\x01view';
+export const VIEW_CURSOR = '\x01view';
 /** Past this, the note that was set longest ago is forgotten. */
 const MOST_NOTES = 10_000;
 
@@ -198,6 +198,11 @@ export class Log {
     this.index.runs.append(this.#end, count, block, bytes, kept, time);
     this.flags |= flags;
     this.lastArrival = time;
+    this.#end += count;
+  }
+
+  /** For a salvage, which may learn that a log had more offsets than its replay counted. */
+  skip(count: number): void {
     this.#end += count;
   }
 

@@ -75,7 +75,9 @@ export class Source {
   }
 
   enterSealedBlock(runs: readonly RunInBlock[]): void {
-    this.#runs = runs;
+    // In a salvage a part may begin within a block, since another segment has the block's first messages too.
+    const { first } = this.block!;
+    this.#runs = runs[0]?.first < first ? runsFrom(runs, first) : runs;
     this.#inRuns = this.#passed = 0;
     this.#takeBlock();
   }
@@ -136,4 +138,11 @@ export class Source {
     const cursor = (this.#cursor ??= this.log.index.runs.cursor());
     this.run = cursor.next() && cursor.first < this.#to ? cursor : undefined;
   }
+}
+
+function runsFrom(runs: readonly RunInBlock[], from: number): RunInBlock[] {
+  return runs.flatMap(({ first, count, skip }) => {
+    const cut = Math.max(0, from - first);
+    return cut < count ? { first: first + cut, count: count - cut, skip: skip + cut } : [];
+  });
 }

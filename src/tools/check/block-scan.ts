@@ -6,6 +6,7 @@ import {
   messageSpan,
   readSet,
   RECORD_HEADER_SIZE,
+  recordSize,
   recordType,
   RecordType,
 } from '../../storage/log/records.ts';
@@ -27,6 +28,14 @@ type Sets = Map<number, { readonly logIds: readonly number[]; readonly isSound: 
 
 export function* recordsOf(bytes: Buffer): Generator<Buffer> {
   for (let at = 0; at < bytes.length;) yield bytes.subarray(at, (at = endOfRecord(bytes, at, bytes.length)));
+}
+
+export function isSideBlock({ isSound, bytes }: ScannedExtent): boolean {
+  return isSound && recordType(bytes!, 0) === RecordType.sideBlock;
+}
+
+export function isCheckpoint(piece: ScannedExtent): boolean {
+  return isSideBlock(piece) && recordSize(piece.bytes!, 0) > RECORD_HEADER_SIZE;
 }
 
 /**

@@ -1,6 +1,9 @@
 import { join } from 'node:path';
 import { registerFormats } from '../../server/protocols.ts';
+import type { ObjectStore } from '../../storage/archive/object-store.ts';
+import type { StorageSizes } from '../../storage/context.ts';
 import type { Disk } from '../../storage/journal/file/disk.ts';
+import { FileVolume, IDENTITY } from '../../storage/journal/file/file-volume.ts';
 import type { Durability, Log } from '../../storage/log/log.ts';
 import {
   NODE_JOURNAL,
@@ -10,28 +13,37 @@ import {
   TOPOLOGY_JOURNAL,
 } from '../../storage/storage.ts';
 import { StorageError } from '../../support/errors.ts';
+import { SILENT } from '../../support/logger.ts';
 import { JournalScan } from './journal-scan.ts';
 import { type LogFindings, RecoveredLogs } from './logs.ts';
 import { describeLog, type LogOwner, ownerOfHeldLog } from './owner.ts';
 import type { CheckReport } from './report.ts';
 import { SalvageDirectory } from './salvage-directory.ts';
+import { SealedCopies } from './sealed-copies.ts';
 import { RecoveredTopology } from './topology.ts';
 
-/**
- * Verifies every byte of a data directory that no broker is using, and changes nothing there. `salvageTo` is an empty
- * directory, to be filled with all that can be saved.
- */
+export interface CheckOptions {
+  /** An empty directory, to be filled with all that can be saved. */
+  readonly salvageTo?: string | undefined;
+  /** Without the archive, its objects are not checked. */
+  readonly objects?: ObjectStore | undefined;
+  readonly sizes?: StorageSizes;
+}
+
+/** Verifies every byte of a data directory that no broker is using. Changes nothing there, nor in the archive. */
 export async function checkDirectory(
   disk: Disk,
   directory: string,
-  salvageTo?: string,
+  options: CheckOptions = {},
 ): Promise<CheckReport> {
   await registerFormats();
   const names = await disk.list(directory);
   const ownJournals = names.filter((name) => OWN_JOURNAL.test(name));
   if (![TOPOLOGY_JOURNAL, NODE_JOURNAL, SHARED_JOURNAL, ...ownJournals].some((name) => names.includes(name)))
     throw new StorageError(`${directory} is not a Keyway data directory: it has no journal`);
-  const check = new Check(disk, directory, salvageTo);
+  // Asking a directory that has no identity would give it one.
+  const owner = names.includes(IDENTITY) ? await new FileVolume(disk, directory, SILENT).identity() : undefined;
+  const check = new Check(disk, directory, options, owner);
   try {
     if (names.includes(NODE_JOURNAL)) await check.checkIdentity();
     else await check.readTopology(names.includes(SHARED_JOURNAL));
@@ -47,13 +59,20 @@ class Check {
   readonly report: CheckReport;
   readonly salvage: SalvageDirectory | undefined;
   readonly #disk: Disk;
+  readonly #options: CheckOptions;
+  /** Set if the directory has been used with an archive. */
+  readonly #archiveOwner: string | undefined;
+  #ownJournals: ReadonlySet<string> = new Set();
   /** Unset for a node of a cluster, whose queues are reported by the ids of their logs. */
   #topology: RecoveredTopology | undefined;
   #isTopologyDamaged = false;
 
-  constructor(disk: Disk, directory: string, salvagedTo: string | undefined) {
+  constructor(disk: Disk, directory: string, options: CheckOptions, archiveOwner: string | undefined) {
+    const salvagedTo = options.salvageTo;
     this.#disk = disk;
-    this.report = { directory, damage: [], kept: 0, lost: [], unplaced: 0, notes: [], salvagedTo };
+    this.#options = options;
+    this.#archiveOwner = archiveOwner;
+    this.report = { directory, damage: [], kept: 0, lost: [], unplaced: 0, uncheckedBytes: 0, notes: [], salvagedTo };
     this.salvage = salvagedTo === undefined ? undefined : new SalvageDirectory(disk, salvagedTo);
   }
 
@@ -75,16 +94,13 @@ class Check {
   }
 
   async checkLogs(ownJournals: readonly string[]): Promise<void> {
-    const owners = [...(this.#topology?.owners ?? [])];
-    const streams = new Map(
-      owners.filter(([, { kind }]) => kind === 'stream').map(([id]) => [ownJournalOf(id), id]),
-    );
-    const queues = owners.filter(([, { kind }]) => kind !== 'stream').map(([id]) => id);
-    await this.#checkJournal(SHARED_JOURNAL, queues, this.#topology?.isEmpty !== true);
-    for (const [name, id] of streams) await this.#checkJournal(name, [id], true);
+    const named = new Map(this.#topology?.logsByJournal);
+    this.#ownJournals = new Set([...ownJournals, ...named.keys()]);
+    await this.#checkJournal(SHARED_JOURNAL, named.get(SHARED_JOURNAL) ?? [], this.#topology?.isEmpty !== true);
+    for (const [name, ids] of named) if (name !== SHARED_JOURNAL) await this.#checkJournal(name, ids, true);
     // If the topology is sound, a journal that it does not name belongs to a stream deleted just before a crash.
     if (!this.#isTopologyDamaged) return;
-    for (const name of ownJournals) if (!streams.has(name)) await this.#checkJournal(name, [], false);
+    for (const name of ownJournals) if (!named.has(name)) await this.#checkJournal(name, [], false);
   }
 
   async finishTopology(): Promise<void> {
@@ -111,19 +127,28 @@ class Check {
       return owner?.durability ?? 'all';
     };
     return this.#withScan(journal, mustExist, async (scan) => {
-      const logs = await RecoveredLogs.open(scan, durabilityOf);
-      const findings = new Map(logs.findings.map((each) => [each.id, each]));
+      const copies = this.#copiesOf(journal, scan);
+      const logs = await RecoveredLogs.open({ scan, copies, sizes: this.#options.sizes, durabilityOf });
+      const found = await logs.finish(await salvage?.createJournal(journal, scan.end));
+      const findings = new Map(found.logs.map((each) => [each.id, each]));
+      report.uncheckedBytes += found.uncheckedBytes;
+      for (const note of found.notes) report.notes.push(note);
       for (const id of logs.hasBlindSpot ? expected : [])
-        if (!findings.has(id)) findings.set(id, { id, kept: 0, lost: [], mayLackFrom: 0 });
+        if (!findings.has(id)) findings.set(id, { id, kept: 0, lost: [], mayLackFrom: 0, isStream: false });
       for (const each of findings.values()) {
         // A log with no owner belongs to a deleted or transient queue, unless damage took the owner's record.
         const isOrphan =
           !owners.has(each.id) && each.kept > 0 && (this.#isTopologyDamaged || logs.hasLostAcks);
-        this.#addFindings(each, isOrphan ? this.#adopt(journal, each.id) : owners.get(each.id));
+        this.#addFindings(each, isOrphan ? this.#adopt(journal, each) : owners.get(each.id));
       }
       if (logs.hasLostAcks) {
         report.notes.push(
           `no checkpoint describes the damage in ${scan.directory}. Subscriptions made there are lost, and messages acked since will come again`,
+        );
+      }
+      if (logs.hasLostManifest && this.#archiveOwner !== undefined && !copies.hasArchive) {
+        report.notes.push(
+          `the list of what ${scan.directory} has in the archive is lost. Add --archive to find those messages, or a salvage leaves them out`,
         );
       }
       for await (const { record, span, logIds } of logs.unplaced()) {
@@ -131,12 +156,18 @@ class Check {
         const queues = logIds.map((id) => describeLog(id, owners.get(id)));
         await salvage?.addUnplaced(record!, queues);
       }
-      if (salvage !== undefined) await logs.copyTo(await salvage.createJournal(journal, scan.end));
     });
   }
 
-  #adopt(journal: string, id: number): LogOwner | undefined {
-    const owner = this.#topology?.adopt({ journal, id });
+  #copiesOf(journal: string, scan: JournalScan): SealedCopies {
+    const { objects } = this.#options;
+    const hasLog = (id: number): boolean =>
+      journal === (this.#ownJournals.has(ownJournalOf(id)) ? ownJournalOf(id) : SHARED_JOURNAL);
+    return new SealedCopies(this.#disk, scan, objects && { objects, owner: this.#archiveOwner, hasLog });
+  }
+
+  #adopt(journal: string, { id, isStream }: LogFindings): LogOwner | undefined {
+    const owner = this.#topology?.adopt({ journal, id }, isStream);
     if (owner !== undefined)
       this.report.notes.push(`nothing names log ${id}, so a salvage makes it the ${describeLog(id, owner)}`);
     return owner;

@@ -34,6 +34,7 @@ export class JournalScan {
   readonly directory: string;
   /** What is wrong, in sentences. An unfinished last write is not a fault. */
   readonly faults: string[] = [];
+  fileNames: readonly string[] = [];
   bookmark: JournalBookmark | undefined;
   /** Where the last whole append ends, or where the journal is known to have reached. */
   end = 0;
@@ -54,6 +55,7 @@ export class JournalScan {
       if (hasErrorCode(error, 'ENOENT')) return [];
       throw error;
     });
+    scan.fileNames = names;
     const watermark = names.includes(WATERMARK) ? await readWatermark(disk, join(directory, WATERMARK)) : 0;
     for (const name of names.filter((each) => Segment.isNamed(each)).sort())
       await scan.#addSegment(disk, join(directory, name), watermark);

@@ -1,22 +1,26 @@
-import { StorageContext } from '../../storage/context.ts';
+import { StorageContext, type StorageSizes } from '../../storage/context.ts';
 import type { OffsetRun } from '../../storage/index/run-page.ts';
 import type { Extent, Journal } from '../../storage/journal/journal.ts';
 import { Block } from '../../storage/log/block.ts';
 import { Caches } from '../../storage/log/caches.ts';
 import { LogStore } from '../../storage/log/log-store.ts';
 import type { Durability, Log } from '../../storage/log/log.ts';
-import { RECORD_HEADER_SIZE, recordSize, RecordType, recordType } from '../../storage/log/records.ts';
-import { measureLiveness } from '../../storage/maintenance/liveness.ts';
-import { selectJournal } from '../../storage/maintenance/plans.ts';
-import { Rewrite } from '../../storage/rewrite/rewrite.ts';
+import { hasBatches } from '../../storage/log/records.ts';
 import type { Clock } from '../../support/clock.ts';
 import { pushTo } from '../../support/collections/push-to.ts';
+import { partitionPoint } from '../../support/collections/search.ts';
+import { counted } from '../../support/counted.ts';
 import { describeError, MalformedError, StorageError } from '../../support/errors.ts';
 import { SILENT } from '../../support/logger.ts';
-import { BlockScan, type FoundMessage } from './block-scan.ts';
+import { BlockScan, type FoundMessage, isCheckpoint, isSideBlock } from './block-scan.ts';
 import type { ScannedExtent, JournalScan } from './journal-scan.ts';
+import { Losses, type OffsetRange } from './losses.ts';
+import { RebuiltManifest } from './rebuilt-manifest.ts';
 import { isPlaceholder, repairIndexedBlock } from './repaired-block.ts';
 import { RepairedJournal } from './repaired-journal.ts';
+import { SalvageWriter } from './salvage-writer.ts';
+import { type HoleHandler, SealedCheck } from './sealed-check.ts';
+import type { SealedCopies } from './sealed-copies.ts';
 
 /** This clock's timers never fire, so a store does no housekeeping of its own. */
 const STOPPED_CLOCK: Clock = {
@@ -30,9 +34,25 @@ export interface LogFindings {
   readonly id: number;
   readonly kept: number;
   /** The first and last offset of each range of messages that were not acked, and are gone. */
-  readonly lost: readonly (readonly [first: number, last: number])[];
+  readonly lost: readonly OffsetRange[];
   /** Set if damage that no checkpoint describes may have held more messages: the offset at which they would begin. */
   readonly mayLackFrom: number | undefined;
+  /** Whether the log has something that only a stream has. */
+  readonly isStream: boolean;
+}
+
+export interface JournalFindings {
+  readonly logs: readonly LogFindings[];
+  readonly uncheckedBytes: number;
+  readonly notes: readonly string[];
+}
+
+interface RecoveryParts {
+  readonly scan: JournalScan;
+  readonly copies: SealedCopies;
+  readonly sizes: StorageSizes | undefined;
+  /** Keeps a message that would not have outlived a restart from being reported as lost. */
+  readonly durabilityOf: (log: Log) => Durability;
 }
 
 /** The logs of one journal, by id, as far as they can be recovered. */
@@ -40,25 +60,30 @@ export class RecoveredLogs {
   readonly #scan: JournalScan;
   readonly #journal: RepairedJournal;
   readonly #store: LogStore;
-  readonly #lost = new Map<Log, [first: number, last: number][]>();
+  readonly #copies: SealedCopies;
+  readonly #losses = new Losses();
+  #rebuilt: RebuiltManifest | undefined;
 
-  private constructor(scan: JournalScan, journal: RepairedJournal, store: LogStore) {
+  private constructor({ scan, copies }: RecoveryParts, journal: RepairedJournal, store: LogStore) {
     this.#scan = scan;
+    this.#copies = copies;
     this.#journal = journal;
     this.#store = store;
   }
 
-  /** `durabilityOf` keeps a message that would not have outlived a restart from being reported as lost. */
-  static async open(scan: JournalScan, durabilityOf: (log: Log) => Durability): Promise<RecoveredLogs> {
+  static async open(parts: RecoveryParts): Promise<RecoveredLogs> {
+    const { scan, sizes, durabilityOf } = parts;
     const damagedCheckpoints: Extent[] = [];
     let failure: unknown;
     for await (const checkpoint of startingPoints(scan)) {
       const journal = new RepairedJournal(scan, checkpoint, damagedCheckpoints);
       try {
-        const store = await openStore(scan.directory, journal);
+        const store = await openStore(scan.directory, journal, sizes);
+        const logs = new RecoveredLogs(parts, journal, store);
+        if (logs.#mayLackManifest)
+          logs.#rebuilt = await RebuiltManifest.of(store, parts.copies, logs.#doubtfulBlock);
         for (const log of store.logs.values()) store.resumeLog(log.id, durabilityOf(log));
-        const logs = new RecoveredLogs(scan, journal, store);
-        await logs.#dropWhatIsLost();
+        await logs.#dropDamagedMessages();
         return logs;
       } catch (error) {
         if (!(error instanceof StorageError || error instanceof MalformedError)) throw error;
@@ -79,19 +104,24 @@ export class RecoveredLogs {
     return this.#scan.isMissing ? this.#scan.faults.length > 0 : this.#journal.blindSpots.length > 0;
   }
 
-  get findings(): LogFindings[] {
-    const { table } = this.#store.blocks;
-    const [blindSpot] = this.#journal.blindSpots;
-    return Array.from(this.#store.logs.values(), (log) => {
-      const firstAfter = (): OffsetRun | undefined =>
-        [...log.index.runs].find(({ block }) => table.startOf(block) >= blindSpot);
-      return {
-        id: log.id,
-        kept: log.retained.unacked.size(log.end),
-        lost: this.#lost.get(log) ?? [],
-        mayLackFrom: this.hasBlindSpot ? (firstAfter()?.first ?? log.end) : undefined,
-      };
-    });
+  get hasLostManifest(): boolean {
+    return this.#rebuilt !== undefined;
+  }
+
+  /** Checks the sealed segments, and fills and closes `output`, which begins where the original journal ends. */
+  async finish(output: Journal | undefined): Promise<JournalFindings> {
+    const writer = output && new SalvageWriter(this.#store, this.#journal, output);
+    const sealed = new SealedCheck(this.#store, this.#copies, this.#losses, writer);
+    try {
+      const notes = this.#noteLeftovers();
+      await this.#checkSealed(sealed);
+      const logs = Array.from(this.#store.logs.values(), (log) => this.#findingsOf(log));
+      await writer?.finish();
+      return { logs, uncheckedBytes: sealed.uncheckedBytes, notes: [...notes, ...sealed.notes] };
+    } catch (error) {
+      await writer?.abort();
+      throw error;
+    }
   }
 
   /** Sound messages that may still be wanted, and whose queue or offset cannot be told. */
@@ -99,9 +129,9 @@ export class RecoveredLogs {
     const [scan, journal] = [this.#scan, this.#journal];
     for (const block of journal.repaired.values())
       yield* block.unplaced.filter(({ record }) => record !== undefined);
-    if (journal.checkpoint === scan.bookmark?.checkpoint && scan.bookmark !== undefined) return;
-    if (this.#lost.size === 0 && !this.hasBlindSpot) return;
-    // Only a checkpoint says what compaction's copies are, and their originals may have been trimmed.
+    if (this.#isFromBookmark) return;
+    if (this.#losses.isEmpty && !this.hasBlindSpot) return;
+    // Only a checkpoint says what format 1's copies are, and their originals may have been trimmed.
     for await (const piece of scan.pieces({ from: journal.replayedFrom, to: scan.end })) {
       if (!isSideBlock(piece) || isCheckpoint(piece)) continue;
       const blockScan = new BlockScan(true);
@@ -110,27 +140,66 @@ export class RecoveredLogs {
     }
   }
 
-  /** Compacts every kept message into `output`, which begins where the original journal ends, and closes `output`. */
-  async copyTo(output: Journal): Promise<void> {
-    const store = this.#store;
-    this.#journal.output = output;
-    store.commit.beginClosing();
-    try {
-      await measureLiveness(store, false);
-      const selections = selectJournal(store.logs.values(), store.blocks.table.end);
-      await new Rewrite(store, this.#journal, selections, {
-        mostBytes: Infinity,
-        spareBytes: () => Infinity,
-        isLive: () => false,
-      }).run();
-    } catch (error) {
-      await Promise.allSettled([store.close(false)]);
-      throw error;
-    }
-    await store.close(true);
+  get #isFromBookmark(): boolean {
+    const { bookmark } = this.#scan;
+    return bookmark !== undefined && this.#journal.checkpoint === bookmark.checkpoint;
   }
 
-  async #dropWhatIsLost(): Promise<void> {
+  get #mayLackManifest(): boolean {
+    const { faults, isMissing } = this.#scan;
+    return faults.length > 0 && !this.#isFromBookmark && (isMissing || this.#journal.mayHavePassedCheckpoint);
+  }
+
+  /** The first block whose messages may have been given too low offsets. */
+  get #doubtfulBlock(): number {
+    const { table } = this.#store.blocks;
+    const [blindSpot = Infinity] = this.#journal.blindSpots;
+    return partitionPoint(table.first, table.end, (block) => table.startOf(block) < blindSpot);
+  }
+
+  #findingsOf(log: Log): LogFindings {
+    const [firstDoubtful] = log.index.runs.inBlocks(this.#doubtfulBlock, Infinity);
+    const blindFrom = this.hasBlindSpot ? (firstDoubtful?.first ?? log.end) : Infinity;
+    const mayLackFrom = Math.min(blindFrom, this.#losses.doubtedFrom(log));
+    const isArchived = log.index.parts.some(({ segment }) => segment.archived !== undefined);
+    return {
+      id: log.id,
+      kept: log.countLive(0, log.end),
+      lost: this.#losses.rangesOf(log),
+      mayLackFrom: mayLackFrom < Infinity ? mayLackFrom : undefined,
+      isStream: isArchived || hasBatches(log.flags) || log.namedCursors.length > 0 || log.view !== undefined,
+    };
+  }
+
+  #noteLeftovers(): string[] {
+    const left = new Set(this.hasLostManifest ? [] : this.#copies.localNames);
+    for (const { name, isLocal } of this.#store.manifest.segments) if (isLocal) left.delete(name);
+    if (left.size === 0) return [];
+    const files = counted(left.size, 'sealed file');
+    return [`${this.#scan.directory} has ${files} that nothing needs, which the next start removes`];
+  }
+
+  async #checkSealed(sealed: SealedCheck): Promise<void> {
+    const { logs, manifest } = this.#store;
+    const isInDoubt = this.hasLostAcks || this.hasBlindSpot;
+    const onHole: HoleHandler = (log, from, to) =>
+      isInDoubt ? this.#losses.doubt(log, from, to) : this.#losses.lose(log, from, to);
+    for (const log of this.hasLostManifest ? logs.values() : []) {
+      let reached = 0;
+      for (const { first, end } of log.index) {
+        onHole(log, reached, first);
+        reached = end;
+      }
+      onHole(log, reached, log.end);
+    }
+    for (const segment of Array.from(manifest.segments)) {
+      if (this.#rebuilt?.toRewrite.has(segment)) await sealed.rebuild(segment, onHole);
+      else if (segment.parts.length > 0) await sealed.verify(segment);
+    }
+    for (const log of logs.values()) for (const cursor of log.namedCursors) cursor.ackRange(0, log.start);
+  }
+
+  async #dropDamagedMessages(): Promise<void> {
     const { table } = this.#store.blocks;
     const { repaired } = this.#journal;
     for (const [number, runs] of this.#runsInDamagedBlocks()) {
@@ -144,9 +213,6 @@ export class RecoveredLogs {
       const block = new Block(number, bytes, bytes.length);
       for (const [log, own] of runs) for (const run of own) this.#dropPlaceholders(log, run, block);
     }
-    for (const lost of this.#lost.values()) joinRanges(lost);
-    for (const log of this.#store.logs.values())
-      for (const cursor of log.namedCursors) cursor.ackRange(0, log.start);
   }
 
   #runsInDamagedBlocks(): Map<number, Map<Log, OffsetRun[]>> {
@@ -162,15 +228,9 @@ export class RecoveredLogs {
 
   #dropPlaceholders(log: Log, { first, count, skip }: OffsetRun, block: Block): void {
     const positions = block.positionsOf(log.id);
-    for (let offset = first; offset < first + count; offset++) {
-      if (!isPlaceholder(block.bytes, positions[skip + offset - first]) || !log.retained.unacked.has(offset))
-        continue;
-      log.retained.ack(offset);
-      for (const cursor of log.namedCursors) cursor.noteMissed(cursor.ackRange(offset, offset + 1));
-      const latest = this.#lost.get(log)?.at(-1);
-      if (latest?.[1] === offset - 1) latest[1] = offset;
-      else pushTo(this.#lost, log, [offset, offset]);
-    }
+    for (let offset = first; offset < first + count; offset++)
+      if (isPlaceholder(block.bytes, positions[skip + offset - first]))
+        this.#losses.lose(log, offset, offset + 1);
   }
 }
 
@@ -183,24 +243,8 @@ async function* startingPoints(scan: JournalScan): AsyncGenerator<Extent | undef
   yield* [...others, undefined];
 }
 
-function openStore(name: string, journal: Journal): Promise<LogStore> {
-  const context = new StorageContext(STOPPED_CLOCK, SILENT, () => {});
+function openStore(name: string, journal: Journal, sizes: StorageSizes | undefined): Promise<LogStore> {
+  const context = new StorageContext(STOPPED_CLOCK, SILENT, () => {}, sizes);
   const caches = new Caches(context.sizes);
   return LogStore.open({ name, journal, context, space: context.space, caches });
-}
-
-function isSideBlock({ isSound, bytes }: ScannedExtent): boolean {
-  return isSound && recordType(bytes!, 0) === RecordType.sideBlock;
-}
-
-function isCheckpoint(piece: ScannedExtent): boolean {
-  return isSideBlock(piece) && recordSize(piece.bytes!, 0) > RECORD_HEADER_SIZE;
-}
-
-/** Sorts and merges the ranges, since compaction leaves a log's blocks out of offset order. */
-function joinRanges(ranges: [first: number, last: number][]): void {
-  for (const range of ranges.splice(0).sort(([a], [b]) => a - b)) {
-    if (ranges.at(-1)?.[1] === range[0] - 1) ranges.at(-1)![1] = range[1];
-    else ranges.push(range);
-  }
 }

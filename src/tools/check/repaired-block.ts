@@ -1,8 +1,8 @@
 // Rebuilds a damaged block. A placeholder stands for each lost message, so that the other messages keep their offsets.
 import type { OffsetRun } from '../../storage/index/run-page.ts';
-import { BlockBuilder } from '../../storage/log/block-builder.ts';
 import type { Log } from '../../storage/log/log.ts';
-import { MESSAGE_HEADER_SIZE, putMessage, recordSize, RecordType } from '../../storage/log/records.ts';
+import { MESSAGE_HEADER_SIZE, putMessage, recordSize } from '../../storage/log/records.ts';
+import { BlockBuilder } from './block-builder.ts';
 import { BlockScan, type FoundMessage } from './block-scan.ts';
 import type { ScannedExtent } from './journal-scan.ts';
 
@@ -21,7 +21,7 @@ export const isPlaceholder = (bytes: Buffer, at: number): boolean =>
 export class RepairedBlock {
   /** Sound messages that a log may need, but whose offsets could not be determined. */
   readonly unplaced: FoundMessage[] = [];
-  readonly #builder = new BlockBuilder(RecordType.block);
+  readonly #builder = new BlockBuilder();
 
   get bytes(): Buffer {
     return this.#builder.bytes;

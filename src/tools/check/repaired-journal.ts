@@ -1,4 +1,5 @@
 import type { JournalChunk, Extent, Journal } from '../../storage/journal/journal.ts';
+import { VIEW_CURSOR } from '../../storage/log/log.ts';
 import {
   beginsBlock,
   writeNamedRecord,
@@ -6,9 +7,11 @@ import {
   recordType,
   RecordType,
 } from '../../storage/log/records.ts';
+import type { SegmentStore } from '../../storage/sealed/segment-store.ts';
 import { ByteWriter } from '../../support/bytes/byte-writer.ts';
+import { NO_BYTES } from '../../support/bytes/bytes.ts';
 import { StorageError } from '../../support/errors.ts';
-import { recordsOf, BlockScan } from './block-scan.ts';
+import { BlockScan, isCheckpoint, recordsOf } from './block-scan.ts';
 import type { ScannedExtent, JournalScan } from './journal-scan.ts';
 import { RepairedBlock } from './repaired-block.ts';
 
@@ -28,7 +31,17 @@ export class RepairedJournal implements Journal {
   /** Where the replay met damage that may have held any number of messages. */
   readonly blindSpots: number[] = [];
   replayedFrom = 0;
+  /** Whether the replay met a checkpoint, or damage that may have been one. */
+  mayHavePassedCheckpoint = false;
   output: Journal | undefined;
+  /** What is left of the sealed segment that is being rewritten. No other sealed segment is read. */
+  damagedSegment: Buffer | undefined;
+  readonly segments: SegmentStore = {
+    read: async (_, { from, to }) => this.damagedSegment!.subarray(from, to),
+    create: (name) => this.output!.segments!.create(name),
+    remove: (name) => this.output!.segments!.remove(name),
+    list: () => this.output!.segments!.list(),
+  };
 
   readonly #scan: JournalScan;
   readonly #damagedCheckpoints: Extent[];
@@ -38,10 +51,6 @@ export class RepairedJournal implements Journal {
     this.#scan = scan;
     this.checkpoint = checkpoint;
     this.#damagedCheckpoints = damagedCheckpoints;
-  }
-
-  get segments(): Journal['segments'] {
-    return this.output?.segments;
   }
 
   async read(extent: Extent): Promise<Buffer> {
@@ -63,6 +72,7 @@ export class RepairedJournal implements Journal {
     this.replayedFrom = from;
     let [sound, broken]: ScannedExtent[][] = [[], []];
     for await (const piece of this.#scan.pieces({ from, to: this.#scan.end })) {
+      this.mayHavePassedCheckpoint ||= !piece.isSound || isCheckpoint(piece);
       if (piece.isSound && beginsBlock(piece.bytes!)) {
         if (broken.length > 0) yield this.#repair(sound, broken);
         [sound, broken] = [[], []];
@@ -127,6 +137,8 @@ function withoutAcks(records: Iterable<Buffer>): Buffer {
       if (type !== RecordType.changeCursor && type !== RecordType.placeCursor) return record;
       const reader = recordContents(record, 0);
       const [logId, name] = [reader.varint(), reader.longBytes().toString()];
+      // A view from offset 0 would keep messages that are gone. Compaction places the view again.
+      if (name === VIEW_CURSOR) return NO_BYTES;
       return writeNamedRecord(
         new ByteWriter(),
         type,

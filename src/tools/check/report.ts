@@ -20,12 +20,14 @@ export interface CheckReport {
   readonly lost: LostMessages[];
   /** Sound messages whose queue or offset cannot be told. */
   unplaced: number;
+  /** The size of the objects in the archive, if no archive was named. Their messages count as kept. */
+  uncheckedBytes: number;
   readonly notes: string[];
   readonly salvagedTo: string | undefined;
 }
 
 export function formatReport(report: CheckReport): string[] {
-  const { directory, damage, kept, lost, unplaced, notes, salvagedTo } = report;
+  const { directory, damage, kept, lost, unplaced, uncheckedBytes, notes, salvagedTo } = report;
   const lines = [
     ...damage.map((fault) => `damage: ${fault}`),
     ...lost.flatMap((loss) => [...lossLines(loss)]),
@@ -37,11 +39,20 @@ export function formatReport(report: CheckReport): string[] {
     lines.push(`unplaced: ${counted(unplaced, 'message')} can be read but not put back in place; ${where}`);
   }
   const messages = counted(kept, 'message');
-  if (damage.length === 0) lines.push(`${directory} is sound, and holds ${messages}.`);
-  else {
+  const isWhole = uncheckedBytes === 0;
+  if (!isWhole)
+    lines.push(`not checked: ${counted(uncheckedBytes, 'byte')} in the archive; add --archive to check them`);
+  if (damage.length === 0) {
+    lines.push(
+      isWhole
+        ? `${directory} is sound, and holds ${messages}.`
+        : `The files in ${directory} are sound. With the archive, it should hold ${messages}.`,
+    );
+  } else {
     const gone = lost.reduce((sum, loss) => sum + loss.messages, 0);
     const isExact = lost.every(({ mayLackFrom }) => mayLackFrom === undefined);
-    lines.push(`${directory} is damaged: ${messages} intact, ${isExact ? '' : 'at least '}${gone} lost.`);
+    const intact = isWhole ? 'intact' : 'intact or in the archive';
+    lines.push(`${directory} is damaged: ${messages} ${intact}, ${isExact ? '' : 'at least '}${gone} lost.`);
   }
   if (salvagedTo !== undefined) lines.push(`Saved ${messages} to ${salvagedTo}.`);
   else if (damage.length > 0) lines.push('Add --salvage to save what is intact into a new directory.');
@@ -54,5 +65,5 @@ function* lossLines(loss: LostMessages): Generator<string> {
   if (messages > 0)
     yield `lost: ${describeLog(loss.log, loss)}: ${counted(messages, 'message')}, at ${messages > 1 ? 'offsets' : 'offset'} ${ranges}`;
   if (mayLackFrom !== undefined)
-    yield `perhaps lost: ${describeLog(loss.log, loss)}: messages from offset ${mayLackFrom}; if so, later ones have moved down`;
+    yield `perhaps lost: ${describeLog(loss.log, loss)}: messages from offset ${mayLackFrom}; if so, later ones may have moved down`;
 }

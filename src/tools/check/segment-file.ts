@@ -10,6 +10,7 @@ import {
   parseChunk,
 } from '../../storage/journal/file/format.ts';
 import type { JournalChunk } from '../../storage/journal/journal.ts';
+import { saltOf } from '../../storage/sealed/sealed-format.ts';
 import { getU32 } from '../../support/bytes/bytes.ts';
 import { describeError, hasErrorCode } from '../../support/errors.ts';
 
@@ -27,24 +28,25 @@ export class SegmentFile {
   readonly headerFault: string | undefined;
   readonly #body: Buffer;
 
-  private constructor(path: string, bytes: Buffer) {
+  private constructor(path: string, bytes: Buffer, known?: { base: number; salt: number }) {
     this.#body = bytes.subarray(FILE_HEADER_SIZE);
     try {
       [this.base, this.salt] = decodeFileHeader(bytes, path);
     } catch (error) {
       if (isOfAnotherVersion(bytes)) throw error;
       this.headerFault = describeError(error);
-      this.base = Number.parseInt(basename(path));
-      this.salt = this.#inferSalt();
+      this.base = known?.base ?? Number.parseInt(basename(path));
+      this.salt = known?.salt ?? this.#inferSalt();
     }
+    if (known !== undefined) ({ base: this.base, salt: this.salt } = known);
   }
 
   static async read(disk: Disk, path: string): Promise<SegmentFile> {
-    const bytes = await disk.readFile(path).catch((error: unknown) => {
-      if (!hasErrorCode(error, 'EIO')) throw error;
-      return readAroundBadSectors(disk, path);
-    });
-    return new SegmentFile(path, bytes);
+    return new SegmentFile(path, await readWhatIsReadable(disk, path));
+  }
+
+  static ofSealed(name: string, bytes: Buffer): SegmentFile {
+    return new SegmentFile(`sealed segment ${name}`, bytes, { base: 0, salt: saltOf(name) });
   }
 
   get end(): number {
@@ -101,6 +103,13 @@ export class SegmentFile {
   #isBoundary(at: number, salt: number): boolean {
     return at === this.#body.length || this.#endOfChunk(at, salt) !== undefined;
   }
+}
+
+export function readWhatIsReadable(disk: Disk, path: string): Promise<Buffer> {
+  return disk.readFile(path).catch((error: unknown) => {
+    if (!hasErrorCode(error, 'EIO')) throw error;
+    return readAroundBadSectors(disk, path);
+  });
 }
 
 /** A page that the disk cannot read is left as zeros, which no checksum accepts. */

@@ -2,6 +2,7 @@ import type { LogAddress } from '../../broker/cluster/journals.ts';
 import { checkKind } from '../../broker/topology/stored-topology.ts';
 import { decodeTable, encodeTable, tableOf } from '../../message/field-table.ts';
 import { ownJournalOf, SHARED_JOURNAL } from '../../storage/storage.ts';
+import { pushTo } from '../../support/collections/push-to.ts';
 import type { JournalScan } from './journal-scan.ts';
 import type { LogOwner } from './owner.ts';
 
@@ -24,6 +25,7 @@ const keyOf = (kind: string, vhost: string, ...names: unknown[]): string =>
 /** The topology's map, rebuilt from the changes that can be read. The map gives logs their names. */
 export class RecoveredTopology {
   readonly owners = new Map<number, LogOwner>();
+  readonly logsByJournal = new Map<string, number[]>();
   readonly #entries = new Map<string, Entry>();
 
   static async open(scan: JournalScan): Promise<RecoveredTopology> {
@@ -49,9 +51,9 @@ export class RecoveredTopology {
   }
 
   /** Declares a queue for a log whose queue is lost, since a broker drops the logs that nothing names. */
-  adopt(log: LogAddress): LogOwner {
+  adopt(log: LogAddress, isStream: boolean): LogOwner {
     const name = ownJournalOf(log.id);
-    const type = log.journal === SHARED_JOURNAL ? 'quorum' : 'stream';
+    const type = isStream || log.journal !== SHARED_JOURNAL ? 'stream' : 'quorum';
     const all = encodeTable(tableOf({ 'x-queue-type': type })).toString('base64');
     const flags = { durable: true, exclusive: false, autoDelete: false };
     const entry = { kind: 'queue', vhost: SALVAGE_VHOST, name, ...flags, log, arguments: all };
@@ -86,6 +88,7 @@ export class RecoveredTopology {
     if (log === undefined) return;
     const type = decodeTable(Buffer.from(all, 'base64')).get('x-queue-type')?.toString() ?? 'classic';
     const queueKind = type === 'stream' ? type : 'queue';
+    pushTo(this.logsByJournal, log.journal, log.id);
     this.owners.set(log.id, {
       vhost,
       kind: kind === 'queue' ? queueKind : 'delayed',

@@ -38,7 +38,7 @@ async function check(given: string | undefined, { dataDir, config, salvage, json
     import('../check/index.ts'),
     import('./client/output.ts'),
   ]);
-  const report = await checkOffline(directory, salvageTo);
+  const report = await checkOffline(directory, { salvageTo });
   console.log((json ? [JSON.stringify(report)] : formatReport(report)).map(printable).join('\n'));
   if (report.damage.length > 0 && salvageTo === undefined) process.exitCode = 1;
 }

@@ -9,7 +9,7 @@ import { MAX_OPEN, OpenFiles } from './open-files.ts';
 import { Pins } from './pins.ts';
 import { SpareFiles } from './spare-files.ts';
 
-const IDENTITY = 'identity';
+export const IDENTITY = 'identity';
 const SMALLEST_SEGMENT_BYTES = 4 << 20;
 /** The limit holds however many journals write, or close, at once. */
 const MOST_DESCRIPTORS = MAX_OPEN + 32;

@@ -1,20 +1,10 @@
 import { ByteWriter } from '../../support/bytes/byte-writer.ts';
-import { encodeLogRecord, encodeSet, putMessageSet, recordSize, type RecordType } from './records.ts';
+import { encodeLogRecord, encodeSet, putMessageSet, recordSize, RecordType } from '../../storage/log/records.ts';
 
 /** Builds a block from existing message records, and defines each set before the set's first message. */
 export class BlockBuilder {
-  readonly #writer: ByteWriter;
+  readonly #writer = new ByteWriter().bytes(encodeLogRecord(RecordType.block));
   readonly #sets = new Map<number | string, number>();
-
-  /** `start` is the type of the block's first record. Whatever `scratch` holds is overwritten. */
-  constructor(start: RecordType, scratch = new ByteWriter()) {
-    scratch.length = 0;
-    this.#writer = scratch.bytes(encodeLogRecord(start));
-  }
-
-  get size(): number {
-    return this.#writer.length;
-  }
 
   /** Valid until more is added. */
   get bytes(): Buffer {
