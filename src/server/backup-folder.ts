@@ -1,6 +1,7 @@
 // What the commands that write a backup or a salvage share with the broker that opens it.
+import { existsSync, realpathSync } from 'node:fs';
 import * as fs from 'node:fs/promises';
-import { dirname, join } from 'node:path';
+import { basename, dirname, join, sep } from 'node:path';
 import { REAL_DISK } from '../storage/journal/file/disk.ts';
 
 /** A file that a backup holds until its last byte is durable. */
@@ -9,6 +10,15 @@ export const INCOMPLETE_BACKUP = 'INCOMPLETE-BACKUP';
 export const PRIVATE_FOLDER = { recursive: true, mode: 0o700 } as const;
 
 export const syncFolder = (path: string): Promise<void> => REAL_DISK.syncDirectory(path);
+
+/** Both paths are absolute, and neither need exist. */
+export function isWithin(path: string, folder: string): boolean {
+  return (realPathOf(path) + sep).startsWith(realPathOf(folder) + sep);
+}
+
+function realPathOf(path: string): string {
+  return existsSync(path) ? realpathSync(path) : join(realPathOf(dirname(path)), basename(path));
+}
 
 /**
  * Fills an empty folder. A failure is undone, and a crash leaves a mark for which the broker refuses the folder. Renaming

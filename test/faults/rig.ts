@@ -85,7 +85,7 @@ export class Clients {
 
 /** With a `disk` or a `volume`, storage is there. The other options are the server's settings. */
 export async function startRig(t, options = {}) {
-  const { disk, root = DATA, segmentBytes = 2048, sizes, clock, volume, ...settings } = options;
+  const { disk, root = DATA, segmentBytes = 2048, sizes, clock, volume, objectStore, ...settings } = options;
   const log = [];
   const write = (fields, message) => log.push({ ...fields, message });
   const logger = { debug: () => {}, info: write, warn: write, error: write };
@@ -93,6 +93,7 @@ export async function startRig(t, options = {}) {
     { ...embeddedDefaults(), diskFreeLimit: 0, ...settings },
     {
       volume: volume ?? (disk && new FileVolume(disk.mount(), root, logger, segmentBytes)),
+      objectStore,
       sizes,
       clock,
       logger,
@@ -102,6 +103,7 @@ export async function startRig(t, options = {}) {
   t.after(kill);
   return Object.assign(new Clients(t, server), {
     log,
+    server,
     stop: () => server.close(),
     /** After the disk has cut the process off, this lets go of its sockets. */
     kill,

@@ -5,8 +5,10 @@ import { readIdentity, writeIdentity } from '../../src/cluster/membership/identi
 import { FileVolume } from '../../src/storage/journal/file/file-volume.ts';
 import { SILENT } from '../../src/support/logger.ts';
 import { checkDirectory } from '../../src/tools/check/check.ts';
+import { formatReport } from '../../src/tools/check/report.ts';
 import { bodies, consume, publish, range, until } from '../support/amqp.ts';
 import { ManualClock } from '../support/manual-clock.ts';
+import { MemoryObjects } from '../support/memory-objects.ts';
 import { Random } from '../support/random.ts';
 import { SMALL_SIZES } from '../support/small-storage.ts';
 import { DATA, newDisk, OwnClock, payloads, QUORUM, startRig, STREAM } from './rig.ts';
@@ -17,7 +19,7 @@ const COPY = '/copy';
 const QUEUES = { classic: {}, quorum: QUORUM, stream: STREAM };
 const SIZES = { ...SMALL_SIZES, blockBytes: 2048, checkpointEveryBytes: 16_384 };
 
-/** Fills three queues, alone and by fan-out, with checkpoints, compaction and scattered acks. */
+/** Fills three queues, alone and by fan-out, with checkpoints, sealing and scattered acks. */
 async function fill(t, stop) {
   const [disk, random, clock] = [newDisk(1), new Random(1), new ManualClock()];
   const rig = await startRig(t, { disk, sizes: SIZES, segmentBytes: 8192, clock });
@@ -55,19 +57,20 @@ async function diskAfter(t, stop) {
   return { disk, ...original };
 }
 
-async function salvage(t, disk) {
+async function salvage(t, disk, options) {
   const before = disk.files(DATA);
-  const checked = await checkDirectory(disk.mount(), DATA);
+  const checked = await checkDirectory(disk.mount(), DATA, options);
   disk.put(`${COPY}/lock`, Buffer.alloc(0));
-  const report = await checkDirectory(disk.mount(), DATA, { salvageTo: COPY, sizes: SIZES });
+  const report = await checkDirectory(disk.mount(), DATA, { salvageTo: COPY, sizes: SIZES, ...options });
   assert.deepEqual({ ...checked, salvagedTo: COPY }, report);
   assert.deepEqual(disk.files(DATA), before);
   disk.cutPower();
-  const again = await checkDirectory(disk.mount(), COPY);
+  const again = await checkDirectory(disk.mount(), COPY, options);
   assert.deepEqual([again.damage, again.kept], [[], report.kept]);
   const lines = String(disk.files(COPY).get(`${COPY}/unplaced.jsonl`) ?? '')
     .split('\n')
     .slice(0, -1);
+  for (const [path, { length }] of disk.files(COPY)) assert.ok(length < 2 * SIZES.sealedBytes, path);
   assert.equal(lines.length, report.unplaced);
   const open = (settings) => startRig(t, { disk, root: COPY, ...settings });
   return { report, unplaced: payloads(lines.map((line) => JSON.parse(line))), open };
@@ -99,7 +102,7 @@ for (const stop of ['clean stop', 'crash']) {
       const { disk, files, sent, kept } = await diskAfter(t, stop);
       const random = new Random(seed);
       const done = range(1 + random.below(2), () => {
-        const path = random.pick([...files.keys()].filter((each) => /\/(messages|log-)/.test(each)));
+        const path = random.pick([...files.keys()].filter((each) => each.includes('/messages/')));
         const kind = random.pick(Object.keys(DAMAGE));
         disk.put(path, DAMAGE[kind](files.get(path), random));
         return `${kind} in ${path}`;
@@ -128,6 +131,8 @@ for (const stop of ['clean stop', 'crash']) {
           sent[name].filter((body) => payloads(found).includes(body)),
           context,
         );
+        const offsetOf = (body) => sent[name].indexOf(body);
+        for (const { offset, payload } of found) assert.ok(offset <= offsetOf(payload), context);
         if (offsets.length > 0 && mayLackFrom === Infinity) exact++;
       }
       await rig.stop();
@@ -307,4 +312,175 @@ test('a watermark that cannot be read stops neither a salvage nor a start', asyn
   };
   assert.deepEqual((await salvage(t, disk)).report.lost, []);
   assert.equal((await (await startRig(t, { disk })).browse('orders')).length, 6);
+});
+
+const EVENTS = range(120, (index) => `event ${index};`.padEnd(200, '.'));
+const storeOf = (rig) => rig.server.broker.storage.store('messages');
+const pathsOf = (disk, suffix) => [...disk.files(DATA).keys()].filter((path) => path.endsWith(suffix));
+const eventsIn = async (rig) => (await rig.browse('events')).map(({ offset, payload }) => [offset, payload]);
+const eventsBut = (offsets = []) =>
+  [...EVENTS.entries()].filter(([at]) => !offsets.some(([first, last]) => first <= at && at <= last));
+
+/** A stream whose first 100 messages are sealed. With `objectStore` they are uploaded, and the oldest are only there. */
+async function sealedStream(t, objectStore) {
+  const [disk, clock] = [newDisk(1), new ManualClock()];
+  const rig = await startRig(t, { disk, sizes: SIZES, clock, objectStore });
+  const channel = await rig.channel();
+  const local = objectStore && { 'x-local-max-bytes': 12_000 };
+  await channel.assertQueue('events', { arguments: { ...STREAM.arguments, ...local } });
+  await publish(channel, '', 'events', EVENTS.slice(0, 100));
+  await storeOf(rig).erase();
+  const segments = () => [...storeOf(rig).manifest.segments];
+  while (objectStore && !(segments().every((it) => it.archived?.isVerified) && !segments()[0].isLocal))
+    await clock.pass(500);
+  clock.advance(1);
+  await publish(channel, '', 'events', EVENTS.slice(100));
+  await rig.stop();
+  return disk;
+}
+
+/** Spoils the checkpoints that `pick` chooses, from a list with the oldest first. */
+function spoilCheckpoints(disk, pick = (all) => all) {
+  const found = pathsOf(disk, '.segment')
+    .sort((a, b) => a.localeCompare(b))
+    .flatMap((path) => {
+      const bytes = disk.files(DATA).get(path);
+      const places = [];
+      for (let at = 40; at < bytes.length; at += 12 + (bytes.readUInt32BE(at + 4) >>> 2))
+        if (bytes[at + 16] === 2) places.push([path, at + 20]);
+      return places;
+    });
+  for (const [path, at] of pick(found)) disk.put(path, flipped(disk.files(DATA).get(path), at));
+}
+
+test('in a sealed segment, a damaged index costs nothing, and a damaged block costs only itself', async (t) => {
+  const disk = await sealedStream(t);
+  for (const path of pathsOf(disk, '.sealed')) {
+    const bytes = disk.files(DATA).get(path);
+    if (bytes.length > 3 * SIZES.blockBytes) disk.put(path, flipped(bytes, bytes.length - 1));
+  }
+  const indexesOnly = await checkDirectory(disk.mount(), DATA);
+  assert.deepEqual([indexesOnly.damage.length > 1, indexesOnly.lost], [true, []]);
+  spoil(disk, '.sealed', 'event 15;');
+  const { report, open } = await salvage(t, disk);
+  const [{ offsets, messages, mayLackFrom }] = report.lost;
+  assert.ok(offsets[0][0] <= 15 && offsets[0][1] >= 15 && messages <= SIZES.blockBytes / 200 && !mayLackFrom);
+  assert.deepEqual(await eventsIn(await open()), eventsBut(offsets));
+});
+
+test('a missing sealed segment costs exactly its messages, and a file that nothing names is harmless', async (t) => {
+  const disk = await sealedStream(t);
+  const [path, bytes] = [...disk.files(DATA)].find(([, each]) => each.includes('event 50;'));
+  disk.put(`${DATA}/messages/0123456789abcdef.sealed`, bytes.subarray(0, 100));
+  const sound = await checkDirectory(disk.mount(), DATA);
+  assert.deepEqual([sound.damage, /1 sealed file that nothing needs/.test(sound.notes)], [[], true]);
+  disk.put(path, undefined);
+  const { report, open } = await salvage(t, disk);
+  const held = range(100).filter((index) => bytes.includes(`event ${index};`));
+  assert.deepEqual(report.damage, [`${path} is missing`]);
+  assert.deepEqual(lossesIn(report), [['events', [[held[0], held.at(-1)]], undefined]]);
+  assert.deepEqual(await eventsIn(await open()), eventsBut([[held[0], held.at(-1)]]));
+});
+
+test('with no checkpoint left, sealed messages keep their offsets, and come once though a rewrite left copies', async (t) => {
+  const disk = await sealedStream(t);
+  const before = disk.files(DATA);
+  // Other sizes give other blocks, so that the copies overlap within blocks.
+  const sizes = { ...SIZES, blockBytes: 1500, sealedBytes: 5000 };
+  const [firstPath] = [...before].find(([, bytes]) => bytes.includes('event 0;'));
+  disk.put(`${COPY}/lock`, Buffer.alloc(0));
+  for (const path of pathsOf(disk, '.sealed')) disk.put(path, flipped(before.get(path), 0));
+  await checkDirectory(disk.mount(), DATA, { salvageTo: COPY, sizes });
+  for (const [path, bytes] of before) disk.put(path, bytes);
+  for (const [path, bytes] of disk.files(COPY))
+    if (path.endsWith('.sealed') && !bytes.includes('event 119;')) disk.put(path.replace(COPY, DATA), bytes);
+  disk.put(COPY, undefined);
+  disk.put(firstPath, undefined);
+  spoilCheckpoints(disk);
+  const { report, open } = await salvage(t, disk);
+  assert.deepEqual([report.kept, report.lost[0].offsets], [EVENTS.length, []]);
+  assert.deepEqual(await eventsIn(await open()), eventsBut());
+});
+
+test('a damaged earlier checkpoint costs no message, offset or ack', async (t) => {
+  const disk = await sealedStream(t);
+  const rig = await startRig(t, { disk });
+  const channel = await rig.channel();
+  await channel.assertQueue('orders');
+  await publish(channel, '', 'orders', ordersBut());
+  channel.ack(await channel.get('orders'));
+  await channel.checkQueue('orders');
+  await rig.stop();
+  spoilCheckpoints(disk, (all) => all.slice(0, -1));
+  await assert.rejects(startRig(t, { disk }), /is damaged/);
+  const { report, open } = await salvage(t, disk);
+  assert.deepEqual([report.lost, report.notes], [[], []]);
+  const salvaged = await open();
+  assert.deepEqual(await eventsIn(salvaged), eventsBut());
+  assert.deepEqual(payloads(await salvaged.browse('orders')), ordersBut(0));
+});
+
+test('a salvage keeps what only a view keeps, and a restart still drops sealed transient messages', async (t) => {
+  const disk = newDisk(1);
+  const rig = await startRig(t, { disk });
+  const channel = await rig.channel();
+  await channel.assertQueue('orders');
+  await channel.assertQueue('events', STREAM);
+  await publish(channel, '', 'orders', ['transient'], { persistent: false });
+  await publish(channel, '', 'orders', ['lasting']);
+  await publish(channel, '', 'events', EVENTS.slice(0, 4));
+  const streamIn = (each) => [...storeOf(each).logs.values()].find(({ end }) => end === 4);
+  streamIn(rig).placeView().ack(0);
+  streamIn(rig).truncate(3);
+  await storeOf(rig).erase();
+  await rig.stop();
+  for (const path of pathsOf(disk, '.sealed')) disk.put(path, flipped(disk.files(DATA).get(path), 0));
+  const { report, open } = await salvage(t, disk);
+  const salvaged = await open();
+  assert.deepEqual([report.kept, payloads(await salvaged.browse('orders'))], [4, ['lasting']]);
+  assert.deepEqual([...streamIn(salvaged).view.unacked.ranges(4)], [[1, 4]]);
+  assert.ok([...disk.files(COPY).values()].some((bytes) => bytes.includes('event 1;')));
+});
+
+test('objects are checked only if the archive is named, and a salvage keeps referring to them', async (t) => {
+  const objects = new MemoryObjects();
+  const disk = await sealedStream(t, objects);
+  const { report, open } = await salvage(t, disk);
+  assert.equal(report.uncheckedBytes, Buffer.concat([...objects.objects.values()]).length);
+  assert.match(formatReport(report).join('\n'), /^not checked: .* in the archive.*\nThe files in .* are sound/);
+  assert.deepEqual(await eventsIn(await open({ objectStore: objects })), eventsBut());
+  const whole = await checkDirectory(disk.mount(), DATA, { objects });
+  assert.deepEqual([whole.damage, whole.uncheckedBytes], [[], 0]);
+  objects.isDown = true;
+  await assert.rejects(checkDirectory(disk.mount(), DATA, { objects }), /cannot read the archive .* refused/);
+});
+
+test('an object stands in for a damaged file, and a damaged object with no file costs its block', async (t) => {
+  const objects = new MemoryObjects();
+  const disk = await sealedStream(t, objects);
+  spoil(disk, '.sealed', 'event 99;');
+  const unchecked = await checkDirectory(disk.mount(), DATA);
+  assert.deepEqual([unchecked.damage.length, unchecked.lost], [1, []]);
+  const [key, bytes] = [...objects.objects].find(([, each]) => each.includes('event 0;'));
+  objects.objects.set(key, flipped(bytes, bytes.indexOf('event 0;')));
+  objects.before = (operation) => assert.match(operation, /get|list/);
+  const { report, open } = await salvage(t, disk, { objects });
+  objects.before = () => {};
+  const [{ offsets, messages }] = report.lost;
+  assert.deepEqual([report.damage.length, offsets[0][0], messages <= SIZES.blockBytes / 200], [2, 0, true]);
+  assert.deepEqual(await eventsIn(await open({ objectStore: objects })), eventsBut(offsets));
+});
+
+test("with no checkpoint left, a directory's own objects are found, and stay in the archive", async (t) => {
+  const objects = new MemoryObjects();
+  const disk = await sealedStream(t, objects);
+  for (const [key] of Array.from(objects.objects))
+    objects.objects.set(key.replace(/^\w+/, 'f'.repeat(16)), Buffer.from("another broker's"));
+  spoilCheckpoints(disk);
+  const blind = await checkDirectory(disk.mount(), DATA);
+  assert.deepEqual([blind.lost[0].mayLackFrom, /Add --archive/.test(blind.notes)], [0, true]);
+  const { report, open } = await salvage(t, disk, { objects });
+  assert.doesNotMatch(report.damage.join(), /s3:/);
+  assert.ok(![...disk.files(COPY).values()].some((bytes) => bytes.includes('event 0;')));
+  assert.deepEqual(await eventsIn(await open({ objectStore: objects })), eventsBut());
 });

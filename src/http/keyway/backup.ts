@@ -1,42 +1,73 @@
 import { pipeline } from 'node:stream/promises';
+import type { Context } from 'hono';
 import type { Pack } from 'tar-stream';
+import { SEALED_SUFFIX } from '../../storage/journal/file/sealed-files.ts';
 import type { SnapshotFile } from '../../storage/journal/journal.ts';
+import type { Storage } from '../../storage/storage.ts';
 import type { Clock } from '../../support/clock.ts';
 import { describeError } from '../../support/errors.ts';
 import { checkRole } from '../authentication.ts';
-import type { HttpContext } from '../context.ts';
+import { BACKUP_HEADERS } from '../backup-headers.ts';
+import type { Env, HttpContext } from '../context.ts';
+import { outsideEdit } from '../edits.ts';
 import { badRequest } from '../errors.ts';
 import { bodyFrom } from '../stream-text.ts';
 import { defineRoute, type KeywayApi } from './api.ts';
 
-const SIZE_HEADER = 'x-keyway-backup-bytes';
 const NOT_IN_A_CLUSTER =
   "a cluster's data is in NATS and on several nodes, so one node cannot back it up. Save the definitions with " +
   "'keyway export_definitions'. For the messages too, stop every node and NATS server and copy all their data directories";
 
-export function addBackupRoute(api: KeywayApi, { broker }: HttpContext): void {
-  const route = defineRoute({
-    method: 'get',
-    path: '/backup',
-    summary: 'Copy the data directory as it stands at one instant',
-    responses: {
-      200: {
-        description: 'A tar archive that `keyway serve --data-dir` opens once it is unpacked',
-        headers: {
-          [SIZE_HEADER]: { description: 'The size of its files in all', schema: { type: 'integer' } },
-        },
-        content: { 'application/x-tar': { schema: { type: 'string', format: 'binary' } } },
-      },
-    },
-  });
+const LISTED_FILE = /^[\w-]+\/\w+\.sealed \d+$/;
+const BYTES = { schema: { type: 'integer' } } as const;
 
-  api.openapi(route, async (c) => {
+const TAR = {
+  headers: {
+    [BACKUP_HEADERS.sent]: { description: 'The size of its files in all', ...BYTES },
+    [BACKUP_HEADERS.reused]: { description: 'The size of the files that are left out', ...BYTES },
+    [BACKUP_HEADERS.archived]: { description: 'The size of what is only in the archive', ...BYTES },
+  },
+  content: { 'application/x-tar': { schema: { type: 'string', format: 'binary' } } },
+} as const;
+
+const WHOLE = defineRoute({
+  method: 'get',
+  path: '/backup',
+  summary: 'Copy the data directory as it stands at one instant',
+  responses: {
+    200: { description: 'A tar archive that `keyway serve --data-dir` opens once it is unpacked', ...TAR },
+  },
+});
+
+const INCREMENTAL = defineRoute({
+  method: 'post',
+  path: '/backup',
+  summary: 'Copy the data directory, without the sealed segments that an earlier backup has',
+  middleware: outsideEdit,
+  request: {
+    body: {
+      description: 'A line for each sealed segment that the earlier backup has: `messages/NAME.sealed SIZE`',
+      content: { 'text/plain': { schema: { type: 'string' } } },
+    },
+  },
+  responses: {
+    200: { description: 'A tar archive with a hard link in place of each file that is left out', ...TAR },
+  },
+});
+
+export function addBackupRoutes(api: KeywayApi, { broker }: HttpContext): void {
+  api.openapi(WHOLE, (c) => answer(c, ''));
+  api.openapi(INCREMENTAL, async (c) => answer(c, await c.req.text()));
+
+  async function answer(c: Context<Env>, listed: string): Promise<Response> {
     checkRole(c, 'administrator');
     if (broker.cluster.isShared) throw badRequest(NOT_IN_A_CLUSTER);
+    const have = readList(listed);
     const { outgoing } = c.env;
     const { pack } = await import('tar-stream');
     const { files: stored, release } = await broker.storage.snapshot();
     const files = [...stored, ...clockFileOf(broker.clock)];
+    const reused = new Set(files.filter(({ name, size }) => have.has(`${name} ${size}`)));
     const archive = pack();
     const finish = (): void => {
       archive.destroy();
@@ -54,15 +85,40 @@ export function addBackupRoute(api: KeywayApi, { broker }: HttpContext): void {
         fail(error);
       }
     }
-    fill(archive, files).catch(fail);
+    fill(archive, files, reused).catch(fail);
     if (outgoing.destroyed) finish();
     else outgoing.once('close', finish);
     return c.body(bodyFrom(send()), 200, {
       'content-type': 'application/x-tar',
       'content-disposition': 'attachment; filename="keyway-backup.tar"',
-      [SIZE_HEADER]: String(files.reduce((sum, { size }) => sum + size, 0)),
+      [BACKUP_HEADERS.sent]: String(totalOf(files) - totalOf(reused)),
+      [BACKUP_HEADERS.reused]: String(totalOf(reused)),
+      [BACKUP_HEADERS.archived]: String(bytesOnlyInArchive(broker.storage, files)),
     });
-  });
+  }
+}
+
+function readList(text: string): Set<string> {
+  const lines = text.split(/\r?\n/);
+  const wrong = lines.findIndex((line) => line !== '' && !LISTED_FILE.test(line));
+  if (wrong >= 0) throw badRequest(`line ${wrong + 1} is not a sealed segment's name, a space and its size`);
+  return new Set(lines);
+}
+
+function totalOf(files: Iterable<{ readonly size: number }>): number {
+  return Array.from(files).reduce((sum, { size }) => sum + size, 0);
+}
+
+function bytesOnlyInArchive({ stores }: Storage, files: readonly SnapshotFile[]): number {
+  const names = new Set(files.map(({ name }) => name));
+  return totalOf(
+    Array.from(stores).flatMap((store) =>
+      [...store.manifest.segments].filter(
+        ({ name, isLocal, parts }) =>
+          !isLocal && parts.length > 0 && !names.has(`${store.name}/${name}${SEALED_SUFFIX}`),
+      ),
+    ),
+  );
 }
 
 /** While the broker's time lags the machine's, a restore without this file would age every message by the lag. */
@@ -72,8 +128,11 @@ function clockFileOf(clock: Clock): SnapshotFile[] {
   return clock.skewMs > 0 ? [{ name: 'clock', size: bytes.length, read: () => [bytes] }] : [];
 }
 
-async function fill(archive: Pack, files: readonly SnapshotFile[]): Promise<void> {
-  for (const file of files)
-    await pipeline(file.read(), archive.entry({ name: file.name, size: file.size, mode: 0o600 }));
+async function fill(archive: Pack, files: readonly SnapshotFile[], reused: ReadonlySet<SnapshotFile>): Promise<void> {
+  for (const file of files) {
+    const { name, size } = file;
+    if (!reused.has(file)) await pipeline(file.read(), archive.entry({ name, size, mode: 0o600 }));
+    else await new Promise((done) => archive.entry({ name, type: 'link', linkname: name }, done).on('error', done));
+  }
   archive.finalize();
 }

@@ -201,8 +201,8 @@ export class Log {
     this.#end += count;
   }
 
-  /** For a salvage, which may learn that a log had more offsets than its replay counted. */
-  skip(count: number): void {
+  /** For a salvage, which may learn that its replay has miscounted the log's offsets. */
+  moveEnd(count: number): void {
     this.#end += count;
   }
 

@@ -72,7 +72,7 @@ export class Checkpoints {
     const start = blocks.table.startOf(firstBlock);
     const earlier = this.#chain.filter((link) => link.endBlock > firstBlock);
     const newBlocks = encodeBlocks(blocks.table, Math.max(firstBlock, this.endBlock), endBlock);
-    const bytes = encode({
+    const bytes = encodeCheckpoint({
       isFinal,
       highestLogId,
       firstBlock,
@@ -98,13 +98,13 @@ export class Checkpoints {
   async restore(): Promise<{ table: BlockTable; isFinal: boolean }> {
     const journal = this.#journal;
     if (journal.checkpoint === undefined) return { table: new BlockTable(0, 0), isFinal: false };
-    const latest = decode(await journal.read(journal.checkpoint));
+    const latest = decodeCheckpoint(await journal.read(journal.checkpoint));
     this.#store.highestLogId = latest.highestLogId;
     for (const reader = new ByteReader(latest.logs); !reader.done;)
       this.#store.log(reader.varint()).readFrom(reader);
     this.#store.manifest.readFrom(new ByteReader(latest.manifest), this.#store.logs);
     const table = new BlockTable(latest.firstBlock, latest.start);
-    for (const link of latest.earlier) this.#restoreIndex(decode(await journal.read(link)), table);
+    for (const link of latest.earlier) this.#restoreIndex(decodeCheckpoint(await journal.read(link)), table);
     this.#restoreIndex(latest, table);
     this.#chain = [...latest.earlier, { ...journal.checkpoint, endBlock: latest.endBlock }];
     return { table, isFinal: latest.isFinal };
@@ -179,7 +179,7 @@ function readRun(reader: ByteReader): OffsetRun {
   };
 }
 
-function encode(checkpoint: Checkpoint): Buffer {
+export function encodeCheckpoint(checkpoint: Checkpoint): Buffer {
   return encodeLogRecord(RecordType.sideBlock, (writer) => {
     writer.u8(Number(checkpoint.isFinal)).varint(checkpoint.highestLogId);
     writer.varint(checkpoint.firstBlock).varint(checkpoint.start).varint(checkpoint.endBlock);
@@ -193,7 +193,7 @@ function encode(checkpoint: Checkpoint): Buffer {
   });
 }
 
-function decode(bytes: Buffer): Checkpoint {
+export function decodeCheckpoint(bytes: Buffer): Checkpoint {
   const reader = new ByteReader(bytes, RECORD_HEADER_SIZE);
   const next = (): number => reader.varint();
   return {

@@ -27,6 +27,8 @@ export interface CheckOptions {
   readonly salvageTo?: string | undefined;
   /** Without the archive, its objects are not checked. */
   readonly objects?: ObjectStore | undefined;
+  /** The broker's `diskFreeLimit`, which bounds the size of the segments that a salvage writes. */
+  readonly reserveBytes?: number;
   readonly sizes?: StorageSizes;
 }
 
@@ -128,7 +130,8 @@ class Check {
     };
     return this.#withScan(journal, mustExist, async (scan) => {
       const copies = this.#copiesOf(journal, scan);
-      const logs = await RecoveredLogs.open({ scan, copies, sizes: this.#options.sizes, durabilityOf });
+      const { sizes, reserveBytes = 0 } = this.#options;
+      const logs = await RecoveredLogs.open({ scan, copies, sizes, reserveBytes, durabilityOf });
       const found = await logs.finish(await salvage?.createJournal(journal, scan.end));
       const findings = new Map(found.logs.map((each) => [each.id, each]));
       report.uncheckedBytes += found.uncheckedBytes;

@@ -51,6 +51,7 @@ interface RecoveryParts {
   readonly scan: JournalScan;
   readonly copies: SealedCopies;
   readonly sizes: StorageSizes | undefined;
+  readonly reserveBytes: number;
   /** Keeps a message that would not have outlived a restart from being reported as lost. */
   readonly durabilityOf: (log: Log) => Durability;
 }
@@ -75,10 +76,13 @@ export class RecoveredLogs {
     const { scan, sizes, durabilityOf } = parts;
     const damagedCheckpoints: Extent[] = [];
     let failure: unknown;
-    for await (const checkpoint of startingPoints(scan)) {
+    for await (const [checkpoint, mustRecount] of attempts(scan)) {
       const journal = new RepairedJournal(scan, checkpoint, damagedCheckpoints);
       try {
+        if (mustRecount) await journal.beginRecount();
         const store = await openStore(scan.directory, journal, sizes);
+        store.space.reserveBytes = parts.reserveBytes;
+        journal.recount?.correct(store);
         const logs = new RecoveredLogs(parts, journal, store);
         if (logs.#mayLackManifest)
           logs.#rebuilt = await RebuiltManifest.of(store, parts.copies, logs.#doubtfulBlock);
@@ -158,8 +162,10 @@ export class RecoveredLogs {
   }
 
   #findingsOf(log: Log): LogFindings {
-    const [firstDoubtful] = log.index.runs.inBlocks(this.#doubtfulBlock, Infinity);
-    const blindFrom = this.hasBlindSpot ? (firstDoubtful?.first ?? log.end) : Infinity;
+    const doubtfulBlock = this.#doubtfulBlock;
+    const blindFrom = this.hasBlindSpot
+      ? ([...log.index.runs].find(({ block }) => block >= doubtfulBlock)?.first ?? log.end)
+      : Infinity;
     const mayLackFrom = Math.min(blindFrom, this.#losses.doubtedFrom(log));
     const isArchived = log.index.parts.some(({ segment }) => segment.archived !== undefined);
     return {
@@ -241,6 +247,13 @@ async function* startingPoints(scan: JournalScan): AsyncGenerator<Extent | undef
   for await (const piece of scan.pieces({ from: 0, to: scan.end }))
     if (isCheckpoint(piece)) others.unshift({ from: piece.from, to: piece.to });
   yield* [...others, undefined];
+}
+
+async function* attempts(scan: JournalScan): AsyncGenerator<[Extent | undefined, mustRecount: boolean]> {
+  for await (const checkpoint of startingPoints(scan)) {
+    yield [checkpoint, false];
+    if (checkpoint !== undefined) yield [checkpoint, true];
+  }
 }
 
 function openStore(name: string, journal: Journal, sizes: StorageSizes | undefined): Promise<LogStore> {

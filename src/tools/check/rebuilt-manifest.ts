@@ -87,7 +87,7 @@ export class RebuiltManifest {
   /** Drops the runs whose messages are sealed, and moves the runs of doubtful offsets to follow the sealed messages. */
   async #placeRuns(log: Log, doubtfulBlock: number): Promise<void> {
     const { index } = log;
-    const doubtful = Array.from(index.runs.inBlocks(doubtfulBlock, Infinity));
+    const doubtful = [...index.runs].filter(({ block }) => block >= doubtfulBlock);
     const certainEnd = doubtful.at(0)?.first ?? log.end;
     index.dropRunsBelow(Math.min(index.sealedEnd, certainEnd));
     if (index.sealedEnd <= certainEnd) return;
@@ -95,7 +95,7 @@ export class RebuiltManifest {
     const shift = Math.max(0, index.sealedEnd - (unsealed.at(0)?.first ?? log.end));
     index.runs.takeBelow(Infinity, 0);
     for (const run of unsealed) index.runs.insert({ ...run, first: run.first + shift });
-    log.skip(shift);
+    log.moveEnd(shift);
   }
 
   async #withoutSealed(log: Log, runs: readonly OffsetRun[]): Promise<OffsetRun[]> {

@@ -11,8 +11,9 @@ import type { SegmentStore } from '../../storage/sealed/segment-store.ts';
 import { ByteWriter } from '../../support/bytes/byte-writer.ts';
 import { NO_BYTES } from '../../support/bytes/bytes.ts';
 import { StorageError } from '../../support/errors.ts';
-import { BlockScan, isCheckpoint, recordsOf } from './block-scan.ts';
+import { BlockScan, isCheckpoint, isSideBlock, recordsOf } from './block-scan.ts';
 import type { ScannedExtent, JournalScan } from './journal-scan.ts';
+import { Recount } from './recount.ts';
 import { RepairedBlock } from './repaired-block.ts';
 
 /** No cursor has this name: the retained cursor's name is empty, and clients' names have no control characters. */
@@ -31,6 +32,8 @@ export class RepairedJournal implements Journal {
   /** Where the replay met damage that may have held any number of messages. */
   readonly blindSpots: number[] = [];
   replayedFrom = 0;
+  /** Set if the checkpoint's runs are to be found by the replay. */
+  recount: Recount | undefined;
   /** Whether the replay met a checkpoint, or damage that may have been one. */
   mayHavePassedCheckpoint = false;
   output: Journal | undefined;
@@ -53,8 +56,15 @@ export class RepairedJournal implements Journal {
     this.#damagedCheckpoints = damagedCheckpoints;
   }
 
+  /** Makes recovery do without the earlier checkpoints. Call this first. */
+  async beginRecount(): Promise<void> {
+    this.recount = new Recount(await this.read(this.checkpoint!), this.#scan.bookmark?.start ?? 0);
+    this.#damagedCheckpoints.push(...this.recount.earlierCheckpoints);
+  }
+
   async read(extent: Extent): Promise<Buffer> {
     if (extent.from >= this.#scan.end) return this.output!.read(extent);
+    if (this.recount !== undefined && extent === this.checkpoint) return this.recount.checkpoint;
     const repaired = this.repaired.get(extent.from);
     if (repaired !== undefined) return repaired.bytes;
     if (this.#scan.gapsIn(extent).length > 0) {
@@ -72,7 +82,10 @@ export class RepairedJournal implements Journal {
     this.replayedFrom = from;
     let [sound, broken]: ScannedExtent[][] = [[], []];
     for await (const piece of this.#scan.pieces({ from, to: this.#scan.end })) {
-      this.mayHavePassedCheckpoint ||= !piece.isSound || isCheckpoint(piece);
+      const isRecounted = piece.from < (this.recount?.end ?? 0);
+      if (isRecounted && !this.#canBeCounted(piece)) throw new StorageError('the runs cannot be counted again');
+      if (!isRecounted && piece.from !== this.checkpoint?.from)
+        this.mayHavePassedCheckpoint ||= !piece.isSound || isCheckpoint(piece);
       if (piece.isSound && beginsBlock(piece.bytes!)) {
         if (broken.length > 0) yield this.#repair(sound, broken);
         [sound, broken] = [[], []];
@@ -99,13 +112,20 @@ export class RepairedJournal implements Journal {
     await this.output?.close();
   }
 
+  /** Format 1's copies of messages take no offsets of their own. */
+  #canBeCounted(piece: ScannedExtent): boolean {
+    return piece.isSound ? !isSideBlock(piece) || isCheckpoint(piece) : this.#isInCheckpoint(piece);
+  }
+
+  #isInCheckpoint({ from, to }: Extent): boolean {
+    return this.#damagedCheckpoints.some((checkpoint) => checkpoint.from <= from && to <= checkpoint.to);
+  }
+
   #repair(sound: readonly ScannedExtent[], broken: readonly ScannedExtent[]): JournalChunk {
     const extent = { from: broken[0].from, to: broken.at(-1)!.to };
     const block = new RepairedBlock();
     this.repaired.set(extent.from, block);
-    const harmful = broken.filter(
-      ({ from, to }) => !this.#damagedCheckpoints.some((it) => it.from <= from && to <= it.to),
-    );
+    const harmful = broken.filter((piece) => !this.#isInCheckpoint(piece));
     if (harmful.length === 0) return { ...extent, bytes: block.bytes };
     this.doubtFrom = Math.min(this.doubtFrom, extent.from);
 

@@ -1,7 +1,7 @@
 import type { Journal } from '../../storage/journal/journal.ts';
 import type { LogStore } from '../../storage/log/log-store.ts';
 import { measureLiveness } from '../../storage/maintenance/liveness.ts';
-import { selectJournal, selectSegments } from '../../storage/maintenance/plans.ts';
+import { largestSegmentBytes, selectJournal, selectSegments } from '../../storage/maintenance/plans.ts';
 import { Rewrite } from '../../storage/rewrite/rewrite.ts';
 import type { Selection } from '../../storage/rewrite/source.ts';
 import type { SealedSegment } from '../../storage/sealed/sealed-segment.ts';
@@ -54,10 +54,10 @@ export class SalvageWriter {
   }
 
   async #rewrite(select: () => Selection[]): Promise<void> {
-    const { sealedBytes } = this.#store.context.sizes;
+    const mostBytes = largestSegmentBytes(this.#store);
     for (let selections; (selections = select()).length > 0;) {
       let blocks = 0;
-      const mayGrow = (size: number, bytes: number): boolean => blocks++ === 0 || size + bytes <= sealedBytes;
+      const mayGrow = (size: number, bytes: number): boolean => blocks++ === 0 || size + bytes <= mostBytes;
       await new Rewrite(this.#store, this.#journal, selections, { mayGrow, isLive: () => false }).run();
     }
   }

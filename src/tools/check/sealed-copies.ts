@@ -2,7 +2,7 @@ import { basename, join } from 'node:path';
 import { crc32 } from '@node-rs/crc32';
 import type { ObjectStore } from '../../storage/archive/object-store.ts';
 import type { Disk } from '../../storage/journal/file/disk.ts';
-import { SEALED_SUFFIX } from '../../storage/journal/file/sealed-files.ts';
+import { SEALED_FILE, SEALED_SUFFIX } from '../../storage/journal/file/sealed-files.ts';
 import { SealedSegment } from '../../storage/sealed/sealed-segment.ts';
 import { counted } from '../../support/counted.ts';
 import { DamageError, describeError } from '../../support/errors.ts';
@@ -10,7 +10,6 @@ import type { JournalScan } from './journal-scan.ts';
 import { SealedScan } from './sealed-scan.ts';
 import { readWhatIsReadable } from './segment-file.ts';
 
-const SEALED_FILE = /^[0-9a-f]{16}\.sealed$/;
 const OBJECT_KEY = /^([0-9a-f]{16})\/(\d+)\/([0-9a-f]{16})\.sealed$/;
 /** The check gives up on an archive that has sent nothing for this long. */
 const PATIENCE_MS = 60_000;

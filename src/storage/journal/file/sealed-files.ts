@@ -7,6 +7,7 @@ import type { OpenFiles } from './open-files.ts';
 import type { Pins } from './pins.ts';
 
 export const SEALED_SUFFIX = '.sealed';
+export const SEALED_FILE = /^[0-9a-f]{16}\.sealed$/;
 
 interface SealedFilesContext {
   readonly disk: Disk;
