@@ -1,11 +1,14 @@
 import assert from 'node:assert/strict';
-import { existsSync, readdirSync, statSync, writeFileSync } from 'node:fs';
+import { existsSync, readdirSync, readFileSync, statSync, truncateSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { buffer } from 'node:stream/consumers';
 import { test } from 'node:test';
 import tar from 'tar-stream';
+import { startRig, STREAM } from '../faults/rig.ts';
 import { bodies, drain, publish, range, until } from '../support/amqp.ts';
+import { MemoryObjects } from '../support/memory-objects.ts';
 import { refusal, temporaryDirectory } from '../support/serve.ts';
+import { SMALL_SIZES } from '../support/small-storage.ts';
 import { clientOf, scene, standIn } from './fixture.ts';
 
 const SIZE = 2048;
@@ -33,6 +36,63 @@ test('a backup of a running broker opens with its messages and users', async (t)
   await restored.cli.ok('authenticate_user ops secret');
 });
 
+const EVENTS = range(150, (index) => String(index).padEnd(200, '.'));
+const sealedIn = (root) => readdirSync(join(root, 'messages')).filter((name) => name.endsWith('.sealed'));
+
+const contentsOf = (root) =>
+  readdirSync(root, { recursive: true })
+    .sort()
+    .map((name) => [name, statSync(join(root, name)).isFile() && readFileSync(join(root, name))]);
+
+async function withSealedStream(t, settings, queueArguments) {
+  const rig = await startRig(t, { dataDir: temporaryDirectory(), sizes: SMALL_SIZES, ...settings });
+  const channel = await rig.channel();
+  await channel.assertQueue('events', { arguments: { ...STREAM.arguments, ...queueArguments } });
+  const add = async (events) => {
+    await publish(channel, '', 'events', events);
+    await rig.server.broker.storage.erase();
+  };
+  await add(EVENTS.slice(0, 100));
+  return { rig, add, cli: clientOf(t, rig.httpUrl.replace('//', '//guest:guest@')) };
+}
+
+test('a backup --from an earlier one links the whole segments, and never harms the earlier one', async (t) => {
+  const { add, cli } = await withSealedStream(t);
+  const [monday, tuesday] = [temporaryDirectory(), temporaryDirectory()];
+  await cli.ok(['backup', monday]);
+  await add(EVENTS.slice(100));
+  const [short, ...whole] = sealedIn(monday);
+  const statIn = (root, name) => statSync(join(root, 'messages', name));
+  truncateSync(join(monday, 'messages', short), 100);
+  const before = contentsOf(monday);
+  const { reusedBytes } = await cli.json(`backup ${tuesday} --from ${monday}`);
+  const linked = sealedIn(tuesday).filter((name) => statIn(tuesday, name).nlink === 2);
+  assert.deepEqual([linked, whole.length > 0], [whole, true]);
+  assert.equal(reusedBytes, whole.reduce((sum, name) => sum + statIn(monday, name).size, 0));
+
+  const restored = await startRig(t, { dataDir: tuesday });
+  assert.deepEqual((await restored.browse('events')).map(({ payload }) => payload), EVENTS);
+  assert.match(await cli.fails(1, ['backup', join(temporaryDirectory(), 'new'), '--from', tuesday]), /is locked/);
+  await (await restored.channel()).deleteQueue('events');
+  await restored.server.broker.storage.erase();
+  assert.match(await cli.fails(2, ['backup', join(monday, 'new'), '--from', monday]), /within the earlier/);
+  assert.deepEqual([sealedIn(tuesday), contentsOf(monday)], [[], before]);
+});
+
+test('a backup says how much it leaves in the archive, and has no identity', async (t) => {
+  const objectStore = new MemoryObjects();
+  const { rig, cli } = await withSealedStream(t, { objectStore }, { 'x-local-max-bytes': 1 });
+  const { manifest } = rig.server.broker.storage.store('messages');
+  await until(() => [...manifest.segments].every(({ isLocal }) => !isLocal));
+  await rig.server.broker.storage.erase();
+  const dataDir = temporaryDirectory();
+  const { stdout, stderr } = await cli.exits(0, ['backup', dataDir, '--json']);
+  const { length } = Buffer.concat([...objectStore.objects.values()]);
+  assert.deepEqual([JSON.parse(stdout).archivedBytes, existsSync(join(dataDir, 'identity'))], [length, false]);
+  assert.match(stderr, /only refers to [\d,]+ bytes in the archive/);
+  assert.equal((await (await startRig(t, { dataDir, objectStore })).browse('events')).length, 100);
+});
+
 test('a folder that holds anything is left alone', async (t) => {
   const { cli } = await scene(t, { dataDir: temporaryDirectory() });
   const directory = temporaryDirectory();
@@ -48,6 +108,7 @@ test('an archive that is short, or holds more than files of its own, leaves noth
     [whole.subarray(0, SIZE), /backup failed/],
     [await archiveWith({ name: '../outside' }), /not a file or folder inside/],
     [await archiveWith({ name: 'link', type: 'symlink', linkname: '..' }), /not a file or folder inside/],
+    [await archiveWith({ name: 'link', type: 'link', linkname: 'link' }), /not a file or folder inside/],
     [await archiveWith({ name: 'journal/first' }), /EEXIST/],
   ]) {
     const url = await standIn(t, (_, response) => response.writeHead(200, HEADERS).end(archive));

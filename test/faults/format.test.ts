@@ -1,20 +1,32 @@
-// Every later version must open test/faults/format-1 whole. Until a release, and for a new format's folder after it,
-// WRITE_SAMPLE=1 node scripts/test.js faults/format writes it anew.
+// Every later version must open each folder test/faults/format-N whole. Until the newest format is released,
+// WRITE_SAMPLE=1 node scripts/test.js faults/format writes its folder anew.
 import assert from 'node:assert/strict';
-import { cpSync, mkdirSync, rmSync, writeFileSync } from 'node:fs';
+import { cpSync, mkdirSync, readdirSync, readFileSync, rmSync, statSync, writeFileSync } from 'node:fs';
 import { dirname, join, relative } from 'node:path';
 import { test } from 'node:test';
+import { setImmediate as nextTurn } from 'node:timers/promises';
+import { StorageContext } from '../../src/storage/context.ts';
+import { FileVolume } from '../../src/storage/journal/file/file-volume.ts';
+import { LogReader } from '../../src/storage/log/log-reader.ts';
+import { Storage } from '../../src/storage/storage.ts';
+import { SILENT } from '../../src/support/logger.ts';
+import { checkDirectory } from '../../src/tools/check/check.ts';
 import { checkOffline } from '../../src/tools/check/index.ts';
 import { publish, range, until } from '../support/amqp.ts';
+import { ManualClock } from '../support/manual-clock.ts';
+import { Random } from '../support/random.ts';
 import { temporaryDirectory } from '../support/serve.ts';
 import { SMALL_SIZES } from '../support/small-storage.ts';
 import { DATA, newDisk, OwnClock, startRig } from './rig.ts';
 import { DELAY_MS, Sample, SAMPLE_DATE } from './sample.ts';
 
-const KEPT = 'test/faults/format-1';
+const NEWEST = 2;
+const folderOf = (format) => `test/faults/format-${format}`;
+const SEED = Number(process.env.SEED ?? 1);
+const ROUNDS = Number(process.env.ROUNDS ?? 12);
 const PARTS = ['compacted', 'checkpointed', 'replayed'];
 
-/** Three samples: one that compaction has moved, one that a checkpoint describes, and one that a crash left to replay. */
+/** Three samples: one that has been sealed, one that a checkpoint describes, and one that a crash left to replay. */
 async function writeSample(t, directory) {
   const disk = newDisk(1);
   const start = (minutes, speed, sizes) =>
@@ -40,6 +52,12 @@ async function writeSample(t, directory) {
   await channel.deleteQueue('waste');
   const has = (file) => disk.files(DATA).has(`${DATA}/${file}`);
   await until(() => !has('messages/0000000000000000.segment') && has('topology/journal.bookmark'));
+  const store = rig.server.broker.storage.store('messages');
+  await store.erase();
+  await new Sample(rig, 'compacted').writeHistory(() => store.erase());
+  const parts = [...store.manifest.segments].flatMap((segment) => segment.parts);
+  const kinds = new Set(parts.map(({ segment, isIndexed }) => `${segment.isOfOneLog} ${isIndexed}`));
+  assert.deepEqual([kinds.size, parts.some(({ weight, bytes }) => weight < bytes)], [4, true]);
   await rig.stop();
 
   rig = await start(10, 1);
@@ -58,11 +76,12 @@ async function writeSample(t, directory) {
   }
 }
 
-async function verifySample(t, dataDir) {
-  const startAt = (ms) => startRig(t, { dataDir, clock: new OwnClock(1, SAMPLE_DATE + 20 * 60_000 + ms) });
+async function verifySample(t, format, place) {
+  const startAt = (ms) => startRig(t, { ...place, clock: new OwnClock(1, SAMPLE_DATE + 20 * 60_000 + ms) });
   let rig = await startAt(0);
   for (const name of PARTS) await new Sample(rig, name).verify();
   await new Sample(rig, 'compacted').verifyShovel();
+  if (format > 1) await new Sample(rig, 'compacted').verifyHistory();
   await rig.stop();
   rig = await startAt(DELAY_MS);
   for (const name of PARTS) await new Sample(rig, name).verifyDelayed();
@@ -73,20 +92,147 @@ test('what this version writes, it opens whole', async (t) => {
   const directory = temporaryDirectory();
   await writeSample(t, directory);
   if (process.env.WRITE_SAMPLE) {
-    rmSync(KEPT, { recursive: true, force: true });
-    cpSync(directory, KEPT, { recursive: true });
+    rmSync(folderOf(NEWEST), { recursive: true, force: true });
+    cpSync(directory, folderOf(NEWEST), { recursive: true });
   }
-  await verifySample(t, directory);
+  await verifySample(t, NEWEST, { dataDir: directory });
 });
 
-test('a directory in format 1 opens whole', async (t) => {
-  const directory = temporaryDirectory();
-  cpSync(KEPT, directory, { recursive: true });
-  await verifySample(t, directory);
+for (let format = 1; format <= NEWEST; format++) {
+  test(`a directory in format ${format} opens whole`, async (t) => {
+    const dataDir = temporaryDirectory();
+    cpSync(folderOf(format), dataDir, { recursive: true });
+    await verifySample(t, format, { dataDir });
+  });
+
+  test(`a directory in format ${format} is sound, and a salvage of it is whole`, async (t) => {
+    const dataDir = temporaryDirectory();
+    assert.deepEqual((await checkOffline(folderOf(format), { salvageTo: dataDir })).damage, []);
+    await verifySample(t, format, { dataDir });
+  });
+}
+
+function diskInFormat1(seed) {
+  const disk = newDisk(seed);
+  for (const name of readdirSync(folderOf(1), { recursive: true })) {
+    const path = join(folderOf(1), name);
+    if (statSync(path).isFile()) disk.put(join(DATA, name), readFileSync(path));
+  }
+  return disk;
+}
+
+/** Opens storage with every log that is there, runs `work`, and stops. */
+async function withStorage(disk, work) {
+  const context = new StorageContext(new ManualClock(), SILENT, () => {}, SMALL_SIZES);
+  const storage = await Storage.open(new FileVolume(disk.mount(), DATA, SILENT, 2048), context);
+  try {
+    for (const id of Array.from(storage.store('messages').logs.keys())) await storage.resumeLog(id, 'all');
+    for (const { log } of storage.topology.values()) if (log) await storage.resumeLog(log.id, 'all', log.journal);
+    await storage.begin();
+    return await work(storage);
+  } finally {
+    await storage.close();
+  }
+}
+
+/** Each log's cursors, and the messages that it keeps. */
+async function contentsOf({ stores }) {
+  const contents = {};
+  for (const log of [...stores].flatMap(({ logs }) => [...logs.values()])) {
+    const cursors = [log.retained, ...log.namedCursors].map(({ name, unacked }) => [name, ...unacked.ranges(log.end)]);
+    const [reader, messages] = [new LogReader(log), []];
+    for (const offset of range(log.end).filter((each) => log.keeps(each))) {
+      while (!reader.seek(offset)) await reader.load(offset);
+      messages.push([offset, reader.arrivedAt, reader.bytes.toString('hex', reader.start, reader.end)]);
+    }
+    contents[log.id] = { end: log.end, cursors, messages };
+  }
+  return contents;
+}
+
+/** Runs `work`, with a power cut at the disk's operation number `cutAt`. Gives the number of operations. */
+async function cutPowerDuring(disk, cutAt, work) {
+  let operations = 0;
+  disk.beforeOperation = () => void (operations++ === cutAt && disk.cutPower());
+  await withStorage(disk, work).catch((error) => assert.ok(operations > cutAt, error));
+  disk.beforeOperation = undefined;
+  return operations;
+}
+
+test('format 1 is sealed whole, wherever the power is cut', async (t) => {
+  const expected = await withStorage(diskInFormat1(1), contentsOf);
+  const seal = (storage) => storage.erase();
+  const operations = await cutPowerDuring(diskInFormat1(1), Infinity, seal);
+  let disk;
+  for (let seed = SEED; seed < SEED + ROUNDS; seed++) {
+    const random = new Random(seed);
+    disk = diskInFormat1(seed);
+    const originals = disk.files(DATA);
+    // The shared journal comes first, and has the copies that format 1's compaction made.
+    for (const share of [1 / 3, 1]) await cutPowerDuring(disk, random.below(Math.ceil(share * operations)), seal);
+    for (const [path, bytes] of disk.files(DATA))
+      if (path.endsWith('.segment') && bytes.readUInt32BE(8) === 1)
+        assert.deepEqual(bytes, originals.get(path).subarray(0, bytes.length), `SEED=${seed}: ${path}`);
+    assert.deepEqual((await checkDirectory(disk.mount(), DATA)).damage, [], `SEED=${seed}`);
+    assert.deepEqual(await withStorage(disk, contentsOf), expected, `SEED=${seed}`);
+  }
+  const runsLeft = await withStorage(disk, async (storage) => {
+    await seal(storage);
+    return [...storage.stores].flatMap(({ logs }) => [...logs.values()].flatMap(({ index }) => [...index.runs]));
+  });
+  assert.deepEqual(runsLeft, []);
+  await verifySample(t, 1, { disk });
 });
 
-test('a directory in format 1 is sound, and a salvage of it is whole', async (t) => {
-  const directory = temporaryDirectory();
-  assert.deepEqual((await checkOffline(KEPT, { salvageTo: directory })).damage, []);
-  await verifySample(t, directory);
+/** Deletes a stream, as a broker does, and gives its journal's name. */
+function deleteStream(storage) {
+  const key = JSON.stringify(['queue', 'sample/compacted', 'events']);
+  const { journal, id } = storage.topology.get(key).log;
+  storage.topology.delete(key);
+  storage.dropLog(storage.store(journal).logs.get(id));
+  return journal;
+}
+
+const foldersOf = (disk) => disk.mount().list(DATA);
+
+test("a format-1 stream's folder goes with the stream, or else at the start after a power cut", async () => {
+  const untouched = diskInFormat1(1);
+  const expected = await withStorage(untouched, contentsOf);
+  const journal = await withStorage(untouched, async (storage) => {
+    const name = deleteStream(storage);
+    await until(async () => !(await foldersOf(untouched)).includes(name));
+    return name;
+  });
+  const id = journal.slice('log-'.length);
+  const outcomes = new Set();
+  for (let cutAt = 0; cutAt < 2 * ROUNDS; cutAt += 2) {
+    const disk = diskInFormat1(SEED + cutAt);
+    await withStorage(disk, (storage) => {
+      let operations = 0;
+      disk.beforeOperation = () => void (operations++ === cutAt && disk.cutPower());
+      deleteStream(storage);
+    }).catch(() => {});
+    disk.beforeOperation = undefined;
+    const { [id]: stream } = await withStorage(disk, contentsOf);
+    if (stream !== undefined) assert.deepEqual(stream, expected[id]);
+    assert.equal((await foldersOf(disk)).includes(journal), stream !== undefined, `cut at ${cutAt}`);
+    outcomes.add(stream === undefined);
+  }
+  assert.equal(outcomes.size, 2);
+});
+
+test('a format-1 stream that is deleted during a stop does not fail the stop, and is gone after the next start', async () => {
+  const disk = diskInFormat1(1);
+  let journal;
+  await withStorage(disk, (storage) => {
+    disk.beforeOperation = async (name, path) => {
+      if (name !== 'open' || !path.includes('/log-') || !path.includes('journal.bookmark')) return;
+      disk.beforeOperation = undefined;
+      journal = deleteStream(storage);
+      // Long enough for a removal to overtake the checkpoint.
+      for (let turn = 0; turn < 200; turn++) await nextTurn();
+    };
+  });
+  await withStorage(disk, () => {});
+  assert.deepEqual([typeof journal, (await foldersOf(disk)).includes(journal)], ['string', false]);
 });

@@ -107,6 +107,10 @@ for (const stop of ['clean stop', 'crash']) {
         disk.put(path, DAMAGE[kind](files.get(path), random));
         return `${kind} in ${path}`;
       });
+      if (random.oneIn(3)) {
+        spoilCheckpoints(disk, (all) => all.filter(() => random.oneIn(2)));
+        done.push('damaged checkpoints');
+      }
       const { report, open } = await salvage(t, disk);
       const rig = await open();
       // After a crash, what the watermark had yet to cover can pass for an unfinished write.
@@ -346,7 +350,7 @@ function spoilCheckpoints(disk, pick = (all) => all) {
     .flatMap((path) => {
       const bytes = disk.files(DATA).get(path);
       const places = [];
-      for (let at = 40; at < bytes.length; at += 12 + (bytes.readUInt32BE(at + 4) >>> 2))
+      for (let at = 40; at + 20 < bytes.length; at += 12 + (bytes.readUInt32BE(at + 4) >>> 2))
         if (bytes[at + 16] === 2) places.push([path, at + 20]);
       return places;
     });

@@ -20,6 +20,7 @@ const PROPERTIES = {
 };
 const SUBSCRIPTION = { 'x-subscription': 'billing', 'x-stream-offset': 'first' };
 const RETENTION = { retentionTimeInMinutes: 6000, retentionSizeInMB: 10 };
+const HISTORY = range(20, (index) => String(index).padEnd(200, '.'));
 const SCHEMA = { type: 4, name: 'r', data: Buffer.from('{"type":"record","name":"R","fields":[]}') };
 
 /** What is set by a PUT, and what a GET must show of it. */
@@ -181,6 +182,25 @@ export class Sample {
   async #shovel(channel, body) {
     await publish(channel, '', 'feed', [body]);
     await until(async () => (await this.browse('fed')).includes(body));
+  }
+
+  /** From format 2 on. `seal` is called for each sealed segment that the streams are to have. */
+  async writeHistory(seal) {
+    const channel = await this.rig.channel(this.vhost);
+    for (const stream of ['history', 'prologue']) {
+      await channel.assertQueue(stream, STREAM);
+      await channel.bindQueue(stream, 'amq.fanout', '');
+    }
+    await publish(channel, 'amq.fanout', '', HISTORY.slice(0, 10));
+    await seal();
+    for (const part of [HISTORY.slice(10, -1), HISTORY.slice(-1)]) {
+      await publish(channel, '', 'history', part);
+      await seal();
+    }
+  }
+
+  async verifyHistory() {
+    assert.deepEqual([await this.browse('history'), await this.browse('prologue')], [HISTORY, HISTORY.slice(0, 10)]);
   }
 
   /** Call this once `DELAY_MS` has passed. */

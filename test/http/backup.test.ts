@@ -41,10 +41,10 @@ async function unpack(archive, expectedBytes) {
   return directory;
 }
 
-test('a backup under load, with compaction running, has all that was confirmed and not acked', async (t) => {
+test('a backup under load, with sealing running, has all that was confirmed and not acked', async (t) => {
   const dataDir = temporaryDirectory();
   const segments = () => readdirSync(join(dataDir, 'messages')).filter((name) => name.endsWith('.segment'));
-  // The copy of each snapshot begins only when compaction has given up files that it needs.
+  // The copy of each snapshot begins only when sealing has given up files that it needs.
   const gate = new Deferred();
   const disk = {
     ...REAL_DISK,
@@ -79,20 +79,19 @@ test('a backup under load, with compaction running, has all that was confirmed a
   t.after(() => (isLoading = false));
   await until(() => confirmed >= 20);
 
-  const oldestSegment = () => {
-    const { files, release } = volume.snapshot();
-    void release();
-    return files.find(({ name }) => name.startsWith('messages/')).name;
+  const oldestSegment = async () => {
+    const { files, release } = await volume.snapshot();
+    await release();
+    return files.find(({ name }) => /^messages.*segment$/.test(name)).name;
   };
   const snapshots = t.mock.method(volume, 'snapshot');
   const confirmedBefore = confirmed;
   const responding = request(ROUTE);
   await until(() => snapshots.mock.callCount() > 0);
-  const pinned = snapshots.mock.calls[0].result.files
-    .map(({ name }) => name)
-    .filter((name) => /^messages.*segment$/.test(name));
+  const { files } = await snapshots.mock.calls[0].result;
+  const pinned = files.map(({ name }) => name).filter((name) => /^messages.*segment$/.test(name));
   await (await openChannel(connection)).deleteQueue('doomed');
-  await until(() => oldestSegment() > pinned.at(-1));
+  await until(async () => (await oldestSegment()) > pinned.at(-1));
   assert.ok(existsSync(join(dataDir, pinned[0])));
   gate.resolve();
   const response = await responding;
@@ -100,7 +99,6 @@ test('a backup under load, with compaction running, has all that was confirmed a
   isLoading = false;
   await load;
   await until(() => segments().every((name) => !pinned.includes(`messages/${name}`)));
-  await until(() => readdirSync(dataDir).filter((name) => name.startsWith('log-')).length === 1);
 
   const restored = await start(t, { dataDir: copy });
   const kept = bodies(await drain(restored.channel, 'kept'));
@@ -138,36 +136,39 @@ async function stalledBackup(t) {
   for (const _ of range(8)) await publish(channel, '', 'large', [Buffer.alloc(4 << 20)]);
   const [response] = await once(get(server.httpUrl + ROUTE, { auth: 'guest:guest' }), 'response');
   t.after(() => response.destroy());
-  const journal = join(
-    dataDir,
-    readdirSync(dataDir).find((name) => name.startsWith('log-')),
-  );
+  const journal = join(dataDir, 'messages');
+  const segments = readdirSync(journal)
+    .filter((name) => name.endsWith('.segment'))
+    .sort()
+    .map((name) => join(journal, name));
   await until(() => files.bytesRead > 1 << 20);
-  return { broker, channel, response, journal, files };
+  return { broker, channel, response, segments, files };
 }
 
 test('a client that does not read holds the copy back, and one that goes away releases everything', async (t) => {
-  const { channel, response, journal, files } = await stalledBackup(t);
+  const { broker, channel, response, segments, files } = await stalledBackup(t);
   await channel.deleteQueue('large');
-  for (const index of range(30)) await channel.assertQueue(`meanwhile-${index}`);
-  assert.ok(existsSync(journal));
+  await assert.rejects(broker.storage.erase(), /a backup is still reading/);
+  assert.ok(segments.every(existsSync));
   assert.ok(files.bytesRead < 24 << 20, `read ${files.bytesRead} bytes`);
   response.destroy();
-  await until(() => !existsSync(journal) && files.open === 0);
+  await until(() => !segments.some(existsSync) && files.open === 0);
 });
 
 test('a backup that cannot be read to its end breaks the connection', async (t) => {
-  const { response, journal, files } = await stalledBackup(t);
-  rmSync(
-    join(
-      journal,
-      readdirSync(journal)
-        .sort()
-        .findLast((name) => name.endsWith('.segment')),
-    ),
-  );
+  const { response, segments, files } = await stalledBackup(t);
+  rmSync(segments.at(-1));
   await assert.rejects(buffer(response), /aborted/);
   await until(() => files.open === 0);
+});
+
+test('the list of what a client has may be long, and a line that is wrong is named', async (t) => {
+  const { request } = await start(t, { dataDir: temporaryDirectory() });
+  const lines = range(200_000, (index) => `messages/${String(index).padStart(16, '0')}.sealed 67108864\n`);
+  const response = await request(ROUTE, { method: 'POST', body: lines.join('') });
+  await unpack(await buffer(response.body), response.headers.get('x-keyway-backup-bytes'));
+  const refusal = await request(ROUTE, { method: 'POST', body: `${lines[0]}topology/journal.bookmark 40` });
+  assert.deepEqual([refusal.status, (await refusal.json()).reason.slice(0, 6)], [400, 'line 2']);
 });
 
 test('a broker in memory refuses, and so does any broker for a user who is no administrator', async (t) => {
@@ -176,5 +177,6 @@ test('a broker in memory refuses, and so does any broker for a user who is no ad
   assert.equal(response.status, 400);
   assert.match((await response.json()).reason, /runs in memory/);
   broker.users.set({ name: 'watcher', password: hashPublicPassword('pw'), tags: ['monitoring'], limits: {} });
-  assert.equal((await request(ROUTE, { as: 'watcher:pw' })).status, 401);
+  for (const method of ['GET', 'POST'])
+    assert.equal((await request(ROUTE, { method, as: 'watcher:pw' })).status, 401);
 });

@@ -43,7 +43,7 @@ const INCREMENTAL = defineRoute({
   method: 'post',
   path: '/backup',
   summary: 'Copy the data directory, without the sealed segments that an earlier backup has',
-  middleware: outsideEdit,
+  middleware: [outsideEdit],
   request: {
     body: {
       description: 'A line for each sealed segment that the earlier backup has: `messages/NAME.sealed SIZE`',
