@@ -12,12 +12,11 @@ import { type FoundBlock, isPartIndex, type SealedScan } from './sealed-scan.ts'
 /** Where a message record's flags begin. The set before them differs from copy to copy. */
 const FLAGS_AT = 7;
 
-/** A log's newest sealed messages, by which their originals in the journal are known. */
+/** A log's newest sealed message, by which its original in the journal is known. */
 interface SealedTail {
   readonly end: number;
   readonly time: number;
-  /** Of the messages that arrived at `time`. */
-  readonly checksums: ReadonlySet<number>;
+  readonly checksum: number | undefined;
 }
 
 export class RebuiltManifest {
@@ -98,23 +97,37 @@ export class RebuiltManifest {
     log.moveEnd(shift);
   }
 
+  /** A message is sealed or dead if it is older than the newest sealed message, or precedes that message's original. */
   async #withoutSealed(log: Log, runs: readonly OffsetRun[]): Promise<OffsetRun[]> {
     const tail = this.#tails.get(log.id)!;
-    for (const [place, run] of runs.entries()) {
-      if (run.time < tail.time) continue;
+    let rest = { place: 0, skipped: 0, skippedBytes: 0 };
+    search: for (const [place, run] of runs.entries()) {
+      if (run.time < tail.time) {
+        rest = { place: place + 1, skipped: 0, skippedBytes: 0 };
+        continue;
+      }
       const block = await this.#store.blocks.load(run.block);
       const positions = block.positionsOf(log.id);
-      for (let { first, count, skip, bytes } = run; count > 0;) {
-        const at = positions[skip];
+      for (let [skipped, skippedBytes] = [0, 0]; skipped < run.count;) {
+        const at = positions[run.skip + skipped];
         const record = block.bytes.subarray(at, at + recordSize(block.bytes, at));
-        if (messageTime(record, 0) >= tail.time && !tail.checksums.has(checksumOf(record)))
-          return [{ ...run, first, count, skip, bytes }, ...runs.slice(place + 1)];
-        const span = messageSpan(record, 0);
-        [first, count, skip, bytes] = [first + span, count - span, skip + span, bytes - record.length];
+        const isOriginal = checksumOf(record) === tail.checksum;
+        skipped += messageSpan(record, 0);
+        skippedBytes += record.length;
+        if (isOriginal || messageTime(record, 0) < tail.time) rest = { place, skipped, skippedBytes };
+        if (isOriginal || messageTime(record, 0) > tail.time) break search;
       }
     }
-    return [];
+    return runs
+      .slice(rest.place)
+      .map((run, place) => (place === 0 ? withoutFirst(run, rest.skipped, rest.skippedBytes) : run))
+      .filter(({ count }) => count > 0);
   }
+}
+
+function withoutFirst(run: OffsetRun, count: number, bytes: number): OffsetRun {
+  const rest = { first: run.first + count, count: run.count - count, skip: run.skip + count };
+  return { ...run, ...rest, bytes: run.bytes - bytes };
 }
 
 /** The files, the directory's own objects, and the objects of other owners that an earlier manifest names. */
@@ -156,10 +169,10 @@ function sumOf(blocks: readonly PartBlock[]): PartBlock {
 }
 
 function tailOf({ end, time }: PartBlock, records: readonly Buffer[]): SealedTail {
-  const newest = records.filter((record) => messageTime(record, 0) === time);
-  const checksums = new Set(newest.map(checksumOf));
+  const checksum = checksumOf(records.at(-1)!);
   // Messages that are all alike cannot be told from their copies, and had better come twice than not at all.
-  return { end, time, checksums: checksums.size < newest.length ? new Set() : checksums };
+  const isUnique = records.filter((record) => checksumOf(record) === checksum).length === 1;
+  return { end, time, checksum: isUnique ? checksum : undefined };
 }
 
 const checksumOf = (record: Buffer): number => crc32(record.subarray(FLAGS_AT));
