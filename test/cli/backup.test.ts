@@ -68,11 +68,20 @@ test('a backup --from an earlier one links the whole segments, and never harms t
   const { reusedBytes } = await cli.json(`backup ${tuesday} --from ${monday}`);
   const linked = sealedIn(tuesday).filter((name) => statIn(tuesday, name).nlink === 2);
   assert.deepEqual([linked, whole.length > 0], [whole, true]);
-  assert.equal(reusedBytes, whole.reduce((sum, name) => sum + statIn(monday, name).size, 0));
+  assert.equal(
+    reusedBytes,
+    whole.reduce((sum, name) => sum + statIn(monday, name).size, 0),
+  );
 
   const restored = await startRig(t, { dataDir: tuesday });
-  assert.deepEqual((await restored.browse('events')).map(({ payload }) => payload), EVENTS);
-  assert.match(await cli.fails(1, ['backup', join(temporaryDirectory(), 'new'), '--from', tuesday]), /is locked/);
+  assert.deepEqual(
+    (await restored.browse('events')).map(({ payload }) => payload),
+    EVENTS,
+  );
+  assert.match(
+    await cli.fails(1, ['backup', join(temporaryDirectory(), 'new'), '--from', tuesday]),
+    /is locked/,
+  );
   await (await restored.channel()).deleteQueue('events');
   await restored.server.broker.storage.erase();
   assert.match(await cli.fails(2, ['backup', join(monday, 'new'), '--from', monday]), /within the earlier/);
@@ -88,7 +97,10 @@ test('a backup says how much it leaves in the archive, and has no identity', asy
   const dataDir = temporaryDirectory();
   const { stdout, stderr } = await cli.exits(0, ['backup', dataDir, '--json']);
   const { length } = Buffer.concat([...objectStore.objects.values()]);
-  assert.deepEqual([JSON.parse(stdout).archivedBytes, existsSync(join(dataDir, 'identity'))], [length, false]);
+  assert.deepEqual(
+    [JSON.parse(stdout).archivedBytes, existsSync(join(dataDir, 'identity'))],
+    [length, false],
+  );
   assert.match(stderr, /only refers to [\d,]+ bytes in the archive/);
   assert.equal((await (await startRig(t, { dataDir, objectStore })).browse('events')).length, 100);
 });

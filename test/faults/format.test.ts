@@ -127,7 +127,8 @@ async function withStorage(disk, work) {
   const storage = await Storage.open(new FileVolume(disk.mount(), DATA, SILENT, 2048), context);
   try {
     for (const id of Array.from(storage.store('messages').logs.keys())) await storage.resumeLog(id, 'all');
-    for (const { log } of storage.topology.values()) if (log) await storage.resumeLog(log.id, 'all', log.journal);
+    for (const { log } of storage.topology.values())
+      if (log) await storage.resumeLog(log.id, 'all', log.journal);
     await storage.begin();
     return await work(storage);
   } finally {
@@ -139,7 +140,10 @@ async function withStorage(disk, work) {
 async function contentsOf({ stores }) {
   const contents = {};
   for (const log of [...stores].flatMap(({ logs }) => [...logs.values()])) {
-    const cursors = [log.retained, ...log.namedCursors].map(({ name, unacked }) => [name, ...unacked.ranges(log.end)]);
+    const cursors = [log.retained, ...log.namedCursors].map(({ name, unacked }) => [
+      name,
+      ...unacked.ranges(log.end),
+    ]);
     const [reader, messages] = [new LogReader(log), []];
     for (const offset of range(log.end).filter((each) => log.keeps(each))) {
       while (!reader.seek(offset)) await reader.load(offset);
@@ -169,7 +173,8 @@ test('format 1 is sealed whole, wherever the power is cut', async (t) => {
     disk = diskInFormat1(seed);
     const originals = disk.files(DATA);
     // The shared journal comes first, and has the copies that format 1's compaction made.
-    for (const share of [1 / 3, 1]) await cutPowerDuring(disk, random.below(Math.ceil(share * operations)), seal);
+    for (const share of [1 / 3, 1])
+      await cutPowerDuring(disk, random.below(Math.ceil(share * operations)), seal);
     for (const [path, bytes] of disk.files(DATA))
       if (path.endsWith('.segment') && bytes.readUInt32BE(8) === 1)
         assert.deepEqual(bytes, originals.get(path).subarray(0, bytes.length), `SEED=${seed}: ${path}`);
@@ -178,7 +183,9 @@ test('format 1 is sealed whole, wherever the power is cut', async (t) => {
   }
   const runsLeft = await withStorage(disk, async (storage) => {
     await seal(storage);
-    return [...storage.stores].flatMap(({ logs }) => [...logs.values()].flatMap(({ index }) => [...index.runs]));
+    return [...storage.stores].flatMap(({ logs }) =>
+      [...logs.values()].flatMap(({ index }) => [...index.runs]),
+    );
   });
   assert.deepEqual(runsLeft, []);
   await verifySample(t, 1, { disk });

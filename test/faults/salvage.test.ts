@@ -451,7 +451,10 @@ test('objects are checked only if the archive is named, and a salvage keeps refe
   const disk = await sealedStream(t, objects);
   const { report, open } = await salvage(t, disk);
   assert.equal(report.uncheckedBytes, Buffer.concat([...objects.objects.values()]).length);
-  assert.match(formatReport(report).join('\n'), /^not checked: .* in the archive.*\nThe files in .* are sound/);
+  assert.match(
+    formatReport(report).join('\n'),
+    /^not checked: .* in the archive.*\nThe files in .* are sound/,
+  );
   assert.deepEqual(await eventsIn(await open({ objectStore: objects })), eventsBut());
   const whole = await checkDirectory(disk.mount(), DATA, { objects });
   assert.deepEqual([whole.damage, whole.uncheckedBytes], [[], 0]);

@@ -200,7 +200,10 @@ export class Sample {
   }
 
   async verifyHistory() {
-    assert.deepEqual([await this.browse('history'), await this.browse('prologue')], [HISTORY, HISTORY.slice(0, 10)]);
+    assert.deepEqual(
+      [await this.browse('history'), await this.browse('prologue')],
+      [HISTORY, HISTORY.slice(0, 10)],
+    );
   }
 
   /** Call this once `DELAY_MS` has passed. */

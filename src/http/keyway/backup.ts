@@ -128,11 +128,18 @@ function clockFileOf(clock: Clock): SnapshotFile[] {
   return clock.skewMs > 0 ? [{ name: 'clock', size: bytes.length, read: () => [bytes] }] : [];
 }
 
-async function fill(archive: Pack, files: readonly SnapshotFile[], reused: ReadonlySet<SnapshotFile>): Promise<void> {
+async function fill(
+  archive: Pack,
+  files: readonly SnapshotFile[],
+  reused: ReadonlySet<SnapshotFile>,
+): Promise<void> {
   for (const file of files) {
     const { name, size } = file;
     if (!reused.has(file)) await pipeline(file.read(), archive.entry({ name, size, mode: 0o600 }));
-    else await new Promise((done) => archive.entry({ name, type: 'link', linkname: name }, done).on('error', done));
+    else
+      await new Promise((done) =>
+        archive.entry({ name, type: 'link', linkname: name }, done).on('error', done),
+      );
   }
   archive.finalize();
 }

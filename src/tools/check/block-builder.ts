@@ -1,5 +1,11 @@
+import {
+  encodeLogRecord,
+  encodeSet,
+  putMessageSet,
+  recordSize,
+  RecordType,
+} from '../../storage/log/records.ts';
 import { ByteWriter } from '../../support/bytes/byte-writer.ts';
-import { encodeLogRecord, encodeSet, putMessageSet, recordSize, RecordType } from '../../storage/log/records.ts';
 
 /** Builds a block from existing message records, and defines each set before the set's first message. */
 export class BlockBuilder {

@@ -44,7 +44,9 @@ export async function checkDirectory(
   if (![TOPOLOGY_JOURNAL, NODE_JOURNAL, SHARED_JOURNAL, ...ownJournals].some((name) => names.includes(name)))
     throw new StorageError(`${directory} is not a Keyway data directory: it has no journal`);
   // Asking a directory that has no identity would give it one.
-  const owner = names.includes(IDENTITY) ? await new FileVolume(disk, directory, SILENT).identity() : undefined;
+  const owner = names.includes(IDENTITY)
+    ? await new FileVolume(disk, directory, SILENT).identity()
+    : undefined;
   const check = new Check(disk, directory, options, owner);
   try {
     if (names.includes(NODE_JOURNAL)) await check.checkIdentity();
@@ -74,7 +76,16 @@ class Check {
     this.#disk = disk;
     this.#options = options;
     this.#archiveOwner = archiveOwner;
-    this.report = { directory, damage: [], kept: 0, lost: [], unplaced: 0, uncheckedBytes: 0, notes: [], salvagedTo };
+    this.report = {
+      directory,
+      damage: [],
+      kept: 0,
+      lost: [],
+      unplaced: 0,
+      uncheckedBytes: 0,
+      notes: [],
+      salvagedTo,
+    };
     this.salvage = salvagedTo === undefined ? undefined : new SalvageDirectory(disk, salvagedTo);
   }
 
@@ -98,7 +109,11 @@ class Check {
   async checkLogs(ownJournals: readonly string[]): Promise<void> {
     const named = new Map(this.#topology?.logsByJournal);
     this.#ownJournals = new Set([...ownJournals, ...named.keys()]);
-    await this.#checkJournal(SHARED_JOURNAL, named.get(SHARED_JOURNAL) ?? [], this.#topology?.isEmpty !== true);
+    await this.#checkJournal(
+      SHARED_JOURNAL,
+      named.get(SHARED_JOURNAL) ?? [],
+      this.#topology?.isEmpty !== true,
+    );
     for (const [name, ids] of named) if (name !== SHARED_JOURNAL) await this.#checkJournal(name, ids, true);
     // If the topology is sound, a journal that it does not name belongs to a stream deleted just before a crash.
     if (!this.#isTopologyDamaged) return;

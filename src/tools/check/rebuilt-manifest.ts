@@ -133,7 +133,9 @@ function withoutFirst(run: OffsetRun, count: number, bytes: number): OffsetRun {
 /** The files, the directory's own objects, and the objects of other owners that an earlier manifest names. */
 async function findSegments({ manifest }: LogStore, copies: SealedCopies): Promise<Iterable<SealedSegment>> {
   const segments = new Map<string, SealedSegment>();
-  const named = copies.hasArchive ? [...manifest.segments].filter(({ archived }) => archived?.isVerified) : [];
+  const named = copies.hasArchive
+    ? [...manifest.segments].filter(({ archived }) => archived?.isVerified)
+    : [];
   for (const name of copies.localNames) segments.set(name, new SealedSegment(0, name));
   for (const { name, size, archived } of [...named, ...(await copies.listArchived())]) {
     const isLocal = copies.localNames.has(name);

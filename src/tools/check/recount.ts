@@ -38,7 +38,8 @@ export class Recount {
       if (runs[0].first + shift < 0) log.retained.ackRange(0, log.end);
       else {
         for (const run of runs)
-          if (run.first + shift >= log.index.sealedEnd) log.index.runs.insert({ ...run, first: run.first + shift });
+          if (run.first + shift >= log.index.sealedEnd)
+            log.index.runs.insert({ ...run, first: run.first + shift });
         log.moveEnd(shift);
       }
     }

@@ -37,10 +37,11 @@ export class RepairedJournal implements Journal {
   /** Whether the replay met a checkpoint, or damage that may have been one. */
   mayHavePassedCheckpoint = false;
   output: Journal | undefined;
-  /** What is left of the sealed segment that is being rewritten. No other sealed segment is read. */
+  /** What is left of the sealed segment that is being rewritten. Any other segment has been copied to `output`. */
   damagedSegment: Buffer | undefined;
   readonly segments: SegmentStore = {
-    read: async (_, { from, to }) => this.damagedSegment!.subarray(from, to),
+    read: async (name, read) =>
+      this.damagedSegment?.subarray(read.from, read.to) ?? this.output!.segments!.read(name, read),
     create: (name) => this.output!.segments!.create(name),
     remove: (name) => this.output!.segments!.remove(name),
     list: () => this.output!.segments!.list(),
@@ -83,7 +84,8 @@ export class RepairedJournal implements Journal {
     let [sound, broken]: ScannedExtent[][] = [[], []];
     for await (const piece of this.#scan.pieces({ from, to: this.#scan.end })) {
       const isRecounted = piece.from < (this.recount?.end ?? 0);
-      if (isRecounted && !this.#canBeCounted(piece)) throw new StorageError('the runs cannot be counted again');
+      if (isRecounted && !this.#canBeCounted(piece))
+        throw new StorageError('the runs cannot be counted again');
       if (!isRecounted && piece.from !== this.checkpoint?.from)
         this.mayHavePassedCheckpoint ||= !piece.isSound || isCheckpoint(piece);
       if (piece.isSound && beginsBlock(piece.bytes!)) {

@@ -54,11 +54,12 @@ export class SalvageWriter {
   }
 
   async #rewrite(select: () => Selection[]): Promise<void> {
-    const mostBytes = largestSegmentBytes(this.#store);
-    for (let selections; (selections = select()).length > 0;) {
-      let blocks = 0;
-      const mayGrow = (size: number, bytes: number): boolean => blocks++ === 0 || size + bytes <= mostBytes;
-      await new Rewrite(this.#store, this.#journal, selections, { mayGrow, isLive: () => false }).run();
-    }
+    const limits = {
+      mostBytes: largestSegmentBytes(this.#store),
+      spareBytes: () => Infinity,
+      isLive: () => false,
+    };
+    for (let selections; (selections = select()).length > 0;)
+      await new Rewrite(this.#store, this.#journal, selections, limits).run();
   }
 }

@@ -46,7 +46,11 @@ export class SealedCheck {
 
   /** For a segment that was found without a manifest. `onHole` gets the offsets that lie between its messages. */
   async rebuild(segment: SealedSegment, onHole: HoleHandler): Promise<void> {
-    await this.#takeSoundBlocks(segment, this.#copies.scan(segment, await this.#copies.read(segment)), onHole);
+    await this.#takeSoundBlocks(
+      segment,
+      this.#copies.scan(segment, await this.#copies.read(segment)),
+      onHole,
+    );
   }
 
   async #takeSoundBlocks(segment: SealedSegment, scan: SealedScan, onHole: HoleHandler): Promise<void> {

@@ -50,7 +50,9 @@ async function check(given: string | undefined, { salvage, json, ...flags }: Fla
     import('./client/output.ts'),
   ]);
   const objects = archive === undefined ? undefined : await openS3(archive, archiveEndpoint);
-  const report = await checkOffline(directory, { salvageTo, objects, reserveBytes }).finally(() => objects?.close());
+  const report = await checkOffline(directory, { salvageTo, objects, reserveBytes }).finally(() =>
+    objects?.close(),
+  );
   console.log((json ? [JSON.stringify(report)] : formatReport(report)).map(printable).join('\n'));
   if (report.damage.length > 0 && salvageTo === undefined) process.exitCode = 1;
 }

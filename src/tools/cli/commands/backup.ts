@@ -36,13 +36,19 @@ export const BACKUP_COMMAND: ClientCommand = {
     const signal = stopSignal('fatal');
     const backUp = (earlier?: EarlierBackup): Promise<BackupSizes> =>
       fillOrUndo(root, () => download(context, root, earlier, signal));
-    const sizes = await (from === undefined ? backUp() : withEarlier(from, root, backUp)).catch((error: unknown) => {
-      throw signal.aborted ? new Error('the backup was interrupted, and nothing was kept') : error;
-    });
+    const sizes = await (from === undefined ? backUp() : withEarlier(from, root, backUp)).catch(
+      (error: unknown) => {
+        throw signal.aborted ? new Error('the backup was interrupted, and nothing was kept') : error;
+      },
+    );
     const { copiedBytes, reusedBytes, archivedBytes } = sizes;
     const bytes = copiedBytes + reusedBytes;
-    const shares = from === undefined ? '' : `: ${copiedBytes} copied, and ${reusedBytes} reused from ${from}`;
-    context.out.report({ directory: root, bytes, ...sizes }, `Backed up ${counted(bytes, 'byte')} to ${directory}${shares}.`);
+    const shares =
+      from === undefined ? '' : `: ${copiedBytes} copied, and ${reusedBytes} reused from ${from}`;
+    context.out.report(
+      { directory: root, bytes, ...sizes },
+      `Backed up ${counted(bytes, 'byte')} to ${directory}${shares}.`,
+    );
     if (archivedBytes > 0) {
       context.out.warn(
         `the backup only refers to ${counted(archivedBytes, 'byte')} in the archive, which the broker's retention will delete`,
@@ -60,7 +66,8 @@ async function withEarlier<Result>(
   if (from === '') throw new UsageError('--from needs the folder of an earlier backup');
   const earlierRoot = resolve(from);
   if (!existsSync(earlierRoot)) throw new Error(`there is no directory ${earlierRoot}`);
-  if (isWithin(root, earlierRoot)) throw new UsageError(`${root} is within the earlier backup, which must not change`);
+  if (isWithin(root, earlierRoot))
+    throw new UsageError(`${root} is within the earlier backup, which must not change`);
   const [{ lockForReading }, { EarlierBackup }] = await Promise.all([
     import('../../../server/data-directory.ts'),
     import('./earlier-backup.ts'),
@@ -76,10 +83,12 @@ async function download(
   signal: AbortSignal,
 ): Promise<BackupSizes> {
   const list = earlier && { body: earlier.list(), headers: { 'content-type': 'text/plain' } };
-  const archive = await api.open(list ? 'POST' : 'GET', '/keyway/backup', { ...list, signal }).catch((error: unknown) => {
-    const isOld = list !== undefined && error instanceof ApiError && error.status === 405;
-    throw isOld ? new Error('this broker is too old for --from; leave it out') : error;
-  });
+  const archive = await api
+    .open(list ? 'POST' : 'GET', '/keyway/backup', { ...list, signal })
+    .catch((error: unknown) => {
+      const isOld = list !== undefined && error instanceof ApiError && error.status === 405;
+      throw isOld ? new Error('this broker is too old for --from; leave it out') : error;
+    });
   const [copiedBytes, reusedBytes, archivedBytes] = (['sent', 'reused', 'archived'] as const).map((header) =>
     Number(archive.headers[BACKUP_HEADERS[header]] ?? 0),
   );

@@ -20,7 +20,9 @@ export class EarlierBackup {
 
   static async read(root: string): Promise<EarlierBackup> {
     const backup = new EarlierBackup(root);
-    const journals = (await fs.readdir(root)).filter((name) => name === SHARED_JOURNAL || OWN_JOURNAL.test(name));
+    const journals = (await fs.readdir(root)).filter(
+      (name) => name === SHARED_JOURNAL || OWN_JOURNAL.test(name),
+    );
     if (!journals.includes(SHARED_JOURNAL)) throw new Error(`${root} is not a Keyway backup`);
     for (const journal of journals) {
       for (const file of await fs.readdir(join(root, journal), { withFileTypes: true })) {
