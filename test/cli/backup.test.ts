@@ -41,7 +41,7 @@ const sealedIn = (root) => readdirSync(join(root, 'messages')).filter((name) => 
 
 const contentsOf = (root) =>
   readdirSync(root, { recursive: true })
-    .sort()
+    .sort((a, b) => a.localeCompare(b))
     .map((name) => [name, statSync(join(root, name)).isFile() && readFileSync(join(root, name))]);
 
 async function withSealedStream(t, settings, queueArguments) {

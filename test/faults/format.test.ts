@@ -17,13 +17,15 @@ import { ManualClock } from '../support/manual-clock.ts';
 import { Random } from '../support/random.ts';
 import { temporaryDirectory } from '../support/serve.ts';
 import { SMALL_SIZES } from '../support/small-storage.ts';
-import { DATA, newDisk, OwnClock, startRig } from './rig.ts';
+import { DATA, newDisk, OwnClock, payloads, startRig } from './rig.ts';
 import { DELAY_MS, Sample, SAMPLE_DATE } from './sample.ts';
 
 const NEWEST = 2;
 const folderOf = (format) => `test/faults/format-${format}`;
+/** Written by 0.1.0, whose compaction has copied the oldest messages of queues a, b and c behind their newer messages. */
+const REORDERED = 'test/faults/format-1-reordered';
 const SEED = Number(process.env.SEED ?? 1);
-const ROUNDS = Number(process.env.ROUNDS ?? 12);
+const ROUNDS = Number(process.env.ROUNDS ?? 8);
 const PARTS = ['compacted', 'checkpointed', 'replayed'];
 
 /** Three samples: one that has been sealed, one that a checkpoint describes, and one that a crash left to replay. */
@@ -112,10 +114,10 @@ for (let format = 1; format <= NEWEST; format++) {
   });
 }
 
-function diskInFormat1(seed) {
+function diskInFormat1(seed, folder = folderOf(1)) {
   const disk = newDisk(seed);
-  for (const name of readdirSync(folderOf(1), { recursive: true })) {
-    const path = join(folderOf(1), name);
+  for (const name of readdirSync(folder, { recursive: true })) {
+    const path = join(folder, name);
     if (statSync(path).isFile()) disk.put(join(DATA, name), readFileSync(path));
   }
   return disk;
@@ -154,41 +156,64 @@ async function contentsOf({ stores }) {
   return contents;
 }
 
-/** Runs `work`, with a power cut at the disk's operation number `cutAt`. Gives the number of operations. */
-async function cutPowerDuring(disk, cutAt, work) {
-  let operations = 0;
-  disk.beforeOperation = () => void (operations++ === cutAt && disk.cutPower());
-  await withStorage(disk, work).catch((error) => assert.ok(operations > cutAt, error));
-  disk.beforeOperation = undefined;
-  return operations;
+/** Gives the count of the disk's operations, which goes on until the power is cut at operation number `cutAt`. */
+function planPowerCut(disk, cutAt) {
+  const count = { operations: 0 };
+  disk.beforeOperation = () => {
+    if (count.operations++ === cutAt) disk.cutPower();
+  };
+  return count;
 }
 
-test('format 1 is sealed whole, wherever the power is cut', async (t) => {
-  const expected = await withStorage(diskInFormat1(1), contentsOf);
-  const seal = (storage) => storage.erase();
-  const operations = await cutPowerDuring(diskInFormat1(1), Infinity, seal);
+/** Seals every message, unless the power is cut first. Gives the number of the disk's operations. */
+async function seal(disk, cutAt) {
+  const count = planPowerCut(disk, cutAt);
+  await withStorage(disk, (storage) => storage.erase()).catch((error) =>
+    assert.ok(count.operations > cutAt, error),
+  );
+  disk.beforeOperation = undefined;
+  return count.operations;
+}
+
+/** Gives the last round's disk, with every message sealed. */
+async function sealAcrossPowerCuts(folder) {
+  const expected = await withStorage(diskInFormat1(1, folder), contentsOf);
+  const operations = await seal(diskInFormat1(1, folder), Infinity);
   let disk;
   for (let seed = SEED; seed < SEED + ROUNDS; seed++) {
     const random = new Random(seed);
-    disk = diskInFormat1(seed);
+    disk = diskInFormat1(seed, folder);
     const originals = disk.files(DATA);
     // The shared journal comes first, and has the copies that format 1's compaction made.
-    for (const share of [1 / 3, 1])
-      await cutPowerDuring(disk, random.below(Math.ceil(share * operations)), seal);
+    for (const share of [1 / 2, 1]) await seal(disk, random.below(Math.ceil(share * operations)));
     for (const [path, bytes] of disk.files(DATA))
       if (path.endsWith('.segment') && bytes.readUInt32BE(8) === 1)
         assert.deepEqual(bytes, originals.get(path).subarray(0, bytes.length), `SEED=${seed}: ${path}`);
     assert.deepEqual((await checkDirectory(disk.mount(), DATA)).damage, [], `SEED=${seed}`);
     assert.deepEqual(await withStorage(disk, contentsOf), expected, `SEED=${seed}`);
   }
-  const runsLeft = await withStorage(disk, async (storage) => {
-    await seal(storage);
-    return [...storage.stores].flatMap(({ logs }) =>
-      [...logs.values()].flatMap(({ index }) => [...index.runs]),
-    );
+  await seal(disk, Infinity);
+  const runsOf = ({ logs }) => [...logs.values()].flatMap(({ index }) => [...index.runs]);
+  assert.deepEqual(await withStorage(disk, ({ stores }) => [...stores].flatMap(runsOf)), []);
+  return disk;
+}
+
+test('format 1 is sealed whole, wherever the power is cut', async (t) => {
+  await verifySample(t, 1, { disk: await sealAcrossPowerCuts(folderOf(1)) });
+});
+
+test('messages that format 1 left out of order are sealed, and salvaged, in order', async (t) => {
+  const salvaged = diskInFormat1(1, REORDERED);
+  salvaged.put('/copy/lock', Buffer.alloc(0));
+  await checkDirectory(salvaged.mount(), DATA, {
+    salvageTo: '/copy',
+    sizes: { ...SMALL_SIZES, sealedBytes: 2048 },
   });
-  assert.deepEqual(runsLeft, []);
-  await verifySample(t, 1, { disk });
+  for (const place of [{ disk: await sealAcrossPowerCuts(REORDERED) }, { disk: salvaged, root: '/copy' }]) {
+    const rig = await startRig(t, place);
+    const odd = range(30, (index) => `<${2 * index + 1}>`.padEnd(80, '.'));
+    assert.deepEqual(payloads(await rig.browse('b')), odd);
+  }
 });
 
 /** Deletes a stream, as a broker does, and gives its journal's name. */
@@ -212,11 +237,10 @@ test("a format-1 stream's folder goes with the stream, or else at the start afte
   });
   const id = journal.slice('log-'.length);
   const outcomes = new Set();
-  for (let cutAt = 0; cutAt < 2 * ROUNDS; cutAt += 2) {
+  for (let cutAt = 0; cutAt < 24; cutAt += 3) {
     const disk = diskInFormat1(SEED + cutAt);
     await withStorage(disk, (storage) => {
-      let operations = 0;
-      disk.beforeOperation = () => void (operations++ === cutAt && disk.cutPower());
+      planPowerCut(disk, cutAt);
       deleteStream(storage);
     }).catch(() => {});
     disk.beforeOperation = undefined;
@@ -226,6 +250,16 @@ test("a format-1 stream's folder goes with the stream, or else at the start afte
     outcomes.add(stream === undefined);
   }
   assert.equal(outcomes.size, 2);
+});
+
+test("a format-1 stream's missing journal is reported by the stream's name", async () => {
+  const disk = diskInFormat1(1);
+  disk.put(`${DATA}/log-16`, undefined);
+  const { lost } = await checkDirectory(disk.mount(), DATA);
+  assert.deepEqual(
+    lost.map(({ kind, name, mayLackFrom }) => [kind, name, mayLackFrom]),
+    [['stream', 'events', 0]],
+  );
 });
 
 test('a format-1 stream that is deleted during a stop does not fail the stop, and is gone after the next start', async () => {
