@@ -188,7 +188,10 @@ async function sealAcrossPowerCuts(folder) {
     for (const share of [1 / 2, 1]) await seal(disk, random.below(Math.ceil(share * operations)));
     for (const [path, bytes] of disk.files(DATA))
       if (path.endsWith('.segment') && bytes.readUInt32BE(8) === 1)
-        assert.deepEqual(bytes, originals.get(path).subarray(0, bytes.length), `SEED=${seed}: ${path}`);
+        assert.ok(
+          bytes.equals(originals.get(path).subarray(0, bytes.length)),
+          `SEED=${seed}: ${path} has grown`,
+        );
     assert.deepEqual((await checkDirectory(disk.mount(), DATA)).damage, [], `SEED=${seed}`);
     assert.deepEqual(await withStorage(disk, contentsOf), expected, `SEED=${seed}`);
   }
@@ -250,6 +253,18 @@ test("a format-1 stream's folder goes with the stream, or else at the start afte
     outcomes.add(stream === undefined);
   }
   assert.equal(outcomes.size, 2);
+});
+
+test('even an empty file in format 1 is not appended to', async () => {
+  const disk = diskInFormat1(1);
+  const path = `${DATA}/log-58/0000000000000000.segment`;
+  const versionAndSize = () => [
+    disk.files(DATA).get(path).readUInt32BE(8),
+    disk.files(DATA).get(path).length > 40,
+  ];
+  assert.deepEqual(versionAndSize(), [1, false]);
+  await withStorage(disk, () => {});
+  assert.deepEqual(versionAndSize(), [2, true]);
 });
 
 test("a format-1 stream's missing journal is reported by the stream's name", async () => {

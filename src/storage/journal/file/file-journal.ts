@@ -231,8 +231,6 @@ export class FileJournal implements Journal {
     }
     this.#checkNothingIsMissing(syncedTo);
     await this.#cutTornTail(syncedTo);
-    // The new file's header keeps an earlier release from misreading what follows.
-    this.#wantsSegment = this.#last().isOfEarlierVersion;
     // A killed process may have left these directories unsynced, and their entries are about to be relied on.
     await disk.syncDirectory(this.#directory);
     await disk.syncDirectory(dirname(this.#directory));
@@ -273,8 +271,9 @@ export class FileJournal implements Journal {
 
   #isTimeForSegment(appendBytes: number): boolean {
     const { smallestSegmentBytes, largestSegmentBytes, spares } = this.#context;
-    const { base, end, fileEnd } = this.#last();
-    if (this.#wantsSegment && end > base) return true;
+    const { base, end, fileEnd, isOfEarlierVersion } = this.#last();
+    // A new file's header keeps an earlier release from misreading what follows.
+    if (isOfEarlierVersion || (this.#wantsSegment && end > base)) return true;
     // A file that is being reused is written over to its end.
     if (spares.hasRoom && fileEnd - end > appendBytes + PADDING_BYTES) return false;
     const quarter = (end - this.#start) / 4;
@@ -291,7 +290,12 @@ export class FileJournal implements Journal {
     await this.#cutUnusedBytes();
     const create = (spare?: SpareFile): Promise<Segment> =>
       Segment.create(disk, files, this.#directory, base, spare);
-    this.#files.push(await spares.use(this.#directory, create));
+    // An empty file has the new file's name, and is replaced.
+    const replaced = this.#files.at(-1)?.base === base ? this.#last() : undefined;
+    if (replaced !== undefined) await files.close(replaced.path);
+    const segment = await spares.use(this.#directory, create);
+    if (replaced !== undefined) this.#files.pop();
+    this.#files.push(segment);
     this.#wantsSegment = false;
   }
 
