@@ -4,6 +4,7 @@ import { REAL_DISK } from '../../storage/journal/file/disk.ts';
 import { checkDirectory, type CheckOptions } from './check.ts';
 import type { CheckReport } from './report.ts';
 
+export { openS3 } from '../../storage/archive/s3.ts';
 export { formatReport } from './report.ts';
 
 /** Refuses a directory that a broker is using, and keeps brokers out until the check is done. */

@@ -44,9 +44,8 @@ async function check(given: string | undefined, { salvage, json, ...flags }: Fla
   if (salvageTo !== undefined && isWithin(salvageTo, directory))
     throw new UsageError(`${salvageTo} is within the data directory, which a check never changes`);
 
-  const [{ checkOffline, formatReport }, { openS3 }, { printable }] = await Promise.all([
+  const [{ checkOffline, formatReport, openS3 }, { printable }] = await Promise.all([
     import('../check/index.ts'),
-    import('../../storage/archive/s3.ts'),
     import('./client/output.ts'),
   ]);
   const objects = archive === undefined ? undefined : await openS3(archive, archiveEndpoint);

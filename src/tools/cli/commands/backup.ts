@@ -2,15 +2,15 @@ import { existsSync } from 'node:fs';
 import * as fs from 'node:fs/promises';
 import { dirname, isAbsolute, relative, resolve, sep } from 'node:path';
 import type { Readable } from 'node:stream';
-import { BACKUP_HEADERS } from '../../../http/backup-headers.ts';
 import { fillOrUndo, isWithin, PRIVATE_FOLDER, syncFolder } from '../../../server/backup-folder.ts';
+import type { EarlierBackup } from '../../../server/earlier-backup.ts';
+import { BACKUP_HEADERS } from '../../../support/backup-headers.ts';
 import { counted } from '../../../support/counted.ts';
 import { describeError, hasErrorCode, UsageError } from '../../../support/errors.ts';
 import { ApiError } from '../client/api.ts';
 import type { ClientCommand, Context } from '../client/command.ts';
 import { withProgress } from '../client/progress.ts';
 import { stopSignal } from '../stop-signal.ts';
-import type { EarlierBackup } from './earlier-backup.ts';
 
 interface BackupSizes {
   readonly copiedBytes: number;
@@ -70,7 +70,7 @@ async function withEarlier<Result>(
     throw new UsageError(`${root} is within the earlier backup, which must not change`);
   const [{ lockForReading }, { EarlierBackup }] = await Promise.all([
     import('../../../server/data-directory.ts'),
-    import('./earlier-backup.ts'),
+    import('../../../server/earlier-backup.ts'),
   ]);
   const unlock = lockForReading(earlierRoot);
   return EarlierBackup.read(earlierRoot).then(use).finally(unlock);

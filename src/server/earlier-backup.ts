@@ -1,9 +1,9 @@
 import { constants } from 'node:fs';
 import * as fs from 'node:fs/promises';
 import { join } from 'node:path';
-import { SEALED_FILE } from '../../../storage/journal/file/sealed-files.ts';
-import { OWN_JOURNAL, SHARED_JOURNAL } from '../../../storage/storage.ts';
-import { hasErrorCode } from '../../../support/errors.ts';
+import { SEALED_FILE } from '../storage/journal/file/sealed-files.ts';
+import { OWN_JOURNAL, SHARED_JOURNAL } from '../storage/storage.ts';
+import { hasErrorCode } from '../support/errors.ts';
 
 /** What `link` fails with across file systems, and where links are not allowed or there are too many. */
 const CANNOT_LINK = ['EXDEV', 'EPERM', 'EMLINK', 'ENOTSUP', 'ENOSYS'];
