@@ -95,9 +95,10 @@ export class Run {
     await this.#openDoors(tls);
   }
 
-  /** Makes an `open` that is waiting for the cluster fail. */
+  /** Makes an `open` that is waiting for the cluster, or for a large import, fail. */
   interrupt(): void {
     this.#isInterrupted = true;
+    (this.broker as Broker | undefined)?.importIntent.stop();
     void this.#clusterConnection?.close();
   }
 

@@ -187,3 +187,48 @@ test('no slice leaves a queue to an outranked policy, or the broker without an a
   assert.deepEqual(bodies(await drain(channel, 'kept')), ['one', 'two']);
   assert.deepEqual((await clientOf({ url: server.httpUrl }, `ops:${PASSWORD}`).get('/users/guest')).tags, []);
 });
+
+test('a policy dead-letters a backlog only once its exchange is bound', async (t) => {
+  const { post, ...scene } = await start(t);
+  const channel = await scene.channel();
+  await channel.assertQueue('backlog');
+  await publish(channel, '', 'backlog', ['one', 'two']);
+  const { body } = await post({
+    policies: [
+      policy('trim', { 'max-length': 1, 'dead-letter-exchange': 'dead' }, { pattern: '^backlog$' }),
+      policy('own', { 'max-length': 9 }, { queue: 'q99' }),
+    ],
+    exchanges: [{ vhost: '/', name: 'dead', type: 'fanout' }],
+    queues: QUEUES,
+    bindings: [binding('dead', 'q99')],
+  });
+  assert.deepEqual(body.warnings, []);
+  assert.deepEqual(bodies(await drain(channel, 'backlog')), ['two']);
+  assert.deepEqual(bodies(await drain(channel, 'q99')), ['one']);
+});
+
+test('a permission is widened in the slice that narrows its topic permission', async (t) => {
+  const { broker, post } = await start(t);
+  const users = range(20, (index) => ({ name: `user${index}` }));
+  const forAll = (rights) => users.map(({ name }) => ({ vhost: '/', user: name, ...rights }));
+  await post({ users, permissions: forAll({ ...EVERYTHING, write: '^$' }) });
+  const { permissions } = broker.vhosts.get('/');
+  const unrestricted = new Set();
+  t.mock.method(broker.cluster, 'excusePause', async () => {
+    for (const [name, { write }] of permissions.all)
+      if (write !== '^$' && !permissions.allOnTopics.some(({ user }) => user === name))
+        unrestricted.add(name);
+  });
+  const { body } = await post({
+    permissions: forAll(EVERYTHING),
+    topic_permissions: forAll({ exchange: 'amq.topic', write: '^own', read: '^own' }),
+  });
+  assert.deepEqual([body.created.topic_permissions, [...unrestricted]], [20, ['guest']]);
+});
+
+test('a slice that a salvage left without its header is not applied by the next import', async (t) => {
+  const { broker, api, post } = await start(t);
+  broker.catalogs.open('import-slices').set('999', { vhosts: [{ name: 'stale' }] });
+  await post({ queues: QUEUES });
+  assert.deepEqual(names(await api.get('/vhosts')), ['/']);
+});

@@ -29,7 +29,10 @@ export async function importDefinitions(
   if (options.isDryRun) return preview(broker, document, options);
   const { importIntent, capacity, cluster, logger } = broker;
   const isSmall = countEntries(document) <= capacity.importedAtOnce;
-  if (!isSmall) await importIntent.vacancy();
+  if (!isSmall && !importIntent.isVacant) {
+    logger.info({ user: options.user }, 'an import is waiting for the large import that is under way');
+    await importIntent.vacancy();
+  }
   const { warnings, slices } = await prepare(broker, document, options, isSmall);
   const applier = new SliceApplier(broker);
   if (isSmall) await cluster.edit(() => applier.applyWhole(slices[0], options));

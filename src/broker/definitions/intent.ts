@@ -60,9 +60,13 @@ export class ImportIntent {
     return owner === node || !nodes.some(({ name, isRunning }) => name === owner && isRunning);
   }
 
-  /** Resolves when no large import is under way. */
+  /** Whether no large import is under way. */
+  get isVacant(): boolean {
+    return this.#header === undefined && !this.#isWorking;
+  }
+
   async vacancy(): Promise<void> {
-    while (!this.#isVacant) {
+    while (!this.isVacant) {
       this.#checkRunning();
       await pause(this.#clock, POLL_EVERY_MS);
     }
@@ -72,8 +76,10 @@ export class ImportIntent {
   async run(slices: readonly Slice[], { vhost, user }: Scope, apply: ApplySlice): Promise<boolean> {
     const header = { vhost, user, node: this.#cluster.node, isCommitted: false };
     return this.#work(
-      () => (this.#isVacant ? header : undefined),
+      () => (this.isVacant ? header : undefined),
       async () => {
+        // A salvaged topology may have slices that have lost their header. They must not be committed with these.
+        for (const key of this.#slices.items.keys()) await this.#edit(() => this.#slices.delete(key));
         for (const [index, slice] of slices.entries())
           await this.#edit(() => this.#slices.set(`${index}`, slice));
         await this.#edit(() => this.#headers.set('', { ...header, isCommitted: true }));
@@ -98,10 +104,6 @@ export class ImportIntent {
 
   get #header(): Header | undefined {
     return this.#headers.get('');
-  }
-
-  get #isVacant(): boolean {
-    return this.#header === undefined && !this.#isWorking;
   }
 
   /** Runs `job` if `claim`, which is called within an edit, gives a header. */
@@ -131,7 +133,7 @@ export class ImportIntent {
     await this.#edit(() => this.#headers.delete(''));
   }
 
-  /** A client's request takes several turns, which the wait for the sync leaves free. */
+  /** Makes one change and waits for its sync, which leaves clients the several turns that a request takes. */
   async #edit(change: (header: Header) => unknown): Promise<void> {
     const began = this.#clock.now();
     await this.#cluster.edit(() => {

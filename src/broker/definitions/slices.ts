@@ -12,7 +12,8 @@ const PHASES = [
   'users',
   // The present administrators change together and after any promotion, so that there is always an administrator.
   'administrators',
-  // What may take rights away comes before what those rights would reach.
+  // What may take rights away comes before what those rights would reach. A user's rights in a virtual host change
+  // together, since a wider permission may rely on a narrower topic permission.
   'restrictions',
   // The most specific settings come first, so that no stream is trimmed by a retention that it will not inherit.
   'partitions',
@@ -25,6 +26,8 @@ const PHASES = [
   'exchanges',
   'upstream-exchanges',
   'bindings',
+  // Policies that name an exchange wait for its bindings, since they may dead-letter a whole backlog at once.
+  'forwarding-policies',
   // Users are let into a virtual host, and links start, once all that they use is there.
   'grants',
   'links',
@@ -38,6 +41,7 @@ type Place = readonly [phase: Phase, group?: string];
 const DIVISIBLE: readonly Phase[] = ['exchanges', 'upstream-exchanges'];
 /** An entry of these sections changes nothing unless the plan has a step for it. */
 const DECLARATIONS: readonly Section[] = ['exchanges', 'queues', 'bindings'];
+const FORWARDING_KEYS = ['dead-letter-exchange', 'alternate-exchange'];
 
 /** A plain entry weighs 1. A stream's log may need a journal of its own. */
 const STREAM_WEIGHT = 10;
@@ -88,14 +92,25 @@ export function* sliceImport(plan: ImportPlan, document: ImportPlan['document'])
 function placersFor(plan: ImportPlan): { [Name in Section]: (entry: SectionEntry<Name>) => Place } {
   const toExchanges = plan.document.bindings.filter((each) => each.destination_type === 'exchange');
   const upstreams = new Set(toExchanges.map(({ vhost, source }) => keyOf(plan, { vhost, name: source })));
+  const forwardingHosts = new Set(
+    plan.document.policies
+      .filter(({ definition }) => FORWARDING_KEYS.some((key) => key in definition))
+      .map((entry) => plan.hostOf(entry)),
+  );
   const queuePlaces = new Map<string, Place>();
   const newQueues = new Set<string>();
-  /** A policy for one queue cannot be there without its queue. */
   const placePolicy = (entry: { vhost?: string }, queue: string | undefined): Place => {
-    const place = ['policies', plan.hostOf(entry).name] as const;
+    const host = plan.hostOf(entry);
+    if (forwardingHosts.has(host)) return ['forwarding-policies', host.name];
+    const place = ['policies', host.name] as const;
+    // A policy for one queue cannot be there without its queue.
     if (queue !== undefined) queuePlaces.set(keyOf(plan, { ...entry, name: queue }), place);
     return place;
   };
+  const placeRights = ({ vhost, user }: { vhost?: string; user: string }): Place => [
+    'restrictions',
+    keyOf(plan, { vhost, name: user }),
+  ];
   const placeQueue = (key: string): Place => queuePlaces.get(key) ?? ['queues', key];
   const placeExchange = (key: string): Place => [
     upstreams.has(key) ? 'upstream-exchanges' : 'exchanges',
@@ -106,10 +121,9 @@ function placersFor(plan: ImportPlan): { [Name in Section]: (entry: SectionEntry
     global_parameters: () => ['vhosts'],
     users: ({ name }) =>
       hasRole(plan.broker.users.get(name), 'administrator') ? ['administrators', ''] : ['users'],
-    topic_permissions: () => ['restrictions'],
-    permissions: (entry) => [
-      plan.hostOf(entry).live?.permissions.all.has(entry.user) ? 'restrictions' : 'grants',
-    ],
+    topic_permissions: placeRights,
+    permissions: (entry) =>
+      plan.hostOf(entry).live?.permissions.all.has(entry.user) ? placeRights(entry) : ['grants'],
     policies: (entry) => placePolicy(entry, entry.queue),
     parameters: (entry) => {
       if (entry.component === OPERATOR_POLICY)

@@ -96,14 +96,14 @@ async function queueLosses(
     const which = `failed more often than delivery-limit ${rules.deliveryLimit}, at their next return or a restart`;
     trims.push(['delivery-limit', 'overDeliveryLimit', which]);
   }
-  const subscription = queue.subscriptions.at(0);
-  const trim =
-    trims.length > 0 && subscription !== undefined
-      ? await previewTrim(subscription, rules, now, deadline)
-      : undefined;
-  for (const [cause, part, which] of trims) discard(cause, trim?.[part], which);
+  // An empty queue is passed over, since asking an unused queue for its subscription would make the subscription.
+  if (trims.length > 0 && !(queue.isHere && queue.account.total === 0)) {
+    const subscription = queue.subscriptions.at(0);
+    const trim = subscription && (await previewTrim(subscription, rules, now, deadline));
+    for (const [cause, part, which] of trims) discard(cause, trim?.[part], which);
+  }
 
-  const account = subscription?.account;
+  const account = queue.isHere ? queue.account : undefined;
   const waitsForRoom = ({ atLeastOnce, exchange }: typeof deadLetters): boolean =>
     atLeastOnce && exchange !== undefined;
   if (waitsForRoom(oldDeadLetters) && !waitsForRoom(deadLetters)) {
