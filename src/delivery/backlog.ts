@@ -92,11 +92,6 @@ export class Backlog {
     for (let i = 0; i < indexers.length; i++) indexers[i].withdraw(offset, message);
   }
 
-  /** Those of the offsets that are ready. */
-  among(offsets: OffsetSet): OffsetSet {
-    return this.#ready.among(offsets);
-  }
-
   /** Puts a message back in its old place. */
   restore(offset: number): void {
     this.#ready.add(offset);
@@ -133,10 +128,14 @@ export class Backlog {
     hidden.deleteRange(0, end);
   }
 
-  /** Removes ready and hidden messages without reading them. */
-  dropAll(offsets: OffsetSet): void {
-    this.#takeAll(offsets);
-    this.#hidden?.deleteAll(offsets);
+  /** Removes ready and hidden messages without reading them. Returns those of the offsets that were neither. */
+  dropAll(offsets: OffsetSet): OffsetSet {
+    const others = offsets.clone();
+    others.deleteAll(this.#takeAll(offsets));
+    if (this.#hidden === undefined) return others;
+    others.deleteAll(this.#hidden);
+    this.#hidden.deleteAll(offsets);
+    return others;
   }
 
   dropBelow(offset: number): void {

@@ -6,8 +6,9 @@ import type { Requeues } from './requeues.ts';
 export type RemovalCause = 'retention' | 'ack';
 
 /**
- * Removes messages from a subscription in whatever state they are, on behalf of retention, compaction, a purge, a sweep, or an ack
- * from a consumer that does not hold them. A removed message blocks nothing, even if its consumer never answers.
+ * Removes messages from a subscription in whatever state they are, on behalf of retention, compaction, a purge, a
+ * sweep, or an ack from a consumer that does not hold them. A removed message blocks nothing, even if its consumer
+ * never answers.
  */
 export class Removals {
   readonly #backlog: Backlog;
@@ -48,12 +49,9 @@ export class Removals {
 
   /** Removes messages that the log has stopped keeping, and so may be unable to read. */
   removeAll(offsets: OffsetSet): void {
-    const backlog = this.#backlog;
-    const notReady = backlog.cursor.unacked.among(offsets);
-    notReady.deleteAll(backlog.among(offsets));
-    for (const offset of notReady) this.#release(offset, 'ack');
-    backlog.dropAll(offsets);
-    backlog.cursor.forgetAll(offsets);
+    const { cursor } = this.#backlog;
+    for (const offset of cursor.unacked.among(this.#backlog.dropAll(offsets))) this.#release(offset, 'ack');
+    cursor.forgetAll(offsets);
   }
 
   noteWithdrawn(offset: number): void {

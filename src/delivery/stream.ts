@@ -7,7 +7,6 @@ import { OpenEndedSet } from '../support/collections/open-ended-set.ts';
 import { RefusedError } from '../support/errors.ts';
 import type { CompactedStream, CompactionHost, CompactionSettings } from './compaction/compactor.ts';
 import { LogCompactor } from './compaction/log-compactor.ts';
-import type { Removal } from './compaction/round.ts';
 import { ViewCompactor } from './compaction/view-compactor.ts';
 import { Retention, type RetentionHost, type RetentionLimits } from './limits/retention.ts';
 import { unreadBytesOf } from './limits/unread-bytes.ts';
@@ -58,7 +57,9 @@ export class Stream {
     for (const cursor of log.namedCursors) cursor.keepOnly(kept);
     const compacted: CompactedStream = {
       forget: (offsets) => this.#forget(offsets),
-      hide: (removal) => this.#hide(removal),
+      hide: (offsets) => this.#viewSubscriptions().forEach((subscription) => subscription.hide(offsets)),
+      cancelViewReaders: () =>
+        this.#viewSubscriptions().forEach(({ cursor }) => this.#closeSubscription(cursor)),
     };
     this.compactor = new LogCompactor(log, host, compacted);
     this.viewCompactor = new ViewCompactor(log, host, compacted);
@@ -237,17 +238,12 @@ export class Stream {
       (this.subscriptions.get(cursor) ?? cursor).forgetAll(offsets);
   }
 
-  /** An attached consumer may have read a value already, so it is still sent the tombstone that deletes the value. */
-  #hide({ superseded, expired }: Removal): void {
-    for (const [cursor, subscription] of this.subscriptions) {
-      if (!this.viewReaders.has(cursor)) continue;
-      subscription.hide(superseded);
-      if (subscription.consumers.size === 0) subscription.hide(expired);
-    }
+  #viewSubscriptions(): Subscription[] {
+    return [...this.subscriptions.values()].filter(({ cursor }) => this.viewReaders.has(cursor));
   }
 }
 
-/** Changes `offsets`, and returns it. */
+/** Takes the view's members out of `offsets`, and returns that set. */
 function lackedBy(view: OpenEndedSet, offsets: OffsetSet): OffsetSet {
   offsets.deleteAll(view.among(offsets));
   return offsets;

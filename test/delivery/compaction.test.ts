@@ -5,6 +5,7 @@ import { NO_COMPACTION } from '../../src/delivery/compaction/compactor.ts';
 import { ABSENT, KeyTable } from '../../src/delivery/compaction/key-table.ts';
 import { PLAIN_RULES } from '../../src/delivery/rules.ts';
 import { Stream } from '../../src/delivery/stream.ts';
+import { RecordType, recordType } from '../../src/storage/log/records.ts';
 import { OffsetSet } from '../../src/support/collections/offset-set.ts';
 import { OpenEndedSet } from '../../src/support/collections/open-ended-set.ts';
 import { range } from '../support/amqp.ts';
@@ -168,6 +169,37 @@ test('an idle stream is compacted by itself, but not in its first seconds', asyn
   assert.deepEqual(await scene.read(), [1, 2, 3, 4, 5, 6, 7]);
   await scene.clock.pass(15_000);
   assert.deepEqual(await scene.read(), [2, 3, 4, 5, 6, 7]);
+});
+
+test('a message that was too new for a due compaction does not wait out the patience again', async (t) => {
+  const scene = await openStream(t, COMPACTS);
+  for (const key of 'abc') scene.send(key);
+  await scene.clock.pass(60_000);
+  scene.send('a');
+  await scene.clock.pass(60_000);
+  // This sets the timer, which then finds the next message one second old.
+  scene.stream.setCompaction(COMPACTS);
+  await scene.clock.pass(4000);
+  scene.send('b');
+  await scene.clock.pass(7000);
+  assert.deepEqual(await scene.read(), [2, 3, 4]);
+});
+
+test('no part of the journal claims progress without the removals, or without its view', async (t) => {
+  const scene = await openStream(t, COMPACTS);
+  for (const key of 'aa') scene.send(key);
+  const { mock } = t.mock.method(scene.rig.log.store.blocks, 'addRecord');
+  const types = [];
+  mock.mockImplementation(function (record) {
+    types.push(recordType(record, 0));
+    Object.getPrototypeOf(this).addRecord.call(this, record);
+  });
+  await scene.compact();
+  assert.deepEqual(types.splice(0), [RecordType.changeCursor, RecordType.note]);
+  scene.stream.viewCompactor.start();
+  await scene.clock.settle();
+  scene.stream.viewCompactor.dropView();
+  assert.deepEqual(types.slice(-2), [RecordType.note, RecordType.dropCursor]);
 });
 
 test('nothing is compacted while storage cannot be rewritten', async (t) => {

@@ -144,6 +144,26 @@ test('a subscription that reads the view keeps its history until it acks, and th
   assert.equal(await consumer.backlog(), 0);
 });
 
+test('only its admin route takes a view away, and then its readers come back for the history', async (t) => {
+  const scene = await openScene(t, { inMemory: true });
+  await scene.send(single('a=1'), single('a=2'));
+  await scene.compactView();
+  const channel = await scene.site.channel();
+  channel.on('error', () => {});
+  await channel.prefetch(1);
+  await assert.rejects(
+    channel.consume('t', () => {}, { arguments: { 'x-subscription': '\x01view' } }),
+    /must not begin with U\+0001/,
+  );
+  const failover = { type: 'Failover' };
+  assert.equal(
+    shown(await scene.readAll(await scene.client.consumer('t', { ...COMPACTED, ...failover }))),
+    '1:2',
+  );
+  assert.equal((await scene.site.admin('DELETE', `${TOPIC}/subscription/__compaction`)).status, 204);
+  assert.equal(shown(await scene.readAll(await scene.client.consumer('t', failover))), '0:1 1:2');
+});
+
 test('a threshold keeps messages from retention until they are compacted, and a seek finds them', async (t) => {
   const scene = await openScene(t, { inMemory: true });
   const { site, clock } = scene;

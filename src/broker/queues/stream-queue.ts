@@ -109,6 +109,9 @@ export class StreamQueue extends Queue {
   /** A new durable cursor has been synced when this resolves. */
   async ensureCursor({ name, isDurable, position, readsCompacted }: CursorRequest): Promise<Cursor> {
     const { log, stream } = this;
+    // The log's own cursors have such names, and a new cursor takes the place of any cursor with its name.
+    if (name.startsWith('\x01'))
+      throw preconditionFailed('the name of a subscription must not begin with U+0001');
     const isAge = typeof position === 'object' && 'ageMs' in position;
     const offset = await stream.locate(
       isAge ? { time: wallTime(this.context.clock) - position.ageMs } : position,

@@ -42,7 +42,9 @@ export interface CompactedStream {
   /** Takes messages that the log has stopped keeping from every cursor. The messages do not count as missed. */
   forget(offsets: OffsetSet): void;
   /** Keeps messages that have left the view from its readers. */
-  hide(removal: Removal): void;
+  hide(offsets: OffsetSet): void;
+  /** Cancels the consumers that read the view. Their clients subscribe again. */
+  cancelViewReaders(): void;
 }
 
 export type ProgressListener = (done: number, total: number) => void;
@@ -53,7 +55,7 @@ export abstract class Compactor {
   protected readonly host: CompactionHost;
   protected readonly stream: CompactedStream;
   protected settings = NO_COMPACTION;
-  /** The time from which patience counts. */
+  /** When the latest round ended. `patienceMs` counts from then. */
   protected ranAt: number;
 
   readonly #note: string;
@@ -61,7 +63,7 @@ export abstract class Compactor {
   readonly #runs = new Semaphore(1);
   /** Whether a check is under way, or is soon to come. */
   #willCheck = false;
-  /** Replaced to end the runs that have been asked for so far. */
+  /** Shared by the runs that have been asked for so far, which all fail once it has a refusal. */
   #mandate: { refusal?: unknown } = {};
 
   constructor(note: string, log: Log, host: CompactionHost, stream: CompactedStream) {
@@ -120,6 +122,7 @@ export abstract class Compactor {
     this.log.setNote(this.#note, progress === undefined ? '' : JSON.stringify(progress));
   }
 
+  /** How long a few new messages, or expired tombstones, wait for the next sweep. */
   protected get patienceMs(): number {
     return LEAST_PATIENCE_MS + this.log.index.bytes / BYTES_PER_MS_OF_PATIENCE;
   }
@@ -160,7 +163,6 @@ export abstract class Compactor {
         }
         await store.synced();
         check();
-        this.ranAt = this.host.clock.now();
         if (!erases && !isArchiveWasteful(log)) return;
         onProgress?.(0, 0);
         await store.erase(log);
@@ -177,21 +179,22 @@ export abstract class Compactor {
     return end < limit || firstTombstone < this.planRound().tombstonesBelow;
   }
 
-  #runRound(limit: number, check: () => void): Promise<void> {
+  async #runRound(limit: number, check: () => void): Promise<void> {
     const { log } = this;
-    return withKeyTable(log.store.context, async (table) => {
+    const { keyHeader } = this.settings;
+    const before = this.progress;
+    const remove = (removal: Removal): void => this.remove(removal);
+    const after = await withKeyTable(log.store.context, async (table) => {
       check();
-      const { keyHeader, tombstoneAgeMs } = this.settings;
-      const before = this.progress;
-      const remove = (removal: Removal): void => this.remove(removal);
-      const after = await runRound(
-        { ...this.planRound(), log, keyHeader, before, limit, check, remove },
-        table,
-      );
-      check();
-      const marks = marksWith(before, after, this.host.clock.now(), tombstoneAgeMs);
-      this.saveProgress({ ...before, ...after, marks });
+      return runRound({ ...this.planRound(), log, keyHeader, before, limit, check, remove }, table);
     });
+    // A batch has its notes before its acks, and a crash may cut the batch short. If the progress outlived the removals,
+    // the superseded values would stay for good, and come back once their tombstones were gone.
+    await log.store.synced();
+    check();
+    this.ranAt = this.host.clock.now();
+    const marks = marksWith(before, after, this.ranAt, this.settings.tombstoneAgeMs);
+    this.saveProgress({ ...before, ...after, marks });
   }
 
   async #check(): Promise<void> {

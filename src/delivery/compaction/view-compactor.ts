@@ -39,9 +39,11 @@ export class ViewCompactor extends Compactor {
     const { log } = this;
     if (log.view === undefined) return;
     this.cancel(new RefusedError('unavailable', 'the compacted view was deleted'));
+    this.stream.cancelViewReaders();
     this.stream.forget(log.view.unacked.below(log.start));
-    log.dropView();
+    // The progress goes first, so that no crash leaves it for the next view to inherit.
     this.saveProgress(undefined);
+    log.dropView();
   }
 
   protected async compactIfDue(now: number): Promise<number> {
@@ -56,15 +58,16 @@ export class ViewCompactor extends Compactor {
     return { offsets: this.ensureView().unacked, tombstonesBelow: Infinity, removesKeyless: true };
   }
 
-  protected remove(removal: Removal): void {
+  protected remove({ superseded, expired }: Removal): void {
     const view = this.ensureView();
-    for (const offsets of [removal.superseded, removal.expired]) {
+    for (const offsets of [superseded, expired]) {
       for (const [from, to] of offsets.ranges()) view.ackRange(from, to);
       const unkept = offsets.clone();
       unkept.deleteRange(this.log.start, Infinity);
       this.stream.forget(unkept);
     }
-    this.stream.hide(removal);
+    // An attached consumer may have read a value already, so it is still sent the tombstone that deletes the value.
+    this.stream.hide(superseded);
   }
 
   async #compact(): Promise<void> {

@@ -8,6 +8,9 @@ import { Block, RETIRED } from './block.ts';
 /** The most reads in flight. More would not be faster, and each read holds a block that the cache does not count yet. */
 const MAX_LOADS = 8;
 
+/** While nobody has read for this long, as when a backlog fills, new blocks get only this share of the cache. */
+const UNREAD = { forMs: 1000, share: 1 / 4 };
+
 /** Room in a slab, as a share of the block, for a journal's own framing while it is read. */
 const FRAMING = 1 / 64;
 
@@ -23,6 +26,8 @@ export class BlockCache {
   readonly #reads = new Semaphore(MAX_LOADS);
   readonly #smallestSlab: number;
   #reading = 0;
+  #hasBeenRead = false;
+  #readAt = 0;
 
   constructor({ cacheBytes, blockBytes }: Pick<StorageSizes, 'cacheBytes' | 'blockBytes'>) {
     this.#smallestSlab = blockBytes / 32;
@@ -44,11 +49,16 @@ export class BlockCache {
   }
 
   get(key: string): Block | undefined {
+    this.#hasBeenRead = true;
     return this.#blocks.get(key) ?? this.#beingSent.get(key);
   }
 
-  set(key: string, block: Block): void {
-    this.#blocks.set(key, block);
+  /** Takes a block that has just been written. */
+  set(key: string, block: Block, now: number): void {
+    const blocks = this.#blocks;
+    if (this.#hasBeenRead) [this.#readAt, this.#hasBeenRead] = [now, false];
+    if (now - this.#readAt > UNREAD.forMs) while (blocks.calculatedSize > UNREAD.share * blocks.maxSize) blocks.pop();
+    blocks.set(key, block);
   }
 
   delete(key: string): void {

@@ -115,7 +115,7 @@ export class Blocks {
         });
         for (const block of sealed) {
           this.#unsettled.delete(block.number);
-          this.#cache.set(this.#key(block.number), block);
+          this.#cache.set(this.#key(block.number), block, this.#context.clock.now());
         }
       },
     };

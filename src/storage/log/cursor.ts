@@ -83,7 +83,9 @@ export class Cursor {
   forgetAll(offsets: OffsetSet): void {
     this.unacked.deleteAll(offsets);
     if (this.#returned.size === 0) return;
-    for (const offset of offsets) if (this.#returned.delete(offset)) this.#attempts.delete(offset);
+    const returned = offsets.clone();
+    returned.keepOnly(this.#returned, Infinity);
+    for (const offset of returned) this.#forget(offset, offset + 1);
   }
 
   /** Like `forgetAll`, for every offset that `kept` lacks. */

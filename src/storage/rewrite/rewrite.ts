@@ -13,8 +13,8 @@ import { Sifter } from './sift.ts';
 import { JournalWindow, SegmentWindow } from './source-reader.ts';
 import { type Selection, Source } from './source.ts';
 
-/** With a single log there is nothing to regroup, and the buffer only gathers whole blocks. */
-const BUFFERED_BLOCKS_OF_ONE_LOG = 16;
+/** For a few messages, and for a single log, which needs no regrouping. */
+const BLOCKS_IN_SMALL_BUFFER = 16;
 /** What a `Pacer` counts for a stretch of messages, and the bytes that it counts as one step. */
 const [STEPS_PER_STRETCH, BYTES_PER_STEP] = [2, 256];
 
@@ -106,13 +106,10 @@ export class Rewrite {
     const builder = new SegmentBuilder(segment, this.#journal.segments!, context.sizes, (bytes) =>
       context.onWriteOutcome(bytes),
     );
-    const capacity = this.#sources.length > 1 ? regroupBytes : BUFFERED_BLOCKS_OF_ONE_LOG * blockBytes;
-    const buffer = new RegroupBuffer(
-      Math.min(
-        capacity,
-        4 * blockBytes + 2 * this.#sources.reduce((sum, { log }) => sum + log.index.bytes, 0),
-      ),
-    );
+    const mostBytes = this.#sources.reduce((sum, { log }) => sum + log.index.bytes, 0);
+    // Two sizes only, since the pool would keep a spare buffer of every size.
+    const smallBytes = BLOCKS_IN_SMALL_BUFFER * blockBytes;
+    const buffer = new RegroupBuffer(this.#sources.length > 1 && 2 * mostBytes > smallBytes ? regroupBytes : smallBytes);
     const sifter = new Sifter(buffer, context.batches);
     const flush = (): Promise<void> =>
       buffer.emptyInto(builder, { largeBytes: blockBytes / 8, mayCopy: !space.isLow }, this.#pacer);
