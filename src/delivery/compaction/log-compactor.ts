@@ -5,7 +5,7 @@ import { type CompactedStream, type CompactionHost, Compactor, type ProgressList
 import { firstGraceEnd, gracedBelow } from './progress.ts';
 import type { Removal, Round } from './round.ts';
 
-const NOTE = '\x01compaction';
+export const COMPACTION_NOTE = '\x01compaction';
 /** Newer messages supersede nothing by themselves, so that a reader who keeps up sees every update. */
 const SETTLING_MS = 4000;
 
@@ -14,7 +14,7 @@ export class LogCompactor extends Compactor {
   #removed = 0;
 
   constructor(log: Log, host: CompactionHost, stream: CompactedStream) {
-    super(NOTE, log, host, stream);
+    super(COMPACTION_NOTE, log, host, stream);
   }
 
   get isAutomatic(): boolean {

@@ -4,7 +4,7 @@ import { describeError, RefusedError } from '../../support/errors.ts';
 import { type CompactedStream, type CompactionHost, Compactor } from './compactor.ts';
 import type { Removal, Round } from './round.ts';
 
-const NOTE = '\x01view';
+export const VIEW_NOTE = '\x01view';
 
 /** The latest compaction since this node opened the stream. */
 export type ViewStatus =
@@ -16,7 +16,7 @@ export class ViewCompactor extends Compactor {
   status: ViewStatus = { state: 'none' };
 
   constructor(log: Log, host: CompactionHost, stream: CompactedStream) {
-    super(NOTE, log, host, stream);
+    super(VIEW_NOTE, log, host, stream);
   }
 
   get isAutomatic(): boolean {

@@ -57,7 +57,8 @@ export class BlockCache {
   set(key: string, block: Block, now: number): void {
     const blocks = this.#blocks;
     if (this.#hasBeenRead) [this.#readAt, this.#hasBeenRead] = [now, false];
-    if (now - this.#readAt > UNREAD.forMs) while (blocks.calculatedSize > UNREAD.share * blocks.maxSize) blocks.pop();
+    if (now - this.#readAt > UNREAD.forMs)
+      while (blocks.calculatedSize > UNREAD.share * blocks.maxSize) blocks.pop();
     blocks.set(key, block);
   }
 

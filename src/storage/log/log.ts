@@ -15,13 +15,8 @@ export type Durability = 'none' | 'persistent' | 'all';
 
 /** The name of the cursor that says what the log still keeps. */
 const RETAINED_CURSOR = '';
-<<<<<<< HEAD
-/** Clients' names have no control characters. */
-export const VIEW_CURSOR = '\x01view';
-=======
 /** No subscription's name may begin with U+0001. */
-const VIEW_CURSOR = '\x01view';
->>>>>>> 5bf8a14 (Save compaction's progress only after its removals, and guard the view)
+export const VIEW_CURSOR = '\x01view';
 /** Past this, the note that was set longest ago is forgotten. */
 const MOST_NOTES = 10_000;
 

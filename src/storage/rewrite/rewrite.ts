@@ -109,7 +109,9 @@ export class Rewrite {
     const mostBytes = this.#sources.reduce((sum, { log }) => sum + log.index.bytes, 0);
     // Two sizes only, since the pool would keep a spare buffer of every size.
     const smallBytes = BLOCKS_IN_SMALL_BUFFER * blockBytes;
-    const buffer = new RegroupBuffer(this.#sources.length > 1 && 2 * mostBytes > smallBytes ? regroupBytes : smallBytes);
+    const buffer = new RegroupBuffer(
+      this.#sources.length > 1 && 2 * mostBytes > smallBytes ? regroupBytes : smallBytes,
+    );
     const sifter = new Sifter(buffer, context.batches);
     const flush = (): Promise<void> =>
       buffer.emptyInto(builder, { largeBytes: blockBytes / 8, mayCopy: !space.isLow }, this.#pacer);

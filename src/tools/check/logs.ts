@@ -1,3 +1,5 @@
+import { COMPACTION_NOTE } from '../../delivery/compaction/log-compactor.ts';
+import { VIEW_NOTE } from '../../delivery/compaction/view-compactor.ts';
 import { StorageContext, type StorageSizes } from '../../storage/context.ts';
 import type { OffsetRun } from '../../storage/index/run-page.ts';
 import type { Extent, Journal } from '../../storage/journal/journal.ts';
@@ -118,6 +120,7 @@ export class RecoveredLogs {
     const sealed = new SealedCheck(this.#store, this.#copies, this.#losses, writer);
     try {
       const notes = this.#noteLeftovers();
+      if (this.hasLostAcks || this.hasLostManifest) this.#restartCompactions();
       await this.#checkSealed(sealed);
       const logs = Array.from(this.#store.logs.values(), (log) => this.#findingsOf(log));
       await writer?.finish();
@@ -175,6 +178,12 @@ export class RecoveredLogs {
       mayLackFrom: mayLackFrom < Infinity ? mayLackFrom : undefined,
       isStream: isArchived || hasBatches(log.flags) || log.namedCursors.length > 0 || log.view !== undefined,
     };
+  }
+
+  /** Superseded messages may have come back, and would outlive their tombstones if compaction took them for done. */
+  #restartCompactions(): void {
+    for (const log of this.#store.logs.values())
+      for (const name of [COMPACTION_NOTE, VIEW_NOTE]) if (log.note(name)) log.keepNote(name, '');
   }
 
   #noteLeftovers(): string[] {
