@@ -75,6 +75,9 @@ export class Stream {
       this.compactor.noteGrowth();
       this.viewCompactor.noteGrowth();
       for (const subscription of this.subscriptions.values()) subscription.noteGrowth();
+      const isCompacted = this.compactor.isAutomatic || this.viewCompactor.isAutomatic;
+      // Retention by age or by acks has now set its timer, and unmutes the log when that has run.
+      log.isMuted = this.subscriptions.size === 0 && !isCompacted && this.retention.maxBytes === Infinity;
     };
   }
 
@@ -98,6 +101,7 @@ export class Stream {
   }
 
   setCompaction(settings: CompactionSettings): void {
+    this.log.isMuted = false;
     this.compactor.setSettings(settings);
     this.viewCompactor.setSettings(settings);
   }

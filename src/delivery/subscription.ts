@@ -128,6 +128,11 @@ export class Subscription {
     if (canDeliver || this.#fetches.size > 0 || this.#pump.worksWithoutConsumers) this.#wakeup.soon();
   }
 
+  /** Whether growth calls for nothing. That changes only with a `run`, which unmutes the log, or with the log's flags. */
+  get isDormant(): boolean {
+    return this.consumers.size + this.#fetches.size === 0 && !this.#pump.worksWithoutConsumers;
+  }
+
   /** Whether a queue that refuses overflow can take the message. */
   hasRoomFor(message: Message): boolean {
     const heldBack = this.#requeues.waiting + this.#discards.refused;
@@ -280,6 +285,7 @@ export class Subscription {
 
   /** Does up to one time slice of work, and schedules the rest. */
   run(): void {
+    this.log.isMuted = false;
     if (this.#isClosed || this.#isHeldUp()) return;
     const backlog = this.#backlog;
     const { end, store } = this.log;

@@ -24,7 +24,7 @@ export const DEFAULT_SIZES = {
   /** With more runs than this in a journal, messages are sealed whatever their age. */
   mostRuns: 1 << 18,
   /** With more parts than this in a store, small parts are merged. */
-  mostParts: 1 << 16,
+  mostParts: 1 << 17,
   /** The memory in which compaction by key learns the latest offset of each key. */
   keyTableBytes: 48 << 20,
   /** Writers are held back while more than this waits for a sync. */

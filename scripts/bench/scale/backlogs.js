@@ -90,9 +90,10 @@ export async function interleaved(load, { scale }) {
   await load.sleep(OUTAGE_MS);
   const singles = [];
   for (const reading of readings.splice(0, DRAINED_ALONE)) singles.push(await harness.drain([reading]));
+  const memory = { ...peakMemory(load), title: 'peak memory, with 10 million dealt to 1,000 queues in turn' };
   const all = await harness.drain(readings);
   return [
-    { ...peakMemory(load), title: 'peak memory, with 10 million dealt to 1,000 queues in turn' },
+    memory,
     { title: 'filling', value: filling.rate, unit: 'a second' },
     { title: 'draining one', value: median(singles).rate, unit: 'a second' },
     against(
@@ -103,6 +104,7 @@ export async function interleaved(load, { scale }) {
     ),
     { title: 'draining all at once', value: all.rate, unit: 'a second' },
     against('the same, against a million that came alone', all, alone, 50),
+    { ...peakMemory(load), title: 'peak memory, once 1,000 consumers have held up to 1,000 each' },
   ];
 }
 

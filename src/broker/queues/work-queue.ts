@@ -28,7 +28,12 @@ export class WorkQueue extends Queue {
     const { log } = this;
     this.#deadLettering = deadLetterSettings(this.settings);
     if (log.start < log.end) this.#subscription();
-    log.onGrowth = () => this.#subscription().noteGrowth();
+    log.isMuted = false;
+    log.onGrowth = () => {
+      const subscription = this.#subscription();
+      subscription.noteGrowth();
+      log.isMuted = subscription.isDormant;
+    };
     this.guard = this.#createGuard();
     this.#expiry = new Wakeup(this.context.clock, () => this.#expireIfUnused());
     this.#noteUse();

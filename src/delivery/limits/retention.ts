@@ -80,6 +80,7 @@ export class Retention {
     if (now < this.#dueAt) return this.#wakeup.at(this.#dueAt);
     this.#dueAt = Infinity;
     this.#isRunning = true;
+    this.#log.isMuted = false;
     void this.#trim(now)
       .catch((error: unknown) => {
         if (!this.#isStopped) this.#host.onReadError(error);

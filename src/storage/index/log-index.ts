@@ -74,6 +74,7 @@ export class LogIndex {
 
   /** Takes a part's first blocks out of the part, or the whole part out of the index. */
   shrinkPart(part: Part, { end, count, bytes }: Pick<IndexEntry, 'end' | 'count' | 'bytes'>): void {
+    part.segment.isDirty = true;
     if (end >= part.end) this.parts.splice(this.placeOf(part.first), 1);
     this.#sealedBytes -= bytes;
     this.#sealedCount -= count;

@@ -121,6 +121,7 @@ export class LogStore implements LogHost {
 
   dropLog(log: Log): void {
     this.logs.delete(log.id);
+    for (const { segment } of log.index.parts) segment.isDirty = true;
     this.reclaimSoon();
   }
 
@@ -134,7 +135,7 @@ export class LogStore implements LogHost {
    */
   async discard(): Promise<void> {
     const housekeeper = this.#housekeeper;
-    this.logs.clear();
+    for (const log of this.logs.values()) this.dropLog(log);
     await housekeeper.runAlone(async () => {
       await measureLiveness(this, false);
       await housekeeper.findOrphans();
@@ -221,7 +222,7 @@ export class LogStore implements LogHost {
   #noteGrowth(log: Log): void {
     if (!log.hasGrown) this.#grown.push(log);
     log.hasGrown = true;
-    log.onGrowth();
+    if (!log.isMuted) log.onGrowth();
   }
 
   #takeBatch(): CommitBatch {
@@ -238,7 +239,7 @@ export class LogStore implements LogHost {
         batch.onDurable(positions);
         grown.forEach((log, index) => {
           log.durableEnd = ends[index];
-          log.onGrowth();
+          if (!log.isMuted) log.onGrowth();
         });
         this.#housekeeper.noteWrite();
       },

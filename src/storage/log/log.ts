@@ -82,6 +82,11 @@ export class Log {
   hasGrown = false;
   /** Called when `end` or `durableEnd` has moved. The callback must not write. */
   onGrowth: () => void = () => {};
+  /**
+   * Set by a listener that has nothing to do until a consumer comes or a new flag is seen, to stop the calls. Where thousands
+   * of logs are written in turn, the calls would cost more in cache misses than the messages do.
+   */
+  isMuted = false;
 
   #end = 0;
   #retained!: Cursor;
@@ -196,6 +201,7 @@ export class Log {
   extend(count: number, block: number, bytes: number, flags: number, time: number): void {
     const kept = this.durability === 'persistent' ? flags : flags & ~TRANSIENT;
     this.index.runs.append(this.#end, count, block, bytes, kept, time);
+    if (flags & ~this.flags) this.isMuted = false;
     this.flags |= flags;
     this.lastArrival = time;
     this.#end += count;

@@ -50,6 +50,7 @@ export async function measureLiveness(store: RewrittenStore, sparesWatched: bool
     isWatched ||= isSpared;
   }
   const journal = await measureJournal(store, pacer);
+  for (const log of store.logs.values()) if (pacer.step(markDirtySegments(log))) await pacer.pause();
   const segments = await measureSegments(store, pacer);
   return { ...journal, ...segments, isProvisional: isWatched || segments.isProvisional };
 }
@@ -92,6 +93,24 @@ async function measureJournal({ blocks, logs }: RewrittenStore, pacer: Pacer): P
   };
 }
 
+/** Looks at a log's parts until it has found all the dead messages, which mostly are at the front. Returns the work done. */
+function markDirtySegments(log: Log): number {
+  const { parts } = log.index;
+  if (parts.length === 0) return 1;
+  // Leaving out a view and a watcher only makes the search longer.
+  const retained = log.retained.unacked.size(log.end);
+  let dead = log.index.count - retained;
+  let place = 0;
+  for (; dead > 0 && place < parts.length; place++) {
+    const part = parts[place];
+    const deadHere = part.count - log.countLive(part.first, part.end);
+    if (deadHere <= 0) continue;
+    part.segment.isDirty = true;
+    dead -= deadHere;
+  }
+  return STEPS_PER_LOG + STEPS_PER_PART * place;
+}
+
 async function measureSegments(
   store: RewrittenStore,
   pacer: Pacer,
@@ -100,6 +119,8 @@ async function measureSegments(
   const dirty: DirtySegment[] = [];
   let [parts, loads] = [0, 0];
   for (const segment of manifest.segments) {
+    parts += segment.parts.length;
+    if (!segment.isDirty) continue;
     let [count, weight, largestBytes, allBytes, hasEmptyPart] = [0, 0, 0, 0, false];
     for (const part of segment.parts) {
       const log = logs.get(part.logId);
@@ -121,7 +142,6 @@ async function measureSegments(
       largestBytes = Math.max(largestBytes, bytes);
     }
     if (hasEmptyPart) manifest.dropEmptyParts(segment);
-    parts += segment.parts.length;
     if (count > 0 && count < segment.count) {
       // Both measures fall short where logs share messages, so a rewrite may be in vain, but hidden waste is worse.
       const deadBytes = segment.size * Math.max(0, 1 - Math.max(weight, largestBytes) / segment.weight);

@@ -1,7 +1,7 @@
 import { ByteWriter } from '../../support/bytes/byte-writer.ts';
 import type { Log } from '../log/log.ts';
 import { beginRecord, endRecord, RecordType } from '../log/records.ts';
-import { writePartBlock } from '../sealed/sealed-format.ts';
+import { type ChunkPlace, writePartBlock } from '../sealed/sealed-format.ts';
 import { newPart, type Part, type PartBlock, type SealedSegment } from '../sealed/sealed-segment.ts';
 
 /** Some messages that have gone into the open block. */
@@ -32,17 +32,18 @@ export class PartBuilder {
   /** The offsets of the messages that wait for a block, as triples: the first offset, the span, and how many are live. */
   #waiting: number[] = [];
   #next = 0;
-  #offsetsInBlock = { first: 0, end: 0, count: 0 };
   #index: ByteWriter | undefined;
-  /** The totals of the blocks so far, at the place of the first block. */
-  #whole: PartBlock | undefined;
+  #blocks = 0;
+  /** The open block, and the totals of the blocks before it at the place of the first. */
+  readonly #block = new GrowingBlock();
+  readonly #whole = new GrowingBlock();
 
   constructor(log: Log) {
     this.log = log;
   }
 
   get isEmpty(): boolean {
-    return this.#whole === undefined;
+    return this.#blocks === 0;
   }
 
   /** Only a batch can have fewer `live` offsets than its span. */
@@ -63,7 +64,9 @@ export class PartBuilder {
   writeOffsets(writer: ByteWriter): void {
     const waiting = this.#waiting;
     const start = beginRecord(writer, RecordType.offsets);
-    const offsets = (this.#offsetsInBlock = { first: waiting[this.#next], end: 0, count: 0 });
+    const offsets = this.#block;
+    offsets.first = waiting[this.#next];
+    offsets.end = offsets.count = 0;
     writer.varint(this.log.id);
     for (let left = this.inBlock.span; left > 0;) {
       const at = this.#next;
@@ -80,42 +83,53 @@ export class PartBuilder {
   }
 
   endBlock(position: number, size: number): void {
-    const { first, end, count } = this.#offsetsInBlock;
-    const { bytes, flags, time } = this.inBlock;
-    const block = { first, end, count, bytes, flags, time, position, size };
-    const whole = this.#whole;
+    const [block, whole] = [this.#block, this.#whole];
+    block.bytes = this.inBlock.bytes;
+    block.flags = this.inBlock.flags;
+    block.time = this.inBlock.time;
+    block.position = position;
+    block.size = size;
     this.inBlock.clear();
-    if (whole === undefined) return void (this.#whole = block);
-    if (this.#index === undefined) writePartBlock((this.#index = new ByteWriter()), whole);
-    writePartBlock(this.#index, block);
-    this.#whole = {
-      ...whole,
-      end,
-      count: whole.count + count,
-      bytes: whole.bytes + bytes,
-      flags: whole.flags | flags,
-      time: Math.max(whole.time, time),
-    };
+    if (++this.#blocks === 1) {
+      whole.first = block.first;
+      whole.position = position;
+      whole.size = size;
+    } else {
+      if (this.#index === undefined) writePartBlock((this.#index = new ByteWriter()), whole);
+      writePartBlock(this.#index, block);
+    }
+    whole.end = block.end;
+    whole.count += block.count;
+    whole.bytes += block.bytes;
+    whole.flags |= block.flags;
+    whole.time = Math.max(whole.time, block.time);
   }
 
-  /** `addChunk` stores what `fill` writes, and says where. */
-  finish(
-    segment: SealedSegment,
-    addChunk: (fill: (writer: ByteWriter) => void) => Pick<Part, 'position' | 'size'>,
-  ): Part {
-    const index = this.#index;
-    const place =
-      index &&
-      addChunk((writer) => {
-        const start = beginRecord(writer, RecordType.partIndex);
-        endRecord(writer.bytes(index.view()), start);
-      });
-    return newPart(
-      segment,
-      this.log.id,
-      { ...this.#whole!, ...place },
-      Math.ceil(this.weight),
-      index !== undefined,
-    );
+  writeIndex(writer: ByteWriter): void {
+    const start = beginRecord(writer, RecordType.partIndex);
+    endRecord(writer.bytes(this.#index!.buffer, 0, this.#index!.length), start);
   }
+
+  get needsIndex(): boolean {
+    return this.#blocks > 1;
+  }
+
+  /** `index` is where the index was written. */
+  finish(segment: SealedSegment, index: ChunkPlace | undefined): Part {
+    const whole = this.#whole;
+    whole.position = (index ?? whole).position;
+    whole.size = (index ?? whole).size;
+    return newPart(segment, this.log.id, whole, Math.ceil(this.weight), index !== undefined);
+  }
+}
+
+class GrowingBlock implements PartBlock {
+  first = 0;
+  end = 0;
+  count = 0;
+  bytes = 0;
+  flags = 0;
+  time = 0;
+  position = 0;
+  size = 0;
 }

@@ -191,6 +191,7 @@ export class Rewrite {
       }
       if (takenTo > 0) log.index.dropRunsBelow(takenTo);
       if (newParts.has(log.id)) log.index.addPart(newParts.get(log.id)!);
+      if (log.isDropped && segment !== undefined) segment.isDirty = true;
       this.hasTaken ||= takenTo > 0 || emptied.size > 0;
       if (this.#pacer.step(20 + takenParts.length)) await this.#pacer.pause();
     }

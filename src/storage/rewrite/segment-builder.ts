@@ -10,16 +10,18 @@ import {
   FILE_HEADER_SIZE,
 } from '../journal/file/format.ts';
 import {
-  encodeSet,
+  beginRecord,
+  endRecord,
   messageFlags,
   messageSpan,
   messageTime,
   putMessageSet,
   recordSize,
+  RecordType,
   runFlags,
 } from '../log/records.ts';
-import { saltOf } from '../sealed/sealed-format.ts';
-import type { Part, SealedSegment } from '../sealed/sealed-segment.ts';
+import { type ChunkPlace, saltOf } from '../sealed/sealed-format.ts';
+import type { SealedSegment } from '../sealed/sealed-segment.ts';
 import type { SegmentStore, SegmentWriter } from '../sealed/segment-store.ts';
 import { type PartBuilder, Totals } from './part-builder.ts';
 
@@ -44,6 +46,7 @@ export class PartSet extends Totals {
 /** Writes a sealed segment: blocks, and then the indexes of its parts. The file is made only once there is a block. */
 export class SegmentBuilder {
   readonly segment: SealedSegment;
+  readonly #salt: number;
   readonly #store: SegmentStore;
   readonly #blockBytes: number;
   readonly #onWritten: (bytes: number) => void;
@@ -62,11 +65,12 @@ export class SegmentBuilder {
     onWritten: (bytes: number) => void,
   ) {
     this.segment = segment;
+    this.#salt = saltOf(segment.name);
     this.#store = store;
     this.#blockBytes = blockBytes;
     this.#onWritten = onWritten;
     this.#unwritten.buffer = this.#borrowed = borrowBuffer((BLOCKS_PER_WRITE + 4) * blockBytes);
-    this.#unwritten.bytes(encodeFileHeader([0, saltOf(segment.name), 0]));
+    this.#unwritten.bytes(encodeFileHeader([0, this.#salt, 0]));
   }
 
   get size(): number {
@@ -85,7 +89,9 @@ export class SegmentBuilder {
     if (set.span === 0) {
       set.numberInBlock = this.#sets.push(set) - 1;
       this.#widestSet = Math.max(this.#widestSet, set.parts.length);
-      unwritten.bytes(encodeSet(set.parts.map(({ log }) => log.id)));
+      const start = beginRecord(unwritten, RecordType.set);
+      for (const { log } of set.parts) unwritten.varint(log.id);
+      endRecord(unwritten, start);
     }
     const blockEnd =
       from + this.#chunkAt + this.#blockBytes + BYTES_PER_LOG * this.#widestSet - unwritten.length;
@@ -136,11 +142,7 @@ export class SegmentBuilder {
     const { segment } = this;
     for (const builder of builders) {
       if (builder.isEmpty) continue;
-      const part = builder.finish(segment, (fill) => {
-        this.#beginChunk();
-        fill(this.#unwritten);
-        return this.#endChunk();
-      });
+      const part = builder.finish(segment, builder.needsIndex ? this.#addIndex(builder) : undefined);
       segment.parts.push(part);
       segment.count += part.count;
       segment.weight += part.weight;
@@ -160,6 +162,12 @@ export class SegmentBuilder {
     giveBack(this.#borrowed);
   }
 
+  #addIndex(builder: PartBuilder): ChunkPlace {
+    this.#beginChunk();
+    builder.writeIndex(this.#unwritten);
+    return this.#endChunk();
+  }
+
   #beginChunk(): void {
     const unwritten = this.#unwritten;
     this.#chunkAt = unwritten.length;
@@ -167,11 +175,11 @@ export class SegmentBuilder {
     unwritten.length += CHUNK_HEADER_SIZE;
   }
 
-  #endChunk(): Pick<Part, 'position' | 'size'> {
+  #endChunk(): ChunkPlace {
     const { buffer, length } = this.#unwritten;
     const contents = buffer.subarray(this.#chunkAt + CHUNK_HEADER_SIZE, length);
     const position = this.segment.size + this.#chunkAt - FILE_HEADER_SIZE;
-    buffer.set(encodeChunkHeader(contents, 0, position, saltOf(this.segment.name)), this.#chunkAt);
+    buffer.set(encodeChunkHeader(contents, 0, position, this.#salt), this.#chunkAt);
     this.#chunkAt = NO_CHUNK;
     return { position, size: contents.length };
   }

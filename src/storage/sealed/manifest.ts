@@ -4,7 +4,7 @@ import type { ByteWriter } from '../../support/bytes/byte-writer.ts';
 import { OffsetSet } from '../../support/collections/offset-set.ts';
 import type { Log } from '../log/log.ts';
 import { readPartBlock, writePartBlock } from './sealed-format.ts';
-import { NAME_BYTES, newPart, SealedSegment } from './sealed-segment.ts';
+import { NAME_BYTES, newPart, type Part, SealedSegment } from './sealed-segment.ts';
 
 const [IS_OF_ONE_LOG, IS_LOCAL, IS_ARCHIVED, IS_VERIFIED] = [1, 2, 4, 8];
 /** What encoding a segment or a part costs a `Pacer`. */
@@ -43,11 +43,18 @@ export class Manifest {
     writer.varint(segments.length);
     for (const segment of segments) {
       writeSegment(writer, segment);
-      const parts = segment.parts.filter(({ logId }) => isStored(logId));
-      writer.varint(parts.length);
-      for (const part of parts)
-        writePartBlock(writer.varint(part.logId).varint(2 * part.weight + Number(part.isIndexed)), part);
-      if (pacer.step(STEPS_EACH * (1 + parts.length))) await pacer.pause();
+      const kept = segment.isDirty ? undefined : segment.encodedParts;
+      const start = writer.length;
+      if (kept === undefined)
+        writeParts(
+          writer,
+          segment.parts.filter(({ logId }) => isStored(logId)),
+        );
+      else writer.length = start + writer.reserve(kept.length).write(kept, start, 'latin1');
+      segment.encodedParts = segment.isDirty
+        ? undefined
+        : (kept ?? writer.buffer.toString('latin1', start, writer.length));
+      if (pacer.step(STEPS_EACH * (1 + (kept === undefined ? segment.parts.length : 0)))) await pacer.pause();
     }
     for (const { id, index } of logs.values())
       if (index.sealedTransients?.size && isStored(id)) index.sealedTransients.writeTo(writer.varint(id));
@@ -66,6 +73,7 @@ export class Manifest {
         log.index.addPart(part);
         log.flags |= part.flags;
       }
+      segment.isDirty = segment.parts.reduce((sum, { count }) => sum + count, 0) < segment.count;
       if (segment.parts.length === 0) this.dropEmptyParts(segment);
     }
     while (!reader.done) {
@@ -87,6 +95,12 @@ function writeSegment(writer: ByteWriter, segment: SealedSegment): void {
     .varint(weight);
   writer.u8((isOfOneLog ? IS_OF_ONE_LOG : 0) | (isLocal ? IS_LOCAL : 0) | inArchive);
   if (archived !== undefined) writer.bytes(Buffer.from(archived.owner, 'hex')).varint(archived.logId);
+}
+
+function writeParts(writer: ByteWriter, parts: readonly Part[]): void {
+  writer.varint(parts.length);
+  for (const part of parts)
+    writePartBlock(writer.varint(part.logId).varint(2 * part.weight + Number(part.isIndexed)), part);
 }
 
 function readSegment(reader: ByteReader): SealedSegment {

@@ -78,7 +78,8 @@ export class SealedBlocks {
     isSequential: boolean,
     scratch?: Buffer,
   ): Promise<Buffer> {
-    const read = { ...rangeOf(place), segmentSize: segment.size, isSequential, scratch };
+    const { from, to } = rangeOf(place);
+    const read = { from, to, segmentSize: segment.size, isSequential, scratch };
     return this.readWith(segment, read, (bytes) => contentsOf(segment.name, place, bytes));
   }
 

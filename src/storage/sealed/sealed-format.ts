@@ -8,7 +8,7 @@ import { endOfRecord, recordContents, RecordType, recordType } from '../log/reco
 import type { PartBlock } from './sealed-segment.ts';
 import type { SegmentRead } from './segment-store.ts';
 
-type ChunkPlace = Pick<PartBlock, 'position' | 'size'>;
+export type ChunkPlace = Pick<PartBlock, 'position' | 'size'>;
 
 /** Taken from the name, so that the chunks of another segment cannot pass for this segment's. */
 export const saltOf = (name: string): number => Number.parseInt(name.slice(0, 8), 16);

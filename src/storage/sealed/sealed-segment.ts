@@ -53,6 +53,10 @@ export class SealedSegment {
   isOfOneLog = false;
   /** The parts that some log still needs. */
   parts: Part[] = [];
+  /** Whether any log may have let go of a message here. Until then the parts are as they were written. */
+  isDirty = false;
+  /** The parts as the manifest stores them, kept while the segment is not dirty. */
+  encodedParts: string | undefined = undefined;
   isLocal = true;
   archived: ArchivedCopy | undefined = undefined;
 
