@@ -144,6 +144,26 @@ groups:
         annotations:
           summary: 'Keys outside its contract are being sent to exchange {{ $labels.exchange }}'
 
+      - alert: KeywayArchiveFailing
+        expr: keyway_archive_up == 0
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: 'The archive fails on {{ $labels.instance }}, so its streams stay local and their history may be unreadable'
+
+      - alert: KeywayArchiveDamaged
+        expr: keyway_archive_damaged_objects > 0
+        labels: { severity: critical }
+        annotations:
+          summary: '{{ $labels.instance }} has found {{ $value }} archived objects missing or damaged'
+
+      - alert: KeywayArchiveBehind
+        expr: keyway_findings{kind="archive-behind"} > 0
+        for: 30m
+        labels: { severity: warning }
+        annotations:
+          summary: 'Uploads to the archive are falling behind in vhost {{ $labels.vhost }}'
+
       - alert: KeywayLinkDown
         expr: keyway_link_up == 0
         for: 5m

@@ -1,5 +1,5 @@
 import type { Cursor } from '../storage/log/cursor.ts';
-import { arrivalAt } from '../storage/log/log-search.ts';
+import { promptArrivalAt } from '../storage/log/log-search.ts';
 import type { Log } from '../storage/log/log.ts';
 import type { Clock } from '../support/clock.ts';
 
@@ -17,7 +17,7 @@ export interface CursorLag {
 export async function measureLag(log: Log, cursor: Cursor, clock: Clock): Promise<CursorLag> {
   const offset = cursor.unacked.first();
   const lag = cursor.unacked.size(log.end);
-  const arrivedAt = await arrivalAt(log, offset);
+  const arrivedAt = await promptArrivalAt(log, offset);
   const lagSeconds = arrivedAt === undefined ? 0 : Math.max(0, clock.now() - arrivedAt) / 1000;
   return { offset, lag, lagSeconds, missed: cursor.missed };
 }

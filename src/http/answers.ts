@@ -6,6 +6,7 @@ export type { FailureJson } from './errors.ts';
 export type { CompactionJson } from './keyway/compaction.ts';
 export type { SubscriberJson, SubscriptionJson } from './keyway/dispatch.ts';
 export type { FindingJson } from './keyway/doctor.ts';
+export type { ErasedJson } from './keyway/erase.ts';
 export type { DroppedJson, HeldMessageJson, HeldPageJson, HeldRowJson, ReplayJson } from './keyway/held.ts';
 export type { HistoryJson } from './keyway/history.ts';
 export type { JobLineJson } from './keyway/jobs.ts';

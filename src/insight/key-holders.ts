@@ -8,6 +8,7 @@ import type { Consumer } from '../delivery/consumer.ts';
 import type { StaleKey } from '../delivery/dispatchers/dispatcher.ts';
 import { browse } from '../delivery/reading/browse.ts';
 import type { Subscription } from '../delivery/subscription.ts';
+import { unlessArchiveIsSlow } from '../storage/log/log-search.ts';
 
 const STUCK_MS = 5 * 60_000;
 /** Hashes that are spread evenly round the ring, and that fall once on each of the slots of hash ranges. */
@@ -19,11 +20,14 @@ export function isStuck(subscription: Subscription, { since }: StaleKey, now: nu
 
 export async function keyAt({ log, rules: { keyHeader } }: Subscription, offset: number): Promise<string> {
   let key = '';
-  await browse(log, offset, (message) => {
-    key = String(keyHeader === undefined ? message.routingKey : message.header(keyHeader));
-    return false;
-  });
-  return key;
+  const read = async (): Promise<string> => {
+    await browse(log, offset, (message) => {
+      key = String(keyHeader === undefined ? message.routingKey : message.header(keyHeader));
+      return false;
+    });
+    return key;
+  };
+  return (await unlessArchiveIsSlow(log, offset, read)) ?? '(in the archive, which is slow or failing)';
 }
 
 /** The percentage of all possible keys that each consumer owns. */

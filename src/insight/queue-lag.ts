@@ -2,7 +2,7 @@
 import type { Queue } from '../broker/queues/queue.ts';
 import { StreamQueue } from '../broker/queues/stream-queue.ts';
 import { LogReader } from '../storage/log/log-reader.ts';
-import { inspectAt } from '../storage/log/log-search.ts';
+import { inspectAt, unlessArchiveIsSlow } from '../storage/log/log-search.ts';
 import type { Log } from '../storage/log/log.ts';
 
 /** How many messages a queue's consumers, or a stream's slowest reader, have yet to ack, and the oldest's age. */
@@ -39,7 +39,8 @@ export function measureQueueLag(queue: Queue, now: number): QueueLag {
       const arrivedAt = log.index.atOrAfter(offset)?.time ?? now;
       // An unreadable message is reported when it is consumed. Here its estimated age is kept.
       const giveUp = (): unknown => oldestOf.set(log, { offset, arrivedAt });
-      const refine = (): Promise<unknown> => inspectAt(log, offset, remember).catch(giveUp);
+      const refine = (): Promise<unknown> =>
+        unlessArchiveIsSlow(log, offset, () => inspectAt(log, offset, remember)).catch(giveUp);
       return { lag, lagSeconds: since(arrivedAt), refine };
     }
   }

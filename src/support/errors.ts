@@ -39,6 +39,13 @@ export class MovedError extends RefusedError {
   }
 }
 
+/** The archive is down or missing, or has returned damage. Everything that does not need the archive goes on. */
+export class ArchiveError extends RefusedError {
+  constructor(message: string) {
+    super('unavailable', message);
+  }
+}
+
 /** Bytes that do not follow their format. */
 export class MalformedError extends Error {}
 

@@ -104,6 +104,7 @@ export async function startRig(t, options = {}) {
   return Object.assign(new Clients(t, server), {
     log,
     server,
+    storage: server.broker.storage,
     stop: () => server.close(),
     /** After the disk has cut the process off, this lets go of its sockets. */
     kill,

@@ -42,10 +42,14 @@ const KINDS = new Map<FindingJson['kind'], [tone: Tone | undefined, label: strin
   ['nats-space', ['bad', 'See the queues', toQueues]],
   ['node-down', ['bad', 'See its queues', toQueues]],
   ['feature-level', ['warn', 'See the queues', toQueues]],
+  ['archive', ['bad', 'See the queues', toQueues]],
+  ['archive-damage', ['bad', 'See the stream', toSubject]],
+  ['no-archive', ['bad', 'See the stream', toSubject]],
   ['missed', ['bad', 'Undo the change', toBindings]],
   ['undelivered', ['bad', 'See what waits', toHeld]],
   ['unroutable', ['bad', 'Replay or drop', toHeld]],
   ['link', ['bad', 'See the link', toLinks]],
+  ['archive-behind', ['bad', 'See the stream', toSubject]],
   ['poison', ['bad', 'Replay or drop', toHeld]],
   ['stuck-key', ['bad', 'Free the key', toSubject]],
   ['lagging', ['warn', 'See consumers', toSubject]],
@@ -53,6 +57,7 @@ const KINDS = new Map<FindingJson['kind'], [tone: Tone | undefined, label: strin
   ['contract', ['warn', 'See breaches', toSubject]],
   ['catch-all', [undefined, 'Narrow it', toBindings]],
   ['unused-binding', [undefined, 'Edit bindings', toBindings]],
+  ['archive-borrowed', [undefined, 'See the stream', toSubject]],
   ['no-retention', [undefined, 'Set a limit', toPolicy]],
 ]);
 const RANKS = [...KINDS.keys()];

@@ -116,6 +116,7 @@ function QueueFigures(queue: QueueJson): VNode {
 
 function StreamFigures(stream: QueueJson): VNode {
   const { lag = 0, lag_seconds: seconds = 0, messages = 0, message_bytes: size = 0 } = stream;
+  const { local_bytes: local = 0, archived_bytes: archived = 0 } = stream;
   return (
     <dl class="figures">
       <Figure
@@ -128,6 +129,7 @@ function StreamFigures(stream: QueueJson): VNode {
       <Figure label="Out" value={rate(rateOf(stream, 'deliver_get'))} note="to all readers" />
       <Figure label="Consumers" value={count(stream.consumers ?? 0)} />
       <Figure label="Kept" value={count(messages)} note={bytes(size)} />
+      {archived > 0 && <Figure label="Archived" value={bytes(archived)} note={`${bytes(local)} local`} />}
     </dl>
   );
 }

@@ -1,6 +1,13 @@
-import { arrivalAt, offsetKeeping, offsetSince } from '../../storage/log/log-search.ts';
+import {
+  arrivalAt,
+  offsetKeeping,
+  offsetSince,
+  roughOffsetKeeping,
+  roughOffsetSince,
+} from '../../storage/log/log-search.ts';
 import type { Log } from '../../storage/log/log.ts';
 import { type Clock, Wakeup } from '../../support/clock.ts';
+import { ArchiveError } from '../../support/errors.ts';
 import { AckHistory, type AckedLimits } from './acked-retention.ts';
 
 /** Rounds are at least this far apart, so a busy stream is trimmed in batches. */
@@ -81,7 +88,13 @@ export class Retention {
     this.#dueAt = Infinity;
     this.#isRunning = true;
     this.#log.isMuted = false;
-    void this.#trim(now)
+    void this.#trim(now, false)
+      .catch(async (error: unknown) => {
+        // A failing archive must not keep a stream growing, so whole parts go, by the index alone.
+        if (!(error instanceof ArchiveError)) throw error;
+        await this.#trim(now, true);
+        return clock.now() + PAUSE_AFTER_ERROR_MS;
+      })
       .catch((error: unknown) => {
         if (!this.#isStopped) this.#host.onReadError(error);
         return now + PAUSE_AFTER_ERROR_MS;
@@ -93,13 +106,13 @@ export class Retention {
   }
 
   /** Returns the time at which the next round may have work. */
-  async #trim(now: number): Promise<number> {
+  async #trim(now: number, isRough: boolean): Promise<number> {
     const log = this.#log;
     const { maxAgeMs, maxBytes, acked } = this.#limits;
-    const byAge = await this.#olderThan(maxAgeMs, now);
-    const bySize = await this.#beyond(maxBytes);
-    const surplus = await this.#beyond(acked?.ackedBytes ?? Infinity);
-    const unwanted = await this.#olderThan(acked?.unsubscribedMs ?? Infinity, now);
+    const byAge = await this.#olderThan(maxAgeMs, now, isRough);
+    const bySize = await this.#beyond(maxBytes, isRough);
+    const surplus = await this.#beyond(acked?.ackedBytes ?? Infinity, isRough);
+    const unwanted = await this.#olderThan(acked?.unsubscribedMs ?? Infinity, now, isRough);
     if (this.#isStopped) return Infinity;
     const floor = acked && this.#stream.floor();
     const byAcks =
@@ -112,7 +125,7 @@ export class Retention {
     const start = this.#start();
     if (start === log.end) return Infinity;
     const nextPoll = acked === undefined ? Infinity : now + AckHistory.pollMs(acked);
-    if (maxAgeMs === Infinity) return nextPoll;
+    if (maxAgeMs === Infinity || isRough) return nextPoll;
     const oldest = this.#oldest?.offset === start ? this.#oldest.time : await arrivalAt(log, start);
     return Math.min(nextPoll, (oldest ?? Infinity) + maxAgeMs);
   }
@@ -123,15 +136,18 @@ export class Retention {
   }
 
   /** The offset below which messages would take the stream past `bytes`. */
-  async #beyond(bytes: number): Promise<number> {
-    return this.#log.index.bytes > bytes ? offsetKeeping(this.#log, bytes) : 0;
+  async #beyond(bytes: number, isRough: boolean): Promise<number> {
+    return this.#log.index.bytes > bytes
+      ? (isRough ? roughOffsetKeeping : offsetKeeping)(this.#log, bytes)
+      : 0;
   }
 
   /** The offset below which every message is older than `ageMs`. */
-  async #olderThan(ageMs: number, now: number): Promise<number> {
+  async #olderThan(ageMs: number, now: number, isRough: boolean): Promise<number> {
     const log = this.#log;
     const offset = this.#start();
     if (ageMs === Infinity || offset === log.end) return 0;
+    if (isRough) return roughOffsetSince(log, now - ageMs + 1);
     // Most rounds find nothing too old, and should not have to read a block to learn that.
     if (this.#oldest?.offset === offset && this.#oldest.time + ageMs > now) return 0;
     this.#oldest = { offset, time: (await arrivalAt(log, offset)) ?? 0 };

@@ -6,6 +6,7 @@ import { addBackupRoutes } from './backup.ts';
 import { addCompactionRoute } from './compaction.ts';
 import { addDispatchRoute } from './dispatch.ts';
 import { addDoctorRoute } from './doctor.ts';
+import { addEraseRoute } from './erase.ts';
 import { addHeldRoutes } from './held.ts';
 import { addHistoryRoutes } from './history.ts';
 import { addLagRoutes } from './lag.ts';
@@ -28,6 +29,7 @@ export function keywayRoutes(context: HttpContext): KeywayApi {
   addDefinitionsRoutes(api, context);
   addDispatchRoute(api, context);
   addDoctorRoute(api, context);
+  addEraseRoute(api, context);
   addHeldRoutes(api, context);
   addHistoryRoutes(api, context);
   addLagRoutes(api, context);

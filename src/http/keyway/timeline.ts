@@ -1,5 +1,10 @@
 import { z } from '@hono/zod-openapi';
-import { arrivalAt, offsetSince } from '../../storage/log/log-search.ts';
+import {
+  offsetSince,
+  promptArrivalAt,
+  roughOffsetSince,
+  unlessArchiveIsSlow,
+} from '../../storage/log/log-search.ts';
 import type { Log } from '../../storage/log/log.ts';
 import type { HttpContext } from '../context.ts';
 import { badRequest, found } from '../errors.ts';
@@ -12,7 +17,11 @@ const TOLERANCE = 0.1;
 
 const Mark = z.object({
   time: z.number().describe('Milliseconds since the epoch'),
-  offset: z.int().describe('Where the log ended at that time, to within a tenth of an interval'),
+  offset: z
+    .int()
+    .describe(
+      'Where the log ended at that time, to within a tenth of an interval unless the archive is slow',
+    ),
 });
 
 const Timeline = z.object({ marks: z.array(Mark) }).meta({ id: 'Timeline' });
@@ -37,7 +46,7 @@ export function addTimelineRoute(api: KeywayApi, { broker }: HttpContext): void 
   api.openapi(route, async (c) => {
     const { log, type, description } = found(watched.vhost(c).queues.get(c.req.param('name')));
     if (type !== 'stream') throw badRequest(`${description} is not a stream, so it has no timeline`);
-    const first = await arrivalAt(log, log.start);
+    const first = await promptArrivalAt(log, log.start);
     const now = broker.clock.now();
     const past = first === undefined ? [] : await marksOf(log, first, now, c.req.valid('query').intervals);
     return c.json({ marks: [...past, { time: now, offset: log.end }] }, 200);
@@ -55,11 +64,12 @@ async function marksOf(
   for (let index = 0; index < intervals; index++) {
     const time = Math.floor(from + (index * (to - from)) / intervals);
     const entry = log.index.since(time);
+    const rough = roughOffsetSince(log, time);
     // In a long stream the index alone is precise enough, so no message is read.
     const offset =
       entry !== undefined && entry.end - entry.first <= tolerance
-        ? entry.first
-        : await offsetSince(log, time);
+        ? rough
+        : ((await unlessArchiveIsSlow(log, rough, () => offsetSince(log, time))) ?? rough);
     marks.push({ time, offset: Math.max(log.start, offset) });
   }
   return marks;

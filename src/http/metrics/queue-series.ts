@@ -1,10 +1,13 @@
 // The series that are read from each queue. To add one, add a line here and a row to docs/monitoring.md.
 import type { Queue, SubscriptionLag } from '../../broker/queues/queue.ts';
+import type { ArchiveUsage } from '../../storage/archive/archive-usage.ts';
 import { by, counter, gauge, type Sample, type Series } from './series.ts';
 
 export interface QueueState {
   readonly queue: Queue;
   readonly lags: readonly SubscriptionLag[];
+  /** Only a stream has this. */
+  readonly usage: ArchiveUsage | undefined;
 }
 
 interface QueueSeries extends Series<QueueState> {
@@ -29,6 +32,9 @@ export const QUEUE_SERIES: readonly QueueSeries[] = [
   summed(gauge('keyway_lag_messages', 'Messages that a subscription has not acked', ({ lags }) => bySubscription(lags, 'lag'))),
   highest(gauge('keyway_oldest_message_age_seconds', 'The age of the oldest message that a subscription has not acked', ({ lags }) => bySubscription(lags, 'lagSeconds'))),
   summed(gauge('keyway_missed_messages', 'Messages that retention took from a subscription unread', ({ lags }) => bySubscription(lags, 'missed'))),
+  summed(gauge('keyway_stream_local_bytes', "A stream's messages on local disk or in NATS", ({ usage }) => usage?.localBytes)),
+  summed(gauge('keyway_archive_stored_bytes', "A stream's messages that are verified in the archive", ({ usage }) => usage?.archivedBytes)),
+  summed(gauge('keyway_archive_waiting_bytes', "A stream's messages that wait for their upload", ({ usage }) => usage?.waitingBytes)),
   counter('keyway_queue_messages_dropped_total', 'Messages that left a queue unacked and went nowhere', ({ queue }) => by('reason', queue.counts.dropped)),
   counter('keyway_queue_messages_dead_lettered_total', 'Messages that a queue sent to its dead-letter exchange', ({ queue }) => by('reason', queue.counts.deadLettered)),
   counter('keyway_queue_messages_refused_total', 'Messages that a full queue turned away', ({ queue }) => queue.counts.refused),

@@ -1,5 +1,6 @@
 import { Hono } from 'hono';
 import type { Queue } from '../../broker/queues/queue.ts';
+import { archiveUsageOf } from '../../storage/archive/archive-usage.ts';
 import { Pacer } from '../../support/async/pacer.ts';
 import { requireRole } from '../authentication.ts';
 import type { Env, HttpContext } from '../context.ts';
@@ -58,7 +59,10 @@ type Queues = AsyncIterable<QueueState & { readonly vhost: string }>;
 async function* readQueues({ vhosts }: BrokerState, pacer: Pacer): Queues {
   for (const vhost of vhosts) {
     for (const queue of vhost.queues.values()) {
-      if (queue.isHere && !queue.log.isDropped) yield { vhost: vhost.name, queue, lags: await lagsOf(queue) };
+      if (queue.isHere && !queue.log.isDropped) {
+        const usage = queue.type === 'stream' ? archiveUsageOf(queue.log) : undefined;
+        yield { vhost: vhost.name, queue, usage, lags: await lagsOf(queue) };
+      }
       if (pacer.step(STEPS_PER_QUEUE)) await pacer.pause();
     }
   }

@@ -4,6 +4,7 @@ import type { Queue } from '../../broker/queues/queue.ts';
 import type { VirtualHost } from '../../broker/virtual-host.ts';
 import { measureQueueLag } from '../../insight/queue-lag.ts';
 import { tableToJson } from '../../message/field-table.ts';
+import { archiveUsageOf } from '../../storage/archive/archive-usage.ts';
 import type { HttpContext } from '../context.ts';
 import { DELIVERY_COUNTERS, depthFields, sumDepths, withRates } from './lists/statistics.ts';
 
@@ -55,8 +56,11 @@ function statisticsFields({ broker: { clock }, rates }: HttpContext, queue: Queu
   const capacity = capacityOf(queue);
   const { lag, lagSeconds } = measureQueueLag(queue, clock.now());
   const idleSince = rates.idleSince(queue);
+  const usage = type === 'stream' ? archiveUsageOf(queue.log) : undefined;
   return Object.assign(depthFields(depth, rates.of(queue)), {
     message_bytes: storedBytesOf(queue, depth.messages),
+    local_bytes: usage?.localBytes,
+    archived_bytes: usage?.archivedBytes,
     lag,
     lag_seconds: lagSeconds,
     consumers: queue.consumerCount,

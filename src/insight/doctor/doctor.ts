@@ -11,6 +11,7 @@ import { Pacer } from '../../support/async/pacer.ts';
 import { within } from '../../support/async/within.ts';
 import { gatherCensus, gatherCensuses } from '../cluster-census.ts';
 import { connectionOf, TAG_USERS } from '../key-holders.ts';
+import { findArchiveFaults } from './archive-findings.ts';
 import { type DoctorCheck, type Finding, FINDING_KINDS } from './finding.ts';
 import { ARRIVALS, heldChecks } from './held-findings.ts';
 import { findInLinks, findMissingUpstreams } from './link-findings.ts';
@@ -39,7 +40,11 @@ export async function examine(
   links: readonly LinkStatus[],
 ): Promise<Finding[]> {
   const pacer = new Pacer(broker.clock);
-  const findings: Finding[][] = [findAlarms(vhost, broker.alarms, broker.cluster), findInLinks(vhost, links)];
+  const findings: Finding[][] = [
+    findAlarms(vhost, broker.alarms, broker.cluster),
+    findArchiveFaults(vhost, broker.cluster.node, broker.storage.context.archive),
+    findInLinks(vhost, links),
+  ];
   const contextOf = (queue: Queue): QueueCheckContext => ({
     vhost,
     now: broker.clock.now(),

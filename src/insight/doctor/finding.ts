@@ -9,10 +9,14 @@ export const FINDING_KINDS = [
   'nats-space',
   'node-down',
   'feature-level',
+  'archive',
+  'archive-damage',
+  'no-archive',
   'missed',
   'undelivered',
   'unroutable',
   'link',
+  'archive-behind',
   'poison',
   'stuck-key',
   'lagging',
@@ -20,6 +24,7 @@ export const FINDING_KINDS = [
   'contract',
   'catch-all',
   'unused-binding',
+  'archive-borrowed',
   'no-retention',
 ] as const;
 

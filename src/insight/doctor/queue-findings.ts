@@ -12,6 +12,7 @@ import { counted } from '../../support/counted.ts';
 import { surveyBacklog } from '../backlog-survey.ts';
 import type { ClusterCensus } from '../cluster-census.ts';
 import { isStuck, keyAt } from '../key-holders.ts';
+import { findInArchivedStream } from './archive-findings.ts';
 import { command, type Finding, type HostName, policyCommand } from './finding.ts';
 
 const LAGGING_SECONDS = 5 * 60;
@@ -31,7 +32,9 @@ type QueueFinding = Pick<Finding, 'kind' | 'detail' | 'fix'>;
 
 export async function findInQueue(context: QueueCheckContext, queue: Queue): Promise<Finding[]> {
   const findings: QueueFinding[] = [];
-  if (queue instanceof StreamQueue && queue.keepsEverything) {
+  if (queue instanceof StreamQueue) findings.push(...findInArchivedStream(context.vhost, queue, context.now));
+  // With an archive, keeping everything fills no disk.
+  if (queue instanceof StreamQueue && queue.keepsEverything && queue.log.localLimits === undefined) {
     const fix = policyCommand(context.vhost, queue, { 'max-age': '7D' });
     findings.push({ kind: 'no-retention', detail: 'It keeps every message, and will fill the disk.', fix });
   }

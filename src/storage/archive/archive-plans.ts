@@ -8,6 +8,8 @@ import type { SealedSegment } from '../sealed/sealed-segment.ts';
 /** An object has at least this share of the largest segment's size, unless a limit calls for a smaller object. */
 const SMALLEST_OBJECT_SHARE = 1 / 4;
 const SMALLEST_SHARE_ON_LOW_DISK = 1 / 32;
+/** However low the limit on size is, it does not call for an object of fewer blocks than this. */
+const FEWEST_BLOCKS = 4;
 
 export interface ArchivePlan {
   /** Messages to rewrite into a segment of their own, for the archive. */
@@ -36,12 +38,19 @@ export function reviewArchiving(store: RewrittenStore): ArchivePlan {
 function reviewUploads(
   store: RewrittenStore,
   log: Log,
-  { maxBytes, maxAgeMs }: LocalLimits,
+  { maxBytes, maxAgeMs, isShortLived }: LocalLimits,
   plan: ArchivePlan,
 ): void {
   const { parts, runs } = log.index;
+  const { clock, sizes } = store.context;
+  // Half of the limit is left for what arrives during an upload.
+  const mostUnarchivedBytes = Math.max(maxBytes / 2, FEWEST_BLOCKS * sizes.blockBytes);
+  if (isShortLived && log.index.bytes <= mostUnarchivedBytes && !store.space.isLow) {
+    const dueAt = (parts.at(0) ?? runs.atOrAfter(0)!).time + maxAgeMs;
+    if (dueAt > clock.now()) return void (plan.nextAt = Math.min(plan.nextAt, dueAt));
+  }
   const share = store.space.isLow ? SMALLEST_SHARE_ON_LOW_DISK : SMALLEST_OBJECT_SHARE;
-  const enoughBytes = Math.min(share * largestSegmentBytes(store), maxBytes / 2);
+  const enoughBytes = Math.min(share * largestSegmentBytes(store), mostUnarchivedBytes);
   const first = parts.findIndex(({ segment, bytes }) => {
     if (segment.archived === undefined && segment.isOfOneLog && bytes >= enoughBytes)
       markForArchive(store, segment);
@@ -53,7 +62,7 @@ function reviewUploads(
   if (oldest === undefined) return;
   const isLast = end === parts.length;
   const dueAt = oldest.time + maxAgeMs;
-  const isOverLimit = dueAt <= store.context.clock.now() || (isLast && bytes + runs.bytes > maxBytes / 2);
+  const isOverLimit = dueAt <= clock.now() || (isLast && bytes + runs.bytes > mostUnarchivedBytes);
   if (isLast && !isOverLimit && bytes < enoughBytes) return void (plan.nextAt = Math.min(plan.nextAt, dueAt));
   plan.selection ??= { log, from: oldest.first, to: isLast && isOverLimit ? log.end : parts[end - 1].end };
 }

@@ -1,23 +1,25 @@
 import { crc32 } from '@node-rs/crc32';
 import { Semaphore } from '../../support/async/semaphore.ts';
+import { unlessAborted } from '../../support/async/within.ts';
 import { type Clock, Wakeup } from '../../support/clock.ts';
-import { DamageError, describeError, StorageError } from '../../support/errors.ts';
+import { ArchiveError, DamageError, describeError, StorageError } from '../../support/errors.ts';
 import type { Logger } from '../../support/logger.ts';
 import { PageCache } from '../sealed/page-cache.ts';
 import type { SegmentRead } from '../sealed/segment-store.ts';
 import type { ObjectStore } from './object-store.ts';
 
-export const ARCHIVE_OPERATIONS = ['upload', 'read', 'delete', 'probe'] as const;
-export type ArchiveOperation = (typeof ARCHIVE_OPERATIONS)[number];
+export type ArchiveOperation = 'upload' | 'read' | 'delete' | 'probe';
 
-/** A request fails if it takes longer than this, and a second more for each `SLOWEST_BYTES_A_SECOND` that it moves. */
+/** A request fails once it has gone this long without moving `PROGRESS_BYTES`. */
 const PATIENCE_MS = 15_000;
-const SLOWEST_BYTES_A_SECOND = 512 << 10;
-const PROBE_EVERY_MS = { whileWell: 30_000, whileFailing: 5000 };
+const PROGRESS_BYTES = 256 << 10;
+/** How long the store may take to answer before statistics do without it. */
+export const PROMPT_MS = 1000;
+const PROBE_EVERY_MS = { whileWell: 30_000, whileFailing: 2000 };
 /** Longer than any retry waits, so a fault that nothing has repeated for this long is over. */
 const FAULT_LASTS_MS = 60_000;
-/** Longer than an upload can take, so a late upload by an earlier run or owner cannot outlive its deletion. */
-const DELETE_AGAIN_AFTER_MS = 20 * 60_000;
+/** An upload by an earlier run or owner may arrive after its object's deletion, though hardly this much later. */
+const DELETE_AGAIN_AFTER_MS = 10 * 60_000;
 export const MOST_TRANSFERS = 4;
 const READ_AHEAD = { pageBytes: 2 << 20, budgetBytes: 32 << 20, pagesAhead: 3 };
 
@@ -27,13 +29,44 @@ export interface ArchiveFault {
   readonly time: number;
 }
 
+/** A request in flight, which is aborted unless it makes progress. */
+class Request extends AbortController {
+  readonly operation: ArchiveOperation;
+  readonly startedAt: number;
+  hasTimedOut = false;
+  readonly #clock: Clock;
+  #cancelTimer = (): void => {};
+  #bytes = 0;
+
+  constructor(operation: ArchiveOperation, clock: Clock) {
+    super();
+    this.operation = operation;
+    this.startedAt = clock.now();
+    this.#clock = clock;
+    this.noteProgress(PROGRESS_BYTES);
+  }
+
+  noteProgress(bytes: number): void {
+    if ((this.#bytes += bytes) < PROGRESS_BYTES || this.signal.aborted) return;
+    this.#bytes = 0;
+    this.#cancelTimer();
+    this.#cancelTimer = this.#clock.after(PATIENCE_MS, () => {
+      this.hasTimedOut = true;
+      this.abort(new StorageError(`it has not answered within ${PATIENCE_MS / 1000} s`));
+    });
+  }
+
+  end(): void {
+    this.#cancelTimer();
+    this.#bytes = -Infinity;
+  }
+}
+
 /** A broker's way to its object store: deadlines, verification, read-ahead, and a record of what goes wrong. */
 export class Archive {
   readonly errors: Record<ArchiveOperation, number> = { upload: 0, read: 0, delete: 0, probe: 0 };
   uploadedBytes = 0;
   readBytes = 0;
-  /** Whether any request has ended yet. Until then nothing is known of the store's health. */
-  hasAnswer = false;
   /** Why each object that came back missing or damaged did, by its key, until the object is deleted or reads well. */
   readonly damaged = new Map<string, { readonly cause: string; readonly from: number }>();
   readonly #objects: ObjectStore;
@@ -42,9 +75,12 @@ export class Archive {
   readonly #faults = new Map<ArchiveOperation, ArchiveFault>();
   readonly #pages = new PageCache(READ_AHEAD);
   readonly #transfers = new Semaphore(MOST_TRANSFERS);
-  readonly #requests = new Set<AbortController>();
+  readonly #requests = new Set<Request>();
   readonly #toDeleteAgain = new Map<string, number>();
   readonly #probing: Wakeup;
+  /** The reads that were queued behind a read that timed out fail with it, so that none waits many times as long. */
+  #timeout: { readonly error: ArchiveError; readonly until: number } | undefined;
+  #hasAnswer = false;
   #isClosed = false;
 
   constructor(objects: ObjectStore, clock: Clock, logger: Logger) {
@@ -64,58 +100,63 @@ export class Archive {
     return [...this.#faults.values()];
   }
 
+  /** Undefined until a first request has ended. */
+  get isUp(): boolean | undefined {
+    return this.#hasAnswer ? this.#faults.size === 0 : undefined;
+  }
+
+  /** Whether a read can be expected to succeed within `PROMPT_MS`. */
+  get isPrompt(): boolean {
+    const lateSince = this.#clock.now() - PROMPT_MS;
+    const isLate = ({ operation, startedAt }: Request): boolean =>
+      operation === 'read' && startedAt <= lateSince;
+    return !this.#faults.has('read') && !this.#faults.has('probe') && ![...this.#requests].some(isLate);
+  }
+
   /** Resolves once the object has been read back whole, with the checksum that the segment was written with. */
   upload(
     key: string,
-    size: number,
-    checksum: number,
-    body: () => AsyncIterable<Buffer>,
+    { size, checksum }: { readonly size: number; readonly checksum: number },
+    body: AsyncIterable<Buffer>,
     stop: AbortSignal,
   ): Promise<void> {
-    const putAndVerify = async (signal: AbortSignal): Promise<void> => {
-      await this.#objects.put(key, size, body(), signal);
+    const putAndVerify = async (request: Request): Promise<void> => {
+      await this.#objects.put(key, size, watched(body, request), request.signal);
+      request.noteProgress(PROGRESS_BYTES);
       let [bytes, sum] = [0, 0];
-      for await (const piece of await this.#objects.get(key, 0, size, signal))
+      // A byte more is asked for, since an object that is too long is wrong too.
+      for await (const piece of watched(await this.#objects.get(key, 0, size + 1, request.signal), request))
         [bytes, sum] = [bytes + piece.length, crc32(piece, sum)];
       if (bytes !== size || sum !== checksum)
-        throw new StorageError('it came back with other bytes than the segment was written with');
+        throw new StorageError('the object came back with other bytes than were uploaded');
       this.uploadedBytes += size;
     };
-    return this.#transfers.run(() => this.#request('upload', key, 2 * size, putAndVerify, stop));
+    return unlessAborted(
+      stop,
+      this.#transfers.run(() => this.#send('upload', key, putAndVerify, stop)),
+    );
   }
 
   /** `verify` throws `DamageError` for bad bytes. */
   async read<Result>(key: string, read: SegmentRead, verify: (bytes: Buffer) => Result): Promise<Result> {
-    const fetch = (from: number, to: number): Promise<Buffer> =>
-      this.#request('read', key, to - from, async (signal) => {
-        const bytes = Buffer.allocUnsafeSlow(to - from);
-        let filled = 0;
-        for await (const piece of await this.#objects.get(key, from, to, signal)) {
-          if (filled + piece.length > bytes.length)
-            throw new StorageError('it ignores the range that was asked for');
-          bytes.set(piece, filled);
-          filled += piece.length;
-        }
-        this.readBytes += filled;
-        return bytes.subarray(0, filled);
-      });
     try {
-      const result = verify(await this.#pages.read(key, read, fetch));
+      const result = verify(await this.#pages.read(key, read, (from, to) => this.#fetch(key, from, to)));
       if (this.damaged.get(key)?.from === read.from) this.damaged.delete(key);
       return result;
     } catch (error) {
-      const damage = error instanceof ArchiveError ? error.cause : error;
-      if (!(damage instanceof DamageError)) throw error;
+      if (!(error instanceof DamageError)) throw error;
+      const [url, cause] = [this.url, error.message];
+      if (!this.damaged.has(key)) this.#logger.error({ url, key, cause }, 'an archived object is damaged');
       this.#pages.forget(key);
-      const failure = damage === error ? this.#noteFailure('read', key, error) : error;
-      this.damaged.set(key, { cause: damage.message, from: read.from });
-      throw failure;
+      this.damaged.set(key, { cause, from: read.from });
+      this.errors.read++;
+      throw this.#errorOf('read', key, cause);
     }
   }
 
-  /** `mayArriveLate` says that an upload of the object began, and is not known to have ended. */
+  /** `mayArriveLate` says that an upload of the object may have begun, and is not known to have ended. */
   async remove(key: string, mayArriveLate: boolean, stop?: AbortSignal): Promise<void> {
-    await this.#request('delete', key, 0, (signal) => this.#objects.remove(key, signal), stop);
+    await this.#send('delete', key, ({ signal }) => this.#objects.remove(key, signal), stop);
     this.#pages.forget(key);
     this.damaged.delete(key);
     if (mayArriveLate) this.#toDeleteAgain.set(key, this.#clock.now() + DELETE_AGAIN_AFTER_MS);
@@ -125,17 +166,36 @@ export class Archive {
   close(): void {
     this.#isClosed = true;
     this.#probing.stop();
-    for (const request of this.#requests) request.abort(new StorageError('the broker is stopping'));
+    for (const request of this.#requests) request.abort(new ArchiveError('the broker is stopping'));
     this.#objects.close();
+  }
+
+  async #fetch(key: string, from: number, to: number): Promise<Buffer> {
+    if (this.#timeout !== undefined && this.#clock.now() < this.#timeout.until) throw this.#timeout.error;
+    return this.#send('read', key, async (request) => {
+      const pieces = await this.#objects.get(key, from, to, request.signal);
+      const bytes = Buffer.allocUnsafeSlow(to - from);
+      let filled = 0;
+      for await (const piece of watched(pieces, request)) {
+        if (filled + piece.length > bytes.length)
+          throw new StorageError('it ignores the range that was asked for');
+        bytes.set(piece, filled);
+        filled += piece.length;
+      }
+      this.readBytes += filled;
+      if (filled < bytes.length) throw new DamageError('the object is shorter than it was written');
+      return bytes;
+    });
   }
 
   /** An idle broker must still learn that its archive is down, or is back. */
   async #probe(): Promise<void> {
-    const list = async (signal: AbortSignal): Promise<unknown> =>
+    const list = async ({ signal }: Request): Promise<unknown> =>
       this.#objects.list('probe/', signal)[Symbol.asyncIterator]().next();
     try {
-      await this.#request('probe', '', 0, list);
+      await this.#send('probe', '', list);
       const now = this.#clock.now();
+      // Uploads and deletions are retried, and so clear their own faults. Nothing retries a read.
       for (const { operation, time } of this.faults)
         if (operation === 'read' || now - time > FAULT_LASTS_MS) this.#faults.delete(operation);
       for (const [key, time] of this.#toDeleteAgain) if (time <= now) await this.remove(key, false);
@@ -145,60 +205,61 @@ export class Archive {
     this.#probing.within(this.#faults.size > 0 ? PROBE_EVERY_MS.whileFailing : PROBE_EVERY_MS.whileWell);
   }
 
-  async #request<Result>(
+  async #send<Result>(
     operation: ArchiveOperation,
     key: string,
-    bytes: number,
-    send: (signal: AbortSignal) => Promise<Result>,
+    send: (request: Request) => Promise<Result>,
     stop?: AbortSignal,
   ): Promise<Result> {
     stop?.throwIfAborted();
-    if (this.#isClosed) throw new StorageError('the broker is stopping');
-    const request = new AbortController();
-    const { signal } = request;
-    const patienceMs = PATIENCE_MS + Math.floor((1000 * bytes) / SLOWEST_BYTES_A_SECOND);
-    const cancelTimer = this.#clock.after(patienceMs, () =>
-      request.abort(
-        new StorageError(`it has not answered in full within ${Math.round(patienceMs / 1000)} s`),
-      ),
-    );
+    if (this.#isClosed) throw new ArchiveError('the broker is stopping');
+    const request = new Request(operation, this.#clock);
     const onStop = (): void => request.abort(stop!.reason);
     stop?.addEventListener('abort', onStop);
     this.#requests.add(request);
     try {
       // A library may not heed the signal at every step, such as while it looks for credentials.
-      const aborted = new Promise<never>((_, reject) =>
-        signal.addEventListener('abort', () => reject(signal.reason)),
-      );
-      const result = await Promise.race([aborted, send(signal)]);
-      this.hasAnswer = true;
+      const result = await unlessAborted(request.signal, send(request));
+      this.#hasAnswer = true;
       if (this.#faults.delete(operation)) this.#logger.info({ operation }, 'the archive works again');
       return result;
     } catch (error) {
-      throw this.#isClosed || stop?.aborted ? error : this.#noteFailure(operation, key, error);
+      // Damage that a read meets is a fault of one object, and not of the store.
+      const isOfStore = !(operation === 'read' && error instanceof DamageError);
+      throw isOfStore && !this.#isClosed && !stop?.aborted ? this.#noteFault(request, key, error) : error;
     } finally {
-      cancelTimer();
+      request.end();
       stop?.removeEventListener('abort', onStop);
       this.#requests.delete(request);
     }
   }
 
-  #noteFailure(operation: ArchiveOperation, key: string, error: unknown): ArchiveError {
-    const [url, cause] = [this.url, describeError(error)];
-    const doing = {
-      upload: `upload ${key} to`,
-      read: `read ${key} from`,
-      delete: `delete ${key} from`,
-      probe: 'reach',
-    };
+  #noteFault({ operation, hasTimedOut }: Request, key: string, failure: unknown): ArchiveError {
+    const [url, cause, time] = [this.url, describeError(failure), this.#clock.now()];
     if (this.#faults.get(operation)?.cause !== cause)
       this.#logger.error({ operation, url, key, cause }, 'the archive failed');
-    this.#faults.set(operation, { operation, cause, time: this.#clock.now() });
+    this.#faults.set(operation, { operation, cause, time });
     this.errors[operation]++;
-    this.hasAnswer = true;
+    this.#hasAnswer = true;
     this.#probing.within(PROBE_EVERY_MS.whileFailing);
-    return new ArchiveError(`cannot ${doing[operation]} the archive ${url}: ${cause}`, { cause: error });
+    const error = this.#errorOf(operation, key, cause);
+    if (operation === 'read' && hasTimedOut) this.#timeout = { error, until: time + PROMPT_MS };
+    return error;
+  }
+
+  /** The key comes last, since AMQP cuts a long reason short. */
+  #errorOf(operation: ArchiveOperation, key: string, cause: string): ArchiveError {
+    const doing = { upload: 'upload to', read: 'read from', delete: 'delete from', probe: 'reach' };
+    return new ArchiveError(`cannot ${doing[operation]} the archive: ${cause} (${this.url}/${key})`);
   }
 }
 
-class ArchiveError extends StorageError {}
+async function* watched<Piece extends Uint8Array>(
+  pieces: AsyncIterable<Piece>,
+  request: Request,
+): AsyncGenerator<Piece> {
+  for await (const piece of pieces) {
+    request.noteProgress(piece.length);
+    yield piece;
+  }
+}

@@ -1,16 +1,23 @@
-import { setMaxListeners } from 'node:events';
+import { crc32 } from '@node-rs/crc32';
 import { Backoff } from '../../support/async/backoff.ts';
 import { Deferred } from '../../support/async/deferred.ts';
 import { Wakeup } from '../../support/clock.ts';
-import { StorageError } from '../../support/errors.ts';
+import { ArchiveError, DamageError, StorageError } from '../../support/errors.ts';
 import type { StorageContext } from '../context.ts';
 import type { Journal } from '../journal/journal.ts';
 import type { Manifest } from '../sealed/manifest.ts';
 import type { SealedSegment } from '../sealed/sealed-segment.ts';
 import { type Archive, MOST_TRANSFERS } from './archive.ts';
 
-const RETRY_MS = { first: 500, longest: 15_000 };
+const RETRY_MS = { first: 500, longest: 10_000 };
 const UPLOAD_STEP_BYTES = 1 << 20;
+
+interface Job {
+  readonly stop: AbortController;
+  /** True for an upload until its last bytes are sent. If it is stopped until then, no object can come of it. */
+  isUnsent: boolean;
+  ended?: Promise<void>;
+}
 
 /**
  * Uploads and deletes one store's objects, apart from its housekeeping, which a slow archive must not hold up. It acts
@@ -24,11 +31,11 @@ export class Archiver {
   readonly #onVerified: () => void;
   readonly #uploads = new Set<SealedSegment>();
   readonly #deletions = new Set<SealedSegment>();
-  readonly #running = new Map<SealedSegment, Promise<void>>();
-  readonly #stopping = new AbortController();
+  readonly #running = new Map<SealedSegment, Job>();
   readonly #backoff = new Backoff(RETRY_MS.first, RETRY_MS.longest);
   readonly #retry: Wakeup;
   #restUntil = 0;
+  #isStopped = false;
   /** Settles when a deletion ends. */
   #progress = new Deferred();
 
@@ -38,7 +45,6 @@ export class Archiver {
     this.#manifest = manifest;
     this.#onVerified = onVerified;
     this.#retry = new Wakeup(context.clock, () => this.#startJobs());
-    setMaxListeners(0, this.#stopping.signal);
   }
 
   /** Call this whenever the manifest is as it was last saved. */
@@ -46,8 +52,14 @@ export class Archiver {
     for (const segment of this.#manifest.segments) {
       const { archived, parts } = segment;
       if (archived === undefined) continue;
-      if (parts.length === 0) this.#deletions.add(segment);
-      else if (!archived.isVerified) this.#uploads.add(segment);
+      if (parts.length === 0) {
+        this.#deletions.add(segment);
+        const job = this.#running.get(segment);
+        if (job?.isUnsent) job.stop.abort();
+      } else if (!archived.isVerified) {
+        this.#uploads.add(segment);
+        archived.waitingSince ??= this.#context.clock.now();
+      }
     }
     this.#startJobs();
   }
@@ -57,42 +69,44 @@ export class Archiver {
     for (const segment of Array.from(this.#deletions)) {
       while (this.#deletions.has(segment)) {
         if (this.#context.archive === undefined)
-          throw new StorageError(
+          throw new ArchiveError(
             'objects must be deleted from the archive, and the broker was started without --archive',
           );
-        this.#stopping.signal.throwIfAborted();
+        if (this.#isStopped) throw new StorageError('the store is closing');
         await this.#progress.promise;
       }
     }
   }
 
   async stop(): Promise<void> {
-    this.#stopping.abort(new StorageError('the store is closing'));
+    this.#isStopped = true;
     this.#progress.resolve();
     this.#retry.stop();
-    await Promise.all(this.#running.values());
+    for (const { stop } of this.#running.values()) stop.abort(new StorageError('the store is closing'));
+    await Promise.all(Array.from(this.#running.values(), ({ ended }) => ended!));
   }
 
   #startJobs(): void {
     const { archive, clock } = this.#context;
-    if (archive === undefined || this.#stopping.signal.aborted) return;
+    if (archive === undefined || this.#isStopped) return;
     if (clock.now() < this.#restUntil) return this.#retry.at(this.#restUntil);
     // Deletions are quick, so they do not starve uploads.
     for (const jobs of [this.#deletions, this.#uploads]) {
       for (const segment of jobs) {
         if (this.#running.size >= MOST_TRANSFERS + Number(jobs === this.#deletions)) break;
         if (this.#running.has(segment)) continue;
-        const job =
-          jobs === this.#deletions ? this.#delete(archive, segment) : this.#upload(archive, segment);
-        this.#running.set(segment, this.#follow(job, jobs, segment));
+        const job: Job = { stop: new AbortController(), isUnsent: jobs === this.#uploads };
+        this.#running.set(segment, job);
+        const work = job.isUnsent ? this.#upload(archive, segment, job) : this.#delete(archive, segment, job);
+        job.ended = this.#follow(work, jobs, segment);
       }
     }
   }
 
-  async #follow(job: Promise<void>, jobs: Set<SealedSegment>, segment: SealedSegment): Promise<void> {
-    const failure = await job.then(
+  async #follow(work: Promise<void>, jobs: Set<SealedSegment>, segment: SealedSegment): Promise<void> {
+    const failure = await work.then(
       () => undefined,
-      (error: unknown) => ({ error }),
+      (error: unknown) => (jobs === this.#uploads && segment.parts.length === 0 ? undefined : { error }),
     );
     const { clock } = this.#context;
     this.#running.delete(segment);
@@ -111,27 +125,31 @@ export class Archiver {
     this.#startJobs();
   }
 
-  async #upload(archive: Archive, segment: SealedSegment): Promise<void> {
+  async #upload(archive: Archive, segment: SealedSegment, job: Job): Promise<void> {
     if (segment.parts.length === 0) return;
     const { name, size, checksum } = segment;
     const store = this.#journal.segments!;
     async function* body(): AsyncGenerator<Buffer> {
-      for (let from = 0; from < size; from += UPLOAD_STEP_BYTES) {
+      for (let from = 0, sum = 0; from < size; from += UPLOAD_STEP_BYTES) {
         const to = Math.min(size, from + UPLOAD_STEP_BYTES);
-        yield await store.read(name, { from, to, segmentSize: size, isSequential: true });
+        const piece = await store.read(name, { from, to, segmentSize: size, isSequential: true });
+        sum = crc32(piece, sum);
+        if (to === size && sum !== checksum) throw new DamageError(`the local segment ${name} is damaged`);
+        job.isUnsent = to < size;
+        yield piece;
       }
     }
-    await archive.upload(segment.archiveKey, size, checksum, body, this.#stopping.signal);
+    await archive.upload(segment.archiveKey, segment, body(), job.stop.signal);
     segment.archived!.isVerified = this.#manifest.hasUnsaved = true;
     this.#onVerified();
   }
 
   /** Another owner's object stays: this store is a copy, and the original may still need the object. */
-  async #delete(archive: Archive, segment: SealedSegment): Promise<void> {
+  async #delete(archive: Archive, segment: SealedSegment, { stop }: Job): Promise<void> {
     const { owner, isVerified } = segment.archived!;
     this.#uploads.delete(segment);
     if (owner === this.#context.archiveOwner)
-      await archive.remove(segment.archiveKey, !isVerified, this.#stopping.signal);
+      await archive.remove(segment.archiveKey, !isVerified, stop.signal);
     this.#manifest.segments.delete(segment);
   }
 }

@@ -1,4 +1,7 @@
 // Finds places in a log. Each search reads one block at most, and the index of the part that the block is in.
+import { within } from '../../support/async/within.ts';
+import { ArchiveError } from '../../support/errors.ts';
+import { PROMPT_MS } from '../archive/archive.ts';
 import type { IndexEntry } from '../index/index-entry.ts';
 import { LogReader } from './log-reader.ts';
 import type { Log } from './log.ts';
@@ -19,6 +22,27 @@ export async function inspectAt<T>(
 
 export function arrivalAt(log: Log, offset: number): Promise<number | undefined> {
   return inspectAt(log, offset, (reader) => reader.arrivedAt);
+}
+
+/** For statistics, which must not wait for a slow or failing archive. `read` needs the message at `offset`. */
+export async function unlessArchiveIsSlow<T>(
+  { index, store }: Log,
+  offset: number,
+  read: () => Promise<T>,
+): Promise<T | undefined> {
+  if (index.partAtOrAfter(offset)?.segment.isLocal !== false) return read();
+  const { archive, clock } = store.context;
+  if (!archive?.isPrompt) return undefined;
+  return within(clock, PROMPT_MS, read()).catch((error: unknown) => {
+    if (error instanceof ArchiveError) return undefined;
+    throw error;
+  });
+}
+
+/** Like `arrivalAt`. While the archive is slow or failing, it gives the index's time, which may be too late. */
+export async function promptArrivalAt(log: Log, offset: number): Promise<number | undefined> {
+  const time = await unlessArchiveIsSlow(log, offset, () => arrivalAt(log, offset));
+  return time ?? (log.keeps(offset) ? log.index.atOrAfter(offset)?.time : undefined);
 }
 
 /** The entry that `find` gives once that entry is no longer a whole part, but one of the part's blocks. */
@@ -53,6 +77,19 @@ export async function offsetSince(log: Log, time: number): Promise<number> {
     });
     if (found !== undefined) return found;
   }
+}
+
+/** Like `offsetSince`, from the index alone. It may be too low by up to a part. */
+export function roughOffsetSince(log: Log, time: number): number {
+  const { end } = log;
+  return log.index.since(time)?.first ?? end;
+}
+
+/** Like `offsetKeeping`, from the index alone. It may be too low by up to a part. */
+export function roughOffsetKeeping({ end, index }: Log, bytes: number): number {
+  let later = index.bytes;
+  for (const each of index) if ((later -= each.bytes) < bytes) return each.first;
+  return end;
 }
 
 /** The latest offset from which the messages take at least `bytes`, or the log's start if the log is smaller. */

@@ -46,41 +46,47 @@ export async function erase(
     }
   };
 
-  // A journal is freed by whole files, so the files that may have dead bodies must get no more messages.
-  await store.commit.synced();
-  await beginFile(store, journal);
-  const endBlock = blocks.seal();
-  await settleOpenBlock(store);
-  await rewriteAll(() => selectJournal(store.logs.values(), endBlock));
-
-  // A job that runs between the steps drops the dead messages of whatever it rewrites, so no new segment is suspect.
-  let suspects: Set<SealedSegment> | undefined;
-  await rewriteAll(({ dirty }) => {
-    const segments = dirty.map(({ segment }) => segment);
-    suspects ??= new Set(
-      log === undefined ? segments : segments.filter((segment) => hasDeadOf(log, segment)),
-    );
-    const left = segments.filter((segment) => suspects!.has(segment)).sort((a, b) => a.order - b.order);
-    const [next] = left;
-    // A log's own segments are rewritten together, since compaction by key may have left little of each.
-    const isOfSameLog = ({ isOfOneLog, parts }: SealedSegment): boolean =>
-      isOfOneLog && parts[0].logId === next.parts[0].logId;
-    return left.length === 0
-      ? []
-      : selectSegments(store, next.isOfOneLog ? left.filter(isOfSameLog) : [next]);
-  });
-
-  await housekeeper.runAlone(async () => {
-    await housekeeper.findOrphans();
-    await housekeeper.save();
-    await journal.dropFreedFiles?.();
-    // The last file may be a reused file, with old bytes beyond its end. Ending the file cuts them off.
+  housekeeper.erasures++;
+  try {
+    // A journal is freed by whole files, so the files that may have dead bodies must get no more messages.
     await beginFile(store, journal);
-  });
-  await housekeeper.archiver.deleted();
+    const endBlock = blocks.seal();
+    await settleOpenBlock(store);
+    await rewriteAll(() => selectJournal(store.logs.values(), endBlock));
+
+    // A job that runs between the steps drops the dead messages of whatever it rewrites, so no new segment is suspect.
+    let suspects: Set<SealedSegment> | undefined;
+    await rewriteAll(({ dirty }) => {
+      const segments = dirty.map(({ segment }) => segment);
+      suspects ??= new Set(
+        log === undefined ? segments : segments.filter((segment) => hasDeadOf(log, segment)),
+      );
+      const left = segments.filter((segment) => suspects!.has(segment)).sort((a, b) => a.order - b.order);
+      const [next] = left;
+      // A log's own segments are rewritten together, since compaction by key may have left little of each.
+      const isOfSameLog = ({ isOfOneLog, parts }: SealedSegment): boolean =>
+        isOfOneLog && parts[0].logId === next.parts[0].logId;
+      return left.length === 0
+        ? []
+        : selectSegments(store, next.isOfOneLog ? left.filter(isOfSameLog) : [next]);
+    });
+
+    await housekeeper.runAlone(async () => {
+      await housekeeper.findOrphans();
+      await housekeeper.save();
+      await journal.dropFreedFiles?.();
+      // The last file may be a reused file, with old bytes beyond its end. Ending the file cuts them off.
+      await beginFile(store, journal);
+    });
+    await housekeeper.archiver.deleted();
+  } finally {
+    housekeeper.erasures--;
+  }
 }
 
 async function beginFile({ blocks, commit }: MaintainedStore, journal: Journal): Promise<void> {
+  // An append that is already beginning a file would take the request for its own.
+  await commit.flush();
   journal.beginFile?.();
   blocks.openBlock(0);
   await commit.flush();

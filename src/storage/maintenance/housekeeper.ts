@@ -23,6 +23,8 @@ export interface MaintainedStore extends RewrittenStore {
 export class Housekeeper {
   readonly rewriter: Rewriter;
   readonly archiver: Archiver;
+  /** How many erasures are under way. Meanwhile no acked message is spared for a watcher. */
+  erasures = 0;
   readonly #store: MaintainedStore;
   readonly #sizes: StorageSizes;
   readonly #journal: Journal;
@@ -143,7 +145,7 @@ export class Housekeeper {
     const { rewriter } = this;
     const { canRewrite } = store;
     if (store.space.isInReserve) await settleOpenBlock(store);
-    const liveness = await measureLiveness(store, !store.space.isLow);
+    const liveness = await measureLiveness(store, !store.space.isLow && this.erasures === 0);
     [this.#runs, this.#parts] = [liveness.runs, liveness.parts];
     this.#wantsAnotherRound ||= liveness.isProvisional;
     const isFarBehind = liveness.runs > RUNS_THAT_HOLD_WRITERS * this.#sizes.mostRuns;

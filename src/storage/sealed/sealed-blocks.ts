@@ -1,4 +1,4 @@
-import { MovedError, StorageError } from '../../support/errors.ts';
+import { ArchiveError, MovedError, StorageError } from '../../support/errors.ts';
 import type { StorageContext } from '../context.ts';
 import { blockAtOrAfter, type LogIndex } from '../index/log-index.ts';
 import type { Journal } from '../journal/journal.ts';
@@ -100,7 +100,7 @@ export class SealedBlocks {
     }
     if (segment.parts.length === 0) throw new StorageError(`sealed segment ${segment.name} has been removed`);
     if (archive === undefined)
-      throw new StorageError(
+      throw new ArchiveError(
         'these messages are only in the archive, and the broker was started without --archive',
       );
     return archive.read(segment.archiveKey, read, verify);

@@ -37,6 +37,8 @@ export interface ArchivedCopy {
   readonly owner: string;
   readonly logId: number;
   isVerified: boolean;
+  /** When this run first could have begun the upload. */
+  waitingSince?: number;
 }
 
 /** An immutable file of messages that are grouped by log, with the indexes of its parts. */

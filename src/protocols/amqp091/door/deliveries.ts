@@ -198,7 +198,7 @@ export class Deliveries {
       },
       cancelled: (_consumer, error) => {
         if (error instanceof MovedError) receiver.rejoin = () => void this.#rejoin(queue, receiver, request);
-        else if (error !== undefined) return this.#context.fail(error, 0);
+        else if (error !== undefined) return this.#failChannel(error);
         this.#noteCancelled(receiver);
       },
     };

@@ -7,7 +7,7 @@ import type { Topic } from '../../../broker/topics/topic.ts';
 import { type HashRange, HashRanges } from '../../../delivery/dispatchers/hash-ranges.ts';
 import type { DispatchMode } from '../../../delivery/rules.ts';
 import { EMPTY_TABLE } from '../../../message/field-table.ts';
-import { MovedError, RefusedError } from '../../../support/errors.ts';
+import { ArchiveError, MovedError, RefusedError } from '../../../support/errors.ts';
 import type { CommandBody, NewBody } from '../codec/commands.ts';
 import { registerSchema } from '../schemas/registry.ts';
 import { wasAnnounced } from '../topics/announcements.ts';
@@ -27,6 +27,7 @@ import { Subscriber, SUBSCRIPTION_TYPES, type SubscriptionType } from './subscri
 const MOST_CONSUMERS = 100_000;
 /** Pulsar's own limit on what a consumer of a shared subscription may hold. */
 const MOST_UNACKED = 50_000;
+const REFUSE_AFTER_ARCHIVE_ERROR_MS = 3000;
 
 const DISPATCH: Record<SubscriptionType, DispatchMode> = {
   Exclusive: 'exclusive',
@@ -39,6 +40,11 @@ const DISPATCH: Record<SubscriptionType, DispatchMode> = {
 export class Consuming {
   readonly #client: Client;
   readonly #subscribers = new Map<number, Subscriber>();
+  /**
+   * By consumer id, the oldest first. Closing a consumer gives no reason, so the reason is the answer when the consumer
+   * subscribes again. That also makes the client back off, while the connection's producers go on.
+   */
+  readonly #archiveErrors = new Map<number, { readonly error: ArchiveError; readonly until: number }>();
 
   constructor(client: Client) {
     this.#client = client;
@@ -48,6 +54,11 @@ export class Consuming {
     const client = this.#client;
     const id = request.consumerId.toNumber();
     if (this.#subscribers.has(id)) return;
+    for (const [each, { until }] of this.#archiveErrors) {
+      if (until > client.broker.clock.now()) break;
+      this.#archiveErrors.delete(each);
+    }
+    if (this.#archiveErrors.has(id)) throw this.#archiveErrors.get(id)!.error;
     const type = this.#checkCanSubscribe(request);
     const details = client.detailsWith(request.properties);
     const name = TopicName.parse(request.topic);
@@ -258,7 +269,11 @@ export class Consuming {
 
   #noteCancelled(subscriber: Subscriber, error: unknown): void {
     if (this.#subscribers.get(subscriber.id) !== subscriber) return;
-    if (error !== undefined && !(error instanceof MovedError)) return this.#client.connection.fail(error);
+    if (error instanceof ArchiveError) {
+      const until = this.#client.broker.clock.now() + REFUSE_AFTER_ARCHIVE_ERROR_MS;
+      this.#archiveErrors.set(subscriber.id, { error, until });
+    } else if (error !== undefined && !(error instanceof MovedError))
+      return this.#client.connection.fail(error);
     this.#remove(subscriber);
     this.#client.send('closeConsumer', { consumerId: subscriber.id, requestId: UNASKED });
   }

@@ -7,6 +7,7 @@ import { BACKUP_COMMAND } from './backup.ts';
 import { CONNECTION_COMMANDS } from './connections.ts';
 import { DEFINITION_COMMANDS } from './definitions.ts';
 import { DOCTOR_COMMAND } from './doctor.ts';
+import { ERASE_COMMAND } from './erase.ts';
 import { HELD_COMMANDS } from './held.ts';
 import { LINK_COMMANDS } from './links.ts';
 import { MESSAGE_COMMANDS } from './messages.ts';
@@ -23,7 +24,7 @@ import { TRAFFIC_COMMAND } from './traffic.ts';
 export const COMMANDS: Record<string, readonly ClientCommand[]> = {
   Status: STATUS_COMMANDS,
   Nodes: NODE_COMMANDS,
-  'Queues and messages': [...QUEUE_COMMANDS, ...MESSAGE_COMMANDS],
+  'Queues and messages': [...QUEUE_COMMANDS, ...MESSAGE_COMMANDS, ERASE_COMMAND],
   Routing: [DOCTOR_COMMAND, TRAFFIC_COMMAND, REBIND_COMMAND, ...HELD_COMMANDS],
   Connections: CONNECTION_COMMANDS,
   Users: USER_COMMANDS,

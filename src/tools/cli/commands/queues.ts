@@ -19,7 +19,7 @@ export const QUEUE_COMMANDS: ClientCommand[] = [
       consumers consumer_utilisation consumer_capacity messages_ready messages_unacknowledged messages_delayed
       messages_dlx messages_compacted messages_persistent messages_ram message_bytes message_bytes_ready message_bytes_unacknowledged message_bytes_ram
       message_bytes_persistent memory head_message_timestamp node leader members online
-      replicas replicas_online`,
+      replicas replicas_online local_bytes archived_bytes`,
   }),
   listing({
     usage: 'list_exchanges',
