@@ -5,8 +5,10 @@ import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import { checkDirectory } from '../../src/tools/check/check.ts';
 import { openChannel } from '../support/amqp.ts';
+import { MemoryObjects } from '../support/memory-objects.ts';
 import { Random } from '../support/random.ts';
 import { SMALL_SIZES } from '../support/small-storage.ts';
+import { assertNoOrphans, eventually } from './archived.ts';
 import * as definitions from './features/definitions.ts';
 import * as queues from './features/queues.ts';
 import * as routing from './features/routing.ts';
@@ -20,7 +22,7 @@ const FEATURES = { ...queues, ...streams, ...routing, ...definitions };
 /** A checkpoint is the one record of a side block. */
 const writesCheckpoint = (buffers) => buffers.some((chunk, index) => index % 2 === 1 && chunk[4] === 2);
 
-/** For each fault, the disk operation that it waits for, and the most operations that may follow before it strikes. */
+/** For each fault, the operation on the disk or the archive that it waits for, and the most operations that may follow before it strikes. */
 const AIMS = {
   'any time': [() => true, 1500],
   sealing: [(name, path) => name === 'write' && path.endsWith('.sealed'), 12],
@@ -28,6 +30,8 @@ const AIMS = {
   'sealed segment removed': [(name, path) => name === 'remove' && path.endsWith('.sealed'), 6],
   bookmark: [(name, path) => name === 'open' && path.includes('bookmark'), 12],
   trim: [(name, path) => name === 'remove' && path.endsWith('.segment'), 6],
+  upload: [(name) => name === 'put object', 12],
+  'object deleted': [(name) => name === 'remove object', 4],
   'failed sync': [() => true, 800],
   'full disk': [() => true, 800],
   'clean stop': [() => true, 800],
@@ -36,10 +40,13 @@ const AIMS = {
 class Round {
   #root = DATA;
   #clock = new OwnClock(20);
+  #objectStore = new MemoryObjects();
   #features = Object.entries(FEATURES).map(([name, create]) => ({ name, ...create() }));
 
   constructor(t, seed, reached) {
     Object.assign(this, { t, reached, disk: newDisk(seed), random: new Random(-seed) });
+    const tell = (name, key) => this.disk.beforeOperation?.(`${name} object`, key);
+    Object.assign(this.#objectStore, { before: tell, after: tell });
   }
 
   async run() {
@@ -58,7 +65,7 @@ class Round {
   }
 
   #start() {
-    return startRig(this.t, { disk: this.disk, root: this.#root, clock: this.#clock, sizes: SMALL_SIZES });
+    return startRig(this.t, { disk: this.disk, root: this.#root, clock: this.#clock, sizes: SMALL_SIZES, objectStore: this.#objectStore });
   }
 
   async #verify(rig) {
@@ -71,6 +78,7 @@ class Round {
         }),
       ),
     );
+    await eventually(() => assertNoOrphans(rig.storage, this.disk.files(this.#root), this.#objectStore));
   }
 
   async #workUntilFault(rig, aim) {

@@ -2,26 +2,31 @@
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import { setImmediate as nextTurn } from 'node:timers/promises';
+import { Archive } from '../../src/storage/archive/archive.ts';
 import { StorageContext } from '../../src/storage/context.ts';
 import { RunTable } from '../../src/storage/index/run-table.ts';
 import { Blocks } from '../../src/storage/log/blocks.ts';
 import { Storage } from '../../src/storage/storage.ts';
 import { SILENT } from '../../src/support/logger.ts';
+import { assertNoOrphans } from '../faults/archived.ts';
 import { ManualClock } from '../support/manual-clock.ts';
+import { MemoryObjects } from '../support/memory-objects.ts';
 import { Random } from '../support/random.ts';
 import { SimulatedDisk } from '../support/simulated-disk.ts';
 import { SMALL_SIZES, smallVolume } from '../support/small-storage.ts';
-import { Model } from './model.ts';
-import { Workload } from './workload.ts';
+import { bodiesIn, Model } from './model.ts';
+import { LOCAL_LIMITS, Workload } from './workload.ts';
 
 const SEED = Number(process.env.SEED ?? 1);
 const ROUNDS = Number(process.env.ROUNDS ?? 8);
 const LIVES = 25;
 const MOST_TURNS = 250;
+const MOST_TURNS_TO_REST = 20_000;
 
 /** One process, from its start to its crash or clean stop. */
 class Life {
   #disk;
+  #objects = new MemoryObjects();
   #model;
   #random;
   #reached;
@@ -31,12 +36,13 @@ class Life {
   #errors = [];
   #fault;
 
-  constructor(disk, model, random, reached) {
+  constructor(disk, objects, model, random, reached) {
+    this.#objects.objects = objects;
     this.#disk = disk;
     this.#model = model;
     this.#random = random;
     this.#reached = reached;
-    this.#fault = random.pick(['early crash', 'crash', 'crash', 'crash in trim', 'failed sync', 'full disk']);
+    this.#fault = random.pick(['early crash', 'crash', 'crash', 'crash in trim', 'crash in archive', 'failed sync', 'full disk']);
   }
 
   /** Resolves with whether messages may have been delivered without a clean stop after. */
@@ -53,9 +59,28 @@ class Life {
     return this.#phase === 'recovery' ? mustFlagAll : this.#phase === 'work';
   }
 
+  /** A last life, with no work and no fault, must clear away whatever the crashes have left. */
+  async rest() {
+    Object.assign(this.#disk, { capacity: Infinity, failsNextSync: false, beforeOperation: undefined });
+    this.#fault = 'none';
+    const storage = await this.#recover(false);
+    for (let turns = 0; ; turns++) {
+      await nextTurn();
+      this.#clock.advance(10);
+      try {
+        assertNoOrphans(storage, this.#disk.files('/'), this.#objects);
+        break;
+      } catch (error) {
+        if (turns > MOST_TURNS_TO_REST) throw error;
+      }
+    }
+    await storage.close();
+    assert.ifError(this.#errors[0]);
+  }
+
   #planCrash() {
     const fault = this.#fault;
-    let countdown = fault === 'crash in trim' ? 30 : fault === 'early crash' ? 40 : 500;
+    let countdown = { 'crash in trim': 30, 'crash in archive': 6, 'early crash': 40 }[fault] ?? 500;
     countdown = this.#random.below(countdown);
     this.#disk.capacity = Infinity;
     this.#disk.failsNextSync = false;
@@ -63,9 +88,15 @@ class Life {
       if (name === 'remove' && path.endsWith('.segment')) this.#reached('segment removed');
       if (name === 'rename' && path.endsWith('.spare')) this.#reached('segment reused');
       if (fault === 'crash in trim' && name !== 'remove' && !/bookmark|spare/.test(path)) return;
+      if (fault === 'crash in archive' && !/^(put|remove) object/.test(name)) return;
       if (countdown-- > 0) return;
+      if (name.endsWith(' object')) this.#reached(`crash at ${name}`);
       if (fault !== 'failed sync') this.#crash();
       else if (countdown === -1 && this.#phase === 'work') this.#disk.failsNextSync = true;
+    };
+    this.#objects.before = this.#objects.after = (name, key) => {
+      if (!this.#isOver) this.#disk.beforeOperation(`${name} object`, key);
+      if (this.#isOver) throw new Error('the process is dead');
     };
   }
 
@@ -85,6 +116,7 @@ class Life {
       this.#crash();
     };
     const context = new StorageContext(this.#clock, logger, onFailure, SMALL_SIZES);
+    context.archive = new Archive(this.#objects, this.#clock, logger);
     const storage = await Storage.open(smallVolume(this.#disk, logger), context);
     const topology = [...storage.topology.values()];
     const logs = [];
@@ -92,6 +124,7 @@ class Life {
       if (id !== undefined) logs.push(await storage.resumeLog(id, kind.durability));
     await storage.begin();
     this.#model.reconcile(topology, logs);
+    for (const each of this.#model.liveLogs) if (each.kind.isStream) each.log.localLimits = LOCAL_LIMITS;
     for (const each of this.#model.liveLogs) {
       if (mustFlagAll) assert.ok([...each.kept].every((offset) => each.log.retained.isRedelivery(offset)));
       await each.checkMessages([...each.kept]).catch((error) => assert.ifError(this.#isOver ? null : error));
@@ -127,10 +160,22 @@ class Life {
         storage.reclaimSoon();
       }
       if (measures && random.oneIn(10)) watch(storage.freeBytes());
+      if (random.oneIn(100) && this.#fault !== 'full disk') this.#erase(storage, watch);
       workload.turn();
       await nextTurn();
       if (!this.#isOver) this.#clock.advance(random.below(100));
     }
+  }
+
+  #erase(storage, watch) {
+    const dead = this.#model.deadBodies();
+    const check = () => {
+      const stored = [...this.#disk.files('/'), ...this.#objects.objects];
+      const left = stored.filter(([, bytes]) => bodiesIn(bytes).some((body) => dead.has(body)));
+      if (left.length > 0) this.#errors.push(new Error(`erased bodies are in ${left.map(([place]) => place)}`));
+      this.#reached('erased');
+    };
+    watch(storage.erase().then(() => this.#isOver || check(), (error) => this.#phase === 'work' && Promise.reject(error)));
   }
 
   #isFromFailedSync(error) {
@@ -165,12 +210,14 @@ test('after any crash, each journal is as it was at a turn no older than its las
   };
   for (let seed = SEED; seed < SEED + ROUNDS; seed++) {
     const [disk, model, random] = [new SimulatedDisk(seed), new Model(), new Random(-seed)];
+    const objects = new Map();
     for (let life = 0, mustFlagAll = false; life < LIVES; life++) {
-      mustFlagAll = await new Life(disk, model, random, reached).run(mustFlagAll).catch((error) => {
+      mustFlagAll = await new Life(disk, objects, model, random, reached).run(mustFlagAll).catch((error) => {
         t.diagnostic(`failed in life ${life} of SEED=${seed} ROUNDS=1`);
         throw error;
       });
     }
+    await new Life(disk, objects, model, random, reached).rest();
     for (const [event, spy] of Object.entries(spies)) {
       spy.calls.forEach(() => reached(event));
       spy.resetCalls();
@@ -182,6 +229,9 @@ test('after any crash, each journal is as it was at a turn no older than its las
     ...['recovery', 'work', 'stop', 'rest'].map((phase) => `crash in ${phase}`),
     'segment removed',
     'segment reused',
+    'crash at put object',
+    'crash at remove object',
+    'erased',
     'failed sync',
     'waiting for room to write',
     'cut off an unfinished write',

@@ -10,6 +10,9 @@ import { range } from '../support/amqp.ts';
 export const RETAINED_CURSOR = '';
 const EMPTY = { end: 0, unacked: { [RETAINED_CURSOR]: [] } };
 
+/** A body repeats a number of its own, by which it can be found. */
+export const bodiesIn = (bytes) => Array.from(bytes.latin1Slice().matchAll(/ (\d{6,}) (?:\1 )+/g), ([, id]) => id);
+
 export class LogModel {
   /** By offset, so a batch is listed once for each of its offsets. */
   messages = [];
@@ -76,6 +79,8 @@ export class Model {
   /** By id. It includes the dropped ones, since a crash may undo a drop. */
   logs = new Map();
   topology = new Map();
+  /** Every body that was ever appended. */
+  bodies = new Set();
   #turns = [];
   /** By journal. */
   #syncedTurn = new Map();
@@ -86,6 +91,12 @@ export class Model {
 
   get liveLogs() {
     return [...this.logs.values()].filter((each) => !each.isDropped);
+  }
+
+  deadBodies() {
+    const dead = new Set(this.bodies);
+    for (const { kept, messages } of this.liveLogs) for (const offset of kept) dead.delete(messages[offset].id);
+    return dead;
   }
 
   /** Returns the turn's number. */

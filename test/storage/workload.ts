@@ -7,6 +7,7 @@ import { RETAINED_CURSOR, LogModel } from './model.ts';
 
 const MOST_LOGS = 6;
 const MOST_KEPT = 60;
+export const LOCAL_LIMITS = { maxBytes: 1000, maxAgeMs: 1000, isShortLived: false };
 
 export class Workload {
   #storage;
@@ -61,6 +62,7 @@ export class Workload {
   }
 
   #adopt(log, kind) {
+    if (kind.isStream) log.localLimits = LOCAL_LIMITS;
     this.#model.logs.set(log.id, new LogModel(log, kind));
     if (kind.durability !== 'none') this.#set({ key: `log ${log.id}`, id: log.id, kind });
   }
@@ -92,8 +94,11 @@ export class Workload {
     const random = this.#random;
     const targets = this.#model.liveLogs.filter((each) => each === first || random.oneIn(4));
     const size = random.below(random.oneIn(30) ? 4 * SMALL_SIZES.blockBytes : 300);
-    const body = Buffer.alloc(size, `${random.below(2 ** 32)} `);
+    const id = String(random.below(2 ** 32));
+    const body = Buffer.alloc(size, `${id} `);
+    this.#model.bodies.add(id);
     const message = {
+      id,
       body,
       storedSize: size,
       flags: random.oneIn(4) ? TRANSIENT : 0,

@@ -9,19 +9,23 @@ const lagOf = async (rig, stream, name) =>
   (await rig.http('GET', `keyway/lag/%2F/${stream}`)).find(({ subscription }) => subscription === name).lag;
 
 /** Retention takes the oldest, and an offset keeps its message for good. */
-export function boundedStream() {
+export const boundedStream = () => bounded('bounded', { 'x-max-length-bytes': 3000 });
+
+export const archivedStream = () => bounded('archived', { 'x-max-length-bytes': 12_000, 'x-local-max-bytes': 0 });
+
+function bounded(name, limits) {
   let [next, confirmed] = [0, -1];
   return {
     declare: (channel) =>
-      channel.assertQueue('bounded', { arguments: { ...STREAM.arguments, 'x-max-length-bytes': 3000 } }),
+      channel.assertQueue(name, { arguments: { ...STREAM.arguments, ...limits } }),
     begin: (_rig, channel, random) => async () => {
       for (let count = 1 + random.below(8); count > 0; count--)
-        channel.sendToQueue('bounded', Buffer.from(bodyOf(next++)));
+        channel.sendToQueue(name, Buffer.from(bodyOf(next++)));
       await channel.waitForConfirms();
       confirmed = next - 1;
     },
     async verify(rig) {
-      const messages = await rig.browse('bounded');
+      const messages = await rig.browse(name);
       const ids = payloads(messages).map(idOf);
       assert.ok((ids.at(-1) ?? -1) >= confirmed, `${confirmed} was confirmed, and the stream has ${ids}`);
       messages.forEach(({ offset }, index) => assert.equal(ids[index], offset));
@@ -99,6 +103,7 @@ export function deduplicatedTopic() {
     async declare(_channel, rig) {
       await rig.http('POST', '/admin/v2/namespaces/public/default/deduplication', true);
       await rig.http('PUT', '/admin/v2/persistent/public/default/payments');
+      await rig.http('PUT', 'policies/%2F/payments', { pattern: '^payments$', definition: { 'local-max-bytes': 0 } });
       await rig.http('PUT', '/admin/v2/persistent/public/default/payments/subscription/sub');
     },
     begin: (_rig, _channel, random) => async () => {

@@ -1,0 +1,148 @@
+// The archive in a real SeaweedFS, through the real command with its default sizes.
+import assert from 'node:assert/strict';
+import { once } from 'node:events';
+import { readdirSync, readFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { after, test } from 'node:test';
+import { Seaweed } from '../../scripts/seaweed.js';
+import { Clients } from '../faults/rig.ts';
+import { consume, publish, range, until } from '../support/amqp.ts';
+import '../support/exit-on-signal.ts';
+import { keyway, serve, temporaryDirectory } from '../support/serve.ts';
+
+const MIB = 1 << 20;
+/** Each message has 64 KiB. */
+const IN_A_MIB = 16;
+const PATIENCE_MS = 60_000;
+
+const seaweed = await Seaweed.start();
+after(() => seaweed.stop());
+
+const bodyAt = (index) => Buffer.alloc(MIB / IN_A_MIB, `<secret ${index}>`);
+
+class Stream {
+  count = 0;
+
+  async use(clients) {
+    this.clients = clients;
+    this.channel = await clients.channel();
+    const limits = { 'x-queue-type': 'stream', 'x-local-max-bytes': 2 * MIB };
+    await this.channel.assertQueue('log', { arguments: limits });
+    return this;
+  }
+
+  grow(mebibytes) {
+    return publish(
+      this.channel,
+      '',
+      'log',
+      range(mebibytes * IN_A_MIB, () => bodyAt(this.count++)),
+    );
+  }
+
+  describe() {
+    return this.clients.http('GET', 'queues/%2F/log');
+  }
+
+  archived() {
+    return until(async () => (await this.describe()).local_bytes <= 2 * MIB, PATIENCE_MS);
+  }
+
+  async verify(first = 0) {
+    const channel = await this.clients.channel();
+    await channel.prefetch(this.count);
+    const { messages } = await consume(channel, 'log', { arguments: { 'x-stream-offset': 'first' } });
+    await until(() => messages.length >= this.count - first, PATIENCE_MS);
+    assert.ok(messages.every(({ content }, index) => content.equals(bodyAt(first + index))));
+    await channel.close();
+  }
+
+  async archiveFinding(pattern) {
+    const find = async () =>
+      (await this.clients.http('GET', 'keyway/doctor/%2F')).find(({ detail }) => pattern.test(detail));
+    assert.equal((await until(find, PATIENCE_MS)).kind, 'archive');
+  }
+}
+
+async function start(t, directory, env) {
+  const run = await serve(t, ['--data-dir', directory], { env });
+  const { amqp, pulsar, http } = run.ready;
+  return Object.assign(run, { clients: new Clients(t, { amqpUrl: amqp, pulsarUrl: pulsar, httpUrl: http }) });
+}
+
+function filesIn(directory) {
+  const entries = readdirSync(directory, { recursive: true, withFileTypes: true });
+  return entries.filter((each) => each.isFile()).map(({ parentPath, name }) => join(parentPath, name));
+}
+
+const isEmpty = (prefix) => until(async () => (await seaweed.list(prefix)).length === 0, PATIENCE_MS);
+
+test('history goes to the store, outlives kill -9 during uploads, and is erased and deleted there', async (t) => {
+  const [directory, env] = [temporaryDirectory(), seaweed.environmentFor('main/path')];
+  const stream = new Stream();
+  let run = await start(t, directory, env);
+  await (await stream.use(run.clients)).grow(24);
+  await stream.archived();
+
+  // The frozen store keeps the uploads in flight, and takes in what it was sent once the broker is dead.
+  seaweed.daemon.freeze();
+  await stream.grow(8);
+  const isUploading = async () =>
+    /^keyway_archive_waiting_bytes [1-9]/m.test(await (await fetch(`${run.ready.http}/metrics`)).text());
+  await until(isUploading, PATIENCE_MS).finally(async () => {
+    await run.stop('SIGKILL');
+    seaweed.daemon.thaw();
+  });
+  run = await start(t, directory, env);
+  await (await stream.use(run.clients)).archived();
+  await stream.verify();
+
+  const definition = { 'max-length-bytes': 20 * MIB };
+  await run.clients.http('PUT', 'policies/%2F/trim', { pattern: 'log', definition });
+  const first = 12 * IN_A_MIB;
+  await until(async () => (await stream.describe()).messages === stream.count - first);
+  const erase = keyway(t, ['erase'], { env: { KEYWAY_URL: run.ready.http } });
+  assert.equal(await erase.ended, 0, erase.stderr);
+  assert.match(erase.stdout, /owns in s3:\/\/keyway\/main\/path\nThis does not cover:/);
+  await stream.archived();
+  assert.equal(await run.stop('SIGTERM'), 0);
+  assert.equal(run.stderr, '');
+  const objects = await Promise.all((await seaweed.list('main/path')).map(({ Key }) => seaweed.read(Key)));
+  const found = new Set();
+  for (const bytes of [...objects, ...filesIn(directory).map((path) => readFileSync(path))])
+    for (const [, index] of bytes.latin1Slice().matchAll(/<secret (\d+)>(?!<secret \1>)/g)) found.add(Number(index));
+  assert.deepEqual([Math.min(...found), found.size], [first, stream.count - first]);
+
+  run = await start(t, directory, env);
+  await (await stream.use(run.clients)).verify(first);
+  await stream.channel.deleteQueue('log');
+  await isEmpty('main/path');
+});
+
+test('wrong credentials, a missing bucket and a store that stops are named, and lose nothing', async (t) => {
+  const [directory, env] = [temporaryDirectory(), seaweed.environmentFor('faults')];
+  const stream = new Stream();
+  let run = await start(t, directory, { ...env, AWS_SECRET_ACCESS_KEY: 'a-wrong-secret' });
+  await (await stream.use(run.clients)).grow(6);
+  await stream.archiveFinding(/Uploads fail[^:]*: it refuses the credentials/);
+  assert.equal(await run.stop('SIGTERM'), 0);
+  assert.doesNotMatch(run.stdout + run.stderr, /a-wrong-secret|test-only-key/);
+
+  run = await start(t, temporaryDirectory(), { ...env, KEYWAY_ARCHIVE: 's3://no-such-bucket' });
+  await (await new Stream().use(run.clients)).archiveFinding(/there is no such bucket/);
+  await run.stop('SIGKILL');
+
+  run = await start(t, directory, env);
+  await (await stream.use(run.clients)).archived();
+  await seaweed.daemon.kill();
+  const reader = await run.clients.channel();
+  const failure = once(reader, 'error');
+  await reader.prefetch(1);
+  await consume(reader, 'log', { arguments: { 'x-stream-offset': 'first' } });
+  assert.match((await failure)[0].message, /cannot read from the archive: the connection was refused/);
+  await stream.grow(4);
+  await stream.archiveFinding(/Uploads fail[^:]*: the connection was refused/);
+  await seaweed.resume();
+  await stream.archived();
+  await stream.verify();
+});
