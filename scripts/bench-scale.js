@@ -2,6 +2,7 @@
 // target. It uses what is in dist/, so build first. It reads /proc, so it needs Linux.
 import { parseArgs } from 'node:util';
 import { runInterruptibly, startKeyway } from './bench/processes.js';
+import { archive } from './bench/scale/archive.js';
 import { backlog, huge, interleaved, restart, streams } from './bench/scale/backlogs.js';
 import { idle, pinned, queues } from './bench/scale/footprint.js';
 import { importQueues } from './bench/scale/import.js';
@@ -26,17 +27,19 @@ const CASES = {
   compact,
   import: importQueues,
   keys,
+  archive,
   soak,
 };
 const NAMES = Object.keys(CASES);
-const USAGE = `usage: npm run bench:scale -- [--only NAME,NAME] [--minutes N] [--scale N]
+const USAGE = `usage: npm run bench:scale -- [--only NAME,NAME] [--minutes N] [--weed PROGRAM] [--scale N]
 names: ${NAMES.join(', ')}; soak runs only if it is named, for 30 minutes unless told
---scale multiplies the number of messages in interleaved, huge and streams`;
+--scale multiplies the number of messages in interleaved, huge and streams
+--weed is SeaweedFS's program, which archive needs; by default it is taken from the PATH`;
 
 function readOptions() {
   try {
     const { values } = parseArgs({
-      options: { only: { type: 'string' }, minutes: { type: 'string' }, scale: { type: 'string' } },
+      options: { only: { type: 'string' }, minutes: { type: 'string' }, weed: { type: 'string' }, scale: { type: 'string' } },
     });
     const only = values.only?.split(',') ?? NAMES.filter((name) => name !== 'soak');
     const unknown = only.find((name) => !NAMES.includes(name));
@@ -46,7 +49,7 @@ function readOptions() {
     const scale = Number(values.scale ?? 1);
     if (!(scale >= 0.01)) throw new Error('--scale must be a number, from 0.01');
     if (process.platform !== 'linux') throw new Error('this benchmark reads /proc, so it needs Linux');
-    return { only, minutes, scale };
+    return { weed: values.weed, only, minutes, scale };
   } catch (error) {
     console.error(`${error.message}\n${USAGE}`);
     process.exit(2);

@@ -35,8 +35,9 @@ export async function startKeyway(signal, environment = {}, main = KEYWAY) {
       await end('SIGTERM');
       await rm(dataDir, { recursive: true, force: true });
     },
-    /** Resolves with the milliseconds from starting the new process until it was ready. */
-    async crashAndRestart() {
+    /** Resolves with the milliseconds from starting the new process until it was ready. It gets `more` variables. */
+    async crashAndRestart(more) {
+      environment = { ...environment, ...more };
       await end('SIGKILL');
       const began = performance.now();
       await start();

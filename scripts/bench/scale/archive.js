@@ -6,19 +6,21 @@ import { probeDuring } from './pauses.js';
 
 const COUNT = 3 * MILLION;
 const REPLAYS = 3;
+/** What may stay in the journal, being too little for an object of its own. */
+const TAIL_BYTES = 48 * MILLION;
 
 export async function archive(load, { weed }) {
   const seaweed = await Seaweed.start(weed);
   try {
     await load.keyway.crashAndRestart(seaweed.environmentFor('bench'));
-    return await measure(load, seaweed);
+    return await measure(load);
   } finally {
     await seaweed.stop();
   }
 }
 
-async function measure(load, { daemon }) {
-  const harness = await load.harness(COUNT, 'stream');
+async function measure(load) {
+  const harness = await load.harness(COUNT, { type: 'stream' });
   const queue = await harness.topology.queue();
   const replay = () => harness.drain([harness.allOf(queue)]);
   const replays = async () => {
@@ -26,21 +28,29 @@ async function measure(load, { daemon }) {
     while (all.length < REPLAYS) all.push(await replay());
     return median(all);
   };
-  const limit = (definition) =>
-    load.request('PUT', '/api/policies/%2F/local', { pattern: `^${queue}$`, definition });
   const until = async (isMet) => {
     while (!isMet(JSON.parse(await load.request('GET', `/api/queues/%2F/${queue}`)))) await load.sleep(250);
   };
 
+  await load.request('GET', '/api/overview');
   await harness.publish({ keys: [queue] });
-  const uploading = await probeDuring(load, 'sealing and uploading 3 million', async () => {
-    await limit({ 'local-max-bytes': 0 });
-    await until((stream) => stream.local_bytes < MILLION);
-  });
+  // The default limits keep a local copy of all that is uploaded.
+  const uploading = await probeDuring(load, 'sealing and uploading 3 million', () =>
+    until((stream) => stream.message_bytes - stream.archived_bytes < TAIL_BYTES),
+  );
+  const local = await replays();
+  const policy = { pattern: `^${queue}$`, definition: { 'local-max-bytes': 0 } };
+  await load.request('PUT', '/api/policies/%2F/local', policy);
+  await until((stream) => stream.local_bytes < MILLION);
   const cold = await replays();
   const reading = await probeDuring(load, 'reading 3 million from the archive', replay);
-  const peakMb = load.peakMb;
-
-  // The same messages again, in a stream whose default limit keeps its sealed segments local.
-  const [local] = await localReplays();
+  return [
+    { title: 'replay from local segments', value: local.rate, unit: 'a second' },
+    { title: 'replay from the archive', value: cold.rate, unit: 'a second' },
+    { title: 'the same, against local', value: (100 * cold.rate) / local.rate, unit: '%', atLeast: 50 },
+    { title: "the broker's CPU for a local message", value: local.brokerCpuUs, unit: 'µs' },
+    { title: 'the same, for an archived message', value: cold.brokerCpuUs, unit: 'µs' },
+    ...uploading,
+    ...reading,
+  ];
 }

@@ -15,6 +15,7 @@ export const ERASE_COMMAND: ClientCommand = {
       'This does not cover:',
       ...list(erased.notCovered),
     ];
-    context.out.report(erased, lines.join('\n'));
+    if (context.out.style.isJson) context.out.json(erased);
+    else for (const line of lines) context.out.say(line);
   },
 };
