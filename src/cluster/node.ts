@@ -219,6 +219,16 @@ export class ClusterNode implements Cluster, OwnershipListener {
     await this.synced();
   }
 
+  async replicatedJournals(): Promise<string[]> {
+    const { registry, waiters } = this.#parts;
+    const isGarbage = (journal: string): boolean =>
+      registry.assignments.has(journal) && this.#journals.isGarbage(journal);
+    const journals = [...registry.assignments.keys()];
+    const garbage = journals.filter(isGarbage);
+    await waiters.until(() => !garbage.some(isGarbage));
+    return journals.filter((journal) => !garbage.includes(journal));
+  }
+
   /** Forwarded messages are stored first, and this node closes its journals before other nodes are told to open them. */
   async #handOver(): Promise<void> {
     const { waiters, rpc } = this.#parts;

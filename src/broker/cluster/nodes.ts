@@ -40,4 +40,6 @@ export interface NodeControl {
   setDrained(node: string, isDrained: boolean): Promise<void>;
   /** Deletes a node that is down, with its classic queues. */
   forget(node: string): Promise<void>;
+  /** Resolves with the replicated journals, once those of the streams that have been deleted are gone. */
+  replicatedJournals(): Promise<string[]>;
 }

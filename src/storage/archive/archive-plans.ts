@@ -14,6 +14,8 @@ const FEWEST_BLOCKS = 4;
 export interface ArchivePlan {
   /** Messages to rewrite into a segment of their own, for the archive. */
   selection: Selection | undefined;
+  /** When the selection's first messages arrived. The oldest go first, so that a busy log starves no other log. */
+  selectionTime: number;
   /** When a limit on age next calls for something. */
   nextAt: number;
 }
@@ -26,7 +28,7 @@ export function markForArchive({ context, manifest }: RewrittenStore, segment: S
 
 /** Marks the segments that can be uploaded as they are, and lets go of the local copies that exceed their log's limits. */
 export function reviewArchiving(store: RewrittenStore): ArchivePlan {
-  const plan: ArchivePlan = { selection: undefined, nextAt: Infinity };
+  const plan: ArchivePlan = { selection: undefined, selectionTime: Infinity, nextAt: Infinity };
   for (const log of store.logs.values()) {
     if (log.localLimits === undefined || log.index.count === 0) continue;
     reviewUploads(store, log, log.localLimits, plan);
@@ -64,7 +66,9 @@ function reviewUploads(
   const dueAt = oldest.time + maxAgeMs;
   const isOverLimit = dueAt <= clock.now() || (isLast && bytes + runs.bytes > mostUnarchivedBytes);
   if (isLast && !isOverLimit && bytes < enoughBytes) return void (plan.nextAt = Math.min(plan.nextAt, dueAt));
-  plan.selection ??= { log, from: oldest.first, to: isLast && isOverLimit ? log.end : parts[end - 1].end };
+  if (oldest.time >= plan.selectionTime) return;
+  plan.selectionTime = oldest.time;
+  plan.selection = { log, from: oldest.first, to: isLast && isOverLimit ? log.end : parts[end - 1].end };
 }
 
 /** On a low disk, no local copy is worth an alarm. */

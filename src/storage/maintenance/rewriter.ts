@@ -39,6 +39,7 @@ export class Rewriter {
   readonly #checkpoints: Checkpoints;
   readonly #restingUntil = new Map<Job['subject'], number>();
   #merges: Selection[][] = [];
+  #lastSubject: Job['subject'] | undefined;
 
   constructor(store: RewrittenStore, journal: Journal, checkpoints: Checkpoints) {
     this.#store = store;
@@ -70,6 +71,7 @@ export class Rewriter {
     }
     for (const { subject, selections } of this.#jobs(liveness)) {
       if (this.#restingUntil.has(subject)) continue;
+      this.#lastSubject = subject;
       try {
         if (await this.run(selections, liveness, subject)) return true;
       } catch (error) {
@@ -115,8 +117,11 @@ export class Rewriter {
       cold.endBlock ?? 0,
       findWaste(store, liveness, 4 * this.#checkpoints.size) ?? 0,
     );
+    const toArchive: Job[] = archiving?.selection ? [{ subject: 'archive', selections: [archiving.selection] }] : [];
+    // Under steady traffic there is always more to seal, so sealing and archiving take turns.
+    if (this.#lastSubject === 'seal') yield* toArchive.splice(0);
     if (endBlock > 0) yield { subject: 'seal', selections: selectJournal(store.logs.values(), endBlock) };
-    if (archiving?.selection !== undefined) yield { subject: 'archive', selections: [archiving.selection] };
+    yield* toArchive;
     // A merge leaves its old segments partly dead until it is over, so it goes before freeing them.
     if (!store.space.isLow) yield { subject: 'merge', selections: this.#nextMerge(liveness) };
     const sound = liveness.dirty.filter(({ segment }) => !this.#restingUntil.has(segment));
