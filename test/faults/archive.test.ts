@@ -406,9 +406,9 @@ test('more cold readers than read-ahead has room for fetch no byte many times ov
   ]) {
     const cache = new PageCache({ pageBytes: 1000, budgetBytes: 8000, pagesAhead: 2 });
     let [fetches, fetched] = [0, 0];
-    const fetch = async (from, to) => {
+    const fetch = async (from, to, scratch = Buffer.alloc(to - from)) => {
       [fetches, fetched] = [fetches + 1, fetched + to - from];
-      return segment.subarray(from, to);
+      return scratch.subarray(0, segment.copy(scratch, 0, from, to));
     };
     const readAll = async (key) => {
       for (let from = 0; from < segment.length; from += 96) {

@@ -140,7 +140,7 @@ export class Archive {
   /** `verify` throws `DamageError` for bad bytes. */
   async read<Result>(key: string, read: SegmentRead, verify: (bytes: Buffer) => Result): Promise<Result> {
     try {
-      const result = verify(await this.#pages.read(key, read, (from, to) => this.#fetch(key, from, to)));
+      const result = verify(await this.#pages.read(key, read, (...range) => this.#fetch(key, ...range)));
       if (this.damaged.get(key)?.from === read.from) this.damaged.delete(key);
       return result;
     } catch (error) {
@@ -170,11 +170,11 @@ export class Archive {
     this.#objects.close();
   }
 
-  async #fetch(key: string, from: number, to: number): Promise<Buffer> {
+  async #fetch(key: string, from: number, to: number, scratch: Buffer | undefined): Promise<Buffer> {
     if (this.#timeout !== undefined && this.#clock.now() < this.#timeout.until) throw this.#timeout.error;
     return this.#send('read', key, async (request) => {
       const pieces = await this.#objects.get(key, from, to, request.signal);
-      const bytes = Buffer.allocUnsafeSlow(to - from);
+      const bytes = scratch?.subarray(0, to - from) ?? Buffer.allocUnsafeSlow(to - from);
       let filled = 0;
       for await (const piece of watched(pieces, request)) {
         if (filled + piece.length > bytes.length)
@@ -259,6 +259,8 @@ async function* watched<Piece extends Uint8Array>(
   request: Request,
 ): AsyncGenerator<Piece> {
   for await (const piece of pieces) {
+    // The caller has gone on, and may have reused its buffer.
+    request.signal.throwIfAborted();
     request.noteProgress(piece.length);
     yield piece;
   }

@@ -1,3 +1,4 @@
+import { borrowBuffer, giveBack } from '../../support/bytes/buffer-pool.ts';
 import type { SegmentRead } from './segment-store.ts';
 
 /** A page that this many reads have passed over has lost its reader. */
@@ -11,12 +12,15 @@ interface PageCacheSizes {
 
 interface Page {
   readonly bytes: Promise<Buffer>;
+  readonly memory: Buffer;
+  /** The fetch, and the reads that wait for it. Until they end, the page's memory cannot be reused. */
+  users: number;
   /** The count of reads from which the page may give way to another page. */
   staleAt: number;
 }
 
-/** Gives exactly these bytes, or fails. */
-type Fetch = (from: number, to: number) => Promise<Buffer>;
+/** Gives exactly these bytes, or fails. The result may lie in `scratch`, which is large enough. */
+type Fetch = (from: number, to: number, scratch: Buffer | undefined) => Promise<Buffer>;
 
 /**
  * Reads ahead in segments that lie across a network, where a round trip costs more than a megabyte does. A sequential
@@ -34,16 +38,17 @@ export class PageCache {
   }
 
   async read(key: string, read: SegmentRead, fetch: Fetch): Promise<Buffer> {
-    const { from, to, segmentSize, isSequential, scratch } = read;
+    const { from, to, segmentSize, isSequential } = read;
     const { pageBytes, pagesAhead } = this.#sizes;
+    const scratch = (read.scratch?.length ?? 0) >= to - from ? read.scratch : undefined;
     const [first, last] = [Math.floor(from / pageBytes), Math.floor((to - 1) / pageBytes)];
     this.#reads++;
-    if (last - first > 1) return fetch(from, to);
+    if (last - first > 1) return fetch(from, to, scratch);
     const pages: (Page | undefined)[] = [];
     const end = Math.min(last + 1 + (isSequential ? pagesAhead : 0), segmentSize / pageBytes);
     for (let number = first; number < end; number++) {
-      const fetchPage = (): Promise<Buffer> =>
-        fetch(number * pageBytes, Math.min(segmentSize, (number + 1) * pageBytes));
+      const fetchPage = (memory: Buffer): Promise<Buffer> =>
+        fetch(number * pageBytes, Math.min(segmentSize, (number + 1) * pageBytes), memory);
       const name = `${key}/${number}`;
       const page = this.#pages.get(name) ?? (isSequential ? this.#add(name, fetchPage) : undefined);
       if (page !== undefined) page.staleAt = this.#reads + READS_UNTIL_STALE;
@@ -52,30 +57,41 @@ export class PageCache {
     const passed = isSequential ? this.#pages.get(`${key}/${first - 1}`) : undefined;
     if (passed !== undefined) passed.staleAt = 0;
     const needed = pages.slice(0, 1 + last - first);
-    if (needed.includes(undefined)) return fetch(from, to);
-    const [head, tail] = await Promise.all(needed.map((page) => page!.bytes));
-    // A view into a page would keep the whole page in memory.
-    const bytes =
-      scratch !== undefined && scratch.length >= to - from ? scratch : Buffer.allocUnsafeSlow(to - from);
-    const copied = head.subarray(from - first * pageBytes, to - first * pageBytes).copy(bytes);
-    if (last > first) tail.copy(bytes, copied, 0, to - last * pageBytes);
-    return bytes.subarray(0, to - from);
+    if (!needed.every((page) => page !== undefined)) return fetch(from, to, scratch);
+    const bytes = (scratch ?? Buffer.allocUnsafeSlow(to - from)).subarray(0, to - from);
+    return copyFrom(needed, from - first * pageBytes, bytes);
   }
 
   forget(key: string): void {
     for (const name of this.#pages.keys()) if (name.startsWith(`${key}/`)) this.#pages.delete(name);
   }
 
-  #add(name: string, fetch: () => Promise<Buffer>): Page | undefined {
+  #add(name: string, fetch: (memory: Buffer) => Promise<Buffer>): Page | undefined {
     const pages = this.#pages;
-    if (pages.size >= this.#sizes.budgetBytes / this.#sizes.pageBytes) {
-      const [stale] = [...pages].find(([, { staleAt }]) => staleAt <= this.#reads) ?? [];
-      if (stale === undefined) return undefined;
-      pages.delete(stale);
-    }
-    const page = { bytes: fetch(), staleAt: Infinity };
+    const { pageBytes, budgetBytes } = this.#sizes;
+    for (const [each, { staleAt, users, memory }] of pages)
+      if (staleAt <= this.#reads && users === 0 && pages.delete(each)) giveBack(memory);
+    if (pages.size >= budgetBytes / pageBytes) return undefined;
+    const memory = borrowBuffer(pageBytes);
+    const page = { bytes: fetch(memory), memory, users: 1, staleAt: Infinity };
     pages.set(name, page);
-    page.bytes.catch(() => pages.get(name) === page && pages.delete(name));
+    page.bytes.then(
+      () => page.users--,
+      () => pages.get(name) === page && pages.delete(name),
+    );
     return page;
+  }
+}
+
+/** Fills `target` from neighbouring pages, beginning at `at` in the first. */
+async function copyFrom(pages: readonly Page[], at: number, target: Buffer): Promise<Buffer> {
+  for (const page of pages) page.users++;
+  try {
+    const [head, tail] = await Promise.all(pages.map(({ bytes }) => bytes));
+    const copied = head.copy(target, 0, at);
+    if (pages.length > 1) tail.copy(target, copied);
+    return target;
+  } finally {
+    for (const page of pages) page.users--;
   }
 }
