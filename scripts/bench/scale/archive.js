@@ -39,6 +39,7 @@ async function measure(load) {
     until((stream) => stream.message_bytes - stream.archived_bytes < TAIL_BYTES),
   );
   const local = await replays();
+  const readingLocally = await probeDuring(load, 'reading 3 million from local segments', replay);
   const policy = { pattern: `^${queue}$`, definition: { 'local-max-bytes': 0 } };
   await load.request('PUT', '/api/policies/%2F/local', policy);
   await until((stream) => stream.local_bytes < MILLION);
@@ -51,6 +52,7 @@ async function measure(load) {
     { title: "the broker's CPU for a local message", value: local.brokerCpuUs, unit: 'µs' },
     { title: 'the same, for an archived message', value: cold.brokerCpuUs, unit: 'µs' },
     ...uploading,
+    ...readingLocally,
     ...reading,
   ];
 }
