@@ -39,7 +39,12 @@ names: ${NAMES.join(', ')}; soak runs only if it is named, for 30 minutes unless
 function readOptions() {
   try {
     const { values } = parseArgs({
-      options: { only: { type: 'string' }, minutes: { type: 'string' }, weed: { type: 'string' }, scale: { type: 'string' } },
+      options: {
+        only: { type: 'string' },
+        minutes: { type: 'string' },
+        weed: { type: 'string' },
+        scale: { type: 'string' },
+      },
     });
     const only = values.only?.split(',') ?? NAMES.filter((name) => name !== 'soak');
     const unknown = only.find((name) => !NAMES.includes(name));

@@ -28,7 +28,9 @@ export class Seaweed {
   /** `program` is SeaweedFS's `weed`. This process gets the bucket's credentials, and so do its later children. */
   static async start(program = process.env.WEED_PROGRAM || 'weed') {
     if (spawnSync(program, ['version']).status !== 0)
-      throw new Error(`cannot run '${program}': put SeaweedFS's weed on the PATH, or name it in WEED_PROGRAM`);
+      throw new Error(
+        `cannot run '${program}': put SeaweedFS's weed on the PATH, or name it in WEED_PROGRAM`,
+      );
     Object.assign(process.env, AWS_ENVIRONMENT);
     const ports = (await freePorts(2)).flatMap(Object.values);
     const seaweed = new Seaweed(program, await mkdtemp(join(tmpdir(), 'keyway-seaweed-')), ports);

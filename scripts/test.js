@@ -15,7 +15,16 @@ import { Cluster } from './cluster/cluster.js';
 import { addConsole, compileTests, withSourcePositions } from './compile-tests.js';
 
 /** Each needs more than Node, or takes a process to its full size. */
-const NAMED_SUITES = ['archive', 'cluster', 'console', 'interop', 'differential', 'full-disk', 'limits', 'package'];
+const NAMED_SUITES = [
+  'archive',
+  'cluster',
+  'console',
+  'interop',
+  'differential',
+  'full-disk',
+  'limits',
+  'package',
+];
 
 /** The seeded runs of a whole broker, which `--simulations` chooses. */
 const SIMULATIONS = ['account', 'faults/simulation', 'fuzz/fuzzers'];

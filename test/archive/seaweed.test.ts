@@ -112,7 +112,8 @@ test('history goes to the store, outlives kill -9 during uploads, and is erased 
   const objects = await Promise.all((await seaweed.list('main/path')).map(({ Key }) => seaweed.read(Key)));
   const found = new Set();
   for (const bytes of [...objects, ...filesIn(directory).map((path) => readFileSync(path))])
-    for (const [, index] of bytes.latin1Slice().matchAll(/<secret (\d+)>(?!<secret \1>)/g)) found.add(Number(index));
+    for (const [, index] of bytes.latin1Slice().matchAll(/<secret (\d+)>(?!<secret \1>)/g))
+      found.add(Number(index));
   assert.deepEqual([Math.min(...found), found.size], [first, stream.count - first]);
 
   run = await start(t, directory, env);

@@ -291,7 +291,7 @@ test('with the store down, publishing goes on until the disk alarm, which ends o
   assert.deepEqual(await site.read('log', 3000), bodiesOf('log', 3000));
 });
 
-test("deleting a stream deletes its objects, also across a crash, an outage and an upload", async (t) => {
+test('deleting a stream deletes its objects, also across a crash, an outage and an upload', async (t) => {
   const site = await new Site(t).start();
   await site.fill('kept');
   const kept = site.keys;
@@ -378,7 +378,14 @@ test('a broker that has lost its --archive says so, and deletes the objects once
 });
 
 test('bad settings and arguments are refused', async (t) => {
-  for (const url of ['bucket', 's3://', 's3://UPPER/a', 's3://abc//b', 's3://abc/..', 's3://key:secret@abc/b'])
+  for (const url of [
+    'bucket',
+    's3://',
+    's3://UPPER/a',
+    's3://abc//b',
+    's3://abc/..',
+    's3://key:secret@abc/b',
+  ])
     assert.throws(() => parseSetting('archive', url, '--archive'), /--archive must be s3:\/\/BUCKET[^@]*$/);
   assert.deepEqual(parseSetting('archive', 's3://abc/b/c.d/', ''), { archive: 's3://abc/b/c.d' });
   for (const url of ['127.0.0.1:9000', 'http://key:secret@127.0.0.1'])

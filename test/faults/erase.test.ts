@@ -31,7 +31,9 @@ test('no acked, purged, expired, trimmed or deleted body is left, and every live
   const policy = (name, definition) =>
     rig.http('PUT', `policies/%2F/${name}`, { pattern: `^${name}$`, definition });
   await policy('expired', { 'message-ttl': 0 });
-  await policy('trimmed', { 'max-length-bytes': Math.floor(0.9 * (await site.queue('trimmed')).message_bytes) });
+  await policy('trimmed', {
+    'max-length-bytes': Math.floor(0.9 * (await site.queue('trimmed')).message_bytes),
+  });
   const taker = await rig.channel();
   for (const index of range(100)) {
     const message = await taker.get('half');

@@ -65,7 +65,13 @@ class Round {
   }
 
   #start() {
-    return startRig(this.t, { disk: this.disk, root: this.#root, clock: this.#clock, sizes: SMALL_SIZES, objectStore: this.#objectStore });
+    return startRig(this.t, {
+      disk: this.disk,
+      root: this.#root,
+      clock: this.#clock,
+      sizes: SMALL_SIZES,
+      objectStore: this.#objectStore,
+    });
   }
 
   async #verify(rig) {

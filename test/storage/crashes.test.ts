@@ -42,7 +42,16 @@ class Life {
     this.#model = model;
     this.#random = random;
     this.#reached = reached;
-    this.#fault = random.pick(['early crash', 'crash', 'crash', 'crash in trim', 'crash in archive', 'crash in erasing', 'failed sync', 'full disk']);
+    this.#fault = random.pick([
+      'early crash',
+      'crash',
+      'crash',
+      'crash in trim',
+      'crash in archive',
+      'crash in erasing',
+      'failed sync',
+      'full disk',
+    ]);
   }
 
   /** Resolves with whether messages may have been delivered without a clean stop after. */
@@ -80,7 +89,9 @@ class Life {
 
   #planCrash() {
     const fault = this.#fault;
-    let countdown = { 'crash in trim': 30, 'crash in archive': 4, 'crash in erasing': 1000, 'early crash': 40 }[fault] ?? 500;
+    let countdown =
+      { 'crash in trim': 30, 'crash in archive': 4, 'crash in erasing': 1000, 'early crash': 40 }[fault] ??
+      500;
     countdown = this.#random.below(countdown);
     this.#disk.capacity = Infinity;
     this.#disk.failsNextSync = false;
@@ -152,7 +163,11 @@ class Life {
     // Measuring the disk is what allows padding and spare files.
     const measures = random.oneIn(2);
     const isLong = this.#fault === 'crash in archive' || this.#fault === 'crash in erasing';
-    for (let turns = isLong ? 4 * MOST_TURNS : random.below(MOST_TURNS); turns > 0 && !this.#isOver; turns--) {
+    for (
+      let turns = isLong ? 4 * MOST_TURNS : random.below(MOST_TURNS);
+      turns > 0 && !this.#isOver;
+      turns--
+    ) {
       if (this.#fault === 'full disk' && random.oneIn(20)) {
         disk.capacity = random.oneIn(2) ? Infinity : disk.usedBytes + random.below(2000);
         // Storage is in its reserve, but is not told how little room there is, so that its writes do fail.
@@ -173,11 +188,17 @@ class Life {
     const check = () => {
       const stored = [...this.#disk.files('/'), ...this.#objects.objects];
       const left = stored.filter(([, bytes]) => bodiesIn(bytes).some((body) => dead.has(body)));
-      if (left.length > 0) this.#errors.push(new Error(`erased bodies are in ${left.map(([place]) => place)}`));
+      if (left.length > 0)
+        this.#errors.push(new Error(`erased bodies are in ${left.map(([place]) => place)}`));
       this.#reached('erased');
       if (this.#random.oneIn(2)) this.#crash();
     };
-    watch(storage.erase().then(() => this.#isOver || check(), (error) => this.#phase === 'work' && Promise.reject(error)));
+    watch(
+      storage.erase().then(
+        () => this.#isOver || check(),
+        (error) => this.#phase === 'work' && Promise.reject(error),
+      ),
+    );
   }
 
   #isFromFailedSync(error) {

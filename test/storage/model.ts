@@ -11,7 +11,8 @@ export const RETAINED_CURSOR = '';
 const EMPTY = { end: 0, unacked: { [RETAINED_CURSOR]: [] } };
 
 /** A body repeats a number of its own, by which it can be found. */
-export const bodiesIn = (bytes) => Array.from(bytes.latin1Slice().matchAll(/ (\d{6,}) (?:\1 )+/g), ([, id]) => id);
+export const bodiesIn = (bytes) =>
+  Array.from(bytes.latin1Slice().matchAll(/ (\d{6,}) (?:\1 )+/g), ([, id]) => id);
 
 export class LogModel {
   /** By offset, so a batch is listed once for each of its offsets. */
@@ -95,7 +96,8 @@ export class Model {
 
   deadBodies() {
     const dead = new Set(this.bodies);
-    for (const { kept, messages } of this.liveLogs) for (const offset of kept) dead.delete(messages[offset].id);
+    for (const { kept, messages } of this.liveLogs)
+      for (const offset of kept) dead.delete(messages[offset].id);
     return dead;
   }
 

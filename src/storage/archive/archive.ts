@@ -131,10 +131,7 @@ export class Archive {
         throw new StorageError('the object came back with other bytes than were uploaded');
       this.uploadedBytes += size;
     };
-    return unlessAborted(
-      stop,
-      this.#transfers.run(() => this.#send('upload', key, putAndVerify, stop)),
-    );
+    return this.#transfers.run(() => this.#send('upload', key, putAndVerify, stop), stop);
   }
 
   /** `verify` throws `DamageError` for bad bytes. */

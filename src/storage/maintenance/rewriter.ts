@@ -117,7 +117,9 @@ export class Rewriter {
       cold.endBlock ?? 0,
       findWaste(store, liveness, 4 * this.#checkpoints.size) ?? 0,
     );
-    const toArchive: Job[] = archiving?.selection ? [{ subject: 'archive', selections: [archiving.selection] }] : [];
+    const toArchive: Job[] = archiving?.selection
+      ? [{ subject: 'archive', selections: [archiving.selection] }]
+      : [];
     // Under steady traffic there is always more to seal, so sealing and archiving take turns.
     if (this.#lastSubject === 'seal') yield* toArchive.splice(0);
     if (endBlock > 0) yield { subject: 'seal', selections: selectJournal(store.logs.values(), endBlock) };

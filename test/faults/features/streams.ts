@@ -11,13 +11,13 @@ const lagOf = async (rig, stream, name) =>
 /** Retention takes the oldest, and an offset keeps its message for good. */
 export const boundedStream = () => bounded('bounded', { 'x-max-length-bytes': 3000 });
 
-export const archivedStream = () => bounded('archived', { 'x-max-length-bytes': 12_000, 'x-local-max-bytes': 0 });
+export const archivedStream = () =>
+  bounded('archived', { 'x-max-length-bytes': 12_000, 'x-local-max-bytes': 0 });
 
 function bounded(name, limits) {
   let [next, confirmed] = [0, -1];
   return {
-    declare: (channel) =>
-      channel.assertQueue(name, { arguments: { ...STREAM.arguments, ...limits } }),
+    declare: (channel) => channel.assertQueue(name, { arguments: { ...STREAM.arguments, ...limits } }),
     begin: (_rig, channel, random) => async () => {
       for (let count = 1 + random.below(8); count > 0; count--)
         channel.sendToQueue(name, Buffer.from(bodyOf(next++)));
@@ -103,7 +103,10 @@ export function deduplicatedTopic() {
     async declare(_channel, rig) {
       await rig.http('POST', '/admin/v2/namespaces/public/default/deduplication', true);
       await rig.http('PUT', '/admin/v2/persistent/public/default/payments');
-      await rig.http('PUT', 'policies/%2F/payments', { pattern: '^payments$', definition: { 'local-max-bytes': 0 } });
+      await rig.http('PUT', 'policies/%2F/payments', {
+        pattern: '^payments$',
+        definition: { 'local-max-bytes': 0 },
+      });
       await rig.http('PUT', '/admin/v2/persistent/public/default/payments/subscription/sub');
     },
     begin: (_rig, _channel, random) => async () => {
