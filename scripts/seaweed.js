@@ -87,7 +87,8 @@ export class Seaweed {
     for (const deadline = Date.now() + START_TIMEOUT_MS; ; await sleep(100)) {
       try {
         await this.client.send(new sdk.CreateBucketCommand({ Bucket })).catch(() => {});
-        return void (await this.client.send(new sdk.PutObjectCommand({ Bucket, Key: 'ready', Body: 'yes' })));
+        await this.client.send(new sdk.PutObjectCommand({ Bucket, Key: 'ready', Body: 'yes' }));
+        return;
       } catch (error) {
         if (Date.now() > deadline) throw error;
       }

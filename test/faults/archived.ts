@@ -9,6 +9,8 @@ import { DATA, newDisk, OwnClock, startRig } from './rig.ts';
 
 export const LOCAL_BYTES = 10_000;
 
+const byText = (a, b) => a.localeCompare(b);
+
 export const bodyAt = (label, index) => `<${label} ${index}>`.padEnd(200, '.');
 export const bodiesOf = (label, count, first = 0) => range(count, (index) => bodyAt(label, first + index));
 
@@ -19,7 +21,7 @@ export class Site {
   }
 
   get keys() {
-    return [...this.store.objects.keys()].sort();
+    return [...this.store.objects.keys()].sort(byText);
   }
 
   async start(options) {
@@ -105,7 +107,7 @@ export function assertNoOrphans(storage, files, { objects }) {
     .flatMap(({ logs }) => [...logs.values()])
     .flatMap((log) => log.index.parts.filter(({ first, end }) => log.countLive(first, end) > 0))
     .map(({ segment }) => segment);
-  const sorted = (names) => [...new Set(names)].sort();
+  const sorted = (names) => [...new Set(names)].sort(byText);
   const isOwn = (key) => key.startsWith(`${storage.context.archiveOwner}/`);
   assert.deepEqual(
     sorted([...files.keys()].filter((path) => path.endsWith('.sealed')).map((path) => basename(path))),

@@ -189,7 +189,7 @@ class Life {
       const stored = [...this.#disk.files('/'), ...this.#objects.objects];
       const left = stored.filter(([, bytes]) => bodiesIn(bytes).some((body) => dead.has(body)));
       if (left.length > 0)
-        this.#errors.push(new Error(`erased bodies are in ${left.map(([place]) => place)}`));
+        this.#errors.push(new Error(`erased bodies are in ${left.map(([place]) => place).join()}`));
       this.#reached('erased');
       if (this.#random.oneIn(2)) this.#crash();
     };

@@ -8,9 +8,9 @@ export class MemoryObjects {
   /** While this is set, every request fails. */
   isDown = false;
   /** Awaited at the start of each request, with `put`, `get`, `remove` or `list` and the key. It may throw or hang. */
-  before = (_operation, _key) => {};
+  before = async (_operation, _key) => {};
   /** The same, once a `put` or `remove` has taken effect. */
-  after = (_operation, _key) => {};
+  after = async (_operation, _key) => {};
   /** Gives the bytes that are stored for an upload. */
   mangle = (bytes) => bytes;
 
