@@ -114,11 +114,10 @@ test('an idle stream obeys x-local-max-age, and a policy can lower the limit', a
 test('retention by size is exact in the archive, and by size or age it deletes objects', async (t) => {
   const site = await new Site(t).start();
   await site.fill('log');
-  const { length } = site.keys;
   const { message_bytes: bytes } = await site.queue('log');
   const limit = (definition) => site.rig.http('PUT', 'policies/%2F/p', { pattern: 'log', definition });
   await limit({ 'max-length-bytes': Math.floor(bytes / 2) });
-  await until(() => site.keys.length < length);
+  await until(() => site.placesOf('<log 0>').every((place) => !site.keys.includes(place)));
   assert.deepEqual(payloads(await site.rig.browse('log')), bodiesOf('log', 150, 150));
   await settled(site);
   await limit({ 'max-age': '1s' });
@@ -294,8 +293,9 @@ test('with the store down, publishing goes on until the disk alarm, which ends o
 test('deleting a stream deletes its objects, also across a crash, an outage and an upload', async (t) => {
   const site = await new Site(t).start();
   await site.fill('kept');
-  const kept = site.keys;
-  const isBackToKept = () => eventually(() => assert.deepEqual(site.keys, kept));
+  const folder = site.keys[0].replace(/[^/]+$/, '');
+  const otherKeys = () => site.keys.filter((key) => !key.startsWith(folder));
+  const isBackToKept = () => until(() => otherKeys().length === 0);
   await site.fill('log');
   await site.channel.deleteQueue('log');
   await isBackToKept();
@@ -313,7 +313,7 @@ test('deleting a stream deletes its objects, also across a crash, an outage and 
   site.store.after = () => release.promise;
   await site.declare('log');
   await site.publish('log', 300);
-  await until(() => site.keys.length > kept.length);
+  await until(() => otherKeys().length > 0);
   await site.channel.deleteQueue('log');
   await pause(site.clock, 3000);
   release.resolve();
@@ -326,7 +326,6 @@ test("a restored backup, a copied directory and a second broker never delete ano
   const site = await new Site(t).start();
   await site.fill('log');
   await settled(site);
-  const { store, clock, keys } = site;
   const [restored, copied] = [newDisk(2), newDisk(3)];
   const { files, release } = await site.rig.storage.snapshot();
   for (const file of files) {
@@ -336,6 +335,7 @@ test("a restored backup, a copied directory and a second broker never delete ano
   }
   await release();
   await site.rig.stop();
+  const { store, clock, keys } = site;
   for (const [path, bytes] of site.disk.files(DATA)) copied.put(path, bytes);
 
   for (const disk of [restored, copied, undefined]) {

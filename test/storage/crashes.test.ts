@@ -47,7 +47,8 @@ class Life {
       'crash',
       'crash',
       'crash in trim',
-      'crash in archive',
+      'crash at put object',
+      'crash at remove object',
       'crash in erasing',
       'failed sync',
       'full disk',
@@ -90,8 +91,13 @@ class Life {
   #planCrash() {
     const fault = this.#fault;
     let countdown =
-      { 'crash in trim': 30, 'crash in archive': 4, 'crash in erasing': 1000, 'early crash': 40 }[fault] ??
-      500;
+      {
+        'crash in trim': 30,
+        'crash at put object': 4,
+        'crash at remove object': 2,
+        'crash in erasing': 2000,
+        'early crash': 40,
+      }[fault] ?? 500;
     countdown = this.#random.below(countdown);
     this.#disk.capacity = Infinity;
     this.#disk.failsNextSync = false;
@@ -99,9 +105,9 @@ class Life {
       if (name === 'remove' && path.endsWith('.segment')) this.#reached('segment removed');
       if (name === 'rename' && path.endsWith('.spare')) this.#reached('segment reused');
       if (fault === 'crash in trim' && name !== 'remove' && !/bookmark|spare/.test(path)) return;
-      if (fault === 'crash in archive' && !/^(put|remove) object/.test(name)) return;
+      if (fault.endsWith(' object') && !fault.endsWith(name)) return;
       if (countdown-- > 0) return;
-      if (name.endsWith(' object')) this.#reached(`crash at ${name}`);
+      if (fault.endsWith(' object')) this.#reached(fault);
       if (fault !== 'failed sync') this.#crash();
       else if (countdown === -1 && this.#phase === 'work') this.#disk.failsNextSync = true;
     };
@@ -162,7 +168,7 @@ class Life {
     if (!this.#isOver) this.#phase = 'work';
     // Measuring the disk is what allows padding and spare files.
     const measures = random.oneIn(2);
-    const isLong = this.#fault === 'crash in archive' || this.#fault === 'crash in erasing';
+    const isLong = /object|erasing/.test(this.#fault);
     for (
       let turns = isLong ? 4 * MOST_TURNS : random.below(MOST_TURNS);
       turns > 0 && !this.#isOver;
@@ -176,7 +182,7 @@ class Life {
         storage.reclaimSoon();
       }
       if (measures && random.oneIn(10)) watch(storage.freeBytes());
-      if (this.#fault === 'crash in erasing' && turns % 500 === 480) this.#erase(storage, watch);
+      if (this.#fault === 'crash in erasing' && turns % 500 === 400) this.#erase(storage, watch);
       if (!isLong || random.oneIn(4)) workload.turn();
       await nextTurn();
       if (!this.#isOver) this.#clock.advance(random.below(100));
