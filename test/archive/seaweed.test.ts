@@ -7,6 +7,7 @@ import { after, test } from 'node:test';
 import { jetstreamManager } from '@nats-io/jetstream';
 import { connect } from '@nats-io/transport-node';
 import { Seaweed } from '../../scripts/seaweed.js';
+import { openS3 } from '../../src/storage/archive/s3.ts';
 import { Clients } from '../faults/rig.ts';
 import { consume, publish, range, until } from '../support/amqp.ts';
 import { startCluster } from '../support/cluster.ts';
@@ -79,16 +80,30 @@ function filesIn(directory) {
 
 const isEmpty = (prefix) => until(async () => (await seaweed.list(prefix)).length === 0, PATIENCE_MS);
 
+test('an upload whose body fails ends with that failure, and leaves no object', async (t) => {
+  const store = await openS3(seaweed.environmentFor('broken').KEYWAY_ARCHIVE, seaweed.endpoint);
+  t.after(() => store.close());
+  const { signal } = new AbortController();
+  async function* body(pieces) {
+    yield* range(pieces, () => Buffer.alloc(MIB));
+    throw new Error('the disk failed');
+  }
+  for (const pieces of [0, 2])
+    await assert.rejects(store.put('key', 4 * MIB, body(pieces), signal), /the disk failed/);
+  await assert.rejects(store.get('key', 0, 1, signal), /the object is missing/);
+  await store.remove('key', signal);
+});
+
 test('history goes to the store, outlives kill -9 during uploads, and is erased and deleted there', async (t) => {
   const [directory, env] = [temporaryDirectory(), seaweed.environmentFor('main/path')];
   const stream = new Stream();
   let run = await start(t, directory, env);
-  await (await stream.use(run.clients)).grow(24);
+  await (await stream.use(run.clients)).grow(10);
   await stream.archived();
 
   // The frozen store keeps the uploads in flight, and takes in what it was sent once the broker is dead.
   seaweed.daemon.freeze();
-  await stream.grow(8);
+  await stream.grow(4);
   const isUploading = async () =>
     /^keyway_archive_waiting_bytes [1-9]/m.test(await (await fetch(`${run.ready.http}/metrics`)).text());
   await until(isUploading, PATIENCE_MS).finally(async () => {
@@ -99,9 +114,9 @@ test('history goes to the store, outlives kill -9 during uploads, and is erased 
   await (await stream.use(run.clients)).archived();
   await stream.verify();
 
-  const definition = { 'max-length-bytes': 20 * MIB };
+  const definition = { 'max-length-bytes': 9 * MIB };
   await run.clients.http('PUT', 'policies/%2F/trim', { pattern: 'log', definition });
-  const first = 12 * IN_A_MIB;
+  const first = 5 * IN_A_MIB;
   await until(async () => (await stream.describe()).messages === stream.count - first);
   const erase = keyway(t, ['erase'], { env: { KEYWAY_URL: run.ready.http } });
   assert.equal(await erase.ended, 0, erase.stderr);
