@@ -94,6 +94,49 @@ test('an upload whose body fails ends with that failure, and leaves no object', 
   await store.remove('key', signal);
 });
 
+// SeaweedFS takes no large object in its first 15 seconds, which the start of a cluster partly fills.
+test('a cluster trims NATS, erases, serves history after losing the owner, and deletes the objects', async (t) => {
+  const { KEYWAY_ARCHIVE } = seaweed.environmentFor('cluster');
+  const flags = [`--archive=${KEYWAY_ARCHIVE}`, `--archive-endpoint=${seaweed.endpoint}`];
+  const { machines, natsUrls } = await startCluster(t, { flags });
+  const clientsOf = ({ amqpUrl, httpUrl }) => new Clients(t, { amqpUrl, httpUrl: new URL(httpUrl).origin });
+  const nats = await connect({ servers: natsUrls });
+  t.after(() => nats.close());
+  const { streams } = await jetstreamManager(nats);
+  const listStreams = () => streams.list().next();
+
+  const stream = await new Stream().use(clientsOf(machines[0]));
+  const { channel, clients } = stream;
+  await stream.grow(16);
+  await stream.archived();
+  const natsBytes = async () => (await listStreams()).reduce((sum, { state }) => sum + state.bytes, 0);
+  await until(async () => (await natsBytes()) < 8 * MIB, PATIENCE_MS);
+
+  for (const type of ['classic', 'quorum', 'stream']) {
+    await channel.assertQueue(type, { arguments: { 'x-queue-type': type } });
+    await publish(channel, '', type, ['<erase me>']);
+    await (type === 'stream' ? channel.deleteQueue(type) : channel.purgeQueue(type));
+  }
+  const { erasedFrom } = await clientsOf(machines[1]).http('POST', 'keyway/erase');
+  assert.match(erasedFrom.join(), /node 'a'.*node 'b'.*node 'c'.*NATS.*s3:/);
+  const stored = machines.flatMap(({ dataDir }) => filesIn(dataDir)).map((path) => readFileSync(path));
+  for (const { config, state } of await listStreams()) {
+    for (let seq = state.first_seq; seq <= state.last_seq && state.messages > 0; seq++)
+      stored.push(Buffer.from((await streams.getMessage(config.name, { seq }))?.data ?? []));
+  }
+  assert.ok(!stored.some((bytes) => bytes.includes('<erase me>')));
+
+  const { node } = await clients.http('GET', 'queues/%2F/log');
+  await machines.find(({ name }) => name === node).node.kill();
+  const survivor = clientsOf(machines.find(({ name }) => name !== node));
+  await stream.use(survivor);
+  await until(async () => ![node, undefined].includes((await stream.describe()).node), PATIENCE_MS);
+  await stream.verify();
+  await assert.rejects(survivor.http('POST', 'keyway/erase'), new RegExp(`503.*node '${node}' is down`));
+  await stream.channel.deleteQueue('log');
+  await isEmpty('cluster');
+});
+
 test('history goes to the store, outlives kill -9 during uploads, and is erased and deleted there', async (t) => {
   const [directory, env] = [temporaryDirectory(), seaweed.environmentFor('main/path')];
   const stream = new Stream();
@@ -163,46 +206,4 @@ test('wrong credentials, a missing bucket and a store that stops are named, and 
   await seaweed.resume();
   await stream.archived();
   await stream.verify();
-});
-
-test('a cluster trims NATS, erases, serves history after losing the owner, and deletes the objects', async (t) => {
-  const { KEYWAY_ARCHIVE } = seaweed.environmentFor('cluster');
-  const flags = [`--archive=${KEYWAY_ARCHIVE}`, `--archive-endpoint=${seaweed.endpoint}`];
-  const { machines, natsUrls } = await startCluster(t, { flags });
-  const clientsOf = ({ amqpUrl, httpUrl }) => new Clients(t, { amqpUrl, httpUrl: new URL(httpUrl).origin });
-  const nats = await connect({ servers: natsUrls });
-  t.after(() => nats.close());
-  const { streams } = await jetstreamManager(nats);
-  const listStreams = () => streams.list().next();
-
-  const stream = await new Stream().use(clientsOf(machines[0]));
-  const { channel, clients } = stream;
-  await stream.grow(16);
-  await stream.archived();
-  const natsBytes = async () => (await listStreams()).reduce((sum, { state }) => sum + state.bytes, 0);
-  await until(async () => (await natsBytes()) < 8 * MIB, PATIENCE_MS);
-
-  for (const type of ['classic', 'quorum', 'stream']) {
-    await channel.assertQueue(type, { arguments: { 'x-queue-type': type } });
-    await publish(channel, '', type, ['<erase me>']);
-    await (type === 'stream' ? channel.deleteQueue(type) : channel.purgeQueue(type));
-  }
-  const { erasedFrom } = await clientsOf(machines[1]).http('POST', 'keyway/erase');
-  assert.match(erasedFrom.join(), /node 'a'.*node 'b'.*node 'c'.*NATS.*s3:/);
-  const stored = machines.flatMap(({ dataDir }) => filesIn(dataDir)).map((path) => readFileSync(path));
-  for (const { config, state } of await listStreams()) {
-    for (let seq = state.first_seq; seq <= state.last_seq && state.messages > 0; seq++)
-      stored.push(Buffer.from((await streams.getMessage(config.name, { seq }))?.data ?? []));
-  }
-  assert.ok(!stored.some((bytes) => bytes.includes('<erase me>')));
-
-  const { node } = await clients.http('GET', 'queues/%2F/log');
-  await machines.find(({ name }) => name === node).node.kill();
-  const survivor = clientsOf(machines.find(({ name }) => name !== node));
-  await stream.use(survivor);
-  await until(async () => ![node, undefined].includes((await stream.describe()).node), PATIENCE_MS);
-  await stream.verify();
-  await assert.rejects(survivor.http('POST', 'keyway/erase'), new RegExp(`503.*node '${node}' is down`));
-  await stream.channel.deleteQueue('log');
-  await isEmpty('cluster');
 });
