@@ -15,7 +15,7 @@ export interface Erasure {
   readonly heldMessages: number;
 }
 
-export const ERASE = new ClusterQuery('erase', async ({ cluster, clock, storage, vhosts }, _: undefined) => {
+export const ERASE = new ClusterQuery('erase', async ({ cluster, clock, storage, vhosts }) => {
   const { control, node } = cluster;
   const replicated = control ? await within(clock, REMOVAL_PATIENCE_MS, control.replicatedJournals()) : [];
   if (replicated === undefined) throw incomplete("a deleted stream's journal or objects are still there");
