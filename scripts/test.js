@@ -49,6 +49,8 @@ const ON_CLUSTER = [
 
 /** Long files start first, so that a run does not end with one file on one core. */
 const LONG_FILES = [
+  'archive',
+  'limits',
   'cluster/faults',
   'cluster/moving',
   'cluster/split',

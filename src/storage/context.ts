@@ -15,7 +15,7 @@ export const DEFAULT_SIZES = {
   smallestTrimBytes: 4 << 20,
   /** This many dead bytes are tolerated, however few the live bytes among them. */
   toleratedWasteBytes: 32 << 20,
-  /** How much is grouped by log at a time, in memory. */
+  /** The most that is grouped by log at a time, in memory. Less than this is not worth sealing for its age. */
   regroupBytes: 32 << 20,
   /** The size of a sealed segment, unless the disk's reserve is too small to rewrite such a segment in. */
   sealedBytes: 256 << 20,

@@ -49,8 +49,9 @@ export class BlockCache {
   }
 
   get(key: string): Block | undefined {
-    this.#hasBeenRead = true;
-    return this.#blocks.get(key) ?? this.#beingSent.get(key);
+    const block = this.#blocks.get(key) ?? this.#beingSent.get(key);
+    this.#hasBeenRead ||= block !== undefined;
+    return block;
   }
 
   /** Takes a block that has just been written. */

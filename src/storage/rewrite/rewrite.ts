@@ -13,8 +13,9 @@ import { Sifter } from './sift.ts';
 import { JournalWindow, SegmentWindow } from './source-reader.ts';
 import { type Selection, Source } from './source.ts';
 
-/** For a few messages, and for a single log, which needs no regrouping. */
-const BLOCKS_IN_SMALL_BUFFER = 16;
+const FEWEST_BUFFERED_BLOCKS = 16;
+/** Only with more logs than this are larger blocks worth all of `regroupBytes`. */
+const MANY_LOGS = 2048;
 /** What a `Pacer` counts for a stretch of messages, and the bytes that it counts as one step. */
 const [STEPS_PER_STRETCH, BYTES_PER_STEP] = [2, 256];
 
@@ -101,17 +102,12 @@ export class Rewrite {
 
   async #write(): Promise<SealedSegment | undefined> {
     const { context, space, blocks } = this.#store;
-    const { blockBytes, regroupBytes } = context.sizes;
+    const { blockBytes } = context.sizes;
     const segment = new SealedSegment(this.#queue.peek()!.order);
     const builder = new SegmentBuilder(segment, this.#journal.segments!, context.sizes, (bytes) =>
       context.onWriteOutcome(bytes),
     );
-    const mostBytes = this.#sources.reduce((sum, { log }) => sum + log.index.bytes, 0);
-    // Two sizes only, since the pool would keep a spare buffer of every size.
-    const smallBytes = BLOCKS_IN_SMALL_BUFFER * blockBytes;
-    const buffer = new RegroupBuffer(
-      this.#sources.length > 1 && 2 * mostBytes > smallBytes ? regroupBytes : smallBytes,
-    );
+    const buffer = new RegroupBuffer(this.#bufferBytes());
     const sifter = new Sifter(buffer, context.batches);
     const flush = (): Promise<void> =>
       buffer.emptyInto(builder, { largeBytes: blockBytes / 8, mayCopy: !space.isLow }, this.#pacer);
@@ -135,6 +131,18 @@ export class Rewrite {
       await builder.close();
     }
     return segment.parts.length > 0 ? segment : undefined;
+  }
+
+  /** Enough to give each log half a block. The size is a power of two, since the pool keeps a spare of every size. */
+  #bufferBytes(): number {
+    const { blockBytes, regroupBytes } = this.#store.context.sizes;
+    const logs = this.#sources.length;
+    const storedBytes = this.#sources.reduce((sum, { log }) => sum + log.index.bytes, 0);
+    const blocks = Math.max(FEWEST_BUFFERED_BLOCKS, Math.min(logs / 2, (2 * storedBytes) / blockBytes));
+    return Math.min(
+      blockBytes * 2 ** Math.ceil(Math.log2(blocks)),
+      logs > MANY_LOGS ? regroupBytes : regroupBytes / 2,
+    );
   }
 
   async #visit(visit: Visit, sifter: Sifter): Promise<void> {
