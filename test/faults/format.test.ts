@@ -14,6 +14,7 @@ import { checkDirectory } from '../../src/tools/check/check.ts';
 import { checkOffline } from '../../src/tools/check/index.ts';
 import { publish, range, until } from '../support/amqp.ts';
 import { ManualClock } from '../support/manual-clock.ts';
+import { MemoryObjects } from '../support/memory-objects.ts';
 import { Random } from '../support/random.ts';
 import { temporaryDirectory } from '../support/serve.ts';
 import { SMALL_SIZES } from '../support/small-storage.ts';
@@ -26,14 +27,17 @@ const folderOf = (format) => `test/faults/format-${format}`;
 const REORDERED = 'test/faults/format-1-reordered';
 const SEED = Number(process.env.SEED ?? 1);
 const ROUNDS = Number(process.env.ROUNDS ?? 8);
+const OBJECTS = 'archive.objects';
+const ARCHIVING_MINUTE = 7;
 const PARTS = ['compacted', 'checkpointed', 'replayed'];
 
 /** Three samples: one that has been sealed, one that a checkpoint describes, and one that a crash left to replay. */
 async function writeSample(t, directory) {
-  const disk = newDisk(1);
+  const [disk, objectStore] = [newDisk(1), new MemoryObjects()];
   const start = (minutes, speed, sizes) =>
     startRig(t, {
       disk,
+      objectStore: minutes === ARCHIVING_MINUTE ? objectStore : undefined,
       sizes,
       segmentBytes: 4096,
       clock: new OwnClock(speed, SAMPLE_DATE + minutes * 60_000),
@@ -62,6 +66,15 @@ async function writeSample(t, directory) {
   assert.deepEqual([kinds.size, parts.some(({ weight, bytes }) => weight < bytes)], [4, true]);
   await rig.stop();
 
+  rig = await start(ARCHIVING_MINUTE, 5, {
+    ...SMALL_SIZES,
+    sealedBytes: 1 << 20,
+    coldAfterMs: 1e9,
+    mostRuns: 1e9,
+  });
+  await new Sample(rig, 'compacted').writeCompactedAndArchived();
+  await rig.stop();
+
   rig = await start(10, 1);
   await new Sample(rig, 'checkpointed').write();
   await rig.stop();
@@ -76,10 +89,17 @@ async function writeSample(t, directory) {
     mkdirSync(dirname(target), { recursive: true });
     writeFileSync(target, bytes);
   }
+  const objects = Array.from(objectStore.objects, ([key, bytes]) => [key, bytes.toString('base64')]);
+  writeFileSync(join(directory, OBJECTS), JSON.stringify(objects));
 }
 
-async function verifySample(t, format, place) {
-  const startAt = (ms) => startRig(t, { ...place, clock: new OwnClock(1, SAMPLE_DATE + 20 * 60_000 + ms) });
+/** `source` is the sample's own folder, which has its archive. */
+async function verifySample(t, format, place, source = folderOf(format)) {
+  const objectStore = format > 1 ? new MemoryObjects() : undefined;
+  for (const [key, text] of objectStore ? JSON.parse(readFileSync(join(source, OBJECTS), 'utf8')) : [])
+    objectStore.objects.set(key, Buffer.from(text, 'base64'));
+  const startAt = (ms) =>
+    startRig(t, { ...place, objectStore, clock: new OwnClock(1, SAMPLE_DATE + 20 * 60_000 + ms) });
   let rig = await startAt(0);
   for (const name of PARTS) await new Sample(rig, name).verify();
   await new Sample(rig, 'compacted').verifyShovel();
@@ -97,7 +117,7 @@ test('what this version writes, it opens whole', async (t) => {
     rmSync(folderOf(NEWEST), { recursive: true, force: true });
     cpSync(directory, folderOf(NEWEST), { recursive: true });
   }
-  await verifySample(t, NEWEST, { dataDir: directory });
+  await verifySample(t, NEWEST, { dataDir: directory }, directory);
 });
 
 for (let format = 1; format <= NEWEST; format++) {

@@ -199,7 +199,51 @@ export class Sample {
     }
   }
 
+  async writeCompactedAndArchived() {
+    const channel = await this.rig.channel(this.vhost);
+    await channel.assertQueue('prices', {
+      arguments: { ...STREAM.arguments, 'x-compact': true, 'x-key-header': 'key' },
+    });
+    for (const [key, body] of [
+      ['a', 'old'],
+      ['b', 'kept'],
+      ['c', 'deleted'],
+      ['a', 'new'],
+      ['c', ''],
+    ])
+      await publish(channel, '', 'prices', [body], { headers: { key } });
+    await this.rig.http('POST', `keyway/queues/${this.v}/prices/compact`);
+
+    const producer = await (await this.rig.pulsar()).producer(this.topic('table'));
+    await this.admin('PUT', 'persistent/NS/table/subscription/sub');
+    for (const body of ['old', 'new'])
+      await producer.send(entryOf(body, { key: 'k', publishTime: SAMPLE_DATE }));
+    await this.admin('PUT', 'persistent/NS/table/compaction');
+    await until(async () => (await this.admin('GET', 'persistent/NS/table/compaction')).status === 'SUCCESS');
+
+    await channel.assertQueue('archived', { arguments: { ...STREAM.arguments, 'x-local-max-age': '1s' } });
+    await publish(channel, '', 'archived', HISTORY.slice(0, 10));
+    await until(async () => (await this.rig.http('GET', `queues/${this.v}/archived`)).local_bytes === 0);
+  }
+
   async verifyHistory() {
+    const prices = await this.rig.browse('prices', this.vhost);
+    assert.deepEqual(
+      prices.map(({ offset, payload }) => `${offset}:${payload}`),
+      ['1:kept', '3:new', '4:'],
+    );
+    const options = {
+      subscription: 'reader',
+      isDurable: false,
+      startsAtEarliest: true,
+      readsCompacted: true,
+    };
+    const reader = await (await this.rig.pulsar()).consumer(this.topic('table'), options);
+    assert.deepEqual(
+      [(await reader.take(1))[0].bodies, await this.browse('table')],
+      [['new'], ['old', 'new']],
+    );
+    assert.deepEqual(await this.browse('archived'), HISTORY.slice(0, 10));
     assert.deepEqual(
       [await this.browse('history'), await this.browse('prologue')],
       [HISTORY, HISTORY.slice(0, 10)],
