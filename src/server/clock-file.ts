@@ -3,6 +3,8 @@ import { join } from 'node:path';
 import { describeError, hasErrorCode } from '../support/errors.ts';
 import type { Logger } from '../support/logger.ts';
 
+export const CLOCK_FILE = 'clock';
+
 /** The broker's time and the machine's, at one instant when the broker's was behind. */
 export interface ClockReading {
   readonly time: number;
@@ -18,7 +20,7 @@ export class ClockFile {
   readonly #logger: Logger;
 
   constructor(directory: string, logger: Logger) {
-    this.#path = join(directory, 'clock');
+    this.#path = join(directory, CLOCK_FILE);
     this.#logger = logger;
   }
 

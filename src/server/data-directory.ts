@@ -23,7 +23,10 @@ export async function openDataDirectory(
   };
 }
 
-/** Keeps brokers out of a directory, without changing the directory. Returns a function that unlocks it. */
+/**
+ * Keeps brokers out of a directory, without changing the directory. Returns a function that unlocks it. A backup that
+ * has never been served has no file to lock.
+ */
 export function lockForReading(directory: string): () => void {
   checkIsNoUnfinishedCopy(directory);
   const path = join(directory, LOCK);
@@ -78,6 +81,8 @@ function lockOrClose(descriptor: number, path: string, options: { shared: boolea
   // Only a broker writes its name in the file, and only a broker's lock keeps readers out.
   const isBeingRead = !options.shared && tryLock(descriptor, { shared: true });
   closeSync(descriptor);
-  const holder = isBeingRead ? "'keyway check'" : readFileSync(path, 'utf8').trim() || 'another broker';
+  const holder = isBeingRead
+    ? "'keyway check' or 'keyway backup --from'"
+    : readFileSync(path, 'utf8').trim() || 'another broker';
   throw new StorageError(`the data directory ${dirname(path)} is locked: it is in use by ${holder}`);
 }

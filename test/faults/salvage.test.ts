@@ -10,6 +10,7 @@ import { bodies, consume, publish, range, until } from '../support/amqp.ts';
 import { ManualClock } from '../support/manual-clock.ts';
 import { MemoryObjects } from '../support/memory-objects.ts';
 import { Random } from '../support/random.ts';
+import { batchOf } from '../support/raw-pulsar.ts';
 import { SMALL_SIZES } from '../support/small-storage.ts';
 import { DATA, newDisk, OwnClock, payloads, QUORUM, startRig, STREAM } from './rig.ts';
 
@@ -284,6 +285,18 @@ test("a cluster node's directory is checked by the ids of its logs, and keeps it
   assert.deepEqual(await readIdentity(new FileVolume(disk.mount(), COPY, SILENT), 'one'), identity);
 });
 
+test("a cluster node's transient messages do not count", async (t) => {
+  const disk = newDisk(1);
+  const rig = await startRig(t, { disk });
+  const channel = await rig.channel();
+  await channel.assertQueue('orders');
+  for (const persistent of [false, true]) await publish(channel, '', 'orders', ['order'], { persistent });
+  await rig.stop();
+  const identity = { clusterId: 'c', node: 'one', directoryId: 'd' };
+  await writeIdentity(new FileVolume(disk.mount(), DATA, SILENT), identity);
+  assert.equal((await checkDirectory(disk.mount(), DATA)).kept, 1);
+});
+
 test('lost held messages go by their exchange', async (t) => {
   const disk = newDisk(1);
   const rig = await startRig(t, { disk });
@@ -424,7 +437,7 @@ test('a damaged earlier checkpoint costs no message, offset or ack', async (t) =
   assert.deepEqual(payloads(await salvaged.browse('orders')), ordersBut(0));
 });
 
-test('a salvage keeps what only a view keeps, and a restart still drops sealed transient messages', async (t) => {
+test('a salvage keeps what only a view keeps, also for a subscription, and a restart still drops sealed transient messages', async (t) => {
   const disk = newDisk(1);
   const rig = await startRig(t, { disk });
   const channel = await rig.channel();
@@ -436,6 +449,7 @@ test('a salvage keeps what only a view keeps, and a restart still drops sealed t
   const streamIn = (each) => [...storeOf(each).logs.values()].find(({ end }) => end === 4);
   streamIn(rig).placeView().ack(0);
   streamIn(rig).truncate(3);
+  streamIn(rig).placeCursor('compacted', 1);
   await storeOf(rig).erase();
   await rig.stop();
   for (const path of pathsOf(disk, '.sealed')) disk.put(path, flipped(disk.files(DATA).get(path), 0));
@@ -443,7 +457,29 @@ test('a salvage keeps what only a view keeps, and a restart still drops sealed t
   const salvaged = await open();
   assert.deepEqual([report.kept, payloads(await salvaged.browse('orders'))], [4, ['lasting']]);
   assert.deepEqual([...streamIn(salvaged).view.unacked.ranges(4)], [[1, 4]]);
+  assert.equal(streamIn(salvaged).cursor('compacted').unacked.first(), 1);
   assert.ok([...disk.files(COPY).values()].some((bytes) => bytes.includes('event 1;')));
+});
+
+test("a salvage leaves no dead body in a batch, and keeps the broker's time", async (t) => {
+  const disk = newDisk(1);
+  const rig = await startRig(t, { disk });
+  await (await rig.channel()).assertQueue('events', STREAM);
+  const producer = await (await rig.pulsar()).producer('persistent://public/default/events');
+  await producer.send(
+    batchOf([
+      ['a', '<dead>'],
+      ['b', '<live>'],
+    ]),
+  );
+  [...storeOf(rig).logs.values()].find(({ end }) => end === 2).truncate(1);
+  await rig.stop();
+  const clock = Buffer.from('{"time":1,"wall":2}');
+  disk.put(`${DATA}/clock`, clock);
+  const { open } = await salvage(t, disk);
+  const has = (root) => [...disk.files(root).values()].some((bytes) => bytes.includes('<dead>'));
+  assert.deepEqual([has(DATA), has(COPY), disk.files(COPY).get(`${COPY}/clock`)], [true, false, clock]);
+  assert.deepEqual(await eventsIn(await open()), [[1, '<live>']]);
 });
 
 test('objects are checked only if the archive is named, and a salvage keeps referring to them', async (t) => {
@@ -484,6 +520,8 @@ test("with no checkpoint left, a directory's own objects are found, and stay in 
   for (const [key] of Array.from(objects.objects))
     objects.objects.set(key.replace(/^\w+/, 'f'.repeat(16)), Buffer.from("another broker's"));
   spoilCheckpoints(disk);
+  // Here the object has to stand in for the file, with no checksum to say which copy is right.
+  spoil(disk, '.sealed', 'event 99;');
   const blind = await checkDirectory(disk.mount(), DATA);
   assert.deepEqual([blind.lost[0].mayLackFrom, /Add --archive/.test(blind.notes)], [0, true]);
   const { report, open } = await salvage(t, disk, { objects });

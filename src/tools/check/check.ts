@@ -1,4 +1,5 @@
 import { join } from 'node:path';
+import { CLOCK_FILE } from '../../server/clock-file.ts';
 import { registerFormats } from '../../server/protocols.ts';
 import type { ObjectStore } from '../../storage/archive/object-store.ts';
 import type { StorageSizes } from '../../storage/context.ts';
@@ -20,6 +21,7 @@ import { describeLog, type LogOwner, ownerOfHeldLog } from './owner.ts';
 import type { CheckReport } from './report.ts';
 import { SalvageDirectory } from './salvage-directory.ts';
 import { SealedCopies } from './sealed-copies.ts';
+import { readWhatIsReadable } from './segment-file.ts';
 import { RecoveredTopology } from './topology.ts';
 
 export interface CheckOptions {
@@ -53,6 +55,9 @@ export async function checkDirectory(
     else await check.readTopology(names.includes(SHARED_JOURNAL));
     await check.checkLogs(ownJournals);
     await check.finishTopology();
+    // Without this file, every message would age at once by as much as the broker's time lags the machine's.
+    if (names.includes(CLOCK_FILE))
+      await check.salvage?.addFile(CLOCK_FILE, await readWhatIsReadable(disk, join(directory, CLOCK_FILE)));
   } finally {
     await check.salvage?.close();
   }
@@ -141,7 +146,8 @@ class Check {
     const durabilityOf = (log: Log): Durability => {
       const owner = owners.get(log.id) ?? (journal === SHARED_JOURNAL ? ownerOfHeldLog(log) : undefined);
       if (owner !== undefined) owners.set(log.id, owner);
-      return owner?.durability ?? 'all';
+      // A node of a cluster keeps only classic queues on its disk.
+      return owner?.durability ?? (this.#topology === undefined ? 'persistent' : 'all');
     };
     return this.#withScan(journal, mustExist, async (scan) => {
       const copies = this.#copiesOf(journal, scan);

@@ -1,5 +1,6 @@
 import { COMPACTION_NOTE } from '../../delivery/compaction/log-compactor.ts';
 import { VIEW_NOTE } from '../../delivery/compaction/view-compactor.ts';
+import { BATCH_FORMATS } from '../../message/formats.ts';
 import { StorageContext, type StorageSizes } from '../../storage/context.ts';
 import type { OffsetRun } from '../../storage/index/run-page.ts';
 import type { Extent, Journal } from '../../storage/journal/journal.ts';
@@ -211,7 +212,9 @@ export class RecoveredLogs {
       if (this.#rebuilt?.toRewrite.has(segment)) await sealed.rebuild(segment, onHole);
       else if (segment.parts.length > 0) await sealed.verify(segment);
     }
-    for (const log of logs.values()) for (const cursor of log.namedCursors) cursor.ackRange(0, log.start);
+    // A subscription that was placed after the damage begins at 0. A reader of the view may rightly be below `log.start`.
+    for (const log of logs.values())
+      for (const cursor of log.namedCursors) cursor.ackRange(0, log.nextKept(0));
   }
 
   async #dropDamagedMessages(): Promise<void> {
@@ -267,6 +270,8 @@ async function* attempts(scan: JournalScan): AsyncGenerator<[Extent | undefined,
 
 function openStore(name: string, journal: Journal, sizes: StorageSizes | undefined): Promise<LogStore> {
   const context = new StorageContext(STOPPED_CLOCK, SILENT, () => {}, sizes);
+  // A dead body that a rewrite left in a batch would be unknown to the index, and so to `keyway erase`.
+  context.batches = BATCH_FORMATS;
   const caches = new Caches(context.sizes);
   return LogStore.open({ name, journal, context, space: context.space, caches });
 }

@@ -35,7 +35,7 @@ export class RebuiltManifest {
     const rebuilt = new RebuiltManifest(store);
     for (const segment of await findSegments(store, copies)) {
       const found = (await copies.read(segment)).filter(({ bytes }) => bytes !== undefined);
-      rebuilt.#addCandidates(segment, copies.scan(segment, found), found[0]?.bytes);
+      rebuilt.#addCandidates(segment, copies.scan(segment, found));
     }
     store.manifest.segments.clear();
     for (const { index } of store.logs.values())
@@ -47,13 +47,13 @@ export class RebuiltManifest {
     return rebuilt;
   }
 
-  #addCandidates(segment: SealedSegment, scan: SealedScan, firstCopy: Buffer | undefined): void {
+  #addCandidates(segment: SealedSegment, scan: SealedScan): void {
     const byLog = scan.blocks();
-    const whole = firstCopy && wholePartOf(segment, scan, byLog);
+    const whole = wholePartOf(segment, scan, byLog);
     if (whole === undefined) this.toRewrite.add(segment);
     else {
       const { count, weight } = whole;
-      const written = { size: firstCopy!.length, checksum: crc32(firstCopy!), isOfOneLog: true };
+      const written = { size: scan.bytes.length, checksum: crc32(scan.bytes), isOfOneLog: true };
       Object.assign(segment, written, { count, weight });
     }
     for (const [logId, blocks] of byLog) {
@@ -147,11 +147,10 @@ async function findSegments({ manifest }: LogStore, copies: SealedCopies): Promi
 /** The only part of a whole segment with no holes. Most of an archive is such segments, and must stay in the archive. */
 function wholePartOf(
   segment: SealedSegment,
-  { chunks }: SealedScan,
+  { chunks, gaps }: SealedScan,
   byLog: ReadonlyMap<number, FoundBlock[]>,
 ): Part | undefined {
-  if (byLog.size !== 1 || chunks.some(({ from }, place) => from !== (chunks[place - 1]?.to ?? 0)))
-    return undefined;
+  if (byLog.size !== 1 || gaps.length > 0) return undefined;
   const [[logId, blocks]] = byLog;
   const [sum, last] = [sumOf(blocks), chunks.at(-1)!];
   if (sum.count < sum.end - sum.first || isPartIndex(last) !== blocks.length > 1) return undefined;

@@ -40,6 +40,10 @@ export class SalvageDirectory {
     await (chunks.length > 0 ? journal.append(chunks) : Promise.resolve()).finally(() => journal.close());
   }
 
+  addFile(name: string, bytes: Buffer): Promise<void> {
+    return replaceFile(this.#disk, join(this.#root, name), bytes);
+  }
+
   /** Writes a line for each message in a record, with the fields that the HTTP API publishes from. */
   async addUnplaced(record: Buffer, queues: readonly string[]): Promise<void> {
     await loadFormat(record[MESSAGE_HEADER_SIZE]);

@@ -43,10 +43,13 @@ export class SealedScan {
     this.bytes = bytes;
   }
 
-  /** The chunks that are sound in any copy of a segment. */
+  /** A sound copy of a segment, or else the chunks that are sound in any copy, which have gaps and no header. */
   static merge(name: string, copies: readonly SealedScan[]): SealedScan {
     if (copies.length === 1) return copies[0];
-    const merged = Buffer.alloc(Math.max(0, ...copies.map(({ bytes }) => bytes.length)));
+    const size = Math.max(0, ...copies.map(({ bytes }) => bytes.length));
+    const sound = copies.find(({ bytes, gaps }) => bytes.length === size && gaps.length === 0);
+    if (sound !== undefined) return sound;
+    const merged = Buffer.alloc(size);
     for (const { bytes, chunks } of copies)
       for (const { from, to } of chunks)
         bytes.copy(merged, FILE_HEADER_SIZE + from, FILE_HEADER_SIZE + from, FILE_HEADER_SIZE + to);
