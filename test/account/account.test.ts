@@ -18,7 +18,7 @@ const reached = new Set();
 for (let seed = SEED; seed < SEED + ROUNDS; seed++) {
   test(`every confirmed message is in one counted state, seed ${seed}`, async (t) => {
     const random = new Random(seed);
-    const world = await World.open(t, random);
+    const world = await World.open(t, random, { isSmall: seed % 2 === 0 });
     const history = [];
     try {
       while (history.length < STEPS_PER_ROUND) {

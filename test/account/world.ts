@@ -2,6 +2,7 @@
 import { newDisk, startRig } from '../faults/rig.ts';
 import { openChannel, range } from '../support/amqp.ts';
 import { ManualClock } from '../support/manual-clock.ts';
+import { SMALL_SIZES } from '../support/small-storage.ts';
 
 export const DEAD = 'dead';
 export const SECOND = 1000;
@@ -48,8 +49,10 @@ export class World {
   counts = {};
   lastId = 0;
 
-  static async open(t, random) {
+  static async open(t, random, { isSmall }) {
     const world = Object.assign(new World(), { t, disk: newDisk(random.below(2 ** 30)) });
+    // With small sizes, messages are sealed and rewritten all the time.
+    world.sizes = isSmall ? { ...SMALL_SIZES, unsyncedLimitBytes: 1 << 20 } : undefined;
     await world.#start();
     world.services = range(SERVICES, (index) => {
       const type = index === 0 ? 'quorum' : random.pick(['quorum', 'classic']);
@@ -82,7 +85,12 @@ export class World {
   }
 
   async #start() {
-    this.rig = await startRig(this.t, { disk: this.disk, clock: this.clock, holdLimit: HOLD_LIMIT });
+    this.rig = await startRig(this.t, {
+      disk: this.disk,
+      clock: this.clock,
+      holdLimit: HOLD_LIMIT,
+      sizes: this.sizes,
+    });
     await this.#connect();
   }
 

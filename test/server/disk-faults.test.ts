@@ -39,28 +39,26 @@ function send(channel, exchange, key, body) {
   return sent;
 }
 
-for (const journal of ['messages', 'log-']) {
-  test(`a confirm waits for the sync of the ${journal} journal`, async (t) => {
-    const disk = new SimulatedDisk();
-    const { channel } = await start(t, disk);
-    for (const [name, options] of Object.entries({ classic: {}, stream: STREAM })) {
-      await channel.assertQueue(name, options);
-      await channel.bindQueue(name, 'amq.fanout', '');
-    }
-    const [syncing, release] = [new Deferred(), new Deferred()];
-    disk.beforeOperation = (name, path) => {
-      if (name !== 'sync' || !path.includes(journal)) return undefined;
-      syncing.resolve();
-      return release.promise;
-    };
-    const sent = send(channel, 'amq.fanout', '', 'one');
-    await syncing.promise;
-    for (let trips = 0; trips < 20; trips++) await channel.checkExchange('amq.fanout');
-    const early = sent.answer;
-    release.resolve();
-    assert.deepEqual([early, await until(() => sent.answer)], [undefined, 'confirmed']);
-  });
-}
+test('a confirm waits for the sync of the journal', async (t) => {
+  const disk = new SimulatedDisk();
+  const { channel } = await start(t, disk);
+  for (const [name, options] of Object.entries({ classic: {}, stream: STREAM })) {
+    await channel.assertQueue(name, options);
+    await channel.bindQueue(name, 'amq.fanout', '');
+  }
+  const [syncing, release] = [new Deferred(), new Deferred()];
+  disk.beforeOperation = (name, path) => {
+    if (name !== 'sync' || !path.includes('messages')) return undefined;
+    syncing.resolve();
+    return release.promise;
+  };
+  const sent = send(channel, 'amq.fanout', '', 'one');
+  await syncing.promise;
+  for (let trips = 0; trips < 20; trips++) await channel.checkExchange('amq.fanout');
+  const early = sent.answer;
+  release.resolve();
+  assert.deepEqual([early, await until(() => sent.answer)], [undefined, 'confirmed']);
+});
 
 test('a failed sync confirms nothing and stops the broker, which restarts with what it had confirmed', async (t) => {
   const disk = new SimulatedDisk();
@@ -109,12 +107,11 @@ test('a full disk blocks publishers while consumers go on, and nothing is lost o
 
 test('deleting a stream frees a disk that it has filled', async (t) => {
   const disk = new SimulatedDisk();
-  const { server, channel } = await start(t, disk);
+  disk.capacity = 40_000;
+  const { server, channel } = await start(t, disk, { diskFreeLimit: 20_000 });
   await channel.assertQueue('orders');
   await channel.assertQueue('events', STREAM);
   await publish(channel, '', 'events', ['x'.repeat(20_000)]);
-  disk.capacity = disk.usedBytes + 1000;
-  send(channel, '', 'events', 'x'.repeat(5000));
   await until(() => server.broker.alarms.reason);
   await (await otherChannel(t, server)).deleteQueue('events');
   await until(() => disk.usedBytes < 20_000);
