@@ -130,3 +130,17 @@ test('erasing claims nothing while a backup holds old files, or the archive is d
   await site.rig.http('PUT', 'users/watcher', { password: 'secret', tags: ['monitoring', 'policymaker'] });
   assert.equal((await site.request('POST', 'keyway/erase', 'watcher:secret')).status, 401);
 });
+
+test("compaction waits neither for a backup nor for the deletion of another stream's objects", async (t) => {
+  const site = await new Site(t).start();
+  await site.fill('log');
+  await site.declare('table', { 'x-compact': true, 'x-key-header': 'key' });
+  await publish(site.channel, '', 'table', ['<old>', '<new>'], { headers: { key: 'a' } });
+  const backup = await site.rig.storage.snapshot();
+  site.store.isDown = true;
+  await site.channel.deleteQueue('log');
+  await site.rig.http('POST', 'keyway/queues/%2F/table/compact');
+  assert.deepEqual(payloads(await site.rig.browse('table')), ['<new>']);
+  await backup.release();
+  assert.deepEqual(site.placesOf('<old>'), []);
+});

@@ -143,7 +143,7 @@ export abstract class Compactor {
       );
   }
 
-  /** Compacts up to `limit`, and with `erases` leaves no removed body in storage. */
+  /** Compacts up to `limit`, and with `erases` frees the removed messages' space at once. */
   protected async run(limit: number, erases: boolean, onProgress?: ProgressListener): Promise<void> {
     const { log } = this;
     const { store } = log;

@@ -64,9 +64,10 @@ export class Archiver {
     this.#startJobs();
   }
 
-  /** Resolves once no saved deletion is left. Throws if a deletion fails. */
-  async deleted(): Promise<void> {
+  /** Resolves once the deletions that have been saved, of one log's objects or of all, have ended. Throws if any fails. */
+  async deleted(logId?: number): Promise<void> {
     for (const segment of Array.from(this.#deletions)) {
+      if (logId !== undefined && segment.archived!.logId !== logId) continue;
       while (this.#deletions.has(segment)) {
         if (this.#context.archive === undefined)
           throw new ArchiveError(

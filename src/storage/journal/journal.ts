@@ -31,8 +31,8 @@ export interface Journal {
   advanceWatermark?(): void;
   /** Makes the next append begin a new file, so that the earlier files can be freed. */
   beginFile?(): void;
-  /** Removes the files that are kept to be written over. Throws if a backup still holds files that have been freed. */
-  dropFreedFiles?(): Promise<void>;
+  /** Removes the files that are kept to be written over. A freed file that a backup is reading stays. */
+  dropFreedFiles?(): Promise<{ isAnyInBackup: boolean }>;
   /** The chunks of an extent, joined. The result may lie in `scratch`, which saves allocating. */
   read(extent: Extent, scratch?: Buffer): Promise<Buffer>;
   /** Every chunk from a position on. A chunk's bytes are valid until the next chunk is asked for. */

@@ -14,8 +14,9 @@ import { settleOpenBlock } from './rewriter.ts';
 const PATIENCE_FOR_ROOM_MS = 30_000;
 
 /**
- * Rewrites until no file or object has the body of a message that was dead at the start. With `log`, only the sealed
- * segments in which that log has dead messages are rewritten. Other jobs run between the steps.
+ * Rewrites until no file or object has the body of a message that was dead at the start. Other jobs run between the steps.
+ * With `log`, this frees that log's space and proves nothing: a file that a backup is reading may keep the log's dead
+ * bodies, and so may a shared segment whose index no longer lists them.
  */
 export async function erase(
   store: MaintainedStore,
@@ -49,7 +50,7 @@ export async function erase(
   housekeeper.erasures++;
   try {
     // A journal is freed by whole files, so the files that may have dead bodies must get no more messages.
-    await beginFile(store, journal);
+    await housekeeper.runAlone(() => beginFile(store, journal));
     const endBlock = blocks.seal();
     await settleOpenBlock(store);
     await rewriteAll(() => selectJournal(store.logs.values(), endBlock));
@@ -74,11 +75,13 @@ export async function erase(
     await housekeeper.runAlone(async () => {
       await housekeeper.findOrphans();
       await housekeeper.save();
-      await journal.dropFreedFiles?.();
+      const freed = await journal.dropFreedFiles?.();
+      if (freed?.isAnyInBackup && log === undefined)
+        throw new RefusedError('in-use', 'a backup is still reading files that have been freed');
       // The last file may be a reused file, with old bytes beyond its end. Ending the file cuts them off.
       await beginFile(store, journal);
     });
-    await housekeeper.archiver.deleted();
+    await housekeeper.archiver.deleted(log?.id);
   } finally {
     housekeeper.erasures--;
   }

@@ -1,13 +1,7 @@
 import { basename, dirname, join } from 'node:path';
 import { sizeOf } from '../../../support/bytes/bytes.ts';
 import { partitionPoint } from '../../../support/collections/search.ts';
-import {
-  DamageError,
-  describeError,
-  hasErrorCode,
-  RefusedError,
-  StorageError,
-} from '../../../support/errors.ts';
+import { DamageError, describeError, hasErrorCode, StorageError } from '../../../support/errors.ts';
 import type { Logger } from '../../../support/logger.ts';
 import {
   type JournalChunk,
@@ -121,12 +115,11 @@ export class FileJournal implements Journal {
     this.#wantsSegment = true;
   }
 
-  async dropFreedFiles(): Promise<void> {
+  async dropFreedFiles(): Promise<{ isAnyInBackup: boolean }> {
     const { disk, pins, spares } = this.#context;
     await spares.removeAll(this.#directory);
     await disk.syncDirectory(this.#directory);
-    if (pins.isDeferring)
-      throw new RefusedError('in-use', 'a backup is still reading files that have been freed');
+    return { isAnyInBackup: pins.isDeferring };
   }
 
   advanceWatermark(): void {
