@@ -2,6 +2,7 @@
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import { bodies, drain, publish, range, until } from '../support/amqp.ts';
+import { ManualClock } from '../support/manual-clock.ts';
 import { bodiesOf, bodyAt, Site } from './archived.ts';
 import { DATA, payloads, QUORUM } from './rig.ts';
 
@@ -143,4 +144,23 @@ test("compaction waits neither for a backup nor for the deletion of another stre
   assert.deepEqual(payloads(await site.rig.browse('table')), ['<new>']);
   await backup.release();
   assert.deepEqual(site.placesOf('<old>'), []);
+});
+
+test('a rewrite that reads from a hung archive does not hold up the closing of its store', async (t) => {
+  const site = await new Site(t).start();
+  await site.fill('log');
+  await site.rig.stop();
+  // This clock never reaches a request's deadline.
+  const clock = new ManualClock();
+  clock.advance(site.clock.now() - clock.now());
+  await site.start({ clock });
+  const store = site.rig.storage.store('messages');
+  const log = [...store.logs.values()].find(({ end }) => end === 300);
+  log.truncate(1);
+  let isReading = false;
+  site.store.before = (operation) => operation === 'get' && new Promise(() => (isReading = true));
+  const erasing = assert.rejects(store.erase(), /the store is closing/);
+  await until(() => clock.pass(1).then(() => isReading));
+  await site.rig.storage.release(store, true);
+  await erasing;
 });

@@ -51,7 +51,7 @@ export class Rewriter {
     return this.#stopping.signal.aborted;
   }
 
-  /** A rewrite that is under way ends early, and a rewrite that waits for its turn fails. */
+  /** A rewrite that is under way ends early, and a rewrite that waits for its turn or for the archive fails. */
   stop(): void {
     this.#stopping.abort(new StorageError('the store is closing'));
   }
@@ -100,6 +100,7 @@ export class Rewriter {
       mostBytes: Math.min(largestSegmentBytes(store), roomBytes),
       spareBytes: () => (this.isStopped ? 0 : this.#spareBytes),
       isLive: (block) => most[block - first] > 0,
+      stop: this.#stopping.signal,
     });
     const segment = await rewrites.run(() => rewrite.run(), this.#stopping.signal);
     if (segment !== undefined && subject === 'archive') markForArchive(store, segment);

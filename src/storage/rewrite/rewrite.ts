@@ -31,6 +31,8 @@ export interface RewriteLimits {
   spareBytes(): number;
   /** Whether a block of the journal has live messages, and so is worth reading with the block before it. */
   isLive(block: number): boolean;
+  /** Fails a rewrite that is waiting for the archive. */
+  readonly stop?: AbortSignal;
 }
 
 /** A block to read, and the logs whose next messages are there. A block of the journal has no segment. */
@@ -77,8 +79,8 @@ export class Rewrite {
     this.#sources = selections.map((selection) => new Source(selection)).sort((a, b) => a.log.id - b.log.id);
     this.#pacer = new Pacer(store.context.clock);
     this.#journalBlocks = new JournalWindow(store, journal, (block) => limits.isLive(block));
-    this.#sealedBlocks = new SegmentWindow(store, selections.length > 1);
-    this.#indexes = new SegmentWindow(store, selections.length > 1);
+    this.#sealedBlocks = new SegmentWindow(store, selections.length > 1, limits.stop);
+    this.#indexes = new SegmentWindow(store, selections.length > 1, limits.stop);
   }
 
   /** Resolves with the new segment, if any message was copied. After a failure nothing has changed. */

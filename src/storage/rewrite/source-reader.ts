@@ -60,14 +60,16 @@ export class JournalWindow {
 export class SegmentWindow {
   readonly #store: ReadStore;
   readonly #hasManyLogs: boolean;
+  readonly #stop: AbortSignal | undefined;
   readonly #mostBytes: number;
   #scratch: Buffer | undefined;
   #held: { readonly segment: SealedSegment; readonly from: number; readonly bytes: Buffer } | undefined;
 
   /** For a single log, the bytes after a chunk are worth reading only if the segment has no other log. */
-  constructor(store: ReadStore, hasManyLogs: boolean) {
+  constructor(store: ReadStore, hasManyLogs: boolean, stop: AbortSignal | undefined) {
     this.#store = store;
     this.#hasManyLogs = hasManyLogs;
+    this.#stop = stop;
     this.#mostBytes = (BLOCKS_PER_READ / 2) * store.context.sizes.blockBytes;
   }
 
@@ -79,12 +81,17 @@ export class SegmentWindow {
       return contentsOf(segment.name, chunk, held.bytes, from - held.from);
     const isSequential = this.#hasManyLogs || segment.isOfOneLog;
     const end = isSequential ? Math.min(segment.size, Math.max(to, from + this.#mostBytes)) : to;
-    const scratch = (this.#scratch ??= borrowBuffer(this.#mostBytes));
+    const scratch = this.#scratch ?? borrowBuffer(this.#mostBytes);
+    // A read that is stopped may yet write to the buffer, so the buffer is reused only after a success.
+    this.#scratch = undefined;
     const read = { from, to: end, segmentSize: segment.size, isSequential, scratch };
-    return this.#store.sealed.readWith(segment, read, (bytes) => {
+    const verify = (bytes: Buffer): Buffer => {
       this.#held = { segment, from, bytes };
       return contentsOf(segment.name, chunk, bytes);
-    });
+    };
+    const contents = await this.#store.sealed.readWith(segment, read, verify, this.#stop);
+    this.#scratch = scratch;
+    return contents;
   }
 
   close(): void {

@@ -1,3 +1,4 @@
+import { unlessAborted } from '../../support/async/within.ts';
 import { ArchiveError, MovedError, StorageError } from '../../support/errors.ts';
 import type { StorageContext } from '../context.ts';
 import { blockAtOrAfter, type LogIndex } from '../index/log-index.ts';
@@ -83,11 +84,15 @@ export class SealedBlocks {
     return this.readWith(segment, read, (bytes) => contentsOf(segment.name, place, bytes));
   }
 
-  /** `verify` throws `DamageError` for bad bytes. If the local copy fails, a verified copy in the archive stands in. */
+  /**
+   * `verify` throws `DamageError` for bad bytes. If the local copy fails, a verified copy in the archive stands in.
+   * `stop` ends a wait for the archive, whose request may still write to `read.scratch` afterwards.
+   */
   async readWith<Result>(
     segment: SealedSegment,
     read: SegmentRead,
     verify: (bytes: Buffer) => Result,
+    stop?: AbortSignal,
   ): Promise<Result> {
     const { archive } = this.#context;
     if (segment.isLocal) {
@@ -103,7 +108,8 @@ export class SealedBlocks {
       throw new ArchiveError(
         'these messages are only in the archive, and the broker was started without --archive',
       );
-    return archive.read(segment.archiveKey, read, verify);
+    const result = archive.read(segment.archiveKey, read, verify);
+    return stop === undefined ? result : unlessAborted(stop, result);
   }
 
   #cacheOf({ isLocal }: SealedSegment): BlockCache {
