@@ -195,6 +195,24 @@ test('while the store is down, readers of history are told why, and all else goe
   await site.archived('log');
 });
 
+test('a store that lists but refuses reads is failing until a read would work again', async (t) => {
+  const site = await new Site(t).start();
+  await site.fill('log');
+  await settled(site);
+  const [key] = site.placesOf('<log 0>');
+  let probes = 0;
+  site.store.before = (operation, each) => {
+    if (operation === 'list') probes++;
+    else if (each === key) throw new Error('it denies access');
+  };
+  await failedRead(await site.rig.connection(), 'log');
+  probes = 0;
+  await until(() => probes > 1);
+  assert.match((await site.finding('archive')).detail, /Reads fail.*denies access/);
+  site.store.before = () => {};
+  await until(async () => (await site.metric('keyway_archive_up')) === 1);
+});
+
 test('a store that hangs holds up no listing, statistic, publisher or stop', async (t) => {
   const site = await new Site(t).start();
   await site.fill('log');

@@ -25,6 +25,7 @@ const READ_AHEAD = { pageBytes: 2 << 20, budgetBytes: 32 << 20, pagesAhead: 3 };
 
 export interface ArchiveFault {
   readonly operation: ArchiveOperation;
+  readonly key: string;
   readonly cause: string;
   readonly time: number;
 }
@@ -192,12 +193,15 @@ export class Archive {
     try {
       await this.#send('probe', '', list);
       const now = this.#clock.now();
-      // Uploads and deletions are retried, and so clear their own faults. Nothing retries a read.
       for (const { operation, time } of this.faults)
-        if (operation === 'read' || now - time > FAULT_LASTS_MS) this.#faults.delete(operation);
+        if (now - time > FAULT_LASTS_MS) this.#faults.delete(operation);
       for (const [key, time] of this.#toDeleteAgain) if (time <= now) await this.remove(key, false);
-    } catch {
-      // The failure has been noted.
+      // Uploads and deletions are retried, and so clear their own faults. A reader may never come back.
+      const failedRead = this.#faults.get('read');
+      if (failedRead !== undefined) await this.#fetch(failedRead.key, 0, 1, undefined);
+    } catch (error) {
+      // The object has been deleted since, and the store did answer. Any other failure has been noted.
+      if (error instanceof DamageError) this.#faults.delete('read');
     }
     this.#probing.within(this.#faults.size > 0 ? PROBE_EVERY_MS.whileFailing : PROBE_EVERY_MS.whileWell);
   }
@@ -235,7 +239,7 @@ export class Archive {
     const [url, cause, time] = [this.url, describeError(failure), this.#clock.now()];
     if (this.#faults.get(operation)?.cause !== cause)
       this.#logger.error({ operation, url, key, cause }, 'the archive failed');
-    this.#faults.set(operation, { operation, cause, time });
+    this.#faults.set(operation, { operation, key, cause, time });
     this.errors[operation]++;
     this.#hasAnswer = true;
     this.#probing.within(PROBE_EVERY_MS.whileFailing);
