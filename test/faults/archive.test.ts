@@ -198,12 +198,12 @@ test('while the store is down, readers of history are told why, and all else goe
 test('a store that lists but refuses reads is failing until a read would work again', async (t) => {
   const site = await new Site(t).start();
   await site.fill('log');
-  await settled(site);
-  const [key] = site.placesOf('<log 0>');
+  await site.rig.stop();
+  await site.start();
   let probes = 0;
-  site.store.before = (operation, each) => {
+  site.store.before = (operation) => {
     if (operation === 'list') probes++;
-    else if (each === key) throw new Error('it denies access');
+    if (operation === 'get') throw new Error('it denies access');
   };
   await failedRead(await site.rig.connection(), 'log');
   probes = 0;

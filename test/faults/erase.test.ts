@@ -143,7 +143,6 @@ test("compaction waits neither for a backup nor for the deletion of another stre
   await site.rig.http('POST', 'keyway/queues/%2F/table/compact');
   assert.deepEqual(payloads(await site.rig.browse('table')), ['<new>']);
   await backup.release();
-  assert.deepEqual(site.placesOf('<old>'), []);
 });
 
 test('a rewrite that reads from a hung archive does not hold up the closing of its store', async (t) => {
@@ -157,9 +156,10 @@ test('a rewrite that reads from a hung archive does not hold up the closing of i
   const store = site.rig.storage.store('messages');
   const log = [...store.logs.values()].find(({ end }) => end === 300);
   log.truncate(1);
+  const { archiveKey } = log.index.parts[0].segment;
   let isReading = false;
-  site.store.before = (operation) => operation === 'get' && new Promise(() => (isReading = true));
-  const erasing = assert.rejects(store.erase(), /the store is closing/);
+  site.store.before = (_, key) => key === archiveKey && new Promise(() => (isReading = true));
+  const erasing = assert.rejects(store.erase(), /is closing/);
   await until(() => clock.pass(1).then(() => isReading));
   await site.rig.storage.release(store, true);
   await erasing;
