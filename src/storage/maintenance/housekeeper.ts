@@ -98,7 +98,7 @@ export class Housekeeper {
    */
   async findOrphans(): Promise<void> {
     const { segments } = this.#journal;
-    if (this.#hasSwept || segments === undefined) return;
+    if (segments === undefined) return;
     const { manifest } = this.#store;
     const wanted = new Set([...manifest.segments].flatMap(({ name, isLocal }) => (isLocal ? name : [])));
     for (const name of await segments.list()) if (!wanted.has(name)) manifest.unwanted.push(name);
@@ -154,7 +154,7 @@ export class Housekeeper {
     try {
       // Dead segments are freed first, since a rewrite may need their room.
       if (store.manifest.unwanted.length > 0 && store.space.isLow) return true;
-      await this.findOrphans();
+      if (!this.#hasSwept) await this.findOrphans();
       return canRewrite && (await rewriter.runNext(liveness));
     } finally {
       // A block too damaged to rewrite must not put an end to checkpoints.
