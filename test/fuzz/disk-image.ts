@@ -58,6 +58,7 @@ export async function makeImages(t) {
       ]),
     );
     await consumer.ack((await consumer.take(2)).slice(round % 2));
+    if (round === 20) await server.broker.storage.erase();
     if (round % 4 > 0) continue;
     channel.reject(await channel.get('classic'), false);
     if (round > 0) channel.ack(await channel.get('classic'));

@@ -57,7 +57,7 @@ export async function records(random, t) {
   const { path, at, bytes, seal } = random.pick(random.oneIn(3) ? checkpoints : chunks);
   const file = Buffer.from(image.get(path));
   seal(overwrite(random, bytes)).copy(file, at);
-  return open(image.set(path, file));
+  return open(image.set(path, file), { rewrites: random.oneIn(3) });
 }
 
 /** One more chunk, which changes an entry or is not a list of changes. */
@@ -86,7 +86,7 @@ function sealer(file, at, flags) {
 function chunksOf(image, isWanted) {
   const chunks = [];
   for (const [path, file] of image) {
-    if (!path.endsWith('.segment') || !isWanted(path)) continue;
+    if (!/\.(segment|sealed)$/.test(path) || !isWanted(path)) continue;
     const [base, salt] = decodeFileHeader(file, path);
     for (let at = FILE_HEADER_SIZE; at < file.length;) {
       const { bytes, flags } = parseChunk(file, at, base + at - FILE_HEADER_SIZE, salt);
@@ -102,16 +102,17 @@ function noteRefusal(error) {
   throw error;
 }
 
-async function open(image) {
+async function open(image, { rewrites = false } = {}) {
   let server;
   try {
     server = await startOn(await diskWith(image));
   } catch (error) {
     if (!(error instanceof StorageError)) throw error;
-    assert.match(error.message, /damaged|format version/);
+    assert.match(error.message, /damaged|format version|unknown kind/);
     return 'refused';
   }
   const outcomes = ['taken'];
+  if (rewrites) outcomes.push(await server.broker.storage.erase().catch(noteRefusal));
   for (const vhost of server.broker.vhosts.values()) {
     for (const queue of vhost.queues.values()) {
       const shown = browse(queue.log, 0, (message) => messageToJson(message));
