@@ -1,45 +1,47 @@
 // Brings a node as far as a broker can be opened on it: connected, following the topology, with its own disk open.
 import { randomBytes } from 'node:crypto';
-import { readFile } from 'node:fs/promises';
 import { FeatureLevel } from '../broker/cluster/feature-level.ts';
 import { loadFormats } from '../message/formats.ts';
 import type { StorageContext } from '../storage/context.ts';
 import type { Volume } from '../storage/journal/journal.ts';
 import { Storage } from '../storage/storage.ts';
+import type { Clock } from '../support/clock.ts';
 import { EjectedError, UsageError } from '../support/errors.ts';
-import { abandonWrites } from './jetstream/client-internals.ts';
 import { JetStream } from './jetstream/jetstream.ts';
-import { NatsWatch } from './jetstream/nats-watch.ts';
-import { connectToNats, type NatsSettings } from './jetstream/nats.ts';
+import { LeaseRecords, LEASES } from './jetstream/lease-records.ts';
 import { SEGMENTS, SegmentStream } from './jetstream/segment-stream.ts';
 import { probeServers } from './jetstream/server-probe.ts';
 import { StreamJournal } from './jetstream/stream-journal.ts';
-import { adoptClusterTime } from './membership/cluster-time.ts';
-import { FailureDetector } from './membership/failure-detector.ts';
-import { lockIdOf, readIdentity, writeIdentity } from './membership/identity.ts';
-import { LeaseRecords, LEASES } from './membership/lease-records.ts';
-import { Lease } from './membership/lease.ts';
-import { MembershipHistory } from './membership/membership-history.ts';
-import { confirmEarlierRunStopped } from './membership/membership.ts';
-import { Revocations } from './membership/revocations.ts';
+import { adoptClusterTime } from './joining/cluster-time.ts';
+import { readIdentity, writeIdentity } from './joining/identity.ts';
+import { MembershipDriver } from './membership-driver.ts';
+import { confirmEarlierRunStopped } from './metadata/member-edits.ts';
 import { ClusterRegistry } from './metadata/registry.ts';
 import { SharedTopology } from './metadata/shared-topology.ts';
 import { ClusterNode } from './node.ts';
 import { RpcEndpoint } from './rpc/rpc-endpoint.ts';
+import type { Transport } from './transport.ts';
 import { Waiters } from './waiters.ts';
 
-export interface ClusterSettings extends NatsSettings {
+export interface ClusterSettings {
   readonly cluster: string;
   readonly node: string;
-  readonly dataDir?: string | undefined;
+  /** The `lockIdOf` the data directory. */
+  readonly lockId: string | undefined;
+  /** Waits for as long as no server answers. */
+  readonly connect: (waiters: Waiters) => Promise<Transport>;
 }
 
 const newId = (): string => randomBytes(8).toString('hex');
 
 /** One run of a node's connection to its cluster. */
 export class ClusterConnection {
-  readonly #waiters = new Waiters();
+  readonly #waiters: Waiters;
   #disconnect: (() => Promise<void>) | undefined;
+
+  constructor(clock: Clock) {
+    this.#waiters = new Waiters(clock);
+  }
 
   /** Waits for as long as NATS is not ready. */
   async open(
@@ -47,8 +49,8 @@ export class ClusterConnection {
     volume: Volume,
     context: StorageContext,
   ): Promise<{ cluster: ClusterNode; storage: Storage }> {
-    const { cluster, node: name } = settings;
-    const { logger } = context;
+    const { cluster, node: name, lockId, connect } = settings;
+    const { logger, clock } = context;
     const [id, waiters] = [newId(), this.#waiters];
     const fail = (error: unknown): void => {
       if (!waiters.signal.aborted) context.onFailure(error);
@@ -56,35 +58,24 @@ export class ClusterConnection {
     // Forwarded messages are stored in the turn that they arrive, which leaves no time to load a format.
     await loadFormats();
     const identity = await readIdentity(volume, name);
-    const connection = await connectToNats(settings, `keyway ${name}`, waiters, context);
-    const detector = new FailureDetector(connection, `${cluster}.pulse`, id, context.clock);
-    this.#disconnect = async () => {
-      detector.stop();
-      // The last heartbeat, once it is sent, saves the other nodes from waiting out a silence.
-      await new Promise((resolve) => setImmediate(resolve));
-      abandonWrites(connection);
-      await connection.close();
+    const transport = await connect(waiters);
+    const driver = new MembershipDriver({ id, transport, clock, waiters, logger, fail }, `${cluster}.pulse`);
+    const { detector, lease, revocations } = driver.membership;
+    this.#disconnect = () => {
+      driver.stop();
+      return transport.close();
     };
     if (waiters.signal.aborted) await this.close();
 
-    const probe = probeServers(connection, `${cluster}.probe.${id}`, waiters, logger);
-    const ca = settings.natsCa && (await readFile(settings.natsCa, 'utf8'));
-    const natsWatch = await NatsWatch.open({
-      cluster,
-      connection,
-      monitorUrls: settings.natsMonitor ?? [],
-      ca,
-      space: context.replicaSpace,
-      waiters,
-      logger,
-    });
-    const jetStream = await JetStream.open(connection, natsWatch, waiters, logger);
+    const probe = probeServers(transport, `${cluster}.probe.${id}`, waiters, logger);
+    const natsWatch = await transport.watchServers(cluster, context.replicaSpace);
+    const jetStream = new JetStream(transport, natsWatch, waiters, logger);
     const streamOf = (journal: string): string => `${cluster}_${registry.cluster!.clusterId}_${journal}`;
     const topologyStream = `${cluster}_topology`;
     // Making the stream anew for a node that has been in the cluster would hide the loss of all that NATS had.
     if (identity === undefined) await jetStream.create(topologyStream);
     const journal = await StreamJournal.share(jetStream, topologyStream);
-    const topology = await SharedTopology.open({ id, context, fail, journal, detector, waiters });
+    const topology = await SharedTopology.open({ id, context, fail, journal, detector, driver, waiters });
     const registry = new ClusterRegistry(topology.map);
     // The topology's own records take a new level at once, and all other records once the topology has stored it.
     journal.level = () => registry.level;
@@ -103,8 +94,20 @@ export class ClusterConnection {
       ]);
     };
     topology.audience = () => registry.runningIds;
-    detector.onUpdate = () => topology.review();
-    const base = { id, name, logger, fail, waiters, jetStream, natsWatch, detector, topology, registry };
+    driver.onUpdate = () => topology.review();
+    const base = {
+      id,
+      name,
+      clock,
+      logger,
+      fail,
+      waiters,
+      jetStream,
+      natsWatch,
+      detector,
+      topology,
+      registry,
+    };
     await confirmEarlierRunStopped(base);
 
     // Taking the topology lock proves that this node has read the topology to its end.
@@ -119,20 +122,27 @@ export class ClusterConnection {
         `the data directory is that of a node of another cluster than the '${cluster}' on these NATS servers`,
       );
     }
-    await adoptClusterTime(base, context.clock);
+    await adoptClusterTime(base, clock);
     context.archiveOwner = clusterId;
     const storage = await Storage.openUnder(topology.map, volume, context, identity !== undefined);
     const directoryId = identity?.directoryId ?? newId();
     if (identity === undefined) await writeIdentity(volume, { clusterId, node: name, directoryId });
-    const rpc = new RpcEndpoint(connection, `${cluster}.pipe`, id, jetStream.recordBytes);
-    const leaseRecords = new LeaseRecords(jetStream.manager, streamOf(LEASES));
-    const history = new MembershipHistory();
-    const lease = new Lease({ ...base, leaseRecords, history });
+    const rpc = new RpcEndpoint(transport, clock, `${cluster}.pipe`, id, jetStream.recordBytes);
+    driver.leaseRecords = new LeaseRecords(transport.streams, streamOf(LEASES));
     probe.stalledMs = () => lease.overdueMs;
-    const lockId = await lockIdOf(settings.dataDir);
-    const leasing = { lease, leaseRecords, history, revocations: new Revocations(leaseRecords) };
     const segmentStream = new SegmentStream(jetStream, streamOf(SEGMENTS));
-    const parts = { ...base, ...leasing, directoryId, lockId, rpc, storage, segmentStream, streamOf };
+    const parts = {
+      ...base,
+      driver,
+      lease,
+      revocations,
+      directoryId,
+      lockId,
+      rpc,
+      storage,
+      segmentStream,
+      streamOf,
+    };
     waiters.signal.addEventListener('abort', () => rpc.setRunning([]));
     return { cluster: new ClusterNode(parts), storage };
   }

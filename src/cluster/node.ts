@@ -5,25 +5,20 @@ import type { Answerer, Call } from '../broker/cluster/node-requests.ts';
 import type { NodeAddresses, NodeStatus } from '../broker/cluster/nodes.ts';
 import type { Replication } from '../broker/cluster/replication.ts';
 import { byName } from '../support/collections/compare.ts';
-import { EjectedError, MovedError, RefusedError, StorageError } from '../support/errors.ts';
+import { MovedError, RefusedError, StorageError } from '../support/errors.ts';
 import { type ForwardRequest, storeForwarded } from './forwarding/forwarded.ts';
 import { offerUndelivered } from './forwarding/redelivery.ts';
 import { queueAnswerers } from './forwarding/relay.ts';
-import { Expulsions } from './membership/expulsions.ts';
-import { type NodeState, TICK_MS } from './membership/failure-detector.ts';
-import { Membership } from './membership/membership.ts';
+import type { Membership } from './membership/membership.ts';
+import { TICK_MS } from './membership/timing.ts';
 import { chooseByName } from './metadata/balance.ts';
+import { MemberEdits } from './metadata/member-edits.ts';
 import { type OwnershipListener, OwnedJournals } from './metadata/owned-journals.ts';
 import { ClusterPlacement } from './metadata/placement.ts';
 import { homeOf, levelOf } from './metadata/registry.ts';
 import type { NodeParts } from './parts.ts';
 
-/** Longer than a cluster takes to get over a machine's loss. After that, clients are better off elsewhere. */
-const LONGEST_CUT_OFF_TICKS = 15_000 / TICK_MS;
-/** A node that JetStream serves renews its lease several times within this time. */
-const RECENT_RENEWAL_MS = 5000;
 const LEAVING_TIMEOUT_MS = 12_000;
-const DETOUR_EVERY_TICKS = 2000 / TICK_MS;
 const REDELIVER_EVERY_TICKS = 2000 / TICK_MS;
 
 /** One run of one node of a cluster, from joining to leaving. */
@@ -37,22 +32,20 @@ export class ClusterNode implements Cluster, OwnershipListener {
   readonly #parts: NodeParts;
   readonly #journals: OwnedJournals;
   readonly #listeners: (() => void)[] = [];
-  /** The next three fields are set by `join`. */
+  readonly #membership: Membership;
+  /** The next two fields are set by `join`. */
   #broker!: Broker;
-  #membership: Membership | undefined;
-  #expulsions: Expulsions | undefined;
-  #state: 'joining' | 'joined' | 'leaving' = 'joining';
+  #memberEdits!: MemberEdits;
   #othersAlarm: string | undefined;
   #toldBlockedReason: string | undefined;
   #ticks = 0;
-  #cutOffTicks = 0;
-  #wasParted = false;
   #isChangeDue = false;
 
   constructor(parts: NodeParts) {
-    const { name, registry, detector } = parts;
+    const { name, registry, driver } = parts;
     this.node = name;
     this.#parts = parts;
+    this.#membership = driver.membership;
     this.#journals = new OwnedJournals(parts, this);
     this.placement = new ClusterPlacement({
       ...parts,
@@ -60,8 +53,9 @@ export class ClusterNode implements Cluster, OwnershipListener {
       context: () => this.#broker,
     });
     registry.onChange = (journal) => this.#noteRegistryChange(journal);
-    detector.onUpdate = () => this.#review();
-    detector.onTick = () => this.#tick();
+    driver.onUpdate = () => this.#review();
+    driver.onTick = () => this.#tick();
+    driver.onExpel = () => this.#memberEdits.expel(this.#membership.expulsions);
     this.#noteMembers();
   }
 
@@ -84,7 +78,7 @@ export class ClusterNode implements Cluster, OwnershipListener {
   }
 
   get isCutOff(): boolean {
-    return this.#state !== 'joining' && !this.#parts.lease.isHeld;
+    return this.#membership.phase !== 'joining' && !this.#parts.lease.isHeld;
   }
 
   get blockedReason(): string | undefined {
@@ -92,7 +86,7 @@ export class ClusterNode implements Cluster, OwnershipListener {
   }
 
   get leaseRenewal(): Promise<unknown> | undefined {
-    return this.#parts.lease.leaseRenewal;
+    return this.#parts.driver.leaseRenewal;
   }
 
   onMoved(journal: string): void {
@@ -108,7 +102,7 @@ export class ClusterNode implements Cluster, OwnershipListener {
   }
 
   async join(broker: Broker): Promise<void> {
-    const { waiters, topology, rpc, lease, fail } = this.#parts;
+    const { waiters, topology, rpc, lease } = this.#parts;
     const journals = this.#journals;
     this.#broker = broker;
     this.#parts.natsWatch.onAssessed = () => broker.alarms.review();
@@ -121,26 +115,24 @@ export class ClusterNode implements Cluster, OwnershipListener {
     rpc.answer('followed', (journal: string) => this.placement.consumersHaveFollowed(journal));
     for (const [kind, answerer] of Object.entries(queueAnswerers(broker.logDirectory, journals, this.#parts)))
       rpc.answer(kind, answerer);
-    const membership = new Membership(this.#parts, broker.logDirectory, journals.creating);
-    lease.keepRenewing().catch((error: unknown) => this.#state === 'leaving' || fail(error));
-    await membership.join();
+    this.#memberEdits = new MemberEdits(this.#parts, broker.logDirectory, journals.creating);
+    lease.renew();
+    await this.#memberEdits.join();
     await topology.map.commit.synced();
-    this.#membership = membership;
-    this.#expulsions = new Expulsions(this.#parts, (members) => membership.takeDown(members));
-    this.#state = 'joined';
+    this.#membership.phase = 'joined';
     journals.begin(broker);
     this.#review();
     await waiters.until(() => lease.isHeld);
   }
 
   advertise(addresses: NodeAddresses): void {
-    this.#parts.detector.announce({ addresses });
+    this.#parts.detector.announce('addresses', addresses);
   }
 
   async leave(): Promise<void> {
     const { waiters, logger } = this.#parts;
-    if (this.#state !== 'joined' || waiters.signal.aborted) return;
-    this.#state = 'leaving';
+    if (this.#membership.phase !== 'joined' || waiters.signal.aborted) return;
+    this.#membership.phase = 'leaving';
     const timeout = waiters.pause(LEAVING_TIMEOUT_MS).then(() => {
       logger.warn({}, 'stopping without handing over, since the cluster does not answer');
     });
@@ -164,7 +156,7 @@ export class ClusterNode implements Cluster, OwnershipListener {
   }
 
   excusePause(items: number): Promise<void> {
-    return this.#parts.detector.excusePause(items);
+    return this.#parts.driver.excusePause(items);
   }
 
   ownerOf(journal: string): string | undefined {
@@ -207,7 +199,7 @@ export class ClusterNode implements Cluster, OwnershipListener {
   }
 
   async setDrained(node: string, isDrained: boolean): Promise<void> {
-    await this.#membership!.setDrained(node, isDrained);
+    await this.#memberEdits.setDrained(node, isDrained);
     const inUse = [...this.#parts.registry.assignments.keys()].filter(
       (journal) => !this.#journals.isGarbage(journal),
     );
@@ -215,7 +207,7 @@ export class ClusterNode implements Cluster, OwnershipListener {
   }
 
   async forget(node: string): Promise<void> {
-    await this.#membership!.forget(node);
+    await this.#memberEdits.forget(node);
     await this.synced();
   }
 
@@ -235,35 +227,24 @@ export class ClusterNode implements Cluster, OwnershipListener {
     await this.placement.flushed();
     await this.#journals.end();
     await waiters.until(() => rpc.isIdle);
-    await this.#membership!.leave();
+    await this.#memberEdits.leave();
   }
 
   #noteRegistryChange(journal: string | undefined): void {
-    const { registry, fail } = this.#parts;
+    const { registry } = this.#parts;
     if (journal !== undefined) this.#journals.review(journal);
     else this.#noteMembers();
     if (journal !== undefined && !registry.assignments.has(journal)) this.placement.review(journal);
-    if (this.#state === 'joined' && this.#isGivenUp())
-      fail(new EjectedError('the other nodes have given this one up'));
     this.#noteChange();
   }
 
-  #isGivenUp(): boolean {
-    const { id, name, registry } = this.#parts;
-    const member = registry.members.get(name);
-    return member?.run?.owner !== id || member.isExpelled === true;
-  }
-
   #noteMembers(): void {
-    const { registry, rpc, topology, history, leaseRecords, storage } = this.#parts;
-    const ids = registry.runningIds;
-    storage.context.replicaSpace.nodes = Math.max(1, ids.length);
-    rpc.setRunning(ids);
-    topology.whenDurable((sequence) => {
-      // Every node tries to delete the records of runs that have left. A record that stays does no harm.
-      for (const id of history.current) if (!ids.includes(id)) leaseRecords.delete(id).catch(() => {});
-      history.add(ids, sequence);
-    });
+    const { registry, rpc, topology, storage } = this.#parts;
+    const members = registry.running.map(({ run, isExpelled = false }) => ({ id: run.owner, isExpelled }));
+    storage.context.replicaSpace.nodes = Math.max(1, members.length);
+    rpc.setRunning(registry.runningIds);
+    this.#membership.noteMembers(members);
+    topology.whenDurable((sequence) => this.#membership.noteDurable(members, sequence));
   }
 
   /** Calls the listeners in a microtask, when the whole of a change is in place. */
@@ -278,56 +259,26 @@ export class ClusterNode implements Cluster, OwnershipListener {
   }
 
   #review(): void {
-    const { id, registry, topology, detector, lease, waiters } = this.#parts;
+    const { id, registry, topology, detector, waiters } = this.#parts;
     if (waiters.signal.aborted) return;
-    if (!this.#isGivenUp()) lease.noteEchoes();
-    if (this.#state === 'joined') {
+    this.#membership.review();
+    if (this.#membership.phase === 'joined') {
       const alarmOf = (run: string): string | undefined =>
         run === id ? undefined : detector.stateOf(run)?.alarm;
       const alarmed = registry.running.find(({ run }) => alarmOf(run.owner));
       this.#othersAlarm =
         alarmed && `waiting for node '${alarmed.name}', which is ${alarmOf(alarmed.run.owner)}`;
-      detector.announce({ alarm: this.#broker.alarms.ownReason });
+      detector.announce('alarm', this.#broker.alarms.ownReason);
     }
-    this.#expulsions?.review();
     topology.review();
     waiters.notify();
     if (this.#toldBlockedReason !== (this.#toldBlockedReason = this.blockedReason)) this.#noteChange();
   }
 
-  /**
-   * NATS does not relay, so if the servers of two nodes have lost each other, the node with the higher id moves to a
-   * third server.
-   */
-  #detourIfParted(): void {
-    const { id, registry, detector } = this.#parts;
-    const isParted = registry.runningIds.some(
-      (other) => other < id && !detector.hears(other) && detector.isHeardByOthers(other),
-    );
-    if (isParted && this.#wasParted) detector.tryAnotherServer();
-    this.#wasParted = isParted;
-  }
-
-  /** Whether the clients of this node, which has no lease, would do no better on another node. */
-  #isOutageShared(): boolean {
-    const { registry, detector, lease, revocations } = this.#parts;
-    if (detector.others.some(([, { isBusy }]) => isBusy)) return true;
-    // A node of a release without lease records serves without renewing.
-    const isServing = ([id, { renewal }]: [string, NodeState]): boolean =>
-      registry.nameOf(id) !== undefined &&
-      (renewal === undefined || revocations.sinceRenewalMs(id) < RECENT_RENEWAL_MS);
-    return lease.isEchoed && !detector.others.some(isServing);
-  }
-
   #tick(): void {
-    const { registry, topology, detector, rpc, lease, logger, fail } = this.#parts;
+    const { rpc, logger } = this.#parts;
     rpc.tick();
-    this.#expulsions?.tick();
-    detector.retain(new Set([...registry.runningIds, topology.holder ?? '']));
-    if (this.#state !== 'joined') return;
-    this.#cutOffTicks = lease.isHeld || this.#isOutageShared() ? 0 : this.#cutOffTicks + 1;
-    if (this.#cutOffTicks === LONGEST_CUT_OFF_TICKS) fail(new EjectedError(`the node is ${CUT_OFF}`));
-    if (this.#ticks % DETOUR_EVERY_TICKS === 0) this.#detourIfParted();
+    if (this.#membership.phase !== 'joined') return;
     const hasOwner = (journal: string): boolean => this.ownerOf(journal) !== undefined;
     if (++this.#ticks % REDELIVER_EVERY_TICKS === 0)
       offerUndelivered(this.#broker.vhosts.values(), hasOwner, logger);

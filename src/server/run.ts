@@ -6,7 +6,7 @@ import { Broker } from '../broker/broker.ts';
 import type { Cluster } from '../broker/cluster/cluster.ts';
 import { Standalone } from '../broker/cluster/standalone.ts';
 import type { Capacity } from '../broker/limits.ts';
-import type { ClusterConnection } from '../cluster/cluster-connection.ts';
+import type { ClusterConnection, ClusterSettings } from '../cluster/cluster-connection.ts';
 import { HttpDoor } from '../http/http-door.ts';
 import { History } from '../insight/history.ts';
 import { countedIn, Rates } from '../insight/rates.ts';
@@ -124,7 +124,7 @@ export class Run {
 
   async #openStorage(): Promise<{ storage: Storage; cluster: Cluster }> {
     const { volume, clock, logger, onFailure, sizes } = this.#parts;
-    const { nats, node, archive, archiveEndpoint } = this.#settings;
+    const { nats, cluster, node, dataDir, archive, archiveEndpoint } = this.#settings;
     const context = new StorageContext(clock, logger, onFailure, sizes);
     const objects = this.#parts.objectStore ?? (archive && (await openS3(archive, archiveEndpoint)));
     if (objects) context.archive = this.#archive = new Archive(objects, clock, logger);
@@ -134,9 +134,18 @@ export class Run {
       return { storage, cluster: new Standalone(storage) };
     }
     const { ClusterConnection } = await import('../cluster/cluster-connection.ts');
-    this.#clusterConnection = new ClusterConnection();
+    const { NatsTransport } = await import('../cluster/jetstream/nats-transport.ts');
+    const { lockIdOf } = await import('../cluster/joining/identity.ts');
+    const settings: ClusterSettings = {
+      cluster,
+      node: node!,
+      lockId: await lockIdOf(dataDir),
+      connect: (waiters) =>
+        NatsTransport.open({ ...this.#settings, nats }, `keyway ${node}`, waiters, context),
+    };
+    this.#clusterConnection = new ClusterConnection(clock);
     if (this.#isInterrupted) this.interrupt();
-    return this.#clusterConnection.open({ ...this.#settings, nats, node: node! }, volume, context);
+    return this.#clusterConnection.open(settings, volume, context);
   }
 
   async #startThreads(tls: ListenOptions['tls']): Promise<void> {

@@ -3,24 +3,17 @@ import { randomBytes } from 'node:crypto';
 import { after, test } from 'node:test';
 import { jetstreamManager } from '@nats-io/jetstream';
 import { connect } from '@nats-io/transport-node';
-import { JetStream } from '../../src/cluster/jetstream/jetstream.ts';
 import { encodeRecord } from '../../src/cluster/jetstream/record.ts';
 import { StreamJournal } from '../../src/cluster/jetstream/stream-journal.ts';
-import { Waiters } from '../../src/cluster/waiters.ts';
 import { EjectedError, MovedError } from '../../src/support/errors.ts';
-import { SILENT } from '../../src/support/logger.ts';
 import { range } from '../support/amqp.ts';
 import { startNats } from '../support/cluster.ts';
+import { jetStreamOn } from '../support/jetstream.ts';
 
 const { natsUrls } = await startNats({ after });
 const connection = await connect({ servers: natsUrls });
 after(() => connection.close());
-const jetStream = await JetStream.open(
-  connection,
-  { beforeAppend: async () => {}, afterAppend: async () => {} },
-  new Waiters(),
-  SILENT,
-);
+const jetStream = await jetStreamOn(connection);
 const { streams } = await jetstreamManager(connection, { checkAPI: false });
 
 let made = 0;

@@ -6,7 +6,7 @@ import { type AddressInfo, connect as dial, createServer } from 'node:net';
 import { describe, test } from 'node:test';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { useServers } from '../../scripts/cluster/cluster.js';
-import { RENEWAL_LASTS_MS } from '../../src/cluster/membership/lease.ts';
+import { RENEWAL_LASTS_MS } from '../../src/cluster/membership/timing.ts';
 import { startBroker } from '../../src/index.ts';
 import { until } from '../support/amqp.ts';
 import { startCluster, startNats } from '../support/cluster.ts';

@@ -3,7 +3,7 @@ import assert from 'node:assert/strict';
 import { PassThrough } from 'node:stream';
 import { test } from 'node:test';
 import { setImmediate as nextTurn } from 'node:timers/promises';
-import { leaseTime } from '../../src/cluster/membership/lease-clock.ts';
+import { newLeaseClock } from '../../src/cluster/lease-clock.ts';
 import { MembershipHistory } from '../../src/cluster/membership/membership-history.ts';
 import { Outbox } from '../../src/protocols/shared/outbox.ts';
 import { Deferred } from '../../src/support/async/deferred.ts';
@@ -39,6 +39,7 @@ test("a suspension counts against the lease, also after the machine's clock has 
   let [wall, elapsed] = [Date.now(), performance.now()];
   t.mock.method(Date, 'now', () => wall);
   t.mock.method(performance, 'now', () => elapsed);
+  const leaseTime = newLeaseClock();
   const pass = (wallMs, elapsedMs) => {
     const before = leaseTime();
     [wall, elapsed] = [wall + wallMs, elapsed + elapsedMs];

@@ -4,14 +4,11 @@ import { resolve } from 'node:path';
 import { test } from 'node:test';
 import { connect } from '@nats-io/transport-node';
 import { Cluster } from '../../scripts/cluster/cluster.js';
-import { JetStream } from '../../src/cluster/jetstream/jetstream.ts';
-import { connectToNats } from '../../src/cluster/jetstream/nats.ts';
 import { encodeRecord } from '../../src/cluster/jetstream/record.ts';
 import { ReplicaReader } from '../../src/cluster/jetstream/replica-reader.ts';
-import { Waiters } from '../../src/cluster/waiters.ts';
-import { SILENT } from '../../src/support/logger.ts';
 import { range } from '../support/amqp.ts';
 import { startNats } from '../support/cluster.ts';
+import { connectAsNode, jetStreamOn } from '../support/jetstream.ts';
 
 const RECORD_BYTES = 500_000;
 const RECORDS = 8;
@@ -20,12 +17,7 @@ test('reads', async (t) => {
   const { machines } = await startNats(t);
   const connection = await connect({ servers: machines[0].natsUrl });
   t.after(() => connection.close());
-  const jetStream = await JetStream.open(
-    connection,
-    { beforeAppend: async () => {}, afterAppend: async () => {} },
-    new Waiters(),
-    SILENT,
-  );
+  const jetStream = await jetStreamOn(connection);
   const pieces = [{ bytes: randomBytes(RECORD_BYTES), endsChunk: true }];
   await jetStream.create('read');
   for (let last = 0; last < RECORDS; last++)
@@ -63,11 +55,7 @@ test("a server's certificate is checked against the name or the IP address by wh
     t.after(() => cluster.stop());
     const [{ nats, ports }] = cluster.machines;
     await nats.start();
-    const connectTo = (host) =>
-      connectToNats({ nats: [`tls://${host}:${ports.nats}`], natsCa }, 'test', new Waiters(), {
-        logger: SILENT,
-        onFailure: assert.ifError,
-      });
+    const connectTo = (host) => connectAsNode({ nats: [`tls://${host}:${ports.nats}`], natsCa });
     await (await connectTo(right)).close();
     await assert.rejects(connectTo(wrong), /does not match certificate/);
   }

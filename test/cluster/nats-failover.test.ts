@@ -4,17 +4,17 @@ import { Socket } from 'node:net';
 import { after, test } from 'node:test';
 import { connectToServer, serversOf } from '../../src/cluster/jetstream/client-internals.ts';
 import { connectToNats } from '../../src/cluster/jetstream/nats.ts';
-import { Waiters } from '../../src/cluster/waiters.ts';
 import { SILENT } from '../../src/support/logger.ts';
 import { until } from '../support/amqp.ts';
 import { startNats } from '../support/cluster.ts';
+import { newWaiters } from '../support/jetstream.ts';
 
 const { machines, natsUrls } = await startNats({ after });
 const [a, b, c] = machines;
 
 async function connect(t) {
   const reporting = { logger: SILENT, onFailure: assert.ifError };
-  const connection = await connectToNats({ nats: natsUrls }, 'test', new Waiters(), reporting);
+  const connection = await connectToNats({ nats: natsUrls }, 'test', newWaiters(), reporting);
   t.after(() => connection.close());
   return connection;
 }
@@ -31,7 +31,7 @@ test('the client has the private fields that client-internals.ts uses', async (t
 test('servers that offer no TLS are refused when it is asked for', async () => {
   const nats = natsUrls.map((url) => url.replace('nats:', 'tls:'));
   await assert.rejects(
-    connectToNats({ nats }, 'test', new Waiters(), { logger: SILENT }),
+    connectToNats({ nats }, 'test', newWaiters(), { logger: SILENT }),
     /does not offer TLS/,
   );
 });

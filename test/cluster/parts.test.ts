@@ -9,18 +9,21 @@ import {
 import { chooseByName, evenOut } from '../../src/cluster/metadata/balance.ts';
 import { ReliableChannel } from '../../src/cluster/rpc/reliable-channel.ts';
 import { range } from '../support/amqp.ts';
+import { ManualClock } from '../support/manual-clock.ts';
 import { Random } from '../support/random.ts';
 
 const bytesOf = (random, size) => Buffer.from(range(size, () => random.below(256)));
 
-test('a pipe delivers every parcel once and in order, though packets are lost, repeated and late', (t) => {
-  t.mock.timers.enable({ apis: ['setTimeout'] });
+test('a pipe delivers every parcel once and in order, though packets are lost, repeated and late', () => {
+  const clock = new ManualClock();
   for (let seed = 1; seed <= 30; seed++) {
     const random = new Random(seed);
     const ends = range(2, () => ({ sent: [], received: [], inbound: [] }));
     ends.forEach((end, index) => {
       const publish = (packet) => ends[1 - index].inbound.push(Buffer.from(packet));
-      end.channel = new ReliableChannel(50, publish, (message) => end.received.push(Buffer.from(message)));
+      end.channel = new ReliableChannel(clock, 50, publish, (message) =>
+        end.received.push(Buffer.from(message)),
+      );
     });
     for (let step = 0; step < 1000 || !ends.every(({ channel }) => channel.isIdle); step++) {
       const { channel, sent, inbound } = random.pick(ends);
@@ -30,7 +33,7 @@ test('a pipe delivers every parcel once and in order, though packets are lost, r
       for (let copies = random.oneIn(15) ? 2 * random.below(2) : 1; packet && copies > 0; copies--)
         channel.receive(packet);
       if (random.oneIn(20)) channel.tick();
-      t.mock.timers.tick(10);
+      clock.advance(10);
       assert.ok(step < 500_000, `seed ${seed} never finishes`);
     }
     assert.deepEqual([ends[0].received, ends[1].received], [ends[1].sent, ends[0].sent], `seed ${seed}`);

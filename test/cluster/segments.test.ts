@@ -7,11 +7,10 @@ import { join } from 'node:path';
 import { after, test } from 'node:test';
 import { jetstreamManager } from '@nats-io/jetstream';
 import { connect as connectToNats } from '@nats-io/transport-node';
-import { JetStream, subjectOf } from '../../src/cluster/jetstream/jetstream.ts';
+import { subjectOf } from '../../src/cluster/jetstream/jetstream.ts';
 import { JournalSegments } from '../../src/cluster/jetstream/journal-segments.ts';
 import { decodeRecord } from '../../src/cluster/jetstream/record.ts';
 import { SegmentStream } from '../../src/cluster/jetstream/segment-stream.ts';
-import { Waiters } from '../../src/cluster/waiters.ts';
 import { Server } from '../../src/server/server.ts';
 import { embeddedDefaults } from '../../src/server/settings.ts';
 import { LogStore } from '../../src/storage/log/log-store.ts';
@@ -21,6 +20,7 @@ import { clientOf as cliOf } from '../cli/fixture.ts';
 import { assertHas, clientOf } from '../http/management.ts';
 import { bodies, connect, consume, drain, openChannel, publish, range, until } from '../support/amqp.ts';
 import { startNats } from '../support/cluster.ts';
+import { jetStreamOn } from '../support/jetstream.ts';
 import { SMALL_SIZES } from '../support/small-storage.ts';
 
 /**
@@ -43,8 +43,7 @@ const { natsUrls: nats, monitorUrls: natsMonitor, machines } = await startNats({
 const connection = await connectToNats({ servers: nats[0] });
 after(() => connection.close());
 const { streams } = await jetstreamManager(connection, { checkAPI: false, timeout: 1000 });
-const guard = { beforeAppend: async () => {}, afterAppend: async () => {} };
-const jetStream = await JetStream.open(connection, guard, new Waiters(), SILENT);
+const jetStream = await jetStreamOn(connection);
 
 async function start(cluster, node) {
   const settings = {

@@ -6,13 +6,11 @@ import { createServer } from 'node:http';
 import type { AddressInfo } from 'node:net';
 import { join } from 'node:path';
 import { test } from 'node:test';
-import { JetStream } from '../../src/cluster/jetstream/jetstream.ts';
 import { NatsWatch } from '../../src/cluster/jetstream/nats-watch.ts';
-import { connectToNats } from '../../src/cluster/jetstream/nats.ts';
-import { Waiters } from '../../src/cluster/waiters.ts';
 import { SILENT } from '../../src/support/logger.ts';
 import { until } from '../support/amqp.ts';
 import { startNats } from '../support/cluster.ts';
+import { connectAsNode, jetStreamOn, newWaiters } from '../support/jetstream.ts';
 
 const PATIENCE_MS = 30_000;
 
@@ -35,14 +33,11 @@ async function hidePeers(t, { host, monitorUrl }): Promise<string> {
 }
 
 test('an append is not acknowledged while a server that is thought down is back unverified', async (t) => {
-  const [waiters, warnings] = [new Waiters(), []];
+  const [waiters, warnings] = [newWaiters(), []];
   t.after(() => waiters.end(new Error('the test is over')));
   const [a, b, c] = (await startNats(t)).machines;
   const logger = { ...SILENT, warn: ({ cause }) => warnings.push(cause) };
-  const connection = await connectToNats({ nats: [a.natsUrl] }, 'test', waiters, {
-    logger,
-    onFailure: assert.ifError,
-  });
+  const connection = await connectAsNode({ nats: [a.natsUrl] }, waiters, logger);
   t.after(() => connection.close());
   const monitorUrls = [await hidePeers(t, a), await hidePeers(t, b), c.monitorUrl];
   const watch = await NatsWatch.open({
@@ -53,7 +48,7 @@ test('an append is not acknowledged while a server that is thought down is back 
     waiters,
     logger,
   });
-  const jetStream = await JetStream.open(connection, watch, waiters, logger);
+  const jetStream = await jetStreamOn(connection, watch, waiters);
   await jetStream.create('test_guard');
 
   await c.nats.stop();

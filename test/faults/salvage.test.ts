@@ -1,7 +1,7 @@
 // Damage of every kind, at seeded places. SEED and ROUNDS choose others.
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
-import { readIdentity, writeIdentity } from '../../src/cluster/membership/identity.ts';
+import { readIdentity, writeIdentity } from '../../src/cluster/joining/identity.ts';
 import { FileVolume } from '../../src/storage/journal/file/file-volume.ts';
 import { SILENT } from '../../src/support/logger.ts';
 import { checkDirectory } from '../../src/tools/check/check.ts';

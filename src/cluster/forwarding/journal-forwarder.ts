@@ -1,8 +1,8 @@
-import { setImmediate as nextTurn } from 'node:timers/promises';
 import type { Call } from '../../broker/cluster/node-requests.ts';
 import type { RemoteJournal } from '../../broker/cluster/placement.ts';
 import type { Queue, QueueParts } from '../../broker/queues/queue.ts';
 import type { LogHandle, Sink, Writable } from '../../storage/log/destination.ts';
+import { nextTurn } from '../../support/async/within.ts';
 import { describeError, EjectedError, MovedError, unlessMoved } from '../../support/errors.ts';
 import type { OwnedJournals } from '../metadata/owned-journals.ts';
 import { homeOf, type JournalEpoch, type Ownership } from '../metadata/registry.ts';
@@ -25,7 +25,7 @@ let sequences = 0;
 
 export type ForwarderParts = Pick<
   NodeParts,
-  'id' | 'registry' | 'topology' | 'rpc' | 'lease' | 'waiters' | 'storage' | 'fail'
+  'id' | 'registry' | 'topology' | 'rpc' | 'driver' | 'clock' | 'waiters' | 'storage' | 'fail'
 > & { readonly journals: OwnedJournals; readonly context: () => ForwardingContext };
 
 interface RemoteLog extends LogHandle {
@@ -59,7 +59,7 @@ export class JournalForwarder implements RemoteJournal, Writable {
   }
 
   get leaseRenewal(): Promise<unknown> | undefined {
-    return this.#parts.lease.leaseRenewal;
+    return this.#parts.driver.leaseRenewal;
   }
 
   handleFor(target: ForwardTarget): RemoteLog {
@@ -137,9 +137,9 @@ export class JournalForwarder implements RemoteJournal, Writable {
     await Promise.allSettled(
       [...this.#calls].flatMap(([call, ownership]) => (ownership === current ? [] : call.ended)),
     );
-    await nextTurn();
+    await nextTurn(this.#parts.clock);
     await Promise.allSettled(this.#attaching);
-    await nextTurn();
+    await nextTurn(this.#parts.clock);
   }
 
   /** Call this in the turn in which the journal opens here, so that waiting batches are stored ahead of direct writes. */

@@ -1,22 +1,18 @@
-import {
-  JetStreamApiError,
-  type JetStreamClient,
-  type JetStreamManager,
-  jetstreamManager,
-  type PubAck,
-  type StreamConfig,
-  type StreamInfo,
-} from '@nats-io/jetstream';
-import { type NatsConnection, RequestError } from '@nats-io/transport-node';
 import { LRUCache } from 'lru-cache';
 import { FeatureLevel } from '../../broker/cluster/feature-level.ts';
 import { Backoff } from '../../support/async/backoff.ts';
-import { asBuffer } from '../../support/bytes/bytes.ts';
 import { describeError, EjectedError, MovedError, StorageError, UsageError } from '../../support/errors.ts';
 import type { Logger } from '../../support/logger.ts';
+import {
+  isRefusal,
+  type RecordPlace,
+  type RecordReader,
+  type StreamApi,
+  type Transport,
+  type WriteGuard,
+} from '../transport.ts';
 import type { Waiters } from '../waiters.ts';
 import { decodeRecord, RECORD_OVERHEAD, type StreamRecord } from './record.ts';
-import { type RecordPlace, ReplicaReader } from './replica-reader.ts';
 
 export const REPLICAS = 3;
 const NEWS_OF_TAKEOVER_MS = 3000;
@@ -33,14 +29,6 @@ const MOST_STEP_DOWNS = 6;
 /** NATS reports a stream that has just been made as missing for a moment. */
 const MOST_DENIALS = 3000 / RETRY_MS.longest;
 
-const Code = {
-  noRecord: 10037,
-  noStream: 10059,
-  wrongLast: 10071,
-  notClustered: 10074,
-  wrongLastInFlight: 10164,
-};
-
 /** What a conditional append did. `rival` is the record that took the place, unless that is purged or damaged. */
 export type AppendOutcome = 'stored' | 'abandoned' | { readonly rival: StreamRecord | undefined };
 
@@ -49,13 +37,6 @@ export type IsWanted = () => boolean;
 
 const ALWAYS: IsWanted = () => true;
 
-export interface WriteGuard {
-  /** Resolves when the servers can be trusted with a record of this size. */
-  beforeAppend(bytes: number): Promise<void>;
-  /** Resolves when the acknowledgement that has just come can be trusted. */
-  afterAppend(): Promise<void>;
-}
-
 /**
  * The few things that a journal asks of JetStream. An election looks like a timeout or a missing responder, and neither
  * says what happened, so each request is repeated until the answer is certain or the node stops.
@@ -63,46 +44,32 @@ export interface WriteGuard {
 export class JetStream {
   /** How many bytes of chunks one record may hold. */
   readonly recordBytes: number;
-  readonly manager: JetStreamManager;
   /** The highest feature level that the topology is known to have stored. */
   level: number = FeatureLevel.first;
-  readonly #connection: NatsConnection;
-  readonly #client: JetStreamClient;
-  readonly #replicas: ReplicaReader;
+  readonly #streams: StreamApi;
+  readonly #replicas: RecordReader;
   readonly #stepDowns = new Map<string, Promise<unknown>>();
   readonly #guard: WriteGuard;
   readonly #waiters: Waiters;
   readonly #logger: Logger;
   readonly #recent = new LRUCache<string, Promise<StreamRecord[]>>({ max: RECENT_RECORDS });
 
-  private constructor(
-    connection: NatsConnection,
-    manager: JetStreamManager,
+  constructor(
+    transport: Pick<Transport, 'streams' | 'maxPayloadBytes'>,
     guard: WriteGuard,
     waiters: Waiters,
     logger: Logger,
   ) {
-    this.recordBytes = Math.min(LARGEST_RECORD_BYTES, connection.info!.max_payload - 2 * RECORD_OVERHEAD);
-    this.#connection = connection;
-    this.manager = manager;
-    this.#client = manager.jetstream();
+    this.recordBytes = Math.min(LARGEST_RECORD_BYTES, transport.maxPayloadBytes - 2 * RECORD_OVERHEAD);
+    this.#streams = transport.streams;
     this.#replicas = this.newReader();
     this.#guard = guard;
     this.#waiters = waiters;
     this.#logger = logger;
   }
 
-  static async open(
-    connection: NatsConnection,
-    guard: WriteGuard,
-    waiters: Waiters,
-    logger: Logger,
-  ): Promise<JetStream> {
-    return new JetStream(connection, await managerFor(connection), guard, waiters, logger);
-  }
-
-  newReader(): ReplicaReader {
-    return new ReplicaReader(this.#connection, this.recordBytes);
+  newReader(): RecordReader {
+    return this.#streams.newReader(this.recordBytes);
   }
 
   noteLevel(level: number): void {
@@ -111,11 +78,10 @@ export class JetStream {
 
   /** Makes a stream unless it exists. Gives up, with no error, once `isWanted` returns false. */
   async create(name: string, { subject = subjectOf(name), isWanted = ALWAYS } = {}): Promise<void> {
-    const config = { name, subjects: [subject], num_replicas: REPLICAS, allow_direct: true };
     await this.#retry(name, async () => {
       if (!isWanted()) return;
-      await this.manager.streams.add(config).catch((error: unknown) => {
-        if (!hasCode(error, Code.notClustered)) throw error;
+      await this.#streams.add(name, subject, false).catch((error: unknown) => {
+        if (!isRefusal(error, 'not-clustered')) throw error;
         throw new UsageError(`NATS must be a cluster of at least ${REPLICAS} servers with JetStream`);
       });
     });
@@ -123,32 +89,35 @@ export class JetStream {
 
   /** Checks that a stream exists and is safe, and resolves with a recent last sequence number. */
   async inspect(name: string, { keepsLatestOnly = false, isWanted = ALWAYS } = {}): Promise<number> {
-    const { config, state } = await this.#retry(name, () => this.#info(name), isWanted);
-    const fault = faultOf(keepsLatestOnly ? { ...config, max_msgs_per_subject: 0 } : config);
+    const info = await this.#retry(name, () => this.#streams.info(name), isWanted);
+    const fault = info.keepsLatestOnly && !keepsLatestOnly ? 'drops records by itself' : info.fault;
     if (fault !== undefined)
       throw new StorageError(`the JetStream stream ${name} ${fault}, so it could lose data`);
-    return state.last_seq;
+    return info.lastSequence;
   }
 
   async delete(name: string): Promise<void> {
-    await this.#retry(name, () => this.manager.streams.delete(name).catch(ignoring(Code.noStream)));
+    await this.#retry(name, () =>
+      this.#streams.delete(name).catch((error: unknown) => {
+        if (!isRefusal(error, 'no-stream')) throw error;
+      }),
+    );
   }
 
   /** Deletes every record before `sequence`, which must be the number of a stored record. */
   async purge(name: string, sequence: number): Promise<void> {
     // The server takes 0 or 1 to mean every record.
-    if (sequence > 1) await this.#retry(name, () => this.manager.streams.purge(name, { seq: sequence }));
+    if (sequence > 1) await this.#retry(name, () => this.#streams.purge(name, { before: sequence }));
   }
 
   /** Deletes every record whose subject matches the filter. */
   async purgeSubject(name: string, filter: string, isWanted = ALWAYS): Promise<void> {
-    await this.#retry(name, () => this.manager.streams.purge(name, { filter }), isWanted);
+    await this.#retry(name, () => this.#streams.purge(name, { filter }), isWanted);
   }
 
   /** The subjects that match the filter and have records. */
-  async subjects(name: string, filter: string, isWanted: IsWanted): Promise<string[]> {
-    const ask = (): Promise<StreamInfo> => this.manager.streams.info(name, { subjects_filter: filter });
-    return Object.keys((await this.#retry(name, ask, isWanted)).state.subjects ?? {});
+  subjects(name: string, filter: string, isWanted: IsWanted): Promise<string[]> {
+    return this.#retry(name, () => this.#streams.subjects(name, filter), isWanted);
   }
 
   /** Appends wherever the stream ends, and resolves with the record's sequence number. The record may be stored twice. */
@@ -157,13 +126,13 @@ export class JetStream {
     record: Buffer,
     { subject = subjectOf(name), timeoutMs = ANSWER_TIMEOUT_MS, isWanted = ALWAYS } = {},
   ): Promise<number> {
-    const append = async (): Promise<PubAck> => {
+    const append = async (): Promise<number> => {
       await this.#guard.beforeAppend(record.length);
-      return this.#client.publish(subject, record, { retries: 1, timeout: timeoutMs });
+      return this.#streams.append(subject, record, { timeoutMs });
     };
-    const { seq } = await this.#retry(name, append, isWanted);
+    const sequence = await this.#retry(name, append, isWanted);
     await this.#guard.afterAppend();
-    return seq;
+    return sequence;
   }
 
   /**
@@ -175,18 +144,17 @@ export class JetStream {
     const outcome = await this.#retry(name, async (): Promise<AppendOutcome> => {
       await this.#guard.beforeAppend(record.length);
       if (!isWanted()) return 'abandoned';
-      const timeout = attempts++ === 0 ? FIRST_APPEND_TIMEOUT_MS : ANSWER_TIMEOUT_MS;
+      const timeoutMs = attempts++ === 0 ? FIRST_APPEND_TIMEOUT_MS : ANSWER_TIMEOUT_MS;
       try {
-        const expect = { lastSequence: last };
-        await this.#client.publish(subjectOf(name), record, { expect, retries: 1, timeout });
+        await this.#streams.append(subjectOf(name), record, { expect: { lastSequence: last }, timeoutMs });
         return 'stored';
       } catch (error) {
-        if (!hasCode(error, Code.wrongLast, Code.wrongLastInFlight)) throw error;
-        const found = await this.#askLeader(name, last + 1);
-        if (found?.equals(record)) return 'stored';
+        if (!isRefusal(error, 'wrong-last')) throw error;
+        const found = await this.#streams.askLeader(name, last + 1);
+        if (found?.bytes.equals(record)) return 'stored';
         // The server's check counts writes that are not committed, and may never be.
-        if (found === undefined && (await this.#info(name)).state.first_seq <= last + 1) throw error;
-        return { rival: found && decodeRecord(found) };
+        if (found === undefined && (await this.#streams.info(name)).firstSequence <= last + 1) throw error;
+        return { rival: found && decodeRecord(found.bytes) };
       }
     });
     await this.#guard.afterAppend();
@@ -214,7 +182,7 @@ export class JetStream {
   }
 
   async #readSome(name: string, first: number, most: number): Promise<StreamRecord[]> {
-    const records = await this.#replicas.read(name, first, most);
+    const records = decodeRecords(await this.#replicas.read(name, first, most));
     return records.length > 0 ? records : [await this.readOne(name, first)];
   }
 
@@ -229,18 +197,18 @@ export class JetStream {
   ): Promise<StreamRecord> {
     let stepDowns = 0;
     // A segment may have been purged by its journal's next owner, of whom this node is about to hear.
-    const trustedFrom = isOfJournal ? 0 : performance.now() + NEWS_OF_TAKEOVER_MS;
+    const trustedFrom = isOfJournal ? 0 : this.#waiters.clock.now() + NEWS_OF_TAKEOVER_MS;
     const read = async (): Promise<StreamRecord> => {
-      const [supplied] = await replicas.read(name, place, 1);
+      const [supplied] = decodeRecords(await replicas.read(name, place, 1));
       if (supplied !== undefined) return supplied;
-      const { state } = await this.#info(name);
-      const bytes = await this.#askLeader(name, place);
-      const record = bytes && decodeRecord(bytes);
+      const { firstSequence, lastSequence } = await this.#streams.info(name);
+      const found = await this.#streams.askLeader(name, place);
+      const record = found && decodeRecord(found.bytes);
       if (record !== undefined) return record;
-      if (typeof place === 'number' && state.last_seq < place) throw new Error('the leader is behind');
-      if (isOfJournal && typeof place === 'number' && state.first_seq > place)
+      if (typeof place === 'number' && lastSequence < place) throw new Error('the leader is behind');
+      if (isOfJournal && typeof place === 'number' && firstSequence > place)
         throw new EjectedError(`the JetStream stream ${name} no longer has record ${place}`);
-      if (performance.now() < trustedFrom) throw new Error('the leader denies the record');
+      if (this.#waiters.clock.now() < trustedFrom) throw new Error('the leader denies the record');
       if (stepDowns++ === MOST_STEP_DOWNS)
         throw new StorageError(
           `record ${place} of the JetStream stream ${name} cannot be read from any replica`,
@@ -258,43 +226,27 @@ export class JetStream {
   /** The reads that meet the same loss share one election. */
   #stepDown(name: string): Promise<unknown> {
     const asking =
-      this.#stepDowns.get(name) ??
-      this.#connection
-        .request(`$JS.API.STREAM.LEADER.STEPDOWN.${name}`)
-        .finally(() => this.#stepDowns.delete(name));
+      this.#stepDowns.get(name) ?? this.#streams.stepDown(name).finally(() => this.#stepDowns.delete(name));
     this.#stepDowns.set(name, asking);
     return asking;
-  }
-
-  async #askLeader(name: string, place: RecordPlace): Promise<Buffer | undefined> {
-    const found = await this.manager.streams
-      .getMessage(name, typeof place === 'number' ? { seq: place } : { last_by_subj: place })
-      .catch(ignoring(Code.noRecord));
-    return found ? asBuffer(found.data) : undefined;
-  }
-
-  #info(name: string): Promise<StreamInfo> {
-    return this.manager.streams.info(name);
   }
 
   /** Repeats `attempt` until it succeeds or throws one of the broker's own errors. */
   async #retry<Result>(stream: string, attempt: () => Promise<Result>, isWanted = ALWAYS): Promise<Result> {
     const backoff = new Backoff(RETRY_MS.first, RETRY_MS.longest);
-    for (let [complainAt, denials] = [performance.now() + ANSWER_TIMEOUT_MS, 0]; ;) {
+    for (let [complainAt, denials] = [this.#waiters.clock.now() + ANSWER_TIMEOUT_MS, 0]; ;) {
       this.#waiters.signal.throwIfAborted();
       if (!isWanted()) throw new MovedError('the journal');
       try {
         return await attempt();
       } catch (error) {
         if (error instanceof StorageError || error instanceof UsageError) throw error;
-        denials = hasCode(error, Code.noStream) ? denials + 1 : 0;
+        denials = isRefusal(error, 'no-stream') ? denials + 1 : 0;
         if (denials > MOST_DENIALS) throw new StorageError(`NATS has lost the JetStream stream ${stream}`);
         await this.#waiters.pause(backoff.next());
-        if (performance.now() < complainAt) continue;
-        // The client's words for "no responders" would send an operator looking for a setting.
-        const cause = hasNoResponders(error) ? 'no leader' : describeError(error);
-        this.#logger.warn({ stream, cause }, 'waiting for JetStream');
-        complainAt = performance.now() + COMPLAIN_EVERY_MS;
+        if (this.#waiters.clock.now() < complainAt) continue;
+        this.#logger.warn({ stream, cause: describeError(error) }, 'waiting for JetStream');
+        complainAt = this.#waiters.clock.now() + COMPLAIN_EVERY_MS;
       }
     }
   }
@@ -303,28 +255,13 @@ export class JetStream {
 /** A stream's name cannot have dots. Its subject does, so that one wildcard grants all of a cluster's subjects. */
 export const subjectOf = (stream: string): string => stream.replaceAll('_', '.');
 
-export function managerFor(connection: NatsConnection): Promise<JetStreamManager> {
-  return jetstreamManager(connection, { checkAPI: false, timeout: ANSWER_TIMEOUT_MS });
-}
-
-function faultOf(config: StreamConfig): string | undefined {
-  if (config.num_replicas < REPLICAS) return `has fewer than ${REPLICAS} replicas`;
-  if (config.storage !== 'file' || config.persist_mode === 'async') return 'is not synced to files';
-  const hasLimit =
-    Math.max(config.max_age, config.max_bytes, config.max_msgs, config.max_msgs_per_subject) > 0;
-  return config.retention !== 'limits' || hasLimit ? 'drops records by itself' : undefined;
-}
-
-export function hasCode(error: unknown, ...codes: number[]): boolean {
-  return error instanceof JetStreamApiError && codes.includes(error.code);
-}
-
-function hasNoResponders(error: unknown): boolean {
-  return error instanceof Error && error.cause instanceof RequestError && error.cause.isNoResponders();
-}
-
-function ignoring(code: number): (error: unknown) => undefined {
-  return (error) => {
-    if (!hasCode(error, code)) throw error;
-  };
+/** The records up to the first that is damaged. */
+function decodeRecords(supplied: readonly Buffer[]): StreamRecord[] {
+  const records: StreamRecord[] = [];
+  for (const bytes of supplied) {
+    const record = decodeRecord(bytes);
+    if (record === undefined) break;
+    records.push(record);
+  }
+  return records;
 }

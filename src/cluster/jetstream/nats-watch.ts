@@ -4,9 +4,11 @@ import type { Replication } from '../../broker/cluster/replication.ts';
 import type { DiskSpace } from '../../storage/disk-space.ts';
 import { describeError, UsageError } from '../../support/errors.ts';
 import type { Logger } from '../../support/logger.ts';
+import type { ServerWatch } from '../transport.ts';
 import type { Waiters } from '../waiters.ts';
-import { managerFor, REPLICAS, type WriteGuard } from './jetstream.ts';
+import { REPLICAS } from './jetstream.ts';
 import { NatsMonitor, type ServerReport } from './nats-monitor.ts';
+import { managerFor } from './nats-streams.ts';
 import { faultOf, type NodeView, ReplicaHealth, TICK_MS } from './replica-health.ts';
 
 /** Writing this share of the free space also triggers a measurement, so that NATS cannot fill between polls. */
@@ -33,12 +35,10 @@ export interface NatsWatchParts {
  * Polls the NATS servers for how they sync, how full they are and which replicas they hear from. Holds back every
  * append while a server that takes part is not known to sync each write.
  */
-export class NatsWatch implements WriteGuard {
+export class NatsWatch implements ServerWatch {
   /** Set by `open`. */
   replication!: Replication;
-  /** The name in JetStream of each replicated journal. */
   streams: () => ReadonlyMap<string, string> = () => new Map();
-  /** Called when `replication` has been worked out anew. */
   onAssessed: () => void = () => {};
   readonly #parts: NatsWatchParts;
   readonly #manager: JetStreamManager;

@@ -36,7 +36,7 @@ export interface NatsSettings {
   readonly natsKey?: string | undefined;
 }
 
-type Reporting = Pick<StorageContext, 'logger' | 'onFailure'>;
+export type Reporting = Pick<StorageContext, 'logger' | 'onFailure'>;
 
 const addressOf = ({ hostname, port }: URL): string => `${hostname}:${port || USUAL_PORT}`;
 

@@ -1,8 +1,7 @@
 import { createInbox, type NatsConnection } from '@nats-io/transport-node';
 import { Deferred } from '../../support/async/deferred.ts';
 import { asBuffer } from '../../support/bytes/bytes.ts';
-import { StorageError } from '../../support/errors.ts';
-import { decodeRecord, type StreamRecord } from './record.ts';
+import type { RecordPlace, RecordReader } from '../transport.ts';
 
 const READ_BYTES = 4 << 20;
 /** NATS drops a client that has 64 MiB waiting for it, and heartbeats queue behind these bytes. */
@@ -13,14 +12,11 @@ const LONGEST_PATIENCE_MS = 500;
 const PATIENCE_FACTORS = [1, 1, 2, 4, 8];
 const WHOLE_ANSWER_TIMEOUT_MS = 3000;
 
-/** A sequence number, or a subject for the last record on that subject. */
-export type RecordPlace = number | string;
-
 /**
  * Reads records from whichever replica NATS picks. A frozen or cut-off replica is still sent its share of the requests,
  * so an unanswered request is soon repeated, unless its answer is merely queued behind other answers.
  */
-export class ReplicaReader {
+export class ReplicaReader implements RecordReader {
   readonly #connection: NatsConnection;
   readonly #recordBytes: number;
   readonly #waiting: { readonly bytes: number; readonly turn: Deferred }[] = [];
@@ -33,8 +29,7 @@ export class ReplicaReader {
     this.#recordBytes = recordBytes;
   }
 
-  /** Up to `count` records from `first` on. A replica that is behind or damaged returns fewer records, or none. */
-  async read(stream: string, first: RecordPlace, count: number): Promise<StreamRecord[]> {
+  async read(stream: string, first: RecordPlace, count: number): Promise<Buffer[]> {
     const bytes = Math.min(READ_BYTES, count * this.#recordBytes);
     const turn = new Deferred();
     this.#waiting.push({ bytes, turn });
@@ -67,14 +62,14 @@ export class ReplicaReader {
     first: RecordPlace,
     count: number,
     patienceMs: number,
-  ): Promise<StreamRecord[] | undefined> {
+  ): Promise<Buffer[] | undefined> {
     const connection = this.#connection;
     const isBySubject = typeof first === 'string';
     const request = JSON.stringify(
       isBySubject ? { last_by_subj: first } : { seq: first, batch: count, max_bytes: READ_BYTES },
     );
     const askedAt = performance.now();
-    let records: StreamRecord[] | undefined;
+    let records: Buffer[] | undefined;
     const timers: NodeJS.Timeout[] = [];
     try {
       // Each request has its own subscription, so that the servers drop an abandoned answer instead of sending it.
@@ -94,14 +89,14 @@ export class ReplicaReader {
         if (records === undefined)
           this.#usualDelayMs += (performance.now() - askedAt - this.#usualDelayMs) / 8;
         records ??= [];
-        const isNext = isBySubject || Number(headers?.get('Nats-Sequence')) === first + records.length;
-        const record = isNext ? decodeRecord(asBuffer(data)) : undefined;
-        if (record === undefined || records.push(record) === count) break;
+        // A denial, or the end of a batch, has no sequence number.
+        const sequence = Number(headers?.get('Nats-Sequence') ?? 0);
+        const isNext = isBySubject ? sequence > 0 : sequence === first + records.length;
+        if (!isNext || records.push(asBuffer(data)) === count) break;
       }
       giveUp();
       return records;
-    } catch (error) {
-      if (error instanceof StorageError) throw error;
+    } catch {
       return records ?? [];
     } finally {
       timers.forEach(clearTimeout);

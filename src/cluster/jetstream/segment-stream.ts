@@ -7,9 +7,9 @@ import { Semaphore } from '../../support/async/semaphore.ts';
 import { ByteReader } from '../../support/bytes/byte-reader.ts';
 import { ByteWriter } from '../../support/bytes/byte-writer.ts';
 import { StorageError } from '../../support/errors.ts';
+import type { RecordReader } from '../transport.ts';
 import { type IsWanted, type JetStream, subjectOf } from './jetstream.ts';
 import { encodeRecord } from './record.ts';
-import type { ReplicaReader } from './replica-reader.ts';
 
 /** The stream of segments is named and watched like a journal with this name. */
 export const SEGMENTS = 'segments';
@@ -40,7 +40,7 @@ export class SegmentStream {
   readonly #jetStream: JetStream;
   readonly #name: string;
   /** Not the journals' reader, so that no takeover queues behind the reading of segments. */
-  readonly #replicas: ReplicaReader;
+  readonly #replicas: RecordReader;
   readonly #pages = new PageCache(PAGES);
   readonly #tables = new LRUCache<string, Promise<SliceTable>>({ max: CACHED_TABLES });
   readonly #fetches = new Map<Promise<unknown>, string>();

@@ -1,14 +1,13 @@
-import type { NatsConnection } from '@nats-io/transport-node';
 import type { Logger } from '../../support/logger.ts';
+import { ELECTION_MS } from '../membership/timing.ts';
+import type { Transport } from '../transport.ts';
 import type { Waiters } from '../waiters.ts';
-import { connectToServer, serversOf } from './client-internals.ts';
 
 const CHECK_EVERY_MS = 100;
 const REST_MS = 1000;
 const ARRIVES_WITHIN_MS = 400;
 /** NATS servers that start together need a moment to find each other. */
 const STARTING_MS = 3000;
-const LONGEST_ELECTION_MS = 9000;
 
 interface Probe {
   /** For how long JetStream has not served this node. Until the node has a lease to renew, this counts from its start. */
@@ -20,36 +19,27 @@ interface Probe {
  * then the node should stay. To tell them apart, the node connects to each other server and sends itself a message from
  * there.
  */
-export function probeServers(
-  connection: NatsConnection,
-  subject: string,
-  waiters: Waiters,
-  logger: Logger,
-): Probe {
-  const dueAt = performance.now() + STARTING_MS;
-  const probe = { stalledMs: () => performance.now() - dueAt };
+export function probeServers(transport: Transport, subject: string, waiters: Waiters, logger: Logger): Probe {
+  const dueAt = waiters.clock.now() + STARTING_MS;
+  const probe = { stalledMs: () => waiters.clock.now() - dueAt };
   /** The servers whose message has yet to arrive. */
   const awaited = new Set<string>();
 
   async function watch(): Promise<never> {
-    connection.subscribe(subject, {
-      callback: (error, message) => {
-        if (error === null) awaited.delete(message.string());
-      },
-    });
+    transport.subscribe(subject, (bytes) => awaited.delete(bytes.toString()));
     for (;;) {
       await waiters.pause(CHECK_EVERY_MS);
       if (probe.stalledMs() <= 0) continue;
-      const [server, all] = [connection.getServer(), serversOf(connection)];
+      const { server, servers: all } = transport;
       const others = all.filter((other) => other !== server);
       const parted = (await Promise.all(others.map((other) => isPartedFrom(other)))).filter(Boolean);
       const stalledMs = probe.stalledMs();
       // NATS does not relay, so even a server in the majority is useless if its one broken route is to a stream's
       // leader.
-      const enough = stalledMs > LONGEST_ELECTION_MS ? 1 : all.length / 2;
-      if (stalledMs > 0 && parted.length >= enough && server !== '' && server === connection.getServer()) {
+      const enough = stalledMs > ELECTION_MS ? 1 : all.length / 2;
+      if (stalledMs > 0 && parted.length >= enough && server !== '' && server === transport.server) {
         logger.warn({ server }, 'leaving a NATS server that is cut off from the others');
-        await connection.reconnect().catch(() => {});
+        transport.changeServer();
       }
       await waiters.pause(REST_MS);
     }
@@ -57,20 +47,15 @@ export function probeServers(
 
   /** Whether another server is up, but cannot pass a message on to this node's server. */
   async function isPartedFrom(server: string): Promise<boolean> {
-    let beside: NatsConnection | undefined;
     try {
-      beside = await connectToServer(connection, server);
       awaited.add(server);
-      beside.publish(subject, server);
-      await beside.flush();
+      await transport.publishThrough(server, subject, Buffer.from(server));
       await waiters.pause(ARRIVES_WITHIN_MS);
       // A node that is merely behind with its reading has the message by the time that its own server answers a ping.
-      await connection.flush();
+      await transport.flush();
       return awaited.has(server);
     } catch {
       return false;
-    } finally {
-      await beside?.close();
     }
   }
 

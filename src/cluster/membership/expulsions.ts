@@ -1,12 +1,20 @@
-import type { ClusterMember, ClusterRegistry } from '../metadata/registry.ts';
-import type { NodeParts } from '../parts.ts';
-import { LISTEN_MS } from './failure-detector.ts';
+import type { Act, Member } from './actions.ts';
+import type { FailureDetector } from './failure-detector.ts';
+import type { MembershipHistory } from './membership-history.ts';
+import type { Revocations } from './revocations.ts';
 
-type Running = ClusterRegistry['running'][number];
-type Parts = Pick<
-  NodeParts,
-  'id' | 'registry' | 'topology' | 'detector' | 'history' | 'revocations' | 'waiters' | 'logger'
->;
+/** The runs to mark as expelled in the topology, and the runs to remove from it. */
+export interface Verdict {
+  readonly toMark: readonly string[];
+  readonly toTakeDown: readonly string[];
+}
+
+interface Parts {
+  readonly detector: FailureDetector;
+  readonly history: MembershipHistory;
+  readonly revocations: Revocations;
+  readonly act: Act;
+}
 
 /**
  * Gives up a silent node, but only once its `Lease` has lapsed and cannot be regained. The quick proof of that needs
@@ -14,82 +22,67 @@ type Parts = Pick<
  * proof needs only JetStream, where the node's lease is revoked after its last renewal has run out.
  */
 export class Expulsions {
+  /** The other members. */
+  others: readonly Member[] = [];
   readonly #parts: Parts;
-  readonly #takeDown: (members: readonly ClusterMember[]) => void;
   /** For each run that is marked, a sequence number of the topology by which the mark was durable. */
-  readonly #markedBy = new WeakMap<Running['run'], number>();
-  #isEditing = false;
+  readonly #markedBy = new Map<string, number>();
+  #isAwaitingLock = false;
 
-  constructor(parts: Parts, takeDown: (members: readonly ClusterMember[]) => void) {
+  constructor(parts: Parts) {
     this.#parts = parts;
-    this.#takeDown = takeDown;
   }
 
-  /** Call this at each tick of the heartbeat. */
+  /** Whether `decide` would act against a node that no other node has marked. */
+  get isFirstToAccuse(): boolean {
+    return this.others.some((member) => !member.isExpelled && this.#stepFor(member));
+  }
+
+  noteDurable(members: readonly Member[], sequence: number): void {
+    const marked = members.flatMap(({ id, isExpelled }) => (isExpelled ? id : []));
+    for (const id of this.#markedBy.keys()) if (!marked.includes(id)) this.#markedBy.delete(id);
+    for (const id of marked) if (!this.#markedBy.has(id)) this.#markedBy.set(id, sequence);
+  }
+
   tick(): void {
-    const { registry, detector, revocations } = this.#parts;
-    revocations.retain(registry.runningIds);
-    for (const member of this.#others) {
-      const { owner } = member.run;
-      if (member.isExpelled || detector.stateOf(owner) === undefined || !detector.hears(owner))
-        void revocations.pursue(owner, () => this.#isUnwanted(member)).then(() => this.review());
+    const { detector, revocations } = this.#parts;
+    for (const member of this.others) {
+      const { id, isExpelled } = member;
+      if (isExpelled || detector.stateOf(id) === undefined || !detector.hears(id))
+        revocations.pursue(id, this.#isUnwanted(member));
     }
   }
 
-  /** Call this when a heartbeat has come, or the topology has changed. */
   review(): void {
-    const { topology, detector, revocations, waiters } = this.#parts;
-    if (waiters.signal.aborted) return;
-    const others = this.#others;
-    for (const { run, isExpelled } of others) {
-      revocations.noteRenewal(run.owner, detector.stateOf(run.owner)?.renewal ?? 0);
-      if (isExpelled && !this.#markedBy.has(run)) {
-        this.#markedBy.set(run, Infinity);
-        topology.whenDurable((sequence) => this.#markedBy.set(run, sequence));
-      }
-    }
-    if (this.#isEditing || !others.some((member) => this.#stepFor(member))) return;
-    this.#isEditing = true;
-    const began = performance.now();
-    topology.editSoon(() => this.#edit(began));
+    const { detector, revocations, act } = this.#parts;
+    for (const { id } of this.others) revocations.noteRenewal(id, detector.stateOf(id)?.renewal ?? 0);
+    if (this.#isAwaitingLock || !this.others.some((member) => this.#stepFor(member))) return;
+    this.#isAwaitingLock = true;
+    act({ kind: 'expel' });
   }
 
-  get #others(): Running[] {
-    return this.#parts.registry.running.filter(({ run }) => run.owner !== this.#parts.id);
+  /** Call this with the topology lock, once for each `expel` action. */
+  decide(): Verdict {
+    const dueFor = (step: 'mark' | 'take-down'): string[] =>
+      this.others.flatMap((member) => (this.#stepFor(member) === step ? member.id : []));
+    this.#isAwaitingLock = false;
+    return { toMark: dueFor('mark'), toTakeDown: dueFor('take-down') };
   }
 
-  async #edit(began: number): Promise<void> {
-    const { registry, topology, waiters, logger } = this.#parts;
-    if (this.#others.some((member) => !member.isExpelled && this.#stepFor(member))) {
-      // This node may be the one that is cut off. A write proves that it is not; after a slow write it listens again
-      // before judging.
-      registry.set(registry.cluster!);
-      await topology.map.commit.synced();
-      if (performance.now() - began > LISTEN_MS) await waiters.pause(LISTEN_MS);
-    }
-    const [toMark, toTakeDown] = ['mark', 'take-down'].map((step) =>
-      this.#others.filter((member) => this.#stepFor(member) === step),
-    );
-    this.#isEditing = false;
-    for (const member of toMark) registry.set({ ...member, isExpelled: true });
-    for (const { name } of toTakeDown) logger.warn({ node: name }, 'giving up a node that has gone silent');
-    if (toTakeDown.length > 0) this.#takeDown(toTakeDown);
+  #isUnwanted({ id, isExpelled }: Member): boolean {
+    return isExpelled || this.#parts.detector.isGone(id);
   }
 
-  #isUnwanted({ run, isExpelled }: Running): boolean {
-    return isExpelled === true || this.#parts.detector.isGone(run.owner);
-  }
-
-  #stepFor(member: Running): 'mark' | 'take-down' | undefined {
+  #stepFor(member: Member): 'mark' | 'take-down' | undefined {
     if (!this.#isUnwanted(member)) return undefined;
     const { detector, history, revocations } = this.#parts;
-    const { owner } = member.run;
-    const state = detector.stateOf(owner);
-    if (state?.hasStopped || revocations.isRevoked(owner)) return 'take-down';
+    const { id, isExpelled } = member;
+    const state = detector.stateOf(id);
+    if (state?.hasStopped || revocations.isRevoked(id)) return 'take-down';
     // A node that is still heard may hold a lease from an earlier membership than its last heartbeat shows.
-    if (state === undefined || detector.hears(owner)) return undefined;
-    const markedBy = member.isExpelled ? (this.#markedBy.get(member.run) ?? Infinity) : 0;
-    if (!history.deniesMajority(state.applied, detector.notHearing(owner, markedBy))) return undefined;
-    return member.isExpelled ? 'take-down' : 'mark';
+    if (state === undefined || detector.hears(id)) return undefined;
+    const markedBy = isExpelled ? (this.#markedBy.get(id) ?? Infinity) : 0;
+    if (!history.deniesMajority(state.applied, detector.notHearing(id, markedBy))) return undefined;
+    return isExpelled ? 'take-down' : 'mark';
   }
 }

@@ -1,43 +1,5 @@
-import type { NatsConnection } from '@nats-io/transport-node';
-import type { NodeAddresses } from '../../broker/cluster/nodes.ts';
-import type { Clock } from '../../support/clock.ts';
-import { leaseTime } from './lease-clock.ts';
-
-export const TICK_MS = 250;
-/** Long enough to hear every running node. */
-export const LISTEN_MS = 4 * TICK_MS;
-/** Silence is counted in this node's own ticks, so that its own pause does not make other nodes seem silent. */
-const SILENT_AFTER_TICKS = 12;
-/** Outlasts a brief cut, during which a bid for the topology lock would wait in a socket and land as the cut heals. */
-const ALONE_FOR_TICKS = 7000 / TICK_MS;
-const BUSY_FOR_TICKS = 120_000 / TICK_MS;
-const ITEMS_IN_A_LONG_TURN = 1000;
-
-/** What a node tells the other nodes, at each tick and at each change. The field names are part of the wire format. */
-export interface NodeState {
-  /** The sequence number of the last record of the topology that the node has applied. */
-  applied: number;
-  /** The sequence number of the last renewal of the node's lease in JetStream. */
-  renewal?: number;
-  /** The node is waiting for the topology lock. */
-  wantsPen: boolean;
-  alarm: string | undefined;
-  addresses: NodeAddresses | undefined;
-  /** The node is about to begin a long turn, in which it sends no heartbeat. */
-  isBusy: boolean;
-  hasStopped: boolean;
-}
-
-interface Heartbeat extends NodeState {
-  readonly id: string;
-  /** By the sender's `leaseTime`. */
-  readonly sentAt: number;
-  /** The sender's machine time and broker time. Earlier releases leave them out. */
-  readonly wallTime?: number;
-  readonly brokerTime?: number;
-  /** For each node that the sender hears, the `sentAt` of that node's latest heartbeat. */
-  readonly echoes: Partial<Record<string, number>>;
-}
+import type { Act, Clocks, Heartbeat, NodeState } from './actions.ts';
+import { ALONE_FOR_TICKS, BUSY_FOR_TICKS, SILENT_AFTER_TICKS } from './timing.ts';
 
 /** How far this node's clocks are ahead of another node's, plus the time that its heartbeat took to come. */
 export interface ClockLead {
@@ -53,15 +15,18 @@ export interface MajorityEcho {
   readonly applied: number;
 }
 
-/** Sends heartbeats, and tells from the other nodes' heartbeats which are alive. Nodes are known by run id. */
+interface Peer {
+  heartbeat: Heartbeat | undefined;
+  lead: ClockLead | undefined;
+  /** The tick from which the node counts as silent. */
+  silentFrom: number;
+}
+
+/** Makes heartbeats, and tells from the other nodes' heartbeats which are alive. Nodes are known by run id. */
 export class FailureDetector {
-  /** Called when a heartbeat has come, and at each tick. */
-  onUpdate: () => void = () => {};
-  onTick: () => void = () => {};
-  readonly #connection: NatsConnection;
-  readonly #subject: string;
   readonly #id: string;
-  readonly #clock: Clock;
+  readonly #clocks: Clocks;
+  readonly #act: Act;
   readonly #own: NodeState = {
     applied: 0,
     wantsPen: false,
@@ -70,30 +35,22 @@ export class FailureDetector {
     isBusy: false,
     hasStopped: false,
   };
-  readonly #heartbeats = new Map<string, Heartbeat & { readonly lead: ClockLead | undefined }>();
-  readonly #silentFrom = new Map<string, number>();
-  readonly #timer = setInterval(() => this.#tick(), TICK_MS);
+  /** This node is among the peers, since it hears its own heartbeats. */
+  readonly #peers = new Map<string, Peer>();
+  #heard: Heartbeat[] | undefined;
   #ticks = 0;
-  #excuses = 0;
   #hasHeardItself = false;
   #isSendDue = false;
 
-  constructor(connection: NatsConnection, subject: string, id: string, clock: Clock) {
-    this.#clock = clock;
-    this.#connection = connection;
-    this.#subject = subject;
+  constructor(id: string, clocks: Clocks, act: Act) {
     this.#id = id;
-    connection.subscribe(subject, {
-      callback: (error, message) => {
-        if (error === null) this.#hear(message.json<Heartbeat>());
-      },
-    });
-    this.#send();
+    this.#clocks = clocks;
+    this.#act = act;
   }
 
-  /** The other nodes that this node hears, whether or not they have joined. */
-  get others(): [id: string, state: NodeState][] {
-    return [...this.#heartbeats].filter(([id]) => id !== this.#id && this.hears(id));
+  /** The latest heartbeats of the other nodes that this node hears, whether or not they have joined. */
+  get others(): readonly Heartbeat[] {
+    return (this.#heard ??= this.#listHeard().filter(({ id }) => id !== this.#id));
   }
 
   /** The last record of the topology that is in force on this node. */
@@ -101,138 +58,117 @@ export class FailureDetector {
     return this.#own.applied;
   }
 
-  stateOf(id: string): NodeState | undefined {
-    return this.#heartbeats.get(id);
+  stateOf(id: string): Heartbeat | undefined {
+    return this.#peers.get(id)?.heartbeat;
   }
 
   clockLeadOver(id: string): ClockLead | undefined {
-    return this.hears(id) ? this.#heartbeats.get(id)?.lead : undefined;
+    return this.hears(id) ? this.#peerOf(id).lead : undefined;
   }
 
-  announce(changes: Partial<NodeState>): void {
-    const own = this.#own;
-    if (Object.entries(changes).every(([key, value]) => own[key as keyof NodeState] === value)) return;
-    Object.assign(own, changes);
-    this.sendSoon();
-  }
-
-  /** Tells the other nodes that this node is busy until the caller's turn ends, and resolves once that is sent. */
-  async excusePause(items: number): Promise<void> {
-    if (items < ITEMS_IN_A_LONG_TURN) return;
-    this.#excuses++;
+  announce<Key extends keyof NodeState>(key: Key, value: NodeState[Key]): void {
+    if (this.#own[key] === value) return;
+    this.#own[key] = value;
     this.#send();
-    await this.#connection.flush().catch(() => {});
-    setImmediate(() => this.#excuses--);
-  }
-
-  sendSoon(): void {
-    if (this.#isSendDue) return;
-    this.#isSendDue = true;
-    setImmediate(() => this.#send());
   }
 
   /** A node that has never been heard counts as heard for the usual time after the first call about it. */
   hears(id: string): boolean {
-    if (!this.#silentFrom.has(id)) this.#silentFrom.set(id, this.#ticks + SILENT_AFTER_TICKS);
-    return this.#ticks < this.#silentFrom.get(id)!;
+    return this.#ticks < this.#peerOf(id).silentFrom;
   }
 
   /** Whether the node is heard neither by this node nor by any node that this node hears. */
   isGone(id: string): boolean {
     if (id === this.#id || this.hears(id)) return false;
-    const heartbeat = this.#heartbeats.get(id);
+    const { heartbeat, silentFrom } = this.#peerOf(id);
     // A node that has lost all the others at once is probably cut off itself, and must not depose a healthy node.
     if (heartbeat?.hasStopped === false && this.others.length === 0)
-      return this.#ticks >= this.#silentFrom.get(id)! + ALONE_FOR_TICKS;
+      return this.#ticks >= silentFrom + ALONE_FOR_TICKS;
     return !this.isHeardByOthers(id);
   }
 
   isHeardByOthers(id: string): boolean {
-    if (this.#heartbeats.get(id)?.hasStopped) return false;
-    return this.others.some(([other]) => id in this.#heartbeats.get(other)!.echoes);
+    return !this.stateOf(id)?.hasStopped && this.others.some(({ echoes }) => id in echoes);
   }
 
   /** For a run that is known to have ended without saying so. */
   markStopped(id: string): void {
-    this.#hear({ ...this.#own, id, sentAt: 0, echoes: {}, applied: 0, hasStopped: true });
+    this.hear({ ...this.#own, id, sentAt: 0, echoes: {}, applied: 0, hasStopped: true });
   }
 
   majorityEcho(ids: readonly string[]): MajorityEcho {
-    const heartbeats = ids.map((id) => this.#heartbeats.get(id));
-    const echoes = heartbeats
-      .map((heartbeat) => heartbeat?.echoes[this.#id] ?? -Infinity)
-      .sort((a, b) => b - a);
+    const echoOf = (id: string): number => this.stateOf(id)?.echoes[this.#id] ?? -Infinity;
+    const echoes = ids.map(echoOf).sort((a, b) => b - a);
     const sentAt = echoes.at(ids.length >>> 1) ?? -Infinity;
-    const counted = heartbeats.filter((heartbeat) => (heartbeat?.echoes[this.#id] ?? -Infinity) >= sentAt);
-    return { sentAt, applied: Math.max(0, ...counted.map((heartbeat) => heartbeat?.applied ?? 0)) };
+    let applied = 0;
+    for (const id of ids)
+      if (echoOf(id) >= sentAt) applied = Math.max(applied, this.stateOf(id)?.applied ?? 0);
+    return { sentAt, applied };
   }
 
   /** The nodes, this node included, that have applied the topology up to `applied` and do not echo `silent`. */
   notHearing(silent: string, applied: number): Set<string> {
-    const doesNotHear = (heartbeat: Heartbeat): boolean =>
-      this.hears(heartbeat.id) && heartbeat.applied >= applied && !(silent in heartbeat.echoes);
-    return new Set([...this.#heartbeats.values()].filter(doesNotHear).map(({ id }) => id));
+    const deniers = this.#listHeard().filter((each) => each.applied >= applied && !(silent in each.echoes));
+    return new Set(deniers.map(({ id }) => id));
   }
 
-  tryAnotherServer(): void {
-    this.#connection.reconnect().catch(() => {});
+  /** Forgets the silent nodes that are not `isWanted`. */
+  retain(isWanted: (id: string) => boolean): void {
+    for (const id of this.#peers.keys()) if (!this.hears(id) && !isWanted(id)) this.#peers.delete(id);
   }
 
-  /** Forgets the silent nodes, except those in `ids`. */
-  retain(ids: ReadonlySet<string>): void {
-    for (const id of this.#silentFrom.keys()) {
-      if (ids.has(id) || this.hears(id)) continue;
-      this.#silentFrom.delete(id);
-      this.#heartbeats.delete(id);
-    }
-  }
-
-  stop(): void {
-    clearInterval(this.#timer);
-    this.onUpdate = this.onTick = () => {};
-    this.#own.hasStopped = true;
-    this.#send();
-  }
-
-  #tick(): void {
+  tick(): void {
     // A node that does not hear its own heartbeats has lost NATS, so the silence of other nodes tells it nothing.
     if (this.#hasHeardItself) this.#ticks++;
     this.#hasHeardItself = false;
+    this.#heard = undefined;
     this.#send();
-    this.onTick();
-    this.onUpdate();
+  }
+
+  /** Call this as the heartbeat is published. */
+  heartbeat(): Heartbeat {
+    const clocks = this.#clocks;
+    const echoes: Heartbeat['echoes'] = {};
+    for (const { id, sentAt } of this.#listHeard()) echoes[id] = sentAt;
+    this.#isSendDue = false;
+    const [sentAt, wallTime, brokerTime] = [clocks.leaseTime(), clocks.wallTime(), clocks.brokerTime()];
+    return { ...this.#own, id: this.#id, sentAt, wallTime, brokerTime, echoes };
+  }
+
+  hear(heartbeat: Heartbeat): void {
+    const { id, isBusy, hasStopped, wallTime, brokerTime = wallTime } = heartbeat;
+    const peer = this.#peerOf(id);
+    const before = peer.heartbeat;
+    // A NATS server that has been frozen passes on old heartbeats.
+    if (before?.hasStopped || (!hasStopped && heartbeat.sentAt < (before?.sentAt ?? 0))) return;
+    if (before === undefined) this.#send();
+    if (id === this.#id) this.#hasHeardItself = true;
+    peer.heartbeat = heartbeat;
+    peer.lead =
+      wallTime === undefined
+        ? undefined
+        : { wallMs: this.#clocks.wallTime() - wallTime, brokerMs: this.#clocks.brokerTime() - brokerTime! };
+    peer.silentFrom = hasStopped ? 0 : this.#ticks + (isBusy ? BUSY_FOR_TICKS : SILENT_AFTER_TICKS);
+    this.#heard = undefined;
+  }
+
+  #listHeard(): Heartbeat[] {
+    const heard: Heartbeat[] = [];
+    for (const { heartbeat, silentFrom } of this.#peers.values())
+      if (heartbeat !== undefined && this.#ticks < silentFrom) heard.push(heartbeat);
+    return heard;
+  }
+
+  #peerOf(id: string): Peer {
+    let peer = this.#peers.get(id);
+    if (peer !== undefined) return peer;
+    peer = { heartbeat: undefined, lead: undefined, silentFrom: this.#ticks + SILENT_AFTER_TICKS };
+    this.#peers.set(id, peer);
+    return peer;
   }
 
   #send(): void {
-    const heard = [...this.#heartbeats].filter(([id]) => this.hears(id));
-    const echoes = Object.fromEntries(heard.map(([id, { sentAt }]) => [id, sentAt]));
-    const heartbeat: Heartbeat = {
-      ...this.#own,
-      isBusy: this.#excuses > 0,
-      id: this.#id,
-      sentAt: leaseTime(),
-      wallTime: Date.now(),
-      brokerTime: this.#clock.now(),
-      echoes,
-    };
-    this.#isSendDue = false;
-    if (!this.#connection.isClosed()) this.#connection.publish(this.#subject, JSON.stringify(heartbeat));
-  }
-
-  #hear(heartbeat: Heartbeat): void {
-    const { id, isBusy, hasStopped, wallTime, brokerTime = wallTime } = heartbeat;
-    const silentFrom = this.#ticks + (isBusy ? BUSY_FOR_TICKS : SILENT_AFTER_TICKS);
-    const before = this.#heartbeats.get(id);
-    // A NATS server that has been frozen passes on old heartbeats.
-    if (before?.hasStopped || (!hasStopped && heartbeat.sentAt < (before?.sentAt ?? 0))) return;
-    if (before === undefined) this.sendSoon();
-    if (id === this.#id) this.#hasHeardItself = true;
-    const lead =
-      wallTime === undefined
-        ? undefined
-        : { wallMs: Date.now() - wallTime, brokerMs: this.#clock.now() - brokerTime! };
-    this.#heartbeats.set(id, { ...heartbeat, lead });
-    this.#silentFrom.set(id, hasStopped ? 0 : silentFrom);
-    this.onUpdate();
+    if (!this.#isSendDue) this.#act({ kind: 'send-heartbeat' });
+    this.#isSendDue = true;
   }
 }

@@ -1,29 +1,8 @@
-import { describeError, EjectedError } from '../../support/errors.ts';
-import type { Logger } from '../../support/logger.ts';
-import type { Waiters } from '../waiters.ts';
-import type { MajorityEcho, FailureDetector } from './failure-detector.ts';
-import { leaseTime } from './lease-clock.ts';
-import type { LeaseRecords } from './lease-records.ts';
-import type { MembershipHistory } from './membership-history.ts';
+import type { Act, Clocks, LeaseAnswer } from './actions.ts';
+import type { FailureDetector, MajorityEcho } from './failure-detector.ts';
+import { ECHO_LASTS_MS, LISTEN_MS, OVERDUE_AFTER_MS, RENEW_EVERY_TICKS, RENEWAL_LASTS_MS } from './timing.ts';
 
-/** Shorter than the silence after which a node stops echoing another. */
-const ECHO_LASTS_MS = 2500;
-/** Longer than an election in JetStream, so that the loss of one NATS server stops no node. */
-export const RENEWAL_LASTS_MS = 12_000;
-const RENEW_EVERY_MS = 1000;
-const RETRY_MS = 250;
 const COMPLAIN_EVERY_MS = 10_000;
-/** Soon enough for a node to reach another NATS server before its echoes run out. */
-const OVERDUE_AFTER_MS = 200;
-
-export interface LeaseParts {
-  readonly id: string;
-  readonly leaseRecords: LeaseRecords;
-  readonly detector: FailureDetector;
-  readonly history: MembershipHistory;
-  readonly waiters: Waiters;
-  readonly logger: Logger;
-}
 
 /**
  * This node's right to confirm and deliver. The lease needs both a recent echo from most nodes and a recent renewal in
@@ -31,91 +10,101 @@ export interface LeaseParts {
  * renewals count from when this node sent the heartbeat or the renewal.
  */
 export class Lease {
-  readonly #parts: LeaseParts;
+  readonly #id: string;
+  readonly #detector: FailureDetector;
+  readonly #clocks: Clocks;
+  readonly #act: Act;
   #echoedAt = -Infinity;
-  #renewedAt = -Infinity;
-  #renewalDueAt = Infinity;
   /** An echo that does not count yet. */
   #pending: MajorityEcho | undefined;
-  #regained: Promise<unknown> | undefined;
+  #renewedAt = -Infinity;
+  /** The sequence number of this run's last record. After a failed request the record must be read again. */
+  #sequence = 0;
+  #isSure = false;
+  /** Infinite before renewing begins, and while a request is under way. */
+  #ticksToRenewal = Infinity;
+  #writeSentAt = -Infinity;
+  #unansweredSince = Infinity;
+  #complainAt = -Infinity;
 
-  constructor(parts: LeaseParts) {
-    this.#parts = parts;
+  constructor(id: string, detector: FailureDetector, clocks: Clocks, act: Act) {
+    this.#id = id;
+    this.#detector = detector;
+    this.#clocks = clocks;
+    this.#act = act;
   }
 
   get isHeld(): boolean {
-    return leaseTime() < Math.min(this.#echoedAt + ECHO_LASTS_MS, this.#renewedAt + RENEWAL_LASTS_MS);
+    const endsAt = Math.min(this.#echoedAt + ECHO_LASTS_MS, this.#renewedAt + RENEWAL_LASTS_MS);
+    return this.#clocks.leaseTime() < endsAt;
   }
 
   get isRenewed(): boolean {
-    return leaseTime() < this.#renewedAt + RENEWAL_LASTS_MS;
+    return this.#clocks.leaseTime() < this.#renewedAt + RENEWAL_LASTS_MS;
   }
 
   get isEchoed(): boolean {
-    return leaseTime() < this.#echoedAt + ECHO_LASTS_MS;
+    return this.#clocks.leaseTime() < this.#echoedAt + ECHO_LASTS_MS;
   }
 
   /** For how long JetStream has failed to take a renewal. */
   get overdueMs(): number {
-    return Math.max(0, performance.now() - this.#renewalDueAt - OVERDUE_AFTER_MS);
-  }
-
-  /** Set while the lease has lapsed. The promise resolves when the lease is held again, which may be never. */
-  get leaseRenewal(): Promise<unknown> | undefined {
-    if (this.isHeld) return undefined;
-    return (this.#regained ??= this.#parts.waiters
-      .until(() => this.isHeld)
-      .then(
-        () => (this.#regained = undefined),
-        () => new Promise(() => {}),
-      ));
+    return Math.max(0, this.#clocks.leaseTime() - this.#unansweredSince - OVERDUE_AFTER_MS);
   }
 
   /**
    * An echo counts only once this node has read as much of the topology as the echo's senders, since it may be expelled
    * there.
    */
-  noteEchoes(): void {
-    const { detector, history } = this.#parts;
+  noteEchoes(members: readonly string[]): void {
     // The oldest pending echo is kept, or a node that follows a stream of edits would never catch up with any echo.
-    for (const echo of [this.#pending, detector.majorityEcho(history.current)]) {
-      this.#pending = echo !== undefined && echo.applied > detector.applied ? echo : undefined;
-      if (this.#pending !== undefined) return;
-      this.#echoedAt = Math.max(this.#echoedAt, echo?.sentAt ?? -Infinity);
+    if (this.#pending === undefined || this.#count(this.#pending))
+      this.#count(this.#detector.majorityEcho(members));
+  }
+
+  renew(): void {
+    this.#ticksToRenewal = Infinity;
+    this.#unansweredSince = Math.min(this.#unansweredSince, this.#clocks.leaseTime());
+    if (!this.#isSure) return this.#act({ kind: 'read-lease', run: this.#id });
+    this.#writeSentAt = this.#clocks.leaseTime();
+    this.#act({ kind: 'write-lease', run: this.#id, state: 'renewed', after: this.#sequence });
+  }
+
+  tick(): void {
+    if (--this.#ticksToRenewal === 0) this.renew();
+  }
+
+  noteAnswer(answer: LeaseAnswer): void {
+    this.#isSure = answer.kind !== 'failed';
+    if (answer.kind === 'written') {
+      this.#sequence = answer.sequence;
+      this.#renewedAt = this.#writeSentAt;
+      this.#unansweredSince = Infinity;
+      this.#ticksToRenewal = RENEW_EVERY_TICKS;
+      this.#detector.announce('renewal', answer.sequence);
+    } else if (answer.kind === 'failed') {
+      this.#ticksToRenewal = 1;
+      this.#complain(answer.cause);
+    } else if (answer.record === undefined ? this.#sequence > 0 : answer.record.state === 'revoked') {
+      this.#act({ kind: 'leave', cause: 'its lease has been revoked' });
+    } else {
+      // An unanswered renewal may have been stored.
+      this.#sequence = answer.record?.sequence ?? 0;
+      this.renew();
     }
   }
 
-  /** Runs until the node stops, or throws `EjectedError` because the lease has been revoked. */
-  async keepRenewing(): Promise<never> {
-    const { id, leaseRecords, detector, waiters, logger } = this.#parts;
-    this.#renewalDueAt = performance.now();
-    for (let [sequence, isSure, complainAt] = [0, false, 0]; ;) {
-      try {
-        if (!isSure) sequence = await this.#readOwn(sequence);
-        const sentAt = leaseTime();
-        sequence = await leaseRecords.write(id, 'renewed', sequence);
-        isSure = true;
-        this.#renewedAt = sentAt;
-        this.#renewalDueAt = performance.now() + RENEW_EVERY_MS;
-        detector.announce({ renewal: sequence });
-        waiters.notify();
-      } catch (error) {
-        if (error instanceof EjectedError) throw error;
-        isSure = false;
-        if (this.overdueMs > RENEW_EVERY_MS && performance.now() > complainAt) {
-          logger.warn({ cause: describeError(error) }, 'cannot renew the lease in JetStream');
-          complainAt = performance.now() + COMPLAIN_EVERY_MS;
-        }
-      }
-      await waiters.pause(isSure ? RENEW_EVERY_MS : RETRY_MS);
-    }
+  #count(echo: MajorityEcho): boolean {
+    const counts = echo.applied <= this.#detector.applied;
+    this.#pending = counts ? undefined : echo;
+    if (counts) this.#echoedAt = Math.max(this.#echoedAt, echo.sentAt);
+    return counts;
   }
 
-  /** An unanswered renewal may have been stored, and a refused renewal may have met a revocation. */
-  async #readOwn(known: number): Promise<number> {
-    const record = await this.#parts.leaseRecords.read(this.#parts.id);
-    if (record?.state === 'revoked' || (record === undefined && known > 0))
-      throw new EjectedError('its lease has been revoked');
-    return record?.sequence ?? 0;
+  #complain(cause: string): void {
+    const now = this.#clocks.leaseTime();
+    if (this.overdueMs <= LISTEN_MS || now < this.#complainAt) return;
+    this.#complainAt = now + COMPLAIN_EVERY_MS;
+    this.#act({ kind: 'warn', text: 'cannot renew the lease in JetStream', cause });
   }
 }

@@ -1,225 +1,116 @@
-import { FeatureLevel, OWN_FEATURE_LEVEL } from '../../broker/cluster/feature-level.ts';
-import { Queue } from '../../broker/queues/queue.ts';
-import type { LogDirectory } from '../../broker/topology/log-directory.ts';
-import { counted } from '../../support/counted.ts';
-import { EjectedError, RefusedError, UsageError } from '../../support/errors.ts';
-import { evenOut } from '../metadata/balance.ts';
-import {
-  HELD_JOURNAL,
-  homeJournalOf,
-  isLongLivedJournal,
-  type ClusterMember,
-  levelOf,
-  shardJournalOf,
-} from '../metadata/registry.ts';
-import type { NodeParts } from '../parts.ts';
-import { findSkews } from './cluster-time.ts';
-import { LISTEN_MS, TICK_MS } from './failure-detector.ts';
-import { LEASES } from './lease-records.ts';
+import { CUT_OFF } from '../../broker/cluster/availability.ts';
+import type { Act, Clocks, Heartbeat, LeaseAnswer, Member } from './actions.ts';
+import { Expulsions } from './expulsions.ts';
+import { FailureDetector } from './failure-detector.ts';
+import { Lease } from './lease.ts';
+import { MembershipHistory } from './membership-history.ts';
+import { Revocations } from './revocations.ts';
+import { DETOUR_EVERY_TICKS, LONGEST_CUT_OFF_TICKS, RECENT_RENEWAL_MS } from './timing.ts';
+
+export type Phase = 'joining' | 'joined' | 'leaving';
 
 /**
- * Six shards divide evenly among one, two or three nodes. More would cost writes: a fanned-out message is written to
- * each shard.
+ * Who is in the cluster and who may serve, as one run of one node sees it. This is a state machine: ticks, heartbeats,
+ * JetStream's answers and the topology's list of members go in, and actions come out. `MembershipDriver` does the I/O.
  */
-const FEWEST_SHARDS = 6;
-const SHARDS_PER_NODE = 2;
-const MOST_NODES = 64;
-
-type Parts = Pick<
-  NodeParts,
-  | 'id'
-  | 'name'
-  | 'directoryId'
-  | 'lockId'
-  | 'registry'
-  | 'topology'
-  | 'detector'
-  | 'lease'
-  | 'revocations'
-  | 'jetStream'
-  | 'segmentStream'
-  | 'streamOf'
-  | 'waiters'
->;
-
-type QueueHost = { removeQueue(queue: Queue): void };
-
-/** The topology edits by which nodes come and go. Each edit ends with the journals spread evenly again. */
 export class Membership {
-  readonly #parts: Parts;
-  readonly #logDirectory: LogDirectory<QueueHost>;
-  readonly #unmovable: ReadonlySet<string>;
+  phase: Phase = 'joining';
+  /** The run that holds the topology lock. Its silence is remembered, even if it is not a member. */
+  lockHolder: string | undefined;
+  readonly detector: FailureDetector;
+  readonly lease: Lease;
+  readonly revocations: Revocations;
+  readonly expulsions: Expulsions;
+  readonly #id: string;
+  readonly #act: Act;
+  readonly #history = new MembershipHistory();
+  #members: readonly Member[] = [];
+  #ticks = 0;
+  #cutOffTicks = 0;
+  #wasParted = false;
 
-  /** `unmovable` has the journals that must stay with their owners for now. */
-  constructor(parts: Parts, logDirectory: LogDirectory<QueueHost>, unmovable: ReadonlySet<string>) {
-    this.#parts = parts;
-    this.#logDirectory = logDirectory;
-    this.#unmovable = unmovable;
+  constructor(id: string, clocks: Clocks, act: Act) {
+    const [detector, revocations] = [new FailureDetector(id, clocks, act), new Revocations(clocks, act)];
+    this.detector = detector;
+    this.lease = new Lease(id, detector, clocks, act);
+    this.revocations = revocations;
+    this.expulsions = new Expulsions({ detector, revocations, history: this.#history, act });
+    this.#id = id;
+    this.#act = act;
   }
 
-  async join(): Promise<void> {
-    const { id, name, directoryId, lockId, registry, topology, jetStream, streamOf, lease, waiters } =
-      this.#parts;
-    const nodes = new Set([name, ...registry.members.keys()]).size;
-    const shards = Math.max(FEWEST_SHARDS, SHARDS_PER_NODE * Math.min(nodes, MOST_NODES));
-    const wanted = [HELD_JOURNAL, ...Array.from({ length: shards }, (_, index) => shardJournalOf(index))];
-    const missing = (): string[] => wanted.filter((journal) => !registry.assignments.has(journal));
-    await Promise.all([
-      ...missing().map((journal) => jetStream.create(streamOf(journal))),
-      // Made before the level can rise, and never afterwards, when that would hide the stream's loss.
-      registry.level < FeatureLevel.sealedSegments && this.#parts.segmentStream.create(),
-    ]);
-    await this.#outwaitNamesake();
-    // A member without a lease would be given journals that it could deliver nothing from.
-    await waiters.until(() => lease.isRenewed);
-    await jetStream.inspect(streamOf(LEASES), { keepsLatestOnly: true });
-    await topology.edit(() => {
-      const known = registry.members.get(name);
-      this.#checkMayJoin(known);
-      if (findSkews(this.#parts).length > 0)
-        throw new EjectedError('a node with another time has joined meanwhile');
-      this.#deleteQueuesOn(name, (queue) => !queue.isStored);
-      const run = { owner: id, epoch: 1 };
-      const isDrained = known?.isDrained ?? false;
-      registry.set({ kind: 'member', name, directoryId, lockId, level: OWN_FEATURE_LEVEL, run, isDrained });
-      registry.set({ ...registry.cluster!, shards: Math.max(shards, registry.cluster!.shards) });
-      for (const journal of missing()) registry.assign(journal, id);
-      this.#raiseLevel();
-      this.#balance();
-    });
+  tick(): void {
+    this.detector.tick();
+    this.detector.retain((id) => id === this.lockHolder || this.#isMember(id));
+    this.lease.tick();
+    if (this.phase !== 'joining') this.expulsions.tick();
+    if (this.phase !== 'joined') return;
+    this.#cutOffTicks = this.lease.isHeld || this.#isOutageShared() ? 0 : this.#cutOffTicks + 1;
+    if (this.#cutOffTicks === LONGEST_CUT_OFF_TICKS)
+      this.#act({ kind: 'leave', cause: `the node is ${CUT_OFF}` });
+    if (this.#ticks++ % DETOUR_EVERY_TICKS === 0) this.#detourIfParted();
   }
 
-  /** Close this node's journals first. */
-  async leave(): Promise<void> {
-    const { name, registry, topology } = this.#parts;
-    await topology.edit(() => this.takeDown([registry.members.get(name)!]));
-    await topology.map.commit.synced();
+  hear(heartbeat: Heartbeat): void {
+    this.detector.hear(heartbeat);
   }
 
-  /** Call this within an edit, for nodes that can confirm and deliver nothing more. */
-  takeDown(members: readonly ClusterMember[]): void {
-    for (const member of members) {
-      this.#deleteQueuesOn(member.name, (queue) => !queue.isStored);
-      this.#parts.registry.set({ ...member, run: undefined, isExpelled: undefined });
-    }
-    this.#balance();
+  noteLeaseAnswer(answer: LeaseAnswer): void {
+    (answer.run === this.#id ? this.lease : this.revocations).noteAnswer(answer);
   }
 
-  setDrained(name: string, isDrained: boolean): Promise<void> {
-    const { registry, topology } = this.#parts;
-    return topology.edit(() => {
-      const member = this.#memberNamed(name);
-      if (isDrained && !registry.running.some((other) => other.name !== name && !other.isDrained))
-        throw new RefusedError('precondition-failed', `no other node could take the queues of '${name}'`);
-      registry.set({ ...member, isDrained });
-      this.#balance();
-    });
+  /** Call this within each change to the topology's members. */
+  noteMembers(members: readonly Member[]): void {
+    const before = this.#members;
+    this.#members = members;
+    this.expulsions.others = members.filter(({ id }) => id !== this.#id);
+    for (const { id } of before) if (!this.#isMember(id)) this.revocations.forget(id);
+    if (this.phase === 'joined' && !this.#isWanted())
+      this.#act({ kind: 'leave', cause: 'the other nodes have given this one up' });
   }
 
-  forget(name: string): Promise<void> {
-    const { registry, topology } = this.#parts;
-    return topology.edit(() => {
-      const member = this.#memberNamed(name);
-      if (member.run !== undefined)
-        throw new RefusedError('in-use', `node '${name}' is running: stop it first`);
-      this.#deleteQueuesOn(name, () => true);
-      registry.delete(member);
-      this.#raiseLevel();
-    });
+  /** Call this for each `noteMembers`, in order, once record `sequence` of the topology has made the change durable. */
+  noteDurable(members: readonly Member[], sequence: number): void {
+    const ids = members.map(({ id }) => id);
+    for (const run of this.#history.current) if (!ids.includes(run)) this.#act({ kind: 'delete-lease', run });
+    this.#history.add(ids, sequence);
+    this.expulsions.noteDurable(members, sequence);
   }
 
-  /**
-   * Nodes that are down count too. No node of a lower level can join meanwhile: joining takes the topology lock, for
-   * which a node must read the record of this edit, and that record already has the new level.
-   */
-  #raiseLevel(): void {
-    const { registry } = this.#parts;
-    const level = Math.min(OWN_FEATURE_LEVEL, ...Array.from(registry.members.values(), levelOf));
-    if (level > registry.level) registry.set({ ...registry.cluster!, level });
+  /** Call this after any input, but not in the midst of a change to the topology. */
+  review(): void {
+    if (this.#isWanted()) this.lease.noteEchoes(this.#history.current);
+    if (this.phase !== 'joining') this.expulsions.review();
   }
 
-  #memberNamed(name: string): ClusterMember {
-    const member = this.#parts.registry.members.get(name);
-    if (member === undefined) throw new RefusedError('not-found', `the cluster has no node '${name}'`);
-    return member;
+  #isMember(id: string): boolean {
+    return this.#members.some((member) => member.id === id);
+  }
+
+  #isWanted(): boolean {
+    return this.#members.some(({ id, isExpelled }) => id === this.#id && !isExpelled);
+  }
+
+  /** Whether the clients of this node, which has no lease, would do no better on another node. */
+  #isOutageShared(): boolean {
+    const { others } = this.detector;
+    // A node of a release without lease records serves without renewing.
+    const isServing = ({ id, renewal }: Heartbeat): boolean =>
+      this.#isMember(id) &&
+      (renewal === undefined || this.revocations.sinceRenewalMs(id) < RECENT_RENEWAL_MS);
+    return others.some(({ isBusy }) => isBusy) || (this.lease.isEchoed && !others.some(isServing));
   }
 
   /**
-   * Waits out the lease of an earlier run with this node's name. The lock on the data directory proves that a run under
-   * the same lock is over, but a run in another directory or a copy may only be cut off.
+   * NATS does not relay, so if the servers of two nodes have lost each other, the node with the higher id moves to a
+   * third server.
    */
-  async #outwaitNamesake(): Promise<void> {
-    const { revocations, waiters } = this.#parts;
-    for (let id; (id = this.#namesakeWithLease()) !== undefined; await waiters.pause(TICK_MS))
-      await revocations.pursue(id, () => true);
+  #detourIfParted(): void {
+    const { detector } = this;
+    const isParted = this.#members.some(
+      ({ id }) => id < this.#id && !detector.hears(id) && detector.isHeardByOthers(id),
+    );
+    if (isParted && this.#wasParted) this.#act({ kind: 'change-server' });
+    this.#wasParted = isParted;
   }
-
-  #namesakeWithLease(): string | undefined {
-    const { name, directoryId, lockId, registry, detector, revocations } = this.#parts;
-    const known = registry.members.get(name);
-    if (known?.run === undefined) return undefined;
-    if (known.directoryId === directoryId && (known.lockId ?? lockId) === lockId) return undefined;
-    if (!detector.isGone(known.run.owner)) throw nameInUse(name);
-    return revocations.isRevoked(known.run.owner) ? undefined : known.run.owner;
-  }
-
-  #checkMayJoin(known: ClusterMember | undefined): void {
-    const { name, directoryId, registry, detector } = this.#parts;
-    if (known === undefined && registry.members.size >= MOST_NODES)
-      throw new UsageError(`the cluster has reached its limit of ${MOST_NODES} nodes`);
-    if (this.#namesakeWithLease() !== undefined || (known?.run && !detector.isGone(known.run.owner)))
-      throw nameInUse(name);
-    const stored = this.#queuesOn(name).filter(({ queue }) => queue.isStored).length;
-    if (known !== undefined && known.directoryId !== directoryId && stored > 0) {
-      throw new UsageError(
-        `node '${name}' keeps ${counted(stored, 'classic queue')} in a data directory that is not this one. Start it with that, ` +
-          `or give up what it kept with 'keyway forget_cluster_node ${name}'`,
-      );
-    }
-  }
-
-  #queuesOn(node: string): { queue: Queue; vhost: QueueHost }[] {
-    return this.#logDirectory
-      .of(homeJournalOf(node))
-      .flatMap(({ vhost, inbox }) => (inbox instanceof Queue ? { queue: inbox, vhost } : []));
-  }
-
-  #deleteQueuesOn(node: string, isChosen: (queue: Queue) => boolean): void {
-    for (const { queue, vhost } of this.#queuesOn(node)) if (isChosen(queue)) vhost.removeQueue(queue);
-  }
-
-  /** Evens out the held journal, the shards and the streams separately: a shard may hold thousands of queues. */
-  #balance(): void {
-    const { registry } = this.#parts;
-    const nodes = registry.eligible.map(({ run }) => run.owner);
-    const movable = [...registry.assignments.values()].filter(({ journal }) => !this.#unmovable.has(journal));
-    const kindOf = (journal: string): number =>
-      journal === HELD_JOURNAL ? 0 : isLongLivedJournal(journal) ? 1 : 2;
-    for (const kind of [0, 1, 2]) {
-      const owners = movable
-        .filter(({ journal }) => kindOf(journal) === kind)
-        .map(({ journal, owner }) => [journal, owner] as const);
-      for (const [journal, owner] of evenOut(new Map(owners), nodes)) registry.assign(journal, owner);
-    }
-  }
-}
-
-/** Marks as stopped this node's earlier run, which the topology lists after a crash. Throws if that run is heard. */
-export async function confirmEarlierRunStopped(
-  parts: Pick<Parts, 'name' | 'registry' | 'detector' | 'waiters'>,
-): Promise<void> {
-  const { name, registry, detector, waiters } = parts;
-  const earlier = registry.members.get(name)?.run?.owner;
-  if (earlier === undefined) return;
-  // The first heartbeats to arrive may have been on their way for long.
-  await waiters.pause(TICK_MS);
-  const first = detector.stateOf(earlier);
-  if (!first?.hasStopped) await waiters.pause(LISTEN_MS);
-  const last = detector.stateOf(earlier);
-  if (last !== first && last?.hasStopped === false) throw nameInUse(name);
-  detector.markStopped(earlier);
-}
-
-function nameInUse(name: string): UsageError {
-  return new UsageError(`a node named '${name}' is already running in this cluster`);
 }

@@ -23,8 +23,7 @@ type Parts = Pick<
   | 'name'
   | 'registry'
   | 'topology'
-  | 'detector'
-  | 'lease'
+  | 'driver'
   | 'rpc'
   | 'jetStream'
   | 'segmentStream'
@@ -234,10 +233,10 @@ export class OwnedJournals {
 
   /** Resolves once the journal is no longer wanted, with whether it was served at all. */
   async #serve(store: LogStore, epoch: number, isWanted: () => boolean): Promise<boolean> {
-    const { waiters, detector, logger } = this.#parts;
+    const { waiters, driver, logger } = this.#parts;
     const users = this.#users!;
     const journal = store.name;
-    const excusePause = (): Promise<void> => detector.excusePause(users.logDirectory.countIn(journal));
+    const excusePause = (): Promise<void> => driver.excusePause(users.logDirectory.countIn(journal));
     await excusePause();
     if (!isWanted()) return false;
     this.#serving.set(journal, { store, epoch, onOver: new Set() });
@@ -284,10 +283,10 @@ export class OwnedJournals {
 
   /** Deliveries wait for the lease. Ordered deliveries also wait until it is known which keys each consumer had. */
   #gateDeliveries(store: LogStore, epoch: number): void {
-    const [listener, { lease }] = [this.#listener, this.#parts];
+    const [listener, { driver }] = [this.#listener, this.#parts];
     const open = (): void => (following = undefined);
     let following = epoch === 1 ? undefined : listener.consumersHaveFollowed(store.name).then(open, open);
-    store.awaitedByDeliveries = (keepOrder) => lease.leaseRenewal ?? (keepOrder ? following : undefined);
+    store.awaitedByDeliveries = (keepOrder) => driver.leaseRenewal ?? (keepOrder ? following : undefined);
   }
 
   /** Drops the logs of queues that were deleted while the journal had no owner, or just before its owner was lost. */

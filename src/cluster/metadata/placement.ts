@@ -86,19 +86,19 @@ export class ClusterPlacement implements Placement {
   }
 
   async createLongLivedLog(): Promise<LogAddress> {
-    const { id: owner, registry, waiters, journals } = this.#parts;
+    const { id: owner, registry, waiters, journals, clock } = this.#parts;
     const refusal = new RefusedError('unavailable', 'JetStream cannot make a stream with three replicas now');
-    if (performance.now() < this.#restUntil) throw refusal;
+    if (clock.now() < this.#restUntil) throw refusal;
     const id = this.#nextLogId();
     const address = { journal: ownJournalOf(id), id };
-    const deadline = performance.now() + CREATION_TIMEOUT_MS;
+    const deadline = clock.now() + CREATION_TIMEOUT_MS;
     const isOpen = (): boolean => journals.storeOf(address.journal) !== undefined;
     journals.creating.add(address.journal);
     registry.assign(address.journal, owner);
-    await waiters.until(() => isOpen() || performance.now() > deadline);
+    await waiters.until(() => isOpen() || clock.now() > deadline);
     if (isOpen()) return address;
     this.dropLog(address);
-    this.#restUntil = performance.now() + CREATION_TIMEOUT_MS;
+    this.#restUntil = clock.now() + CREATION_TIMEOUT_MS;
     throw refusal;
   }
 

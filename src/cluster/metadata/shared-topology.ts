@@ -4,6 +4,7 @@ import type { Extent, Journal } from '../../storage/journal/journal.ts';
 import { Deferred } from '../../support/async/deferred.ts';
 import { describeError, EjectedError } from '../../support/errors.ts';
 import type { StreamJournal } from '../jetstream/stream-journal.ts';
+import type { MembershipDriver } from '../membership-driver.ts';
 import type { FailureDetector } from '../membership/failure-detector.ts';
 import type { Waiters } from '../waiters.ts';
 
@@ -26,6 +27,7 @@ export interface TopologyParts {
   readonly fail: (error: unknown) => void;
   readonly journal: StreamJournal;
   readonly detector: FailureDetector;
+  readonly driver: MembershipDriver;
   readonly waiters: Waiters;
 }
 
@@ -37,8 +39,6 @@ export interface TopologyParts {
 export class SharedTopology {
   /** Set by `open`. */
   map!: DurableMap;
-  /** The run that holds the topology lock. */
-  holder: string | undefined;
   /** The nodes that must have applied a change before the change is answered. */
   audience: () => readonly string[] = () => [];
   /** Called within the last of several overlapping edits. */
@@ -55,11 +55,12 @@ export class SharedTopology {
   }
 
   static async open(parts: TopologyParts): Promise<SharedTopology> {
-    const { context, journal, detector, waiters } = parts;
+    const { context, journal, detector, driver, waiters } = parts;
     const topology = new SharedTopology(parts);
     const map = (topology.map = await DurableMap.open(context, topology.#asJournal()));
     const noteLock = (value: unknown): void => {
-      if ((value as LockEntry | undefined)?.kind === 'pen') topology.holder = (value as LockEntry).holder;
+      if ((value as LockEntry | undefined)?.kind === 'pen')
+        driver.membership.lockHolder = (value as LockEntry).holder;
     };
     noteLock(map.get(LOCK_KEY));
     map.follow(({ after }) => noteLock(after));
@@ -72,7 +73,7 @@ export class SharedTopology {
     waiters.signal.addEventListener('abort', () => {
       for (const { turn } of topology.#waiting.splice(0)) turn.reject(waiters.signal.reason);
     });
-    detector.announce({ applied: journal.last });
+    detector.announce('applied', journal.last);
     return topology;
   }
 
@@ -123,10 +124,11 @@ export class SharedTopology {
   review(): void {
     const { detector, waiters, context } = this.#parts;
     if (this.#holds) {
-      const isOverdue = performance.now() - (this.#waiting.at(0)?.since ?? Infinity) > LONGEST_DEFERENCE_MS;
+      const isOverdue =
+        this.#parts.context.clock.now() - (this.#waiting.at(0)?.since ?? Infinity) > LONGEST_DEFERENCE_MS;
       if (this.#nextContender() === undefined || (isOverdue && this.#editing > 0)) this.#admit();
     }
-    detector.announce({ wantsPen: this.#waiting.length > 0 && !this.#holds });
+    detector.announce('wantsPen', this.#waiting.length > 0 && !this.#holds);
     if (this.#isWorking || waiters.signal.aborted) return;
     const step = this.#nextStep();
     if (step === undefined) return;
@@ -141,14 +143,18 @@ export class SharedTopology {
     );
   }
 
+  get #holder(): string | undefined {
+    return this.#parts.driver.membership.lockHolder;
+  }
+
   get #holds(): boolean {
-    return this.holder === this.#parts.id && !this.#isPassing;
+    return this.#holder === this.#parts.id && !this.#isPassing;
   }
 
   #nextStep(): Promise<void> | undefined {
     const { id, journal, detector } = this.#parts;
-    const newest = Math.max(...detector.others.map(([, { applied }]) => applied));
-    const isVacant = (): boolean => this.holder === undefined || detector.isGone(this.holder);
+    const newest = Math.max(...detector.others.map(({ applied }) => applied));
+    const isVacant = (): boolean => this.#holder === undefined || detector.isGone(this.#holder);
     if (newest > journal.last) return this.#holds ? this.#checkIsOwn(newest) : this.#follow(newest);
     if (!this.#holds)
       return this.#waiting.length > 0 && isVacant() ? this.#grantLock(id, isVacant) : undefined;
@@ -158,9 +164,7 @@ export class SharedTopology {
 
   /** Nodes that want the lock take turns in the order of their ids. */
   #nextContender(): string | undefined {
-    const contenders = this.#parts.detector.others
-      .flatMap(([id, { wantsPen }]) => (wantsPen ? id : []))
-      .sort();
+    const contenders = this.#parts.detector.others.flatMap(({ id, wantsPen }) => (wantsPen ? id : [])).sort();
     return contenders.find((id) => id > this.#parts.id) ?? contenders.at(0);
   }
 
@@ -178,16 +182,16 @@ export class SharedTopology {
   }
 
   async #follow(last: number): Promise<void> {
-    const { id, journal, detector } = this.#parts;
+    const { id, journal, detector, driver } = this.#parts;
     // No edit may begin between a record that grants the lock and the end of the reading.
     this.#isPassing = true;
     for await (const { bytes } of journal.follow(last)) {
-      await detector.excusePause(bytes.length / BYTES_PER_ENTRY);
+      await driver.excusePause(bytes.length / BYTES_PER_ENTRY);
       this.map.takeForeign(bytes);
     }
     this.#isPassing = false;
-    detector.announce({ applied: last });
-    if (this.holder === id) this.#admit();
+    detector.announce('applied', last);
+    if (this.#holder === id) this.#admit();
   }
 
   /** While this node holds the lock, a record from another node means that the lock was seized. */
@@ -206,7 +210,7 @@ export class SharedTopology {
 
   #awaitTurn(): Promise<void> {
     const turn = new Deferred();
-    this.#waiting.push({ since: performance.now(), turn });
+    this.#waiting.push({ since: this.#parts.context.clock.now(), turn });
     this.review();
     return turn.promise;
   }
@@ -226,7 +230,7 @@ export class SharedTopology {
 
   #asJournal(): Journal {
     const { journal, detector } = this.#parts;
-    const announce = (): void => detector.announce({ applied: journal.last });
+    const announce = (): void => detector.announce('applied', journal.last);
     const trim = async (start: number, checkpoint: Extent): Promise<void> => {
       await this.knownTo(this.audience);
       const isNewest = (): boolean => checkpoint.to > (journal.checkpoint?.to ?? 0);

@@ -1,5 +1,6 @@
 import { ByteWriter } from '../../support/bytes/byte-writer.ts';
 import { getU64, NO_BYTES, putU64 } from '../../support/bytes/bytes.ts';
+import type { Clock } from '../../support/clock.ts';
 
 /** The most bytes that are sent and not acknowledged. It is far below the backlog at which NATS drops a slow reader. */
 const WINDOW_BYTES = 8 << 20;
@@ -15,6 +16,7 @@ const HEADER_SIZE = 17;
 
 /** Carries messages to one other node, whole, once and in order, over a NATS subject that may drop packets. */
 export class ReliableChannel {
+  readonly #clock: Clock;
   readonly #publish: (packet: Buffer) => void;
   readonly #onMessage: (message: Buffer) => void;
   readonly #packetBytes: number;
@@ -28,9 +30,15 @@ export class ReliableChannel {
   #taken = 0;
   #parts: Buffer[] = [];
   #bytesToAck = 0;
-  #ackTimer: NodeJS.Timeout | undefined;
+  #cancelAck: (() => void) | undefined;
 
-  constructor(packetBytes: number, publish: (packet: Buffer) => void, onMessage: (message: Buffer) => void) {
+  constructor(
+    clock: Clock,
+    packetBytes: number,
+    publish: (packet: Buffer) => void,
+    onMessage: (message: Buffer) => void,
+  ) {
+    this.#clock = clock;
     this.#packetBytes = packetBytes;
     this.#publish = publish;
     this.#onMessage = onMessage;
@@ -55,7 +63,7 @@ export class ReliableChannel {
     const [number, acked] = [getU64(packet, 0), getU64(packet, ACK_AT)];
     if (acked > this.#acked) this.#noteAcked(acked);
     if (number === 0) return;
-    this.#ackTimer ??= setTimeout(() => this.#sendAck(), ACK_WITHIN_MS).unref();
+    this.#cancelAck ??= this.#clock.after(ACK_WITHIN_MS, () => this.#sendAck());
     if (number !== this.#taken + 1) return;
     this.#taken = number;
     if ((this.#bytesToAck += packet.length) >= ACK_EVERY_BYTES) this.#sendAck();
@@ -98,8 +106,8 @@ export class ReliableChannel {
 
   #put(packet: Buffer): void {
     putU64(packet, ACK_AT, this.#taken);
-    clearTimeout(this.#ackTimer);
-    this.#ackTimer = undefined;
+    this.#cancelAck?.();
+    this.#cancelAck = undefined;
     this.#bytesToAck = 0;
     this.#publish(packet);
   }

@@ -4,6 +4,7 @@ import { Deferred } from '../../support/async/deferred.ts';
 import { ByteReader } from '../../support/bytes/byte-reader.ts';
 import { ByteWriter } from '../../support/bytes/byte-writer.ts';
 import { NO_BYTES } from '../../support/bytes/bytes.ts';
+import type { Clock } from '../../support/clock.ts';
 import { describeError, EjectedError, MovedError, type Refusal, RefusedError } from '../../support/errors.ts';
 import { ReliableChannel } from './reliable-channel.ts';
 
@@ -37,11 +38,12 @@ export class RpcConnection {
 
   constructor(
     answererFor: (kind: string) => Answerer,
+    clock: Clock,
     packetBytes: number,
     publish: (packet: Buffer) => void,
   ) {
     this.#answererFor = answererFor;
-    this.channel = new ReliableChannel(packetBytes, publish, (message) => this.#read(message));
+    this.channel = new ReliableChannel(clock, packetBytes, publish, (message) => this.#read(message));
   }
 
   get isIdle(): boolean {

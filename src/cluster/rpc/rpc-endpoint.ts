@@ -1,32 +1,31 @@
-import type { NatsConnection } from '@nats-io/transport-node';
 import type { Answerer, Call } from '../../broker/cluster/node-requests.ts';
 import { Deferred } from '../../support/async/deferred.ts';
-import { asBuffer } from '../../support/bytes/bytes.ts';
+import type { Clock } from '../../support/clock.ts';
 import { MovedError } from '../../support/errors.ts';
+import type { Transport } from '../transport.ts';
 import { RpcConnection } from './rpc-connection.ts';
 
 /** Makes and answers calls between this node and the other running nodes. Packets go to the subject `PREFIX.TO.FROM`. */
 export class RpcEndpoint {
   readonly #answerers = new Map<string, Answerer | Deferred<Answerer>>();
-  readonly #connection: NatsConnection;
+  readonly #transport: Transport;
+  readonly #clock: Clock;
   readonly #prefix: string;
   readonly #id: string;
   readonly #packetBytes: number;
   readonly #connections = new Map<string, RpcConnection>();
 
-  constructor(connection: NatsConnection, prefix: string, id: string, packetBytes: number) {
-    this.#connection = connection;
+  constructor(transport: Transport, clock: Clock, prefix: string, id: string, packetBytes: number) {
+    this.#transport = transport;
+    this.#clock = clock;
     this.#prefix = prefix;
     this.#id = id;
     this.#packetBytes = packetBytes;
     const own = `${prefix}.${id}.`;
-    connection.subscribe(`${own}*`, {
-      // Packets from a node that is not yet known to have joined are dropped, and that node sends them again.
-      callback: (error, message) => {
-        if (error === null)
-          this.#connections.get(message.subject.slice(own.length))?.channel.receive(asBuffer(message.data));
-      },
-    });
+    // Packets from a node that is not yet known to have joined are dropped, and that node sends them again.
+    transport.subscribe(`${own}*`, (packet, subject) =>
+      this.#connections.get(subject.slice(own.length))?.channel.receive(packet),
+    );
   }
 
   /** Whether the other nodes have acknowledged everything that was sent to them. */
@@ -67,9 +66,13 @@ export class RpcEndpoint {
     for (const id of ids) {
       if (id === this.#id || this.#connections.has(id)) continue;
       const subject = `${this.#prefix}.${id}.${this.#id}`;
-      const publish = (packet: Buffer): unknown =>
-        this.#connection.isClosed() || this.#connection.publish(subject, packet);
-      const peer = new RpcConnection((kind) => this.#answererFor(kind), this.#packetBytes, publish);
+      const publish = (packet: Buffer): void => this.#transport.publish(subject, packet);
+      const peer = new RpcConnection(
+        (kind) => this.#answererFor(kind),
+        this.#clock,
+        this.#packetBytes,
+        publish,
+      );
       this.#connections.set(id, peer);
     }
   }

@@ -1,8 +1,9 @@
 // A message is stamped by one node and may be expired by another, so the nodes' broker times must agree.
 import type { Clock } from '../../support/clock.ts';
 import { UsageError } from '../../support/errors.ts';
+import type { ClockLead } from '../membership/failure-detector.ts';
+import { LISTEN_MS } from '../membership/timing.ts';
 import type { NodeParts } from '../parts.ts';
-import { type ClockLead, LISTEN_MS } from './failure-detector.ts';
 
 const MOST_SKEW_MS = 5000;
 
