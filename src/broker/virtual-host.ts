@@ -5,7 +5,7 @@ import { BytesMap } from '../support/bytes/bytes-map.ts';
 import { describeError, MovedError, RefusedError } from '../support/errors.ts';
 import { Permissions } from './access/permissions.ts';
 import { type QueueDefinition, type QueueType, queueTypeOf } from './arguments/queue-arguments.ts';
-import { type LogAddress, openLog } from './cluster/journals.ts';
+import { type JournalOwners, type LogAddress, openLog } from './cluster/journals.ts';
 import type { Placement } from './cluster/placement.ts';
 import type { TopologyLock } from './cluster/topology-lock.ts';
 import type { Connection } from './connections.ts';
@@ -26,7 +26,7 @@ import { createDefaultExchange, PREDECLARED } from './topology/built-in-exchange
 import type { Catalog, Catalogs } from './topology/catalog.ts';
 import { type Binding, DELAYED_TYPE, Exchange, type ExchangeDefinition } from './topology/exchange.ts';
 import type { LogDirectory } from './topology/log-directory.ts';
-import { isLongLived, StoredTopology } from './topology/stored-topology.ts';
+import { isDurableStream, StoredTopology } from './topology/stored-topology.ts';
 
 /** How many words of routing keys the censuses of one virtual host's exchanges may hold together. */
 const MOST_CENSUS_NODES = 50_000;
@@ -36,7 +36,8 @@ const ABSENT_OWNER: Owner = { exclusiveQueues: new Set() };
 
 interface HostParts {
   readonly storage: Storage;
-  readonly cluster: TopologyLock & { readonly placement: Placement; readonly isShared: boolean };
+  readonly cluster: TopologyLock &
+    JournalOwners & { readonly placement: Placement; readonly isShared: boolean };
   readonly capacity: Capacity;
   readonly logDirectory: LogDirectory<VirtualHost>;
   readonly catalogs: Catalogs;
@@ -113,7 +114,7 @@ export class VirtualHost implements Counted {
       ...this.exchanges.values().filter((exchange) => exchange.name !== ''),
       ...this.queues.values().filter((queue) => !queue.definition.isInternal),
     ]);
-    this.topics = new Topics(this, catalogs, clock);
+    this.topics = new Topics(this, cluster, catalogs, clock);
     this.#context = {
       clock,
       router: this.router,
@@ -201,37 +202,31 @@ export class VirtualHost implements Counted {
   addExchange(definition: ExchangeDefinition): void {
     checkRoom('exchanges', this.exchanges.size, `vhost '${this.name}'`);
     const exchange = this.#createExchange(definition);
-    const request = { name: definition.name, isReplicated: true, staysHere: false };
+    const request = { name: definition.name, kind: 'queue', staysHere: false } as const;
     const delayLog = definition.type === DELAYED_TYPE ? this.placement.createLog(request) : undefined;
     this.#installExchange(exchange, delayLog);
     this.stored.save(exchange);
   }
 
-  /** Resolves with `undefined` if another queue took the name while the log was being made. */
+  /** Resolves with `undefined` if another queue took the name while its journal was being made. */
   async addQueue(request: NewQueue): Promise<Queue | undefined> {
     const { placement } = this;
     const { definition, type } = request;
     if (!definition.isInternal) this.checkRoomForQueues(1, definition.name);
-    const log = isLongLived(definition, type) ? await placement.createLongLivedLog() : undefined;
-    try {
-      if (this.queues.get(definition.name) === undefined) return this.addQueueNow(request, log);
-    } finally {
-      if (log !== undefined && this.#logDirectory.at(log) === undefined) placement.dropLog(log);
-    }
-    return undefined;
+    const streams = Number(isDurableStream(definition, type));
+    for (let preparing; (preparing = placement.prepareStreams(streams));) await preparing;
+    return this.queues.get(definition.name) === undefined ? this.addQueueNow(request) : undefined;
   }
 
-  /** The name must be free. A durable stream needs `longLivedLog`; for any other queue a log is made here. */
-  addQueueNow(request: NewQueue, longLivedLog?: LogAddress): Queue {
+  /** The name must be free, and a durable stream must have been prepared for with `Placement.prepareStreams`. */
+  addQueueNow(request: NewQueue): Queue {
     const { placement } = this;
     const { definition, type, owner } = request;
     if (!this.#isServing) throw new RefusedError('not-allowed', `vhost '${this.name}' is stopping`);
     if (definition.isInternal) this.#internalQueues++;
     else this.checkRoomForQueues(1, definition.name);
     const { settings } = this.policies.resolve(type, definition.name, definition.arguments);
-    const place = placementFor(request, settings);
-    if (longLivedLog !== undefined) placement.placeLongLivedLog(longLivedLog, place);
-    const queue = this.#installQueue(definition, longLivedLog ?? placement.createLog(place), owner);
+    const queue = this.#installQueue(definition, placement.createLog(placementFor(request, settings)), owner);
     owner?.exclusiveQueues.add(queue);
     this.stored.save(queue);
     this.topics.noteAdded(queue);

@@ -2,8 +2,6 @@
 import assert from 'node:assert/strict';
 import { after, test } from 'node:test';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { jetstreamManager } from '@nats-io/jetstream';
-import { connect as connectToNats } from '@nats-io/transport-node';
 import { rebind } from '../../src/broker/narrowing/rebind.ts';
 import { gatherCensus } from '../../src/insight/cluster-census.ts';
 import { Server } from '../../src/server/server.ts';
@@ -416,17 +414,41 @@ test("a Pulsar lookup names the topic's node, and its clients are sent on when i
   assert.equal((await consumer.take(1)).length, 1);
 });
 
-test('a deleted stream leaves nothing in NATS', async (t) => {
-  const [a, b] = await threeNodes(t);
-  const connection = await connectToNats({ servers: natsUrls });
-  t.after(() => connection.close());
-  const { streams } = await jetstreamManager(connection);
-  const own = async () =>
-    (await streams.names().next()).filter((name) => name.match(`^moving-${clusters}_.*_log-`));
-  await a.declare('events', 'stream');
-  assert.equal((await own()).length, 1);
-  await b.channel.deleteQueue('events');
-  await until(async () => (await own()).length === 0);
+test("a topic's partitions share journals on every node, and begin with the topic's subscriptions", async (t) => {
+  const nodes = await threeNodes(t);
+  const [a, b] = nodes;
+  const ask = async (method, path, body) => {
+    const { status, text } = await httpRequest(method, b.server.httpUrl + path, {
+      login: 'guest:guest',
+      body,
+    });
+    assert.ok(status < 300, text);
+    return text && JSON.parse(text);
+  };
+  const topic = '/admin/v2/persistent/public/default/orders';
+  const partitions = range(12, (index) => `orders-partition-${index}`);
+  await a.declare('work', 'quorum');
+  await ask('PUT', `${topic}/partitions`, 1);
+  await ask('PUT', `${topic}/subscription/billing`);
+  await ask('POST', `${topic}/partitions`, 9);
+  const queues = partitions
+    .slice(9)
+    .map((name) => ({ name, vhost: '/', durable: true, arguments: { 'x-queue-type': 'stream' } }));
+  const keyway_topics = [{ vhost: '/', name: 'orders', settings: { partitions: 12 } }];
+  await ask('POST', '/api/definitions', { queues, keyway_topics });
+
+  const journalOf = (name) => a.vhost.queues.get(name).address.journal;
+  assert.equal(new Set(partitions.slice(0, 3).map((name) => ownerOf(a, name))).size, 3);
+  assert.equal(new Set(partitions.map(journalOf)).size, 6);
+  assert.ok(!partitions.map(journalOf).includes(journalOf('work')));
+
+  for (const name of partitions) await publish(a.channel, '', name, ['one']);
+  await ask('DELETE', `${topic}-partition-1/subscription/billing`);
+  for (const node of ['b', 'c']) await a.broker.cluster.setDrained(node, true);
+  assert.deepEqual(
+    partitions.map((name) => a.vhost.queues.get(name).log.namedCursors.map(({ unacked }) => unacked.first())),
+    partitions.map((_, index) => (index === 1 ? [] : [0])),
+  );
 });
 
 test('a compacted stream keeps its holes and its view when it moves, and is compacted from any node', async (t) => {

@@ -207,6 +207,19 @@ test('a cluster of version 0.1.0', async (t) => {
     assert.equal((await stateOf(streamOf(a, 'segments'))).last_seq, 0);
   });
 
+  await t.test('gives a new stream a journal of its own at level 1, which goes with the stream', async () => {
+    const declare = (name) => channel.assertQueue(name, { arguments: { 'x-queue-type': 'stream' } });
+    const names = ['early-0', 'early-1'];
+    for (const name of names) await declare(name);
+    for (const name of names) await publish(channel, '', name, ['one']);
+    const journals = names.map((name) => journalOf(a, name));
+    assert.match(String(journals), /^log-\d+,log-\d+$/);
+    assert.deepEqual(journals.map((journal) => a.broker.cluster.ownerOf(journal)).sort(), ['a', 'b']);
+    await channel.deleteQueue('early-0');
+    await until(() => a.broker.cluster.ownerOf(journals[0]) === undefined);
+    await assert.rejects(stateOf(streamOf(a, journals[0])), /stream not found/);
+  });
+
   await t.test('rises to level 2 with the last old node gone, in a record that 0.1.0 refuses', async () => {
     const before = (await stateOf(SAMPLE_TOPOLOGY)).last_seq;
     await a.broker.cluster.control.forget('c');
@@ -260,6 +273,25 @@ test('a cluster of version 0.1.0', async (t) => {
       await machines[2].nats.start();
     },
   );
+
+  await t.test('puts a new stream in a shard, and deletes its segments there after a move', async () => {
+    const [survivor] = nodes;
+    const channel = await channelTo(t, survivor);
+    assert.deepEqual(await readStream(t, survivor, 'early-1', 1), ['one']);
+    await channel.assertQueue('late', { arguments: { 'x-queue-type': 'stream' } });
+    const journal = journalOf(survivor, 'late');
+    assert.match(journal, /^streams-/);
+    await publish(channel, '', 'late', contents(400));
+    await until(async () => (await segmentSubjects(a, journal)).length > 0, ELECTION_MS);
+    const { cluster } = survivor.broker;
+    const owner = cluster.ownerOf(journal);
+    // The owner writes no checkpoint without the stream, so its successor must find that the stream is gone.
+    t.mock.method(LogStore.prototype, 'dropLog', () => {}, { times: 1 });
+    await channel.deleteQueue('late');
+    await cluster.setDrained(owner, true);
+    await until(async () => (await segmentSubjects(a, journal)).length === 0, ELECTION_MS);
+    await cluster.setDrained(owner, false);
+  });
 
   await t.test("deletes a queue's segments with the queue", async () => {
     await (await channelTo(t, nodes[0])).deleteQueue('orders');

@@ -23,8 +23,8 @@ const subscriptionsOf = ({ vhost: { topics } }) =>
 test('an increase that fails leaves no partition to send to, and can be tried again', async (t) => {
   const site = await openWithOnePartition(t);
   const client = await site.pulsar();
-  const { mock } = t.mock.method(site.broker.cluster.placement, 'createLongLivedLog');
-  mock.mockImplementationOnce(() => Promise.reject(new RefusedError('unavailable', 'not now')), 1);
+  const { mock } = t.mock.method(site.broker.cluster.placement, 'prepareStreams');
+  mock.mockImplementationOnce(() => Promise.reject(new RefusedError('unavailable', 'not now')));
   assert.equal(await increase(site), 503);
   for (const topic of ['t-partition-1', 't-partition-2'])
     await assert.rejects(client.producer(topic), { code: TOPIC_NOT_FOUND });
@@ -50,8 +50,18 @@ test('a power cut at any moment of an increase leaves no partition without the s
   }
 });
 
+test("a subscription that is deleted from a new partition does not return with the partition's definition", async (t) => {
+  const site = await openWithOnePartition(t);
+  await increase(site);
+  await site.admin('DELETE', `${T}-partition-1/subscription/sub`);
+  await site.crash();
+  assert.deepEqual(subscriptionsOf(site), [['sub'], [], ['sub']]);
+});
+
 test('a topic that is deleted during an increase stays deleted', async (t) => {
   const { vhost } = await openWithOnePartition(t);
+  // As at feature level 1, where each partition waits for a journal.
+  t.mock.method(vhost.placement, 'prepareStreams', async () => {}, { times: 1 });
   const increased = vhost.topics.setPartitions(NAME, 3);
   vhost.topics.delete(NAME);
   await assert.rejects(increased, { refusal: 'in-use' });

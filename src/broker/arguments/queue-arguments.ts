@@ -31,6 +31,8 @@ export interface QueueDefinition {
   readonly arguments: FieldTable;
   /** A stream that a Pulsar client made, which has Pulsar's retention by default. */
   readonly isTopic?: boolean;
+  /** The subscriptions that a new partition begins with. They keep what arrives before the consumers have found it. */
+  readonly firstSubscriptions?: readonly string[] | undefined;
   /** A queue that a door made for its own use. Neither permissions nor policies apply to such a queue. */
   readonly isInternal?: boolean;
 }

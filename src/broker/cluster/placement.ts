@@ -6,8 +6,8 @@ import type { Journals, LogAddress, RemoteLogs } from './journals.ts';
 /** Where a new log should be. */
 export interface PlacementRequest {
   readonly name: string;
-  /** The log must outlive the loss of any one machine. */
-  readonly isReplicated: boolean;
+  /** A `queue` or a `stream` must outlive the loss of any one machine. A stream's messages are kept by age or size. */
+  readonly kind: 'unreplicated' | 'queue' | 'stream';
   /** The log is wanted on this node, rather than wherever evens out the load. */
   readonly staysHere: boolean;
 }
@@ -22,12 +22,12 @@ export interface Placement extends Journals {
   /** Opens this node's own journals, and drops from them the logs that no entry names. */
   open(entries: readonly TopologyEntry[]): Promise<void>;
   journal(name: string): LogStore | RemoteJournal;
-  /** For a log whose messages are kept until they are acked. */
+  /**
+   * What to wait for before asking again, or `undefined` if the logs of so many durable streams can be made in this turn.
+   * Only a cluster at feature level 1 has anything to prepare.
+   */
+  prepareStreams(count: number): Promise<void> | undefined;
   createLog(request: PlacementRequest): LogAddress;
-  /** For a durable log whose messages are kept by age or size. The log is open on this node until the edit ends. */
-  createLongLivedLog(): Promise<LogAddress>;
-  /** Says where a long-lived log should be once the edit has ended. */
-  placeLongLivedLog(address: LogAddress, request: PlacementRequest): void;
   /** Remove whatever names the log from the topology first, or in the same turn. */
   dropLog(address: LogAddress): void;
 }

@@ -35,15 +35,11 @@ export class Standalone implements Cluster, Placement {
     return this.#storage.store(name)!;
   }
 
+  prepareStreams(): undefined {}
+
   createLog(): LogAddress {
     return { journal: SHARED_JOURNAL, id: this.#storage.createLog('none').id };
   }
-
-  async createLongLivedLog(): Promise<LogAddress> {
-    return { journal: SHARED_JOURNAL, id: this.#storage.createLog('all').id };
-  }
-
-  placeLongLivedLog(): void {}
 
   dropLog({ journal, id }: LogAddress): void {
     this.#storage.dropLog(this.journal(journal).log(id));

@@ -1,6 +1,6 @@
 import { RefusedError } from '../../support/errors.ts';
 import { subscriptionsOf } from './partition-subscriptions.ts';
-import type { ImportPlan, StreamLogs } from './plan.ts';
+import type { ImportPlan } from './plan.ts';
 import type { DefinedBroker } from './target.ts';
 
 /**
@@ -13,35 +13,22 @@ export async function applyPlan(
   planNow: () => ImportPlan,
   onApplied?: () => void,
 ): Promise<ImportPlan> {
-  const streamLogs: StreamLogs = new Map();
-  try {
-    // Clients may change the broker while logs are made, so the plan is made again afterwards.
-    for (;;) {
-      await broker.cluster.excusePause(entries);
-      const plan = planNow();
-      if ([...plan.streams.keys()].some((key) => !streamLogs.has(key))) {
-        await makeStreamLogs(plan, streamLogs);
-        continue;
-      }
+  const { cluster } = broker;
+  const subscriptions = new Map<string, string[]>();
+  // Clients may change the broker during each wait, so the plan is made again afterwards.
+  for (;;) {
+    await cluster.excusePause(entries);
+    const plan = planNow();
+    const unasked = [...plan.models].filter(([key]) => !subscriptions.has(key));
+    let preparing = cluster.placement.prepareStreams(plan.streams.size);
+    if (preparing === undefined && unasked.length === 0) {
       if ([...broker.vhosts.values()].some(({ isServing }) => !isServing))
         throw new RefusedError('unavailable', 'the broker is stopping');
-      for (const step of plan.steps) step(streamLogs);
+      for (const step of plan.steps) step(subscriptions);
       onApplied?.();
       return plan;
     }
-  } finally {
-    for (const unused of streamLogs.values()) broker.cluster.placement.dropLog(unused);
-  }
-}
-
-async function makeStreamLogs({ broker, streams }: ImportPlan, streamLogs: StreamLogs): Promise<void> {
-  for (const [key, { model }] of streams) {
-    if (streamLogs.has(key)) continue;
-    const log = await broker.cluster.placement.createLongLivedLog();
-    streamLogs.set(key, log);
-    if (model === undefined) continue;
-    // A new partition needs its subscriptions at once, to keep the messages that arrive before consumers find it.
-    const names = await subscriptionsOf(broker, model);
-    await broker.vhosts.get(model.vhost)?.topics.placeCursors(log, names);
+    for (; preparing; preparing = cluster.placement.prepareStreams(plan.streams.size)) await preparing;
+    for (const [key, model] of unasked) subscriptions.set(key, await subscriptionsOf(broker, model));
   }
 }

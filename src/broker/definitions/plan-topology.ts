@@ -20,7 +20,7 @@ import { checkNotReserved, checkRoom, checkRoomForQueue } from '../limits.ts';
 import { TopicName } from '../topics/topic-name.ts';
 import { PREDECLARED } from '../topology/built-in-exchanges.ts';
 import { Exchange, type ExchangeDefinition } from '../topology/exchange.ts';
-import { isLongLived } from '../topology/stored-topology.ts';
+import { isDurableStream } from '../topology/stored-topology.ts';
 import type { SectionEntry } from './document.ts';
 import type { Path } from './faults.ts';
 import type { StreamName } from './partition-subscriptions.ts';
@@ -125,12 +125,14 @@ class TopologyPlan {
     const { name: vhost, settings } = this.#host;
     checkRoomForQueue(definition.name, this.#host.counts.queues, vhost, settings.limits['max-queues']);
     this.#count('queues');
-    const key = JSON.stringify([vhost, definition.name]);
-    if (isLongLived(definition, type))
-      this.#plan.streams.set(key, { model: this.#modelFor(definition.name) });
-    this.#plan.steps.push((streamLogs) => {
-      this.#host.get().addQueueNow({ definition, type }, streamLogs.get(key));
-      streamLogs.delete(key);
+    const isStream = isDurableStream(definition, type);
+    const model = isStream ? this.#modelFor(definition.name) : undefined;
+    const modelKey = JSON.stringify(model);
+    if (isStream) this.#plan.streams.add(JSON.stringify([vhost, definition.name]));
+    if (model !== undefined) this.#plan.models.set(modelKey, model);
+    this.#plan.steps.push((subscriptions) => {
+      const whole = model ? { ...definition, firstSubscriptions: subscriptions.get(modelKey) } : definition;
+      this.#host.get().addQueueNow({ definition: whole, type });
     });
   }
 

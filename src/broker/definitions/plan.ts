@@ -2,7 +2,6 @@ import { isDeepStrictEqual } from 'node:util';
 import { ZodError } from 'zod';
 import type { Job } from '../../support/async/pacer.ts';
 import { describeError, MalformedError, preconditionFailed, RefusedError } from '../../support/errors.ts';
-import type { LogAddress } from '../cluster/journals.ts';
 import type { PolicyChange } from '../policies/policies.ts';
 import type { QueueLoss } from '../policies/preview.ts';
 import { PREDECLARED } from '../topology/built-in-exchanges.ts';
@@ -28,8 +27,8 @@ export interface ImportOptions {
   readonly user?: string | undefined;
 }
 
-/** Made before the steps run, and keyed like the plan's `streams`. A step removes the log that it uses. */
-export type StreamLogs = Map<string, LogAddress>;
+/** What the new partitions of a topic begin with, by the keys of the plan's `models`. */
+export type ModelSubscriptions = ReadonlyMap<string, readonly string[]>;
 
 /** A virtual host as the import will leave it. */
 export interface PlannedHost {
@@ -61,9 +60,11 @@ export class ImportPlan {
   readonly warnings: string[] = [];
   readonly created = noneCreated();
   /** No step may fail, since earlier steps cannot be taken back. */
-  readonly steps: ((streamLogs: StreamLogs) => void)[] = [];
-  /** The durable streams to make. For a new partition, `model` is the partition whose subscriptions are copied. */
-  readonly streams = new Map<string, { readonly model: StreamName | undefined }>();
+  readonly steps: ((subscriptions: ModelSubscriptions) => void)[] = [];
+  /** The durable streams to make. */
+  readonly streams = new Set<string>();
+  /** The partitions whose subscriptions new partitions copy. */
+  readonly models = new Map<string, StreamName>();
   /** What topics would lose to a shorter retention. */
   readonly retentionLosses: QueueLoss[] = [];
   readonly hosts = new Map<string, PlannedHost>();

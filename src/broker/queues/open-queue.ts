@@ -34,5 +34,6 @@ export function placementFor(
   const { name, exclusive } = definition;
   const isReplicated = durabilityOf(definition, type) === 'all';
   const locator = textOf(settings, 'x-queue-leader-locator') ?? (isReplicated ? 'balanced' : 'client-local');
-  return { name, isReplicated, staysHere: staysHere ?? (exclusive || locator === 'client-local') };
+  const kind = !isReplicated ? 'unreplicated' : type === 'stream' ? 'stream' : 'queue';
+  return { name, kind, staysHere: staysHere ?? (exclusive || locator === 'client-local') };
 }

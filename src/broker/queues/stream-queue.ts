@@ -27,6 +27,8 @@ import { type Depth, Queue, type QueueParts, type SubscriptionLag } from './queu
 
 /** A Pulsar topic keeps its acked messages for this long by default. */
 const SHORT_LIFE_MS = 3_600_000;
+/** Set with the definition's `firstSubscriptions`, so that a subscription that has been deleted since does not return. */
+const SUBSCRIBED_NOTE = '\x01subscribed';
 
 /** A stream as clients see it. Each consumer is a passing reader, unless it names a subscription. */
 export class StreamQueue extends Queue {
@@ -35,6 +37,7 @@ export class StreamQueue extends Queue {
 
   constructor(parts: QueueParts) {
     super(parts);
+    this.#placeFirstSubscriptions();
     const { clock, reportReadError } = this.context;
     const onReadError = (error: unknown): void => reportReadError(this.description, error);
     const onCompacted = (count: number): void => void (this.counts.compacted += count);
@@ -186,6 +189,15 @@ export class StreamQueue extends Queue {
 
   close(error?: MovedError): void {
     this.stream.close(error);
+  }
+
+  /** Whichever node first opens the log does this, so in the journal the cursors come before any message. */
+  #placeFirstSubscriptions(): void {
+    const { log, definition } = this;
+    if (!definition.firstSubscriptions?.length || log.note(SUBSCRIBED_NOTE) !== undefined) return;
+    for (const name of definition.firstSubscriptions)
+      if (log.cursor(name) === undefined) log.placeCursor(name, log.start);
+    log.setNote(SUBSCRIBED_NOTE, '');
   }
 
   #retentionLimits(): RetentionLimits {

@@ -1,9 +1,9 @@
 import type { AckedLimits } from '../../delivery/limits/acked-retention.ts';
 import { tableOf } from '../../message/field-table.ts';
-import { LogStore } from '../../storage/log/log-store.ts';
+import { within } from '../../support/async/within.ts';
 import { type Clock, Wakeup } from '../../support/clock.ts';
 import { MovedError, preconditionFailed, RefusedError } from '../../support/errors.ts';
-import type { LogAddress } from '../cluster/journals.ts';
+import type { JournalOwners } from '../cluster/journals.ts';
 import type { Placement } from '../cluster/placement.ts';
 import type { TopologyLock } from '../cluster/topology-lock.ts';
 import { checkName, checkNotReserved } from '../limits.ts';
@@ -18,6 +18,8 @@ import { Topic } from './topic.ts';
 
 export const MOST_PARTITIONS = 1024;
 const MINUTE_MS = 60_000;
+/** Longer than a failover takes, and shorter than clients wait for an answer. */
+export const LONGEST_OPENING_MS = 20_000;
 const DEFAULT_RETENTION: AckedLimits = {
   afterAckMs: 60 * MINUTE_MS,
   ackedBytes: Infinity,
@@ -46,8 +48,7 @@ interface Namespace {
   readonly topologyLock: TopologyLock;
   readonly placement: Placement;
   checkRoomForQueues(count: number, name: string): void;
-  addQueue(request: NewQueue): Promise<unknown>;
-  addQueueNow(request: NewQueue, longLivedLog?: LogAddress): void;
+  addQueueNow(request: NewQueue): void;
   removeQueue(queue: Queue): void;
 }
 
@@ -56,11 +57,15 @@ export class Topics {
   readonly schemas: Schemas;
   readonly watches = new TopicWatches();
   readonly #vhost: Namespace;
+  readonly #owners: JournalOwners;
+  readonly #clock: Clock;
   readonly #settings: Catalog<TopicSettings>;
   readonly #open = new Map<Queue, Topic>();
 
-  constructor(vhost: Namespace, catalogs: Catalogs, clock: Clock) {
+  constructor(vhost: Namespace, owners: JournalOwners, catalogs: Catalogs, clock: Clock) {
     this.#vhost = vhost;
+    this.#owners = owners;
+    this.#clock = clock;
     this.#settings = catalogs.open('topic-settings', vhost.name);
     const applying = new Wakeup(clock, () => this.applySettings());
     this.#settings.onForeignChange = () => applying.soon();
@@ -138,6 +143,10 @@ export class Topics {
     if (existing !== undefined) return existing;
     await this.#vhost.topologyLock.edit(() => this.create(name, true));
     await this.#vhost.topologyLock.synced();
+    // The topic's shard may be on its way to this node.
+    const made = this.streamOf(name);
+    if (made?.isStored)
+      await within(this.#clock, LONGEST_OPENING_MS, this.#owners.reach(made.address.journal));
     return this.ensure(name);
   }
 
@@ -150,13 +159,10 @@ export class Topics {
       throw new RefusedError('not-found', `${name.whole.toString()} has no partition ${name.partition}`);
     }
     checkStreamName(name);
-    const model = this.modelFor(name);
-    if (model === undefined) await this.#vhost.addQueue(newStream(name, staysHere));
-    else {
-      await this.#preparePartitions([name], model, (add) => {
-        if (this.streamOf(name) === undefined && this.partitionsOf(name.whole) > 0) add(staysHere);
-      });
-    }
+    const preparing = this.#vhost.placement.prepareStreams(Number(name.isPersistent));
+    if (preparing === undefined) return this.#add([name], staysHere);
+    await preparing;
+    return this.create(name, staysHere);
   }
 
   /** The topic whose node serves `name`: that topic itself or, for a missing partition, the partition's model. */
@@ -174,18 +180,21 @@ export class Topics {
 
   /**
    * Makes a partitioned topic, or adds partitions. Call this within an edit, on the node of the topic's model. The
-   * logs are prepared first, and the partitions appear in one turn with the count, so a failure changes nothing.
+   * partitions appear in one turn with the count, so a failure changes nothing.
    */
   async setPartitions(name: TopicName, partitions: number): Promise<void> {
     const before = this.partitionsOf(name);
-    const missing = this.#planPartitions(name, partitions);
-    await this.#preparePartitions(missing, this.modelFor(name), (add) => {
-      const isSamePlan = (): boolean => String(this.#planPartitions(name, partitions)) === String(missing);
-      if (this.partitionsOf(name) !== before || !isSamePlan())
+    for (;;) {
+      const missing = this.#planPartitions(name, partitions);
+      const preparing = this.#vhost.placement.prepareStreams(name.isPersistent ? missing.length : 0);
+      if (preparing === undefined) {
+        this.#add(missing);
+        return this.storeSettings(name, { partitions });
+      }
+      await preparing;
+      if (this.partitionsOf(name) !== before)
         throw new RefusedError('in-use', `${name.toString()} was changed meanwhile`);
-      add();
-      this.storeSettings(name, { partitions });
-    });
+    }
   }
 
   /** The topic, or its partitions, as far as they are on this node. */
@@ -285,41 +294,12 @@ export class Topics {
     return missing;
   }
 
-  /**
-   * Prepares the partitions' logs, with the subscriptions of `model`. Other edits on this node may run meanwhile, so
-   * `commit` decides in one turn whether to `add` the partitions.
-   */
-  async #preparePartitions(
-    names: readonly TopicName[],
-    model: TopicName | undefined,
-    commit: (add: (staysHere?: boolean) => void) => void,
-  ): Promise<void> {
-    const { placement } = this.#vhost;
-    const modelLog = model?.isPersistent ? this.find(model)?.queue.log : undefined;
-    const logs: LogAddress[] = [];
-    try {
-      for (const { isPersistent } of names) if (isPersistent) logs.push(await placement.createLongLivedLog());
-      // The subscriptions keep the messages that a new partition gets before the consumers have found it.
-      const subscriptions = modelLog?.namedCursors.map((cursor) => cursor.name) ?? [];
-      await Promise.all(logs.map((log) => this.placeCursors(log, subscriptions)));
-      commit((staysHere) => {
-        for (const name of names) {
-          this.#vhost.addQueueNow(newStream(name, staysHere), logs.at(0));
-          logs.shift();
-        }
-      });
-    } finally {
-      for (const log of logs) placement.dropLog(log);
-    }
-  }
-
-  /** Puts subscriptions on a new log that no stream has yet. Resolves once the cursors are durable. */
-  async placeCursors({ journal, id }: LogAddress, names: readonly string[]): Promise<void> {
-    const store = this.#vhost.placement.journal(journal);
-    if (!(store instanceof LogStore)) throw new MovedError(`journal ${journal}`);
-    const log = store.resumeLog(id, 'all');
-    for (const name of names) log.placeCursor(name, log.start);
-    await store.synced();
+  /** Adds streams of one topic. A partition gets the subscriptions of the topic's model. */
+  #add(names: readonly TopicName[], staysHere?: boolean): void {
+    const model =
+      names.at(0)?.isPersistent && names[0].partition !== undefined ? this.modelFor(names[0]) : undefined;
+    const subscriptions = model && this.find(model)?.queue.log.namedCursors.map((cursor) => cursor.name);
+    for (const name of names) this.#vhost.addQueueNow({ ...newStream(name, subscriptions), staysHere });
   }
 
   #streamNamesOf(name: TopicName): TopicName[] {
@@ -337,7 +317,7 @@ export class Topics {
   }
 }
 
-function newStream({ stream, isPersistent }: TopicName, staysHere: boolean | undefined): NewQueue {
+function newStream({ stream, isPersistent }: TopicName, firstSubscriptions: string[] | undefined): NewQueue {
   const definition = {
     name: stream,
     durable: isPersistent,
@@ -345,8 +325,9 @@ function newStream({ stream, isPersistent }: TopicName, staysHere: boolean | und
     autoDelete: false,
     arguments: STREAM_ARGUMENTS,
     isTopic: true,
+    firstSubscriptions,
   };
-  return { definition, type: 'stream', staysHere };
+  return { definition, type: 'stream' };
 }
 
 export function checkPartitionCount(name: TopicName, partitions: number, fewest = 1): void {

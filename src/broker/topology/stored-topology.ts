@@ -64,8 +64,7 @@ export function durabilityOf({ durable, exclusive }: QueueDefinition, type: Queu
   return type === 'classic' ? 'persistent' : 'all';
 }
 
-/** Whether a queue's messages are kept on disk by age or size, so that in a cluster its log has a journal of its own. */
-export function isLongLived({ durable }: QueueDefinition, type: QueueType): boolean {
+export function isDurableStream({ durable }: QueueDefinition, type: QueueType): boolean {
   return type === 'stream' && durable;
 }
 

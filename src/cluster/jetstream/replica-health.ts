@@ -6,7 +6,7 @@ import {
   type ReplicaSpace,
   type Replication,
 } from '../../broker/cluster/replication.ts';
-import { isLongLivedJournal } from '../metadata/registry.ts';
+import { kindOfJournal } from '../metadata/registry.ts';
 import { type NatsRoute, type ServerReport, SILENCE_MS } from './nats-monitor.ts';
 
 export const TICK_MS = 500;
@@ -122,10 +122,10 @@ export class ReplicaHealth {
     // alarm.
     if (faulty !== undefined && this.#now - this.#verifiedAt > 2 * TICK_MS)
       return `waiting for NATS server '${faulty.name}', which ${faulty.fault}`;
-    // The loss of one stream's or topic's journal does not stop the publishers of the rest.
-    const isLost = [...journals].some(
-      ([name, replicas]) => !isLongLivedJournal(name) && lacksMajority(replicas),
-    );
+    // The loss of some streams' journal does not stop the publishers of the rest.
+    const hasStreams = (name: string): boolean =>
+      ['stream-shard', 'dedicated'].includes(kindOfJournal(name) ?? '');
+    const isLost = [...journals].some(([name, replicas]) => !hasStreams(name) && lacksMajority(replicas));
     return isLost ? 'waiting for NATS, where most replicas are offline' : undefined;
   }
 

@@ -12,10 +12,10 @@ import { evenOut } from './balance.ts';
 import {
   HELD_JOURNAL,
   homeJournalOf,
-  isLongLivedJournal,
+  JOURNAL_KINDS,
   type ClusterMember,
   levelOf,
-  shardJournalOf,
+  shardJournals,
 } from './registry.ts';
 
 /**
@@ -65,7 +65,7 @@ export class MemberEdits {
       this.#parts;
     const nodes = new Set([name, ...registry.members.keys()]).size;
     const shards = Math.max(FEWEST_SHARDS, SHARDS_PER_NODE * Math.min(nodes, MOST_NODES));
-    const wanted = [HELD_JOURNAL, ...Array.from({ length: shards }, (_, index) => shardJournalOf(index))];
+    const wanted = [HELD_JOURNAL, ...shardJournals(shards)];
     const missing = (): string[] => wanted.filter((journal) => !registry.assignments.has(journal));
     await Promise.all([
       ...missing().map((journal) => jetStream.create(streamOf(journal))),
@@ -213,16 +213,14 @@ export class MemberEdits {
     for (const { queue, vhost } of this.#queuesOn(node)) if (isChosen(queue)) vhost.removeQueue(queue);
   }
 
-  /** Evens out the held journal, the shards and the streams separately: a shard may hold thousands of queues. */
+  /** Evens out each kind of journal separately: a shard may hold thousands of logs, and a dedicated journal has one. */
   #balance(): void {
     const { registry } = this.#parts;
     const nodes = registry.eligible.map(({ run }) => run.owner);
-    const movable = [...registry.assignments.values()].filter(({ journal }) => !this.#unmovable.has(journal));
-    const kindOf = (journal: string): number =>
-      journal === HELD_JOURNAL ? 0 : isLongLivedJournal(journal) ? 1 : 2;
-    for (const kind of [0, 1, 2]) {
-      const owners = movable
-        .filter(({ journal }) => kindOf(journal) === kind)
+    for (const kind of JOURNAL_KINDS) {
+      const owners = registry
+        .assignmentsOf(kind)
+        .filter(({ journal }) => !this.#unmovable.has(journal))
         .map(({ journal, owner }) => [journal, owner] as const);
       for (const [journal, owner] of evenOut(new Map(owners), nodes)) registry.assign(journal, owner);
     }

@@ -11,7 +11,7 @@ import {
   DEDUPLICATION_LOG,
   type JournalEpoch,
   homeJournalOf,
-  isLongLivedJournal,
+  kindOfJournal,
   type Ownership,
 } from './registry.ts';
 
@@ -57,7 +57,7 @@ export interface OwnershipListener {
 
 /** Opens the journals that the topology assigns to this node, and closes the journals that the topology takes away. */
 export class OwnedJournals {
-  /** The long-lived journals that this node is making, which no queue names yet. */
+  /** The dedicated journals that this node is making, which no queue names yet. */
   readonly creating = new Set<string>();
   readonly #listener: OwnershipListener;
   readonly #parts: Parts;
@@ -146,7 +146,7 @@ export class OwnedJournals {
   /** Whether a journal was made for a stream that has been deleted, or whose declaration failed. */
   isGarbage(journal: string): boolean {
     return (
-      isLongLivedJournal(journal) &&
+      kindOfJournal(journal) === 'dedicated' &&
       !this.creating.has(journal) &&
       this.#users?.logDirectory.countIn(journal) === 0
     );

@@ -1,40 +1,30 @@
+import { FeatureLevel } from '../../broker/cluster/feature-level.ts';
 import type { LogAddress } from '../../broker/cluster/journals.ts';
 import type { Placement, PlacementRequest } from '../../broker/cluster/placement.ts';
 import { logOf, type TopologyEntry } from '../../broker/topology/stored-topology.ts';
 import type { LogStore } from '../../storage/log/log-store.ts';
-import { ownJournalOf } from '../../storage/storage.ts';
-import { RefusedError } from '../../support/errors.ts';
 import { type ForwarderParts, JournalForwarder } from '../forwarding/journal-forwarder.ts';
 import type { NodeParts } from '../parts.ts';
 import { chooseByName } from './balance.ts';
-import {
-  DEDUPLICATION_LOG,
-  HELD_JOURNAL,
-  homeJournalOf,
-  isLongLivedJournal,
-  shardJournalOf,
-} from './registry.ts';
-
-/**
- * Longer than an election. Other nodes cannot edit the topology meanwhile, so after a failure creation is refused for
- * as long again.
- */
-const CREATION_TIMEOUT_MS = 15_000;
+import { DedicatedJournals } from './dedicated-journals.ts';
+import { DEDUPLICATION_LOG, HELD_JOURNAL, homeJournalOf, kindOfJournal } from './registry.ts';
 
 type Parts = ForwarderParts & Pick<NodeParts, 'name'>;
 
-/** Puts replicated logs in the shards or in journals of their own, and other logs on their home nodes' disks. */
+/**
+ * Puts replicated logs in the shards, and other logs on their home nodes' disks. Streams have shards of their own, so
+ * that neither their bulk nor the sealing of it delays the queues.
+ */
 export class ClusterPlacement implements Placement {
   readonly heldJournal = HELD_JOURNAL;
   readonly #parts: Parts;
   readonly #forwarders = new Map<string, JournalForwarder>();
-  /** The long-lived journals that were made in the edits under way, and the names by which they are to be spread. */
-  readonly #toSpread = new Map<string, string>();
-  #restUntil = 0;
+  readonly #dedicated: DedicatedJournals;
 
   constructor(parts: Parts) {
     this.#parts = parts;
-    parts.topology.onLastEdit = () => this.#spread();
+    this.#dedicated = new DedicatedJournals(parts);
+    parts.topology.onLastEdit = () => this.#dedicated.settle();
   }
 
   async open(entries: readonly TopologyEntry[]): Promise<void> {
@@ -72,67 +62,54 @@ export class ClusterPlacement implements Placement {
     return Promise.all(Array.from(this.#forwarders.values(), (forwarder) => forwarder.synced()));
   }
 
-  createLog({ isReplicated, staysHere }: PlacementRequest): LogAddress {
+  prepareStreams(count: number): Promise<void> | undefined {
+    return this.#hasStreamShards || this.#dedicated.spareCount >= count
+      ? undefined
+      : this.#dedicated.addSpare();
+  }
+
+  createLog(request: PlacementRequest): LogAddress {
     const { id, name, registry } = this.#parts;
-    const { logDirectory } = this.#parts.context();
-    const all = isReplicated
-      ? Array.from({ length: registry.cluster!.shards }, (_, index) => shardJournalOf(index))
-      : (staysHere ? [name] : registry.eligible.map((member) => member.name)).map(homeJournalOf);
-    const own = staysHere ? all.filter((journal) => registry.ownershipOf(journal)?.owner === id) : [];
-    const [journal] = (own.length > 0 ? own : all).sort(
-      (a, b) => logDirectory.countIn(a) - logDirectory.countIn(b),
-    );
-    return { journal, id: this.#nextLogId() };
-  }
-
-  async createLongLivedLog(): Promise<LogAddress> {
-    const { id: owner, registry, waiters, journals, clock } = this.#parts;
-    const refusal = new RefusedError('unavailable', 'JetStream cannot make a stream with three replicas now');
-    if (clock.now() < this.#restUntil) throw refusal;
-    const id = this.#nextLogId();
-    const address = { journal: ownJournalOf(id), id };
-    const deadline = clock.now() + CREATION_TIMEOUT_MS;
-    const isOpen = (): boolean => journals.storeOf(address.journal) !== undefined;
-    journals.creating.add(address.journal);
-    registry.assign(address.journal, owner);
-    await waiters.until(() => isOpen() || clock.now() > deadline);
-    if (isOpen()) return address;
-    this.dropLog(address);
-    this.#restUntil = clock.now() + CREATION_TIMEOUT_MS;
-    throw refusal;
-  }
-
-  placeLongLivedLog({ journal }: LogAddress, { name, staysHere }: PlacementRequest): void {
-    const { registry, journals, name: node } = this.#parts;
-    journals.creating.delete(journal);
-    if (!staysHere || !registry.eligible.some((member) => member.name === node))
-      this.#toSpread.set(journal, name);
+    const { kind, staysHere } = request;
+    if (kind === 'unreplicated')
+      return this.#createIn(
+        (staysHere ? [name] : registry.eligible.map((member) => member.name)).map(homeJournalOf),
+      );
+    if (kind === 'queue') return this.#createIn(this.#shards('queue-shard', staysHere ? id : undefined));
+    const owner = this.#ownerForStream(request);
+    return this.#hasStreamShards
+      ? this.#createIn(this.#shards('stream-shard', owner))
+      : this.#dedicated.takeSpare(owner);
   }
 
   dropLog({ journal, id }: LogAddress): void {
-    const { journals, waiters } = this.#parts;
-    const store = journals.storeOf(journal);
+    const store = this.#parts.journals.storeOf(journal);
     store?.dropLog(store.log(id));
-    if (!isLongLivedJournal(journal)) return;
-    journals.creating.delete(journal);
-    this.#toSpread.delete(journal);
-    queueMicrotask(() => waiters.notify());
+    if (kindOfJournal(journal) === 'dedicated') this.#dedicated.release(journal);
   }
 
-  #nextLogId(): number {
-    const { registry } = this.#parts;
-    const lastLogId = registry.cluster!.lastLogId + 1;
-    registry.set({ ...registry.cluster!, lastLogId });
-    return lastLogId;
+  get #hasStreamShards(): boolean {
+    return this.#parts.registry.level >= FeatureLevel.sealedSegments;
   }
 
-  #spread(): void {
-    const { registry } = this.#parts;
-    for (const [journal, name] of this.#toSpread) {
-      const owner = chooseByName(name, registry.eligible)?.run.owner;
-      if (owner !== undefined && owner !== registry.ownershipOf(journal)?.owner)
-        registry.assign(journal, owner);
-    }
-    this.#toSpread.clear();
+  /** By name, so that a topic's partitions are on the nodes in turn, however many streams each node has. */
+  #ownerForStream({ name, staysHere }: PlacementRequest): string {
+    const { id, registry } = this.#parts;
+    const owners = registry.eligible.map(({ run }) => run.owner);
+    return staysHere && owners.includes(id) ? id : (chooseByName(name, owners) ?? id);
+  }
+
+  /** The shards that `owner` has or, if it has none, all of them. */
+  #shards(kind: 'queue-shard' | 'stream-shard', owner: string | undefined): string[] {
+    const all = this.#parts.registry.assignmentsOf(kind);
+    const own = all.filter((assignment) => assignment.owner === owner);
+    return (own.length > 0 ? own : all).map(({ journal }) => journal);
+  }
+
+  /** In whichever of the journals has the fewest logs. */
+  #createIn(journals: string[]): LogAddress {
+    const { logDirectory } = this.#parts.context();
+    const [journal] = journals.sort((a, b) => logDirectory.countIn(a) - logDirectory.countIn(b));
+    return { journal, id: this.#parts.registry.nextLogId() };
   }
 }

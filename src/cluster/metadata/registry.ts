@@ -6,15 +6,28 @@ export const HELD_JOURNAL = 'held';
 /** In each journal, a log without messages whose notes say how far each node's forwarded batches have been stored. */
 export const DEDUPLICATION_LOG = 0;
 const HOME_PREFIX = 'node:';
-const SHARD_PREFIX = 'shard-';
+/** How the names of the replicated journals begin. A dedicated journal has one stream that was made at feature level 1. */
+const PREFIXES = {
+  held: HELD_JOURNAL,
+  'queue-shard': 'shard-',
+  'stream-shard': 'streams-',
+  dedicated: 'log-',
+};
+export type JournalKind = keyof typeof PREFIXES;
+export const JOURNAL_KINDS = Object.keys(PREFIXES) as JournalKind[];
 
 /** The journal on a node's own disk, which has its classic and transient queues. */
 export const homeJournalOf = (node: string): string => HOME_PREFIX + node;
 /** The inverse of `homeJournalOf`. A replicated journal has no home node. */
 export const homeOf = (journal: string): string | undefined =>
   journal.startsWith(HOME_PREFIX) ? journal.slice(HOME_PREFIX.length) : undefined;
-export const shardJournalOf = (index: number): string => SHARD_PREFIX + index;
-export const isLongLivedJournal = (journal: string): boolean => journal.startsWith('log-');
+export const kindOfJournal = (journal: string): JournalKind | undefined =>
+  JOURNAL_KINDS.find((kind) => journal.startsWith(PREFIXES[kind]));
+/** The names of `count` shards for queues, and of as many for streams. */
+export const shardJournals = (count: number): string[] =>
+  [PREFIXES['queue-shard'], PREFIXES['stream-shard']].flatMap((prefix) =>
+    Array.from({ length: count }, (_, index) => prefix + index),
+  );
 
 export interface ClusterEntry {
   readonly kind: 'charter';
@@ -112,6 +125,16 @@ export class ClusterRegistry {
   ownershipOf(journal: string): Ownership | undefined {
     const home = homeOf(journal);
     return home === undefined ? this.assignments.get(journal) : this.members.get(home)?.run;
+  }
+
+  assignmentsOf(kind: JournalKind): Assignment[] {
+    return [...this.assignments.values()].filter(({ journal }) => journal.startsWith(PREFIXES[kind]));
+  }
+
+  nextLogId(): number {
+    const lastLogId = this.cluster!.lastLogId + 1;
+    this.set({ ...this.cluster!, lastLogId });
+    return lastLogId;
   }
 
   assign(journal: string, owner: string): void {

@@ -17,7 +17,7 @@ export type Durability = 'none' | 'persistent' | 'all';
 const RETAINED_CURSOR = '';
 /** No subscription's name may begin with U+0001. */
 export const VIEW_CURSOR = '\x01view';
-/** Past this, the note that was set longest ago is forgotten. */
+/** Past this, the note that was set longest ago is forgotten, unless its name begins with U+0001. */
 const MOST_NOTES = 10_000;
 
 /** How much of an archived log also stays local. */
@@ -182,7 +182,8 @@ export class Log {
     const notes = this.#notes;
     notes.delete(name);
     notes.set(name, value);
-    if (notes.size > MOST_NOTES) notes.delete(notes.keys().next().value!);
+    if (notes.size <= MOST_NOTES) return;
+    for (const oldest of notes.keys()) if (!oldest.startsWith('\x01')) return void notes.delete(oldest);
   }
 
   /** How many offsets in a range are kept, or spared for a watcher. */

@@ -1,11 +1,9 @@
 import type { Broker } from '../../../broker/broker.ts';
 import type { NodeAddresses } from '../../../broker/cluster/nodes.ts';
 import type { TopicName } from '../../../broker/topics/topic-name.ts';
+import { LONGEST_OPENING_MS } from '../../../broker/topics/topics.ts';
 import { within } from '../../../support/async/within.ts';
 import { RefusedError } from '../../../support/errors.ts';
-
-/** Longer than a failover takes, and shorter than clients wait for an answer. */
-const LONGEST_WAIT_MS = 20_000;
 
 /** The addresses of the node that serves a topic, or would serve it once made. `undefined` means this node. */
 export async function findOtherNode(
@@ -16,7 +14,7 @@ export async function findOtherNode(
   const queue = vhost?.queues.get(vhost.topics.placeOf(name).stream);
   const node =
     queue?.type === 'stream'
-      ? await within(clock, LONGEST_WAIT_MS, cluster.reach(queue.address.journal))
+      ? await within(clock, LONGEST_OPENING_MS, cluster.reach(queue.address.journal))
       : cluster.chooseNode(name.stream);
   if (node === undefined)
     throw new RefusedError('unavailable', `no node has been able to open ${name.toString()}`);
