@@ -41,7 +41,7 @@ export class Harness {
   ) {
     this.count = settings.count;
     this.topology = topology;
-    this.meter = new CostMeter(settings.pid);
+    this.meter = new CostMeter(settings);
     this.signal = signal;
     this.#settings = settings;
     this.#connect = connect;

@@ -1,5 +1,6 @@
 import { readdirSync, readFileSync } from 'node:fs';
 import { UsageError } from '../../support/errors.ts';
+import type { BenchOptions } from './settings.ts';
 
 /** Linux reports CPU time in hundredths of a second, whatever its own tick is. */
 const TICK_US = 10_000;
@@ -18,14 +19,18 @@ export type Measurement = {
   busiestThreadCpuUs?: number;
   /** The most resident memory that was sampled. */
   brokerPeakMb?: number;
+  /** CPU time for each message, by group of processes. */
+  cpuUsOf?: Record<string, number>;
 };
 
 /** Times work, and measures its CPU cost in this process and, given a pid, in the broker. */
 export class CostMeter {
   readonly #pid: number | undefined;
+  readonly #groups: [name: string, pids: readonly number[]][];
 
-  constructor(brokerPid: number | undefined) {
+  constructor({ pid: brokerPid, processes = {} }: Pick<BenchOptions, 'pid' | 'processes'>) {
     this.#pid = brokerPid;
+    this.#groups = Object.entries(processes);
     if (brokerPid !== undefined && Number.isNaN(cpuUs(`${brokerPid}`))) {
       throw new UsageError(
         `cannot read /proc/${brokerPid}: the broker must be a process on this Linux machine`,
@@ -34,6 +39,16 @@ export class CostMeter {
   }
 
   async measure(messages: number, work: () => Promise<unknown>): Promise<Measurement> {
+    if (this.#groups.length === 0) return this.#measureBroker(messages, work);
+    const before = this.#groups.map(([, pids]) => totalCpuUs(pids));
+    const measurement = await this.#measureBroker(messages, work);
+    const used = this.#groups.map(
+      ([name, pids], at) => [name, (totalCpuUs(pids) - before[at]) / messages] as const,
+    );
+    return { ...measurement, cpuUsOf: Object.fromEntries(used) };
+  }
+
+  async #measureBroker(messages: number, work: () => Promise<unknown>): Promise<Measurement> {
     const pid = this.#pid;
     if (pid === undefined) return measureClient(messages, work);
     let peakMb = 0;
@@ -58,6 +73,10 @@ async function measureClient(messages: number, work: () => Promise<unknown>): Pr
   const seconds = (performance.now() - start) / 1000;
   const { user, system } = process.cpuUsage(cpuBefore);
   return { rate: messages / seconds, seconds, clientCpuUs: (user + system) / messages };
+}
+
+function totalCpuUs(pids: readonly number[]): number {
+  return pids.reduce((sum, pid) => sum + cpuUs(`${pid}`), 0);
 }
 
 function cpuUsByThread(pid: number): Map<string, number> {

@@ -50,6 +50,8 @@ export interface BenchOptions {
   timeout?: number;
   /** The broker's process, to report its CPU time and memory. Needs /proc. */
   pid?: number;
+  /** Named groups of a cluster's processes, to report the CPU time of each group. Needs /proc. */
+  processes?: Readonly<Record<string, readonly number[]>>;
   /** Stops the workload early. Its queues are still deleted. */
   signal?: AbortSignal;
 }
