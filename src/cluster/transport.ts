@@ -53,6 +53,8 @@ export interface StreamInfo {
   readonly fault: string | undefined;
   /** Whether a record replaces earlier records of its subject. */
   readonly keepsLatestOnly: boolean;
+  /** The name of the server in use, if that server follows the stream's leader and every replica is in step. */
+  readonly nearFollower?: string | undefined;
 }
 
 export interface AppendOptions {
@@ -72,7 +74,8 @@ export interface StreamApi {
   append(subject: string, bytes: Buffer, options: AppendOptions): Promise<number>;
   purge(stream: string, which: { readonly before: number } | { readonly filter: string }): Promise<void>;
   delete(stream: string): Promise<void>;
-  stepDown(stream: string): Promise<void>;
+  /** The server named `successor` is asked to lead next, or else any other replica. */
+  stepDown(stream: string, successor?: string): Promise<void>;
   /** Each reader has its own budget of bytes in flight. */
   newReader(recordBytes: number): RecordReader;
 }

@@ -6,7 +6,7 @@ import { connect } from '@nats-io/transport-node';
 import { encodeRecord } from '../../src/cluster/jetstream/record.ts';
 import { StreamJournal } from '../../src/cluster/jetstream/stream-journal.ts';
 import { EjectedError, MovedError } from '../../src/support/errors.ts';
-import { range } from '../support/amqp.ts';
+import { range, until } from '../support/amqp.ts';
 import { startNats } from '../support/cluster.ts';
 import { jetStreamOn } from '../support/jetstream.ts';
 
@@ -101,13 +101,32 @@ test('an append that its owner never finished is left out', async () => {
 
 test('an append whose answer was lost is stored once', async () => {
   const name = await newStream();
+  // The leader's answer for a record of the largest size is larger than NATS's `max_payload`.
+  const pieces = [{ bytes: randomBytes(jetStream.recordBytes), endsChunk: true }];
   const [record, rival] = range(2, () =>
-    encodeRecord({ level: 1, epoch: 1, opens: true, closes: true, pieces: [] }),
+    encodeRecord({ level: 1, epoch: 1, opens: true, closes: true, pieces }),
   );
   assert.equal(await jetStream.appendAfter(name, 0, record), 'stored');
   assert.equal(await jetStream.appendAfter(name, 0, record), 'stored');
   assert.equal((await jetStream.appendAfter(name, 0, rival)).rival.epoch, 1);
   assert.equal((await streams.info(name)).state.messages, 1);
+});
+
+test("a busy journal's stream comes to be led by its owner's server, and loses no append", async () => {
+  const name = await newStream();
+  const near = connection.info.server_name;
+  const leader = async () => (await streams.info(name).catch(() => {}))?.cluster.leader;
+  if ((await until(leader)) === near) await connection.request(`$JS.API.STREAM.LEADER.STEPDOWN.${name}`);
+  await until(async () => ![near, undefined].includes(await leader()), 30_000);
+  const journal = await takeOver(name, 1);
+  const written = [];
+  await until(async () => {
+    written.push(...texts(`${written.length}`));
+    await journal.append(written.slice(-1));
+    return (await leader()) === near;
+  }, 30_000);
+  await journal.append(texts('last'));
+  assert.deepEqual(await contents(await takeOver(name, 2)), [...written, ...texts('last')]);
 });
 
 test('a trim frees the front, and a new owner finds its checkpoint', async () => {

@@ -12,11 +12,13 @@ import {
   type WriteGuard,
 } from '../transport.ts';
 import type { Waiters } from '../waiters.ts';
+import { type BetweenWrites, LeaderLocator } from './leader-locator.ts';
 import { decodeRecord, RECORD_OVERHEAD, type StreamRecord } from './record.ts';
 
 export const REPLICAS = 3;
 const NEWS_OF_TAKEOVER_MS = 3000;
-const LARGEST_RECORD_BYTES = 512 << 10;
+/** A journal stores one record in each round trip, so a record may take all of NATS's usual `max_payload`. */
+const LARGEST_RECORD_BYTES = 1 << 20;
 const READ_RECORDS = 4096;
 const RECENT_RECORDS = 16;
 export const ANSWER_TIMEOUT_MS = 1000;
@@ -70,6 +72,10 @@ export class JetStream {
 
   newReader(): RecordReader {
     return this.#streams.newReader(this.recordBytes);
+  }
+
+  newLeaderLocator(name: string, betweenWrites: BetweenWrites): LeaderLocator {
+    return new LeaderLocator(this.#streams, this.#waiters, name, betweenWrites);
   }
 
   noteLevel(level: number): void {

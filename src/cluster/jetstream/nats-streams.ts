@@ -3,6 +3,7 @@ import {
   type JetStreamClient,
   type JetStreamManager,
   jetstreamManager,
+  type PeerInfo,
   type StreamConfig,
 } from '@nats-io/jetstream';
 import { type NatsConnection, RequestError } from '@nats-io/transport-node';
@@ -18,6 +19,9 @@ import {
 } from '../transport.ts';
 import { ANSWER_TIMEOUT_MS, REPLICAS } from './jetstream.ts';
 import { ReplicaReader } from './replica-reader.ts';
+
+/** A follower that is further behind its leader, or silent for longer, might be slow to take the lead. */
+const IN_STEP = { entries: 8, ms: 250 };
 
 const REFUSALS = new Map<number, StreamRefusal['reason']>([
   [10059, 'no-stream'],
@@ -49,12 +53,15 @@ export class NatsStreams implements StreamApi {
   }
 
   async info(stream: string): Promise<StreamInfo> {
-    const { config, state } = await this.#api.info(stream).catch(translate);
+    const { config, state, cluster } = await this.#api.info(stream).catch(translate);
+    const followers = cluster?.replicas ?? [];
+    const near = followers.find(({ name }) => name === this.#connection.info?.server_name);
     return {
       firstSequence: state.first_seq,
       lastSequence: state.last_seq,
       fault: faultOf(config),
       keepsLatestOnly: config.max_msgs_per_subject > 0,
+      nearFollower: followers.every(isInStep) ? near?.name : undefined,
     };
   }
 
@@ -83,13 +90,19 @@ export class NatsStreams implements StreamApi {
     await this.#api.delete(stream).catch(translate);
   }
 
-  async stepDown(stream: string): Promise<void> {
-    await this.#connection.request(`$JS.API.STREAM.LEADER.STEPDOWN.${stream}`);
+  async stepDown(stream: string, successor?: string): Promise<void> {
+    const request = successor && JSON.stringify({ placement: { preferred: successor } });
+    await this.#connection.request(`$JS.API.STREAM.LEADER.STEPDOWN.${stream}`, request);
   }
 
   newReader(recordBytes: number): RecordReader {
     return new ReplicaReader(this.#connection, recordBytes);
   }
+}
+
+/** `active` is the nanoseconds since the leader heard from the follower, which it does after each append. */
+function isInStep({ offline, active, lag = 0 }: PeerInfo): boolean {
+  return !offline && lag <= IN_STEP.entries && active > 0 && active < IN_STEP.ms * 1e6;
 }
 
 function faultOf(config: StreamConfig): string | undefined {

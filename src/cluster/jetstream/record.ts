@@ -37,6 +37,14 @@ export interface StreamRecord {
   readonly pieces: readonly RecordPiece[];
 }
 
+/** Counts up from a random start, which is as unique as a random number for each record, and far cheaper. */
+const nonce = randomBytes(NONCE_SIZE);
+
+function nextNonce(): Buffer {
+  for (let at = NONCE_SIZE - 1; at >= 0 && nonce[at]++ === 0xff; at--);
+  return nonce;
+}
+
 /** A nonce makes each record unique, so a writer whose acknowledgement was lost can recognise its own record. */
 export function encodeRecord(record: StreamRecord): Buffer {
   const { level, epoch, isFence, opens, closes, checkpoint, pieces } = record;
@@ -47,7 +55,7 @@ export function encodeRecord(record: StreamRecord): Buffer {
     .u8(level)
     .u8((isFence ? FENCE : 0) | (opens ? OPENS : 0) | (closes ? CLOSES : 0));
   writer
-    .bytes(randomBytes(NONCE_SIZE))
+    .bytes(nextNonce())
     .varint(epoch)
     .varint(checkpoint?.from ?? 0)
     .varint(checkpoint?.to ?? 0);

@@ -12,6 +12,7 @@ import { type NatsRoute, type ServerReport, SILENCE_MS } from './nats-monitor.ts
 export const TICK_MS = 500;
 /** Earlier versions can ignore `sync_interval` when they compact a block. */
 const OLDEST_VERSION = '2.15.1';
+const VERSION_ORDER = new Intl.Collator('en', { numeric: true });
 /** An election takes up to 9 s, and a split vote a little more. */
 const LONGEST_ELECTION_MS = 15_000;
 const RESERVE = { share: 0.1, leastBytes: 96 << 20, mostBytes: 1 << 30, mostShare: 0.2 };
@@ -20,8 +21,7 @@ const LOW_ON_SPACE = 'low on space in NATS';
 const UNVERIFIED = 'cannot be checked for sync_interval: always: give its monitoring port in --nats-monitor';
 
 export function versionFaultOf(version: string): string | undefined {
-  if (version.replace(/-.*/, '').localeCompare(OLDEST_VERSION, 'en', { numeric: true }) >= 0)
-    return undefined;
+  if (VERSION_ORDER.compare(version.replace(/-.*/, ''), OLDEST_VERSION) >= 0) return undefined;
   return `is version ${version}, which can lose acknowledged writes: upgrade it to ${OLDEST_VERSION} or later`;
 }
 

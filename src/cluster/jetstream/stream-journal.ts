@@ -3,6 +3,7 @@ import type { JournalChunk, Extent, Journal } from '../../storage/journal/journa
 import type { SegmentStore } from '../../storage/sealed/segment-store.ts';
 import { EjectedError, MovedError } from '../../support/errors.ts';
 import type { JetStream } from './jetstream.ts';
+import type { LeaderLocator } from './leader-locator.ts';
 import { cutIntoRecords, encodeRecord, MOST_PIECES, type RecordPiece, type StreamRecord } from './record.ts';
 
 const sequenceAt = (position: number): number => Math.max(1, Math.floor(position / MOST_PIECES));
@@ -32,6 +33,8 @@ export class StreamJournal implements Journal {
   #end = 0;
   #writing: Promise<unknown> = Promise.resolve();
   #isClosed = false;
+  /** A shared journal has no owner to be near. */
+  #leaderLocator: LeaderLocator | undefined;
 
   private constructor(jetStream: JetStream, name: string, epoch: number, segments?: SegmentStore) {
     this.#jetStream = jetStream;
@@ -58,6 +61,9 @@ export class StreamJournal implements Journal {
       journal.checkpoint = record.checkpoint;
       if (!record.isFence) break;
     }
+    journal.#leaderLocator = jetStream.newLeaderLocator(name, async (task) => {
+      if (!journal.#isClosed) await journal.#write(task);
+    });
     return journal;
   }
 
@@ -91,6 +97,7 @@ export class StreamJournal implements Journal {
         );
       }
       this.#end = ends.at(-1) ?? this.#end;
+      this.#leaderLocator?.noteAppend();
       return ends;
     });
   }
