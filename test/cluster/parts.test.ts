@@ -1,5 +1,6 @@
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
+import { deserialize } from 'node:v8';
 import {
   cutIntoRecords,
   decodeRecord,
@@ -7,6 +8,7 @@ import {
   MOST_PIECES,
 } from '../../src/cluster/jetstream/record.ts';
 import { chooseByName, evenOut } from '../../src/cluster/metadata/balance.ts';
+import { CallCodec } from '../../src/cluster/rpc/call-codec.ts';
 import { ReliableChannel } from '../../src/cluster/rpc/reliable-channel.ts';
 import { range } from '../support/amqp.ts';
 import { ManualClock } from '../support/manual-clock.ts';
@@ -91,4 +93,26 @@ test('journals are evened out with the fewest moves', () => {
 test("a topic's partitions go to different nodes", () => {
   const chosen = range(3, (index) => chooseByName(`orders-partition-${index + 9}`, ['a', 'b', 'c']));
   assert.deepEqual(new Set(chosen), new Set(['a', 'b', 'c']));
+});
+
+test("a call's values arrive as they were when sent, whether or not they repeat, in V8's format", () => {
+  const [sender, receiver] = [new CallCodec(), new CallCodec()];
+  const [flat, nested] = [{ room: Infinity, isActive: undefined }, { sets: [1] }];
+  const values = [
+    ...range(3, () => () => flat),
+    () => Object.assign(flat, { room: 0 }),
+    () => Object.assign(flat, { room: -0 }),
+    () => ({ room: -0 }),
+    () => ({ room: -0, isCancelled: undefined }),
+    () => nested,
+    () => (nested.sets.push(2), nested),
+    ...[{}, [], new Set([1]), null, 0].map((value) => () => value),
+  ];
+  for (const next of values) {
+    const value = next();
+    const bytes = sender.encode(value);
+    const received = receiver.decode(bytes);
+    assert.deepEqual([received, deserialize(bytes)], [value, value]);
+    if (received?.room) received.room = 'changed by the receiver';
+  }
 });

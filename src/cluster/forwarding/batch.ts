@@ -8,9 +8,12 @@ import { type Message, MessageFlag } from '../../message/message.ts';
 import { Receipt } from '../../storage/log/destination.ts';
 import { messageSet, type Payload, recordSize } from '../../storage/log/records.ts';
 import { Deferred } from '../../support/async/deferred.ts';
+import { borrowBuffer } from '../../support/bytes/buffer-pool.ts';
 import { ByteWriter } from '../../support/bytes/byte-writer.ts';
 import type { Ownership } from '../metadata/registry.ts';
 import type { ForwardingHost, ForwardTarget, Refusals } from './forwarded.ts';
+
+const SMALLEST_BUFFER_BYTES = 4 << 10;
 
 /** Messages on their way to one journal. The batch is kept until the journal's owner has answered. */
 export class ForwardBatch {
@@ -32,7 +35,7 @@ export class ForwardBatch {
 
   constructor(sequence: number, expectedBytes: number) {
     this.sequence = sequence;
-    this.writer.reserve(expectedBytes);
+    this.writer.buffer = borrowBuffer(Math.max(expectedBytes, SMALLEST_BUFFER_BYTES));
   }
 
   /** Returns the size of the message's record. */

@@ -3,6 +3,7 @@ import type { RemoteJournal } from '../../broker/cluster/placement.ts';
 import type { Queue, QueueParts } from '../../broker/queues/queue.ts';
 import type { LogHandle, Sink, Writable } from '../../storage/log/destination.ts';
 import { nextTurn } from '../../support/async/within.ts';
+import { giveBack } from '../../support/bytes/buffer-pool.ts';
 import { describeError, EjectedError, MovedError, unlessMoved } from '../../support/errors.ts';
 import type { OwnedJournals } from '../metadata/owned-journals.ts';
 import { homeOf, type JournalEpoch, type Ownership } from '../metadata/registry.ts';
@@ -177,6 +178,8 @@ export class JournalForwarder implements RemoteJournal, Writable {
     const isSent = ({ state, sentTo }: ForwardBatch): boolean =>
       state !== 'unanswered' || (sentTo !== undefined && sentTo !== this.#over && sentTo === this.#ready);
     do {
+      // The publishers whose input is waiting now share a batch, as they share an append.
+      await nextTurn(this.#parts.clock);
       const ownership = await this.reach();
       const last = this.#batches.at(-1)?.sequence ?? 0;
       this.#closeBatch();
@@ -240,6 +243,7 @@ export class JournalForwarder implements RemoteJournal, Writable {
     while (this.#batches.at(0)?.state === 'settled') {
       const { writer, done } = this.#batches.shift()!;
       context.unsyncedBytes -= writer.length;
+      giveBack(writer.buffer);
       done.resolve();
     }
     context.onWriteOutcome(0);

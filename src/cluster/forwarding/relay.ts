@@ -18,7 +18,7 @@ import type { NodeParts } from '../parts.ts';
 import { readableByAll } from './readable.ts';
 
 /** The most bytes of deliveries that the consumer's node holds, which bounds what a slow client costs there. */
-const WINDOW_BYTES = 1 << 20;
+export const WINDOW_BYTES = 1 << 20;
 
 export const Settlement = { ack: 0, requeue: 1, fail: 2, reject: 3 } as const;
 export const DeliveryFlag = { redelivered: 1, hasAttempts: 2 } as const;
@@ -45,7 +45,7 @@ export type OwnerUpdate = Pick<
 
 /** Sent by the consumer's node. The accompanying bytes are settlements: each a `Settlement` and an offset. */
 export interface ConsumerUpdate {
-  /** Since the last update: the deliveries passed on to the client, and the bytes freed in the window. */
+  /** Since the last update: the deliveries passed on to the client, and the bytes returned to the window. */
   readonly passed: number;
   readonly credit: number;
   /** How many more deliveries the client may take, by a limit that only the consumer's node knows. */

@@ -7,7 +7,10 @@ import { Deferred } from '../../support/async/deferred.ts';
 import { ByteReader } from '../../support/bytes/byte-reader.ts';
 import { ByteWriter } from '../../support/bytes/byte-writer.ts';
 import type { Clock } from '../../support/clock.ts';
-import { type ConsumerUpdate, DeliveryFlag, type OwnerUpdate, Settlement } from './relay.ts';
+import { type ConsumerUpdate, DeliveryFlag, type OwnerUpdate, Settlement, WINDOW_BYTES } from './relay.ts';
+
+/** Freed bytes are returned to the owner's window once they add up to this, so a lone delivery needs no update. */
+const LEAST_CREDIT_BYTES = WINDOW_BYTES / 8;
 
 export type RemoteOptions = Pick<ConsumeRequest, 'name' | 'prefetch' | 'autoAck' | 'exclusive'>;
 
@@ -94,7 +97,8 @@ export class RemoteConsumer implements ConsumerHandle {
       reader.position += recordSize(reader.buffer, reader.position);
       if (reader.done) {
         this.#credit += waiting.shift()!.buffer.length;
-        this.#flushSoon();
+        // With limited room, the owner counts each delivery against that room until it hears of the delivery.
+        if (this.#credit >= LEAST_CREDIT_BYTES || this.#toldRoom < Infinity) this.#flushSoon();
       }
       this.#passed++;
       this.unacked++;
@@ -152,12 +156,14 @@ export class RemoteConsumer implements ConsumerHandle {
 
   #flush(): void {
     const { isCancelled } = this;
+    const credit = this.#credit < LEAST_CREDIT_BYTES ? 0 : this.#credit;
     this.#call!.send(
-      { passed: this.#passed, credit: this.#credit, room: this.tellRoom(), isCancelled },
+      { passed: this.#passed, credit, room: this.tellRoom(), isCancelled },
       this.#answers.view(),
     );
     this.#answers.clear();
-    this.#passed = this.#credit = 0;
+    this.#passed = 0;
+    this.#credit -= credit;
     this.#isFlushDue = false;
     if (isCancelled && this.unacked === 0) this.#call!.hangUp();
   }

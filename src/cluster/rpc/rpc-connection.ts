@@ -1,15 +1,15 @@
-import { deserialize, serialize } from 'node:v8';
 import type { Answerer, Call } from '../../broker/cluster/node-requests.ts';
 import { Deferred } from '../../support/async/deferred.ts';
 import { ByteReader } from '../../support/bytes/byte-reader.ts';
 import { ByteWriter } from '../../support/bytes/byte-writer.ts';
 import { NO_BYTES } from '../../support/bytes/bytes.ts';
-import type { Clock } from '../../support/clock.ts';
+import { type Clock, Wakeup } from '../../support/clock.ts';
 import { describeError, EjectedError, MovedError, type Refusal, RefusedError } from '../../support/errors.ts';
+import { CallCodec } from './call-codec.ts';
 import { ReliableChannel } from './reliable-channel.ts';
 
 /** Frames are sent once they reach this size, so that the other node can start on them while more are being written. */
-const MESSAGE_BYTES = 256 << 10;
+const MESSAGE_BYTES = 64 << 10;
 
 const Frame = { request: 0, part: 1, answer: 2, failure: 3 } as const;
 type Frame = (typeof Frame)[keyof typeof Frame];
@@ -22,6 +22,7 @@ interface Failure {
 
 interface CallEnd extends Call {
   readonly outcome: Deferred<unknown>;
+  readonly codec: CallCodec;
   /** Does nothing once the call has ended. */
   write(frame: Frame, value: unknown, bytes?: Buffer): void;
 }
@@ -34,6 +35,8 @@ export class RpcConnection {
   readonly #calls = new Map<number, CallEnd>();
   #nextNumber = 0;
   readonly #message = new ByteWriter();
+  /** All that the waiting input gives rise to shares a message. */
+  readonly #flushing: Wakeup;
   #loss: MovedError | undefined;
 
   constructor(
@@ -43,6 +46,7 @@ export class RpcConnection {
     publish: (packet: Buffer) => void,
   ) {
     this.#answererFor = answererFor;
+    this.#flushing = new Wakeup(clock, () => this.#flush());
     this.channel = new ReliableChannel(clock, packetBytes, publish, (message) => this.#read(message));
   }
 
@@ -65,17 +69,18 @@ export class RpcConnection {
   }
 
   #open(number: number): CallEnd {
-    const outcome = new Deferred<unknown>();
+    const [outcome, codec] = [new Deferred<unknown>(), new CallCodec()];
     const write: CallEnd['write'] = (frame, value, bytes = NO_BYTES) => {
       if (this.#loss !== undefined || this.#calls.get(number) !== call) return;
-      const encoded = value === undefined ? NO_BYTES : serialize(value);
-      if (this.#message.length === 0) queueMicrotask(() => this.#flush());
+      const encoded = codec.encode(value);
       this.#message.varint(number).u8(frame).longBytes(encoded).longBytes(bytes);
       if (this.#message.length >= MESSAGE_BYTES) this.#flush();
+      else this.#flushing.soon();
       if (frame >= Frame.answer && this.#calls.delete(number)) outcome.resolve(undefined);
     };
     const call: CallEnd = {
       outcome,
+      codec,
       ended: outcome.promise,
       write,
       onPart: () => {},
@@ -96,12 +101,13 @@ export class RpcConnection {
       const theirs = reader.varint();
       const number = theirs + (theirs % 2 === 0 ? 1 : -1);
       const [frame, encoded, bytes] = [reader.u8(), reader.longBytes(), reader.longBytes()];
-      const value: unknown = encoded.length === 0 ? undefined : deserialize(encoded);
-      const call = this.#calls.get(number);
-      if (frame === Frame.request) void this.#answer(this.#open(number), value as [string, never], bytes);
-      else if (frame === Frame.part) call?.onPart(value, bytes);
-      else if (this.#calls.delete(number) && frame === Frame.answer) call!.outcome.resolve(value);
-      else call?.outcome.reject(errorOf(value as Failure));
+      const call = frame === Frame.request ? this.#open(number) : this.#calls.get(number);
+      if (call === undefined) continue;
+      const value = call.codec.decode(encoded);
+      if (frame === Frame.request) void this.#answer(call, value as [string, never], bytes);
+      else if (frame === Frame.part) call.onPart(value, bytes);
+      else if (this.#calls.delete(number) && frame === Frame.answer) call.outcome.resolve(value);
+      else call.outcome.reject(errorOf(value as Failure));
     }
   }
 
