@@ -1,0 +1,256 @@
+// The clients of a simulated cluster. They record the history that scripts/cluster/checker/ checks.
+import { Client, ClosedError } from './client.ts';
+
+const KEYS = 2;
+const MOST_UNCONFIRMED = 8;
+const PUBLISH_EVERY_MS = [100, 2000];
+const BIND_EVERY_MS = [1000, 12_000];
+const SETTLE_AFTER_MS = [0, 400];
+const RETRY_MS = [200, 1000];
+/** A reader that comes back reads some offsets again, which shows whether they have changed. */
+const REREAD = 3;
+/** A large body spans several records. */
+const LARGE_BODY = { oneIn: 30, mostBytes: 20_000 };
+
+const QUORUM = { 'x-queue-type': 'quorum' };
+const KEY_SHARED = { 'x-dispatch': 'key-shared' };
+const queue = (name, declared, more) => ({ name, queue: name, declared, ...more });
+const events = (name, more) => ({ ...queue('events', { 'x-queue-type': 'stream' }), name, ...more });
+
+/** A lane's fanout exchange is bound to the queues of its subscriptions, except a queue that `isUnbound`. */
+const LANES = [
+  { lane: 'jobs', subscriptions: [queue('jobs', QUORUM)] },
+  { lane: 'orders', subscriptions: [queue('orders', { ...QUORUM, ...KEY_SHARED }, { isOrdered: true })] },
+  {
+    lane: 'copies',
+    subscriptions: [queue('copy', QUORUM), queue('backlog', QUORUM, { isLate: true, isOrdered: true })],
+  },
+  {
+    lane: 'rejects',
+    mayRepeat: true,
+    subscriptions: [
+      queue('rejects', { ...QUORUM, 'x-dead-letter-exchange': 'dead' }, { rejects: true }),
+      queue('dead', QUORUM, { exchange: 'dead' }),
+    ],
+  },
+  {
+    lane: 'events',
+    subscriptions: [
+      events('billing', {
+        isOrdered: true,
+        arguments: { 'x-subscription': 'billing', 'x-stream-offset': 'first', ...KEY_SHARED },
+      }),
+      events('tail', { isReader: true }),
+      events('audit', { isReader: true, isLate: true }),
+    ],
+  },
+  { lane: 'classic', isReplicated: false, subscriptions: [queue('classic', {})] },
+];
+
+/** Messages that are sent by a binding as soon as another node has answered the bind. */
+const BOUND = { lane: 'bound', subscriptions: [queue('bound', QUORUM, { exchange: null })] };
+/** Likewise for an exclusive queue, which is lost with its connection, so only a message that it missed is recorded. */
+const REPLIES = { lane: 'replies', isReplicated: false, subscriptions: [{ name: 'replies' }] };
+const REPLY_PATIENCE_MS = 100_000;
+
+const ignoreClosed = (error) => error instanceof ClosedError || Promise.reject(error);
+
+export class Traffic {
+  #world;
+  #lanes;
+  #sessions = 0;
+  #messages = 0;
+  #isStopped = false;
+  /** By node: its connection, its publisher, and when the latest confirmed message was sent. */
+  #clients = new Map();
+  #publishers = new Map();
+  #confirmedUpTo = new Map();
+  #delivered = new Set();
+  /** Each subscription and message that has been confirmed and not delivered. */
+  owed = new Set();
+
+  /** Each run has only some of the lanes, so that it reaches states which the others would disturb. */
+  constructor(world) {
+    const [first, ...others] = world.shuffled(LANES.filter(({ isReplicated }) => isReplicated !== false));
+    const optional = [...others, LANES.at(-1)].filter(() => world.scheduler.random.oneIn(3));
+    this.#world = world;
+    this.#lanes = [first, ...optional];
+  }
+
+  async start() {
+    const world = this.#world;
+    for (const lane of [...this.#lanes, BOUND, REPLIES])
+      world.record('lane', { writer: 'amqp', isReplicated: true, ...lane });
+    for (const node of world.nodes) await this.#declare(node);
+    for (const node of world.nodes) {
+      void this.#keepConnected(node);
+      this.#keepChannel(node, true, (channel, session) => this.#publish(node, channel, session));
+      this.#keepChannel(node, true, (channel) => this.#bind(node, channel));
+    }
+    this.#consumeAll(false);
+  }
+
+  /** Whether every node has confirmed a replicated write that was sent after `time`. */
+  hasResumedSince(time) {
+    return this.#world.nodes.every((node) => this.#confirmedUpTo.get(node) > time);
+  }
+
+  /** Stops publishing, and reads what has had no consumer so far. */
+  finish() {
+    this.#isStopped = true;
+    this.#consumeAll(true);
+  }
+
+  #pause([least, most]) {
+    return this.#world.clients.pause(this.#world.scheduler.between(least, most));
+  }
+
+  /** A node's `near` exchange also feeds a queue on that node's disk, so the node can confirm without JetStream. */
+  async #declare(node) {
+    const client = await Client.connect(node);
+    const channel = await client.openChannel();
+    const add = async (queue, declared, exchange, type = 'fanout') => {
+      await channel.call('queue.declare', { queue, durable: true, arguments: declared });
+      if (exchange === null) return;
+      await channel.call('exchange.declare', { exchange, type, durable: true });
+      await channel.call('queue.bind', { queue, exchange, routingKey: '#' });
+    };
+    await add(`near-${node.name}`, { 'x-max-length': 1 }, `near-${node.name}`, 'topic');
+    for (const { lane, subscriptions } of node === this.#world.nodes[0] ? [...this.#lanes, BOUND] : [])
+      for (const { queue, declared, exchange = lane } of subscriptions) await add(queue, declared, exchange);
+    client.lose('done');
+  }
+
+  async #keepConnected(node) {
+    for (; ; await this.#pause(RETRY_MS)) {
+      const client = await Client.connect(node);
+      if (client === undefined) continue;
+      this.#clients.set(node, client);
+      this.#world.record('drop', { machine: node.name, cause: `connection: ${await client.ended}` });
+    }
+  }
+
+  /** A node may close a channel that is not `isReplicated` whenever its queue's home is down. */
+  #keepChannel(node, isReplicated, use) {
+    const useOnce = async (client) => {
+      const channel = await client.openChannel();
+      await use(channel, `${node.name}#${++this.#sessions}`).catch(ignoreClosed);
+      const cause = await channel.ended.promise;
+      if (isReplicated) this.#world.record('drop', { machine: node.name, cause: `channel: ${cause}` });
+    };
+    void (async () => {
+      for (; ; await this.#pause(RETRY_MS))
+        if (this.#clients.get(node)?.isOpen) await useOnce(this.#clients.get(node)).catch(ignoreClosed);
+    })();
+  }
+
+  async #publish(node, channel, session) {
+    const { random } = this.#world.scheduler;
+    await channel.call('confirm.select');
+    for (let unconfirmed = 0; channel.isOpen && !this.#isStopped; await this.#pause(PUBLISH_EVERY_MS)) {
+      for (let burst = 1 + random.below(2); burst > 0 && unconfirmed < MOST_UNCONFIRMED; burst--) {
+        const lane = random.pick(this.#lanes);
+        unconfirmed++;
+        const sending = this.#send(
+          { node, channel, session },
+          lane,
+          lane.lane,
+          node.name + random.below(KEYS),
+        );
+        void sending.then(() => unconfirmed--);
+      }
+    }
+  }
+
+  async #send({ node, channel, session }, { lane, isReplicated = true, subscriptions }, exchange, key) {
+    const world = this.#world;
+    const { random, now } = world.scheduler;
+    const id = `${lane}/${node.name}/${++this.#messages}`;
+    const size = random.oneIn(LARGE_BODY.oneIn) ? random.below(LARGE_BODY.mostBytes) : 0;
+    world.record('send', { lane, id, key, machine: node.name, session });
+    if (!(await channel.publish(exchange, key, Buffer.from(id.padEnd(size))))) return;
+    world.record('confirm', { id });
+    if (isReplicated) this.#confirmedUpTo.set(node, now);
+    for (const { name } of subscriptions)
+      if (!this.#delivered.has(`${name} ${id}`)) this.owed.add(`${name} ${id}`);
+  }
+
+  /** Binds on one node, and at once publishes by that binding on another. Every node gets its turn at both. */
+  async #bind(node, channel) {
+    const { nodes, scheduler } = this.#world;
+    await channel.call('confirm.select');
+    this.#publishers.set(node, { node, channel, session: `${node.name}#${++this.#sessions}` });
+    for (; channel.isOpen && !this.#isStopped; await this.#pause(BIND_EVERY_MS)) {
+      const other = scheduler.random.pick(nodes);
+      const binding = { exchange: `near-${other.name}`, routingKey: `key-${++this.#messages}` };
+      if (scheduler.random.oneIn(3)) {
+        await this.#request(node, other, binding).catch(ignoreClosed);
+        continue;
+      }
+      await channel.call('queue.bind', { queue: 'bound', ...binding });
+      const publisher = this.#publishers.get(other);
+      if (publisher === undefined || this.#isStopped) continue;
+      void this.#send(publisher, BOUND, binding.exchange, binding.routingKey).then(() => {
+        // A message whose channel has closed may still arrive, and needs no binding.
+        channel.send('queue.unbind', { queue: 'bound', ...binding });
+        void channel.nextMethod();
+      });
+    }
+  }
+
+  /** A confirmed message must be in the exclusive queue, as long as that queue's connection has lasted. */
+  async #request(node, other, binding) {
+    const world = this.#world;
+    const channel = await this.#clients.get(node).openChannel();
+    const { queue } = await channel.call('queue.declare', { exclusive: true });
+    await channel.call('queue.bind', { queue, ...binding });
+    const [publisher, id] = [this.#publishers.get(other), `replies/${binding.routingKey}`];
+    const publishing = publisher?.channel.publish(binding.exchange, binding.routingKey, Buffer.from(id));
+    const isConfirmed = await Promise.race([publishing, world.clients.pause(REPLY_PATIENCE_MS)]);
+    const { messageCount } = await channel.call('queue.declare', { queue, passive: true });
+    // A node that has been given up cannot answer a change.
+    await channel.call('queue.delete', { queue });
+    await channel.call('channel.close');
+    if (!isConfirmed || messageCount > 0) return;
+    world.record('send', { lane: REPLIES.lane, id, key: id, machine: other.name, session: id });
+    world.record('confirm', { id });
+  }
+
+  #consumeAll(isLate) {
+    const { nodes, scheduler } = this.#world;
+    for (const lane of [...this.#lanes, BOUND]) {
+      for (const subscription of lane.subscriptions.filter((each) => Boolean(each.isLate) === isLate)) {
+        const count = isLate ? 1 : 1 + scheduler.random.below(nodes.length);
+        for (const node of this.#world.shuffled(nodes).slice(0, count))
+          this.#consume(node, lane, subscription);
+      }
+    }
+  }
+
+  /** Settles in order, and a little late, so that faults find some messages unacked. */
+  #consume(node, { lane, isReplicated = true }, { name, queue, isReader, rejects, arguments: given }) {
+    const world = this.#world;
+    let lastOffset = 0;
+    this.#keepChannel(node, isReplicated, async (channel, session) => {
+      const from = isReader ? Math.max(0, lastOffset - REREAD) : undefined;
+      const unsettled = [];
+      const settle = () => {
+        for (const { id, deliveryTag } of channel.isOpen ? unsettled.splice(0) : []) {
+          world.record('ack', { id, subscription: name, session });
+          channel.send(rejects ? 'basic.reject' : 'basic.ack', { deliveryTag });
+        }
+      };
+      channel.onDelivery = ({ deliveryTag, redelivered, offset }, body) => {
+        const id = body.trimEnd();
+        world.record('deliver', { lane, id, subscription: name, session, offset, redelivered, from });
+        this.#delivered.add(`${name} ${id}`);
+        this.owed.delete(`${name} ${id}`);
+        lastOffset = offset;
+        if (unsettled.push({ id, deliveryTag }) === 1) void this.#pause(SETTLE_AFTER_MS).then(settle);
+      };
+      await channel.call('basic.qos', { prefetchCount: 50 });
+      const options = isReader ? { 'x-stream-offset': from } : given;
+      await channel.call('basic.consume', { queue, consumerTag: node.name, arguments: options });
+    });
+  }
+}
