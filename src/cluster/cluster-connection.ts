@@ -14,8 +14,8 @@ import { probeServers } from './jetstream/server-probe.ts';
 import { StreamJournal } from './jetstream/stream-journal.ts';
 import { adoptClusterTime } from './joining/cluster-time.ts';
 import { readIdentity, writeIdentity } from './joining/identity.ts';
+import { checkNamesake } from './joining/namesake.ts';
 import { MembershipDriver } from './membership-driver.ts';
-import { confirmEarlierRunStopped } from './metadata/member-edits.ts';
 import { ClusterRegistry } from './metadata/registry.ts';
 import { SharedTopology } from './metadata/shared-topology.ts';
 import { ClusterNode } from './node.ts';
@@ -98,6 +98,7 @@ export class ClusterConnection {
     const base = {
       id,
       name,
+      lockId,
       clock,
       logger,
       fail,
@@ -108,7 +109,7 @@ export class ClusterConnection {
       topology,
       registry,
     };
-    await confirmEarlierRunStopped(base);
+    await checkNamesake(base);
 
     // Taking the topology lock proves that this node has read the topology to its end.
     const clusterId = await topology.edit(() => {
@@ -137,7 +138,6 @@ export class ClusterConnection {
       lease,
       revocations,
       directoryId,
-      lockId,
       rpc,
       storage,
       segmentStream,

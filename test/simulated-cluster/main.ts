@@ -2,7 +2,7 @@
 import { parseArgs } from 'node:util';
 import { simulate } from './simulation.ts';
 
-const FAULTS_FOR_A_SEED = 200;
+const FAULTS_FOR_A_SEED = 500;
 const REPORT_EVERY_SEEDS = 50;
 
 const { values } = parseArgs({
@@ -21,7 +21,7 @@ for (let seed = first, isLast = false; !isLast; seed++) {
   const result = await simulate(seed, FAULTS_FOR_A_SEED, options);
   for (const key of ['faults', 'confirmed', 'seconds']) totals[key] += result[key];
   for (const { rule, detail, fault } of result.violations.slice(0, 2))
-    console.log(`seed ${seed}: ${rule}: ${detail} (after ${fault})`);
+    console.log(`seed ${seed}: ${rule}: ${values.trace ? detail : detail.split('\n')[0]} (after ${fault})`);
   if (result.violations.length > 0) [totals.failedSeeds, process.exitCode] = [totals.failedSeeds + 1, 1];
   isLast = totals.faults >= wanted;
   if (!isLast && (seed + 1 - first) % REPORT_EVERY_SEEDS > 0) continue;

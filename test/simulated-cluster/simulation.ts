@@ -11,11 +11,19 @@ const PATIENCE_MS = 60_000;
 const POLL_MS = 250;
 /** Leases allow for clocks whose rates differ by 1%. */
 const MOST_DRIFT = 0.0045;
-/** How many faults a round may have, which then overlap. */
-const ROUND_SIZES = [1, 1, 1, 2, 3, 5, 8, 15, 30, 60];
-/** A fault lasts up to one of these: less than any timeout, about a lease's echo, an election, or all timeouts. */
-const LONGEST_FAULT_MS = [300, 300, 1500, 1500, 4000, 4000, 10_000, 25_000];
-const LONGEST_GAP_MS = [20, 200, 1000];
+/**
+ * The shapes of a round: how many faults it has, and the longest that a fault lasts and that passes between two faults.
+ * Faults that are shorter than every timeout meet a cluster that is at work, so they find the races. Longer faults
+ * outlast a lease's echo, an election, or all timeouts.
+ */
+const ROUNDS = [
+  { faults: 1, lastsMs: 25_000, gapMs: 1000 },
+  { faults: 3, lastsMs: 16_000, gapMs: 3000 },
+  { faults: 12, lastsMs: 6000, gapMs: 1000 },
+  { faults: 40, lastsMs: 1500, gapMs: 300 },
+  { faults: 200, lastsMs: 100, gapMs: 150 },
+];
+const MOST_KINDS_IN_A_ROUND = 6;
 
 // A module that loaded during a run would take real time, which the seed does not fix.
 await registerFormats();
@@ -37,7 +45,7 @@ class Simulation {
     await this.#until('the nodes to start', () => world.nodes.every(({ isServing }) => isServing));
     await traffic.start();
     await this.#untilResumed();
-    while (this.faults < faults) await this.#round(nextRound(world, faults - this.faults));
+    while (this.faults < faults) await this.#round(nextRound(world));
     traffic.finish();
     // The checker names what never came.
     await this.#until('', () => traffic.owed.size === 0).catch(() => {});
@@ -92,14 +100,16 @@ class Simulation {
   }
 }
 
-function randomRound({ scheduler }, most) {
+/** A round has only some kinds of fault, or the harshest kinds would hide the effects of the others. */
+function randomRound(world) {
+  const { scheduler } = world;
   const { random } = scheduler;
-  const longestGapMs = random.pick(LONGEST_GAP_MS);
-  const size = Math.min(most, random.pick(ROUND_SIZES));
-  return Array.from({ length: size }, () => ({
-    kind: random.pick(Object.keys(FAULTS)),
-    gapMs: scheduler.between(0, longestGapMs),
-    lastsMs: scheduler.between(0, random.pick(LONGEST_FAULT_MS)),
+  const { faults, lastsMs, gapMs } = random.pick(ROUNDS);
+  const kinds = world.shuffled(Object.keys(FAULTS)).slice(0, 1 + random.below(MOST_KINDS_IN_A_ROUND));
+  return Array.from({ length: faults }, () => ({
+    kind: random.pick(kinds),
+    gapMs: scheduler.between(0, gapMs),
+    lastsMs: scheduler.between(0, lastsMs),
   }));
 }
 

@@ -134,9 +134,11 @@ export class Traffic {
   #keepChannel(node, isReplicated, use) {
     const useOnce = async (client) => {
       const channel = await client.openChannel();
+      const noteEnd = (cause) =>
+        this.#world.record('drop', { machine: node.name, cause: `channel: ${cause}` });
+      if (isReplicated) void channel.ended.promise.then(noteEnd);
       await use(channel, `${node.name}#${++this.#sessions}`).catch(ignoreClosed);
-      const cause = await channel.ended.promise;
-      if (isReplicated) this.#world.record('drop', { machine: node.name, cause: `channel: ${cause}` });
+      await channel.ended.promise;
     };
     void (async () => {
       for (; ; await this.#pause(RETRY_MS))

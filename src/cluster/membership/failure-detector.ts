@@ -132,7 +132,7 @@ export class FailureDetector {
     for (const { id, sentAt } of this.#listHeard()) echoes[id] = sentAt;
     this.#isSendDue = false;
     const [sentAt, wallTime, brokerTime] = [clocks.leaseTime(), clocks.wallTime(), clocks.brokerTime()];
-    return { ...this.#own, id: this.#id, sentAt, wallTime, brokerTime, echoes };
+    return Object.assign({ id: this.#id, sentAt, wallTime, brokerTime, echoes }, this.#own);
   }
 
   hear(heartbeat: Heartbeat): void {

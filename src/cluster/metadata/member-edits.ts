@@ -5,8 +5,9 @@ import { counted } from '../../support/counted.ts';
 import { EjectedError, RefusedError, UsageError } from '../../support/errors.ts';
 import { LEASES } from '../jetstream/lease-records.ts';
 import { findSkews } from '../joining/cluster-time.ts';
+import { namesakeWithLease, outwaitNamesake } from '../joining/namesake.ts';
 import type { Expulsions } from '../membership/expulsions.ts';
-import { LISTEN_MS, TICK_MS } from '../membership/timing.ts';
+import { LISTEN_MS } from '../membership/timing.ts';
 import type { NodeParts } from '../parts.ts';
 import { evenOut } from './balance.ts';
 import {
@@ -72,7 +73,7 @@ export class MemberEdits {
       // Made before the level can rise, and never afterwards, when that would hide the stream's loss.
       registry.level < FeatureLevel.sealedSegments && this.#parts.segmentStream.create(),
     ]);
-    await this.#outwaitNamesake();
+    await outwaitNamesake(this.#parts);
     // A member without a lease would be given journals that it could deliver nothing from.
     await waiters.until(() => lease.isRenewed);
     await jetStream.inspect(streamOf(LEASES), { keepsLatestOnly: true });
@@ -169,31 +170,12 @@ export class MemberEdits {
     return member;
   }
 
-  /**
-   * Waits out the lease of an earlier run with this node's name. The lock on the data directory proves that a run under
-   * the same lock is over, but a run in another directory or a copy may only be cut off.
-   */
-  async #outwaitNamesake(): Promise<void> {
-    const { revocations, waiters } = this.#parts;
-    for (let id; (id = this.#namesakeWithLease()) !== undefined; await waiters.pause(TICK_MS))
-      revocations.pursue(id, true);
-  }
-
-  #namesakeWithLease(): string | undefined {
-    const { name, directoryId, lockId, registry, detector, revocations } = this.#parts;
-    const known = registry.members.get(name);
-    if (known?.run === undefined) return undefined;
-    if (known.directoryId === directoryId && (known.lockId ?? lockId) === lockId) return undefined;
-    if (!detector.isGone(known.run.owner)) throw nameInUse(name);
-    return revocations.isRevoked(known.run.owner) ? undefined : known.run.owner;
-  }
-
   #checkMayJoin(known: ClusterMember | undefined): void {
-    const { name, directoryId, registry, detector } = this.#parts;
+    const { name, directoryId, registry } = this.#parts;
     if (known === undefined && registry.members.size >= MOST_NODES)
       throw new UsageError(`the cluster has reached its limit of ${MOST_NODES} nodes`);
-    if (this.#namesakeWithLease() !== undefined || (known?.run && !detector.isGone(known.run.owner)))
-      throw nameInUse(name);
+    if (namesakeWithLease(this.#parts) !== undefined)
+      throw new EjectedError('another run of this node has joined meanwhile');
     const stored = this.#queuesOn(name).filter(({ queue }) => queue.isStored).length;
     if (known !== undefined && known.directoryId !== directoryId && stored > 0) {
       throw new UsageError(
@@ -225,24 +207,4 @@ export class MemberEdits {
       for (const [journal, owner] of evenOut(new Map(owners), nodes)) registry.assign(journal, owner);
     }
   }
-}
-
-/** Marks as stopped this node's earlier run, which the topology lists after a crash. Throws if that run is heard. */
-export async function confirmEarlierRunStopped(
-  parts: Pick<Parts, 'name' | 'registry' | 'detector' | 'waiters'>,
-): Promise<void> {
-  const { name, registry, detector, waiters } = parts;
-  const earlier = registry.members.get(name)?.run?.owner;
-  if (earlier === undefined) return;
-  // The first heartbeats to arrive may have been on their way for long.
-  await waiters.pause(TICK_MS);
-  const first = detector.stateOf(earlier);
-  if (!first?.hasStopped) await waiters.pause(LISTEN_MS);
-  const last = detector.stateOf(earlier);
-  if (last !== first && last?.hasStopped === false) throw nameInUse(name);
-  detector.markStopped(earlier);
-}
-
-function nameInUse(name: string): UsageError {
-  return new UsageError(`a node named '${name}' is already running in this cluster`);
 }

@@ -73,6 +73,8 @@ export interface ClusterMember {
   readonly isExpelled?: true;
 }
 
+export type RunningMember = ClusterMember & { readonly run: Ownership };
+
 type Entry = ClusterEntry | Assignment | ClusterMember;
 
 export const levelOf = (entry: ClusterEntry | ClusterMember | undefined): number =>
@@ -88,6 +90,7 @@ export class ClusterRegistry {
   /** Called within the change that raises the feature level, whichever node made it. */
   onLevel: (level: number) => void = () => {};
   readonly #map: DurableMap;
+  #running: readonly RunningMember[] | undefined;
 
   constructor(map: DurableMap) {
     this.#map = map;
@@ -100,13 +103,14 @@ export class ClusterRegistry {
   }
 
   /** The running nodes, in the order of their names. */
-  get running(): (ClusterMember & { readonly run: Ownership })[] {
-    const running = [...this.members.values()].filter((member) => member.run !== undefined);
-    return running.sort((a, b) => (a.name < b.name ? -1 : 1)) as ClusterRegistry['running'];
+  get running(): readonly RunningMember[] {
+    return (this.#running ??= [...this.members.values()]
+      .filter((member): member is RunningMember => member.run !== undefined)
+      .sort((a, b) => (a.name < b.name ? -1 : 1)));
   }
 
   /** The nodes that should own replicated journals. */
-  get eligible(): ClusterRegistry['running'] {
+  get eligible(): readonly RunningMember[] {
     const { running } = this;
     const undrained = running.filter(({ isDrained }) => !isDrained);
     return undrained.length > 0 ? undrained : running;
@@ -167,6 +171,7 @@ export class ClusterRegistry {
       // A run that goes on stays the same object.
       const { run } = this.members.get(entry.name) ?? {};
       put(this.members, entry.name, run?.owner === entry.run?.owner ? { ...entry, run } : entry);
+      this.#running = undefined;
       this.onChange(undefined);
     }
   }
