@@ -81,9 +81,10 @@ class Simulation {
     world.record('healed');
   }
 
-  #untilResumed() {
+  async #untilResumed() {
     const { now } = this.#world.scheduler;
-    return this.#until('writes to resume', () => this.#traffic.hasResumedSince(now));
+    await this.#until('writes to resume', () => this.#traffic.hasResumedSince(now));
+    await this.#until('binds to resume', () => this.#traffic.hasBoundSince(now));
   }
 
   /** Messages that were never confirmed may still be on their way to some of their subscriptions. */

@@ -51,7 +51,6 @@ const LANES = [
 const BOUND = { lane: 'bound', subscriptions: [queue('bound', QUORUM, { exchange: null })] };
 /** Likewise for an exclusive queue, which is lost with its connection, so only a message that it missed is recorded. */
 const REPLIES = { lane: 'replies', isReplicated: false, subscriptions: [{ name: 'replies' }] };
-const REPLY_PATIENCE_MS = 100_000;
 
 const ignoreClosed = (error) => error instanceof ClosedError || Promise.reject(error);
 
@@ -65,6 +64,7 @@ export class Traffic {
   #clients = new Map();
   #publishers = new Map();
   #confirmedUpTo = new Map();
+  #bindingSince = new Map();
   #delivered = new Set();
   /** Each subscription and message that has been confirmed and not delivered. */
   owed = new Set();
@@ -85,7 +85,7 @@ export class Traffic {
     for (const node of world.nodes) {
       void this.#keepConnected(node);
       this.#keepChannel(node, true, (channel, session) => this.#publish(node, channel, session));
-      this.#keepChannel(node, true, (channel) => this.#bind(node, channel));
+      this.#keepChannel(node, true, (channel) => this.#keepBinding(node, channel));
     }
     this.#consumeAll(false);
   }
@@ -93,6 +93,11 @@ export class Traffic {
   /** Whether every node has confirmed a replicated write that was sent after `time`. */
   hasResumedSince(time) {
     return this.#world.nodes.every((node) => this.#confirmedUpTo.get(node) > time);
+  }
+
+  /** Whether no node's binder has waited for an answer since before `time`. */
+  hasBoundSince(time) {
+    return [...this.#bindingSince.values()].every((since) => since > time);
   }
 
   /** Stops publishing, and reads what has had no consumer so far. */
@@ -149,7 +154,8 @@ export class Traffic {
   async #publish(node, channel, session) {
     const { random } = this.#world.scheduler;
     await channel.call('confirm.select');
-    for (let unconfirmed = 0; channel.isOpen && !this.#isStopped; await this.#pause(PUBLISH_EVERY_MS)) {
+    let unconfirmed = 0;
+    for (; channel.isOpen && !this.#isStopped; await this.#pause(PUBLISH_EVERY_MS)) {
       for (let burst = 1 + random.below(2); burst > 0 && unconfirmed < MOST_UNCONFIRMED; burst--) {
         const lane = random.pick(this.#lanes);
         unconfirmed++;
@@ -177,27 +183,30 @@ export class Traffic {
       if (!this.#delivered.has(`${name} ${id}`)) this.owed.add(`${name} ${id}`);
   }
 
-  /** Binds on one node, and at once publishes by that binding on another. Every node gets its turn at both. */
-  async #bind(node, channel) {
+  async #keepBinding(node, channel) {
     const { nodes, scheduler } = this.#world;
     await channel.call('confirm.select');
     this.#publishers.set(node, { node, channel, session: `${node.name}#${++this.#sessions}` });
     for (; channel.isOpen && !this.#isStopped; await this.#pause(BIND_EVERY_MS)) {
       const other = scheduler.random.pick(nodes);
       const binding = { exchange: `near-${other.name}`, routingKey: `key-${++this.#messages}` };
-      if (scheduler.random.oneIn(3)) {
-        await this.#request(node, other, binding).catch(ignoreClosed);
-        continue;
-      }
-      await channel.call('queue.bind', { queue: 'bound', ...binding });
-      const publisher = this.#publishers.get(other);
-      if (publisher === undefined || this.#isStopped) continue;
-      void this.#send(publisher, BOUND, binding.exchange, binding.routingKey).then(() => {
-        // A message whose channel has closed may still arrive, and needs no binding.
-        channel.send('queue.unbind', { queue: 'bound', ...binding });
-        void channel.nextMethod();
-      });
+      this.#bindingSince.set(node, scheduler.now);
+      const trying = scheduler.random.oneIn(3)
+        ? this.#request(node, other, binding)
+        : this.#bind(channel, other, binding);
+      await trying.catch(ignoreClosed);
+      this.#bindingSince.delete(node);
     }
+  }
+
+  /** Binds on one node, and at once publishes by that binding on `other`. */
+  async #bind(channel, other, binding) {
+    await channel.call('queue.bind', { queue: 'bound', ...binding });
+    const publisher = this.#publishers.get(other);
+    if (publisher === undefined || this.#isStopped) return;
+    void this.#send(publisher, BOUND, binding.exchange, binding.routingKey).then(() =>
+      channel.call('queue.unbind', { queue: 'bound', ...binding }).catch(ignoreClosed),
+    );
   }
 
   /** A confirmed message must be in the exclusive queue, as long as that queue's connection has lasted. */
@@ -207,8 +216,11 @@ export class Traffic {
     const { queue } = await channel.call('queue.declare', { exclusive: true });
     await channel.call('queue.bind', { queue, ...binding });
     const [publisher, id] = [this.#publishers.get(other), `replies/${binding.routingKey}`];
-    const publishing = publisher?.channel.publish(binding.exchange, binding.routingKey, Buffer.from(id));
-    const isConfirmed = await Promise.race([publishing, world.clients.pause(REPLY_PATIENCE_MS)]);
+    const isConfirmed = await publisher?.channel.publish(
+      binding.exchange,
+      binding.routingKey,
+      Buffer.from(id),
+    );
     const { messageCount } = await channel.call('queue.declare', { queue, passive: true });
     // A node that has been given up cannot answer a change.
     await channel.call('queue.delete', { queue });
