@@ -27,7 +27,7 @@ const NAMED_SUITES = [
 ];
 
 /** The seeded runs of a whole broker, which `--simulations` chooses. */
-const SIMULATIONS = ['account', 'faults/simulation', 'fuzz/fuzzers'];
+const SIMULATIONS = ['account', 'faults/simulation', 'fuzz/fuzzers', 'simulated-cluster'];
 
 /** Only these suites reach beyond loopback, to install packages. */
 const INSTALL_PACKAGES = ['interop', 'package'];

@@ -17,7 +17,9 @@ const PERSISTENT = Buffer.of(0x10, 0, 2);
 const HAS_HEADERS = 0x20;
 const STREAM_OFFSET = Buffer.from('x-stream-offset');
 
-export class ClosedError extends Error {}
+class ClosedError extends Error {}
+
+export const ignoreClosed = (error) => error instanceof ClosedError || Promise.reject(error);
 
 class Channel {
   /** Resolves with the cause, when the channel or its connection has ended. */

@@ -22,6 +22,8 @@ const apart = (world, side) =>
     world.endpoints.filter((endpoint) => !side.includes(endpoint)),
   );
 
+export const isolateServer = (world, server) => cut(world, bothWays([server], world.servers));
+
 const someOf = (world, items) =>
   world.shuffled(items).slice(0, 1 + world.scheduler.random.below(items.length - 1));
 
@@ -131,7 +133,7 @@ export const FAULTS = {
     for (const group of world.jetStream.groups) if (group.leader === server) group.stepDown(true);
     return killServer(world, server);
   }),
-  'isolate-nats': onServer((world, server) => cut(world, bothWays([server], world.servers))),
+  'isolate-nats': onServer(isolateServer),
   'kill-machine': onMachine((world, node, server) => ({
     heal: all(killServer(world, server), killNode(world, node, { reboots: true })),
   })),

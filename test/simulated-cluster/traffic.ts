@@ -1,12 +1,12 @@
 // The clients of a simulated cluster. They record the history that scripts/cluster/checker/ checks.
-import { Client, ClosedError } from './client.ts';
+import { Client, ignoreClosed } from './client.ts';
+import { Link } from './link.ts';
 
 const KEYS = 2;
 const MOST_UNCONFIRMED = 8;
 const PUBLISH_EVERY_MS = [100, 2000];
 const BIND_EVERY_MS = [1000, 12_000];
 const SETTLE_AFTER_MS = [0, 400];
-const RETRY_MS = [200, 1000];
 /** A reader that comes back reads some offsets again, which shows whether they have changed. */
 const REREAD = 3;
 /** A large body spans several records. */
@@ -52,16 +52,13 @@ const BOUND = { lane: 'bound', subscriptions: [queue('bound', QUORUM, { exchange
 /** Likewise for an exclusive queue, which is lost with its connection, so only a message that it missed is recorded. */
 const REPLIES = { lane: 'replies', isReplicated: false, subscriptions: [{ name: 'replies' }] };
 
-const ignoreClosed = (error) => error instanceof ClosedError || Promise.reject(error);
-
 export class Traffic {
   #world;
   #lanes;
-  #sessions = 0;
   #messages = 0;
   #isStopped = false;
-  /** By node: its connection, its publisher, and when the latest confirmed message was sent. */
-  #clients = new Map();
+  /** By node: its connection, its channel for bound messages, and when the latest confirmed message was sent. */
+  #links = new Map();
   #publishers = new Map();
   #confirmedUpTo = new Map();
   #bindingSince = new Map();
@@ -83,9 +80,15 @@ export class Traffic {
       world.record('lane', { writer: 'amqp', isReplicated: true, ...lane });
     for (const node of world.nodes) await this.#declare(node);
     for (const node of world.nodes) {
-      void this.#keepConnected(node);
-      this.#keepChannel(node, true, (channel, session) => this.#publish(node, channel, session));
-      this.#keepChannel(node, true, (channel) => this.#keepBinding(node, channel));
+      // A connection that waits for the topology takes no publish meanwhile, so binders have their own.
+      const [link, binding] = [new Link(world, node), new Link(world, node)];
+      this.#links.set(node, link);
+      link.keepChannel(true, (channel, session) => this.#publish(node, channel, session));
+      link.keepChannel(true, async (channel, session) => {
+        await channel.call('confirm.select');
+        this.#publishers.set(node, { node, channel, session });
+      });
+      binding.keepChannel(true, (channel) => this.#keepBinding(binding, channel));
     }
     this.#consumeAll(false);
   }
@@ -126,31 +129,6 @@ export class Traffic {
     client.lose('done');
   }
 
-  async #keepConnected(node) {
-    for (; ; await this.#pause(RETRY_MS)) {
-      const client = await Client.connect(node);
-      if (client === undefined) continue;
-      this.#clients.set(node, client);
-      this.#world.record('drop', { machine: node.name, cause: `connection: ${await client.ended}` });
-    }
-  }
-
-  /** A node may close a channel that is not `isReplicated` whenever its queue's home is down. */
-  #keepChannel(node, isReplicated, use) {
-    const useOnce = async (client) => {
-      const channel = await client.openChannel();
-      const noteEnd = (cause) =>
-        this.#world.record('drop', { machine: node.name, cause: `channel: ${cause}` });
-      if (isReplicated) void channel.ended.promise.then(noteEnd);
-      await use(channel, `${node.name}#${++this.#sessions}`).catch(ignoreClosed);
-      await channel.ended.promise;
-    };
-    void (async () => {
-      for (; ; await this.#pause(RETRY_MS))
-        if (this.#clients.get(node)?.isOpen) await useOnce(this.#clients.get(node)).catch(ignoreClosed);
-    })();
-  }
-
   async #publish(node, channel, session) {
     const { random } = this.#world.scheduler;
     await channel.call('confirm.select');
@@ -183,19 +161,16 @@ export class Traffic {
       if (!this.#delivered.has(`${name} ${id}`)) this.owed.add(`${name} ${id}`);
   }
 
-  async #keepBinding(node, channel) {
+  async #keepBinding(link, channel) {
     const { nodes, scheduler } = this.#world;
-    await channel.call('confirm.select');
-    this.#publishers.set(node, { node, channel, session: `${node.name}#${++this.#sessions}` });
     for (; channel.isOpen && !this.#isStopped; await this.#pause(BIND_EVERY_MS)) {
       const other = scheduler.random.pick(nodes);
       const binding = { exchange: `near-${other.name}`, routingKey: `key-${++this.#messages}` };
-      this.#bindingSince.set(node, scheduler.now);
-      const trying = scheduler.random.oneIn(3)
-        ? this.#request(node, other, binding)
-        : this.#bind(channel, other, binding);
+      this.#bindingSince.set(link, scheduler.now);
+      const isExclusive = scheduler.random.oneIn(3);
+      const trying = isExclusive ? this.#request(link, other, binding) : this.#bind(channel, other, binding);
       await trying.catch(ignoreClosed);
-      this.#bindingSince.delete(node);
+      this.#bindingSince.delete(link);
     }
   }
 
@@ -210,9 +185,9 @@ export class Traffic {
   }
 
   /** A confirmed message must be in the exclusive queue, as long as that queue's connection has lasted. */
-  async #request(node, other, binding) {
+  async #request(link, other, binding) {
     const world = this.#world;
-    const channel = await this.#clients.get(node).openChannel();
+    const channel = await link.client.openChannel();
     const { queue } = await channel.call('queue.declare', { exclusive: true });
     await channel.call('queue.bind', { queue, ...binding });
     const [publisher, id] = [this.#publishers.get(other), `replies/${binding.routingKey}`];
@@ -245,7 +220,7 @@ export class Traffic {
   #consume(node, { lane, isReplicated = true }, { name, queue, isReader, rejects, arguments: given }) {
     const world = this.#world;
     let lastOffset = 0;
-    this.#keepChannel(node, isReplicated, async (channel, session) => {
+    this.#links.get(node).keepChannel(isReplicated, async (channel, session) => {
       const from = isReader ? Math.max(0, lastOffset - REREAD) : undefined;
       const unsettled = [];
       const settle = () => {

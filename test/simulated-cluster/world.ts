@@ -9,6 +9,7 @@ import { MachineClock, Process, Scheduler } from './scheduler.ts';
 export class World {
   /** The history, as scripts/cluster/checker/history.js describes it. */
   events = [];
+  sessions = 0;
   /** Resolves with the cause if the run cannot go on. */
   aborted = new Deferred();
   #trace;

@@ -4,7 +4,16 @@ import { setFlagsFromString } from 'node:v8';
 const [, folder, file] = /\/test\/([^/]+)\/(.*)$/.exec(process.argv[1] ?? '') ?? [];
 
 /** Seeded models and simulations. Any other file ends before optimised code has paid for its compiling. */
-const COMPUTING = ['account', 'delivery', 'faults', 'fuzz', 'limits', 'routing', 'storage'];
+const COMPUTING = [
+  'account',
+  'delivery',
+  'faults',
+  'fuzz',
+  'limits',
+  'routing',
+  'simulated-cluster',
+  'storage',
+];
 if (!COMPUTING.includes(folder)) setFlagsFromString('--no-opt');
 
 const BEHAVIOUR = 'access amqp cli delivery http links narrowing policies pulsar queues server streams'.split(
