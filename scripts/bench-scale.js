@@ -4,6 +4,7 @@ import { parseArgs } from 'node:util';
 import { runInterruptibly, startKeyway } from './bench/processes.js';
 import { archive } from './bench/scale/archive.js';
 import { backlog, huge, interleaved, restart, streams } from './bench/scale/backlogs.js';
+import { idleStreams, startCluster, takeover } from './bench/scale/cluster.js';
 import { idle, pinned, queues } from './bench/scale/footprint.js';
 import { importQueues } from './bench/scale/import.js';
 import { keys } from './bench/scale/keys.js';
@@ -12,6 +13,7 @@ import { compact, expire, purge } from './bench/scale/pauses.js';
 import { soak } from './bench/scale/soak.js';
 import { markdownTable } from './bench/table.js';
 
+const ON_CLUSTER = { 'cluster-streams': idleStreams, takeover };
 /** Each is given a `Load` and the options, and resolves with its figures. */
 const CASES = {
   idle,
@@ -28,12 +30,14 @@ const CASES = {
   import: importQueues,
   keys,
   archive,
+  ...ON_CLUSTER,
   soak,
 };
 const NAMES = Object.keys(CASES);
 const USAGE = `usage: npm run bench:scale -- [--only NAME,NAME] [--minutes N] [--weed PROGRAM] [--scale N]
 names: ${NAMES.join(', ')}; soak runs only if it is named, for 30 minutes unless told
---scale multiplies the number of messages in interleaved, huge and streams
+--scale multiplies the number of messages in interleaved, huge, streams and takeover, and of streams in cluster-streams
+cluster-streams and takeover start three nodes and three NATS servers, as npm run cluster does
 --weed is SeaweedFS's program, which archive needs; by default it is taken from the PATH`;
 
 function readOptions() {
@@ -75,7 +79,7 @@ await runInterruptibly(async (signal) => {
   const rows = [];
   for (const name of options.only) {
     console.error(`running ${name}`);
-    const keyway = await startKeyway(signal);
+    const keyway = await (name in ON_CLUSTER ? startCluster() : startKeyway(signal));
     const figures = await new Load(keyway, signal)
       .run((load) => CASES[name](load, options))
       .finally(() => keyway.stop());

@@ -104,10 +104,8 @@ export class Load {
     return this.#statusMb('VmHWM');
   }
 
-  /** The processor time that the broker has used, which the kernel gives in hundredths of a second. */
   get cpuSeconds() {
-    const fields = readFileSync(`/proc/${this.keyway.pid}/stat`, 'utf8').split(') ').at(-1).split(' ');
-    return (Number(fields[11]) + Number(fields[12])) / 100;
+    return cpuSecondsOf(this.keyway.pid);
   }
 
   get descriptors() {
@@ -122,6 +120,12 @@ export class Load {
     const status = readFileSync(`/proc/${this.keyway.pid}/status`, 'utf8');
     return (Number(new RegExp(`^${field}:\\s*(\\d+)`, 'm').exec(status)[1]) * 1024) / MILLION;
   }
+}
+
+/** The processor time that a process has used, which the kernel gives in hundredths of a second. */
+export function cpuSecondsOf(pid) {
+  const fields = readFileSync(`/proc/${pid}/stat`, 'utf8').split(') ').at(-1).split(' ');
+  return (Number(fields[11]) + Number(fields[12])) / 100;
 }
 
 function diskBytes(path) {
