@@ -70,6 +70,7 @@ export class Stream {
       // Ephemeral cursors hold messages back only in a stream that is not durable.
       floor: () => floorOf(log.durability === 'none' ? this.cursors : log.namedCursors),
     });
+    log.onCursorChange = () => this.retention.noteCursorChange();
     log.onGrowth = () => {
       this.retention.noteGrowth();
       this.compactor.noteGrowth();

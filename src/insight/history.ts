@@ -155,6 +155,7 @@ export class History {
     const total: Sample = {};
     for (const queue of vhost.queues.values()) {
       if (pacer.step(10)) await pacer.pause();
+      if (!queue.isHere) continue;
       let lag = measureQueueLag(queue, now);
       if (lag.refine !== undefined) {
         await lag.refine();

@@ -6,8 +6,11 @@ import { type Clock, Wakeup } from '../support/clock.ts';
 const SAMPLE_EVERY_MS = 5000;
 const LONG_SAMPLE_MS = 10;
 
+/** The rates of a subject of which nothing has moved. */
+const STILL: Counters = {};
+
 interface Sample {
-  readonly time: number;
+  time: number;
   readonly counters: Counters;
   readonly gauges?: Counters;
   readonly rates: Counters;
@@ -50,19 +53,11 @@ export class Rates {
     this.#roundBeganAt = this.#clock.now();
     for (const subject of this.#subjects()) {
       const before = this.#samples.get(subject) ?? unseen;
-      const [time, counters] = [this.#clock.now(), subject.counters()];
-      const rates: Record<string, number> = {};
-      for (const name in counters) {
-        const rise = counters[name] - (before.counters[name] ?? 0);
-        if (rise > 0) rates[name] = (1000 * rise) / Math.max(1, time - before.time);
-      }
-      const idleSince = Object.keys(rates).length > 0 ? undefined : (before.idleSince ?? before.time);
-      const gauges = subject.gauges?.();
-      for (const name in gauges) {
-        const change = gauges[name] - (before.gauges ?? gauges)[name];
-        if (change !== 0) rates[name] = (1000 * change) / Math.max(1, time - before.time);
-      }
-      this.#samples.set(subject, { time, counters, gauges, rates, idleSince });
+      const [time, counters, gauges] = [this.#clock.now(), subject.counters(), subject.gauges?.()];
+      // Thousands of idle queues keep their samples, which spares the garbage collector.
+      if (before.rates === STILL && isSame(counters, before.counters) && isSame(gauges, before.gauges))
+        before.time = time;
+      else this.#samples.set(subject, sampleAfter(before, time, counters, gauges));
       // The counters of a broker or a virtual host add up every queue, which may take a turn's time alone.
       if (pacer.step(100) || this.#clock.now() - time > LONG_SAMPLE_MS) await pacer.pause();
     }
@@ -70,8 +65,29 @@ export class Rates {
   }
 }
 
-/** Everything that has rates: the broker, and each virtual host, exchange and queue. */
+function sampleAfter(before: Sample, time: number, counters: Counters, gauges: Counters | undefined): Sample {
+  const ms = Math.max(1, time - before.time);
+  const rates: Record<string, number> = {};
+  for (const name in counters) {
+    const rise = counters[name] - (before.counters[name] ?? 0);
+    if (rise > 0) rates[name] = (1000 * rise) / ms;
+  }
+  const idleSince = Object.keys(rates).length > 0 ? undefined : (before.idleSince ?? before.time);
+  for (const name in gauges) {
+    const change = gauges[name] - (before.gauges ?? gauges)[name];
+    if (change !== 0) rates[name] = (1000 * change) / ms;
+  }
+  return { time, counters, gauges, rates: Object.keys(rates).length > 0 ? rates : STILL, idleSince };
+}
+
+function isSame(counters: Counters | undefined, before: Counters | undefined): boolean {
+  for (const name in counters) if (counters[name] !== before?.[name]) return false;
+  return true;
+}
+
+/** Everything that has rates: the broker, each virtual host and exchange, and each queue that is on this node. */
 export function* countedIn(broker: Counted, vhosts: Iterable<VirtualHost>): Generator<Counted> {
   yield broker;
-  for (const vhost of vhosts) yield* [vhost, ...vhost.exchanges.values(), ...vhost.queues.values()];
+  for (const vhost of vhosts)
+    yield* [vhost, ...vhost.exchanges.values(), ...vhost.queues.values().filter(({ isHere }) => isHere)];
 }

@@ -7,6 +7,7 @@ import { cpuSecondsOf, MILLION } from './load.js';
 
 const STREAMS = 10_000;
 const PARTITIONS_PER_TOPIC = 100;
+const CONSUMERS_PER_CHANNEL = 100;
 const SETTLING_MS = 10_000;
 const IDLE_MS = 30_000;
 const BACKLOG = 10 * MILLION;
@@ -33,7 +34,10 @@ export async function idleStreams(load, { scale }) {
   const figures = await idleShares(load, 'no stream');
   const streams = times(half, (index) => `stream-${index}`);
   const topics = times(half / PARTITIONS_PER_TOPIC, (index) => `topic-${index}`);
-  const names = [...streams, ...topics.flatMap((topic) => times(PARTITIONS_PER_TOPIC, (index) => `${topic}-partition-${index}`))];
+  const names = [
+    ...streams,
+    ...topics.flatMap((topic) => times(PARTITIONS_PER_TOPIC, (index) => `${topic}-partition-${index}`)),
+  ];
   const streamArguments = { 'x-queue-type': 'stream', 'x-max-age': '7D' };
   await load.request('POST', '/api/definitions', {
     queues: streams.map((name) => ({ vhost: '/', name, durable: true, arguments: streamArguments })),
@@ -44,20 +48,30 @@ export async function idleStreams(load, { scale }) {
     await load.request('PUT', `${path}/subscription/waiting`);
   }
   // With no retention, a message goes as soon as it is acked.
-  await load.request('POST', '/admin/v2/namespaces/public/default/retention', { retentionTimeInMinutes: 0, retentionSizeInMB: 0 });
+  await load.request('POST', '/admin/v2/namespaces/public/default/retention', {
+    retentionTimeInMinutes: 0,
+    retentionSizeInMB: 0,
+  });
   await load.request('POST', '/api/definitions', {
-    bindings: names.map((destination) => ({ vhost: '/', source: 'amq.fanout', destination, destination_type: 'queue', routing_key: '' })),
+    bindings: names.map((destination) => ({
+      vhost: '/',
+      source: 'amq.fanout',
+      destination,
+      destination_type: 'queue',
+      routing_key: '',
+    })),
   });
   await (await load.harness(1)).publish({ exchange: 'amq.fanout', keys: [''] });
   const count = names.length.toLocaleString('en-US');
   figures.push(...(await idleShares(load, `${count} streams and partitions`)));
 
-  const consumeFrom = async (queues) => {
-    const channel = await load.channel();
+  const client = await load.connect();
+  for (let first = 0; first < names.length; first += CONSUMERS_PER_CHANNEL) {
+    const channel = await client.openChannel();
     await channel.call('basic.qos', { prefetchCount: 1 });
-    for (const queue of queues) await channel.call('basic.consume', { queue });
-  };
-  await Promise.all(times(names.length / 100, (index) => consumeFrom(names.slice(100 * index, 100 * index + 100))));
+    const queues = names.slice(first, first + CONSUMERS_PER_CHANNEL);
+    await Promise.all(queues.map((queue) => channel.call('basic.consume', { queue })));
+  }
   figures.push(...(await idleShares(load, 'a consumer on each, all through one node')));
   return [...figures, { title: "that node's memory", value: load.residentMb, unit: 'MB' }];
 }
@@ -70,7 +84,12 @@ async function idleShares(load, state) {
   await load.sleep(IDLE_MS);
   return Object.entries({ node: 'node', nats: 'NATS server' }).map(([kind, name]) => {
     const seconds = Math.max(...read(kind).map((used, index) => used - before[kind][index]));
-    return { title: `busiest ${name}, ${state}`, value: (100_000 * seconds) / IDLE_MS, unit: '% of a core', atMost: 10 };
+    return {
+      title: `busiest ${name}, ${state}`,
+      value: (100_000 * seconds) / IDLE_MS,
+      unit: '% of a core',
+      atMost: 10,
+    };
   });
 }
 
@@ -95,9 +114,15 @@ export async function takeover(load, { scale }) {
     const [began, cpuBefore] = [performance.now(), survivorsCpuMs()];
     const since = () => performance.now() - began;
     const waits = { 'a confirm': publish(1).then(since) };
-    for (const queue of Object.keys(QUEUE_ARGUMENTS)) waits[`a delivery, ${queue}`] = firstDelivery(load, queue).then(since);
-    const results = await Promise.all(Object.entries(waits).map(async ([what, ms]) => [`until ${what}`, await ms]));
-    return new Map([...results, ["the other nodes' processor time until the last", survivorsCpuMs() - cpuBefore]]);
+    for (const queue of Object.keys(QUEUE_ARGUMENTS))
+      waits[`a delivery, ${queue}`] = firstDelivery(load, queue).then(since);
+    const results = await Promise.all(
+      Object.entries(waits).map(async ([what, ms]) => [`until ${what}`, await ms]),
+    );
+    return new Map([
+      ...results,
+      ["the other nodes' processor time until the last", survivorsCpuMs() - cpuBefore],
+    ]);
   };
   const empty = await measure(0);
   await load.disconnect();
@@ -105,7 +130,12 @@ export async function takeover(load, { scale }) {
   const full = await measure(count);
   return [...empty].flatMap(([title, ms]) => [
     { title: `${title}, with none waiting`, value: ms, unit: 'ms' },
-    { title: `with ${count.toLocaleString('en-US')} in each queue`, value: full.get(title), unit: 'ms', atMost: ms + 1000 },
+    {
+      title: `with ${count.toLocaleString('en-US')} in each queue`,
+      value: full.get(title),
+      unit: 'ms',
+      atMost: ms + 1000,
+    },
   ]);
 }
 

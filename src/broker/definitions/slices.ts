@@ -43,7 +43,7 @@ const DIVISIBLE: readonly Phase[] = ['exchanges', 'upstream-exchanges'];
 const DECLARATIONS: readonly Section[] = ['exchanges', 'queues', 'bindings'];
 const FORWARDING_KEYS = ['dead-letter-exchange', 'alternate-exchange'];
 
-/** A plain entry weighs 1. A stream's log may need a journal of its own. */
+/** A plain entry weighs 1. At feature level 1, a stream needs a journal of its own. */
 const STREAM_WEIGHT = 10;
 const BYTES_PER_WEIGHT = 1000;
 const STEPS_PER_WEIGHT = 20;

@@ -148,7 +148,9 @@ export abstract class Queue extends Inbox implements BindingTarget, PolicySubjec
   }
 
   counters(): Counters {
-    return { publish: this.#end - this.#endAtStart, ...this.traffic.counters() };
+    const counters = this.traffic.counters();
+    counters.publish = this.#end - this.#endAtStart;
+    return counters;
   }
 
   gauges(): Counters {

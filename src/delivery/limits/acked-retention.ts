@@ -18,7 +18,7 @@ const LONGEST_POLL_MS = 60_000;
 export class AckHistory {
   #marks: { readonly time: number; floor: number }[] = [];
 
-  /** How often to call `expiredBelow` so that messages go nearly on time. */
+  /** How soon to call `expiredBelow` after the floor has moved, so that messages go nearly on time. */
   static pollMs({ afterAckMs }: AckedLimits): number {
     return Math.min(Math.max(afterAckMs / 60, SHORTEST_POLL_MS), LONGEST_POLL_MS);
   }
@@ -36,5 +36,13 @@ export class AckHistory {
     if (expired < 0) return 0;
     this.#marks.splice(0, expired);
     return this.#marks[0].floor;
+  }
+
+  /** When `expiredBelow` may next pass `start`, if the floor stays where that last saw it. */
+  nextExpiryAt(start: number, floor: number, now: number, limits: AckedLimits): number {
+    if (limits.afterAckMs === Infinity || floor <= start) return Infinity;
+    const poll = now + AckHistory.pollMs(limits);
+    if (floor > (this.#marks.at(-1)?.floor ?? 0)) return poll;
+    return Math.max(poll, this.#marks.find((mark) => mark.floor > start)!.time + limits.afterAckMs);
   }
 }

@@ -34,7 +34,7 @@ export interface RetentionHost {
   onReadError(error: unknown): void;
 }
 
-/** Trims a stream's oldest messages on a timer, so that an idle stream is trimmed too. */
+/** Trims a stream's oldest messages. An idle stream is looked at only when its oldest message is due to go. */
 export class Retention {
   readonly #log: Log;
   #limits: RetentionLimits;
@@ -69,6 +69,11 @@ export class Retention {
     const { maxAgeMs, maxBytes, acked } = this.#limits;
     const wait = Math.min(maxAgeMs, acked === undefined ? Infinity : AckHistory.pollMs(acked));
     this.#runAt(this.#host.clock.now() + Math.max(PAUSE_MS, this.#log.index.bytes > maxBytes ? 0 : wait));
+  }
+
+  noteCursorChange(): void {
+    const { acked } = this.#limits;
+    if (acked !== undefined) this.#runAt(this.#host.clock.now() + AckHistory.pollMs(acked));
   }
 
   stop(): void {
@@ -112,7 +117,8 @@ export class Retention {
     const byAge = await this.#olderThan(maxAgeMs, now, isRough);
     const bySize = await this.#beyond(maxBytes, isRough);
     const surplus = await this.#beyond(acked?.ackedBytes ?? Infinity, isRough);
-    const unwanted = await this.#olderThan(acked?.unsubscribedMs ?? Infinity, now, isRough);
+    const unwantedMs = acked && this.#stream.floor() === undefined ? acked.unsubscribedMs : Infinity;
+    const unwanted = await this.#olderThan(unwantedMs, now, isRough);
     if (this.#isStopped) return Infinity;
     const floor = acked && this.#stream.floor();
     const byAcks =
@@ -124,10 +130,16 @@ export class Retention {
     if (released > log.start) this.#stream.releaseAcked(released);
     const start = this.#start();
     if (start === log.end) return Infinity;
-    const nextPoll = acked === undefined ? Infinity : now + AckHistory.pollMs(acked);
-    if (maxAgeMs === Infinity || isRough) return nextPoll;
+    let next = Infinity;
+    // Nothing tells of an ephemeral cursor's acks, or of the end of whatever kept messages from being released.
+    if (acked !== undefined && (log.durability === 'none' || released > start))
+      next = now + AckHistory.pollMs(acked);
+    else if (acked !== undefined && floor !== undefined)
+      next = this.#history.nextExpiryAt(start, floor, now, acked);
+    const ageMs = Math.min(maxAgeMs, unwantedMs);
+    if (ageMs === Infinity || isRough) return next;
     const oldest = this.#oldest?.offset === start ? this.#oldest.time : await arrivalAt(log, start);
-    return Math.min(nextPoll, (oldest ?? Infinity) + maxAgeMs);
+    return Math.min(next, (oldest ?? Infinity) + ageMs);
   }
 
   /** The oldest message that the limits can take. */

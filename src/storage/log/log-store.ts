@@ -253,6 +253,7 @@ export class LogStore implements LogHost {
       writeNamedRecord(SCRATCH, RecordType.changeCursor, log.id, cursor.name, cursor.takeChanges);
       // The changes of a cursor that was replaced must not be replayed onto its successor.
       if (log.durability === 'none' || log.cursor(cursor.name) !== cursor) SCRATCH.length = start;
+      log.onCursorChange();
     }
     if (SCRATCH.length > 0) this.blocks.addRecord(SCRATCH.view());
     SCRATCH.clear();

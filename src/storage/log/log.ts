@@ -54,6 +54,8 @@ export interface LogHost extends Writable {
   reclaimSoon(): void;
 }
 
+const NOTHING = (): void => {};
+
 let serials = 0;
 
 /** A sequence of messages, numbered by offsets that never change, and the cursors on it. */
@@ -81,7 +83,9 @@ export class Log {
   /** Whether `end` has moved since the store last took a batch. */
   hasGrown = false;
   /** Called when `end` or `durableEnd` has moved. The callback must not write. */
-  onGrowth: () => void = () => {};
+  onGrowth: () => void = NOTHING;
+  /** Called soon after a durable cursor has acked, and when one is placed or dropped. The callback must not write. */
+  onCursorChange: () => void = NOTHING;
   /**
    * Set by a listener that has nothing to do until a consumer comes or a new flag is seen, to stop the calls. Where thousands
    * of logs are written in turn, the calls would cost more in cache misses than the messages do.
@@ -152,12 +156,14 @@ export class Log {
   /** Makes a durable cursor that has acked every offset below `offset`, in place of any cursor with that name. */
   placeCursor(name: string, offset: number): Cursor {
     this.store.write(this, RecordType.placeCursor, name, (to) => to.varint(offset));
+    this.onCursorChange();
     return this.setCursor(name, offset);
   }
 
   dropCursor(name: string): void {
     this.store.write(this, RecordType.dropCursor, name);
     this.unsetCursor(name);
+    this.onCursorChange();
   }
 
   /** Forgets every message below `offset`. Each named cursor counts those that it had not acked as missed. */
