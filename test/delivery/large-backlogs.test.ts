@@ -1,6 +1,7 @@
 // What shows only when a backlog is longer than one turn's work, or has more keys than lanes.
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
+import { Stream } from '../../src/delivery/stream.ts';
 import { DEFAULT_SIZES } from '../../src/storage/context.ts';
 import { range } from '../support/amqp.ts';
 import { attach, Rig } from './rig.ts';
@@ -115,4 +116,44 @@ test('a stuck consumer with a long backlog delays no other, and the broker comes
   rig.publish({ key: 'key-3' });
   await rig.clock.settle();
   assert.deepEqual([stuck.offsets, working.offsets], [[0], [50_000]]);
+});
+
+test('a long fair backlog is delivered from before all of it is indexed, with each key in order', async (t) => {
+  const rig = await new Rig().start();
+  const count = 200_000;
+  for (let i = 0; i < count; i++) rig.publish({ key: i === count - 1 ? 'quiet' : `key-${i % 2}` });
+  await rig.clock.settle();
+  const subscription = rig.subscribe({ dispatch: 'fair' });
+  t.after(() => (subscription.close(), rig.stop()));
+  const consumer = attach(subscription, { prefetch: 4 });
+  await rig.clock.settle();
+  assert.deepEqual(consumer.offsets.toSorted(), [0, 1, 2, 3]);
+  for (const offset of range(4)) consumer.requeue(offset, false);
+  await rig.clock.settle();
+  assert.deepEqual(
+    consumer.offsets.slice(4).filter((offset) => offset > 2),
+    [count - 1],
+  );
+});
+
+test('a topic whose backlog nobody acks does no work, and its messages still go on time after an ack', async (t) => {
+  const rig = await new Rig().start();
+  const { log, clock } = rig;
+  const acked = { afterAckMs: 6000, ackedBytes: Infinity, unsubscribedMs: 60_000 };
+  const stream = new Stream(log, { maxAgeMs: Infinity, maxBytes: Infinity, acked }, rig.host());
+  t.after(() => (stream.close(), rig.stop()));
+  const cursor = stream.placeCursor('waiting', 0, true);
+  for (let i = 0; i < 3; i++) rig.publish({});
+  await clock.pass(10_000);
+  assert.equal(clock.advance(10_000), 0);
+  cursor.ack(0);
+  await clock.pass(6000);
+  assert.equal(log.start, 0);
+  await clock.pass(1000);
+  assert.equal(log.start, 1);
+  stream.drop(cursor);
+  await clock.pass(32_000);
+  assert.equal(log.start, 1);
+  await clock.pass(2000);
+  assert.equal(log.start, 3);
 });

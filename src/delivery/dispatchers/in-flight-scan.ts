@@ -18,7 +18,9 @@ export class InFlightScan {
     this.#backlog = backlog;
     this.#requeues = requeues;
     this.#end = backlog.horizon;
-    this.#next = backlog.cursor.unacked.first();
+    const { unacked } = backlog.cursor;
+    // After a restart or a takeover every unacked message is ready, and there may be millions below the horizon.
+    this.#next = unacked.size(backlog.log.end) === backlog.size ? this.#end : unacked.first();
   }
 
   get isKnown(): boolean {

@@ -8,6 +8,9 @@ import type { Log, LogHost } from '../log/log.ts';
 import { encodeLogRecord, RECORD_HEADER_SIZE, RecordType } from '../log/records.ts';
 import type { Manifest } from '../sealed/manifest.ts';
 
+/** Sealing that has fallen behind leaves a long chain of checkpoints, and in a cluster each read is a round trip. */
+const READ_AT_ONCE = 16;
+
 interface CheckpointedStore extends Pick<LogHost, 'blocks' | 'commit' | 'context' | 'logs' | 'tally'> {
   readonly manifest: Manifest;
   highestLogId: number;
@@ -104,7 +107,11 @@ export class Checkpoints {
       this.#store.log(reader.varint()).readFrom(reader);
     this.#store.manifest.readFrom(new ByteReader(latest.manifest), this.#store.logs);
     const table = new BlockTable(latest.firstBlock, latest.start);
-    for (const link of latest.earlier) this.#restoreIndex(decodeCheckpoint(await journal.read(link)), table);
+    for (let first = 0; first < latest.earlier.length; first += READ_AT_ONCE) {
+      const links = latest.earlier.slice(first, first + READ_AT_ONCE);
+      for (const bytes of await Promise.all(links.map((link) => journal.read(link))))
+        this.#restoreIndex(decodeCheckpoint(bytes), table);
+    }
     this.#restoreIndex(latest, table);
     this.#chain = [...latest.earlier, { ...journal.checkpoint, endBlock: latest.endBlock }];
     return { table, isFinal: latest.isFinal };
