@@ -1,3 +1,4 @@
+import type { Throttle } from '../storage/back-pressure.ts';
 import type { DiskSpace } from '../storage/disk-space.ts';
 import type { Storage } from '../storage/storage.ts';
 import { Wakeup } from '../support/clock.ts';
@@ -31,7 +32,7 @@ export class Alarms {
   readonly #limits: ResourceLimits;
   readonly #onMeasured: () => void;
   readonly #wakeup: Wakeup;
-  readonly #waiting = new Set<() => void>();
+  readonly #waiting = new Map<() => void, Throttle | undefined>();
   #isMemoryLow = false;
   #isDiskLow = false;
   /** As of the latest measurement. */
@@ -74,16 +75,19 @@ export class Alarms {
     return (['disk', 'memory'] as const).filter((resource) => isLow[resource]);
   }
 
-  get holdsPublishers(): boolean {
-    return this.reason !== undefined || this.#storage.context.congested;
+  /** A publisher with no throttle must wait for the sync of each message by itself. */
+  holdsPublisher(throttle?: Throttle): boolean {
+    return this.reason !== undefined || this.#isThrottled(throttle);
   }
 
   /**
    * Whether large messages that have begun to arrive must wait too, since together they could overrun the disk reserve.
    * A memory alarm does not hold them, because only finishing such a message frees its memory.
    */
-  get holdsBodies(): boolean {
-    return this.#isMemoryLow && !this.#isDiskLow ? this.#storage.context.congested : this.holdsPublishers;
+  holdsBody(throttle?: Throttle): boolean {
+    return this.#isMemoryLow && !this.#isDiskLow
+      ? this.#isThrottled(throttle)
+      : this.holdsPublisher(throttle);
   }
 
   /** Call this before taking input: a node that was frozen must notice its lost lease before any timer runs. */
@@ -91,9 +95,9 @@ export class Alarms {
     if (this.reason !== (this.ownReason ?? this.#blockedReason())) this.#update();
   }
 
-  /** Calls back once, when publishers or bodies may go on, or the reason has changed. */
-  waitForChange(callback: () => void): void {
-    this.#waiting.add(callback);
+  /** Calls back once, when the publisher or its body may go on, or the reason has changed. */
+  waitForChange(callback: () => void, throttle?: Throttle): void {
+    this.#waiting.set(callback, throttle);
   }
 
   stopWaiting(callback: () => void): void {
@@ -131,6 +135,10 @@ export class Alarms {
     return { isLow, isInReserve };
   }
 
+  #isThrottled(throttle: Throttle | undefined): boolean {
+    return throttle === undefined ? this.#storage.context.holdsEveryWriter : throttle.mustWait;
+  }
+
   #blockedReason(): string | undefined {
     return this.#cluster.replication?.blockedReason ?? this.#cluster.blockedReason;
   }
@@ -146,10 +154,10 @@ export class Alarms {
       if (this.reason === undefined) logger.info({}, 'publishers are no longer blocked');
       else logger.warn({ reason: this.reason }, 'publishers are blocked');
       for (const listener of this.reasonListeners) listener();
-    } else if (this.#waiting.size === 0 || this.holdsBodies) return;
+    } else if (this.#waiting.size === 0 || this.holdsBody()) return;
     // A publisher that has to wait again goes to the back, so that no publisher is always last.
-    for (const callback of Array.from(this.#waiting)) {
-      if (this.reason === before && this.holdsBodies) break;
+    for (const [callback, throttle] of Array.from(this.#waiting)) {
+      if (this.reason === before && this.holdsBody(throttle)) continue;
       this.#waiting.delete(callback);
       callback();
     }

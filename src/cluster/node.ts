@@ -241,7 +241,7 @@ export class ClusterNode implements Cluster, OwnershipListener {
   #noteMembers(): void {
     const { registry, rpc, topology, storage } = this.#parts;
     const members = registry.running.map(({ run, isExpelled = false }) => ({ id: run.owner, isExpelled }));
-    storage.context.replicaSpace.nodes = Math.max(1, members.length);
+    storage.context.replicaSpace.nodes = storage.context.clusterNodes = Math.max(1, members.length);
     rpc.setRunning(registry.runningIds);
     this.#membership.noteMembers(members);
     topology.whenDurable((sequence) => this.#membership.noteDurable(members, sequence));

@@ -1,4 +1,5 @@
 import type { Message } from '../message/message.ts';
+import { Throttle } from '../storage/back-pressure.ts';
 import type { Cursor } from '../storage/log/cursor.ts';
 import type { Log } from '../storage/log/log.ts';
 import { type Clock, Wakeup } from '../support/clock.ts';
@@ -48,6 +49,7 @@ export class Subscription {
   readonly #removals: Removals;
   readonly #wakeup: Wakeup;
   readonly #fetches: Fetches;
+  readonly #throttle: Throttle;
   readonly #delivery = new Delivery();
   #pump: Pump;
   /** The log's end at the last `run`, or when the rules last changed. */
@@ -61,6 +63,7 @@ export class Subscription {
     this.log = log;
     this.cursor = cursor;
     this.#host = host;
+    this.#throttle = new Throttle(log.store.context);
     this.#seenEnd = log.end;
     this.#traffic = host.traffic ?? new Traffic();
     this.#wakeup = new Wakeup(host.clock, () => this.run());
@@ -289,8 +292,9 @@ export class Subscription {
     if (this.#isClosed || this.#isHeldUp()) return;
     const backlog = this.#backlog;
     const { end, store } = this.log;
-    const slice = new TimeSlice(this.#host.clock.now(), store.context, end - this.#seenEnd);
+    const slice = new TimeSlice(this.#host.clock.now(), store.context, this.#throttle, end - this.#seenEnd);
     this.#seenEnd = end;
+    const outer = this.#throttle.enter();
     try {
       backlog.refresh(slice.now);
       this.#requeues.run(slice, this.#pump.dispatcher);
@@ -302,6 +306,7 @@ export class Subscription {
       if (!(error instanceof MalformedError || error instanceof StorageError)) throw error;
       return this.#failReaders(asDamage(error, this.#host.description));
     } finally {
+      this.#throttle.leave(outer);
       backlog.releaseBlocks();
     }
     if (slice.isUnfinished) this.#wakeup.soon();

@@ -1,4 +1,5 @@
 import type { Message } from '../message/message.ts';
+import type { Throttle } from '../storage/back-pressure.ts';
 import type { StorageContext } from '../storage/context.ts';
 
 /** The bytes that one step may move before yielding. Each message counts as its body plus `MESSAGE_COST`. */
@@ -15,12 +16,14 @@ export class TimeSlice {
   isUnfinished = false;
   nextAt = Infinity;
   readonly #storage: StorageContext;
+  readonly #throttle: Throttle;
   #allowance = ALLOWANCE_BYTES;
   #copiesLeft: number;
   #unsyncedBytes: number;
 
   /** The slice may copy one more message for each that has `arrived` since the last, so publishers cannot outrun expiry. */
-  constructor(now: number, storage: StorageContext, arrived: number) {
+  constructor(now: number, storage: StorageContext, throttle: Throttle, arrived: number) {
+    this.#throttle = throttle;
     this.#copiesLeft = COPIES + arrived;
     this.#unsyncedBytes = storage.unsyncedBytes;
     this.now = now;
@@ -43,11 +46,11 @@ export class TimeSlice {
 
   /** Like `mayGoOn`, for work that may write copies, and so must wait for the disk as a publisher does. */
   mayWrite(): boolean {
-    const { unsyncedBytes, congested } = this.#storage;
+    const { unsyncedBytes } = this.#storage;
     const hasCopied = unsyncedBytes > this.#unsyncedBytes;
     this.#unsyncedBytes = unsyncedBytes;
     if (hasCopied && --this.#copiesLeft <= 0) this.#allowance = 0;
-    if (!congested) return this.mayGoOn();
+    if (!this.#throttle.mustWait) return this.mayGoOn();
     this.wakeAt(this.now + CONGESTION_PAUSE_MS);
     return false;
   }

@@ -1,4 +1,3 @@
-import { Semaphore } from '../support/async/semaphore.ts';
 import type { Clock } from '../support/clock.ts';
 import type { Logger } from '../support/logger.ts';
 import type { Archive } from './archive/archive.ts';
@@ -27,7 +26,7 @@ export const DEFAULT_SIZES = {
   mostParts: 1 << 17,
   /** The memory in which compaction by key learns the latest offset of each key. */
   keyTableBytes: 48 << 20,
-  /** Writers are held back while more than this waits for a sync. */
+  /** Writers are held back while more than this waits for a sync. See `back-pressure.ts`. */
   unsyncedLimitBytes: 16 << 20,
 };
 export type StorageSizes = Readonly<typeof DEFAULT_SIZES>;
@@ -36,6 +35,8 @@ export const SYNC_BOUNDS_MS = [1, 2, 5, 10, 25, 50, 100, 250, 1000, 5000];
 
 /** No more than this share of the free space waits for a sync, so that publishers cannot run far into the reserve. */
 const MOST_UNSYNCED_SHARE = 1 / 16;
+/** Each node may have sent `unsyncedLimitBytes` to a stalled journal here. The other journals get this many times as much. */
+const SPARE_UNSYNCED_LIMITS = 3;
 
 /** Storage cannot look into a batch, so the messages' formats do that. */
 export interface BatchFormats {
@@ -43,6 +44,18 @@ export interface BatchFormats {
   load(): Promise<void>;
   /** A copy of the record at `bytes[at]`, with the same span, that lacks the bodies of the messages that are not kept. */
   thin(bytes: Buffer, at: number, isKept: (index: number) => boolean): Buffer;
+}
+
+/** A journal's count of its unsynced bytes, as its writers see it. */
+export interface JournalLag {
+  readonly addedBytes: number;
+  readonly syncedBytes: number;
+  /** How far behind the journal is, in bytes. Infinite while it holds its writers back. */
+  readonly lag: number;
+}
+
+export interface Writer {
+  noteWrite(journal: JournalLag): void;
 }
 
 /** What the journals of one broker share. */
@@ -57,7 +70,14 @@ export class StorageContext {
   /** The broker or cluster, as it is named in the keys of the objects that it archives. Set before any journal opens. */
   archiveOwner = '';
 
+  /** Of all journals together. */
   unsyncedBytes = 0;
+  /** How many journals hold their writers back for another reason. */
+  heldJournals = 0;
+  /** How many nodes are running, or 0 on a standalone broker. */
+  clusterNodes = 0;
+  /** In a cluster, the writer that is at work. */
+  writer: Writer | undefined = undefined;
   /** A histogram of append times, with a bucket for each of `SYNC_BOUNDS_MS` and a last bucket for longer appends. */
   readonly syncs = { counts: new Array<number>(SYNC_BOUNDS_MS.length + 1).fill(0), totalMs: 0 };
   fullJournals = 0;
@@ -66,8 +86,6 @@ export class StorageContext {
   readonly replicaSpace: DiskSpace = new DiskSpace(this);
   /** Called after each append and each failure to find room, when the counts above have changed. */
   onWriteOutcome: (writtenBytes: number) => void = () => {};
-  /** A rewrite takes `regroupBytes` of memory and some of the free disk, so a broker runs one at a time. */
-  readonly rewrites = new Semaphore(1);
   readonly #holders = new Set<object>();
 
   constructor(clock: Clock, logger: Logger, onFailure: (error: unknown) => void, sizes = DEFAULT_SIZES) {
@@ -92,16 +110,25 @@ export class StorageContext {
     return this.space.hasRoomForCopies && this.replicaSpace.hasRoomForCopies;
   }
 
+  /** Whether any writer may have to wait. A `Throttle` says whether its own writer must. */
   get congested(): boolean {
-    const { blockBytes, unsyncedLimitBytes } = this.sizes;
-    const freeBytes = Math.min(this.space.freeBytes, this.replicaSpace.freeBytes);
-    const share = Math.max(blockBytes, MOST_UNSYNCED_SHARE * freeBytes);
-    return this.unsyncedBytes > Math.min(unsyncedLimitBytes, share) || this.#holders.size > 0;
+    return this.#exceeds(this.sizes.unsyncedLimitBytes) || this.heldJournals > 0;
   }
 
-  /** Makes writers wait, as they do for the disk, while any holder `holds` them. */
+  get holdsEveryWriter(): boolean {
+    if (this.clusterNodes === 0) return this.congested;
+    return this.#exceeds((this.clusterNodes + SPARE_UNSYNCED_LIMITS) * this.sizes.unsyncedLimitBytes);
+  }
+
+  /** Makes every writer wait, as they do for the disk, while any holder `holds` them. */
   holdWriters(holder: object, holds: boolean): void {
     if (holds) this.#holders.add(holder);
     else if (this.#holders.delete(holder)) this.clock.defer(() => this.onWriteOutcome(0));
+  }
+
+  #exceeds(limitBytes: number): boolean {
+    const freeBytes = Math.min(this.space.freeBytes, this.replicaSpace.freeBytes);
+    const share = Math.max(this.sizes.blockBytes, MOST_UNSYNCED_SHARE * freeBytes);
+    return this.unsyncedBytes > Math.min(limitBytes, share) || this.#holders.size > 0;
   }
 }

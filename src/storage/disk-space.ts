@@ -1,3 +1,5 @@
+import { Semaphore } from '../support/async/semaphore.ts';
+
 /** Below this many times the reserve, held messages give way and compaction works harder, to head off an alarm. */
 export const LOW_DISK_FACTOR = 3;
 /** How often a writer that waits for `hasRoomForCopies` looks again. */
@@ -16,6 +18,8 @@ export class DiskSpace {
   marginBytes = 0;
   /** How many nodes may be rewriting in this space at once. */
   nodes = 1;
+  /** A rewrite takes `regroupBytes` of memory and some of the free space, so a node runs one at a time in each space. */
+  readonly rewrites = new Semaphore(1);
   readonly #writes: { readonly unsyncedBytes: number };
 
   constructor(writes: { readonly unsyncedBytes: number }) {

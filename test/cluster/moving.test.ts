@@ -3,6 +3,7 @@ import assert from 'node:assert/strict';
 import { after, test } from 'node:test';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { rebind } from '../../src/broker/narrowing/rebind.ts';
+import { JetStream } from '../../src/cluster/jetstream/jetstream.ts';
 import { gatherCensus } from '../../src/insight/cluster-census.ts';
 import { Server } from '../../src/server/server.ts';
 import { embeddedDefaults } from '../../src/server/settings.ts';
@@ -235,6 +236,42 @@ for (const dispatch of ['key-shared', 'failover']) {
     assert.ok(!bodies(eager.messages).includes('first'));
   });
 }
+
+test('a stalled journal pauses its own publishers, here and on other nodes, and no others', async (t) => {
+  const [a, b] = await threeNodes(t, SMALL_SIZES);
+  await a.declare('stuck', 'quorum');
+  await a.declare('free', 'quorum');
+  await a.declare('brief', 'classic', {
+    'x-message-ttl': 0,
+    'x-dead-letter-exchange': '',
+    'x-dead-letter-routing-key': 'free',
+  });
+  const { journal } = a.vhost.queues.get('stuck').address;
+  const [released, { appendAfter }] = [new Deferred(), JetStream.prototype];
+  t.mock.method(JetStream.prototype, 'appendAfter', async function (name, ...rest) {
+    if (name.endsWith(journal)) await released.promise;
+    return appendAfter.call(this, name, ...rest);
+  });
+  const flood = range(200, (index) => String(index).padEnd(1000));
+  const floods = [a, b].map(({ channel }) => publish(channel, '', 'stuck', flood));
+  const isBlocked = ({ broker }) =>
+    [...broker.vhosts.get('/').connections].some((each) => each.describe().state === 'blocked');
+  try {
+    await until(() => [a, b].every(isBlocked));
+    for (const { server, broker } of [a, b]) {
+      const channel = await openChannel(await connect(t, server.amqpUrl));
+      await publish(channel, '', 'free', flood);
+      await publish(channel, '', 'brief', ['expired']);
+      assert.ok(broker.storage.context.unsyncedBytes < 3 * SMALL_SIZES.unsyncedLimitBytes);
+    }
+    await until(() => a.vhost.queues.get('free').account.ready === 402);
+    assert.ok([a, b].every(isBlocked));
+  } finally {
+    released.resolve();
+  }
+  await Promise.all(floods);
+  assert.equal((await b.channel.checkQueue('stuck')).messageCount, 400);
+});
 
 test('a conditional delete is checked where the queue is', async (t) => {
   const [a, b] = await threeNodes(t);

@@ -77,7 +77,8 @@ class LineHandler {
       const [verb, name, text] = input.bytes
         .toString('utf8', input.position, input.position + length)
         .split(' ');
-      if (verb === 'PUB' && connection.broker.alarms.holdsPublishers) return connection.waitForStorage();
+      if (verb === 'PUB' && connection.broker.alarms.holdsPublisher(connection.throttle))
+        return connection.waitForStorage();
       input.position += length + 1;
       if (verb === 'LOGIN') connection.waitFor(this.#logIn(name, text));
       else if (verb === 'SUB') connection.waitFor(this.#subscribe(name));

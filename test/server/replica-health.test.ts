@@ -4,7 +4,7 @@ import { test } from 'node:test';
 import { ReplicaHealth, TICK_MS } from '../../src/cluster/jetstream/replica-health.ts';
 
 const ALL = ['a', 'b', 'c'];
-const view = { connected: { name: 'a', id: 'a1' }, streams: new Map([['shard-0', 'stream']]) };
+const view = { connected: { name: 'a', id: 'a1' }, streams: new Map([['topology', 'stream']]) };
 const led = { name: 'stream', members: ALL, online: ALL };
 
 const reportOf = (name, more) => ({
@@ -63,6 +63,6 @@ test('an election raises no alarm, but running servers that elect nobody do', ()
   assert.equal(pass(10_000, parted).blockedReason, undefined);
   const { blockedReason, journals } = pass(6000, parted);
   assert.match(blockedReason, /most replicas are offline/);
-  assert.deepEqual(journals.get('shard-0'), { members: ALL, online: [] });
+  assert.deepEqual(journals.get('topology'), { members: ALL, online: [] });
   assert.equal(pass(TICK_MS).blockedReason, undefined);
 });

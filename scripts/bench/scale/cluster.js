@@ -23,6 +23,8 @@ const QUEUE_ARGUMENTS = {
 /** Like `startKeyway`. Clients use the first machine. */
 export async function startCluster() {
   const cluster = await Cluster.prepare();
+  for (const { node } of cluster.machines)
+    node.on('line', (line) => line.includes('"level":"error"') && console.error(line));
   await cluster.start().catch((error) => cluster.stop().then(() => Promise.reject(error)));
   const [{ amqpUrl, httpUrl, dataDir, node }] = cluster.machines;
   return { amqpUrl, httpUrl, dataDir, pid: node.pid, cluster, stop: () => cluster.stop() };

@@ -33,7 +33,7 @@ export interface Replication {
   readonly journals: ReadonlyMap<string, ReplicaSet>;
   /** The room under whichever limit is nearest. */
   readonly space: ReplicaSpace | undefined;
-  /** Whether the topology and the queues' journals cannot be written, not even with acks. */
+  /** Whether NATS cannot take the writes that every node depends on, such as the topology's. */
   readonly isHalted: boolean;
   /** Why publishers must wait for NATS, worded to follow "the node is". */
   readonly blockedReason: string | undefined;

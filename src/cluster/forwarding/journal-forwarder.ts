@@ -1,6 +1,7 @@
 import type { Call } from '../../broker/cluster/node-requests.ts';
 import type { RemoteJournal } from '../../broker/cluster/placement.ts';
 import type { Queue, QueueParts } from '../../broker/queues/queue.ts';
+import { UnsyncedBytes } from '../../storage/back-pressure.ts';
 import type { LogHandle, Sink, Writable } from '../../storage/log/destination.ts';
 import { nextTurn } from '../../support/async/within.ts';
 import { giveBack } from '../../support/bytes/buffer-pool.ts';
@@ -41,6 +42,7 @@ export class JournalForwarder implements RemoteJournal, Writable {
   readonly journal: string;
   readonly home: string | undefined;
   readonly #parts: ForwarderParts;
+  readonly #unsynced: UnsyncedBytes;
   /** The batches that are not done, in order. The last may still be open. */
   readonly #batches: ForwardBatch[] = [];
   /** The calls that have not ended, and the consumers that the owner has yet to accept. */
@@ -57,6 +59,7 @@ export class JournalForwarder implements RemoteJournal, Writable {
     this.journal = journal;
     this.home = homeOf(journal);
     this.#parts = parts;
+    this.#unsynced = new UnsyncedBytes(parts.storage.context);
   }
 
   get leaseRenewal(): Promise<unknown> | undefined {
@@ -72,7 +75,6 @@ export class JournalForwarder implements RemoteJournal, Writable {
   }
 
   sinkFor(logs: readonly RemoteLog[]): Sink {
-    const { context } = this.#parts.storage;
     const targets = logs.map(({ target }) => target);
     let [sequence, set] = [0, 0];
     return {
@@ -80,7 +82,7 @@ export class JournalForwarder implements RemoteJournal, Writable {
         const batch = this.#open ?? this.#openBatch();
         if (batch.sequence !== sequence) [sequence, set] = [batch.sequence, batch.sets.push(targets) - 1];
         // Unanswered bytes count as unsynced, which holds publishers back when the owner cannot keep up.
-        context.unsyncedBytes += batch.add(set, readableByAll(this.#parts, payload), receipt);
+        this.#unsynced.add(batch.add(set, readableByAll(this.#parts, payload), receipt));
         receipt?.add(this);
         if (batch.writer.length >= BATCH_BYTES) this.#closeBatch();
       },
@@ -242,7 +244,7 @@ export class JournalForwarder implements RemoteJournal, Writable {
     const { context } = this.#parts.storage;
     while (this.#batches.at(0)?.state === 'settled') {
       const { writer, done } = this.#batches.shift()!;
-      context.unsyncedBytes -= writer.length;
+      this.#unsynced.noteSynced(writer.length);
       giveBack(writer.buffer);
       done.resolve();
     }

@@ -122,10 +122,10 @@ export class ReplicaHealth {
     // alarm.
     if (faulty !== undefined && this.#now - this.#verifiedAt > 2 * TICK_MS)
       return `waiting for NATS server '${faulty.name}', which ${faulty.fault}`;
-    // The loss of some streams' journal does not stop the publishers of the rest.
-    const hasStreams = (name: string): boolean =>
-      ['stream-shard', 'dedicated'].includes(kindOfJournal(name) ?? '');
-    const isLost = [...journals].some(([name, replicas]) => !hasStreams(name) && lacksMajority(replicas));
+    // The loss of a journal of messages pauses only its own publishers.
+    const isLost = [...journals].some(
+      ([name, replicas]) => kindOfJournal(name) === undefined && lacksMajority(replicas),
+    );
     return isLost ? 'waiting for NATS, where most replicas are offline' : undefined;
   }
 

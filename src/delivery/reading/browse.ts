@@ -1,4 +1,5 @@
 import type { Message } from '../../message/message.ts';
+import { Throttle } from '../../storage/back-pressure.ts';
 import type { StorageContext } from '../../storage/context.ts';
 import { LOOK_FOR_ROOM_EVERY_MS } from '../../storage/disk-space.ts';
 import type { Log } from '../../storage/log/log.ts';
@@ -64,7 +65,7 @@ export async function browseMerged<Range extends BrowseRange>(
   };
   const heads = ranges.map((range) => ({ range, reader: new MessageReader(range.log, listener), offset: 0 }));
   const { context } = ranges[0].log.store;
-  const pacer = new Pacer(context.clock);
+  const [pacer, throttle] = [new Pacer(context.clock), new Throttle(context)];
   // `isCopier`: the visitor has written a copy at some time. `hasCopied`: it has done so since the last pause.
   let [isCopier, hasCopied] = [false, false];
   for (let head; (head = earliest(heads, ackedSince)) !== undefined;) {
@@ -82,14 +83,19 @@ export async function browseMerged<Range extends BrowseRange>(
     const isShown =
       range.offsets !== undefined || message.arrivedAt >= ackedSince || log.retained.unacked.has(offset);
     const { unsyncedBytes } = context;
-    if (isShown && !visit(message, offset, range)) return;
+    const outer = throttle.enter();
+    try {
+      if (isShown && !visit(message, offset, range)) return;
+    } finally {
+      throttle.leave(outer);
+    }
     hasCopied ||= context.unsyncedBytes > unsyncedBytes;
     isCopier ||= hasCopied;
     range.from = offset + 1;
     if (!pacer.step(8 + (message.bodySize >>> 8))) continue;
     // A visitor that writes copies must wait for the disk, as a publisher does.
-    if (hasCopied && context.congested) await log.store.synced();
-    while (hasCopied && context.congested) await pause(context.clock, CONGESTION_PAUSE_MS);
+    if (hasCopied && throttle.mustWait) await log.store.synced();
+    while (hasCopied && throttle.mustWait) await pause(context.clock, CONGESTION_PAUSE_MS);
     await pacer.pause();
     hasCopied = false;
   }

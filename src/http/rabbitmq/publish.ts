@@ -57,7 +57,7 @@ export function addPublishRoute({ routes, broker, maxMessageSize }: ManagementAp
 /** Waits for a disk that is catching up, but refuses during an alarm, which may last. */
 async function waitForRoom(alarms: Alarms): Promise<void> {
   alarms.review();
-  while (alarms.holdsPublishers) {
+  while (alarms.holdsPublisher()) {
     if (alarms.reason !== undefined)
       throw new RefusedError('unavailable', `publishers are blocked: the node is ${alarms.reason}`);
     await new Promise<void>((resolve) => alarms.waitForChange(resolve));

@@ -2,6 +2,7 @@ import type { Credentials, Origin } from '../../broker/access/logins.ts';
 import type { Broker } from '../../broker/broker.ts';
 import type { Connection, ConnectionDetails } from '../../broker/connections.ts';
 import type { Session } from '../../broker/session.ts';
+import { Throttle } from '../../storage/back-pressure.ts';
 import { fromWallTime, Wakeup, wallTime } from '../../support/clock.ts';
 import { RefusedError } from '../../support/errors.ts';
 import { type Logger, withFields } from '../../support/logger.ts';
@@ -48,6 +49,7 @@ export class ClientConnection implements SocketHandler, Connection {
   readonly broker: Broker;
   readonly settings: DoorSettings;
   readonly logger: Logger;
+  readonly throttle: Throttle;
   readonly sessions = new Set<Session>();
   user = '';
   ownName: string | undefined;
@@ -72,6 +74,7 @@ export class ClientConnection implements SocketHandler, Connection {
     this.transport = socket;
     this.broker = broker;
     this.settings = settings;
+    this.throttle = new Throttle(broker.storage.context);
     this.logger = withFields(broker.logger, { peer: socket.remote });
     socket.outbox.lease = broker.cluster;
     socket.setDeadline(LOGIN_TIMEOUT_MS);
@@ -141,7 +144,7 @@ export class ClientConnection implements SocketHandler, Connection {
   /** Stops reading until the alarms have changed. The handler must leave the publish in the input. */
   waitForStorage(): void {
     this.#waitsFor = 'storage';
-    this.broker.alarms.waitForChange(this.#resume);
+    this.broker.alarms.waitForChange(this.#resume, this.throttle);
   }
 
   /** If the client leaves too many replies unread, stops reading until it catches up, and returns true. */
@@ -200,12 +203,15 @@ export class ClientConnection implements SocketHandler, Connection {
   };
 
   #read(): void {
+    const outer = this.throttle.enter();
     try {
       if (this.isReading) this.#handler.takeFrames(this.broker.clock.now());
     } catch (error) {
       // After a second error the frames cannot be told apart any more, so the client's answer will not be found.
       if (this.hasBegunClosing) this.end();
       else this.fail(error);
+    } finally {
+      this.throttle.leave(outer);
     }
     if (this.state === 'open') {
       this.#handler.endOfInput();

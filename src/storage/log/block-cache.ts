@@ -1,12 +1,9 @@
 import { LRUCache } from 'lru-cache';
-import { Semaphore } from '../../support/async/semaphore.ts';
 import { borrowBuffer, giveBack } from '../../support/bytes/buffer-pool.ts';
 import { sharingOf, stopSharing } from '../../support/bytes/shared-bytes.ts';
 import type { StorageSizes } from '../context.ts';
 import { Block, RETIRED } from './block.ts';
-
-/** The most reads in flight. More would not be faster, and each read holds a block that the cache does not count yet. */
-const MAX_LOADS = 8;
+import type { ReadLimit } from './read-limit.ts';
 
 /** While nobody has read for this long, as when a backlog fills, new blocks get only this share of the cache. */
 const UNREAD = { forMs: 1000, share: 1 / 4 };
@@ -23,9 +20,7 @@ export class BlockCache {
   readonly #loads = new Map<string, Promise<Block>>();
   /** Evicted blocks that stay in memory until sockets have sent them, and so are still worth finding. */
   readonly #beingSent = new Map<string, Block>();
-  readonly #reads = new Semaphore(MAX_LOADS);
   readonly #smallestSlab: number;
-  #reading = 0;
   #hasBeenRead = false;
   #readAt = 0;
 
@@ -41,11 +36,6 @@ export class BlockCache {
   allocate(number: number, capacity: number): Block {
     const slab = this.#slabFor(capacity);
     return new Block(number, slab?.subarray(0, capacity) ?? Buffer.allocUnsafeSlow(capacity), 0, slab);
-  }
-
-  /** Whether a prefetch would hold up a read that a consumer is waiting for. */
-  get isBusy(): boolean {
-    return this.#reading >= MAX_LOADS;
   }
 
   get(key: string): Block | undefined {
@@ -69,16 +59,10 @@ export class BlockCache {
   }
 
   /** Concurrent loads of the same block share one read. */
-  load(key: string, number: number, size: number, read: ReadBlock): Promise<Block> {
-    const load = this.#loads.get(key) ?? this.inTurn(() => this.#read(key, number, size, read));
+  load(key: string, number: number, size: number, read: ReadBlock, limit: ReadLimit): Promise<Block> {
+    const load = this.#loads.get(key) ?? limit.run(() => this.#read(key, number, size, read));
     this.#loads.set(key, load);
     return load;
-  }
-
-  /** Runs a read within the limit on reads in flight. */
-  inTurn<Result>(read: () => Promise<Result>): Promise<Result> {
-    this.#reading++;
-    return this.#reads.run(read).finally(() => this.#reading--);
   }
 
   /** Takes the block's memory back once no socket holds it. Given a `key`, the block can be found until then. */

@@ -1,10 +1,12 @@
 import { NO_BYTES } from '../../support/bytes/bytes.ts';
+import { UnsyncedBytes } from '../back-pressure.ts';
 import type { StorageContext } from '../context.ts';
 import type { BlockTable } from '../index/block-table.ts';
 import type { CommitBatch } from '../journal/group-commit.ts';
 import type { Journal } from '../journal/journal.ts';
 import type { BlockCache } from './block-cache.ts';
 import { Block, RETIRED } from './block.ts';
+import type { ReadLimit } from './read-limit.ts';
 import { encodeLogRecord, type Payload, putMessage, RecordType } from './records.ts';
 
 const BLOCK_START = encodeLogRecord(RecordType.block);
@@ -26,10 +28,12 @@ interface BlockChunk {
 /** One journal seen as numbered blocks. Writes fill the newest block, and reads find any block in memory or on disk. */
 export class Blocks {
   readonly table: BlockTable;
+  readonly unsynced: UnsyncedBytes;
   readonly #name: string;
   readonly #context: StorageContext;
   readonly #journal: Journal;
   readonly #cache: BlockCache;
+  readonly #reads: ReadLimit;
 
   #next: number;
   #open = CLOSED;
@@ -41,7 +45,16 @@ export class Blocks {
   /** Blocks that are open or not yet durable. They stay out of the cache, which might evict them. */
   readonly #unsettled = new Map<number, Block>();
 
-  constructor(name: string, context: StorageContext, journal: Journal, cache: BlockCache, table: BlockTable) {
+  constructor(
+    name: string,
+    context: StorageContext,
+    journal: Journal,
+    cache: BlockCache,
+    reads: ReadLimit,
+    table: BlockTable,
+  ) {
+    this.unsynced = new UnsyncedBytes(context);
+    this.#reads = reads;
     this.#name = name;
     this.#context = context;
     this.#journal = journal;
@@ -67,7 +80,7 @@ export class Blocks {
     const block = this.#open;
     putMessage(block.bytes, block.length, size, set.numberInBlock, payload);
     block.length += size;
-    this.#context.unsyncedBytes += size;
+    this.unsynced.add(size);
     return block.number;
   }
 
@@ -86,7 +99,7 @@ export class Blocks {
   addWhole(bytes: Buffer): number {
     this.seal();
     this.#begin(new Block(this.#next, bytes, bytes.length));
-    this.#context.unsyncedBytes += bytes.length;
+    this.unsynced.add(bytes.length);
     return this.seal() - 1;
   }
 
@@ -111,7 +124,7 @@ export class Blocks {
       onDurable: (ends) => {
         chunks.forEach(({ block, bytes }, index) => {
           this.table.addChunk(block, bytes.length, ends[index]);
-          this.#context.unsyncedBytes -= bytes.length;
+          this.unsynced.noteSynced(bytes.length);
         });
         for (const block of sealed) {
           this.#unsettled.delete(block.number);
@@ -129,12 +142,15 @@ export class Blocks {
   async load(number: number): Promise<Block> {
     const { table } = this;
     const read = (scratch?: Buffer): Promise<Buffer> => this.#journal.read(table.extentOf(number), scratch);
-    return this.find(number) ?? this.#cache.load(this.#key(number), number, table.sizeOf(number), read);
+    return (
+      this.find(number) ??
+      this.#cache.load(this.#key(number), number, table.sizeOf(number), read, this.#reads)
+    );
   }
 
   /** Starts to load a block that will soon be wanted. Returns false if the disk has enough to do. */
   prefetch(number: number): boolean {
-    if (this.#cache.isBusy) return false;
+    if (this.#reads.isBusy) return false;
     // A failure comes up again, and is reported, when the block is really read.
     if (this.find(number) === undefined) this.load(number).catch(() => {});
     return true;
@@ -168,7 +184,7 @@ export class Blocks {
   #put(record: Buffer): void {
     this.#open.bytes.set(record, this.#open.length);
     this.#open.length += record.length;
-    this.#context.unsyncedBytes += record.length;
+    this.unsynced.add(record.length);
   }
 
   #cutChunk(): void {

@@ -2,6 +2,7 @@ import { LRUCache } from 'lru-cache';
 import type { StorageSizes } from '../context.ts';
 import type { Part, PartBlock } from '../sealed/sealed-segment.ts';
 import { BlockCache } from './block-cache.ts';
+import { ReadLimit } from './read-limit.ts';
 
 /** About what a listed block takes in memory. */
 const BYTES_PER_LISTED_BLOCK = 128;
@@ -13,6 +14,7 @@ export class Caches {
   readonly blocks: BlockCache;
   /** Archived blocks have their own memory and their own limit on reads, so a cold reader holds up no other reader. */
   readonly archivedBlocks: BlockCache;
+  readonly archiveReads = new ReadLimit();
   readonly #indexes: LRUCache<Part, Part>;
 
   constructor(sizes: StorageSizes) {

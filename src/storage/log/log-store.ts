@@ -18,6 +18,7 @@ import type { Cursor } from './cursor.ts';
 import type { Sink } from './destination.ts';
 import { LogSet, Tally } from './log-set.ts';
 import { type Durability, Log, type LogHost } from './log.ts';
+import { ReadLimit } from './read-limit.ts';
 import { MESSAGE_HEADER_SIZE, type Payload, RecordType, writeNamedRecord } from './records.ts';
 import { replay } from './replay.ts';
 
@@ -51,6 +52,7 @@ export class LogStore implements LogHost {
   awaitedByDeliveries: (keepOrder: boolean) => Promise<unknown> | undefined = () => undefined;
 
   readonly #journal: Journal;
+  readonly #reads = new ReadLimit();
   readonly #checkpoints: Checkpoints;
   readonly #housekeeper: Housekeeper;
   readonly #flushTally: Wakeup;
@@ -64,7 +66,7 @@ export class LogStore implements LogHost {
     this.context = context;
     this.space = space;
     this.#journal = journal;
-    this.sealed = new SealedBlocks(context, journal, caches);
+    this.sealed = new SealedBlocks(context, journal, caches, this.#reads);
     this.commit = new GroupCommit(context, journal, () => this.#takeBatch(), topology);
     this.#checkpoints = new Checkpoints(this, journal);
     this.#housekeeper = new Housekeeper(this, journal, this.#checkpoints);
@@ -78,7 +80,7 @@ export class LogStore implements LogHost {
     try {
       const { table, isFinal } = await store.#checkpoints.restore();
       const replayed = await replay(store, journal, table);
-      store.blocks = new Blocks(name, context, journal, caches.blocks, table);
+      store.blocks = new Blocks(name, context, journal, caches.blocks, store.#reads, table);
       store.#foundAfterCrash = !isFinal || replayed > 0;
     } catch (error) {
       await journal.close();

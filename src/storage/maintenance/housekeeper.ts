@@ -110,7 +110,7 @@ export class Housekeeper {
     this.rewriter.stop();
     this.#wakeup.stop();
     await Promise.all([this.#round, this.archiver.stop(), this.#jobs.run(async () => {})]);
-    this.#store.context.holdWriters(this, false);
+    this.#store.blocks.unsynced.hold(false);
   }
 
   #restMs(): number {
@@ -129,7 +129,7 @@ export class Housekeeper {
       })
       .finally(() => {
         this.#round = undefined;
-        this.#store.context.holdWriters(this, false);
+        this.#store.blocks.unsynced.hold(false);
         if (this.#wantsAnotherRound) this.runAfterRest();
         else this.#wakeup.at(Math.max(this.rewriter.nextAt, clock.now() + this.#restMs()));
       });
@@ -149,7 +149,7 @@ export class Housekeeper {
     [this.#runs, this.#parts] = [liveness.runs, liveness.parts];
     this.#wantsAnotherRound ||= liveness.isProvisional;
     const isFarBehind = liveness.runs > RUNS_THAT_HOLD_WRITERS * this.#sizes.mostRuns;
-    store.context.holdWriters(this, isFarBehind && canRewrite && rewriter.canSeal);
+    store.blocks.unsynced.hold(isFarBehind && canRewrite && rewriter.canSeal);
     const isWorthTrimming = this.#isWorthTrimming(liveness);
     try {
       // Dead segments are freed first, since a rewrite may need their room.

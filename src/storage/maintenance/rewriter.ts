@@ -91,7 +91,7 @@ export class Rewriter {
   ): Promise<boolean> {
     if (selections.length === 0) return false;
     const store = this.#store;
-    const { clock, rewrites } = store.context;
+    const { clock } = store.context;
     const { first } = store.blocks.table;
     if (subject === 'archive') await settleOpenBlock(store);
     // A segment is freed only once all of it has been rewritten, and was chosen because it fits.
@@ -102,7 +102,7 @@ export class Rewriter {
       isLive: (block) => most[block - first] > 0,
       stop: this.#stopping.signal,
     });
-    const segment = await rewrites.run(() => rewrite.run(), this.#stopping.signal);
+    const segment = await store.space.rewrites.run(() => rewrite.run(), this.#stopping.signal);
     if (segment !== undefined && subject === 'archive') markForArchive(store, segment);
     if (!rewrite.hasTaken) this.#lookAgainAt(clock.now() + LOOK_FOR_ROOM_EVERY_MS);
     return rewrite.hasTaken;

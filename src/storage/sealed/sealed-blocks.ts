@@ -6,6 +6,7 @@ import type { Journal } from '../journal/journal.ts';
 import type { BlockCache } from '../log/block-cache.ts';
 import type { Block } from '../log/block.ts';
 import type { Caches } from '../log/caches.ts';
+import type { ReadLimit } from '../log/read-limit.ts';
 import { contentsOf, rangeOf, readPartIndex } from './sealed-format.ts';
 import { blocksOf, type Part, type PartBlock, type SealedSegment } from './sealed-segment.ts';
 import type { SegmentRead } from './segment-store.ts';
@@ -19,9 +20,11 @@ export class SealedBlocks {
   readonly #context: StorageContext;
   readonly #journal: Journal;
   readonly #caches: Caches;
+  readonly #reads: ReadLimit;
   readonly #indexLoads = new Map<Part, Promise<readonly PartBlock[]>>();
 
-  constructor(context: StorageContext, journal: Journal, caches: Caches) {
+  constructor(context: StorageContext, journal: Journal, caches: Caches, reads: ReadLimit) {
+    this.#reads = reads;
     this.#context = context;
     this.#journal = journal;
     this.#caches = caches;
@@ -37,7 +40,7 @@ export class SealedBlocks {
     const read = (scratch?: Buffer): Promise<Buffer> => this.readChunk(segment, block, isSequential, scratch);
     return (
       this.find(segment, block) ??
-      this.#cacheOf(segment).load(`${segment.name}/${position}`, position, size, read)
+      this.#cacheOf(segment).load(`${segment.name}/${position}`, position, size, read, this.#limitOf(segment))
     );
   }
 
@@ -45,8 +48,8 @@ export class SealedBlocks {
   async loadIndex(part: Part): Promise<readonly PartBlock[]> {
     const known = blocksOf(part) ?? this.#indexLoads.get(part);
     if (known !== undefined) return known;
-    const load = this.#cacheOf(part.segment)
-      .inTurn(() => this.readChunk(part.segment, part, false))
+    const load = this.#limitOf(part.segment)
+      .run(() => this.readChunk(part.segment, part, false))
       .then((record) => {
         const blocks = [...readPartIndex(record, part.first)];
         this.#caches.keepIndex(part, blocks);
@@ -61,7 +64,7 @@ export class SealedBlocks {
   prefetch(index: LogIndex, offset: number): void {
     for (let [count, bytes] = [0, 0]; count < READ_AHEAD.blocks && bytes < READ_AHEAD.bytes; count++) {
       const part = index.partAtOrAfter(offset);
-      if (part === undefined || this.#cacheOf(part.segment).isBusy) return;
+      if (part === undefined || this.#limitOf(part.segment).isBusy) return;
       const block = blockAtOrAfter(part, offset);
       if (block === undefined) this.loadIndex(part).catch(() => {});
       else if (block.size > LARGEST_READ_AHEAD_BYTES) return;
@@ -110,6 +113,10 @@ export class SealedBlocks {
       );
     const result = archive.read(segment.archiveKey, read, verify);
     return stop === undefined ? result : unlessAborted(stop, result);
+  }
+
+  #limitOf({ isLocal }: SealedSegment): ReadLimit {
+    return isLocal ? this.#reads : this.#caches.archiveReads;
   }
 
   #cacheOf({ isLocal }: SealedSegment): BlockCache {

@@ -48,6 +48,7 @@ export class AmqpHandler implements ProtocolHandler {
     const connection = this.#connection;
     const frames = this.#frames;
     const { alarms } = connection.broker;
+    const { throttle } = connection;
     if (this.#context !== undefined) this.#context.now = now;
     else if (!this.#hasProtocolHeader && !this.#takeProtocolHeader()) return;
     while (connection.isReading && frames.next()) {
@@ -57,10 +58,10 @@ export class AmqpHandler implements ProtocolHandler {
         continue;
       }
       if (type === METHOD_FRAME) {
-        if (alarms.holdsPublishers && frames.methodId === PUBLISH) return this.#waitForStorage();
+        if (frames.methodId === PUBLISH && alarms.holdsPublisher(throttle)) return this.#waitForStorage();
         if (connection.waitIfBackedUp()) return frames.unread();
       } else if (type === BODY_FRAME && frames.end - frames.start >= LARGE_BODY_FRAME_BYTES) {
-        if (alarms.holdsBodies) return this.#waitForStorage();
+        if (alarms.holdsBody(throttle)) return this.#waitForStorage();
       }
       const pending = this.#channels.takeFrame(frames);
       if (pending !== undefined) connection.waitFor(pending);

@@ -95,7 +95,7 @@ export class PulsarHandler implements ProtocolHandler {
 
     // A send waits here only while the disk catches up. During an alarm, its producer is closed instead.
     const { alarms } = connection.broker;
-    if (command.name === 'send' && alarms.holdsPublishers && alarms.reason === undefined)
+    if (command.name === 'send' && alarms.holdsPublisher(connection.throttle) && alarms.reason === undefined)
       connection.waitForStorage();
     if (!connection.isReading || connection.waitIfBackedUp()) return true;
 
