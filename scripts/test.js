@@ -51,6 +51,7 @@ const ON_CLUSTER = [
 const LONG_FILES = [
   'archive',
   'limits',
+  'cluster/backup',
   'cluster/faults',
   'cluster/moving',
   'cluster/split',

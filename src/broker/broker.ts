@@ -12,6 +12,7 @@ import { EVERYTHING } from './access/permissions.ts';
 import type { TokenIssuer } from './access/tokens.ts';
 import { Users } from './access/users.ts';
 import { Alarms, type ResourceLimits } from './alarms.ts';
+import { Restores } from './backup/restore.ts';
 import { GLOBAL_PARAMETERS } from './cluster/cluster-name.ts';
 import type { Cluster } from './cluster/cluster.ts';
 import { type Connection, Connections } from './connections.ts';
@@ -60,6 +61,8 @@ export class Broker implements Counted {
   readonly connections: Connections;
   readonly globalParameters: Catalog<Json>;
   readonly importIntent: ImportIntent;
+  /** Absent on a standalone broker, which serves a backup as it is. */
+  readonly restores: Restores | undefined;
   /** Links run above the broker, so the server sets this once they have started. */
   links: LinkDirectory = NO_LINKS;
   readonly #expiry: Wakeup;
@@ -88,6 +91,7 @@ export class Broker implements Counted {
     this.connections = new Connections(this.users);
     this.globalParameters = this.catalogs.open(GLOBAL_PARAMETERS);
     this.importIntent = new ImportIntent(this.catalogs, cluster, clock);
+    this.restores = cluster.isShared ? new Restores(this) : undefined;
   }
 
   /** Restores what the storage holds. From this call on the broker closes the storage, even if opening fails. */
@@ -213,9 +217,10 @@ export class Broker implements Counted {
     }
   }
 
-  /** Expires what is kept for a day: the watches on lost bindings, and the keys in each census. */
+  /** Expires the watches on lost bindings, the keys in each census, and a restore whose client has gone. */
   async #expireOld(): Promise<void> {
     const pacer = new Pacer(this.clock);
+    void this.restores?.abandonIfIdle();
     for (const vhost of this.vhosts.values()) vhost.narrowings.expire();
     for (const { census } of Array.from(this.vhosts.values(), (vhost) => vhost.exchanges.values()).flat()) {
       if (pacer.step(census.forgetOld(this.clock.now()))) await pacer.pause();

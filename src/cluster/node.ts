@@ -2,7 +2,7 @@ import type { Broker } from '../broker/broker.ts';
 import { CUT_OFF } from '../broker/cluster/availability.ts';
 import type { Cluster } from '../broker/cluster/cluster.ts';
 import type { Answerer, Call } from '../broker/cluster/node-requests.ts';
-import type { NodeAddresses, NodeStatus } from '../broker/cluster/nodes.ts';
+import type { JournalChoices, NodeAddresses, NodeStatus } from '../broker/cluster/nodes.ts';
 import type { Replication } from '../broker/cluster/replication.ts';
 import { byName } from '../support/collections/compare.ts';
 import { MovedError, RefusedError, StorageError } from '../support/errors.ts';
@@ -209,6 +209,10 @@ export class ClusterNode implements Cluster, OwnershipListener {
   async forget(node: string): Promise<void> {
     await this.#memberEdits.forget(node);
     await this.synced();
+  }
+
+  reserveLogIds(highestId: number): JournalChoices {
+    return this.placement.reserveLogIds(highestId);
   }
 
   async replicatedJournals(): Promise<string[]> {

@@ -15,6 +15,7 @@ export type { BrowsedMessageJson, MessagePageJson } from './keyway/messages.ts';
 export type { NatsJson } from './keyway/nats.ts';
 export type { DeletionDryRunJson, PolicyDryRunJson, PolicyReportJson } from './keyway/policies.ts';
 export type { RebindJson, UndoJson, UndoableJson } from './keyway/rebind.ts';
+export type { RestorePlanJson } from './keyway/restore.ts';
 export type { SeekJson } from './keyway/subscriptions.ts';
 export type { TimelineJson } from './keyway/timeline.ts';
 export type { TokenJson } from './keyway/tokens.ts';

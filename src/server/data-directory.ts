@@ -82,7 +82,7 @@ function lockOrClose(descriptor: number, path: string, options: { shared: boolea
   const isBeingRead = !options.shared && tryLock(descriptor, { shared: true });
   closeSync(descriptor);
   const holder = isBeingRead
-    ? "'keyway check' or 'keyway backup --from'"
+    ? "'keyway check', 'keyway restore' or 'keyway backup --from'"
     : readFileSync(path, 'utf8').trim() || 'another broker';
   throw new StorageError(`the data directory ${dirname(path)} is locked: it is in use by ${holder}`);
 }

@@ -2,7 +2,7 @@ import { constants } from 'node:fs';
 import * as fs from 'node:fs/promises';
 import { join } from 'node:path';
 import { SEALED_FILE } from '../storage/journal/file/sealed-files.ts';
-import { OWN_JOURNAL, SHARED_JOURNAL } from '../storage/storage.ts';
+import { isExtraJournal, SHARED_JOURNAL } from '../storage/storage.ts';
 import { hasErrorCode } from '../support/errors.ts';
 
 /** What `link` fails with across file systems, and where links are not allowed or there are too many. */
@@ -21,7 +21,7 @@ export class EarlierBackup {
   static async read(root: string): Promise<EarlierBackup> {
     const backup = new EarlierBackup(root);
     const journals = (await fs.readdir(root)).filter(
-      (name) => name === SHARED_JOURNAL || OWN_JOURNAL.test(name),
+      (name) => name === SHARED_JOURNAL || isExtraJournal(name),
     );
     if (!journals.includes(SHARED_JOURNAL)) throw new Error(`${root} is not a Keyway backup`);
     for (const journal of journals) {
@@ -39,9 +39,9 @@ export class EarlierBackup {
     return Buffer.from(Array.from(this.sizes, ([name, size]) => `${name} ${size}\n`).join(''));
   }
 
-  /** Links a file into another backup or, failing that, copies it durably. Resolves with the file's size. */
-  async share(name: string, root: string): Promise<number> {
-    const [from, to] = [join(this.#root, name), join(root, name)];
+  /** Links a file to a path in another backup or, failing that, copies it durably. Resolves with the file's size. */
+  async share(name: string, to: string): Promise<number> {
+    const from = join(this.#root, name);
     await fs.link(from, to).catch(async (error: unknown) => {
       if (!hasErrorCode(error, ...CANNOT_LINK)) throw error;
       await fs.copyFile(from, to, constants.COPYFILE_EXCL | constants.COPYFILE_FICLONE);

@@ -57,6 +57,11 @@ export class DurableMap {
     for (const value of this.#entries.values()) yield JSON.parse(value);
   }
 
+  /** Each key with its value as JSON text, in the order of `values`. */
+  entries(): [key: string, value: string][] {
+    return [...this.#entries];
+  }
+
   get(key: string): unknown {
     return parse(this.#entries.get(key));
   }
@@ -69,19 +74,16 @@ export class DurableMap {
   /** Applies a chunk that another writer, or an earlier run, appended. */
   takeForeign(chunk: Buffer): void {
     this.#journalBytes += chunk.length;
-    this.#isFollowing = true;
-    try {
-      for (const [key, value] of JSON.parse(chunk.toString()) as Change[]) {
-        const before = this.#entries.get(key);
-        this.#apply([key, value]);
-        if (this.#followers.length === 0 || before === (value ?? undefined)) continue;
-        const change = { before: parse(before), after: parse(value) };
-        for (const follower of this.#followers) follower(change);
-        for (const listener of this.#listeners) listener();
-      }
-    } finally {
-      this.#isFollowing = false;
-    }
+    this.#follow(JSON.parse(chunk.toString()) as Change[]);
+  }
+
+  /** Sets entries that nothing here has acted on yet. The followers take them as they take another writer's. */
+  load(entries: readonly (readonly [key: string, value: object])[]): void {
+    this.checkWritable();
+    const changes = entries.map(([key, value]): Change => [key, JSON.stringify(value)]);
+    this.#changes = this.#changes.concat(changes);
+    this.commit.eventually();
+    this.#follow(changes);
   }
 
   /** The chunk that sets one key, for a writer that appends it by other means. */
@@ -107,6 +109,22 @@ export class DurableMap {
     await Promise.allSettled([this.commit.synced()]);
     await this.#trimming;
     await this.commit.close();
+  }
+
+  #follow(changes: readonly Change[]): void {
+    this.#isFollowing = true;
+    try {
+      for (const [key, value] of changes) {
+        const before = this.#entries.get(key);
+        this.#apply([key, value]);
+        if (this.#followers.length === 0 || before === (value ?? undefined)) continue;
+        const change = { before: parse(before), after: parse(value) };
+        for (const follower of this.#followers) follower(change);
+        for (const listener of this.#listeners) listener();
+      }
+    } finally {
+      this.#isFollowing = false;
+    }
   }
 
   #change(change: Change): void {

@@ -25,6 +25,13 @@ export const SHARED_JOURNAL = 'messages';
 /** The journal of one stream: in a cluster, or on a broker that made the stream in format 1. */
 export const OWN_JOURNAL = /^log-(\d+)$/;
 export const ownJournalOf = (logId: number): string => `log-${logId}`;
+/** A cluster's backup has a folder for each journal that was on a node's disk, and for each that was in NATS. */
+export const BACKED_UP_JOURNAL = { ofNode: 'node@', ofNats: 'nats@' } as const;
+
+/** Whether a folder is a journal of logs, other than the shared journal. Such a journal goes with its last log. */
+export function isExtraJournal(name: string): boolean {
+  return OWN_JOURNAL.test(name) || Object.values(BACKED_UP_JOURNAL).some((prefix) => name.startsWith(prefix));
+}
 
 /** All that a broker stores: its topology, and its logs in their journals. */
 export class Storage {
@@ -125,13 +132,12 @@ export class Storage {
 
   /** Drops the logs that nobody resumed, which belong to transient queues or to queues deleted just before a crash. */
   async begin(): Promise<void> {
-    const shared = this.#shared;
-    for (const log of shared.logs.values()) if (!this.#resumed.has(log)) shared.dropLog(log);
+    for (const store of this.#stores.values())
+      for (const log of store.logs.values()) if (!this.#resumed.has(log)) store.dropLog(log);
     this.#resumed.clear();
     for (const name of this.#found) {
-      const id = OWN_JOURNAL.exec(name)?.[1];
-      if (id === undefined || this.#stores.has(name)) continue;
-      this.#highestLogId = Math.max(this.#highestLogId, Number(id));
+      if (!isExtraJournal(name) || this.#stores.has(name)) continue;
+      this.#highestLogId = Math.max(this.#highestLogId, Number(OWN_JOURNAL.exec(name)?.[1] ?? 0));
       await this.#removeLeftover(name);
     }
     await Promise.all(Array.from(this.#stores.values(), (store) => store.begin()));
@@ -148,7 +154,7 @@ export class Storage {
     if (this.#isClosing) return;
     log.store.dropLog(log);
     const store = this.#stores.get(log.store.name);
-    if (store !== undefined && store !== this.#shared) this.#remove(store);
+    if (store !== undefined && store !== this.#shared && store.logs.size === 0) this.#remove(store);
   }
 
   /** Resolves once no file or object of this node's has the body of a message that was acked or deleted before the call. */

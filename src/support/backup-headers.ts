@@ -1,6 +1,7 @@
-/** The headers that come with a backup's tar stream. Each gives a number of bytes. */
+/** The headers that come with a backup's tar stream. All but the last give a number of bytes. */
 export const BACKUP_HEADERS = {
   sent: 'x-keyway-backup-bytes',
   reused: 'x-keyway-backup-reused-bytes',
   archived: 'x-keyway-backup-archived-bytes',
+  missingNodes: 'x-keyway-backup-missing-nodes',
 } as const;

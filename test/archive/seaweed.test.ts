@@ -8,6 +8,7 @@ import { jetstreamManager } from '@nats-io/jetstream';
 import { connect } from '@nats-io/transport-node';
 import { Seaweed } from '../../scripts/seaweed.js';
 import { openS3 } from '../../src/storage/archive/s3.ts';
+import { clientOf as cliOf } from '../cli/fixture.ts';
 import { Clients } from '../faults/rig.ts';
 import { consume, publish, range, until } from '../support/amqp.ts';
 import { startCluster } from '../support/cluster.ts';
@@ -126,6 +127,18 @@ test('a cluster trims NATS, erases, serves history after losing the owner, and d
   }
   assert.ok(!stored.some((bytes) => bytes.includes('<erase me>')));
 
+  for (const queue of ['classic', 'quorum']) await channel.deleteQueue(queue);
+  const [backup, folder] = ['s3://keyway/backups/monday', join(temporaryDirectory(), 'monday')];
+  const [cli, env] = [cliOf(t, machines[2].httpUrl), seaweed.environmentFor('cluster')];
+  assert.match((await cli.exits(0, ['backup', backup], { env })).stderr, /only refers to/);
+  assert.match(await cli.fails(1, ['backup', backup], { env }), /is not empty. Name a new prefix/);
+  assert.match(
+    await cli.fails(1, ['restore', backup], { env }),
+    /the cluster is not empty: it has queue 'log'/,
+  );
+  await cli.ok(['restore', backup, '--to', folder], { env });
+  assert.equal(JSON.parse(await cli.ok(['check', folder, '--json'], { env })).kept, stream.count);
+
   const { node } = await clients.http('GET', 'queues/%2F/log');
   await machines.find(({ name }) => name === node).node.kill();
   const survivor = clientsOf(machines.find(({ name }) => name !== node));
@@ -135,6 +148,9 @@ test('a cluster trims NATS, erases, serves history after losing the owner, and d
   await assert.rejects(survivor.http('POST', 'keyway/erase'), new RegExp(`503.*node '${node}' is down`));
   await stream.channel.deleteQueue('log');
   await isEmpty('cluster');
+
+  await cliOf(t, machines.find(({ name }) => name !== node).httpUrl).ok(['restore', backup], { env });
+  assert.equal((await stream.describe()).messages, stream.count);
 });
 
 test('history goes to the store, outlives kill -9 during uploads, and is erased and deleted there', async (t) => {

@@ -261,7 +261,3 @@ test("Pulsar's admin routes treat partitions on several nodes as one topic", asy
   assert.equal(await a.admin('DELETE', `${topic}/partitions`), 204);
   assert.equal(await b.admin('GET', `${topic}/partitioned-stats`), 404);
 });
-
-test('a node refuses a backup, and says what to do instead', async () => {
-  assert.match((await a.api.get('/keyway/backup', 400)).reason, /export_definitions/);
-});

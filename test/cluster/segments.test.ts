@@ -202,6 +202,8 @@ test('a cluster of version 0.1.0', async (t) => {
     assert.deepEqual(await oldNodes(), ['b', 'c']);
     nodes.push(await start('sample', 'b'));
     assertHas(await cli.json('cluster_status'), { feature_level: 1, nodes_to_upgrade: ['c'] });
+    assert.match((await api.get('/keyway/backup', 503)).reason, /cannot be backed up until .* not: 'c'/);
+    assert.match((await api.post('/keyway/restore', { highestLogId: 1 }, 503)).reason, /cannot be restored/);
     for (const stream of [SAMPLE_TOPOLOGY, streamOf(a, shard), streamOf(a, events)])
       assert.deepEqual(await levelsIn(stream), [1]);
     assert.equal((await stateOf(streamOf(a, 'segments'))).last_seq, 0);
@@ -231,6 +233,15 @@ test('a cluster of version 0.1.0', async (t) => {
     assertHas(await api.get('/nodes/b'), { feature_level: 2, cluster_feature_level: 2 });
     assert.deepEqual(await oldNodes(), []);
     nodes.push(await start('sample', 'c'));
+  });
+
+  await t.test('is then backed up, with the journals that version 0.1.0 wrote', async () => {
+    const dataDir = join(root, 'backup');
+    await cli.ok(['backup', dataDir]);
+    const alone = await Server.start({ ...embeddedDefaults(), dataDir });
+    servers.add(alone);
+    assert.deepEqual(await readStream(t, alone, 'events', history.length), history);
+    assert.deepEqual(bodies(await drain(await channelTo(t, alone), 'orders')), contents(200));
   });
 
   await t.test('then seals what waits, and trims it out of the journals', async () => {

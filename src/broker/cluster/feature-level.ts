@@ -1,5 +1,6 @@
 // A cluster writes nothing that one of its nodes could not read. docs/cluster.md lists what each level brings.
-import { StorageError } from '../../support/errors.ts';
+import { RefusedError, StorageError } from '../../support/errors.ts';
+import type { NodeList } from './nodes.ts';
 
 export const FeatureLevel = {
   /** That of version 0.1.0, which records no level. */
@@ -14,5 +15,15 @@ export function checkFeatureLevel(level: number): void {
   if (level <= OWN_FEATURE_LEVEL) return;
   throw new StorageError(
     `the cluster is at feature level ${level}, and this Keyway reads up to level ${OWN_FEATURE_LEVEL}: upgrade it`,
+  );
+}
+
+/** For a request that a node of the first level would never answer. `action` follows "the cluster cannot be". */
+export function checkUpgraded({ featureLevel, nodes }: NodeList, action: string): void {
+  if (featureLevel !== FeatureLevel.first) return;
+  const names = nodes.flatMap((node) => (node.featureLevel === FeatureLevel.first ? `'${node.name}'` : []));
+  throw new RefusedError(
+    'unavailable',
+    `the cluster cannot be ${action} until every node has been upgraded, and these have not: ${names.join(', ')}`,
   );
 }

@@ -30,6 +30,14 @@ export interface NodeList {
   onChange(listener: () => void): void;
 }
 
+/** The journals in which new logs may be. */
+export interface JournalChoices {
+  readonly queues: string[];
+  readonly streams: string[];
+  /** For classic queues, by the name of the node. */
+  readonly homes: Record<string, string>;
+}
+
 /** What the server and operators do to the nodes of a cluster. */
 export interface NodeControl {
   /** Tells the other nodes where clients reach this node. */
@@ -42,4 +50,6 @@ export interface NodeControl {
   forget(node: string): Promise<void>;
   /** Resolves with the replicated journals, once those of the streams that have been deleted are gone. */
   replicatedJournals(): Promise<string[]>;
+  /** For logs that come with their own ids: no log that is made from now on has an id up to `highestId`. Call this within an edit. */
+  reserveLogIds(highestId: number): JournalChoices;
 }

@@ -42,6 +42,16 @@ export function durabilityOfHeld({ reason }: HeldLabel): Durability {
   return reason === 'missed' ? 'persistent' : 'all';
 }
 
+/** Puts a held log into use. That drops any transient messages from before, which an undo must report as lost. */
+export function resumeHeldLog(log: Log, label: HeldLabel): Log {
+  const { retained, end } = log;
+  const stored = retained.unacked.size(end);
+  log.store.resumeLog(log.id, durabilityOfHeld(label));
+  retained.noteMissed(stored - retained.unacked.size(end));
+  log.isReadMerged = true;
+  return log;
+}
+
 export function labelLog(log: Log, label: StoredLabel | undefined): void {
   log.setNote(LABEL_NOTE, label === undefined ? '' : JSON.stringify(label));
 }
@@ -80,7 +90,6 @@ export class HeldLog implements HeldLabel {
     this.queue = queue;
     this.variant = variant;
     this.log = log;
-    log.isReadMerged = true;
     this.#findListeners = findListeners;
   }
 

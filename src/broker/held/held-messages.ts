@@ -1,16 +1,16 @@
 import type { Message } from '../../message/message.ts';
 import { Destination, type LogHandle, type Receipt } from '../../storage/log/destination.ts';
 import { LogStore } from '../../storage/log/log-store.ts';
-import type { Log, LogHost } from '../../storage/log/log.ts';
+import type { Log } from '../../storage/log/log.ts';
 import type { Journals } from '../cluster/journals.ts';
 import {
-  durabilityOfHeld,
   type FindLossListeners,
   type HeldLabel,
   HeldLog,
   HOLD_REASONS,
   type HoldReason,
   labelLog,
+  resumeHeldLog,
 } from './held-log.ts';
 
 /** Beyond this many held logs, a new log replaces the oldest evictable log. */
@@ -30,7 +30,9 @@ export class HeldMessages {
   findLossListeners: FindLossListeners = () => [];
   readonly #vhost: string;
   readonly #journals: Journals;
-  readonly #logs = new Map<string, HeldLog>();
+  readonly #logs = new Set<HeldLog>();
+  /** The newest log with each label. A cluster's backup may also have the log that the newest one replaced. */
+  readonly #byLabel = new Map<string, HeldLog>();
   readonly #byQueue = new Map<string, Set<HeldLog>>();
   #latest: (HeldLabel & { readonly destination: Destination }) | undefined;
 
@@ -45,7 +47,7 @@ export class HeldMessages {
 
   /** Oldest first. */
   get logs(): HeldLog[] {
-    return [...this.#logs.values()];
+    return [...this.#logs];
   }
 
   get size(): number {
@@ -55,18 +57,14 @@ export class HeldMessages {
   /** Replaces all held logs with the logs that were found in the journal. */
   restore(found: readonly { label: HeldLabel; log: Log }[]): void {
     this.#logs.clear();
+    this.#byLabel.clear();
     this.#byQueue.clear();
     this.#latest = undefined;
-    for (const { label, log } of found) {
-      const stored = log.retained.unacked.size(log.end);
-      const { size } = this.#install(label, log.store, log.id);
-      // Resuming a log drops its transient messages, which an undo must report as lost.
-      log.retained.noteMissed(stored - size);
-    }
+    for (const { label, log } of found) this.#install(label, log);
   }
 
   find(label: HeldLabel): HeldLog | undefined {
-    return this.#logs.get(keyOf(label));
+    return this.#byLabel.get(keyOf(label));
   }
 
   /** Only for the node that has the held messages. */
@@ -107,8 +105,8 @@ export class HeldMessages {
 
   remove(heldLog: HeldLog): void {
     const { queue, log } = heldLog;
-    if (this.find(heldLog) !== heldLog) return;
-    this.#logs.delete(keyOf(heldLog));
+    if (!this.#logs.delete(heldLog)) return;
+    if (this.find(heldLog) === heldLog) this.#byLabel.delete(keyOf(heldLog));
     if (queue !== undefined) {
       const siblings = this.#byQueue.get(queue)!;
       if (siblings.delete(heldLog) && siblings.size === 0) this.#byQueue.delete(queue);
@@ -119,7 +117,7 @@ export class HeldMessages {
   }
 
   removeEmpty(): void {
-    for (const heldLog of this.#logs.values()) {
+    for (const heldLog of this.#logs) {
       const { reason, exchange, queue, losses, pins, size } = heldLog;
       // An undo must still be able to report that swept messages were evicted.
       const awaitsUndo = reason === 'swept' && losses > 0 && this.find({ exchange, queue, reason: 'missed' });
@@ -129,22 +127,22 @@ export class HeldMessages {
 
   #add(label: HeldLabel, store: LogStore): HeldLog {
     if (this.#logs.size >= MOST_LOGS) this.#evictOldestLog();
-    const heldLog = this.#install(label, store, store.highestLogId + 1);
+    const heldLog = this.#install(label, store.log(store.highestLogId + 1));
     labelLog(heldLog.log, { vhost: this.#vhost, label });
     return heldLog;
   }
 
-  #install(label: HeldLabel, store: LogHost, id: number): HeldLog {
+  #install(label: HeldLabel, log: Log): HeldLog {
     const { queue } = label;
-    const log = store.resumeLog(id, durabilityOfHeld(label));
-    const heldLog = new HeldLog(label, log, (each) => this.findLossListeners(each));
-    this.#logs.set(keyOf(label), heldLog);
+    const heldLog = new HeldLog(label, resumeHeldLog(log, label), (each) => this.findLossListeners(each));
+    this.#logs.add(heldLog);
+    this.#byLabel.set(keyOf(label), heldLog);
     if (queue !== undefined) this.#byQueue.set(queue, (this.#byQueue.get(queue) ?? new Set()).add(heldLog));
     return heldLog;
   }
 
   #evictOldestLog(): void {
-    for (const heldLog of this.#logs.values()) {
+    for (const heldLog of this.#logs) {
       if (!heldLog.isEvictable || heldLog.pins > 0 || heldLog.isReplaying) continue;
       this.noteEvicted(heldLog, heldLog.size);
       return this.remove(heldLog);

@@ -36,10 +36,14 @@ export class Catalog<Value> {
   /** Returns whether the key is new. */
   set(key: string, value: Value): boolean {
     const isNew = !this.#items.has(key);
-    const entry: CatalogEntry = { kind: 'item', vhost: this.#vhost, catalog: this.#name, key, value };
-    this.#map.set(this.#keyOf(key), entry);
+    this.#map.set(...this.entryFor(key, value));
     this.#items.set(key, value);
     return isNew;
+  }
+
+  /** An item as the map has it. */
+  entryFor(key: string, value: Value): [key: string, entry: CatalogEntry] {
+    return [this.#keyOf(key), { kind: 'item', vhost: this.#vhost, catalog: this.#name, key, value }];
   }
 
   /** Returns whether the key was there. */

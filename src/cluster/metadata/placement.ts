@@ -1,5 +1,6 @@
 import { FeatureLevel } from '../../broker/cluster/feature-level.ts';
 import type { LogAddress } from '../../broker/cluster/journals.ts';
+import type { JournalChoices } from '../../broker/cluster/nodes.ts';
 import type { Placement, PlacementRequest } from '../../broker/cluster/placement.ts';
 import { logOf, type TopologyEntry } from '../../broker/topology/stored-topology.ts';
 import type { LogStore } from '../../storage/log/log-store.ts';
@@ -80,6 +81,16 @@ export class ClusterPlacement implements Placement {
     return this.#hasStreamShards
       ? this.#createIn(this.#shards('stream-shard', owner))
       : this.#dedicated.takeSpare(owner);
+  }
+
+  reserveLogIds(highestId: number): JournalChoices {
+    const { registry } = this.#parts;
+    registry.set({ ...registry.cluster!, lastLogId: Math.max(registry.cluster!.lastLogId, highestId) });
+    return {
+      queues: this.#shards('queue-shard', undefined),
+      streams: this.#shards('stream-shard', undefined),
+      homes: Object.fromEntries(registry.eligible.map(({ name }) => [name, homeJournalOf(name)])),
+    };
   }
 
   dropLog({ journal, id }: LogAddress): void {

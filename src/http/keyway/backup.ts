@@ -1,6 +1,9 @@
 import { pipeline } from 'node:stream/promises';
+import { z } from '@hono/zod-openapi';
 import type { Context } from 'hono';
 import type { Pack } from 'tar-stream';
+import { type Backup, ClusterBackups } from '../../broker/backup/cluster-backup.ts';
+import { fileOf } from '../../storage/backup/journal-files.ts';
 import { SEALED_SUFFIX } from '../../storage/journal/file/sealed-files.ts';
 import type { SnapshotFile } from '../../storage/journal/journal.ts';
 import type { Storage } from '../../storage/storage.ts';
@@ -14,11 +17,7 @@ import { badRequest } from '../errors.ts';
 import { bodyFrom } from '../stream-text.ts';
 import { defineRoute, type KeywayApi } from './api.ts';
 
-const NOT_IN_A_CLUSTER =
-  "a cluster's data is in NATS and on several nodes, so one node cannot back it up. Save the definitions with " +
-  "'keyway export_definitions'. For the messages too, stop every node and NATS server and copy all their data directories";
-
-const LISTED_FILE = /^[\w-]+\/\w+\.sealed \d+$/;
+const LISTED_FILE = /^[\w@.-]+\/\w+\.sealed \d+$/;
 const BYTES = { schema: { type: 'integer' } } as const;
 
 const TAR = {
@@ -26,14 +25,26 @@ const TAR = {
     [BACKUP_HEADERS.sent]: { description: 'The size of its files in all', ...BYTES },
     [BACKUP_HEADERS.reused]: { description: 'The size of the files that are left out', ...BYTES },
     [BACKUP_HEADERS.archived]: { description: 'The size of what is only in the archive', ...BYTES },
+    [BACKUP_HEADERS.missingNodes]: {
+      description: 'The nodes whose classic queues are empty in it, between commas',
+      schema: { type: 'string' },
+    },
   },
   content: { 'application/x-tar': { schema: { type: 'string', format: 'binary' } } },
 } as const;
 
+const query = z.object({
+  partial: z
+    .enum(['true', 'false'])
+    .optional()
+    .describe('Leave out the messages of the classic queues whose node is down'),
+});
+
 const WHOLE = defineRoute({
   method: 'get',
   path: '/backup',
-  summary: 'Copy the data directory as it stands at one instant',
+  summary: 'Copy the broker, or the whole cluster, as one data directory',
+  request: { query },
   responses: {
     200: { description: 'A tar archive that `keyway serve --data-dir` opens once it is unpacked', ...TAR },
   },
@@ -45,6 +56,7 @@ const INCREMENTAL = defineRoute({
   summary: 'Copy the data directory, without the sealed segments that an earlier backup has',
   middleware: [outsideEdit],
   request: {
+    query,
     body: {
       description: 'A line for each sealed segment that the earlier backup has: `messages/NAME.sealed SIZE`',
       content: { 'text/plain': { schema: { type: 'string' } } },
@@ -56,22 +68,24 @@ const INCREMENTAL = defineRoute({
 });
 
 export function addBackupRoutes(api: KeywayApi, { broker }: HttpContext): void {
+  const { clock, cluster, storage } = broker;
+  const { requests } = cluster;
+  const backups = requests && new ClusterBackups({ clock, cluster, requests, topology: storage.topology });
   api.openapi(WHOLE, (c) => answer(c, ''));
   api.openapi(INCREMENTAL, async (c) => answer(c, await c.req.text()));
 
   async function answer(c: Context<Env>, listed: string): Promise<Response> {
     checkRole(c, 'administrator');
-    if (broker.cluster.isShared) throw badRequest(NOT_IN_A_CLUSTER);
     const have = readList(listed);
     const { outgoing } = c.env;
     const { pack } = await import('tar-stream');
-    const { files: stored, release } = await broker.storage.snapshot();
-    const files = [...stored, ...clockFileOf(broker.clock)];
+    const backup = await (backups?.take(c.req.query('partial') === 'true') ?? backUpAlone(storage));
+    const files = [...backup.files, ...clockFileOf(clock)];
     const reused = new Set(files.filter(({ name, size }) => have.has(`${name} ${size}`)));
     const archive = pack();
     const finish = (): void => {
       archive.destroy();
-      void release();
+      void backup.release();
     };
     const fail = (error: unknown): void => {
       if (!outgoing.destroyed) broker.logger.error({ cause: describeError(error) }, 'a backup failed');
@@ -93,9 +107,15 @@ export function addBackupRoutes(api: KeywayApi, { broker }: HttpContext): void {
       'content-disposition': 'attachment; filename="keyway-backup.tar"',
       [BACKUP_HEADERS.sent]: String(totalOf(files) - totalOf(reused)),
       [BACKUP_HEADERS.reused]: String(totalOf(reused)),
-      [BACKUP_HEADERS.archived]: String(bytesOnlyInArchive(broker.storage, files)),
+      [BACKUP_HEADERS.archived]: String(backup.archivedBytes),
+      ...(backup.missingNodes.length > 0 && { [BACKUP_HEADERS.missingNodes]: backup.missingNodes.join(',') }),
     });
   }
+}
+
+async function backUpAlone(storage: Storage): Promise<Backup> {
+  const snapshot = await storage.snapshot();
+  return { ...snapshot, archivedBytes: bytesOnlyInArchive(storage, snapshot.files), missingNodes: [] };
 }
 
 function readList(text: string): Set<string> {
@@ -125,7 +145,7 @@ function bytesOnlyInArchive({ stores }: Storage, files: readonly SnapshotFile[])
 function clockFileOf(clock: Clock): SnapshotFile[] {
   const time = clock.now();
   const bytes = Buffer.from(JSON.stringify({ time, wall: time + clock.skewMs }));
-  return clock.skewMs > 0 ? [{ name: 'clock', size: bytes.length, read: () => [bytes] }] : [];
+  return clock.skewMs > 0 ? [fileOf('clock', bytes)] : [];
 }
 
 async function fill(

@@ -15,6 +15,7 @@ import { addNatsRoute } from './nats.ts';
 import { addMembershipRoutes } from './nodes.ts';
 import { addPolicyReportRoutes } from './policies.ts';
 import { addRebindRoutes } from './rebind.ts';
+import { addRestoreRoutes } from './restore.ts';
 import { addSubscriptionRoutes } from './subscriptions.ts';
 import { addTimelineRoute } from './timeline.ts';
 import { addTokenRoutes } from './tokens.ts';
@@ -38,6 +39,7 @@ export function keywayRoutes(context: HttpContext): KeywayApi {
   addNatsRoute(api, context);
   addPolicyReportRoutes(api, context);
   addRebindRoutes(api, context);
+  addRestoreRoutes(api, context);
   addSubscriptionRoutes(api);
   addTimelineRoute(api, context);
   addTokenRoutes(api, context);

@@ -1,16 +1,15 @@
-import { crc32 } from '@node-rs/crc32';
 import { Backoff } from '../../support/async/backoff.ts';
 import { Deferred } from '../../support/async/deferred.ts';
 import { Wakeup } from '../../support/clock.ts';
-import { ArchiveError, DamageError, StorageError } from '../../support/errors.ts';
+import { ArchiveError, StorageError } from '../../support/errors.ts';
 import type { StorageContext } from '../context.ts';
 import type { Journal } from '../journal/journal.ts';
 import type { Manifest } from '../sealed/manifest.ts';
 import type { SealedSegment } from '../sealed/sealed-segment.ts';
+import { readSegment } from '../sealed/segment-store.ts';
 import { type Archive, MOST_TRANSFERS } from './archive.ts';
 
 const RETRY_MS = { first: 500, longest: 10_000 };
-const UPLOAD_STEP_BYTES = 1 << 20;
 
 interface Job {
   readonly stop: AbortController;
@@ -128,15 +127,11 @@ export class Archiver {
 
   async #upload(archive: Archive, segment: SealedSegment, job: Job): Promise<void> {
     if (segment.parts.length === 0) return;
-    const { name, size, checksum } = segment;
     const store = this.#journal.segments!;
     async function* body(): AsyncGenerator<Buffer> {
-      for (let from = 0, sum = 0; from < size; from += UPLOAD_STEP_BYTES) {
-        const to = Math.min(size, from + UPLOAD_STEP_BYTES);
-        const piece = await store.read(name, { from, to, segmentSize: size, isSequential: true });
-        sum = crc32(piece, sum);
-        if (to === size && sum !== checksum) throw new DamageError(`the local segment ${name} is damaged`);
-        job.isUnsent = to < size;
+      let unsentBytes = segment.size;
+      for await (const piece of readSegment(store, segment)) {
+        job.isUnsent = (unsentBytes -= piece.length) > 0;
         yield piece;
       }
     }

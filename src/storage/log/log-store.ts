@@ -6,10 +6,12 @@ import type { StorageContext } from '../context.ts';
 import type { DiskSpace } from '../disk-space.ts';
 import { type CommitBatch, GroupCommit } from '../journal/group-commit.ts';
 import type { Journal } from '../journal/journal.ts';
-import { Checkpoints } from '../maintenance/checkpoints.ts';
+import { type CheckpointLink, Checkpoints } from '../maintenance/checkpoints.ts';
 import { erase } from '../maintenance/erase.ts';
 import { Housekeeper } from '../maintenance/housekeeper.ts';
+import { importLogs } from '../maintenance/import-logs.ts';
 import { measureLiveness } from '../maintenance/liveness.ts';
+import { StorePins } from '../maintenance/store-pins.ts';
 import { Manifest } from '../sealed/manifest.ts';
 import { SealedBlocks } from '../sealed/sealed-blocks.ts';
 import { Blocks } from './blocks.ts';
@@ -33,6 +35,8 @@ interface StoreParts {
   readonly caches: Caches;
   /** The topology's commit, which goes first, so that no message becomes durable before the definition of its queue. */
   readonly topology?: GroupCommit;
+  /** The block from which the replay leaves out acks. */
+  readonly acksEnd?: number | undefined;
 }
 
 /** Any number of logs on one journal and its sealed segments. */
@@ -43,7 +47,9 @@ export class LogStore implements LogHost {
   readonly logs = new Map<number, Log>();
   readonly tally = new Tally((log) => this.#noteGrowth(log));
   readonly commit: GroupCommit;
+  readonly journal: Journal;
   readonly manifest = new Manifest();
+  readonly pins = new StorePins(() => this.#housekeeper.noteUnpinned());
   readonly sealed: SealedBlocks;
   /** Set by `open`, before anyone else sees the store. */
   blocks!: Blocks;
@@ -51,7 +57,6 @@ export class LogStore implements LogHost {
   highestLogId = 0;
   awaitedByDeliveries: (keepOrder: boolean) => Promise<unknown> | undefined = () => undefined;
 
-  readonly #journal: Journal;
   readonly #reads = new ReadLimit();
   readonly #checkpoints: Checkpoints;
   readonly #housekeeper: Housekeeper;
@@ -65,7 +70,7 @@ export class LogStore implements LogHost {
     this.name = name;
     this.context = context;
     this.space = space;
-    this.#journal = journal;
+    this.journal = journal;
     this.sealed = new SealedBlocks(context, journal, caches, this.#reads);
     this.commit = new GroupCommit(context, journal, () => this.#takeBatch(), topology);
     this.#checkpoints = new Checkpoints(this, journal);
@@ -79,7 +84,7 @@ export class LogStore implements LogHost {
     const store = new LogStore(parts);
     try {
       const { table, isFinal } = await store.#checkpoints.restore();
-      const replayed = await replay(store, journal, table);
+      const replayed = await replay(store, journal, table, parts.acksEnd);
       store.blocks = new Blocks(name, context, journal, caches.blocks, store.#reads, table);
       store.#foundAfterCrash = !isFinal || replayed > 0;
     } catch (error) {
@@ -90,7 +95,12 @@ export class LogStore implements LogHost {
   }
 
   get canRewrite(): boolean {
-    return this.#journal.segments !== undefined;
+    return this.journal.segments !== undefined;
+  }
+
+  /** The newest checkpoint that is durable. */
+  get latestCheckpoint(): CheckpointLink | undefined {
+    return this.#checkpoints.latest;
   }
 
   /** The log with this id. An unknown id gets a new, empty log. */
@@ -128,7 +138,12 @@ export class LogStore implements LogHost {
   }
 
   erase(log?: Log): Promise<void> {
-    return erase(this, this.#journal, this.#housekeeper, log);
+    return erase(this, this.journal, this.#housekeeper, log);
+  }
+
+  /** Durably adds logs that `exportLogs` has encoded. Their sealed segments must be in this store's journal already. */
+  importLogs(exports: readonly Buffer[]): Promise<Log[]> {
+    return importLogs(this, this.journal, this.#housekeeper, exports);
   }
 
   /**
@@ -210,7 +225,7 @@ export class LogStore implements LogHost {
     const { archive, archiveOwner } = this.context;
     for (const segment of this.manifest.segments) {
       const { name, isLocal, archived } = segment;
-      if (isLocal && this.#journal.segments?.lacks?.(name)) {
+      if (isLocal && this.journal.segments?.lacks?.(name)) {
         if (!archived?.isVerified)
           throw new DamageError(`journal '${this.name}' is damaged: its sealed segment ${name} is missing`);
         this.manifest.dropLocalCopy(segment);

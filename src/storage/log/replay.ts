@@ -21,8 +21,16 @@ interface ReplayedStore extends SetWriter {
   log(id: number): Log;
 }
 
-/** Applies the chunks beyond the table's last block, and returns how many were replayed. */
-export async function replay(store: ReplayedStore, journal: Journal, table: BlockTable): Promise<number> {
+/**
+ * Applies the chunks beyond the table's last block, and returns how many were replayed. From the block `acksEnd` on,
+ * records that would take something away are passed over.
+ */
+export async function replay(
+  store: ReplayedStore,
+  journal: Journal,
+  table: BlockTable,
+  acksEnd = Infinity,
+): Promise<number> {
   const tally = new Tally(() => {});
   let sets: LogSet[] = [];
   let block = table.end - 1;
@@ -45,7 +53,8 @@ export async function replay(store: ReplayedStore, journal: Journal, table: Bloc
       } else if (type === RecordType.set) {
         const logs = readSet(bytes, at).map((id) => store.log(id));
         sets.push(new LogSet(store, logs));
-      } else if (type !== RecordType.block) replayNamedRecord(store, bytes, at);
+      } else if (type !== RecordType.block)
+        (block < acksEnd ? replayNamedRecord : replayAddition)(store, bytes, at);
     }
   }
   tally.flush();
@@ -62,4 +71,17 @@ function replayNamedRecord(store: ReplayedStore, bytes: Buffer, at: number): voi
   else if (type === RecordType.dropCursor) log.unsetCursor(name);
   else if (type === RecordType.note) log.keepNote(name, reader.longBytes().toString());
   else throw new MalformedError(`a record has the unknown type ${type}`);
+}
+
+/** An empty note is a deletion. A name that begins with U+0001 belongs to compaction, which follows from acks. */
+function replayAddition(store: ReplayedStore, bytes: Buffer, at: number): void {
+  const type = recordType(bytes, at);
+  const reader = recordContents(bytes, at);
+  const log = store.log(reader.varint());
+  const name = reader.longBytes().toString();
+  const isAddition =
+    type === RecordType.note
+      ? reader.longBytes().length > 0
+      : type === RecordType.placeCursor && log.cursor(name) === undefined;
+  if (isAddition && !name.startsWith('\x01')) replayNamedRecord(store, bytes, at);
 }

@@ -7,18 +7,20 @@ import type { Extent, Journal } from '../journal/journal.ts';
 import type { Log, LogHost } from '../log/log.ts';
 import { encodeLogRecord, RECORD_HEADER_SIZE, RecordType } from '../log/records.ts';
 import type { Manifest } from '../sealed/manifest.ts';
+import type { StorePins } from './store-pins.ts';
 
 /** Sealing that has fallen behind leaves a long chain of checkpoints, and in a cluster each read is a round trip. */
 const READ_AT_ONCE = 16;
 
 interface CheckpointedStore extends Pick<LogHost, 'blocks' | 'commit' | 'context' | 'logs' | 'tally'> {
   readonly manifest: Manifest;
+  readonly pins: StorePins;
   highestLogId: number;
   log(id: number): Log;
 }
 
 /** A checkpoint, and the block at which its part of the index ends. */
-interface CheckpointLink extends Extent {
+export interface CheckpointLink extends Extent {
   readonly endBlock: number;
 }
 
@@ -48,6 +50,8 @@ interface Checkpoint {
  */
 export class Checkpoints {
   size = 0;
+  /** Set as soon as the checkpoint is durable, before anything that it no longer needs is freed. */
+  latest: CheckpointLink | undefined;
   readonly #store: CheckpointedStore;
   readonly #journal: Journal;
   #chain: readonly CheckpointLink[] = [];
@@ -64,12 +68,11 @@ export class Checkpoints {
 
   /** Writes a checkpoint, and then trims the blocks that no log has a run in. */
   async write(isFinal: boolean): Promise<void> {
-    const { blocks, commit, context, highestLogId } = this.#store;
+    const { blocks, commit, context, pins, highestLogId } = this.#store;
     const endBlock = blocks.seal();
     const logs = this.#encodeLogs();
-    const { runs, firstBlock } = await this.#encodeNewRuns(endBlock);
-    const manifest = new ByteWriter();
-    await this.#store.manifest.writeTo(manifest, this.#store.logs, new Pacer(context.clock));
+    const { runs, firstBlock } = await this.#encodeRuns(this.endBlock, endBlock);
+    const manifest = await this.#encodeManifest();
     await commit.flush();
 
     const start = blocks.table.startOf(firstBlock);
@@ -85,17 +88,36 @@ export class Checkpoints {
       logs,
       blocks: newBlocks,
       runs,
-      manifest: manifest.view(),
+      manifest,
     });
     if (firstBlock === endBlock && context.space.isInReserve) this.#journal.beginFile?.();
     const number = blocks.addWhole(bytes);
     await commit.flush();
 
     const extent = blocks.table.extentOf(number);
-    await this.#journal.trim(start, extent);
-    blocks.trim(firstBlock);
-    this.#chain = [...earlier, { ...extent, endBlock }];
+    const keptBlock = pins.isJournalPinned ? blocks.table.first : firstBlock;
+    this.latest = { ...extent, endBlock };
+    await this.#journal.trim(blocks.table.startOf(keptBlock), extent);
+    blocks.trim(keptBlock);
+    this.#chain = [...earlier, this.latest];
     this.size = bytes.length;
+  }
+
+  /** A checkpoint that needs no earlier checkpoint, for a copy of the store whose blocks lie as `table` says. */
+  async encodeFor(table: BlockTable): Promise<Buffer> {
+    const { first, end } = table;
+    return encodeCheckpoint({
+      isFinal: false,
+      highestLogId: this.#store.highestLogId,
+      firstBlock: first,
+      start: table.startOf(first),
+      endBlock: end,
+      earlier: [],
+      logs: this.#encodeLogs(),
+      blocks: encodeBlocks(table, first, end),
+      runs: (await this.#encodeRuns(first, end)).runs,
+      manifest: await this.#encodeManifest(),
+    });
   }
 
   async restore(): Promise<{ table: BlockTable; isFinal: boolean }> {
@@ -113,7 +135,8 @@ export class Checkpoints {
         this.#restoreIndex(decodeCheckpoint(bytes), table);
     }
     this.#restoreIndex(latest, table);
-    this.#chain = [...latest.earlier, { ...journal.checkpoint, endBlock: latest.endBlock }];
+    this.latest = { ...journal.checkpoint, endBlock: latest.endBlock };
+    this.#chain = [...latest.earlier, this.latest];
     return { table, isFinal: latest.isFinal };
   }
 
@@ -124,11 +147,17 @@ export class Checkpoints {
     return writer.view();
   }
 
-  async #encodeNewRuns(endBlock: number): Promise<{ runs: Buffer; firstBlock: number }> {
+  async #encodeManifest(): Promise<Buffer> {
+    const { manifest, logs, context } = this.#store;
+    const writer = new ByteWriter();
+    await manifest.writeTo(writer, logs, new Pacer(context.clock));
+    return writer.view();
+  }
+
+  async #encodeRuns(fromBlock: number, endBlock: number): Promise<{ runs: Buffer; firstBlock: number }> {
     const { logs, tally, context } = this.#store;
     const writer = new ByteWriter();
     const pacer = new Pacer(context.clock);
-    const fromBlock = this.endBlock;
     let firstBlock = endBlock;
     tally.flush();
     for (const log of logs.values()) {

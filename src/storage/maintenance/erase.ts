@@ -76,7 +76,7 @@ export async function erase(
       await housekeeper.findOrphans();
       await housekeeper.save();
       const freed = await journal.dropFreedFiles?.();
-      if (freed?.isAnyInBackup && log === undefined)
+      if ((freed?.isAnyInBackup || !store.pins.isEmpty) && log === undefined)
         throw new RefusedError('in-use', 'a backup is still reading files that have been freed');
       // The last file may be a reused file, with old bytes beyond its end. Ending the file cuts them off.
       await beginFile(store, journal);

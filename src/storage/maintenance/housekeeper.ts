@@ -8,6 +8,7 @@ import type { RewrittenStore } from '../rewrite/rewrite.ts';
 import type { Checkpoints } from './checkpoints.ts';
 import { type Liveness, measureLiveness } from './liveness.ts';
 import { Rewriter, settleOpenBlock } from './rewriter.ts';
+import type { StorePins } from './store-pins.ts';
 
 const SHORTEST_REST_MS = 1000;
 const REST_AFTER_ERROR_MS = 10_000;
@@ -17,6 +18,7 @@ const RUNS_THAT_HOLD_WRITERS = 4;
 export interface MaintainedStore extends RewrittenStore {
   readonly name: string;
   readonly canRewrite: boolean;
+  readonly pins: StorePins;
 }
 
 /** Decides when a store rewrites, writes a checkpoint and frees space. Only its jobs change the index's older entries. */
@@ -61,6 +63,12 @@ export class Housekeeper {
     this.#wakeup.at(Math.max(this.#restUntil, this.#store.context.clock.now() + this.#restMs()));
   }
 
+  /** The segments that a pin has kept are orphans now. */
+  noteUnpinned(): void {
+    this.#hasSwept = false;
+    this.runAfterRest();
+  }
+
   /** Runs a job while no other job runs. */
   runAlone<Result>(job: () => Promise<Result>): Promise<Result> {
     return this.#jobs.run(async () => {
@@ -85,8 +93,10 @@ export class Housekeeper {
   /** A segment that cannot be removed now is found again as an orphan. */
   async removeUnwanted(): Promise<void> {
     const failures: unknown[] = [];
-    for (const name of this.#store.manifest.unwanted.splice(0))
-      await this.#journal.segments?.remove(name).catch((error: unknown) => failures.push(error));
+    const { manifest, pins } = this.#store;
+    for (const name of manifest.unwanted.splice(0))
+      if (!pins.hasSegment(name))
+        await this.#journal.segments?.remove(name).catch((error: unknown) => failures.push(error));
     if (failures.length === 0) return;
     this.#hasSwept = false;
     throw failures[0];
@@ -99,9 +109,10 @@ export class Housekeeper {
   async findOrphans(): Promise<void> {
     const { segments } = this.#journal;
     if (segments === undefined) return;
-    const { manifest } = this.#store;
+    const { manifest, pins } = this.#store;
     const wanted = new Set([...manifest.segments].flatMap(({ name, isLocal }) => (isLocal ? name : [])));
-    for (const name of await segments.list()) if (!wanted.has(name)) manifest.unwanted.push(name);
+    for (const name of await segments.list())
+      if (!wanted.has(name) && !pins.hasSegment(name)) manifest.unwanted.push(name);
     manifest.hasUnsaved ||= manifest.unwanted.length > 0;
     this.#hasSwept = true;
   }
@@ -164,7 +175,8 @@ export class Housekeeper {
 
   /** Thousands of small journals can fill a disk, so in the reserve even a small journal with no messages is freed. */
   #isWorthTrimming({ most }: Liveness): boolean {
-    const { space, blocks } = this.#store;
+    const { space, blocks, pins } = this.#store;
+    if (pins.isJournalPinned) return false;
     const firstLive = most.findIndex((bytes) => bytes > 0);
     const { first } = blocks.table;
     const gain =

@@ -45,7 +45,7 @@ export interface ArchivedCopy {
 export class SealedSegment {
   readonly name: string;
   /** The journal's block that the oldest message came in, which orders segments as their messages arrived. */
-  readonly order: number;
+  order: number;
   size = 0;
   checksum = 0;
   /** The sums over the parts when the segment was written. */

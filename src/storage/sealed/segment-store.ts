@@ -1,3 +1,9 @@
+import { crc32 } from '@node-rs/crc32';
+import { DamageError } from '../../support/errors.ts';
+import type { SealedSegment } from './sealed-segment.ts';
+
+const COPY_STEP_BYTES = 1 << 20;
+
 /** A range of a sealed segment's bytes. */
 export interface SegmentRead {
   readonly from: number;
@@ -29,4 +35,18 @@ export interface SegmentWriter {
   finish(): Promise<void>;
   /** Gives up an unfinished segment. Never rejects. */
   abort(): Promise<void>;
+}
+
+/** All of a segment's bytes. The last piece comes only if the whole has the checksum that it was written with. */
+export async function* readSegment(
+  store: SegmentStore,
+  { name, size, checksum }: Pick<SealedSegment, 'name' | 'size' | 'checksum'>,
+): AsyncGenerator<Buffer> {
+  for (let from = 0, sum = 0; from < size; from += COPY_STEP_BYTES) {
+    const to = Math.min(size, from + COPY_STEP_BYTES);
+    const piece = await store.read(name, { from, to, segmentSize: size, isSequential: true });
+    sum = crc32(piece, sum);
+    if (to === size && sum !== checksum) throw new DamageError(`the local segment ${name} is damaged`);
+    yield piece;
+  }
 }

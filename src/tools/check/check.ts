@@ -7,8 +7,8 @@ import type { Disk } from '../../storage/journal/file/disk.ts';
 import { FileVolume, IDENTITY } from '../../storage/journal/file/file-volume.ts';
 import type { Durability, Log } from '../../storage/log/log.ts';
 import {
+  isExtraJournal,
   NODE_JOURNAL,
-  OWN_JOURNAL,
   ownJournalOf,
   SHARED_JOURNAL,
   TOPOLOGY_JOURNAL,
@@ -42,7 +42,7 @@ export async function checkDirectory(
 ): Promise<CheckReport> {
   await registerFormats();
   const names = await disk.list(directory);
-  const ownJournals = names.filter((name) => OWN_JOURNAL.test(name));
+  const ownJournals = names.filter(isExtraJournal);
   if (![TOPOLOGY_JOURNAL, NODE_JOURNAL, SHARED_JOURNAL, ...ownJournals].some((name) => names.includes(name)))
     throw new StorageError(`${directory} is not a Keyway data directory: it has no journal`);
   // Asking a directory that has no identity would give it one.
@@ -142,7 +142,8 @@ class Check {
   /** `expected` are the logs that the topology places in the journal. */
   #checkJournal(journal: string, expected: readonly number[], mustExist: boolean): Promise<void> {
     const { report, salvage } = this;
-    const owners = new Map(this.#topology?.owners);
+    // The id of a log of held messages may be that of a queue's log in another journal.
+    const owners = new Map(expected.map((id) => [id, this.#topology!.owners.get(id)!]));
     const durabilityOf = (log: Log): Durability => {
       const owner = owners.get(log.id) ?? (journal === SHARED_JOURNAL ? ownerOfHeldLog(log) : undefined);
       if (owner !== undefined) owners.set(log.id, owner);
@@ -185,8 +186,11 @@ class Check {
 
   #copiesOf(journal: string, scan: JournalScan): SealedCopies {
     const { objects } = this.#options;
+    const named = Array.from(this.#topology?.logsByJournal ?? []);
+    const journals = new Map(named.flatMap(([name, ids]) => ids.map((id) => [id, name] as const)));
     const hasLog = (id: number): boolean =>
-      journal === (this.#ownJournals.has(ownJournalOf(id)) ? ownJournalOf(id) : SHARED_JOURNAL);
+      journal ===
+      (journals.get(id) ?? (this.#ownJournals.has(ownJournalOf(id)) ? ownJournalOf(id) : SHARED_JOURNAL));
     return new SealedCopies(this.#disk, scan, objects && { objects, owner: this.#archiveOwner, hasLog });
   }
 

@@ -1,7 +1,7 @@
 import type { LogAddress } from '../../broker/cluster/journals.ts';
 import { checkKind } from '../../broker/topology/stored-topology.ts';
 import { decodeTable, encodeTable, tableOf } from '../../message/field-table.ts';
-import { ownJournalOf, SHARED_JOURNAL } from '../../storage/storage.ts';
+import { OWN_JOURNAL, ownJournalOf } from '../../storage/storage.ts';
 import { pushTo } from '../../support/collections/push-to.ts';
 import type { JournalScan } from './journal-scan.ts';
 import type { LogOwner } from './owner.ts';
@@ -53,7 +53,7 @@ export class RecoveredTopology {
   /** Declares a queue for a log whose queue is lost, since a broker drops the logs that nothing names. */
   adopt(log: LogAddress, isStream: boolean): LogOwner {
     const name = ownJournalOf(log.id);
-    const type = isStream || log.journal !== SHARED_JOURNAL ? 'stream' : 'quorum';
+    const type = isStream || OWN_JOURNAL.test(log.journal) ? 'stream' : 'quorum';
     const all = encodeTable(tableOf({ 'x-queue-type': type })).toString('base64');
     const flags = { durable: true, exclusive: false, autoDelete: false };
     const entry = { kind: 'queue', vhost: SALVAGE_VHOST, name, ...flags, log, arguments: all };

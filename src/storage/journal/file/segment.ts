@@ -20,6 +20,8 @@ import type { OpenFiles } from './open-files.ts';
 import type { SpareFile } from './spare-files.ts';
 
 const NAME = /^\d{16}\.segment$/;
+export const segmentNameOf = (base: number): string => `${String(base).padStart(16, '0')}.segment`;
+export const newSalt = (): number => randomInt(1, 2 ** 32);
 const SCAN_STEP_BYTES = 1 << 20;
 
 /** The sync of a write that grows a file must also write the file's size. So a small append that does is padded. */
@@ -62,8 +64,8 @@ export class Segment {
     base: number,
     spare?: SpareFile,
   ): Promise<Segment> {
-    const path = join(directory, `${String(base).padStart(16, '0')}.segment`);
-    const salt = randomInt(1, 2 ** 32);
+    const path = join(directory, segmentNameOf(base));
+    const salt = newSalt();
     await replaceFile(disk, path, encodeFileHeader([base, salt, 0]), spare?.path);
     const segment = new Segment(files, path, base, salt, base);
     if (spare !== undefined) segment.fileEnd += spare.size - FILE_HEADER_SIZE;

@@ -1,8 +1,7 @@
 import { existsSync } from 'node:fs';
-import * as fs from 'node:fs/promises';
-import { dirname, isAbsolute, relative, resolve, sep } from 'node:path';
+import { resolve } from 'node:path';
 import type { Readable } from 'node:stream';
-import { fillOrUndo, isWithin, PRIVATE_FOLDER, syncFolder } from '../../../server/backup-folder.ts';
+import { type BackupWriter, fillOrUndo, FolderWriter, isWithin } from '../../../server/backup-folder.ts';
 import type { EarlierBackup } from '../../../server/earlier-backup.ts';
 import { BACKUP_HEADERS } from '../../../support/backup-headers.ts';
 import { counted } from '../../../support/counted.ts';
@@ -11,51 +10,74 @@ import { ApiError } from '../client/api.ts';
 import type { ClientCommand, Context } from '../client/command.ts';
 import { withProgress } from '../client/progress.ts';
 import { stopSignal } from '../stop-signal.ts';
+import { ENDPOINT_OPTION, isInObjectStore, type PlaceOptions, withObjectBackup } from './backup-place.ts';
 
-interface BackupSizes {
+type BackupContext = Context<PlaceOptions & { from?: string; partial?: boolean }>;
+
+interface Downloaded {
   readonly copiedBytes: number;
   readonly reusedBytes: number;
   readonly archivedBytes: number;
-}
-
-/** What has been unpacked. The files are durable, but their folders are not yet. */
-interface Unpacked {
-  bytes: number;
-  readonly folders: Set<string>;
-  /** The files to take from the earlier backup. */
-  readonly links: string[];
+  /** Present only in a partial backup. */
+  readonly missingNodes: string[] | undefined;
 }
 
 export const BACKUP_COMMAND: ClientCommand = {
   usage: 'backup <directory>',
-  summary: "copy the running broker into a new or empty folder that 'serve --data-dir' opens",
-  options: { '--from <directory>': 'an earlier backup, whose sealed segments are linked and not downloaded' },
-  async run(context: Context<{ from?: string }>, [directory]) {
-    const { from } = context.options;
-    const root = resolve(directory);
+  summary:
+    "copy the running broker or cluster into a new or empty folder that 'serve --data-dir' opens, or to s3://BUCKET/PREFIX",
+  options: {
+    '--from <directory>': 'an earlier backup, whose sealed segments are linked and not downloaded',
+    '--partial': 'leave out the messages of the classic queues whose node is down',
+    ...ENDPOINT_OPTION,
+  },
+  async run(context: BackupContext, [place]) {
+    const { options, out } = context;
+    const { from } = options;
     const signal = stopSignal('fatal');
-    const backUp = (earlier?: EarlierBackup): Promise<BackupSizes> =>
-      fillOrUndo(root, () => download(context, root, earlier, signal));
-    const sizes = await (from === undefined ? backUp() : withEarlier(from, root, backUp)).catch(
+    const isInStore = isInObjectStore(place, options);
+    const downloaded = await (isInStore ? toObjectStore : toFolder)(context, place, signal).catch(
       (error: unknown) => {
         throw signal.aborted ? new Error('the backup was interrupted, and nothing was kept') : error;
       },
     );
-    const { copiedBytes, reusedBytes, archivedBytes } = sizes;
+    const { copiedBytes, reusedBytes, archivedBytes, missingNodes = [] } = downloaded;
     const bytes = copiedBytes + reusedBytes;
     const shares =
       from === undefined ? '' : `: ${copiedBytes} copied, and ${reusedBytes} reused from ${from}`;
-    context.out.report(
-      { directory: root, bytes, ...sizes },
-      `Backed up ${counted(bytes, 'byte')} to ${directory}${shares}.`,
+    out.report(
+      { directory: isInStore ? place : resolve(place), bytes, ...downloaded },
+      `Backed up ${counted(bytes, 'byte')} to ${place}${shares}.`,
     );
     if (archivedBytes > 0) {
-      context.out.warn(
+      out.warn(
         `the backup only refers to ${counted(archivedBytes, 'byte')} in the archive, which the broker's retention will delete`,
       );
     }
+    for (const node of missingNodes)
+      out.warn(`node '${node}' is down, so its classic queues are empty in the backup`);
   },
 };
+
+async function toObjectStore(context: BackupContext, url: string, signal: AbortSignal): Promise<Downloaded> {
+  if (context.options.from !== undefined) throw new UsageError('--from links files, so it needs two folders');
+  return withObjectBackup(url, context.options, (objects) =>
+    objects.fillOrUndo(() => download(context, objects, signal)),
+  );
+}
+
+function toFolder(context: BackupContext, directory: string, signal: AbortSignal): Promise<Downloaded> {
+  const { from } = context.options;
+  const root = resolve(directory);
+  const folder = new FolderWriter(root);
+  const backUp = (earlier?: EarlierBackup): Promise<Downloaded> =>
+    fillOrUndo(root, async () => {
+      const downloaded = await download(context, folder, signal, earlier && { earlier, folder });
+      await folder.sync();
+      return downloaded;
+    });
+  return from === undefined ? backUp() : withEarlier(from, root, backUp);
+}
 
 /** Keeps brokers out of the earlier backup meanwhile, since a broker deletes files. */
 async function withEarlier<Result>(
@@ -64,6 +86,7 @@ async function withEarlier<Result>(
   use: (earlier: EarlierBackup) => Promise<Result>,
 ): Promise<Result> {
   if (from === '') throw new UsageError('--from needs the folder of an earlier backup');
+  if (isInObjectStore(from, {})) throw new UsageError('--from links files, so it needs two folders');
   const earlierRoot = resolve(from);
   if (!existsSync(earlierRoot)) throw new Error(`there is no directory ${earlierRoot}`);
   if (isWithin(root, earlierRoot))
@@ -77,14 +100,17 @@ async function withEarlier<Result>(
 }
 
 async function download(
-  { api, out }: Context,
-  root: string,
-  earlier: EarlierBackup | undefined,
+  { api, out, options }: BackupContext,
+  writer: BackupWriter,
   signal: AbortSignal,
-): Promise<BackupSizes> {
-  const list = earlier && { body: earlier.list(), headers: { 'content-type': 'text/plain' } };
+  sharing?: { readonly earlier: EarlierBackup; readonly folder: FolderWriter },
+): Promise<Downloaded> {
+  const list = sharing && { body: sharing.earlier.list(), headers: { 'content-type': 'text/plain' } };
   const archive = await api
-    .open(list ? 'POST' : 'GET', '/keyway/backup', { ...list, signal })
+    .open(list ? 'POST' : 'GET', `/keyway/backup${options.partial ? '?partial=true' : ''}`, {
+      ...list,
+      signal,
+    })
     .catch((error: unknown) => {
       const isOld = list !== undefined && error instanceof ApiError && error.status === 405;
       throw isOld ? new Error('this broker is too old for --from; leave it out') : error;
@@ -92,20 +118,21 @@ async function download(
   const [copiedBytes, reusedBytes, archivedBytes] = (['sent', 'reused', 'archived'] as const).map((header) =>
     Number(archive.headers[BACKUP_HEADERS[header]] ?? 0),
   );
+  const missingNodes = archive.headers[BACKUP_HEADERS.missingNodes]?.toString().split(',');
   const total = copiedBytes + reusedBytes;
   try {
     if (!(copiedBytes > 0)) throw new Error('the server did not send a backup');
     await withProgress(out, { label: 'Copying', total }, async (setDone) => {
-      const unpacked = await unpack(archive, root, earlier, setDone);
+      let bytes = 0;
+      const count = (more: number): void => setDone((bytes += more));
       // Copying from another file system is slow, so it waits until the broker has let go of its files.
-      for (const name of unpacked.links) {
+      for (const name of await unpack(archive, writer, sharing?.earlier, count)) {
         signal.throwIfAborted();
-        setDone((unpacked.bytes += await earlier!.share(name, root)));
+        count(await sharing!.earlier.share(name, await sharing!.folder.prepare(name)));
       }
-      if (unpacked.bytes !== total) throw new Error(`${unpacked.bytes} bytes came, of ${total}`);
-      for (const folder of unpacked.folders) await syncFolder(folder);
+      if (bytes !== total) throw new Error(`${bytes} bytes came, of ${total}`);
     });
-    return { copiedBytes, reusedBytes, archivedBytes };
+    return { copiedBytes, reusedBytes, archivedBytes, missingNodes };
   } catch (error) {
     const reason = hasErrorCode(error, 'ECONNRESET')
       ? 'the broker broke off; see its log'
@@ -116,43 +143,30 @@ async function download(
   }
 }
 
+/** Resolves with the names of the files to take from the earlier backup. */
 async function unpack(
   archive: Readable,
-  root: string,
+  writer: BackupWriter,
   earlier: EarlierBackup | undefined,
-  setDone: (bytes: number) => void,
-): Promise<Unpacked> {
+  count: (bytes: number) => void,
+): Promise<string[]> {
   const entries = (await import('tar-stream')).extract();
-  const folders = new Set([root]);
   const links: string[] = [];
-  let bytes = 0;
+  async function* counting(pieces: AsyncIterable<Buffer>): AsyncGenerator<Buffer> {
+    for await (const piece of pieces) {
+      count(piece.length);
+      yield piece;
+    }
+  }
   if (archive.errored) throw archive.errored;
   archive.on('error', (error) => entries.destroy(error)).pipe(entries);
   for await (const entry of entries) {
-    const { name, type } = entry.header;
-    const path = resolve(root, name);
-    const inside = relative(root, path);
-    const isKnown = type === 'file' || type === 'directory' || (type === 'link' && earlier?.sizes.has(name));
-    if (isAbsolute(inside) || inside.split(sep)[0] === '..' || !isKnown)
+    const { name, type, size } = entry.header;
+    if (type === 'file') await writer.write(name, size!, counting(entry as AsyncIterable<Buffer>));
+    else if (type === 'link' && earlier?.sizes.has(name)) links.push(name);
+    else if (type !== 'directory')
       throw new Error(`the archive's entry '${name}' is not a file or folder inside the backup`);
-    const folder = type === 'directory' ? path : dirname(path);
-    if (!folders.has(folder)) await fs.mkdir(folder, PRIVATE_FOLDER);
-    for (let each = folder; each.length > root.length; each = dirname(each)) folders.add(each);
-    if (type !== 'file') {
-      if (type === 'link') links.push(name);
-      entry.resume();
-      continue;
-    }
-    const file = await fs.open(path, 'wx', 0o600);
-    try {
-      for await (const chunk of entry as AsyncIterable<Buffer>) {
-        await file.appendFile(chunk);
-        setDone((bytes += chunk.length));
-      }
-      await file.sync();
-    } finally {
-      await file.close();
-    }
+    entry.resume();
   }
-  return { bytes, folders, links };
+  return links;
 }

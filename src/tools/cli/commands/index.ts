@@ -17,6 +17,7 @@ import { PARAMETER_COMMANDS } from './parameters.ts';
 import { POLICY_COMMANDS } from './policies.ts';
 import { QUEUE_COMMANDS } from './queues.ts';
 import { REBIND_COMMAND } from './rebind.ts';
+import { RESTORE_COMMAND } from './restore.ts';
 import { STATUS_COMMANDS } from './status.ts';
 import { TRAFFIC_COMMAND } from './traffic.ts';
 
@@ -33,5 +34,5 @@ export const COMMANDS: Record<string, readonly ClientCommand[]> = {
   Limits: LIMIT_COMMANDS,
   'Policies and parameters': [...POLICY_COMMANDS, ...PARAMETER_COMMANDS],
   'Shovels and federation': [...LINK_COMMANDS, MIGRATE_COMMAND],
-  'Definitions and backups': [...DEFINITION_COMMANDS, BACKUP_COMMAND],
+  'Definitions and backups': [...DEFINITION_COMMANDS, BACKUP_COMMAND, RESTORE_COMMAND],
 };
