@@ -41,7 +41,8 @@ export class Membership {
 
   tick(): void {
     this.detector.tick();
-    this.detector.retain((id) => id === this.lockHolder || this.#isMember(id));
+    // A joining node must remember that its earlier run has stopped, even before it has been told the members.
+    if (this.phase !== 'joining') this.detector.retain((id) => id === this.lockHolder || this.#isMember(id));
     this.lease.tick();
     if (this.phase !== 'joining') this.expulsions.tick();
     if (this.phase !== 'joined') return;
