@@ -20,7 +20,7 @@ import { ClusterRegistry } from './metadata/registry.ts';
 import { SharedTopology } from './metadata/shared-topology.ts';
 import { ClusterNode } from './node.ts';
 import { RpcEndpoint } from './rpc/rpc-endpoint.ts';
-import type { Transport } from './transport.ts';
+import { heartbeatSubjectOf, type Transport } from './transport.ts';
 import { Waiters } from './waiters.ts';
 
 export interface ClusterSettings {
@@ -59,7 +59,10 @@ export class ClusterConnection {
     await loadFormats();
     const identity = await readIdentity(volume, name);
     const transport = await connect(waiters);
-    const driver = new MembershipDriver({ id, transport, clock, waiters, logger, fail }, `${cluster}.pulse`);
+    const driver = new MembershipDriver(
+      { id, transport, clock, waiters, logger, fail },
+      heartbeatSubjectOf(cluster),
+    );
     const { detector, lease, revocations } = driver.membership;
     this.#disconnect = () => {
       driver.stop();

@@ -2,6 +2,8 @@
 import type { Replication } from '../broker/cluster/replication.ts';
 import type { DiskSpace } from '../storage/disk-space.ts';
 
+export const heartbeatSubjectOf = (cluster: string): string => `${cluster}.pulse`;
+
 /** Messages between nodes, which may be lost or late. */
 export interface Transport {
   /** The server in use, or '' while there is none, and all the servers in the order in which they were given. */
@@ -24,8 +26,11 @@ export interface Transport {
 }
 
 export interface WriteGuard {
-  /** Resolves when the servers can be trusted with a record of this size. */
-  beforeAppend(bytes: number): Promise<void>;
+  /**
+   * Resolves when the servers can be trusted with a record of this size. `idleStream` is the record's stream, if that
+   * has no other append in flight, and so may change its leader meanwhile.
+   */
+  beforeAppend(bytes: number, idleStream?: string): Promise<void>;
   /** Resolves when the acknowledgement that has just come can be trusted. */
   afterAppend(): Promise<void>;
 }

@@ -64,14 +64,26 @@ describe('a NATS server with two of the three nodes is cut off', { concurrency: 
     }
   });
 
-  test('nodes that know of other servers move there, and lose neither a client nor a message', async (t) => {
+  test('nodes that know of other servers move there and back, and lose neither a client nor a message', async (t) => {
     const servers = { a: ['a', 'b', 'c'], b: ['a', 'c', 'b'], c: ['b', 'c', 'a'] };
-    const { a, c, cutOff } = await prepare(t, servers);
+    const { a, c, cutOff, mend } = await prepare(t, servers);
+    const moves: string[] = [];
+    a.node.on(
+      'line',
+      (line) => /connected to a NATS server/.test(line) && moves.push(JSON.parse(line).server),
+    );
     cutOff('a');
     await c.channel.assertQueue('new', QUORUM);
     await c.channel.bindQueue('new', 'amq.fanout', '');
     await publish(a.channel, 'amq.fanout', '', SENT);
     assert.deepEqual(bodies(await drain(c.channel, 'new')), SENT);
+    const home = new URL(a.natsUrl).host;
+    assert.ok(moves.length > 0 && !moves.includes(home), moves.join());
+    mend();
+    await until(() => moves.includes(home), PATIENCE_MS);
+    await publish(a.channel, 'amq.fanout', '', SENT);
+    assert.deepEqual(bodies(await drain(c.channel, 'new')), SENT);
     assert.deepEqual(await runningNodes(c), ['a', 'b', 'c']);
+    assert.equal(moves.indexOf(home), moves.length - 1);
   });
 });

@@ -1,11 +1,13 @@
 // The judging of NATS servers' reports, in cases that real servers take long to reach.
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
+import { lacksReplica } from '../../src/broker/cluster/replication.ts';
 import { ReplicaHealth, TICK_MS } from '../../src/cluster/jetstream/replica-health.ts';
+import { TermLead } from '../../src/cluster/jetstream/term-lead.ts';
 
 const ALL = ['a', 'b', 'c'];
 const view = { connected: { name: 'a', id: 'a1' }, streams: new Map([['topology', 'stream']]) };
-const led = { name: 'stream', members: ALL, online: ALL };
+const led = { name: 'stream', members: ALL, online: ALL, silent: [] };
 
 const reportOf = (name, more) => ({
   id: `${name}1`,
@@ -65,4 +67,33 @@ test('an election raises no alarm, but running servers that elect nobody do', ()
   assert.match(blockedReason, /most replicas are offline/);
   assert.deepEqual(journals.get('topology'), { members: ALL, online: [] });
   assert.equal(pass(TICK_MS).blockedReason, undefined);
+});
+
+test('a journal whose server was removed with no successor lacks a replica', () => {
+  const shrunk = { a: { streams: [{ ...led, members: ['a', 'b'], online: ['a', 'b'] }] } };
+  assert.ok(lacksReplica(scene().pass(TICK_MS, shrunk).journals.get('topology')));
+});
+
+test("a stream's leader steps down while a replica may be cut off, for ten minutes at most", () => {
+  const { health, pass } = scene();
+  let now = 0;
+  const lead = new TermLead({ now: () => now });
+  const stepDownsIn = (ms) => {
+    let count = 0;
+    for (const end = now + ms; now < end; now += TICK_MS) {
+      lead.note(health.silences);
+      if (lead.takeStepDown('stream')) count++;
+    }
+    return count;
+  };
+  const cutOff = { a: { streams: [{ ...led, online: ['a', 'b'], silent: ['c'] }] } };
+  assert.equal(stepDownsIn(30_000), 0);
+  pass(TICK_MS, cutOff);
+  assert.equal(stepDownsIn(30_000), 10);
+  health.noteEnd('c');
+  assert.equal(stepDownsIn(30_000), 0, 'a server that has ended holds no elections');
+  pass(TICK_MS, { a: { streams: [{ ...led, online: ['a'], silent: ['b', 'c'] }] } });
+  assert.equal(stepDownsIn(30_000), 0, 'the leader is the one that is cut off');
+  pass(TICK_MS, cutOff);
+  assert.equal(stepDownsIn(3_600_000), 201);
 });

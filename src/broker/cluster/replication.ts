@@ -1,12 +1,17 @@
 // What a node knows of the NATS servers that hold its cluster's replicated journals.
 
+/** How many servers hold each journal. */
+export const REPLICAS = 3;
+
 export interface ReplicaServer {
   readonly name: string;
   readonly isRunning: boolean;
   /** Why a running server cannot be trusted with a write, worded to follow its name. */
   readonly fault?: string;
-  /** The version and the sizes are absent while the server's monitoring port does not answer. */
+  /** The remaining fields are absent while the server's monitoring port does not answer. */
   readonly version?: string;
+  /** Whether the server has caught up on all its streams. */
+  readonly isCurrent?: boolean;
   readonly usedBytes?: number;
   readonly limitBytes?: number;
 }
@@ -53,6 +58,8 @@ export function countJournals(
 
 export const lacksMajority = (replicas: ReplicaSet): boolean => spareReplicas(replicas) < 0;
 
-export const lacksReplica = ({ members, online }: ReplicaSet): boolean => online.length < members.length;
+/** A journal has too few members when a server has been removed and there is no other to take its place. */
+export const lacksReplica = ({ members, online }: ReplicaSet): boolean =>
+  online.length < Math.max(REPLICAS, members.length);
 
 export const isLow = ({ freeBytes, reserveBytes }: ReplicaSpace): boolean => freeBytes < reserveBytes;

@@ -19,10 +19,20 @@ const internalsOf = (connection: NatsConnection): Internals['protocol'] =>
  * server that was down at the start. Each of `servers` is a host and a port.
  */
 export function rotateServers(connection: NatsConnection, servers: readonly string[]): void {
-  const pool = internalsOf(connection).servers;
   const next = servers.indexOf(connection.getServer()) + 1;
+  setPool(connection, [...servers.slice(next), ...servers.slice(0, next)]);
+}
+
+/** Should the first server fail to answer, the client goes on to the others as usual. */
+export function moveToFirstServer(connection: NatsConnection): void {
+  setPool(connection, serversOf(connection));
+  connection.reconnect().catch(() => {});
+}
+
+function setPool(connection: NatsConnection, servers: readonly string[]): void {
+  const pool = internalsOf(connection).servers;
   pool.clear();
-  for (const server of [...servers.slice(next), ...servers.slice(0, next)]) pool.addServer(server);
+  for (const server of servers) pool.addServer(server);
 }
 
 /** The hosts and ports that the connection was given. */

@@ -1,5 +1,6 @@
 import { LRUCache } from 'lru-cache';
 import { FeatureLevel } from '../../broker/cluster/feature-level.ts';
+import { REPLICAS } from '../../broker/cluster/replication.ts';
 import { Backoff } from '../../support/async/backoff.ts';
 import { describeError, EjectedError, MovedError, StorageError, UsageError } from '../../support/errors.ts';
 import type { Logger } from '../../support/logger.ts';
@@ -15,15 +16,16 @@ import type { Waiters } from '../waiters.ts';
 import { type BetweenWrites, LeaderLocator } from './leader-locator.ts';
 import { decodeRecord, RECORD_OVERHEAD, type StreamRecord } from './record.ts';
 
-export const REPLICAS = 3;
 const NEWS_OF_TAKEOVER_MS = 3000;
 /** A journal stores one record in each round trip, so a record may take all of NATS's usual `max_payload`. */
 const LARGEST_RECORD_BYTES = 1 << 20;
 const READ_RECORDS = 4096;
 const RECENT_RECORDS = 16;
 export const ANSWER_TIMEOUT_MS = 1000;
-/** Short, because an append is lost if it meets a server's planned stop, and sending the append again does no harm. */
-const FIRST_APPEND_TIMEOUT_MS = 400;
+/** Short, because an append is lost if it meets a server's stop or an election, and sending it again does no harm. */
+const APPEND_TIMEOUT_MS = 400;
+/** Copies of a larger record could crowd a slow link, so such a record is repeated less often. */
+const SMALL_RECORD_BYTES = 64 << 10;
 const RETRY_MS = { first: 10, longest: 50 };
 const COMPLAIN_EVERY_MS = 10_000;
 /** Each step-down is followed by an election, which a sound replica may or may not win. */
@@ -148,23 +150,35 @@ export class JetStream {
   async appendAfter(name: string, last: number, record: Buffer, isWanted = ALWAYS): Promise<AppendOutcome> {
     let attempts = 0;
     const outcome = await this.#retry(name, async (): Promise<AppendOutcome> => {
-      await this.#guard.beforeAppend(record.length);
+      await this.#guard.beforeAppend(record.length, name);
       if (!isWanted()) return 'abandoned';
-      const timeoutMs = attempts++ === 0 ? FIRST_APPEND_TIMEOUT_MS : ANSWER_TIMEOUT_MS;
+      const timeoutMs =
+        attempts++ === 0 || record.length <= SMALL_RECORD_BYTES ? APPEND_TIMEOUT_MS : ANSWER_TIMEOUT_MS;
       try {
         await this.#streams.append(subjectOf(name), record, { expect: { lastSequence: last }, timeoutMs });
         return 'stored';
       } catch (error) {
         if (!isRefusal(error, 'wrong-last')) throw error;
-        const found = await this.#streams.askLeader(name, last + 1);
-        if (found?.bytes.equals(record)) return 'stored';
+        const found = await this.#find(name, last + 1);
+        if (found?.equals(record)) return 'stored';
         // The server's check counts writes that are not committed, and may never be.
         if (found === undefined && (await this.#streams.info(name)).firstSequence <= last + 1) throw error;
-        return { rival: found && decodeRecord(found.bytes) };
+        return { rival: found && decodeRecord(found) };
       }
     });
     await this.#guard.afterAppend();
     return outcome;
+  }
+
+  /** A stream's leader gives no record while JetStream's meta group has an election, but any replica does. */
+  async #find(name: string, sequence: number): Promise<Buffer | undefined> {
+    try {
+      return (await this.#streams.askLeader(name, sequence))?.bytes;
+    } catch (error) {
+      const supplied = await this.#replicas.read(name, sequence, 1);
+      if (decodeRecords(supplied).length === 0) throw error;
+      return supplied[0];
+    }
   }
 
   /** The records from `first` to `last`, which must have been stored. A missing record is an error, never skipped. */

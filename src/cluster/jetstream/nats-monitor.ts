@@ -7,6 +7,7 @@ import type { ClusterInfo, PeerInfo } from '@nats-io/jetstream';
 import type { ReplicaSet } from '../../broker/cluster/replication.ts';
 
 const TIMEOUT_MS = 2000;
+const HEALTH_EVERY_MS = 2000;
 /** A stream's leader hears from each follower every second. */
 export const SILENCE_MS = 3000;
 /** Under load a sound follower is always a few entries behind. */
@@ -19,12 +20,21 @@ export interface ServerReport {
   readonly name: string;
   readonly version: string;
   readonly syncsAlways: boolean;
+  /** Whether the server has caught up on all its streams. Absent if it does not say. */
+  readonly isCurrent?: boolean;
   readonly usedBytes: number;
   readonly limitBytes: number;
   /** The other servers of its cluster, each with how long ago this server heard from it, if it ever has. */
   readonly peers: readonly { readonly name: string; readonly silentMs?: number }[];
   /** The streams that this server leads. */
-  readonly streams: readonly (ReplicaSet & { readonly name: string })[];
+  readonly streams: readonly StreamClaim[];
+}
+
+/** What a stream's leader says of the stream's replicas. */
+export interface StreamClaim extends ReplicaSet {
+  readonly name: string;
+  /** The members that the leader does not hear. */
+  readonly silent: readonly string[];
 }
 
 interface Varz {
@@ -61,6 +71,7 @@ export class NatsMonitor {
   readonly #agent: http.Agent;
   readonly #streamPrefix: string;
   #identity: Varz | undefined;
+  #health: { readonly id: string; readonly askedAt: number; isCurrent: boolean | undefined } | undefined;
 
   /** Only the streams whose names have the prefix are reported. */
   constructor(url: string, ca: string | undefined, streamPrefix: string) {
@@ -76,6 +87,10 @@ export class NatsMonitor {
     if (this.#identity?.server_id !== jsz.server_id) this.#identity = await this.#get<Varz>('varz');
     const { server_id: id, server_name: name, version } = this.#identity;
     if (id !== jsz.server_id) throw new Error('the URL does not always lead to the same server');
+    // Only the first report waits for the server's health, since writes may be waiting for any later report.
+    const isFirst = this.#health === undefined;
+    const checking = this.#checkHealth(id);
+    if (isFirst) await checking;
     const othersIn = (group?: ClusterInfo): PeerInfo[] =>
       group?.replicas?.filter((peer) => peer.name !== name) ?? [];
     return {
@@ -83,6 +98,7 @@ export class NatsMonitor {
       name,
       version,
       syncsAlways: jsz.config.sync_always === true,
+      isCurrent: this.#health!.isCurrent,
       usedBytes: jsz.storage,
       limitBytes: jsz.config.max_storage,
       peers: othersIn(jsz.meta_cluster).map((peer) => ({ name: peer.name, silentMs: silenceOf(peer) })),
@@ -106,10 +122,26 @@ export class NatsMonitor {
     this.#agent.destroy();
   }
 
-  async #get<Body>(path: string): Promise<Body> {
+  /** A leader's `/jsz` shows no lag for a replica that has the Raft log but is still copying the stream. */
+  async #checkHealth(id: string): Promise<void> {
+    const [last, askedAt] = [this.#health?.id === id ? this.#health : undefined, performance.now()];
+    if (last !== undefined && askedAt < last.askedAt + HEALTH_EVERY_MS) return;
+    const health = (this.#health = { id, askedAt, isCurrent: last ? last.isCurrent : false });
+    const response = await this.#request('healthz').catch(() => undefined);
+    const status = response?.resume().statusCode;
+    // A proxy may keep the path to itself.
+    health.isCurrent = status === 403 || status === 404 ? undefined : status === 200;
+  }
+
+  async #request(path: string): Promise<IncomingMessage> {
     const options = { agent: this.#agent, signal: AbortSignal.timeout(TIMEOUT_MS) };
     const request = http.get(new URL(path, this.#url), options).on('error', () => {});
     const [response] = (await once(request, 'response')) as [IncomingMessage];
+    return response;
+  }
+
+  async #get<Body>(path: string): Promise<Body> {
+    const response = await this.#request(path);
     if (response.statusCode === 200) return json(response) as Promise<Body>;
     response.resume();
     throw new Error(`it answers with status ${response.statusCode}`);
@@ -119,9 +151,14 @@ export class NatsMonitor {
 /** NATS gives nanoseconds, and 0 for a peer that it has never heard from. */
 const silenceOf = ({ active }: PeerInfo): number | undefined => (active > 0 ? active / 1e6 : undefined);
 
-function replicasOf(leader: string, followers: readonly PeerInfo[]): ReplicaSet {
+function replicasOf(leader: string, followers: readonly PeerInfo[]): Omit<StreamClaim, 'name'> {
+  const isSilent = (peer: PeerInfo): boolean => (silenceOf(peer) ?? Infinity) > SILENCE_MS;
   const keepsUp = (peer: PeerInfo): boolean =>
-    !peer.offline && (silenceOf(peer) ?? Infinity) <= SILENCE_MS && !(peer.lag > TOLERATED_LAG);
-  const named = (peers: readonly PeerInfo[]): string[] => [leader, ...peers.map(({ name }) => name)].sort();
-  return { members: named(followers), online: named(followers.filter(keepsUp)) };
+    !peer.offline && !isSilent(peer) && !(peer.lag > TOLERATED_LAG);
+  const named = (peers: readonly PeerInfo[]): string[] => peers.map(({ name }) => name);
+  return {
+    members: [leader, ...named(followers)].sort(),
+    online: [leader, ...named(followers.filter(keepsUp))].sort(),
+    silent: named(followers.filter(isSilent)),
+  };
 }

@@ -7,6 +7,7 @@ import {
   type StreamConfig,
 } from '@nats-io/jetstream';
 import { type NatsConnection, RequestError } from '@nats-io/transport-node';
+import { REPLICAS } from '../../broker/cluster/replication.ts';
 import { asBuffer } from '../../support/bytes/bytes.ts';
 import {
   type AppendOptions,
@@ -17,7 +18,7 @@ import {
   type StreamInfo,
   StreamRefusal,
 } from '../transport.ts';
-import { ANSWER_TIMEOUT_MS, REPLICAS } from './jetstream.ts';
+import { ANSWER_TIMEOUT_MS } from './jetstream.ts';
 import { ReplicaReader } from './replica-reader.ts';
 
 /** A follower that is further behind its leader, or silent for longer, might be slow to take the lead. */

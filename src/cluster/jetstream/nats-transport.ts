@@ -3,9 +3,10 @@ import type { NatsConnection } from '@nats-io/transport-node';
 import type { DiskSpace } from '../../storage/disk-space.ts';
 import { asBuffer } from '../../support/bytes/bytes.ts';
 import type { Logger } from '../../support/logger.ts';
-import type { ServerWatch, StreamApi, Transport } from '../transport.ts';
+import { heartbeatSubjectOf, type ServerWatch, type StreamApi, type Transport } from '../transport.ts';
 import type { Waiters } from '../waiters.ts';
 import { abandonWrites, connectToServer, serversOf } from './client-internals.ts';
+import { keepReturningHome, leaveLaggingServer } from './home-server.ts';
 import { managerFor, NatsStreams } from './nats-streams.ts';
 import { NatsWatch } from './nats-watch.ts';
 import { connectToNats, type NatsSettings, type Reporting } from './nats.ts';
@@ -80,15 +81,20 @@ export class NatsTransport implements Transport {
 
   async watchServers(cluster: string, space: DiskSpace): Promise<ServerWatch> {
     const { natsCa, natsMonitor = [] } = this.#settings;
-    return NatsWatch.open({
+    const parts = { connection: this.#connection, waiters: this.#waiters, logger: this.#logger };
+    const ca = natsCa && (await readFile(natsCa, 'utf8'));
+    const watch = await NatsWatch.open({
+      ...parts,
       cluster,
-      connection: this.#connection,
+      streams: this.streams,
       monitorUrls: natsMonitor,
-      ca: natsCa && (await readFile(natsCa, 'utf8')),
+      ca,
       space,
-      waiters: this.#waiters,
-      logger: this.#logger,
     });
+    const home = { ...parts, watch, heartbeatSubject: heartbeatSubjectOf(cluster) };
+    await leaveLaggingServer(home);
+    keepReturningHome(home).catch(() => {});
+    return watch;
   }
 
   async close(): Promise<void> {

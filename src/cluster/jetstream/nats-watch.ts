@@ -1,15 +1,15 @@
 import type { JetStreamManager } from '@nats-io/jetstream';
 import type { NatsConnection } from '@nats-io/transport-node';
-import type { Replication } from '../../broker/cluster/replication.ts';
+import { REPLICAS, type Replication } from '../../broker/cluster/replication.ts';
 import type { DiskSpace } from '../../storage/disk-space.ts';
 import { describeError, UsageError } from '../../support/errors.ts';
 import type { Logger } from '../../support/logger.ts';
-import type { ServerWatch } from '../transport.ts';
+import type { ServerWatch, StreamApi } from '../transport.ts';
 import type { Waiters } from '../waiters.ts';
-import { REPLICAS } from './jetstream.ts';
 import { NatsMonitor, type ServerReport } from './nats-monitor.ts';
 import { managerFor } from './nats-streams.ts';
 import { faultOf, type NodeView, ReplicaHealth, TICK_MS } from './replica-health.ts';
+import { TermLead } from './term-lead.ts';
 
 /** Writing this share of the free space also triggers a measurement, so that NATS cannot fill between polls. */
 const MEASURE_EVERY_SHARE = 1 / 32;
@@ -22,6 +22,7 @@ const RECHECK_ROUTES_MS = 100;
 export interface NatsWatchParts {
   readonly cluster: string;
   readonly connection: NatsConnection;
+  readonly streams: Pick<StreamApi, 'stepDown'>;
   readonly monitorUrls: readonly string[];
   /** The authority that signed the certificates of `https` monitoring ports. */
   readonly ca: string | undefined;
@@ -45,6 +46,7 @@ export class NatsWatch implements ServerWatch {
   readonly #monitors: readonly NatsMonitor[];
   readonly #subject: string;
   readonly #health = new ReplicaHealth();
+  readonly #termLead: TermLead;
   /** The latest report of each monitoring port that answers, and the failure of each port that does not. */
   readonly #reports = new Map<NatsMonitor, ServerReport>();
   readonly #failures = new Map<NatsMonitor, string>();
@@ -61,6 +63,7 @@ export class NatsWatch implements ServerWatch {
     const { cluster, connection, monitorUrls, ca, waiters } = parts;
     this.#parts = parts;
     this.#manager = manager;
+    this.#termLead = new TermLead(waiters.clock);
     this.#monitors = monitorUrls.map((url) => new NatsMonitor(url, ca, `${cluster}_`));
     this.#subject = `${cluster}.server-reports`;
     connection.subscribe(this.#subject, {
@@ -111,10 +114,14 @@ export class NatsWatch implements ServerWatch {
     return watch;
   }
 
-  beforeAppend(bytes: number): Promise<void> {
-    const interval = Math.max(MEASURE_EVERY_LEAST_BYTES, MEASURE_EVERY_SHARE * this.#parts.space.freeBytes);
+  beforeAppend(bytes: number, idleStream?: string): Promise<void> {
+    const { space, streams, waiters } = this.#parts;
+    const interval = Math.max(MEASURE_EVERY_LEAST_BYTES, MEASURE_EVERY_SHARE * space.freeBytes);
     if ((this.#writtenBytes += bytes) >= interval) this.#measure();
-    return this.#parts.waiters.until(() => this.#health.isVerified);
+    const verified = (): Promise<void> => waiters.until(() => this.#health.isVerified);
+    return idleStream !== undefined && this.#termLead.takeStepDown(idleStream)
+      ? streams.stepDown(idleStream).then(verified, verified)
+      : verified();
   }
 
   /**
@@ -213,6 +220,7 @@ export class NatsWatch implements ServerWatch {
       streams: this.streams(),
       account: this.#account,
     });
+    this.#termLead.note(this.#health.silences);
     const { freeBytes, reserveBytes } = this.replication.space ?? space;
     Object.assign(space, { freeBytes, reserveBytes, marginBytes: MARGIN_SHARE * reserveBytes });
     this.onAssessed();

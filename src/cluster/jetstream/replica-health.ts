@@ -7,7 +7,7 @@ import {
   type Replication,
 } from '../../broker/cluster/replication.ts';
 import { kindOfJournal } from '../metadata/registry.ts';
-import { type NatsRoute, type ServerReport, SILENCE_MS } from './nats-monitor.ts';
+import { type NatsRoute, type ServerReport, SILENCE_MS, type StreamClaim } from './nats-monitor.ts';
 
 export const TICK_MS = 500;
 /** Earlier versions can ignore `sync_interval` when they compact a block. */
@@ -39,6 +39,8 @@ interface ServerState {
   heardAt: number;
   /** The id of the server's latest process that was found safe. */
   verifiedId?: string;
+  /** Whether the server's process is known to have ended since its last report. */
+  hasEnded?: boolean;
 }
 
 /** What the node knows apart from the servers' reports. */
@@ -68,6 +70,17 @@ export class ReplicaHealth {
     return [...this.#servers.values()].flatMap(({ report }) => report ?? []);
   }
 
+  /** For each stream that has a leader, whether a replica is silent although its server may be running. */
+  get silences(): Map<string, boolean> {
+    const mayRun = (server: string): boolean => !this.#servers.get(server)?.hasEnded;
+    return new Map(this.#claims.map(({ name, silent }) => [name, silent.some(mayRun)]));
+  }
+
+  /** A leader that is cut off goes on claiming its streams for a while, with no majority. */
+  get #claims(): StreamClaim[] {
+    return this.reports.flatMap(({ streams }) => streams.filter((claim) => !lacksMajority(claim)));
+  }
+
   tick(): void {
     this.#now += TICK_MS;
     for (const server of this.#servers.values())
@@ -76,7 +89,7 @@ export class ReplicaHealth {
 
   noteReport(report: ServerReport): void {
     const verifiedId = faultOf(report) === undefined ? report.id : undefined;
-    Object.assign(this.#stateOf(report.name), { report, reportedAt: this.#now, verifiedId });
+    Object.assign(this.#stateOf(report.name), { report, reportedAt: this.#now, verifiedId, hasEnded: false });
     for (const { name, silentMs = Infinity } of report.peers) {
       const server = this.#stateOf(name);
       server.heardAt = Math.max(server.heardAt, this.#now - silentMs);
@@ -85,7 +98,7 @@ export class ReplicaHealth {
 
   /** The server's process has ended, and its last report says nothing about its next process. */
   noteEnd(name: string): void {
-    Object.assign(this.#stateOf(name), { report: undefined, reportedAt: this.#now });
+    Object.assign(this.#stateOf(name), { report: undefined, reportedAt: this.#now, hasEnded: true });
   }
 
   /** Whether a route leads to a JetStream server whose present process has not been found safe. */
@@ -136,8 +149,8 @@ export class ReplicaHealth {
       const isRunning = isConnected || this.#isRunning(name);
       return { name, isRunning, fault: isRunning ? UNVERIFIED : undefined };
     }
-    const { version, usedBytes, limitBytes } = report;
-    return { name, isRunning: true, fault: faultOf(report), version, usedBytes, limitBytes };
+    const { version, isCurrent, usedBytes, limitBytes } = report;
+    return { name, isRunning: true, fault: faultOf(report), version, isCurrent, usedBytes, limitBytes };
   }
 
   /** A server with no report counts as running only if its peers heard it well after its last report. */
@@ -148,12 +161,7 @@ export class ReplicaHealth {
 
   #assessJournals(streams: NodeView['streams'], servers: readonly ReplicaServer[]): Map<string, ReplicaSet> {
     const running = new Set(servers.flatMap(({ name, isRunning }) => (isRunning ? name : [])));
-    // A leader that is cut off goes on claiming its streams for a while, with no majority.
-    const claims = new Map(
-      this.reports.flatMap((report) =>
-        report.streams.flatMap((claim) => (lacksMajority(claim) ? [] : [[claim.name, claim] as const])),
-      ),
-    );
+    const claims = new Map(this.#claims.map((claim) => [claim.name, claim]));
     const before = this.#led;
     const journals = new Map<string, ReplicaSet>();
     this.#led = new Map();

@@ -32,12 +32,13 @@ export function probeServers(transport: Transport, subject: string, waiters: Wai
       if (probe.stalledMs() <= 0) continue;
       const { server, servers: all } = transport;
       const others = all.filter((other) => other !== server);
-      const parted = (await Promise.all(others.map((other) => isPartedFrom(other)))).filter(Boolean);
+      const findings = await Promise.all(others.map((other) => isPartedFrom(other)));
+      const [parted, joined] = [true, false].map((kind) => findings.filter((each) => each === kind).length);
       const stalledMs = probe.stalledMs();
       // NATS does not relay, so even a server in the majority is useless if its one broken route is to a stream's
       // leader.
-      const enough = stalledMs > ELECTION_MS ? 1 : all.length / 2;
-      if (stalledMs > 0 && parted.length >= enough && server !== '' && server === transport.server) {
+      const isUseless = stalledMs > ELECTION_MS ? parted > 0 : parted > joined + 1;
+      if (stalledMs > 0 && isUseless && server !== '' && server === transport.server) {
         logger.warn({ server }, 'leaving a NATS server that is cut off from the others');
         transport.changeServer();
       }
@@ -45,8 +46,8 @@ export function probeServers(transport: Transport, subject: string, waiters: Wai
     }
   }
 
-  /** Whether another server is up, but cannot pass a message on to this node's server. */
-  async function isPartedFrom(server: string): Promise<boolean> {
+  /** Whether another server cannot pass a message on to this node's server. A server that is down counts for no side. */
+  async function isPartedFrom(server: string): Promise<boolean | undefined> {
     try {
       awaited.add(server);
       await transport.publishThrough(server, subject, Buffer.from(server));
@@ -55,7 +56,7 @@ export function probeServers(transport: Transport, subject: string, waiters: Wai
       await transport.flush();
       return awaited.has(server);
     } catch {
-      return false;
+      return undefined;
     }
   }
 

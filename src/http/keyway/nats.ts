@@ -10,6 +10,7 @@ const Server = z.object({
   isRunning: z.boolean(),
   fault: z.string().optional().describe('Why nothing is written while this server takes part'),
   version: z.string().optional(),
+  isCurrent: z.boolean().optional().describe('Whether the server has caught up on all its streams'),
   usedBytes: z.number().optional(),
   limitBytes: z.number().optional().describe("The server's max_file_store"),
 });

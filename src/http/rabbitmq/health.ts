@@ -131,9 +131,16 @@ function findCritical({ node, nodes, replication }: Cluster): string | undefined
   if (nodes.length > 1 && 2 * others.length <= nodes.length)
     return `without this node, only ${others.length} of ${nodes.length} would be running`;
   const critical = countJournals(replication, (replicas) => spareReplicas(replicas) < 1);
-  return critical === 0
-    ? undefined
-    : `without one more NATS server, ${counted(critical, 'journal')} would have no majority`;
+  if (critical > 0)
+    return `without one more NATS server, ${counted(critical, 'journal')} would have no majority`;
+  const servers = replication?.servers ?? [];
+  const behind = servers.find(({ isCurrent }) => isCurrent === false);
+  if (behind !== undefined) return `NATS server '${behind.name}' has not caught up`;
+  // JetStream itself needs most of all its servers, even those that hold no journal.
+  const left = servers.filter(({ isRunning }) => isRunning).length - 1;
+  return servers.length > 0 && 2 * left <= servers.length
+    ? `without one more NATS server, only ${left} of ${servers.length} would be running`
+    : undefined;
 }
 
 function verdict(c: Context, fault: string | undefined, details: object = {}): Response {

@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { NatsJson, NodeJson, OverviewJson } from '../../../http/answers.ts';
-import { ApiError, ConnectionError, type Item } from '../client/api.ts';
+import { type ApiClient, ApiError, ConnectionError, type Item } from '../client/api.ts';
 import type { ClientCommand } from '../client/command.ts';
 import { withProgress } from '../client/progress.ts';
 
@@ -70,17 +70,17 @@ export const STATUS_COMMANDS: ClientCommand[] = [
     usage: 'await_startup',
     summary: 'wait until the broker answers, for at most --timeout',
     async run({ api, out }) {
-      const deadline = performance.now() + api.endpoint.timeoutSeconds * 1000;
-      await withProgress(out, { label: 'Waiting for the broker' }, async () => {
-        for (; ; await sleep(RETRY_MS)) {
-          try {
-            return await api.get('/whoami');
-          } catch (error) {
-            if (!mayBeStarting(error) || performance.now() > deadline) throw error;
-          }
-        }
-      });
+      await withProgress(out, { label: 'Waiting for the broker' }, () => insistOn(api, '/whoami'));
       return 'The broker is running.';
+    },
+  },
+  {
+    usage: 'await_online_quorum_plus_one',
+    summary: "wait until the cluster can spare this node's machine, for at most --timeout",
+    async run({ api, out }) {
+      const check = '/health/checks/node-is-quorum-critical';
+      await withProgress(out, { label: 'Waiting for nodes and replicas' }, () => insistOn(api, check));
+      return 'The node and its NATS server can be stopped.';
     },
   },
 ];
@@ -99,6 +99,7 @@ function describeNats({ servers, journals, space }: NatsJson): Item {
     nats_servers: servers.map(({ name }) => name),
     running_nats_servers: servers.filter(({ isRunning }) => isRunning).map(({ name }) => name),
     unverified_nats_servers: servers.filter(({ fault }) => fault).map(({ name }) => name),
+    lagging_nats_servers: servers.filter(({ isCurrent }) => isCurrent === false).map(({ name }) => name),
     journals_lacking_replica: journals.lackingReplica,
     journals_lacking_majority: journals.lackingMajority,
     nats_free_bytes: space?.freeBytes,
@@ -110,7 +111,19 @@ function alarmsOf(node: NodeJson): string[] {
   return [...(node.mem_alarm ? ['memory'] : []), ...(node.disk_free_alarm ? ['disk'] : [])];
 }
 
-function mayBeStarting(error: unknown): boolean {
+/** Asks again while the broker is unavailable, and fails with the last answer once the timeout has passed. */
+async function insistOn(api: ApiClient, path: string): Promise<unknown> {
+  const deadline = performance.now() + api.endpoint.timeoutSeconds * 1000;
+  for (; ; await sleep(RETRY_MS)) {
+    try {
+      return await api.get(path);
+    } catch (error) {
+      if (!isUnavailable(error) || performance.now() > deadline) throw error;
+    }
+  }
+}
+
+function isUnavailable(error: unknown): boolean {
   return error instanceof ApiError
     ? UNAVAILABLE_STATUSES.includes(error.status)
     : error instanceof ConnectionError;
