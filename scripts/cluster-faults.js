@@ -9,30 +9,48 @@ import { pathOf } from './bench/processes.js';
 import { report } from './cluster/checker/report.js';
 import { KINDS, PLANTED_KINDS } from './cluster/faults/kinds.js';
 import { requireNamespaces, UNSHARE } from './cluster/faults/network.js';
+import { PROCEDURES } from './cluster/faults/procedures.js';
 import { buildPulsarClients } from './cluster/faults/pulsar-clients.js';
 import { natsProgram } from './cluster/nats-program.js';
 
-const USAGE = `usage: npm run faults -- [--seeds N,N] [--faults N] [--kinds KIND,KIND] [--out FOLDER] [--main FILE]
-  --seeds   one run for each (default: 1)
-  --faults  how many in each run (default: one of each kind)
-  --kinds   ${Object.keys(KINDS).join(', ')};
-            and, only if named, one that must fail: ${Object.keys(PLANTED_KINDS).join(', ')}
-  --out     where a new folder for the histories, logs and data is made (default: build/faults)
-  --main    the keyway command (default: dist/cli/main.js)`;
+const USAGE = `usage: npm run faults -- [OPTION...]
+  --seeds N,N             one run for each (default: 1)
+  --faults N              how many in each run (default: one of each kind, or none after procedures)
+  --kinds KIND,KIND       ${Object.keys(KINDS).join(', ')};
+                          and, only if named, one that must fail: ${Object.keys(PLANTED_KINDS).join(', ')}
+  --procedures NAME,NAME  followed before the faults: ${Object.keys(PROCEDURES).join(', ')}
+  --upgrade-from FILE     the older keyway command, which the procedure upgrade begins with
+  --out FOLDER            where a new folder for the histories, logs and data is made (default: build/faults)
+  --main FILE             the keyway command (default: dist/cli/main.js)`;
+
+function namesIn(list, known, what) {
+  const names = list?.split(',');
+  const unknown = names?.find((name) => !Object.hasOwn(known, name));
+  if (unknown !== undefined) throw new Error(`there is no ${what} named '${unknown}'`);
+  return names;
+}
 
 function readOptions() {
   try {
-    const text = { type: 'string' };
+    const flags = ['seeds', 'faults', 'kinds', 'procedures', 'upgrade-from', 'out', 'main'];
     const { values } = parseArgs({
-      options: { seeds: text, faults: text, kinds: text, out: text, main: text },
+      options: Object.fromEntries(flags.map((flag) => [flag, { type: 'string' }])),
     });
-    const kinds = values.kinds?.split(',') ?? Object.keys(KINDS);
-    const unknown = kinds.find((kind) => !Object.hasOwn({ ...KINDS, ...PLANTED_KINDS }, kind));
-    if (unknown !== undefined) throw new Error(`there is no fault named '${unknown}'`);
-    const { seeds = '1', faults = `${kinds.length}`, out = pathOf('build/faults'), main } = values;
+    const kinds = namesIn(values.kinds, { ...KINDS, ...PLANTED_KINDS }, 'fault') ?? Object.keys(KINDS);
+    const procedures = namesIn(values.procedures, PROCEDURES, 'procedure') ?? [];
+    const {
+      seeds = '1',
+      faults = values.procedures && !values.kinds ? '0' : `${kinds.length}`,
+      out = pathOf('build/faults'),
+      main = pathOf('dist/cli/main.js'),
+      'upgrade-from': upgradeFrom,
+    } = values;
     if (!/^\d+(,\d+)*$/.test(seeds)) throw new Error('--seeds must be whole numbers, with commas between');
     if (!/^\d+$/.test(faults)) throw new Error('--faults must be a whole number');
-    return { seeds: [...new Set(seeds.split(','))], faults: Number(faults), kinds, out, main };
+    if (procedures.lastIndexOf('upgrade') !== (upgradeFrom === undefined ? -1 : 0))
+      throw new Error('the procedure upgrade must come first, and goes together with --upgrade-from');
+    const unique = [...new Set(seeds.split(','))];
+    return { seeds: unique, faults: Number(faults), kinds, procedures, upgradeFrom, out, main };
   } catch (error) {
     console.error(`${error.message}\n${USAGE}`);
     process.exit(2);

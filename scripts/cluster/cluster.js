@@ -1,4 +1,4 @@
-// Three machines, each a Keyway node and a NATS server, as child processes.
+// Three or more machines, each a Keyway node and a NATS server, as child processes.
 import { mkdir, mkdtemp, rm, writeFile } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { join, resolve } from 'node:path';
@@ -17,6 +17,7 @@ export class Cluster {
   /** Each machine has `name`, `folder`, `dataDir`, the daemons `nats` and `node`, and their URLs. */
   machines = [];
   #isTemporary;
+  #options;
 
   /**
    * Lays the cluster out and starts nothing. All options may be left out.
@@ -32,16 +33,35 @@ export class Cluster {
     cluster.#isTemporary = folder === undefined;
     cluster.folder = resolve(folder ?? (await mkdtemp(join(tmpdir(), 'keyway-cluster-'))));
     places ??= (await freePorts(NAMES.length)).map((ports) => ({ host: '127.0.0.1', ports }));
-    cluster.machines = places.map((place, index) => describe(NAMES[index], place, cluster.folder));
-    const program = await natsProgram();
-    for (const machine of cluster.machines) {
-      // A node prefers its first URL, which is the server on its own machine.
-      const all = [machine, ...cluster.machines.filter((other) => other !== machine)];
-      await mkdir(machine.folder, { recursive: true });
-      machine.nats = await natsDaemon(program, all, options);
-      machine.node = nodeDaemon(all, options);
-    }
+    cluster.#options = { ...options, program: await natsProgram() };
+    await cluster.add(places.map((place, index) => ({ name: NAMES[index], ...place })));
     return cluster;
+  }
+
+  /** Lays out a machine for each place, which has its `name`. Every daemon knows of them from its next start. */
+  async add(places) {
+    const added = places.map((place) => describe(place, this.folder));
+    this.machines.push(...added);
+    await this.configure();
+    return added;
+  }
+
+  /** Takes a stopped machine out of every daemon's settings, from the daemon's next start. */
+  async remove(machine) {
+    this.machines.splice(this.machines.indexOf(machine), 1);
+    await this.configure();
+  }
+
+  /** Changes options of `prepare`, from each daemon's next start. */
+  async configure(options) {
+    Object.assign(this.#options, options);
+    for (const machine of this.machines) {
+      // A node prefers its first URL, which is the server on its own machine.
+      const all = [machine, ...this.machines.filter((other) => other !== machine)];
+      await mkdir(machine.folder, { recursive: true });
+      machine.nats.command = await natsCommand(all, this.#options);
+      machine.node.command = nodeCommand(all, this.#options);
+    }
   }
 
   get natsUrls() {
@@ -89,7 +109,7 @@ export class Cluster {
   }
 }
 
-function describe(name, { host, ports, enter = [], servers, routing }, root) {
+function describe({ name, host, ports, enter = [], servers, routing }, root) {
   const folder = join(root, name);
   return {
     name,
@@ -106,10 +126,20 @@ function describe(name, { host, ports, enter = [], servers, routing }, root) {
     amqpUrl: `amqp://guest:guest@${host}:${ports.amqp}`,
     pulsarUrl: `pulsar://${host}:${ports.pulsar}`,
     httpUrl: `http://guest:guest@${host}:${ports.http}`,
+    nats: new Daemon({
+      name: `NATS server ${name}`,
+      logFile: join(folder, 'nats.log'),
+      readyLine: /Server is ready/,
+    }),
+    node: new Daemon({
+      name: `node ${name}`,
+      logFile: join(folder, 'keyway.log'),
+      readyLine: /"msg":"ready"/,
+    }),
   };
 }
 
-async function natsDaemon(program, [machine, ...others], { natsSettings, jetstreamSettings }) {
+async function natsCommand([machine, ...others], { program, natsSettings, jetstreamSettings }) {
   const { name, host, ports, folder } = machine;
   const configuration = {
     server_name: name,
@@ -126,16 +156,11 @@ async function natsDaemon(program, [machine, ...others], { natsSettings, jetstre
   };
   const file = join(folder, 'nats.conf');
   await writeFile(file, JSON.stringify(configuration, undefined, 2));
-  return new Daemon({
-    name: `NATS server ${name}`,
-    command: [...machine.enter, program, '--config', file],
-    logFile: join(folder, 'nats.log'),
-    readyLine: /Server is ready/,
-  });
+  return [...machine.enter, program, '--config', file];
 }
 
-function nodeDaemon(all, { main = BUILT_MAIN, flags = [] }) {
-  const [{ name, host, ports, folder, dataDir, enter, servers }] = all;
+function nodeCommand(all, { main = BUILT_MAIN, flags = [] }) {
+  const [{ name, host, ports, dataDir, enter, servers }] = all;
   const used = servers?.map((server) => all.find((each) => each.name === server)) ?? all;
   const settings = {
     nats: used.map((each) => each.natsUrl).join(','),
@@ -150,12 +175,7 @@ function nodeDaemon(all, { main = BUILT_MAIN, flags = [] }) {
     'log-level': 'info',
   };
   const ownFlags = Object.entries(settings).map(([flag, value]) => `--${flag}=${value}`);
-  return new Daemon({
-    name: `node ${name}`,
-    command: [...enter, process.execPath, main, 'serve', ...ownFlags, ...flags],
-    logFile: join(folder, 'keyway.log'),
-    readyLine: /"msg":"ready"/,
-  });
+  return [...enter, process.execPath, main, 'serve', ...ownFlags, ...flags];
 }
 
 /** From its next start, a node uses the NATS servers of these machines, in this order. */

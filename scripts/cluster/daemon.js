@@ -17,6 +17,8 @@ process.on('exit', () => children.forEach((child) => child.kill('SIGKILL')));
 export class Daemon extends EventEmitter {
   /** The process's id, while it runs. */
   pid;
+  /** The `command` of the latest start. */
+  startedAs = [];
   #child;
   #ended = Promise.resolve();
   #isEndWanted = false;
@@ -37,6 +39,7 @@ export class Daemon extends EventEmitter {
     children.add(child);
     this.#child = child;
     this.pid = child.pid;
+    this.startedAs = this.command;
     this.#isEndWanted = false;
     this.#lastLines = [];
     return new Promise((resolve, reject) => {

@@ -7,12 +7,12 @@ import { join } from 'node:path';
 import { test } from 'node:test';
 import { MAIN } from '../support/cluster.ts';
 
-const KINDS = ['kill-machine', 'isolate-machine', 'freeze-node', 'stop-node', 'kill-all'];
+const KINDS = ['isolate-machine', 'freeze-node', 'stop-node', 'kill-all'];
 
 /** The folder with the history and the logs stays if the outcome is not the expected one. */
-async function faultRun(kinds, expectedCode) {
+async function faultRun(kinds, expectedCode, ...more) {
   const out = await mkdtemp(join(tmpdir(), 'keyway-faults-'));
-  const flags = [`--kinds=${kinds.join(',')}`, `--main=${MAIN}`, `--out=${out}`];
+  const flags = [`--kinds=${kinds.join(',')}`, `--main=${MAIN}`, `--out=${out}`, ...more];
   const { code, output } = await new Promise((resolve) => {
     execFile(process.execPath, ['scripts/cluster-faults.js', ...flags], (error, stdout, stderr) =>
       resolve({ code: error ? error.code : 0, output: stderr + stdout }),
@@ -23,9 +23,10 @@ async function faultRun(kinds, expectedCode) {
   return output;
 }
 
-test('no rule is broken while machines are killed, frozen, stopped and cut off', async (t) => {
-  const output = await faultRun(KINDS, 0);
-  assert.match(output, new RegExp(`^${KINDS.length} faults, [1-9]`, 'm'));
+test('no rule is broken while machines are replaced, killed, frozen, stopped and cut off', async (t) => {
+  const output = await faultRun(KINDS, 0, '--procedures=replace-machine');
+  for (const kind of [...KINDS, 'replace-machine: remove a machine'])
+    assert.ok(output.includes(`| ${kind} `), kind);
   t.diagnostic(output);
 });
 

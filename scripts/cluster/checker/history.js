@@ -7,7 +7,7 @@
 // deliver  lane, id, subscription, session, offset?, redelivered?, from?    `from` is where a reader asked to start
 // ack      id, subscription, session          before the ack or reject is sent
 // drop     machine, cause                     an AMQP client lost its connection, channel or consumer
-// fault    kind, label, victims, minority, limitMs?    then `struck`, `heal` and `healed`, which have no fields
+// fault    kind, label, victims, minority, limitMs?, isServerShared?    then `struck`, `heal` and `healed`, which have no fields
 // end, or abort with a cause
 import { createReadStream } from 'node:fs';
 import { createInterface } from 'node:readline';

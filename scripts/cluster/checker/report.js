@@ -11,10 +11,12 @@ const whole = (count) => count.toLocaleString('en-US');
 export async function report(paths) {
   const [violations, faults] = [[], []];
   const totals = { sent: 0, confirmed: 0, delivered: 0 };
+  let sharedCount = 0;
   for (const path of paths) {
     const history = organize(await readEvents(path));
     for (const violation of violationsIn(history)) violations.push(violation);
     faults.push(...measureFaults(history));
+    sharedCount += history.faults.filter(({ isServerShared }) => isServerShared).length;
     totals.sent += history.messages.size;
     totals.confirmed += [...history.messages.values()].filter(isConfirmed).length;
     totals.delivered += history.deliveries.length;
@@ -22,7 +24,8 @@ export async function report(paths) {
   const counts = Object.entries({ faults: faults.length, ...totals }).map(
     ([name, count]) => `${whole(count)} ${name}`,
   );
-  const text = [counts.join(', '), waitTable(faults), verdict(violations)].join('\n\n');
+  const sharing = `${whole(sharedCount)} of the faults began with nodes sharing a NATS server`;
+  const text = [`${counts.join(', ')}\n${sharing}`, waitTable(faults), verdict(violations)].join('\n\n');
   return { text, isSound: violations.length === 0 };
 }
 

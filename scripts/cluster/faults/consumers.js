@@ -1,9 +1,8 @@
 // AMQP consumers. Each settles its messages in order, and a little late, so that every fault finds some unacked.
-import { setTimeout as sleep } from 'node:timers/promises';
+import { nextBeat } from './beat.js';
 import { idIn } from './bodies.js';
 
 const PREFETCH = 200;
-const SETTLE_EVERY_MS = 200;
 /** A reader that comes back reads some offsets again, which shows whether they have changed. */
 const REREAD = 20;
 
@@ -34,7 +33,7 @@ export function consume(history, link, { lane, isReplicated }, subscription) {
       consumerTag: link.machine,
       arguments: isReader ? { 'x-stream-offset': from } : subscription.arguments,
     });
-    for (; !ended.aborted; await sleep(SETTLE_EVERY_MS)) settle();
+    for (; !ended.aborted; await nextBeat()) settle();
   });
 }
 

@@ -5,17 +5,19 @@ import { useServers } from '../cluster.js';
 import { cut, cutRoutes, mend, mendRoutes } from './network.js';
 
 /** How soon writes must resume. */
-const [MACHINE_LOST_MS, NODE_LOST_MS, PLANNED_MS] = [15_000, 5000, 1000];
+export const [MACHINE_LOST_MS, NODE_LOST_MS, PLANNED_MS] = [15_000, 5000, 1000];
 /** On either side of the silence after which a node is expelled. */
 const BRIEFLY_MS = [500, 4500];
 const A_WHILE_MS = [2000, 7000];
 
 const all = (daemons, action) => Promise.all(daemons.map((daemon) => daemon[action]()));
 const both = (machines) => machines.flatMap(({ node, nats }) => [node, nats]);
+const linksOf = (machine, others) => others.map((other) => [machine, other]);
 
 const killing = (daemons) => ({ strike: () => all(daemons, 'kill'), heal: () => all(daemons, 'start') });
 const freezing = (daemons) => ({ strike: () => all(daemons, 'freeze'), heal: () => all(daemons, 'thaw') });
 const cutting = (...links) => ({ strike: () => cut(links), heal: () => mend(links) });
+const cuttingRoutes = (machine) => ({ strike: () => cutRoutes(machine), heal: () => mendRoutes(machine) });
 /** Acts on one group of daemons after the other. */
 const stopping = (...groups) => ({
   async strike() {
@@ -25,61 +27,89 @@ const stopping = (...groups) => ({
 });
 
 /**
+ * Each kind is also given the `Assignment` of nodes to NATS servers. When a server falls silent, so do its users, until
+ * they have noticed and moved to another server.
+ *
  * - `victims` are the machines whose clients may lose their connections.
  * - `minority` are the machines that can reach no majority of the NATS servers, and so must confirm nothing.
- * - With `limitMs` the fault lasts until writes have resumed on all other machines. Otherwise it lasts for a
- *   random time within `lastsMs`.
+ * - With `limitMs` the fault lasts until writes have resumed on all machines but those that are `down`. Otherwise it
+ *   lasts for a random time within `lastsMs`.
  */
 export const KINDS = {
-  'kill-machine': ([a]) => ({ ...killing(both([a])), victims: [a], limitMs: MACHINE_LOST_MS }),
-  'freeze-machine': ([a]) => ({ ...freezing(both([a])), victims: [a], limitMs: MACHINE_LOST_MS }),
-  'isolate-machine': ([a, b, c]) => ({
-    ...cutting([a, b], [a, c]),
-    victims: [a],
+  'kill-machine': ([a]) => ({ ...killing(both([a])), victims: [a], down: [a], limitMs: MACHINE_LOST_MS }),
+  'freeze-machine': ([a], assignment) => ({
+    ...freezing(both([a])),
+    victims: [a, ...assignment.usersOf(a)],
+    down: [a],
+    limitMs: MACHINE_LOST_MS,
+  }),
+  'isolate-machine': ([a, ...others], assignment) => ({
+    ...cutting(...linksOf(a, others)),
+    victims: [a, ...assignment.usersOf(a)],
+    down: [a],
     minority: [a],
     limitMs: MACHINE_LOST_MS,
   }),
-  'stop-machine': ([a]) => ({ ...stopping([a.node], [a.nats]), victims: [a], limitMs: PLANNED_MS }),
+  'stop-machine': ([a]) => ({
+    ...stopping([a.node], [a.nats]),
+    victims: [a],
+    down: [a],
+    limitMs: PLANNED_MS,
+  }),
 
-  'kill-node': ([a]) => ({ ...killing([a.node]), victims: [a], limitMs: NODE_LOST_MS }),
-  'freeze-node': ([a]) => ({ ...freezing([a.node]), victims: [a], limitMs: NODE_LOST_MS }),
-  'stop-node': ([a]) => ({ ...stopping([a.node]), victims: [a], limitMs: PLANNED_MS }),
+  'kill-node': ([a]) => ({ ...killing([a.node]), victims: [a], down: [a], limitMs: NODE_LOST_MS }),
+  'freeze-node': ([a]) => ({ ...freezing([a.node]), victims: [a], down: [a], limitMs: NODE_LOST_MS }),
+  'stop-node': ([a]) => ({ ...stopping([a.node]), victims: [a], down: [a], limitMs: PLANNED_MS }),
 
   'kill-nats': ([a]) => ({ ...killing([a.nats]), victims: [], limitMs: MACHINE_LOST_MS }),
-  // Until its node has noticed and moved to another server, that node is silent too.
-  'freeze-nats': ([a]) => ({ ...freezing([a.nats]), victims: [a], limitMs: MACHINE_LOST_MS }),
+  'freeze-nats': ([a], assignment) => ({
+    ...freezing([a.nats]),
+    victims: assignment.usersOf(a),
+    limitMs: MACHINE_LOST_MS,
+  }),
   'stop-nats': ([a]) => ({ ...stopping([a.nats]), victims: [], limitMs: PLANNED_MS }),
-  'isolate-nats': ([a]) => ({
-    strike: () => cutRoutes(a),
-    heal: () => mendRoutes(a),
-    victims: [a],
+  'isolate-nats': ([a], assignment) => ({
+    ...cuttingRoutes(a),
+    victims: assignment.usersOf(a),
     limitMs: MACHINE_LOST_MS,
   }),
-  // Most of the nodes are first put on that one server.
-  'isolate-shared-nats': ([a, b, c]) => ({
-    async strike() {
-      useServers(b, [a, b, c]);
-      for (const { node } of [a, b]) await node.stop().then(() => node.start());
-      useServers(b, [b, c, a]);
+  'isolate-shared-nats': (machines, assignment) => {
+    const shared = machines.find((machine) => assignment.nodesOn(machine).length > 1);
+    if (shared)
+      return { ...cuttingRoutes(shared), victims: assignment.usersOf(shared), limitMs: MACHINE_LOST_MS };
+    // Each node has a server to itself, so one node is first restarted on the server of another.
+    const [a, ...others] = machines;
+    const guest = others.find((other) => assignment.serverOf(other) !== a);
+    async function strike() {
+      useServers(guest, machines);
+      await guest.node.stop();
+      await guest.node.start();
       await cutRoutes(a);
-    },
-    heal: () => mendRoutes(a),
-    victims: [a, b],
-    limitMs: MACHINE_LOST_MS,
-  }),
+    }
+    return {
+      ...cuttingRoutes(a),
+      strike,
+      victims: [guest, ...assignment.usersOf(a)],
+      limitMs: MACHINE_LOST_MS,
+    };
+  },
 
   'freeze-node-briefly': ([a]) => ({ ...freezing([a.node]), victims: [a], lastsMs: BRIEFLY_MS }),
-  'isolate-briefly': ([a, b, c]) => ({
-    ...cutting([a, b], [a, c]),
-    victims: [a],
+  'isolate-briefly': ([a, ...others], assignment) => ({
+    ...cutting(...linksOf(a, others)),
+    victims: [a, ...assignment.usersOf(a)],
     minority: [a],
     lastsMs: BRIEFLY_MS,
   }),
-  'cut-one-link': ([a, b]) => ({ ...cutting([a, b]), victims: [a, b], lastsMs: A_WHILE_MS }),
-  'isolate-all': ([a, b, c]) => ({
-    ...cutting([a, b], [a, c], [b, c]),
-    victims: [a, b, c],
-    minority: [a, b, c],
+  'cut-one-link': ([a, b], assignment) => ({
+    ...cutting([a, b]),
+    victims: [a, b, ...assignment.usersOf(a), ...assignment.usersOf(b)],
+    lastsMs: A_WHILE_MS,
+  }),
+  'isolate-all': (machines) => ({
+    ...cutting(...machines.flatMap((machine, index) => linksOf(machine, machines.slice(index + 1)))),
+    victims: machines,
+    minority: machines,
     lastsMs: A_WHILE_MS,
   }),
   'kill-all': (machines) => ({ ...killing(both(machines)), victims: machines, lastsMs: [0, 500] }),

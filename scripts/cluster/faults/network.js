@@ -12,6 +12,8 @@ export const UNSHARE = ['unshare', ...(process.getuid?.() === 0 ? [] : ['--map-r
 /** Frames that are sent to this address vanish without an error, as on a broken cable. */
 const NOBODY = '02:00:00:00:00:ff';
 
+let placeCount = 0;
+
 const exec = ([program, ...parameters]) => run([program, ...parameters].join(' '), program, parameters);
 const ip = (enter, words) => exec([...enter, 'ip', ...words.split(' ')]);
 
@@ -30,16 +32,20 @@ export async function buildNetwork(count) {
   await ip([], 'link add bridge0 type bridge');
   await bringUp([], 'bridge0', '10.0.0.254');
   const places = [];
-  while (places.length < count) {
-    const [host, cable] = [`10.0.0.${places.length + 1}`, `cable${places.length}`];
-    const pid = await holdNamespace();
-    const enter = ['nsenter', `--net=/proc/${pid}/ns/net`];
-    await ip([], `link add ${cable} type veth peer name eth0 netns ${pid}`);
-    await ip([], `link set ${cable} master bridge0 up`);
-    await bringUp(enter, 'eth0', host);
-    places.push({ host, ports: USUAL_PORTS, enter });
-  }
+  while (places.length < count) places.push(await addPlace());
   return places;
+}
+
+/** Gives the place for one more machine, on the network that `buildNetwork` has made. */
+export async function addPlace() {
+  const number = ++placeCount;
+  const [host, cable] = [`10.0.0.${number}`, `cable${number}`];
+  const pid = await holdNamespace();
+  const enter = ['nsenter', `--net=/proc/${pid}/ns/net`];
+  await ip([], `link add ${cable} type veth peer name eth0 netns ${pid}`);
+  await ip([], `link set ${cable} master bridge0 up`);
+  await bringUp(enter, 'eth0', host);
+  return { name: String.fromCodePoint('a'.codePointAt(0) + number - 1), host, ports: USUAL_PORTS, enter };
 }
 
 /** Each link is a pair of machines. This process goes on reaching all of them. */

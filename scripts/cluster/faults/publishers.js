@@ -1,12 +1,12 @@
 // AMQP publishers. None sends a message twice, so a message that is stored twice is the cluster's doing.
 import { randomInt } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
+import { nextBeat } from './beat.js';
 import { bodyOf } from './bodies.js';
 
 const KEYS = 3;
 const MOST_UNCONFIRMED = 30;
-const PAUSE_MS = [100, 500];
-const DECLARE_PAUSE_MS = [1000, 3000];
+const DECLARE_PAUSE_MS = [1000, 5000];
 /** The largest sizes are more than NATS takes in one message. */
 const LARGE_BODY = { oneIn: 50, sizes: [50_000, 1_500_000] };
 
@@ -29,7 +29,7 @@ export function publish(history, link, { lane, isReplicated, hasLargeBodies }, s
   let count = 0;
   void link.keepChannel({ name: lane, isReplicated }, async (channel, session, ended) => {
     let unconfirmed = 0;
-    for (; !ended.aborted && !stopped.aborted; await sleep(randomInt(...PAUSE_MS))) {
+    for (; !ended.aborted && !stopped.aborted; await nextBeat()) {
       for (let burst = randomInt(1, 3); burst > 0 && unconfirmed < MOST_UNCONFIRMED; burst--) {
         const [id, key] = [`${lane}/${machine}/${++count}`, `${machine}${randomInt(KEYS)}`];
         const isLarge = hasLargeBodies && randomInt(LARGE_BODY.oneIn) === 0;

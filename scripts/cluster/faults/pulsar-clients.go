@@ -35,6 +35,7 @@ type lane struct {
 var settings struct {
 	Machine, URL, User, Password, LogFile string
 	Lanes                                 []lane
+	BeatMs                                time.Duration
 }
 
 var types = map[string]pulsar.SubscriptionType{"shared": pulsar.Shared, "key-shared": pulsar.KeyShared}
@@ -70,7 +71,7 @@ func main() {
 			}))
 		}
 		go publish(publishing, lane, insist(client.CreateProducer, pulsar.ProducerOptions{
-			Topic: lane.Topic, SendTimeout: -1, BackOffPolicyFunc: newBackoff,
+			Topic: lane.Topic, SendTimeout: -1, BackOffPolicyFunc: newBackoff, BatchingMaxPublishDelay: time.Hour,
 		}))
 	}
 	fmt.Println("ready")
@@ -79,7 +80,7 @@ func main() {
 
 func publish(publishing context.Context, lane lane, producer pulsar.Producer) {
 	var unconfirmed atomic.Int32
-	for count := 0; publishing.Err() == nil; time.Sleep(time.Duration(100+rand.N(400)) * time.Millisecond) {
+	for count := 0; publishing.Err() == nil; awaitBeat() {
 		for burst := 1 + rand.N(3); burst > 0 && unconfirmed.Load() < mostUnconfirmed; burst-- {
 			count++
 			unconfirmed.Add(1)
@@ -96,6 +97,8 @@ func publish(publishing context.Context, lane lane, producer pulsar.Producer) {
 				}
 			})
 		}
+		// The client's own flushing would wake the process a hundred times a second.
+		go producer.FlushWithCtx(context.Background())
 	}
 }
 
@@ -104,7 +107,12 @@ func consume(lane lane, subscription string, consumer pulsar.Consumer) {
 	session := settings.Machine + "/" + lane.Lane + "/" + subscription
 	for message := range consumer.Chan() {
 		id := idIn(message.Payload())
-		record("deliver", event{"lane": lane.Lane, "id": id, "subscription": subscription, "session": session}.at(message.ID()))
+		delivery := event{"lane": lane.Lane, "id": id, "subscription": subscription, "session": session}
+		// An owner's share of a mixed batch has batch indexes of its own, so only its first message tells an offset.
+		if types[subscription] != pulsar.KeyShared || message.ID().BatchIdx() <= 0 {
+			delivery.at(message.ID())
+		}
+		record("deliver", delivery)
 		record("ack", event{"id": id, "subscription": subscription, "session": session})
 		_ = consumer.Ack(message) // If it is lost, the message comes again.
 	}
@@ -142,10 +150,21 @@ var printing sync.Mutex
 func record(kind string, fields event) {
 	printing.Lock()
 	defer printing.Unlock()
-	var now unix.Timespec
-	check(unix.ClockGettime(unix.CLOCK_MONOTONIC, &now))
-	fields["type"], fields["at"] = kind, float64(now.Nano()/1000)/1000
+	fields["type"], fields["at"] = kind, float64(now().Microseconds())/1000
 	check(json.NewEncoder(os.Stdout).Encode(fields))
+}
+
+// As in history.js.
+func now() time.Duration {
+	var spec unix.Timespec
+	check(unix.ClockGettime(unix.CLOCK_MONOTONIC, &spec))
+	return time.Duration(spec.Nano())
+}
+
+// As in beat.js.
+func awaitBeat() {
+	beat := settings.BeatMs * time.Millisecond
+	time.Sleep(beat - now()%beat)
 }
 
 // The short operation timeout is for reconnecting. A first attachment may take longer.

@@ -1,6 +1,7 @@
 import { join } from 'node:path';
 import { pathOf, run } from '../../bench/processes.js';
 import { Daemon } from '../daemon.js';
+import { BEAT_MS } from './beat.js';
 import { lanesOf } from './lanes.js';
 
 const PROGRAM = pathOf('build/faults/pulsar-clients');
@@ -27,6 +28,7 @@ export function pulsarClients(history, { name, enter, folder, pulsarUrl }, login
     machine: name,
     url: pulsarUrl,
     lanes,
+    beatMs: BEAT_MS,
     logFile: join(folder, 'pulsar-clients.log'),
   };
   const daemon = new Daemon({

@@ -12,33 +12,52 @@ export const LOGIN = { user: 'proof', password: 'only-inside-the-namespace' };
 export class Traffic {
   #history;
   #machines;
+  #onCrash;
   #links = [];
+  #pulsarClients = new Map();
   #declared = [];
   #stopped = new AbortController();
 
-  constructor(history, machines) {
+  /** `machines` is the cluster's own list, which may change. */
+  constructor(history, machines, onCrash) {
     this.#history = history;
     this.#machines = machines;
-    this.daemons = machines.map((machine) => pulsarClients(history, machine, LOGIN));
+    this.#onCrash = onCrash;
+  }
+
+  /** The machines that have clients. */
+  get machines() {
+    return [...this.#pulsarClients.keys()];
   }
 
   async start() {
-    const [history, stopped] = [this.#history, this.#stopped.signal];
-    for (const lane of LANES) history.record('lane', lane);
+    for (const lane of LANES) this.#history.record('lane', lane);
     await this.#declareTopology();
-    const publishing = this.#machines.map((machine) => this.#link(machine));
-    for (const [index, machine] of this.#machines.entries()) {
-      for (const lane of lanesOf('amqp')) publish(history, publishing[index], lane, stopped);
-      declare(history, this.#link(machine), publishing.at(index - 1), this.#declared, stopped);
-      const consuming = this.#link(machine);
-      for (const [lane, each] of subscriptions({ isLate: false })) consume(history, consuming, lane, each);
-    }
-    await Promise.all(this.daemons.map((daemon) => daemon.start()));
+    await Promise.all(this.#machines.map((machine) => this.startOn(machine)));
+  }
+
+  async startOn(machine) {
+    const [history, stopped] = [this.#history, this.#stopped.signal];
+    const neighbour = this.#machines.at(this.#machines.indexOf(machine) - 1);
+    const [publishing, consuming] = [this.#link(machine), this.#link(machine)];
+    for (const lane of lanesOf('amqp')) publish(history, publishing, lane, stopped);
+    declare(history, this.#link(machine), this.#link(neighbour), this.#declared, stopped);
+    for (const [lane, each] of subscriptions({ isLate: false })) consume(history, consuming, lane, each);
+    const daemon = pulsarClients(history, machine, LOGIN).on('crash', this.#onCrash);
+    this.#pulsarClients.set(machine, daemon);
+    await daemon.start();
+  }
+
+  /** For a machine that is gone for good. */
+  async stopOn(machine) {
+    for (const link of this.#links) if (link.machine === machine.name) link.close();
+    await this.#pulsarClients.get(machine).kill();
+    this.#pulsarClients.delete(machine);
   }
 
   stopPublishing() {
     this.#stopped.abort();
-    for (const { pid } of this.daemons) if (pid !== undefined) process.kill(pid, 'SIGUSR1');
+    for (const { pid } of this.#pulsarClients.values()) if (pid !== undefined) process.kill(pid, 'SIGUSR1');
   }
 
   /** Reads what has had no consumer so far. */
@@ -55,8 +74,7 @@ export class Traffic {
   }
 
   async close() {
-    for (const link of this.#links) link.close();
-    await Promise.all(this.daemons.map((daemon) => daemon.kill()));
+    await Promise.all(this.machines.map((machine) => this.stopOn(machine)));
   }
 
   async #declareTopology() {
@@ -94,7 +112,7 @@ export class Traffic {
   }
 }
 
-function urlOf({ host, ports }, vhost = '/') {
+export function urlOf({ host, ports }, vhost = '/') {
   return `amqp://${LOGIN.user}:${LOGIN.password}@${host}:${ports.amqp}/${encodeURIComponent(vhost)}`;
 }
 
