@@ -4,7 +4,7 @@ import type { Waiters } from '../waiters.ts';
 /** A stream is looked at once it has had this many appends since the last look, but no more often than this. */
 const LOOK_EVERY = { appends: 16, ms: 5000 };
 /** The successor campaigns after 10 ms. An append that reached the old leader meanwhile would wait for its timeout. */
-const TRANSFER_MS = 15;
+export const TRANSFER_MS = 15;
 
 /** Runs a task between two of a journal's writes. */
 export type BetweenWrites = (task: () => Promise<void>) => Promise<void>;

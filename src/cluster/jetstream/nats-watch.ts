@@ -6,6 +6,7 @@ import { describeError, UsageError } from '../../support/errors.ts';
 import type { Logger } from '../../support/logger.ts';
 import type { ServerWatch, StreamApi } from '../transport.ts';
 import type { Waiters } from '../waiters.ts';
+import { TRANSFER_MS } from './leader-locator.ts';
 import { NatsMonitor, type ServerReport } from './nats-monitor.ts';
 import { managerFor } from './nats-streams.ts';
 import { faultOf, type NodeView, ReplicaHealth, TICK_MS } from './replica-health.ts';
@@ -120,7 +121,10 @@ export class NatsWatch implements ServerWatch {
     if ((this.#writtenBytes += bytes) >= interval) this.#measure();
     const verified = (): Promise<void> => waiters.until(() => this.#health.isVerified);
     return idleStream !== undefined && this.#termLead.takeStepDown(idleStream)
-      ? streams.stepDown(idleStream).then(verified, verified)
+      ? streams
+          .stepDown(idleStream)
+          .then(() => waiters.pause(TRANSFER_MS))
+          .then(verified, verified)
       : verified();
   }
 
