@@ -113,6 +113,10 @@ export const FAULTS = {
     node.stop();
     return restarting(world, node);
   }),
+  'drain-node': onNode((_, node) => {
+    node.setDrained(true);
+    return () => node.setDrained(false);
+  }),
   /** Only the wall clock shows the node that time has passed. */
   'suspend-node': onNode((world, node) => {
     const { clock, process } = node;

@@ -49,6 +49,12 @@ class Stream {
     this.group.snapshot = () => this.records.copy();
   }
 
+  /** The server of that name, if it follows the leader and no replica is behind. */
+  followerNamed(name) {
+    const { members, leader } = this.group;
+    return members.find((each) => each.name === name && each !== leader && this.lagging.size === 0);
+  }
+
   recordsAt(leader) {
     return this.group.deposed.get(leader)?.snapshot ?? this.records;
   }
@@ -154,9 +160,9 @@ export class JetStreamModel {
     );
   }
 
-  stepDown(entry, answer, name) {
+  stepDown(entry, answer, name, successor) {
     this.#toStream(entry, answer, name, ({ group }, leader, reply) =>
-      reply(leader === group.leader ? group.stepDown(true) : undefined),
+      reply(leader === group.leader ? group.stepDown(true, successor) : undefined),
     );
   }
 

@@ -99,6 +99,12 @@ export class SimulatedNode {
     this.process.after(0, () => this.#stopping.resolve('stopped'));
   }
 
+  /** As `keyway drain` or `keyway revive` on this node. Either may be refused, or fail with the node's run. */
+  setDrained(isDrained) {
+    const control = this.#door?.broker.cluster.control;
+    this.process.after(0, () => control?.setDrained(this.name, isDrained).catch(() => {}));
+  }
+
   /** Returns the client's end, or nothing while the port is closed. */
   accept(client) {
     const [door, { process }] = [this.#door, this];

@@ -61,10 +61,10 @@ export class RaftGroup {
   }
 
   /** A leader that is told to step down hands over at once. A leader that meets a higher term does not. */
-  stepDown(isHandedOver) {
+  stepDown(isHandedOver, successor) {
     if (this.leader === undefined || !this.hasMajority(this.leader)) return;
     this.leader = undefined;
-    this.#electAfter(isHandedOver ? HANDOVER_MS : ELECTION_MS);
+    this.#electAfter(isHandedOver ? HANDOVER_MS : ELECTION_MS, successor);
   }
 
   #commitSoon() {
@@ -85,12 +85,12 @@ export class RaftGroup {
     this.#election = undefined;
   }
 
-  #electAfter(range) {
+  #electAfter(range, successor) {
     const { scheduler, overseer } = this.#world;
-    this.#election ??= overseer.after(scheduler.between(...range), () => this.#elect());
+    this.#election ??= overseer.after(scheduler.between(...range), () => this.#elect(successor));
   }
 
-  #elect() {
+  #elect(successor) {
     const { scheduler, overseer } = this.#world;
     const [old, candidates] = [this.leader, this.members.filter((server) => this.hasMajority(server))];
     this.#election = undefined;
@@ -103,7 +103,7 @@ export class RaftGroup {
     }
     const proposals = this.proposals.splice(0);
     for (const { apply } of proposals.slice(0, scheduler.random.below(proposals.length + 1))) apply();
-    this.leader = scheduler.random.pick(candidates);
+    this.leader = candidates.find(({ name }) => name === successor) ?? scheduler.random.pick(candidates);
     this.deposed.delete(this.leader);
     this.#term++;
   }

@@ -49,8 +49,15 @@ const LANES = [
 
 /** Messages that are sent by a binding as soon as another node has answered the bind. */
 const BOUND = { lane: 'bound', subscriptions: [queue('bound', QUORUM, { exchange: null })] };
-/** Likewise for an exclusive queue, which is lost with its connection, so only a message that it missed is recorded. */
+/** Likewise for a queue that is declared for one message and then deleted. Only a message that it missed is recorded. */
 const REPLIES = { lane: 'replies', isReplicated: false, subscriptions: [{ name: 'replies' }] };
+const REPLY_QUEUES = [
+  () => ({ exclusive: true }),
+  (queue) => ({ queue, exclusive: true }),
+  (queue) => ({ queue, durable: true }),
+  (queue) => ({ queue, durable: true, arguments: QUORUM }),
+  (queue) => ({ queue, durable: true, arguments: { 'x-queue-type': 'stream' } }),
+];
 
 export class Traffic {
   #world;
@@ -167,8 +174,8 @@ export class Traffic {
       const other = scheduler.random.pick(nodes);
       const binding = { exchange: `near-${other.name}`, routingKey: `key-${++this.#messages}` };
       this.#bindingSince.set(link, scheduler.now);
-      const isExclusive = scheduler.random.oneIn(3);
-      const trying = isExclusive ? this.#request(link, other, binding) : this.#bind(channel, other, binding);
+      const isNew = scheduler.random.oneIn(2);
+      const trying = isNew ? this.#request(link, other, binding) : this.#bind(channel, other, binding);
       await trying.catch(ignoreClosed);
       this.#bindingSince.delete(link);
     }
@@ -184,11 +191,12 @@ export class Traffic {
     );
   }
 
-  /** A confirmed message must be in the exclusive queue, as long as that queue's connection has lasted. */
+  /** A confirmed message must be in the new queue, as long as the declaring connection has lasted. */
   async #request(link, other, binding) {
     const world = this.#world;
     const channel = await link.client.openChannel();
-    const { queue } = await channel.call('queue.declare', { exclusive: true });
+    const declared = world.scheduler.random.pick(REPLY_QUEUES)(binding.routingKey);
+    const { queue } = await channel.call('queue.declare', declared);
     await channel.call('queue.bind', { queue, ...binding });
     const [publisher, id] = [this.#publishers.get(other), `replies/${binding.routingKey}`];
     const isConfirmed = await publisher?.channel.publish(

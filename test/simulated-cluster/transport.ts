@@ -141,15 +141,16 @@ export class SimulatedTransport implements Transport {
       add: (...request) => call('add', ANSWER_TIMEOUT_MS, ...request),
       delete: (stream) => call('delete', ANSWER_TIMEOUT_MS, stream),
       purge: (stream, which) => call('purge', ANSWER_TIMEOUT_MS, stream, which),
-      stepDown: (stream) => call('stepDown', ANSWER_TIMEOUT_MS, stream),
+      stepDown: (...request) => call('stepDown', ANSWER_TIMEOUT_MS, ...request),
       append: (subject, bytes, { expect, timeoutMs }) =>
         call('append', timeoutMs, subject, Buffer.from(bytes), expect),
       askLeader: (stream, place) => ask(stream, (records) => records.find(place)),
       info: (stream) =>
-        ask(stream, ({ first, last }, { keepsLatestOnly }) => ({
+        ask(stream, ({ first, last }, found) => ({
           firstSequence: first,
           lastSequence: last,
-          keepsLatestOnly,
+          keepsLatestOnly: found.keepsLatestOnly,
+          nearFollower: found.followerNamed(this.server)?.name,
         })),
       subjects: (stream, filter) =>
         ask(stream, ({ bySequence }) => {
