@@ -3,7 +3,7 @@ import { parseArgs } from 'node:util';
 import { simulate } from './simulation.ts';
 
 const FAULTS_FOR_A_SEED = 500;
-const REPORT_EVERY_SEEDS = 50;
+const REPORT_EVERY_SEEDS = 20;
 
 const { values } = parseArgs({
   options: {
