@@ -23,7 +23,7 @@ export function findSkews({ registry, detector }: Pick<Parts, 'registry' | 'dete
  * others' takes their broker time. Call this before any message is stamped or expired.
  */
 export async function adoptClusterTime(parts: Parts, clock: ShiftableClock): Promise<void> {
-  // A heartbeat may merely have been slow.
+  // A node that agrees may not have been heard yet.
   if (findSkews(parts).length > 0) await parts.waiters.pause(LISTEN_MS);
   const skews = findSkews(parts);
   if (skews.length === 0) return;

@@ -1,7 +1,7 @@
 import type { Act, Clocks, Heartbeat, NodeState } from './actions.ts';
 import { ALONE_FOR_TICKS, BUSY_FOR_TICKS, SILENT_AFTER_TICKS } from './timing.ts';
 
-/** How far this node's clocks are ahead of another node's, plus the time that its heartbeat took to come. */
+/** The least by which this node's clocks are ahead of another node's, or behind them if negative. */
 export interface ClockLead {
   readonly wallMs: number;
   readonly brokerMs: number;
@@ -136,7 +136,7 @@ export class FailureDetector {
   }
 
   hear(heartbeat: Heartbeat): void {
-    const { id, isBusy, hasStopped, wallTime, brokerTime = wallTime } = heartbeat;
+    const { id, isBusy, hasStopped } = heartbeat;
     const peer = this.#peerOf(id);
     const before = peer.heartbeat;
     // A NATS server that has been frozen passes on old heartbeats.
@@ -144,12 +144,18 @@ export class FailureDetector {
     if (before === undefined) this.#send();
     if (id === this.#id) this.#hasHeardItself = true;
     peer.heartbeat = heartbeat;
-    peer.lead =
-      wallTime === undefined
-        ? undefined
-        : { wallMs: this.#clocks.wallTime() - wallTime, brokerMs: this.#clocks.brokerTime() - brokerTime! };
+    peer.lead = this.#leadOver(heartbeat) ?? peer.lead;
     peer.silentFrom = hasStopped ? 0 : this.#ticks + (isBusy ? BUSY_FOR_TICKS : SILENT_AFTER_TICKS);
     this.#heard = undefined;
+  }
+
+  /** A late heartbeat looks like a slow clock. Its echo of this node shows the longest that it can have been on its way. */
+  #leadOver({ wallTime, brokerTime, echoes }: Heartbeat): ClockLead | undefined {
+    const [clocks, echo] = [this.#clocks, echoes[this.#id]];
+    if (wallTime === undefined || brokerTime === undefined || echo === undefined) return undefined;
+    const longestDelayMs = clocks.leaseTime() - echo;
+    const least = (ms: number): number => (ms < 0 ? ms : Math.max(0, ms - longestDelayMs));
+    return { wallMs: least(clocks.wallTime() - wallTime), brokerMs: least(clocks.brokerTime() - brokerTime) };
   }
 
   #listHeard(): Heartbeat[] {
