@@ -118,7 +118,8 @@ export class MembershipDriver {
       case 'expel':
         return this.onExpel();
       case 'leave':
-        return void (this.membership.phase === 'leaving' || fail(new EjectedError(action.cause)));
+        if (this.membership.phase !== 'leaving') fail(new EjectedError(action.cause));
+        return;
       case 'warn':
         return logger.warn({ cause: action.cause }, action.text);
     }

@@ -6,6 +6,8 @@ import { StorageError } from '../support/errors.ts';
 import { type BackupWriter, INCOMPLETE_BACKUP, INCOMPLETE_TEXT } from './backup-folder.ts';
 import type { BackupReader } from './backup-reader.ts';
 
+export { openS3 } from '../storage/archive/s3.ts';
+
 /** A request fails once the store has been silent for this long. */
 const PATIENCE_MS = 60_000;
 

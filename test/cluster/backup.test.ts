@@ -116,7 +116,7 @@ test('a cluster', async (t) => {
     const homes = (await a.http('GET', 'queues')).flatMap(({ type, node }) =>
       type === 'classic' ? node : [],
     );
-    assert.deepEqual([...new Set(homes)].sort(), ['a', 'b', 'c']);
+    assert.deepEqual(new Set(homes), new Set(['a', 'b', 'c']));
     const backup = await backUp(c, 'sample');
     assert.equal(backup.archivedBytes, restored.archivedBytes);
     const alone = await serve(t, backup);
@@ -184,7 +184,8 @@ test('a cluster', async (t) => {
     await a.http('DELETE', 'keyway/held/%2F');
     await publish(channel, 'amq.direct', 'late', ['replayed']);
     const { journal } = a.broker.vhosts.get('/').queues.get('late').address;
-    const [cutMessages, lateCut] = [NodeSnapshots.prototype.cutMessages, new Deferred()];
+    const cutMessages = Reflect.get(NodeSnapshots.prototype, 'cutMessages');
+    const lateCut = new Deferred();
     const replay = async () => {
       await lateCut.promise;
       await channel.bindQueue('late', 'amq.direct', 'late');

@@ -247,7 +247,8 @@ test('a stalled journal pauses its own publishers, here and on other nodes, and 
     'x-dead-letter-routing-key': 'free',
   });
   const { journal } = a.vhost.queues.get('stuck').address;
-  const [released, { appendAfter }] = [new Deferred(), JetStream.prototype];
+  const appendAfter = Reflect.get(JetStream.prototype, 'appendAfter');
+  const released = new Deferred();
   t.mock.method(JetStream.prototype, 'appendAfter', async function (name, ...rest) {
     if (name.endsWith(journal)) await released.promise;
     return appendAfter.call(this, name, ...rest);

@@ -15,7 +15,6 @@ import { Server } from '../../src/server/server.ts';
 import { embeddedDefaults } from '../../src/server/settings.ts';
 import { LogStore } from '../../src/storage/log/log-store.ts';
 import { MovedError, StorageError } from '../../src/support/errors.ts';
-import { SILENT } from '../../src/support/logger.ts';
 import { clientOf as cliOf } from '../cli/fixture.ts';
 import { assertHas, clientOf } from '../http/management.ts';
 import { bodies, connect, consume, drain, openChannel, publish, range, until } from '../support/amqp.ts';
@@ -216,7 +215,10 @@ test('a cluster of version 0.1.0', async (t) => {
     for (const name of names) await publish(channel, '', name, ['one']);
     const journals = names.map((name) => journalOf(a, name));
     assert.match(String(journals), /^log-\d+,log-\d+$/);
-    assert.deepEqual(journals.map((journal) => a.broker.cluster.ownerOf(journal)).sort(), ['a', 'b']);
+    assert.deepEqual(
+      new Set(journals.map((journal) => a.broker.cluster.ownerOf(journal))),
+      new Set(['a', 'b']),
+    );
     await channel.deleteQueue('early-0');
     await until(() => a.broker.cluster.ownerOf(journals[0]) === undefined);
     await assert.rejects(stateOf(streamOf(a, journals[0])), /stream not found/);

@@ -38,7 +38,7 @@ export class MachineClock {
   }
 
   setRate(rate) {
-    void this.elapsed;
+    this.#elapsed = this.elapsed;
     this.rate = rate;
   }
 
@@ -145,7 +145,7 @@ export class Scheduler {
         for (let count = 0; count < STEPS_IN_A_BATCH; count++) realSetImmediate(step);
         await new Promise((resolve) => realSetImmediate(resolve));
       }
-      return await outcome;
+      return outcome;
     } finally {
       restore();
     }

@@ -140,7 +140,9 @@ async function remove(site, machine) {
 async function moveOneReplicaOfEachStream(from) {
   const list = async () => (await askJetStream(from[0], 'STREAM.LIST')).streams;
   for (const [index, { config, cluster }] of (await list()).entries()) {
-    const holders = [cluster.leader, ...cluster.replicas.map(({ name }) => name)].sort();
+    const holders = [cluster.leader, ...cluster.replicas.map(({ name }) => name)].sort((a, b) =>
+      a.localeCompare(b),
+    );
     await askJetStream(from[0], `STREAM.PEER.EVACUATE.${config.name}`, {
       peer: holders[index % holders.length],
     });

@@ -101,8 +101,8 @@ export class NatsStreams implements StreamApi {
   }
 }
 
-/** `active` is the nanoseconds since the leader heard from the follower, which it does after each append. */
-function isInStep({ offline, active, lag = 0 }: PeerInfo): boolean {
+/** `active` is the nanoseconds since the leader heard from the follower, which it does after each append. A lag of 0 is left out. */
+function isInStep({ offline, active, lag = 0 }: Omit<PeerInfo, 'lag'> & { lag?: number }): boolean {
   return !offline && lag <= IN_STEP.entries && active > 0 && active < IN_STEP.ms * 1e6;
 }
 

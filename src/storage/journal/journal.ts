@@ -69,7 +69,7 @@ export interface SnapshotFile {
   /** Within the data directory, with `/` between its parts. */
   readonly name: string;
   readonly size: number;
-  read(): AsyncIterable<Buffer> | Iterable<Buffer>;
+  readonly read: () => AsyncIterable<Buffer> | Iterable<Buffer>;
 }
 
 /** There was no room for a write. The journal is as it was before. */

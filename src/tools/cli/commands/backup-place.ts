@@ -25,9 +25,8 @@ export async function withObjectBackup<Result>(
   { archiveEndpoint }: PlaceOptions,
   use: (backup: ObjectBackup) => Promise<Result>,
 ): Promise<Result> {
-  const [{ configure }, { openS3 }, { ObjectBackup }, { SystemClock }] = await Promise.all([
+  const [{ configure }, { ObjectBackup, openS3 }, { SystemClock }] = await Promise.all([
     import('../configuration.ts'),
-    import('../../../storage/archive/s3.ts'),
     import('../../../server/object-backup.ts'),
     import('../../../server/system-clock.ts'),
   ]);
