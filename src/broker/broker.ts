@@ -88,7 +88,7 @@ export class Broker implements Counted {
     this.#expiry.within(EXPIRE_EVERY_MS);
     this.users = new Users(this.catalogs, (name) => this.#noteUserChanged(name));
     this.logins = new Logins(this.users, clock, logger, options.tokenIssuer);
-    this.connections = new Connections(this.users);
+    this.connections = new Connections(this.users, cluster);
     this.globalParameters = this.catalogs.open(GLOBAL_PARAMETERS);
     this.importIntent = new ImportIntent(this.catalogs, cluster, clock);
     this.restores = cluster.isShared ? new Restores(this) : undefined;
@@ -127,13 +127,11 @@ export class Broker implements Counted {
   openSession(user: string, vhostName: string, connection?: Connection): Session {
     const vhost = this.vhosts.get(vhostName);
     if (vhost === undefined) throw new RefusedError('not-allowed', `vhost ${vhostName} not found`);
-    const refusal = `access to vhost '${vhostName}' refused for user '${user}'`;
-    if (!vhost.permissions.all.has(user)) throw new RefusedError('no-entry', refusal);
-    const limit = vhost.settings.limits['max-connections'] ?? -1;
-    if (connection !== undefined && limit >= 0 && vhost.connections.size >= limit) {
-      throw new RefusedError('not-allowed', `${refusal}: connection limit (${limit}) is reached`);
-    }
-    return new Session(this.users, user, vhost, connection);
+    if (!vhost.permissions.all.has(user))
+      throw new RefusedError('no-entry', `access to vhost '${vhostName}' refused for user '${user}'`);
+    const slot =
+      connection && this.connections.addSession(user, vhostName, vhost.settings.limits['max-connections']);
+    return new Session(this.users, user, vhost, connection, slot);
   }
 
   /** The creator gets every permission in the new virtual host. */

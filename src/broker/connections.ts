@@ -4,6 +4,7 @@ import { RefusedError } from '../support/errors.ts';
 import type { Permissions } from './access/permissions.ts';
 import type { Rights } from './access/rights.ts';
 import type { Users } from './access/users.ts';
+import { type CountingCluster, SharedCounts, type Slot } from './cluster/shared-counts.ts';
 import type { Queue } from './queues/queue.ts';
 
 /** The two ends of a socket, and its traffic. */
@@ -74,78 +75,76 @@ export function nameOf({ transport }: Connection): string {
   return `${transport.peerHost}:${transport.peerPort} -> ${transport.host}:${transport.port}`;
 }
 
-class Counter {
-  readonly #counts = new Map<string, number>();
-
-  get(name: string): number {
-    return this.#counts.get(name) ?? 0;
-  }
-
-  add(name: string, change: number): void {
-    const count = this.get(name) + change;
-    if (count === 0) this.#counts.delete(name);
-    else this.#counts.set(name, count);
-  }
-}
-
-/** The open connections of every door, held to their users' limits. */
+/** The open connections of every door, held to the limits of their users and virtual hosts. */
 export class Connections {
   readonly all = new Set<Connection>();
   readonly churn = { connection_created: 0, connection_closed: 0, channel_created: 0, channel_closed: 0 };
   readonly #users: Users;
-  readonly #connectionsByUser = new Counter();
-  readonly #channelsByUser = new Counter();
+  readonly #counts: SharedCounts;
+  readonly #slots = new Map<Connection, Slot>();
 
-  constructor(users: Users) {
+  constructor(users: Users, cluster: CountingCluster) {
     this.#users = users;
+    this.#counts = new SharedCounts(cluster);
   }
 
-  add(connection: Connection): void {
+  /** Await the result, which rejects if the user has too many connections in the whole cluster. */
+  add(connection: Connection): Promise<void> | undefined {
     const { user } = connection;
     const limit = this.#users.get(user)?.limits['max-connections'] ?? -1;
-    if (limit >= 0 && this.#connectionsByUser.get(user) >= limit) {
-      throw new RefusedError(
-        'not-allowed',
-        `connection refused for user '${user}': user connection limit (${limit}) is reached`,
-      );
-    }
+    const slot = this.#take(
+      `connections ${user}`,
+      limit,
+      `connection refused for user '${user}': user connection limit (${limit}) is reached`,
+    );
     this.all.add(connection);
-    this.#connectionsByUser.add(user, 1);
+    this.#slots.set(connection, slot);
     this.churn.connection_created++;
+    return slot.admitted;
   }
 
   /** Also closes the connection's sessions. */
   remove(connection: Connection): void {
     if (!this.all.delete(connection)) return;
     for (const session of connection.sessions) session.close();
-    this.#connectionsByUser.add(connection.user, -1);
+    this.#slots.get(connection)!.release();
+    this.#slots.delete(connection);
     this.churn.connection_closed++;
   }
 
+  /** Counts a connection's session against the limit of its virtual host. */
+  addSession(user: string, vhost: string, limit = -1): Slot {
+    return this.#take(
+      `sessions ${vhost}`,
+      limit,
+      `access to vhost '${vhost}' refused for user '${user}': connection limit (${limit}) is reached`,
+    );
+  }
+
+  /** On this node. */
   channelsOf(user: string): number {
-    return this.#channelsByUser.get(user);
+    return this.#counts.get(`channels ${user}`);
   }
 
-  addChannel(user: string): void {
+  addChannel(user: string): Slot {
     const limit = this.#users.get(user)?.limits['max-channels'] ?? -1;
-    if (limit >= 0 && this.#channelsByUser.get(user) >= limit) {
-      throw new RefusedError(
-        'not-allowed',
-        `number of channels opened for user '${user}' has reached the maximum allowed user limit of (${limit})`,
-      );
-    }
-    this.#channelsByUser.add(user, 1);
+    const slot = this.#take(
+      `channels ${user}`,
+      limit,
+      `number of channels opened for user '${user}' has reached the maximum allowed user limit of (${limit})`,
+    );
     this.churn.channel_created++;
+    return slot;
   }
 
-  removeChannel(user: string): void {
-    this.#channelsByUser.add(user, -1);
+  removeChannel(slot: Slot): void {
+    slot.release();
     this.churn.channel_closed++;
   }
 
   /** Applies a change in a user, or in the user's permissions, to the open connections. */
   review(user: string): void {
-    if (this.#connectionsByUser.get(user) === 0) return;
+    if (this.#counts.get(`connections ${user}`) === 0) return;
     for (const connection of this.all) {
       if (connection.user !== user) continue;
       const lost = [...connection.sessions].find(({ vhost }) => !vhost.permissions.all.has(user));
@@ -154,5 +153,9 @@ export class Connections {
         connection.close(`access to vhost '${lost.vhost.name}' refused for user '${user}'`);
       else for (const session of connection.sessions) session.rights.review();
     }
+  }
+
+  #take(key: string, limit: number, refusal: string): Slot {
+    return this.#counts.take(key, limit, () => new RefusedError('not-allowed', refusal));
   }
 }

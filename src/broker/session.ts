@@ -8,9 +8,11 @@ import {
   checkQueueDefinition,
   checkSameQueue,
   type QueueDefinition,
+  type QueueType,
   withDefaultType,
 } from './arguments/queue-arguments.ts';
 import { deadLetterSettings, textOf } from './arguments/settings.ts';
+import type { Slot } from './cluster/shared-counts.ts';
 import type { Connection } from './connections.ts';
 import type { DeadLetterSettings } from './consuming/dead-letters.ts';
 import { checkNotReserved, RESERVED_PREFIX } from './limits.ts';
@@ -38,9 +40,11 @@ export class Session implements Owner {
   /** Kept up to date by the virtual host. */
   readonly exclusiveQueues = new Set<Queue>();
   readonly #users: Users;
+  readonly #slot: Slot | undefined;
   #isClosed = false;
 
-  constructor(users: Users, user: string, vhost: VirtualHost, connection: Connection | undefined) {
+  constructor(users: Users, user: string, vhost: VirtualHost, connection?: Connection, slot?: Slot) {
+    this.#slot = slot;
     this.#users = users;
     this.user = user;
     this.vhost = vhost;
@@ -52,6 +56,11 @@ export class Session implements Owner {
     vhost.connections.add(connection);
   }
 
+  /** Await this before using the session. It rejects if the virtual host has too many connections in the whole cluster. */
+  get admitted(): Promise<void> | undefined {
+    return this.#slot?.admitted;
+  }
+
   hasRole(role: Role): boolean {
     return hasRole(this.#users.get(this.user), role);
   }
@@ -59,8 +68,7 @@ export class Session implements Owner {
   /** Runs `change` once this node may change the topology, unless the session has ended by then. */
   edit<Result>(change: () => Result | Promise<Result>): Promise<Result> {
     return this.vhost.topologyLock.edit(() => {
-      if (this.#isClosed || !this.vhost.isServing)
-        throw new RefusedError('not-allowed', `vhost '${this.vhost.name}' is stopping`);
+      this.#checkIsOpen();
       return change();
     });
   }
@@ -127,9 +135,7 @@ export class Session implements Owner {
     if (!isServerNamed) checkNotReserved('queue', name);
     const type = checkQueueDefinition(definition, isServerNamed, this.vhost.describe('queue', name));
     this.checkDeadLettering(name, deadLetterSettings(definition.arguments));
-    const owner = request.exclusive ? this : undefined;
-    const queue = await this.edit(() => this.vhost.addQueue({ definition, type, owner }));
-    return queue ?? this.declareQueue(request);
+    return (await this.#addQueue(definition, type)) ?? this.declareQueue(request);
   }
 
   /** Declares an exclusive, auto-delete queue under a name that is reserved for the door. No right is needed. */
@@ -142,7 +148,7 @@ export class Session implements Owner {
       arguments: EMPTY_TABLE,
       isInternal: true,
     };
-    return (await this.edit(() => this.vhost.addQueue({ definition, type: 'classic', owner: this })))!;
+    return (await this.#addQueue(definition, 'classic')) ?? this.declareTemporaryQueue(name);
   }
 
   /** Resolves with how many messages the queue held. */
@@ -154,11 +160,6 @@ export class Session implements Owner {
   /** Naming a dead-letter exchange, on a queue or on a consumer, is a way to publish to that exchange. */
   checkDeadLettering(queue: string, { exchange }: DeadLetterSettings): void {
     this.#checkCanForward('queue', queue, exchange);
-  }
-
-  /** Whether `bind` would change nothing. */
-  isBound(definition: BindingDefinition): boolean {
-    return this.vhost.bindings.find(definition) !== undefined;
   }
 
   bind(definition: BindingDefinition): void {
@@ -189,8 +190,25 @@ export class Session implements Owner {
     if (this.connection !== undefined) this.vhost.connections.delete(this.connection);
     this.publisher.close();
     this.#isClosed = true;
-    for (const queue of this.exclusiveQueues)
-      this.vhost.topologyLock.editSoon(() => this.vhost.removeQueue(queue));
+    this.#slot?.release();
+    for (const queue of this.exclusiveQueues) this.vhost.removeQueueSoon(queue);
+  }
+
+  #checkIsOpen(): void {
+    if (this.#isClosed || !this.vhost.isServing)
+      throw new RefusedError('not-allowed', `vhost '${this.vhost.name}' is stopping`);
+  }
+
+  /** Resolves with `undefined` if another queue took the name meanwhile. */
+  #addQueue(definition: QueueDefinition, type: QueueType): Promise<Queue | undefined> {
+    const { vhost } = this;
+    const request = { definition, type, owner: definition.exclusive ? this : undefined };
+    const announcer = definition.exclusive ? vhost.placement.announcer : undefined;
+    this.#checkIsOpen();
+    const address = announcer?.newAddress();
+    return address
+      ? vhost.claimQueue(request, announcer!, address)
+      : this.edit(() => vhost.addQueue(request));
   }
 
   #checkCanForward(kind: 'queue' | 'exchange', name: string, toExchange: string | undefined): void {

@@ -6,7 +6,7 @@ import { describeError, MovedError, RefusedError } from '../support/errors.ts';
 import { Permissions } from './access/permissions.ts';
 import { type QueueDefinition, type QueueType, queueTypeOf } from './arguments/queue-arguments.ts';
 import { type JournalOwners, type LogAddress, openLog } from './cluster/journals.ts';
-import type { Placement } from './cluster/placement.ts';
+import type { Placement, QueueAnnouncer } from './cluster/placement.ts';
 import type { TopologyLock } from './cluster/topology-lock.ts';
 import type { Connection } from './connections.ts';
 import { DeadLetters } from './consuming/dead-letters.ts';
@@ -119,8 +119,13 @@ export class VirtualHost implements Counted {
       clock,
       router: this.router,
       deadLetters: new DeadLetters(clock, this.router, this.held),
-      retire: (queue, isStillIdle) => this.#retire(queue, isStillIdle),
-      remove: (queue, check) => cluster.edit(() => this.#removeIf(queue, check)),
+      retire: (queue, isStillIdle) =>
+        this.removeQueueSoon(
+          queue,
+          () => this.#isServing && this.queues.get(queue.name) === queue && isStillIdle(),
+        ),
+      remove: async (queue, check) =>
+        queue.isUnrecorded ? this.#removeIf(queue, check) : cluster.edit(() => this.#removeIf(queue, check)),
       ackedLimitsOf: (stream) => this.topics.ackedLimitsOf(stream),
       compactionThresholdOf: (stream) => this.topics.compactionThresholdOf(new TopicName(name, stream.name)),
       reportReadError: (subject, error) =>
@@ -163,10 +168,15 @@ export class VirtualHost implements Counted {
     this.#installExchange(this.#createExchange(definition), delayLog);
   }
 
-  restoreQueue(definition: QueueDefinition, address: LogAddress): void {
+  /** An unrecorded queue of the same name is either this queue, now in the topology, or a claim that has failed. */
+  restoreQueue(definition: QueueDefinition, address: LogAddress): Queue {
+    const announced = this.queues.get(definition.name);
+    if (announced?.address.id === address.id) return Object.assign(announced, { isUnrecorded: false });
+    if (announced !== undefined) this.removeQueue(announced);
     if (definition.isInternal) this.#internalQueues++;
-    const owner = definition.exclusive ? ABSENT_OWNER : undefined;
-    this.topics.noteAdded(this.#installQueue(definition, address, owner));
+    const queue = this.#installQueue(definition, address, definition.exclusive ? ABSENT_OWNER : undefined);
+    this.topics.noteAdded(queue);
+    return queue;
   }
 
   /** Replaces a queue, or an exchange's delayed messages, whose journal has come to this node or left it. */
@@ -199,6 +209,11 @@ export class VirtualHost implements Counted {
     return this.topologyLock.synced();
   }
 
+  /** Resolves when the item is durable, and known to every node. A stalled change to another item does not delay that. */
+  syncedFor(item: Exchange | Queue | Binding): Promise<void> {
+    return this.topologyLock.syncedFor(this.stored.keyOf(item) ?? '');
+  }
+
   addExchange(definition: ExchangeDefinition): void {
     checkRoom('exchanges', this.exchanges.size, `vhost '${this.name}'`);
     const exchange = this.#createExchange(definition);
@@ -218,15 +233,30 @@ export class VirtualHost implements Counted {
     return this.queues.get(definition.name) === undefined ? this.addQueueNow(request) : undefined;
   }
 
+  /** Adds an exclusive queue with no edit, at an address from the announcer. Resolves with `undefined` if the name was contested. */
+  async claimQueue(
+    request: NewQueue,
+    announcer: QueueAnnouncer,
+    address: LogAddress,
+  ): Promise<Queue | undefined> {
+    const queue = this.addQueueNow(request, address);
+    if ((await announcer.claim(this.name, queue)) && this.queues.get(queue.name) === queue) return queue;
+    this.removeQueue(queue);
+    await announcer.beforeRetry();
+    return undefined;
+  }
+
   /** The name must be free, and a durable stream must have been prepared for with `Placement.prepareStreams`. */
-  addQueueNow(request: NewQueue): Queue {
+  addQueueNow(request: NewQueue, unrecordedAt?: LogAddress): Queue {
     const { placement } = this;
     const { definition, type, owner } = request;
     if (!this.#isServing) throw new RefusedError('not-allowed', `vhost '${this.name}' is stopping`);
     if (definition.isInternal) this.#internalQueues++;
     else this.checkRoomForQueues(1, definition.name);
     const { settings } = this.policies.resolve(type, definition.name, definition.arguments);
-    const queue = this.#installQueue(definition, placement.createLog(placementFor(request, settings)), owner);
+    const address = unrecordedAt ?? placement.createLog(placementFor(request, settings));
+    const queue = this.#installQueue(definition, address, owner);
+    queue.isUnrecorded = unrecordedAt !== undefined;
     owner?.exclusiveQueues.add(queue);
     this.stored.save(queue);
     this.topics.noteAdded(queue);
@@ -237,6 +267,11 @@ export class VirtualHost implements Counted {
   /** How many queues count toward limits. */
   get declaredQueueCount(): number {
     return this.queues.size - this.#internalQueues;
+  }
+
+  hasRoomFor({ isInternal }: Pick<QueueDefinition, 'isInternal'>): boolean {
+    const maxQueues = this.settings.limits['max-queues'] ?? -1;
+    return isInternal === true || maxQueues < 0 || this.declaredQueueCount < maxQueues;
   }
 
   checkRoomForQueues(count: number, name: string): void {
@@ -257,11 +292,21 @@ export class VirtualHost implements Counted {
     this.stored.remove(queue);
     queue.close();
     this.topics.noteRemoved(queue);
-    this.policies.noteQueueRemoved(queue.name);
+    this.placement.announcer?.withdraw(queue);
+    if (!queue.isUnrecorded) this.policies.noteQueueRemoved(queue.name);
+    else if (this.policies.hasAnyFor(queue.name))
+      this.topologyLock.editSoon(() => this.policies.noteQueueRemoved(queue.name));
     this.narrowings.noteQueueRemoved(queue);
     if (queue.isHere) this.totals.churn.queue_deleted++;
     this.totals.addQueue(queue);
     this.#dropLog(queue.address);
+  }
+
+  /** Removes the queue, if that is still due, as soon as this node may. */
+  removeQueueSoon(queue: Queue, isDue = (): boolean => true): void {
+    if (!isDue()) return;
+    if (queue.isUnrecorded) this.removeQueue(queue);
+    else this.topologyLock.editSoon(() => isDue() && this.removeQueue(queue));
   }
 
   /** Deletes the virtual host and everything in it. */
@@ -329,11 +374,6 @@ export class VirtualHost implements Counted {
     if (this.queues.get(queue.name) !== queue) return;
     check?.();
     this.removeQueue(queue);
-  }
-
-  #retire(queue: Queue, isStillIdle: () => boolean): void {
-    const isDue = (): boolean => this.#isServing && this.queues.get(queue.name) === queue && isStillIdle();
-    if (isDue()) this.topologyLock.editSoon(() => isDue() && this.removeQueue(queue));
   }
 
   #dropLog(address: LogAddress | undefined): void {

@@ -128,7 +128,13 @@ export class ClusterConnection {
     }
     await adoptClusterTime(base, clock);
     context.archiveOwner = clusterId;
-    const storage = await Storage.openUnder(topology.map, volume, context, identity !== undefined);
+    const storage = await Storage.openUnder(
+      topology.map,
+      volume,
+      context,
+      identity !== undefined,
+      topology.unsynced,
+    );
     const directoryId = identity?.directoryId ?? newId();
     if (identity === undefined) await writeIdentity(volume, { clusterId, node: name, directoryId });
     const rpc = new RpcEndpoint(transport, clock, `${cluster}.pipe`, id, jetStream.recordBytes);

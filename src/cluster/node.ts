@@ -11,6 +11,7 @@ import { offerUndelivered } from './forwarding/redelivery.ts';
 import { queueAnswerers } from './forwarding/relay.ts';
 import type { Membership } from './membership/membership.ts';
 import { TICK_MS } from './membership/timing.ts';
+import { AnnouncedQueues } from './metadata/announced-queues.ts';
 import { chooseByName } from './metadata/balance.ts';
 import { MemberEdits } from './metadata/member-edits.ts';
 import { type OwnershipListener, OwnedJournals } from './metadata/owned-journals.ts';
@@ -50,6 +51,7 @@ export class ClusterNode implements Cluster, OwnershipListener {
     this.placement = new ClusterPlacement({
       ...parts,
       journals: this.#journals,
+      announcer: new AnnouncedQueues(parts, () => this.#broker),
       context: () => this.#broker,
     });
     registry.onChange = (journal) => this.#noteRegistryChange(journal);
@@ -105,6 +107,7 @@ export class ClusterNode implements Cluster, OwnershipListener {
     const { waiters, topology, rpc, lease } = this.#parts;
     const journals = this.#journals;
     this.#broker = broker;
+    topology.unsynced.vhostOf = (log) => broker.logDirectory.at(log)?.vhost.name;
     this.#parts.natsWatch.onAssessed = () => broker.alarms.review();
     rpc.answer('forward', (forward: ForwardRequest, _call, bytes) =>
       storeForwarded(broker, journals.storeFor(forward), forward, bytes).catch((error: unknown) => {
@@ -120,9 +123,10 @@ export class ClusterNode implements Cluster, OwnershipListener {
     await this.#memberEdits.join();
     await topology.map.commit.synced();
     this.#membership.phase = 'joined';
+    const knowsExclusiveQueues = this.placement.announcer.join();
     journals.begin(broker);
     this.#review();
-    await waiters.until(() => lease.isHeld);
+    await Promise.all([knowsExclusiveQueues, waiters.until(() => lease.isHeld)]);
   }
 
   advertise(addresses: NodeAddresses): void {
@@ -151,8 +155,12 @@ export class ClusterNode implements Cluster, OwnershipListener {
     this.#parts.topology.editSoon(change);
   }
 
-  synced(): Promise<void> {
-    return this.#parts.topology.synced();
+  async synced(): Promise<void> {
+    await Promise.all([this.#parts.topology.synced(), this.placement.announcer.withdrawn()]);
+  }
+
+  syncedFor(key: string): Promise<void> {
+    return this.#parts.topology.syncedFor(key);
   }
 
   excusePause(items: number): Promise<void> {
@@ -247,6 +255,7 @@ export class ClusterNode implements Cluster, OwnershipListener {
     const members = registry.running.map(({ run, isExpelled = false }) => ({ id: run.owner, isExpelled }));
     storage.context.replicaSpace.nodes = storage.context.clusterNodes = Math.max(1, members.length);
     rpc.setRunning(registry.runningIds);
+    this.placement.announcer.dropThoseOfLostNodes();
     this.#membership.noteMembers(members);
     topology.whenDurable((sequence) => this.#membership.noteDurable(members, sequence));
   }

@@ -24,6 +24,8 @@ export class DurableMap {
   readonly commit: GroupCommit;
   /** Called before each local change. Throws if the map may not be changed now. */
   checkWritable: () => void = () => {};
+  /** Called for each local change, with the values before and after. */
+  onOwnChange: ((key: string, before: unknown, after: unknown) => void) | undefined;
   readonly #context: StorageContext;
   readonly #journal: Journal;
   readonly #entries = new Map<string, string>();
@@ -82,7 +84,7 @@ export class DurableMap {
     this.checkWritable();
     const changes = entries.map(([key, value]): Change => [key, JSON.stringify(value)]);
     this.#changes = this.#changes.concat(changes);
-    this.commit.eventually();
+    for (const change of changes) this.#noteOwn(change);
     this.#follow(changes);
   }
 
@@ -130,10 +132,15 @@ export class DurableMap {
   #change(change: Change): void {
     if (this.#isFollowing) return;
     this.checkWritable();
+    this.#noteOwn(change);
     this.#apply(change);
     this.#changes.push(change);
-    this.commit.eventually();
     for (const listener of this.#listeners) listener();
+  }
+
+  #noteOwn([key, value]: Change): void {
+    this.commit.eventually();
+    this.onOwnChange?.(key, parse(this.#entries.get(key)), parse(value));
   }
 
   #apply([key, value]: Change): void {

@@ -15,6 +15,7 @@ import type { Journal, Snapshot, Volume } from './journal/journal.ts';
 import { Caches } from './log/caches.ts';
 import { LogStore } from './log/log-store.ts';
 import type { Durability, Log } from './log/log.ts';
+import { topologyFirst, type TopologyOrder } from './topology-order.ts';
 
 const REMOVAL_PATIENCE_MS = 30_000;
 
@@ -37,6 +38,7 @@ export function isExtraJournal(name: string): boolean {
 export class Storage {
   readonly context: StorageContext;
   readonly topology: DurableMap;
+  readonly #order: TopologyOrder;
   readonly #volume: Volume;
   readonly #caches: Caches;
   readonly #stores = new Map<string, LogStore>();
@@ -49,7 +51,8 @@ export class Storage {
   #begun = false;
   #isClosing = false;
 
-  private constructor(volume: Volume, context: StorageContext, topology: DurableMap) {
+  private constructor(volume: Volume, context: StorageContext, topology: DurableMap, order: TopologyOrder) {
+    this.#order = order;
     this.#volume = volume;
     this.context = context;
     this.topology = topology;
@@ -83,8 +86,9 @@ export class Storage {
     volume: Volume,
     context: StorageContext,
     hasBeenUsed: boolean,
+    order = topologyFirst(topology.commit),
   ): Promise<Storage> {
-    const storage = new Storage(volume, context, topology);
+    const storage = new Storage(volume, context, topology, order);
     try {
       storage.#found = new Set(await volume.list());
       if (hasBeenUsed && !storage.#found.has(SHARED_JOURNAL)) throw missing(SHARED_JOURNAL);
@@ -110,8 +114,7 @@ export class Storage {
 
   /** Opens the logs on a journal that is not on the volume. They stay open until `release`. */
   async adopt(name: string, journal: Journal, space = this.context.space): Promise<LogStore> {
-    const { context } = this;
-    const topology = this.topology.commit;
+    const [context, topology] = [this.context, this.#order];
     const store = await LogStore.open({ name, journal, context, space, caches: this.#caches, topology });
     this.#stores.set(name, store);
     return store;

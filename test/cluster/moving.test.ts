@@ -1,76 +1,17 @@
 // Three nodes in this process. What a crash or a partition does is in faults.test.ts.
 import assert from 'node:assert/strict';
-import { after, test } from 'node:test';
+import { test } from 'node:test';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { rebind } from '../../src/broker/narrowing/rebind.ts';
-import { JetStream } from '../../src/cluster/jetstream/jetstream.ts';
 import { gatherCensus } from '../../src/insight/cluster-census.ts';
-import { Server } from '../../src/server/server.ts';
-import { embeddedDefaults } from '../../src/server/settings.ts';
 import { Deferred } from '../../src/support/async/deferred.ts';
 import { Pacer } from '../../src/support/async/pacer.ts';
 import { clientOf } from '../http/management.ts';
 import { bodies, connect, consume, drain, openChannel, publish, range, until } from '../support/amqp.ts';
-import { startNats } from '../support/cluster.ts';
 import { httpRequest } from '../support/http.ts';
 import { RawPulsar } from '../support/raw-pulsar.ts';
-import { temporaryDirectory } from '../support/serve.ts';
 import { SMALL_SIZES } from '../support/small-storage.ts';
-
-const { natsUrls, monitorUrls } = await startNats({ after });
-let clusters = 0;
-
-class Node {
-  constructor(t, settings, sizes) {
-    Object.assign(this, { t, settings, sizes, name: settings.node });
-  }
-
-  get broker() {
-    return this.server.broker;
-  }
-
-  get vhost() {
-    return this.broker.vhosts.get('/');
-  }
-
-  async start() {
-    this.server = await Server.start(this.settings, { sizes: this.sizes });
-    this.connection = await connect(this.t, this.server.amqpUrl);
-    this.channel = await openChannel(this.connection);
-    return this;
-  }
-
-  stop() {
-    return this.server.close();
-  }
-
-  /** Declares a queue that is on this node. */
-  async declare(name, type, more) {
-    const all = { 'x-queue-type': type, 'x-queue-leader-locator': 'client-local', ...more };
-    await this.channel.assertQueue(name, { arguments: all });
-  }
-}
-
-async function threeNodes(t, sizes) {
-  const cluster = `moving-${++clusters}`;
-  const nodes = ['a', 'b', 'c'].map(
-    (node) =>
-      new Node(
-        t,
-        {
-          ...embeddedDefaults(),
-          nats: natsUrls,
-          natsMonitor: monitorUrls,
-          cluster,
-          node,
-          dataDir: temporaryDirectory(),
-        },
-        sizes,
-      ),
-  );
-  t.after(() => Promise.all(nodes.map((node) => node.stop())));
-  return Promise.all(nodes.map((node) => node.start()));
-}
+import { threeNodes } from './three-nodes.ts';
 
 const numbers = (from, to) => range(to - from, (index) => String(from + index));
 const ownerOf = ({ broker, vhost }, queue) => broker.cluster.ownerOf(vhost.queues.get(queue).address.journal);
@@ -236,43 +177,6 @@ for (const dispatch of ['key-shared', 'failover']) {
     assert.ok(!bodies(eager.messages).includes('first'));
   });
 }
-
-test('a stalled journal pauses its own publishers, here and on other nodes, and no others', async (t) => {
-  const [a, b] = await threeNodes(t, SMALL_SIZES);
-  await a.declare('stuck', 'quorum');
-  await a.declare('free', 'quorum');
-  await a.declare('brief', 'classic', {
-    'x-message-ttl': 0,
-    'x-dead-letter-exchange': '',
-    'x-dead-letter-routing-key': 'free',
-  });
-  const { journal } = a.vhost.queues.get('stuck').address;
-  const appendAfter = Reflect.get(JetStream.prototype, 'appendAfter');
-  const released = new Deferred();
-  t.mock.method(JetStream.prototype, 'appendAfter', async function (name, ...rest) {
-    if (name.endsWith(journal)) await released.promise;
-    return appendAfter.call(this, name, ...rest);
-  });
-  const flood = range(200, (index) => String(index).padEnd(1000));
-  const floods = [a, b].map(({ channel }) => publish(channel, '', 'stuck', flood));
-  const isBlocked = ({ broker }) =>
-    [...broker.vhosts.get('/').connections].some((each) => each.describe().state === 'blocked');
-  try {
-    await until(() => [a, b].every(isBlocked));
-    for (const { server, broker } of [a, b]) {
-      const channel = await openChannel(await connect(t, server.amqpUrl));
-      await publish(channel, '', 'free', flood);
-      await publish(channel, '', 'brief', ['expired']);
-      assert.ok(broker.storage.context.unsyncedBytes < 3 * SMALL_SIZES.unsyncedLimitBytes);
-    }
-    await until(() => a.vhost.queues.get('free').account.ready === 402);
-    assert.ok([a, b].every(isBlocked));
-  } finally {
-    released.resolve();
-  }
-  await Promise.all(floods);
-  assert.equal((await b.channel.checkQueue('stuck')).messageCount, 400);
-});
 
 test('a conditional delete is checked where the queue is', async (t) => {
   const [a, b] = await threeNodes(t);

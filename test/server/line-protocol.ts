@@ -131,8 +131,10 @@ class LineHandler {
     const { connection } = this;
     await connection.logIn({ user, password }, (refusal) => refusal);
     if (connection.hasBegunClosing) return;
-    connection.open();
+    await connection.open();
+    if (connection.hasBegunClosing) return;
     this.session = connection.broker.openSession(user, '/', connection);
+    await this.session.admitted;
     this.#send('WELCOME');
   }
 

@@ -54,6 +54,7 @@ const REPLIES = { lane: 'replies', isReplicated: false, subscriptions: [{ name: 
 const REPLY_QUEUES = [
   () => ({ exclusive: true }),
   (queue) => ({ queue, exclusive: true }),
+  () => ({ queue: 'contested', exclusive: true }),
   (queue) => ({ queue, durable: true }),
   (queue) => ({ queue, durable: true, arguments: QUORUM }),
   (queue) => ({ queue, durable: true, arguments: { 'x-queue-type': 'stream' } }),
@@ -197,13 +198,11 @@ export class Traffic {
     const channel = await link.client.openChannel();
     const declared = world.scheduler.random.pick(REPLY_QUEUES)(binding.routingKey);
     const { queue } = await channel.call('queue.declare', declared);
-    await channel.call('queue.bind', { queue, ...binding });
+    const isBound = world.scheduler.random.oneIn(2);
+    if (isBound) await channel.call('queue.bind', { queue, ...binding });
     const [publisher, id] = [this.#publishers.get(other), `replies/${binding.routingKey}`];
-    const isConfirmed = await publisher?.channel.publish(
-      binding.exchange,
-      binding.routingKey,
-      Buffer.from(id),
-    );
+    const [exchange, key] = isBound ? [binding.exchange, binding.routingKey] : ['', queue];
+    const isConfirmed = await publisher?.channel.publish(exchange, key, Buffer.from(id));
     const { messageCount } = await channel.call('queue.declare', { queue, passive: true });
     // A node that has been given up cannot answer a change.
     await channel.call('queue.delete', { queue });

@@ -9,9 +9,9 @@ import type { Cluster } from '../cluster/cluster.ts';
 import { checkUpgraded } from '../cluster/feature-level.ts';
 import { NodeMethods } from '../cluster/node-methods.ts';
 import type { JournalChoices } from '../cluster/nodes.ts';
-import type { HeldMessages } from '../held/held-messages.ts';
 import type { Catalog, Catalogs } from '../topology/catalog.ts';
 import { logOf, readTopology } from '../topology/stored-topology.ts';
+import type { VirtualHost } from '../virtual-host.ts';
 import { lastingEntries, RESTORE_CATALOG } from './backup-topology.ts';
 import { checkIsEmpty, checkIsWhole, inLoadingOrder } from './restored-topology.ts';
 import { StagedLogs } from './staged-logs.ts';
@@ -39,7 +39,7 @@ interface Parts {
   readonly importIntent: { onReview(): void };
   readonly logger: Logger;
   readonly storage: { readonly topology: DurableMap };
-  readonly vhosts: ReadonlyMap<string, { readonly name: string; readonly held: HeldMessages }>;
+  readonly vhosts: ReadonlyMap<string, Pick<VirtualHost, 'name' | 'held' | 'queues'>>;
   rehome(journal: string): void;
 }
 
@@ -80,11 +80,11 @@ export class Restores {
 
   /** Takes the place of any restore that is under way. The backup's logs keep their ids. */
   async begin(highestLogId: number): Promise<RestorePlan> {
-    const { cluster, storage } = this.#parts;
+    const { cluster } = this.#parts;
     const [id, held] = [randomUUID(), cluster.placement.heldJournal];
     checkUpgraded(cluster, 'restored into');
     const choices = await cluster.edit(() => {
-      checkIsEmpty(readTopology(storage.topology));
+      this.#checkIsEmpty();
       this.#setRecord({ id, isCommitted: false });
       return cluster.control!.reserveLogIds(highestLogId);
     });
@@ -125,7 +125,7 @@ export class Restores {
       if (confirmed === undefined || [...owners].some(([journal, node]) => cluster.ownerOf(journal) !== node))
         throw new MovedError('a journal');
       this.#checkIsUnderWay(id);
-      checkIsEmpty(readTopology(storage.topology));
+      this.#checkIsEmpty();
       // The record brings in the held messages, which need their virtual hosts, and which the narrowings need.
       const changes = entries.map(({ key, value }) => [key, value] as const);
       const vhosts = entries.filter(({ entry }) => entry.kind === 'vhost').length;
@@ -194,6 +194,18 @@ export class Restores {
   #isUnderWay(id: string): boolean {
     const record = this.#records.get('');
     return record?.id === id && !record.isCommitted;
+  }
+
+  #checkIsEmpty(): void {
+    const { storage, vhosts } = this.#parts;
+    const unrecorded = [...vhosts.values()].flatMap(({ name: vhost, queues }) =>
+      queues
+        .values()
+        .flatMap(({ isUnrecorded, definition, address: log }) =>
+          isUnrecorded ? { kind: 'queue' as const, vhost, log, ...definition } : [],
+        ),
+    );
+    checkIsEmpty([...readTopology(storage.topology), ...unrecorded]);
   }
 
   #checkIsUnderWay(id: string): void {

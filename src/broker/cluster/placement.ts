@@ -17,8 +17,21 @@ export interface RemoteJournal extends RemoteLogs {
   queueFor(parts: Omit<QueueParts, 'handle'>): Queue;
 }
 
+/** Tells the other nodes of this node's exclusive queues, so that declaring such a queue takes no edit. */
+export interface QueueAnnouncer {
+  /** For a new exclusive queue. Undefined if the queue must be declared within an edit after all. */
+  newAddress(): LogAddress | undefined;
+  /** Resolves with whether every node has taken the queue. If not, remove the queue and await `beforeRetry`. */
+  claim(vhost: string, queue: Queue): Promise<boolean>;
+  beforeRetry(): Promise<void>;
+  /** Does nothing for a queue that this node has not claimed. */
+  withdraw(queue: Queue): void;
+}
+
 /** Chooses the journal for each log. Logs are made and dropped only within an edit. */
 export interface Placement extends Journals {
+  /** Absent on a standalone broker. */
+  readonly announcer?: QueueAnnouncer;
   /** Opens this node's own journals, and drops from them the logs that no entry names. */
   open(entries: readonly TopologyEntry[]): Promise<void>;
   journal(name: string): LogStore | RemoteJournal;

@@ -59,6 +59,10 @@ export class Standalone implements Cluster, Placement {
     return this.#storage.topology.commit.synced();
   }
 
+  syncedFor(): Promise<void> {
+    return this.synced();
+  }
+
   async excusePause(): Promise<void> {}
 
   ownerOf(): string {

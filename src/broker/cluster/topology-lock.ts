@@ -6,6 +6,8 @@ export interface TopologyLock {
   editSoon(change: () => void): void;
   /** Resolves when every change to the topology so far is durable, and in force on every running node. */
   synced(): Promise<void>;
+  /** As `synced`, but need not wait for this node's changes to other keys of the topology. */
+  syncedFor(key: string): Promise<void>;
   /** Await this before changing `items` queues or bindings in one turn, so that the pause is not taken for a crash. */
   excusePause(items: number): Promise<void>;
 }

@@ -84,7 +84,7 @@ export class DeadLetters {
         ? undefined
         : recordDeath(message, death, settings.exchange, settings.routingKey);
     const exchange = settings.exchange === undefined ? undefined : router.findExchange(settings.exchange);
-    const plan = letter && exchange && router.enter(exchange, letter.message, DEAD_LETTERS);
+    const plan = letter && exchange && router.enter(exchange, letter.message, DEAD_LETTERS, receipt);
     const targets = plan?.inboxes.filter((inbox) => !letter!.wouldCycle(inbox.name)) ?? [];
     const withRoom = targets.filter((inbox) => inbox.hasRoomFor(letter!.message)).length;
     const isCycle = targets.length === 0 && (plan?.inboxes.length ?? 0) > 0;

@@ -149,6 +149,8 @@ class TopologyPlan {
     const live = this.#host.live?.[kind === 'queue' ? 'queues' : 'exchanges'];
     if (!(kind === 'queue' ? this.#queues : this.#exchanges).has(name) && live?.get(name) === undefined)
       refuseAt([end], `there is no ${kind} '${name}' in ${this.#place}, in the broker or in the definitions`);
+    if (kind === 'queue' && this.#host.live?.queues.get(name)?.owner !== undefined)
+      refuseAt([end], `queue '${name}' in ${this.#place} is exclusive to a connection`);
   }
 
   #exchange(name: string): Exchange | undefined {

@@ -4,7 +4,6 @@ import type { Logger } from '../../support/logger.ts';
 import type { Permissions } from '../access/permissions.ts';
 import type { Users } from '../access/users.ts';
 import type { QueryingNode } from '../cluster/cluster-query.ts';
-import type { LogAddress } from '../cluster/journals.ts';
 import type { Placement } from '../cluster/placement.ts';
 import type { TopologyLock } from '../cluster/topology-lock.ts';
 import type { Capacity } from '../limits.ts';
@@ -28,7 +27,7 @@ export interface DefinedHost extends PolicyHost {
   readonly parameters: Catalog<Parameter>;
   configure(settings: HostSettings): void;
   addExchange(definition: ExchangeDefinition): void;
-  addQueueNow(request: NewQueue, longLivedLog?: LogAddress): unknown;
+  addQueueNow(request: NewQueue): unknown;
 }
 
 export interface DefinedBroker extends QueryingNode {

@@ -151,6 +151,11 @@ export class Policies {
     return existed;
   }
 
+  /** Whether any policy is for this queue alone. */
+  hasAnyFor(queue: string): boolean {
+    return [this.ordinary, this.operator].some(({ all }) => all.some((policy) => policy.queue === queue));
+  }
+
   /** Deletes the policies that were for this queue alone, so that they cannot trim the next queue of its name. */
   noteQueueRemoved(queue: string): void {
     for (const set of [this.ordinary, this.operator])

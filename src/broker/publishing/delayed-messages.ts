@@ -30,7 +30,7 @@ export class DelayedMessages extends Inbox {
       if (!log.store.context.hasRoomForCopies) return false;
       const due = afterDelay(message);
       due.arrivedAt = clock.now();
-      const plan = router.resolve(exchange, due);
+      const plan = router.resolve(exchange, due, receipt);
       const isTaken = plan.inboxes.some((inbox) => inbox.hasRoomFor(due));
       receipt.mustArrive = true;
       router.deliver(plan, due, receipt);

@@ -69,7 +69,7 @@ export class Publisher {
   ): RoutingOutcome {
     const { intake } = this;
     const { router } = this.#session.vhost;
-    const plan = router.enter(exchange, message, this.#producerOf(message));
+    const plan = router.enter(exchange, message, this.#producerOf(message), receipt);
     const outcome =
       receipt instanceof ResendReceipt
         ? receipt.deliver(router, plan, message)

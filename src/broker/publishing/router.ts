@@ -60,8 +60,13 @@ export class Router {
   }
 
   /** Like `resolve`, for a message that is really being routed: each exchange on the way counts the message. */
-  enter(exchange: Exchange, message: Message, producer: ProducerIdentity): Plan {
-    const plan = this.resolve(exchange, message);
+  enter(
+    exchange: Exchange,
+    message: Message,
+    producer: ProducerIdentity,
+    receipt: Receipt | undefined,
+  ): Plan {
+    const plan = this.resolve(exchange, message, receipt);
     exchange.count(message, producer, plan.names);
     const passed = this.#passed;
     for (let i = 0; i < passed.length; i++) passed[i].count(message, producer, plan.names);
@@ -69,14 +74,14 @@ export class Router {
   }
 
   /** Follows bindings to the queues. Each exchange is passed once, so cycles are harmless. */
-  resolve(exchange: Exchange, message: Message): Plan {
-    const plan = this.#planOf(this.#match(exchange, message));
+  resolve(exchange: Exchange, message: Message, receipt?: Receipt): Plan {
+    const plan = this.#planOf(this.#match(exchange, message, receipt));
     this.#passed = NO_EXCHANGES;
     if (plan.exchanges.length === 0) return plan;
     const targets = new Set(plan.route.targets).add(exchange);
     for (const next of targets) {
       if (next instanceof Exchange && next !== exchange)
-        for (const target of this.#match(next, message).targets) targets.add(target);
+        for (const target of this.#match(next, message, receipt).targets) targets.add(target);
     }
     const reached = [...targets];
     this.#passed = reached.filter(
@@ -147,7 +152,9 @@ export class Router {
     this.#latestPlan = new Plan(Route.NOWHERE);
   }
 
-  #match({ matcher, delayed, alternate }: Exchange, message: Message): Route {
+  #match(exchange: Exchange, message: Message, receipt: Receipt | undefined): Route {
+    const { matcher, delayed, alternate, unsyncedRemoval } = exchange;
+    if (unsyncedRemoval !== undefined) receipt?.add(unsyncedRemoval);
     if (delayed !== undefined && delayOf(message) > 0) return delayed.route;
     let route = matcher.match(message.keyBytes, message.keyStart, message.keyEnd, message);
     const { otherKeys } = message;

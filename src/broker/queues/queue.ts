@@ -78,6 +78,8 @@ export abstract class Queue extends Inbox implements BindingTarget, PolicySubjec
   readonly description: string;
   readonly owner: Owner | undefined;
   effectivePolicy: EffectivePolicy;
+  /** An exclusive queue of a cluster that the nodes know of from its own node, and not from the topology. */
+  isUnrecorded = false;
   readonly traffic = new Traffic();
   /** The exchanges on which the queue has lately lost bindings. */
   readonly narrowedOn = new Set<string>();

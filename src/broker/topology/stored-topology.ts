@@ -89,7 +89,7 @@ export class StoredTopology {
 
   /** A transient queue or exchange is stored only if other nodes have to know of it. */
   keeps(item: BindingTarget): boolean {
-    return item.isStored || this.#isShared;
+    return item.isStored || (this.#isShared && !item.isUnrecorded);
   }
 
   saveVirtualHost(): void {
@@ -100,7 +100,12 @@ export class StoredTopology {
     this.#map.delete(this.#key('vhost'));
   }
 
+  /** The first binding of an unrecorded queue brings the queue into the topology too. */
   save(item: Exchange | Queue | Binding): void {
+    if ('source' in item && item.target.isUnrecorded) {
+      item.target.isUnrecorded = false;
+      this.save(item.target as Queue);
+    }
     const found = this.#entryOf(item);
     if (found === undefined) return;
     const [key, entry] = found;
@@ -109,8 +114,27 @@ export class StoredTopology {
   }
 
   remove(item: Exchange | Queue | Binding): void {
-    const [key] = this.#entryOf(item) ?? [];
-    if (key !== undefined) this.#map.delete(key);
+    const key = this.keyOf(item);
+    if (key === undefined) return;
+    this.#map.delete(key);
+    if ('source' in item && this.#isShared && item.target.isStored) this.#markUntilSynced(item.source);
+  }
+
+  /** Undefined for an item that is not stored. */
+  keyOf(item: Exchange | Queue | Binding): string | undefined {
+    return this.#entryOf(item)?.[0];
+  }
+
+  /** On a broker of its own, every write waits for the topology anyway. */
+  #markUntilSynced(exchange: Exchange): void {
+    const durable = this.#map.commit.synced();
+    if (exchange.unsyncedRemoval?.synced() === durable) return;
+    const removal = (exchange.unsyncedRemoval = { synced: () => durable });
+    // A failure is reported by the commit itself.
+    durable.then(
+      () => exchange.unsyncedRemoval === removal && (exchange.unsyncedRemoval = undefined),
+      () => {},
+    );
   }
 
   #entryOf(item: Exchange | Queue | Binding): [key: string, entry: { arguments: FieldTable }] | undefined {

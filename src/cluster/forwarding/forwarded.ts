@@ -104,7 +104,10 @@ function appendersFor(
         [],
     );
     // The target's deletion may not be durable yet. The commit of the sender's note waits for it.
-    if (found.length + heldLogs.length < targets.length) receipt.add(store);
+    if (found.length + heldLogs.length < targets.length) {
+      for (const id of targets) if (typeof id === 'number') store.mention(id);
+      receipt.add(store);
+    }
     if (found.length === 0) {
       const destination = new Destination(heldLogs);
       return (message) => destination.append(message, receipt);

@@ -18,6 +18,7 @@ import {
   type ForwardTarget,
 } from './forwarded.ts';
 import { readableByAll } from './readable.ts';
+import type { QueueRequest } from './relay.ts';
 import { RemoteQueue } from './remote-queue.ts';
 
 const BATCH_BYTES = 192 << 10;
@@ -95,7 +96,7 @@ export class JournalForwarder implements RemoteJournal, Writable {
 
   /** Resolves once the journal is open on some node, or with `undefined` if it is deleted or its home is down. */
   async reach(): Promise<Ownership | undefined> {
-    const { id, registry, topology, rpc, waiters, journals } = this.#parts;
+    const { id, registry, rpc, waiters, journals } = this.#parts;
     for (;;) {
       await waiters.until(
         () => registry.nameOf(id) !== undefined && (this.#ownership() ?? null) !== this.#over,
@@ -104,7 +105,7 @@ export class JournalForwarder implements RemoteJournal, Writable {
       if (ownership === undefined || ownership === this.#ready) return ownership;
       const claim = this.#claim(ownership);
       try {
-        await topology.knownTo(() => [ownership.owner]);
+        await this.#knownTo(ownership);
         await (ownership.owner === id
           ? journals.opened(claim)
           : rpc.call(ownership.owner, 'opened', claim).ended);
@@ -116,13 +117,13 @@ export class JournalForwarder implements RemoteJournal, Writable {
   }
 
   /** Resolves with `undefined` if the journal has no owner. Throws `MovedError` if this node has become the owner. */
-  async call<Part>(kind: string, request: object): Promise<Call<Part> | undefined> {
-    const { id, topology } = this.#parts;
+  async call<Part>(kind: string, request: Partial<QueueRequest>): Promise<Call<Part> | undefined> {
+    const { id } = this.#parts;
     const written = this.#batches.at(-1);
     this.#closeBatch();
     const ownership = await this.reach();
     if (ownership === undefined) return undefined;
-    await topology.knownTo(() => [ownership.owner]);
+    await this.#knownTo(ownership, request.id);
     if (ownership !== this.#ready || ownership === this.#over) return this.call(kind, request);
     if (ownership.owner === id) throw new MovedError(`journal ${this.journal}`);
     this.#transmit(ownership, written?.sequence ?? 0);
@@ -185,11 +186,22 @@ export class JournalForwarder implements RemoteJournal, Writable {
       const ownership = await this.reach();
       const last = this.#batches.at(-1)?.sequence ?? 0;
       this.#closeBatch();
-      // The owner must know of every queue that the batches name.
-      await this.#parts.topology.knownTo(() => (ownership === undefined ? [] : [ownership.owner]));
+      await this.#knownTo(ownership);
       if (ownership === this.#ownership()) this.#transmit(ownership, last);
     } while (!this.#batches.every(isSent));
     this.#isSending = false;
+  }
+
+  /** The owner must know of every queue that the batches or a request name, or it would take the queue for deleted. */
+  async #knownTo(ownership: Ownership | undefined, requestedId?: number): Promise<void> {
+    const { topology } = this.#parts;
+    await topology.unsynced.awaitedBy(this.journal, this.#logIds(requestedId));
+    await topology.appliedBy(() => (ownership === undefined ? [] : [ownership.owner]));
+  }
+
+  *#logIds(requestedId: number | undefined): Generator<number> {
+    if (requestedId !== undefined) yield requestedId;
+    for (const { sets } of this.#batches) yield* sets.flat().filter((target) => typeof target === 'number');
   }
 
   /** Sends the batches up to sequence number `last` that this owner has not been sent. */

@@ -21,7 +21,7 @@ export interface OwnerClient {
   readonly home: string | undefined;
   readonly leaseRenewal: Promise<unknown> | undefined;
   track<Result>(attaching: Promise<Result>): Promise<Result>;
-  call<Part>(kind: string, request: object): Promise<Call<Part> | undefined>;
+  call<Part>(kind: string, request: Partial<QueueRequest>): Promise<Call<Part> | undefined>;
 }
 
 /** A queue whose log is on another node. Each request is passed to that node. */

@@ -35,7 +35,7 @@ export class DedicatedJournals {
     const { id: owner, registry, waiters, journals, clock } = this.#parts;
     const refusal = new RefusedError('unavailable', 'JetStream cannot make a stream with three replicas now');
     if (clock.now() < this.#restUntil) throw refusal;
-    const id = registry.nextLogId();
+    const id = registry.takeLogIds();
     const journal = ownJournalOf(id);
     const deadline = clock.now() + CREATION_TIMEOUT_MS;
     const isOpen = (): boolean => journals.storeOf(journal) !== undefined;

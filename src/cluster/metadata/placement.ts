@@ -6,11 +6,12 @@ import { logOf, type TopologyEntry } from '../../broker/topology/stored-topology
 import type { LogStore } from '../../storage/log/log-store.ts';
 import { type ForwarderParts, JournalForwarder } from '../forwarding/journal-forwarder.ts';
 import type { NodeParts } from '../parts.ts';
+import type { AnnouncedQueues } from './announced-queues.ts';
 import { chooseByName } from './balance.ts';
 import { DedicatedJournals } from './dedicated-journals.ts';
 import { DEDUPLICATION_LOG, HELD_JOURNAL, homeJournalOf, kindOfJournal } from './registry.ts';
 
-type Parts = ForwarderParts & Pick<NodeParts, 'name'>;
+type Parts = ForwarderParts & Pick<NodeParts, 'name'> & { readonly announcer: AnnouncedQueues };
 
 /**
  * Puts replicated logs in the shards, and other logs on their home nodes' disks. Streams have shards of their own, so
@@ -18,11 +19,13 @@ type Parts = ForwarderParts & Pick<NodeParts, 'name'>;
  */
 export class ClusterPlacement implements Placement {
   readonly heldJournal = HELD_JOURNAL;
+  readonly announcer: AnnouncedQueues;
   readonly #parts: Parts;
   readonly #forwarders = new Map<string, JournalForwarder>();
   readonly #dedicated: DedicatedJournals;
 
   constructor(parts: Parts) {
+    this.announcer = parts.announcer;
     this.#parts = parts;
     this.#dedicated = new DedicatedJournals(parts);
     parts.topology.onLastEdit = () => this.#dedicated.settle();
@@ -85,7 +88,8 @@ export class ClusterPlacement implements Placement {
 
   reserveLogIds(highestId: number): JournalChoices {
     const { registry } = this.#parts;
-    registry.set({ ...registry.cluster!, lastLogId: Math.max(registry.cluster!.lastLogId, highestId) });
+    const lastLogId = Math.max(registry.cluster!.lastLogId, highestId);
+    registry.set({ ...registry.cluster!, lastLogId, lastRestoredLogId: lastLogId });
     return {
       queues: this.#shards('queue-shard', undefined),
       streams: this.#shards('stream-shard', undefined),
@@ -121,6 +125,6 @@ export class ClusterPlacement implements Placement {
   #createIn(journals: string[]): LogAddress {
     const { logDirectory } = this.#parts.context();
     const [journal] = journals.sort((a, b) => logDirectory.countIn(a) - logDirectory.countIn(b));
-    return { journal, id: this.#parts.registry.nextLogId() };
+    return { journal, id: this.#parts.registry.takeLogIds() };
   }
 }

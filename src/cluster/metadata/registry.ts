@@ -34,6 +34,8 @@ export interface ClusterEntry {
   /** Part of the name of every stream but the topology's, so that no stream name is ever used twice. */
   readonly clusterId: string;
   readonly lastLogId: number;
+  /** A restore may bring logs with ids up to this, which therefore no node takes from a block that it had before. */
+  readonly lastRestoredLogId?: number;
   readonly shards: number;
   /** The cluster's feature level, which never falls. Read it with `levelOf`. */
   readonly level?: number;
@@ -135,10 +137,11 @@ export class ClusterRegistry {
     return [...this.assignments.values()].filter(({ journal }) => journal.startsWith(PREFIXES[kind]));
   }
 
-  nextLogId(): number {
-    const lastLogId = this.cluster!.lastLogId + 1;
-    this.set({ ...this.cluster!, lastLogId });
-    return lastLogId;
+  /** Returns the first of `count` consecutive ids. */
+  takeLogIds(count = 1): number {
+    const { lastLogId } = this.cluster!;
+    this.set({ ...this.cluster!, lastLogId: lastLogId + count });
+    return lastLogId + 1;
   }
 
   assign(journal: string, owner: string): void {

@@ -7,6 +7,7 @@ import type { StreamJournal } from '../jetstream/stream-journal.ts';
 import type { MembershipDriver } from '../membership-driver.ts';
 import type { FailureDetector } from '../membership/failure-detector.ts';
 import type { Waiters } from '../waiters.ts';
+import { UnsyncedChanges } from './unsynced-changes.ts';
 
 /** Stored data calls the topology lock the pen. */
 const LOCK_KEY = '["pen"]';
@@ -37,8 +38,9 @@ export interface TopologyParts {
  * lock from a silent holder by the same kind of record, and only one node can win, since appends are conditional.
  */
 export class SharedTopology {
-  /** Set by `open`. */
+  /** These two are set by `open`. */
   map!: DurableMap;
+  unsynced!: UnsyncedChanges;
   /** The nodes that must have applied a change before the change is answered. */
   audience: () => readonly string[] = () => [];
   /** Called within the last of several overlapping edits. */
@@ -58,6 +60,7 @@ export class SharedTopology {
     const { context, journal, detector, driver, waiters } = parts;
     const topology = new SharedTopology(parts);
     const map = (topology.map = await DurableMap.open(context, topology.#asJournal()));
+    topology.unsynced = new UnsyncedChanges(map);
     const noteLock = (value: unknown): void => {
       if ((value as LockEntry | undefined)?.kind === 'pen')
         driver.membership.lockHolder = (value as LockEntry).holder;
@@ -98,10 +101,19 @@ export class SharedTopology {
     await this.knownTo(this.audience);
   }
 
+  syncedFor(key: string): Promise<void> {
+    return this.unsynced.has(key) ? this.synced() : this.appliedBy(this.audience);
+  }
+
   /** Resolves when all that this node has seen or written is durable, and each of `ids` has applied it or left. */
   async knownTo(ids: () => readonly string[]): Promise<void> {
-    const { id: own, journal, detector, waiters } = this.#parts;
     await this.map.commit.synced();
+    await this.appliedBy(ids);
+  }
+
+  /** As `knownTo`, but leaves out this node's changes that are not durable yet. */
+  async appliedBy(ids: () => readonly string[]): Promise<void> {
+    const { id: own, journal, detector, waiters } = this.#parts;
     const { last } = journal;
     const isBehind = (id: string): boolean =>
       id !== own && (detector.stateOf(id)?.applied ?? 0) < last && this.audience().includes(id);

@@ -112,14 +112,15 @@ export class ClientConnection implements SocketHandler, Connection {
     this.#loginExpiry.at(fromWallTime(clock, expiresAt));
   }
 
-  /** Lists the connection, after `logIn`, and lifts its deadline. Throws if the user has too many connections. */
-  open(ownName?: string): void {
+  /** Lists the connection, after `logIn`, and lifts its deadline. Rejects if the user has too many connections. */
+  async open(ownName?: string): Promise<void> {
     this.ownName = ownName;
     this.connectedAt = this.broker.clock.now();
-    this.broker.connections.add(this);
+    const admitted = this.broker.connections.add(this);
     this.broker.alarms.reasonListeners.add(this.#reviewBlocking);
     this.transport.clearDeadline();
     this.state = 'open';
+    await admitted;
   }
 
   /** Calls `beat` twice in each interval, and drops a client that is silent for two intervals. */

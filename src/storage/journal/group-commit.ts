@@ -13,6 +13,8 @@ const WATERMARK_WITHIN_MS = 1000;
 
 export interface CommitBatch {
   readonly chunks: readonly Buffer[];
+  /** The chunks are appended only after this has resolved. */
+  readonly after?: Promise<unknown> | undefined;
   /** Called with the position after each chunk, before any waiter is resolved. */
   onDurable(ends: number[]): void;
 }
@@ -25,7 +27,6 @@ export class GroupCommit {
   readonly #context: StorageContext;
   readonly #journal: Journal;
   readonly #takeBatch: () => CommitBatch;
-  readonly #dependency: GroupCommit | undefined;
   /** Starts an append once every socket that has input now has been read, so that they share it. */
   readonly #starting: Wakeup;
   readonly #wakeup: Wakeup;
@@ -38,23 +39,20 @@ export class GroupCommit {
   #abandoned = false;
   #failure: Deferred | undefined;
 
-  /** A batch is appended only after everything written to `dependency` before the batch is durable. */
-  constructor(
-    context: StorageContext,
-    journal: Journal,
-    takeBatch: () => CommitBatch,
-    dependency?: GroupCommit,
-  ) {
+  constructor(context: StorageContext, journal: Journal, takeBatch: () => CommitBatch) {
     this.#context = context;
     this.#journal = journal;
     this.#takeBatch = takeBatch;
-    this.#dependency = dependency;
     this.#starting = new Wakeup(context.clock, () => this.#start());
     this.#wakeup = new Wakeup(context.clock, () => {
       this.#isUrgent = true;
       this.#start();
     });
     this.#watermarking = new Wakeup(context.clock, () => journal.advanceWatermark?.());
+  }
+
+  get isIdle(): boolean {
+    return (this.#failure ?? this.#waiting ?? this.#inFlight) === undefined;
   }
 
   /** Asks for an append within `LONGEST_DELAY_MS`. */
@@ -117,8 +115,7 @@ export class GroupCommit {
     this.#inFlight = waiters;
     this.#waiting = undefined;
     this.#isUrgent = false;
-    const dependency = this.#dependency;
-    if (dependency !== undefined && !dependency.#isIdle()) await dependency.synced();
+    if (batch.after !== undefined) await batch.after;
     batch.onDurable(batch.chunks.length === 0 ? [] : await this.#appendWhenThereIsRoom(batch.chunks));
     this.#inFlight = undefined;
     waiters.resolve();
@@ -154,10 +151,6 @@ export class GroupCommit {
     } finally {
       if (isFull) context.fullJournals--;
     }
-  }
-
-  #isIdle(): boolean {
-    return (this.#failure ?? this.#waiting ?? this.#inFlight) === undefined;
   }
 
   #fail(cause: unknown): void {

@@ -14,6 +14,7 @@ import { measureLiveness } from '../maintenance/liveness.ts';
 import { StorePins } from '../maintenance/store-pins.ts';
 import { Manifest } from '../sealed/manifest.ts';
 import { SealedBlocks } from '../sealed/sealed-blocks.ts';
+import type { TopologyOrder } from '../topology-order.ts';
 import { Blocks } from './blocks.ts';
 import type { Caches } from './caches.ts';
 import type { Cursor } from './cursor.ts';
@@ -33,8 +34,8 @@ interface StoreParts {
   readonly context: StorageContext;
   readonly space: DiskSpace;
   readonly caches: Caches;
-  /** The topology's commit, which goes first, so that no message becomes durable before the definition of its queue. */
-  readonly topology?: GroupCommit;
+  /** Absent for a store that is only read. */
+  readonly topology?: TopologyOrder;
   /** The block from which the replay leaves out acks. */
   readonly acksEnd?: number | undefined;
 }
@@ -48,6 +49,7 @@ export class LogStore implements LogHost {
   readonly tally = new Tally((log) => this.#noteGrowth(log));
   readonly commit: GroupCommit;
   readonly journal: Journal;
+  readonly topology: TopologyOrder | undefined;
   readonly manifest = new Manifest();
   readonly pins = new StorePins(() => this.#housekeeper.noteUnpinned());
   readonly sealed: SealedBlocks;
@@ -62,6 +64,8 @@ export class LogStore implements LogHost {
   readonly #housekeeper: Housekeeper;
   readonly #flushTally: Wakeup;
   #grown: Log[] = [];
+  /** The ids of the logs that the next batch is about, apart from those that have grown. */
+  #mentioned = new Set<number>();
   readonly #unsaved = new Map<Cursor, Log>();
   #foundAfterCrash = false;
   #closing: Promise<void> | undefined;
@@ -71,8 +75,9 @@ export class LogStore implements LogHost {
     this.context = context;
     this.space = space;
     this.journal = journal;
+    this.topology = topology;
     this.sealed = new SealedBlocks(context, journal, caches, this.#reads);
-    this.commit = new GroupCommit(context, journal, () => this.#takeBatch(), topology);
+    this.commit = new GroupCommit(context, journal, () => this.#takeBatch());
     this.#checkpoints = new Checkpoints(this, journal);
     this.#housekeeper = new Housekeeper(this, journal, this.#checkpoints);
     this.#flushTally = new Wakeup(context.clock, () => this.tally.flush());
@@ -192,7 +197,13 @@ export class LogStore implements LogHost {
   write(log: Log, type: RecordType, name: string, fill?: (writer: ByteWriter) => void): void {
     if (log.durability === 'none') return;
     this.blocks.addRecord(writeNamedRecord(new ByteWriter(), type, log.id, name, fill).view());
+    this.mention(log.id);
     this.commit.eventually();
+  }
+
+  /** The next batch rests on what the topology says of this log, or on the log's deletion. */
+  mention(logId: number): void {
+    this.#mentioned.add(logId);
   }
 
   saveLater(log: Log, cursor: Cursor): void {
@@ -245,13 +256,15 @@ export class LogStore implements LogHost {
   #takeBatch(): CommitBatch {
     this.tally.flush();
     this.#saveCursors();
-    const grown = this.#grown;
+    const [grown, mentioned] = [this.#grown, this.#mentioned];
     const ends = grown.map((log) => log.end);
     this.#grown = [];
+    this.#mentioned = new Set();
     for (const log of grown) log.hasGrown = false;
     const batch = this.blocks.takeBatch();
     return {
       chunks: batch.chunks,
+      after: this.topology?.awaitedBy(this.name, idsOf(grown, mentioned)),
       onDurable: (positions) => {
         batch.onDurable(positions);
         grown.forEach((log, index) => {
@@ -270,6 +283,7 @@ export class LogStore implements LogHost {
       writeNamedRecord(SCRATCH, RecordType.changeCursor, log.id, cursor.name, cursor.takeChanges);
       // The changes of a cursor that was replaced must not be replayed onto its successor.
       if (log.durability === 'none' || log.cursor(cursor.name) !== cursor) SCRATCH.length = start;
+      else this.mention(log.id);
       log.onCursorChange();
     }
     if (SCRATCH.length > 0) this.blocks.addRecord(SCRATCH.view());
@@ -277,4 +291,9 @@ export class LogStore implements LogHost {
     this.#unsaved.clear();
     this.reclaimSoon();
   }
+}
+
+function* idsOf(logs: readonly Log[], others: Iterable<number>): Generator<number> {
+  for (const { id } of logs) yield id;
+  yield* others;
 }

@@ -7,6 +7,7 @@ import type { Extent, Journal } from '../journal/journal.ts';
 import type { Log, LogHost } from '../log/log.ts';
 import { encodeLogRecord, RECORD_HEADER_SIZE, RecordType } from '../log/records.ts';
 import type { Manifest } from '../sealed/manifest.ts';
+import type { TopologyOrder } from '../topology-order.ts';
 import type { StorePins } from './store-pins.ts';
 
 /** Sealing that has fallen behind leaves a long chain of checkpoints, and in a cluster each read is a round trip. */
@@ -15,6 +16,7 @@ const READ_AT_ONCE = 16;
 interface CheckpointedStore extends Pick<LogHost, 'blocks' | 'commit' | 'context' | 'logs' | 'tally'> {
   readonly manifest: Manifest;
   readonly pins: StorePins;
+  readonly topology: TopologyOrder | undefined;
   highestLogId: number;
   log(id: number): Log;
 }
@@ -68,12 +70,13 @@ export class Checkpoints {
 
   /** Writes a checkpoint, and then trims the blocks that no log has a run in. */
   async write(isFinal: boolean): Promise<void> {
-    const { blocks, commit, context, pins, highestLogId } = this.#store;
+    const { blocks, commit, context, pins, topology, highestLogId } = this.#store;
     const endBlock = blocks.seal();
     const logs = this.#encodeLogs();
     const { runs, firstBlock } = await this.#encodeRuns(this.endBlock, endBlock);
     const manifest = await this.#encodeManifest();
-    await commit.flush();
+    // The checkpoint leaves out the logs that have been dropped, so their queues must be gone for good.
+    await Promise.all([commit.flush(), topology?.synced()]);
 
     const start = blocks.table.startOf(firstBlock);
     const earlier = this.#chain.filter((link) => link.endBlock > firstBlock);

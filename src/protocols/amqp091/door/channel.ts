@@ -130,10 +130,7 @@ export class Channel {
       case 'basic.consume':
         return this.#consume(method);
       case 'basic.cancel':
-        this.deliveries.cancel(method.consumerTag);
-        return method.noWait
-          ? undefined
-          : this.#sendWhenDurable('basic.cancel-ok', { consumerTag: method.consumerTag });
+        return this.#cancel(method);
       case 'basic.qos':
         if (method.prefetchSize !== 0)
           throw new AmqpError('NOT_IMPLEMENTED', `prefetch_size!=0 (${method.prefetchSize})`);
@@ -228,9 +225,20 @@ export class Channel {
     else await consume(this.#topology.queue(method.queue, 'read'));
   }
 
+  /** The answer waits for any deletion of the queue that the cancel has caused. */
+  async #cancel({ consumerTag, noWait }: Method<'basic.cancel'>): Promise<void> {
+    const queue = this.deliveries.cancel(consumerTag);
+    if (noWait) return;
+    if (queue?.definition.autoDelete) await this.#context.session.vhost.synced();
+    this.#send('basic.cancel-ok', { consumerTag });
+  }
+
   async #changeTopology(method: TopologyMethod): Promise<void> {
-    const [name, values] = await this.#topology.handle(method);
-    if (!('noWait' in method && method.noWait)) await this.#sendWhenDurable(name, values);
+    const { vhost } = this.#context.session;
+    const [name, values, subject] = await this.#topology.handle(method);
+    if ('noWait' in method && method.noWait) return;
+    await (subject === undefined ? vhost.synced() : vhost.syncedFor(subject));
+    this.#send(name, values);
   }
 
   /** The connection reads on meanwhile, so that the commits of its channels share a sync. */
@@ -255,14 +263,6 @@ export class Channel {
 
   #send<Name extends MethodName>(name: Name, values?: Partial<Arguments<Name>>): void {
     if (this.state === 'open') this.#context.sender.method(this.#number, name, values);
-  }
-
-  async #sendWhenDurable<Name extends MethodName>(
-    name: Name,
-    values?: Partial<Arguments<Name>>,
-  ): Promise<void> {
-    await this.#context.session.vhost.synced();
-    this.#send(name, values);
   }
 
   #takeWhileClosing({ methodId: id }: FrameReader): void {

@@ -1,3 +1,4 @@
+import type { Slot } from '../../../broker/cluster/shared-counts.ts';
 import type { ChannelInfo, Connections } from '../../../broker/connections.ts';
 import type { FrameReader } from '../codec/frame-reader.ts';
 import { METHOD_FRAME } from '../codec/frames.ts';
@@ -12,6 +13,7 @@ export class Channels {
   readonly #connections: Connections;
   readonly #channelMax: number;
   readonly #channels = new Map<number, Channel>();
+  readonly #slots = new Map<number, Slot>();
   /** The channels that this read has had frames for, but for the current channel. */
   #touched: Set<Channel> | undefined;
   // The channel of the latest frame, which the next frame is usually for too.
@@ -77,10 +79,12 @@ export class Channels {
   }
 
   #remove(number: number): void {
-    if (this.#channels.delete(number)) this.#connections.removeChannel(this.#context.session.user);
+    if (!this.#channels.delete(number)) return;
+    this.#connections.removeChannel(this.#slots.get(number)!);
+    this.#slots.delete(number);
   }
 
-  #open({ type, channel: number, bytes, start, end }: FrameReader): void {
+  #open({ type, channel: number, bytes, start, end }: FrameReader): Promise<void> | void {
     if (type !== METHOD_FRAME)
       throw new AmqpError('UNEXPECTED_FRAME', 'expected method frame, got non method frame instead');
     const { name } = decodeMethod(bytes, start, end);
@@ -95,8 +99,12 @@ export class Channels {
         `number of channels opened (${size}) has reached the negotiated channel_max (${this.#channelMax})`,
       );
     }
-    this.#connections.addChannel(this.#context.session.user);
+    const slot = this.#connections.addChannel(this.#context.session.user);
+    this.#slots.set(number, slot);
     this.#channels.set(number, new Channel(this.#context, number));
-    this.#context.sender.method(number, 'channel.open-ok');
+    const answer = (): void => {
+      if (this.#channels.has(number)) this.#context.sender.method(number, 'channel.open-ok');
+    };
+    return slot.admitted === undefined ? answer() : slot.admitted.then(answer);
   }
 }

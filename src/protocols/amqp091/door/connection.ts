@@ -170,7 +170,7 @@ export class AmqpHandler implements ProtocolHandler {
         `${method.name} on channel ${channel} before the connection is open`,
       );
     const vhost = await this.#handshake.take(method);
-    if (vhost !== undefined && this.#connection.state === 'opening') this.#open(vhost);
+    if (vhost !== undefined && this.#connection.state === 'opening') await this.#open(vhost);
   }
 
   /** The check may take long, so acks and publishes go on meanwhile. Only a further update waits for the check. */
@@ -183,14 +183,18 @@ export class AmqpHandler implements ProtocolHandler {
     );
   }
 
-  #open(vhost: string): void {
+  async #open(vhost: string): Promise<void> {
     const connection = this.#connection;
     const { broker, logger, settings } = connection;
     const { frameMax, channelMax, heartbeatSeconds, clientProperties } = this.#handshake;
     const name = clientProperties.connection_name;
-    connection.open(typeof name === 'string' && name !== '' ? name.slice(0, 255) : undefined);
+    await connection.open(typeof name === 'string' && name !== '' ? name.slice(0, 255) : undefined);
+    if (connection.hasBegunClosing) return;
+    const session = broker.openSession(connection.user, vhost, connection);
+    await session.admitted;
+    if (connection.hasBegunClosing) return;
     this.#context = {
-      session: broker.openSession(connection.user, vhost, connection),
+      session,
       sender: this.#sender,
       clock: broker.clock,
       logger,

@@ -110,11 +110,13 @@ export class Deliveries {
     this.#begin(receiver, consumer);
   }
 
-  cancel(tag: string): void {
+  /** Returns the queue that the consumer had. */
+  cancel(tag: string): Queue | undefined {
     const receiver = this.#consumers.get(tag);
     this.#consumers.delete(tag);
     receiver?.releaseGrant?.();
     receiver?.consumer?.cancel();
+    return receiver?.info?.queue;
   }
 
   /** Sends `get-ok` with the message, or `get-empty`. */

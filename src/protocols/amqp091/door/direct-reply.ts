@@ -30,11 +30,10 @@ export class DirectReply {
     const queue = (this.#queue = await this.#session.declareTemporaryQueue(generateName(`${REPLY_TO}.`)));
     try {
       // A reply may be published on any node as soon as the client has been answered.
-      await this.#session.vhost.synced();
+      await this.#session.vhost.syncedFor(queue);
       await consume(queue);
     } catch (error) {
-      const { vhost } = this.#session;
-      vhost.topologyLock.editSoon(() => vhost.removeQueue(queue));
+      this.#session.vhost.removeQueueSoon(queue);
       throw error;
     }
   }

@@ -1,6 +1,7 @@
 import type { Right } from '../../../broker/access/permissions.ts';
 import type { Queue } from '../../../broker/queues/queue.ts';
 import type { Session } from '../../../broker/session.ts';
+import type { Binding, Exchange } from '../../../broker/topology/exchange.ts';
 import type { BindingDefinition } from '../../../broker/topology/stored-topology.ts';
 import type { Arguments, Method, MethodName } from '../codec/methods.ts';
 import { DirectReply, REPLY_TO } from './direct-reply.ts';
@@ -11,7 +12,10 @@ export type TopologyMethod = Method<
   | `queue.${'declare' | 'delete' | 'bind' | 'unbind' | 'purge'}`
 >;
 
-type Reply = { [Name in MethodName]: [name: Name, values?: Partial<Arguments<Name>>] }[MethodName];
+/** A reply waits until its subject is durable or, if it has none, until every change so far is. */
+type Reply = {
+  [Name in MethodName]: [name: Name, values?: Partial<Arguments<Name>>, subject?: Exchange | Queue | Binding];
+}[MethodName];
 
 /** Carries out a channel's methods on exchanges, queues and bindings. */
 export class TopologyMethods {
@@ -38,38 +42,42 @@ export class TopologyMethods {
           session.declareExchange({ name, type, durable, autoDelete, internal, arguments: method.arguments });
         if (method.passive && name !== '') session.exchange(name);
         else await this.#change(session.vhost.exchanges.get(name) !== undefined, declare);
-        return ['exchange.declare-ok'];
+        return ['exchange.declare-ok', {}, session.vhost.exchanges.get(name)];
       }
       case 'exchange.delete':
         await session.edit(() => session.deleteExchange(withoutLineBreaks(method.exchange), method.ifUnused));
         return ['exchange.delete-ok'];
       case 'exchange.bind':
-      case 'exchange.unbind':
-        await this.#setBound(method.name === 'exchange.bind', {
+      case 'exchange.unbind': {
+        const binding = await this.#setBound(method.name === 'exchange.bind', {
           source: withoutLineBreaks(method.source),
           destinationType: 'exchange',
           destination: withoutLineBreaks(method.destination),
           key: method.routingKey,
           arguments: method.arguments,
         });
-        return [`${method.name}-ok`];
-      case 'queue.declare':
-        return ['queue.declare-ok', await this.#declareQueue(method)];
+        return [`${method.name}-ok`, {}, binding];
+      }
+      case 'queue.declare': {
+        const values = await this.#declareQueue(method);
+        return ['queue.declare-ok', values, session.vhost.queues.get(values.queue)];
+      }
       case 'queue.bind':
       case 'queue.unbind': {
         const destination = this.#expand(method.queue);
-        await this.#setBound(method.name === 'queue.bind', {
+        const binding = await this.#setBound(method.name === 'queue.bind', {
           source: withoutLineBreaks(method.exchange),
           destinationType: 'queue',
           destination,
           key: method.queue === '' && method.routingKey === '' ? destination : method.routingKey,
           arguments: method.arguments,
         });
-        return [`${method.name}-ok`];
+        return [`${method.name}-ok`, {}, binding];
       }
       case 'queue.purge': {
-        const messageCount = await this.queue(method.queue, 'read').follow((queue) => queue.purge());
-        return ['queue.purge-ok', { messageCount }];
+        const queue = this.queue(method.queue, 'read');
+        const messageCount = await queue.follow((current) => current.purge());
+        return ['queue.purge-ok', { messageCount }, queue];
       }
       case 'queue.delete': {
         const { queue, ifUnused, ifEmpty } = method;
@@ -93,11 +101,13 @@ export class TopologyMethods {
     return { queue: queue.name, messageCount, consumerCount };
   }
 
-  #setBound(isBound: boolean, binding: BindingDefinition): Promise<unknown> {
+  /** Resolves with the binding, if there is any afterwards. */
+  async #setBound(isBound: boolean, binding: BindingDefinition): Promise<Binding | undefined> {
     const session = this.#session;
-    return isBound
-      ? this.#change(session.isBound(binding), () => session.bind(binding))
-      : session.edit(() => session.unbind(binding));
+    const { bindings } = session.vhost;
+    if (isBound) await this.#change(bindings.find(binding) !== undefined, () => session.bind(binding));
+    else await session.edit(() => session.unbind(binding));
+    return isBound ? bindings.find(binding) : undefined;
   }
 
   /** Clients repeat their declarations whenever they connect. A repeat is only checked, and needs no lock on the topology. */

@@ -87,7 +87,18 @@ export class Client {
         `there is no namespace ${vhost}, and user '${user}' may not make one`,
       );
     this.#sessionsByVhost.set(vhost, (session = broker.openSession(user, vhost, this.connection)));
+    session.admitted?.catch(() => {
+      this.#sessionsByVhost.delete(vhost);
+      this.connection.sessions.delete(session);
+      session.close();
+    });
     return session;
+  }
+
+  /** As `session`, for a producer, consumer or watch: those wait until the whole cluster has room for the session. */
+  async admittedSession(vhost: string): Promise<Session> {
+    await this.session(vhost).admitted;
+    return this.session(vhost);
   }
 
   /** Throws unless the user has the given right to the topic. With no right given, any right will do. */
@@ -118,8 +129,8 @@ export class Client {
       if (schema !== undefined) await checkFirstSchema(name, schema);
       await this.makeOnFirstUse(name.vhost);
     }
+    const { topics } = (await this.admittedSession(name.vhost)).vhost;
     for (const right of rights) this.authorize(name, right);
-    const { topics } = this.session(name.vhost).vhost;
     if (topics.find(name) === undefined) this.authorize(name, 'configure');
     if (schema !== undefined) await checkSchema(topics.schemas, name, schema, role);
     return topics.find(name) ?? this.authorize(name, 'configure').vhost.topics.ensure(name);

@@ -122,10 +122,11 @@ export class PulsarHandler implements ProtocolHandler {
       (refusal) => new PulsarError(ServerError.authentication, describeError(refusal)),
     );
     if (connection.hasBegunClosing) return;
-    connection.open();
     const client = new Client(connection, clientVersion);
     this.#mechanism = authMethod || 'none';
     this.#commands = new Commands(client);
+    await connection.open();
+    if (connection.hasBegunClosing) return;
     client.send('connected', {
       serverVersion: `Keyway ${VERSION}`,
       protocolVersion: Math.min(protocolVersion, NEWEST_PROTOCOL),

@@ -35,7 +35,9 @@ export class Watching {
     const [vhost, compiled] = [vhostOfNamespace(namespace), compile(pattern)];
     await client.makeOnFirstUse(vhost);
     if (client.connection.hasBegunClosing) return {};
-    const watch = new Watch(client, id, client.session(vhost).vhost.topics, compiled);
+    const { topics } = (await client.admittedSession(vhost)).vhost;
+    if (client.connection.hasBegunClosing) return {};
+    const watch = new Watch(client, id, topics, compiled);
     this.#watches.get(id)?.close();
     this.#watches.set(id, watch);
     return { watcherId, topics: await watch.start(), hash: NO_HASH };
