@@ -203,7 +203,9 @@ export class Session implements Owner {
   #addQueue(definition: QueueDefinition, type: QueueType): Promise<Queue | undefined> {
     const { vhost } = this;
     const request = { definition, type, owner: definition.exclusive ? this : undefined };
-    const announcer = definition.exclusive ? vhost.placement.announcer : undefined;
+    // The policies of an earlier queue of this name may still await their edit, which must come first.
+    const needsEdit = !definition.exclusive || vhost.policies.onlyFor(definition.name).length > 0;
+    const announcer = needsEdit ? undefined : vhost.placement.announcer;
     this.#checkIsOpen();
     const address = announcer?.newAddress();
     return address

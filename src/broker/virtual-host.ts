@@ -105,7 +105,9 @@ export class VirtualHost implements Counted {
     this.stored = new StoredTopology(storage.topology, name, cluster.isShared);
     this.bindings = new Bindings(this, clock, (exchange) => this.#uninstallExchange(exchange));
     this.held = new HeldMessages(name, cluster.placement);
-    this.router = new Router(this.held, (exchange) => this.exchanges.get(exchange));
+    this.router = new Router(this.held, this.stored.unsyncedRemovals, (exchange) =>
+      this.exchanges.get(exchange),
+    );
     this.narrowings = new Narrowings(this, catalogs, clock);
     this.#settings = catalogs.open('settings', name);
     this.parameters = catalogs.open('parameters', name);
@@ -211,7 +213,7 @@ export class VirtualHost implements Counted {
 
   /** Resolves when the item is durable, and known to every node. A stalled change to another item does not delay that. */
   syncedFor(item: Exchange | Queue | Binding): Promise<void> {
-    return this.topologyLock.syncedFor(this.stored.keyOf(item) ?? '');
+    return this.topologyLock.syncedFor(this.stored.keyOf(item));
   }
 
   addExchange(definition: ExchangeDefinition): void {
@@ -240,7 +242,11 @@ export class VirtualHost implements Counted {
     address: LogAddress,
   ): Promise<Queue | undefined> {
     const queue = this.addQueueNow(request, address);
-    if ((await announcer.claim(this.name, queue)) && this.queues.get(queue.name) === queue) return queue;
+    if (
+      (await announcer.claim(this.name, queue, this.stored.keyOf(queue))) &&
+      this.queues.get(queue.name) === queue
+    )
+      return queue;
     this.removeQueue(queue);
     await announcer.beforeRetry();
     return undefined;
@@ -269,7 +275,7 @@ export class VirtualHost implements Counted {
     return this.queues.size - this.#internalQueues;
   }
 
-  hasRoomFor({ isInternal }: Pick<QueueDefinition, 'isInternal'>): boolean {
+  hasRoomForQueue({ isInternal }: Pick<QueueDefinition, 'isInternal'>): boolean {
     const maxQueues = this.settings.limits['max-queues'] ?? -1;
     return isInternal === true || maxQueues < 0 || this.declaredQueueCount < maxQueues;
   }
@@ -293,9 +299,9 @@ export class VirtualHost implements Counted {
     queue.close();
     this.topics.noteRemoved(queue);
     this.placement.announcer?.withdraw(queue);
-    if (!queue.isUnrecorded) this.policies.noteQueueRemoved(queue.name);
-    else if (this.policies.hasAnyFor(queue.name))
-      this.topologyLock.editSoon(() => this.policies.noteQueueRemoved(queue.name));
+    const ownPolicies = this.policies.onlyFor(queue.name);
+    if (!queue.isUnrecorded) this.policies.removeAll(ownPolicies);
+    else if (ownPolicies.length > 0) this.topologyLock.editSoon(() => this.policies.removeAll(ownPolicies));
     this.narrowings.noteQueueRemoved(queue);
     if (queue.isHere) this.totals.churn.queue_deleted++;
     this.totals.addQueue(queue);

@@ -4,6 +4,7 @@ import type { Cluster } from '../broker/cluster/cluster.ts';
 import type { Answerer, Call } from '../broker/cluster/node-requests.ts';
 import type { JournalChoices, NodeAddresses, NodeStatus } from '../broker/cluster/nodes.ts';
 import type { Replication } from '../broker/cluster/replication.ts';
+import { SHARED_JOURNAL } from '../storage/storage.ts';
 import { byName } from '../support/collections/compare.ts';
 import { MovedError, RefusedError, StorageError } from '../support/errors.ts';
 import { type ForwardRequest, storeForwarded } from './forwarding/forwarded.ts';
@@ -16,7 +17,7 @@ import { chooseByName } from './metadata/balance.ts';
 import { MemberEdits } from './metadata/member-edits.ts';
 import { type OwnershipListener, OwnedJournals } from './metadata/owned-journals.ts';
 import { ClusterPlacement } from './metadata/placement.ts';
-import { homeOf, levelOf } from './metadata/registry.ts';
+import { homeJournalOf, homeOf, levelOf } from './metadata/registry.ts';
 import type { NodeParts } from './parts.ts';
 
 const LEAVING_TIMEOUT_MS = 12_000;
@@ -107,7 +108,9 @@ export class ClusterNode implements Cluster, OwnershipListener {
     const { waiters, topology, rpc, lease } = this.#parts;
     const journals = this.#journals;
     this.#broker = broker;
-    topology.unsynced.vhostOf = (log) => broker.logDirectory.at(log)?.vhost.name;
+    topology.unsynced.vhostOf = ({ journal, id }) =>
+      broker.logDirectory.at({ journal: journal === SHARED_JOURNAL ? homeJournalOf(this.node) : journal, id })
+        ?.vhost.name;
     this.#parts.natsWatch.onAssessed = () => broker.alarms.review();
     rpc.answer('forward', (forward: ForwardRequest, _call, bytes) =>
       storeForwarded(broker, journals.storeFor(forward), forward, bytes).catch((error: unknown) => {
@@ -123,10 +126,10 @@ export class ClusterNode implements Cluster, OwnershipListener {
     await this.#memberEdits.join();
     await topology.map.commit.synced();
     this.#membership.phase = 'joined';
-    const knowsExclusiveQueues = this.placement.announcer.join();
+    await this.placement.announcer.join();
     journals.begin(broker);
     this.#review();
-    await Promise.all([knowsExclusiveQueues, waiters.until(() => lease.isHeld)]);
+    await waiters.until(() => lease.isHeld);
   }
 
   advertise(addresses: NodeAddresses): void {

@@ -1,6 +1,7 @@
 // What nodes must agree on, and what goes on without their agreement.
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { JetStream } from '../../src/cluster/jetstream/jetstream.ts';
 import { Deferred } from '../../src/support/async/deferred.ts';
 import { bodies, connect, consume, drain, openChannel, publish, range, until } from '../support/amqp.ts';
@@ -105,25 +106,49 @@ test('a stalled write to the topology pauses only those who rest on it', async (
   assert.deepEqual(bodies(await drain(b.channel, 'new')), ['early']);
 });
 
-test('what a policy trims is not durable before the policy', async (t) => {
+test('what a policy trims, or a dead letter past a lost route, is not durable before that change', async (t) => {
   const [a] = await threeNodes(t);
-  await a.declare('work', 'quorum');
-  await publish(a.channel, '', 'work', ['one', 'two']);
-  const release = stallAppends(t, 'topology');
-  const policy = {
-    name: 'short',
-    pattern: '',
-    applyTo: 'queues',
-    priority: 0,
-    definition: { 'max-length': 1 },
+  const { channel } = a;
+  const trim = (queue) => {
+    const policy = {
+      name: queue,
+      pattern: `^${queue}$`,
+      applyTo: 'queues',
+      priority: 0,
+      definition: { 'max-length': 1 },
+    };
+    return a.vhost.policies.set(policy, false);
   };
-  await a.broker.cluster.edit(() => a.vhost.policies.set(policy, false));
-  await until(() => a.vhost.queues.get('work').account.ready === 1);
-  const trimmed = watched(a.vhost.queues.get('work').log.store.commit.flush());
-  await (await newChannel(t, a)).assertQueue('', { exclusive: true });
-  assert.equal(trimmed.isDone, false);
-  release();
-  await trimmed;
+  const reject = async (queue) => channel.reject(await channel.get(queue), false);
+  const deleteExchange = (name) => a.vhost.removeExchange(a.vhost.exchanges.get(name));
+  const cases = [
+    ['quorum', trim],
+    ['classic', trim],
+    ['quorum', (name) => deleteExchange(`${name}-dead`), reject],
+    ['classic', (name) => deleteExchange(`${name}-hop`), reject],
+  ];
+  for (const [index, [type, change, use]] of cases.entries()) {
+    const name = `work${index}`;
+    await a.declare(name, type, use && { 'x-dead-letter-exchange': `${name}-dead` });
+    await channel.assertExchange(`${name}-dead`, 'fanout');
+    await channel.assertExchange(`${name}-hop`, 'fanout', { durable: false });
+    await channel.bindExchange(`${name}-hop`, `${name}-dead`, '');
+    await publish(channel, '', name, ['one', 'two']);
+    const queue = a.vhost.queues.get(name);
+    const release = stallAppends(t, 'topology');
+    try {
+      await a.broker.cluster.edit(() => change(name));
+      await use?.(name);
+      await until(() => queue.account.total === 1 || queue.counts.held === 1);
+      const flushed = watched(queue.log.store.commit.flush());
+      await sleep(100);
+      assert.equal(flushed.isDone, false, name);
+    } finally {
+      release();
+    }
+    await until(() => queue.account.total === 1);
+    await a.broker.synced();
+  }
 });
 
 test('exclusive queues come, serve every node and go while the topology takes no write', async (t) => {

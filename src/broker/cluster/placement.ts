@@ -21,14 +21,17 @@ export interface RemoteJournal extends RemoteLogs {
 export interface QueueAnnouncer {
   /** For a new exclusive queue. Undefined if the queue must be declared within an edit after all. */
   newAddress(): LogAddress | undefined;
-  /** Resolves with whether every node has taken the queue. If not, remove the queue and await `beforeRetry`. */
-  claim(vhost: string, queue: Queue): Promise<boolean>;
+  /**
+   * Resolves with whether every node has taken the queue. If not, remove the queue and await `beforeRetry`. `key` is that
+   * of the queue's name in the topology.
+   */
+  claim(vhost: string, queue: Queue, key: string): Promise<boolean>;
   beforeRetry(): Promise<void>;
   /** Does nothing for a queue that this node has not claimed. */
   withdraw(queue: Queue): void;
 }
 
-/** Chooses the journal for each log. Logs are made and dropped only within an edit. */
+/** Chooses the journal for each log. Only the logs of unrecorded queues are made and dropped outside an edit. */
 export interface Placement extends Journals {
   /** Absent on a standalone broker. */
   readonly announcer?: QueueAnnouncer;

@@ -132,7 +132,7 @@ export class Replay {
     const context = this.#context;
     const { clock } = heldLog.log.store.context;
     const now = clock.now();
-    let plan = planFor(context, heldLog, message);
+    let plan = planFor(context, heldLog, message, receipt);
     if (expiresAt(message) <= now) {
       const name = heldLog.queue ?? this.#options.undoneQueue;
       const queue = name === undefined ? undefined : context.queues.get(name);
@@ -143,7 +143,7 @@ export class Replay {
       // Room in a queue cannot be reserved for the end of a delay, so the message waits out its delay while held.
       if (message.arrivedAt + delayOf(message) > now) return 'notDue';
       message = afterDelay(message);
-      plan = planFor(context, heldLog, message);
+      plan = planFor(context, heldLog, message, receipt);
     }
     if (plan === undefined) return 'kept';
     return this.#append(plan, arriving(message, now), receipt) ? 'replayed' : 'full';
@@ -155,7 +155,7 @@ export class Replay {
     const { exchange: name = '', routingKey } = deadLetterSettings(queue.settings);
     const letter = recordDeath(expired, { queue: queue.name, reason: 'expired', time }, name, routingKey);
     const exchange = exchanges.get(name);
-    const plan = exchange && router.resolve(exchange, letter.message);
+    const plan = exchange && router.resolve(exchange, letter.message, receipt);
     if (!plan?.inboxes.length)
       return router.setAside(name, plan, letter.message, receipt, false) ? 'deadLettered' : 'expired';
     const targets = plan.inboxes.filter((inbox) => !letter.wouldCycle(inbox.name));
@@ -194,11 +194,12 @@ export function planFor(
   { exchanges, queues, router }: ReplayContext,
   { reason, exchange: exchangeName, queue: queueName }: HeldLog,
   message: Message,
+  receipt?: ReplayReceipt,
 ): Plan | undefined {
   const queue = queueName === undefined ? undefined : queues.get(queueName);
   if (reason === 'poison' || reason === 'undelivered') return queue && router.planFor([queue]);
   const exchange = exchanges.get(exchangeName);
-  const plan = exchange && router.resolve(exchange, message);
+  const plan = exchange && router.resolve(exchange, message, receipt);
   if (reason === 'unroutable') return plan?.inboxes.length ? plan : undefined;
   return queue !== undefined && plan?.inboxes.includes(queue) ? router.planFor([queue]) : undefined;
 }

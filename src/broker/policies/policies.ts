@@ -151,15 +151,18 @@ export class Policies {
     return existed;
   }
 
-  /** Whether any policy is for this queue alone. */
-  hasAnyFor(queue: string): boolean {
-    return [this.ordinary, this.operator].some(({ all }) => all.some((policy) => policy.queue === queue));
+  /** The policies that are for this queue alone. They go with the queue, so that they cannot trim the next of its name. */
+  onlyFor(queue: string): Policy[] {
+    return [this.ordinary, this.operator].flatMap(({ all }) =>
+      all.filter((policy) => policy.queue === queue),
+    );
   }
 
-  /** Deletes the policies that were for this queue alone, so that they cannot trim the next queue of its name. */
-  noteQueueRemoved(queue: string): void {
-    for (const set of [this.ordinary, this.operator])
-      for (const { name } of set.all.filter((policy) => policy.queue === queue)) set.remove(name);
+  /** Leaves any policy that has been set anew meanwhile. */
+  removeAll(policies: readonly Policy[]): void {
+    for (const policy of policies)
+      for (const set of [this.ordinary, this.operator])
+        if (set.get(policy.name) === policy) set.remove(policy.name);
   }
 
   /** Brings every live queue and exchange into line with the stored policies. */

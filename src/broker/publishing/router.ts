@@ -5,6 +5,7 @@ import { Destination, type Receipt } from '../../storage/log/destination.ts';
 import type { HeldMessages } from '../held/held-messages.ts';
 import { Exchange } from '../topology/exchange.ts';
 import { type RouteEndpoint, Inbox, MissedTarget } from '../topology/inbox.ts';
+import type { UnsyncedRemovals } from '../topology/unsynced-removals.ts';
 import { delayOf } from './delay-header.ts';
 
 /** `refused` means that at least one queue was full. The other queues have their copies. */
@@ -49,13 +50,19 @@ export class Router {
   readonly routes = new RouteTable();
   readonly findExchange: (name: string) => Exchange | undefined;
   readonly #held: HeldMessages;
+  readonly #removals: UnsyncedRemovals;
   #plans = new WeakMap<Route, Plan>();
   #latestPlan = new Plan(Route.NOWHERE);
   /** The further exchanges that the latest `resolve` went through. */
   #passed = NO_EXCHANGES;
 
-  constructor(held: HeldMessages, findExchange: (name: string) => Exchange | undefined) {
+  constructor(
+    held: HeldMessages,
+    removals: UnsyncedRemovals,
+    findExchange: (name: string) => Exchange | undefined,
+  ) {
     this.#held = held;
+    this.#removals = removals;
     this.findExchange = findExchange;
   }
 
@@ -131,6 +138,7 @@ export class Router {
   ): boolean {
     const isWorthHolding = evenIfTransient || (message.flags & MessageFlag.transient) === 0;
     const exchange = this.findExchange(exchangeName);
+    this.#removals.addTo(receipt, exchangeName);
     const isHeld = exchange?.holdsUnroutable ?? isWorthHolding;
     // Dead letters, delayed messages and a link's messages are meant for a queue, whatever their exchange.
     const isUnheard =
@@ -153,8 +161,8 @@ export class Router {
   }
 
   #match(exchange: Exchange, message: Message, receipt: Receipt | undefined): Route {
-    const { matcher, delayed, alternate, unsyncedRemoval } = exchange;
-    if (unsyncedRemoval !== undefined) receipt?.add(unsyncedRemoval);
+    const { name, matcher, delayed, alternate } = exchange;
+    this.#removals.addTo(receipt, name);
     if (delayed !== undefined && delayOf(message) > 0) return delayed.route;
     let route = matcher.match(message.keyBytes, message.keyStart, message.keyEnd, message);
     const { otherKeys } = message;
@@ -166,7 +174,9 @@ export class Router {
     }
     if (alternate === undefined) return route;
     const { inboxes, exchanges } = this.#planOf(route);
-    const fallback = inboxes.length + exchanges.length === 0 ? this.findExchange(alternate) : undefined;
+    if (inboxes.length + exchanges.length > 0) return route;
+    const fallback = this.findExchange(alternate);
+    this.#removals.addTo(receipt, alternate);
     return fallback === undefined ? route : this.routes.union([route, fallback.route]);
   }
 

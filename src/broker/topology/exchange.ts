@@ -67,8 +67,6 @@ export class Exchange extends RouteEndpoint implements BindingTarget, PolicySubj
   holdsUnroutable: boolean | undefined;
   /** A placeholder, until the virtual host sets a census that has a budget. */
   census = new Census({ left: 0 }, 0);
-  /** Set until the removal of a binding is durable. A crash could bring that back, so a message that passes is not safe before. */
-  unsyncedRemoval: { synced(): Promise<unknown> } | undefined;
   /** Listeners of the federation links that follow the exchange's bindings. */
   onBindingsChanged: Set<() => void> | undefined;
   readonly #outgoing = new Map<string, Binding>();

@@ -8,6 +8,7 @@ import type { LogAddress } from '../cluster/journals.ts';
 import type { Queue } from '../queues/queue.ts';
 import type { CatalogEntry } from './catalog.ts';
 import { type Binding, type BindingTarget, Exchange, type ExchangeDefinition } from './exchange.ts';
+import { UnsyncedRemovals } from './unsynced-removals.ts';
 
 export interface BindingDefinition {
   readonly source: string;
@@ -77,6 +78,7 @@ export function logOf(entry: TopologyEntry): { address: LogAddress; durability: 
 
 /** One virtual host's part of the map. */
 export class StoredTopology {
+  readonly unsyncedRemovals = new UnsyncedRemovals();
   readonly #map: DurableMap;
   readonly #vhost: string;
   readonly #isShared: boolean;
@@ -114,44 +116,40 @@ export class StoredTopology {
   }
 
   remove(item: Exchange | Queue | Binding): void {
-    const key = this.keyOf(item);
+    const [key] = this.#entryOf(item) ?? [];
     if (key === undefined) return;
     this.#map.delete(key);
-    if ('source' in item && this.#isShared && item.target.isStored) this.#markUntilSynced(item.source);
+    const { name, kind, isStored } = 'source' in item ? item.target : item;
+    const mayLeadToStoredQueue = kind === 'exchange' || ('source' in item && isStored);
+    // On a broker of its own, every write waits for the topology anyway.
+    if (this.#isShared && mayLeadToStoredQueue)
+      this.unsyncedRemovals.note('source' in item ? item.source.name : name, this.#map.commit.synced());
   }
 
-  /** Undefined for an item that is not stored. */
-  keyOf(item: Exchange | Queue | Binding): string | undefined {
-    return this.#entryOf(item)?.[0];
-  }
-
-  /** On a broker of its own, every write waits for the topology anyway. */
-  #markUntilSynced(exchange: Exchange): void {
-    const durable = this.#map.commit.synced();
-    if (exchange.unsyncedRemoval?.synced() === durable) return;
-    const removal = (exchange.unsyncedRemoval = { synced: () => durable });
-    // A failure is reported by the commit itself.
-    durable.then(
-      () => exchange.unsyncedRemoval === removal && (exchange.unsyncedRemoval = undefined),
-      () => {},
-    );
+  /** The key that the item has in the map, or would have. */
+  keyOf(item: Exchange | Queue | Binding): string {
+    return 'source' in item
+      ? this.#key('binding', ...Object.values(endsOf(item)), tableIdentity(item.arguments))
+      : this.#key(item.kind, item.name);
   }
 
   #entryOf(item: Exchange | Queue | Binding): [key: string, entry: { arguments: FieldTable }] | undefined {
     if ('source' in item) {
-      const { source, target, key } = item;
-      if (!this.keeps(source) || !this.keeps(target)) return undefined;
-      const ends = { source: source.name, destinationType: target.kind, destination: target.name, key };
-      const entry = { kind: 'binding', ...ends, arguments: item.arguments };
-      return [this.#key('binding', ...Object.values(ends), tableIdentity(item.arguments)), entry];
+      if (!this.keeps(item.source) || !this.keeps(item.target)) return undefined;
+      const entry = { kind: 'binding', ...endsOf(item), arguments: item.arguments };
+      return [this.keyOf(item), entry];
     }
     if (!this.keeps(item)) return undefined;
     const log = (item instanceof Exchange ? item.delayed : item)?.address;
     const entry = { kind: item.kind, ...item.definition, log };
-    return [this.#key(entry.kind, item.name), entry];
+    return [this.keyOf(item), entry];
   }
 
   #key(kind: string, ...names: string[]): string {
     return JSON.stringify([kind, this.#vhost, ...names]);
   }
+}
+
+function endsOf({ source, target, key }: Binding): Omit<BindingDefinition, 'arguments'> {
+  return { source: source.name, destinationType: target.kind, destination: target.name, key };
 }

@@ -105,7 +105,7 @@ export class JournalForwarder implements RemoteJournal, Writable {
       if (ownership === undefined || ownership === this.#ready) return ownership;
       const claim = this.#claim(ownership);
       try {
-        await this.#knownTo(ownership);
+        await this.#untilOwnerKnowsLogs(ownership);
         await (ownership.owner === id
           ? journals.opened(claim)
           : rpc.call(ownership.owner, 'opened', claim).ended);
@@ -123,7 +123,7 @@ export class JournalForwarder implements RemoteJournal, Writable {
     this.#closeBatch();
     const ownership = await this.reach();
     if (ownership === undefined) return undefined;
-    await this.#knownTo(ownership, request.id);
+    await this.#untilOwnerKnowsLogs(ownership, request.id);
     if (ownership !== this.#ready || ownership === this.#over) return this.call(kind, request);
     if (ownership.owner === id) throw new MovedError(`journal ${this.journal}`);
     this.#transmit(ownership, written?.sequence ?? 0);
@@ -186,14 +186,14 @@ export class JournalForwarder implements RemoteJournal, Writable {
       const ownership = await this.reach();
       const last = this.#batches.at(-1)?.sequence ?? 0;
       this.#closeBatch();
-      await this.#knownTo(ownership);
+      await this.#untilOwnerKnowsLogs(ownership);
       if (ownership === this.#ownership()) this.#transmit(ownership, last);
     } while (!this.#batches.every(isSent));
     this.#isSending = false;
   }
 
   /** The owner must know of every queue that the batches or a request name, or it would take the queue for deleted. */
-  async #knownTo(ownership: Ownership | undefined, requestedId?: number): Promise<void> {
+  async #untilOwnerKnowsLogs(ownership: Ownership | undefined, requestedId?: number): Promise<void> {
     const { topology } = this.#parts;
     await topology.unsynced.awaitedBy(this.journal, this.#logIds(requestedId));
     await topology.appliedBy(() => (ownership === undefined ? [] : [ownership.owner]));

@@ -12,8 +12,11 @@ import { homeJournalOf } from './registry.ts';
 
 const RETRY_WITHIN_MS = 50;
 
-type Parts = Pick<NodeParts, 'id' | 'name' | 'registry' | 'topology' | 'rpc' | 'waiters' | 'fail'>;
-type QueueHost = Pick<VirtualHost, 'queues' | 'hasRoomFor' | 'restoreQueue' | 'removeQueue'>;
+type Parts = Pick<
+  NodeParts,
+  'id' | 'name' | 'registry' | 'topology' | 'detector' | 'rpc' | 'waiters' | 'fail'
+>;
+type QueueHost = Pick<VirtualHost, 'queues' | 'hasRoomForQueue' | 'restoreQueue' | 'removeQueue'>;
 
 interface Hosts {
   readonly vhosts: ReadonlyMap<string, QueueHost>;
@@ -30,8 +33,8 @@ interface Entry {
 interface Announcement {
   readonly run: string;
   readonly added?: readonly Entry[];
-  /** Whether the other nodes may refuse the queue. A node that joins is told of queues that they have taken already. */
-  readonly isClaim?: true;
+  /** For a new queue, its name's key in the topology. A node that joins is told of queues that the others have already. */
+  readonly claimedKey?: string;
   readonly removed?: LogAddress;
 }
 
@@ -72,8 +75,13 @@ export class AnnouncedQueues implements QueueAnnouncer {
     return id === undefined ? undefined : { journal: homeJournalOf(this.#parts.name), id };
   }
 
-  async claim(vhost: string, { address, definition }: Queue): Promise<boolean> {
-    const { registry } = this.#parts;
+  /**
+   * A queue of the same name in the topology, even a queue that has been deleted since, evicts this queue from each node
+   * that follows its record later. So the claim goes only to nodes that have followed as far as this node, and ends
+   * only when this node has followed as far as they had. An eviction anywhere is then an eviction here too.
+   */
+  async claim(vhost: string, { address, definition }: Queue, key: string): Promise<boolean> {
+    const { registry, topology, detector, waiters } = this.#parts;
     const entry = {
       vhost,
       address,
@@ -81,9 +89,13 @@ export class AnnouncedQueues implements QueueAnnouncer {
     };
     const asked = registry.runningIds;
     this.#own.set(address.id, entry);
-    const answers = await this.#announce({ added: [entry], isClaim: true });
+    await topology.syncedFor(key);
+    if (!this.#own.has(address.id)) return false;
+    const answers = [...(await this.#announce({ added: [entry], claimedKey: key })).values()];
+    if (!answers.every((answer) => answer !== false)) return false;
+    await waiters.until(() => detector.applied >= Math.max(0, ...answers));
     // A node that joined meanwhile may have been told of a rival's claim first.
-    return [...answers.values()].every(Boolean) && registry.runningIds.every((id) => asked.includes(id));
+    return registry.runningIds.every((id) => asked.includes(id));
   }
 
   /** Two nodes that claim a name at once refuse each other, so each waits for a random time. */
@@ -121,18 +133,20 @@ export class AnnouncedQueues implements QueueAnnouncer {
     return this.#parts.registry.level > FeatureLevel.first;
   }
 
-  #announce(announcement: Omit<Announcement, 'run'>): Promise<Map<string, boolean>> {
+  #announce(announcement: Omit<Announcement, 'run'>): Promise<Map<string, number | false>> {
     return this.#parts.rpc.askAll('announce', { run: this.#parts.id, ...announcement });
   }
 
-  /** Returns whether every added queue was taken. */
-  #take({ run, added = [], isClaim, removed }: Announcement): boolean {
+  /** Returns how far this node has followed the topology, or false if it has not taken every added queue. */
+  #take({ run, added = [], claimedKey, removed }: Announcement): number | false {
+    const { topology, detector } = this.#parts;
+    if (claimedKey !== undefined && topology.unsynced.has(claimedKey)) return false;
     if (removed !== undefined) this.#remove(removed);
     let isTaken = true;
     for (const { vhost, address, definition } of added) {
       const host = this.#hosts().vhosts.get(vhost);
       const isFree = host?.queues.get(definition.name) === undefined;
-      if (host === undefined || !isFree || (isClaim && !host.hasRoomFor(definition))) {
+      if (host === undefined || !isFree || (claimedKey !== undefined && !host.hasRoomForQueue(definition))) {
         isTaken = false;
         continue;
       }
@@ -142,7 +156,7 @@ export class AnnouncedQueues implements QueueAnnouncer {
         address,
       ).isUnrecorded = true;
     }
-    return isTaken;
+    return isTaken && detector.applied;
   }
 
   #remove(address: LogAddress): void {

@@ -11,6 +11,8 @@ export interface Writable {
   sinkFor(handles: readonly LogHandle[]): Sink;
   /** Resolves once all that was written before this call is durable. */
   synced(): Promise<unknown>;
+  /** Holds back the next append until `change` is durable. Only a journal that is open on this node has this. */
+  writeAfter?(change: Promise<unknown>): void;
 }
 
 /** A log as its writers see it. */
@@ -48,6 +50,7 @@ export class Receipt {
   /** Most receipts cover one journal, so the set of the other journals is made only when it is needed. */
   #latest: Syncable | undefined;
   #earlier: Set<Syncable> | undefined;
+  #change: Promise<unknown> | undefined;
   readonly #refused = new Set<number>();
 
   constructor(hearsRefusals = false) {
@@ -60,12 +63,18 @@ export class Receipt {
     this.#latest = store;
   }
 
+  /** The messages are not safe before this change to the topology is durable, which follows any earlier such change. */
+  restOn(change: Promise<unknown>): void {
+    this.#change = change;
+  }
+
   /**
    * Resolves when every message added since the last call is durable or refused. Gives `undefined` if there is nothing
    * to wait for. A caller that writes to the log `exceptJournalOf` in the same turn need not wait for that log's
    * journal.
    */
   take(exceptJournalOf?: LogHandle): Promise<unknown> | undefined {
+    if (this.#change !== undefined) this.#takeChange(this.#change, exceptJournalOf?.store);
     const [latest, earlier] = [this.#latest, this.#earlier];
     this.#latest = this.#earlier = undefined;
     if (earlier === undefined) return latest === exceptJournalOf?.store ? undefined : latest?.synced();
@@ -85,5 +94,12 @@ export class Receipt {
 
   get hasRefusals(): boolean {
     return this.#refused.size > 0;
+  }
+
+  /** The caller's journal waits in the caller's place, so that the turn stays atomic there. */
+  #takeChange(change: Promise<unknown>, callersJournal: Writable | undefined): void {
+    this.#change = undefined;
+    if (callersJournal?.writeAfter === undefined) this.add({ synced: () => change });
+    else callersJournal.writeAfter(change);
   }
 }

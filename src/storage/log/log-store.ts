@@ -66,6 +66,7 @@ export class LogStore implements LogHost {
   #grown: Log[] = [];
   /** The ids of the logs that the next batch is about, apart from those that have grown. */
   #mentioned = new Set<number>();
+  #awaited: Promise<unknown> | undefined;
   readonly #unsaved = new Map<Cursor, Log>();
   #foundAfterCrash = false;
   #closing: Promise<void> | undefined;
@@ -206,6 +207,10 @@ export class LogStore implements LogHost {
     this.#mentioned.add(logId);
   }
 
+  writeAfter(change: Promise<unknown>): void {
+    this.#awaited = this.#awaited === undefined ? change : Promise.all([this.#awaited, change]);
+  }
+
   saveLater(log: Log, cursor: Cursor): void {
     this.#unsaved.set(cursor, log);
     this.commit.eventually();
@@ -261,10 +266,13 @@ export class LogStore implements LogHost {
     this.#grown = [];
     this.#mentioned = new Set();
     for (const log of grown) log.hasGrown = false;
-    const batch = this.blocks.takeBatch();
+    const change = this.topology?.awaitedBy(this.name, idsOf(grown, mentioned));
+    if (change !== undefined) this.writeAfter(change);
+    const [batch, after] = [this.blocks.takeBatch(), this.#awaited];
+    this.#awaited = undefined;
     return {
       chunks: batch.chunks,
-      after: this.topology?.awaitedBy(this.name, idsOf(grown, mentioned)),
+      after,
       onDurable: (positions) => {
         batch.onDurable(positions);
         grown.forEach((log, index) => {
