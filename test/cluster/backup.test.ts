@@ -206,6 +206,52 @@ test('a cluster', async (t) => {
     await alone.stop();
   });
 
+  await t.test('has the schemas that its topics gain while their messages are cut', async (t) => {
+    const schemaOf = (topic) => `/admin/v2/schemas/public/default/${topic}/schema`;
+    await a.http('PUT', '/admin/v2/persistent/public/default/whole');
+    await a.http('PUT', '/admin/v2/persistent/public/default/parted/partitions', 2);
+    const { reached, goOn } = holdUp(t, NodeSnapshots.prototype, 'cutMessages');
+    const backingUp = backUp(b, 'schemas');
+    await reached;
+    await a.http('PUT', '/admin/v2/persistent/public/default/later');
+    for (const topic of ['whole', 'parted', 'later'])
+      await a.http('POST', schemaOf(topic), { type: 'STRING', schema: '' });
+    goOn();
+    const alone = await serve(t, await backingUp);
+    assert.deepEqual(alone.server.broker.vhosts.get('/').topics.schemas.topics, ['whole', 'parted']);
+    await alone.stop();
+    for (const path of ['whole', 'later', 'parted/partitions'])
+      await a.http('DELETE', `/admin/v2/persistent/public/default/${path}`);
+  });
+
+  await t.test('reads a large topology over many turns, so that its heartbeats go on', async (t) => {
+    const { topology } = a.broker.storage;
+    const items = range(10_000, (index) => {
+      const [key, entry] = a.broker.globalParameters.entryFor(String(index), index);
+      return [key, JSON.stringify(entry)];
+    });
+    const stored = topology.entries();
+    let [inTurn, most] = [0, 0];
+    t.mock.method(
+      topology,
+      'entries',
+      function* () {
+        for (const each of [...stored, ...items]) {
+          if (inTurn++ === 0) setImmediate(() => (inTurn = 0));
+          most = Math.max(most, inTurn);
+          yield each;
+        }
+      },
+      { times: 2 },
+    );
+    await (
+      await fetch(`${a.httpUrl}/api/keyway/backup`, {
+        headers: { authorization: `Basic ${btoa('guest:guest')}` },
+      })
+    ).bytes();
+    assert.ok(most > 0 && most < items.length / 2, `${most} entries in one turn`);
+  });
+
   const contents = range(150, (index) => String(index).padEnd(300));
   const kept = { classic: {}, quorum: QUORUM, stream: STREAM };
 
@@ -340,8 +386,20 @@ test('a cluster', async (t) => {
   });
 });
 
-test('a backup that version 0.1.0 made is restored whole, and stays as it is', async (t) => {
+test('a restore stops at the reserve, and then loads a backup of version 0.1.0, which stays as it is', async (t) => {
   const node = await startNode(t, 'third', 'a');
+  const { storage } = node.broker;
+  const { space } = storage.context;
+  const measuring = holdUp(t, storage, 'freeBytes');
+  const { id, homes } = await beginRestore(node);
+  await measuring.reached;
+  space.freeBytes = space.reserveBytes + 2.5 * 2 ** 20;
+  const send = (piece) =>
+    node.broker.restores.write(id, homes.a, '0123456789abcdef', piece << 20, Buffer.alloc(1 << 20));
+  for (const piece of [0, 1]) await send(piece);
+  await assert.rejects(send(2), /has no room for the backup/);
+  measuring.goOn();
+
   const backup = join(root, 'format-1');
   cpSync('test/faults/format-1', backup, { recursive: true });
   const read = () =>

@@ -4,6 +4,7 @@ import type { StoreFiles } from '../../storage/backup/store-snapshot.ts';
 import type { DurableMap } from '../../storage/durable-map.ts';
 import type { Snapshot, SnapshotFile } from '../../storage/journal/journal.ts';
 import { BACKED_UP_JOURNAL, SHARED_JOURNAL, TOPOLOGY_JOURNAL } from '../../storage/storage.ts';
+import { Pacer } from '../../support/async/pacer.ts';
 import { Semaphore } from '../../support/async/semaphore.ts';
 import { pause, within } from '../../support/async/within.ts';
 import type { Clock } from '../../support/clock.ts';
@@ -16,7 +17,7 @@ import type { Call, NodeRequests } from '../cluster/node-requests.ts';
 import type { NodeList } from '../cluster/nodes.ts';
 import type { TopologyLock } from '../cluster/topology-lock.ts';
 import { logOf } from '../topology/stored-topology.ts';
-import { lastingEntries, type StoredEntry, withJournal } from './backup-topology.ts';
+import { encodeEntries, lastingEntries, schemasGained, type StoredEntry } from './backup-topology.ts';
 import { type ListedFile, NodeSnapshots } from './node-snapshots.ts';
 
 /** A call that lasts as long as a backup, so that a node lets go of its snapshots if the asking node is lost. */
@@ -117,15 +118,14 @@ class Cut {
       );
     }
     const stores = await this.#list(logs);
-    const topology = entries.map((each) => [
-      each.key,
-      JSON.stringify(withJournal(each, ({ journal }) => this.#folderOf(journal))),
-    ]);
+    const topology = await new Pacer(clock).run(
+      encodeEntries(entries, ({ journal }) => this.#folderOf(journal)),
+    );
     return {
       files: [
         ...stores.flatMap(({ journal }) => journal),
         ...missing.flatMap((journal) => journalFiles(this.#folderOf(journal), [])),
-        ...journalFiles(TOPOLOGY_JOURNAL, [chunkOf(Buffer.from(JSON.stringify(topology)))]),
+        ...journalFiles(TOPOLOGY_JOURNAL, [chunkOf(topology)]),
         ...stores.flatMap(({ sealed }) => sealed),
       ],
       archivedBytes: stores.reduce((sum, { archivedBytes }) => sum + archivedBytes, 0),
@@ -141,12 +141,14 @@ class Cut {
   }
 
   async #cut(): Promise<StoredEntry[]> {
-    const { cluster, topology } = this.#parts;
-    let entries = lastingEntries(topology.entries());
+    const { clock, cluster, topology } = this.#parts;
+    const pacer = new Pacer(clock);
+    // Only the holder of the topology lock is sure to have seen every change.
+    const readLatest = (): Promise<[string, string][]> => cluster.edit(() => topology.entries());
+    let entries = await pacer.run(lastingEntries(topology.entries()));
     for (let uncut; (uncut = this.#uncutJournals(entries)).length > 0;) {
       await Promise.all(uncut.map((journal) => this.#cutAcks(journal)));
-      // Only the holder of the topology lock is sure to have seen every change.
-      entries = lastingEntries(await cluster.edit(() => topology.entries()));
+      entries = await pacer.run(lastingEntries(await readLatest()));
     }
     await topology.commit.synced();
     await Promise.all(
@@ -154,7 +156,8 @@ class Cut {
         async ([journal, node]) => node && this.#nodes.call(node, 'cutMessages', this.#id, journal),
       ),
     );
-    return entries;
+    // A message that came since the topology was read may name a new version of its topic's schema.
+    return entries.concat(await pacer.run(schemasGained(entries, await readLatest())));
   }
 
   #uncutJournals(entries: readonly StoredEntry[]): string[] {
@@ -172,7 +175,7 @@ class Cut {
     await this.#nodes.call(node, 'cutAcks', this.#id, journal);
   }
 
-  /** A node recovers one journal at a time, which bounds its memory. */
+  /** A node recovers one journal at a time, so that the reading does not crowd out its clients. */
   async #list(logs: ReadonlyMap<string, Set<number>>): Promise<StoreFiles[]> {
     const turns = new Map(Array.from(this.#owners.values(), (node) => [node, new Semaphore(1)]));
     const listOf = async (node: string, journal: string): Promise<StoreFiles> => {
@@ -206,8 +209,10 @@ class Cut {
 
   #logsByJournal(entries: readonly StoredEntry[]): Map<string, Set<number>> {
     const logs = new Map([[this.#parts.cluster.placement.heldJournal, new Set<number>()]]);
-    for (const { address } of entries.flatMap(({ entry }) => logOf(entry) ?? []))
-      logs.set(address.journal, (logs.get(address.journal) ?? new Set<number>()).add(address.id));
+    for (const { entry } of entries) {
+      const log = logOf(entry)?.address;
+      if (log !== undefined) logs.set(log.journal, (logs.get(log.journal) ?? new Set<number>()).add(log.id));
+    }
     return logs;
   }
 

@@ -1,5 +1,6 @@
 import { randomUUID } from 'node:crypto';
 import type { DurableMap } from '../../storage/durable-map.ts';
+import { Pacer } from '../../support/async/pacer.ts';
 import { within } from '../../support/async/within.ts';
 import type { Clock } from '../../support/clock.ts';
 import { counted } from '../../support/counted.ts';
@@ -103,7 +104,8 @@ export class Restores {
 
   async commit(id: string, stored: Iterable<readonly [key: string, value: string]>): Promise<void> {
     const { clock, cluster, storage } = this.#parts;
-    const entries = inLoadingOrder(lastingEntries(stored));
+    const pacer = new Pacer(clock);
+    const entries = await pacer.run(inLoadingOrder(await pacer.run(lastingEntries(stored))));
     const named = entries.flatMap(({ entry }) => logOf(entry)?.address.journal ?? []);
     const owners = new Map<string, string>();
     for (const journal of new Set([cluster.placement.heldJournal, ...named]))
@@ -117,7 +119,7 @@ export class Restores {
         ),
       );
     const installed = new Map(await install());
-    checkIsWhole(entries, (log) => installed.get(log.journal)!.has(log.id));
+    await pacer.run(checkIsWhole(entries, (log) => installed.get(log.journal)!.has(log.id)));
     await cluster.edit(async () => {
       // A journal's next owner drops the logs that no queue names, so no journal may have moved since its logs came.
       const confirmed = await within(clock, CONFIRM_TIMEOUT_MS, install());

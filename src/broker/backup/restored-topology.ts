@@ -1,10 +1,11 @@
 // What a restore asks of the cluster's topology, and of the backup's.
+import type { Job } from '../../support/async/pacer.ts';
 import { counted } from '../../support/counted.ts';
 import { preconditionFailed } from '../../support/errors.ts';
 import type { LogAddress } from '../cluster/journals.ts';
 import { PREDECLARED } from '../topology/built-in-exchanges.ts';
 import { logOf, type TopologyEntry } from '../topology/stored-topology.ts';
-import { identify, identityOf, referencesOf, type StoredEntry } from './backup-topology.ts';
+import { identify, identityOf, referencesOf, STEPS_PER_ENTRY, type StoredEntry } from './backup-topology.ts';
 
 /** The catalogs whose items would act on restored messages or queues, each with the name of an item. */
 const ACTIVE_CATALOGS: Partial<Record<string, string>> = {
@@ -34,10 +35,10 @@ function describeContent(entry: TopologyEntry): string | undefined {
 }
 
 /** Every node follows the entries, and could not go on past an entry that names something missing. */
-export function checkIsWhole(
+export function* checkIsWhole(
   entries: readonly StoredEntry[],
   isInstalled: (log: LogAddress) => boolean,
-): void {
+): Job {
   const known = new Set(entries.flatMap(({ entry }) => identityOf(entry) ?? []));
   for (const { entry } of entries)
     if (entry.kind === 'vhost')
@@ -48,17 +49,21 @@ export function checkIsWhole(
     const lacks = [identify('vhost', entry.vhost), ...referencesOf(entry)].some((each) => !known.has(each));
     if (lacks || (log !== undefined && !isInstalled(log)))
       throw preconditionFailed(`the backup's entry ${key} names something that is missing`);
+    yield STEPS_PER_ENTRY;
   }
 }
 
 /** Policies and settings come before the queues that they apply to, and other entries after those that they name. */
-export function inLoadingOrder(entries: readonly StoredEntry[]): StoredEntry[] {
+export function* inLoadingOrder(entries: readonly StoredEntry[]): Job<StoredEntry[]> {
   const rankOf = ({ entry }: StoredEntry): number => {
     if (entry.kind === 'vhost') return 0;
     if (referencesOf(entry).length > 0) return entry.kind === 'binding' ? 3 : 4;
     return entry.kind === 'item' ? 1 : 2;
   };
   const ranks: StoredEntry[][] = [[], [], [], [], []];
-  for (const each of entries) ranks[rankOf(each)].push(each);
+  for (const each of entries) {
+    ranks[rankOf(each)].push(each);
+    yield STEPS_PER_ENTRY;
+  }
   return ranks.flat();
 }

@@ -27,7 +27,7 @@ export class StagedLogs {
 
   /** The pieces of a sealed segment come in order, and an empty piece finishes the segment. */
   async write(name: string, at: number, piece: Buffer): Promise<void> {
-    const { journal, manifest, space } = this.#openStore();
+    const { context, journal, manifest, space } = this.#openStore();
     if (space.roomBytes - piece.length < space.reserveBytes)
       throw new RefusedError('unavailable', `journal '${this.#journal}' has no room for the backup`);
     const isNew = !this.#segments.has(name) && ![...manifest.segments].some((each) => each.name === name);
@@ -39,6 +39,8 @@ export class StagedLogs {
     if (writing?.name !== name || writing.size !== at)
       throw preconditionFailed(`byte ${at} of sealed segment ${name} is not the next to be written`);
     writing.size += piece.length;
+    // The disk is measured too seldom for the reserve to hold against writes that are not counted.
+    context.onWriteOutcome(piece.length);
     if (piece.length > 0) return writing.writer.write(piece);
     await writing.writer.finish();
     this.#writing = undefined;

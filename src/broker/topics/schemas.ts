@@ -90,6 +90,11 @@ export class Schemas {
   }
 }
 
+/** The stream or partitioned topic that a key of the catalog belongs to. */
+export function topicOfSchema(key: string): string {
+  return key.slice(key.indexOf(' ') + 1);
+}
+
 function keyOf(topic: TopicName, version: number): string {
   return `${version} ${topic.whole.stream}`;
 }

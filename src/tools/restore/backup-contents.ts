@@ -9,6 +9,7 @@ import { FileVolume } from '../../storage/journal/file/file-volume.ts';
 import type { Journal } from '../../storage/journal/journal.ts';
 import type { LogStore } from '../../storage/log/log-store.ts';
 import { NODE_JOURNAL, SHARED_JOURNAL, TOPOLOGY_JOURNAL } from '../../storage/storage.ts';
+import { runUnpaced } from '../../support/async/pacer.ts';
 import type { Clock } from '../../support/clock.ts';
 import { asDamage, DamageError } from '../../support/errors.ts';
 import { SILENT } from '../../support/logger.ts';
@@ -43,7 +44,7 @@ export class BackupContents {
     ).catch((error: unknown) => {
       throw asDamage(error, `journal '${TOPOLOGY_JOURNAL}'`);
     });
-    contents.entries = lastingEntries(topology.entries());
+    contents.entries = runUnpaced(lastingEntries(topology.entries()));
     return contents;
   }
 

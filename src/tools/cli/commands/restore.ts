@@ -67,13 +67,9 @@ async function load({ api, out }: Context, backup: BackupReader, signal: AbortSi
     // The cluster discards the logs by itself if this fails too.
     await upload.abandon().catch(() => {});
     const cause = signal.aborted ? 'it was interrupted' : describeError(error);
-    const isDamage = error instanceof DamageError || error instanceof MalformedError;
-    const advice = isDamage
-      ? "Run 'keyway check --salvage' on the backup, and restore the salvage"
-      : 'It is safe to run it again';
     const isInDoubt = isCommitting && !(error instanceof ApiError && error.status < 500);
     const outcome = isInDoubt ? 'the cluster has all of the backup or none of it' : 'nothing was restored';
-    throw new Error(`the restore failed, and ${outcome}: ${cause}. ${advice}`, { cause: error });
+    throw new Error(`the restore failed, and ${outcome}: ${cause}. ${adviceFor(error)}`, { cause: error });
   }
   const { queues, messages, heldMessages, archivedBytes } = upload.restored;
   out.report(
@@ -84,6 +80,14 @@ async function load({ api, out }: Context, backup: BackupReader, signal: AbortSi
     out.warn(
       `${counted(archivedBytes, 'byte')} of streams are only in the archive, so the nodes need the original's --archive`,
     );
+}
+
+function adviceFor(error: unknown): string {
+  if (error instanceof DamageError || error instanceof MalformedError)
+    return "Run 'keyway check --salvage' on the backup, and restore the salvage";
+  return error instanceof ApiError && error.status === 413
+    ? 'Restore through a node with a higher --max-message-size, since a request may have twice that size'
+    : 'It is safe to run it again';
 }
 
 async function download(
