@@ -7,9 +7,12 @@ import { type Clock, Wakeup } from '../support/clock.ts';
 import { pushTo } from '../support/collections/push-to.ts';
 import { asDamage, RefusedError } from '../support/errors.ts';
 import type { Logger } from '../support/logger.ts';
+import type { Authenticator } from './access/authenticator.ts';
 import { Logins } from './access/logins.ts';
+import { PasswordAuthenticator } from './access/password-authenticator.ts';
 import { EVERYTHING } from './access/permissions.ts';
-import type { TokenIssuer } from './access/tokens.ts';
+import type { Principal, UserReference } from './access/principal.ts';
+import { type TokenIssuer, Tokens } from './access/tokens.ts';
 import { Users } from './access/users.ts';
 import { Alarms, type ResourceLimits } from './alarms.ts';
 import { Restores } from './backup/restore.ts';
@@ -36,6 +39,8 @@ export interface BrokerConfig extends ResourceLimits, FirstUserOptions {
   readonly capacity: Capacity;
   readonly hold: HoldLimits;
   readonly tokenIssuer?: TokenIssuer;
+  /** Ways to log in besides stored users' passwords and tokens. The broker closes them. */
+  readonly authenticators?: readonly Authenticator[];
 }
 
 interface Joinable {
@@ -57,6 +62,7 @@ export class Broker implements Counted {
   readonly holdBudget: HoldBudget;
   readonly vhosts = new Map<string, VirtualHost>();
   readonly users: Users;
+  readonly tokens: Tokens;
   readonly logins: Logins;
   readonly connections: Connections;
   readonly globalParameters: Catalog<Json>;
@@ -87,8 +93,10 @@ export class Broker implements Counted {
     this.#expiry = new Wakeup(clock, () => void this.#expireOld());
     this.#expiry.within(EXPIRE_EVERY_MS);
     this.users = new Users(this.catalogs, (name) => this.#noteUserChanged(name));
-    this.logins = new Logins(this.users, clock, logger, options.tokenIssuer);
-    this.connections = new Connections(this.users);
+    this.tokens = new Tokens(this.catalogs, clock, options.tokenIssuer);
+    const authenticators = [new PasswordAuthenticator(), this.tokens, ...(options.authenticators ?? [])];
+    this.logins = new Logins(this.users, authenticators, clock, logger);
+    this.connections = new Connections();
     this.globalParameters = this.catalogs.open(GLOBAL_PARAMETERS);
     this.importIntent = new ImportIntent(this.catalogs, cluster, clock);
     this.restores = cluster.isShared ? new Restores(this) : undefined;
@@ -123,26 +131,26 @@ export class Broker implements Counted {
     return { ...sum.counters(), ...this.connections.churn };
   }
 
-  /** `user` has logged in. Only a session with a `connection` counts toward the virtual host's limit. */
-  openSession(user: string, vhostName: string, connection?: Connection): Session {
+  /** Only a session with a `connection` counts toward the virtual host's limit. */
+  openSession(principal: Principal, vhostName: string, connection?: Connection): Session {
     const vhost = this.vhosts.get(vhostName);
     if (vhost === undefined) throw new RefusedError('not-allowed', `vhost ${vhostName} not found`);
-    const refusal = `access to vhost '${vhostName}' refused for user '${user}'`;
-    if (!vhost.permissions.all.has(user)) throw new RefusedError('no-entry', refusal);
+    const refusal = `access to vhost '${vhostName}' refused for user '${principal.name}'`;
+    if (!principal.mayEnter(vhost)) throw new RefusedError('no-entry', refusal);
     const limit = vhost.settings.limits['max-connections'] ?? -1;
     if (connection !== undefined && limit >= 0 && vhost.connections.size >= limit) {
       throw new RefusedError('not-allowed', `${refusal}: connection limit (${limit}) is reached`);
     }
-    return new Session(this.users, user, vhost, connection);
+    return new Session(principal, vhost, connection);
   }
 
-  /** The creator gets every permission in the new virtual host. */
-  addVirtualHost(name: string, creator?: string): VirtualHost {
+  /** A creator who is a stored user gets every permission in the new virtual host. */
+  addVirtualHost(name: string, creator?: UserReference): VirtualHost {
     checkName('vhost', name);
     checkRoom('vhosts', this.vhosts.size, 'the broker');
     const vhost = this.restoreVirtualHost(name);
     vhost.stored.saveVirtualHost();
-    if (creator !== undefined) vhost.permissions.set(creator, EVERYTHING);
+    if (typeof creator === 'string') vhost.permissions.set(creator, EVERYTHING);
     return vhost;
   }
 
@@ -180,6 +188,7 @@ export class Broker implements Counted {
 
   async close(): Promise<void> {
     this.alarms.stop();
+    this.logins.close();
     this.importIntent.stop();
     this.#expiry.stop();
     for (const vhost of this.vhosts.values()) vhost.close();

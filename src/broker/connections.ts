@@ -1,9 +1,8 @@
 import type { ConsumerHandle } from '../delivery/consumer.ts';
 import type { FieldTable, Json } from '../message/field-table.ts';
 import { RefusedError } from '../support/errors.ts';
-import type { Permissions } from './access/permissions.ts';
+import type { GuardedHost, Principal } from './access/principal.ts';
 import type { Rights } from './access/rights.ts';
-import type { Users } from './access/users.ts';
 import type { Queue } from './queues/queue.ts';
 
 /** The two ends of a socket, and its traffic. */
@@ -51,7 +50,7 @@ export interface ConnectionDetails {
 
 /** A connection's use of one virtual host. */
 interface ConnectionSession {
-  readonly vhost: { readonly name: string; readonly permissions: Permissions };
+  readonly vhost: GuardedHost;
   readonly rights: Rights;
   close(): void;
 }
@@ -59,7 +58,7 @@ interface ConnectionSession {
 /** A door's connection, as the broker lists and ends it. */
 export interface Connection {
   readonly protocol: { readonly name: string; readonly title: string; readonly metricsLabel: string };
-  readonly user: string;
+  readonly principal: Principal;
   readonly transport: Transport;
   /** What the application calls itself. */
   readonly ownName?: string | undefined;
@@ -72,6 +71,16 @@ export interface Connection {
 
 export function nameOf({ transport }: Connection): string {
   return `${transport.peerHost}:${transport.peerPort} -> ${transport.host}:${transport.port}`;
+}
+
+/** Holds a connection to what its principal may do now. */
+export function applyRights(connection: Connection): void {
+  const { principal, sessions } = connection;
+  const lost = [...sessions].find(({ vhost }) => !principal.mayEnter(vhost));
+  if (principal.isDeleted) connection.close(`user '${principal.name}' is deleted`);
+  else if (lost !== undefined)
+    connection.close(`access to vhost '${lost.vhost.name}' refused for user '${principal.name}'`);
+  else for (const session of sessions) session.rights.review(principal);
 }
 
 class Counter {
@@ -92,21 +101,16 @@ class Counter {
 export class Connections {
   readonly all = new Set<Connection>();
   readonly churn = { connection_created: 0, connection_closed: 0, channel_created: 0, channel_closed: 0 };
-  readonly #users: Users;
   readonly #connectionsByUser = new Counter();
   readonly #channelsByUser = new Counter();
 
-  constructor(users: Users) {
-    this.#users = users;
-  }
-
   add(connection: Connection): void {
-    const { user } = connection;
-    const limit = this.#users.get(user)?.limits['max-connections'] ?? -1;
+    const { id: user, name, limits } = connection.principal;
+    const limit = limits['max-connections'] ?? -1;
     if (limit >= 0 && this.#connectionsByUser.get(user) >= limit) {
       throw new RefusedError(
         'not-allowed',
-        `connection refused for user '${user}': user connection limit (${limit}) is reached`,
+        `connection refused for user '${name}': user connection limit (${limit}) is reached`,
       );
     }
     this.all.add(connection);
@@ -118,7 +122,7 @@ export class Connections {
   remove(connection: Connection): void {
     if (!this.all.delete(connection)) return;
     for (const session of connection.sessions) session.close();
-    this.#connectionsByUser.add(connection.user, -1);
+    this.#connectionsByUser.add(connection.principal.id, -1);
     this.churn.connection_closed++;
   }
 
@@ -126,33 +130,26 @@ export class Connections {
     return this.#channelsByUser.get(user);
   }
 
-  addChannel(user: string): void {
-    const limit = this.#users.get(user)?.limits['max-channels'] ?? -1;
+  addChannel({ id: user, name, limits }: Principal): void {
+    const limit = limits['max-channels'] ?? -1;
     if (limit >= 0 && this.#channelsByUser.get(user) >= limit) {
       throw new RefusedError(
         'not-allowed',
-        `number of channels opened for user '${user}' has reached the maximum allowed user limit of (${limit})`,
+        `number of channels opened for user '${name}' has reached the maximum allowed user limit of (${limit})`,
       );
     }
     this.#channelsByUser.add(user, 1);
     this.churn.channel_created++;
   }
 
-  removeChannel(user: string): void {
+  removeChannel({ id: user }: Principal): void {
     this.#channelsByUser.add(user, -1);
     this.churn.channel_closed++;
   }
 
-  /** Applies a change in a user, or in the user's permissions, to the open connections. */
+  /** Applies a change in a stored user, or in the user's permissions, to the open connections. */
   review(user: string): void {
     if (this.#connectionsByUser.get(user) === 0) return;
-    for (const connection of this.all) {
-      if (connection.user !== user) continue;
-      const lost = [...connection.sessions].find(({ vhost }) => !vhost.permissions.all.has(user));
-      if (this.#users.get(user) === undefined) connection.close(`user '${user}' is deleted`);
-      else if (lost !== undefined)
-        connection.close(`access to vhost '${lost.vhost.name}' refused for user '${user}'`);
-      else for (const session of connection.sessions) session.rights.review();
-    }
+    for (const connection of this.all) if (connection.principal.id === user) applyRights(connection);
   }
 }

@@ -2,8 +2,9 @@ import { randomBytes } from 'node:crypto';
 import { EMPTY_TABLE } from '../message/field-table.ts';
 import { preconditionFailed, RefusedError } from '../support/errors.ts';
 import type { Right } from './access/permissions.ts';
+import type { Principal } from './access/principal.ts';
 import { Rights } from './access/rights.ts';
-import { hasRole, type Role, type Users } from './access/users.ts';
+import { hasRole, type Role } from './access/users.ts';
 import {
   checkQueueDefinition,
   checkSameQueue,
@@ -30,6 +31,7 @@ export function generateName(prefix: string): string {
  * Call its synchronous methods that change the topology within `edit`. Changes are durable once `vhost.synced()` resolves.
  */
 export class Session implements Owner {
+  /** The principal's name. */
   readonly user: string;
   readonly vhost: VirtualHost;
   readonly connection: Connection | undefined;
@@ -37,15 +39,13 @@ export class Session implements Owner {
   readonly publisher: Publisher;
   /** Kept up to date by the virtual host. */
   readonly exclusiveQueues = new Set<Queue>();
-  readonly #users: Users;
   #isClosed = false;
 
-  constructor(users: Users, user: string, vhost: VirtualHost, connection: Connection | undefined) {
-    this.#users = users;
-    this.user = user;
+  constructor(principal: Principal, vhost: VirtualHost, connection: Connection | undefined) {
+    this.user = principal.name;
     this.vhost = vhost;
     this.connection = connection;
-    this.rights = new Rights(user, vhost);
+    this.rights = new Rights(principal, vhost);
     this.publisher = new Publisher(this, vhost.totals.intakeOf(connection?.protocol.name ?? 'http'));
     if (connection === undefined) return;
     connection.sessions.add(this);
@@ -53,7 +53,7 @@ export class Session implements Owner {
   }
 
   hasRole(role: Role): boolean {
-    return hasRole(this.#users.get(this.user), role);
+    return hasRole(this.rights.principal, role);
   }
 
   /** Runs `change` once this node may change the topology, unless the session has ended by then. */

@@ -4,6 +4,7 @@ import type { Storage } from '../storage/storage.ts';
 import { BytesMap } from '../support/bytes/bytes-map.ts';
 import { describeError, MovedError, RefusedError } from '../support/errors.ts';
 import { Permissions } from './access/permissions.ts';
+import type { UserReference } from './access/principal.ts';
 import { type QueueDefinition, type QueueType, queueTypeOf } from './arguments/queue-arguments.ts';
 import { type JournalOwners, type LogAddress, openLog } from './cluster/journals.ts';
 import type { Placement } from './cluster/placement.ts';
@@ -58,7 +59,7 @@ export interface Parameter {
   readonly name: string;
   readonly value: Json;
   /** The user who set the parameter. An imported parameter may have no user. */
-  readonly user?: string | undefined;
+  readonly user?: UserReference | undefined;
 }
 
 /** A namespace of exchanges, queues and bindings, which it keeps consistent and stored. Sessions check the requests. */

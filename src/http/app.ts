@@ -50,7 +50,7 @@ export async function createRequestListener(context: HttpContext): Promise<Reque
     .route('/api', rabbitmqRoutes(context))
     .route('/metrics', metricsRoutes(context));
   for (const { loadRoutes } of admins) app.route('/', (await loadRoutes())(context));
-  const serve: Serve = (request, user) => app.fetch(request, { broker, serve, relayedFor: user });
+  const serve: Serve = (request, login) => app.fetch(request, { broker, serve, relayedFor: login });
   answerRelayed(broker.cluster.requests, serve);
   for (const query of [CENSUS_QUERY, HOLD_ROOM, ...DOCTORS_QUERIES]) query.answerOn(broker);
   const handle = getRequestListener(

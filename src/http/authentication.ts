@@ -1,5 +1,5 @@
 import type { Context, MiddlewareHandler } from 'hono';
-import { ANONYMOUS, type Credentials } from '../broker/access/logins.ts';
+import { ANONYMOUS, type Credentials } from '../broker/access/authenticator.ts';
 import { hasRole, type Role } from '../broker/access/users.ts';
 import type { Broker } from '../broker/broker.ts';
 import { originOf } from '../protocols/shared/addresses.ts';
@@ -28,25 +28,26 @@ export const refuseOtherSites: MiddlewareHandler<Env> = async (c, next) => {
   await next();
 };
 
-/** Sets the request's `user`. With `allowsAnonymous`, a request without credentials logs in as guest. */
+/** Sets the request's `principal`. With `allowsAnonymous`, a request without credentials logs in as guest. */
 export function authenticate(broker: Broker, allowsAnonymous: boolean): MiddlewareHandler<Env> {
   return async (c, next) => {
     if (c.env.relayedFor !== undefined) {
-      c.set('user', broker.users.get(c.env.relayedFor) ?? refuseLogin());
+      const principal = broker.logins.resume(c.env.relayedFor);
+      c.set('principal', principal.isDeleted ? refuseLogin() : principal);
       return next();
     }
     const given = credentialsOf(c.req.header('authorization'));
     if (given === undefined && !allowsAnonymous)
       return c.body(null, 401, { 'WWW-Authenticate': challengeFor(c) });
     const { address, isLoopback } = originOf(c.env.incoming.socket.remoteAddress);
-    const user = await broker.logins
-      .logIn(given ?? ANONYMOUS, { address, isLoopback: isLoopback && isDirect(c) })
+    const principal = await broker.logins
+      .logIn(given ?? ANONYMOUS, { address, isLoopback: isLoopback && isDirect(c), door: 'http' })
       .catch((error: unknown) => {
         if (error instanceof RefusedError && error.refusal === 'unavailable')
           throw new HttpError(429, 'too_many_requests', error.message);
         return refuseLogin();
       });
-    c.set('user', user);
+    c.set('principal', principal);
     return next();
   };
 }
@@ -59,7 +60,7 @@ export function requireRole(role: Role): MiddlewareHandler<Env> {
 }
 
 export function checkRole(c: Context<Env>, role: Role): void {
-  if (!hasRole(c.var.user, role)) throw notAuthorised(LACKING[role], { required_tag: role });
+  if (!hasRole(c.var.principal, role)) throw notAuthorised(LACKING[role], { required_tag: role });
 }
 
 function refuseLogin(): never {

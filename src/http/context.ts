@@ -1,6 +1,6 @@
 import type { HttpBindings } from '@hono/node-server';
 import type { Hono } from 'hono';
-import type { User } from '../broker/access/users.ts';
+import type { Login, Principal } from '../broker/access/principal.ts';
 import type { Broker } from '../broker/broker.ts';
 import type { History } from '../insight/history.ts';
 import type { Rates } from '../insight/rates.ts';
@@ -34,14 +34,14 @@ export interface ServedProtocol {
 }
 
 /** Runs the routes for a user who has logged in on the node that relayed the request. */
-export type Serve = (request: Request, user: string) => Response | Promise<Response>;
+export type Serve = (request: Request, login: Login) => Response | Promise<Response>;
 
 export interface Env {
   Bindings: HttpBindings & {
     readonly broker: Broker;
     readonly serve: Serve;
     /** Set on a request that another node has relayed. Such a request has no `incoming` or `outgoing`. */
-    readonly relayedFor?: string;
+    readonly relayedFor?: Login;
   };
-  Variables: { user: User };
+  Variables: { principal: Principal };
 }

@@ -1,6 +1,7 @@
-// Relays a request to another node, and streams the answer back no faster than the client reads it.
 import { Readable } from 'node:stream';
 import type { Context } from 'hono';
+// Relays a request to another node, and streams the answer back no faster than the client reads it.
+import type { Login, LoginMethod, UserReference } from '../broker/access/principal.ts';
 import type { Call, NodeRequests } from '../broker/cluster/node-requests.ts';
 import { Deferred } from '../support/async/deferred.ts';
 import { NO_BYTES } from '../support/bytes/bytes.ts';
@@ -12,7 +13,10 @@ const KIND = 'http';
 const HEADERS = ['accept', 'content-type'];
 
 interface Forwarded {
-  readonly user: string;
+  /** A node of feature level 1 knows stored users only, and refuses any other. */
+  readonly user: UserReference;
+  /** A node of feature level 1 sends none. */
+  readonly loginMethod?: LoginMethod;
   readonly method: string;
   readonly url: string;
   readonly headers: [string, string][];
@@ -30,9 +34,10 @@ export async function relay(c: Context<Env>, node: string): Promise<Response> {
   const { broker, serve, outgoing } = c.env;
   const { method, url, signal } = c.req.raw;
   const headers = [...c.req.raw.headers].filter(([name]) => HEADERS.includes(name));
-  const forwarded = { user: c.var.user.name, method, url, headers };
+  const { user, method: loginMethod } = c.var.principal;
+  const forwarded = { user, loginMethod, method, url, headers };
   const body = c.req.raw.body === null ? NO_BYTES : Buffer.from(await c.req.arrayBuffer());
-  if (node === broker.cluster.node) return serve(requestOf(forwarded, body, signal), forwarded.user);
+  if (node === broker.cluster.node) return serve(requestOf(forwarded, body, signal), loginOf(forwarded));
 
   const call = broker.cluster.requests!.call<Head | undefined>(node, KIND, forwarded, body);
   const head = new Deferred<Head>();
@@ -66,7 +71,10 @@ export function answerRelayed(requests: NodeRequests | undefined, serve: Serve):
       gone.abort();
       taken.resolve();
     });
-    const { status, headers, body } = await serve(requestOf(forwarded, bytes, gone.signal), forwarded.user);
+    const { status, headers, body } = await serve(
+      requestOf(forwarded, bytes, gone.signal),
+      loginOf(forwarded),
+    );
     call.send({ status, headers: [...headers], hasBody: body !== null } satisfies Head);
     for await (const chunk of (body ?? []) as AsyncIterable<Uint8Array>) {
       await taken.promise;
@@ -75,6 +83,10 @@ export function answerRelayed(requests: NodeRequests | undefined, serve: Serve):
       call.send(undefined, Buffer.from(chunk.buffer, chunk.byteOffset, chunk.length));
     }
   });
+}
+
+function loginOf({ user, loginMethod = 'password' }: Forwarded): Login {
+  return { user, method: loginMethod };
 }
 
 function requestOf({ url, method, headers }: Forwarded, body: Buffer, signal: AbortSignal): Request {

@@ -38,11 +38,11 @@ class VhostScope {
 
   /** For operations that a client could do over AMQP. They need permissions, whatever the user's tags. */
   session(c: Context<Env>): Session {
-    return c.env.broker.openSession(c.var.user.name, this.vhost(c).name);
+    return c.env.broker.openSession(c.var.principal, this.vhost(c).name);
   }
 
-  #maySee({ var: { user } }: Context<Env>, vhost: VirtualHost): boolean {
-    return hasRole(user, this.#globalRole) || vhost.permissions.all.has(user.name);
+  #maySee({ var: { principal } }: Context<Env>, vhost: VirtualHost): boolean {
+    return hasRole(principal, this.#globalRole) || principal.mayEnter(vhost);
   }
 }
 

@@ -1,16 +1,17 @@
 import type { Duplex } from 'node:stream';
+import { nameOfUser, principalOf, type UserReference } from '../broker/access/principal.ts';
 import { hasRole, type Users } from '../broker/access/users.ts';
 import { privilegeOf } from '../broker/definitions/links.ts';
-import type { LinkStatus } from '../broker/link-status.ts';
 import { AmqpClient } from '../protocols/amqp091/client/client.ts';
 import { dialOf } from '../protocols/amqp091/client/dial.ts';
 import type { AmqpUri } from '../support/amqp-uri.ts';
 import { byName } from '../support/collections/compare.ts';
+import type { LinkSpec } from './link-spec.ts';
 
 const HEARTBEAT_SECONDS = 10;
 
 /** Whose connection it is. */
-export type LinkIdentity = Pick<LinkStatus, 'kind' | 'name' | 'user'>;
+export type LinkIdentity = Pick<LinkSpec, 'kind' | 'name' | 'user'>;
 
 /** A connection to a link's source or destination. */
 export interface LinkConnection {
@@ -37,9 +38,13 @@ export function vhostIdentityOf({ client, uri }: LinkConnection): VhostIdentity 
 export class LinkDialer {
   readonly #users: Users;
   readonly #isPermitted: (user: string, vhost: string) => boolean;
-  readonly #dialLocal: () => Duplex;
+  readonly #dialLocal: (user: UserReference) => Duplex;
 
-  constructor(users: Users, isPermitted: (user: string, vhost: string) => boolean, dialLocal: () => Duplex) {
+  constructor(
+    users: Users,
+    isPermitted: (user: string, vhost: string) => boolean,
+    dialLocal: (user: UserReference) => Duplex,
+  ) {
     this.#users = users;
     this.#isPermitted = isPermitted;
     this.#dialLocal = dialLocal;
@@ -75,24 +80,25 @@ export class LinkDialer {
     const options = { signal, onError, name: `${kind} ${name}`, heartbeat: HEARTBEAT_SECONDS };
     this.#checkPrivilege(user, uri);
     if (uri.host !== '') return AmqpClient.open(uri, await dialOf(uri), options);
+    const localUser = this.#localUser(user, uri.vhost);
     return AmqpClient.open(
-      { ...uri, user: this.#localUser(user, uri.vhost), password: '', query: { heartbeat: '0' } },
-      (onRead) => this.#dialLocal().on('data', (bytes: Buffer) => onRead(bytes, bytes.length)),
+      { ...uri, user: nameOfUser(localUser), password: '', query: { heartbeat: '0' } },
+      (onRead) => this.#dialLocal(localUser).on('data', (bytes: Buffer) => onRead(bytes, bytes.length)),
       options,
     );
   }
 
   /** Checked at each connection: an upstream set can reuse an administrator's URI, and a maker can lose the tag. */
-  #checkPrivilege(user: string | undefined, uri: AmqpUri): void {
-    const maker = user === undefined ? undefined : this.#users.get(user);
-    const privilege = maker && !hasRole(maker, 'administrator') && privilegeOf(uri);
-    if (privilege) throw new Error(`${privilege}, and this one is made by '${user}'`);
+  #checkPrivilege(user: UserReference | undefined, uri: AmqpUri): void {
+    const maker = user === undefined ? undefined : principalOf({ user, method: 'link' }, this.#users);
+    const privilege = maker?.isDeleted === false && !hasRole(maker, 'administrator') && privilegeOf(uri);
+    if (privilege) throw new Error(`${privilege}, and this one is made by '${nameOfUser(user)}'`);
   }
 
   /** A link with no maker was imported. Only administrators import, so the link runs as an administrator. */
-  #localUser(user: string | undefined, vhost: string): string {
+  #localUser(user: UserReference | undefined, vhost: string): UserReference {
     if (user !== undefined) {
-      if (this.#users.get(user) !== undefined) return user;
+      if (typeof user !== 'string' || this.#users.get(user) !== undefined) return user;
       throw new Error(`user '${user}', who made this link, is deleted; set its parameter again as another`);
     }
     const administrators = this.#users.all.filter(

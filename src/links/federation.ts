@@ -1,4 +1,5 @@
 // Federated exchanges and queues. Their names and headers are RabbitMQ's, so that the two brokers can form one mesh.
+import type { UserReference } from '../broker/access/principal.ts';
 import type { UpstreamSettings } from '../broker/definitions/links.ts';
 import type { Queue } from '../broker/queues/queue.ts';
 import type { Exchange } from '../broker/topology/exchange.ts';
@@ -29,7 +30,7 @@ const LINK_PRIORITY = tableOf({ 'x-priority': -1 });
 export interface Upstream {
   readonly name: string;
   readonly settings: UpstreamSettings;
-  readonly user: string | undefined;
+  readonly user: UserReference | undefined;
 }
 
 export function exchangeLinkSpec(home: LinkHome, exchange: Exchange, upstream: Upstream): LinkSpec {
@@ -128,7 +129,7 @@ function commonSpec(
     kind: 'federation',
     name,
     user,
-    inputs: [local, JSON.stringify(settings), user, home.clusterName],
+    inputs: [local, JSON.stringify([settings, user]), home.clusterName],
     source: { uris: settings.uri.map((uri) => parseAmqpUri(uri, home.vhost)), [type]: remote },
     destination: { uris: [parseAmqpUri('amqp://', home.vhost)], [type]: local.name },
     ackMode: settings['ack-mode'] ?? 'on-confirm',

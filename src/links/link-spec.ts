@@ -1,5 +1,6 @@
-// Shovels, federated exchanges and federated queues all run as a `Link`. A `LinkSpec` holds what differs among them.
 import { createHash } from 'node:crypto';
+// Shovels, federated exchanges and federated queues all run as a `Link`. A `LinkSpec` holds what differs among them.
+import type { UserReference } from '../broker/access/principal.ts';
 import type { LinkAddress, LinkStatus } from '../broker/link-status.ts';
 import type { FieldTable } from '../message/field-table.ts';
 import type { AmqpClient } from '../protocols/amqp091/client/client.ts';
@@ -40,7 +41,9 @@ export interface ConsumeSpec {
   readonly mustStayAttached?: boolean;
 }
 
-export interface LinkSpec extends Pick<LinkStatus, 'id' | 'vhost' | 'kind' | 'name' | 'user'> {
+export interface LinkSpec extends Pick<LinkStatus, 'id' | 'vhost' | 'kind' | 'name'> {
+  /** The link's maker, whose rights the link has. */
+  readonly user: UserReference | undefined;
   /** What the spec was made from. The link restarts when any of these values changes. */
   readonly inputs: readonly unknown[];
   readonly source: LinkEnd;

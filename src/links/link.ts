@@ -1,5 +1,6 @@
 import { once } from 'node:events';
 import { setTimeout as sleep } from 'node:timers/promises';
+import { nameOfUser } from '../broker/access/principal.ts';
 import type { TopologyLock } from '../broker/cluster/topology-lock.ts';
 import type { LinkStatus } from '../broker/link-status.ts';
 import type { AmqpClient } from '../protocols/amqp091/client/client.ts';
@@ -91,7 +92,7 @@ export class Link {
       vhost,
       kind,
       name,
-      user,
+      user: nameOfUser(user),
       source: { ...from, uri: this.#source.uri.shown },
       destination: { ...to, uri: this.#destination.uri.shown },
       state: this.#state,

@@ -1,5 +1,6 @@
-// Shovels and federation, as the server sees them. The rest of this folder loads with the first link.
 import type { Duplex } from 'node:stream';
+// Shovels and federation, as the server sees them. The rest of this folder loads with the first link.
+import type { UserReference } from '../broker/access/principal.ts';
 import type { Broker } from '../broker/broker.ts';
 import type { LinkDirectory, LinkStatus } from '../broker/link-status.ts';
 import { describeError } from '../support/errors.ts';
@@ -13,8 +14,8 @@ const POLL_EVERY_MS = 1000;
 
 interface LinkParts {
   readonly broker: Broker;
-  /** A connection to this node's own AMQP door, on which a user needs no password. */
-  readonly dialLocal: () => Duplex;
+  /** A connection to this node's own AMQP door, on which `user` needs no credentials. */
+  readonly dialLocal: (user: UserReference) => Duplex;
 }
 
 export class Links implements LinkDirectory {

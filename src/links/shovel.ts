@@ -59,7 +59,7 @@ export function shovelSpec(
     kind: 'shovel',
     name,
     user,
-    inputs: [vhost, text, user, clusterName],
+    inputs: [vhost, text, JSON.stringify(user), clusterName],
     source,
     destination,
     // With `no-ack`, the messages that arrive after the last wanted message could not be given back.

@@ -1,4 +1,5 @@
 import type { Duplex } from 'node:stream';
+import type { UserReference } from '../broker/access/principal.ts';
 import type { Broker } from '../broker/broker.ts';
 import { clusterNameOf } from '../broker/cluster/cluster-name.ts';
 import type { LinkStatus } from '../broker/link-status.ts';
@@ -20,7 +21,11 @@ export class Supervisor {
   readonly #stopping = new Map<string, Promise<unknown>>();
   readonly #overLimit = new Set<string>();
 
-  constructor(broker: Broker, dialLocal: () => Duplex, catalog: Catalog<InternalQueueRecord>) {
+  constructor(
+    broker: Broker,
+    dialLocal: (user: UserReference) => Duplex,
+    catalog: Catalog<InternalQueueRecord>,
+  ) {
     const { vhosts, users, catalogs, cluster, clock, logger } = broker;
     const isPermitted = (user: string, vhost: string): boolean =>
       vhosts.get(vhost)?.permissions.all.has(user) === true;

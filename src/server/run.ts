@@ -26,6 +26,7 @@ import { within } from '../support/async/within.ts';
 import type { Clock } from '../support/clock.ts';
 import { describeError } from '../support/errors.ts';
 import type { Logger } from '../support/logger.ts';
+import { loadAuthenticators } from './authenticators.ts';
 import { defaultThreads } from './cores.ts';
 import { MemoryGauge } from './memory-gauge.ts';
 import { doorNamed, PROTOCOLS } from './protocols.ts';
@@ -79,10 +80,12 @@ export class Run {
       settings.definitions === undefined
         ? undefined
         : await (await import('./definitions-file.ts')).readDefinitionsFile(settings.definitions);
+    const authenticators = await loadAuthenticators(settings, this.#parts);
     const { storage, cluster } = await this.#openStorage();
     const memory = new MemoryGauge(settings.memoryLimit);
     this.broker = await Broker.open(storage, cluster, {
       ...access,
+      authenticators,
       capacity: this.#parts.capacity,
       importsAdministrator: definitions?.hasAdministrator === true,
       hold: { maxAgeMs: parseAge(settings.holdAge)!, maxBytes },
@@ -186,7 +189,7 @@ export class Run {
       this.#doors.push(listener);
       ports[name] = listener.address.port;
       if (name === 'amqp')
-        broker.links = this.#links = new Links({ broker, dialLocal: () => listener.dial() });
+        broker.links = this.#links = new Links({ broker, dialLocal: (user) => listener.dial(user) });
     }
     const rates = new Rates(broker.clock, () => countedIn(broker, broker.vhosts.values()));
     this.#insight = { rates, history: new History(broker.clock, rates, broker.vhosts) };

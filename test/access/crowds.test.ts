@@ -48,7 +48,7 @@ test('150 users who log in at once all get in, and another address does not wait
 test('a client that repeats a stale password or token locks out nobody, and does not flood the log', async (t) => {
   const { site, users } = await openCrowd(t, 1);
   const [user] = users;
-  const token = await site.broker.logins.issueToken(site.broker.users.get(user), 1);
+  const token = await site.broker.tokens.issue(site.broker.users.get(user), 1);
   site.clock.advance(2000);
   for (const authorization of [
     `Basic ${btoa(`${user}:stale`)}`,

@@ -4,7 +4,7 @@ import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { test } from 'node:test';
 import { SignJWT, UnsecuredJWT } from 'jose';
-import { ANONYMOUS } from '../../src/broker/access/logins.ts';
+import { ANONYMOUS } from '../../src/broker/access/authenticator.ts';
 import { hashPassword, NO_PASSWORD } from '../../src/broker/access/passwords.ts';
 import { range } from '../support/amqp.ts';
 import { ManualClock } from '../support/manual-clock.ts';
@@ -76,7 +76,7 @@ test("the broker's own token lasts through a restart, until it expires or the pa
   const site = await Site.open(t, { clock: new ManualClock() });
   const user = site.broker.users.get(site.addUser('app'));
   const [lasting, brief] = await Promise.all(
-    [undefined, 60].map((life) => site.broker.logins.issueToken(user, life)),
+    [undefined, 60].map((life) => site.broker.tokens.issue(user, life)),
   );
   await site.restart();
   assert.ok(await takesToken(site, brief));
@@ -96,8 +96,7 @@ test("the broker's own token lasts through a restart, until it expires or the pa
 test('a Pulsar connection ends when its token expires', async (t) => {
   const site = await Site.open(t, { clock: new ManualClock() });
   const user = site.broker.users.get(site.addUser('app'));
-  for (const life of [undefined, 60])
-    await site.pulsar(bearer(await site.broker.logins.issueToken(user, life)));
+  for (const life of [undefined, 60]) await site.pulsar(bearer(await site.broker.tokens.issue(user, life)));
   site.clock.advance(59_000);
   assert.equal(site.broker.connections.all.size, 2);
   site.clock.advance(1000);
@@ -109,7 +108,7 @@ test("another issuer's shared secret verifies tokens for users that exist", asyn
   const site = await Site.open(t, { tokenKey: keyFile(secret) });
   const user = site.broker.users.get(site.addUser('app'));
   assert.ok(await takesToken(site, await sign('HS256', secret)));
-  assert.ok(await takesToken(site, await site.broker.logins.issueToken(user)));
+  assert.ok(await takesToken(site, await site.broker.tokens.issue(user)));
   for (const claims of [
     { sub: 'nobody' },
     { exp: 1 },
@@ -158,7 +157,7 @@ test('a token key that is damaged stops the start', async (t) => {
 test('guest is refused from elsewhere, by password, anonymously and by token', async (t) => {
   const site = await Site.open(t);
   const { logins, users } = site.broker;
-  for (const credentials of [ANONYMOUS, { token: await logins.issueToken(users.get('guest')) }])
+  for (const credentials of [ANONYMOUS, { token: await site.broker.tokens.issue(users.get('guest')) }])
     await assert.rejects(logins.logIn(credentials, ELSEWHERE), { refusal: 'access-refused' });
   const user = site.addUser('app');
   assert.equal((await logins.logIn({ user, password: passwordOf(user) }, ELSEWHERE)).name, user);

@@ -122,7 +122,7 @@ test('ten thousand bindings arrive as one change, and followers outlast the trim
   await a.channel.bindQueue('work', 'amq.topic', '#');
   const seen = new Set();
   b.broker.storage.topology.onChange(() => queueMicrotask(() => seen.add(b.vhost.bindings.size)));
-  const session = a.broker.openSession('guest', '/');
+  const session = a.broker.openSession(a.broker.logins.resume({ user: 'guest', method: 'password' }), '/');
   for (const patterns of [range(10_000, (index) => `key.${index}`), ['key.1'], ['key.2'], ['key.1']]) {
     await rebind(
       a.broker,

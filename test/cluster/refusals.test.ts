@@ -41,7 +41,12 @@ const heldFor = (queue) =>
   vhostOf(retained)
     .held.logsOf(queue)
     .reduce((count, { size }) => count + size, 0);
-const replay = (filter) => replayHeld(retained.broker.openSession('guest', '/'), filter, () => {});
+const replay = (filter) =>
+  replayHeld(
+    retained.broker.openSession(retained.broker.logins.resume({ user: 'guest', method: 'password' }), '/'),
+    filter,
+    () => {},
+  );
 
 /** A full queue on the server, which dead-letters what it refuses to `overflow` if `hasOverflow`. */
 async function fullQueue(t, server, hasOverflow) {

@@ -10,13 +10,15 @@ test('a queue and a shovel that were stored with more than the API takes still o
   const dataDir = temporaryDirectory();
   const large = { padding: 'x'.repeat(1 << 20) };
   const { server, vhost } = await openBroker(t, { dataDir });
-  await server.broker.openSession('guest', '/').declareQueue({
-    name: 'b',
-    durable: true,
-    exclusive: false,
-    autoDelete: false,
-    arguments: tableOf(large),
-  });
+  await server.broker
+    .openSession(server.broker.logins.resume({ user: 'guest', method: 'password' }), '/')
+    .declareQueue({
+      name: 'b',
+      durable: true,
+      exclusive: false,
+      autoDelete: false,
+      arguments: tableOf(large),
+    });
   const value = {
     'src-uri': 'amqp://',
     'src-queue': 'a',

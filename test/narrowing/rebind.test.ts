@@ -171,7 +171,13 @@ test('it takes the rights that binding does, and a sweep the right to consume', 
   await assert.rejects(attempt({ write: 'q', read: 'events' }, { sweep: true }), /read access to queue/);
   assert.equal((await attempt({ write: 'q', read: 'events' })).applied, true);
   scene.vhost.permissions.setOnTopic('u', 'events', { read: '^order', write: '' });
-  await assert.rejects(scene.undo('q', scene.broker.openSession('u', '/')), /topic '#'/);
+  await assert.rejects(
+    scene.undo(
+      'q',
+      scene.broker.openSession(scene.broker.logins.resume({ user: 'u', method: 'password' }), '/'),
+    ),
+    /topic '#'/,
+  );
 });
 
 test('requests that make no sense are refused', async (t) => {

@@ -28,7 +28,7 @@ export async function openScene(t, settings = {}, parts = {}) {
       broker,
       httpUrl: server.httpUrl,
       vhost: broker.vhosts.get('/'),
-      session: broker.openSession('guest', '/'),
+      session: broker.openSession(broker.logins.resume({ user: 'guest', method: 'password' }), '/'),
     });
     scene.channel = await scene.connect();
     await scene.channel.assertExchange('events', 'topic');
@@ -64,7 +64,7 @@ export async function openScene(t, settings = {}, parts = {}) {
     user(name, permission) {
       scene.broker.users.set({ ...scene.broker.users.get('guest'), name, tags: [] });
       scene.vhost.permissions.set(name, { configure: '', write: '', read: '', ...permission });
-      return scene.broker.openSession(name, '/');
+      return scene.broker.openSession(scene.broker.logins.resume({ user: name, method: 'password' }), '/');
     },
 
     send: (key, contents, options) => publish(scene.channel, 'events', key, contents, options),

@@ -132,7 +132,7 @@ class LineHandler {
     await connection.logIn({ user, password }, (refusal) => refusal);
     if (connection.hasBegunClosing) return;
     connection.open();
-    this.session = connection.broker.openSession(user, '/', connection);
+    this.session = connection.broker.openSession(connection.principal, '/', connection);
     this.#send('WELCOME');
   }
 
@@ -184,7 +184,7 @@ export const LINE = {
     loadRoutes: async () => {
       const { Hono } = await import('hono');
       return ({ ports }) =>
-        new Hono().get('/line/port', (c) => c.json({ port: ports.line, user: c.var.user.name }));
+        new Hono().get('/line/port', (c) => c.json({ port: ports.line, user: c.var.principal.name }));
     },
   },
 };

@@ -7,7 +7,7 @@ const PER_USER = { burst: 20, perSecond: 1 };
 const PER_ADDRESS = { burst: 100, perSecond: 5 };
 const REPORT_REPEATS_EVERY_MS = 1000;
 
-/** One try at logging in. */
+/** What the throttle counts of one try at logging in. */
 export interface Attempt {
   readonly address: string;
   /** The address and the name of the user. */
@@ -33,9 +33,13 @@ export class LoginThrottle {
     this.#clock = clock;
   }
 
+  allows(attempt: Attempt): boolean {
+    return this.#allowancesOf(attempt).every(({ failures, burst }) => failures <= burst - 1);
+  }
+
   /** Throws `unavailable` if the attempt must not be told whether it is right. */
   check(attempt: Attempt): void {
-    if (this.#allowancesOf(attempt).some(({ failures, burst }) => failures > burst - 1))
+    if (!this.allows(attempt))
       throw new RefusedError('unavailable', 'too many failed logins: try again in a few seconds');
   }
 

@@ -1,113 +1,182 @@
 import { createHmac, randomBytes } from 'node:crypto';
-import { LRUCache } from 'lru-cache';
 import { pause } from '../../support/async/within.ts';
-import { type Clock, wallTime } from '../../support/clock.ts';
-import { describeError, RefusedError } from '../../support/errors.ts';
-import { IN_PROCESS } from '../../support/in-process.ts';
+import type { Clock } from '../../support/clock.ts';
+import { RefusedError } from '../../support/errors.ts';
 import type { Logger } from '../../support/logger.ts';
-import { type Attempt, LoginThrottle } from './login-throttle.ts';
 import {
-  checkRoomToHash,
-  isPassword,
-  isSlowHash,
-  NO_PASSWORD,
-  type PasswordHash,
-  pretendToHash,
-} from './passwords.ts';
-import type { TokenIssuer } from './tokens.ts';
-import { GUEST, type User, type Users } from './users.ts';
+  type Authenticator,
+  type Credentials,
+  type Fault,
+  isLogin,
+  type LoginAttempt,
+  type Origin,
+} from './authenticator.ts';
+import { isJwt, readClaims } from './jwt.ts';
+import { type Attempt, LoginThrottle } from './login-throttle.ts';
+import { type Login, nameOfUser, type Principal, principalOf } from './principal.ts';
+import { GUEST, type Users } from './users.ts';
 
-const RECHECK_EVERY_MS = 1000;
+const RETRY_EVERY_MS = 1000;
 
-export type Credentials = { readonly user: string; readonly password: string } | { readonly token: string };
-
-/** The credentials that are assumed for a client that gives none. */
-export const ANONYMOUS: Credentials = { user: GUEST, password: GUEST };
-
-export interface Origin {
-  readonly address: string;
-  readonly isLoopback: boolean;
+/** The outcome of a login, or of a renewal on an open connection. It holds no secret. */
+export interface LoginEvent {
+  readonly origin: Origin;
+  readonly isRenewal: boolean;
+  /** A login is `held-back` when there have been too many failures, or too many logins wait. */
+  readonly outcome: 'accepted' | 'refused' | 'held-back';
+  /** Absent unless the user is known to exist. */
+  readonly user: string | undefined;
+  /** Present if the login was accepted. */
+  readonly principal?: Principal;
+  readonly cause?: string;
+  /** A refusal that the log leaves out, because it repeats a recent refusal or is part of a flood. */
+  readonly isRepeat?: boolean;
 }
 
-/** What was wrong with credentials. */
-interface Fault {
+interface Refusal {
+  readonly user: string | undefined;
   readonly cause: string;
-  /** The refusal waits for this promise, or its timing would tell which users exist and how their passwords are hashed. */
-  readonly delay?: Promise<void>;
+  readonly isRepeat: boolean;
+  readonly delayed?: Promise<unknown>;
 }
 
-/** Checks who a client is, for every door. */
+/** Where every login of every door passes: asks the authenticators, limits guessing, and reports the outcome. */
 export class Logins {
+  /** Told of each outcome. HTTP logs in with every request. */
+  readonly listeners = new Set<(event: LoginEvent) => void>();
   readonly #users: Users;
+  readonly #authenticators: readonly Authenticator[];
   readonly #clock: Clock;
   readonly #logger: Logger;
-  readonly #issuer: TokenIssuer | undefined;
-  readonly #throttle: LoginThrottle;
-  /** Whether a password was right, by the attempt's fingerprint, so that a repeat costs no scrypt. */
-  readonly #verdicts = new LRUCache<string, boolean>({ max: 10_000 });
+  readonly #guesses: LoginThrottle;
+  /** Counts the failures that are not guesses, only to keep them from flooding the log. */
+  readonly #otherFailures: LoginThrottle;
   readonly #fingerprintKey = randomBytes(32);
   /** By account, the latest attempt that is still under way. */
   readonly #latest = new Map<string, Promise<unknown>>();
 
-  constructor(users: Users, clock: Clock, logger: Logger, issuer: TokenIssuer | undefined) {
+  constructor(users: Users, authenticators: readonly Authenticator[], clock: Clock, logger: Logger) {
     this.#users = users;
+    this.#authenticators = authenticators;
     this.#clock = clock;
     this.#logger = logger;
-    this.#issuer = issuer;
-    this.#throttle = new LoginThrottle(clock);
+    this.#guesses = new LoginThrottle(clock);
+    this.#otherFailures = new LoginThrottle(clock);
   }
 
   /**
    * Rejects with `access-refused`, or with `unavailable` after too many failures or when too many logins wait.
    * A login may take many seconds when many users come at once, and a door must not count that time against the client.
    */
-  async logIn(credentials: Credentials, origin: Origin): Promise<User> {
-    const name =
-      'user' in credentials ? credentials.user : (await import('./tokens.ts')).readSubject(credentials.token);
-    const user = this.#users.get(name);
-    // A link's local end is the user who made the link, and has no password to show.
-    if (origin.address === IN_PROCESS && user !== undefined) return user;
-    const attempt = {
-      address: origin.address,
-      account: `${origin.address} ${name.slice(0, 255)}`,
-      fingerprint: createHmac('sha256', this.#fingerprintKey)
-        .update(JSON.stringify([credentials, user?.password, origin.isLoopback]))
-        .digest('base64'),
-    };
-    const fault = await this.#inTurn(attempt, () => this.#judge(attempt, credentials, user, origin));
-    const current = this.#users.get(name);
-    // The user may have been deleted, or given another password, while the attempt waited.
-    if (current?.tokenSecret !== user?.tokenSecret) return this.logIn(credentials, origin);
-    if (fault === undefined) return current!;
-    await fault.delay;
-    throw new RefusedError('access-refused', 'the login was refused');
+  logIn(credentials: Credentials, origin: Origin): Promise<Principal> {
+    return this.#logIn(credentials, origin, undefined);
   }
 
   /**
-   * For a client that is logged in already, and must not lose its connection to other clients' failed logins.
-   * Waits while logins are held back, and gives up with no verdict once `isWanted` is false.
+   * Takes new credentials of the same user from a client that must not lose its connection to others' failed logins.
+   * Waits while logins are held back, and gives up with no principal once `isWanted` is false.
    */
-  async recheck(credentials: Credentials, origin: Origin, isWanted: () => boolean): Promise<void> {
+  async renew(
+    current: Principal,
+    credentials: Credentials,
+    origin: Origin,
+    isWanted: () => boolean,
+  ): Promise<Principal | undefined> {
     while (isWanted()) {
       try {
-        await this.logIn(credentials, origin);
-        return;
+        return await this.#logIn(credentials, origin, current);
       } catch (error) {
         if (!(error instanceof RefusedError && error.refusal === 'unavailable')) throw error;
       }
-      await pause(this.#clock, RECHECK_EVERY_MS);
+      await pause(this.#clock, RETRY_EVERY_MS);
     }
+    return undefined;
   }
 
-  /** When credentials that were accepted stop being valid. */
-  async expiryOf(credentials: Credentials): Promise<number> {
-    return 'token' in credentials ? (await import('./tokens.ts')).readExpiry(credentials.token) : Infinity;
+  /** For a login that was checked earlier: by the node that relays a request, or when a link was made. */
+  resume(login: Login): Principal {
+    return principalOf(login, this.#users);
   }
 
-  /** A token for Pulsar's token authentication, or for HTTP's bearer scheme. */
-  async issueToken(user: User, expiresInSeconds?: number): Promise<string> {
-    const { signToken } = await import('./tokens.ts');
-    return signToken(user, expiresInSeconds && Math.floor(wallTime(this.#clock) / 1000) + expiresInSeconds);
+  close(): void {
+    for (const authenticator of this.#authenticators) authenticator.close?.();
+  }
+
+  async #logIn(given: Credentials, origin: Origin, renewed: Principal | undefined): Promise<Principal> {
+    // A protocol with no field for a token carries the token as the password, and the name beside it means nothing.
+    const credentials = 'password' in given && isJwt(given.password) ? { token: given.password } : given;
+    const name = claimedName(credentials);
+    const stored = this.#users.get(name);
+    const event = { origin, isRenewal: renewed !== undefined };
+    let verdict = await this.#judge(credentials, name, origin).catch((error: unknown) => {
+      if (error instanceof RefusedError)
+        this.#report({ ...event, outcome: 'held-back', user: stored?.name, cause: error.message });
+      throw error;
+    });
+    // The user may have been deleted, or given another password, while the attempt waited.
+    if (this.#users.get(name)?.tokenSecret !== stored?.tokenSecret)
+      return this.#logIn(given, origin, renewed);
+    if ('method' in verdict) {
+      const principal = this.resume(verdict);
+      if (renewed === undefined || renewed.id === principal.id) {
+        this.#report({ ...event, outcome: 'accepted', user: principal.name, principal });
+        return principal;
+      }
+      const cause = `the new credentials are those of another user, '${nameOfUser(verdict.user)}'`;
+      verdict = { user: renewed.name, cause, isRepeat: false };
+    }
+    const { user = renewed?.name, cause, isRepeat, delayed } = verdict;
+    if (!isRepeat) this.#logger.warn({ user, address: origin.address, cause }, 'refused a login');
+    this.#report({ ...event, outcome: 'refused', user, cause, isRepeat });
+    await delayed;
+    throw new RefusedError('access-refused', 'the login was refused');
+  }
+
+  async #judge(credentials: Credentials, name: string, origin: Origin): Promise<Login | Refusal> {
+    const { address, isLoopback } = origin;
+    const stored = this.#users.get(name);
+    const isBarred = stored?.name === GUEST && !isLoopback;
+    const fingerprint = createHmac('sha256', this.#fingerprintKey)
+      .update(JSON.stringify([credentials, stored?.password, isLoopback]))
+      .digest('base64');
+    const counted = { address, account: `${address} ${name.slice(0, 255)}`, fingerprint };
+    const attempt = {
+      credentials,
+      origin,
+      storedUser: isBarred ? undefined : stored,
+      fingerprint,
+      checkAllowed: () => this.#checkStillAllowed(counted),
+    };
+    const proven = await this.#checkProof(attempt, counted);
+    if (proven !== undefined) return proven;
+    const verdict = await this.#inTurn(counted, () => this.#checkGuess(attempt, counted));
+    if ('method' in verdict || !isBarred) return verdict;
+    return { ...verdict, user: GUEST, cause: `${GUEST} may log in from loopback only` };
+  }
+
+  async #checkProof(attempt: LoginAttempt, counted: Attempt): Promise<Login | Refusal | undefined> {
+    for (const authenticator of this.#authenticators) {
+      const verdict = authenticator.isGuessable ? undefined : await authenticator.authenticate(attempt);
+      if (verdict === undefined) continue;
+      if (isLogin(verdict)) return verdict;
+      const isNews = this.#otherFailures.allows(counted) && this.#otherFailures.noteFailure(counted);
+      return refusalOf([verdict], !isNews);
+    }
+    return undefined;
+  }
+
+  async #checkGuess(attempt: LoginAttempt, counted: Attempt): Promise<Login | Refusal> {
+    this.#guesses.check(counted);
+    const faults: Fault[] = [];
+    for (const authenticator of this.#authenticators) {
+      const verdict = authenticator.isGuessable ? await authenticator.authenticate(attempt) : undefined;
+      if (verdict === undefined) continue;
+      // Guesses at other accounts, made at the same time, may have used up the address's allowance.
+      attempt.checkAllowed();
+      if (isLogin(verdict)) return verdict;
+      faults.push(verdict);
+    }
+    return refusalOf(faults, !this.#guesses.noteFailure(counted));
   }
 
   /** Attempts on one account go one at a time, so that each wrong guess is counted before the next is looked at. */
@@ -117,56 +186,34 @@ export class Logins {
     return turn.finally(() => this.#latest.get(account) === turn && this.#latest.delete(account));
   }
 
-  /** Only the log says what was wrong. It leaves out an unknown user's name, which may be a password in the wrong field. */
-  async #judge(
-    attempt: Attempt,
-    credentials: Credentials,
-    user: User | undefined,
-    { address, isLoopback }: Origin,
-  ): Promise<Fault | undefined> {
-    this.#throttle.check(attempt);
-    const eligible = user?.name === GUEST && !isLoopback ? undefined : user;
-    const fault =
-      'token' in credentials
-        ? await this.#checkToken(credentials.token, eligible)
-        : await this.#checkPassword(attempt, credentials.password, eligible?.password ?? NO_PASSWORD);
-    // Guesses at other accounts, made at the same time, may have used up the address's allowance.
-    this.#checkStillAllowed(attempt);
-    if (fault === undefined || !this.#throttle.noteFailure(attempt)) return fault;
-    const cause = eligible === user ? fault.cause : `${GUEST} may log in from loopback only`;
-    this.#logger.warn({ user: user?.name, address, cause: user ? cause : 'no such user' }, 'refused a login');
-    return fault;
-  }
-
-  async #checkToken(token: string, user: User | undefined): Promise<Fault | undefined> {
-    if (user === undefined) return { cause: 'no such user' };
-    const { verifyToken } = await import('./tokens.ts');
-    return verifyToken(token, user, this.#issuer, wallTime(this.#clock)).then(
-      () => undefined,
-      (error: unknown) => ({ cause: describeError(error) }),
-    );
-  }
-
-  async #checkPassword(attempt: Attempt, password: string, stored: PasswordHash): Promise<Fault | undefined> {
-    const { address, fingerprint } = attempt;
-    // Check for room first, or a full queue would let a client test guesses against the remembered verdicts for free.
-    checkRoomToHash(address);
-    const remembered = this.#verdicts.get(fingerprint);
-    const isRight =
-      remembered ?? (await isPassword(password, stored, address, () => this.#checkStillAllowed(attempt)));
-    this.#verdicts.set(fingerprint, isRight);
-    if (isRight) return undefined;
-    const wasQuick = remembered === undefined && !isSlowHash(stored);
-    return { cause: 'wrong password', delay: wasQuick ? pretendToHash(address) : undefined };
-  }
-
   /** A cut-short attempt is charged as a guess: its client has learnt that no remembered verdict accepts the password. */
   #checkStillAllowed(attempt: Attempt): void {
     try {
-      this.#throttle.check(attempt);
+      this.#guesses.check(attempt);
     } catch (error) {
-      this.#throttle.charge(attempt);
+      this.#guesses.charge(attempt);
       throw error;
     }
   }
+
+  #report(event: LoginEvent): void {
+    for (const listener of this.listeners) listener(event);
+  }
+}
+
+/** Unverified. Empty if the credentials name nobody. */
+function claimedName(credentials: Credentials): string {
+  if ('user' in credentials) return credentials.user;
+  if ('certifiedName' in credentials) return credentials.certifiedName;
+  const { sub } = readClaims(credentials.token);
+  return typeof sub === 'string' ? sub : '';
+}
+
+function refusalOf(faults: readonly Fault[], isRepeat: boolean): Refusal {
+  return {
+    user: faults.find(({ user }) => user !== undefined)?.user,
+    cause: faults.map(({ cause }) => cause).join('; ') || 'the broker takes no such credentials',
+    isRepeat,
+    delayed: Promise.all(faults.flatMap(({ delay }) => delay?.() ?? [])),
+  };
 }

@@ -10,9 +10,20 @@ type Permission = Readonly<Record<Right, string>>;
 /** Patterns for the routing keys that may be published to, and bound on, one topic exchange. */
 type TopicPermission = Readonly<Record<'write' | 'read', string>>;
 
+export interface KeyPattern {
+  test(key: string): boolean;
+}
+
+/** What one user may do in one virtual host. */
+export interface VhostAccess {
+  allows(right: Right, name: string): boolean;
+  /** What the user's routing keys on a topic exchange must match. Undefined if every key is allowed. */
+  keyPattern(right: 'write' | 'read', exchange: string): KeyPattern | undefined;
+}
+
 export const EVERYTHING: Permission = { configure: '.*', write: '.*', read: '.*' };
 
-/** What each user may do in one virtual host. */
+/** What each stored user may do in one virtual host. */
 export class Permissions {
   readonly #vhost: string;
   readonly #permissions: Catalog<Permission>;
@@ -79,13 +90,20 @@ export class Permissions {
     return after.length < before.length;
   }
 
-  allows(user: string, right: Right, name: string): boolean {
+  /** Follows later changes to the user's permissions. */
+  of(user: string): VhostAccess {
+    return {
+      allows: (right, name) => this.#allows(user, right, name),
+      keyPattern: (right, exchange) => this.#keyPattern(user, right, exchange),
+    };
+  }
+
+  #allows(user: string, right: Right, name: string): boolean {
     const source = this.#permissions.get(user)?.[right] ?? '';
     return source === '.*' || (source !== '' && this.#patterns.memo(source).test(name));
   }
 
-  /** The pattern that the user's routing keys on an exchange must match. Undefined if every key is allowed. */
-  keyPattern(user: string, right: 'write' | 'read', exchange: string): Pattern | undefined {
+  #keyPattern(user: string, right: 'write' | 'read', exchange: string): Pattern | undefined {
     const source = this.#topicPermissions.get(user)?.find(([each]) => each === exchange)?.[1][right];
     return source === undefined || source === '.*'
       ? undefined

@@ -1,8 +1,8 @@
 import type { Message } from '../../message/message.ts';
 import { RefusedError } from '../../support/errors.ts';
-import type { Pattern } from '../../support/pattern.ts';
 import type { Exchange } from '../topology/exchange.ts';
-import type { Permissions, Right } from './permissions.ts';
+import type { KeyPattern, Right, VhostAccess } from './permissions.ts';
+import type { GuardedHost, Principal } from './principal.ts';
 
 /** The name that permissions know the default exchange by. */
 const DEFAULT_EXCHANGE = 'amq.default';
@@ -14,28 +14,40 @@ interface Grant {
 }
 
 /** What rights need of their virtual host. */
-interface RightsHost {
-  readonly permissions: Permissions;
+interface RightsHost extends GuardedHost {
+  readonly exchanges: { get(name: string): Exchange | undefined };
   describe(kind: 'queue' | 'exchange', name: string): string;
 }
 
-/** One user's rights in one virtual host. Each check throws `access-refused` if it fails. */
+/** One principal's rights in one virtual host. Each check throws `access-refused` if it fails. */
 export class Rights {
-  readonly #user: string;
+  #principal: Principal;
+  #access: VhostAccess;
   readonly #vhost: RightsHost;
   readonly #grants = new Set<Grant>();
   // A cache for publishing: the exchange that the latest message was allowed into, and the pattern for its keys.
   #writable: Exchange | undefined;
-  #keyPattern: Pattern | undefined;
+  #keyPattern: KeyPattern | undefined;
 
-  constructor(user: string, vhost: RightsHost) {
-    this.#user = user;
+  constructor(principal: Principal, vhost: RightsHost) {
+    this.#principal = principal;
+    this.#access = principal.accessTo(vhost);
     this.#vhost = vhost;
+  }
+
+  get principal(): Principal {
+    return this.#principal;
   }
 
   allows(right: Right, kind: 'queue' | 'exchange', name: string): boolean {
     const resource = kind === 'exchange' && name === '' ? DEFAULT_EXCHANGE : name;
-    return this.#vhost.permissions.allows(this.#user, right, resource);
+    return this.#access.allows(right, resource);
+  }
+
+  /** What the keys that the principal may see on an exchange match. Undefined if every key may be seen. */
+  readableKeys(exchange: string): KeyPattern | undefined {
+    const type = this.#vhost.exchanges.get(exchange)?.routingType ?? 'topic';
+    return type === 'topic' ? this.#access.keyPattern('read', exchange) : undefined;
   }
 
   /** Without `right`, as when asking whether a queue or exchange exists, any right on the name is enough. */
@@ -76,7 +88,10 @@ export class Rights {
     return () => this.#grants.delete(grant);
   }
 
-  review(): void {
+  /** Call this when the principal's rights may have changed, or with the new principal after a renewal. */
+  review(principal = this.#principal): void {
+    this.#principal = principal;
+    this.#access = principal.accessTo(this.#vhost);
     this.#writable = undefined;
     for (const grant of this.#grants) {
       try {
@@ -88,13 +103,11 @@ export class Rights {
     }
   }
 
-  #patternOn(exchange: Exchange, right: 'write' | 'read'): Pattern | undefined {
-    return exchange.routingType === 'topic'
-      ? this.#vhost.permissions.keyPattern(this.#user, right, exchange.name)
-      : undefined;
+  #patternOn(exchange: Exchange, right: 'write' | 'read'): KeyPattern | undefined {
+    return exchange.routingType === 'topic' ? this.#access.keyPattern(right, exchange.name) : undefined;
   }
 
   #refusal(what: string): RefusedError {
-    return new RefusedError('access-refused', `${what} refused for user '${this.#user}'`);
+    return new RefusedError('access-refused', `${what} refused for user '${this.#principal.name}'`);
   }
 }

@@ -1,53 +1,94 @@
-// JSON Web Tokens whose subject is a user's name.
-import type { KeyObject } from 'node:crypto';
-import { decodeJwt, jwtVerify, SignJWT } from 'jose';
+import { type KeyObject, randomBytes } from 'node:crypto';
+import { type Clock, wallTime } from '../../support/clock.ts';
+import { describeError } from '../../support/errors.ts';
+import type { Catalog, Catalogs } from '../topology/catalog.ts';
+import type { Authenticator, LoginAttempt, Verdict } from './authenticator.ts';
+import { readClaims } from './jwt.ts';
+import type { ExternalUser } from './principal.ts';
 import type { User } from './users.ts';
 
 const OWN_ISSUER = 'keyway';
 const DEFAULT_AUDIENCE = 'keyway';
+const EXTERNAL_SECRET = 'external-users';
 
-/** An issuer of tokens other than the broker. */
+/** An issuer of tokens for stored users, other than the broker. */
 export interface TokenIssuer {
   readonly key: KeyObject;
   /** What a token's `aud` must include. When unset, a token may also have no `aud`, as Pulsar's tokens have none. */
   readonly audience: string | undefined;
 }
 
-export function signToken({ name, tokenSecret }: User, expiresAt: number | undefined): Promise<string> {
-  const token = new SignJWT({ iss: OWN_ISSUER, sub: name, exp: expiresAt }).setProtectedHeader({
-    alg: 'HS256',
-  });
-  return token.sign(Buffer.from(tokenSecret, 'base64'));
+interface OwnClaims {
+  /** In a token for an external user. */
+  readonly external?: ExternalUser;
 }
 
-/** The user that a token claims to be for, unverified. Empty if the text is not a token. */
-export function readSubject(token: string): string {
-  try {
-    const { sub } = decodeJwt(token);
-    return typeof sub === 'string' ? sub : '';
-  } catch {
-    return '';
+/** Issues the broker's own JSON Web Tokens, and checks those and the tokens of a `TokenIssuer`. */
+export class Tokens implements Authenticator {
+  readonly isGuessable = true;
+  readonly #secrets: Catalog<string>;
+  readonly #clock: Clock;
+  readonly #issuer: TokenIssuer | undefined;
+
+  constructor(catalogs: Catalogs, clock: Clock, issuer: TokenIssuer | undefined) {
+    this.#secrets = catalogs.open('token-secrets');
+    this.#clock = clock;
+    this.#issuer = issuer;
   }
-}
 
-/** In milliseconds since the epoch. */
-export function readExpiry(token: string): number {
-  return (decodeJwt(token).exp ?? Infinity) * 1000;
-}
-
-/** Another issuer's token must have an expiry, since the broker cannot revoke such a token. */
-export async function verifyToken(
-  token: string,
-  user: User,
-  issuer: TokenIssuer | undefined,
-  now: number,
-): Promise<void> {
-  const { iss, aud } = decodeJwt(token);
-  const currentDate = new Date(now);
-  if (iss === OWN_ISSUER || issuer === undefined) {
-    await jwtVerify(token, Buffer.from(user.tokenSecret, 'base64'), { currentDate });
-    return;
+  get canIssueToExternal(): boolean {
+    return this.#secrets.items.has(EXTERNAL_SECRET);
   }
-  const audience = issuer.audience ?? (aud === undefined ? undefined : DEFAULT_AUDIENCE);
-  await jwtVerify(token, issuer.key, { currentDate, audience, requiredClaims: ['exp'] });
+
+  /** Makes the secret that signs external users' tokens. Call this within an edit. */
+  enableIssuingToExternal(): void {
+    if (!this.canIssueToExternal) this.#secrets.set(EXTERNAL_SECRET, randomBytes(32).toString('base64'));
+  }
+
+  issue({ name, tokenSecret }: User, expiresInSeconds?: number): Promise<string> {
+    return this.#sign({ sub: name }, tokenSecret, expiresInSeconds);
+  }
+
+  /** The token has no `sub`, so it can never pass for a stored namesake's. Nothing revokes it. */
+  issueToExternal(external: ExternalUser, expiresInSeconds: number): Promise<string> {
+    return this.#sign({ external }, this.#secrets.get(EXTERNAL_SECRET)!, expiresInSeconds);
+  }
+
+  async authenticate({ credentials, storedUser }: LoginAttempt): Promise<Verdict | undefined> {
+    if (!('token' in credentials)) return undefined;
+    const { iss, aud, external } = readClaims(credentials.token);
+    const issuer = iss === OWN_ISSUER ? undefined : this.#issuer;
+    const isExternal = iss === OWN_ISSUER && external !== undefined;
+    const secret = isExternal ? this.#secrets.get(EXTERNAL_SECRET) : storedUser?.tokenSecret;
+    if (issuer === undefined && iss !== OWN_ISSUER)
+      return { user: storedUser?.name, cause: 'not a token of an issuer that the broker trusts' };
+    if (secret === undefined) return { cause: 'no such user' };
+    const { jwtVerify } = await import('jose');
+    try {
+      const { payload } = await jwtVerify<OwnClaims>(
+        credentials.token,
+        issuer?.key ?? Buffer.from(secret, 'base64'),
+        {
+          currentDate: new Date(wallTime(this.#clock)),
+          // Another issuer's token must have an expiry, since the broker cannot revoke such a token.
+          ...(issuer && {
+            audience: issuer.audience ?? (aud === undefined ? undefined : DEFAULT_AUDIENCE),
+            requiredClaims: ['exp'],
+          }),
+        },
+      );
+      const user = isExternal ? payload.external! : storedUser!.name;
+      return { user, method: 'token', expiresAt: (payload.exp ?? Infinity) * 1000 };
+    } catch (error) {
+      return { user: storedUser?.name, cause: describeError(error) };
+    }
+  }
+
+  async #sign(claims: OwnClaims & { sub?: string }, secret: string, seconds?: number): Promise<string> {
+    const { SignJWT } = await import('jose');
+    const exp = seconds && Math.floor(wallTime(this.#clock) / 1000) + seconds;
+    return new SignJWT({ iss: OWN_ISSUER, ...claims, exp })
+      .setProtectedHeader({ alg: 'HS256' })
+      .sign(Buffer.from(secret, 'base64'));
+  }
 }

@@ -31,7 +31,7 @@ const INCLUDED_IN = {
 
 export type Role = keyof typeof INCLUDED_IN;
 
-export function hasRole(user: UserDefinition | undefined, role: Role): boolean {
+export function hasRole(user: Pick<UserDefinition, 'tags'> | undefined, role: Role): boolean {
   return user?.tags.some((tag) => INCLUDED_IN[role].includes(tag)) === true;
 }
 

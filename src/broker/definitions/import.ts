@@ -1,4 +1,5 @@
 import { Pacer } from '../../support/async/pacer.ts';
+import { nameOfUser } from '../access/principal.ts';
 import { previewLosses, type QueueLoss } from '../policies/preview.ts';
 import { countEntries, type DefinitionsDocument, type Section } from './document.ts';
 import { hashPasswords } from './hash-passwords.ts';
@@ -30,7 +31,10 @@ export async function importDefinitions(
   const { importIntent, capacity, cluster, logger } = broker;
   const isSmall = countEntries(document) <= capacity.importedAtOnce;
   if (!isSmall && !importIntent.isVacant) {
-    logger.info({ user: options.user }, 'an import is waiting for the large import that is under way');
+    logger.info(
+      { user: nameOfUser(options.user) },
+      'an import is waiting for the large import that is under way',
+    );
     await importIntent.vacancy();
   }
   const { warnings, slices } = await prepare(broker, document, options, isSmall);
@@ -41,7 +45,7 @@ export async function importDefinitions(
     return importDefinitions(broker, document, options);
   }
   await applier.settled();
-  for (const warning of warnings) logger.warn({ user: options.user }, warning);
+  for (const warning of warnings) logger.warn({ user: nameOfUser(options.user) }, warning);
   return { created: applier.created, warnings: [...warnings, ...applier.omissions] };
 }
 

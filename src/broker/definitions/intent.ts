@@ -1,6 +1,7 @@
 import { pause } from '../../support/async/within.ts';
 import { type Clock, Wakeup } from '../../support/clock.ts';
 import { RefusedError } from '../../support/errors.ts';
+import type { UserReference } from '../access/principal.ts';
 import type { NodeList } from '../cluster/nodes.ts';
 import type { TopologyLock } from '../cluster/topology-lock.ts';
 import type { Catalog, Catalogs } from '../topology/catalog.ts';
@@ -15,7 +16,7 @@ export type Slice = Partial<DefinitionsDocument>;
 
 interface Scope {
   readonly vhost?: string | undefined;
-  readonly user?: string | undefined;
+  readonly user?: UserReference | undefined;
 }
 
 interface Header extends Scope {

@@ -1,8 +1,9 @@
-// Plans policies and parameters. As in RabbitMQ, operator policies and virtual hosts' limits travel as parameters.
 import { isDeepStrictEqual } from 'node:util';
 import type { Job } from '../../support/async/pacer.ts';
 import { pushTo } from '../../support/collections/push-to.ts';
 import { Pattern } from '../../support/pattern.ts';
+// Plans policies and parameters. As in RabbitMQ, operator policies and virtual hosts' limits travel as parameters.
+import { principalOf } from '../access/principal.ts';
 import { checkName, checkRoom } from '../limits.ts';
 import { parameterKey } from '../policies/federation.ts';
 import { checkPolicy, checkPolicyQueue, type Policy } from '../policies/policy.ts';
@@ -75,9 +76,10 @@ function planLink(plan: ImportPlan, host: PlannedHost, entry: SectionEntry<'para
   const live = host.live?.parameters.get(key);
   if (live === undefined) checkRoom('parameters', host.counts.parameters++, `vhost '${host.name}'`);
   plan.put('parameters', live?.value, value, () => {
-    const { parameters, permissions } = host.get();
+    const vhost = host.get();
     // A link can belong to the importing user only in a virtual host where that user has permissions.
-    const user = plan.user !== undefined && permissions.all.has(plan.user) ? plan.user : undefined;
-    parameters.set(key, { component, name, value, user });
+    const { user, broker } = plan;
+    const isMaker = user !== undefined && principalOf({ user, method: 'link' }, broker.users).mayEnter(vhost);
+    vhost.parameters.set(key, { component, name, value, user: isMaker ? user : undefined });
   });
 }

@@ -2,6 +2,7 @@ import { isDeepStrictEqual } from 'node:util';
 import { ZodError } from 'zod';
 import type { Job } from '../../support/async/pacer.ts';
 import { describeError, MalformedError, preconditionFailed, RefusedError } from '../../support/errors.ts';
+import type { UserReference } from '../access/principal.ts';
 import type { PolicyChange } from '../policies/policies.ts';
 import type { QueueLoss } from '../policies/preview.ts';
 import { PREDECLARED } from '../topology/built-in-exchanges.ts';
@@ -24,7 +25,7 @@ export interface ImportOptions {
   readonly vhost?: string | undefined;
   readonly isDryRun?: boolean;
   /** The user whom imported shovels and federation links belong to. */
-  readonly user?: string | undefined;
+  readonly user?: UserReference | undefined;
 }
 
 /** What the new partitions of a topic begin with, by the keys of the plan's `models`. */
@@ -50,7 +51,7 @@ export class ImportPlan {
   readonly broker: DefinedBroker;
   readonly document: DefinitionsDocument;
   /** The importing user. Undefined for a file that is imported at startup. */
-  readonly user: string | undefined;
+  readonly user: UserReference | undefined;
   readonly isDryRun: boolean;
   readonly faults: DefinitionsFault[] = [];
   /** The entries that have faults, each with a reason. */

@@ -1,4 +1,5 @@
 import { runUnpaced } from '../../support/async/pacer.ts';
+import { nameOfUser } from '../access/principal.ts';
 import { applyPlan } from './apply.ts';
 import { countEntries, emptyDocument, type Section, SECTIONS } from './document.ts';
 import { MOST_LISTED } from './faults.ts';
@@ -81,7 +82,7 @@ export class SliceApplier {
       const reason = refused.get(entry);
       if (reason === undefined) return true;
       const omission = `${section} ${JSON.stringify(entry, NAMING_FIELDS)} is left out, since the broker changed during the import: ${reason}`;
-      this.#broker.logger.warn({ user }, omission);
+      this.#broker.logger.warn({ user: nameOfUser(user) }, omission);
       this.#omissions.push(omission);
       return false;
     };

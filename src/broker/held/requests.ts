@@ -4,7 +4,6 @@ import type { Message } from '../../message/message.ts';
 import { KeyCounts } from '../../routing/census/key-counts.ts';
 import { PatternSet } from '../../routing/patterns.ts';
 import { pushTo } from '../../support/collections/push-to.ts';
-import type { Permissions } from '../access/permissions.ts';
 import type { Rights } from '../access/rights.ts';
 import type { HeldLog, HoldReason } from './held-log.ts';
 import {
@@ -23,9 +22,8 @@ export type JobProgress = (done: number, total: number) => void;
 
 /** The parts of a session that these requests use. */
 export interface HeldRequester {
-  readonly user: string;
   readonly rights: Rights;
-  readonly vhost: ReplayContext & { readonly permissions: Permissions };
+  readonly vhost: ReplayContext;
 }
 
 export interface HeldFilter {
@@ -155,12 +153,12 @@ export async function replayInTurn(
 
 /** Accepts the messages that match the filter's key, and that the user's topic permissions on the exchange allow. */
 export function chooser(
-  { vhost, user }: HeldRequester,
+  { rights }: HeldRequester,
   exchange: string,
   { key }: HeldFilter = {},
 ): (message: Message) => boolean {
   const wanted = key === undefined ? undefined : new PatternSet([key]);
-  const readable = vhost.permissions.keyPattern(user, 'read', exchange);
+  const readable = rights.readableKeys(exchange);
   return (message) =>
     wanted?.has(message.keyBytes, message.keyStart, message.keyEnd) !== false &&
     readable?.test(message.routingKey.toString()) !== false;

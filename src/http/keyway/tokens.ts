@@ -21,30 +21,37 @@ const route = defineRoute({
 });
 
 const LOGIN_SECONDS = 12 * 3600;
+/** Shorter, since the token keeps the rights that a directory gave at the login. */
+const EXTERNAL_LOGIN_SECONDS = 3600;
 
 const login = defineRoute({
   method: 'post',
   path: '/login',
   middleware: [outsideEdit],
   summary:
-    "Exchange one's own password for a token that lasts 12 hours, so that the password need not be kept",
+    "Exchange one's own password for a token that lasts 12 hours (an hour for an LDAP user), so that the password need not be kept",
   security: [{ basic: [] }],
   responses: { 200: json('The token', Token) },
 });
 
 export type TokenJson = z.infer<typeof Token>;
 
-export function addTokenRoutes(api: KeywayApi, { broker: { users, logins } }: HttpContext): void {
+export function addTokenRoutes(api: KeywayApi, { broker }: HttpContext): void {
+  const { users, tokens } = broker;
   api.openapi(login, async (c) => {
+    const { user, method } = c.var.principal;
     // Without this check a token could renew itself for ever.
-    if (!/^\s*basic\s/i.test(c.req.header('authorization')!))
+    if (method !== 'password' && method !== 'ldap')
       throw notAuthorised('a login takes a password, not a token');
-    return c.json({ token: await logins.issueToken(c.var.user, LOGIN_SECONDS) }, 200);
+    if (typeof user === 'string')
+      return c.json({ token: await tokens.issue(found(users.get(user)), LOGIN_SECONDS) }, 200);
+    if (!tokens.canIssueToExternal) await broker.cluster.edit(() => tokens.enableIssuingToExternal());
+    return c.json({ token: await tokens.issueToExternal(user, EXTERNAL_LOGIN_SECONDS) }, 200);
   });
   api.openapi(route, async (c) => {
     // The validator skips a body of another content type, which would issue a token with no expiry.
     const { expiresInSeconds } = await readBody(c, Body);
     const user = found(users.get(c.req.param('name')));
-    return c.json({ token: await logins.issueToken(user, expiresInSeconds) }, 200);
+    return c.json({ token: await tokens.issue(user, expiresInSeconds) }, 200);
   });
 }

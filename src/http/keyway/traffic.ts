@@ -90,7 +90,7 @@ export function addTrafficRoutes(api: KeywayApi, { broker }: HttpContext): void 
     const exchange = session.exchange(c.req.valid('param').name, 'read');
     const observed = await gatherCensus(broker, session.vhost, exchange, window);
     const { name, contract } = exchange;
-    const readable = session.vhost.permissions.keyPattern(session.user, 'read', name);
+    const readable = session.rights.readableKeys(name);
     const isReadable = ({ key }: { key: string }): boolean => readable?.test(key) !== false;
     const rows = observed.rows(window, broker.clock.now()).filter(isReadable);
     const total = rows.reduce((sum, { messages }) => sum + messages, 0);

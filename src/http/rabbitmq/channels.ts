@@ -8,6 +8,7 @@ import {
   type ConnectionFilter,
   matchingConnections,
   connectionNamed,
+  ownerFilter,
   vhostOf,
   visibleConnections,
 } from './connections.ts';
@@ -31,10 +32,10 @@ export function addChannelRoutes({ routes, broker }: ManagementApi): void {
       return { ...describeChannel(node, connection, channel, state), consumer_details: consumers };
     }),
   ).answerOn(broker);
-  const named = async (c: Context<Env>, name: string): Promise<ConnectionFilter> => ({
-    name,
-    user: (await connectionNamed(broker, c, name)).user,
-  });
+  const named = async (c: Context<Env>, name: string): Promise<ConnectionFilter> => {
+    await connectionNamed(broker, c, name);
+    return { name, user: ownerFilter(c, 'monitoring') };
+  };
   routes
     .on('GET', ['/channels', '/vhosts/:vhost/channels'], (c) => all.pages(c, visibleConnections(c)))
     .get('/connections/:name/channels', async (c) => all.list(c, await named(c, c.req.param('name'))))
@@ -61,7 +62,7 @@ function describeChannel(node: string, connection: Connection, channel: ChannelI
     name: channelName(connection, channel),
     number: channel.number,
     node,
-    user: connection.user,
+    user: connection.principal.name,
     vhost: vhostOf(connection),
     state: state === 'blocked' ? 'flow' : 'running',
     confirm: channel.isConfirming,

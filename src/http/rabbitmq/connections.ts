@@ -1,5 +1,5 @@
 import type { Context } from 'hono';
-import { hasRole } from '../../broker/access/users.ts';
+import { hasRole, type Role } from '../../broker/access/users.ts';
 import type { Broker } from '../../broker/broker.ts';
 import { ClusterQuery } from '../../broker/cluster/cluster-query.ts';
 import { type Connection, nameOf } from '../../broker/connections.ts';
@@ -14,7 +14,10 @@ import type { Row } from './lists/listing.ts';
 
 /** Selects connections on any node. A field that is absent matches every connection. */
 export interface ConnectionFilter {
+  /** A principal's id. */
   readonly user?: string | undefined;
+  /** Takes `user` as a name, which users of several sources may have. */
+  readonly withNamesakes?: boolean;
   readonly vhost?: string | undefined;
   readonly name?: string;
 }
@@ -22,20 +25,25 @@ export interface ConnectionFilter {
 /** The matching connections on this node. */
 export function matchingConnections(
   { connections }: Broker,
-  { user, vhost, name }: ConnectionFilter,
+  { user, withNamesakes, vhost, name }: ConnectionFilter,
 ): Connection[] {
   return [...connections.all].filter(
     (each) =>
-      (user === undefined || each.user === user) &&
+      (user === undefined || each.principal[withNamesakes ? 'name' : 'id'] === user) &&
       (name === undefined || nameOf(each) === name) &&
       (vhost === undefined || [...each.sessions].some((session) => session.vhost.name === vhost)),
   );
 }
 
+/** The `user` of a filter that leaves a principal without `role` only its own connections. */
+export function ownerFilter(c: Context<Env>, role: Role): string | undefined {
+  return hasRole(c.var.principal, role) ? undefined : c.var.principal.id;
+}
+
 /** A monitoring user sees every connection, and other users only their own. A vhost in the path narrows that. */
 export function visibleConnections(c: Context<Env>): ConnectionFilter {
   return {
-    user: hasRole(c.var.user, 'monitoring') ? undefined : c.var.user.name,
+    user: ownerFilter(c, 'monitoring'),
     vhost: c.req.param('vhost') === undefined ? undefined : watched.vhost(c).name,
   };
 }
@@ -44,14 +52,18 @@ const DESCRIPTIONS = new ClusterQuery('connection', (broker, filter: ConnectionF
   matchingConnections(broker, filter).map((connection) => describeConnection(broker, connection)),
 );
 
+/** Another user's connection takes `role`. */
 export async function connectionNamed(
   broker: Broker,
   c: Context<Env>,
   name: string,
+  role: Role = 'monitoring',
 ): Promise<ConnectionJson> {
-  const connection = found((await DESCRIPTIONS.askAll(broker, { name })).flat().at(0));
-  if (connection.user !== c.var.user.name) checkRole(c, 'monitoring');
-  return connection;
+  const find = async (user?: string): Promise<ConnectionJson | undefined> =>
+    (await DESCRIPTIONS.askAll(broker, { name, user })).flat().at(0);
+  const connection = await find(ownerFilter(c, role));
+  if (connection === undefined && (await find()) !== undefined) checkRole(c, role);
+  return found(connection);
 }
 
 /** The first of a connection's virtual hosts. A Pulsar client may use several, or none yet. */
@@ -70,13 +82,14 @@ export function addConnectionRoutes({ routes, broker }: ManagementApi): void {
       for (const connection of matchingConnections(broker, filter)) connection.close(reason);
     },
   ).answerOn(broker);
-  const ofUser = (c: Context<Env>): ConnectionFilter => {
+  const ofUser = (c: Context<Env>, role: Role): ConnectionFilter => {
+    const { principal } = c.var;
     const user = c.req.param('user');
-    if (user !== c.var.user.name) checkRole(c, 'monitoring');
-    return { user };
+    if (user === principal.name && !hasRole(principal, role)) return { user: principal.id };
+    checkRole(c, role);
+    return { user, withNamesakes: true };
   };
   const close = async (c: Context<Env>, filter: ConnectionFilter): Promise<Response> => {
-    if (filter.user !== c.var.user.name) checkRole(c, 'administrator');
     // Node gives a header's bytes as Latin-1, and clients send UTF-8.
     const reason = Buffer.from(
       c.req.header('x-reason') ?? 'Closed via management plugin',
@@ -87,12 +100,12 @@ export function addConnectionRoutes({ routes, broker }: ManagementApi): void {
   };
   routes
     .on('GET', ['/connections', '/vhosts/:vhost/connections'], (c) => all.pages(c, visibleConnections(c)))
-    .get('/connections/username/:user', (c) => all.list(c, ofUser(c)))
-    .delete('/connections/username/:user', outsideEdit, (c) => close(c, ofUser(c)))
+    .get('/connections/username/:user', (c) => all.list(c, ofUser(c, 'monitoring')))
+    .delete('/connections/username/:user', outsideEdit, (c) => close(c, ofUser(c, 'administrator')))
     .get('/connections/:name', async (c) => show(c, await connectionNamed(broker, c, c.req.param('name'))))
     .delete('/connections/:name', outsideEdit, async (c) => {
-      const { user, name } = await connectionNamed(broker, c, c.req.param('name'));
-      return close(c, { user, name });
+      const { name } = await connectionNamed(broker, c, c.req.param('name'), 'administrator');
+      return close(c, { name, user: ownerFilter(c, 'administrator') });
     });
 }
 
@@ -111,7 +124,7 @@ function describeConnection({ cluster }: Broker, connection: Connection) {
     node: cluster.node,
     type: 'network',
     protocol: connection.protocol.title,
-    user: connection.user,
+    user: connection.principal.name,
     vhost: vhostOf(connection),
     state: details.state,
     connected_at: Math.floor(connection.connectedAt),

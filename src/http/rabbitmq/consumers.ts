@@ -65,7 +65,7 @@ export function describeConsumer(
       name: channelName(connection, channel),
       number: channel.number,
       node,
-      user: connection.user,
+      user: connection.principal.name,
       connection_name: nameOf(connection),
       peer_host: connection.transport.peerHost,
       peer_port: connection.transport.peerPort,

@@ -36,7 +36,7 @@ export function addOverviewRoutes(api: ManagementApi): void {
   ).answerOn(broker);
   routes
     .get('/overview', async (c) => show(c, await describeOverview(api, c, askClients)))
-    .get('/whoami', (c) => show(c, { name: c.var.user.name, tags: c.var.user.tags }))
+    .get('/whoami', (c) => show(c, { name: c.var.principal.name, tags: c.var.principal.tags }))
     .get('/cluster-name', (c) => show(c, { name: clusterNameOf(broker) }))
     .put('/cluster-name', administrator, async (c) => {
       const { name } = await readBody(c, z.object({ name: shortTextShape.min(1) }));
@@ -85,10 +85,10 @@ async function describeOverview(
 ) {
   const { broker } = api;
   const vhosts = watched.vhosts(c);
-  const isMonitor = hasRole(c.var.user, 'monitoring');
+  const isMonitor = hasRole(c.var.principal, 'monitoring');
   const [[{ depth, counters, rates, consumers, queuesDown }], nodes] = await Promise.all([
     api.survey([watched.names(c)]),
-    askClients(isMonitor ? undefined : c.var.user.name),
+    askClients(isMonitor ? undefined : c.var.principal.id),
   ]);
   const totals = { queues: 0, exchanges: 0, consumers, connections: 0, channels: 0 };
   for (const { queues, exchanges } of vhosts)

@@ -1,6 +1,7 @@
 import type { Context } from 'hono';
 import { z } from 'zod';
-import { hasRole, type User } from '../../broker/access/users.ts';
+import { idOfUser, type Principal } from '../../broker/access/principal.ts';
+import { hasRole } from '../../broker/access/users.ts';
 import { findPrivilege, LINK_SHAPES, withoutCredentials } from '../../broker/definitions/links.ts';
 import { jsonShape } from '../../broker/definitions/shapes.ts';
 import { checkName, checkRoom } from '../../broker/limits.ts';
@@ -16,7 +17,7 @@ const Body = z.object({ value: jsonShape });
 function parametersOf(
   vhosts: readonly VirtualHost[],
   component: string | undefined,
-  reader: User,
+  reader: Principal,
 ): ParameterJson[] {
   return vhosts.flatMap((vhost) =>
     [...vhost.parameters.items.values()]
@@ -27,8 +28,8 @@ function parametersOf(
 
 export type ParameterJson = ReturnType<typeof describe>;
 
-function describe(vhost: VirtualHost, { component, name, value, user }: Parameter, reader: User) {
-  const isTrusted = user === reader.name || hasRole(reader, 'administrator');
+function describe(vhost: VirtualHost, { component, name, value, user }: Parameter, reader: Principal) {
+  const isTrusted = (user !== undefined && idOfUser(user) === reader.id) || hasRole(reader, 'administrator');
   return { component, name, value: isTrusted ? value : withoutCredentials(value), vhost: vhost.name };
 }
 
@@ -36,17 +37,22 @@ export function addParameterRoutes({ routes }: ManagementApi): void {
   const keyOf = (c: Context): string => parameterKey(c.req.param('component')!, c.req.param('name')!);
   routes
     .on('GET', ['/parameters', '/parameters/:component/:vhost?'], policymaker, (c) =>
-      listItems(c, parametersOf(managed.vhosts(c), c.req.param('component'), c.var.user)),
+      listItems(c, parametersOf(managed.vhosts(c), c.req.param('component'), c.var.principal)),
     )
     .get('/parameters/:component/:vhost/:name', policymaker, (c) => {
       const vhost = managed.vhost(c);
-      return show(c, describe(vhost, found(vhost.parameters.get(keyOf(c))), c.var.user));
+      return show(c, describe(vhost, found(vhost.parameters.get(keyOf(c))), c.var.principal));
     })
     .put('/parameters/:component/:vhost/:name', policymaker, async (c) => {
       const { component, name } = c.req.param();
-      const parameter = { component, name, value: (await readBody(c, Body)).value, user: c.var.user.name };
+      const parameter = {
+        component,
+        name,
+        value: (await readBody(c, Body)).value,
+        user: c.var.principal.user,
+      };
       const { parameters } = managed.vhost(c);
-      checkParameter(parameter, c.var.user);
+      checkParameter(parameter, c.var.principal);
       if (parameters.get(keyOf(c)) === undefined) checkRoom('parameters', parameters.items.size, 'the vhost');
       return saved(c, parameters.set(keyOf(c), parameter));
     })
@@ -55,7 +61,7 @@ export function addParameterRoutes({ routes }: ManagementApi): void {
     );
 }
 
-function checkParameter({ component, name, value }: Parameter, user: User): void {
+function checkParameter({ component, name, value }: Parameter, user: Principal): void {
   checkName('parameter', name);
   const result = LINK_SHAPES.get(component)?.safeParse(value);
   if (result === undefined) throw badRequest(`${VALIDATION_FAILED}component ${component} not found`);

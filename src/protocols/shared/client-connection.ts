@@ -1,15 +1,16 @@
-import type { Credentials, Origin } from '../../broker/access/logins.ts';
+import type { Credentials, Origin } from '../../broker/access/authenticator.ts';
+import type { Principal } from '../../broker/access/principal.ts';
 import type { Broker } from '../../broker/broker.ts';
-import type { Connection, ConnectionDetails } from '../../broker/connections.ts';
+import { applyRights, type Connection, type ConnectionDetails } from '../../broker/connections.ts';
 import type { Session } from '../../broker/session.ts';
 import { Throttle } from '../../storage/back-pressure.ts';
-import { fromWallTime, Wakeup, wallTime } from '../../support/clock.ts';
-import { RefusedError } from '../../support/errors.ts';
 import { type Logger, withFields } from '../../support/logger.ts';
 import { originOf } from './addresses.ts';
 import type { ClientSocket, SocketHandler } from './client-socket.ts';
+import { ConnectionLogin, type LoginHolder, type RenewalReplies } from './connection-login.ts';
 import { Heartbeat } from './heartbeat.ts';
 import { LOGIN_TIMEOUT_MS } from './login-limits.ts';
+import { Pipe } from './pipe.ts';
 
 /** A protocol's side of one connection. */
 export interface ProtocolHandler {
@@ -29,6 +30,8 @@ export interface ProtocolHandler {
   /** These two are for a protocol that can tell a publisher of an alarm. With no reason, the alarm has ended. */
   isAwaitingConfirm?(): boolean;
   sendBlocked?(reason: string | undefined): void;
+  /** For a protocol that can ask a client for new credentials, because the present ones will soon expire. */
+  askToRenew?(): void;
 }
 
 export type HandlerClass = new (connection: ClientConnection) => ProtocolHandler;
@@ -43,7 +46,7 @@ export interface DoorSettings {
  * entry in the broker's lists. The handler is called once for each read and runs its own loop over the frames, and this
  * class has no subclass, so that every call on the path of a frame has one target.
  */
-export class ClientConnection implements SocketHandler, Connection {
+export class ClientConnection implements SocketHandler, Connection, LoginHolder {
   readonly protocol: Connection['protocol'];
   readonly transport: ClientSocket;
   readonly broker: Broker;
@@ -51,7 +54,6 @@ export class ClientConnection implements SocketHandler, Connection {
   readonly logger: Logger;
   readonly throttle: Throttle;
   readonly sessions = new Set<Session>();
-  user = '';
   ownName: string | undefined;
   connectedAt = 0;
   /** While `closing`, the connection waits for the client to answer the broker's goodbye. */
@@ -61,7 +63,7 @@ export class ClientConnection implements SocketHandler, Connection {
   #waitsFor: 'request' | 'storage' | 'client' | undefined;
   #hasSentBlocked = false;
   #heartbeat: Heartbeat | undefined;
-  #loginExpiry: Wakeup | undefined;
+  #login: ConnectionLogin | undefined;
 
   constructor(
     protocol: Connection['protocol'],
@@ -90,26 +92,46 @@ export class ClientConnection implements SocketHandler, Connection {
   }
 
   get origin(): Origin {
-    return originOf(this.transport.peerHost);
+    return { ...originOf(this.transport.peerHost), door: this.protocol.name };
   }
 
-  /** Sets `user`. `asError` puts a refusal in the protocol's terms, whether it comes now or when a token expires. */
+  /** Known once `logIn` has succeeded. A renewal replaces the principal with another of the same user. */
+  get principal(): Principal {
+    return this.#login!.principal;
+  }
+
+  /** `asError` puts a refusal in the protocol's terms. The connection is dismissed when the credentials expire. */
   async logIn(credentials: Credentials, asError: (refusal: unknown) => Error): Promise<void> {
     const { logins, clock } = this.broker;
+    const { stream } = this.transport;
     // A login may wait its turn behind many others, which is no delay of the client's.
     this.transport.clearDeadline();
-    const { name } = await logins.logIn(credentials, this.origin).catch((refusal: unknown) => {
-      throw asError(refusal);
-    });
-    const expiresAt = await logins.expiryOf(credentials);
+    const principal =
+      stream instanceof Pipe && stream.user !== undefined
+        ? logins.resume({ user: stream.user, method: 'link' })
+        : await logins.logIn(credentials, this.origin).catch((refusal: unknown) => {
+            throw asError(refusal);
+          });
     if (this.state !== 'opening') return;
-    this.user = name;
     this.transport.setDeadline(LOGIN_TIMEOUT_MS);
-    this.#loginExpiry = new Wakeup(clock, () => {
-      if (wallTime(clock) < expiresAt) this.#loginExpiry?.at(fromWallTime(clock, expiresAt));
-      else this.fail(asError(new RefusedError('access-refused', 'the token has expired')));
-    });
-    this.#loginExpiry.at(fromWallTime(clock, expiresAt));
+    this.#login = new ConnectionLogin(principal, this, logins, clock);
+  }
+
+  /** Replaces the connection's rights and expiry with those of new credentials. Pass the result to `waitFor`. */
+  renew(credentials: Credentials, replies: RenewalReplies): Promise<void> {
+    return this.#login!.renew(credentials, replies);
+  }
+
+  onRenewed(): void {
+    applyRights(this);
+  }
+
+  onExpiring(): void {
+    if (this.state === 'open') this.#handler.askToRenew?.();
+  }
+
+  onExpired(): void {
+    this.close('the token has expired');
   }
 
   /** Lists the connection, after `logIn`, and lifts its deadline. Throws if the user has too many connections. */
@@ -239,7 +261,7 @@ export class ClientConnection implements SocketHandler, Connection {
     this.state = state;
     if (wasReleased) return;
     this.#heartbeat?.stop();
-    this.#loginExpiry?.stop();
+    this.#login?.stop();
     alarms.stopWaiting(this.#resume);
     alarms.reasonListeners.delete(this.#reviewBlocking);
     this.#handler.release();

@@ -1,6 +1,7 @@
 import { once } from 'node:events';
 import { type AddressInfo, createServer, type Server, type Socket } from 'node:net';
 import { createSecureContext, type SecureContext, type SecureContextOptions } from 'node:tls';
+import type { UserReference } from '../../broker/access/principal.ts';
 import type { Capacity } from '../../broker/limits.ts';
 import { describeError } from '../../support/errors.ts';
 import type { Logger } from '../../support/logger.ts';
@@ -94,8 +95,9 @@ export class Listener {
   }
 
   /** A connection from within this process. Whoever holds the pipe can log in as any user. */
-  dial(): Pipe {
+  dial(user: UserReference): Pipe {
     const [client, accepted] = Pipe.pair();
+    accepted.user = user;
     this.#accept(accepted);
     return client;
   }

@@ -1,5 +1,6 @@
 import { randomInt } from 'node:crypto';
 import { Duplex } from 'node:stream';
+import type { UserReference } from '../../broker/access/principal.ts';
 import { IN_PROCESS } from '../../support/in-process.ts';
 
 /** Tells this process's connections from the in-process connections of a cluster's other nodes. */
@@ -13,6 +14,8 @@ export class Pipe extends Duplex {
   /** Gives each connection its own name in the API's list. */
   readonly remotePort = ++serials;
   readonly localPort = PORT;
+  /** On the door's end, whom the client acts for. Only code in this process can set that, so it needs no credentials. */
+  user: UserReference | undefined;
   #other!: Pipe;
   /** Completes the other end's write, once this end wants more. */
   #onWanted: (() => void) | undefined;

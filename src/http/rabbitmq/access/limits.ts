@@ -32,7 +32,8 @@ export function addLimitRoutes({ routes, broker }: ManagementApi): void {
     })
     .get('/user-limits/:user?', (c) => {
       const wanted = c.req.param('user');
-      if (wanted !== c.var.user.name) checkRole(c, wanted === undefined ? 'administrator' : 'monitoring');
+      if (wanted !== c.var.principal.user)
+        checkRole(c, wanted === undefined ? 'administrator' : 'monitoring');
       const users = wanted === undefined ? broker.users.all : [found(broker.users.get(wanted))];
       return listItems(c, users.map(({ name, limits }) => ({ user: name, value: limits })).filter(hasLimits));
     });

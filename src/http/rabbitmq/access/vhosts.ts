@@ -22,7 +22,7 @@ export function addVhostRoutes({ routes, broker, survey }: ManagementApi): void 
     .put('/vhosts/:vhost', administrator, async (c) => {
       const { description, tags, default_queue_type: type } = await readBody(c, vhostShape);
       const existing = broker.vhosts.get(c.req.param('vhost'));
-      const vhost = existing ?? broker.addVirtualHost(c.req.param('vhost'), c.var.user.name);
+      const vhost = existing ?? broker.addVirtualHost(c.req.param('vhost'), c.var.principal.user);
       const { settings } = vhost;
       vhost.configure({
         description: description ?? settings.description,

@@ -77,7 +77,8 @@ export class Channels {
   }
 
   #remove(number: number): void {
-    if (this.#channels.delete(number)) this.#connections.removeChannel(this.#context.session.user);
+    if (this.#channels.delete(number))
+      this.#connections.removeChannel(this.#context.session.rights.principal);
   }
 
   #open({ type, channel: number, bytes, start, end }: FrameReader): void {
@@ -95,7 +96,7 @@ export class Channels {
         `number of channels opened (${size}) has reached the negotiated channel_max (${this.#channelMax})`,
       );
     }
-    this.#connections.addChannel(this.#context.session.user);
+    this.#connections.addChannel(this.#context.session.rights.principal);
     this.#channels.set(number, new Channel(this.#context, number));
     this.#context.sender.method(number, 'channel.open-ok');
   }

@@ -15,7 +15,7 @@ import { PUBLISH } from './channel.ts';
 import { Channels } from './channels.ts';
 import type { ConnectionContext } from './context.ts';
 import { AmqpError } from './errors.ts';
-import { Handshake, SilentRefusal } from './handshake.ts';
+import { Handshake, hintFor, SilentRefusal } from './handshake.ts';
 import { Sender } from './sender.ts';
 
 const OLDER_HEADER = Buffer.from('AMQP\x01\x01\x00\x09', 'latin1');
@@ -33,7 +33,6 @@ export class AmqpHandler implements ProtocolHandler {
   #hasProtocolHeader = false;
   #context: ConnectionContext | undefined;
   #channels: Channels | undefined;
-  #secretCheck: Promise<void> | undefined;
   /** What becomes of unacked deliveries at the end. They count as failed unless the broker is to blame. */
   #verdict: 'requeue' | 'fail' = 'fail';
 
@@ -173,13 +172,17 @@ export class AmqpHandler implements ProtocolHandler {
     if (vhost !== undefined && this.#connection.state === 'opening') this.#open(vhost);
   }
 
-  /** The check may take long, so acks and publishes go on meanwhile. Only a further update waits for the check. */
-  async #updateSecret(secret: string): Promise<void> {
-    const isOpen = (): boolean => this.#connection.state === 'open';
-    await this.#secretCheck;
-    this.#secretCheck = this.#handshake.checkSecret(secret, isOpen).then(
-      () => (isOpen() ? this.#sender.method(0, 'connection.update-secret-ok') : undefined),
-      (error: unknown) => this.fail(error, methodId('connection.update-secret')),
+  #updateSecret(password: string): Promise<void> {
+    return this.#connection.renew(
+      { user: this.#connection.principal.name, password },
+      {
+        accept: () => this.#sender.method(0, 'connection.update-secret-ok'),
+        refuse: (refusal) =>
+          this.fail(
+            new AmqpError('NOT_ALLOWED', `New secret was refused. ${hintFor(refusal)}`),
+            methodId('connection.update-secret'),
+          ),
+      },
     );
   }
 
@@ -190,7 +193,7 @@ export class AmqpHandler implements ProtocolHandler {
     const name = clientProperties.connection_name;
     connection.open(typeof name === 'string' && name !== '' ? name.slice(0, 255) : undefined);
     this.#context = {
-      session: broker.openSession(connection.user, vhost, connection),
+      session: broker.openSession(connection.principal, vhost, connection),
       sender: this.#sender,
       clock: broker.clock,
       logger,

@@ -1,4 +1,4 @@
-import { ANONYMOUS, type Credentials } from '../../../broker/access/logins.ts';
+import { ANONYMOUS, type Credentials } from '../../../broker/access/authenticator.ts';
 import { clusterNameOf } from '../../../broker/cluster/cluster-name.ts';
 import {
   decodeTable,
@@ -100,16 +100,6 @@ export class Handshake {
     return undefined;
   }
 
-  /** For `connection.update-secret`. The connection's user must be able to log in with the new password. */
-  async checkSecret(password: string, isWanted: () => boolean): Promise<void> {
-    const credentials = { user: this.#connection.user, password };
-    await this.#connection.broker.logins
-      .recheck(credentials, this.#connection.origin, isWanted)
-      .catch((error: unknown) => {
-        throw new AmqpError('NOT_ALLOWED', `New secret was refused. ${hintFor(error)}`);
-      });
-  }
-
   async #logIn({ properties, mechanism, response }: Method<'connection.start-ok'>): Promise<void> {
     this.#capabilities = properties.get('capabilities')?.asTable();
     this.clientProperties = tableToJson(properties);
@@ -143,7 +133,8 @@ export class Handshake {
   }
 }
 
-function hintFor(error: unknown): string {
+/** What a client is told of a refused login. */
+export function hintFor(error: unknown): string {
   const isThrottled = error instanceof RefusedError && error.refusal === 'unavailable';
   return isThrottled ? `There were ${describeError(error)}.` : 'For details see the broker logfile.';
 }

@@ -24,8 +24,8 @@ export class Scope {
   }
 
   checkRole(c: Context<Env>, role: Role): void {
-    if (!hasRole(c.var.user, role))
-      throw new RefusedError('access-refused', `user '${c.var.user.name}' lacks the tag '${role}'`);
+    if (!hasRole(c.var.principal, role))
+      throw new RefusedError('access-refused', `user '${c.var.principal.name}' lacks the tag '${role}'`);
   }
 
   vhostName(c: Context<Env>): string {
@@ -40,21 +40,28 @@ export class Scope {
 
   /** Whether the namespace is missing, and this user's first use would make it. */
   isYetToBeMade(c: Context<Env>): boolean {
-    return !this.broker.vhosts.has(this.vhostName(c)) && hasRole(c.var.user, 'administrator');
+    const [vhost, { principal }] = [this.vhostName(c), c.var];
+    return (
+      !this.broker.vhosts.has(vhost) && hasRole(principal, 'administrator') && principal.mayEnterNew(vhost)
+    );
   }
 
   /** For a request that puts something in the namespace. */
   makeOnFirstUse(c: Context<Env>): void {
-    if (this.isYetToBeMade(c)) this.broker.addVirtualHost(this.vhostName(c), c.var.user.name);
+    if (this.isYetToBeMade(c)) this.broker.addVirtualHost(this.vhostName(c), c.var.principal.user);
   }
 
   /** Only an administrator learns whether a namespace exists without having a permission there. */
   session(c: Context<Env>): Session {
     const vhost = this.vhostName(c);
-    const user = c.var.user.name;
+    const { principal } = c.var;
     if (this.isYetToBeMade(c)) throw new RefusedError('not-found', `there is no namespace ${vhost}`);
-    if (this.broker.vhosts.get(vhost)?.permissions.all.has(user)) return this.broker.openSession(user, vhost);
-    throw new RefusedError('access-refused', `access to vhost '${vhost}' refused for user '${user}'`);
+    const host = this.broker.vhosts.get(vhost);
+    if (host !== undefined && principal.mayEnter(host)) return this.broker.openSession(principal, vhost);
+    throw new RefusedError(
+      'access-refused',
+      `access to vhost '${vhost}' refused for user '${principal.name}'`,
+    );
   }
 
   /** For facts that the binary protocol gives too. Takes any right to the topic, and no tag. */
@@ -75,7 +82,7 @@ export class Scope {
   /** For figures and settings, which a monitoring user sees everywhere. */
   observe(c: Context<Env>): Topics {
     const vhost = this.broker.vhosts.get(this.vhostName(c));
-    if (vhost !== undefined && hasRole(c.var.user, 'monitoring')) return vhost.topics;
+    if (vhost !== undefined && hasRole(c.var.principal, 'monitoring')) return vhost.topics;
     this.checkRole(c, 'management');
     return c.req.param('topic') === undefined ? this.session(c).vhost.topics : this.discover(c);
   }

@@ -17,10 +17,10 @@ const TENANT = z.object({ adminRoles: names, allowedClusters: names }).nullish()
 export function tenantRoutes(scope: Scope): Hono<Env> {
   const { broker } = scope;
   const made = broker.catalogs.open<z.output<typeof TENANT>>('tenants');
-  const seesAll = (c: Context<Env>): boolean => hasRole(c.var.user, 'monitoring');
+  const seesAll = (c: Context<Env>): boolean => hasRole(c.var.principal, 'monitoring');
   const namespaces = (c: Context<Env>): string[] =>
     [...broker.vhosts.values()]
-      .filter(({ permissions }) => seesAll(c) || permissions.all.has(c.var.user.name))
+      .filter((vhost) => seesAll(c) || c.var.principal.mayEnter(vhost))
       .flatMap(({ name }) => namespaceOfVhost(name) ?? [])
       .sort();
   const tenants = (c: Context<Env>): Set<string> => {

@@ -20,7 +20,9 @@ const SCHEMA = new Codec('Schema', {
 
 const HASH_RANGE = new Codec('HashRange', { start: [1, 'int32', 'required'], end: [2, 'int32', 'required'] });
 const KEY_SHARING = new Codec('KeySharing', { isSticky: [1, 'bool'], ranges: [3, HASH_RANGE, 'repeated'] });
+const AUTH_DATA = new Codec('AuthData', { authMethod: [1, 'string'], authData: [2, 'bytes'] });
 const FEATURES = new Codec('Features', {
+  renewsCredentials: [1, 'bool'],
   watchesTopics: [4, 'bool'],
   asksMetadataWithoutCreating: [5, 'bool'],
 });
@@ -58,6 +60,7 @@ export const COMMAND_TABLE = {
       protocolVersion: [4, 'int32'],
       authMethod: [5, 'string'],
       originalPrincipal: [7, 'string'],
+      features: [10, FEATURES],
     },
   ],
   connected: [
@@ -69,6 +72,8 @@ export const COMMAND_TABLE = {
       features: [4, FEATURES],
     },
   ],
+  authChallenge: [36, { challenge: [2, AUTH_DATA], protocolVersion: [3, 'int32'] }],
+  authResponse: [37, { response: [2, AUTH_DATA, 'required'] }],
   ping: [18, {}],
   pong: [19, {}],
   success: [13, { requestId: id(1) }],

@@ -63,30 +63,30 @@ export class Client {
 
   /** Whether the namespace is missing, and this user's first use would make it. */
   isYetToBeMade(vhost: string): boolean {
-    const { broker, user } = this.connection;
-    return !broker.vhosts.has(vhost) && hasRole(broker.users.get(user), 'administrator');
+    const { broker, principal } = this.connection;
+    return !broker.vhosts.has(vhost) && hasRole(principal, 'administrator') && principal.mayEnterNew(vhost);
   }
 
   /** An administrator makes a namespace by producing, consuming or watching there. */
   async makeOnFirstUse(vhost: string): Promise<void> {
-    const { broker, user } = this.connection;
+    const { broker, principal } = this.connection;
     const isWanted = (): boolean => this.isYetToBeMade(vhost) && this.connection.state === 'open';
     if (!isWanted()) return;
-    await broker.cluster.edit(() => isWanted() && broker.addVirtualHost(vhost, user));
+    await broker.cluster.edit(() => isWanted() && broker.addVirtualHost(vhost, principal.user));
     await broker.synced();
   }
 
   session(vhost: string): Session {
-    const { broker, user } = this.connection;
+    const { broker, principal } = this.connection;
     let session = this.#sessionsByVhost.get(vhost);
     if (session !== undefined) return session;
     if (this.connection.state !== 'open') throw new RefusedError('unavailable', 'the connection is closing');
     if (!broker.vhosts.has(vhost))
       throw new RefusedError(
         'access-refused',
-        `there is no namespace ${vhost}, and user '${user}' may not make one`,
+        `there is no namespace ${vhost}, and user '${principal.name}' may not make one`,
       );
-    this.#sessionsByVhost.set(vhost, (session = broker.openSession(user, vhost, this.connection)));
+    this.#sessionsByVhost.set(vhost, (session = broker.openSession(principal, vhost, this.connection)));
     return session;
   }
 

@@ -1,4 +1,4 @@
-import { ANONYMOUS, type Credentials } from '../../../broker/access/logins.ts';
+import { ANONYMOUS, type Credentials } from '../../../broker/access/authenticator.ts';
 import type { ConnectionDetails } from '../../../broker/connections.ts';
 import { getU32 } from '../../../support/bytes/bytes.ts';
 import { describeError, MalformedError } from '../../../support/errors.ts';
@@ -16,12 +16,15 @@ const LARGEST_COMMAND = 2 << 20;
 /** What clients allow on top of the largest message, for the command and the metadata. */
 const FRAME_PADDING = 10 << 10;
 const KEEP_ALIVE_SECONDS = 30;
+/** The challenge that has a client fetch its credentials afresh. */
+const REFRESH = Buffer.from('PulsarAuthRefresh');
 
-/** Cuts a client's input into commands, handles `connect`, and passes on the others. */
+/** Cuts a client's input into commands, handles those that log in, and passes on the others. */
 export class PulsarHandler implements ProtocolHandler {
   readonly #connection: ClientConnection;
   readonly #largestFrame: number;
   #mechanism = '';
+  #canRenew = false;
   #commands: Commands | undefined;
 
   constructor(connection: ClientConnection) {
@@ -72,6 +75,14 @@ export class PulsarHandler implements ProtocolHandler {
     this.#connection.end();
   }
 
+  askToRenew(): void {
+    if (!this.#canRenew) return;
+    this.#commands?.client.send('authChallenge', {
+      challenge: { authMethod: this.#mechanism, authData: REFRESH },
+      protocolVersion: NEWEST_PROTOCOL,
+    });
+  }
+
   release(): void {
     this.#commands?.close();
   }
@@ -105,6 +116,7 @@ export class PulsarHandler implements ProtocolHandler {
         throw new MalformedError(`the first command must be connect, not ${command.name}`);
       connection.waitFor(this.#connect(command.body));
     } else if (command.name === 'send') commands.producing.send(command.body, bytes, commandEnd, end, now);
+    else if (command.name === 'authResponse') connection.waitFor(this.#renew(command.body));
     else {
       const pending = commands.handle(command);
       if (pending !== undefined) connection.waitFor(pending);
@@ -117,14 +129,12 @@ export class PulsarHandler implements ProtocolHandler {
     const { protocolVersion = 0, clientVersion = '', authMethod } = request;
     // The client behind a proxy would get the proxy's rights.
     if (request.originalPrincipal) throw unsupported("original_principal, a login on another user's behalf");
-    await connection.logIn(
-      credentialsOf(request),
-      (refusal) => new PulsarError(ServerError.authentication, describeError(refusal)),
-    );
+    await connection.logIn(credentialsOf(request), asLoginError);
     if (connection.hasBegunClosing) return;
     connection.open();
     const client = new Client(connection, clientVersion);
     this.#mechanism = authMethod || 'none';
+    this.#canRenew = request.features?.renewsCredentials === true;
     this.#commands = new Commands(client);
     client.send('connected', {
       serverVersion: `Keyway ${VERSION}`,
@@ -134,10 +144,23 @@ export class PulsarHandler implements ProtocolHandler {
     });
     connection.keepAlive(KEEP_ALIVE_SECONDS, (isClientSilent) => isClientSilent && client.send('ping', {}));
   }
+
+  /** As in Pulsar, credentials that are accepted get no answer. */
+  #renew({ response }: CommandBody<'authResponse'>): Promise<void> {
+    const connection = this.#connection;
+    const { authMethod = this.#mechanism, authData } = response;
+    return connection.renew(credentialsOf({ authMethod, authData }), {
+      refuse: (refusal) => connection.fail(asLoginError(refusal)),
+    });
+  }
+}
+
+function asLoginError(refusal: unknown): PulsarError {
+  return new PulsarError(ServerError.authentication, describeError(refusal));
 }
 
 /** Basic authentication sends `user:password`. */
-function credentialsOf({ authMethod, authData }: CommandBody<'connect'>): Credentials {
+function credentialsOf({ authMethod, authData }: CommandBody<'authResponse'>['response']): Credentials {
   const data = authData?.toString() ?? '';
   if (!authMethod || authMethod === 'none') return ANONYMOUS;
   if (authMethod === 'token') return { token: data.trim() };

@@ -256,9 +256,9 @@ export class Consuming {
     if (startsAtEarliest) return 'first';
     if (mayCreate !== false || queue.stream.find(subscription) !== undefined) return 'next';
     // A pattern consumer, which never makes a topic, starts a newly announced topic at the first message.
-    const { broker, user } = this.#client.connection;
+    const { broker, principal } = this.#client.connection;
     const { end } = queue.log;
-    return end > 0 && (await wasAnnounced(broker, name, user)) ? 'first' : { offset: end };
+    return end > 0 && (await wasAnnounced(broker, name, principal.id)) ? 'first' : { offset: end };
   }
 
   #require(consumerId: Long): Subscriber {

@@ -71,7 +71,7 @@ class Watch implements TopicWatch {
   #isBusy = true;
 
   constructor(client: Client, id: number, topics: Topics, pattern: Pattern) {
-    this.user = client.connection.user;
+    this.user = client.connection.principal.id;
     this.#client = client;
     this.#id = id;
     this.#topics = topics;

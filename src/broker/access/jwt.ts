@@ -1,0 +1,19 @@
+// Looks into a JSON Web Token without verifying it, to learn who should verify it.
+
+/** The header is a JSON object, and so begins with `{"`. */
+const JWT = /^eyJ[\w-]+\.[\w-]+\.[\w-]*$/;
+
+export type Claims = Readonly<Record<string, unknown>>;
+
+export function isJwt(text: string): boolean {
+  return JWT.test(text);
+}
+
+/** Unverified. Empty if the text is not a token. */
+export function readClaims(token: string): Claims {
+  try {
+    return { ...(JSON.parse(Buffer.from(token.split('.', 2)[1], 'base64url').toString()) as object) };
+  } catch {
+    return {};
+  }
+}

@@ -1,0 +1,79 @@
+import type { Credentials, Origin } from '../../broker/access/authenticator.ts';
+import type { Logins } from '../../broker/access/logins.ts';
+import type { Principal } from '../../broker/access/principal.ts';
+import { type Clock, fromWallTime, wallTime } from '../../support/clock.ts';
+
+/** How long before the expiry a client is asked to renew. A client may answer with its old token, so it is asked again. */
+const ASK_AHEAD_MS = [60_000, 20_000, 5000, 1000];
+/** The machine's clock may be set meanwhile, so no wait for an expiry is longer than this. */
+const LONGEST_WAIT_MS = 60_000;
+
+/** What a login needs of its connection. */
+export interface LoginHolder {
+  readonly origin: Origin;
+  /** The principal has been replaced, and its rights may differ. */
+  onRenewed(): void;
+  onExpiring(): void;
+  onExpired(): void;
+}
+
+/** How a protocol answers a client that has sent new credentials. */
+export interface RenewalReplies {
+  accept?(): void;
+  /** Ends the connection. */
+  refuse(refusal: unknown): void;
+}
+
+/** A connection's principal over time: it expires, unless the client renews it. */
+export class ConnectionLogin {
+  principal: Principal;
+  readonly #holder: LoginHolder;
+  readonly #logins: Logins;
+  readonly #clock: Clock;
+  #cancelTimer: (() => void) | undefined;
+  #renewal: Promise<void> | undefined;
+  #isStopped = false;
+
+  constructor(principal: Principal, holder: LoginHolder, logins: Logins, clock: Clock) {
+    this.principal = principal;
+    this.#holder = holder;
+    this.#logins = logins;
+    this.#clock = clock;
+    this.#watchExpiry();
+  }
+
+  /** Resolves when the check has begun. It may take long, so the client's other requests should go on meanwhile. */
+  async renew(credentials: Credentials, replies: RenewalReplies): Promise<void> {
+    await this.#renewal;
+    this.#renewal = this.#logins
+      .renew(this.principal, credentials, this.#holder.origin, () => !this.#isStopped)
+      .then((principal) => {
+        if (principal === undefined || this.#isStopped) return;
+        this.principal = principal;
+        this.#watchExpiry();
+        this.#holder.onRenewed();
+        if (!this.#isStopped) replies.accept?.();
+      })
+      .catch((refusal: unknown) => replies.refuse(refusal));
+  }
+
+  stop(): void {
+    this.#isStopped = true;
+    this.#cancelTimer?.();
+  }
+
+  #watchExpiry(): void {
+    const clock = this.#clock;
+    const { expiresAt } = this.principal;
+    this.#cancelTimer?.();
+    if (expiresAt === Infinity) return;
+    const dueAt = expiresAt - (ASK_AHEAD_MS.find((ms) => expiresAt - ms > wallTime(clock)) ?? 0);
+    const waitMs = Math.min(fromWallTime(clock, dueAt) - clock.now(), LONGEST_WAIT_MS);
+    this.#cancelTimer = clock.after(waitMs, () => {
+      const now = wallTime(clock);
+      if (now >= expiresAt) return this.#holder.onExpired();
+      this.#watchExpiry();
+      if (now >= dueAt) this.#holder.onExpiring();
+    });
+  }
+}
