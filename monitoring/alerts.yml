@@ -164,6 +164,13 @@ groups:
         annotations:
           summary: 'Uploads to the archive are falling behind in vhost {{ $labels.vhost }}'
 
+      - alert: KeywayCertificate
+        expr: max by (instance) (keyway_findings{kind="certificate"}) > 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: 'A certificate of {{ $labels.instance }} is near its end, or its renewal cannot be used: see keyway doctor'
+
       - alert: KeywayLinkDown
         expr: keyway_link_up == 0
         for: 5m

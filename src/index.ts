@@ -1,5 +1,6 @@
+import type { Urls } from './server/ports.ts';
 import { Server } from './server/server.ts';
-import { parseSetting, SETTING_NAMES, type Settings, type Urls, withDefaults } from './server/settings.ts';
+import { parseSetting, SETTING_NAMES, type Settings, withDefaults } from './server/settings.ts';
 import { unknownName } from './support/suggest.ts';
 
 export type BrokerOptions = Partial<Settings>;

@@ -25,6 +25,7 @@ import { HoldBudget, type HoldLimits } from './held/budget.ts';
 import { heldLogsIn } from './held/held-log.ts';
 import { type Capacity, checkName, checkRoom } from './limits.ts';
 import { type LinkDirectory, NO_LINKS } from './link-status.ts';
+import type { CertificateStatus, ListenerInfo } from './listeners.ts';
 import { Session } from './session.ts';
 import { type Counted, type Counters, Totals } from './statistics.ts';
 import { type Catalog, Catalogs } from './topology/catalog.ts';
@@ -71,6 +72,9 @@ export class Broker implements Counted {
   readonly restores: Restores | undefined;
   /** Links run above the broker, so the server sets this once they have started. */
   links: LinkDirectory = NO_LINKS;
+  /** Likewise the server's ports, and the certificates for those that speak TLS. */
+  readonly listeners: ListenerInfo[] = [];
+  certificates: readonly CertificateStatus[] = [];
   readonly #expiry: Wakeup;
   #deletedTotals = new Totals();
 

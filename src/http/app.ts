@@ -1,4 +1,3 @@
-import type { RequestListener } from 'node:http';
 import { getRequestListener } from '@hono/node-server';
 import { Hono } from 'hono';
 import { methodNotAllowed } from 'hono/method-not-allowed';
@@ -8,7 +7,7 @@ import { DOCTORS_QUERIES } from '../insight/doctor/doctor.ts';
 import { authenticate, refuseOtherSites } from './authentication.ts';
 import { limitBody, limitJson } from './body-limit.ts';
 import { consoleRoutes } from './console.ts';
-import type { Env, HttpContext, Serve } from './context.ts';
+import type { Env, HttpContext, Peer, Serve, ServeHttp } from './context.ts';
 import { definitionsRoutes } from './definitions.ts';
 import { withinEdit } from './edits.ts';
 import { answerError, notFound } from './errors.ts';
@@ -20,7 +19,7 @@ import { answerRelayed } from './relay.ts';
 /** The limit for a file of definitions. It is raised if publishing a message of the largest size needs more. */
 const LARGEST_BODY = 64 << 20;
 
-export async function createRequestListener(context: HttpContext): Promise<RequestListener> {
+export async function createRequestListener(context: HttpContext): Promise<ServeHttp> {
   const { broker } = context;
   const maxSize = Math.max(LARGEST_BODY, 2 * context.maxMessageSize);
   const admins = context.protocols.flatMap(({ admin }) => admin ?? []);
@@ -53,13 +52,18 @@ export async function createRequestListener(context: HttpContext): Promise<Reque
   const serve: Serve = (request, login) => app.fetch(request, { broker, serve, relayedFor: login });
   answerRelayed(broker.cluster.requests, serve);
   for (const query of [CENSUS_QUERY, HOLD_ROOM, ...DOCTORS_QUERIES]) query.answerOn(broker);
+  const peers = new WeakMap<object, Peer>();
   const handle = getRequestListener(
-    (request, env) => app.fetch(standardRequest(request), { ...env, broker, serve }),
+    (request, env) =>
+      app.fetch(standardRequest(request), { ...env, broker, serve, peer: peers.get(env.incoming) }),
     {
       overrideGlobalObjects: false,
     },
   );
-  return (request, response) => void handle(request, response);
+  return (request, response, peer) => {
+    peers.set(request, peer);
+    void handle(request, response);
+  };
 }
 
 /** The Node adapter's request only imitates `Request`, and `bodyLimit` cannot copy it if the body has no stated length. */

@@ -2,7 +2,6 @@ import type { Context, MiddlewareHandler } from 'hono';
 import { ANONYMOUS, type Credentials } from '../broker/access/authenticator.ts';
 import { hasRole, type Role } from '../broker/access/users.ts';
 import type { Broker } from '../broker/broker.ts';
-import { originOf } from '../protocols/shared/addresses.ts';
 import { RefusedError } from '../support/errors.ts';
 import type { Env } from './context.ts';
 import { challengeFor, HttpError, notAuthorised } from './errors.ts';
@@ -39,7 +38,7 @@ export function authenticate(broker: Broker, allowsAnonymous: boolean): Middlewa
     const given = credentialsOf(c.req.header('authorization'));
     if (given === undefined && !allowsAnonymous)
       return c.body(null, 401, { 'WWW-Authenticate': challengeFor(c) });
-    const { address, isLoopback } = originOf(c.env.incoming.socket.remoteAddress);
+    const { peerHost: address, isLoopback } = c.env.peer;
     const principal = await broker.logins
       .logIn(given ?? ANONYMOUS, { address, isLoopback: isLoopback && isDirect(c), door: 'http' })
       .catch((error: unknown) => {

@@ -1,24 +1,22 @@
+import type { IncomingMessage, ServerResponse } from 'node:http';
 import type { HttpBindings } from '@hono/node-server';
 import type { Hono } from 'hono';
+import type { ClientCertificate } from '../broker/access/client-certificate.ts';
 import type { Login, Principal } from '../broker/access/principal.ts';
 import type { Broker } from '../broker/broker.ts';
 import type { History } from '../insight/history.ts';
 import type { Rates } from '../insight/rates.ts';
+import type { Ends } from '../protocols/shared/addresses.ts';
 
 /** What the routes need of the server. */
 export interface HttpContext {
   readonly broker: Broker;
   readonly rates: Rates;
   readonly history: History;
-  /** The address that the doors listen on. */
-  readonly host: string;
   readonly advertisedHost: string | undefined;
-  readonly isSecure: boolean;
   readonly maxMessageSize: number;
   readonly memoryLimit: number;
   readonly diskFreeLimit: number;
-  /** The port of each protocol, and of `http`. */
-  readonly ports: Readonly<Record<string, number>>;
   readonly protocols: readonly ServedProtocol[];
 }
 
@@ -33,6 +31,13 @@ export interface ServedProtocol {
   };
 }
 
+/** The client of a request. Behind a proxy, the request's own socket has only the proxy's address. */
+export interface Peer extends Ends {
+  readonly certificate: ClientCertificate | undefined;
+}
+
+export type ServeHttp = (request: IncomingMessage, response: ServerResponse, peer: Peer) => void;
+
 /** Runs the routes for a user who has logged in on the node that relayed the request. */
 export type Serve = (request: Request, login: Login) => Response | Promise<Response>;
 
@@ -40,7 +45,8 @@ export interface Env {
   Bindings: HttpBindings & {
     readonly broker: Broker;
     readonly serve: Serve;
-    /** Set on a request that another node has relayed. Such a request has no `incoming` or `outgoing`. */
+    readonly peer: Peer;
+    /** Set on a request that another node has relayed. Such a request has no `peer`, `incoming` or `outgoing`. */
     readonly relayedFor?: Login;
   };
   Variables: { principal: Principal };

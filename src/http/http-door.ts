@@ -1,96 +1,87 @@
-import { once } from 'node:events';
 import { createServer, type RequestListener, type Server, type ServerResponse } from 'node:http';
-import { createServer as createSecureServer } from 'node:https';
-import type { AddressInfo, Socket } from 'node:net';
+import type { Socket } from 'node:net';
 import { admission } from '../protocols/shared/admission.ts';
-import { KEEP_ALIVE, listen, type ListenOptions } from '../protocols/shared/listener.ts';
+import type { Arrival, Door } from '../protocols/shared/listener.ts';
 import { LARGEST_LOGIN_BYTES, LOGIN_TIMEOUT_MS } from '../protocols/shared/login-limits.ts';
+import { adoptSocket, enforceTimeouts } from '../protocols/shared/node-internals.ts';
 import { describeError } from '../support/errors.ts';
-import type { HttpContext } from './context.ts';
+import type { HttpContext, Peer, ServeHttp } from './context.ts';
 
 /** A client that stops reading would otherwise keep its answer in memory, or a backup's files on the disk, for good. */
 const STALL_TIMEOUT_MS = 5 * 60_000;
 
 const LIMITS = {
-  ...KEEP_ALIVE,
+  // The first request's time includes the TLS handshake.
   headersTimeout: LOGIN_TIMEOUT_MS,
   maxHeaderSize: LARGEST_LOGIN_BYTES,
   // Node looks for requests that are overdue only this often.
   connectionsCheckingInterval: 1000,
 };
 
-interface Accepted {
-  readonly socket: Socket;
-  /** How many of the socket's requests are being answered. */
+interface Client {
+  /** The socket as `admission` knows it. */
+  readonly accepted: Socket;
+  readonly peer: Peer;
+  /** How many of the client's requests are being answered. */
   requests: number;
 }
 
-/** The HTTP port. Unless preloaded, its routes load at the first request: they would double the time to start. */
-export class HttpDoor {
+/** The HTTP API. Unless preloaded, its routes load at the first request: they would double the time to start. */
+export class HttpDoor implements Door {
+  readonly use = 'http';
+  /** Has no port of its own, and is given the listeners' sockets. */
   readonly #server: Server;
-  /** The accepted sockets by their addresses. The server's own list leaves out sockets still in a TLS handshake. */
-  readonly #sockets = new Map<string, Accepted>();
+  readonly #clients = new Map<Socket, Client>();
   readonly #context: HttpContext;
-  #routes: Promise<RequestListener> | undefined;
+  #routes: Promise<ServeHttp> | undefined;
 
-  private constructor({ tls, logger }: ListenOptions, context: HttpContext) {
-    const serve: RequestListener = (request, response) => {
-      response.setTimeout(STALL_TIMEOUT_MS, () => response.writableLength > 0 && response.destroy());
-      this.#keepOpenFor(request.socket, response);
-      this.load()
-        .then((handle) => handle(request, response))
-        .catch((error: unknown) => {
-          logger.error({ cause: describeError(error) }, 'cannot serve an HTTP request');
-          response.destroy();
-        });
-    };
+  constructor(context: HttpContext) {
     this.#context = context;
-    this.#server = tls
-      ? createSecureServer({ ...LIMITS, ...tls, handshakeTimeout: LOGIN_TIMEOUT_MS }, serve)
-      : createServer(LIMITS, serve);
-    this.#server.on('connection', (socket: Socket) => {
-      if (socket.destroyed) return;
-      const ends = endsOf(socket);
-      this.#sockets.set(ends, { socket, requests: 0 });
-      socket.on('close', () => this.#sockets.get(ends)?.socket === socket && this.#sockets.delete(ends));
-    });
+    this.#server = enforceTimeouts(createServer(LIMITS, this.#answer));
   }
 
-  static async open(options: ListenOptions, context: HttpContext): Promise<HttpDoor> {
-    const door = new HttpDoor(options, context);
-    await listen(door.#server, options, 'http');
-    return door;
-  }
-
-  /** A cluster's node calls this at start-up, since the routes also answer the other nodes. */
-  load(): Promise<RequestListener> {
+  /** A cluster's node calls this at start-up, even with no HTTP port, since the routes also answer the other nodes. */
+  load(): Promise<ServeHttp> {
     return (this.#routes ??= import('./app.ts').then((app) => app.createRequestListener(this.#context)));
   }
 
-  get address(): AddressInfo {
-    return this.#server.address() as AddressInfo;
+  serve({ socket: accepted, ends, tls }: Arrival): void {
+    const socket = adoptSocket(accepted, { tls: tls?.current, allowHalfOpen: true });
+    const peer = {
+      ...ends,
+      get certificate() {
+        return socket.certificate;
+      },
+    };
+    this.#clients.set(socket, { accepted, peer, requests: 0 });
+    socket.on('close', () => this.#clients.delete(socket));
+    admission.markExpendable(accepted, () => socket.destroy());
+    this.#server.emit('connection', socket);
   }
 
-  close(): Promise<unknown> {
-    const closed = once(this.#server.close(), 'close');
-    for (const { socket } of this.#sockets.values()) socket.destroy();
-    return closed;
+  close(): void {
+    this.#server.close();
+    for (const socket of this.#clients.keys()) socket.destroy();
   }
 
-  /** A socket may be closed to make room for another, but only between requests. */
-  #keepOpenFor(requestSocket: Socket, response: ServerResponse): void {
-    const accepted = this.#sockets.get(endsOf(requestSocket));
-    if (accepted === undefined) return;
-    const { socket } = accepted;
-    accepted.requests++;
-    admission.markEstablished(socket);
-    response.once('close', () => {
-      if (--accepted.requests === 0) admission.markExpendable(socket, () => socket.destroy());
-    });
-  }
+  readonly #answer: RequestListener = (request, response) => {
+    const client = this.#clients.get(request.socket)!;
+    response.setTimeout(STALL_TIMEOUT_MS, () => response.writableLength > 0 && response.destroy());
+    keepOpenFor(client, request.socket, response);
+    this.load()
+      .then((handle) => handle(request, response, client.peer))
+      .catch((error: unknown) => {
+        this.#context.broker.logger.error({ cause: describeError(error) }, 'cannot serve an HTTP request');
+        response.destroy();
+      });
+  };
 }
 
-/** Identifies a connection. A TLS socket has the same addresses as the accepted socket that it wraps. */
-function endsOf({ localAddress, remoteAddress, remotePort }: Socket): string {
-  return `${localAddress} ${remoteAddress} ${remotePort}`;
+/** A socket may be closed to make room for another, but only between requests. */
+function keepOpenFor(client: Client, socket: Socket, response: ServerResponse): void {
+  client.requests++;
+  admission.markEstablished(client.accepted);
+  response.once('close', () => {
+    if (--client.requests === 0) admission.markExpendable(client.accepted, () => socket.destroy());
+  });
 }

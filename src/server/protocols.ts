@@ -11,14 +11,20 @@ export type ProtocolName = (typeof LIST)[number]['name'];
 /** Settings, listeners, URLs, advertised ports, stored formats, admin routes and metrics all derive from this list. */
 export const PROTOCOLS: readonly (Protocol & ServedProtocol & { readonly name: ProtocolName })[] = LIST;
 
-const HTTP = { title: 'the HTTP API and metrics', defaultPort: 15672, scheme: 'http', tlsScheme: 'https' };
+const HTTP = {
+  name: 'http' as const,
+  tlsName: 'https' as const,
+  title: 'the HTTP API and metrics',
+  defaultPort: 15672,
+  scheme: 'http',
+  tlsScheme: 'https',
+};
+
+type DoorNames = Pick<(typeof LIST)[number] | typeof HTTP, 'name' | 'tlsName'>;
+export type DoorDescription = DoorNames & Pick<Protocol, keyof typeof HTTP | 'hasCredentialsInUrl'>;
 
 /** A door is a protocol, or the HTTP API. */
-export function doorNamed(
-  name: ProtocolName | 'http',
-): Pick<Protocol, keyof typeof HTTP | 'hasCredentialsInUrl'> {
-  return PROTOCOLS.find((protocol) => protocol.name === name) ?? HTTP;
-}
+export const listDoors = (): DoorDescription[] => [...LIST, HTTP];
 
 /** Call this before reading any stored message. */
 export async function registerFormats(): Promise<void> {

@@ -1,6 +1,4 @@
 import { statfs } from 'node:fs/promises';
-import { hostname } from 'node:os';
-import { GUEST } from '../broker/access/users.ts';
 import { parseAge } from '../broker/arguments/checks.ts';
 import { Broker } from '../broker/broker.ts';
 import type { Cluster } from '../broker/cluster/cluster.ts';
@@ -12,9 +10,8 @@ import { History } from '../insight/history.ts';
 import { countedIn, Rates } from '../insight/rates.ts';
 import { Links } from '../links/links.ts';
 import { BATCH_FORMATS } from '../message/formats.ts';
-import { authorityOf } from '../protocols/shared/addresses.ts';
 import { ClientConnection } from '../protocols/shared/client-connection.ts';
-import { Listener, type ListenOptions } from '../protocols/shared/listener.ts';
+import { ProtocolDoor } from '../protocols/shared/protocol-door.ts';
 import type { IoThreads } from '../protocols/shared/threads/io-threads.ts';
 import { Archive } from '../storage/archive/archive.ts';
 import type { ObjectStore } from '../storage/archive/object-store.ts';
@@ -27,16 +24,18 @@ import type { Clock } from '../support/clock.ts';
 import { describeError } from '../support/errors.ts';
 import type { Logger } from '../support/logger.ts';
 import { loadAuthenticators } from './authenticators.ts';
+import type { Certificates } from './certificates.ts';
 import { defaultThreads } from './cores.ts';
+import { Listeners } from './listeners.ts';
 import { MemoryGauge } from './memory-gauge.ts';
-import { doorNamed, PROTOCOLS } from './protocols.ts';
+import type { Ports, Urls } from './ports.ts';
+import { PROTOCOLS } from './protocols.ts';
 import { resumeImports } from './resume-imports.ts';
-import { readAccessSettings, readTlsSettings } from './secrets.ts';
-import { byDoor, type Ports, type Settings, type Urls } from './settings.ts';
+import { readAccessSettings } from './secrets.ts';
+import type { Settings } from './settings.ts';
 
 /** A little more than the grace that a link has to stop in. */
 const UNLINKING_MS = 2500;
-const ANY_ADDRESS = ['0.0.0.0', '::'];
 
 export interface RunParts {
   readonly volume: Volume;
@@ -54,10 +53,11 @@ export class Run {
   broker!: Broker;
   urls!: Urls;
   /** The ports in use, where the settings may have had 0. */
-  ports!: Ports;
+  ports!: Partial<Ports>;
   readonly #settings: Settings;
   readonly #parts: RunParts;
-  readonly #doors: { close(): Promise<unknown> }[] = [];
+  #certificates: Certificates | undefined;
+  #listeners: Listeners | undefined;
   #clusterConnection: ClusterConnection | undefined;
   #archive: Archive | undefined;
   #threads: IoThreads | undefined;
@@ -74,7 +74,8 @@ export class Run {
   async open(): Promise<void> {
     const settings = this.#settings;
     const access = readAccessSettings(settings);
-    const tls = readTlsSettings(settings);
+    if (settings.tlsCert !== undefined)
+      this.#certificates = await (await import('./certificates.ts')).Certificates.open(settings, this.#parts);
     const maxBytes = settings.holdLimit ?? (await storageBytesOf(settings)) / 10;
     const definitions =
       settings.definitions === undefined
@@ -94,8 +95,8 @@ export class Run {
     });
     await resumeImports(this.broker);
     await definitions?.importInto(this.broker);
-    await this.#startThreads(tls);
-    await this.#openDoors(tls);
+    await this.#startThreads();
+    await this.#openDoors();
   }
 
   /** Makes an `open` that is waiting for the cluster, or for a large import, fail. */
@@ -111,12 +112,13 @@ export class Run {
     broker?.beginStopping();
     // Nothing that follows may wait for a store that hangs.
     this.#archive?.close();
+    this.#certificates?.close();
     this.#insight?.rates.stop();
     this.#insight?.history.stop();
     const unlinking = this.#links?.close();
     // On a node that is cut off, a link waits to save its bookmark until the cluster connection is closed.
     if (isWell && unlinking !== undefined) await within(this.#parts.clock, UNLINKING_MS, unlinking);
-    const goodbyes = Promise.allSettled([unlinking, ...this.#doors.map((door) => door.close())]).finally(() =>
+    const goodbyes = Promise.allSettled([unlinking, this.#listeners?.close()]).finally(() =>
       this.#threads?.close(),
     );
     const leaving = await Promise.allSettled([isWell && broker?.cluster.control?.leave()]);
@@ -151,7 +153,7 @@ export class Run {
     return this.#clusterConnection.open(settings, volume, context);
   }
 
-  async #startThreads(tls: ListenOptions['tls']): Promise<void> {
+  async #startThreads(): Promise<void> {
     const { threads, nats } = this.#settings;
     // A node checks its lease at each write to a socket, and an I/O thread cannot.
     if (threads === 'auto' && nats !== undefined) return;
@@ -159,7 +161,7 @@ export class Run {
     if (count < 1) return;
     const { IoThreads } = await import('../protocols/shared/threads/io-threads.ts');
     try {
-      this.#threads = await IoThreads.start(count, tls, this.#parts.onFailure);
+      this.#threads = await IoThreads.start(count, this.#parts.onFailure);
     } catch (error) {
       const cause = describeError(error);
       if (threads !== 'auto') throw new Error(`cannot start ${threads} threads: ${cause}`, { cause: error });
@@ -167,62 +169,41 @@ export class Run {
     }
   }
 
-  async #openDoors(tls: ListenOptions['tls']): Promise<void> {
+  async #openDoors(): Promise<void> {
     const { broker } = this;
     const settings = this.#settings;
-    const { host, maxMessageSize, advertisedHost, memoryLimit, diskFreeLimit } = settings;
-    const on = (port: number): ListenOptions => ({
-      host,
-      port,
-      logger: broker.logger,
-      capacity: broker.capacity,
-      tls,
-      threads: this.#threads,
-    });
-    const ports: Record<string, number> = {};
+    const { maxMessageSize, advertisedHost, memoryLimit, diskFreeLimit } = settings;
+    broker.certificates = this.#certificates?.files ?? [];
+    const listeners = (this.#listeners = new Listeners(settings, broker, this.#certificates));
     for (const protocol of PROTOCOLS) {
-      const { name, loadHandler } = protocol;
-      const listener = await Listener.open(on(settings[`${name}Port`]), async () => {
-        const Handler = await loadHandler();
-        return (socket) => new ClientConnection(protocol, Handler, socket, broker, settings);
-      });
-      this.#doors.push(listener);
-      ports[name] = listener.address.port;
-      if (name === 'amqp')
-        broker.links = this.#links = new Links({ broker, dialLocal: (user) => listener.dial(user) });
+      const door = new ProtocolDoor(
+        async () => {
+          const Handler = await protocol.loadHandler();
+          return (socket) => new ClientConnection(protocol, Handler, socket, broker, settings);
+        },
+        broker.logger,
+        this.#threads,
+      );
+      await listeners.add(protocol.name, door);
+      if (protocol.name === 'amqp')
+        broker.links = this.#links = new Links({ broker, dialLocal: (user) => door.dial(user) });
     }
     const rates = new Rates(broker.clock, () => countedIn(broker, broker.vhosts.values()));
     this.#insight = { rates, history: new History(broker.clock, rates, broker.vhosts) };
-    const isSecure = tls !== undefined;
-    const http = await HttpDoor.open(on(settings.httpPort), {
+    const http = new HttpDoor({
       broker,
       ...this.#insight,
-      host,
       advertisedHost,
-      isSecure,
       maxMessageSize,
       memoryLimit,
       diskFreeLimit,
       protocols: PROTOCOLS,
-      ports,
     });
-    this.#doors.push(http);
-    ports.http = http.address.port;
-
-    const { address } = http.address;
-    const isEverywhere = ANY_ADDRESS.includes(address);
-    const credentials = broker.users.get(GUEST) === undefined ? '' : `${GUEST}:${GUEST}@`;
+    await listeners.add('http', http);
     if (broker.cluster.isShared) await http.load();
-    broker.cluster.control?.advertise({
-      host: advertisedHost ?? (isEverywhere ? hostname() : host),
-      ...ports,
-    });
-    this.ports = byDoor('Port', (door) => ports[door]);
-    this.urls = byDoor('Url', (door) => {
-      const { scheme, tlsScheme, hasCredentialsInUrl } = doorNamed(door);
-      const authority = authorityOf(isEverywhere ? '127.0.0.1' : address, ports[door]);
-      return `${isSecure ? tlsScheme : scheme}://${hasCredentialsInUrl ? credentials : ''}${authority}`;
-    });
+    broker.cluster.control?.advertise(listeners.advertisement);
+    this.ports = listeners.ports;
+    this.urls = listeners.urls;
   }
 }
 

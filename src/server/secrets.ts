@@ -1,25 +1,9 @@
 // The settings that name keys and passwords. No error here repeats a secret.
 import { createPublicKey, createSecretKey, type KeyObject } from 'node:crypto';
 import { readFileSync } from 'node:fs';
-import { createSecureContext, type SecureContextOptions } from 'node:tls';
 import type { BrokerConfig } from '../broker/broker.ts';
 import { describeError, UsageError } from '../support/errors.ts';
 import type { Settings } from './settings.ts';
-
-export function readTlsSettings({ tlsCert, tlsKey }: Settings): SecureContextOptions | undefined {
-  if (tlsCert === undefined && tlsKey === undefined) return undefined;
-  if (tlsCert === undefined || tlsKey === undefined)
-    throw new UsageError('tls-cert and tls-key must be given together');
-  const options = { cert: read('tls-cert', tlsCert), key: read('tls-key', tlsKey) };
-  try {
-    createSecureContext(options);
-  } catch (error) {
-    throw new UsageError(`cannot use ${tlsCert} and ${tlsKey} for TLS: ${describeError(error)}`, {
-      cause: error,
-    });
-  }
-  return options;
-}
 
 export function readAccessSettings(
   settings: Settings,

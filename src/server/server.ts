@@ -11,9 +11,10 @@ import type { Clock } from '../support/clock.ts';
 import { DamageError, describeError, EjectedError, StorageError, ThreadError } from '../support/errors.ts';
 import { type Logger, SILENT } from '../support/logger.ts';
 import { ClockFile } from './clock-file.ts';
+import { planListeners, type Urls } from './ports.ts';
 import { PROTOCOLS, registerFormats } from './protocols.ts';
 import { Run, type RunParts } from './run.ts';
-import { checkTogether, type Settings, type Urls } from './settings.ts';
+import { checkTogether, type Settings } from './settings.ts';
 import { SystemClock } from './system-clock.ts';
 
 const REJOIN_AFTER_MS = 250;
@@ -58,10 +59,14 @@ export class Server {
     return Object.assign(server, server.urls);
   }
 
-  /** Loads the doors' code now. Otherwise each door loads at its first use, which holds up every client for a moment. */
-  static async preload(): Promise<void> {
-    const loads = PROTOCOLS.flatMap(({ loadHandler, admin }) => [loadHandler(), admin?.loadRoutes()]);
-    await Promise.all([...loads, import('../http/app.ts')]);
+  /** Loads the code of the doors that are on. Otherwise each loads at its first use, which holds up every client for a moment. */
+  static async preload(settings: Settings): Promise<void> {
+    const doors = new Set(planListeners(settings).map(({ door }) => door));
+    const loads = PROTOCOLS.flatMap(({ name, loadHandler, admin }) => [
+      doors.has(name) && loadHandler(),
+      doors.has('http') && admin?.loadRoutes(),
+    ]);
+    await Promise.all([...loads, doors.has('http') && import('../http/app.ts')]);
   }
 
   get broker(): Broker {

@@ -1,7 +1,8 @@
 import { totalmem } from 'node:os';
 import { parseAge } from '../broker/arguments/checks.ts';
 import { UsageError } from '../support/errors.ts';
-import { doorNamed, PROTOCOLS } from './protocols.ts';
+import { OFF, parseNetworks, parsePort, planListeners, type Port, type Ports } from './ports.ts';
+import { type DoorDescription, listDoors } from './protocols.ts';
 
 const LOG_LEVELS = ['debug', 'info', 'warn', 'error', 'silent'] as const;
 const LARGEST_MESSAGE_SIZE = 512 << 20;
@@ -12,34 +13,29 @@ const DEFAULT_CLUSTER = 'keyway';
 /** No part of the prefix is empty or made of dots, since stores disagree on what such a key means. */
 const ARCHIVE_URL = /^(s3:\/\/[a-z\d][a-z\d.-]{1,61}[a-z\d](?!.{514})(?:\/\.*[\w=-][\w.=-]*)*)\/?$/;
 
-/** Each door has a port. Inferring the type keeps the protocols' own types out of the package's declarations. */
-const DOOR_NAMES = [...PROTOCOLS.map(({ name }) => name), 'http' as const];
-export type DoorName = (typeof DOOR_NAMES)[number];
-
-/** `amqpPort`, `httpPort` and so on. 0 picks a free port. */
-export type Ports = Record<`${DoorName}Port`, number>;
-/** `amqpUrl`, `httpUrl` and so on, each ready for a client's `connect`. */
-export type Urls = Readonly<Record<`${DoorName}Url`, string>>;
-
-/** An object with a key for each door: the door's name followed by `suffix`. */
-export function byDoor<Suffix extends string, Value>(
-  suffix: Suffix,
-  valueOf: (door: DoorName) => Value,
-): Record<`${DoorName}${Suffix}`, Value> {
-  const entries = DOOR_NAMES.map((door) => [door + suffix, valueOf(door)]);
-  return Object.fromEntries(entries) as Record<`${DoorName}${Suffix}`, Value>;
+/** An object with a key for each door: the door's `name` or `tlsName`, followed by `Port`. */
+function byDoor<Key extends 'name' | 'tlsName', Value>(
+  key: Key,
+  valueOf: (door: DoorDescription) => Value,
+): Record<`${DoorDescription[Key]}Port`, Value> {
+  const entries = listDoors().map((door) => [`${door[key]}Port`, valueOf(door)]);
+  return Object.fromEntries(entries) as Record<`${DoorDescription[Key]}Port`, Value>;
 }
 
 export interface Settings extends Ports {
   /** Where messages and definitions are kept. Without a directory, everything is in memory and ends with the broker. */
   dataDir?: string | undefined;
-  /** The address to listen on. */
+  /** The address to listen on, for each port that has no address of its own. */
   host: string;
+  /** The addresses, or networks such as `10.0.0.0/8`, of the proxies that begin each connection with a PROXY header. */
+  proxyProtocol?: readonly string[] | undefined;
   /** The host that Pulsar's lookups are told. By default a client stays on the address that it dialled. */
   advertisedHost?: string | undefined;
-  /** A certificate chain and its private key, as PEM files. With these, every port speaks TLS. */
+  /** A certificate chain and its private key, as PEM files. With these, each door speaks TLS: on its port for TLS, or else on its own. */
   tlsCert?: string | undefined;
   tlsKey?: string | undefined;
+  /** A PEM file of the authorities that sign clients' certificates. A certificate's common name is the user. */
+  tlsClientCa?: string | undefined;
   /** This user is made if there is no administrator but guest. A new broker with an `adminUser` has no guest. */
   adminUser?: string | undefined;
   adminPassword?: string | undefined;
@@ -101,11 +97,11 @@ function wholeNumber(value: unknown, largest: number): number | undefined {
   return /^\s*\d+\s*$/.test(scalar(value)) && Number(value) <= largest ? Number(value) : undefined;
 }
 
-const port = (help: string): Setting<number> => ({
+const port = (help: string): Setting<Port> => ({
   placeholder: 'port',
-  help: `${help}; 0 picks a free one`,
-  expected: 'a port from 0 to 65535',
-  parse: (value) => wholeNumber(value, 0xffff),
+  help: `${help}: PORT, ADDRESS:PORT or off; 0 picks a free one`,
+  expected: 'a port from 0 to 65535, an address with a port such as 10.0.0.5:5672 or [::1]:5672, or off',
+  parse: (value) => parsePort(scalar(value).trim()),
 });
 
 const size = (help: string, largest = Number.MAX_SAFE_INTEGER): Setting<number> => ({
@@ -134,17 +130,18 @@ const urls = (help: string, schemes: readonly string[]): Setting<readonly string
   expected: `${schemes.map((scheme) => `${scheme}://`).join(' or ')} URLs with commas between them`,
   isSecret: true,
   parse(value) {
-    const given = (Array.isArray(value) ? value : scalar(value).split(',')).map((each) =>
-      scalar(each).trim(),
-    );
-    const all = given
-      .filter(Boolean)
-      .map((url) => URL.parse(url.includes('://') ? url : `${schemes[0]}://${url}`));
+    const all = listOf(value).map((url) => URL.parse(url.includes('://') ? url : `${schemes[0]}://${url}`));
     const isValid =
       all.length > 0 && all.every((url) => url?.hostname && schemes.includes(url.protocol.slice(0, -1)));
     return isValid ? all.map(String) : undefined;
   },
 });
+
+/** A list, or text with commas between the items. */
+function listOf(value: unknown): string[] {
+  const items: unknown[] = Array.isArray(value) ? value : scalar(value).split(',');
+  return items.map((each) => scalar(each).trim()).filter(Boolean);
+}
 
 function scalar(value: unknown): string {
   return typeof value === 'string' || typeof value === 'number' ? String(value) : '';
@@ -153,10 +150,23 @@ function scalar(value: unknown): string {
 export const SETTINGS: { readonly [Name in keyof Settings]-?: Setting<NonNullable<Settings[Name]>> } = {
   dataDir: text('path', 'where messages and definitions are kept'),
   host: text('address', 'the address to listen on'),
-  ...byDoor('Port', (door) => port(`the port for ${doorNamed(door).title}`)),
+  ...byDoor('name', ({ title }) => port(`the port for ${title}`)),
+  ...byDoor('tlsName', ({ title }) =>
+    port(`a second port for ${title}, with TLS, which leaves the first plain`),
+  ),
+  proxyProtocol: {
+    placeholder: 'addresses',
+    help: 'the proxies that begin each connection with a PROXY header',
+    expected: 'IP addresses, or networks such as 10.0.0.0/8, with commas between them',
+    parse(value) {
+      const entries = listOf(value);
+      return entries.length > 0 && parseNetworks(entries) ? entries : undefined;
+    },
+  },
   advertisedHost: text('host', "the host that Pulsar's lookups are told"),
-  tlsCert: text('file', 'a PEM certificate chain, which turns on TLS on every port'),
+  tlsCert: text('file', 'a PEM certificate chain, which turns on TLS for every protocol'),
   tlsKey: text('file', "the certificate's private key"),
+  tlsClientCa: text('file', "the authorities that sign clients' certificates, whose common name is the user"),
   adminUser: text('name', 'a first administrator'),
   adminPassword: {
     ...text('password', 'its password, which is better given as a variable'),
@@ -228,7 +238,7 @@ export const SETTING_NAMES = Object.keys(SETTINGS) as (keyof Settings)[];
 export function embeddedDefaults(): Settings {
   return {
     host: '127.0.0.1',
-    ...byDoor('Port', () => 0),
+    ...byDoor('name', ({ defaultPort }) => (defaultPort === undefined ? OFF : 0)),
     threads: 1,
     maxMessageSize: 16 << 20,
     memoryLimit: Math.floor(0.6 * Math.min(totalmem(), process.constrainedMemory() || Infinity)),
@@ -250,7 +260,7 @@ export function withDefaults(given: Partial<Settings>, defaults: Partial<Setting
 /** The defaults in which `keyway serve` differs from `startBroker`. */
 export const SERVE_DEFAULTS = {
   dataDir: './keyway-data',
-  ...byDoor('Port', (door) => doorNamed(door).defaultPort),
+  ...byDoor('name', ({ defaultPort }) => defaultPort ?? OFF),
   threads: 'auto',
   logLevel: 'info',
 } satisfies Partial<Settings>;
@@ -265,7 +275,22 @@ export function parseSetting(name: keyof Settings, value: unknown, source: strin
   );
 }
 
+/** `dataDir` is the key `data-dir`, the flag `--data-dir` and the variable `KEYWAY_DATA_DIR`. */
+export const settingKey = (name: string): string =>
+  name.replaceAll(/[A-Z]/g, (letter) => `-${letter.toLowerCase()}`);
+
+function checkTls(settings: Settings): void {
+  const { tlsCert, tlsKey, tlsClientCa } = settings;
+  if ((tlsCert === undefined) !== (tlsKey === undefined))
+    throw new UsageError('tls-cert and tls-key must be given together');
+  const needy =
+    planListeners(settings).find(({ isSecure }) => isSecure)?.setting ?? (tlsClientCa && 'tlsClientCa');
+  if (tlsCert === undefined && needy !== undefined)
+    throw new UsageError(`--${settingKey(needy)} needs --tls-cert and --tls-key`);
+}
+
 export function checkTogether(settings: Settings): void {
+  checkTls(settings);
   if (Number(settings.threads) > 1 && process.platform !== 'linux')
     throw new UsageError('--threads above 1 needs Linux');
   if (settings.archiveEndpoint !== undefined && settings.archive === undefined)

@@ -79,8 +79,8 @@ test('the check of the connection limit fails once one port is full', async (t) 
   assert.deepEqual(await check(), { status: 'ok', limit: 65_536, connections: 1 });
 
   const { all } = server.broker.connections;
-  const [{ protocol }] = all;
-  const standIns = Array.from({ length: 65_535 }, () => ({ protocol }));
+  const [{ protocol, transport }] = all;
+  const standIns = Array.from({ length: 65_535 }, () => ({ protocol, transport }));
   for (const each of standIns) all.add(each);
   const answer = await check(503).finally(() => standIns.forEach((each) => all.delete(each)));
   assertHas(answer, { status: 'failed', connections: 65_536 });

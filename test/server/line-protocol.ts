@@ -171,9 +171,9 @@ class LineHandler {
 
 export const LINE = {
   name: 'line',
+  tlsName: 'lines',
   title: 'Lines',
   metricsLabel: 'lines',
-  defaultPort: 7070,
   scheme: 'line',
   tlsScheme: 'lines',
   format: FORMAT,
@@ -183,8 +183,13 @@ export const LINE = {
     paths: ['/line/*'],
     loadRoutes: async () => {
       const { Hono } = await import('hono');
-      return ({ ports }) =>
-        new Hono().get('/line/port', (c) => c.json({ port: ports.line, user: c.var.principal.name }));
+      return ({ broker }) =>
+        new Hono().get('/line/port', (c) =>
+          c.json({
+            port: broker.listeners.find(({ door }) => door === 'line').port,
+            user: c.var.principal.name,
+          }),
+        );
     },
   },
 };

@@ -75,7 +75,8 @@ test('it has a setting, a listener, a place in lists and metrics, and its admin 
   const json = async (path) => (await get(path)).json();
   const port = Number(new URL(broker.lineUrl).port);
   assert.match(SETTINGS.linePort.help, /Lines/);
-  assert.equal(SERVE_DEFAULTS.linePort, 7070);
+  assert.match(SETTINGS.linesPort.help, /Lines, with TLS/);
+  assert.equal(SERVE_DEFAULTS.linePort, 'off');
   const { listeners, message_stats: stats } = await json('/api/overview');
   assert.equal(listeners.find(({ protocol }) => protocol === 'line').port, port);
   assert.equal(stats.publish, 1);

@@ -6,7 +6,7 @@ import { closeSync, fstatSync, openSync, readFileSync } from 'node:fs';
 import { createConnection, createServer } from 'node:net';
 import { devNull } from 'node:os';
 import { test } from 'node:test';
-import { connect, createSecureContext } from 'node:tls';
+import { connect } from 'node:tls';
 import {
   adoptSocket,
   HandleSender,
@@ -14,6 +14,7 @@ import {
   socketOn,
 } from '../../src/protocols/shared/node-internals.ts';
 import { Pipe } from '../../src/protocols/shared/pipe.ts';
+import { ServerTls } from '../../src/protocols/shared/server-tls.ts';
 import { Deferred } from '../../src/support/async/deferred.ts';
 
 async function accept(t) {
@@ -54,7 +55,7 @@ test(
     const { promise: read, resolve: callback } = new Deferred();
     const buffer = Buffer.alloc(16);
     const socket = adoptSocket(accepted, {
-      tls: createSecureContext({ cert, key }),
+      tls: new ServerTls({ cert, key }),
       onread: { buffer, callback },
     });
     // TLS runs over a pipe, so that the test can also write to the socket beneath.

@@ -5,6 +5,7 @@ import { ClusterConnection } from '../../src/cluster/cluster-connection.ts';
 import { BATCH_FORMATS } from '../../src/message/formats.ts';
 import { AmqpHandler } from '../../src/protocols/amqp091/door/connection.ts';
 import { AMQP_091 } from '../../src/protocols/amqp091/protocol.ts';
+import { endsOf } from '../../src/protocols/shared/addresses.ts';
 import { ClientConnection } from '../../src/protocols/shared/client-connection.ts';
 import { ClientSocket } from '../../src/protocols/shared/client-socket.ts';
 import { Pipe } from '../../src/protocols/shared/pipe.ts';
@@ -116,7 +117,7 @@ export class SimulatedNode {
       if (door !== this.#door) return socket.destroy();
       const connect = (accepted) =>
         new ClientConnection(AMQP_091, AmqpHandler, accepted, door.broker, DOOR_SETTINGS);
-      const { handler } = new ClientSocket(socket, undefined, undefined, connect);
+      const { handler } = new ClientSocket({ socket, ends: endsOf(socket) }, undefined, connect);
       door.handlers.add(handler);
       socket.on('close', () => door.handlers.delete(handler));
     });

@@ -1,5 +1,6 @@
 // What a protocol sees of a socket must be the same on an I/O thread as on the main thread.
 import assert from 'node:assert/strict';
+import { randomBytes } from 'node:crypto';
 import { once } from 'node:events';
 import { readFileSync } from 'node:fs';
 import { createConnection } from 'node:net';
@@ -7,6 +8,8 @@ import { after, describe, test } from 'node:test';
 import { connect } from 'node:tls';
 import { CAPACITY } from '../../src/broker/limits.ts';
 import { Listener } from '../../src/protocols/shared/listener.ts';
+import { ProtocolDoor } from '../../src/protocols/shared/protocol-door.ts';
+import { ServerTls } from '../../src/protocols/shared/server-tls.ts';
 import { IoThreads } from '../../src/protocols/shared/threads/io-threads.ts';
 import { SILENT } from '../../src/support/logger.ts';
 import { range, until } from '../support/amqp.ts';
@@ -19,10 +22,10 @@ const closed = (socket) => new Promise((resolve) => socket.on('close', resolve))
 
 /** A port that echoes, except on a socket that `isDeaf`. */
 async function openEchoPort(threadCount, tls) {
-  const threads = threadCount > 0 ? await IoThreads.start(threadCount, tls, assert.fail) : undefined;
+  const threads = threadCount > 0 ? await IoThreads.start(threadCount, assert.fail) : undefined;
   const served = new Map();
-  const options = { host: '127.0.0.1', port: 0, logger: SILENT, capacity: CAPACITY, tls, threads };
-  const listener = await Listener.open(options, async () => (socket) => {
+  const options = { host: '127.0.0.1', port: 0, logger: SILENT, capacity: CAPACITY };
+  const createHandler = (socket) => {
     const handler = {
       socket,
       isDeaf: false,
@@ -37,10 +40,13 @@ async function openEchoPort(threadCount, tls) {
     };
     served.set(socket.peerPort, handler);
     return handler;
-  });
+  };
+  const door = new ProtocolDoor(async () => createHandler, SILENT, threads);
+  const current = tls && new ServerTls({ ...tls, ticketKeys: randomBytes(48) });
+  const listener = await Listener.open(door, { ...options, tls: current && { current } });
   const { port } = listener.address;
   return {
-    close: () => listener.close().then(() => threads?.close()),
+    close: () => Promise.all([listener.close(), door.close()]).then(() => threads?.close()),
     async dial(t, { isSecure = tls !== undefined, session } = {}) {
       const raw = createConnection(port, '127.0.0.1').on('error', () => {});
       t.after(() => raw.destroy());

@@ -1,7 +1,35 @@
+import type { ListenerInfo } from '../listeners.ts';
+
+/** Where clients reach a node. Write it with `advertisementOf`, and read it with `listenersIn`. */
 export interface NodeAddresses {
+  /** Absent from a node at feature level 1, which knows only `host` and one port under the name of each door. */
+  readonly listeners?: readonly ListenerInfo[];
   readonly host: string;
-  /** The port of each protocol, and of `http`. */
-  readonly [door: string]: string | number;
+  readonly [door: string]: unknown;
+}
+
+export function advertisementOf(usualHost: string, listeners: readonly ListenerInfo[]): NodeAddresses {
+  const ports = Object.fromEntries(listeners.toReversed().map(({ door, port }) => [door, port]));
+  // A node at feature level 1 uses the host mainly for Pulsar's lookups.
+  const host = listeners.find(({ door }) => door === 'pulsar')?.host ?? usualHost;
+  return { host, ...ports, listeners };
+}
+
+/** A node at feature level 1 does not say whether it has TLS, and is taken to be like the asking node's `own` listeners. */
+export function listenersIn(
+  { listeners, host, ...ports }: NodeAddresses,
+  own: readonly ListenerInfo[],
+): readonly ListenerInfo[] {
+  const isSecure = (door: string): boolean => own.find((each) => each.door === door)?.isSecure === true;
+  return (
+    listeners ??
+    Object.entries(ports).map(([door, port]) => ({
+      door,
+      isSecure: isSecure(door),
+      host,
+      port: Number(port),
+    }))
+  );
 }
 
 export interface NodeStatus {

@@ -42,6 +42,7 @@ const KINDS = new Map<FindingJson['kind'], [tone: Tone | undefined, label: strin
   ['nats-space', ['bad', 'See the queues', toQueues]],
   ['node-down', ['bad', 'See its queues', toQueues]],
   ['feature-level', ['warn', 'See the queues', toQueues]],
+  ['certificate', ['bad', 'See the queues', toQueues]],
   ['archive', ['bad', 'See the queues', toQueues]],
   ['archive-damage', ['bad', 'See the stream', toSubject]],
   ['no-archive', ['bad', 'See the stream', toSubject]],

@@ -6,6 +6,7 @@ import { SYNC_BOUNDS_MS } from '../../storage/context.ts';
 import { VERSION } from '../../support/version.ts';
 import { ARCHIVE_SERIES } from './archive-series.ts';
 import type { BrokerState } from './broker-state.ts';
+import { CERTIFICATE_SERIES } from './certificate-series.ts';
 import { NATS_SERIES } from './nats-series.ts';
 import { buckets, by, counter, gauge, histogram, type Sample, type Series } from './series.ts';
 
@@ -63,6 +64,7 @@ export const BROKER_SERIES: readonly Series<BrokerState>[] = [
   histogram('keyway_sync_duration_seconds', 'How long an append to a journal takes, with its sync', ({ broker: { storage: { context: { syncs } } } }) => buckets({}, SYNC_BOUNDS_MS.map((ms) => ms / 1000), syncs.counts, syncs.totalMs / 1000)),
   ...NATS_SERIES,
   ...ARCHIVE_SERIES,
+  ...CERTIFICATE_SERIES,
 ];
 
 function intakes({ totals, protocols }: BrokerState): [protocol: string, Intake][] {

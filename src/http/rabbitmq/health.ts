@@ -1,4 +1,3 @@
-import { TLSSocket } from 'node:tls';
 import type { Context } from 'hono';
 import { CUT_OFF } from '../../broker/cluster/availability.ts';
 import { ClusterQuery } from '../../broker/cluster/cluster-query.ts';
@@ -60,8 +59,11 @@ export function addHealthRoutes(api: ManagementApi): void {
   const countConnections = (): { limit: number; connections: number } => {
     const { limit, established } = admission;
     if (established >= limit) return { limit, connections: established };
-    const counts = new Map<object, number>();
-    for (const { protocol } of broker.connections.all) counts.set(protocol, (counts.get(protocol) ?? 0) + 1);
+    const counts = new Map<string, number>();
+    for (const { protocol, transport } of broker.connections.all) {
+      const listener = `${protocol.title} ${transport.isSecure}`;
+      counts.set(listener, (counts.get(listener) ?? 0) + 1);
+    }
     return { limit: broker.capacity.connectionsPerPort, connections: Math.max(0, ...counts.values()) };
   };
   const findFull = (): string | undefined => {
@@ -109,15 +111,16 @@ export function addHealthRoutes(api: ManagementApi): void {
         : failed(c, 'No active listener', { missing, protocols });
     })
     .get('/health/checks/certificate-expiration/:count{\\d+}/:unit{(?:days|weeks|months|years)}', (c) => {
-      // Every port uses the same certificate as the HTTP port.
-      const { socket } = c.env.incoming;
-      const expiry = socket instanceof TLSSocket ? socket.getX509Certificate()?.validTo : undefined;
       const horizon =
         wallTime(clock) + Number(c.req.param('count')) * DAYS_IN[c.req.param('unit')] * 86_400_000;
-      if (expiry === undefined || Date.parse(expiry) > horizon) return passed(c);
-      return failed(c, 'Certificates expiring', {
-        expired: [{ node: cluster.node, certificate_expires_on: new Date(expiry) }],
-      });
+      const expired = broker.certificates
+        .filter(({ expiresAt }) => expiresAt <= horizon)
+        .map(({ setting, expiresAt }) => ({
+          node: cluster.node,
+          setting,
+          certificate_expires_on: new Date(expiresAt),
+        }));
+      return expired.length === 0 ? passed(c) : failed(c, 'Certificates expiring', { expired });
     })
     .get('/aliveness-test/:vhost', (c) => {
       managed.vhost(c);

@@ -19,10 +19,10 @@ export interface ListenerJson {
   readonly port: number;
 }
 
-export function listenersOf({ broker, host, isSecure, ports }: HttpContext): ListenerJson[] {
-  return Object.entries(ports).map(([name, port]) => ({
+export function listenersOf({ broker }: HttpContext): ListenerJson[] {
+  return broker.listeners.map(({ door, isSecure, host, port }) => ({
     node: broker.cluster.node,
-    protocol: isSecure ? (name === 'http' ? 'https' : `${name}/ssl`) : name,
+    protocol: isSecure ? (door === 'http' ? 'https' : `${door}/ssl`) : door,
     ip_address: host,
     port,
   }));

@@ -9,9 +9,11 @@ import type { Session } from '../../broker/session.ts';
 import type { VirtualHost } from '../../broker/virtual-host.ts';
 import { Pacer } from '../../support/async/pacer.ts';
 import { within } from '../../support/async/within.ts';
+import { wallTime } from '../../support/clock.ts';
 import { gatherCensus, gatherCensuses } from '../cluster-census.ts';
 import { connectionOf, TAG_USERS } from '../key-holders.ts';
 import { findArchiveFaults } from './archive-findings.ts';
+import { findInCertificates } from './certificate-findings.ts';
 import { type DoctorCheck, type Finding, FINDING_KINDS } from './finding.ts';
 import { ARRIVALS, heldChecks } from './held-findings.ts';
 import { findInLinks, findMissingUpstreams } from './link-findings.ts';
@@ -43,6 +45,7 @@ export async function examine(
   const findings: Finding[][] = [
     findAlarms(vhost, broker.alarms, broker.cluster),
     findArchiveFaults(vhost, broker.cluster.node, broker.storage.context.archive),
+    findInCertificates(broker.cluster.node, broker.certificates, wallTime(broker.clock)),
     findInLinks(vhost, links),
   ];
   const contextOf = (queue: Queue): QueueCheckContext => ({

@@ -9,6 +9,7 @@ export const FINDING_KINDS = [
   'nats-space',
   'node-down',
   'feature-level',
+  'certificate',
   'archive',
   'archive-damage',
   'no-archive',
@@ -84,6 +85,6 @@ export function policyCommand(
   });
 }
 
-function quote(word: string): string {
+export function quote(word: string): string {
   return /^[\w./:@-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`;
 }

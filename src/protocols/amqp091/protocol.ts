@@ -3,6 +3,7 @@ import { AMQP_FORMAT } from './format/format.ts';
 
 export const AMQP_091 = {
   name: 'amqp' as const,
+  tlsName: 'amqps' as const,
   title: 'AMQP 0-9-1',
   metricsLabel: 'amqp091',
   defaultPort: 5672,

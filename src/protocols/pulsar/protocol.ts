@@ -4,6 +4,7 @@ import { PULSAR_FORMAT } from './format/format.ts';
 
 export const PULSAR = {
   name: 'pulsar' as const,
+  tlsName: 'pulsarTls' as const,
   title: 'Pulsar',
   metricsLabel: 'pulsar',
   defaultPort: 6650,

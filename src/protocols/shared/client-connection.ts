@@ -5,7 +5,6 @@ import { applyRights, type Connection, type ConnectionDetails } from '../../brok
 import type { Session } from '../../broker/session.ts';
 import { Throttle } from '../../storage/back-pressure.ts';
 import { type Logger, withFields } from '../../support/logger.ts';
-import { originOf } from './addresses.ts';
 import type { ClientSocket, SocketHandler } from './client-socket.ts';
 import { ConnectionLogin, type LoginHolder, type RenewalReplies } from './connection-login.ts';
 import { Heartbeat } from './heartbeat.ts';
@@ -92,7 +91,8 @@ export class ClientConnection implements SocketHandler, Connection, LoginHolder 
   }
 
   get origin(): Origin {
-    return { ...originOf(this.transport.peerHost), door: this.protocol.name };
+    const { peerHost: address, isLoopback } = this.transport;
+    return { address, isLoopback, door: this.protocol.name };
   }
 
   /** Known once `logIn` has succeeded. A renewal replaces the principal with another of the same user. */

@@ -1,8 +1,8 @@
 import type { Socket } from 'node:net';
-import type { SecureContext } from 'node:tls';
-import { authorityOf, plainAddress } from './addresses.ts';
+import { authorityOf, type Ends } from './addresses.ts';
 import { admission } from './admission.ts';
 import { Input, READ_BYTES, READ_TARGET } from './input.ts';
+import type { Arrival } from './listener.ts';
 import { adoptSocket } from './node-internals.ts';
 import { Outbox } from './outbox.ts';
 import { Pipe } from './pipe.ts';
@@ -24,7 +24,7 @@ export interface SocketHandler {
 }
 
 /** An accepted socket, with buffering and back-pressure in both directions. */
-export class ClientSocket {
+export class ClientSocket implements Ends {
   readonly input = new Input();
   readonly outbox: Outbox;
   readonly stream: SocketLike;
@@ -33,6 +33,7 @@ export class ClientSocket {
   readonly peerPort: number;
   readonly host: string;
   readonly port: number;
+  readonly isLoopback: boolean;
   readonly isSecure: boolean;
   bytesReceived = 0;
   readonly #accepted: Socket | Pipe;
@@ -42,24 +43,24 @@ export class ClientSocket {
   #isEnded = false;
   #deadline: NodeJS.Timeout | undefined;
 
-  /** The socket must have been accepted paused. With `threads`, an I/O thread does its reads, writes and TLS. */
+  /** With `threads`, an I/O thread does the socket's reads, writes and TLS. */
   constructor(
-    accepted: Socket | Pipe,
-    tls: SecureContext | undefined,
+    { socket: accepted, ends, tls: tlsSource }: Arrival<Socket | Pipe>,
     threads: IoThreads | undefined,
     createHandler: (socket: ClientSocket) => SocketHandler,
   ) {
     this.#accepted = accepted;
-    this.peerHost = plainAddress(accepted.remoteAddress);
-    this.peerPort = accepted.remotePort ?? 0;
-    this.host = plainAddress(accepted.localAddress);
-    this.port = accepted.localPort ?? 0;
+    this.peerHost = ends.peerHost;
+    this.peerPort = ends.peerPort;
+    this.host = ends.host;
+    this.port = ends.port;
+    this.isLoopback = ends.isLoopback;
+    const tls = tlsSource?.current;
     this.isSecure = tls !== undefined;
     const onread = { buffer: READ_TARGET, callback: (length: number) => this.#takeRead(READ_TARGET, length) };
     if (accepted instanceof Pipe)
       this.stream = accepted.on('data', (bytes: Buffer) => this.#takeRead(bytes, bytes.length));
-    else
-      this.stream = threads?.adopt(accepted, this.isSecure, onread) ?? adoptSocket(accepted, { onread, tls });
+    else this.stream = threads?.adopt(accepted, tls, onread) ?? adoptSocket(accepted, { onread, tls });
     this.outbox = new Outbox(this.stream, () => this.handler.onRoom());
     this.handler = createHandler(this);
     // An error is followed by a close, which is all that the handler needs to hear.

@@ -1,92 +1,75 @@
 import { once } from 'node:events';
-import { type AddressInfo, createServer, type Server, type Socket } from 'node:net';
-import { createSecureContext, type SecureContext, type SecureContextOptions } from 'node:tls';
-import type { UserReference } from '../../broker/access/principal.ts';
+import { type AddressInfo, type BlockList, createServer, isIPv6, type Server, type Socket } from 'node:net';
 import type { Capacity } from '../../broker/limits.ts';
 import { describeError } from '../../support/errors.ts';
 import type { Logger } from '../../support/logger.ts';
+import { type Ends, endsOf } from './addresses.ts';
 import { admission, type SocketUse } from './admission.ts';
-import { ClientSocket, type SocketHandler } from './client-socket.ts';
-import { Pipe } from './pipe.ts';
-import type { IoThreads } from './threads/io-threads.ts';
+import { LOGIN_TIMEOUT_MS } from './login-limits.ts';
+import { readPrefix } from './node-internals.ts';
+import { endsBehindProxy, missingFromHeader } from './proxy-header.ts';
+import type { TlsSource } from './server-tls.ts';
 
 /** With TCP keep-alive, the kernel notices an idle peer whose machine has gone. */
 export const KEEP_ALIVE = { keepAlive: true, keepAliveInitialDelay: 60_000 };
 
 const WARN_EVERY_MS = 10_000;
 
-type HandlerFactory = (socket: ClientSocket) => SocketHandler;
-/** Called at the first connection, so that a protocol's code can load then. */
-type LoadFactory = () => Promise<HandlerFactory>;
+/** A connection that has been admitted. Its socket is paused, and nothing but a PROXY header has been read. */
+export interface Arrival<Accepted = Socket> {
+  readonly socket: Accepted;
+  readonly ends: Ends;
+  /** Present if the client is to speak TLS. */
+  readonly tls?: TlsSource | undefined;
+}
+
+/** A protocol or the HTTP API. A door has any number of listeners. */
+export interface Door {
+  readonly use: SocketUse;
+  serve(arrival: Arrival): void;
+  /** The connections stop using the broker at once, and close soon. */
+  close(): void;
+}
 
 export interface ListenOptions {
   readonly host: string;
   readonly port: number;
   readonly logger: Logger;
   readonly capacity: Pick<Capacity, 'connectionsPerPort' | 'notLoggedIn'>;
-  /** With these options the port speaks only TLS. */
-  readonly tls: SecureContextOptions | undefined;
-  /** A `Listener` moves its sockets to these threads, which must have the same TLS options. */
-  readonly threads?: IoThreads | undefined;
+  /** With this, the port speaks only TLS. */
+  readonly tls?: TlsSource | undefined;
+  /** A connection from these addresses must begin with a PROXY header, and no other connection may. */
+  readonly proxies?: BlockList | undefined;
 }
 
-/** A socket that is not admitted is destroyed before the server's own listeners hear of it. */
-export async function listen(
-  server: Server,
-  { host, port, logger, capacity }: ListenOptions,
-  use: SocketUse,
-): Promise<void> {
-  const warnedAt = new Map<string, number>();
-  const warn = (message: string, limit: number): void => {
-    if (performance.now() < (warnedAt.get(message) ?? -Infinity) + WARN_EVERY_MS) return;
-    warnedAt.set(message, performance.now());
-    logger.warn({ port: (server.address() as AddressInfo).port, limit, ...admission.counts }, message);
-  };
-  server.maxConnections = capacity.connectionsPerPort;
-  server.prependListener('connection', (socket: Socket) => {
-    const { displaced } = admission.counts;
-    if (!admission.admit(socket, use, capacity.notLoggedIn)) {
-      socket.destroy();
-      return warn('refused a connection: the limit on open files allows no more', admission.limit);
-    }
-    admission.markExpendable(socket, () => socket.destroy());
-    if (admission.counts.displaced > displaced)
-      warn('closed a socket that had not logged in, to make room for another', admission.limit);
-  });
-  await once(server.listen({ host, port, backlog: 4096 }), 'listening').catch((error: unknown) => {
-    throw new Error(`cannot listen on ${host} port ${port}: ${describeError(error)}`, { cause: error });
-  });
-  server.on('error', (error) => logger.error({ port, cause: error.message }, 'cannot accept a connection'));
-  server.on('drop', () => warn('refused a connection over the limit', capacity.connectionsPerPort));
-}
-
-/** A TCP port that gives each connection to a protocol. */
+/** A TCP port, which admits connections, learns their true addresses, and gives them to a door. */
 export class Listener {
+  readonly #door: Door;
+  readonly #options: ListenOptions;
   readonly #server: Server;
-  readonly #tls: SecureContext | undefined;
-  readonly #threads: IoThreads | undefined;
-  readonly #handlers = new Set<SocketHandler>();
-  readonly #accept: (accepted: Socket | Pipe) => void;
+  readonly #awaitingHeader = new Set<Socket>();
+  readonly #warnedAt = new Map<string, number>();
 
-  private constructor(load: LoadFactory, { logger, tls, threads }: ListenOptions) {
-    this.#threads = threads;
-    this.#tls = tls && createSecureContext(tls);
-    let loaded: Promise<HandlerFactory> | undefined;
-    this.#accept = (accepted) => {
-      accepted.on('error', () => {});
-      (loaded ??= load())
-        .then((createHandler) => this.#serve(accepted, createHandler))
-        .catch((error: unknown) => {
-          logger.error({ cause: describeError(error) }, 'cannot serve a connection');
-          accepted.destroy();
-        });
-    };
-    this.#server = createServer({ pauseOnConnect: true, noDelay: true, ...KEEP_ALIVE }, this.#accept);
+  private constructor(door: Door, options: ListenOptions) {
+    this.#door = door;
+    this.#options = options;
+    this.#server = createServer({ pauseOnConnect: true, noDelay: true, ...KEEP_ALIVE }, (socket) =>
+      this.#accept(socket),
+    );
+    this.#server.maxConnections = options.capacity.connectionsPerPort;
   }
 
-  static async open(options: ListenOptions, load: LoadFactory): Promise<Listener> {
-    const listener = new Listener(load, options);
-    await listen(listener.#server, options, 'messaging');
+  static async open(door: Door, options: ListenOptions): Promise<Listener> {
+    const { host, port, logger, capacity } = options;
+    const listener = new Listener(door, options);
+    const server = listener.#server;
+    await once(server.listen({ host, port, backlog: 4096 }), 'listening').catch((error: unknown) => {
+      throw new Error(`cannot listen on ${host} port ${port}: ${describeError(error)}`, { cause: error });
+    });
+    server.on('error', (error) => logger.error({ port, cause: error.message }, 'cannot accept a connection'));
+    server.on('drop', () =>
+      listener.#warnOfLimit('refused a connection over the limit', capacity.connectionsPerPort),
+    );
     return listener;
   }
 
@@ -94,33 +77,64 @@ export class Listener {
     return this.#server.address() as AddressInfo;
   }
 
-  /** A connection from within this process. Whoever holds the pipe can log in as any user. */
-  dial(user: UserReference): Pipe {
-    const [client, accepted] = Pipe.pair();
-    accepted.user = user;
-    this.#accept(accepted);
-    return client;
-  }
-
-  /** The connections stop using the broker at once. Resolves when their sockets have closed. */
+  /** Resolves when all of the port's sockets have closed, so the door must be closed too. */
   close(): Promise<unknown> {
     const closed = once(this.#server.close(), 'close');
-    for (const handler of this.#handlers) handler.close();
+    for (const socket of this.#awaitingHeader) socket.destroy();
     return closed;
   }
 
-  #serve(accepted: Socket | Pipe, createHandler: HandlerFactory): void {
-    if (!this.#server.listening || accepted.destroyed) {
-      accepted.destroy();
-      return;
+  #accept(socket: Socket): void {
+    const { tls, proxies } = this.#options;
+    socket.on('error', () => {});
+    const ends = endsOf(socket);
+    // A socket that was reset before it was accepted has no address.
+    if (ends.peerHost === '' || !this.#admit(socket)) socket.destroy();
+    else if (proxies?.check(ends.peerHost, isIPv6(ends.peerHost) ? 'ipv6' : 'ipv4'))
+      void this.#acceptFromProxy(socket, ends);
+    else this.#door.serve({ socket, ends, tls });
+  }
+
+  #admit(socket: Socket): boolean {
+    const { displaced } = admission.counts;
+    if (!admission.admit(socket, this.#door.use, this.#options.capacity.notLoggedIn)) {
+      this.#warnOfLimit('refused a connection: the limit on open files allows no more', admission.limit);
+      return false;
     }
-    const { handler, stream } = new ClientSocket(
-      accepted,
-      accepted instanceof Pipe ? undefined : this.#tls,
-      this.#threads,
-      createHandler,
-    );
-    this.#handlers.add(handler);
-    stream.on('close', () => this.#handlers.delete(handler));
+    admission.markExpendable(socket, () => socket.destroy());
+    if (admission.counts.displaced > displaced)
+      this.#warnOfLimit('closed a socket that had not logged in, to make room for another', admission.limit);
+    return true;
+  }
+
+  async #acceptFromProxy(socket: Socket, direct: Ends): Promise<void> {
+    const refuse = (cause: string): void => {
+      this.#warn('refused a connection from an address in proxy-protocol', { proxy: direct.peerHost, cause });
+      socket.destroy();
+    };
+    const deadline = setTimeout(refuse, LOGIN_TIMEOUT_MS, 'no PROXY header came in time');
+    this.#awaitingHeader.add(socket);
+    try {
+      const header = await readPrefix(socket, missingFromHeader);
+      // A balancer's health check may connect and hang up, which is no fault.
+      if (header === undefined || socket.destroyed) return;
+      this.#door.serve({ socket, ends: endsBehindProxy(header, direct), tls: this.#options.tls });
+    } catch (error) {
+      refuse(describeError(error));
+    } finally {
+      clearTimeout(deadline);
+      this.#awaitingHeader.delete(socket);
+    }
+  }
+
+  #warnOfLimit(message: string, limit: number): void {
+    this.#warn(message, { limit, ...admission.counts });
+  }
+
+  #warn(message: string, fields: object): void {
+    const now = performance.now();
+    if (!this.#server.listening || now < (this.#warnedAt.get(message) ?? -Infinity) + WARN_EVERY_MS) return;
+    this.#warnedAt.set(message, now);
+    this.#options.logger.warn({ port: this.address.port, ...fields }, message);
   }
 }

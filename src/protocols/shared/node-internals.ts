@@ -1,9 +1,13 @@
 // All that relies on undocumented parts of Node. test/server/node-internals.test.ts fails if those parts change.
 import { closeSync, openSync, writeSync } from 'node:fs';
+import type { Server as HttpServer } from 'node:http';
 import { Socket, type SocketConstructorOpts } from 'node:net';
 import { devNull } from 'node:os';
-import { type SecureContext, TLSSocket, type TLSSocketOptions } from 'node:tls';
+import { TLSSocket, type TLSSocketOptions } from 'node:tls';
 import { getSystemErrorName } from 'node:util';
+import type { ClientCertificate } from '../../broker/access/client-certificate.ts';
+import { READ_TARGET } from './input.ts';
+import type { ServerTls } from './server-tls.ts';
 import type { SocketLike } from './socket-like.ts';
 
 const RETRY_CLOSE_MS = 1000;
@@ -34,9 +38,12 @@ interface Bindings {
 
 type SocketWithHandle = Socket & { _handle: Handle | null };
 
+/** The handles that `readPrefix` has read from. */
+const prefixed = new WeakSet<Handle>();
+
 export interface SocketOptions {
   readonly onread?: ReadTarget;
-  readonly tls?: SecureContext | undefined;
+  readonly tls?: ServerTls | undefined;
   readonly allowHalfOpen?: boolean;
 }
 
@@ -50,15 +57,51 @@ export function adoptSocket(accepted: Socket, options: SocketOptions): Socket & 
 
 /** With `tls`, the socket is the server's side of TLS. */
 export function socketOn(handle: Handle, { tls, ...options }: SocketOptions): Socket & SocketLike {
-  if (tls === undefined) return new PlainSocket({ handle, ...options } as SocketConstructorOpts);
-  const socket = new SecureSocket(undefined!, {
-    handle,
-    isServer: true,
-    secureContext: tls,
-    ...options,
-  } as TLSSocketOptions);
-  // Outside a `tls.Server` only this event tells of a damaged record, and the socket would stay open.
-  return Object.assign(socket, { connecting: false }).on('_tlsError', () => socket.destroy());
+  if (tls !== undefined) return new SecureSocket(handle, tls, options);
+  // A handle that has read into a given buffer can never again allocate its own, so the stream gets copies.
+  const callback = (length: number): boolean => socket.push(Buffer.from(READ_TARGET.subarray(0, length)));
+  if (prefixed.has(handle)) options.onread ??= { buffer: READ_TARGET, callback };
+  const socket: PlainSocket = new PlainSocket({ handle, ...options } as SocketConstructorOpts);
+  return socket;
+}
+
+/**
+ * Reads the first bytes of a socket that was accepted paused, and leaves the rest with the kernel. `missingFrom` says how
+ * many more to read, until it says 0 or throws. Resolves with `undefined` if the socket closes first.
+ */
+export function readPrefix(
+  accepted: Socket,
+  missingFrom: (start: Buffer) => number,
+): Promise<Buffer | undefined> {
+  return new Promise((resolve, reject) => {
+    const handle = takeHandle(accepted);
+    let prefix = Buffer.alloc(0);
+    let missing = missingFrom(prefix);
+    const callback = (length: number, bytes: Buffer): boolean => {
+      prefix = Buffer.concat([prefix, bytes.subarray(0, length)]);
+      try {
+        missing = missingFrom(prefix);
+      } catch (error) {
+        reject(error);
+        return false;
+      }
+      if (missing > 0 || accepted.destroyed) return true;
+      (accepted as SocketWithHandle)._handle = takeHandle(reader);
+      prefixed.add(handle);
+      resolve(prefix);
+      return false;
+    };
+    const onread = { buffer: () => Buffer.allocUnsafe(missing), callback };
+    const reader = new Socket({ handle, onread } as SocketConstructorOpts);
+    reader.on('error', () => {}).on('close', () => resolve(void accepted.destroy()));
+    accepted.once('close', () => reader.destroy());
+  });
+}
+
+/** Node times an HTTP server's requests only once the server listens, and this server is given its sockets instead. */
+export function enforceTimeouts(server: HttpServer): HttpServer {
+  server.emit('listening');
+  return server;
 }
 
 class PlainSocket extends Socket implements SocketLike {
@@ -78,8 +121,28 @@ class PlainSocket extends Socket implements SocketLike {
 }
 
 /** `TLSSocket` takes `onread` only if it is given no socket, so the handle comes in among the options. */
-class SecureSocket extends TLSSocket {
+class SecureSocket extends TLSSocket implements SocketLike {
   declare readonly _tlsOptions: { readonly handle: Handle };
+  declare readonly _handle: { verifyError(): Error | null };
+  certificate: ClientCertificate | undefined;
+
+  /** A certificate that fails does not fail the handshake: the client may have a password, and a login can say why. */
+  constructor(handle: Handle, { context, asksForCertificate }: ServerTls, options: SocketOptions) {
+    const tlsOptions = { isServer: true, secureContext: context, requestCert: asksForCertificate };
+    super(undefined!, { handle, ...tlsOptions, ...options } as TLSSocketOptions);
+    Object.assign(this, { connecting: false });
+    // Outside a `tls.Server` only this event tells of a damaged record, and the socket would stay open.
+    this.on('_tlsError', () => this.destroy());
+    if (asksForCertificate) this.once('secure', () => (this.certificate = this.#readCertificate()));
+  }
+
+  /** Only a `tls.Server` sets `authorized`. */
+  #readCertificate(): ClientCertificate | undefined {
+    const { subject, valid_to: validTo } = this.getPeerCertificate();
+    if (validTo === undefined) return undefined;
+    const names = [subject?.CN ?? []].flat();
+    return { names, expiresAt: Date.parse(validTo), fault: this._handle.verifyError()?.message };
+  }
 
   _wrapHandle(): unknown {
     const { _wrapHandle: wrap } = TLSSocket.prototype as unknown as {

@@ -5,11 +5,14 @@ import type { HandlerClass } from './client-connection.ts';
 export interface Protocol {
   /** Names the setting `NAME-port`, the embedded broker's `NAMEUrl`, the listener and the advertised port. */
   readonly name: string;
+  /** Likewise for the port that has TLS beside plain text, such as `amqps` or `pulsarTls`. */
+  readonly tlsName: string;
   /** As lists of connections and `--help` show the protocol. */
   readonly title: string;
   /** The value of the metrics' label `protocol`. */
   readonly metricsLabel: string;
-  readonly defaultPort: number;
+  /** Without a default, the protocol is off until its port is set, so that an upgrade opens nothing. */
+  readonly defaultPort?: number;
   readonly scheme: string;
   readonly tlsScheme: string;
   /** Whether clients take a user and a password in the URL. */

@@ -1,8 +1,12 @@
+import type { ClientCertificate } from '../../broker/access/client-certificate.ts';
+
 /** The members of a socket that a connection uses. A pipe has them too, and so has a socket on an I/O thread. */
 export interface SocketLike {
   readonly destroyed: boolean;
   readonly writable: boolean;
   readonly writableLength: number;
+  /** Set before the first input, if the client has shown a certificate. */
+  readonly certificate?: ClientCertificate | undefined;
   /** Sends as much of `bytes[start, end)` as can go at once, and returns where it stopped. The bytes are not kept. */
   tryWrite?(bytes: Buffer, start: number, end: number): number;
   /** `done` is called later, in the order of the writes, when the bytes may be reused. */

@@ -4,15 +4,13 @@ import {
   parseSetting,
   SERVE_DEFAULTS,
   SETTING_NAMES,
+  settingKey,
   type Settings,
   withDefaults,
 } from '../../server/settings.ts';
 import { describeError, UsageError } from '../../support/errors.ts';
 import { unknownName } from '../../support/suggest.ts';
 
-/** `dataDir` is the key `data-dir`, the flag `--data-dir` and the variable `KEYWAY_DATA_DIR`. */
-export const settingKey = (name: string): string =>
-  name.replaceAll(/[A-Z]/g, (letter) => `-${letter.toLowerCase()}`);
 const variableOf = (name: string): string => `KEYWAY_${settingKey(name).replaceAll('-', '_').toUpperCase()}`;
 
 /** A flag wins over a variable, and a variable over the file. */

@@ -1,7 +1,7 @@
 import { Command } from 'commander';
-import { byDoor, SERVE_DEFAULTS, SETTING_NAMES, SETTINGS, type Settings } from '../../server/settings.ts';
+import { SERVE_DEFAULTS, SETTING_NAMES, settingKey, SETTINGS, type Settings } from '../../server/settings.ts';
 import { VERSION } from '../../support/version.ts';
-import { configure, settingKey } from './configuration.ts';
+import { configure } from './configuration.ts';
 import { stopSignal } from './stop-signal.ts';
 import { keepHeapTight, loadUnoptimised } from './v8-flags.ts';
 
@@ -35,7 +35,7 @@ async function serve(settings: Settings): Promise<void> {
   const signal = stopSignal('ignored');
   const Server = await loadUnoptimised(async () => {
     const { Server } = await import('../../server/server.ts');
-    await Server.preload();
+    await Server.preload(settings);
     return Server;
   });
   // The NATS client allocates a buffer for every packet, which under a tight heap would cause constant full collections.
@@ -44,7 +44,9 @@ async function serve(settings: Settings): Promise<void> {
     if (!(error instanceof Error && error.name === 'AbortError')) throw error;
   });
   if (server === undefined) return;
-  const urls = byDoor('', (door) => server.urls[`${door}Url`].replace(/\/\/.*@/, '//'));
+  const urls = Object.fromEntries(
+    Object.entries(server.urls).map(([key, url]) => [key.replace(/Url$/, ''), url.replace(/\/\/.*@/, '//')]),
+  );
   server.logger.info({ version: VERSION, ...urls, dataDir: settings.dataDir }, 'ready');
   await server.stopped;
   server.logger.info({}, 'stopped');

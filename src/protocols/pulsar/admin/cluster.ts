@@ -1,30 +1,20 @@
 import { type Context, Hono } from 'hono';
-import type { NodeAddresses } from '../../../broker/cluster/nodes.ts';
+import { listenersIn } from '../../../broker/cluster/nodes.ts';
+import { findListener, type ListenerInfo } from '../../../broker/listeners.ts';
 import type { Env, HttpContext } from '../../../http/context.ts';
 import { RefusedError } from '../../../support/errors.ts';
 import { authorityOf } from '../../shared/addresses.ts';
-import { findOtherNode } from '../topics/lookup.ts';
+import { findOtherNode, ownListeners, pulsarListener, urlOf } from '../topics/lookup.ts';
 import { type Scope, TOPIC_PATH } from './scope.ts';
 
 /** What Pulsar calls a cluster of one broker, and what set-up scripts expect. */
 export const CLUSTER = 'standalone';
 
-type UrlName = 'brokerUrl' | 'brokerUrlTls' | 'httpUrl' | 'httpUrlTls';
-
 /** Where the nodes are, and whether this node is healthy. */
-export function clusterRoutes(scope: Scope, { advertisedHost, isSecure, ports }: HttpContext): Hono<Env> {
+export function clusterRoutes(scope: Scope, { advertisedHost }: HttpContext): Hono<Env> {
   const { broker } = scope;
-  const own = (c: Context<Env>): NodeAddresses => ({
-    host: advertisedHost ?? new URL(c.req.url).hostname.replaceAll(/[[\]]/g, ''),
-    ...ports,
-  });
-  // Clients choose a field by whether they use TLS, and some insist on both fields.
-  const urls = ({ host, pulsar, http }: NodeAddresses): Record<UrlName, string> => ({
-    brokerUrl: `${isSecure ? 'pulsar+ssl' : 'pulsar'}://${authorityOf(host, pulsar)}`,
-    brokerUrlTls: `pulsar+ssl://${authorityOf(host, pulsar)}`,
-    httpUrl: `${isSecure ? 'https' : 'http'}://${authorityOf(host, http)}`,
-    httpUrlTls: `https://${authorityOf(host, http)}`,
-  });
+  const own = (c: Context<Env>): ListenerInfo[] =>
+    ownListeners(broker, advertisedHost, new URL(c.req.url).hostname.replaceAll(/[[\]]/g, ''), 'http');
   const checkCluster = (c: Context<Env>): void => {
     if ((c.req.param('cluster') ?? CLUSTER) !== CLUSTER)
       throw new RefusedError('not-found', `the only cluster is '${CLUSTER}'`);
@@ -32,7 +22,15 @@ export function clusterRoutes(scope: Scope, { advertisedHost, isSecure, ports }:
   return new Hono<Env>()
     .get(`/lookup/v2/topic/${TOPIC_PATH}`, async (c) => {
       if (!scope.isYetToBeMade(c)) scope.discover(c);
-      return c.json(urls((await findOtherNode(broker, scope.name(c))) ?? own(c)));
+      const listeners = (await findOtherNode(broker, scope.name(c))) ?? own(c);
+      const [http, https] = [false, true].map((isSecure) => findListener(listeners, 'http', isSecure));
+      // Clients choose a field by whether they use TLS, and some insist on both fields.
+      return c.json({
+        brokerUrl: trueUrlOf(pulsarListener(listeners, false)),
+        brokerUrlTls: urlOf('pulsar+ssl', pulsarListener(listeners, true)),
+        httpUrl: trueUrlOf(http),
+        httpUrlTls: https && urlOf('https', https),
+      });
     })
     .on('GET', ['/admin/v2/brokers/health', '/admin/v2/brokers/ready'], (c) => {
       const { reason } = broker.alarms;
@@ -42,17 +40,22 @@ export function clusterRoutes(scope: Scope, { advertisedHost, isSecure, ports }:
     .on('GET', ['/admin/v2/brokers', '/admin/v2/brokers/:cluster'], (c) => {
       checkCluster(c);
       const { node, nodes } = broker.cluster;
-      const all = nodes.flatMap(({ name, addresses }) => (name === node ? own(c) : (addresses ?? [])));
-      return c.json(all.map(({ host, http }) => authorityOf(host, http)));
+      const all = nodes.flatMap(({ name, addresses }) => {
+        const listeners = name === node ? own(c) : addresses && listenersIn(addresses, broker.listeners);
+        return findListener(listeners ?? [], 'http', false) ?? [];
+      });
+      return c.json(all.map(({ host, port }) => authorityOf(host, port)));
     })
     .get('/admin/v2/clusters', (c) => c.json([CLUSTER]))
     .get('/admin/v2/clusters/:cluster', (c) => {
       checkCluster(c);
-      const { brokerUrl, httpUrl } = urls(own(c));
+      const listeners = own(c);
+      const secure = listeners.filter(({ isSecure }) => isSecure);
       return c.json({
-        serviceUrl: httpUrl,
-        brokerServiceUrl: brokerUrl,
-        ...(isSecure && { serviceUrlTls: httpUrl, brokerServiceUrlTls: brokerUrl }),
+        serviceUrl: trueUrlOf(findListener(listeners, 'http', false)),
+        brokerServiceUrl: trueUrlOf(findListener(listeners, 'pulsar', false)),
+        serviceUrlTls: trueUrlOf(findListener(secure, 'http', true)),
+        brokerServiceUrlTls: trueUrlOf(findListener(secure, 'pulsar', true)),
       });
     })
     .put('/admin/v2/clusters/:cluster', (c) => {
@@ -60,4 +63,11 @@ export function clusterRoutes(scope: Scope, { advertisedHost, isSecure, ports }:
       checkCluster(c);
       return c.body(null, 204);
     });
+}
+
+/** The URL with the scheme that the listener speaks. */
+function trueUrlOf(listener: ListenerInfo | undefined): string | undefined {
+  if (listener === undefined) return undefined;
+  const [plain, secure] = listener.door === 'http' ? ['http', 'https'] : ['pulsar', 'pulsar+ssl'];
+  return urlOf(listener.isSecure ? secure : plain, listener);
 }

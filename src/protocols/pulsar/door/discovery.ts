@@ -1,8 +1,7 @@
 // Commands that ask about topics: where they are, how many partitions they have, and which there are.
 import { noSuchTopic, TopicName, vhostOfNamespace } from '../../../broker/topics/topic-name.ts';
-import { authorityOf } from '../../shared/addresses.ts';
 import type { CommandBody, NewBody } from '../codec/commands.ts';
-import { findOtherNode } from '../topics/lookup.ts';
+import { findOtherNode, ownListeners, pulsarListener, urlOf } from '../topics/lookup.ts';
 import type { Client } from './client.ts';
 import { unsupported } from './errors.ts';
 
@@ -35,11 +34,10 @@ export async function lookUp(
   const { broker, transport, settings } = client.connection;
   const { advertisedHost } = settings;
   const other = await findOtherNode(broker, TopicName.parse(request.topic));
-  const host = other?.host ?? advertisedHost ?? transport.host;
-  const authority = authorityOf(host, other?.pulsar ?? transport.port);
+  const listeners = other ?? ownListeners(broker, advertisedHost, transport.host, 'pulsar');
   return {
-    url: `pulsar://${authority}`,
-    tlsUrl: `pulsar+ssl://${authority}`,
+    url: urlOf('pulsar', pulsarListener(listeners, false)),
+    tlsUrl: urlOf('pulsar+ssl', pulsarListener(listeners, true)),
     outcome: CONNECT_HERE,
     isAuthoritative: true,
     keepsServiceUrl: advertisedHost === undefined && !broker.cluster.isShared,

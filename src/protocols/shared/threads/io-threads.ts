@@ -1,16 +1,15 @@
-import { randomBytes } from 'node:crypto';
 import type { Socket } from 'node:net';
-import nodeTls, { type SecureContextOptions } from 'node:tls';
-import { Worker } from 'node:worker_threads';
+import { MessageChannel, type MessagePort, receiveMessageOnPort, Worker } from 'node:worker_threads';
 import { Deferred } from '../../../support/async/deferred.ts';
 import { describeError, ThreadError } from '../../../support/errors.ts';
 import { admission, type SocketHolder } from '../admission.ts';
 import type { ReadTarget } from '../node-internals.ts';
+import type { ServerTls } from '../server-tls.ts';
 import { Handover } from './handover.ts';
 import { Multiplexer } from './multiplexer.ts';
 import { Ring } from './ring.ts';
 import { ThreadSocket } from './thread-socket.ts';
-import type { WorkerData } from './worker.ts';
+import type { CertificateNote, WorkerData } from './worker.ts';
 
 const RING_BYTES = 1 << 20;
 /** A thread's event loop and its Unix socket take up to this many descriptors. */
@@ -18,7 +17,6 @@ export const DESCRIPTORS_PER_THREAD = 8;
 /** An I/O thread makes little garbage, so a larger nursery would only stay resident. */
 const NURSERY_MB = 3;
 const MOST_CLOSING_WAIT_MS = 250;
-const TICKET_KEYS_BYTES = 48;
 
 /** The threads that read, write and encrypt for clients' sockets. Protocols and the broker stay on the main thread. */
 export class IoThreads implements SocketHolder {
@@ -30,26 +28,12 @@ export class IoThreads implements SocketHolder {
   }
 
   /** `onFailure` is called if a thread ends unasked after the start. That thread's sockets are closed by then. */
-  static async start(
-    count: number,
-    tls: SecureContextOptions | undefined,
-    onFailure: (error: ThreadError) => void,
-  ): Promise<IoThreads> {
+  static async start(count: number, onFailure: (error: ThreadError) => void): Promise<IoThreads> {
     const threads = new IoThreads(count);
-    const options = tls && {
-      // A worker does not see the defaults that the host or Node's flags have set.
-      minVersion: nodeTls.DEFAULT_MIN_VERSION,
-      maxVersion: nodeTls.DEFAULT_MAX_VERSION,
-      ciphers: nodeTls.DEFAULT_CIPHERS,
-      ...tls,
-      // With the same ticket keys, a client can resume its TLS session on any thread.
-      ticketKeys: randomBytes(TICKET_KEYS_BYTES),
-    };
     const failed = new Deferred<never>();
     let report: typeof onFailure = failed.reject;
     try {
-      while (threads.#threads.length < count)
-        threads.#threads.push(new IoThread(options, (error) => report(error)));
+      while (threads.#threads.length < count) threads.#threads.push(new IoThread((error) => report(error)));
       await Promise.race([failed.promise, Promise.all(threads.#threads.map(({ opened }) => opened))]);
     } catch (error) {
       await threads.close();
@@ -61,9 +45,9 @@ export class IoThreads implements SocketHolder {
   }
 
   /** Moves a socket that was accepted paused to the thread with the fewest sockets. */
-  adopt(accepted: Socket, isSecure: boolean, onread: ReadTarget): ThreadSocket {
+  adopt(accepted: Socket, tls: ServerTls | undefined, onread: ReadTarget): ThreadSocket {
     const thread = this.#threads.reduce((best, each) => (each.sockets < best.sockets ? each : best));
-    return thread.adopt(accepted, isSecure, onread);
+    return thread.adopt(accepted, tls, onread);
   }
 
   finishClosing(): void {
@@ -84,14 +68,22 @@ class IoThread {
   readonly #multiplexer: Multiplexer;
   readonly #worker: Worker;
   readonly #exited: Promise<void>;
+  /** Carries TLS options to the thread, and clients' certificates back. */
+  readonly #notes: MessagePort;
+  /** What the thread was last told to use. */
+  #tls: ServerTls | undefined;
   #lastId = 0;
   #isClosing = false;
   #hasExited = false;
 
-  constructor(tls: SecureContextOptions | undefined, onFailure: (error: ThreadError) => void) {
+  constructor(onFailure: (error: ThreadError) => void) {
     const [fromMain, toMain] = [Ring.allocate(RING_BYTES), Ring.allocate(RING_BYTES)];
+    const { port1, port2: notes } = new MessageChannel();
+    this.#notes = port1.on('message', this.#takeNote);
+    this.#notes.unref();
     this.#worker = new Worker(new URL('worker.js', import.meta.url), {
-      workerData: { fromMain, toMain, tls, rendezvous: this.#handover.rendezvous } satisfies WorkerData,
+      workerData: { fromMain, toMain, notes, rendezvous: this.#handover.rendezvous } satisfies WorkerData,
+      transferList: [notes],
       // The host's flags, such as --input-type or a loader, are for the host's own program.
       execArgv: [],
       resourceLimits: { maxYoungGenerationSizeMb: NURSERY_MB },
@@ -120,14 +112,15 @@ class IoThread {
     return this.#multiplexer.streams.size;
   }
 
-  adopt(accepted: Socket, isSecure: boolean, onread: ReadTarget): ThreadSocket {
+  adopt(accepted: Socket, tls: ServerTls | undefined, onread: ReadTarget): ThreadSocket {
     if (this.#hasExited) throw new ThreadError('the I/O thread has ended');
+    if (tls !== undefined && tls !== this.#tls) this.#notes.postMessage((this.#tls = tls).options);
     do this.#lastId = (this.#lastId + 1) | 0;
     while (this.#multiplexer.streams.has(this.#lastId));
     const stream = this.#multiplexer.stream(this.#lastId);
     // The server and the admission count the accepted socket until the thread has closed the descriptor.
-    const socket = new ThreadSocket(stream, onread, () => accepted.destroy());
-    this.#handover.send(stream.id, isSecure, accepted, () => stream.abandon());
+    const socket = new ThreadSocket(stream, onread, this.#takeWaitingNotes, () => accepted.destroy());
+    this.#handover.send(stream.id, tls !== undefined, accepted, () => stream.abandon());
     return socket;
   }
 
@@ -140,4 +133,13 @@ class IoThread {
     void this.#worker.terminate();
     return this.#exited;
   }
+
+  readonly #takeNote = ({ id, certificate }: CertificateNote): void => {
+    const socket = this.#multiplexer.streams.get(id)?.handler;
+    if (socket instanceof ThreadSocket) socket.certificate = certificate;
+  };
+
+  readonly #takeWaitingNotes = (): void => {
+    for (let note; (note = receiveMessageOnPort(this.#notes));) this.#takeNote(note.message);
+  };
 }

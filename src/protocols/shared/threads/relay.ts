@@ -1,8 +1,9 @@
 import type { Socket } from 'node:net';
-import type { SecureContext } from 'node:tls';
+import type { ClientCertificate } from '../../../broker/access/client-certificate.ts';
 import { borrowBuffer, giveBack } from '../../../support/bytes/buffer-pool.ts';
 import { READ_TARGET } from '../input.ts';
 import { type Handle, socketOn } from '../node-internals.ts';
+import type { ServerTls } from '../server-tls.ts';
 import type { SocketLike } from '../socket-like.ts';
 import { copyShared } from './ring.ts';
 import type { SharedStream, StreamHandler } from './shared-stream.ts';
@@ -23,12 +24,17 @@ export class Relay implements StreamHandler {
   }
 
   /** There is no handle if the process had no descriptor left to receive the socket with. */
-  adopt(handle: Handle | undefined, tls: SecureContext | undefined): void {
+  adopt(
+    handle: Handle | undefined,
+    tls: ServerTls | undefined,
+    onCertificate: (certificate: ClientCertificate) => void,
+  ): void {
     const stream = this.#stream;
     if (handle === undefined) return stream.close();
     const onread = { buffer: READ_TARGET, callback: (length: number) => this.#takeRead(READ_TARGET, length) };
     // The main thread decides when the output ends, since replies to the last input may be on their way.
     const socket = (this.#socket = socketOn(handle, { allowHalfOpen: true, onread, tls }));
+    socket.once('secure', () => socket.certificate && onCertificate(socket.certificate));
     socket.on('drain', () => stream.resume());
     socket.on('end', () => stream.end());
     socket.on('error', () => socket.destroy());

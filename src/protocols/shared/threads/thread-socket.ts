@@ -1,4 +1,5 @@
 import { EventEmitter } from 'node:events';
+import type { ClientCertificate } from '../../../broker/access/client-certificate.ts';
 import type { ReadTarget } from '../node-internals.ts';
 import type { SocketLike } from '../socket-like.ts';
 import { copyShared } from './ring.ts';
@@ -9,17 +10,30 @@ export class ThreadSocket extends EventEmitter implements SocketLike, StreamHand
   destroyed = false;
   readonly #stream: SharedStream;
   readonly #onread: ReadTarget;
+  readonly #takeNotes: () => void;
   readonly #onReleased: () => void;
+  #certificate: ClientCertificate | undefined;
   #hasInputEnded = false;
 
   /** The buffer of `onread` must hold a window. `onReleased` is called once the I/O thread has closed the descriptor. */
-  constructor(stream: SharedStream, onread: ReadTarget, onReleased: () => void) {
+  constructor(stream: SharedStream, onread: ReadTarget, takeNotes: () => void, onReleased: () => void) {
     super();
     this.#stream = stream;
     this.#onread = onread;
+    this.#takeNotes = takeNotes;
     this.#onReleased = onReleased;
     stream.handler = this;
     stream.resume();
+  }
+
+  /** The I/O thread sends its note of the certificate before the first input, but by a route that may be read later. */
+  get certificate(): ClientCertificate | undefined {
+    this.#takeNotes();
+    return this.#certificate;
+  }
+
+  set certificate(certificate: ClientCertificate) {
+    this.#certificate = certificate;
   }
 
   get writable(): boolean {

@@ -1,8 +1,9 @@
 // The program of an I/O thread. It knows sockets and TLS, and nothing of any protocol or of the broker.
-import { createSecureContext, type SecureContextOptions } from 'node:tls';
-import { workerData } from 'node:worker_threads';
+import { type MessagePort, receiveMessageOnPort, workerData } from 'node:worker_threads';
+import type { ClientCertificate } from '../../../broker/access/client-certificate.ts';
 import { dropIdleBuffers, LONGEST_IDLE_MS } from '../../../support/bytes/buffer-pool.ts';
 import { collectGarbage } from '../../../support/collect-garbage.ts';
+import { ServerTls } from '../server-tls.ts';
 import { type Rendezvous, receiveSockets } from './handover.ts';
 import { Multiplexer } from './multiplexer.ts';
 import { Relay } from './relay.ts';
@@ -13,16 +14,25 @@ export interface WorkerData {
   readonly fromMain: SharedArrayBuffer;
   readonly toMain: SharedArrayBuffer;
   readonly rendezvous: Rendezvous;
-  readonly tls: SecureContextOptions | undefined;
+  /** New TLS options come here before the first socket that needs them, and each `CertificateNote` goes back. */
+  readonly notes: MessagePort;
 }
 
-const { fromMain, toMain, rendezvous, tls } = workerData as WorkerData;
-const secureContext = tls && createSecureContext(tls);
+export interface CertificateNote {
+  readonly id: number;
+  readonly certificate: ClientCertificate;
+}
+
+const { fromMain, toMain, rendezvous, notes } = workerData as WorkerData;
+let tls: ServerTls | undefined;
 const multiplexer = new Multiplexer(fromMain, toMain, (stream) => (stream.handler = new Relay(stream)));
 
 receiveSockets(rendezvous, (id, isSecure, handle) => {
   const relay = multiplexer.stream(id).handler as Relay;
-  relay.adopt(handle, isSecure ? secureContext : undefined);
+  for (let note; (note = receiveMessageOnPort(notes));) tls = new ServerTls(note.message);
+  relay.adopt(handle, isSecure ? tls : undefined, (certificate) =>
+    notes.postMessage({ id, certificate } satisfies CertificateNote),
+  );
 });
 
 // The memory alarm counts this thread's buffers too, but the main thread cannot free them.

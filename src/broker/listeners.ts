@@ -1,0 +1,33 @@
+// The server opens the ports and reads the certificates. The broker has these views of them, for lookups and reports.
+
+export interface ListenerInfo {
+  /** The name of a protocol, or `http`. */
+  readonly door: string;
+  readonly isSecure: boolean;
+  readonly host: string;
+  readonly port: number;
+}
+
+/** The certificates that one setting names. */
+export interface CertificateStatus {
+  readonly setting: 'tls-cert' | 'tls-client-ca';
+  readonly path: string;
+  /** When the certificates in use stop working, by the machine's clock. */
+  readonly expiresAt: number;
+  /** Whether that time is near, or past. */
+  readonly isExpiring: boolean;
+  /** Why the files that are now on disk are not in use. */
+  readonly refusal: string | undefined;
+}
+
+/** A door's listener of the wanted kind or, failing that, of the other kind: a proxy may add or remove the TLS. */
+export function findListener(
+  listeners: readonly ListenerInfo[],
+  door: string,
+  isSecure: boolean,
+): ListenerInfo | undefined {
+  const own = listeners.filter((each) => each.door === door);
+  return own.find((each) => each.isSecure === isSecure) ?? own.at(0);
+}
+
+export const isAnyAddress = (host: string): boolean => host === '0.0.0.0' || host === '::';

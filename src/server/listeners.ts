@@ -1,0 +1,107 @@
+import { hostname } from 'node:os';
+import { GUEST } from '../broker/access/users.ts';
+import type { Broker } from '../broker/broker.ts';
+import { advertisementOf, type NodeAddresses } from '../broker/cluster/nodes.ts';
+import { isAnyAddress } from '../broker/listeners.ts';
+import { authorityOf } from '../protocols/shared/addresses.ts';
+import { type Door, Listener } from '../protocols/shared/listener.ts';
+import type { TlsSource } from '../protocols/shared/server-tls.ts';
+import {
+  type DoorName,
+  parseNetworks,
+  type PlannedListener,
+  planListeners,
+  type Ports,
+  type Urls,
+} from './ports.ts';
+import { listDoors } from './protocols.ts';
+import type { Settings } from './settings.ts';
+
+interface OpenListener extends PlannedListener {
+  /** What `host` resolved to. */
+  readonly address: string;
+  readonly listener: Listener;
+}
+
+/** A run's doors, and the ports that the settings give them. */
+export class Listeners {
+  readonly #settings: Settings;
+  readonly #broker: Broker;
+  readonly #tls: TlsSource | undefined;
+  readonly #doors: Door[] = [];
+  readonly #open: OpenListener[] = [];
+
+  constructor(settings: Settings, broker: Broker, tls: TlsSource | undefined) {
+    this.#settings = settings;
+    this.#broker = broker;
+    this.#tls = tls;
+  }
+
+  /** Settings that would open the same ports again, where the given settings may have had 0. */
+  get ports(): Partial<Ports> {
+    return Object.fromEntries(
+      this.#open.map(({ setting, host, port }) => [setting, authorityOf(host, port)]),
+    );
+  }
+
+  get urls(): Urls {
+    const credentials = this.#broker.users.get(GUEST) === undefined ? '' : `${GUEST}:${GUEST}@`;
+    const urls: Record<string, string> = {};
+    for (const { door, isSecure, address, port } of this.#open) {
+      const { scheme, tlsScheme, tlsName, hasCredentialsInUrl } = listDoors().find(
+        ({ name }) => name === door,
+      )!;
+      const authority = authorityOf(isAnyAddress(address) ? '127.0.0.1' : address, port);
+      const url = `${isSecure ? tlsScheme : scheme}://${hasCredentialsInUrl ? credentials : ''}${authority}`;
+      urls[`${door}Url`] ??= url;
+      if (isSecure) urls[`${tlsName}Url`] = url;
+    }
+    return urls as Urls;
+  }
+
+  /** Where a cluster's other nodes send clients. */
+  get advertisement(): NodeAddresses {
+    const { advertisedHost, host: usualHost } = this.#settings;
+    const named = (host: string, address = host): string =>
+      advertisedHost ?? (isAnyAddress(address) ? hostname() : host);
+    return advertisementOf(
+      named(usualHost),
+      this.#open.map(({ door, isSecure, host, address, port }) => ({
+        door,
+        isSecure,
+        host: named(host, address),
+        port,
+      })),
+    );
+  }
+
+  /** Opens the door's ports, of which there may be none. */
+  async add(name: DoorName, door: Door): Promise<void> {
+    const { logger, capacity, listeners } = this.#broker;
+    const { proxyProtocol } = this.#settings;
+    const proxies = proxyProtocol && parseNetworks(proxyProtocol);
+    this.#doors.push(door);
+    for (const planned of planListeners(this.#settings).filter((each) => each.door === name)) {
+      const { isSecure, host } = planned;
+      const tls = isSecure ? this.#tls : undefined;
+      const listener = await Listener.open(door, {
+        host,
+        port: planned.port,
+        logger,
+        capacity,
+        tls,
+        proxies,
+      });
+      const { address, port } = listener.address;
+      this.#open.push({ ...planned, address, port, listener });
+      listeners.push({ door: name, isSecure, host: address, port });
+    }
+  }
+
+  /** The connections stop using the broker at once. Resolves when their sockets have closed. */
+  close(): Promise<unknown> {
+    const closed = Promise.all(this.#open.map(({ listener }) => listener.close()));
+    for (const door of this.#doors) door.close();
+    return closed;
+  }
+}

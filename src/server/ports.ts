@@ -1,0 +1,69 @@
+// The settings that say where each door listens, and the listeners that they amount to.
+import { BlockList, isIP, isIPv6 } from 'node:net';
+import { listDoors } from './protocols.ts';
+
+export const OFF = 'off';
+
+/** Inferring the types keeps the protocols' own types out of the package's declarations. */
+const DOOR_NAMES = listDoors().map(({ name }) => name);
+const TLS_NAMES = listDoors().map(({ tlsName }) => tlsName);
+export type DoorName = (typeof DOOR_NAMES)[number];
+type TlsName = (typeof TLS_NAMES)[number];
+
+/** A number, of which 0 picks a free port; `ADDRESS:PORT`, for an address other than `host`; or `off`. */
+export type Port = number | string;
+/** `amqpPort`, `httpPort` and so on, and for TLS beside plain text `amqpsPort`, `httpsPort` and so on. */
+export type Ports = Record<`${DoorName}Port`, Port> & Partial<Record<`${TlsName}Port`, Port | undefined>>;
+/**
+ * Each is ready for a client's `connect`. `amqpUrl` and its like are for the door's own port or, if that is off, for its
+ * TLS port, and are absent if both are off. `amqpsUrl` and its like are there if the door has TLS on either port.
+ */
+export type Urls = Readonly<Record<`${DoorName}Url`, string> & Partial<Record<`${TlsName}Url`, string>>>;
+
+export interface PlannedListener {
+  readonly door: DoorName;
+  readonly setting: keyof Ports;
+  readonly isSecure: boolean;
+  readonly host: string;
+  readonly port: number;
+}
+
+/** A door's own port comes first. It speaks TLS if there is a certificate and no other port for TLS. */
+export function planListeners(
+  settings: Ports & { host: string; tlsCert?: string | undefined },
+): PlannedListener[] {
+  return listDoors().flatMap(({ name: door, tlsName }) => {
+    const plan = (setting: keyof Ports, isSecure: boolean): PlannedListener[] => {
+      const { host = settings.host, port } = splitPort(settings[setting] ?? OFF) ?? {};
+      return port === undefined ? [] : [{ door, setting, isSecure, host, port }];
+    };
+    const secure = plan(`${tlsName}Port`, true);
+    return [...plan(`${door}Port`, settings.tlsCert !== undefined && secure.length === 0), ...secure];
+  });
+}
+
+/** Gives `undefined` for text that is no `Port`. */
+export function parsePort(text: string): Port | undefined {
+  if (text.toLowerCase() === OFF) return OFF;
+  const parts = splitPort(text);
+  return parts?.host === undefined ? parts?.port : text;
+}
+
+function splitPort(given: Port): { host: string | undefined; port: number } | undefined {
+  const [, ipv6, name, port] = /^(?:(?:\[(.+)]|([\w.-]+)):)?(\d+)$/.exec(String(given)) ?? [];
+  // In `5672:5672`, as Docker maps ports, the resolver would take the first number for an address.
+  const isValid = Number(port) <= 0xffff && (ipv6 === undefined ? !/^\d+$/.test(name) : isIPv6(ipv6));
+  return isValid ? { host: ipv6 ?? name, port: Number(port) } : undefined;
+}
+
+/** Each entry is an address, or a network such as `10.0.0.0/8`. Gives `undefined` if an entry is neither. */
+export function parseNetworks(entries: readonly string[]): BlockList | undefined {
+  const networks = new BlockList();
+  for (const entry of entries) {
+    const [, address = '', prefix] = /^([^/]+)(?:\/(\d+))?$/.exec(entry) ?? [];
+    const [family, bits] = isIPv6(address) ? (['ipv6', 128] as const) : (['ipv4', 32] as const);
+    if (isIP(address) === 0 || Number(prefix) > bits) return undefined;
+    networks.addSubnet(address, Number(prefix ?? bits), family);
+  }
+  return networks;
+}
