@@ -24,7 +24,8 @@ export async function bundleConsole(folder) {
   const packages = output[0].moduleIds.flatMap((id) => /.*node_modules[\\/][^\\/]+/.exec(id) ?? []);
   const notices = [...new Set(packages)].sort().map((root) => {
     const { name, version } = JSON.parse(read(root, 'package.json'));
-    return `${name} ${version}\n\n${read(root, 'LICENSE').trim()}\n`;
+    const license = readdirSync(root).find((file) => file.startsWith('LICENSE'));
+    return `${name} ${version}\n\n${read(root, license).trim()}\n`;
   });
   writeFileSync(join(folder, 'licenses.txt'), notices.join('\n\n'));
 }

@@ -40,7 +40,7 @@ export interface BrokerConfig extends ResourceLimits, FirstUserOptions {
   readonly capacity: Capacity;
   readonly hold: HoldLimits;
   readonly tokenIssuer?: TokenIssuer;
-  /** Ways to log in besides stored users' passwords and tokens. The broker closes them. */
+  /** Ways to log in besides stored users' passwords and tokens. The broker opens and closes them. */
   readonly authenticators?: readonly Authenticator[];
 }
 
@@ -110,6 +110,7 @@ export class Broker implements Counted {
   static async open(storage: Storage, cluster: Cluster & Joinable, options: BrokerConfig): Promise<Broker> {
     const broker = new Broker(storage, cluster, options);
     try {
+      broker.logins.open();
       await broker.#restore().catch((error: unknown) => {
         throw asDamage(error, 'the stored topology');
       });

@@ -1,15 +1,19 @@
 import type { VNode } from 'preact';
-import { RequestError, hasExpired, logIn } from './api/client.ts';
+import { useEffect, useState } from 'preact/hooks';
+import { finishSingleSignOn, hasExpired, logIn, reasonOf, RequestError } from './api/client.ts';
+import { fetchBrowserLogin, isBackFromProvider, leaveForProvider } from './api/oauth.ts';
+import { visible } from './format.ts';
 import { InputField, useSubmit } from './parts/form.tsx';
 import { Notice } from './parts/layout.tsx';
 import { useStore } from './store.ts';
 
-function withAdvice(error: unknown): never {
+const WRONG_PASSWORD =
+  "Wrong user or password. The user 'guest' can log in only from the broker's own machine.";
+const WRONG_TOKEN = "The broker refused the identity provider's token. The broker's log says why.";
+
+function withAdvice(error: unknown, whenRefused: string): never {
   const { error: code, required_tag: tag } = error instanceof RequestError ? error.body : {};
-  if (code === 'not_authorized')
-    throw new Error(
-      "Wrong user or password. The user 'guest' can log in only from the broker's own machine.",
-    );
+  if (code === 'not_authorized') throw new Error(whenRefused);
   if (tag !== undefined)
     throw new Error('This user has no tag that lets it use the console, such as management.');
   throw error;
@@ -17,7 +21,7 @@ function withAdvice(error: unknown): never {
 
 export function Login(): VNode {
   const { onSubmit, isBusy, failure } = useSubmit(({ user, password }) =>
-    logIn(user, password).catch(withAdvice),
+    logIn(user, password).catch((error: unknown) => withAdvice(error, WRONG_PASSWORD)),
   );
   const isBack = useStore(hasExpired);
   return (
@@ -34,7 +38,41 @@ export function Login(): VNode {
         <button class="primary" disabled={isBusy}>
           Log in
         </button>
+        <SingleSignOn />
       </form>
     </main>
+  );
+}
+
+/** Shows nothing unless the broker has an identity provider for the console. */
+function SingleSignOn(): VNode {
+  const [isOffered, setOffered] = useState(false);
+  const [{ isBusy, failure }, setProgress] = useState({ isBusy: false, failure: '' });
+  const run = (step: () => Promise<void>): void => {
+    setProgress({ isBusy: true, failure: '' });
+    step()
+      .catch((error: unknown) => withAdvice(error, WRONG_TOKEN))
+      .then(
+        () => setProgress({ isBusy: false, failure: '' }),
+        (error: unknown) => setProgress({ isBusy: false, failure: visible(reasonOf(error)) }),
+      );
+  };
+  useEffect(() => {
+    if (isBackFromProvider()) run(finishSingleSignOn);
+    fetchBrowserLogin().then(
+      (login) => setOffered(login !== null),
+      // The password form reports a broker that does not answer.
+      () => {},
+    );
+  }, []);
+  return (
+    <>
+      {failure && <Notice tone="bad">{failure}</Notice>}
+      {isOffered && (
+        <button type="button" disabled={isBusy} onClick={() => run(leaveForProvider)}>
+          Use single sign-on
+        </button>
+      )}
+    </>
   );
 }

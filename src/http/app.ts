@@ -6,6 +6,7 @@ import { CENSUS_QUERY } from '../insight/cluster-census.ts';
 import { DOCTORS_QUERIES } from '../insight/doctor/doctor.ts';
 import { authenticate, refuseOtherSites } from './authentication.ts';
 import { limitBody, limitJson } from './body-limit.ts';
+import { browserLoginRoutes } from './browser-login.ts';
 import { consoleRoutes } from './console.ts';
 import type { Env, HttpContext, Peer, Serve, ServeHttp } from './context.ts';
 import { definitionsRoutes } from './definitions.ts';
@@ -29,8 +30,9 @@ export async function createRequestListener(context: HttpContext): Promise<Serve
     .onError((error, c) => answerError(error, c, broker.logger))
     .notFound((c) => answerError(notFound(), c, broker.logger))
     // The console comes before `refuseOtherSites`, since a link to it in an alert or a chat is a cross-site request.
-    .route('/', consoleRoutes())
+    .route('/', consoleRoutes(broker.logins.browserLogin))
     .use(refuseOtherSites)
+    .route('/', browserLoginRoutes(broker.logins.browserLogin))
     .get('/healthz', (c) => c.json({ status: 'ok' }))
     .use('/api/*', authenticate(broker, false))
     .on('ALL', ['/metrics/*', ...adminPaths], authenticate(broker, true))

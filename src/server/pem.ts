@@ -1,6 +1,7 @@
 // Certificates and keys, from PEM files as people save them. No error here repeats a key.
 import { createPrivateKey, type KeyObject, X509Certificate } from 'node:crypto';
-import { describeError } from '../support/errors.ts';
+import { readFileSync } from 'node:fs';
+import { describeError, UsageError } from '../support/errors.ts';
 
 /** A file's name as the user gave it, and its contents. */
 export interface PemFile {
@@ -17,6 +18,15 @@ export function parseCertificates(file: PemFile): X509Certificate[] {
       throw new Error(`certificate ${index + 1} in ${file.path} is damaged`, { cause: error });
     }
   });
+}
+
+/** The certificates in the file that a setting names, for the `ca` of a connection that the broker makes. */
+export function readAuthorities(setting: string, path: string): string {
+  try {
+    return parseCertificates({ path, text: readFileSync(path, 'utf8') }).join('');
+  } catch (error) {
+    throw new UsageError(`cannot use the ${setting}: ${describeError(error)}`, { cause: error });
+  }
 }
 
 export function parsePrivateKey(file: PemFile): KeyObject {

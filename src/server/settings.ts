@@ -1,8 +1,10 @@
 import { totalmem } from 'node:os';
 import { parseAge } from '../broker/arguments/checks.ts';
 import { UsageError } from '../support/errors.ts';
+import { OAUTH_SETTINGS, type OAuthSettings } from './oauth-settings.ts';
 import { OFF, parseNetworks, parsePort, planListeners, type Port, type Ports } from './ports.ts';
 import { type DoorDescription, listDoors } from './protocols.ts';
+import { type Setting, text } from './setting-kinds.ts';
 
 const LOG_LEVELS = ['debug', 'info', 'warn', 'error', 'silent'] as const;
 const LARGEST_MESSAGE_SIZE = 512 << 20;
@@ -22,7 +24,7 @@ function byDoor<Key extends 'name' | 'tlsName', Value>(
   return Object.fromEntries(entries) as Record<`${DoorDescription[Key]}Port`, Value>;
 }
 
-export interface Settings extends Ports {
+export interface Settings extends Ports, OAuthSettings {
   /** Where messages and definitions are kept. Without a directory, everything is in memory and ends with the broker. */
   dataDir?: string | undefined;
   /** The address to listen on, for each port that has no address of its own. */
@@ -76,22 +78,6 @@ export interface Settings extends Ports {
   natsKey?: string | undefined;
   logLevel: (typeof LOG_LEVELS)[number];
 }
-
-interface Setting<Value> {
-  readonly placeholder: string;
-  readonly help: string;
-  /** Takes text as a user types it, or a value of the right type. Gives `undefined` for an invalid value. */
-  parse(value: unknown): Value | undefined;
-  readonly expected: string;
-  readonly isSecret?: boolean;
-}
-
-const text = (placeholder: string, help: string): Setting<string> => ({
-  placeholder,
-  help,
-  expected: 'some text',
-  parse: (value) => (typeof value === 'string' && value.trim() !== '' ? value.trim() : undefined),
-});
 
 function wholeNumber(value: unknown, largest: number): number | undefined {
   return /^\s*\d+\s*$/.test(scalar(value)) && Number(value) <= largest ? Number(value) : undefined;
@@ -175,6 +161,7 @@ export const SETTINGS: { readonly [Name in keyof Settings]-?: Setting<NonNullabl
   },
   tokenKey: text('file', "the public key or shared secret that verifies another issuer's tokens"),
   tokenAudience: text('name', 'the audience that those tokens must name (default: keyway, or none)'),
+  ...OAUTH_SETTINGS,
   definitions: text('file', 'definitions to import at start'),
   threads: {
     placeholder: 'count',

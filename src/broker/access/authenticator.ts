@@ -42,6 +42,29 @@ export interface Fault {
 
 export type Verdict = Login | Fault;
 
+/** The console's registration at an OpenID provider. */
+export interface OAuthClient {
+  readonly id: string;
+  readonly scope: string;
+  /** A query string to add to each request. */
+  readonly parameters: string;
+}
+
+export interface ProviderEndpoints {
+  readonly issuer: string;
+  readonly authorization: string;
+  readonly token: string;
+  /** What may sign the ID token that comes with an access token. */
+  readonly idTokenAlgorithms: string[] | undefined;
+}
+
+/** How a browser gets a token that an authenticator accepts. */
+export interface BrowserLogin {
+  readonly client: OAuthClient;
+  /** Undefined if the provider has not been reached. */
+  findEndpoints(): Promise<ProviderEndpoints | undefined>;
+}
+
 export interface Authenticator {
   /**
    * True for passwords and shared secrets: attempts go one at a time, failures are limited, and a fault leaves the
@@ -51,7 +74,9 @@ export interface Authenticator {
   readonly isGuessable: boolean;
   /** Undefined for credentials of another kind. A server that cannot be reached is a fault, not a rejection. */
   authenticate(attempt: LoginAttempt): Promise<Verdict | undefined>;
-  /** Called when the broker stops. */
+  readonly browserLogin?: BrowserLogin | undefined;
+  /** Begins any work in the background, which `close` ends. */
+  open?(): void;
   close?(): void;
 }
 

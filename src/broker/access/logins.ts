@@ -5,6 +5,7 @@ import { RefusedError } from '../../support/errors.ts';
 import type { Logger } from '../../support/logger.ts';
 import {
   type Authenticator,
+  type BrowserLogin,
   type Credentials,
   type Fault,
   isLogin,
@@ -64,6 +65,10 @@ export class Logins {
     this.#otherFailures = new LoginThrottle(clock);
   }
 
+  get browserLogin(): BrowserLogin | undefined {
+    return this.#authenticators.find(({ browserLogin }) => browserLogin !== undefined)?.browserLogin;
+  }
+
   /**
    * Rejects with `access-refused`, or with `unavailable` after too many failures or when too many logins wait.
    * A login may take many seconds when many users come at once, and a door must not count that time against the client.
@@ -96,6 +101,10 @@ export class Logins {
   /** For a login that was checked earlier: by the node that relays a request, or when a link was made. */
   resume(login: Login): Principal {
     return principalOf(login, this.#users);
+  }
+
+  open(): void {
+    for (const authenticator of this.#authenticators) authenticator.open?.();
   }
 
   close(): void {

@@ -9,6 +9,8 @@ export type LoginMethod = 'password' | 'token' | 'certificate' | 'oauth' | 'ldap
 export interface ExternalUser {
   readonly source: 'oauth' | 'ldap';
   readonly name: string;
+  /** What the source knows the user by, if `name` is only for display and need not be unique. */
+  readonly subject?: string | undefined;
   /** In the grammar of `scopes.ts`. */
   readonly scopes: readonly string[];
 }
@@ -67,7 +69,7 @@ export function nameOfUser(user: UserReference | undefined): string | undefined 
 
 /** No stored user's name has a control character, so no stored user has an external user's id. */
 export function idOfUser(user: UserReference): string {
-  return typeof user === 'string' ? user : `${user.source}\n${user.name}`;
+  return typeof user === 'string' ? user : `${user.source}\n${user.subject ?? user.name}`;
 }
 
 /** Reads the store at each use, so that a change to the user holds at once. */

@@ -1,6 +1,7 @@
 // Requests to the public API, with the rights of whoever has logged in.
 import type { AlarmJson, FailureJson, TokenJson } from '../../http/answers.ts';
 import { keptStore, Store } from '../store.ts';
+import { keepGrant, redeemCode, renewIfDue } from './oauth.ts';
 
 const READ_TIMEOUT_MS = 30_000;
 /** Stands in for the HTTP status when no answer came. */
@@ -8,6 +9,7 @@ export const NO_ANSWER = 0;
 
 /** The password is sent once, for a token that expires, and only the token is kept. */
 export const token = keptStore('keyway.token');
+token.listen((value) => value === '' && keepGrant(undefined));
 export const hasExpired = new Store(false);
 /** When the broker stopped answering, or 0. */
 export const silentSince = new Store(0);
@@ -63,10 +65,21 @@ export async function logIn(user: string, password: string): Promise<void> {
   token.set(answer.token);
 }
 
+/** Ends a login at the identity provider. A token that cannot use the console is not kept. */
+export async function finishSingleSignOn(): Promise<void> {
+  const grant = await redeemCode();
+  await request('whoami', {}, `Bearer ${grant.accessToken}`);
+  hasExpired.set(false);
+  keepGrant(grant);
+  token.set(grant.accessToken);
+}
+
 export async function request(target: string, init: RequestInit = {}, login?: string): Promise<string> {
   // A browser resolves `.` and `..` even when they are encoded, and the request would reach another resource.
   if (/\/\.\.?(\/|$)/.test(target.split('?')[0]))
     throw new RequestError(400, "A browser cannot put the name '.' or '..' in a path. Use an AMQP client.");
+  const renewed = await renewIfDue();
+  if (renewed !== undefined) token.set(renewed.accessToken);
   const used = token.value;
   const headers = {
     Authorization: login ?? `Bearer ${used}`,
