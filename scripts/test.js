@@ -22,6 +22,7 @@ const NAMED_SUITES = [
   'interop',
   'differential',
   'full-disk',
+  'ldap',
   'limits',
   'package',
 ];

@@ -52,11 +52,15 @@ export function checkRoomForQueue(name: string, count: number, vhost: string, ma
 
 /** For names from HTTP, Pulsar or a file. An AMQP short string cannot be longer than 255 bytes anyway. */
 export function checkName(kind: string, name: string): void {
-  if (name !== '' && Buffer.byteLength(name) <= 255 && !/\p{Cc}|\p{Cs}/u.test(name)) return;
+  if (isName(name)) return;
   throw new RefusedError(
     'invalid-name',
     `the name of a ${kind} must have 1 to 255 bytes and no control characters`,
   );
+}
+
+export function isName(text: string): boolean {
+  return text !== '' && Buffer.byteLength(text) <= 255 && !/\p{Cc}|\p{Cs}/u.test(text);
 }
 
 export const RESERVED_PREFIX = 'amq.';

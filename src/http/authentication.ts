@@ -2,7 +2,7 @@ import type { Context, MiddlewareHandler } from 'hono';
 import { ANONYMOUS, type Credentials } from '../broker/access/authenticator.ts';
 import { hasRole, type Role } from '../broker/access/users.ts';
 import type { Broker } from '../broker/broker.ts';
-import { RefusedError } from '../support/errors.ts';
+import { DirectoryError, RefusedError } from '../support/errors.ts';
 import type { Env } from './context.ts';
 import { challengeFor, HttpError, notAuthorised } from './errors.ts';
 
@@ -35,13 +35,14 @@ export function authenticate(broker: Broker, allowsAnonymous: boolean): Middlewa
       c.set('principal', principal.isDeleted ? refuseLogin() : principal);
       return next();
     }
-    const given = credentialsOf(c.req.header('authorization'));
+    const { peerHost: address, isLoopback, certificate } = c.env.peer;
+    const given = credentialsOf(c.req.header('authorization')) ?? (certificate && { certificate });
     if (given === undefined && !allowsAnonymous)
       return c.body(null, 401, { 'WWW-Authenticate': challengeFor(c) });
-    const { peerHost: address, isLoopback } = c.env.peer;
     const principal = await broker.logins
       .logIn(given ?? ANONYMOUS, { address, isLoopback: isLoopback && isDirect(c), door: 'http' })
       .catch((error: unknown) => {
+        if (error instanceof DirectoryError) throw error;
         if (error instanceof RefusedError && error.refusal === 'unavailable')
           throw new HttpError(429, 'too_many_requests', error.message);
         return refuseLogin();

@@ -4,7 +4,7 @@ import type { Clock } from '../support/clock.ts';
 import { UsageError } from '../support/errors.ts';
 import type { Logger } from '../support/logger.ts';
 import { readAuthorities } from './pem.ts';
-import { type Setting, text } from './setting-kinds.ts';
+import { scopeTable, type Setting, text, wordsOf } from './setting-kinds.ts';
 
 const DEFAULT_AUDIENCE = 'keyway';
 /** No algorithm with a shared secret is among these, so a public key can never be mistaken for a secret. */
@@ -37,14 +37,6 @@ export interface OAuthSettings {
   oauthParameters?: string | undefined;
 }
 
-/** A list, or text with `separator` between the words. */
-function wordsOf(value: unknown, separator = /[\s,]+/): string[] | undefined {
-  const words: unknown = typeof value === 'string' ? value.split(separator).filter(Boolean) : value;
-  const isValid =
-    Array.isArray(words) && words.every((word) => typeof word === 'string' && word.trim() !== '');
-  return isValid && words.length > 0 ? (words as string[]).map((word) => word.trim()) : undefined;
-}
-
 const list = (placeholder: string, help: string): Setting<readonly string[]> => ({
   placeholder,
   help,
@@ -64,20 +56,6 @@ const httpsUrl = (help: string, mayHaveQuery: boolean): Setting<string> => ({
     return isPlain && (mayHaveQuery || url.search === '') ? given : undefined;
   },
 });
-
-function parseAliases(value: unknown): Record<string, string[]> | undefined {
-  let table = value;
-  try {
-    if (typeof value === 'string') table = JSON.parse(value.trim());
-  } catch {
-    return undefined;
-  }
-  if (typeof table !== 'object' || table === null || Array.isArray(table)) return undefined;
-  const entries = Object.entries(table).map(([role, scopes]) => [role, wordsOf(scopes, /\s+/)] as const);
-  return entries.every(([, scopes]) => scopes)
-    ? (Object.fromEntries(entries) as Record<string, string[]>)
-    : undefined;
-}
 
 export const OAUTH_SETTINGS: {
   readonly [Name in keyof OAuthSettings]-?: Setting<NonNullable<OAuthSettings[Name]>>;
@@ -106,12 +84,7 @@ export const OAUTH_SETTINGS: {
     'paths',
     'claims that hold scopes or roles besides scope, such as realm_access.roles',
   ),
-  oauthScopeAliases: {
-    placeholder: 'json',
-    help: 'for each role, the scopes that it stands for',
-    expected: 'a table or a JSON object that gives each role its scopes, and a role with a dot needs quotes',
-    parse: parseAliases,
-  },
+  oauthScopeAliases: scopeTable('role'),
   oauthUsernameClaims: list('claims', 'the claims that name the user, tried before sub and client_id'),
   oauthClientId: text('id', "the console's id at the provider, which turns on single sign-on"),
   oauthScopes: list('scopes', 'the scopes that the console asks for (default: openid profile)'),

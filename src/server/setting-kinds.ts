@@ -15,3 +15,39 @@ export const text = (placeholder: string, help: string): Setting<string> => ({
   expected: 'some text',
   parse: (value) => (typeof value === 'string' && value.trim() !== '' ? value.trim() : undefined),
 });
+
+export const password = (help: string): Setting<string> => ({
+  ...text('password', `${help}, which is better given as a variable`),
+  isSecret: true,
+  parse: (value) => (typeof value === 'string' && value !== '' ? value : undefined),
+});
+
+/** `holder` says what the table's keys are, such as roles or groups. */
+export const scopeTable = (holder: string): Setting<Record<string, string[]>> => ({
+  placeholder: 'json',
+  help: `for each ${holder}, the scopes that it stands for`,
+  expected: `a table or a JSON object that gives each ${holder} its scopes, and a key with a dot or an = needs quotes`,
+  parse: parseScopeTable,
+});
+
+/** A list, or text with `separator` between the words. */
+export function wordsOf(value: unknown, separator = /[\s,]+/): string[] | undefined {
+  const words: unknown = typeof value === 'string' ? value.split(separator).filter(Boolean) : value;
+  const isValid =
+    Array.isArray(words) && words.every((word) => typeof word === 'string' && word.trim() !== '');
+  return isValid && words.length > 0 ? (words as string[]).map((word) => word.trim()) : undefined;
+}
+
+function parseScopeTable(value: unknown): Record<string, string[]> | undefined {
+  let table = value;
+  try {
+    if (typeof value === 'string') table = JSON.parse(value.trim());
+  } catch {
+    return undefined;
+  }
+  if (typeof table !== 'object' || table === null || Array.isArray(table)) return undefined;
+  const entries = Object.entries(table).map(([holder, scopes]) => [holder, wordsOf(scopes, /\s+/)] as const);
+  return entries.every(([, scopes]) => scopes)
+    ? (Object.fromEntries(entries) as Record<string, string[]>)
+    : undefined;
+}

@@ -1,10 +1,11 @@
 import { totalmem } from 'node:os';
 import { parseAge } from '../broker/arguments/checks.ts';
 import { UsageError } from '../support/errors.ts';
+import { LDAP_SETTINGS, type LdapSettings } from './ldap-settings.ts';
 import { OAUTH_SETTINGS, type OAuthSettings } from './oauth-settings.ts';
 import { OFF, parseNetworks, parsePort, planListeners, type Port, type Ports } from './ports.ts';
 import { type DoorDescription, listDoors } from './protocols.ts';
-import { type Setting, text } from './setting-kinds.ts';
+import { password, type Setting, text, wordsOf } from './setting-kinds.ts';
 
 const LOG_LEVELS = ['debug', 'info', 'warn', 'error', 'silent'] as const;
 const LARGEST_MESSAGE_SIZE = 512 << 20;
@@ -24,7 +25,7 @@ function byDoor<Key extends 'name' | 'tlsName', Value>(
   return Object.fromEntries(entries) as Record<`${DoorDescription[Key]}Port`, Value>;
 }
 
-export interface Settings extends Ports, OAuthSettings {
+export interface Settings extends Ports, OAuthSettings, LdapSettings {
   /** Where messages and definitions are kept. Without a directory, everything is in memory and ends with the broker. */
   dataDir?: string | undefined;
   /** The address to listen on, for each port that has no address of its own. */
@@ -116,18 +117,17 @@ const urls = (help: string, schemes: readonly string[]): Setting<readonly string
   expected: `${schemes.map((scheme) => `${scheme}://`).join(' or ')} URLs with commas between them`,
   isSecret: true,
   parse(value) {
-    const all = listOf(value).map((url) => URL.parse(url.includes('://') ? url : `${schemes[0]}://${url}`));
+    const given = (Array.isArray(value) ? value : scalar(value).split(',')).map((each) =>
+      scalar(each).trim(),
+    );
+    const all = given
+      .filter(Boolean)
+      .map((url) => URL.parse(url.includes('://') ? url : `${schemes[0]}://${url}`));
     const isValid =
       all.length > 0 && all.every((url) => url?.hostname && schemes.includes(url.protocol.slice(0, -1)));
     return isValid ? all.map(String) : undefined;
   },
 });
-
-/** A list, or text with commas between the items. */
-function listOf(value: unknown): string[] {
-  const items: unknown[] = Array.isArray(value) ? value : scalar(value).split(',');
-  return items.map((each) => scalar(each).trim()).filter(Boolean);
-}
 
 function scalar(value: unknown): string {
   return typeof value === 'string' || typeof value === 'number' ? String(value) : '';
@@ -145,8 +145,8 @@ export const SETTINGS: { readonly [Name in keyof Settings]-?: Setting<NonNullabl
     help: 'the proxies that begin each connection with a PROXY header',
     expected: 'IP addresses, or networks such as 10.0.0.0/8, with commas between them',
     parse(value) {
-      const entries = listOf(value);
-      return entries.length > 0 && parseNetworks(entries) ? entries : undefined;
+      const entries = wordsOf(value);
+      return entries && parseNetworks(entries) ? entries : undefined;
     },
   },
   advertisedHost: text('host', "the host that Pulsar's lookups are told"),
@@ -154,14 +154,11 @@ export const SETTINGS: { readonly [Name in keyof Settings]-?: Setting<NonNullabl
   tlsKey: text('file', "the certificate's private key"),
   tlsClientCa: text('file', "the authorities that sign clients' certificates, whose common name is the user"),
   adminUser: text('name', 'a first administrator'),
-  adminPassword: {
-    ...text('password', 'its password, which is better given as a variable'),
-    isSecret: true,
-    parse: (value) => (typeof value === 'string' && value !== '' ? value : undefined),
-  },
+  adminPassword: password('its password'),
   tokenKey: text('file', "the public key or shared secret that verifies another issuer's tokens"),
   tokenAudience: text('name', 'the audience that those tokens must name (default: keyway, or none)'),
   ...OAUTH_SETTINGS,
+  ...LDAP_SETTINGS,
   definitions: text('file', 'definitions to import at start'),
   threads: {
     placeholder: 'count',

@@ -46,6 +46,13 @@ export class ArchiveError extends RefusedError {
   }
 }
 
+/** The LDAP directory is down or slow, so a login can be neither accepted nor refused. */
+export class DirectoryError extends RefusedError {
+  constructor(message: string) {
+    super('unavailable', `${message}: try again in a few seconds`);
+  }
+}
+
 /** Bytes that do not follow their format. */
 export class MalformedError extends Error {}
 

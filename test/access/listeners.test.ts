@@ -90,10 +90,11 @@ describe('ports', () => {
 
   test('turning a TLS port off makes no other port plain', async (t) => {
     const off = { amqpsPort: ' OFF ', pulsarPort: 'off', pulsarTlsPort: 0, httpPort: 'off' };
-    const { close, ...urls } = await startBroker({ ...FILES, ...off });
-    t.after(close);
+    const broker = await startBroker({ ...FILES, ...off });
+    t.after(() => broker.close());
+    const urls = Object.entries(broker).filter(([name]) => name.endsWith('Url'));
     assert.deepEqual(
-      Object.entries(urls).map(([name, url]) => `${name} ${new URL(url).protocol}`),
+      urls.map(([name, url]) => `${name} ${new URL(url).protocol}`),
       ['amqpUrl amqps:', 'amqpsUrl amqps:', 'pulsarUrl pulsar+ssl:', 'pulsarTlsUrl pulsar+ssl:'],
     );
   });

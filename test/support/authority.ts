@@ -48,7 +48,7 @@ export function certify(
   return { ...own, cert: String(new X509Certificate(sequence(signed, ECDSA_WITH_SHA256, signature))) };
 }
 
-export function newAuthority(name = 'Test authority', issuer = undefined) {
+export function newAuthority(name = 'Test authority', issuer) {
   const own = certify(name, { issuer, isAuthority: true });
   return { ...own, issue: (names, options) => certify(names, { ...options, issuer: own }) };
 }

@@ -1,12 +1,13 @@
 // What a way of logging in must supply. `Logins` does the rest: it throttles, logs, reports and makes the principal.
+import type { ClientCertificate } from './client-certificate.ts';
 import type { Login } from './principal.ts';
 import { GUEST, type User } from './users.ts';
 
 export type Credentials =
   | { readonly user: string; readonly password: string }
   | { readonly token: string }
-  /** The name in a client certificate that the TLS handshake has verified. */
-  | { readonly certifiedName: string };
+  /** The client asks to be known by its certificate, and may have shown none. */
+  | { readonly certificate: ClientCertificate | undefined };
 
 /** The credentials that are assumed for a client that gives none. */
 export const ANONYMOUS: Credentials = { user: GUEST, password: GUEST };
@@ -72,7 +73,7 @@ export interface Authenticator {
    * their verdict is final, and nobody's failures hold back a valid login.
    */
   readonly isGuessable: boolean;
-  /** Undefined for credentials of another kind. A server that cannot be reached is a fault, not a rejection. */
+  /** Undefined for credentials of another kind. Rejects with `unavailable` if a later try may get a verdict. */
   authenticate(attempt: LoginAttempt): Promise<Verdict | undefined>;
   readonly browserLogin?: BrowserLogin | undefined;
   /** Begins any work in the background, which `close` ends. */

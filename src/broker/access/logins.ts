@@ -213,7 +213,7 @@ export class Logins {
 /** Unverified. Empty if the credentials name nobody. */
 function claimedName(credentials: Credentials): string {
   if ('user' in credentials) return credentials.user;
-  if ('certifiedName' in credentials) return credentials.certifiedName;
+  if ('certificate' in credentials) return credentials.certificate?.names[0] ?? '';
   const { sub } = readClaims(credentials.token);
   return typeof sub === 'string' ? sub : '';
 }

@@ -1,4 +1,5 @@
 import type { Socket } from 'node:net';
+import type { ClientCertificate } from '../../broker/access/client-certificate.ts';
 import { authorityOf, type Ends } from './addresses.ts';
 import { admission } from './admission.ts';
 import { Input, READ_BYTES, READ_TARGET } from './input.ts';
@@ -73,6 +74,11 @@ export class ClientSocket implements Ends {
 
   get bytesSent(): number {
     return this.outbox.bytesSent;
+  }
+
+  /** Known once there is input. */
+  get certificate(): ClientCertificate | undefined {
+    return this.stream.certificate;
   }
 
   get remote(): string {

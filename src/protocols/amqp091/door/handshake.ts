@@ -11,6 +11,7 @@ import {
 import { describeError, RefusedError } from '../../../support/errors.ts';
 import { VERSION } from '../../../support/version.ts';
 import type { ClientConnection } from '../../shared/client-connection.ts';
+import type { ClientSocket } from '../../shared/client-socket.ts';
 import { LARGEST_FRAME, SMALLEST_FRAME_MAX } from '../codec/frames.ts';
 import type { Method } from '../codec/methods.ts';
 import { AmqpError } from './errors.ts';
@@ -44,7 +45,7 @@ const SERVER_PROPERTIES = tableOf({
 
 const pair = ([user = '', password = '']: (string | undefined)[]): Credentials => ({ user, password });
 
-const MECHANISMS = new Map<string, (response: Buffer) => Credentials>([
+const MECHANISMS = new Map<string, (response: Buffer, socket: ClientSocket) => Credentials>([
   ['PLAIN', (response) => pair(response.toString().split('\0').slice(1))],
   [
     'AMQPLAIN',
@@ -54,6 +55,7 @@ const MECHANISMS = new Map<string, (response: Buffer) => Credentials>([
     },
   ],
   ['ANONYMOUS', () => ANONYMOUS],
+  ['EXTERNAL', (_, { certificate }) => ({ certificate })],
 ]);
 
 /** A refused login of a client that lacks `authentication_failure_close`, whose socket is just closed. */
@@ -82,10 +84,13 @@ export class Handshake {
 
   begin(): void {
     const clusterName = Field.text(clusterNameOf(this.#connection.broker));
+    // Some clients choose EXTERNAL whenever it is offered, even if they have a password and no certificate.
+    const hasCertificate = this.#connection.transport.certificate !== undefined;
+    const mechanisms = [...MECHANISMS.keys()].filter((name) => name !== 'EXTERNAL' || hasCertificate);
     this.#sender.method(0, 'connection.start', {
       versionMinor: 9,
       properties: new Map(SERVER_PROPERTIES).set('cluster_name', clusterName),
-      mechanisms: Buffer.from([...MECHANISMS.keys()].join(' ')),
+      mechanisms: Buffer.from(mechanisms.join(' ')),
       locales: Buffer.from('en_US'),
     });
   }
@@ -104,7 +109,7 @@ export class Handshake {
     this.#capabilities = properties.get('capabilities')?.asTable();
     this.clientProperties = tableToJson(properties);
     this.mechanism = mechanism;
-    const credentials = MECHANISMS.get(mechanism)?.(response);
+    const credentials = MECHANISMS.get(mechanism)?.(response, this.#connection.transport);
     if (credentials === undefined)
       throw new AmqpError('ACCESS_REFUSED', `unknown authentication mechanism '${mechanism}'`);
     await this.#connection.logIn(credentials, (error) => {
@@ -135,8 +140,8 @@ export class Handshake {
 
 /** What a client is told of a refused login. */
 export function hintFor(error: unknown): string {
-  const isThrottled = error instanceof RefusedError && error.refusal === 'unavailable';
-  return isThrottled ? `There were ${describeError(error)}.` : 'For details see the broker logfile.';
+  const isHeldBack = error instanceof RefusedError && error.refusal === 'unavailable';
+  return isHeldBack ? `Cause: ${describeError(error)}.` : 'For details see the broker logfile.';
 }
 
 function checkRange(name: string, value: number, lowest: number, highest: number): void {

@@ -129,7 +129,7 @@ export class PulsarHandler implements ProtocolHandler {
     const { protocolVersion = 0, clientVersion = '', authMethod } = request;
     // The client behind a proxy would get the proxy's rights.
     if (request.originalPrincipal) throw unsupported("original_principal, a login on another user's behalf");
-    await connection.logIn(credentialsOf(request), asLoginError);
+    await connection.logIn(credentialsOf(request, connection), asLoginError);
     if (connection.hasBegunClosing) return;
     connection.open();
     const client = new Client(connection, clientVersion);
@@ -149,7 +149,7 @@ export class PulsarHandler implements ProtocolHandler {
   #renew({ response }: CommandBody<'authResponse'>): Promise<void> {
     const connection = this.#connection;
     const { authMethod = this.#mechanism, authData } = response;
-    return connection.renew(credentialsOf({ authMethod, authData }), {
+    return connection.renew(credentialsOf({ authMethod, authData }, connection), {
       refuse: (refusal) => connection.fail(asLoginError(refusal)),
     });
   }
@@ -160,12 +160,19 @@ function asLoginError(refusal: unknown): PulsarError {
 }
 
 /** Basic authentication sends `user:password`. */
-function credentialsOf({ authMethod, authData }: CommandBody<'authResponse'>['response']): Credentials {
+function credentialsOf(
+  { authMethod, authData }: CommandBody<'authResponse'>['response'],
+  { transport }: ClientConnection,
+): Credentials {
   const data = authData?.toString() ?? '';
   if (!authMethod || authMethod === 'none') return ANONYMOUS;
   if (authMethod === 'token') return { token: data.trim() };
+  if (authMethod === 'tls') return { certificate: transport.certificate };
   if (authMethod !== 'basic')
-    throw new PulsarError(ServerError.authentication, 'the authentication method must be basic or token');
+    throw new PulsarError(
+      ServerError.authentication,
+      'the authentication method must be basic, token or tls',
+    );
   const [user, ...rest] = data.split(':');
   return { user, password: rest.join(':') };
 }

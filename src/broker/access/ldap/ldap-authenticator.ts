@@ -1,0 +1,94 @@
+import { LRUCache } from 'lru-cache';
+import type { Clock } from '../../../support/clock.ts';
+import { DirectoryError } from '../../../support/errors.ts';
+import type { Logger } from '../../../support/logger.ts';
+import { isName } from '../../limits.ts';
+import { type Authenticator, isLogin, type LoginAttempt, type Verdict } from '../authenticator.ts';
+import { FairQueue } from '../fair-queue.ts';
+import { expandScope } from '../scopes.ts';
+import { GUEST } from '../users.ts';
+import { Directory, type DirectoryOptions } from './directory.ts';
+import { Servers } from './servers.ts';
+
+export const MOST_AT_ONCE = 8;
+const MOST_WAITING_PER_ADDRESS = 1000;
+const MOST_WAITING = 10_000;
+const LONGEST_WAIT_MS = 10_000;
+/** HTTP logs in with every request. */
+export const REMEMBER_LOGIN_MS = 60_000;
+/** A client that repeats a stale password is not throttled, and must not flood the directory. */
+const REMEMBER_FAULT_MS = 10_000;
+
+export interface LdapOptions extends DirectoryOptions {
+  readonly urls: readonly string[];
+  readonly ca: string | undefined;
+}
+
+/** Checks the passwords of users who are not stored against a directory, whose groups give the rights. */
+export class LdapAuthenticator implements Authenticator {
+  readonly isGuessable = true;
+  readonly #directory: Directory;
+  readonly #servers: Servers;
+  readonly #clock: Clock;
+  readonly #queue = new FairQueue(MOST_AT_ONCE);
+  /** By the attempt's fingerprint. */
+  readonly #verdicts = new LRUCache<string, { verdict: Verdict; staleAt: number }>({ max: 10_000 });
+
+  constructor(options: LdapOptions, clock: Clock, logger: Logger) {
+    const missing = new Set<string>();
+    this.#directory = new Directory(options, (group) => {
+      if (!missing.has(group))
+        logger.warn({ group }, 'a group in ldap-groups does not exist, or cannot be read');
+      missing.add(group);
+    });
+    this.#servers = new Servers(options.urls, options.ca, clock, logger);
+    this.#clock = clock;
+  }
+
+  async authenticate(attempt: LoginAttempt): Promise<Verdict | undefined> {
+    const { credentials, storedUser, fingerprint } = attempt;
+    // A stored user's password is no business of the directory's, and the directory cannot take over a stored user.
+    if (!('password' in credentials) || storedUser !== undefined || credentials.user === GUEST)
+      return undefined;
+    const { user, password } = credentials;
+    if (!isName(user)) return { cause: 'no LDAP user can have such a name' };
+    // A bind with no password succeeds on many servers, and a server in C may end the password at a NUL.
+    if (password === '' || password.includes('\0'))
+      return { cause: 'an empty password is never sent to LDAP' };
+    const remembered = this.#verdicts.get(fingerprint);
+    if (remembered !== undefined && this.#clock.now() < remembered.staleAt) return remembered.verdict;
+    const verdict = await this.#inTurn(attempt, () => this.#ask(user, password));
+    const staleAt = this.#clock.now() + (isLogin(verdict) ? REMEMBER_LOGIN_MS : REMEMBER_FAULT_MS);
+    this.#verdicts.set(fingerprint, { verdict, staleAt });
+    return verdict;
+  }
+
+  close(): void {
+    this.#servers.close();
+  }
+
+  #inTurn(
+    { origin: { address }, checkAllowed }: LoginAttempt,
+    task: () => Promise<Verdict>,
+  ): Promise<Verdict> {
+    const queue = this.#queue;
+    const overloaded = (): Error => new DirectoryError('too many logins waiting for the LDAP directory');
+    if (queue.sizeOf(address) >= (queue.size < MOST_WAITING ? MOST_WAITING_PER_ADDRESS : 1))
+      throw overloaded();
+    const giveUpAt = this.#clock.now() + LONGEST_WAIT_MS;
+    return queue.run(address, () => {
+      if (this.#clock.now() > giveUpAt) throw overloaded();
+      checkAllowed();
+      return task();
+    });
+  }
+
+  async #ask(given: string, password: string): Promise<Verdict> {
+    const found = await this.#servers.ask((client) => this.#directory.check(client, given, password));
+    if ('cause' in found) return found;
+    const { name } = found;
+    const scopes = found.scopes.flatMap((scope) => expandScope(scope, () => name) ?? []);
+    if (scopes.length === 0) return { user: name, cause: 'the LDAP user is in none of the ldap-groups' };
+    return { user: { source: 'ldap', name, scopes }, method: 'ldap' };
+  }
+}
