@@ -100,7 +100,7 @@ export class Broker implements Counted {
     this.tokens = new Tokens(this.catalogs, clock, options.tokenIssuer);
     const authenticators = [new PasswordAuthenticator(), this.tokens, ...(options.authenticators ?? [])];
     this.logins = new Logins(this.users, authenticators, clock, logger);
-    this.connections = new Connections();
+    this.connections = new Connections(cluster);
     this.globalParameters = this.catalogs.open(GLOBAL_PARAMETERS);
     this.importIntent = new ImportIntent(this.catalogs, cluster, clock);
     this.restores = cluster.isShared ? new Restores(this) : undefined;
@@ -140,13 +140,14 @@ export class Broker implements Counted {
   openSession(principal: Principal, vhostName: string, connection?: Connection): Session {
     const vhost = this.vhosts.get(vhostName);
     if (vhost === undefined) throw new RefusedError('not-allowed', `vhost ${vhostName} not found`);
-    const refusal = `access to vhost '${vhostName}' refused for user '${principal.name}'`;
-    if (!principal.mayEnter(vhost)) throw new RefusedError('no-entry', refusal);
-    const limit = vhost.settings.limits['max-connections'] ?? -1;
-    if (connection !== undefined && limit >= 0 && vhost.connections.size >= limit) {
-      throw new RefusedError('not-allowed', `${refusal}: connection limit (${limit}) is reached`);
-    }
-    return new Session(principal, vhost, connection);
+    if (!principal.mayEnter(vhost))
+      throw new RefusedError(
+        'no-entry',
+        `access to vhost '${vhostName}' refused for user '${principal.name}'`,
+      );
+    const limit = vhost.settings.limits['max-connections'];
+    const slot = connection && this.connections.addSession(principal.name, vhostName, limit);
+    return new Session(principal, vhost, connection, slot);
   }
 
   /** A creator who is a stored user gets every permission in the new virtual host. */

@@ -3,6 +3,7 @@ import type { FieldTable, Json } from '../message/field-table.ts';
 import { RefusedError } from '../support/errors.ts';
 import type { GuardedHost, Principal } from './access/principal.ts';
 import type { Rights } from './access/rights.ts';
+import { type CountingCluster, SharedCounts, type Slot } from './cluster/shared-counts.ts';
 import type { Queue } from './queues/queue.ts';
 
 /** The two ends of a socket, and its traffic. */
@@ -83,73 +84,78 @@ export function applyRights(connection: Connection): void {
   else for (const session of sessions) session.rights.review(principal);
 }
 
-class Counter {
-  readonly #counts = new Map<string, number>();
-
-  get(name: string): number {
-    return this.#counts.get(name) ?? 0;
-  }
-
-  add(name: string, change: number): void {
-    const count = this.get(name) + change;
-    if (count === 0) this.#counts.delete(name);
-    else this.#counts.set(name, count);
-  }
-}
-
-/** The open connections of every door, held to their users' limits. */
+/** The open connections of every door, held to the limits of their users and virtual hosts. */
 export class Connections {
   readonly all = new Set<Connection>();
   readonly churn = { connection_created: 0, connection_closed: 0, channel_created: 0, channel_closed: 0 };
-  readonly #connectionsByUser = new Counter();
-  readonly #channelsByUser = new Counter();
+  readonly #counts: SharedCounts;
+  readonly #slots = new Map<Connection, Slot>();
 
-  add(connection: Connection): void {
-    const { id: user, name, limits } = connection.principal;
+  constructor(cluster: CountingCluster) {
+    this.#counts = new SharedCounts(cluster);
+  }
+
+  /** Await the result, which rejects if the user has too many connections in the whole cluster. */
+  add(connection: Connection): Promise<void> | undefined {
+    const { id, name, limits } = connection.principal;
     const limit = limits['max-connections'] ?? -1;
-    if (limit >= 0 && this.#connectionsByUser.get(user) >= limit) {
-      throw new RefusedError(
-        'not-allowed',
-        `connection refused for user '${name}': user connection limit (${limit}) is reached`,
-      );
-    }
+    const slot = this.#take(
+      `connections ${id}`,
+      limit,
+      `connection refused for user '${name}': user connection limit (${limit}) is reached`,
+    );
     this.all.add(connection);
-    this.#connectionsByUser.add(user, 1);
+    this.#slots.set(connection, slot);
     this.churn.connection_created++;
+    return slot.admitted;
   }
 
   /** Also closes the connection's sessions. */
   remove(connection: Connection): void {
     if (!this.all.delete(connection)) return;
     for (const session of connection.sessions) session.close();
-    this.#connectionsByUser.add(connection.principal.id, -1);
+    this.#slots.get(connection)!.release();
+    this.#slots.delete(connection);
     this.churn.connection_closed++;
   }
 
+  /** Counts a connection's session against the limit of its virtual host. */
+  addSession(user: string, vhost: string, limit = -1): Slot {
+    return this.#take(
+      `sessions ${vhost}`,
+      limit,
+      `access to vhost '${vhost}' refused for user '${user}': connection limit (${limit}) is reached`,
+    );
+  }
+
+  /** On this node. */
   channelsOf(user: string): number {
-    return this.#channelsByUser.get(user);
+    return this.#counts.get(`channels ${user}`);
   }
 
-  addChannel({ id: user, name, limits }: Principal): void {
+  addChannel({ id, name, limits }: Principal): Slot {
     const limit = limits['max-channels'] ?? -1;
-    if (limit >= 0 && this.#channelsByUser.get(user) >= limit) {
-      throw new RefusedError(
-        'not-allowed',
-        `number of channels opened for user '${name}' has reached the maximum allowed user limit of (${limit})`,
-      );
-    }
-    this.#channelsByUser.add(user, 1);
+    const slot = this.#take(
+      `channels ${id}`,
+      limit,
+      `number of channels opened for user '${name}' has reached the maximum allowed user limit of (${limit})`,
+    );
     this.churn.channel_created++;
+    return slot;
   }
 
-  removeChannel({ id: user }: Principal): void {
-    this.#channelsByUser.add(user, -1);
+  removeChannel(slot: Slot): void {
+    slot.release();
     this.churn.channel_closed++;
   }
 
   /** Applies a change in a stored user, or in the user's permissions, to the open connections. */
   review(user: string): void {
-    if (this.#connectionsByUser.get(user) === 0) return;
+    if (this.#counts.get(`connections ${user}`) === 0) return;
     for (const connection of this.all) if (connection.principal.id === user) applyRights(connection);
+  }
+
+  #take(key: string, limit: number, refusal: string): Slot {
+    return this.#counts.take(key, limit, () => new RefusedError('not-allowed', refusal));
   }
 }

@@ -131,11 +131,12 @@ export class PulsarHandler implements ProtocolHandler {
     if (request.originalPrincipal) throw unsupported("original_principal, a login on another user's behalf");
     await connection.logIn(credentialsOf(request, connection), asLoginError);
     if (connection.hasBegunClosing) return;
-    connection.open();
     const client = new Client(connection, clientVersion);
     this.#mechanism = authMethod || 'none';
     this.#canRenew = request.features?.renewsCredentials === true;
     this.#commands = new Commands(client);
+    await connection.open();
+    if (connection.hasBegunClosing) return;
     client.send('connected', {
       serverVersion: `Keyway ${VERSION}`,
       protocolVersion: Math.min(protocolVersion, NEWEST_PROTOCOL),
