@@ -2,16 +2,19 @@ import type { Duplex } from 'node:stream';
 import { nameOfUser, principalOf, type UserReference } from '../broker/access/principal.ts';
 import { hasRole, type Users } from '../broker/access/users.ts';
 import { privilegeOf } from '../broker/definitions/links.ts';
+import type { LinkStatus } from '../broker/link-status.ts';
 import { AmqpClient } from '../protocols/amqp091/client/client.ts';
 import { dialOf } from '../protocols/amqp091/client/dial.ts';
 import type { AmqpUri } from '../support/amqp-uri.ts';
 import { byName } from '../support/collections/compare.ts';
-import type { LinkSpec } from './link-spec.ts';
 
 const HEARTBEAT_SECONDS = 10;
 
 /** Whose connection it is. */
-export type LinkIdentity = Pick<LinkSpec, 'kind' | 'name' | 'user'>;
+export interface LinkIdentity extends Pick<LinkStatus, 'kind' | 'name'> {
+  /** The link's maker, whose rights the link has. */
+  readonly user: UserReference | undefined;
+}
 
 /** A connection to a link's source or destination. */
 export interface LinkConnection {

@@ -1,11 +1,10 @@
 import { createHash } from 'node:crypto';
 // Shovels, federated exchanges and federated queues all run as a `Link`. A `LinkSpec` holds what differs among them.
-import type { UserReference } from '../broker/access/principal.ts';
 import type { LinkAddress, LinkStatus } from '../broker/link-status.ts';
 import type { FieldTable } from '../message/field-table.ts';
 import type { AmqpClient } from '../protocols/amqp091/client/client.ts';
 import type { AmqpUri } from '../support/amqp-uri.ts';
-import type { LinkConnection } from './dialer.ts';
+import type { LinkConnection, LinkIdentity } from './dialer.ts';
 import type { LinkMessage } from './link-message.ts';
 
 export type AckMode = 'on-confirm' | 'on-publish' | 'no-ack';
@@ -41,9 +40,7 @@ export interface ConsumeSpec {
   readonly mustStayAttached?: boolean;
 }
 
-export interface LinkSpec extends Pick<LinkStatus, 'id' | 'vhost' | 'kind' | 'name'> {
-  /** The link's maker, whose rights the link has. */
-  readonly user: UserReference | undefined;
+export interface LinkSpec extends LinkIdentity, Pick<LinkStatus, 'id' | 'vhost'> {
   /** What the spec was made from. The link restarts when any of these values changes. */
   readonly inputs: readonly unknown[];
   readonly source: LinkEnd;

@@ -182,7 +182,7 @@ test('settings that cannot work stop the start, and say why', async () => {
     [{ oauthScopeAliases: { ops: { team: 'tag:a' } } }, /needs quotes/],
     [{ oauthScopes: 'openid' }, /need --oauth-client-id/],
   ])
-    await assert.rejects(startBroker({ ...provider.settings, ...settings }), message);
+    await assert.rejects(startBroker(Object.assign(provider.settings, settings)), message);
 });
 
 test('a stored namesake lends nothing, and gains nothing', async (t) => {

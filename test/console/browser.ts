@@ -27,10 +27,10 @@ const browser = await chromium.launch({
 after(() => browser.close());
 
 /** Any script error, breach of the security policy, dialog of the browser's or request to elsewhere fails the test. */
-export async function openPage(t, url, providerUrl = undefined) {
+export async function openPage(t, url, providerUrl = '') {
   const context = await browser.newContext({
     viewport: { width: 1280, height: 900 },
-    ignoreHTTPSErrors: providerUrl !== undefined,
+    ignoreHTTPSErrors: providerUrl !== '',
   });
   const page = await context.newPage();
   // After a slow answer, the console may wait for a minute before it asks again.
@@ -40,7 +40,7 @@ export async function openPage(t, url, providerUrl = undefined) {
   page.on('dialog', (dialog) => faults.push(`a dialog: ${dialog.message()}`));
   page.on('request', (request) => {
     const target = request.url().replace(/^blob:/, '');
-    if (![url, providerUrl ?? url].some((allowed) => target.startsWith(allowed))) faults.push(target);
+    if (![url, providerUrl || url].some((allowed) => target.startsWith(allowed))) faults.push(target);
   });
   page.on('console', (entry) => {
     if (entry.type() === 'error' && !entry.text().startsWith('Failed to load resource'))

@@ -12,7 +12,8 @@ export function isJwt(text: string): boolean {
 /** Unverified. Empty if the text is not a token. */
 export function readClaims(token: string): Claims {
   try {
-    return { ...(JSON.parse(Buffer.from(token.split('.', 2)[1], 'base64url').toString()) as object) };
+    const claims: unknown = JSON.parse(Buffer.from(token.split('.', 2)[1], 'base64url').toString());
+    return typeof claims === 'object' && claims !== null ? (claims as Claims) : {};
   } catch {
     return {};
   }

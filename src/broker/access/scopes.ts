@@ -1,5 +1,6 @@
 // RabbitMQ's scope grammar, without the prefix: `tag:NAME`, and `configure|write|read:VHOST/NAME[/KEY]`. It states the
 // rights of every user who is not stored, whether they come from a token or from a directory's groups.
+import { pushTo } from '../../support/collections/push-to.ts';
 import type { KeyPattern, Right, VhostAccess } from './permissions.ts';
 
 const TAG = /^tag:(.+)$/s;
@@ -8,12 +9,14 @@ const PERMISSION = /^(configure|write|read):([^/]*)\/([^/]*)(?:\/([^/]*))?$/;
 /** The literal texts between a pattern's wildcards. */
 type Glob = readonly string[];
 
-/** The three patterns are still percent-encoded. */
+/** A glob before its virtual host is known: each literal is cut where it has `{vhost}`. */
+type Template = readonly (readonly string[])[];
+
 interface ScopedPermission {
   readonly right: Right;
-  readonly vhost: string;
-  readonly name: string;
-  readonly key: string | undefined;
+  readonly vhost: Template;
+  readonly name: Template;
+  readonly key: Template | undefined;
 }
 
 /** Whether the text follows the grammar. Any other text grants nothing. */
@@ -41,25 +44,30 @@ export function expandScope(scope: string, valueOf: (variable: string) => unknow
 /** What a list of scopes grants. */
 export class Scopes {
   readonly tags: readonly string[];
-  readonly #permissions: readonly ScopedPermission[];
+  // A listing asks about every virtual host, so the permissions that name just one are not searched.
+  readonly #byVhost = new Map<string, ScopedPermission[]>();
+  readonly #others: ScopedPermission[] = [];
 
   constructor(scopes: readonly string[]) {
     this.tags = [...new Set(scopes.flatMap((scope) => TAG.exec(scope)?.[1] ?? []))];
-    this.#permissions = scopes.flatMap((scope) => parsePermission(scope) ?? []);
+    for (const permission of scopes.flatMap((scope) => parsePermission(scope) ?? [])) {
+      const literals = permission.vhost.flat();
+      if (literals.length === 1) pushTo(this.#byVhost, literals[0], permission);
+      else this.#others.push(permission);
+    }
   }
 
   admitsTo(vhost: string): boolean {
-    return this.#permissions.some((each) => matches(globOf(each.vhost, vhost), vhost));
+    return this.#byVhost.has(vhost) || this.#others.some((each) => isFor(each, vhost));
   }
 
   accessTo(vhost: string): VhostAccess {
-    const permissions = this.#permissions
-      .filter((each) => matches(globOf(each.vhost, vhost), vhost))
-      .map(({ right, name, key }) => ({
-        right,
-        name: globOf(name, vhost),
-        key: key === undefined ? undefined : globOf(key, vhost),
-      }));
+    const own = [...(this.#byVhost.get(vhost) ?? []), ...this.#others.filter((each) => isFor(each, vhost))];
+    const permissions = own.map(({ right, name, key }) => ({
+      right,
+      name: globOf(name, vhost),
+      key: key && globOf(key, vhost),
+    }));
     return {
       allows: (right, name) => permissions.some((each) => each.right === right && matches(each.name, name)),
       // As in RabbitMQ, a scope with no key allows no key of a topic exchange.
@@ -77,20 +85,35 @@ export class Scopes {
 function parsePermission(scope: string): ScopedPermission | undefined {
   const match = PERMISSION.exec(scope);
   if (match === null) return undefined;
+  const [, right, vhost, name] = match;
+  const key = match.at(4);
   try {
-    decodeURIComponent(scope);
+    return {
+      right: right as Right,
+      vhost: templateOf(vhost),
+      name: templateOf(name),
+      key: key === undefined ? undefined : templateOf(key),
+    };
   } catch {
+    // The percent-encoding is malformed.
     return undefined;
   }
-  return { right: match[1] as Right, vhost: match[2], name: match[3], key: match[4] };
+}
+
+function isFor(permission: ScopedPermission, vhost: string): boolean {
+  return matches(globOf(permission.vhost, vhost), vhost);
 }
 
 function escape(text: string): string {
   return encodeURIComponent(text).replaceAll('*', '%2A');
 }
 
-function globOf(pattern: string, vhost: string): Glob {
-  return pattern.split('*').map((part) => part.split('{vhost}').map(decodeURIComponent).join(vhost));
+function templateOf(pattern: string): Template {
+  return pattern.split('*').map((literal) => literal.split('{vhost}').map(decodeURIComponent));
+}
+
+function globOf(template: Template, vhost: string): Glob {
+  return template.map((pieces) => pieces.join(vhost));
 }
 
 /** Taking the earliest place for each literal never loses a match, so nothing is tried twice. */

@@ -60,8 +60,13 @@ export class Tokens implements Authenticator {
     const issuer = iss === OWN_ISSUER ? undefined : this.#issuer;
     const isExternal = iss === OWN_ISSUER && external !== undefined;
     const secret = isExternal ? this.#secrets.get(EXTERNAL_SECRET) : storedUser?.tokenSecret;
-    if (issuer === undefined && iss !== OWN_ISSUER)
-      return { user: storedUser?.name, cause: 'not a token of an issuer that the broker trusts' };
+    if (issuer === undefined && iss !== OWN_ISSUER) {
+      const cause =
+        typeof iss === 'string'
+          ? `the issuer '${iss.slice(0, 255)}' is not trusted`
+          : 'not a token that names its issuer';
+      return { user: storedUser?.name, cause };
+    }
     if (secret === undefined) return { cause: 'no such user' };
     const { jwtVerify } = await import('jose');
     try {

@@ -18,7 +18,7 @@ export function serveCommand(): Command {
     .action((flags: Record<string, string | undefined>) =>
       serve(configure(flags, process.env)).finally(exitSoon),
     );
-  const defaults: Partial<Settings> = SERVE_DEFAULTS;
+  const defaults: Partial<Record<keyof Settings, string | number>> = SERVE_DEFAULTS;
   for (const name of SETTING_NAMES) {
     const { placeholder, help } = SETTINGS[name];
     command.option(
