@@ -210,7 +210,17 @@ test('a stored namesake lends nothing, and gains nothing', async (t) => {
   site.addUser('other');
   const administrator = await provider.sign({ sub: 'other', scope: 'keyway.tag:administrator' });
   await site.api(administrator).put('/vhosts/new');
-  assert.equal(site.broker.vhosts.get('new').permissions.all.size, 0);
+  const headers = { authorization: `Bearer ${administrator}` };
+  assert.equal((await site.admin('PUT', 'namespaces/a/made', { headers })).status, 204);
+  assert.equal((await site.admin('PUT', 'persistent/a/unmade/topic', { headers })).status, 404);
+  await assert.rejects((await site.pulsar(bearer(administrator))).producer('persistent://a/unmade/topic'));
+  assert.deepEqual(
+    Array.from(site.broker.vhosts.values(), ({ name, permissions }) => [name, permissions.all.size]).slice(1),
+    [
+      ['new', 0],
+      ['a/made', 0],
+    ],
+  );
   const external = await site.channelOf(token);
   site.broker.users.delete('app');
   await publish(external, '', 'q', ['still here']);

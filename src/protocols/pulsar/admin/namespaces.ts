@@ -28,8 +28,9 @@ export function namespaceRoutes(scope: Scope): Hono<Env> {
       scope.checkRole(c, 'administrator');
       const policies = await jsonBodyOf(c, POLICIES.nullish());
       if (!scope.isYetToBeMade(c)) throw new RefusedError('in-use', 'the namespace already exists');
-      scope.makeOnFirstUse(c);
-      return policies ? configure(c, policies) : done(c);
+      const { topics } = broker.addVirtualHost(scope.vhostName(c), c.var.principal.user);
+      if (policies) topics.configure(undefined, policies);
+      return done(c);
     })
     .delete('/', (c) => {
       scope.checkRole(c, 'administrator');

@@ -38,17 +38,16 @@ export class Scope {
     return TopicName.parse(`${domain}://${tenant}/${namespace}/${topic}`);
   }
 
-  /** Whether the namespace is missing, and this user's first use would make it. */
+  /** Whether the namespace is missing, and this user may know that. */
   isYetToBeMade(c: Context<Env>): boolean {
-    const [vhost, { principal }] = [this.vhostName(c), c.var];
-    return (
-      !this.broker.vhosts.has(vhost) && hasRole(principal, 'administrator') && principal.mayEnterNew(vhost)
-    );
+    return !this.broker.vhosts.has(this.vhostName(c)) && hasRole(c.var.principal, 'administrator');
   }
 
-  /** For a request that puts something in the namespace. */
+  /** For a request that puts something in the namespace. A user who could not enter the namespace does not make it. */
   makeOnFirstUse(c: Context<Env>): void {
-    if (this.isYetToBeMade(c)) this.broker.addVirtualHost(this.vhostName(c), c.var.principal.user);
+    const [vhost, { principal }] = [this.vhostName(c), c.var];
+    if (this.isYetToBeMade(c) && principal.mayEnterNew(vhost))
+      this.broker.addVirtualHost(vhost, principal.user);
   }
 
   /** Only an administrator learns whether a namespace exists without having a permission there. */
