@@ -33,7 +33,7 @@ const SIMULATIONS = ['account', 'faults/simulation', 'fuzz/fuzzers', 'simulated-
 /** Only these suites reach beyond loopback, to install packages. */
 const INSTALL_PACKAGES = ['interop', 'package'];
 
-const LOAD_THE_CONSOLE = ['console', 'http'];
+const LOAD_THE_CONSOLE = ['console', 'http', 'ldap/every-principal'];
 
 /** The tests of behaviour that can run on a cluster. Unless they ask for a fresh broker, they share one cluster. */
 const ON_CLUSTER = [

@@ -4,8 +4,8 @@ import { clientOf, QUORUM } from '../http/management.ts';
 import { connect, openChannel } from '../support/amqp.ts';
 import { startCluster } from '../support/cluster.ts';
 
-export async function openNodes(owner) {
-  const { machines } = await startCluster(owner);
+export async function openNodes(owner, options) {
+  const { machines } = await startCluster(owner, options);
   return machines.map((machine) => wayInto(machine, owner));
 }
 

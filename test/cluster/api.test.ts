@@ -1,12 +1,19 @@
 import assert from 'node:assert/strict';
 import { once } from 'node:events';
+import { resolve } from 'node:path';
 import { after, test } from 'node:test';
-import { assertHas, EVERYTHING, names, STREAM } from '../http/management.ts';
+import { assertHas, clientOf, EVERYTHING, names, STREAM } from '../http/management.ts';
 import { bodies, consume, drain, publish, range, until } from '../support/amqp.ts';
+import { OpenIdProvider } from '../support/openid-provider.ts';
 import { entryOf, RawPulsar } from '../support/raw-pulsar.ts';
 import { openNodes, throughEach } from './api-scene.ts';
 
-const nodes = await openNodes({ after });
+const provider = await OpenIdProvider.start({ after });
+const { oauthIssuer, oauthCa } = provider.settings;
+const nodes = await openNodes(
+  { after },
+  { flags: [`--oauth-issuer=${oauthIssuer}`, `--oauth-ca=${resolve(oauthCa)}`] },
+);
 const [a, b, c] = nodes;
 const texts = (count) => range(count, String);
 
@@ -88,6 +95,18 @@ test('queues are listed, sorted, filtered and paged as one list, and counted onc
   );
   for (const text of scrapes)
     assert.match(text, /^keyway_nodes_running 3\n[^]*^keyway_journals_owned [1-9]/m);
+});
+
+test("a token's scopes go with a relayed request, and a stored namesake's rights do not", async () => {
+  await a.api.put('/vhosts/scoped', {});
+  for (const queue of ['mine', 'theirs']) await b.own('scoped', queue);
+  const token = await provider.sign({ sub: 'guest', scope: 'keyway.tag:management keyway.read:scoped/mine' });
+  await throughEach(nodes, async ({ httpUrl }) => {
+    const api = clientOf({ url: new URL(httpUrl).origin }, undefined, { authorization: `Bearer ${token}` });
+    await api.delete('/queues/scoped/mine/contents');
+    await api.delete('/queues/scoped/theirs/contents', 401);
+  });
+  await a.api.delete('/vhosts/scoped');
 });
 
 test("a request about a queue is carried out on the queue's node, as the same user", async (t) => {
