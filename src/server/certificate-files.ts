@@ -1,5 +1,5 @@
 import type { X509Certificate } from 'node:crypto';
-import { readFile } from 'node:fs/promises';
+import { readFile, stat } from 'node:fs/promises';
 import { resolve } from 'node:path';
 import type { SecureContextOptions } from 'node:tls';
 import { isDeepStrictEqual } from 'node:util';
@@ -34,6 +34,8 @@ export class CertificateFiles implements CertificateStatus {
   readonly #parse: (files: PemFile[]) => TlsPart;
   readonly #clock: Clock;
   readonly #logger: Logger;
+  /** A pipe, such as a shell's `<(...)`, can be read only once. */
+  readonly #pipes = new Map<string, PemFile>();
   #inUse!: Reading;
   #lastRead!: Reading;
   #warnedAt = -Infinity;
@@ -114,7 +116,9 @@ export class CertificateFiles implements CertificateStatus {
     const files: PemFile[] = [];
     for (const path of this.#paths) {
       try {
-        files.push({ path, text: await readFile(path, 'utf8') });
+        const file = this.#pipes.get(path) ?? { path, text: await readFile(path, 'utf8') };
+        if (!(await stat(path)).isFile()) this.#pipes.set(path, file);
+        files.push(file);
       } catch (error) {
         return `cannot read ${path}: ${describeError(error)}`;
       }

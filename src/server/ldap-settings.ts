@@ -63,6 +63,7 @@ export const LDAP_SETTINGS: {
   ),
 };
 
+/** @internal The package's declarations have the settings, and must not need the broker's types or Node's. */
 export async function loadLdap(
   settings: LdapSettings,
   { clock, logger }: { readonly clock: Clock; readonly logger: Logger },

@@ -3,17 +3,10 @@ import { GUEST } from '../broker/access/users.ts';
 import type { Broker } from '../broker/broker.ts';
 import { advertisementOf, type NodeAddresses } from '../broker/cluster/nodes.ts';
 import { isAnyAddress } from '../broker/listeners.ts';
-import { authorityOf } from '../protocols/shared/addresses.ts';
+import { authorityOf, parseNetworks } from '../protocols/shared/addresses.ts';
 import { type Door, Listener } from '../protocols/shared/listener.ts';
 import type { TlsSource } from '../protocols/shared/server-tls.ts';
-import {
-  type DoorName,
-  parseNetworks,
-  type PlannedListener,
-  planListeners,
-  type Ports,
-  type Urls,
-} from './ports.ts';
+import { type DoorName, type PlannedListener, planListeners, type Ports, type Urls } from './ports.ts';
 import { listDoors } from './protocols.ts';
 import type { Settings } from './settings.ts';
 

@@ -91,6 +91,7 @@ export const OAUTH_SETTINGS: {
   oauthParameters: text('query', "added to the console's requests to the provider, such as audience=keyway"),
 };
 
+/** @internal The package's declarations have the settings, and must not need the broker's types or Node's. */
 export async function loadOAuth(
   settings: OAuthSettings,
   { clock, logger }: { readonly clock: Clock; readonly logger: Logger },

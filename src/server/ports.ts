@@ -1,5 +1,5 @@
 // The settings that say where each door listens, and the listeners that they amount to.
-import { BlockList, isIP, isIPv6 } from 'node:net';
+import { isIPv6 } from 'node:net';
 import { listDoors } from './protocols.ts';
 
 export const OFF = 'off';
@@ -11,7 +11,7 @@ export type DoorName = (typeof DOOR_NAMES)[number];
 type TlsName = (typeof TLS_NAMES)[number];
 
 /** A number, of which 0 picks a free port; `ADDRESS:PORT`, for an address other than `host`; or `off`. */
-export type Port = number | string;
+export type Port = number | `${string}:${number}` | typeof OFF;
 /** `amqpPort`, `httpPort` and so on, and for TLS beside plain text `amqpsPort`, `httpsPort` and so on. */
 export type Ports = Record<`${DoorName}Port`, Port> & Partial<Record<`${TlsName}Port`, Port | undefined>>;
 /**
@@ -46,24 +46,12 @@ export function planListeners(
 export function parsePort(text: string): Port | undefined {
   if (text.toLowerCase() === OFF) return OFF;
   const parts = splitPort(text);
-  return parts?.host === undefined ? parts?.port : text;
+  return parts?.host === undefined ? parts?.port : (text as Port);
 }
 
-function splitPort(given: Port): { host: string | undefined; port: number } | undefined {
+function splitPort(given: number | string): { host: string | undefined; port: number } | undefined {
   const [, ipv6, name, port] = /^(?:(?:\[(.+)]|([\w.-]+)):)?(\d+)$/.exec(String(given)) ?? [];
   // In `5672:5672`, as Docker maps ports, the resolver would take the first number for an address.
   const isValid = Number(port) <= 0xffff && (ipv6 === undefined ? !/^\d+$/.test(name) : isIPv6(ipv6));
   return isValid ? { host: ipv6 ?? name, port: Number(port) } : undefined;
-}
-
-/** Each entry is an address, or a network such as `10.0.0.0/8`. Gives `undefined` if an entry is neither. */
-export function parseNetworks(entries: readonly string[]): BlockList | undefined {
-  const networks = new BlockList();
-  for (const entry of entries) {
-    const [, address = '', prefix] = /^([^/]+)(?:\/(\d+))?$/.exec(entry) ?? [];
-    const [family, bits] = isIPv6(address) ? (['ipv6', 128] as const) : (['ipv4', 32] as const);
-    if (isIP(address) === 0 || Number(prefix) > bits) return undefined;
-    networks.addSubnet(address, Number(prefix ?? bits), family);
-  }
-  return networks;
 }

@@ -40,6 +40,7 @@ const UNLINKING_MS = 2500;
 export interface RunParts {
   readonly volume: Volume;
   readonly objectStore: ObjectStore | undefined;
+  readonly certificates: Certificates | undefined;
   readonly sizes: StorageSizes | undefined;
   readonly capacity: Capacity;
   readonly logger: Logger;
@@ -56,7 +57,6 @@ export class Run {
   ports!: Partial<Ports>;
   readonly #settings: Settings;
   readonly #parts: RunParts;
-  #certificates: Certificates | undefined;
   #listeners: Listeners | undefined;
   #clusterConnection: ClusterConnection | undefined;
   #archive: Archive | undefined;
@@ -74,8 +74,6 @@ export class Run {
   async open(): Promise<void> {
     const settings = this.#settings;
     const access = readAccessSettings(settings);
-    if (settings.tlsCert !== undefined)
-      this.#certificates = await (await import('./certificates.ts')).Certificates.open(settings, this.#parts);
     const maxBytes = settings.holdLimit ?? (await storageBytesOf(settings)) / 10;
     const definitions =
       settings.definitions === undefined
@@ -112,7 +110,6 @@ export class Run {
     broker?.beginStopping();
     // Nothing that follows may wait for a store that hangs.
     this.#archive?.close();
-    this.#certificates?.close();
     this.#insight?.rates.stop();
     this.#insight?.history.stop();
     const unlinking = this.#links?.close();
@@ -173,8 +170,9 @@ export class Run {
     const { broker } = this;
     const settings = this.#settings;
     const { maxMessageSize, advertisedHost, memoryLimit, diskFreeLimit } = settings;
-    broker.certificates = this.#certificates?.files ?? [];
-    const listeners = (this.#listeners = new Listeners(settings, broker, this.#certificates));
+    const { certificates } = this.#parts;
+    broker.certificates = certificates?.files ?? [];
+    const listeners = (this.#listeners = new Listeners(settings, broker, certificates));
     for (const protocol of PROTOCOLS) {
       const door = new ProtocolDoor(
         async () => {

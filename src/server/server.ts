@@ -10,6 +10,7 @@ import { Deferred } from '../support/async/deferred.ts';
 import type { Clock } from '../support/clock.ts';
 import { DamageError, describeError, EjectedError, StorageError, ThreadError } from '../support/errors.ts';
 import { type Logger, SILENT } from '../support/logger.ts';
+import type { Certificates } from './certificates.ts';
 import { ClockFile } from './clock-file.ts';
 import { planListeners, type Urls } from './ports.ts';
 import { PROTOCOLS, registerFormats } from './protocols.ts';
@@ -92,13 +93,20 @@ export class Server {
     const { volume, close } = parts.volume
       ? { volume: parts.volume }
       : await openVolume(settings, clock, logger);
+    let certificates: Certificates | undefined;
     try {
+      // The certificates outlast a run, so a node that joins afresh is not stopped by a bad new file.
+      if (settings.tlsCert !== undefined)
+        certificates = await (
+          await import('./certificates.ts')
+        ).Certificates.open(settings, { clock, logger });
       while (!this.#stopping.signal.aborted) {
         const ejection = await this.#runOnce(settings, {
           volume,
           clock,
           logger,
           objectStore: parts.objectStore,
+          certificates,
           sizes: parts.sizes,
           capacity,
         });
@@ -108,6 +116,7 @@ export class Server {
         await sleep(REJOIN_AFTER_MS);
       }
     } finally {
+      certificates?.close();
       await close?.();
     }
   }

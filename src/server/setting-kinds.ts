@@ -27,6 +27,8 @@ export const scopeTable = (holder: string): Setting<Record<string, string[]>> =>
   placeholder: 'json',
   help: `for each ${holder}, the scopes that it stands for`,
   expected: `a table or a JSON object that gives each ${holder} its scopes, and a key with a dot or an = needs quotes`,
+  // In TOML, any setting that follows the table becomes part of it, and may be a password.
+  isSecret: true,
   parse: parseScopeTable,
 });
 

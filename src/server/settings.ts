@@ -1,9 +1,10 @@
 import { totalmem } from 'node:os';
 import { parseAge } from '../broker/arguments/checks.ts';
+import { parseNetworks } from '../protocols/shared/addresses.ts';
 import { UsageError } from '../support/errors.ts';
 import { LDAP_SETTINGS, type LdapSettings } from './ldap-settings.ts';
 import { OAUTH_SETTINGS, type OAuthSettings } from './oauth-settings.ts';
-import { OFF, parseNetworks, parsePort, planListeners, type Port, type Ports } from './ports.ts';
+import { OFF, parsePort, planListeners, type Port, type Ports } from './ports.ts';
 import { type DoorDescription, listDoors } from './protocols.ts';
 import { password, type Setting, text, wordsOf } from './setting-kinds.ts';
 

@@ -263,6 +263,14 @@ for (const threads of [1, 2]) {
       await connectAmqp(t, amqpUrl);
     });
 
+    test('a client that hangs up before it has said anything is let go at once', async () => {
+      const { urls } = (await opening).server;
+      for (const url of Object.values(urls)) {
+        const socket = dialAsProxy(url).end(v2('2000')).resume();
+        await until(() => socket.destroyed, 5000);
+      }
+    });
+
     test('a header that never ends does not hold up the stop', async () => {
       const { server } = await opening;
       const socket = dialAsProxy(server.httpsUrl).resume();

@@ -27,7 +27,8 @@ const [a, b, c] = servers;
 const { cluster } = c.broker;
 await until(() => cluster.nodes.filter(({ addresses }) => addresses).length === 2);
 
-const topicOn = (node) => range(100, (index) => `t${index}`).find((name) => cluster.chooseNode(name) === node);
+const topicOn = (node) =>
+  range(100, (index) => `t${index}`).find((name) => cluster.chooseNode(name) === node);
 const get = async (path) =>
   (await fetch(c.httpUrl + path, { headers: { authorization: `Basic ${btoa('guest:guest')}` } })).json();
 
@@ -40,7 +41,10 @@ test("a lookup names the listeners of the topic's node, or says that it has none
     brokerUrlTls: b.pulsarTlsUrl,
   });
   await assert.rejects(client.request('lookup', { topic: topicOn('a') }), /has its Pulsar ports off/);
-  assert.deepEqual(await get('/admin/v2/brokers'), [a, c].map(({ httpUrl }) => new URL(httpUrl).host));
+  assert.deepEqual(
+    await get('/admin/v2/brokers'),
+    [a, c].map(({ httpUrl }) => new URL(httpUrl).host),
+  );
 });
 
 test('a node with no HTTP port still answers the other nodes', async () => {

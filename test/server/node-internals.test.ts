@@ -3,13 +3,17 @@ import assert from 'node:assert/strict';
 import { randomUUID } from 'node:crypto';
 import { once } from 'node:events';
 import { closeSync, fstatSync, openSync, readFileSync } from 'node:fs';
+import { createServer as createHttpServer } from 'node:http';
 import { createConnection, createServer } from 'node:net';
 import { devNull } from 'node:os';
+import { text } from 'node:stream/consumers';
 import { test } from 'node:test';
 import { connect } from 'node:tls';
 import {
   adoptSocket,
+  enforceTimeouts,
   HandleSender,
+  readPrefix,
   receiveHandles,
   socketOn,
 } from '../../src/protocols/shared/node-internals.ts';
@@ -107,4 +111,20 @@ test('closing a sender frees its descriptor at once, and closes no file that tak
   await new Promise((resolve) => setTimeout(resolve, 10));
   assert.ok(fstatSync(fd).isCharacterDevice());
   for (const file of files) closeSync(file);
+});
+
+test('what follows a prefix is left for an ordinary stream', { timeout: 20_000 }, async (t) => {
+  const { client, accepted } = await accept(t);
+  const rest = 'rest'.repeat(200_000);
+  client.end(`prefix${rest}`);
+  assert.equal(String(await readPrefix(accepted, ({ length }) => 6 - length)), 'prefix');
+  assert.equal(await text(adoptSocket(accepted, {})), rest);
+});
+
+test('an HTTP server with no port times out a socket that it is given', { timeout: 20_000 }, async (t) => {
+  const { client, accepted } = await accept(t);
+  const server = enforceTimeouts(createHttpServer({ headersTimeout: 10, connectionsCheckingInterval: 10 }));
+  t.after(() => server.close());
+  server.emit('connection', adoptSocket(accepted, {}));
+  assert.match(await text(client), /^HTTP\/1.1 408/);
 });
