@@ -246,3 +246,28 @@ test('no password or token reaches the log', async (t) => {
   assert.match(log, /wrong password/);
   for (const secret of ['secret-', ...token.split('.')]) assert.ok(!log.includes(secret), log);
 });
+
+test("an external user's token lasts an hour, and the secret that signed it signs nothing after two", async (t) => {
+  const site = await Site.open(t, { clock: new ManualClock() });
+  const external = { source: 'ldap', name: 'guest', scopes: ['tag:monitoring'] };
+  const issue = () => site.broker.tokens.issueToExternal(external, site.broker.cluster);
+  const secrets = () => [...site.broker.catalogs.open('token-secrets').items];
+  const token = await issue();
+  const [[period, secret]] = secrets();
+  const lasting = await sign('HS256', Buffer.from(secret, 'base64'), {
+    iss: 'keyway',
+    exp: undefined,
+    external,
+    period: Number(period),
+  });
+  await site.restart();
+  site.clock.advance(3_599_000);
+  await issue();
+  assert.deepEqual((await site.broker.logins.logIn({ token }, ELSEWHERE)).tags, ['monitoring']);
+  site.clock.advance(1000);
+  assert.deepEqual([await takesToken(site, token), await takesToken(site, lasting)], [false, true]);
+  site.clock.advance(3_600_000);
+  assert.ok(!(await takesToken(site, lasting)));
+  await issue();
+  assert.ok(!secrets().flat().includes(secret));
+});

@@ -21,8 +21,6 @@ const route = defineRoute({
 });
 
 const LOGIN_SECONDS = 12 * 3600;
-/** Shorter, since the token keeps the rights that a directory gave at the login. */
-const EXTERNAL_LOGIN_SECONDS = 3600;
 
 const login = defineRoute({
   method: 'post',
@@ -43,10 +41,10 @@ export function addTokenRoutes(api: KeywayApi, { broker }: HttpContext): void {
     // Without this check a token could renew itself for ever.
     if (method !== 'password' && method !== 'ldap')
       throw notAuthorised('a login takes a password, not a token');
-    if (typeof user === 'string')
-      return c.json({ token: await tokens.issue(found(users.get(user)), LOGIN_SECONDS) }, 200);
-    if (!tokens.canIssueToExternal) await broker.cluster.edit(() => tokens.enableIssuingToExternal());
-    return c.json({ token: await tokens.issueToExternal(user, EXTERNAL_LOGIN_SECONDS) }, 200);
+    const token = await (typeof user === 'string'
+      ? tokens.issue(found(users.get(user)), LOGIN_SECONDS)
+      : tokens.issueToExternal(user, broker.cluster));
+    return c.json({ token }, 200);
   });
   api.openapi(route, async (c) => {
     // The validator skips a body of another content type, which would issue a token with no expiry.
