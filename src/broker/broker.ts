@@ -20,12 +20,14 @@ import { GLOBAL_PARAMETERS } from './cluster/cluster-name.ts';
 import type { Cluster } from './cluster/cluster.ts';
 import { type Connection, Connections } from './connections.ts';
 import { ImportIntent } from './definitions/intent.ts';
+import { Events } from './events/events.ts';
 import { addFirstUser, type FirstUserOptions } from './first-user.ts';
 import { HoldBudget, type HoldLimits } from './held/budget.ts';
 import { heldLogsIn } from './held/held-log.ts';
 import { type Capacity, checkName, checkRoom } from './limits.ts';
 import { type LinkDirectory, NO_LINKS } from './link-status.ts';
 import type { CertificateStatus, ListenerInfo } from './listeners.ts';
+import type { Queue } from './queues/queue.ts';
 import { Session } from './session.ts';
 import { type Counted, type Counters, Totals } from './statistics.ts';
 import { type Catalog, Catalogs } from './topology/catalog.ts';
@@ -42,6 +44,8 @@ export interface BrokerConfig extends ResourceLimits, FirstUserOptions {
   readonly tokenIssuer?: TokenIssuer;
   /** Ways to log in besides stored users' passwords and tokens. The broker opens and closes them. */
   readonly authenticators?: readonly Authenticator[];
+  /** Sets the listeners of `events`. Called once the topology is restored, before the broker changes or joins anything. */
+  readonly listenTo?: (broker: Broker) => Promise<void>;
 }
 
 interface Joinable {
@@ -58,6 +62,7 @@ export class Broker implements Counted {
   readonly capacity: Capacity;
   readonly catalogs: Catalogs;
   readonly logDirectory = new LogDirectory<VirtualHost>();
+  readonly events = new Events<Queue>();
   readonly startedAt: number;
   readonly alarms: Alarms;
   readonly holdBudget: HoldBudget;
@@ -114,6 +119,7 @@ export class Broker implements Counted {
       await broker.#restore().catch((error: unknown) => {
         throw asDamage(error, 'the stored topology');
       });
+      await options.listenTo?.(broker);
       await cluster.join?.(broker);
       await cluster.edit(() => addFirstUser(broker, options));
       await broker.synced();
@@ -183,7 +189,7 @@ export class Broker implements Counted {
 
   /** Resolves when every change to the topology so far is durable, and in force on every node. */
   synced(): Promise<void> {
-    return this.cluster.synced();
+    return this.events.syncedWith(this.cluster.synced());
   }
 
   /** Call this before closing the doors, so that no auto-delete queue is deleted when its consumers are disconnected. */

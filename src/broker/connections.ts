@@ -4,6 +4,7 @@ import { RefusedError } from '../support/errors.ts';
 import type { GuardedHost, Principal } from './access/principal.ts';
 import type { Rights } from './access/rights.ts';
 import { type CountingCluster, SharedCounts, type Slot } from './cluster/shared-counts.ts';
+import type { Actor } from './events/events.ts';
 import type { Queue } from './queues/queue.ts';
 
 /** The two ends of a socket, and its traffic. */
@@ -72,6 +73,10 @@ export interface Connection {
 
 export function nameOf({ transport }: Connection): string {
   return `${transport.peerHost}:${transport.peerPort} -> ${transport.host}:${transport.port}`;
+}
+
+export function actorOf({ principal, transport, protocol }: Connection): Actor {
+  return { user: principal.name, login: principal.method, address: transport.peerHost, door: protocol.name };
 }
 
 /** Holds a connection to what its principal may do now. */

@@ -2,6 +2,7 @@ import { hashPassword, hashPublicPassword, type PasswordHash } from './access/pa
 import { EVERYTHING } from './access/permissions.ts';
 import { GUEST, hasRole, type Users } from './access/users.ts';
 import { nameNewCluster } from './cluster/cluster-name.ts';
+import { type Events, THE_BROKER } from './events/events.ts';
 import { DEFAULT_VHOST } from './topics/topic-name.ts';
 import type { Catalogs } from './topology/catalog.ts';
 import type { VirtualHost } from './virtual-host.ts';
@@ -15,6 +16,7 @@ export interface FirstUserOptions {
 
 interface StartingBroker {
   readonly catalogs: Catalogs;
+  readonly events: Events;
   readonly users: Users;
   readonly vhosts: ReadonlyMap<string, VirtualHost>;
   addVirtualHost(name: string): void;
@@ -31,6 +33,8 @@ export async function addFirstUser(broker: StartingBroker, options: FirstUserOpt
   const add = (name: string, hash: PasswordHash): void => {
     users.set({ name, password: hash, tags: ['administrator'], limits: {} });
     for (const { permissions } of vhosts.values()) permissions.set(name, EVERYTHING);
+    const fields = { name, new: true, tags: ['administrator'] };
+    broker.events.record({ ...THE_BROKER, isAdministering: true }, { action: 'user.set', fields });
   };
   if (isNew) {
     nameNewCluster(broker.catalogs);

@@ -16,10 +16,14 @@ import { deadLetterSettings, textOf } from './arguments/settings.ts';
 import type { Slot } from './cluster/shared-counts.ts';
 import type { Connection } from './connections.ts';
 import type { DeadLetterSettings } from './consuming/dead-letters.ts';
+import { bindingDeed, exchangeDeed, queueDeed } from './events/actions.ts';
+import { AUDIT_STREAM } from './events/events.ts';
+import { SessionEvents } from './events/session-events.ts';
 import { checkNotReserved, RESERVED_PREFIX } from './limits.ts';
 import { Publisher } from './publishing/publisher.ts';
 import type { Owner, Queue } from './queues/queue.ts';
 import type { TopicName } from './topics/topic-name.ts';
+import { isEventExchange } from './topology/built-in-exchanges.ts';
 import type { Exchange, ExchangeDefinition } from './topology/exchange.ts';
 import type { BindingDefinition } from './topology/stored-topology.ts';
 import type { VirtualHost } from './virtual-host.ts';
@@ -39,6 +43,7 @@ export class Session implements Owner {
   readonly connection: Connection | undefined;
   readonly rights: Rights;
   readonly publisher: Publisher;
+  readonly events: SessionEvents;
   /** Kept up to date by the virtual host. */
   readonly exclusiveQueues = new Set<Queue>();
   readonly #slot: Slot | undefined;
@@ -50,6 +55,7 @@ export class Session implements Owner {
     this.vhost = vhost;
     this.connection = connection;
     this.rights = new Rights(principal, vhost);
+    this.events = new SessionEvents(vhost.events, this.user, vhost.name, connection);
     this.publisher = new Publisher(this, vhost.totals.intakeOf(connection?.protocol.name ?? 'http'));
     if (connection === undefined) return;
     connection.sessions.add(this);
@@ -82,17 +88,25 @@ export class Session implements Owner {
     return exchange;
   }
 
+  /** For a client that only asks whether the exchange exists, as the event exchange does even before its first use. */
+  checkExchange(name: string): void {
+    if (isEventExchange(this.vhost.name, name)) this.rights.check(undefined, 'exchange', name);
+    else this.exchange(name);
+  }
+
   /** Returns whether the exchange is new. */
   declareExchange(definition: ExchangeDefinition): boolean {
     const { name } = definition;
     checkNotDefault(name);
     this.rights.check('configure', 'exchange', name);
+    if (isEventExchange(this.vhost.name, name)) this.vhost.ensureEventExchange();
     const existing = this.vhost.exchanges.get(name);
     existing?.checkSame(definition);
     if (existing !== undefined) return false;
     checkNotReserved('exchange', name);
     this.#checkCanForward('exchange', name, textOf(definition.arguments, 'alternate-exchange'));
     this.vhost.addExchange(definition);
+    this.events.record(exchangeDeed('exchange.declare', definition));
     return true;
   }
 
@@ -109,6 +123,7 @@ export class Session implements Owner {
     if (exchange === undefined) return;
     if (ifUnused && !exchange.isUnused) throw preconditionFailed(`${exchange.description} in use`);
     this.vhost.removeExchange(exchange);
+    this.events.record(exchangeDeed('exchange.delete', exchange.definition));
   }
 
   /** Without `right`, any right on the name is enough. */
@@ -135,7 +150,9 @@ export class Session implements Owner {
     if (!isServerNamed) checkNotReserved('queue', name);
     const type = checkQueueDefinition(definition, isServerNamed, this.vhost.describe('queue', name));
     this.checkDeadLettering(name, deadLetterSettings(definition.arguments));
-    return (await this.#addQueue(definition, type)) ?? this.declareQueue(request);
+    const queue = await this.#addQueue(definition, type);
+    if (queue !== undefined) this.events.record(queueDeed('queue.declare', queue));
+    return queue ?? this.declareQueue(request);
   }
 
   /** Declares an exclusive, auto-delete queue under a name that is reserved for the door. No right is needed. */
@@ -154,7 +171,23 @@ export class Session implements Owner {
   /** Resolves with how many messages the queue held. */
   async deleteQueue(name: string, ifUnused: boolean, ifEmpty: boolean): Promise<number> {
     const queue = this.#findQueue(name, 'configure');
-    return queue?.follow((current) => current.delete({ ifUnused, ifEmpty })) ?? 0;
+    if (queue === undefined) return 0;
+    const messages = await queue.follow((current) => current.delete({ ifUnused, ifEmpty }));
+    this.events.record(queueDeed('queue.delete', queue, { messages }));
+    return messages;
+  }
+
+  /** For a queue that was found with the right to read. Resolves with how many messages were removed. */
+  async purge(queue: Queue): Promise<number> {
+    const messages = await queue.follow((current) => current.purge());
+    this.events.record(queueDeed('queue.purge', queue, { messages }));
+    return messages;
+  }
+
+  /** Throws unless the user may consume the queue now. A door's own queue takes no right. */
+  checkCanConsume({ name, definition }: Queue): void {
+    if (name === AUDIT_STREAM) this.#checkCanAudit('read');
+    else if (!definition.isInternal) this.rights.check('read', 'queue', name);
   }
 
   /** Naming a dead-letter exchange, on a queue or on a consumer, is a way to publish to that exchange. */
@@ -164,10 +197,13 @@ export class Session implements Owner {
 
   bind(definition: BindingDefinition): void {
     const { source, destinationType, destination } = this.#checkBindable(definition);
+    if (isEventExchange(this.vhost.name, source)) this.vhost.ensureEventExchange();
     const from = this.exchange(source, 'read');
     const target =
       destinationType === 'queue' ? this.queue(destination, 'write') : this.exchange(destination, 'write');
+    if (this.vhost.bindings.find(definition) !== undefined) return;
     this.vhost.bindings.add({ source: from, target, key: definition.key, arguments: definition.arguments });
+    this.#recordBinding('binding.add', definition);
   }
 
   unbind(definition: BindingDefinition): void {
@@ -175,7 +211,9 @@ export class Session implements Owner {
     // Another connection's exclusive queue is refused, bound or not.
     if (destinationType === 'queue') this.#findQueue(destination, 'write');
     const binding = this.vhost.bindings.find(definition);
-    if (binding !== undefined) this.vhost.bindings.remove([binding]);
+    if (binding === undefined) return;
+    this.vhost.bindings.remove([binding]);
+    this.#recordBinding('binding.remove', definition);
   }
 
   /** A topic has the permissions of its stream, and a right to a partitioned topic holds for its partitions. */
@@ -191,7 +229,7 @@ export class Session implements Owner {
     this.publisher.close();
     this.#isClosed = true;
     this.#slot?.release();
-    for (const queue of this.exclusiveQueues) this.vhost.removeQueueSoon(queue);
+    for (const queue of this.exclusiveQueues) this.vhost.removeQueueSoon(queue, undefined, this.events.actor);
   }
 
   #checkIsOpen(): void {
@@ -213,6 +251,21 @@ export class Session implements Owner {
       : this.edit(() => vhost.addQueue(request));
   }
 
+  #recordBinding(action: 'binding.add' | 'binding.remove', binding: BindingDefinition): void {
+    const queue =
+      binding.destinationType === 'queue' ? this.vhost.queues.get(binding.destination) : undefined;
+    this.events.record(bindingDeed(action, binding, queue));
+  }
+
+  /** The audit trail covers every virtual host, so it takes the tag and no permission. Nobody may change it. */
+  #checkCanAudit(right: Right = 'read'): void {
+    if (right === 'read' && this.hasRole('administrator')) return;
+    throw new RefusedError(
+      'access-refused',
+      `${right} access to the audit trail refused for user '${this.user}'`,
+    );
+  }
+
   #checkCanForward(kind: 'queue' | 'exchange', name: string, toExchange: string | undefined): void {
     if (toExchange === undefined) return;
     this.rights.check('read', kind, name);
@@ -231,6 +284,10 @@ export class Session implements Owner {
   }
 
   #findQueue(name: string, right: Right | undefined): Queue | undefined {
+    if (name === AUDIT_STREAM) {
+      this.#checkCanAudit(right);
+      return this.vhost.events.trail?.stream;
+    }
     this.rights.check(right, 'queue', name);
     const queue = this.vhost.queues.get(name);
     if (queue?.owner !== undefined && queue.owner !== this) throw locked(queue);

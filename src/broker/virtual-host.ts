@@ -11,6 +11,8 @@ import type { Placement, QueueAnnouncer } from './cluster/placement.ts';
 import type { TopologyLock } from './cluster/topology-lock.ts';
 import type { Connection } from './connections.ts';
 import { DeadLetters } from './consuming/dead-letters.ts';
+import { queueDeed } from './events/actions.ts';
+import { type Events, THE_BROKER } from './events/events.ts';
 import { HeldMessages } from './held/held-messages.ts';
 import { type Capacity, checkRoom, checkRoomForQueue } from './limits.ts';
 import { Narrowings } from './narrowing/narrowings.ts';
@@ -23,7 +25,12 @@ import { addInto, type Counted, type Counters, Totals } from './statistics.ts';
 import { TopicName } from './topics/topic-name.ts';
 import { Topics } from './topics/topics.ts';
 import { Bindings } from './topology/bindings.ts';
-import { createDefaultExchange, PREDECLARED } from './topology/built-in-exchanges.ts';
+import {
+  createDefaultExchange,
+  EVENT_EXCHANGE,
+  isEventExchange,
+  PREDECLARED,
+} from './topology/built-in-exchanges.ts';
 import type { Catalog, Catalogs } from './topology/catalog.ts';
 import { type Binding, DELAYED_TYPE, Exchange, type ExchangeDefinition } from './topology/exchange.ts';
 import type { LogDirectory } from './topology/log-directory.ts';
@@ -42,6 +49,7 @@ interface HostParts {
   readonly capacity: Capacity;
   readonly logDirectory: LogDirectory<VirtualHost>;
   readonly catalogs: Catalogs;
+  readonly events: Events<Queue>;
 }
 
 export interface HostSettings {
@@ -49,6 +57,8 @@ export interface HostSettings {
   readonly tags?: readonly string[];
   /** For a queue that is declared with no type. */
   readonly defaultQueueType?: QueueType;
+  /** Whether the firehose is on. */
+  readonly tracing?: boolean;
   /** A negative number means no limit. */
   readonly limits: { readonly 'max-connections'?: number; readonly 'max-queues'?: number };
 }
@@ -85,6 +95,9 @@ export class VirtualHost implements Counted {
   readonly connections = new Set<Connection>();
   /** `totals.traffic` counts only the queues that have been deleted or have moved. `allTotals` adds the others. */
   readonly totals = new Totals();
+  readonly events: Events<Queue>;
+  /** `settings.tracing`, as a field that the path of a message can afford to read. */
+  isTracing = false;
 
   readonly #logDirectory: LogDirectory<VirtualHost>;
   readonly #settings: Catalog<HostSettings>;
@@ -99,6 +112,7 @@ export class VirtualHost implements Counted {
     const { clock, logger } = storage.context;
     this.name = name;
     this.capacity = capacity;
+    this.events = parts.events;
     this.topologyLock = cluster;
     this.placement = cluster.placement;
     this.space = storage.context;
@@ -106,11 +120,14 @@ export class VirtualHost implements Counted {
     this.stored = new StoredTopology(storage.topology, name, cluster.isShared);
     this.bindings = new Bindings(this, clock, (exchange) => this.#uninstallExchange(exchange));
     this.held = new HeldMessages(name, cluster.placement);
+    // A policy could otherwise name the event exchange for dead letters, or as an alternate, and so forge events.
     this.router = new Router(this.held, this.stored.unsyncedRemovals, (exchange) =>
-      this.exchanges.get(exchange),
+      isEventExchange(name, exchange) ? undefined : this.exchanges.get(exchange),
     );
     this.narrowings = new Narrowings(this, catalogs, clock);
     this.#settings = catalogs.open('settings', name);
+    this.#settings.onForeignChange = () => this.#noteSettings();
+    this.#noteSettings();
     this.parameters = catalogs.open('parameters', name);
     this.permissions = new Permissions(catalogs, name, onPermissionsChanged);
     this.policies = new Policies(catalogs, name, clock, () => [
@@ -165,6 +182,7 @@ export class VirtualHost implements Counted {
 
   configure(changes: Partial<HostSettings>): void {
     this.#settings.set('', { ...this.settings, ...changes });
+    this.#noteSettings();
   }
 
   restoreExchange(definition: ExchangeDefinition, delayLog: LogAddress | undefined): void {
@@ -209,12 +227,12 @@ export class VirtualHost implements Counted {
 
   /** Resolves when every change made so far is durable, and in force on every node. */
   synced(): Promise<void> {
-    return this.topologyLock.synced();
+    return this.events.syncedWith(this.topologyLock.synced());
   }
 
   /** Resolves when the item is durable, and known to every node. A stalled change to another item does not delay that. */
   syncedFor(item: Exchange | Queue | Binding): Promise<void> {
-    return this.topologyLock.syncedFor(this.stored.keyOf(item));
+    return this.events.syncedWith(this.topologyLock.syncedFor(this.stored.keyOf(item)));
   }
 
   addExchange(definition: ExchangeDefinition): void {
@@ -224,6 +242,10 @@ export class VirtualHost implements Counted {
     const delayLog = definition.type === DELAYED_TYPE ? this.placement.createLog(request) : undefined;
     this.#installExchange(exchange, delayLog);
     this.stored.save(exchange);
+  }
+
+  ensureEventExchange(): void {
+    if (this.exchanges.get(EVENT_EXCHANGE.name) === undefined) this.addExchange(EVENT_EXCHANGE);
   }
 
   /** Resolves with `undefined` if another queue took the name while its journal was being made. */
@@ -310,10 +332,15 @@ export class VirtualHost implements Counted {
   }
 
   /** Removes the queue, if that is still due, as soon as this node may. */
-  removeQueueSoon(queue: Queue, isDue = (): boolean => true): void {
-    if (!isDue()) return;
-    if (queue.isUnrecorded) this.removeQueue(queue);
-    else this.topologyLock.editSoon(() => isDue() && this.removeQueue(queue));
+  removeQueueSoon(queue: Queue, isDue = (): boolean => true, actor = THE_BROKER): void {
+    const remove = (): void => {
+      if (!isDue() || this.queues.get(queue.name) !== queue) return;
+      this.removeQueue(queue);
+      if (!queue.definition.isInternal)
+        this.events.record(actor, queueDeed('queue.delete', queue, { vhost: this.name }));
+    };
+    if (queue.isUnrecorded) remove();
+    else if (isDue()) this.topologyLock.editSoon(remove);
   }
 
   /** Deletes the virtual host and everything in it. */
@@ -330,6 +357,10 @@ export class VirtualHost implements Counted {
     this.#isServing = false;
     for (const queue of this.queues.values()) queue.close();
     for (const exchange of this.exchanges.values()) exchange.delayed?.close();
+  }
+
+  #noteSettings(): void {
+    this.isTracing = this.settings.tracing === true;
   }
 
   #createExchange(definition: ExchangeDefinition): Exchange {

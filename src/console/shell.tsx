@@ -7,6 +7,7 @@ import { get, reasonOf, silentSince, token } from './api/client.ts';
 import type { VhostAndName } from './api/types.ts';
 import { useLoad } from './api/use-load.ts';
 import { clock, visible } from './format.ts';
+import { AuditPage } from './pages/audit.tsx';
 import { ConnectionsPage } from './pages/connections.tsx';
 import { DefinitionsPage } from './pages/definitions.tsx';
 import { LinksPage } from './pages/links.tsx';
@@ -38,6 +39,7 @@ const SECTIONS = new Map<
   ['links', ['Links', LinksPage]],
   ['policies', ['Policies', PoliciesPage]],
   ['users', ['Users', UsersPage]],
+  ['audit', ['Audit trail', AuditPage]],
   ['definitions', ['Definitions', DefinitionsPage]],
 ]);
 

@@ -56,7 +56,7 @@ export class Stream {
     const kept = this.#kept();
     for (const cursor of log.namedCursors) cursor.keepOnly(kept);
     const compacted: CompactedStream = {
-      forget: (offsets) => this.#forget(offsets),
+      forget: (offsets) => this.forget(offsets),
       hide: (offsets) => this.#viewSubscriptions().forEach((subscription) => subscription.hide(offsets)),
       cancelViewReaders: () =>
         this.#viewSubscriptions().forEach(({ cursor }) => this.#closeSubscription(cursor)),
@@ -186,6 +186,13 @@ export class Stream {
     this.#closeSubscription(cursor);
   }
 
+  /** Takes offsets that the log has let go of out of every cursor. */
+  forget(offsets: OffsetSet): void {
+    if (offsets.size === 0) return;
+    for (const cursor of new Set([...this.cursors, ...this.#ephemeralByName.values()]))
+      (this.subscriptions.get(cursor) ?? cursor).forgetAll(offsets);
+  }
+
   close(error?: unknown): void {
     this.isClosed = true;
     this.retention.stop();
@@ -235,12 +242,6 @@ export class Stream {
     const kept = retained.unacked.clone();
     kept.addAll(view.unacked.below(start));
     return kept;
-  }
-
-  #forget(offsets: OffsetSet): void {
-    if (offsets.size === 0) return;
-    for (const cursor of new Set([...this.cursors, ...this.#ephemeralByName.values()]))
-      (this.subscriptions.get(cursor) ?? cursor).forgetAll(offsets);
   }
 
   #viewSubscriptions(): Subscription[] {

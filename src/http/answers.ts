@@ -4,6 +4,7 @@ export type { BrowserLoginJson } from './browser-login.ts';
 export type { ImportFailureJson, ImportJson } from './definitions.ts';
 export type { LossJson } from './dry-run.ts';
 export type { FailureJson } from './errors.ts';
+export type { AuditEntryJson, AuditJson } from './keyway/audit.ts';
 export type { CompactionJson } from './keyway/compaction.ts';
 export type { SubscriberJson, SubscriptionJson } from './keyway/dispatch.ts';
 export type { FindingJson } from './keyway/doctor.ts';

@@ -4,6 +4,8 @@ import { methodNotAllowed } from 'hono/method-not-allowed';
 import { HOLD_ROOM } from '../broker/narrowing/rebind.ts';
 import { CENSUS_QUERY } from '../insight/cluster-census.ts';
 import { DOCTORS_QUERIES } from '../insight/doctor/doctor.ts';
+import { auditRequests, namingActions } from './audit/middleware.ts';
+import { ROUTE_ACTIONS } from './audit/route-actions.ts';
 import { authenticate, refuseOtherSites } from './authentication.ts';
 import { limitBody, limitJson } from './body-limit.ts';
 import { browserLoginRoutes } from './browser-login.ts';
@@ -36,6 +38,7 @@ export async function createRequestListener(context: HttpContext): Promise<Serve
     .get('/healthz', (c) => c.json({ status: 'ok' }))
     .use('/api/*', authenticate(broker, false))
     .on('ALL', ['/metrics/*', ...adminPaths], authenticate(broker, true))
+    .on('ALL', ['/api/*', '/metrics/*', ...adminPaths], auditRequests(context))
     .use(limitBody(maxSize))
     .on('ALL', ['/api/*', ...adminPaths], limitJson(broker.clock))
     .use(
@@ -45,6 +48,7 @@ export async function createRequestListener(context: HttpContext): Promise<Serve
         onMethodNotAllowed: (c, methods) => c.body(null, 405, { Allow: methods.join(', ') }),
       }),
     )
+    .route('/', namingActions(ROUTE_ACTIONS))
     .on('ALL', ['/api/*', ...adminPaths], withinEdit(broker))
     .route('/api/keyway', keywayRoutes(context))
     .route('/api', definitionsRoutes(context))

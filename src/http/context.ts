@@ -1,16 +1,19 @@
 import type { IncomingMessage, ServerResponse } from 'node:http';
 import type { HttpBindings } from '@hono/node-server';
 import type { Hono } from 'hono';
+import type { Audit } from '../audit/audit.ts';
 import type { ClientCertificate } from '../broker/access/client-certificate.ts';
 import type { Login, Principal } from '../broker/access/principal.ts';
 import type { Broker } from '../broker/broker.ts';
 import type { History } from '../insight/history.ts';
 import type { Rates } from '../insight/rates.ts';
 import type { Ends } from '../protocols/shared/addresses.ts';
+import type { RequestAudit } from './audit/request-audit.ts';
 
 /** What the routes need of the server. */
 export interface HttpContext {
   readonly broker: Broker;
+  readonly audit: Audit;
   readonly rates: Rates;
   readonly history: History;
   readonly advertisedHost: string | undefined;
@@ -49,5 +52,5 @@ export interface Env {
     /** Set on a request that another node has relayed. Such a request has no `peer`, `incoming` or `outgoing`. */
     readonly relayedFor?: Login;
   };
-  Variables: { principal: Principal };
+  Variables: { principal: Principal; audit: RequestAudit };
 }

@@ -96,7 +96,8 @@ async function answerImport(
   if (vhost !== undefined) found(broker.vhosts.get(vhost));
   try {
     const document = await new Pacer(broker.clock).run(parsingDocument(await readUpload(c)));
-    return answer(await importDefinitions(broker, document, { vhost, isDryRun, user: c.var.principal.user }));
+    const options = { vhost, isDryRun, user: c.var.principal.user };
+    return answer(await importDefinitions(broker, document, options, c.var.audit.actor));
   } catch (error) {
     if (!(error instanceof DefinitionsError)) throw error;
     const failure: ImportFailureJson = { error: 'bad_request', reason: error.message, errors: error.faults };

@@ -5,13 +5,11 @@ import { pause, within } from '../support/async/within.ts';
 import { MovedError, RefusedError } from '../support/errors.ts';
 import type { Env } from './context.ts';
 import { exemptFromEdit } from './edits.ts';
-import { relay } from './relay.ts';
+import { MISDIRECTED, relay } from './relay.ts';
 
 /** Longer than a failover takes. */
 const LONGEST_SEARCH_MS = 20_000;
 const BETWEEN_TRIES_MS = 50;
-/** Tells the relaying node that the journal has moved, and that it must look up the owner again. */
-const MISDIRECTED = 421;
 
 /** Returns undefined if the subject does not exist, and leaves the 404 to the route. */
 type JournalOf = (c: Context<Env>) => string | undefined;

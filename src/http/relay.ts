@@ -11,6 +11,10 @@ import { bodyFrom } from './stream-text.ts';
 const KIND = 'http';
 /** The user has logged in already, so no credentials travel. */
 const HEADERS = ['accept', 'content-type'];
+/** The header in which a relayed request has its client's address. A node of feature level 1 sends none. */
+export const CLIENT_ADDRESS = 'x-keyway-client';
+/** Tells the relaying node that the journal has moved, and that it must look up the owner again. */
+export const MISDIRECTED = 421;
 
 interface Forwarded {
   /** A node of feature level 1 knows stored users only, and refuses any other. */
@@ -34,6 +38,7 @@ export async function relay(c: Context<Env>, node: string): Promise<Response> {
   const { broker, serve, outgoing } = c.env;
   const { method, url, signal } = c.req.raw;
   const headers = [...c.req.raw.headers].filter(([name]) => HEADERS.includes(name));
+  headers.push([CLIENT_ADDRESS, c.var.audit.actor.address]);
   const { user, method: loginMethod } = c.var.principal;
   const forwarded = { user, loginMethod, method, url, headers };
   const body = c.req.raw.body === null ? NO_BYTES : Buffer.from(await c.req.arrayBuffer());

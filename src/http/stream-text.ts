@@ -56,3 +56,9 @@ export function streamJson<Item>(
   }
   return streamText(c, 'application/json', inChunks(render(), pacer, ITEM_STEPS));
 }
+
+/** The content type of a job's answer, which goes on in lines until the job has ended. */
+export const JOB_LINES = 'application/x-ndjson';
+
+export const isJobAnswer = ({ headers }: Response): boolean =>
+  headers.get('content-type')?.startsWith(JOB_LINES) === true;

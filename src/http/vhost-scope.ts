@@ -38,7 +38,9 @@ class VhostScope {
 
   /** For operations that a client could do over AMQP. They need permissions, whatever the user's tags. */
   session(c: Context<Env>): Session {
-    return c.env.broker.openSession(c.var.principal, this.vhost(c).name);
+    const session = c.env.broker.openSession(c.var.principal, this.vhost(c).name);
+    session.events.actor = c.var.audit.actor;
+    return session;
   }
 
   #maySee({ var: { principal } }: Context<Env>, vhost: VirtualHost): boolean {

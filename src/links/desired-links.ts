@@ -17,7 +17,10 @@ import type { QueueClaim, InternalQueueRecord } from './internal-queue-cleaner.t
 import type { LinkSpec, LinkHome } from './link-spec.ts';
 import { shovelSpec } from './shovel.ts';
 
-type LinkDefinitions = Pick<VirtualHost, 'name' | 'parameters' | 'policies' | 'exchanges' | 'queues'>;
+type LinkDefinitions = Pick<
+  VirtualHost,
+  'name' | 'parameters' | 'policies' | 'exchanges' | 'queues' | 'events'
+>;
 
 /** Specs by the parameter, exchange or queue that they are for, so that an unchanged spec is not made again. */
 const cache = new WeakMap<object, { readonly inputs: string; readonly specs: readonly LinkSpec[] }>();

@@ -1,4 +1,5 @@
 import type { ShovelSettings } from '../broker/definitions/links.ts';
+import { THE_BROKER } from '../broker/events/events.ts';
 import { parameterKey } from '../broker/policies/federation.ts';
 import type { Parameter, VirtualHost } from '../broker/virtual-host.ts';
 import { EMPTY_TABLE, Field, tableFromJson, tableOf } from '../message/field-table.ts';
@@ -25,7 +26,7 @@ const SHOVELLED_NAME = Buffer.from(SHOVELLED);
 
 export function shovelSpec(
   home: LinkHome,
-  vhost: Pick<VirtualHost, 'parameters' | 'queues'>,
+  vhost: Pick<VirtualHost, 'name' | 'parameters' | 'queues' | 'events'>,
   { component, name, user }: Parameter,
   settings: ShovelSettings,
 ): LinkSpec {
@@ -51,7 +52,12 @@ export function shovelSpec(
     (await vhost.queues.get(awaited!)?.follow((queue) => queue.refresh()))?.consumerCount ?? 0;
   const gate = awaited === undefined ? undefined : new ConsumerGate(countConsumers);
   const remove = (): void => {
-    if (JSON.stringify(vhost.parameters.get(key)?.value) === text) vhost.parameters.delete(key);
+    if (JSON.stringify(vhost.parameters.get(key)?.value) !== text) return;
+    vhost.parameters.delete(key);
+    vhost.events.record(THE_BROKER, {
+      action: 'parameter.clear',
+      fields: { vhost: vhost.name, component, name },
+    });
   };
   return {
     id: idOf(home.vhost, component, name),

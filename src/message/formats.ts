@@ -38,6 +38,11 @@ export async function loadFormats(): Promise<void> {
 export class MessageViews {
   readonly #views: (Message | undefined)[] = [];
 
+  /** A door has loaded its own format, which the registry may not have yet. */
+  constructor(view?: Message) {
+    if (view !== undefined) this.#views[view.format.id] = view;
+  }
+
   /** There is no view until the format has been loaded. */
   of(formatId: number): Message | undefined {
     return this.#views[formatId] ?? this.#create(formatId);

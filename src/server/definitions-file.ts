@@ -18,8 +18,9 @@ export async function readDefinitionsFile(file: string): Promise<DefinitionsFile
   return {
     hasAdministrator: document.users.some(({ tags }) => tags?.includes('administrator')),
     async importInto(broker) {
+      const actor = { user: '', address: file, door: 'file', isAdministering: true };
       try {
-        const { created } = await importDefinitions(broker, document);
+        const { created } = await importDefinitions(broker, document, {}, actor);
         broker.logger.info({ file, created }, 'imported definitions');
       } catch (error) {
         if (error instanceof DefinitionsError) refuse(error);

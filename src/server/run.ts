@@ -1,4 +1,5 @@
 import { statfs } from 'node:fs/promises';
+import { Audit } from '../audit/audit.ts';
 import { parseAge } from '../broker/arguments/checks.ts';
 import { Broker } from '../broker/broker.ts';
 import type { Cluster } from '../broker/cluster/cluster.ts';
@@ -36,6 +37,7 @@ import type { Settings } from './settings.ts';
 
 /** A little more than the grace that a link has to stop in. */
 const UNLINKING_MS = 2500;
+const AUDIT_LIMIT_BYTES = { onDisk: 128 << 20, inMemory: 8 << 20 };
 
 export interface RunParts {
   readonly volume: Volume;
@@ -60,6 +62,7 @@ export class Run {
   #listeners: Listeners | undefined;
   #clusterConnection: ClusterConnection | undefined;
   #archive: Archive | undefined;
+  #audit: Audit | undefined;
   #threads: IoThreads | undefined;
   #links: Links | undefined;
   #insight: { readonly rates: Rates; readonly history: History } | undefined;
@@ -90,6 +93,7 @@ export class Run {
       hold: { maxAgeMs: parseAge(settings.holdAge)!, maxBytes },
       diskFreeBytes: settings.diskFreeLimit,
       isMemoryLow: () => memory.isLow(),
+      listenTo: (broker) => this.#openAudit(broker),
     });
     await resumeImports(this.broker);
     await definitions?.importInto(this.broker);
@@ -118,8 +122,11 @@ export class Run {
     const goodbyes = Promise.allSettled([unlinking, this.#listeners?.close()]).finally(() =>
       this.#threads?.close(),
     );
+    // What this node has recorded must not wait on its disk for the node's return.
+    if (isWell) await this.#audit?.flush();
     const leaving = await Promise.allSettled([isWell && broker?.cluster.control?.leave()]);
     await this.#clusterConnection?.close();
+    this.#audit?.close();
     for (const step of [...leaving, ...(await Promise.allSettled([broker?.close()])), ...(await goodbyes)])
       if (step.status === 'rejected') throw step.reason;
   }
@@ -148,6 +155,12 @@ export class Run {
     this.#clusterConnection = new ClusterConnection(clock);
     if (this.#isInterrupted) this.interrupt();
     return this.#clusterConnection.open(settings, volume, context);
+  }
+
+  async #openAudit(broker: Broker): Promise<void> {
+    const { audit, auditLimit, dataDir } = this.#settings;
+    const limitBytes = auditLimit ?? AUDIT_LIMIT_BYTES[dataDir === undefined ? 'inMemory' : 'onDisk'];
+    this.#audit = await Audit.open(broker, { isRecording: audit, limitBytes });
   }
 
   async #startThreads(): Promise<void> {
@@ -190,6 +203,7 @@ export class Run {
     this.#insight = { rates, history: new History(broker.clock, rates, broker.vhosts) };
     const http = new HttpDoor({
       broker,
+      audit: this.#audit!,
       ...this.#insight,
       advertisedHost,
       maxMessageSize,

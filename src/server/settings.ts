@@ -13,6 +13,7 @@ const LARGEST_MESSAGE_SIZE = 512 << 20;
 /** A message of the largest size must fit into each share of the disk's reserve. */
 const MESSAGES_IN_RESERVE = 4;
 const MOST_THREADS = 16;
+const SWITCH = new Map(Object.entries({ on: true, true: true, off: false, false: false }));
 const DEFAULT_CLUSTER = 'keyway';
 /** No part of the prefix is empty or made of dots, since stores disagree on what such a key means. */
 const ARCHIVE_URL = /^(s3:\/\/[a-z\d][a-z\d.-]{1,61}[a-z\d](?!.{514})(?:\/\.*[\w=-][\w.=-]*)*)\/?$/;
@@ -61,6 +62,10 @@ export interface Settings extends Ports, OAuthSettings, LdapSettings {
   holdLimit?: number | undefined;
   /** For how long a message is held, such as `12h` or `3D`. */
   holdAge: string;
+  /** Whether this broker adds to the audit trail. */
+  audit: boolean;
+  /** The most that the audit trail's entries may take, in bytes. By default 128 MiB or, in memory, 8 MiB. */
+  auditLimit?: number | undefined;
   /** `s3://BUCKET/PREFIX`, to which streams' sealed segments go. Credentials are found as AWS's own tools find them. */
   archive?: string | undefined;
   /** The URL of a store that is not AWS's. Its buckets are addressed by path. */
@@ -178,6 +183,14 @@ export const SETTINGS: { readonly [Name in keyof Settings]-?: Setting<NonNullabl
     expected: 'a whole number followed by s, m, h, D, M or Y',
     parse: (value) => (parseAge(scalar(value).trim()) === undefined ? undefined : scalar(value).trim()),
   },
+  audit: {
+    placeholder: 'on|off',
+    help: 'keep an audit trail (default: on)',
+    expected: 'on or off',
+    parse: (value) =>
+      SWITCH.get(typeof value === 'boolean' ? String(value) : scalar(value).trim().toLowerCase()),
+  },
+  auditLimit: size('the most that the audit trail may take (default: 128MiB)'),
   archive: {
     placeholder: 'url',
     help: "keep streams' older messages in object storage, at s3://BUCKET/PREFIX",
@@ -229,6 +242,7 @@ export function embeddedDefaults(): Settings {
     memoryLimit: Math.floor(0.6 * Math.min(totalmem(), process.constrainedMemory() || Infinity)),
     diskFreeLimit: 128 << 20,
     holdAge: '3D',
+    audit: true,
     cluster: DEFAULT_CLUSTER,
     logLevel: 'silent',
   };

@@ -23,6 +23,8 @@ export const TOPOLOGY_JOURNAL = 'topology';
 /** A node of a cluster has this journal in place of a topology. The journal says which node of which cluster it is. */
 export const NODE_JOURNAL = 'node';
 export const SHARED_JOURNAL = 'messages';
+/** The audit trail: on each broker's disk and, in a cluster, in NATS too. */
+export const AUDIT_JOURNAL = 'audit';
 /** The journal of one stream: in a cluster, or on a broker that made the stream in format 1. */
 export const OWN_JOURNAL = /^log-(\d+)$/;
 export const ownJournalOf = (logId: number): string => `log-${logId}`;
@@ -42,6 +44,7 @@ export class Storage {
   readonly #volume: Volume;
   readonly #caches: Caches;
   readonly #stores = new Map<string, LogStore>();
+  readonly #apart = new Map<string, LogStore>();
   readonly #resumed = new Set<Log>();
   /** The stores of deleted streams, until their journals are gone. */
   readonly #removals = new Map<LogStore, Promise<void>>();
@@ -109,7 +112,20 @@ export class Storage {
   }
 
   store(name: string): LogStore | undefined {
-    return this.#stores.get(name);
+    return this.#stores.get(name) ?? this.#apart.get(name);
+  }
+
+  get isClosing(): boolean {
+    return this.#isClosing;
+  }
+
+  /** For a journal that has no clients' messages, and that the topology does not name. It is not among `stores`. */
+  async openApart(name: string, context: StorageContext): Promise<LogStore> {
+    const journal = await this.#volume.open(name, false);
+    const [{ space }, caches] = [this.context, new Caches(context.sizes)];
+    const store = await LogStore.open({ name, journal, context, space, caches });
+    this.#apart.set(name, store);
+    return store;
   }
 
   /** Opens the logs on a journal that is not on the volume. They stay open until `release`. */
@@ -209,7 +225,10 @@ export class Storage {
   async close(): Promise<void> {
     this.#isClosing = true;
     this.topology.commit.beginClosing();
-    const closings = Array.from(this.#removals.keys(), (store) => store.close(false));
+    const closings = [
+      ...Array.from(this.#removals.keys(), (store) => store.close(false)),
+      ...Array.from(this.#apart.values(), (store) => store.close(this.#begun)),
+    ];
     await Promise.allSettled([...this.#inProgress, ...closings, ...this.#removals.values()]);
     const results = await Promise.allSettled(
       Array.from(this.#stores.values(), (store) => store.close(this.#begun)),

@@ -224,6 +224,20 @@ test('a cluster of version 0.1.0', async (t) => {
     await assert.rejects(stateOf(streamOf(a, journals[0])), /stream not found/);
   });
 
+  await t.test(
+    "keeps audit entries on their own nodes' disks at level 1, and reads them from there",
+    async () => {
+      await clientOf({ url: nodes[1].httpUrl }, 'guest:guest').put('/vhosts/early');
+      const { entries, missing } = await api.get('/keyway/audit?action=vhost');
+      assert.deepEqual(
+        entries.map(({ subject, node }) => [subject, node]),
+        [["vhost 'early'", 'b']],
+      );
+      assert.deepEqual(missing, ["node 'c' records nothing until it is upgraded"]);
+      assert.ok((await stateOf(streamOf(a, 'audit'))).bytes < 1000);
+    },
+  );
+
   await t.test('rises to level 2 with the last old node gone, in a record that 0.1.0 refuses', async () => {
     const before = (await stateOf(SAMPLE_TOPOLOGY)).last_seq;
     await a.broker.cluster.control.forget('c');
@@ -235,6 +249,15 @@ test('a cluster of version 0.1.0', async (t) => {
     assertHas(await api.get('/nodes/b'), { feature_level: 2, cluster_feature_level: 2 });
     assert.deepEqual(await oldNodes(), []);
     nodes.push(await start('sample', 'c'));
+  });
+
+  await t.test('then replicates the audit entries that waited', async () => {
+    const reader = await channelTo(t, a);
+    await reader.prefetch(1000);
+    const { messages } = await consume(reader, 'amq.keyway.audit', {
+      arguments: { 'x-stream-offset': 'first' },
+    });
+    await until(() => bodies(messages).some((body) => body.includes("vhost 'early'")), ELECTION_MS);
   });
 
   await t.test('is then backed up, with the journals that version 0.1.0 wrote', async () => {

@@ -359,6 +359,7 @@ async function sealedStream(t, objectStore) {
 /** Spoils the checkpoints that `pick` chooses, from a list with the oldest first. */
 function spoilCheckpoints(disk, pick = (all) => all) {
   const found = pathsOf(disk, '.segment')
+    .filter((path) => !path.includes('/audit/'))
     .sort((a, b) => a.localeCompare(b))
     .flatMap((path) => {
       const bytes = disk.files(DATA).get(path);

@@ -9,7 +9,7 @@ import { newDisk, OwnClock, startRig } from './rig.ts';
 test("a fan-out's backlog does not keep the dead bytes around it, and is then left alone", async (t) => {
   const disk = newDisk(1);
   const sizes = { ...SMALL_SIZES, blockBytes: 4096, cacheBytes: 65_536 };
-  const channel = await (await startRig(t, { disk, sizes, clock: new OwnClock(50) })).channel();
+  const channel = await (await startRig(t, { disk, sizes, clock: new OwnClock(50), audit: false })).channel();
   const idle = range(30, (index) => `idle-${index}`);
   for (const queue of idle) {
     await channel.assertQueue(queue);

@@ -1,8 +1,10 @@
 import type { Message } from '../../message/message.ts';
 import { RefusedError } from '../../support/errors.ts';
+import { isEventExchange } from '../topology/built-in-exchanges.ts';
 import type { Exchange } from '../topology/exchange.ts';
 import type { KeyPattern, Right, VhostAccess } from './permissions.ts';
 import type { GuardedHost, Principal } from './principal.ts';
+import { hasRole } from './users.ts';
 
 /** The name that permissions know the default exchange by. */
 const DEFAULT_EXCHANGE = 'amq.default';
@@ -41,6 +43,10 @@ export class Rights {
 
   allows(right: Right, kind: 'queue' | 'exchange', name: string): boolean {
     const resource = kind === 'exchange' && name === '' ? DEFAULT_EXCHANGE : name;
+    // The events tell of every user and virtual host, and only the broker may publish them.
+    if (kind === 'exchange' && isEventExchange(this.#vhost.name, name)) {
+      if (right === 'write' || !hasRole(this.#principal, 'monitoring')) return false;
+    }
     return this.#access.allows(right, resource);
   }
 

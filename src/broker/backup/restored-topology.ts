@@ -2,7 +2,7 @@
 import { counted } from '../../support/counted.ts';
 import { preconditionFailed } from '../../support/errors.ts';
 import type { LogAddress } from '../cluster/journals.ts';
-import { PREDECLARED } from '../topology/built-in-exchanges.ts';
+import { isEventExchange, PREDECLARED } from '../topology/built-in-exchanges.ts';
 import { logOf, type TopologyEntry } from '../topology/stored-topology.ts';
 import { identify, identityOf, referencesOf, type StoredEntry } from './backup-topology.ts';
 
@@ -27,6 +27,7 @@ export function checkIsEmpty(entries: readonly TopologyEntry[]): void {
 function describeContent(entry: TopologyEntry): string | undefined {
   const place = entry.vhost === '' ? '' : ` in vhost '${entry.vhost}'`;
   if (entry.kind === 'vhost') return undefined;
+  if (entry.kind === 'exchange' && isEventExchange(entry.vhost, entry.name)) return undefined;
   if (entry.kind === 'binding') return `a binding of exchange '${entry.source}'${place}`;
   if (entry.kind !== 'item') return `${entry.kind} '${entry.name}'${place}`;
   const what = ACTIVE_CATALOGS[entry.catalog];

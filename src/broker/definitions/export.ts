@@ -4,13 +4,13 @@ import { byName } from '../../support/collections/compare.ts';
 import { sortPaced } from '../../support/collections/paced-sort.ts';
 import { Queue } from '../queues/queue.ts';
 import { TopicName } from '../topics/topic-name.ts';
-import { PREDECLARED } from '../topology/built-in-exchanges.ts';
+import { EVENT_EXCHANGE, PREDECLARED } from '../topology/built-in-exchanges.ts';
 import type { Binding, Exchange } from '../topology/exchange.ts';
 import { type SectionEntry, OPERATOR_POLICY, type Section, VHOST_LIMITS } from './document.ts';
 import { policyBodyOf } from './shapes.ts';
 import type { DefinedBroker, DefinedHost } from './target.ts';
 
-const BUILT_IN_EXCHANGES = new Set(['', ...PREDECLARED.map(({ name }) => name)]);
+const BUILT_IN_EXCHANGES = new Set(['', EVENT_EXCHANGE.name, ...PREDECLARED.map(({ name }) => name)]);
 
 /** Each list is made as it is read, so that a large export can be sent in pieces. */
 export type DefinitionsExport = Partial<Record<Section, Iterable<object>>>;

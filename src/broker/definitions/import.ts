@@ -1,5 +1,6 @@
 import { Pacer } from '../../support/async/pacer.ts';
 import { nameOfUser } from '../access/principal.ts';
+import { type Actor, THE_BROKER } from '../events/events.ts';
 import { previewLosses, type QueueLoss } from '../policies/preview.ts';
 import { countEntries, type DefinitionsDocument, type Section } from './document.ts';
 import { hashPasswords } from './hash-passwords.ts';
@@ -26,6 +27,7 @@ export async function importDefinitions(
   broker: DefinedBroker,
   document: DefinitionsDocument,
   options: ImportOptions = {},
+  actor: Actor = THE_BROKER,
 ): Promise<ImportReport> {
   if (options.isDryRun) return preview(broker, document, options);
   const { importIntent, capacity, cluster, logger } = broker;
@@ -38,12 +40,13 @@ export async function importDefinitions(
     await importIntent.vacancy();
   }
   const { warnings, slices } = await prepare(broker, document, options, isSmall);
-  const applier = new SliceApplier(broker);
+  const applier = new SliceApplier(broker, actor);
   if (isSmall) await cluster.edit(() => applier.applyWhole(slices[0], options));
   else if (!(await importIntent.run(slices, options, applier.applyPossible))) {
     // Another large import has begun meanwhile, so the document must be checked against what that import leaves.
-    return importDefinitions(broker, document, options);
+    return importDefinitions(broker, document, options, actor);
   }
+  recordImport(broker, actor, applier, options.vhost);
   await applier.settled();
   for (const warning of warnings) logger.warn({ user: nameOfUser(options.user) }, warning);
   return { created: applier.created, warnings: [...warnings, ...applier.omissions] };
@@ -51,12 +54,18 @@ export async function importDefinitions(
 
 /** Applies the rest of an abandoned import if it was committed, and otherwise discards it. */
 export async function resumeImport(broker: DefinedBroker): Promise<void> {
-  const applier = new SliceApplier(broker);
+  const applier = new SliceApplier(broker, THE_BROKER);
   if (!(await broker.importIntent.resume(applier.applyPossible))) return;
+  if (applier.sliceCount > 0) recordImport(broker, THE_BROKER, applier);
   await applier.settled();
   const { created, sliceCount } = applier;
   if (sliceCount > 0) broker.logger.info({ created }, 'finished an interrupted import');
   else broker.logger.info({}, 'cleared the record of an interrupted import');
+}
+
+function recordImport({ events }: DefinedBroker, actor: Actor, applier: SliceApplier, vhost?: string): void {
+  const created = Object.fromEntries(Object.entries(applier.created).filter(([, count]) => count > 0));
+  events.record(actor, { action: 'definitions.import', fields: { vhost, created } });
 }
 
 async function preview(

@@ -37,6 +37,7 @@ export function* planUsers(plan: ImportPlan): Job {
     at(['name'], () => checkName('user', name));
     const live = users.get(name);
     if (live === undefined) checkRoom('users', liveCount + plan.created.users++, 'the broker');
+    if (live === undefined) plan.newUsers.add(entry);
     if (live === undefined && name === GUEST) {
       plan.warnings.push(
         `user '${GUEST}' is new to this broker: with its usual password, anyone on loopback has its rights`,

@@ -32,7 +32,9 @@ export function* planSettings(plan: ImportPlan): Job {
 
   for (const host of plan.hosts.values()) {
     plan.steps.push(() => {
-      if (!isDeepStrictEqual(host.get().settings, host.settings)) host.get().configure(host.settings);
+      if (isDeepStrictEqual(host.get().settings, host.settings)) return;
+      host.get().configure(host.settings);
+      plan.reconfigured.push(host);
     });
   }
 }

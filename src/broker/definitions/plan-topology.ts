@@ -18,7 +18,7 @@ import {
 } from '../arguments/queue-arguments.ts';
 import { checkNotReserved, checkRoom, checkRoomForQueue } from '../limits.ts';
 import { TopicName } from '../topics/topic-name.ts';
-import { PREDECLARED } from '../topology/built-in-exchanges.ts';
+import { EVENT_EXCHANGE, isEventExchange, PREDECLARED } from '../topology/built-in-exchanges.ts';
 import { Exchange, type ExchangeDefinition } from '../topology/exchange.ts';
 import { isDurableStream } from '../topology/stored-topology.ts';
 import type { SectionEntry } from './document.ts';
@@ -27,7 +27,7 @@ import type { StreamName } from './partition-subscriptions.ts';
 import { at, type ImportPlan, perKey, type PlannedHost, refuseAt } from './plan.ts';
 
 /** RabbitMQ's exchanges for its own log and events. Its exports name these exchanges, or bindings from them. */
-const FEEDS = new Set(['amq.rabbitmq.log', 'amq.rabbitmq.event']);
+const FEEDS = new Set(['amq.rabbitmq.log', EVENT_EXCHANGE.name]);
 
 export function* planTopology(plan: ImportPlan): Job {
   const topologyOf = perKey((host: PlannedHost) => new TopologyPlan(plan, host));
@@ -67,6 +67,7 @@ class TopologyPlan {
 
   addExchange(entry: SectionEntry<'exchanges'>): void {
     const { name, type, durable, auto_delete: autoDelete, internal } = entry;
+    if (isEventExchange(this.#host.name, name)) return;
     if (FEEDS.has(name)) return this.#leaveOut(`exchange '${name}'`);
     const existing = this.#exchange(name);
     if (existing === undefined) this.#exchanges.set(name, undefined);
@@ -95,7 +96,12 @@ class TopologyPlan {
 
   addBinding(entry: SectionEntry<'bindings'>): void {
     const { source, destination_type: kind, destination, routing_key: key } = entry;
-    if (FEEDS.has(source)) return this.#leaveOut(`the binding of ${kind} '${destination}' to '${source}'`);
+    const isOfEvents = isEventExchange(this.#host.name, source);
+    if (isOfEvents) this.#standIn(EVENT_EXCHANGE);
+    else if (FEEDS.has(source))
+      return this.#leaveOut(`the binding of ${kind} '${destination}' to '${source}'`);
+    if (kind === 'exchange' && isEventExchange(this.#host.name, destination))
+      refuseAt(['destination'], 'only the broker publishes to this exchange');
     const { live } = this.#host;
     const all = argumentsOf(entry);
     this.#checkEnd('source', 'exchange', source);
@@ -109,14 +115,15 @@ class TopologyPlan {
     standIn?.matcher.add({ target: standIn, key, arguments: all });
     this.#count('bindings');
     this.#plan.steps.push(() => {
-      const { bindings } = this.#host.get();
-      bindings.add(bindings.resolve(definition)!);
+      const vhost = this.#host.get();
+      if (isOfEvents) vhost.ensureEventExchange();
+      vhost.bindings.add(vhost.bindings.resolve(definition)!);
     });
   }
 
   #leaveOut(what: string): void {
     this.#plan.warnings.push(
-      `${this.#place}: ${what} is left out: Keyway does not publish its log or events`,
+      `${this.#place}: ${what} is left out: Keyway does not publish its log, and publishes its events in vhost '/' only`,
     );
   }
 

@@ -58,6 +58,9 @@ export class ImportPlan {
   readonly refused = new Map<object, string>();
   /** The entries that added no step of their own, such as the queues that exist already. */
   readonly withoutSteps = new Set<object>();
+  readonly newUsers = new Set<object>();
+  /** The virtual hosts whose settings the steps have changed. */
+  readonly reconfigured: PlannedHost[] = [];
   readonly warnings: string[] = [];
   readonly created = noneCreated();
   /** No step may fail, since earlier steps cannot be taken back. */

@@ -1,6 +1,8 @@
 import { runUnpaced } from '../../support/async/pacer.ts';
 import { nameOfUser } from '../access/principal.ts';
+import type { Actor } from '../events/events.ts';
 import { applyPlan } from './apply.ts';
+import { recordPlan } from './deeds.ts';
 import { countEntries, emptyDocument, type Section, SECTIONS } from './document.ts';
 import { MOST_LISTED } from './faults.ts';
 import type { Slice } from './intent.ts';
@@ -24,11 +26,13 @@ export class SliceApplier {
   readonly created = noneCreated();
   sliceCount = 0;
   readonly #broker: DefinedBroker;
+  readonly #actor: Actor;
   readonly #omissions: string[] = [];
   readonly #policyUpdates: Promise<void>[] = [];
 
-  constructor(broker: DefinedBroker) {
+  constructor(broker: DefinedBroker, actor: Actor) {
     this.#broker = broker;
+    this.#actor = actor;
   }
 
   get omissions(): string[] {
@@ -63,12 +67,10 @@ export class SliceApplier {
   }
 
   async #apply(slice: Slice, planNow: () => ImportPlan, onApplied?: () => void): Promise<void> {
-    const { created, policyChanges, hosts } = await applyPlan(
-      this.#broker,
-      countEntries(slice),
-      planNow,
-      onApplied,
-    );
+    const plan = await applyPlan(this.#broker, countEntries(slice), planNow, onApplied);
+    const { created, policyChanges, hosts } = plan;
+    // Only the slices of a large import have `onApplied`.
+    recordPlan(plan, this.#actor, onApplied === undefined);
     this.sliceCount++;
     for (const section of SECTIONS) this.created[section] += created[section];
     for (const vhost of policyChanges.keys()) {

@@ -6,6 +6,7 @@ import type { Users } from '../access/users.ts';
 import type { QueryingNode } from '../cluster/cluster-query.ts';
 import type { Placement } from '../cluster/placement.ts';
 import type { TopologyLock } from '../cluster/topology-lock.ts';
+import type { Events } from '../events/events.ts';
 import type { Capacity } from '../limits.ts';
 import type { PolicyHost } from '../policies/preview.ts';
 import type { NewQueue } from '../queues/open-queue.ts';
@@ -27,11 +28,13 @@ export interface DefinedHost extends PolicyHost {
   readonly parameters: Catalog<Parameter>;
   configure(settings: HostSettings): void;
   addExchange(definition: ExchangeDefinition): void;
+  ensureEventExchange(): void;
   addQueueNow(request: NewQueue): unknown;
 }
 
 export interface DefinedBroker extends QueryingNode {
   readonly logger: Logger;
+  readonly events: Events;
   readonly importIntent: ImportIntent;
   readonly cluster: QueryingNode['cluster'] & TopologyLock & { readonly placement: Placement };
   readonly vhosts: ReadonlyMap<string, DefinedHost>;

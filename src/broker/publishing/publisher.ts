@@ -8,6 +8,7 @@ import type { Right } from '../access/permissions.ts';
 import type { Rights } from '../access/rights.ts';
 import type { Role } from '../access/users.ts';
 import type { Connection } from '../connections.ts';
+import type { SessionEvents } from '../events/session-events.ts';
 import type { Intake } from '../statistics.ts';
 import type { Exchange } from '../topology/exchange.ts';
 import { ResendReceipt } from './resend-receipt.ts';
@@ -18,7 +19,12 @@ interface PublishingSession {
   readonly user: string;
   readonly connection: Connection | undefined;
   readonly rights: Rights;
-  readonly vhost: { readonly exchanges: BytesMap<Exchange>; readonly router: Router };
+  readonly vhost: {
+    readonly exchanges: BytesMap<Exchange>;
+    readonly router: Router;
+    readonly isTracing: boolean;
+  };
+  readonly events: SessionEvents;
   hasRole(role: Role): boolean;
   exchange(name: string, right: Right): Exchange;
 }
@@ -66,9 +72,10 @@ export class Publisher {
     message: Message,
     isMandatory: boolean,
     receipt: Receipt | undefined,
+    channel = 0,
   ): RoutingOutcome {
     const { intake } = this;
-    const { router } = this.#session.vhost;
+    const { router, isTracing } = this.#session.vhost;
     const plan = router.enter(exchange, message, this.#producerOf(message), receipt);
     const outcome =
       receipt instanceof ResendReceipt
@@ -84,6 +91,7 @@ export class Publisher {
       const isFromLink = this.#session.connection?.transport.peerHost === IN_PROCESS;
       router.setAside(exchange.name, plan, message, receipt, isFromLink);
     }
+    if (isTracing) this.#session.events.tracePublish(message, plan.names, channel);
     return outcome;
   }
 

@@ -115,6 +115,8 @@ export class StreamQueue extends Queue {
     // The log's own cursors have such names, and a new cursor takes the place of any cursor with its name.
     if (name.startsWith('\x01'))
       throw preconditionFailed('the name of a subscription must not begin with U+0001');
+    if (isDurable && this.definition.isInternal)
+      throw preconditionFailed(`${this.name} has no named subscriptions: resume with x-stream-offset`);
     const isAge = typeof position === 'object' && 'ageMs' in position;
     const offset = await stream.locate(
       isAge ? { time: wallTime(this.context.clock) - position.ageMs } : position,
@@ -213,7 +215,7 @@ export class StreamQueue extends Queue {
 
   #applyLocalLimits(): void {
     const { log } = this;
-    if (!this.isStored || log.store.context.archive === undefined) return;
+    if (!this.isStored || this.definition.isInternal || log.store.context.archive === undefined) return;
     const { maxAgeMs, acked } = this.#retentionLimits();
     const limits = localLimits(
       this.settings,

@@ -137,22 +137,22 @@ export class Topics {
     return topic;
   }
 
-  /** Finds the topic, or makes it on this node. */
-  async ensure(name: TopicName): Promise<Topic> {
+  /** Finds the topic, or makes it on this node and waits for `onMade`. */
+  async ensure(name: TopicName, onMade?: () => Promise<unknown> | undefined): Promise<Topic> {
     const existing = this.find(name);
     if (existing !== undefined) return existing;
-    await this.#vhost.topologyLock.edit(() => this.create(name, true));
-    await this.#vhost.topologyLock.synced();
+    const isMade = await this.#vhost.topologyLock.edit(() => this.create(name, true));
+    await Promise.all([this.#vhost.topologyLock.synced(), isMade ? onMade?.() : undefined]);
     // The topic's shard may be on its way to this node.
     const made = this.streamOf(name);
     if (made?.isStored)
       await within(this.#clock, LONGEST_OPENING_MS, this.#owners.reach(made.address.journal));
-    return this.ensure(name);
+    return this.ensure(name, onMade);
   }
 
-  /** Makes the topic unless it exists. Call this within an edit and, for a partition, on the node of its model. */
-  async create(name: TopicName, staysHere?: boolean): Promise<void> {
-    if (this.streamOf(name) !== undefined) return;
+  /** Makes the topic unless it exists, and says whether it did. Call this within an edit and, for a partition, on the node of its model. */
+  async create(name: TopicName, staysHere?: boolean): Promise<boolean> {
+    if (this.streamOf(name) !== undefined) return false;
     if (this.partitionsOf(name) > 0)
       throw new RefusedError('not-allowed', `${name.toString()} is partitioned: use its partitions`);
     if ((name.partition ?? -1) >= (this.partitionsOf(name.whole) || Infinity)) {
@@ -160,9 +160,9 @@ export class Topics {
     }
     checkStreamName(name);
     const preparing = this.#vhost.placement.prepareStreams(Number(name.isPersistent));
-    if (preparing === undefined) return this.#add([name], staysHere);
-    await preparing;
-    return this.create(name, staysHere);
+    if (preparing !== undefined) return preparing.then(() => this.create(name, staysHere));
+    this.#add([name], staysHere);
+    return true;
   }
 
   /** The topic whose node serves `name`: that topic itself or, for a missing partition, the partition's model. */

@@ -3,9 +3,23 @@ import type { Matcher } from '../../routing/matcher.ts';
 import { Route } from '../../routing/route.ts';
 import type { BytesMap } from '../../support/bytes/bytes-map.ts';
 import type { Queue } from '../queues/queue.ts';
+import { DEFAULT_VHOST } from '../topics/topic-name.ts';
 import { Exchange, type ExchangeDefinition } from './exchange.ts';
 
 const BUILT_IN = { durable: true, autoDelete: false, internal: false, arguments: EMPTY_TABLE };
+
+export const TRACE_EXCHANGE = 'amq.rabbitmq.trace';
+
+/** In the default virtual host. It is made at its first use and stored like any other, so that a node of any level knows it. */
+export const EVENT_EXCHANGE: ExchangeDefinition = {
+  ...BUILT_IN,
+  name: 'amq.rabbitmq.event',
+  type: 'topic',
+  internal: true,
+};
+
+export const isEventExchange = (vhost: string, name: string): boolean =>
+  name === EVENT_EXCHANGE.name && vhost === DEFAULT_VHOST;
 
 /** The exchanges that every virtual host has, beside the default exchange. */
 export const PREDECLARED: readonly ExchangeDefinition[] = Object.entries({
@@ -14,8 +28,8 @@ export const PREDECLARED: readonly ExchangeDefinition[] = Object.entries({
   'amq.topic': 'topic',
   'amq.headers': 'headers',
   'amq.match': 'headers',
-  'amq.rabbitmq.trace': 'topic',
-}).map(([name, type]) => ({ ...BUILT_IN, name, type, internal: name === 'amq.rabbitmq.trace' }));
+  [TRACE_EXCHANGE]: 'topic',
+}).map(([name, type]) => ({ ...BUILT_IN, name, type, internal: name === TRACE_EXCHANGE }));
 
 /** The default exchange has no bindings, and takes a routing key for the name of a queue. */
 export function createDefaultExchange(description: string, queues: BytesMap<Queue>): Exchange {

@@ -1,6 +1,7 @@
 import { FeatureLevel, OWN_FEATURE_LEVEL } from '../../broker/cluster/feature-level.ts';
 import { Queue } from '../../broker/queues/queue.ts';
 import type { LogDirectory } from '../../broker/topology/log-directory.ts';
+import { AUDIT_JOURNAL } from '../../storage/storage.ts';
 import { counted } from '../../support/counted.ts';
 import { EjectedError, RefusedError, UsageError } from '../../support/errors.ts';
 import { LEASES } from '../jetstream/lease-records.ts';
@@ -66,7 +67,7 @@ export class MemberEdits {
       this.#parts;
     const nodes = new Set([name, ...registry.members.keys()]).size;
     const shards = Math.max(FEWEST_SHARDS, SHARDS_PER_NODE * Math.min(nodes, MOST_NODES));
-    const wanted = [HELD_JOURNAL, ...shardJournals(shards)];
+    const wanted = [HELD_JOURNAL, AUDIT_JOURNAL, ...shardJournals(shards)];
     const missing = (): string[] => wanted.filter((journal) => !registry.assignments.has(journal));
     await Promise.all([
       ...missing().map((journal) => jetStream.create(streamOf(journal))),

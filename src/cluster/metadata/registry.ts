@@ -1,6 +1,7 @@
 import { checkFeatureLevel, FeatureLevel } from '../../broker/cluster/feature-level.ts';
 import { checkKind } from '../../broker/topology/stored-topology.ts';
 import type { DurableMap } from '../../storage/durable-map.ts';
+import { AUDIT_JOURNAL } from '../../storage/storage.ts';
 
 export const HELD_JOURNAL = 'held';
 /** In each journal, a log without messages whose notes say how far each node's forwarded batches have been stored. */
@@ -9,6 +10,7 @@ const HOME_PREFIX = 'node:';
 /** How the names of the replicated journals begin. A dedicated journal has one stream that was made at feature level 1. */
 const PREFIXES = {
   held: HELD_JOURNAL,
+  audit: AUDIT_JOURNAL,
   'queue-shard': 'shard-',
   'stream-shard': 'streams-',
   dedicated: 'log-',

@@ -5,11 +5,11 @@ import type { Context } from 'hono';
 import type { Broker } from '../../broker/broker.ts';
 import type { JobProgress } from '../../broker/held/requests.ts';
 import { Deferred } from '../../support/async/deferred.ts';
+import type { Env } from '../context.ts';
 import { httpFailureOf } from '../errors.ts';
-import { streamText } from '../stream-text.ts';
+import { JOB_LINES, streamText } from '../stream-text.ts';
 import { json } from './api.ts';
 
-const LINES = 'application/x-ndjson';
 const REPORT_EVERY_MS = 250;
 
 /** A line of an answer in `application/x-ndjson`. It has `done` and `total`, or else one of the other fields. */
@@ -41,17 +41,21 @@ export function jobResponses(description: string, schema: z.ZodType): RouteConfi
     },
   };
   const { content } = json(description, schema);
-  return { 200: { description, content: { ...content, [LINES]: lines } } };
+  return { 200: { description, content: { ...content, [JOB_LINES]: lines } } };
 }
 
 /** The work goes on if the client leaves. A failure before the first line is answered with its own HTTP status. */
 export async function answerJob<Result extends object>(
-  c: Context,
+  c: Context<Env>,
   { clock, logger }: Broker,
   work: (job: Job<DeepReadonly<Result>>) => Promise<DeepReadonly<Result>>,
 ): Promise<never> {
-  if (!c.req.header('accept')?.includes(LINES))
-    return c.json(await work({ progress: () => {}, tell: () => {} })) as never;
+  const { audit } = c.var;
+  if (!c.req.header('accept')?.includes(JOB_LINES)) {
+    const result = await work({ progress: () => {}, tell: () => {} });
+    audit.noteResult(result);
+    return c.json(result) as never;
+  }
   const lines = new PassThrough({ encoding: 'utf8' });
   const state = { done: 0, total: 0 };
   const progress: JobProgress = (done, total) => {
@@ -71,10 +75,16 @@ export async function answerJob<Result extends object>(
   const working = (async () => work({ progress, tell }))().finally(() => cancelReport());
   await Promise.race([begun.promise, working]);
   void working
-    .then(
-      (result) => tell({ result }),
-      (cause: unknown) => tell({ failure: httpFailureOf(cause, logger) }),
-    )
+    .then(async (result) => {
+      audit.noteResult(result);
+      await audit.end(200);
+      tell({ result });
+    })
+    .catch((cause: unknown) => {
+      const failure = httpFailureOf(cause, logger);
+      tell({ failure });
+      return audit.end(failure.status, cause);
+    })
     .then(() => lines.end());
-  return streamText(c, LINES, lines) as never;
+  return streamText(c, JOB_LINES, lines) as never;
 }

@@ -2,6 +2,7 @@ import { VERSION } from '../../support/version.ts';
 import type { HttpContext } from '../context.ts';
 import { addDefinitionsRoutes } from '../definitions.ts';
 import { createApi, type KeywayApi } from './api.ts';
+import { addAuditRoute } from './audit.ts';
 import { addBackupRoutes } from './backup.ts';
 import { addCompactionRoute } from './compaction.ts';
 import { addDispatchRoute } from './dispatch.ts';
@@ -25,6 +26,7 @@ import { addTrialRoute } from './trial.ts';
 /** Keyway's additions to RabbitMQ's API. Each route that is added with `api.openapi` is in the OpenAPI document. */
 export function keywayRoutes(context: HttpContext): KeywayApi {
   const api = createApi();
+  addAuditRoute(api, context);
   addBackupRoutes(api, context);
   addCompactionRoute(api, context);
   addDefinitionsRoutes(api, context);

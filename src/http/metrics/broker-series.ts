@@ -56,6 +56,8 @@ export const BROKER_SERIES: readonly Series<BrokerState>[] = [
   counter('keyway_messages_dead_lettered_total', 'Messages sent to a dead-letter exchange', ({ totals }) => by('reason', totals.discards.deadLettered)),
   counter('keyway_messages_refused_total', 'Messages that a full queue turned away', ({ totals }) => totals.discards.refused),
   counter('keyway_messages_compacted_total', 'Messages that compaction by key removed from a stream', ({ totals }) => totals.discards.compacted),
+  counter('keyway_audit_entries_lost_total', 'Entries of the audit trail that could not be written', ({ audit }) => audit.local.lostSinceStart),
+  counter('keyway_feed_messages_dropped_total', 'Events and traced messages that were not published, because publishers were blocked', ({ audit }) => by('feed', { events: audit.feed.dropped, firehose: audit.firehose.dropped })),
   gauge('keyway_alarm', '1 while publishers are blocked for want of this resource', ({ broker: { alarms, cluster } }) => by('resource', { disk: Number(alarms.ownResources.includes('disk')), memory: Number(alarms.isMemoryLow), cluster: Number(cluster.blockedReason !== undefined), ...(cluster.replication && { nats: Number(cluster.replication.blockedReason !== undefined) }) })),
   gauge('keyway_nodes', "The cluster's nodes, with those that are down", ({ broker }) => broker.cluster.nodes.length),
   gauge('keyway_nodes_running', 'Those of them that this node knows to be running', ({ broker }) => broker.cluster.nodes.filter(({ isRunning }) => isRunning).length),

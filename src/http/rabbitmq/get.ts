@@ -1,5 +1,6 @@
 import { z } from 'zod';
 import type { Queue } from '../../broker/queues/queue.ts';
+import type { Session } from '../../broker/session.ts';
 import type { ConsumerHandle, Recipient } from '../../delivery/consumer.ts';
 import { browse } from '../../delivery/reading/browse.ts';
 import type { Message } from '../../message/message.ts';
@@ -58,7 +59,7 @@ export function addGetRoute({ routes, broker }: ManagementApi): void {
     const [batch, pacer] = [new MessageBatch(request), new Pacer(broker.clock)];
     await queue.refresh();
     if (request.ackmode.endsWith('requeue_true')) await peek(queue, batch);
-    else await take(queue, batch, request.ackmode === 'ack_requeue_false' ? 'ack' : 'reject', pacer);
+    else await take(session, queue, batch, request.ackmode === 'ack_requeue_false' ? 'ack' : 'reject', pacer);
     return streamJson(c, batch.items, (item) => item, pacer);
   });
 }
@@ -77,6 +78,7 @@ async function peek(queue: Queue, batch: MessageBatch): Promise<void> {
 }
 
 async function take(
+  session: Session,
   queue: Queue,
   batch: MessageBatch,
   verdict: 'ack' | 'reject',
@@ -85,7 +87,9 @@ async function take(
   const held: [ConsumerHandle, offset: number][] = [];
   const recipient: Recipient = {
     hasRoom: () => true,
-    deliver: (consumer, { message, offset, redelivered }) => {
+    deliver: (consumer, delivery) => {
+      const { message, offset, redelivered } = delivery;
+      if (session.vhost.isTracing) session.events.traceDelivery(queue, delivery);
       held.push([consumer, offset]);
       batch.add(message, redelivered, queue.messageCount);
     },

@@ -77,7 +77,7 @@ export function addQueueRoutes(api: ManagementApi): void {
     .delete('/queues/:vhost/:name/contents', onQueueNode, async (c) => {
       const session = managed.session(c);
       const { name } = found(session.vhost.queues.get(c.req.param('name')));
-      await session.queue(name, 'read').purge();
+      c.var.audit.noteResult({ messages: await session.queue(name, 'read').purge() });
       return deleted(c);
     });
 }

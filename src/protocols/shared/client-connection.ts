@@ -1,7 +1,14 @@
 import type { Credentials, Origin } from '../../broker/access/authenticator.ts';
 import type { Principal } from '../../broker/access/principal.ts';
 import type { Broker } from '../../broker/broker.ts';
-import { applyRights, type Connection, type ConnectionDetails } from '../../broker/connections.ts';
+import {
+  actorOf,
+  applyRights,
+  type Connection,
+  type ConnectionDetails,
+  nameOf,
+} from '../../broker/connections.ts';
+import { type Deed, requestDeed } from '../../broker/events/actions.ts';
 import type { Session } from '../../broker/session.ts';
 import { Throttle } from '../../storage/back-pressure.ts';
 import { type Logger, withFields } from '../../support/logger.ts';
@@ -61,6 +68,7 @@ export class ClientConnection implements SocketHandler, Connection, LoginHolder 
   readonly #handler: ProtocolHandler;
   #waitsFor: 'request' | 'storage' | 'client' | undefined;
   #hasSentBlocked = false;
+  #isUnannounced = false;
   #heartbeat: Heartbeat | undefined;
   #login: ConnectionLogin | undefined;
 
@@ -131,7 +139,9 @@ export class ClientConnection implements SocketHandler, Connection, LoginHolder 
   }
 
   onExpired(): void {
-    this.close('the token has expired');
+    const reason = 'the token has expired';
+    this.broker.events.record(actorOf(this), requestDeed('connection'), 'refused', reason);
+    this.close(reason);
   }
 
   /** Lists the connection, after `logIn`, and lifts its deadline. Rejects if the user has too many connections. */
@@ -143,6 +153,18 @@ export class ClientConnection implements SocketHandler, Connection, LoginHolder 
     this.transport.clearDeadline();
     this.state = 'open';
     await admitted;
+    if (!this.broker.events.feed?.isHeard) return;
+    // The event names the virtual host of the session, which the protocol opens next.
+    this.#isUnannounced = true;
+    this.broker.clock.defer(() => {
+      this.#isUnannounced = false;
+      if (this.state === 'open') this.#announce('connection.created');
+    });
+  }
+
+  /** For the error that ends a request. Only the refusal of a client that has logged in is recorded. */
+  recordRefusal(deed: Deed, error: unknown): void {
+    if (this.#login !== undefined) this.broker.events.recordRefusal(actorOf(this), deed, error);
   }
 
   /** Calls `beat` twice in each interval, and drops a client that is silent for two intervals. */
@@ -178,6 +200,7 @@ export class ClientConnection implements SocketHandler, Connection, LoginHolder 
   }
 
   readonly fail = (error: unknown): void => {
+    this.recordRefusal(requestDeed('connection'), error);
     if (!this.hasBegunClosing) this.#handler.fail(error);
   };
 
@@ -256,9 +279,20 @@ export class ClientConnection implements SocketHandler, Connection, LoginHolder 
     this.#handler.sendBlocked?.(reason);
   };
 
+  #announce(routingKey: string): void {
+    this.broker.events.announce(routingKey, () => {
+      const { peerHost, peerPort, host, port, isSecure } = this.transport;
+      const [user, vhost] = [this.principal.name, [...this.sessions].at(0)?.vhost.name];
+      const ends = { peer_host: peerHost, peer_port: peerPort, host, port, ssl: isSecure };
+      const names = { name: nameOf(this), user_provided_name: this.ownName, protocol: this.protocol.title };
+      return { ...names, ...ends, vhost, user, user_who_performed_action: user, type: 'network' };
+    });
+  }
+
   #release(state: 'closing' | 'ended'): void {
     const { alarms, connections } = this.broker;
     const wasReleased = this.hasBegunClosing;
+    const wasOpen = this.state === 'open';
     this.state = state;
     if (wasReleased) return;
     this.#heartbeat?.stop();
@@ -267,5 +301,6 @@ export class ClientConnection implements SocketHandler, Connection, LoginHolder 
     alarms.reasonListeners.delete(this.#reviewBlocking);
     this.#handler.release();
     connections.remove(this);
+    if (wasOpen && !this.#isUnannounced) this.#announce('connection.closed');
   }
 }

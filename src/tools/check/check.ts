@@ -7,6 +7,7 @@ import type { Disk } from '../../storage/journal/file/disk.ts';
 import { FileVolume, IDENTITY } from '../../storage/journal/file/file-volume.ts';
 import type { Durability, Log } from '../../storage/log/log.ts';
 import {
+  AUDIT_JOURNAL,
   isExtraJournal,
   NODE_JOURNAL,
   ownJournalOf,
@@ -54,6 +55,7 @@ export async function checkDirectory(
     if (names.includes(NODE_JOURNAL)) await check.checkIdentity();
     else await check.readTopology(names.includes(SHARED_JOURNAL));
     await check.checkLogs(ownJournals);
+    if (names.includes(AUDIT_JOURNAL)) await check.checkAuditTrail();
     await check.finishTopology();
     // Without this file, every message would age at once by as much as the broker's time lags the machine's.
     if (names.includes(CLOCK_FILE))
@@ -123,6 +125,18 @@ class Check {
     // If the topology is sound, a journal that it does not name belongs to a stream deleted just before a crash.
     if (!this.#isTopologyDamaged) return;
     for (const name of ownJournals) if (!named.has(name)) await this.#checkJournal(name, [], false);
+  }
+
+  /** The trail's entries are no client's messages, so they are in none of the report's counts. */
+  checkAuditTrail(): Promise<void> {
+    return this.#withScan(AUDIT_JOURNAL, false, async (scan) => {
+      const { sizes, reserveBytes = 0 } = this.#options;
+      const copies = new SealedCopies(this.#disk, scan, undefined);
+      const logs = await RecoveredLogs.open({ scan, copies, sizes, reserveBytes, durabilityOf: () => 'all' });
+      const found = await logs.finish(await this.salvage?.createJournal(AUDIT_JOURNAL, scan.end));
+      if (logs.hasBlindSpot || found.logs.some(({ lost }) => lost.length > 0))
+        this.report.notes.push('the damage has taken entries of the audit trail, or may have');
+    });
   }
 
   async finishTopology(): Promise<void> {

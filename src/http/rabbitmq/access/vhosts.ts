@@ -1,5 +1,5 @@
 import type { Cluster } from '../../../broker/cluster/cluster.ts';
-import { vhostShape } from '../../../broker/definitions/shapes.ts';
+import { flagShape, vhostShape } from '../../../broker/definitions/shapes.ts';
 import type { VirtualHost } from '../../../broker/virtual-host.ts';
 import { readBody } from '../../body.ts';
 import { managed, watched } from '../../vhost-scope.ts';
@@ -7,6 +7,8 @@ import { administrator, deleted, type ManagementApi, pages, saved, show } from '
 import type { Row } from '../lists/listing.ts';
 import { depthFields, MESSAGE_COUNTERS, withRates } from '../lists/statistics.ts';
 import type { VhostFigures } from '../lists/survey.ts';
+
+const Body = vhostShape.extend({ tracing: flagShape.nullish() });
 
 export function addVhostRoutes({ routes, broker, survey }: ManagementApi): void {
   const rowsFor = async (vhosts: readonly VirtualHost[]): Promise<Row[]> => {
@@ -20,7 +22,7 @@ export function addVhostRoutes({ routes, broker, survey }: ManagementApi): void 
     .get('/vhosts', async (c) => pages(c, await rowsFor(watched.vhosts(c))))
     .get('/vhosts/:vhost', administrator, async (c) => show(c, (await rowsFor([managed.vhost(c)]))[0].view()))
     .put('/vhosts/:vhost', administrator, async (c) => {
-      const { description, tags, default_queue_type: type } = await readBody(c, vhostShape);
+      const { description, tags, default_queue_type: type, tracing } = await readBody(c, Body);
       const existing = broker.vhosts.get(c.req.param('vhost'));
       const vhost = existing ?? broker.addVirtualHost(c.req.param('vhost'), c.var.principal.user);
       const { settings } = vhost;
@@ -28,6 +30,7 @@ export function addVhostRoutes({ routes, broker, survey }: ManagementApi): void 
         description: description ?? settings.description,
         tags: tags ?? settings.tags,
         defaultQueueType: type ?? settings.defaultQueueType,
+        tracing: tracing ?? settings.tracing,
       });
       return saved(c, existing === undefined);
     })
@@ -52,7 +55,7 @@ function describeVhost(
     name,
     ...metadata,
     metadata,
-    tracing: false,
+    tracing: settings.tracing === true,
     cluster_state: Object.fromEntries(
       nodes.map((node) => [node.name, node.isRunning ? 'running' : 'nodedown']),
     ),

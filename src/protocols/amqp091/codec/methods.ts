@@ -40,6 +40,8 @@ const NAMES_BY_ID = new Map(
   (Object.keys(METHOD_TABLE) as MethodName[]).map((name) => [methodId(name), name]),
 );
 
+export const methodNameOf = (id: number): MethodName | undefined => NAMES_BY_ID.get(id);
+
 const LAYOUTS = Object.fromEntries(
   Object.entries(METHOD_TABLE).map(([name, [, , layout]]) => [name, Object.entries(layout)]),
 ) as Record<MethodName, [string, ArgumentType][]>;

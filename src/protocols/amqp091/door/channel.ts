@@ -1,4 +1,5 @@
 import type { ChannelInfo } from '../../../broker/connections.ts';
+import { requestDeed } from '../../../broker/events/actions.ts';
 import type { Queue } from '../../../broker/queues/queue.ts';
 import { generateName } from '../../../broker/session.ts';
 import type { Exchange } from '../../../broker/topology/exchange.ts';
@@ -6,7 +7,14 @@ import type { Receipt } from '../../../storage/log/destination.ts';
 import { readU64, wordsOf } from '../../../support/bytes/bytes.ts';
 import type { FrameReader } from '../codec/frame-reader.ts';
 import { BODY_FRAME, HEADER_FRAME, METHOD_FRAME } from '../codec/frames.ts';
-import { type Arguments, decodeMethod, type Method, methodId, type MethodName } from '../codec/methods.ts';
+import {
+  type Arguments,
+  decodeMethod,
+  type Method,
+  methodId,
+  type MethodName,
+  methodNameOf,
+} from '../codec/methods.ts';
 import type { AmqpMessage } from '../format/amqp-message.ts';
 import { Property } from '../format/properties.ts';
 import { Confirms } from './confirms.ts';
@@ -205,7 +213,13 @@ export class Channel {
   }
 
   #route(exchange: Exchange, message: AmqpMessage, isMandatory: boolean, receipt: Receipt | undefined): void {
-    const outcome = this.#context.session.publisher.route(exchange, message, isMandatory, receipt);
+    const outcome = this.#context.session.publisher.route(
+      exchange,
+      message,
+      isMandatory,
+      receipt,
+      this.#number,
+    );
     if (isMandatory && outcome === 'unroutable') this.#context.sender.returnUnroutable(this.#number, message);
   }
 
@@ -274,6 +288,10 @@ export class Channel {
   readonly #failMethod = (error: unknown): void => this.#fail(error, this.#methodId);
 
   #fail(cause: unknown, failedMethod: number): void {
+    this.#context.session.events.recordRefusal(
+      requestDeed(methodNameOf(failedMethod) ?? 'basic.consume'),
+      cause,
+    );
     const error = AmqpError.from(cause);
     if (!error.endsOnlyChannel) return this.#context.fail(error, failedMethod);
     if (this.state !== 'open') return;

@@ -1,5 +1,5 @@
 import type { Slot } from '../../../broker/cluster/shared-counts.ts';
-import type { ChannelInfo, Connections } from '../../../broker/connections.ts';
+import { type ChannelInfo, type Connections, nameOf } from '../../../broker/connections.ts';
 import type { FrameReader } from '../codec/frame-reader.ts';
 import { METHOD_FRAME } from '../codec/frames.ts';
 import { decodeMethod, methodId } from '../codec/methods.ts';
@@ -82,6 +82,12 @@ export class Channels {
     if (!this.#channels.delete(number)) return;
     this.#connections.removeChannel(this.#slots.get(number)!);
     this.#slots.delete(number);
+    this.#announce('channel.closed', number);
+  }
+
+  #announce(routingKey: string, number: number): void {
+    const { events, connection } = this.#context.session;
+    events.announce(routingKey, () => ({ number, name: `${nameOf(connection!)} (${number})` }));
   }
 
   #open({ type, channel: number, bytes, start, end }: FrameReader): Promise<void> | void {
@@ -102,6 +108,7 @@ export class Channels {
     const slot = this.#connections.addChannel(this.#context.session.rights.principal);
     this.#slots.set(number, slot);
     this.#channels.set(number, new Channel(this.#context, number));
+    this.#announce('channel.created', number);
     const answer = (): void => {
       if (this.#channels.has(number)) this.#context.sender.method(number, 'channel.open-ok');
     };

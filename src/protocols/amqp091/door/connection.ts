@@ -1,4 +1,5 @@
 import type { ConnectionDetails } from '../../../broker/connections.ts';
+import { requestDeed } from '../../../broker/events/actions.ts';
 import { MalformedError } from '../../../support/errors.ts';
 import type { ClientConnection, ProtocolHandler } from '../../shared/client-connection.ts';
 import { LARGEST_LOGIN_BYTES } from '../../shared/login-limits.ts';
@@ -10,7 +11,7 @@ import {
   METHOD_FRAME,
   PROTOCOL_HEADER,
 } from '../codec/frames.ts';
-import { decodeMethod, methodId } from '../codec/methods.ts';
+import { decodeMethod, methodId, methodNameOf } from '../codec/methods.ts';
 import { PUBLISH } from './channel.ts';
 import { Channels } from './channels.ts';
 import type { ConnectionContext } from './context.ts';
@@ -99,6 +100,7 @@ export class AmqpHandler implements ProtocolHandler {
   fail(cause: unknown, failedMethod = 0): void {
     const connection = this.#connection;
     if (connection.hasBegunClosing) return;
+    connection.recordRefusal(requestDeed(methodNameOf(failedMethod) ?? 'connection'), cause);
     const error = AmqpError.from(cause);
     const isInternal = error.code === 541;
     const detail = error.cause instanceof Error ? error.cause.stack : error.cause;

@@ -4,6 +4,7 @@ import type { ConsumeRequest } from '../../../broker/consuming/consume-request.t
 import { deadLetteringOf } from '../../../broker/consuming/subscription-rules.ts';
 import type { Queue } from '../../../broker/queues/queue.ts';
 import type { ConsumerHandle, Delivery, Recipient } from '../../../delivery/consumer.ts';
+import { tableToJson } from '../../../message/field-table.ts';
 import { Wakeup } from '../../../support/clock.ts';
 import { MovedError } from '../../../support/errors.ts';
 import { Credit } from '../../shared/credit.ts';
@@ -90,10 +91,10 @@ export class Deliveries {
     };
     const receiver = new ChannelConsumer(tag, request.timeoutMs ?? queue.consumerTimeoutMs);
     receiver.arguments = options.arguments;
-    const { name, definition } = queue;
+    const { name } = queue;
     const { subscription } = request;
     const check = (): void => {
-      if (!definition.isInternal) session.rights.check('read', 'queue', name);
+      session.checkCanConsume(queue);
       if (subscription) session.checkDeadLettering(name, deadLetteringOf(subscription.options.redelivery));
     };
     receiver.releaseGrant = session.rights.hold(check, (error) => this.#failChannel(error));
@@ -106,6 +107,15 @@ export class Deliveries {
       return consumer.cancel();
     }
     this.#consumers.set(tag, receiver);
+    session.events.announce('consumer.created', () => ({
+      consumer_tag: tag,
+      queue: name,
+      channel: this.#channel,
+      exclusive: options.exclusive,
+      ack_required: !noAck,
+      prefetch_count: request.prefetch === Infinity ? 0 : request.prefetch,
+      arguments: tableToJson(options.arguments),
+    }));
     onStart();
     this.#begin(receiver, consumer);
   }
@@ -114,14 +124,20 @@ export class Deliveries {
   cancel(tag: string): Queue | undefined {
     const receiver = this.#consumers.get(tag);
     this.#consumers.delete(tag);
-    receiver?.releaseGrant?.();
-    receiver?.consumer?.cancel();
-    return receiver?.info?.queue;
+    if (receiver === undefined) return undefined;
+    receiver.releaseGrant?.();
+    receiver.consumer?.cancel();
+    this.#context.session.events.announce('consumer.deleted', () => ({
+      consumer_tag: tag,
+      queue: receiver.info?.queue.name,
+      channel: this.#channel,
+    }));
+    return receiver.info?.queue;
   }
 
   /** Sends `get-ok` with the message, or `get-empty`. */
   async get(queue: Queue, noAck: boolean): Promise<void> {
-    const { sender } = this.#context;
+    const { sender, session } = this.#context;
     const receiver = new ChannelConsumer(undefined, queue.consumerTimeoutMs);
     const recipient: Recipient = {
       hasRoom: () => !this.#isClosed,
@@ -131,6 +147,7 @@ export class Deliveries {
         const tag = this.#track(receiver, consumer, delivery);
         sender.getOk(this.#channel, tag, delivery.redelivered, message, consumer.ready);
         sender.content(this.#channel, message, headersFor(delivery, false));
+        if (session.vhost.isTracing) session.events.traceDelivery(queue, delivery, this.#channel);
       },
       cancelled: () => {},
     };
@@ -182,7 +199,8 @@ export class Deliveries {
 
   /** Nothing is delivered before `#begin`. */
   async #attach(queue: Queue, receiver: ChannelConsumer, request: ConsumeRequest): Promise<ConsumerHandle> {
-    const { sender } = this.#context;
+    const { sender, session } = this.#context;
+    const { vhost } = session;
     const { autoAck } = request;
     const head = deliveryHead(request.name);
     const isStream = queue.type === 'stream';
@@ -197,6 +215,7 @@ export class Deliveries {
         const tag = this.#track(receiver, consumer, delivery);
         sender.deliver(this.#channel, head, tag, delivery.redelivered, message);
         sender.content(this.#channel, message, headersFor(delivery, isStream));
+        if (vhost.isTracing) session.events.traceDelivery(queue, delivery, this.#channel);
       },
       cancelled: (_consumer, error) => {
         if (error instanceof MovedError) receiver.rejoin = () => void this.#rejoin(queue, receiver, request);

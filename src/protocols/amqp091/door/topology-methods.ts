@@ -1,4 +1,5 @@
 import type { Right } from '../../../broker/access/permissions.ts';
+import type { Action, Deed } from '../../../broker/events/actions.ts';
 import type { Queue } from '../../../broker/queues/queue.ts';
 import type { Session } from '../../../broker/session.ts';
 import type { Binding, Exchange } from '../../../broker/topology/exchange.ts';
@@ -33,6 +34,15 @@ export class TopologyMethods {
 
   /** The change has taken effect when this resolves, but may not be durable yet. */
   async handle(method: TopologyMethod): Promise<Reply> {
+    try {
+      return await this.#carryOut(method);
+    } catch (error) {
+      this.#session.events.recordRefusal(deedOf(method), error);
+      throw error;
+    }
+  }
+
+  async #carryOut(method: TopologyMethod): Promise<Reply> {
     const session = this.#session;
     switch (method.name) {
       case 'exchange.declare': {
@@ -40,7 +50,7 @@ export class TopologyMethods {
         const name = withoutLineBreaks(method.exchange);
         const declare = (): boolean =>
           session.declareExchange({ name, type, durable, autoDelete, internal, arguments: method.arguments });
-        if (method.passive && name !== '') session.exchange(name);
+        if (method.passive && name !== '') session.checkExchange(name);
         else await this.#change(session.vhost.exchanges.get(name) !== undefined, declare);
         return ['exchange.declare-ok', {}, session.vhost.exchanges.get(name)];
       }
@@ -76,8 +86,7 @@ export class TopologyMethods {
       }
       case 'queue.purge': {
         const queue = this.queue(method.queue, 'read');
-        const messageCount = await queue.follow((current) => current.purge());
-        return ['queue.purge-ok', { messageCount }, queue];
+        return ['queue.purge-ok', { messageCount: await session.purge(queue) }, queue];
       }
       case 'queue.delete': {
         const { queue, ifUnused, ifEmpty } = method;
@@ -120,6 +129,20 @@ export class TopologyMethods {
     if (this.#lastDeclared === '') throw new AmqpError('NOT_FOUND', 'no previously declared queue');
     return this.#lastDeclared;
   }
+}
+
+/** What a method that has been refused was meant to do. */
+function deedOf(method: TopologyMethod): Deed {
+  if (!('routingKey' in method))
+    return {
+      action: method.name satisfies Action,
+      fields: { name: 'queue' in method ? method.queue : method.exchange },
+    };
+  const fields =
+    'queue' in method
+      ? { source_name: method.exchange, destination_kind: 'queue', destination_name: method.queue }
+      : { source_name: method.source, destination_kind: 'exchange', destination_name: method.destination };
+  return { action: method.name.endsWith('.bind') ? 'binding.add' : 'binding.remove', fields };
 }
 
 function withoutLineBreaks(name: string): string {

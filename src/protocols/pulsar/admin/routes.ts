@@ -1,5 +1,6 @@
 import { Hono } from 'hono';
 import type { ContentfulStatusCode } from 'hono/utils/http-status';
+import { namingActions } from '../../../http/audit/middleware.ts';
 import type { Env, HttpContext } from '../../../http/context.ts';
 import { answerError } from '../../../http/errors.ts';
 import { type Refusal, RefusedError } from '../../../support/errors.ts';
@@ -8,6 +9,7 @@ import { clusterRoutes } from './cluster.ts';
 import { compactionRoutes } from './compaction.ts';
 import { domainRoutes, namespaceRoutes } from './namespaces.ts';
 import { checkParameters } from './parameters.ts';
+import { ROUTE_ACTIONS } from './route-actions.ts';
 import { schemaRoutes } from './schemas.ts';
 import { DOMAIN_PATH, NAMESPACE_PATH, Scope, TOPIC_PATH } from './scope.ts';
 import { subscriptionRoutes } from './subscriptions.ts';
@@ -33,6 +35,7 @@ export function pulsarRoutes(context: HttpContext): Hono<Env> {
         ? c.json({ reason: error.message }, STATUSES[error.refusal] ?? 412)
         : answerError(error, c, context.broker.logger),
     )
+    .route('/', namingActions(ROUTE_ACTIONS))
     .use('/admin/*', checkParameters)
     .route('/', clusterRoutes(scope, context))
     .route('/admin/v2', tenantRoutes(scope))

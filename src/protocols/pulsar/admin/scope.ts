@@ -46,8 +46,9 @@ export class Scope {
   /** For a request that puts something in the namespace. A user who could not enter the namespace does not make it. */
   makeOnFirstUse(c: Context<Env>): void {
     const [vhost, { principal }] = [this.vhostName(c), c.var];
-    if (this.isYetToBeMade(c) && principal.mayEnterNew(vhost))
-      this.broker.addVirtualHost(vhost, principal.user);
+    if (!this.isYetToBeMade(c) || !principal.mayEnterNew(vhost)) return;
+    this.broker.addVirtualHost(vhost, principal.user);
+    this.broker.events.record(c.var.audit.actor, { action: 'vhost.set', fields: { name: vhost, new: true } });
   }
 
   /** Only an administrator learns whether a namespace exists without having a permission there. */

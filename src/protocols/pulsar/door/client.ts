@@ -1,6 +1,8 @@
 import type { Right } from '../../../broker/access/permissions.ts';
 import { hasRole } from '../../../broker/access/users.ts';
 import type { Broker } from '../../../broker/broker.ts';
+import { actorOf } from '../../../broker/connections.ts';
+import type { Action, Fields } from '../../../broker/events/actions.ts';
 import type { Session } from '../../../broker/session.ts';
 import type { Schema } from '../../../broker/topics/schemas.ts';
 import { noSuchTopic, type TopicName } from '../../../broker/topics/topic-name.ts';
@@ -72,7 +74,14 @@ export class Client {
     const { broker, principal } = this.connection;
     const isWanted = (): boolean => this.isYetToBeMade(vhost) && this.connection.state === 'open';
     if (!isWanted()) return;
-    await broker.cluster.edit(() => isWanted() && broker.addVirtualHost(vhost, principal.user));
+    await broker.cluster.edit(() => {
+      if (!isWanted()) return;
+      broker.addVirtualHost(vhost, principal.user);
+      broker.events.record(actorOf(this.connection), {
+        action: 'vhost.set',
+        fields: { name: vhost, new: true },
+      });
+    });
     await broker.synced();
   }
 
@@ -133,7 +142,23 @@ export class Client {
     for (const right of rights) this.authorize(name, right);
     if (topics.find(name) === undefined) this.authorize(name, 'configure');
     if (schema !== undefined) await checkSchema(topics.schemas, name, schema, role);
-    return topics.find(name) ?? this.authorize(name, 'configure').vhost.topics.ensure(name);
+    const found = topics.find(name);
+    if (found !== undefined) return found;
+    this.authorize(name, 'configure');
+    return topics.ensure(name, () => this.record('topic.create', name));
+  }
+
+  /** Records a change to a topic. Await the result before answering. */
+  record(
+    action: Action,
+    name: TopicName,
+    more?: Fields,
+    isTemporary = !name.isPersistent,
+  ): Promise<unknown> | undefined {
+    const { events } = this.broker;
+    const fields = { ...more, vhost: name.vhost, name: name.stream };
+    events.record(actorOf(this.connection), { action, fields, isTemporary });
+    return events.trail?.synced();
   }
 
   /** A frame is its size, the command's size, the command and, for a message, `entry[start, end)`. */

@@ -1,5 +1,6 @@
 import type Long from 'long';
 import type { ChannelInfo } from '../../../broker/connections.ts';
+import { requestDeed } from '../../../broker/events/actions.ts';
 import { TopicName } from '../../../broker/topics/topic-name.ts';
 import { MalformedError } from '../../../support/errors.ts';
 import type { CommandBody, Command, CommandName, NewBody } from '../codec/commands.ts';
@@ -22,6 +23,8 @@ export class Commands {
   readonly watching: Watching;
   readonly client: Client;
   #waitingLookups = 0;
+  /** The command being handled, which the record of a refusal names. */
+  #command: CommandName = 'connect';
 
   constructor(client: Client) {
     this.client = client;
@@ -34,6 +37,7 @@ export class Commands {
   handle({ name, body }: Command): Promise<void> | void {
     const client = this.client;
     const { producing, consuming, watching } = this;
+    this.#command = name;
     switch (name) {
       case 'ack':
         return consuming.ack(body);
@@ -67,7 +71,10 @@ export class Commands {
       }
 
       case 'producer':
-        return producing.attach(body).catch((error: unknown) => this.#refuse('error', body.requestId, error));
+        return producing.attach(body).catch((error: unknown) => {
+          client.connection.recordRefusal(requestDeed(name), error);
+          this.#refuse('error', body.requestId, error);
+        });
       case 'closeProducer':
         return producing.detach(body);
       case 'subscribe':
@@ -135,9 +142,11 @@ export class Commands {
     work: () => NewBody<Name> | void | Promise<NewBody<Name> | void>,
     asFailure?: NewBody<Name>,
   ): Promise<void> {
+    const command = this.#command;
     try {
       this.client.send<CommandName>(name, { ...((await work()) as object), requestId });
     } catch (error) {
+      this.client.connection.recordRefusal(requestDeed(command), error);
       this.#refuse(asFailure === undefined ? 'error' : name, requestId, error, asFailure);
     }
   }

@@ -9,7 +9,6 @@ import type { DispatchMode } from '../../../delivery/rules.ts';
 import { EMPTY_TABLE } from '../../../message/field-table.ts';
 import { ArchiveError, MovedError, RefusedError } from '../../../support/errors.ts';
 import type { CommandBody, NewBody } from '../codec/commands.ts';
-import { registerSchema } from '../schemas/registry.ts';
 import { wasAnnounced } from '../topics/announcements.ts';
 import {
   lastAckedEntry,
@@ -21,7 +20,7 @@ import {
 import { ratesOf } from '../topics/rates.ts';
 import { checkNames, type Client, UNASKED } from './client.ts';
 import { errorFieldsOf, PulsarError, ServerError, unsupported } from './errors.ts';
-import { schemaOf } from './schemas.ts';
+import { registerSchemaFor, schemaOf } from './schemas.ts';
 import { Subscriber, SUBSCRIPTION_TYPES, type SubscriptionType } from './subscriber.ts';
 
 const MOST_CONSUMERS = 100_000;
@@ -99,7 +98,9 @@ export class Consuming {
           partition: type === 'Failover' ? topic.partition : undefined,
         },
       };
+      const isNew = subscription.isDurable && topic.queue.stream.find(subscription.name) === undefined;
       subscriber.attach(await topic.queue.subscribe(subscription, options, subscriber));
+      if (isNew) void client.record('subscription.create', name, { subscription: subscription.name });
     } catch (error) {
       topic.release();
       throw error instanceof InequivalentError
@@ -111,7 +112,7 @@ export class Consuming {
       const { topics } = session.vhost;
       // Only a consumer that is admitted gives its schema to a topic that has no schema.
       if (schema !== undefined && topics.schemas.currentOf(name).length === 0)
-        await registerSchema(client.broker, topics.schemas, name, schema, () => topics.checkExists(name));
+        await registerSchemaFor(client, topics, name, schema);
       // The right may have been taken away while the subscription was being saved.
       subscriber.releaseGrant = session.rights.hold(
         () => session.checkTopic(name, 'read'),
@@ -168,10 +169,16 @@ export class Consuming {
     const position = messageId
       ? await positionInBatch(queue.log, messageId, messageId.ackSet)
       : await positionAtPublishTime(queue.log, publishTime!.toNumber());
-    const { name } = consumer.subscription.cursor;
-    await queue.seek(name, position);
+    const { name, isDurable } = consumer.subscription.cursor;
+    const offset = await queue.seek(name, position);
     const moved = queue.stream.find(name);
     if (moved && messageId) topic.soughtEntries.set(moved, messageId.entry.toNumber());
+    await this.#client.record(
+      'subscription.seek',
+      topic.name,
+      { subscription: name, position: offset },
+      !isDurable,
+    );
   }
 
   async lastId({ consumerId }: CommandBody<'lastId'>): Promise<NewBody<'lastIdAnswer'>> {
@@ -213,6 +220,12 @@ export class Consuming {
     subscriber.releaseGrant();
     await subscriber.topic.queue.unsubscribe(cursor.name);
     subscriber.topic.release();
+    await this.#client.record(
+      'subscription.delete',
+      subscriber.topic.name,
+      { subscription: cursor.name },
+      !cursor.isDurable,
+    );
   }
 
   detach({ consumerId }: CommandBody<'closeConsumer'>): void {

@@ -1,13 +1,16 @@
 import { randomUUID } from 'node:crypto';
 import Long from 'long';
 import type { Right } from '../../../broker/access/permissions.ts';
+import type { Session } from '../../../broker/session.ts';
 import type { Intake } from '../../../broker/statistics.ts';
 import { RateMeter } from '../../../broker/topics/meter.ts';
 import { ACCESS_MODES, type ProducerRequest, type Producer } from '../../../broker/topics/producers.ts';
 import type { Schema } from '../../../broker/topics/schemas.ts';
 import { TopicName } from '../../../broker/topics/topic-name.ts';
 import type { Topic } from '../../../broker/topics/topic.ts';
+import { MessageViews, writeRecord } from '../../../message/formats.ts';
 import { MAX_SPAN } from '../../../storage/log/records.ts';
+import { ByteWriter } from '../../../support/bytes/byte-writer.ts';
 import { viewBytes } from '../../../support/bytes/bytes.ts';
 import { MalformedError, RefusedError } from '../../../support/errors.ts';
 import { isDuplicate, lastSequenceOf } from '../../shared/deduplication.ts';
@@ -23,7 +26,7 @@ import {
   metadataSizeOf,
   readEntry,
 } from '../format/entry.ts';
-import { IncomingEntry } from '../format/pulsar-message.ts';
+import { IncomingEntry, PulsarMessage } from '../format/pulsar-message.ts';
 import { checkNames, type Client, UNASKED } from './client.ts';
 import { type ErrorFields, errorFieldsOf, PulsarError, ServerError, unsupported } from './errors.ts';
 import { addSchema, schemaOf } from './schemas.ts';
@@ -36,6 +39,7 @@ const DUPLICATE = { ledger: -1, entry: -1 };
 interface Attachment {
   readonly topic: Topic;
   readonly producer: Producer;
+  readonly session: Session;
   readonly intake: Intake;
   readonly inflow: RateMeter;
   readonly releaseGrant: () => void;
@@ -98,6 +102,7 @@ export class Producing {
     const attachment: Attachment = {
       topic,
       producer,
+      session,
       intake: session.publisher.intake,
       inflow: new RateMeter(topic.inflow),
       releaseGrant: session.rights.hold(
@@ -178,6 +183,7 @@ export class Producing {
       const entry = new IncomingEntry(viewBytes(bytes, start, end), metadata, now);
       messageId = { ledger: log.id, entry: topic.append(entry, client.receipt) };
       attachment.inflow.add(entry.span, end - start, now);
+      if (attachment.session.vhost.isTracing) tracePublish(attachment, entry);
     }
     client.sendWhenDurable('sendReceipt', {
       producerId,
@@ -219,8 +225,12 @@ export class Producing {
     producers.check(applicant);
     const version = await addSchema(this.#client, name, schema);
     // A non-persistent topic keeps nothing for a subscription that has no consumer.
-    if (initialSubscription && name.isPersistent)
+    if (initialSubscription && name.isPersistent) {
+      const isNew = queue.stream.find(initialSubscription) === undefined;
       await queue.ensureCursor({ name: initialSubscription, isDurable: true, position: 'first' });
+      if (isNew)
+        await this.#client.record('subscription.create', name, { subscription: initialSubscription });
+    }
     return version;
   }
 
@@ -298,4 +308,13 @@ function isResent(
   const isUnfinished = isChunk(metadata) && metadata.chunkIndex !== metadata.chunkCount! - 1;
   const last = highest > first ? highest : first;
   return isDuplicate(topic.queue.log, producer.name, first, isUnfinished ? undefined : last);
+}
+
+/** Each message of a batch is traced by itself. */
+function tracePublish({ session, topic }: Attachment, entry: IncomingEntry): void {
+  const record = new ByteWriter();
+  writeRecord(record, entry);
+  const message = new MessageViews(new PulsarMessage()).read(record.view(), 0);
+  for (; message.index < message.span; message.index++)
+    session.events.tracePublish(message, [topic.queue.name]);
 }

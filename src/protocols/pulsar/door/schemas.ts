@@ -1,6 +1,7 @@
 // Schemas as commands carry them. A version is eight bytes, big-endian.
 import { type Schema, SCHEMA_TYPES } from '../../../broker/topics/schemas.ts';
 import { TopicName } from '../../../broker/topics/topic-name.ts';
+import type { Topics } from '../../../broker/topics/topics.ts';
 import { ByteWriter } from '../../../support/bytes/byte-writer.ts';
 import { getU64, NO_BYTES } from '../../../support/bytes/bytes.ts';
 import type { CommandBody, NewBody, WireSchema } from '../codec/commands.ts';
@@ -29,11 +30,24 @@ export async function addSchema(
 ): Promise<Buffer> {
   if (schema === undefined) return NO_BYTES;
   const { vhost } = client.authorizeExisting(name, 'write');
-  const version = await registerSchema(client.broker, vhost.topics.schemas, name, schema, () =>
-    vhost.topics.checkExists(name),
-  );
+  const version = await registerSchemaFor(client, vhost.topics, name, schema);
   await vhost.synced();
   return encodeVersion(version);
+}
+
+/** Resolves with the schema's version, and records the version if it is new. */
+export async function registerSchemaFor(
+  client: Client,
+  topics: Topics,
+  name: TopicName,
+  schema: Schema,
+): Promise<number> {
+  const known = topics.schemas.historyOf(name).length;
+  const version = await registerSchema(client.broker, topics.schemas, name, schema, () =>
+    topics.checkExists(name),
+  );
+  if (version >= known) void client.record('schema.add', name, { version });
+  return version;
 }
 
 export function getSchema(client: Client, request: CommandBody<'getSchema'>): NewBody<'getSchemaAnswer'> {

@@ -1,4 +1,5 @@
 import type Long from 'long';
+import type { Session } from '../../../broker/session.ts';
 import { Outflow } from '../../../broker/topics/meter.ts';
 import type { ClientDetails, ConsumerClient, Topic } from '../../../broker/topics/topic.ts';
 import type { Consumer, Delivery, Recipient } from '../../../delivery/consumer.ts';
@@ -38,6 +39,7 @@ export class Subscriber implements Recipient, ConsumerClient {
   releaseGrant: () => void = () => {};
 
   readonly #client: Client;
+  readonly #session: Session;
   readonly #onCancelled: (error: unknown) => void;
   readonly #sentEntries = new SentEntries();
   /** The deliveries from the batch at hand: the batch's offset, and each message's index and count of failures. */
@@ -58,6 +60,7 @@ export class Subscriber implements Recipient, ConsumerClient {
     onCancelled: (error: unknown) => void,
   ) {
     this.#client = client;
+    this.#session = client.session(topic.name.vhost);
     this.credit = new Credit(client.outbox, 0);
     this.id = id;
     this.topic = topic;
@@ -101,7 +104,10 @@ export class Subscriber implements Recipient, ConsumerClient {
     return this.credit.hasRoom();
   }
 
-  deliver({ autoAck }: Consumer, { offset, message, attempts, redelivered, time }: Delivery): void {
+  deliver({ autoAck }: Consumer, delivery: Delivery): void {
+    const { offset, message, attempts, redelivered, time } = delivery;
+    const session = this.#session;
+    if (session.vhost.isTracing) session.events.traceDelivery(this.topic.queue, delivery);
     this.#now = time;
     const failures = attempts?.failures ?? 0;
     if (!autoAck) this.#sentEntries.addOffset(offset);

@@ -2,7 +2,8 @@ import type { ClientCommand } from '../client/command.ts';
 import { LIMIT_COMMANDS } from './access/limits.ts';
 import { PERMISSION_COMMANDS } from './access/permissions.ts';
 import { USER_COMMANDS } from './access/users.ts';
-import { VHOST_COMMANDS } from './access/vhosts.ts';
+import { TRACE_COMMANDS, VHOST_COMMANDS } from './access/vhosts.ts';
+import { AUDIT_COMMAND } from './audit.ts';
 import { BACKUP_COMMAND } from './backup.ts';
 import { CONNECTION_COMMANDS } from './connections.ts';
 import { DEFINITION_COMMANDS } from './definitions.ts';
@@ -32,6 +33,7 @@ export const COMMANDS: Record<string, readonly ClientCommand[]> = {
   'Virtual hosts': VHOST_COMMANDS,
   Permissions: PERMISSION_COMMANDS,
   Limits: LIMIT_COMMANDS,
+  'Audit and tracing': [AUDIT_COMMAND, ...TRACE_COMMANDS],
   'Policies and parameters': [...POLICY_COMMANDS, ...PARAMETER_COMMANDS],
   'Shovels and federation': [...LINK_COMMANDS, MIGRATE_COMMAND],
   'Definitions and backups': [...DEFINITION_COMMANDS, BACKUP_COMMAND, RESTORE_COMMAND],

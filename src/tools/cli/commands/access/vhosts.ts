@@ -41,3 +41,14 @@ export const VHOST_COMMANDS: ClientCommand[] = [
     },
   },
 ];
+
+export const TRACE_COMMANDS = (['on', 'off'] as const).map((state): ClientCommand => ({
+  usage: `trace_${state}`,
+  summary: `${state === 'on' ? 'copy' : 'stop copying'} a virtual host's messages to amq.rabbitmq.trace`,
+  async run({ api, vhost }) {
+    // The PUT alone would make a virtual host whose name is misspelt.
+    await api.get(route`/vhosts/${vhost}`);
+    await api.put(route`/vhosts/${vhost}`, { tracing: state === 'on' });
+    return `Tracing is ${state} in vhost '${vhost}'.`;
+  },
+}));

@@ -1,0 +1,99 @@
+// An event as the audit trail keeps it.
+import { ACTIONS, type Fields } from '../broker/events/actions.ts';
+import type { BrokerEvent, Outcome } from '../broker/events/events.ts';
+
+/** Each category has its own share of the trail's limit, so that a flood pushes out only entries of its own category. */
+export const SHARES = {
+  administration: 1 / 4,
+  changes: 1 / 4,
+  temporary: 1 / 8,
+  logins: 1 / 8,
+  'refused-logins': 1 / 8,
+  refusals: 1 / 8,
+};
+export type Category = keyof typeof SHARES;
+export const CATEGORIES = Object.keys(SHARES) as Category[];
+
+export interface AuditEntry {
+  readonly time: string;
+  readonly user: string;
+  readonly address: string;
+  readonly action: string;
+  readonly subject: string;
+  readonly outcome: Outcome;
+  readonly detail: string;
+  readonly vhost: string;
+  readonly door: string;
+  readonly login: string;
+  readonly node: string;
+  readonly category: Category;
+  /** The random id of one run of a node, a dash, and a number that counts the run's entries. */
+  readonly id: string;
+}
+
+export type NewEntry = Omit<AuditEntry, 'id'>;
+
+const LONGEST_NAME = 255;
+const LONGEST_TEXT = 1000;
+/** From a URI's scheme to the last `@` of the word, and the password that an AMQP URI may have in its query. */
+const URI_CREDENTIALS = /(?<=:\/\/)(?:[^\s"\\]|\\.){0,4096}@|(?<=[?&]password=)(?:[^\s"&\\]|\\.)*/g;
+
+export function byCategory<Value>(valueOf: (category: Category) => Value): Record<Category, Value> {
+  return Object.fromEntries(CATEGORIES.map((each) => [each, valueOf(each)])) as Record<Category, Value>;
+}
+
+/** A change is not answered before its entry is durable. The other entries are written in batches. */
+export function isChange(category: Category): boolean {
+  return category === 'administration' || category === 'changes';
+}
+
+export function entryOf(event: BrokerEvent, time: number, node: string): NewEntry {
+  const { action, actor, outcome, fields, reason } = event;
+  const vhost = textOf(fields.vhost);
+  const subject = ACTIONS[action].subject.replaceAll(/\{(\w+)}/g, (_, name: string) => textOf(fields[name]));
+  const facts = Object.entries(factsOf(event)).map(([name, value]) => `${name}=${JSON.stringify(value)}`);
+  return {
+    time: new Date(time).toISOString(),
+    user: textOf(actor.user),
+    address: actor.address,
+    action,
+    subject: vhost === '' ? subject : `${subject} in vhost '${vhost}'`,
+    outcome,
+    detail: tidy(reason ?? facts.join(' '), LONGEST_TEXT),
+    vhost,
+    door: actor.door,
+    login: actor.login ?? '',
+    node,
+    category: categoryOf(event),
+  };
+}
+
+/** The fields that the action may show. What a refused or failed request sent has not been checked, so it is left out. */
+export function factsOf({ action, fields, outcome }: BrokerEvent): Fields {
+  if (outcome === 'refused' || outcome === 'failed') return {};
+  const names = ACTIONS[action].facts.filter((name) => fields[name] !== undefined);
+  return Object.fromEntries(names.map((name) => [name, fields[name]]));
+}
+
+function categoryOf({ action, actor, outcome, isTemporary }: BrokerEvent): Category {
+  if (action === 'login') return outcome === 'ok' ? 'logins' : 'refused-logins';
+  if (outcome === 'refused' || outcome === 'failed') return 'refusals';
+  if (isTemporary) return 'temporary';
+  return actor.isAdministering ? 'administration' : 'changes';
+}
+
+function textOf(value: unknown): string {
+  return typeof value === 'string' ? tidy(value, LONGEST_NAME) : '';
+}
+
+/** Names and arguments are the users' own text, which may quote a URI. The text may be JSON. */
+export function withoutCredentials(text: string): string {
+  return text.includes('://') ? text.replaceAll(URI_CREDENTIALS, '') : text;
+}
+
+/** A URI that the cut may have run through has lost the `@` that marks its password, so the cut moves back. */
+function tidy(text: string, longest: number): string {
+  if (text.length <= longest) return withoutCredentials(text);
+  const kept = withoutCredentials(text.slice(0, longest));
+  return `${kept.includes('://') ? kept.slice(0, kept.lastIndexOf('://')) : kept}…`;
+}

@@ -1,0 +1,219 @@
+import { browse } from '../delivery/reading/browse.ts';
+import { encodeTable, tableOf } from '../message/field-table.ts';
+import { type Message, MessageProperty } from '../message/message.ts';
+import { PERSISTENT } from '../protocols/amqp091/format/flags.ts';
+import { Properties, Property } from '../protocols/amqp091/format/properties.ts';
+import { Destination } from '../storage/log/destination.ts';
+import type { Log } from '../storage/log/log.ts';
+import { fromWallTime } from '../support/clock.ts';
+import { OffsetSet } from '../support/collections/offset-set.ts';
+import { describeError, MovedError } from '../support/errors.ts';
+import { type AuditEntry, byCategory, CATEGORIES, type Category, SHARES } from './entry.ts';
+import { newMessage } from './messages.ts';
+
+/** Written in the same turn as the entries and acks that it counts. */
+const USAGE_NOTE = '\x01usage';
+/** An eviction reads the log, so it frees more than is needed at once. */
+const FILL_AFTER_EVICTION = 15 / 16;
+const FIRST_WINDOW = 1024;
+/** An entry is stored after its time, give or take the difference between the nodes' clocks. */
+const CLOCK_SLACK_MS = 60_000;
+
+const PROPERTIES = byCategory((category) =>
+  new Properties().edited({
+    [Property.contentType]: Buffer.from('application/json'),
+    [Property.headers]: encodeTable(tableOf({ 'x-stream-filter-value': category })),
+    [Property.deliveryMode]: Buffer.of(PERSISTENT),
+    [Property.type]: Buffer.from(category),
+  }),
+);
+
+export interface Usage {
+  entries: number;
+  bytes: number;
+  /** How many entries have ever given way to newer entries of the category. */
+  evicted: number;
+  /** How many entries could not be written. */
+  lost: number;
+}
+
+export interface Filter {
+  /** In ISO 8601 and UTC, as entries have their times. Both ends are included. */
+  readonly since?: string | undefined;
+  readonly until?: string | undefined;
+  readonly user?: string | undefined;
+  /** An action, or the first words of some actions, such as `queue`. */
+  readonly action?: string | undefined;
+  readonly outcome?: string | undefined;
+  readonly vhost?: string | undefined;
+  readonly category?: string | undefined;
+  readonly limit: number;
+}
+
+export interface Excerpt {
+  /** The newest that match, oldest first. */
+  readonly entries: readonly AuditEntry[];
+  readonly usage: Readonly<Record<Category, Usage>>;
+}
+
+/** Where an entry is in the log. */
+export interface Place {
+  readonly offset: number;
+  readonly category: Category;
+  readonly bytes: number;
+}
+
+/** Whoever else has cursors on the log. */
+interface Readers {
+  readonly isClosed: boolean;
+  forget(offsets: OffsetSet): void;
+}
+
+/** A log of entries in one order, which keeps the newest of each category. As in compaction, an eviction is an ack. */
+export class TrailLog {
+  readonly log: Log;
+  readonly limitBytes: number;
+  readonly #readers: Readers;
+  readonly #destination: Destination;
+  /** A category has no entry below its offset `from`. */
+  readonly #usage: Record<Category, Usage & { from: number }>;
+  #isEvicting = false;
+
+  constructor(log: Log, limitBytes: number, readers: Readers) {
+    const stored = JSON.parse(log.note(USAGE_NOTE) ?? '{}') as Partial<Record<Category, Usage>>;
+    this.log = log;
+    this.limitBytes = limitBytes;
+    this.#readers = readers;
+    this.#destination = new Destination([log]);
+    this.#usage = byCategory((each) => ({
+      entries: 0,
+      bytes: 0,
+      evicted: 0,
+      lost: 0,
+      from: 0,
+      ...stored[each],
+    }));
+  }
+
+  append(entries: readonly AuditEntry[], lost?: Record<Category, number>): void {
+    const now = this.log.store.context.clock.now();
+    for (const entry of entries) {
+      const { action, category } = entry;
+      const [routingKey, body] = [Buffer.from(action), Buffer.from(JSON.stringify(entry))];
+      const message = newMessage({ exchange: '', routingKey, properties: PROPERTIES[category], body }, now);
+      this.#destination.append(message);
+      this.#usage[category].entries++;
+      this.#usage[category].bytes += message.storedSize;
+    }
+    for (const category of CATEGORIES) this.#usage[category].lost += lost?.[category] ?? 0;
+    this.#saveUsage();
+    void this.#evict();
+  }
+
+  /** The oldest entries that are durable. */
+  async oldest(count: number): Promise<(Place & { readonly entry: AuditEntry })[]> {
+    const found: (Place & { entry: AuditEntry })[] = [];
+    await browse(this.log, 0, (message, offset) => {
+      if (offset >= this.log.durableEnd) return false;
+      return found.push({ ...placeOf(message, offset), entry: entryIn(message) }) < count;
+    });
+    return found;
+  }
+
+  /** Returns how many of the entries were still there. */
+  remove(places: readonly Place[]): number {
+    const { retained } = this.log;
+    const removed = new OffsetSet();
+    for (const { offset, category, bytes } of places) {
+      if (!retained.unacked.has(offset)) continue;
+      retained.ack(offset);
+      removed.add(offset);
+      this.#usage[category].entries--;
+      this.#usage[category].bytes -= bytes;
+    }
+    this.#readers.forget(removed);
+    this.#saveUsage();
+    return removed.size;
+  }
+
+  /** A log is read forwards, so this reads ever larger windows, each before the last, until it has enough. */
+  async search(filter: Filter): Promise<Excerpt> {
+    const { log } = this;
+    const since = filter.since === undefined ? 0 : Date.parse(filter.since);
+    const earliest = fromWallTime(log.store.context.clock, since) - CLOCK_SLACK_MS;
+    let entries: AuditEntry[] = [];
+    for (let [end, size] = [log.end, FIRST_WINDOW]; end > log.start; [end, size] = [end - size, 2 * size]) {
+      const found: AuditEntry[] = [];
+      let isEarlyEnough = false;
+      await browse(log, Math.max(0, end - size), (message, offset) => {
+        if (offset >= end) return false;
+        isEarlyEnough ||= message.arrivedAt < earliest;
+        const entry = entryIn(message);
+        if (matches(entry, filter) && found.push(entry) > 2 * filter.limit) found.splice(0, filter.limit);
+        return true;
+      });
+      entries = [...found, ...entries].slice(-filter.limit);
+      if (isEarlyEnough || entries.length === filter.limit) break;
+    }
+    return { entries, usage: structuredClone(this.#usage) };
+  }
+
+  #saveUsage(): void {
+    this.log.setNote(USAGE_NOTE, JSON.stringify(this.#usage));
+  }
+
+  async #evict(): Promise<void> {
+    if (this.#isEvicting) return;
+    this.#isEvicting = true;
+    try {
+      const isFull = (each: Category): boolean => this.#usage[each].bytes > SHARES[each] * this.limitBytes;
+      while (CATEGORIES.some(isFull))
+        for (const category of CATEGORIES.filter(isFull)) await this.#evictFrom(category);
+    } catch (error) {
+      if (!this.#readers.isClosed)
+        this.log.store.context.logger.error({ cause: describeError(error) }, 'cannot trim the audit trail');
+    }
+    this.#isEvicting = false;
+  }
+
+  async #evictFrom(category: Category): Promise<void> {
+    const usage = this.#usage[category];
+    const oldest: Place[] = [];
+    let excess = usage.bytes - FILL_AFTER_EVICTION * SHARES[category] * this.limitBytes;
+    if (excess <= 0) return;
+    const { end } = this.log;
+    await browse(this.log, usage.from, (message, offset) => {
+      const place = placeOf(message, offset);
+      if (place.category !== category) return true;
+      oldest.push(place);
+      return (excess -= place.bytes) > 0;
+    });
+    if (this.#readers.isClosed) throw new MovedError('the audit trail');
+    usage.from = excess > 0 ? end : oldest.at(-1)!.offset + 1;
+    usage.evicted += this.remove(oldest);
+    // A salvage may have left out entries that the note had counted.
+    if (excess > 0 && end === this.log.end) usage.entries = usage.bytes = 0;
+    this.#saveUsage();
+  }
+}
+
+function placeOf(message: Message, offset: number): Place {
+  const category = message.property(MessageProperty.type)!.toString() as Category;
+  return { offset, category, bytes: message.storedSize };
+}
+
+function entryIn({ body }: Message): AuditEntry {
+  return JSON.parse(body.toString()) as AuditEntry;
+}
+
+export function matches(entry: AuditEntry, filter: Filter): boolean {
+  const { since = '', until = entry.time, action } = filter;
+  return (
+    entry.time >= since &&
+    entry.time <= until &&
+    (action === undefined || `${entry.action}.`.startsWith(`${action}.`)) &&
+    (['user', 'outcome', 'vhost', 'category'] as const).every(
+      (field) => entry[field] === (filter[field] ?? entry[field]),
+    )
+  );
+}

@@ -1,0 +1,65 @@
+import { type Deed, type Fields, requestDeed } from '../../broker/events/actions.ts';
+import type { Actor, Events, Outcome } from '../../broker/events/events.ts';
+import { describeError } from '../../support/errors.ts';
+
+/** A request for these may hold secrets, which an error about the request could quote. */
+const MAY_HOLD_SECRETS = /^(user\.set|parameter\.set|definitions\.|restore\.|request)/;
+
+interface Parts {
+  readonly events: Events;
+  /** Resolves when the entries so far are as safe as they must be before an answer. */
+  readonly settled: () => Promise<void>;
+}
+
+/** What one request to the API leaves in the audit trail. */
+export class RequestAudit {
+  readonly actor: Actor;
+  /** What the request does if it succeeds. */
+  deeds: readonly Deed[];
+  /** What else the outcome may be recorded as, for a request whose `deeds` are none or are recorded by the broker. */
+  attempt: Deed;
+  /** Whether a failure is worth an entry. A refusal always is. */
+  isChange: boolean;
+  readonly #parts: Parts;
+  #result: Fields = {};
+  #hasEnded = false;
+
+  constructor(parts: Parts, actor: Actor, method: string, path: string) {
+    this.#parts = parts;
+    this.actor = actor;
+    this.attempt = requestDeed(`${method} ${path}`);
+    this.isChange = method !== 'GET' && method !== 'HEAD';
+    this.deeds = this.isChange ? [this.attempt] : [];
+  }
+
+  /** Adds to the fields of the request's deeds. */
+  noteResult(result: object): void {
+    if (this.deeds.length > 0) this.#result = { ...this.#result, ...result };
+  }
+
+  /** For a job whose answer begins before the job ends. */
+  async start(): Promise<void> {
+    if (!this.#hasEnded) await this.#record(this.deeds, 'started');
+  }
+
+  async end(status: number, error?: unknown): Promise<void> {
+    this.#hasEnded = true;
+    if (status < 400) return this.#record(this.deeds, 'ok');
+    const isRefusal = status === 401 || status === 403;
+    if (!isRefusal && !this.isChange) return;
+    const mayQuote = error !== undefined && (isRefusal || !MAY_HOLD_SECRETS.test(this.attempt.action));
+    const reason = mayQuote ? describeError(error) : `status ${status}`;
+    return this.#record([this.attempt], isRefusal ? 'refused' : 'failed', reason);
+  }
+
+  async #record(deeds: readonly Deed[], outcome: Outcome, reason?: string): Promise<void> {
+    for (const { action, fields } of deeds)
+      this.#parts.events.record(
+        this.actor,
+        { action, fields: { ...this.#result, ...fields } },
+        outcome,
+        reason,
+      );
+    if (reason === undefined && this.isChange) await this.#parts.settled();
+  }
+}

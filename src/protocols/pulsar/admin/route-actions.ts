@@ -1,0 +1,69 @@
+// What each admin route does, in the audit trail's terms. A test fails if a changing route is not here.
+import type { Action, Fields } from '../../../broker/events/actions.ts';
+import { TopicName, vhostOfNamespace } from '../../../broker/topics/topic-name.ts';
+import type { RequestParts, RouteAction, RouteActions } from '../../../http/audit/middleware.ts';
+import { NAMESPACE_PATH, TOPIC_PATH } from './scope.ts';
+
+const NAMESPACE = `/admin/v2/namespaces/${NAMESPACE_PATH}`;
+const TOPIC = `/admin/v2/${TOPIC_PATH}`;
+const SCHEMA = `/admin/v2/schemas/${NAMESPACE_PATH}/:topic/schema`;
+const SUBSCRIPTION = `${TOPIC}/subscription/:subscription`;
+
+function namesIn({ params }: RequestParts): Fields {
+  const { domain = 'persistent', tenant, namespace, topic, subscription }: Partial<typeof params> = params;
+  if (topic === undefined) return { vhost: vhostOfNamespace(`${tenant}/${namespace}`) };
+  const { vhost, stream } = TopicName.parse(`${domain}://${tenant}/${namespace}/${topic}`);
+  return { vhost, name: stream, subscription };
+}
+
+const plain = (action: Action, more?: (request: RequestParts) => Fields): RouteAction => ({
+  action,
+  deeds: (request) => [{ ...namesIn(request), ...more?.(request) }],
+});
+
+const set = (action: Action, setting: string): RouteAction => ({
+  ...plain(action, ({ body }) => ({ setting, value: body })),
+  readsBody: true,
+});
+
+const clear = (action: Action, setting: string): RouteAction =>
+  plain(action, () => ({ setting, value: null }));
+
+// prettier-ignore
+export const ROUTE_ACTIONS: RouteActions = {
+  'PUT /admin/v2/clusters/:cluster': null,
+  'PUT /admin/v2/tenants/:tenant': { action: 'tenant.set' },
+  'POST /admin/v2/tenants/:tenant': { action: 'tenant.set' },
+  'DELETE /admin/v2/tenants/:tenant': { action: 'tenant.delete' },
+
+  [`PUT ${NAMESPACE}`]: plain('namespace.set', () => ({ setting: 'policies' })),
+  [`DELETE ${NAMESPACE}`]: plain('vhost.delete', (request) => ({ name: namesIn(request).vhost, vhost: undefined })),
+  [`POST ${NAMESPACE}/retention`]: set('namespace.set', 'retention'),
+  [`DELETE ${NAMESPACE}/retention`]: clear('namespace.set', 'retention'),
+  [`POST ${NAMESPACE}/deduplication`]: set('namespace.set', 'deduplication'),
+  [`DELETE ${NAMESPACE}/deduplication`]: clear('namespace.set', 'deduplication'),
+  [`PUT ${NAMESPACE}/compactionThreshold`]: set('namespace.set', 'compactionThreshold'),
+  [`DELETE ${NAMESPACE}/compactionThreshold`]: clear('namespace.set', 'compactionThreshold'),
+  [`PUT ${NAMESPACE}/schemaCompatibilityStrategy`]: set('namespace.set', 'schemaCompatibilityStrategy'),
+
+  [`PUT ${TOPIC}`]: plain('topic.create'),
+  [`DELETE ${TOPIC}`]: plain('topic.delete'),
+  [`PUT ${TOPIC}/partitions`]: set('topic.create', 'partitions'),
+  [`POST ${TOPIC}/partitions`]: set('topic.set', 'partitions'),
+  [`DELETE ${TOPIC}/partitions`]: plain('topic.delete'),
+  [`PUT ${TOPIC}/unload`]: plain('topic.unload'),
+  [`POST ${TOPIC}/retention`]: set('topic.set', 'retention'),
+  [`DELETE ${TOPIC}/retention`]: clear('topic.set', 'retention'),
+  [`POST ${TOPIC}/compactionThreshold`]: set('topic.set', 'compactionThreshold'),
+  [`DELETE ${TOPIC}/compactionThreshold`]: clear('topic.set', 'compactionThreshold'),
+  [`PUT ${TOPIC}/compaction`]: plain('stream.compact'),
+  [`POST ${SCHEMA}`]: plain('schema.add'),
+  [`DELETE ${SCHEMA}`]: plain('schema.delete'),
+
+  [`PUT ${SUBSCRIPTION}`]: plain('subscription.create'),
+  [`DELETE ${SUBSCRIPTION}`]: plain('subscription.delete'),
+  [`DELETE ${TOPIC}/subscription/__compaction`]: plain('subscription.delete', () => ({ subscription: '__compaction' })),
+  [`POST ${SUBSCRIPTION}/skip_all`]: plain('subscription.seek', () => ({ position: 'next' })),
+  [`POST ${SUBSCRIPTION}/resetcursor/:time{\\d+}`]: plain('subscription.seek', ({ params }) => ({ position: { time: Number(params.time) } })),
+  [`POST ${SUBSCRIPTION}/resetcursor`]: { ...plain('subscription.seek', ({ body }) => ({ position: body })), readsBody: true },
+};
