@@ -29,6 +29,8 @@ const BROKER_CONFIG = {
 
 /** The node's end of a client's connection. */
 class AcceptedSocket extends Pipe {
+  /** A pipe is not loopback, so guest's password alone would be refused. */
+  user = 'guest';
   constructor(toClient, client) {
     super({ allowHalfOpen: false });
     this.toClient = toClient;

@@ -17,6 +17,9 @@ const SPLIT = {
   ],
 };
 
+/** Whether a split can lose a message depends on timing, which any change to the broker shifts. */
+const SPLIT_SEEDS = [1, 2, 3];
+
 for (let seed = FIRST_SEED; seed < FIRST_SEED + SEEDS; seed++) {
   test(`a cluster breaks no rule under seed ${seed}`, async () => {
     assert.deepEqual((await simulate(seed, 500)).violations, []);
@@ -29,7 +32,7 @@ test('a seed fixes the whole history', async () => {
 });
 
 test('nodes on a server that is cut off lose no message', async () => {
-  assert.deepEqual((await simulate(1, 2, SPLIT)).violations, []);
+  for (const seed of SPLIT_SEEDS) assert.deepEqual((await simulate(seed, 2, SPLIT)).violations, []);
 });
 
 test('they do lose messages if a lease needs only echoes, and giving a node up needs only JetStream', async (t) => {
@@ -37,7 +40,8 @@ test('they do lose messages if a lease needs only echoes, and giving a node up n
     return this.isEchoed;
   });
   t.mock.method(Revocations.prototype, 'isRevoked', () => true);
-  const { violations } = await simulate(1, 2, SPLIT);
+  const violations = [];
+  for (const seed of SPLIT_SEEDS) violations.push(...(await simulate(seed, 2, SPLIT)).violations);
   assert.ok(
     violations.some(({ rule, detail }) => rule === 'lost' && /never reached (bound|replies)/.test(detail)),
   );

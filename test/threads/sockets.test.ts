@@ -46,7 +46,11 @@ async function openEchoPort(threadCount, tls) {
   const listener = await Listener.open(door, { ...options, tls: current && { current } });
   const { port } = listener.address;
   return {
-    close: () => Promise.all([listener.close(), door.close()]).then(() => threads?.close()),
+    close: () => {
+      const closed = listener.close();
+      door.close();
+      return closed.then(() => threads?.close());
+    },
     async dial(t, { isSecure = tls !== undefined, session } = {}) {
       const raw = createConnection(port, '127.0.0.1').on('error', () => {});
       t.after(() => raw.destroy());
