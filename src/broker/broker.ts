@@ -7,9 +7,12 @@ import { type Clock, Wakeup } from '../support/clock.ts';
 import { pushTo } from '../support/collections/push-to.ts';
 import { asDamage, RefusedError } from '../support/errors.ts';
 import type { Logger } from '../support/logger.ts';
+import type { Authenticator } from './access/authenticator.ts';
 import { Logins } from './access/logins.ts';
+import { PasswordAuthenticator } from './access/password-authenticator.ts';
 import { EVERYTHING } from './access/permissions.ts';
-import type { TokenIssuer } from './access/tokens.ts';
+import type { Principal, UserReference } from './access/principal.ts';
+import { type TokenIssuer, Tokens } from './access/tokens.ts';
 import { Users } from './access/users.ts';
 import { Alarms, type ResourceLimits } from './alarms.ts';
 import { Restores } from './backup/restore.ts';
@@ -17,11 +20,14 @@ import { GLOBAL_PARAMETERS } from './cluster/cluster-name.ts';
 import type { Cluster } from './cluster/cluster.ts';
 import { type Connection, Connections } from './connections.ts';
 import { ImportIntent } from './definitions/intent.ts';
+import { Events } from './events/events.ts';
 import { addFirstUser, type FirstUserOptions } from './first-user.ts';
 import { HoldBudget, type HoldLimits } from './held/budget.ts';
 import { heldLogsIn } from './held/held-log.ts';
 import { type Capacity, checkName, checkRoom } from './limits.ts';
 import { type LinkDirectory, NO_LINKS } from './link-status.ts';
+import type { CertificateStatus, ListenerInfo } from './listeners.ts';
+import type { Queue } from './queues/queue.ts';
 import { Session } from './session.ts';
 import { type Counted, type Counters, Totals } from './statistics.ts';
 import { type Catalog, Catalogs } from './topology/catalog.ts';
@@ -36,6 +42,10 @@ export interface BrokerConfig extends ResourceLimits, FirstUserOptions {
   readonly capacity: Capacity;
   readonly hold: HoldLimits;
   readonly tokenIssuer?: TokenIssuer;
+  /** Ways to log in besides stored users' passwords and tokens. The broker opens and closes them. */
+  readonly authenticators?: readonly Authenticator[];
+  /** Sets the listeners of `events`. Called once the topology is restored, before the broker changes or joins anything. */
+  readonly listenTo?: (broker: Broker) => Promise<void>;
 }
 
 interface Joinable {
@@ -52,11 +62,13 @@ export class Broker implements Counted {
   readonly capacity: Capacity;
   readonly catalogs: Catalogs;
   readonly logDirectory = new LogDirectory<VirtualHost>();
+  readonly events = new Events<Queue>();
   readonly startedAt: number;
   readonly alarms: Alarms;
   readonly holdBudget: HoldBudget;
   readonly vhosts = new Map<string, VirtualHost>();
   readonly users: Users;
+  readonly tokens: Tokens;
   readonly logins: Logins;
   readonly connections: Connections;
   readonly globalParameters: Catalog<Json>;
@@ -65,6 +77,9 @@ export class Broker implements Counted {
   readonly restores: Restores | undefined;
   /** Links run above the broker, so the server sets this once they have started. */
   links: LinkDirectory = NO_LINKS;
+  /** Likewise the server's ports, and the certificates for those that speak TLS. */
+  readonly listeners: ListenerInfo[] = [];
+  certificates: readonly CertificateStatus[] = [];
   readonly #expiry: Wakeup;
   #deletedTotals = new Totals();
 
@@ -87,8 +102,10 @@ export class Broker implements Counted {
     this.#expiry = new Wakeup(clock, () => void this.#expireOld());
     this.#expiry.within(EXPIRE_EVERY_MS);
     this.users = new Users(this.catalogs, (name) => this.#noteUserChanged(name));
-    this.logins = new Logins(this.users, clock, logger, options.tokenIssuer);
-    this.connections = new Connections(this.users, cluster);
+    this.tokens = new Tokens(this.catalogs, clock, options.tokenIssuer);
+    const authenticators = [new PasswordAuthenticator(), this.tokens, ...(options.authenticators ?? [])];
+    this.logins = new Logins(this.users, authenticators, clock, logger);
+    this.connections = new Connections(cluster);
     this.globalParameters = this.catalogs.open(GLOBAL_PARAMETERS);
     this.importIntent = new ImportIntent(this.catalogs, cluster, clock);
     this.restores = cluster.isShared ? new Restores(this) : undefined;
@@ -98,9 +115,11 @@ export class Broker implements Counted {
   static async open(storage: Storage, cluster: Cluster & Joinable, options: BrokerConfig): Promise<Broker> {
     const broker = new Broker(storage, cluster, options);
     try {
+      broker.logins.open();
       await broker.#restore().catch((error: unknown) => {
         throw asDamage(error, 'the stored topology');
       });
+      await options.listenTo?.(broker);
       await cluster.join?.(broker);
       await cluster.edit(() => addFirstUser(broker, options));
       await broker.synced();
@@ -123,24 +142,27 @@ export class Broker implements Counted {
     return { ...sum.counters(), ...this.connections.churn };
   }
 
-  /** `user` has logged in. Only a session with a `connection` counts toward the virtual host's limit. */
-  openSession(user: string, vhostName: string, connection?: Connection): Session {
+  /** Only a session with a `connection` counts toward the virtual host's limit. */
+  openSession(principal: Principal, vhostName: string, connection?: Connection): Session {
     const vhost = this.vhosts.get(vhostName);
     if (vhost === undefined) throw new RefusedError('not-allowed', `vhost ${vhostName} not found`);
-    if (!vhost.permissions.all.has(user))
-      throw new RefusedError('no-entry', `access to vhost '${vhostName}' refused for user '${user}'`);
-    const slot =
-      connection && this.connections.addSession(user, vhostName, vhost.settings.limits['max-connections']);
-    return new Session(this.users, user, vhost, connection, slot);
+    if (!principal.mayEnter(vhost))
+      throw new RefusedError(
+        'no-entry',
+        `access to vhost '${vhostName}' refused for user '${principal.name}'`,
+      );
+    const limit = vhost.settings.limits['max-connections'];
+    const slot = connection && this.connections.addSession(principal.name, vhostName, limit);
+    return new Session(principal, vhost, connection, slot);
   }
 
-  /** The creator gets every permission in the new virtual host. */
-  addVirtualHost(name: string, creator?: string): VirtualHost {
+  /** A creator who is a stored user gets every permission in the new virtual host. */
+  addVirtualHost(name: string, creator?: UserReference): VirtualHost {
     checkName('vhost', name);
     checkRoom('vhosts', this.vhosts.size, 'the broker');
     const vhost = this.restoreVirtualHost(name);
     vhost.stored.saveVirtualHost();
-    if (creator !== undefined) vhost.permissions.set(creator, EVERYTHING);
+    if (typeof creator === 'string') vhost.permissions.set(creator, EVERYTHING);
     return vhost;
   }
 
@@ -167,7 +189,7 @@ export class Broker implements Counted {
 
   /** Resolves when every change to the topology so far is durable, and in force on every node. */
   synced(): Promise<void> {
-    return this.cluster.synced();
+    return this.events.syncedWith(this.cluster.synced());
   }
 
   /** Call this before closing the doors, so that no auto-delete queue is deleted when its consumers are disconnected. */
@@ -178,6 +200,7 @@ export class Broker implements Counted {
 
   async close(): Promise<void> {
     this.alarms.stop();
+    this.logins.close();
     this.importIntent.stop();
     this.#expiry.stop();
     for (const vhost of this.vhosts.values()) vhost.close();

@@ -1,10 +1,10 @@
 import type { ConsumerHandle } from '../delivery/consumer.ts';
 import type { FieldTable, Json } from '../message/field-table.ts';
 import { RefusedError } from '../support/errors.ts';
-import type { Permissions } from './access/permissions.ts';
+import type { GuardedHost, Principal } from './access/principal.ts';
 import type { Rights } from './access/rights.ts';
-import type { Users } from './access/users.ts';
 import { type CountingCluster, SharedCounts, type Slot } from './cluster/shared-counts.ts';
+import type { Actor } from './events/events.ts';
 import type { Queue } from './queues/queue.ts';
 
 /** The two ends of a socket, and its traffic. */
@@ -52,7 +52,7 @@ export interface ConnectionDetails {
 
 /** A connection's use of one virtual host. */
 interface ConnectionSession {
-  readonly vhost: { readonly name: string; readonly permissions: Permissions };
+  readonly vhost: GuardedHost;
   readonly rights: Rights;
   close(): void;
 }
@@ -60,7 +60,7 @@ interface ConnectionSession {
 /** A door's connection, as the broker lists and ends it. */
 export interface Connection {
   readonly protocol: { readonly name: string; readonly title: string; readonly metricsLabel: string };
-  readonly user: string;
+  readonly principal: Principal;
   readonly transport: Transport;
   /** What the application calls itself. */
   readonly ownName?: string | undefined;
@@ -75,27 +75,39 @@ export function nameOf({ transport }: Connection): string {
   return `${transport.peerHost}:${transport.peerPort} -> ${transport.host}:${transport.port}`;
 }
 
+export function actorOf({ principal, transport, protocol }: Connection): Actor {
+  return { user: principal.name, login: principal.method, address: transport.peerHost, door: protocol.name };
+}
+
+/** Holds a connection to what its principal may do now. */
+export function applyRights(connection: Connection): void {
+  const { principal, sessions } = connection;
+  const lost = [...sessions].find(({ vhost }) => !principal.mayEnter(vhost));
+  if (principal.isDeleted) connection.close(`user '${principal.name}' is deleted`);
+  else if (lost !== undefined)
+    connection.close(`access to vhost '${lost.vhost.name}' refused for user '${principal.name}'`);
+  else for (const session of sessions) session.rights.review(principal);
+}
+
 /** The open connections of every door, held to the limits of their users and virtual hosts. */
 export class Connections {
   readonly all = new Set<Connection>();
   readonly churn = { connection_created: 0, connection_closed: 0, channel_created: 0, channel_closed: 0 };
-  readonly #users: Users;
   readonly #counts: SharedCounts;
   readonly #slots = new Map<Connection, Slot>();
 
-  constructor(users: Users, cluster: CountingCluster) {
-    this.#users = users;
+  constructor(cluster: CountingCluster) {
     this.#counts = new SharedCounts(cluster);
   }
 
   /** Await the result, which rejects if the user has too many connections in the whole cluster. */
   add(connection: Connection): Promise<void> | undefined {
-    const { user } = connection;
-    const limit = this.#users.get(user)?.limits['max-connections'] ?? -1;
+    const { id, name, limits } = connection.principal;
+    const limit = limits['max-connections'] ?? -1;
     const slot = this.#take(
-      `connections ${user}`,
+      `connections ${id}`,
       limit,
-      `connection refused for user '${user}': user connection limit (${limit}) is reached`,
+      `connection refused for user '${name}': user connection limit (${limit}) is reached`,
     );
     this.all.add(connection);
     this.#slots.set(connection, slot);
@@ -126,12 +138,12 @@ export class Connections {
     return this.#counts.get(`channels ${user}`);
   }
 
-  addChannel(user: string): Slot {
-    const limit = this.#users.get(user)?.limits['max-channels'] ?? -1;
+  addChannel({ id, name, limits }: Principal): Slot {
+    const limit = limits['max-channels'] ?? -1;
     const slot = this.#take(
-      `channels ${user}`,
+      `channels ${id}`,
       limit,
-      `number of channels opened for user '${user}' has reached the maximum allowed user limit of (${limit})`,
+      `number of channels opened for user '${name}' has reached the maximum allowed user limit of (${limit})`,
     );
     this.churn.channel_created++;
     return slot;
@@ -142,17 +154,10 @@ export class Connections {
     this.churn.channel_closed++;
   }
 
-  /** Applies a change in a user, or in the user's permissions, to the open connections. */
+  /** Applies a change in a stored user, or in the user's permissions, to the open connections. */
   review(user: string): void {
     if (this.#counts.get(`connections ${user}`) === 0) return;
-    for (const connection of this.all) {
-      if (connection.user !== user) continue;
-      const lost = [...connection.sessions].find(({ vhost }) => !vhost.permissions.all.has(user));
-      if (this.#users.get(user) === undefined) connection.close(`user '${user}' is deleted`);
-      else if (lost !== undefined)
-        connection.close(`access to vhost '${lost.vhost.name}' refused for user '${user}'`);
-      else for (const session of connection.sessions) session.rights.review();
-    }
+    for (const connection of this.all) if (connection.principal.id === user) applyRights(connection);
   }
 
   #take(key: string, limit: number, refusal: string): Slot {

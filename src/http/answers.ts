@@ -1,8 +1,10 @@
 // The types of the API's answers, for the CLI and the console. Each comes from the schema or the function that defines
 // the answer. This file has no values, so importing it loads no broker code.
+export type { BrowserLoginJson } from './browser-login.ts';
 export type { ImportFailureJson, ImportJson } from './definitions.ts';
 export type { LossJson } from './dry-run.ts';
 export type { FailureJson } from './errors.ts';
+export type { AuditEntryJson, AuditJson } from './keyway/audit.ts';
 export type { CompactionJson } from './keyway/compaction.ts';
 export type { SubscriberJson, SubscriptionJson } from './keyway/dispatch.ts';
 export type { FindingJson } from './keyway/doctor.ts';

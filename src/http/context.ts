@@ -1,24 +1,25 @@
+import type { IncomingMessage, ServerResponse } from 'node:http';
 import type { HttpBindings } from '@hono/node-server';
 import type { Hono } from 'hono';
-import type { User } from '../broker/access/users.ts';
+import type { Audit } from '../audit/audit.ts';
+import type { ClientCertificate } from '../broker/access/client-certificate.ts';
+import type { Login, Principal } from '../broker/access/principal.ts';
 import type { Broker } from '../broker/broker.ts';
 import type { History } from '../insight/history.ts';
 import type { Rates } from '../insight/rates.ts';
+import type { Ends } from '../protocols/shared/addresses.ts';
+import type { RequestAudit } from './audit/request-audit.ts';
 
 /** What the routes need of the server. */
 export interface HttpContext {
   readonly broker: Broker;
+  readonly audit: Audit;
   readonly rates: Rates;
   readonly history: History;
-  /** The address that the doors listen on. */
-  readonly host: string;
   readonly advertisedHost: string | undefined;
-  readonly isSecure: boolean;
   readonly maxMessageSize: number;
   readonly memoryLimit: number;
   readonly diskFreeLimit: number;
-  /** The port of each protocol, and of `http`. */
-  readonly ports: Readonly<Record<string, number>>;
   readonly protocols: readonly ServedProtocol[];
 }
 
@@ -33,15 +34,23 @@ export interface ServedProtocol {
   };
 }
 
+/** The client of a request. Behind a proxy, the request's own socket has only the proxy's address. */
+export interface Peer extends Ends {
+  readonly certificate: ClientCertificate | undefined;
+}
+
+export type ServeHttp = (request: IncomingMessage, response: ServerResponse, peer: Peer) => void;
+
 /** Runs the routes for a user who has logged in on the node that relayed the request. */
-export type Serve = (request: Request, user: string) => Response | Promise<Response>;
+export type Serve = (request: Request, login: Login) => Response | Promise<Response>;
 
 export interface Env {
   Bindings: HttpBindings & {
     readonly broker: Broker;
     readonly serve: Serve;
-    /** Set on a request that another node has relayed. Such a request has no `incoming` or `outgoing`. */
-    readonly relayedFor?: string;
+    readonly peer: Peer;
+    /** Set on a request that another node has relayed. Such a request has no `peer`, `incoming` or `outgoing`. */
+    readonly relayedFor?: Login;
   };
-  Variables: { user: User };
+  Variables: { principal: Principal; audit: RequestAudit };
 }

@@ -10,10 +10,12 @@ import { Deferred } from '../support/async/deferred.ts';
 import type { Clock } from '../support/clock.ts';
 import { DamageError, describeError, EjectedError, StorageError, ThreadError } from '../support/errors.ts';
 import { type Logger, SILENT } from '../support/logger.ts';
+import type { Certificates } from './certificates.ts';
 import { ClockFile } from './clock-file.ts';
+import { planListeners, type Urls } from './ports.ts';
 import { PROTOCOLS, registerFormats } from './protocols.ts';
 import { Run, type RunParts } from './run.ts';
-import { checkTogether, type Settings, type Urls } from './settings.ts';
+import { checkTogether, type Settings } from './settings.ts';
 import { SystemClock } from './system-clock.ts';
 
 const REJOIN_AFTER_MS = 250;
@@ -58,10 +60,14 @@ export class Server {
     return Object.assign(server, server.urls);
   }
 
-  /** Loads the doors' code now. Otherwise each door loads at its first use, which holds up every client for a moment. */
-  static async preload(): Promise<void> {
-    const loads = PROTOCOLS.flatMap(({ loadHandler, admin }) => [loadHandler(), admin?.loadRoutes()]);
-    await Promise.all([...loads, import('../http/app.ts')]);
+  /** Loads the code of the doors that are on. Otherwise each loads at its first use, which holds up every client for a moment. */
+  static async preload(settings: Settings): Promise<void> {
+    const doors = new Set(planListeners(settings).map(({ door }) => door));
+    const loads = PROTOCOLS.flatMap(({ name, loadHandler, admin }) => [
+      doors.has(name) && loadHandler(),
+      doors.has('http') && admin?.loadRoutes(),
+    ]);
+    await Promise.all([...loads, doors.has('http') && import('../http/app.ts')]);
   }
 
   get broker(): Broker {
@@ -87,13 +93,20 @@ export class Server {
     const { volume, close } = parts.volume
       ? { volume: parts.volume }
       : await openVolume(settings, clock, logger);
+    let certificates: Certificates | undefined;
     try {
+      // The certificates outlast a run, so a node that joins afresh is not stopped by a bad new file.
+      if (settings.tlsCert !== undefined)
+        certificates = await (
+          await import('./certificates.ts')
+        ).Certificates.open(settings, { clock, logger });
       while (!this.#stopping.signal.aborted) {
         const ejection = await this.#runOnce(settings, {
           volume,
           clock,
           logger,
           objectStore: parts.objectStore,
+          certificates,
           sizes: parts.sizes,
           capacity,
         });
@@ -103,6 +116,7 @@ export class Server {
         await sleep(REJOIN_AFTER_MS);
       }
     } finally {
+      certificates?.close();
       await close?.();
     }
   }

@@ -133,7 +133,7 @@ class LineHandler {
     if (connection.hasBegunClosing) return;
     await connection.open();
     if (connection.hasBegunClosing) return;
-    this.session = connection.broker.openSession(user, '/', connection);
+    this.session = connection.broker.openSession(connection.principal, '/', connection);
     await this.session.admitted;
     this.#send('WELCOME');
   }
@@ -173,9 +173,9 @@ class LineHandler {
 
 export const LINE = {
   name: 'line',
+  tlsName: 'lines',
   title: 'Lines',
   metricsLabel: 'lines',
-  defaultPort: 7070,
   scheme: 'line',
   tlsScheme: 'lines',
   format: FORMAT,
@@ -185,8 +185,13 @@ export const LINE = {
     paths: ['/line/*'],
     loadRoutes: async () => {
       const { Hono } = await import('hono');
-      return ({ ports }) =>
-        new Hono().get('/line/port', (c) => c.json({ port: ports.line, user: c.var.user.name }));
+      return ({ broker }) =>
+        new Hono().get('/line/port', (c) =>
+          c.json({
+            port: broker.listeners.find(({ door }) => door === 'line').port,
+            user: c.var.principal.name,
+          }),
+        );
     },
   },
 };

@@ -2,6 +2,7 @@ import { isDeepStrictEqual } from 'node:util';
 import { ZodError } from 'zod';
 import type { Job } from '../../support/async/pacer.ts';
 import { describeError, MalformedError, preconditionFailed, RefusedError } from '../../support/errors.ts';
+import type { UserReference } from '../access/principal.ts';
 import type { PolicyChange } from '../policies/policies.ts';
 import type { QueueLoss } from '../policies/preview.ts';
 import { PREDECLARED } from '../topology/built-in-exchanges.ts';
@@ -24,7 +25,7 @@ export interface ImportOptions {
   readonly vhost?: string | undefined;
   readonly isDryRun?: boolean;
   /** The user whom imported shovels and federation links belong to. */
-  readonly user?: string | undefined;
+  readonly user?: UserReference | undefined;
 }
 
 /** What the new partitions of a topic begin with, by the keys of the plan's `models`. */
@@ -50,13 +51,16 @@ export class ImportPlan {
   readonly broker: DefinedBroker;
   readonly document: DefinitionsDocument;
   /** The importing user. Undefined for a file that is imported at startup. */
-  readonly user: string | undefined;
+  readonly user: UserReference | undefined;
   readonly isDryRun: boolean;
   readonly faults: DefinitionsFault[] = [];
   /** The entries that have faults, each with a reason. */
   readonly refused = new Map<object, string>();
   /** The entries that added no step of their own, such as the queues that exist already. */
   readonly withoutSteps = new Set<object>();
+  readonly newUsers = new Set<object>();
+  /** The virtual hosts whose settings the steps have changed. */
+  readonly reconfigured: PlannedHost[] = [];
   readonly warnings: string[] = [];
   readonly created = noneCreated();
   /** No step may fail, since earlier steps cannot be taken back. */

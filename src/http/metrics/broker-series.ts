@@ -6,6 +6,7 @@ import { SYNC_BOUNDS_MS } from '../../storage/context.ts';
 import { VERSION } from '../../support/version.ts';
 import { ARCHIVE_SERIES } from './archive-series.ts';
 import type { BrokerState } from './broker-state.ts';
+import { CERTIFICATE_SERIES } from './certificate-series.ts';
 import { NATS_SERIES } from './nats-series.ts';
 import { buckets, by, counter, gauge, histogram, type Sample, type Series } from './series.ts';
 
@@ -55,6 +56,8 @@ export const BROKER_SERIES: readonly Series<BrokerState>[] = [
   counter('keyway_messages_dead_lettered_total', 'Messages sent to a dead-letter exchange', ({ totals }) => by('reason', totals.discards.deadLettered)),
   counter('keyway_messages_refused_total', 'Messages that a full queue turned away', ({ totals }) => totals.discards.refused),
   counter('keyway_messages_compacted_total', 'Messages that compaction by key removed from a stream', ({ totals }) => totals.discards.compacted),
+  counter('keyway_audit_entries_lost_total', 'Entries of the audit trail that could not be written', ({ audit }) => audit.local.lostSinceStart),
+  counter('keyway_feed_messages_dropped_total', 'Events and traced messages that were not published, because publishers were blocked', ({ audit }) => by('feed', { events: audit.feed.dropped, firehose: audit.firehose.dropped })),
   gauge('keyway_alarm', '1 while publishers are blocked for want of this resource', ({ broker: { alarms, cluster } }) => by('resource', { disk: Number(alarms.ownResources.includes('disk')), memory: Number(alarms.isMemoryLow), cluster: Number(cluster.blockedReason !== undefined), ...(cluster.replication && { nats: Number(cluster.replication.blockedReason !== undefined) }) })),
   gauge('keyway_nodes', "The cluster's nodes, with those that are down", ({ broker }) => broker.cluster.nodes.length),
   gauge('keyway_nodes_running', 'Those of them that this node knows to be running', ({ broker }) => broker.cluster.nodes.filter(({ isRunning }) => isRunning).length),
@@ -63,6 +66,7 @@ export const BROKER_SERIES: readonly Series<BrokerState>[] = [
   histogram('keyway_sync_duration_seconds', 'How long an append to a journal takes, with its sync', ({ broker: { storage: { context: { syncs } } } }) => buckets({}, SYNC_BOUNDS_MS.map((ms) => ms / 1000), syncs.counts, syncs.totalMs / 1000)),
   ...NATS_SERIES,
   ...ARCHIVE_SERIES,
+  ...CERTIFICATE_SERIES,
 ];
 
 function intakes({ totals, protocols }: BrokerState): [protocol: string, Intake][] {

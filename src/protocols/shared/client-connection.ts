@@ -1,15 +1,22 @@
-import type { Credentials, Origin } from '../../broker/access/logins.ts';
+import type { Credentials, Origin } from '../../broker/access/authenticator.ts';
+import type { Principal } from '../../broker/access/principal.ts';
 import type { Broker } from '../../broker/broker.ts';
-import type { Connection, ConnectionDetails } from '../../broker/connections.ts';
+import {
+  actorOf,
+  applyRights,
+  type Connection,
+  type ConnectionDetails,
+  nameOf,
+} from '../../broker/connections.ts';
+import { type Deed, requestDeed } from '../../broker/events/actions.ts';
 import type { Session } from '../../broker/session.ts';
 import { Throttle } from '../../storage/back-pressure.ts';
-import { fromWallTime, Wakeup, wallTime } from '../../support/clock.ts';
-import { RefusedError } from '../../support/errors.ts';
 import { type Logger, withFields } from '../../support/logger.ts';
-import { originOf } from './addresses.ts';
 import type { ClientSocket, SocketHandler } from './client-socket.ts';
+import { ConnectionLogin, type LoginHolder, type RenewalReplies } from './connection-login.ts';
 import { Heartbeat } from './heartbeat.ts';
 import { LOGIN_TIMEOUT_MS } from './login-limits.ts';
+import { Pipe } from './pipe.ts';
 
 /** A protocol's side of one connection. */
 export interface ProtocolHandler {
@@ -29,6 +36,8 @@ export interface ProtocolHandler {
   /** These two are for a protocol that can tell a publisher of an alarm. With no reason, the alarm has ended. */
   isAwaitingConfirm?(): boolean;
   sendBlocked?(reason: string | undefined): void;
+  /** For a protocol that can ask a client for new credentials, because the present ones will soon expire. */
+  askToRenew?(): void;
 }
 
 export type HandlerClass = new (connection: ClientConnection) => ProtocolHandler;
@@ -43,7 +52,7 @@ export interface DoorSettings {
  * entry in the broker's lists. The handler is called once for each read and runs its own loop over the frames, and this
  * class has no subclass, so that every call on the path of a frame has one target.
  */
-export class ClientConnection implements SocketHandler, Connection {
+export class ClientConnection implements SocketHandler, Connection, LoginHolder {
   readonly protocol: Connection['protocol'];
   readonly transport: ClientSocket;
   readonly broker: Broker;
@@ -51,7 +60,6 @@ export class ClientConnection implements SocketHandler, Connection {
   readonly logger: Logger;
   readonly throttle: Throttle;
   readonly sessions = new Set<Session>();
-  user = '';
   ownName: string | undefined;
   connectedAt = 0;
   /** While `closing`, the connection waits for the client to answer the broker's goodbye. */
@@ -60,8 +68,9 @@ export class ClientConnection implements SocketHandler, Connection {
   readonly #handler: ProtocolHandler;
   #waitsFor: 'request' | 'storage' | 'client' | undefined;
   #hasSentBlocked = false;
+  #isUnannounced = false;
   #heartbeat: Heartbeat | undefined;
-  #loginExpiry: Wakeup | undefined;
+  #login: ConnectionLogin | undefined;
 
   constructor(
     protocol: Connection['protocol'],
@@ -90,26 +99,49 @@ export class ClientConnection implements SocketHandler, Connection {
   }
 
   get origin(): Origin {
-    return originOf(this.transport.peerHost);
+    const { peerHost: address, isLoopback } = this.transport;
+    return { address, isLoopback, door: this.protocol.name };
   }
 
-  /** Sets `user`. `asError` puts a refusal in the protocol's terms, whether it comes now or when a token expires. */
+  /** Known once `logIn` has succeeded. A renewal replaces the principal with another of the same user. */
+  get principal(): Principal {
+    return this.#login!.principal;
+  }
+
+  /** `asError` puts a refusal in the protocol's terms. The connection is dismissed when the credentials expire. */
   async logIn(credentials: Credentials, asError: (refusal: unknown) => Error): Promise<void> {
     const { logins, clock } = this.broker;
+    const { stream } = this.transport;
     // A login may wait its turn behind many others, which is no delay of the client's.
     this.transport.clearDeadline();
-    const { name } = await logins.logIn(credentials, this.origin).catch((refusal: unknown) => {
-      throw asError(refusal);
-    });
-    const expiresAt = await logins.expiryOf(credentials);
+    const principal =
+      stream instanceof Pipe && stream.user !== undefined
+        ? logins.resume({ user: stream.user, method: 'link' })
+        : await logins.logIn(credentials, this.origin).catch((refusal: unknown) => {
+            throw asError(refusal);
+          });
     if (this.state !== 'opening') return;
-    this.user = name;
     this.transport.setDeadline(LOGIN_TIMEOUT_MS);
-    this.#loginExpiry = new Wakeup(clock, () => {
-      if (wallTime(clock) < expiresAt) this.#loginExpiry?.at(fromWallTime(clock, expiresAt));
-      else this.fail(asError(new RefusedError('access-refused', 'the token has expired')));
-    });
-    this.#loginExpiry.at(fromWallTime(clock, expiresAt));
+    this.#login = new ConnectionLogin(principal, this, logins, clock);
+  }
+
+  /** Replaces the connection's rights and expiry with those of new credentials. Pass the result to `waitFor`. */
+  renew(credentials: Credentials, replies: RenewalReplies): Promise<void> {
+    return this.#login!.renew(credentials, replies);
+  }
+
+  onRenewed(): void {
+    applyRights(this);
+  }
+
+  onExpiring(): void {
+    if (this.state === 'open') this.#handler.askToRenew?.();
+  }
+
+  onExpired(): void {
+    const reason = 'the token has expired';
+    this.broker.events.record(actorOf(this), requestDeed('connection'), 'refused', reason);
+    this.close(reason);
   }
 
   /** Lists the connection, after `logIn`, and lifts its deadline. Rejects if the user has too many connections. */
@@ -121,6 +153,18 @@ export class ClientConnection implements SocketHandler, Connection {
     this.transport.clearDeadline();
     this.state = 'open';
     await admitted;
+    if (!this.broker.events.feed?.isHeard) return;
+    // The event names the virtual host of the session, which the protocol opens next.
+    this.#isUnannounced = true;
+    this.broker.clock.defer(() => {
+      this.#isUnannounced = false;
+      if (this.state === 'open') this.#announce('connection.created');
+    });
+  }
+
+  /** For the error that ends a request. Only the refusal of a client that has logged in is recorded. */
+  recordRefusal(deed: Deed, error: unknown): void {
+    if (this.#login !== undefined) this.broker.events.recordRefusal(actorOf(this), deed, error);
   }
 
   /** Calls `beat` twice in each interval, and drops a client that is silent for two intervals. */
@@ -156,6 +200,7 @@ export class ClientConnection implements SocketHandler, Connection {
   }
 
   readonly fail = (error: unknown): void => {
+    this.recordRefusal(requestDeed('connection'), error);
     if (!this.hasBegunClosing) this.#handler.fail(error);
   };
 
@@ -234,16 +279,28 @@ export class ClientConnection implements SocketHandler, Connection {
     this.#handler.sendBlocked?.(reason);
   };
 
+  #announce(routingKey: string): void {
+    this.broker.events.announce(routingKey, () => {
+      const { peerHost, peerPort, host, port, isSecure } = this.transport;
+      const [user, vhost] = [this.principal.name, [...this.sessions].at(0)?.vhost.name];
+      const ends = { peer_host: peerHost, peer_port: peerPort, host, port, ssl: isSecure };
+      const names = { name: nameOf(this), user_provided_name: this.ownName, protocol: this.protocol.title };
+      return { ...names, ...ends, vhost, user, user_who_performed_action: user, type: 'network' };
+    });
+  }
+
   #release(state: 'closing' | 'ended'): void {
     const { alarms, connections } = this.broker;
     const wasReleased = this.hasBegunClosing;
+    const wasOpen = this.state === 'open';
     this.state = state;
     if (wasReleased) return;
     this.#heartbeat?.stop();
-    this.#loginExpiry?.stop();
+    this.#login?.stop();
     alarms.stopWaiting(this.#resume);
     alarms.reasonListeners.delete(this.#reviewBlocking);
     this.#handler.release();
     connections.remove(this);
+    if (wasOpen && !this.#isUnannounced) this.#announce('connection.closed');
   }
 }

@@ -1,4 +1,5 @@
 import type { ConnectionDetails } from '../../../broker/connections.ts';
+import { requestDeed } from '../../../broker/events/actions.ts';
 import { MalformedError } from '../../../support/errors.ts';
 import type { ClientConnection, ProtocolHandler } from '../../shared/client-connection.ts';
 import { LARGEST_LOGIN_BYTES } from '../../shared/login-limits.ts';
@@ -10,12 +11,12 @@ import {
   METHOD_FRAME,
   PROTOCOL_HEADER,
 } from '../codec/frames.ts';
-import { decodeMethod, methodId } from '../codec/methods.ts';
+import { decodeMethod, methodId, methodNameOf } from '../codec/methods.ts';
 import { PUBLISH } from './channel.ts';
 import { Channels } from './channels.ts';
 import type { ConnectionContext } from './context.ts';
 import { AmqpError } from './errors.ts';
-import { Handshake, SilentRefusal } from './handshake.ts';
+import { Handshake, hintFor, SilentRefusal } from './handshake.ts';
 import { Sender } from './sender.ts';
 
 const OLDER_HEADER = Buffer.from('AMQP\x01\x01\x00\x09', 'latin1');
@@ -33,7 +34,6 @@ export class AmqpHandler implements ProtocolHandler {
   #hasProtocolHeader = false;
   #context: ConnectionContext | undefined;
   #channels: Channels | undefined;
-  #secretCheck: Promise<void> | undefined;
   /** What becomes of unacked deliveries at the end. They count as failed unless the broker is to blame. */
   #verdict: 'requeue' | 'fail' = 'fail';
 
@@ -100,6 +100,7 @@ export class AmqpHandler implements ProtocolHandler {
   fail(cause: unknown, failedMethod = 0): void {
     const connection = this.#connection;
     if (connection.hasBegunClosing) return;
+    connection.recordRefusal(requestDeed(methodNameOf(failedMethod) ?? 'connection'), cause);
     const error = AmqpError.from(cause);
     const isInternal = error.code === 541;
     const detail = error.cause instanceof Error ? error.cause.stack : error.cause;
@@ -173,13 +174,17 @@ export class AmqpHandler implements ProtocolHandler {
     if (vhost !== undefined && this.#connection.state === 'opening') await this.#open(vhost);
   }
 
-  /** The check may take long, so acks and publishes go on meanwhile. Only a further update waits for the check. */
-  async #updateSecret(secret: string): Promise<void> {
-    const isOpen = (): boolean => this.#connection.state === 'open';
-    await this.#secretCheck;
-    this.#secretCheck = this.#handshake.checkSecret(secret, isOpen).then(
-      () => (isOpen() ? this.#sender.method(0, 'connection.update-secret-ok') : undefined),
-      (error: unknown) => this.fail(error, methodId('connection.update-secret')),
+  #updateSecret(password: string): Promise<void> {
+    return this.#connection.renew(
+      { user: this.#connection.principal.name, password },
+      {
+        accept: () => this.#sender.method(0, 'connection.update-secret-ok'),
+        refuse: (refusal) =>
+          this.fail(
+            new AmqpError('NOT_ALLOWED', `New secret was refused. ${hintFor(refusal)}`),
+            methodId('connection.update-secret'),
+          ),
+      },
     );
   }
 
@@ -190,7 +195,7 @@ export class AmqpHandler implements ProtocolHandler {
     const name = clientProperties.connection_name;
     await connection.open(typeof name === 'string' && name !== '' ? name.slice(0, 255) : undefined);
     if (connection.hasBegunClosing) return;
-    const session = broker.openSession(connection.user, vhost, connection);
+    const session = broker.openSession(connection.principal, vhost, connection);
     await session.admitted;
     if (connection.hasBegunClosing) return;
     this.#context = {

@@ -24,8 +24,8 @@ export class Scope {
   }
 
   checkRole(c: Context<Env>, role: Role): void {
-    if (!hasRole(c.var.user, role))
-      throw new RefusedError('access-refused', `user '${c.var.user.name}' lacks the tag '${role}'`);
+    if (!hasRole(c.var.principal, role))
+      throw new RefusedError('access-refused', `user '${c.var.principal.name}' lacks the tag '${role}'`);
   }
 
   vhostName(c: Context<Env>): string {
@@ -38,23 +38,30 @@ export class Scope {
     return TopicName.parse(`${domain}://${tenant}/${namespace}/${topic}`);
   }
 
-  /** Whether the namespace is missing, and this user's first use would make it. */
+  /** Whether the namespace is missing, and this user may know that. */
   isYetToBeMade(c: Context<Env>): boolean {
-    return !this.broker.vhosts.has(this.vhostName(c)) && hasRole(c.var.user, 'administrator');
+    return !this.broker.vhosts.has(this.vhostName(c)) && hasRole(c.var.principal, 'administrator');
   }
 
-  /** For a request that puts something in the namespace. */
+  /** For a request that puts something in the namespace. A user who could not enter the namespace does not make it. */
   makeOnFirstUse(c: Context<Env>): void {
-    if (this.isYetToBeMade(c)) this.broker.addVirtualHost(this.vhostName(c), c.var.user.name);
+    const [vhost, { principal }] = [this.vhostName(c), c.var];
+    if (!this.isYetToBeMade(c) || !principal.mayEnterNew(vhost)) return;
+    this.broker.addVirtualHost(vhost, principal.user);
+    this.broker.events.record(c.var.audit.actor, { action: 'vhost.set', fields: { name: vhost, new: true } });
   }
 
   /** Only an administrator learns whether a namespace exists without having a permission there. */
   session(c: Context<Env>): Session {
     const vhost = this.vhostName(c);
-    const user = c.var.user.name;
+    const { principal } = c.var;
     if (this.isYetToBeMade(c)) throw new RefusedError('not-found', `there is no namespace ${vhost}`);
-    if (this.broker.vhosts.get(vhost)?.permissions.all.has(user)) return this.broker.openSession(user, vhost);
-    throw new RefusedError('access-refused', `access to vhost '${vhost}' refused for user '${user}'`);
+    const host = this.broker.vhosts.get(vhost);
+    if (host !== undefined && principal.mayEnter(host)) return this.broker.openSession(principal, vhost);
+    throw new RefusedError(
+      'access-refused',
+      `access to vhost '${vhost}' refused for user '${principal.name}'`,
+    );
   }
 
   /** For facts that the binary protocol gives too. Takes any right to the topic, and no tag. */
@@ -75,7 +82,7 @@ export class Scope {
   /** For figures and settings, which a monitoring user sees everywhere. */
   observe(c: Context<Env>): Topics {
     const vhost = this.broker.vhosts.get(this.vhostName(c));
-    if (vhost !== undefined && hasRole(c.var.user, 'monitoring')) return vhost.topics;
+    if (vhost !== undefined && hasRole(c.var.principal, 'monitoring')) return vhost.topics;
     this.checkRole(c, 'management');
     return c.req.param('topic') === undefined ? this.session(c).vhost.topics : this.discover(c);
   }
