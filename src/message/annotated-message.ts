@@ -7,8 +7,6 @@ import { type Annotations, Message } from './message.ts';
  * opaque bytes, and the view shows them in place of the producer's values.
  */
 export abstract class AnnotatedMessage extends Message {
-  readonly keyStart = 0;
-
   /** The routing key and the headers as the producer gave them. */
   protected abstract readonly ownKey: Buffer;
   protected abstract readonly ownHeaders: FieldTable;
@@ -36,6 +34,10 @@ export abstract class AnnotatedMessage extends Message {
 
   get keyBytes(): Buffer {
     return this.annotations.routingKey ?? this.ownKey;
+  }
+
+  get keyStart(): number {
+    return 0;
   }
 
   get keyEnd(): number {

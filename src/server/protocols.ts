@@ -1,6 +1,7 @@
 import type { ServedProtocol } from '../http/context.ts';
 import { loadFormat, registerFormat } from '../message/formats.ts';
 import { AMQP_091 } from '../protocols/amqp091/protocol.ts';
+import { AMQP_10 } from '../protocols/amqp10/protocol.ts';
 import { PULSAR } from '../protocols/pulsar/protocol.ts';
 import type { Protocol } from '../protocols/shared/protocol.ts';
 
@@ -28,6 +29,6 @@ export const listDoors = (): DoorDescription[] => [...LIST, HTTP];
 
 /** Call this before reading any stored message. */
 export async function registerFormats(): Promise<void> {
-  for (const { format, loadView } of PROTOCOLS) registerFormat(format, loadView);
+  for (const { format, loadView } of [...PROTOCOLS, AMQP_10]) registerFormat(format, loadView);
   await loadFormat(AMQP_091.format.id);
 }

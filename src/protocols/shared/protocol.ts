@@ -1,8 +1,14 @@
 import type { Format, Message } from '../../message/message.ts';
 import type { HandlerClass } from './client-connection.ts';
 
+/** A format of stored messages, and the loader of its view. */
+export interface StoredFormat {
+  readonly format: Format;
+  readonly loadView: () => Promise<new () => Message>;
+}
+
 /** All that the server knows of a protocol. Its code is loaded at first use, so that the broker starts quickly. */
-export interface Protocol {
+export interface Protocol extends StoredFormat {
   /** Names the setting `NAME-port`, the embedded broker's `NAMEUrl`, the listener and the advertised port. */
   readonly name: string;
   /** Likewise for the port that has TLS beside plain text, such as `amqps` or `pulsarTls`. */
@@ -17,7 +23,5 @@ export interface Protocol {
   readonly tlsScheme: string;
   /** Whether clients take a user and a password in the URL. */
   readonly hasCredentialsInUrl?: boolean;
-  readonly format: Format;
-  readonly loadView: () => Promise<new () => Message>;
   readonly loadHandler: () => Promise<HandlerClass>;
 }

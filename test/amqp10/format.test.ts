@@ -1,0 +1,88 @@
+import assert from 'node:assert/strict';
+import { test } from 'node:test';
+import rhea from 'rhea';
+import { recordDeath } from '../../src/broker/consuming/deaths.ts';
+import { tableToJson } from '../../src/message/field-table.ts';
+import { toAmqp } from '../../src/protocols/amqp091/format/convert.ts';
+import { MAX_DEPTH, MOST_EMPTY_ITEMS } from '../../src/protocols/amqp10/codec/types.ts';
+import { Value } from '../../src/protocols/amqp10/codec/value.ts';
+import { Amqp10Message, encodeAddress } from '../../src/protocols/amqp10/format/amqp10-message.ts';
+import { writeMessage } from '../../src/protocols/amqp10/format/envelope.ts';
+import { ByteWriter } from '../../src/support/bytes/byte-writer.ts';
+
+const hex = (text) => Buffer.from(text.replaceAll(' ', ''), 'hex');
+
+function viewOf(bytes) {
+  const message = new Amqp10Message();
+  message.pointAddress(encodeAddress('orders', Buffer.from('eu.paid')), 0);
+  message.sections.point(bytes, 0, bytes.length);
+  return message;
+}
+
+function stored(message) {
+  const bytes = Buffer.alloc(message.storedSize);
+  message.writeTo(bytes, 0);
+  const copy = new Amqp10Message();
+  copy.pointStored(bytes, 0, bytes.length);
+  copy.flags = message.flags;
+  return copy;
+}
+
+function sent(message) {
+  const writer = new ByteWriter();
+  writeMessage(writer, message);
+  return rhea.message.decode(writer.view());
+}
+
+test('values nest up to the limit, and arrays of nothing are bounded', () => {
+  const nested = (depth) => (depth === 0 ? Value.NULL : Value.list([nested(depth - 1)]));
+  assert.equal(Value.read(nested(MAX_DEPTH).encode()).type, 'list');
+  assert.throws(() => Value.read(nested(MAX_DEPTH + 1).encode()), /nested over 64 deep/);
+  assert.throws(() => Value.read(Buffer.alloc(100_000)), /nested over 64 deep/);
+  const nulls = (count) => new ByteWriter().u8(0xf0).u32(5).u32(count).u8(0x40).view();
+  assert.equal(Value.read(nulls(MOST_EMPTY_ITEMS)).asItems().length, MOST_EMPTY_ITEMS);
+  assert.throws(() => Value.read(nulls(0xffffffff)), /items that take no bytes/);
+});
+
+test('a dead letter keeps its bare message, and tells of its death in both versions of AMQP', () => {
+  const original = {
+    durable: true,
+    ttl: 5000,
+    message_id: 7,
+    application_properties: { tenant: 'a' },
+    message_annotations: { 'x-trace': 't', 'x-exchange': 'forged' },
+    body: rhea.message.data_section(Buffer.from('paid')),
+  };
+  const message = viewOf(rhea.message.encode(original));
+  message.admit();
+  const death = { queue: 'q', reason: 'rejected', time: 1_700_000_000_000 };
+  const letter = stored(recordDeath(stored(message), death, 'dead', Buffer.from('k')).message);
+  const bareOf = ({ sections }) => sections.bytes.subarray(sections.locate().bareStart, sections.end);
+  assert.deepEqual(bareOf(letter), bareOf(message));
+
+  const { ttl, message_annotations: annotations } = sent(letter);
+  assert.equal(ttl, undefined);
+  assert.deepEqual(
+    [annotations['x-exchange'], annotations['x-routing-key'], annotations['x-trace']],
+    ['dead', 'k', 't'],
+  );
+  const [{ queue, count, ttl: formerTtl, 'routing-keys': keys }] = annotations['x-opt-deaths'];
+  assert.deepEqual([queue, count, formerTtl, keys], ['q', 1, 5000, ['eu.paid']]);
+
+  const older = toAmqp(letter);
+  assert.equal(older.body.toString(), 'paid');
+  assert.equal(tableToJson(older.headers)['x-death'][0].exchange, 'orders');
+  assert.equal(sent(older).application_properties.tenant, 'a');
+});
+
+test('several data sections are one body', () => {
+  const message = viewOf(hex('005375 a002 6162  005375 a000  005375 b000000001 63'));
+  assert.deepEqual([message.bodySize, message.body.toString()], [3, 'abc']);
+});
+
+test('bytes that are no message are refused, and shown as a body if they are stored', () => {
+  for (const bytes of [Buffer.from('plain'), hex('005375 a001 61 005370 45'), hex('005374 c102 0140')]) {
+    assert.throws(() => viewOf(bytes).admit());
+    assert.deepEqual(sent(viewOf(bytes)).body.content, bytes);
+  }
+});
