@@ -12,7 +12,7 @@ import { MalformedError } from '../support/errors.ts';
 import { factsOf, withoutCredentials } from './entry.ts';
 import { newMessage, publishAtMostOnce } from './messages.ts';
 
-/** What RabbitMQ calls the user for the broker's own deeds. */
+/** What RabbitMQ calls the user for the broker's own operations. */
 const INTERNAL_USER = 'rmq-internal';
 /** In characters of JSON. */
 const LONGEST_HEADERS = 16_000;
@@ -30,7 +30,7 @@ export class EventExchange implements EventFeed {
     this.#broker = broker;
   }
 
-  get isHeard(): boolean {
+  get isBound(): boolean {
     const vhost = this.#broker.vhosts.get(DEFAULT_VHOST);
     return vhost?.isServing === true && vhost.exchanges.get(EVENT_EXCHANGE.name)?.isUnused === false;
   }

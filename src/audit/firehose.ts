@@ -1,5 +1,5 @@
 import type { Broker } from '../broker/broker.ts';
-import type { Firehose, Tap } from '../broker/events/events.ts';
+import type { Firehose, TracedClient } from '../broker/events/events.ts';
 import { TRACE_EXCHANGE } from '../broker/topology/built-in-exchanges.ts';
 import { encodeTable, Field, tableOf } from '../message/field-table.ts';
 import type { Message } from '../message/message.ts';
@@ -19,25 +19,25 @@ export class TraceExchange implements Firehose {
     this.#broker = broker;
   }
 
-  published(tap: Tap, message: Message, queues: readonly string[]): void {
+  published(client: TracedClient, message: Message, queues: readonly string[]): void {
     const routed = Field.array(queues.map((name) => Field.text(name)));
-    this.#trace(tap, message, `publish.${message.exchange}`, { routed_queues: routed });
+    this.#trace(client, message, `publish.${message.exchange}`, { routed_queues: routed });
   }
 
-  delivered(tap: Tap, message: Message, queue: string, isRedelivered: boolean): void {
-    this.#trace(tap, message, `deliver.${queue}`, { redelivered: int32(Number(isRedelivered)) });
+  delivered(client: TracedClient, message: Message, queue: string, isRedelivered: boolean): void {
+    this.#trace(client, message, `deliver.${queue}`, { redelivered: int32(Number(isRedelivered)) });
   }
 
-  #trace(tap: Tap, original: Message, key: string, more: Record<string, Field>): void {
+  #trace(client: TracedClient, original: Message, key: string, more: Record<string, Field>): void {
     const { vhosts, cluster, clock } = this.#broker;
-    const vhost = vhosts.get(tap.vhost);
+    const vhost = vhosts.get(client.vhost);
     if (vhost?.exchanges.get(TRACE_EXCHANGE)?.isUnused !== false || original.exchange === TRACE_EXCHANGE)
       return;
     const message = toAmqp(original);
     const keys = [message.routingKey, ...message.visibleOtherKeys].map((each) => Field.text(each));
     const usual = {
-      ...tap,
-      channel: int32(tap.channel),
+      ...client,
+      channel: int32(client.channel),
       node: cluster.node,
       exchange_name: message.exchange,
     };

@@ -17,7 +17,7 @@ export function recordingLogins(events: Events, clock: Clock): (login: LoginEven
       visits.set(visit, clock.now() + HTTP_VISIT_MS);
     }
     const actor = { user, login: principal?.method, address, door };
-    const deed = { action: 'login', fields: { door, renewal: isRenewal || undefined } } as const;
-    events.record(actor, deed, outcome === 'accepted' ? 'ok' : 'refused', cause);
+    const operation = { action: 'login', fields: { door, renewal: isRenewal || undefined } } as const;
+    events.record(actor, operation, outcome === 'accepted' ? 'ok' : 'refused', cause);
   };
 }

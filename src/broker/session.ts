@@ -16,7 +16,7 @@ import { deadLetterSettings, textOf } from './arguments/settings.ts';
 import type { Slot } from './cluster/shared-counts.ts';
 import type { Connection } from './connections.ts';
 import type { DeadLetterSettings } from './consuming/dead-letters.ts';
-import { bindingDeed, exchangeDeed, queueDeed } from './events/actions.ts';
+import { bindingOperation, exchangeOperation, queueOperation } from './events/actions.ts';
 import { AUDIT_STREAM } from './events/events.ts';
 import { SessionEvents } from './events/session-events.ts';
 import { checkNotReserved, RESERVED_PREFIX } from './limits.ts';
@@ -106,7 +106,7 @@ export class Session implements Owner {
     checkNotReserved('exchange', name);
     this.#checkCanForward('exchange', name, textOf(definition.arguments, 'alternate-exchange'));
     this.vhost.addExchange(definition);
-    this.events.record(exchangeDeed('exchange.declare', definition));
+    this.events.record(exchangeOperation('exchange.declare', definition));
     return true;
   }
 
@@ -123,7 +123,7 @@ export class Session implements Owner {
     if (exchange === undefined) return;
     if (ifUnused && !exchange.isUnused) throw preconditionFailed(`${exchange.description} in use`);
     this.vhost.removeExchange(exchange);
-    this.events.record(exchangeDeed('exchange.delete', exchange.definition));
+    this.events.record(exchangeOperation('exchange.delete', exchange.definition));
   }
 
   /** Without `right`, any right on the name is enough. */
@@ -151,7 +151,7 @@ export class Session implements Owner {
     const type = checkQueueDefinition(definition, isServerNamed, this.vhost.describe('queue', name));
     this.checkDeadLettering(name, deadLetterSettings(definition.arguments));
     const queue = await this.#addQueue(definition, type);
-    if (queue !== undefined) this.events.record(queueDeed('queue.declare', queue));
+    if (queue !== undefined) this.events.record(queueOperation('queue.declare', queue));
     return queue ?? this.declareQueue(request);
   }
 
@@ -173,14 +173,14 @@ export class Session implements Owner {
     const queue = this.#findQueue(name, 'configure');
     if (queue === undefined) return 0;
     const messages = await queue.follow((current) => current.delete({ ifUnused, ifEmpty }));
-    this.events.record(queueDeed('queue.delete', queue, { messages }));
+    this.events.record(queueOperation('queue.delete', queue, { messages }));
     return messages;
   }
 
   /** For a queue that was found with the right to read. Resolves with how many messages were removed. */
   async purge(queue: Queue): Promise<number> {
     const messages = await queue.follow((current) => current.purge());
-    this.events.record(queueDeed('queue.purge', queue, { messages }));
+    this.events.record(queueOperation('queue.purge', queue, { messages }));
     return messages;
   }
 
@@ -254,7 +254,7 @@ export class Session implements Owner {
   #recordBinding(action: 'binding.add' | 'binding.remove', binding: BindingDefinition): void {
     const queue =
       binding.destinationType === 'queue' ? this.vhost.queues.get(binding.destination) : undefined;
-    this.events.record(bindingDeed(action, binding, queue));
+    this.events.record(bindingOperation(action, binding, queue));
   }
 
   /** The audit trail covers every virtual host, so it takes the tag and no permission. Nobody may change it. */

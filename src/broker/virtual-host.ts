@@ -11,7 +11,7 @@ import type { Placement, QueueAnnouncer } from './cluster/placement.ts';
 import type { TopologyLock } from './cluster/topology-lock.ts';
 import type { Connection } from './connections.ts';
 import { DeadLetters } from './consuming/dead-letters.ts';
-import { queueDeed } from './events/actions.ts';
+import { queueOperation } from './events/actions.ts';
 import { type Events, THE_BROKER } from './events/events.ts';
 import { HeldMessages } from './held/held-messages.ts';
 import { type Capacity, checkRoom, checkRoomForQueue } from './limits.ts';
@@ -337,7 +337,7 @@ export class VirtualHost implements Counted {
       if (!isDue() || this.queues.get(queue.name) !== queue) return;
       this.removeQueue(queue);
       if (!queue.definition.isInternal)
-        this.events.record(actor, queueDeed('queue.delete', queue, { vhost: this.name }));
+        this.events.record(actor, queueOperation('queue.delete', queue, { vhost: this.name }));
     };
     if (queue.isUnrecorded) remove();
     else if (isDue()) this.topologyLock.editSoon(remove);

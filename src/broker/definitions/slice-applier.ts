@@ -2,12 +2,12 @@ import { runUnpaced } from '../../support/async/pacer.ts';
 import { nameOfUser } from '../access/principal.ts';
 import type { Actor } from '../events/events.ts';
 import { applyPlan } from './apply.ts';
-import { recordPlan } from './deeds.ts';
 import { countEntries, emptyDocument, type Section, SECTIONS } from './document.ts';
 import { MOST_LISTED } from './faults.ts';
 import type { Slice } from './intent.ts';
 import { makePlan } from './make-plan.ts';
 import { type ImportOptions, type ImportPlan, noneCreated } from './plan.ts';
+import { recordPlan } from './record-plan.ts';
 import type { DefinedBroker } from './target.ts';
 
 const NAMING_FIELDS = [

@@ -1,4 +1,4 @@
-// What can be done to a broker. A door describes a deed by its action, and by fields named as in RabbitMQ's API.
+// What can be done to a broker. A door describes an operation by its action, and by fields named as in RabbitMQ's API.
 import { tableToJson } from '../../message/field-table.ts';
 import type { QueueDefinition } from '../arguments/queue-arguments.ts';
 import type { ExchangeDefinition } from '../topology/exchange.ts';
@@ -105,7 +105,7 @@ export const ACTIONS = {
 export type Action = keyof typeof ACTIONS;
 
 /** Something that was done, or tried. */
-export interface Deed {
+export interface Operation {
   readonly action: Action;
   /** `fields.vhost` is the virtual host in which the subject is. */
   readonly fields: Fields;
@@ -113,15 +113,19 @@ export interface Deed {
   readonly isTemporary?: boolean;
 }
 
-export const requestDeed = (request: string): Deed => ({ action: 'request', fields: { request } });
+export const requestOperation = (request: string): Operation => ({ action: 'request', fields: { request } });
 
 interface DescribedQueue {
   readonly definition: QueueDefinition;
   readonly type: string;
 }
 
-/** A deed that destroys messages is not temporary, unless the queue was one connection's own. */
-export function queueDeed(action: Action, { definition, type }: DescribedQueue, more: Fields = {}): Deed {
+/** An operation that destroys messages is not temporary, unless the queue was one connection's own. */
+export function queueOperation(
+  action: Action,
+  { definition, type }: DescribedQueue,
+  more: Fields = {},
+): Operation {
   const { name, durable, exclusive, autoDelete, arguments: all } = definition;
   const isShortLived = !durable || autoDelete || all.has('x-expires');
   return {
@@ -131,7 +135,7 @@ export function queueDeed(action: Action, { definition, type }: DescribedQueue, 
   };
 }
 
-export function exchangeDeed(action: Action, definition: ExchangeDefinition): Deed {
+export function exchangeOperation(action: Action, definition: ExchangeDefinition): Operation {
   const { autoDelete, arguments: all } = definition;
   return {
     action,
@@ -141,11 +145,11 @@ export function exchangeDeed(action: Action, definition: ExchangeDefinition): De
 }
 
 /** `queue` is the binding's destination, if that is a queue. */
-export function bindingDeed(
+export function bindingOperation(
   action: Action,
   binding: BindingDefinition,
   queue: DescribedQueue | undefined,
-): Deed {
+): Operation {
   const fields = {
     source_name: binding.source,
     destination_kind: binding.destinationType,
@@ -153,7 +157,7 @@ export function bindingDeed(
     routing_key: binding.key,
     arguments: tableToJson(binding.arguments),
   };
-  return { action, fields, isTemporary: queue && queueDeed('queue.declare', queue).isTemporary };
+  return { action, fields, isTemporary: queue && queueOperation('queue.declare', queue).isTemporary };
 }
 
 /** What a user's entry, in a request or in definitions, does to the password. */

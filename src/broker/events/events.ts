@@ -1,6 +1,6 @@
 import type { Message } from '../../message/message.ts';
 import { type Refusal, RefusedError } from '../../support/errors.ts';
-import type { Deed, Fields } from './actions.ts';
+import type { Operation, Fields } from './actions.ts';
 
 /** The stream of the audit trail, by the name that it has in every virtual host. */
 export const AUDIT_STREAM = 'amq.keyway.audit';
@@ -24,10 +24,10 @@ export const THE_BROKER: Actor = { user: '', address: '', door: 'broker' };
 export const OUTCOMES = ['ok', 'started', 'refused', 'failed'] as const;
 export type Outcome = (typeof OUTCOMES)[number];
 
-export interface BrokerEvent extends Deed {
+export interface BrokerEvent extends Operation {
   readonly actor: Actor;
   readonly outcome: Outcome;
-  /** Why the deed was refused or failed. It must not repeat what the client sent, names apart. */
+  /** Why the operation was refused or failed. It must not repeat what the client sent, names apart. */
   readonly reason?: string | undefined;
 }
 
@@ -42,13 +42,13 @@ export interface Trail<Stream> {
 /** RabbitMQ's event exchange. */
 export interface EventFeed {
   /** Whether anything is bound to the exchange. */
-  readonly isHeard: boolean;
+  readonly isBound: boolean;
   record(event: BrokerEvent): void;
   publish(routingKey: string, headers: Fields): void;
 }
 
 /** The client that a traced message came from or went to. */
-export interface Tap {
+export interface TracedClient {
   readonly vhost: string;
   readonly user: string;
   readonly connection: string;
@@ -56,8 +56,8 @@ export interface Tap {
 }
 
 export interface Firehose {
-  published(tap: Tap, message: Message, queues: readonly string[]): void;
-  delivered(tap: Tap, message: Message, queue: string, isRedelivered: boolean): void;
+  published(client: TracedClient, message: Message, queues: readonly string[]): void;
+  delivered(client: TracedClient, message: Message, queue: string, isRedelivered: boolean): void;
 }
 
 const OUTCOME_OF_REFUSAL: Partial<Record<Refusal, Outcome>> = {
@@ -75,23 +75,23 @@ export class Events<Stream = unknown> {
   firehose: Firehose | undefined;
   readonly #recordedErrors = new WeakSet<RefusedError>();
 
-  record(actor: Actor, deed: Deed, outcome: Outcome = 'ok', reason?: string): void {
-    const event = { ...deed, actor, outcome, reason };
+  record(actor: Actor, operation: Operation, outcome: Outcome = 'ok', reason?: string): void {
+    const event = { ...operation, actor, outcome, reason };
     this.trail?.record(event);
-    if (this.feed?.isHeard) this.feed.record(event);
+    if (this.feed?.isBound) this.feed.record(event);
   }
 
   /** For the error that ends a client's request. Only a refusal is recorded, and only once, however many parts report it. */
-  recordRefusal(actor: Actor, deed: Deed, error: unknown): void {
+  recordRefusal(actor: Actor, operation: Operation, error: unknown): void {
     if (!(error instanceof RefusedError) || this.#recordedErrors.has(error)) return;
     const outcome = OUTCOME_OF_REFUSAL[error.refusal];
     this.#recordedErrors.add(error);
-    if (outcome !== undefined) this.record(actor, deed, outcome, error.message);
+    if (outcome !== undefined) this.record(actor, operation, outcome, error.message);
   }
 
   /** For what is too frequent and too harmless for the trail, such as a new channel. */
   announce(routingKey: string, headers: () => Fields): void {
-    if (this.feed?.isHeard) this.feed.publish(routingKey, headers());
+    if (this.feed?.isBound) this.feed.publish(routingKey, headers());
   }
 
   /** Extends a wait for a change, so that the change is not answered before its entry is durable too. */

@@ -2,8 +2,8 @@ import type { Delivery } from '../../delivery/consumer.ts';
 import type { Message } from '../../message/message.ts';
 import { actorOf, type Connection, nameOf } from '../connections.ts';
 import type { Queue } from '../queues/queue.ts';
-import type { Deed, Fields } from './actions.ts';
-import type { Actor, Events, Tap } from './events.ts';
+import type { Operation, Fields } from './actions.ts';
+import type { Actor, Events, TracedClient } from './events.ts';
 
 /** Tells of what a session does. */
 export class SessionEvents {
@@ -22,12 +22,12 @@ export class SessionEvents {
     this.actor = connection && actorOf(connection);
   }
 
-  record(deed: Deed): void {
-    if (this.actor !== undefined) this.#events.record(this.actor, this.#placed(deed));
+  record(operation: Operation): void {
+    if (this.actor !== undefined) this.#events.record(this.actor, this.#inVhost(operation));
   }
 
-  recordRefusal(deed: Deed, error: unknown): void {
-    if (this.actor !== undefined) this.#events.recordRefusal(this.actor, this.#placed(deed), error);
+  recordRefusal(operation: Operation, error: unknown): void {
+    if (this.actor !== undefined) this.#events.recordRefusal(this.actor, this.#inVhost(operation), error);
   }
 
   announce(routingKey: string, headers: () => Fields): void {
@@ -42,20 +42,20 @@ export class SessionEvents {
 
   /** Call this only while the virtual host `isTracing`. */
   tracePublish(message: Message, queues: readonly string[], channel = 0): void {
-    this.#events.firehose?.published(this.#tap(channel), message, queues);
+    this.#events.firehose?.published(this.#client(channel), message, queues);
   }
 
   /** Call this only while the virtual host `isTracing`. The audit trail is not for those who read the firehose. */
   traceDelivery({ name, definition }: Queue, { message, redelivered }: Delivery, channel = 0): void {
     if (!definition.isInternal)
-      this.#events.firehose?.delivered(this.#tap(channel), message, name, redelivered);
+      this.#events.firehose?.delivered(this.#client(channel), message, name, redelivered);
   }
 
-  #placed(deed: Deed): Deed {
-    return { ...deed, fields: { ...deed.fields, vhost: this.#vhost } };
+  #inVhost(operation: Operation): Operation {
+    return { ...operation, fields: { ...operation.fields, vhost: this.#vhost } };
   }
 
-  #tap(channel: number): Tap {
+  #client(channel: number): TracedClient {
     const connection = this.#connection ? nameOf(this.#connection) : 'http';
     return { vhost: this.#vhost, user: this.#user, connection, channel };
   }

@@ -24,10 +24,10 @@ export interface RouteAction {
   readonly action: Action;
   readonly readsBody?: boolean;
   /**
-   * The fields of each deed, worked out before the route runs and before it has checked anything. By default there is
-   * one deed, whose fields are the path's parameters. A request with no deed changes nothing.
+   * The fields of each operation, worked out before the route runs and before it has checked anything. By default there is
+   * one operation, whose fields are the path's parameters. A request with no operation changes nothing.
    */
-  readonly deeds?: (request: RequestParts) => readonly Fields[];
+  readonly operations?: (request: RequestParts) => readonly Fields[];
   /** The broker records the route's successes, as it does for any other door. */
   readonly isRecordedBelow?: boolean;
 }
@@ -68,10 +68,12 @@ export function namingActions(actions: RouteActions): Hono<Env> {
       const { audit } = c.var;
       const body = named?.readsBody ? parse(await c.req.text()) : undefined;
       const request = { params: c.req.param(), query: c.req.query(), body, broker: c.env.broker };
-      const deeds = named ? fieldsOf(named, request).map((fields) => ({ action: named.action, fields })) : [];
-      audit.isChange = deeds.length > 0;
-      audit.attempt = deeds.at(0) ?? audit.attempt;
-      audit.deeds = named?.isRecordedBelow ? [] : deeds;
+      const operations = named
+        ? fieldsOf(named, request).map((fields) => ({ action: named.action, fields }))
+        : [];
+      audit.isChange = operations.length > 0;
+      audit.attempt = operations.at(0) ?? audit.attempt;
+      audit.operations = named?.isRecordedBelow ? [] : operations;
       await next();
     });
   }
@@ -79,9 +81,9 @@ export function namingActions(actions: RouteActions): Hono<Env> {
 }
 
 /** The route itself answers a request with an invalid name, after it has checked the user's rights. */
-function fieldsOf({ deeds }: RouteAction, request: RequestParts): readonly Fields[] {
+function fieldsOf({ operations }: RouteAction, request: RequestParts): readonly Fields[] {
   try {
-    return deeds?.(request) ?? [request.params];
+    return operations?.(request) ?? [request.params];
   } catch (error) {
     if (!(error instanceof RefusedError)) throw error;
     return [request.params];

@@ -1,4 +1,4 @@
-import { type Deed, type Fields, requestDeed } from '../../broker/events/actions.ts';
+import { type Operation, type Fields, requestOperation } from '../../broker/events/actions.ts';
 import type { Actor, Events, Outcome } from '../../broker/events/events.ts';
 import { describeError } from '../../support/errors.ts';
 
@@ -15,9 +15,9 @@ interface Parts {
 export class RequestAudit {
   readonly actor: Actor;
   /** What the request does if it succeeds. */
-  deeds: readonly Deed[];
-  /** What else the outcome may be recorded as, for a request whose `deeds` are none or are recorded by the broker. */
-  attempt: Deed;
+  operations: readonly Operation[];
+  /** What else the outcome may be recorded as, for a request whose `operations` are none or are recorded by the broker. */
+  attempt: Operation;
   /** Whether a failure is worth an entry. A refusal always is. */
   isChange: boolean;
   readonly #parts: Parts;
@@ -27,24 +27,24 @@ export class RequestAudit {
   constructor(parts: Parts, actor: Actor, method: string, path: string) {
     this.#parts = parts;
     this.actor = actor;
-    this.attempt = requestDeed(`${method} ${path}`);
+    this.attempt = requestOperation(`${method} ${path}`);
     this.isChange = method !== 'GET' && method !== 'HEAD';
-    this.deeds = this.isChange ? [this.attempt] : [];
+    this.operations = this.isChange ? [this.attempt] : [];
   }
 
-  /** Adds to the fields of the request's deeds. */
+  /** Adds to the fields of the request's operations. */
   noteResult(result: object): void {
-    if (this.deeds.length > 0) this.#result = { ...this.#result, ...result };
+    if (this.operations.length > 0) this.#result = { ...this.#result, ...result };
   }
 
   /** For a job whose answer begins before the job ends. */
   async start(): Promise<void> {
-    if (!this.#hasEnded) await this.#record(this.deeds, 'started');
+    if (!this.#hasEnded) await this.#record(this.operations, 'started');
   }
 
   async end(status: number, error?: unknown): Promise<void> {
     this.#hasEnded = true;
-    if (status < 400) return this.#record(this.deeds, 'ok');
+    if (status < 400) return this.#record(this.operations, 'ok');
     const isRefusal = status === 401 || status === 403;
     if (!isRefusal && !this.isChange) return;
     const mayQuote = error !== undefined && (isRefusal || !MAY_HOLD_SECRETS.test(this.attempt.action));
@@ -52,8 +52,8 @@ export class RequestAudit {
     return this.#record([this.attempt], isRefusal ? 'refused' : 'failed', reason);
   }
 
-  async #record(deeds: readonly Deed[], outcome: Outcome, reason?: string): Promise<void> {
-    for (const { action, fields } of deeds)
+  async #record(operations: readonly Operation[], outcome: Outcome, reason?: string): Promise<void> {
+    for (const { action, fields } of operations)
       this.#parts.events.record(
         this.actor,
         { action, fields: { ...this.#result, ...fields } },

@@ -16,14 +16,14 @@ function factsIn(action: Action, given: unknown): Fields {
 
 const plain = (action: Action, more: (request: RequestParts) => Fields = () => ({})): RouteAction => ({
   action,
-  deeds: (request) => [{ ...request.params, ...more(request) }],
+  operations: (request) => [{ ...request.params, ...more(request) }],
 });
 
 /** `given` are the fields that the route takes from its body, where those are not all of the action's facts. */
 const withBody = (action: Action, given?: string, isChange?: (body: Fields) => boolean): RouteAction => ({
   action,
   readsBody: true,
-  deeds: ({ params, body }) => {
+  operations: ({ params, body }) => {
     const facts = Object.entries(factsIn(action, body)).filter(
       ([name]) => given?.split(' ').includes(name) ?? true,
     );
@@ -48,8 +48,12 @@ const binding = (action: Action): RouteAction =>
 /** For a path whose `vhost` or `user` is the subject itself. */
 const about = (parameter: string, route: RouteAction): RouteAction => ({
   ...route,
-  deeds: (request) =>
-    route.deeds!(request).map((fields) => ({ ...fields, name: request.params[parameter], vhost: undefined })),
+  operations: (request) =>
+    route.operations!(request).map((fields) => ({
+      ...fields,
+      name: request.params[parameter],
+      vhost: undefined,
+    })),
 });
 
 const parameterOf = (action: Action, fields: Fields): RouteAction => plain(action, () => fields);
@@ -57,7 +61,7 @@ const parameterOf = (action: Action, fields: Fields): RouteAction => plain(actio
 const SET_USER: RouteAction = {
   action: 'user.set',
   readsBody: true,
-  deeds: ({ params, body }) => {
+  operations: ({ params, body }) => {
     const user = userShape.safeParse(body).data ?? {};
     return [{ ...params, tags: user.tags, ...passwordChangeOf(user) }];
   },
@@ -66,7 +70,7 @@ const SET_USER: RouteAction = {
 const DELETE_USERS: RouteAction = {
   action: 'user.delete',
   readsBody: true,
-  deeds: ({ body, broker }) => {
+  operations: ({ body, broker }) => {
     const { users } = objectIn(body);
     const names = new Set(Array.isArray(users) ? users.filter((name) => typeof name === 'string') : []);
     return [...names].flatMap((name) => (broker.users.get(name) ? { name } : []));
@@ -76,7 +80,7 @@ const DELETE_USERS: RouteAction = {
 const SET_VHOST: RouteAction = {
   action: 'vhost.set',
   readsBody: true,
-  deeds: ({ params, body }) => [
+  operations: ({ params, body }) => [
     { ...vhostShape.safeParse(body).data, tracing: objectIn(body).tracing ?? undefined, name: params.vhost },
   ],
 };

@@ -8,7 +8,7 @@ import {
   type ConnectionDetails,
   nameOf,
 } from '../../broker/connections.ts';
-import { type Deed, requestDeed } from '../../broker/events/actions.ts';
+import { type Operation, requestOperation } from '../../broker/events/actions.ts';
 import type { Session } from '../../broker/session.ts';
 import { Throttle } from '../../storage/back-pressure.ts';
 import { type Logger, withFields } from '../../support/logger.ts';
@@ -140,7 +140,7 @@ export class ClientConnection implements SocketHandler, Connection, LoginHolder 
 
   onExpired(): void {
     const reason = 'the token has expired';
-    this.broker.events.record(actorOf(this), requestDeed('connection'), 'refused', reason);
+    this.broker.events.record(actorOf(this), requestOperation('connection'), 'refused', reason);
     this.close(reason);
   }
 
@@ -153,7 +153,7 @@ export class ClientConnection implements SocketHandler, Connection, LoginHolder 
     this.transport.clearDeadline();
     this.state = 'open';
     await admitted;
-    if (!this.broker.events.feed?.isHeard) return;
+    if (!this.broker.events.feed?.isBound) return;
     // The event names the virtual host of the session, which the protocol opens next.
     this.#isUnannounced = true;
     this.broker.clock.defer(() => {
@@ -163,8 +163,8 @@ export class ClientConnection implements SocketHandler, Connection, LoginHolder 
   }
 
   /** For the error that ends a request. Only the refusal of a client that has logged in is recorded. */
-  recordRefusal(deed: Deed, error: unknown): void {
-    if (this.#login !== undefined) this.broker.events.recordRefusal(actorOf(this), deed, error);
+  recordRefusal(operation: Operation, error: unknown): void {
+    if (this.#login !== undefined) this.broker.events.recordRefusal(actorOf(this), operation, error);
   }
 
   /** Calls `beat` twice in each interval, and drops a client that is silent for two intervals. */
@@ -200,7 +200,7 @@ export class ClientConnection implements SocketHandler, Connection, LoginHolder 
   }
 
   readonly fail = (error: unknown): void => {
-    this.recordRefusal(requestDeed('connection'), error);
+    this.recordRefusal(requestOperation('connection'), error);
     if (!this.hasBegunClosing) this.#handler.fail(error);
   };
 

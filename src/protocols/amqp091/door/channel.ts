@@ -1,5 +1,5 @@
 import type { ChannelInfo } from '../../../broker/connections.ts';
-import { requestDeed } from '../../../broker/events/actions.ts';
+import { requestOperation } from '../../../broker/events/actions.ts';
 import type { Queue } from '../../../broker/queues/queue.ts';
 import { generateName } from '../../../broker/session.ts';
 import type { Exchange } from '../../../broker/topology/exchange.ts';
@@ -289,7 +289,7 @@ export class Channel {
 
   #fail(cause: unknown, failedMethod: number): void {
     this.#context.session.events.recordRefusal(
-      requestDeed(methodNameOf(failedMethod) ?? 'basic.consume'),
+      requestOperation(methodNameOf(failedMethod) ?? 'basic.consume'),
       cause,
     );
     const error = AmqpError.from(cause);

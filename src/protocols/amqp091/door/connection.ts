@@ -1,5 +1,5 @@
 import type { ConnectionDetails } from '../../../broker/connections.ts';
-import { requestDeed } from '../../../broker/events/actions.ts';
+import { requestOperation } from '../../../broker/events/actions.ts';
 import { MalformedError } from '../../../support/errors.ts';
 import type { ClientConnection, ProtocolHandler } from '../../shared/client-connection.ts';
 import { LARGEST_LOGIN_BYTES } from '../../shared/login-limits.ts';
@@ -100,7 +100,7 @@ export class AmqpHandler implements ProtocolHandler {
   fail(cause: unknown, failedMethod = 0): void {
     const connection = this.#connection;
     if (connection.hasBegunClosing) return;
-    connection.recordRefusal(requestDeed(methodNameOf(failedMethod) ?? 'connection'), cause);
+    connection.recordRefusal(requestOperation(methodNameOf(failedMethod) ?? 'connection'), cause);
     const error = AmqpError.from(cause);
     const isInternal = error.code === 541;
     const detail = error.cause instanceof Error ? error.cause.stack : error.cause;

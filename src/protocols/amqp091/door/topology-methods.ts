@@ -1,5 +1,5 @@
 import type { Right } from '../../../broker/access/permissions.ts';
-import type { Action, Deed } from '../../../broker/events/actions.ts';
+import type { Action, Operation } from '../../../broker/events/actions.ts';
 import type { Queue } from '../../../broker/queues/queue.ts';
 import type { Session } from '../../../broker/session.ts';
 import type { Binding, Exchange } from '../../../broker/topology/exchange.ts';
@@ -37,7 +37,7 @@ export class TopologyMethods {
     try {
       return await this.#carryOut(method);
     } catch (error) {
-      this.#session.events.recordRefusal(deedOf(method), error);
+      this.#session.events.recordRefusal(operationOf(method), error);
       throw error;
     }
   }
@@ -132,7 +132,7 @@ export class TopologyMethods {
 }
 
 /** What a method that has been refused was meant to do. */
-function deedOf(method: TopologyMethod): Deed {
+function operationOf(method: TopologyMethod): Operation {
   if (!('routingKey' in method))
     return {
       action: method.name satisfies Action,

@@ -18,7 +18,7 @@ function namesIn({ params }: RequestParts): Fields {
 
 const plain = (action: Action, more?: (request: RequestParts) => Fields): RouteAction => ({
   action,
-  deeds: (request) => [{ ...namesIn(request), ...more?.(request) }],
+  operations: (request) => [{ ...namesIn(request), ...more?.(request) }],
 });
 
 const set = (action: Action, setting: string): RouteAction => ({

@@ -1,6 +1,6 @@
 import type Long from 'long';
 import type { ChannelInfo } from '../../../broker/connections.ts';
-import { requestDeed } from '../../../broker/events/actions.ts';
+import { requestOperation } from '../../../broker/events/actions.ts';
 import { TopicName } from '../../../broker/topics/topic-name.ts';
 import { MalformedError } from '../../../support/errors.ts';
 import type { CommandBody, Command, CommandName, NewBody } from '../codec/commands.ts';
@@ -72,7 +72,7 @@ export class Commands {
 
       case 'producer':
         return producing.attach(body).catch((error: unknown) => {
-          client.connection.recordRefusal(requestDeed(name), error);
+          client.connection.recordRefusal(requestOperation(name), error);
           this.#refuse('error', body.requestId, error);
         });
       case 'closeProducer':
@@ -146,7 +146,7 @@ export class Commands {
     try {
       this.client.send<CommandName>(name, { ...((await work()) as object), requestId });
     } catch (error) {
-      this.client.connection.recordRefusal(requestDeed(command), error);
+      this.client.connection.recordRefusal(requestOperation(command), error);
       this.#refuse(asFailure === undefined ? 'error' : name, requestId, error, asFailure);
     }
   }

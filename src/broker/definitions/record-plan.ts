@@ -1,5 +1,5 @@
 // What an import has changed, entry by entry, as the same actions that requests to the API would have been.
-import { type Action, type Deed, type Fields, passwordChangeOf } from '../events/actions.ts';
+import { type Action, type Operation, type Fields, passwordChangeOf } from '../events/actions.ts';
 import type { Actor } from '../events/events.ts';
 import { OPERATOR_POLICY, type Section, SECTIONS } from './document.ts';
 import type { ImportPlan } from './plan.ts';
@@ -27,9 +27,9 @@ export function recordPlan(plan: ImportPlan, actor: Actor, includesBulk: boolean
   for (const section of SECTIONS) {
     const isBulk = BULK_SECTIONS.includes(section);
     if (isBulk && !includesBulk) continue;
-    const doer = isBulk ? { ...actor, isAdministering: false } : actor;
+    const sectionActor = isBulk ? { ...actor, isAdministering: false } : actor;
     for (const entry of plan.document[section])
-      if (!plan.withoutSteps.has(entry)) events.record(doer, deedOf(plan, section, entry));
+      if (!plan.withoutSteps.has(entry)) events.record(sectionActor, operationOf(plan, section, entry));
   }
   for (const { name, settings } of plan.reconfigured) {
     const fields = { ...settings, name, default_queue_type: settings.defaultQueueType };
@@ -37,7 +37,7 @@ export function recordPlan(plan: ImportPlan, actor: Actor, includesBulk: boolean
   }
 }
 
-function deedOf(plan: ImportPlan, section: Section, entry: Fields): Deed {
+function operationOf(plan: ImportPlan, section: Section, entry: Fields): Operation {
   const action = ACTIONS[section];
   if (section === 'vhosts') return { action, fields: { name: entry.name, new: true } };
   if (section === 'users')
