@@ -7,7 +7,7 @@ import { gatherCensus } from '../../src/insight/cluster-census.ts';
 import { Deferred } from '../../src/support/async/deferred.ts';
 import { Pacer } from '../../src/support/async/pacer.ts';
 import { clientOf } from '../http/management.ts';
-import { bodies, connect, consume, drain, openChannel, publish, range, until } from '../support/amqp.ts';
+import { bodies, consume, drain, openChannel, publish, range, until } from '../support/amqp.ts';
 import { httpRequest } from '../support/http.ts';
 import { RawPulsar } from '../support/raw-pulsar.ts';
 import { SMALL_SIZES } from '../support/small-storage.ts';

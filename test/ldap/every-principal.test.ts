@@ -102,7 +102,7 @@ const site = await Site.open(
 const { server, broker } = site;
 const mounting = mock.method(Hono.prototype, 'route').mock;
 await site.admin('GET', 'clusters');
-const ROUTES = new Set(
+const ROUTES = new Set<string>(
   mounting.calls
     .at(-1)
     .this.routes.flatMap(({ method, path }) => (method === 'ALL' ? [] : `${method} ${path}`)),

@@ -6,6 +6,8 @@ import { RefusedError } from '../../support/errors.ts';
 const PER_USER = { burst: 20, perSecond: 1 };
 const PER_ADDRESS = { burst: 100, perSecond: 5 };
 const REPORT_REPEATS_EVERY_MS = 1000;
+/** With `max` instead, a cache would take the memory for all its entries at the start. */
+const REMEMBERED = { maxSize: 100_000, sizeCalculation: () => 1 };
 
 /** What the throttle counts of one try at logging in. */
 export interface Attempt {
@@ -25,9 +27,9 @@ interface Allowance {
 /** Limits how fast an address can guess. A wrong guess counts once, since a repeat tells the client nothing new. */
 export class LoginThrottle {
   readonly #clock: Clock;
-  readonly #allowances = new LRUCache<string, Allowance>({ max: 100_000 });
+  readonly #allowances = new LRUCache<string, Allowance>(REMEMBERED);
   /** The guesses that were found wrong, each with the time when it was last logged. */
-  readonly #refused = new LRUCache<string, number>({ max: 100_000 });
+  readonly #refused = new LRUCache<string, number>(REMEMBERED);
 
   constructor(clock: Clock) {
     this.#clock = clock;
