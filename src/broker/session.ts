@@ -133,10 +133,10 @@ export class Session implements Owner {
     return queue;
   }
 
-  /** An empty name asks the broker to generate a name. */
-  async declareQueue(request: QueueDefinition): Promise<Queue> {
+  /** An empty name asks the broker to generate a name, which begins with `prefix`. */
+  async declareQueue(request: QueueDefinition, prefix = 'amq.gen-'): Promise<Queue> {
     const isServerNamed = request.name === '';
-    const name = isServerNamed ? generateName('amq.gen-') : request.name;
+    const name = isServerNamed ? generateName(prefix) : request.name;
     const existing = this.#findQueue(name, 'configure');
     const definition = isServerNamed
       ? { ...request, name }
@@ -152,7 +152,7 @@ export class Session implements Owner {
     this.checkDeadLettering(name, deadLetterSettings(definition.arguments));
     const queue = await this.#addQueue(definition, type);
     if (queue !== undefined) this.events.record(queueOperation('queue.declare', queue));
-    return queue ?? this.declareQueue(request);
+    return queue ?? this.declareQueue(request, prefix);
   }
 
   /** Declares an exclusive, auto-delete queue under a name that is reserved for the door. No right is needed. */

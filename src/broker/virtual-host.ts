@@ -34,6 +34,7 @@ import {
 import type { Catalog, Catalogs } from './topology/catalog.ts';
 import { type Binding, DELAYED_TYPE, Exchange, type ExchangeDefinition } from './topology/exchange.ts';
 import type { LogDirectory } from './topology/log-directory.ts';
+import { RemovalWatches } from './topology/removal-watches.ts';
 import { isDurableStream, StoredTopology } from './topology/stored-topology.ts';
 
 /** How many words of routing keys the censuses of one virtual host's exchanges may hold together. */
@@ -82,6 +83,7 @@ export class VirtualHost implements Counted {
   readonly space: { readonly roomBytes: number };
   readonly exchanges = new BytesMap<Exchange>();
   readonly queues = new BytesMap<Queue>();
+  readonly queueRemovals = new RemovalWatches();
   readonly bindings: Bindings;
   readonly router: Router;
   readonly held: HeldMessages;
@@ -321,6 +323,7 @@ export class VirtualHost implements Counted {
     this.stored.remove(queue);
     queue.close();
     this.topics.noteRemoved(queue);
+    this.queueRemovals.noteRemoved(queue.name);
     this.placement.announcer?.withdraw(queue);
     const ownPolicies = this.policies.onlyFor(queue.name);
     if (!queue.isUnrecorded) this.policies.removeAll(ownPolicies);

@@ -48,6 +48,11 @@ export class Backlog {
     return this.#indexers.length > 0;
   }
 
+  /** Whether delivery or an index waits for a message that is not in memory. */
+  get isLoading(): boolean {
+    return this.reader.isLoading || this.#indexers.some(({ reader }) => reader.isLoading);
+  }
+
   /** Whether the rules have priorities and some message has set a priority. Until then no priority index is needed. */
   get isPrioritized(): boolean {
     return this.rules.priorities !== undefined && (this.log.flags & MessageFlag.hasPriority) !== 0;

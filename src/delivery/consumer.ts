@@ -1,3 +1,4 @@
+import type { FieldTable } from '../message/field-table.ts';
 import type { Message } from '../message/message.ts';
 import type { Attempts, Cursor } from '../storage/log/cursor.ts';
 import type { Writable } from '../storage/log/destination.ts';
@@ -30,6 +31,8 @@ export interface Recipient {
   activated?(isActive: boolean): void;
   /** Reports whether another consumer will become active once this consumer has settled its messages. */
   superseded?(isSuperseded: boolean): void;
+  /** Answers `ConsumerHandle.drain`. */
+  drained?(): void;
   /**
    * The broker ended the consumer: its queue was deleted or its cursor moved or, with `error`, the queue failed or
    * moved.
@@ -68,9 +71,14 @@ export interface ConsumerHandle extends Pick<ConsumerOptions, 'name' | 'prefetch
   readonly store: Pick<Writable, 'synced'>;
   wake(): void;
   ack(offset: number): void;
-  /** Gives a message back. A failure counts toward the delivery limit; a plain return does not. */
-  requeue(offset: number, isFailure: boolean): void;
-  reject(offset: number): void;
+  /** Asks for a call of the recipient's `drained`, once the consumer has been sent all that there is for it. */
+  drain(): void;
+  /**
+   * Gives a message back. A failure counts toward the delivery limit; a plain return does not. Where attempts are counted,
+   * the message has `headers` from now on.
+   */
+  requeue(offset: number, isFailure: boolean, headers?: FieldTable): void;
+  reject(offset: number, headers?: FieldTable): void;
   cancel(): void;
 }
 
@@ -86,8 +94,9 @@ interface ConsumerHost {
   deliver(consumer: Consumer, offset: number, message: Message, redelivered: boolean, now: number): void;
   wake(consumer: Consumer): void;
   ack(consumer: Consumer, offset: number): void;
-  requeue(consumer: Consumer, offset: number, isFailure: boolean): void;
-  reject(consumer: Consumer, offset: number): void;
+  drain(consumer: Consumer): void;
+  requeue(consumer: Consumer, offset: number, isFailure: boolean, headers?: FieldTable): void;
+  reject(consumer: Consumer, offset: number, headers?: FieldTable): void;
   detach(consumer: Consumer): void;
   skip(offset: number): void;
   skipBelow(offset: number): void;
@@ -149,12 +158,16 @@ export class Consumer implements ConsumerOptions, ConsumerHandle {
     this.subscription.ack(this, offset);
   }
 
-  requeue(offset: number, isFailure: boolean): void {
-    this.subscription.requeue(this, offset, isFailure);
+  drain(): void {
+    this.subscription.drain(this);
   }
 
-  reject(offset: number): void {
-    this.subscription.reject(this, offset);
+  requeue(offset: number, isFailure: boolean, headers?: FieldTable): void {
+    this.subscription.requeue(this, offset, isFailure, headers);
+  }
+
+  reject(offset: number, headers?: FieldTable): void {
+    this.subscription.reject(this, offset, headers);
   }
 
   cancel(): void {

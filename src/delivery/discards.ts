@@ -5,6 +5,7 @@ import { MessageMover } from '../storage/log/message-mover.ts';
 import { OffsetSet } from '../support/collections/offset-set.ts';
 import type { Backlog } from './backlog.ts';
 import { DeferredDiscards, type Discarded } from './deferred-discards.ts';
+import { withReturnHeaders } from './return-headers.ts';
 import type { DiscardReason } from './rules.ts';
 import type { TimeSlice } from './time-slice.ts';
 
@@ -114,7 +115,8 @@ export class Discards {
 
   #offer(offset: number, message: Message, reason: DiscardReason, now: number): void {
     const mover = this.#mover ?? this.#createMover();
-    if (this.#discard(message, reason, mover.receipt)) {
+    const marked = withReturnHeaders(message, this.#backlog.cursor.attemptsAt(offset));
+    if (this.#discard(marked, reason, mover.receipt)) {
       if (!mover.finish(offset)) this.#leaving.add(offset);
     } else if (this.#hasRoom()) {
       this.#leaving.add(offset);

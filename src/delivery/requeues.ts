@@ -1,7 +1,9 @@
+import type { FieldTable } from '../message/field-table.ts';
 import type { Backlog } from './backlog.ts';
 import type { Discards } from './discards.ts';
 import type { Dispatcher } from './dispatchers/dispatcher.ts';
 import { DelayQueue } from './indexes/delay-queue.ts';
+import { mergeReturnHeaders } from './return-headers.ts';
 import type { RetryDelay } from './rules.ts';
 import type { TimeSlice } from './time-slice.ts';
 
@@ -40,7 +42,7 @@ export class Requeues {
     return this.#waiting.has(offset) && this.#backlog.cursor.attemptsAt(offset) !== undefined;
   }
 
-  take(offset: number, isFailure: boolean, now: number, dispatcher: Dispatcher): void {
+  take(offset: number, isFailure: boolean, now: number, dispatcher: Dispatcher, headers?: FieldTable): void {
     const { cursor, rules } = this.#backlog;
     const { returns, deliveryLimit, retryDelay } = rules;
     if (returns === 'forgotten') cursor.ack(offset);
@@ -55,6 +57,7 @@ export class Requeues {
         returns: (before?.returns ?? 0) + 1,
         failures,
         retryAt: delay && now + delay,
+        headers: mergeReturnHeaders(before, headers),
       });
       if (failures > deliveryLimit) this.#discards.add(offset, 'delivery_limit');
       else if (delay === 0) this.#backlog.restore(offset);
@@ -64,6 +67,20 @@ export class Requeues {
       }
     }
     dispatcher.release?.(offset);
+  }
+
+  /** The headers stay with the message until its dead letter has been made. */
+  noteRejection(offset: number, headers: FieldTable | undefined): void {
+    const { cursor, rules } = this.#backlog;
+    if (headers === undefined || rules.returns !== 'counted') return cursor.noteReturn(offset);
+    const before = cursor.attemptsAt(offset);
+    const { returns = 0, failures = 0 } = before ?? {};
+    cursor.noteReturn(offset, {
+      returns: returns + 1,
+      failures,
+      retryAt: 0,
+      headers: mergeReturnHeaders(before, headers),
+    });
   }
 
   /** Holds a message that has been taken from the backlog until its delivery time. */

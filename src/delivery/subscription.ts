@@ -1,3 +1,4 @@
+import type { FieldTable } from '../message/field-table.ts';
 import type { Message } from '../message/message.ts';
 import { Throttle } from '../storage/back-pressure.ts';
 import type { Cursor } from '../storage/log/cursor.ts';
@@ -15,6 +16,7 @@ import { Pump } from './pump.ts';
 import { RedeliveriesAfterMove } from './redeliveries.ts';
 import { type RemovalCause, Removals } from './removals.ts';
 import { Requeues } from './requeues.ts';
+import { withReturnHeaders } from './return-headers.ts';
 import { isSameDispatch, type Rules } from './rules.ts';
 import { TimeSlice } from './time-slice.ts';
 import { Traffic } from './traffic.ts';
@@ -55,6 +57,8 @@ export class Subscription {
   /** The log's end at the last `run`, or when the rules last changed. */
   #seenEnd: number;
   #redeliveries: RedeliveriesAfterMove | undefined;
+  /** The consumers that wait to hear that there is nothing more for them. */
+  #draining: Set<Consumer> | undefined;
   #awaited: Promise<unknown> | undefined;
   #isClosed = false;
   #closingError: unknown;
@@ -166,6 +170,7 @@ export class Subscription {
   detach(consumer: Consumer): void {
     consumer.isCancelled = true;
     if (!this.consumers.delete(consumer)) return;
+    this.#draining?.delete(consumer);
     this.#pump.dispatcher.leave(consumer);
     this.#wakeup.soon();
     this.#host.onConsumersChanged(this);
@@ -184,14 +189,21 @@ export class Subscription {
     this.#wakeup.soon();
   }
 
+  drain(consumer: Consumer): void {
+    if (this.consumers.has(consumer)) (this.#draining ??= new Set()).add(consumer);
+    this.wake(consumer);
+  }
+
   /** Takes a ready message from the backlog, and sends it to the consumer. */
   deliver(consumer: Consumer, offset: number, message: Message, redelivered: boolean, now: number): void {
     this.#backlog.take(offset, message);
     const delivery = this.#delivery;
     delivery.offset = offset;
-    delivery.message = message;
     delivery.redelivered = redelivered;
-    delivery.attempts = this.cursor.attemptsAt(offset);
+    const attempts = (delivery.attempts = this.cursor.attemptsAt(offset));
+    // A door that sends batches whole needs the message within its batch.
+    delivery.message =
+      attempts === undefined || consumer.recipient.endBatch ? message : withReturnHeaders(message, attempts);
     delivery.time = now;
     const traffic = this.#traffic;
     if (consumer.isFetch) traffic[consumer.autoAck ? 'get_no_ack' : 'get']++;
@@ -209,15 +221,15 @@ export class Subscription {
     this.#forget(consumer, offset);
   }
 
-  requeue(consumer: Consumer, offset: number, isFailure: boolean): void {
+  requeue(consumer: Consumer, offset: number, isFailure: boolean, headers?: FieldTable): void {
     if (this.#takeBack(consumer, offset, this.rules.returns === 'forgotten'))
-      this.#requeues.take(offset, isFailure, this.#host.clock.now(), this.#pump.dispatcher);
+      this.#requeues.take(offset, isFailure, this.#host.clock.now(), this.#pump.dispatcher, headers);
   }
 
-  reject(consumer: Consumer, offset: number): void {
+  reject(consumer: Consumer, offset: number, headers?: FieldTable): void {
     if (this.rules.returns === 'forgotten') return this.#forget(consumer, offset);
     if (!this.#takeBack(consumer, offset, false)) return;
-    this.cursor.noteReturn(offset);
+    this.#requeues.noteRejection(offset, headers);
     this.#discards.add(offset, 'rejected');
     this.#pump.dispatcher.release?.(offset);
   }
@@ -310,7 +322,18 @@ export class Subscription {
       backlog.releaseBlocks();
     }
     if (slice.isUnfinished) this.#wakeup.soon();
+    else if (this.#draining !== undefined && !backlog.isLoading) this.#reportDrained(this.#draining);
     this.#wakeup.at(Math.min(slice.nextAt, this.#discards.nextTime));
+  }
+
+  /** A consumer with no room may have been passed over for that alone, and so hears only once it has been woken. */
+  #reportDrained(draining: Set<Consumer>): void {
+    for (const consumer of draining) {
+      if (this.#backlog.hasDeliverable && !consumer.hasRoom()) continue;
+      draining.delete(consumer);
+      consumer.recipient.drained?.();
+    }
+    if (draining.size === 0) this.#draining = undefined;
   }
 
   /** The new dispatcher takes account of the messages that consumers already hold. */

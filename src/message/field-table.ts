@@ -3,6 +3,7 @@ import { isUtf8 } from 'node:buffer';
 import { ByteWriter } from '../support/bytes/byte-writer.ts';
 import { equalBytes, getU32, lastingCopy, NO_BYTES } from '../support/bytes/bytes.ts';
 import { MalformedError } from '../support/errors.ts';
+import { integerScalar, type Scalar, textScalar } from './selector/scalar.ts';
 
 export const MAX_TABLE_DEPTH = 64;
 
@@ -123,6 +124,14 @@ export class Field {
 
   asTable(): FieldTable | undefined {
     return this.tag === 'F' ? readEntries(this.bytes) : undefined;
+  }
+
+  /** What a selector sees. A time is in milliseconds, and an array or a table is null. */
+  asScalar(): Scalar {
+    const integer = this.#exactInteger();
+    if (integer !== undefined) return integerScalar(BigInt(integer));
+    if (this.tag === 'S' || this.tag === 'x') return textScalar(this.bytes);
+    return 'fdD'.includes(this.tag) ? Number(this.toJSON()) : (this.asBoolean() ?? this.asEpochMs());
   }
 
   /** The bytes to hash when the value serves as a key: a string's own bytes, or the text of any other value. */

@@ -2,8 +2,9 @@
 import murmurhash from 'murmurhash';
 import { type Payload, TRANSIENT } from '../storage/log/records.ts';
 import type { BytesMap } from '../support/bytes/bytes-map.ts';
-import { NO_BYTES, viewBytes } from '../support/bytes/bytes.ts';
+import { getU64, NO_BYTES, viewBytes } from '../support/bytes/bytes.ts';
 import type { Field, FieldTable } from './field-table.ts';
+import { type Scalar, type Selectable, type SelectorField, textScalar } from './selector/scalar.ts';
 
 /**
  * Stored beside a message, so that a queue learns which indexes it needs without reading any message. Bits 8 and 32
@@ -33,6 +34,17 @@ export const MessageProperty = {
 } as const;
 
 export type MessageProperty = (typeof MessageProperty)[keyof typeof MessageProperty];
+
+const SELECTED_PROPERTIES: Partial<Record<SelectorField, MessageProperty>> = {
+  message_id: MessageProperty.messageId,
+  user_id: MessageProperty.userId,
+  reply_to: MessageProperty.replyTo,
+  correlation_id: MessageProperty.correlationId,
+  content_type: MessageProperty.contentType,
+  content_encoding: MessageProperty.contentEncoding,
+  creation_time: MessageProperty.timestamp,
+  group_id: MessageProperty.appId,
+};
 
 /** The hash of a message that has no key. */
 export const NO_KEY = -1;
@@ -76,7 +88,7 @@ export interface KeyReader {
  * A view of a message's bytes, in a socket's input or in a block. Each field is read on demand. The view's owner points
  * it at the next message and reuses the bytes, so nothing that a view gives may be kept beyond the call that passed it.
  */
-export abstract class Message implements Payload {
+export abstract class Message implements Payload, Selectable {
   flags = 0;
   arrivedAt = 0;
   /** How many messages the batch has that this message came in, and this message's place in the batch. */
@@ -158,6 +170,17 @@ export abstract class Message implements Payload {
 
   header(name: Buffer): Field | undefined {
     return this.headers.get(name.toString());
+  }
+
+  selectorField(name: SelectorField): Scalar {
+    const property = SELECTED_PROPERTIES[name];
+    const value = property === undefined ? undefined : this.property(property);
+    if (value === undefined) return undefined;
+    return property === MessageProperty.timestamp ? getU64(value, 0) * 1000 : textScalar(value);
+  }
+
+  selectorProperty(name: Buffer): Scalar {
+    return this.header(name)?.asScalar();
   }
 
   findExchange<Value>(exchanges: BytesMap<Value>): Value | undefined {

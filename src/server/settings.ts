@@ -36,6 +36,8 @@ export interface Settings extends Ports, OAuthSettings, LdapSettings {
   proxyProtocol?: readonly string[] | undefined;
   /** The host that Pulsar's lookups are told. By default a client stays on the address that it dialled. */
   advertisedHost?: string | undefined;
+  /** What AMQP clients are told that the broker is. */
+  productName: string;
   /** A certificate chain and its private key, as PEM files. With these, each door speaks TLS: on its port for TLS, or else on its own. */
   tlsCert?: string | undefined;
   tlsKey?: string | undefined;
@@ -156,6 +158,7 @@ export const SETTINGS: { readonly [Name in keyof Settings]-?: Setting<NonNullabl
     },
   },
   advertisedHost: text('host', "the host that Pulsar's lookups are told"),
+  productName: text('name', 'what AMQP clients are told that the broker is (default: Keyway)'),
   tlsCert: text('file', 'a PEM certificate chain, which turns on TLS for every protocol'),
   tlsKey: text('file', "the certificate's private key"),
   tlsClientCa: text('file', "the authorities that sign clients' certificates, whose common name is the user"),
@@ -237,6 +240,7 @@ export function embeddedDefaults(): Settings {
   return {
     host: '127.0.0.1',
     ...byDoor('name', ({ defaultPort }) => (defaultPort === undefined ? OFF : 0)),
+    productName: 'Keyway',
     threads: 1,
     maxMessageSize: 16 << 20,
     memoryLimit: Math.floor(0.6 * Math.min(totalmem(), process.constrainedMemory() || Infinity)),

@@ -1,7 +1,8 @@
 // Checks on argument values, and on redeclarations. Their wording is RabbitMQ's, which some applications match on.
 import { isUtf8 } from 'node:buffer';
 import type { Field, FieldTable } from '../../message/field-table.ts';
-import { preconditionFailed, RefusedError } from '../../support/errors.ts';
+import { compileSelector } from '../../message/selector/selector.ts';
+import { describeError, preconditionFailed, RefusedError } from '../../support/errors.ts';
 
 /** Returns what is wrong with a value, or undefined if the value is valid. */
 export type ArgumentCheck = (value: Field, all: FieldTable, subject: string) => string | undefined;
@@ -20,6 +21,14 @@ export const text: ArgumentCheck = (value) => {
 export const shortName: ArgumentCheck = (value, all, subject) =>
   text(value, all, subject) ??
   (value.bytes.length === 0 || value.bytes.length > 255 ? '"expected 1 to 255 bytes"' : undefined);
+
+export const selector: ArgumentCheck = (value, all, subject) => {
+  try {
+    return text(value, all, subject) ?? void compileSelector(value.toString());
+  } catch (error) {
+    return `"${describeError(error)}"`;
+  }
+};
 
 export function oneOf(
   choices: readonly string[],

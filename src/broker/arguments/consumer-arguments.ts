@@ -67,11 +67,18 @@ function readSubscription(table: FieldTable): SubscriptionRequest {
       redelivery: name === '' ? 'never' : redeliveryOf(table),
       filter: filter?.asArray()?.map(({ bytes }) => bytes) ?? filter?.bytes,
       matchesUnfiltered: table.get('x-stream-match-unfiltered')?.asBoolean(),
+      selector: textOf(table, 'x-selector'),
     },
   };
 }
 
-function writeOptions({ dispatch, redelivery, filter, matchesUnfiltered }: SubscriptionOptions): Values {
+function writeOptions({
+  dispatch,
+  redelivery,
+  filter,
+  matchesUnfiltered,
+  selector,
+}: SubscriptionOptions): Values {
   const options = typeof redelivery === 'string' ? {} : redelivery;
   return {
     'x-dispatch': dispatch,
@@ -86,6 +93,7 @@ function writeOptions({ dispatch, redelivery, filter, matchesUnfiltered }: Subsc
       ? Field.array(filter.map((value) => Field.text(value)))
       : filter && Field.text(filter),
     'x-stream-match-unfiltered': matchesUnfiltered,
+    'x-selector': selector,
   };
 }
 

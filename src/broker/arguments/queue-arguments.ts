@@ -15,6 +15,7 @@ import {
   integer,
   oneOf,
   parseAge,
+  selector,
   shortName,
   text,
 } from './checks.ts';
@@ -137,6 +138,7 @@ const ON_CONSUME: ArgumentTable = {
   'x-subscription': [['named'], shortName],
   'x-stream-filter': [['stream', 'named'], streamFilter],
   'x-stream-match-unfiltered': [['stream', 'named'], boolean],
+  'x-selector': [['stream', 'named'], selector],
 };
 
 const ON_CONSUMING_A_STREAM: ArgumentTable = { ...ON_CONSUME, ...SUBSCRIPTION_ARGUMENTS };

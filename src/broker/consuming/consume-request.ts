@@ -7,6 +7,8 @@ import type { StreamPosition } from '../../delivery/stream.ts';
 export interface ConsumeRequest extends ConsumerOptions {
   /** Whether any limit, the consumer's own or a shared one, bounds what the consumer holds unacked. */
   readonly isBounded: boolean;
+  /** The client asks for each message with a credit, so a stream cannot flood it even if it sends no acks. */
+  readonly takesCredit?: boolean;
   /** How long the consumer may hold a message, in place of the queue's timeout. The door enforces it. */
   readonly timeoutMs?: number;
   /** Required for a stream, and absent for other queues. */
@@ -41,6 +43,8 @@ export interface SubscriptionOptions {
   readonly filter?: Buffer | Buffer[];
   /** Also delivers the messages that have no filter value. */
   readonly matchesUnfiltered?: boolean;
+  /** Delivers only the messages that meet this SQL condition. */
+  readonly selector?: string;
   /** Delivers only the messages whose keys hash into these ranges. */
   readonly keyRanges?: readonly HashRange[];
   /** Chooses among a failover subscription's consumers, so that a topic's partitions spread over them. */

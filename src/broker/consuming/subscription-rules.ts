@@ -3,6 +3,7 @@ import { type HashRange, HashRanges } from '../../delivery/dispatchers/hash-rang
 import { type DispatchMode, PLAIN_RULES, type Rules, type SingleActiveRules } from '../../delivery/rules.ts';
 import { Field } from '../../message/field-table.ts';
 import { hashKey, NO_KEY } from '../../message/message.ts';
+import { compileSelector } from '../../message/selector/selector.ts';
 import type { RedeliveryOptions, SubscriptionOptions } from './consume-request.ts';
 import type { DeadLetterSettings } from './dead-letters.ts';
 
@@ -19,7 +20,10 @@ export function subscriptionRules(options: SubscriptionOptions): Rules {
     ...redeliveryRules(redelivery),
     dispatch,
     singleActive,
-    filter: keyRanges === undefined ? filterByValue(options) : filterByKey(keyRanges),
+    filter: withSelector(
+      keyRanges === undefined ? filterByValue(options) : filterByKey(keyRanges),
+      options.selector,
+    ),
     honoursDeliveryTimes: redelivery !== 'never' && singleActive === undefined,
   };
 }
@@ -59,6 +63,12 @@ function filterByValue({ filter, matchesUnfiltered = false }: SubscriptionOption
     const value = message.header(FILTER_VALUE);
     return value === undefined ? matchesUnfiltered : wanted.has(value.identity);
   };
+}
+
+function withSelector(filter: Rules['filter'], selector: string | undefined): Rules['filter'] {
+  if (selector === undefined) return filter;
+  const selects = compileSelector(selector);
+  return filter === undefined ? selects : (message) => filter(message) && selects(message);
 }
 
 function filterByKey(hashRanges: readonly HashRange[]): Rules['filter'] {

@@ -113,6 +113,7 @@ export class Publisher {
     if (claimed === session.user || session.hasRole('impersonator')) return;
     throw preconditionFailed(
       `user_id property set to '${claimed}' but authenticated user was '${session.user}'`,
+      'user_id',
     );
   }
 }

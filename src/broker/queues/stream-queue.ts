@@ -85,7 +85,8 @@ export class StreamQueue extends Queue {
   }
 
   async consume(request: ConsumeRequest, recipient: Recipient): Promise<Consumer> {
-    if (request.autoAck) throw this.#unsupported('automatic acknowledgement not supported by stream');
+    if (request.autoAck && !request.takesCredit)
+      throw this.#unsupported('automatic acknowledgement not supported by stream');
     if (!request.isBounded)
       throw preconditionFailed(`consumer prefetch count is not set for stream ${this.description}`);
     return this.subscribe(request.subscription!, request, recipient);

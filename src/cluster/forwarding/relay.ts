@@ -5,7 +5,7 @@ import type { ConsumeRequest } from '../../broker/consuming/consume-request.ts';
 import type { DeleteConditions, Depth, Queue } from '../../broker/queues/queue.ts';
 import type { LogDirectory } from '../../broker/topology/log-directory.ts';
 import type { ConsumerHandle, Delivery, Recipient } from '../../delivery/consumer.ts';
-import { decodeTable } from '../../message/field-table.ts';
+import { decodeTable, type FieldTable } from '../../message/field-table.ts';
 import { writeRecord } from '../../message/formats.ts';
 import { Deferred } from '../../support/async/deferred.ts';
 import { ByteReader } from '../../support/bytes/byte-reader.ts';
@@ -21,6 +21,8 @@ import { readableByAll } from './readable.ts';
 export const WINDOW_BYTES = 1 << 20;
 
 export const Settlement = { ack: 0, requeue: 1, fail: 2, reject: 3 } as const;
+/** Added to a `Settlement` whose offset is followed by headers. */
+export const WITH_HEADERS = 4;
 export const DeliveryFlag = { redelivered: 1, hasAttempts: 2 } as const;
 
 type Parts = Pick<NodeParts, 'registry' | 'topology'>;
@@ -41,7 +43,10 @@ export interface RelayRequest extends QueueRequest {
 export type OwnerUpdate = Pick<
   ConsumerHandle,
   'isActive' | 'isCancelled' | 'takesTurns' | 'firstOffset' | 'ready'
->;
+> & {
+  /** The latest of the consumer's `drains` that has been answered. */
+  readonly drained?: number;
+};
 
 /** Sent by the consumer's node. The accompanying bytes are settlements: each a `Settlement` and an offset. */
 export interface ConsumerUpdate {
@@ -51,6 +56,8 @@ export interface ConsumerUpdate {
   /** How many more deliveries the client may take, by a limit that only the consumer's node knows. */
   readonly room: number;
   readonly isCancelled: boolean;
+  /** How many times the consumer has asked to be drained. */
+  readonly drains?: number;
 }
 
 export function queueAnswerers(
@@ -98,6 +105,8 @@ class Relay implements Recipient {
   #consumer: ConsumerHandle | undefined;
   #roomBytes = WINDOW_BYTES;
   #room = 0;
+  #drains = 0;
+  #drained = 0;
   #hasBegun = false;
   #isFlushDue = false;
 
@@ -153,6 +162,11 @@ class Relay implements Recipient {
     this.#flushSoon();
   }
 
+  drained(): void {
+    this.#drained = this.#drains;
+    this.#flushSoon();
+  }
+
   cancelled(_consumer: ConsumerHandle, error?: unknown): void {
     if (error === undefined) this.#flushSoon();
     else this.fail(error);
@@ -170,29 +184,42 @@ class Relay implements Recipient {
 
   #flush(): void {
     const { isActive, isCancelled, takesTurns, firstOffset, ready } = this.#consumer!;
-    this.#call.send({ isActive, isCancelled, takesTurns, firstOffset, ready }, this.#writer.view());
+    this.#call.send(
+      { isActive, isCancelled, takesTurns, firstOffset, ready, drained: this.#drained },
+      this.#writer.view(),
+    );
     this.#writer.clear();
     this.#isFlushDue = false;
   }
 
-  #take({ passed, credit, room, isCancelled }: ConsumerUpdate, answers: Buffer): void {
+  #take({ passed, credit, room, isCancelled, drains = 0 }: ConsumerUpdate, answers: Buffer): void {
     const consumer = this.#consumer!;
     this.#unseen.splice(0, passed);
     this.#roomBytes += credit;
     this.#room = room;
     if (isCancelled) consumer.cancel();
-    for (const reader = new ByteReader(answers); !reader.done;) this.#settle(reader.u8(), reader.varint());
+    for (const reader = new ByteReader(answers); !reader.done;) {
+      const settlement = reader.u8();
+      const offset = reader.varint();
+      this.#settle(
+        settlement & ~WITH_HEADERS,
+        offset,
+        settlement & WITH_HEADERS ? decodeTable(reader.longBytes()) : undefined,
+      );
+    }
     // Deliveries that the client never saw are requeued in the same turn as its own, so that no later message gets
     // between.
     if (isCancelled) for (const offset of this.#unseen.splice(0)) this.#settle(Settlement.requeue, offset);
+    else if (drains > this.#drains) consumer.drain();
     else consumer.wake();
+    this.#drains = drains;
   }
 
-  #settle(settlement: number, offset: number): void {
+  #settle(settlement: number, offset: number, headers?: FieldTable): void {
     const consumer = this.#consumer!;
     if (!this.#held.delete(offset)) return;
     if (settlement === Settlement.ack) consumer.ack(offset);
-    else if (settlement === Settlement.reject) consumer.reject(offset);
-    else consumer.requeue(offset, settlement === Settlement.fail);
+    else if (settlement === Settlement.reject) consumer.reject(offset, headers);
+    else consumer.requeue(offset, settlement === Settlement.fail, headers);
   }
 }

@@ -1,13 +1,21 @@
 import type { Call } from '../../broker/cluster/node-requests.ts';
 import type { ConsumeRequest } from '../../broker/consuming/consume-request.ts';
 import { type ConsumerHandle, Delivery, type Recipient } from '../../delivery/consumer.ts';
+import { encodeTable, type FieldTable } from '../../message/field-table.ts';
 import { MessageViews } from '../../message/formats.ts';
 import { recordSize } from '../../storage/log/records.ts';
 import { Deferred } from '../../support/async/deferred.ts';
 import { ByteReader } from '../../support/bytes/byte-reader.ts';
 import { ByteWriter } from '../../support/bytes/byte-writer.ts';
 import type { Clock } from '../../support/clock.ts';
-import { type ConsumerUpdate, DeliveryFlag, type OwnerUpdate, Settlement, WINDOW_BYTES } from './relay.ts';
+import {
+  type ConsumerUpdate,
+  DeliveryFlag,
+  type OwnerUpdate,
+  Settlement,
+  WINDOW_BYTES,
+  WITH_HEADERS,
+} from './relay.ts';
 
 /** Freed bytes are returned to the owner's window once they add up to this, so a lone delivery needs no update. */
 const LEAST_CREDIT_BYTES = WINDOW_BYTES / 8;
@@ -42,6 +50,10 @@ export class RemoteConsumer implements ConsumerHandle {
   #passed = 0;
   #credit = 0;
   #toldRoom = Infinity;
+  #drains = 0;
+  /** The owner has nothing more, which the recipient hears once it has had the waiting deliveries. */
+  #isDrained = false;
+  #drained = 0;
   #isFlushDue = false;
 
   constructor(options: RemoteOptions, recipient: Recipient, store: ConsumerHandle['store'], clock: Clock) {
@@ -65,9 +77,13 @@ export class RemoteConsumer implements ConsumerHandle {
     let hasBegun = false;
     this.#call = call;
     call.onPart = (part, deliveries) => {
-      const { isCancelled, ...state } = part as OwnerUpdate;
+      const { isCancelled, drained = 0, ...state } = part as OwnerUpdate;
       begun.resolve((hasBegun = true));
+      const wasActive = this.isActive;
       Object.assign(this, state);
+      if (this.takesTurns && this.isActive !== wasActive) this.#recipient.activated?.(this.isActive === true);
+      if (drained > this.#drained) this.#isDrained = drained === this.#drains;
+      this.#drained = drained;
       if (deliveries.length > 0 && !this.isCancelled) this.#waiting.push(new ByteReader(deliveries));
       this.wake();
       if (isCancelled) this.#end(undefined);
@@ -80,9 +96,39 @@ export class RemoteConsumer implements ConsumerHandle {
   }
 
   wake(): void {
-    const [delivery, waiting] = [this.#delivery, this.#waiting];
     if (this.#room() !== this.#toldRoom) this.#flushSoon();
-    if (waiting.length === 0 || this.#isHeldUp()) return;
+    if (this.#waiting.length > 0 && !this.#isHeldUp()) this.#passOn();
+    if (!this.#isDrained || this.#waiting.length > 0) return;
+    this.#isDrained = false;
+    this.#recipient.drained?.();
+  }
+
+  drain(): void {
+    this.#drains++;
+    this.#isDrained = false;
+    this.#flushSoon();
+  }
+
+  ack(offset: number): void {
+    this.#answer(Settlement.ack, offset);
+  }
+
+  requeue(offset: number, isFailure: boolean, headers?: FieldTable): void {
+    this.#answer(isFailure ? Settlement.fail : Settlement.requeue, offset, headers);
+  }
+
+  reject(offset: number, headers?: FieldTable): void {
+    this.#answer(Settlement.reject, offset, headers);
+  }
+
+  cancel(): void {
+    this.isCancelled = true;
+    this.#waiting.length = 0;
+    this.#flushSoon();
+  }
+
+  #passOn(): void {
+    const [delivery, waiting] = [this.#delivery, this.#waiting];
     delivery.time = this.#clock.now();
     while (waiting.length > 0 && this.#recipient.hasRoom()) {
       const reader = waiting[0];
@@ -108,24 +154,6 @@ export class RemoteConsumer implements ConsumerHandle {
     this.#views.clear();
   }
 
-  ack(offset: number): void {
-    this.#answer(Settlement.ack, offset);
-  }
-
-  requeue(offset: number, isFailure: boolean): void {
-    this.#answer(isFailure ? Settlement.fail : Settlement.requeue, offset);
-  }
-
-  reject(offset: number): void {
-    this.#answer(Settlement.reject, offset);
-  }
-
-  cancel(): void {
-    this.isCancelled = true;
-    this.#waiting.length = 0;
-    this.#flushSoon();
-  }
-
   #room(): number {
     return this.#recipient.sharedRoom?.() ?? Infinity;
   }
@@ -142,9 +170,10 @@ export class RemoteConsumer implements ConsumerHandle {
     this.#recipient.cancelled(this, error);
   }
 
-  #answer(settlement: number, offset: number): void {
+  #answer(settlement: number, offset: number, headers?: FieldTable): void {
     this.unacked--;
-    this.#answers.u8(settlement).varint(offset);
+    this.#answers.u8(headers === undefined ? settlement : settlement | WITH_HEADERS).varint(offset);
+    if (headers !== undefined) this.#answers.longBytes(encodeTable(headers));
     this.#flushSoon();
   }
 
@@ -158,7 +187,7 @@ export class RemoteConsumer implements ConsumerHandle {
     const { isCancelled } = this;
     const credit = this.#credit < LEAST_CREDIT_BYTES ? 0 : this.#credit;
     this.#call!.send(
-      { passed: this.#passed, credit, room: this.tellRoom(), isCancelled },
+      { passed: this.#passed, credit, room: this.tellRoom(), isCancelled, drains: this.#drains },
       this.#answers.view(),
     );
     this.#answers.clear();

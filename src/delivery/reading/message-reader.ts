@@ -28,6 +28,10 @@ export class MessageReader {
     this.#listener = listener;
   }
 
+  get isLoading(): boolean {
+    return this.#isLoading;
+  }
+
   /** The result is valid until the next call. */
   read(offset: number): Message | undefined {
     const reader = this.#reader;

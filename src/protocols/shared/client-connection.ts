@@ -42,7 +42,16 @@ export interface ProtocolHandler {
 
 export type HandlerClass = new (connection: ClientConnection) => ProtocolHandler;
 
+type ProtocolNames = Connection['protocol'];
+
+/** A protocol that can take over a connection to another protocol's port. */
+export interface Guest extends ProtocolNames {
+  isGreeting(firstBytes: Buffer): boolean;
+  readonly loadHandler: () => Promise<HandlerClass>;
+}
+
 export interface DoorSettings {
+  readonly productName: string;
   readonly maxMessageSize: number;
   readonly advertisedHost?: string | undefined;
 }
@@ -53,7 +62,7 @@ export interface DoorSettings {
  * class has no subclass, so that every call on the path of a frame has one target.
  */
 export class ClientConnection implements SocketHandler, Connection, LoginHolder {
-  readonly protocol: Connection['protocol'];
+  protocol: ProtocolNames;
   readonly transport: ClientSocket;
   readonly broker: Broker;
   readonly settings: DoorSettings;
@@ -65,7 +74,8 @@ export class ClientConnection implements SocketHandler, Connection, LoginHolder 
   /** While `closing`, the connection waits for the client to answer the broker's goodbye. */
   state: 'opening' | 'open' | 'closing' | 'ended' = 'opening';
 
-  readonly #handler: ProtocolHandler;
+  readonly #guests: readonly Guest[];
+  #handler: ProtocolHandler;
   #waitsFor: 'request' | 'storage' | 'client' | undefined;
   #hasSentBlocked = false;
   #isUnannounced = false;
@@ -73,12 +83,14 @@ export class ClientConnection implements SocketHandler, Connection, LoginHolder 
   #login: ConnectionLogin | undefined;
 
   constructor(
-    protocol: Connection['protocol'],
+    protocol: ProtocolNames,
     Handler: HandlerClass,
     socket: ClientSocket,
     broker: Broker,
     settings: DoorSettings,
+    guests: readonly Guest[] = [],
   ) {
+    this.#guests = guests;
     this.protocol = protocol;
     this.transport = socket;
     this.broker = broker;
@@ -106,6 +118,16 @@ export class ClientConnection implements SocketHandler, Connection, LoginHolder 
   /** Known once `logIn` has succeeded. A renewal replaces the principal with another of the same user. */
   get principal(): Principal {
     return this.#login!.principal;
+  }
+
+  /** For a handler that does not know the first bytes that it has taken. Returns whether a guest reads them again. */
+  handOver(firstBytes: Buffer): boolean {
+    const guest = this.#guests.find((each) => each.isGreeting(firstBytes));
+    if (guest === undefined) return false;
+    this.transport.input.position -= firstBytes.length;
+    this.protocol = guest;
+    this.waitFor(guest.loadHandler().then((Handler) => (this.#handler = new Handler(this))));
+    return true;
   }
 
   /** `asError` puts a refusal in the protocol's terms. The connection is dismissed when the credentials expire. */
@@ -167,10 +189,11 @@ export class ClientConnection implements SocketHandler, Connection, LoginHolder 
     if (this.#login !== undefined) this.broker.events.recordRefusal(actorOf(this), operation, error);
   }
 
-  /** Calls `beat` twice in each interval, and drops a client that is silent for two intervals. */
-  keepAlive(seconds: number, beat: (isClientSilent: boolean) => void): void {
+  /** Calls `beat` twice in each interval or every `tickMs`, and drops a client that is silent for two intervals. */
+  keepAlive(seconds: number, beat: (isClientSilent: boolean) => void, tickMs?: number): void {
     this.#heartbeat = new Heartbeat({
       seconds,
+      tickMs,
       beat,
       isListening: () => this.transport.isListening || this.#waitsFor === 'client',
       onSilence: () => {

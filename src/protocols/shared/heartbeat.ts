@@ -1,8 +1,9 @@
-/** A peer may miss two intervals, and there are two ticks to an interval. */
-const MOST_SILENT_TICKS = 4;
+const MOST_SILENT_INTERVALS = 2;
 
 export interface HeartbeatOptions {
   readonly seconds: number;
+  /** By default there are two ticks to an interval. */
+  readonly tickMs?: number | undefined;
   /** Called at each tick, to send the protocol's heartbeat or ping. */
   beat(isPeerSilent: boolean): void;
   /** False while this end is not reading, when silence means nothing. */
@@ -16,11 +17,13 @@ export class Heartbeat {
   #silentTicks = 0;
 
   constructor(options: HeartbeatOptions) {
+    const { seconds, tickMs = seconds * 500 } = options;
+    const mostSilentTicks = (MOST_SILENT_INTERVALS * seconds * 1000) / tickMs;
     this.#timer = setInterval(() => {
       options.beat(this.#silentTicks > 0);
       if (!options.isListening()) this.#silentTicks = 0;
-      else if (++this.#silentTicks > MOST_SILENT_TICKS) options.onSilence();
-    }, options.seconds * 500);
+      else if (++this.#silentTicks > mostSilentTicks) options.onSilence();
+    }, tickMs);
   }
 
   noteInput(): void {

@@ -107,6 +107,15 @@ export class Outbox {
     this.position += bytes.length;
   }
 
+  /** Sends a heartbeat, unless something has been sent since the last call. */
+  writeIfIdle(heartbeat: Buffer): void {
+    if (!this.hasWritten) {
+      this.write(heartbeat);
+      this.flush();
+    }
+    this.hasWritten = false;
+  }
+
   /** Sends `bytes[start, end)` without a copy if the range is large and its owner allows sharing. */
   writeRange(bytes: Buffer, start: number, end: number): void {
     const sharing = end - start >= SMALLEST_SHARED_BYTES ? sharingOf(bytes) : undefined;

@@ -1,5 +1,5 @@
 import type { Format, Message } from '../../message/message.ts';
-import type { HandlerClass } from './client-connection.ts';
+import type { Guest, HandlerClass } from './client-connection.ts';
 
 /** A format of stored messages, and the loader of its view. */
 export interface StoredFormat {
@@ -24,4 +24,9 @@ export interface Protocol extends StoredFormat {
   /** Whether clients take a user and a password in the URL. */
   readonly hasCredentialsInUrl?: boolean;
   readonly loadHandler: () => Promise<HandlerClass>;
+}
+
+/** A protocol with no port of its own. Its clients connect to the port of its `host`, and are known by their first bytes. */
+export interface GuestProtocol extends StoredFormat, Guest {
+  readonly host: string;
 }

@@ -34,14 +34,22 @@ export class Unacked<Holder> {
   /** Removes the entry with this tag or, with `multiple`, all entries up to the tag, where 0 means every entry. */
   take(tag: number, multiple: boolean, visit: Visit<Holder>): void {
     const last = multiple && tag === 0 ? this.#end - 1 : this.#find(tag);
-    for (let at = multiple ? this.#first : last; at <= last; at++) {
+    this.#takeEntries(multiple ? this.#first : last, last + 1, visit);
+  }
+
+  /** Removes whatever entries there are from one tag up to and including another. */
+  takeRange(firstTag: number, lastTag: number, visit: Visit<Holder>): void {
+    const from = this.#placeOf(firstTag);
+    let to = from;
+    while (to < this.#end && this.#tags[to] <= lastTag) to++;
+    this.#takeEntries(from, to, visit);
+  }
+
+  takeHeldBy(isChosen: (holder: Holder) => boolean, visit: Visit<Holder>): void {
+    for (let at = this.#first; at < this.#end; at++) {
       const holder = this.#holders[at];
-      if (holder === undefined) continue;
-      this.#holders[at] = undefined;
-      this.size--;
-      visit(holder, this.#offsets[at], this.#tags[at], this.#dueTimes[at]);
+      if (holder !== undefined && isChosen(holder)) this.#takeEntries(at, at + 1, visit);
     }
-    while (this.#first < this.#end && this.#holders[this.#first] === undefined) this.#first++;
   }
 
   offsetsHeldBy(isChosen: (holder: Holder) => boolean): number[] {
@@ -78,11 +86,27 @@ export class Unacked<Holder> {
     return next;
   }
 
-  #find(tag: number): number {
+  #takeEntries(from: number, to: number, visit: Visit<Holder>): void {
+    for (let at = from; at < to; at++) {
+      const holder = this.#holders[at];
+      if (holder === undefined) continue;
+      this.#holders[at] = undefined;
+      this.size--;
+      visit(holder, this.#offsets[at], this.#tags[at], this.#dueTimes[at]);
+    }
+    while (this.#first < this.#end && this.#holders[this.#first] === undefined) this.#first++;
+  }
+
+  /** Where the first entry with this tag or a later one is. */
+  #placeOf(tag: number): number {
     const tags = this.#tags;
     const first = this.#first;
-    const at = tags[first] === tag ? first : partitionPoint(first, this.#end, (each) => tags[each] < tag);
-    if (at < this.#end && tags[at] === tag && this.#holders[at] !== undefined) return at;
+    return tags[first] === tag ? first : partitionPoint(first, this.#end, (each) => tags[each] < tag);
+  }
+
+  #find(tag: number): number {
+    const at = this.#placeOf(tag);
+    if (at < this.#end && this.#tags[at] === tag && this.#holders[at] !== undefined) return at;
     throw preconditionFailed(`unknown delivery tag ${tag}`);
   }
 

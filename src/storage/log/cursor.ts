@@ -1,5 +1,6 @@
 import type { ByteReader } from '../../support/bytes/byte-reader.ts';
 import type { ByteWriter } from '../../support/bytes/byte-writer.ts';
+import { lastingCopy } from '../../support/bytes/bytes.ts';
 import { OffsetSet } from '../../support/collections/offset-set.ts';
 import { OpenEndedSet } from '../../support/collections/open-ended-set.ts';
 
@@ -10,6 +11,8 @@ export interface Attempts {
   readonly failures: number;
   /** The message is not delivered again before this time. */
   readonly retryAt: number;
+  /** What consumers have added to the message, as the entries of a field table. */
+  readonly headers?: Buffer | undefined;
 }
 
 /** A reader's place in a log: the offsets that the reader has yet to ack, and which of them were delivered before. */
@@ -190,15 +193,26 @@ export class Cursor {
     const unacked = offsets.filter(this.#attempts.has.bind(this.#attempts));
     writer.varint(unacked.length);
     for (const offset of unacked) {
-      const { returns, failures, retryAt } = this.#attempts.get(offset)!;
-      writer.varint(offset).varint(returns).varint(failures).varint(retryAt);
+      const { returns, failures, retryAt, headers } = this.#attempts.get(offset)!;
+      writer.varint(offset);
+      // A message with attempts has been returned at least once, so a zero can announce the headers.
+      if (headers !== undefined) writer.varint(0).longBytes(headers);
+      writer.varint(returns).varint(failures).varint(retryAt);
     }
   }
 
   #readAttempts(reader: ByteReader): void {
     for (let count = reader.varint(); count > 0; count--) {
       const offset = reader.varint();
-      const attempts = { returns: reader.varint(), failures: reader.varint(), retryAt: reader.varint() };
+      const first = reader.varint();
+      const headers = first === 0 ? lastingCopy(reader.longBytes()) : undefined;
+      const returns = first || reader.varint();
+      const attempts = {
+        returns,
+        failures: reader.varint(),
+        retryAt: reader.varint(),
+        ...(headers && { headers }),
+      };
       if (!this.unacked.has(offset)) continue;
       this.#returned.add(offset);
       this.#attempts.set(offset, attempts);

@@ -3,9 +3,11 @@ import { requestOperation } from '../../../broker/events/actions.ts';
 import { MalformedError } from '../../../support/errors.ts';
 import type { ClientConnection, ProtocolHandler } from '../../shared/client-connection.ts';
 import { LARGEST_LOGIN_BYTES } from '../../shared/login-limits.ts';
+import { hintFor } from '../../shared/sasl.ts';
 import { FrameReader } from '../codec/frame-reader.ts';
 import {
   BODY_FRAME,
+  HEARTBEAT,
   HEARTBEAT_FRAME,
   LARGEST_FRAME,
   METHOD_FRAME,
@@ -16,7 +18,7 @@ import { PUBLISH } from './channel.ts';
 import { Channels } from './channels.ts';
 import type { ConnectionContext } from './context.ts';
 import { AmqpError } from './errors.ts';
-import { Handshake, hintFor, SilentRefusal } from './handshake.ts';
+import { Handshake, SilentRefusal } from './handshake.ts';
 import { Sender } from './sender.ts';
 
 const OLDER_HEADER = Buffer.from('AMQP\x01\x01\x00\x09', 'latin1');
@@ -130,7 +132,7 @@ export class AmqpHandler implements ProtocolHandler {
     if (header === undefined) return false;
     this.#hasProtocolHeader = header.equals(PROTOCOL_HEADER) || header.equals(OLDER_HEADER);
     if (this.#hasProtocolHeader) this.#handshake.begin();
-    else {
+    else if (!this.#connection.handOver(header)) {
       this.#sender.outbox.write(PROTOCOL_HEADER);
       this.#connection.end();
     }
@@ -213,6 +215,7 @@ export class AmqpHandler implements ProtocolHandler {
     this.#sender.method(0, 'connection.open-ok');
     // RabbitMQ lets a payload be as large as the whole frame should be, and some clients rely on that.
     this.#frames.maxPayloadSize = this.#sender.frameMax = frameMax;
-    if (heartbeatSeconds > 0) connection.keepAlive(heartbeatSeconds, () => this.#sender.heartbeatIfIdle());
+    if (heartbeatSeconds > 0)
+      connection.keepAlive(heartbeatSeconds, () => this.#sender.outbox.writeIfIdle(HEARTBEAT));
   }
 }

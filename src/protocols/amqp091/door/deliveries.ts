@@ -1,18 +1,14 @@
 import { readConsumerArguments } from '../../../broker/arguments/consumer-arguments.ts';
 import type { ChannelInfo } from '../../../broker/connections.ts';
-import type { ConsumeRequest } from '../../../broker/consuming/consume-request.ts';
-import { deadLetteringOf } from '../../../broker/consuming/subscription-rules.ts';
 import type { Queue } from '../../../broker/queues/queue.ts';
-import type { ConsumerHandle, Delivery, Recipient } from '../../../delivery/consumer.ts';
-import { tableToJson } from '../../../message/field-table.ts';
+import type { Delivery, Recipient } from '../../../delivery/consumer.ts';
 import { Wakeup } from '../../../support/clock.ts';
-import { MovedError } from '../../../support/errors.ts';
+import { ClientConsumer, type ConsumerDoor, type Holder } from '../../shared/client-consumer.ts';
 import { Credit } from '../../shared/credit.ts';
 import { Unacked, type UnackedEntry } from '../../shared/unacked.ts';
 import type { Arguments } from '../codec/methods.ts';
 import { toAmqp } from '../format/convert.ts';
 import { headersFor } from './added-headers.ts';
-import { ChannelConsumer } from './channel-consumer.ts';
 import type { ConnectionContext } from './context.ts';
 import { AmqpError } from './errors.ts';
 import { deliveryHead } from './sender.ts';
@@ -25,15 +21,15 @@ const MOST_CONSUMERS = 65_536;
 export type Verdict = 'ack' | 'requeue' | 'fail' | 'reject';
 
 /** Holds the tag of a delivery that timed out, so that a late answer is harmless. */
-const LAPSED = new ChannelConsumer(undefined, Infinity);
+const LAPSED: Holder = { handle: undefined, consumer: undefined, timeoutMs: Infinity };
 
 /** What flows from the broker on one channel: its consumers, its gets, and the deliveries not yet answered. */
 export class Deliveries {
-  readonly unacked = new Unacked<ChannelConsumer>();
+  readonly unacked = new Unacked<Holder>();
   readonly #context: ConnectionContext;
   readonly #channel: number;
   readonly #failChannel: (error: unknown) => void;
-  readonly #consumers = new Map<string, ChannelConsumer>();
+  readonly #consumers = new Map<string, ClientConsumer>();
   readonly #timeouts: Wakeup;
   #lastTag = 0;
   #prefetch = Infinity;
@@ -59,7 +55,7 @@ export class Deliveries {
       prefetch: shown(this.#prefetch),
       sharedPrefetch: shown(this.#shared.limit),
       unacked: this.unacked.size,
-      consumers: Array.from(this.#consumers.values(), ({ info }) => info!),
+      consumers: Array.from(this.#consumers.values(), ({ info }) => info),
     };
   }
 
@@ -89,62 +85,34 @@ export class Deliveries {
       exclusive: options.exclusive,
       ...readConsumerArguments(queue, options.arguments),
     };
-    const receiver = new ChannelConsumer(tag, request.timeoutMs ?? queue.consumerTimeoutMs);
-    receiver.arguments = options.arguments;
-    const { name } = queue;
-    const { subscription } = request;
-    const check = (): void => {
-      session.checkCanConsume(queue);
-      if (subscription) session.checkDeadLettering(name, deadLetteringOf(subscription.options.redelivery));
-    };
-    receiver.releaseGrant = session.rights.hold(check, (error) => this.#failChannel(error));
-    const consumer = await this.#attach(queue, receiver, request).catch((error: unknown) => {
-      receiver.releaseGrant?.();
-      throw error;
-    });
-    if (this.#isClosed) {
-      receiver.releaseGrant();
-      return consumer.cancel();
-    }
-    this.#consumers.set(tag, receiver);
-    session.events.announce('consumer.created', () => ({
-      consumer_tag: tag,
-      queue: name,
-      channel: this.#channel,
-      exclusive: options.exclusive,
-      ack_required: !noAck,
-      prefetch_count: request.prefetch === Infinity ? 0 : request.prefetch,
-      arguments: tableToJson(options.arguments),
-    }));
+    const door = this.#doorFor(tag, noAck, queue.type === 'stream', () => this.#endConsumer(consumer));
+    const consumer = new ClientConsumer(session, queue, request, options.arguments, door);
+    await consumer.attach();
+    if (this.#isClosed) return consumer.cancel();
+    this.#consumers.set(tag, consumer);
     onStart();
-    this.#begin(receiver, consumer);
+    consumer.begin();
   }
 
   /** Returns the queue that the consumer had. */
   cancel(tag: string): Queue | undefined {
-    const receiver = this.#consumers.get(tag);
+    const consumer = this.#consumers.get(tag);
     this.#consumers.delete(tag);
-    if (receiver === undefined) return undefined;
-    receiver.releaseGrant?.();
-    receiver.consumer?.cancel();
-    this.#context.session.events.announce('consumer.deleted', () => ({
-      consumer_tag: tag,
-      queue: receiver.info?.queue.name,
-      channel: this.#channel,
-    }));
-    return receiver.info?.queue;
+    consumer?.cancel();
+    return consumer?.info.queue;
   }
 
   /** Sends `get-ok` with the message, or `get-empty`. */
   async get(queue: Queue, noAck: boolean): Promise<void> {
     const { sender, session } = this.#context;
-    const receiver = new ChannelConsumer(undefined, queue.consumerTimeoutMs);
     const recipient: Recipient = {
       hasRoom: () => !this.#isClosed,
       deliver: (consumer, delivery) => {
-        receiver.consumer = consumer;
         const message = toAmqp(delivery.message);
-        const tag = this.#track(receiver, consumer, delivery);
+        const tag = this.#track(
+          { handle: consumer, consumer: undefined, timeoutMs: queue.consumerTimeoutMs },
+          delivery,
+        );
         sender.getOk(this.#channel, tag, delivery.redelivered, message, consumer.ready);
         sender.content(this.#channel, message, headersFor(delivery, false));
         if (session.vhost.isTracing) session.events.traceDelivery(queue, delivery, this.#channel);
@@ -161,23 +129,23 @@ export class Deliveries {
   }
 
   /** For an entry that has been taken from `unacked`. */
-  settle({ consumer, tag }: ChannelConsumer, offset: number, verdict: Verdict): void {
-    if (consumer === undefined) return;
-    if (verdict === 'ack') consumer.ack(offset);
-    else if (verdict === 'reject') consumer.reject(offset);
-    else consumer.requeue(offset, verdict === 'fail');
-    if (tag !== undefined && this.#shared.refund()) this.wakeConsumers();
+  settle({ handle, consumer }: Holder, offset: number, verdict: Verdict): void {
+    if (handle === undefined) return;
+    if (verdict === 'ack') handle.ack(offset);
+    else if (verdict === 'reject') handle.reject(offset);
+    else handle.requeue(offset, verdict === 'fail');
+    if (consumer !== undefined && this.#shared.refund()) this.wakeConsumers();
   }
 
   /** Puts back entries that were taken from `unacked`. Their timeouts hold as before. */
-  restore(entries: readonly UnackedEntry<ChannelConsumer>[]): void {
+  restore(entries: readonly UnackedEntry<Holder>[]): void {
     this.unacked.restore(entries);
     this.#timeouts.at(entries.reduce((first, { dueAt }) => Math.min(first, dueAt), Infinity));
   }
 
   /** The consumer that is woken first goes last the next time, so that no queue keeps a shared limit to itself. */
   wakeConsumers(): void {
-    for (const { consumer } of this.#consumers.values()) consumer?.wake();
+    for (const { handle } of this.#consumers.values()) handle?.wake();
     const [first] = this.#consumers;
     if (this.#consumers.size > 1 && this.#consumers.delete(first[0])) this.#consumers.set(...first);
   }
@@ -193,87 +161,41 @@ export class Deliveries {
   /** Made once, so that an ack allocates nothing. */
   readonly #ack = this.#settlerFor('ack');
 
-  #settlerFor(verdict: Verdict): (receiver: ChannelConsumer, offset: number) => void {
-    return (receiver, offset) => this.settle(receiver, offset, verdict);
+  #settlerFor(verdict: Verdict): (holder: Holder, offset: number) => void {
+    return (holder, offset) => this.settle(holder, offset, verdict);
   }
 
-  /** Nothing is delivered before `#begin`. */
-  async #attach(queue: Queue, receiver: ChannelConsumer, request: ConsumeRequest): Promise<ConsumerHandle> {
-    const { sender, session } = this.#context;
-    const { vhost } = session;
-    const { autoAck } = request;
-    const head = deliveryHead(request.name);
-    const isStream = queue.type === 'stream';
-    const recipient: Recipient = {
-      hasRoom: () =>
-        receiver.consumer !== undefined && (autoAck ? sender.outbox.hasRoom() : this.#shared.hasRoom()),
+  #doorFor(name: string, autoAck: boolean, isStream: boolean, onGone: () => void): ConsumerDoor {
+    const { sender } = this.#context;
+    const head = deliveryHead(name);
+    return {
+      channel: this.#channel,
+      unacked: this.unacked,
+      hasRoom: () => (autoAck ? sender.outbox.hasRoom() : this.#shared.hasRoom()),
       sharedRoom: () => (autoAck ? Infinity : this.#shared.left),
-      deliver: (consumer, delivery) => {
+      send: (holder, delivery) => {
         const message = toAmqp(delivery.message);
         if (!autoAck) this.#shared.used++;
-        if (isStream) receiver.nextOffset = Math.max(receiver.nextOffset, delivery.offset + 1);
-        const tag = this.#track(receiver, consumer, delivery);
-        sender.deliver(this.#channel, head, tag, delivery.redelivered, message);
+        sender.deliver(this.#channel, head, this.#track(holder, delivery), delivery.redelivered, message);
         sender.content(this.#channel, message, headersFor(delivery, isStream));
-        if (vhost.isTracing) session.events.traceDelivery(queue, delivery, this.#channel);
       },
-      cancelled: (_consumer, error) => {
-        if (error instanceof MovedError) receiver.rejoin = () => void this.#rejoin(queue, receiver, request);
-        else if (error !== undefined) return this.#failChannel(error);
-        this.#noteCancelled(receiver);
-      },
+      ended: (error) => (error === undefined ? onGone() : this.#failChannel(error)),
     };
-    const consumer = await queue.follow((current) => (queue = current).consume(request, recipient));
-    receiver.info = { queue, consumer, arguments: receiver.arguments, timeoutMs: receiver.timeoutMs };
-    return consumer;
-  }
-
-  #begin(receiver: ChannelConsumer, consumer: ConsumerHandle): void {
-    receiver.consumer = consumer;
-    if (consumer.isCancelled) this.#noteCancelled(receiver);
-    else consumer.wake();
-  }
-
-  #noteCancelled(receiver: ChannelConsumer): void {
-    if (receiver.consumer === undefined || this.#consumers.get(receiver.tag!) !== receiver) return;
-    if (receiver.rejoin === undefined) this.#endConsumer(receiver);
-    else receiver.rejoin();
-  }
-
-  /**
-   * Attaches the consumer to its queue on the new node, unknown to the client. Unacked messages are delivered again, and
-   * answers to the old deliveries do nothing. A stream's reader with no subscription goes on from its last offset.
-   */
-  async #rejoin(queue: Queue, old: ChannelConsumer, request: ConsumeRequest): Promise<void> {
-    const { name } = request;
-    const receiver = new ChannelConsumer(name, old.timeoutMs, old);
-    const position = { offset: Math.max(old.nextOffset, old.consumer!.firstOffset) };
-    const subscription = request.subscription && { ...request.subscription, position };
-    const reclaims = this.unacked.offsetsHeldBy(({ lineage }) => lineage === old.lineage);
-    this.#consumers.set(name, receiver);
-    try {
-      const consumer = await this.#attach(queue, receiver, { ...request, subscription, reclaims });
-      if (this.#consumers.get(name) !== receiver) return consumer.cancel();
-      this.#begin(receiver, consumer);
-    } catch {
-      // The queue was deleted meanwhile, its node is down, or another consumer has exclusive use of it.
-      this.#endConsumer(receiver);
-    }
   }
 
   /** Returns the delivery's tag. */
-  #track(receiver: ChannelConsumer, consumer: ConsumerHandle, { offset, time }: Delivery): number {
+  #track(holder: Holder, { offset, time }: Delivery): number {
     const tag = ++this.#lastTag;
-    if (consumer.autoAck) return tag;
-    this.unacked.add(tag, receiver, offset, time + receiver.timeoutMs);
-    this.#timeouts.at(time + receiver.timeoutMs);
+    if (holder.handle!.autoAck) return tag;
+    this.unacked.add(tag, holder, offset, time + holder.timeoutMs);
+    this.#timeouts.at(time + holder.timeoutMs);
     return tag;
   }
 
   /** Tells the client that the broker has ended a consumer, unless the client has cancelled the consumer. */
-  #endConsumer(receiver: ChannelConsumer): void {
-    const { tag } = receiver;
-    if (tag === undefined || this.#consumers.get(tag) !== receiver) return;
+  #endConsumer(consumer: ClientConsumer): void {
+    const tag = consumer.request.name;
+    if (this.#consumers.get(tag) !== consumer) return;
     this.cancel(tag);
     if (this.#context.takesCancelNotices)
       this.#context.sender.method(this.#channel, 'basic.cancel', { consumerTag: tag, noWait: true });
@@ -281,17 +203,18 @@ export class Deliveries {
 
   #lapseOverdue(): void {
     const now = this.#context.clock.now();
-    const late = new Set<ChannelConsumer>();
-    const next = this.unacked.lapseOverdue(now, (receiver, offset) => {
-      late.add(receiver);
-      this.settle(receiver, offset, 'requeue');
+    const late = new Set<Holder>();
+    const next = this.unacked.lapseOverdue(now, (holder, offset) => {
+      late.add(holder);
+      this.settle(holder, offset, 'requeue');
       return LAPSED;
     });
     this.#timeouts.at(Math.max(next, now + TIMEOUT_GRAIN_MS));
-    for (const receiver of late) {
-      if (receiver.tag !== undefined && this.#context.takesCancelNotices) this.#endConsumer(receiver);
+    for (const holder of late) {
+      if (holder.consumer !== undefined && this.#context.takesCancelNotices)
+        this.#endConsumer(holder.consumer);
       else {
-        const detail = `delivery acknowledgement on channel ${this.#channel} timed out. Timeout value used: ${receiver.timeoutMs} ms`;
+        const detail = `delivery acknowledgement on channel ${this.#channel} timed out. Timeout value used: ${holder.timeoutMs} ms`;
         return this.#failChannel(new AmqpError('PRECONDITION_FAILED', detail));
       }
     }

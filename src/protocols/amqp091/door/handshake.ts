@@ -1,5 +1,4 @@
-import { ANONYMOUS, type Credentials } from '../../../broker/access/authenticator.ts';
-import { clusterNameOf } from '../../../broker/cluster/cluster-name.ts';
+import type { Credentials } from '../../../broker/access/authenticator.ts';
 import {
   decodeTable,
   Field,
@@ -8,10 +7,9 @@ import {
   tableOf,
   tableToJson,
 } from '../../../message/field-table.ts';
-import { describeError, RefusedError } from '../../../support/errors.ts';
-import { VERSION } from '../../../support/version.ts';
 import type { ClientConnection } from '../../shared/client-connection.ts';
-import type { ClientSocket } from '../../shared/client-socket.ts';
+import { credentialsOf, hintFor, mechanismsFor } from '../../shared/sasl.ts';
+import { serverProperties } from '../../shared/server-properties.ts';
 import { LARGEST_FRAME, SMALLEST_FRAME_MAX } from '../codec/frames.ts';
 import type { Method } from '../codec/methods.ts';
 import { AmqpError } from './errors.ts';
@@ -33,30 +31,13 @@ const CAPABILITIES = [
   'confirm_resends',
 ];
 
-const SERVER_PROPERTIES = tableOf({
-  capabilities: Field.table(tableOf(Object.fromEntries(CAPABILITIES.map((name) => [name, true])))),
-  copyright: 'The Keyway authors',
-  information: `Keyway ${VERSION}, speaking AMQP 0-9-1 as RabbitMQ 4.3 does`,
-  platform: `Node.js ${process.versions.node}`,
-  product: 'Keyway',
-  // Clients such as Celery switch features on by version, so this is the version of RabbitMQ that Keyway follows.
-  version: '4.3.0',
-});
+const CAPABILITY_TABLE = Field.table(tableOf(Object.fromEntries(CAPABILITIES.map((name) => [name, true]))));
 
-const pair = ([user = '', password = '']: (string | undefined)[]): Credentials => ({ user, password });
-
-const MECHANISMS = new Map<string, (response: Buffer, socket: ClientSocket) => Credentials>([
-  ['PLAIN', (response) => pair(response.toString().split('\0').slice(1))],
-  [
-    'AMQPLAIN',
-    (response) => {
-      const table = decodeTable(response);
-      return pair([table.get('LOGIN')?.asText(), table.get('PASSWORD')?.asText()]);
-    },
-  ],
-  ['ANONYMOUS', () => ANONYMOUS],
-  ['EXTERNAL', (_, { certificate }) => ({ certificate })],
-]);
+/** Only AMQP 0-9-1 has this mechanism. */
+function amqplainCredentials(response: Buffer): Credentials {
+  const table = decodeTable(response);
+  return { user: table.get('LOGIN')?.asText() ?? '', password: table.get('PASSWORD')?.asText() ?? '' };
+}
 
 /** A refused login of a client that lacks `authentication_failure_close`, whose socket is just closed. */
 export class SilentRefusal extends AmqpError {}
@@ -83,13 +64,11 @@ export class Handshake {
   }
 
   begin(): void {
-    const clusterName = Field.text(clusterNameOf(this.#connection.broker));
-    // Some clients choose EXTERNAL whenever it is offered, even if they have a password and no certificate.
-    const hasCertificate = this.#connection.transport.certificate !== undefined;
-    const mechanisms = [...MECHANISMS.keys()].filter((name) => name !== 'EXTERNAL' || hasCertificate);
+    const connection = this.#connection;
+    const mechanisms = mechanismsFor(connection.transport).toSpliced(1, 0, 'AMQPLAIN');
     this.#sender.method(0, 'connection.start', {
       versionMinor: 9,
-      properties: new Map(SERVER_PROPERTIES).set('cluster_name', clusterName),
+      properties: tableOf({ capabilities: CAPABILITY_TABLE, ...serverProperties(connection) }),
       mechanisms: Buffer.from(mechanisms.join(' ')),
       locales: Buffer.from('en_US'),
     });
@@ -109,7 +88,10 @@ export class Handshake {
     this.#capabilities = properties.get('capabilities')?.asTable();
     this.clientProperties = tableToJson(properties);
     this.mechanism = mechanism;
-    const credentials = MECHANISMS.get(mechanism)?.(response, this.#connection.transport);
+    const credentials =
+      mechanism === 'AMQPLAIN'
+        ? amqplainCredentials(response)
+        : credentialsOf(mechanism, response, this.#connection.transport);
     if (credentials === undefined)
       throw new AmqpError('ACCESS_REFUSED', `unknown authentication mechanism '${mechanism}'`);
     await this.#connection.logIn(credentials, (error) => {
@@ -136,12 +118,6 @@ export class Handshake {
     this.heartbeatSeconds = heartbeat;
     this.#expected = 'connection.open';
   }
-}
-
-/** What a client is told of a refused login. */
-export function hintFor(error: unknown): string {
-  const isHeldBack = error instanceof RefusedError && error.refusal === 'unavailable';
-  return isHeldBack ? `Cause: ${describeError(error)}.` : 'For details see the broker logfile.';
 }
 
 function checkRange(name: string, value: number, lowest: number, highest: number): void {

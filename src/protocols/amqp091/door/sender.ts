@@ -12,7 +12,7 @@ import {
 import { sharingOf, SMALLEST_SHARED_BYTES } from '../../../support/bytes/shared-bytes.ts';
 import type { Outbox } from '../../shared/outbox.ts';
 import { beginHeaderFrame, cutBody, framedSize, writeBody } from '../codec/content-writer.ts';
-import { beginFrame, endFrame, HEARTBEAT, METHOD_FRAME } from '../codec/frames.ts';
+import { beginFrame, endFrame, METHOD_FRAME } from '../codec/frames.ts';
 import { type Arguments, methodId, type MethodName, writeMethod } from '../codec/methods.ts';
 import type { AmqpMessage } from '../format/amqp-message.ts';
 import { HAS_COPY_KEYS } from '../format/flags.ts';
@@ -49,16 +49,6 @@ export class Sender {
     const at = putU64(out, putU32(out, outbox.position, isAck ? ACK : NACK), tag);
     out[at] = multiple ? 1 : 0;
     endFrame(outbox, out, at + 1);
-  }
-
-  /** Sends a heartbeat unless something has been sent since the last call. */
-  heartbeatIfIdle(): void {
-    const { outbox } = this;
-    if (!outbox.hasWritten) {
-      outbox.write(HEARTBEAT);
-      outbox.flush();
-    }
-    outbox.hasWritten = false;
   }
 
   /** `head` is from `deliveryHead`. */

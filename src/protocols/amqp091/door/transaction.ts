@@ -3,9 +3,9 @@ import { Consumer, type ConsumerHandle } from '../../../delivery/consumer.ts';
 import { Receipt } from '../../../storage/log/destination.ts';
 import type { Log } from '../../../storage/log/log.ts';
 import { unlessMoved } from '../../../support/errors.ts';
+import type { Holder } from '../../shared/client-consumer.ts';
 import type { UnackedEntry } from '../../shared/unacked.ts';
 import type { AmqpMessage } from '../format/amqp-message.ts';
-import type { ChannelConsumer } from './channel-consumer.ts';
 import type { ConnectionContext } from './context.ts';
 import type { Deliveries, Verdict } from './deliveries.ts';
 import { AmqpError } from './errors.ts';
@@ -22,7 +22,7 @@ export interface PendingPublish {
   readonly isMandatory: boolean;
 }
 
-type Answer = UnackedEntry<ChannelConsumer> & { readonly verdict: Verdict };
+type Answer = UnackedEntry<Holder> & { readonly verdict: Verdict };
 
 /** The publishes and answers of a transactional channel since its last commit. */
 export class Transaction {
@@ -89,7 +89,7 @@ export class Transaction {
     const stores = new Set<ConsumerHandle['store']>();
     for (const { holder, offset, verdict } of answers) {
       this.#deliveries.settle(holder, offset, verdict);
-      if (holder.consumer !== undefined) stores.add(holder.consumer.store);
+      if (holder.handle !== undefined) stores.add(holder.handle.store);
     }
     // Answers to deliveries from before a move do nothing, so their closed journal cannot fail the commit.
     await Promise.all(Array.from(stores, (store) => store.synced().catch(unlessMoved)));
@@ -105,8 +105,8 @@ export class Transaction {
 
 /** The log of the first answer, if the logs of all the answers are in one journal on this node. */
 function logInSoleJournalOf(answers: readonly Answer[]): Log | undefined {
-  const first = answers.at(0)?.holder.consumer;
+  const first = answers.at(0)?.holder.handle;
   if (!(first instanceof Consumer)) return undefined;
   const { log } = first.subscription;
-  return answers.every(({ holder }) => holder.consumer?.store === log.store) ? log : undefined;
+  return answers.every(({ holder }) => holder.handle?.store === log.store) ? log : undefined;
 }
