@@ -47,6 +47,7 @@ export function checkRoomForQueue(name: string, count: number, vhost: string, ma
   if (maxQueues < 0 || count < maxQueues) return;
   throw preconditionFailed(
     `cannot declare queue '${name}': queue limit in vhost '${vhost}' (${maxQueues}) is reached`,
+    'max-queues',
   );
 }
 

@@ -195,8 +195,20 @@ export class Session implements Owner {
     this.#checkCanForward('queue', queue, exchange);
   }
 
+  /** Throws unless the user may add or remove the binding. */
+  checkBindable(definition: BindingDefinition): BindingDefinition {
+    const { source, destinationType, destination, key } = definition;
+    checkNotDefault(source);
+    if (destinationType === 'exchange') checkNotDefault(destination);
+    this.rights.check('write', destinationType, destination);
+    this.rights.check('read', 'exchange', source);
+    const from = this.vhost.exchanges.get(source);
+    if (from !== undefined) this.rights.checkKey('read', from, key);
+    return definition;
+  }
+
   bind(definition: BindingDefinition): void {
-    const { source, destinationType, destination } = this.#checkBindable(definition);
+    const { source, destinationType, destination } = this.checkBindable(definition);
     if (isEventExchange(this.vhost.name, source)) this.vhost.ensureEventExchange();
     const from = this.exchange(source, 'read');
     const target =
@@ -207,7 +219,7 @@ export class Session implements Owner {
   }
 
   unbind(definition: BindingDefinition): void {
-    const { destinationType, destination } = this.#checkBindable(definition);
+    const { destinationType, destination } = this.checkBindable(definition);
     // Another connection's exclusive queue is refused, bound or not.
     if (destinationType === 'queue') this.#findQueue(destination, 'write');
     const binding = this.vhost.bindings.find(definition);
@@ -270,17 +282,6 @@ export class Session implements Owner {
     if (toExchange === undefined) return;
     this.rights.check('read', kind, name);
     this.rights.check('write', 'exchange', toExchange);
-  }
-
-  #checkBindable(definition: BindingDefinition): BindingDefinition {
-    const { source, destinationType, destination, key } = definition;
-    checkNotDefault(source);
-    if (destinationType === 'exchange') checkNotDefault(destination);
-    this.rights.check('write', destinationType, destination);
-    this.rights.check('read', 'exchange', source);
-    const from = this.vhost.exchanges.get(source);
-    if (from !== undefined) this.rights.checkKey('read', from, key);
-    return definition;
   }
 
   #findQueue(name: string, right: Right | undefined): Queue | undefined {

@@ -320,8 +320,9 @@ export class Link {
   }
 }
 
+/** An operator may have changed the `product`. */
 function isKeyway(client: AmqpClient): boolean {
-  return client.serverProperties.get('product')?.asText() === 'Keyway';
+  return client.serverProperties.get('information')?.asText()?.startsWith('Keyway ') === true;
 }
 
 /** Resolves with false if the signal cut the wait short. */

@@ -3,7 +3,7 @@ import { loadFormat, registerFormat } from '../message/formats.ts';
 import { AMQP_091 } from '../protocols/amqp091/protocol.ts';
 import { AMQP_10 } from '../protocols/amqp10/protocol.ts';
 import { PULSAR } from '../protocols/pulsar/protocol.ts';
-import type { Protocol } from '../protocols/shared/protocol.ts';
+import type { GuestProtocol, Protocol } from '../protocols/shared/protocol.ts';
 
 const LIST = [AMQP_091, PULSAR];
 
@@ -11,6 +11,9 @@ export type ProtocolName = (typeof LIST)[number]['name'];
 
 /** Settings, listeners, URLs, advertised ports, stored formats, admin routes and metrics all derive from this list. */
 export const PROTOCOLS: readonly (Protocol & ServedProtocol & { readonly name: ProtocolName })[] = LIST;
+
+/** The protocols that share another protocol's port. */
+export const GUESTS: readonly GuestProtocol[] = [AMQP_10];
 
 const HTTP = {
   name: 'http' as const,
@@ -29,6 +32,6 @@ export const listDoors = (): DoorDescription[] => [...LIST, HTTP];
 
 /** Call this before reading any stored message. */
 export async function registerFormats(): Promise<void> {
-  for (const { format, loadView } of [...PROTOCOLS, AMQP_10]) registerFormat(format, loadView);
+  for (const { format, loadView } of [...PROTOCOLS, ...GUESTS]) registerFormat(format, loadView);
   await loadFormat(AMQP_091.format.id);
 }

@@ -30,7 +30,7 @@ import { defaultThreads } from './cores.ts';
 import { Listeners } from './listeners.ts';
 import { MemoryGauge } from './memory-gauge.ts';
 import type { Ports, Urls } from './ports.ts';
-import { PROTOCOLS } from './protocols.ts';
+import { GUESTS, PROTOCOLS } from './protocols.ts';
 import { resumeImports } from './resume-imports.ts';
 import { readAccessSettings } from './secrets.ts';
 import type { Settings } from './settings.ts';
@@ -187,10 +187,11 @@ export class Run {
     broker.certificates = certificates?.files ?? [];
     const listeners = (this.#listeners = new Listeners(settings, broker, certificates));
     for (const protocol of PROTOCOLS) {
+      const guests = GUESTS.filter(({ host }) => host === protocol.name);
       const door = new ProtocolDoor(
         async () => {
           const Handler = await protocol.loadHandler();
-          return (socket) => new ClientConnection(protocol, Handler, socket, broker, settings);
+          return (socket) => new ClientConnection(protocol, Handler, socket, broker, settings, guests);
         },
         broker.logger,
         this.#threads,
@@ -209,7 +210,7 @@ export class Run {
       maxMessageSize,
       memoryLimit,
       diskFreeLimit,
-      protocols: PROTOCOLS,
+      protocols: [...PROTOCOLS, ...GUESTS],
     });
     await listeners.add('http', http);
     if (broker.cluster.isShared) await http.load();

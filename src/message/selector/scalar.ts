@@ -3,7 +3,7 @@ import { isUtf8 } from 'node:buffer';
 /** What a selector computes with. `undefined` is SQL's null, and its truth value "unknown". */
 export type Scalar = boolean | number | bigint | string | undefined;
 
-/** The fields of a message that a selector can name, besides its application's own properties. */
+/** The fields of a message that a selector can name, besides its application's own properties, in AMQP 1.0's order. */
 export const SELECTOR_FIELDS = [
   'message_id',
   'user_id',

@@ -17,6 +17,11 @@ export interface Holder {
   readonly timeoutMs: number;
 }
 
+/** Holds the tag of a delivery that timed out, so that a late answer is harmless. */
+export const LAPSED: Holder = { handle: undefined, consumer: undefined, timeoutMs: Infinity };
+/** The least time between checks for timeouts, since a check looks at every unacked delivery. */
+export const TIMEOUT_GRAIN_MS = 20;
+
 /** A protocol's side of one consumer. */
 export interface ConsumerDoor extends Pick<Recipient, 'hasRoom' | 'activated' | 'drained'> {
   readonly channel: number;

@@ -5,6 +5,7 @@ import { generateName } from '../../../broker/session.ts';
 import type { Exchange } from '../../../broker/topology/exchange.ts';
 import type { Receipt } from '../../../storage/log/destination.ts';
 import { readU64, wordsOf } from '../../../support/bytes/bytes.ts';
+import { REPLY_TO } from '../../shared/direct-reply.ts';
 import type { FrameReader } from '../codec/frame-reader.ts';
 import { BODY_FRAME, HEADER_FRAME, METHOD_FRAME } from '../codec/frames.ts';
 import {
@@ -20,7 +21,7 @@ import { Property } from '../format/properties.ts';
 import { Confirms } from './confirms.ts';
 import type { ConnectionContext } from './context.ts';
 import { Deliveries, type Verdict } from './deliveries.ts';
-import { DirectReply, REPLY_TO } from './direct-reply.ts';
+import { DirectReply } from './direct-reply.ts';
 import { AmqpError } from './errors.ts';
 import { IncomingPublish } from './incoming.ts';
 import { type TopologyMethod, TopologyMethods } from './topology-methods.ts';

@@ -1,5 +1,5 @@
-import type { Slot } from '../../../broker/cluster/shared-counts.ts';
-import { type ChannelInfo, type Connections, nameOf } from '../../../broker/connections.ts';
+import type { ChannelInfo, Connections } from '../../../broker/connections.ts';
+import { ChannelSlots } from '../../shared/channel-slots.ts';
 import type { FrameReader } from '../codec/frame-reader.ts';
 import { METHOD_FRAME } from '../codec/frames.ts';
 import { decodeMethod, methodId } from '../codec/methods.ts';
@@ -10,10 +10,9 @@ import { AmqpError } from './errors.ts';
 /** The channels of an open connection. */
 export class Channels {
   readonly #context: ConnectionContext;
-  readonly #connections: Connections;
   readonly #channelMax: number;
   readonly #channels = new Map<number, Channel>();
-  readonly #slots = new Map<number, Slot>();
+  readonly #slots: ChannelSlots;
   /** The channels that this read has had frames for, but for the current channel. */
   #touched: Set<Channel> | undefined;
   // The channel of the latest frame, which the next frame is usually for too.
@@ -22,7 +21,7 @@ export class Channels {
   #wakings = 0;
 
   constructor(context: ConnectionContext, channelMax: number, connections: Connections) {
-    this.#connections = connections;
+    this.#slots = new ChannelSlots(context.session, connections);
     this.#context = context;
     this.#channelMax = channelMax;
   }
@@ -79,15 +78,8 @@ export class Channels {
   }
 
   #remove(number: number): void {
-    if (!this.#channels.delete(number)) return;
-    this.#connections.removeChannel(this.#slots.get(number)!);
-    this.#slots.delete(number);
-    this.#announce('channel.closed', number);
-  }
-
-  #announce(routingKey: string, number: number): void {
-    const { events, connection } = this.#context.session;
-    events.announce(routingKey, () => ({ number, name: `${nameOf(connection!)} (${number})` }));
+    this.#channels.delete(number);
+    this.#slots.remove(number);
   }
 
   #open({ type, channel: number, bytes, start, end }: FrameReader): Promise<void> | void {
@@ -105,13 +97,11 @@ export class Channels {
         `number of channels opened (${size}) has reached the negotiated channel_max (${this.#channelMax})`,
       );
     }
-    const slot = this.#connections.addChannel(this.#context.session.rights.principal);
-    this.#slots.set(number, slot);
+    const admitted = this.#slots.add(number);
     this.#channels.set(number, new Channel(this.#context, number));
-    this.#announce('channel.created', number);
     const answer = (): void => {
       if (this.#channels.has(number)) this.#context.sender.method(number, 'channel.open-ok');
     };
-    return slot.admitted === undefined ? answer() : slot.admitted.then(answer);
+    return admitted === undefined ? answer() : admitted.then(answer);
   }
 }

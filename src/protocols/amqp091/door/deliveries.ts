@@ -3,7 +3,13 @@ import type { ChannelInfo } from '../../../broker/connections.ts';
 import type { Queue } from '../../../broker/queues/queue.ts';
 import type { Delivery, Recipient } from '../../../delivery/consumer.ts';
 import { Wakeup } from '../../../support/clock.ts';
-import { ClientConsumer, type ConsumerDoor, type Holder } from '../../shared/client-consumer.ts';
+import {
+  ClientConsumer,
+  type ConsumerDoor,
+  type Holder,
+  LAPSED,
+  TIMEOUT_GRAIN_MS,
+} from '../../shared/client-consumer.ts';
 import { Credit } from '../../shared/credit.ts';
 import { Unacked, type UnackedEntry } from '../../shared/unacked.ts';
 import type { Arguments } from '../codec/methods.ts';
@@ -13,15 +19,10 @@ import type { ConnectionContext } from './context.ts';
 import { AmqpError } from './errors.ts';
 import { deliveryHead } from './sender.ts';
 
-/** The least time between checks for timeouts, since a check looks at every unacked delivery. */
-const TIMEOUT_GRAIN_MS = 20;
 const MOST_CONSUMERS = 65_536;
 
 /** A client's answer to a delivery. `fail` requeues the message too, but counts toward the delivery limit. */
 export type Verdict = 'ack' | 'requeue' | 'fail' | 'reject';
-
-/** Holds the tag of a delivery that timed out, so that a late answer is harmless. */
-const LAPSED: Holder = { handle: undefined, consumer: undefined, timeoutMs: Infinity };
 
 /** What flows from the broker on one channel: its consumers, its gets, and the deliveries not yet answered. */
 export class Deliveries {

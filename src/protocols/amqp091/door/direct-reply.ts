@@ -1,10 +1,10 @@
 import type { Queue } from '../../../broker/queues/queue.ts';
 import { generateName, type Session } from '../../../broker/session.ts';
+import { REPLY_TO } from '../../shared/direct-reply.ts';
 import type { AmqpMessage } from '../format/amqp-message.ts';
 import { Property } from '../format/properties.ts';
 import { AmqpError } from './errors.ts';
 
-export const REPLY_TO = 'amq.rabbitmq.reply-to';
 const REPLY_TO_BYTES = Buffer.from(REPLY_TO);
 
 /** A channel's direct reply-to. Behind the well-known name stands a temporary queue with a name of its own. */
@@ -14,13 +14,6 @@ export class DirectReply {
 
   constructor(session: Session) {
     this.#session = session;
-  }
-
-  /** Whether the name is that of a reply queue, which any user may declare to see if the requester is still there. */
-  static isReachable(session: Session, name: string): boolean {
-    return (
-      name === REPLY_TO || (name.startsWith(`${REPLY_TO}.`) && session.vhost.queues.get(name) !== undefined)
-    );
   }
 
   /** The queue is deleted when the consumer that `consume` starts has ended, or at once if `consume` fails. */

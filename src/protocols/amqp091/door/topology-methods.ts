@@ -4,8 +4,8 @@ import type { Queue } from '../../../broker/queues/queue.ts';
 import type { Session } from '../../../broker/session.ts';
 import type { Binding, Exchange } from '../../../broker/topology/exchange.ts';
 import type { BindingDefinition } from '../../../broker/topology/stored-topology.ts';
+import { isReplyQueue, REPLY_TO } from '../../shared/direct-reply.ts';
 import type { Arguments, Method, MethodName } from '../codec/methods.ts';
-import { DirectReply, REPLY_TO } from './direct-reply.ts';
 import { AmqpError } from './errors.ts';
 
 export type TopologyMethod = Method<
@@ -100,7 +100,8 @@ export class TopologyMethods {
     const session = this.#session;
     const { durable, exclusive, autoDelete } = method;
     const name = withoutLineBreaks(method.queue);
-    if (DirectReply.isReachable(session, name)) return { queue: name, messageCount: 0, consumerCount: 1 };
+    if (name === REPLY_TO || isReplyQueue(session, name))
+      return { queue: name, messageCount: 0, consumerCount: 1 };
     const queue =
       method.passive || name.startsWith(`${REPLY_TO}.`)
         ? session.queue(name === '' && this.#lastDeclared !== '' ? this.#lastDeclared : name)

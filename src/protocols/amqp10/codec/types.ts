@@ -97,6 +97,16 @@ export function sizeWidthOf(code: number): number {
   return SIZE_WIDTHS[code >> 4];
 }
 
+/** Where the data begins of the value at `at`, which has no descriptor. */
+export function dataOf(bytes: Buffer, at: number): number {
+  return at + 1 + SIZE_WIDTHS[bytes[at] >> 4];
+}
+
+/** Likewise for the items of a list or a map. */
+export function firstItemOf(bytes: Buffer, at: number): number {
+  return at + 1 + 2 * SIZE_WIDTHS[bytes[at] >> 4];
+}
+
 /** Reads a size or a count of that width. */
 export function sizeAt(bytes: Buffer, at: number, width: number): number {
   return width === 1 ? bytes[at] : getU32(bytes, at);

@@ -9,6 +9,7 @@ import {
   MessageProperty,
   NO_KEYS,
 } from '../../../message/message.ts';
+import { type Scalar, SELECTOR_FIELDS, type SelectorField } from '../../../message/selector/scalar.ts';
 import { ByteWriter } from '../../../support/bytes/byte-writer.ts';
 import type { BytesMap } from '../../../support/bytes/bytes-map.ts';
 import {
@@ -25,7 +26,7 @@ import { Descriptor } from '../codec/descriptors.ts';
 import { Code } from '../codec/types.ts';
 import type { Value } from '../codec/value.ts';
 import { parseAddress } from './addresses.ts';
-import { urnOf } from './fields.ts';
+import { scalarOf, urnOf } from './fields.ts';
 import { AMQP10_FORMAT } from './format.ts';
 import { BASIC_TYPE, COPY_KEYS, headersOf, isIdInHeader } from './headers.ts';
 import { PropertyField, Sections } from './sections.ts';
@@ -153,6 +154,14 @@ export class Amqp10Message extends AnnotatedMessage {
     }
   }
 
+  override selectorField(name: SelectorField): Scalar {
+    return scalarOf(this.sections.property(SELECTOR_FIELDS.indexOf(name)));
+  }
+
+  override selectorProperty(name: Buffer): Scalar {
+    return scalarOf(this.sections.find(this.sections.locate().applicationPropertiesAt, name));
+  }
+
   override findExchange<Found>(exchanges: BytesMap<Found>): Found | undefined {
     return exchanges.find(this.addressBytes, this.addressStart + 1, this.exchangeEnd);
   }
@@ -160,6 +169,9 @@ export class Amqp10Message extends AnnotatedMessage {
   override admit(): void {
     const { fault, isDurable, ttl, priority, annotationsAt } = this.sections.locate();
     if (fault !== undefined) throw fault;
+    const reserved = annotationsAt < 0 ? undefined : this.sections.reservedAnnotation();
+    if (reserved !== undefined)
+      throw new MalformedError(`the annotation '${reserved}' does not begin with 'x-'`);
     this.flags =
       (isDurable ? 0 : MessageFlag.transient) |
       (ttl < 0 ? 0 : MessageFlag.hasExpiration) |
@@ -245,10 +257,7 @@ export class Amqp10Message extends AnnotatedMessage {
   }
 
   #copyKeys(): Value[] | undefined {
-    const { bytes, annotationsAt, bareStart } = this.sections.locate();
-    // Searching the bytes is much quicker than decoding them, and few messages have such keys.
-    if (!bytes.subarray(annotationsAt, bareStart).includes(COPY_KEYS_BYTES)) return undefined;
-    const keys = this.sections.annotations?.asRecord()?.get(COPY_KEYS);
+    const keys = this.sections.find(this.sections.locate().annotationsAt, COPY_KEYS_BYTES);
     const items = keys?.asItems();
     if (keys === undefined || items?.every(({ type }) => type === 'string')) return items;
     throw preconditionFailed(`the annotation '${COPY_KEYS}' must be a list of strings`);

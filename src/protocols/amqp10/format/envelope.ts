@@ -4,7 +4,7 @@ import { type Message, MessageFlag } from '../../../message/message.ts';
 import type { ByteWriter } from '../../../support/bytes/byte-writer.ts';
 import { copyPart, equalBytes, putU32, putU64 } from '../../../support/bytes/bytes.ts';
 import { Descriptor } from '../codec/descriptors.ts';
-import { Code, endOf, sizeWidthOf, WIDE } from '../codec/types.ts';
+import { Code, dataOf, endOf, firstItemOf, WIDE } from '../codec/types.ts';
 import { Value } from '../codec/value.ts';
 import type { Amqp10Message } from './amqp10-message.ts';
 import { toAmqp10 } from './convert.ts';
@@ -106,10 +106,10 @@ function writeOthers(writer: ByteWriter, message: Amqp10Message, written: readon
   const { bytes, annotationsAt, bareStart } = message.sections;
   if (annotationsAt < 0) return count;
   const end = endOf(bytes, annotationsAt, bareStart);
-  for (let at = annotationsAt + 1 + 2 * sizeWidthOf(bytes[annotationsAt]); at < end;) {
+  for (let at = firstItemOf(bytes, annotationsAt); at < end;) {
     const valueAt = endOf(bytes, at, end);
     const next = endOf(bytes, valueAt, end);
-    if (!isAmong(written, bytes, at + 1 + sizeWidthOf(bytes[at]), valueAt)) {
+    if (!isAmong(written, bytes, dataOf(bytes, at), valueAt)) {
       writer.bytes(bytes, at, next);
       count++;
     }

@@ -1,6 +1,7 @@
 // Between AMQP 1.0's values and the neutral view's fields, as RabbitMQ converts them.
 import { isUtf8 } from 'node:buffer';
 import { Field, type FieldTable } from '../../../message/field-table.ts';
+import { integerScalar, type Scalar, textScalar } from '../../../message/selector/scalar.ts';
 import { NO_BYTES } from '../../../support/bytes/bytes.ts';
 import { Code, type TypeName } from '../codec/types.ts';
 import { type Entry, Value } from '../codec/value.ts';
@@ -55,6 +56,17 @@ export function fieldOf(value: Value): Field | undefined {
       return new Field(tag, Field.integer(value.asInteger()!).bytes.subarray(8 - width));
     }
   }
+}
+
+/** What a selector sees. A time is in milliseconds, and a UUID is its 16 bytes. */
+export function scalarOf(value: Value | undefined): Scalar {
+  if (value === undefined) return undefined;
+  const integer = value.asBigInt();
+  if (integer !== undefined) return integerScalar(integer);
+  if (value.isText || value.type === 'binary' || value.type === 'uuid') return textScalar(value.bytes);
+  return value.type === 'char'
+    ? fieldOf(value)!.asText()
+    : (value.asBoolean() ?? value.asFloat() ?? value.asEpochMs());
 }
 
 /** The entries of a map that a table can hold. */

@@ -1,8 +1,8 @@
-import { NO_BYTES } from '../../../support/bytes/bytes.ts';
+import { equalBytes, getU16, NO_BYTES } from '../../../support/bytes/bytes.ts';
 import { MalformedError } from '../../../support/errors.ts';
 import { afterDescriptor, Descriptor, descriptorAt } from '../codec/descriptors.ts';
 import { ListReader, wrongType } from '../codec/list-reader.ts';
-import { checkValue, endOf, sizeWidthOf, type TypeName, typeOf } from '../codec/types.ts';
+import { checkValue, dataOf, endOf, firstItemOf, type TypeName, typeOf } from '../codec/types.ts';
 import { Value } from '../codec/value.ts';
 
 /** All the sections before the body, together. */
@@ -46,6 +46,7 @@ const CONTENTS: readonly (TypeName | undefined)[] = [
   'map',
 ];
 const ABSENT = -1;
+const X_PREFIX = Buffer.from('x-').readUInt16BE();
 
 /**
  * A reusable view of an encoded message. The sections are located when first asked for. A stream stores what its
@@ -115,7 +116,7 @@ export class Sections {
     for (let at = bodyStart, filled = 0; filled < bodySize;) {
       const content = afterDescriptor(bytes, at, end);
       at = endOf(bytes, content, end);
-      filled += bytes.copy(body, filled, content + 1 + sizeWidthOf(bytes[content]), at);
+      filled += bytes.copy(body, filled, dataOf(bytes, content), at);
     }
     return body;
   }
@@ -138,6 +139,34 @@ export class Sections {
 
   property(field: number): Value | undefined {
     return this.locate().properties.value(field);
+  }
+
+  /** Finds one entry of the map at `annotationsAt` or `applicationPropertiesAt`, without decoding the others. */
+  find(mapAt: number, name: Buffer): Value | undefined {
+    const { bytes } = this;
+    if (mapAt === ABSENT) return undefined;
+    const end = endOf(bytes, mapAt, this.end);
+    for (let at = firstItemOf(bytes, mapAt); at < end;) {
+      const valueAt = endOf(bytes, at, end);
+      if (equalBytes(name, bytes, dataOf(bytes, at), valueAt)) return Value.read(bytes, valueAt, end);
+      at = endOf(bytes, valueAt, end);
+    }
+    return undefined;
+  }
+
+  /** The first annotation's name that is reserved for future versions of the protocol, since it lacks the prefix `x-`. */
+  reservedAnnotation(): string | undefined {
+    const { bytes, annotationsAt } = this;
+    const end = endOf(bytes, annotationsAt, this.end);
+    for (
+      let at = firstItemOf(bytes, annotationsAt);
+      at < end;
+      at = endOf(bytes, endOf(bytes, at, end), end)
+    ) {
+      if (typeOf(bytes[at]) === 'ulong' || getU16(bytes, dataOf(bytes, at)) === X_PREFIX) continue;
+      return Value.read(bytes, at, end).bytes.toString();
+    }
+    return undefined;
   }
 
   #mapAt(at: number): Value | undefined {
@@ -204,7 +233,7 @@ export class Sections {
   #takeBody(kind: number, at: number, end: number): void {
     this.bodyKind = kind;
     this.#bodySections++;
-    this.#dataStart = at + 1 + sizeWidthOf(this.bytes[at]);
+    this.#dataStart = dataOf(this.bytes, at);
     this.bodySize =
       kind === Descriptor.data ? this.bodySize + end - this.#dataStart : this.end - this.bodyStart;
   }
