@@ -3,6 +3,7 @@ import { test } from 'node:test';
 import rhea from 'rhea';
 import { recordDeath } from '../../src/broker/consuming/deaths.ts';
 import { tableToJson } from '../../src/message/field-table.ts';
+import { compileSelector } from '../../src/message/selector/selector.ts';
 import { toAmqp } from '../../src/protocols/amqp091/format/convert.ts';
 import { MAX_DEPTH, MOST_EMPTY_ITEMS } from '../../src/protocols/amqp10/codec/types.ts';
 import { Value } from '../../src/protocols/amqp10/codec/value.ts';
@@ -85,4 +86,38 @@ test('bytes that are no message are refused, and shown as a body if they are sto
     assert.throws(() => viewOf(bytes).admit());
     assert.deepEqual(sent(viewOf(bytes)).body.content, bytes);
   }
+});
+
+test('a selector follows SQL, with null as the unknown', () => {
+  const application_properties = { n: 7, ratio: 0.5, name: "it's 50%", isPaid: true, 'odd key': 1, é: '😀x' };
+  const fields = { subject: 'order.paid', creation_time: new Date(1000), application_properties, body: '' };
+  const message = viewOf(rhea.message.encode(fields));
+  const truths = [
+    'n = 7.0 AND n <> 8 AND -n < 0 AND n / 2 = 3.5 AND n % 4 = 3 AND 1 + 2 * 3 = n AND ratio < 1.0E0',
+    `name = 'it''s 50%' AND name > "is" AND name LIKE 'it_s%!%' ESCAPE '!' AND name NOT LIKE '%t%t%'`,
+    "isPaid AND NOT n IN (1, 2) AND p.subject IN ('order.paid') AND [odd key] = 1 AND [é] LIKE '_x'",
+    'absent IS NULL AND n IS NOT NULL AND (absent = 1 OR TRUE) AND NOT (absent = 1 AND FALSE)',
+    'h.priority = 4 AND properties.creation_time < UTC() AND p.subject = 0x6F726465722E70616964',
+    '9007199254740993 > 9007199254740992 and not name > 1',
+  ];
+  const others = [
+    'absent = 1',
+    'NOT absent = 1',
+    'n / 0 = 1 OR NOT n / 0 = 1',
+    "n LIKE '7'",
+    'n',
+    "name LIKE '_'",
+  ];
+  for (const text of truths) assert.equal(compileSelector(text)(message), true, text);
+  for (const text of others) assert.equal(compileSelector(text)(message), false, text);
+  for (const text of [
+    '',
+    'n =',
+    '(n',
+    "name = 'open",
+    'p.colour = 1',
+    "n LIKE 'a!' ESCAPE '!'",
+    '('.repeat(501),
+  ])
+    assert.throws(() => compileSelector(text), /unexpected|no field|escape|over 500 tokens/, text);
 });

@@ -38,7 +38,7 @@ export class ConsumingLink extends OutgoingLink implements ConsumerDoor {
   send(holder: Holder, { message: original, offset, redelivered, attempts, time }: Delivery): void {
     const { session } = this;
     const message = toAmqp10(original);
-    const { bytes, bareStart, end } = message.sections;
+    const { bytes, bareStart, end } = message.sections.locate();
     const failures = attempts === undefined ? 0 : attempts.failures;
     const isFirst = !redelivered && original.recentDeaths === 0;
     ENVELOPE.clear();
