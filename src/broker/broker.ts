@@ -18,6 +18,7 @@ import { Alarms, type ResourceLimits } from './alarms.ts';
 import { Restores } from './backup/restore.ts';
 import { GLOBAL_PARAMETERS } from './cluster/cluster-name.ts';
 import type { Cluster } from './cluster/cluster.ts';
+import type { NodeAddresses } from './cluster/nodes.ts';
 import { type Connection, Connections } from './connections.ts';
 import { ImportIntent } from './definitions/intent.ts';
 import { Events } from './events/events.ts';
@@ -28,6 +29,7 @@ import { type Capacity, checkName, checkRoom } from './limits.ts';
 import { type LinkDirectory, NO_LINKS } from './link-status.ts';
 import type { CertificateStatus, ListenerInfo } from './listeners.ts';
 import type { Queue } from './queues/queue.ts';
+import { StreamTracking } from './queues/stream-tracking.ts';
 import { Session } from './session.ts';
 import { type Counted, type Counters, Totals } from './statistics.ts';
 import { type Catalog, Catalogs } from './topology/catalog.ts';
@@ -73,12 +75,15 @@ export class Broker implements Counted {
   readonly connections: Connections;
   readonly globalParameters: Catalog<Json>;
   readonly importIntent: ImportIntent;
+  readonly tracking: StreamTracking;
   /** Absent on a standalone broker, which serves a backup as it is. */
   readonly restores: Restores | undefined;
   /** Links run above the broker, so the server sets this once they have started. */
   links: LinkDirectory = NO_LINKS;
   /** Likewise the server's ports, and the certificates for those that speak TLS. */
   readonly listeners: ListenerInfo[] = [];
+  /** What this node has told a cluster's other nodes of its listeners. */
+  advertisement: NodeAddresses | undefined;
   certificates: readonly CertificateStatus[] = [];
   readonly #expiry: Wakeup;
   #deletedTotals = new Totals();
@@ -108,6 +113,7 @@ export class Broker implements Counted {
     this.connections = new Connections(cluster);
     this.globalParameters = this.catalogs.open(GLOBAL_PARAMETERS);
     this.importIntent = new ImportIntent(this.catalogs, cluster, clock);
+    this.tracking = new StreamTracking(this);
     this.restores = cluster.isShared ? new Restores(this) : undefined;
   }
 

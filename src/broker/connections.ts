@@ -20,7 +20,10 @@ interface Transport {
 
 export interface ConsumerInfo {
   readonly queue: Queue;
-  readonly consumer: ConsumerHandle;
+  readonly consumer: Pick<
+    ConsumerHandle,
+    'name' | 'unacked' | 'prefetch' | 'autoAck' | 'exclusive' | 'isActive' | 'takesTurns'
+  >;
   readonly arguments: FieldTable;
   readonly timeoutMs: number;
 }
@@ -39,6 +42,13 @@ export interface ChannelInfo {
   readonly consumers: readonly ConsumerInfo[];
 }
 
+/** A publisher or a subscription of the stream protocol. */
+export interface StreamUse {
+  readonly stream: string;
+  /** As RabbitMQ's API names them. */
+  readonly fields: Readonly<Record<string, Json>>;
+}
+
 export interface ConnectionDetails {
   readonly state: 'running' | 'blocked';
   readonly mechanism: string;
@@ -48,6 +58,7 @@ export interface ConnectionDetails {
   readonly clientProperties: Readonly<Record<string, Json>>;
   /** A protocol without channels reports a single channel, numbered 0. */
   readonly channels: readonly ChannelInfo[];
+  readonly streamUses?: Readonly<Record<'publishers' | 'consumers', readonly StreamUse[]>>;
 }
 
 /** A connection's use of one virtual host. */

@@ -10,6 +10,8 @@ export const CAPACITY = {
   exchanges: 200_000,
   bindings: 2_000_000,
   subscriptions: 10_000,
+  /** Half of a log's notes, so that producers' sequence ids have the other half. */
+  storedOffsets: 5000,
   connectionsPerPort: 65_536,
   /** On all ports together. A connection whose password is being checked does not count. */
   notLoggedIn: 10_000,

@@ -216,10 +216,20 @@ export class Session implements Owner {
     this.#recordBinding('binding.remove', definition);
   }
 
-  /** A topic has the permissions of its stream, and a right to a partitioned topic holds for its partitions. */
+  /**
+   * A topic has the permissions of its stream, and a right to a partitioned topic holds for its partitions. Any stream can
+   * be bound to a super stream, so that takes the right to each of its streams.
+   */
   checkTopic(name: TopicName, right?: Right): void {
+    const { topics } = this.vhost;
+    if (name.boundAs !== undefined || topics.superStreamOf(name) !== undefined) {
+      if (name.boundAs === undefined && right === 'configure')
+        this.rights.check(right, 'exchange', name.stream);
+      for (const { stream } of topics.namesOf(name)) this.rights.check(right, 'queue', stream);
+      return;
+    }
     const rights = right === undefined ? (['read', 'write', 'configure'] as const) : [right];
-    const isPartition = (name.partition ?? Infinity) < this.vhost.topics.partitionsOf(name.whole);
+    const isPartition = (name.partition ?? Infinity) < (topics.settingsOf(name.whole).partitions ?? 0);
     if (!isPartition || !rights.some((each) => this.rights.allows(each, 'queue', name.whole.stream)))
       this.rights.check(right, 'queue', name.stream);
   }

@@ -103,6 +103,21 @@ export class Backlog {
     this.#ready.delete(offset);
   }
 
+  /** Whether every one of the offsets is ready, unacked and may be delivered. */
+  hasAll(from: number, to: number): boolean {
+    const count = to - from;
+    return (
+      to <= this.end &&
+      this.#ready.countRange(from, to) === count &&
+      this.cursor.unacked.countRange(from, to) === count
+    );
+  }
+
+  /** Like `exclude`. */
+  excludeRange(from: number, to: number): void {
+    this.#ready.deleteRange(from, to);
+  }
+
   ranges(): Iterable<[from: number, to: number]> {
     return this.#ready.ranges(this.log.end);
   }

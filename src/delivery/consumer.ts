@@ -26,6 +26,11 @@ export interface Recipient {
   readonly isRelay?: boolean;
   /** For a door that sends a batch whole: `deliver` has been given every message of `batch` that this consumer gets. */
   endBatch?(batch: Message): void;
+  /**
+   * Offers a reader that never settles a whole batch, which begins at `offset`, in one call. If this returns false, the
+   * batch's messages go through `deliver`.
+   */
+  takeBatch?(batch: Message, offset: number): boolean;
   /** With a single active consumer: reports whether this consumer is active. */
   activated?(isActive: boolean): void;
   /** Reports whether another consumer will become active once this consumer has settled its messages. */
@@ -84,6 +89,7 @@ interface ConsumerHost {
   readonly unacked: number;
   readonly account: QueueAccount;
   deliver(consumer: Consumer, offset: number, message: Message, redelivered: boolean, now: number): void;
+  deliverBatch(consumer: Consumer, offset: number, batch: Message): boolean;
   wake(consumer: Consumer): void;
   ack(consumer: Consumer, offset: number): void;
   requeue(consumer: Consumer, offset: number, isFailure: boolean): void;

@@ -98,6 +98,10 @@ export class Pump {
     const reader = this.#reader;
     const message = reader.read(offset);
     if (message === undefined) return 'waiting';
+    if (message.span > 1 && this.#servesWhole(consumer, offset, message)) {
+      slice.spendOnBatch(message);
+      return 'sent';
+    }
     const offer = this.#offer(consumer, offset, message, slice);
     if (offer !== 'sent' || message.span === 1 || consumer.recipient.endBatch === undefined) return offer;
     const batchEnd = offset - message.index + message.span;
@@ -106,6 +110,14 @@ export class Pump {
     }
     consumer.recipient.endBatch(message);
     return offer;
+  }
+
+  /** A batch costs no work for each message if no rule or index has to look at its messages. */
+  #servesWhole(consumer: Consumer, offset: number, batch: Message): boolean {
+    if (batch.index !== 0 || !consumer.autoAck || consumer.recipient.takeBatch === undefined) return false;
+    const { rules, isIndexed } = this.#backlog;
+    if (isIndexed || rules.filter || rules.honoursDeliveryTimes || this.expiry !== undefined) return false;
+    return consumer.subscription.deliverBatch(consumer, offset, batch);
   }
 
   #offer(consumer: Consumer, offset: number, message: Message, slice: TimeSlice): Offer {

@@ -204,6 +204,16 @@ export class Subscription {
     if (consumer.autoAck && !consumer.recipient.isRelay) this.#forget(consumer, offset);
   }
 
+  /** Sends and acks a whole batch, in a backlog with no index. Returns false if the batch must go a message at a time. */
+  deliverBatch(consumer: Consumer, offset: number, batch: Message): boolean {
+    const end = offset + batch.span;
+    if (!this.#backlog.hasAll(offset, end) || !consumer.recipient.takeBatch!(batch, offset)) return false;
+    this.#backlog.excludeRange(offset, end);
+    this.cursor.ackRange(offset, end);
+    this.#traffic.deliver_no_ack += batch.span;
+    return true;
+  }
+
   ack(consumer: Consumer, offset: number): void {
     if (!consumer.autoAck) this.#traffic.ack++;
     this.#forget(consumer, offset);

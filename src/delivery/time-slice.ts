@@ -39,6 +39,10 @@ export class TimeSlice {
     this.#allowance -= MESSAGE_COST + message.bodySize;
   }
 
+  spendOnBatch({ storedSize }: Message): void {
+    this.#allowance -= MESSAGE_COST + storedSize;
+  }
+
   mayGoOn(): boolean {
     if (this.#allowance <= 0) this.isUnfinished = true;
     return this.#allowance > 0;

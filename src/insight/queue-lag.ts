@@ -25,7 +25,9 @@ export function measureQueueLag(queue: Queue, now: number): QueueLag {
   const { end } = log;
   if (log.start >= end) return CAUGHT_UP;
   let [lag, offset] = [0, end];
-  for (const { unacked } of queue instanceof StreamQueue ? queue.stream.cursors : [log.retained]) {
+  const cursors =
+    queue instanceof StreamQueue ? [...queue.stream.cursors, ...queue.storedOffsets.cursors] : [log.retained];
+  for (const { unacked } of cursors) {
     lag = Math.max(lag, unacked.size(end));
     offset = Math.min(offset, unacked.first());
   }

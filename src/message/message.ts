@@ -37,6 +37,8 @@ export type MessageProperty = (typeof MessageProperty)[keyof typeof MessagePrope
 /** The hash of a message that has no key. */
 export const NO_KEY = -1;
 export const NO_KEYS: readonly Buffer[] = [];
+export const FILTER_VALUE_HEADER = 'x-stream-filter-value';
+const FILTER_VALUE = Buffer.from(FILTER_VALUE_HEADER);
 
 /** What the broker adds to a message, or puts in place of what its producer gave. */
 export interface Annotations {
@@ -138,6 +140,11 @@ export abstract class Message implements Payload {
 
   get chunk(): Chunk | undefined {
     return undefined;
+  }
+
+  /** What a stream's readers can select the message by. */
+  get filterValue(): Field | undefined {
+    return this.header(FILTER_VALUE);
   }
 
   /** Whether the message deletes its key from a compacted stream. */

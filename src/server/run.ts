@@ -213,7 +213,8 @@ export class Run {
     });
     await listeners.add('http', http);
     if (broker.cluster.isShared) await http.load();
-    broker.cluster.control?.advertise(listeners.advertisement);
+    broker.advertisement = listeners.advertisement;
+    broker.cluster.control?.advertise(broker.advertisement);
     this.ports = listeners.ports;
     this.urls = listeners.urls;
   }

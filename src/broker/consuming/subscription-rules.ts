@@ -7,7 +7,6 @@ import type { RedeliveryOptions, SubscriptionOptions } from './consume-request.t
 import type { DeadLetterSettings } from './dead-letters.ts';
 
 const DEFAULT_DELIVERY_LIMIT = 20;
-const FILTER_VALUE = Buffer.from('x-stream-filter-value');
 /** The key that Pulsar hashes for a message that has none. */
 const HASH_OF_NO_KEY = hashKey('NONE_KEY');
 
@@ -56,7 +55,7 @@ function filterByValue({ filter, matchesUnfiltered = false }: SubscriptionOption
   if (filter === undefined) return undefined;
   const wanted = new Set([filter].flat().map((value) => Field.text(value).identity));
   return (message) => {
-    const value = message.header(FILTER_VALUE);
+    const value = message.filterValue;
     return value === undefined ? matchesUnfiltered : wanted.has(value.identity);
   };
 }

@@ -4,8 +4,8 @@ import { type Job, runUnpaced } from '../../support/async/pacer.ts';
 import { describeError } from '../../support/errors.ts';
 import { parseJsonLists } from '../../support/json-lists.ts';
 import { QUEUE_TYPES } from '../arguments/queue-arguments.ts';
+import { MOST_PARTITIONS } from '../topics/partitions.ts';
 import { COMPATIBILITIES, MOST_VERSIONS, SCHEMA_TYPES } from '../topics/schemas.ts';
-import { MOST_PARTITIONS } from '../topics/topics.ts';
 import { DefinitionsError, type DefinitionsFault, faultAt, faultsOfZod } from './faults.ts';
 import {
   emptyListAsObject,

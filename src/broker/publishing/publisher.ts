@@ -95,6 +95,20 @@ export class Publisher {
     return outcome;
   }
 
+  /** Appends a whole batch to the stream that its routing key names. The door has checked that stream, and the right to it. */
+  appendBatch(batch: Message, receipt: Receipt): void {
+    const { intake } = this;
+    const { router, exchanges, isTracing } = this.#session.vhost;
+    const exchange = exchanges.get('')!;
+    const plan = router.resolve(exchange, batch);
+    exchange.count(batch, this.#producer, plan.names, batch.span);
+    plan.destination.append(batch, receipt);
+    intake.add(batch.bodySize, batch.span);
+    intake.routed += batch.span;
+    if (!isTracing) return;
+    for (; batch.index < batch.span; batch.index++) this.#session.events.tracePublish(batch, plan.names);
+  }
+
   close(): void {
     if (this.#connection !== undefined) this.#connection.isOpen = false;
   }

@@ -24,6 +24,7 @@ import type {
 import { deadLetteringOf, subscriptionRules } from '../consuming/subscription-rules.ts';
 import { checkRoom } from '../limits.ts';
 import { type Depth, Queue, type QueueParts, type SubscriptionLag } from './queue.ts';
+import { StoredOffsets } from './stored-offsets.ts';
 
 /** A Pulsar topic keeps its acked messages for this long by default. */
 const SHORT_LIFE_MS = 3_600_000;
@@ -33,6 +34,9 @@ const SUBSCRIBED_NOTE = '\x01subscribed';
 /** A stream as clients see it. Each consumer is a passing reader, unless it names a subscription. */
 export class StreamQueue extends Queue {
   readonly stream: Stream;
+  /** Called when the stream has been deleted, or has left this node. */
+  readonly closeListeners = new Set<() => void>();
+  #storedOffsets: StoredOffsets | undefined;
   readonly #options = new WeakMap<Subscription, SubscriptionOptions>();
 
   constructor(parts: QueueParts) {
@@ -60,6 +64,10 @@ export class StreamQueue extends Queue {
 
   get subscriptions(): Subscription[] {
     return [...this.stream.subscriptions.values()];
+  }
+
+  get storedOffsets(): StoredOffsets {
+    return (this.#storedOffsets ??= new StoredOffsets(this.log, this.description));
   }
 
   get keepsEverything(): boolean {
@@ -146,9 +154,11 @@ export class StreamQueue extends Queue {
     return placed;
   }
 
-  /** Deletes a named cursor, and cancels its consumers. */
+  /** Deletes a named cursor and cancels its consumers or, if there is no such cursor, deletes a stored offset. */
   async unsubscribe(name: string): Promise<void> {
-    this.stream.drop(this.cursorNamed(name));
+    this.#checkStillThere();
+    if (this.stream.find(name) !== undefined || !this.storedOffsets.delete(name))
+      this.stream.drop(this.cursorNamed(name));
     await this.log.store.commit.synced();
   }
 
@@ -186,11 +196,24 @@ export class StreamQueue extends Queue {
       const subscription = cursor.name || (consumers.at(0)?.name ?? '');
       return { subscription, consumers: consumers.length, ...lag };
     };
-    return Promise.all(stream.cursors.map(measure));
+    // A passing reader that stores its offset is as far behind as that offset, since it would resume from there.
+    const readers = new Map(Array.from(this.storedOffsets.all.keys(), (name) => [name, 0]));
+    const others = stream.cursors.filter((cursor) => {
+      const [reader] = cursor.name === '' ? stream.subscriptions.get(cursor)!.consumers : [];
+      if (reader === undefined || !readers.has(reader.name)) return true;
+      readers.set(reader.name, readers.get(reader.name)! + 1);
+      return false;
+    });
+    const stored = this.storedOffsets.cursors.map(async (cursor) => ({
+      ...(await measure(cursor)),
+      consumers: readers.get(cursor.name)!,
+    }));
+    return Promise.all([...others.map(measure), ...stored]);
   }
 
   close(error?: MovedError): void {
     this.stream.close(error);
+    for (const listener of this.closeListeners) listener();
   }
 
   /** Whichever node first opens the log does this, so in the journal the cursors come before any message. */

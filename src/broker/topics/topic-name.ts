@@ -22,10 +22,13 @@ export class TopicName {
   readonly vhost: string;
   /** A non-persistent topic's stream is called `non-persistent://TOPIC`. */
   readonly stream: string;
+  /** Set for a partition of a super stream, whose stream may have any name. */
+  readonly boundAs: { readonly whole: TopicName; readonly index: number } | undefined;
 
-  constructor(vhost: string, stream: string) {
+  constructor(vhost: string, stream: string, boundAs?: TopicName['boundAs']) {
     this.vhost = vhost;
     this.stream = stream;
+    this.boundAs = boundAs;
   }
 
   /** Takes the short forms `TOPIC` and `TENANT/NAMESPACE/TOPIC` too. */
@@ -48,12 +51,14 @@ export class TopicName {
 
   /** The partition's number, if the name ends like a partition's. */
   get partition(): number | undefined {
+    if (this.boundAs !== undefined) return this.boundAs.index;
     const [, digits] = /.-partition-(0|[1-9]\d{0,8})$/.exec(this.stream) ?? [];
     return digits === undefined ? undefined : Number(digits);
   }
 
   /** For a partition, the name of its partitioned topic. Any other name is its own whole. */
   get whole(): TopicName {
+    if (this.boundAs !== undefined) return this.boundAs.whole;
     return this.partition === undefined
       ? this
       : new TopicName(this.vhost, this.stream.replace(/-partition-\d+$/, ''));

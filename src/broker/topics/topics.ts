@@ -11,12 +11,19 @@ import type { NewQueue } from '../queues/open-queue.ts';
 import type { Queue } from '../queues/queue.ts';
 import { StreamQueue } from '../queues/stream-queue.ts';
 import type { Catalog, Catalogs } from '../topology/catalog.ts';
+import type { Exchange } from '../topology/exchange.ts';
+import {
+  boundPartitions,
+  countedPartitions,
+  isSuperStream,
+  MOST_PARTITIONS,
+  type Partition,
+} from './partitions.ts';
 import { type Compatibility, Schemas } from './schemas.ts';
 import { noSuchTopic, TopicName } from './topic-name.ts';
 import { TopicWatches } from './topic-watches.ts';
 import { Topic } from './topic.ts';
 
-export const MOST_PARTITIONS = 1024;
 const MINUTE_MS = 60_000;
 /** Longer than a failover takes, and shorter than clients wait for an answer. */
 export const LONGEST_OPENING_MS = 20_000;
@@ -45,11 +52,13 @@ export interface TopicSettings {
 interface Namespace {
   readonly name: string;
   readonly queues: { get(name: string): Queue | undefined; values(): Queue[] };
+  readonly exchanges: { get(name: string): Exchange | undefined; values(): Exchange[] };
   readonly topologyLock: TopologyLock;
   readonly placement: Placement;
   checkRoomForQueues(count: number, name: string): void;
   addQueueNow(request: NewQueue): void;
   removeQueue(queue: Queue): void;
+  removeExchange(exchange: Exchange): void;
 }
 
 /** A virtual host as a Pulsar namespace: its streams as topics, with their partitions, settings and schemas. */
@@ -85,13 +94,58 @@ export class Topics {
   }
 
   listPartitioned(): TopicName[] {
-    const partitioned = [...this.#settings.items].filter(([, { partitions }]) => partitions !== undefined);
-    return partitioned.map(([name]) => new TopicName(this.#vhost.name, name));
+    const exchanges = this.#vhost.exchanges.values().filter(isSuperStream);
+    const names = new Set([...this.#settings.items.keys(), ...exchanges.map(({ name }) => name)]);
+    return Array.from(names, (name) => new TopicName(this.#vhost.name, name)).filter(
+      (name) => this.partitionsOf(name) > 0,
+    );
+  }
+
+  /** The partitions of a partitioned topic or of a super stream, in order. */
+  partitionsNamed(stream: string): Partition[] | undefined {
+    const name = new TopicName(this.#vhost.name, stream);
+    const count = this.settingsOf(name).partitions;
+    if (count !== undefined) return countedPartitions(name, count);
+    const exchange = this.#vhost.exchanges.get(stream);
+    const bound = exchange && boundPartitions(exchange);
+    return bound?.length || isSuperStream(exchange) ? bound : undefined;
+  }
+
+  /** The exchange, if the topic is a super stream. A stream or a partitioned topic of the same name hides a super stream. */
+  superStreamOf(name: TopicName): Exchange | undefined {
+    const exchange = this.#vhost.exchanges.get(name.stream);
+    const isHidden = (): boolean =>
+      this.#vhost.queues.get(name.stream) !== undefined || this.settingsOf(name).partitions !== undefined;
+    return isSuperStream(exchange) && !isHidden() ? exchange : undefined;
+  }
+
+  /** A super stream's partition answers to its stream's name and, as Pulsar's clients expect, to `WHOLE-partition-N`. */
+  resolve(name: TopicName): TopicName {
+    const { partition, whole } = name;
+    if (partition !== undefined && this.settingsOf(whole).partitions !== undefined) return name;
+    const queue = this.#vhost.queues.get(name.stream);
+    if (queue === undefined)
+      return (
+        (partition !== undefined && this.superStreamOf(whole) && this.namesOf(whole).at(partition)) || name
+      );
+    const wholes = Array.from(queue.incoming, ({ source }) => new TopicName(name.vhost, source.name));
+    const bound = wholes.find((each) => this.superStreamOf(each));
+    return (bound && this.namesOf(bound).find(({ stream }) => stream === name.stream)) ?? name;
+  }
+
+  /** The names of a topic's partitions, or else its own name. */
+  namesOf(whole: TopicName): TopicName[] {
+    if (this.partitionsOf(whole) === 0) return [whole];
+    const isBound = this.superStreamOf(whole) !== undefined;
+    return this.partitionsNamed(whole.stream)!.map(
+      ({ stream }, index) => new TopicName(whole.vhost, stream, isBound ? { whole, index } : undefined),
+    );
   }
 
   /** 0 for a topic that is not partitioned. */
   partitionsOf(name: TopicName): number {
-    return this.settingsOf(name).partitions ?? 0;
+    const exchange = this.superStreamOf(name);
+    return exchange ? boundPartitions(exchange).length : (this.settingsOf(name).partitions ?? 0);
   }
 
   /** The stream behind a topic, on whichever node it is. */
@@ -106,7 +160,7 @@ export class Topics {
 
   /** The streams that a topic has: its partitions, or itself. */
   streamsOf(name: TopicName): Queue[] {
-    return this.#streamNamesOf(name).flatMap((each) => this.streamOf(each) ?? []);
+    return this.namesOf(name).flatMap((each) => this.streamOf(each) ?? []);
   }
 
   /** Throws unless the topic, or one of its partitions, is on some node. */
@@ -175,7 +229,7 @@ export class Topics {
   /** The model of a partitioned topic is its first partition, whose subscriptions every new partition copies. */
   modelFor({ whole }: TopicName): TopicName | undefined {
     if (this.partitionsOf(whole) === 0) return undefined;
-    return this.#streamNamesOf(whole).find(({ stream }) => this.#vhost.queues.get(stream)?.type === 'stream');
+    return this.namesOf(whole).find(({ stream }) => this.#vhost.queues.get(stream)?.type === 'stream');
   }
 
   /**
@@ -199,11 +253,13 @@ export class Topics {
 
   /** The topic, or its partitions, as far as they are on this node. */
   partitionsHere(name: TopicName): Topic[] {
-    return this.#streamNamesOf(name).flatMap((each) => (this.streamOf(each)?.isHere ? this.find(each)! : []));
+    return this.namesOf(name).flatMap((each) => (this.streamOf(each)?.isHere ? this.find(each)! : []));
   }
 
   delete(name: TopicName): void {
-    for (const queue of this.streamsOf(name)) this.#vhost.removeQueue(queue);
+    const [queues, exchange] = [this.streamsOf(name), this.superStreamOf(name)];
+    if (exchange !== undefined) this.#vhost.removeExchange(exchange);
+    for (const queue of queues) this.#vhost.removeQueue(queue);
     this.#forget(name);
   }
 
@@ -213,6 +269,12 @@ export class Topics {
   }
 
   configure(name: TopicName | undefined, changes: Omit<TopicSettings, 'partitions' | 'epoch'>): void {
+    // Whoever may bind a stream could otherwise have its messages deleted.
+    if (name && this.superStreamOf(name) && (changes.retention ?? changes.compactionThreshold) !== undefined)
+      throw new RefusedError(
+        'not-allowed',
+        `${name.toString()} is a super stream: set this on each of its streams`,
+      );
     this.storeSettings(name, changes);
     this.applySettings();
   }
@@ -280,6 +342,11 @@ export class Topics {
 
   /** Throws unless the topic can have so many partitions. Returns the partitions that lack a stream. */
   #planPartitions(name: TopicName, partitions: number): TopicName[] {
+    if (this.superStreamOf(name))
+      throw new RefusedError(
+        'in-use',
+        `${name.toString()} is a super stream, whose bindings are its partitions`,
+      );
     checkPartitionCount(name, partitions, Math.max(1, this.partitionsOf(name)));
     const all = Array.from({ length: partitions }, (_, index) => name.partitionAt(index));
     const added = all.slice(this.partitionsOf(name));
@@ -300,11 +367,6 @@ export class Topics {
       names.at(0)?.isPersistent && names[0].partition !== undefined ? this.modelFor(names[0]) : undefined;
     const subscriptions = model && this.find(model)?.queue.log.namedCursors.map((cursor) => cursor.name);
     for (const name of names) this.#vhost.addQueueNow({ ...newStream(name, subscriptions), staysHere });
-  }
-
-  #streamNamesOf(name: TopicName): TopicName[] {
-    const count = this.partitionsOf(name);
-    return count === 0 ? [name] : Array.from({ length: count }, (_, index) => name.partitionAt(index));
   }
 
   #forget(name: TopicName): void {

@@ -119,10 +119,10 @@ export class Exchange extends RouteEndpoint implements BindingTarget, PolicySubj
   }
 
   /** `queues` names every queue that the message reaches, by way of any exchange. */
-  count(message: Message, producer: ProducerIdentity, queues: readonly string[]): void {
-    this.traffic.publish_in++;
-    if (queues.length > 0) this.traffic.publish_out++;
-    this.census.record(message, producer, queues);
+  count(message: Message, producer: ProducerIdentity, queues: readonly string[], count = 1): void {
+    this.traffic.publish_in += count;
+    if (queues.length > 0) this.traffic.publish_out += count;
+    this.census.record(message, producer, queues, count);
   }
 
   /** For a restored binding, this is when the broker started. */

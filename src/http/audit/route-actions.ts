@@ -130,6 +130,8 @@ export const ROUTE_ACTIONS: RouteActions = {
   'DELETE /api/exchanges/:vhost/:name': below(plain('exchange.delete')),
   'PUT /api/queues/:vhost/:name': below(plain('queue.declare')),
   'DELETE /api/queues/:vhost/:name': below(plain('queue.delete')),
+  'PUT /api/stream/super-streams/:vhost/:name': below(plain('exchange.declare')),
+  'DELETE /api/stream/super-streams/:vhost/:name': below(plain('exchange.delete')),
   [`POST ${BINDING}`]: binding('binding.add'),
   [`DELETE ${BINDING}/:key`]: binding('binding.remove'),
   [`POST ${QUEUE}/rebind`]: withBody('queue.rebind', 'exchange patterns force sweep', ({ dryRun }) => dryRun !== true),

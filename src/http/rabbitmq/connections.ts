@@ -116,7 +116,7 @@ function rowOf(broker: Broker, connection: Connection): Row {
 
 export type ConnectionJson = ReturnType<typeof describeConnection>;
 
-function describeConnection({ cluster }: Broker, connection: Connection) {
+export function describeConnection({ cluster }: Broker, connection: Connection) {
   const { transport } = connection;
   const details = connection.describe();
   return {

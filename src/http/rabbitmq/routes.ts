@@ -20,6 +20,7 @@ import { addGlobalParameterRoutes, addParameterRoutes } from './parameters.ts';
 import { addPolicyRoutes } from './policies.ts';
 import { addPublishRoute } from './publish.ts';
 import { addQueueRoutes } from './queues.ts';
+import { addStreamRoutes } from './streams.ts';
 
 const RESOURCES = [
   addBindingRoutes,
@@ -38,6 +39,7 @@ const RESOURCES = [
   addPolicyRoutes,
   addPublishRoute,
   addQueueRoutes,
+  addStreamRoutes,
   addUserRoutes,
   addVhostRoutes,
   addGlobalParameterRoutes,

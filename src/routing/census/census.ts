@@ -39,10 +39,10 @@ export class Census {
     this.since = now;
   }
 
-  record(message: Message, producer: ProducerIdentity, queues: readonly string[]): void {
+  record(message: Message, producer: ProducerIdentity, queues: readonly string[], count = 1): void {
     this.#keys ??= new KeyShapes(() => new KeyTraffic(), undefined, this.#budget);
     const traffic = this.#keys.valueFor(message.keyBytes, message.keyStart, message.keyEnd);
-    traffic.add(message.bodySize, producer, queues, message.arrivedAt);
+    traffic.add(message.bodySize, producer, queues, message.arrivedAt, count);
     if (message.keyStart < message.keyEnd) this.#untagged?.addTagged(producer);
     else (this.#untagged ??= new UntaggedSenders()).addUntagged(producer, message.arrivedAt);
   }

@@ -62,17 +62,17 @@ export class KeyTraffic implements Countable<KeyTraffic> {
     return this.#windows.day.reduce((sum, { messages }) => sum + messages, this.#messages);
   }
 
-  /** `queues` is compared by identity. */
-  add(bytes: number, { label }: ProducerIdentity, queues: readonly string[], now: number): void {
+  /** `queues` is compared by identity. `bytes` is the size of each of the `count` messages. */
+  add(bytes: number, { label }: ProducerIdentity, queues: readonly string[], now: number, count = 1): void {
     if (label !== this.#label || now >= this.#endsAt || this.#messages === 0) {
       this.#flush();
       this.#label = label;
       this.#beganAt = now;
       this.#endsAt = (Math.floor(now / WINDOWS.minute.slotMs) + 1) * WINDOWS.minute.slotMs;
     }
-    this.#messages++;
-    this.#bytes += bytes;
-    if (queues.length === 0) this.#unroutable++;
+    this.#messages += count;
+    this.#bytes += bytes * count;
+    if (queues.length === 0) this.#unroutable += count;
     else this.#addQueues(queues, now);
     this.lastSeen = now;
   }

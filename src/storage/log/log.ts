@@ -172,6 +172,10 @@ export class Log {
     for (const cursor of this.namedCursors) cursor.noteMissed(cursor.ackRange(0, offset));
   }
 
+  get notes(): ReadonlyMap<string, string> {
+    return this.#notes;
+  }
+
   note(name: string): string | undefined {
     return this.#notes.get(name);
   }

@@ -4,7 +4,8 @@ import { findListener, type ListenerInfo } from '../../../broker/listeners.ts';
 import type { Env, HttpContext } from '../../../http/context.ts';
 import { RefusedError } from '../../../support/errors.ts';
 import { authorityOf } from '../../shared/addresses.ts';
-import { findOtherNode, ownListeners, pulsarListener, urlOf } from '../topics/lookup.ts';
+import { ownListeners } from '../../shared/discovery.ts';
+import { findOtherNode, pulsarListener, urlOf } from '../topics/lookup.ts';
 import { type Scope, TOPIC_PATH } from './scope.ts';
 
 /** What Pulsar calls a cluster of one broker, and what set-up scripts expect. */

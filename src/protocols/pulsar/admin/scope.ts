@@ -4,12 +4,13 @@ import { hasRole, type Role } from '../../../broker/access/users.ts';
 import type { Broker } from '../../../broker/broker.ts';
 import type { Queue } from '../../../broker/queues/queue.ts';
 import type { Session } from '../../../broker/session.ts';
-import { noSuchTopic, TopicName, vhostOfNamespace } from '../../../broker/topics/topic-name.ts';
+import { noSuchTopic, type TopicName, vhostOfNamespace } from '../../../broker/topics/topic-name.ts';
 import type { Topic } from '../../../broker/topics/topic.ts';
 import type { Topics } from '../../../broker/topics/topics.ts';
 import type { Env } from '../../../http/context.ts';
 import { onOwnerOf } from '../../../http/owners.ts';
 import { RefusedError } from '../../../support/errors.ts';
+import { topicNameIn } from '../topics/lookup.ts';
 
 export const NAMESPACE_PATH = ':tenant/:namespace';
 export const DOMAIN_PATH = `:domain{persistent|non-persistent}/${NAMESPACE_PATH}`;
@@ -35,7 +36,7 @@ export class Scope {
   name(c: Context<Env>): TopicName {
     const params: Partial<Record<string, string>> = c.req.param();
     const { domain = 'persistent', tenant, namespace, topic } = params;
-    return TopicName.parse(`${domain}://${tenant}/${namespace}/${topic}`);
+    return topicNameIn(this.broker, `${domain}://${tenant}/${namespace}/${topic}`);
   }
 
   /** Whether the namespace is missing, and this user may know that. */

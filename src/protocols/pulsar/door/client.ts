@@ -20,6 +20,7 @@ import { type CommandName, encodeCommand, type NewBody } from '../codec/commands
 import { type KeyValue, recordOf } from '../codec/protobuf.ts';
 import { checkFirstSchema, checkSchema } from '../schemas/registry.ts';
 import type { SchemaRole } from '../schemas/schema-rules.ts';
+import { topicNameIn } from '../topics/lookup.ts';
 import { unsupported } from './errors.ts';
 
 /** The request id of a command that the broker sends unasked. */
@@ -61,6 +62,10 @@ export class Client {
       connectedSince,
       metadata: recordOf(properties),
     };
+  }
+
+  topicName(text: string): TopicName {
+    return topicNameIn(this.broker, text);
   }
 
   /** Whether the namespace is missing, and this user's first use would make it. */

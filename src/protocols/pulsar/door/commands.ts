@@ -1,7 +1,6 @@
 import type Long from 'long';
 import type { ChannelInfo } from '../../../broker/connections.ts';
 import { requestDeed } from '../../../broker/events/actions.ts';
-import { TopicName } from '../../../broker/topics/topic-name.ts';
 import { MalformedError } from '../../../support/errors.ts';
 import type { CommandBody, Command, CommandName, NewBody } from '../codec/commands.ts';
 import type { Client } from './client.ts';
@@ -66,7 +65,7 @@ export class Commands {
         return this.#answer('getSchemaAnswer', body, () => getSchema(client, body), {});
       case 'addSchema': {
         const register = (): Promise<Buffer> =>
-          addSchema(client, TopicName.parse(body.topic), schemaOf(body.schema));
+          addSchema(client, client.topicName(body.topic), schemaOf(body.schema));
         return this.#answer('addSchemaAnswer', body, async () => ({ version: await register() }), {});
       }
 

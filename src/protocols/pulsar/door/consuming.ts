@@ -60,7 +60,7 @@ export class Consuming {
     if (this.#archiveErrors.has(id)) throw this.#archiveErrors.get(id)!.error;
     const type = this.#checkCanSubscribe(request);
     const details = client.detailsWith(request.properties);
-    const name = TopicName.parse(request.topic);
+    const name = client.topicName(request.topic);
     const schema = schemaOf(request.schema);
     const ranges = rangesOf(request, type);
     if (request.readsCompacted) checkCanReadCompacted(name, type);

@@ -1,7 +1,8 @@
 // Commands that ask about topics: where they are, how many partitions they have, and which there are.
-import { noSuchTopic, TopicName, vhostOfNamespace } from '../../../broker/topics/topic-name.ts';
+import { noSuchTopic, vhostOfNamespace } from '../../../broker/topics/topic-name.ts';
+import { ownListeners } from '../../shared/discovery.ts';
 import type { CommandBody, NewBody } from '../codec/commands.ts';
-import { findOtherNode, ownListeners, pulsarListener, urlOf } from '../topics/lookup.ts';
+import { findOtherNode, pulsarListener, urlOf } from '../topics/lookup.ts';
 import type { Client } from './client.ts';
 import { unsupported } from './errors.ts';
 
@@ -15,7 +16,7 @@ export function describePartitions(
   // A client that wants transactions asks about this topic first, and would retry any later refusal.
   if (request.topic.startsWith('persistent://pulsar/system/transaction_coordinator'))
     throw unsupported('transactions');
-  const name = TopicName.parse(request.topic);
+  const name = client.topicName(request.topic);
   const topics = client.isYetToBeMade(name.vhost) ? undefined : client.authorize(name).vhost.topics;
   const partitions = topics?.partitionsOf(name) ?? 0;
   if (request.mayCreate === false && partitions === 0 && topics?.streamOf(name) === undefined)
@@ -33,7 +34,7 @@ export async function lookUp(
 ): Promise<NewBody<'lookupAnswer'>> {
   const { broker, transport, settings } = client.connection;
   const { advertisedHost } = settings;
-  const other = await findOtherNode(broker, TopicName.parse(request.topic));
+  const other = await findOtherNode(broker, client.topicName(request.topic));
   const listeners = other ?? ownListeners(broker, advertisedHost, transport.host, 'pulsar');
   return {
     url: urlOf('pulsar', pulsarListener(listeners, false)),

@@ -1,21 +1,20 @@
 import { randomUUID } from 'node:crypto';
 import Long from 'long';
 import type { Right } from '../../../broker/access/permissions.ts';
+import { isDuplicate, lastSequenceOf } from '../../../broker/publishing/deduplication.ts';
 import type { Session } from '../../../broker/session.ts';
 import type { Intake } from '../../../broker/statistics.ts';
 import { RateMeter } from '../../../broker/topics/meter.ts';
 import { ACCESS_MODES, type ProducerRequest, type Producer } from '../../../broker/topics/producers.ts';
 import type { Schema } from '../../../broker/topics/schemas.ts';
-import { TopicName } from '../../../broker/topics/topic-name.ts';
 import type { Topic } from '../../../broker/topics/topic.ts';
 import { MessageViews, writeRecord } from '../../../message/formats.ts';
 import { MAX_SPAN } from '../../../storage/log/records.ts';
 import { ByteWriter } from '../../../support/bytes/byte-writer.ts';
 import { viewBytes } from '../../../support/bytes/bytes.ts';
 import { MalformedError, RefusedError } from '../../../support/errors.ts';
-import { isDuplicate, lastSequenceOf } from '../../shared/deduplication.ts';
+import { LARGEST_UNCOMPRESSED, MOST_MESSAGES_PER_BYTE } from '../../shared/batches/decompress.ts';
 import type { CommandBody } from '../codec/commands.ts';
-import { LARGEST_UNCOMPRESSED } from '../format/compression.ts';
 import {
   addChecksum,
   hasChecksum,
@@ -32,8 +31,6 @@ import { type ErrorFields, errorFieldsOf, PulsarError, ServerError, unsupported 
 import { addSchema, schemaOf } from './schemas.ts';
 
 const MOST_PRODUCERS = 100_000;
-/** No compression packs more messages into a byte, and each message takes memory to index. */
-const MOST_MESSAGES_PER_BYTE = 16;
 const DUPLICATE = { ledger: -1, entry: -1 };
 
 interface Attachment {
@@ -72,7 +69,7 @@ export class Producing {
     if (known !== undefined) return known.answer(request.requestId);
     this.#checkCanAttach(request);
     const details = client.detailsWith(request.properties);
-    const name = TopicName.parse(request.topic);
+    const name = client.topicName(request.topic);
     const { initialSubscription } = request;
     const [applicant, schema] = [producerRequestOf(request), schemaOf(request.schema)];
     const rights: Right[] = initialSubscription ? ['write', 'read'] : ['write'];

@@ -1,6 +1,6 @@
 // Schemas as commands carry them. A version is eight bytes, big-endian.
 import { type Schema, SCHEMA_TYPES } from '../../../broker/topics/schemas.ts';
-import { TopicName } from '../../../broker/topics/topic-name.ts';
+import type { TopicName } from '../../../broker/topics/topic-name.ts';
 import type { Topics } from '../../../broker/topics/topics.ts';
 import { ByteWriter } from '../../../support/bytes/byte-writer.ts';
 import { getU64, NO_BYTES } from '../../../support/bytes/bytes.ts';
@@ -51,7 +51,7 @@ export async function registerSchemaFor(
 }
 
 export function getSchema(client: Client, request: CommandBody<'getSchema'>): NewBody<'getSchemaAnswer'> {
-  const name = TopicName.parse(request.topic);
+  const name = client.topicName(request.topic);
   const { schemas } = client.authorizeExisting(name).vhost.topics;
   // Go's client stamps plain bytes with the empty version that it was given, and its consumers ask for that version.
   if (request.version?.length === 0)

@@ -4,8 +4,9 @@ import { type Chunk, MessageFlag, MessageProperty } from '../../../message/messa
 import type { Payload } from '../../../storage/log/records.ts';
 import { ByteWriter } from '../../../support/bytes/byte-writer.ts';
 import { copyBytes, getU16, getU32, NO_BYTES, putU16 } from '../../../support/bytes/bytes.ts';
-import { deriveOnce, SMALLEST_SHARED_BYTES } from '../../../support/bytes/shared-bytes.ts';
+import { SMALLEST_SHARED_BYTES } from '../../../support/bytes/shared-bytes.ts';
 import { describeError } from '../../../support/errors.ts';
+import { unpackOnce } from '../../shared/batches/unpacked.ts';
 import type { BatchLayout, OwnFields } from './batch.ts';
 import { compress } from './compression.ts';
 import {
@@ -22,7 +23,7 @@ import {
   writeEntryTo,
 } from './entry.ts';
 import { PULSAR_FORMAT } from './format.ts';
-import { remember, unpack, type Unpacked, unpackedBatches } from './unpack.ts';
+import { unpack, type UnpackedEntry } from './unpack.ts';
 
 // Stored, an entry follows its format (1 byte) and the number of messages that a client will find in it (2).
 const PREFIX_SIZE = 3;
@@ -76,7 +77,7 @@ export class PulsarMessage extends AnnotatedMessage {
   #first: number | undefined;
   #entry: DecodedEntry | undefined;
   #storedPayload: Buffer | undefined;
-  #unpacked: Unpacked | undefined;
+  #unpacked: UnpackedEntry | undefined;
   #latestFields: { readonly index: number; readonly fields: OwnFields } | undefined;
 
   pointStored(bytes: Buffer, start: number, end: number, log?: number, first?: number): void {
@@ -336,7 +337,7 @@ export class PulsarMessage extends AnnotatedMessage {
     return this.#layout()?.bodyOf(this.#payload(), index) ?? (index === 0 ? this.#payload() : NO_BYTES);
   }
 
-  #unpack(): Unpacked {
+  #unpack(): UnpackedEntry {
     if (this.#unpacked !== undefined) return this.#unpacked;
     const { compression, uncompressedSize = 0 } = this.metadata;
     const isLarge = Boolean(compression) && uncompressedSize >= SMALLEST_SHARED_BYTES;
@@ -347,19 +348,11 @@ export class PulsarMessage extends AnnotatedMessage {
     return (this.#unpacked = this.#unpackOnce(key, isLarge));
   }
 
-  /** The readers of a batch, or of a large compressed message, share the work and the bytes. */
-  #unpackOnce(key: string, isLarge: boolean): Unpacked {
-    const cached = unpackedBatches.get(key);
-    if (cached !== undefined) return cached;
-    const unpackAnew = (): Unpacked => this.#unpackAnew();
-    const unpacked = isLarge
-      ? deriveOnce(key, unpackAnew, (each) => each.decompressed ?? NO_BYTES)
-      : unpackAnew();
-    if (this.span > 1) remember(key, unpacked);
-    return unpacked;
+  #unpackOnce(key: string, isLarge: boolean): UnpackedEntry {
+    return unpackOnce(key, { isBatch: this.span > 1, isLarge }, () => this.#unpackAnew());
   }
 
-  #unpackAnew(): Unpacked {
+  #unpackAnew(): UnpackedEntry {
     const { metadata } = this;
     if (metadata.compression) this.decompressedBytes += metadata.uncompressedSize ?? 0;
     return unpack(metadata, this.#stored(), this.span);

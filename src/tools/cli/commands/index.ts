@@ -20,13 +20,14 @@ import { QUEUE_COMMANDS } from './queues.ts';
 import { REBIND_COMMAND } from './rebind.ts';
 import { RESTORE_COMMAND } from './restore.ts';
 import { STATUS_COMMANDS } from './status.ts';
+import { SUPER_STREAM_COMMANDS } from './super-streams.ts';
 import { TRAFFIC_COMMAND } from './traffic.ts';
 
 /** Every client command, under its heading in the help. */
 export const COMMANDS: Record<string, readonly ClientCommand[]> = {
   Status: STATUS_COMMANDS,
   Nodes: NODE_COMMANDS,
-  'Queues and messages': [...QUEUE_COMMANDS, ...MESSAGE_COMMANDS, ERASE_COMMAND],
+  'Queues and messages': [...QUEUE_COMMANDS, ...SUPER_STREAM_COMMANDS, ...MESSAGE_COMMANDS, ERASE_COMMAND],
   Routing: [DOCTOR_COMMAND, TRAFFIC_COMMAND, REBIND_COMMAND, ...HELD_COMMANDS],
   Connections: CONNECTION_COMMANDS,
   Users: USER_COMMANDS,

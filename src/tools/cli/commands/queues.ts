@@ -81,7 +81,7 @@ export const QUEUE_COMMANDS: ClientCommand[] = [
   },
   {
     usage: 'unsubscribe <stream> <subscription>',
-    summary: 'delete a subscription and its cursor',
+    summary: 'delete a subscription and its cursor, or a stored offset',
     async run({ api, vhost }, [stream, subscription]) {
       await api.delete(route`/keyway/queues/${vhost}/${stream}/subscriptions/${subscription}`);
       return `Deleted subscription '${subscription}' of '${stream}'.`;

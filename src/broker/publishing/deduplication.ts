@@ -12,6 +12,11 @@ export function lastSequenceOf(log: Log, producer: string): bigint {
  */
 export function isDuplicate(log: Log, producer: string, first: bigint, last: bigint | undefined): boolean {
   if (first <= lastSequenceOf(log, producer)) return true;
-  if (last !== undefined) log.setNote(producer, String(last));
+  if (last !== undefined) recordSequence(log, producer, last);
   return false;
+}
+
+/** Call this in the turn that appends the message. */
+export function recordSequence(log: Log, producer: string, sequence: bigint): void {
+  log.setNote(producer, String(sequence));
 }

@@ -1,0 +1,54 @@
+import { Cursor } from '../../storage/log/cursor.ts';
+import type { Log } from '../../storage/log/log.ts';
+import { OpenEndedSet } from '../../support/collections/open-ended-set.ts';
+import { checkRoom } from '../limits.ts';
+
+/** A log never forgets a note whose name begins with U+0001. */
+const NOTE_PREFIX = '\x01offset ';
+
+/**
+ * The places that a stream's readers have stored under their names. Each is the last offset that its reader has handled.
+ * Unlike a subscription's cursor, a stored offset is given back exactly as it was stored, and holds no message back.
+ */
+export class StoredOffsets {
+  readonly #log: Log;
+  readonly #description: string;
+  readonly #offsets = new Map<string, bigint>();
+
+  constructor(log: Log, description: string) {
+    this.#log = log;
+    this.#description = description;
+    for (const [name, value] of log.notes)
+      if (name.startsWith(NOTE_PREFIX) && value !== '')
+        this.#offsets.set(name.slice(NOTE_PREFIX.length), BigInt(value));
+  }
+
+  get all(): ReadonlyMap<string, bigint> {
+    return this.#offsets;
+  }
+
+  /** For each name, what a reader that resumed from the stored offset would have to read, and would have missed. */
+  get cursors(): Cursor[] {
+    const { retained, start, end } = this.#log;
+    return Array.from(this.#offsets, ([name, offset]) => {
+      const next = Math.min(Number(offset) + 1, end);
+      const cursor = new Cursor(name, new OpenEndedSet(next));
+      cursor.keepOnly(retained.unacked);
+      cursor.noteMissed(Math.max(0, start - next));
+      return cursor;
+    });
+  }
+
+  set(name: string, offset: bigint): void {
+    if (!this.#offsets.has(name)) checkRoom('storedOffsets', this.#offsets.size, this.#description);
+    this.#offsets.set(name, offset);
+    this.#log.setNote(NOTE_PREFIX + name, String(offset));
+  }
+
+  /** Returns whether there was an offset. */
+  delete(name: string): boolean {
+    if (!this.#offsets.delete(name)) return false;
+    this.#log.setNote(NOTE_PREFIX + name, '');
+    return true;
+  }
+}
