@@ -3,7 +3,7 @@ import { Field, type FieldTable, tableOf } from '../message/field-table.ts';
 import { preconditionFailed, RefusedError } from '../support/errors.ts';
 import { checkQueueDefinition } from './arguments/queue-arguments.ts';
 import { streamDefinition } from './arguments/stream-arguments.ts';
-import { queueDeed } from './events/actions.ts';
+import { queueOperation } from './events/actions.ts';
 import { checkName, checkNotReserved, checkRoom } from './limits.ts';
 import type { Session } from './session.ts';
 import { MOST_PARTITIONS, PARTITION_ORDER, SUPER_STREAM } from './topics/partitions.ts';
@@ -31,7 +31,7 @@ export function addSuperStream(session: Session, request: NewSuperStream): Promi
     session.declareExchange({ name, ...properties, arguments: tableOf({ [SUPER_STREAM]: true }) });
     partitions.forEach(({ stream, key }, index) => {
       const queue = vhost.addQueueNow({ definition: streamDefinition(stream, all), type: 'stream' });
-      session.events.record(queueDeed('queue.declare', queue));
+      session.events.record(queueOperation('queue.declare', queue));
       const order = tableOf({ [PARTITION_ORDER]: index });
       session.bind({ source: name, destinationType: 'queue', destination: stream, key, arguments: order });
     });
@@ -52,7 +52,7 @@ export function deleteSuperStream(session: Session, name: string): Promise<void>
     if (vhost.queues.get(name) === undefined) vhost.topics.delete(topic);
     for (const queue of queues) {
       vhost.removeQueue(queue);
-      session.events.record(queueDeed('queue.delete', queue));
+      session.events.record(queueOperation('queue.delete', queue));
     }
   });
 }
