@@ -8,12 +8,13 @@ import { runPulsarLoad } from './bench/pulsar.js';
 import { SETUPS } from './bench/setups.js';
 import { runShovel } from './bench/shovel.js';
 import { checkDiskIsSlow } from './bench/slow-disk.js';
+import { runStreamLoad } from './bench/stream.js';
 import { formatTable, median } from './bench/table.js';
 
 const NAMES = CASES.map(({ name }) => name);
 const USAGE = `usage: npm run bench -- [--only NAME,NAME] [--runs N] [--before MAIN_JS]
   [--lavinmq URL [--lavinmq-tls URL] [--lavinmq-pid PID]]
-  [--rabbitmq URL [--rabbitmq-tls URL] [--rabbitmq-pid PID]]
+  [--rabbitmq URL [--rabbitmq-tls URL] [--rabbitmq-stream URL] [--rabbitmq-pid PID]]
   [--slow-rabbitmq URL --slow-rabbitmq-pid PID] [--second-rabbitmq AMQP_URL,HTTP_URL]
   [--pulsar URL [--pulsar-pid PID]]
 names: ${NAMES.join(', ')}`;
@@ -48,6 +49,7 @@ function readOptions() {
 function peersOf(flags) {
   const peer = (name, flag = name) => flags[flag] && { amqpUrl: flags[flag], pid: flags[`${name}-pid`] };
   const rabbitmq = peer('rabbitmq');
+  if (flags['rabbitmq-stream'] && !rabbitmq) throw new Error('--rabbitmq-stream needs --rabbitmq');
   if (flags['slow-rabbitmq']) checkDiskIsSlow(flags['slow-rabbitmq-pid']);
   const [amqpUrl, httpUrl] = flags['second-rabbitmq']?.split(',') ?? [];
   if (amqpUrl && !(httpUrl && rabbitmq))
@@ -57,6 +59,9 @@ function peersOf(flags) {
   return {
     usual: { lavinmq: peer('lavinmq'), rabbitmq, pulsar },
     tls: { lavinmq: peer('lavinmq', 'lavinmq-tls'), rabbitmq: peer('rabbitmq', 'rabbitmq-tls') },
+    streamProtocol: {
+      rabbitmq: flags['rabbitmq-stream'] && { ...rabbitmq, streamUrl: flags['rabbitmq-stream'] },
+    },
     slowDisk: { rabbitmq: peer('slow-rabbitmq') },
   };
 }
@@ -69,6 +74,15 @@ function jobsOf(each, brokers) {
   if (pulsar) {
     const columns = present('keyway', 'before', ...(pulsar.keyShared ? ['pulsar'] : []));
     return columns.map((column) => [column, { pulsar, count, column }]);
+  }
+  if (each.streamLoad) {
+    const through = ({ streamUrl, pid }, count) => ({ streamLoad: each.streamLoad, streamUrl, pid, count });
+    return [
+      ...present('keyway', 'before')
+        .filter((column) => brokers[column].streamUrl)
+        .map((column) => [column, through(brokers[column], count)]),
+      ...(rabbitmq && each.rabbitmq ? [['stream', through(rabbitmq, each.rabbitmq.stream)]] : []),
+    ];
   }
   const on = ({ amqpUrl, pid, second }, type, count) => ({
     ...(shovel && { shovel, second }),
@@ -91,6 +105,7 @@ function jobsOf(each, brokers) {
 
 function runJob(job, broker, signal) {
   if (job.shovel) return runShovel(job, signal);
+  if (job.streamLoad) return runStreamLoad(job, signal);
   if (job.pulsar) return runPulsarLoad(job, broker, signal);
   return job.client ? runClientLoad(job, signal) : runWorkload(job, signal);
 }
@@ -118,9 +133,9 @@ async function main({ before, peers, only, runs }, signal) {
   const cases = CASES.filter(({ name }) => only.includes(name) || baselines.includes(name));
   const setups = [...new Set(cases.map(({ setup }) => setup))];
   const warmUps = [
-    ...setups.map((setup) => ({ ...WARM_UP, setup })),
+    ...setups.filter((setup) => setup !== 'streamProtocol').map((setup) => ({ ...WARM_UP, setup })),
     ...cases
-      .filter(({ pulsar, workload }) => pulsar || workload === 'chatter')
+      .filter(({ pulsar, streamLoad, workload }) => pulsar || streamLoad || workload === 'chatter')
       .map((each) => ({ ...each, count: each.count / 5, lavinmq: undefined, rabbitmq: undefined })),
   ];
   const brokers = Object.fromEntries(setups.map((setup) => [setup, { ...peers[setup] }]));

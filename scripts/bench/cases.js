@@ -58,6 +58,19 @@ const LEAD = {
     return Math.max(timesRabbitmq(1).value(columns), inCpu || 0);
   },
 };
+const AHEAD_OF_STREAM_PLUGIN = {
+  text: "1.5x RabbitMQ's rate, or two thirds of its CPU a message",
+  atLeast: 1.5,
+  value: LEAD.value,
+};
+const throughStreamProtocol = (streamLoad) => ({
+  name: `stream-protocol-${streamLoad}`,
+  setup: 'streamProtocol',
+  streamLoad,
+  count: 5 * MILLION,
+  rabbitmq: { stream: 5 * MILLION },
+  target: AHEAD_OF_STREAM_PLUGIN,
+});
 const SMALL_SLOWDOWN = { text: 'at most 1.5x', atMost: 1.5, value: ({ keyway }) => keyway.slowdown };
 
 const busiestThread = (report) => report.busiestThreadCpuUs;
@@ -197,6 +210,8 @@ export const CASES = [
       value: ({ keyway }) => keyway.overhead,
     },
   },
+  throughStreamProtocol('publish'),
+  throughStreamProtocol('replay'),
   { name: 'key-shared', target: HALF_OF_FLOW },
   { name: 'fair', target: HALF_OF_FLOW },
   {

@@ -61,6 +61,7 @@ export async function startKeyway(signal, environment = {}, main = KEYWAY) {
     Object.assign(keyway, {
       amqpUrl: asGuest(ready.amqp) + trust,
       pulsarUrl: ready.pulsar,
+      streamUrl: ready.stream && asGuest(ready.stream),
       httpUrl: asGuest(ready.http),
       pid: process.platform === 'linux' ? child.pid : undefined,
     });

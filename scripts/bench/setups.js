@@ -7,6 +7,7 @@ let certificate;
 
 export const SETUPS = {
   usual: () => ({}),
+  streamProtocol: () => ({ KEYWAY_STREAM_PORT: '0' }),
   slowDisk: slowDiskEnvironment,
   tls: () => (certificate ??= makeCertificate()),
   threads: async () => ({ ...(await SETUPS.tls()), KEYWAY_THREADS: '4' }),

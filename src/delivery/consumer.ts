@@ -1,5 +1,5 @@
 import type { FieldTable } from '../message/field-table.ts';
-import type { Message } from '../message/message.ts';
+import type { Format, Message } from '../message/message.ts';
 import type { Attempts, Cursor } from '../storage/log/cursor.ts';
 import type { Writable } from '../storage/log/destination.ts';
 import type { Log } from '../storage/log/log.ts';
@@ -25,6 +25,8 @@ export interface Recipient {
   deliver(consumer: ConsumerHandle, delivery: Delivery): void;
   /** The recipient forwards messages to another node. That node acks each message, even with `autoAck`, once it is sent. */
   readonly isRelay?: boolean;
+  /** Set by a door that sends only its own format's batches whole. */
+  readonly batchFormat?: Format;
   /** For a door that sends a batch whole: `deliver` has been given every message of `batch` that this consumer gets. */
   endBatch?(batch: Message): void;
   /**

@@ -104,6 +104,7 @@ export class Pump {
     }
     const offer = this.#offer(consumer, offset, message, slice);
     if (offer !== 'sent' || message.span === 1 || consumer.recipient.endBatch === undefined) return offer;
+    if ((consumer.recipient.batchFormat ?? message.format) !== message.format) return offer;
     const batchEnd = offset - message.index + message.span;
     for (let next; (next = this.dispatcher.offsetFor(consumer)) > offset && next < batchEnd; offset = next) {
       this.#offer(consumer, next, reader.read(next)!, slice);

@@ -154,6 +154,11 @@ export abstract class Message implements Payload, Selectable {
     return undefined;
   }
 
+  /** A message of a batch, by itself and with nothing lost, if its format can give that cheaply. */
+  get unbatched(): Message | undefined {
+    return undefined;
+  }
+
   /** What a stream's readers can select the message by. */
   get filterValue(): Field | undefined {
     return this.header(FILTER_VALUE);

@@ -4,8 +4,9 @@ import { AMQP_091 } from '../protocols/amqp091/protocol.ts';
 import { AMQP_10 } from '../protocols/amqp10/protocol.ts';
 import { PULSAR } from '../protocols/pulsar/protocol.ts';
 import type { Protocol } from '../protocols/shared/protocol.ts';
+import { STREAM } from '../protocols/stream/protocol.ts';
 
-const LIST = [AMQP_091, PULSAR];
+const LIST = [AMQP_091, PULSAR, STREAM];
 
 export type ProtocolName = (typeof LIST)[number]['name'];
 

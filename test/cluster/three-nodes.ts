@@ -40,7 +40,7 @@ class Node {
   }
 }
 
-export async function threeNodes(t, sizes) {
+export async function threeNodes(t, sizes, settings) {
   const cluster = `cluster-${++clusters}`;
   const nodes = ['a', 'b', 'c'].map(
     (node) =>
@@ -48,6 +48,7 @@ export async function threeNodes(t, sizes) {
         t,
         {
           ...embeddedDefaults(),
+          ...settings,
           nats: natsUrls,
           natsMonitor: monitorUrls,
           cluster,

@@ -21,6 +21,8 @@ const FUZZERS = [
   ['pulsar', 'compressions', 3000, BOTH],
   ['pulsar', 'schemas', 1500, BOTH],
   ['pulsar-conversations', 'conversations', 25, ['message', 'sendReceipt', 'sendError', 'error']],
+  ['stream', 'batches', 3000, [...BOTH, 'unreadable']],
+  ['stream', 'conversations', 10, ['deliver', 'publishConfirm', 'publishError', 'consumerUpdate', 'close']],
   ['disk', 'files', 80, BOTH],
   ['disk', 'records', 120, BOTH],
   ['disk', 'topology', 60, BOTH],

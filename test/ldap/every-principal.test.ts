@@ -14,6 +14,7 @@ import { connect, openChannel, publish } from '../support/amqp.ts';
 import { newAuthority, tlsSettings } from '../support/authority.ts';
 import { OpenIdProvider } from '../support/openid-provider.ts';
 import { RawPulsar } from '../support/raw-pulsar.ts';
+import { Code, RawStream } from '../support/raw-stream.ts';
 import { basic, bearer, passwordOf, Site } from '../support/site.ts';
 import { group, groupDn, person, startSlapd } from '../support/slapd.ts';
 
@@ -49,7 +50,7 @@ const RULES = [
   [/^GET \/api\/(vhosts|policies\/:vhost\?|operator-policies\/:vhost\?|vhost-limits.*)$/, 'management'],
   [/^GET \/api\/(overview|whoami|cluster-name|feature-flags|health|aliveness-test|consumers)/, 'management'],
   [/ \/api\/(vhosts\/:vhost\/)?(connections|channels)/, 'management'],
-  [/ \/api\/(keyway\/)?(queues|exchanges|bindings)/, 'management'],
+  [/ \/api\/(keyway\/)?(queues|exchanges|bindings|stream\/)/, 'management'],
   [/ \/api\/keyway\/(doctor|held|history|lag|login|openapi)/, 'management'],
   [/ \/api\/((keyway\/)?policies|(global-)?parameters|shovels|federation-links)/, 'policymaker'],
   [/^GET \/(lookup|admin\/v2\/(brokers|clusters|schemas))/, 'user'],
@@ -95,6 +96,8 @@ const site = await Site.open(
     ldapGroups: Object.fromEntries(ROLES.map((role) => [groupDn(role), scopesOf(role)])),
     amqpsPort: 0,
     pulsarTlsPort: 0,
+    streamPort: 0,
+    streamTlsPort: 0,
     httpsPort: 0,
     inMemory: true,
   },
@@ -214,6 +217,15 @@ const DOORS = {
     await assert.rejects(client.consumer('other.topic'), new RegExp(`refused for user '${name}'`));
     client.socket.destroy();
   },
+  async stream(t, { name, password, token, tls }) {
+    const client = await (tls
+      ? RawStream.open(t, server.streamTlsUrl, { tls, mechanism: 'EXTERNAL' })
+      : RawStream.open(t, server.streamUrl, { user: name, password: password ?? token }));
+    await client.create('own.stream');
+    assert.equal(await client.declare(0, 'own.stream'), Code.ok);
+    assert.equal(await client.subscribe(0, 'other.stream'), Code.accessRefused);
+    client.socket.destroy();
+  },
 };
 
 test('the walk knows every door, and each rule is about some route', () => {
@@ -253,4 +265,6 @@ test("a remote client with no login gets only the console's files, and with no g
   const anonymous = { mechanism: 'ANONYMOUS', response: () => Buffer.alloc(0) };
   await assert.rejects(connect(t, server.amqpUrl, { credentials: anonymous }), /403/);
   assert.equal((await site.pulsar()).greeting.command, 'error');
+  const stream = await RawStream.dial(t, server.streamUrl);
+  assert.equal(await stream.logIn({ mechanism: 'ANONYMOUS' }), Code.authenticationFailure);
 });

@@ -1,4 +1,5 @@
 // Clients of the stream protocol ask any node about a stream's offsets and sequences. Only the stream's own node knows them.
+import type { StreamPosition } from '../../delivery/stream.ts';
 import { pause, within } from '../../support/async/within.ts';
 import type { Clock } from '../../support/clock.ts';
 import { MovedError, RefusedError, unlessMoved } from '../../support/errors.ts';
@@ -21,6 +22,10 @@ const REQUESTS = {
     onceDurable(stream, stream.storedOffsets.all.get(reader)),
   lastSequence: (stream: StreamQueue, producer: string) =>
     onceDurable(stream, lastSequenceOf(stream.log, producer)),
+  /** Where a reader would begin. */
+  async locate({ stream, log }: StreamQueue, position: StreamPosition) {
+    return Math.min(log.nextKept(Math.max(0, await stream.locate(position))), log.end);
+  },
   /** The first and last offsets that can be read, which are -1 if there is none. */
   range: ({ log: { start, durableEnd } }: StreamQueue) =>
     start < durableEnd ? { first: start, last: durableEnd - 1 } : { first: -1, last: -1 },

@@ -49,16 +49,21 @@ export function encodeAddress(exchange: string, key: Buffer): Buffer {
  * has added. To publish one, call `pointAddress` and `sections.point`.
  */
 export class Amqp10Message extends AnnotatedMessage {
-  readonly sections = new Sections();
   /** The exchange behind a length of one byte, and the routing key behind a length of two. */
   addressBytes: Buffer = NO_ADDRESS;
   addressStart = 0;
   protected storedAnnotations: Buffer = NO_BYTES;
+  readonly #sections = new Sections();
   #keyStart = 3;
   #keyEnd = 3;
 
   get format(): Format {
     return AMQP10_FORMAT;
+  }
+
+  /** A getter, so that a view of a batch can find a message's bytes only when they are asked for. */
+  get sections(): Sections {
+    return this.#sections;
   }
 
   get isAnnotated(): boolean {
@@ -196,7 +201,7 @@ export class Amqp10Message extends AnnotatedMessage {
   clear(): void {
     this.pointAddress(NO_ADDRESS, 0);
     this.storedAnnotations = NO_BYTES;
-    this.sections.clear();
+    this.#sections.clear();
   }
 
   // The stored form: the format (1 byte), whether there are annotations (1), the address, any annotations behind their

@@ -2,7 +2,7 @@ import type Long from 'long';
 import { InequivalentError } from '../../../broker/arguments/checks.ts';
 import type { ConsumerInfo } from '../../../broker/connections.ts';
 import type { StartPosition, SubscriptionRequest } from '../../../broker/consuming/consume-request.ts';
-import { noSuchTopic, TopicName } from '../../../broker/topics/topic-name.ts';
+import { noSuchTopic, type TopicName } from '../../../broker/topics/topic-name.ts';
 import type { Topic } from '../../../broker/topics/topic.ts';
 import { type HashRange, HashRanges } from '../../../delivery/dispatchers/hash-ranges.ts';
 import type { DispatchMode } from '../../../delivery/rules.ts';

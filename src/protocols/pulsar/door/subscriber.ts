@@ -10,6 +10,7 @@ import { Credit } from '../../shared/credit.ts';
 import type { MessageId } from '../codec/commands.ts';
 import { ackSetOf, isUnacked } from '../format/ack-sets.ts';
 import { entryFor } from '../format/convert.ts';
+import { PULSAR_FORMAT } from '../format/format.ts';
 import { PulsarMessage } from '../format/pulsar-message.ts';
 import { endOfEntry, isInOpenBatch, isInsideBatch } from '../topics/positions.ts';
 import type { Client } from './client.ts';
@@ -25,6 +26,7 @@ const REFUNDS_HIDDEN = /^Pulsar[- ](Go|CPP)/;
 
 /** One Pulsar consumer, which turns deliveries into entries, and acks of entries into acks of messages. */
 export class Subscriber implements Recipient, ConsumerClient {
+  readonly batchFormat = PULSAR_FORMAT;
   readonly id: number;
   readonly topic: Topic;
   readonly type: SubscriptionType;

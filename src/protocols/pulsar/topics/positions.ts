@@ -7,6 +7,7 @@ import { inspectAt, offsetSince } from '../../../storage/log/log-search.ts';
 import type { Log } from '../../../storage/log/log.ts';
 import type { OpenEndedSet } from '../../../support/collections/open-ended-set.ts';
 import { firstUnacked } from '../format/ack-sets.ts';
+import { PULSAR_FORMAT } from '../format/format.ts';
 import { PulsarMessage } from '../format/pulsar-message.ts';
 
 /** How far past the first arrival at a time to look for the first message published at that time. */
@@ -71,9 +72,12 @@ export async function positionOfMessage(
   return { offset: Math.min(offset, log.end) };
 }
 
-/** The offset after an entry, if the log still has the entry. An id inside a batch names one message. */
+/** The offset after an entry, if the log still has the entry. An id inside a batch, or in another protocol's batch, names one message. */
 export function endOfEntry(log: Log, entry: number): Promise<number | undefined> {
-  return inspectAt(log, entry, (reader) => entry + (reader.firstOfRecord(entry) === entry ? reader.span : 1));
+  return inspectAt(log, entry, (reader) => {
+    const isWhole = reader.bytes[reader.start] === PULSAR_FORMAT.id && reader.firstOfRecord(entry) === entry;
+    return entry + (isWhole ? reader.span : 1);
+  });
 }
 
 /** Whether the log has this offset in a batch whose messages each have an offset. */
