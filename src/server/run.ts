@@ -22,7 +22,7 @@ import type { Volume } from '../storage/journal/journal.ts';
 import { Storage } from '../storage/storage.ts';
 import { within } from '../support/async/within.ts';
 import type { Clock } from '../support/clock.ts';
-import { describeError } from '../support/errors.ts';
+import { asDamage, describeError } from '../support/errors.ts';
 import type { Logger } from '../support/logger.ts';
 import { loadAuthenticators } from './authenticators.ts';
 import type { Certificates } from './certificates.ts';
@@ -160,7 +160,9 @@ export class Run {
   async #openAudit(broker: Broker): Promise<void> {
     const { audit, auditLimit, dataDir } = this.#settings;
     const limitBytes = auditLimit ?? AUDIT_LIMIT_BYTES[dataDir === undefined ? 'inMemory' : 'onDisk'];
-    this.#audit = await Audit.open(broker, { isRecording: audit, limitBytes });
+    this.#audit = await Audit.open(broker, { isRecording: audit, limitBytes }).catch((error: unknown) => {
+      throw asDamage(error, 'the audit trail');
+    });
   }
 
   async #startThreads(): Promise<void> {

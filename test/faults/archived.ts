@@ -1,6 +1,7 @@
 // What the tests of the archive and of erasing share: a broker with small sizes, and a search of all that it stores.
 import assert from 'node:assert/strict';
 import { basename } from 'node:path';
+import { AUDIT_JOURNAL } from '../../src/storage/storage.ts';
 import { consume, publish, range, until } from '../support/amqp.ts';
 import { httpRequest } from '../support/http.ts';
 import { MemoryObjects } from '../support/memory-objects.ts';
@@ -103,7 +104,8 @@ export class Site {
  * holds once a broker has been quiet for a while.
  */
 export function assertNoOrphans(storage, files, { objects }) {
-  const segments = [...storage.stores]
+  const segments = [...storage.stores, storage.store(AUDIT_JOURNAL) ?? []]
+    .flat()
     .flatMap(({ logs }) => [...logs.values()])
     .flatMap((log) => log.index.parts.filter(({ first, end }) => log.countLive(first, end) > 0))
     .map(({ segment }) => segment);

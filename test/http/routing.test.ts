@@ -103,7 +103,11 @@ test('a job reports while it works, tells of a late failure, and outlives its cl
     const job = {};
     const work = ({ progress }) =>
       new Promise((resolve, reject) => Object.assign(job, { progress, resolve, reject }));
-    const answer = new Hono().get('/', (c) => answerJob(c, { clock }, work)).request('/', { headers: LINES });
+    const app = new Hono().get('/', (c) => {
+      c.set('audit', { noteResult: () => {}, end: async () => {} });
+      return answerJob(c, { clock }, work);
+    });
+    const answer = app.request('/', { headers: LINES });
     (await until(() => job.progress))(1, 4);
     clock.advance(250);
     return { ...job, response: await answer };

@@ -72,9 +72,13 @@ const onNode = (strike) => (world) => {
   return { label: node.name, victims: [node], heal: strike(world, node) };
 };
 
-const onServer = (strike) => (world) => {
+const onServer = (strike, enoughServers) => (world) => {
   const server = world.scheduler.random.pick(world.servers);
-  return { label: server.name, victims: world.nodesNeeding(server), heal: strike(world, server) };
+  return {
+    label: server.name,
+    victims: world.nodesNeeding(server, enoughServers),
+    heal: strike(world, server),
+  };
 };
 
 /** A machine is a node with the first of its servers. */
@@ -137,7 +141,8 @@ export const FAULTS = {
     for (const group of world.jetStream.groups) if (group.leader === server) group.stepDown(true);
     return killServer(world, server);
   }),
-  'isolate-nats': onServer(isolateServer),
+  // A node that knows only two servers cannot tell which of them is cut off.
+  'isolate-nats': onServer(isolateServer, 3),
   'kill-machine': onMachine((world, node, server) => ({
     heal: all(killServer(world, server), killNode(world, node, { reboots: true })),
   })),

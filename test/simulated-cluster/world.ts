@@ -42,9 +42,10 @@ export class World {
     );
   }
 
-  /** The nodes whose clients may suffer from the loss of one server: all of them if any node has no other server. */
-  nodesNeeding(server) {
-    return this.nodes.some(({ servers }) => servers.length === 1 && servers[0] === server) ? this.nodes : [];
+  /** The nodes whose clients may suffer from the loss of a server: all, if a node knows that server and fewer than `enough` in all. */
+  nodesNeeding(server, enough = 2) {
+    const isNeeded = this.nodes.some(({ servers }) => servers.length < enough && servers.includes(server));
+    return isNeeded ? this.nodes : [];
   }
 
   shuffled(items) {
