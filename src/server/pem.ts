@@ -1,5 +1,5 @@
 // Certificates and keys, from PEM files as people save them. No error here repeats a key.
-import { createPrivateKey, type KeyObject, X509Certificate } from 'node:crypto';
+import { createPrivateKey, createPublicKey, type KeyObject, X509Certificate } from 'node:crypto';
 import { readFileSync } from 'node:fs';
 import { describeError, UsageError } from '../support/errors.ts';
 
@@ -39,7 +39,17 @@ export function parsePrivateKey(file: PemFile): KeyObject {
   }
 }
 
-/** Skips the text between blocks, and any indentation, blank lines and byte-order marks within. */
+/** A certificate or a private key has a public key too. */
+export function parsePublicKey(file: PemFile): KeyObject {
+  const blocks = blocksOf(file, '');
+  try {
+    return createPublicKey(blocks.join(''));
+  } catch (error) {
+    throw new Error(`the key in ${file.path} is damaged: ${describeError(error)}`, { cause: error });
+  }
+}
+
+/** The blocks whose names end with `label`. Skips the text between blocks, and any indentation, blank lines and byte-order marks within. */
 function blocksOf({ path, text }: PemFile, label: string): string[] {
   const begun = text.split(/(?=-----BEGIN )/).map((part) => /^-----BEGIN ([A-Z\d ]+)-----([^]*)/.exec(part));
   const blocks = begun.flatMap((match) => {

@@ -1,12 +1,14 @@
 import assert from 'node:assert/strict';
-import { generateKeyPairSync, randomBytes } from 'node:crypto';
+import { generateKeyPairSync, randomBytes, X509Certificate } from 'node:crypto';
 import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { test } from 'node:test';
 import { SignJWT, UnsecuredJWT } from 'jose';
 import { ANONYMOUS } from '../../src/broker/access/authenticator.ts';
 import { hashPassword, NO_PASSWORD } from '../../src/broker/access/passwords.ts';
+import { readAccessSettings } from '../../src/server/secrets.ts';
 import { range } from '../support/amqp.ts';
+import { certify } from '../support/authority.ts';
 import { ManualClock } from '../support/manual-clock.ts';
 import { temporaryDirectory } from '../support/serve.ts';
 import { basic, bearer, passwordOf, Site } from '../support/site.ts';
@@ -150,8 +152,32 @@ for (const { alg, format, kind } of [
   });
 }
 
-test('a token key that is damaged stops the start', async (t) => {
-  await assert.rejects(Site.open(t, { tokenKey: keyFile('-----BEGIN PUBLIC KEY-----\n') }), /token-key/);
+test('a public key in any usual form is read or refused, and is never taken for a secret', () => {
+  const keyIn = (contents) => readAccessSettings({ tokenKey: keyFile(contents) }).tokenIssuer.key;
+  const inUtf16 = (text) => Buffer.from(`\uFEFF${text}`, 'utf16le');
+  const { publicKey: rsa } = generateKeyPairSync('rsa', { modulusLength: 1024 });
+  const pem = rsa.export({ type: 'spki', format: 'pem' });
+  const base64 = rsa.export({ type: 'spki', format: 'der' }).toString('base64');
+  for (const contents of [
+    `${base64}\r\n`,
+    inUtf16(base64),
+    rsa.export({ type: 'pkcs1', format: 'der' }),
+    pem.replaceAll('\n', '\r  '),
+  ])
+    assert.ok(keyIn(contents).equals(rsa));
+  const certificate = new X509Certificate(certify('issuer').cert);
+  for (const contents of [String(certificate), certificate.raw, certificate.raw.toString('base64')])
+    assert.ok(keyIn(contents).equals(certificate.publicKey));
+  for (const contents of [
+    inUtf16(pem),
+    pem.replaceAll('-----', '—'),
+    JSON.stringify({ keys: [rsa.export({ format: 'jwk' })] }),
+    'ssh-ed25519 AAAAC3NzaC1lZDI1NTE5 ann@example.com',
+  ])
+    assert.throws(() => keyIn(contents), /token-key.*must be PEM/);
+  assert.throws(() => keyIn('-----BEGIN PUBLIC KEY-----\n'), /token-key.*cut short/);
+  const secret = `${randomBytes(32).toString('base64')}\n`;
+  assert.equal(String(keyIn(secret).export()), secret);
 });
 
 test('guest is refused from elsewhere, by password, anonymously and by token', async (t) => {
