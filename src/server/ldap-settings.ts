@@ -1,11 +1,10 @@
 import type { Authenticator } from '../broker/access/authenticator.ts';
 import { USERNAME } from '../broker/access/ldap/templates.ts';
-import { expandScope, isScope } from '../broker/access/scopes.ts';
 import type { Clock } from '../support/clock.ts';
 import { UsageError } from '../support/errors.ts';
 import type { Logger } from '../support/logger.ts';
 import { readAuthorities } from './pem.ts';
-import { password, scopeTable, type Setting, text, wordsOf } from './setting-kinds.ts';
+import { checkScopes, password, scopeTable, type Setting, text, wordsOf } from './setting-kinds.ts';
 
 const GROUP_FILTER = '(|(member={dn})(uniqueMember={dn})(memberUid={username}))';
 /** Each login asks the directory about each group. */
@@ -111,7 +110,6 @@ export async function loadLdap(
   return new LdapAuthenticator(options, clock, logger);
 }
 
-/** A scope that would grant nothing is a slip, and stops the start. */
 function groupsOf(table: NonNullable<LdapSettings['ldapGroups']>): Map<string, string[]> {
   const entries = Object.entries(table);
   if (entries.length > MOST_GROUPS) throw new UsageError(`ldap-groups has over ${MOST_GROUPS} groups`);
@@ -121,13 +119,7 @@ function groupsOf(table: NonNullable<LdapSettings['ldapGroups']>): Map<string, s
       throw new UsageError(
         `in ldap-groups, '${group}' is not a group's whole DN, such as cn=ops,ou=groups,dc=example,dc=com`,
       );
-    const slip = scopes.find(
-      (scope) => !isScope(expandScope(scope, (name) => name === 'username' && name) ?? ''),
-    );
-    if (slip !== undefined)
-      throw new UsageError(
-        `ldap-groups gives '${group}' the scope '${slip}', which is neither tag:NAME nor configure|write|read:VHOST/NAME[/KEY] with no variables but {username} and {vhost}`,
-      );
+    checkScopes('ldap-groups', group, scopes, 'username');
   }
   return groups;
 }

@@ -1,10 +1,9 @@
 import type { Authenticator } from '../broker/access/authenticator.ts';
-import { expandScope, isScope } from '../broker/access/scopes.ts';
 import type { Clock } from '../support/clock.ts';
 import { UsageError } from '../support/errors.ts';
 import type { Logger } from '../support/logger.ts';
 import { readAuthorities } from './pem.ts';
-import { scopeTable, type Setting, text, wordsOf } from './setting-kinds.ts';
+import { checkScopes, scopeTable, type Setting, text, wordsOf } from './setting-kinds.ts';
 
 const DEFAULT_AUDIENCE = 'keyway';
 /** No algorithm with a shared secret is among these, so a public key can never be mistaken for a secret. */
@@ -124,19 +123,18 @@ export async function loadOAuth(
   return new OAuthAuthenticator(options, clock, logger);
 }
 
-/** An alias may leave the prefix out. A scope that would grant nothing is a slip, and stops the start. */
+/** An alias may leave the prefix out. */
 function aliasesOf({ oauthScopeAliases = {} }: OAuthSettings, prefix: string): Map<string, string[]> {
-  const prefixed = (role: string, scope: string): string => {
-    const bare = scope.startsWith(prefix) ? scope.slice(prefix.length) : scope;
-    if (isScope(expandScope(bare, () => 'value') ?? '')) return prefix + bare;
-    throw new UsageError(
-      `oauth-scope-aliases gives '${role}' the scope '${scope}', which is neither tag:NAME nor configure|write|read:VHOST/NAME[/KEY]`,
+  const aliases = new Map<string, string[]>();
+  for (const [role, given] of Object.entries(oauthScopeAliases)) {
+    const scopes = (wordsOf(given, /\s+/) ?? []).map((each) =>
+      each.startsWith(prefix) ? each.slice(prefix.length) : each,
     );
-  };
-  return new Map(
-    Object.entries(oauthScopeAliases).map(([role, scopes]) => [
+    checkScopes('oauth-scope-aliases', role, scopes);
+    aliases.set(
       role,
-      (wordsOf(scopes, /\s+/) ?? []).map((scope) => prefixed(role, scope)),
-    ]),
-  );
+      scopes.map((scope) => prefix + scope),
+    );
+  }
+  return aliases;
 }

@@ -1,4 +1,9 @@
 // What every group of settings is described with.
+import { expandScope, isScope } from '../broker/access/scopes.ts';
+import { UsageError } from '../support/errors.ts';
+
+/** The grammar allows commas and spaces in a name, so scopes that are run together would pass for a single scope. */
+const RUN_TOGETHER = /[,\s](tag|configure|write|read):|,$/;
 
 export interface Setting<Value> {
   readonly placeholder: string;
@@ -31,6 +36,29 @@ export const scopeTable = (holder: string): Setting<Record<string, string[]>> =>
   isSecret: true,
   parse: parseScopeTable,
 });
+
+/**
+ * Throws for a scope that would grant nothing. `variable` is the only variable allowed besides `{vhost}`, if it is given.
+ * The error does not quote the text, which may be the password of a misspelt setting that follows the table.
+ */
+export function checkScopes(
+  setting: string,
+  holder: string,
+  scopes: readonly string[],
+  variable?: string,
+): void {
+  if (scopes.some((scope) => RUN_TOGETHER.test(scope)))
+    throw new UsageError(
+      `in ${setting}, the scopes of '${holder}' are run together: write a list, such as ["tag:management", "read:*/*"]`,
+    );
+  const valueOf = (name: string): string | undefined => (name === (variable ?? name) ? name : undefined);
+  const index = scopes.findIndex((scope) => !isScope(expandScope(scope, valueOf) ?? ''));
+  if (index < 0) return;
+  const variables = variable === undefined ? '' : ` with no variables but {${variable}} and {vhost}`;
+  throw new UsageError(
+    `in ${setting}, scope ${index + 1} of '${holder}' is neither tag:NAME nor configure|write|read:VHOST/NAME[/KEY]${variables}`,
+  );
+}
 
 /** A list, or text with `separator` between the words. */
 export function wordsOf(value: unknown, separator = /[\s,]+/): string[] | undefined {

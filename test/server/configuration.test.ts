@@ -2,6 +2,7 @@ import assert from 'node:assert/strict';
 import { existsSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { test } from 'node:test';
+import { inspect } from 'node:util';
 import { startBroker } from '../../src/index.ts';
 import { UsageError } from '../../src/support/errors.ts';
 import { configure } from '../../src/tools/cli/configuration.ts';
@@ -82,6 +83,28 @@ test('a bad value or file is a usage error that names its source', () => {
       (error) => error instanceof UsageError && expected.test(error.message),
     );
   }
+});
+
+test('a mistake near a password is named, and the password is not repeated', async () => {
+  const aliases = 'oauth-issuer = "https://127.0.0.1:1"\n[oauth-scope-aliases]\naudit = "tag:monitoring"\n';
+  const start = async (text) => {
+    const { oauthIssuer, oauthScopeAliases } = configure({ config: fileWith(text) }, {});
+    await (await startBroker({ oauthIssuer, oauthScopeAliases })).close();
+  };
+  for (const [text, expected] of [
+    ['admin-password = "tide-Cable-17"\nhost = localhost', /at line 2, column 8/],
+    ['ldap-bind-password = tide-Cable-17', /at line 1/],
+    [
+      `${aliases}admin-password = "tide-Cable-17"`,
+      /admin-password in .* must come before \[oauth-scope-aliases]/,
+    ],
+    [`${aliases}ldap-password = "tide-Cable-17"`, /scope 1 of 'ldap-password' is neither/],
+    ['[ldap-groups]\n"*" = "tag:management"\nhttp-port = 80', /http-port in .* must come before/],
+  ])
+    await assert.rejects(
+      start(text),
+      (error) => expected.test(error.message) && !/tide/.test(inspect(error)),
+    );
 });
 
 test('startBroker() checks its options', async () => {

@@ -1,5 +1,5 @@
 import { readFileSync } from 'node:fs';
-import { parse as parseToml } from 'smol-toml';
+import { parse as parseToml, TomlError } from 'smol-toml';
 import {
   parseSetting,
   SERVE_DEFAULTS,
@@ -34,15 +34,32 @@ function readFile(path: string): Partial<Settings> {
   try {
     entries = Object.entries(parseToml(new TextDecoder('utf-8', { fatal: true }).decode(readFileSync(path))));
   } catch (error) {
-    throw new UsageError(`cannot read ${path} as TOML in UTF-8: ${describeError(error)}`, { cause: error });
+    // The library's message goes on to quote the lines around the fault, which may have a password.
+    const [cause] = describeError(error).split('\n');
+    const place = error instanceof TomlError ? `, at line ${error.line}, column ${error.column}` : '';
+    throw new UsageError(`cannot read ${path} as TOML in UTF-8: ${cause}${place}`);
   }
   const settings: Partial<Settings> = {};
-  const plain = (key: string): string => key.replaceAll(/[-_]/g, '').toLowerCase();
   for (const [key, value] of entries) {
-    const name = SETTING_NAMES.find((each) => plain(each) === plain(key));
+    const name = settingNamed(key);
     if (name === undefined) throw unknownName(`key in ${path}:`, key, SETTING_NAMES.map(settingKey));
     if (name in settings) throw new UsageError(`${path} sets ${settingKey(name)} twice`);
+    const stray = findStraySetting(value);
+    if (stray !== undefined)
+      throw new UsageError(`${stray} in ${path} must come before [${key}], or TOML puts it in that table`);
     Object.assign(settings, parseSetting(name, value, `${key} in ${path}`));
   }
   return settings;
+}
+
+function settingNamed(key: string): keyof Settings | undefined {
+  const plain = (text: string): string => text.replaceAll(/[-_]/g, '').toLowerCase();
+  return SETTING_NAMES.find((name) => plain(name) === plain(key));
+}
+
+/** Every table gives scopes to roles or groups, and a role may have a setting's name, such as `audit`. */
+function findStraySetting(table: unknown): string | undefined {
+  if (typeof table !== 'object' || table === null) return undefined;
+  const hasScope = (value: unknown): boolean => /(tag|configure|write|read):/.test(JSON.stringify(value));
+  return Object.entries(table).find(([key, value]) => settingNamed(key) && !hasScope(value))?.[0];
 }
