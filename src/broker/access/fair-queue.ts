@@ -1,5 +1,8 @@
 import { pushTo } from '../../support/collections/push-to.ts';
 
+const MOST_WAITING_PER_KEY = 1000;
+const MOST_WAITING = 10_000;
+
 /** Runs a few tasks at a time. Keys take turns, so that a key with many tasks delays another key by one task. */
 export class FairQueue {
   readonly concurrency: number;
@@ -12,13 +15,9 @@ export class FairQueue {
     this.concurrency = concurrency;
   }
 
-  /** How many tasks wait. */
-  get size(): number {
-    return this.#size;
-  }
-
-  sizeOf(key: string): number {
-    return this.#waiting.get(key)?.length ?? 0;
+  /** Whether another task of this key may wait. A key with no task waiting always has room. */
+  hasRoomFor(key: string): boolean {
+    return (this.#waiting.get(key)?.length ?? 0) < (this.#size < MOST_WAITING ? MOST_WAITING_PER_KEY : 1);
   }
 
   async run<Result>(key: string, task: () => Promise<Result>): Promise<Result> {

@@ -11,10 +11,6 @@ const SCRYPT_SALT_SIZE = 16;
 const SCRYPT_KEY_SIZE = 32;
 const RABBITMQ_SALT_SIZE = 4;
 
-/** How many passwords may wait for scrypt: from one address, and in all. */
-const MOST_WAITING_PER_ADDRESS = 1000;
-const MOST_WAITING = 10_000;
-
 /** Node's thread pool also does the journals' writes and syncs, so scrypt gets at most half of it. */
 const POOL_THREADS = Number(process.env.UV_THREADPOOL_SIZE) || 4;
 const scryptQueue = new FairQueue(Math.max(1, Math.min(POOL_THREADS >> 1, availableParallelism(), 4)));
@@ -53,10 +49,9 @@ export function isSlowHash({ algorithm }: PasswordHash): boolean {
   return algorithm === SCRYPT;
 }
 
-/** Throws `unavailable` if too many passwords wait. An address with no password waiting always has room. */
+/** Throws `unavailable` if too many passwords wait. */
 export function checkRoomToHash(address: string): void {
-  const most = scryptQueue.size < MOST_WAITING ? MOST_WAITING_PER_ADDRESS : 1;
-  if (scryptQueue.sizeOf(address) >= most)
+  if (!scryptQueue.hasRoomFor(address))
     throw new RefusedError('unavailable', 'too many logins waiting: try again in a few seconds');
 }
 

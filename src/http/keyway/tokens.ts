@@ -1,9 +1,10 @@
 import { z } from '@hono/zod-openapi';
+import { LARGEST_LOGIN_BYTES } from '../../protocols/shared/login-limits.ts';
 import { requireRole } from '../authentication.ts';
 import { readBody } from '../body.ts';
 import type { HttpContext } from '../context.ts';
 import { outsideEdit } from '../edits.ts';
-import { found, notAuthorised } from '../errors.ts';
+import { badRequest, found, notAuthorised } from '../errors.ts';
 import { defineRoute, json, type KeywayApi } from './api.ts';
 
 const Body = z.object({ expiresInSeconds: z.int().positive().optional() });
@@ -21,6 +22,8 @@ const route = defineRoute({
 });
 
 const LOGIN_SECONDS = 12 * 3600;
+/** Leaves room for a browser's other headers. */
+const LONGEST_TOKEN = LARGEST_LOGIN_BYTES - 2048;
 
 const login = defineRoute({
   method: 'post',
@@ -44,6 +47,8 @@ export function addTokenRoutes(api: KeywayApi, { broker }: HttpContext): void {
     const token = await (typeof user === 'string'
       ? tokens.issue(found(users.get(user)), LOGIN_SECONDS)
       : tokens.issueToExternal(user, broker.cluster));
+    if (token.length > LONGEST_TOKEN)
+      throw badRequest(`the user's groups have too many scopes for a token of ${LONGEST_TOKEN} bytes`);
     return c.json({ token }, 200);
   });
   api.openapi(route, async (c) => {

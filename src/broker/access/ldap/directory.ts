@@ -7,6 +7,7 @@ import {
   type Filter,
   FilterParser,
   InvalidCredentialsError,
+  InvalidDNSyntaxError,
   NoSuchObjectError,
   ResultCodeError,
   UnavailableError,
@@ -47,9 +48,9 @@ export interface DirectoryUser {
 export class Directory {
   readonly #options: DirectoryOptions;
   readonly #userFilter: Filter;
-  readonly #onMissingGroup: (dn: string) => void;
+  readonly #onMissingGroup: (dn: string, cause: string) => void;
 
-  constructor(options: DirectoryOptions, onMissingGroup: (dn: string) => void) {
+  constructor(options: DirectoryOptions, onMissingGroup: (dn: string, cause: string) => void) {
     this.#options = options;
     this.#onMissingGroup = onMissingGroup;
     this.#userFilter = parseFilter('ldap-user-filter', options.userFilter);
@@ -130,8 +131,8 @@ export class Directory {
       });
       return searchEntries.length > 0;
     } catch (error) {
-      if (!(error instanceof NoSuchObjectError)) throw error;
-      this.#onMissingGroup(group);
+      if (!(error instanceof NoSuchObjectError || error instanceof InvalidDNSyntaxError)) throw error;
+      this.#onMissingGroup(group, describeResult(error));
       return false;
     }
   }

@@ -11,8 +11,8 @@ import { Directory, type DirectoryOptions } from './directory.ts';
 import { Servers } from './servers.ts';
 
 export const MOST_AT_ONCE = 8;
-const MOST_WAITING_PER_ADDRESS = 1000;
-const MOST_WAITING = 10_000;
+/** A server hangs up on a large request, and would then count as failed for everyone. */
+const LONGEST_PASSWORD = 1024;
 const LONGEST_WAIT_MS = 10_000;
 /** HTTP logs in with every request. */
 export const REMEMBER_LOGIN_MS = 60_000;
@@ -36,9 +36,9 @@ export class LdapAuthenticator implements Authenticator {
 
   constructor(options: LdapOptions, clock: Clock, logger: Logger) {
     const missing = new Set<string>();
-    this.#directory = new Directory(options, (group) => {
+    this.#directory = new Directory(options, (group, cause) => {
       if (!missing.has(group))
-        logger.warn({ group }, 'a group in ldap-groups does not exist, or cannot be read');
+        logger.warn({ group, cause }, 'a group in ldap-groups does not exist, or cannot be read');
       missing.add(group);
     });
     this.#servers = new Servers(options.urls, options.ca, clock, logger);
@@ -55,6 +55,8 @@ export class LdapAuthenticator implements Authenticator {
     // A bind with no password succeeds on many servers, and a server in C may end the password at a NUL.
     if (password === '' || password.includes('\0'))
       return { cause: 'an empty password is never sent to LDAP' };
+    if (password.length > LONGEST_PASSWORD)
+      return { cause: `a password of over ${LONGEST_PASSWORD} characters is never sent to LDAP` };
     const remembered = this.#verdicts.get(fingerprint);
     if (remembered !== undefined && this.#clock.now() < remembered.staleAt) return remembered.verdict;
     const verdict = await this.#inTurn(attempt, () => this.#ask(user, password));
@@ -71,12 +73,10 @@ export class LdapAuthenticator implements Authenticator {
     { origin: { address }, checkAllowed }: LoginAttempt,
     task: () => Promise<Verdict>,
   ): Promise<Verdict> {
-    const queue = this.#queue;
     const overloaded = (): Error => new DirectoryError('too many logins waiting for the LDAP directory');
-    if (queue.sizeOf(address) >= (queue.size < MOST_WAITING ? MOST_WAITING_PER_ADDRESS : 1))
-      throw overloaded();
+    if (!this.#queue.hasRoomFor(address)) throw overloaded();
     const giveUpAt = this.#clock.now() + LONGEST_WAIT_MS;
-    return queue.run(address, () => {
+    return this.#queue.run(address, () => {
       if (this.#clock.now() > giveUpAt) throw overloaded();
       checkAllowed();
       return task();
