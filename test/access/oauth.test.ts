@@ -178,7 +178,7 @@ test('settings that cannot work stop the start, and say why', async () => {
     [{ oauthIssuer: undefined }, /need --oauth-issuer/],
     [{ oauthCa: 'package.json' }, /oauth-ca.*must be PEM/],
     [{ oauthAlgorithms: 'rs256, HS256' }, /must be some of/],
-    [{ oauthScopeAliases: '{"ops":"keyway.reed:*/*"}' }, /gives 'ops' the scope/],
+    [{ oauthScopeAliases: '{"ops":"keyway.reed:*/*"}' }, /scope 1 of 'ops' is neither/],
     [{ oauthScopeAliases: { ops: { team: 'tag:a' } } }, /needs quotes/],
     [{ oauthScopes: 'openid' }, /need --oauth-client-id/],
   ])
@@ -277,6 +277,7 @@ test('update-secret closes the connection for a bad token, another user, or the 
   for (const [code, secret] of [
     [530, await provider.sign({ exp: 1 })],
     [530, await provider.sign({ sub: 'other', nickname: 'app' })],
+    [530, await provider.sign({ nickname: 'renamed' })],
     [530, 'secret-of-app'],
     [530, await site.broker.tokens.issue(site.broker.users.get('app'))],
     [320, await provider.sign({ scope: 'keyway.read:elsewhere/*' })],
@@ -290,7 +291,7 @@ test('update-secret closes the connection for a bad token, another user, or the 
 
 test('a Pulsar client is challenged before its token expires, until it answers with a new token', async (t) => {
   const site = await open(t);
-  const old = await provider.sign({ exp: site.inSeconds(100) });
+  const old = await provider.sign({ exp: site.inSeconds(200) });
   const login = { ...bearer(old), features: { renewsCredentials: true } };
   const [renewing, silent, changed] = await Promise.all(range(3, () => site.pulsar(login)));
   const unable = await site.pulsar(bearer(old));
@@ -302,7 +303,7 @@ test('a Pulsar client is challenged before its token expires, until it answers w
     client.send('authResponse', { response: bearer(token) });
     await judged;
   };
-  await site.clock.pass(40_000);
+  await site.clock.pass(140_000);
   await answer(renewing, old);
   await answer(changed, await provider.sign({ sub: 'other' }));
   await until(() => changed.isClosed);
@@ -315,6 +316,20 @@ test('a Pulsar client is challenged before its token expires, until it answers w
     ['the token has expired'],
   );
   assert.equal((await producer.send(entryOf('renewed'))).error, undefined);
+});
+
+test("a Pulsar client is not challenged in the first half of its token's life", async (t) => {
+  const site = await open(t);
+  const token = await provider.sign({ exp: site.inSeconds(61) });
+  const client = await site.pulsar({ ...bearer(token), features: { renewsCredentials: true } });
+  const countChallenges = async () => {
+    await client.producer(TOPIC);
+    return client.inbox.filter(({ command }) => command === 'authChallenge').length;
+  };
+  await site.clock.pass(40_000);
+  assert.equal(await countChallenges(), 0);
+  await site.clock.pass(1000);
+  assert.equal(await countChallenges(), 1);
 });
 
 test('a new key works at once, a withdrawn key stops within a minute, and unknown keys cost few fetches', async (t) => {

@@ -37,6 +37,7 @@ const ldapGroups = {
   ],
   [groupDn('unix')]: ['tag:monitoring'],
   [groupDn('gone')]: ['tag:impersonator'],
+  [groupDn('Sales, North')]: ['tag:impersonator'],
 };
 const AS_USER = { ldapBindDn: `uid={username},ou=people,${BASE}`, ldapBindPassword: undefined };
 
@@ -84,8 +85,12 @@ test('groups give tags and permissions on every door', async (t) => {
   );
   await assert.rejects(site.amqp('idle'), /ACCESS.REFUSED/);
   assert.deepEqual(
-    [site.logged(/"idle".*none of the ldap-groups/), site.logged(/cn=gone.*does not exist/)],
-    [1, 1],
+    [
+      site.logged(/"idle".*none of the ldap-groups/),
+      site.logged(/cn=gone.*does not exist/),
+      site.logged(/North.*InvalidDNSyntax/),
+    ],
+    [1, 1, 1],
   );
   assert.equal(site.logged(/secret-of/), 0);
 });
@@ -131,6 +136,26 @@ test("an empty password, and a stored user's password, never reach the directory
     refused.map((login) => assert.rejects(site.logIn(...login), { refusal: 'access-refused' })),
   );
   assert.equal(relay.connections, 0);
+});
+
+test('a huge password cannot make the server seem down', async (t) => {
+  const site = await open(t, AS_USER);
+  await assert.rejects(site.logIn('bob', 'x'.repeat(300_000)), { refusal: 'access-refused' });
+  await site.logIn('ann');
+});
+
+test('every spelling of a name shares one allowance of guesses', async (t) => {
+  const site = await open(t, { clock: new ManualClock() });
+  await Promise.allSettled(range(20, (index) => site.logIn('ann', `wrong-${index}`)));
+  await assert.rejects(site.logIn('Ann', passwordOf('ann')), /too many failed logins/);
+});
+
+test('a console login whose token would not fit in a request says so', async (t) => {
+  const scopes = ['tag:management', ...range(600, (index) => `read:shop-${index}/orders.*`)];
+  const site = await open(t, { ldapGroups: { '*': scopes } });
+  const { status, body } = await site.admin('POST', '/api/keyway/login', { user: 'ann' });
+  assert.equal(status, 400);
+  assert.match(body.reason, /too many scopes/);
 });
 
 test('a login is remembered for a minute, and then a change of groups holds', async (t) => {
@@ -225,8 +250,11 @@ test('wrong settings stop the start', async () => {
     [{ ldapBase: undefined }, /needs --ldap-base/],
     [{ ldapGroups: undefined }, /and --ldap-groups/],
     [{ ldapGroups: { admins: 'tag:administrator' } }, /'admins' is not a group's whole DN/],
-    [{ ldapGroups: '{"cn=a": "administrator"}' }, /the scope 'administrator'/],
-    [{ ldapGroups: { '*': 'read:*/{user}' } }, /the scope 'read/],
+    [{ ldapGroups: '{"cn=a": "administrator"}' }, /scope 1 of 'cn=a' is neither/],
+    [{ ldapGroups: { '*': 'read:*/{user}' } }, /no variables but \{username}/],
+    [{ ldapGroups: { '*': 'tag:management, read:*/*' } }, /run together/],
+    [{ ldapGroups: { '*': 'read:*/*,write:*/*' } }, /run together/],
+    [{ ldapGroups: { '*': ['tag:management read:*/*'] } }, /run together/],
     [{ ldapBindPassword: undefined }, /needs --ldap-bind-password/],
     [{ ldapBindPassword: '' }, /ldapBindPassword must be/],
     [{ ldapBindDn: AS_USER.ldapBindDn }, /--ldap-bind-password is only for/],

@@ -14,7 +14,7 @@ import {
 } from './authenticator.ts';
 import { isJwt, readClaims } from './jwt.ts';
 import { type Attempt, LoginThrottle } from './login-throttle.ts';
-import { type Login, nameOfUser, type Principal, principalOf } from './principal.ts';
+import { type Login, type Principal, principalOf } from './principal.ts';
 import { GUEST, type Users } from './users.ts';
 
 const RETRY_EVERY_MS = 1000;
@@ -127,11 +127,12 @@ export class Logins {
       return this.#logIn(given, origin, renewed);
     if ('method' in verdict) {
       const principal = this.resume(verdict);
-      if (renewed === undefined || renewed.id === principal.id) {
+      // A connection's sessions keep the name, for `user_id` and the audit trail, so a renamed user must connect anew.
+      if (renewed === undefined || (renewed.id === principal.id && renewed.name === principal.name)) {
         this.#report({ ...event, outcome: 'accepted', user: principal.name, principal });
         return principal;
       }
-      const cause = `the new credentials are those of another user, '${nameOfUser(verdict.user)}'`;
+      const cause = `the new credentials are those of another user, '${principal.name}'`;
       verdict = { user: renewed.name, cause, isRepeat: false };
     }
     const { user = renewed?.name, cause, isRepeat, delayed } = verdict;
@@ -148,7 +149,8 @@ export class Logins {
     const fingerprint = createHmac('sha256', this.#fingerprintKey)
       .update(JSON.stringify([credentials, stored?.password, isLoopback]))
       .digest('base64');
-    const counted = { address, account: `${address} ${name.slice(0, 255)}`, fingerprint };
+    // A directory ignores letter case, so each spelling of a name must not get an allowance of its own.
+    const counted = { address, account: `${address} ${name.slice(0, 255).toLowerCase()}`, fingerprint };
     const attempt = {
       credentials,
       origin,

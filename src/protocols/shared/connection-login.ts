@@ -62,17 +62,19 @@ export class ConnectionLogin {
     this.#cancelTimer?.();
   }
 
-  #watchExpiry(): void {
+  /** A client is asked only in the second half of its login's life, or it would fetch one short-lived token after another. */
+  #watchExpiry(since = wallTime(this.#clock)): void {
     const clock = this.#clock;
     const { expiresAt } = this.principal;
     this.#cancelTimer?.();
     if (expiresAt === Infinity) return;
-    const dueAt = expiresAt - (ASK_AHEAD_MS.find((ms) => expiresAt - ms > wallTime(clock)) ?? 0);
+    const earliest = Math.max(wallTime(clock), (since + expiresAt) / 2);
+    const dueAt = expiresAt - (ASK_AHEAD_MS.find((ms) => expiresAt - ms > earliest) ?? 0);
     const waitMs = Math.min(fromWallTime(clock, dueAt) - clock.now(), LONGEST_WAIT_MS);
     this.#cancelTimer = clock.after(waitMs, () => {
       const now = wallTime(clock);
       if (now >= expiresAt) return this.#holder.onExpired();
-      this.#watchExpiry();
+      this.#watchExpiry(since);
       if (now >= dueAt) this.#holder.onExpiring();
     });
   }
