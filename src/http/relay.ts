@@ -1,6 +1,6 @@
+// Relays a request to another node, and streams the answer back no faster than the client reads it.
 import { Readable } from 'node:stream';
 import type { Context } from 'hono';
-// Relays a request to another node, and streams the answer back no faster than the client reads it.
 import type { Login, LoginMethod, UserReference } from '../broker/access/principal.ts';
 import type { Call, NodeRequests } from '../broker/cluster/node-requests.ts';
 import { Deferred } from '../support/async/deferred.ts';

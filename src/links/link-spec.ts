@@ -1,5 +1,5 @@
-import { createHash } from 'node:crypto';
 // Shovels, federated exchanges and federated queues all run as a `Link`. A `LinkSpec` holds what differs among them.
+import { createHash } from 'node:crypto';
 import type { LinkAddress, LinkStatus } from '../broker/link-status.ts';
 import type { FieldTable } from '../message/field-table.ts';
 import type { AmqpClient } from '../protocols/amqp091/client/client.ts';

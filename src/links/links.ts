@@ -1,5 +1,5 @@
-import type { Duplex } from 'node:stream';
 // Shovels and federation, as the server sees them. The rest of this folder loads with the first link.
+import type { Duplex } from 'node:stream';
 import type { UserReference } from '../broker/access/principal.ts';
 import type { Broker } from '../broker/broker.ts';
 import type { LinkDirectory, LinkStatus } from '../broker/link-status.ts';

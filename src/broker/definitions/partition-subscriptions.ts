@@ -1,6 +1,6 @@
+// An import gives a new partition the subscriptions of its topic, whose other partitions may be on other nodes.
 import { RefusedError } from '../../support/errors.ts';
 import { ClusterQuery } from '../cluster/cluster-query.ts';
-// An import gives a new partition the subscriptions of its topic, whose other partitions may be on other nodes.
 import type { DefinedBroker } from './target.ts';
 
 export interface StreamName {

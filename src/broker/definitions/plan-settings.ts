@@ -1,8 +1,8 @@
+// Plans policies and parameters. As in RabbitMQ, operator policies and virtual hosts' limits travel as parameters.
 import { isDeepStrictEqual } from 'node:util';
 import type { Job } from '../../support/async/pacer.ts';
 import { pushTo } from '../../support/collections/push-to.ts';
 import { Pattern } from '../../support/pattern.ts';
-// Plans policies and parameters. As in RabbitMQ, operator policies and virtual hosts' limits travel as parameters.
 import { principalOf } from '../access/principal.ts';
 import { checkName, checkRoom } from '../limits.ts';
 import { parameterKey } from '../policies/federation.ts';

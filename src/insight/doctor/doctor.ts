@@ -1,9 +1,9 @@
+// Answers requests for findings. This file holds the broker, and gives each check only what the check reads.
 import type { Broker } from '../../broker/broker.ts';
 import { clusterNameOf } from '../../broker/cluster/cluster-name.ts';
 import { ClusterQuery } from '../../broker/cluster/cluster-query.ts';
 import { countJournals, lacksMajority } from '../../broker/cluster/replication.ts';
 import type { LinkStatus } from '../../broker/link-status.ts';
-// Answers requests for findings. This file holds the broker, and gives each check only what the check reads.
 import type { Queue } from '../../broker/queues/queue.ts';
 import type { Session } from '../../broker/session.ts';
 import type { VirtualHost } from '../../broker/virtual-host.ts';

@@ -1,3 +1,4 @@
+// What is wrong with how a queue is consumed or kept.
 import { indexOf } from '../../broker/narrowing/preview.ts';
 import type { Queue } from '../../broker/queues/queue.ts';
 import { StreamQueue } from '../../broker/queues/stream-queue.ts';
@@ -5,7 +6,6 @@ import type { Exchange } from '../../broker/topology/exchange.ts';
 import type { Consumer } from '../../delivery/consumer.ts';
 import type { Subscription } from '../../delivery/subscription.ts';
 import type { KeyRow } from '../../routing/census/census.ts';
-// What is wrong with how a queue is consumed or kept.
 import type { KeyOrShape } from '../../routing/pattern-index.ts';
 import { covers } from '../../routing/patterns.ts';
 import { counted } from '../../support/counted.ts';

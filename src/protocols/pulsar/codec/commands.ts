@@ -1,5 +1,5 @@
-import { MalformedError } from '../../../support/errors.ts';
 // The commands of Pulsar's binary protocol, with the fields that Keyway uses.
+import { MalformedError } from '../../../support/errors.ts';
 import { Codec, type Decoded, type Encodable, KEY_VALUE, type FieldLayout } from './protobuf.ts';
 
 const MESSAGE_ID = new Codec('MessageId', {
