@@ -23,7 +23,8 @@ test("a fan-out's backlog does not keep the dead bytes around it, and is then le
       publish(channel, 'amq.fanout', '', [body]),
       publish(channel, '', 'busy', ['x'.repeat(3500)]),
     ]);
-  await until(() => disk.usedBytes < 120_000);
+  // The dead bodies are 350,000 bytes. What stays is mostly indexes, whose size depends on when the rewrites fall.
+  await until(() => disk.usedBytes < 175_000);
 
   let writes = 0;
   disk.beforeOperation = (name) => void (writes += Number(name === 'write'));
