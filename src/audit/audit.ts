@@ -1,11 +1,11 @@
 import type { Broker } from '../broker/broker.ts';
-import { AUDIT_STREAM, type BrokerEvent, type Trail } from '../broker/events/events.ts';
+import { AUDIT_STREAM, type BrokerEvent, THE_BROKER, type Trail } from '../broker/events/events.ts';
 import type { Queue } from '../broker/queues/queue.ts';
 import { StreamQueue } from '../broker/queues/stream-queue.ts';
 import { VirtualHost } from '../broker/virtual-host.ts';
 import { tableOf } from '../message/field-table.ts';
 import type { LogStore } from '../storage/log/log-store.ts';
-import { AUDIT_JOURNAL } from '../storage/storage.ts';
+import { AUDIT_LOG } from '../storage/storage.ts';
 import { wallTime } from '../support/clock.ts';
 import { MovedError, RefusedError } from '../support/errors.ts';
 import { type AuditEntry, CATEGORIES, type Category, entryOf, SHARES } from './entry.ts';
@@ -14,9 +14,8 @@ import { TraceExchange } from './firehose.ts';
 import { LocalTrail, openAuditJournal } from './local-trail.ts';
 import { recordingLogins } from './logins.ts';
 import { SharedTrail } from './shared-trail.ts';
-import { type Excerpt, type Filter, matches, TrailLog, type Usage } from './trail-log.ts';
+import { type Excerpt, type Filter, matches, newest, TrailLog, type Usage } from './trail-log.ts';
 
-const ADDRESS = { journal: AUDIT_JOURNAL, id: 1 };
 const DEFINITION = {
   name: AUDIT_STREAM,
   durable: true,
@@ -58,9 +57,9 @@ export class Audit implements Trail<Queue> {
     this.#broker = broker;
     this.#options = options;
     this.#host = new VirtualHost('', broker, () => {});
-    this.#host.restoreQueue(DEFINITION, ADDRESS);
+    this.#host.restoreQueue(DEFINITION, AUDIT_LOG);
     const own = cluster.isShared
-      ? new TrailLog(store.resumeLog(ADDRESS.id, 'all'), options.limitBytes, this.#ownReaders)
+      ? new TrailLog(store.resumeLog(AUDIT_LOG.id, 'all'), options.limitBytes, this.#ownReaders)
       : this.#streamLog();
     this.local = new LocalTrail(store, own);
     if (cluster.isShared) {
@@ -79,6 +78,11 @@ export class Audit implements Trail<Queue> {
     events.trail = this;
     events.feed = this.feed = new EventExchange(broker);
     events.firehose = this.firehose = new TraceExchange(broker);
+    // Otherwise a restart with auditing off would leave a gap that looks like a quiet time.
+    if (!options.isRecording && own.log.end > 0) {
+      const actor = { ...THE_BROKER, isAdministering: true };
+      this.#add({ action: 'audit.off', fields: { name: cluster.node }, actor, outcome: 'ok' });
+    }
   }
 
   /** Call this before the broker joins its cluster, or the owner of the trail's journal would drop the log as nobody's. */
@@ -93,8 +97,7 @@ export class Audit implements Trail<Queue> {
   }
 
   record(event: BrokerEvent): void {
-    const { clock, cluster } = this.#broker;
-    if (this.#options.isRecording) this.local.add(entryOf(event, wallTime(clock), cluster.node));
+    if (this.#options.isRecording) this.#add(event);
   }
 
   synced(): Promise<unknown> | undefined {
@@ -120,6 +123,8 @@ export class Audit implements Trail<Queue> {
     };
     if (!this.#options.isRecording)
       missing.push(`node '${this.#broker.cluster.node}' has auditing turned off`);
+    for (const cause of excerpts.flatMap(({ damage }) => damage))
+      missing.push(`some entries cannot be read: ${cause}`);
     const unique = new Map(excerpts.flatMap(({ entries }) => entries.map((each) => [each.id || each, each])));
     const entries = [...unique.values()].sort((a, b) => Date.parse(a.time) - Date.parse(b.time));
     const categories = CATEGORIES.map((name) => {
@@ -135,7 +140,7 @@ export class Audit implements Trail<Queue> {
         lost: sum('lost'),
       };
     });
-    return { entries: entries.slice(-filter.limit), categories, missing };
+    return { entries: newest(entries, filter), categories, missing };
   }
 
   /** Call this just before the broker closes. */
@@ -146,12 +151,18 @@ export class Audit implements Trail<Queue> {
     this.#host.close();
   }
 
+  #add(event: BrokerEvent): void {
+    const { clock, cluster } = this.#broker;
+    this.local.add(entryOf(event, wallTime(clock), cluster.node));
+  }
+
   async #readOwn(filter: Filter): Promise<Excerpt> {
     this.local.write();
     const unwritten = this.local.unwritten;
-    const { entries, usage } = await this.local.trail.search(filter);
+    const { entries, usage, damage } = await this.local.trail.search(filter);
     for (const category of CATEGORIES) usage[category].lost += unwritten.lost[category] ?? 0;
-    return { entries: [...entries, ...unwritten.entries.filter((entry) => matches(entry, filter))], usage };
+    const waiting = unwritten.entries.filter((entry) => matches(entry, filter));
+    return { entries: [...entries, ...waiting], usage, damage };
   }
 
   /** The stream is another object each time that its journal comes to this node. */

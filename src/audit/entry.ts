@@ -35,8 +35,9 @@ export type NewEntry = Omit<AuditEntry, 'id'>;
 
 const LONGEST_NAME = 255;
 const LONGEST_TEXT = 1000;
-/** From a URI's scheme to the last `@` of the word, and the password that an AMQP URI may have in its query. */
-const URI_CREDENTIALS = /(?<=:\/\/)(?:[^\s"\\]|\\.){0,4096}@|(?<=[?&]password=)(?:[^\s"&\\]|\\.)*/g;
+/** From a URI's `://` to the end of the word. */
+const URI = /:\/\/\S*/g;
+const SECRET_PARAMETER = /([?&][\w-]{0,32}(?:password|secret|token)=)[^&]*/gi;
 
 export function byCategory<Value>(valueOf: (category: Category) => Value): Record<Category, Value> {
   return Object.fromEntries(CATEGORIES.map((each) => [each, valueOf(each)])) as Record<Category, Value>;
@@ -47,11 +48,16 @@ export function isChange(category: Category): boolean {
   return category === 'administration' || category === 'changes';
 }
 
+/** Whether `words` are the action, or its first words. */
+export function isKindOf(action: string, words: string): boolean {
+  return `${action}.`.startsWith(`${words}.`);
+}
+
 export function entryOf(event: BrokerEvent, time: number, node: string): NewEntry {
   const { action, actor, outcome, fields, reason } = event;
   const vhost = textOf(fields.vhost);
   const subject = ACTIONS[action].subject.replaceAll(/\{(\w+)}/g, (_, name: string) => textOf(fields[name]));
-  const facts = Object.entries(factsOf(event)).map(([name, value]) => `${name}=${JSON.stringify(value)}`);
+  const facts = Object.entries(factsOf(event)).map(([name, value]) => `${name}=${toSafeJson(value)}`);
   return {
     time: new Date(time).toISOString(),
     user: textOf(actor.user),
@@ -59,7 +65,7 @@ export function entryOf(event: BrokerEvent, time: number, node: string): NewEntr
     action,
     subject: vhost === '' ? subject : `${subject} in vhost '${vhost}'`,
     outcome,
-    detail: tidy(reason ?? facts.join(' '), LONGEST_TEXT),
+    detail: cut(reason === undefined ? facts.join(' ') : withoutCredentials(reason), LONGEST_TEXT),
     vhost,
     door: actor.door,
     login: actor.login ?? '',
@@ -78,22 +84,29 @@ export function factsOf({ action, fields, outcome }: BrokerEvent): Fields {
 function categoryOf({ action, actor, outcome, isTemporary }: BrokerEvent): Category {
   if (action === 'login') return outcome === 'ok' ? 'logins' : 'refused-logins';
   if (outcome === 'refused' || outcome === 'failed') return 'refusals';
-  if (isTemporary) return 'temporary';
-  return actor.isAdministering ? 'administration' : 'changes';
+  // An administrator's temporary queues can neither be pushed out by clients' nor push out the administration.
+  if (actor.isAdministering) return isTemporary ? 'changes' : 'administration';
+  return isTemporary ? 'temporary' : 'changes';
 }
 
 function textOf(value: unknown): string {
-  return typeof value === 'string' ? tidy(value, LONGEST_NAME) : '';
+  return typeof value === 'string' ? cut(withoutCredentials(value), LONGEST_NAME) : '';
 }
 
-/** Names and arguments are the users' own text, which may quote a URI. The text may be JSON. */
-export function withoutCredentials(text: string): string {
-  return text.includes('://') ? text.replaceAll(URI_CREDENTIALS, '') : text;
+/** Names and arguments are the users' own text, which may quote a URI. */
+function withoutCredentials(text: string): string {
+  const clean = (uri: string): string =>
+    `://${uri.slice(Math.max('://'.length, uri.lastIndexOf('@') + 1))}`.replaceAll(SECRET_PARAMETER, '$1');
+  return text.replaceAll(URI, clean);
 }
 
-/** A URI that the cut may have run through has lost the `@` that marks its password, so the cut moves back. */
-function tidy(text: string, longest: number): string {
-  if (text.length <= longest) return withoutCredentials(text);
-  const kept = withoutCredentials(text.slice(0, longest));
-  return `${kept.includes('://') ? kept.slice(0, kept.lastIndexOf('://')) : kept}…`;
+/** JSON in which no string has a URI's credentials. */
+export function toSafeJson(value: unknown): string {
+  return JSON.stringify(value, (_name, each: unknown) =>
+    typeof each === 'string' ? withoutCredentials(each) : each,
+  );
+}
+
+function cut(text: string, longest: number): string {
+  return text.length <= longest ? text : `${text.slice(0, longest)}…`;
 }

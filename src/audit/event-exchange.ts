@@ -1,6 +1,6 @@
 import type { Broker } from '../broker/broker.ts';
 import { ACTIONS, type Fields } from '../broker/events/actions.ts';
-import type { BrokerEvent, EventFeed } from '../broker/events/events.ts';
+import { type BrokerEvent, type EventFeed, INTERNAL_USER } from '../broker/events/events.ts';
 import { DEFAULT_VHOST } from '../broker/topics/topic-name.ts';
 import { EVENT_EXCHANGE } from '../broker/topology/built-in-exchanges.ts';
 import { encodeTable, Field, type Json, tableFromJson } from '../message/field-table.ts';
@@ -9,11 +9,9 @@ import { LARGEST_PROPERTIES, Properties, Property } from '../protocols/amqp091/f
 import { NO_BYTES } from '../support/bytes/bytes.ts';
 import { wallTime } from '../support/clock.ts';
 import { MalformedError } from '../support/errors.ts';
-import { factsOf, withoutCredentials } from './entry.ts';
+import { factsOf, toSafeJson } from './entry.ts';
 import { newMessage, publishAtMostOnce } from './messages.ts';
 
-/** What RabbitMQ calls the user for the broker's own operations. */
-const INTERNAL_USER = 'rmq-internal';
 /** In characters of JSON. */
 const LONGEST_HEADERS = 16_000;
 const LONGEST_SHORT_VALUE = 1000;
@@ -25,9 +23,12 @@ export class EventExchange implements EventFeed {
   /** How many events a queue has missed since the start. */
   dropped = 0;
   readonly #broker: Broker;
+  #alarms: readonly string[] = [];
 
   constructor(broker: Broker) {
     this.#broker = broker;
+    // An alarm may begin in the middle of a write.
+    broker.alarms.reasonListeners.add(() => broker.clock.defer(() => this.#announceAlarms()));
   }
 
   get isBound(): boolean {
@@ -39,7 +40,7 @@ export class EventExchange implements EventFeed {
     for (const [routingKey, headers] of rabbitEventsOf(event)) this.publish(routingKey, headers);
   }
 
-  publish(routingKey: string, headers: Fields): void {
+  publish(routingKey: string, headers: Fields, passesAlarms = false): void {
     const { clock, cluster, vhosts } = this.#broker;
     const time = Math.floor(wallTime(clock));
     const table = encodeHeaders({ node: cluster.node, ...headers, timestamp_in_ms: time });
@@ -50,16 +51,25 @@ export class EventExchange implements EventFeed {
     });
     const address = { exchange: EVENT_EXCHANGE.name, routingKey: Buffer.from(routingKey) };
     const message = newMessage({ ...address, properties, body: NO_BYTES }, clock.now());
-    if (!publishAtMostOnce(this.#broker, vhosts.get(DEFAULT_VHOST)!, message)) this.dropped++;
+    if (!publishAtMostOnce(this.#broker, vhosts.get(DEFAULT_VHOST)!, message, passesAlarms)) this.dropped++;
+  }
+
+  #announceAlarms(): void {
+    const before = this.#alarms;
+    const now: readonly string[] = this.#broker.alarms.ownResources;
+    this.#alarms = now;
+    if (!this.isBound) return;
+    for (const source of before) if (!now.includes(source)) this.publish('alarm.cleared', { source }, true);
+    for (const source of now) if (!before.includes(source)) this.publish('alarm.set', { source }, true);
   }
 }
 
 /** If a client's tables are too large or too deep to be headers, the event has only its short values. */
 function encodeHeaders(headers: Fields): Buffer {
-  const text = JSON.stringify(headers);
+  const text = toSafeJson(headers);
   if (text.length <= LONGEST_HEADERS) {
     try {
-      const table = encodeTable(tableFromJson(parseWithoutCredentials(text)));
+      const table = tableOfJson(text);
       if (table.length <= LARGEST_PROPERTIES / 2) return table;
     } catch (error) {
       if (!(error instanceof MalformedError)) throw error;
@@ -68,13 +78,11 @@ function encodeHeaders(headers: Fields): Buffer {
   const short = Object.entries(headers).filter(([, value]) =>
     typeof value === 'string' ? value.length <= LONGEST_SHORT_VALUE : typeof value !== 'object',
   );
-  return encodeTable(tableFromJson(parseWithoutCredentials(JSON.stringify(Object.fromEntries(short)))));
+  return tableOfJson(toSafeJson(Object.fromEntries(short)));
 }
 
-function parseWithoutCredentials(json: string): Record<string, Json> {
-  const clean = (_name: string, value: Json): Json =>
-    typeof value === 'string' ? withoutCredentials(value) : value;
-  return JSON.parse(json, clean) as Record<string, Json>;
+function tableOfJson(json: string): Buffer {
+  return encodeTable(tableFromJson(JSON.parse(json) as Record<string, Json>));
 }
 
 function rabbitEventsOf(event: BrokerEvent): RabbitEvent[] {
@@ -89,6 +97,8 @@ function rabbitEventsOf(event: BrokerEvent): RabbitEvent[] {
   const names = ['vhost', ...(subject.match(/(?<={)\w+/g) ?? [])].map((name) => [name, fields[name]]);
   const who = { ...Object.fromEntries(names), user_who_performed_action: actor.user || INTERNAL_USER };
   const headers = { ...factsOf(event), ...who } as Fields;
+  const limits = { ...who, name: 'limits', [String(fields.limit)]: headers.value };
+  const type = (fields.type as string | undefined) ?? 'classic';
   switch (action) {
     case 'user.set':
       return userEventsOf(fields, who);
@@ -96,20 +106,17 @@ function rabbitEventsOf(event: BrokerEvent): RabbitEvent[] {
       return fields.new ? [['vhost.created', headers]] : [];
     case 'vhost.limit.set':
     case 'vhost.limit.clear':
-      return [
-        [routingKey!, { ...who, name: 'limits', vhost: fields.name, [String(fields.limit)]: headers.value }],
-      ];
+      return [[routingKey!, { ...limits, vhost: fields.name }]];
+    case 'user.limit.set':
+    case 'user.limit.clear':
+      return [[routingKey!, { ...limits, username: fields.name }]];
     case 'queue.declare':
-      return [
-        [
-          routingKey!,
-          { ...headers, type: `rabbit_${(fields.type as string | undefined) ?? 'classic'}_queue` },
-        ],
-      ];
+    case 'queue.delete':
+      return [[routingKey!, { ...headers, type: `rabbit_${type}_queue` }]];
     case 'topic.create':
       return [['queue.created', { ...who, type: 'rabbit_stream_queue' }]];
     case 'topic.delete':
-      return [['queue.deleted', who]];
+      return [['queue.deleted', { ...who, type: 'rabbit_stream_queue' }]];
     case 'binding.add':
     case 'binding.remove':
       return [[routingKey!, { ...headers, source_kind: 'exchange' }]];

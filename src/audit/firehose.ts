@@ -1,6 +1,7 @@
 import type { Broker } from '../broker/broker.ts';
+import { originalExchangeOf } from '../broker/consuming/deaths.ts';
 import type { Firehose, TracedClient } from '../broker/events/events.ts';
-import { TRACE_EXCHANGE } from '../broker/topology/built-in-exchanges.ts';
+import { EVENT_EXCHANGE, TRACE_EXCHANGE } from '../broker/topology/built-in-exchanges.ts';
 import { encodeTable, Field, tableOf } from '../message/field-table.ts';
 import type { Message } from '../message/message.ts';
 import { toAmqp } from '../protocols/amqp091/format/convert.ts';
@@ -8,6 +9,8 @@ import { LARGEST_PROPERTIES, Properties, Property } from '../protocols/amqp091/f
 import { newMessage, publishAtMostOnce } from './messages.ts';
 
 const LONGEST_KEY_BYTES = 255;
+/** Tracing a copy would never end, and events are not for everyone who may read the firehose. */
+const UNTRACED = new Set([TRACE_EXCHANGE, EVENT_EXCHANGE.name]);
 
 /** Copies what is published and delivered in a virtual host to its `amq.rabbitmq.trace`, in RabbitMQ's form. */
 export class TraceExchange implements Firehose {
@@ -31,8 +34,8 @@ export class TraceExchange implements Firehose {
   #trace(client: TracedClient, original: Message, key: string, more: Record<string, Field>): void {
     const { vhosts, cluster, clock } = this.#broker;
     const vhost = vhosts.get(client.vhost);
-    if (vhost?.exchanges.get(TRACE_EXCHANGE)?.isUnused !== false || original.exchange === TRACE_EXCHANGE)
-      return;
+    if (vhost?.exchanges.get(TRACE_EXCHANGE)?.isUnused !== false) return;
+    if (UNTRACED.has(originalExchangeOf(original))) return;
     const message = toAmqp(original);
     const keys = [message.routingKey, ...message.visibleOtherKeys].map((each) => Field.text(each));
     const usual = {

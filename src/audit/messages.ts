@@ -17,19 +17,22 @@ export function newMessage(parts: Required<MessageChanges>, now: number): AmqpMe
 
 /**
  * Routes a message that nobody awaits a confirm for. It is never held, and is in no census. Returns false if a queue
- * wanted the message, but it was dropped since publishers are blocked or the disk is far behind.
+ * wanted the message, but it was dropped since publishers are blocked or the disk is far behind. A message that
+ * `passesAlarms` may use the disk's reserve, as a dead letter does.
  */
 export function publishAtMostOnce(
   { alarms, storage: { context } }: Pick<Broker, 'alarms' | 'storage'>,
   { exchanges, router }: VirtualHost,
   message: AmqpMessage,
+  passesAlarms = false,
 ): boolean {
   const exchange = exchanges.get(message.exchange)!;
   const plan = router.resolve(exchange, message);
   exchange.traffic.publish_in++;
   if (plan.inboxes.length === 0) return true;
   const isBehind = context.unsyncedBytes > MOST_UNSYNCED_LIMITS * context.sizes.unsyncedLimitBytes;
-  if (alarms.reason !== undefined || isBehind) return false;
+  const isBlocked = passesAlarms ? !context.hasRoomForCopies : alarms.reason !== undefined;
+  if (isBlocked || isBehind) return false;
   exchange.traffic.publish_out++;
   router.deliver(plan.missedTargets.length > 0 ? router.planFor(plan.inboxes) : plan, message, undefined);
   return true;

@@ -117,17 +117,17 @@ export class SharedTrail {
     if (this.#isMoving || !this.isAvailable) return;
     this.#isMoving = true;
     try {
-      while (own.log.start < own.log.end) {
+      while (this.#movedBelow < own.log.end) {
+        const { end } = own.log;
         await own.log.store.synced();
-        const owner = await cluster.reach(AUDIT_JOURNAL);
         const batch = await own.oldest(ENTRIES_PER_CALL);
         const entries = batch.map(({ entry }) => entry);
-        await this.#nodes.call(owner, 'take', entries);
+        if (entries.length > 0) await this.#nodes.call(await cluster.reach(AUDIT_JOURNAL), 'take', entries);
         if (this.#isStopped) return;
-        own.remove(batch);
-        this.#noteMoved();
+        if (entries.length > 0) own.remove(batch);
+        // Damaged entries stay behind, so the log's start does not say how far the move has come.
+        this.#noteMoved(entries.length < ENTRIES_PER_CALL ? end : batch.at(-1)!.offset + 1);
       }
-      this.#noteMoved();
       this.#isBehind = false;
     } catch (error) {
       logger.debug({ cause: describeError(error) }, 'cannot replicate audit entries yet');
@@ -137,8 +137,8 @@ export class SharedTrail {
     }
   }
 
-  #noteMoved(): void {
-    const movedBelow = (this.#movedBelow = this.#parts.own.log.start);
+  #noteMoved(movedBelow: number): void {
+    this.#movedBelow = movedBelow;
     for (const { end, resolve } of this.#waiting) if (end <= movedBelow) resolve();
     this.#waiting = this.#waiting.filter(({ end }) => end > movedBelow);
   }

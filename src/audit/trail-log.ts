@@ -7,8 +7,8 @@ import { Destination } from '../storage/log/destination.ts';
 import type { Log } from '../storage/log/log.ts';
 import { fromWallTime } from '../support/clock.ts';
 import { OffsetSet } from '../support/collections/offset-set.ts';
-import { describeError, MovedError } from '../support/errors.ts';
-import { type AuditEntry, byCategory, CATEGORIES, type Category, SHARES } from './entry.ts';
+import { DamageError, describeError, MovedError } from '../support/errors.ts';
+import { type AuditEntry, byCategory, CATEGORIES, type Category, isKindOf, SHARES } from './entry.ts';
 import { newMessage } from './messages.ts';
 
 /** Written in the same turn as the entries and acks that it counts. */
@@ -31,9 +31,9 @@ const PROPERTIES = byCategory((category) =>
 export interface Usage {
   entries: number;
   bytes: number;
-  /** How many entries have ever given way to newer entries of the category. */
+  /** How many entries have ever been evicted for newer entries of the category. */
   evicted: number;
-  /** How many entries could not be written. */
+  /** How many entries could not be written, or are missing from a salvage. */
   lost: number;
 }
 
@@ -48,12 +48,16 @@ export interface Filter {
   readonly vhost?: string | undefined;
   readonly category?: string | undefined;
   readonly limit: number;
+  /** Applies the limit to each category by itself. */
+  readonly per?: 'category' | undefined;
 }
 
 export interface Excerpt {
   /** The newest that match, oldest first. */
   readonly entries: readonly AuditEntry[];
   readonly usage: Readonly<Record<Category, Usage>>;
+  /** Why some entries could not be read. */
+  readonly damage: readonly string[];
 }
 
 /** Where an entry is in the log. */
@@ -63,7 +67,7 @@ export interface Place {
   readonly bytes: number;
 }
 
-/** Whoever else has cursors on the log. */
+/** The consumers of the log, whose cursors must skip what is evicted. */
 interface Readers {
   readonly isClosed: boolean;
   forget(offsets: OffsetSet): void;
@@ -77,6 +81,8 @@ export class TrailLog {
   readonly #destination: Destination;
   /** A category has no entry below its offset `from`. */
   readonly #usage: Record<Category, Usage & { from: number }>;
+  /** Resolves once `#usage` agrees with the log. */
+  readonly #counted: Promise<void> | undefined;
   #isEvicting = false;
 
   constructor(log: Log, limitBytes: number, readers: Readers) {
@@ -93,6 +99,9 @@ export class TrailLog {
       from: 0,
       ...stored[each],
     }));
+    const noted = CATEGORIES.reduce((sum, each) => sum + this.#usage[each].entries, 0);
+    if (noted !== log.retained.unacked.size(log.end))
+      this.#counted = this.#recount().catch((error: unknown) => this.#logFailure(error));
   }
 
   append(entries: readonly AuditEntry[], lost?: Record<Category, number>): void {
@@ -113,7 +122,7 @@ export class TrailLog {
   /** The oldest entries that are durable. */
   async oldest(count: number): Promise<(Place & { readonly entry: AuditEntry })[]> {
     const found: (Place & { entry: AuditEntry })[] = [];
-    await browse(this.log, 0, (message, offset) => {
+    await this.#browse(0, (message, offset) => {
       if (offset >= this.log.durableEnd) return false;
       return found.push({ ...placeOf(message, offset), entry: entryIn(message) }) < count;
     });
@@ -138,24 +147,83 @@ export class TrailLog {
 
   /** A log is read forwards, so this reads ever larger windows, each before the last, until it has enough. */
   async search(filter: Filter): Promise<Excerpt> {
+    await this.#counted;
     const { log } = this;
     const since = filter.since === undefined ? 0 : Date.parse(filter.since);
     const earliest = fromWallTime(log.store.context.clock, since) - CLOCK_SLACK_MS;
+    const unread = byCategory((each) => this.#usage[each].entries);
+    const damage = new Set<string>();
+    let wanted = CATEGORIES.filter((each) => each === (filter.category ?? each));
     let entries: AuditEntry[] = [];
-    for (let [end, size] = [log.end, FIRST_WINDOW]; end > log.start; [end, size] = [end - size, 2 * size]) {
-      const found: AuditEntry[] = [];
+    for (
+      let end = log.end, size = FIRST_WINDOW;
+      end > log.start && wanted.length > 0;
+      end -= size, size *= 2
+    ) {
+      let found: AuditEntry[] = [];
       let isEarlyEnough = false;
-      await browse(log, Math.max(0, end - size), (message, offset) => {
+      const visit = (message: Message, offset: number): boolean => {
         if (offset >= end) return false;
         isEarlyEnough ||= message.arrivedAt < earliest;
-        const entry = entryIn(message);
-        if (matches(entry, filter) && found.push(entry) > 2 * filter.limit) found.splice(0, filter.limit);
+        const category = categoryIn(message);
+        unread[category]--;
+        const entry = wanted.includes(category) ? entryIn(message) : undefined;
+        if (entry && matches(entry, filter) && found.push(entry) > 2 * CATEGORIES.length * filter.limit)
+          found = newest(found, filter);
         return true;
-      });
-      entries = [...found, ...entries].slice(-filter.limit);
-      if (isEarlyEnough || entries.length === filter.limit) break;
+      };
+      for (const cause of await this.#browse(Math.max(0, end - size), visit)) damage.add(cause);
+      entries = newest([...found, ...entries], filter);
+      const countOf = (each: Category): number =>
+        filter.per ? entries.filter(({ category }) => category === each).length : entries.length;
+      wanted = wanted.filter((each) => !isEarlyEnough && unread[each] > 0 && countOf(each) < filter.limit);
     }
-    return { entries, usage: structuredClone(this.#usage) };
+    return { entries, usage: structuredClone(this.#usage), damage: [...damage] };
+  }
+
+  /** Passes over damaged blocks, which must not hide the other entries or stop eviction. Resolves with the causes. */
+  async #browse(from: number, visit: (message: Message, offset: number) => boolean): Promise<string[]> {
+    const { log } = this;
+    const damage: string[] = [];
+    for (;;) {
+      try {
+        await browse(log, from, (message, offset) => {
+          from = offset + 1;
+          return visit(message, offset);
+        });
+        return damage;
+      } catch (error) {
+        if (!(error instanceof DamageError)) throw error;
+        damage.push(error.message);
+        from = log.index.atOrAfter(log.retained.unacked.next(from))?.end ?? Infinity;
+      }
+    }
+  }
+
+  /** A salvage may lack entries, or acks, that the note has counted. */
+  async #recount(): Promise<void> {
+    const { log } = this;
+    const places: Place[] = [];
+    for (let from = 0, end; from < (end = log.end); from = end)
+      await this.#browse(
+        from,
+        (message, offset) => offset < end && places.push(placeOf(message, offset)) > 0,
+      );
+    if (this.#readers.isClosed) return;
+    const kept = places.filter(({ offset }) => log.retained.unacked.has(offset));
+    for (const each of CATEGORIES) {
+      const [usage, own] = [this.#usage[each], kept.filter(({ category }) => category === each)];
+      usage.lost += Math.max(0, usage.entries - own.length);
+      usage.entries = own.length;
+      usage.bytes = own.reduce((sum, { bytes }) => sum + bytes, 0);
+      usage.from = 0;
+    }
+    this.#saveUsage();
+  }
+
+  #logFailure(error: unknown): void {
+    if (!this.#readers.isClosed)
+      this.log.store.context.logger.error({ cause: describeError(error) }, 'cannot trim the audit trail');
   }
 
   #saveUsage(): void {
@@ -166,12 +234,12 @@ export class TrailLog {
     if (this.#isEvicting) return;
     this.#isEvicting = true;
     try {
+      if (this.#counted) await this.#counted;
       const isFull = (each: Category): boolean => this.#usage[each].bytes > SHARES[each] * this.limitBytes;
       while (CATEGORIES.some(isFull))
         for (const category of CATEGORIES.filter(isFull)) await this.#evictFrom(category);
     } catch (error) {
-      if (!this.#readers.isClosed)
-        this.log.store.context.logger.error({ cause: describeError(error) }, 'cannot trim the audit trail');
+      this.#logFailure(error);
     }
     this.#isEvicting = false;
   }
@@ -182,7 +250,7 @@ export class TrailLog {
     let excess = usage.bytes - FILL_AFTER_EVICTION * SHARES[category] * this.limitBytes;
     if (excess <= 0) return;
     const { end } = this.log;
-    await browse(this.log, usage.from, (message, offset) => {
+    await this.#browse(usage.from, (message, offset) => {
       const place = placeOf(message, offset);
       if (place.category !== category) return true;
       oldest.push(place);
@@ -191,19 +259,32 @@ export class TrailLog {
     if (this.#readers.isClosed) throw new MovedError('the audit trail');
     usage.from = excess > 0 ? end : oldest.at(-1)!.offset + 1;
     usage.evicted += this.remove(oldest);
-    // A salvage may have left out entries that the note had counted.
+    // What is still counted cannot be read.
     if (excess > 0 && end === this.log.end) usage.entries = usage.bytes = 0;
     this.#saveUsage();
   }
 }
 
+function categoryIn(message: Message): Category {
+  return message.property(MessageProperty.type)!.toString() as Category;
+}
+
 function placeOf(message: Message, offset: number): Place {
-  const category = message.property(MessageProperty.type)!.toString() as Category;
-  return { offset, category, bytes: message.storedSize };
+  return { offset, category: categoryIn(message), bytes: message.storedSize };
 }
 
 function entryIn({ body }: Message): AuditEntry {
   return JSON.parse(body.toString()) as AuditEntry;
+}
+
+/** The last entries, up to the filter's limit. */
+export function newest(entries: readonly AuditEntry[], { limit, per }: Filter): AuditEntry[] {
+  if (per === undefined) return entries.slice(-limit);
+  const room = byCategory(() => limit);
+  return entries
+    .toReversed()
+    .filter(({ category }) => room[category]-- > 0)
+    .reverse();
 }
 
 export function matches(entry: AuditEntry, filter: Filter): boolean {
@@ -211,7 +292,7 @@ export function matches(entry: AuditEntry, filter: Filter): boolean {
   return (
     entry.time >= since &&
     entry.time <= until &&
-    (action === undefined || `${entry.action}.`.startsWith(`${action}.`)) &&
+    (action === undefined || isKindOf(entry.action, action)) &&
     (['user', 'outcome', 'vhost', 'category'] as const).every(
       (field) => entry[field] === (filter[field] ?? entry[field]),
     )

@@ -17,6 +17,7 @@ import type { Slot } from './cluster/shared-counts.ts';
 import type { Connection } from './connections.ts';
 import type { DeadLetterSettings } from './consuming/dead-letters.ts';
 import { bindingOperation, exchangeOperation, queueOperation } from './events/actions.ts';
+import { Cascade } from './events/cascade.ts';
 import { AUDIT_STREAM } from './events/events.ts';
 import { SessionEvents } from './events/session-events.ts';
 import { checkNotReserved, RESERVED_PREFIX } from './limits.ts';
@@ -122,8 +123,9 @@ export class Session implements Owner {
     const exchange = this.vhost.exchanges.get(name);
     if (exchange === undefined) return;
     if (ifUnused && !exchange.isUnused) throw preconditionFailed(`${exchange.description} in use`);
+    const cascade = new Cascade(this.vhost, exchange, [...exchange.outgoing, ...exchange.incoming]);
     this.vhost.removeExchange(exchange);
-    this.events.record(exchangeOperation('exchange.delete', exchange.definition));
+    this.events.record(exchangeOperation('exchange.delete', exchange.definition), cascade);
   }
 
   /** Without `right`, any right on the name is enough. */
@@ -172,8 +174,9 @@ export class Session implements Owner {
   async deleteQueue(name: string, ifUnused: boolean, ifEmpty: boolean): Promise<number> {
     const queue = this.#findQueue(name, 'configure');
     if (queue === undefined) return 0;
+    const cascade = new Cascade(this.vhost, queue, queue.incoming);
     const messages = await queue.follow((current) => current.delete({ ifUnused, ifEmpty }));
-    this.events.record(queueOperation('queue.delete', queue, { messages }));
+    this.events.record(queueOperation('queue.delete', queue, { messages }), cascade);
     return messages;
   }
 
@@ -202,8 +205,9 @@ export class Session implements Owner {
     const target =
       destinationType === 'queue' ? this.queue(destination, 'write') : this.exchange(destination, 'write');
     if (this.vhost.bindings.find(definition) !== undefined) return;
-    this.vhost.bindings.add({ source: from, target, key: definition.key, arguments: definition.arguments });
-    this.#recordBinding('binding.add', definition);
+    const binding = { source: from, target, key: definition.key, arguments: definition.arguments };
+    this.vhost.bindings.add(binding);
+    this.events.record(bindingOperation('binding.add', binding));
   }
 
   unbind(definition: BindingDefinition): void {
@@ -212,8 +216,9 @@ export class Session implements Owner {
     if (destinationType === 'queue') this.#findQueue(destination, 'write');
     const binding = this.vhost.bindings.find(definition);
     if (binding === undefined) return;
+    const cascade = new Cascade(this.vhost, binding, [binding]);
     this.vhost.bindings.remove([binding]);
-    this.#recordBinding('binding.remove', definition);
+    this.events.record(bindingOperation('binding.remove', binding), cascade);
   }
 
   /** A topic has the permissions of its stream, and a right to a partitioned topic holds for its partitions. */
@@ -249,12 +254,6 @@ export class Session implements Owner {
     return address
       ? vhost.claimQueue(request, announcer!, address)
       : this.edit(() => vhost.addQueue(request));
-  }
-
-  #recordBinding(action: 'binding.add' | 'binding.remove', binding: BindingDefinition): void {
-    const queue =
-      binding.destinationType === 'queue' ? this.vhost.queues.get(binding.destination) : undefined;
-    this.events.record(bindingOperation(action, binding, queue));
   }
 
   /** The audit trail covers every virtual host, so it takes the tag and no permission. Nobody may change it. */

@@ -12,6 +12,7 @@ import type { TopologyLock } from './cluster/topology-lock.ts';
 import type { Connection } from './connections.ts';
 import { DeadLetters } from './consuming/dead-letters.ts';
 import { queueOperation } from './events/actions.ts';
+import { Cascade } from './events/cascade.ts';
 import { type Events, THE_BROKER } from './events/events.ts';
 import { HeldMessages } from './held/held-messages.ts';
 import { type Capacity, checkRoom, checkRoomForQueue } from './limits.ts';
@@ -335,9 +336,14 @@ export class VirtualHost implements Counted {
   removeQueueSoon(queue: Queue, isDue = (): boolean => true, actor = THE_BROKER): void {
     const remove = (): void => {
       if (!isDue() || this.queues.get(queue.name) !== queue) return;
+      const operation = queueOperation('queue.delete', queue, { vhost: this.name });
+      const messages = queue.isHere ? queue.account.total : undefined;
+      const cascade = new Cascade(this, queue, queue.incoming);
       this.removeQueue(queue);
-      if (!queue.definition.isInternal)
-        this.events.record(actor, queueOperation('queue.delete', queue, { vhost: this.name }));
+      if (queue.definition.isInternal) return;
+      // The count is added afterwards, since a queue that ends by itself is temporary whatever it held.
+      this.events.record(actor, { ...operation, fields: { ...operation.fields, messages } });
+      cascade.record(actor);
     };
     if (queue.isUnrecorded) remove();
     else if (isDue()) this.topologyLock.editSoon(remove);

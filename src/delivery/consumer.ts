@@ -62,6 +62,8 @@ export interface ConsumerHandle extends Pick<ConsumerOptions, 'name' | 'prefetch
   readonly takesTurns: boolean;
   /** The subscription's first unacked offset when the consumer attached. */
   readonly firstOffset: number;
+  /** Whether attaching this consumer made a durable subscription. */
+  readonly madeSubscription: boolean;
   /** How many messages wait for a consumer. */
   readonly ready: number;
   /** The journal in which the consumer's acks become durable. */
@@ -107,6 +109,7 @@ export class Consumer implements ConsumerOptions, ConsumerHandle {
 
   unacked = 0;
   isCancelled = false;
+  madeSubscription = false;
   /** The consumer asked for a single message, and is not attached. */
   isFetch = false;
   /** Left out of the round robin until woken, because the consumer had no room or no message. */

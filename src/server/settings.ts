@@ -12,6 +12,8 @@ const LOG_LEVELS = ['debug', 'info', 'warn', 'error', 'silent'] as const;
 const LARGEST_MESSAGE_SIZE = 512 << 20;
 /** A message of the largest size must fit into each share of the disk's reserve. */
 const MESSAGES_IN_RESERVE = 4;
+/** With less, an entry could be evicted as soon as it is written. */
+const SMALLEST_AUDIT_LIMIT = 64 << 10;
 const MOST_THREADS = 16;
 const SWITCH = new Map(Object.entries({ on: true, true: true, off: false, false: false }));
 const DEFAULT_CLUSTER = 'keyway';
@@ -97,15 +99,17 @@ const port = (help: string): Setting<Port> => ({
   parse: (value) => parsePort(scalar(value).trim()),
 });
 
-const size = (help: string, largest = Number.MAX_SAFE_INTEGER): Setting<number> => ({
+const size = (help: string, largest = Number.MAX_SAFE_INTEGER, smallest = 0): Setting<number> => ({
   placeholder: 'size',
   help,
-  expected: `a size such as 1048576, 500MB or 2GiB${largest < Number.MAX_SAFE_INTEGER ? `, up to ${largest}` : ''}`,
+  expected: `a size such as 1048576, 500MB or 2GiB${smallest > 0 ? `, at least ${smallest}` : ''}${largest < Number.MAX_SAFE_INTEGER ? `, up to ${largest}` : ''}`,
   parse(value) {
     const [, number, prefix = '', binary] =
       /^\s*(\d+(?:\.\d+)?)\s*(?:([kmgt])(i)?b|b)?\s*$/i.exec(scalar(value)) ?? [];
     const bytes = Number(number) * (binary ? 1024 : 1000) ** ' kmgt'.indexOf(prefix.toLowerCase());
-    return bytes <= largest && (prefix !== '' || Number.isInteger(bytes)) ? Math.floor(bytes) : undefined;
+    return bytes >= smallest && bytes <= largest && (prefix !== '' || Number.isInteger(bytes))
+      ? Math.floor(bytes)
+      : undefined;
   },
 });
 
@@ -190,7 +194,11 @@ export const SETTINGS: { readonly [Name in keyof Settings]-?: Setting<NonNullabl
     parse: (value) =>
       SWITCH.get(typeof value === 'boolean' ? String(value) : scalar(value).trim().toLowerCase()),
   },
-  auditLimit: size('the most that the audit trail may take (default: 128MiB)'),
+  auditLimit: size(
+    'the most that the audit trail may take (default: 128MiB)',
+    undefined,
+    SMALLEST_AUDIT_LIMIT,
+  ),
   archive: {
     placeholder: 'url',
     help: "keep streams' older messages in object storage, at s3://BUCKET/PREFIX",

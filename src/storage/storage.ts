@@ -25,6 +25,7 @@ export const NODE_JOURNAL = 'node';
 export const SHARED_JOURNAL = 'messages';
 /** The audit trail: on each broker's disk and, in a cluster, in NATS too. */
 export const AUDIT_JOURNAL = 'audit';
+export const AUDIT_LOG = { journal: AUDIT_JOURNAL, id: 1 };
 /** The journal of one stream: in a cluster, or on a broker that made the stream in format 1. */
 export const OWN_JOURNAL = /^log-(\d+)$/;
 export const ownJournalOf = (logId: number): string => `log-${logId}`;
@@ -218,7 +219,7 @@ export class Storage {
 
   /** Call when the disk has become fuller, since the stores then tolerate less waste. */
   reclaimSoon(): void {
-    for (const store of this.#stores.values()) store.reclaimSoon();
+    for (const store of [...this.#stores.values(), ...this.#apart.values()]) store.reclaimSoon();
   }
 
   /** Closes every journal, and then throws the first error that any of them gave. */

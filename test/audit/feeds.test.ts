@@ -2,8 +2,9 @@ import assert from 'node:assert/strict';
 import { after, test } from 'node:test';
 import { clientOf as cliOf } from '../cli/fixture.ts';
 import { assertHas, EVERYTHING, names, openApi } from '../http/management.ts';
-import { connect, consume, drain, openChannel, publish } from '../support/amqp.ts';
+import { bodies, connect, consume, drain, openChannel, publish, range, until } from '../support/amqp.ts';
 import { batchOf, RawPulsar } from '../support/raw-pulsar.ts';
+import { temporaryDirectory } from '../support/serve.ts';
 
 const EVENTS = 'amq.rabbitmq.event';
 const TRACE = 'amq.rabbitmq.trace';
@@ -50,6 +51,7 @@ test("the event exchange appears at its first use, and has RabbitMQ's keys and h
     'consumer.deleted',
     'channel.closed',
     'queue.deleted',
+    'binding.deleted',
     'connection.closed',
   ]);
   const [login, connected, , , queue, binding, consumer] = events.map(({ headers }) => headers);
@@ -170,4 +172,107 @@ test("the firehose copies publishes and deliveries in RabbitMQ's form while it i
   await api.put('/vhosts/%2F', { tracing: false }, 204);
   await publish(channel, 'amq.topic', 'late', ['unseen']);
   assert.deepEqual(await heard(), []);
+});
+
+test('what goes with a deleted queue or exchange has events too', async (t) => {
+  const channel = await channelOf();
+  await channel.assertExchange('outer', 'fanout', { autoDelete: true });
+  await channel.assertExchange('inner', 'fanout', { autoDelete: true });
+  await channel.assertQueue('last');
+  await channel.bindExchange('inner', 'outer', '');
+  await channel.bindQueue('last', 'inner', '');
+  const heard = await listen(t, EVENTS, '*.deleted');
+  await channel.deleteQueue('last');
+  const events = await heard();
+  assert.deepEqual(
+    events.map(({ key, headers }) => `${key} ${headers.name ?? headers.destination_name} ${headers.vhost}`),
+    [
+      'queue.deleted last /',
+      'binding.deleted last /',
+      'binding.deleted inner /',
+      'exchange.deleted inner /',
+      'exchange.deleted outer /',
+    ],
+  );
+  assertHas(events[0].headers, { type: 'rabbit_classic_queue', user_who_performed_action: 'guest' });
+});
+
+test("limits, operator policies and alarms have RabbitMQ's events", async (t) => {
+  const heard = await listen(t, EVENTS, 'user.limits.*', '#.policy.*', 'alarm.*');
+  await api.put('/user-limits/guest/max-channels', { value: 500 }, 204);
+  await api.delete('/user-limits/guest/max-channels');
+  await api.put('/operator-policies/%2F/cap', { pattern: '^none', definition: { 'max-length': 1 } });
+  await api.delete('/operator-policies/%2F/cap');
+  const { storage, alarms } = server.broker;
+  const events = [];
+  const hear = (key) =>
+    until(async () => {
+      await alarms.check();
+      events.push(...(await heard()));
+      return events.at(-1).key === key;
+    });
+  const free = t.mock.method(storage, 'freeBytes', async () => storage.context.space.reserveBytes * 0.9);
+  await hear('alarm.set');
+  free.mock.restore();
+  await hear('alarm.cleared');
+  assert.deepEqual(keysOf(events), [
+    'user.limits.set',
+    'user.limits.cleared',
+    'policy.set',
+    'operator.policy.cleared',
+    'alarm.set',
+    'alarm.cleared',
+  ]);
+  assertHas(events[0].headers, { name: 'limits', username: 'guest', 'max-channels': 500 });
+  assertHas(events[4].headers, { source: 'disk', node: server.broker.cluster.node });
+});
+
+test('events reach no one else through the firehose or an alternate exchange', async (t) => {
+  const [events, traced] = [await listen(t, EVENTS, 'vhost.created'), await listen(t, TRACE, '#')];
+  const diverted = await listen(t, 'amq.fanout', '');
+  await api.put('/policies/%2F/divert', {
+    pattern: '^amq.rabbitmq',
+    definition: { 'alternate-exchange': 'amq.fanout' },
+  });
+  await api.put('/vhosts/%2F', { tracing: true }, 204);
+  await api.put('/vhosts/private');
+  await api.delete('/vhosts/private');
+  assert.deepEqual(keysOf(await events()), ['vhost.created']);
+  await api.put('/vhosts/%2F', { tracing: false }, 204);
+  assert.deepEqual([await traced(), await diverted()], [[], []]);
+});
+
+test('a traced message that is dead-lettered is not traced again', async (t) => {
+  const own = await openApi(t);
+  const channel = await own.channel();
+  await channel.assertQueue('copies', { maxLength: 0, deadLetterExchange: '', deadLetterRoutingKey: 'dead' });
+  await channel.assertQueue('dead');
+  await channel.bindQueue('copies', TRACE, '#');
+  await own.api.put('/vhosts/%2F', { tracing: true }, 204);
+  await publish(channel, 'amq.direct', 'any', ['once'], { headers: { 'x-first-death-exchange': TRACE } });
+  assert.ok(await until(() => channel.get('dead', { noAck: true })));
+  assert.equal((await own.api.get(`/exchanges/%2F/${TRACE}`)).message_stats.publish_in, 1);
+});
+
+test('a queue that is bound to both feeds can be consumed and deleted while they report on it', async (t) => {
+  const own = await openApi(t, { dataDir: temporaryDirectory() });
+  await own.api.put('/vhosts/%2F', { tracing: true }, 204);
+  for (const type of ['classic', 'quorum', 'stream']) {
+    const channel = await own.channel();
+    await channel.assertQueue(type, { arguments: { 'x-queue-type': type } });
+    for (const exchange of [EVENTS, TRACE, 'amq.topic']) await channel.bindQueue(type, exchange, '#');
+    await channel.prefetch(1000);
+    const consumer = await consume(
+      channel,
+      type,
+      type === 'stream' ? { arguments: { 'x-stream-offset': 'first' } } : {},
+    );
+    const sent = range(100, (index) => String(index).padEnd(5000));
+    await publish(channel, 'amq.topic', 'key', sent);
+    const bodiesOf = (key) => bodies(consumer.messages.filter(({ fields }) => fields.routingKey === key));
+    await until(() => bodiesOf(`deliver.${type}`).length >= sent.length);
+    for (const key of ['key', 'publish.amq.topic', `deliver.${type}`]) assert.deepEqual(bodiesOf(key), sent);
+    await channel.deleteQueue(type);
+  }
+  await own.server.close();
 });

@@ -1,11 +1,12 @@
 import assert from 'node:assert/strict';
-import { readFileSync, writeFileSync } from 'node:fs';
+import { readdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { after, mock, test } from 'node:test';
 import { Hono } from 'hono';
 import { ACTIONS } from '../../src/broker/events/actions.ts';
 import { ROUTE_ACTIONS } from '../../src/http/audit/route-actions.ts';
 import { ROUTE_ACTIONS as PULSAR_ACTIONS } from '../../src/protocols/pulsar/admin/route-actions.ts';
+import { DEFAULT_SIZES } from '../../src/storage/context.ts';
 import { clientOf as cliOf } from '../cli/fixture.ts';
 import { assertHas, clientOf, EVERYTHING, openApi, STREAM } from '../http/management.ts';
 import { connect, consume, openChannel, publish, range, until } from '../support/amqp.ts';
@@ -76,13 +77,15 @@ test('what is done to stored messages is recorded, and looking at them is not', 
   await publish(channel, '', 'mail', range(3, String));
   await publish(channel, 'amq.direct', 'nowhere', ['held']);
   await channel.prefetch(1);
-  await channel.consume('history', () => {}, { arguments: { 'x-subscription': 'sub' } });
   const expect = await following(api);
+  for (let round = 0; round < 2; round++)
+    await channel.consume('history', () => {}, { arguments: { 'x-subscription': 'sub' } });
   await api.put('/queues/%2F/mail', { durable: true }, 204);
   await api.take('mail', 'ack_requeue_true');
   await api.publish('amq.default', 'mail', 'more');
   await api.take('mail', 'ack_requeue_false', { count: 1 });
   await api.delete('/queues/%2F/mail/contents');
+  await api.take('mail', 'ack_requeue_false');
   await api.post('/keyway/queues/%2F/history/subscriptions/sub/seek', { position: 'first' });
   await api.post('/keyway/queues/%2F/history/compact');
   await api.post('/keyway/queues/%2F/mail/rebind', { exchange: 'amq.topic', patterns: ['a'], dryRun: true });
@@ -98,7 +101,8 @@ test('what is done to stored messages is recorded, and looking at them is not', 
   await api.post('/keyway/erase');
   await api.delete('/queues/%2F/mail');
   await expect(
-    `guest queue.get queue 'mail' ok: ackmode="ack_requeue_false" count=1`,
+    `guest subscription.create subscription 'sub' of stream 'history' ok`,
+    `guest queue.get queue 'mail' ok: ackmode="ack_requeue_false" messages=1`,
     `guest queue.purge queue 'mail' ok: messages=3`,
     `guest subscription.seek subscription 'sub' of stream 'history' ok: position="first"`,
     `guest stream.compact stream 'history' ok: removed=0`,
@@ -137,7 +141,7 @@ test("an AMQP client's changes and refusals are recorded, and its repeated decla
     /^app binding.remove /,
     `app exchange.delete exchange 'app.x' ok`,
     /^app queue.declare queue 'app.brief' ok/,
-    ` queue.delete queue 'app.brief' ok`,
+    ` queue.delete queue 'app.brief' ok: messages=0`,
     /^app queue.purge queue 'history' refused: read access/,
     /^app request basic.publish refused: write access to exchange 'amq.topic'/,
     'app request connection.open refused: vhost elsewhere not found',
@@ -202,7 +206,12 @@ test('logins are recorded, and no secret ever is', async (t) => {
   await api.put('/parameters/shovel/%2F/bad', { value: { 'src-uri': 'hush-7', 'hush-8': 1 } }, 400);
   await api.put('/global-parameters/key', { value: 'hush-9' });
   await api.put('/queues/%2F/quoting', {
-    arguments: { origin: uri, long: `amqp://a:${'hush'.repeat(400)}@b` },
+    arguments: {
+      hook: 'https://h/?access_token=hush-12',
+      quote: 'amqp://a:"hush@b',
+      origin: uri,
+      long: `amqp://a:${'hush'.repeat(400)}@b`,
+    },
   });
   await api.post(
     '/definitions',
@@ -269,7 +278,8 @@ test('the command filters by time, user and action', async (t) => {
   assert.ok(Object.values(purge).every((value) => typeof value === 'string'));
   const around = await entriesOf(api, `since=${purge.time}&until=${purge.time}&action=queue`);
   assert.ok(around.some(({ id }) => id === purge.id) && around.every(({ time }) => time === purge.time));
-  assert.deepEqual(await entriesOf(api, 'action=que'), []);
+  for (const action of ['que', 'purge'])
+    assert.match(await cli.fails(1, `audit --action ${action}`), /expected an action such as queue.purge/);
   assert.match(await cli.fails(2, 'audit --since yesterday'), /--since must be an age/);
   await api.get('/keyway/audit?usr=app', 400);
 });
@@ -323,6 +333,75 @@ test("floods push out only their own category's entries, and that is counted", a
   );
 });
 
+test('temporary topology of every kind stays out of the lasting categories', async (t) => {
+  const own = await openApi(t);
+  const channel = await own.channel();
+  await channel.assertQueue('lasting');
+  await channel.assertExchange('brief', 'fanout', { autoDelete: true });
+  await channel.bindExchange('brief', 'amq.topic', '#');
+  await channel.bindQueue('lasting', 'brief', '');
+  await channel.unbindQueue('lasting', 'brief', '');
+  await channel.assertQueue('reply', { autoDelete: true });
+  await publish(channel, '', 'reply', ['late']);
+  await channel.deleteQueue('reply');
+  await channel.assertQueue('idle', { durable: false });
+  await own.api.delete('/queues/%2F/idle');
+  const actionsIn = async (category) =>
+    (await entriesOf(own.api, `category=${category}`)).map(({ action, door }) => `${action} ${door}`);
+  assert.deepEqual(await actionsIn('changes'), ['queue.declare amqp', 'queue.delete http']);
+  assert.deepEqual(await actionsIn('administration'), ['user.set broker']);
+  assert.ok((await actionsIn('temporary')).includes('exchange.delete amqp'));
+});
+
+test("a flood does not hide an administrator's action from the command", async (t) => {
+  const own = await openApi(t);
+  await own.api.put('/vhosts/kept');
+  const actor = { user: 'app', address: '127.0.0.1', door: 'amqp' };
+  for (let count = 0; count < 5000; count++)
+    own.server.broker.events.record(actor, { action: 'login', fields: { door: String(count) } });
+  const cli = cliOf(t, own.server.httpUrl);
+  assert.deepEqual(
+    (await cli.json('audit')).map(({ subject }) => subject),
+    ["user 'guest'", "vhost 'kept'", ...range(100, (index) => `the ${4900 + index} door`)],
+  );
+  assert.deepEqual(
+    (await cli.json('audit --limit 1')).map(({ subject }) => subject),
+    ['the 4999 door'],
+  );
+});
+
+test('damage hides no other entry, and the trail says what its salvage lacks', async (t) => {
+  const [dataDir, salvage] = [temporaryDirectory(), join(temporaryDirectory(), 'salvage')];
+  const first = await openApi(t, { dataDir }, { sizes: { ...DEFAULT_SIZES, blockBytes: 1024 } });
+  for (const index of range(20)) await first.api.put(`/vhosts/v${index}`);
+  await first.server.close();
+  const name = readdirSync(join(dataDir, 'audit')).find((each) => each.endsWith('.segment'));
+  const bytes = readFileSync(join(dataDir, 'audit', name));
+  bytes[bytes.indexOf("'v10'")] ^= 1;
+  writeFileSync(join(dataDir, 'audit', name), bytes);
+  const read = async (directory) => {
+    const { api: own, server: running } = await openApi(t, { dataDir: directory });
+    const report = await own.get('/keyway/audit?category=administration');
+    await running.close();
+    const subjects = report.entries.map(({ subject }) => subject);
+    assert.deepEqual(
+      ["vhost 'v0'", "vhost 'v10'", "vhost 'v19'"].map((each) => subjects.includes(each)),
+      [true, false, true],
+    );
+    return report;
+  };
+  assert.match((await read(dataDir)).missing.join(), /some entries cannot be read: .* is damaged/);
+  await keyway(t, ['check', dataDir, '--salvage', salvage]).ended;
+  const { entries, categories } = await read(salvage);
+  assertHas(categories[0], { entries: entries.length, lost: 21 - entries.length });
+});
+
+test('a limit that would keep nothing is refused', async (t) => {
+  const run = keyway(t, ['serve', '--data-dir', temporaryDirectory(), '--audit-limit', '128']);
+  assert.equal(await run.ended, 2);
+  assert.match(run.stderr, /audit-limit.*at least 65536/);
+});
+
 test('on a full disk a purge is still answered, and entries wait or are counted as lost', async (t) => {
   const own = await openApi(t);
   const { broker } = own.server;
@@ -361,7 +440,14 @@ test('the definitions at start are recorded, and an answered change is still the
   );
   assert.deepEqual(
     entries.map(({ action, door }) => `${action} ${door}`),
-    ['user.set broker', 'queue.declare file', 'definitions.import file', 'login amqp', 'queue.purge amqp'],
+    [
+      'user.set broker',
+      'queue.declare file',
+      'definitions.import file',
+      'login amqp',
+      'queue.purge amqp',
+      'audit.off broker',
+    ],
   );
   assert.match(missing[0], /has auditing turned off/);
   await again.server.close();

@@ -1,8 +1,10 @@
 import assert from 'node:assert/strict';
+import { join } from 'node:path';
 import { after, test } from 'node:test';
 import { entriesOf, lineOf } from '../audit/scene.ts';
-import { assertHas } from '../http/management.ts';
+import { assertHas, openApi } from '../http/management.ts';
 import { consume, publish, until } from '../support/amqp.ts';
+import { temporaryDirectory } from '../support/serve.ts';
 import { openNodes } from './api-scene.ts';
 
 const FAILOVER_MS = 60_000;
@@ -33,6 +35,29 @@ test('a relayed request is recorded once, with its client', async () => {
     assert.deepEqual(entries.map(lineOf), ["guest queue.purge queue 'orders' ok: messages=0"]);
     assertHas(entries[0], { address: '127.0.0.1', node: b.name });
   }
+});
+
+test('a subscription that is made through another node is recorded once', async (t) => {
+  await b.own('%2F', 'history', { 'x-queue-type': 'stream' });
+  for (const node of [a, c]) {
+    const channel = await node.channel(t);
+    await channel.prefetch(1);
+    await consume(channel, 'history', { arguments: { 'x-subscription': 'sub' } });
+  }
+  const entries = await entriesOf(b.api, 'action=subscription');
+  assert.deepEqual(
+    entries.map(({ subject, node }) => [subject, node]),
+    [["subscription 'sub' of stream 'history' in vhost '/'", a.name]],
+  );
+});
+
+test("a backup has the cluster's trail", async (t) => {
+  const dataDir = join(temporaryDirectory(), 'backup');
+  const entries = await entriesOf(c.api, 'category=administration');
+  await c.cli.ok(['backup', dataDir]);
+  const { server, api } = await openApi(t, { dataDir });
+  assert.deepEqual(await entriesOf(api, 'category=administration'), entries);
+  await server.close();
 });
 
 test("a node's entries outlive the node, and a consumer of the trail goes on", async (t) => {

@@ -3,7 +3,13 @@ import { chunkOf, journalFiles } from '../../storage/backup/journal-files.ts';
 import type { StoreFiles } from '../../storage/backup/store-snapshot.ts';
 import type { DurableMap } from '../../storage/durable-map.ts';
 import type { Snapshot, SnapshotFile } from '../../storage/journal/journal.ts';
-import { BACKED_UP_JOURNAL, SHARED_JOURNAL, TOPOLOGY_JOURNAL } from '../../storage/storage.ts';
+import {
+  AUDIT_JOURNAL,
+  AUDIT_LOG,
+  BACKED_UP_JOURNAL,
+  SHARED_JOURNAL,
+  TOPOLOGY_JOURNAL,
+} from '../../storage/storage.ts';
 import { Pacer } from '../../support/async/pacer.ts';
 import { Semaphore } from '../../support/async/semaphore.ts';
 import { pause, within } from '../../support/async/within.ts';
@@ -209,6 +215,7 @@ class Cut {
 
   #logsByJournal(entries: readonly StoredEntry[]): Map<string, Set<number>> {
     const logs = new Map([[this.#parts.cluster.placement.heldJournal, new Set<number>()]]);
+    logs.set(AUDIT_JOURNAL, new Set([AUDIT_LOG.id]));
     for (const { entry } of entries) {
       const log = logOf(entry)?.address;
       if (log !== undefined) logs.set(log.journal, (logs.get(log.journal) ?? new Set<number>()).add(log.id));
@@ -216,10 +223,11 @@ class Cut {
     return logs;
   }
 
-  /** A single broker looks for held messages in its shared journal. */
+  /** A single broker looks for held messages in its shared journal, and for the audit trail under its own name. */
   #folderOf(journal: string): string {
     const { cluster } = this.#parts;
     if (journal === cluster.placement.heldJournal) return SHARED_JOURNAL;
+    if (journal === AUDIT_JOURNAL) return journal;
     const home = cluster.homeOf(journal);
     return home === undefined ? BACKED_UP_JOURNAL.ofNats + journal : BACKED_UP_JOURNAL.ofNode + home;
   }

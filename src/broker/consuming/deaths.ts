@@ -11,6 +11,7 @@ const [FIRST, LAST] = ['first', 'last'].map((which): Cause<string> => ({
   exchange: `x-${which}-death-exchange`,
 }));
 const X_DEATH = Buffer.from('x-death');
+const FIRST_EXCHANGE = Buffer.from(FIRST.exchange);
 const FIRST_REASON = Buffer.from(FIRST.reason);
 /** Older entries are dropped past this length, which is also the most that `recentDeaths` can count. */
 const LONGEST_HISTORY = 255;
@@ -63,6 +64,13 @@ export function recordDeath(
     message: letter,
     wouldCycle: (queue) => unattended.some((each) => textIn(each, 'queue') === queue),
   };
+}
+
+/** The exchange to which a message was published, before any death on this broker. */
+export function originalExchangeOf(message: Message): string {
+  return (
+    (message.recentDeaths > 0 ? message.header(FIRST_EXCHANGE)?.asText() : undefined) ?? message.exchange
+  );
 }
 
 function firstEntry(message: Message, { queue, reason, exchange }: Cause<Field>, time: number): FieldTable {

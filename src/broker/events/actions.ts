@@ -1,8 +1,7 @@
 // What can be done to a broker. A door describes an operation by its action, and by fields named as in RabbitMQ's API.
 import { tableToJson } from '../../message/field-table.ts';
 import type { QueueDefinition } from '../arguments/queue-arguments.ts';
-import type { ExchangeDefinition } from '../topology/exchange.ts';
-import type { BindingDefinition } from '../topology/stored-topology.ts';
+import type { Binding, BindingTarget, ExchangeDefinition } from '../topology/exchange.ts';
 
 /** May be a request's whole body, secrets included. Only the fields that `ACTIONS` names are ever shown. */
 export type Fields = Readonly<Record<string, unknown>>;
@@ -38,8 +37,8 @@ export const ACTIONS = {
   'token.issue': action(USER, 'expiresInSeconds'),
   'user.set': action(USER, 'new tags password_change limits'),
   'user.delete': action(USER, '', 'user.deleted'),
-  'user.limit.set': action(USER, 'limit value'),
-  'user.limit.clear': action(USER, 'limit'),
+  'user.limit.set': action(USER, 'limit value', 'user.limits.set'),
+  'user.limit.clear': action(USER, 'limit', 'user.limits.cleared'),
   'permission.set': action("permissions of user '{user}'", 'configure write read', 'permission.created'),
   'permission.clear': action("permissions of user '{user}'", '', 'permission.deleted'),
   'topic.permission.set': action("topic permissions of user '{user}'", 'exchange write read', 'topic.permission.created'),
@@ -54,7 +53,7 @@ export const ACTIONS = {
   'policy.set': action("policy '{name}'", POLICY, 'policy.set'),
   'policy.clear': action("policy '{name}'", '', 'policy.cleared'),
   'operator_policy.set': action("operator policy '{name}'", POLICY, 'policy.set'),
-  'operator_policy.clear': action("operator policy '{name}'", '', 'policy.cleared'),
+  'operator_policy.clear': action("operator policy '{name}'", '', 'operator.policy.cleared'),
   // A parameter's value is never shown: a link's has credentials, and a global parameter's may be anything.
   'parameter.set': action("{component} parameter '{name}'", '', 'parameter.set'),
   'parameter.clear': action("{component} parameter '{name}'", '', 'parameter.cleared'),
@@ -79,7 +78,7 @@ export const ACTIONS = {
   'tenant.delete': action("tenant '{tenant}'"),
 
   'queue.purge': action(QUEUE, 'messages'),
-  'queue.get': action(QUEUE, 'ackmode count'),
+  'queue.get': action(QUEUE, 'ackmode messages'),
   'stream.compact': action("stream '{name}'", 'removed'),
   'subscription.create': action(SUBSCRIPTION),
   'subscription.seek': action(SUBSCRIPTION, 'position'),
@@ -97,6 +96,7 @@ export const ACTIONS = {
   'node.drain': action("node '{name}'"),
   'node.revive': action("node '{name}'"),
   'node.forget': action("node '{name}'"),
+  'audit.off': action("node '{name}'"),
 
   /** Any other request: one that was refused, or a change that has no action of its own. */
   'request': action('{request}'),
@@ -120,18 +120,27 @@ interface DescribedQueue {
   readonly type: string;
 }
 
-/** An operation that destroys messages is not temporary, unless the queue was one connection's own. */
+function isShortLived({
+  durable,
+  autoDelete,
+  exclusive,
+  arguments: all,
+}: BindingTarget['definition']): boolean {
+  return !durable || autoDelete || exclusive === true || all.has('x-expires');
+}
+
+/** Destroying messages is not temporary, except in an exclusive queue, or by deleting an auto-delete queue. */
 export function queueOperation(
   action: Action,
   { definition, type }: DescribedQueue,
   more: Fields = {},
 ): Operation {
   const { name, durable, exclusive, autoDelete, arguments: all } = definition;
-  const isShortLived = !durable || autoDelete || all.has('x-expires');
+  const isRoutine = !more.messages || exclusive || (autoDelete && action === 'queue.delete');
   return {
     action,
     fields: { ...more, name, type, durable, exclusive, auto_delete: autoDelete, arguments: tableToJson(all) },
-    isTemporary: exclusive || (isShortLived && !more.messages),
+    isTemporary: isShortLived(definition) && isRoutine,
   };
 }
 
@@ -140,24 +149,24 @@ export function exchangeOperation(action: Action, definition: ExchangeDefinition
   return {
     action,
     fields: { ...definition, auto_delete: autoDelete, arguments: tableToJson(all) },
-    isTemporary: autoDelete || !definition.durable,
+    isTemporary: isShortLived(definition),
   };
 }
 
-/** `queue` is the binding's destination, if that is a queue. */
+/** A binding lasts no longer than either of its ends. */
 export function bindingOperation(
   action: Action,
-  binding: BindingDefinition,
-  queue: DescribedQueue | undefined,
+  { source, target, key, arguments: all }: Binding,
 ): Operation {
   const fields = {
-    source_name: binding.source,
-    destination_kind: binding.destinationType,
-    destination_name: binding.destination,
-    routing_key: binding.key,
-    arguments: tableToJson(binding.arguments),
+    source_name: source.name,
+    source_kind: source.kind,
+    destination_kind: target.kind,
+    destination_name: target.definition.name,
+    routing_key: key,
+    arguments: tableToJson(all),
   };
-  return { action, fields, isTemporary: queue && queueOperation('queue.declare', queue).isTemporary };
+  return { action, fields, isTemporary: isShortLived(source.definition) || isShortLived(target.definition) };
 }
 
 /** What a user's entry, in a request or in definitions, does to the password. */

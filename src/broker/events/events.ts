@@ -19,6 +19,8 @@ export interface Actor {
 }
 
 export const THE_BROKER: Actor = { user: '', address: '', door: 'broker' };
+/** What RabbitMQ's events call the user for the broker's own operations. */
+export const INTERNAL_USER = 'rmq-internal';
 
 /** `refused` is for want of a right or of a valid login. A long job is `started`, and has a second event at its end. */
 export const OUTCOMES = ['ok', 'started', 'refused', 'failed'] as const;
@@ -68,7 +70,7 @@ const OUTCOME_OF_REFUSAL: Partial<Record<Refusal, Outcome>> = {
   'precondition-failed': 'failed',
 };
 
-/** Where a broker tells what happens to it. The listeners are above the broker, so the server sets them. */
+/** Passes a broker's events to the trail and the feeds. Those are in a higher layer, so the server sets them. */
 export class Events<Stream = unknown> {
   trail: Trail<Stream> | undefined;
   feed: EventFeed | undefined;

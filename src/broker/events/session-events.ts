@@ -3,9 +3,10 @@ import type { Message } from '../../message/message.ts';
 import { actorOf, type Connection, nameOf } from '../connections.ts';
 import type { Queue } from '../queues/queue.ts';
 import type { Operation, Fields } from './actions.ts';
+import type { Cascade } from './cascade.ts';
 import type { Actor, Events, TracedClient } from './events.ts';
 
-/** Tells of what a session does. */
+/** Reports a session's operations and messages, with the session's user and virtual host. */
 export class SessionEvents {
   /** The API sets this for a session that has no connection. */
   actor: Actor | undefined;
@@ -22,8 +23,10 @@ export class SessionEvents {
     this.actor = connection && actorOf(connection);
   }
 
-  record(operation: Operation): void {
-    if (this.actor !== undefined) this.#events.record(this.actor, this.#inVhost(operation));
+  record(operation: Operation, cascade?: Cascade): void {
+    if (this.actor === undefined) return;
+    this.#events.record(this.actor, this.#inVhost(operation));
+    cascade?.record(this.actor);
   }
 
   recordRefusal(operation: Operation, error: unknown): void {

@@ -98,19 +98,24 @@ export class StreamQueue extends Queue {
     recipient: Recipient,
   ): Promise<Consumer> {
     let cursor: Cursor;
+    let madeSubscription = false;
+    const onMade = (): void => void (madeSubscription = request.isDurable);
     // The cursor may have been moved or dropped while it was being saved.
-    do cursor = await this.ensureCursor(request);
+    do cursor = await this.ensureCursor(request, onMade);
     while (cursor.name !== '' && this.stream.find(cursor.name) !== cursor);
     const subscription = this.#subscriptionOn(cursor, request);
     try {
-      return subscription.attach(consumer, recipient);
+      return Object.assign(subscription.attach(consumer, recipient), { madeSubscription });
     } finally {
       this.#dropIfDeserted(subscription);
     }
   }
 
   /** A new durable cursor has been synced when this resolves. */
-  async ensureCursor({ name, isDurable, position, readsCompacted }: CursorRequest): Promise<Cursor> {
+  async ensureCursor(
+    { name, isDurable, position, readsCompacted }: CursorRequest,
+    onMade?: () => void,
+  ): Promise<Cursor> {
     const { log, stream } = this;
     // The log's own cursors have such names, and a new cursor takes the place of any cursor with its name.
     if (name.startsWith('\x01'))
@@ -132,6 +137,7 @@ export class StreamQueue extends Queue {
     if (existing !== undefined) return existing;
     if (isDurable) checkRoom('subscriptions', log.namedCursors.length, this.description);
     const cursor = stream.placeCursor(name, offset, isDurable, readsCompacted);
+    onMade?.();
     if (isDurable) await log.store.commit.synced();
     this.#checkStillThere();
     return cursor;

@@ -8,6 +8,7 @@ import type { RouteTable } from '../../routing/route.ts';
 import { preconditionFailed } from '../../support/errors.ts';
 import { checkSameArgument, checkSameSetting, checkValue } from '../arguments/checks.ts';
 import { EXCHANGE_ARGUMENTS } from '../arguments/exchange-arguments.ts';
+import { RESERVED_PREFIX } from '../limits.ts';
 import type { EffectivePolicy, PolicySubject } from '../policies/policies.ts';
 import { Contract } from '../publishing/contract.ts';
 import type { Counted, Counters } from '../statistics.ts';
@@ -28,6 +29,9 @@ export interface ExchangeDefinition {
 /** A queue or an exchange, as the end of a binding. */
 export interface BindingTarget extends RouteEndpoint {
   readonly kind: 'queue' | 'exchange';
+  readonly definition: Pick<ExchangeDefinition, 'name' | 'durable' | 'autoDelete' | 'arguments'> & {
+    readonly exclusive?: boolean;
+  };
   /** Whether the target outlives a restart. */
   readonly isStored: boolean;
   /** See `Queue`. */
@@ -141,7 +145,9 @@ export class Exchange extends RouteEndpoint implements BindingTarget, PolicySubj
   applyPolicy(effectivePolicy: EffectivePolicy): void {
     this.effectivePolicy = effectivePolicy;
     const { settings } = effectivePolicy;
-    this.alternate = settings.get('alternate-exchange')?.asText();
+    // A policy must not divert events and traced messages to someone who may not read them.
+    const isFedByBroker = this.definition.internal && this.name.startsWith(RESERVED_PREFIX);
+    this.alternate = isFedByBroker ? undefined : settings.get('alternate-exchange')?.asText();
     this.holdsUnroutable = settings.get('x-hold-unroutable')?.asBoolean();
     this.contract = Contract.of(settings, this.contract);
   }

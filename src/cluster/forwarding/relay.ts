@@ -40,7 +40,7 @@ export interface RelayRequest extends QueueRequest {
 /** Sent by the owner. The accompanying bytes are deliveries: each an offset, flags, any attempts, and the message. */
 export type OwnerUpdate = Pick<
   ConsumerHandle,
-  'isActive' | 'isCancelled' | 'takesTurns' | 'firstOffset' | 'ready'
+  'isActive' | 'isCancelled' | 'takesTurns' | 'firstOffset' | 'madeSubscription' | 'ready'
 >;
 
 /** Sent by the consumer's node. The accompanying bytes are settlements: each a `Settlement` and an offset. */
@@ -169,8 +169,11 @@ class Relay implements Recipient {
   }
 
   #flush(): void {
-    const { isActive, isCancelled, takesTurns, firstOffset, ready } = this.#consumer!;
-    this.#call.send({ isActive, isCancelled, takesTurns, firstOffset, ready }, this.#writer.view());
+    const { isActive, isCancelled, takesTurns, firstOffset, madeSubscription, ready } = this.#consumer!;
+    this.#call.send(
+      { isActive, isCancelled, takesTurns, firstOffset, madeSubscription, ready },
+      this.#writer.view(),
+    );
     this.#writer.clear();
     this.#isFlushDue = false;
   }

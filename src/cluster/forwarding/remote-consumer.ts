@@ -26,6 +26,7 @@ export class RemoteConsumer implements ConsumerHandle {
   isActive: boolean | undefined;
   takesTurns = false;
   firstOffset = 0;
+  madeSubscription = false;
   ready = 0;
   /** While this returns a promise, deliveries wait on this node, and count as neither acked nor passed on. */
   awaitedByDeliveries: () => Promise<unknown> | undefined = () => undefined;

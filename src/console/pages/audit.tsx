@@ -61,7 +61,7 @@ const USAGE_COLUMNS: Column<Usage>[] = [
     isMinor: true,
     cell: (usage) => `${bytes(usage.bytes)} of ${bytes(usage.limitBytes)}`,
   },
-  { title: 'Gave way', isNumber: true, cell: ({ evicted }) => <Quantity of={evicted} /> },
+  { title: 'Evicted', isNumber: true, cell: ({ evicted }) => <Quantity of={evicted} /> },
   { title: 'Lost', isNumber: true, cell: ({ lost }) => <Quantity of={lost} /> },
 ];
 
@@ -103,7 +103,7 @@ export function AuditPage(): VNode {
                 empty="Nothing has been recorded."
               />
             </section>
-            <Card title="Room" note="A full category gives up its own oldest entries, and no others.">
+            <Card title="Usage" note="A full category gives up its own oldest entries, and no others.">
               <Table columns={USAGE_COLUMNS} rows={categories} identify={({ name }) => name} empty="" />
             </Card>
           </>

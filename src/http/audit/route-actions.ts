@@ -141,8 +141,9 @@ export const ROUTE_ACTIONS: RouteActions = {
 
   'POST /api/exchanges/:vhost/:name/publish': null,
   'POST /api/keyway/exchanges/:vhost/:name/route': null,
+  // Not `below`: the request may be relayed to a node of feature level 1, which records nothing.
   'DELETE /api/queues/:vhost/:name/contents': plain('queue.purge'),
-  'POST /api/queues/:vhost/:name/get': withBody('queue.get', 'ackmode count', ({ ackmode }) => !(typeof ackmode === 'string' && ackmode.endsWith('requeue_true'))),
+  'POST /api/queues/:vhost/:name/get': withBody('queue.get', 'ackmode', ({ ackmode }) => !(typeof ackmode === 'string' && ackmode.endsWith('requeue_true'))),
   [`POST ${QUEUE}/compact`]: plain('stream.compact'),
   [`POST ${QUEUE}/subscriptions/:subscription/seek`]: withBody('subscription.seek'),
   [`DELETE ${QUEUE}/subscriptions/:subscription`]: plain('subscription.delete'),

@@ -1,5 +1,6 @@
 import { z } from '@hono/zod-openapi';
-import { CATEGORIES } from '../../audit/entry.ts';
+import { CATEGORIES, isKindOf } from '../../audit/entry.ts';
+import { ACTIONS } from '../../broker/events/actions.ts';
 import { OUTCOMES } from '../../broker/events/events.ts';
 import { requireRole } from '../authentication.ts';
 import type { HttpContext } from '../context.ts';
@@ -16,11 +17,22 @@ const Filter = z.strictObject({
   since: Time.optional(),
   until: Time.optional(),
   user: z.string().optional(),
-  action: z.string().optional().describe('An action, or its first words, such as `queue`'),
+  action: z
+    .string()
+    .refine(
+      (words) => Object.keys(ACTIONS).some((action) => isKindOf(action, words)),
+      'expected an action such as queue.purge, or its first words, such as queue',
+    )
+    .optional()
+    .describe('An action, or its first words, such as `queue`'),
   outcome: z.enum(OUTCOMES).optional(),
   vhost: z.string().optional(),
   category: z.enum(CATEGORIES).optional(),
   limit: z.coerce.number().int().min(1).max(MOST_ENTRIES).default(100),
+  per: z
+    .literal('category')
+    .optional()
+    .describe('Applies the limit to each category, so that a flood hides no other entry'),
 });
 
 const Entry = component('AuditEntry', {
@@ -48,7 +60,11 @@ const Report = component('AuditReport', {
       bytes: z.int(),
       limitBytes: z.int(),
       evicted: z.int().describe('Entries that have given way to newer entries of the category'),
-      lost: z.int().describe('Entries that could not be written, because the disk was full or slow'),
+      lost: z
+        .int()
+        .describe(
+          'Entries that could not be written, because the disk was full or slow, or that a salvage lacks',
+        ),
     }),
   ),
   missing: z.array(z.string()).describe('What the answer may lack, and why'),

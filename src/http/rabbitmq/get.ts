@@ -60,6 +60,8 @@ export function addGetRoute({ routes, broker }: ManagementApi): void {
     await queue.refresh();
     if (request.ackmode.endsWith('requeue_true')) await peek(queue, batch);
     else await take(session, queue, batch, request.ackmode === 'ack_requeue_false' ? 'ack' : 'reject', pacer);
+    if (batch.items.length === 0) c.var.audit.operations = [];
+    c.var.audit.noteResult({ messages: batch.items.length });
     return streamJson(c, batch.items, (item) => item, pacer);
   });
 }

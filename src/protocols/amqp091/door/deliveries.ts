@@ -102,6 +102,11 @@ export class Deliveries {
       receiver.releaseGrant?.();
       throw error;
     });
+    if (consumer.madeSubscription)
+      session.events.record({
+        action: 'subscription.create',
+        fields: { name, subscription: subscription!.name },
+      });
     if (this.#isClosed) {
       receiver.releaseGrant();
       return consumer.cancel();

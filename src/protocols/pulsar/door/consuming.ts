@@ -98,9 +98,10 @@ export class Consuming {
           partition: type === 'Failover' ? topic.partition : undefined,
         },
       };
-      const isNew = subscription.isDurable && topic.queue.stream.find(subscription.name) === undefined;
-      subscriber.attach(await topic.queue.subscribe(subscription, options, subscriber));
-      if (isNew) void client.record('subscription.create', name, { subscription: subscription.name });
+      const consumer = await topic.queue.subscribe(subscription, options, subscriber);
+      subscriber.attach(consumer);
+      if (consumer.madeSubscription)
+        void client.record('subscription.create', name, { subscription: subscription.name });
     } catch (error) {
       topic.release();
       throw error instanceof InequivalentError
