@@ -42,7 +42,7 @@ export interface RelayRequest extends QueueRequest {
 /** Sent by the owner. The accompanying bytes are deliveries: each an offset, flags, any attempts, and the message. */
 export type OwnerUpdate = Pick<
   ConsumerHandle,
-  'isActive' | 'isCancelled' | 'takesTurns' | 'firstOffset' | 'ready'
+  'isActive' | 'isCancelled' | 'takesTurns' | 'firstOffset' | 'madeSubscription' | 'ready'
 > & {
   /** The latest of the consumer's `drains` that has been answered. */
   readonly drained?: number;
@@ -183,9 +183,9 @@ class Relay implements Recipient {
   }
 
   #flush(): void {
-    const { isActive, isCancelled, takesTurns, firstOffset, ready } = this.#consumer!;
+    const { isActive, isCancelled, takesTurns, firstOffset, madeSubscription, ready } = this.#consumer!;
     this.#call.send(
-      { isActive, isCancelled, takesTurns, firstOffset, ready, drained: this.#drained },
+      { isActive, isCancelled, takesTurns, firstOffset, madeSubscription, ready, drained: this.#drained },
       this.#writer.view(),
     );
     this.#writer.clear();

@@ -79,6 +79,11 @@ export class ClientConsumer {
       this.#releaseGrant!();
       throw error;
     });
+    if (this.#attached.madeSubscription)
+      session.events.record({
+        action: 'subscription.create',
+        fields: { name: queue.name, subscription: subscription!.name },
+      });
     this.#announce('consumer.created', () => ({
       exclusive: request.exclusive,
       ack_required: !request.autoAck,
