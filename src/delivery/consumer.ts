@@ -1,5 +1,5 @@
 import type { FieldTable } from '../message/field-table.ts';
-import type { Message } from '../message/message.ts';
+import type { Format, Message } from '../message/message.ts';
 import type { Attempts, Cursor } from '../storage/log/cursor.ts';
 import type { Writable } from '../storage/log/destination.ts';
 import type { Log } from '../storage/log/log.ts';
@@ -25,8 +25,15 @@ export interface Recipient {
   deliver(consumer: ConsumerHandle, delivery: Delivery): void;
   /** The recipient forwards messages to another node. That node acks each message, even with `autoAck`, once it is sent. */
   readonly isRelay?: boolean;
+  /** Set by a door that sends only its own format's batches whole. */
+  readonly batchFormat?: Format;
   /** For a door that sends a batch whole: `deliver` has been given every message of `batch` that this consumer gets. */
   endBatch?(batch: Message): void;
+  /**
+   * Offers a reader that never settles a whole batch, which begins at `offset`, in one call. If this returns false, the
+   * batch's messages go through `deliver`.
+   */
+  takeBatch?(batch: Message, offset: number): boolean;
   /** With a single active consumer: reports whether this consumer is active. */
   activated?(isActive: boolean): void;
   /** Reports whether another consumer will become active once this consumer has settled its messages. */
@@ -65,6 +72,8 @@ export interface ConsumerHandle extends Pick<ConsumerOptions, 'name' | 'prefetch
   readonly takesTurns: boolean;
   /** The subscription's first unacked offset when the consumer attached. */
   readonly firstOffset: number;
+  /** Whether attaching this consumer made a durable subscription. */
+  readonly madeSubscription: boolean;
   /** How many messages wait for a consumer. */
   readonly ready: number;
   /** The journal in which the consumer's acks become durable. */
@@ -92,6 +101,7 @@ interface ConsumerHost {
   readonly unacked: number;
   readonly account: QueueAccount;
   deliver(consumer: Consumer, offset: number, message: Message, redelivered: boolean, now: number): void;
+  deliverBatch(consumer: Consumer, offset: number, batch: Message): boolean;
   wake(consumer: Consumer): void;
   ack(consumer: Consumer, offset: number): void;
   drain(consumer: Consumer): void;
@@ -116,6 +126,7 @@ export class Consumer implements ConsumerOptions, ConsumerHandle {
 
   unacked = 0;
   isCancelled = false;
+  madeSubscription = false;
   /** The consumer asked for a single message, and is not attached. */
   isFetch = false;
   /** Left out of the round robin until woken, because the consumer had no room or no message. */

@@ -49,6 +49,8 @@ const SELECTED_PROPERTIES: Partial<Record<SelectorField, MessageProperty>> = {
 /** The hash of a message that has no key. */
 export const NO_KEY = -1;
 export const NO_KEYS: readonly Buffer[] = [];
+export const FILTER_VALUE_HEADER = 'x-stream-filter-value';
+const FILTER_VALUE = Buffer.from(FILTER_VALUE_HEADER);
 
 /** What the broker adds to a message, or puts in place of what its producer gave. */
 export interface Annotations {
@@ -150,6 +152,16 @@ export abstract class Message implements Payload, Selectable {
 
   get chunk(): Chunk | undefined {
     return undefined;
+  }
+
+  /** A message of a batch, by itself and with nothing lost, if its format can give that cheaply. */
+  get unbatched(): Message | undefined {
+    return undefined;
+  }
+
+  /** What a stream's readers can select the message by. */
+  get filterValue(): Field | undefined {
+    return this.header(FILTER_VALUE);
   }
 
   /** Whether the message deletes its key from a compacted stream. */

@@ -191,8 +191,8 @@ test('messages cross to and from Pulsar, and a selector serves 0-9-1 too', async
   await client.fill(address, [
     { message_id: 'm1', application_properties: { region: 'eu' }, body: data('from 1.0') },
   ]);
-  const [{ metadata, body }] = await consumer.take(1);
-  assert.equal(body.toString(), 'from 1.0');
+  const [{ metadata, bodies }] = await consumer.take(1);
+  assert.deepEqual(bodies, ['from 1.0']);
   assert.deepEqual(
     metadata.properties.map(({ key, value }) => `${key}=${value}`),
     ['region=eu', 'amqp.message_id=m1'],

@@ -2,7 +2,7 @@ import type Long from 'long';
 import { InequivalentError } from '../../../broker/arguments/checks.ts';
 import type { ConsumerInfo } from '../../../broker/connections.ts';
 import type { StartPosition, SubscriptionRequest } from '../../../broker/consuming/consume-request.ts';
-import { noSuchTopic, TopicName } from '../../../broker/topics/topic-name.ts';
+import { noSuchTopic, type TopicName } from '../../../broker/topics/topic-name.ts';
 import type { Topic } from '../../../broker/topics/topic.ts';
 import { type HashRange, HashRanges } from '../../../delivery/dispatchers/hash-ranges.ts';
 import type { DispatchMode } from '../../../delivery/rules.ts';
@@ -60,7 +60,7 @@ export class Consuming {
     if (this.#archiveErrors.has(id)) throw this.#archiveErrors.get(id)!.error;
     const type = this.#checkCanSubscribe(request);
     const details = client.detailsWith(request.properties);
-    const name = TopicName.parse(request.topic);
+    const name = client.topicName(request.topic);
     const schema = schemaOf(request.schema);
     const ranges = rangesOf(request, type);
     if (request.readsCompacted) checkCanReadCompacted(name, type);
@@ -98,9 +98,10 @@ export class Consuming {
           partition: type === 'Failover' ? topic.partition : undefined,
         },
       };
-      const isNew = subscription.isDurable && topic.queue.stream.find(subscription.name) === undefined;
-      subscriber.attach(await topic.queue.subscribe(subscription, options, subscriber));
-      if (isNew) void client.record('subscription.create', name, { subscription: subscription.name });
+      const consumer = await topic.queue.subscribe(subscription, options, subscriber);
+      subscriber.attach(consumer);
+      if (consumer.madeSubscription)
+        void client.record('subscription.create', name, { subscription: subscription.name });
     } catch (error) {
       topic.release();
       throw error instanceof InequivalentError
