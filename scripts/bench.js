@@ -1,6 +1,7 @@
 // Runs `keyway bench` on fresh Keyways and on the other brokers that are given, and prints how the figures compare with
 // their targets. It uses what is in dist/, so build first. docs/performance.md says what each row needs.
 import { parseArgs } from 'node:util';
+import { runAmqp10Load } from './bench/amqp10.js';
 import { CASES } from './bench/cases.js';
 import { runClientLoad } from './bench/clients.js';
 import { runInterruptibly, runWorkload, startKeyway } from './bench/processes.js';
@@ -90,6 +91,7 @@ function jobsOf(each, brokers) {
     rich,
     size,
     client,
+    amqp10: each.amqp10,
     type,
     count,
     amqp: amqpUrl,
@@ -106,6 +108,7 @@ function jobsOf(each, brokers) {
 function runJob(job, broker, signal) {
   if (job.shovel) return runShovel(job, signal);
   if (job.streamLoad) return runStreamLoad(job, signal);
+  if (job.amqp10) return runAmqp10Load(job, signal);
   if (job.pulsar) return runPulsarLoad(job, broker, signal);
   return job.client ? runClientLoad(job, signal) : runWorkload(job, signal);
 }
@@ -135,7 +138,10 @@ async function main({ before, peers, only, runs }, signal) {
   const warmUps = [
     ...setups.filter((setup) => setup !== 'streamProtocol').map((setup) => ({ ...WARM_UP, setup })),
     ...cases
-      .filter(({ pulsar, streamLoad, workload }) => pulsar || streamLoad || workload === 'chatter')
+      .filter(
+        ({ pulsar, streamLoad, amqp10, workload }) =>
+          pulsar || streamLoad || amqp10 || workload === 'chatter',
+      )
       .map((each) => ({ ...each, count: each.count / 5, lavinmq: undefined, rabbitmq: undefined })),
   ];
   const brokers = Object.fromEntries(setups.map((setup) => [setup, { ...peers[setup] }]));

@@ -71,6 +71,14 @@ const throughStreamProtocol = (streamLoad) => ({
   rabbitmq: { stream: 5 * MILLION },
   target: AHEAD_OF_STREAM_PLUGIN,
 });
+const throughAmqp10 = (workload, rabbitmqCount) => ({
+  name: `amqp10-${workload}`,
+  amqp10: true,
+  workload,
+  count: MILLION,
+  rabbitmq: everyType(rabbitmqCount),
+  target: timesRabbitmq(5),
+});
 const SMALL_SLOWDOWN = { text: 'at most 1.5x', atMost: 1.5, value: ({ keyway }) => keyway.slowdown };
 
 const busiestThread = (report) => report.busiestThreadCpuUs;
@@ -212,6 +220,9 @@ export const CASES = [
   },
   throughStreamProtocol('publish'),
   throughStreamProtocol('replay'),
+  throughAmqp10('ingest', 40_000),
+  throughAmqp10('drain', 40_000),
+  throughAmqp10('flow', 30_000),
   { name: 'key-shared', target: HALF_OF_FLOW },
   { name: 'fair', target: HALF_OF_FLOW },
   {

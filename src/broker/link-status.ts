@@ -5,6 +5,8 @@ type LinkState = 'starting' | 'running' | 'blocked' | 'terminated';
 
 /** The queue or exchange at one end of a link. */
 export interface LinkAddress {
+  /** Only an end that speaks AMQP 1.0 has this, in place of the others. */
+  readonly address?: string | undefined;
   readonly queue?: string | undefined;
   readonly exchange?: string | undefined;
   readonly key?: string | undefined;

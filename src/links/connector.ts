@@ -1,4 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises';
+import { AmqpClient } from '../protocols/amqp091/client/client.ts';
+import { Amqp10Client } from '../protocols/amqp10/client/client.ts';
 import type { AmqpUri } from '../support/amqp-uri.ts';
 import { Backoff } from '../support/async/backoff.ts';
 import { describeError } from '../support/errors.ts';
@@ -10,13 +12,15 @@ const FIRST_DELAY_MS = 100;
 const STEADY_MS = 10_000;
 
 type Side = 'source' | 'destination';
+type EndClient = AmqpClient | Amqp10Client;
+export type EndConnection = LinkConnection<EndClient>;
 
 /** Keeps one end of a link connected. */
 export class Connector {
   /** The URI in use, or the last that was tried. */
   uri: AmqpUri;
   /** Set from when the end is ready until its connection ends. */
-  connection: LinkConnection | undefined;
+  connection: EndConnection | undefined;
   /** Why the last connection ended, until the end is ready again. */
   fault: string | undefined;
   readonly #dialer: LinkDialer;
@@ -33,22 +37,29 @@ export class Connector {
   /** Connects and calls `prepare`, again after each failure, until `stop` is aborted. */
   async stayConnected(
     stop: AbortSignal,
-    prepare: (connection: LinkConnection) => Promise<void>,
+    prepare: (connection: EndConnection) => Promise<void>,
     onChange: () => void,
   ): Promise<void> {
     const { reconnectSeconds } = this.#spec;
-    const { uris } = this.#spec[this.#side];
+    const { uris, address } = this.#spec[this.#side];
+    const { open } = address === undefined ? AmqpClient : Amqp10Client;
     const backoff = new Backoff(FIRST_DELAY_MS, reconnectSeconds * 1000);
     for (let tries = 0, failures = 0; !stop.aborted; tries++) {
       const startedAt = performance.now();
       this.uri = uris[tries % uris.length];
-      const cause = await this.#dialer.connect(this.#spec, this.uri, stop, async (connection) => {
-        await prepare(connection);
-        connection.signal.throwIfAborted();
-        this.connection = connection;
-        this.fault = undefined;
-        onChange();
-      });
+      const cause = await this.#dialer.connect<EndClient>(
+        this.#spec,
+        this.uri,
+        open,
+        stop,
+        async (connection) => {
+          await prepare(connection);
+          connection.signal.throwIfAborted();
+          this.connection = connection;
+          this.fault = undefined;
+          onChange();
+        },
+      );
       const wasReady = this.connection !== undefined;
       this.connection = undefined;
       if (stop.aborted) return;

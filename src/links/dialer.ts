@@ -3,8 +3,8 @@ import { nameOfUser, principalOf, type UserReference } from '../broker/access/pr
 import { hasRole, type Users } from '../broker/access/users.ts';
 import { privilegeOf } from '../broker/definitions/links.ts';
 import type { LinkStatus } from '../broker/link-status.ts';
-import { AmqpClient } from '../protocols/amqp091/client/client.ts';
-import { dialOf } from '../protocols/amqp091/client/dial.ts';
+import type { AmqpClient } from '../protocols/amqp091/client/client.ts';
+import { type ClientOptions, type Dial, dialOf } from '../protocols/shared/dial.ts';
 import type { AmqpUri } from '../support/amqp-uri.ts';
 import { byName } from '../support/collections/compare.ts';
 
@@ -17,14 +17,16 @@ export interface LinkIdentity extends Pick<LinkStatus, 'kind' | 'name'> {
 }
 
 /** A connection to a link's source or destination. */
-export interface LinkConnection {
-  readonly client: AmqpClient;
+export interface LinkConnection<Client = AmqpClient> {
+  readonly client: Client;
   readonly uri: AmqpUri;
   /** Aborted when the connection has ended, with the cause. */
   readonly signal: AbortSignal;
   /** Drops the connection. */
   readonly fail: (error: unknown) => void;
 }
+
+export type OpenClient<Client> = (uri: AmqpUri, dial: Dial, options: ClientOptions) => Promise<Client>;
 
 /** A virtual host of one broker, as the headers `x-received-from` and `x-bound-from` name it. */
 export interface VhostIdentity {
@@ -54,11 +56,12 @@ export class LinkDialer {
   }
 
   /** Connects and calls `work`. Resolves when the connection has ended, with the cause. */
-  async connect(
+  async connect<Client>(
     link: LinkIdentity,
     uri: AmqpUri,
+    open: OpenClient<Client>,
     stop: AbortSignal,
-    work: (connection: LinkConnection) => Promise<void>,
+    work: (connection: LinkConnection<Client>) => Promise<void>,
   ): Promise<unknown> {
     const lifetime = new AbortController();
     const { signal } = lifetime;
@@ -66,7 +69,7 @@ export class LinkDialer {
     const ended = new Promise((resolve) => signal.addEventListener('abort', resolve));
     const onStop = (): void => fail(stop.reason);
     stop.addEventListener('abort', onStop);
-    this.#open(link, uri, signal, fail)
+    this.#open(link, uri, open, signal, fail)
       .then((client) => work({ client, uri, signal, fail }))
       .catch(fail);
     await ended;
@@ -74,18 +77,24 @@ export class LinkDialer {
     return signal.reason;
   }
 
-  async #open(
+  async #open<Client>(
     { kind, name, user }: LinkIdentity,
     uri: AmqpUri,
+    open: OpenClient<Client>,
     signal: AbortSignal,
     onError: LinkConnection['fail'],
-  ): Promise<AmqpClient> {
+  ): Promise<Client> {
     const options = { signal, onError, name: `${kind} ${name}`, heartbeat: HEARTBEAT_SECONDS };
     this.#checkPrivilege(user, uri);
-    if (uri.host !== '') return AmqpClient.open(uri, await dialOf(uri), options);
+    if (uri.host !== '') return open(uri, await dialOf(uri), options);
     const localUser = this.#localUser(user, uri.vhost);
-    return AmqpClient.open(
-      { ...uri, user: nameOfUser(localUser), password: '', query: { heartbeat: '0' } },
+    return open(
+      {
+        ...uri,
+        user: nameOfUser(localUser),
+        password: '',
+        query: { heartbeat: '0', hostname: uri.query.hostname },
+      },
       (onRead) => this.#dialLocal(localUser).on('data', (bytes: Buffer) => onRead(bytes, bytes.length)),
       options,
     );

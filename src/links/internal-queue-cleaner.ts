@@ -3,6 +3,7 @@ import { isDeepStrictEqual } from 'node:util';
 import type { NodeList } from '../broker/cluster/nodes.ts';
 import type { TopologyLock } from '../broker/cluster/topology-lock.ts';
 import type { Catalog } from '../broker/topology/catalog.ts';
+import { AmqpClient } from '../protocols/amqp091/client/client.ts';
 import { Backoff } from '../support/async/backoff.ts';
 import type { Clock } from '../support/clock.ts';
 import { describeError } from '../support/errors.ts';
@@ -182,11 +183,17 @@ export class InternalQueueCleaner {
       const end = (): void => attempt.abort(new Error('the source did not answer in time'));
       const deadline = setTimeout(end, TRY_TIMEOUT_MS);
       this.#stop.signal.addEventListener('abort', end, { signal: attempt.signal });
-      cause = await this.#parts.dialer.connect(record, uri, attempt.signal, async ({ client, fail }) => {
-        await new InternalQueue(source.exchange!, queue).remove(client);
-        await client.close();
-        fail(REMOVED);
-      });
+      cause = await this.#parts.dialer.connect(
+        record,
+        uri,
+        AmqpClient.open,
+        attempt.signal,
+        async ({ client, fail }) => {
+          await new InternalQueue(source.exchange!, queue).remove(client);
+          await client.close();
+          fail(REMOVED);
+        },
+      );
       clearTimeout(deadline);
       attempt.abort();
       if (cause === REMOVED) return;

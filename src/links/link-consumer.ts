@@ -1,27 +1,21 @@
-import type { FieldTable } from '../message/field-table.ts';
-import type { ChannelListener, ClientChannel } from '../protocols/amqp091/client/client.ts';
-import type { FrameReader } from '../protocols/amqp091/codec/frame-reader.ts';
-import { methodId } from '../protocols/amqp091/codec/methods.ts';
-import { LinkMessageReader, type LinkMessage } from './link-message.ts';
+import type { SourceChannel, SourceListener } from './link-channels.ts';
+import type { LinkMessage } from './link-message.ts';
 import { type LinkPublisher, MOST_UNCONFIRMED_BYTES } from './link-publisher.ts';
 import type { AckMode, ConsumeSpec } from './link-spec.ts';
-import { takeOffset } from './streams.ts';
 
-const CANCEL = methodId('basic.cancel');
+/** What becomes of a source's messages. */
+export type Handling = Omit<ConsumeSpec, 'queue' | 'consumerTag' | 'arguments'>;
 
 interface ConsumerOptions {
   readonly ackMode: AckMode;
   readonly isStream: boolean;
-  /** The channel is transactional, so that the source says when its acks are durable. */
-  readonly commitsAcks: boolean;
   /** How many messages to take. */
   readonly limit: number;
-  readonly arguments: FieldTable;
   readonly onError: (error: unknown) => void;
 }
 
 /** The consuming half of a link, for as long as one connection to the source lasts. */
-export class LinkConsumer implements ChannelListener {
+export class LinkConsumer implements SourceListener {
   /** Messages that were given to the publisher. */
   taken = 0;
   /** The taken messages that the destination has confirmed. */
@@ -29,11 +23,10 @@ export class LinkConsumer implements ChannelListener {
   /** In a stream, the last message of the confirmed prefix. */
   last: LinkMessage | undefined;
   isCommitting = false;
-  readonly #channel: ClientChannel;
-  readonly #consumeSpec: ConsumeSpec;
+  readonly #channel: SourceChannel;
+  readonly #handling: Handling;
   readonly #publisher: LinkPublisher;
   readonly #options: ConsumerOptions;
-  readonly #reader = new LinkMessageReader((message) => this.#take(message));
   /** In the order of their delivery tags. */
   #unsettled: LinkMessage[] = [];
   /** Declined messages that cannot go back to the source, since the cancel before that could delete its queue. */
@@ -45,17 +38,17 @@ export class LinkConsumer implements ChannelListener {
   #hasUncommitted = false;
 
   constructor(
-    channel: ClientChannel,
-    consumeSpec: ConsumeSpec,
+    channel: SourceChannel,
+    handling: Handling,
     publisher: LinkPublisher,
     options: ConsumerOptions,
   ) {
     this.#channel = channel;
-    this.#consumeSpec = consumeSpec;
+    this.#handling = handling;
     this.#publisher = publisher;
     this.#options = options;
     this.#limit = options.limit;
-    channel.listener = this;
+    channel.listen(this);
   }
 
   /** In a stream, the offset before which every message is confirmed. */
@@ -72,25 +65,19 @@ export class LinkConsumer implements ChannelListener {
   }
 
   get isWanted(): boolean {
-    return this.#consumeSpec.isWanted?.() ?? true;
+    return this.#handling.isWanted?.() ?? true;
   }
 
   #staysAttached(): boolean {
-    return this.#isConsuming && this.#consumeSpec.mustStayAttached === true;
+    return this.#isConsuming && this.#handling.mustStayAttached === true;
   }
 
   /** Starts or cancels the consumer, by whether messages are wanted now. */
   adjust(): Promise<unknown> | undefined {
-    const { queue, consumerTag } = this.#consumeSpec;
     const shouldConsume = this.taken < this.#limit && (this.#staysAttached() || this.isWanted);
     if (shouldConsume === this.#isConsuming) return undefined;
     this.#isConsuming = shouldConsume;
-    const { ackMode, arguments: all, onError } = this.#options;
-    const noAck = ackMode === 'no-ack';
-    const answer = shouldConsume
-      ? this.#channel.call('basic.consume', { queue, consumerTag, noAck, arguments: all })
-      : this.#channel.call('basic.cancel', { consumerTag });
-    return answer.catch(onError);
+    return this.#channel.setConsuming(shouldConsume).catch(this.#options.onError);
   }
 
   /** Takes no more messages. Those in flight are requeued at the source when the connection closes. */
@@ -101,11 +88,8 @@ export class LinkConsumer implements ChannelListener {
     return cancelled;
   }
 
-  onFrame(frame: FrameReader): boolean {
-    if (this.#reader.take(frame)) return true;
-    if (frame.methodId === CANCEL)
-      throw new Error(`the source cancelled the consumer of '${this.#consumeSpec.queue}'`);
-    return false;
+  onMessage(message: LinkMessage): void {
+    this.#take(message);
   }
 
   onReadEnd(): void {
@@ -119,7 +103,7 @@ export class LinkConsumer implements ChannelListener {
     void this.adjust();
     // A paused consumer that stays attached must keep its prefetch full: with declined messages, or else by not acking.
     if (!this.#staysAttached() || this.isWanted || this.#declined.length > 0) this.#ackConfirmed();
-    this.#channel.client.setReading(this.#publisher.hasRoom && this.#declinedBytes < MOST_UNCONFIRMED_BYTES);
+    this.#channel.setReading(this.#publisher.hasRoom && this.#declinedBytes < MOST_UNCONFIRMED_BYTES);
   }
 
   /** The connection has ended, so the source will redeliver every message that was not acked. */
@@ -152,12 +136,11 @@ export class LinkConsumer implements ChannelListener {
   #take(message: LinkMessage): void {
     const { ackMode, isStream } = this.#options;
     if (this.taken >= this.#limit && ackMode !== 'no-ack') return;
-    if (this.#declined.length > 0 || (!isStream && this.#consumeSpec.declines?.(message)))
-      return this.#consumeSpec.mustStayAttached ? this.#keepDeclined(message) : this.#giveBack(message);
+    if (this.#declined.length > 0 || (!isStream && this.#handling.declines?.(message)))
+      return this.#handling.mustStayAttached ? this.#keepDeclined(message) : this.#giveBack(message);
     this.taken++;
     this.#unsettled.push(message);
-    if (isStream) takeOffset(message);
-    if (this.#consumeSpec.rewrite(message)) this.#publisher.add(message);
+    if (this.#handling.rewrite(message)) this.#publisher.add(message);
     else message.state = 'confirmed';
   }
 
@@ -174,15 +157,15 @@ export class LinkConsumer implements ChannelListener {
   #giveBack({ tag }: LinkMessage): void {
     // The cancel goes first, or the source would deliver the message again.
     void this.adjust();
-    this.#channel.send('basic.nack', { deliveryTag: tag, requeue: true });
-    this.#hasUncommitted = this.#options.commitsAcks;
+    this.#channel.giveBack(tag);
+    this.#hasUncommitted = this.#channel.commit !== undefined;
   }
 
   #ack({ tag }: LinkMessage, multiple: boolean): void {
     if (tag <= this.#ackedTag || this.#options.ackMode === 'no-ack') return;
     if (multiple) this.#ackedTag = tag;
-    this.#channel.send('basic.ack', { deliveryTag: tag, multiple });
-    this.#hasUncommitted = this.#options.commitsAcks;
+    this.#channel.ack(tag, multiple);
+    this.#hasUncommitted = this.#channel.commit !== undefined;
   }
 
   /** One commit is in flight at a time, so at most a prefetch of acks is not yet durable at the source. */
@@ -190,7 +173,7 @@ export class LinkConsumer implements ChannelListener {
     if (!this.#hasUncommitted || this.isCommitting) return;
     this.#hasUncommitted = false;
     this.isCommitting = true;
-    this.#channel.call('tx.commit').then(() => {
+    this.#channel.commit!().then(() => {
       this.isCommitting = false;
       this.#commit();
     }, this.#options.onError);

@@ -27,6 +27,8 @@ export class LinkMessage {
   address = NO_BYTES;
   properties = NO_BYTES;
   body = NO_BYTES;
+  /** The message in AMQP 1.0's encoding. While it has this, the three parts above are not in use. */
+  sections: Buffer | undefined;
   tag = 0;
   isRedelivered = false;
   /** The message's offset, if the source is a stream. */
@@ -40,7 +42,7 @@ export class LinkMessage {
   refusedAs: number | undefined;
 
   get size(): number {
-    return this.properties.length + this.body.length;
+    return this.properties.length + this.body.length + (this.sections?.length ?? 0);
   }
 
   get exchange(): Buffer {

@@ -1,15 +1,7 @@
-import type { ChannelListener, ClientChannel } from '../protocols/amqp091/client/client.ts';
-import { writePublish } from '../protocols/amqp091/codec/content-writer.ts';
-import type { FrameReader } from '../protocols/amqp091/codec/frame-reader.ts';
-import { methodId, writeMethod } from '../protocols/amqp091/codec/methods.ts';
 import { Backoff } from '../support/async/backoff.ts';
-import { ByteWriter } from '../support/bytes/byte-writer.ts';
-import { getU64 } from '../support/bytes/bytes.ts';
 import { MalformedError } from '../support/errors.ts';
-import { LinkMessageReader, type LinkMessage } from './link-message.ts';
-
-const ACK = methodId('basic.ack');
-const NACK = methodId('basic.nack');
+import type { Answer, DestinationChannel, DestinationListener } from './link-channels.ts';
+import type { LinkMessage } from './link-message.ts';
 
 /** With this much unconfirmed, the source's socket is left unread. That bounds a link's memory. */
 export const MOST_UNCONFIRMED_BYTES = 16 << 20;
@@ -22,16 +14,14 @@ const LONGEST_RETRY_MS = 2000;
  * The publishing half of a link. It keeps each message until the destination has routed and confirmed it, and
  * outlives connections, because asking the source to redeliver would count toward the source's delivery limit.
  */
-export class LinkPublisher implements ChannelListener {
+export class LinkPublisher implements DestinationListener {
   confirmed = 0;
   /** Messages that have been added and not yet confirmed or abandoned. */
   pending = 0;
   /** Why the destination last refused a message. It is cleared once every refused message has been taken. */
   refusal: string | undefined;
-  readonly #isMandatory: boolean;
   readonly #onProgress: () => void;
-  #channel: ClientChannel | undefined;
-  #returns!: LinkMessageReader;
+  #channel: DestinationChannel | undefined;
   /** In the order of their confirm tags, from `#firstTag` on. A message that has been answered leaves a gap. */
   #sent: (LinkMessage | undefined)[] = [];
   #firstTag = 1;
@@ -43,16 +33,13 @@ export class LinkPublisher implements ChannelListener {
   readonly #refused = new Set<LinkMessage>();
   /** A queue is full, so new messages wait behind the refused messages. */
   #isHeldBack = false;
-  /** Whether the destination gives each queue one copy of a message, however often the message is resent. */
-  #tracksResends = false;
   /** How many waiting messages the next try sends. It is small while each refusal may cost other queues a copy. */
   #window = Infinity;
   #bytes = 0;
   #retry: NodeJS.Timeout | undefined;
   readonly #backoff = new Backoff(FIRST_RETRY_MS, LONGEST_RETRY_MS);
 
-  constructor(isMandatory: boolean, onProgress: () => void) {
-    this.#isMandatory = isMandatory;
+  constructor(onProgress: () => void) {
     this.#onProgress = onProgress;
   }
 
@@ -70,22 +57,15 @@ export class LinkPublisher implements ChannelListener {
   }
 
   get blockedReason(): string | undefined {
-    const alarm = this.#channel?.client.blockedBy;
+    const alarm = this.#channel?.blockedBy;
     return alarm === undefined ? this.refusal : `the destination blocks publishers: ${alarm}`;
   }
 
   /** Takes a new channel into use, unless `signal` says that its connection has ended meanwhile. */
-  async attach(channel: ClientChannel, signal: AbortSignal): Promise<void> {
-    const capabilities = channel.client.serverProperties.get('capabilities')?.asTable();
-    const tracksResends = capabilities?.get('confirm_resends')?.asBoolean() === true;
-    channel.send(tracksResends ? 'confirm.select-resends' : 'confirm.select');
-    await channel.expect('confirm.select-ok');
+  attach(channel: DestinationChannel, signal: AbortSignal): void {
     signal.throwIfAborted();
     signal.addEventListener('abort', () => this.#detach());
-    this.#tracksResends = tracksResends;
-    channel.listener = this;
     this.#channel = channel;
-    this.#returns = new LinkMessageReader((message) => this.#noteReturn(message));
     this.#sendWaiting();
   }
 
@@ -112,21 +92,17 @@ export class LinkPublisher implements ChannelListener {
     this.#waiting = this.#waiting.filter(({ state }) => state === 'unconfirmed');
   }
 
-  onFrame(frame: FrameReader): boolean {
-    if (this.#returns.take(frame)) return true;
-    const { methodId: id, bytes, start } = frame;
-    if (id !== ACK && id !== NACK) return false;
-    const last = getU64(bytes, start + 4) - this.#firstTag;
-    const isMultiple = (bytes[start + 12] & 1) !== 0;
+  onAnswer(firstTag: number, lastTag: number, answer: Answer): void {
+    const last = lastTag - this.#firstTag;
     if (last >= this.#sent.length)
       throw new MalformedError('the destination confirmed more than it was sent');
-    for (let index = isMultiple ? this.#answered : last; index <= last; index++)
-      this.#answer(index, id === ACK);
+    for (let index = Math.max(this.#answered, firstTag - this.#firstTag); index <= last; index++)
+      this.#answer(index, answer);
     while (this.#answered < this.#sent.length && this.#sent[this.#answered] === undefined) this.#answered++;
-    return true;
   }
 
   onReadEnd(): void {
+    if (this.#channel === undefined) return;
     this.#sent.splice(0, this.#answered);
     this.#firstTag += this.#answered;
     this.#returned = Math.max(0, this.#returned - this.#answered);
@@ -137,19 +113,18 @@ export class LinkPublisher implements ChannelListener {
     this.#onProgress();
   }
 
-  #send(message: LinkMessage, { id, client }: ClientChannel): void {
-    const deliveryTag = message.refusedAs;
-    if (deliveryTag !== undefined)
-      client.outbox.write(writeMethod(new ByteWriter(), id, 'confirm.resend', { deliveryTag }).view());
+  #send(message: LinkMessage, channel: DestinationChannel): void {
+    channel.send(message);
     message.refusedAs = undefined;
     message.isReturned = false;
-    writePublish(client.outbox, id, client.frameMax, message, this.#isMandatory);
     this.#sent.push(message);
   }
 
-  #answer(index: number, isTaken: boolean): void {
+  #answer(index: number, answer: Answer): void {
     const message = this.#sent[index];
     if (message === undefined) return;
+    const isTaken = answer !== 'refused';
+    if (answer === 'unroutable') message.isReturned = true;
     // The return must have been of an identical message, which would be mistaken for delivered.
     if (!isTaken && message.isReturned)
       throw new Error('the destination both returned and refused a message');
@@ -165,15 +140,15 @@ export class LinkPublisher implements ChannelListener {
       this.#refused.add(message);
       if (!isTaken) this.#holdBack(message, this.#firstTag + index);
       this.refusal = isTaken
-        ? `the destination has no route for key '${String(message.routingKey)}' on exchange '${String(message.exchange)}'`
+        ? `the destination has no route for ${this.#channel!.describeRoute(message)}`
         : 'the destination refuses messages, as a full queue does';
     }
   }
 
   #holdBack(refused: LinkMessage, tag: number): void {
     this.#isHeldBack = true;
-    if (this.#tracksResends) refused.refusedAs = tag;
-    else if (refused.exchange.length > 0) this.#window = 1;
+    if (this.#channel!.tracksResends) refused.refusedAs = tag;
+    else if (refused.sections !== undefined || refused.exchange.length > 0) this.#window = 1;
   }
 
   #release(message: LinkMessage): void {
@@ -184,7 +159,7 @@ export class LinkPublisher implements ChannelListener {
   }
 
   /** Finds the sent message by its bytes: a return has no tag, but comes in order and before its confirm. */
-  #noteReturn({ address, properties, body }: LinkMessage): void {
+  onReturn({ address, properties, body }: LinkMessage): void {
     const sent = this.#sent;
     const isAlike = (message: LinkMessage | undefined): message is LinkMessage =>
       message !== undefined && message.body.equals(body) && message.address.equals(address);

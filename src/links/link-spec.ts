@@ -22,6 +22,8 @@ export interface LinkHome {
 export interface LinkEnd extends LinkAddress {
   /** These all lead to the same broker, and are tried in turn. */
   readonly uris: readonly AmqpUri[];
+  /** The queue that `address` names is never declared. */
+  readonly isPredeclared?: boolean | undefined;
 }
 
 /** How to consume from a source that has been made ready. */
@@ -58,8 +60,11 @@ export interface LinkSpec extends LinkIdentity, Pick<LinkStatus, 'id' | 'vhost'>
   readonly sourceIdentity?: string;
   /** The queue that the link declares at its source, if that queue is to be removed when the link has gone. */
   readonly internalQueueAt?: ((uri: AmqpUri) => { readonly queue: string }) | undefined;
+  /** These two are for an end that speaks AMQP 0-9-1. */
   openSource(connection: LinkConnection): Promise<ConsumeSpec>;
   prepareDestination?(client: AmqpClient): Promise<void>;
+  /** For a source that speaks AMQP 1.0. */
+  rewriterFor?(source: AmqpUri): ConsumeSpec['rewrite'];
 }
 
 export function idOf(...names: string[]): string {

@@ -3,18 +3,22 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { nameOfUser } from '../broker/access/principal.ts';
 import type { TopologyLock } from '../broker/cluster/topology-lock.ts';
 import type { LinkStatus } from '../broker/link-status.ts';
-import type { AmqpClient } from '../protocols/amqp091/client/client.ts';
+import { AmqpClient } from '../protocols/amqp091/client/client.ts';
+import type { Amqp10Client } from '../protocols/amqp10/client/client.ts';
 import { Deferred } from '../support/async/deferred.ts';
 import { describeError } from '../support/errors.ts';
 import { type Logger, withFields } from '../support/logger.ts';
+import { destinationOn, sourceOn } from './amqp091-channels.ts';
+import { destinationAt, sourceAt } from './amqp10-channels.ts';
 import { type LinkBookmark, bookmarkAt, type Bookmarks } from './bookmarks.ts';
-import { Connector } from './connector.ts';
+import { Connector, type EndConnection } from './connector.ts';
 import { fetchDepth, readDepth } from './declarations.ts';
 import type { LinkDialer, LinkConnection } from './dialer.ts';
 import type { InternalQueueCleaner } from './internal-queue-cleaner.ts';
-import { LinkConsumer } from './link-consumer.ts';
+import type { SourceChannel } from './link-channels.ts';
+import { type Handling, LinkConsumer } from './link-consumer.ts';
 import { LinkPublisher } from './link-publisher.ts';
-import type { LinkSpec } from './link-spec.ts';
+import type { AckMode, LinkSpec } from './link-spec.ts';
 import { digestOf, findEnd, hasDiverged, isStream, resuming } from './streams.ts';
 
 /** How often the rate and the backlog are measured, and the bookmark is saved. */
@@ -73,7 +77,7 @@ export class Link {
     });
     this.#source = new Connector(services.dialer, spec, 'source');
     this.#destination = new Connector(services.dialer, spec, 'destination');
-    this.#publisher = new LinkPublisher(!spec.holdsUnroutable, () => this.#noteProgress());
+    this.#publisher = new LinkPublisher(() => this.#noteProgress());
     this.#running = ready.then(
       () => this.#run(),
       (error: unknown) => {
@@ -85,8 +89,8 @@ export class Link {
 
   get status(): LinkStatus {
     const { id, vhost, kind, name, user, source, destination } = this.spec;
-    const { uris: _from, ...from } = source;
-    const { uris: _to, ...to } = destination;
+    const { uris: _from, isPredeclared: _fromExists, ...from } = source;
+    const { uris: _to, isPredeclared: _toExists, ...to } = destination;
     return {
       id,
       vhost,
@@ -135,26 +139,64 @@ export class Link {
     await this.#services.bookmarks.save(this.spec, this.#bookmark);
   }
 
-  async #openDestination({ client, signal }: LinkConnection): Promise<void> {
-    await this.spec.prepareDestination?.(client);
-    await this.#publisher.attach(await client.openChannel(), signal);
-    signal.throwIfAborted();
+  async #openDestination({ client, signal }: EndConnection): Promise<void> {
+    const [{ spec }, publisher] = [this, this.#publisher];
+    if (client instanceof AmqpClient) {
+      await spec.prepareDestination?.(client);
+      publisher.attach(
+        await destinationOn(await client.openChannel(), !spec.holdsUnroutable, publisher),
+        signal,
+      );
+    } else
+      publisher.attach(
+        await destinationAt(client, spec.destination, `${spec.kind} ${spec.name}`, publisher),
+        signal,
+      );
     this.#destinationReady.resolve();
     signal.addEventListener('abort', () => (this.#destinationReady = new Deferred()));
   }
 
-  async #openSource(connection: LinkConnection): Promise<void> {
-    const { client, signal, fail } = connection;
+  #openSource(connection: EndConnection): Promise<void> {
+    const { client } = connection;
+    return client instanceof AmqpClient
+      ? this.#openQueue({ ...connection, client })
+      : this.#openAddress({ ...connection, client });
+  }
+
+  async #openAddress(connection: LinkConnection<Amqp10Client>): Promise<void> {
+    const { spec } = this;
+    const after = spec.completion?.after;
+    const limit = typeof after === 'number' ? (this.#bookmark.remaining ??= after) : Infinity;
+    const options = {
+      name: `${spec.kind} ${spec.name}`,
+      prefetch: spec.prefetch || MOST_PREFETCH,
+      limit,
+      bookmark: this.#bookmark,
+    };
+    const attachedAt = Date.now();
+    const [channel, isFromStream] = await sourceAt(connection.client, spec.source, options);
+    if (isFromStream) this.#bookmark.startedAt ??= attachedAt;
+    await this.#awaitDestination(connection.signal);
+    const ackMode = spec.ackMode === 'no-ack' ? 'on-publish' : spec.ackMode;
+    const handling = { rewrite: spec.rewriterFor!(connection.uri) };
+    await this.#consume(connection, channel, handling, { ackMode, isFromStream, limit });
+  }
+
+  /** Consuming starts only once there is a destination to publish to. */
+  async #awaitDestination(signal: AbortSignal): Promise<void> {
+    this.#source.fault = undefined;
+    await Promise.race([this.#destinationReady.promise, once(signal, 'abort')]);
+  }
+
+  async #openQueue(connection: LinkConnection): Promise<void> {
+    const { client, signal } = connection;
     await this.#services.cleaner.register(this.spec, connection);
     const consumeSpec = await this.spec.openSource(connection);
     const { queue, mayBeStream = false } = consumeSpec;
     const isFromStream = mayBeStream && (await isStream(client, queue));
     if (isFromStream) await this.#checkBookmark(connection, queue);
-    const bookmark = this.#bookmark;
     void this.#measureBacklog(connection, queue, isFromStream);
-    this.#source.fault = undefined;
-    // Consuming starts only once there is a destination to publish to.
-    await Promise.race([this.#destinationReady.promise, once(signal, 'abort')]);
+    await this.#awaitDestination(signal);
     const limit = await this.#findLimit(client, queue, isFromStream);
     const channel = await client.openChannel();
     await channel.call('basic.qos', {
@@ -163,15 +205,32 @@ export class Link {
     // Keyway writes plain acks lazily, so a crash of the source would repeat many messages of a fast link.
     const commitsAcks = isKeyway(client) && this.spec.ackMode === 'on-confirm';
     if (commitsAcks) await channel.call('tx.select');
+    const { ackMode } = this.spec;
+    const all = isFromStream ? resuming(consumeSpec.arguments, this.#bookmark) : consumeSpec.arguments;
+    const consume = {
+      queue,
+      consumerTag: consumeSpec.consumerTag,
+      noAck: ackMode === 'no-ack' && !isFromStream,
+      arguments: all,
+    };
+    const source = sourceOn(channel, consume, { isStream: isFromStream, commitsAcks });
+    await this.#consume(connection, source, consumeSpec, { ackMode, isFromStream, limit });
+  }
+
+  async #consume(
+    { signal, fail }: EndConnection,
+    channel: SourceChannel,
+    handling: Handling,
+    { ackMode, isFromStream, limit }: { ackMode: AckMode; isFromStream: boolean; limit: number },
+  ): Promise<void> {
     signal.throwIfAborted();
     if (this.#stopped !== undefined) return;
-    const consumer = (this.#consumer = new LinkConsumer(channel, consumeSpec, this.#publisher, {
+    const bookmark = this.#bookmark;
+    const consumer = (this.#consumer = new LinkConsumer(channel, handling, this.#publisher, {
       // A stream refuses consumers without acks, and takes an ack only as credit.
-      ackMode: isFromStream ? 'on-confirm' : this.spec.ackMode,
+      ackMode: isFromStream ? 'on-confirm' : ackMode,
       isStream: isFromStream,
-      commitsAcks,
       limit,
-      arguments: isFromStream ? resuming(consumeSpec.arguments, bookmark) : consumeSpec.arguments,
       onError: fail,
     }));
     this.#advanceBookmark = () => {
@@ -181,7 +240,7 @@ export class Link {
       }
       if (bookmark.remaining !== undefined) bookmark.remaining = limit - consumer.settled;
     };
-    const demand = consumeSpec.isWanted && setInterval(() => consumer.settle(), DEMAND_MS);
+    const demand = handling.isWanted && setInterval(() => consumer.settle(), DEMAND_MS);
     signal.addEventListener('abort', () => {
       clearInterval(demand);
       this.#advanceBookmark();
@@ -261,7 +320,11 @@ export class Link {
       await this.#services.bookmarks.save(this.spec, this.#bookmark);
       // Messages may have no route because the destination queue was deleted, so declare that queue again.
       const { connection } = this.#destination;
-      if (connection !== undefined && this.#publisher.refusal !== undefined && this.#rate === 0)
+      if (
+        connection?.client instanceof AmqpClient &&
+        this.#publisher.refusal !== undefined &&
+        this.#rate === 0
+      )
         this.spec.prepareDestination?.(connection.client).catch(connection.fail);
     }
   }

@@ -5,7 +5,8 @@ import type { Parameter, VirtualHost } from '../broker/virtual-host.ts';
 import { EMPTY_TABLE, Field, tableFromJson, tableOf } from '../message/field-table.ts';
 import { encodeAddress } from '../protocols/amqp091/codec/content-writer.ts';
 import { Property, type PropertyChanges } from '../protocols/amqp091/format/properties.ts';
-import { parseAmqpUri } from '../support/amqp-uri.ts';
+import { type AmqpUri, parseAmqpUri } from '../support/amqp-uri.ts';
+import { amqp10RewriterOf, convertFromAmqp10 } from './amqp10-messages.ts';
 import { ConsumerGate } from './consumer-gate.ts';
 import { checkExchange, ensureQueue } from './declarations.ts';
 import { InternalQueue, internalQueueType } from './internal-queue.ts';
@@ -33,6 +34,8 @@ export function shovelSpec(
   const { clusterName } = home;
   const [source, destination] = (['src', 'dest'] as const).map((end): LinkEnd => ({
     uris: settings[`${end}-uri`].map((uri) => parseAmqpUri(uri)),
+    address: settings[`${end}-address`],
+    isPredeclared: settings[`${end}-predeclared`],
     queue: settings[`${end}-queue`],
     exchange: settings[`${end}-exchange`],
     key: settings[`${end}-exchange-key`],
@@ -59,6 +62,18 @@ export function shovelSpec(
       fields: { vhost: vhost.name, component, name },
     });
   };
+  const rewriterFor = (uri: AmqpUri): ConsumeSpec['rewrite'] => {
+    const stamp = {
+      'shovelled-by': clusterName,
+      'shovel-type': 'dynamic',
+      'shovel-name': name,
+      'shovel-vhost': home.vhost,
+      ...describeEnd('src', source, uri.shown),
+      ...describeEnd('dest', destination, destination.uris[0].shown),
+    };
+    if (destination.address !== undefined) return amqp10RewriterOf(settings, stamp);
+    return rewriterOf(settings, destination, Field.table(tableOf(stamp)));
+  };
   return {
     id: idOf(home.vhost, component, name),
     vhost: home.vhost,
@@ -73,8 +88,9 @@ export function shovelSpec(
     prefetch: settings['src-prefetch-count'] ?? settings['prefetch-count'] ?? DEFAULT_PREFETCH,
     reconnectSeconds: settings['reconnect-delay'] ?? DEFAULT_RECONNECT_SECONDS,
     completion: after === 'never' ? undefined : { after, remove },
-    sourceIdentity: JSON.stringify([source.queue, consumerArguments['x-stream-offset']]),
+    sourceIdentity: JSON.stringify([source.queue ?? source.address, consumerArguments['x-stream-offset']]),
     internalQueueAt: internalQueue && (() => internalQueue),
+    rewriterFor,
 
     async openSource(connection) {
       const queue = internalQueue?.queue ?? source.queue!;
@@ -95,19 +111,11 @@ export function shovelSpec(
         });
       }
       await gate?.refresh();
-      const stamp = {
-        'shovelled-by': clusterName,
-        'shovel-type': 'dynamic',
-        'shovel-name': name,
-        'shovel-vhost': home.vhost,
-        ...describeEnd('src', source, connection.uri.shown),
-        ...describeEnd('dest', destination, destination.uris[0].shown),
-      };
       return {
         queue,
         consumerTag: settings['src-consumer-name'] || fitName(`shovel-${name}`),
         arguments: tableFromJson(consumerArguments),
-        rewrite: rewriterOf(settings, destination, Field.table(tableOf(stamp))),
+        rewrite: rewriterFor(connection.uri),
         isWanted: gate?.isOpen,
         declines: gate?.declines,
         // AMQP has no way to ask whether a queue is auto-delete.
@@ -127,8 +135,12 @@ export function shovelSpec(
   };
 }
 
-function describeEnd(end: string, { queue, exchange, key }: LinkEnd, uri: string): Record<string, string> {
-  const parts = Object.entries({ uri, queue, exchange, 'exchange-key': key });
+function describeEnd(
+  end: string,
+  { address, queue, exchange, key }: LinkEnd,
+  uri: string,
+): Record<string, string> {
+  const parts = Object.entries({ uri, address, queue, exchange, 'exchange-key': key });
   return Object.fromEntries(
     parts.flatMap(([part, value]) => (value === undefined ? [] : [[`${end}-${part}`, value]])),
   );
@@ -143,6 +155,7 @@ function rewriterOf(settings: ShovelSettings, destination: LinkEnd, stamp: Field
   const addsTime = settings['dest-add-timestamp-header'] ?? settings['add-timestamp-header'] ?? false;
   const edits = addsStamp || addsTime || Object.keys(changes).length > 0;
   return (message) => {
+    if (message.sections !== undefined) convertFromAmqp10(message);
     // A message keeps its own exchange or routing key where the shovel names none.
     if (exchange !== undefined || key !== undefined)
       message.address =

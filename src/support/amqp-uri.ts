@@ -15,9 +15,14 @@ const QUERY = {
   certfile: ANY,
   keyfile: ANY,
   password: ANY,
+  // For AMQP 1.0.
+  hostname: ANY,
+  sasl: /^(plain|anon|external)$/i,
   // These change nothing that happens to a message, and are ignored.
   channel_max: WHOLE,
   frame_max: WHOLE,
+  max_frame_size: WHOLE,
+  idle_time_out: WHOLE,
   depth: WHOLE,
   fail_if_no_peer_cert: ANY,
 };

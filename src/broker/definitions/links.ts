@@ -29,12 +29,13 @@ const uris = z
   .superRefine(passing((all) => all.map((uri) => parseAmqpUri(uri))));
 const shortText = textShape(255);
 const name = shortText.min(1);
+const address = textShape(2048).min(1);
 const table = innerTableShape.superRefine(passing((entries) => tableFromJson(entries)));
 const count = z.int().min(0);
 const prefetch = count.max(MOST_PREFETCH);
 const delay = z.number().min(0).max(LONGEST_DELAY_SECONDS);
 const ackMode = z.enum(['on-confirm', 'on-publish', 'no-ack']);
-const protocol = z.enum(['amqp091', 'local'], 'expected amqp091 or local: links do not speak AMQP 1.0');
+const protocol = z.enum(['amqp091', 'amqp10', 'local'], 'expected amqp091, amqp10 or local');
 const deleteAfter = z.union(
   [z.enum(['never', 'queue-length']), count],
   'expected never, queue-length or a count',
@@ -61,10 +62,29 @@ const publishProperties = z.preprocess(
     .partial(),
 );
 
+const ENDS = ['src', 'dest'] as const;
+const ONLY_FOR_AMQP_091 = {
+  src: /^(src-(queue|exchange|consumer-args|auto-delete)|await-consumer-of)/,
+  dest: /^(dest-(queue|exchange)|(dest-)?publish-properties)/,
+};
+
+/** An end that speaks AMQP 1.0 has an address, in place of all that names a queue or an exchange. */
+function checkProtocol(shovel: Readonly<Record<string, unknown>>, end: (typeof ENDS)[number]): void {
+  const isAmqp10 = shovel[`${end}-protocol`] === 'amqp10';
+  if (isAmqp10 !== `${end}-address` in shovel)
+    throw new Error(`${end}-address and the ${end}-protocol amqp10 go together`);
+  if (!isAmqp10) return;
+  const misplaced = Object.keys(shovel).find((key) => ONLY_FOR_AMQP_091[end].test(key));
+  if (misplaced !== undefined) throw new Error(`${misplaced} does not go with the ${end}-protocol amqp10`);
+  if (end === 'src' && (shovel['src-delete-after'] ?? shovel['delete-after']) === 'queue-length')
+    throw new Error('src-delete-after cannot be queue-length with the src-protocol amqp10');
+}
+
 export const shovelShape = z
   .strictObject({
     'src-uri': uris,
     'src-protocol': protocol,
+    'src-address': address,
     'src-queue': name,
     'src-queue-args': table,
     'src-exchange': name,
@@ -77,6 +97,7 @@ export const shovelShape = z
     'src-delete-after': deleteAfter,
     'dest-uri': uris,
     'dest-protocol': protocol,
+    'dest-address': address,
     'dest-queue': name,
     'dest-queue-args': table,
     'dest-exchange': shortText,
@@ -97,8 +118,11 @@ export const shovelShape = z
   })
   .partial()
   .required({ 'src-uri': true, 'dest-uri': true })
+  .superRefine(
+    passing((shovel: Record<string, unknown>) => ENDS.forEach((end) => checkProtocol(shovel, end))),
+  )
   .refine(
-    (shovel) => 'src-queue' in shovel !== 'src-exchange' in shovel,
+    (shovel) => 'src-address' in shovel || 'src-queue' in shovel !== 'src-exchange' in shovel,
     'a shovel needs one source: src-queue or src-exchange',
   )
   .refine(

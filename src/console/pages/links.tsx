@@ -13,13 +13,12 @@ import { InVhost, Name } from '../parts/names.tsx';
 import { Quantity, type Column } from '../parts/table.tsx';
 import { useRoute } from '../route.ts';
 
-function End({ queue, exchange, uri }: Partial<Record<'queue' | 'exchange' | 'uri', string>>): VNode {
+function End({ uri, ...names }: Partial<Record<'address' | 'queue' | 'exchange' | 'uri', string>>): VNode {
+  const kind = (['address', 'queue'] as const).find((each) => names[each] !== undefined) ?? 'exchange';
   return (
     <>
-      <Name of={queue ?? exchange ?? ''} />
-      <p class="note">
-        {visible([queue === undefined ? 'exchange' : 'queue', uri].filter(Boolean).join(' at '))}
-      </p>
+      <Name of={names[kind] ?? ''} />
+      <p class="note">{visible([kind, uri].filter(Boolean).join(' at '))}</p>
     </>
   );
 }
@@ -54,12 +53,26 @@ const SHOVEL_COLUMNS: Column<ShovelJson>[] = [
   {
     title: 'From',
     isMinor: true,
-    cell: (link) => <End queue={link.src_queue} exchange={link.src_exchange} uri={link.src_uri} />,
+    cell: (link) => (
+      <End
+        address={link.src_address}
+        queue={link.src_queue}
+        exchange={link.src_exchange}
+        uri={link.src_uri}
+      />
+    ),
   },
   {
     title: 'To',
     isMinor: true,
-    cell: (link) => <End queue={link.dest_queue} exchange={link.dest_exchange} uri={link.dest_uri} />,
+    cell: (link) => (
+      <End
+        address={link.dest_address}
+        queue={link.dest_queue}
+        exchange={link.dest_exchange}
+        uri={link.dest_uri}
+      />
+    ),
   },
   { title: 'State', cell: (link) => <State {...link} trouble={link.reason} /> },
   ...FIGURES,

@@ -15,7 +15,7 @@ function each(read: (link: LinkStatus) => number | undefined): (links: readonly 
     links.flatMap((link): Sample[] => {
       const { id, vhost, kind, name, destination } = link;
       const value = read(link);
-      const target = destination.queue ?? destination.exchange ?? '';
+      const target = destination.queue ?? destination.exchange ?? destination.address ?? '';
       return value === undefined ? [] : [[{ vhost, kind, name, destination: target, id }, value]];
     });
 }

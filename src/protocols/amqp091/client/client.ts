@@ -6,6 +6,7 @@ import { type AmqpUri, parseAmqpUri } from '../../../support/amqp-uri.ts';
 import { ByteWriter } from '../../../support/bytes/byte-writer.ts';
 import { describeError, MalformedError, UsageError } from '../../../support/errors.ts';
 import { authorityOf } from '../../shared/addresses.ts';
+import { type ClientOptions, type Dial, dialOf, HANDSHAKE_TIMEOUT_MS } from '../../shared/dial.ts';
 import { Heartbeat } from '../../shared/heartbeat.ts';
 import { Input } from '../../shared/input.ts';
 import { Outbox } from '../../shared/outbox.ts';
@@ -19,9 +20,6 @@ import {
   SMALLEST_FRAME_MAX,
 } from '../codec/frames.ts';
 import { type Arguments, decodeMethod, type Method, type MethodName, writeMethod } from '../codec/methods.ts';
-import { type Dial, dialOf } from './dial.ts';
-
-const HANDSHAKE_TIMEOUT_MS = 10_000;
 
 const CAPABILITIES = Field.table(
   tableOf({ authentication_failure_close: true, consumer_cancel_notify: true, 'connection.blocked': true }),
@@ -30,17 +28,6 @@ const CAPABILITIES = Field.table(
 /** The methods that are answered by their own name and `-ok`. */
 type Request = { [Name in MethodName]: `${Name}-ok` extends MethodName ? Name : never }[MethodName];
 type Reply<Name extends Request> = Extract<Method, { name: `${Name}-ok` }>;
-
-export interface ClientOptions {
-  /** Called when an open connection or one of its channels ends, unless `close` or `signal` ended it. */
-  onError: (error: Error) => void;
-  /** Drops the connection, at any stage. */
-  signal?: AbortSignal;
-  /** The name under which the broker lists the connection. */
-  name?: string;
-  /** In seconds. The URI's `heartbeat` overrides it, and the default is the broker's offer. */
-  heartbeat?: number;
-}
 
 /** Takes a channel's deliveries, confirms and returns. An error that the listener throws ends the connection. */
 export interface ChannelListener {
@@ -135,7 +122,7 @@ export class AmqpClient {
     return AmqpClient.open(uri, await dialOf(uri), options);
   }
 
-  static async open(uri: AmqpUri, dial: Dial, options: ClientOptions): Promise<AmqpClient> {
+  static async open(this: void, uri: AmqpUri, dial: Dial, options: ClientOptions): Promise<AmqpClient> {
     options.signal?.throwIfAborted();
     const client = new AmqpClient(uri, dial, options);
     await client.#handshake(uri).catch((error: Error) => {

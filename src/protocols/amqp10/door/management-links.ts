@@ -10,7 +10,6 @@ import { IncomingLink } from './incoming-link.ts';
 import { carryOut, type Reply } from './management.ts';
 import { OutgoingLink } from './outgoing-link.ts';
 
-export const MANAGEMENT_ADDRESS = '/management';
 export const LARGEST_REQUEST = 256 << 10;
 /** Also the most replies that may wait for the client's credit. */
 const REQUEST_CREDIT = 64;

@@ -9,12 +9,13 @@ import type { ListReader } from '../codec/list-reader.ts';
 import { DispositionField, type Fields, FlowField, required, TransferField } from '../codec/performatives.ts';
 import { unwrapped } from '../codec/serial.ts';
 import { OPEN_WINDOW, TransferWriter } from '../codec/transfer-writer.ts';
+import { MANAGEMENT_ADDRESS } from '../format/addresses.ts';
 import { ConsumingLink } from './consuming-link.ts';
 import type { ConnectionContext, SessionContext } from './context.ts';
 import { Amqp10Error } from './errors.ts';
 import { IncomingLink } from './incoming-link.ts';
 import type { Link } from './link.ts';
-import { MANAGEMENT_ADDRESS, ReplyLink, RequestLink } from './management-links.ts';
+import { ReplyLink, RequestLink } from './management-links.ts';
 import { settlementOf } from './outcomes.ts';
 import { PublishingLink } from './publishing-link.ts';
 

@@ -1,5 +1,7 @@
 // RabbitMQ's second format of addresses: `/queues/Q`, `/exchanges/X` and `/exchanges/X/KEY`, each part percent-encoded.
 
+export const MANAGEMENT_ADDRESS = '/management';
+
 export interface Address {
   /** Empty for a queue, which is reached through the default exchange. */
   readonly exchange: string;

@@ -172,15 +172,13 @@ export class Amqp10Message extends AnnotatedMessage {
   }
 
   override admit(): void {
-    const { fault, isDurable, ttl, priority, annotationsAt } = this.sections.locate();
+    const { fault, flags, annotationsAt } = this.sections.locate();
     if (fault !== undefined) throw fault;
     const reserved = annotationsAt < 0 ? undefined : this.sections.reservedAnnotation();
     if (reserved !== undefined)
       throw new MalformedError(`the annotation '${reserved}' does not begin with 'x-'`);
     this.flags =
-      (isDurable ? 0 : MessageFlag.transient) |
-      (ttl < 0 ? 0 : MessageFlag.hasExpiration) |
-      (priority < 0 ? 0 : MessageFlag.hasPriority) |
+      flags |
       (this.#keyStart === this.#keyEnd ? MessageFlag.isUntagged : 0) |
       (annotationsAt >= 0 && this.#copyKeys() !== undefined ? HAS_COPY_KEYS : 0);
   }

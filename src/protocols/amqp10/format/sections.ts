@@ -1,3 +1,4 @@
+import { MessageFlag } from '../../../message/message.ts';
 import { equalBytes, getU16, NO_BYTES } from '../../../support/bytes/bytes.ts';
 import { MalformedError } from '../../../support/errors.ts';
 import { afterDescriptor, Descriptor, descriptorAt } from '../codec/descriptors.ts';
@@ -61,7 +62,8 @@ export class Sections {
   /** Why the bytes are no message, if they are not. */
   fault: MalformedError | undefined;
   isDurable = false;
-  hasHeader = false;
+  /** It is `start` if there is no header. */
+  headerEnd = 0;
   /** Negative if absent. */
   priority = ABSENT;
   ttl = ABSENT;
@@ -106,6 +108,20 @@ export class Sections {
       this.bodySize = this.end - this.start;
     }
     return this;
+  }
+
+  get hasHeader(): boolean {
+    return this.locate().headerEnd > this.start;
+  }
+
+  /** What the header amounts to. */
+  get flags(): number {
+    const { isDurable, ttl, priority } = this.locate();
+    return (
+      (isDurable ? 0 : MessageFlag.transient) |
+      (ttl < 0 ? 0 : MessageFlag.hasExpiration) |
+      (priority < 0 ? 0 : MessageFlag.hasPriority)
+    );
   }
 
   get body(): Buffer {
@@ -175,9 +191,9 @@ export class Sections {
 
   #reset(): void {
     this.fault = undefined;
-    this.isDurable = this.hasHeader = false;
+    this.isDurable = false;
     this.priority = this.ttl = this.annotationsAt = this.applicationPropertiesAt = ABSENT;
-    this.bareStart = this.bodyStart = this.#dataStart = this.start;
+    this.headerEnd = this.bareStart = this.bodyStart = this.#dataStart = this.start;
     this.bodyKind = Descriptor.data;
     this.bodySize = this.#bodySections = 0;
     this.properties.clear();
@@ -222,7 +238,7 @@ export class Sections {
     else if (kind === Descriptor.properties) fields.point(bytes, at, end);
     else if (kind === Descriptor.header) {
       fields.point(bytes, at, end);
-      this.hasHeader = true;
+      this.headerEnd = end;
       this.isDurable = fields.boolean(HeaderField.durable);
       this.priority = Math.min(fields.uint(HeaderField.priority, ABSENT), 0xff);
       this.ttl = fields.uint(HeaderField.ttl, ABSENT);

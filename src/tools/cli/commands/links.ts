@@ -11,7 +11,7 @@ export const LINK_COMMANDS: ClientCommand[] = [
     summary: "a vhost's shovels, with their state, rate and backlog",
     route: (vhost) => route`/shovels/${vhost}`,
     columns: 'name state src_uri dest_uri rate backlog last_error',
-    others: `reason paused src_queue src_exchange src_exchange_key dest_queue dest_exchange dest_exchange_key ${FIGURES}`,
+    others: `reason paused src_address src_queue src_exchange src_exchange_key dest_address dest_queue dest_exchange dest_exchange_key ${FIGURES}`,
   }),
   {
     usage: 'restart_shovel <name>',

@@ -2,11 +2,23 @@ import { readFile, stat } from 'node:fs/promises';
 import { connect, isIP, type OnReadOpts, type Socket } from 'node:net';
 import type { Duplex } from 'node:stream';
 import { connect as connectTls, type ConnectionOptions } from 'node:tls';
-import type { AmqpUri } from '../../../support/amqp-uri.ts';
-import { admission } from '../../shared/admission.ts';
-import { READ_TARGET } from '../../shared/input.ts';
+import type { AmqpUri } from '../../support/amqp-uri.ts';
+import { admission } from './admission.ts';
+import { READ_TARGET } from './input.ts';
 
 const MOST_PEM_BYTES = 4 << 20;
+export const HANDSHAKE_TIMEOUT_MS = 10_000;
+
+export interface ClientOptions {
+  /** Called when an open connection or one of its channels ends, unless `close` or `signal` ended it. */
+  onError: (error: Error) => void;
+  /** Drops the connection, at any stage. */
+  signal?: AbortSignal;
+  /** The name under which the broker lists the connection. */
+  name?: string;
+  /** In seconds. The URI's `heartbeat` overrides it, and the default is the broker's offer. */
+  heartbeat?: number;
+}
 
 /** Starts a connection. The bytes given to `onRead` are valid only during that call. */
 export type Dial = (onRead: (bytes: Buffer, length: number) => void) => Duplex;
