@@ -7,8 +7,13 @@ import { runApplication } from './toolchain.ts';
  * `FAIL name reason`, which becomes a subtest. One process for them all spares a start-up for each.
  */
 export async function runScenarios(t, command, args, env = {}) {
-  const broker = await openBroker(t);
-  const urls = { AMQP_URL: broker.amqpUrl, PULSAR_URL: broker.pulsarUrl, HTTP_URL: broker.httpUrl };
+  const broker = await openBroker(t, { streamPort: 0 });
+  const urls = {
+    AMQP_URL: broker.amqpUrl,
+    PULSAR_URL: broker.pulsarUrl,
+    STREAM_URL: broker.streamUrl,
+    HTTP_URL: broker.httpUrl,
+  };
   const output = await runApplication(command, args, { ...urls, ...env });
   const results = [...output.matchAll(/^(PASS|FAIL) (\w+)(.*)$/gm)];
   assert.ok(results.length > 0, output);

@@ -11,11 +11,19 @@ import { EMBEDDED_TRIALS } from './embedded-trials.ts';
 import { HTTP_TRIALS } from './http-trials.ts';
 import { PORT_TRIALS } from './port-trials.ts';
 import { PULSAR_TRIALS } from './pulsar-trials.ts';
+import { STREAM_TRIALS } from './stream-trials.ts';
 
 const LONGEST_TRIAL_MS = 120_000;
 const UNITS = { KiB: 2 ** 10, MiB: 2 ** 20, second: 1000, year: 365 * 86_400_000 };
 
-const TRIALS = { ...PORT_TRIALS, ...BROKER_TRIALS, ...AMQP_TRIALS, ...PULSAR_TRIALS, ...HTTP_TRIALS };
+const TRIALS = {
+  ...PORT_TRIALS,
+  ...BROKER_TRIALS,
+  ...AMQP_TRIALS,
+  ...PULSAR_TRIALS,
+  ...STREAM_TRIALS,
+  ...HTTP_TRIALS,
+};
 
 const [table] = /^\|.*?\n\n/ms.exec(readFileSync('docs/limits.md', 'utf8'));
 const rows = table

@@ -3,14 +3,14 @@ import { after } from 'node:test';
 /** Set by `npm run test:cluster`, which runs the tests of behaviour again with their clients on different nodes. */
 export const IS_ON_CLUSTER = Boolean(process.env.TEST_ON_CLUSTER);
 
-/** The `amqpUrl`, `pulsarUrl` and `httpUrl` of a fresh Keyway, which ends with the test `t` or else with the file. */
-export async function openBroker(t = { after }) {
+/** The `amqpUrl`, `pulsarUrl` and `httpUrl` of a fresh Keyway, which ends with the test `t` or else with the file. A cluster ignores `settings`. */
+export async function openBroker(t = { after }, settings = {}) {
   if (IS_ON_CLUSTER) {
     const { dealOver, startCluster } = await import('./cluster.ts');
     return dealOver(t, (await startCluster(t)).machines);
   }
   const { startBroker } = await import('../../src/index.ts');
-  const broker = await startBroker();
+  const broker = await startBroker(settings);
   t.after(() => broker.close());
   return broker;
 }

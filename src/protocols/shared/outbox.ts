@@ -124,6 +124,18 @@ export class Outbox {
     this.position = copyBytes(bytes, start, end, out, this.position);
   }
 
+  /** Sends `bytes[start, end)`, and gives the buffer back to the pool. A range that fills a slab is not copied. */
+  writeBorrowed(bytes: Buffer, start: number, end: number): void {
+    if (end - start < SLAB_SIZE) {
+      const out = this.reserve(end - start);
+      this.position = copyBytes(bytes, start, end, out, this.position);
+      return giveBack(bytes);
+    }
+    this.reserve(0);
+    if (this.position > this.#sent) this.#addBytes(this.#takeUnsent());
+    this.#addBytes(bytes.subarray(start, end), bytes);
+  }
+
   /** Sends `size` bytes from where they lie, in memory that `sharing` keeps from reuse. */
   share(parts: Iterator<Buffer>, size: number, sharing: Sharing): void {
     this.reserve(0);

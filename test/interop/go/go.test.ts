@@ -20,3 +20,5 @@ test('amqp091-go: fan-out with confirms, field types, a poison message and a can
 test('pulsar-client-go', async (t) => runScenarios(t, await build('pulsar'), []));
 
 test("pulsar-client-go's admin client", async (t) => runScenarios(t, await build('pulsaradmin'), []));
+
+test('rabbitmq-stream-go-client', async (t) => runScenarios(t, await build('stream'), []));

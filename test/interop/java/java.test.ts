@@ -42,3 +42,14 @@ test('pulsar-client for Java', async (t) => {
   const flags = ['-XX:TieredStopAtLevel=1', '-Dorg.slf4j.simpleLogger.defaultLogLevel=error'];
   await runScenarios(t, 'java', [...classpath, ...flags, 'Scenarios']);
 });
+
+test('stream-client for Java', async (t) => {
+  const flags = [
+    '-enableassertions',
+    '-XX:TieredStopAtLevel=1',
+    '-Dorg.slf4j.simpleLogger.defaultLogLevel=error',
+  ];
+  await runScenarios(t, 'java', [...flags, sourcePath('java', 'StreamClientApp.java')], {
+    CLASSPATH: await readFile(classpathFile, 'utf8'),
+  });
+});

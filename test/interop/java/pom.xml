@@ -29,6 +29,11 @@
       <artifactId>pulsar-client</artifactId>
       <version>4.2.4</version>
     </dependency>
+    <dependency>
+      <groupId>com.rabbitmq</groupId>
+      <artifactId>stream-client</artifactId>
+      <version>1.13.1</version>
+    </dependency>
   </dependencies>
 
   <build>

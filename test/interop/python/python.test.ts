@@ -76,3 +76,5 @@ test('pulsar-client for Python logs in by certificate and by OAuth 2, and answer
   await running;
   assert.ok(connections > 0 && logins.every(({ isRenewal, outcome }) => isRenewal && outcome === 'accepted'));
 });
+
+test('rstream', (t) => runScenarios(t, python, argumentsFor('rstream_app.py')));

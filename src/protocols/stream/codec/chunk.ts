@@ -14,15 +14,20 @@ const SMALLEST_BUFFER = 2 << 10;
 
 /** A chunk that is being filled: entries at consecutive offsets. An empty chunk holds no memory. */
 export class Chunk {
-  /** The size of the entries. */
-  size = 0;
   entries = 0;
   /** The chunk has the offsets from `first` to `next`. */
   first = 0;
   next = 0;
   timestamp = 0;
   #bytes = NO_BYTES;
-  #previousSize = 0;
+  /** The entries follow the room for the delivery's header. */
+  #end = LARGEST_DELIVERY_HEADER;
+  #previousEnd = 0;
+
+  /** The size of the entries. */
+  get size(): number {
+    return this.#end - LARGEST_DELIVERY_HEADER;
+  }
 
   begin(offset: number, timestamp: number): void {
     this.first = this.next = offset;
@@ -31,13 +36,13 @@ export class Chunk {
 
   /** `bytes[start, end)` is `count` messages, each behind its size. */
   addEntries(bytes: Buffer, start: number, end: number, count: number): void {
-    this.size = copyBytes(bytes, start, end, this.#reserve(end - start), this.size);
+    this.#end = copyBytes(bytes, start, end, this.#reserve(end - start), this.#end);
     this.entries += count;
     this.next += count;
   }
 
   addMessage(bytes: Buffer, start: number, end: number): void {
-    this.size = putU32(this.#reserve(4 + end - start), this.size, end - start);
+    this.#end = putU32(this.#reserve(4 + end - start), this.#end, end - start);
     this.addEntries(bytes, start, end, 1);
   }
 
@@ -50,9 +55,9 @@ export class Chunk {
     plainSize: number,
   ): void {
     const out = this.#reserve(SUB_BATCH_HEADER_SIZE + end - start);
-    out[this.size] = SUB_BATCH | (compression << 4);
-    const at = putU32(out, putU32(out, putU16(out, this.size + 1, count), plainSize), end - start);
-    this.size = copyBytes(bytes, start, end, out, at);
+    out[this.#end] = SUB_BATCH | (compression << 4);
+    const at = putU32(out, putU32(out, putU16(out, this.#end + 1, count), plainSize), end - start);
+    this.#end = copyBytes(bytes, start, end, out, at);
     this.entries++;
     this.next += count;
   }
@@ -60,36 +65,34 @@ export class Chunk {
   /** Writes a delivery of the chunk, which is then empty. Only a delivery of version 2 has the committed offset. */
   deliver(outbox: Outbox, subscriptionId: number, version: number, committedOffset: number): void {
     const { size } = this;
-    const headerSize = version === 1 ? LARGEST_DELIVERY_HEADER - 8 : LARGEST_DELIVERY_HEADER;
-    const out = outbox.reserve(headerSize + size);
-    let at = putU16(
-      out,
-      putU16(out, putU32(out, outbox.position, headerSize - 4 + size), Key.deliver),
-      version,
-    );
+    const [out, start, end] = [this.#bytes, version === 1 ? 8 : 0, this.#end];
+    let at = putU16(out, putU16(out, putU32(out, start, end - start - 4), Key.deliver), version);
     out[at++] = subscriptionId;
     if (version > 1) at = putU64(out, at, committedOffset);
     at = putU32(out, putU16(out, putU16(out, at, MAGIC_AND_TYPE), this.entries), this.next - this.first);
     at = putU64(out, putU64(out, putU64(out, at, this.timestamp), EPOCH), this.first);
-    at = putU32(out, putU32(out, at, crc32(viewBytes(this.#bytes, 0, size))), size);
+    at = putU32(out, putU32(out, at, crc32(viewBytes(out, LARGEST_DELIVERY_HEADER, end))), size);
     // There is no trailer, and no Bloom filter.
-    outbox.position = copyBytes(this.#bytes, 0, size, out, putU64(out, at, 0));
-    this.#previousSize = size;
+    putU64(out, at, 0);
+    outbox.writeBorrowed(out, start, end);
+    this.#previousEnd = end;
+    this.#bytes = NO_BYTES;
     this.clear();
   }
 
   clear(): void {
     giveBack(this.#bytes);
     this.#bytes = NO_BYTES;
-    this.size = this.entries = 0;
+    this.#end = LARGEST_DELIVERY_HEADER;
+    this.entries = 0;
   }
 
   #reserve(more: number): Buffer {
-    const { size } = this;
+    const end = this.#end;
     const old = this.#bytes;
-    if (size + more <= old.length) return old;
-    this.#bytes = borrowBuffer(Math.max(2 * size + more, this.#previousSize, SMALLEST_BUFFER));
-    copyBytes(old, 0, size, this.#bytes, 0);
+    if (end + more <= old.length) return old;
+    this.#bytes = borrowBuffer(Math.max(2 * end + more, this.#previousEnd, SMALLEST_BUFFER));
+    if (old !== NO_BYTES) copyBytes(old, 0, end, this.#bytes, 0);
     giveBack(old);
     return this.#bytes;
   }
