@@ -67,8 +67,8 @@ const throughStreamProtocol = (streamLoad) => ({
   name: `stream-protocol-${streamLoad}`,
   setup: 'streamProtocol',
   streamLoad,
-  count: 5 * MILLION,
-  rabbitmq: { stream: 5 * MILLION },
+  count: 3 * MILLION,
+  rabbitmq: { stream: 3 * MILLION },
   target: AHEAD_OF_STREAM_PLUGIN,
 });
 const SMALL_SLOWDOWN = { text: 'at most 1.5x', atMost: 1.5, value: ({ keyway }) => keyway.slowdown };
