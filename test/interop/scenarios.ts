@@ -6,8 +6,8 @@ import { runApplication } from './toolchain.ts';
  * Runs an application against a fresh broker. For each of its scenarios it prints a line, `PASS name` or
  * `FAIL name reason`, which becomes a subtest. One process for them all spares a start-up for each.
  */
-export async function runScenarios(t, command, args, env = {}) {
-  const broker = await openBroker(t, { streamPort: 0 });
+export async function runScenarios(t, command, args, env = {}, settings = {}) {
+  const broker = await openBroker(t, { streamPort: 0, ...settings });
   const urls = {
     AMQP_URL: broker.amqpUrl,
     PULSAR_URL: broker.pulsarUrl,

@@ -9,8 +9,9 @@ import { after, mock, test } from 'node:test';
 import { credentials } from 'amqplib';
 import { Hono } from 'hono';
 import { NO_PASSWORD } from '../../src/broker/access/passwords.ts';
-import { PROTOCOLS } from '../../src/server/protocols.ts';
+import { GUESTS, PROTOCOLS } from '../../src/server/protocols.ts';
 import { connect, openChannel, publish } from '../support/amqp.ts';
+import { Client } from '../support/amqp10.ts';
 import { newAuthority, tlsSettings } from '../support/authority.ts';
 import { OpenIdProvider } from '../support/openid-provider.ts';
 import { RawPulsar } from '../support/raw-pulsar.ts';
@@ -226,12 +227,26 @@ const DOORS = {
     assert.equal(await client.subscribe(0, 'other.stream'), Code.accessRefused);
     client.socket.destroy();
   },
+  async amqp10(t, { name, password, token, tls }, role) {
+    const external = { ...tls, username: undefined, password: undefined, enable_sasl_external: true };
+    const client = await (tls
+      ? Client.open(t, server.amqpsUrl, external)
+      : Client.open(t, server.amqpUrl, { username: name, password: password ?? token }));
+    const sender = await client.sender(await client.queue('classic', {}, 'own.amqp10'));
+    assert.equal(await sender.publish({ user_id: name, body: '' }), 'accepted');
+    assert.equal(
+      (await sender.publish({ user_id: 'guest', body: '' })) === 'accepted',
+      role === 'impersonator',
+    );
+    await assert.rejects(client.receiver('/queues/other'), new RegExp(`refused for user '${name}'`));
+    client.connection.close();
+  },
 };
 
 test('the walk knows every door, and each rule is about some route', () => {
   assert.deepEqual(
     Object.keys(DOORS),
-    PROTOCOLS.map(({ name }) => name),
+    [...PROTOCOLS, ...GUESTS].map(({ name }) => name),
   );
   assert.ok(ROUTES.size > 200);
   for (const [pattern] of RULES)
@@ -265,6 +280,7 @@ test("a remote client with no login gets only the console's files, and with no g
   const anonymous = { mechanism: 'ANONYMOUS', response: () => Buffer.alloc(0) };
   await assert.rejects(connect(t, server.amqpUrl, { credentials: anonymous }), /403/);
   assert.equal((await site.pulsar()).greeting.command, 'error');
+  await assert.rejects(Client.open(t, server.amqpUrl, { password: undefined }), /unauthorized-access/);
   const stream = await RawStream.dial(t, server.streamUrl);
   assert.equal(await stream.logIn({ mechanism: 'ANONYMOUS' }), Code.authenticationFailure);
 });

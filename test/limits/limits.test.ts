@@ -5,6 +5,7 @@ import assert from 'node:assert/strict';
 import { readFileSync } from 'node:fs';
 import { describe, test } from 'node:test';
 import { AMQP_TRIALS } from './amqp-trials.ts';
+import { AMQP10_TRIALS } from './amqp10-trials.ts';
 import { BROKER_TRIALS } from './broker-trials.ts';
 import { CappedBroker } from './capped-broker.ts';
 import { EMBEDDED_TRIALS } from './embedded-trials.ts';
@@ -20,6 +21,7 @@ const TRIALS = {
   ...PORT_TRIALS,
   ...BROKER_TRIALS,
   ...AMQP_TRIALS,
+  ...AMQP10_TRIALS,
   ...PULSAR_TRIALS,
   ...STREAM_TRIALS,
   ...HTTP_TRIALS,

@@ -3,7 +3,9 @@ module interop
 go 1.25.0
 
 require (
+	github.com/Azure/go-amqp v1.7.0
 	github.com/rabbitmq/amqp091-go v1.17.0
+	github.com/rabbitmq/rabbitmq-amqp-go-client v0.4.0
 	github.com/rabbitmq/rabbitmq-stream-go-client v1.8.3
 )
 
@@ -11,6 +13,7 @@ require (
 	github.com/go-logr/stdr v1.2.2 // indirect
 	github.com/golang/protobuf v1.5.4 // indirect
 	github.com/golang/snappy v1.0.0 // indirect
+	github.com/google/uuid v1.6.0 // indirect
 	github.com/pierrec/lz4 v2.6.1+incompatible // indirect
 	go.opentelemetry.io/auto/sdk v1.2.1 // indirect
 	go.opentelemetry.io/otel v1.44.0 // indirect

@@ -22,3 +22,5 @@ test('pulsar-client-go', async (t) => runScenarios(t, await build('pulsar'), [])
 test("pulsar-client-go's admin client", async (t) => runScenarios(t, await build('pulsaradmin'), []));
 
 test('rabbitmq-stream-go-client', async (t) => runScenarios(t, await build('stream'), []));
+
+test('rabbitmq-amqp-go-client', async (t) => runScenarios(t, await build('amqp10'), []));

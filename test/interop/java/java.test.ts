@@ -43,13 +43,17 @@ test('pulsar-client for Java', async (t) => {
   await runScenarios(t, 'java', [...classpath, ...flags, 'Scenarios']);
 });
 
-test('stream-client for Java', async (t) => {
+async function runJavaScenarios(t, file) {
   const flags = [
     '-enableassertions',
     '-XX:TieredStopAtLevel=1',
     '-Dorg.slf4j.simpleLogger.defaultLogLevel=error',
   ];
-  await runScenarios(t, 'java', [...flags, sourcePath('java', 'StreamClientApp.java')], {
+  await runScenarios(t, 'java', [...flags, sourcePath('java', file)], {
     CLASSPATH: await readFile(classpathFile, 'utf8'),
   });
-});
+}
+
+test('stream-client for Java', (t) => runJavaScenarios(t, 'StreamClientApp.java'));
+
+test("RabbitMQ's client of AMQP 1.0, and Qpid JMS", (t) => runJavaScenarios(t, 'Amqp10App.java'));

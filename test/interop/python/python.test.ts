@@ -78,3 +78,6 @@ test('pulsar-client for Python logs in by certificate and by OAuth 2, and answer
 });
 
 test('rstream', (t) => runScenarios(t, python, argumentsFor('rstream_app.py')));
+
+test('rabbitmq-amqp-python-client, which takes only a broker that calls itself RabbitMQ', (t) =>
+  runScenarios(t, python, argumentsFor('amqp10_app.py'), {}, { productName: 'RabbitMQ' }));
