@@ -1,10 +1,11 @@
-import { copyBytes, NO_BYTES, putU16, putU32, putU64 } from './bytes.ts';
+import { copyBytes, NO_BYTES, putU16, putU32, putU64, viewOf } from './bytes.ts';
 
 const LARGEST_KEPT = 1 << 19;
 
 export class ByteWriter {
   buffer: Buffer = NO_BYTES;
   length = 0;
+  #viewed: { readonly buffer: Buffer; readonly words: DataView } | undefined;
 
   /** Makes room for `size` more bytes, for a caller that fills `buffer` and moves `length` itself. */
   reserve(size: number): Buffer {
@@ -14,6 +15,13 @@ export class ByteWriter {
       this.buffer = grown;
     }
     return this.buffer;
+  }
+
+  /** A view of `buffer`, for a writer on the path of a message, where `wordsOf` is taken by two other buffers. */
+  words(): DataView {
+    const { buffer } = this;
+    if (this.#viewed?.buffer !== buffer) this.#viewed = { buffer, words: viewOf(buffer) };
+    return this.#viewed.words;
   }
 
   u8(value: number): this {
@@ -73,7 +81,9 @@ export class ByteWriter {
   /** Empties the writer, and keeps the buffer unless the buffer is large. */
   clear(): void {
     this.length = 0;
-    if (this.buffer.length > LARGEST_KEPT) this.buffer = NO_BYTES;
+    if (this.buffer.length <= LARGEST_KEPT) return;
+    this.buffer = NO_BYTES;
+    this.#viewed = undefined;
   }
 
   view(): Buffer {

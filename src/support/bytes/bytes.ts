@@ -42,7 +42,11 @@ export function wordsOf(bytes: Buffer): DataView {
   olderBytes = newerBytes;
   olderView = newerView;
   newerBytes = bytes;
-  return (newerView = new DataView(bytes.buffer, bytes.byteOffset, bytes.length));
+  return (newerView = viewOf(bytes));
+}
+
+export function viewOf(bytes: Buffer): DataView {
+  return new DataView(bytes.buffer, bytes.byteOffset, bytes.length);
 }
 
 /** `copyBytes`, for the per-message paths. */

@@ -1,4 +1,4 @@
-import { getU32 } from '../../support/bytes/bytes.ts';
+import { getU32, viewOf } from '../../support/bytes/bytes.ts';
 
 export const SEQUENCE_SIZE = 4;
 
@@ -40,8 +40,4 @@ export class NumberedBody {
     const sequence = getU32(bytes, start);
     return sequence === getU32(bytes, fillerEnd) ? sequence : -1;
   }
-}
-
-function viewOf(bytes: Buffer): DataView {
-  return new DataView(bytes.buffer, bytes.byteOffset, bytes.length);
 }

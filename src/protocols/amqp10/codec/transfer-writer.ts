@@ -1,5 +1,5 @@
 import type { ByteWriter } from '../../../support/bytes/byte-writer.ts';
-import { copyPart, wordsOf } from '../../../support/bytes/bytes.ts';
+import { copyPart, copyWords, wordsOf } from '../../../support/bytes/bytes.ts';
 import { type Sharing, sharingOf } from '../../../support/bytes/shared-bytes.ts';
 import type { Outbox } from '../../shared/outbox.ts';
 import { Descriptor } from './descriptors.ts';
@@ -90,7 +90,7 @@ export class TransferWriter {
     outbox.position += ACCEPTED_SIZE;
   }
 
-  /** Sends `head` and then `bytes[start, end)` as one message, and returns its delivery id. The writer must have room. */
+  /** Sends `head` and then `bytes[start, end)` as one message, and returns its id. The writer must have room. A head has no bytes, or four or more. */
   send(
     handle: number,
     isSettled: boolean,
@@ -104,7 +104,7 @@ export class TransferWriter {
     if (TRANSFER_SIZE + size <= this.#maxFrameSize) {
       const { outbox } = this;
       const out = this.#beginTransfer(handle, id, isSettled, false, size);
-      const at = copyPart(head.buffer, 0, head.length, out, outbox.position);
+      const at = head.length === 0 ? outbox.position : copyWords(head.words(), 0, head.length, wordsOf(out), outbox.position);
       outbox.position = copyPart(bytes, start, end, out, at);
     } else this.#sendInFrames(handle, id, isSettled, head.view(), bytes.subarray(start, end));
     return id;

@@ -14,6 +14,7 @@ export const LARGEST_REQUEST = 256 << 10;
 /** Also the most replies that may wait for the client's credit. */
 const REQUEST_CREDIT = 64;
 const HTTP_VERSION = Value.record({ 'http:response': Value.string('1.1') }, 'string');
+const NULL_BODY = Value.NULL.describedAs(Descriptor.value).encode();
 const NO_HEAD = new ByteWriter();
 
 /** The half of the pair that takes requests. The connection reads on only once a request has been carried out. */
@@ -43,7 +44,9 @@ export class RequestLink extends IncomingLink {
     if (replies.available >= REQUEST_CREDIT)
       throw new Amqp10Error('resource-limit-exceeded', `${REQUEST_CREDIT} replies are waiting for credit`);
     const sections = new Sections();
-    sections.point(Buffer.from(bytes.subarray(start, end)), 0, end - start);
+    const copy = Buffer.from(bytes.subarray(start, end));
+    // RabbitMQ's Python client writes a null body in place of the header, ahead of the properties.
+    sections.point(copy, copy.subarray(0, NULL_BODY.length).equals(NULL_BODY) ? NULL_BODY.length : 0, copy.length);
     if (sections.locate().fault !== undefined) throw sections.fault;
     const request = {
       method: sections.property(PropertyField.subject)?.asText() ?? '',

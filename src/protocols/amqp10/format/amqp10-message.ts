@@ -229,7 +229,8 @@ export class Amqp10Message extends AnnotatedMessage {
     target[at + 1] = isAnnotated ? 1 : 0;
     at = copyPart(this.addressBytes, this.addressStart, this.#keyEnd, target, at + 2);
     if (isAnnotated) at = copyBytes(stored, 0, stored.length, target, putU32(target, at, stored.length));
-    copyPart(sections.bytes, sections.start, sections.end, target, at);
+    // `copyPart` keeps views of two buffers, and the sections are in a third.
+    copyBytes(sections.bytes, sections.start, sections.end, target, at);
   }
 
   pointStored(bytes: Buffer, start: number, end: number): void {

@@ -2,7 +2,7 @@
 import { EMPTY_TABLE } from '../../../message/field-table.ts';
 import { type Message, MessageFlag } from '../../../message/message.ts';
 import type { ByteWriter } from '../../../support/bytes/byte-writer.ts';
-import { copyPart, equalBytes, putU32, putU64 } from '../../../support/bytes/bytes.ts';
+import { copyBytes, copyWords, equalBytes, putU32, setU64, viewOf, wordsOf } from '../../../support/bytes/bytes.ts';
 import { Descriptor } from '../codec/descriptors.ts';
 import { Code, dataOf, endOf, firstItemOf, WIDE } from '../codec/types.ts';
 import { Value } from '../codec/value.ts';
@@ -15,11 +15,10 @@ export const NO_OFFSET = -1;
 
 /** All that an envelope has besides the address, the added annotations and the producer's own. */
 const MOST_FIXED_BYTES = 128;
-const [EXCHANGE, ROUTING_KEY, STREAM_OFFSET] = ['x-exchange', 'x-routing-key', 'x-stream-offset'].map(
-  (name) => Value.symbol(name).encode(),
-);
-const ADDRESS_NAMES = [EXCHANGE, ROUTING_KEY].map((key) => key.subarray(2));
-const STREAM_NAMES = [...ADDRESS_NAMES, STREAM_OFFSET.subarray(2)];
+const STREAM_NAMES = ['x-exchange', 'x-routing-key', 'x-stream-offset'].map((name) => Buffer.from(name));
+const ADDRESS_NAMES = STREAM_NAMES.slice(0, 2);
+const [EXCHANGE, ROUTING_KEY, STREAM_OFFSET] = STREAM_NAMES.map((name) => viewOf(Value.symbol(name).encode()));
+const [EXCHANGE_SIZE, ROUTING_KEY_SIZE, STREAM_OFFSET_SIZE] = STREAM_NAMES.map(({ length }) => 2 + length);
 
 /** A message of any format with its envelope, as a stream holds it. */
 export function writeMessage(writer: ByteWriter, original: Message): void {
@@ -39,18 +38,19 @@ export function writeEnvelope(
 ): void {
   const { addressBytes, addressStart, keyEnd } = message;
   const out = writer.reserve(MOST_FIXED_BYTES + keyEnd - addressStart);
+  const words = writer.words();
   let at = putHeader(out, writer.length, message, isFirstAcquirer, deliveryCount);
   at = putU32(out, at, (Code.smallUlong << 16) | (Descriptor.messageAnnotations << 8) | Code.map32);
   const sizeAt = at;
-  at = copyPart(EXCHANGE, 0, EXCHANGE.length, out, at + 8);
-  at = putText(out, at, addressBytes, addressStart + 1, message.exchangeEnd);
-  at = copyPart(ROUTING_KEY, 0, ROUTING_KEY.length, out, at);
-  at = putText(out, at, addressBytes, message.keyStart, keyEnd);
+  at = copyWords(EXCHANGE, 0, EXCHANGE_SIZE, words, at + 8);
+  at = putText(out, words, at, addressBytes, addressStart + 1, message.exchangeEnd);
+  at = copyWords(ROUTING_KEY, 0, ROUTING_KEY_SIZE, words, at);
+  at = putText(out, words, at, addressBytes, message.keyStart, keyEnd);
   let count = 2;
   if (streamOffset !== NO_OFFSET) {
-    at = copyPart(STREAM_OFFSET, 0, STREAM_OFFSET.length, out, at);
+    at = copyWords(STREAM_OFFSET, 0, STREAM_OFFSET_SIZE, words, at);
     out[at] = Code.long;
-    at = putU64(out, at + 1, streamOffset);
+    at = setU64(words, at + 1, streamOffset);
     count++;
   }
   writer.length = at;
@@ -83,12 +83,12 @@ function putHeader(
   return at;
 }
 
-function putText(out: Buffer, at: number, bytes: Buffer, start: number, end: number): number {
+function putText(out: Buffer, words: DataView, at: number, bytes: Buffer, start: number, end: number): number {
   const isWide = end - start > 0xff;
   out[at++] = isWide ? Code.string8 | WIDE : Code.string8;
   if (isWide) at = putU32(out, at, end - start);
   else out[at++] = end - start;
-  return copyPart(bytes, start, end, out, at);
+  return end - start < 4 ? copyBytes(bytes, start, end, out, at) : copyWords(wordsOf(bytes), start, end, words, at);
 }
 
 /** Writes the broker's annotations and then the producer's, each name once, and returns how many it wrote. */
