@@ -2,7 +2,9 @@
 import assert from 'node:assert/strict';
 import { after, test } from 'node:test';
 import { startBroker } from '../../src/index.ts';
+import { clientOf } from '../cli/fixture.ts';
 import { bodies, connect, consume, openChannel, publish, range, uniqueName, until } from '../support/amqp.ts';
+import { Client, data, described, queueAt, texts } from '../support/amqp10.ts';
 import { entryOf, RawPulsar } from '../support/raw-pulsar.ts';
 import { batchEntry, Code, Key, RawStream } from '../support/raw-stream.ts';
 import { api, collect, officialClient, Offset, rawStream } from './scene.ts';
@@ -156,6 +158,31 @@ test('messages of AMQP and Pulsar reach a stream reader with their properties', 
   assert.equal(messages[0].messageAnnotations['x-routing-key'], stream);
 });
 
+test('AMQP 1.0 and the stream protocol pass messages on unchanged, also out of a compressed batch', async (t) => {
+  const { client, stream } = await newStream(t);
+  const amqp = await Client.open(t, broker.amqpUrl);
+  await (await amqp.sender(queueAt(stream))).publish({ subject: 'amqp', body: data('a') });
+  const publisher = await client.declarePublisher({ stream });
+  const batch = ['b', 'c'].map((text) => ({
+    content: Buffer.from(text),
+    messageProperties: { subject: text },
+  }));
+  await publisher.sendSubEntries(batch, GZIP);
+
+  const filter = { offset: described('rabbitmq:stream-offset-spec', 'first') };
+  const deliveries = await (await amqp.receiver({ address: queueAt(stream), filter })).take(3);
+  assert.deepEqual(texts(deliveries), ['a', 'b', 'c']);
+  assert.deepEqual(
+    deliveries.map(({ message }) => message.subject),
+    ['amqp', 'b', 'c'],
+  );
+  const messages = await (await collect(client, { stream })).take(3);
+  assert.deepEqual(
+    messages.map((each) => each.messageProperties.subject),
+    ['amqp', 'b', 'c'],
+  );
+});
+
 test('a filter value selects messages, whichever protocol gave the value and whichever reads', async (t) => {
   const { client, stream } = await newStream(t);
   const publisher = await client.declarePublisher({ stream }, ({ content }) => /^[ab]/.exec(content)?.[0]);
@@ -238,6 +265,15 @@ test('a partitioned topic is a super stream', async (t) => {
   assert.deepEqual(await client.routeQuery({ superStream: name, routingKey: '1' }), [`${name}-partition-1`]);
   assert.equal((await api(broker, 'DELETE', `/api/stream/super-streams/%2F/${name}`)).status, 204);
   assert.equal((await pulsar.request('partitions', { topic: name })).partitions, 0);
+});
+
+test('add_super_stream and delete_super_stream take the options of rabbitmq-streams', async (t) => {
+  const cli = clientOf(t, broker.httpUrl);
+  await cli.ok('add_super_stream invoices --max-age PT1H30M --max-length-bytes 20gb');
+  const { arguments: all } = (await api(broker, 'GET', '/api/queues/%2F/invoices-2')).json;
+  assert.deepEqual([all['x-max-age'], all['x-max-length-bytes']], ['5400s', 2e10]);
+  await cli.ok('delete_super_stream invoices');
+  assert.equal((await api(broker, 'GET', '/api/queues/%2F/invoices-2')).status, 404);
 });
 
 test('a super stream is made whole or not at all', async (t) => {

@@ -358,3 +358,43 @@ test('sequences and stored offsets outlive a restart', async (t) => {
   await client.subscribe(0, 's');
   assert.deepEqual(await client.read(4), ['0:m0', '1:m1', '2:m5', '3:m6']);
 });
+
+test('an alarm holds a publish back while readers go on', async (t) => {
+  const { client, stream, publish } = await rawStream(t, url);
+  await publish('old');
+  const rss = t.mock.method(process.memoryUsage, 'rss', () => 2 ** 50);
+  await until(async () => (await api(broker, 'GET', '/api/health/checks/alarms')).status === 503);
+  const held = publish('held');
+  const states = async () =>
+    (await api(broker, 'GET', '/api/stream/connections')).json.map(({ state }) => state);
+  await until(async () => (await states()).includes('blocked'));
+  const reader = await RawStream.open(t, url);
+  await reader.subscribe(0, stream);
+  assert.deepEqual(await reader.read(1), ['0:old']);
+  assert.equal(client.has(Key.publishConfirm), false);
+  rss.mock.restore();
+  assert.deepEqual(await held, [0]);
+  assert.deepEqual(await reader.read(1), ['1:held']);
+});
+
+test('a long stream comes whole to a reader that takes its time', async (t) => {
+  const { client, stream } = await rawStream(t, url);
+  const texts = range(8000, (index) => `${index}`.padEnd(1000));
+  for (let from = 0; from < texts.length; from += 500)
+    await client.publish(
+      0,
+      texts.slice(from, from + 500).map((text, id) => [id, simpleEntry(text)]),
+    );
+  const reader = await RawStream.open(t, url);
+  await reader.subscribe(0, stream, 'first', { credit: 0 });
+  reader.socket.pause();
+  reader.send(Key.credit, (to) => to.u8(0).u16(1000));
+  await until(async () =>
+    (await api(broker, 'GET', '/api/stream/consumers')).json.some(({ consumed }) => consumed > 0),
+  );
+  reader.socket.resume();
+  assert.deepEqual(
+    await reader.read(texts.length),
+    texts.map((text, offset) => `${offset}:${text}`),
+  );
+});

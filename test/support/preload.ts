@@ -17,7 +17,9 @@ const COMPUTING = [
 if (!COMPUTING.includes(folder)) setFlagsFromString('--no-opt');
 
 const BEHAVIOUR =
-  'access amqp audit cli delivery http links narrowing policies pulsar queues server streams'.split(' ');
+  'access amqp audit cli delivery http links narrowing policies pulsar queues server stream-protocol streams'.split(
+    ' ',
+  );
 const hasThreads =
   Boolean(process.env.TEST_WITH_THREADS) &&
   (BEHAVIOUR.includes(folder) || file === 'large-bodies.test.js') &&
