@@ -31,6 +31,20 @@ test('a seed fixes the whole history', async () => {
   assert.deepEqual(first.events, second.events);
 });
 
+test('handovers that overtake each other eject no node', async () => {
+  const nextRound = ({ scheduler }) =>
+    Array.from({ length: 400 }, () => ({
+      kind: scheduler.random.pick(['drain-node', 'drain-node', 'freeze-node']),
+      gapMs: scheduler.between(0, 50),
+      lastsMs: scheduler.between(0, 100),
+    }));
+  const { events } = await simulate(FIRST_SEED, 400, { servers: [[0], [1], [2], [0]], nextRound });
+  assert.deepEqual(
+    events.filter(({ type }) => type === 'drop'),
+    [],
+  );
+});
+
 test('nodes on a server that is cut off lose no message', async () => {
   for (const seed of SPLIT_SEEDS) assert.deepEqual((await simulate(seed, 2, SPLIT)).violations, []);
 });

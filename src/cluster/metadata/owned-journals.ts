@@ -16,6 +16,8 @@ import {
 } from './registry.ts';
 
 const REOPEN_MS = { first: 500, longest: 2000 };
+const STILL_WRITING = 'still-writing';
+const ASK_AGAIN_MS = 50;
 
 type Parts = Pick<
   NodeParts,
@@ -73,11 +75,12 @@ export class OwnedJournals {
     this.#parts = parts;
     const { rpc, waiters } = parts;
     rpc.answer('opened', (claim: JournalEpoch) => this.opened(claim));
-    rpc.answer('let-go', ({ journal, epoch }: JournalEpoch) =>
-      waiters.until(
+    rpc.answer('let-go', async ({ journal, epoch }: JournalEpoch) => {
+      await waiters.until(
         () => !this.#writing.has(journal) || parts.registry.ownershipOf(journal)?.epoch !== epoch,
-      ),
-    );
+      );
+      return this.#writing.has(journal) ? STILL_WRITING : undefined;
+    });
   }
 
   /** The store of a journal that is open here. */
@@ -153,13 +156,12 @@ export class OwnedJournals {
   }
 
   async #hold(journal: string, ownership: Ownership): Promise<void> {
-    const { registry, topology, jetStream, segmentStream, rpc, waiters, streamOf, logger } = this.#parts;
+    const { registry, topology, jetStream, segmentStream, waiters, streamOf, logger } = this.#parts;
     const isOwn = (): boolean => registry.ownershipOf(journal) === ownership && !this.#isLeaving;
     const isWanted = (): boolean => isOwn() && !this.isGarbage(journal);
-    // The epoch counts only once it is durable. An earlier owner that is still running gets time to finish its writes.
+    // The epoch counts only once it is durable.
     await topology.knownTo(ownership.epoch === 1 ? () => [] : topology.audience);
-    if (ownership.epoch > 1)
-      await rpc.askAll('let-go', { journal, epoch: ownership.epoch } satisfies JournalEpoch);
+    if (ownership.epoch > 1) await this.#untilLetGo({ journal, epoch: ownership.epoch }, isOwn);
     if (this.creating.has(journal)) await jetStream.create(streamOf(journal), { isWanted });
     await waiters.until(() => !this.#writing.has(journal) || !isOwn());
     const backoff = new Backoff(REOPEN_MS.first, REOPEN_MS.longest);
@@ -184,6 +186,16 @@ export class OwnedJournals {
       );
     });
     await topology.edit(() => isOwn() && registry.delete(registry.assignments.get(journal)!));
+  }
+
+  /**
+   * A fence would eject an earlier owner that is still finishing its writes. That owner answers early if it knows of a
+   * later epoch, which this node is then about to read.
+   */
+  async #untilLetGo(claim: JournalEpoch, isOwn: () => boolean): Promise<void> {
+    const { rpc, waiters } = this.#parts;
+    while ([...(await rpc.askAll('let-go', claim)).values()].includes(STILL_WRITING) && isOwn())
+      await waiters.pause(ASK_AGAIN_MS);
   }
 
   /** Opens, serves and closes a journal. Resolves with whether the journal is garbage that may now be deleted. */
