@@ -104,7 +104,10 @@ export class TransferWriter {
     if (TRANSFER_SIZE + size <= this.#maxFrameSize) {
       const { outbox } = this;
       const out = this.#beginTransfer(handle, id, isSettled, false, size);
-      const at = head.length === 0 ? outbox.position : copyWords(head.words(), 0, head.length, wordsOf(out), outbox.position);
+      const at =
+        head.length === 0
+          ? outbox.position
+          : copyWords(head.words(), 0, head.length, wordsOf(out), outbox.position);
       outbox.position = copyPart(bytes, start, end, out, at);
     } else this.#sendInFrames(handle, id, isSettled, head.view(), bytes.subarray(start, end));
     return id;

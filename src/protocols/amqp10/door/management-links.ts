@@ -46,7 +46,11 @@ export class RequestLink extends IncomingLink {
     const sections = new Sections();
     const copy = Buffer.from(bytes.subarray(start, end));
     // RabbitMQ's Python client writes a null body in place of the header, ahead of the properties.
-    sections.point(copy, copy.subarray(0, NULL_BODY.length).equals(NULL_BODY) ? NULL_BODY.length : 0, copy.length);
+    sections.point(
+      copy,
+      copy.subarray(0, NULL_BODY.length).equals(NULL_BODY) ? NULL_BODY.length : 0,
+      copy.length,
+    );
     if (sections.locate().fault !== undefined) throw sections.fault;
     const request = {
       method: sections.property(PropertyField.subject)?.asText() ?? '',

@@ -2,7 +2,15 @@
 import { EMPTY_TABLE } from '../../../message/field-table.ts';
 import { type Message, MessageFlag } from '../../../message/message.ts';
 import type { ByteWriter } from '../../../support/bytes/byte-writer.ts';
-import { copyBytes, copyWords, equalBytes, putU32, setU64, viewOf, wordsOf } from '../../../support/bytes/bytes.ts';
+import {
+  copyBytes,
+  copyWords,
+  equalBytes,
+  putU32,
+  setU64,
+  viewOf,
+  wordsOf,
+} from '../../../support/bytes/bytes.ts';
 import { Descriptor } from '../codec/descriptors.ts';
 import { Code, dataOf, endOf, firstItemOf, WIDE } from '../codec/types.ts';
 import { Value } from '../codec/value.ts';
@@ -17,7 +25,9 @@ export const NO_OFFSET = -1;
 const MOST_FIXED_BYTES = 128;
 const STREAM_NAMES = ['x-exchange', 'x-routing-key', 'x-stream-offset'].map((name) => Buffer.from(name));
 const ADDRESS_NAMES = STREAM_NAMES.slice(0, 2);
-const [EXCHANGE, ROUTING_KEY, STREAM_OFFSET] = STREAM_NAMES.map((name) => viewOf(Value.symbol(name).encode()));
+const [EXCHANGE, ROUTING_KEY, STREAM_OFFSET] = STREAM_NAMES.map((name) =>
+  viewOf(Value.symbol(name).encode()),
+);
 const [EXCHANGE_SIZE, ROUTING_KEY_SIZE, STREAM_OFFSET_SIZE] = STREAM_NAMES.map(({ length }) => 2 + length);
 
 /** A message of any format with its envelope, as a stream holds it. */
@@ -83,12 +93,21 @@ function putHeader(
   return at;
 }
 
-function putText(out: Buffer, words: DataView, at: number, bytes: Buffer, start: number, end: number): number {
+function putText(
+  out: Buffer,
+  words: DataView,
+  at: number,
+  bytes: Buffer,
+  start: number,
+  end: number,
+): number {
   const isWide = end - start > 0xff;
   out[at++] = isWide ? Code.string8 | WIDE : Code.string8;
   if (isWide) at = putU32(out, at, end - start);
   else out[at++] = end - start;
-  return end - start < 4 ? copyBytes(bytes, start, end, out, at) : copyWords(wordsOf(bytes), start, end, words, at);
+  return end - start < 4
+    ? copyBytes(bytes, start, end, out, at)
+    : copyWords(wordsOf(bytes), start, end, words, at);
 }
 
 /** Writes the broker's annotations and then the producer's, each name once, and returns how many it wrote. */
