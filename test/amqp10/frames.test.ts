@@ -138,7 +138,7 @@ for (const [what, bytes, expected] of [
     /detach amqp:decode-error .*out of order/,
   ],
 ]) {
-  test(`${what} gets the protocol's own error`, async (t) => {
+  test(`the protocol's own error answers ${String(what)}`, async (t) => {
     const raw = await open(t);
     await raw.attach(0, false, '/exchanges/amq.fanout');
     raw.socket.write(bytes);

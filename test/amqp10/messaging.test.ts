@@ -77,11 +77,11 @@ describe('publishing', () => {
     const client = await open(t);
     const address = await client.queue();
     for (const [fields, condition] of [
-      [{ user_id: 'someone' }, /unauthorized-access/],
-      [{ message_annotations: { plain: 1 } }, /decode-error/],
+      [{ user_id: 'someone', body: '' }, /unauthorized-access/],
+      [{ message_annotations: { plain: 1 }, body: '' }, /decode-error/],
     ]) {
       const sender = await client.sender(address);
-      void sender.publish({ ...fields, body: '' });
+      void sender.publish(fields);
       assert.match((await errorOf(sender)).message, condition);
     }
     assert.equal(await depthOf(client, address), 0);

@@ -14,7 +14,7 @@ const annotated = (value) => section('messageAnnotations', Value.record({ 'x-a':
 /** `make` gives something with a part of the size that it is given. */
 const ofSize = (size, make) => make(Buffer.alloc(size - (make(Buffer.alloc(1000)).length - 1000)));
 
-async function send(broker, message, address = '/exchanges/amq.direct', more = undefined) {
+async function send(broker, message, address = '/exchanges/amq.direct', more?) {
   const raw = await open(broker);
   await raw.attach(0, false, address, more);
   if (more !== undefined) await raw.attach(1, true, address, more);

@@ -8,7 +8,8 @@ const isNumeric = (value: Scalar): value is number | bigint =>
   typeof value === 'number' || typeof value === 'bigint';
 
 export function isEqual(left: Scalar, right: Scalar): boolean {
-  return isNumeric(left) && isNumeric(right) ? left <= right && left >= right : left === right;
+  if (typeof left === 'bigint' && Number.isInteger(right)) return left === BigInt(right as number);
+  return typeof left === 'number' && typeof right === 'bigint' ? isEqual(right, left) : left === right;
 }
 
 function comparison(holds: (left: Scalar, right: Scalar) => boolean): Operator {

@@ -3,6 +3,7 @@
 import os
 
 import rabbitmq_amqp_python_client as rmq
+from rabbitmq_amqp_python_client.qpid.proton.utils import SendException
 
 connection = rmq.Environment(uri=os.environ["AMQP_URL"]).connection()
 connection.dial()
@@ -39,7 +40,11 @@ def routes_and_retries_with_annotations(name):
     publisher = connection.publisher(rmq.AddressHelper.exchange_address(name, "paid"))
     assert publisher.publish(rmq.Message(body=b"order")).remote_state == rmq.OutcomeState.ACCEPTED
     management.unbind(binding)
-    assert publisher.publish(rmq.Message(body=b"lost")).remote_state == rmq.OutcomeState.RELEASED
+    try:
+        publisher.publish(rmq.Message(body=b"lost"))
+        raise AssertionError("a message with no route was accepted")
+    except SendException as refusal:
+        assert refusal.state == rmq.OutcomeState.RELEASED
     assert management.queue_info(name).message_count == 1
 
     def settle(context, event, number):

@@ -172,8 +172,8 @@ export function decode<Name extends ListName>(name: Name, list: Value): Fields<N
 
 export function encode<Name extends ListName>(name: Name, fields: Fields<Name> = {}): Value {
   const items = Object.entries<keyof FieldTypes>(LISTS[name]).map(([field, type]) => {
-    const value = (fields as Record<string, never | undefined>)[field];
-    return value === undefined || type === 'any' ? value : Value[type](value);
+    const value = (fields as Record<string, unknown>)[field];
+    return value === undefined || type === 'any' ? (value as Value | undefined) : Value[type](value as never);
   });
   return Value.list(items.slice(0, items.findLastIndex((item) => item !== undefined) + 1)).describedAs(
     Descriptor[name],

@@ -209,7 +209,9 @@ export class Amqp10Handler implements ProtocolHandler {
     this.#slots = new ChannelSlots(host, broker.connections);
     this.#frames.maxFrameSize = LARGEST_FRAME;
     this.#handshake.sendOpen();
-    const beat = (): void => void (clientIdleMs < Infinity && transport.outbox.writeIfIdle(HEARTBEAT));
+    const beat = (): void => {
+      if (clientIdleMs < Infinity) transport.outbox.writeIfIdle(HEARTBEAT);
+    };
     // The gap between two frames may be two ticks.
     connection.keepAlive(IDLE_SECONDS, beat, Math.min(clientIdleMs / 4, IDLE_SECONDS * 500));
   }
