@@ -20,7 +20,7 @@ export class Delivery {
 export interface Recipient {
   /** Whether the door can take another message now. When the door has room again, it calls `Consumer.wake`. */
   hasRoom(): boolean;
-  /** How many more messages fit under a prefetch limit shared with other consumers. A relay sends no more ahead. */
+  /** How many more messages fit under a limit that only the door knows, such as a link's credit. A relay sends no more ahead. */
   sharedRoom?(): number;
   deliver(consumer: ConsumerHandle, delivery: Delivery): void;
   /** The recipient forwards messages to another node. That node acks each message, even with `autoAck`, once it is sent. */

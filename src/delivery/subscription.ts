@@ -379,7 +379,9 @@ export class Subscription {
   #credit(): number {
     let credit = 0;
     for (const consumer of this.consumers) {
-      if (consumer.hasRoom()) credit += Math.min(consumer.prefetch - consumer.unacked, LARGEST_CREDIT);
+      const { prefetch, unacked, recipient } = consumer;
+      if (consumer.hasRoom())
+        credit += Math.min(prefetch - unacked, recipient.sharedRoom?.() ?? Infinity, LARGEST_CREDIT);
       if (this.rules.singleActive !== undefined) break;
     }
     return credit;

@@ -81,6 +81,15 @@ test('an alarm stops publishers, while the consumers and the management of their
   assert.deepEqual(texts(await receiver.rest()), ['during', 'after']);
 });
 
+test("a consumer's small credit makes no room in a full queue", async (t) => {
+  const client = await clientOf(await Site.open(t, { inMemory: true }));
+  const address = await client.queue('classic', { 'x-max-length': 2, 'x-overflow': 'reject-publish' });
+  await client.receiver(address, { credit: 1 });
+  const sender = await client.sender(address);
+  const outcomes = await Promise.all(range(10, (index) => sender.publish(String(index))));
+  assert.equal(outcomes.filter((outcome) => outcome === 'accepted').length, 3);
+});
+
 test('a message is accepted only once it is safe', async (t) => {
   const site = await Site.open(t);
   const client = await clientOf(site);

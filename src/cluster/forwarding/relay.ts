@@ -143,6 +143,10 @@ class Relay implements Recipient {
     return this.#roomBytes > 0 && this.#unseen.length < this.#room;
   }
 
+  sharedRoom(): number {
+    return this.#room - this.#unseen.length;
+  }
+
   deliver(consumer: ConsumerHandle, { offset, message, redelivered, attempts }: Delivery): void {
     const writer = this.#writer;
     const { length } = writer;
@@ -162,8 +166,10 @@ class Relay implements Recipient {
     this.#flushSoon();
   }
 
+  /** A drain uses up the client's credit, so nothing more is sent until the consumer's node has told its room again. */
   drained(): void {
     this.#drained = this.#drains;
+    this.#room = this.#unseen.length;
     this.#flushSoon();
   }
 

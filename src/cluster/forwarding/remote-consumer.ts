@@ -83,7 +83,10 @@ export class RemoteConsumer implements ConsumerHandle {
       const wasActive = this.isActive;
       Object.assign(this, state);
       if (this.takesTurns && this.isActive !== wasActive) this.#recipient.activated?.(this.isActive === true);
-      if (drained > this.#drained) this.#isDrained = drained === this.#drains;
+      if (drained > this.#drained) {
+        this.#isDrained = drained === this.#drains;
+        this.#flushSoon();
+      }
       this.#drained = drained;
       if (deliveries.length > 0 && !this.isCancelled) this.#waiting.push(new ByteReader(deliveries));
       this.wake();

@@ -12,6 +12,7 @@ import {
   HEARTBEAT,
   LARGEST_FRAME,
 } from '../codec/frames.ts';
+import { TransferField } from '../codec/performatives.ts';
 import { Amqp10Message } from '../format/amqp10-message.ts';
 import type { ConnectionContext } from './context.ts';
 import { Amqp10Error } from './errors.ts';
@@ -19,7 +20,7 @@ import { Handshake, IDLE_SECONDS } from './handshake.ts';
 import { LinkSession } from './session.ts';
 
 /** During an alarm a connection is read on until this much of its messages waits in memory. */
-export const MOST_PARKED_BYTES = 4 << 20;
+export const MOST_PARKED_BYTES = 1 << 20;
 
 /** Cuts a client's input into frames, opens and closes the connection, and passes the other frames to their sessions. */
 export class Amqp10Handler implements ProtocolHandler {
@@ -123,12 +124,15 @@ export class Amqp10Handler implements ProtocolHandler {
     }
   }
 
-  /** For a transfer that the alarms would hold. */
+  /** For a transfer that the alarms would hold. Only a message of one frame can be parked. */
   #mustWait(session: LinkSession): boolean {
-    const { parkedBytes, unfinishedBytes } = this.#context!;
-    const { alarms } = this.#connection.broker;
-    if (!session.isPublishing(this.#frames)) return false;
-    return alarms.reason === undefined || parkedBytes + unfinishedBytes >= MOST_PARKED_BYTES;
+    const { broker, throttle } = this.#connection;
+    const link = session.publisherOf(this.#frames);
+    if (link === undefined) return false;
+    if (link.transfers.isWithinMessage) return broker.alarms.holdsBody(throttle);
+    const canPark =
+      this.#context!.parkedBytes < MOST_PARKED_BYTES && !this.#frames.fields.boolean(TransferField.more);
+    return broker.alarms.reason === undefined || !canPark;
   }
 
   #waitForStorage(): void {

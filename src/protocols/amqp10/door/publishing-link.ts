@@ -40,8 +40,9 @@ export class PublishingLink extends IncomingLink {
     const { context } = this;
     if (!this.#isTouched) context.touched.push(this);
     this.#isTouched = true;
-    if (this.#parked.length === 0 && context.connection.broker.alarms.reason === undefined)
-      return this.#publish(id, isSettled, bytes, start, end);
+    // A message of several frames began before any alarm, and only storing it frees its memory.
+    const mayGo = context.connection.broker.alarms.reason === undefined || this.transfers.isWithinMessage;
+    if (mayGo && this.#parked.length === 0) return this.#publish(id, isSettled, bytes, start, end);
     this.#parked.push({ id, isSettled, bytes: Buffer.from(bytes.subarray(start, end)) });
     context.parkedBytes += BYTES_PER_PARKED + end - start;
   }

@@ -61,9 +61,10 @@ export class LinkSession implements SessionContext {
     });
   }
 
-  /** Whether a transfer is of a message for a queue, and not a request of management. */
-  isPublishing({ fields }: FrameReader): boolean {
-    return this.#links.get(fields.uint(TransferField.handle, ABSENT)) instanceof PublishingLink;
+  /** The link of a transfer, unless the transfer is a request of management or will be ignored. */
+  publisherOf({ fields }: FrameReader): PublishingLink | undefined {
+    const link = this.#links.get(fields.uint(TransferField.handle, ABSENT));
+    return link instanceof PublishingLink && link.state === 'attached' ? link : undefined;
   }
 
   takeFrame(frame: FrameReader): void {
