@@ -91,6 +91,8 @@ test('a stored offset is given back, takes no offset of the stream, and is shown
   assert.deepEqual((await api(broker, 'GET', `/api/stream/%2F/${stream}/tracking`)).json.offsets, {
     billing: 3,
   });
+  const { json: readers } = await api(broker, 'GET', `/api/keyway/queues/%2F/${stream}/subscriptions`);
+  assert.equal(readers.find((each) => each.isStoredOffset).lag, 7);
   await client.closeConsumer(consumer.extendedId);
   assert.equal(
     (await api(broker, 'DELETE', `/api/keyway/queues/%2F/${stream}/subscriptions/billing`)).status,

@@ -108,7 +108,9 @@ function Reader(props: ReaderProps): VNode {
   const behind = Math.min(100, (100_000 * lagSeconds) / Math.max(1, marks.at(-1)!.time - marks[0].time));
   const isStuck = consumers.some(({ stalestKey }) => stalestKey?.isStuck);
   const tone = isStuck ? 'bad' : toneOfLag(lagSeconds);
-  const traits = [isNamed ? dispatch : 'passing', countOf(consumers.length, 'consumer')];
+  const traits = reader.isStoredOffset
+    ? ['stored offset']
+    : [isNamed ? dispatch : 'passing', countOf(consumers.length, 'consumer')];
   return (
     <div class="lane" role="group" aria-label={subscription}>
       <div>

@@ -35,6 +35,12 @@ const Row = LagRow.omit({ queue: true, consumers: true })
   .extend({
     isNamed: z.boolean().describe('Whether the subscription has a name, by which it can be moved or deleted'),
     isDurable: z.boolean(),
+    isStoredOffset: z
+      .literal(true)
+      .optional()
+      .describe(
+        'An offset that a client of the stream protocol has stored. It can be deleted, but not moved.',
+      ),
     dispatch: z.enum(DISPATCH_MODES).optional().describe('Unknown until a consumer has come'),
     consumers: z.array(Consumer),
   })
@@ -76,6 +82,16 @@ async function describe(broker: Broker, vhost: VirtualHost, queue: Queue): Promi
       dispatch: subscription?.rules.dispatch,
       ...(await measureLag(queue.log, cursor, clock)),
       consumers,
+    });
+    if (pacer.step(ITEM_STEPS)) await pacer.pause();
+  }
+  for (const cursor of isStream ? queue.storedOffsets.cursors : []) {
+    const kind = { isNamed: false, isDurable: true, isStoredOffset: true } as const;
+    rows.push({
+      subscription: cursor.name,
+      ...kind,
+      ...(await measureLag(queue.log, cursor, clock)),
+      consumers: [],
     });
     if (pacer.step(ITEM_STEPS)) await pacer.pause();
   }

@@ -16,7 +16,9 @@ export const LagRow = component('Lag', {
   queue: z.string(),
   subscription: z
     .string()
-    .describe("A subscription's name or a passing reader's consumer tag. Empty for a queue."),
+    .describe(
+      "The name of a subscription or a stored offset, or a passing reader's consumer tag. Empty for a queue.",
+    ),
   consumers: z.int(),
   offset: z.int().describe('The first offset that is not acked'),
   lag: z.int().describe('Messages that are not acked, whether delivered or not'),
