@@ -6,7 +6,7 @@ import { streamDefinition } from './arguments/stream-arguments.ts';
 import { queueOperation } from './events/actions.ts';
 import { checkName, checkNotReserved, checkRoom } from './limits.ts';
 import type { Session } from './session.ts';
-import { MOST_PARTITIONS, PARTITION_ORDER, SUPER_STREAM } from './topics/partitions.ts';
+import { isSuperStream, MOST_PARTITIONS, PARTITION_ORDER, SUPER_STREAM } from './topics/partitions.ts';
 import { TopicName } from './topics/topic-name.ts';
 
 export interface NewSuperStream {
@@ -44,11 +44,14 @@ export function deleteSuperStream(session: Session, name: string): Promise<void>
   return session.edit(() => {
     rights.check('configure', 'exchange', name);
     const partitions = vhost.topics.partitionsNamed(name);
-    if (partitions === undefined) throw noSuperStream(name, vhost.name);
+    const topic = new TopicName(vhost.name, name);
+    const isCounted = vhost.topics.settingsOf(topic).partitions !== undefined;
+    // Any exchange can be read as a super stream, but an ordinary exchange's streams must not go with it.
+    if (partitions === undefined || !(isCounted || isSuperStream(vhost.exchanges.get(name))))
+      throw noSuperStream(name, vhost.name);
     for (const { stream } of partitions) rights.check('configure', 'queue', stream);
     const queues = partitions.flatMap(({ stream }) => vhost.queues.get(stream) ?? []);
-    const topic = new TopicName(vhost.name, name);
-    if (vhost.topics.settingsOf(topic).partitions === undefined) session.deleteExchange(name, false);
+    if (!isCounted) session.deleteExchange(name, false);
     if (vhost.queues.get(name) === undefined) vhost.topics.delete(topic);
     for (const queue of queues) {
       vhost.removeQueue(queue);

@@ -278,6 +278,16 @@ test('add_super_stream and delete_super_stream take the options of rabbitmq-stre
   assert.equal((await api(broker, 'GET', '/api/queues/%2F/invoices-2')).status, 404);
 });
 
+test("an ordinary exchange's streams serve as partitions, and are not deleted as a super stream", async (t) => {
+  const { client, stream } = await newStream(t);
+  const channel = await openChannel(await connect(t, broker.amqpUrl));
+  const { exchange } = await channel.assertExchange(uniqueName('plain'), 'direct');
+  await channel.bindQueue(stream, exchange, 'key');
+  assert.deepEqual(await client.routeQuery({ superStream: exchange, routingKey: 'key' }), [stream]);
+  assert.equal((await api(broker, 'DELETE', `/api/stream/super-streams/%2F/${exchange}`)).status, 404);
+  await channel.checkQueue(stream);
+});
+
 test('a super stream is made whole or not at all', async (t) => {
   const name = uniqueName('whole');
   const path = `/api/stream/super-streams/%2F/${name}`;

@@ -27,14 +27,12 @@ export function isSuperStream(exchange: Exchange | undefined): boolean {
   return exchange?.definition.arguments.get(SUPER_STREAM)?.asBoolean() === true;
 }
 
-/** As in RabbitMQ, bindings that give an order are enough, and the exchange need not say that it is a super stream. */
+/** As in RabbitMQ, the streams that are bound to any exchange will do, with or without an order. */
 export function boundPartitions(exchange: Exchange): Partition[] {
   const orderOf = (binding: Binding): number | undefined =>
     binding.arguments.get(PARTITION_ORDER)?.asInteger();
-  const isMarked = isSuperStream(exchange);
   const bindings = [...exchange.outgoing]
     .filter(({ target }) => target instanceof Queue && target.type === 'stream')
-    .filter((binding) => isMarked || orderOf(binding) !== undefined)
     .sort((a, b) => (orderOf(a) ?? 0) - (orderOf(b) ?? 0) || byName(a.target, b.target));
   const keysByStream = new Map<string, string[]>();
   for (const { target, key } of bindings) pushTo(keysByStream, target.name, key);
