@@ -52,7 +52,7 @@ describe('the handshake', { concurrency: true }, () => {
     });
   }
 
-  for (const [protocol, header] of Object.entries({ ...WRONG_HEADERS, 'AMQP 1.0': 'AMQP\x00\x01\x00\x00' })) {
+  for (const [protocol, header] of Object.entries(WRONG_HEADERS)) {
     test(`${protocol} is answered with AMQP 0 0 9 1`, async (t) => {
       const connection = new RawConnection(t, url);
       connection.write(header);

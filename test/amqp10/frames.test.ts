@@ -34,6 +34,9 @@ test('a client that skips SASL is told to use it, and PLAIN may wait for a chall
   assert.equal((await raw.take('saslOutcome')).code, 0);
 });
 
+test('a missing vhost is named in a close', (t) =>
+  assert.rejects(open(t, { hostname: 'vhost:absent' }), /close amqp:not-found vhost 'absent'/));
+
 test("the session's window holds back frames, and a drain is answered after the last of them", async (t) => {
   const client = await Client.open(t, url);
   const address = await client.queue();

@@ -12,9 +12,8 @@ const nameIn = (address) => decodeURIComponent(address.slice('/queues/'.length))
 const depthOf = async (client, address) => (await client.manage('GET', address)).body.message_count;
 
 describe('opening', () => {
-  test('a wrong password and a missing vhost are refused', async (t) => {
+  test('a wrong password is refused, and the hostname chooses the vhost', async (t) => {
     await assert.rejects(open(t, { password: 'wrong' }), /unauthorized-access/);
-    await assert.rejects(open(t, { hostname: 'vhost:absent' }), /not-found/);
     const { connection } = await open(t, { hostname: 'vhost:/' });
     assert.match(connection.properties.version, /^4\./);
     assert.ok(connection.offered_capabilities.includes('ANONYMOUS-RELAY'));
