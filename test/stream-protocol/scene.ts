@@ -1,8 +1,11 @@
 import assert from 'node:assert/strict';
+import { setTimeout as sleep } from 'node:timers/promises';
 import rabbit from 'rabbitmq-stream-js-client';
 import { uniqueName, until } from '../support/amqp.ts';
 import { httpRequest } from '../support/http.ts';
 import { Code, RawStream, simpleEntry } from '../support/raw-stream.ts';
+
+const LONGEST_CLOSE_MS = 2000;
 
 export const { Offset } = rabbit;
 
@@ -11,7 +14,10 @@ export async function officialClient(t, url, options = {}) {
   const { hostname, port } = new URL(url);
   const login = { username: 'guest', password: 'guest', vhost: '/' };
   const client = await rabbit.connect({ hostname, port: Number(port), ...login, ...options });
-  t.after(() => client.close().catch(() => {}));
+  // After a metadata update the client closes a connection by itself, and a second close of it waits for ever.
+  t.after(() =>
+    Promise.race([client.close().catch(() => {}), sleep(LONGEST_CLOSE_MS, undefined, { ref: false })]),
+  );
   return client;
 }
 
