@@ -34,7 +34,8 @@ test("a local end has its maker's rights, as they are at each moment", async (t)
 test('only an administrator can have a link log in as guest, or read files', async (t) => {
   const { addUser, url } = await openBroker(t);
   const maker = addUser('maker', ['policymaker']);
-  for (const uri of [url, url.replace('guest:guest@', ''), 'amqps://u:p@127.0.0.1:1?keyfile=key.pem']) {
+  const asGuest = [url, url.replace('guest:guest@', ''), `${url.replace('guest:guest@', 'u:p@')}?sasl=Anon`];
+  for (const uri of [...asGuest, 'amqps://u:p@127.0.0.1:1?keyfile=key.pem']) {
     const answers = [
       await maker.put(SHOVEL, { value: { ...LOCAL, 'src-uri': uri } }, 400),
       await maker.put('/parameters/federation-upstream-set/%2F/s', { value: [{ upstream: 'u', uri }] }, 400),

@@ -175,7 +175,9 @@ export const LINK_SHAPES = new Map<string, z.ZodType<LinkSettings | LinkSettings
 /** Says why only an administrator may use the URI, if it relies on the broker's own loopback address or files. */
 export function privilegeOf({ host, user, query }: AmqpUri): string | undefined {
   if (host === '') return undefined;
-  if (user === GUEST) return `only an administrator's link may log in as ${GUEST}`;
+  // An anonymous login is taken for guest's.
+  if (user === GUEST || query.sasl?.toLowerCase() === 'anon')
+    return `only an administrator's link may log in as ${GUEST}`;
   const namesFiles = query.cacertfile ?? query.certfile ?? query.keyfile;
   return namesFiles && "only an administrator's link may name files";
 }
