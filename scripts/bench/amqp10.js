@@ -93,7 +93,7 @@ export async function runAmqp10Load({ workload, amqp, type = 'quorum', count, pi
   const work = async () => {
     const all = Value.record({ 'x-queue-type': Value.string(type) }, 'string');
     assert.equal(
-      await manage(await connect(), 'PUT', address, Value.record({ arguments: all }, 'string')),
+      (await manage(await connect(), 'PUT', address, Value.record({ arguments: all }, 'string'))).status,
       201,
     );
     const publish = await publisher(await connect(), address, count);

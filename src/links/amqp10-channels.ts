@@ -1,8 +1,8 @@
-import type { LinkListener } from '../protocols/amqp10/client/client-link.ts';
+import type { ClientLink, LinkListener } from '../protocols/amqp10/client/client-link.ts';
 import type { Amqp10Client } from '../protocols/amqp10/client/client.ts';
 import { manage } from '../protocols/amqp10/client/management.ts';
 import { Descriptor } from '../protocols/amqp10/codec/descriptors.ts';
-import { decode, encode, SettleMode } from '../protocols/amqp10/codec/performatives.ts';
+import { decode, encode, type Fields, SettleMode } from '../protocols/amqp10/codec/performatives.ts';
 import { Value } from '../protocols/amqp10/codec/value.ts';
 import { parseAddress } from '../protocols/amqp10/format/addresses.ts';
 import { Sections } from '../protocols/amqp10/format/sections.ts';
@@ -15,9 +15,12 @@ import type {
 } from './link-channels.ts';
 import { LinkMessage } from './link-message.ts';
 import type { LinkEnd } from './link-spec.ts';
+import { contradicts } from './streams.ts';
 
 const OFFSET_SPEC = 'rabbitmq:stream-offset-spec';
 const STREAM_OFFSET = Buffer.from('x-stream-offset');
+/** A destination that has let no waiting message through for this long counts as blocked. */
+const STALLED_MS = 1000;
 const view = new Sections();
 
 interface SourceOptions {
@@ -28,43 +31,47 @@ interface SourceOptions {
   readonly bookmark: LinkBookmark;
 }
 
-/** Resolves with the channel, and with whether the source is a stream. The link is never presettled. */
+/**
+ * Resolves with the channel, and with whether the source is a stream. The link is never presettled. A stream is read from
+ * the last message that was moved, which shows whether it is still the same stream.
+ */
 export async function sourceAt(
   client: Amqp10Client,
   end: LinkEnd,
-  { name, prefetch, limit, bookmark: { offset, startedAt } }: SourceOptions,
+  { name, prefetch, limit, bookmark }: SourceOptions,
 ): Promise<[SourceChannel, boolean]> {
+  const { offset, startedAt } = bookmark;
   let listener: SourceListener | undefined;
   /** The delivery ids of the unsettled messages, by tag, in order. */
   const ids = new Map<number, number>();
   let [taken, granted, isConsuming] = [0, 0, false];
+  /** The messages that were sent only for that check. */
+  let repeated = 0;
   const onMessage: LinkListener['onMessage'] = (id, _isSettled, bytes, start, stop) => {
-    const message = new LinkMessage();
-    message.sections = Buffer.from(bytes.subarray(start, stop));
+    const message = messageOf(bytes.subarray(start, stop), isStream);
+    if (offset !== undefined && taken + repeated === 0 && message.offset !== undefined) {
+      if (contradicts(message, bookmark)) readAfresh(bookmark);
+      if (message.offset < offset) {
+        link.writer.accept(id, id);
+        return link.grantUpTo(granted + ++repeated);
+      }
+    }
     ids.set((message.tag = ++taken), id);
-    if (isStream) message.offset = offsetOf(message.sections);
     listener!.onMessage(message);
   };
-  const position = offset === undefined ? startedAt && Value.timestamp(startedAt) : Value.ulong(offset);
-  const filter = position ? Value.record({ [OFFSET_SPEC]: position.describedAs(OFFSET_SPEC) }) : undefined;
-  const source = encode('source', { address: end.address, filter });
-  const request = {
-    name,
-    isReceiver: true,
-    sendSettleMode: SettleMode.unsettled,
-    source,
-    target: encode('target'),
-  };
+  const since = startedAt === undefined ? undefined : Value.timestamp(startedAt);
+  const request = receiving(name, end, offset === undefined ? since : Value.ulong(offset - 1));
   const link = await declaring(client, end, () =>
     client.attach(request, { onMessage, onReadEnd: () => listener?.onReadEnd() }),
   );
-  const isStream: boolean = decode('source', link.answer!.source!).distributionMode === 'copy';
+  const isStream: boolean = await readsStream(client, link, end);
+  if (isStream && offset !== undefined) await watchForShortStream(client, `${name} check`, end, bookmark);
 
   /** Credit is renewed in steps of half the prefetch, or sooner if the source has used all of it. */
   const grant = (): void => {
     const wanted = Math.min(limit, taken - ids.size + prefetch);
     if (isConsuming && wanted > granted && (granted === taken || wanted - granted >= prefetch / 2))
-      link.grantUpTo((granted = wanted));
+      link.grantUpTo((granted = wanted) + repeated);
   };
   const channel: SourceChannel = {
     listen: (given) => (listener = given),
@@ -107,8 +114,12 @@ export async function destinationAt(
   let waiting: Buffer[] = [];
   let sent = 0;
   let firstId = 0;
+  let stalledSince = Infinity;
   const onRoom = (): void => {
+    const before = sent;
     while (sent < waiting.length && link.hasRoom()) link.send(waiting[sent++]);
+    if (sent === waiting.length) stalledSince = Infinity;
+    else if (sent > before || stalledSince === Infinity) stalledSince = performance.now();
     if (sent > 0 && 2 * sent >= waiting.length) [waiting, sent] = [waiting.slice(sent), 0];
   };
   const onOutcome = (first: number, last: number, kind: number): void => {
@@ -129,7 +140,9 @@ export async function destinationAt(
   );
   firstId = link.writer.nextDeliveryId;
   return {
-    blockedBy: undefined,
+    get blockedBy() {
+      return performance.now() - stalledSince > STALLED_MS ? 'it has no room for more' : undefined;
+    },
     tracksResends: false,
     send({ sections }) {
       waiting.push(sections!);
@@ -149,15 +162,62 @@ async function declaring<Link>(
     return await attach();
   } catch (refusal) {
     if (end.isPredeclared || !parseAddress(end.address!)?.isQueue) throw refusal;
-    const status = await manage(client, 'PUT', end.address!, Value.map([])).catch(() => undefined);
-    if (status !== 201) throw refusal;
+    const reply = await manage(client, 'PUT', end.address!, Value.map([])).catch(() => undefined);
+    if (reply?.status !== 201) throw refusal;
     return attach();
   }
 }
 
-function offsetOf(sections: Buffer): number | undefined {
+/** `position` is where to begin in a stream. */
+function receiving(name: string, { address }: LinkEnd, position: Value | undefined): Fields<'attach'> {
+  const filter = position && Value.record({ [OFFSET_SPEC]: position.describedAs(OFFSET_SPEC) });
+  return {
+    name,
+    isReceiver: true,
+    sendSettleMode: SettleMode.unsettled,
+    source: encode('source', { address, filter }),
+    target: encode('target'),
+  };
+}
+
+/** A broker need not name the distribution mode, so one with RabbitMQ's addresses is then asked for the queue's type. */
+async function readsStream(client: Amqp10Client, link: ClientLink, { address }: LinkEnd): Promise<boolean> {
+  const mode = decode('source', link.answer!.source!).distributionMode;
+  if (mode === 'copy' || mode === 'move' || !parseAddress(address!)?.isQueue) return mode === 'copy';
+  const reply = await manage(client, 'GET', address!).catch(() => undefined);
+  return reply?.body?.asRecord()?.get('type')?.asText() === 'stream';
+}
+
+/** A stream that ends before the bookmark may send nothing from there, but its next message has too low an offset. */
+async function watchForShortStream(
+  client: Amqp10Client,
+  name: string,
+  end: LinkEnd,
+  bookmark: LinkBookmark,
+): Promise<void> {
+  const offset = bookmark.offset!;
+  const onMessage: LinkListener['onMessage'] = (id, _isSettled, bytes, start, stop) => {
+    if ((messageOf(bytes.subarray(start, stop), true).offset ?? offset) < offset) readAfresh(bookmark);
+    link.writer.accept(id, id);
+  };
+  const link: ClientLink = await client.attach(receiving(name, end, Value.string('next')), { onMessage });
+  link.grantUpTo(1);
+}
+
+/** Ends the connection. The next one reads from the time at which the shovel began. */
+function readAfresh(bookmark: LinkBookmark): never {
+  delete bookmark.offset;
+  delete bookmark.digest;
+  throw new Error('the stream is not the one that was read, so it is read afresh');
+}
+
+function messageOf(bytes: Buffer, isFromStream: boolean): LinkMessage {
+  const message = new LinkMessage();
+  const sections = (message.sections = Buffer.from(bytes));
+  if (!isFromStream) return message;
   view.point(sections, 0, sections.length);
-  const offset = view.find(view.locate().annotationsAt, STREAM_OFFSET)?.asInteger();
+  message.offset = view.find(view.locate().annotationsAt, STREAM_OFFSET)?.asInteger();
+  message.storedBody = sections.subarray(view.bareStart);
   view.clear();
-  return offset;
+  return message;
 }

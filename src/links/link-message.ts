@@ -33,8 +33,9 @@ export class LinkMessage {
   isRedelivered = false;
   /** The message's offset, if the source is a stream. */
   offset: number | undefined;
-  /** The properties as the stream stores them, before the link's edits. */
+  /** The message as the stream stores it, before the link's edits and conversions. */
   storedProperties = NO_BYTES;
+  storedBody = NO_BYTES;
   /** An `abandoned` message will be redelivered by its source, so the link does not retry it. */
   state: 'unconfirmed' | 'confirmed' | 'abandoned' = 'unconfirmed';
   isReturned = false;

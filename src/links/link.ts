@@ -244,6 +244,8 @@ export class Link {
     signal.addEventListener('abort', () => {
       clearInterval(demand);
       this.#advanceBookmark();
+      // The next connection may find that the bookmark is another stream's, and reset it.
+      this.#advanceBookmark = () => {};
       consumer.abandon();
       this.#consumer = undefined;
     });
@@ -316,6 +318,8 @@ export class Link {
       const [time, count] = [performance.now(), this.#publisher.confirmed];
       if (!(await pause(TICK_MS, signal))) return;
       this.#rate = Math.round(((this.#publisher.confirmed - count) * 1000) / (performance.now() - time));
+      // A destination that only withholds credit sends nothing that would prompt this.
+      this.#updateState();
       this.#advanceBookmark();
       await this.#services.bookmarks.save(this.spec, this.#bookmark);
       // Messages may have no route because the destination queue was deleted, so declare that queue again.

@@ -24,10 +24,11 @@ export function takeOffset(message: LinkMessage): void {
   if (message.readProperties().raw(Property.headers)!.length === 0)
     message.edit({ [Property.headers]: undefined });
   message.storedProperties = message.properties;
+  message.storedBody = message.body;
 }
 
-export function digestOf({ storedProperties, body }: LinkMessage): string {
-  return createHash('sha256').update(storedProperties).update(body).digest('base64url').slice(0, 22);
+export function digestOf({ storedProperties, storedBody }: LinkMessage): string {
+  return createHash('sha256').update(storedProperties).update(storedBody).digest('base64url').slice(0, 22);
 }
 
 /**
@@ -37,17 +38,22 @@ export function digestOf({ storedProperties, body }: LinkMessage): string {
 export async function hasDiverged(
   client: AmqpClient,
   queue: string,
-  { offset, digest }: LinkBookmark,
+  bookmark: LinkBookmark,
 ): Promise<boolean> {
+  const { offset } = bookmark;
   if (offset === undefined) return false;
   const end = (await fetchDepth(client, queue)) === 0 ? 0 : await findEnd(client, queue);
   const seemsShort = end !== undefined && end < offset;
   const timeoutMs = seemsShort ? SHORT_PEEK_TIMEOUT_MS : PEEK_TIMEOUT_MS;
   const found = await peek(client, queue, Field.integer(offset - 1), timeoutMs);
-  if (found?.offset === undefined) return seemsShort;
+  return found?.offset === undefined ? seemsShort : contradicts(found, bookmark);
+}
+
+/** For a stream's first message from just before the bookmark: whether the bookmark must be another stream's. */
+export function contradicts(found: LinkMessage, { offset, digest }: LinkBookmark): boolean {
   // Retention or compaction has taken the message, so reading goes on from the next and passes over nothing.
-  if (found.offset >= offset) return false;
-  return found.offset < offset - 1 || (digest !== undefined && digest !== digestOf(found));
+  if (found.offset! >= offset!) return false;
+  return found.offset! < offset! - 1 || (digest !== undefined && digest !== digestOf(found));
 }
 
 /** A consumer's arguments, changed to resume from a bookmark. */

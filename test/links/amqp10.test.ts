@@ -82,6 +82,81 @@ test('a stream is read on from its place after the connection is cut', async (t)
   ]);
 });
 
+test("a stream's place is kept at a source that names no distribution mode", async (t) => {
+  const [near, far] = [await openBroker(t), await openBroker(t)];
+  const [cable, client] = [await openCable(t, far.url), await Client.open(t, far.url)];
+  cable.filter = (bytes) => Buffer.from(bytes.toString('latin1').replace('\x04copy', '\x04none'), 'latin1');
+  const address = await client.queue('stream');
+  await near.shovel({ ...from10(cable.url, address), 'dest-queue': 'out', 'src-prefetch-count': 1 });
+  await near.untilShovel(isRunning);
+  await client.fill(address, ['before']);
+  await near.untilShovel(({ forwarded }) => forwarded === 1);
+  cable.isSilent = true;
+  await client.fill(address, ['while away', 'later']);
+  cable.cut();
+  cable.isSilent = false;
+  await untilDepth(near.channel, 'out', 3);
+  assert.deepEqual(bodies(await drain(near.channel, 'out')), ['before', 'while away', 'later']);
+});
+
+for (const length of [0, 5])
+  test(`a stream that is declared again, and has ${length} messages by the next connection, is read afresh`, async (t) => {
+    const [near, far] = [await openBroker(t), await openBroker(t)];
+    const cable = await openCable(t, far.url);
+    const declare = () => far.channel.assertQueue('s', { arguments: { 'x-queue-type': 'stream' } });
+    await declare();
+    await near.shovel({ ...from10(cable.url, '/queues/s'), 'src-predeclared': true, 'dest-queue': 'out' });
+    await near.untilShovel(isRunning);
+    await publish(far.channel, '', 's', numbers(3));
+    await near.untilShovel(({ forwarded }) => forwarded === 3);
+    cable.isSilent = true;
+    await far.channel.deleteQueue('s');
+    await declare();
+    if (length > 0) await publish(far.channel, '', 's', numbers(length, 3));
+    cable.cut();
+    cable.isSilent = false;
+    await near.untilShovel(
+      (status) => isRunning(status) && far.vhost.queues.get('s').subscriptions.length > 0,
+    );
+    await publish(far.channel, '', 's', numbers(1, 3 + length));
+    await untilDepth(near.channel, 'out', 4 + length);
+    assert.deepEqual(bodies(await drain(near.channel, 'out')), numbers(4 + length));
+  });
+
+test('a stream that is read by 0-9-1 and written by 1.0 is not repeated after a cut', async (t) => {
+  const [near, far] = [await openBroker(t), await openBroker(t)];
+  const cable = await openCable(t, far.url);
+  await far.channel.assertQueue('s', { arguments: { 'x-queue-type': 'stream' } });
+  await publish(far.channel, '', 's', numbers(3));
+  const source = {
+    'src-uri': cable.url,
+    'src-queue': 's',
+    'src-consumer-args': { 'x-stream-offset': 'first' },
+  };
+  await near.shovel({ ...source, ...to10('amqp://', '/queues/out') });
+  await near.untilShovel(({ forwarded }) => forwarded === 3);
+  cable.cut();
+  await publish(far.channel, '', 's', numbers(1, 3));
+  await near.untilShovel(({ forwarded }) => forwarded >= 4);
+  assert.deepEqual(bodies(await drain(near.channel, 'out')), numbers(4));
+});
+
+test('a shovel is blocked while its destination withholds credit', async (t) => {
+  const [near, far] = [await openBroker(t), await openBroker(t)];
+  const setAlarm = (reason) => {
+    far.server.broker.cluster.blockedReason = reason;
+    far.server.broker.alarms.review();
+  };
+  await far.channel.assertQueue('out');
+  await near.channel.assertQueue('in');
+  await publish(near.channel, '', 'in', numbers(3));
+  setAlarm('a test');
+  await near.shovel({ 'src-queue': 'in', ...to10(far.url, '/queues/out') });
+  await near.untilShovel(({ reason }) => reason?.includes('the destination blocks publishers'));
+  setAlarm(undefined);
+  await near.untilShovel((status) => isRunning(status) && status.forwarded === 3);
+});
+
 test("an end's refusal is the shovel's reason", async (t) => {
   const { shovel, untilShovel, url } = await openBroker(t);
   await shovel({ ...from10(url, '/queues/absent'), 'src-predeclared': true, 'dest-queue': 'out' });

@@ -6,17 +6,22 @@ import { MANAGEMENT_ADDRESS } from '../format/addresses.ts';
 import { PropertyField, Sections } from '../format/sections.ts';
 import type { Amqp10Client } from './client.ts';
 
+interface Reply {
+  readonly status: number;
+  readonly body: Value | undefined;
+}
+
 let pairs = 0;
 
-/** Makes one request of RabbitMQ's management over AMQP, and resolves with its status. It never settles if the connection ends. */
+/** Makes one request of RabbitMQ's management over AMQP, and resolves with the reply. It never settles if the connection ends. */
 export async function manage(
   client: Amqp10Client,
   method: string,
   path: string,
   body = Value.NULL,
-): Promise<number> {
+): Promise<Reply> {
   let room = new Deferred();
-  const reply = new Deferred<number>();
+  const reply = new Deferred<Reply>();
   const pair = {
     name: `management ${++pairs}`,
     sendSettleMode: SettleMode.settled,
@@ -27,8 +32,11 @@ export async function manage(
   const requests = await client.attach({ ...pair, isReceiver: false }, { onRoom: () => room.resolve() });
   const onMessage = (_id: number, _isSettled: boolean, bytes: Buffer, start: number, end: number): void => {
     const sections = new Sections();
-    sections.point(bytes, start, end);
-    reply.resolve(Number(sections.property(PropertyField.subject)?.asText()));
+    sections.point(Buffer.from(bytes.subarray(start, end)), 0, end - start);
+    reply.resolve({
+      status: Number(sections.property(PropertyField.subject)?.asText()),
+      body: sections.bodyValue,
+    });
   };
   (await client.attach({ ...pair, isReceiver: true }, { onMessage })).grantUpTo(1);
   while (!requests.hasRoom()) await (room = new Deferred()).promise;
