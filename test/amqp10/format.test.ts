@@ -3,7 +3,7 @@ import { test } from 'node:test';
 import rhea from 'rhea';
 import { recordDeath } from '../../src/broker/consuming/deaths.ts';
 import { tableToJson } from '../../src/message/field-table.ts';
-import { compileSelector } from '../../src/message/selector/selector.ts';
+import { compileSelector, MOST_PATTERN_CHARACTERS } from '../../src/message/selector/selector.ts';
 import { toAmqp } from '../../src/protocols/amqp091/format/convert.ts';
 import { MAX_DEPTH, MOST_EMPTY_ITEMS } from '../../src/protocols/amqp10/codec/types.ts';
 import { Value } from '../../src/protocols/amqp10/codec/value.ts';
@@ -120,4 +120,12 @@ test('a selector follows SQL, with null as the unknown', () => {
     '('.repeat(501),
   ])
     assert.throws(() => compileSelector(text), /unexpected|no field|escape|over 500 tokens/, text);
+});
+
+test('a pattern that V8 could not run is refused when the selector is compiled', () => {
+  const application_properties = { text: '😀'.repeat(MOST_PATTERN_CHARACTERS) };
+  const message = viewOf(rhea.message.encode({ application_properties, body: '' }));
+  const selects = (length) => compileSelector(`text LIKE '${'_'.repeat(length)}'`);
+  assert.equal(selects(MOST_PATTERN_CHARACTERS)(message), true);
+  assert.throws(() => selects(8100), /characters in its patterns/);
 });

@@ -85,7 +85,7 @@ export const AMQP10_TRIALS = {
       await raw.sync();
     }),
 
-  async 'A selector'(broker, mostCharacters, mostTokens) {
+  async 'A selector'(broker, mostCharacters, mostTokens, mostInPatterns) {
     const select = async (selector) => {
       const channel = await broker.channel();
       await channel.assertQueue('events', { arguments: { 'x-queue-type': 'stream' } });
@@ -96,6 +96,7 @@ export const AMQP10_TRIALS = {
     return [
       await atEdge(mostCharacters, (length) => select('a'.repeat(length))),
       await refusalOf(select(`${'NOT '.repeat(mostTokens)}a`)),
+      await atEdge(mostInPatterns, (length) => select(`a LIKE '%' OR a LIKE '${'_'.repeat(length - 1)}'`)),
     ];
   },
 };

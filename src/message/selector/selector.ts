@@ -16,6 +16,11 @@ import { type Token, tokenize } from './tokens.ts';
 
 type Expression = (message: Selectable) => Scalar;
 
+/**
+ * All of a selector's patterns together. A match costs up to the pattern's length for each character of the text, and V8
+ * runs out of stack, at the first match, on a regular expression several times as long.
+ */
+export const MOST_PATTERN_CHARACTERS = 1024;
 const USUAL_PRIORITY = 4;
 
 /** Throws `MalformedError`, with a text that can follow "the selector is not valid:". */
@@ -28,6 +33,7 @@ export function compileSelector(selector: string): (message: Selectable) => bool
 class Parser {
   readonly #tokens: readonly Token[];
   #at = 0;
+  #patternCharacters = 0;
 
   constructor(tokens: readonly Token[]) {
     this.#tokens = tokens;
@@ -76,6 +82,9 @@ class Parser {
 
   #like(subject: Expression): Expression {
     const pattern = this.#string();
+    this.#patternCharacters += pattern.length;
+    if (this.#patternCharacters > MOST_PATTERN_CHARACTERS)
+      throw new MalformedError(`it has over ${MOST_PATTERN_CHARACTERS} characters in its patterns`);
     const escape = this.#accept('ESCAPE') ? this.#string() : undefined;
     if (escape !== undefined && !/^.$/su.test(escape)) throw new MalformedError('ESCAPE takes one character');
     const matches = likeMatcher(pattern, escape);
