@@ -92,6 +92,19 @@ test('one disposition settles a range, and an unsettled one is answered', async 
   assert.deepEqual(texts(await (await client.receiver(address)).take(2)), ['0', '3']);
 });
 
+test('a disposition whose range runs backwards settles nothing', async (t) => {
+  const client = await Client.open(t, url);
+  const address = await client.queue();
+  await client.fill(address, range(3, String));
+  const raw = await open(t);
+  await raw.attach(0, true, address);
+  raw.send('flow', flow(0, 100, { handle: 0, linkCredit: 10 }));
+  for (const _ of range(3)) await raw.take('transfer');
+  raw.send('disposition', { isReceiver: true, first: 1, last: 0, settled: true, state: encode('accepted') });
+  await assert.rejects(raw.take('nothing'), /end amqp:invalid-field/);
+  assert.deepEqual(texts(await (await client.receiver(address)).take(3)), ['0', '1', '2']);
+});
+
 test('a message that is too large for its receiver stays in the queue', async (t) => {
   const client = await Client.open(t, url);
   const address = await client.queue();

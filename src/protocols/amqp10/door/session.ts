@@ -7,7 +7,7 @@ import { Descriptor } from '../codec/descriptors.ts';
 import type { FrameReader } from '../codec/frames.ts';
 import type { ListReader } from '../codec/list-reader.ts';
 import { DispositionField, type Fields, FlowField, required, TransferField } from '../codec/performatives.ts';
-import { unwrapped } from '../codec/serial.ts';
+import { distance, unwrapped } from '../codec/serial.ts';
 import { OPEN_WINDOW, TransferWriter } from '../codec/transfer-writer.ts';
 import { MANAGEMENT_ADDRESS } from '../format/addresses.ts';
 import { ConsumingLink } from './consuming-link.ts';
@@ -155,8 +155,13 @@ export class LinkSession implements SessionContext {
     const first = fields.uint(DispositionField.first, ABSENT);
     const last = fields.uint(DispositionField.last, first);
     if (first === ABSENT) required(undefined, 'first');
+    const span = distance(first, last);
+    if (span < 0)
+      throw new Amqp10Error('invalid-field', `a disposition's last, ${last}, is before its first, ${first}`, {
+        scope: 'session',
+      });
     const from = unwrapped(first, this.writer.nextDeliveryId);
-    this.unsettled.takeRange(from, from + ((last - first) >>> 0), settle);
+    this.unsettled.takeRange(from, from + span, settle);
     if (fields.boolean(DispositionField.settled)) return;
     const state = fields.value(DispositionField.state);
     this.writer.frame('disposition', { isReceiver: false, first, last, settled: true, state });
