@@ -117,13 +117,22 @@ test('a message that is too large for its receiver stays in the queue', async (t
 });
 
 test('what would consume the wrong messages, or cannot be done, is refused by name', async (t) => {
-  const address = await (await Client.open(t, url)).queue();
+  const client = await Client.open(t, url);
+  const [address, stream] = [await client.queue(), await client.queue('stream')];
   const raw = await open(t);
   const filter = (kind, text) => Value.record({ f: Value.string(text).describedAs(kind) });
   const attaches = [
     [{ source: encode('source', { address, distributionMode: 'copy' }) }, /cannot be browsed/],
     [{ source: encode('source', { address, filter: filter(0x468c00000004, 'a = 1') }) }, /JMS selectors/],
     [{ source: encode('source', { address, filter: filter(0x120, 'a = 1') }) }, /invalid arg 'x-selector'/],
+    [{ source: encode('source', { address, filter: filter(0x120, 'a =') }) }, /bad filter f: unexpected end/],
+    [
+      {
+        source: encode('source', { address: stream, filter: filter(0x120, 'a =') }),
+        properties: Value.record({ 'x-subscription': Value.string('billing') }),
+      },
+      /bad filter f: unexpected end/,
+    ],
     [{ source: encode('source', { dynamic: true }) }, /needs the capability/],
     [{ unsettled: Value.record({ tag: Value.NULL }) }, /cannot be resumed/],
     [{ isReceiver: false, target: Value.list([]).describedAs(Descriptor.coordinator) }, /transactions/],

@@ -84,8 +84,12 @@ export class ConsumingLink extends OutgoingLink implements ConsumerDoor {
     if (wanted.distributionMode === 'copy' && !this.#isStream)
       throw new Amqp10Error('not-implemented', `${queue.description} cannot be browsed: only a stream can`);
     const { all, applied, faults } = readSourceOptions(wanted.filter, this.request.properties);
-    if (faults.length > 0)
+    if (faults.length > 0) {
+      // Few clients check which filters are in force, and such a link would take messages that are meant for others.
+      if (!this.#isStream || all.has('x-subscription'))
+        throw new Amqp10Error('invalid-field', `bad filter ${faults[0]}`);
       connection.logger.warn({ link: this.name, faults }, "leaving out a link's filters");
+    }
     const request = {
       name: this.name.slice(0, 255),
       prefetch: Infinity,
