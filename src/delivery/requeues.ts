@@ -3,7 +3,7 @@ import type { Backlog } from './backlog.ts';
 import type { Discards } from './discards.ts';
 import type { Dispatcher } from './dispatchers/dispatcher.ts';
 import { DelayQueue } from './indexes/delay-queue.ts';
-import { mergeReturnHeaders } from './return-headers.ts';
+import { mergeReturnHeaders, requestedDelay } from './return-headers.ts';
 import type { RetryDelay } from './rules.ts';
 import type { TimeSlice } from './time-slice.ts';
 
@@ -52,7 +52,8 @@ export class Requeues {
     } else {
       const before = cursor.attemptsAt(offset);
       const failures = (before?.failures ?? 0) + Number(isFailure);
-      const delay = delayFor(retryDelay, isFailure, failures);
+      const { clock } = this.#backlog.log.store.context;
+      const delay = requestedDelay(headers, clock, now) || delayFor(retryDelay, isFailure, failures);
       cursor.noteReturn(offset, {
         returns: (before?.returns ?? 0) + 1,
         failures,

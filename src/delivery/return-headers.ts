@@ -3,6 +3,7 @@ import { editTable, type FieldTable, readEntries } from '../message/field-table.
 import type { Message } from '../message/message.ts';
 import type { Attempts } from '../storage/log/cursor.ts';
 import { lastingCopy, NO_BYTES } from '../support/bytes/bytes.ts';
+import { type Clock, fromWallTime, TEN_YEARS_MS } from '../support/clock.ts';
 
 export const MOST_RETURN_HEADER_BYTES = 16 << 10;
 
@@ -14,6 +15,12 @@ export function mergeReturnHeaders(
   if (added === undefined) return before?.headers;
   const merged = editTable(before?.headers ?? NO_BYTES, added);
   return lastingCopy(merged.length <= MOST_RETURN_HEADER_BYTES ? merged : editTable(NO_BYTES, added));
+}
+
+/** How long from `now` the consumer wants the message to wait, or 0 if the consumer names no later time. */
+export function requestedDelay(added: FieldTable | undefined, clock: Clock, now: number): number {
+  const time = added?.get('x-opt-delivery-time')?.asInteger();
+  return time === undefined ? 0 : Math.min(Math.max(0, fromWallTime(clock, time) - now), TEN_YEARS_MS);
 }
 
 export function withReturnHeaders(message: Message, attempts: Attempts | undefined): Message {

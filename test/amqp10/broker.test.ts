@@ -163,6 +163,25 @@ test('a delivery that is held past the consumer timeout goes back uncounted', as
   assert.equal(message.delivery_count, 0);
 });
 
+test('a message that is given back with a delivery time waits until then, also over a restart', async (t) => {
+  const clock = new ManualClock();
+  const site = await Site.open(t, { clock });
+  const client = await clientOf(site);
+  const address = await client.queue('quorum', {}, 'orders');
+  await client.fill(address, ['early']);
+  const receiver = await client.receiver(address);
+  const [{ delivery }] = await receiver.take(1);
+  delivery.modified({ message_annotations: { 'x-opt-delivery-time': new Date(clock.now() + 5500) } });
+  await client.manage('GET', address);
+  assert.deepEqual(await receiver.rest(), []);
+  await site.restart();
+  const later = await (await clientOf(site)).receiver(address, { credit: 0 });
+  await clock.pass(5400);
+  assert.deepEqual(await later.rest(), []);
+  await clock.pass(200);
+  assert.deepEqual(texts(await later.rest()), ['early']);
+});
+
 test('a presettled message with no route is held, and operators see the connection and its traffic', async (t) => {
   const site = await Site.open(t, { productName: 'RabbitMQ' });
   const client = await clientOf(site);
