@@ -154,6 +154,17 @@ for (const [what, bytes, expected] of [
   ['a handle with no link', frameOf('detach', { handle: 7 }), /end amqp:session:unattached-handle/],
   ['a handle in use', frameOf('attach', { name: '', handle: 0 }), /end amqp:session:handle-in-use/],
   [
+    'annotations that are too large only as headers',
+    frameOf('disposition', {
+      isReceiver: true,
+      first: 0,
+      state: encode('modified', {
+        annotations: Value.record({ 'x-a': Value.list(range(2000, () => Value.ulong(0))) }),
+      }),
+    }),
+    /end amqp:invalid-field/,
+  ],
+  [
     'sections out of order',
     frameOf(
       'transfer',

@@ -4,8 +4,8 @@ import { MalformedError } from '../../../support/errors.ts';
 
 /** Lists, maps, arrays and descriptors within each other. */
 export const MAX_DEPTH = 64;
-/** An array can claim any number of items that take no bytes, such as nulls. This many are allowed in one value. */
-export const MOST_EMPTY_ITEMS = 65_536;
+/** In one value. An array of ten bytes can claim any number of items that take no bytes, and each costs an object to decode. */
+export const MOST_EMPTY_ITEMS = 256;
 
 export const Code = {
   described: 0x00,

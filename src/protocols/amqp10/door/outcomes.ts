@@ -1,6 +1,6 @@
 import type { ConsumerHandle } from '../../../delivery/consumer.ts';
 import { MOST_RETURN_HEADER_BYTES } from '../../../delivery/return-headers.ts';
-import { Field, type FieldTable } from '../../../message/field-table.ts';
+import { encodeTable, Field, type FieldTable } from '../../../message/field-table.ts';
 import type { Holder } from '../../shared/client-consumer.ts';
 import { Descriptor, descriptorAt } from '../codec/descriptors.ts';
 import type { ListReader } from '../codec/list-reader.ts';
@@ -45,9 +45,10 @@ function modification(state: Value): Settle {
 }
 
 function headersOf(annotations: Value): FieldTable | undefined {
-  if (annotations.bytes.length > MOST_RETURN_HEADER_BYTES)
-    throw invalid(`the annotations of an outcome may have at most ${MOST_RETURN_HEADER_BYTES} bytes`);
   const headers = tableFrom(annotations);
+  // A value can take nine times as many bytes in a header.
+  if (Math.max(annotations.bytes.length, encodeTable(headers).length) > MOST_RETURN_HEADER_BYTES)
+    throw invalid(`the annotations of an outcome may have at most ${MOST_RETURN_HEADER_BYTES} bytes`);
   for (const [name, value] of annotations.asRecord() ?? []) {
     if (!name.startsWith('x-')) throw invalid(`the annotation '${name}' does not begin with 'x-'`);
     // A header's own type for a time has no milliseconds.
