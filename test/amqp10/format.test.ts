@@ -76,6 +76,16 @@ test('a dead letter keeps its bare message, and tells of its death in both versi
   assert.equal(sent(older).application_properties.tenant, 'a');
 });
 
+test('a routing key that is not UTF-8 leaves as a valid string', () => {
+  const older = toAmqp(viewOf(hex('005375 a001 61'))).annotate({ routingKey: hex('6b ff') });
+  const writer = new ByteWriter();
+  writeMessage(writer, older);
+  assert.deepEqual(
+    viewOf(writer.view()).sections.annotations.asRecord().get('x-routing-key').bytes,
+    hex('6b efbfbd'),
+  );
+});
+
 test('several data sections are one body', () => {
   const message = viewOf(hex('005375 a002 6162  005375 a000  005375 b000000001 63'));
   assert.deepEqual([message.bodySize, message.body.toString()], [3, 'abc']);

@@ -24,7 +24,7 @@ export function toAmqp10(message: Message): Amqp10Message {
 }
 
 function convert(message: Message): Amqp10Message {
-  const { exchange, routingKey, body, flags, priority, expiration, headers, format } = message;
+  const { exchange, body, flags, priority, expiration, headers, format } = message;
   const writer = new ByteWriter();
   writer.reserve(body.length + 256);
   const write = (descriptor: number, content: Value): unknown =>
@@ -47,6 +47,8 @@ function convert(message: Message): Amqp10Message {
   if (type?.equals(ENCODED_BODY) && isEncodedBody(body)) writer.bytes(body);
   else write(Descriptor.data, Value.binary(body));
 
+  // The key is sent as a string, and a client cannot decode a message with a string that is not UTF-8.
+  const routingKey = Buffer.from(message.routingKey.toString());
   const converted = new Amqp10Message();
   converted.pointAddress(encodeAddress(exchange, routingKey.length > LONGEST_KEY ? NO_BYTES : routingKey), 0);
   converted.sections.point(writer.buffer, 0, writer.length);
