@@ -92,6 +92,19 @@ test('one disposition settles a range, and an unsettled one is answered', async 
   assert.deepEqual(texts(await (await client.receiver(address)).take(2)), ['0', '3']);
 });
 
+test('a disposition whose range runs backwards settles nothing', async (t) => {
+  const client = await Client.open(t, url);
+  const address = await client.queue();
+  await client.fill(address, range(3, String));
+  const raw = await open(t);
+  await raw.attach(0, true, address);
+  raw.send('flow', flow(0, 100, { handle: 0, linkCredit: 10 }));
+  for (const _ of range(3)) await raw.take('transfer');
+  raw.send('disposition', { isReceiver: true, first: 1, last: 0, settled: true, state: encode('accepted') });
+  await assert.rejects(raw.take('nothing'), /end amqp:invalid-field/);
+  assert.deepEqual(texts(await (await client.receiver(address)).take(3)), ['0', '1', '2']);
+});
+
 test('a message that is too large for its receiver stays in the queue', async (t) => {
   const client = await Client.open(t, url);
   const address = await client.queue();
@@ -104,13 +117,22 @@ test('a message that is too large for its receiver stays in the queue', async (t
 });
 
 test('what would consume the wrong messages, or cannot be done, is refused by name', async (t) => {
-  const address = await (await Client.open(t, url)).queue();
+  const client = await Client.open(t, url);
+  const [address, stream] = [await client.queue(), await client.queue('stream')];
   const raw = await open(t);
   const filter = (kind, text) => Value.record({ f: Value.string(text).describedAs(kind) });
   const attaches = [
     [{ source: encode('source', { address, distributionMode: 'copy' }) }, /cannot be browsed/],
     [{ source: encode('source', { address, filter: filter(0x468c00000004, 'a = 1') }) }, /JMS selectors/],
     [{ source: encode('source', { address, filter: filter(0x120, 'a = 1') }) }, /invalid arg 'x-selector'/],
+    [{ source: encode('source', { address, filter: filter(0x120, 'a =') }) }, /bad filter f: unexpected end/],
+    [
+      {
+        source: encode('source', { address: stream, filter: filter(0x120, 'a =') }),
+        properties: Value.record({ 'x-subscription': Value.string('billing') }),
+      },
+      /bad filter f: unexpected end/,
+    ],
     [{ source: encode('source', { dynamic: true }) }, /needs the capability/],
     [{ unsettled: Value.record({ tag: Value.NULL }) }, /cannot be resumed/],
     [{ isReceiver: false, target: Value.list([]).describedAs(Descriptor.coordinator) }, /transactions/],
@@ -131,6 +153,17 @@ for (const [what, bytes, expected] of [
   ['a channel with no session', frameOf('end', {}, undefined, 7), /close amqp:illegal-state/],
   ['a handle with no link', frameOf('detach', { handle: 7 }), /end amqp:session:unattached-handle/],
   ['a handle in use', frameOf('attach', { name: '', handle: 0 }), /end amqp:session:handle-in-use/],
+  [
+    'annotations that are too large only as headers',
+    frameOf('disposition', {
+      isReceiver: true,
+      first: 0,
+      state: encode('modified', {
+        annotations: Value.record({ 'x-a': Value.list(range(2000, () => Value.ulong(0))) }),
+      }),
+    }),
+    /end amqp:invalid-field/,
+  ],
   [
     'sections out of order',
     frameOf(
