@@ -3,6 +3,7 @@ import type { StreamPosition } from '../../delivery/stream.ts';
 import { pause, within } from '../../support/async/within.ts';
 import type { Clock } from '../../support/clock.ts';
 import { MovedError, RefusedError, unlessMoved } from '../../support/errors.ts';
+import type { Availability } from '../cluster/availability.ts';
 import type { JournalOwners } from '../cluster/journals.ts';
 import { NodeMethods } from '../cluster/node-methods.ts';
 import type { NodeRequests } from '../cluster/node-requests.ts';
@@ -24,11 +25,14 @@ const REQUESTS = {
     onceDurable(stream, lastSequenceOf(stream.log, producer)),
   /** Where a reader would begin. */
   async locate({ stream, log }: StreamQueue, position: StreamPosition) {
-    return Math.min(log.nextKept(Math.max(0, await stream.locate(position))), log.end);
+    const offset = Math.max(0, await stream.locate(position));
+    return Math.min(log.retained.unacked.next(offset), log.end);
   },
   /** The first and last offsets that can be read, which are -1 if there is none. */
-  range: ({ log: { start, durableEnd } }: StreamQueue) =>
-    start < durableEnd ? { first: start, last: durableEnd - 1 } : { first: -1, last: -1 },
+  range: ({ log: { start, durableEnd, retained } }: StreamQueue) =>
+    start < durableEnd
+      ? { first: start, last: retained.unacked.previous(durableEnd) }
+      : { first: -1, last: -1 },
 };
 
 type Requests = typeof REQUESTS;
@@ -38,7 +42,8 @@ type Methods = { run(vhost: string, stream: string, name: keyof Requests, rest: 
 
 interface TrackingNode {
   readonly clock: Clock;
-  readonly cluster: JournalOwners & { readonly node: string; readonly requests?: NodeRequests };
+  readonly cluster: JournalOwners &
+    Pick<Availability, 'leaseRenewal'> & { readonly node: string; readonly requests?: NodeRequests };
   readonly vhosts: ReadonlyMap<string, { readonly queues: { get(name: string): Queue | undefined } }>;
 }
 
@@ -76,10 +81,13 @@ export class StreamTracking {
     }
   }
 
-  readonly #run: Methods['run'] = (vhost, stream, name, rest) => {
+  readonly #run: Methods['run'] = async (vhost, stream, name, rest) => {
     const queue = this.#find(vhost, stream);
     if (!(queue instanceof StreamQueue)) throw new MovedError(queue.description);
-    return Reflect.apply(REQUESTS[name], undefined, [queue, ...rest]);
+    const answer: unknown = await Reflect.apply(REQUESTS[name], undefined, [queue, ...rest]);
+    // Another node may have the stream by now. A publisher that went on from a stale sequence would have new messages dropped.
+    await this.#node.cluster.leaseRenewal;
+    return answer;
   };
 
   #find(vhost: string, name: string): Queue {
