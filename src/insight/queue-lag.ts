@@ -26,7 +26,9 @@ export function measureQueueLag(queue: Queue, now: number): QueueLag {
   if (log.start >= end) return CAUGHT_UP;
   let [lag, offset] = [0, end];
   const cursors =
-    queue instanceof StreamQueue ? [...queue.stream.cursors, ...queue.storedOffsets.cursors] : [log.retained];
+    queue instanceof StreamQueue
+      ? queue.stream.cursors.concat(queue.storedOffsets.slowest ?? [])
+      : [log.retained];
   for (const { unacked } of cursors) {
     lag = Math.max(lag, unacked.size(end));
     offset = Math.min(offset, unacked.first());

@@ -19,8 +19,7 @@ export class StoredOffsets {
     this.#log = log;
     this.#description = description;
     for (const [name, value] of log.notes)
-      if (name.startsWith(NOTE_PREFIX) && value !== '')
-        this.#offsets.set(name.slice(NOTE_PREFIX.length), BigInt(value));
+      if (name.startsWith(NOTE_PREFIX)) this.#offsets.set(name.slice(NOTE_PREFIX.length), BigInt(value));
   }
 
   get all(): ReadonlyMap<string, bigint> {
@@ -29,26 +28,35 @@ export class StoredOffsets {
 
   /** For each name, what a reader that resumed from the stored offset would have to read, and would have missed. */
   get cursors(): Cursor[] {
-    const { retained, start, end } = this.#log;
-    return Array.from(this.#offsets, ([name, offset]) => {
-      const next = Math.min(Number(offset) + 1, end);
-      const cursor = new Cursor(name, new OpenEndedSet(next));
-      cursor.keepOnly(retained.unacked);
-      cursor.noteMissed(Math.max(0, start - next));
-      return cursor;
-    });
+    return Array.from(this.#offsets, ([name, offset]) => this.#cursorAfter(name, offset));
+  }
+
+  /** Like `cursors`, for the lowest offset alone. Each cursor is a copy of a compacted stream's holes. */
+  get slowest(): Cursor | undefined {
+    let lowest: [name: string, offset: bigint] | undefined;
+    for (const entry of this.#offsets) if (lowest === undefined || entry[1] < lowest[1]) lowest = entry;
+    return lowest && this.#cursorAfter(...lowest);
   }
 
   set(name: string, offset: bigint): void {
     if (!this.#offsets.has(name)) checkRoom('storedOffsets', this.#offsets.size, this.#description);
     this.#offsets.set(name, offset);
-    this.#log.setNote(NOTE_PREFIX + name, String(offset));
+    this.#log.setNoteLater(NOTE_PREFIX + name, String(offset));
   }
 
   /** Returns whether there was an offset. */
   delete(name: string): boolean {
     if (!this.#offsets.delete(name)) return false;
-    this.#log.setNote(NOTE_PREFIX + name, '');
+    this.#log.setNoteLater(NOTE_PREFIX + name, undefined);
     return true;
+  }
+
+  #cursorAfter(name: string, offset: bigint): Cursor {
+    const { retained, start, end } = this.#log;
+    const next = Math.min(Number(offset) + 1, end);
+    const cursor = new Cursor(name, new OpenEndedSet(next));
+    cursor.keepOnly(retained.unacked);
+    cursor.noteMissed(Math.max(0, start - next));
+    return cursor;
   }
 }

@@ -68,6 +68,7 @@ export class LogStore implements LogHost {
   #mentioned = new Set<number>();
   #awaited: Promise<unknown> | undefined;
   readonly #unsaved = new Map<Cursor, Log>();
+  readonly #unsavedNotes = new Map<Log, Set<string>>();
   #foundAfterCrash = false;
   #closing: Promise<void> | undefined;
 
@@ -216,6 +217,11 @@ export class LogStore implements LogHost {
     this.commit.eventually();
   }
 
+  saveNoteLater(log: Log, name: string): void {
+    this.#unsavedNotes.set(log, (this.#unsavedNotes.get(log) ?? new Set<string>()).add(name));
+    this.commit.eventually();
+  }
+
   /** Without a final checkpoint, the next start takes this stop for a crash. */
   close(withCheckpoint: boolean): Promise<void> {
     return (this.#closing ??= this.#close(withCheckpoint));
@@ -261,6 +267,7 @@ export class LogStore implements LogHost {
   #takeBatch(): CommitBatch {
     this.tally.flush();
     this.#saveCursors();
+    this.#saveNotes();
     const [grown, mentioned] = [this.#grown, this.#mentioned];
     const ends = grown.map((log) => log.end);
     this.#grown = [];
@@ -282,6 +289,22 @@ export class LogStore implements LogHost {
         this.#housekeeper.noteWrite();
       },
     };
+  }
+
+  #saveNotes(): void {
+    if (this.#unsavedNotes.size === 0) return;
+    for (const [log, names] of this.#unsavedNotes) {
+      for (const name of log.isDropped ? [] : names) {
+        const value = log.note(name);
+        this.write(
+          log,
+          RecordType.note,
+          name,
+          (to) => value === undefined || to.longBytes(Buffer.from(value)),
+        );
+      }
+    }
+    this.#unsavedNotes.clear();
   }
 
   #saveCursors(): void {

@@ -46,6 +46,8 @@ export interface LogHost extends Writable {
   write(log: Log, type: RecordType, name: string, fill?: (writer: ByteWriter) => void): void;
   /** Journals the cursor's changes with the next append. */
   saveLater(log: Log, cursor: Cursor): void;
+  /** Journals the note, as it is by then, with the next append. */
+  saveNoteLater(log: Log, name: string): void;
   resumeLog(id: number, durability: Durability): Log;
   dropLog(log: Log): void;
   /** Rewrites until no body is left that a log has let go of. With a log, only that log's sealed segments are rewritten. */
@@ -186,11 +188,18 @@ export class Log {
     this.keepNote(name, value);
   }
 
+  /** For a note that clients can change while the disk is full: only its latest value is journalled. `undefined` deletes it. */
+  setNoteLater(name: string, value: string | undefined): void {
+    this.store.saveNoteLater(this, name);
+    this.keepNote(name, value);
+  }
+
   // The rest is for storage's own use.
 
-  keepNote(name: string, value: string): void {
+  keepNote(name: string, value: string | undefined): void {
     const notes = this.#notes;
     notes.delete(name);
+    if (value === undefined) return;
     notes.set(name, value);
     if (notes.size <= MOST_NOTES) return;
     for (const oldest of notes.keys()) if (!oldest.startsWith('\x01')) return void notes.delete(oldest);

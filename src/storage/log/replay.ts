@@ -69,11 +69,12 @@ function replayNamedRecord(store: ReplayedStore, bytes: Buffer, at: number): voi
   if (type === RecordType.changeCursor) log.cursor(name)?.replayChanges(reader);
   else if (type === RecordType.placeCursor) log.setCursor(name, reader.varint());
   else if (type === RecordType.dropCursor) log.unsetCursor(name);
-  else if (type === RecordType.note) log.keepNote(name, reader.longBytes().toString());
+  else if (type === RecordType.note)
+    log.keepNote(name, reader.done ? undefined : reader.longBytes().toString());
   else throw new MalformedError(`a record has the unknown type ${type}`);
 }
 
-/** An empty note is a deletion. A name that begins with U+0001 belongs to compaction, which follows from acks. */
+/** An empty note is a deletion. A name that begins with U+0001 belongs to compaction or a stored offset, which follow from acks. */
 function replayAddition(store: ReplayedStore, bytes: Buffer, at: number): void {
   const type = recordType(bytes, at);
   const reader = recordContents(bytes, at);
@@ -81,7 +82,7 @@ function replayAddition(store: ReplayedStore, bytes: Buffer, at: number): void {
   const name = reader.longBytes().toString();
   const isAddition =
     type === RecordType.note
-      ? reader.longBytes().length > 0
+      ? !reader.done && reader.longBytes().length > 0
       : type === RecordType.placeCursor && log.cursor(name) === undefined;
   if (isAddition && !name.startsWith('\x01')) replayNamedRecord(store, bytes, at);
 }
