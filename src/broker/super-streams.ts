@@ -52,7 +52,8 @@ export function deleteSuperStream(session: Session, name: string): Promise<void>
     for (const { stream } of partitions) rights.check('configure', 'queue', stream);
     const queues = partitions.flatMap(({ stream }) => vhost.queues.get(stream) ?? []);
     if (!isCounted) session.deleteExchange(name, false);
-    if (vhost.queues.get(name) === undefined) vhost.topics.delete(topic);
+    // A stream that hides a super stream has the topic's name, and stays.
+    if (isCounted || vhost.queues.get(name) === undefined) vhost.topics.delete(topic);
     for (const queue of queues) {
       vhost.removeQueue(queue);
       session.events.record(queueOperation('queue.delete', queue));

@@ -327,3 +327,28 @@ test("a right to a super stream's name gives a Pulsar client none of its streams
   });
   await assert.rejects(pulsar.producer(`${name}-partition-0`), /write access to queue .*-0' .* refused/);
 });
+
+test('a topic keeps its schemas when it is bound to a super stream', async () => {
+  const [topic, whole] = [uniqueName('typed'), uniqueName('super')];
+  const schemaOf = (name) => `/admin/v2/schemas/public/default/${name}/schema`;
+  await api(broker, 'PUT', `/admin/v2/persistent/public/default/${topic}`);
+  await api(broker, 'POST', schemaOf(topic), { type: 'STRING' });
+  await api(broker, 'PUT', `/api/stream/super-streams/%2F/${whole}`, { partitions: 1 });
+  await api(broker, 'POST', schemaOf(whole), { type: 'INT32' });
+  const binding = { routing_key: '1', arguments: { 'x-stream-partition-order': 1 } };
+  await api(broker, 'POST', `/api/bindings/%2F/e/${whole}/q/${topic}`, binding);
+  const types = [];
+  for (const name of [topic, `${whole}-partition-1`, `${whole}-partition-0`])
+    types.push((await api(broker, 'GET', schemaOf(name))).json.type);
+  assert.deepEqual(types, ['STRING', 'STRING', 'INT32']);
+});
+
+test('a partitioned topic is deleted as a super stream, and a queue of its name stays', async () => {
+  const name = uniqueName('topic');
+  const path = `/api/stream/super-streams/%2F/${name}`;
+  await api(broker, 'PUT', `/admin/v2/persistent/public/default/${name}/partitions`, 2);
+  await api(broker, 'PUT', `/api/queues/%2F/${name}`, { durable: true });
+  assert.equal((await api(broker, 'DELETE', path)).status, 204);
+  assert.equal((await api(broker, 'GET', path)).status, 404);
+  assert.equal((await api(broker, 'GET', `/api/queues/%2F/${name}`)).status, 200);
+});

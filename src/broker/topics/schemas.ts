@@ -49,6 +49,10 @@ export class Schemas {
     this.compatibilityOf = compatibilityOf;
   }
 
+  has(topic: TopicName): boolean {
+    return this.#catalog.get(keyOf(topic, 0)) !== undefined;
+  }
+
   /** Oldest first, with the deleted versions. */
   historyOf(topic: TopicName): StoredSchema[] {
     const history: StoredSchema[] = [];

@@ -137,9 +137,11 @@ export class Topics {
   namesOf(whole: TopicName): TopicName[] {
     if (this.partitionsOf(whole) === 0) return [whole];
     const isBound = this.superStreamOf(whole) !== undefined;
-    return this.partitionsNamed(whole.stream)!.map(
-      ({ stream }, index) => new TopicName(whole.vhost, stream, isBound ? { whole, index } : undefined),
-    );
+    return this.partitionsNamed(whole.stream)!.map(({ stream }, index) => {
+      const own = new TopicName(whole.vhost, stream);
+      // A stream's messages name versions of its schemas, so a binding must not give it those of the super stream.
+      return isBound && !this.schemas.has(own) ? new TopicName(whole.vhost, stream, { whole, index }) : own;
+    });
   }
 
   /** 0 for a topic that is not partitioned. */
