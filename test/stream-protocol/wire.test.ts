@@ -7,6 +7,7 @@ import { after, test } from 'node:test';
 import { gzipSync } from 'node:zlib';
 import { startBroker } from '../../src/index.ts';
 import { RESPONSE } from '../../src/protocols/stream/codec/frames.ts';
+import { Deferred } from '../../src/support/async/deferred.ts';
 import { ByteWriter } from '../../src/support/bytes/byte-writer.ts';
 import { bodies, connect, consume, openChannel, range, uniqueName, until } from '../support/amqp.ts';
 import {
@@ -20,6 +21,7 @@ import {
   simpleEntry,
   writeOffset,
 } from '../support/raw-stream.ts';
+import { passwordOf, Site } from '../support/site.ts';
 import { api, rawStream } from './scene.ts';
 
 const broker = await startBroker({ streamPort: 0, maxMessageSize: 100_000 });
@@ -129,6 +131,7 @@ test('an entry that cannot be stored is refused by its id, and its neighbours ar
     miscounted,
     batchEntry(['x'], 7),
     batchEntry([]),
+    batchEntry(['x'.repeat(100_001)], 1, gzipSync),
     simpleEntry('b'),
   ];
   assert.deepEqual(
@@ -136,11 +139,11 @@ test('an entry that cannot be stored is refused by its id, and its neighbours ar
       0,
       entries.map((entry, id) => [id, entry]),
     ),
-    [0, 5],
+    [0, 6],
   );
   assert.deepEqual(
     await client.takeErrors(),
-    [1, 2, 3, 4].map((id) => [id, Code.preconditionFailed]),
+    [1, 2, 3, 4, 5].map((id) => [id, Code.preconditionFailed]),
   );
   await client.subscribe(0, stream);
   assert.deepEqual(await client.read(2), ['0:a', '1:b']);
@@ -207,7 +210,7 @@ test('a credit pays for one chunk, and a chunk keeps within the frame size', asy
 test('a batch in any compression goes to a stream reader as it came, and to others message by message', async (t) => {
   const { client, stream } = await rawStream(t, url);
   // The batches are larger than a block of LZ4.
-  const texts = (codec) => range(3, (index) => `${codec}${index}`.repeat(20_000));
+  const texts = (codec) => range(3, (index) => `${codec}${index}`.repeat(15_000));
   await client.publish(
     0,
     COMPRESSORS.map((compress, index) => [index, batchEntry(texts(index), index + 1, compress)]),
@@ -397,4 +400,80 @@ test('a long stream comes whole to a reader that takes its time', async (t) => {
     await reader.read(texts.length),
     texts.map((text, offset) => `${offset}:${text}`),
   );
+});
+
+test('a node that has lost its lease tells no sequence or offset', async (t) => {
+  const site = await Site.open(t, { streamPort: 0 });
+  const { stream } = await rawStream(t, site.server.streamUrl);
+  const [client, other] = await Promise.all(range(2, () => RawStream.open(t, site.server.streamUrl)));
+  for (const key of [Key.queryPublisherSequence, Key.queryOffset]) {
+    const renewal = new Deferred();
+    await site.vhost.queues.get(stream).log.store.synced();
+    site.broker.cluster.leaseRenewal = renewal.promise;
+    client.send(key, (to) => to.u32(0).string('name').string(stream));
+    await other.settle();
+    assert.equal(client.has(key | RESPONSE), false);
+    site.broker.cluster.leaseRenewal = undefined;
+    renewal.resolve();
+    await client.take(key | RESPONSE);
+  }
+});
+
+test('an offset that is stored often takes one record, and a deleted offset leaves nothing', async (t) => {
+  const site = await Site.open(t, { streamPort: 0 });
+  const { client, stream } = await rawStream(t, site.server.streamUrl);
+  const queue = site.vhost.queues.get(stream);
+  client.storeOffset('gone', stream, 1);
+  await client.query(Key.queryOffset, 'gone', stream);
+  const write = t.mock.method(queue.log.store, 'write');
+  for (const offset of range(100)) queue.storedOffsets.set('kept', BigInt(offset));
+  await queue.log.store.synced();
+  assert.equal(write.mock.callCount(), 1);
+  await queue.unsubscribe('gone');
+  await site.crash();
+  assert.deepEqual([...site.vhost.queues.get(stream).log.notes], [['\x01offset kept', '99']]);
+});
+
+test("the messages that wait for a connection's credits are bounded, and all come in the end", async (t) => {
+  const { client, stream, publish } = await rawStream(t, url);
+  const [ids, large] = [range(120), 'x'.repeat(99_000)];
+  await publish('small');
+  await publish(large);
+  const reader = await RawStream.dial(t, url);
+  await reader.logIn();
+  await reader.enter('/', 4096);
+  for (const id of ids) await reader.subscribe(id, stream, 'first', { credit: 1 });
+  assert.equal((await reader.read(ids.length)).length, ids.length);
+  await client.settle();
+  const { json: lags } = await api(broker, 'GET', `/api/keyway/lag/%2F/${stream}`);
+  assert.equal(lags.filter(({ lag }) => lag === 0).length, Math.ceil(2 ** 23 / large.length));
+  const { json: consumers } = await api(broker, 'GET', '/api/stream/consumers');
+  const own = consumers.filter(({ queue }) => queue.name === stream);
+  assert.deepEqual(new Set(own.map((each) => each.offset_lag)), new Set([1]));
+  for (const id of ids) reader.send(Key.credit, (to) => to.u8(id).u16(1));
+  assert.deepEqual(new Set(await reader.read(ids.length)), new Set([`1:${large}`]));
+});
+
+test("a page of a batch's messages is measured by those messages, and not by the batch", async (t) => {
+  const { stream, publish } = await rawStream(t, url);
+  await publish(...range(500, () => 'x'.repeat(100)));
+  const { json } = await api(broker, 'GET', `/api/keyway/queues/%2F/${stream}/messages?from=0&count=500`);
+  assert.equal(json.messages.length, 500);
+});
+
+test('a request for metadata logs one of its refusals', async (t) => {
+  const site = await Site.open(t, { streamPort: 0 });
+  const user = site.addUser('nobody', { configure: '', write: '', read: '' });
+  const client = await RawStream.open(t, site.server.streamUrl, { user, password: passwordOf(user) });
+  await client.request(Key.metadata, (to) => to.strings(range(50, String)));
+  assert.equal(site.log.filter((line) => line.includes('refusing a request')).length, 1);
+});
+
+test('the statistics end at the last message that is left', async (t) => {
+  const site = await Site.open(t, { streamPort: 0 });
+  const { client, stream, publish } = await rawStream(t, site.server.streamUrl);
+  await publish('kept', 'as if a tombstone');
+  site.vhost.queues.get(stream).log.retained.ack(1);
+  const { fields } = await client.ask(Key.streamStats, stream);
+  assert.equal(new Map(fields.list(() => [fields.string(), fields.bigint()])).get('committed_offset'), 0n);
 });

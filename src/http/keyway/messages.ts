@@ -109,7 +109,8 @@ async function read(queue: Queue, from: number, count: number, clock: Clock): Pr
         acked: !log.retained.unacked.has(offset),
         ...messageToJson(message),
       });
-      bytes += message.storedSize;
+      // What is stored may be a whole batch, and may be compressed.
+      bytes += Math.max(message.bodySize, message.storedSize / message.span);
       const hasRoom = messages.length < count && bytes < MOST_PAYLOAD_BYTES;
       if (!hasRoom) next = offset + 1;
       return hasRoom;

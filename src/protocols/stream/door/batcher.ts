@@ -109,8 +109,9 @@ export function faultOf(entries: PublishedEntries, maxMessageSize: number): stri
   if (!isBatch) return undefined;
   const { count, compression, plainSize } = entries;
   if (compression > Compression.zstd) return `there is no compression ${compression}`;
-  if (plainSize > LARGEST_UNCOMPRESSED)
-    return `a batch may decompress to at most ${LARGEST_UNCOMPRESSED} bytes`;
+  // The batch may be one message, and other protocols' clients close their connection on a message past the limit.
+  const largest = Math.min(maxMessageSize, LARGEST_UNCOMPRESSED);
+  if (plainSize > largest) return `a batch may decompress to at most ${largest} bytes`;
   const isPossible =
     compression === Compression.none
       ? holdsMessages(bytes, end - size, end, count)

@@ -22,6 +22,8 @@ export class Client {
   readonly session: Session;
   readonly frameMax: number;
   deliverVersion = 1;
+  /** The size of the chunks that wait for a credit, in all the client's subscriptions. */
+  waitingBytes = 0;
   /** Covers what must be durable before the `ordered` frames are sent. */
   readonly receipt = new Receipt();
   /** Confirms, and the frames that must not overtake them, since a client may reuse a publisher's id after those. */

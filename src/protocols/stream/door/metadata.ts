@@ -6,6 +6,7 @@ import type { ClientConnection } from '../../shared/client-connection.ts';
 import { advertisedListeners, ownListeners } from '../../shared/discovery.ts';
 import { Code, FrameWriter, Key, RESPONSE } from '../codec/frames.ts';
 import type { Client } from './client.ts';
+import { codeOf } from './errors.ts';
 
 const NO_LEADER = 0xffff;
 
@@ -30,6 +31,7 @@ export async function describeStreams(
   names: readonly string[],
 ): Promise<FrameWriter> {
   const brokers = new Map<string, { readonly reference: number; readonly address: ListenerInfo }>();
+  const errorsByCode = new Map<number, unknown>();
   const describe = async (name: string): Promise<[name: string, code: number, leader: number]> => {
     try {
       const node = await ownerOf(client, name);
@@ -40,10 +42,13 @@ export async function describeStreams(
       brokers.set(node, known);
       return [name, Code.ok, known.reference];
     } catch (error) {
-      return [name, client.refusalCode('metadata', error), NO_LEADER];
+      errorsByCode.set(codeOf(error), error);
+      return [name, codeOf(error), NO_LEADER];
     }
   };
   const streams = await Promise.all(names.map(describe));
+  // A request can name thousands of streams, so only one refusal of each kind is logged and audited.
+  for (const error of errorsByCode.values()) client.refusalCode('metadata', error);
   const frame = new FrameWriter().begin(Key.metadata | RESPONSE).u32(correlationId);
   return frame
     .list([...brokers.values()], ({ reference, address }) =>

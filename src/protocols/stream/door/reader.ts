@@ -15,6 +15,8 @@ import type { Client } from './client.ts';
 const LARGEST_CHUNK = (256 << 10) - 1024;
 /** A chunk has one timestamp, which is that of its first message, so its messages must have arrived close together. */
 const LONGEST_CHUNK_MS = 100;
+/** Past this, a connection's last credits pay for one message or batch each, so that no further chunk has to wait. */
+const MOST_WAITING_BYTES = 8 << 20;
 
 const CONVERTED = new ByteWriter();
 
@@ -30,6 +32,8 @@ export class Reader implements Recipient {
   readonly #largestChunk: number;
   /** If the previous chunk took the last credit, the message or batch that could not join it waits here for more. */
   readonly #chunk = new Chunk();
+  /** The chunk's share of the client's `waitingBytes`. */
+  #waitingBytes = 0;
   #firstArrival = 0;
   #isSealed = false;
   #consumer: ConsumerHandle | undefined;
@@ -47,7 +51,8 @@ export class Reader implements Recipient {
 
   /** How many messages are left to send. */
   get lag(): number {
-    return this.#consumer?.ready ?? 0;
+    const { entries, first, next } = this.#chunk;
+    return (this.#consumer?.ready ?? 0) + (entries > 0 ? next - first : 0);
   }
 
   /** Takes a place in the stream. Nothing is sent until `beginSending`. */
@@ -77,6 +82,7 @@ export class Reader implements Recipient {
     this.#consumer?.cancel();
     this.#consumer = undefined;
     this.#chunk.clear();
+    this.#setWaitingBytes(0);
   }
 
   /** Call this when the client has given credit, or its socket has room. */
@@ -86,7 +92,10 @@ export class Reader implements Recipient {
   }
 
   hasRoom(): boolean {
-    return this.#isSending && this.credit.hasRoom();
+    if (!this.#isSending || !this.credit.hasRoom()) return false;
+    return (
+      this.#client.waitingBytes < MOST_WAITING_BYTES || this.credit.left > 1 || this.#chunk.entries === 0
+    );
   }
 
   takeBatch(batch: Message, offset: number): boolean {
@@ -99,18 +108,13 @@ export class Reader implements Recipient {
         payloadEnd,
         span,
       );
-      return true;
+    } else {
+      // The JavaScript client reads a sub-entry batch only if that is all its chunk has.
+      const chunk = this.#chunkFor(batch, offset, Infinity);
+      chunk.addBatch(bytes, payloadStart, payloadEnd, span, compression, batch.plainSize);
+      this.#isSealed = true;
     }
-    // The JavaScript client reads a sub-entry batch only if that is all its chunk has.
-    this.#chunkFor(batch, offset, Infinity).addBatch(
-      bytes,
-      payloadStart,
-      payloadEnd,
-      span,
-      compression,
-      batch.plainSize,
-    );
-    this.#isSealed = true;
+    this.#noteAdded();
     return true;
   }
 
@@ -120,12 +124,14 @@ export class Reader implements Recipient {
     if (session.vhost.isTracing) session.events.traceDelivery(this.stream, delivery);
     if (message instanceof StreamMessage && message.fault === undefined) {
       const { bytes, start, end } = message.sections;
-      return this.#chunkFor(message, offset, 4 + end - start).addMessage(bytes, start, end);
+      this.#chunkFor(message, offset, 4 + end - start).addMessage(bytes, start, end);
+    } else {
+      writeMessage(CONVERTED, message instanceof StreamMessage ? message.unbatched : message);
+      const { buffer, length } = CONVERTED;
+      this.#chunkFor(message, offset, 4 + length).addMessage(buffer, 0, length);
+      CONVERTED.clear();
     }
-    writeMessage(CONVERTED, message instanceof StreamMessage ? message.unbatched : message);
-    const { buffer, length } = CONVERTED;
-    this.#chunkFor(message, offset, 4 + length).addMessage(buffer, 0, length);
-    CONVERTED.clear();
+    this.#noteAdded();
   }
 
   cancelled(): void {
@@ -145,6 +151,18 @@ export class Reader implements Recipient {
     return chunk;
   }
 
+  /** A full chunk goes at once, since only what is in the outbox holds back the connection's other readers. */
+  #noteAdded(): void {
+    const { size } = this.#chunk;
+    if (this.credit.left === 0) this.#setWaitingBytes(size);
+    else if (this.#isSealed || size >= this.#largestChunk) this.#send();
+  }
+
+  #setWaitingBytes(bytes: number): void {
+    this.#client.waitingBytes += bytes - this.#waitingBytes;
+    this.#waitingBytes = bytes;
+  }
+
   #flushSoon(): void {
     if (this.#isFlushDue) return;
     this.#isFlushDue = true;
@@ -159,6 +177,7 @@ export class Reader implements Recipient {
   #send(): void {
     const { outbox, deliverVersion } = this.#client;
     const chunk = this.#chunk;
+    this.#setWaitingBytes(0);
     this.credit.used++;
     this.consumed += chunk.next - chunk.first;
     this.offset = chunk.next - 1;
