@@ -1,4 +1,4 @@
-import { preconditionFailed, RefusedError } from '../support/errors.ts';
+import { preconditionFailed, QueueLimitError, RefusedError } from '../support/errors.ts';
 
 /** How many of each thing there may be. docs/limits.md lists every limit. */
 export const CAPACITY = {
@@ -47,9 +47,8 @@ export function checkRoom(
 export function checkRoomForQueue(name: string, count: number, vhost: string, maxQueues = -1): void {
   checkRoom('queues', count, `vhost '${vhost}'`);
   if (maxQueues < 0 || count < maxQueues) return;
-  throw preconditionFailed(
+  throw new QueueLimitError(
     `cannot declare queue '${name}': queue limit in vhost '${vhost}' (${maxQueues}) is reached`,
-    'max-queues',
   );
 }
 

@@ -39,6 +39,13 @@ export class MovedError extends RefusedError {
   }
 }
 
+/** A virtual host has as many queues as its `max-queues` allows. */
+export class QueueLimitError extends RefusedError {
+  constructor(message: string) {
+    super('precondition-failed', message);
+  }
+}
+
 /** The archive is down or missing, or has returned damage. Everything that does not need the archive goes on. */
 export class ArchiveError extends RefusedError {
   constructor(message: string) {

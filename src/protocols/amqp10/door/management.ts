@@ -6,7 +6,7 @@ import type { Depth, Queue } from '../../../broker/queues/queue.ts';
 import type { Session } from '../../../broker/session.ts';
 import type { BindingDefinition } from '../../../broker/topology/stored-topology.ts';
 import { EMPTY_TABLE, type FieldTable, tableIdentity } from '../../../message/field-table.ts';
-import { type Refusal, RefusedError } from '../../../support/errors.ts';
+import { QueueLimitError, type Refusal, RefusedError } from '../../../support/errors.ts';
 import type { ClientConnection } from '../../shared/client-connection.ts';
 import { isReplyQueue } from '../../shared/direct-reply.ts';
 import { hintFor } from '../../shared/sasl.ts';
@@ -76,7 +76,7 @@ export async function carryOut(
       return reply({ status: error.status, body: Value.string(error.message) });
     if (!(error instanceof RefusedError)) throw error;
     if (error.refusal === 'access-refused') throw new Amqp10Error('unauthorized-access', error.message);
-    const status = error.field === 'max-queues' ? 403 : (STATUSES[error.refusal] ?? 400);
+    const status = error instanceof QueueLimitError ? 403 : (STATUSES[error.refusal] ?? 400);
     reply({ status, body: Value.string(error.message) });
   }
 }
