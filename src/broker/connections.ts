@@ -55,6 +55,8 @@ export interface ConnectionDetails {
   readonly heartbeatSeconds: number;
   readonly frameMax: number;
   readonly channelMax: number;
+  /** What a client of AMQP 1.0 calls itself. */
+  readonly containerId?: string;
   readonly clientProperties: Readonly<Record<string, Json>>;
   /** A protocol without channels reports a single channel, numbered 0. */
   readonly channels: readonly ChannelInfo[];

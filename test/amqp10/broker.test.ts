@@ -202,8 +202,9 @@ test('a presettled message with no route is held, and operators see the connecti
   });
   assert.equal((await receiver.take(1))[0].message.subject, 'kept');
 
-  const [{ protocol, channels }] = JSON.parse(await get(site, '/api/connections'));
+  const [{ protocol, channels, container_id }] = JSON.parse(await get(site, '/api/connections'));
   assert.deepEqual([protocol, channels], ['AMQP 1-0', 3]);
+  assert.equal(container_id, client.connection.container.id);
   assert.equal(JSON.parse(await get(site, '/api/consumers'))[0].queue.name, 'late');
   assert.match(await get(site, '/api/keyway/exchanges/%2F/amq.direct/traffic'), /eu\.paid/);
   const metrics = await get(site, '/metrics');

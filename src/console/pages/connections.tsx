@@ -127,7 +127,7 @@ function ConnectionPage({ name }: { name: string }): VNode {
               </Loaded>
             </Card>
             <Card title="What the client says of itself">
-              <Pairs of={rest.client_properties} />
+              <Pairs of={{ container_id: rest.container_id, ...rest.client_properties }} />
             </Card>
           </div>
         )}

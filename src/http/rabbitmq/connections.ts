@@ -129,6 +129,7 @@ export function describeConnection({ cluster }: Broker, connection: Connection) 
     state: details.state,
     connected_at: Math.floor(connection.connectedAt),
     auth_mechanism: details.mechanism,
+    container_id: details.containerId,
     client_properties: details.clientProperties,
     user_provided_name: details.clientProperties.connection_name,
     channels: details.channels.filter(({ number }) => number > 0).length,

@@ -94,9 +94,17 @@ export class Amqp10Handler implements ProtocolHandler {
   }
 
   describe(): Omit<ConnectionDetails, 'state'> {
-    const { mechanism, maxFrameSize: frameMax, channelMax, clientProperties } = this.#handshake;
+    const { mechanism, maxFrameSize: frameMax, channelMax, containerId, clientProperties } = this.#handshake;
     const channels = Array.from(this.#sessions.values(), (session) => session.describe());
-    return { mechanism, heartbeatSeconds: IDLE_SECONDS, frameMax, channelMax, clientProperties, channels };
+    return {
+      mechanism,
+      heartbeatSeconds: IDLE_SECONDS,
+      frameMax,
+      channelMax,
+      containerId,
+      clientProperties,
+      channels,
+    };
   }
 
   dismiss(reason = "broker forced connection closure with reason 'shutdown'"): void {

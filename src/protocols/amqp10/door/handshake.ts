@@ -39,6 +39,7 @@ export class Handshake {
   channelMax = CHANNEL_MAX;
   /** How long the client lets the broker be silent. */
   clientIdleMs = Infinity;
+  containerId = '';
   clientProperties: Record<string, Json> = {};
   readonly #connection: ClientConnection;
   #expected: 'saslHeader' | 'saslInit' | 'saslResponse' | 'amqpHeader' | 'open' = 'saslHeader';
@@ -136,7 +137,8 @@ export class Handshake {
       throw new Amqp10Error('not-allowed', `idle-time-out ${idleTimeOut} is below ${SHORTEST_IDLE_MS} ms`);
     this.maxFrameSize = Math.min(maxFrameSize, LARGEST_FRAME);
     this.channelMax = Math.min(channelMax, CHANNEL_MAX);
-    this.clientProperties = { container_id: containerId ?? '', ...tableToJson(tableFrom(open.properties)) };
+    this.containerId = containerId ?? '';
+    this.clientProperties = tableToJson(tableFrom(open.properties));
     return hostname.startsWith(VHOST_PREFIX) ? hostname.slice(VHOST_PREFIX.length) : '/';
   }
 
