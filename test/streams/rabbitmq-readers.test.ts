@@ -122,12 +122,12 @@ test('a stream keeps the address, properties and headers, and ignores expiration
 for (const [args, expected] of [
   [{ 'x-stream-filter': 'red' }, [0, 4]],
   [{ 'x-stream-filter': ['red', 'green'] }, [0, 3, 4]],
-  [{ 'x-stream-filter': 'red', 'x-stream-match-unfiltered': true }, [0, 2, 4]],
-  [{ 'x-stream-match-unfiltered': true }, [0, 1, 2, 3, 4]],
+  [{ 'x-stream-filter': 'red', 'x-stream-match-unfiltered': true }, [0, 2, 4, 5]],
+  [{ 'x-stream-match-unfiltered': true }, [0, 1, 2, 3, 4, 5]],
 ] as const) {
   test(`${JSON.stringify(args)} reads offsets ${expected.join(', ')}`, async (t) => {
     const { scene, stream, read } = await openStream(t);
-    for (const colour of ['red', 'blue', undefined, 'green', 'red']) {
+    for (const colour of ['red', 'blue', undefined, 'green', 'red', '']) {
       await scene.send(stream, ['a'], { headers: { 'x-stream-filter-value': colour } });
     }
     // What the filter skips must not use up the prefetch.

@@ -58,6 +58,8 @@ export function deadLetteringOf(redelivery: SubscriptionOptions['redelivery']): 
 function filterByValue({ filter, matchesUnfiltered = false }: SubscriptionOptions): Rules['filter'] {
   if (filter === undefined) return undefined;
   const wanted = new Set([filter].flat().map((value) => Field.text(value).identity));
+  // As in RabbitMQ, a message whose value is empty is unfiltered.
+  if (matchesUnfiltered) wanted.add(Field.text('').identity);
   return (message) => {
     const value = message.filterValue;
     return value === undefined ? matchesUnfiltered : wanted.has(value.identity);
