@@ -145,7 +145,10 @@ test('a token is renewed through management, and a connection ends with its toke
   assert.equal((await renew(renewer, await token(600))).status, 204);
   await assert.rejects(renew(forger, 'nonsense'), /unauthorized-access/);
   await clock.pass(61_000);
-  assert.match((await errorOf(idler.connection)).message, /connection:forced the token has expired/);
+  assert.match(
+    (await errorOf(idler.connection)).message,
+    /connection:forced Connection forced: the token has expired/,
+  );
   assert.equal((await renewer.manage('GET', '/queues/absent')).status, 404);
 });
 

@@ -162,14 +162,15 @@ describe('consuming', () => {
       (delivery) => delivery.modified({ undeliverable_here: true, message_annotations: { 'x-why': 'bad' } }),
     ]) {
       const [{ message, delivery }] = await receiver.take(1);
-      seen.push([message.first_acquirer, message.delivery_count, message.message_annotations['x-try']]);
+      const { 'x-try': attempt, 'x-acquired-count': acquired } = message.message_annotations;
+      seen.push([message.first_acquirer, message.delivery_count, acquired, attempt]);
       settle(delivery);
     }
     assert.deepEqual(seen, [
-      [true, 0, undefined],
-      [false, 0, undefined],
-      [false, 0, 'one'],
-      [false, 1, 'two'],
+      [true, 0, undefined, undefined],
+      [false, 0, 1, undefined],
+      [false, 0, 2, 'one'],
+      [false, 1, 3, 'two'],
     ]);
     const [{ message }] = await (await client.receiver(dead)).take(1);
     const { 'x-why': why, 'x-kept': kept, 'x-opt-deaths': deaths } = message.message_annotations;

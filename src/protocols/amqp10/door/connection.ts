@@ -108,7 +108,7 @@ export class Amqp10Handler implements ProtocolHandler {
   }
 
   dismiss(reason = "broker forced connection closure with reason 'shutdown'"): void {
-    this.fail(new Amqp10Error('connection:forced', reason));
+    this.fail(new Amqp10Error('connection:forced', `Connection forced: ${reason}`));
   }
 
   fail(cause: unknown): void {

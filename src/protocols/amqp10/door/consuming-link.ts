@@ -40,9 +40,10 @@ export class ConsumingLink extends OutgoingLink implements ConsumerDoor {
     const message = toAmqp10(original);
     const { bytes, bareStart, end } = message.sections.locate();
     const failures = attempts === undefined ? 0 : attempts.failures;
+    const returns = attempts === undefined ? 0 : attempts.returns;
     const isFirst = !redelivered && original.recentDeaths === 0;
     ENVELOPE.clear();
-    writeEnvelope(ENVELOPE, message, isFirst, failures, this.#isStream ? offset : NO_OFFSET);
+    writeEnvelope(ENVELOPE, message, isFirst, failures, returns, this.#isStream ? offset : NO_OFFSET);
     const size = ENVELOPE.length + end - bareStart;
     if (size > this.#maxMessageSize) return this.#giveBackOversized(holder, offset, size);
     const id = session.writer.send(this.handle, this.#isSettled, ENVELOPE, bytes, bareStart, end);

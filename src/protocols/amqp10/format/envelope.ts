@@ -29,12 +29,13 @@ const [EXCHANGE, ROUTING_KEY, STREAM_OFFSET] = STREAM_NAMES.map((name) =>
   viewOf(Value.symbol(name).encode()),
 );
 const [EXCHANGE_SIZE, ROUTING_KEY_SIZE, STREAM_OFFSET_SIZE] = STREAM_NAMES.map(({ length }) => 2 + length);
+const ACQUIRED_COUNT = Value.symbol('x-acquired-count');
 
 /** A message of any format with its envelope, as a stream holds it. */
 export function writeMessage(writer: ByteWriter, original: Message): void {
   const message = toAmqp10(original);
   const { bytes, bareStart, end } = message.sections.locate();
-  writeEnvelope(writer, message, original.recentDeaths === 0, 0, NO_OFFSET);
+  writeEnvelope(writer, message, original.recentDeaths === 0, 0, 0, NO_OFFSET);
   writer.bytes(bytes, bareStart, end);
 }
 
@@ -44,6 +45,7 @@ export function writeEnvelope(
   message: Amqp10Message,
   isFirstAcquirer: boolean,
   deliveryCount: number,
+  acquiredCount: number,
   streamOffset: number,
 ): void {
   const { addressBytes, addressStart, keyEnd } = message;
@@ -64,8 +66,14 @@ export function writeEnvelope(
     count++;
   }
   writer.length = at;
+  let written: readonly Buffer[] = streamOffset === NO_OFFSET ? ADDRESS_NAMES : STREAM_NAMES;
+  if (acquiredCount > 0) {
+    ACQUIRED_COUNT.writeTo(writer).u8(Code.long).u64(acquiredCount);
+    written = [...written, ACQUIRED_COUNT.bytes];
+    count++;
+  }
   if (message.isAnnotated || message.sections.annotationsAt >= 0)
-    count += writeOthers(writer, message, streamOffset === NO_OFFSET ? ADDRESS_NAMES : STREAM_NAMES);
+    count += writeOthers(writer, message, written);
   putU32(writer.buffer, putU32(writer.buffer, sizeAt, writer.length - sizeAt - 4), 2 * count);
 }
 
