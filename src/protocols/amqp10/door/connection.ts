@@ -94,13 +94,21 @@ export class Amqp10Handler implements ProtocolHandler {
   }
 
   describe(): Omit<ConnectionDetails, 'state'> {
-    const { mechanism, maxFrameSize: frameMax, channelMax, clientProperties } = this.#handshake;
+    const { mechanism, maxFrameSize: frameMax, channelMax, containerId, clientProperties } = this.#handshake;
     const channels = Array.from(this.#sessions.values(), (session) => session.describe());
-    return { mechanism, heartbeatSeconds: IDLE_SECONDS, frameMax, channelMax, clientProperties, channels };
+    return {
+      mechanism,
+      heartbeatSeconds: IDLE_SECONDS,
+      frameMax,
+      channelMax,
+      containerId,
+      clientProperties,
+      channels,
+    };
   }
 
   dismiss(reason = "broker forced connection closure with reason 'shutdown'"): void {
-    this.fail(new Amqp10Error('connection:forced', reason));
+    this.fail(new Amqp10Error('connection:forced', `Connection forced: ${reason}`));
   }
 
   fail(cause: unknown): void {
