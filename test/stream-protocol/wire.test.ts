@@ -40,6 +40,7 @@ async function amqpReader(t, stream, more) {
 test('a login or a virtual host that is refused gets its code, and the connection closes', async (t) => {
   const attempts = [
     [Code.authenticationFailure, (client) => client.logIn({ password: 'wrong' })],
+    [Code.saslError, (client) => client.logIn({ response: 'guest' })],
     [Code.saslMechanismNotSupported, (client) => client.logIn({ mechanism: 'CRAM-MD5' })],
     [Code.authenticationFailure, (client) => client.logIn({ mechanism: 'EXTERNAL' })],
     [Code.virtualHostAccessFailure, async (client) => (await client.logIn()) && client.enter('missing')],
@@ -90,7 +91,9 @@ test('each request that cannot be carried out has its code', async (t) => {
   ])
     assert.equal(await client.create(name, properties), Code.preconditionFailed);
   await api(broker, 'PUT', '/api/queues/%2F/classic', { durable: true });
-  for (const name of ['missing', 'classic']) {
+  const channel = await openChannel(await connect(t, broker.amqpUrl));
+  await channel.assertQueue('exclusive', { exclusive: true });
+  for (const name of ['missing', 'classic', 'exclusive']) {
     assert.deepEqual(await client.lookUp(name), { code: Code.streamDoesNotExist, url: undefined });
     assert.equal(await client.declare(1, name), Code.streamDoesNotExist);
     assert.equal(await client.subscribe(1, name), Code.streamDoesNotExist);

@@ -117,9 +117,14 @@ export class RawStream {
     });
   }
 
-  async logIn({ mechanism = 'PLAIN', user = 'guest', password = 'guest' } = {}) {
-    const response = Buffer.from(`\0${user}\0${password}`);
-    return (await this.request(Key.saslAuthenticate, (to) => to.string(mechanism).longBytes(response))).code;
+  async logIn({
+    mechanism = 'PLAIN',
+    user = 'guest',
+    password = 'guest',
+    response = `\0${user}\0${password}`,
+  } = {}) {
+    const bytes = Buffer.from(response);
+    return (await this.request(Key.saslAuthenticate, (to) => to.string(mechanism).longBytes(bytes))).code;
   }
 
   async enter(vhost, frameMax = 0) {

@@ -54,6 +54,7 @@ export const Code = {
   streamNotAvailable: 0x06,
   saslMechanismNotSupported: 0x07,
   authenticationFailure: 0x08,
+  saslError: 0x09,
   virtualHostAccessFailure: 0x0c,
   unknownFrame: 0x0d,
   frameTooLarge: 0x0e,

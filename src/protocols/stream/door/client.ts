@@ -44,9 +44,14 @@ export class Client {
 
   /** A stream on any node. Without `right`, any right to the stream is enough. */
   stream(name: string, right?: Right): Queue {
-    const queue = this.session.queue(name, right);
-    if (queue.type === 'stream') return queue;
-    throw new RefusedError('not-found', `${queue.description} is not a stream`);
+    try {
+      const queue = this.session.queue(name, right);
+      if (queue.type === 'stream') return queue;
+    } catch (error) {
+      // Only an exclusive queue is locked, and a stream is never exclusive.
+      if (!(error instanceof RefusedError && error.refusal === 'locked')) throw error;
+    }
+    throw new RefusedError('not-found', `${this.session.vhost.describe('queue', name)} is not a stream`);
   }
 
   /** Publishers and subscriptions belong on the stream's own node, which the client finds in the metadata. */

@@ -46,6 +46,8 @@ export class Handshake {
     const credentials = credentialsOf(mechanism, response, connection.transport);
     if (credentials === undefined)
       return this.#refuse(answer(Code.saslMechanismNotSupported), `unknown mechanism '${mechanism}'`);
+    if (mechanism === 'PLAIN' && response.toString().split('\0').length < 3)
+      return this.#refuse(answer(Code.saslError), 'the PLAIN response lacks a user or a password');
     if (connection.state === 'open')
       return connection.renew(credentials, { accept: () => this.#send(answer(Code.ok)), refuse });
     if (this.mechanism !== '') throw new MalformedError('the client has already logged in');
