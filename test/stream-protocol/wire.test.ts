@@ -72,6 +72,7 @@ test('malformed input closes only its own connection, with a code', async (t) =>
     client.socket.write(bytes);
     const close = await client.take(Key.close);
     assert.deepEqual([close.u32(), close.u16()], [1, code]);
+    client.socket.end();
     await until(() => client.isClosed);
   }
   const stranger = await RawStream.dial(t, url);
@@ -208,6 +209,23 @@ test('a credit pays for one chunk, and a chunk keeps within the frame size', asy
     await reader.settle();
     assert.equal(reader.has(Key.deliver), false);
   }
+});
+
+test('a client that gets a close command has time to hang up', async (t) => {
+  const client = await RawStream.open(t, url);
+  const start = performance.now();
+  client.send(0x77);
+  await until(() => client.isClosed);
+  assert.ok(client.has(Key.close) && performance.now() - start > 1000);
+});
+
+test('a batch of identical messages is taken, though many of them fit in a byte', async (t) => {
+  const { client, stream } = await rawStream(t, url);
+  const entry = batchEntry(Array(2000).fill('same'), 4, COMPRESSORS[3]);
+  assert.ok(entry.length < 2000 / 24);
+  assert.equal((await client.publish(0, [[0, entry]])).length, 1);
+  await client.subscribe(0, stream);
+  assert.equal((await client.takeChunk()).messages.length, 2000);
 });
 
 test('a batch in any compression goes to a stream reader as it came, and to others message by message', async (t) => {

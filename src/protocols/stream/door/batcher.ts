@@ -1,12 +1,14 @@
 import type { Publisher } from '../../../broker/publishing/publisher.ts';
 import type { Receipt } from '../../../storage/log/destination.ts';
-import { LARGEST_UNCOMPRESSED, MOST_MESSAGES_PER_BYTE } from '../../shared/batches/decompress.ts';
+import { LARGEST_UNCOMPRESSED } from '../../shared/batches/decompress.ts';
 import { type PublishedEntries, SUB_BATCH_HEADER_SIZE } from '../codec/entries.ts';
 import { Compression, holdsMessages } from '../format/batch.ts';
 import { StreamMessage } from '../format/stream-message.ts';
 
 /** Of a batch that the broker makes. Retention and readers that begin within a batch deal with all of it. */
 const LARGEST_BATCH = 64 << 10;
+/** Each message takes memory to index. Zstandard packs some tens of identical messages into a byte. */
+const MOST_MESSAGES_PER_BYTE = 64;
 
 /**
  * Turns the entries of one publish into stored batches. Consecutive messages with one filter value are moved together
@@ -112,9 +114,9 @@ export function faultOf(entries: PublishedEntries, maxMessageSize: number): stri
   // The batch may be one message, and other protocols' clients close their connection on a message past the limit.
   const largest = Math.min(maxMessageSize, LARGEST_UNCOMPRESSED);
   if (plainSize > largest) return `a batch may decompress to at most ${largest} bytes`;
+  if (count > MOST_MESSAGES_PER_BYTE * size)
+    return `${count} messages in ${size} bytes are more than the limit of ${MOST_MESSAGES_PER_BYTE} for each byte`;
   const isPossible =
-    compression === Compression.none
-      ? holdsMessages(bytes, end - size, end, count)
-      : count <= MOST_MESSAGES_PER_BYTE * size && 4 * count <= plainSize;
+    compression === Compression.none ? holdsMessages(bytes, end - size, end, count) : 4 * count <= plainSize;
   return isPossible && count > 0 ? undefined : `a batch of ${size} bytes does not hold ${count} messages`;
 }

@@ -56,6 +56,9 @@ export class StreamHandler implements ProtocolHandler {
         .u16(code)
         .string(reason.slice(0, LONGEST_REASON));
       connection.transport.outbox.write(close.end().view());
+      connection.logger.info({ cause: reason }, 'closing a stream connection');
+      // The Java client misses a close command if the socket's end comes with it.
+      return connection.end('client');
     }
     if (code !== Code.internalError) return this.dismiss(reason);
     connection.logger.error(
