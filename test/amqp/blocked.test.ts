@@ -14,7 +14,7 @@ test('a full disk holds up a confirm', async (t) => {
   const channel = await openChannel(connection);
   await channel.assertQueue('orders');
   idle.on('blocked', () => assert.fail('a client that does not publish was told'));
-  site.disk.capacity = site.disk.usedBytes;
+  site.disk.capacity = 0;
   const confirmed = publish(channel, '', 'orders', ['payment']);
   assert.deepEqual(await once(connection, 'blocked'), ['low on disk']);
   site.disk.capacity = Infinity;

@@ -94,7 +94,7 @@ test('a message is accepted only once it is safe', async (t) => {
   const site = await Site.open(t);
   const client = await clientOf(site);
   const sender = await client.sender(await client.queue('quorum', {}, 'orders'));
-  site.disk.capacity = site.disk.usedBytes;
+  site.disk.capacity = 0;
   let outcome;
   void sender.publish('payment').then((name) => (outcome = name));
   await until(() => site.broker.alarms.reason === 'low on disk' && sender.credit <= 0);
