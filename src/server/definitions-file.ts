@@ -20,7 +20,7 @@ export async function readDefinitionsFile(file: string): Promise<DefinitionsFile
     async importInto(broker) {
       const actor = { user: '', address: file, door: 'file', isAdministering: true };
       try {
-        const { created } = await importDefinitions(broker, document, {}, actor);
+        const { created } = await importDefinitions(broker, document, { keepsExisting: true }, actor);
         broker.logger.info({ file, created }, 'imported definitions');
       } catch (error) {
         if (error instanceof DefinitionsError) refuse(error);

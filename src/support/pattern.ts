@@ -1,5 +1,6 @@
 import { type AST, RegExpParser } from '@eslint-community/regexpp';
 import { describeError, preconditionFailed } from './errors.ts';
+import { translatePcre, type Translation } from './pcre.ts';
 
 const LONGEST_SOURCE = 4096;
 const MOST_STATES = 6000;
@@ -20,6 +21,9 @@ interface State {
   visit?: number;
 }
 
+type Repetition = Pick<AST.Quantifier, 'element' | 'min' | 'max'>;
+
+const HAS_PROPERTY = /\\p\{/i;
 const ACCEPT: State = { next: [] };
 const isWordCharacter = (character = ''): boolean => /\w/.test(character);
 
@@ -30,23 +34,18 @@ const isWordCharacter = (character = ''): boolean => /\w/.test(character);
 export class Pattern {
   readonly source: string;
   readonly #start: State;
-  readonly #flags: string;
+  readonly #translation: Translation;
   readonly #remembered = new Map<string, boolean>();
   #states = 0;
 
   /** Throws `RefusedError` for an invalid pattern. */
   constructor(source: string) {
     this.source = source;
-    this.#flags = source.startsWith('(?i)') ? 'i' : '';
-    const body = source
-      .replace(/^\(\?i\)/, '')
-      .replaceAll(/\\./gs, (escape) => ({ '\\A': '^', '\\z': '$', '\\Z': '$' })[escape] ?? escape);
     try {
       if (source.length > LONGEST_SOURCE) throw new Error(`it has over ${LONGEST_SOURCE} characters`);
-      // JavaScript would quietly read these POSIX classes and PCRE escapes as plain letters.
-      const [foreign] = /\[:\^?[a-z]+:]|(?<!\\)(?:\\\\)*\\[aeEhHKNpPQRX]/.exec(body) ?? [];
-      if (foreign !== undefined) throw new Error(`${foreign} is not supported`);
-      this.#start = this.#compile(new RegExpParser({ ecmaVersion: 2022 }).parsePattern(body), ACCEPT, false);
+      this.#translation = translatePcre(source);
+      const tree = new RegExpParser({ ecmaVersion: 2022 }).parsePattern(this.#translation.source);
+      this.#start = this.#compile(tree, ACCEPT, false);
     } catch (error) {
       throw preconditionFailed(`'${source.slice(0, 200)}' is not a usable pattern: ${describeError(error)}`);
     }
@@ -86,13 +85,20 @@ export class Pattern {
       case 'CapturingGroup':
         return this.#choose(node.alternatives, next, isBackward);
       case 'Quantifier':
-        return this.#repeat(node, next, isBackward);
+        return this.#translation.possessive.has(node.end)
+          ? this.#repeatPossessively(node, next, isBackward)
+          : this.#repeat(node, next, isBackward);
       case 'Assertion':
         return { condition: this.#conditionOf(node), next: [next] };
       case 'Backreference':
         throw new Error('backreferences are not supported');
-      default:
-        return { character: new RegExp(node.raw, this.#flags), next: [next] };
+      default: {
+        const flags = this.#translation.caseless.has(node.start) ? 'i' : '';
+        return {
+          character: new RegExp(node.raw, flags + (HAS_PROPERTY.test(node.raw) ? 'u' : '')),
+          next: [next],
+        };
+      }
     }
   }
 
@@ -110,7 +116,7 @@ export class Pattern {
     return { next: alternatives.map(chain) };
   }
 
-  #repeat({ element, min, max }: AST.Quantifier, next: State, isBackward: boolean): State {
+  #repeat({ element, min, max }: Repetition, next: State, isBackward: boolean): State {
     let state: State = { next: [next] };
     if (max === Infinity) state.next.push(this.#compile(element, state, isBackward));
     else
@@ -120,15 +126,34 @@ export class Pattern {
     return state;
   }
 
+  /** An element that can end in only one place is repeated the most times, or else until no further copy follows. */
+  #repeatPossessively({ element, min, max }: Repetition, next: State, isBackward: boolean): State {
+    if (!this.#hasOneEnd(element) || lengthsOf(element)[0] === 0)
+      throw new Error('a possessive quantifier is not supported on a group that can match in several ways');
+    const choices = max === Infinity ? [] : [this.#repeat({ element, min: max, max }, next, isBackward)];
+    if (min === max) return choices[0];
+    const condition = lookaround(this.#compile(element, ACCEPT, true), true, true);
+    const fewer = { element, min, max: max - 1 };
+    choices.push(
+      isBackward
+        ? { condition, next: [this.#repeat(fewer, next, true)] }
+        : this.#repeat(fewer, { condition, next: [next] }, false),
+    );
+    return { next: choices };
+  }
+
+  #hasOneEnd(node: AST.Element): boolean {
+    const [shortest, longest] = lengthsOf(node);
+    if (shortest === longest) return true;
+    if (node.type === 'Quantifier') return this.#translation.possessive.has(node.end);
+    const alternatives = 'alternatives' in node ? node.alternatives : [];
+    return alternatives.length === 1 && alternatives[0].elements.every((each) => this.#hasOneEnd(each));
+  }
+
   #conditionOf(node: AST.Assertion): Condition {
     if (node.kind === 'lookahead' || node.kind === 'lookbehind') {
-      // One pass in the other direction finds every position at which the lookaround holds.
       const isBackward = node.kind === 'lookahead';
-      const start = this.#choose(node.alternatives, ACCEPT, isBackward);
-      return (text) => {
-        const holds = findEnds(start, text, isBackward);
-        return (position) => holds[position] !== node.negate;
-      };
+      return lookaround(this.#choose(node.alternatives, ACCEPT, isBackward), isBackward, node.negate);
     }
     if (node.kind === 'word') {
       return (text) => (position) =>
@@ -136,6 +161,28 @@ export class Pattern {
     }
     return (text) => (position) => position === (node.kind === 'start' ? 0 : text.length);
   }
+}
+
+/** `start` reads against the lookaround's direction, so that one pass finds every position at which it holds. */
+function lookaround(start: State, isBackward: boolean, isNegated: boolean): Condition {
+  return (text) => {
+    const holds = findEnds(start, text, isBackward);
+    return (position) => holds[position] !== isNegated;
+  };
+}
+
+/** The fewest and the most characters that a part of a pattern matches. */
+function lengthsOf(node: AST.Element): [shortest: number, longest: number] {
+  if (node.type === 'Assertion') return [0, 0];
+  if (node.type === 'Quantifier') {
+    const [shortest, longest] = lengthsOf(node.element);
+    return [shortest * node.min, longest * node.max || 0];
+  }
+  if (!('alternatives' in node)) return [1, 1];
+  const all = node.alternatives.map(({ elements }) =>
+    elements.map(lengthsOf).reduce((sum, each) => [sum[0] + each[0], sum[1] + each[1]], [0, 0]),
+  );
+  return [Math.min(...all.map(([shortest]) => shortest)), Math.max(...all.map(([, longest]) => longest))];
 }
 
 let lastVisit = 0;

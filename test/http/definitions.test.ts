@@ -1,11 +1,15 @@
 import assert from 'node:assert/strict';
+import { createHash } from 'node:crypto';
 import { readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { test } from 'node:test';
 import { parseDocument } from '../../src/broker/definitions/document.ts';
 import { importDefinitions } from '../../src/broker/definitions/import.ts';
 import { TopicName } from '../../src/broker/topics/topic-name.ts';
+import { runUnpaced } from '../../src/support/async/pacer.ts';
+import { findingJsonFault } from '../../src/support/json-fault.ts';
 import { bodies, connect, drain, openChannel, publish, range } from '../support/amqp.ts';
+import { Random } from '../support/random.ts';
 import { temporaryDirectory } from '../support/serve.ts';
 import { SimulatedDisk } from '../support/simulated-disk.ts';
 import { Site } from '../support/site.ts';
@@ -203,6 +207,58 @@ test('text of the wrong shape is refused, and no secret is quoted back', async (
   assert.match((await refuse('{\n"queues": [],\n}'))[0].message, /not JSON.*line 3/);
   assert.doesNotMatch((await refuse('{"users": [{"password": hunter2}]}'))[0].message, /hunter2/);
   for (const text of ['', '[]', 'null']) assert.deepEqual(placesOf(await refuse(text)), ['']);
+});
+
+test('a fault in the JSON is named by its line, wherever JSON.parse finds one', async (t) => {
+  const { refuse } = await start(t);
+  for (const [text, place] of [
+    ['{"users": [\r\n{"password": hunter2}]}', /line 2, column 14$/],
+    ['{"users": [\n\n{"name": "a"}', /line 3, column 14, where it ends too soon/],
+    ['{"users": [{},\n]}', /line 2, column 1$/],
+  ])
+    assert.match((await refuse(text))[0].message, place);
+  assert.throws(() => parseDocument(Buffer.from('{\n"é": 1}', 'latin1')), /line 2, column 2 are in another/);
+  const random = new Random(1);
+  const whole = '{"a": [1, -2.5e3, true, null, {}, []], "b\\n\\u00e9": {"c": ""}}';
+  for (let round = 0; round < 2000; round++) {
+    const at = random.below(whole.length);
+    const text =
+      whole.slice(0, at) + random.pick(['', ...'"\\{}[],:0 \n'.split('')]) + whole.slice(at + random.below(3));
+    const check = runUnpaced(findingJsonFault(text)) === undefined ? assert.doesNotThrow : assert.throws;
+    check(() => JSON.parse(text), text);
+  }
+});
+
+test('the loose forms that RabbitMQ takes are taken', async (t) => {
+  const { broker, server, accept } = await start(t);
+  const salt = Buffer.from('salt');
+  const hash = Buffer.concat([salt, createHash('sha512').update(salt).update('pw').digest()]).toString(
+    'base64',
+  );
+  const { warnings } = await accept({
+    users: [{ name: 'wrapped', password_hash: `${hash.slice(0, 76)}\n${hash.slice(76)}\n` }],
+    permissions: [{ user: 'wrapped', vhost: '/', configure: '^[[:alpha:]]++$', write: '', read: '' }],
+    vhosts: [
+      { name: 'bare', metadata: null },
+      {
+        name: 'safe',
+        metadata: { description: null, tags: null, default_queue_type: 'rabbit_quorum_queue' },
+      },
+    ],
+    exchanges: ['', 'amq.direct', 'amq.topic', 'amq.mine'].map((name) => ({
+      vhost: '/',
+      name,
+      type: 'direct',
+    })),
+    queues: [queue('typed', {}, { type: 'rabbit_quorum_queue' }), queue('plain', {}, { vhost: 'safe' })],
+    bindings: [binding('', 'typed', { routing_key: 'typed' })],
+  });
+  assert.match(warnings.join('\n'), /^.*'amq.topic'.*current is 'topic'.*\n.*'amq.mine' is left out.*$/);
+  assert.equal(broker.vhosts.get('/').queues.get('typed').type, 'quorum');
+  assert.equal(broker.vhosts.get('safe').queues.get('plain').type, 'quorum');
+  const channel = await openChannel(await connect(t, server.amqpUrl.replace('guest:guest', 'wrapped:pw')));
+  await channel.assertQueue('letters');
+  await assert.rejects(channel.assertQueue('d1gits'), /ACCESS.REFUSED/);
 });
 
 test('the live broker is checked too', async (t) => {

@@ -46,6 +46,50 @@ test('the patterns of real exports work', () => {
     );
 });
 
+test("PCRE's syntax means what it does in RabbitMQ", () => {
+  for (const [source, yes, no] of [
+    ['^[[:alpha:]_][[:alnum:]-]*$', '_a-1', '1a'],
+    ['^[^[:digit:][:punct:]]+$', 'a b', 'a.b'],
+    ['^[[:^alpha:]]$', 'é', 'e'],
+    ['^\\Qa.b[\\E+$', 'a.b[[', 'axb['],
+    ['^[\\Qa-z\\E]$', '-', 'b'],
+    ['^\\Q(a', '(a', 'a'],
+    ['^(?i:orders)\\.eu$', 'ORDERS.eu', 'orders.EU'],
+    ['^a((?i)b|c)d$', 'aCd', 'aCD'],
+    ['(?i)^a(?-i:b)c$', 'AbC', 'ABC'],
+    ['^(?s)a.(?#any)b$', 'a\nb', 'ab'],
+    ['^\\p{L}+$', 'éЖa', 'p{L}'],
+    ['^[\\p{Lu}-\\_]\\PL\\p{^N}\\p{Greek}\\x{41}$', '_1aλA', 'a1aλA'],
+    ['^a++b$', 'aab', 'b'],
+    ['^[ab]++b|^c', 'c', 'aab'],
+    ['^(?P<word>[a-z]++\\.)++\\+$', 'a.bc.+', 'a..+'],
+  ])
+    assert.deepEqual(
+      [yes, no].map((text) => new Pattern(source).test(text)),
+      [true, false],
+      source,
+    );
+});
+
+test('a possessive quantifier gives nothing back, also in a lookahead', () => {
+  const random = new Random(2);
+  for (let round = 0; round < 1000; round++) {
+    const repeat =
+      random.pick(['a', '[ab]', '(?:ab|ba)', '.']) + random.pick(['*', '+', '?', '{2}', '{1,3}']);
+    const [before, after] = range(2, () => random.pick(['', 'a', 'b', 'a*', '.']));
+    const [open, close] = random.pick([
+      ['', ''],
+      ['^', '$'],
+      ['^(?=', ')a'],
+      ['^(?!', '$)'],
+    ]);
+    const pattern = new Pattern(`${open}${before}${repeat}+${after}${close}`);
+    const expected = new RegExp(`${open}${before}(?=(${repeat}))\\1${after}${close}`);
+    for (const text of range(10, () => range(random.below(7), () => random.pick('aab')).join('')))
+      assert.equal(pattern.test(text), expected.test(text), `${pattern.source} on '${text}'`);
+  }
+});
+
 test('patterns that make a backtracking engine run for ever finish', () => {
   for (const source of [
     '^(a+)+$',
@@ -66,6 +110,17 @@ test('a pattern that is too large, or that means something else in RabbitMQ, is 
     'a'.repeat(5000),
     '(.?){2000}b',
   ];
-  for (const source of [...large, '(', '(a)\\1', '[[:alpha:]]', '\\Qa\\E', 'a++'])
+  for (const source of [
+    ...large,
+    '(',
+    '(a)\\1',
+    '[:alpha:]',
+    '[[:vowel:]]',
+    '\\p{Klingon}',
+    '(?x)a',
+    '(a|ab)++',
+    '(a*)++',
+    '(?>a)',
+  ])
     assert.throws(() => new Pattern(source), { refusal: 'precondition-failed' }, source.slice(0, 40));
 });

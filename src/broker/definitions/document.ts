@@ -1,9 +1,9 @@
 // A file of definitions, as RabbitMQ exports it. What only Keyway has is under keys that RabbitMQ ignores.
+import { isUtf8 } from 'node:buffer';
 import { z } from 'zod';
 import { type Job, runUnpaced } from '../../support/async/pacer.ts';
-import { describeError } from '../../support/errors.ts';
+import { findingJsonFault, placeIn } from '../../support/json-fault.ts';
 import { parseJsonLists } from '../../support/json-lists.ts';
-import { QUEUE_TYPES } from '../arguments/queue-arguments.ts';
 import { MOST_PARTITIONS } from '../topics/partitions.ts';
 import { COMPATIBILITIES, MOST_VERSIONS, SCHEMA_TYPES } from '../topics/schemas.ts';
 import { DefinitionsError, type DefinitionsFault, faultAt, faultsOfZod } from './faults.ts';
@@ -14,6 +14,7 @@ import {
   jsonShape,
   permissionShape,
   policyShape,
+  queueTypeShape,
   tableShape,
   topicPermissionShape,
   userShape,
@@ -86,8 +87,10 @@ const documentShape = z.looseObject({
   parameters: list(z.object({ vhost, component: z.string(), name, value: jsonShape })),
   global_parameters: list(globalParameterShape),
   policies: list(policyShape.extend({ vhost, name })),
-  queues: list(z.object({ ...declared, type: z.enum(QUEUE_TYPES).optional() })),
-  exchanges: list(z.object({ ...declared, type: z.string(), internal: flagShape.default(false) })),
+  queues: list(z.object({ ...declared, type: queueTypeShape })),
+  exchanges: list(
+    z.object({ ...declared, name: shortText, type: z.string(), internal: flagShape.default(false) }),
+  ),
   bindings: list(
     z.object({
       vhost,
@@ -144,21 +147,15 @@ function* parseJson(bytes: Uint8Array): Job<unknown> {
   try {
     return yield* parseJsonLists(bytes);
   } catch {
-    // Only a parse of the whole text says where the fault is.
-    return parseWhole(bytes);
+    throw new DefinitionsError([
+      faultAt([], `the definitions are not JSON in UTF-8, ${yield* findingFault(bytes)}`),
+    ]);
   }
 }
 
-function parseWhole(bytes: Uint8Array): unknown {
-  let text = '';
-  try {
-    return JSON.parse((text = new TextDecoder('utf-8', { fatal: true }).decode(bytes)));
-  } catch (error) {
-    // V8 may quote the text around the fault, which may contain a password.
-    const detail = describeError(error).replace(/, (\.\.\.)?".*is not valid JSON$/s, '');
-    const position = /at position (\d+)/.exec(detail)?.[1];
-    const line =
-      position === undefined ? '' : `, on line ${text.slice(0, Number(position)).split('\n').length}`;
-    throw new DefinitionsError([faultAt([], `the definitions are not JSON in UTF-8${line}: ${detail}`)]);
-  }
+function* findingFault(bytes: Uint8Array): Job<string | undefined> {
+  const text = new TextDecoder().decode(bytes);
+  return isUtf8(bytes)
+    ? yield* findingJsonFault(text)
+    : `since the bytes ${placeIn(text, text.indexOf('\uFFFD'))} are in another encoding`;
 }

@@ -20,7 +20,8 @@ export function* planVhosts(plan: ImportPlan): Job {
       checkRoom('vhosts', broker.vhosts.size + created.vhosts++, 'the broker');
       plan.steps.push(() => broker.addVirtualHost(name));
     }
-    const { description, tags, default_queue_type: defaultQueueType } = { ...entry, ...entry.metadata };
+    const { description = entry.description, tags = entry.tags } = entry.metadata ?? {};
+    const defaultQueueType = entry.metadata?.default_queue_type ?? entry.default_queue_type;
     const given = Object.entries({ description, tags, defaultQueueType }).filter(
       ([, value]) => value !== undefined,
     );

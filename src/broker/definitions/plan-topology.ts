@@ -69,11 +69,15 @@ class TopologyPlan {
     const { name, type, durable, auto_delete: autoDelete, internal } = entry;
     if (isEventExchange(this.#host.name, name)) return;
     if (FEEDS.has(name)) return this.#leaveOut(`exchange '${name}'`);
+    if (name === '') return;
     const existing = this.#exchange(name);
+    const isBuiltIn = name.startsWith('amq.');
+    if (existing === undefined && isBuiltIn)
+      return this.#warn(`exchange '${name}' is left out: only the broker's own exchanges begin with 'amq.'`);
     if (existing === undefined) this.#exchanges.set(name, undefined);
     const definition = { name, type, durable, autoDelete, internal, arguments: argumentsOf(entry) };
-    if (existing !== undefined) return existing.checkSame(definition);
-    at(['name'], () => checkNotReserved('exchange', name));
+    if (existing !== undefined)
+      return this.#compare(() => existing.checkSame(definition), isBuiltIn || this.#plan.keepsExisting);
     this.#standIn(definition);
     this.#count('exchanges');
     this.#plan.steps.push(() => this.#host.get().addExchange(definition));
@@ -88,7 +92,11 @@ class TopologyPlan {
     const declared = { name, durable, exclusive: false, autoDelete, arguments: argumentsOf(entry) };
     const definition = withDefaultType(declared, type ?? settings.defaultQueueType, type ?? existing?.type);
     if (existing?.owner !== undefined) refuseAt(['name'], `${subject} is exclusive to a connection`);
-    if (existing !== undefined) return checkSameQueue(definition, existing.definition, subject);
+    if (existing !== undefined)
+      return this.#compare(
+        () => checkSameQueue(definition, existing.definition, subject),
+        this.#plan.keepsExisting,
+      );
     // Exports include the queues that a broker has named, so their reserved prefix is allowed.
     if (!name.startsWith('amq.gen-')) at(['name'], () => checkNotReserved('queue', name));
     this.#create(isTopic ? { ...definition, isTopic } : definition, subject);
@@ -96,6 +104,9 @@ class TopologyPlan {
 
   addBinding(entry: SectionEntry<'bindings'>): void {
     const { source, destination_type: kind, destination, routing_key: key } = entry;
+    // Every queue has this binding already.
+    if (source === '' && kind === 'queue' && key === destination)
+      return this.#checkEnd('destination', kind, destination);
     const isOfEvents = isEventExchange(this.#host.name, source);
     if (isOfEvents) this.#standIn(EVENT_EXCHANGE);
     else if (FEEDS.has(source))
@@ -122,9 +133,22 @@ class TopologyPlan {
   }
 
   #leaveOut(what: string): void {
-    this.#plan.warnings.push(
-      `${this.#place}: ${what} is left out: Keyway does not publish its log, and publishes its events in vhost '/' only`,
+    this.#warn(
+      `${what} is left out: Keyway does not publish its log, and publishes its events in vhost '/' only`,
     );
+  }
+
+  #warn(warning: string): void {
+    this.#plan.warnings.push(`${this.#place}: ${warning}`);
+  }
+
+  #compare(checkSame: () => void, keepsExisting: boolean): void {
+    try {
+      checkSame();
+    } catch (error) {
+      if (!(keepsExisting && error instanceof InequivalentError)) throw error;
+      this.#plan.warnings.push(`${error.message}. The current properties stay`);
+    }
   }
 
   #create(definition: QueueDefinition, subject: string): void {

@@ -24,6 +24,8 @@ export interface ImportOptions {
   /** The existing virtual host that everything is imported into. */
   readonly vhost?: string | undefined;
   readonly isDryRun?: boolean;
+  /** A queue or exchange that exists with other properties is kept as it is, with a warning instead of a fault. */
+  readonly keepsExisting?: boolean;
   /** The user whom imported shovels and federation links belong to. */
   readonly user?: UserReference | undefined;
 }
@@ -53,6 +55,7 @@ export class ImportPlan {
   /** The importing user. Undefined for a file that is imported at startup. */
   readonly user: UserReference | undefined;
   readonly isDryRun: boolean;
+  readonly keepsExisting: boolean;
   readonly faults: DefinitionsFault[] = [];
   /** The entries that have faults, each with a reason. */
   readonly refused = new Map<object, string>();
@@ -85,10 +88,11 @@ export class ImportPlan {
   constructor(
     broker: DefinedBroker,
     document: DefinitionsDocument,
-    { vhost, user, isDryRun }: ImportOptions,
+    { vhost, user, isDryRun, keepsExisting }: ImportOptions,
   ) {
     this.user = user;
     this.isDryRun = isDryRun === true;
+    this.keepsExisting = keepsExisting === true;
     this.broker = broker;
     this.document = document;
     this.#onlyVhost = vhost;

@@ -24,6 +24,9 @@ function isWithinDepth(value: Json, depth: number): boolean {
 export const emptyListAsObject = (value: unknown): unknown =>
   value === null || (Array.isArray(value) && value.length === 0) ? {} : value;
 
+const nullAsAbsent = <Value>(shape: z.ZodType<Value>): z.ZodOptional<z.ZodType<Value | undefined>> =>
+  z.preprocess((value) => value ?? undefined, shape.optional()).optional();
+
 /** Put this shape first in a pipe, so that no other shape walks a value that is too large. */
 const sizedShape = z.unknown().refine(isWithinSize, TOO_LARGE);
 
@@ -77,7 +80,13 @@ export const vhostLimitsShape = z.strictObject({
 
 export const userShape = z.object({
   password: textShape(LONGEST_TEXT_BYTES).optional(),
-  password_hash: z.base64().max(LONGEST_TEXT_BYTES).nullish(),
+  // The `base64` command ends its output with a line break, and wraps the hash of SHA-512.
+  password_hash: z
+    .preprocess(
+      (value) => (typeof value === 'string' ? value.replaceAll(/\s/g, '') : value),
+      z.base64().max(LONGEST_TEXT_BYTES),
+    )
+    .nullish(),
   hashing_algorithm: z.enum(PASSWORD_ALGORITHMS).nullish(),
   tags: tagsShape.optional(),
   limits: z.preprocess(emptyListAsObject, userLimitsShape).optional(),
@@ -91,16 +100,21 @@ export function givenPasswordOf(user: z.infer<typeof userShape>): string | Passw
   return password || (password === '' || hash === '' ? NO_PASSWORD : undefined);
 }
 
+/** RabbitMQ may write a type as the name of its Erlang module, and the lack of a type as the word 'undefined'. */
+export const queueTypeShape = z
+  .preprocess(
+    (value) =>
+      typeof value === 'string'
+        ? value.replace(/^rabbit_(\w+)_queue$|^undefined$/, '$1') || undefined
+        : (value ?? undefined),
+    z.enum(QUEUE_TYPES).optional(),
+  )
+  .optional();
+
 export const vhostShape = z.object({
-  description: textShape(LONGEST_TEXT_BYTES).optional(),
-  tags: tagsShape.optional(),
-  default_queue_type: z
-    .preprocess(
-      // RabbitMQ exports the lack of a default type as the word 'undefined'.
-      (value) => (value === 'undefined' || value === '' || value === null ? undefined : value),
-      z.enum(QUEUE_TYPES).optional(),
-    )
-    .optional(),
+  description: nullAsAbsent(textShape(LONGEST_TEXT_BYTES)),
+  tags: nullAsAbsent(tagsShape),
+  default_queue_type: queueTypeShape,
 });
 
 export const topicPermissionShape = z.object({

@@ -1,5 +1,7 @@
 import { createInterface } from 'node:readline';
+import { runUnpaced } from '../../../support/async/pacer.ts';
 import { UsageError } from '../../../support/errors.ts';
+import { findingJsonFault } from '../../../support/json-fault.ts';
 import type { Item } from './api.ts';
 
 /** The argument, or else the first line of standard input, which a terminal does not echo. */
@@ -44,7 +46,7 @@ export function choiceArgument(text: string, what: string, choices: readonly str
 }
 
 export function jsonArgument(text: string, what: string): unknown {
-  const fault = findJsonFault(text);
+  const fault = runUnpaced(findingJsonFault(text));
   if (fault === undefined) return JSON.parse(text);
   throw new UsageError(`${what} is not valid JSON ${fault}; in a shell, put it in single quotes`);
 }
@@ -53,34 +55,4 @@ export function objectArgument(text: string, what: string): Item {
   const value = jsonArgument(text, what);
   if (typeof value === 'object' && value !== null && !Array.isArray(value)) return value as Item;
   throw new UsageError(`${what} must be a JSON object, as in '{"key": 1}'`);
-}
-
-/** Finds by bisection where the text stops being JSON. V8's message may lack the position, or quote a password. */
-export function findJsonFault(text: string): string | undefined {
-  if (parseError(text) === undefined) return undefined;
-  if (canContinue(text)) return '(it ends too soon)';
-  let [good, bad] = [0, text.length];
-  while (bad - good > 1) {
-    const middle = (good + bad) >>> 1;
-    if (canContinue(text.slice(0, middle))) good = middle;
-    else bad = middle;
-  }
-  const lines = text.slice(0, good).split(/\r\n?|\n/);
-  return `at line ${lines.length}, column ${lines.at(-1)!.length + 1}`;
-}
-
-function canContinue(start: string): boolean {
-  const error = parseError(start);
-  return (
-    error === undefined || new RegExp(`^Unexpected end|at position ${start.length}\\b`).test(error.message)
-  );
-}
-
-function parseError(text: string): SyntaxError | undefined {
-  try {
-    JSON.parse(text);
-    return undefined;
-  } catch (error) {
-    return error as SyntaxError;
-  }
 }

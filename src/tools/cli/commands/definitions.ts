@@ -1,12 +1,13 @@
 import { readFile, writeFile } from 'node:fs/promises';
 import { buffer } from 'node:stream/consumers';
 import type { ImportJson } from '../../../http/answers.ts';
+import { runUnpaced } from '../../../support/async/pacer.ts';
 import { counted } from '../../../support/counted.ts';
 import { describeError, UsageError } from '../../../support/errors.ts';
+import { findingJsonFault } from '../../../support/json-fault.ts';
 import { route } from '../client/api.ts';
 import type { ClientCommand, Context } from '../client/command.ts';
 import { createdText, importFaultsOf } from '../client/import.ts';
-import { findJsonFault } from '../client/input.ts';
 import { describeLosses } from '../client/losses.ts';
 import { printable } from '../client/output.ts';
 import { withProgress } from '../client/progress.ts';
@@ -78,7 +79,7 @@ async function readJson(file: string, source: string): Promise<Buffer> {
   } catch (error) {
     throw new Error(`cannot read ${source} as text in UTF-8: ${describeError(error)}`, { cause: error });
   }
-  const fault = findJsonFault(text);
+  const fault = runUnpaced(findingJsonFault(text));
   if (fault !== undefined) throw new Error(`${source} is not valid JSON ${fault}`);
   return Buffer.from(text);
 }
