@@ -1,27 +1,15 @@
-import { readdir, readFile } from 'node:fs/promises';
-import { delimiter } from 'node:path';
-import { before, test } from 'node:test';
+import { test } from 'node:test';
 import { uniqueName } from '../../support/amqp.ts';
 import { brokerUrl } from '../../support/broker.ts';
 import { runScenarios } from '../scenarios.ts';
-import { install, outputPath, runApplication, sourcePath } from '../toolchain.ts';
+import { runApplication, sourcePath } from '../toolchain.ts';
+import { clientJars, compileJava, JAVA_FLAGS } from './classpath.ts';
 
 const url = await brokerUrl();
-const classpathFile = outputPath('java', 'classpath');
-
-before(() =>
-  install('mvn', [
-    '--batch-mode',
-    '--quiet',
-    `--file=${sourcePath('java', 'pom.xml')}`,
-    `-Dmdep.outputFile=${classpathFile}`,
-    'dependency:build-classpath',
-  ]),
-);
 
 async function runJava(file) {
   await runApplication('java', ['-enableassertions', sourcePath('java', file)], {
-    CLASSPATH: await readFile(classpathFile, 'utf8'),
+    CLASSPATH: await clientJars(),
     AMQP_URL: url,
     NAME_PREFIX: uniqueName('java'),
   });
@@ -34,23 +22,14 @@ test('Spring AMQP: a listener retries, then gives up to a dead-letter queue', ()
   runJava('SpringAmqpApp.java'));
 
 test('pulsar-client for Java', async (t) => {
-  const classes = outputPath('java', 'pulsar');
-  const classpath = ['-classpath', [classes, await readFile(classpathFile, 'utf8')].join(delimiter)];
-  const folder = sourcePath('java', 'pulsar');
-  const sources = (await readdir(folder)).map((file) => sourcePath(folder, file));
-  await install('javac', [...classpath, '-encoding', 'UTF-8', '-proc:none', '-d', classes, ...sources]);
-  const flags = ['-XX:TieredStopAtLevel=1', '-Dorg.slf4j.simpleLogger.defaultLogLevel=error'];
-  await runScenarios(t, 'java', [...classpath, ...flags, 'Scenarios']);
+  const flags = await compileJava(sourcePath('java', 'pulsar'), 'pulsar');
+  await runScenarios(t, 'java', [...flags, 'Scenarios']);
 });
 
 async function runJavaScenarios(t, file) {
-  const flags = [
-    '-enableassertions',
-    '-XX:TieredStopAtLevel=1',
-    '-Dorg.slf4j.simpleLogger.defaultLogLevel=error',
-  ];
+  const flags = ['-enableassertions', ...JAVA_FLAGS];
   await runScenarios(t, 'java', [...flags, sourcePath('java', file)], {
-    CLASSPATH: await readFile(classpathFile, 'utf8'),
+    CLASSPATH: await clientJars(),
   });
 }
 

@@ -30,6 +30,11 @@
       <version>4.2.4</version>
     </dependency>
     <dependency>
+      <groupId>org.apache.pulsar</groupId>
+      <artifactId>pulsar-client-admin</artifactId>
+      <version>4.2.4</version>
+    </dependency>
+    <dependency>
       <groupId>com.rabbitmq</groupId>
       <artifactId>stream-client</artifactId>
       <version>1.13.1</version>
