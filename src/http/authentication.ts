@@ -2,11 +2,10 @@ import type { Context, MiddlewareHandler } from 'hono';
 import { ANONYMOUS, type Credentials } from '../broker/access/authenticator.ts';
 import { hasRole, type Role } from '../broker/access/users.ts';
 import type { Broker } from '../broker/broker.ts';
+import { isDirect, isFromOtherSite } from '../protocols/shared/request-origin.ts';
 import { DirectoryError, RefusedError } from '../support/errors.ts';
 import type { Env } from './context.ts';
 import { challengeFor, HttpError, notAuthorised } from './errors.ts';
-
-const LOOPBACK_HOST = /^(localhost|127(\.\d+){3}|\[::1])(:\d+)?$/i;
 
 const LACKING: Record<Role, string> = {
   management: 'Not management user',
@@ -18,10 +17,7 @@ const LACKING: Record<Role, string> = {
 
 /** A browser sends its saved credentials, and reaches loopback, on behalf of any page that it shows. */
 export const refuseOtherSites: MiddlewareHandler<Env> = async (c, next) => {
-  const origin = c.req.header('origin');
-  const site = c.req.header('sec-fetch-site') ?? 'none';
-  const isOwn = origin === undefined || URL.parse(origin)?.host === c.req.header('host');
-  if (!isOwn || (site !== 'none' && site !== 'same-origin')) {
+  if (isFromOtherSite((name) => c.req.header(name))) {
     throw new HttpError(403, 'forbidden', 'a page on another site may not use this API');
   }
   await next();
@@ -39,8 +35,9 @@ export function authenticate(broker: Broker, allowsAnonymous: boolean): Middlewa
     const given = credentialsOf(c.req.header('authorization')) ?? (certificate && { certificate });
     if (given === undefined && !allowsAnonymous)
       return c.body(null, 401, { 'WWW-Authenticate': challengeFor(c) });
+    const isLocal = isLoopback && isDirect((name) => c.req.header(name));
     const principal = await broker.logins
-      .logIn(given ?? ANONYMOUS, { address, isLoopback: isLoopback && isDirect(c), door: 'http' })
+      .logIn(given ?? ANONYMOUS, { address, isLoopback: isLocal, door: 'http' })
       .catch((error: unknown) => {
         if (error instanceof DirectoryError) throw error;
         if (error instanceof RefusedError && error.refusal === 'unavailable')
@@ -65,12 +62,6 @@ export function checkRole(c: Context<Env>, role: Role): void {
 
 function refuseLogin(): never {
   throw new HttpError(401, 'not_authorized', 'Login failed');
-}
-
-/** A remote client's request can come from loopback: through a proxy, or from a page whose host name resolves here. */
-function isDirect(c: Context<Env>): boolean {
-  const isForwarded = (c.req.header('forwarded') ?? c.req.header('x-forwarded-for')) !== undefined;
-  return !isForwarded && LOOPBACK_HOST.test(c.req.header('host') ?? '');
 }
 
 function credentialsOf(header: string | undefined): Credentials | undefined {

@@ -1,9 +1,15 @@
-import { createServer, type RequestListener, type Server, type ServerResponse } from 'node:http';
+import {
+  createServer,
+  type IncomingMessage,
+  type RequestListener,
+  type Server,
+  type ServerResponse,
+} from 'node:http';
 import type { Socket } from 'node:net';
 import { admission } from '../protocols/shared/admission.ts';
-import type { Arrival, Door } from '../protocols/shared/listener.ts';
+import type { Arrival, Door, WebSocketDoor } from '../protocols/shared/listener.ts';
 import { LARGEST_LOGIN_BYTES, LOGIN_TIMEOUT_MS } from '../protocols/shared/login-limits.ts';
-import { adoptSocket, enforceTimeouts } from '../protocols/shared/node-internals.ts';
+import { adoptSocket, enforceTimeouts, upgradingOnly } from '../protocols/shared/node-internals.ts';
 import { describeError } from '../support/errors.ts';
 import type { HttpContext, Peer, ServeHttp } from './context.ts';
 
@@ -19,8 +25,8 @@ const LIMITS = {
 };
 
 interface Client {
-  /** The socket as `admission` knows it. */
-  readonly accepted: Socket;
+  /** Has the socket as `admission` knows it. */
+  readonly arrival: Arrival;
   readonly peer: Peer;
   /** How many of the client's requests are being answered. */
   requests: number;
@@ -33,11 +39,16 @@ export class HttpDoor implements Door {
   readonly #server: Server;
   readonly #clients = new Map<Socket, Client>();
   readonly #context: HttpContext;
+  readonly #webSocketDoors: readonly WebSocketDoor[];
   #routes: Promise<ServeHttp> | undefined;
 
-  constructor(context: HttpContext) {
+  constructor(context: HttpContext, webSocketDoors: readonly WebSocketDoor[]) {
     this.#context = context;
-    this.#server = enforceTimeouts(createServer(LIMITS, this.#answer));
+    this.#webSocketDoors = webSocketDoors;
+    const options = { ...LIMITS, IncomingMessage: upgradingOnly(asksForWebSocket) };
+    this.#server = enforceTimeouts(createServer(options, this.#answer));
+    if (webSocketDoors.length > 0)
+      this.#server.on('upgrade', (request, _, head) => this.#upgrade(request, head));
   }
 
   /** A cluster's node calls this at start-up, even with no HTTP port, since the routes also answer the other nodes. */
@@ -45,7 +56,8 @@ export class HttpDoor implements Door {
     return (this.#routes ??= import('./app.ts').then((app) => app.createRequestListener(this.#context)));
   }
 
-  serve({ socket: accepted, ends, tls }: Arrival): void {
+  serve(arrival: Arrival): void {
+    const { socket: accepted, ends, tls } = arrival;
     const socket = adoptSocket(accepted, { tls: tls?.current, allowHalfOpen: true });
     const peer = {
       ...ends,
@@ -53,7 +65,7 @@ export class HttpDoor implements Door {
         return socket.certificate;
       },
     };
-    this.#clients.set(socket, { accepted, peer, requests: 0 });
+    this.#clients.set(socket, { arrival, peer, requests: 0 });
     socket.on('close', () => this.#clients.delete(socket));
     admission.markExpendable(accepted, () => socket.destroy());
     this.#server.emit('connection', socket);
@@ -75,13 +87,36 @@ export class HttpDoor implements Door {
         response.destroy();
       });
   };
+
+  /** `head` is what came after the request. */
+  #upgrade(request: IncomingMessage, head: Buffer): void {
+    const { socket } = request;
+    const { arrival, requests } = this.#clients.get(socket)!;
+    socket.on('error', () => {});
+    // The answer to an earlier request would be written among the frames.
+    if (requests > 0) return void socket.destroy();
+    socket.unshift(head);
+    import('../protocols/shared/websocket/handshake.ts')
+      .then(({ acceptWebSocket }) => {
+        this.#clients.delete(socket);
+        acceptWebSocket(request, arrival, this.#webSocketDoors);
+      })
+      .catch((error: unknown) => {
+        this.#context.broker.logger.error({ cause: describeError(error) }, 'cannot serve a WebSocket');
+        socket.destroy();
+      });
+  }
+}
+
+function asksForWebSocket({ url = '', headers }: IncomingMessage): boolean {
+  return /^\/ws\/?(\?|$)/.test(url) && headers.upgrade?.toLowerCase() === 'websocket';
 }
 
 /** A socket may be closed to make room for another, but only between requests. */
 function keepOpenFor(client: Client, socket: Socket, response: ServerResponse): void {
   client.requests++;
-  admission.markEstablished(client.accepted);
+  admission.markEstablished(client.arrival.socket);
   response.once('close', () => {
-    if (--client.requests === 0) admission.markExpendable(client.accepted, () => socket.destroy());
+    if (--client.requests === 0) admission.markExpendable(client.arrival.socket, () => socket.destroy());
   });
 }

@@ -12,6 +12,7 @@ import { countedIn, Rates } from '../insight/rates.ts';
 import { Links } from '../links/links.ts';
 import { BATCH_FORMATS } from '../message/formats.ts';
 import { ClientConnection } from '../protocols/shared/client-connection.ts';
+import type { WebSocketDoor } from '../protocols/shared/listener.ts';
 import { ProtocolDoor } from '../protocols/shared/protocol-door.ts';
 import type { IoThreads } from '../protocols/shared/threads/io-threads.ts';
 import { Archive } from '../storage/archive/archive.ts';
@@ -188,6 +189,7 @@ export class Run {
     const { certificates } = this.#parts;
     broker.certificates = certificates?.files ?? [];
     const listeners = (this.#listeners = new Listeners(settings, broker, certificates));
+    const webSocketDoors: WebSocketDoor[] = [];
     for (const protocol of PROTOCOLS) {
       const guests = GUESTS.filter(({ host }) => host === protocol.name);
       const door = new ProtocolDoor(
@@ -199,12 +201,14 @@ export class Run {
         this.#threads,
       );
       await listeners.add(protocol.name, door);
+      if (protocol.webSocket && broker.listeners.some((listener) => listener.door === protocol.name))
+        webSocketDoors.push({ ...protocol.webSocket, door });
       if (protocol.name === 'amqp')
         broker.links = this.#links = new Links({ broker, dialLocal: (user) => door.dial(user) });
     }
     const rates = new Rates(broker.clock, () => countedIn(broker, broker.vhosts.values()));
     this.#insight = { rates, history: new History(broker.clock, rates, broker.vhosts) };
-    const http = new HttpDoor({
+    const context = {
       broker,
       audit: this.#audit!,
       ...this.#insight,
@@ -213,7 +217,8 @@ export class Run {
       memoryLimit,
       diskFreeLimit,
       protocols: [...PROTOCOLS, ...GUESTS],
-    });
+    };
+    const http = new HttpDoor(context, webSocketDoors);
     await listeners.add('http', http);
     if (broker.cluster.isShared) await http.load();
     broker.advertisement = listeners.advertisement;

@@ -178,6 +178,7 @@ export const LINE = {
   metricsLabel: 'lines',
   scheme: 'line',
   tlsScheme: 'lines',
+  webSocket: { subprotocols: ['lines.v2', 'lines'] },
   format: FORMAT,
   loadView: async () => LineMessage,
   loadHandler: async () => LineHandler,

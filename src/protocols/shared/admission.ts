@@ -66,6 +66,12 @@ export class Admission {
     return true;
   }
 
+  /** Like `admit`, for an admitted socket whose use changes. */
+  readmit(socket: Socket, use: SocketUse): boolean {
+    this.#forget(socket);
+    return this.admit(socket, use);
+  }
+
   /** Makes an admitted socket the newest expendable socket. `close` is called if it is displaced. */
   markExpendable(socket: object, close: () => void): void {
     this.#expendable.delete(socket);

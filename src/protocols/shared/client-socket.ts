@@ -46,7 +46,7 @@ export class ClientSocket implements Ends {
 
   /** With `threads`, an I/O thread does the socket's reads, writes and TLS. */
   constructor(
-    { socket: accepted, ends, tls: tlsSource }: Arrival<Socket | Pipe>,
+    { socket: accepted, ends, tls: tlsSource, upgraded }: Arrival<Socket | Pipe>,
     threads: IoThreads | undefined,
     createHandler: (socket: ClientSocket) => SocketHandler,
   ) {
@@ -57,9 +57,10 @@ export class ClientSocket implements Ends {
     this.port = ends.port;
     this.isLoopback = ends.isLoopback;
     const tls = tlsSource?.current;
-    this.isSecure = tls !== undefined;
+    this.isSecure = upgraded?.isSecure ?? tls !== undefined;
     const onread = { buffer: READ_TARGET, callback: (length: number) => this.#takeRead(READ_TARGET, length) };
-    if (accepted instanceof Pipe)
+    if (upgraded !== undefined) this.stream = upgraded.start((bytes) => this.#takeRead(bytes, bytes.length));
+    else if (accepted instanceof Pipe)
       this.stream = accepted.on('data', (bytes: Buffer) => this.#takeRead(bytes, bytes.length));
     else this.stream = threads?.adopt(accepted, tls, onread) ?? adoptSocket(accepted, { onread, tls });
     this.outbox = new Outbox(this.stream, () => this.handler.onRoom());

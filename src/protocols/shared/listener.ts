@@ -9,6 +9,7 @@ import { LOGIN_TIMEOUT_MS } from './login-limits.ts';
 import { readPrefix } from './node-internals.ts';
 import { endsBehindProxy, missingFromHeader } from './proxy-header.ts';
 import type { TlsSource } from './server-tls.ts';
+import type { UpgradedStream } from './socket-like.ts';
 
 /** With TCP keep-alive, the kernel notices an idle peer whose machine has gone. */
 export const KEEP_ALIVE = { keepAlive: true, keepAliveInitialDelay: 60_000 };
@@ -21,6 +22,8 @@ export interface Arrival<Accepted = Socket> {
   readonly ends: Ends;
   /** Present if the client is to speak TLS. */
   readonly tls?: TlsSource | undefined;
+  /** Present if the connection began as HTTP. This stream then has the input and output, and closes with the socket. */
+  readonly upgraded?: UpgradedStream;
 }
 
 /** A protocol or the HTTP API. A door has any number of listeners. */
@@ -29,6 +32,18 @@ export interface Door {
   serve(arrival: Arrival): void;
   /** The connections stop using the broker at once, and close soon. */
   close(): void;
+}
+
+/** How a client of the HTTP port asks for a protocol over WebSocket. */
+export interface WebSocketNames {
+  /** In order of preference. */
+  readonly subprotocols: readonly string[];
+  /** Whether the protocol also gets the clients that name no subprotocol. */
+  readonly isDefault?: boolean;
+}
+
+export interface WebSocketDoor extends WebSocketNames {
+  readonly door: Pick<Door, 'serve'>;
 }
 
 export interface ListenOptions {

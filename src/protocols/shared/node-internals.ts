@@ -1,6 +1,6 @@
 // All that relies on undocumented parts of Node. test/server/node-internals.test.ts fails if those parts change.
 import { closeSync, openSync, writeSync } from 'node:fs';
-import type { Server as HttpServer } from 'node:http';
+import { IncomingMessage, type Server as HttpServer } from 'node:http';
 import { Socket, type SocketConstructorOpts } from 'node:net';
 import { devNull } from 'node:os';
 import { TLSSocket, type TLSSocketOptions } from 'node:tls';
@@ -102,6 +102,25 @@ export function readPrefix(
 export function enforceTimeouts(server: HttpServer): HttpServer {
   server.emit('listening');
   return server;
+}
+
+/**
+ * Once a server listens for `upgrade`, Node gives it every request that offers one, such as each request of Java's client,
+ * which offers HTTP/2. With this class for its requests, the server answers the unwanted offers in the ordinary way.
+ */
+export function upgradingOnly(isWanted: (request: IncomingMessage) => boolean): typeof IncomingMessage {
+  return class extends IncomingMessage {
+    /** Set by the base class's constructor, before a private field would exist. */
+    declare offersUpgrade: boolean;
+
+    get upgrade(): boolean {
+      return this.offersUpgrade && (this.method === 'CONNECT' || isWanted(this));
+    }
+
+    set upgrade(isOffered: boolean) {
+      this.offersUpgrade = isOffered;
+    }
+  };
 }
 
 class PlainSocket extends Socket implements SocketLike {

@@ -50,7 +50,7 @@ export class ProtocolDoor implements Door {
   }
 
   #open(arrival: Arrival<Socket | Pipe>, createHandler: HandlerFactory): void {
-    if (this.#isClosed || arrival.socket.destroyed) {
+    if (this.#isClosed || (arrival.upgraded ?? arrival.socket).destroyed) {
       arrival.socket.destroy();
       return;
     }

@@ -1,5 +1,6 @@
 import type { Format, Message } from '../../message/message.ts';
 import type { Guest, HandlerClass } from './client-connection.ts';
+import type { WebSocketNames } from './listener.ts';
 
 /** A format of stored messages, and the loader of its view. */
 export interface StoredFormat {
@@ -23,6 +24,8 @@ export interface Protocol extends StoredFormat {
   readonly tlsScheme: string;
   /** Whether clients take a user and a password in the URL. */
   readonly hasCredentialsInUrl?: boolean;
+  /** With this, the HTTP port serves the protocol at `/ws` whenever one of the protocol's own ports is on. */
+  readonly webSocket?: WebSocketNames;
   readonly loadHandler: () => Promise<HandlerClass>;
 }
 

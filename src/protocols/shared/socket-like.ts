@@ -11,6 +11,11 @@ export interface SocketLike {
   tryWrite?(bytes: Buffer, start: number, end: number): number;
   /** `done` is called later, in the order of the writes, when the bytes may be reused. */
   write(bytes: Buffer, done: (error?: Error | null) => void): unknown;
+  /**
+   * Only a WebSocket has this. Makes one message of the next `size` bytes that the door writes to its outbox, for clients
+   * that expect a frame in each message. A door that calls it must announce all of its output.
+   */
+  announceMessage?(size: number, isText: boolean): void;
   cork(): void;
   uncork(): void;
   end(): unknown;
@@ -19,4 +24,11 @@ export interface SocketLike {
   resume(): unknown;
   on(event: 'close' | 'error', listener: () => void): unknown;
   once(event: 'close', listener: () => void): unknown;
+}
+
+/** The stream that an HTTP connection has turned into. It stays on the main thread. */
+export interface UpgradedStream extends SocketLike {
+  readonly isSecure: boolean;
+  /** The bytes are valid only during a call of `takeInput`. */
+  start(takeInput: (bytes: Buffer) => void): this;
 }
