@@ -1,5 +1,7 @@
 import { preconditionFailed, QueueLimitError, RefusedError } from '../support/errors.ts';
 
+export const MOST_PARTITIONS = 1024;
+
 /** How many of each thing there may be. docs/limits.md lists every limit. */
 export const CAPACITY = {
   vhosts: 10_000,

@@ -4,9 +4,9 @@ import { preconditionFailed, RefusedError } from '../support/errors.ts';
 import { checkQueueDefinition } from './arguments/queue-arguments.ts';
 import { streamDefinition } from './arguments/stream-arguments.ts';
 import { queueOperation } from './events/actions.ts';
-import { checkName, checkNotReserved, checkRoom } from './limits.ts';
+import { checkName, checkNotReserved, checkRoom, MOST_PARTITIONS } from './limits.ts';
 import type { Session } from './session.ts';
-import { isSuperStream, MOST_PARTITIONS, PARTITION_ORDER, SUPER_STREAM } from './topics/partitions.ts';
+import { isSuperStream, PARTITION_ORDER, SUPER_STREAM } from './topics/partitions.ts';
 import { TopicName } from './topics/topic-name.ts';
 
 export interface NewSuperStream {

@@ -151,6 +151,12 @@ export class VirtualHost implements Counted {
         queue.isUnrecorded ? this.#removeIf(queue, check) : cluster.edit(() => this.#removeIf(queue, check)),
       ackedLimitsOf: (stream) => this.topics.ackedLimitsOf(stream),
       compactionThresholdOf: (stream) => this.topics.compactionThresholdOf(new TopicName(name, stream.name)),
+      topicLimitsOf: (stream) => this.topics.limitsOf(stream),
+      reportExpiry: (stream, subscription, messages) =>
+        this.events.record(THE_BROKER, {
+          action: 'subscription.delete',
+          fields: { vhost: name, name: stream.name, subscription, messages },
+        }),
       reportReadError: (subject, error) =>
         logger.error({ subject, cause: describeError(error) }, 'cannot read messages'),
     };

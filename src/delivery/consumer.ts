@@ -51,6 +51,8 @@ export interface ConsumerOptions {
   readonly name: string;
   /** How many messages the consumer may hold unacked. */
   readonly prefetch: number;
+  /** The client did not choose `prefetch`, so a policy may raise it too. */
+  readonly isDefaultPrefetch?: boolean;
   /** A message counts as acked once it is sent. */
   readonly autoAck: boolean;
   readonly priority: number;
@@ -102,6 +104,7 @@ interface ConsumerHost {
   readonly account: QueueAccount;
   deliver(consumer: Consumer, offset: number, message: Message, redelivered: boolean, now: number): void;
   deliverBatch(consumer: Consumer, offset: number, batch: Message): boolean;
+  run(): void;
   wake(consumer: Consumer): void;
   ack(consumer: Consumer, offset: number): void;
   drain(consumer: Consumer): void;
@@ -115,7 +118,8 @@ interface ConsumerHost {
 /** A consumer on its queue's own node. */
 export class Consumer implements ConsumerOptions, ConsumerHandle {
   readonly name: string;
-  readonly prefetch: number;
+  /** The prefetch in force, which `applyRules` sets. */
+  prefetch = 0;
   readonly autoAck: boolean;
   readonly priority: number;
   readonly exclusive: boolean;
@@ -132,10 +136,13 @@ export class Consumer implements ConsumerOptions, ConsumerHandle {
   /** Left out of the round robin until woken, because the consumer had no room or no message. */
   isBlocked = false;
   isActive: boolean | undefined = true;
+  readonly #ownPrefetch: number;
+  readonly #isDefaultPrefetch: boolean;
 
   constructor(subscription: ConsumerHost, options: ConsumerOptions, recipient: Recipient) {
     this.name = options.name;
-    this.prefetch = options.prefetch;
+    this.#ownPrefetch = options.prefetch;
+    this.#isDefaultPrefetch = options.isDefaultPrefetch === true;
     this.autoAck = options.autoAck;
     this.priority = options.priority;
     this.exclusive = options.exclusive;
@@ -143,6 +150,7 @@ export class Consumer implements ConsumerOptions, ConsumerHandle {
     this.recipient = recipient;
     this.subscription = subscription;
     this.firstOffset = subscription.cursor.unacked.first();
+    this.applyRules();
   }
 
   get takesTurns(): boolean {
@@ -155,6 +163,11 @@ export class Consumer implements ConsumerOptions, ConsumerHandle {
 
   get store(): Writable {
     return this.subscription.log.store;
+  }
+
+  applyRules(): void {
+    const most = this.subscription.rules.dispatchLimits?.maxPrefetch ?? this.#ownPrefetch;
+    this.prefetch = this.#isDefaultPrefetch ? most : Math.min(most, this.#ownPrefetch);
   }
 
   hasRoom(): boolean {

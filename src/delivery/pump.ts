@@ -10,6 +10,7 @@ import { KeySharedDispatcher } from './dispatchers/key-shared.ts';
 import { QueueHead } from './dispatchers/queue-head.ts';
 import { SharedDispatcher } from './dispatchers/shared.ts';
 import { SingleDispatcher } from './dispatchers/single.ts';
+import { DispatchLimit } from './limits/dispatch-limit.ts';
 import { Expiry } from './limits/expiry.ts';
 import { LengthLimit } from './limits/length-limit.ts';
 import type { MessageReader } from './reading/message-reader.ts';
@@ -25,6 +26,7 @@ export class Pump {
   readonly dispatcher: Dispatcher;
   expiry: Expiry | undefined;
   limit: LengthLimit | undefined;
+  #dispatchLimit: DispatchLimit | undefined;
   readonly #backlog: Backlog;
   readonly #discards: Discards;
   readonly #requeues: Requeues;
@@ -48,16 +50,24 @@ export class Pump {
     this.renewLimits();
   }
 
-  /** Applies the backlog's current rules for expiry and length. */
+  /** Applies the backlog's current rules for expiry, length and the pace of deliveries. */
   renewLimits(): void {
     const backlog = this.#backlog;
-    const { timeToLive, maxLength, maxBytes } = backlog.rules;
+    const { timeToLive, maxLength, maxBytes, dispatchLimits } = backlog.rules;
+    this.#dispatchLimit?.close();
+    this.#dispatchLimit =
+      dispatchLimits && new DispatchLimit(dispatchLimits, backlog.log.store.context.clock);
     this.expiry?.close();
     this.expiry = timeToLive && new Expiry(backlog, this.#discards, timeToLive);
     const isLimited = Math.min(maxLength, maxBytes) < Infinity;
     if (!isLimited) this.limit?.close();
     this.limit = isLimited ? (this.limit ?? new LengthLimit(backlog, this.#discards)) : undefined;
     this.limit?.renew();
+  }
+
+  close(): void {
+    this.limit?.close();
+    this.#dispatchLimit?.close();
   }
 
   /** Whether a new message must be indexed, expired or checked against a limit even with no consumer. */
@@ -70,6 +80,7 @@ export class Pump {
     slice.note(dispatcher.prepare());
     slice.beginStep();
     for (let consumer; (consumer = dispatcher.nextConsumer()) !== undefined && slice.mayGoOn();) {
+      if (this.#dispatchLimit?.admits(consumer, slice.now) === false) break;
       if (this.#serve(consumer, dispatcher.offsetFor(consumer), slice) === 'waiting') break;
     }
     this.#readAhead?.release();
@@ -117,7 +128,8 @@ export class Pump {
   #servesWhole(consumer: Consumer, offset: number, batch: Message): boolean {
     if (batch.index !== 0 || !consumer.autoAck || consumer.recipient.takeBatch === undefined) return false;
     const { rules, isIndexed } = this.#backlog;
-    if (isIndexed || rules.filter || rules.honoursDeliveryTimes || this.expiry !== undefined) return false;
+    if (isIndexed || rules.filter || rules.honoursDeliveryTimes || rules.dispatchLimits) return false;
+    if (this.expiry !== undefined) return false;
     return consumer.subscription.deliverBatch(consumer, offset, batch);
   }
 
@@ -143,6 +155,7 @@ export class Pump {
       return 'diverted';
     }
     if (!this.dispatcher.claim(consumer, offset, message)) return 'diverted';
+    this.#dispatchLimit?.spend(message);
     consumer.subscription.deliver(consumer, offset, message, redelivered, slice.now);
     return 'sent';
   }

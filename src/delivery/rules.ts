@@ -1,4 +1,5 @@
 import type { Message } from '../message/message.ts';
+import type { Rate, RateLimit } from './limits/rate-limit.ts';
 
 export const DISPATCH_MODES = ['shared', 'exclusive', 'failover', 'key-shared', 'fair'] as const;
 export type DispatchMode = (typeof DISPATCH_MODES)[number];
@@ -30,6 +31,17 @@ export interface SingleActiveRules {
   readonly slot?: number;
 }
 
+/** How fast and how far deliveries may run ahead. */
+export interface DispatchRules {
+  readonly rate: Rate | undefined;
+  /** The rate that all of a stream's subscriptions have together. */
+  readonly sharedRate: RateLimit | undefined;
+  /** How many messages all consumers together may hold. */
+  readonly maxUnacked: number;
+  /** Caps the prefetch that a consumer asks for, and replaces a door's default. */
+  readonly maxPrefetch: number | undefined;
+}
+
 /** All that distinguishes one subscription's behaviour from another's, whatever its protocol or queue type. */
 export interface Rules {
   readonly dispatch: DispatchMode;
@@ -54,6 +66,7 @@ export interface Rules {
   readonly maxBytes: number;
   /** At a limit the new message is refused, rather than the head dropped. */
   readonly refusesOverflow?: boolean;
+  readonly dispatchLimits?: DispatchRules;
 
   /** A message that a consumer gives back is forgotten, requeued, or requeued with its attempts counted. */
   readonly returns: 'forgotten' | 'requeued' | 'counted' | 'counted-if-failed';

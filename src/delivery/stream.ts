@@ -8,9 +8,11 @@ import { RefusedError } from '../support/errors.ts';
 import type { CompactedStream, CompactionHost, CompactionSettings } from './compaction/compactor.ts';
 import { LogCompactor } from './compaction/log-compactor.ts';
 import { ViewCompactor } from './compaction/view-compactor.ts';
-import { Retention, type RetentionHost, type RetentionLimits } from './limits/retention.ts';
+import { BacklogLimits, type BacklogRules } from './limits/backlog-limits.ts';
+import { Retention, type RetentionLimits } from './limits/retention.ts';
+import type { RoundsHost } from './limits/rounds.ts';
 import { unreadBytesOf } from './limits/unread-bytes.ts';
-import type { Rules } from './rules.ts';
+import type { DiscardReason, Rules } from './rules.ts';
 import { Subscription, type SubscriptionHost } from './subscription.ts';
 
 /** How long an ephemeral cursor waits, after a seek, for its reader to come back. */
@@ -26,6 +28,11 @@ export type StreamPosition =
   | 'next'
   | { readonly offset: number }
   | { readonly time: number };
+
+interface StreamHost extends RoundsHost, CompactionHost {
+  /** A limit on the backlog has taken so many unacked messages from one subscription. */
+  onEvicted(count: number, reason: DiscardReason): void;
+}
 
 /**
  * A log that keeps messages by age, size or key, with any number of cursors. The log stores a durable cursor. An
@@ -43,14 +50,15 @@ export class Stream {
   readonly viewReaders = new WeakSet<Cursor>();
   /** The open subscriptions. A durable cursor needs no subscription until a consumer comes. */
   readonly subscriptions = new Map<Cursor, Subscription>();
+  backlogLimits: BacklogLimits | undefined;
   isClosed = false;
   readonly #ephemeralByName = new Map<string, Cursor>();
   readonly #lingering = new Map<Cursor, number>();
-  readonly #host: RetentionHost;
+  readonly #host: StreamHost;
   readonly #lingerEnd: Wakeup;
   #unreadBytesFrom: ((offset: number) => number) | undefined;
 
-  constructor(log: Log, limits: RetentionLimits, host: RetentionHost & CompactionHost) {
+  constructor(log: Log, limits: RetentionLimits, host: StreamHost) {
     this.log = log;
     this.#host = host;
     const kept = this.#kept();
@@ -70,15 +78,20 @@ export class Stream {
       // Ephemeral cursors hold messages back only in a stream that is not durable.
       floor: () => floorOf(log.durability === 'none' ? this.cursors : log.namedCursors),
     });
-    log.onCursorChange = () => this.retention.noteCursorChange();
+    log.onCursorChange = () => {
+      this.retention.noteCursorChange();
+      this.backlogLimits?.noteCursorChange();
+    };
     log.onGrowth = () => {
       this.retention.noteGrowth();
+      this.backlogLimits?.noteGrowth();
       this.compactor.noteGrowth();
       this.viewCompactor.noteGrowth();
       for (const subscription of this.subscriptions.values()) subscription.noteGrowth();
       const isCompacted = this.compactor.isAutomatic || this.viewCompactor.isAutomatic;
+      const isBounded = this.retention.maxBytes < Infinity || this.backlogLimits !== undefined;
       // Retention by age or by acks has now set its timer, and unmutes the log when that has run.
-      log.isMuted = this.subscriptions.size === 0 && !isCompacted && this.retention.maxBytes === Infinity;
+      log.isMuted = this.subscriptions.size === 0 && !isCompacted && !isBounded;
     };
   }
 
@@ -105,6 +118,29 @@ export class Stream {
     this.log.isMuted = false;
     this.compactor.setSettings(settings);
     this.viewCompactor.setSettings(settings);
+  }
+
+  limitBacklog(rules: BacklogRules | undefined): void {
+    const { log } = this;
+    log.isMuted = false;
+    this.backlogLimits?.stop();
+    this.backlogLimits =
+      rules &&
+      new BacklogLimits(log, rules, this.#host, {
+        evictBelow: (offset, reason) =>
+          log.namedCursors.forEach((cursor) => this.evict(cursor, offset, reason)),
+        floor: () => Math.min(floorOf(log.namedCursors) ?? Infinity, log.end),
+      });
+  }
+
+  /** Takes the messages below `offset` from one cursor, which counts them as missed. The log keeps them. */
+  evict(cursor: Cursor, offset: number, reason: DiscardReason): void {
+    const count = cursor.unacked.countRange(0, offset);
+    if (count === 0) return;
+    const subscription = this.subscriptions.get(cursor);
+    if (subscription === undefined) cursor.noteMissed(cursor.ackRange(0, offset));
+    else subscription.loseBelow(offset);
+    this.#host.onEvicted(count, reason);
   }
 
   /** Whether the stream can grow by `bytes` without losing an unread message. With no reader, every message is unread. */
@@ -196,6 +232,7 @@ export class Stream {
   close(error?: unknown): void {
     this.isClosed = true;
     this.retention.stop();
+    this.backlogLimits?.stop();
     this.#lingerEnd.stop();
     for (const compactor of [this.compactor, this.viewCompactor])
       compactor.stop(error ?? new RefusedError('not-found', 'the stream was closed during its compaction'));

@@ -127,6 +127,10 @@ export class Subscription {
     this.#wakeup.soon();
     if (keepsDispatcher) this.#pump.renewLimits();
     else this.#restartDispatch();
+    for (const consumer of this.consumers) {
+      consumer.applyRules();
+      this.#pump.dispatcher.wake(consumer);
+    }
   }
 
   /** Call when the log has grown. A queue with no indexes or limits has work only if a consumer can be sent something. */
@@ -270,7 +274,7 @@ export class Subscription {
     this.#remove(0, offset, 'ack');
   }
 
-  /** Retention is taking every message below `offset`. A message that a consumer goes on to ack is not missed. */
+  /** Retention or a limit on the backlog is taking every message below `offset`. A message that a consumer goes on to ack is not missed. */
   loseBelow(offset: number): void {
     this.#remove(0, offset, 'retention');
   }
@@ -304,7 +308,7 @@ export class Subscription {
     this.#isClosed = true;
     this.#closingError = error;
     this.#wakeup.stop();
-    this.#pump.limit?.close();
+    this.#pump.close();
     this.#endConsumers(error);
   }
 
@@ -349,7 +353,7 @@ export class Subscription {
   /** The new dispatcher takes account of the messages that consumers already hold. */
   #restartDispatch(): void {
     this.#redeliveries = undefined;
-    this.#pump.limit?.close();
+    this.#pump.close();
     this.#backlog.removeIndexes();
     this.#pump = new Pump(this.#backlog, this.#discards, this.#requeues);
     for (const consumer of this.consumers) this.#pump.dispatcher.join(consumer);

@@ -5,7 +5,7 @@ import type { Catalog, Catalogs } from '../topology/catalog.ts';
 export type Right = 'configure' | 'write' | 'read';
 
 /** For each right, a pattern that a resource's name must match. An empty pattern matches nothing. */
-type Permission = Readonly<Record<Right, string>>;
+export type Permission = Readonly<Record<Right, string>>;
 
 /** Patterns for the routing keys that may be published to, and bound on, one topic exchange. */
 type TopicPermission = Readonly<Record<'write' | 'read', string>>;

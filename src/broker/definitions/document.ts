@@ -4,8 +4,8 @@ import { z } from 'zod';
 import { type Job, runUnpaced } from '../../support/async/pacer.ts';
 import { findingJsonFault, placeIn } from '../../support/json-fault.ts';
 import { parseJsonLists } from '../../support/json-lists.ts';
-import { MOST_PARTITIONS } from '../topics/partitions.ts';
-import { COMPATIBILITIES, MOST_VERSIONS, SCHEMA_TYPES } from '../topics/schemas.ts';
+import { MOST_VERSIONS, SCHEMA_TYPES } from '../topics/schemas.ts';
+import { TOPIC_SETTINGS } from '../topics/settings.ts';
 import { DefinitionsError, type DefinitionsFault, faultAt, faultsOfZod } from './faults.ts';
 import {
   emptyListAsObject,
@@ -43,7 +43,6 @@ const declared = {
   auto_delete: flagShape.default(false),
   arguments: tableShape.default({}),
 };
-const limit = z.int().min(-1);
 
 const topicShape = z.object({
   vhost,
@@ -51,15 +50,7 @@ const topicShape = z.object({
   name: shortText,
   /** The stream has Pulsar's retention by default. */
   made_by_pulsar: z.boolean().optional(),
-  settings: z
-    .strictObject({
-      deduplication: z.boolean().optional(),
-      retention: z.strictObject({ minutes: limit, megabytes: limit }).optional(),
-      compactionThreshold: z.int().min(0).optional(),
-      compatibility: z.enum(COMPATIBILITIES).optional(),
-      partitions: z.int().min(1).max(MOST_PARTITIONS).optional(),
-    })
-    .default({}),
+  settings: TOPIC_SETTINGS.default({}),
   /** Oldest first, since a message names its schema's version by position. */
   schemas: z
     .array(

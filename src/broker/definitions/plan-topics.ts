@@ -2,8 +2,8 @@
 import { isDeepStrictEqual } from 'node:util';
 import type { Job } from '../../support/async/pacer.ts';
 import { hasOwnRetention } from '../arguments/settings.ts';
+import type { TopicSettings } from '../topics/settings.ts';
 import { TopicName } from '../topics/topic-name.ts';
-import type { TopicSettings } from '../topics/topics.ts';
 import type { SectionEntry } from './document.ts';
 import { type ImportPlan, type PlannedHost, refuseAt } from './plan.ts';
 

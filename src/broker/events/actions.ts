@@ -82,7 +82,7 @@ export const ACTIONS = {
   'stream.compact': action("stream '{name}'", 'removed'),
   'subscription.create': action(SUBSCRIPTION),
   'subscription.seek': action(SUBSCRIPTION, 'position'),
-  'subscription.delete': action(SUBSCRIPTION),
+  'subscription.delete': action(SUBSCRIPTION, 'messages'),
   'held.replay': action('held messages', `${HELD} replayed`),
   'held.drop': action('held messages', `${HELD} dropped`),
   'storage.erase': action('all stored messages'),

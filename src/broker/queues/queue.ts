@@ -17,6 +17,7 @@ import type { DeadLetters, DeadLetterSettings } from '../consuming/dead-letters.
 import type { EffectivePolicy, PolicySubject } from '../policies/policies.ts';
 import type { Router } from '../publishing/router.ts';
 import { type Counted, type Counters, DiscardCounts } from '../statistics.ts';
+import type { TopicSettings } from '../topics/settings.ts';
 import type { Binding, BindingTarget, Exchange } from '../topology/exchange.ts';
 import { Inbox } from '../topology/inbox.ts';
 
@@ -52,6 +53,10 @@ export interface QueueContext {
   readonly remove: (queue: Queue, check?: () => void) => Promise<void>;
   readonly ackedLimitsOf: (stream: Queue) => AckedLimits | undefined;
   readonly compactionThresholdOf: (stream: Queue) => number;
+  /** The policies of Pulsar that limit a stream, if there are any. */
+  readonly topicLimitsOf: (stream: Queue) => TopicSettings | undefined;
+  /** Records that a policy has deleted a subscription, whose backlog had so many messages. */
+  readonly reportExpiry: (stream: Queue, subscription: string, messages: number) => void;
   readonly reportReadError: (description: string, error: unknown) => void;
 }
 

@@ -4,7 +4,7 @@ import type { ProgressListener } from '../../delivery/compaction/compactor.ts';
 import type { Consumer, ConsumerOptions, Recipient } from '../../delivery/consumer.ts';
 import { measureLag } from '../../delivery/lag.ts';
 import type { RetentionLimits } from '../../delivery/limits/retention.ts';
-import type { Rules } from '../../delivery/rules.ts';
+import type { DiscardReason, Rules } from '../../delivery/rules.ts';
 import { Stream, type StreamPosition } from '../../delivery/stream.ts';
 import type { Subscription } from '../../delivery/subscription.ts';
 import type { Message } from '../../message/message.ts';
@@ -25,6 +25,8 @@ import { deadLetteringOf, subscriptionRules } from '../consuming/subscription-ru
 import { checkRoom } from '../limits.ts';
 import { type Depth, Queue, type QueueParts, type SubscriptionLag } from './queue.ts';
 import { StoredOffsets } from './stored-offsets.ts';
+import { SubscriptionExpiry } from './subscription-expiry.ts';
+import { backlogRulesOf, TopicLimits } from './topic-limits.ts';
 
 /** A Pulsar topic keeps its acked messages for this long by default. */
 const SHORT_LIFE_MS = 3_600_000;
@@ -36,6 +38,9 @@ export class StreamQueue extends Queue {
   readonly stream: Stream;
   /** Called when the stream has been deleted, or has left this node. */
   readonly closeListeners = new Set<() => void>();
+  /** Set while a policy of Pulsar limits the stream. */
+  limits: TopicLimits | undefined;
+  #subscriptionExpiry: SubscriptionExpiry | undefined;
   #storedOffsets: StoredOffsets | undefined;
   readonly #options = new WeakMap<Subscription, SubscriptionOptions>();
 
@@ -45,9 +50,17 @@ export class StreamQueue extends Queue {
     const { clock, reportReadError } = this.context;
     const onReadError = (error: unknown): void => reportReadError(this.description, error);
     const onCompacted = (count: number): void => void (this.counts.compacted += count);
-    this.stream = new Stream(this.log, this.#retentionLimits(), { clock, onReadError, onCompacted });
+    const onEvicted = (count: number, reason: DiscardReason): void =>
+      void (this.counts.dropped[reason] += count);
+    this.stream = new Stream(this.log, this.#retentionLimits(), {
+      clock,
+      onReadError,
+      onCompacted,
+      onEvicted,
+    });
     this.#applyLocalLimits();
     this.#applyCompaction();
+    this.#applyTopicLimits();
   }
 
   /** A stream keeps the messages that are unacked or waiting too, and a message counts once for each subscription. */
@@ -74,8 +87,8 @@ export class StreamQueue extends Queue {
     return !hasOwnRetention(this.settings) && this.#retentionLimits().acked === undefined;
   }
 
-  override fitsWithoutLoss({ storedSize }: Message): boolean {
-    return this.stream.keepsUnreadWith(MESSAGE_HEADER_SIZE + storedSize);
+  override fitsWithoutLoss(message: Message): boolean {
+    return this.hasRoomFor(message) && this.stream.keepsUnreadWith(MESSAGE_HEADER_SIZE + message.storedSize);
   }
 
   async refresh(): Promise<Depth> {
@@ -86,9 +99,11 @@ export class StreamQueue extends Queue {
     this.stream.retention.setLimits(this.#retentionLimits());
     this.#applyLocalLimits();
     this.#applyCompaction();
+    const hasNewLimits = this.#applyTopicLimits();
     for (const subscription of this.subscriptions) {
       const rules = this.#rulesFor(this.#options.get(subscription)!);
-      if (String(rules.keyHeader) !== String(subscription.rules.keyHeader)) subscription.setRules(rules);
+      if (hasNewLimits || String(rules.keyHeader) !== String(subscription.rules.keyHeader))
+        subscription.setRules(rules);
     }
   }
 
@@ -109,11 +124,14 @@ export class StreamQueue extends Queue {
     let cursor: Cursor;
     let madeSubscription = false;
     const onMade = (): void => void (madeSubscription = request.isDurable);
+    this.limits?.checkConsumer(request);
     // The cursor may have been moved or dropped while it was being saved.
     do cursor = await this.ensureCursor(request, onMade);
     while (cursor.name !== '' && this.stream.find(cursor.name) !== cursor);
     const subscription = this.#subscriptionOn(cursor, request);
     try {
+      // Other consumers may have come meanwhile.
+      this.limits?.checkConsumer(request);
       return Object.assign(subscription.attach(consumer, recipient), { madeSubscription });
     } finally {
       this.#dropIfDeserted(subscription);
@@ -144,6 +162,7 @@ export class StreamQueue extends Queue {
       );
     }
     if (existing !== undefined) return existing;
+    if (isDurable) this.limits?.checkNewSubscription();
     if (isDurable) checkRoom('subscriptions', log.namedCursors.length, this.description);
     const cursor = stream.placeCursor(name, offset, isDurable, readsCompacted);
     onMade?.();
@@ -220,6 +239,8 @@ export class StreamQueue extends Queue {
 
   close(error?: MovedError): void {
     this.stream.close(error);
+    this.limits?.close();
+    this.#subscriptionExpiry?.stop();
     for (const listener of this.closeListeners) listener();
   }
 
@@ -243,6 +264,37 @@ export class StreamQueue extends Queue {
       this.stream.setCompaction(compactionSettings(this.settings, this.context.compactionThresholdOf(this)));
   }
 
+  /** Returns whether the limits have changed. */
+  #applyTopicLimits(): boolean {
+    const { stream, context } = this;
+    const settings = context.topicLimitsOf(this);
+    if (isDeepStrictEqual(settings, this.limits?.settings)) return false;
+    this.limits?.close();
+    const limits = (this.limits =
+      settings && new TopicLimits(settings, stream, context.clock, this.description));
+    stream.limitBacklog(settings && backlogRulesOf(settings));
+    this.guard = limits?.canFill
+      ? { hasRoomFor: () => limits.exceededQuota() === undefined, refuse: () => this.counts.refused++ }
+      : undefined;
+    context.router.forgetPlans();
+    this.#expireSubscriptionsAfter(60_000 * (settings?.subscriptionExpiryMinutes ?? 0));
+    return true;
+  }
+
+  /** 0 is never. */
+  #expireSubscriptionsAfter(ms: number): void {
+    const { stream, context, log } = this;
+    if (ms === this.#subscriptionExpiry?.afterMs) return;
+    const expire = (cursor: Cursor): void => {
+      const messages = cursor.unacked.size(log.end);
+      stream.drop(cursor);
+      this.counts.dropped.expired += messages;
+      context.reportExpiry(this, cursor.name, messages);
+    };
+    this.#subscriptionExpiry?.stop();
+    this.#subscriptionExpiry = ms > 0 ? new SubscriptionExpiry(stream, ms, context.clock, expire) : undefined;
+  }
+
   #applyLocalLimits(): void {
     const { log } = this;
     if (!this.isStored || this.definition.isInternal || log.store.context.archive === undefined) return;
@@ -258,7 +310,13 @@ export class StreamQueue extends Queue {
 
   #rulesFor(options: SubscriptionOptions): Rules {
     const keyHeader = this.settings.get('x-key-header')?.bytes;
-    return { ...subscriptionRules(options), keyHeader, durableOnly: this.isStored };
+    const rules = subscriptionRules(options);
+    return {
+      ...rules,
+      keyHeader,
+      durableOnly: this.isStored,
+      dispatchLimits: this.limits?.dispatchLimitsFor(rules),
+    };
   }
 
   /** The first consumer of an idle subscription sets its options. */
@@ -281,7 +339,10 @@ export class StreamQueue extends Queue {
     const deadLettering = deadLetteringOf(options.redelivery);
     const host = this.hostFor(
       () => deadLettering,
-      (subscription) => this.#dropIfDeserted(subscription),
+      (subscription) => {
+        this.#subscriptionExpiry?.noteUse(cursor);
+        this.#dropIfDeserted(subscription);
+      },
     );
     const subscription = this.stream.open(cursor, this.#rulesFor(options), host, readsCompacted);
     this.#options.set(subscription, options);

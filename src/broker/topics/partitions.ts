@@ -6,7 +6,6 @@ import { Queue } from '../queues/queue.ts';
 import type { Binding, Exchange } from '../topology/exchange.ts';
 import type { TopicName } from './topic-name.ts';
 
-export const MOST_PARTITIONS = 1024;
 export const SUPER_STREAM = 'x-super-stream';
 export const PARTITION_ORDER = 'x-stream-partition-order';
 

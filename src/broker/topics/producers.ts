@@ -31,6 +31,7 @@ export class Producers {
   readonly #epoch: EpochStore;
   readonly #active = new Map<string, Producer>();
   readonly #waiting = new Set<Producer>();
+  readonly #postponed = new Set<Producer>();
 
   constructor(epoch: EpochStore) {
     this.#epoch = epoch;
@@ -41,7 +42,7 @@ export class Producers {
   }
 
   get waitingCount(): number {
-    return this.#waiting.size;
+    return this.#waiting.size + this.#postponed.size;
   }
 
   /** Throws if `add` would turn the producer away. Changes nothing. */
@@ -78,7 +79,18 @@ export class Producers {
     return true;
   }
 
+  /** Like `add`, once `ready` has resolved. The producer waits until then, and is ousted if it is refused then. */
+  addAfter(producer: Producer, ready: Promise<void>): false {
+    this.check(producer);
+    this.#postponed.add(producer);
+    ready
+      .then(() => this.#postponed.delete(producer) && this.add(producer))
+      .catch((error: unknown) => producer.oust(error as RefusedError));
+    return false;
+  }
+
   remove(producer: Producer): void {
+    this.#postponed.delete(producer);
     this.#waiting.delete(producer);
     if (this.#active.get(producer.name) === producer) this.#active.delete(producer.name);
     for (const next of this.#waiting) {
@@ -90,7 +102,8 @@ export class Producers {
   }
 
   oustAll(reason: RefusedError): void {
-    const all = [...this.#waiting, ...this.#active.values()];
+    const all = [...this.#postponed, ...this.#waiting, ...this.#active.values()];
+    this.#postponed.clear();
     this.#waiting.clear();
     this.#active.clear();
     for (const producer of all) producer.oust(reason);

@@ -58,7 +58,7 @@ export class Topic {
   }
 
   get isUsed(): boolean {
-    return this.producers.active.length + this.queue.consumerCount > 0;
+    return this.producers.active.length + this.producers.waitingCount + this.queue.consumerCount > 0;
   }
 
   /** A subscription's outflow since its cursor was placed. */

@@ -6,20 +6,16 @@ import { MovedError, preconditionFailed, RefusedError } from '../../support/erro
 import type { JournalOwners } from '../cluster/journals.ts';
 import type { Placement } from '../cluster/placement.ts';
 import type { TopologyLock } from '../cluster/topology-lock.ts';
-import { checkName, checkNotReserved } from '../limits.ts';
+import { checkName, checkNotReserved, MOST_PARTITIONS } from '../limits.ts';
 import type { NewQueue } from '../queues/open-queue.ts';
 import type { Queue } from '../queues/queue.ts';
 import { StreamQueue } from '../queues/stream-queue.ts';
+import { LIMIT_SETTINGS } from '../queues/topic-limits.ts';
 import type { Catalog, Catalogs } from '../topology/catalog.ts';
 import type { Exchange } from '../topology/exchange.ts';
-import {
-  boundPartitions,
-  countedPartitions,
-  isSuperStream,
-  MOST_PARTITIONS,
-  type Partition,
-} from './partitions.ts';
-import { type Compatibility, Schemas } from './schemas.ts';
+import { boundPartitions, countedPartitions, isSuperStream, type Partition } from './partitions.ts';
+import { Schemas } from './schemas.ts';
+import type { TopicSettings } from './settings.ts';
 import { noSuchTopic, TopicName } from './topic-name.ts';
 import { TopicWatches } from './topic-watches.ts';
 import { Topic } from './topic.ts';
@@ -36,17 +32,8 @@ const NO_RETENTION: AckedLimits = { afterAckMs: 0, ackedBytes: Infinity, unsubsc
 const STREAM_ARGUMENTS = tableOf({ 'x-queue-type': 'stream' });
 /** The catalog's key for the settings that every topic in the namespace inherits. */
 const WHOLE_NAMESPACE = '';
-
-export interface TopicSettings {
-  readonly deduplication?: boolean;
-  /** How long, and how much, of what every subscription has acked is kept. -1 is no limit. */
-  readonly retention?: { readonly minutes: number; readonly megabytes: number };
-  /** The compacted view is brought up to date once this many bytes have arrived. 0 is never. */
-  readonly compactionThreshold?: number;
-  readonly compatibility?: Compatibility;
-  readonly partitions?: number;
-  readonly epoch?: number;
-}
+/** The settings that a stream follows whatever protocol uses it. */
+const STREAM_SETTINGS = ['retention', 'compactionThreshold', ...LIMIT_SETTINGS] as const;
 
 /** What `Topics` needs of its virtual host. */
 interface Namespace {
@@ -80,7 +67,7 @@ export class Topics {
     this.#settings.onForeignChange = () => applying.soon();
     this.schemas = new Schemas(
       catalogs.open('schemas', vhost.name),
-      (name) => this.#inherited(name, 'compatibility') ?? 'FULL',
+      (name) => this.appliedTo(name).compatibility ?? 'FULL',
     );
   }
 
@@ -188,7 +175,7 @@ export class Topics {
         },
       };
       this.#open.set(queue, (topic = new Topic(name, queue, epoch, (each) => this.#release(each))));
-      topic.isDeduplicated = this.#inherited(name, 'deduplication') === true;
+      topic.isDeduplicated = this.appliedTo(name).deduplication === true;
     }
     return topic;
   }
@@ -271,8 +258,9 @@ export class Topics {
   }
 
   configure(name: TopicName | undefined, changes: Omit<TopicSettings, 'partitions' | 'epoch'>): void {
-    // Whoever may bind a stream could otherwise have its messages deleted.
-    if (name && this.superStreamOf(name) && (changes.retention ?? changes.compactionThreshold) !== undefined)
+    const reachesStreams = STREAM_SETTINGS.some((key) => changes[key] !== undefined);
+    // Whoever may bind a stream could otherwise have its messages deleted or held up.
+    if (name && this.superStreamOf(name) && reachesStreams)
       throw new RefusedError(
         'not-allowed',
         `${name.toString()} is a super stream: set this on each of its streams`,
@@ -293,7 +281,7 @@ export class Topics {
 
   applySettings(): void {
     for (const topic of this.#open.values())
-      topic.isDeduplicated = this.#inherited(topic.name, 'deduplication') === true;
+      topic.isDeduplicated = this.appliedTo(topic.name).deduplication === true;
     for (const queue of this.#vhost.queues.values()) if (queue instanceof StreamQueue) queue.applySettings();
   }
 
@@ -302,7 +290,7 @@ export class Topics {
     const name = new TopicName(this.#vhost.name, queue.name);
     if (!queue.isStored) return NO_RETENTION;
     const retention = queue.definition.isTopic
-      ? this.#inherited(name, 'retention')
+      ? this.appliedTo(name).retention
       : this.settingsOf(name).retention;
     if (retention === undefined) return queue.definition.isTopic ? DEFAULT_RETENTION : undefined;
     const afterAckMs = retention.minutes < 0 ? Infinity : retention.minutes * MINUTE_MS;
@@ -313,8 +301,28 @@ export class Topics {
     };
   }
 
+  /** The settings that limit a stream, if it has any. */
+  limitsOf({ name, definition }: Queue): TopicSettings | undefined {
+    if (this.#settings.items.size === 0) return undefined;
+    const settings = this.appliedTo(new TopicName(this.#vhost.name, name), definition.isTopic === true);
+    const keys = LIMIT_SETTINGS.filter((key) => settings[key] !== undefined);
+    return keys.length === 0 ? undefined : Object.fromEntries(keys.map((key) => [key, settings[key]]));
+  }
+
+  /**
+   * Each setting of the topic itself, or else of its partitioned topic, or else of its namespace. As with retention, a
+   * stream that another protocol declared inherits no limit.
+   */
+  appliedTo(name: TopicName, inheritsLimits = true): Omit<TopicSettings, 'partitions' | 'epoch'> {
+    const inherited = [undefined, name.whole]
+      .flatMap((each) => Object.entries(this.settingsOf(each)))
+      .filter(([key]) => inheritsLimits || !LIMIT_SETTINGS.some((limit) => limit === key));
+    const all = [...inherited, ...Object.entries(this.settingsOf(name))];
+    return Object.fromEntries(all.filter(([, value]) => value !== undefined));
+  }
+
   compactionThresholdOf(name: TopicName): number {
-    return this.#inherited(name, 'compactionThreshold') ?? 0;
+    return this.appliedTo(name).compactionThreshold ?? 0;
   }
 
   /** Deletes a non-persistent topic that has lost its last client. */
@@ -374,10 +382,6 @@ export class Topics {
   #forget(name: TopicName): void {
     this.#settings.delete(name.stream);
     if (name.partition === undefined) this.schemas.drop(name);
-  }
-
-  #inherited<Key extends keyof TopicSettings>(name: TopicName, key: Key): TopicSettings[Key] {
-    return this.settingsOf(name)[key] ?? this.settingsOf(name.whole)[key] ?? this.settingsOf(undefined)[key];
   }
 }
 

@@ -6,13 +6,9 @@ import {
   roughOffsetSince,
 } from '../../storage/log/log-search.ts';
 import type { Log } from '../../storage/log/log.ts';
-import { type Clock, Wakeup } from '../../support/clock.ts';
 import { ArchiveError } from '../../support/errors.ts';
 import { AckHistory, type AckedLimits } from './acked-retention.ts';
-
-/** Rounds are at least this far apart, so a busy stream is trimmed in batches. */
-const PAUSE_MS = 200;
-const PAUSE_AFTER_ERROR_MS = 10_000;
+import { PAUSE_AFTER_ERROR_MS, PAUSE_MS, Rounds, type RoundsHost } from './rounds.ts';
 
 export interface RetentionLimits {
   readonly maxAgeMs: number;
@@ -29,31 +25,23 @@ interface RetainedStream {
   floor(): number | undefined;
 }
 
-export interface RetentionHost {
-  readonly clock: Clock;
-  onReadError(error: unknown): void;
-}
-
 /** Trims a stream's oldest messages. An idle stream is looked at only when its oldest message is due to go. */
 export class Retention {
   readonly #log: Log;
   #limits: RetentionLimits;
-  readonly #host: RetentionHost;
+  readonly #host: RoundsHost;
   readonly #stream: RetainedStream;
   readonly #history = new AckHistory();
-  readonly #wakeup: Wakeup;
+  readonly #rounds: Rounds;
   #oldest: { readonly offset: number; readonly time: number } | undefined;
-  #dueAt = Infinity;
-  #isRunning = false;
-  #isStopped = false;
 
-  constructor(log: Log, limits: RetentionLimits, host: RetentionHost, stream: RetainedStream) {
+  constructor(log: Log, limits: RetentionLimits, host: RoundsHost, stream: RetainedStream) {
     this.#log = log;
     this.#limits = limits;
     this.#host = host;
     this.#stream = stream;
-    this.#wakeup = new Wakeup(host.clock, () => this.#startRound());
-    this.#runAt(host.clock.now());
+    this.#rounds = new Rounds(host, (now) => this.#round(now));
+    this.#rounds.runWithin(0);
   }
 
   get maxBytes(): number {
@@ -62,52 +50,34 @@ export class Retention {
 
   setLimits(limits: RetentionLimits): void {
     this.#limits = limits;
-    this.#runAt(this.#host.clock.now());
+    this.#rounds.runWithin(0);
   }
 
   noteGrowth(): void {
     const { maxAgeMs, maxBytes, acked } = this.#limits;
     const wait = Math.min(maxAgeMs, acked === undefined ? Infinity : AckHistory.pollMs(acked));
-    this.#runAt(this.#host.clock.now() + Math.max(PAUSE_MS, this.#log.index.bytes > maxBytes ? 0 : wait));
+    this.#rounds.runWithin(Math.max(PAUSE_MS, this.#log.index.bytes > maxBytes ? 0 : wait));
   }
 
   noteCursorChange(): void {
     const { acked } = this.#limits;
-    if (acked !== undefined) this.#runAt(this.#host.clock.now() + AckHistory.pollMs(acked));
+    if (acked !== undefined) this.#rounds.runWithin(AckHistory.pollMs(acked));
   }
 
   stop(): void {
-    this.#isStopped = true;
-    this.#wakeup.stop();
+    this.#rounds.stop();
   }
 
-  #runAt(time: number): void {
-    this.#dueAt = Math.min(this.#dueAt, time);
-    if (!this.#isRunning) this.#wakeup.at(this.#dueAt);
-  }
-
-  #startRound(): void {
-    const { clock } = this.#host;
-    const now = clock.now();
-    if (now < this.#dueAt) return this.#wakeup.at(this.#dueAt);
-    this.#dueAt = Infinity;
-    this.#isRunning = true;
+  async #round(now: number): Promise<number> {
     this.#log.isMuted = false;
-    void this.#trim(now, false)
-      .catch(async (error: unknown) => {
-        // A failing archive must not keep a stream growing, so whole parts go, by the index alone.
-        if (!(error instanceof ArchiveError)) throw error;
-        await this.#trim(now, true);
-        return clock.now() + PAUSE_AFTER_ERROR_MS;
-      })
-      .catch((error: unknown) => {
-        if (!this.#isStopped) this.#host.onReadError(error);
-        return now + PAUSE_AFTER_ERROR_MS;
-      })
-      .then((next) => {
-        this.#isRunning = false;
-        this.#runAt(Math.max(next, now + PAUSE_MS));
-      });
+    try {
+      return await this.#trim(now, false);
+    } catch (error) {
+      // A failing archive must not keep a stream growing, so whole parts go, by the index alone.
+      if (!(error instanceof ArchiveError)) throw error;
+      await this.#trim(now, true);
+      return this.#host.clock.now() + PAUSE_AFTER_ERROR_MS;
+    }
   }
 
   /** Returns the time at which the next round may have work. */
@@ -119,7 +89,7 @@ export class Retention {
     const surplus = await this.#beyond(acked?.ackedBytes ?? Infinity, isRough);
     const unwantedMs = acked && this.#stream.floor() === undefined ? acked.unsubscribedMs : Infinity;
     const unwanted = await this.#olderThan(unwantedMs, now, isRough);
-    if (this.#isStopped) return Infinity;
+    if (this.#rounds.isStopped) return Infinity;
     const floor = acked && this.#stream.floor();
     const byAcks =
       acked === undefined || floor === undefined ? unwanted : this.#history.expiredBelow(floor, now, acked);

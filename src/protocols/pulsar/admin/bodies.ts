@@ -1,10 +1,7 @@
 // The bodies of Pulsar's admin requests and answers.
 import type { Context } from 'hono';
 import { z } from 'zod';
-import type { TopicSettings } from '../../../broker/topics/topics.ts';
 import { preconditionFailed } from '../../../support/errors.ts';
-
-const limit = z.int().min(-1);
 
 /** A topic's or a subscription's `properties` are not kept, so the keys that Pulsar would act on are refused. */
 export const LABELS = z
@@ -14,21 +11,6 @@ export const LABELS = z
     if (key !== undefined) context.addIssue(`Keyway does not support the property '${key}'`);
   })
   .nullish();
-
-export const RETENTION = z
-  .strictObject({ retentionTimeInMinutes: limit, retentionSizeInMB: limit })
-  .transform((body) => ({ minutes: body.retentionTimeInMinutes, megabytes: body.retentionSizeInMB }));
-
-export function describeRetention({ retention }: TopicSettings): z.input<typeof RETENTION> | null {
-  return retention
-    ? { retentionTimeInMinutes: retention.minutes, retentionSizeInMB: retention.megabytes }
-    : null;
-}
-
-/** Admin clients expect an empty answer for a setting that has no value. */
-export function answerSetting(c: Context, value: object | boolean | number | null): Response {
-  return value === null ? c.body(null, 204) : c.json(value);
-}
 
 export function done(c: Context): Response {
   return c.body(null, 204);
@@ -46,8 +28,17 @@ export async function jsonBodyOf<Shape extends z.ZodType>(
   } catch {
     throw preconditionFailed('the body is not JSON');
   }
+  return checked(shape, json, 'the body');
+}
+
+/** `subject` names the value in a refusal. */
+export function checked<Shape extends z.ZodType>(
+  shape: Shape,
+  json: unknown,
+  subject: string,
+): z.output<Shape> {
   const { success, data, error } = shape.safeParse(json);
   if (success) return data;
   const [{ path, message }] = error.issues;
-  throw preconditionFailed(`${path.join('.') || 'the body'}: ${message}`);
+  throw preconditionFailed(`${path.join('.') || subject}: ${message}`);
 }

@@ -1,17 +1,12 @@
 // Pulsar's compaction, which makes a view of a topic and leaves the topic itself as it is.
-import { type Context, Hono } from 'hono';
-import { z } from 'zod';
+import { Hono } from 'hono';
 import type { ViewStatus } from '../../../delivery/compaction/view-compactor.ts';
 import type { Env } from '../../../http/context.ts';
 import { outsideEdit } from '../../../http/edits.ts';
 import { RefusedError } from '../../../support/errors.ts';
-import { answerSetting, done, jsonBodyOf } from './bodies.ts';
-import { flagOf } from './parameters.ts';
+import { done } from './bodies.ts';
 import { onPartitions } from './partitions.ts';
 import type { Scope } from './scope.ts';
-
-/** In bytes. With 0, a topic is compacted only on request. */
-export const THRESHOLD = z.int().min(0);
 
 /** A partitioned topic has the first of these states that any of its partitions has. */
 const STATUSES = { running: 'RUNNING', failed: 'ERROR', none: 'NOT_RUN', done: 'SUCCESS' } as const;
@@ -29,12 +24,6 @@ export function compactionRoutes(scope: Scope): Hono<Env> {
     await log.store.synced();
     return true;
   });
-  const setThreshold = (c: Context<Env>, compactionThreshold: number | undefined): Response => {
-    const topics = scope.manage(c, 'configure');
-    scope.streams(c, topics);
-    topics.configure(scope.name(c), { compactionThreshold });
-    return done(c);
-  };
   return (
     new Hono<Env>()
       .put('/compaction', outsideEdit, async (c) => {
@@ -57,13 +46,5 @@ export function compactionRoutes(scope: Scope): Hono<Env> {
       .delete('/subscription/__compaction', outsideEdit, async (c, next) =>
         (await dropView(c, scope.manage(c, 'configure'))).includes(true) ? done(c) : next(),
       )
-      .get('/compactionThreshold', (c) => {
-        const [name, topics] = [scope.name(c), scope.observe(c)];
-        scope.streams(c, topics);
-        const own = topics.settingsOf(name).compactionThreshold;
-        return answerSetting(c, flagOf(c, 'applied') ? topics.compactionThresholdOf(name) : (own ?? null));
-      })
-      .post('/compactionThreshold', async (c) => setThreshold(c, await jsonBodyOf(c, THRESHOLD)))
-      .delete('/compactionThreshold', (c) => setThreshold(c, undefined))
   );
 }

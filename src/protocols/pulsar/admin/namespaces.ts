@@ -1,35 +1,28 @@
 import { type Context, Hono } from 'hono';
-import { z } from 'zod';
+import { hasRole } from '../../../broker/access/users.ts';
 import type { TopicName } from '../../../broker/topics/topic-name.ts';
-import type { TopicSettings } from '../../../broker/topics/topics.ts';
 import type { Env } from '../../../http/context.ts';
 import { preconditionFailed, RefusedError } from '../../../support/errors.ts';
-import { answerSetting, jsonBodyOf, describeRetention, done, RETENTION } from './bodies.ts';
-import { CLUSTER } from './cluster.ts';
-import { THRESHOLD } from './compaction.ts';
+import { done, jsonBodyOf } from './bodies.ts';
+import { describeGrants, grant } from './grants.ts';
 import { flagOf } from './parameters.ts';
-import { POLICIES, STRATEGY } from './policies.ts';
+import { describePolicies, POLICIES, readPolicies } from './policies.ts';
+import { checkEveryNodeFollows } from './policy-routes.ts';
 import type { Scope } from './scope.ts';
 
 const LIST_MODES = ['PERSISTENT', 'NON_PERSISTENT', 'ALL'];
 
 export function namespaceRoutes(scope: Scope): Hono<Env> {
   const { broker } = scope;
-  const settings = (c: Context<Env>): TopicSettings => scope.observe(c).settingsOf(undefined);
-  /** A namespace's settings reach topics that the user may have no right to, so they take the tag that policies do. */
-  const configure = (c: Context<Env>, changes: TopicSettings): Response => {
-    scope.checkRole(c, 'policymaker');
-    if (c.req.method !== 'DELETE') scope.makeOnFirstUse(c);
-    scope.session(c).vhost.topics.configure(undefined, changes);
-    return done(c);
-  };
   return new Hono<Env>()
     .put('/', async (c) => {
       scope.checkRole(c, 'administrator');
-      const policies = await jsonBodyOf(c, POLICIES.nullish());
+      const { settings, grants } = readPolicies(await jsonBodyOf(c, POLICIES), scope.vhostName(c));
       if (!scope.isYetToBeMade(c)) throw new RefusedError('in-use', 'the namespace already exists');
-      const { topics } = broker.addVirtualHost(scope.vhostName(c), c.var.principal.user);
-      if (policies) topics.configure(undefined, policies);
+      checkEveryNodeFollows(scope, settings);
+      const vhost = broker.addVirtualHost(scope.vhostName(c), c.var.principal.user);
+      if (Object.keys(settings).length > 0) vhost.topics.configure(undefined, settings);
+      for (const { stream, role, actions } of grants) grant(c, vhost, stream, role, actions);
       return done(c);
     })
     .delete('/', (c) => {
@@ -41,14 +34,10 @@ export function namespaceRoutes(scope: Scope): Hono<Env> {
       return done(c);
     })
     .get('/', (c) => {
-      const own = settings(c);
-      return c.json({
-        replication_clusters: [CLUSTER],
-        retention_policies: describeRetention(own),
-        deduplicationEnabled: own.deduplication,
-        compaction_threshold: own.compactionThreshold,
-        schema_compatibility_strategy: own.compatibility,
-      });
+      const policies = describePolicies(scope.observe(c).settingsOf(undefined));
+      const vhost = broker.vhosts.get(scope.vhostName(c))!;
+      const seesGrants = hasRole(c.var.principal, 'administrator');
+      return c.json({ ...policies, auth_policies: seesGrants ? describeGrants(broker, vhost) : undefined });
     })
     .get('/topics', (c) => {
       const mode = c.req.query('mode') ?? 'PERSISTENT';
@@ -57,22 +46,7 @@ export function namespaceRoutes(scope: Scope): Hono<Env> {
       const names = scope.session(c).vhost.topics.list();
       const wanted = names.filter((name) => mode !== (name.isPersistent ? 'NON_PERSISTENT' : 'PERSISTENT'));
       return c.json(wanted.map(String));
-    })
-    .get('/retention', (c) => answerSetting(c, describeRetention(settings(c))))
-    .post('/retention', async (c) => configure(c, { retention: await jsonBodyOf(c, RETENTION) }))
-    .delete('/retention', (c) => configure(c, { retention: undefined }))
-    .get('/deduplication', (c) => answerSetting(c, settings(c).deduplication ?? null))
-    .post('/deduplication', async (c) => configure(c, { deduplication: await jsonBodyOf(c, z.boolean()) }))
-    .delete('/deduplication', (c) => configure(c, { deduplication: undefined }))
-    .get('/compactionThreshold', (c) => answerSetting(c, settings(c).compactionThreshold ?? null))
-    .put('/compactionThreshold', async (c) =>
-      configure(c, { compactionThreshold: await jsonBodyOf(c, THRESHOLD) }),
-    )
-    .delete('/compactionThreshold', (c) => configure(c, { compactionThreshold: undefined }))
-    .get('/schemaCompatibilityStrategy', (c) => c.json(settings(c).compatibility ?? 'UNDEFINED'))
-    .put('/schemaCompatibilityStrategy', async (c) =>
-      configure(c, { compatibility: await jsonBodyOf(c, STRATEGY) }),
-    );
+    });
 }
 
 /** A namespace's persistent topics, or its non-persistent topics. */

@@ -5,6 +5,9 @@ import { preconditionFailed } from '../../../support/errors.ts';
 /** The parameters that a change may have. Some only choose between clusters or brokers, so no route reads them. */
 const TAKEN_BY_CHANGES = new Set([
   'force',
+  'backlogQuotaType',
+  'messageTTL',
+  'subscriptionExpirationTime',
   'authoritative',
   'createLocalTopicOnly',
   'updateLocalTopicOnly',

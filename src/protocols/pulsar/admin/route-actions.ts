@@ -2,6 +2,7 @@
 import type { Action, Fields } from '../../../broker/events/actions.ts';
 import { TopicName, vhostOfNamespace } from '../../../broker/topics/topic-name.ts';
 import type { RequestParts, RouteAction, RouteActions } from '../../../http/audit/middleware.ts';
+import { type Level, routesAt } from './policy-table.ts';
 import { NAMESPACE_PATH, TOPIC_PATH } from './scope.ts';
 
 const NAMESPACE = `/admin/v2/namespaces/${NAMESPACE_PATH}`;
@@ -26,8 +27,29 @@ const set = (action: Action, setting: string): RouteAction => ({
   readsBody: true,
 });
 
-const clear = (action: Action, setting: string): RouteAction =>
-  plain(action, () => ({ setting, value: null }));
+function policyActions(level: Level, base: string): RouteActions {
+  const action = `${level}.set` as const;
+  const grants = (name: Action): RouteAction => ({
+    ...plain(name, ({ params }) => ({ user: params.role })),
+    isRecordedBelow: true,
+  });
+  const policies = routesAt(level).flatMap(({ method, path }): [string, RouteAction][] => {
+    const settingIn = ({ query }: RequestParts): string => [path, query.backlogQuotaType].join(' ').trim();
+    const setting = plain(action, (request) => ({
+      setting: settingIn(request),
+      value: request.query[path] ?? request.body,
+    }));
+    return [
+      [`${method} ${base}/${path}`, { ...setting, readsBody: true }],
+      [`DELETE ${base}/${path}`, plain(action, (request) => ({ setting: settingIn(request), value: null }))],
+    ];
+  });
+  return {
+    ...Object.fromEntries(policies),
+    [`POST ${base}/permissions/:role`]: grants('permission.set'),
+    [`DELETE ${base}/permissions/:role`]: grants('permission.clear'),
+  };
+}
 
 // prettier-ignore
 export const ROUTE_ACTIONS: RouteActions = {
@@ -38,13 +60,8 @@ export const ROUTE_ACTIONS: RouteActions = {
 
   [`PUT ${NAMESPACE}`]: plain('namespace.set', () => ({ setting: 'policies' })),
   [`DELETE ${NAMESPACE}`]: plain('vhost.delete', (request) => ({ name: namesIn(request).vhost, vhost: undefined })),
-  [`POST ${NAMESPACE}/retention`]: set('namespace.set', 'retention'),
-  [`DELETE ${NAMESPACE}/retention`]: clear('namespace.set', 'retention'),
-  [`POST ${NAMESPACE}/deduplication`]: set('namespace.set', 'deduplication'),
-  [`DELETE ${NAMESPACE}/deduplication`]: clear('namespace.set', 'deduplication'),
-  [`PUT ${NAMESPACE}/compactionThreshold`]: set('namespace.set', 'compactionThreshold'),
-  [`DELETE ${NAMESPACE}/compactionThreshold`]: clear('namespace.set', 'compactionThreshold'),
-  [`PUT ${NAMESPACE}/schemaCompatibilityStrategy`]: set('namespace.set', 'schemaCompatibilityStrategy'),
+  ...policyActions('namespace', NAMESPACE),
+  ...policyActions('topic', TOPIC),
 
   [`PUT ${TOPIC}`]: plain('topic.create'),
   [`DELETE ${TOPIC}`]: plain('topic.delete'),
@@ -52,10 +69,6 @@ export const ROUTE_ACTIONS: RouteActions = {
   [`POST ${TOPIC}/partitions`]: set('topic.set', 'partitions'),
   [`DELETE ${TOPIC}/partitions`]: plain('topic.delete'),
   [`PUT ${TOPIC}/unload`]: plain('topic.unload'),
-  [`POST ${TOPIC}/retention`]: set('topic.set', 'retention'),
-  [`DELETE ${TOPIC}/retention`]: clear('topic.set', 'retention'),
-  [`POST ${TOPIC}/compactionThreshold`]: set('topic.set', 'compactionThreshold'),
-  [`DELETE ${TOPIC}/compactionThreshold`]: clear('topic.set', 'compactionThreshold'),
   [`PUT ${TOPIC}/compaction`]: plain('stream.compact'),
   [`POST ${SCHEMA}`]: plain('schema.add'),
   [`DELETE ${SCHEMA}`]: plain('schema.delete'),

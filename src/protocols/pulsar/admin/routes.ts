@@ -7,8 +7,10 @@ import { type Refusal, RefusedError } from '../../../support/errors.ts';
 import { ANNOUNCEMENTS } from '../topics/announcements.ts';
 import { clusterRoutes } from './cluster.ts';
 import { compactionRoutes } from './compaction.ts';
+import { grantRoutes } from './grants.ts';
 import { domainRoutes, namespaceRoutes } from './namespaces.ts';
 import { checkParameters } from './parameters.ts';
+import { policyRoutes } from './policy-routes.ts';
 import { ROUTE_ACTIONS } from './route-actions.ts';
 import { schemaRoutes } from './schemas.ts';
 import { DOMAIN_PATH, NAMESPACE_PATH, Scope, TOPIC_PATH } from './scope.ts';
@@ -40,10 +42,14 @@ export function pulsarRoutes(context: HttpContext): Hono<Env> {
     .route('/', clusterRoutes(scope, context))
     .route('/admin/v2', tenantRoutes(scope))
     .route(`/admin/v2/namespaces/${NAMESPACE_PATH}`, namespaceRoutes(scope))
+    .route(`/admin/v2/namespaces/${NAMESPACE_PATH}`, policyRoutes(scope, 'namespace'))
+    .route(`/admin/v2/namespaces/${NAMESPACE_PATH}`, grantRoutes(scope))
     .route(`/admin/v2/schemas/${NAMESPACE_PATH}/:topic`, schemaRoutes(scope))
     .route(`/admin/v2/${DOMAIN_PATH}`, domainRoutes(scope))
     .route(`/admin/v2/${TOPIC_PATH}`, topicRoutes(scope, context))
     .route(`/admin/v2/${TOPIC_PATH}`, compactionRoutes(scope))
+    .route(`/admin/v2/${TOPIC_PATH}`, policyRoutes(scope, 'topic'))
+    .route(`/admin/v2/${TOPIC_PATH}`, grantRoutes(scope))
     .route(`/admin/v2/${TOPIC_PATH}`, subscriptionRoutes(scope))
     .all('/admin/*', (c) => c.json({ reason: `Keyway does not support ${c.req.method} ${c.req.path}` }, 501));
 }

@@ -1,17 +1,12 @@
 import { type Context, Hono } from 'hono';
 import { z } from 'zod';
-import {
-  checkPartitionCount,
-  checkStreamName,
-  type Topics,
-  type TopicSettings,
-} from '../../../broker/topics/topics.ts';
-import type { AckedLimits } from '../../../delivery/limits/acked-retention.ts';
+import { checkPartitionCount, checkStreamName, type Topics } from '../../../broker/topics/topics.ts';
 import type { Env, HttpContext } from '../../../http/context.ts';
 import { outsideEdit } from '../../../http/edits.ts';
 import { RefusedError } from '../../../support/errors.ts';
+import { prepareFirstUse } from '../topics/first-use.ts';
 import { lastIdOf } from '../topics/positions.ts';
-import { answerSetting, jsonBodyOf, describeRetention, done, LABELS, RETENTION } from './bodies.ts';
+import { done, jsonBodyOf, LABELS } from './bodies.ts';
 import { entryResponse } from './entries.ts';
 import { flagOf } from './parameters.ts';
 import { onPartitions } from './partitions.ts';
@@ -52,19 +47,6 @@ export function topicRoutes(scope: Scope, context: HttpContext): Hono<Env> {
       throw new RefusedError('in-use', `${name.toString()} already exists`);
     return topics;
   };
-  const settings = (c: Context<Env>): TopicSettings => {
-    const topics = scope.observe(c);
-    const [stream] = scope.streams(c, topics);
-    return flagOf(c, 'applied')
-      ? { retention: retentionOf(topics.ackedLimitsOf(stream)) }
-      : topics.settingsOf(scope.name(c));
-  };
-  const configure = (c: Context<Env>, changes: TopicSettings): Response => {
-    const topics = scope.manage(c, 'configure');
-    scope.streams(c, topics);
-    topics.configure(scope.name(c), changes);
-    return done(c);
-  };
   return new Hono<Env>()
     .put('/', onModelNode, async (c) => {
       await jsonBodyOf(c, NEW_TOPIC);
@@ -82,9 +64,14 @@ export function topicRoutes(scope: Scope, context: HttpContext): Hono<Env> {
       });
       return done(c);
     })
-    .get('/partitions', (c) => {
+    .get('/partitions', async (c) => {
       const name = scope.name(c);
-      return c.json({ partitions: scope.isYetToBeMade(c) ? 0 : scope.discover(c).partitionsOf(name) });
+      if (scope.isYetToBeMade(c)) return c.json({ partitions: 0 });
+      const topics = scope.discover(c);
+      // A client that is given an `http://` service URL asks this before it produces or consumes.
+      if (flagOf(c, 'checkAllowAutoCreation'))
+        await prepareFirstUse(scope.session(c), name, c.var.audit.actor);
+      return c.json({ partitions: topics.partitionsOf(name) });
     })
     .put('/partitions', async (c) => {
       const partitions = await jsonBodyOf(c, PARTITIONS);
@@ -105,9 +92,6 @@ export function topicRoutes(scope: Scope, context: HttpContext): Hono<Env> {
       await unload(c, scope.manage(c, 'configure'));
       return done(c);
     })
-    .get('/retention', (c) => answerSetting(c, describeRetention(settings(c))))
-    .post('/retention', async (c) => configure(c, { retention: await jsonBodyOf(c, RETENTION) }))
-    .delete('/retention', (c) => configure(c, { retention: undefined }))
     .get('/stats', onTopicNode, (c) => c.json(statsOf(scope.topic(c, scope.observe(c)), context)))
     .get('/partitioned-stats', async (c) => c.json(partitionedStatsOf(await measure(c, scope.observe(c)))))
     .get('/lastMessageId', onTopicNode, async (c) => {
@@ -129,10 +113,4 @@ export function topicRoutes(scope: Scope, context: HttpContext): Hono<Env> {
       const { log } = scope.topic(c, scope.manage(c, 'read')).queue;
       return entryResponse(log, Number(c.req.param('ledger')), Number(c.req.param('entry')));
     });
-}
-
-/** A stream with no limits keeps everything. */
-function retentionOf(limits: AckedLimits | undefined): TopicSettings['retention'] {
-  const inUnits = (unit: number, amount = Infinity): number => (amount === Infinity ? -1 : amount / unit);
-  return { minutes: inUnits(60_000, limits?.afterAckMs), megabytes: inUnits(2 ** 20, limits?.ackedBytes) };
 }

@@ -20,6 +20,7 @@ import { type CommandName, encodeCommand, type NewBody } from '../codec/commands
 import { type KeyValue, recordOf } from '../codec/protobuf.ts';
 import { checkFirstSchema, checkSchema } from '../schemas/registry.ts';
 import type { SchemaRole } from '../schemas/schema-rules.ts';
+import { checkMayCreate } from '../topics/first-use.ts';
 import { topicNameIn } from '../topics/lookup.ts';
 import { unsupported } from './errors.ts';
 
@@ -145,11 +146,11 @@ export class Client {
     }
     const { topics } = (await this.admittedSession(name.vhost)).vhost;
     for (const right of rights) this.authorize(name, right);
-    if (topics.find(name) === undefined) this.authorize(name, 'configure');
+    if (topics.find(name) === undefined) checkMayCreate(this.session(name.vhost), name);
     if (schema !== undefined) await checkSchema(topics.schemas, name, schema, role);
     const found = topics.find(name);
     if (found !== undefined) return found;
-    this.authorize(name, 'configure');
+    checkMayCreate(this.session(name.vhost), name);
     return topics.ensure(name, () => this.record('topic.create', name));
   }
 

@@ -10,6 +10,7 @@ import { EMPTY_TABLE } from '../../../message/field-table.ts';
 import { ArchiveError, MovedError, RefusedError } from '../../../support/errors.ts';
 import type { CommandBody, NewBody } from '../codec/commands.ts';
 import { wasAnnounced } from '../topics/announcements.ts';
+import { MOST_UNACKED } from '../topics/defaults.ts';
 import {
   lastAckedEntry,
   lastIdOf,
@@ -24,8 +25,6 @@ import { registerSchemaFor, schemaOf } from './schemas.ts';
 import { Subscriber, SUBSCRIPTION_TYPES, type SubscriptionType } from './subscriber.ts';
 
 const MOST_CONSUMERS = 100_000;
-/** Pulsar's own limit on what a consumer of a shared subscription may hold. */
-const MOST_UNACKED = 50_000;
 const REFUSE_AFTER_ARCHIVE_ERROR_MS = 3000;
 
 const DISPATCH: Record<SubscriptionType, DispatchMode> = {
@@ -79,6 +78,7 @@ export class Consuming {
     const options = {
       name: request.name ?? '',
       prefetch: subscriber.isShared ? MOST_UNACKED : Infinity,
+      isDefaultPrefetch: true,
       autoAck: !name.isPersistent,
       priority: -(request.priorityLevel ?? 0),
       exclusive: false,
@@ -104,6 +104,8 @@ export class Consuming {
         void client.record('subscription.create', name, { subscription: subscription.name });
     } catch (error) {
       topic.release();
+      if (error instanceof RefusedError && error.field === 'subscription')
+        throw new PulsarError(ServerError.subscriptionNotFound, error.message);
       throw error instanceof InequivalentError
         ? new PulsarError(ServerError.consumerBusy, error.message)
         : error;

@@ -1,7 +1,9 @@
 // Commands that ask about topics: where they are, how many partitions they have, and which there are.
+import { actorOf } from '../../../broker/connections.ts';
 import { noSuchTopic, vhostOfNamespace } from '../../../broker/topics/topic-name.ts';
 import { ownListeners } from '../../shared/discovery.ts';
 import type { CommandBody, NewBody } from '../codec/commands.ts';
+import { prepareFirstUse } from '../topics/first-use.ts';
 import { findOtherNode, pulsarListener, urlOf } from '../topics/lookup.ts';
 import type { Client } from './client.ts';
 import { unsupported } from './errors.ts';
@@ -9,15 +11,17 @@ import { unsupported } from './errors.ts';
 const CONNECT_HERE = 1;
 const [PERSISTENT, NON_PERSISTENT] = [0, 1];
 
-export function describePartitions(
+export async function describePartitions(
   client: Client,
   request: CommandBody<'partitions'>,
-): NewBody<'partitionsAnswer'> {
+): Promise<NewBody<'partitionsAnswer'>> {
   // A client that wants transactions asks about this topic first, and would retry any later refusal.
   if (request.topic.startsWith('persistent://pulsar/system/transaction_coordinator'))
     throw unsupported('transactions');
   const name = client.topicName(request.topic);
   const topics = client.isYetToBeMade(name.vhost) ? undefined : client.authorize(name).vhost.topics;
+  if (topics !== undefined && request.mayCreate !== false)
+    await prepareFirstUse(client.session(name.vhost), name, actorOf(client.connection));
   const partitions = topics?.partitionsOf(name) ?? 0;
   if (request.mayCreate === false && partitions === 0 && topics?.streamOf(name) === undefined)
     throw noSuchTopic(name);

@@ -28,6 +28,7 @@ import {
 import { IncomingEntry, PulsarMessage } from '../format/pulsar-message.ts';
 import { checkNames, type Client, UNASKED } from './client.ts';
 import { type ErrorFields, errorFieldsOf, PulsarError, ServerError, unsupported } from './errors.ts';
+import { checkProducer, quotaRefusalOf } from './producer-policies.ts';
 import { addSchema, schemaOf } from './schemas.ts';
 
 const MOST_PRODUCERS = 100_000;
@@ -86,6 +87,10 @@ export class Producing {
     checkStillOpen(topic);
 
     const session = client.session(name.vhost);
+    // A client backs off for up to a minute after a refusal, so a producer that a quota has closed waits here instead.
+    const { limits } = topic.queue;
+    const quota = limits?.exceededQuota();
+    const waitsForRoom = quota?.policy === 'producer_request_hold' && this.#ousted.has(id);
     let topicEpoch: number | undefined;
     const producer: Producer = {
       ...applicant,
@@ -130,7 +135,11 @@ export class Producing {
     };
     let isAdmitted: boolean;
     try {
-      isAdmitted = topic.producers.add(producer);
+      if (quota !== undefined && !waitsForRoom) throw quotaRefusalOf(limits!, quota);
+      checkProducer(session.vhost.topics, topic, applicant, schema, initialSubscription);
+      isAdmitted = waitsForRoom
+        ? topic.producers.addAfter(producer, limits!.untilRoom())
+        : topic.producers.add(producer);
     } catch (error) {
       attachment.releaseGrant();
       throw asProducersRefusal(error);
@@ -154,6 +163,10 @@ export class Producing {
     // Leaving the socket unread would hold up the client's consumers too, so an alarm closes the producer, which retries.
     const alarm = client.broker.alarms.reason;
     if (alarm !== undefined) return this.#oust(id, attachment, mustWait(alarm));
+    const { limits } = attachment.topic.queue;
+    const quota = limits?.exceededQuota();
+    if (quota !== undefined)
+      return this.#oust(id, attachment, new RefusedError('unavailable', limits!.explain(quota)));
     if (!hasChecksum(bytes, start, end)) {
       const checked = addChecksum(bytes.subarray(start, end));
       return this.send(request, checked, 0, checked.length, now);
@@ -188,6 +201,8 @@ export class Producing {
       messageId,
       highestSequenceId: highestSequenceId ?? 0,
     });
+    const pause = limits?.notePublished(count, end - start, now);
+    if (pause !== undefined) client.connection.waitFor(pause);
   }
 
   /** The answer follows the receipts of the producer's earlier messages. */
@@ -214,12 +229,20 @@ export class Producing {
    * the schema's version.
    */
   async #prepare(
-    { name, queue, producers }: Topic,
+    topic: Topic,
     applicant: ProducerRequest,
     schema: Schema | undefined,
     initialSubscription: string | undefined,
   ): Promise<Buffer> {
+    const { name, queue, producers } = topic;
     producers.check(applicant);
+    checkProducer(
+      this.#client.session(name.vhost).vhost.topics,
+      topic,
+      applicant,
+      schema,
+      initialSubscription,
+    );
     const version = await addSchema(this.#client, name, schema);
     // A non-persistent topic keeps nothing for a subscription that has no consumer.
     if (initialSubscription && name.isPersistent) {

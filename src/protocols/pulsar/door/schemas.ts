@@ -4,6 +4,7 @@ import type { TopicName } from '../../../broker/topics/topic-name.ts';
 import type { Topics } from '../../../broker/topics/topics.ts';
 import { ByteWriter } from '../../../support/bytes/byte-writer.ts';
 import { getU64, NO_BYTES } from '../../../support/bytes/bytes.ts';
+import { RefusedError } from '../../../support/errors.ts';
 import type { CommandBody, NewBody, WireSchema } from '../codec/commands.ts';
 import { recordOf } from '../codec/protobuf.ts';
 import { registerSchema } from '../schemas/registry.ts';
@@ -43,9 +44,14 @@ export async function registerSchemaFor(
   schema: Schema,
 ): Promise<number> {
   const known = topics.schemas.historyOf(name).length;
-  const version = await registerSchema(client.broker, topics.schemas, name, schema, () =>
-    topics.checkExists(name),
-  );
+  const version = await registerSchema(client.broker, topics.schemas, name, schema, () => {
+    topics.checkExists(name);
+    if (topics.appliedTo(name).autoUpdatesSchema === false)
+      throw new RefusedError(
+        'incompatible-schema',
+        `${name.whole.toString()} lacks this schema, and its namespace lets no client add a schema`,
+      );
+  });
   if (version >= known) void client.record('schema.add', name, { version });
   return version;
 }

@@ -125,12 +125,16 @@ export class Publishing {
     const input = wordsOf(entries.bytes);
     let [idsEnd, highest] = [idsStart, stored];
     let refused: bigint[] | undefined;
+    const { limits } = publisher.stream;
+    const quota = limits?.exceededQuota();
+    const overQuota = quota?.policy === 'producer_exception' ? limits!.explain(quota) : undefined;
+    let [messages, bytes] = [0, 0];
     counts.published += entries.left;
     batcher.begin(publisher.address, now);
     try {
       while (entries.next()) {
         const { idAt } = entries;
-        const fault = faultOf(entries, maxMessageSize);
+        const fault = overQuota ?? faultOf(entries, maxMessageSize);
         if (fault !== undefined) {
           if (refused === undefined) this.#client.refusalCode('publish', preconditionFailed(fault));
           (refused ??= []).push(input.getBigUint64(idAt));
@@ -143,6 +147,10 @@ export class Publishing {
           const sequence = input.getBigUint64(idAt);
           if (sequence <= highest) continue;
           highest = sequence;
+        }
+        if (limits !== undefined) {
+          messages += entries.isBatch ? entries.count : 1;
+          bytes += entries.end - entries.start;
         }
         batcher.add();
       }
@@ -159,6 +167,8 @@ export class Publishing {
     ordered.end();
     if (confirms === 0) ordered.length = frameStart;
     else if ((publisher.unflushed += confirms) === confirms) this.#active.push(publisher);
+    const pause = limits?.pauseAfter(messages, bytes, now);
+    if (pause !== undefined) connection.waitFor(pause);
     if (refused === undefined) return;
     counts.errored += refused.length;
     this.#refuse(publisher.id, refused, Code.preconditionFailed);

@@ -1,0 +1,86 @@
+import { type Context, Hono } from 'hono';
+import { checkUpgraded } from '../../../broker/cluster/feature-level.ts';
+import type { TopicSettings } from '../../../broker/topics/settings.ts';
+import type { Topics } from '../../../broker/topics/topics.ts';
+import type { Env } from '../../../http/context.ts';
+import { preconditionFailed } from '../../../support/errors.ts';
+import { checked, done, jsonBodyOf } from './bodies.ts';
+import { flagOf } from './parameters.ts';
+import { type Level, type Policy, POLICY_TABLE, routesAt, valueOf } from './policy-table.ts';
+import type { Scope } from './scope.ts';
+
+/** Gets, sets and removes each policy, under a namespace's path or a topic's. */
+export function policyRoutes(scope: Scope, level: Level): Hono<Env> {
+  const read = (c: Context<Env>, row: Policy): unknown => {
+    const topics = scope.observe(c);
+    if (level === 'topic') scope.streams(c, topics);
+    const name = level === 'topic' ? scope.name(c) : undefined;
+    if (name && flagOf(c, 'applied')) return valueOf(row, appliedSettings(scope, c, topics)) ?? row.byDefault;
+    // A topic with no strategy of its own has no value, though a namespace then has `UNDEFINED`.
+    return (
+      valueOf(row, topics.settingsOf(name)) ?? (name && row.key === 'compatibility' ? undefined : row.unset)
+    );
+  };
+  const configure = (c: Context<Env>, changes: TopicSettings): Response => {
+    // A namespace's settings reach topics that the user may have no right to, so they take the tag that policies do.
+    scope.checkRole(c, level === 'topic' ? 'management' : 'policymaker');
+    checkEveryNodeFollows(scope, changes);
+    if (level === 'topic') scope.streams(c, scope.manage(c, 'configure'));
+    else if (c.req.method !== 'DELETE') scope.makeOnFirstUse(c);
+    scope.session(c).vhost.topics.configure(level === 'topic' ? scope.name(c) : undefined, changes);
+    return done(c);
+  };
+  const routes = new Hono<Env>();
+  for (const { method, path, policies } of routesAt(level)) {
+    const [first] = policies;
+    routes
+      .get(first.quotaType ? `/${path}Map` : `/${path}`, (c) => {
+        const value = first.quotaType
+          ? Object.fromEntries(policies.map((row) => [row.quotaType!, read(c, row)]))
+          : read(c, first);
+        // Admin clients expect an empty answer for a policy that has no value.
+        return value === undefined ? done(c) : c.json(value);
+      })
+      .on(method, `/${path}`, async (c) => {
+        const row = chosenFrom(c, policies);
+        const value =
+          level === 'topic' && row.isInQuery ? queryValueOf(c, path, row) : await jsonBodyOf(c, row.body);
+        return configure(c, { [row.key]: value });
+      })
+      .delete(`/${path}`, (c) => configure(c, { [chosenFrom(c, policies).key]: undefined }));
+  }
+  return routes;
+}
+
+/** A node that has not been upgraded would ignore the newer policies. */
+export function checkEveryNodeFollows({ broker }: Scope, changes: TopicSettings): void {
+  const newer = POLICY_TABLE.find(({ key, isFirstLevel }) => !isFirstLevel && changes[key] !== undefined);
+  if (newer !== undefined) checkUpgraded(broker.cluster, `given the policy ${newer.field[0]}`);
+}
+
+/** What the topic's streams really follow, which for a stream that AMQP declared is less than the namespace has. */
+function appliedSettings(scope: Scope, c: Context<Env>, topics: Topics): TopicSettings {
+  const name = scope.name(c);
+  const [stream] = scope.streams(c, topics);
+  const acked = topics.ackedLimitsOf(stream);
+  const inUnits = (unit: number, amount = Infinity): number => (amount === Infinity ? -1 : amount / unit);
+  const retention = {
+    minutes: inUnits(60_000, acked?.afterAckMs),
+    megabytes: inUnits(2 ** 20, acked?.ackedBytes),
+  };
+  return { ...topics.appliedTo(name, stream.definition.isTopic === true), retention };
+}
+
+function chosenFrom(c: Context<Env>, policies: readonly Policy[]): Policy {
+  const type = c.req.query('backlogQuotaType') || policies[0].quotaType;
+  const chosen = policies.find(({ quotaType }) => quotaType === type);
+  if (chosen === undefined) throw preconditionFailed(`there is no backlogQuotaType '${type}' here`);
+  return chosen;
+}
+
+/** Pulsar removes the policy if the parameter is missing, even when the value was sent in the body by mistake. */
+function queryValueOf(c: Context<Env>, name: string, { body }: Policy): unknown {
+  const text = c.req.query(name);
+  if (!text) throw preconditionFailed(`the parameter '${name}' is missing`);
+  return checked(body, Number(text), `the parameter '${name}'`);
+}
