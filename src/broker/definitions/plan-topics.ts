@@ -2,6 +2,7 @@
 import { isDeepStrictEqual } from 'node:util';
 import type { Job } from '../../support/async/pacer.ts';
 import { hasOwnRetention } from '../arguments/settings.ts';
+import { backlogRulesOf } from '../queues/topic-limits.ts';
 import type { TopicSettings } from '../topics/settings.ts';
 import { TopicName } from '../topics/topic-name.ts';
 import type { SectionEntry } from './document.ts';
@@ -27,6 +28,7 @@ export function* planTopics(plan: ImportPlan): Job {
     if (isDeepStrictEqual({ ...live }, { ...live, ...settings })) return;
     if (plan.isDryRun && settings.retention !== undefined)
       noteShorterRetention(plan, host, name, settings.retention);
+    if (plan.isDryRun) noteBacklogLosses(plan, host, name, settings);
     plan.steps.push(() => host.get().topics.storeSettings(name, settings));
     // A stream that the import makes follows its settings from the start.
     if (isQueue || !plan.queuesOf(host).has(entry.name)) reconfigured.add(host);
@@ -58,6 +60,28 @@ function noteShorterRetention(
     const detail = `wanted by no subscription, and beyond a retention of ${minutes} minutes and ${megabytes} MB: dropped`;
     plan.retentionLosses.push({ vhost, queue: queue.name, cause: 'retention', fate: 'dropped', detail });
   }
+}
+
+/** Names the streams whose subscriptions may lose messages to a stricter TTL, quota or expiry. */
+function noteBacklogLosses(plan: ImportPlan, { live, name: vhost }: PlannedHost, name: TopicName, changes: TopicSettings): void {
+  if (live === undefined || !(changes.messageTtlSeconds || changes.sizeQuota || changes.ageQuota || changes.subscriptionExpiryMinutes)) return;
+  const { topics } = live;
+  const changed = (each: TopicName | undefined): TopicSettings =>
+    (each?.stream ?? '') === name.stream ? { ...topics.settingsOf(each), ...changes } : topics.settingsOf(each);
+  for (const stream of topics.list()) {
+    const inherits = topics.streamOf(stream)!.definition.isTopic === true;
+    const [before, after] = [undefined, changed].map((settingsOf) => lossBoundsOf(topics.appliedTo(stream, inherits, settingsOf)));
+    const note = (cause: 'message-ttl' | 'max-length-bytes' | 'expires', which: string): void =>
+      void plan.retentionLosses.push({ vhost, queue: stream.stream, cause, fate: 'dropped', detail: `${which}: dropped` });
+    if (after.ageMs < before.ageMs) note('message-ttl', `in a subscription's backlog for over ${after.ageMs / 1000} seconds`);
+    if (after.bytes < before.bytes) note('max-length-bytes', `beyond a backlog quota of ${after.bytes} bytes`);
+    if (after.idleMinutes < before.idleMinutes) note('expires', `in a subscription that has no consumer for ${after.idleMinutes} minutes`);
+  }
+}
+
+function lossBoundsOf(settings: TopicSettings): { ageMs: number; bytes: number; idleMinutes: number } {
+  const { ageMs = Infinity, bytes = Infinity } = backlogRulesOf(settings)?.evictsAt ?? {};
+  return { ageMs, bytes, idleMinutes: settings.subscriptionExpiryMinutes || Infinity };
 }
 
 /** A schema history can only grow, since stored messages name its versions. Returns whether the topic had a history. */

@@ -40,5 +40,5 @@ export function checked<Shape extends z.ZodType>(
   const { success, data, error } = shape.safeParse(json);
   if (success) return data;
   const [{ path, message }] = error.issues;
-  throw preconditionFailed(`${path.join('.') || subject}: ${message}`);
+  throw preconditionFailed(`${[subject, path.join('.')].filter(Boolean).join(', at ')}: ${message}`);
 }

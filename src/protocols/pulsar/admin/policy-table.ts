@@ -35,11 +35,10 @@ export interface Policy<Key extends PolicyKey = PolicyKey> {
 const policy = <Key extends PolicyKey>(row: Policy<Key>): Policy => row;
 
 const amount = z.int().min(0);
-/** Clients send any negative number for no limit. */
+/** Clients send any negative number for no limit, and some send a number as text. */
 const limit = z
-  .number()
-  .refine(Number.isInteger, 'expected an integer')
-  .transform((value) => Math.min(Math.max(value, -1), Number.MAX_SAFE_INTEGER));
+  .union([z.number().refine(Number.isInteger), z.string().regex(/^-?\d+$/)], 'expected an integer')
+  .transform((value) => Math.min(Math.max(Number(value), -1), Number.MAX_SAFE_INTEGER));
 
 const quota = {
   namespace: 'backlogQuota',
