@@ -4,9 +4,10 @@ import { AMQP_091 } from '../protocols/amqp091/protocol.ts';
 import { AMQP_10 } from '../protocols/amqp10/protocol.ts';
 import { PULSAR } from '../protocols/pulsar/protocol.ts';
 import type { GuestProtocol, Protocol } from '../protocols/shared/protocol.ts';
+import { STOMP } from '../protocols/stomp/protocol.ts';
 import { STREAM } from '../protocols/stream/protocol.ts';
 
-const LIST = [AMQP_091, PULSAR, STREAM];
+const LIST = [AMQP_091, PULSAR, STREAM, STOMP];
 
 export type ProtocolName = (typeof LIST)[number]['name'];
 

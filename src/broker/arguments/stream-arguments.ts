@@ -1,6 +1,7 @@
 // A stream's arguments as the stream protocol and the API of super streams give them: as text, and without their `x-`.
 import { Field, type FieldTable } from '../../message/field-table.ts';
 import { QUEUE_ARGUMENTS, type QueueDefinition } from './queue-arguments.ts';
+import { argumentFromText } from './text-arguments.ts';
 
 /** As in RabbitMQ, a name that is no argument of a stream is left out. The values are checked with the definition. */
 export function streamArgumentsOf(given: Iterable<readonly [name: string, value: string]>): FieldTable {
@@ -8,7 +9,7 @@ export function streamArgumentsOf(given: Iterable<readonly [name: string, value:
   for (const [shortName, value] of given) {
     const name = shortName.startsWith('x-') ? shortName : `x-${shortName}`;
     if (!Object.hasOwn(QUEUE_ARGUMENTS, name) || !QUEUE_ARGUMENTS[name][0].includes('stream')) continue;
-    all.set(name, name === 'x-key-header' ? Field.text(value) : fieldOf(value));
+    all.set(name, argumentFromText(name, value));
   }
   return all;
 }
@@ -16,11 +17,4 @@ export function streamArgumentsOf(given: Iterable<readonly [name: string, value:
 export function streamDefinition(name: string, all: FieldTable): QueueDefinition {
   const typed = new Map(all).set('x-queue-type', Field.text('stream'));
   return { name, durable: true, exclusive: false, autoDelete: false, arguments: typed };
-}
-
-function fieldOf(text: string): Field {
-  if (text === 'true' || text === 'false') return Field.boolean(text === 'true');
-  if (!/^-?\d{1,19}$/.test(text)) return Field.text(text);
-  // Clients give the largest 64-bit integer for "no limit".
-  return Field.integer(Math.max(-Number.MAX_SAFE_INTEGER, Math.min(Number(text), Number.MAX_SAFE_INTEGER)));
 }

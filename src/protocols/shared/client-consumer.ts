@@ -22,6 +22,15 @@ export const LAPSED: Holder = { handle: undefined, consumer: undefined, timeoutM
 /** The least time between checks for timeouts, since a check looks at every unacked delivery. */
 export const TIMEOUT_GRAIN_MS = 20;
 
+/** A client's answer to a delivery. `fail` requeues the message too, but counts toward the delivery limit. */
+export type Verdict = 'ack' | 'requeue' | 'fail' | 'reject';
+
+export function settleDelivery(handle: ConsumerHandle, offset: number, verdict: Verdict): void {
+  if (verdict === 'ack') handle.ack(offset);
+  else if (verdict === 'reject') handle.reject(offset);
+  else handle.requeue(offset, verdict === 'fail');
+}
+
 /** A protocol's side of one consumer. */
 export interface ConsumerDoor extends Pick<Recipient, 'hasRoom' | 'activated' | 'drained'> {
   readonly channel: number;

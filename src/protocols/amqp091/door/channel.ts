@@ -5,6 +5,7 @@ import { generateName } from '../../../broker/session.ts';
 import type { Exchange } from '../../../broker/topology/exchange.ts';
 import type { Receipt } from '../../../storage/log/destination.ts';
 import { readU64, wordsOf } from '../../../support/bytes/bytes.ts';
+import type { Verdict } from '../../shared/client-consumer.ts';
 import { REPLY_TO } from '../../shared/direct-reply.ts';
 import type { FrameReader } from '../codec/frame-reader.ts';
 import { BODY_FRAME, HEADER_FRAME, METHOD_FRAME } from '../codec/frames.ts';
@@ -20,7 +21,7 @@ import type { AmqpMessage } from '../format/amqp-message.ts';
 import { Property } from '../format/properties.ts';
 import { Confirms } from './confirms.ts';
 import type { ConnectionContext } from './context.ts';
-import { Deliveries, type Verdict } from './deliveries.ts';
+import { Deliveries } from './deliveries.ts';
 import { DirectReply } from './direct-reply.ts';
 import { AmqpError } from './errors.ts';
 import { IncomingPublish } from './incoming.ts';
@@ -225,8 +226,14 @@ export class Channel {
   }
 
   #answer(tag: number, multiple: boolean, verdict: Verdict): void {
-    if (this.#transaction !== undefined) this.#transaction.addAnswer(tag, multiple, verdict);
+    if (this.#transaction !== undefined) this.#answerAtCommit(tag, multiple, verdict);
     else this.deliveries.answer(tag, multiple, verdict);
+  }
+
+  #answerAtCommit(tag: number, multiple: boolean, verdict: Verdict): void {
+    this.deliveries.unacked.take(tag, multiple, (holder, offset, ownTag, dueAt) =>
+      this.#transaction!.addAnswer({ tag: ownTag, holder, offset, dueAt }, verdict),
+    );
   }
 
   async #consume(method: Method<'basic.consume'>): Promise<void> {

@@ -8,7 +8,9 @@ import {
   type ConsumerDoor,
   type Holder,
   LAPSED,
+  settleDelivery,
   TIMEOUT_GRAIN_MS,
+  type Verdict,
 } from '../../shared/client-consumer.ts';
 import { Credit } from '../../shared/credit.ts';
 import { Unacked, type UnackedEntry } from '../../shared/unacked.ts';
@@ -20,9 +22,6 @@ import { AmqpError } from './errors.ts';
 import { deliveryHead } from './sender.ts';
 
 const MOST_CONSUMERS = 65_536;
-
-/** A client's answer to a delivery. `fail` requeues the message too, but counts toward the delivery limit. */
-export type Verdict = 'ack' | 'requeue' | 'fail' | 'reject';
 
 /** What flows from the broker on one channel: its consumers, its gets, and the deliveries not yet answered. */
 export class Deliveries {
@@ -132,9 +131,7 @@ export class Deliveries {
   /** For an entry that has been taken from `unacked`. */
   settle({ handle, consumer }: Holder, offset: number, verdict: Verdict): void {
     if (handle === undefined) return;
-    if (verdict === 'ack') handle.ack(offset);
-    else if (verdict === 'reject') handle.reject(offset);
-    else handle.requeue(offset, verdict === 'fail');
+    settleDelivery(handle, offset, verdict);
     if (consumer !== undefined && this.#shared.refund()) this.wakeConsumers();
   }
 

@@ -1,21 +1,12 @@
 import { getU16, NO_BYTES } from '../../../support/bytes/bytes.ts';
 import { MalformedError } from '../../../support/errors.ts';
-import { MOST_UNCOMMITTED_BYTES } from '../../shared/input-limits.ts';
+import { holdBytes } from '../../shared/input-limits.ts';
 import { type ContentHandler, ContentReader } from '../codec/content-reader.ts';
 import { BASIC_CLASS, CONTENT_PREFIX_SIZE, HEADER_FRAME, METHOD_FRAME } from '../codec/frames.ts';
 import { AmqpMessage } from '../format/amqp-message.ts';
 import { NO_PROPERTIES } from '../format/properties.ts';
 import type { ConnectionContext } from './context.ts';
 import { AmqpError } from './errors.ts';
-
-/** Counts bytes toward the limit on what one connection has sent and the broker cannot store yet. */
-export function holdBytes(context: ConnectionContext, bytes: number): void {
-  if (context.uncommittedBytes + bytes > MOST_UNCOMMITTED_BYTES + context.maxMessageSize) {
-    const detail = `open transactions and unfinished messages on one connection exceed ${MOST_UNCOMMITTED_BYTES} bytes`;
-    throw new AmqpError('PRECONDITION_FAILED', detail);
-  }
-  context.uncommittedBytes += bytes;
-}
 
 /** Checks the parts of a channel's published message as they come, and points `message` at them. */
 export class IncomingPublish implements ContentHandler {

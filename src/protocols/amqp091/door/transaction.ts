@@ -1,15 +1,13 @@
+import type { Session } from '../../../broker/session.ts';
 import type { Exchange } from '../../../broker/topology/exchange.ts';
 import { Consumer, type ConsumerHandle } from '../../../delivery/consumer.ts';
 import { Receipt } from '../../../storage/log/destination.ts';
 import type { Log } from '../../../storage/log/log.ts';
-import { unlessMoved } from '../../../support/errors.ts';
-import type { Holder } from '../../shared/client-consumer.ts';
+import { preconditionFailed, unlessMoved } from '../../../support/errors.ts';
+import type { Holder, Verdict } from '../../shared/client-consumer.ts';
+import { type HeldInput, holdBytes } from '../../shared/input-limits.ts';
 import type { UnackedEntry } from '../../shared/unacked.ts';
 import type { AmqpMessage } from '../format/amqp-message.ts';
-import type { ConnectionContext } from './context.ts';
-import type { Deliveries, Verdict } from './deliveries.ts';
-import { AmqpError } from './errors.ts';
-import { holdBytes } from './incoming.ts';
 
 /** What keeping a message costs beyond its own bytes. */
 const BYTES_PER_PUBLISH = 512;
@@ -22,17 +20,26 @@ export interface PendingPublish {
   readonly isMandatory: boolean;
 }
 
+type TransactionContext = HeldInput & { readonly session: Session };
+
+/** A door's side of the deliveries that a transaction has answered. */
+export interface Settler {
+  settle(holder: Holder, offset: number, verdict: Verdict): void;
+  /** The deliveries are unacked again. */
+  restore(entries: readonly UnackedEntry<Holder>[]): void;
+}
+
 type Answer = UnackedEntry<Holder> & { readonly verdict: Verdict };
 
 /** The publishes and answers of a transactional channel since its last commit. */
 export class Transaction {
-  readonly #context: ConnectionContext;
-  readonly #deliveries: Deliveries;
+  readonly #context: TransactionContext;
+  readonly #deliveries: Settler;
   #publishes: PendingPublish[] = [];
   #answers: Answer[] = [];
   #heldBytes = 0;
 
-  constructor(context: ConnectionContext, deliveries: Deliveries) {
+  constructor(context: TransactionContext, deliveries: Settler) {
     this.#context = context;
     this.#deliveries = deliveries;
   }
@@ -41,17 +48,17 @@ export class Transaction {
     return this.#publishes.length;
   }
 
-  addPublish(exchange: Exchange, message: AmqpMessage, isMandatory: boolean): void {
-    const bytes = BYTES_PER_PUBLISH + message.storedSize;
+  /** `doorsBytes` is what the door keeps beside the message. */
+  addPublish(exchange: Exchange, message: AmqpMessage, isMandatory: boolean, doorsBytes = 0): void {
+    const bytes = BYTES_PER_PUBLISH + message.storedSize + doorsBytes;
     holdBytes(this.#context, bytes);
     this.#heldBytes += bytes;
     this.#publishes.push({ exchange, message: message.copy().ownBytes(), isMandatory });
   }
 
-  addAnswer(tag: number, multiple: boolean, verdict: Verdict): void {
-    this.#deliveries.unacked.take(tag, multiple, (holder, offset, ownTag, dueAt) => {
-      this.#answers.push({ tag: ownTag, holder, offset, dueAt, verdict });
-    });
+  /** The door has taken the entry from its unacked deliveries. */
+  addAnswer(entry: UnackedEntry<Holder>, verdict: Verdict): void {
+    this.#answers.push({ ...entry, verdict });
   }
 
   /** Makes the publishes in this turn, and begins the next transaction. Resolves when all is durable. */
@@ -64,7 +71,7 @@ export class Transaction {
     }
     // Nothing was written while the transaction grew, so no alarm has had the chance to stop its publishes.
     if (this.#heldBytes > Math.max(SMALL_BYTES, vhost.space.roomBytes / 2))
-      throw new AmqpError('PRECONDITION_FAILED', 'the node is too low on disk for this transaction');
+      throw preconditionFailed('the node is too low on disk for this transaction');
     for (const publish of publishes) route(publish, receipt);
     this.#reset();
     return this.#complete(answers, receipt);
@@ -81,7 +88,7 @@ export class Transaction {
     const publishedElsewhere = receipt.take(logInSoleJournalOf(answers));
     try {
       if (publishedElsewhere !== undefined) await publishedElsewhere;
-      if (receipt.hasRefusals) throw new AmqpError('PRECONDITION_FAILED', 'partial tx completion');
+      if (receipt.hasRefusals) throw preconditionFailed('partial tx completion');
     } catch (error) {
       for (const { holder, offset } of answers) this.#deliveries.settle(holder, offset, 'requeue');
       throw error;

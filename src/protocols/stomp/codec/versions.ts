@@ -11,7 +11,11 @@ const ESCAPES: Record<string, string> = { '\\': '\\\\', ':': '\\c', '\n': '\\n',
 const UNESCAPES = new Map(Object.entries(ESCAPES).map(([plain, escaped]) => [escaped, plain]));
 
 /** Version 1.0 has no escapes, but a line break from another client must not begin a header of its own. */
-const SPECIAL_IN_VALUE: Record<Version, RegExp> = { '1.2': /[\\:\n\r]/g, '1.1': /[\\:\n]/g, '1.0': /[\n\r]/g };
+const SPECIAL_IN_VALUE: Record<Version, RegExp> = {
+  '1.2': /[\\:\n\r]/g,
+  '1.1': /[\\:\n]/g,
+  '1.0': /[\n\r]/g,
+};
 const SPECIAL_IN_NAME: Record<Version, RegExp> = { ...SPECIAL_IN_VALUE, '1.0': /[:\n\r]/g };
 
 const escape = (text: string, special: RegExp): string =>

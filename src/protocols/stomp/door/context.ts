@@ -11,4 +11,7 @@ export interface ConnectionContext {
   readonly sessionId: string;
   readonly writer: FrameWriter;
   readonly receipts: Receipts;
+  readonly maxMessageSize: number;
+  /** What the open transactions hold. */
+  uncommittedBytes: number;
 }

@@ -18,7 +18,8 @@ const SUBSCRIPTION_PREFIX = 'stomp-subscription-';
 /** For `/queue/NAME`. A queue that exists need only agree with the headers that are given. */
 export async function declareQueue(session: Session, name: string, head: Head): Promise<Queue> {
   checkName('queue', name);
-  if (session.vhost.queues.get(name) !== undefined) return checkAgrees(session.queue(name, 'configure'), head);
+  if (session.vhost.queues.get(name) !== undefined)
+    return checkAgrees(session.queue(name, 'configure'), head);
   return session.declareQueue(definitionOf(name, head, booleanHeader(head, 'durable') ?? true, false));
 }
 
@@ -57,7 +58,12 @@ export function isDurable(head: Head): boolean {
   return booleanHeader(head, 'durable') ?? booleanHeader(head, 'persistent') ?? false;
 }
 
-function definitionOf(name: string, head: Head, durable: boolean, isForSubscription: boolean): QueueDefinition {
+function definitionOf(
+  name: string,
+  head: Head,
+  durable: boolean,
+  isForSubscription: boolean,
+): QueueDefinition {
   return {
     name,
     durable,

@@ -1,19 +1,24 @@
 import type { Intake } from '../../../broker/statistics.ts';
+import type { ConsumerHandle } from '../../../delivery/consumer.ts';
 import { Receipt } from '../../../storage/log/destination.ts';
+import { Deferred } from '../../../support/async/deferred.ts';
+import { unlessMoved } from '../../../support/errors.ts';
 import { ConfirmQueue } from '../../shared/confirm-queue.ts';
 import type { FrameWriter } from '../codec/frame-writer.ts';
 import { StompError } from './errors.ts';
 
 /** The mark of the messages whose SEND asked for no receipt. */
 const UNRECEIPTED = 0;
+/** Past this many, journals with answers are synced unasked, so that a long connection does not collect them. */
+const MOST_ANSWERED_JOURNALS = 64;
 
 interface Owed {
   readonly id: string;
-  /** Present for a SEND. */
+  /** The messages that the receipt vouches for, if any: it becomes an ERROR if a queue has refused them. */
   readonly mark?: number;
 }
 
-/** Sends a connection's receipts in the order of their frames, each once all that came before it is durable. */
+/** Sends a connection's receipts in the order of their frames, each once the earlier frames' work is durable. */
 export class Receipts {
   /** Gathers the journals that the frames of this batch have written to. */
   readonly writes = new Receipt(true);
@@ -23,11 +28,15 @@ export class Receipts {
   readonly #intake: Intake;
   readonly #batches: ConfirmQueue;
   readonly #onFailure: (error: unknown) => void;
+  /** An ACK is journalled within a moment anyway, so only a receipt is worth a sync of these. */
+  readonly #answeredIn = new Set<ConsumerHandle['store']>();
   #owed: Owed[] = [];
   #lastMark = UNRECEIPTED;
+  #hasWrites = false;
   #hasFailed = false;
+  #finished: Deferred | undefined;
 
-  /** After `onFailure` nothing more is sent or called. */
+  /** After `onFailure` nothing more is sent. */
   constructor(writer: FrameWriter, intake: Intake, onFailure: (error: unknown) => void) {
     this.#writer = writer;
     this.#intake = intake;
@@ -38,6 +47,7 @@ export class Receipts {
   /** Call this before routing a SEND's message with `writes`, and `oweForSend` afterwards. */
   beginSend(id: string | undefined): void {
     this.writes.mark = id === undefined ? UNRECEIPTED : ++this.#lastMark;
+    this.#hasWrites = true;
   }
 
   oweForSend(id: string | undefined): void {
@@ -47,25 +57,42 @@ export class Receipts {
     this.#intake.publish_confirm++;
   }
 
-  owe(id: string | undefined): void {
-    if (id !== undefined) this.#owed.push({ id });
+  noteAnswer(journal: ConsumerHandle['store']): void {
+    if (this.#answeredIn.add(journal).size > MOST_ANSWERED_JOURNALS) this.#syncAnswers();
   }
 
-  /** Whether a full queue has refused any message whose SEND asked for no receipt. */
-  get hasUntoldRefusal(): boolean {
-    return this.writes.wasRefused(UNRECEIPTED);
+  owe(id: string | undefined, mark?: number): void {
+    if (id === undefined) return;
+    this.#syncAnswers();
+    this.#owed.push({ id, mark });
   }
 
-  /** `onSent` is called once every receipt so far has been sent. */
-  endBatch(onSent?: () => void): void {
+  endBatch(): void {
+    if (this.#hasWrites || this.#owed.length > 0) this.#addBatch();
+  }
+
+  /**
+   * Resolves once all receipts have been sent, or have failed. `id` is that of a DISCONNECT, whose receipt vouches for
+   * the SENDs that asked for none.
+   */
+  finish(id?: string): Promise<void> {
+    this.owe(id, UNRECEIPTED);
+    const finished = (this.#finished ??= new Deferred());
+    if (this.#hasFailed) finished.resolve();
+    this.#addBatch(() => finished.resolve());
+    return finished.promise;
+  }
+
+  #addBatch(onSent?: () => void): void {
     if (this.#hasFailed) return;
     const owed = this.#owed;
     this.#owed = [];
+    this.#hasWrites = false;
     this.#batches.add(this.writes, () => {
       for (const { id, mark } of owed) {
         if (mark !== undefined && this.writes.wasRefused(mark)) return this.#fail(queueFull(id));
         this.#writer.frame('RECEIPT', [['receipt-id', id]]);
-        if (mark === undefined) continue;
+        if (mark === undefined || mark === UNRECEIPTED) continue;
         this.unconfirmed--;
         this.#intake.confirm++;
       }
@@ -73,15 +100,24 @@ export class Receipts {
     });
   }
 
+  /** Answers to deliveries from before a queue moved do nothing, so their closed journal is no failure. */
+  #syncAnswers(): void {
+    for (const journal of this.#answeredIn)
+      this.writes.add({ synced: () => journal.synced().catch(unlessMoved) });
+    this.#hasWrites ||= this.#answeredIn.size > 0;
+    this.#answeredIn.clear();
+  }
+
   #fail(error: unknown): void {
     if (this.#hasFailed) return;
     this.#hasFailed = true;
     this.#batches.clear();
     this.#onFailure(error);
+    this.#finished?.resolve();
   }
 }
 
-export function queueFull(receiptId: string): StompError {
+function queueFull(receiptId: string): StompError {
   return new StompError('Message refused', 'a queue is full, and has refused a message', {
     headers: { 'receipt-id': receiptId },
   });

@@ -42,13 +42,24 @@ export class Subscription implements ConsumerDoor {
   readonly #context: ConnectionContext;
   readonly #isCumulative: boolean;
   readonly #timeouts: Wakeup;
+  readonly #onFinished: () => void;
   #lastTag = 0;
+  /** The unacked deliveries, and those whose answers wait in a transaction. */
+  #unsettled = 0;
+  #isCancelled = false;
 
-  constructor(context: ConnectionContext, queue: Queue, options: SubscriptionOptions) {
+  /** `onFinished` is called once the subscription has been cancelled, and all of its deliveries have been settled. */
+  constructor(
+    context: ConnectionContext,
+    queue: Queue,
+    options: SubscriptionOptions,
+    onFinished: () => void,
+  ) {
     const { headers, name } = options;
     this.#context = context;
     this.queue = queue;
     this.options = options;
+    this.#onFinished = onFinished;
     const ackMode = headers.get('ack') ?? 'auto';
     if (!ACK_MODES.includes(ackMode)) throw invalidHeader('ack', `must be one of ${ACK_MODES.join(', ')}`);
     this.#isCumulative = ackMode === 'client';
@@ -89,6 +100,7 @@ export class Subscription implements ConsumerDoor {
     headers.set('message-id', messageId).set('redelivered', String(redelivered));
     if (!holder.handle!.autoAck) {
       if (writer.version === '1.2') headers.set('ack', messageId);
+      this.#unsettled++;
       this.unacked.add(tag, holder, offset, time + holder.timeoutMs);
       this.#timeouts.at(time + holder.timeoutMs);
     }
@@ -130,11 +142,28 @@ export class Subscription implements ConsumerDoor {
     this.#timeouts.at(entries.reduce((first, { dueAt }) => Math.min(first, dueAt), Infinity));
   }
 
-  /** Gives back all that is unacked. */
-  close(verdict: Verdict): void {
-    this.#timeouts.stop();
+  /** For a delivery that has been taken. */
+  settle({ handle }: Holder, offset: number, verdict: Verdict): void {
+    if (handle !== undefined) settleDelivery(handle, offset, verdict);
+    this.#unsettled--;
+    this.#finishIfDone();
+  }
+
+  /** The messages stay unacked until the client answers them, or goes. */
+  cancel(): void {
+    this.#isCancelled = true;
     this.consumer.cancel();
-    this.unacked.take(0, true, ({ handle }, offset) => handle && settleDelivery(handle, offset, verdict));
+    this.#finishIfDone();
+  }
+
+  settleAll(verdict: Verdict): void {
+    this.unacked.take(0, true, (holder, offset) => this.settle(holder, offset, verdict));
+  }
+
+  #finishIfDone(): void {
+    if (!this.#isCancelled || this.#unsettled > 0) return;
+    this.#timeouts.stop();
+    this.#onFinished();
   }
 
   #lapseOverdue(): void {

@@ -47,18 +47,16 @@ export class Subscriptions {
     consumer.begin();
   }
 
-  /** The subscription's messages stay unacked until the client answers them, or goes. */
   async unsubscribe(head: Head): Promise<void> {
     const { session } = this.#context;
     const name = nameOf(head);
     const subscription = this.#byName.get(name);
     if (subscription === undefined)
       throw new StompError('No subscription found', `this connection has no subscription '${name}'`);
-    const { queue, consumer, options } = subscription;
+    const { queue, options } = subscription;
     const deletes = options.isToTopic && isDurable(head);
     this.#byName.delete(name);
-    consumer.cancel();
-    this.forgetIfDone(subscription);
+    subscription.cancel();
     if (deletes) await session.deleteQueue(queue.name, false, false);
     if (deletes || queue.definition.autoDelete) await session.vhost.synced();
   }
@@ -90,14 +88,6 @@ export class Subscriptions {
     return [subscription, Number(tag)];
   }
 
-  /** Call this when messages have been settled. */
-  forgetIfDone(subscription: Subscription): void {
-    const { name, number } = subscription.options;
-    if (this.#byName.get(name) === subscription || !subscription.isSettled) return;
-    subscription.close('requeue');
-    this.#byNumber.delete(number);
-  }
-
   /** The subscription that is woken first goes last the next time, so that no queue keeps the socket to itself. */
   wake(): void {
     for (const { consumer } of this.#byName.values()) consumer.handle?.wake();
@@ -107,10 +97,9 @@ export class Subscriptions {
 
   close(verdict: Verdict): void {
     // Otherwise a message that one subscription gives back could go to another.
-    for (const { consumer } of this.#byName.values()) consumer.cancel();
-    for (const subscription of this.#byNumber.values()) subscription.close(verdict);
+    for (const subscription of this.#byName.values()) subscription.cancel();
+    for (const subscription of this.#byNumber.values()) subscription.settleAll(verdict);
     this.#byName.clear();
-    this.#byNumber.clear();
   }
 
   #checkIsFree(name: string): string {
@@ -124,9 +113,11 @@ export class Subscriptions {
 
   async #attach(queue: Queue, options: Omit<SubscriptionOptions, 'number'>): Promise<Subscription> {
     const number = ++this.#lastNumber;
-    const subscription = new Subscription(this.#context, queue, { ...options, number });
+    const subscription = new Subscription(this.#context, queue, { ...options, number }, () =>
+      this.#byNumber.delete(number),
+    );
     await subscription.consumer.attach();
-    if (this.#context.connection.hasBegunClosing) subscription.close('requeue');
+    if (this.#context.connection.hasBegunClosing) subscription.cancel();
     this.#byName.set(options.name, subscription);
     this.#byNumber.set(number, subscription);
     return subscription;
