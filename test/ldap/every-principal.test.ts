@@ -15,6 +15,7 @@ import { Client } from '../support/amqp10.ts';
 import { newAuthority, tlsSettings } from '../support/authority.ts';
 import { OpenIdProvider } from '../support/openid-provider.ts';
 import { RawPulsar } from '../support/raw-pulsar.ts';
+import { RawStomp } from '../support/raw-stomp.ts';
 import { Code, RawStream } from '../support/raw-stream.ts';
 import { basic, bearer, passwordOf, Site } from '../support/site.ts';
 import { group, groupDn, person, startSlapd } from '../support/slapd.ts';
@@ -99,6 +100,8 @@ const site = await Site.open(
     pulsarTlsPort: 0,
     streamPort: 0,
     streamTlsPort: 0,
+    stompPort: 0,
+    stompsPort: 0,
     httpsPort: 0,
     inMemory: true,
   },
@@ -227,6 +230,16 @@ const DOORS = {
     assert.equal(await client.subscribe(0, 'other.stream'), Code.accessRefused);
     client.socket.destroy();
   },
+  async stomp(t, { name, password, token, tls }) {
+    const client = await (tls
+      ? RawStomp.open(t, server.stompsUrl, { tls })
+      : RawStomp.open(t, server.stompUrl, { login: name, passcode: password ?? token }));
+    await client.subscribe('/queue/own.stomp');
+    await assert.rejects(
+      client.subscribe('/queue/other', { id: 2 }),
+      new RegExp(`refused for user '${name}'`),
+    );
+  },
   async amqp10(t, { name, password, token, tls }, role) {
     const external = { ...tls, username: undefined, password: undefined, enable_sasl_external: true };
     const client = await (tls
@@ -281,6 +294,7 @@ test("a remote client with no login gets only the console's files, and with no g
   await assert.rejects(connect(t, server.amqpUrl, { credentials: anonymous }), /403/);
   assert.equal((await site.pulsar()).greeting.command, 'error');
   await assert.rejects(Client.open(t, server.amqpUrl, { password: undefined }), /unauthorized-access/);
+  await assert.rejects(RawStomp.open(t, server.stompUrl), /Bad CONNECT/);
   const stream = await RawStream.dial(t, server.streamUrl);
   assert.equal(await stream.logIn({ mechanism: 'ANONYMOUS' }), Code.authenticationFailure);
 });

@@ -16,9 +16,12 @@ async function open(t, settings) {
   const site = await Site.open(t, { stompPort: 0, ...settings });
   const another = (headers) => RawStomp.open(t, site.server.stompUrl, headers);
   const as = (login) => another({ login, passcode: passwordOf(login) });
-  const get = async (path) => (await httpRequest('GET', site.server.httpUrl + path, { login: 'guest:guest' })).text;
+  const get = async (path) =>
+    (await httpRequest('GET', site.server.httpUrl + path, { login: 'guest:guest' })).text;
   return { site, another, as, get, client: await another(), channel: await site.channel() };
 }
+
+const answersTo = ({ inbox }) => inbox.map(({ command, headers }) => [command, headers['receipt-id']].join(' '));
 
 test('what has its receipt survives a power cut: messages, acks, commits and durable subscriptions', async (t) => {
   const { site, client, another } = await open(t);
@@ -63,7 +66,7 @@ test('receipts wait for the sync, keep their order, and go before a later ERROR'
   release();
   await client.closed();
   assert.deepEqual(
-    client.inbox.map(({ command, headers }) => `${command} ${headers['receipt-id']}`),
+    answersTo(client),
     ['RECEIPT send', 'RECEIPT begin', 'ERROR bad'],
   );
 });
@@ -71,10 +74,12 @@ test('receipts wait for the sync, keep their order, and go before a later ERROR'
 test('a message that a full queue refuses gets an ERROR in place of its receipt', async (t) => {
   const { client, channel, another } = await open(t);
   await channel.assertQueue('q', { maxLength: 1, overflow: 'reject-publish' });
-  client.socket.write(Buffer.concat(range(3, (receipt) => frame('SEND', { destination: '/queue/q', receipt }))));
+  client.socket.write(
+    Buffer.concat(range(3, (receipt) => frame('SEND', { destination: '/queue/q', receipt }))),
+  );
   await client.closed();
   assert.deepEqual(
-    client.inbox.map(({ command, headers }) => `${command} ${headers['receipt-id']}`),
+    answersTo(client),
     ['RECEIPT 0', 'ERROR 1'],
   );
   const careless = await another();
@@ -99,7 +104,21 @@ test('a cumulative ACK covers only its own subscription, and an ACK from another
   await other.subscribe('/queue/a', { ack: 'client' });
   await assert.rejects(other.answer('ACK', messages[0]), /names no message of this connection/);
   await assert.rejects(client.answer('NACK', messages[2]), /Message not found/);
-  assert.deepEqual(['a', 'b'].map((name) => site.vhost.queues.get(name).account.total), [2, 0]);
+  assert.deepEqual(
+    ['a', 'b'].map((name) => site.vhost.queues.get(name).account.total),
+    [2, 0],
+  );
+});
+
+test('a message can be answered after UNSUBSCRIBE', async (t) => {
+  const { client, channel } = await open(t);
+  for (const body of ['acked', 'returned']) await client.send('/queue/q', body);
+  await client.subscribe('/queue/q', { ack: 'client-individual' });
+  const [acked, returned] = await client.take(2);
+  await client.request('UNSUBSCRIBE', { id: 's' });
+  await client.answer('ACK', acked);
+  await client.answer('NACK', returned);
+  assert.deepEqual(bodies(await drain(channel, 'q')), ['returned']);
 });
 
 test('/queue takes a queue of any type that exists, and a stream has named subscriptions', async (t) => {
@@ -121,7 +140,7 @@ test("a message's headers cannot forge those of its frame, in any version", asyn
   await channel.assertQueue('q');
   for (const version of ['1.0', '1.1', '1.2']) {
     const forged = { subscription: 'x', ack: 'x', 'content-length': '0', nul: 'a\0b', '': 'x', list: [1] };
-    await publish(channel, '', 'q', ['body'], { headers: { ...forged, note: 'a:b\nack:x' } });
+    await publish(channel, '', 'q', ['body'], { headers: { ...forged, count: 3, note: 'a:b\nack:x' } });
     const client = await another({ 'accept-version': version });
     await client.subscribe('/queue/q');
     const [{ headers }] = await client.take(1);
@@ -131,6 +150,7 @@ test("a message's headers cannot forge those of its frame, in any version", asyn
       'message-id': headers['message-id'],
       redelivered: 'false',
       persistent: 'true',
+      count: '3',
       note: version === '1.0' ? 'a:b\\nack:x' : 'a\\cb\\nack\\cx',
       'content-length': '4',
     });
@@ -152,6 +172,7 @@ test('a malformed frame gets an ERROR, and closes only its own connection', asyn
     await assert.rejects(bad.next('RECEIPT'), cause);
     await bad.closed();
   }
+  await assert.rejects((await another()).subscribe('/topic/a', { id: '/temp-queue/a' }), /may not begin/);
   const early = await RawStomp.dial(t, site.server.stompUrl);
   await assert.rejects(early.send('/queue/a', ''), /Illegal command/);
   await client.send('/queue/a', 'unharmed');
@@ -180,9 +201,16 @@ test('a client logs in by certificate or by a password with any characters, and 
   site.permit(site.addUser('a:b\\c'), {}, site.broker.addVirtualHost('other'));
   await another({ login: 'a:b\\c', passcode: passwordOf('a:b\\c'), host: 'other' });
   const escaping = await RawStomp.dial(t, site.server.stompUrl);
-  escaping.write('STOMP', { 'accept-version': '1.2', login: 'a\\cb\\\\c', passcode: passwordOf('a\\cb\\\\c'), host: 'localhost' });
+  escaping.write('STOMP', {
+    'accept-version': '1.2',
+    login: 'a\\cb\\\\c',
+    passcode: passwordOf('a\\cb\\\\c'),
+    host: 'localhost',
+  });
   await escaping.next('CONNECTED');
-  const logins = [...site.broker.connections.all].map(({ principal, sessions: [session] }) => `${principal.name} ${session.vhost.name}`);
+  const logins = [...site.broker.connections.all].map(
+    ({ principal, sessions: [session] }) => `${principal.name} ${session.vhost.name}`,
+  );
   assert.deepEqual(logins.slice(2), ['shop /', 'a:b\\c other', 'a:b\\c /']);
 });
 
@@ -208,7 +236,9 @@ test('connections, consumers and counts show in the API and the metrics', async 
   const { client, get } = await open(t);
   await client.subscribe('/queue/q', { ack: 'client', 'prefetch-count': 4 });
   await client.send('/queue/q', 'one');
-  const connection = JSON.parse(await get('/api/connections')).find(({ protocol }) => protocol === 'STOMP 1.2');
+  const connection = JSON.parse(await get('/api/connections')).find(
+    ({ protocol }) => protocol === 'STOMP 1.2',
+  );
   assert.equal(connection.user, 'guest');
   const [{ consumer_tag: tag, prefetch_count: prefetch, queue }] = JSON.parse(await get('/api/consumers'));
   assert.deepEqual([tag, prefetch, queue.name], ['s', 4, 'q']);
@@ -235,7 +265,12 @@ test('over WebSocket each frame is one message, binary only if its body is, and 
     contents.map((content) => [Buffer.from(content), Buffer.isBuffer(content)]),
   );
   socket.pause();
-  await publish(channel, '', 'q', range(100, () => Buffer.alloc(256 << 10)));
+  await publish(
+    channel,
+    '',
+    'q',
+    range(100, () => Buffer.alloc(256 << 10)),
+  );
   assert.ok((await channel.checkQueue('q')).messageCount > 0);
   socket.resume();
   await until(() => messages.length === 105);
@@ -244,7 +279,9 @@ test('over WebSocket each frame is one message, binary only if its body is, and 
 test('stomp.js sends and receives over WebSocket', async (t) => {
   const { site, get } = await open(t);
   const url = `${site.server.httpUrl.replace('http', 'ws')}/ws`;
-  const client = new Client({ webSocketFactory: () => new WebSocket(url, client.stompVersions.protocolVersions()) });
+  const client = new Client({
+    webSocketFactory: () => new WebSocket(url, client.stompVersions.protocolVersions()),
+  });
   t.after(() => client.deactivate());
   await new Promise((onConnect) => Object.assign(client, { onConnect }).activate());
   const message = await new Promise((resolve) => {

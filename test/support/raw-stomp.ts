@@ -8,7 +8,9 @@ import { until } from './amqp.ts';
 /** Headers are written as they are given, with no escaping. A Buffer gets a content-length. */
 export function frame(command, headers = {}, body = '') {
   const all = Buffer.isBuffer(body) ? { 'content-length': body.length, ...headers } : headers;
-  const lines = Object.entries(all).flatMap(([name, value]) => (value === undefined ? [] : `${name}:${value}\n`));
+  const lines = Object.entries(all).flatMap(([name, value]) =>
+    value === undefined ? [] : [name, ':', value, '\n'],
+  );
   return Buffer.concat([`${command}\n${lines.join('')}\n`, body, '\0'].map((part) => Buffer.from(part)));
 }
 
@@ -24,7 +26,9 @@ export class RawStomp {
   static async dial(t, url, tls) {
     const { hostname: host, port } = new URL(url);
     const client = new RawStomp();
-    const socket = tls ? connectTls({ host, port, servername: 'localhost', ...tls }) : connect({ host, port });
+    const socket = tls
+      ? connectTls({ host, port, servername: 'localhost', ...tls })
+      : connect({ host, port });
     client.socket = socket.setNoDelay().on('error', () => {});
     socket.on('data', (bytes) => client.#read(bytes)).on('close', () => (client.isClosed = true));
     t.after(() => socket.destroy());
