@@ -21,7 +21,8 @@ async function open(t, settings) {
   return { site, another, as, get, client: await another(), channel: await site.channel() };
 }
 
-const answersTo = ({ inbox }) => inbox.map(({ command, headers }) => [command, headers['receipt-id']].join(' '));
+const answersTo = ({ inbox }) =>
+  inbox.map(({ command, headers }) => [command, headers['receipt-id']].join(' '));
 
 test('what has its receipt survives a power cut: messages, acks, commits and durable subscriptions', async (t) => {
   const { site, client, another } = await open(t);
@@ -65,10 +66,7 @@ test('receipts wait for the sync, keep their order, and go before a later ERROR'
   assert.deepEqual(client.inbox, []);
   release();
   await client.closed();
-  assert.deepEqual(
-    answersTo(client),
-    ['RECEIPT send', 'RECEIPT begin', 'ERROR bad'],
-  );
+  assert.deepEqual(answersTo(client), ['RECEIPT send', 'RECEIPT begin', 'ERROR bad']);
 });
 
 test('a message that a full queue refuses gets an ERROR in place of its receipt', async (t) => {
@@ -78,10 +76,7 @@ test('a message that a full queue refuses gets an ERROR in place of its receipt'
     Buffer.concat(range(3, (receipt) => frame('SEND', { destination: '/queue/q', receipt }))),
   );
   await client.closed();
-  assert.deepEqual(
-    answersTo(client),
-    ['RECEIPT 0', 'ERROR 1'],
-  );
+  assert.deepEqual(answersTo(client), ['RECEIPT 0', 'ERROR 1']);
   const careless = await another();
   careless.write('SEND', { destination: '/queue/q' });
   await assert.rejects(careless.request('DISCONNECT'), /a queue is full/);
