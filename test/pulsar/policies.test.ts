@@ -133,7 +133,7 @@ test("a topic's 0 lifts the namespace's TTL, and a stream that AMQP declared doe
   const stricter = { vhost: '/', name: '', settings: { messageTtlSeconds: 5 } };
   await call('DELETE', `${NS}/messageTTL`);
   await call('DELETE', `${T}/messageTTL`);
-  const preview = await site.admin('POST', '/api/definitions?dry-run=true', {
+  const preview = await site.admin('POST', '/api/keyway/definitions?dry-run=true', {
     user: 'guest',
     body: { keyway_topics: [stricter] },
   });
