@@ -1,0 +1,115 @@
+import type { Broker } from '../../../broker/broker.ts';
+import type { VirtualHost } from '../../../broker/virtual-host.ts';
+import { sessionQueueName } from './queues.ts';
+import { RECORDS, recordsOf, type SessionRecord } from './records.ts';
+import { leaveShare } from './subscriptions.ts';
+import { publishWill } from './wills.ts';
+
+type StoringNode = Pick<Broker, 'catalogs' | 'cluster' | 'clock' | 'vhosts' | 'openSession' | 'logins' | 'logger'>;
+
+export const keyOf = (vhost: string, clientId: string): string => `${vhost}\0${clientId}`;
+
+/**
+ * The sessions' records over time: a session whose connection has gone has its will published, and expires. One running
+ * node looks after each record. Call the methods that change a record within an edit.
+ */
+export class StoredSessions {
+  readonly #broker: StoringNode;
+  readonly #isLive: (vhost: string, clientId: string, record: SessionRecord) => boolean;
+  readonly #timers = new Map<string, () => void>();
+  #running: readonly string[] = [];
+  #isClosed = false;
+
+  /** `isLive` tells whether the record's connection is one that this node has now. */
+  constructor(broker: StoringNode, isLive: (vhost: string, clientId: string, record: SessionRecord) => boolean) {
+    this.#broker = broker;
+    this.#isLive = isLive;
+    broker.catalogs.watch(RECORDS, (vhost, clientId) => this.#schedule(vhost, clientId));
+    broker.cluster.onChange(() => this.#noteNodes());
+    this.#noteNodes();
+  }
+
+  get(vhost: VirtualHost, clientId: string): SessionRecord | undefined {
+    return recordsOf(this.#broker, vhost.name).get(clientId);
+  }
+
+  set(vhost: VirtualHost, clientId: string, record: SessionRecord): void {
+    recordsOf(this.#broker, vhost.name).set(clientId, record);
+    this.#schedule(vhost.name, clientId);
+  }
+
+  /** Notes that the record's connection has gone, unless the record says so, and does whatever is due by now. */
+  settle(vhost: VirtualHost, clientId: string, record: SessionRecord): void {
+    const now = this.#broker.clock.now();
+    const { disconnectedAt = now, expirySeconds, will } = record;
+    const hasPassed = (seconds: number): boolean => disconnectedAt + 1000 * seconds <= now;
+    if (hasPassed(expirySeconds)) return this.end(vhost, clientId, record);
+    const isWillDue = will !== undefined && hasPassed(will.delaySeconds);
+    if (isWillDue) publishWill(this.#broker, vhost, clientId, record);
+    this.set(vhost, clientId, { ...record, disconnectedAt, will: isWillDue ? undefined : will });
+  }
+
+  /** Deletes a session that has no connection, and publishes any will that was still waiting. */
+  end(vhost: VirtualHost, clientId: string, record: SessionRecord): void {
+    const queue = record.isDurable ? vhost.queues.get(sessionQueueName(clientId)) : undefined;
+    if (queue !== undefined) vhost.removeQueueNow(queue);
+    for (const share of record.shares) leaveShare(vhost, clientId, share);
+    publishWill(this.#broker, vhost, clientId, record);
+    recordsOf(this.#broker, vhost.name).delete(clientId);
+    this.#schedule(vhost.name, clientId);
+  }
+
+  /** Whether the record's connection is still there, as far as this node knows. */
+  isConnected(vhost: string, clientId: string, record: SessionRecord): boolean {
+    if (record.disconnectedAt !== undefined) return false;
+    return record.node === this.#broker.cluster.node
+      ? this.#isLive(vhost, clientId, record)
+      : this.#running.includes(record.node);
+  }
+
+  close(): void {
+    this.#isClosed = true;
+    for (const cancel of this.#timers.values()) cancel();
+  }
+
+  #noteNodes(): void {
+    const { cluster, vhosts } = this.#broker;
+    const running = cluster.nodes.filter(({ isRunning }) => isRunning).map(({ name }) => name);
+    if (String(running) === String(this.#running)) return;
+    this.#running = running;
+    for (const vhost of vhosts.keys())
+      for (const clientId of recordsOf(this.#broker, vhost).items.keys()) this.#schedule(vhost, clientId);
+  }
+
+  /** When this node must next act on the record, which may be never. */
+  #dueAt(vhost: string, clientId: string, record: SessionRecord | undefined): number {
+    if (record === undefined || this.#isClosed || this.isConnected(vhost, clientId, record)) return Infinity;
+    const { node, disconnectedAt, expirySeconds, will } = record;
+    const keeper = this.#running.includes(node) ? node : this.#running[0];
+    if (keeper !== this.#broker.cluster.node) return Infinity;
+    if (disconnectedAt === undefined) return 0;
+    return disconnectedAt + 1000 * Math.min(expirySeconds, will?.delaySeconds ?? Infinity);
+  }
+
+  #schedule(vhost: string, clientId: string): void {
+    const { clock, cluster } = this.#broker;
+    const key = keyOf(vhost, clientId);
+    const dueAt = this.#dueAt(vhost, clientId, recordsOf(this.#broker, vhost).get(clientId));
+    this.#timers.get(key)?.();
+    this.#timers.delete(key);
+    if (dueAt === Infinity) return;
+    const run = (): void => {
+      this.#timers.delete(key);
+      cluster.editSoon(() => this.#settleIfDue(vhost, clientId));
+    };
+    this.#timers.set(key, clock.after(Math.max(0, dueAt - clock.now()), run));
+  }
+
+  #settleIfDue(vhostName: string, clientId: string): void {
+    const vhost = this.#broker.vhosts.get(vhostName);
+    if (!vhost?.isServing) return;
+    const record = this.get(vhost, clientId);
+    if (this.#dueAt(vhostName, clientId, record) <= this.#broker.clock.now()) this.settle(vhost, clientId, record!);
+    else this.#schedule(vhostName, clientId);
+  }
+}
