@@ -335,18 +335,22 @@ export class VirtualHost implements Counted {
     this.#dropLog(queue.address);
   }
 
+  /** Like `removeQueue`, for a queue that no client has asked to delete: the deletion is recorded here. */
+  removeQueueNow(queue: Queue, actor = THE_BROKER): void {
+    const operation = queueOperation('queue.delete', queue, { vhost: this.name });
+    const messages = queue.isHere ? queue.account.total : undefined;
+    const cascade = new Cascade(this, queue, queue.incoming);
+    this.removeQueue(queue);
+    if (queue.definition.isInternal) return;
+    // The count is added afterwards, since a queue that ends by itself is temporary whatever it held.
+    this.events.record(actor, { ...operation, fields: { ...operation.fields, messages } });
+    cascade.record(actor);
+  }
+
   /** Removes the queue, if that is still due, as soon as this node may. */
   removeQueueSoon(queue: Queue, isDue = (): boolean => true, actor = THE_BROKER): void {
     const remove = (): void => {
-      if (!isDue() || this.queues.get(queue.name) !== queue) return;
-      const operation = queueOperation('queue.delete', queue, { vhost: this.name });
-      const messages = queue.isHere ? queue.account.total : undefined;
-      const cascade = new Cascade(this, queue, queue.incoming);
-      this.removeQueue(queue);
-      if (queue.definition.isInternal) return;
-      // The count is added afterwards, since a queue that ends by itself is temporary whatever it held.
-      this.events.record(actor, { ...operation, fields: { ...operation.fields, messages } });
-      cascade.record(actor);
+      if (isDue() && this.queues.get(queue.name) === queue) this.removeQueueNow(queue, actor);
     };
     if (queue.isUnrecorded) remove();
     else if (isDue()) this.topologyLock.editSoon(remove);

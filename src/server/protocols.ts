@@ -2,11 +2,12 @@ import type { ServedProtocol } from '../http/context.ts';
 import { loadFormat, registerFormat } from '../message/formats.ts';
 import { AMQP_091 } from '../protocols/amqp091/protocol.ts';
 import { AMQP_10 } from '../protocols/amqp10/protocol.ts';
+import { MQTT } from '../protocols/mqtt/protocol.ts';
 import { PULSAR } from '../protocols/pulsar/protocol.ts';
 import type { GuestProtocol, Protocol } from '../protocols/shared/protocol.ts';
 import { STREAM } from '../protocols/stream/protocol.ts';
 
-const LIST = [AMQP_091, PULSAR, STREAM];
+const LIST = [AMQP_091, PULSAR, STREAM, MQTT];
 
 export type ProtocolName = (typeof LIST)[number]['name'];
 

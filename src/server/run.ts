@@ -30,7 +30,7 @@ import type { Certificates } from './certificates.ts';
 import { defaultThreads } from './cores.ts';
 import { Listeners } from './listeners.ts';
 import { MemoryGauge } from './memory-gauge.ts';
-import type { Ports, Urls } from './ports.ts';
+import { planListeners, type Ports, type Urls } from './ports.ts';
 import { GUESTS, PROTOCOLS } from './protocols.ts';
 import { resumeImports } from './resume-imports.ts';
 import { readAccessSettings } from './secrets.ts';
@@ -60,6 +60,7 @@ export class Run {
   ports!: Partial<Ports>;
   readonly #settings: Settings;
   readonly #parts: RunParts;
+  readonly #protocolWork: { close(): void }[] = [];
   #listeners: Listeners | undefined;
   #clusterConnection: ClusterConnection | undefined;
   #archive: Archive | undefined;
@@ -115,6 +116,7 @@ export class Run {
     broker?.beginStopping();
     // Nothing that follows may wait for a store that hangs.
     this.#archive?.close();
+    for (const work of this.#protocolWork) work.close();
     this.#insight?.rates.stop();
     this.#insight?.history.stop();
     const unlinking = this.#links?.close();
@@ -200,8 +202,11 @@ export class Run {
         broker.logger,
         this.#threads,
       );
+      const isListening = planListeners(settings).some((listener) => listener.door === protocol.name);
+      const work = await protocol.start?.(broker, isListening);
+      if (work !== undefined) this.#protocolWork.push(work);
       await listeners.add(protocol.name, door);
-      if (protocol.webSocket && broker.listeners.some((listener) => listener.door === protocol.name))
+      if (protocol.webSocket && isListening)
         webSocketDoors.push({ ...protocol.webSocket, door });
       if (protocol.name === 'amqp')
         broker.links = this.#links = new Links({ broker, dialLocal: (user) => door.dial(user) });

@@ -66,6 +66,8 @@ export interface Settings extends Ports, OAuthSettings, LdapSettings {
   holdLimit?: number | undefined;
   /** For how long a message is held, such as `12h` or `3D`. */
   holdAge: string;
+  /** The longest that an MQTT session outlives its connection, such as `12h` or `30D`. */
+  mqttMaxSessionExpiry: string;
   /** Whether this broker adds to the audit trail. */
   audit: boolean;
   /** The most that the audit trail's entries may take, in bytes. By default 128 MiB or, in memory, 8 MiB. */
@@ -141,6 +143,13 @@ const urls = (help: string, schemes: readonly string[]): Setting<readonly string
   },
 });
 
+const age = (help: string): Setting<string> => ({
+  placeholder: 'age',
+  help,
+  expected: 'a whole number followed by s, m, h, D, M or Y',
+  parse: (value) => (parseAge(scalar(value).trim()) === undefined ? undefined : scalar(value).trim()),
+});
+
 function scalar(value: unknown): string {
   return typeof value === 'string' || typeof value === 'number' ? String(value) : '';
 }
@@ -184,12 +193,8 @@ export const SETTINGS: { readonly [Name in keyof Settings]-?: Setting<NonNullabl
   memoryLimit: size('block publishers above this much resident memory'),
   diskFreeLimit: size('block publishers below this much free disk'),
   holdLimit: size('the most that held messages may take (default: a tenth of the disk)'),
-  holdAge: {
-    placeholder: 'age',
-    help: 'for how long a message is held (default: 3D)',
-    expected: 'a whole number followed by s, m, h, D, M or Y',
-    parse: (value) => (parseAge(scalar(value).trim()) === undefined ? undefined : scalar(value).trim()),
-  },
+  holdAge: age('for how long a message is held (default: 3D)'),
+  mqttMaxSessionExpiry: age('the longest that an MQTT session outlives its connection (default: 1D)'),
   audit: {
     placeholder: 'on|off',
     help: 'keep an audit trail (default: on)',
@@ -254,6 +259,7 @@ export function embeddedDefaults(): Settings {
     memoryLimit: Math.floor(0.6 * Math.min(totalmem(), process.constrainedMemory() || Infinity)),
     diskFreeLimit: 128 << 20,
     holdAge: '3D',
+    mqttMaxSessionExpiry: '1D',
     audit: true,
     cluster: DEFAULT_CLUSTER,
     logLevel: 'silent',

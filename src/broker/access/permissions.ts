@@ -18,7 +18,7 @@ export interface KeyPattern {
 export interface VhostAccess {
   allows(right: Right, name: string): boolean;
   /** What the user's routing keys on a topic exchange must match. Undefined if every key is allowed. */
-  keyPattern(right: 'write' | 'read', exchange: string): KeyPattern | undefined;
+  keyPattern(right: 'write' | 'read', exchange: string, clientId?: string): KeyPattern | undefined;
 }
 
 export const EVERYTHING: Permission = { configure: '.*', write: '.*', read: '.*' };
@@ -94,7 +94,7 @@ export class Permissions {
   of(user: string): VhostAccess {
     return {
       allows: (right, name) => this.#allows(user, right, name),
-      keyPattern: (right, exchange) => this.#keyPattern(user, right, exchange),
+      keyPattern: (right, exchange, clientId) => this.#keyPattern(user, right, exchange, clientId),
     };
   }
 
@@ -103,17 +103,21 @@ export class Permissions {
     return source === '.*' || (source !== '' && this.#patterns.memo(source).test(name));
   }
 
-  #keyPattern(user: string, right: 'write' | 'read', exchange: string): Pattern | undefined {
+  #keyPattern(user: string, right: 'write' | 'read', exchange: string, clientId?: string): Pattern | undefined {
     const source = this.#topicPermissions.get(user)?.find(([each]) => each === exchange)?.[1][right];
     return source === undefined || source === '.*'
       ? undefined
-      : this.#patterns.memo(expandTopicPattern(source || '^$', user, this.#vhost));
+      : this.#patterns.memo(expandTopicPattern(source || '^$', user, this.#vhost, clientId));
   }
 }
 
-/** Fills in a topic permission's variables, escaping the names so that they match literally. */
-export function expandTopicPattern(source: string, user: string, vhost: string): string {
-  return source.replaceAll(/\{(username|vhost)}/g, (_, variable) =>
-    (variable === 'username' ? user : vhost).replaceAll(/[\\^$.*+?()[\]{}|-]/g, '\\$&'),
+/**
+ * Fills in a topic permission's variables, escaping the names so that they match literally. A client chooses its own
+ * id, so an id that could stand for a wildcard or for several words of a key is not filled in.
+ */
+export function expandTopicPattern(source: string, user: string, vhost: string, clientId = '*'): string {
+  const values = { username: user, vhost, client_id: /[*#+./]/.test(clientId) ? '{client_id}' : clientId };
+  return source.replaceAll(/\{(username|vhost|client_id)}/g, (_, variable: keyof typeof values) =>
+    values[variable].replaceAll(/[\\^$.*+?()[\]{}|-]/g, '\\$&'),
   );
 }

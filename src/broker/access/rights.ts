@@ -23,6 +23,8 @@ interface RightsHost extends GuardedHost {
 
 /** One principal's rights in one virtual host. Each check throws `access-refused` if it fails. */
 export class Rights {
+  /** What `{client_id}` stands for in topic permissions. Set it before the first check. */
+  clientId: string | undefined;
   #principal: Principal;
   #access: VhostAccess;
   readonly #vhost: RightsHost;
@@ -110,7 +112,7 @@ export class Rights {
   }
 
   #patternOn(exchange: Exchange, right: 'write' | 'read'): KeyPattern | undefined {
-    return exchange.routingType === 'topic' ? this.#access.keyPattern(right, exchange.name) : undefined;
+    return exchange.routingType === 'topic' ? this.#access.keyPattern(right, exchange.name, this.clientId) : undefined;
   }
 
   #refusal(what: string): RefusedError {

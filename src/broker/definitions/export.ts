@@ -114,7 +114,7 @@ function contentsOf(vhost: DefinedHost): Contents {
 
 /** An exclusive queue goes with its connection, and a non-persistent topic with its clients. */
 function isExported({ definition, type }: Queue): boolean {
-  return !definition.exclusive && (definition.durable || type !== 'stream');
+  return !definition.exclusive && !definition.isInternal && (definition.durable || type !== 'stream');
 }
 
 function describeDeclared(item: Queue | Exchange): Omit<SectionEntry<'queues'>, 'vhost' | 'type'> {

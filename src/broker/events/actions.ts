@@ -45,6 +45,7 @@ export const ACTIONS = {
   'topic.permission.clear': action("topic permissions of user '{user}'", 'exchange', 'topic.permission.deleted'),
   'connection.close': action("connection '{name}'"),
   'connection.close_all': action("connections of user '{user}'"),
+  'mqtt.session.delete': action("MQTT session '{client_id}'"),
 
   'vhost.set': action(VHOST, 'new description tags default_queue_type tracing limits'),
   'vhost.delete': action(VHOST, '', 'vhost.deleted'),

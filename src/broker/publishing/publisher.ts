@@ -32,6 +32,8 @@ interface PublishingSession {
 /** A session's way into the exchanges. Checking and routing are two steps, since a transaction puts time between them. */
 export class Publisher {
   readonly intake: Intake;
+  /** For a protocol in which a message that nobody listens to is normal, and so is held only if its exchange asks. */
+  isBroadcasting = false;
   readonly #session: PublishingSession;
   readonly #connection: { isOpen: boolean } | undefined;
   readonly #producer: ProducerIdentity;
@@ -89,7 +91,8 @@ export class Publisher {
       intake.drop_unroutable++;
       // A link loses nothing, not even a transient message.
       const isFromLink = this.#session.connection?.transport.peerHost === IN_PROCESS;
-      router.setAside(exchange.name, plan, message, receipt, isFromLink);
+      const isUnheard = this.isBroadcasting && !exchange.holdsUnroutable && plan.missedTargets.length === 0;
+      if (!isUnheard) router.setAside(exchange.name, plan, message, receipt, isFromLink);
     }
     if (isTracing) this.#session.events.tracePublish(message, plan.names, channel);
     return outcome;

@@ -41,6 +41,12 @@ export interface Owner {
   readonly exclusiveQueues: Set<Queue>;
 }
 
+/** A consumer that attaches only once its queue has had a message, so that an idle queue costs no subscription. */
+export interface Standby {
+  /** The queue has a message, or has been deleted or moved. Called once, in a microtask. */
+  onNeeded(): void;
+}
+
 /** What a queue needs of its virtual host. */
 export interface QueueContext {
   readonly clock: Clock;
@@ -199,6 +205,13 @@ export abstract class Queue extends Inbox implements BindingTarget, PolicySubjec
     });
     return destroyed;
   }
+
+  /** Returns false if the consumer must attach now. Until it is needed or stands down, it counts as a consumer. */
+  standBy(_standby: Standby): boolean {
+    return false;
+  }
+
+  standDown(_standby: Standby): void {}
 
   replaceWith(successor: Queue): void {
     this.#successor = successor;

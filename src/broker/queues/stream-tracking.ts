@@ -1,19 +1,13 @@
 // Clients of the stream protocol ask any node about a stream's offsets and sequences. Only the stream's own node knows them.
 import type { StreamPosition } from '../../delivery/stream.ts';
-import { pause, within } from '../../support/async/within.ts';
-import type { Clock } from '../../support/clock.ts';
-import { MovedError, RefusedError, unlessMoved } from '../../support/errors.ts';
-import type { Availability } from '../cluster/availability.ts';
-import type { JournalOwners } from '../cluster/journals.ts';
-import { NodeMethods } from '../cluster/node-methods.ts';
-import type { NodeRequests } from '../cluster/node-requests.ts';
+import { RefusedError } from '../../support/errors.ts';
 import { lastSequenceOf } from '../publishing/deduplication.ts';
+import { type AskingNode, QueueOwners } from './queue-owners.ts';
 import type { Queue } from './queue.ts';
-import { StreamQueue } from './stream-queue.ts';
+import type { StreamQueue } from './stream-queue.ts';
 
 /** How long a request waits for a stream that is moving. Clients wait about twice as long for an answer. */
 export const LONGEST_MOVE_WAIT_MS = 5000;
-const RETRY_MS = 100;
 
 /** An answer waits until what it tells of is durable. */
 const REQUESTS = {
@@ -35,63 +29,12 @@ const REQUESTS = {
       : { first: -1, last: -1 },
 };
 
-type Requests = typeof REQUESTS;
-type ArgumentsOf<Name extends keyof Requests> =
-  Parameters<Requests[Name]> extends [unknown, ...infer Rest] ? Rest : never;
-type Methods = { run(vhost: string, stream: string, name: keyof Requests, rest: unknown[]): unknown };
-
-interface TrackingNode {
-  readonly clock: Clock;
-  readonly cluster: JournalOwners &
-    Pick<Availability, 'leaseRenewal'> & { readonly node: string; readonly requests?: NodeRequests };
-  readonly vhosts: ReadonlyMap<string, { readonly queues: { get(name: string): Queue | undefined } }>;
-}
-
-export class StreamTracking {
-  readonly #node: TrackingNode;
-  readonly #nodes: NodeMethods<Methods> | undefined;
-
-  constructor(node: TrackingNode) {
-    const { requests, node: name } = node.cluster;
-    this.#node = node;
-    this.#nodes = requests && new NodeMethods<Methods>(name, requests, 'tracking', { run: this.#run });
+export class StreamTracking extends QueueOwners<typeof REQUESTS> {
+  constructor(node: AskingNode) {
+    super(node, 'tracking', REQUESTS, LONGEST_MOVE_WAIT_MS);
   }
 
-  /** The caller has checked the user's rights. */
-  async ask<Name extends keyof Requests>(
-    vhost: string,
-    stream: string,
-    name: Name,
-    ...rest: ArgumentsOf<Name>
-  ): Promise<Awaited<ReturnType<Requests[Name]>>> {
-    const { clock, cluster } = this.#node;
-    const deadline = clock.now() + LONGEST_MOVE_WAIT_MS;
-    for (;;) {
-      try {
-        const { isHere, address, description } = this.#find(vhost, stream);
-        if (isHere) return (await this.#run(vhost, stream, name, rest)) as never;
-        const owner = await within(clock, deadline - clock.now(), cluster.reach(address.journal));
-        if (owner === undefined) throw new MovedError(description);
-        return (await this.#nodes!.call(owner, 'run', vhost, stream, name, rest)) as never;
-      } catch (error) {
-        if (clock.now() >= deadline) throw error;
-        unlessMoved(error);
-      }
-      await pause(clock, RETRY_MS);
-    }
-  }
-
-  readonly #run: Methods['run'] = async (vhost, stream, name, rest) => {
-    const queue = this.#find(vhost, stream);
-    if (!(queue instanceof StreamQueue)) throw new MovedError(queue.description);
-    const answer: unknown = await Reflect.apply(REQUESTS[name], undefined, [queue, ...rest]);
-    // Another node may have the stream by now. A publisher that went on from a stale sequence would have new messages dropped.
-    await this.#node.cluster.leaseRenewal;
-    return answer;
-  };
-
-  #find(vhost: string, name: string): Queue {
-    const queue = this.#node.vhosts.get(vhost)?.queues.get(name);
+  protected override find(queue: Queue | undefined, vhost: string, name: string): Queue {
     if (queue?.type === 'stream') return queue;
     throw new RefusedError('not-found', `no stream '${name}' in vhost '${vhost}'`);
   }

@@ -10,7 +10,7 @@ import { deadLetterSettings, integerOf, queueRules } from '../arguments/settings
 import type { ConsumeRequest } from '../consuming/consume-request.ts';
 import type { DeadLetterSettings } from '../consuming/dead-letters.ts';
 import type { Guard } from '../topology/inbox.ts';
-import { type Depth, Queue, type QueueParts, type SubscriptionLag } from './queue.ts';
+import { type Depth, Queue, type QueueParts, type Standby, type SubscriptionLag } from './queue.ts';
 
 const EMPTY: QueueAccount = { total: 0, ready: 0, unacked: 0, delayed: 0, deadLettering: 0 };
 
@@ -18,6 +18,7 @@ const EMPTY: QueueAccount = { total: 0, ready: 0, unacked: 0, delayed: 0, deadLe
 export class WorkQueue extends Queue {
   /** Most of a queue's memory, so it is made only once the queue has had a message or a consumer. */
   #opened: Subscription | undefined;
+  #standby: Standby | undefined;
   readonly #expiry: Wakeup;
   #deadLettering: DeadLetterSettings;
   #lastUsedAt = 0;
@@ -33,6 +34,7 @@ export class WorkQueue extends Queue {
       const subscription = this.#subscription();
       subscription.noteGrowth();
       log.isMuted = subscription.isDormant;
+      if (this.#standby !== undefined) this.#callStandby(this.#standby);
     };
     this.guard = this.#createGuard();
     this.#expiry = new Wakeup(this.context.clock, () => this.#expireIfUnused());
@@ -48,11 +50,24 @@ export class WorkQueue extends Queue {
   }
 
   override get consumerCount(): number {
-    return this.#opened?.consumers.size ?? 0;
+    return (this.#opened?.consumers.size ?? 0) + Number(this.#standby !== undefined);
   }
 
   override fitsWithoutLoss(message: Message): boolean {
     return this.#subscription().fitsWithoutLoss(message);
+  }
+
+  override standBy(standby: Standby): boolean {
+    const { log } = this;
+    if (log.start < log.end || (this.#opened ?? this.#standby ?? this.#closing) !== undefined) return false;
+    this.#standby = standby;
+    return true;
+  }
+
+  override standDown(standby: Standby): void {
+    if (this.#standby !== standby) return;
+    this.#standby = undefined;
+    this.#noteConsumers();
   }
 
   applySettings(): void {
@@ -108,6 +123,7 @@ export class WorkQueue extends Queue {
     this.#closing = { error };
     this.#expiry.stop();
     this.#opened?.close(error);
+    if (this.#standby !== undefined) this.#callStandby(this.#standby);
   }
 
   get #hasSingleActiveConsumer(): boolean {
@@ -122,6 +138,11 @@ export class WorkQueue extends Queue {
     // A flush may call `onGrowth`, which must not find the subscription half made.
     if (this.#opened === undefined) this.log.store.tally.flush();
     return (this.#opened ??= this.#subscribe());
+  }
+
+  #callStandby(standby: Standby): void {
+    this.#standby = undefined;
+    queueMicrotask(() => standby.onNeeded());
   }
 
   #subscribe(): Subscription {

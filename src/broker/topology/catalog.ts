@@ -68,6 +68,7 @@ export class Catalog<Value> {
 export class Catalogs {
   readonly #map: DurableMap;
   readonly #byVhost = new Map<string, Map<string, Catalog<unknown>>>();
+  readonly #watchers = new Map<string, (vhost: string, key: string) => void>();
 
   constructor(map: DurableMap) {
     this.#map = map;
@@ -75,9 +76,17 @@ export class Catalogs {
 
   open<Value>(name: string, vhost = ''): Catalog<Value> {
     const catalogs = this.#byVhost.get(vhost) ?? new Map<string, Catalog<unknown>>();
-    const catalog = catalogs.get(name) ?? new Catalog(this.#map, vhost, name);
-    this.#byVhost.set(vhost, catalogs.set(name, catalog));
-    return catalog as Catalog<Value>;
+    if (!catalogs.has(name)) {
+      const catalog = new Catalog(this.#map, vhost, name);
+      catalog.onForeignChange = (key) => this.#watchers.get(name)?.(vhost, key);
+      this.#byVhost.set(vhost, catalogs.set(name, catalog));
+    }
+    return catalogs.get(name) as Catalog<Value>;
+  }
+
+  /** Takes the place of `onForeignChange` for the catalogs of this name in every virtual host, present or future. */
+  watch(name: string, onForeignChange: (vhost: string, key: string) => void): void {
+    this.#watchers.set(name, onForeignChange);
   }
 
   dropAllOf(vhost: string): void {

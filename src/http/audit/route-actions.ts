@@ -105,6 +105,7 @@ export const ROUTE_ACTIONS: RouteActions = {
   'POST /api/keyway/login': null,
   'DELETE /api/connections/:name': plain('connection.close'),
   'DELETE /api/connections/username/:user': plain('connection.close_all'),
+  'DELETE /api/mqtt/sessions/:vhost/:client_id': plain('mqtt.session.delete'),
 
   'PUT /api/vhosts/:vhost': SET_VHOST,
   'DELETE /api/vhosts/:vhost': about('vhost', plain('vhost.delete')),

@@ -12,6 +12,7 @@ export const MQTT = {
   scheme: 'mqtt',
   tlsScheme: 'mqtts',
   hasCredentialsInUrl: true,
+  webSocket: { subprotocols: ['mqtt', 'mqttv3.1'] },
   format: MQTT_FORMAT,
   loadView: async () => (await import('./format/mqtt-message.ts')).MqttMessage,
   loadHandler: async () => (await import('./door/connection.ts')).MqttHandler,

@@ -53,6 +53,7 @@ export interface Guest extends ProtocolNames {
 export interface DoorSettings {
   readonly productName: string;
   readonly maxMessageSize: number;
+  readonly mqttMaxSessionExpiry: string;
   readonly advertisedHost?: string | undefined;
 }
 

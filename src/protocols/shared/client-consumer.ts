@@ -25,7 +25,7 @@ export const TIMEOUT_GRAIN_MS = 20;
 /** A protocol's side of one consumer. */
 export interface ConsumerDoor extends Pick<Recipient, 'hasRoom' | 'activated' | 'drained'> {
   readonly channel: number;
-  readonly unacked: Unacked<Holder>;
+  readonly unacked: Pick<Unacked<Holder>, 'offsetsHeldBy'>;
   sharedRoom(): number;
   send(holder: Holder, delivery: Delivery): void;
   /** The consumer's queue or cursor is gone or, with `error`, its queue has failed or its user has lost the right. */

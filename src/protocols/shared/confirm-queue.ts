@@ -19,7 +19,7 @@ export class ConfirmQueue {
   }
 
   /** `send` writes the confirms of the messages that the receipt has covered since its last batch. */
-  add(receipt: Receipt, send: () => void): void {
+  add(receipt: Pick<Receipt, 'take'>, send: () => void): void {
     const synced = receipt.take();
     const batch = { send, isDurable: synced === undefined };
     this.#batches.push(batch);

@@ -1,3 +1,4 @@
+import type { Broker } from '../../broker/broker.ts';
 import type { Format, Message } from '../../message/message.ts';
 import type { Guest, HandlerClass } from './client-connection.ts';
 import type { WebSocketNames } from './listener.ts';
@@ -27,6 +28,8 @@ export interface Protocol extends StoredFormat {
   /** With this, the HTTP port serves the protocol at `/ws` whenever one of the protocol's own ports is on. */
   readonly webSocket?: WebSocketNames;
   readonly loadHandler: () => Promise<HandlerClass>;
+  /** For a protocol that has work apart from its connections. Called before its ports open, even if they are off. */
+  start?(broker: Broker, isListening: boolean): Promise<{ close(): void } | undefined>;
 }
 
 /** A protocol with no port of its own. Its clients connect to the port of its `host`, and are known by their first bytes. */

@@ -6,8 +6,8 @@ import type { VirtualHost } from '../../../broker/virtual-host.ts';
 import { describeError, RefusedError } from '../../../support/errors.ts';
 import type { EvictionCause, LiveSession } from './live-session.ts';
 import { loadPacketIds, storePacketIds } from './packet-ids.ts';
-import { addSessionQueue } from './queues.ts';
-import type { SessionRecord } from './records.ts';
+import { addSessionQueue, sessionQueueName } from './queues.ts';
+import { recordsOf, type SessionRecord, type SubscriptionOptions } from './records.ts';
 import { copyRetained } from './retained.ts';
 import { keyOf, StoredSessions } from './stored-sessions.ts';
 import { subscriptionsOf, TopicSubscription } from './subscriptions.ts';
@@ -29,6 +29,15 @@ interface Eviction {
 
 /** `superseded`: a later connection is opening the same session. */
 type EvictionOutcome = 'absent' | 'evicted' | 'other user' | 'superseded';
+
+/** A session as a list shows it. */
+export interface SessionState {
+  readonly vhost: string;
+  readonly clientId: string;
+  readonly record: SessionRecord;
+  readonly queue: Queue | undefined;
+  readonly subscriptions: () => readonly SubscriptionOptions[];
+}
 
 const requestsOn = (vhosts: ReadonlyMap<string, VirtualHost>) => ({
   loadPacketIds,
@@ -112,6 +121,24 @@ export class Sessions {
       this.stored.end(vhost, clientId, record);
       return true;
     });
+  }
+
+  /** The whole cluster's durable sessions, and this node's other sessions. */
+  *all(): Generator<SessionState> {
+    const { cluster, vhosts } = this.#broker;
+    for (const session of this.live.values()) {
+      if (session.state !== 'open' || session.isDurable) continue;
+      const { access, clientId, queue, subscriptions } = session;
+      const record = session.recordOn(cluster.node);
+      yield { vhost: access.vhost.name, clientId, record, queue, subscriptions: () => subscriptions };
+    }
+    for (const { name: vhost, queues } of vhosts.values()) {
+      for (const [clientId, record] of recordsOf(this.#broker, vhost).items) {
+        const queue = record.isDurable ? queues.get(sessionQueueName(clientId)) : undefined;
+        if (queue !== undefined)
+          yield { vhost, clientId, record, queue, subscriptions: () => [...subscriptionsOf(queue), ...record.shares] };
+      }
+    }
   }
 
   close(): void {

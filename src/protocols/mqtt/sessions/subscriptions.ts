@@ -60,6 +60,11 @@ export function checkCanSubscribe(session: Session, queue: string, { topics }: T
   session.checkBindable(definitionOf(queue, topics, EMPTY_TABLE));
 }
 
+/** Throws unless the user's topic permissions still cover the subscription. */
+export function checkCanRead(session: Session, { topics }: TopicSubscription): void {
+  session.rights.checkKey('read', session.exchange(TOPIC_EXCHANGE, 'read'), bindingKeyOf(topics));
+}
+
 /** Takes the place of any subscription with the same filter. */
 export function bind(session: Session, queue: Queue, subscription: TopicSubscription): void {
   const definition = definitionOf(queue.name, subscription.topics, argumentsOf(subscription));

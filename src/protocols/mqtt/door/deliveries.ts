@@ -1,0 +1,268 @@
+import type { ConsumerInfo } from '../../../broker/connections.ts';
+import type { ConsumeRequest } from '../../../broker/consuming/consume-request.ts';
+import type { Queue } from '../../../broker/queues/queue.ts';
+import type { Delivery } from '../../../delivery/consumer.ts';
+import { EMPTY_TABLE } from '../../../message/field-table.ts';
+import { ByteWriter } from '../../../support/bytes/byte-writer.ts';
+import { OffsetSet } from '../../../support/collections/offset-set.ts';
+import { ClientConsumer, type Holder } from '../../shared/client-consumer.ts';
+import type { Outbox } from '../../shared/outbox.ts';
+import { Packet, protocolError, Reason } from '../codec/packets.ts';
+import { toMqtt } from '../format/convert.ts';
+import { RECEIVE_MAXIMUM } from '../limits.ts';
+import type { LiveSession } from '../sessions/live-session.ts';
+import { shareQueueName } from '../sessions/queues.ts';
+import { checkCanRead } from '../sessions/subscriptions.ts';
+import type { ClientContext } from './context.ts';
+import { address } from './matching.ts';
+import { Envelope, type PacketSink, PublishWriter } from './publish-writer.ts';
+
+/**
+ * A message of the session's own queue has a packet id that follows from its offset. So a resend has the same id after a
+ * reconnection, a restart or a move, and nothing is stored for it. The higher ids are for shared subscriptions.
+ */
+const OWN_IDS = 0x7fff;
+const LAST_ID = 0xffff;
+const ENVELOPE = new Envelope();
+
+interface InFlight {
+  holder: Holder;
+  readonly offset: number;
+  readonly qos: number;
+}
+
+/** A packet that waits for the client to settle an earlier delivery with the same id. */
+class WaitingPacket implements PacketSink {
+  position = 0;
+  readonly packetId: number;
+  readonly delivery: InFlight;
+  readonly #writer = new ByteWriter();
+
+  constructor(packetId: number, delivery: InFlight) {
+    this.packetId = packetId;
+    this.delivery = delivery;
+  }
+
+  get bytes(): Buffer {
+    return this.#writer.buffer.subarray(0, this.position);
+  }
+
+  reserve(size: number): Buffer {
+    return this.#writer.reserve(size);
+  }
+
+  writeRange(bytes: Buffer, start: number, end: number): void {
+    this.#writer.length = this.position;
+    this.position = this.#writer.bytes(bytes, start, end).length;
+  }
+}
+
+/** Sends a client the messages of its session's queue and of its shared subscriptions, and takes its acknowledgements. */
+export class Deliveries {
+  readonly #client: ClientContext;
+  readonly #outbox: Outbox;
+  readonly #writer: PublishWriter;
+  /** By the filter of a shared subscription, or `undefined` for the session's own queue. */
+  readonly #consumers = new Map<string | undefined, ClientConsumer>();
+  /** By packet id. A QoS 2 delivery moves on to `released` when the client has it. */
+  readonly #inFlight = new Map<number, InFlight>();
+  /** The session's `PacketIds.released`, once it has any use for them. */
+  #released: OffsetSet | undefined;
+  /** The latest offsets that the client has received at QoS 2, which a queue that has moved may deliver again. */
+  #receivedOffsets: OffsetSet | undefined;
+  #waiting: WaitingPacket | undefined;
+  #lastSharedId = LAST_ID;
+  readonly #releaseGrant: () => void;
+
+  constructor(client: ClientContext) {
+    const { connection, session } = client;
+    this.#client = client;
+    this.#outbox = connection.transport.outbox;
+    this.#writer = new PublishWriter(client.terms);
+    this.#releaseGrant = session.access.rights.hold(() => {
+      for (const subscription of session.subscriptions) checkCanRead(session.access, subscription);
+    }, connection.fail);
+  }
+
+  static requestFor({ clientId }: LiveSession): ConsumeRequest {
+    return { name: clientId, prefetch: RECEIVE_MAXIMUM, autoAck: false, priority: 0, exclusive: false, isBounded: true };
+  }
+
+  get unacked(): number {
+    return this.#inFlight.size;
+  }
+
+  get consumers(): ConsumerInfo[] {
+    return Array.from(this.#consumers.values(), ({ info }) => info);
+  }
+
+  resendReleases(): void {
+    const { acknowledgements } = this.#client;
+    this.#released = acknowledgements.packetIds.released;
+    for (const packetId of this.#released) acknowledgements.add(Packet.pubrel, packetId);
+    acknowledgements.flush();
+  }
+
+  async consumeOwn(queue: Queue): Promise<void> {
+    if (this.#client.session.queue !== queue && !queue.hasMoved) this.#noteEnded(queue.description);
+    else await this.#consume(queue, undefined);
+  }
+
+  /** Consumes from the queues of the session's shared subscriptions, and from no others. */
+  async followShares(): Promise<void> {
+    const { session } = this.#client;
+    for (const [share, consumer] of this.#consumers) {
+      if (share === undefined || session.find(share) !== undefined) continue;
+      consumer.cancel();
+      this.#consumers.delete(share);
+    }
+    for (const { isShared, filter } of session.subscriptions)
+      if (isShared && !this.#consumers.has(filter)) await this.#consume(session.access.queue(shareQueueName(filter), 'read'), filter);
+  }
+
+  wake(): void {
+    for (const consumer of this.#consumers.values()) consumer.handle?.wake();
+  }
+
+  /** Handles a PUBACK, PUBREC or PUBCOMP. An id that is not in use may be from the session's last connection. */
+  settle(type: number, packetId: number, reason: number): void {
+    const hadRoom = this.#hasCredit();
+    if (type === Packet.pubcomp) {
+      if (this.#released?.delete(packetId)) this.#client.acknowledgements.savePacketIds();
+    } else this.#settleSent(type, packetId, reason);
+    if (this.#waiting?.packetId === packetId && !this.#isInUse(packetId)) this.#sendWaiting(this.#waiting);
+    if (!hadRoom && this.#hasCredit()) this.wake();
+  }
+
+  /** Gives back what the client has not acknowledged. The result settles when the session's queue has heard of that. */
+  release(saved: Promise<unknown> | undefined): Promise<unknown> | undefined {
+    const handle = this.#consumers.get(undefined)?.handle;
+    this.#releaseGrant();
+    for (const consumer of this.#consumers.values()) consumer.cancel();
+    for (const { holder, offset } of [...this.#inFlight.values(), ...(this.#waiting ? [this.#waiting.delivery] : [])])
+      holder.handle!.requeue(offset, false);
+    this.#inFlight.clear();
+    if (handle === undefined || this.#client.session.queue?.isHere !== false) return saved;
+    return Promise.resolve(saved).then(() => handle.store.synced());
+  }
+
+  async #consume(queue: Queue, share: string | undefined): Promise<void> {
+    const { session, connection } = this.#client;
+    if (connection.hasBegunClosing) return;
+    const consumer: ClientConsumer = new ClientConsumer(session.access, queue, Deliveries.requestFor(session), EMPTY_TABLE, {
+      channel: 0,
+      unacked: {
+        offsetsHeldBy: (isChosen) => [...this.#inFlight.values()].filter(({ holder }) => isChosen(holder)).map(({ offset }) => offset),
+      },
+      hasRoom: () => this.#hasCredit() && this.#outbox.hasRoom(),
+      sharedRoom: () => Infinity,
+      send: (holder, delivery) => this.#send(holder, delivery, share),
+      ended: (error) => {
+        // The last member's own UNSUBSCRIBE deletes a group's queue.
+        if (share !== undefined && session.find(share) === undefined) return;
+        if (error === undefined) this.#noteEnded(queue.description);
+        else connection.fail(error);
+      },
+    });
+    await consumer.attach();
+    if (connection.hasBegunClosing) return consumer.cancel();
+    this.#consumers.set(share, consumer);
+    consumer.begin();
+  }
+
+  /** MQTT cannot tell a client that it has lost a subscription. A client that connects again finds no session. */
+  #noteEnded(queue: string): void {
+    this.#client.connection.close(`${queue} is deleted`);
+  }
+
+  #hasCredit(): boolean {
+    const used = this.#inFlight.size + (this.#released?.size ?? 0);
+    return used < this.#client.terms.receiveMaximum && this.#waiting === undefined;
+  }
+
+  #isInUse(packetId: number): boolean {
+    return this.#inFlight.has(packetId) || this.#released?.has(packetId) === true;
+  }
+
+  #send(holder: Holder, { message: stored, offset, redelivered, time }: Delivery, share: string | undefined): void {
+    const ownId = 1 + (offset % OWN_IDS);
+    if (share === undefined && redelivered && this.#wasSent(holder, ownId, offset)) return;
+    const message = toMqtt(stored);
+    if (!address(ENVELOPE, message, this.#client.session, share)) {
+      // A client that has had the first half of a QoS 2 exchange keeps the id until it gets the second half.
+      if (share === undefined && redelivered && message.qos === 2) this.#abandon(holder, ownId, offset);
+      else holder.handle!.ack(offset);
+      return;
+    }
+    const { qos } = ENVELOPE;
+    const packetId = (ENVELOPE.packetId = qos === 0 ? 0 : share === undefined ? ownId : this.#nextSharedId());
+    const waiting = qos > 0 && this.#isInUse(packetId) ? new WaitingPacket(packetId, { holder, offset, qos }) : undefined;
+    ENVELOPE.isDuplicate = redelivered && qos > 0 && share === undefined;
+    this.#outbox.needsLease = true;
+    if (!this.#writer.write(waiting ?? this.#outbox, message, ENVELOPE, time)) this.#dropTooLarge(holder, offset);
+    else if (qos === 0) holder.handle!.ack(offset);
+    else if (waiting !== undefined) this.#waiting = waiting;
+    else this.#inFlight.set(packetId, { holder, offset, qos });
+  }
+
+  /** For a redelivery after the session's queue has moved, which must not reach the same connection twice. */
+  #wasSent(holder: Holder, packetId: number, offset: number): boolean {
+    const sent = this.#inFlight.get(packetId);
+    if (sent?.offset === offset) sent.holder = holder;
+    else if (this.#receivedOffsets?.has(offset)) holder.handle!.ack(offset);
+    else return false;
+    return true;
+  }
+
+  #abandon(holder: Holder, packetId: number, offset: number): void {
+    if (this.#isInUse(packetId)) return holder.handle!.ack(offset);
+    this.#release(holder, packetId, offset);
+    queueMicrotask(() => this.#client.connection.hasBegunClosing || this.#client.acknowledgements.flush());
+  }
+
+  /** As the specification requires. A rejected message is counted, and goes to the queue's dead-letter exchange if any. */
+  #dropTooLarge(holder: Holder, offset: number): void {
+    holder.handle!.reject(offset);
+  }
+
+  #nextSharedId(): number {
+    do this.#lastSharedId = this.#lastSharedId === LAST_ID ? OWN_IDS + 1 : this.#lastSharedId + 1;
+    while (this.#inFlight.has(this.#lastSharedId));
+    return this.#lastSharedId;
+  }
+
+  #sendWaiting({ packetId, delivery, bytes }: WaitingPacket): void {
+    this.#waiting = undefined;
+    this.#inFlight.set(packetId, delivery);
+    this.#outbox.needsLease = true;
+    this.#outbox.write(bytes);
+  }
+
+  #settleSent(type: number, packetId: number, reason: number): void {
+    const sent = this.#inFlight.get(packetId);
+    const isRefused = reason >= Reason.unspecifiedError;
+    if (sent === undefined) {
+      if (type !== Packet.pubrec || isRefused) return;
+      const known = this.#released?.has(packetId) ? Reason.success : Reason.packetIdNotFound;
+      return this.#client.acknowledgements.add(Packet.pubrel, packetId, known);
+    }
+    if ((type === Packet.pubrec) !== (sent.qos === 2))
+      throw protocolError(`the acknowledgement of packet ${packetId} is not that of QoS ${sent.qos}`);
+    this.#inFlight.delete(packetId);
+    if (isRefused) sent.holder.handle!.reject(sent.offset);
+    else if (type === Packet.puback) sent.holder.handle!.ack(sent.offset);
+    else this.#release(sent.holder, packetId, sent.offset);
+  }
+
+  /** The PUBREL waits until the message is gone from the queue for good, and the id is stored in its place. */
+  #release(holder: Holder, packetId: number, offset: number): void {
+    const { acknowledgements } = this.#client;
+    const offsets = (this.#receivedOffsets ??= new OffsetSet());
+    offsets.add(offset);
+    if (packetId === OWN_IDS) offsets.deleteRange(0, offset - OWN_IDS);
+    this.#released = acknowledgements.packetIds.released;
+    acknowledgements.packetIds.release(packetId, offset);
+    acknowledgements.savePacketIds(() => holder.handle!.ack(offset));
+    acknowledgements.add(Packet.pubrel, packetId);
+  }
+}
