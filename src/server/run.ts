@@ -206,8 +206,7 @@ export class Run {
       const work = await protocol.start?.(broker, isListening);
       if (work !== undefined) this.#protocolWork.push(work);
       await listeners.add(protocol.name, door);
-      if (protocol.webSocket && isListening)
-        webSocketDoors.push({ ...protocol.webSocket, door });
+      if (protocol.webSocket && isListening) webSocketDoors.push({ ...protocol.webSocket, door });
       if (protocol.name === 'amqp')
         broker.links = this.#links = new Links({ broker, dialLocal: (user) => door.dial(user) });
     }

@@ -103,7 +103,12 @@ export class Permissions {
     return source === '.*' || (source !== '' && this.#patterns.memo(source).test(name));
   }
 
-  #keyPattern(user: string, right: 'write' | 'read', exchange: string, clientId?: string): Pattern | undefined {
+  #keyPattern(
+    user: string,
+    right: 'write' | 'read',
+    exchange: string,
+    clientId?: string,
+  ): Pattern | undefined {
     const source = this.#topicPermissions.get(user)?.find(([each]) => each === exchange)?.[1][right];
     return source === undefined || source === '.*'
       ? undefined

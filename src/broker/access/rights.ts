@@ -112,7 +112,9 @@ export class Rights {
   }
 
   #patternOn(exchange: Exchange, right: 'write' | 'read'): KeyPattern | undefined {
-    return exchange.routingType === 'topic' ? this.#access.keyPattern(right, exchange.name, this.clientId) : undefined;
+    return exchange.routingType === 'topic'
+      ? this.#access.keyPattern(right, exchange.name, this.clientId)
+      : undefined;
   }
 
   #refusal(what: string): RefusedError {

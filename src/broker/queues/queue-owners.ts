@@ -33,7 +33,8 @@ export class QueueOwners<Requests extends Record<string, Request>> {
     this.#node = node;
     this.#requests = requests;
     this.#longestWaitMs = longestWaitMs;
-    this.#nodes = cluster.requests && new NodeMethods<Methods>(cluster.node, cluster.requests, kind, { run: this.#run });
+    this.#nodes =
+      cluster.requests && new NodeMethods<Methods>(cluster.node, cluster.requests, kind, { run: this.#run });
   }
 
   /** If the queue is on this node, the request begins within this call. The caller has checked the user's rights. */
@@ -47,7 +48,11 @@ export class QueueOwners<Requests extends Record<string, Request>> {
     const deadline = clock.now() + this.#longestWaitMs;
     for (;;) {
       try {
-        const { isHere, address, description } = this.find(this.#node.vhosts.get(vhost)?.queues.get(queue), vhost, queue);
+        const { isHere, address, description } = this.find(
+          this.#node.vhosts.get(vhost)?.queues.get(queue),
+          vhost,
+          queue,
+        );
         if (isHere) return (await this.#run(vhost, queue, name, rest)) as never;
         const owner = await within(clock, deadline - clock.now(), cluster.reach(address.journal));
         if (owner === undefined) throw new MovedError(description);

@@ -11,12 +11,16 @@ import { type SessionFilter, sessionRows } from './session-rows.ts';
 
 /** As with connections, a user sees and ends only the user's own sessions, unless a tag allows more. */
 export function mqttRoutes({ broker }: HttpContext): Hono<Env> {
-  const all = new ClusterListing(broker, 'mqtt-sessions', (filter: SessionFilter) => sessionRows(broker, filter));
+  const all = new ClusterListing(broker, 'mqtt-sessions', (filter: SessionFilter) =>
+    sessionRows(broker, filter),
+  );
   const onlyUser = ({ var: { principal } }: Context<Env>, role: Role): string | undefined =>
     hasRole(principal, role) ? undefined : principal.id;
   return new Hono<Env>()
     .use('/api/mqtt/*', requireRole('management'))
-    .get('/api/mqtt/sessions/:vhost?', (c) => all.pages(c, { vhosts: watched.names(c), userId: onlyUser(c, 'monitoring') }))
+    .get('/api/mqtt/sessions/:vhost?', (c) =>
+      all.pages(c, { vhosts: watched.names(c), userId: onlyUser(c, 'monitoring') }),
+    )
     .delete('/api/mqtt/sessions/:vhost/:client_id', outsideEdit, async (c) => {
       const [vhost, userId] = [managed.vhost(c), onlyUser(c, 'administrator')];
       if (!(await SESSIONS.get(broker)?.delete(vhost, c.req.param('client_id'), userId))) throw notFound();

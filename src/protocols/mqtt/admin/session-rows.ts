@@ -24,7 +24,10 @@ export function* sessionRows(broker: Broker, { vhosts, userId }: SessionFilter):
   }
 }
 
-function describe({ vhost, clientId, record, queue, subscriptions }: SessionState, skewMs: number): MqttSessionJson {
+function describe(
+  { vhost, clientId, record, queue, subscriptions }: SessionState,
+  skewMs: number,
+): MqttSessionJson {
   const { owner, node, connection, connectedAt, disconnectedAt, expirySeconds, will } = record;
   const leftAt = disconnectedAt === undefined ? undefined : Math.floor(disconnectedAt + skewMs);
   return {

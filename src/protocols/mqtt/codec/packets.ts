@@ -149,4 +149,5 @@ export class PacketWriter extends ByteWriter {
 }
 
 /** Whether MQTT allows the bytes as a string. */
-export const isText = (bytes: Buffer): boolean => bytes.length <= 0xffff && isUtf8(bytes) && !bytes.includes(0);
+export const isText = (bytes: Buffer): boolean =>
+  bytes.length <= 0xffff && isUtf8(bytes) && !bytes.includes(0);

@@ -17,7 +17,15 @@ interface Values {
 }
 
 /** Where a client may send a property. `ack` is any acknowledgement of a PUBLISH. */
-export type Place = 'connect' | 'will' | 'publish' | 'ack' | 'subscribe' | 'unsubscribe' | 'disconnect' | 'auth';
+export type Place =
+  | 'connect'
+  | 'will'
+  | 'publish'
+  | 'ack'
+  | 'subscribe'
+  | 'unsubscribe'
+  | 'disconnect'
+  | 'auth';
 
 const PROPERTIES = {
   payloadFormat: [0x01, 'flag', ['publish', 'will']],
@@ -38,7 +46,11 @@ const PROPERTIES = {
   receiveMaximum: [0x21, 'u16', ['connect']],
   topicAliasMaximum: [0x22, 'u16', ['connect']],
   topicAlias: [0x23, 'u16', ['publish']],
-  user: [0x26, 'pairs', ['connect', 'will', 'publish', 'ack', 'subscribe', 'unsubscribe', 'disconnect', 'auth']],
+  user: [
+    0x26,
+    'pairs',
+    ['connect', 'will', 'publish', 'ack', 'subscribe', 'unsubscribe', 'disconnect', 'auth'],
+  ],
   maximumPacketSize: [0x27, 'u32', ['connect']],
 } as const satisfies Record<string, readonly [id: number, type: keyof Values, places: readonly Place[]]>;
 
@@ -65,7 +77,7 @@ export function readProperties(packet: PacketReader, place: Place): Readonly<Pro
 
 export function decodeProperties(bytes: Buffer, start: number, end: number, place: Place): Properties {
   const properties: Properties = {};
-  for (const reader = new PacketReader(bytes, start, end); !reader.done; ) {
+  for (const reader = new PacketReader(bytes, start, end); !reader.done;) {
     const id = reader.u8();
     const name = NAMES.get(id);
     if (name === undefined) throw new MalformedError(`there is no property 0x${id.toString(16)}`);

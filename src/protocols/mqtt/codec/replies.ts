@@ -46,7 +46,11 @@ export function outcome(type: number, reason: number, properties: Readonly<Prope
   return withProperties(new PacketWriter().u8(reason), Version.v5, properties).packet(type);
 }
 
-function withProperties(writer: PacketWriter, version: Version, properties: Readonly<Properties>): PacketWriter {
+function withProperties(
+  writer: PacketWriter,
+  version: Version,
+  properties: Readonly<Properties>,
+): PacketWriter {
   if (version !== Version.v5) return writer;
   const encoded = encodeProperties(properties);
   return writer.varint(encoded.length).bytes(encoded);

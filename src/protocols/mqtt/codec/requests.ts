@@ -3,7 +3,14 @@ import { MalformedError } from '../../../support/errors.ts';
 import { MqttError, type PacketReader, protocolError, Reason, Version } from './packets.ts';
 import { NO_PROPERTIES, type Place, type Properties, readProperties } from './properties.ts';
 
-const ConnectFlag = { reserved: 1, cleanStart: 2, will: 4, willRetain: 0x20, password: 0x40, user: 0x80 } as const;
+const ConnectFlag = {
+  reserved: 1,
+  cleanStart: 2,
+  will: 4,
+  willRetain: 0x20,
+  password: 0x40,
+  user: 0x80,
+} as const;
 const WILL_QOS_BITS = 0x18;
 
 export interface WillRequest {
@@ -82,7 +89,14 @@ export function readSubscribe(packet: PacketReader, version: Version): FilterReq
     const [qos, retainHandling] = [options & 3, options >> 4];
     if (qos === 3 || retainHandling > RetainHandling.never || (version !== Version.v5 && options !== qos))
       throw new MalformedError(`a subscription cannot have the options 0x${options.toString(16)}`);
-    return { filter, qos, noLocal: (options & 4) !== 0, retainAsPublished: (options & 8) !== 0, retainHandling, id };
+    return {
+      filter,
+      qos,
+      noLocal: (options & 4) !== 0,
+      retainAsPublished: (options & 8) !== 0,
+      retainHandling,
+      id,
+    };
   });
 }
 

@@ -9,8 +9,10 @@ import type { PacketIds } from '../sessions/packet-ids.ts';
 const LARGEST_SIZE = 5;
 
 // A batch has one small integer for each packet: the high half of its type, its reason and its packet id.
-const pack = (type: number, reason: number, packetId: number): number => ((type >> 4) << 24) | (reason << 16) | packetId;
-const typeOf = (packed: number): number => (packed >> 24 === Packet.pubrel >> 4 ? Packet.pubrel : (packed >> 24) << 4);
+const pack = (type: number, reason: number, packetId: number): number =>
+  ((type >> 4) << 24) | (reason << 16) | packetId;
+const typeOf = (packed: number): number =>
+  packed >> 24 === Packet.pubrel >> 4 ? Packet.pubrel : (packed >> 24) << 4;
 const reasonOf = (packed: number): number => (packed >> 16) & 0xff;
 const packetIdOf = (packed: number): number => packed & 0xffff;
 
@@ -32,7 +34,12 @@ export class Acknowledgements {
   #afterSave: (() => void)[] | undefined;
   #saved: Promise<unknown> | undefined;
 
-  constructor(connection: ClientConnection, version: Version, session: LiveSession, openPacketIds: () => PacketIds) {
+  constructor(
+    connection: ClientConnection,
+    version: Version,
+    session: LiveSession,
+    openPacketIds: () => PacketIds,
+  ) {
     this.#connection = connection;
     this.#version = version;
     this.#session = session;

@@ -43,10 +43,15 @@ export class Client implements ClientContext, Standby {
   }
 
   get acknowledgements(): Acknowledgements {
-    return (this.#acknowledgements ??= new Acknowledgements(this.connection, this.terms.version, this.session, () => {
-      const store = this.session.isDurable ? this.#packetIdStore() : undefined;
-      return new PacketIds(store, this.#storedPacketIds);
-    }));
+    return (this.#acknowledgements ??= new Acknowledgements(
+      this.connection,
+      this.terms.version,
+      this.session,
+      () => {
+        const store = this.session.isDurable ? this.#packetIdStore() : undefined;
+        return new PacketIds(store, this.#storedPacketIds);
+      },
+    ));
   }
 
   /** For a session that is resumed, before any other packet is handled. */
@@ -84,8 +89,10 @@ export class Client implements ClientContext, Standby {
 
   /** Handles a PUBACK, PUBREC, PUBREL or PUBCOMP. */
   acknowledge(type: number, bytes: Buffer, start: number, end: number): void {
-    if (type !== Packet.pubrel && (type & 0x0f) !== 0) throw new MalformedError('an acknowledgement has flags');
-    if (end - start < 2 || type === (Packet.pubrel & 0xf0)) throw new MalformedError('an acknowledgement is not whole');
+    if (type !== Packet.pubrel && (type & 0x0f) !== 0)
+      throw new MalformedError('an acknowledgement has flags');
+    if (end - start < 2 || type === (Packet.pubrel & 0xf0))
+      throw new MalformedError('an acknowledgement is not whole');
     const packetId = getU16(bytes, start);
     if (packetId === 0) throw protocolError('a packet identifier is 0');
     const reason =
@@ -120,7 +127,10 @@ export class Client implements ClientContext, Standby {
       unconfirmed: this.#acknowledgements?.unsent ?? 0,
       uncommitted: 0,
       hasPublished: this.#publishing !== undefined,
-      consumers: [...(this.#isStandingBy ? [this.#standbyInfo()] : []), ...(this.deliveries?.consumers ?? [])],
+      consumers: [
+        ...(this.#isStandingBy ? [this.#standbyInfo()] : []),
+        ...(this.deliveries?.consumers ?? []),
+      ],
     };
     const clientProperties = { client_id: this.session.clientId, protocol_version: VERSION_NAMES[version] };
     return { mechanism, heartbeatSeconds: keepAliveSeconds, clientProperties, channels: [channel] };
@@ -142,7 +152,8 @@ export class Client implements ClientContext, Standby {
       get isHere() {
         return session.queue?.isHere === true;
       },
-      store: (note, acks) => sessions.owners.ask(session.access.vhost.name, session.queueName, 'storePacketIds', note, acks),
+      store: (note, acks) =>
+        sessions.owners.ask(session.access.vhost.name, session.queueName, 'storePacketIds', note, acks),
     };
   }
 }

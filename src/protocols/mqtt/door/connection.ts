@@ -102,7 +102,8 @@ export class MqttHandler implements ProtocolHandler, SessionHolder {
     if (input.size < 2) return false;
     const type = bytes[position];
     const client = this.#client;
-    if (client === undefined && type !== Packet.connect) throw protocolError('the first packet is not a CONNECT');
+    if (client === undefined && type !== Packet.connect)
+      throw protocolError('the first packet is not a CONNECT');
     const size = getVarint(bytes, position + 1, input.end);
     if (size < 0) return false;
     const isPublish = (type & 0xf0) === Packet.publish;
@@ -127,7 +128,10 @@ export class MqttHandler implements ProtocolHandler, SessionHolder {
     const largestRequest = this.#isAccepted ? LARGEST_REQUEST : LARGEST_LOGIN_BYTES;
     const largest = isPublish ? this.#connection.settings.maxMessageSize + PUBLISH_OVERHEAD : largestRequest;
     if (size <= largest) return;
-    throw new MqttError(Reason.packetTooLarge, `a packet of ${size} bytes is larger than the limit of ${largest}`);
+    throw new MqttError(
+      Reason.packetTooLarge,
+      `a packet of ${size} bytes is larger than the limit of ${largest}`,
+    );
   }
 
   /** Returns whether the PUBLISH must stay in the input for now. */
@@ -141,7 +145,9 @@ export class MqttHandler implements ProtocolHandler, SessionHolder {
 
   #makeRetainedStream(access: LiveSession['access']): void {
     const { vhost } = access;
-    this.#connection.waitFor(access.edit(() => ensureRetainedStream(vhost)).then((stream) => vhost.syncedFor(stream)));
+    this.#connection.waitFor(
+      access.edit(() => ensureRetainedStream(vhost)).then((stream) => vhost.syncedFor(stream)),
+    );
   }
 
   #handle(client: Client, type: number, packet: PacketReader): Promise<unknown> | void {
@@ -150,7 +156,8 @@ export class MqttHandler implements ProtocolHandler, SessionHolder {
     if (type === Packet.disconnect) return this.#disconnect(client, packet);
     if (type === Packet.auth && client.terms.mechanism === TOKEN_METHOD) return this.#reauthenticate(packet);
     if (type === Packet.connect) throw protocolError('a connection has only one CONNECT');
-    if (type !== Packet.pingreq) throw new MalformedError(`a client cannot send the packet 0x${type.toString(16)} here`);
+    if (type !== Packet.pingreq)
+      throw new MalformedError(`a client cannot send the packet 0x${type.toString(16)} here`);
     packet.finish();
     this.#send(PINGRESP);
   }
@@ -170,7 +177,12 @@ export class MqttHandler implements ProtocolHandler, SessionHolder {
     const askedExpiry = askedExpiryOf(version, request);
     const session = new LiveSession(clientId, access, this, grantedExpiry(askedExpiry, connection), will);
     const sessions = SESSIONS.get(connection.broker)!;
-    const client = (this.#client = new Client(connection, termsOf(version, request, login), session, sessions));
+    const client = (this.#client = new Client(
+      connection,
+      termsOf(version, request, login),
+      session,
+      sessions,
+    ));
     const isResumed = await sessions.open(session, request.cleanStart);
     if (isResumed) await Promise.all([client.loadPacketIds(), resumeSubscriptions(client)]);
     if (connection.hasBegunClosing) return;
@@ -201,7 +213,8 @@ export class MqttHandler implements ProtocolHandler, SessionHolder {
     if (reason !== Reason.reauthenticate) throw protocolError('an AUTH does not ask to authenticate again');
     return this.#connection.renew(tokenIn(properties), {
       accept: () => this.#send(outcome(Packet.auth, Reason.success, { authenticationMethod: TOKEN_METHOD })),
-      refuse: (refusal) => this.#connection.fail(new MqttError(Reason.notAuthorized, loginRefusal(refusal).message)),
+      refuse: (refusal) =>
+        this.#connection.fail(new MqttError(Reason.notAuthorized, loginRefusal(refusal).message)),
     });
   }
 

@@ -85,7 +85,14 @@ export class Deliveries {
   }
 
   static requestFor({ clientId }: LiveSession): ConsumeRequest {
-    return { name: clientId, prefetch: RECEIVE_MAXIMUM, autoAck: false, priority: 0, exclusive: false, isBounded: true };
+    return {
+      name: clientId,
+      prefetch: RECEIVE_MAXIMUM,
+      autoAck: false,
+      priority: 0,
+      exclusive: false,
+      isBounded: true,
+    };
   }
 
   get unacked(): number {
@@ -117,7 +124,8 @@ export class Deliveries {
       this.#consumers.delete(share);
     }
     for (const { isShared, filter } of session.subscriptions)
-      if (isShared && !this.#consumers.has(filter)) await this.#consume(session.access.queue(shareQueueName(filter), 'read'), filter);
+      if (isShared && !this.#consumers.has(filter))
+        await this.#consume(session.access.queue(shareQueueName(filter), 'read'), filter);
   }
 
   wake(): void {
@@ -139,7 +147,10 @@ export class Deliveries {
     const handle = this.#consumers.get(undefined)?.handle;
     this.#releaseGrant();
     for (const consumer of this.#consumers.values()) consumer.cancel();
-    for (const { holder, offset } of [...this.#inFlight.values(), ...(this.#waiting ? [this.#waiting.delivery] : [])])
+    for (const { holder, offset } of [
+      ...this.#inFlight.values(),
+      ...(this.#waiting ? [this.#waiting.delivery] : []),
+    ])
       holder.handle!.requeue(offset, false);
     this.#inFlight.clear();
     if (handle === undefined || this.#client.session.queue?.isHere !== false) return saved;
@@ -149,21 +160,28 @@ export class Deliveries {
   async #consume(queue: Queue, share: string | undefined): Promise<void> {
     const { session, connection } = this.#client;
     if (connection.hasBegunClosing) return;
-    const consumer: ClientConsumer = new ClientConsumer(session.access, queue, Deliveries.requestFor(session), EMPTY_TABLE, {
-      channel: 0,
-      unacked: {
-        offsetsHeldBy: (isChosen) => [...this.#inFlight.values()].filter(({ holder }) => isChosen(holder)).map(({ offset }) => offset),
+    const consumer: ClientConsumer = new ClientConsumer(
+      session.access,
+      queue,
+      Deliveries.requestFor(session),
+      EMPTY_TABLE,
+      {
+        channel: 0,
+        unacked: {
+          offsetsHeldBy: (isChosen) =>
+            [...this.#inFlight.values()].filter(({ holder }) => isChosen(holder)).map(({ offset }) => offset),
+        },
+        hasRoom: () => this.#hasCredit() && this.#outbox.hasRoom(),
+        sharedRoom: () => Infinity,
+        send: (holder, delivery) => this.#send(holder, delivery, share),
+        ended: (error) => {
+          // The last member's own UNSUBSCRIBE deletes a group's queue.
+          if (share !== undefined && session.find(share) === undefined) return;
+          if (error === undefined) this.#noteEnded(queue.description);
+          else connection.fail(error);
+        },
       },
-      hasRoom: () => this.#hasCredit() && this.#outbox.hasRoom(),
-      sharedRoom: () => Infinity,
-      send: (holder, delivery) => this.#send(holder, delivery, share),
-      ended: (error) => {
-        // The last member's own UNSUBSCRIBE deletes a group's queue.
-        if (share !== undefined && session.find(share) === undefined) return;
-        if (error === undefined) this.#noteEnded(queue.description);
-        else connection.fail(error);
-      },
-    });
+    );
     await consumer.attach();
     if (connection.hasBegunClosing) return consumer.cancel();
     this.#consumers.set(share, consumer);
@@ -184,7 +202,11 @@ export class Deliveries {
     return this.#inFlight.has(packetId) || this.#released?.has(packetId) === true;
   }
 
-  #send(holder: Holder, { message: stored, offset, redelivered, time }: Delivery, share: string | undefined): void {
+  #send(
+    holder: Holder,
+    { message: stored, offset, redelivered, time }: Delivery,
+    share: string | undefined,
+  ): void {
     const ownId = 1 + (offset % OWN_IDS);
     if (share === undefined && redelivered && this.#wasSent(holder, ownId, offset)) return;
     const message = toMqtt(stored);
@@ -196,10 +218,12 @@ export class Deliveries {
     }
     const { qos } = ENVELOPE;
     const packetId = (ENVELOPE.packetId = qos === 0 ? 0 : share === undefined ? ownId : this.#nextSharedId());
-    const waiting = qos > 0 && this.#isInUse(packetId) ? new WaitingPacket(packetId, { holder, offset, qos }) : undefined;
+    const waiting =
+      qos > 0 && this.#isInUse(packetId) ? new WaitingPacket(packetId, { holder, offset, qos }) : undefined;
     ENVELOPE.isDuplicate = redelivered && qos > 0 && share === undefined;
     this.#outbox.needsLease = true;
-    if (!this.#writer.write(waiting ?? this.#outbox, message, ENVELOPE, time)) this.#dropTooLarge(holder, offset);
+    if (!this.#writer.write(waiting ?? this.#outbox, message, ENVELOPE, time))
+      this.#dropTooLarge(holder, offset);
     else if (qos === 0) holder.handle!.ack(offset);
     else if (waiting !== undefined) this.#waiting = waiting;
     else this.#inFlight.set(packetId, { holder, offset, qos });

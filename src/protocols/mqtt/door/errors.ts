@@ -18,4 +18,5 @@ export function reasonOf(error: unknown): number {
 }
 
 /** Whether a later try may succeed, which clients must be told in codes of their own. */
-export const isPassing = (error: unknown): boolean => error instanceof RefusedError && error.refusal === 'unavailable';
+export const isPassing = (error: unknown): boolean =>
+  error instanceof RefusedError && error.refusal === 'unavailable';

@@ -33,24 +33,35 @@ export interface Login {
 }
 
 /** A user name of the form `VHOST:USER` chooses the virtual host. */
-export function loginOf({ user: name = '', password, properties }: ConnectRequest, connection: ClientConnection): Login {
+export function loginOf(
+  { user: name = '', password, properties }: ConnectRequest,
+  connection: ClientConnection,
+): Login {
   const colon = name.lastIndexOf(':');
   const [vhost, user] = [colon < 0 ? DEFAULT_VHOST : name.slice(0, colon), name.slice(colon + 1)];
   const { certificate } = connection.transport;
   if ((properties.authenticationMethod ?? properties.authenticationData) !== undefined)
     return { vhost, credentials: tokenIn(properties), mechanism: TOKEN_METHOD };
-  if (!password && certificate !== undefined) return { vhost, credentials: { certificate }, mechanism: 'EXTERNAL' };
+  if (!password && certificate !== undefined)
+    return { vhost, credentials: { certificate }, mechanism: 'EXTERNAL' };
   if (!password && user === '') return { vhost, credentials: ANONYMOUS, mechanism: 'ANONYMOUS' };
   return { vhost, credentials: { user, password: password ?? '' }, mechanism: 'PLAIN' };
 }
 
-export function tokenIn({ authenticationMethod: method, authenticationData: data }: Readonly<Properties>): Credentials {
+export function tokenIn({
+  authenticationMethod: method,
+  authenticationData: data,
+}: Readonly<Properties>): Credentials {
   if (method === undefined) throw protocolError('there is no authentication method');
   if (method === TOKEN_METHOD) return { token: data?.toString() ?? '' };
   throw new MqttError(Reason.badAuthenticationMethod, `the only authentication method is ${TOKEN_METHOD}`);
 }
 
-export function termsOf(version: Version, { keepAliveSeconds, properties }: ConnectRequest, { mechanism }: Login): Terms {
+export function termsOf(
+  version: Version,
+  { keepAliveSeconds, properties }: ConnectRequest,
+  { mechanism }: Login,
+): Terms {
   return {
     version,
     mechanism,

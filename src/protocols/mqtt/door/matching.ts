@@ -12,7 +12,12 @@ const NO_MATCH = -1;
  * Fills in the envelope, and returns whether the client wants the message. `share` is the filter of the shared
  * subscription whose queue the message is from. Otherwise one delivery serves all the subscriptions that match.
  */
-export function address(envelope: Envelope, message: MqttMessage, session: LiveSession, share: string | undefined): boolean {
+export function address(
+  envelope: Envelope,
+  message: MqttMessage,
+  session: LiveSession,
+  share: string | undefined,
+): boolean {
   const { subscriptions } = session;
   const { keyBytes, keyStart, keyEnd, isRetainedCopy } = message;
   const tag = message.tag === NO_BYTES ? undefined : message.tag.toString();
@@ -30,7 +35,11 @@ export function address(envelope: Envelope, message: MqttMessage, session: LiveS
   return envelope.qos !== NO_MATCH;
 }
 
-function addMatch(envelope: Envelope, message: MqttMessage, { qos, retainAsPublished, id }: TopicSubscription): void {
+function addMatch(
+  envelope: Envelope,
+  message: MqttMessage,
+  { qos, retainAsPublished, id }: TopicSubscription,
+): void {
   envelope.qos = Math.max(envelope.qos, Math.min(qos, message.qos));
   envelope.retain ||= retainAsPublished && message.retain;
   if (id > 0) envelope.subscriptionIds.push(id);

@@ -44,28 +44,45 @@ export class PublishWriter {
     const topicSize = knownAlias === undefined ? keyEnd - keyStart : 0;
     const propertySize = hasProperties ? propertySizeOf(message, envelope, alias, expiration) : 0;
     const bodySize = bodyEnd - bodyStart;
-    const size = 2 + topicSize + (qos > 0 ? 2 : 0) + (hasProperties ? varintSize(propertySize) + propertySize : 0) + bodySize;
+    const size =
+      2 +
+      topicSize +
+      (qos > 0 ? 2 : 0) +
+      (hasProperties ? varintSize(propertySize) + propertySize : 0) +
+      bodySize;
     const wholeSize = 1 + varintSize(size) + size;
     if (wholeSize > this.#terms.maximumPacketSize) return false;
-    if (alias > 0 && knownAlias === undefined) aliases!.add(keyBytes.toString('utf8', keyStart, keyEnd), alias);
+    if (alias > 0 && knownAlias === undefined)
+      aliases!.add(keyBytes.toString('utf8', keyStart, keyEnd), alias);
 
     const isInline = bodySize <= LARGEST_INLINE_PAYLOAD;
     const out = sink.reserve(isInline ? wholeSize : wholeSize - bodySize);
     let at = sink.position;
-    out[at] = Packet.publish | (qos << 1) | (envelope.isDuplicate ? PublishFlag.dup : 0) | (envelope.retain ? PublishFlag.retain : 0);
+    out[at] =
+      Packet.publish |
+      (qos << 1) |
+      (envelope.isDuplicate ? PublishFlag.dup : 0) |
+      (envelope.retain ? PublishFlag.retain : 0);
     at = putU16(out, putVarint(out, at + 1, size), topicSize);
     at = putTopic(keyBytes, keyStart, keyStart + topicSize, out, at);
     if (qos > 0) at = putU16(out, at, envelope.packetId);
     if (hasProperties) at = putVarint(out, at, propertySize);
-    if (propertySize > 0) at = putProperties(out, at, message, envelope, alias, message.arrivedAt + expiration - now);
+    if (propertySize > 0)
+      at = putProperties(out, at, message, envelope, alias, message.arrivedAt + expiration - now);
     sink.position = isInline ? copyPart(message.bodyBytes, bodyStart, bodyEnd, out, at) : at;
     if (!isInline) sink.writeRange(message.bodyBytes, bodyStart, bodyEnd);
     return true;
   }
 }
 
-function propertySizeOf(message: MqttMessage, { subscriptionIds }: Envelope, alias: number, expiration: number): number {
-  let size = message.propertyEnd - message.propertyStart + (alias > 0 ? 3 : 0) + (expiration < Infinity ? 5 : 0);
+function propertySizeOf(
+  message: MqttMessage,
+  { subscriptionIds }: Envelope,
+  alias: number,
+  expiration: number,
+): number {
+  let size =
+    message.propertyEnd - message.propertyStart + (alias > 0 ? 3 : 0) + (expiration < Infinity ? 5 : 0);
   for (let index = 0; index < subscriptionIds.length; index++) size += 1 + varintSize(subscriptionIds[index]);
   return size;
 }

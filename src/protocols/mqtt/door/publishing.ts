@@ -3,7 +3,15 @@ import type { Exchange } from '../../../broker/topology/exchange.ts';
 import type { Receipt } from '../../../storage/log/destination.ts';
 import { getU16, lastingCopy, NO_BYTES } from '../../../support/bytes/bytes.ts';
 import { MalformedError, RefusedError } from '../../../support/errors.ts';
-import { MqttError, Packet, PacketReader, protocolError, PublishFlag, Reason, Version } from '../codec/packets.ts';
+import {
+  MqttError,
+  Packet,
+  PacketReader,
+  protocolError,
+  PublishFlag,
+  Reason,
+  Version,
+} from '../codec/packets.ts';
 import { NO_PROPERTIES, readProperties } from '../codec/properties.ts';
 import { MqttMessage } from '../format/mqtt-message.ts';
 import { topicToKey } from '../format/topics.ts';
@@ -42,7 +50,8 @@ export class Publishing {
   #read(type: number, bytes: Buffer, start: number, end: number): number {
     const [message, { terms, connection }] = [this.#message, this.#client];
     const qos = (type >> 1) & 3;
-    if (qos === 3 || (qos === 0 && type & PublishFlag.dup)) throw new MalformedError('a PUBLISH has flags that it cannot have');
+    if (qos === 3 || (qos === 0 && type & PublishFlag.dup))
+      throw new MalformedError('a PUBLISH has flags that it cannot have');
     const topicEnd = end - start < 2 ? Infinity : start + 2 + getU16(bytes, start);
     let at = qos === 0 ? topicEnd : topicEnd + 2;
     if (at > end) throw new MalformedError('a topic runs past the end of its packet');
@@ -55,13 +64,15 @@ export class Publishing {
       properties = readProperties(reader, 'publish');
       at = reader.position;
     }
-    if (end - at > connection.settings.maxMessageSize) throw tooLarge(end - at, connection.settings.maxMessageSize);
+    if (end - at > connection.settings.maxMessageSize)
+      throw tooLarge(end - at, connection.settings.maxMessageSize);
     message.qos = qos;
     message.retain = (type & PublishFlag.retain) !== 0;
     message.tag = this.#tagFor(this.#client.session.subscriptions);
     message.setProperties(properties);
     message.pointBody(bytes, at, end);
-    if (properties.topicAlias !== undefined) this.#useAlias(properties.topicAlias, bytes.subarray(start + 2, topicEnd));
+    if (properties.topicAlias !== undefined)
+      this.#useAlias(properties.topicAlias, bytes.subarray(start + 2, topicEnd));
     else {
       topicToKey(bytes, start + 2, topicEnd);
       message.pointKey(bytes, start + 2, topicEnd);
@@ -98,7 +109,10 @@ export class Publishing {
     publisher.intake.publish_confirm++;
     if (isExactlyOnce && acknowledgements.isDuplicate(packetId)) return acknowledgements.add(type, packetId);
     if (isExactlyOnce && terms.version === Version.v5 && acknowledgements.unreleased >= RECEIVE_MAXIMUM)
-      throw new MqttError(Reason.receiveMaximumExceeded, `over ${RECEIVE_MAXIMUM} messages are unacknowledged`);
+      throw new MqttError(
+        Reason.receiveMaximumExceeded,
+        `over ${RECEIVE_MAXIMUM} messages are unacknowledged`,
+      );
     let exchange: Exchange;
     try {
       exchange = publisher.admit(this.#message);
@@ -122,5 +136,8 @@ export class Publishing {
 }
 
 function tooLarge(size: number, limit: number): MqttError {
-  return new MqttError(Reason.packetTooLarge, `a payload of ${size} bytes is larger than the limit of ${limit}`);
+  return new MqttError(
+    Reason.packetTooLarge,
+    `a payload of ${size} bytes is larger than the limit of ${limit}`,
+  );
 }

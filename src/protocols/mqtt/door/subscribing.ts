@@ -7,7 +7,14 @@ import { type FilterRequest, readSubscribe, readUnsubscribe, RetainHandling } fr
 import { parseFilter } from '../format/topics.ts';
 import { MOST_SHARED_SUBSCRIPTIONS, MOST_SUBSCRIPTIONS } from '../limits.ts';
 import { declareExclusiveQueue, RETAINED_STREAM, shareQueueName } from '../sessions/queues.ts';
-import { bind, checkCanSubscribe, joinShare, leaveShare, TopicSubscription, unbind } from '../sessions/subscriptions.ts';
+import {
+  bind,
+  checkCanSubscribe,
+  joinShare,
+  leaveShare,
+  TopicSubscription,
+  unbind,
+} from '../sessions/subscriptions.ts';
 import type { Client } from './client.ts';
 import { isPassing, reasonOf } from './errors.ts';
 
@@ -27,7 +34,9 @@ export async function subscribe(client: Client, packet: PacketReader): Promise<v
       const isNew = session.find(request.filter) === undefined;
       const added = await add(client, request).catch((error: unknown) => refusalOf(client, error));
       reasons.push(typeof added === 'number' ? added : added.qos);
-      const wantsRetained = isNew ? request.retainHandling !== RetainHandling.never : request.retainHandling === RetainHandling.always;
+      const wantsRetained = isNew
+        ? request.retainHandling !== RetainHandling.never
+        : request.retainHandling === RetainHandling.always;
       if (typeof added !== 'number' && !added.isShared && wantsRetained) wantingRetained.add(request.filter);
     }
   });
@@ -74,7 +83,10 @@ export async function resumeSubscriptions(client: Client): Promise<void> {
   if (forbidden.length === 0 && !session.subscriptions.some(lacksQueue)) return;
   await access.edit(() => {
     for (const subscription of forbidden) {
-      connection.logger.warn({ clientId: session.clientId, filter: subscription.filter }, 'dropping a forbidden MQTT subscription');
+      connection.logger.warn(
+        { clientId: session.clientId, filter: subscription.filter },
+        'dropping a forbidden MQTT subscription',
+      );
       remove(client, subscription);
     }
     for (const share of session.subscriptions.filter(lacksQueue)) joinShare(access, session.clientId, share);
@@ -87,11 +99,20 @@ async function add(client: Client, request: FilterRequest): Promise<TopicSubscri
   const { access, clientId, queueName } = session;
   const { group, topics } = parseFilter(request.filter);
   const isShared = group !== undefined;
-  if (isShared && request.noLocal) throw protocolError('a shared subscription cannot have the option No Local');
-  const subscription = new TopicSubscription({ ...request, qos: Math.min(request.qos, isShared ? HIGHEST_SHARED_QOS : 2) }, topics);
+  if (isShared && request.noLocal)
+    throw protocolError('a shared subscription cannot have the option No Local');
+  const subscription = new TopicSubscription(
+    { ...request, qos: Math.min(request.qos, isShared ? HIGHEST_SHARED_QOS : 2) },
+    topics,
+  );
   const others = session.subscriptions.filter(({ filter }) => filter !== request.filter);
   checkRoom(others.length, MOST_SUBSCRIPTIONS, 'subscriptions');
-  if (isShared) checkRoom(others.filter((each) => each.isShared).length, MOST_SHARED_SUBSCRIPTIONS, 'shared subscriptions');
+  if (isShared)
+    checkRoom(
+      others.filter((each) => each.isShared).length,
+      MOST_SHARED_SUBSCRIPTIONS,
+      'shared subscriptions',
+    );
   checkCanSubscribe(access, queueNameFor(client, subscription), subscription);
   const queue = isShared ? undefined : (session.queue ?? (await declareExclusiveQueue(access, queueName)));
   if (session.state === 'closed') throw new RefusedError('unavailable', 'the connection has ended');

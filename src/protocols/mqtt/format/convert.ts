@@ -53,7 +53,9 @@ function pairsThatFit(headers: ReadonlyMap<string, Field>, usedBytes: number): [
   const pairs: [string, string][] = [];
   let room = MOST_PROPERTY_BYTES - usedBytes - 2 * (PAIR_OVERHEAD + OMITTED_PROPERTY.length);
   for (const [name, field] of headers) {
-    const value = 'AFV'.includes(field.tag) ? undefined : textOf('Sx'.includes(field.tag) ? field.bytes : scalarOf(field));
+    const value = 'AFV'.includes(field.tag)
+      ? undefined
+      : textOf('Sx'.includes(field.tag) ? field.bytes : scalarOf(field));
     const size = PAIR_OVERHEAD + Buffer.byteLength(name) + Buffer.byteLength(value ?? '');
     if (value === undefined || size > room || name.includes('\0')) continue;
     pairs.push([name, value]);

@@ -4,7 +4,15 @@ import { AnnotatedMessage } from '../../../message/annotated-message.ts';
 import { EMPTY_TABLE, Field, type FieldTable } from '../../../message/field-table.ts';
 import { MessageFlag, MessageProperty } from '../../../message/message.ts';
 import type { BytesMap } from '../../../support/bytes/bytes-map.ts';
-import { copyPart, getU16, getU32, NO_BYTES, putU16, putU32, viewBytes } from '../../../support/bytes/bytes.ts';
+import {
+  copyPart,
+  getU16,
+  getU32,
+  NO_BYTES,
+  putU16,
+  putU32,
+  viewBytes,
+} from '../../../support/bytes/bytes.ts';
 import { TEN_YEARS_MS } from '../../../support/clock.ts';
 import { MalformedError } from '../../../support/errors.ts';
 import { protocolError } from '../codec/packets.ts';
@@ -112,7 +120,8 @@ export class MqttMessage extends AnnotatedMessage {
     if (this.propertyStart === this.propertyEnd) return EMPTY_TABLE;
     const { responseTopic, correlationData, user = [] } = this.properties;
     const headers = new Map<string, Field>();
-    if (responseTopic !== undefined) headers.set(RESPONSE_TOPIC_HEADER, Field.text(swapSeparators(responseTopic)));
+    if (responseTopic !== undefined)
+      headers.set(RESPONSE_TOPIC_HEADER, Field.text(swapSeparators(responseTopic)));
     if (correlationData !== undefined && !isShortText(correlationData))
       headers.set(CORRELATION_HEADER, new Field('x', correlationData));
     for (const [name, value] of user) if (!headers.has(name)) headers.set(name, Field.text(value));
@@ -140,7 +149,13 @@ export class MqttMessage extends AnnotatedMessage {
       throw protocolError('a response topic is empty, or contains a wildcard');
     // An expiry of 0 is taken as the shortest that leaves time for a delivery.
     if (messageExpiry !== undefined) this.expirySeconds = Math.max(1, messageExpiry);
-    this.propertyBytes = encodeProperties({ payloadFormat, contentType, responseTopic, correlationData, user });
+    this.propertyBytes = encodeProperties({
+      payloadFormat,
+      contentType,
+      responseTopic,
+      correlationData,
+      user,
+    });
     this.propertyEnd = this.propertyBytes.length;
   }
 

@@ -25,7 +25,8 @@ export function topicToKey(bytes: Buffer, start: number, end: number): void {
     } else if (byte === PLUS || byte === HASH) throw invalidTopic('contains a wildcard');
     else if (byte === 0) throw new MalformedError('a topic contains U+0000');
   }
-  if (allBits >= 0x80 && !isUtf8(bytes.subarray(start, end))) throw new MalformedError('a topic is not UTF-8');
+  if (allBits >= 0x80 && !isUtf8(bytes.subarray(start, end)))
+    throw new MalformedError('a topic is not UTF-8');
   if (start === end) throw invalidTopic('is empty');
   if (levels > MOST_TOPIC_LEVELS) throw invalidTopic(`has more than ${MOST_TOPIC_LEVELS} levels`);
 }
@@ -56,7 +57,8 @@ export interface Filter {
 }
 
 export function parseFilter(filter: string): Filter {
-  if (Buffer.byteLength(filter) > LONGEST_FILTER) throw invalidFilter(`has more than ${LONGEST_FILTER} bytes`);
+  if (Buffer.byteLength(filter) > LONGEST_FILTER)
+    throw invalidFilter(`has more than ${LONGEST_FILTER} bytes`);
   const levels = filter.split('/');
   const group = filter.startsWith(SHARE_PREFIX) ? levels.splice(0, 2)[1] : undefined;
   const topics = levels.join('/');
@@ -93,4 +95,5 @@ export function matches(pattern: string, key: Buffer, at: number, end: number): 
 }
 
 const invalidTopic = (fault: string): MqttError => new MqttError(Reason.invalidTopic, `a topic ${fault}`);
-const invalidFilter = (fault: string): MqttError => new MqttError(Reason.invalidFilter, `a topic filter ${fault}`);
+const invalidFilter = (fault: string): MqttError =>
+  new MqttError(Reason.invalidFilter, `a topic filter ${fault}`);

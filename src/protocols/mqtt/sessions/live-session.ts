@@ -33,7 +33,13 @@ export class LiveSession {
   /** Set on closing. Resolves once another connection may have the client id. */
   released: Promise<void> | undefined;
 
-  constructor(clientId: string, access: Session, holder: SessionHolder, expirySeconds: number, will: Will | undefined) {
+  constructor(
+    clientId: string,
+    access: Session,
+    holder: SessionHolder,
+    expirySeconds: number,
+    will: Will | undefined,
+  ) {
     this.clientId = clientId;
     this.access = access;
     this.holder = holder;

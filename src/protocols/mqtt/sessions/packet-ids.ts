@@ -15,7 +15,11 @@ export async function loadPacketIds({ log }: Queue): Promise<string | undefined>
 }
 
 /** Runs on the queue's node. The note and the acks become durable together, and with this turn's messages in that journal. */
-export async function storePacketIds(queue: Queue, note: string | undefined, acks: readonly number[]): Promise<void> {
+export async function storePacketIds(
+  queue: Queue,
+  note: string | undefined,
+  acks: readonly number[],
+): Promise<void> {
   const { log } = queue;
   for (const offset of acks) queue.subscriptions[0].skip(offset);
   log.setNoteLater(NOTE, note);

@@ -28,7 +28,13 @@ export function shareQueueName(filter: string): string {
 
 /** For a session that ends with its connection. Needs no edit. */
 export function declareExclusiveQueue(session: Session, name: string): Promise<Queue> {
-  return session.declareQueue({ name, durable: false, exclusive: true, autoDelete: false, arguments: EMPTY_TABLE });
+  return session.declareQueue({
+    name,
+    durable: false,
+    exclusive: true,
+    autoDelete: false,
+    arguments: EMPTY_TABLE,
+  });
 }
 
 /** Takes no right, since a client that only publishes has a session too. Subscribing takes the rights to the queue. */

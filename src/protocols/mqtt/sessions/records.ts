@@ -37,6 +37,9 @@ export interface SessionRecord {
 }
 
 /** A virtual host's records, by client id. */
-export function recordsOf({ catalogs }: { readonly catalogs: Catalogs }, vhost: string): Catalog<SessionRecord> {
+export function recordsOf(
+  { catalogs }: { readonly catalogs: Catalogs },
+  vhost: string,
+): Catalog<SessionRecord> {
   return catalogs.open(RECORDS, vhost);
 }

@@ -12,7 +12,12 @@ import { MqttMessage } from '../format/mqtt-message.ts';
 import { swapSeparators } from '../format/topics.ts';
 import { TopicIndex } from './topic-index.ts';
 
-export function retain({ router }: VirtualHost, stream: Queue, message: MqttMessage, receipt?: Receipt): void {
+export function retain(
+  { router }: VirtualHost,
+  stream: Queue,
+  message: MqttMessage,
+  receipt?: Receipt,
+): void {
   router.planFor([stream]).destination.append(message, receipt);
 }
 
@@ -33,7 +38,7 @@ class RetainedIndex {
 
   /** Covers at least the messages that the log has now. */
   async catchUp(): Promise<void> {
-    for (const { end } = this.#log; this.#end < end; )
+    for (const { end } = this.#log; this.#end < end;)
       await (this.#reading ??= this.#read().finally(() => (this.#reading = undefined)));
   }
 
@@ -53,7 +58,12 @@ class RetainedIndex {
 const INDEXES = new WeakMap<Log, RetainedIndex>();
 
 /** Copies the retained messages that match a filter into a session's queue, oldest first. Runs on the stream's node. */
-export async function copyRetained(stream: Queue, vhost: VirtualHost, filter: string, queueName: string): Promise<void> {
+export async function copyRetained(
+  stream: Queue,
+  vhost: VirtualHost,
+  filter: string,
+  queueName: string,
+): Promise<void> {
   const [{ log }, { router, queues }] = [stream, vhost];
   const { clock } = log.store.context;
   if (!INDEXES.has(log)) INDEXES.set(log, new RetainedIndex(log));

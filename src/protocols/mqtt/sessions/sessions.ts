@@ -79,7 +79,8 @@ export class Sessions {
     const claim = { connectedAt, node: cluster.node };
     const outcomes = await cluster.requests?.askOthers<EvictionOutcome>(EVICT, { ...eviction, claim });
     for (const outcome of outcomes?.values() ?? []) checkEvicted(session, outcome);
-    const hasEarlier = (this.stored.get(vhost, clientId) ?? vhost.queues.get(session.queueName)) !== undefined;
+    const hasEarlier =
+      (this.stored.get(vhost, clientId) ?? vhost.queues.get(session.queueName)) !== undefined;
     const needsEdit = hasEarlier || session.expirySeconds > 0 || session.will !== undefined;
     const isResumed = needsEdit && (await access.edit(() => this.#begin(session, cleanStart)));
     if (needsEdit) await vhost.synced();
@@ -115,7 +116,8 @@ export class Sessions {
     const wasConnected = [await this.#evict(eviction), ...(others?.values() ?? [])].includes('evicted');
     return cluster.edit(() => {
       const record = this.stored.get(vhost, clientId);
-      if (record === undefined || (userId !== undefined && idOfUser(record.owner.user) !== userId)) return wasConnected;
+      if (record === undefined || (userId !== undefined && idOfUser(record.owner.user) !== userId))
+        return wasConnected;
       // A client that has connected again by now has a new session, since the eviction ended the old one.
       if (this.stored.isConnected(vhost.name, clientId, record)) return wasConnected;
       this.stored.end(vhost, clientId, record);
@@ -136,7 +138,13 @@ export class Sessions {
       for (const [clientId, record] of recordsOf(this.#broker, vhost).items) {
         const queue = record.isDurable ? queues.get(sessionQueueName(clientId)) : undefined;
         if (queue !== undefined)
-          yield { vhost, clientId, record, queue, subscriptions: () => [...subscriptionsOf(queue), ...record.shares] };
+          yield {
+            vhost,
+            clientId,
+            record,
+            queue,
+            subscriptions: () => [...subscriptionsOf(queue), ...record.shares],
+          };
       }
     }
   }
@@ -151,7 +159,9 @@ export class Sessions {
     if (session.state !== 'closed') {
       if (userId !== undefined && session.userId !== userId) return 'other user';
       // Two nodes that are each opening the session must agree on which connection stays.
-      const lead = claim && (session.connectedAt - claim.connectedAt || (this.#broker.cluster.node > claim.node ? 1 : -1));
+      const lead =
+        claim &&
+        (session.connectedAt - claim.connectedAt || (this.#broker.cluster.node > claim.node ? 1 : -1));
       if (session.state === 'opening' && lead !== undefined && lead > 0) return 'superseded';
       if (cause === 'deleted') session.expirySeconds = 0;
       session.holder.evict(cause);
@@ -179,11 +189,15 @@ export class Sessions {
     // A queue without a record, as an import makes, is the session of whoever may configure that queue.
     if (queue !== undefined && record === undefined) {
       rights.check('configure', 'queue', queueName);
-      if (cleanStart || !queue.isStored || queue.type === 'stream') vhost.removeQueueNow(queue, access.events.actor);
+      if (cleanStart || !queue.isStored || queue.type === 'stream')
+        vhost.removeQueueNow(queue, access.events.actor);
       queue = vhost.queues.get(queueName);
     }
     if (queue !== undefined)
-      session.subscriptions = [...subscriptionsOf(queue), ...(record?.shares ?? []).map((each) => new TopicSubscription(each))];
+      session.subscriptions = [
+        ...subscriptionsOf(queue),
+        ...(record?.shares ?? []).map((each) => new TopicSubscription(each)),
+      ];
     else if (session.expirySeconds > 0) addSessionQueue(access, queueName);
     session.isDurable = queue !== undefined || session.expirySeconds > 0;
     if (session.isDurable || session.will !== undefined) this.save(session);
@@ -191,7 +205,11 @@ export class Sessions {
   }
 
   /** A broker that is stopping leaves the record as a crash would, for its next run or another node to settle. */
-  async #finish(session: LiveSession, hadQueue: boolean, settled: Promise<unknown> | undefined): Promise<void> {
+  async #finish(
+    session: LiveSession,
+    hadQueue: boolean,
+    settled: Promise<unknown> | undefined,
+  ): Promise<void> {
     const [{ cluster }, { vhost }] = [this.#broker, session.access];
     const { clientId, will, expirySeconds } = session;
     // The will follows the client's last messages, and is not published from within whatever ended the connection.
@@ -199,7 +217,8 @@ export class Sessions {
     if (session.isRecorded && vhost.isServing) {
       await cluster.edit(() => {
         const record = vhost.isServing ? this.stored.get(vhost, clientId) : undefined;
-        if (session.isIn(record, cluster.node)) this.stored.settle(vhost, clientId, { ...record, will, expirySeconds });
+        if (session.isIn(record, cluster.node))
+          this.stored.settle(vhost, clientId, { ...record, will, expirySeconds });
       });
     }
     // The next connection may be to a node that has yet to hear of the record's change, or of the queue's deletion.
@@ -215,7 +234,10 @@ export class Sessions {
 
 function checkEvicted({ clientId }: LiveSession, outcome: EvictionOutcome): void {
   if (outcome === 'other user')
-    throw new RefusedError('access-refused', `the session of client id '${clientId}' belongs to another user`);
+    throw new RefusedError(
+      'access-refused',
+      `the session of client id '${clientId}' belongs to another user`,
+    );
   if (outcome === 'superseded')
     throw new RefusedError('unavailable', `a later connection has the client id '${clientId}'`);
 }

@@ -5,7 +5,10 @@ import { RECORDS, recordsOf, type SessionRecord } from './records.ts';
 import { leaveShare } from './subscriptions.ts';
 import { publishWill } from './wills.ts';
 
-type StoringNode = Pick<Broker, 'catalogs' | 'cluster' | 'clock' | 'vhosts' | 'openSession' | 'logins' | 'logger'>;
+type StoringNode = Pick<
+  Broker,
+  'catalogs' | 'cluster' | 'clock' | 'vhosts' | 'openSession' | 'logins' | 'logger'
+>;
 
 export const keyOf = (vhost: string, clientId: string): string => `${vhost}\0${clientId}`;
 
@@ -21,7 +24,10 @@ export class StoredSessions {
   #isClosed = false;
 
   /** `isLive` tells whether the record's connection is one that this node has now. */
-  constructor(broker: StoringNode, isLive: (vhost: string, clientId: string, record: SessionRecord) => boolean) {
+  constructor(
+    broker: StoringNode,
+    isLive: (vhost: string, clientId: string, record: SessionRecord) => boolean,
+  ) {
     this.#broker = broker;
     this.#isLive = isLive;
     broker.catalogs.watch(RECORDS, (vhost, clientId) => this.#schedule(vhost, clientId));
@@ -109,7 +115,8 @@ export class StoredSessions {
     const vhost = this.#broker.vhosts.get(vhostName);
     if (!vhost?.isServing) return;
     const record = this.get(vhost, clientId);
-    if (this.#dueAt(vhostName, clientId, record) <= this.#broker.clock.now()) this.settle(vhost, clientId, record!);
+    if (this.#dueAt(vhostName, clientId, record) <= this.#broker.clock.now())
+      this.settle(vhost, clientId, record!);
     else this.#schedule(vhostName, clientId);
   }
 }

@@ -28,7 +28,10 @@ export class TopicSubscription implements SubscriptionOptions {
   /** For `matches`. */
   readonly pattern: string;
 
-  constructor({ filter, qos, noLocal, retainAsPublished, id }: SubscriptionOptions, topics = parseFilter(filter).topics) {
+  constructor(
+    { filter, qos, noLocal, retainAsPublished, id }: SubscriptionOptions,
+    topics = parseFilter(filter).topics,
+  ) {
     this.filter = filter;
     this.qos = qos;
     this.noLocal = noLocal;
@@ -73,11 +76,19 @@ export function bind(session: Session, queue: Queue, subscription: TopicSubscrip
 }
 
 /** The client has asked for the loss, so the messages that the queue misses from now on are not held. */
-export function unbind(session: Session, queue: Queue, { filter }: TopicSubscription, except?: Binding): void {
+export function unbind(
+  session: Session,
+  queue: Queue,
+  { filter }: TopicSubscription,
+  except?: Binding,
+): void {
   const key = bindingKeyOf(filter);
   const lost = [...queue.incoming].filter(
     (each) =>
-      each.key === key && each !== except && each.source.name === TOPIC_EXCHANGE && subscriptionOf(each).filter === filter,
+      each.key === key &&
+      each !== except &&
+      each.source.name === TOPIC_EXCHANGE &&
+      subscriptionOf(each).filter === filter,
   );
   session.vhost.bindings.replace(lost, []);
   for (const binding of lost) session.events.record(bindingOperation('binding.remove', binding));
@@ -99,7 +110,11 @@ export function leaveShare(vhost: VirtualHost, clientId: string, { filter }: Sub
 }
 
 function membershipOf(clientId: string, filter: string): BindingDefinition {
-  return definitionOf(shareQueueName(filter), parseFilter(filter).topics, tableOf({ 'x-mqtt-client-id': clientId }));
+  return definitionOf(
+    shareQueueName(filter),
+    parseFilter(filter).topics,
+    tableOf({ 'x-mqtt-client-id': clientId }),
+  );
 }
 
 function definitionOf(queue: string, topics: string, all: FieldTable): BindingDefinition {

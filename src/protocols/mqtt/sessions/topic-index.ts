@@ -33,7 +33,10 @@ export class TopicIndex {
     const path = [this.#root];
     for (const name of names) path.push(path.at(-1)!.children!.get(name)!);
     path.at(-1)!.offset = NO_OFFSET;
-    for (let level; (level = path.pop()!) !== this.#root && level.offset === NO_OFFSET && !level.children?.size; )
+    for (
+      let level;
+      (level = path.pop()!) !== this.#root && level.offset === NO_OFFSET && !level.children?.size;
+    )
       path.at(-1)!.children!.delete(names.pop()!);
   }
 
@@ -51,7 +54,8 @@ export class TopicIndex {
         continue;
       }
       for (const [childName, child] of level.children) {
-        if (level !== this.#root || !childName.startsWith('$')) open.push([child, name === '+' ? depth + 1 : depth]);
+        if (level !== this.#root || !childName.startsWith('$'))
+          open.push([child, name === '+' ? depth + 1 : depth]);
         yield 1;
       }
     }

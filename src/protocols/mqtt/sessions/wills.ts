@@ -43,7 +43,10 @@ export function publishWill(
     if (message.retain) retain(vhost, ensureRetainedStream(vhost), message);
   } catch (error) {
     if (!(error instanceof RefusedError)) throw error;
-    broker.logger.warn({ clientId, cause: describeError(error) }, 'cannot publish the will of an MQTT client');
+    broker.logger.warn(
+      { clientId, cause: describeError(error) },
+      'cannot publish the will of an MQTT client',
+    );
   }
 }
 
