@@ -1,0 +1,225 @@
+import assert from 'node:assert/strict';
+import { test } from 'node:test';
+import { consume, until } from '../support/amqp.ts';
+import { newAuthority, tlsSettings } from '../support/authority.ts';
+import { ManualClock } from '../support/manual-clock.ts';
+import { DURABLE, RawMqtt, textsOf } from '../support/raw-mqtt.ts';
+import { passwordOf } from '../support/site.ts';
+import { mqttSite } from './scene.ts';
+
+const willOf = (payload, more) => ({ topic: 'wills/x', payload, qos: 1, ...more });
+
+for (const event of ['reconnection', 'restart', 'crash']) {
+  const interrupt = (site) => (event === 'reconnection' ? undefined : site[event]());
+
+  test(`after a ${event} a session has its subscriptions, and each resend has its packet id`, async (t) => {
+    const site = await mqttSite(t);
+    const [before, writer] = [await site.mqtt('device', DURABLE), await site.mqtt('writer')];
+    await before.subscribe('a/*', { qos: 2, properties: { subscriptionIdentifier: 5 } });
+    await writer.publish('a/*', 'one');
+    await writer.publish('a/*', 'two', { qos: 2 });
+    const sent = await before.peek(2);
+    await interrupt(site);
+    const after = await site.mqtt('device', DURABLE);
+    const resent = await after.take(2);
+    const factsOf = ({ messageId, qos, payload, properties }) => [messageId, qos, String(payload), properties];
+    assert.deepEqual([before.connack.sessionPresent, after.connack.sessionPresent], [false, true]);
+    assert.deepEqual(resent.map(factsOf), sent.map(factsOf));
+    assert.ok(resent.every(({ dup }) => dup));
+    await after.publish('a/b', 'not for the filter');
+    await after.publish('a/*', 'three');
+    assert.deepEqual(textsOf(await after.take(1)), ['a/* three']);
+  });
+
+  test(`a ${event} between any two steps of QoS 2 repeats nothing`, async (t) => {
+    const site = await mqttSite(t);
+    let [writer, reader] = [];
+    const reconnect = async () => {
+      if (writer !== undefined) await interrupt(site);
+      [writer, reader] = [await site.mqtt('writer', DURABLE), await site.mqtt('reader', DURABLE)];
+    };
+    const send = async (payload, dup) => {
+      writer.send('publish', { topic: 'pay', payload, qos: 2, messageId: 7, dup });
+      await writer.next('pubrec');
+    };
+    await reconnect();
+    await reader.subscribe('pay', { qos: 2 });
+    await send('first', false);
+    const [{ messageId }] = await reader.peek(1);
+    reader.send('pubrec', { messageId });
+    await reader.next('pubrel');
+
+    await reconnect();
+    await send('first', true);
+    writer.send('pubrel', { messageId: 7 });
+    assert.equal((await writer.next('pubcomp')).reasonCode, 0);
+    assert.equal((await reader.next('pubrel')).messageId, messageId);
+    reader.send('pubcomp', { messageId });
+    await reader.ping();
+
+    await reconnect();
+    await send('second, with the same id', false);
+    assert.deepEqual(textsOf(await reader.peek(1)), ['pay second, with the same id']);
+    assert.equal(site.vhost.queues.get('mqtt-subscription-readerqos1').account.total, 1);
+  });
+}
+
+test('a session expires after its interval, which a DISCONNECT can change and the broker caps', async (t) => {
+  const clock = new ManualClock();
+  const site = await mqttSite(t, { clock, mqttMaxSessionExpiry: '2m' });
+  const [old, brief] = [await site.mqtt('old', { version: 4, clean: false }), await site.mqtt('brief', DURABLE)];
+  assert.equal(brief.connack.properties.sessionExpiryInterval, 120);
+  await brief.subscribe('$share/g/a');
+  await clock.pass(200_000);
+  await old.disconnect();
+  await brief.disconnect({ properties: { sessionExpiryInterval: 10 } });
+  await clock.pass(9000);
+  await site.restart();
+  assert.equal(site.queueNames().length, 3);
+  await clock.pass(1000);
+  assert.deepEqual(site.queueNames(), ['mqtt-subscription-oldqos1']);
+  site.settings.mqttPort = 'off';
+  await site.restart();
+  await clock.pass(110_000);
+  assert.deepEqual([site.queueNames(), await site.api('GET', '/api/mqtt/sessions')], [[], []]);
+});
+
+test('a will is published unless the client says goodbye or is back within the delay', async (t) => {
+  const clock = new ManualClock();
+  const site = await mqttSite(t, { clock });
+  const watcher = await site.mqtt('watcher', DURABLE);
+  await watcher.subscribe('wills/#');
+  const delayed = (payload) => ({ ...DURABLE, will: willOf(payload, { retain: true, properties: { willDelayInterval: 30 } }) });
+  await (await site.mqtt('a', { will: willOf('polite') })).disconnect();
+  await (await site.mqtt('a', { will: willOf('asked') })).disconnect({ reasonCode: 4 });
+  await (await site.mqtt('a', { version: 4, will: willOf('dropped') })).drop();
+  const replaced = await site.mqtt('a', { will: willOf('taken over') });
+  await site.mqtt('a', { will: willOf('crashed') });
+  assert.equal(await replaced.closed(), 0x8e);
+  await (await site.mqtt('b', delayed('cancelled'))).drop();
+  await clock.pass(29_000);
+  await (await site.mqtt('b', delayed('late'))).drop();
+  await clock.pass(29_000);
+  assert.deepEqual(textsOf(await watcher.take(3)), ['wills/x asked', 'wills/x dropped', 'wills/x taken over']);
+  await watcher.publish('wills/sync', '');
+  await watcher.take(1);
+  await watcher.publish('other', '', { qos: 2 });
+  await site.crash();
+  await clock.pass(1000);
+  const [back, newcomer] = [await site.mqtt('watcher', DURABLE), await site.mqtt('newcomer')];
+  assert.deepEqual(textsOf(await back.take(2)), ['wills/x crashed', 'wills/x late']);
+  await newcomer.subscribe('wills/+');
+  assert.deepEqual(textsOf(await newcomer.take(1)), ['wills/x late']);
+});
+
+test('a silent client is dropped after one and a half keep-alive intervals', async (t) => {
+  const site = await mqttSite(t, { inMemory: true });
+  t.mock.timers.enable({ apis: ['setInterval'] });
+  const client = await site.mqtt('quiet', { keepalive: 60 });
+  t.mock.timers.tick(90_000);
+  await client.ping();
+  t.mock.timers.tick(105_000);
+  await client.closed();
+  t.mock.timers.reset();
+});
+
+test('a session belongs to its user, and follows the permissions', async (t) => {
+  const site = await mqttSite(t, { inMemory: true });
+  const [ada, bob] = [site.addUser('ada'), site.addUser('bob', { configure: '^$', read: '^$' })];
+  const restrict = (read) => site.vhost.permissions.setOnTopic(ada, 'amq.topic', { write: '^own\\.{client_id}\\.', read });
+  restrict('^(own|news)\\.');
+  const client = await site.mqtt('a1', { user: ada, ...DURABLE });
+  assert.equal((await site.tryMqtt('a1', { user: bob })).code, 0x87);
+  assert.deepEqual(await client.subscribe(['own/#', 'news/#', '#', '$share/g/secret']), [1, 1, 0x87, 0x87]);
+  assert.deepEqual([await client.publish('own/a1/t', ''), await client.publish('own/a2/t', '')], [0, 0x87]);
+  await client.take(1);
+  assert.equal((await site.tryMqtt('a2', { user: ada, will: willOf('forbidden') })).code, 0x87);
+  assert.equal(await (await site.mqtt('a2/x', { user: ada })).publish('own/a2/x/t', ''), 0x87);
+  const old = await site.mqtt('a3', { user: ada, version: 4 });
+  old.send('publish', { topic: 'news/x', payload: '', qos: 1, messageId: 1 });
+  await old.closed();
+
+  restrict('^own\\.');
+  assert.equal(await client.closed(), 0x87);
+  assert.equal((await site.tryMqtt('a1', { user: bob, version: 4 })).code, 5);
+  const writer = await site.mqtt('b1', { user: bob, ...DURABLE });
+  assert.deepEqual(await writer.subscribe('news/#'), [0x87]);
+  await writer.publish('news/1', 'no longer allowed', { qos: 2 });
+  await writer.publish('own/1', 'allowed');
+  assert.deepEqual(textsOf(await (await site.mqtt('a1', { user: ada, ...DURABLE })).take(1)), ['own/1 allowed']);
+  assert.equal(await writer.publish('news/1', ''), 0x10);
+});
+
+test('a client logs in by password, certificate or token, into the virtual host that it names', async (t) => {
+  const authority = newAuthority();
+  const site = await mqttSite(t, { inMemory: true, mqttsPort: 0, ...tlsSettings(t, authority) });
+  site.broker.addVirtualHost('plant', site.addUser('ada', { tags: ['management'] }));
+  const codeOf = async (options) => (await site.tryMqtt('', options)).code;
+  assert.deepEqual([await codeOf({ username: 'ada', password: 'x' }), await codeOf({ version: 4, username: 'ada', password: 'x' })], [0x86, 4]);
+  assert.equal(await codeOf({ username: 'plant:guest', password: 'guest' }), 0x87);
+  assert.equal(await codeOf({ properties: { authenticationMethod: 'SCRAM-SHA-1' } }), 0x8c);
+  await site.mqtt('password', { username: 'plant:ada', password: passwordOf('ada') });
+  await RawMqtt.open(t, site.server.mqttsUrl, 'certificate', { tls: { ca: authority.cert, servername: 'localhost', ...authority.issue('ada') } });
+  const token = await site.broker.tokens.issue(site.broker.users.get('ada'), 60);
+  const withToken = (text) => ({ authenticationMethod: 'OAUTH2-JWT', authenticationData: Buffer.from(text) });
+  const renewing = await site.mqtt('token', { properties: withToken(token) });
+  const listed = await site.api('GET', '/api/connections');
+  assert.deepEqual(listed.map((each) => [each.client_properties.client_id, each.user, each.vhost, each.auth_mechanism].join()).sort(), [
+    'certificate,ada,/,EXTERNAL',
+    'password,ada,plant,PLAIN',
+    'token,ada,/,OAUTH2-JWT',
+  ]);
+  renewing.send('auth', { reasonCode: 0x19, properties: withToken(token) });
+  assert.equal((await renewing.next('auth')).reasonCode, 0);
+  renewing.send('auth', { reasonCode: 0x19, properties: withToken('a.b.c') });
+  assert.equal(await renewing.closed(), 0x87);
+});
+
+test('the API lists and deletes sessions, and a user without a tag for more has only their own', async (t) => {
+  const site = await mqttSite(t, { inMemory: true });
+  const ada = site.addUser('ada', { tags: ['management'] });
+  const [away, here] = [await site.mqtt('a/way', { user: ada, ...DURABLE }), await site.mqtt('here')];
+  await away.subscribe(['t/+', '$share/g/s'], { qos: 2 });
+  await away.disconnect();
+  await here.subscribe('idle');
+  await here.publish('t/1', '');
+  const [first, second] = await site.api('GET', '/api/mqtt/sessions');
+  assert.deepEqual(
+    [first.client_id, first.user, first.connected, first.messages, first.expires_at - first.disconnected_at, first.subscriptions.map(({ filter, qos }) => [filter, qos])],
+    ['a/way', 'ada', false, 1, 3_600_000, [['t/+', 2], ['$share/g/s', 1]]],
+  );
+  assert.deepEqual([second.client_id, second.connected, second.queue], ['here', true, 'mqtt-subscription-hereqos1']);
+  assert.deepEqual((await site.api('GET', '/api/consumers')).map(({ consumer_tag }) => consumer_tag), ['here']);
+  assert.equal((await site.api('GET', '/api/mqtt/sessions/%2F?page=1', ada)).total_count, 1);
+  assert.match(await site.api('DELETE', '/api/mqtt/sessions/%2F/here', ada), /Not Found/);
+  assert.equal(await site.api('DELETE', '/api/mqtt/sessions/%2F/a%2Fway', ada), 204);
+  assert.equal(await site.api('DELETE', '/api/mqtt/sessions/%2F/here'), 204);
+  assert.deepEqual([await here.closed(), site.queueNames(), await site.api('GET', '/api/mqtt/sessions')], [0x98, [], []]);
+});
+
+test("a client whose queue is deleted is disconnected, and then finds no session", async (t) => {
+  const site = await mqttSite(t, { inMemory: true });
+  for (const hasHadMessage of [false, true]) {
+    const client = await site.mqtt('device', DURABLE);
+    assert.equal(client.connack.sessionPresent, false);
+    await client.subscribe('a');
+    if (hasHadMessage) await client.publish('a', '');
+    await (await site.channel()).deleteQueue('mqtt-subscription-deviceqos1');
+    assert.equal(await client.closed(), 0x98);
+  }
+});
+
+test("a session's queue that was imported from RabbitMQ is resumed, and policies apply to it", async (t) => {
+  const site = await mqttSite(t, { inMemory: true });
+  const [channel, writer, queue] = [await site.channel(), await site.mqtt('writer'), 'mqtt-subscription-oldqos1'];
+  await channel.assertQueue(queue);
+  await channel.bindQueue(queue, 'amq.topic', 'a.*');
+  await channel.assertQueue('dropped');
+  const dropped = await consume(channel, 'dropped');
+  const definition = { 'max-length': 1, 'dead-letter-exchange': '', 'dead-letter-routing-key': 'dropped' };
+  await site.api('PUT', '/api/policies/%2F/mqtt', 'guest', { pattern: '^mqtt-', definition });
+  for (const payload of ['1', '2']) await writer.publish('a/b', payload);
+  await until(() => dropped.messages.length === 1);
+  const client = await site.mqtt('old', { version: 4, clean: false });
+  assert.deepEqual([client.connack.sessionPresent, ...textsOf(await client.take(1))], [true, 'a/b 2']);
+});
