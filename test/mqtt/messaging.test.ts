@@ -201,7 +201,7 @@ test('what nobody subscribes to is counted, and is neither held nor a finding', 
   await away.unsubscribe('telemetry/#');
   assert.equal(await client.publish('telemetry/1', 'x'), 0x10);
   assert.deepEqual([site.vhost.held.logs, site.vhost.totals.intake.mqtt.drop_unroutable], [[], 1]);
-  assert.deepEqual(await site.api('GET', '/api/keyway/doctor'), []);
+  assert.deepEqual(await site.api('GET', '/api/keyway/doctor/%2F'), []);
   assert.match(await site.api('GET', '/metrics'), /protocol="mqtt"[^\n]* 1\n/);
 });
 
