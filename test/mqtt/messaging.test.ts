@@ -14,13 +14,22 @@ import { mqttSite } from './scene.ts';
 test('MQTT.js sends and receives at every QoS, in every version, over TCP and WebSocket', async (t) => {
   const { server } = await mqttSite(t, { inMemory: true });
   const webSocketUrl = `ws://${new URL(server.httpUrl).host}/ws`;
-  for (const [url, protocolVersion] of [[server.mqttUrl, 3], [server.mqttUrl, 4], [server.mqttUrl, 5], [webSocketUrl, 4], [webSocketUrl, 5]]) {
+  for (const [url, protocolVersion] of [
+    [server.mqttUrl, 3],
+    [server.mqttUrl, 4],
+    [server.mqttUrl, 5],
+    [webSocketUrl, 4],
+    [webSocketUrl, 5],
+  ]) {
     const protocolId = protocolVersion === 3 ? 'MQIsdp' : 'MQTT';
     const client = await mqtt.connectAsync(url, { protocolVersion, protocolId, reconnectPeriod: 0 });
     await client.subscribeAsync('real/+', { qos: 2 });
     for (const qos of [0, 1, 2]) {
       const payload = Buffer.alloc(100_000 * qos + 1, 0xfe - qos);
-      const [[topic, received, packet]] = await Promise.all([once(client, 'message'), client.publishAsync('real/x', payload, { qos })]);
+      const [[topic, received, packet]] = await Promise.all([
+        once(client, 'message'),
+        client.publishAsync('real/x', payload, { qos }),
+      ]);
       assert.deepEqual([topic, packet.qos, received.equals(payload)], ['real/x', qos, true]);
     }
     await client.endAsync();
@@ -38,18 +47,27 @@ test('a filter and the index of retained topics match as the specification says'
     !(levels[0].startsWith('$') && ['+', '#'].includes(wanted[0])) &&
     (wanted.at(-1) === '#' ? levels.length >= wanted.length - 1 : levels.length === wanted.length) &&
     wanted.every((each, at) => ['+', '#', levels[at]].includes(each));
-  const property = fc.property(fc.uniqueArray(topic, { selector: String, maxLength: 30 }), filter, (topics, wanted) => {
-    const [index, found] = [new TopicIndex(), []];
-    topics.forEach((levels, offset) => index.set(levels.join('/'), offset));
-    topics.forEach((levels, offset) => offset % 3 === 0 && index.delete(levels.join('/')));
-    runUnpaced(index.match(wanted.join('/'), (offset) => found.push(offset)));
-    const kept = [...topics.keys()].filter((offset) => offset % 3 !== 0 && expected(wanted, topics[offset]));
-    assert.deepEqual(found.sort((a, b) => a - b), kept);
-    for (const levels of topics) {
-      const key = Buffer.from(swapSeparators(levels.join('/')));
-      assert.equal(matches(patternOf(wanted.join('/')), key, 0, key.length), expected(wanted, levels));
-    }
-  });
+  const property = fc.property(
+    fc.uniqueArray(topic, { selector: String, maxLength: 30 }),
+    filter,
+    (topics, wanted) => {
+      const [index, found] = [new TopicIndex(), []];
+      topics.forEach((levels, offset) => index.set(levels.join('/'), offset));
+      topics.forEach((levels, offset) => offset % 3 === 0 && index.delete(levels.join('/')));
+      runUnpaced(index.match(wanted.join('/'), (offset) => found.push(offset)));
+      const kept = [...topics.keys()].filter(
+        (offset) => offset % 3 !== 0 && expected(wanted, topics[offset]),
+      );
+      assert.deepEqual(
+        found.sort((a, b) => a - b),
+        kept,
+      );
+      for (const levels of topics) {
+        const key = Buffer.from(swapSeparators(levels.join('/')));
+        assert.equal(matches(patternOf(wanted.join('/')), key, 0, key.length), expected(wanted, levels));
+      }
+    },
+  );
   fc.assert(property, { seed: 23, numRuns: 400 });
 });
 
@@ -60,11 +78,18 @@ test('topics keep their dots, stars and length, and overlapping subscriptions de
   await reader.subscribe(['a.b', 'star/*', '+/x', 'long/#']);
   await reader.subscribe('both/#', { qos: 0, properties: { subscriptionIdentifier: 7 } });
   await reader.subscribe('both/+', { qos: 2, properties: { subscriptionIdentifier: 268_435_455 } });
-  for (const topic of ['a/b', 'a.b', 'star/y', 'star/*', '$y/x', long, 'both/1', 'y/x']) await writer.publish(topic, '');
+  for (const topic of ['a/b', 'a.b', 'star/y', 'star/*', '$y/x', long, 'both/1', 'y/x'])
+    await writer.publish(topic, '');
   const received = await reader.take(5);
-  assert.deepEqual(received.map(({ topic }) => topic), ['a.b', 'star/*', long, 'both/1', 'y/x']);
+  assert.deepEqual(
+    received.map(({ topic }) => topic),
+    ['a.b', 'star/*', long, 'both/1', 'y/x'],
+  );
   assert.deepEqual([received[3].qos, received[3].properties.subscriptionIdentifier], [1, [7, 268_435_455]]);
-  assert.deepEqual(await reader.subscribe(['a/#/b', 'a+', '$share/g', '$share/+/a', 'ok']), [0x8f, 0x8f, 0x8f, 0x8f, 1]);
+  assert.deepEqual(
+    await reader.subscribe(['a/#/b', 'a+', '$share/g', '$share/+/a', 'ok']),
+    [0x8f, 0x8f, 0x8f, 0x8f, 1],
+  );
   assert.deepEqual(await reader.unsubscribe('a.b', 'a/b'), [0, 0x11]);
   assert.equal(await writer.publish('a.b', ''), 0x10);
 });
@@ -89,8 +114,14 @@ test("version 5's properties, aliases and options", async (t) => {
   await writer.publish('', '2', { properties: { topicAlias: 3 } });
   await writer.publish('v5/b', '3');
   const [first, second] = await reader.peek(2);
-  assert.deepEqual(JSON.parse(JSON.stringify(first.properties)), JSON.parse(JSON.stringify({ ...properties, topicAlias: 1 })));
-  assert.deepEqual([...textsOf([first, second]), first.retain, second.properties], ['v5/a 1', ' 2', true, { topicAlias: 1 }]);
+  assert.deepEqual(
+    JSON.parse(JSON.stringify(first.properties)),
+    JSON.parse(JSON.stringify({ ...properties, topicAlias: 1 })),
+  );
+  assert.deepEqual(
+    [...textsOf([first, second]), first.retain, second.properties],
+    ['v5/a 1', ' 2', true, { topicAlias: 1 }],
+  );
   await reader.ping();
   assert.deepEqual(reader.inbox, [], 'the receive maximum is reached');
   reader.send('puback', { messageId: second.messageId });
@@ -102,14 +133,19 @@ test('a delivery waits while its packet id is in use', async (t) => {
   const [reader, writer] = [await site.mqtt('reader'), await site.mqtt('writer')];
   await reader.subscribe('#');
   await writer.publish('first', '');
-  writer.socket.write(Buffer.concat(Array(0x7ffe).fill(writer.encode('publish', { topic: 'q0', payload: '' }))));
+  writer.socket.write(
+    Buffer.concat(Array(0x7ffe).fill(writer.encode('publish', { topic: 'q0', payload: '' }))),
+  );
   await writer.publish('last', Buffer.alloc(10_000, 1));
   await until(() => reader.inbox.length === 0x7fff);
   await reader.ping();
   const [first] = reader.inbox.splice(0);
   reader.send('puback', { messageId: first.messageId });
   const [last] = await reader.take(1);
-  assert.deepEqual([last.topic, last.messageId, last.payload], ['last', first.messageId, Buffer.alloc(10_000, 1)]);
+  assert.deepEqual(
+    [last.topic, last.messageId, last.payload],
+    ['last', first.messageId, Buffer.alloc(10_000, 1)],
+  );
 });
 
 test('retained messages reach wildcard filters, expire, and outlive a crash and a compaction', async (t) => {
@@ -131,15 +167,31 @@ test('retained messages reach wildcard filters, expire, and outlive a crash and 
   await reader.subscribe('home/#', { qos: 2 });
   const received = await reader.take(3);
   assert.deepEqual(textsOf(received), ['home/a new', 'home/b.c dot', 'home/b/c slash']);
-  assert.deepEqual(received.map(({ qos, retain }) => [qos, retain]), [[2, true], [0, true], [1, true]]);
+  assert.deepEqual(
+    received.map(({ qos, retain }) => [qos, retain]),
+    [
+      [2, true],
+      [0, true],
+      [1, true],
+    ],
+  );
   assert.equal(received[2].properties.messageExpiryInterval, 70);
   await reader.subscribe('home/#', { rh: 1 });
   await reader.subscribe('home/+', { rh: 2 });
   await reader.subscribe('$share/g/home/b/c');
   await reader.subscribe('+/a', { rh: 1 });
   await reader.publish('home/live', 'live', { retain: true });
-  assert.deepEqual((await reader.take(2)).map(({ topic, retain }) => [topic, retain]), [['home/a', true], ['home/live', false]]);
-  assert.deepEqual((await site.api('GET', '/api/definitions')).queues.filter(({ name }) => name.startsWith('amq.')), []);
+  assert.deepEqual(
+    (await reader.take(2)).map(({ topic, retain }) => [topic, retain]),
+    [
+      ['home/a', true],
+      ['home/live', false],
+    ],
+  );
+  assert.deepEqual(
+    (await site.api('GET', '/api/definitions')).queues.filter(({ name }) => name.startsWith('amq.')),
+    [],
+  );
 });
 
 test('a shared subscription keeps each topic with one member, in order, and ends with its last session', async (t) => {
@@ -169,16 +221,31 @@ test('a shared subscription keeps each topic with one member, in order, and ends
 test('messages cross to and from AMQP', async (t) => {
   const site = await mqttSite(t, { inMemory: true });
   const [client, channel] = [await site.mqtt('device'), await site.channel()];
-  await channel.assertQueue('from-mqtt', { arguments: { 'x-dead-letter-exchange': 'amq.topic', 'x-dead-letter-routing-key': 'in.dead' } });
+  await channel.assertQueue('from-mqtt', {
+    arguments: { 'x-dead-letter-exchange': 'amq.topic', 'x-dead-letter-routing-key': 'in.dead' },
+  });
   await channel.bindQueue('from-mqtt', 'amq.topic', 'out.#');
   const consumer = await consume(channel, 'from-mqtt');
   await client.subscribe('in/#');
-  const sent = { contentType: 'a/b', correlationData: Buffer.from('id'), responseTopic: 'r/1', userProperties: { x: ['1', '2'] } };
+  const sent = {
+    contentType: 'a/b',
+    correlationData: Buffer.from('id'),
+    responseTopic: 'r/1',
+    userProperties: { x: ['1', '2'] },
+  };
   await client.publish('out/v1.2', 'up', { properties: { ...sent, messageExpiryInterval: 60 } });
   const [message] = await consumer.take(1);
   const { contentType, correlationId, headers, deliveryMode, expiration } = message.properties;
   assert.deepEqual(
-    [message.fields.exchange, message.fields.routingKey, contentType, correlationId, headers, deliveryMode, expiration],
+    [
+      message.fields.exchange,
+      message.fields.routingKey,
+      contentType,
+      correlationId,
+      headers,
+      deliveryMode,
+      expiration,
+    ],
     ['amq.topic', 'out.v1/2', 'a/b', 'id', { 'x-reply-to-topic': 'r.1', x: '1' }, 2, '60000'],
   );
   channel.reject(message, false);
@@ -186,12 +253,22 @@ test('messages cross to and from AMQP', async (t) => {
   assert.deepEqual([...textsOf([dead]), dead.properties.messageExpiryInterval], ['in/dead up', undefined]);
 
   const more = { count: 3, nested: { a: 1 }, 'x-reply-to-topic': 'r.2' };
-  await publish(channel, 'amq.topic', 'in.a+b', ['down'], { persistent: true, correlationId: 'c', headers: more });
+  await publish(channel, 'amq.topic', 'in.a+b', ['down'], {
+    persistent: true,
+    correlationId: 'c',
+    headers: more,
+  });
   await publish(channel, 'amq.topic', 'in.transient', ['quick'], { persistent: false });
   const [down, quick] = await client.take(2);
-  assert.deepEqual([...textsOf([down, quick]), down.qos, quick.qos], ['in/a%2Bb down', 'in/transient quick', 1, 0]);
+  assert.deepEqual(
+    [...textsOf([down, quick]), down.qos, quick.qos],
+    ['in/a%2Bb down', 'in/transient quick', 1, 0],
+  );
   const { responseTopic, correlationData, userProperties } = down.properties;
-  assert.deepEqual([responseTopic, String(correlationData), { ...userProperties }], ['r/2', 'c', { count: '3', 'x-omitted-properties': '1' }]);
+  assert.deepEqual(
+    [responseTopic, String(correlationData), { ...userProperties }],
+    ['r/2', 'c', { count: '3', 'x-omitted-properties': '1' }],
+  );
 });
 
 test('what nobody subscribes to is counted, and is neither held nor a finding', async (t) => {
@@ -255,7 +332,13 @@ test('packets may be split anywhere', async (t) => {
   const site = await mqttSite(t, { inMemory: true });
   const client = await site.mqtt('slow');
   await client.subscribe('a/b');
-  const packet = client.encode('publish', { topic: 'a/b', payload: 'x'.repeat(130), qos: 1, messageId: 1, retain: true });
+  const packet = client.encode('publish', {
+    topic: 'a/b',
+    payload: 'x'.repeat(130),
+    qos: 1,
+    messageId: 1,
+    retain: true,
+  });
   for (const cut of [1, 2, 3, 6, packet.length - 1]) {
     client.socket.write(packet.subarray(0, cut));
     await until(() => site.broker.connections.all.values().next().value.transport.input.size === cut);

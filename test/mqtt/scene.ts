@@ -8,11 +8,15 @@ export async function mqttSite(t, settings) {
   return Object.assign(site, {
     mqtt: (clientId, options) => RawMqtt.open(t, site.server.mqttUrl, clientId, options),
     tryMqtt: (clientId, options) => RawMqtt.try(t, site.server.mqttUrl, clientId, options),
-    async api(method, path, user = 'guest', body = undefined) {
+    async api(method, path, user = 'guest', body) {
       const url = `${new URL(site.server.httpUrl).origin}${path}`;
       const { status, text } = await httpRequest(method, url, { login: `${user}:${passwordOf(user)}`, body });
       return status === 200 && path.startsWith('/api') ? JSON.parse(text) : text || status;
     },
-    queueNames: () => site.vhost.queues.values().map(({ name }) => name).sort(),
+    queueNames: () =>
+      site.vhost.queues
+        .values()
+        .map(({ name }) => name)
+        .sort(),
   });
 }

@@ -22,7 +22,12 @@ for (const event of ['reconnection', 'restart', 'crash']) {
     await interrupt(site);
     const after = await site.mqtt('device', DURABLE);
     const resent = await after.take(2);
-    const factsOf = ({ messageId, qos, payload, properties }) => [messageId, qos, String(payload), properties];
+    const factsOf = ({ messageId, qos, payload, properties }) => [
+      messageId,
+      qos,
+      String(payload),
+      properties,
+    ];
     assert.deepEqual([before.connack.sessionPresent, after.connack.sessionPresent], [false, true]);
     assert.deepEqual(resent.map(factsOf), sent.map(factsOf));
     assert.ok(resent.every(({ dup }) => dup));
@@ -67,7 +72,10 @@ for (const event of ['reconnection', 'restart', 'crash']) {
 test('a session expires after its interval, which a DISCONNECT can change and the broker caps', async (t) => {
   const clock = new ManualClock();
   const site = await mqttSite(t, { clock, mqttMaxSessionExpiry: '2m' });
-  const [old, brief] = [await site.mqtt('old', { version: 4, clean: false }), await site.mqtt('brief', DURABLE)];
+  const [old, brief] = [
+    await site.mqtt('old', { version: 4, clean: false }),
+    await site.mqtt('brief', DURABLE),
+  ];
   assert.equal(brief.connack.properties.sessionExpiryInterval, 120);
   await brief.subscribe('$share/g/a');
   await clock.pass(200_000);
@@ -89,7 +97,10 @@ test('a will is published unless the client says goodbye or is back within the d
   const site = await mqttSite(t, { clock });
   const watcher = await site.mqtt('watcher', DURABLE);
   await watcher.subscribe('wills/#');
-  const delayed = (payload) => ({ ...DURABLE, will: willOf(payload, { retain: true, properties: { willDelayInterval: 30 } }) });
+  const delayed = (payload) => ({
+    ...DURABLE,
+    will: willOf(payload, { retain: true, properties: { willDelayInterval: 30 } }),
+  });
   await (await site.mqtt('a', { will: willOf('polite') })).disconnect();
   await (await site.mqtt('a', { will: willOf('asked') })).disconnect({ reasonCode: 4 });
   await (await site.mqtt('a', { version: 4, will: willOf('dropped') })).drop();
@@ -100,7 +111,11 @@ test('a will is published unless the client says goodbye or is back within the d
   await clock.pass(29_000);
   await (await site.mqtt('b', delayed('late'))).drop();
   await clock.pass(29_000);
-  assert.deepEqual(textsOf(await watcher.take(3)), ['wills/x asked', 'wills/x dropped', 'wills/x taken over']);
+  assert.deepEqual(textsOf(await watcher.take(3)), [
+    'wills/x asked',
+    'wills/x dropped',
+    'wills/x taken over',
+  ]);
   await watcher.publish('wills/sync', '');
   await watcher.take(1);
   await watcher.publish('other', '', { qos: 2 });
@@ -126,7 +141,8 @@ test('a silent client is dropped after one and a half keep-alive intervals', asy
 test('a session belongs to its user, and follows the permissions', async (t) => {
   const site = await mqttSite(t, { inMemory: true });
   const [ada, bob] = [site.addUser('ada'), site.addUser('bob', { configure: '^$', read: '^$' })];
-  const restrict = (read) => site.vhost.permissions.setOnTopic(ada, 'amq.topic', { write: '^own\\.{client_id}\\.', read });
+  const restrict = (read) =>
+    site.vhost.permissions.setOnTopic(ada, 'amq.topic', { write: '^own\\.{client_id}\\.', read });
   restrict('^(own|news)\\.');
   const client = await site.mqtt('a1', { user: ada, ...DURABLE });
   assert.equal((await site.tryMqtt('a1', { user: bob })).code, 0x87);
@@ -146,29 +162,45 @@ test('a session belongs to its user, and follows the permissions', async (t) => 
   assert.deepEqual(await writer.subscribe('news/#'), [0x87]);
   await writer.publish('news/1', 'no longer allowed', { qos: 2 });
   await writer.publish('own/1', 'allowed');
-  assert.deepEqual(textsOf(await (await site.mqtt('a1', { user: ada, ...DURABLE })).take(1)), ['own/1 allowed']);
+  assert.deepEqual(textsOf(await (await site.mqtt('a1', { user: ada, ...DURABLE })).take(1)), [
+    'own/1 allowed',
+  ]);
   assert.equal(await writer.publish('news/1', ''), 0x10);
 });
 
 test('a client logs in by password, certificate or token, into the virtual host that it names', async (t) => {
   const authority = newAuthority();
-  const site = await mqttSite(t, { inMemory: true, mqttsPort: 0, ...tlsSettings(t, authority) });
+  const site = await mqttSite(t, {
+    inMemory: true,
+    mqttsPort: 0,
+    httpsPort: 0,
+    ...tlsSettings(t, authority),
+  });
   site.broker.addVirtualHost('plant', site.addUser('ada', { tags: ['management'] }));
   const codeOf = async (options) => (await site.tryMqtt('', options)).code;
-  assert.deepEqual([await codeOf({ username: 'ada', password: 'x' }), await codeOf({ version: 4, username: 'ada', password: 'x' })], [0x86, 4]);
+  assert.deepEqual(
+    [
+      await codeOf({ username: 'ada', password: 'x' }),
+      await codeOf({ version: 4, username: 'ada', password: 'x' }),
+    ],
+    [0x86, 4],
+  );
   assert.equal(await codeOf({ username: 'plant:guest', password: 'guest' }), 0x87);
   assert.equal(await codeOf({ properties: { authenticationMethod: 'SCRAM-SHA-1' } }), 0x8c);
   await site.mqtt('password', { username: 'plant:ada', password: passwordOf('ada') });
-  await RawMqtt.open(t, site.server.mqttsUrl, 'certificate', { tls: { ca: authority.cert, servername: 'localhost', ...authority.issue('ada') } });
+  await RawMqtt.open(t, site.server.mqttsUrl, 'certificate', {
+    tls: { ca: authority.cert, servername: 'localhost', ...authority.issue('ada') },
+  });
   const token = await site.broker.tokens.issue(site.broker.users.get('ada'), 60);
   const withToken = (text) => ({ authenticationMethod: 'OAUTH2-JWT', authenticationData: Buffer.from(text) });
   const renewing = await site.mqtt('token', { properties: withToken(token) });
   const listed = await site.api('GET', '/api/connections');
-  assert.deepEqual(listed.map((each) => [each.client_properties.client_id, each.user, each.vhost, each.auth_mechanism].join()).sort(), [
-    'certificate,ada,/,EXTERNAL',
-    'password,ada,plant,PLAIN',
-    'token,ada,/,OAUTH2-JWT',
-  ]);
+  assert.deepEqual(
+    listed
+      .map((each) => [each.client_properties.client_id, each.user, each.vhost, each.auth_mechanism].join())
+      .sort(),
+    ['certificate,ada,/,EXTERNAL', 'password,ada,plant,PLAIN', 'token,ada,/,OAUTH2-JWT'],
+  );
   renewing.send('auth', { reasonCode: 0x19, properties: withToken(token) });
   assert.equal((await renewing.next('auth')).reasonCode, 0);
   renewing.send('auth', { reasonCode: 0x19, properties: withToken('a.b.c') });
@@ -185,19 +217,45 @@ test('the API lists and deletes sessions, and a user without a tag for more has 
   await here.publish('t/1', '');
   const [first, second] = await site.api('GET', '/api/mqtt/sessions');
   assert.deepEqual(
-    [first.client_id, first.user, first.connected, first.messages, first.expires_at - first.disconnected_at, first.subscriptions.map(({ filter, qos }) => [filter, qos])],
-    ['a/way', 'ada', false, 1, 3_600_000, [['t/+', 2], ['$share/g/s', 1]]],
+    [
+      first.client_id,
+      first.user,
+      first.connected,
+      first.messages,
+      first.expires_at - first.disconnected_at,
+      first.subscriptions.map(({ filter, qos }) => [filter, qos]),
+    ],
+    [
+      'a/way',
+      'ada',
+      false,
+      1,
+      3_600_000,
+      [
+        ['t/+', 2],
+        ['$share/g/s', 1],
+      ],
+    ],
   );
-  assert.deepEqual([second.client_id, second.connected, second.queue], ['here', true, 'mqtt-subscription-hereqos1']);
-  assert.deepEqual((await site.api('GET', '/api/consumers')).map(({ consumer_tag }) => consumer_tag), ['here']);
+  assert.deepEqual(
+    [second.client_id, second.connected, second.queue],
+    ['here', true, 'mqtt-subscription-hereqos1'],
+  );
+  assert.deepEqual(
+    (await site.api('GET', '/api/consumers')).map(({ consumer_tag }) => consumer_tag),
+    ['here'],
+  );
   assert.equal((await site.api('GET', '/api/mqtt/sessions/%2F?page=1', ada)).total_count, 1);
   assert.match(await site.api('DELETE', '/api/mqtt/sessions/%2F/here', ada), /Not Found/);
   assert.equal(await site.api('DELETE', '/api/mqtt/sessions/%2F/a%2Fway', ada), 204);
   assert.equal(await site.api('DELETE', '/api/mqtt/sessions/%2F/here'), 204);
-  assert.deepEqual([await here.closed(), site.queueNames(), await site.api('GET', '/api/mqtt/sessions')], [0x98, [], []]);
+  assert.deepEqual(
+    [await here.closed(), site.queueNames(), await site.api('GET', '/api/mqtt/sessions')],
+    [0x98, [], []],
+  );
 });
 
-test("a client whose queue is deleted is disconnected, and then finds no session", async (t) => {
+test('a client whose queue is deleted is disconnected, and then finds no session', async (t) => {
   const site = await mqttSite(t, { inMemory: true });
   for (const hasHadMessage of [false, true]) {
     const client = await site.mqtt('device', DURABLE);
@@ -211,7 +269,11 @@ test("a client whose queue is deleted is disconnected, and then finds no session
 
 test("a session's queue that was imported from RabbitMQ is resumed, and policies apply to it", async (t) => {
   const site = await mqttSite(t, { inMemory: true });
-  const [channel, writer, queue] = [await site.channel(), await site.mqtt('writer'), 'mqtt-subscription-oldqos1'];
+  const [channel, writer, queue] = [
+    await site.channel(),
+    await site.mqtt('writer'),
+    'mqtt-subscription-oldqos1',
+  ];
   await channel.assertQueue(queue);
   await channel.bindQueue(queue, 'amq.topic', 'a.*');
   await channel.assertQueue('dropped');

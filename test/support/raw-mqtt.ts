@@ -76,7 +76,7 @@ export class RawMqtt {
   async publish(topic, payload, { qos = 1, ...fields } = {}) {
     const messageId = this.nextId();
     this.send('publish', { topic, payload, qos, messageId, ...fields });
-    if (qos === 0) return void (await this.ping());
+    if (qos === 0) return this.ping();
     const { reasonCode = 0 } = await this.next(qos === 1 ? 'puback' : 'pubrec');
     if (qos === 2 && reasonCode < 0x80) {
       this.send('pubrel', { messageId });

@@ -123,9 +123,10 @@ export class Acknowledgements {
     this.#afterSave = undefined;
     const stored = receipt.take(packetIds.savesAtOnce ? this.#session.queue!.handle : undefined);
     const saved = stored === undefined ? save() : stored.then(save);
-    if (saved === undefined) return void afterSave?.forEach((then) => then());
-    const done = afterSave === undefined ? saved : saved.finally(() => afterSave.forEach((then) => then()));
-    this.#saved = Promise.allSettled([this.#saved, done]).then(() => {});
+    const finish = (): void => afterSave?.forEach((then) => then());
+    if (saved === undefined) finish();
+    const done = saved?.finally(finish);
+    if (done !== undefined) this.#saved = Promise.allSettled([this.#saved, done]).then(() => {});
     return done;
   }
 

@@ -39,18 +39,23 @@ export interface SessionState {
   readonly subscriptions: () => readonly SubscriptionOptions[];
 }
 
-const requestsOn = (vhosts: ReadonlyMap<string, VirtualHost>) => ({
+type OwnerRequests = {
+  loadPacketIds: typeof loadPacketIds;
+  storePacketIds: typeof storePacketIds;
+  copyRetained(stream: Queue, vhost: string, filter: string, queue: string): Promise<void>;
+};
+
+const requestsOn = (vhosts: ReadonlyMap<string, VirtualHost>): OwnerRequests => ({
   loadPacketIds,
   storePacketIds,
-  copyRetained: (stream: Queue, vhost: string, filter: string, queue: string) =>
-    copyRetained(stream, vhosts.get(vhost)!, filter, queue),
+  copyRetained: (stream, vhost, filter, queue) => copyRetained(stream, vhosts.get(vhost)!, filter, queue),
 });
 
 /** Gives each client id to one connection in the whole cluster, and each session to one user. */
 export class Sessions {
   readonly stored: StoredSessions;
   /** For what only the node of a session's queue, or of the retained messages, can do. */
-  readonly owners: QueueOwners<ReturnType<typeof requestsOn>>;
+  readonly owners: QueueOwners<OwnerRequests>;
   /** This node's sessions by `keyOf`, until each has been released. */
   readonly live = new Map<string, LiveSession>();
   readonly #broker: Broker;
