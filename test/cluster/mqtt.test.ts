@@ -1,0 +1,78 @@
+import assert from 'node:assert/strict';
+import { test } from 'node:test';
+import { range, until } from '../support/amqp.ts';
+import { httpRequest } from '../support/http.ts';
+import { DURABLE, RawMqtt, textsOf } from '../support/raw-mqtt.ts';
+import { threeNodes } from './three-nodes.ts';
+
+test('MQTT sessions, wills and retained messages are the same on every node, and outlive their node', async (t) => {
+  const [a, b, c] = await threeNodes(t, undefined, { mqttPort: 0 });
+  const on = (node, clientId, options) => RawMqtt.open(t, node.server.mqttUrl, clientId, options);
+  const watcher = await on(c, 'watcher');
+  await watcher.subscribe('wills/#');
+
+  await t.test('a clean session is taken over, and its will is published once', async () => {
+    const first = await on(a, 'clean', { will: { topic: 'wills/clean', payload: 'taken over' } });
+    await first.subscribe('x');
+    const second = await on(b, 'clean');
+    await second.subscribe('y');
+    assert.deepEqual([await first.closed(), ...textsOf(await watcher.take(1))], [0x8e, 'wills/clean taken over']);
+    assert.equal(await watcher.publish('x', ''), 0x10);
+  });
+
+  await t.test('of connections that come at once, one stays', async () => {
+    const rivals = await Promise.all([a, b, c].map((node) => RawMqtt.try(t, node.server.mqttUrl, 'rival', DURABLE)));
+    await until(() => rivals.filter(({ isClosed }) => isClosed).length === 2);
+    const winner = rivals.find(({ isClosed }) => !isClosed);
+    await winner.disconnect({ properties: { sessionExpiryInterval: 0 } });
+  });
+
+  await t.test('retained messages and a shared subscription reach every node', async () => {
+    const members = await Promise.all([a, b, c].map((node) => on(node, `member-${node.name}`)));
+    for (const member of members) await member.publish(`state/${members.indexOf(member)}`, 'on', { retain: true });
+    for (const member of members) {
+      await member.subscribe(['state/+', '$share/g/jobs/#']);
+      assert.deepEqual(textsOf(await member.take(3)), ['state/0 on', 'state/1 on', 'state/2 on']);
+    }
+    for (const index of range(12)) await watcher.publish(`jobs/${index}`, '');
+    await until(() => members.flatMap(({ inbox }) => inbox).length === 12);
+    await members[1].disconnect();
+    await members[2].disconnect();
+    assert.equal(new Set(textsOf(await members[0].take(12))).size, 12);
+  });
+
+  await t.test('QoS 2 repeats nothing when the sessions move, and then when their node stops', async () => {
+    const will = { topic: 'wills/reader', payload: 'node gone' };
+    await (await on(a, 'writer', DURABLE)).disconnect();
+    await (await on(a, 'reader', DURABLE)).disconnect();
+    let [writer, reader] = [await on(b, 'writer', DURABLE), await on(b, 'reader', { ...DURABLE, will })];
+    await reader.subscribe('pay', { qos: 2 });
+    const send = async (messageId) => {
+      writer.send('publish', { topic: 'pay', payload: String(messageId), qos: 2, messageId });
+      await writer.next('pubrec');
+    };
+    for (const messageId of [1, 2]) await send(messageId);
+    const [one, two] = await reader.peek(2);
+    await c.broker.cluster.control.setDrained('a', true);
+    reader.send('pubrec', { messageId: one.messageId });
+    await reader.next('pubrel');
+    await send(3);
+    assert.deepEqual(textsOf(await reader.peek(1)), ['pay 3']);
+
+    await b.stop();
+    assert.deepEqual(textsOf(await watcher.take(1)), ['wills/reader node gone']);
+    [writer, reader] = [await on(a, 'writer', DURABLE), await on(c, 'reader', DURABLE)];
+    for (const messageId of [1, 2, 3, 4]) await send(messageId);
+    assert.equal((await reader.next('pubrel')).messageId, one.messageId);
+    const rest = await reader.take(3);
+    assert.deepEqual([rest[0].messageId, ...textsOf(rest)], [two.messageId, 'pay 2', 'pay 3', 'pay 4']);
+  });
+
+  await t.test('any node lists and deletes a session', async () => {
+    const api = (method, path) => httpRequest(method, `${new URL(a.server.httpUrl).origin}/api/mqtt/sessions${path}`, { login: 'guest:guest' });
+    assert.equal((await api('DELETE', '/%2F/reader')).status, 204);
+    const listed = JSON.parse((await api('GET', '')).text).map(({ client_id, node }) => `${client_id} ${node}`);
+    assert.deepEqual(listed, ['member-a a', 'watcher c', 'writer a']);
+    assert.deepEqual(watcher.inbox, []);
+  });
+});
