@@ -9,6 +9,7 @@ import { idle, pinned, queues } from './bench/scale/footprint.js';
 import { importQueues } from './bench/scale/import.js';
 import { keys } from './bench/scale/keys.js';
 import { Load } from './bench/scale/load.js';
+import { mqttIdle } from './bench/scale/mqtt.js';
 import { compact, expire, purge } from './bench/scale/pauses.js';
 import { soak } from './bench/scale/soak.js';
 import { markdownTable } from './bench/table.js';
@@ -23,6 +24,7 @@ const CASES = {
   restart,
   streams,
   queues,
+  'mqtt-idle': mqttIdle,
   pinned,
   purge,
   expire,
@@ -36,7 +38,7 @@ const CASES = {
 const NAMES = Object.keys(CASES);
 const USAGE = `usage: npm run bench:scale -- [--only NAME,NAME] [--minutes N] [--weed PROGRAM] [--scale N]
 names: ${NAMES.join(', ')}; soak runs only if it is named, for 30 minutes unless told
---scale multiplies the number of messages in interleaved, huge, streams and takeover, and of streams in cluster-streams
+--scale multiplies the number of messages in interleaved, huge, streams and takeover, of streams in cluster-streams, and of connections in mqtt-idle
 cluster-streams and takeover start three nodes and three NATS servers, as npm run cluster does
 --weed is SeaweedFS's program, which archive needs; by default it is taken from the PATH`;
 

@@ -4,6 +4,7 @@ import { parseArgs } from 'node:util';
 import { runAmqp10Load } from './bench/amqp10.js';
 import { CASES } from './bench/cases.js';
 import { runClientLoad } from './bench/clients.js';
+import { runMqttLoad } from './bench/mqtt.js';
 import { runInterruptibly, runWorkload, startKeyway } from './bench/processes.js';
 import { runPulsarLoad } from './bench/pulsar.js';
 import { SETUPS } from './bench/setups.js';
@@ -15,9 +16,9 @@ import { formatTable, median } from './bench/table.js';
 const NAMES = CASES.map(({ name }) => name);
 const USAGE = `usage: npm run bench -- [--only NAME,NAME] [--runs N] [--before MAIN_JS]
   [--lavinmq URL [--lavinmq-tls URL] [--lavinmq-pid PID]]
-  [--rabbitmq URL [--rabbitmq-tls URL] [--rabbitmq-stream URL] [--rabbitmq-pid PID]]
+  [--rabbitmq URL [--rabbitmq-tls URL] [--rabbitmq-stream URL] [--rabbitmq-mqtt URL] [--rabbitmq-pid PID]]
   [--slow-rabbitmq URL --slow-rabbitmq-pid PID] [--second-rabbitmq AMQP_URL,HTTP_URL]
-  [--pulsar URL [--pulsar-pid PID]]
+  [--pulsar URL [--pulsar-pid PID]] [--mosquitto URL [--mosquitto-pid PID]]
 names: ${NAMES.join(', ')}`;
 const FLAGS = USAGE.match(/(?<=--)[a-z][a-z-]+/g);
 
@@ -63,6 +64,10 @@ function peersOf(flags) {
     streamProtocol: {
       rabbitmq: flags['rabbitmq-stream'] && { ...rabbitmq, streamUrl: flags['rabbitmq-stream'] },
     },
+    mqtt: {
+      rabbitmq: flags['rabbitmq-mqtt'] && { mqttUrl: flags['rabbitmq-mqtt'], pid: flags['rabbitmq-pid'] },
+      mosquitto: flags.mosquitto && { mqttUrl: flags.mosquitto, pid: flags['mosquitto-pid'] },
+    },
     slowDisk: { rabbitmq: peer('slow-rabbitmq') },
   };
 }
@@ -75,6 +80,13 @@ function jobsOf(each, brokers) {
   if (pulsar) {
     const columns = present('keyway', 'before', ...(pulsar.keyShared ? ['pulsar'] : []));
     return columns.map((column) => [column, { pulsar, count, column }]);
+  }
+  if (each.mqtt) {
+    const counts = { keyway: count, before: count, classic: each.rabbitmq?.classic, mosquitto: each.mosquitto };
+    return Object.entries(counts).flatMap(([column, count]) => {
+      const { mqttUrl, pid } = (column === 'classic' ? rabbitmq : brokers[column]) ?? {};
+      return mqttUrl && count ? [[column, { mqtt: each.mqtt, mqttUrl, pid, count }]] : [];
+    });
   }
   if (each.streamLoad) {
     const through = ({ streamUrl, pid }, count) => ({ streamLoad: each.streamLoad, streamUrl, pid, count });
@@ -108,6 +120,7 @@ function jobsOf(each, brokers) {
 function runJob(job, broker, signal) {
   if (job.shovel) return runShovel(job, signal);
   if (job.streamLoad) return runStreamLoad(job, signal);
+  if (job.mqtt) return runMqttLoad(job, signal);
   if (job.amqp10) return runAmqp10Load(job, signal);
   if (job.pulsar) return runPulsarLoad(job, broker, signal);
   return job.client ? runClientLoad(job, signal) : runWorkload(job, signal);
@@ -136,11 +149,11 @@ async function main({ before, peers, only, runs }, signal) {
   const cases = CASES.filter(({ name }) => only.includes(name) || baselines.includes(name));
   const setups = [...new Set(cases.map(({ setup }) => setup))];
   const warmUps = [
-    ...setups.filter((setup) => setup !== 'streamProtocol').map((setup) => ({ ...WARM_UP, setup })),
+    ...setups.filter((setup) => !['streamProtocol', 'mqtt'].includes(setup)).map((setup) => ({ ...WARM_UP, setup })),
     ...cases
       .filter(
-        ({ pulsar, streamLoad, amqp10, workload }) =>
-          pulsar || streamLoad || amqp10 || workload === 'chatter',
+        ({ pulsar, streamLoad, amqp10, mqtt, workload }) =>
+          pulsar || streamLoad || amqp10 || mqtt || workload === 'chatter',
       )
       .map((each) => ({ ...each, count: each.count / 5, lavinmq: undefined, rabbitmq: undefined })),
   ];

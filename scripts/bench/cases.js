@@ -79,6 +79,16 @@ const throughAmqp10 = (workload, rabbitmqCount) => ({
   rabbitmq: everyType(rabbitmqCount),
   target: timesRabbitmq(5),
 });
+const throughMqtt = (shape, count, rabbitmqCount) => ({
+  name: `mqtt-${shape}`,
+  mqtt: shape,
+  setup: 'mqtt',
+  count,
+  rabbitmq: { classic: rabbitmqCount },
+  mosquitto: 300_000,
+  figure: { ...RATE, title: 'deliveries a second' },
+  target: timesRabbitmq(5),
+});
 const SMALL_SLOWDOWN = { text: 'at most 1.5x', atMost: 1.5, value: ({ keyway }) => keyway.slowdown };
 
 const busiestThread = (report) => report.busiestThreadCpuUs;
@@ -223,6 +233,8 @@ export const CASES = [
   throughAmqp10('ingest', 40_000),
   throughAmqp10('drain', 40_000),
   throughAmqp10('flow', 30_000),
+  throughMqtt('fan-in', MILLION, 50_000),
+  throughMqtt('fan-out', 2 * MILLION, 100_000),
   { name: 'key-shared', target: HALF_OF_FLOW },
   { name: 'fair', target: HALF_OF_FLOW },
   {

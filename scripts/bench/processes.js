@@ -62,6 +62,7 @@ export async function startKeyway(signal, environment = {}, main = KEYWAY) {
       amqpUrl: asGuest(ready.amqp) + trust,
       pulsarUrl: ready.pulsar,
       streamUrl: ready.stream && asGuest(ready.stream),
+      mqttUrl: ready.mqtt && asGuest(ready.mqtt),
       httpUrl: asGuest(ready.http),
       pid: process.platform === 'linux' ? child.pid : undefined,
     });

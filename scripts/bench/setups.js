@@ -8,6 +8,7 @@ let certificate;
 export const SETUPS = {
   usual: () => ({}),
   streamProtocol: () => ({ KEYWAY_STREAM_PORT: '0' }),
+  mqtt: () => ({ KEYWAY_MQTT_PORT: '0' }),
   slowDisk: slowDiskEnvironment,
   tls: () => (certificate ??= makeCertificate()),
   threads: async () => ({ ...(await SETUPS.tls()), KEYWAY_THREADS: '4' }),

@@ -6,6 +6,7 @@ const COLUMNS = {
   quorum: 'RabbitMQ quorum',
   stream: 'RabbitMQ stream',
   pulsar: 'Pulsar',
+  mosquitto: 'Mosquitto',
 };
 /** A side that keeps this much of a core busy is what limits the rate. */
 const SATURATED = 0.85;

@@ -19,6 +19,8 @@ const FUZZERS = [
   ['amqp10', 'messages', 2000, BOTH],
   ['amqp10', 'selectors', 2000, BOTH],
   ['amqp10', 'conversations', 10, ['transfer', 'disposition', 'detach', 'close']],
+  ['mqtt', 'connects', 2000, BOTH],
+  ['mqtt', 'conversations', 10, ['publish', 'puback', 'pubrec', 'suback', 'disconnect']],
   ['pulsar', 'commands', 5000, BOTH],
   ['pulsar', 'entries', 3000, [...BOTH, 'unreadable']],
   ['pulsar', 'compressions', 3000, BOTH],

@@ -14,6 +14,7 @@ import { connect, openChannel, publish } from '../support/amqp.ts';
 import { Client } from '../support/amqp10.ts';
 import { newAuthority, tlsSettings } from '../support/authority.ts';
 import { OpenIdProvider } from '../support/openid-provider.ts';
+import { RawMqtt } from '../support/raw-mqtt.ts';
 import { RawPulsar } from '../support/raw-pulsar.ts';
 import { RawStomp } from '../support/raw-stomp.ts';
 import { Code, RawStream } from '../support/raw-stream.ts';
@@ -52,7 +53,7 @@ const RULES = [
   [/^GET \/api\/(vhosts|policies\/:vhost\?|operator-policies\/:vhost\?|vhost-limits.*)$/, 'management'],
   [/^GET \/api\/(overview|whoami|cluster-name|feature-flags|health|aliveness-test|consumers)/, 'management'],
   [/ \/api\/(vhosts\/:vhost\/)?(connections|channels)/, 'management'],
-  [/ \/api\/(keyway\/)?(queues|exchanges|bindings|stream\/)/, 'management'],
+  [/ \/api\/(keyway\/)?(queues|exchanges|bindings|stream\/|mqtt\/)/, 'management'],
   [/ \/api\/keyway\/(doctor|held|history|lag|login|openapi)/, 'management'],
   [/ \/api\/((keyway\/)?policies|(global-)?parameters|shovels|federation-links)/, 'policymaker'],
   [/^GET \/(lookup|admin\/v2\/(brokers|clusters|schemas))/, 'user'],
@@ -98,6 +99,8 @@ const site = await Site.open(
     ldapGroups: Object.fromEntries(ROLES.map((role) => [groupDn(role), scopesOf(role)])),
     amqpsPort: 0,
     pulsarTlsPort: 0,
+    mqttPort: 0,
+    mqttsPort: 0,
     streamPort: 0,
     streamTlsPort: 0,
     stompPort: 0,
@@ -230,6 +233,13 @@ const DOORS = {
     assert.equal(await client.subscribe(0, 'other.stream'), Code.accessRefused);
     client.socket.destroy();
   },
+  async mqtt(t, { name, password, token, tls }) {
+    const client = await (tls
+      ? RawMqtt.open(t, server.mqttsUrl, '', { tls })
+      : RawMqtt.open(t, server.mqttUrl, '', { username: name, password: password ?? token }));
+    assert.deepEqual([await client.subscribe('a'), await client.publish('a', '')], [[0x87], 0x87]);
+    await client.disconnect();
+  },
   async stomp(t, { name, password, token, tls }) {
     const client = await (tls
       ? RawStomp.open(t, server.stompsUrl, { tls })
@@ -294,6 +304,7 @@ test("a remote client with no login gets only the console's files, and with no g
   await assert.rejects(connect(t, server.amqpUrl, { credentials: anonymous }), /403/);
   assert.equal((await site.pulsar()).greeting.command, 'error');
   await assert.rejects(Client.open(t, server.amqpUrl, { password: undefined }), /unauthorized-access/);
+  assert.equal((await RawMqtt.try(t, server.mqttUrl, '')).code, 0x86);
   await assert.rejects(RawStomp.open(t, server.stompUrl), /Bad CONNECT/);
   const stream = await RawStream.dial(t, server.streamUrl);
   assert.equal(await stream.logIn({ mechanism: 'ANONYMOUS' }), Code.authenticationFailure);

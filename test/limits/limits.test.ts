@@ -10,6 +10,7 @@ import { BROKER_TRIALS } from './broker-trials.ts';
 import { CappedBroker } from './capped-broker.ts';
 import { EMBEDDED_TRIALS } from './embedded-trials.ts';
 import { HTTP_TRIALS } from './http-trials.ts';
+import { MQTT_TRIALS } from './mqtt-trials.ts';
 import { PORT_TRIALS } from './port-trials.ts';
 import { PULSAR_TRIALS } from './pulsar-trials.ts';
 import { STREAM_TRIALS } from './stream-trials.ts';
@@ -24,6 +25,7 @@ const TRIALS = {
   ...AMQP10_TRIALS,
   ...PULSAR_TRIALS,
   ...STREAM_TRIALS,
+  ...MQTT_TRIALS,
   ...HTTP_TRIALS,
 };
 

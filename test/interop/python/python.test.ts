@@ -77,6 +77,8 @@ test('pulsar-client for Python logs in by certificate and by OAuth 2, and answer
   assert.ok(connections > 0 && logins.every(({ isRenewal, outcome }) => isRenewal && outcome === 'accepted'));
 });
 
+test('Paho', (t) => runScenarios(t, python, argumentsFor('paho_app.py')));
+
 test('rstream', (t) => runScenarios(t, python, argumentsFor('rstream_app.py')));
 
 test('rabbitmq-amqp-python-client, which takes only a broker that calls itself RabbitMQ', (t) =>
