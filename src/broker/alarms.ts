@@ -35,6 +35,8 @@ export class Alarms {
   readonly #waiting = new Map<() => void, Throttle | undefined>();
   #isMemoryLow = false;
   #isDiskLow = false;
+  #diskLimitBytes: number;
+  #isBelowDiskLimit = false;
   /** As of the latest measurement. */
   #disk = ROOMY;
   #replicas = ROOMY;
@@ -53,6 +55,7 @@ export class Alarms {
     this.#onMeasured = onMeasured;
     this.#storage = storage;
     this.#limits = limits;
+    this.#diskLimitBytes = limits.diskFreeBytes;
     this.#wakeup = new Wakeup(storage.context.clock, () => void this.check());
     const { space } = storage.context;
     storage.setReserve(limits.diskFreeBytes);
@@ -104,6 +107,18 @@ export class Alarms {
     this.#waiting.delete(callback);
   }
 
+  /**
+   * Takes a new limit on free disk, and reads memory afresh. A limit above the first blocks publishers and does no more:
+   * storage would answer a larger reserve by dropping held messages.
+   */
+  applyLimits(diskFreeBytes: number): void {
+    this.#diskLimitBytes = diskFreeBytes;
+    this.#storage.setReserve(Math.min(diskFreeBytes, this.#limits.diskFreeBytes));
+    this.#isMemoryLow = this.#limits.isMemoryLow();
+    this.#noteDisk();
+    this.#update();
+  }
+
   async check(): Promise<void> {
     if (this.#isChecking) return;
     const { context } = this.#storage;
@@ -114,7 +129,7 @@ export class Alarms {
       const free = await this.#storage.freeBytes();
       // A write that ended meanwhile may not have been measured.
       context.space.freeBytes = free - this.#writtenSinceCheck;
-      this.#disk = this.#noteLevel(context.space, this.#disk);
+      this.#noteDisk();
       this.#replicas = this.#noteLevel(context.replicaSpace, this.#replicas);
       if (!this.#isStopped) this.#onMeasured();
     } catch (error) {
@@ -128,6 +143,12 @@ export class Alarms {
   stop(): void {
     this.#isStopped = true;
     this.#wakeup.stop();
+  }
+
+  #noteDisk(): void {
+    const { space } = this.#storage.context;
+    this.#disk = this.#noteLevel(space, this.#disk);
+    this.#isBelowDiskLimit = space.freeBytes < this.#diskLimitBytes;
   }
 
   #noteLevel({ isLow, isInReserve }: DiskSpace, before: Level): Level {
@@ -146,7 +167,7 @@ export class Alarms {
   #update(): void {
     const { fullJournals, logger } = this.#storage.context;
     const before = this.reason;
-    this.#isDiskLow = this.#disk.isInReserve || fullJournals > 0;
+    this.#isDiskLow = this.#isBelowDiskLimit || fullJournals > 0;
     if (this.#isDiskLow) this.ownReason = 'low on disk';
     else this.ownReason = this.#isMemoryLow ? 'low on memory' : undefined;
     this.reason = this.ownReason ?? this.#blockedReason();

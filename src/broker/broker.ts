@@ -5,7 +5,7 @@ import type { Storage } from '../storage/storage.ts';
 import { Pacer } from '../support/async/pacer.ts';
 import { type Clock, Wakeup } from '../support/clock.ts';
 import { pushTo } from '../support/collections/push-to.ts';
-import { asDamage, RefusedError } from '../support/errors.ts';
+import { asDamage, ProtectedError, RefusedError } from '../support/errors.ts';
 import type { Logger } from '../support/logger.ts';
 import type { Authenticator } from './access/authenticator.ts';
 import { Logins } from './access/logins.ts';
@@ -82,6 +82,8 @@ export class Broker implements Counted {
   links: LinkDirectory = NO_LINKS;
   /** Likewise the server's ports, and the certificates for those that speak TLS. */
   readonly listeners: ListenerInfo[] = [];
+  /** Whether an operator has closed the ports of all but the HTTP API. */
+  areListenersSuspended = false;
   /** What this node has told a cluster's other nodes of its listeners. */
   advertisement: NodeAddresses | undefined;
   certificates: readonly CertificateStatus[] = [];
@@ -182,6 +184,12 @@ export class Broker implements Counted {
   rehome(journal: string): void {
     if (journal === this.cluster.placement.heldJournal) this.#restoreHeld();
     for (const { vhost, inbox } of this.logDirectory.of(journal)) vhost.rehome(inbox);
+  }
+
+  /** Like `removeVirtualHost`, for a user's request, which the virtual host's protection refuses. */
+  deleteVirtualHost(vhost: VirtualHost): void {
+    if (vhost.settings.isProtected) throw new ProtectedError(vhost.name);
+    this.removeVirtualHost(vhost);
   }
 
   /** Closes the virtual host's connections, and deletes everything in it. */

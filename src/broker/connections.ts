@@ -1,19 +1,19 @@
 import type { ConsumerHandle } from '../delivery/consumer.ts';
 import type { FieldTable, Json } from '../message/field-table.ts';
 import { RefusedError } from '../support/errors.ts';
+import type { ClientCertificate } from './access/client-certificate.ts';
 import type { GuardedHost, Principal } from './access/principal.ts';
 import type { Rights } from './access/rights.ts';
 import { type CountingCluster, SharedCounts, type Slot } from './cluster/shared-counts.ts';
 import type { Actor } from './events/events.ts';
+import type { SocketEnds } from './listeners.ts';
 import type { Queue } from './queues/queue.ts';
+import type { Counted } from './statistics.ts';
 
 /** The two ends of a socket, and its traffic. */
-interface Transport {
-  readonly peerHost: string;
-  readonly peerPort: number;
-  readonly host: string;
-  readonly port: number;
+interface Transport extends SocketEnds {
   readonly isSecure: boolean;
+  readonly certificate: ClientCertificate | undefined;
   readonly bytesReceived: number;
   readonly bytesSent: number;
 }
@@ -38,6 +38,8 @@ export interface ChannelInfo {
   readonly unacked: number;
   readonly unconfirmed: number;
   readonly uncommitted: number;
+  /** Only a protocol whose transactions hold acks has this. */
+  readonly uncommittedAcks?: number;
   readonly hasPublished: boolean;
   readonly consumers: readonly ConsumerInfo[];
 }
@@ -60,6 +62,8 @@ export interface ConnectionDetails {
   readonly clientProperties: Readonly<Record<string, Json>>;
   /** A protocol without channels reports a single channel, numbered 0. */
   readonly channels: readonly ChannelInfo[];
+  /** A connection's sessions in AMQP 1.0, with their links, as RabbitMQ's API names them. */
+  readonly describeSessions?: () => object[];
   readonly streamUses?: Readonly<Record<'publishers' | 'consumers', readonly StreamUse[]>>;
 }
 
@@ -71,7 +75,7 @@ interface ConnectionSession {
 }
 
 /** A door's connection, as the broker lists and ends it. */
-export interface Connection {
+export interface Connection extends Counted {
   readonly protocol: { readonly name: string; readonly title: string; readonly metricsLabel: string };
   readonly principal: Principal;
   readonly transport: Transport;
@@ -84,7 +88,7 @@ export interface Connection {
   close(reason: string): void;
 }
 
-export function nameOf({ transport }: Connection): string {
+export function nameOf({ transport }: { readonly transport: SocketEnds }): string {
   return `${transport.peerHost}:${transport.peerPort} -> ${transport.host}:${transport.port}`;
 }
 

@@ -31,3 +31,11 @@ export function findListener(
 }
 
 export const isAnyAddress = (host: string): boolean => host === '0.0.0.0' || host === '::';
+
+/** The client's address and the listener's, of one connection. */
+export interface SocketEnds {
+  readonly peerHost: string;
+  readonly peerPort: number;
+  readonly host: string;
+  readonly port: number;
+}

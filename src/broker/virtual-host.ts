@@ -6,6 +6,7 @@ import { describeError, MovedError, RefusedError } from '../support/errors.ts';
 import { Permissions } from './access/permissions.ts';
 import type { UserReference } from './access/principal.ts';
 import { type QueueDefinition, type QueueType, queueTypeOf } from './arguments/queue-arguments.ts';
+import type { FeatureLevels } from './cluster/feature-level.ts';
 import { type JournalOwners, type LogAddress, openLog } from './cluster/journals.ts';
 import type { Placement, QueueAnnouncer } from './cluster/placement.ts';
 import type { TopologyLock } from './cluster/topology-lock.ts';
@@ -47,6 +48,7 @@ const ABSENT_OWNER: Owner = { exclusiveQueues: new Set() };
 interface HostParts {
   readonly storage: Storage;
   readonly cluster: TopologyLock &
+    FeatureLevels &
     JournalOwners & { readonly placement: Placement; readonly isShared: boolean };
   readonly capacity: Capacity;
   readonly logDirectory: LogDirectory<VirtualHost>;
@@ -59,6 +61,8 @@ export interface HostSettings {
   readonly tags?: readonly string[];
   /** For a queue that is declared with no type. */
   readonly defaultQueueType?: QueueType;
+  /** Whether deleting the virtual host is refused. */
+  readonly isProtected?: boolean;
   /** Whether the firehose is on. */
   readonly tracing?: boolean;
   /** A negative number means no limit. */
@@ -104,6 +108,7 @@ export class VirtualHost implements Counted {
 
   readonly #logDirectory: LogDirectory<VirtualHost>;
   readonly #settings: Catalog<HostSettings>;
+  readonly #featureLevels: FeatureLevels;
   readonly #context: QueueContext;
   readonly #censusBudget = { left: MOST_CENSUS_NODES };
   /** Doors make internal queues for their own use, so those count toward no limit. */
@@ -117,6 +122,7 @@ export class VirtualHost implements Counted {
     this.capacity = capacity;
     this.events = parts.events;
     this.topologyLock = cluster;
+    this.#featureLevels = cluster;
     this.placement = cluster.placement;
     this.space = storage.context;
     this.#logDirectory = logDirectory;
@@ -241,6 +247,7 @@ export class VirtualHost implements Counted {
   addExchange(definition: ExchangeDefinition): void {
     checkRoom('exchanges', this.exchanges.size, `vhost '${this.name}'`);
     const exchange = this.#createExchange(definition);
+    exchange.checkReadableBy(this.#featureLevels);
     const request = { name: definition.name, kind: 'queue', staysHere: false } as const;
     const delayLog = definition.type === DELAYED_TYPE ? this.placement.createLog(request) : undefined;
     this.#installExchange(exchange, delayLog);

@@ -5,6 +5,7 @@ import type { Audit } from '../audit/audit.ts';
 import type { ClientCertificate } from '../broker/access/client-certificate.ts';
 import type { Login, Principal } from '../broker/access/principal.ts';
 import type { Broker } from '../broker/broker.ts';
+import type { LiveSettings } from '../broker/live-settings.ts';
 import type { History } from '../insight/history.ts';
 import type { Rates } from '../insight/rates.ts';
 import type { Ends } from '../protocols/shared/addresses.ts';
@@ -18,8 +19,7 @@ export interface HttpContext {
   readonly history: History;
   readonly advertisedHost: string | undefined;
   readonly maxMessageSize: number;
-  readonly memoryLimit: number;
-  readonly diskFreeLimit: number;
+  readonly live: LiveSettings;
   readonly protocols: readonly ServedProtocol[];
 }
 

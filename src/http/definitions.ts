@@ -17,6 +17,7 @@ import { component, defineRoute, json, type KeywayApi } from './keyway/api.ts';
 import { RABBITMQ_VERSION } from './rabbitmq/identity.ts';
 import { inChunks, streamText } from './stream-text.ts';
 
+const PATHS = ['/definitions/:vhost?', '/all-configuration'];
 const STEPS_PER_ENTRY = 20;
 const HEADER = {
   rabbit_version: RABBITMQ_VERSION,
@@ -45,14 +46,14 @@ export type ImportFailureJson = z.infer<typeof Refusal>;
 /** RabbitMQ's routes, for /api. */
 export function definitionsRoutes({ broker }: HttpContext): Hono<Env> {
   return new Hono<Env>()
-    .get('/definitions/:vhost?', async (c) => {
+    .on('GET', PATHS, async (c) => {
       checkRole(c, 'administrator');
       const name = c.req.param('vhost');
       const vhost = name === undefined ? undefined : found(broker.vhosts.get(name));
       const pieces = render(await exportDefinitions(broker, vhost));
       return streamText(c, 'application/json', inChunks(pieces, new Pacer(broker.clock), STEPS_PER_ENTRY));
     })
-    .post('/definitions/:vhost?', outsideEdit, (c) => {
+    .on('POST', PATHS, outsideEdit, (c) => {
       refuseDryRun(c, '/api/keyway/definitions');
       return answerImport(c, broker, false, () => c.body(null, 204));
     });

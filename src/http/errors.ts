@@ -6,6 +6,7 @@ import {
   describeError,
   EjectedError,
   MalformedError,
+  ProtectedError,
   type Refusal,
   RefusedError,
 } from '../support/errors.ts';
@@ -85,6 +86,7 @@ export function httpFailureOf(
 
 function toHttpError(cause: unknown): HttpError {
   if (cause instanceof HttpError) return cause;
+  if (cause instanceof ProtectedError) return new HttpError(412, 'precondition_failed', cause.message);
   if (cause instanceof RefusedError)
     return new HttpError(...(ANSWERS[cause.refusal] ?? [400, 'bad_request']), cause.message);
   // Hono's validator throws this for a body that it cannot parse.

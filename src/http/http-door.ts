@@ -97,7 +97,8 @@ export class HttpDoor implements Door {
     if (requests > 0) return void socket.destroy();
     socket.unshift(head);
     import('../protocols/shared/websocket/handshake.ts')
-      .then(({ acceptWebSocket }) => {
+      .then(({ acceptWebSocket, refuse }) => {
+        if (this.#context.broker.areListenersSuspended) return refuse(socket, 503, "this node's listeners are suspended");
         this.#clients.delete(socket);
         acceptWebSocket(request, arrival, this.#webSocketDoors);
       })

@@ -1,6 +1,7 @@
-// Middleware that relays a request to the node that owns its queue or journal. Such a route does not run within an edit.
+// Middleware that relays a request to the node that it is about, or that owns its queue or journal. Such a route does not run within an edit.
 import type { Context, MiddlewareHandler, Next } from 'hono';
 import { isOpenHere } from '../broker/cluster/journals.ts';
+import type { NodeList } from '../broker/cluster/nodes.ts';
 import { pause, within } from '../support/async/within.ts';
 import { MovedError, RefusedError } from '../support/errors.ts';
 import type { Env } from './context.ts';
@@ -21,6 +22,21 @@ export const onQueueNode = onOwnerOf((c) => {
 });
 
 export const onHeldNode = onOwnerOf((c) => c.env.broker.cluster.placement.heldJournal);
+
+/** Runs the route on the node that the path's `node` names. */
+export const onNamedNode = exemptFromEdit(async (c, next) => {
+  const { cluster } = c.env.broker;
+  const node = c.req.param('node')!;
+  if (node === cluster.node) return next();
+  checkRunning(cluster, node);
+  return relay(c, node);
+});
+
+export function checkRunning({ nodes }: NodeList, name: string): void {
+  const node = nodes.find((each) => each.name === name);
+  if (node === undefined) throw new RefusedError('not-found', `there is no node '${name}'`);
+  if (!node.isRunning) throw new RefusedError('unavailable', `node '${name}' is down`);
+}
 
 export function onOwnerOf(journalOf: JournalOf): MiddlewareHandler<Env> {
   return exemptFromEdit((c, next) => {

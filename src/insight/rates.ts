@@ -85,9 +85,12 @@ function isSame(counters: Counters | undefined, before: Counters | undefined): b
   return true;
 }
 
-/** Everything that has rates: the broker, each virtual host and exchange, and each queue that is on this node. */
-export function* countedIn(broker: Counted, vhosts: Iterable<VirtualHost>): Generator<Counted> {
-  yield broker;
+/** Everything that has rates: the broker, its connections, each virtual host and exchange, and each queue on this node. */
+export function* countedIn(
+  broker: Counted & { readonly connections: { readonly all: Iterable<Counted> } },
+  vhosts: Iterable<VirtualHost>,
+): Generator<Counted> {
+  yield* [broker, ...broker.connections.all];
   for (const vhost of vhosts)
     yield* [vhost, ...vhost.exchanges.values(), ...vhost.queues.values().filter(({ isHere }) => isHere)];
 }

@@ -42,6 +42,15 @@ export interface ConsumeSpec {
   readonly mustStayAttached?: boolean;
 }
 
+/** When a shovel is done, which is at the first of its limits, and how to delete its parameter. */
+interface Completion {
+  /** How many messages to move. */
+  readonly after: number | 'queue-length' | undefined;
+  /** How long to run, from when the link first consumes. */
+  readonly seconds: number | undefined;
+  readonly remove: () => void;
+}
+
 export interface LinkSpec extends LinkIdentity, Pick<LinkStatus, 'id' | 'vhost'> {
   /** What the spec was made from. The link restarts when any of these values changes. */
   readonly inputs: readonly unknown[];
@@ -54,8 +63,7 @@ export interface LinkSpec extends LinkIdentity, Pick<LinkStatus, 'id' | 'vhost'>
   readonly reconnectSeconds: number;
   /** The destination holds messages that it cannot route, so the link publishes without `mandatory`. */
   readonly holdsUnroutable?: boolean;
-  /** For a shovel with `src-delete-after`: when it is done, and how to delete its parameter. */
-  readonly completion?: { readonly after: number | 'queue-length'; readonly remove: () => void } | undefined;
+  readonly completion?: Completion | undefined;
   /** A bookmark that was saved under another source identity is ignored. */
   readonly sourceIdentity?: string;
   /** The queue that the link declares at its source, if that queue is to be removed when the link has gone. */

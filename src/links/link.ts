@@ -65,6 +65,8 @@ export class Link {
   /** What `forwarded` will be once the last measured backlog has been moved. */
   #totalToMove: number | undefined;
   #measuredAt = 0;
+  /** When a shovel with `src-delete-after-duration` is done. Set once the link consumes. */
+  #endsAt: number | undefined;
 
   /** The link starts once `ready` resolves, so that the link which it replaces can stop first. */
   constructor(spec: LinkSpec, services: LinkServices, ready: Promise<unknown>) {
@@ -225,6 +227,7 @@ export class Link {
   ): Promise<void> {
     signal.throwIfAborted();
     if (this.#stopped !== undefined) return;
+    this.#endsAt ??= performance.now() + 1000 * (this.spec.completion?.seconds ?? Infinity);
     const bookmark = this.#bookmark;
     const consumer = (this.#consumer = new LinkConsumer(channel, handling, this.#publisher, {
       // A stream refuses consumers without acks, and takes an ack only as credit.
@@ -318,6 +321,7 @@ export class Link {
       const [time, count] = [performance.now(), this.#publisher.confirmed];
       if (!(await pause(TICK_MS, signal))) return;
       this.#rate = Math.round(((this.#publisher.confirmed - count) * 1000) / (performance.now() - time));
+      if (performance.now() >= (this.#endsAt ?? Infinity) && this.#stopped === undefined) void this.#finish();
       // A destination that only withholds credit sends nothing that would prompt this.
       this.#updateState();
       this.#advanceBookmark();

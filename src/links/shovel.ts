@@ -44,6 +44,8 @@ export function shovelSpec(
   const { value } = vhost.parameters.get(key)!;
   const text = JSON.stringify(value);
   const after = settings['src-delete-after'] ?? settings['delete-after'] ?? 'never';
+  const seconds = settings['src-delete-after-duration'];
+  const isTemporary = after !== 'never' || seconds !== undefined;
   const ackMode = settings['ack-mode'] ?? 'on-confirm';
   const consumerArguments = settings['src-consumer-args'] ?? {};
   const queueArguments = settings['src-queue-args'] ?? {};
@@ -84,10 +86,10 @@ export function shovelSpec(
     source,
     destination,
     // With `no-ack`, the messages that arrive after the last wanted message could not be given back.
-    ackMode: ackMode === 'no-ack' && after !== 'never' ? 'on-publish' : ackMode,
+    ackMode: ackMode === 'no-ack' && isTemporary ? 'on-publish' : ackMode,
     prefetch: settings['src-prefetch-count'] ?? settings['prefetch-count'] ?? DEFAULT_PREFETCH,
     reconnectSeconds: settings['reconnect-delay'] ?? DEFAULT_RECONNECT_SECONDS,
-    completion: after === 'never' ? undefined : { after, remove },
+    completion: isTemporary ? { after: after === 'never' ? undefined : after, seconds, remove } : undefined,
     sourceIdentity: JSON.stringify([source.queue ?? source.address, consumerArguments['x-stream-offset']]),
     internalQueueAt: internalQueue && (() => internalQueue),
     rewriterFor,

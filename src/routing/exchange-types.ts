@@ -3,7 +3,9 @@ import { preconditionFailed } from '../support/errors.ts';
 import { ConsistentHashMatcher } from './consistent-hash.ts';
 import { DirectMatcher } from './direct.ts';
 import { HeadersMatcher } from './headers.ts';
+import { LocalRandomMatcher } from './local-random.ts';
 import { BindingGroup, type Matcher } from './matcher.ts';
+import { ModulusHashMatcher } from './modulus-hash.ts';
 import type { Route, RouteTable } from './route.ts';
 import { TopicMatcher } from './topic.ts';
 
@@ -13,21 +15,23 @@ class FanoutMatcher extends BindingGroup implements Matcher {
   }
 }
 
+type MatcherFactory = (routes: RouteTable, exchangeArguments: FieldTable) => Matcher;
+
+const MATCHERS = new Map<string, MatcherFactory>([
+  ['direct', (routes) => new DirectMatcher(routes)],
+  ['fanout', (routes) => new FanoutMatcher(routes)],
+  ['headers', (routes) => new HeadersMatcher(routes)],
+  ['topic', (routes) => new TopicMatcher(routes)],
+  ['x-consistent-hash', (_, exchangeArguments) => new ConsistentHashMatcher(exchangeArguments)],
+  ['x-local-random', () => new LocalRandomMatcher()],
+  ['x-modulus-hash', () => new ModulusHashMatcher()],
+]);
+
+export const ROUTING_TYPES = [...MATCHERS.keys()];
+
 export function createMatcher(type: string, exchangeArguments: FieldTable, routes: RouteTable): Matcher {
-  switch (type) {
-    case 'direct':
-      return new DirectMatcher(routes);
-    // Federation leaves exchanges of this type on an upstream broker, and so in that broker's exported definitions.
-    case 'x-federation-upstream':
-    case 'fanout':
-      return new FanoutMatcher(routes);
-    case 'topic':
-      return new TopicMatcher(routes);
-    case 'headers':
-      return new HeadersMatcher(routes);
-    case 'x-consistent-hash':
-      return new ConsistentHashMatcher(exchangeArguments);
-    default:
-      throw preconditionFailed(`unknown exchange type '${type}'`, 'type');
-  }
+  // Federation leaves exchanges of its own type on an upstream broker, and so in that broker's exported definitions.
+  const create = MATCHERS.get(type === 'x-federation-upstream' ? 'fanout' : type);
+  if (create === undefined) throw preconditionFailed(`unknown exchange type '${type}'`, 'type');
+  return create(routes, exchangeArguments);
 }

@@ -3,6 +3,9 @@ export interface RouteTarget {
   readonly serial: number;
   readonly name: string;
   readonly route: Route;
+  readonly kind?: 'exchange' | 'queue';
+  /** False for a queue that another node serves. */
+  readonly isHere?: boolean;
 }
 
 /** A set of targets. Equal sets tend to be one object, so callers can cache what they work out for a route. */

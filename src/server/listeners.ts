@@ -23,6 +23,7 @@ export class Listeners {
   readonly #tls: TlsSource | undefined;
   readonly #doors: Door[] = [];
   readonly #open: OpenListener[] = [];
+  #isClosed = false;
 
   constructor(settings: Settings, broker: Broker, tls: TlsSource | undefined) {
     this.#settings = settings;
@@ -91,8 +92,19 @@ export class Listeners {
     }
   }
 
+  /** A suspended port is closed, so that a load balancer sends its clients elsewhere. The HTTP API's ports stay open. */
+  async setSuspended(isSuspended: boolean): Promise<void> {
+    for (const { door, listener } of this.#open) {
+      if (door === 'http' || this.#isClosed) continue;
+      if (isSuspended) listener.suspend();
+      else await listener.resume();
+    }
+    this.#broker.areListenersSuspended = isSuspended;
+  }
+
   /** The connections stop using the broker at once. Resolves when their sockets have closed. */
   close(): Promise<unknown> {
+    this.#isClosed = true;
     const closed = Promise.all(this.#open.map(({ listener }) => listener.close()));
     for (const door of this.#doors) door.close();
     return closed;

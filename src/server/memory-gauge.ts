@@ -14,13 +14,13 @@ const SHORTEST_REST_MS = 1000;
  * so the gauge forces collections for as long as memory is low.
  */
 export class MemoryGauge {
-  readonly #limitBytes: number;
+  limitBytes: number;
   #restUntil = 0;
   #residentBytes = 0;
   #nextDropAt = 0;
 
   constructor(limitBytes: number) {
-    this.#limitBytes = limitBytes;
+    this.limitBytes = limitBytes;
   }
 
   isLow(): boolean {
@@ -46,6 +46,6 @@ export class MemoryGauge {
       if (!hasErrorCode(error, 'EMFILE', 'ENFILE')) throw error;
     }
     const heap = getHeapStatistics();
-    return this.#residentBytes > this.#limitBytes || heap.used_heap_size > HEAP_SHARE * heap.heap_size_limit;
+    return this.#residentBytes > this.limitBytes || heap.used_heap_size > HEAP_SHARE * heap.heap_size_limit;
   }
 }

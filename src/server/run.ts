@@ -30,6 +30,7 @@ import type { Certificates } from './certificates.ts';
 import { defaultThreads } from './cores.ts';
 import { Listeners } from './listeners.ts';
 import { MemoryGauge } from './memory-gauge.ts';
+import type { NodeSettings } from './node-settings.ts';
 import type { Ports, Urls } from './ports.ts';
 import { GUESTS, PROTOCOLS } from './protocols.ts';
 import { resumeImports } from './resume-imports.ts';
@@ -46,6 +47,7 @@ export interface RunParts {
   readonly certificates: Certificates | undefined;
   readonly sizes: StorageSizes | undefined;
   readonly capacity: Capacity;
+  readonly live: NodeSettings;
   readonly logger: Logger;
   readonly clock: Clock;
   /** Called when storage or an I/O thread has failed, or the node has lost its place in the cluster. */
@@ -85,7 +87,8 @@ export class Run {
         : await (await import('./definitions-file.ts')).readDefinitionsFile(settings.definitions);
     const authenticators = await loadAuthenticators(settings, this.#parts);
     const { storage, cluster } = await this.#openStorage();
-    const memory = new MemoryGauge(settings.memoryLimit);
+    const { live } = this.#parts;
+    const memory = new MemoryGauge(live.current.memoryLimit);
     this.broker = await Broker.open(storage, cluster, {
       ...access,
       authenticators,
@@ -100,6 +103,11 @@ export class Run {
     await definitions?.importInto(this.broker);
     await this.#startThreads();
     await this.#openDoors();
+    await live.follow(async ({ memoryLimit, diskFreeLimit, areListenersSuspended }) => {
+      memory.limitBytes = memoryLimit;
+      this.broker.alarms.applyLimits(diskFreeLimit);
+      await this.#listeners!.setSuspended(areListenersSuspended);
+    });
   }
 
   /** Makes an `open` that is waiting for the cluster, or for a large import, fail. */
@@ -185,8 +193,8 @@ export class Run {
   async #openDoors(): Promise<void> {
     const { broker } = this;
     const settings = this.#settings;
-    const { maxMessageSize, advertisedHost, memoryLimit, diskFreeLimit } = settings;
-    const { certificates } = this.#parts;
+    const { maxMessageSize, advertisedHost } = settings;
+    const { certificates, live } = this.#parts;
     broker.certificates = certificates?.files ?? [];
     const listeners = (this.#listeners = new Listeners(settings, broker, certificates));
     const webSocketDoors: WebSocketDoor[] = [];
@@ -214,8 +222,7 @@ export class Run {
       ...this.#insight,
       advertisedHost,
       maxMessageSize,
-      memoryLimit,
-      diskFreeLimit,
+      live,
       protocols: [...PROTOCOLS, ...GUESTS],
     };
     const http = new HttpDoor(context, webSocketDoors);

@@ -9,12 +9,14 @@ import { MemoryVolume } from '../storage/journal/memory-journal.ts';
 import { Deferred } from '../support/async/deferred.ts';
 import type { Clock } from '../support/clock.ts';
 import { DamageError, describeError, EjectedError, StorageError, ThreadError } from '../support/errors.ts';
-import { type Logger, SILENT } from '../support/logger.ts';
+import type { Logger } from '../support/logger.ts';
 import type { Certificates } from './certificates.ts';
 import { ClockFile } from './clock-file.ts';
+import { NodeSettings } from './node-settings.ts';
 import { planListeners, type Urls } from './ports.ts';
 import { PROTOCOLS, registerFormats } from './protocols.ts';
 import { Run, type RunParts } from './run.ts';
+import { ServerLog } from './server-log.ts';
 import { checkTogether, type Settings } from './settings.ts';
 import { SystemClock } from './system-clock.ts';
 
@@ -41,9 +43,9 @@ export class Server {
   readonly #stopping = new AbortController();
   #run!: Run;
 
-  private constructor(settings: Settings, parts: ServerParts, logger: Logger) {
-    this.logger = logger;
-    this.stopped = this.#serve(settings, parts);
+  private constructor(settings: Settings, parts: ServerParts, log: ServerLog) {
+    this.logger = log;
+    this.stopped = this.#serve(settings, parts, new NodeSettings(settings, log));
     this.stopped.then(
       () => this.#started.reject(this.#stopping.signal.reason),
       (error: unknown) => this.#started.reject(withAdvice(error, settings)),
@@ -55,7 +57,7 @@ export class Server {
   static async start(settings: Settings, parts: ServerParts = {}): Promise<Server & Urls> {
     checkTogether(settings);
     await registerFormats();
-    const server = new Server(settings, parts, parts.logger ?? (await createLogger(settings.logLevel)));
+    const server = new Server(settings, parts, await ServerLog.open(settings.logLevel, parts.logger));
     await server.#started.promise;
     return Object.assign(server, server.urls);
   }
@@ -83,7 +85,7 @@ export class Server {
     return this.stopped;
   }
 
-  async #serve(settings: Settings, parts: ServerParts): Promise<void> {
+  async #serve(settings: Settings, parts: ServerParts, live: NodeSettings): Promise<void> {
     const { logger } = this;
     const { dataDir } = settings;
     const capacity = { ...CAPACITY, ...parts.capacity };
@@ -109,6 +111,7 @@ export class Server {
           certificates,
           sizes: parts.sizes,
           capacity,
+          live,
         });
         if (ejection === undefined) return;
         logger.warn({ cause: ejection.message }, 'joining the cluster afresh');
@@ -169,14 +172,4 @@ function withAdvice(error: unknown, { dataDir }: Settings): unknown {
   if (dataDir === undefined || !(error instanceof DamageError)) return error;
   const advice = `Run 'keyway check ${resolve(dataDir)}' to see what is lost, and add --salvage to save the rest`;
   return new DamageError(`${error.message}. ${advice}`, { cause: error });
-}
-
-async function createLogger(level: Settings['logLevel']): Promise<Logger> {
-  if (level === 'silent') return SILENT;
-  const { pino, stdTimeFunctions } = await import('pino');
-  const formatters = { level: (label: string) => ({ level: label }) };
-  return pino<never>(
-    { level, base: undefined, timestamp: stdTimeFunctions.isoTime, formatters },
-    process.stdout,
-  );
 }

@@ -1,14 +1,15 @@
-import { totalmem } from 'node:os';
 import { parseAge } from '../broker/arguments/checks.ts';
+import { LOG_LEVELS } from '../broker/live-settings.ts';
 import { parseNetworks } from '../protocols/shared/addresses.ts';
 import { UsageError } from '../support/errors.ts';
+import { machineMemoryBytes } from '../support/machine-memory.ts';
+import { parseSize } from '../support/size-text.ts';
 import { LDAP_SETTINGS, type LdapSettings } from './ldap-settings.ts';
 import { OAUTH_SETTINGS, type OAuthSettings } from './oauth-settings.ts';
 import { OFF, parsePort, planListeners, type Port, type Ports } from './ports.ts';
 import { type DoorDescription, listDoors } from './protocols.ts';
 import { password, type Setting, text, wordsOf } from './setting-kinds.ts';
 
-const LOG_LEVELS = ['debug', 'info', 'warn', 'error', 'silent'] as const;
 const LARGEST_MESSAGE_SIZE = 512 << 20;
 /** A message of the largest size must fit into each share of the disk's reserve. */
 const MESSAGES_IN_RESERVE = 4;
@@ -106,12 +107,8 @@ const size = (help: string, largest = Number.MAX_SAFE_INTEGER, smallest = 0): Se
   help,
   expected: `a size such as 1048576, 500MB or 2GiB${smallest > 0 ? `, at least ${smallest}` : ''}${largest < Number.MAX_SAFE_INTEGER ? `, up to ${largest}` : ''}`,
   parse(value) {
-    const [, number, prefix = '', binary] =
-      /^\s*(\d+(?:\.\d+)?)\s*(?:([kmgt])(i)?b|b)?\s*$/i.exec(scalar(value)) ?? [];
-    const bytes = Number(number) * (binary ? 1024 : 1000) ** ' kmgt'.indexOf(prefix.toLowerCase());
-    return bytes >= smallest && bytes <= largest && (prefix !== '' || Number.isInteger(bytes))
-      ? Math.floor(bytes)
-      : undefined;
+    const bytes = parseSize(scalar(value));
+    return bytes !== undefined && bytes >= smallest && bytes <= largest ? bytes : undefined;
   },
 });
 
@@ -251,7 +248,7 @@ export function embeddedDefaults(): Settings {
     productName: 'Keyway',
     threads: 1,
     maxMessageSize: 16 << 20,
-    memoryLimit: Math.floor(0.6 * Math.min(totalmem(), process.constrainedMemory() || Infinity)),
+    memoryLimit: Math.floor(0.6 * machineMemoryBytes()),
     diskFreeLimit: 128 << 20,
     holdAge: '3D',
     audit: true,

@@ -39,6 +39,13 @@ export class MovedError extends RefusedError {
   }
 }
 
+/** A virtual host cannot be deleted until its protection is lifted. */
+export class ProtectedError extends RefusedError {
+  constructor(vhost: string) {
+    super('precondition-failed', `Refusing to delete virtual host '${vhost}' because it is protected from deletion`);
+  }
+}
+
 /** A virtual host has as many queues as its `max-queues` allows. */
 export class QueueLimitError extends RefusedError {
   constructor(message: string) {

@@ -45,6 +45,8 @@ interface Refusal {
 export class Logins {
   /** Told of each outcome. HTTP logs in with every request. */
   readonly listeners = new Set<(event: LoginEvent) => void>();
+  /** The outcomes since the start, by door. A login that was held back has failed. */
+  readonly attempts = new Map<string, { succeeded: number; failed: number }>();
   readonly #users: Users;
   readonly #authenticators: readonly Authenticator[];
   readonly #clock: Clock;
@@ -208,6 +210,9 @@ export class Logins {
   }
 
   #report(event: LoginEvent): void {
+    const counts = this.attempts.get(event.origin.door) ?? { succeeded: 0, failed: 0 };
+    counts[event.outcome === 'accepted' ? 'succeeded' : 'failed']++;
+    this.attempts.set(event.origin.door, counts);
     for (const listener of this.listeners) listener(event);
   }
 }

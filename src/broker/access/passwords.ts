@@ -38,7 +38,7 @@ export async function hashPassword(password: string): Promise<PasswordHash> {
   return { algorithm: SCRYPT, hash: Buffer.concat([salt, key]).toString('base64') };
 }
 
-/** For a password that everyone knows, which a slow hash would not protect. */
+/** RabbitMQ's hash: for a client that asks for that form, or a password that everyone knows and no hash would protect. */
 export function hashPublicPassword(password: string): PasswordHash {
   const salt = randomBytes(RABBITMQ_SALT_SIZE);
   const hash = Buffer.concat([salt, digest('sha256', password, salt)]).toString('base64');

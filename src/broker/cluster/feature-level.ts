@@ -2,6 +2,8 @@
 import { RefusedError, StorageError } from '../../support/errors.ts';
 import type { NodeList } from './nodes.ts';
 
+export type FeatureLevels = Pick<NodeList, 'featureLevel' | 'nodes'>;
+
 export const FeatureLevel = {
   /** That of version 0.1.0, which records no level. */
   first: 1,
@@ -19,11 +21,16 @@ export function checkFeatureLevel(level: number): void {
 }
 
 /** For a request that a node of the first level would never answer. `action` follows "the cluster cannot be". */
-export function checkUpgraded({ featureLevel, nodes }: NodeList, action: string): void {
+export function checkUpgraded({ featureLevel, nodes }: FeatureLevels, action: string): void {
   if (featureLevel !== FeatureLevel.first) return;
   const names = nodes.flatMap((node) => (node.featureLevel === FeatureLevel.first ? `'${node.name}'` : []));
   throw new RefusedError(
     'unavailable',
     `the cluster cannot be ${action} until every node has been upgraded, and these have not: ${names.join(', ')}`,
   );
+}
+
+/** A node of the first level would delete a virtual host in spite of its protection. */
+export function checkProtectable(cluster: FeatureLevels, isProtected: boolean | undefined): void {
+  if (isProtected) checkUpgraded(cluster, 'given a virtual host that is protected from deletion');
 }

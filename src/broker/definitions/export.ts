@@ -57,9 +57,10 @@ export async function exportDefinitions(
   return definitions;
 }
 
-function describeVhost({ name, settings: { description, tags, defaultQueueType } }: DefinedHost): object {
-  if ((description ?? tags ?? defaultQueueType) === undefined) return { name };
-  return { name, metadata: { description, tags, default_queue_type: defaultQueueType } };
+function describeVhost({ name, settings }: DefinedHost): object {
+  const { description, tags, defaultQueueType, isProtected } = settings;
+  if ((description ?? tags ?? defaultQueueType ?? isProtected) === undefined) return { name };
+  return { name, metadata: { description, tags, default_queue_type: defaultQueueType, protected_from_deletion: isProtected } };
 }
 
 function accessTo({ permissions }: DefinedHost): DefinitionsExport {

@@ -4,11 +4,14 @@ import { tableFromJson } from '../../message/field-table.ts';
 import { type AmqpUri, parseAmqpUri } from '../../support/amqp-uri.ts';
 import { describeError } from '../../support/errors.ts';
 import { GUEST } from '../access/users.ts';
+import { checkUpgraded, type FeatureLevels } from '../cluster/feature-level.ts';
 import { emptyListAsObject, innerTableShape, textShape } from './shapes.ts';
 
 const MOST_URIS = 32;
 const MOST_PREFETCH = 65_535;
 const LONGEST_DELAY_SECONDS = 86_400;
+/** Ten years, as in RabbitMQ. */
+const LONGEST_DURATION_SECONDS = 315_360_000;
 const MOST_HOPS = 255;
 const MOST_UPSTREAMS = 1000;
 
@@ -95,6 +98,7 @@ export const shovelShape = z
     'src-auto-delete': z.boolean(),
     'src-prefetch-count': prefetch,
     'src-delete-after': deleteAfter,
+    'src-delete-after-duration': count.min(1).max(LONGEST_DURATION_SECONDS),
     'dest-uri': uris,
     'dest-protocol': protocol,
     'dest-address': address,
@@ -171,6 +175,15 @@ export const LINK_SHAPES = new Map<string, z.ZodType<LinkSettings | LinkSettings
   ['federation-upstream', upstreamShape],
   ['federation-upstream-set', upstreamSetShape],
 ]);
+
+/** A node of the first feature level cannot run a shovel that has one of these. */
+const NEWER_KEYS = ['src-address', 'dest-address', 'src-delete-after-duration'];
+
+/** Refuses settings that some node of the cluster could not read. */
+export function checkReadableBy(cluster: FeatureLevels, settings: object): void {
+  const key = NEWER_KEYS.find((each) => each in settings);
+  if (key !== undefined) checkUpgraded(cluster, `given a shovel with ${key}`);
+}
 
 /** Says why only an administrator may use the URI, if it relies on the broker's own loopback address or files. */
 export function privilegeOf({ host, user, query }: AmqpUri): string | undefined {

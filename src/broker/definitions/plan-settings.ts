@@ -8,7 +8,7 @@ import { checkName, checkRoom } from '../limits.ts';
 import { parameterKey } from '../policies/federation.ts';
 import { checkPolicy, checkPolicyQueue, type Policy } from '../policies/policy.ts';
 import { type SectionEntry, OPERATOR_POLICY, VHOST_LIMITS } from './document.ts';
-import { LINK_SHAPES } from './links.ts';
+import { checkReadableBy, LINK_SHAPES } from './links.ts';
 import { at, type ImportPlan, type PlannedHost, refuseAt } from './plan.ts';
 import { emptyListAsObject, policyFrom, policyShape, vhostLimitsShape } from './shapes.ts';
 
@@ -73,7 +73,7 @@ function planLink(plan: ImportPlan, host: PlannedHost, entry: SectionEntry<'para
     const known = [...LINK_SHAPES.keys(), OPERATOR_POLICY, VHOST_LIMITS].join(', ');
     refuseAt(['component'], `unknown component '${component}'; expected one of ${known}`);
   }
-  at(['value'], () => shape.parse(value));
+  at(['value'], () => checkReadableBy(plan.broker.cluster, shape.parse(value)));
   const key = parameterKey(component, name);
   const live = host.live?.parameters.get(key);
   if (live === undefined) checkRoom('parameters', host.counts.parameters++, `vhost '${host.name}'`);

@@ -169,6 +169,7 @@ class TopologyPlan {
   #standIn(definition: ExchangeDefinition): Exchange {
     const description = `exchange '${definition.name}' in ${this.#place}`;
     const exchange = Exchange.create(definition, description, this.#routes);
+    exchange.checkReadableBy(this.#plan.broker.cluster);
     this.#exchanges.set(definition.name, exchange);
     return exchange;
   }

@@ -94,6 +94,7 @@ export function givenPasswordOf(user: z.infer<typeof userShape>): string | Passw
 export const vhostShape = z.object({
   description: textShape(LONGEST_TEXT_BYTES).optional(),
   tags: tagsShape.optional(),
+  protected_from_deletion: flagShape.optional(),
   default_queue_type: z
     .preprocess(
       // RabbitMQ exports the lack of a default type as the word 'undefined'.

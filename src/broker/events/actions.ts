@@ -45,8 +45,9 @@ export const ACTIONS = {
   'topic.permission.clear': action("topic permissions of user '{user}'", 'exchange', 'topic.permission.deleted'),
   'connection.close': action("connection '{name}'"),
   'connection.close_all': action("connections of user '{user}'"),
+  'connection.close_many': action('connections', 'node limit closed'),
 
-  'vhost.set': action(VHOST, 'new description tags default_queue_type tracing limits'),
+  'vhost.set': action(VHOST, 'new description tags default_queue_type protected_from_deletion tracing limits'),
   'vhost.delete': action(VHOST, '', 'vhost.deleted'),
   'vhost.limit.set': action(VHOST, 'limit value', 'vhost.limits.set'),
   'vhost.limit.clear': action(VHOST, 'limit', 'vhost.limits.cleared'),
@@ -96,6 +97,7 @@ export const ACTIONS = {
   'node.drain': action("node '{name}'"),
   'node.revive': action("node '{name}'"),
   'node.forget': action("node '{name}'"),
+  'node.set': action("node '{name}'", 'log_level memory_limit disk_free_limit listeners_suspended'),
   'audit.off': action("node '{name}'"),
 
   /** Any other request: one that was refused, or a change that has no action of its own. */

@@ -14,6 +14,7 @@ import { DEFAULT_CONSUMER_TIMEOUT_MS, integerOf, textOf } from '../arguments/set
 import type { LogAddress } from '../cluster/journals.ts';
 import type { ConsumeRequest } from '../consuming/consume-request.ts';
 import type { DeadLetters, DeadLetterSettings } from '../consuming/dead-letters.ts';
+import type { SocketEnds } from '../listeners.ts';
 import type { EffectivePolicy, PolicySubject } from '../policies/policies.ts';
 import type { Router } from '../publishing/router.ts';
 import { type Counted, type Counters, DiscardCounts } from '../statistics.ts';
@@ -39,6 +40,7 @@ export interface DeleteConditions {
 /** The session that an exclusive queue belongs to. */
 export interface Owner {
   readonly exclusiveQueues: Set<Queue>;
+  readonly connection?: { readonly transport: SocketEnds } | undefined;
 }
 
 /** What a queue needs of its virtual host. */

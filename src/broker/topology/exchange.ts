@@ -8,6 +8,7 @@ import type { RouteTable } from '../../routing/route.ts';
 import { preconditionFailed } from '../../support/errors.ts';
 import { checkSameArgument, checkSameSetting, checkValue } from '../arguments/checks.ts';
 import { EXCHANGE_ARGUMENTS } from '../arguments/exchange-arguments.ts';
+import { checkUpgraded, type FeatureLevels } from '../cluster/feature-level.ts';
 import { RESERVED_PREFIX } from '../limits.ts';
 import type { EffectivePolicy, PolicySubject } from '../policies/policies.ts';
 import { Contract } from '../publishing/contract.ts';
@@ -15,6 +16,8 @@ import type { Counted, Counters } from '../statistics.ts';
 import { RouteEndpoint, type Inbox } from './inbox.ts';
 
 export const DELAYED_TYPE = 'x-delayed-message';
+/** A node of the first feature level cannot restore an exchange of these types. */
+const NEWER_TYPES = ['x-local-random', 'x-modulus-hash'];
 
 /** An exchange as it was declared. */
 export interface ExchangeDefinition {
@@ -94,6 +97,12 @@ export class Exchange extends RouteEndpoint implements BindingTarget, PolicySubj
     for (const [name, check] of Object.entries(EXCHANGE_ARGUMENTS))
       checkValue(name, check, definition.arguments, description);
     return new Exchange(definition, description, matcher);
+  }
+
+  /** Refuses a new exchange that some node of the cluster could not read. */
+  checkReadableBy(cluster: FeatureLevels): void {
+    if (NEWER_TYPES.includes(this.routingType))
+      checkUpgraded(cluster, `given an exchange of the type ${this.routingType}`);
   }
 
   get isStored(): boolean {

@@ -4,6 +4,7 @@ import { describeError } from '../../support/errors.ts';
 
 /** A request for these may hold secrets, which an error about the request could quote. */
 const MAY_HOLD_SECRETS = /^(user\.set|parameter\.set|definitions\.|restore\.|request)/;
+const PASSWORD_IN_PATH = /(?<=\/hash_password)\/.*/s;
 
 interface Parts {
   readonly events: Events;
@@ -27,7 +28,7 @@ export class RequestAudit {
   constructor(parts: Parts, actor: Actor, method: string, path: string) {
     this.#parts = parts;
     this.actor = actor;
-    this.attempt = requestOperation(`${method} ${path}`);
+    this.attempt = requestOperation(`${method} ${path.replace(PASSWORD_IN_PATH, '')}`);
     this.isChange = method !== 'GET' && method !== 'HEAD';
     this.operations = this.isChange ? [this.attempt] : [];
   }

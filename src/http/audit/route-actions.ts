@@ -85,6 +85,18 @@ const SET_VHOST: RouteAction = {
   ],
 };
 
+const protection = (isProtected: boolean): RouteAction =>
+  about('vhost', plain('vhost.set', () => ({ protected_from_deletion: isProtected })));
+
+const CLOSE_CONNECTIONS: RouteAction = {
+  action: 'connection.close_many',
+  readsBody: true,
+  operations: ({ body }) => {
+    const { vhost, node, limit } = objectIn(body);
+    return [{ vhost: typeof vhost === 'string' ? vhost : undefined, node, limit }];
+  },
+};
+
 const IMPORT = below(plain('definitions.import'));
 const BACKUP = plain('backup.take', ({ query }) => ({ partial: query.partial === 'true' || undefined }));
 const BINDING = '/api/bindings/:vhost/e/:source/:kind{[qe]}/:destination';
@@ -99,15 +111,20 @@ export const ROUTE_ACTIONS: RouteActions = {
   'DELETE /api/user-limits/:user/:limit': about('user', plain('user.limit.clear')),
   'PUT /api/permissions/:vhost/:user': withBody('permission.set'),
   'DELETE /api/permissions/:vhost/:user': plain('permission.clear'),
-  'PUT /api/topic-permissions/:vhost/:user': withBody('topic.permission.set'),
+  'PUT /api/topic-permissions/:vhost/:user/:exchange?': withBody('topic.permission.set'),
   'DELETE /api/topic-permissions/:vhost/:user/:exchange?': plain('topic.permission.clear', ({ params, query }) => ({ exchange: params.exchange ?? query.exchange })),
   'POST /api/keyway/users/:name/token': withBody('token.issue'),
   'POST /api/keyway/login': null,
   'DELETE /api/connections/:name': plain('connection.close'),
   'DELETE /api/connections/username/:user': plain('connection.close_all'),
+  'DELETE /api/stream/connections/:vhost/:name': plain('connection.close'),
+  'POST /api/keyway/close-connections': CLOSE_CONNECTIONS,
 
   'PUT /api/vhosts/:vhost': SET_VHOST,
   'DELETE /api/vhosts/:vhost': about('vhost', plain('vhost.delete')),
+  'POST /api/vhosts/:vhost/deletion/protection': protection(true),
+  'DELETE /api/vhosts/:vhost/deletion/protection': protection(false),
+  'POST /api/vhosts/:vhost/start/:node': null,
   'PUT /api/vhost-limits/:vhost/:limit': about('vhost', withBody('vhost.limit.set')),
   'DELETE /api/vhost-limits/:vhost/:limit': about('vhost', plain('vhost.limit.clear')),
   'PUT /api/policies/:vhost/:name': withBody('policy.set'),
@@ -155,6 +172,8 @@ export const ROUTE_ACTIONS: RouteActions = {
 
   'GET /api/definitions/:vhost?': plain('definitions.export'),
   'POST /api/definitions/:vhost?': IMPORT,
+  'GET /api/all-configuration': plain('definitions.export'),
+  'POST /api/all-configuration': IMPORT,
   'POST /api/keyway/definitions/:vhost?': IMPORT,
   'GET /api/keyway/backup': BACKUP,
   'POST /api/keyway/backup': BACKUP,
@@ -165,5 +184,7 @@ export const ROUTE_ACTIONS: RouteActions = {
   'DELETE /api/keyway/restore/:id': plain('restore.abandon'),
   'POST /api/keyway/nodes/:name/drain': plain('node.drain'),
   'POST /api/keyway/nodes/:name/revive': plain('node.revive'),
+  'PUT /api/keyway/nodes/:node/settings': about('node', withBody('node.set')),
+  'POST /api/rebalance/queues': null,
   'DELETE /api/keyway/nodes/:name': plain('node.forget'),
 };

@@ -1,4 +1,5 @@
 import type { Context, Hono } from 'hono';
+import type { Role } from '../../broker/access/users.ts';
 import { Pacer } from '../../support/async/pacer.ts';
 import { requireRole } from '../authentication.ts';
 import type { Env, HttpContext } from '../context.ts';
@@ -11,9 +12,17 @@ export const administrator = requireRole('administrator');
 export const monitoring = requireRole('monitoring');
 export const policymaker = requireRole('policymaker');
 
+/** All of a connection's fields, of which the routes read these. */
+export interface FoundConnection {
+  readonly name: string;
+  readonly container_id: string | undefined;
+}
+
 /** The router of the management API, and what the routes of its resources share. */
 export interface ManagementApi extends HttpContext {
   readonly routes: Hono<Env>;
+  /** Finds a connection on any node. Another user's connection takes `role`, by default `monitoring`. */
+  readonly connectionNamed: (c: Context<Env>, name: string, role?: Role) => Promise<FoundConnection>;
   readonly survey: ReturnType<typeof surveyOn>;
 }
 

@@ -1,13 +1,13 @@
 import type { Context } from 'hono';
 import { ClusterQuery } from '../../broker/cluster/cluster-query.ts';
-import { type ChannelInfo, type Connection, nameOf } from '../../broker/connections.ts';
+import type { ChannelInfo, Connection } from '../../broker/connections.ts';
 import type { Env } from '../context.ts';
 import { found } from '../errors.ts';
 import { type ManagementApi, show } from './api.ts';
 import {
   type ConnectionFilter,
+  connectionDetailsOf,
   matchingConnections,
-  connectionNamed,
   ownerFilter,
   vhostOf,
   visibleConnections,
@@ -16,7 +16,7 @@ import { channelName, describeConsumer } from './consumers.ts';
 import { ClusterListing } from './lists/cluster-listing.ts';
 import type { Row } from './lists/listing.ts';
 
-export function addChannelRoutes({ routes, broker }: ManagementApi): void {
+export function addChannelRoutes({ routes, broker, connectionNamed }: ManagementApi): void {
   const { node } = broker.cluster;
   const all = new ClusterListing(broker, 'channels', (filter: ConnectionFilter) =>
     rowsIn(node, matchingConnections(broker, filter)),
@@ -33,7 +33,7 @@ export function addChannelRoutes({ routes, broker }: ManagementApi): void {
     }),
   ).answerOn(broker);
   const named = async (c: Context<Env>, name: string): Promise<ConnectionFilter> => {
-    await connectionNamed(broker, c, name);
+    await connectionNamed(c, name);
     return { name, user: ownerFilter(c, 'monitoring') };
   };
   routes
@@ -57,12 +57,12 @@ function* rowsIn(node: string, connections: readonly Connection[]): Generator<Ro
 }
 
 function describeChannel(node: string, connection: Connection, channel: ChannelInfo, state: string): object {
-  const { peerHost, peerPort } = connection.transport;
   return {
     name: channelName(connection, channel),
     number: channel.number,
     node,
     user: connection.principal.name,
+    user_who_performed_action: connection.principal.name,
     vhost: vhostOf(connection),
     state: state === 'blocked' ? 'flow' : 'running',
     confirm: channel.isConfirming,
@@ -73,6 +73,7 @@ function describeChannel(node: string, connection: Connection, channel: ChannelI
     messages_unacknowledged: channel.unacked,
     messages_unconfirmed: channel.unconfirmed,
     messages_uncommitted: channel.uncommitted,
-    connection_details: { name: nameOf(connection), peer_host: peerHost, peer_port: peerPort },
+    acks_uncommitted: channel.uncommittedAcks,
+    connection_details: connectionDetailsOf(connection),
   };
 }

@@ -1,16 +1,19 @@
 import type { Context } from 'hono';
+import type { ClientCertificate } from '../../broker/access/client-certificate.ts';
 import { hasRole, type Role } from '../../broker/access/users.ts';
 import type { Broker } from '../../broker/broker.ts';
 import { ClusterQuery } from '../../broker/cluster/cluster-query.ts';
 import { type Connection, nameOf } from '../../broker/connections.ts';
+import type { SocketEnds } from '../../broker/listeners.ts';
 import { checkRole } from '../authentication.ts';
-import type { Env } from '../context.ts';
+import type { Env, HttpContext } from '../context.ts';
 import { outsideEdit } from '../edits.ts';
-import { found } from '../errors.ts';
+import { badRequest, found } from '../errors.ts';
 import { watched } from '../vhost-scope.ts';
 import { type ManagementApi, deleted, show } from './api.ts';
 import { ClusterListing } from './lists/cluster-listing.ts';
 import type { Row } from './lists/listing.ts';
+import { withRates } from './lists/statistics.ts';
 
 /** Selects connections on any node. A field that is absent matches every connection. */
 export interface ConnectionFilter {
@@ -48,22 +51,18 @@ export function visibleConnections(c: Context<Env>): ConnectionFilter {
   };
 }
 
-const DESCRIPTIONS = new ClusterQuery('connection', (broker, filter: ConnectionFilter) =>
-  matchingConnections(broker, filter).map((connection) => describeConnection(broker, connection)),
-);
-
-/** Another user's connection takes `role`. */
-export async function connectionNamed(
-  broker: Broker,
-  c: Context<Env>,
-  name: string,
-  role: Role = 'monitoring',
-): Promise<ConnectionJson> {
-  const find = async (user?: string): Promise<ConnectionJson | undefined> =>
-    (await DESCRIPTIONS.askAll(broker, { name, user })).flat().at(0);
-  const connection = await find(ownerFilter(c, role));
-  if (connection === undefined && (await find()) !== undefined) checkRole(c, role);
-  return found(connection);
+/** Every node answers, with the rates that it has sampled. */
+export function connectionFinderOn(context: HttpContext): ManagementApi['connectionNamed'] {
+  const ask = new ClusterQuery('connection', (broker, filter: ConnectionFilter) =>
+    matchingConnections(broker, filter).map((connection) => describeConnection(context, connection)),
+  ).answerOn(context.broker);
+  return async (c, name, role = 'monitoring') => {
+    const find = async (user?: string): Promise<ConnectionJson | undefined> =>
+      (await ask({ name, user })).flat().at(0);
+    const connection = await find(ownerFilter(c, role));
+    if (connection === undefined && (await find()) !== undefined) checkRole(c, role);
+    return found(connection);
+  };
 }
 
 /** The first of a connection's virtual hosts. A Pulsar client may use several, or none yet. */
@@ -71,16 +70,25 @@ export function vhostOf({ sessions: [first] }: Connection): string {
   return first?.vhost.name ?? '';
 }
 
-export function addConnectionRoutes({ routes, broker }: ManagementApi): void {
-  DESCRIPTIONS.answerOn(broker);
+/** How a channel or an exclusive queue names its connection. */
+export function connectionDetailsOf(connection: { readonly transport: SocketEnds }) {
+  const { peerHost, peerPort } = connection.transport;
+  return { name: nameOf(connection), peer_host: peerHost, peer_port: peerPort };
+}
+
+export function addConnectionRoutes(api: ManagementApi): void {
+  const { routes, broker, connectionNamed } = api;
   const all = new ClusterListing(broker, 'connections', (filter: ConnectionFilter) =>
-    matchingConnections(broker, filter).map((connection) => rowOf(broker, connection)),
+    matchingConnections(broker, filter).map((connection) => rowOf(api, connection)),
   );
   const closeAll = new ClusterQuery(
     'close-connections',
     (_, [filter, reason]: [ConnectionFilter, string]) => {
       for (const connection of matchingConnections(broker, filter)) connection.close(reason);
     },
+  ).answerOn(broker);
+  const askSessions = new ClusterQuery('sessions', (_, filter: ConnectionFilter) =>
+    matchingConnections(broker, filter).flatMap((connection) => connection.describe().describeSessions?.() ?? []),
   ).answerOn(broker);
   const ofUser = (c: Context<Env>, role: Role): ConnectionFilter => {
     const { principal } = c.var;
@@ -102,21 +110,26 @@ export function addConnectionRoutes({ routes, broker }: ManagementApi): void {
     .on('GET', ['/connections', '/vhosts/:vhost/connections'], (c) => all.pages(c, visibleConnections(c)))
     .get('/connections/username/:user', (c) => all.list(c, ofUser(c, 'monitoring')))
     .delete('/connections/username/:user', outsideEdit, (c) => close(c, ofUser(c, 'administrator')))
-    .get('/connections/:name', async (c) => show(c, await connectionNamed(broker, c, c.req.param('name'))))
-    .delete('/connections/:name', outsideEdit, async (c) => {
-      const { name } = await connectionNamed(broker, c, c.req.param('name'), 'administrator');
+    .get('/connections/:name', async (c) => show(c, await connectionNamed(c, c.req.param('name'))))
+    .get('/connections/:name/sessions', async (c) => {
+      const { name, container_id: container } = await connectionNamed(c, c.req.param('name'));
+      if (container === undefined) throw badRequest('connection does not use AMQP 1.0');
+      return show(c, (await askSessions({ name, user: ownerFilter(c, 'monitoring') })).flat());
+    })
+    .on('DELETE', ['/connections/:name', '/stream/connections/:vhost/:name'], outsideEdit, async (c) => {
+      const { name } = await connectionNamed(c, c.req.param('name'), 'administrator');
       return close(c, { name, user: ownerFilter(c, 'administrator') });
     });
 }
 
-function rowOf(broker: Broker, connection: Connection): Row {
-  const view = (): object => describeConnection(broker, connection);
+function rowOf(context: HttpContext, connection: Connection): Row {
+  const view = (): object => describeConnection(context, connection);
   return { group: vhostOf(connection), name: nameOf(connection), view };
 }
 
 export type ConnectionJson = ReturnType<typeof describeConnection>;
 
-export function describeConnection({ cluster }: Broker, connection: Connection) {
+export function describeConnection({ broker: { cluster }, rates }: HttpContext, connection: Connection) {
   const { transport } = connection;
   const details = connection.describe();
   return {
@@ -125,6 +138,7 @@ export function describeConnection({ cluster }: Broker, connection: Connection) 
     type: 'network',
     protocol: connection.protocol.title,
     user: connection.principal.name,
+    user_who_performed_action: connection.principal.name,
     vhost: vhostOf(connection),
     state: details.state,
     connected_at: Math.floor(connection.connectedAt),
@@ -141,7 +155,17 @@ export function describeConnection({ cluster }: Broker, connection: Connection) 
     peer_host: transport.peerHost,
     peer_port: transport.peerPort,
     ssl: transport.isSecure,
-    recv_oct: transport.bytesReceived,
-    send_oct: transport.bytesSent,
+    ...describeCertificate(transport.certificate),
+    ...withRates(['recv_oct', 'send_oct'], connection.counters(), rates.of(connection)),
+  };
+}
+
+function describeCertificate(certificate: ClientCertificate | undefined) {
+  const validity = certificate && [certificate.validFrom, certificate.expiresAt];
+  return {
+    peer_cert_subject: certificate?.subject ?? null,
+    peer_cert_issuer: certificate?.issuer ?? null,
+    peer_cert_serial_number: certificate?.serialNumber ?? null,
+    peer_cert_validity: validity?.map((time) => new Date(time).toISOString().replace('.000', '')).join(' - ') ?? null,
   };
 }

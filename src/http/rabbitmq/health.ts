@@ -7,12 +7,14 @@ import { admission } from '../../protocols/shared/admission.ts';
 import { within } from '../../support/async/within.ts';
 import { wallTime } from '../../support/clock.ts';
 import { counted } from '../../support/counted.ts';
+import { onNamedNode } from '../owners.ts';
 import { managed, watched } from '../vhost-scope.ts';
 import type { ManagementApi } from './api.ts';
 import { listenersOf } from './nodes.ts';
 
 /** The verdict is known before the other nodes answer, so a dead node must not hold it up. */
 const ALARMS_TIMEOUT_MS = 1000;
+const METADATA = '/health/checks/metadata-store/initialized';
 const DAYS_IN: Record<string, number> = { days: 1, weeks: 7, months: 30, years: 365 };
 
 const PROTOCOL_ALIASES: Partial<Record<string, string>> = { amqp091: 'amqp', amqps: 'amqp/ssl' };
@@ -46,6 +48,10 @@ export function addHealthRoutes(api: ManagementApi): void {
     const all = findHalt() === undefined ? await within(clock, ALARMS_TIMEOUT_MS, askAlarms()) : undefined;
     return blocked(c, { ...alarm, alarms: all?.flat() ?? ownAlarms() });
   };
+  const checkOwnAlarms = (c: Context): Response =>
+    alarms.ownReason === undefined
+      ? passed(c)
+      : blocked(c, { condition: alarms.ownReason, needs_room: true, alarms: ownAlarms() });
   // A memory or disk alarm is not a halt: consumers must stay connected, since they are what clears it.
   const findHalt = (): string | undefined => {
     if (cluster.replication?.isHalted) return `the node is ${cluster.replication.blockedReason}`;
@@ -56,6 +62,8 @@ export function addHealthRoutes(api: ManagementApi): void {
     (cluster.nodes.some(({ name, isDrained }) => name === cluster.node && isDrained)
       ? 'the node is drained'
       : undefined);
+  const findSuspension = (): string | undefined =>
+    broker.areListenersSuspended ? "the node's listeners are suspended" : undefined;
   const countConnections = (): { limit: number; connections: number } => {
     const { limit, established } = admission;
     if (established >= limit) return { limit, connections: established };
@@ -72,11 +80,15 @@ export function addHealthRoutes(api: ManagementApi): void {
   };
   routes
     .get('/health/checks/alarms', checkAlarms)
-    .on('GET', ['/health/checks/local-alarms', '/healthchecks/node'], (c) =>
-      alarms.ownReason === undefined
-        ? passed(c)
-        : blocked(c, { condition: alarms.ownReason, needs_room: true, alarms: ownAlarms() }),
-    )
+    .on('GET', ['/health/checks/local-alarms', '/healthchecks/node'], checkOwnAlarms)
+    .get('/healthchecks/node/:node', onNamedNode, checkOwnAlarms)
+    // A node opens its ports only once it has read the topology, and can keep the topology current unless it is halted.
+    .on('GET', [METADATA, `${METADATA}/with-data`], (c) => verdict(c, findHalt()))
+    .get('/health/checks/reached-target-cluster-size', (c) => {
+      const [online, target] = [cluster.nodes.filter(({ isRunning }) => isRunning).length, cluster.nodes.length];
+      const fault = `target cluster size not reached: ${online} of ${target} nodes are online`;
+      return verdict(c, online < target ? fault : findHalt(), { online, target });
+    })
     .get('/health/checks/virtual-hosts', (c) => {
       const halt = findHalt();
       const lost = [...(cluster.replication?.journals ?? [])].filter(([, replicas]) =>
@@ -90,7 +102,7 @@ export function addHealthRoutes(api: ManagementApi): void {
       return failed(c, halt ?? 'most replicas of some streams are offline', { 'virtual-hosts': names });
     })
     .get('/health/checks/is-in-service', (c) => verdict(c, findOutOfService()))
-    .get('/health/checks/ready-to-serve-clients', (c) => verdict(c, findOutOfService() ?? findFull()))
+    .get('/health/checks/ready-to-serve-clients', (c) => verdict(c, findOutOfService() ?? findSuspension() ?? findFull()))
     .get('/health/checks/node-is-quorum-critical', (c) => verdict(c, findHalt() ?? findCritical(cluster)))
     .get('/health/checks/below-node-connection-limit', (c) => verdict(c, findFull(), countConnections()))
     .get('/health/checks/port-listener/:port{\\d+}', (c) => {
@@ -146,7 +158,7 @@ function findCritical({ node, nodes, replication }: Cluster): string | undefined
     : undefined;
 }
 
-function verdict(c: Context, fault: string | undefined, details: object = {}): Response {
+export function verdict(c: Context, fault: string | undefined, details: object = {}): Response {
   return fault === undefined ? passed(c, details) : failed(c, fault, details);
 }
 

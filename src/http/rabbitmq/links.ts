@@ -1,6 +1,7 @@
 // The status of shovels and of federation, in RabbitMQ's shapes and with Keyway's figures added.
 import type { Context } from 'hono';
 import { ClusterQuery } from '../../broker/cluster/cluster-query.ts';
+import { withoutCredentials } from '../../broker/definitions/links.ts';
 import type { LinkStatus } from '../../broker/link-status.ts';
 import { parameterKey } from '../../broker/policies/federation.ts';
 import type { Env } from '../context.ts';
@@ -32,7 +33,11 @@ export function addLinkRoutes({ routes, broker }: ManagementApi): void {
     .get('/shovels/:vhost?', monitoring, async (c) =>
       listItems(c, (await linksOf(c, 'shovel')).map(describeShovel)),
     )
-    .get('/shovels/vhost/:vhost/:name', monitoring, async (c) => show(c, describeShovel(await shovelOf(c))))
+    .get('/shovels/vhost/:vhost/:name', monitoring, async (c) => {
+      const shovel = describeShovel(await shovelOf(c));
+      const { value } = found(managed.vhost(c).parameters.get(parameterKey('shovel', shovel.name)));
+      return show(c, { ...shovel, component: 'shovel', value: withoutCredentials(value) });
+    })
     .delete('/shovels/vhost/:vhost/:name', policymaker, (c) =>
       deleted(c, managed.vhost(c).parameters.delete(parameterKey('shovel', c.req.param('name')))),
     )

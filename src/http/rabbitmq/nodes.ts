@@ -1,13 +1,19 @@
-import { availableParallelism } from 'node:os';
+import { availableParallelism, loadavg } from 'node:os';
 import { CUT_OFF } from '../../broker/cluster/availability.ts';
 import { ClusterQuery } from '../../broker/cluster/cluster-query.ts';
 import type { NodeList, NodeStatus } from '../../broker/cluster/nodes.ts';
+import { admission } from '../../protocols/shared/admission.ts';
 import { within } from '../../support/async/within.ts';
 import { RefusedError } from '../../support/errors.ts';
 import type { HttpContext } from '../context.ts';
 import { readDescriptors } from '../descriptors.ts';
+import { outsideEdit } from '../edits.ts';
 import { found } from '../errors.ts';
-import { type ManagementApi, monitoring, show } from './api.ts';
+import { onNamedNode } from '../owners.ts';
+import { administrator, type ManagementApi, monitoring, saved, show } from './api.ts';
+import { SOFTWARE } from './identity.ts';
+import { CLIENT_CHURN, QUEUE_CHURN, withRates } from './lists/statistics.ts';
+import { describeMemory, describeShares } from './memory.ts';
 
 /** Longer than the others take to give up a node that has gone silent. */
 const NODES_TIMEOUT_MS = 10_000;
@@ -17,15 +23,27 @@ export interface ListenerJson {
   readonly protocol: string;
   readonly ip_address: string;
   readonly port: number;
+  readonly tls: boolean;
 }
 
+/** The ports that are open now. */
 export function listenersOf({ broker }: HttpContext): ListenerJson[] {
-  return broker.listeners.map(({ door, isSecure, host, port }) => ({
-    node: broker.cluster.node,
-    protocol: isSecure ? (door === 'http' ? 'https' : `${door}/ssl`) : door,
-    ip_address: host,
-    port,
-  }));
+  return broker.listeners
+    .filter(({ door }) => door === 'http' || !broker.areListenersSuspended)
+    .map(({ door, isSecure, host, port }) => ({
+      node: broker.cluster.node,
+      protocol: isSecure ? (door === 'http' ? 'https' : `${door}/ssl`) : door,
+      ip_address: host,
+      port,
+      tls: isSecure,
+    }));
+}
+
+/** RabbitMQ's name for what its HTTP ports serve. */
+export function contextsOf(listeners: readonly ListenerJson[]): object[] {
+  return listeners
+    .filter(({ protocol }) => protocol === 'http' || protocol === 'https')
+    .map(({ node, protocol, ip_address: ip, port }) => ({ node, description: 'Keyway', path: '/', protocol, ip, port: String(port) }));
 }
 
 type NodeFigures = Awaited<ReturnType<typeof describeOwn>>;
@@ -53,7 +71,11 @@ export function addNodeRoutes(api: ManagementApi): void {
     .get('/nodes', monitoring, async (c) => show(c, await describeAll()))
     .get('/nodes/:name', monitoring, async (c) =>
       show(c, found((await describeAll()).find(({ name }) => name === c.req.param('name')))),
-    );
+    )
+    .get('/nodes/:node/memory', monitoring, onNamedNode, (c) => show(c, { memory: describeMemory() }))
+    .get('/nodes/:node/memory/relative', monitoring, onNamedNode, (c) => show(c, { memory: describeShares() }))
+    // Journals are spread evenly whenever the nodes change, so there is never anything left to move.
+    .post('/rebalance/queues', administrator, outsideEdit, (c) => saved(c, false));
 }
 
 function describeMember({ name, isRunning, isDrained, featureLevel }: NodeStatus, cluster: NodeList) {
@@ -67,28 +89,40 @@ function describeMember({ name, isRunning, isDrained, featureLevel }: NodeStatus
   };
 }
 
-async function describeOwn({ broker, memoryLimit, diskFreeLimit }: HttpContext) {
-  const { alarms, clock, storage } = broker;
+async function describeOwn(context: HttpContext) {
+  const { broker, rates, live } = context;
+  const { alarms, clock, storage, connections, capacity } = broker;
   const descriptors = await readDescriptors();
   const diskFree = await storage.freeBytes().catch(() => undefined);
+  const memory = describeMemory();
+  const mostConnections = Math.min(admission.limit, capacity.connectionsPerPort * broker.listeners.length);
   return {
+    ...SOFTWARE,
     partitions: [],
     uptime: Math.floor(clock.now() - broker.startedAt),
     os_pid: String(process.pid),
     processors: availableParallelism(),
-    mem_used: process.memoryUsage.rss(),
-    mem_limit: Math.floor(memoryLimit),
+    memory,
+    mem_used: memory.total.rss,
+    mem_calculation_strategy: memory.strategy,
+    mem_limit: Math.floor(live.current.memoryLimit),
     mem_alarm: alarms.isMemoryLow,
     // An in-memory broker has no disk.
     disk_free: Number.isFinite(diskFree) ? diskFree : undefined,
-    disk_free_limit: diskFreeLimit,
+    disk_free_limit: live.current.diskFreeLimit,
     disk_free_alarm: alarms.ownResources.includes('disk'),
     fd_used: descriptors?.open,
     fd_total: descriptors?.limit,
-    rates_mode: 'basic',
-    // These describe Erlang's runtime. rabbitmqadmin 2 cannot parse a node without them.
-    run_queue: 0,
-    proc_total: 0,
+    sockets_used: admission.established,
+    sockets_total: mostConnections,
+    // Most releases of rabbitmqadmin 2 cannot parse a node without Erlang's figures, so each has its nearest measure.
+    run_queue: Math.round(loadavg()[0]),
+    proc_used: connections.all.size,
+    proc_total: mostConnections,
+    ...withRates([...CLIENT_CHURN, ...QUEUE_CHURN], broker.counters(), rates.of(broker)),
+    listeners_suspended: broker.areListenersSuspended,
+    log_level: live.current.logLevel,
+    contexts: contextsOf(listenersOf(context)),
     enabled_plugins: [],
   };
 }

@@ -4,7 +4,7 @@ import { hasRole } from '../../broker/access/users.ts';
 import { CLUSTER_NAME, clusterNameOf } from '../../broker/cluster/cluster-name.ts';
 import { ClusterQuery } from '../../broker/cluster/cluster-query.ts';
 import { addInto, type Counters } from '../../broker/statistics.ts';
-import { DELAYED_TYPE } from '../../broker/topology/exchange.ts';
+import type { Json } from '../../message/field-table.ts';
 import { VERSION } from '../../support/version.ts';
 import { readBody } from '../body.ts';
 import type { Env } from '../context.ts';
@@ -13,13 +13,10 @@ import { shortTextShape } from '../fields.ts';
 import { watched } from '../vhost-scope.ts';
 import { administrator, type ManagementApi, saved, show } from './api.ts';
 import { matchingConnections } from './connections.ts';
-import { RABBITMQ_VERSION } from './identity.ts';
-import { depthFields, MESSAGE_COUNTERS, withRates } from './lists/statistics.ts';
-import { listenersOf } from './nodes.ts';
+import { RABBITMQ_VERSION, SOFTWARE } from './identity.ts';
+import { CLIENT_CHURN, depthFields, MESSAGE_COUNTERS, QUEUE_CHURN, withRates } from './lists/statistics.ts';
+import { contextsOf, listenersOf } from './nodes.ts';
 
-const EXCHANGE_TYPES = ['direct', 'fanout', 'headers', 'topic', 'x-consistent-hash', DELAYED_TYPE];
-const CLIENT_CHURN = ['connection_created', 'connection_closed', 'channel_created', 'channel_closed'];
-const QUEUE_CHURN = ['queue_declared', 'queue_created', 'queue_deleted'];
 
 /** RabbitMQ's flags for features that clients ask about and that Keyway always has. */
 const FEATURE_FLAGS = {
@@ -36,7 +33,12 @@ export function addOverviewRoutes(api: ManagementApi): void {
   ).answerOn(broker);
   routes
     .get('/overview', async (c) => show(c, await describeOverview(api, c, askClients)))
-    .get('/whoami', (c) => show(c, { name: c.var.principal.name, tags: c.var.principal.tags }))
+    .get('/version', (c) => c.json(RABBITMQ_VERSION))
+    .get('/extensions', (c) => c.json([]))
+    .get('/whoami', (c) => {
+      const { name, tags, user } = c.var.principal;
+      return show(c, { name, tags, is_internal_user: typeof user === 'string' });
+    })
     .get('/cluster-name', (c) => show(c, { name: clusterNameOf(broker) }))
     .put('/cluster-name', administrator, async (c) => {
       const { name } = await readBody(c, z.object({ name: shortTextShape.min(1) }));
@@ -52,7 +54,12 @@ export function addOverviewRoutes(api: ManagementApi): void {
 }
 
 function describeFlag([name, desc]: [string, string]) {
-  return { name, desc, doc_url: '', state: 'enabled', stability: 'required', provided_by: 'keyway' };
+  return { name, desc, doc_url: '', state: 'enabled', stability: 'required', require_level: 'hard', experiment_level: 'supported', callbacks: [], provided_by: 'keyway' };
+}
+
+/** RabbitMQ exports the tags of a cluster that has none as an empty list. */
+function tagsOf(value: Json | undefined): object {
+  return typeof value === 'object' && value !== null && !Array.isArray(value) ? value : {};
 }
 
 function sumOf(all: readonly Counters[]): Counters {
@@ -94,22 +101,22 @@ async function describeOverview(
   for (const { queues, exchanges } of vhosts)
     addInto(totals, { queues: queues.size, exchanges: exchanges.size });
   for (const node of nodes) addInto(totals, node.totals);
+  const listeners = isMonitor ? nodes.flatMap((node) => node.listeners).sort((a, b) => a.node.localeCompare(b.node)) : [];
   return {
     product_name: 'Keyway',
     product_version: VERSION,
-    rabbitmq_version: RABBITMQ_VERSION,
+    ...SOFTWARE,
     management_version: RABBITMQ_VERSION,
-    erlang_version: '',
-    erlang_full_version: `Node.js ${process.versions.node}`,
     cluster_name: clusterNameOf(broker),
+    cluster_tags: tagsOf(broker.globalParameters.get('cluster_tags')),
     node: broker.cluster.node,
-    rates_mode: 'basic',
+    node_tags: {},
     statistics_db_event_queue: 0,
-    exchange_types: EXCHANGE_TYPES.map((name) => ({
-      name,
-      description: `${name} exchange`,
-      enabled: true,
-    })),
+    default_queue_type: 'classic',
+    disable_stats: false,
+    enable_queue_totals: false,
+    is_op_policy_updating_enabled: true,
+    require_definition_json_extension: false,
     message_stats: withRates(MESSAGE_COUNTERS, counters, rates),
     churn_rates: withRates(
       [...(isMonitor ? CLIENT_CHURN : []), ...QUEUE_CHURN],
@@ -118,10 +125,8 @@ async function describeOverview(
     ),
     queue_totals: { ...depthFields(depth, rates), queues_down: queuesDown },
     object_totals: totals,
-    listeners: isMonitor
-      ? nodes.flatMap(({ listeners }) => listeners).sort((a, b) => a.node.localeCompare(b.node))
-      : [],
-    contexts: [],
+    listeners,
+    contexts: contextsOf(listeners),
     replicated_by: broker.cluster.replication && 'nats',
   };
 }

@@ -2,7 +2,8 @@ import type { Context } from 'hono';
 import { z } from 'zod';
 import { idOfUser, type Principal } from '../../broker/access/principal.ts';
 import { hasRole } from '../../broker/access/users.ts';
-import { findPrivilege, LINK_SHAPES, withoutCredentials } from '../../broker/definitions/links.ts';
+import type { FeatureLevels } from '../../broker/cluster/feature-level.ts';
+import { checkReadableBy, findPrivilege, LINK_SHAPES, withoutCredentials } from '../../broker/definitions/links.ts';
 import { jsonShape } from '../../broker/definitions/shapes.ts';
 import { checkName, checkRoom } from '../../broker/limits.ts';
 import { parameterKey } from '../../broker/policies/federation.ts';
@@ -52,7 +53,7 @@ export function addParameterRoutes({ routes }: ManagementApi): void {
         user: c.var.principal.user,
       };
       const { parameters } = managed.vhost(c);
-      checkParameter(parameter, c.var.principal);
+      checkParameter(parameter, c.var.principal, broker.cluster);
       if (parameters.get(keyOf(c)) === undefined) checkRoom('parameters', parameters.items.size, 'the vhost');
       return saved(c, parameters.set(keyOf(c), parameter));
     })
@@ -61,11 +62,12 @@ export function addParameterRoutes({ routes }: ManagementApi): void {
     );
 }
 
-function checkParameter({ component, name, value }: Parameter, user: Principal): void {
+function checkParameter({ component, name, value }: Parameter, user: Principal, cluster: FeatureLevels): void {
   checkName('parameter', name);
   const result = LINK_SHAPES.get(component)?.safeParse(value);
   if (result === undefined) throw badRequest(`${VALIDATION_FAILED}component ${component} not found`);
   if (!result.success) throw invalid(result.error, VALIDATION_FAILED);
+  checkReadableBy(cluster, result.data);
   const privilege = hasRole(user, 'administrator') ? undefined : findPrivilege(result.data);
   if (privilege !== undefined) throw badRequest(VALIDATION_FAILED + privilege);
 }

@@ -1,7 +1,10 @@
+import { redeliveryOf, textOf } from '../../broker/arguments/settings.ts';
 import type { Cluster } from '../../broker/cluster/cluster.ts';
 import { lacksMajority } from '../../broker/cluster/replication.ts';
+import { redeliveryRules } from '../../broker/consuming/subscription-rules.ts';
 import type { Queue } from '../../broker/queues/queue.ts';
 import type { VirtualHost } from '../../broker/virtual-host.ts';
+import type { Consumer } from '../../delivery/consumer.ts';
 import { measureQueueLag } from '../../insight/queue-lag.ts';
 import { tableToJson } from '../../message/field-table.ts';
 import { archiveUsageOf } from '../../storage/archive/archive-usage.ts';
@@ -14,7 +17,7 @@ const QUEUE_COUNTERS = ['publish', ...DELIVERY_COUNTERS] as const;
 
 /** A queue that is down has no figures, and a classic queue has no members. */
 export type QueueJson = ReturnType<typeof declaredFields> &
-  Partial<ReturnType<typeof memberFields> & ReturnType<typeof statisticsFields>>;
+  Partial<ReturnType<typeof memberFields> & ReturnType<typeof statisticsFields> & ReturnType<typeof streamFields>>;
 
 export function describeQueue(
   context: HttpContext,
@@ -24,19 +27,24 @@ export function describeQueue(
 ): QueueJson {
   const { cluster } = context.broker;
   const fields = declaredFields(cluster, vhost, queue);
-  if (detail === 'all' && queue.type !== 'classic')
-    Object.assign(fields, memberFields(cluster, queue.address.journal, fields.node));
+  if (queue.type !== 'classic') Object.assign(fields, memberFields(cluster, queue));
   // No running node has the messages of a queue that is down, so they cannot be counted.
   if (detail === 'declared' || !queue.isHere) return fields;
   return Object.assign(fields, detail === 'counts' ? sumDepths([queue]) : statisticsFields(context, queue));
 }
 
-function declaredFields(
-  cluster: Cluster,
-  vhost: VirtualHost,
-  { name, type, definition, address: { journal }, isHere }: Queue,
-) {
-  const replicas = cluster.replication?.journals.get(journal);
+export function stateOf({ replication }: Cluster, { isHere, address }: Queue): 'running' | 'minority' | 'down' {
+  const replicas = replication?.journals.get(address.journal);
+  return isHere ? (replicas && lacksMajority(replicas) ? 'minority' : 'running') : 'down';
+}
+
+function nodeOf(cluster: Cluster, { address: { journal } }: Queue): string {
+  return (cluster.ownerOf(journal) ?? cluster.homeOf(journal))!;
+}
+
+function declaredFields(cluster: Cluster, vhost: VirtualHost, queue: Queue) {
+  const { name, type, definition, effectivePolicy, settings } = queue;
+  const redelivery = type === 'quorum' ? redeliveryRules(redeliveryOf(settings)) : undefined;
   return {
     name,
     vhost: vhost.name,
@@ -44,43 +52,64 @@ function declaredFields(
     durable: definition.durable,
     auto_delete: definition.autoDelete,
     exclusive: definition.exclusive,
+    internal: definition.isInternal === true,
     arguments: tableToJson(definition.arguments),
-    node: (cluster.ownerOf(journal) ?? cluster.homeOf(journal))!,
-    state: isHere ? (replicas && lacksMajority(replicas) ? 'minority' : 'running') : 'down',
+    node: nodeOf(cluster, queue),
+    state: stateOf(cluster, queue),
+    policy: effectivePolicy.policy?.name ?? null,
+    operator_policy: effectivePolicy.operatorPolicy?.name ?? null,
+    effective_policy_definition: effectiveDefinitionOf(effectivePolicy),
+    delivery_limit: redelivery?.deliveryLimit === Infinity ? 'unlimited' : redelivery?.deliveryLimit,
+    delayed_retry: redelivery && (redelivery.retryDelay ? textOf(settings, 'x-delayed-retry-type') : 'disabled'),
   } as const;
 }
 
-function statisticsFields({ broker: { clock }, rates }: HttpContext, queue: Queue) {
-  const { type, effectivePolicy } = queue;
+function statisticsFields({ broker: { clock, cluster }, rates }: HttpContext, queue: Queue) {
   const depth = sumDepths([queue]);
-  const capacity = capacityOf(queue);
-  const { lag, lagSeconds } = measureQueueLag(queue, clock.now());
+  const consumers = consumersOf(queue);
+  const capacity = capacityOf(consumers);
+  const { lag, lagSeconds, headTimestamp } = measureQueueLag(queue, clock.now());
   const idleSince = rates.idleSince(queue);
-  const usage = type === 'stream' ? archiveUsageOf(queue.log) : undefined;
-  return Object.assign(depthFields(depth, rates.of(queue)), {
+  return Object.assign(depthFields(depth, rates.of(queue)), queue.type === 'stream' ? streamFields(cluster, queue) : {}, {
     message_bytes: storedBytesOf(queue, depth.messages),
-    local_bytes: usage?.localBytes,
-    archived_bytes: usage?.archivedBytes,
+    message_bytes_ready: storedBytesOf(queue, depth.messages_ready),
+    message_bytes_unacknowledged: storedBytesOf(queue, depth.messages_unacknowledged),
+    message_bytes_dlx: storedBytesOf(queue, depth.messages_dlx),
+    // A classic queue does not count its messages by their delivery mode.
+    messages_persistent: queue.type === 'classic' ? undefined : depth.messages,
+    message_bytes_persistent: queue.type === 'classic' ? undefined : storedBytesOf(queue, depth.messages),
+    head_message_timestamp: queue.type === 'stream' ? undefined : headTimestamp,
     lag,
     lag_seconds: lagSeconds,
     consumers: queue.consumerCount,
     consumer_utilisation: capacity,
     consumer_capacity: capacity,
-    policy: effectivePolicy.policy?.name ?? null,
-    operator_policy: effectivePolicy.operatorPolicy?.name ?? null,
-    effective_policy_definition: effectiveDefinitionOf(effectivePolicy),
-    max_age: type === 'stream' ? queue.settings.get('x-max-age')?.asText() : undefined,
-    messages_compacted: type === 'stream' ? queue.counts.compacted : undefined,
+    exclusive_consumer_tag: consumers.find(({ exclusive }) => exclusive)?.name ?? null,
+    single_active_consumer_tag: consumers.find(({ takesTurns, isActive }) => takesTurns && isActive)?.name ?? null,
     idle_since: idleSince && new Date(idleSince).toISOString().replace('Z', '+00:00'),
     message_stats: withRates(QUEUE_COUNTERS, queue.counters(), rates.of(queue)),
   });
+}
+
+function streamFields({ node }: Cluster, { log, settings, counts, consumerCount }: Queue) {
+  const usage = archiveUsageOf(log);
+  const firstTime = log.start < log.end ? log.index.atOrAfter(log.start)?.time : undefined;
+  return {
+    local_bytes: usage?.localBytes,
+    archived_bytes: usage?.archivedBytes,
+    max_age: textOf(settings, 'x-max-age'),
+    messages_compacted: counts.compacted,
+    first_timestamp: firstTime && Math.floor(firstTime),
+    readers: { [node]: consumerCount },
+  };
 }
 
 /**
  * The members are the nodes that could take a queue over. A member is offline while it is down, while the NATS server of
  * its name has no sound replica, and while the replicas have no majority.
  */
-function memberFields(cluster: Cluster, journal: string, leader: string) {
+export function memberFields(cluster: Cluster, queue: Queue) {
+  const { journal } = queue.address;
   const home = cluster.homeOf(journal);
   const nodes = cluster.nodes.filter(({ name }) => name === (home ?? name));
   const replicas = cluster.replication?.journals.get(journal);
@@ -88,7 +117,7 @@ function memberFields(cluster: Cluster, journal: string, leader: string) {
     replicas !== undefined &&
     (lacksMajority(replicas) || (replicas.members.includes(name) && !replicas.online.includes(name)));
   return {
-    leader,
+    leader: nodeOf(cluster, queue),
     members: nodes.map(({ name }) => name),
     online: nodes
       .filter(({ name, isRunning }) => isRunning && !lacksOwnReplica(name))
@@ -98,14 +127,18 @@ function memberFields(cluster: Cluster, journal: string, leader: string) {
   };
 }
 
-/** The share of the queue's consumers that could take a message now. */
-function capacityOf({ subscriptions }: Queue): number {
-  const consumers = subscriptions.flatMap((subscription) => [...subscription.consumers]);
+/** Asking an idle queue for its subscriptions would make it open one. */
+export function consumersOf(queue: Queue): Consumer[] {
+  return queue.consumerCount === 0 ? [] : queue.subscriptions.flatMap(({ consumers }) => [...consumers]);
+}
+
+/** The share of the consumers that could take a message now. */
+export function capacityOf(consumers: readonly Consumer[]): number {
   return consumers.filter((consumer) => consumer.hasRoom()).length / Math.max(1, consumers.length);
 }
 
 /** An estimate from the mean size in the log's index, since the exact sum would mean reading every message. */
-function storedBytesOf(queue: Queue, messages: number): number {
+export function storedBytesOf(queue: Queue, messages: number): number {
   return messages === 0 ? 0 : Math.round((messages * queue.log.index.bytes) / queue.log.index.count);
 }
 

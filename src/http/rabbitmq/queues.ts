@@ -3,6 +3,7 @@ import { z } from 'zod';
 import { speaksFor } from '../../broker/cluster/journals.ts';
 import { flagShape, tableShape } from '../../broker/definitions/shapes.ts';
 import { checkName } from '../../broker/limits.ts';
+import { measureQueueLag } from '../../insight/queue-lag.ts';
 import { tableFromJson } from '../../message/field-table.ts';
 import { readBody } from '../body.ts';
 import { outsideEdit } from '../edits.ts';
@@ -10,6 +11,7 @@ import { found } from '../errors.ts';
 import { onQueueNode } from '../owners.ts';
 import { managed, vhostsNamed } from '../vhost-scope.ts';
 import { type ManagementApi, deleted, saved, show } from './api.ts';
+import { connectionDetailsOf } from './connections.ts';
 import { QUEUE_CONSUMERS } from './consumers.ts';
 import { ClusterListing } from './lists/cluster-listing.ts';
 import type { Row } from './lists/listing.ts';
@@ -39,12 +41,16 @@ export function addQueueRoutes(api: ManagementApi): void {
   const askConsumers = QUEUE_CONSUMERS.answerOn(broker);
 
   routes
-    .get('/queues/:vhost?', (c) => all.pages(c, [managed.names(c), detailOf(c)]))
+    // As in RabbitMQ, this route hides the list of a virtual host that is called `detailed`.
+    .on('GET', ['/queues/detailed', '/queues/:vhost?'], (c) => all.pages(c, [managed.names(c), detailOf(c)]))
     .get('/queues/:vhost/:name', onQueueNode, async (c) => {
       const vhost = managed.vhost(c);
       const queue = found(vhost.queues.get(c.req.param('name')));
+      if (queue.type !== 'stream') await measureQueueLag(queue, broker.clock.now()).refine?.();
+      const owner = queue.owner?.connection;
       return show(c, {
         ...describeQueue(api, vhost, queue, detailOf(c)),
+        owner_pid_details: owner && connectionDetailsOf(owner),
         consumer_details:
           queue.consumerCount > 0 ? (await askConsumers([vhost.name, queue.name])).flat() : [],
       });

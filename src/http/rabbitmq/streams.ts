@@ -16,7 +16,6 @@ import { managed } from '../vhost-scope.ts';
 import { deleted, type ManagementApi, saved, show } from './api.ts';
 import {
   type ConnectionFilter,
-  connectionNamed,
   describeConnection,
   matchingConnections,
   vhostOf,
@@ -34,12 +33,13 @@ const SuperStreamBody = z.object({
 type UseKind = 'publishers' | 'consumers';
 type UseFilter = ConnectionFilter & { readonly kind: UseKind; readonly stream?: string | undefined };
 
-export function addStreamRoutes({ routes, broker }: ManagementApi): void {
+export function addStreamRoutes(api: ManagementApi): void {
+  const { routes, broker, connectionNamed } = api;
   const connections = new ClusterListing(broker, 'stream-connections', (filter: ConnectionFilter) =>
     streamConnections(broker, filter).map((connection) => ({
       group: vhostOf(connection),
       name: nameOf(connection),
-      view: () => describeConnection(broker, connection),
+      view: () => describeConnection(api, connection),
     })),
   );
   const uses = new ClusterListing(broker, 'stream-uses', (filter: UseFilter) => usesIn(broker, filter));
@@ -74,7 +74,7 @@ export function addStreamRoutes({ routes, broker }: ManagementApi): void {
     })
     .get('/stream/connections/:vhost?', (c) => connections.pages(c, visibleConnections(c)))
     .get('/stream/connections/:vhost/:name', async (c) =>
-      show(c, await connectionNamed(broker, c, c.req.param('name'))),
+      show(c, await connectionNamed(c, c.req.param('name'))),
     )
     .get('/stream/connections/:vhost/:name/publishers', (c) => listUses(c, 'publishers'))
     .get('/stream/connections/:vhost/:name/consumers', (c) => listUses(c, 'consumers'))

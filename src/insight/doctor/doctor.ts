@@ -18,7 +18,7 @@ import { type DoctorCheck, type Finding, FINDING_KINDS } from './finding.ts';
 import { ARRIVALS, heldChecks } from './held-findings.ts';
 import { findInLinks, findMissingUpstreams } from './link-findings.ts';
 import { findInNats } from './nats-findings.ts';
-import { findAlarms, findDownNodes, findOldNodes } from './node-findings.ts';
+import { findAlarms, findDownNodes, findOldNodes, findSuspension } from './node-findings.ts';
 import { findInQueue, type QueueCheckContext } from './queue-findings.ts';
 import { findInExchange } from './routing-findings.ts';
 
@@ -44,6 +44,7 @@ export async function examine(
   const pacer = new Pacer(broker.clock);
   const findings: Finding[][] = [
     findAlarms(vhost, broker.alarms, broker.cluster),
+    findSuspension(vhost, broker.cluster.node, broker.areListenersSuspended),
     findArchiveFaults(vhost, broker.cluster.node, broker.storage.context.archive),
     findInCertificates(broker.cluster.node, broker.certificates, wallTime(broker.clock)),
     findInLinks(vhost, links),

@@ -4,6 +4,7 @@ import { DEFAULT_VHOST } from '../../broker/topics/topic-name.ts';
 /** The most urgent first. */
 export const FINDING_KINDS = [
   'alarm',
+  'suspended',
   'nats-server',
   'replicas',
   'nats-space',

@@ -31,6 +31,13 @@ export function findAlarms(
   return isCutOff ? [...findings, finding(cutOff, command(vhost, 'cluster_status', []))] : findings;
 }
 
+export function findSuspension(vhost: HostName, node: string, isSuspended: boolean): Finding[] {
+  if (!isSuspended) return [];
+  const fix = command(vhost, 'resume_listeners', [], { node });
+  const detail = 'Its listeners are suspended, so it takes no new clients.';
+  return [{ kind: 'suspended', subject: node, subjectKind: 'node', detail, fix }];
+}
+
 export function findDownNodes(
   vhost: HostName,
   cluster: NodeList & JournalOwners,

@@ -10,6 +10,7 @@ import {
 } from '../../broker/connections.ts';
 import { type Operation, requestOperation } from '../../broker/events/actions.ts';
 import type { Session } from '../../broker/session.ts';
+import type { Counters } from '../../broker/statistics.ts';
 import { Throttle } from '../../storage/back-pressure.ts';
 import { type Logger, withFields } from '../../support/logger.ts';
 import type { ClientSocket, SocketHandler } from './client-socket.ts';
@@ -243,6 +244,10 @@ export class ClientConnection implements SocketHandler, Connection, LoginHolder 
   describe(): ConnectionDetails {
     const isBlocked = this.#waitsFor === 'storage' || this.#hasSentBlocked;
     return { ...this.#handler.describe(), state: isBlocked ? 'blocked' : 'running' };
+  }
+
+  counters(): Counters {
+    return { recv_oct: this.transport.bytesReceived, send_oct: this.transport.bytesSent };
   }
 
   close(reason?: string): void {

@@ -59,6 +59,7 @@ export interface ListenOptions {
 
 /** A TCP port, which admits connections, learns their true addresses, and gives them to a door. */
 export class Listener {
+  address!: AddressInfo;
   readonly #door: Door;
   readonly #options: ListenOptions;
   readonly #server: Server;
@@ -78,9 +79,7 @@ export class Listener {
     const { host, port, logger, capacity } = options;
     const listener = new Listener(door, options);
     const server = listener.#server;
-    await once(server.listen({ host, port, backlog: 4096 }), 'listening').catch((error: unknown) => {
-      throw new Error(`cannot listen on ${host} port ${port}: ${describeError(error)}`, { cause: error });
-    });
+    await listener.#listen(host, port);
     server.on('error', (error) => logger.error({ port, cause: error.message }, 'cannot accept a connection'));
     server.on('drop', () =>
       listener.#warnOfLimit('refused a connection over the limit', capacity.connectionsPerPort),
@@ -88,8 +87,13 @@ export class Listener {
     return listener;
   }
 
-  get address(): AddressInfo {
-    return this.#server.address() as AddressInfo;
+  /** Closes the port, and leaves its connections open. */
+  suspend(): void {
+    if (this.#server.listening) this.#server.close();
+  }
+
+  async resume(): Promise<void> {
+    if (!this.#server.listening) await this.#listen(this.address.address, this.address.port);
   }
 
   /** Resolves when all of the port's sockets have closed, so the door must be closed too. */
@@ -97,6 +101,13 @@ export class Listener {
     const closed = once(this.#server.close(), 'close');
     for (const socket of this.#awaitingHeader) socket.destroy();
     return closed;
+  }
+
+  async #listen(host: string, port: number): Promise<void> {
+    await once(this.#server.listen({ host, port, backlog: 4096 }), 'listening').catch((error: unknown) => {
+      throw new Error(`cannot listen on ${host} port ${port}: ${describeError(error)}`, { cause: error });
+    });
+    this.address = this.#server.address() as AddressInfo;
   }
 
   #accept(socket: Socket): void {

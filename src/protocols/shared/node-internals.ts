@@ -157,10 +157,10 @@ class SecureSocket extends TLSSocket implements SocketLike {
 
   /** Only a `tls.Server` sets `authorized`. */
   #readCertificate(): ClientCertificate | undefined {
-    const { subject, valid_to: validTo } = this.getPeerCertificate();
+    const { subject, issuer, serialNumber, valid_from: validFrom, valid_to: validTo } = this.getPeerCertificate();
     if (validTo === undefined) return undefined;
-    const names = [subject?.CN ?? []].flat();
-    return { names, expiresAt: Date.parse(validTo), fault: this._handle.verifyError()?.message };
+    return {
+ names: [subject?.CN ?? []].flat(), subject: distinguishedName(subject), issuer: distinguishedName(issuer), serialNumber, validFrom: Date.parse(validFrom), expiresAt: Date.parse(validTo), fault: this._handle.verifyError()?.message };
   }
 
   _wrapHandle(): unknown {
@@ -249,4 +249,12 @@ function newIpcPipe(): IpcPipe {
 
 function binding<Name extends keyof Bindings>(name: Name): Bindings[Name] {
   return (process as unknown as { binding(name: Name): Bindings[Name] }).binding(name);
+}
+
+/** The last part comes first, as RFC 4514 has it. */
+function distinguishedName(parts: object = {}): string {
+  return Object.entries(parts)
+    .flatMap(([type, values]: [string, string | string[]]) => [values].flat().map((value) => `${type}=${value}`))
+    .reverse()
+    .join();
 }

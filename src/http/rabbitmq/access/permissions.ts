@@ -1,4 +1,5 @@
 import type { Context } from 'hono';
+import { z } from 'zod';
 import { permissionShape, topicPermissionShape } from '../../../broker/definitions/shapes.ts';
 import type { VirtualHost } from '../../../broker/virtual-host.ts';
 import { readBody } from '../../body.ts';
@@ -7,7 +8,7 @@ import { badRequest, found, notFound } from '../../errors.ts';
 import { managed } from '../../vhost-scope.ts';
 import { administrator, deleted, listItems, type ManagementApi, saved, show } from '../api.ts';
 
-type Grants = (vhost: VirtualHost) => { user: string; vhost: string }[];
+type Grants = (vhost: VirtualHost) => { user: string; vhost: string; exchange?: string }[];
 
 const onResources = ({ name, permissions }: VirtualHost) =>
   Array.from(permissions.all, ([user, patterns]) => ({ user, vhost: name, ...patterns }));
@@ -48,13 +49,17 @@ export function addPermissionRoutes({ routes, broker }: ManagementApi): void {
     .delete('/permissions/:vhost/:user', administrator, (c) =>
       deleted(c, managed.vhost(c).permissions.clear(c.req.param('user'))),
     )
-    .get('/topic-permissions/:vhost/:user', administrator, (c) => {
-      const own = grantsOf(c, onTopics);
+    .get('/topic-permissions/:vhost/:user/:exchange?', administrator, (c) => {
+      const wanted = c.req.param('exchange');
+      const own = grantsOf(c, onTopics).filter(({ exchange }) => exchange === (wanted ?? exchange));
       if (own.length === 0) throw notFound();
       return show(c, own);
     })
-    .put('/topic-permissions/:vhost/:user', administrator, async (c) => {
-      const { exchange, ...patterns } = await readBody(c, topicPermissionShape);
+    .put('/topic-permissions/:vhost/:user/:exchange?', administrator, async (c) => {
+      const named = c.req.param('exchange');
+      // An exchange in the path takes the place of the body's.
+      const shape = z.preprocess((body) => (named === undefined ? body : { ...(body as object), exchange: named }), topicPermissionShape);
+      const { exchange, ...patterns } = await readBody(c, shape);
       const [vhost, user] = grantee(c);
       return saved(c, vhost.permissions.setOnTopic(user, exchange, patterns));
     })

@@ -1,7 +1,10 @@
 import type { Cluster } from '../../../broker/cluster/cluster.ts';
+import { checkProtectable } from '../../../broker/cluster/feature-level.ts';
 import { flagShape, vhostShape } from '../../../broker/definitions/shapes.ts';
 import type { VirtualHost } from '../../../broker/virtual-host.ts';
 import { readBody } from '../../body.ts';
+import { outsideEdit } from '../../edits.ts';
+import { checkRunning } from '../../owners.ts';
 import { managed, watched } from '../../vhost-scope.ts';
 import { administrator, deleted, type ManagementApi, pages, saved, show } from '../api.ts';
 import type { Row } from '../lists/listing.ts';
@@ -22,7 +25,9 @@ export function addVhostRoutes({ routes, broker, survey }: ManagementApi): void 
     .get('/vhosts', async (c) => pages(c, await rowsFor(watched.vhosts(c))))
     .get('/vhosts/:vhost', administrator, async (c) => show(c, (await rowsFor([managed.vhost(c)]))[0].view()))
     .put('/vhosts/:vhost', administrator, async (c) => {
-      const { description, tags, default_queue_type: type, tracing } = await readBody(c, Body);
+      const body = await readBody(c, Body);
+      const { description, tags, default_queue_type: type, tracing, protected_from_deletion: isProtected } = body;
+      checkProtectable(broker.cluster, isProtected);
       const existing = broker.vhosts.get(c.req.param('vhost'));
       const vhost = existing ?? broker.addVirtualHost(c.req.param('vhost'), c.var.principal.user);
       const { settings } = vhost;
@@ -30,6 +35,7 @@ export function addVhostRoutes({ routes, broker, survey }: ManagementApi): void 
         description: description ?? settings.description,
         tags: tags ?? settings.tags,
         defaultQueueType: type ?? settings.defaultQueueType,
+        isProtected: isProtected ?? settings.isProtected,
         tracing: tracing ?? settings.tracing,
       });
       return saved(c, existing === undefined);
@@ -37,8 +43,20 @@ export function addVhostRoutes({ routes, broker, survey }: ManagementApi): void 
     .delete('/vhosts/:vhost', administrator, async (c) => {
       const { queues, bindings } = managed.vhost(c);
       await broker.cluster.excusePause(queues.size + bindings.size);
-      broker.removeVirtualHost(managed.vhost(c));
+      broker.deleteVirtualHost(managed.vhost(c));
       return deleted(c);
+    })
+    .on(['POST', 'DELETE'], '/vhosts/:vhost/deletion/protection', administrator, (c) => {
+      const isProtected = c.req.method === 'POST';
+      checkProtectable(broker.cluster, isProtected);
+      managed.vhost(c).configure({ isProtected });
+      return saved(c, false);
+    })
+    // A virtual host cannot stop by itself, so on a running node there is nothing to start.
+    .post('/vhosts/:vhost/start/:node', administrator, outsideEdit, (c) => {
+      managed.vhost(c);
+      checkRunning(broker.cluster, c.req.param('node'));
+      return saved(c, false);
     });
 }
 
@@ -55,6 +73,7 @@ function describeVhost(
     name,
     ...metadata,
     metadata,
+    protected_from_deletion: settings.isProtected === true,
     tracing: settings.tracing === true,
     cluster_state: Object.fromEntries(
       nodes.map((node) => [node.name, node.isRunning ? 'running' : 'nodedown']),

@@ -105,6 +105,7 @@ export class Channel {
       isTransactional: this.#transaction !== undefined,
       unconfirmed: this.#confirms?.unconfirmed ?? 0,
       uncommitted: this.#transaction?.size ?? 0,
+      uncommittedAcks: this.#transaction?.answerCount ?? 0,
       hasPublished: this.#hasPublished,
       ...this.deliveries.describe(),
     };

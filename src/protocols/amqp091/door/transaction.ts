@@ -41,6 +41,10 @@ export class Transaction {
     return this.#publishes.length;
   }
 
+  get answerCount(): number {
+    return this.#answers.length;
+  }
+
   addPublish(exchange: Exchange, message: AmqpMessage, isMandatory: boolean): void {
     const bytes = BYTES_PER_PUBLISH + message.storedSize;
     holdBytes(this.#context, bytes);

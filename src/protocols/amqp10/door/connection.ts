@@ -104,6 +104,7 @@ export class Amqp10Handler implements ProtocolHandler {
       containerId,
       clientProperties,
       channels,
+      describeSessions: () => Array.from(this.#sessions.values(), (session) => session.describeLinks()),
     };
   }
 

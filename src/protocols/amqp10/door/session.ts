@@ -119,6 +119,17 @@ export class LinkSession implements SessionContext {
     this.#current = undefined;
   }
 
+  describeLinks(): object {
+    return {
+      channel_number: this.writer.channel,
+      handle_max: HANDLE_MAX,
+      next_incoming_id: this.writer.nextIncomingId >>> 0,
+      outgoing_unsettled_deliveries: this.unsettled.size,
+      incoming_links: this.#attached(PublishingLink).map((link) => link.describe()),
+      outgoing_links: this.#attached(ConsumingLink).map((link) => link.describe()),
+    };
+  }
+
   describe(): ChannelInfo {
     const publishers = this.#attached(PublishingLink);
     return {

@@ -37,7 +37,7 @@ export function namespaceRoutes(scope: Scope): Hono<Env> {
       const vhost = broker.vhosts.get(scope.vhostName(c)) ?? scope.session(c).vhost;
       if (vhost.queues.size > 0 && !flagOf(c, 'force'))
         throw new RefusedError('in-use', 'the namespace still has topics or queues');
-      broker.removeVirtualHost(vhost);
+      broker.deleteVirtualHost(vhost);
       return done(c);
     })
     .get('/', (c) => {

@@ -63,7 +63,7 @@ function choose(
   );
 }
 
-function refuse(socket: Socket, status: number, reason: string): void {
+export function refuse(socket: Socket, status: number, reason: string): void {
   const lines = [
     'Connection: close',
     'Content-Type: text/plain',

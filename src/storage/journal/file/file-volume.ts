@@ -56,8 +56,8 @@ export class FileVolume implements Volume {
 
   fitReserve(reserveBytes: number): void {
     const context = this.#context;
-    if (reserveBytes === 0) return;
-    context.largestSegmentBytes = Math.min(context.largestSegmentBytes, reserveBytes / SEGMENTS_IN_RESERVE);
+    const grown = MOST_SEGMENT_GROWTH * context.smallestSegmentBytes;
+    context.largestSegmentBytes = Math.min(grown, reserveBytes / SEGMENTS_IN_RESERVE || Infinity);
   }
 
   async reviewSpares(surplusBytes: number, now: number): Promise<void> {

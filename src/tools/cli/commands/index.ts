@@ -10,6 +10,7 @@ import { DEFINITION_COMMANDS } from './definitions.ts';
 import { DOCTOR_COMMAND } from './doctor.ts';
 import { ERASE_COMMAND } from './erase.ts';
 import { HELD_COMMANDS } from './held.ts';
+import { INCIDENT_COMMANDS } from './incident.ts';
 import { LINK_COMMANDS } from './links.ts';
 import { MESSAGE_COMMANDS } from './messages.ts';
 import { MIGRATE_COMMAND } from './migrate.ts';
@@ -18,6 +19,7 @@ import { PARAMETER_COMMANDS } from './parameters.ts';
 import { POLICY_COMMANDS } from './policies.ts';
 import { QUEUE_COMMANDS } from './queues.ts';
 import { REBIND_COMMAND } from './rebind.ts';
+import { reportCommand } from './report.ts';
 import { RESTORE_COMMAND } from './restore.ts';
 import { STATUS_COMMANDS } from './status.ts';
 import { SUPER_STREAM_COMMANDS } from './super-streams.ts';
@@ -26,6 +28,7 @@ import { TRAFFIC_COMMAND } from './traffic.ts';
 /** Every client command, under its heading in the help. */
 export const COMMANDS: Record<string, readonly ClientCommand[]> = {
   Status: STATUS_COMMANDS,
+  Incidents: [reportCommand(() => Object.values(COMMANDS).flat()), ...INCIDENT_COMMANDS],
   Nodes: NODE_COMMANDS,
   'Queues and messages': [...QUEUE_COMMANDS, ...SUPER_STREAM_COMMANDS, ...MESSAGE_COMMANDS, ERASE_COMMAND],
   Routing: [DOCTOR_COMMAND, TRAFFIC_COMMAND, REBIND_COMMAND, ...HELD_COMMANDS],

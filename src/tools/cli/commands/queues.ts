@@ -18,7 +18,8 @@ export const QUEUE_COMMANDS: ClientCommand[] = [
     others: `type durable auto_delete exclusive arguments policy operator_policy effective_policy_definition state
       consumers consumer_utilisation consumer_capacity messages_ready messages_unacknowledged messages_delayed
       messages_dlx messages_compacted messages_persistent messages_ram message_bytes message_bytes_ready message_bytes_unacknowledged message_bytes_ram
-      message_bytes_persistent memory head_message_timestamp node leader members online
+      message_bytes_persistent memory head_message_timestamp delivery_limit
+      exclusive_consumer_tag single_active_consumer_tag node leader members online
       replicas replicas_online local_bytes archived_bytes`,
   }),
   listing({

@@ -23,6 +23,8 @@ export const STATUS_COMMANDS: ClientCommand[] = [
         listeners: overview.listeners
           .filter((each) => each.node === node.name)
           .map(({ protocol, port }) => `${protocol}:${port}`),
+        listeners_suspended: node.listeners_suspended,
+        log_level: node.log_level,
         alarms: alarmsOf(node),
         memory_used_bytes: node.mem_used,
         memory_limit_bytes: node.mem_limit,

@@ -9,7 +9,7 @@ export const VHOST_COMMANDS: ClientCommand[] = [
     summary: 'virtual hosts',
     route: () => '/vhosts',
     columns: 'name',
-    others: 'description tags tracing default_queue_type cluster_state',
+    others: 'description tags tracing default_queue_type protected_from_deletion cluster_state',
   }),
   {
     usage: 'add_vhost <vhost>',
@@ -38,6 +38,22 @@ export const VHOST_COMMANDS: ClientCommand[] = [
     async run({ api, out }, [vhost]) {
       await withProgress(out, { label: 'Deleting' }, () => api.delete(route`/vhosts/${vhost}`));
       return `Deleted vhost '${vhost}'.`;
+    },
+  },
+  {
+    usage: 'enable_vhost_protection_from_deletion <vhost>',
+    summary: 'refuse every request to delete a virtual host',
+    async run({ api }, [vhost]) {
+      await api.post(route`/vhosts/${vhost}/deletion/protection`, {});
+      return `Vhost '${vhost}' is protected from deletion.`;
+    },
+  },
+  {
+    usage: 'disable_vhost_protection_from_deletion <vhost>',
+    summary: 'let a virtual host be deleted again',
+    async run({ api }, [vhost]) {
+      await api.delete(route`/vhosts/${vhost}/deletion/protection`);
+      return `Vhost '${vhost}' can be deleted.`;
     },
   },
 ];

@@ -1,0 +1,17 @@
+// The settings of one node that an operator can change during an incident. A change lasts until the process ends.
+
+export const LOG_LEVELS = ['debug', 'info', 'warn', 'error', 'silent'] as const;
+
+export interface LiveValues {
+  readonly logLevel: (typeof LOG_LEVELS)[number];
+  readonly memoryLimit: number;
+  readonly diskFreeLimit: number;
+  /** Whether the node takes no new clients. The HTTP API goes on. */
+  readonly areListenersSuspended: boolean;
+}
+
+export interface LiveSettings {
+  readonly current: LiveValues;
+  /** Resolves once the changes are in force. */
+  change(changes: Partial<LiveValues>): Promise<void>;
+}

@@ -1,0 +1,2 @@
+export const OMITTED_ROUTES = [];
+export const OMITTED_FIELDS = [];
