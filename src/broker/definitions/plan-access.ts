@@ -5,6 +5,7 @@ import { Pattern } from '../../support/pattern.ts';
 import { hashPublicPassword, NO_PASSWORD } from '../access/passwords.ts';
 import { expandTopicPattern } from '../access/permissions.ts';
 import { GUEST, hasRole, type UserDefinition } from '../access/users.ts';
+import { checkProtectable } from '../cluster/feature-level.ts';
 import { checkName, checkRoom } from '../limits.ts';
 import { faultAt } from './faults.ts';
 import { at, perKey, type ImportPlan, type PlannedHost, refuseAt } from './plan.ts';
@@ -20,8 +21,11 @@ export function* planVhosts(plan: ImportPlan): Job {
       checkRoom('vhosts', broker.vhosts.size + created.vhosts++, 'the broker');
       plan.steps.push(() => broker.addVirtualHost(name));
     }
-    const { description, tags, default_queue_type: defaultQueueType } = { ...entry, ...entry.metadata };
-    const given = Object.entries({ description, tags, defaultQueueType }).filter(
+    const { description = entry.description, tags = entry.tags } = entry.metadata ?? {};
+    const defaultQueueType = entry.metadata?.default_queue_type ?? entry.default_queue_type;
+    const isProtected = entry.metadata?.protected_from_deletion ?? entry.protected_from_deletion;
+    at([], () => checkProtectable(broker.cluster, isProtected));
+    const given = Object.entries({ description, tags, defaultQueueType, isProtected }).filter(
       ([, value]) => value !== undefined,
     );
     host.settings = { ...host.settings, ...Object.fromEntries(given) };

@@ -1,12 +1,15 @@
 import { Hono } from 'hono';
 import type { Queue } from '../../broker/queues/queue.ts';
+import type { VirtualHost } from '../../broker/virtual-host.ts';
 import { archiveUsageOf } from '../../storage/archive/archive-usage.ts';
 import { Pacer } from '../../support/async/pacer.ts';
 import { requireRole } from '../authentication.ts';
 import type { Env, HttpContext } from '../context.ts';
 import { inChunks, streamText } from '../stream-text.ts';
+import { vhostsNamed } from '../vhost-scope.ts';
 import { BROKER_SERIES } from './broker-series.ts';
-import { type BrokerState, readBrokerState } from './broker-state.ts';
+import { readBrokerState } from './broker-state.ts';
+import { channelsIn, connectionsIn, exchangesIn, type Labelled, seriesOfFamilies } from './detailed.ts';
 import { type CountFindings, findingCounter } from './finding-counts.ts';
 import { LINK_SERIES } from './link-series.ts';
 import { QUEUE_SERIES, type QueueState } from './queue-series.ts';
@@ -23,7 +26,11 @@ export function metricsRoutes(context: HttpContext): Hono<Env> {
   return new Hono<Env>()
     .use(requireRole('monitoring'))
     .get('/', (c) => streamText(c, CONTENT_TYPE, scrape(context, countFindings, 'aggregated')))
-    .get('/per-object', (c) => streamText(c, CONTENT_TYPE, scrape(context, countFindings, 'per-object')));
+    .get('/per-object', (c) => streamText(c, CONTENT_TYPE, scrape(context, countFindings, 'per-object')))
+    .get('/detailed', (c) => {
+      const series = seriesOfFamilies(c.req.queries('family') ?? []);
+      return streamText(c, CONTENT_TYPE, scrapeDetailed(context, series, c.req.queries('vhost'), c.req.queries('queue')));
+    });
 }
 
 async function* scrape(
@@ -38,12 +45,27 @@ async function* scrape(
   yield* paced(formatAll(ROUTING_SERIES, await readRoutingState(context.broker, countFindings, pacer)));
   yield* paced(formatAll(LINK_SERIES, await context.broker.links.list()));
   await pacer.pause();
-  const queues = readQueues(state, pacer);
+  const queues = readQueues(state.vhosts, pacer);
   if (endpoint === 'aggregated') return yield await combined(queues);
-  const rows: QueueRow[] = [];
-  for await (const each of queues)
-    rows.push([each, formatLabels({ vhost: each.vhost, queue: each.queue.name })]);
-  yield* paced(perObject(rows));
+  yield* perObject(QUEUE_SERIES, queues, pacer);
+}
+
+/** With no names, every virtual host or every queue is wanted. */
+async function* scrapeDetailed(
+  context: HttpContext,
+  series: ReturnType<typeof seriesOfFamilies>,
+  vhostNames: string[] | undefined,
+  queueNames: string[] | undefined,
+): AsyncGenerator<string> {
+  const pacer = new Pacer(context.broker.clock);
+  const state = await readBrokerState(context, 'detailed', pacer);
+  const vhosts = vhostNames === undefined ? state.vhosts : vhostsNamed(context.broker, [...new Set(vhostNames)]);
+  yield* inChunks(formatAll(series.broker, state), pacer, STEPS_PER_LINE);
+  yield* perObject(series.vhosts, vhosts.map((vhost) => [vhost, { vhost: vhost.name }]), pacer);
+  yield* perObject(series.exchanges, exchangesIn(vhosts), pacer);
+  yield* perObject(series.connections, connectionsIn(vhosts), pacer);
+  yield* perObject(series.channels, channelsIn(vhosts), pacer);
+  yield* perObject(series.queues, readQueues(vhosts, pacer, queueNames && new Set(queueNames)), pacer);
 }
 
 function* formatAll<State>(all: readonly Series<State>[], state: State): Generator<string> {
@@ -53,15 +75,14 @@ function* formatAll<State>(all: readonly Series<State>[], state: State): Generat
   }
 }
 
-type QueueRow = readonly [state: QueueState, labels: string];
-type Queues = AsyncIterable<QueueState & { readonly vhost: string }>;
+type Queues = AsyncIterable<Labelled<QueueState>>;
 
-async function* readQueues({ vhosts }: BrokerState, pacer: Pacer): Queues {
+async function* readQueues(vhosts: readonly VirtualHost[], pacer: Pacer, only?: ReadonlySet<string>): Queues {
   for (const vhost of vhosts) {
     for (const queue of vhost.queues.values()) {
-      if (queue.isHere && !queue.log.isDropped) {
+      if (queue.isHere && !queue.log.isDropped && only?.has(queue.name) !== false) {
         const usage = queue.type === 'stream' ? archiveUsageOf(queue.log) : undefined;
-        yield { vhost: vhost.name, queue, usage, lags: await lagsOf(queue) };
+        yield [{ queue, usage, lags: await lagsOf(queue) }, { vhost: vhost.name, queue: queue.name }];
       }
       if (pacer.step(STEPS_PER_QUEUE)) await pacer.pause();
     }
@@ -77,7 +98,7 @@ async function combined(queues: Queues): Promise<string> {
   const all = QUEUE_SERIES.flatMap(({ combine, ...series }) =>
     combine ? { series, combine, value: 0 } : [],
   );
-  for await (const state of queues) {
+  for await (const [state] of queues) {
     for (const each of all)
       for (const [, value] of samplesOf(each.series.read(state)))
         each.value = each.combine(each.value, value);
@@ -87,13 +108,26 @@ async function combined(queues: Queues): Promise<string> {
     .join('');
 }
 
-/** Prometheus needs the lines of a series together, so the queues are visited once for each series. */
-function* perObject(rows: readonly QueueRow[]): Generator<string> {
-  for (const series of QUEUE_SERIES) {
-    yield formatHeader(series);
-    for (const [state, labels] of rows)
-      yield samplesOf(series.read(state))
-        .map((sample) => formatSample(series.name, sample, labels))
-        .join('');
+/** Prometheus needs the lines of a series together, so the subjects are visited once for each series. */
+async function* perObject<Subject>(
+  all: readonly Series<Subject>[],
+  subjects: Iterable<Labelled<Subject>> | AsyncIterable<Labelled<Subject>>,
+  pacer: Pacer,
+): AsyncGenerator<string> {
+  if (all.length === 0) return;
+  const rows: [subject: Subject, labels: string][] = [];
+  for await (const [subject, labels] of subjects) {
+    rows.push([subject, formatLabels(labels)]);
+    if (pacer.step(STEPS_PER_LINE)) await pacer.pause();
   }
+  function* lines(): Generator<string> {
+    for (const series of all) {
+      yield formatHeader(series);
+      for (const [subject, labels] of rows)
+        yield samplesOf(series.read(subject))
+          .map((sample) => formatSample(series.name, sample, labels))
+          .join('');
+    }
+  }
+  yield* inChunks(lines(), pacer, STEPS_PER_LINE);
 }

@@ -41,8 +41,9 @@ export function addQueueRoutes(api: ManagementApi): void {
   const askConsumers = QUEUE_CONSUMERS.answerOn(broker);
 
   routes
-    // As in RabbitMQ, this route hides the list of a virtual host that is called `detailed`.
-    .on('GET', ['/queues/detailed', '/queues/:vhost?'], (c) => all.pages(c, [managed.names(c), detailOf(c)]))
+    // Every list is detailed. A virtual host of that name keeps its own list.
+    .get('/queues/detailed', (c, next) => (broker.vhosts.has('detailed') ? next() : all.pages(c, [managed.names(c), detailOf(c)])))
+    .get('/queues/:vhost?', (c) => all.pages(c, [managed.names(c), detailOf(c)]))
     .get('/queues/:vhost/:name', onQueueNode, async (c) => {
       const vhost = managed.vhost(c);
       const queue = found(vhost.queues.get(c.req.param('name')));

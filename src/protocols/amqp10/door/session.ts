@@ -123,7 +123,7 @@ export class LinkSession implements SessionContext {
     return {
       channel_number: this.writer.channel,
       handle_max: HANDLE_MAX,
-      next_incoming_id: this.writer.nextIncomingId >>> 0,
+      ...this.writer.describe(),
       outgoing_unsettled_deliveries: this.unsettled.size,
       incoming_links: this.#attached(PublishingLink).map((link) => link.describe()),
       outgoing_links: this.#attached(ConsumingLink).map((link) => link.describe()),
