@@ -98,7 +98,8 @@ export class HttpDoor implements Door {
     socket.unshift(head);
     import('../protocols/shared/websocket/handshake.ts')
       .then(({ acceptWebSocket, refuse }) => {
-        if (this.#context.broker.areListenersSuspended) return refuse(socket, 503, "this node's listeners are suspended");
+        if (this.#context.broker.areListenersSuspended)
+          return refuse(socket, 503, "this node's listeners are suspended");
         this.#clients.delete(socket);
         acceptWebSocket(request, arrival, this.#webSocketDoors);
       })

@@ -22,7 +22,10 @@ const CAUGHT_UP: QueueLag = { lag: 0, lagSeconds: 0, headTimestamp: null };
 const UNHEEDED: ReadListener = { onLoaded: () => {}, onReadError: () => {} };
 
 /** The oldest unacked message of each log, when it was last looked at. */
-const oldestOf = new WeakMap<Log, { readonly offset: number; readonly arrivedAt: number } & Pick<QueueLag, 'headTimestamp'>>();
+const oldestOf = new WeakMap<
+  Log,
+  { readonly offset: number; readonly arrivedAt: number } & Pick<QueueLag, 'headTimestamp'>
+>();
 
 export function measureQueueLag(queue: Queue, now: number): QueueLag {
   // Only the node that has the log reports a lag.
@@ -41,7 +44,12 @@ export function measureQueueLag(queue: Queue, now: number): QueueLag {
   }
   if (lag === 0) return CAUGHT_UP;
   const since = (time = now): number => Math.max(0, now - time) / 1000;
-  const remember = ({ arrivedAt }: LogReader): unknown => oldestOf.set(log, { offset, arrivedAt, headTimestamp: queue.type === 'stream' ? undefined : timestampAt(log, offset) });
+  const remember = ({ arrivedAt }: LogReader): unknown =>
+    oldestOf.set(log, {
+      offset,
+      arrivedAt,
+      headTimestamp: queue.type === 'stream' ? undefined : timestampAt(log, offset),
+    });
   if (oldestOf.get(log)?.offset !== offset) {
     const reader = new LogReader(log);
     if (log.retained.unacked.has(offset) && reader.seek(offset)) remember(reader);

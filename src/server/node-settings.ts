@@ -31,7 +31,9 @@ export class NodeSettings implements LiveSettings {
         await this.#apply((this.current = { ...before, ...changes }));
       } catch (error) {
         // Another program may have taken a suspended port.
-        await this.#apply((this.current = { ...this.current, areListenersSuspended: before.areListenersSuspended }));
+        await this.#apply(
+          (this.current = { ...this.current, areListenersSuspended: before.areListenersSuspended }),
+        );
         throw error;
       }
     });

@@ -24,7 +24,9 @@ export class ServerLog implements Logger {
 
   async setLevel(level: LiveValues['logLevel']): Promise<void> {
     if (this.#given !== undefined)
-      throw preconditionFailed('the program that started this broker gave it a logger, and sets the level there');
+      throw preconditionFailed(
+        'the program that started this broker gave it a logger, and sets the level there',
+      );
     this.#target = await createLogger(level);
   }
 }

@@ -42,7 +42,10 @@ export class MovedError extends RefusedError {
 /** A virtual host cannot be deleted until its protection is lifted. */
 export class ProtectedError extends RefusedError {
   constructor(vhost: string) {
-    super('precondition-failed', `Refusing to delete virtual host '${vhost}' because it is protected from deletion`);
+    super(
+      'precondition-failed',
+      `Refusing to delete virtual host '${vhost}' because it is protected from deletion`,
+    );
   }
 }
 

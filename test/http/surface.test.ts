@@ -42,7 +42,11 @@ test('each route of RabbitMQ is served, or left out for a stated reason', () => 
   assert.deepEqual(Object.keys(theirs), Object.keys(ours), 'the record is of another list of routes');
   const gaps = Object.entries(theirs).flatMap(([route, { methods, status }]) =>
     wordsOf(methods)
-      .filter((method) => (method === 'GET' ? status === 200 && ours[route].status !== 200 : !ours[route].methods.includes(method)))
+      .filter((method) =>
+        method === 'GET'
+          ? status === 200 && ours[route].status !== 200
+          : !ours[route].methods.includes(method),
+      )
       .map((method) => `${method} ${route}`),
   );
   assertExplained(gaps, OMITTED_ROUTES);
@@ -55,7 +59,9 @@ test('each field of RabbitMQ is given with the same type, or left out for a stat
     const pathOf = (field) => field.slice(0, field.lastIndexOf(':'));
     const missing = wordsOf(fields).filter((field) => !own.some((each) => each.startsWith(field)));
     // A missing object stands for all of its fields.
-    const outermost = missing.filter((field) => !missing.some((outer) => field.startsWith(`${pathOf(outer)}.`)));
+    const outermost = missing.filter(
+      (field) => !missing.some((outer) => field.startsWith(`${pathOf(outer)}.`)),
+    );
     return outermost.map((field) => `${route} ${field}`);
   });
   assertExplained(gaps, OMITTED_FIELDS);

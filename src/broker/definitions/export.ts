@@ -60,7 +60,15 @@ export async function exportDefinitions(
 function describeVhost({ name, settings }: DefinedHost): object {
   const { description, tags, defaultQueueType, isProtected } = settings;
   if ((description ?? tags ?? defaultQueueType ?? isProtected) === undefined) return { name };
-  return { name, metadata: { description, tags, default_queue_type: defaultQueueType, protected_from_deletion: isProtected } };
+  return {
+    name,
+    metadata: {
+      description,
+      tags,
+      default_queue_type: defaultQueueType,
+      protected_from_deletion: isProtected,
+    },
+  };
 }
 
 function accessTo({ permissions }: DefinedHost): DefinitionsExport {

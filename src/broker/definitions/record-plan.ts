@@ -32,7 +32,12 @@ export function recordPlan(plan: ImportPlan, actor: Actor, includesBulk: boolean
       if (!plan.withoutSteps.has(entry)) events.record(sectionActor, operationOf(plan, section, entry));
   }
   for (const { name, settings } of plan.reconfigured) {
-    const fields = { ...settings, name, default_queue_type: settings.defaultQueueType, protected_from_deletion: settings.isProtected };
+    const fields = {
+      ...settings,
+      name,
+      default_queue_type: settings.defaultQueueType,
+      protected_from_deletion: settings.isProtected,
+    };
     events.record(actor, { action: 'vhost.set', fields });
   }
 }

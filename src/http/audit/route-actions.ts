@@ -86,7 +86,10 @@ const SET_VHOST: RouteAction = {
 };
 
 const protection = (isProtected: boolean): RouteAction =>
-  about('vhost', plain('vhost.set', () => ({ protected_from_deletion: isProtected })));
+  about(
+    'vhost',
+    plain('vhost.set', () => ({ protected_from_deletion: isProtected })),
+  );
 
 const CLOSE_CONNECTIONS: RouteAction = {
   action: 'connection.close_many',

@@ -21,7 +21,12 @@ const Request = z.strictObject({
   vhost: z.string().optional().describe('Close only the connections that use this virtual host'),
   node: z.string().optional().describe('Close only the connections to this node'),
   limit: z.int().min(1).optional().describe('Close at most this many'),
-  delayMs: z.int().min(0).max(LONGEST_DELAY_MS).default(0).describe('How long to wait between two connections'),
+  delayMs: z
+    .int()
+    .min(0)
+    .max(LONGEST_DELAY_MS)
+    .default(0)
+    .describe('How long to wait between two connections'),
 });
 const Closed = z.object({ closed: z.int() });
 
@@ -44,16 +49,21 @@ export function addCloseConnectionsRoute(api: KeywayApi, { broker }: HttpContext
     node === cluster.node
       ? matchingConnections(broker, { vhost }).filter(({ principal }) => principal.method !== 'link')
       : [];
-  const askNames = new ClusterQuery('client-names', (_, scope: Scope) => clientsIn(scope).map(nameOf)).answerOn(broker);
-  const closeNamed = new ClusterQuery('close-clients', async (_, [scope, names, reason]: [Scope, Set<string>, string]) => {
-    const named = clientsIn(scope).filter((connection) => names.has(nameOf(connection)));
-    const pacer = new Pacer(clock);
-    for (const connection of named) {
-      connection.close(reason);
-      if (pacer.step(STEPS_PER_CLOSE)) await pacer.pause();
-    }
-    return named.length;
-  }).answerOn(broker);
+  const askNames = new ClusterQuery('client-names', (_, scope: Scope) =>
+    clientsIn(scope).map(nameOf),
+  ).answerOn(broker);
+  const closeNamed = new ClusterQuery(
+    'close-clients',
+    async (_, [scope, names, reason]: [Scope, Set<string>, string]) => {
+      const named = clientsIn(scope).filter((connection) => names.has(nameOf(connection)));
+      const pacer = new Pacer(clock);
+      for (const connection of named) {
+        connection.close(reason);
+        if (pacer.step(STEPS_PER_CLOSE)) await pacer.pause();
+      }
+      return named.length;
+    },
+  ).answerOn(broker);
 
   api.openapi(route, (c) => {
     const { reason, limit, delayMs, ...scope } = c.req.valid('json');
@@ -68,7 +78,8 @@ export function addCloseConnectionsRoute(api: KeywayApi, { broker }: HttpContext
       for (let done = 0; done < names.length; done += batchSize) {
         progress(done, names.length);
         if (done > 0) await pause(clock, delayMs);
-        for (const count of await closeNamed([scope, new Set(names.slice(done, done + batchSize)), reason])) closed += count;
+        for (const count of await closeNamed([scope, new Set(names.slice(done, done + batchSize)), reason]))
+          closed += count;
       }
       return { closed };
     });

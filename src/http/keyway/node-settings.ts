@@ -65,7 +65,10 @@ export function addNodeSettingsRoutes(api: KeywayApi, { broker, live }: HttpCont
       areListenersSuspended: body.listeners_suspended,
     };
     await live.change(Object.fromEntries(Object.entries(changes).filter(([, value]) => value !== undefined)));
-    broker.logger.warn({ ...body, user: c.var.principal.name }, 'settings are changed until the node restarts');
+    broker.logger.warn(
+      { ...body, user: c.var.principal.name },
+      'settings are changed until the node restarts',
+    );
     return c.json(describe(live.current), 200);
   });
 }
@@ -77,7 +80,9 @@ function sizeOrShare(largestShare: number) {
   });
   return z
     .union([z.int().min(0), share], `expected a number of bytes, or {"relative": 0 to ${largestShare}}`)
-    .transform((size) => (typeof size === 'number' ? size : Math.floor(size.relative * machineMemoryBytes())));
+    .transform((size) =>
+      typeof size === 'number' ? size : Math.floor(size.relative * machineMemoryBytes()),
+    );
 }
 
 function describe(values: LiveValues): NodeSettingsJson {

@@ -84,8 +84,14 @@ function intakes({ totals, protocols }: BrokerState): [protocol: string, Intake]
   return doors.map(({ name, metricsLabel }) => [metricsLabel, totals.intakeOf(name)]);
 }
 
-function logins(name: string, help: string, key: `auth_attempts${'' | '_succeeded' | '_failed'}`): Series<BrokerState> {
-  return counter(name, help, (state) => describeAttempts(state).map((each): Sample => [{ protocol: each.protocol }, each[key]]));
+function logins(
+  name: string,
+  help: string,
+  key: `auth_attempts${'' | '_succeeded' | '_failed'}`,
+): Series<BrokerState> {
+  return counter(name, help, (state) =>
+    describeAttempts(state).map((each): Sample => [{ protocol: each.protocol }, each[key]]),
+  );
 }
 
 function published(

@@ -35,7 +35,9 @@ const EXCHANGE_SERIES: readonly Series<Exchange>[] = [
 ];
 
 const VHOST_SERIES: readonly Series<VirtualHost>[] = [
-  gauge('rabbitmq_cluster_vhost_status', '1 while a virtual host is served', ({ isServing }) => Number(isServing)),
+  gauge('rabbitmq_cluster_vhost_status', '1 while a virtual host is served', ({ isServing }) =>
+    Number(isServing),
+  ),
 ];
 
 /** Matches the names of a family's series, after `rabbitmq_`. */
@@ -71,14 +73,26 @@ const FAMILIES = new Map<string, RegExp | undefined>([
 export function seriesOfFamilies(families: readonly string[]) {
   const unknown = families.filter((family) => !FAMILIES.has(family));
   if (unknown.length > 0)
-    throw badRequest(`unknown families ${unknown.join(', ')}; expected some of ${[...FAMILIES.keys()].join(', ')}`);
+    throw badRequest(
+      `unknown families ${unknown.join(', ')}; expected some of ${[...FAMILIES.keys()].join(', ')}`,
+    );
   const patterns = [...new Set(families)].flatMap((family) => FAMILIES.get(family) ?? []);
   const choose = <Subject>(all: readonly Series<Subject>[]): Series<Subject>[] =>
     all
-      .filter(({ name }) => name.startsWith('rabbitmq_') && patterns.some((pattern) => pattern.test(name.slice('rabbitmq_'.length))))
-      .map((series) => ({ ...series, name: series.name.replace(/^rabbitmq_(?!cluster_)/, 'rabbitmq_detailed_') }));
+      .filter(
+        ({ name }) =>
+          name.startsWith('rabbitmq_') &&
+          patterns.some((pattern) => pattern.test(name.slice('rabbitmq_'.length))),
+      )
+      .map((series) => ({
+        ...series,
+        name: series.name.replace(/^rabbitmq_(?!cluster_)/, 'rabbitmq_detailed_'),
+      }));
   return {
-    broker: [...BROKER_SERIES.filter(({ name }) => /^rabbitmq_(identity|build)_info$/.test(name)), ...choose(BROKER_SERIES)],
+    broker: [
+      ...BROKER_SERIES.filter(({ name }) => /^rabbitmq_(identity|build)_info$/.test(name)),
+      ...choose(BROKER_SERIES),
+    ],
     queues: choose(QUEUE_SERIES),
     vhosts: choose(VHOST_SERIES),
     exchanges: choose(EXCHANGE_SERIES),
@@ -94,16 +108,18 @@ export function* exchangesIn(vhosts: readonly VirtualHost[]): Generator<Labelled
     for (const exchange of exchanges.values()) yield [exchange, { vhost, exchange: exchange.name }];
 }
 
-/** The local ends of links all have the same name, which would repeat a sample. */
+/** A connection that uses several virtual hosts is given under the first. */
 export function* connectionsIn(vhosts: readonly VirtualHost[]): Generator<Labelled<Connection>> {
   for (const { name: vhost, connections } of vhosts)
     for (const connection of connections)
-      if (vhostOf(connection) === vhost && connection.principal.method !== 'link') yield [connection, { vhost, connection: nameOf(connection) }];
+      if (vhostOf(connection) === vhost)
+        yield [connection, { vhost, connection: nameOf(connection) }];
 }
 
 export function* channelsIn(vhosts: readonly VirtualHost[]): Generator<Labelled<ChannelInfo>> {
   for (const [connection, { vhost }] of connectionsIn(vhosts))
-    for (const channel of channelsOf(connection)) yield [channel, { vhost, channel: channelName(connection, channel) }];
+    for (const channel of channelsOf(connection))
+      yield [channel, { vhost, channel: channelName(connection, channel) }];
 }
 
 function channelsOf(connection: Connection): ChannelInfo[] {

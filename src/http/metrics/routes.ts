@@ -29,7 +29,11 @@ export function metricsRoutes(context: HttpContext): Hono<Env> {
     .get('/per-object', (c) => streamText(c, CONTENT_TYPE, scrape(context, countFindings, 'per-object')))
     .get('/detailed', (c) => {
       const series = seriesOfFamilies(c.req.queries('family') ?? []);
-      return streamText(c, CONTENT_TYPE, scrapeDetailed(context, series, c.req.queries('vhost'), c.req.queries('queue')));
+      return streamText(
+        c,
+        CONTENT_TYPE,
+        scrapeDetailed(context, series, c.req.queries('vhost'), c.req.queries('queue')),
+      );
     });
 }
 
@@ -59,9 +63,14 @@ async function* scrapeDetailed(
 ): AsyncGenerator<string> {
   const pacer = new Pacer(context.broker.clock);
   const state = await readBrokerState(context, 'detailed', pacer);
-  const vhosts = vhostNames === undefined ? state.vhosts : vhostsNamed(context.broker, [...new Set(vhostNames)]);
+  const vhosts =
+    vhostNames === undefined ? state.vhosts : vhostsNamed(context.broker, [...new Set(vhostNames)]);
   yield* inChunks(formatAll(series.broker, state), pacer, STEPS_PER_LINE);
-  yield* perObject(series.vhosts, vhosts.map((vhost) => [vhost, { vhost: vhost.name }]), pacer);
+  yield* perObject(
+    series.vhosts,
+    vhosts.map((vhost) => [vhost, { vhost: vhost.name }]),
+    pacer,
+  );
   yield* perObject(series.exchanges, exchangesIn(vhosts), pacer);
   yield* perObject(series.connections, connectionsIn(vhosts), pacer);
   yield* perObject(series.channels, channelsIn(vhosts), pacer);
@@ -82,7 +91,10 @@ async function* readQueues(vhosts: readonly VirtualHost[], pacer: Pacer, only?: 
     for (const queue of vhost.queues.values()) {
       if (queue.isHere && !queue.log.isDropped && only?.has(queue.name) !== false) {
         const usage = queue.type === 'stream' ? archiveUsageOf(queue.log) : undefined;
-        yield [{ queue, usage, lags: await lagsOf(queue) }, { vhost: vhost.name, queue: queue.name }];
+        yield [
+          { queue, usage, lags: await lagsOf(queue) },
+          { vhost: vhost.name, queue: queue.name },
+        ];
       }
       if (pacer.step(STEPS_PER_QUEUE)) await pacer.pause();
     }

@@ -88,7 +88,9 @@ export function addConnectionRoutes(api: ManagementApi): void {
     },
   ).answerOn(broker);
   const askSessions = new ClusterQuery('sessions', (_, filter: ConnectionFilter) =>
-    matchingConnections(broker, filter).flatMap((connection) => connection.describe().describeSessions?.() ?? []),
+    matchingConnections(broker, filter).flatMap(
+      (connection) => connection.describe().describeSessions?.() ?? [],
+    ),
   ).answerOn(broker);
   const ofUser = (c: Context<Env>, role: Role): ConnectionFilter => {
     const { principal } = c.var;
@@ -166,6 +168,7 @@ function describeCertificate(certificate: ClientCertificate | undefined) {
     peer_cert_subject: certificate?.subject ?? null,
     peer_cert_issuer: certificate?.issuer ?? null,
     peer_cert_serial_number: certificate?.serialNumber ?? null,
-    peer_cert_validity: validity?.map((time) => new Date(time).toISOString().replace('.000', '')).join(' - ') ?? null,
+    peer_cert_validity:
+      validity?.map((time) => new Date(time).toISOString().replace('.000', '')).join(' - ') ?? null,
   };
 }

@@ -85,7 +85,10 @@ export function addHealthRoutes(api: ManagementApi): void {
     // A node opens its ports only once it has read the topology, and can keep the topology current unless it is halted.
     .on('GET', [METADATA, `${METADATA}/with-data`], (c) => verdict(c, findHalt()))
     .get('/health/checks/reached-target-cluster-size', (c) => {
-      const [online, target] = [cluster.nodes.filter(({ isRunning }) => isRunning).length, cluster.nodes.length];
+      const [online, target] = [
+        cluster.nodes.filter(({ isRunning }) => isRunning).length,
+        cluster.nodes.length,
+      ];
       const fault = `target cluster size not reached: ${online} of ${target} nodes are online`;
       return verdict(c, online < target ? fault : findHalt(), { online, target });
     })
@@ -102,7 +105,9 @@ export function addHealthRoutes(api: ManagementApi): void {
       return failed(c, halt ?? 'most replicas of some streams are offline', { 'virtual-hosts': names });
     })
     .get('/health/checks/is-in-service', (c) => verdict(c, findOutOfService()))
-    .get('/health/checks/ready-to-serve-clients', (c) => verdict(c, findOutOfService() ?? findSuspension() ?? findFull()))
+    .get('/health/checks/ready-to-serve-clients', (c) =>
+      verdict(c, findOutOfService() ?? findSuspension() ?? findFull()),
+    )
     .get('/health/checks/node-is-quorum-critical', (c) => verdict(c, findHalt() ?? findCritical(cluster)))
     .get('/health/checks/below-node-connection-limit', (c) => verdict(c, findFull(), countConnections()))
     .get('/health/checks/port-listener/:port{\\d+}', (c) => {

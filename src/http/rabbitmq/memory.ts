@@ -27,6 +27,10 @@ export function describeMemory() {
 /** In whole percent of resident memory. A part that has any memory is at least 1. */
 export function describeShares(): Record<string, number> {
   const { parts, total } = measure();
-  const shareOf = (bytes: number): number => Math.max(Math.sign(bytes), Math.round((100 * bytes) / total.rss));
-  return { total: 100, ...Object.fromEntries(Object.entries(parts).map(([name, bytes]) => [name, shareOf(bytes)])) };
+  const shareOf = (bytes: number): number =>
+    Math.max(Math.sign(bytes), Math.round((100 * bytes) / total.rss));
+  return {
+    total: 100,
+    ...Object.fromEntries(Object.entries(parts).map(([name, bytes]) => [name, shareOf(bytes)])),
+  };
 }

@@ -43,7 +43,14 @@ export function listenersOf({ broker }: HttpContext): ListenerJson[] {
 export function contextsOf(listeners: readonly ListenerJson[]): object[] {
   return listeners
     .filter(({ protocol }) => protocol === 'http' || protocol === 'https')
-    .map(({ node, protocol, ip_address: ip, port }) => ({ node, description: 'Keyway', path: '/', protocol, ip, port: String(port) }));
+    .map(({ node, protocol, ip_address: ip, port }) => ({
+      node,
+      description: 'Keyway',
+      path: '/',
+      protocol,
+      ip,
+      port: String(port),
+    }));
 }
 
 type NodeFigures = Awaited<ReturnType<typeof describeOwn>>;
@@ -73,7 +80,9 @@ export function addNodeRoutes(api: ManagementApi): void {
       show(c, found((await describeAll()).find(({ name }) => name === c.req.param('name')))),
     )
     .get('/nodes/:node/memory', monitoring, onNamedNode, (c) => show(c, { memory: describeMemory() }))
-    .get('/nodes/:node/memory/relative', monitoring, onNamedNode, (c) => show(c, { memory: describeShares() }))
+    .get('/nodes/:node/memory/relative', monitoring, onNamedNode, (c) =>
+      show(c, { memory: describeShares() }),
+    )
     // Journals are spread evenly whenever the nodes change, so there is never anything left to move.
     .post('/rebalance/queues', administrator, outsideEdit, (c) => saved(c, false));
 }

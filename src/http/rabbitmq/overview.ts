@@ -17,7 +17,6 @@ import { RABBITMQ_VERSION, SOFTWARE } from './identity.ts';
 import { CLIENT_CHURN, depthFields, MESSAGE_COUNTERS, QUEUE_CHURN, withRates } from './lists/statistics.ts';
 import { contextsOf, listenersOf } from './nodes.ts';
 
-
 /** RabbitMQ's flags for features that clients ask about and that Keyway always has. */
 const FEATURE_FLAGS = {
   quorum_queue: 'Queues of type quorum',
@@ -54,7 +53,17 @@ export function addOverviewRoutes(api: ManagementApi): void {
 }
 
 function describeFlag([name, desc]: [string, string]) {
-  return { name, desc, doc_url: '', state: 'enabled', stability: 'required', require_level: 'hard', experiment_level: 'supported', callbacks: [], provided_by: 'keyway' };
+  return {
+    name,
+    desc,
+    doc_url: '',
+    state: 'enabled',
+    stability: 'required',
+    require_level: 'hard',
+    experiment_level: 'supported',
+    callbacks: [],
+    provided_by: 'keyway',
+  };
 }
 
 /** RabbitMQ exports the tags of a cluster that has none as an empty list. */
@@ -101,7 +110,9 @@ async function describeOverview(
   for (const { queues, exchanges } of vhosts)
     addInto(totals, { queues: queues.size, exchanges: exchanges.size });
   for (const node of nodes) addInto(totals, node.totals);
-  const listeners = isMonitor ? nodes.flatMap((node) => node.listeners).sort((a, b) => a.node.localeCompare(b.node)) : [];
+  const listeners = isMonitor
+    ? nodes.flatMap((node) => node.listeners).sort((a, b) => a.node.localeCompare(b.node))
+    : [];
   return {
     product_name: 'Keyway',
     product_version: VERSION,

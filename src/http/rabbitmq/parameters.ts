@@ -3,7 +3,12 @@ import { z } from 'zod';
 import { idOfUser, type Principal } from '../../broker/access/principal.ts';
 import { hasRole } from '../../broker/access/users.ts';
 import type { FeatureLevels } from '../../broker/cluster/feature-level.ts';
-import { checkReadableBy, findPrivilege, LINK_SHAPES, withoutCredentials } from '../../broker/definitions/links.ts';
+import {
+  checkReadableBy,
+  findPrivilege,
+  LINK_SHAPES,
+  withoutCredentials,
+} from '../../broker/definitions/links.ts';
 import { jsonShape } from '../../broker/definitions/shapes.ts';
 import { checkName, checkRoom } from '../../broker/limits.ts';
 import { parameterKey } from '../../broker/policies/federation.ts';
@@ -34,7 +39,7 @@ function describe(vhost: VirtualHost, { component, name, value, user }: Paramete
   return { component, name, value: isTrusted ? value : withoutCredentials(value), vhost: vhost.name };
 }
 
-export function addParameterRoutes({ routes }: ManagementApi): void {
+export function addParameterRoutes({ routes, broker }: ManagementApi): void {
   const keyOf = (c: Context): string => parameterKey(c.req.param('component')!, c.req.param('name')!);
   routes
     .on('GET', ['/parameters', '/parameters/:component/:vhost?'], policymaker, (c) =>
@@ -62,7 +67,11 @@ export function addParameterRoutes({ routes }: ManagementApi): void {
     );
 }
 
-function checkParameter({ component, name, value }: Parameter, user: Principal, cluster: FeatureLevels): void {
+function checkParameter(
+  { component, name, value }: Parameter,
+  user: Principal,
+  cluster: FeatureLevels,
+): void {
   checkName('parameter', name);
   const result = LINK_SHAPES.get(component)?.safeParse(value);
   if (result === undefined) throw badRequest(`${VALIDATION_FAILED}component ${component} not found`);

@@ -17,7 +17,9 @@ const QUEUE_COUNTERS = ['publish', ...DELIVERY_COUNTERS] as const;
 
 /** A queue that is down has no figures, and a classic queue has no members. */
 export type QueueJson = ReturnType<typeof declaredFields> &
-  Partial<ReturnType<typeof memberFields> & ReturnType<typeof statisticsFields> & ReturnType<typeof streamFields>>;
+  Partial<
+    ReturnType<typeof memberFields> & ReturnType<typeof statisticsFields> & ReturnType<typeof streamFields>
+  >;
 
 export function describeQueue(
   context: HttpContext,
@@ -33,7 +35,10 @@ export function describeQueue(
   return Object.assign(fields, detail === 'counts' ? sumDepths([queue]) : statisticsFields(context, queue));
 }
 
-export function stateOf({ replication }: Cluster, { isHere, address }: Queue): 'running' | 'minority' | 'down' {
+export function stateOf(
+  { replication }: Cluster,
+  { isHere, address }: Queue,
+): 'running' | 'minority' | 'down' {
   const replicas = replication?.journals.get(address.journal);
   return isHere ? (replicas && lacksMajority(replicas) ? 'minority' : 'running') : 'down';
 }
@@ -60,7 +65,8 @@ function declaredFields(cluster: Cluster, vhost: VirtualHost, queue: Queue) {
     operator_policy: effectivePolicy.operatorPolicy?.name ?? null,
     effective_policy_definition: effectiveDefinitionOf(effectivePolicy),
     delivery_limit: redelivery?.deliveryLimit === Infinity ? 'unlimited' : redelivery?.deliveryLimit,
-    delayed_retry: redelivery && (redelivery.retryDelay ? textOf(settings, 'x-delayed-retry-type') : 'disabled'),
+    delayed_retry:
+      redelivery && (redelivery.retryDelay ? textOf(settings, 'x-delayed-retry-type') : 'disabled'),
   } as const;
 }
 
@@ -70,25 +76,30 @@ function statisticsFields({ broker: { clock, cluster }, rates }: HttpContext, qu
   const capacity = capacityOf(consumers);
   const { lag, lagSeconds, headTimestamp } = measureQueueLag(queue, clock.now());
   const idleSince = rates.idleSince(queue);
-  return Object.assign(depthFields(depth, rates.of(queue)), queue.type === 'stream' ? streamFields(cluster, queue) : {}, {
-    message_bytes: storedBytesOf(queue, depth.messages),
-    message_bytes_ready: storedBytesOf(queue, depth.messages_ready),
-    message_bytes_unacknowledged: storedBytesOf(queue, depth.messages_unacknowledged),
-    message_bytes_dlx: storedBytesOf(queue, depth.messages_dlx),
-    // A classic queue does not count its messages by their delivery mode.
-    messages_persistent: queue.type === 'classic' ? undefined : depth.messages,
-    message_bytes_persistent: queue.type === 'classic' ? undefined : storedBytesOf(queue, depth.messages),
-    head_message_timestamp: queue.type === 'stream' ? undefined : headTimestamp,
-    lag,
-    lag_seconds: lagSeconds,
-    consumers: queue.consumerCount,
-    consumer_utilisation: capacity,
-    consumer_capacity: capacity,
-    exclusive_consumer_tag: consumers.find(({ exclusive }) => exclusive)?.name ?? null,
-    single_active_consumer_tag: consumers.find(({ takesTurns, isActive }) => takesTurns && isActive)?.name ?? null,
-    idle_since: idleSince && new Date(idleSince).toISOString().replace('Z', '+00:00'),
-    message_stats: withRates(QUEUE_COUNTERS, queue.counters(), rates.of(queue)),
-  });
+  return Object.assign(
+    depthFields(depth, rates.of(queue)),
+    queue.type === 'stream' ? streamFields(cluster, queue) : {},
+    {
+      message_bytes: storedBytesOf(queue, depth.messages),
+      message_bytes_ready: storedBytesOf(queue, depth.messages_ready),
+      message_bytes_unacknowledged: storedBytesOf(queue, depth.messages_unacknowledged),
+      message_bytes_dlx: storedBytesOf(queue, depth.messages_dlx),
+      // A classic queue does not count its messages by their delivery mode.
+      messages_persistent: queue.type === 'classic' ? undefined : depth.messages,
+      message_bytes_persistent: queue.type === 'classic' ? undefined : storedBytesOf(queue, depth.messages),
+      head_message_timestamp: queue.type === 'stream' ? undefined : headTimestamp,
+      lag,
+      lag_seconds: lagSeconds,
+      consumers: queue.consumerCount,
+      consumer_utilisation: capacity,
+      consumer_capacity: capacity,
+      exclusive_consumer_tag: consumers.find(({ exclusive }) => exclusive)?.name ?? null,
+      single_active_consumer_tag:
+        consumers.find(({ takesTurns, isActive }) => takesTurns && isActive)?.name ?? null,
+      idle_since: idleSince && new Date(idleSince).toISOString().replace('Z', '+00:00'),
+      message_stats: withRates(QUEUE_COUNTERS, queue.counters(), rates.of(queue)),
+    },
+  );
 }
 
 function streamFields({ node }: Cluster, { log, settings, counts, consumerCount }: Queue) {

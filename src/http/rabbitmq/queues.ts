@@ -42,7 +42,9 @@ export function addQueueRoutes(api: ManagementApi): void {
 
   routes
     // Every list is detailed. A virtual host of that name keeps its own list.
-    .get('/queues/detailed', (c, next) => (broker.vhosts.has('detailed') ? next() : all.pages(c, [managed.names(c), detailOf(c)])))
+    .get('/queues/detailed', (c, next) =>
+      broker.vhosts.has('detailed') ? next() : all.pages(c, [managed.names(c), detailOf(c)]),
+    )
     .get('/queues/:vhost?', (c) => all.pages(c, [managed.names(c), detailOf(c)]))
     .get('/queues/:vhost/:name', onQueueNode, async (c) => {
       const vhost = managed.vhost(c);

@@ -22,8 +22,18 @@ export function addQuorumRoutes({ routes, broker }: ManagementApi): void {
     vhostsNamed(broker, names).flatMap((vhost) =>
       vhost.queues
         .values()
-        .filter((queue) => queue.type === 'quorum' && speaksFor(cluster, queue.address.journal) && stateOf(cluster, queue) !== 'running')
-        .map(({ name, description }) => ({ name, virtual_host: vhost.name, type: 'quorum', readable_name: description })),
+        .filter(
+          (queue) =>
+            queue.type === 'quorum' &&
+            speaksFor(cluster, queue.address.journal) &&
+            stateOf(cluster, queue) !== 'running',
+        )
+        .map(({ name, description }) => ({
+          name,
+          virtual_host: vhost.name,
+          type: 'quorum',
+          readable_name: description,
+        })),
     ),
   ).answerOn(broker);
   const checkLeaders = async (c: Context<Env>): Promise<Response> => {
@@ -36,7 +46,9 @@ export function addQuorumRoutes({ routes, broker }: ManagementApi): void {
       if (pattern.test(queue.name)) queues.push(queue);
       if (pacer.step(queue.name.length * pattern.size)) await pacer.pause();
     }
-    return queues.length === 0 ? verdict(c, undefined) : verdict(c, 'Detected quorum queues without an elected leader', { queues });
+    return queues.length === 0
+      ? verdict(c, undefined)
+      : verdict(c, 'Detected quorum queues without an elected leader', { queues });
   };
   const scopes = [`${LEADERLESS}/all-vhosts`, `${LEADERLESS}/vhost/:vhost`];
 
@@ -52,10 +64,16 @@ export function addQuorumRoutes({ routes, broker }: ManagementApi): void {
         c,
         members.map((node) => ({
           'Node Name': node,
-          'Raft State': (node === leader ? stateOf(cluster, queue) === 'running' : online.includes(node)) ? roleOf(node) : 'noproc',
+          'Raft State': (node === leader ? stateOf(cluster, queue) === 'running' : online.includes(node))
+            ? roleOf(node)
+            : 'noproc',
           Membership: 'voter',
           // Only the node that serves the queue has its log open.
-          ...(node === leader && { 'Last Log Index': end, 'Last Written': durableEnd, 'Commit Index': durableEnd }),
+          ...(node === leader && {
+            'Last Log Index': end,
+            'Last Written': durableEnd,
+            'Commit Index': durableEnd,
+          }),
         })),
       );
     });

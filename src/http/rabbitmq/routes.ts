@@ -52,7 +52,12 @@ const RESOURCES = [
 /** RabbitMQ's management API. */
 export function rabbitmqRoutes(context: HttpContext): Hono<Env> {
   const routes = new Hono<Env>().use(requireRole('management'));
-  const api = { ...context, routes, survey: surveyOn(context.broker, context.rates), connectionNamed: connectionFinderOn(context) };
+  const api = {
+    ...context,
+    routes,
+    survey: surveyOn(context.broker, context.rates),
+    connectionNamed: connectionFinderOn(context),
+  };
   for (const addRoutes of RESOURCES) addRoutes(api);
   return routes;
 }

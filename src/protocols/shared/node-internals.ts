@@ -157,10 +157,23 @@ class SecureSocket extends TLSSocket implements SocketLike {
 
   /** Only a `tls.Server` sets `authorized`. */
   #readCertificate(): ClientCertificate | undefined {
-    const { subject, issuer, serialNumber, valid_from: validFrom, valid_to: validTo } = this.getPeerCertificate();
+    const {
+      subject,
+      issuer,
+      serialNumber,
+      valid_from: validFrom,
+      valid_to: validTo,
+    } = this.getPeerCertificate();
     if (validTo === undefined) return undefined;
     return {
- names: [subject?.CN ?? []].flat(), subject: distinguishedName(subject), issuer: distinguishedName(issuer), serialNumber, validFrom: Date.parse(validFrom), expiresAt: Date.parse(validTo), fault: this._handle.verifyError()?.message };
+      names: [subject?.CN ?? []].flat(),
+      subject: distinguishedName(subject),
+      issuer: distinguishedName(issuer),
+      serialNumber,
+      validFrom: Date.parse(validFrom),
+      expiresAt: Date.parse(validTo),
+      fault: this._handle.verifyError()?.message,
+    };
   }
 
   _wrapHandle(): unknown {
@@ -254,7 +267,9 @@ function binding<Name extends keyof Bindings>(name: Name): Bindings[Name] {
 /** The last part comes first, as RFC 4514 has it. */
 function distinguishedName(parts: object = {}): string {
   return Object.entries(parts)
-    .flatMap(([type, values]: [string, string | string[]]) => [values].flat().map((value) => `${type}=${value}`))
+    .flatMap(([type, values]: [string, string | string[]]) =>
+      [values].flat().map((value) => `${type}=${value}`),
+    )
     .reverse()
     .join();
 }

@@ -32,7 +32,9 @@ async function setScene(t, api, { amqpUrl, streamUrl }) {
     await put(`/${kind}/${VHOST}/short`, policy);
   }
 
-  const channel = await openChannel(await connect(t, `${amqpUrl}/${VHOST}?heartbeat=60`, { clientProperties: { connection_name: 'shop' } }));
+  const channel = await openChannel(
+    await connect(t, `${amqpUrl}/${VHOST}?heartbeat=60`, { clientProperties: { connection_name: 'shop' } }),
+  );
   await channel.prefetch(1);
   for (const name of ['orders', 'inner', 'federated']) await channel.assertExchange(name, 'topic');
   await put(`/topic-permissions/${VHOST}/visitor`, { exchange: 'orders', write: '.*', read: '.*' });
@@ -45,7 +47,10 @@ async function setScene(t, api, { amqpUrl, streamUrl }) {
     await channel.assertQueue(type, { arguments: { 'x-queue-type': type } });
     await channel.bindQueue(type, 'orders', 'key');
   }
-  await publish(channel, 'orders', 'key', ['a', 'b', 'c', 'd'], { persistent: true, timestamp: 1_700_000_000 });
+  await publish(channel, 'orders', 'key', ['a', 'b', 'c', 'd'], {
+    persistent: true,
+    timestamp: 1_700_000_000,
+  });
   for (const type of TYPES) {
     const options = type === 'stream' ? { arguments: { 'x-stream-offset': 'first' } } : {};
     const consumer = await consume(channel, type, options);
@@ -58,7 +63,9 @@ async function setScene(t, api, { amqpUrl, streamUrl }) {
   await (await client.receiver(queueAt('quorum'), { credit: 1 }, session)).take(1);
 
   const streaming = await officialClient(t, streamUrl, { vhost: VHOST });
-  await (await streaming.declarePublisher({ stream: 'stream', publisherRef: 'writer' })).send(Buffer.from('f'));
+  await (
+    await streaming.declarePublisher({ stream: 'stream', publisherRef: 'writer' })
+  ).send(Buffer.from('f'));
   const { consumer, take } = await collect(streaming, { stream: 'stream', consumerRef: 'reader' });
   await take(5);
   await consumer.storeOffset(1n);
@@ -68,16 +75,29 @@ async function setScene(t, api, { amqpUrl, streamUrl }) {
     value: { 'src-uri': uri, 'src-queue': 'from', 'dest-uri': uri, 'dest-queue': 'to' },
   });
   await put(`/parameters/federation-upstream/${VHOST}/self`, { value: { uri, exchange: 'inner' } });
-  await put(`/policies/${VHOST}/federate`, { pattern: '^federated$', definition: { 'federation-upstream': 'self' } });
+  await put(`/policies/${VHOST}/federate`, {
+    pattern: '^federated$',
+    definition: { 'federation-upstream': 'self' },
+  });
   await until(async () => (await api.get(`/shovels/${VHOST}`))[0]?.state === 'running');
   await until(async () => (await api.get(`/federation-links/${VHOST}`))[0]?.status === 'running');
 }
 
 async function namesIn(api, { amqpUrl }) {
   const connections = await api.get('/connections');
-  const named = (protocol) => connections.find((each) => each.type === 'network' && protocol.test(each.protocol) && (each.user_provided_name ?? 'shop') === 'shop').name;
+  const named = (protocol) =>
+    connections.find(
+      (each) =>
+        each.type === 'network' &&
+        protocol.test(each.protocol) &&
+        (each.user_provided_name ?? 'shop') === 'shop',
+    ).name;
   const [connection091, connection10] = [/0-9-1/, /^AMQP 1[-.]0/].map(named);
-  const [publishing, consuming] = await Promise.all(['publishers', 'consumers'].map(async (kind) => (await api.get(`/stream/${kind}`))[0].connection_details.name));
+  const [publishing, consuming] = await Promise.all(
+    ['publishers', 'consumers'].map(
+      async (kind) => (await api.get(`/stream/${kind}`))[0].connection_details.name,
+    ),
+  );
   const connectionStream = [publishing, consuming];
   return {
     vhost: VHOST,
@@ -103,7 +123,9 @@ async function namesIn(api, { amqpUrl }) {
 function pathsOf(route, names) {
   const [placeholder, name] = /{(\w+)}/.exec(route) ?? [];
   if (name === undefined) return [`/${route}`];
-  return [names[name]].flat().flatMap((value) => pathsOf(route.replace(placeholder, encodeURIComponent(value)), names));
+  return [names[name]]
+    .flat()
+    .flatMap((value) => pathsOf(route.replace(placeholder, encodeURIComponent(value)), names));
 }
 
 /** Gives `path:type` for each field. The items of a list share the list's path, and a null has no type. */
@@ -112,7 +134,8 @@ function* fieldsOf(value, path = '') {
   if (typeof value !== 'object' || value === null || OPAQUE.test(path)) return;
   for (const item of [value].flat()) {
     if (typeof item !== 'object') continue;
-    for (const [name, inner] of Object.entries(item)) yield* fieldsOf(inner, path === '' ? name : `${path}.${name}`);
+    for (const [name, inner] of Object.entries(item))
+      yield* fieldsOf(inner, path === '' ? name : `${path}.${name}`);
   }
 }
 
@@ -121,7 +144,11 @@ async function ask(method, url) {
   const body = await text(response);
   // RabbitMQ's `config/effective` is in Erlang's syntax.
   const isJson = response.statusCode === 200 && !url.endsWith('/effective');
-  return { status: response.statusCode, allow: response.headers.allow ?? '', json: isJson ? JSON.parse(body) : {} };
+  return {
+    status: response.statusCode,
+    allow: response.headers.allow ?? '',
+    json: isJson ? JSON.parse(body) : {},
+  };
 }
 
 /** `settle` waits for a broker whose statistics lag. */
@@ -138,7 +165,11 @@ export async function survey(t, urls, settle = async () => {}) {
     const methods = (await ask('PATCH', targets[0])).allow.match(/GET|PUT|POST|DELETE/g)?.sort() ?? [];
     const answers = methods.includes('GET') ? await Promise.all(targets.map((each) => ask('GET', each))) : [];
     const fields = new Set(answers.flatMap(({ json }) => [...fieldsOf(json)]));
-    surface[route] = { methods: methods.join(' '), status: answers[0]?.status, fields: [...fields].sort().join(' ') };
+    surface[route] = {
+      methods: methods.join(' '),
+      status: answers[0]?.status,
+      fields: [...fields].sort().join(' '),
+    };
   }
   return surface;
 }

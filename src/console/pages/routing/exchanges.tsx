@@ -10,7 +10,16 @@ import type { Column } from '../../parts/table.tsx';
 import { go, useRoute } from '../../route.ts';
 import { rateColumn } from '../queues.tsx';
 
-const TYPES = ['topic', 'direct', 'fanout', 'headers', 'x-consistent-hash', 'x-modulus-hash', 'x-local-random', 'x-delayed-message'];
+const TYPES = [
+  'topic',
+  'direct',
+  'fanout',
+  'headers',
+  'x-consistent-hash',
+  'x-modulus-hash',
+  'x-local-random',
+  'x-delayed-message',
+];
 
 const COLUMNS: Column<ExchangeJson>[] = [
   {

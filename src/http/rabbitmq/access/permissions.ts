@@ -58,7 +58,10 @@ export function addPermissionRoutes({ routes, broker }: ManagementApi): void {
     .put('/topic-permissions/:vhost/:user/:exchange?', administrator, async (c) => {
       const named = c.req.param('exchange');
       // An exchange in the path takes the place of the body's.
-      const shape = z.preprocess((body) => (named === undefined ? body : { ...(body as object), exchange: named }), topicPermissionShape);
+      const shape = z.preprocess(
+        (body) => (named === undefined ? body : { ...(body as object), exchange: named }),
+        topicPermissionShape,
+      );
       const { exchange, ...patterns } = await readBody(c, shape);
       const [vhost, user] = grantee(c);
       return saved(c, vhost.permissions.setOnTopic(user, exchange, patterns));

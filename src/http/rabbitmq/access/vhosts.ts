@@ -26,7 +26,13 @@ export function addVhostRoutes({ routes, broker, survey }: ManagementApi): void 
     .get('/vhosts/:vhost', administrator, async (c) => show(c, (await rowsFor([managed.vhost(c)]))[0].view()))
     .put('/vhosts/:vhost', administrator, async (c) => {
       const body = await readBody(c, Body);
-      const { description, tags, default_queue_type: type, tracing, protected_from_deletion: isProtected } = body;
+      const {
+        description,
+        tags,
+        default_queue_type: type,
+        tracing,
+        protected_from_deletion: isProtected,
+      } = body;
       checkProtectable(broker.cluster, isProtected);
       const existing = broker.vhosts.get(c.req.param('vhost'));
       const vhost = existing ?? broker.addVirtualHost(c.req.param('vhost'), c.var.principal.user);

@@ -20,7 +20,12 @@ export const MESSAGE_COUNTERS = [
   ...DELIVERY_COUNTERS,
 ] as const;
 
-export const CLIENT_CHURN = ['connection_created', 'connection_closed', 'channel_created', 'channel_closed'] as const;
+export const CLIENT_CHURN = [
+  'connection_created',
+  'connection_closed',
+  'channel_created',
+  'channel_closed',
+] as const;
 export const QUEUE_CHURN = ['queue_declared', 'queue_created', 'queue_deleted'] as const;
 
 export const DEPTHS_WITH_DETAILS = ['messages', 'messages_ready', 'messages_unacknowledged'] as const;

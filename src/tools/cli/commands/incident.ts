@@ -40,7 +40,8 @@ export const INCIDENT_COMMANDS: ClientCommand[] = [
   },
   {
     usage: 'set_disk_free_limit <size> [multiple]',
-    summary: "block publishers below this much free disk: a size, or mem_relative and a multiple of the machine's memory",
+    summary:
+      "block publishers below this much free disk: a size, or mem_relative and a multiple of the machine's memory",
     options: NODE_OPTION,
     help: UNTIL_RESTART,
     async run(context: NodeContext, words) {
@@ -84,17 +85,34 @@ export const INCIDENT_COMMANDS: ClientCommand[] = [
     summary: "close a vhost's connections on every node or, with --global, one node's in every vhost",
     options: {
       '--global': "close one node's connections, in every vhost",
-      '-n, --node <name>': 'close only the connections to this node (with --global, default: the node that answers)',
+      '-n, --node <name>':
+        'close only the connections to this node (with --global, default: the node that answers)',
       '--limit <count>': 'close at most this many',
       '--per-connection-delay <ms>': 'wait this long between two connections',
     },
-    async run(context: Context<{ global?: boolean; node?: string; limit?: string; perConnectionDelay?: string }>, [reason]) {
+    async run(
+      context: Context<{ global?: boolean; node?: string; limit?: string; perConnectionDelay?: string }>,
+      [reason],
+    ) {
       const { global: isGlobal, limit = '0', perConnectionDelay = '0', vhost: namedVhost } = context.options;
-      if (isGlobal && namedVhost !== undefined) throw new UsageError('give either --global or a vhost, and not both');
-      const [vhost, node] = isGlobal ? [undefined, await nodeOf(context)] : [context.vhost, context.options.node];
-      const body = { reason, vhost, node, limit: numberIn([limit]) || undefined, delayMs: numberIn([perConnectionDelay]) };
-      const result = await runJob<ClosedJson>(context, 'Closing', 'POST', '/keyway/close-connections', { body });
-      const place = (vhost === undefined ? '' : ` in vhost '${vhost}'`) + (node === undefined ? '' : ` on node '${node}'`);
+      if (isGlobal && namedVhost !== undefined)
+        throw new UsageError('give either --global or a vhost, and not both');
+      const [vhost, node] = isGlobal
+        ? [undefined, await nodeOf(context)]
+        : [context.vhost, context.options.node];
+      const body = {
+        reason,
+        vhost,
+        node,
+        limit: numberIn([limit]) || undefined,
+        delayMs: numberIn([perConnectionDelay]),
+      };
+      const result = await runJob<ClosedJson>(context, 'Closing', 'POST', '/keyway/close-connections', {
+        body,
+      });
+      const place =
+        (vhost === undefined ? '' : ` in vhost '${vhost}'`) +
+        (node === undefined ? '' : ` on node '${node}'`);
       context.out.report(result, `Closed ${counted(result.closed, 'connection')}${place}.`);
     },
   },
@@ -104,9 +122,15 @@ async function nodeOf({ api, options }: NodeContext): Promise<string> {
   return options.node ?? (await api.get<{ node: string }>('/keyway/node')).node;
 }
 
-async function change(context: NodeContext, changes: NodeChangesJson): Promise<NodeSettingsJson & { node: string }> {
+async function change(
+  context: NodeContext,
+  changes: NodeChangesJson,
+): Promise<NodeSettingsJson & { node: string }> {
   const node = await nodeOf(context);
-  return { node, ...(await context.api.put<NodeSettingsJson>(route`/keyway/nodes/${node}/settings`, changes)) };
+  return {
+    node,
+    ...(await context.api.put<NodeSettingsJson>(route`/keyway/nodes/${node}/settings`, changes)),
+  };
 }
 
 function numberIn(words: readonly string[]): number {
@@ -118,6 +142,7 @@ function numberIn(words: readonly string[]): number {
 function sizeIn(words: readonly string[]): number {
   const text = words.join(' ');
   const bytes = parseSize(text);
-  if (bytes === undefined) throw new UsageError(`expected a size such as 1048576, 500MB or 2GiB, but got '${text}'`);
+  if (bytes === undefined)
+    throw new UsageError(`expected a size such as 1048576, 500MB or 2GiB, but got '${text}'`);
   return bytes;
 }

@@ -67,7 +67,10 @@ export function reportCommand(commands: () => readonly ClientCommand[]): ClientC
       await api.get('/whoami');
       const sections: Section[] = [];
       for (const line of BROKER_SECTIONS) sections.push(await runSection(context, line));
-      const vhosts = options.vhost === undefined ? await api.get<Pick<VhostJson, 'name'>[]>('/vhosts?columns=name').catch(() => []) : [{ name: options.vhost }];
+      const vhosts =
+        options.vhost === undefined
+          ? await api.get<Pick<VhostJson, 'name'>[]>('/vhosts?columns=name').catch(() => [])
+          : [{ name: options.vhost }];
       for (const { name } of vhosts)
         for (const line of VHOST_SECTIONS) sections.push(await runSection(context, line, name));
       if (out.style.isJson) out.json(sections);
