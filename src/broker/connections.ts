@@ -6,7 +6,7 @@ import type { GuardedHost, Principal } from './access/principal.ts';
 import type { Rights } from './access/rights.ts';
 import { type CountingCluster, SharedCounts, type Slot } from './cluster/shared-counts.ts';
 import type { Actor } from './events/events.ts';
-import type { SocketEnds } from './listeners.ts';
+import type { SocketEnds, TlsSession } from './listeners.ts';
 import type { Queue } from './queues/queue.ts';
 import type { Counted } from './statistics.ts';
 
@@ -14,6 +14,7 @@ import type { Counted } from './statistics.ts';
 interface Transport extends SocketEnds {
   readonly isSecure: boolean;
   readonly certificate: ClientCertificate | undefined;
+  readonly tlsSession: TlsSession | undefined;
   readonly bytesReceived: number;
   readonly bytesSent: number;
 }

@@ -39,3 +39,9 @@ export interface SocketEnds {
   readonly host: string;
   readonly port: number;
 }
+
+/** What a TLS handshake agreed on, as OpenSSL names it. */
+export interface TlsSession {
+  readonly protocol: string | null;
+  readonly cipher: string;
+}

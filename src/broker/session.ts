@@ -23,6 +23,7 @@ import { SessionEvents } from './events/session-events.ts';
 import { checkNotReserved, RESERVED_PREFIX } from './limits.ts';
 import { Publisher } from './publishing/publisher.ts';
 import type { Owner, Queue } from './queues/queue.ts';
+import { addInto } from './statistics.ts';
 import type { TopicName } from './topics/topic-name.ts';
 import { isEventExchange } from './topology/built-in-exchanges.ts';
 import type { Exchange, ExchangeDefinition } from './topology/exchange.ts';
@@ -252,7 +253,8 @@ export class Session implements Owner {
   }
 
   close(): void {
-    if (this.connection !== undefined) this.vhost.connections.delete(this.connection);
+    if (this.connection !== undefined && this.vhost.connections.delete(this.connection))
+      addInto(this.vhost.totals.octets, this.connection.counters());
     this.publisher.close();
     this.#isClosed = true;
     this.#slot?.release();

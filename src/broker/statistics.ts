@@ -61,6 +61,8 @@ export class Totals {
   };
   readonly churn = { queue_declared: 0, queue_created: 0, queue_deleted: 0 };
   readonly discards = new DiscardCounts();
+  /** The bytes of the connections that have closed. */
+  readonly octets = { recv_oct: 0, send_oct: 0 };
 
   /** New totals that add up `all`. */
   static sum(all: Iterable<Totals>): Totals {

@@ -19,6 +19,8 @@ export interface HttpContext {
   readonly history: History;
   readonly advertisedHost: string | undefined;
   readonly maxMessageSize: number;
+  /** Absent on a broker in memory. */
+  readonly dataDir: string | undefined;
   readonly live: LiveSettings;
   readonly protocols: readonly ServedProtocol[];
 }

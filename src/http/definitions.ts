@@ -1,6 +1,7 @@
 import { z } from '@hono/zod-openapi';
 import { type Context, Hono } from 'hono';
 import type { Broker } from '../broker/broker.ts';
+import { clusterNameOf } from '../broker/cluster/cluster-name.ts';
 import { parsingDocument } from '../broker/definitions/document.ts';
 import { type DefinitionsExport, exportDefinitions } from '../broker/definitions/export.ts';
 import { DefinitionsError } from '../broker/definitions/faults.ts';
@@ -50,7 +51,11 @@ export function definitionsRoutes({ broker }: HttpContext): Hono<Env> {
       checkRole(c, 'administrator');
       const name = c.req.param('vhost');
       const vhost = name === undefined ? undefined : found(broker.vhosts.get(name));
-      const pieces = render(await exportDefinitions(broker, vhost));
+      const origin =
+        vhost === undefined
+          ? { rabbitmq_definition_format: 'cluster', original_cluster_name: clusterNameOf(broker) }
+          : { rabbitmq_definition_format: 'single_virtual_host', original_vhost_name: vhost.name };
+      const pieces = render(origin, await exportDefinitions(broker, vhost));
       return streamText(c, 'application/json', inChunks(pieces, new Pacer(broker.clock), STEPS_PER_ENTRY));
     })
     .on('POST', PATHS, outsideEdit, (c) => {
@@ -116,8 +121,8 @@ async function readUpload(c: Context<Env>): Promise<Uint8Array> {
 }
 
 /** Writes one entry on each line, so that two exports can be compared with diff. */
-function* render(definitions: DefinitionsExport): Generator<string> {
-  yield JSON.stringify(HEADER, undefined, 2).slice(0, -'\n}'.length);
+function* render(origin: object, definitions: DefinitionsExport): Generator<string> {
+  yield JSON.stringify({ ...HEADER, ...origin }, undefined, 2).slice(0, -'\n}'.length);
   for (const [section, entries] of Object.entries(definitions)) {
     yield `,\n  "${section}": [`;
     let count = 0;

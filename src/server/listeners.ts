@@ -6,6 +6,7 @@ import { isAnyAddress } from '../broker/listeners.ts';
 import { authorityOf, parseNetworks } from '../protocols/shared/addresses.ts';
 import { type Door, Listener } from '../protocols/shared/listener.ts';
 import type { TlsSource } from '../protocols/shared/server-tls.ts';
+import { describeError, RefusedError } from '../support/errors.ts';
 import { type DoorName, type PlannedListener, planListeners, type Ports, type Urls } from './ports.ts';
 import { listDoors } from './protocols.ts';
 import type { Settings } from './settings.ts';
@@ -97,7 +98,9 @@ export class Listeners {
     for (const { door, listener } of this.#open) {
       if (door === 'http' || this.#isClosed) continue;
       if (isSuspended) listener.suspend();
-      else await listener.resume();
+      else await listener.resume().catch((error: unknown) => {
+ throw new RefusedError('unavailable', describeError(error));
+ });
     }
     this.#broker.areListenersSuspended = isSuspended;
   }

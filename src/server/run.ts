@@ -1,4 +1,5 @@
 import { statfs } from 'node:fs/promises';
+import { resolve } from 'node:path';
 import { Audit } from '../audit/audit.ts';
 import { parseAge } from '../broker/arguments/checks.ts';
 import { Broker } from '../broker/broker.ts';
@@ -222,6 +223,7 @@ export class Run {
       ...this.#insight,
       advertisedHost,
       maxMessageSize,
+      dataDir: settings.dataDir && resolve(settings.dataDir),
       live,
       protocols: [...PROTOCOLS, ...GUESTS],
     };

@@ -47,6 +47,15 @@ for (const threads of [1, 2]) {
       );
     });
 
+    test("the API shows a connection's certificate and its version of TLS", async (t) => {
+      await external(t, showing(APP, { maxVersion: 'TLSv1.2' }));
+      const options = { ...showing(APP), agent: false };
+      const all = await json((await once(get(`${httpsUrl}/api/connections`, options), 'response'))[0]);
+      const shown = all.find(({ ssl_protocol }) => ssl_protocol === 'tlsv1.2');
+      assert.deepEqual([shown.peer_cert_subject, shown.peer_cert_issuer], ['CN=app', 'CN=Issuing']);
+      assert.match(shown.ssl_cipher, /^TLS_ECDHE_/);
+    });
+
     test('a password still works, with any certificate or none', async (t) => {
       for (const tls of [showing(), showing(APP), showing(certify('app'))]) {
         await connect(t, amqpsUrl, tls);

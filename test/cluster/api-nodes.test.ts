@@ -35,6 +35,45 @@ test('a drained node has no replicated queue until it is revived, and a watcher 
   await a.api.delete('/queues/%2F/moving');
 });
 
+test('commands for an incident reach the node that they name, through any node', async (t) => {
+  const channels = await Promise.all(nodes.map((node) => node.channel(t)));
+  await a.cli.ok('set_vm_memory_high_watermark 0 --node b');
+  const alarms = (await c.api.get('/nodes')).map(({ mem_alarm }) => mem_alarm);
+  assert.deepEqual(alarms, [false, true, false]);
+  await c.api.get('/healthchecks/node/b', 503);
+  await c.api.get('/healthchecks/node/a');
+  await c.api.put('/keyway/nodes/b/settings', { memory_limit: { relative: 1 }, listeners_suspended: true }, 200);
+  await assert.rejects(b.channel(t), /ECONNREFUSED/);
+  assert.deepEqual(await a.findings('%2F'), ['suspended b']);
+  assert.deepEqual(await a.cli.json('close_all_connections --global --node b away'), { closed: 1 });
+  await a.api.put('/keyway/nodes/b/settings', { listeners_suspended: false }, 200);
+  await b.channel(t);
+  await channels[0].checkExchange('amq.direct');
+  assert.deepEqual(await b.api.post('/keyway/close-connections', { reason: '', limit: 2 }), { closed: 2 });
+  await until(async () => (await a.api.get('/connections')).length === 1);
+  await until(async () => (await a.api.get('/keyway/audit?action=node.set')).entries.length === 3);
+  assert.ok((await a.api.get('/nodes/c/memory')).memory.total.rss > 0);
+});
+
+test('x-local-random keeps a message on its node, and follows a queue that moves', async (t) => {
+  const [onA, onB] = await Promise.all([a.channel(t), b.channel(t)]);
+  await onA.assertExchange('near', 'x-local-random');
+  for (const [node, queue] of [[a, 'near-a'], [b, 'near-b']]) {
+    await node.own('%2F', queue);
+    await onA.bindQueue(queue, 'near', '');
+  }
+  await publish(onA, 'near', '', range(20, String));
+  await publish(onB, 'near', '', range(10, String));
+  assert.deepEqual((await c.api.get('/queues')).map(({ messages }) => messages), [20, 10]);
+  const states = async () => (await c.api.get('/queues/quorum/%2F/near-b/status')).map((member) => member['Raft State']);
+  await until(async () => (await states()).join() === 'follower,leader,follower');
+  await c.api.get('/health/checks/quorum-queues-without-elected-leaders/all-vhosts');
+  await a.api.post('/keyway/nodes/b/drain', {}, 204);
+  assert.deepEqual(await b.api.publish('near', '', 'far'), { routed: false });
+  await a.api.post('/keyway/nodes/b/revive', {}, 204);
+  for (const queue of ['near-a', 'near-b']) await onA.deleteQueue(queue);
+});
+
 test('each link runs on one node, and moves when that dies', async (t) => {
   await a.api.put('/vhosts/up', {});
   await a.api.put('/exchanges/up/news', { type: 'fanout' });

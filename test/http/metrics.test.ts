@@ -157,6 +157,33 @@ test('a scrape needs the monitoring tag, or loopback', async (t) => {
   }
 });
 
+test('a detailed scrape has the families, vhosts and queues that it names', async (t) => {
+  const { channel, scrape, request } = await start(t);
+  for (const queue of ['work', 'idle']) await channel.assertQueue(queue);
+  await publish(channel, '', 'work', ['a', 'b', 'c'], { timestamp: 1234 });
+  channel.ack(await channel.get('work'));
+  await channel.checkQueue('work');
+  const families = 'queue_coarse_metrics queue_metrics queue_delivery_metrics queue_exchange_metrics ra_metrics';
+  const query = families.replaceAll(/(\w+) ?/g, 'family=$1&');
+  assertSamples(await scrape(`/detailed?${query}vhost=%2F&queue=work`), {
+    'rabbitmq_detailed_queue_messages_ready{vhost="/",queue="work"}': 2,
+    'rabbitmq_detailed_queue_exchange_messages_published_total{vhost="/",queue="work"}': 3,
+    'rabbitmq_detailed_queue_get_ack_total{vhost="/",queue="work"}': 1,
+    'rabbitmq_detailed_queue_messages_acked_total{vhost="/",queue="work"}': 1,
+    'rabbitmq_detailed_queue_head_message_timestamp{vhost="/",queue="work"}': 1234,
+    'rabbitmq_detailed_queue_messages_ready{vhost="/",queue="idle"}': undefined,
+    rabbitmq_detailed_connections_opened_total: undefined,
+  });
+  assertSamples(await scrape('/detailed?family=connection_churn_metrics&family=exchange_metrics&family=vhost_status'), {
+    rabbitmq_detailed_connections_opened_total: 1,
+    'rabbitmq_detailed_exchange_messages_published_total{vhost="/",exchange=""}': 3,
+    'rabbitmq_cluster_vhost_status{vhost="/"}': 1,
+  });
+  assert.equal((await scrape(`/detailed?${query}vhost=other`)).size, 2);
+  assert.equal((await request('/metrics/detailed?family=queue_metric')).status, 400);
+  assertSamples(await scrape(), { rabbitmq_alarms_memory_used_watermark: 0, 'rabbitmq_auth_attempts_total{protocol="amqp091"}': 1 });
+});
+
 test('the guide lists every series and alert, and the alerts name only series that exist', async (t) => {
   const { text } = await start(t);
   const names = Array.from((await text('/per-object')).matchAll(/^# TYPE (\w+)/gm), ([, name]) => name);

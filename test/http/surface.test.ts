@@ -5,10 +5,14 @@
 //   RECORD_FROM='amqp://guest:guest@127.0.0.1:5672 http://127.0.0.1:15672 rabbitmq-stream://127.0.0.1:5552' \
 //     node scripts/test.js http/surface
 import assert from 'node:assert/strict';
-import { readFileSync, writeFileSync } from 'node:fs';
+import { mkdtempSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
 import { after, test } from 'node:test';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { startBroker } from '../../src/index.ts';
+import { entriesOf } from '../audit/scene.ts';
+import { assertHas, clientOf, QUORUM } from './management.ts';
 import { OMITTED_FIELDS, OMITTED_ROUTES } from './surface/omissions.ts';
 import { survey } from './surface/survey.ts';
 
@@ -23,16 +27,17 @@ if (process.env.RECORD_FROM !== undefined) {
 }
 
 const theirs = JSON.parse(readFileSync(RECORD, 'utf8'));
-const broker = await startBroker({ streamPort: 0 });
+const dataDir = mkdtempSync(join(tmpdir(), 'keyway-surface-'));
+const broker = await startBroker({ streamPort: 0, dataDir });
 const ours = await survey({ after }, broker);
-after(() => broker.close());
+after(() => broker.close().finally(() => rmSync(dataDir, { recursive: true })));
+const api = clientOf({ url: broker.httpUrl }, 'guest:guest');
 
 const wordsOf = (text) => text.split(' ').filter(Boolean);
 
 /** Every gap must have a reason, and every reason a gap. */
 function assertExplained(gaps, omissions) {
   const unexplained = gaps.filter((gap) => !omissions.some(([pattern]) => pattern.test(gap)));
-  if (process.env.GAPS) writeFileSync(process.env.GAPS, unexplained.join('\n') + '\n', { flag: 'a' });
   assert.deepEqual(unexplained, []);
   const stale = omissions.filter(([pattern]) => !gaps.some((gap) => pattern.test(gap)));
   assert.deepEqual(stale, []);
@@ -65,4 +70,54 @@ test('each field of RabbitMQ is given with the same type, or left out for a stat
     return outermost.map((field) => `${route} ${field}`);
   });
   assertExplained(gaps, OMITTED_FIELDS);
+});
+
+test("a queue's limits, head and consumers are those in force", async () => {
+  const queue = (name) => api.get(`/queues/surface/${name}`);
+  assertHas(await queue('quorum'), { delivery_limit: 20, head_message_timestamp: 1_700_000_000 });
+  assertHas(await queue('classic'), { delivery_limit: undefined, single_active_consumer_tag: null });
+  for (const [name, field] of Object.entries({ single: 'single_active_consumer_tag', exclusive: 'exclusive_consumer_tag' })) {
+    const fields = await queue(name);
+    assertHas(fields, { [field]: fields.consumer_details[0].consumer_tag, head_message_timestamp: null });
+  }
+  await api.put('/queues/surface/limited', QUORUM);
+  for (const [limit, shown, status] of [[3, 3, 201], [-1, 'unlimited', 204]]) {
+    await api.put('/policies/surface/limit', { pattern: '^limited$', definition: { 'delivery-limit': limit } }, status);
+    assertHas(await queue('limited?disable_stats=true'), { delivery_limit: shown });
+  }
+  await api.get('/queues/quorum/surface/classic/status', 400);
+});
+
+test("a vhost named 'detailed' keeps its own list of queues", async () => {
+  assert.ok((await api.get('/queues/detailed')).length > 0);
+  await api.put('/vhosts/detailed', {});
+  assert.deepEqual(await api.get('/queues/detailed'), []);
+});
+
+test('a hashed password logs in, and the audit trail never has the password', async () => {
+  const { ok: hash } = await api.get('/auth/hash_password/cr%C3%A8me%2F1');
+  await api.put('/users/hashed', { password_hash: hash, tags: 'management' });
+  const user = clientOf({ url: broker.httpUrl }, 'hashed:crème/1');
+  await user.get('/whoami');
+  await user.get('/auth/hash_password/hunter2', 401);
+  await api.post('/auth/hash_password/hunter2', {}, 405);
+  const trail = JSON.stringify(await entriesOf(api));
+  assert.match(trail, /hash_password/);
+  assert.doesNotMatch(trail, /hunter2|me%2F1/);
+});
+
+test('a protected vhost cannot be deleted by any route, and an export keeps its protection', async () => {
+  const path = '/vhosts/public%2Fkept';
+  await api.put(path, {});
+  await api.post(`${path}/deletion/protection`, {}, 204);
+  await api.put(path, { description: 'changed' }, 204);
+  assert.match((await api.delete(path, 412)).reason, /protected from deletion/);
+  const byPulsar = await api.send('DELETE', '/../admin/v2/namespaces/public/kept');
+  assert.match(byPulsar.body.reason, /protected from deletion/);
+  const { vhosts } = await api.get('/definitions');
+  await api.delete(`${path}/deletion/protection`);
+  await api.delete(path);
+  await api.post('/definitions', { vhosts }, 204);
+  assertHas(await api.get(path), { protected_from_deletion: true });
+  await api.delete(path, 412);
 });

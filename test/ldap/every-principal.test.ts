@@ -47,6 +47,8 @@ const RULES = [
     /^GET \/api\/(nodes|shovels|federation-links|user-limits|connections\/username|keyway\/nats)/,
     'monitoring',
   ],
+  [/^GET \/api\/(auth\/attempts|keyway\/nodes)/, 'monitoring'],
+  [/^GET \/api\/(version|extensions|keyway\/node$)/, 'management'],
   [/^DELETE \/api\/connections\/username/, 'administrator'],
   [/^GET \/api\/(vhosts|policies\/:vhost\?|operator-policies\/:vhost\?|vhost-limits.*)$/, 'management'],
   [/^GET \/api\/(overview|whoami|cluster-name|feature-flags|health|aliveness-test|consumers)/, 'management'],

@@ -178,6 +178,21 @@ for (const [after, moved] of [
   });
 }
 
+test('src-delete-after-duration deletes a busy shovel in time, and loses and repeats nothing', async (t) => {
+  const { channel, shovel, api } = await openBroker(t);
+  await fill(channel, 100);
+  await shovel({ ...A_TO_B, 'src-delete-after-duration': 1, 'ack-mode': 'no-ack' });
+  let sent = 100;
+  await until(async () => {
+    await publish(channel, '', 'a', numbers(10, sent));
+    sent += 10;
+    return (await api.get('/parameters')).length === 0;
+  });
+  const moved = await depthOf(channel, 'b');
+  assert.ok(moved > 100);
+  assert.equal(moved + (await depthOf(channel, 'a')), sent);
+});
+
 test('a stream is resumed after a cut and a restart, and a new shovel of the same name starts again', async (t) => {
   const from = await openBroker(t);
   const cable = await openCable(t, from.url);

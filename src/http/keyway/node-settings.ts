@@ -74,7 +74,7 @@ export function addNodeSettingsRoutes(api: KeywayApi, { broker, live }: HttpCont
 }
 
 /** Only the node knows how much memory its machine has. */
-function sizeOrShare(largestShare: number) {
+function sizeOrShare(largestShare: number): z.ZodType<number, number | { relative: number }> {
   const share = z.strictObject({
     relative: z.number().min(0).max(largestShare).describe("A multiple of the machine's memory"),
   });

@@ -6,7 +6,8 @@ import { badRequest } from '../errors.ts';
 import { vhostOf } from '../rabbitmq/connections.ts';
 import { channelName } from '../rabbitmq/consumers.ts';
 import { BROKER_SERIES } from './broker-series.ts';
-import { QUEUE_SERIES } from './queue-series.ts';
+import type { BrokerState } from './broker-state.ts';
+import { QUEUE_SERIES, type QueueState } from './queue-series.ts';
 import { counter, gauge, type Labels, type Series } from './series.ts';
 
 // prettier-ignore
@@ -69,8 +70,17 @@ const FAMILIES = new Map<string, RegExp | undefined>([
   ['ra_metrics', undefined],
 ]);
 
-/** The series of the named families, by their subject. */
-export function seriesOfFamilies(families: readonly string[]) {
+/** The series that a scrape asks for, by their subject. */
+export interface DetailedSeries {
+  readonly broker: readonly Series<BrokerState>[];
+  readonly queues: readonly Series<QueueState>[];
+  readonly vhosts: readonly Series<VirtualHost>[];
+  readonly exchanges: readonly Series<Exchange>[];
+  readonly connections: readonly Series<Connection>[];
+  readonly channels: readonly Series<ChannelInfo>[];
+}
+
+export function seriesOfFamilies(families: readonly string[]): DetailedSeries {
   const unknown = families.filter((family) => !FAMILIES.has(family));
   if (unknown.length > 0)
     throw badRequest(
@@ -112,8 +122,7 @@ export function* exchangesIn(vhosts: readonly VirtualHost[]): Generator<Labelled
 export function* connectionsIn(vhosts: readonly VirtualHost[]): Generator<Labelled<Connection>> {
   for (const { name: vhost, connections } of vhosts)
     for (const connection of connections)
-      if (vhostOf(connection) === vhost)
-        yield [connection, { vhost, connection: nameOf(connection) }];
+      if (vhostOf(connection) === vhost) yield [connection, { vhost, connection: nameOf(connection) }];
 }
 
 export function* channelsIn(vhosts: readonly VirtualHost[]): Generator<Labelled<ChannelInfo>> {

@@ -9,7 +9,7 @@ import { inChunks, streamText } from '../stream-text.ts';
 import { vhostsNamed } from '../vhost-scope.ts';
 import { BROKER_SERIES } from './broker-series.ts';
 import { readBrokerState } from './broker-state.ts';
-import { channelsIn, connectionsIn, exchangesIn, type Labelled, seriesOfFamilies } from './detailed.ts';
+import { channelsIn, connectionsIn, type DetailedSeries, exchangesIn, type Labelled, seriesOfFamilies } from './detailed.ts';
 import { type CountFindings, findingCounter } from './finding-counts.ts';
 import { LINK_SERIES } from './link-series.ts';
 import { QUEUE_SERIES, type QueueState } from './queue-series.ts';
@@ -57,7 +57,7 @@ async function* scrape(
 /** With no names, every virtual host or every queue is wanted. */
 async function* scrapeDetailed(
   context: HttpContext,
-  series: ReturnType<typeof seriesOfFamilies>,
+  series: DetailedSeries,
   vhostNames: string[] | undefined,
   queueNames: string[] | undefined,
 ): AsyncGenerator<string> {

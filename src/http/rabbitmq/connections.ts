@@ -13,7 +13,7 @@ import { watched } from '../vhost-scope.ts';
 import { type ManagementApi, deleted, show } from './api.ts';
 import { ClusterListing } from './lists/cluster-listing.ts';
 import type { Row } from './lists/listing.ts';
-import { withRates } from './lists/statistics.ts';
+import { OCTET_COUNTERS, withRates } from './lists/statistics.ts';
 
 /** Selects connections on any node. A field that is absent matches every connection. */
 export interface ConnectionFilter {
@@ -157,8 +157,10 @@ export function describeConnection({ broker: { cluster }, rates }: HttpContext, 
     peer_host: transport.peerHost,
     peer_port: transport.peerPort,
     ssl: transport.isSecure,
+    ssl_protocol: transport.tlsSession?.protocol?.toLowerCase() ?? null,
+    ssl_cipher: transport.tlsSession?.cipher ?? null,
     ...describeCertificate(transport.certificate),
-    ...withRates(['recv_oct', 'send_oct'], connection.counters(), rates.of(connection)),
+    ...withRates(OCTET_COUNTERS, connection.counters(), rates.of(connection)),
   };
 }
 

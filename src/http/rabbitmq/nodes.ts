@@ -130,6 +130,8 @@ async function describeOwn(context: HttpContext) {
     proc_total: mostConnections,
     ...withRates([...CLIENT_CHURN, ...QUEUE_CHURN], broker.counters(), rates.of(broker)),
     listeners_suspended: broker.areListenersSuspended,
+    db_dir: context.dataDir,
+    log_files: ['<stdout>'],
     log_level: live.current.logLevel,
     contexts: contextsOf(listenersOf(context)),
     enabled_plugins: [],

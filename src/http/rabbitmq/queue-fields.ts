@@ -84,9 +84,9 @@ function statisticsFields({ broker: { clock, cluster }, rates }: HttpContext, qu
       message_bytes_ready: storedBytesOf(queue, depth.messages_ready),
       message_bytes_unacknowledged: storedBytesOf(queue, depth.messages_unacknowledged),
       message_bytes_dlx: storedBytesOf(queue, depth.messages_dlx),
-      // A classic queue does not count its messages by their delivery mode.
-      messages_persistent: queue.type === 'classic' ? undefined : depth.messages,
-      message_bytes_persistent: queue.type === 'classic' ? undefined : storedBytesOf(queue, depth.messages),
+      // Only a quorum queue knows how many of its messages are persistent: all of them.
+      messages_persistent: queue.type === 'quorum' ? depth.messages : undefined,
+      message_bytes_persistent: queue.type === 'quorum' ? storedBytesOf(queue, depth.messages) : undefined,
       head_message_timestamp: queue.type === 'stream' ? undefined : headTimestamp,
       lag,
       lag_seconds: lagSeconds,

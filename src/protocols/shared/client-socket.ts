@@ -1,5 +1,6 @@
 import type { Socket } from 'node:net';
 import type { ClientCertificate } from '../../broker/access/client-certificate.ts';
+import type { TlsSession } from '../../broker/listeners.ts';
 import { authorityOf, type Ends } from './addresses.ts';
 import { admission } from './admission.ts';
 import { Input, READ_BYTES, READ_TARGET } from './input.ts';
@@ -80,6 +81,10 @@ export class ClientSocket implements Ends {
   /** Known once there is input. */
   get certificate(): ClientCertificate | undefined {
     return this.stream.certificate;
+  }
+
+  get tlsSession(): TlsSession | undefined {
+    return this.stream.tlsSession;
   }
 
   get remote(): string {

@@ -6,6 +6,7 @@ import { devNull } from 'node:os';
 import { TLSSocket, type TLSSocketOptions } from 'node:tls';
 import { getSystemErrorName } from 'node:util';
 import type { ClientCertificate } from '../../broker/access/client-certificate.ts';
+import type { TlsSession } from '../../broker/listeners.ts';
 import { READ_TARGET } from './input.ts';
 import type { ServerTls } from './server-tls.ts';
 import type { SocketLike } from './socket-like.ts';
@@ -144,6 +145,7 @@ class SecureSocket extends TLSSocket implements SocketLike {
   declare readonly _tlsOptions: { readonly handle: Handle };
   declare readonly _handle: { verifyError(): Error | null };
   certificate: ClientCertificate | undefined;
+  tlsSession: TlsSession | undefined;
 
   /** A certificate that fails does not fail the handshake: the client may have a password, and a login can say why. */
   constructor(handle: Handle, { context, asksForCertificate }: ServerTls, options: SocketOptions) {
@@ -152,7 +154,10 @@ class SecureSocket extends TLSSocket implements SocketLike {
     Object.assign(this, { connecting: false });
     // Outside a `tls.Server` only this event tells of a damaged record, and the socket would stay open.
     this.on('_tlsError', () => this.destroy());
-    if (asksForCertificate) this.once('secure', () => (this.certificate = this.#readCertificate()));
+    this.once('secure', () => {
+      this.tlsSession = { protocol: this.getProtocol(), cipher: this.getCipher().standardName };
+      if (asksForCertificate) this.certificate = this.#readCertificate();
+    });
   }
 
   /** Only a `tls.Server` sets `authorized`. */

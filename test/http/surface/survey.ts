@@ -13,7 +13,7 @@ const VHOST = 'surface';
 const TYPES = ['classic', 'quorum', 'stream'];
 /** The keys of these objects are data, and not part of the API. */
 const OPAQUE =
-  /(^|\.)(arguments|client_properties|properties|definition|effective_policy_definition|value|limits|cluster_state|offsets|writers)$/;
+  /(^|\.)(arguments|client_properties|properties|definition|effective_policy_definition|value|limits|cluster_state|readers|open_files|messages_by_priority|offsets|writers)$/;
 
 async function setScene(t, api, { amqpUrl, streamUrl }) {
   const put = async (path, body) => {
@@ -130,7 +130,8 @@ function pathsOf(route, names) {
 
 /** Gives `path:type` for each field. The items of a list share the list's path, and a null has no type. */
 function* fieldsOf(value, path = '') {
-  if (path !== '') yield `${path}:${value === null ? '' : Array.isArray(value) ? 'array' : typeof value}`;
+  if (path !== '')
+    yield `${path.replaceAll(' ', '_')}:${value === null ? '' : Array.isArray(value) ? 'array' : typeof value}`;
   if (typeof value !== 'object' || value === null || OPAQUE.test(path)) return;
   for (const item of [value].flat()) {
     if (typeof item !== 'object') continue;
@@ -168,7 +169,7 @@ export async function survey(t, urls, settle = async () => {}) {
     surface[route] = {
       methods: methods.join(' '),
       status: answers[0]?.status,
-      fields: [...fields].sort().join(' '),
+      fields: Array.from(fields, String).sort().join(' '),
     };
   }
   return surface;

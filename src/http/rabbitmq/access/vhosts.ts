@@ -8,7 +8,7 @@ import { checkRunning } from '../../owners.ts';
 import { managed, watched } from '../../vhost-scope.ts';
 import { administrator, deleted, type ManagementApi, pages, saved, show } from '../api.ts';
 import type { Row } from '../lists/listing.ts';
-import { depthFields, MESSAGE_COUNTERS, withRates } from '../lists/statistics.ts';
+import { depthFields, MESSAGE_COUNTERS, OCTET_COUNTERS, withRates } from '../lists/statistics.ts';
 import type { VhostFigures } from '../lists/survey.ts';
 
 const Body = vhostShape.extend({ tracing: flagShape.nullish() });
@@ -85,6 +85,7 @@ function describeVhost(
       nodes.map((node) => [node.name, node.isRunning ? 'running' : 'nodedown']),
     ),
     ...depthFields(depth, rates),
+    ...withRates(OCTET_COUNTERS, counters, rates),
     message_stats: withRates(MESSAGE_COUNTERS, counters, rates),
   };
 }

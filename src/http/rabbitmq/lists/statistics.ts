@@ -20,6 +20,7 @@ export const MESSAGE_COUNTERS = [
   ...DELIVERY_COUNTERS,
 ] as const;
 
+export const OCTET_COUNTERS = ['recv_oct', 'send_oct'] as const;
 export const CLIENT_CHURN = [
   'connection_created',
   'connection_closed',

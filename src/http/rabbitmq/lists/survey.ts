@@ -44,6 +44,11 @@ async function surveyHere(
   for (const vhost of vhosts) {
     addInto(totals, vhost.totals);
     addInto(rates, sampled.of(vhost));
+    for (const connection of vhost.connections) {
+      addInto(totals.octets, connection.counters());
+      addInto(rates, sampled.of(connection));
+      if (pacer.step(10)) await pacer.pause();
+    }
     for (const queue of vhost.queues.values()) {
       addInto(depth, sumDepths([queue]));
       totals.traffic[queue.type].add(queue.traffic);
@@ -55,5 +60,5 @@ async function surveyHere(
     }
     if (pacer.step(200)) await pacer.pause();
   }
-  return { depth, counters: totals.counters(), rates, consumers, queuesDown };
+  return { depth, counters: { ...totals.counters(), ...totals.octets }, rates, consumers, queuesDown };
 }

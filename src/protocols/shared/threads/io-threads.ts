@@ -9,7 +9,7 @@ import { Handover } from './handover.ts';
 import { Multiplexer } from './multiplexer.ts';
 import { Ring } from './ring.ts';
 import { ThreadSocket } from './thread-socket.ts';
-import type { CertificateNote, WorkerData } from './worker.ts';
+import type { TlsNote, WorkerData } from './worker.ts';
 
 const RING_BYTES = 1 << 20;
 /** A thread's event loop and its Unix socket take up to this many descriptors. */
@@ -68,7 +68,7 @@ class IoThread {
   readonly #multiplexer: Multiplexer;
   readonly #worker: Worker;
   readonly #exited: Promise<void>;
-  /** Carries TLS options to the thread, and clients' certificates back. */
+  /** Carries TLS options to the thread, and the outcomes of handshakes back. */
   readonly #notes: MessagePort;
   /** What the thread was last told to use. */
   #tls: ServerTls | undefined;
@@ -134,9 +134,9 @@ class IoThread {
     return this.#exited;
   }
 
-  readonly #takeNote = ({ id, certificate }: CertificateNote): void => {
+  readonly #takeNote = ({ id, outcome }: TlsNote): void => {
     const socket = this.#multiplexer.streams.get(id)?.handler;
-    if (socket instanceof ThreadSocket) socket.certificate = certificate;
+    if (socket instanceof ThreadSocket) socket.tlsOutcome = outcome;
   };
 
   readonly #takeWaitingNotes = (): void => {

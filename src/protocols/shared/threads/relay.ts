@@ -1,10 +1,10 @@
 import type { Socket } from 'node:net';
-import type { ClientCertificate } from '../../../broker/access/client-certificate.ts';
 import { borrowBuffer, giveBack } from '../../../support/bytes/buffer-pool.ts';
 import { READ_TARGET } from '../input.ts';
 import { type Handle, socketOn } from '../node-internals.ts';
 import type { ServerTls } from '../server-tls.ts';
 import type { SocketLike } from '../socket-like.ts';
+import type { TlsOutcome } from '../socket-like.ts';
 import { copyShared } from './ring.ts';
 import type { SharedStream, StreamHandler } from './shared-stream.ts';
 
@@ -27,14 +27,14 @@ export class Relay implements StreamHandler {
   adopt(
     handle: Handle | undefined,
     tls: ServerTls | undefined,
-    onCertificate: (certificate: ClientCertificate) => void,
+    onSecure: (outcome: TlsOutcome) => void,
   ): void {
     const stream = this.#stream;
     if (handle === undefined) return stream.close();
     const onread = { buffer: READ_TARGET, callback: (length: number) => this.#takeRead(READ_TARGET, length) };
     // The main thread decides when the output ends, since replies to the last input may be on their way.
     const socket = (this.#socket = socketOn(handle, { allowHalfOpen: true, onread, tls }));
-    socket.once('secure', () => socket.certificate && onCertificate(socket.certificate));
+    socket.once('secure', () => onSecure({ certificate: socket.certificate, tlsSession: socket.tlsSession }));
     socket.on('drain', () => stream.resume());
     socket.on('end', () => stream.end());
     socket.on('error', () => socket.destroy());

@@ -1,18 +1,19 @@
 import { EventEmitter } from 'node:events';
 import type { ClientCertificate } from '../../../broker/access/client-certificate.ts';
+import type { TlsSession } from '../../../broker/listeners.ts';
 import type { ReadTarget } from '../node-internals.ts';
-import type { SocketLike } from '../socket-like.ts';
+import type { SocketLike, TlsOutcome } from '../socket-like.ts';
 import { copyShared } from './ring.ts';
 import type { SharedStream, StreamHandler, WriteCallback } from './shared-stream.ts';
 
 /** The main thread's stand-in for a socket on an I/O thread. Node's stream classes would cost more than the ring does. */
 export class ThreadSocket extends EventEmitter implements SocketLike, StreamHandler {
   destroyed = false;
+  tlsOutcome: TlsOutcome | undefined;
   readonly #stream: SharedStream;
   readonly #onread: ReadTarget;
   readonly #takeNotes: () => void;
   readonly #onReleased: () => void;
-  #certificate: ClientCertificate | undefined;
   #hasInputEnded = false;
 
   /** The buffer of `onread` must hold a window. `onReleased` is called once the I/O thread has closed the descriptor. */
@@ -26,14 +27,15 @@ export class ThreadSocket extends EventEmitter implements SocketLike, StreamHand
     stream.resume();
   }
 
-  /** The I/O thread sends its note of the certificate before the first input, but by a route that may be read later. */
+  /** The I/O thread sends its note of the handshake before the first input, but by a route that may be read later. */
   get certificate(): ClientCertificate | undefined {
     this.#takeNotes();
-    return this.#certificate;
+    return this.tlsOutcome?.certificate;
   }
 
-  set certificate(certificate: ClientCertificate) {
-    this.#certificate = certificate;
+  get tlsSession(): TlsSession | undefined {
+    this.#takeNotes();
+    return this.tlsOutcome?.tlsSession;
   }
 
   get writable(): boolean {

@@ -1,9 +1,9 @@
 // The program of an I/O thread. It knows sockets and TLS, and nothing of any protocol or of the broker.
 import { type MessagePort, receiveMessageOnPort, workerData } from 'node:worker_threads';
-import type { ClientCertificate } from '../../../broker/access/client-certificate.ts';
 import { dropIdleBuffers, LONGEST_IDLE_MS } from '../../../support/bytes/buffer-pool.ts';
 import { collectGarbage } from '../../../support/collect-garbage.ts';
 import { ServerTls } from '../server-tls.ts';
+import type { TlsOutcome } from '../socket-like.ts';
 import { type Rendezvous, receiveSockets } from './handover.ts';
 import { Multiplexer } from './multiplexer.ts';
 import { Relay } from './relay.ts';
@@ -14,13 +14,13 @@ export interface WorkerData {
   readonly fromMain: SharedArrayBuffer;
   readonly toMain: SharedArrayBuffer;
   readonly rendezvous: Rendezvous;
-  /** New TLS options come here before the first socket that needs them, and each `CertificateNote` goes back. */
+  /** New TLS options come here before the first socket that needs them, and each `TlsNote` goes back. */
   readonly notes: MessagePort;
 }
 
-export interface CertificateNote {
+export interface TlsNote {
   readonly id: number;
-  readonly certificate: ClientCertificate;
+  readonly outcome: TlsOutcome;
 }
 
 const { fromMain, toMain, rendezvous, notes } = workerData as WorkerData;
@@ -30,8 +30,8 @@ const multiplexer = new Multiplexer(fromMain, toMain, (stream) => (stream.handle
 receiveSockets(rendezvous, (id, isSecure, handle) => {
   const relay = multiplexer.stream(id).handler as Relay;
   for (let note; (note = receiveMessageOnPort(notes));) tls = new ServerTls(note.message);
-  relay.adopt(handle, isSecure ? tls : undefined, (certificate) =>
-    notes.postMessage({ id, certificate } satisfies CertificateNote),
+  relay.adopt(handle, isSecure ? tls : undefined, (outcome) =>
+    notes.postMessage({ id, outcome } satisfies TlsNote),
   );
 });
 

@@ -1,5 +1,6 @@
 import type { Socket } from 'node:net';
 import type { ClientCertificate } from '../../../broker/access/client-certificate.ts';
+import type { TlsSession } from '../../../broker/listeners.ts';
 import { describeError } from '../../../support/errors.ts';
 import type { SocketLike, UpgradedStream } from '../socket-like.ts';
 import { frameHeader, type FrameListener, FrameReader, OPCODE } from './frames.ts';
@@ -29,6 +30,10 @@ export class WebSocketStream implements UpgradedStream, FrameListener {
     this.#socket = socket;
     this.isSecure = isSecure;
     this.certificate = certificate;
+  }
+
+  get tlsSession(): TlsSession | undefined {
+    return (this.#socket as SocketLike).tlsSession;
   }
 
   get destroyed(): boolean {

@@ -12,7 +12,7 @@ export const CONNECTION_COMMANDS: ClientCommand[] = [
     columns: 'user peer_host peer_port state',
     others: `name pid vhost host port protocol channels channel_max frame_max timeout auth_mechanism client_properties
       connected_at recv_oct send_oct recv_cnt send_cnt send_pend ssl ssl_protocol ssl_cipher ssl_hash
-      ssl_key_exchange peer_cert_subject peer_cert_issuer peer_cert_validity container_id`,
+      ssl_key_exchange peer_cert_subject peer_cert_issuer peer_cert_validity peer_cert_serial_number container_id`,
     sources: { pid: 'name' },
   }),
   listing({
