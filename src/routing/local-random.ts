@@ -1,10 +1,10 @@
-import type { Message } from '../message/message.ts';
 import { preconditionFailed } from '../support/errors.ts';
 import type { Matcher, MatcherBinding } from './matcher.ts';
 import { Route } from './route.ts';
 
 /** Sends each message to one target, chosen at random from those on this node. */
 export class LocalRandomMatcher implements Matcher {
+  readonly choosesOne = true;
   readonly #bindings = new Set<MatcherBinding>();
   /** A queue that moves is bound afresh, which clears this. */
   #local: Route[] | undefined;
@@ -21,9 +21,7 @@ export class LocalRandomMatcher implements Matcher {
     this.#local = undefined;
   }
 
-  match(key: Buffer, _start: number, _end: number, message: Message): Route {
-    // The routing key has chosen the message's only target already.
-    if (message.otherKeys.includes(key)) return Route.NOWHERE;
+  match(): Route {
     const local = (this.#local ??= this.#findLocal());
     return local.at(Math.floor(Math.random() * local.length)) ?? Route.NOWHERE;
   }

@@ -8,6 +8,7 @@ import { Route } from './route.ts';
  * bindings are RabbitMQ's, so a key keeps its queue when an application moves between the brokers.
  */
 export class ModulusHashMatcher implements Matcher {
+  readonly choosesOne = true;
   readonly #bindings = new Set<MatcherBinding>();
   #routes: Route[] | undefined;
 

@@ -98,9 +98,10 @@ export class Listeners {
     for (const { door, listener } of this.#open) {
       if (door === 'http' || this.#isClosed) continue;
       if (isSuspended) listener.suspend();
-      else await listener.resume().catch((error: unknown) => {
- throw new RefusedError('unavailable', describeError(error));
- });
+      else
+        await listener.resume().catch((error: unknown) => {
+          throw new RefusedError('unavailable', describeError(error));
+        });
     }
     this.#broker.areListenersSuspended = isSuspended;
   }

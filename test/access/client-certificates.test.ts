@@ -52,7 +52,10 @@ for (const threads of [1, 2]) {
       const options = { ...showing(APP), agent: false };
       const all = await json((await once(get(`${httpsUrl}/api/connections`, options), 'response'))[0]);
       const shown = all.find(({ ssl_protocol }) => ssl_protocol === 'tlsv1.2');
-      assert.deepEqual([shown.peer_cert_subject, shown.peer_cert_issuer], ['CN=app', 'CN=Issuing']);
+      assert.deepEqual(
+        [shown.peer_cert_subject, shown.peer_cert_issuer],
+        ['CN=app,O=Tests', 'CN=Issuing,O=Tests'],
+      );
       assert.match(shown.ssl_cipher, /^TLS_ECDHE_/);
     });
 

@@ -13,7 +13,14 @@ async function open(t, settings, parts) {
   const { node } = await scene.api.get('/keyway/node');
   const path = `/keyway/nodes/${encodeURIComponent(node)}/settings`;
   const change = (changes, status = 200) => scene.api.put(path, changes, status);
-  return { ...scene, node, path, change, cli: clientOf(t, scene.server.httpUrl), recorded: await following(scene.api) };
+  return {
+    ...scene,
+    node,
+    path,
+    change,
+    cli: clientOf(t, scene.server.httpUrl),
+    recorded: await following(scene.api),
+  };
 }
 
 test('a limit blocks publishers at once, destroys nothing, and lets them go when it is lifted', async (t) => {
@@ -60,10 +67,10 @@ test('only an administrator changes a node, and a change that would do nothing i
 });
 
 test('the log level changes while the broker runs', async (t) => {
-  const broker = await serve(t, ['--in-memory', '--log-level', 'warn']);
-  const cli = clientOf(t, broker.httpUrl);
+  const broker = await serve(t, ['--data-dir', temporaryDirectory()]);
+  const cli = clientOf(t, broker.ready.http);
   await cli.ok('set_log_level none');
-  await apiOf({ url: broker.httpUrl }, 'unseen:wrong').get('/whoami', 401);
+  await apiOf({ url: broker.ready.http }, 'unseen:wrong').get('/whoami', 401);
   await cli.ok('set_log_level warning');
   await until(() => broker.stdout.includes('"log_level":"warn"'));
   assert.doesNotMatch(broker.stdout, /refused a login/);
@@ -100,10 +107,14 @@ test('close_all_connections closes the clients of a vhost, up to a limit, and no
   await until(async () => (await api.get('/shovels'))[0].state === 'running');
   const told = [];
   for (const vhost of [...range(3, () => '%2F'), 'other'])
-    (await connect(t, `${server.amqpUrl}/${vhost}`)).on('close', (error) => told.push(`${vhost} ${error?.message}`));
+    (await connect(t, `${server.amqpUrl}/${vhost}`)).on('close', (error) =>
+      told.push(`${vhost} ${error?.message}`),
+    );
   const recorded = await following(api);
-    assert.deepEqual(await cli.json('close_all_connections --limit 2 --per-connection-delay 20 upgrade'), { closed: 2 });
-    await recorded(/^guest connection.close_many connections ok: limit=2,? closed=2/);
+  assert.deepEqual(await cli.json('close_all_connections --limit 2 --per-connection-delay 20 upgrade'), {
+    closed: 2,
+  });
+  await recorded(/^guest connection.close_many connections ok: limit=2,? closed=2/);
   assert.match(await cli.ok('close_all_connections upgrade'), /Closed 1 connection in vhost '\/'/);
   await until(() => told.length === 3);
   for (const line of told) assert.match(line, /^%2F .*CONNECTION_FORCED - upgrade/);
@@ -117,14 +128,16 @@ test('a report has every vhost and no secret, and goes on past a part that fails
   await api.put('/vhosts/other', {});
   await api.put('/queues/other/orders', { durable: true });
   const uri = server.amqpUrl.replace('guest:guest', 'nobody:hunter2');
-  await api.put('/parameters/shovel/other/s', { value: { 'src-uri': uri, 'src-queue': 'a', 'dest-uri': uri, 'dest-queue': 'b' } });
+  await api.put('/parameters/shovel/other/s', {
+    value: { 'src-uri': uri, 'src-queue': 'a', 'dest-uri': uri, 'dest-queue': 'b' },
+  });
   const text = await cli.ok('report');
   assert.match(text, /== list_queues in vhost 'other'\nname\t.*\norders\tclassic/);
   assert.match(text, /== shovel_status in vhost 'other'\n.*\ns\t/);
   assert.doesNotMatch(text, /hunter2|hash/);
 
   addUser('monitor', ['monitoring']);
-  const monitor = clientOf(t, server.httpUrl.replaceAll('guest', 'monitor'));
+  const monitor = clientOf(t, `http://monitor:monitor@${new URL(server.httpUrl).host}`);
   const sections = JSON.parse((await monitor.exits(1, 'report -p / --json')).stdout);
   assert.match(sections.find(({ command }) => command === 'list_users').error, /administrator/);
   assert.deepEqual(sections.at(-1), { command: 'federation_status', vhost: '/', result: [] });

@@ -42,7 +42,11 @@ test('commands for an incident reach the node that they name, through any node',
   assert.deepEqual(alarms, [false, true, false]);
   await c.api.get('/healthchecks/node/b', 503);
   await c.api.get('/healthchecks/node/a');
-  await c.api.put('/keyway/nodes/b/settings', { memory_limit: { relative: 1 }, listeners_suspended: true }, 200);
+  await c.api.put(
+    '/keyway/nodes/b/settings',
+    { memory_limit: { relative: 1 }, listeners_suspended: true },
+    200,
+  );
   await assert.rejects(b.channel(t), /ECONNREFUSED/);
   assert.deepEqual(await a.findings('%2F'), ['suspended b']);
   assert.deepEqual(await a.cli.json('close_all_connections --global --node b away'), { closed: 1 });
@@ -58,14 +62,21 @@ test('commands for an incident reach the node that they name, through any node',
 test('x-local-random keeps a message on its node, and follows a queue that moves', async (t) => {
   const [onA, onB] = await Promise.all([a.channel(t), b.channel(t)]);
   await onA.assertExchange('near', 'x-local-random');
-  for (const [node, queue] of [[a, 'near-a'], [b, 'near-b']]) {
+  for (const [node, queue] of [
+    [a, 'near-a'],
+    [b, 'near-b'],
+  ]) {
     await node.own('%2F', queue);
     await onA.bindQueue(queue, 'near', '');
   }
   await publish(onA, 'near', '', range(20, String));
   await publish(onB, 'near', '', range(10, String));
-  assert.deepEqual((await c.api.get('/queues')).map(({ messages }) => messages), [20, 10]);
-  const states = async () => (await c.api.get('/queues/quorum/%2F/near-b/status')).map((member) => member['Raft State']);
+  assert.deepEqual(
+    (await c.api.get('/queues')).map(({ messages }) => messages),
+    [20, 10],
+  );
+  const states = async () =>
+    (await c.api.get('/queues/quorum/%2F/near-b/status')).map((member) => member['Raft State']);
   await until(async () => (await states()).join() === 'follower,leader,follower');
   await c.api.get('/health/checks/quorum-queues-without-elected-leaders/all-vhosts');
   await a.api.post('/keyway/nodes/b/drain', {}, 204);

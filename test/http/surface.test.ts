@@ -76,13 +76,23 @@ test("a queue's limits, head and consumers are those in force", async () => {
   const queue = (name) => api.get(`/queues/surface/${name}`);
   assertHas(await queue('quorum'), { delivery_limit: 20, head_message_timestamp: 1_700_000_000 });
   assertHas(await queue('classic'), { delivery_limit: undefined, single_active_consumer_tag: null });
-  for (const [name, field] of Object.entries({ single: 'single_active_consumer_tag', exclusive: 'exclusive_consumer_tag' })) {
+  for (const [name, field] of Object.entries({
+    single: 'single_active_consumer_tag',
+    exclusive: 'exclusive_consumer_tag',
+  })) {
     const fields = await queue(name);
     assertHas(fields, { [field]: fields.consumer_details[0].consumer_tag, head_message_timestamp: null });
   }
   await api.put('/queues/surface/limited', QUORUM);
-  for (const [limit, shown, status] of [[3, 3, 201], [-1, 'unlimited', 204]]) {
-    await api.put('/policies/surface/limit', { pattern: '^limited$', definition: { 'delivery-limit': limit } }, status);
+  for (const [limit, shown, status] of [
+    [3, 3, 201],
+    [-1, 'unlimited', 204],
+  ]) {
+    await api.put(
+      '/policies/surface/limit',
+      { pattern: '^limited$', definition: { 'delivery-limit': limit } },
+      status,
+    );
     assertHas(await queue('limited?disable_stats=true'), { delivery_limit: shown });
   }
   await api.get('/queues/quorum/surface/classic/status', 400);

@@ -27,7 +27,8 @@ test('x-modulus-hash sends each key to the queue that RabbitMQ sends it to', asy
   const { channel, arrivals } = await bind(t, 'x-modulus-hash', bindings);
   const longest = 'é-0123456789abcdefghijklmnopqrstuvwxyzABCD';
   for (const length of range(40)) await publish(channel, 'x', longest.slice(0, length), [`${length}`]);
-  for (const index of range(8)) await publish(channel, 'x', 'k', [`${40 + index}`], { CC: [`x${index}`], BCC: ['y'] });
+  for (const index of range(8))
+    await publish(channel, 'x', 'k', [`${40 + index}`], { CC: [`x${index}`], BCC: ['y'] });
   // As RabbitMQ 4.3.6 routed the same messages.
   assert.equal((await arrivals()).join(''), 'baébéacaécaaécZccaaaZbbbébaaacabaécabbcéccZbaaab');
 
@@ -37,7 +38,10 @@ test('x-modulus-hash sends each key to the queue that RabbitMQ sends it to', asy
 });
 
 test('x-local-random sends each message to one queue, and takes only empty binding keys', async (t) => {
-  const { channel, arrivals, api } = await bind(t, 'x-local-random', [['a', ''], ['b', '']]);
+  const { channel, arrivals, api } = await bind(t, 'x-local-random', [
+    ['a', ''],
+    ['b', ''],
+  ]);
   await publish(channel, 'x', 'any', range(100, String), { CC: ['other', ''] });
   const reached = await arrivals();
   assert.equal(reached.flat().length, 100);
@@ -47,6 +51,9 @@ test('x-local-random sends each message to one queue, and takes only empty bindi
   await publish(channel, 'x', '', range(20, String));
   assert.equal((await drain(channel, 'b')).length, 20);
   const binding = { source: 'x', destination: 'b', destination_type: 'queue', routing_key: 'k' };
-  assert.match((await api.post('/definitions/%2F', { bindings: [binding] }, 400)).reason, /Non empty binding 'k'/);
+  assert.match(
+    (await api.post('/definitions/%2F', { bindings: [binding] }, 400)).reason,
+    /Non empty binding 'k'/,
+  );
   await assert.rejects(channel.bindQueue('b', 'x', 'k'), /406.*Non empty binding 'k'/);
 });
