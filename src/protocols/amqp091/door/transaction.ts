@@ -48,18 +48,13 @@ export class Transaction {
     return this.#publishes.length;
   }
 
-<<<<<<< HEAD
   get answerCount(): number {
     return this.#answers.length;
   }
 
-  addPublish(exchange: Exchange, message: AmqpMessage, isMandatory: boolean): void {
-    const bytes = BYTES_PER_PUBLISH + message.storedSize;
-=======
   /** `doorsBytes` is what the door keeps beside the message. */
   addPublish(exchange: Exchange, message: AmqpMessage, isMandatory: boolean, doorsBytes = 0): void {
     const bytes = BYTES_PER_PUBLISH + message.storedSize + doorsBytes;
->>>>>>> next
     holdBytes(this.#context, bytes);
     this.#heldBytes += bytes;
     this.#publishes.push({ exchange, message: message.copy().ownBytes(), isMandatory });
