@@ -1,7 +1,6 @@
 import { z } from '@hono/zod-openapi';
 import { type Context, Hono } from 'hono';
 import type { Broker } from '../broker/broker.ts';
-import { clusterNameOf } from '../broker/cluster/cluster-name.ts';
 import { parsingDocument } from '../broker/definitions/document.ts';
 import { type DefinitionsExport, exportDefinitions } from '../broker/definitions/export.ts';
 import { DefinitionsError } from '../broker/definitions/faults.ts';
@@ -51,11 +50,8 @@ export function definitionsRoutes({ broker }: HttpContext): Hono<Env> {
       checkRole(c, 'administrator');
       const name = c.req.param('vhost');
       const vhost = name === undefined ? undefined : found(broker.vhosts.get(name));
-      const origin =
-        vhost === undefined
-          ? { rabbitmq_definition_format: 'cluster', original_cluster_name: clusterNameOf(broker) }
-          : { rabbitmq_definition_format: 'single_virtual_host', original_vhost_name: vhost.name };
-      const pieces = render(origin, await exportDefinitions(broker, vhost));
+      const format = vhost === undefined ? 'cluster' : 'single_virtual_host';
+      const pieces = render(format, await exportDefinitions(broker, vhost));
       return streamText(c, 'application/json', inChunks(pieces, new Pacer(broker.clock), STEPS_PER_ENTRY));
     })
     .on('POST', PATHS, outsideEdit, (c) => {
@@ -121,8 +117,8 @@ async function readUpload(c: Context<Env>): Promise<Uint8Array> {
 }
 
 /** Writes one entry on each line, so that two exports can be compared with diff. */
-function* render(origin: object, definitions: DefinitionsExport): Generator<string> {
-  yield JSON.stringify({ ...HEADER, ...origin }, undefined, 2).slice(0, -'\n}'.length);
+function* render(format: string, definitions: DefinitionsExport): Generator<string> {
+  yield JSON.stringify({ ...HEADER, rabbitmq_definition_format: format }, undefined, 2).slice(0, -'\n}'.length);
   for (const [section, entries] of Object.entries(definitions)) {
     yield `,\n  "${section}": [`;
     let count = 0;

@@ -37,6 +37,7 @@ export const OMITTED_FIELDS = [
   [/^exchanges\S* user_who_performed_action:/, 'An exchange does not record who declared it. The audit trail does.'],
   [/^(definitions|all-configuration)\S* (queues\.type|(vhosts\.)?limits|explanation):/, "An export says it once: a type is in the queue's arguments, and limits are parameters."],
   [/^definitions\/{vhost} (description|metadata):|vhosts\.metadata\.default_queue_type:/, "A virtual host's settings are in the export of the whole broker, and only if they were set."],
+  [/ original_(cluster|vhost)_name:/, 'Equal definitions give equal exports, wherever they are from.'],
   [/ (global_parameters\.)?value:array$/, 'RabbitMQ makes the global parameter `cluster_tags` by itself.'],
   [/node-is-quorum-critical reason:/, 'Only a check that fails gives a reason.'],
   [/^shovels\S* remaining\w*:/, '`pending` and `backlog` say what a shovel has left to move.'],
