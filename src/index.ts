@@ -18,6 +18,10 @@ export async function startBroker(options: BrokerOptions = {}): Promise<RunningB
     if (name === undefined) throw unknownName('option', key, SETTING_NAMES);
     if (value !== undefined) Object.assign(given, parseSetting(name, value, `option ${name}`));
   }
-  const server = await Server.start(withDefaults(given));
+  const { settings, notices } =
+    given.rabbitmqConf === undefined
+      ? { settings: given, notices: [] }
+      : (await import('./server/rabbitmq/index.ts')).addRabbitmqSettings(given, {});
+  const server = await Server.start(withDefaults(settings), { notices });
   return { ...server.urls, close: () => server.close() };
 }

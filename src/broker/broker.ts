@@ -17,6 +17,7 @@ import { Users } from './access/users.ts';
 import { Alarms, type ResourceLimits } from './alarms.ts';
 import { Restores } from './backup/restore.ts';
 import { GLOBAL_PARAMETERS } from './cluster/cluster-name.ts';
+import { DEFAULT_CONSUMER_TIMEOUT_MS } from './arguments/settings.ts';
 import type { Cluster } from './cluster/cluster.ts';
 import type { NodeAddresses } from './cluster/nodes.ts';
 import { type Connection, Connections } from './connections.ts';
@@ -31,6 +32,7 @@ import type { CertificateStatus, ListenerInfo } from './listeners.ts';
 import type { Queue } from './queues/queue.ts';
 import { StreamTracking } from './queues/stream-tracking.ts';
 import { Session } from './session.ts';
+import { type StartSettings, storeStartSettings } from './start-settings.ts';
 import { type Counted, type Counters, Totals } from './statistics.ts';
 import { type Catalog, Catalogs } from './topology/catalog.ts';
 import { followTopology } from './topology/follow.ts';
@@ -40,7 +42,10 @@ import { VirtualHost } from './virtual-host.ts';
 
 const EXPIRE_EVERY_MS = 60_000;
 
-export interface BrokerConfig extends ResourceLimits, FirstUserOptions {
+export interface BrokerConfig extends ResourceLimits, FirstUserOptions, StartSettings {
+  readonly admitsRemoteGuest?: boolean;
+  /** For a quorum queue and a consumer that have no timeout of their own. */
+  readonly consumerTimeoutMs?: number | undefined;
   readonly capacity: Capacity;
   readonly hold: HoldLimits;
   readonly tokenIssuer?: TokenIssuer;
@@ -62,6 +67,8 @@ export class Broker implements Counted {
   readonly storage: Storage;
   readonly cluster: Cluster;
   readonly capacity: Capacity;
+  readonly defaultQueueType: StartSettings['defaultQueueType'];
+  readonly consumerTimeoutMs: number;
   readonly catalogs: Catalogs;
   readonly logDirectory = new LogDirectory<VirtualHost>();
   readonly events = new Events<Queue>();
@@ -95,6 +102,8 @@ export class Broker implements Counted {
     this.storage = storage;
     this.cluster = cluster;
     this.capacity = options.capacity;
+    this.defaultQueueType = options.defaultQueueType;
+    this.consumerTimeoutMs = options.consumerTimeoutMs ?? DEFAULT_CONSUMER_TIMEOUT_MS;
     this.catalogs = new Catalogs(storage.topology);
     this.startedAt = clock.now();
     const heldSpace = cluster.isShared ? storage.context.replicaSpace : storage.context.space;
@@ -109,7 +118,7 @@ export class Broker implements Counted {
     this.users = new Users(this.catalogs, (name) => this.#noteUserChanged(name));
     this.tokens = new Tokens(this.catalogs, clock, options.tokenIssuer);
     const authenticators = [new PasswordAuthenticator(), this.tokens, ...(options.authenticators ?? [])];
-    this.logins = new Logins(this.users, authenticators, clock, logger);
+    this.logins = new Logins(this.users, authenticators, clock, logger, options.admitsRemoteGuest);
     this.connections = new Connections(cluster);
     this.globalParameters = this.catalogs.open(GLOBAL_PARAMETERS);
     this.importIntent = new ImportIntent(this.catalogs, cluster, clock);
@@ -127,7 +136,10 @@ export class Broker implements Counted {
       });
       await options.listenTo?.(broker);
       await cluster.join?.(broker);
-      await cluster.edit(() => addFirstUser(broker, options));
+      await cluster.edit(async () => {
+ await addFirstUser(broker, options);
+ storeStartSettings(broker, options);
+});
       await broker.synced();
       await broker.alarms.check();
     } catch (error) {
@@ -168,6 +180,7 @@ export class Broker implements Counted {
     checkRoom('vhosts', this.vhosts.size, 'the broker');
     const vhost = this.restoreVirtualHost(name);
     vhost.stored.saveVirtualHost();
+    if (this.defaultQueueType !== undefined) vhost.configure({ defaultQueueType: this.defaultQueueType });
     if (typeof creator === 'string') vhost.permissions.set(creator, EVERYTHING);
     return vhost;
   }

@@ -1,4 +1,4 @@
-import { hashPassword, hashPublicPassword, type PasswordHash } from './access/passwords.ts';
+import { hashPassword, hashPublicPassword, isPassword, type PasswordHash } from './access/passwords.ts';
 import { EVERYTHING } from './access/permissions.ts';
 import { GUEST, hasRole, type Users } from './access/users.ts';
 import { nameNewCluster } from './cluster/cluster-name.ts';
@@ -10,8 +10,10 @@ import type { VirtualHost } from './virtual-host.ts';
 export interface FirstUserOptions {
   /** Added if the broker has no administrator but guest. A new broker with this administrator gets no guest. */
   readonly firstAdministrator?: { readonly name: string; readonly password: string };
-  /** Definitions with an administrator are about to be imported, so a new broker needs no guest. */
-  readonly importsAdministrator?: boolean;
+  /** The definitions that are about to be imported have users who take guest's place. */
+  readonly needsNoGuest?: boolean;
+  /** A new broker's virtual host. */
+  readonly defaultVhost?: string | undefined;
 }
 
 interface StartingBroker {
@@ -27,7 +29,9 @@ export async function addFirstUser(broker: StartingBroker, options: FirstUserOpt
   const { users, vhosts } = broker;
   const isNew = vhosts.size + users.all.length === 0;
   const hasOwn = users.all.some((user) => user.name !== GUEST && hasRole(user, 'administrator'));
-  const wanted = hasOwn ? undefined : options.firstAdministrator;
+  const guest = options.firstAdministrator?.name === GUEST ? users.get(GUEST) : undefined;
+  const isGuestChanged = guest !== undefined && !(await isPassword(GUEST, guest.password));
+  const wanted = hasOwn || isGuestChanged ? undefined : options.firstAdministrator;
   // Hash first, so that the changes below are made in one turn and survive a crash together.
   const password = wanted && (await hashPassword(wanted.password));
   const add = (name: string, hash: PasswordHash): void => {
@@ -38,8 +42,8 @@ export async function addFirstUser(broker: StartingBroker, options: FirstUserOpt
   };
   if (isNew) {
     nameNewCluster(broker.catalogs);
-    broker.addVirtualHost(DEFAULT_VHOST);
+    broker.addVirtualHost(options.defaultVhost ?? DEFAULT_VHOST);
   }
   if (wanted && password) add(wanted.name, password);
-  else if (isNew && !options.importsAdministrator) add(GUEST, hashPublicPassword(GUEST));
+  else if (isNew && !options.needsNoGuest) add(GUEST, hashPublicPassword(GUEST));
 }

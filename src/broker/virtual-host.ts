@@ -49,6 +49,7 @@ interface HostParts {
   readonly cluster: TopologyLock &
     JournalOwners & { readonly placement: Placement; readonly isShared: boolean };
   readonly capacity: Capacity;
+  readonly consumerTimeoutMs: number;
   readonly logDirectory: LogDirectory<VirtualHost>;
   readonly catalogs: Catalogs;
   readonly events: Events<Queue>;
@@ -140,6 +141,7 @@ export class VirtualHost implements Counted {
     this.topics = new Topics(this, cluster, catalogs, clock);
     this.#context = {
       clock,
+      consumerTimeoutMs: parts.consumerTimeoutMs,
       router: this.router,
       deadLetters: new DeadLetters(clock, this.router, this.held),
       retire: (queue, isStillIdle) =>

@@ -6,7 +6,7 @@ import { CENSUS_QUERY } from '../insight/cluster-census.ts';
 import { DOCTORS_QUERIES } from '../insight/doctor/doctor.ts';
 import { auditRequests, namingActions } from './audit/middleware.ts';
 import { ROUTE_ACTIONS } from './audit/route-actions.ts';
-import { authenticate, refuseOtherSites } from './authentication.ts';
+import { authenticate, keepToSideDoor, refuseOtherSites } from './authentication.ts';
 import { limitBody, limitJson } from './body-limit.ts';
 import { browserLoginRoutes } from './browser-login.ts';
 import { consoleRoutes } from './console.ts';
@@ -31,6 +31,7 @@ export async function createRequestListener(context: HttpContext): Promise<Serve
   app
     .onError((error, c) => answerError(error, c, broker.logger))
     .notFound((c) => answerError(notFound(), c, broker.logger))
+    .use(keepToSideDoor)
     // The console comes before `refuseOtherSites`, since a link to it in an alert or a chat is a cross-site request.
     .route('/', consoleRoutes(broker.logins.browserLogin))
     .use(refuseOtherSites)

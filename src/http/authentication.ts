@@ -5,7 +5,7 @@ import type { Broker } from '../broker/broker.ts';
 import { isDirect, isFromOtherSite } from '../protocols/shared/request-origin.ts';
 import { DirectoryError, RefusedError } from '../support/errors.ts';
 import type { Env } from './context.ts';
-import { challengeFor, HttpError, notAuthorised } from './errors.ts';
+import { challengeFor, HttpError, notAuthorised, notFound } from './errors.ts';
 
 const LACKING: Record<Role, string> = {
   management: 'Not management user',
@@ -23,11 +23,18 @@ export const refuseOtherSites: MiddlewareHandler<Env> = async (c, next) => {
   await next();
 };
 
+export const keepToSideDoor: MiddlewareHandler<Env> = async (c, next) => {
+  if (c.env.relayedFor === undefined && c.env.peer.sideDoor?.paths.test(c.req.path) === false) throw notFound();
+  await next();
+};
+
 /** Sets the request's `principal`. With `allowsAnonymous`, a request without credentials logs in as guest. */
 export function authenticate(broker: Broker, allowsAnonymous: boolean): MiddlewareHandler<Env> {
   return async (c, next) => {
-    if (c.env.relayedFor !== undefined) {
-      const principal = broker.logins.resume(c.env.relayedFor);
+    // Credentials are checked on a side door too, or `authenticate_user` would pass any password there.
+    const established = c.env.relayedFor ?? (c.req.header('authorization') ? undefined : c.env.peer.sideDoor?.login);
+    if (established !== undefined) {
+      const principal = broker.logins.resume(established);
       c.set('principal', principal.isDeleted ? refuseLogin() : principal);
       return next();
     }

@@ -9,6 +9,7 @@ import type { History } from '../insight/history.ts';
 import type { Rates } from '../insight/rates.ts';
 import type { Ends } from '../protocols/shared/addresses.ts';
 import type { RequestAudit } from './audit/request-audit.ts';
+import type { SideDoor } from './side-doors.ts';
 
 /** What the routes need of the server. */
 export interface HttpContext {
@@ -37,6 +38,7 @@ export interface ServedProtocol {
 /** The client of a request. Behind a proxy, the request's own socket has only the proxy's address. */
 export interface Peer extends Ends {
   readonly certificate: ClientCertificate | undefined;
+  readonly sideDoor: SideDoor | undefined;
 }
 
 export type ServeHttp = (request: IncomingMessage, response: ServerResponse, peer: Peer) => void;

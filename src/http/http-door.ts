@@ -12,6 +12,7 @@ import { LARGEST_LOGIN_BYTES, LOGIN_TIMEOUT_MS } from '../protocols/shared/login
 import { adoptSocket, enforceTimeouts, upgradingOnly } from '../protocols/shared/node-internals.ts';
 import { describeError } from '../support/errors.ts';
 import type { HttpContext, Peer, ServeHttp } from './context.ts';
+import type { SideDoor } from './side-doors.ts';
 
 /** A client that stops reading would otherwise keep its answer in memory, or a backup's files on the disk, for good. */
 const STALL_TIMEOUT_MS = 5 * 60_000;
@@ -56,11 +57,17 @@ export class HttpDoor implements Door {
     return (this.#routes ??= import('./app.ts').then((app) => app.createRequestListener(this.#context)));
   }
 
-  serve(arrival: Arrival): void {
+  /** A door with this door's routes, whose connections close with this door's. */
+  sideDoor(side: SideDoor): Door {
+    return { use: this.use, serve: (arrival) => this.serve(arrival, side), close: () => {} };
+  }
+
+  serve(arrival: Arrival, sideDoor?: SideDoor): void {
     const { socket: accepted, ends, tls } = arrival;
     const socket = adoptSocket(accepted, { tls: tls?.current, allowHalfOpen: true });
     const peer = {
       ...ends,
+      sideDoor,
       get certificate() {
         return socket.certificate;
       },
@@ -91,7 +98,7 @@ export class HttpDoor implements Door {
   /** `head` is what came after the request. */
   #upgrade(request: IncomingMessage, head: Buffer): void {
     const { socket } = request;
-    const { arrival, requests } = this.#clients.get(socket)!;
+    const { arrival, peer, requests } = this.#clients.get(socket)!;
     socket.on('error', () => {});
     // The answer to an earlier request would be written among the frames.
     if (requests > 0) return void socket.destroy();
@@ -99,7 +106,7 @@ export class HttpDoor implements Door {
     import('../protocols/shared/websocket/handshake.ts')
       .then(({ acceptWebSocket }) => {
         this.#clients.delete(socket);
-        acceptWebSocket(request, arrival, this.#webSocketDoors);
+        acceptWebSocket(request, arrival, peer.sideDoor?.webSocketDoors ?? this.#webSocketDoors);
       })
       .catch((error: unknown) => {
         this.#context.broker.logger.error({ cause: describeError(error) }, 'cannot serve a WebSocket');

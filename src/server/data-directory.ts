@@ -7,6 +7,7 @@ import { REAL_DISK } from '../storage/journal/file/disk.ts';
 import { FileVolume } from '../storage/journal/file/file-volume.ts';
 import { describeError, StorageError } from '../support/errors.ts';
 import { INCOMPLETE_BACKUP } from './backup-folder.ts';
+import { checkHasNoRabbitmqData } from './rabbitmq/data.ts';
 
 const LOCK = 'lock';
 
@@ -15,6 +16,7 @@ export async function openDataDirectory(
   directory: string,
   options: BallastOptions,
 ): Promise<{ volume: FileVolume; close: () => Promise<void> }> {
+  checkHasNoRabbitmqData(directory);
   const unlock = await lockDataDirectory(directory);
   const ballast = await Ballast.open(REAL_DISK, directory, options);
   return {

@@ -1,3 +1,4 @@
+import type { Server } from 'node:net';
 import { hostname } from 'node:os';
 import { GUEST } from '../broker/access/users.ts';
 import type { Broker } from '../broker/broker.ts';
@@ -6,6 +7,7 @@ import { isAnyAddress } from '../broker/listeners.ts';
 import { authorityOf, parseNetworks } from '../protocols/shared/addresses.ts';
 import { type Door, Listener } from '../protocols/shared/listener.ts';
 import type { TlsSource } from '../protocols/shared/server-tls.ts';
+import { openControlSocket } from './control-socket.ts';
 import { type DoorName, type PlannedListener, planListeners, type Ports, type Urls } from './ports.ts';
 import { listDoors } from './protocols.ts';
 import type { Settings } from './settings.ts';
@@ -23,6 +25,7 @@ export class Listeners {
   readonly #tls: TlsSource | undefined;
   readonly #doors: Door[] = [];
   readonly #open: OpenListener[] = [];
+  #controlSocket: Server | undefined;
 
   constructor(settings: Settings, broker: Broker, tls: TlsSource | undefined) {
     this.#settings = settings;
@@ -91,9 +94,14 @@ export class Listeners {
     }
   }
 
+  async addControlSocket(path: string, door: Door): Promise<void> {
+    this.#controlSocket = await openControlSocket(path, door);
+  }
+
   /** The connections stop using the broker at once. Resolves when their sockets have closed. */
   close(): Promise<unknown> {
     const closed = Promise.all(this.#open.map(({ listener }) => listener.close()));
+    this.#controlSocket?.close();
     for (const door of this.#doors) door.close();
     return closed;
   }

@@ -28,9 +28,9 @@ export interface PlannedListener {
   readonly port: number;
 }
 
-/** A door's own port comes first. It speaks TLS if there is a certificate and no other port for TLS. */
+/** A door's own port comes first. With `tlsOnly`, it speaks TLS if there is a certificate and no other port for TLS. */
 export function planListeners(
-  settings: Ports & { host: string; tlsCert?: string | undefined },
+  settings: Ports & { host: string; tlsCert?: string | undefined; tlsOnly: boolean },
 ): PlannedListener[] {
   return listDoors().flatMap(({ name: door, tlsName }) => {
     const plan = (setting: keyof Ports, isSecure: boolean): PlannedListener[] => {
@@ -38,7 +38,7 @@ export function planListeners(
       return port === undefined ? [] : [{ door, setting, isSecure, host, port }];
     };
     const secure = plan(`${tlsName}Port`, true);
-    return [...plan(`${door}Port`, settings.tlsCert !== undefined && secure.length === 0), ...secure];
+    return [...plan(`${door}Port`, settings.tlsOnly && settings.tlsCert !== undefined && secure.length === 0), ...secure];
   });
 }
 

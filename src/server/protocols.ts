@@ -25,11 +25,21 @@ const HTTP = {
   tlsScheme: 'https',
 };
 
-type DoorNames = Pick<(typeof LIST)[number] | typeof HTTP, 'name' | 'tlsName'>;
+const METRICS = {
+  name: 'metrics' as const,
+  tlsName: 'metricsTls' as const,
+  title: 'metrics alone, with no login',
+  scheme: 'http',
+  tlsScheme: 'https',
+};
+
+const OTHER_DOORS = [HTTP, METRICS];
+
+type DoorNames = Pick<(typeof LIST | typeof OTHER_DOORS)[number], 'name' | 'tlsName'>;
 export type DoorDescription = DoorNames & Pick<Protocol, keyof typeof HTTP | 'hasCredentialsInUrl'>;
 
-/** A door is a protocol, or the HTTP API. */
-export const listDoors = (): DoorDescription[] => [...LIST, HTTP];
+/** A door is a protocol, the HTTP API, or a part of that API. */
+export const listDoors = (): DoorDescription[] => [...LIST, ...OTHER_DOORS];
 
 /** Call this before reading any stored message. */
 export async function registerFormats(): Promise<void> {

@@ -1,5 +1,6 @@
 import { statfs } from 'node:fs/promises';
 import { Audit } from '../audit/audit.ts';
+import { GUEST } from '../broker/access/users.ts';
 import { parseAge } from '../broker/arguments/checks.ts';
 import { Broker } from '../broker/broker.ts';
 import type { Cluster } from '../broker/cluster/cluster.ts';
@@ -7,6 +8,7 @@ import { Standalone } from '../broker/cluster/standalone.ts';
 import type { Capacity } from '../broker/limits.ts';
 import type { ClusterConnection, ClusterSettings } from '../cluster/cluster-connection.ts';
 import { HttpDoor } from '../http/http-door.ts';
+import { CONTROL_SOCKET, METRICS_PORT } from '../http/side-doors.ts';
 import { History } from '../insight/history.ts';
 import { countedIn, Rates } from '../insight/rates.ts';
 import { Links } from '../links/links.ts';
@@ -79,10 +81,9 @@ export class Run {
     const settings = this.#settings;
     const access = readAccessSettings(settings);
     const maxBytes = settings.holdLimit ?? (await storageBytesOf(settings)) / 10;
-    const definitions =
-      settings.definitions === undefined
-        ? undefined
-        : await (await import('./definitions-file.ts')).readDefinitionsFile(settings.definitions);
+    const files = settings.definitions === undefined ? undefined : await import('./definitions-file.ts');
+    const definitions = (await files?.readDefinitionsFiles(settings.definitions!)) ?? [];
+    const importedUsers = definitions.flatMap(({ document }) => document.users);
     const authenticators = await loadAuthenticators(settings, this.#parts);
     const { storage, cluster } = await this.#openStorage();
     const memory = new MemoryGauge(settings.memoryLimit);
@@ -90,14 +91,22 @@ export class Run {
       ...access,
       authenticators,
       capacity: this.#parts.capacity,
-      importsAdministrator: definitions?.hasAdministrator === true,
+      // A guest who could log in from anywhere is added only if there would be no user at all.
+      needsNoGuest: importedUsers.some(({ tags }) => settings.remoteGuest || tags?.includes('administrator')),
+      admitsRemoteGuest: settings.remoteGuest,
+      defaultVhost: settings.defaultVhost,
+      defaultQueueType: settings.defaultQueueType,
+      clusterName: settings.clusterName,
+      consumerTimeoutMs: settings.consumerTimeout,
       hold: { maxAgeMs: parseAge(settings.holdAge)!, maxBytes },
       diskFreeBytes: settings.diskFreeLimit,
       isMemoryLow: () => memory.isLow(),
       listenTo: (broker) => this.#openAudit(broker),
     });
     await resumeImports(this.broker);
-    await definitions?.importInto(this.broker);
+    await files?.importFiles(this.broker, definitions, settings.definitionsSkipUnchanged);
+    if (settings.remoteGuest && this.broker.users.get(GUEST) !== undefined)
+      this.#parts.logger.warn({}, `${GUEST} may log in from any address: give it a password, or set remote-guest to off`);
     await this.#startThreads();
     await this.#openDoors();
   }
@@ -220,9 +229,12 @@ export class Run {
     };
     const http = new HttpDoor(context, webSocketDoors);
     await listeners.add('http', http);
+    await listeners.add('metrics', http.sideDoor(METRICS_PORT));
     if (broker.cluster.isShared) await http.load();
     broker.advertisement = listeners.advertisement;
     broker.cluster.control?.advertise(broker.advertisement);
+    if (settings.controlSocket !== undefined)
+      await listeners.addControlSocket(settings.controlSocket, http.sideDoor(CONTROL_SOCKET));
     this.ports = listeners.ports;
     this.urls = listeners.urls;
   }

@@ -30,6 +30,8 @@ export interface ServerParts {
   readonly clock?: Clock;
   /** Closes the server, even while it is still waiting to join a cluster. */
   readonly signal?: AbortSignal;
+  /** Warnings about the settings, with which the log begins. */
+  readonly notices?: readonly string[];
 }
 
 /** A running broker with its doors. A node that loses its place in a cluster closes the doors and joins again. */
@@ -55,7 +57,9 @@ export class Server {
   static async start(settings: Settings, parts: ServerParts = {}): Promise<Server & Urls> {
     checkTogether(settings);
     await registerFormats();
-    const server = new Server(settings, parts, parts.logger ?? (await createLogger(settings.logLevel)));
+    const logger = parts.logger ?? (await createLogger(settings.logLevel));
+    for (const notice of parts.notices ?? []) logger.warn({}, notice);
+    const server = new Server(settings, parts, logger);
     await server.#started.promise;
     return Object.assign(server, server.urls);
   }

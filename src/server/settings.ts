@@ -9,6 +9,8 @@ import { type DoorDescription, listDoors } from './protocols.ts';
 import { password, type Setting, text, wordsOf } from './setting-kinds.ts';
 
 const LOG_LEVELS = ['debug', 'info', 'warn', 'error', 'silent'] as const;
+/** Spelt out, so that the package's declarations need none of the broker's types. */
+const QUEUE_TYPES = ['classic', 'quorum', 'stream'] as const;
 const LARGEST_MESSAGE_SIZE = 512 << 20;
 /** A message of the largest size must fit into each share of the disk's reserve. */
 const MESSAGES_IN_RESERVE = 4;
@@ -30,30 +32,50 @@ function byDoor<Key extends 'name' | 'tlsName', Value>(
 }
 
 export interface Settings extends Ports, OAuthSettings, LdapSettings {
+  /** A `rabbitmq.conf`, which is read with the files beside it. Every other source of settings wins over it. */
+  rabbitmqConf?: string | undefined;
   /** Where messages and definitions are kept. Without a directory, everything is in memory and ends with the broker. */
   dataDir?: string | undefined;
   /** The address to listen on, for each port that has no address of its own. */
   host: string;
   /** The addresses, or networks such as `10.0.0.0/8`, of the proxies that begin each connection with a PROXY header. */
   proxyProtocol?: readonly string[] | undefined;
+  /** The path of a Unix socket on which the broker's own user has the whole HTTP API, with no login. */
+  controlSocket?: string | undefined;
   /** The host that Pulsar's lookups are told. By default a client stays on the address that it dialled. */
   advertisedHost?: string | undefined;
   /** What AMQP clients are told that the broker is. */
   productName: string;
+  /** The seconds between heartbeats that AMQP 0-9-1 clients are offered. */
+  heartbeat: number;
   /** A certificate chain and its private key, as PEM files. With these, each door speaks TLS: on its port for TLS, or else on its own. */
   tlsCert?: string | undefined;
   tlsKey?: string | undefined;
+  /** If false, a door with no port for TLS stays plain although there is a certificate. */
+  tlsOnly: boolean;
   /** A PEM file of the authorities that sign clients' certificates. A certificate's common name is the user. */
   tlsClientCa?: string | undefined;
   /** This user is made if there is no administrator but guest. A new broker with an `adminUser` has no guest. */
   adminUser?: string | undefined;
   adminPassword?: string | undefined;
+  /** Whether guest may log in from any address. A client with no credentials is still admitted from loopback only. */
+  remoteGuest: boolean;
+  /** A new broker's virtual host. By default `/`. */
+  defaultVhost?: string | undefined;
+  /** For each virtual host that has no default type of its own. */
+  defaultQueueType?: (typeof QUEUE_TYPES)[number] | undefined;
+  /** The milliseconds for which a quorum queue's consumer may hold a message, unless an argument says otherwise. */
+  consumerTimeout?: number | undefined;
+  /** The name by which clients and federation know this broker. */
+  clusterName?: string | undefined;
   /** A file with the public key, in PEM or DER, or the shared secret of whoever else issues tokens. */
   tokenKey?: string | undefined;
   /** What the `aud` of that issuer's tokens must include. By default a token must name `keyway` or have no `aud`. */
   tokenAudience?: string | undefined;
-  /** A file of definitions, which is imported before the ports open. */
+  /** A file of definitions, or a directory of such files, which is imported before the ports open. */
   definitions?: string | undefined;
+  /** Whether a file is left out if it is as it was at its last import. */
+  definitionsSkipUnchanged: boolean;
   /** The main thread and the I/O threads together, so 1 or 0 starts no I/O thread. More need Linux. */
   threads: number | 'auto';
   /** The largest message body, in bytes. */
@@ -115,6 +137,27 @@ const size = (help: string, largest = Number.MAX_SAFE_INTEGER, smallest = 0): Se
   },
 });
 
+const count = (placeholder: string, help: string, largest: number): Setting<number> => ({
+  placeholder,
+  help,
+  expected: `a whole number of ${placeholder}, up to ${largest}`,
+  parse: (value) => wholeNumber(value, largest),
+});
+
+const onOrOff = (help: string): Setting<boolean> => ({
+  placeholder: 'on|off',
+  help,
+  expected: 'on or off',
+  parse: (value) => SWITCH.get(typeof value === 'boolean' ? String(value) : scalar(value).trim().toLowerCase()),
+});
+
+const choice = <Choice extends string>(placeholder: string, choices: readonly Choice[], help = ''): Setting<Choice> => ({
+  placeholder,
+  help: help + choices.join(', '),
+  expected: `one of ${choices.join(', ')}`,
+  parse: (value) => choices.find((each) => each === scalar(value).trim().toLowerCase()),
+});
+
 const name = (help: string, others: string): Setting<string> => ({
   placeholder: 'name',
   help,
@@ -146,6 +189,7 @@ function scalar(value: unknown): string {
 }
 
 export const SETTINGS: { readonly [Name in keyof Settings]-?: Setting<NonNullable<Settings[Name]>> } = {
+  rabbitmqConf: text('file', 'a rabbitmq.conf, to be read with conf.d and enabled_plugins beside it'),
   dataDir: text('path', 'where messages and definitions are kept'),
   host: text('address', 'the address to listen on'),
   ...byDoor('name', ({ title }) => port(`the port for ${title}`)),
@@ -161,18 +205,27 @@ export const SETTINGS: { readonly [Name in keyof Settings]-?: Setting<NonNullabl
       return entries && parseNetworks(entries) ? entries : undefined;
     },
   },
+  controlSocket: text('path', "a Unix socket on which the broker's own user needs no login"),
   advertisedHost: text('host', "the host that Pulsar's lookups are told"),
   productName: text('name', 'what AMQP clients are told that the broker is (default: Keyway)'),
+  heartbeat: count('seconds', 'the heartbeat that AMQP 0-9-1 clients are offered (default: 60)', 0xffff),
   tlsCert: text('file', 'a PEM certificate chain, which turns on TLS for every protocol'),
   tlsKey: text('file', "the certificate's private key"),
+  tlsOnly: onOrOff('with a certificate, a protocol with no port for TLS speaks TLS on its own (default: on)'),
   tlsClientCa: text('file', "the authorities that sign clients' certificates, whose common name is the user"),
   adminUser: text('name', 'a first administrator'),
   adminPassword: password('its password'),
+  remoteGuest: onOrOff('let guest log in from any address (default: off)'),
+  defaultVhost: text('name', "a new broker's virtual host (default: /)"),
+  defaultQueueType: choice('type', QUEUE_TYPES, 'for each virtual host with no default of its own: '),
+  consumerTimeout: count('milliseconds', "how long a quorum queue's consumer may hold a message (default: 1800000)", Number.MAX_SAFE_INTEGER),
+  clusterName: text('name', 'the name by which clients and federation know this broker'),
   tokenKey: text('file', "the public key or shared secret that verifies another issuer's tokens"),
   tokenAudience: text('name', 'the audience that those tokens must name (default: keyway, or none)'),
   ...OAUTH_SETTINGS,
   ...LDAP_SETTINGS,
-  definitions: text('file', 'definitions to import at start'),
+  definitions: text('file', 'definitions to import at start, or a directory of them'),
+  definitionsSkipUnchanged: onOrOff('import a file only if it has changed since its last import (default: off)'),
   threads: {
     placeholder: 'count',
     help: 'the main thread and the threads that take over its sockets and TLS',
@@ -190,13 +243,7 @@ export const SETTINGS: { readonly [Name in keyof Settings]-?: Setting<NonNullabl
     expected: 'a whole number followed by s, m, h, D, M or Y',
     parse: (value) => (parseAge(scalar(value).trim()) === undefined ? undefined : scalar(value).trim()),
   },
-  audit: {
-    placeholder: 'on|off',
-    help: 'keep an audit trail (default: on)',
-    expected: 'on or off',
-    parse: (value) =>
-      SWITCH.get(typeof value === 'boolean' ? String(value) : scalar(value).trim().toLowerCase()),
-  },
+  audit: onOrOff('keep an audit trail (default: on)'),
   auditLimit: size(
     'the most that the audit trail may take (default: 128MiB)',
     undefined,
@@ -233,15 +280,13 @@ export const SETTINGS: { readonly [Name in keyof Settings]-?: Setting<NonNullabl
   natsCa: text('file', "the authority that signed the NATS servers' certificates"),
   natsCert: text('file', 'a PEM certificate to show to NATS'),
   natsKey: text('file', "that certificate's private key"),
-  logLevel: {
-    placeholder: 'level',
-    help: LOG_LEVELS.join(', '),
-    expected: `one of ${LOG_LEVELS.join(', ')}`,
-    parse: (value) => LOG_LEVELS.find((level) => level === scalar(value).trim().toLowerCase()),
-  },
+  logLevel: choice('level', LOG_LEVELS),
 };
 
 export const SETTING_NAMES = Object.keys(SETTINGS) as (keyof Settings)[];
+
+/** The machine's memory, or the container's. */
+export const availableMemory = (): number => Math.min(totalmem(), process.constrainedMemory() || Infinity);
 
 /** The defaults of `startBroker`. */
 export function embeddedDefaults(): Settings {
@@ -249,9 +294,13 @@ export function embeddedDefaults(): Settings {
     host: '127.0.0.1',
     ...byDoor('name', ({ defaultPort }) => (defaultPort === undefined ? OFF : 0)),
     productName: 'Keyway',
+    heartbeat: 60,
+    tlsOnly: true,
+    remoteGuest: false,
+    definitionsSkipUnchanged: false,
     threads: 1,
     maxMessageSize: 16 << 20,
-    memoryLimit: Math.floor(0.6 * Math.min(totalmem(), process.constrainedMemory() || Infinity)),
+    memoryLimit: Math.floor(0.6 * availableMemory()),
     diskFreeLimit: 128 << 20,
     holdAge: '3D',
     audit: true,

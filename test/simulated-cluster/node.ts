@@ -19,7 +19,7 @@ import { SimulatedTransport } from './transport.ts';
 
 const REJOIN_AFTER_MS = 250;
 const SOCKET_DELAY_MS = 0.1;
-const DOOR_SETTINGS = { maxMessageSize: 1 << 20 };
+const DOOR_SETTINGS = { heartbeat: 60, maxMessageSize: 1 << 20 };
 const BROKER_CONFIG = {
   capacity: CAPACITY,
   hold: { maxAgeMs: 86_400_000, maxBytes: 1 << 30 },

@@ -4,6 +4,7 @@ import type { Clock } from '../../support/clock.ts';
 import { RefusedError } from '../../support/errors.ts';
 import type { Logger } from '../../support/logger.ts';
 import {
+  ANONYMOUS,
   type Authenticator,
   type BrowserLogin,
   type Credentials,
@@ -49,6 +50,7 @@ export class Logins {
   readonly #authenticators: readonly Authenticator[];
   readonly #clock: Clock;
   readonly #logger: Logger;
+  readonly #admitsRemoteGuest: boolean;
   readonly #guesses: LoginThrottle;
   /** Counts the failures that are not guesses, only to keep them from flooding the log. */
   readonly #otherFailures: LoginThrottle;
@@ -56,7 +58,8 @@ export class Logins {
   /** By account, the latest attempt that is still under way. */
   readonly #latest = new Map<string, Promise<unknown>>();
 
-  constructor(users: Users, authenticators: readonly Authenticator[], clock: Clock, logger: Logger) {
+  constructor(users: Users, authenticators: readonly Authenticator[], clock: Clock, logger: Logger, admitsRemoteGuest = false) {
+    this.#admitsRemoteGuest = admitsRemoteGuest;
     this.#users = users;
     this.#authenticators = authenticators;
     this.#clock = clock;
@@ -145,9 +148,11 @@ export class Logins {
   async #judge(credentials: Credentials, name: string, origin: Origin): Promise<Login | Refusal> {
     const { address, isLoopback } = origin;
     const stored = this.#users.get(name);
-    const isBarred = stored?.name === GUEST && !isLoopback;
+    // A remote client must at least name guest, since Pulsar's clients and scanners send no credentials by default.
+    const isAdmitted = isLoopback || (this.#admitsRemoteGuest && credentials !== ANONYMOUS);
+    const isBarred = stored?.name === GUEST && !isAdmitted;
     const fingerprint = createHmac('sha256', this.#fingerprintKey)
-      .update(JSON.stringify([credentials, stored?.password, isLoopback]))
+      .update(JSON.stringify([credentials, stored?.password, isAdmitted]))
       .digest('base64');
     // A directory ignores letter case, so each spelling of a name must not get an allowance of its own.
     const counted = { address, account: `${address} ${name.slice(0, 255).toLowerCase()}`, fingerprint };
@@ -162,7 +167,8 @@ export class Logins {
     if (proven !== undefined) return proven;
     const verdict = await this.#inTurn(counted, () => this.#checkGuess(attempt, counted));
     if ('method' in verdict || !isBarred) return verdict;
-    return { ...verdict, user: GUEST, cause: `${GUEST} may log in from loopback only` };
+    const who = credentials === ANONYMOUS && this.#admitsRemoteGuest ? 'a client with no credentials' : GUEST;
+    return { ...verdict, user: GUEST, cause: `${who} may log in from loopback only` };
   }
 
   async #checkProof(attempt: LoginAttempt, counted: Attempt): Promise<Login | Refusal | undefined> {

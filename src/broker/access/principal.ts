@@ -2,12 +2,12 @@ import type { Permissions, VhostAccess } from './permissions.ts';
 import { Scopes } from './scopes.ts';
 import type { User, UserDefinition } from './users.ts';
 
-/** How a client proved who it is. A `link` is a shovel's or federation's connection to its own broker. */
-export type LoginMethod = 'password' | 'token' | 'certificate' | 'oauth' | 'ldap' | 'link';
+/** How a client proved who it is. A `link` is a shovel's or federation's connection to its own broker, and a `listener` vouches for all its clients. */
+export type LoginMethod = 'password' | 'token' | 'certificate' | 'oauth' | 'ldap' | 'link' | 'listener';
 
 /** A user whom the broker does not store, with the rights that another system gave at the login. */
 export interface ExternalUser {
-  readonly source: 'oauth' | 'ldap';
+  readonly source: 'oauth' | 'ldap' | 'listener';
   readonly name: string;
   /** What the source knows the user by, if `name` is only for display and need not be unique. */
   readonly subject?: string | undefined;

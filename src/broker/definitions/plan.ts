@@ -151,7 +151,7 @@ export class ImportPlan {
   }
 
   addHost(name: string): PlannedHost {
-    const { vhosts } = this.broker;
+    const { vhosts, defaultQueueType } = this.broker;
     const live = vhosts.get(name);
     const counts = {
       policies: live?.policies.ordinary.all.length ?? 0,
@@ -165,7 +165,7 @@ export class ImportPlan {
       name,
       live,
       counts,
-      settings: live?.settings ?? { limits: {} },
+      settings: live?.settings ?? { limits: {}, ...(defaultQueueType && { defaultQueueType }) },
       get: () => vhosts.get(name)!,
     };
     this.hosts.set(name, host);

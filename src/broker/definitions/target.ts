@@ -39,6 +39,7 @@ export interface DefinedBroker extends QueryingNode {
   readonly cluster: QueryingNode['cluster'] & TopologyLock & { readonly placement: Placement };
   readonly vhosts: ReadonlyMap<string, DefinedHost>;
   readonly capacity: Capacity;
+  readonly defaultQueueType: HostSettings['defaultQueueType'];
   readonly users: Users;
   readonly globalParameters: Catalog<Json>;
   addVirtualHost(name: string): unknown;

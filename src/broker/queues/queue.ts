@@ -10,7 +10,7 @@ import { Log } from '../../storage/log/log.ts';
 import type { Clock } from '../../support/clock.ts';
 import { MovedError, preconditionFailed } from '../../support/errors.ts';
 import type { QueueDefinition, QueueType } from '../arguments/queue-arguments.ts';
-import { DEFAULT_CONSUMER_TIMEOUT_MS, integerOf, textOf } from '../arguments/settings.ts';
+import { integerOf, textOf } from '../arguments/settings.ts';
 import type { LogAddress } from '../cluster/journals.ts';
 import type { ConsumeRequest } from '../consuming/consume-request.ts';
 import type { DeadLetters, DeadLetterSettings } from '../consuming/dead-letters.ts';
@@ -43,6 +43,7 @@ export interface Owner {
 
 /** What a queue needs of its virtual host. */
 export interface QueueContext {
+  readonly consumerTimeoutMs: number;
   readonly clock: Clock;
   readonly router: Router;
   readonly deadLetters: DeadLetters;
@@ -170,7 +171,7 @@ export abstract class Queue extends Inbox implements BindingTarget, PolicySubjec
   /** How long a consumer with no timeout of its own may hold a message. */
   get consumerTimeoutMs(): number {
     if (this.type !== 'quorum') return Infinity;
-    return integerOf(this.settings, 'x-consumer-timeout') ?? DEFAULT_CONSUMER_TIMEOUT_MS;
+    return integerOf(this.settings, 'x-consumer-timeout') ?? this.context.consumerTimeoutMs;
   }
 
   /** Runs `request`, and runs it again on the queue's successor if the queue moves meanwhile. */

@@ -53,6 +53,8 @@ export interface Guest extends ProtocolNames {
 export interface DoorSettings {
   readonly productName: string;
   readonly maxMessageSize: number;
+  /** The seconds between heartbeats that an AMQP 0-9-1 client is offered. */
+  readonly heartbeat: number;
   readonly advertisedHost?: string | undefined;
 }
 

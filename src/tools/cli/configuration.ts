@@ -1,5 +1,6 @@
 import { readFileSync } from 'node:fs';
 import { parse as parseToml, TomlError } from 'smol-toml';
+import { addRabbitmqSettings, type RabbitmqSettings } from '../../server/rabbitmq/index.ts';
 import {
   parseSetting,
   SERVE_DEFAULTS,
@@ -13,11 +14,17 @@ import { unknownName } from '../../support/suggest.ts';
 
 const variableOf = (name: string): string => `KEYWAY_${settingKey(name).replaceAll('-', '_').toUpperCase()}`;
 
-/** A flag wins over a variable, and a variable over the file. */
+/** Kubernetes gives each pod such a value for each service, so a service `keyway-amqp` sets `KEYWAY_AMQP_PORT`. */
+const SERVICE_ADDRESS = /^(tcp|udp|sctp):\/\/\S+:\d+$/;
+
+/** A flag wins over a variable, a variable over the file, and the file over all that is RabbitMQ's. */
 export function configure(
   flags: Record<string, string | undefined>,
-  environment: NodeJS.ProcessEnv,
-): Settings {
+  variables: NodeJS.ProcessEnv,
+): Settings & Pick<RabbitmqSettings, 'notices'> {
+  const environment = Object.fromEntries(
+    Object.entries(variables).filter(([name, value = '']) => !(name.endsWith('_PORT') && SERVICE_ADDRESS.test(value))),
+  );
   const file = flags.config ?? environment.KEYWAY_CONFIG;
   const given = file ? readFile(file) : {};
   for (const name of SETTING_NAMES) {
@@ -26,7 +33,8 @@ export function configure(
       Object.assign(given, parseSetting(name, flags[name], `--${settingKey(name)}`));
     else if (variable) Object.assign(given, parseSetting(name, variable, variableOf(name)));
   }
-  return withDefaults(given, SERVE_DEFAULTS);
+  const { settings, notices } = addRabbitmqSettings(given, environment);
+  return { ...withDefaults(settings, SERVE_DEFAULTS), notices };
 }
 
 function readFile(path: string): Partial<Settings> {

@@ -29,7 +29,7 @@ export function serveCommand(): Command {
   return command;
 }
 
-async function serve(settings: Settings): Promise<void> {
+async function serve({ notices, ...settings }: ReturnType<typeof configure>): Promise<void> {
   // A closed log pipe must not stop the broker.
   process.stdout.on('error', () => {});
   const signal = stopSignal('ignored');
@@ -40,7 +40,7 @@ async function serve(settings: Settings): Promise<void> {
   });
   // The NATS client allocates a buffer for every packet, which under a tight heap would cause constant full collections.
   if (settings.nats === undefined) keepHeapTight();
-  const server = await Server.start(settings, { signal }).catch((error: unknown) => {
+  const server = await Server.start(settings, { signal, notices }).catch((error: unknown) => {
     if (!(error instanceof Error && error.name === 'AbortError')) throw error;
   });
   if (server === undefined) return;

@@ -16,7 +16,6 @@ import { AmqpError } from './errors.ts';
 import type { Sender } from './sender.ts';
 
 const MOST_CHANNELS = 2047;
-const PROPOSED_HEARTBEAT_SECONDS = 60;
 
 const CAPABILITIES = [
   'publisher_confirms',
@@ -106,7 +105,7 @@ export class Handshake {
     this.#sender.method(0, 'connection.tune', {
       channelMax: MOST_CHANNELS,
       frameMax: LARGEST_FRAME,
-      heartbeat: PROPOSED_HEARTBEAT_SECONDS,
+      heartbeat: this.#connection.settings.heartbeat,
     });
   }
 

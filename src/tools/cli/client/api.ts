@@ -127,12 +127,12 @@ export class ApiClient {
   }
 
   #send(method: string, route: string, options: RequestOptions): Promise<http.IncomingMessage> {
-    const { base, authorization, timeoutSeconds } = this.endpoint;
+    const { base, socketPath, authorization, timeoutSeconds } = this.endpoint;
     const { body, signal } = options;
     const headers = { authorization, 'content-type': 'application/json', ...options.headers };
     return new Promise((resolve, reject) => {
       const request = (base.startsWith('https:') ? https : http)
-        .request(`${base}/api${route}`, { method, headers, signal, timeout: timeoutSeconds * 1000 })
+        .request(`${base}/api${route}`, { socketPath, method, headers, signal, timeout: timeoutSeconds * 1000 })
         .on('error', reject);
       let waiter: { destroy(error: Error): void } = request;
       request
@@ -153,7 +153,7 @@ export class ApiClient {
   }
 
   #fail(cause: unknown): never {
-    throw new ConnectionError(`cannot reach the broker at ${this.endpoint.base}: ${advise(cause)}`, {
+    throw new ConnectionError(`cannot reach the broker at ${this.endpoint.socketPath ?? this.endpoint.base}: ${advise(cause)}`, {
       cause,
     });
   }
@@ -161,7 +161,7 @@ export class ApiClient {
 
 function advise(error: unknown): string {
   const reason = describeError(error);
-  if (hasErrorCode(error, 'ECONNREFUSED'))
+  if (hasErrorCode(error, 'ECONNREFUSED', 'ENOENT'))
     return "nothing is listening there. Start one with 'keyway serve', or name another with --url or KEYWAY_URL";
   if (hasErrorCode(error, 'EPROTO')) return 'it does not speak TLS. Use http:// in the URL';
   if (hasErrorCode(error, ...UNTRUSTED_CERTIFICATE))

@@ -7,6 +7,8 @@ export const DEFAULT_URL = 'http://127.0.0.1:15672';
 export interface ApiEndpoint {
   /** The URL without its credentials, which is safe to print. */
   readonly base: string;
+  /** The broker's control socket, if requests go there and not to `base`. */
+  readonly socketPath?: string;
   /** Undefined for a login with a token. */
   readonly user: string | undefined;
   readonly authorization: string;
@@ -16,6 +18,10 @@ export interface ApiEndpoint {
 
 export function loginOf(user: string, password: string): Pick<ApiEndpoint, 'user' | 'authorization'> {
   return { user, authorization: `Basic ${Buffer.from(`${user}:${password}`).toString('base64')}` };
+}
+
+export function controlEndpointOf(socketPath: string, timeoutSeconds: number): ApiEndpoint {
+  return { base: 'http://localhost', socketPath, user: undefined, authorization: '', timeoutSeconds };
 }
 
 export function endpointOf(text: string, token: string | undefined, timeoutSeconds: number): ApiEndpoint {

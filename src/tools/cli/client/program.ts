@@ -3,7 +3,7 @@ import { type Command, Option } from 'commander';
 import { describeError, hasErrorCode, UsageError } from '../../../support/errors.ts';
 import { ApiClient, ApiError } from './api.ts';
 import type { ClientCommand } from './command.ts';
-import { DEFAULT_URL, endpointOf } from './endpoint.ts';
+import { controlEndpointOf, DEFAULT_URL, endpointOf } from './endpoint.ts';
 import { explain } from './explain.ts';
 import { Output, printable } from './output.ts';
 
@@ -26,7 +26,7 @@ export function addClientCommands(
   sections: Record<string, readonly ClientCommand[]>,
 ): void {
   program
-    .option('--url <url>', `the broker's HTTP port (default: KEYWAY_URL, or guest at ${DEFAULT_URL})`)
+    .option('--url <url>', `the broker's HTTP port (default: KEYWAY_URL, KEYWAY_CONTROL_SOCKET, or guest at ${DEFAULT_URL})`)
     .option('-p, --vhost <name>', 'the virtual host (default: /)')
     .option('-q, --quiet', 'print results only')
     .option('-s, --silent', 'the same as -q --no-table-headers')
@@ -77,11 +77,16 @@ function rethrowPrintable(error: unknown): never {
 
 async function run(definition: ClientCommand, command: Command): Promise<void> {
   const options = command.optsWithGlobals<GlobalOptions>();
-  const { KEYWAY_URL, KEYWAY_TOKEN } = process.env;
+  const { KEYWAY_URL, KEYWAY_TOKEN, KEYWAY_CONTROL_SOCKET } = process.env;
   // The error does not quote the value, which may be the rest of a password that begins with -t.
   if (!/^[1-9]\d{0,5}$/.test(options.timeout)) throw new UsageError('--timeout must be 1 to 999999 seconds');
   const timeout = Number(options.timeout);
-  const api = new ApiClient(endpointOf(options.url ?? (KEYWAY_URL || DEFAULT_URL), KEYWAY_TOKEN, timeout));
+  const url = options.url ?? (KEYWAY_URL || undefined);
+  const api = new ApiClient(
+    url === undefined && KEYWAY_CONTROL_SOCKET && !KEYWAY_TOKEN
+      ? controlEndpointOf(KEYWAY_CONTROL_SOCKET, timeout)
+      : endpointOf(url ?? DEFAULT_URL, KEYWAY_TOKEN, timeout),
+  );
   const out = new Output({
     isJson: options.json ?? options.formatter === 'json',
     isQuiet: options.quiet ?? options.silent ?? false,

@@ -5,6 +5,7 @@ import { USER_COMMANDS } from './access/users.ts';
 import { TRACE_COMMANDS, VHOST_COMMANDS } from './access/vhosts.ts';
 import { AUDIT_COMMAND } from './audit.ts';
 import { BACKUP_COMMAND } from './backup.ts';
+import { CHECK_COMMANDS } from './checks.ts';
 import { CONNECTION_COMMANDS } from './connections.ts';
 import { DEFINITION_COMMANDS } from './definitions.ts';
 import { DOCTOR_COMMAND } from './doctor.ts';
@@ -26,6 +27,7 @@ import { TRAFFIC_COMMAND } from './traffic.ts';
 /** Every client command, under its heading in the help. */
 export const COMMANDS: Record<string, readonly ClientCommand[]> = {
   Status: STATUS_COMMANDS,
+  'Health checks': CHECK_COMMANDS,
   Nodes: NODE_COMMANDS,
   'Queues and messages': [...QUEUE_COMMANDS, ...SUPER_STREAM_COMMANDS, ...MESSAGE_COMMANDS, ERASE_COMMAND],
   Routing: [DOCTOR_COMMAND, TRAFFIC_COMMAND, REBIND_COMMAND, ...HELD_COMMANDS],

@@ -1,0 +1,79 @@
+// RabbitMQ's limits, timeouts, log level, definitions and cluster.
+import { availableMemory } from '../settings.ts';
+import type { Entry } from './entry.ts';
+import { isOn, refuseValue, type Translation } from './translation.ts';
+
+const SAME_VALUE = {
+  heartbeat: 'heartbeat',
+  cluster_name: 'clusterName',
+  'product.name': 'productName',
+  'stream.advertised_host': 'advertisedHost',
+} as const;
+
+const LOG_LEVELS = new Map(
+  Object.entries({ notice: 'info', warning: 'warn', critical: 'error', alert: 'error', emergency: 'error', none: 'silent' }),
+);
+
+export function translateResources(translation: Translation): void {
+  for (const [key, name] of Object.entries(SAME_VALUE)) translation.set(name, translation.take(key));
+  const timeout = translation.take('consumer_timeout');
+  translation.set('consumerTimeout', timeout, timeout?.value.replace(/^undefined$/, String(Number.MAX_SAFE_INTEGER)));
+  const type = translation.take('default_queue_type');
+  translation.set('defaultQueueType', type, type?.value.replace(/^rabbit_(\w+)_queue$/, '$1'));
+  const level = translation.take('log.console.level') ?? translation.take('log.default.level');
+  translation.set('logLevel', level, LOG_LEVELS.get(level?.value.toLowerCase() ?? '') ?? level?.value);
+  translateSizes(translation);
+  translateDefinitions(translation);
+  translateCluster(translation);
+}
+
+function translateSizes(translation: Translation): void {
+  const largest = translation.take('max_message_size');
+  translation.set('maxMessageSize', largest, largest && bytesOf(largest));
+  const override = translation.take('total_memory_available_override_value');
+  const memory = override === undefined ? availableMemory() : bytesOf(override);
+  for (const [name, key] of [['memoryLimit', 'vm_memory_high_watermark'], ['diskFreeLimit', 'disk_free_limit']] as const) {
+    const [absolute, relative] = [translation.take(`${key}.absolute`), translation.take(`${key}.relative`)];
+    if (absolute !== undefined) {
+      translation.set(name, absolute, bytesOf(absolute));
+      translation.ignore(relative, `${absolute.source} overrides it`);
+    } else if (relative !== undefined) {
+      const largestShare = name === 'memoryLimit' ? 1 : Infinity;
+      const share = /^\d*\.?\d+$/.test(relative.value) ? Number(relative.value) : NaN;
+      if (!(share <= largestShare)) refuseValue(relative, 'a share of the memory, such as 0.6');
+      translation.set(name, relative, Math.floor(memory * share));
+    } else if (name === 'memoryLimit') translation.set(name, override, Math.floor(0.6 * memory));
+  }
+}
+
+/** In RabbitMQ `1G`, `1Gi` and `1GiB` are powers of 1,024, and `1GB` is a power of 1,000. */
+function bytesOf(entry: Entry): number {
+  const [, number, prefix = '', suffix = ''] = /^(\d+(?:\.\d+)?)\s*(?:([kmgtp])(i?b?))?$/i.exec(entry.value) ?? [];
+  if (number === undefined) refuseValue(entry, 'a size such as 1048576, 500MB or 2GiB');
+  const base = suffix.toLowerCase() === 'b' ? 1000 : 1024;
+  return Math.floor(Number(number) * base ** ' kmgtp'.indexOf(prefix.toLowerCase()));
+}
+
+function translateDefinitions(translation: Translation): void {
+  const keys = ['definitions.local.path', 'load_definitions', 'management.load_definitions'];
+  const entries = keys.flatMap((key) => translation.take(key) ?? []).filter(({ value }) => value !== 'none');
+  const pathOf = ({ value }: Entry): string => value.replace(/^"(.*)"$/, '$1');
+  const first = entries.at(0);
+  translation.set('definitions', first, first && pathOf(first));
+  for (const entry of entries)
+    if (pathOf(entry) !== pathOf(first!))
+      translation.refuse(entry, `${first!.source} names other definitions. Put the files in one directory, and name that`);
+  const skip = translation.take('definitions.skip_if_unchanged');
+  translation.set('definitionsSkipUnchanged', skip, isOn(skip));
+}
+
+/** Containers that RabbitMQ would join into a cluster must not become separate brokers in silence. */
+function translateCluster(translation: Translation): void {
+  const entries = translation.takeUnder('cluster_formation');
+  const peers = entries.filter(({ key }) => /classic_config\.nodes/i.test(key));
+  const discovery = entries.find(({ key, value }) => /backend$/i.test(key) && !/classic/i.test(value));
+  const joining = discovery ?? peers.at(1);
+  if (joining !== undefined && translation.given.nats === undefined)
+    translation.refuse(joining, "Keyway's nodes form a cluster only through NATS. Set nats, nats-monitor and node");
+  for (const entry of entries) translation.ignore(entry, 'nodes find each other through NATS');
+}
