@@ -15,9 +15,9 @@ import type { Principal, UserReference } from './access/principal.ts';
 import { type TokenIssuer, Tokens } from './access/tokens.ts';
 import { Users } from './access/users.ts';
 import { Alarms, type ResourceLimits } from './alarms.ts';
+import { DEFAULT_CONSUMER_TIMEOUT_MS } from './arguments/settings.ts';
 import { Restores } from './backup/restore.ts';
 import { GLOBAL_PARAMETERS } from './cluster/cluster-name.ts';
-import { DEFAULT_CONSUMER_TIMEOUT_MS } from './arguments/settings.ts';
 import type { Cluster } from './cluster/cluster.ts';
 import type { NodeAddresses } from './cluster/nodes.ts';
 import { type Connection, Connections } from './connections.ts';
@@ -137,9 +137,9 @@ export class Broker implements Counted {
       await options.listenTo?.(broker);
       await cluster.join?.(broker);
       await cluster.edit(async () => {
- await addFirstUser(broker, options);
- storeStartSettings(broker, options);
-});
+        await addFirstUser(broker, options);
+        storeStartSettings(broker, options);
+      });
       await broker.synced();
       await broker.alarms.check();
     } catch (error) {

@@ -24,7 +24,8 @@ export const refuseOtherSites: MiddlewareHandler<Env> = async (c, next) => {
 };
 
 export const keepToSideDoor: MiddlewareHandler<Env> = async (c, next) => {
-  if (c.env.relayedFor === undefined && c.env.peer.sideDoor?.paths.test(c.req.path) === false) throw notFound();
+  if (c.env.relayedFor === undefined && c.env.peer.sideDoor?.paths.test(c.req.path) === false)
+    throw notFound();
   await next();
 };
 
@@ -32,7 +33,8 @@ export const keepToSideDoor: MiddlewareHandler<Env> = async (c, next) => {
 export function authenticate(broker: Broker, allowsAnonymous: boolean): MiddlewareHandler<Env> {
   return async (c, next) => {
     // Credentials are checked on a side door too, or `authenticate_user` would pass any password there.
-    const established = c.env.relayedFor ?? (c.req.header('authorization') ? undefined : c.env.peer.sideDoor?.login);
+    const established =
+      c.env.relayedFor ?? (c.req.header('authorization') ? undefined : c.env.peer.sideDoor?.login);
     if (established !== undefined) {
       const principal = broker.logins.resume(established);
       c.set('principal', principal.isDeleted ? refuseLogin() : principal);

@@ -57,7 +57,11 @@ async function listFiles(path: string): Promise<string[]> {
 
 async function readDefinitionsFile(path: string): Promise<DefinitionsFile> {
   const bytes = await readFile(path);
-  return { path, digest: createHash('sha256').update(bytes).digest('base64'), document: parseDocument(bytes) };
+  return {
+    path,
+    digest: createHash('sha256').update(bytes).digest('base64'),
+    document: parseDocument(bytes),
+  };
 }
 
 function refusalOf(path: string): (cause: unknown) => never {

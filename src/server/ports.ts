@@ -38,7 +38,10 @@ export function planListeners(
       return port === undefined ? [] : [{ door, setting, isSecure, host, port }];
     };
     const secure = plan(`${tlsName}Port`, true);
-    return [...plan(`${door}Port`, settings.tlsOnly && settings.tlsCert !== undefined && secure.length === 0), ...secure];
+    return [
+      ...plan(`${door}Port`, settings.tlsOnly && settings.tlsCert !== undefined && secure.length === 0),
+      ...secure,
+    ];
   });
 }
 

@@ -106,7 +106,10 @@ export class Run {
     await resumeImports(this.broker);
     await files?.importFiles(this.broker, definitions, settings.definitionsSkipUnchanged);
     if (settings.remoteGuest && this.broker.users.get(GUEST) !== undefined)
-      this.#parts.logger.warn({}, `${GUEST} may log in from any address: give it a password, or set remote-guest to off`);
+      this.#parts.logger.warn(
+        {},
+        `${GUEST} may log in from any address: give it a password, or set remote-guest to off`,
+      );
     await this.#startThreads();
     await this.#openDoors();
   }

@@ -148,10 +148,15 @@ const onOrOff = (help: string): Setting<boolean> => ({
   placeholder: 'on|off',
   help,
   expected: 'on or off',
-  parse: (value) => SWITCH.get(typeof value === 'boolean' ? String(value) : scalar(value).trim().toLowerCase()),
+  parse: (value) =>
+    SWITCH.get(typeof value === 'boolean' ? String(value) : scalar(value).trim().toLowerCase()),
 });
 
-const choice = <Choice extends string>(placeholder: string, choices: readonly Choice[], help = ''): Setting<Choice> => ({
+const choice = <Choice extends string>(
+  placeholder: string,
+  choices: readonly Choice[],
+  help = '',
+): Setting<Choice> => ({
   placeholder,
   help: help + choices.join(', '),
   expected: `one of ${choices.join(', ')}`,
@@ -218,14 +223,20 @@ export const SETTINGS: { readonly [Name in keyof Settings]-?: Setting<NonNullabl
   remoteGuest: onOrOff('let guest log in from any address (default: off)'),
   defaultVhost: text('name', "a new broker's virtual host (default: /)"),
   defaultQueueType: choice('type', QUEUE_TYPES, 'for each virtual host with no default of its own: '),
-  consumerTimeout: count('milliseconds', "how long a quorum queue's consumer may hold a message (default: 1800000)", Number.MAX_SAFE_INTEGER),
+  consumerTimeout: count(
+    'milliseconds',
+    "how long a quorum queue's consumer may hold a message (default: 1800000)",
+    Number.MAX_SAFE_INTEGER,
+  ),
   clusterName: text('name', 'the name by which clients and federation know this broker'),
   tokenKey: text('file', "the public key or shared secret that verifies another issuer's tokens"),
   tokenAudience: text('name', 'the audience that those tokens must name (default: keyway, or none)'),
   ...OAUTH_SETTINGS,
   ...LDAP_SETTINGS,
   definitions: text('file', 'definitions to import at start, or a directory of them'),
-  definitionsSkipUnchanged: onOrOff('import a file only if it has changed since its last import (default: off)'),
+  definitionsSkipUnchanged: onOrOff(
+    'import a file only if it has changed since its last import (default: off)',
+  ),
   threads: {
     placeholder: 'count',
     help: 'the main thread and the threads that take over its sockets and TLS',

@@ -58,7 +58,13 @@ export class Logins {
   /** By account, the latest attempt that is still under way. */
   readonly #latest = new Map<string, Promise<unknown>>();
 
-  constructor(users: Users, authenticators: readonly Authenticator[], clock: Clock, logger: Logger, admitsRemoteGuest = false) {
+  constructor(
+    users: Users,
+    authenticators: readonly Authenticator[],
+    clock: Clock,
+    logger: Logger,
+    admitsRemoteGuest = false,
+  ) {
     this.#admitsRemoteGuest = admitsRemoteGuest;
     this.#users = users;
     this.#authenticators = authenticators;

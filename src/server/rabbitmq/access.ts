@@ -41,13 +41,17 @@ function translateFirstUser(translation: Translation): void {
   if (name !== GUEST || secret !== GUEST || translation.peek('management.load_definitions') !== undefined)
     Object.assign(settings, { adminUser: name, adminPassword: secret });
   if (name !== GUEST && password === undefined)
-    translation.notices.push(`${user!.source} comes with no password, so a new user's password is '${GUEST}'`);
+    translation.notices.push(
+      `${user!.source} comes with no password, so a new user's password is '${GUEST}'`,
+    );
 
-  const advice = 'the first user is an administrator with every permission. Put any other user in definitions';
+  const advice =
+    'the first user is an administrator with every permission. Put any other user in definitions';
   for (const entry of translation.takeUnder('default_permissions'))
     if (!/^\^?\.\*\$?$/.test(entry.value)) translation.refuse(entry, advice);
   const tags = translation.takeUnder('default_user_tags');
-  const has = (tag: string): Entry | undefined => tags.find((entry) => lastPartOf(entry) === tag && isOn(entry));
+  const has = (tag: string): Entry | undefined =>
+    tags.find((entry) => lastPartOf(entry) === tag && isOn(entry));
   if (tags.length > 0 && has('administrator') === undefined) translation.refuse(tags[0], advice);
   translation.ignore(has('impersonator'), "the first user's only tag is administrator");
 }
@@ -68,20 +72,32 @@ function translateBackends(translation: Translation): void {
     if (!/^auth_backends\.\d+$/i.test(entry.key))
       translation.refuse(entry, 'Keyway takes the rights of a user from the backend that checks the login');
     else if (name === 'ldap' && translation.given.ldapUrl === undefined)
-      translation.refuse(entry, "RabbitMQ's LDAP queries cannot be translated. Set ldap-url and the other ldap- settings");
+      translation.refuse(
+        entry,
+        "RabbitMQ's LDAP queries cannot be translated. Set ldap-url and the other ldap- settings",
+      );
     else if (!/^(internal|ldap|oauth2?)$/.test(name)) translation.refuse(entry, 'Keyway lacks this backend');
   }
   if (entries.length > 0 && find(/^internal$/) === undefined)
-    translation.refuse(entries[0], 'Keyway always admits its stored users. Add the backend internal, and delete the users that must not log in');
+    translation.refuse(
+      entries[0],
+      'Keyway always admits its stored users. Add the backend internal, and delete the users that must not log in',
+    );
   if (find(/^oauth2?$/) !== undefined) translateOAuth(translation);
-  else for (const entry of translation.takeUnder('auth_oauth2')) translation.ignore(entry, 'auth_backends lacks oauth2');
+  else
+    for (const entry of translation.takeUnder('auth_oauth2'))
+      translation.ignore(entry, 'auth_backends lacks oauth2');
 }
 
 function translateOAuth(translation: Translation): void {
   for (const [key, name] of Object.entries(OAUTH_KEYS)) translation.set(name, translation.take(key));
   for (const [key, name] of Object.entries(OAUTH_LISTS)) {
     const entries = translation.takeUnder(key);
-    translation.set(name, entries.at(0), entries.map(({ value }) => value));
+    translation.set(
+      name,
+      entries.at(0),
+      entries.map(({ value }) => value),
+    );
   }
   // An alias is either `scope_aliases.ROLE = SCOPES`, or `scope_aliases.N.alias` with `scope_aliases.N.scope`.
   const entries = translation.takeUnder('auth_oauth2.scope_aliases');
@@ -100,13 +116,22 @@ function translateMechanisms(translation: Translation): void {
   const entries = translation.takeUnder('auth_mechanisms');
   const find = (name: RegExp): Entry | undefined => entries.find(({ value }) => name.test(value));
   if (entries.length > 0 && find(/plain$/i) === undefined)
-    translation.refuse(entries[0], "Keyway always takes passwords. Add PLAIN, and clear the users' passwords");
+    translation.refuse(
+      entries[0],
+      "Keyway always takes passwords. Add PLAIN, and clear the users' passwords",
+    );
   const external = find(/^external$/i);
   const from = translation.take('ssl_cert_login_from');
   if (external === undefined || translation.peek('ssl_options.verify')?.value.toLowerCase() !== 'verify_peer')
-    return translation.ignore(from ?? external, 'a login by certificate needs EXTERNAL, and a port for TLS with verify_peer');
+    return translation.ignore(
+      from ?? external,
+      'a login by certificate needs EXTERNAL, and a port for TLS with verify_peer',
+    );
   if (from?.value.toLowerCase() !== 'common_name')
-    translation.refuse(from ?? external, "a certificate's user is its common name, so ssl_cert_login_from must be common_name");
+    translation.refuse(
+      from ?? external,
+      "a certificate's user is its common name, so ssl_cert_login_from must be common_name",
+    );
   translation.take('ssl_options.verify');
   translation.set('tlsClientCa', translation.take('ssl_options.cacertfile'));
 }

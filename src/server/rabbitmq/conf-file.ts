@@ -17,7 +17,8 @@ export function parseConf(file: TextFile, variables: Variables): Entry[] {
     const source = `${key} (${place})`;
     const value = (quoted ?? bare.trim()).replaceAll(/\$\((\w+)\)/g, (_, name: string) => {
       const filled = variables[name];
-      if (filled === undefined) throw new UsageError(`${source} needs the variable ${name}, which is not set`);
+      if (filled === undefined)
+        throw new UsageError(`${source} needs the variable ${name}, which is not set`);
       return filled;
     });
     if (value === '') throw new UsageError(`${source} has no value`);
@@ -31,7 +32,9 @@ export function parseEnvConf(file: TextFile): Variables {
     if (BLANK.test(line)) return [];
     const [, name, literal, quoted, bare] = ENV_LINE.exec(line) ?? [];
     if (name === undefined || /[$`]/.test(quoted ?? bare ?? ''))
-      throw new UsageError(`${file.path}, line ${index + 1} is not of the form NAME=value, with nothing to expand`);
+      throw new UsageError(
+        `${file.path}, line ${index + 1} is not of the form NAME=value, with nothing to expand`,
+      );
     return [[`RABBITMQ_${name}`, literal ?? quoted?.replaceAll(/\\(.)/g, '$1') ?? bare] as const];
   });
   return Object.fromEntries(assignments);

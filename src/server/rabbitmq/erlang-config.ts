@@ -12,15 +12,25 @@ const isPair = (term: Term): term is readonly [string, Term] =>
 const CONVERSIONS: readonly (readonly [key: RegExp, convert: (term: Term, key: string) => Pair[]])[] = [
   [
     /^loopback_users$/,
-    (users) => [['loopback_users', 'none'], ...textsOf(users).map((user): Pair => [`loopback_users.${user}`, 'true'])],
+    (users) => [
+      ['loopback_users', 'none'],
+      ...textsOf(users).map((user): Pair => [`loopback_users.${user}`, 'true']),
+    ],
   ],
   [/^default_user_tags$/, (tags, key) => textsOf(tags).map((tag) => [`${key}.${tag}`, 'true'])],
   [
     /^default_permissions$/,
-    (rights, key) => textsOf(rights).map((each, index) => [`${key}.${['configure', 'write', 'read'][index]}`, each]),
+    (rights, key) =>
+      textsOf(rights).map((each, index) => [`${key}.${['configure', 'write', 'read'][index]}`, each]),
   ],
-  [/^(\w+\.)?(tcp|ssl)_listeners$/, (all, key) => listenersOf(key.replace(/(tcp|ssl)_listeners/, 'listeners.$1'), all)],
-  [/^disk_free_limit$/, (limit, key) => [[`${key}.${isPair(limit) ? 'relative' : 'absolute'}`, textsOf(limit).at(-1)!]]],
+  [
+    /^(\w+\.)?(tcp|ssl)_listeners$/,
+    (all, key) => listenersOf(key.replace(/(tcp|ssl)_listeners/, 'listeners.$1'), all),
+  ],
+  [
+    /^disk_free_limit$/,
+    (limit, key) => [[`${key}.${isPair(limit) ? 'relative' : 'absolute'}`, textsOf(limit).at(-1)!]],
+  ],
   [
     /^vm_memory_high_watermark$/,
     (limit, key) => [[`${key}.${isPair(limit) ? limit[0] : 'relative'}`, textsOf(limit).at(-1)!]],
@@ -28,7 +38,9 @@ const CONVERSIONS: readonly (readonly [key: RegExp, convert: (term: Term, key: s
 ];
 
 export function parseErlangConfig(file: TextFile): Entry[] {
-  const misshapen = new UsageError(`${file.path} must be a list of the form [{application, [{key, value}]}].`);
+  const misshapen = new UsageError(
+    `${file.path} must be a list of the form [{application, [{key, value}]}].`,
+  );
   const [applications = [], ...rest] = parseTerms(file);
   if (typeof applications === 'string' || rest.length > 0 || !applications.every(isPair)) throw misshapen;
   return applications.flatMap(([application, settings]) => {
@@ -39,16 +51,19 @@ export function parseErlangConfig(file: TextFile): Entry[] {
 
 /** For arguments such as `+P 1048576 -rabbitmq_management load_definitions "/etc/definitions.json"`. */
 export function parseErlangArguments(variable: string, text: string): Entry[] {
-  return text.trim().split(/\s+(?=[-+][a-zA-Z])/).flatMap((argument) => {
-    const [, flag, rest] = /^(\S*)(.*)$/s.exec(argument)!;
-    if (!flag.startsWith('-rabbit'))
-      return { key: `erlang.${flag}`, value: rest, source: `${flag} (${variable})` };
-    const terms = parseTerms({ path: `${flag} in ${variable}`, text: rest.replaceAll('\\"', '"') });
-    if (terms.length % 2 === 1) throw new UsageError(`${flag} in ${variable} needs a value for each key`);
-    return terms.flatMap((key, index) =>
-      index % 2 === 0 ? entriesOf(flag.slice(1), String(key), terms[index + 1], variable) : [],
-    );
-  });
+  return text
+    .trim()
+    .split(/\s+(?=[-+][a-zA-Z])/)
+    .flatMap((argument) => {
+      const [, flag, rest] = /^(\S*)(.*)$/s.exec(argument)!;
+      if (!flag.startsWith('-rabbit'))
+        return { key: `erlang.${flag}`, value: rest, source: `${flag} (${variable})` };
+      const terms = parseTerms({ path: `${flag} in ${variable}`, text: rest.replaceAll('\\"', '"') });
+      if (terms.length % 2 === 1) throw new UsageError(`${flag} in ${variable} needs a value for each key`);
+      return terms.flatMap((key, index) =>
+        index % 2 === 0 ? entriesOf(flag.slice(1), String(key), terms[index + 1], variable) : [],
+      );
+    });
 }
 
 function entriesOf(application: string, name: string, term: Term, place: string): Entry[] {

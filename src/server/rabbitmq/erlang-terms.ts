@@ -8,7 +8,8 @@ export type Term = string | readonly Term[];
 
 const MOST_DEPTH = 32;
 const SKIPPED = /(?:\s|%[^\r\n]*)*/y;
-const TOKEN = /#?\{|[[\]},]|=>|(?:<<\s*)?"(?:[^"\\]|\\.)*"(?:(?:\/utf8)?\s*>>)?|'[^']*'|[\w@/+-]+(?:\.[\w@/+-]+)*|\./sy;
+const TOKEN =
+  /#?\{|[[\]},]|=>|(?:<<\s*)?"(?:[^"\\]|\\.)*"(?:(?:\/utf8)?\s*>>)?|'[^']*'|[\w@/+-]+(?:\.[\w@/+-]+)*|\./sy;
 const CLOSERS: Partial<Record<string, string>> = { '[': ']', '{': '}', '#{': '}' };
 
 /** Parses terms that follow each other, with or without a full stop after each. */

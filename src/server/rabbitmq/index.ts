@@ -32,7 +32,10 @@ export function addRabbitmqSettings(given: Partial<Settings>, variables: Variabl
   const { settings, notices, refusals } = translation;
   if (refusals.length > 0)
     throw new UsageError(
-      ["these settings of RabbitMQ's cannot be honoured, and may bear on safety. Change or remove each:", ...refusals].join('\n  '),
+      [
+        "these settings of RabbitMQ's cannot be honoured, and may bear on safety. Change or remove each:",
+        ...refusals,
+      ].join('\n  '),
     );
   return { settings: { ...settings, ...given }, notices };
 }

@@ -20,8 +20,20 @@ interface PortGroup {
 const PORT_GROUPS: readonly PortGroup[] = [
   { prefix: 'listeners', plain: 'amqpPort', secure: 'amqpsPort', usualPort: 5672 },
   { plugin: 'management', prefix: 'management', plain: 'httpPort', secure: 'httpsPort', usualPort: 15672 },
-  { plugin: 'prometheus', prefix: 'prometheus', plain: 'metricsPort', secure: 'metricsTlsPort', usualPort: 15692 },
-  { plugin: 'stream', prefix: 'stream.listeners', plain: 'streamPort', secure: 'streamTlsPort', usualPort: 5552 },
+  {
+    plugin: 'prometheus',
+    prefix: 'prometheus',
+    plain: 'metricsPort',
+    secure: 'metricsTlsPort',
+    usualPort: 15692,
+  },
+  {
+    plugin: 'stream',
+    prefix: 'stream.listeners',
+    plain: 'streamPort',
+    secure: 'streamTlsPort',
+    usualPort: 5552,
+  },
 ];
 
 /** `plugins` is undefined if nothing lists them, and then a port's key is enough to open the port. */
@@ -36,7 +48,10 @@ export function translateListeners(translation: Translation, plugins: Plugins | 
       for (const entry of [plain, secure]) translation.ignore(entry, `rabbitmq_${plugin} is not enabled`);
       if (plugin === 'management') closeHttpPort(translation);
     } else if (plugin === 'prometheus' && isOn(authentication)) {
-      translation.ignore(plain ?? secure ?? enabling, 'metrics with a login are at /metrics on the HTTP port');
+      translation.ignore(
+        plain ?? secure ?? enabling,
+        'metrics with a login are at /metrics on the HTTP port',
+      );
     } else {
       translation.set(group.secure, secure);
       // These two plug-ins drop their usual port once they are given a port for TLS.
@@ -64,7 +79,8 @@ function takePort(translation: Translation, key: string, { usualPort }: PortGrou
     const none = all.find(({ value }) => value.toLowerCase() === 'none');
     // Of IPv4 and IPv6 on the same port, IPv4 is what clients are most likely to use.
     const first = none ?? all.find(({ value }) => value.split(':').length < 3) ?? all.at(0);
-    for (const other of all) if (other !== first) translation.ignore(other, `the port is set by ${first!.source}`);
+    for (const other of all)
+      if (other !== first) translation.ignore(other, `the port is set by ${first!.source}`);
     const [, address, port] = /^(?:\[?(.*?)]?:)?([^:]*)$/.exec(first?.value ?? '')!;
     return first && { ...first, value: none ? OFF : portOf(address, port) };
   }
@@ -86,17 +102,24 @@ function closeHttpPort({ given, settings, notices }: Translation): void {
 function translateCertificate(translation: Translation): void {
   const { settings, given } = translation;
   const isOpen = ({ secure }: PortGroup): boolean => (given[secure] ?? settings[secure] ?? OFF) !== OFF;
-  const prefixOf = ({ prefix }: PortGroup): string => (prefix.endsWith('listeners') ? 'ssl_options' : `${prefix}.ssl`);
+  const prefixOf = ({ prefix }: PortGroup): string =>
+    prefix.endsWith('listeners') ? 'ssl_options' : `${prefix}.ssl`;
   const inUse = new Set(PORT_GROUPS.filter(isOpen).map(prefixOf));
   for (const prefix of new Set(PORT_GROUPS.map(prefixOf))) {
     if (!inUse.has(prefix)) {
       for (const entry of translation.takeUnder(prefix)) translation.ignore(entry, 'no port for TLS uses it');
       continue;
     }
-    for (const [name, key] of [['tlsCert', 'certfile'], ['tlsKey', 'keyfile']] as const) {
+    for (const [name, key] of [
+      ['tlsCert', 'certfile'],
+      ['tlsKey', 'keyfile'],
+    ] as const) {
       const entry = translation.take(`${prefix}.${key}`);
       if (entry !== undefined && (settings[name] ?? entry.value) !== entry.value)
-        translation.refuse(entry, `all ports have the same certificate and key, and another has ${settings[name]}`);
+        translation.refuse(
+          entry,
+          `all ports have the same certificate and key, and another has ${settings[name]}`,
+        );
       else translation.set(name, entry);
     }
     checkHandshakeRules(translation, prefix);
@@ -109,11 +132,17 @@ function translateCertificate(translation: Translation): void {
 function checkHandshakeRules(translation: Translation, prefix: string): void {
   const versions = translation.takeUnder(`${prefix}.versions`);
   if (versions.length > 0 && !versions.some(({ value }) => /^tlsv1\.2$/i.test(value)))
-    translation.refuse(versions[0], 'Keyway takes TLS 1.2 and 1.3. For 1.3 alone, set NODE_OPTIONS=--tls-min-v1.3');
+    translation.refuse(
+      versions[0],
+      'Keyway takes TLS 1.2 and 1.3. For 1.3 alone, set NODE_OPTIONS=--tls-min-v1.3',
+    );
   else for (const entry of versions) translation.ignore(entry, 'Keyway takes TLS 1.2 and 1.3');
   const demand = translation.take(`${prefix}.fail_if_no_peer_cert`);
   if (isOn(demand) && translation.peek(`${prefix}.verify`)?.value.toLowerCase() !== 'verify_none')
-    translation.refuse(demand!, 'Keyway admits a client that has a password and no certificate. To demand certificates, set tls-client-ca and clear the passwords');
+    translation.refuse(
+      demand!,
+      'Keyway admits a client that has a password and no certificate. To demand certificates, set tls-client-ca and clear the passwords',
+    );
 }
 
 /** Whoever has kept plain AMQP off the network would not expect another plain port there. */
@@ -122,5 +151,7 @@ function keepPulsarBehindAmqp({ given, settings, notices }: Translation): void {
   const isRestricted = settings.amqpPort === OFF || (address !== undefined && !isAnyAddress(address));
   if (!isRestricted || given.pulsarPort !== undefined) return;
   settings.pulsarPort = OFF;
-  notices.push("Pulsar's port is off, since plain AMQP is off or has an address of its own: set pulsar-port to open it");
+  notices.push(
+    "Pulsar's port is off, since plain AMQP is off or has an address of its own: set pulsar-port to open it",
+  );
 }

@@ -11,13 +11,24 @@ const SAME_VALUE = {
 } as const;
 
 const LOG_LEVELS = new Map(
-  Object.entries({ notice: 'info', warning: 'warn', critical: 'error', alert: 'error', emergency: 'error', none: 'silent' }),
+  Object.entries({
+    notice: 'info',
+    warning: 'warn',
+    critical: 'error',
+    alert: 'error',
+    emergency: 'error',
+    none: 'silent',
+  }),
 );
 
 export function translateResources(translation: Translation): void {
   for (const [key, name] of Object.entries(SAME_VALUE)) translation.set(name, translation.take(key));
   const timeout = translation.take('consumer_timeout');
-  translation.set('consumerTimeout', timeout, timeout?.value.replace(/^undefined$/, String(Number.MAX_SAFE_INTEGER)));
+  translation.set(
+    'consumerTimeout',
+    timeout,
+    timeout?.value.replace(/^undefined$/, String(Number.MAX_SAFE_INTEGER)),
+  );
   const type = translation.take('default_queue_type');
   translation.set('defaultQueueType', type, type?.value.replace(/^rabbit_(\w+)_queue$/, '$1'));
   const level = translation.take('log.console.level') ?? translation.take('log.default.level');
@@ -32,7 +43,10 @@ function translateSizes(translation: Translation): void {
   translation.set('maxMessageSize', largest, largest && bytesOf(largest));
   const override = translation.take('total_memory_available_override_value');
   const memory = override === undefined ? availableMemory() : bytesOf(override);
-  for (const [name, key] of [['memoryLimit', 'vm_memory_high_watermark'], ['diskFreeLimit', 'disk_free_limit']] as const) {
+  for (const [name, key] of [
+    ['memoryLimit', 'vm_memory_high_watermark'],
+    ['diskFreeLimit', 'disk_free_limit'],
+  ] as const) {
     const [absolute, relative] = [translation.take(`${key}.absolute`), translation.take(`${key}.relative`)];
     if (absolute !== undefined) {
       translation.set(name, absolute, bytesOf(absolute));
@@ -48,7 +62,8 @@ function translateSizes(translation: Translation): void {
 
 /** In RabbitMQ `1G`, `1Gi` and `1GiB` are powers of 1,024, and `1GB` is a power of 1,000. */
 function bytesOf(entry: Entry): number {
-  const [, number, prefix = '', suffix = ''] = /^(\d+(?:\.\d+)?)\s*(?:([kmgtp])(i?b?))?$/i.exec(entry.value) ?? [];
+  const [, number, prefix = '', suffix = ''] =
+    /^(\d+(?:\.\d+)?)\s*(?:([kmgtp])(i?b?))?$/i.exec(entry.value) ?? [];
   if (number === undefined) refuseValue(entry, 'a size such as 1048576, 500MB or 2GiB');
   const base = suffix.toLowerCase() === 'b' ? 1000 : 1024;
   return Math.floor(Number(number) * base ** ' kmgtp'.indexOf(prefix.toLowerCase()));
@@ -62,7 +77,10 @@ function translateDefinitions(translation: Translation): void {
   translation.set('definitions', first, first && pathOf(first));
   for (const entry of entries)
     if (pathOf(entry) !== pathOf(first!))
-      translation.refuse(entry, `${first!.source} names other definitions. Put the files in one directory, and name that`);
+      translation.refuse(
+        entry,
+        `${first!.source} names other definitions. Put the files in one directory, and name that`,
+      );
   const skip = translation.take('definitions.skip_if_unchanged');
   translation.set('definitionsSkipUnchanged', skip, isOn(skip));
 }
@@ -74,6 +92,9 @@ function translateCluster(translation: Translation): void {
   const discovery = entries.find(({ key, value }) => /backend$/i.test(key) && !/classic/i.test(value));
   const joining = discovery ?? peers.at(1);
   if (joining !== undefined && translation.given.nats === undefined)
-    translation.refuse(joining, "Keyway's nodes form a cluster only through NATS. Set nats, nats-monitor and node");
+    translation.refuse(
+      joining,
+      "Keyway's nodes form a cluster only through NATS. Set nats, nats-monitor and node",
+    );
   for (const entry of entries) translation.ignore(entry, 'nodes find each other through NATS');
 }

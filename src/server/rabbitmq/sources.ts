@@ -27,7 +27,8 @@ export interface Sources {
 /** `given` is a rabbitmq.conf, or the directory that would hold it. */
 export function readSources(given: string | undefined, environment: Variables): Sources {
   const variables = new RabbitmqVariables(environment);
-  const isDirectory = given !== undefined && statSync(given, { throwIfNoEntry: false })?.isDirectory() === true;
+  const isDirectory =
+    given !== undefined && statSync(given, { throwIfNoEntry: false })?.isDirectory() === true;
   const named = isDirectory ? environment.RABBITMQ_CONFIG_FILE : (given ?? environment.RABBITMQ_CONFIG_FILE);
   const home = isDirectory ? given : named && dirname(named);
   const usual = (...names: string[]): string | undefined =>
@@ -35,7 +36,9 @@ export function readSources(given: string | undefined, environment: Variables): 
 
   const envFile = variables.take('CONF_ENV_FILE')?.value ?? usual('rabbitmq-env.conf');
   if (envFile !== undefined) variables.addBelow(parseEnvConf(readText(envFile)));
-  const main = (isDirectory || given === undefined ? variables.take('CONFIG_FILE')?.value : given) ?? usual('rabbitmq.conf', 'rabbitmq.config');
+  const main =
+    (isDirectory || given === undefined ? variables.take('CONFIG_FILE')?.value : given) ??
+    usual('rabbitmq.conf', 'rabbitmq.config');
   const paths = [
     main && ([main, `${main}.conf`, `${main}.config`].find((path) => existsSync(path)) ?? main),
     ...listConfFiles(variables.take('CONFIG_FILES')?.value ?? usual('conf.d')),
@@ -78,7 +81,8 @@ function entriesOf(variables: RabbitmqVariables): Entry[] {
   }
   for (const [name, key] of Object.entries(KEY_OF_VARIABLE)) {
     const [file, plain] = [variables.take(`${name}_FILE`, key), variables.take(name, key)];
-    if (file !== undefined) entries.push({ ...file, value: readText(file.value).text.replace(/[\r\n]+$/, '') });
+    if (file !== undefined)
+      entries.push({ ...file, value: readText(file.value).text.replace(/[\r\n]+$/, '') });
     if (plain !== undefined) entries.push(plain);
   }
   const [address, port] = [variables.take('NODE_IP_ADDRESS'), variables.take('NODE_PORT')];
@@ -94,7 +98,9 @@ function entriesOf(variables: RabbitmqVariables): Entry[] {
 function listConfFiles(place: string | undefined): string[] {
   if (place === undefined) return [];
   const directory = place.replace(/\/\*\.conf$/, '');
-  const names = reading(directory, () => readdirSync(directory)).filter((name) => /^[^.].*\.conf$/.test(name));
+  const names = reading(directory, () => readdirSync(directory)).filter((name) =>
+    /^[^.].*\.conf$/.test(name),
+  );
   return names.toSorted().map((name) => join(directory, name));
 }
 
@@ -107,7 +113,11 @@ function readConfFile(file: TextFile, environment: Variables): Entry[] {
 function readPlugins(listed: Entry | undefined, path: string | undefined): Entry[] | undefined {
   const names = listed?.value.match(/[^\s,]+/g) ?? (path && textsOf(parseTerms(readText(path))));
   if (typeof names !== 'object') return undefined;
-  return names.map((name) => ({ key: name.toLowerCase(), value: '', source: `${name} (${listed?.source ?? path})` }));
+  return names.map((name) => ({
+    key: name.toLowerCase(),
+    value: '',
+    source: `${name} (${listed?.source ?? path})`,
+  }));
 }
 
 function readText(path: string): TextFile {

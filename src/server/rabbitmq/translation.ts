@@ -39,7 +39,9 @@ export class Translation {
   /** Takes `prefix` and the keys under it, in the order of their keys. */
   takeUnder(prefix: string): Entry[] {
     const keys = [...this.#left.keys()].filter((key) => `${key}.`.startsWith(`${prefix}.`));
-    return keys.toSorted((one, other) => one.localeCompare(other, 'en', { numeric: true })).map((key) => this.take(key)!);
+    return keys
+      .toSorted((one, other) => one.localeCompare(other, 'en', { numeric: true }))
+      .map((key) => this.take(key)!);
   }
 
   takeRest(): Entry[] {
@@ -51,7 +53,8 @@ export class Translation {
     if (entry === undefined) return;
     const parsed = parseSetting(name, value, entry.source);
     if (this.given[name] === undefined) Object.assign(this.settings, parsed);
-    else if (this.given[name] !== parsed[name]) this.ignore(entry, `the setting ${settingKey(name)} overrides it`);
+    else if (this.given[name] !== parsed[name])
+      this.ignore(entry, `the setting ${settingKey(name)} overrides it`);
   }
 
   ignore(entry: Entry | undefined, reason: string): void {

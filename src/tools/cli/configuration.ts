@@ -23,7 +23,9 @@ export function configure(
   variables: NodeJS.ProcessEnv,
 ): Settings & Pick<RabbitmqSettings, 'notices'> {
   const environment = Object.fromEntries(
-    Object.entries(variables).filter(([name, value = '']) => !(name.endsWith('_PORT') && SERVICE_ADDRESS.test(value))),
+    Object.entries(variables).filter(
+      ([name, value = '']) => !(name.endsWith('_PORT') && SERVICE_ADDRESS.test(value)),
+    ),
   );
   const file = flags.config ?? environment.KEYWAY_CONFIG;
   const given = file ? readFile(file) : {};

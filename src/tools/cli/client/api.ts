@@ -132,7 +132,13 @@ export class ApiClient {
     const headers = { authorization, 'content-type': 'application/json', ...options.headers };
     return new Promise((resolve, reject) => {
       const request = (base.startsWith('https:') ? https : http)
-        .request(`${base}/api${route}`, { socketPath, method, headers, signal, timeout: timeoutSeconds * 1000 })
+        .request(`${base}/api${route}`, {
+          socketPath,
+          method,
+          headers,
+          signal,
+          timeout: timeoutSeconds * 1000,
+        })
         .on('error', reject);
       let waiter: { destroy(error: Error): void } = request;
       request
@@ -153,9 +159,12 @@ export class ApiClient {
   }
 
   #fail(cause: unknown): never {
-    throw new ConnectionError(`cannot reach the broker at ${this.endpoint.socketPath ?? this.endpoint.base}: ${advise(cause)}`, {
-      cause,
-    });
+    throw new ConnectionError(
+      `cannot reach the broker at ${this.endpoint.socketPath ?? this.endpoint.base}: ${advise(cause)}`,
+      {
+        cause,
+      },
+    );
   }
 }
 

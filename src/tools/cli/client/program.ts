@@ -26,7 +26,10 @@ export function addClientCommands(
   sections: Record<string, readonly ClientCommand[]>,
 ): void {
   program
-    .option('--url <url>', `the broker's HTTP port (default: KEYWAY_URL, KEYWAY_CONTROL_SOCKET, or guest at ${DEFAULT_URL})`)
+    .option(
+      '--url <url>',
+      `the broker's HTTP port (default: KEYWAY_URL, KEYWAY_CONTROL_SOCKET, or guest at ${DEFAULT_URL})`,
+    )
     .option('-p, --vhost <name>', 'the virtual host (default: /)')
     .option('-q, --quiet', 'print results only')
     .option('-s, --silent', 'the same as -q --no-table-headers')

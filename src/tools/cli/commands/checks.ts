@@ -1,7 +1,6 @@
 // The health checks of `rabbitmq-diagnostics`. Each exits with 0 only if the broker says that the check has passed.
 import { once } from 'node:events';
 import { connect } from 'node:net';
-import { isAnyAddress } from '../../../broker/listeners.ts';
 import type { OverviewJson } from '../../../http/answers.ts';
 import { describeError } from '../../../support/errors.ts';
 import { type ApiClient, route } from '../client/api.ts';
@@ -28,16 +27,33 @@ export const CHECK_COMMANDS: ClientCommand[] = [
   check('check_local_alarms', 'this node has no memory or disk alarm', () => '/local-alarms'),
   check('node_health_check', 'this node has no memory or disk alarm', () => '/local-alarms'),
   check('check_virtual_hosts', 'every virtual host is being served', () => '/virtual-hosts'),
-  check('check_if_node_is_quorum_critical', 'the cluster can spare this node', () => '/node-is-quorum-critical'),
-  check('check_port_listener <port>', 'the node listens on the port', (port) => route`/port-listener/${wholeNumber(port, 'the port')}`),
-  check('check_protocol_listener <protocol>', 'the node listens for the protocol', (name) => route`/protocol-listener/${name}`),
+  check(
+    'check_if_node_is_quorum_critical',
+    'the cluster can spare this node',
+    () => '/node-is-quorum-critical',
+  ),
+  check(
+    'check_port_listener <port>',
+    'the node listens on the port',
+    (port) => route`/port-listener/${wholeNumber(port, 'the port')}`,
+  ),
+  check(
+    'check_protocol_listener <protocol>',
+    'the node listens for the protocol',
+    (name) => route`/protocol-listener/${name}`,
+  ),
   {
     usage: 'check_certificate_expiration',
     summary: 'succeed if no certificate expires soon',
-    options: { '--within <count>': 'how soon (default: 1)', '--unit <unit>': `${UNITS.join(', ')} (default: weeks)` },
+    options: {
+      '--within <count>': 'how soon (default: 1)',
+      '--unit <unit>': `${UNITS.join(', ')} (default: weeks)`,
+    },
     async run({ api, options }) {
       const { within = '1', unit = 'weeks' } = options as { within?: string; unit?: string };
-      await api.get(route`/health/checks/certificate-expiration/${wholeNumber(within, '--within')}/${choiceArgument(unit, '--unit', UNITS)}`);
+      await api.get(
+        route`/health/checks/certificate-expiration/${wholeNumber(within, '--within')}/${choiceArgument(unit, '--unit', UNITS)}`,
+      );
       return 'The check passed.';
     },
   },
@@ -48,8 +64,12 @@ export const CHECK_COMMANDS: ClientCommand[] = [
       const { socketPath, base, timeoutSeconds } = api.endpoint;
       const listeners = await listenersOf(api);
       for (const { ip_address: address, port } of listeners) {
-        const isOwnAddress = socketPath !== undefined && !isAnyAddress(address);
-        await dial(isOwnAddress ? address : new URL(base).hostname.replaceAll(/[[\]]/g, ''), port, timeoutSeconds);
+        // On the broker's machine, even the address that stands for all addresses leads to the port.
+        await dial(
+          socketPath === undefined ? new URL(base).hostname.replaceAll(/[[\]]/g, '') : address,
+          port,
+          timeoutSeconds,
+        );
       }
       return `Connected to the ports ${listeners.map(({ port }) => port).join(', ')}.`;
     },
