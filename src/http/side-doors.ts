@@ -27,7 +27,7 @@ export const METRICS_PORT: SideDoor = {
   webSocketDoors: [],
 };
 
-export const webSocketPort = (webSocketDoors: readonly WebSocketDoor[]): SideDoor => ({
+export const webSocketPort = (door: WebSocketDoor | undefined): SideDoor => ({
   paths: /^\/healthz$/,
-  webSocketDoors,
+  webSocketDoors: door === undefined ? [] : [door],
 });

@@ -33,7 +33,27 @@ const METRICS = {
   tlsScheme: 'https',
 };
 
-const OTHER_DOORS = [HTTP, METRICS];
+/** RabbitMQ has a port for each protocol over WebSocket, and its clients are set up for those ports. */
+export const WEB_DOORS = [
+  {
+    name: 'webMqtt',
+    tlsName: 'webMqttTls',
+    carries: 'mqtt',
+    title: 'MQTT over WebSocket alone',
+    scheme: 'ws',
+    tlsScheme: 'wss',
+  },
+  {
+    name: 'webStomp',
+    tlsName: 'webStompTls',
+    carries: 'stomp',
+    title: 'STOMP over WebSocket alone',
+    scheme: 'ws',
+    tlsScheme: 'wss',
+  },
+] as const;
+
+const OTHER_DOORS = [HTTP, METRICS, ...WEB_DOORS];
 
 type DoorNames = Pick<(typeof LIST | typeof OTHER_DOORS)[number], 'name' | 'tlsName'>;
 export type DoorDescription = DoorNames & Pick<Protocol, keyof typeof HTTP | 'hasCredentialsInUrl'>;

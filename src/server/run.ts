@@ -8,7 +8,7 @@ import { Standalone } from '../broker/cluster/standalone.ts';
 import type { Capacity } from '../broker/limits.ts';
 import type { ClusterConnection, ClusterSettings } from '../cluster/cluster-connection.ts';
 import { HttpDoor } from '../http/http-door.ts';
-import { CONTROL_SOCKET, METRICS_PORT } from '../http/side-doors.ts';
+import { CONTROL_SOCKET, METRICS_PORT, webSocketPort } from '../http/side-doors.ts';
 import { History } from '../insight/history.ts';
 import { countedIn, Rates } from '../insight/rates.ts';
 import { Links } from '../links/links.ts';
@@ -33,7 +33,7 @@ import { defaultThreads } from './cores.ts';
 import { Listeners } from './listeners.ts';
 import { MemoryGauge } from './memory-gauge.ts';
 import type { Ports, Urls } from './ports.ts';
-import { GUESTS, PROTOCOLS } from './protocols.ts';
+import { GUESTS, PROTOCOLS, WEB_DOORS } from './protocols.ts';
 import { resumeImports } from './resume-imports.ts';
 import { readAccessSettings } from './secrets.ts';
 import type { Settings } from './settings.ts';
@@ -201,7 +201,7 @@ export class Run {
     const { certificates } = this.#parts;
     broker.certificates = certificates?.files ?? [];
     const listeners = (this.#listeners = new Listeners(settings, broker, certificates));
-    const webSocketDoors: WebSocketDoor[] = [];
+    const webSocketDoors = new Map<string, WebSocketDoor>();
     for (const protocol of PROTOCOLS) {
       const guests = GUESTS.filter(({ host }) => host === protocol.name);
       const door = new ProtocolDoor(
@@ -214,7 +214,7 @@ export class Run {
       );
       await listeners.add(protocol.name, door);
       if (protocol.webSocket && broker.listeners.some((listener) => listener.door === protocol.name))
-        webSocketDoors.push({ ...protocol.webSocket, door });
+        webSocketDoors.set(protocol.name, { ...protocol.webSocket, door });
       if (protocol.name === 'amqp')
         broker.links = this.#links = new Links({ broker, dialLocal: (user) => door.dial(user) });
     }
@@ -230,9 +230,11 @@ export class Run {
       diskFreeLimit,
       protocols: [...PROTOCOLS, ...GUESTS],
     };
-    const http = new HttpDoor(context, webSocketDoors);
+    const http = new HttpDoor(context, [...webSocketDoors.values()]);
     await listeners.add('http', http);
     await listeners.add('metrics', http.sideDoor(METRICS_PORT));
+    for (const { name, carries } of WEB_DOORS)
+      await listeners.add(name, http.sideDoor(webSocketPort(webSocketDoors.get(carries))));
     if (broker.cluster.isShared) await http.load();
     broker.advertisement = listeners.advertisement;
     broker.cluster.control?.advertise(broker.advertisement);

@@ -5,7 +5,7 @@ import { UsageError } from '../support/errors.ts';
 import { LDAP_SETTINGS, type LdapSettings } from './ldap-settings.ts';
 import { OAUTH_SETTINGS, type OAuthSettings } from './oauth-settings.ts';
 import { OFF, parsePort, planListeners, type Port, type Ports } from './ports.ts';
-import { type DoorDescription, listDoors } from './protocols.ts';
+import { type DoorDescription, listDoors, WEB_DOORS } from './protocols.ts';
 import { password, type Setting, text, wordsOf } from './setting-kinds.ts';
 
 const LOG_LEVELS = ['debug', 'info', 'warn', 'error', 'silent'] as const;
@@ -362,6 +362,12 @@ function checkTls(settings: Settings): void {
 
 export function checkTogether(settings: Settings): void {
   checkTls(settings);
+  const listeners = planListeners(settings);
+  for (const { name, carries } of WEB_DOORS) {
+    const web = listeners.find(({ door }) => door === name);
+    if (web !== undefined && !listeners.some(({ door }: { door: string }) => door === carries))
+      throw new UsageError(`--${settingKey(web.setting)} needs --${carries}-port`);
+  }
   if (Number(settings.threads) > 1 && process.platform !== 'linux')
     throw new UsageError('--threads above 1 needs Linux');
   if (settings.archiveEndpoint !== undefined && settings.archive === undefined)

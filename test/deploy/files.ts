@@ -7,7 +7,10 @@ export function directoryWith(files, directory = temporaryDirectory()) {
   for (const [name, contents] of Object.entries(files)) {
     const path = join(directory, name);
     mkdirSync(dirname(path), { recursive: true });
-    writeFileSync(path, typeof contents === 'string' || Buffer.isBuffer(contents) ? contents : JSON.stringify(contents));
+    writeFileSync(
+      path,
+      typeof contents === 'string' || Buffer.isBuffer(contents) ? contents : JSON.stringify(contents),
+    );
   }
   return directory;
 }

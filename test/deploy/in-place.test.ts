@@ -31,7 +31,8 @@ async function remoteStatus(url, login) {
 
 test("RabbitMQ's variables and files give the first user, virtual host and defaults", async (t) => {
   const home = directoryWith({
-    'rabbitmq.conf': 'heartbeat = 7\ncluster_name = east\ndefault_queue_type = quorum\nconsumer_timeout = 50\nchannel_max = 9',
+    'rabbitmq.conf':
+      'heartbeat = 7\ncluster_name = east\ndefault_queue_type = quorum\nconsumer_timeout = 50\nchannel_max = 9',
   });
   const env = {
     RABBITMQ_CONFIG_FILE: join(home, 'rabbitmq'),
@@ -61,7 +62,8 @@ test("RabbitMQ's variables and files give the first user, virtual host and defau
     const bin = directoryWith({ keyway: `#!/bin/sh\nexec '${process.execPath}' '${MAIN}' "$@"` });
     chmodSync(join(bin, 'keyway'), 0o755);
     const options = { env: { ...env, PATH: `${bin}:${process.env.PATH}` } };
-    const rabbitmqctl = async (line) => (await run('deploy/image/bin/rabbitmqctl', line.split(' '), options)).stdout;
+    const rabbitmqctl = async (line) =>
+      (await run('deploy/image/bin/rabbitmqctl', line.split(' '), options)).stdout;
     assert.match(await rabbitmqctl('-n rabbit@localhost -q check_port_connectivity'), /^$|Connected/);
     assert.match(await rabbitmqctl('wait /var/lib/rabbitmq/pid --timeout 5'), /running/);
     assert.match(await rabbitmqctl('list_queues -s -p shop name type'), /^jobs\s+quorum\n$/);
@@ -96,11 +98,15 @@ test('the port for metrics takes no login, serves nothing else, and can stay pla
 
 test('a queue whose arguments have changed in the file is kept, with its messages', async (t) => {
   const filesWith = (length, more = []) => ({
-    '10-queues.json': { queues: [{ vhost: '/', name: 'jobs', arguments: { 'x-max-length': length } }, ...more] },
+    '10-queues.json': {
+      queues: [{ vhost: '/', name: 'jobs', arguments: { 'x-max-length': length } }, ...more],
+    },
   });
   const [dataDir, definitions] = [temporaryDirectory(), directoryWith(filesWith(5))];
   const first = await start(t, { dataDir, definitions });
-  await publish(await openChannel(await connect(t, first.amqpUrl)), '', 'jobs', ['a', 'b'], { persistent: true });
+  await publish(await openChannel(await connect(t, first.amqpUrl)), '', 'jobs', ['a', 'b'], {
+    persistent: true,
+  });
   await first.close();
   directoryWith(filesWith(1, [{ vhost: '/', name: 'new' }]), definitions);
   const second = await serve(t, ['--data-dir', dataDir, '--definitions', definitions]);

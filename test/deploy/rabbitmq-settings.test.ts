@@ -64,14 +64,20 @@ test('the keys that Keyway has a setting for are honoured, however the file was 
 test('each source overrides the earlier ones, and what is overridden or unused is named', () => {
   const { settings, notices } = read(
     {
-      'rabbitmq.conf': 'heartbeat = 1\ndefault_pass = first-Secret\ncluster_name = a\ncollect_statistics_interval = 5',
+      'rabbitmq.conf':
+        'heartbeat = 1\ndefault_pass = first-Secret\ncluster_name = a\ncollect_statistics_interval = 5',
       'conf.d/20-b.conf': 'heartbeat = 3',
       'conf.d/10-a.conf': 'heartbeat = 2',
       'conf.d/30-c.conf.disabled': 'heartbeat = 4',
-      'advanced.config': '% Comment\n[{rabbit, [{consumer_timeout, undefined}]}, {kernel, [{net_ticktime, 9}]}].',
+      'advanced.config':
+        '% Comment\n[{rabbit, [{consumer_timeout, undefined}]}, {kernel, [{net_ticktime, 9}]}].',
       'rabbitmq-env.conf': 'NODE_PORT=5000\nexport RABBITMQ_DEFAULT_USER="nobody"',
     },
-    { RABBITMQ_DEFAULT_USER: 'ops', RABBITMQ_DEFAULT_PASS: 'second-Secret', RABBITMQ_ERLANG_COOKIE: 'a-Secret' },
+    {
+      RABBITMQ_DEFAULT_USER: 'ops',
+      RABBITMQ_DEFAULT_PASS: 'second-Secret',
+      RABBITMQ_ERLANG_COOKIE: 'a-Secret',
+    },
     { clusterName: 'b' },
   );
   assert.deepEqual(settings, {
@@ -128,7 +134,10 @@ test('plug-ins open their ports, and the others stay closed', () => {
   const listed = (enabled_plugins) => read({ 'rabbitmq.conf': conf, enabled_plugins });
   const some = listed('% Ours\r\n[rabbitmq_shovel_management,\r\n rabbitmq_prometheus, rabbitmq_top].\r\n');
   assert.deepEqual(some.settings, { metricsPort: 9090 });
-  assert.match(some.notices, /rabbitmq_top .* no effect.*\n.*line 1\) has no effect: rabbitmq_stream is not enabled/);
+  assert.match(
+    some.notices,
+    /rabbitmq_top .* no effect.*\n.*line 1\) has no effect: rabbitmq_stream is not enabled/,
+  );
   assert.deepEqual(listed('[].').settings, { httpPort: 'off' });
   const usual = { RABBITMQ_ENABLED_PLUGINS: 'rabbitmq_stream_management,rabbitmq_prometheus' };
   assert.deepEqual(read('', usual).settings, { streamPort: 5552, metricsPort: 15692 });
@@ -154,12 +163,15 @@ test('TLS is on the ports that RabbitMQ has it on, and a certificate is a login 
   assert.deepEqual(read(conf).settings, expected);
   const external = `${conf}auth_mechanisms.1 = PLAIN\nauth_mechanisms.2 = EXTERNAL\n`;
   assert.throws(() => read(external), /must be common_name/);
-  assert.deepEqual(read(`${external}ssl_cert_login_from = common_name\nmanagement.ssl.port = 15671`).settings, {
-    ...expected,
-    tlsClientCa: '/ca.pem',
-    httpPort: 'off',
-    httpsPort: 15671,
-  });
+  assert.deepEqual(
+    read(`${external}ssl_cert_login_from = common_name\nmanagement.ssl.port = 15671`).settings,
+    {
+      ...expected,
+      tlsClientCa: '/ca.pem',
+      httpPort: 'off',
+      httpsPort: 15671,
+    },
+  );
 });
 
 test('OAuth 2 is honoured if it is among the backends', () => {
@@ -213,7 +225,10 @@ test('a key that bears on safety stops the start, by its name and line', () => {
       line,
     );
   }
-  assert.throws(() => read({ enabled_plugins: '[rabbitmq_message_deduplication].' }), /deduplication .*lacks/);
+  assert.throws(
+    () => read({ enabled_plugins: '[rabbitmq_message_deduplication].' }),
+    /deduplication .*lacks/,
+  );
   assert.match(read('proxy_protocol = true', {}, { proxyProtocol: ['10.0.0.1'] }).notices, /no effect/);
 });
 

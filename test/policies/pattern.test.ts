@@ -1,9 +1,11 @@
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
+import { checkPatternsAreReadable } from '../../src/broker/cluster/feature-level.ts';
 import { Pattern } from '../../src/support/pattern.ts';
 import { range } from '../support/amqp.ts';
 import { Random } from '../support/random.ts';
 
+const UPGRADING = { featureLevel: 1, nodes: [] };
 const CHARACTERS = ['a', 'b', 'A', '.', '\\.', '-', '[ab]', '[^a]', '[a-c.]', '\\w', '\\W', '\\d', 'é'];
 const QUANTIFIERS = ['', '', '', '*', '+', '?', '*?', '{2}', '{0,2}', '{1,}', '{0}'];
 
@@ -63,12 +65,15 @@ test("PCRE's syntax means what it does in RabbitMQ", () => {
     ['^a++b$', 'aab', 'b'],
     ['^[ab]++b|^c', 'c', 'aab'],
     ['^(?P<word>[a-z]++\\.)++\\+$', 'a.bc.+', 'a..+'],
-  ])
+  ]) {
     assert.deepEqual(
       [yes, no].map((text) => new Pattern(source).test(text)),
       [true, false],
       source,
     );
+    assert.throws(() => checkPatternsAreReadable(UPGRADING, source), /until every node has been upgraded/);
+  }
+  checkPatternsAreReadable(UPGRADING, '(?i)^(?!amq\\.)\\++\\\\p(?:a)\\z');
 });
 
 test('a possessive quantifier gives nothing back, also in a lookahead', () => {

@@ -18,6 +18,19 @@ export function checkFeatureLevel(level: number): void {
   );
 }
 
+/** Whether a node of the first level could not compile the pattern: it knew only a leading `(?i)` and the anchors of PCRE. */
+function hasNewSyntax(pattern: string): boolean {
+  const body = pattern.replace(/^\(\?i\)/, '').replaceAll(/\\[^EpPQx]/gs, '_');
+  return /\\[EpPQ]|\\x\{|\[:\^?[a-z]+:]|\(\?[a-zA-Z#-]|[*+?}]\+/.test(body);
+}
+
+/** Call this before storing patterns. Values that are not text are passed over. */
+export function checkPatternsAreReadable(cluster: NodeList, ...patterns: unknown[]): void {
+  if (cluster.featureLevel !== FeatureLevel.first) return;
+  if (patterns.some((pattern) => typeof pattern === 'string' && hasNewSyntax(pattern)))
+    checkUpgraded(cluster, "given a pattern in PCRE's own syntax");
+}
+
 /** For a request that a node of the first level would never answer. `action` follows "the cluster cannot be". */
 export function checkUpgraded({ featureLevel, nodes }: NodeList, action: string): void {
   if (featureLevel !== FeatureLevel.first) return;

@@ -5,6 +5,7 @@ import { Pattern } from '../../support/pattern.ts';
 import { hashPublicPassword, NO_PASSWORD } from '../access/passwords.ts';
 import { expandTopicPattern } from '../access/permissions.ts';
 import { GUEST, hasRole, type UserDefinition } from '../access/users.ts';
+import { checkPatternsAreReadable } from '../cluster/feature-level.ts';
 import { checkName, checkRoom } from '../limits.ts';
 import { faultAt } from './faults.ts';
 import { at, perKey, type ImportPlan, type PlannedHost, refuseAt } from './plan.ts';
@@ -65,7 +66,9 @@ export function* planUsers(plan: ImportPlan): Job {
 
 export function* planPermissions(plan: ImportPlan): Job {
   const namesInDocument = new Set(plan.document.users.map(({ name }) => name));
-  const checkPattern = perKey((source: string) => Pattern.check(source));
+  const checkPattern = perKey((source: string) =>
+    checkPatternsAreReadable(plan.broker.cluster, Pattern.check(source)),
+  );
   const checkUser = (user: string): void => {
     if (!namesInDocument.has(user) && plan.broker.users.get(user) === undefined)
       refuseAt(['user'], `there is no user '${user}', in the broker or in the definitions`);

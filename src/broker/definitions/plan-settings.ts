@@ -4,8 +4,9 @@ import type { Job } from '../../support/async/pacer.ts';
 import { pushTo } from '../../support/collections/push-to.ts';
 import { Pattern } from '../../support/pattern.ts';
 import { principalOf } from '../access/principal.ts';
+import { checkPatternsAreReadable } from '../cluster/feature-level.ts';
 import { checkName, checkRoom } from '../limits.ts';
-import { parameterKey } from '../policies/federation.ts';
+import { parameterKey, UPSTREAM_PATTERN } from '../policies/federation.ts';
 import { checkPolicy, checkPolicyQueue, type Policy } from '../policies/policy.ts';
 import { type SectionEntry, OPERATOR_POLICY, VHOST_LIMITS } from './document.ts';
 import { LINK_SHAPES } from './links.ts';
@@ -53,6 +54,7 @@ export function* planGlobalParameters(plan: ImportPlan): Job {
 function planPolicy(plan: ImportPlan, host: PlannedHost, policy: Policy, isOperator: boolean): void {
   at(['name'], () => checkName('policy', policy.name));
   at(['pattern'], () => Pattern.check(policy.pattern));
+  checkPatternsAreReadable(plan.broker.cluster, policy.pattern, policy.definition[UPSTREAM_PATTERN]);
   const warnings = at(['definition'], () => checkPolicy(policy, isOperator));
   const isStored = (queue: string): boolean =>
     host.live?.queues.get(queue)?.isStored ?? plan.queuesOf(host).get(queue)?.durable === true;

@@ -19,10 +19,16 @@ export interface ListenerJson {
   readonly port: number;
 }
 
+function protocolOf(door: string, isSecure: boolean): string {
+  const overHttp = { http: '', metrics: '/prometheus', webMqtt: '/web-mqtt', webStomp: '/web-stomp' }[door];
+  if (overHttp === undefined) return isSecure ? `${door}/ssl` : door;
+  return (isSecure ? 'https' : 'http') + overHttp;
+}
+
 export function listenersOf({ broker }: HttpContext): ListenerJson[] {
   return broker.listeners.map(({ door, isSecure, host, port }) => ({
     node: broker.cluster.node,
-    protocol: isSecure ? (door === 'http' ? 'https' : `${door}/ssl`) : door,
+    protocol: protocolOf(door, isSecure),
     ip_address: host,
     port,
   }));

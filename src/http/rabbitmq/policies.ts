@@ -1,5 +1,7 @@
 import type { Context } from 'hono';
+import { checkPatternsAreReadable } from '../../broker/cluster/feature-level.ts';
 import { policyBodyOf, policyFrom, policyShape } from '../../broker/definitions/shapes.ts';
+import { UPSTREAM_PATTERN } from '../../broker/policies/federation.ts';
 import type { PolicyReport, PolicySet } from '../../broker/policies/policies.ts';
 import { checkPolicyQueue, type Policy } from '../../broker/policies/policy.ts';
 import type { VirtualHost } from '../../broker/virtual-host.ts';
@@ -26,6 +28,7 @@ export async function putPolicy(
 ): Promise<{ policy: Policy; report: PolicyReport }> {
   if (!isDryRun) refuseDryRun(c, DRY_RUN_ROUTE);
   const policy = policyFrom(c.req.param('name')!, await readBody(c, policyShape, VALIDATION_FAILED));
+  checkPatternsAreReadable(c.env.broker.cluster, policy.pattern, policy.definition[UPSTREAM_PATTERN]);
   const set = (): Promise<PolicyReport> => {
     const { queues, policies } = managed.vhost(c);
     checkPolicyQueue(policy, (queue) => queues.get(queue)?.isStored === true);

@@ -1,4 +1,5 @@
 import type { Context } from 'hono';
+import { checkPatternsAreReadable } from '../../../broker/cluster/feature-level.ts';
 import { permissionShape, topicPermissionShape } from '../../../broker/definitions/shapes.ts';
 import type { VirtualHost } from '../../../broker/virtual-host.ts';
 import { readBody } from '../../body.ts';
@@ -43,6 +44,7 @@ export function addPermissionRoutes({ routes, broker }: ManagementApi): void {
     .put('/permissions/:vhost/:user', administrator, async (c) => {
       const permission = await readBody(c, permissionShape);
       const [vhost, user] = grantee(c);
+      checkPatternsAreReadable(c.env.broker.cluster, ...Object.values(permission));
       return saved(c, vhost.permissions.set(user, permission));
     })
     .delete('/permissions/:vhost/:user', administrator, (c) =>
@@ -56,6 +58,7 @@ export function addPermissionRoutes({ routes, broker }: ManagementApi): void {
     .put('/topic-permissions/:vhost/:user', administrator, async (c) => {
       const { exchange, ...patterns } = await readBody(c, topicPermissionShape);
       const [vhost, user] = grantee(c);
+      checkPatternsAreReadable(c.env.broker.cluster, ...Object.values(patterns));
       return saved(c, vhost.permissions.setOnTopic(user, exchange, patterns));
     })
     .delete('/topic-permissions/:vhost/:user/:exchange?', administrator, (c) => {
