@@ -1,7 +1,9 @@
 // A running broker in RabbitMQ's place.
 import assert from 'node:assert/strict';
 import { execFile } from 'node:child_process';
+import { once } from 'node:events';
 import { chmodSync, readdirSync, statSync } from 'node:fs';
+import { get } from 'node:http';
 import { join } from 'node:path';
 import { test } from 'node:test';
 import { fileURLToPath } from 'node:url';
@@ -94,6 +96,26 @@ test('the port for metrics takes no login, serves nothing else, and can stay pla
   assert.equal(await remoteStatus(`${metricsUrl}/metrics/per-object`), 200);
   for (const path of ['/', '/api/overview', '/metrics/%2e%2e/api/overview', '/admin/v2/tenants'])
     assert.equal(await remoteStatus(metricsUrl + path), 404, path);
+});
+
+test("a plug-in's port for WebSockets serves that protocol, and none of the API", async (t) => {
+  const rabbitmqConf = directoryWith({
+    enabled_plugins: '[rabbitmq_web_stomp].',
+    'rabbitmq.conf': 'stomp.listeners.tcp.1 = 0\nweb_stomp.port = 0',
+  });
+  const url = (await start(t, { rabbitmqConf })).webStompUrl.replace('ws:', 'http:');
+  const headers = {
+    connection: 'upgrade',
+    upgrade: 'websocket',
+    'sec-websocket-version': '13',
+    'sec-websocket-key': btoa('sixteen letters.'),
+    'sec-websocket-protocol': 'mqtt, v12.stomp',
+  };
+  const [response, socket] = await once(get(`${url}/ws`, { headers }), 'upgrade');
+  socket.destroy();
+  assert.equal(response.headers['sec-websocket-protocol'], 'v12.stomp');
+  assert.equal(await remoteStatus(`${url}/api/overview`), 404);
+  await assert.rejects(startBroker({ webStompPort: 0 }), /--web-stomp-port needs --stomp-port/);
 });
 
 test('a queue whose arguments have changed in the file is kept, with its messages', async (t) => {

@@ -34,11 +34,19 @@ const PORT_GROUPS: readonly PortGroup[] = [
     secure: 'streamTlsPort',
     usualPort: 5552,
   },
+  { plugin: 'stomp', prefix: 'stomp.listeners', plain: 'stompPort', secure: 'stompsPort', usualPort: 61613 },
+  {
+    plugin: 'web_stomp',
+    prefix: 'web_stomp',
+    plain: 'webStompPort',
+    secure: 'webStompTlsPort',
+    usualPort: 15674,
+  },
 ];
 
 /** `plugins` is undefined if nothing lists them, and then a port's key is enough to open the port. */
 export function translateListeners(translation: Translation, plugins: Plugins | undefined): void {
-  renameOldManagementKeys(translation);
+  renameOldKeys(translation);
   const authentication = translation.take('prometheus.authentication.enabled');
   for (const group of PORT_GROUPS) {
     const { plugin, prefix } = group;
@@ -66,7 +74,8 @@ export function translateListeners(translation: Translation, plugins: Plugins | 
   keepPulsarBehindAmqp(translation);
 }
 
-function renameOldManagementKeys(translation: Translation): void {
+function renameOldKeys(translation: Translation): void {
+  for (const entry of translation.takeUnder('web_stomp.port')) translation.add(entry, 'web_stomp.tcp.port');
   const kind = isOn(translation.take('management.listener.ssl')) ? 'ssl' : 'tcp';
   for (const entry of translation.takeUnder('management.listener'))
     translation.add(entry, entry.key.replace(/listener\.ssl_opts/i, 'ssl').replace(/listener/i, kind));
