@@ -30,12 +30,13 @@ import type { Logger } from '../support/logger.ts';
 import { loadAuthenticators } from './authenticators.ts';
 import type { Certificates } from './certificates.ts';
 import { defaultThreads } from './cores.ts';
+import { chooseFirstUser } from './first-user-settings.ts';
 import { Listeners } from './listeners.ts';
 import { MemoryGauge } from './memory-gauge.ts';
-import type { Ports, Urls } from './ports.ts';
+import { planListeners, type Ports, type Urls } from './ports.ts';
 import { GUESTS, PROTOCOLS, WEB_DOORS } from './protocols.ts';
 import { resumeImports } from './resume-imports.ts';
-import { readAccessSettings } from './secrets.ts';
+import { readTokenIssuer } from './secrets.ts';
 import type { Settings } from './settings.ts';
 
 /** A little more than the grace that a link has to stop in. */
@@ -62,6 +63,7 @@ export class Run {
   ports!: Partial<Ports>;
   readonly #settings: Settings;
   readonly #parts: RunParts;
+  readonly #protocolWork: { close(): void }[] = [];
   #listeners: Listeners | undefined;
   #clusterConnection: ClusterConnection | undefined;
   #archive: Archive | undefined;
@@ -79,22 +81,21 @@ export class Run {
   /** Call `close` afterwards, even if this fails. */
   async open(): Promise<void> {
     const settings = this.#settings;
-    const access = readAccessSettings(settings);
+    const tokenIssuer = readTokenIssuer(settings);
     const maxBytes = settings.holdLimit ?? (await storageBytesOf(settings)) / 10;
     const files = settings.definitions === undefined ? undefined : await import('./definitions-file.ts');
     const definitions = (await files?.readDefinitionsFiles(settings.definitions!)) ?? [];
     const importedUsers = definitions.flatMap(({ document }) => document.users);
+    const firstUser = chooseFirstUser(settings, importedUsers, this.#parts.logger);
     const authenticators = await loadAuthenticators(settings, this.#parts);
     const { storage, cluster } = await this.#openStorage();
     const memory = new MemoryGauge(settings.memoryLimit);
     this.broker = await Broker.open(storage, cluster, {
-      ...access,
+      ...firstUser,
+      tokenIssuer,
       authenticators,
       capacity: this.#parts.capacity,
-      // A guest who could log in from anywhere is added only if there would be no user at all.
-      needsNoGuest: importedUsers.some(({ tags }) => settings.remoteGuest || tags?.includes('administrator')),
       admitsRemoteGuest: settings.remoteGuest,
-      defaultVhost: settings.defaultVhost,
       defaultQueueType: settings.defaultQueueType,
       clusterName: settings.clusterName,
       consumerTimeoutMs: settings.consumerTimeout,
@@ -127,6 +128,7 @@ export class Run {
     broker?.beginStopping();
     // Nothing that follows may wait for a store that hangs.
     this.#archive?.close();
+    for (const work of this.#protocolWork) work.close();
     this.#insight?.rates.stop();
     this.#insight?.history.stop();
     const unlinking = this.#links?.close();
@@ -212,9 +214,11 @@ export class Run {
         broker.logger,
         this.#threads,
       );
+      const isListening = planListeners(settings).some((listener) => listener.door === protocol.name);
+      const work = await protocol.start?.(broker, isListening);
+      if (work !== undefined) this.#protocolWork.push(work);
       await listeners.add(protocol.name, door);
-      if (protocol.webSocket && broker.listeners.some((listener) => listener.door === protocol.name))
-        webSocketDoors.set(protocol.name, { ...protocol.webSocket, door });
+      if (protocol.webSocket && isListening) webSocketDoors.set(protocol.name, { ...protocol.webSocket, door });
       if (protocol.name === 'amqp')
         broker.links = this.#links = new Links({ broker, dialLocal: (user) => door.dial(user) });
     }

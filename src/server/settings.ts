@@ -58,6 +58,8 @@ export interface Settings extends Ports, OAuthSettings, LdapSettings {
   /** This user is made if there is no administrator but guest. A new broker with an `adminUser` has no guest. */
   adminUser?: string | undefined;
   adminPassword?: string | undefined;
+  /** Whether `adminUser` is left out if the definitions have any user. */
+  adminUnlessImported?: boolean | undefined;
   /** Whether guest may log in from any address. A client with no credentials is still admitted from loopback only. */
   remoteGuest: boolean;
   /** A new broker's virtual host. By default `/`. */
@@ -88,6 +90,8 @@ export interface Settings extends Ports, OAuthSettings, LdapSettings {
   holdLimit?: number | undefined;
   /** For how long a message is held, such as `12h` or `3D`. */
   holdAge: string;
+  /** The longest that an MQTT session outlives its connection, such as `12h` or `30D`. */
+  mqttMaxSessionExpiry: string;
   /** Whether this broker adds to the audit trail. */
   audit: boolean;
   /** The most that the audit trail's entries may take, in bytes. By default 128 MiB or, in memory, 8 MiB. */
@@ -189,6 +193,13 @@ const urls = (help: string, schemes: readonly string[]): Setting<readonly string
   },
 });
 
+const age = (help: string): Setting<string> => ({
+  placeholder: 'age',
+  help,
+  expected: 'a whole number followed by s, m, h, D, M or Y',
+  parse: (value) => (parseAge(scalar(value).trim()) === undefined ? undefined : scalar(value).trim()),
+});
+
 function scalar(value: unknown): string {
   return typeof value === 'string' || typeof value === 'number' ? String(value) : '';
 }
@@ -220,6 +231,7 @@ export const SETTINGS: { readonly [Name in keyof Settings]-?: Setting<NonNullabl
   tlsClientCa: text('file', "the authorities that sign clients' certificates, whose common name is the user"),
   adminUser: text('name', 'a first administrator'),
   adminPassword: password('its password'),
+  adminUnlessImported: onOrOff('leave that user out if the definitions have any user (default: off)'),
   remoteGuest: onOrOff('let guest log in from any address (default: off)'),
   defaultVhost: text('name', "a new broker's virtual host (default: /)"),
   defaultQueueType: choice('type', QUEUE_TYPES, 'for each virtual host with no default of its own: '),
@@ -248,12 +260,8 @@ export const SETTINGS: { readonly [Name in keyof Settings]-?: Setting<NonNullabl
   memoryLimit: size('block publishers above this much resident memory'),
   diskFreeLimit: size('block publishers below this much free disk'),
   holdLimit: size('the most that held messages may take (default: a tenth of the disk)'),
-  holdAge: {
-    placeholder: 'age',
-    help: 'for how long a message is held (default: 3D)',
-    expected: 'a whole number followed by s, m, h, D, M or Y',
-    parse: (value) => (parseAge(scalar(value).trim()) === undefined ? undefined : scalar(value).trim()),
-  },
+  holdAge: age('for how long a message is held (default: 3D)'),
+  mqttMaxSessionExpiry: age('the longest that an MQTT session outlives its connection (default: 1D)'),
   audit: onOrOff('keep an audit trail (default: on)'),
   auditLimit: size(
     'the most that the audit trail may take (default: 128MiB)',
@@ -314,6 +322,7 @@ export function embeddedDefaults(): Settings {
     memoryLimit: Math.floor(0.6 * availableMemory()),
     diskFreeLimit: 128 << 20,
     holdAge: '3D',
+    mqttMaxSessionExpiry: '1D',
     audit: true,
     cluster: DEFAULT_CLUSTER,
     logLevel: 'silent',
@@ -365,7 +374,7 @@ export function checkTogether(settings: Settings): void {
   const listeners = planListeners(settings);
   for (const { name, carries } of WEB_DOORS) {
     const web = listeners.find(({ door }) => door === name);
-    if (web !== undefined && !listeners.some(({ door }: { door: string }) => door === carries))
+    if (web !== undefined && !listeners.some(({ door }) => door === carries))
       throw new UsageError(`--${settingKey(web.setting)} needs --${carries}-port`);
   }
   if (Number(settings.threads) > 1 && process.platform !== 'linux')

@@ -89,6 +89,15 @@ test('guest is admitted from anywhere only if that is asked for, and never witho
   assert.equal(await remoteStatus(`${defined.httpUrl}/api/whoami`, 'guest:guest'), 401);
 });
 
+test('as in RabbitMQ, default_user is not added to the users of load_definitions', async (t) => {
+  for (const [users, status] of [[[], 200], [[{ name: 'app', password: '' }], 401]]) {
+    const definitions = directoryWith({ 'users.json': { users } });
+    const conf = `default_user = ops\ndefault_pass = stale\nload_definitions = ${definitions}`;
+    const { httpUrl } = await start(t, { rabbitmqConf: directoryWith({ 'rabbitmq.conf': conf }) });
+    assert.equal(await remoteStatus(`${httpUrl}/api/whoami`, 'ops:stale'), status);
+  }
+});
+
 test('the port for metrics takes no login, serves nothing else, and can stay plain beside TLS', async (t) => {
   const { tlsCert, tlsKey } = tlsSettings(t, newAuthority());
   const { metricsUrl } = await start(t, { metricsPort: 0, tlsCert, tlsKey, tlsOnly: false });

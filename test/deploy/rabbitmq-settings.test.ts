@@ -46,6 +46,7 @@ test('the keys that Keyway has a setting for are honoured, however the file was 
         httpPort: 8080,
         adminUser: 'ops',
         adminPassword: 'se#cret',
+        adminUnlessImported: true,
         defaultVhost: 'shop',
         defaultQueueType: 'quorum',
         heartbeat: 30,
@@ -139,6 +140,8 @@ test('plug-ins open their ports, and the others stay closed', () => {
     /rabbitmq_top .* no effect.*\n.*line 1\) has no effect: rabbitmq_stream is not enabled/,
   );
   assert.deepEqual(listed('[].').settings, { httpPort: 'off' });
+  const mqtt = read('mqtt.max_session_expiry_interval_seconds = 90', { RABBITMQ_ENABLED_PLUGINS: 'rabbitmq_management,rabbitmq_web_mqtt' });
+  assert.deepEqual(mqtt.settings, { mqttPort: 1883, webMqttPort: 15675, mqttMaxSessionExpiry: '90s' });
   const usual = { RABBITMQ_ENABLED_PLUGINS: 'rabbitmq_stream_management,rabbitmq_prometheus' };
   assert.deepEqual(read('', usual).settings, { streamPort: 5552, metricsPort: 15692 });
   assert.deepEqual(read('prometheus.authentication.enabled = true', usual).settings, { streamPort: 5552 });

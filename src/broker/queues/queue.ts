@@ -17,6 +17,7 @@ import type { DeadLetters, DeadLetterSettings } from '../consuming/dead-letters.
 import type { EffectivePolicy, PolicySubject } from '../policies/policies.ts';
 import type { Router } from '../publishing/router.ts';
 import { type Counted, type Counters, DiscardCounts } from '../statistics.ts';
+import type { TopicSettings } from '../topics/settings.ts';
 import type { Binding, BindingTarget, Exchange } from '../topology/exchange.ts';
 import { Inbox } from '../topology/inbox.ts';
 
@@ -41,6 +42,12 @@ export interface Owner {
   readonly exclusiveQueues: Set<Queue>;
 }
 
+/** A consumer that attaches only once its queue has had a message, so that an idle queue costs no subscription. */
+export interface Standby {
+  /** The queue has a message, or has been deleted or moved. Called once, in a microtask. */
+  onNeeded(): void;
+}
+
 /** What a queue needs of its virtual host. */
 export interface QueueContext {
   readonly consumerTimeoutMs: number;
@@ -53,6 +60,10 @@ export interface QueueContext {
   readonly remove: (queue: Queue, check?: () => void) => Promise<void>;
   readonly ackedLimitsOf: (stream: Queue) => AckedLimits | undefined;
   readonly compactionThresholdOf: (stream: Queue) => number;
+  /** The policies of Pulsar that limit a stream, if there are any. */
+  readonly topicLimitsOf: (stream: Queue) => TopicSettings | undefined;
+  /** Records that a policy has deleted a subscription, whose backlog had so many messages. */
+  readonly reportExpiry: (stream: Queue, subscription: string, messages: number) => void;
   readonly reportReadError: (description: string, error: unknown) => void;
 }
 
@@ -200,6 +211,13 @@ export abstract class Queue extends Inbox implements BindingTarget, PolicySubjec
     });
     return destroyed;
   }
+
+  /** Returns false if the consumer must attach now. Until it is needed or stands down, it counts as a consumer. */
+  standBy(_standby: Standby): boolean {
+    return false;
+  }
+
+  standDown(_standby: Standby): void {}
 
   replaceWith(successor: Queue): void {
     this.#successor = successor;

@@ -55,6 +55,7 @@ export interface DoorSettings {
   readonly maxMessageSize: number;
   /** The seconds between heartbeats that an AMQP 0-9-1 client is offered. */
   readonly heartbeat: number;
+  readonly mqttMaxSessionExpiry: string;
   readonly advertisedHost?: string | undefined;
 }
 

@@ -37,9 +37,11 @@ function translateFirstUser(translation: Translation): void {
     return;
   }
   const [name, secret] = [user?.value ?? GUEST, password?.value ?? GUEST];
-  // RabbitMQ adds guest beside the definitions that its management plug-in loads, but not beside any others.
+  // RabbitMQ adds its first user beside the definitions that its management plug-in loads, but not beside any others.
   if (name !== GUEST || secret !== GUEST || translation.peek('management.load_definitions') !== undefined)
     Object.assign(settings, { adminUser: name, adminPassword: secret });
+  if ((translation.peek('load_definitions') ?? translation.peek('definitions.local.path')) !== undefined)
+    settings.adminUnlessImported = true;
   if (name !== GUEST && password === undefined)
     translation.notices.push(
       `${user!.source} comes with no password, so a new user's password is '${GUEST}'`,

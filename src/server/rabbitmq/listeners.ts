@@ -34,6 +34,8 @@ const PORT_GROUPS: readonly PortGroup[] = [
     secure: 'streamTlsPort',
     usualPort: 5552,
   },
+  { plugin: 'mqtt', prefix: 'mqtt.listeners', plain: 'mqttPort', secure: 'mqttsPort', usualPort: 1883 },
+  { plugin: 'web_mqtt', prefix: 'web_mqtt', plain: 'webMqttPort', secure: 'webMqttTlsPort', usualPort: 15675 },
   { plugin: 'stomp', prefix: 'stomp.listeners', plain: 'stompPort', secure: 'stompsPort', usualPort: 61613 },
   {
     plugin: 'web_stomp',

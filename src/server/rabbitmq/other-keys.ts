@@ -115,12 +115,7 @@ const ROWS: readonly Row[] = [
     stops: true,
     reason: 'topics are always routed by amq.topic',
   },
-  {
-    keys: 'mqtt.durable_queue_type',
-    usual: /^classic$/i,
-    stops: true,
-    reason: "Keyway chooses the type of a session's queue",
-  },
+  { keys: 'mqtt.durable_queue_type', usual: /^quorum$/i, reason: "a lasting session's queue is always a quorum queue" },
   {
     keys: 'stomp.default_nack_requeue',
     usual: TRUE,

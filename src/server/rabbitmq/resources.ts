@@ -33,6 +33,9 @@ export function translateResources(translation: Translation): void {
   translation.set('defaultQueueType', type, type?.value.replace(/^rabbit_(\w+)_queue$/, '$1'));
   const level = translation.take('log.console.level') ?? translation.take('log.default.level');
   translation.set('logLevel', level, LOG_LEVELS.get(level?.value.toLowerCase() ?? '') ?? level?.value);
+  const expiry = translation.take('mqtt.max_session_expiry_interval_seconds');
+  const age = expiry?.value.replace(/^\d+$/, (seconds) => `${Math.max(1, Number(seconds))}s`);
+  translation.set('mqttMaxSessionExpiry', expiry, age === 'infinity' ? '100Y' : age);
   translateSizes(translation);
   translateDefinitions(translation);
   translateCluster(translation);
