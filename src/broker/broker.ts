@@ -36,6 +36,7 @@ import { type Catalog, Catalogs } from './topology/catalog.ts';
 import { followTopology } from './topology/follow.ts';
 import { LogDirectory } from './topology/log-directory.ts';
 import { readTopology } from './topology/stored-topology.ts';
+import { Transactions } from './transactions/transactions.ts';
 import { VirtualHost } from './virtual-host.ts';
 
 const EXPIRE_EVERY_MS = 60_000;
@@ -76,6 +77,7 @@ export class Broker implements Counted {
   readonly globalParameters: Catalog<Json>;
   readonly importIntent: ImportIntent;
   readonly tracking: StreamTracking;
+  readonly transactions: Transactions;
   /** Absent on a standalone broker, which serves a backup as it is. */
   readonly restores: Restores | undefined;
   /** Links run above the broker, so the server sets this once they have started. */
@@ -114,6 +116,7 @@ export class Broker implements Counted {
     this.globalParameters = this.catalogs.open(GLOBAL_PARAMETERS);
     this.importIntent = new ImportIntent(this.catalogs, cluster, clock);
     this.tracking = new StreamTracking(this);
+    this.transactions = new Transactions(this);
     this.restores = cluster.isShared ? new Restores(this) : undefined;
   }
 
@@ -182,6 +185,7 @@ export class Broker implements Counted {
   rehome(journal: string): void {
     if (journal === this.cluster.placement.heldJournal) this.#restoreHeld();
     for (const { vhost, inbox } of this.logDirectory.of(journal)) vhost.rehome(inbox);
+    this.transactions.review();
   }
 
   /** Closes the virtual host's connections, and deletes everything in it. */
@@ -209,6 +213,7 @@ export class Broker implements Counted {
     this.logins.close();
     this.importIntent.stop();
     this.#expiry.stop();
+    this.transactions.stop();
     for (const vhost of this.vhosts.values()) vhost.close();
     await this.storage.close();
   }
@@ -216,9 +221,11 @@ export class Broker implements Counted {
   async #restore(): Promise<void> {
     const { topology } = this.storage;
     await this.cluster.placement.open(readTopology(topology));
+    for (const store of this.storage.stores) await this.transactions.recover(store);
     followTopology(this, topology);
     if (!this.users.all.every((user) => Array.isArray(user.tags))) throw new Error('a user is not whole');
     this.#restoreHeld();
+    this.transactions.review();
   }
 
   #restoreHeld(): void {

@@ -12,6 +12,8 @@ export const CAPACITY = {
   subscriptions: 10_000,
   /** Half of a log's notes, so that producers' sequence ids have the other half. */
   storedOffsets: 5000,
+  /** Open at a time. */
+  transactions: 50_000,
   connectionsPerPort: 65_536,
   /** On all ports together. A connection whose password is being checked does not count. */
   notLoggedIn: 10_000,

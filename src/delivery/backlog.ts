@@ -133,7 +133,7 @@ export class Backlog {
 
   /** Takes out those of the messages that are ready, and leaves them unacked until `ackHiddenBefore` passes them. */
   hide(offsets: OffsetSet): void {
-    (this.#hidden ??= new OffsetSet()).addAll(this.#takeAll(offsets));
+    (this.#hidden ??= new OffsetSet()).addAll(this.takeAll(offsets));
   }
 
   /** Acks the hidden messages that lie before the first ready message after `offset`. */
@@ -151,7 +151,7 @@ export class Backlog {
   /** Removes ready and hidden messages without reading them. Returns those of the offsets that were neither. */
   dropAll(offsets: OffsetSet): OffsetSet {
     const others = offsets.clone();
-    others.deleteAll(this.#takeAll(offsets));
+    others.deleteAll(this.takeAll(offsets));
     if (this.#hidden === undefined) return others;
     others.deleteAll(this.#hidden);
     this.#hidden.deleteAll(offsets);
@@ -187,8 +187,8 @@ export class Backlog {
     for (const indexer of this.#indexers) indexer.reader.release();
   }
 
-  /** Returns those of the offsets that were ready. */
-  #takeAll(offsets: OffsetSet): OffsetSet {
+  /** Takes messages without reading them. Returns those of the offsets that were ready. */
+  takeAll(offsets: OffsetSet): OffsetSet {
     const ready = this.#ready.among(offsets);
     if (ready.size === 0) return ready;
     this.#ready.deleteAll(ready);

@@ -30,6 +30,10 @@ export class Removals {
     return this.#unanswered.size;
   }
 
+  get withdrawn(): number {
+    return this.#withdrawn.size;
+  }
+
   /**
    * `unacked` is how many messages consumers hold in all. Without reading, the indexes can drop only a prefix of the
    * log. So a ready message in any other range stays in the backlog, and is passed over when its turn comes.
@@ -58,9 +62,21 @@ export class Removals {
     this.#withdrawn.add(offset);
   }
 
+  /** Withdraws those of the messages that are ready or waiting. */
+  withdrawAll(offsets: OffsetSet): void {
+    this.#withdrawn.addAll(this.#backlog.takeAll(this.#backlog.cursor.unacked.among(offsets)));
+    if (this.#requeues.waiting === 0) return;
+    for (const offset of offsets) if (this.#requeues.forget(offset)) this.#withdrawn.add(offset);
+  }
+
+  /** Returns whether the message was withdrawn, in which case the caller must find it a place. */
+  endWithdrawal(offset: number): boolean {
+    return this.#withdrawn.delete(offset);
+  }
+
   /** Makes a withdrawn message ready again, unless it has been removed. */
   putBack(offset: number): void {
-    if (!this.#withdrawn.delete(offset)) return;
+    if (!this.endWithdrawal(offset)) return;
     this.#backlog.restore(offset);
     this.#releaseKey(offset);
   }

@@ -81,6 +81,8 @@ export class Subscription {
     this.#removals = new Removals(this.#backlog, this.#requeues, (offset) =>
       this.#pump.dispatcher.release?.(offset),
     );
+    const pending = this.#pendingAcks();
+    if (pending !== undefined) this.holdBack(pending);
     this.#pump = new Pump(this.#backlog, this.#discards, this.#requeues);
     this.#wakeup.soon();
   }
@@ -95,7 +97,7 @@ export class Subscription {
 
   get account(): QueueAccount {
     const { ready } = this;
-    const unacked = this.unacked - this.#removals.unanswered;
+    const unacked = this.unacked - this.#removals.unanswered + this.#removals.withdrawn;
     const total = this.cursor.unacked.size(this.log.end);
     return { total, ready, unacked, delayed: this.#requeues.waiting, deadLettering: this.#discards.size };
   }
@@ -232,8 +234,9 @@ export class Subscription {
   }
 
   requeue(consumer: Consumer, offset: number, isFailure: boolean, headers?: FieldTable): void {
-    if (this.#takeBack(consumer, offset, this.rules.returns === 'forgotten'))
-      this.#requeues.take(offset, isFailure, this.#host.clock.now(), this.#pump.dispatcher, headers);
+    if (!this.#takeBack(consumer, offset, this.rules.returns === 'forgotten')) return;
+    if (this.#pendingAcks()?.has(offset)) this.#removals.noteWithdrawn(offset);
+    else this.#requeues.take(offset, isFailure, this.#host.clock.now(), this.#pump.dispatcher, headers);
   }
 
   reject(consumer: Consumer, offset: number, headers?: FieldTable): void {
@@ -262,6 +265,25 @@ export class Subscription {
   putBack(offset: number): void {
     if (this.#isClosed) return;
     this.#removals.putBack(offset);
+    this.#wakeup.soon();
+  }
+
+  /** A transaction has acked these messages. They go to no consumer meanwhile, and any keys that they hold stay locked. */
+  holdBack(offsets: OffsetSet): void {
+    this.#removals.withdrawAll(offsets);
+  }
+
+  /** An abort counts as a failure where consumers compete, as in Pulsar. A message that a consumer still holds stays there. */
+  endHoldingBack(offsets: OffsetSet, isCommitted: boolean): void {
+    if (isCommitted) {
+      for (const [from, to] of offsets.ranges()) this.#remove(from, to, 'ack');
+      this.#traffic.ack += offsets.size;
+      return;
+    }
+    const isFailure = this.rules.singleActive === undefined && this.rules.dispatch !== 'exclusive';
+    const now = this.#host.clock.now();
+    for (const offset of offsets)
+      if (this.#removals.endWithdrawal(offset)) this.#requeues.take(offset, isFailure, now, this.#pump.dispatcher);
     this.#wakeup.soon();
   }
 
@@ -366,6 +388,10 @@ export class Subscription {
         if (other !== consumer && this.consumers.delete(other)) this.consumers.add(other);
       this.#restartDispatch();
     }
+  }
+
+  #pendingAcks(): OffsetSet | undefined {
+    return this.cursor.isDurable ? this.log.pendingAcks(this.cursor.name) : undefined;
   }
 
   #isHeldUp(): boolean {

@@ -22,6 +22,7 @@ export type { SeekJson } from './keyway/subscriptions.ts';
 export type { TimelineJson } from './keyway/timeline.ts';
 export type { TokenJson } from './keyway/tokens.ts';
 export type { BacklogJson, KeyTrafficJson, TrafficJson } from './keyway/traffic.ts';
+export type { TransactionJson } from './keyway/transactions.ts';
 export type { RouteTrialJson } from './keyway/trial.ts';
 export type { LimitsJson } from './rabbitmq/access/limits.ts';
 export type { PermissionJson, TopicPermissionJson } from './rabbitmq/access/permissions.ts';

@@ -23,6 +23,7 @@ import type { Call, NodeRequests } from '../cluster/node-requests.ts';
 import type { NodeList } from '../cluster/nodes.ts';
 import type { TopologyLock } from '../cluster/topology-lock.ts';
 import { logOf } from '../topology/stored-topology.ts';
+import type { Transactions } from '../transactions/transactions.ts';
 import { encodeEntries, lastingEntries, schemasGained, type StoredEntry } from './backup-topology.ts';
 import { type ListedFile, NodeSnapshots } from './node-snapshots.ts';
 
@@ -45,6 +46,7 @@ interface Parts {
   readonly topology: DurableMap;
   readonly cluster: NodeList & JournalOwners & TopologyLock & { readonly placement: Journals };
   readonly requests: NodeRequests;
+  readonly transactions: Pick<Transactions, 'betweenCommits'>;
 }
 
 /** Backs up a running cluster as one data directory. Every node must have this, to answer the other nodes. */
@@ -83,7 +85,7 @@ export class ClusterBackups {
 /**
  * One try at a backup. Every journal's acks are cut, then the topology is read, and then every journal's messages are cut.
  * The topology is in the middle because it has both roles: it must have the queues that moved messages went to, while
- * its deletions and its shovels' bookmarks count as acks.
+ * its deletions and its shovels' bookmarks count as acks. No transaction commits meanwhile, and open ones are left out.
  */
 class Cut {
   readonly #id = randomUUID();
@@ -104,8 +106,12 @@ class Cut {
   }
 
   async take(mayBePartial: boolean): Promise<Backup> {
-    const { clock, cluster } = this.#parts;
-    const entries = await within(clock, CUT_TIMEOUT_MS, this.#cut());
+    const { clock, cluster, transactions } = this.#parts;
+    const entries = await within(
+      clock,
+      CUT_TIMEOUT_MS,
+      transactions.betweenCommits(() => this.#cut()),
+    );
     if (entries === undefined)
       throw new RefusedError(
         'unavailable',

@@ -33,6 +33,8 @@ export interface QueueAnnouncer {
 
 /** Chooses the journal for each log. Only the logs of unrecorded queues are made and dropped outside an edit. */
 export interface Placement extends Journals {
+  /** The name by which logs' addresses know the shared journal on this node's own disk. */
+  readonly homeJournal: string;
   /** Absent on a standalone broker. */
   readonly announcer?: QueueAnnouncer;
   /** Opens this node's own journals, and drops from them the logs that no entry names. */

@@ -1,5 +1,6 @@
 import { hostname } from 'node:os';
 import type { LogStore } from '../../storage/log/log-store.ts';
+import { OWN_LOG } from '../../storage/log/log.ts';
 import { SHARED_JOURNAL, type Storage } from '../../storage/storage.ts';
 import { heldLogsIn } from '../held/held-log.ts';
 import { logOf, type TopologyEntry } from '../topology/stored-topology.ts';
@@ -16,6 +17,7 @@ export class Standalone implements Cluster, Placement {
   readonly isShared = false;
   readonly leaseRenewal = undefined;
   readonly heldJournal = SHARED_JOURNAL;
+  readonly homeJournal = SHARED_JOURNAL;
   readonly #storage: Storage;
 
   constructor(storage: Storage) {
@@ -28,6 +30,7 @@ export class Standalone implements Cluster, Placement {
       await storage.resumeLog(address.id, durability, address.journal);
     // `HeldMessages.restore` gives each log its own durability, and counts the transient messages that are lost.
     for (const { log } of heldLogsIn(this.journal(SHARED_JOURNAL))) await storage.resumeLog(log.id, 'all');
+    for (const { name, logs } of storage.stores) if (logs.has(OWN_LOG)) await storage.resumeLog(OWN_LOG, 'all', name);
     await storage.begin();
   }
 

@@ -83,6 +83,7 @@ export const ACTIONS = {
   'subscription.create': action(SUBSCRIPTION),
   'subscription.seek': action(SUBSCRIPTION, 'position'),
   'subscription.delete': action(SUBSCRIPTION),
+  'transaction.abort': action('transaction {id}'),
   'held.replay': action('held messages', `${HELD} replayed`),
   'held.drop': action('held messages', `${HELD} dropped`),
   'storage.erase': action('all stored messages'),

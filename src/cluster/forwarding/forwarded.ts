@@ -7,9 +7,10 @@ import { MessageViews } from '../../message/formats.ts';
 import type { Message } from '../../message/message.ts';
 import { Destination, Receipt } from '../../storage/log/destination.ts';
 import type { LogStore } from '../../storage/log/log-store.ts';
+import { OWN_LOG } from '../../storage/log/log.ts';
 import { messageSet, recordSize } from '../../storage/log/records.ts';
 import type { Clock } from '../../support/clock.ts';
-import { DEDUPLICATION_LOG, type JournalEpoch } from '../metadata/registry.ts';
+import type { JournalEpoch } from '../metadata/registry.ts';
 
 /** What forwarding uses of a virtual host. */
 export type ForwardingHost = Pick<VirtualHost, 'router' | 'held' | 'totals'>;
@@ -54,7 +55,7 @@ export async function storeForwarded(
   bytes: Buffer,
 ): Promise<Refusals> {
   const { sender, sequence, oldestAwaited } = forward;
-  const senders = store.log(DEDUPLICATION_LOG);
+  const senders = store.log(OWN_LOG);
   const [last, earlier] = JSON.parse(senders.note(sender) ?? '[0,[]]') as SenderNote;
   if (sequence <= last) {
     await store.synced();

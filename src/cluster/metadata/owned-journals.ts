@@ -1,6 +1,7 @@
 import { heldLogsIn } from '../../broker/held/held-log.ts';
 import type { LogDirectory } from '../../broker/topology/log-directory.ts';
 import type { LogStore } from '../../storage/log/log-store.ts';
+import { OWN_LOG } from '../../storage/log/log.ts';
 import { SHARED_JOURNAL } from '../../storage/storage.ts';
 import { Backoff } from '../../support/async/backoff.ts';
 import { describeError, EjectedError, MovedError, StorageError } from '../../support/errors.ts';
@@ -8,7 +9,6 @@ import { JournalSegments } from '../jetstream/journal-segments.ts';
 import { StreamJournal } from '../jetstream/stream-journal.ts';
 import type { NodeParts } from '../parts.ts';
 import {
-  DEDUPLICATION_LOG,
   type JournalEpoch,
   homeJournalOf,
   kindOfJournal,
@@ -39,6 +39,7 @@ type Parts = Pick<
 /** The queues and other users of the journals' logs. */
 interface LogUsers {
   readonly logDirectory: LogDirectory<unknown>;
+  readonly transactions: { recover(store: LogStore): Promise<void> };
   /** Points a journal's queues at its store or its forwarder, whichever is now right. */
   rehome(journal: string): void;
 }
@@ -222,7 +223,8 @@ export class OwnedJournals {
     const { jetStream, storage, streamOf } = this.#parts;
     const fenced = await StreamJournal.takeOver(jetStream, streamOf(journal), epoch, segments);
     const store = await storage.adopt(journal, fenced, storage.context.replicaSpace);
-    store.resumeLog(DEDUPLICATION_LOG, 'all');
+    store.resumeLog(OWN_LOG, 'all');
+    await this.#users!.transactions.recover(store);
     await store.begin();
     return store;
   }
@@ -306,7 +308,7 @@ export class OwnedJournals {
     const heldLogs = new Set(heldLogsIn(store).map(({ log }) => log));
     for (const log of store.logs.values()) {
       const isNamed = this.#users!.logDirectory.at({ journal: store.name, id: log.id }) !== undefined;
-      if (!isNamed && !heldLogs.has(log) && log.id !== DEDUPLICATION_LOG) store.dropLog(log);
+      if (!isNamed && !heldLogs.has(log) && log.id !== OWN_LOG) store.dropLog(log);
     }
   }
 }

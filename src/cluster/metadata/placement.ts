@@ -4,12 +4,13 @@ import type { JournalChoices } from '../../broker/cluster/nodes.ts';
 import type { Placement, PlacementRequest } from '../../broker/cluster/placement.ts';
 import { logOf, type TopologyEntry } from '../../broker/topology/stored-topology.ts';
 import type { LogStore } from '../../storage/log/log-store.ts';
+import { OWN_LOG } from '../../storage/log/log.ts';
 import { type ForwarderParts, JournalForwarder } from '../forwarding/journal-forwarder.ts';
 import type { NodeParts } from '../parts.ts';
 import type { AnnouncedQueues } from './announced-queues.ts';
 import { chooseByName } from './balance.ts';
 import { DedicatedJournals } from './dedicated-journals.ts';
-import { DEDUPLICATION_LOG, HELD_JOURNAL, homeJournalOf, kindOfJournal } from './registry.ts';
+import { HELD_JOURNAL, homeJournalOf, kindOfJournal } from './registry.ts';
 
 type Parts = ForwarderParts & Pick<NodeParts, 'name'> & { readonly announcer: AnnouncedQueues };
 
@@ -19,12 +20,14 @@ type Parts = ForwarderParts & Pick<NodeParts, 'name'> & { readonly announcer: An
  */
 export class ClusterPlacement implements Placement {
   readonly heldJournal = HELD_JOURNAL;
+  readonly homeJournal: string;
   readonly announcer: AnnouncedQueues;
   readonly #parts: Parts;
   readonly #forwarders = new Map<string, JournalForwarder>();
   readonly #dedicated: DedicatedJournals;
 
   constructor(parts: Parts) {
+    this.homeJournal = homeJournalOf(parts.name);
     this.announcer = parts.announcer;
     this.#parts = parts;
     this.#dedicated = new DedicatedJournals(parts);
@@ -37,7 +40,7 @@ export class ClusterPlacement implements Placement {
       if (address.journal === homeJournalOf(name) && durability !== 'none')
         await storage.resumeLog(address.id, durability);
     }
-    await storage.resumeLog(DEDUPLICATION_LOG, 'all');
+    await storage.resumeLog(OWN_LOG, 'all');
     await storage.begin();
   }
 

@@ -4,8 +4,6 @@ import type { DurableMap } from '../../storage/durable-map.ts';
 import { AUDIT_JOURNAL } from '../../storage/storage.ts';
 
 export const HELD_JOURNAL = 'held';
-/** In each journal, a log without messages whose notes say how far each node's forwarded batches have been stored. */
-export const DEDUPLICATION_LOG = 0;
 const HOME_PREFIX = 'node:';
 /** How the names of the replicated journals begin. A dedicated journal has one stream that was made at feature level 1. */
 const PREFIXES = {

@@ -103,6 +103,7 @@ export const ROUTE_ACTIONS: RouteActions = {
   'DELETE /api/topic-permissions/:vhost/:user/:exchange?': plain('topic.permission.clear', ({ params, query }) => ({ exchange: params.exchange ?? query.exchange })),
   'POST /api/keyway/users/:name/token': withBody('token.issue'),
   'POST /api/keyway/login': null,
+  'DELETE /api/keyway/transactions/:id': plain('transaction.abort'),
   'DELETE /api/connections/:name': plain('connection.close'),
   'DELETE /api/connections/username/:user': plain('connection.close_all'),
 

@@ -68,9 +68,9 @@ const INCREMENTAL = defineRoute({
 });
 
 export function addBackupRoutes(api: KeywayApi, { broker }: HttpContext): void {
-  const { clock, cluster, storage } = broker;
+  const { clock, cluster, storage, transactions } = broker;
   const { requests } = cluster;
-  const backups = requests && new ClusterBackups({ clock, cluster, requests, topology: storage.topology });
+  const backups = requests && new ClusterBackups({ clock, cluster, requests, transactions, topology: storage.topology });
   api.openapi(WHOLE, (c) => answer(c, ''));
   api.openapi(INCREMENTAL, async (c) => answer(c, await c.req.text()));
 
@@ -79,7 +79,7 @@ export function addBackupRoutes(api: KeywayApi, { broker }: HttpContext): void {
     const have = readList(listed);
     const { outgoing } = c.env;
     const { pack } = await import('tar-stream');
-    const backup = await (backups?.take(c.req.query('partial') === 'true') ?? backUpAlone(storage));
+    const backup = await (backups?.take(c.req.query('partial') === 'true') ?? backUpAlone(broker));
     const files = [...backup.files, ...clockFileOf(clock)];
     const reused = new Set(files.filter(({ name, size }) => have.has(`${name} ${size}`)));
     const archive = pack();
@@ -113,8 +113,11 @@ export function addBackupRoutes(api: KeywayApi, { broker }: HttpContext): void {
   }
 }
 
-async function backUpAlone(storage: Storage): Promise<Backup> {
-  const snapshot = await storage.snapshot();
+async function backUpAlone({ storage, transactions }: Broker): Promise<Backup> {
+  // Within one journal a commit is one turn, which no snapshot can divide.
+  const snapshot = await (storage.storeCount > 1
+    ? transactions.betweenCommits(() => storage.snapshot())
+    : storage.snapshot());
   return { ...snapshot, archivedBytes: bytesOnlyInArchive(storage, snapshot.files), missingNodes: [] };
 }
 

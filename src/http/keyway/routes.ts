@@ -21,6 +21,7 @@ import { addSubscriptionRoutes } from './subscriptions.ts';
 import { addTimelineRoute } from './timeline.ts';
 import { addTokenRoutes } from './tokens.ts';
 import { addTrafficRoutes } from './traffic.ts';
+import { addTransactionRoutes } from './transactions.ts';
 import { addTrialRoute } from './trial.ts';
 
 /** Keyway's additions to RabbitMQ's API. Each route that is added with `api.openapi` is in the OpenAPI document. */
@@ -46,6 +47,7 @@ export function keywayRoutes(context: HttpContext): KeywayApi {
   addTimelineRoute(api, context);
   addTokenRoutes(api, context);
   addTrafficRoutes(api, context);
+  addTransactionRoutes(api, context);
   addTrialRoute(api);
   api.doc31('/openapi.json', {
     openapi: '3.1.0',

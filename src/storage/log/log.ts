@@ -1,5 +1,6 @@
 import type { ByteReader } from '../../support/bytes/byte-reader.ts';
 import type { ByteWriter } from '../../support/bytes/byte-writer.ts';
+import { OffsetSet } from '../../support/collections/offset-set.ts';
 import { OpenEndedSet } from '../../support/collections/open-ended-set.ts';
 import type { StorageContext } from '../context.ts';
 import { LogIndex } from '../index/log-index.ts';
@@ -13,12 +14,15 @@ import { RecordType, TRANSIENT } from './records.ts';
 /** Which of a log's messages outlive a restart. */
 export type Durability = 'none' | 'persistent' | 'all';
 
+/** The id of each journal's own log, which belongs to no queue. It has transactions, and how far forwarded batches are stored. */
+export const OWN_LOG = 0;
 /** The name of the cursor that says what the log still keeps. */
 const RETAINED_CURSOR = '';
 /** No subscription's name may begin with U+0001. */
 export const VIEW_CURSOR = '\x01view';
 /** Past this, the note that was set longest ago is forgotten, unless its name begins with U+0001. */
 const MOST_NOTES = 10_000;
+const MOST_NOTES_OF_OWN_LOG = 100_000;
 
 /** How much of an archived log also stays local. */
 export interface LocalLimits {
@@ -99,6 +103,7 @@ export class Log {
   #view: Cursor | undefined;
   readonly #cursors = new Map<string, Cursor>();
   readonly #notes = new Map<string, string>();
+  #pendingAcks: Map<string, OffsetSet> | undefined;
 
   constructor(id: number, store: LogHost) {
     this.id = id;
@@ -174,6 +179,23 @@ export class Log {
     for (const cursor of this.namedCursors) cursor.noteMissed(cursor.ackRange(0, offset));
   }
 
+  /** The offsets that open transactions have acked for the durable cursor with this name. The transactions store them. */
+  pendingAcks(name: string): OffsetSet | undefined {
+    return this.#pendingAcks?.get(name);
+  }
+
+  addPendingAcks(name: string, offsets: OffsetSet): void {
+    const pending = this.pendingAcks(name) ?? new OffsetSet();
+    pending.addAll(offsets);
+    (this.#pendingAcks ??= new Map()).set(name, pending);
+  }
+
+  deletePendingAcks(name: string, offsets: OffsetSet): void {
+    const pending = this.pendingAcks(name);
+    pending?.deleteAll(offsets);
+    if (pending?.size === 0) this.#pendingAcks!.delete(name);
+  }
+
   get notes(): ReadonlyMap<string, string> {
     return this.#notes;
   }
@@ -201,7 +223,7 @@ export class Log {
     notes.delete(name);
     if (value === undefined) return;
     notes.set(name, value);
-    if (notes.size <= MOST_NOTES) return;
+    if (notes.size <= (this.id === OWN_LOG ? MOST_NOTES_OF_OWN_LOG : MOST_NOTES)) return;
     for (const oldest of notes.keys()) if (!oldest.startsWith('\x01')) return void notes.delete(oldest);
   }
 

@@ -5,7 +5,7 @@ import type { Env, HttpContext } from '../../../http/context.ts';
 import { RefusedError } from '../../../support/errors.ts';
 import { authorityOf } from '../../shared/addresses.ts';
 import { ownListeners } from '../../shared/discovery.ts';
-import { findOtherNode, pulsarListener, urlOf } from '../topics/lookup.ts';
+import { findOtherNode, isCoordinator, pulsarListener, urlOf } from '../topics/lookup.ts';
 import { type Scope, TOPIC_PATH } from './scope.ts';
 
 /** What Pulsar calls a cluster of one broker, and what set-up scripts expect. */
@@ -22,7 +22,7 @@ export function clusterRoutes(scope: Scope, { advertisedHost }: HttpContext): Ho
   };
   return new Hono<Env>()
     .get(`/lookup/v2/topic/${TOPIC_PATH}`, async (c) => {
-      if (!scope.isYetToBeMade(c)) scope.discover(c);
+      if (!scope.isYetToBeMade(c) && !isCoordinator(scope.name(c))) scope.discover(c);
       const listeners = (await findOtherNode(broker, scope.name(c))) ?? own(c);
       const [http, https] = [false, true].map((isSecure) => findListener(listeners, 'http', isSecure));
       // Clients choose a field by whether they use TLS, and some insist on both fields.

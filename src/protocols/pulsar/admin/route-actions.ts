@@ -32,6 +32,7 @@ const clear = (action: Action, setting: string): RouteAction =>
 // prettier-ignore
 export const ROUTE_ACTIONS: RouteActions = {
   'PUT /admin/v2/clusters/:cluster': null,
+  'POST /admin/v3/transactions/abortTransaction/:coordinator/:id': { action: 'transaction.abort' },
   'PUT /admin/v2/tenants/:tenant': { action: 'tenant.set' },
   'POST /admin/v2/tenants/:tenant': { action: 'tenant.set' },
   'DELETE /admin/v2/tenants/:tenant': { action: 'tenant.delete' },

@@ -15,6 +15,7 @@ import { DOMAIN_PATH, NAMESPACE_PATH, Scope, TOPIC_PATH } from './scope.ts';
 import { subscriptionRoutes } from './subscriptions.ts';
 import { tenantRoutes } from './tenants.ts';
 import { topicRoutes } from './topics.ts';
+import { transactionRoutes } from './transactions.ts';
 
 const STATUSES: Partial<Record<Refusal, ContentfulStatusCode>> = {
   'access-refused': 403,
@@ -38,6 +39,7 @@ export function pulsarRoutes(context: HttpContext): Hono<Env> {
     .route('/', namingActions(ROUTE_ACTIONS))
     .use('/admin/*', checkParameters)
     .route('/', clusterRoutes(scope, context))
+    .route('/admin', transactionRoutes(scope))
     .route('/admin/v2', tenantRoutes(scope))
     .route(`/admin/v2/namespaces/${NAMESPACE_PATH}`, namespaceRoutes(scope))
     .route(`/admin/v2/schemas/${NAMESPACE_PATH}/:topic`, schemaRoutes(scope))

@@ -42,13 +42,16 @@ const failure = (
 });
 
 const ON_CONSUMER = { consumerId: id(1), requestId: id(2) } as const;
-const TRANSACTION_REQUEST = { requestId: id(1) } as const;
-const TRANSACTION_ANSWER = {
-  requestId: id(1),
-  leastBits: [2, 'int64'],
-  mostBits: [3, 'int64'],
-  ...failure(4),
-} as const;
+/** A transaction's id has two halves. The more significant half is the number of its coordinator. */
+const transaction = (
+  field: number,
+): { leastBits: readonly [number, 'int64']; mostBits: readonly [number, 'int64'] } => ({
+  leastBits: [field, 'int64'],
+  mostBits: [field + 1, 'int64'],
+});
+const SUBSCRIPTION = new Codec('Subscription', { topic: required(1, 'string'), name: required(2, 'string') });
+const ON_TRANSACTION = { requestId: id(1), ...transaction(2) } as const;
+const TRANSACTION_ANSWER = { ...ON_TRANSACTION, ...failure(4) } as const;
 
 /** Each command's type, which is also the field that holds its body. */
 export const COMMAND_TABLE = {
@@ -148,7 +151,7 @@ export const COMMAND_TABLE = {
       isReady: [6, 'bool'],
     },
   ],
-  send: [6, { producerId: id(1), sequenceId: id(2), highestSequenceId: [6, 'int64'], isMarker: [8, 'bool'] }],
+  send: [6, { producerId: id(1), sequenceId: id(2), ...transaction(4), highestSequenceId: [6, 'int64'], isMarker: [8, 'bool'] }],
   sendReceipt: [
     7,
     { producerId: id(1), sequenceId: id(2), messageId: [3, MESSAGE_ID], highestSequenceId: [4, 'int64'] },
@@ -195,11 +198,11 @@ export const COMMAND_TABLE = {
       consumerId: id(1),
       isCumulative: [2, 'bool'],
       messageIds: [3, MESSAGE_ID, 'repeated'],
-      transaction: [6, 'int64'],
+      ...transaction(6),
       requestId: [8, 'int64'],
     },
   ],
-  ackAnswer: [38, { consumerId: id(1), ...failure(4), requestId: [6, 'int64'] }],
+  ackAnswer: [38, { consumerId: id(1), ...transaction(2), ...failure(4), requestId: [6, 'int64'] }],
   redeliver: [20, { consumerId: id(1), messageIds: [2, MESSAGE_ID, 'repeated'], epoch: [3, 'int64'] }],
   activeChange: [31, { consumerId: id(1), isActive: [2, 'bool'] }],
   seek: [28, { ...ON_CONSUMER, messageId: [3, MESSAGE_ID], publishTime: [4, 'int64'] }],
@@ -233,16 +236,16 @@ export const COMMAND_TABLE = {
   addSchema: [39, { requestId: id(1), topic: required(2, 'string'), schema: [3, SCHEMA, 'required'] }],
   addSchemaAnswer: [40, { requestId: id(1), ...failure(2), version: [4, 'bytes'] }],
 
-  // Transactions are decoded only so far that the refusal can be the answer which the client expects.
-  newTransaction: [50, TRANSACTION_REQUEST],
+  // Pulsar's own name for the timeout says seconds, but its clients send milliseconds.
+  newTransaction: [50, { requestId: id(1), timeoutMs: [2, 'int64'], coordinator: [3, 'int64'] }],
   newTransactionAnswer: [51, TRANSACTION_ANSWER],
-  addPartition: [52, TRANSACTION_REQUEST],
+  addPartition: [52, { ...ON_TRANSACTION, topics: [4, 'string', 'repeated'] }],
   addPartitionAnswer: [53, TRANSACTION_ANSWER],
-  addSubscription: [54, TRANSACTION_REQUEST],
+  addSubscription: [54, { ...ON_TRANSACTION, subscriptions: [4, SUBSCRIPTION, 'repeated'] }],
   addSubscriptionAnswer: [55, TRANSACTION_ANSWER],
-  endTransaction: [56, TRANSACTION_REQUEST],
+  endTransaction: [56, { ...ON_TRANSACTION, aborts: [4, 'bool'] }],
   endTransactionAnswer: [57, TRANSACTION_ANSWER],
-  coordinator: [62, TRANSACTION_REQUEST],
+  coordinator: [62, { requestId: id(1), coordinator: [2, 'int64'] }],
   coordinatorAnswer: [63, { requestId: id(1), ...failure(2) }],
 } as const satisfies Record<string, readonly [number, FieldLayout]>;
 

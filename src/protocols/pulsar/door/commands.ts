@@ -6,14 +6,15 @@ import type { CommandBody, Command, CommandName, NewBody } from '../codec/comman
 import type { Client } from './client.ts';
 import { Consuming } from './consuming.ts';
 import { describePartitions, listTopics, lookUp } from './discovery.ts';
-import { errorFieldsOf, ServerError, unsupported } from './errors.ts';
+import { errorFieldsOf, ServerError } from './errors.ts';
 import { Producing } from './producing.ts';
 import { getSchema, addSchema, schemaOf } from './schemas.ts';
+import { asCoordinatorsRefusal, beginTransaction, checkCoordinator, endTransaction, enlistTopics, type WireTransaction } from './transactions.ts';
 import { Watching } from './watching.ts';
 
 const LOOKUP_FAILED = 2;
-/** How many lookups may wait while a connection's later commands go ahead. */
-const MOST_WAITING_LOOKUPS = 100;
+/** How many lookups and requests to the coordinator may wait while a connection's later commands go ahead. */
+const MOST_WAITING_REQUESTS = 100;
 
 /** Carries out the commands of a client that has connected. */
 export class Commands {
@@ -21,7 +22,7 @@ export class Commands {
   readonly consuming: Consuming;
   readonly watching: Watching;
   readonly client: Client;
-  #waitingLookups = 0;
+  #waitingRequests = 0;
   /** The command being handled, which the record of a refusal names. */
   #command: CommandName = 'connect';
 
@@ -90,11 +91,17 @@ export class Commands {
         return this.#answer('success', body, () => consuming.detach(body));
 
       case 'coordinator':
+        return this.#answer('coordinatorAnswer', body, () => checkCoordinator(body), {});
       case 'newTransaction':
+        return this.#coordinate('newTransactionAnswer', body, () => beginTransaction(client, body));
       case 'addPartition':
-      case 'addSubscription':
+        return this.#coordinate('addPartitionAnswer', body, () => enlistTopics(client, body, body.topics, 'write'));
+      case 'addSubscription': {
+        const topics = body.subscriptions.map(({ topic }) => topic);
+        return this.#coordinate('addSubscriptionAnswer', body, () => enlistTopics(client, body, topics, 'read'));
+      }
       case 'endTransaction':
-        return this.#refuse(`${name}Answer`, body.requestId, unsupported('transactions'));
+        return this.#coordinate('endTransactionAnswer', body, () => endTransaction(client, body));
       default:
         throw new MalformedError(`a client may not send ${name} here`);
     }
@@ -129,9 +136,27 @@ export class Commands {
     const answered = this.#answer('lookupAnswer', request, () => lookUp(client, request), {
       outcome: LOOKUP_FAILED,
     });
-    if (this.#waitingLookups >= MOST_WAITING_LOOKUPS) return answered;
-    this.#waitingLookups++;
-    answered.then(() => this.#waitingLookups--, client.connection.fail);
+    return this.#goAhead(answered);
+  }
+
+  /** Later commands go ahead, so that a connection's transactions share their syncs. Every answer repeats the id. */
+  #coordinate(
+    name: 'newTransactionAnswer' | 'addPartitionAnswer' | 'addSubscriptionAnswer' | 'endTransactionAnswer',
+    request: WireTransaction & { readonly requestId: Long },
+    work: () => Promise<NewBody<'newTransactionAnswer'> | void>,
+  ): Promise<void> | void {
+    const id = { leastBits: request.leastBits ?? 0, mostBits: request.mostBits ?? 0 };
+    const answer = async (): Promise<NewBody<typeof name>> => {
+      const fields = await work().catch((error: unknown) => Promise.reject(asCoordinatorsRefusal(error)));
+      return { ...id, ...fields };
+    };
+    return this.#goAhead(this.#answer(name, request, answer, id));
+  }
+
+  #goAhead(answered: Promise<void>): Promise<void> | void {
+    if (this.#waitingRequests >= MOST_WAITING_REQUESTS) return answered;
+    this.#waitingRequests++;
+    answered.then(() => this.#waitingRequests--, this.client.connection.fail);
   }
 
   /** `asFailure` is given for an answer that can carry an error itself, and holds the fields that mark a failure. */

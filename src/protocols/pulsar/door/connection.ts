@@ -115,8 +115,10 @@ export class PulsarHandler implements ProtocolHandler {
       if (command.name !== 'connect')
         throw new MalformedError(`the first command must be connect, not ${command.name}`);
       connection.waitFor(this.#connect(command.body));
-    } else if (command.name === 'send') commands.producing.send(command.body, bytes, commandEnd, end, now);
-    else if (command.name === 'authResponse') connection.waitFor(this.#renew(command.body));
+    } else if (command.name === 'send') {
+      const pending = commands.producing.send(command.body, bytes, commandEnd, end, now);
+      if (pending !== undefined) connection.waitFor(pending);
+    } else if (command.name === 'authResponse') connection.waitFor(this.#renew(command.body));
     else {
       const pending = commands.handle(command);
       if (pending !== undefined) connection.waitFor(pending);

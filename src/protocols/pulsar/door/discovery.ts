@@ -2,9 +2,8 @@
 import { noSuchTopic, vhostOfNamespace } from '../../../broker/topics/topic-name.ts';
 import { ownListeners } from '../../shared/discovery.ts';
 import type { CommandBody, NewBody } from '../codec/commands.ts';
-import { findOtherNode, pulsarListener, urlOf } from '../topics/lookup.ts';
+import { COORDINATORS_TOPIC, findOtherNode, pulsarListener, urlOf } from '../topics/lookup.ts';
 import type { Client } from './client.ts';
-import { unsupported } from './errors.ts';
 
 const CONNECT_HERE = 1;
 const [PERSISTENT, NON_PERSISTENT] = [0, 1];
@@ -13,9 +12,7 @@ export function describePartitions(
   client: Client,
   request: CommandBody<'partitions'>,
 ): NewBody<'partitionsAnswer'> {
-  // A client that wants transactions asks about this topic first, and would retry any later refusal.
-  if (request.topic.startsWith('persistent://pulsar/system/transaction_coordinator'))
-    throw unsupported('transactions');
+  if (request.topic === COORDINATORS_TOPIC) return { partitions: 1, hasFailed: false };
   const name = client.topicName(request.topic);
   const topics = client.isYetToBeMade(name.vhost) ? undefined : client.authorize(name).vhost.topics;
   const partitions = topics?.partitionsOf(name) ?? 0;

@@ -13,7 +13,11 @@ export const ServerError = {
   invalidTopicName: 17,
   incompatibleSchema: 18,
   consumerAssign: 19,
+  coordinatorNotFound: 20,
+  invalidTransactionStatus: 21,
   notAllowed: 22,
+  transactionConflict: 23,
+  transactionNotFound: 24,
   producerFenced: 25,
 } as const;
 

@@ -42,7 +42,6 @@ const METADATA = new Codec('EntryMetadata', {
   isKeyBase64: [17, 'bool'],
   orderingKey: [18, 'bytes'],
   deliverAt: [19, 'int64'],
-  transaction: [22, 'int64'],
   isValueNull: [25, 'bool'],
   chunkGroup: [26, 'string'],
   chunkCount: [27, 'int32'],

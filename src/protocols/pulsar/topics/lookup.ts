@@ -7,6 +7,11 @@ import { RefusedError } from '../../../support/errors.ts';
 import { authorityOf } from '../../shared/addresses.ts';
 import { advertisedListeners } from '../../shared/discovery.ts';
 
+/** Clients find the coordinators of transactions by this topic's partitions. There is one, for which every node answers. */
+export const COORDINATORS_TOPIC = 'persistent://pulsar/system/transaction_coordinator_assign';
+
+export const isCoordinator = (name: TopicName): boolean => name.toString() === `${COORDINATORS_TOPIC}-partition-0`;
+
 /** Parses a topic's name, which for a partition of a super stream is not the name of the partition's stream. */
 export function topicNameIn({ vhosts }: Broker, text: string): TopicName {
   const name = TopicName.parse(text);
@@ -29,6 +34,7 @@ export async function findOtherNode(
   broker: Broker,
   name: TopicName,
 ): Promise<readonly ListenerInfo[] | undefined> {
+  if (isCoordinator(name)) return undefined;
   const { vhosts, cluster, clock } = broker;
   const vhost = vhosts.get(name.vhost);
   const queue = vhost?.queues.get(vhost.topics.placeOf(name).stream);

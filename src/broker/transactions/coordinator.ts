@@ -1,0 +1,224 @@
+import type { LogStore } from '../../storage/log/log-store.ts';
+import { type Log, OWN_LOG } from '../../storage/log/log.ts';
+import { Deferred } from '../../support/async/deferred.ts';
+import { type Clock, wallTime } from '../../support/clock.ts';
+import { describeError, MovedError, preconditionFailed } from '../../support/errors.ts';
+import { checkRoom } from '../limits.ts';
+import {
+  isCommit,
+  type TransactionRecord,
+  type TransactionRequest,
+  type TransactionStatus,
+} from './status.ts';
+
+const LONGEST_TIMEOUT_MS = 24 * 3_600_000;
+/** How many outcomes are kept, for clients that lost an answer and ask again. */
+const MOST_OUTCOMES = 10_000;
+const CAPACITY_OF_USER = { transactions: 10_000 };
+const RETRY_MS = 1000;
+/** Longer than a backup may take to cut. */
+const LONGEST_PAUSE_MS = 35_000;
+const NOTE_PREFIX = '\x01transaction ';
+const LAST_ID_NOTE = '\x01last-transaction';
+
+/** Resolves with false if the journal is on a node that is down, and so cannot carry out the decision yet. */
+export type EndPart = (journal: string, id: number, isCommitted: boolean) => Promise<boolean>;
+
+interface Outcome extends TransactionStatus {
+  readonly owner: string;
+}
+
+interface Unfinished {
+  record: TransactionRecord;
+  /** Resolves once `record` is durable. */
+  saved: Promise<unknown>;
+  /** The latest try at carrying out the decision. */
+  finishing?: Promise<void>;
+  cancelTimer?: () => void;
+}
+
+/**
+ * Decides the outcome of every transaction. A journal is on the record before it takes a part, and the record stays until
+ * each journal has carried out the decision. So whoever opens the coordinator's journal next can finish what was begun.
+ */
+export class Coordinator {
+  readonly store: LogStore;
+  readonly #log: Log;
+  readonly #clock: Clock;
+  readonly #endPart: EndPart;
+  readonly #unfinished = new Map<number, Unfinished>();
+  readonly #countsByOwner = new Map<string, number>();
+  /** The ids that have an outcome, the oldest first. */
+  readonly #ended = new Set<number>();
+  readonly #pauses = new Map<string, { readonly over: Deferred; readonly cancelTimer: () => void }>();
+  #isClosed = false;
+
+  constructor(store: LogStore, endPart: EndPart) {
+    this.store = store;
+    this.#log = store.logs.get(OWN_LOG) ?? store.resumeLog(OWN_LOG, 'all');
+    this.#clock = store.context.clock;
+    this.#endPart = endPart;
+    for (const [name, value] of this.#log.notes) {
+      if (!name.startsWith(NOTE_PREFIX)) continue;
+      const record = JSON.parse(value) as TransactionRecord | Outcome;
+      if ('journals' in record) this.#track(record);
+      else this.#ended.add(Number(name.slice(NOTE_PREFIX.length)));
+    }
+  }
+
+  get records(): TransactionRecord[] {
+    return Array.from(this.#unfinished.values(), ({ record }) => record).sort((a, b) => a.id - b.id);
+  }
+
+  /** Resolves with the transaction's id. */
+  async begin(request: TransactionRequest): Promise<number> {
+    const { owner, user, timeoutMs } = request;
+    if (!(timeoutMs > 0 && timeoutMs <= LONGEST_TIMEOUT_MS))
+      throw preconditionFailed(`a transaction's timeout must be from 1 to ${LONGEST_TIMEOUT_MS} ms`);
+    checkRoom('transactions', this.#unfinished.size, 'the broker');
+    checkRoom('transactions', this.#countsByOwner.get(owner) ?? 0, `user '${user}'`, CAPACITY_OF_USER);
+    // Ids follow the time, so that they are not given again after a backup has been restored.
+    const id = Math.max(Number(this.#log.note(LAST_ID_NOTE) ?? 0) + 1, 1000 * Math.floor(wallTime(this.#clock)));
+    this.#log.setNoteLater(LAST_ID_NOTE, String(id));
+    const transaction = this.#track({ ...request, id, openedAt: this.#clock.now(), state: 'open' });
+    this.#save(transaction, {});
+    await transaction.saved;
+    return id;
+  }
+
+  /** If the transaction is open, the journals may take parts of it. Resolves with `undefined` unless it is the owner's. */
+  async enlist(id: number, owner: string, journals: readonly string[]): Promise<TransactionStatus | undefined> {
+    const transaction = this.#find(id, owner);
+    if (transaction === undefined) return this.#outcomeOf(id, owner);
+    const all = new Set([...transaction.record.journals, ...journals]);
+    if (transaction.record.state === 'open' && all.size > transaction.record.journals.length)
+      this.#save(transaction, { journals: [...all] });
+    const { state, reason } = transaction.record;
+    await transaction.saved;
+    return { state, reason };
+  }
+
+  /**
+   * Resolves with the outcome, which an earlier decision may have fixed, once the journals that can be reached have
+   * carried it out. With no `owner`, anyone's transaction is ended.
+   */
+  async end(
+    id: number,
+    owner: string | undefined,
+    commits: boolean,
+    reason?: string,
+  ): Promise<TransactionStatus | undefined> {
+    if (commits) for (const { over } of this.#pauses.values()) await over.promise;
+    this.#checkIsOpen();
+    const transaction = this.#find(id, owner);
+    if (transaction === undefined) return this.#outcomeOf(id, owner);
+    if (transaction.record.state === 'open') this.#decide(transaction, commits, reason);
+    await (transaction.finishing ??= this.#finish(transaction));
+    this.#checkIsOpen();
+    await transaction.saved;
+    const { record } = transaction;
+    return { state: record.state, reason: record.reason };
+  }
+
+  /** Resolves when no commit is under way. None begins until `resumeCommits`, or for `LONGEST_PAUSE_MS`. */
+  async pauseCommits(token: string): Promise<void> {
+    if (!this.#pauses.has(token)) {
+      const cancelTimer = this.#clock.after(LONGEST_PAUSE_MS, () => this.resumeCommits(token));
+      this.#pauses.set(token, { over: new Deferred(), cancelTimer });
+    }
+    const committing = [...this.#unfinished.values()].filter(({ record }) => isCommit(record));
+    await Promise.all(committing.map((transaction) => (transaction.finishing ??= this.#finish(transaction))));
+  }
+
+  /** Returns whether commits had been paused until now. */
+  resumeCommits(token: string): boolean {
+    const pause = this.#pauses.get(token);
+    pause?.cancelTimer();
+    pause?.over.resolve();
+    return this.#pauses.delete(token);
+  }
+
+  close(): void {
+    this.#isClosed = true;
+    for (const { cancelTimer } of this.#unfinished.values()) cancelTimer?.();
+    for (const token of this.#pauses.keys()) this.resumeCommits(token);
+  }
+
+  #track(record: TransactionRecord): Unfinished {
+    const { id, owner, state, openedAt, timeoutMs } = record;
+    const transaction: Unfinished = { record, saved: Promise.resolve() };
+    this.#unfinished.set(id, transaction);
+    this.#countsByOwner.set(owner, (this.#countsByOwner.get(owner) ?? 0) + 1);
+    this.#finishAfter(transaction, state === 'open' ? openedAt + timeoutMs - this.#clock.now() : 0);
+    return transaction;
+  }
+
+  /** A transaction that is still open by then has timed out. */
+  #finishAfter(transaction: Unfinished, delayMs: number): void {
+    transaction.cancelTimer = this.#clock.after(Math.max(0, delayMs), () => {
+      const { state, timeoutMs } = transaction.record;
+      if (state === 'open') this.#decide(transaction, false, `it timed out after ${timeoutMs} ms`);
+      transaction.finishing ??= this.#finish(transaction);
+    });
+  }
+
+  #decide(transaction: Unfinished, commits: boolean, reason: string | undefined): void {
+    this.#save(transaction, { state: commits ? 'committing' : 'aborting', reason });
+  }
+
+  /** Never rejects. Whatever is left is tried again. */
+  async #finish(transaction: Unfinished): Promise<void> {
+    const { record, saved, cancelTimer } = transaction;
+    const { id, journals } = record;
+    cancelTimer?.();
+    let isDone = false;
+    try {
+      // In the coordinator's own journal, a part's end cannot be durable before the decision.
+      if (journals.length !== 1 || journals[0] !== this.store.name) await saved;
+      const ends = await Promise.all(journals.map((journal) => this.#endPart(journal, id, isCommit(record))));
+      isDone = ends.every(Boolean);
+    } catch (error) {
+      if (!this.#isClosed)
+        this.store.context.logger.warn({ id, cause: describeError(error) }, 'cannot finish a transaction yet');
+    }
+    if (this.#isClosed) return;
+    if (isDone) return this.#keepOutcome(record);
+    transaction.finishing = undefined;
+    this.#finishAfter(transaction, RETRY_MS);
+  }
+
+  #keepOutcome(record: TransactionRecord): void {
+    const { id, owner, reason } = record;
+    const outcome: Outcome = { owner, state: isCommit(record) ? 'committed' : 'aborted', reason };
+    this.#log.setNoteLater(NOTE_PREFIX + id, JSON.stringify(outcome));
+    this.#unfinished.delete(id);
+    const count = this.#countsByOwner.get(owner)! - 1;
+    if (count === 0) this.#countsByOwner.delete(owner);
+    else this.#countsByOwner.set(owner, count);
+    if (this.#ended.add(id).size <= MOST_OUTCOMES) return;
+    const [oldest] = this.#ended;
+    this.#ended.delete(oldest);
+    this.#log.setNoteLater(NOTE_PREFIX + oldest, undefined);
+  }
+
+  #save(transaction: Unfinished, change: Partial<TransactionRecord>): void {
+    const record = (transaction.record = { ...transaction.record, ...change });
+    this.#log.setNoteLater(NOTE_PREFIX + record.id, JSON.stringify(record));
+    transaction.saved = this.store.synced();
+  }
+
+  #find(id: number, owner: string | undefined): Unfinished | undefined {
+    const transaction = this.#unfinished.get(id);
+    return owner === undefined || transaction?.record.owner === owner ? transaction : undefined;
+  }
+
+  #outcomeOf(id: number, owner: string | undefined): TransactionStatus | undefined {
+    if (!this.#ended.has(id)) return undefined;
+    const { owner: itsOwner, ...status } = JSON.parse(this.#log.note(NOTE_PREFIX + id)!) as Outcome;
+    return owner === undefined || owner === itsOwner ? status : undefined;
+  }
+
+  #checkIsOpen(): void {
+    if (this.#isClosed) throw new MovedError("the transactions' coordinator");
+  }
+}

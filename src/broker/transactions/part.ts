@@ -1,0 +1,55 @@
+import { messageSpan, type Payload } from '../../storage/log/records.ts';
+import { OffsetSet } from '../../support/collections/offset-set.ts';
+import { type Ack, isSend, type Operation } from './operations.ts';
+
+/** What keeping an operation costs beyond its own bytes. */
+const BYTES_PER_OPERATION = 256;
+
+export type PublishListener = (message: Payload) => void;
+
+/** What one journal has of a transaction. The messages themselves are only in the journal. */
+export class Part {
+  readonly id: number;
+  /** The offsets of the operations in the journal's own log. */
+  readonly operations = new OffsetSet();
+  /** By the id of each log, how many messages are sent to that log. */
+  readonly sent = new Map<number, number>();
+  readonly resendKeys = new Set<string>();
+  /** By the offset of a send. Listeners do not outlive a restart or a move. */
+  readonly listeners = new Map<number, PublishListener>();
+  bytes = 0;
+  /** Set once the coordinator has said that the transaction is open, and whose it is. */
+  owner: string | undefined;
+  /** Set from the moment that the part takes no more operations. */
+  ending: Promise<void> | undefined;
+  readonly #acks = new Map<string, Ack>();
+
+  constructor(id: number) {
+    this.id = id;
+  }
+
+  /** All that is acked, with one element for each cursor. */
+  get acks(): Ack[] {
+    return [...this.#acks.values()];
+  }
+
+  ackedIn(logId: number, cursor: string): OffsetSet {
+    const key = `${logId} ${cursor}`;
+    if (!this.#acks.has(key)) this.#acks.set(key, { logId, cursor, offsets: new OffsetSet() });
+    return this.#acks.get(key)!.offsets;
+  }
+
+  add(operation: Operation, offset: number): void {
+    this.operations.add(offset);
+    this.bytes += sizeOf(operation);
+    if (!isSend(operation)) return this.ackedIn(operation.logId, operation.cursor).addAll(operation.offsets);
+    const { targets, record, resendKey } = operation;
+    if (resendKey !== undefined) this.resendKeys.add(resendKey);
+    for (const target of targets)
+      if (typeof target === 'number') this.sent.set(target, (this.sent.get(target) ?? 0) + messageSpan(record, 0));
+  }
+}
+
+export function sizeOf(operation: Operation): number {
+  return BYTES_PER_OPERATION + (isSend(operation) ? operation.record.length : 0);
+}

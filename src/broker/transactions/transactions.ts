@@ -1,0 +1,302 @@
+import { randomUUID } from 'node:crypto';
+import { LogStore } from '../../storage/log/log-store.ts';
+import { OWN_LOG } from '../../storage/log/log.ts';
+import { SHARED_JOURNAL } from '../../storage/storage.ts';
+import { pause, within } from '../../support/async/within.ts';
+import type { Clock } from '../../support/clock.ts';
+import {
+  asDamage,
+  EjectedError,
+  MovedError,
+  preconditionFailed,
+  RefusedError,
+  unlessMoved,
+} from '../../support/errors.ts';
+import type { Cluster } from '../cluster/cluster.ts';
+import { checkUpgraded, FeatureLevel } from '../cluster/feature-level.ts';
+import { NodeMethods } from '../cluster/node-methods.ts';
+import { Coordinator } from './coordinator.ts';
+import type { Part } from './part.ts';
+import { Participant, type ParticipantContext, type PartRequest } from './participant.ts';
+import {
+  describeEnd,
+  isCommit,
+  type TransactionContents,
+  type TransactionRecord,
+  type TransactionRequest,
+  type TransactionStatus,
+} from './status.ts';
+
+/** Longer than the loss of a machine stalls a journal, and shorter than Pulsar's clients wait for an answer. */
+const LONGEST_WAIT_MS = 25_000;
+/** For a transaction that the broker itself carries from its beginning to its commit. */
+const PREPARING_TIMEOUT_MS = 30_000;
+const RETRY_MS = 100;
+
+interface Context extends ParticipantContext {
+  readonly clock: Clock;
+  readonly cluster: Cluster;
+}
+
+export type OpenTransaction = TransactionRecord & TransactionContents;
+
+/** A part that takes operations until the end of this turn. */
+export interface Joined {
+  readonly participant: Participant;
+  readonly part: Part;
+}
+
+type Methods = Pick<Coordinator, 'begin' | 'enlist' | 'end' | 'pauseCommits' | 'resumeCommits'> & {
+  records(): TransactionRecord[];
+  prepare(journal: string, id: number, owner: string, request: PartRequest): Promise<void>;
+  endPart(journal: string, id: number, isCommitted: boolean): Promise<void>;
+  contents(journal: string, ids: readonly number[]): TransactionContents[];
+};
+type Result<Name extends keyof Methods> = Promise<Awaited<ReturnType<Methods[Name]>>>;
+
+/**
+ * A node's way to transactions, which commit in two phases. The coordinator is in the journal of the held messages, and
+ * each journal is a participant. A call goes to the node that has the journal, and follows the journal if it moves.
+ */
+export class Transactions {
+  readonly #context: Context;
+  readonly #participants = new WeakMap<LogStore, Participant>();
+  readonly #nodes: NodeMethods<{ run(name: keyof Methods, parameters: unknown[]): unknown }> | undefined;
+  #coordinator: Coordinator | undefined;
+  #isStopped = false;
+
+  readonly #methods: Methods = {
+    begin: (request) => this.#coordinatorHere().begin(request),
+    enlist: (...parameters) => this.#coordinatorHere().enlist(...parameters),
+    end: (...parameters) => this.#coordinatorHere().end(...parameters),
+    pauseCommits: (token) => this.#coordinatorHere().pauseCommits(token),
+    resumeCommits: (token) => this.#coordinatorHere().resumeCommits(token),
+    records: () => this.#coordinatorHere().records,
+    prepare: async (journal, id, owner, request) => {
+      const joined = await this.join(id, owner, journal, ({ participant, part }) => {
+        participant.prepare(part, request);
+        return participant.store.synced();
+      });
+      if (joined?.state !== 'open') throw preconditionFailed(describeEnd(id, joined));
+    },
+    endPart: (journal, id, isCommitted) => this.#participantOf(journal).end(id, isCommitted),
+    contents: (journal, ids) => ids.map((id) => this.#participantOf(journal).contentsOf(id)),
+  };
+
+  constructor(context: Context) {
+    const { node, requests } = context.cluster;
+    this.#context = context;
+    this.#nodes = requests && new NodeMethods(node, requests, 'transactions', { run: this.#run });
+  }
+
+  /** Call this when a journal has been opened, before its queues are. */
+  async recover(store: LogStore): Promise<void> {
+    const log = store.logs.get(OWN_LOG);
+    if (log === undefined || log.start === log.end) return;
+    const { cluster } = this.#context;
+    const journal = store.name === SHARED_JOURNAL ? cluster.placement.homeJournal : store.name;
+    const participant = new Participant(journal, store, this.#context);
+    this.#participants.set(store, participant);
+    await participant.recover().catch((error: unknown) => {
+      throw asDamage(error, `journal '${journal}'`);
+    });
+  }
+
+  /** Call this when the coordinator's journal may have come to this node or left it. */
+  review(): void {
+    const store = this.#context.cluster.placement.journal(this.#coordinatorJournal);
+    if (store === this.#coordinator?.store) return;
+    this.#coordinator?.close();
+    this.#coordinator = undefined;
+    if (store instanceof LogStore && store.logs.has(OWN_LOG) && !this.#isStopped) this.#coordinatorHere();
+  }
+
+  stop(): void {
+    this.#isStopped = true;
+    this.#coordinator?.close();
+  }
+
+  /** Resolves with the transaction's id. */
+  begin(request: TransactionRequest): Promise<number> {
+    checkUpgraded(this.#context.cluster, 'given a transaction');
+    return this.#askCoordinator('begin', request);
+  }
+
+  /** See `Coordinator.enlist`. */
+  enlist(id: number, owner: string, journals: readonly string[]): Result<'enlist'> {
+    return this.#askCoordinator('enlist', id, owner, journals);
+  }
+
+  /** See `Coordinator.end`. If this rejects, the outcome is unknown. */
+  end(id: number, owner: string | undefined, commits: boolean, reason?: string): Result<'end'> {
+    return this.#askCoordinator('end', id, owner, commits, reason);
+  }
+
+  /** The transaction's part in a journal on this node, if the owner has joined that part and it is still open. */
+  findJoined(id: number, owner: string, journal: string): Joined | undefined {
+    const participant = this.#participantOf(journal);
+    const part = participant.find(id);
+    return part?.owner === owner && part.ending === undefined ? { participant, part } : undefined;
+  }
+
+  /** Calls `use` with the transaction's part in a journal on this node, if the status that this resolves with is `open`. */
+  async join(
+    id: number,
+    owner: string,
+    journal: string,
+    use: (joined: Joined) => unknown,
+  ): Promise<TransactionStatus | undefined> {
+    let joined;
+    while ((joined = this.findJoined(id, owner, journal)) === undefined) {
+      // The part is made first, so that it hears of an end that overtakes the coordinator's answer.
+      const participant = this.#participantOf(journal);
+      const part = participant.partOf(id);
+      try {
+        const status = await this.enlist(id, owner, [journal]);
+        if (status?.state !== 'open') return status;
+        part.owner = owner;
+      } finally {
+        participant.forgetIfUnused(part);
+      }
+    }
+    await use(joined);
+    return { state: 'open' };
+  }
+
+  /**
+   * Commits parts that are known in full, by journal, all or none. `check` may refuse the commit once they are prepared.
+   * A refusal as `unavailable` leaves the outcome unknown, and any other refusal means that nothing was done.
+   */
+  async commitParts(
+    request: Omit<TransactionRequest, 'timeoutMs' | 'journals'>,
+    parts: ReadonlyMap<string, PartRequest>,
+    check: () => void,
+  ): Promise<void> {
+    const { owner } = request;
+    const id = await this.begin({ ...request, timeoutMs: PREPARING_TIMEOUT_MS, journals: [...parts.keys()] });
+    try {
+      await Promise.all(
+        Array.from(parts, ([journal, part]) => this.#call(journal, 'prepare', journal, id, owner, part)),
+      );
+      check();
+    } catch (error) {
+      await this.end(id, owner, false);
+      throw error;
+    }
+    const status = await this.end(id, owner, true);
+    if (status === undefined) throw new RefusedError('unavailable', `the outcome of transaction ${id} is unknown`);
+    if (!isCommit(status)) throw preconditionFailed(describeEnd(id, status));
+  }
+
+  /** The transactions that have not ended, the oldest first, without what they have on a node that is down. */
+  async list(): Promise<OpenTransaction[]> {
+    const { cluster } = this.#context;
+    if (cluster.featureLevel === FeatureLevel.first) return [];
+    const records = await this.#askCoordinator('records');
+    const open = records.map((record): OpenTransaction => ({ ...record, sends: [], acks: [] }));
+    const addFrom = async (journal: string): Promise<void> => {
+      if (this.#isGone(journal) || this.#isDown(journal)) return;
+      const members = open.filter(({ journals }) => journals.includes(journal));
+      const ids = members.map(({ id }) => id);
+      for (const [index, { sends, acks }] of (await this.#call(journal, 'contents', journal, ids)).entries()) {
+        for (const send of sends) members[index].sends.push(send);
+        for (const ack of acks) members[index].acks.push(ack);
+      }
+    };
+    await Promise.all(Array.from(new Set(records.flatMap(({ journals }) => journals)), addFrom));
+    return open;
+  }
+
+  /** Runs `work` while each transaction is either committed in all its journals or in none. */
+  async betweenCommits<Value>(work: () => Promise<Value>): Promise<Value> {
+    const token = randomUUID();
+    let wasPaused: boolean;
+    let value: Value;
+    try {
+      await this.#askCoordinator('pauseCommits', token);
+      value = await work();
+    } finally {
+      wasPaused = await this.#askCoordinator('resumeCommits', token);
+    }
+    if (!wasPaused) throw new MovedError("the transactions' coordinator");
+    return value;
+  }
+
+  get #coordinatorJournal(): string {
+    return this.#context.cluster.placement.heldJournal;
+  }
+
+  #askCoordinator<Name extends keyof Methods>(name: Name, ...parameters: Parameters<Methods[Name]>): Result<Name> {
+    return this.#call(this.#coordinatorJournal, name, ...parameters);
+  }
+
+  async #call<Name extends keyof Methods>(
+    journal: string,
+    name: Name,
+    ...parameters: Parameters<Methods[Name]>
+  ): Result<Name> {
+    const { clock, cluster } = this.#context;
+    if (this.#nodes === undefined) return (await this.#run(name, parameters)) as never;
+    const deadline = clock.now() + LONGEST_WAIT_MS;
+    while (!this.#isStopped) {
+      try {
+        const node = await within(clock, deadline - clock.now(), cluster.reach(journal));
+        if (node !== undefined) return (await this.#nodes.call(node, 'run', name, parameters)) as never;
+      } catch (error) {
+        unlessMoved(error);
+      }
+      if (clock.now() >= deadline) break;
+      await pause(clock, RETRY_MS);
+    }
+    throw new RefusedError('unavailable', `no node has journal '${journal}' open`);
+  }
+
+  readonly #run = async (name: keyof Methods, parameters: unknown[]): Promise<unknown> => {
+    try {
+      const answer: unknown = await Reflect.apply(this.#methods[name], undefined, parameters);
+      // Without a lease, another node may have the journal by now, and know better.
+      await this.#context.cluster.leaseRenewal;
+      return answer;
+    } catch (error) {
+      throw error instanceof EjectedError ? new MovedError('a journal') : error;
+    }
+  };
+
+  readonly #endPart = async (journal: string, id: number, isCommitted: boolean): Promise<boolean> => {
+    if (this.#isGone(journal)) return true;
+    if (this.#isDown(journal)) return false;
+    await this.#call(journal, 'endPart', journal, id, isCommitted);
+    return true;
+  };
+
+  /** Whether the journal has been deleted with its last queue, or forgotten with its node. */
+  #isGone(journal: string): boolean {
+    const { cluster, logDirectory } = this.#context;
+    if (!cluster.isShared) return !(cluster.placement.journal(journal) instanceof LogStore);
+    const home = cluster.homeOf(journal);
+    if (home !== undefined) return !cluster.nodes.some(({ name }) => name === home);
+    return cluster.ownerOf(journal) === undefined && logDirectory.countIn(journal) === 0;
+  }
+
+  #isDown(journal: string): boolean {
+    const { cluster } = this.#context;
+    return cluster.homeOf(journal) !== undefined && cluster.ownerOf(journal) === undefined;
+  }
+
+  #coordinatorHere(): Coordinator {
+    const store = this.#storeOf(this.#coordinatorJournal);
+    return (this.#coordinator ??= new Coordinator(store, this.#endPart));
+  }
+
+  #participantOf(journal: string): Participant {
+    const store = this.#storeOf(journal);
+    if (!this.#participants.has(store)) this.#participants.set(store, new Participant(journal, store, this.#context));
+    return this.#participants.get(store)!;
+  }
+
+  #storeOf(journal: string): LogStore {
+    const store = this.#context.cluster.placement.journal(journal);
+    if (store instanceof LogStore && !this.#isStopped) return store;
+    throw new MovedError(`journal '${journal}'`);
+  }
+}
