@@ -2,6 +2,7 @@ import { type Message, MessageFlag } from '../../message/message.ts';
 import type { ProducerIdentity } from '../../routing/census/key-traffic.ts';
 import { Route, RouteTable } from '../../routing/route.ts';
 import { Destination, type Receipt } from '../../storage/log/destination.ts';
+import type { HeldLabel } from '../held/held-log.ts';
 import type { HeldMessages } from '../held/held-messages.ts';
 import { Exchange } from '../topology/exchange.ts';
 import { type RouteEndpoint, Inbox, MissedTarget } from '../topology/inbox.ts';
@@ -136,22 +137,23 @@ export class Router {
     receipt: Receipt | undefined,
     evenIfTransient: boolean,
   ): boolean {
+    this.#removals.addTo(receipt, exchangeName);
+    const label = this.labelIfHeld(exchangeName, plan, message, evenIfTransient);
+    if (label !== undefined) this.#held.hold(label, message, receipt);
+    else if (plan?.inboxes.length === 0) plan.destination.append(message, receipt);
+    return label !== undefined;
+  }
+
+  /** The label under which `setAside` would hold the message. */
+  labelIfHeld(exchangeName: string, plan: Plan | undefined, message: Message, evenIfTransient: boolean): HeldLabel | undefined {
     const isWorthHolding = evenIfTransient || (message.flags & MessageFlag.transient) === 0;
     const exchange = this.findExchange(exchangeName);
-    this.#removals.addTo(receipt, exchangeName);
-    const isHeld = exchange?.holdsUnroutable ?? isWorthHolding;
+    if (!(exchange?.holdsUnroutable ?? isWorthHolding)) return undefined;
     // Dead letters, delayed messages and a link's messages are meant for a queue, whatever their exchange.
     const isUnheard =
       exchange?.isBroadcast && !plan?.missedTargets.length && !evenIfTransient && message.recentDeaths === 0;
     const variant = isUnheard ? 'broadcast' : plan?.isListed ? 'listed' : undefined;
-    if (isHeld)
-      this.#held.hold(
-        { reason: 'unroutable', exchange: exchangeName, queue: undefined, variant },
-        message,
-        receipt,
-      );
-    else if (plan?.inboxes.length === 0) plan.destination.append(message, receipt);
-    return isHeld;
+    return { reason: 'unroutable', exchange: exchangeName, queue: undefined, variant };
   }
 
   /** Call this when a queue has gained or lost its guard. */

@@ -24,6 +24,8 @@ export interface Send {
   readonly record: Buffer;
   /** A later send with this key in the same transaction is a resend, and is dropped. */
   readonly resendKey?: string;
+  /** For deduplication: the producer's highest sequence id in the message, in decimal, which the commit records. */
+  readonly sequence?: { readonly producer: string; readonly last: string };
 }
 
 export interface Ack {
@@ -39,9 +41,8 @@ export const isSend = (operation: Operation): operation is Send => 'record' in o
 export function encodeOperation(id: number, operation: Operation, now: number): Payload {
   const writer = new ByteWriter().u8(NO_FORMAT).varint(id);
   if (isSend(operation)) {
-    const { targets, resendKey = '', record } = operation;
-    writer.u8(Kind.send).longBytes(Buffer.from(JSON.stringify(targets)));
-    writer.longBytes(Buffer.from(resendKey)).bytes(record);
+    const { record, ...details } = operation;
+    writer.u8(Kind.send).longBytes(Buffer.from(JSON.stringify(details))).bytes(record);
   } else {
     writer.u8(Kind.ack).varint(operation.logId).longBytes(Buffer.from(operation.cursor));
     operation.offsets.writeTo(writer);
@@ -79,8 +80,7 @@ function decodeOperation(fields: ByteReader, end: number): Operation {
     return { logId: fields.varint(), cursor: fields.longBytes().toString(), offsets: OffsetSet.readFrom(fields) };
   if (kind !== Kind.send) throw new MalformedError(`a transaction has an operation of the unknown kind ${kind}`);
   return {
-    targets: JSON.parse(fields.longBytes().toString()) as Send['targets'],
-    resendKey: fields.longBytes().toString() || undefined,
+    ...(JSON.parse(fields.longBytes().toString()) as Omit<Send, 'record'>),
     // The block's buffer is valid only in this turn.
     record: Buffer.from(fields.buffer.subarray(fields.position, end)),
   };

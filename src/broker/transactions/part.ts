@@ -22,6 +22,8 @@ export class Part {
   owner: string | undefined;
   /** Set from the moment that the part takes no more operations. */
   ending: Promise<void> | undefined;
+  /** By a log's id and a producer's name. */
+  readonly #sequences = new Map<string, bigint>();
   readonly #acks = new Map<string, Ack>();
 
   constructor(id: number) {
@@ -39,14 +41,22 @@ export class Part {
     return this.#acks.get(key)!.offsets;
   }
 
+  /** -1 if the part has no sequence id from that producer. */
+  lastSequenceOf(logId: number, producer: string): bigint {
+    return this.#sequences.get(`${logId} ${producer}`) ?? -1n;
+  }
+
   add(operation: Operation, offset: number): void {
     this.operations.add(offset);
     this.bytes += sizeOf(operation);
     if (!isSend(operation)) return this.ackedIn(operation.logId, operation.cursor).addAll(operation.offsets);
-    const { targets, record, resendKey } = operation;
+    const { targets, record, resendKey, sequence } = operation;
     if (resendKey !== undefined) this.resendKeys.add(resendKey);
-    for (const target of targets)
-      if (typeof target === 'number') this.sent.set(target, (this.sent.get(target) ?? 0) + messageSpan(record, 0));
+    for (const logId of targets.filter((target) => typeof target === 'number')) {
+      this.sent.set(logId, (this.sent.get(logId) ?? 0) + messageSpan(record, 0));
+      if (sequence !== undefined && BigInt(sequence.last) > this.lastSequenceOf(logId, sequence.producer))
+        this.#sequences.set(`${logId} ${sequence.producer}`, BigInt(sequence.last));
+    }
   }
 }
 

@@ -8,6 +8,7 @@ import { OffsetSet } from '../../support/collections/offset-set.ts';
 import { MovedError, preconditionFailed, RefusedError } from '../../support/errors.ts';
 import type { Journals } from '../cluster/journals.ts';
 import type { HeldMessages } from '../held/held-messages.ts';
+import { lastSequenceOf, recordSequence } from '../publishing/deduplication.ts';
 import { Queue } from '../queues/queue.ts';
 import type { LogDirectory } from '../topology/log-directory.ts';
 import { type Ack, encodeOperation, isSend, messageOf, type Operation, readOperations, type Send } from './operations.ts';
@@ -68,6 +69,10 @@ export class Participant {
     await readOperations(log, log.retained.unacked.below(log.end), (operation, offset, id) =>
       this.#note(this.partOf(id), operation, offset),
     );
+  }
+
+  get parts(): Iterable<Part> {
+    return this.#parts.values();
   }
 
   find(id: number): Part | undefined {
@@ -200,8 +205,16 @@ export class Participant {
         destinations.set(key, new Destination(send.targets.flatMap((target) => this.#handleFor(target) ?? [])));
       const message = messageOf(send, now);
       destinations.get(key)!.append(message);
+      this.#recordSequence(send);
       listeners.get(offset)?.(message);
     }
+  }
+
+  /** Only a commit records a sequence id, so that a message which was aborted can be sent again under its id. */
+  #recordSequence({ targets: [logId], sequence }: Send): void {
+    const log = sequence && this.store.logs.get(logId as number);
+    if (log !== undefined && BigInt(sequence!.last) > lastSequenceOf(log, sequence!.producer))
+      recordSequence(log, sequence!.producer, BigInt(sequence!.last));
   }
 
   #settle(part: Part, isCommitted: boolean): void {

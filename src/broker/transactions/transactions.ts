@@ -1,6 +1,6 @@
 import { randomUUID } from 'node:crypto';
 import { LogStore } from '../../storage/log/log-store.ts';
-import { OWN_LOG } from '../../storage/log/log.ts';
+import { type Log, type LogHost, OWN_LOG } from '../../storage/log/log.ts';
 import { SHARED_JOURNAL } from '../../storage/storage.ts';
 import { pause, within } from '../../support/async/within.ts';
 import type { Clock } from '../../support/clock.ts';
@@ -15,6 +15,7 @@ import {
 import type { Cluster } from '../cluster/cluster.ts';
 import { checkUpgraded, FeatureLevel } from '../cluster/feature-level.ts';
 import { NodeMethods } from '../cluster/node-methods.ts';
+import { lastSequenceOf } from '../publishing/deduplication.ts';
 import { Coordinator } from './coordinator.ts';
 import type { Part } from './part.ts';
 import { Participant, type ParticipantContext, type PartRequest } from './participant.ts';
@@ -60,7 +61,7 @@ type Result<Name extends keyof Methods> = Promise<Awaited<ReturnType<Methods[Nam
  */
 export class Transactions {
   readonly #context: Context;
-  readonly #participants = new WeakMap<LogStore, Participant>();
+  readonly #participants = new WeakMap<LogHost, Participant>();
   readonly #nodes: NodeMethods<{ run(name: keyof Methods, parameters: unknown[]): unknown }> | undefined;
   #coordinator: Coordinator | undefined;
   #isStopped = false;
@@ -130,6 +131,19 @@ export class Transactions {
   /** See `Coordinator.end`. If this rejects, the outcome is unknown. */
   end(id: number, owner: string | undefined, commits: boolean, reason?: string): Result<'end'> {
     return this.#askCoordinator('end', id, owner, commits, reason);
+  }
+
+  /** An operator's abort of anyone's transaction. */
+  abortFor(operator: string, id: number): Result<'end'> {
+    return this.end(id, undefined, false, `user '${operator}' ended it`);
+  }
+
+  /** Like deduplication's `lastSequenceOf`, with the sequence ids that wait in open transactions. */
+  lastSequenceOf(log: Log, producer: string): bigint {
+    let last = lastSequenceOf(log, producer);
+    for (const part of this.#participants.get(log.store)?.parts ?? [])
+      if (part.lastSequenceOf(log.id, producer) > last) last = part.lastSequenceOf(log.id, producer);
+    return last;
   }
 
   /** The transaction's part in a journal on this node, if the owner has joined that part and it is still open. */

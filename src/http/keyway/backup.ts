@@ -3,6 +3,7 @@ import { z } from '@hono/zod-openapi';
 import type { Context } from 'hono';
 import type { Pack } from 'tar-stream';
 import { type Backup, ClusterBackups } from '../../broker/backup/cluster-backup.ts';
+import type { Broker } from '../../broker/broker.ts';
 import { fileOf } from '../../storage/backup/journal-files.ts';
 import { SEALED_SUFFIX } from '../../storage/journal/file/sealed-files.ts';
 import type { SnapshotFile } from '../../storage/journal/journal.ts';

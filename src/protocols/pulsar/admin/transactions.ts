@@ -1,5 +1,5 @@
 import { type Context, Hono } from 'hono';
-import { TopicName } from '../../../broker/topics/topic-name.ts';
+import { namespaceOfVhost, TopicName } from '../../../broker/topics/topic-name.ts';
 import { isCommit } from '../../../broker/transactions/status.ts';
 import type { OpenTransaction } from '../../../broker/transactions/transactions.ts';
 import type { Env } from '../../../http/context.ts';
@@ -34,7 +34,7 @@ export function transactionRoutes(scope: Scope): Hono<Env> {
   };
   const describe = ({ id, state, openedAt, timeoutMs, user, sends, acks }: OpenTransaction): object => {
     const nameOf = ({ vhost, queue }: { vhost: string; queue: string }): string =>
-      TopicName.ofStream(vhost, queue).toString();
+      namespaceOfVhost(vhost) === undefined ? queue : new TopicName(vhost, queue).toString();
     const ackedPartitions = new Map<string, [string, object][]>();
     for (const ack of acks)
       ackedPartitions.set(nameOf(ack), [...(ackedPartitions.get(nameOf(ack)) ?? []), [ack.subscription, {}]]);
@@ -57,9 +57,10 @@ export function transactionRoutes(scope: Scope): Hono<Env> {
       scope.checkRole(c, 'monitoring');
       return c.json([{ id: 0, brokerServiceUrl: new URL(c.req.url).origin }]);
     })
-    .get(`${V3}/coordinatorStats`, async (c) =>
-      c.json({ 0: { state: 'Ready', ongoingTxnSize: (await list(c)).length } }),
-    )
+    .get(`${V3}/coordinatorStats`, async (c) => {
+      const stats = { state: 'Ready', ongoingTxnSize: (await list(c)).length };
+      return c.json(c.req.query('coordinatorId') === undefined ? { 0: stats } : stats);
+    })
     .get(`${V3}/slowTransactions/:timeoutMs{\\d+}`, async (c) => {
       const openedBy = broker.clock.now() - Number(c.req.param('timeoutMs'));
       const slow = (await list(c)).filter(({ openedAt }) => openedAt <= openedBy);

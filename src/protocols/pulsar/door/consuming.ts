@@ -22,6 +22,7 @@ import { checkNames, type Client, UNASKED } from './client.ts';
 import { errorFieldsOf, PulsarError, ServerError, unsupported } from './errors.ts';
 import { registerSchemaFor, schemaOf } from './schemas.ts';
 import { Subscriber, SUBSCRIPTION_TYPES, type SubscriptionType } from './subscriber.ts';
+import { ackInTransaction } from './transactional-acks.ts';
 
 const MOST_CONSUMERS = 100_000;
 /** Pulsar's own limit on what a consumer of a shared subscription may hold. */
@@ -144,6 +145,7 @@ export class Consuming {
     const refusal = subscriber === undefined ? noSuchConsumer() : findAckFault(subscriber, request);
     if (subscriber === undefined || refusal !== undefined)
       return requestId && client.send('ackAnswer', { consumerId, requestId, ...errorFieldsOf(refusal) });
+    if (request.leastBits !== undefined) return ackInTransaction(client, subscriber, request);
     const lookups = subscriber.ack(request.messageIds, request.isCumulative === true);
     const answer = (): void => {
       if (requestId === undefined) return;
@@ -322,9 +324,8 @@ function checkCanReadCompacted({ isPersistent }: TopicName, type: SubscriptionTy
 
 function findAckFault(
   { isShared, type }: Subscriber,
-  { transaction, isCumulative }: CommandBody<'ack'>,
+  { isCumulative }: CommandBody<'ack'>,
 ): PulsarError | undefined {
-  if (transaction !== undefined) return unsupported('transactions');
   return isCumulative && isShared ? unsupported(`cumulative acks on a ${type} subscription`) : undefined;
 }
 

@@ -1,15 +1,16 @@
-import { randomUUID } from 'node:crypto';
+import { createHash, randomUUID } from 'node:crypto';
 import Long from 'long';
 import type { Right } from '../../../broker/access/permissions.ts';
-import { isDuplicate, lastSequenceOf } from '../../../broker/publishing/deduplication.ts';
+import { isDuplicate } from '../../../broker/publishing/deduplication.ts';
 import type { Session } from '../../../broker/session.ts';
 import type { Intake } from '../../../broker/statistics.ts';
 import { RateMeter } from '../../../broker/topics/meter.ts';
 import { ACCESS_MODES, type ProducerRequest, type Producer } from '../../../broker/topics/producers.ts';
 import type { Schema } from '../../../broker/topics/schemas.ts';
 import type { Topic } from '../../../broker/topics/topic.ts';
+import type { Send } from '../../../broker/transactions/operations.ts';
 import { MessageViews, writeRecord } from '../../../message/formats.ts';
-import { MAX_SPAN } from '../../../storage/log/records.ts';
+import { MAX_SPAN, type Payload } from '../../../storage/log/records.ts';
 import { ByteWriter } from '../../../support/bytes/byte-writer.ts';
 import { viewBytes } from '../../../support/bytes/bytes.ts';
 import { MalformedError, RefusedError } from '../../../support/errors.ts';
@@ -25,13 +26,13 @@ import {
   metadataSizeOf,
   readEntry,
 } from '../format/entry.ts';
-import { IncomingEntry, PulsarMessage } from '../format/pulsar-message.ts';
+import { IncomingEntry, PREFIX_SIZE, PulsarMessage } from '../format/pulsar-message.ts';
 import { checkNames, type Client, UNASKED } from './client.ts';
 import { type ErrorFields, errorFieldsOf, PulsarError, ServerError, unsupported } from './errors.ts';
 import { addSchema, schemaOf } from './schemas.ts';
+import { DROPPED, sendInTransaction, type TransactionalProducer } from './transactional-sends.ts';
 
 const MOST_PRODUCERS = 100_000;
-const DUPLICATE = { ledger: -1, entry: -1 };
 
 interface Attachment {
   readonly topic: Topic;
@@ -45,6 +46,8 @@ interface Attachment {
   isAdmitted: boolean;
   /** The id of the producer's latest request, until the client has been told that the producer is ready. */
   unanswered: Long | undefined;
+  /** Made at the producer's first send in a transaction. */
+  transactional?: TransactionalProducer;
 }
 
 /** A connection's producers. */
@@ -113,7 +116,7 @@ export class Producing {
         const success = { requestId, name: producer.name, schemaVersion, topicEpoch };
         if (!attachment.isAdmitted)
           return client.send('producerSuccess', { ...success, lastSequenceId: -1, isReady: false });
-        const last = topic.isDeduplicated ? lastSequenceOf(topic.queue.log, producer.name) : -1n;
+        const last = topic.isDeduplicated ? client.broker.transactions.lastSequenceOf(topic.queue.log, producer.name) : -1n;
         const isAttached = (): boolean => this.#attached.get(id) === attachment;
         // The epoch fences the previous producer, and the sequence id says what need not be sent again. Both must be
         // durable before the client relies on them.
@@ -141,8 +144,8 @@ export class Producing {
     if (!isAdmitted) attachment.answer(request.requestId);
   }
 
-  /** The entry is `bytes[start, end)`. */
-  send(request: CommandBody<'send'>, bytes: Buffer, start: number, end: number, now: number): void {
+  /** The entry is `bytes[start, end)`. The next command must wait for any promise that this returns. */
+  send(request: CommandBody<'send'>, bytes: Buffer, start: number, end: number, now: number): Promise<void> | void {
     const client = this.#client;
     const { producerId, sequenceId, highestSequenceId } = request;
     const id = producerId.toNumber();
@@ -173,8 +176,12 @@ export class Producing {
     const count = metadata.batchSize ?? 1;
     intake.add(Math.round((end - payloadStart) / count), count);
     intake.routed += count;
+    if (request.leastBits !== undefined) {
+      const send = sendOf(attachment, request, viewBytes(bytes, start, end), metadata);
+      return sendInTransaction(client, (attachment.transactional ??= this.#transactional(id, attachment)), request, send);
+    }
     const { log } = topic.queue;
-    let messageId = DUPLICATE;
+    let messageId = DROPPED;
     if (topic.isDeduplicated && isResent(attachment, request, metadata)) client.receipt.add(log.store);
     else {
       const entry = new IncomingEntry(viewBytes(bytes, start, end), metadata, now);
@@ -199,6 +206,19 @@ export class Producing {
 
   close(): void {
     for (const id of this.#attached.keys()) this.#remove(id);
+  }
+
+  /** A message counts as the topic's, and is traced, only once it has been committed. */
+  #transactional(id: number, attachment: Attachment): TransactionalProducer {
+    return {
+      topic: attachment.topic,
+      isAttached: () => this.#attached.get(id) === attachment,
+      oust: (reason) => this.#oust(id, attachment, reason),
+      onPublished: (entry) => {
+        attachment.inflow.add(entry.span, entry.storedSize - PREFIX_SIZE, entry.arrivedAt);
+        if (attachment.session.vhost.isTracing) tracePublish(attachment, entry);
+      },
+    };
   }
 
   #checkCanAttach({ name, initialSubscription }: CommandBody<'producer'>): void {
@@ -284,7 +304,6 @@ function checkStillOpen({ queue }: Topic): void {
 
 function findFault(metadata: Metadata, payloadSize: number): PulsarError | undefined {
   const { batchSize = 1, uncompressedSize = 0 } = metadata;
-  if (metadata.transaction !== undefined) return unsupported('transactions');
   if (batchSize < 1 || batchSize > Math.min(MAX_SPAN, 1 + MOST_MESSAGES_PER_BYTE * payloadSize)) {
     return unsupported(
       `a batch of ${batchSize} messages in ${payloadSize} bytes: the most in one batch is ${MAX_SPAN}`,
@@ -295,20 +314,37 @@ function findFault(metadata: Metadata, payloadSize: number): PulsarError | undef
   return unsupported(`a message or batch that decompresses to over ${LARGEST_UNCOMPRESSED} bytes`);
 }
 
-/** A message's chunks share their sequence id, so only the last chunk records the id. */
 function isResent(
   { topic, producer }: Attachment,
   request: CommandBody<'send'>,
   metadata: Metadata,
 ): boolean {
+  return isDuplicate(topic.queue.log, producer.name, request.sequenceId.toBigInt(), lastSequenceIn(request, metadata));
+}
+
+/** A message's chunks share their sequence id, so only the last chunk records the id. */
+function lastSequenceIn(request: CommandBody<'send'>, metadata: Metadata): bigint | undefined {
+  if (isChunk(metadata) && metadata.chunkIndex !== metadata.chunkCount! - 1) return undefined;
   const [first, highest] = [request.sequenceId.toBigInt(), request.highestSequenceId?.toBigInt() ?? 0n];
-  const isUnfinished = isChunk(metadata) && metadata.chunkIndex !== metadata.chunkCount! - 1;
-  const last = highest > first ? highest : first;
-  return isDuplicate(topic.queue.log, producer.name, first, isUnfinished ? undefined : last);
+  return highest > first ? highest : first;
+}
+
+/** A client that has lost a receipt sends the same bytes again, which a transaction takes once even without deduplication. */
+function sendOf({ topic, producer }: Attachment, request: CommandBody<'send'>, entry: Uint8Array, metadata: Metadata): Send {
+  const { id } = topic.queue.log;
+  const record = new ByteWriter();
+  writeRecord(record, new IncomingEntry(entry, metadata, 0));
+  const source = `${id} ${request.sequenceId.toString()} ${producer.name}`;
+  return {
+    targets: [id],
+    record: record.view(),
+    resendKey: createHash('sha1').update(source).update(entry).digest('base64'),
+    sequence: topic.isDeduplicated ? { producer: producer.name, last: String(lastSequenceIn(request, metadata) ?? -1) } : undefined,
+  };
 }
 
 /** Each message of a batch is traced by itself. */
-function tracePublish({ session, topic }: Attachment, entry: IncomingEntry): void {
+function tracePublish({ session, topic }: Attachment, entry: Payload): void {
   const record = new ByteWriter();
   writeRecord(record, entry);
   const message = new MessageViews(new PulsarMessage()).read(record.view(), 0);

@@ -66,6 +66,11 @@ export class SentEntries {
     return this.#entryStarts.has(entry) ? this.#entryEnds.next(entry) + 1 : undefined;
   }
 
+  /** How many offsets an entry was sent with, or 0 if the consumer does not hold the entry. */
+  sizeOf(entry: number): number {
+    return this.#members.get(entry)?.length ?? (this.endOf(entry) ?? entry) - entry;
+  }
+
   /** Lets go of the entry's messages, except the messages that the ack set marks as unacked. */
   takeEntry(entry: number, end: number, ackSet: readonly Long[], visit: (offset: number) => void): void {
     const members = this.#members.size > 0 ? this.#members.get(entry) : undefined;

@@ -167,6 +167,25 @@ export class Subscriber implements Recipient, ConsumerClient {
     return lookups;
   }
 
+  /** For a transaction: lets go of the held messages that an id names, and returns them for the caller to settle. */
+  takeHeld(id: MessageId, isOneMessage: boolean): number[] {
+    const sentEntries = this.#sentEntries;
+    const entry = id.entry.toNumber();
+    const size = sentEntries.sizeOf(entry);
+    const offsets: number[] = [];
+    const take = (offset: number): void => void offsets.push(offset);
+    // The id may be from an earlier delivery, in which the entry had another form.
+    if (size === 0 || (size === 1 ? id.ackSet.some((word) => !word.isZero()) : isOneMessage)) return offsets;
+    for (const chunk of sentEntries.chunksBefore(entry)) sentEntries.takeEntry(chunk, chunk + 1, [], take);
+    sentEntries.takeEntry(entry, sentEntries.endOf(entry)!, id.ackSet, take);
+    return offsets;
+  }
+
+  /** Like `takeHeld`, for every entry before this entry. */
+  takeBelow(entry: number, take: (offset: number) => void): void {
+    this.#sentEntries.takeBelow(entry, take);
+  }
+
   /** A shared subscription gives back the listed entries, or else all, and counts a redelivery. The other types give back all. */
   redeliver(ids: readonly MessageId[]): void {
     const { consumer } = this;

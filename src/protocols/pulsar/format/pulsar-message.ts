@@ -26,7 +26,7 @@ import { PULSAR_FORMAT } from './format.ts';
 import { unpack, type UnpackedEntry } from './unpack.ts';
 
 // Stored, an entry follows its format (1 byte) and the number of messages that a client will find in it (2).
-const PREFIX_SIZE = 3;
+export const PREFIX_SIZE = 3;
 /** A larger message out of a compressed batch is compressed again, or it might not fit a client's frames. */
 const LARGEST_SENT_PLAIN = 512 << 10;
 

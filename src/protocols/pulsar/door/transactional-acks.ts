@@ -1,0 +1,87 @@
+// An ordinary ack of an id that is in doubt may settle too little, since the rest comes again. In a transaction that
+// would process a message twice, so such an ack is refused as a conflict, and the client aborts.
+import { OffsetSet } from '../../../support/collections/offset-set.ts';
+import { RefusedError } from '../../../support/errors.ts';
+import type { CommandBody, MessageId } from '../codec/commands.ts';
+import { isUnacked } from '../format/ack-sets.ts';
+import { endOfEntry } from '../topics/positions.ts';
+import type { Client } from './client.ts';
+import { errorFieldsOf, PulsarError, ServerError, unsupported } from './errors.ts';
+import type { Subscriber } from './subscriber.ts';
+import { checkTakesTransactions, endedError, transactionIdOf } from './transactions.ts';
+
+/** In a transaction this client gives an ack set with each message of a batch, so an id without one names one message. */
+const ACKS_BY_INDEX = /^Pulsar-Java/;
+
+/** Never rejects. The messages leave the consumer: they wait for the transaction's end or, if it refuses them, come again. */
+export async function ackInTransaction(
+  client: Client,
+  subscriber: Subscriber,
+  request: CommandBody<'ack'>,
+): Promise<void> {
+  const { consumerId, requestId, leastBits, mostBits } = request;
+  const taken = new OffsetSet();
+  let failure;
+  try {
+    await storeAcks(client, subscriber, request, taken);
+    client.receipt.add(subscriber.topic.queue.log.store);
+  } catch (error) {
+    const isConflict = error instanceof RefusedError && error.refusal === 'in-use';
+    failure = errorFieldsOf(isConflict ? conflict(error.message) : error);
+  }
+  for (const offset of taken) subscriber.consumer.requeue(offset, false);
+  if (failure === undefined) subscriber.outflow.acked.add(taken.size, 0, client.broker.clock.now());
+  if (requestId !== undefined)
+    client.sendWhenDurable('ackAnswer', { consumerId, requestId, leastBits, mostBits, ...failure });
+}
+
+async function storeAcks(
+  { broker, connection }: Client,
+  subscriber: Subscriber,
+  request: CommandBody<'ack'>,
+  taken: OffsetSet,
+): Promise<void> {
+  const { topic, consumer, details } = subscriber;
+  const { log, cursor } = consumer.subscription;
+  const isCumulative = request.isCumulative === true;
+  checkTakesTransactions(topic);
+  if (!cursor.isDurable) throw unsupported('transactions on a subscription that is not durable');
+  let offsets = new OffsetSet();
+  for (const id of request.messageIds) {
+    const entry = id.entry.toNumber();
+    if (id.ledger.toNumber() !== log.id || entry < 0) throw conflict('the id is not that of a message of this topic');
+    const isOneMessage = id.ackSet.length === 0 && !isCumulative && ACKS_BY_INDEX.test(details.clientVersion);
+    if (isCumulative) subscriber.takeBelow(entry, (offset) => taken.add(offset));
+    const held = subscriber.takeHeld(id, isOneMessage);
+    for (const offset of held) taken.add(offset);
+    const named = held.length > 0 ? held : isOneMessage ? [entry] : await offsetsOf(subscriber, id);
+    for (const offset of named) offsets.add(offset);
+  }
+  const below = isCumulative ? offsets.previous(log.end) : 0;
+  if (below > 0) (offsets = new OffsetSet()).add(below);
+  const id = transactionIdOf(request);
+  const status = await broker.transactions.join(
+    id,
+    connection.principal.id,
+    topic.queue.address.journal,
+    ({ participant, part }) => participant.ack(part, { logId: log.id, cursor: cursor.name, offsets }, below),
+  );
+  if (status?.state !== 'open') throw endedError(id, status);
+}
+
+/** For an id whose messages the consumer does not hold, as after it has connected again. */
+async function offsetsOf(subscriber: Subscriber, { entry: wireEntry, ackSet }: MessageId): Promise<number[]> {
+  const entry = wireEntry.toNumber();
+  const span = ((await endOfEntry(subscriber.topic.queue.log, entry)) ?? entry + 1) - entry;
+  const isPart = ackSet.some((word) => !word.isZero());
+  // On Key_Shared a batch may have been put together for a consumer. On Shared its first message may have come alone.
+  if (subscriber.type === 'Key_Shared' ? isPart || span > 1 : subscriber.isShared && !isPart && span > 1)
+    throw conflict('the message was delivered before the consumer last connected, or has been acked');
+  if (span === 1 && isPart) throw unsupported('an ack of part of an encrypted batch in a transaction');
+  if (ackSet.length === 0 && subscriber.getsSingly(entry, span)) return [entry];
+  return Array.from({ length: span }, (_, index) => entry + index).filter((at) => !isUnacked(ackSet, at - entry));
+}
+
+function conflict(reason: string): PulsarError {
+  return new PulsarError(ServerError.transactionConflict, reason);
+}
