@@ -37,6 +37,7 @@ import { type Binding, DELAYED_TYPE, Exchange, type ExchangeDefinition } from '.
 import type { LogDirectory } from './topology/log-directory.ts';
 import { RemovalWatches } from './topology/removal-watches.ts';
 import { isDurableStream, StoredTopology } from './topology/stored-topology.ts';
+import type { Transactions } from './transactions/transactions.ts';
 
 /** How many words of routing keys the censuses of one virtual host's exchanges may hold together. */
 const MOST_CENSUS_NODES = 50_000;
@@ -52,6 +53,7 @@ interface HostParts {
   readonly logDirectory: LogDirectory<VirtualHost>;
   readonly catalogs: Catalogs;
   readonly events: Events<Queue>;
+  readonly transactions: Transactions;
 }
 
 export interface HostSettings {
@@ -90,6 +92,7 @@ export class VirtualHost implements Counted {
   readonly held: HeldMessages;
   readonly narrowings: Narrowings;
   readonly topics: Topics;
+  readonly transactions: Transactions;
   readonly permissions: Permissions;
   readonly policies: Policies;
   /** The key is the component, a space, and the name. */
@@ -116,6 +119,7 @@ export class VirtualHost implements Counted {
     this.name = name;
     this.capacity = capacity;
     this.events = parts.events;
+    this.transactions = parts.transactions;
     this.topologyLock = cluster;
     this.placement = cluster.placement;
     this.space = storage.context;

@@ -76,6 +76,8 @@ export interface ConsumerHandle extends Pick<ConsumerOptions, 'name' | 'prefetch
   readonly madeSubscription: boolean;
   /** How many messages wait for a consumer. */
   readonly ready: number;
+  /** Set if the queue's log is on the disk of another node, and that node has been lost. It may have reused the offsets. */
+  readonly isLost?: boolean;
   /** The journal in which the consumer's acks become durable. */
   readonly store: Pick<Writable, 'synced'>;
   wake(): void;

@@ -276,14 +276,16 @@ export class Subscription {
   /** An abort counts as a failure where consumers compete, as in Pulsar. A message that a consumer still holds stays there. */
   endHoldingBack(offsets: OffsetSet, isCommitted: boolean): void {
     if (isCommitted) {
+      const { withdrawn } = this.#removals;
       for (const [from, to] of offsets.ranges()) this.#remove(from, to, 'ack');
-      this.#traffic.ack += offsets.size;
+      this.#traffic.ack += withdrawn - this.#removals.withdrawn;
       return;
     }
     const isFailure = this.rules.singleActive === undefined && this.rules.dispatch !== 'exclusive';
     const now = this.#host.clock.now();
     for (const offset of offsets)
-      if (this.#removals.endWithdrawal(offset)) this.#requeues.take(offset, isFailure, now, this.#pump.dispatcher);
+      if (this.#removals.endWithdrawal(offset))
+        this.#requeues.take(offset, isFailure, now, this.#pump.dispatcher);
     this.#wakeup.soon();
   }
 

@@ -217,7 +217,7 @@ test('requests that span journals, or that a move overtakes, lose nothing', asyn
     for (const [full, home] of Object.entries({ near: a, far: b })) {
       await home.declare(`full-${full}`, 'classic', { 'x-max-length': 0, 'x-overflow': 'reject-publish' });
       await publish(a.channel, '', 'in', ['one']);
-      await assert.rejects((await passOn(a, 'in', `full-${full}`)).commit(), /partial tx completion/);
+      await assert.rejects((await passOn(a, 'in', `full-${full}`)).commit(), /rolled back: .* is full/);
       assert.deepEqual(bodies(await drain(a.channel, 'in')), ['one']);
     }
   });

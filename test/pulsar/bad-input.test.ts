@@ -88,25 +88,6 @@ test('a batch with fewer messages than it says does not stall a key-shared subsc
   await until(() => site.vhost.queues.get('t').account.unacked === 4);
 });
 
-test('transactions are refused at once, and the connection goes on', async (t) => {
-  const { client, producer } = await open(t);
-  const refusal = { code: NOT_ALLOWED, message: /transactions/ };
-  for (const command of [
-    'coordinator',
-    'newTransaction',
-    'addPartition',
-    'addSubscription',
-    'endTransaction',
-  ])
-    await assert.rejects(client.request(command, {}), refusal);
-  await assert.rejects(
-    client.request('partitions', { topic: 'persistent://pulsar/system/transaction_coordinator_assign' }),
-    refusal,
-  );
-  assert.equal((await producer.send(entryOf('m', { transaction: 1 }))).error, NOT_ALLOWED);
-  await assert.rejects((await client.consumer('t')).ack([], { transaction: 1 }), refusal);
-});
-
 test('commands for a consumer that is not there are refused or ignored', async (t) => {
   const { client, producer } = await open(t);
   client.send('flow', { consumerId: 99, permits: 1 });

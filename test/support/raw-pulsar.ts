@@ -96,11 +96,28 @@ export class RawPulsar {
     const producerId = ++this.#lastId;
     const success = await this.request('producer', { topic, producerId, ...options });
     let next = 0;
-    const send = (entry, sequenceId = next++) => {
-      this.send('send', { producerId, sequenceId }, entry);
+    const send = (entry, sequenceId = next++, more = {}) => {
+      this.send('send', { producerId, sequenceId, ...more }, entry);
       return this.take((command) => command.producerId?.toNumber() === producerId);
     };
     return { id: producerId, success, send };
+  }
+
+  /** Begins a transaction. */
+  async transaction(timeoutMs = 60_000) {
+    const { leastBits, mostBits } = await this.request('newTransaction', { timeoutMs });
+    return this.resume({ leastBits, mostBits });
+  }
+
+  /** A transaction that any connection of the same user has begun. */
+  resume(id) {
+    return {
+      id,
+      send: (producer, entry, sequenceId) => producer.send(entry, sequenceId, id),
+      ack: (consumer, entries, more) => consumer.ack(entries, { ...id, ...more }),
+      commit: () => this.request('endTransaction', { ...id, aborts: false }),
+      abort: () => this.request('endTransaction', { ...id, aborts: true }),
+    };
   }
 
   async consumer(topic, { type = 'Exclusive', subscription = 'sub', permits = 1000, ...options } = {}) {

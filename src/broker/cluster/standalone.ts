@@ -30,7 +30,8 @@ export class Standalone implements Cluster, Placement {
       await storage.resumeLog(address.id, durability, address.journal);
     // `HeldMessages.restore` gives each log its own durability, and counts the transient messages that are lost.
     for (const { log } of heldLogsIn(this.journal(SHARED_JOURNAL))) await storage.resumeLog(log.id, 'all');
-    for (const { name, logs } of storage.stores) if (logs.has(OWN_LOG)) await storage.resumeLog(OWN_LOG, 'all', name);
+    for (const { name, logs } of storage.stores)
+      if (logs.has(OWN_LOG)) await storage.resumeLog(OWN_LOG, 'all', name);
     await storage.begin();
   }
 

@@ -63,10 +63,10 @@ export class Narrowing {
 
   constructor(queue: Queue, exchange: string, held: HeldMessages) {
     const label = { reason: 'missed', exchange, queue: queue.name } as const;
-    const forListedKeys = new MissedTarget(queue, held.handleFor({ ...label, variant: 'listed' }));
+    const forListedKeys = new MissedTarget(queue, { ...label, variant: 'listed' }, held);
     this.queue = queue;
     this.exchange = exchange;
-    this.missedTarget = new MissedTarget(queue, held.handleFor(label), forListedKeys);
+    this.missedTarget = new MissedTarget(queue, label, held, forListedKeys);
     this.missed = held.isHere ? new MissedMessages(held, exchange, queue.name) : undefined;
   }
 

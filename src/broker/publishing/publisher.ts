@@ -11,7 +11,7 @@ import type { Connection } from '../connections.ts';
 import type { SessionEvents } from '../events/session-events.ts';
 import type { Intake } from '../statistics.ts';
 import type { Exchange } from '../topology/exchange.ts';
-import { ResendReceipt } from './resend-receipt.ts';
+import { DeliveringReceipt } from './delivering-receipt.ts';
 import type { RoutingOutcome, Router } from './router.ts';
 
 /** What a publisher needs of its session. */
@@ -78,7 +78,7 @@ export class Publisher {
     const { router, isTracing } = this.#session.vhost;
     const plan = router.enter(exchange, message, this.#producerOf(message), receipt);
     const outcome =
-      receipt instanceof ResendReceipt
+      receipt instanceof DeliveringReceipt
         ? receipt.deliver(router, plan, message)
         : router.deliver(plan, message, receipt);
     intake.add(message.bodySize);
@@ -89,7 +89,9 @@ export class Publisher {
       intake.drop_unroutable++;
       // A link loses nothing, not even a transient message.
       const isFromLink = this.#session.connection?.transport.peerHost === IN_PROCESS;
-      router.setAside(exchange.name, plan, message, receipt, isFromLink);
+      if (receipt instanceof DeliveringReceipt)
+        receipt.setAside(router, exchange.name, plan, message, isFromLink);
+      else router.setAside(exchange.name, plan, message, receipt, isFromLink);
     }
     if (isTracing) this.#session.events.tracePublish(message, plan.names, channel);
     return outcome;

@@ -1,5 +1,5 @@
 import type { Message } from '../../message/message.ts';
-import { Receipt } from '../../storage/log/destination.ts';
+import { DeliveringReceipt } from './delivering-receipt.ts';
 import type { RoutingOutcome, Plan, Router } from './router.ts';
 
 /** Twice what a link keeps unconfirmed. Forgetting a message costs no more than a duplicate. */
@@ -13,7 +13,7 @@ const NO_QUEUES: readonly string[] = [];
  * While a queue on this node is full, no queue gets the message. A queue on another node refuses only after the others
  * have their copies, so those queues are remembered, and left out when the publisher says that it is resending.
  */
-export class ResendReceipt extends Receipt {
+export class ResendReceipt extends DeliveringReceipt {
   override mustArrive = true;
   /** By a message's mark: the queues that have their copy of a message that was refused, or may yet be. */
   readonly #takers = new Map<number, readonly string[]>();
@@ -30,7 +30,6 @@ export class ResendReceipt extends Receipt {
     this.#takers.delete(mark);
   }
 
-  /** Takes the place of `Router.deliver` for this publisher. */
   deliver(router: Router, whole: Plan, message: Message): RoutingOutcome {
     const earlier = this.#earlierTakers;
     this.#earlierTakers = NO_QUEUES;

@@ -145,7 +145,12 @@ export class Router {
   }
 
   /** The label under which `setAside` would hold the message. */
-  labelIfHeld(exchangeName: string, plan: Plan | undefined, message: Message, evenIfTransient: boolean): HeldLabel | undefined {
+  labelIfHeld(
+    exchangeName: string,
+    plan: Plan | undefined,
+    message: Message,
+    evenIfTransient: boolean,
+  ): HeldLabel | undefined {
     const isWorthHolding = evenIfTransient || (message.flags & MessageFlag.transient) === 0;
     const exchange = this.findExchange(exchangeName);
     if (!(exchange?.holdsUnroutable ?? isWorthHolding)) return undefined;

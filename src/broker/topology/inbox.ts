@@ -2,6 +2,8 @@ import type { Message } from '../../message/message.ts';
 import { Route, type RouteTarget } from '../../routing/route.ts';
 import type { LogHandle } from '../../storage/log/destination.ts';
 import type { LogAddress } from '../cluster/journals.ts';
+import type { HeldLabel } from '../held/held-log.ts';
+import type { HeldMessages } from '../held/held-messages.ts';
 
 let serials = 0;
 
@@ -48,14 +50,21 @@ export abstract class Inbox extends RouteEndpoint {
 /** Where a queue's lost bindings lead. It takes the messages whose route does not include the queue itself. */
 export class MissedTarget extends RouteEndpoint {
   readonly queue: Inbox;
+  readonly label: HeldLabel;
   readonly handle: LogHandle;
   /** The target that takes over for the keys that a rebind listed as dropped. On that target, this field is undefined. */
   readonly forListedKeys: MissedTarget | undefined;
 
-  constructor(queue: Inbox, handle: LogHandle, forListedKeys?: MissedTarget) {
+  constructor(
+    queue: Inbox,
+    label: HeldLabel,
+    held: Pick<HeldMessages, 'handleFor'>,
+    forListedKeys?: MissedTarget,
+  ) {
     super(queue.name);
     this.queue = queue;
-    this.handle = handle;
+    this.label = label;
+    this.handle = held.handleFor(label);
     this.forListedKeys = forListedKeys;
   }
 }

@@ -78,7 +78,10 @@ export class Coordinator {
     checkRoom('transactions', this.#unfinished.size, 'the broker');
     checkRoom('transactions', this.#countsByOwner.get(owner) ?? 0, `user '${user}'`, CAPACITY_OF_USER);
     // Ids follow the time, so that they are not given again after a backup has been restored.
-    const id = Math.max(Number(this.#log.note(LAST_ID_NOTE) ?? 0) + 1, 1000 * Math.floor(wallTime(this.#clock)));
+    const id = Math.max(
+      Number(this.#log.note(LAST_ID_NOTE) ?? 0) + 1,
+      1000 * Math.floor(wallTime(this.#clock)),
+    );
     this.#log.setNoteLater(LAST_ID_NOTE, String(id));
     const transaction = this.#track({ ...request, id, openedAt: this.#clock.now(), state: 'open' });
     this.#save(transaction, {});
@@ -87,7 +90,11 @@ export class Coordinator {
   }
 
   /** If the transaction is open, the journals may take parts of it. Resolves with `undefined` unless it is the owner's. */
-  async enlist(id: number, owner: string, journals: readonly string[]): Promise<TransactionStatus | undefined> {
+  async enlist(
+    id: number,
+    owner: string,
+    journals: readonly string[],
+  ): Promise<TransactionStatus | undefined> {
     const transaction = this.#find(id, owner);
     if (transaction === undefined) return this.#outcomeOf(id, owner);
     const all = new Set([...transaction.record.journals, ...journals]);
@@ -179,7 +186,10 @@ export class Coordinator {
       isDone = ends.every(Boolean);
     } catch (error) {
       if (!this.#isClosed)
-        this.store.context.logger.warn({ id, cause: describeError(error) }, 'cannot finish a transaction yet');
+        this.store.context.logger.warn(
+          { id, cause: describeError(error) },
+          'cannot finish a transaction yet',
+        );
     }
     if (this.#isClosed) return;
     if (isDone) return this.#keepOutcome(record);

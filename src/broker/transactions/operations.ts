@@ -1,12 +1,7 @@
 // A transaction's sends and acks as its journal's own log stores them, until the transaction ends.
 import { LogReader } from '../../storage/log/log-reader.ts';
 import type { Log } from '../../storage/log/log.ts';
-import {
-  MESSAGE_HEADER_SIZE,
-  messageFlags,
-  messageSpan,
-  type Payload,
-} from '../../storage/log/records.ts';
+import { MESSAGE_HEADER_SIZE, messageFlags, messageSpan, type Payload } from '../../storage/log/records.ts';
 import { ByteReader } from '../../support/bytes/byte-reader.ts';
 import { ByteWriter } from '../../support/bytes/byte-writer.ts';
 import { OffsetSet } from '../../support/collections/offset-set.ts';
@@ -42,7 +37,10 @@ export function encodeOperation(id: number, operation: Operation, now: number): 
   const writer = new ByteWriter().u8(NO_FORMAT).varint(id);
   if (isSend(operation)) {
     const { record, ...details } = operation;
-    writer.u8(Kind.send).longBytes(Buffer.from(JSON.stringify(details))).bytes(record);
+    writer
+      .u8(Kind.send)
+      .longBytes(Buffer.from(JSON.stringify(details)))
+      .bytes(record);
   } else {
     writer.u8(Kind.ack).varint(operation.logId).longBytes(Buffer.from(operation.cursor));
     operation.offsets.writeTo(writer);
@@ -52,7 +50,12 @@ export function encodeOperation(id: number, operation: Operation, now: number): 
 
 /** The message of a send, which arrives in its logs at the commit. */
 export function messageOf({ record }: Send, now: number): Payload {
-  return payloadOf(record.subarray(MESSAGE_HEADER_SIZE), messageFlags(record, 0), messageSpan(record, 0), now);
+  return payloadOf(
+    record.subarray(MESSAGE_HEADER_SIZE),
+    messageFlags(record, 0),
+    messageSpan(record, 0),
+    now,
+  );
 }
 
 /** Reads the operations at these offsets, in order. */
@@ -77,8 +80,13 @@ export async function readOperations(
 function decodeOperation(fields: ByteReader, end: number): Operation {
   const kind = fields.u8();
   if (kind === Kind.ack)
-    return { logId: fields.varint(), cursor: fields.longBytes().toString(), offsets: OffsetSet.readFrom(fields) };
-  if (kind !== Kind.send) throw new MalformedError(`a transaction has an operation of the unknown kind ${kind}`);
+    return {
+      logId: fields.varint(),
+      cursor: fields.longBytes().toString(),
+      offsets: OffsetSet.readFrom(fields),
+    };
+  if (kind !== Kind.send)
+    throw new MalformedError(`a transaction has an operation of the unknown kind ${kind}`);
   return {
     ...(JSON.parse(fields.longBytes().toString()) as Omit<Send, 'record'>),
     // The block's buffer is valid only in this turn.

@@ -11,7 +11,15 @@ import type { HeldMessages } from '../held/held-messages.ts';
 import { lastSequenceOf, recordSequence } from '../publishing/deduplication.ts';
 import { Queue } from '../queues/queue.ts';
 import type { LogDirectory } from '../topology/log-directory.ts';
-import { type Ack, encodeOperation, isSend, messageOf, type Operation, readOperations, type Send } from './operations.ts';
+import {
+  type Ack,
+  encodeOperation,
+  isSend,
+  messageOf,
+  type Operation,
+  readOperations,
+  type Send,
+} from './operations.ts';
 import { Part, type PublishListener, sizeOf } from './part.ts';
 import type { TransactionContents } from './status.ts';
 
@@ -116,7 +124,10 @@ export class Participant {
   /** Takes all of the request or none of it, and takes it once however often it comes. */
   prepare(part: Part, { sends, acks: listed }: PartRequest): void {
     if (part.operations.size > 0) return;
-    const acks = listed.map((ack) => ({ ...ack, offsets: setOf(ack.offsets) }));
+    // As outside a transaction, an ack for a queue or subscription that has been deleted does nothing.
+    const acks = listed
+      .filter(({ logId, cursor }) => this.#queueAt(logId)?.log.cursor(cursor) !== undefined)
+      .map((ack) => ({ ...ack, offsets: setOf(ack.offsets) }));
     const operations = [...sends, ...acks];
     this.#checkHasRoom(
       operations.reduce((bytes, operation) => bytes + sizeOf(operation), 0),
@@ -176,7 +187,8 @@ export class Participant {
   #note(part: Part, operation: Operation, offset: number): void {
     part.add(operation, offset);
     this.#operations++;
-    if (!isSend(operation)) this.store.logs.get(operation.logId)?.addPendingAcks(operation.cursor, operation.offsets);
+    if (!isSend(operation))
+      this.store.logs.get(operation.logId)?.addPendingAcks(operation.cursor, operation.offsets);
   }
 
   /** After a failed read the part stays, closed, for the coordinator's next try. */
@@ -202,7 +214,10 @@ export class Participant {
     for (const [offset, send] of sends) {
       const key = JSON.stringify(send.targets);
       if (!destinations.has(key))
-        destinations.set(key, new Destination(send.targets.flatMap((target) => this.#handleFor(target) ?? [])));
+        destinations.set(
+          key,
+          new Destination(send.targets.flatMap((target) => this.#handleFor(target) ?? [])),
+        );
       const message = messageOf(send, now);
       destinations.get(key)!.append(message);
       this.#recordSequence(send);
@@ -223,7 +238,8 @@ export class Participant {
       log?.deletePendingAcks(ack.cursor, ack.offsets);
       const subscription = this.#subscriptionOf(ack);
       if (subscription !== undefined) subscription.endHoldingBack(ack.offsets, isCommitted);
-      else if (isCommitted) for (const range of ack.offsets.ranges()) log?.cursor(ack.cursor)?.ackRange(...range);
+      else if (isCommitted)
+        for (const range of ack.offsets.ranges()) log?.cursor(ack.cursor)?.ackRange(...range);
     }
     for (const range of part.operations.ranges()) this.#log.retained.ackRange(...range);
     this.#operations -= part.operations.size;

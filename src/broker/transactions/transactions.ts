@@ -14,11 +14,13 @@ import {
 } from '../../support/errors.ts';
 import type { Cluster } from '../cluster/cluster.ts';
 import { checkUpgraded, FeatureLevel } from '../cluster/feature-level.ts';
+import { isOpenHere } from '../cluster/journals.ts';
 import { NodeMethods } from '../cluster/node-methods.ts';
 import { lastSequenceOf } from '../publishing/deduplication.ts';
 import { Coordinator } from './coordinator.ts';
 import type { Part } from './part.ts';
 import { Participant, type ParticipantContext, type PartRequest } from './participant.ts';
+import type { PendingCommit } from './pending-commit.ts';
 import {
   describeEnd,
   isCommit,
@@ -37,6 +39,7 @@ const RETRY_MS = 100;
 interface Context extends ParticipantContext {
   readonly clock: Clock;
   readonly cluster: Cluster;
+  readonly storage: { readonly storeCount: number };
 }
 
 export type OpenTransaction = TransactionRecord & TransactionContents;
@@ -177,16 +180,36 @@ export class Transactions {
     return { state: 'open' };
   }
 
+  /** False if every commit is atomic by itself, or if some node of the cluster could not take part in two phases. */
+  get canSpanJournals(): boolean {
+    const { cluster, storage } = this.#context;
+    return cluster.isShared ? cluster.featureLevel !== FeatureLevel.first : storage.storeCount > 1;
+  }
+
   /**
-   * Commits parts that are known in full, by journal, all or none. `check` may refuse the commit once they are prepared.
+   * Whether a commit is atomic with no coordinator. Sends with acks are so only on this node's own disk, since elsewhere
+   * a move may have given the acked messages to another consumer.
+   */
+  isAtomicAtOnce({ journals: [journal, other], sendCount, cursorCount }: PendingCommit): boolean {
+    const { cluster } = this.#context;
+    if (journal === undefined || other !== undefined) return other === undefined;
+    if (!cluster.isShared || journal === cluster.placement.homeJournal || sendCount + cursorCount === 1)
+      return true;
+    return cursorCount === 0 && isOpenHere(cluster, journal);
+  }
+
+  /**
+   * Commits in all journals or in none. `check` may refuse the commit once the journals are prepared.
    * A refusal as `unavailable` leaves the outcome unknown, and any other refusal means that nothing was done.
    */
-  async commitParts(
+  async commit(
     request: Omit<TransactionRequest, 'timeoutMs' | 'journals'>,
-    parts: ReadonlyMap<string, PartRequest>,
+    pending: PendingCommit,
     check: () => void,
   ): Promise<void> {
-    const { owner } = request;
+    const [{ owner }, parts] = [request, pending.toParts()];
+    // The routes must be durable, and the journals' owners must know of the queues.
+    await this.#context.cluster.synced();
     const id = await this.begin({ ...request, timeoutMs: PREPARING_TIMEOUT_MS, journals: [...parts.keys()] });
     try {
       await Promise.all(
@@ -195,10 +218,13 @@ export class Transactions {
       check();
     } catch (error) {
       await this.end(id, owner, false);
-      throw error;
+      throw error instanceof RefusedError
+        ? preconditionFailed(`the transaction was rolled back: ${error.message}`)
+        : error;
     }
     const status = await this.end(id, owner, true);
-    if (status === undefined) throw new RefusedError('unavailable', `the outcome of transaction ${id} is unknown`);
+    if (status === undefined)
+      throw new RefusedError('unavailable', `the outcome of transaction ${id} is unknown`);
     if (!isCommit(status)) throw preconditionFailed(describeEnd(id, status));
   }
 
@@ -212,7 +238,9 @@ export class Transactions {
       if (this.#isGone(journal) || this.#isDown(journal)) return;
       const members = open.filter(({ journals }) => journals.includes(journal));
       const ids = members.map(({ id }) => id);
-      for (const [index, { sends, acks }] of (await this.#call(journal, 'contents', journal, ids)).entries()) {
+      for (const [index, { sends, acks }] of (
+        await this.#call(journal, 'contents', journal, ids)
+      ).entries()) {
         for (const send of sends) members[index].sends.push(send);
         for (const ack of acks) members[index].acks.push(ack);
       }
@@ -240,7 +268,10 @@ export class Transactions {
     return this.#context.cluster.placement.heldJournal;
   }
 
-  #askCoordinator<Name extends keyof Methods>(name: Name, ...parameters: Parameters<Methods[Name]>): Result<Name> {
+  #askCoordinator<Name extends keyof Methods>(
+    name: Name,
+    ...parameters: Parameters<Methods[Name]>
+  ): Result<Name> {
     return this.#call(this.#coordinatorJournal, name, ...parameters);
   }
 
@@ -304,7 +335,8 @@ export class Transactions {
 
   #participantOf(journal: string): Participant {
     const store = this.#storeOf(journal);
-    if (!this.#participants.has(store)) this.#participants.set(store, new Participant(journal, store, this.#context));
+    if (!this.#participants.has(store))
+      this.#participants.set(store, new Participant(journal, store, this.#context));
     return this.#participants.get(store)!;
   }
 

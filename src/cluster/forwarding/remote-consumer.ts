@@ -36,6 +36,7 @@ export class RemoteConsumer implements ConsumerHandle {
   firstOffset = 0;
   madeSubscription = false;
   ready = 0;
+  isLost = false;
   /** While this returns a promise, deliveries wait on this node, and count as neither acked nor passed on. */
   awaitedByDeliveries: () => Promise<unknown> | undefined = () => undefined;
 

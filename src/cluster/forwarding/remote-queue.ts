@@ -66,13 +66,13 @@ export class RemoteQueue extends Queue {
       room: consumer.tellRoom(),
       request: { ...rest, arguments: encodeTable(table) },
     };
-    await this.#owner.track(this.#call('take', take).then((call) => consumer.begin(call)));
+    await this.#owner.track(this.#call('take', take).then((call) => this.#begin(consumer, call)));
     return consumer;
   }
 
   async get(autoAck: boolean, recipient: Recipient): Promise<boolean> {
     const consumer = this.#consumerFor({ name: '', prefetch: 1, autoAck, exclusive: false }, recipient);
-    const wasServed = await consumer.begin(await this.#call('take', { autoAck, room: 1 }));
+    const wasServed = await this.#begin(consumer, await this.#call('take', { autoAck, room: 1 }));
     consumer.cancel();
     return wasServed;
   }
@@ -96,6 +96,11 @@ export class RemoteQueue extends Queue {
         .then((call) => call?.ended)
         .catch(unlessMoved);
     return new RemoteConsumer(options, recipient, { synced }, this.context.clock);
+  }
+
+  #begin(consumer: RemoteConsumer, call: Parameters<RemoteConsumer['begin']>[0]): Promise<boolean> {
+    if (this.#owner.home !== undefined) call.ended.catch(() => (consumer.isLost = true));
+    return consumer.begin(call);
   }
 
   async #ask<Answer>(kind: string, conditions?: DeleteConditions): Promise<Answer> {

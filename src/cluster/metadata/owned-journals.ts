@@ -8,12 +8,7 @@ import { describeError, EjectedError, MovedError, StorageError } from '../../sup
 import { JournalSegments } from '../jetstream/journal-segments.ts';
 import { StreamJournal } from '../jetstream/stream-journal.ts';
 import type { NodeParts } from '../parts.ts';
-import {
-  type JournalEpoch,
-  homeJournalOf,
-  kindOfJournal,
-  type Ownership,
-} from './registry.ts';
+import { type JournalEpoch, homeJournalOf, kindOfJournal, type Ownership } from './registry.ts';
 
 const REOPEN_MS = { first: 500, longest: 2000 };
 const STILL_WRITING = 'still-writing';

@@ -71,7 +71,8 @@ const INCREMENTAL = defineRoute({
 export function addBackupRoutes(api: KeywayApi, { broker }: HttpContext): void {
   const { clock, cluster, storage, transactions } = broker;
   const { requests } = cluster;
-  const backups = requests && new ClusterBackups({ clock, cluster, requests, transactions, topology: storage.topology });
+  const backups =
+    requests && new ClusterBackups({ clock, cluster, requests, transactions, topology: storage.topology });
   api.openapi(WHOLE, (c) => answer(c, ''));
   api.openapi(INCREMENTAL, async (c) => answer(c, await c.req.text()));
 

@@ -14,7 +14,9 @@ const IN_QUEUE = { vhost: z.string(), queue: z.string(), messages: z.int() };
 const Transaction = component('Transaction', {
   id: z.string().describe("A decimal number. Pulsar's clients show it as (0,ID)"),
   user: z.string(),
-  protocol: z.string().describe('`pulsar`, or `amqp` for a commit that spans journals'),
+  protocol: z
+    .string()
+    .describe("The client's protocol. Only Pulsar's transactions are listed before their commit"),
   state: z
     .enum(['open', 'committing', 'aborting'])
     .describe('After `open`, the outcome is decided, and some journal has yet to carry it out'),
@@ -22,7 +24,9 @@ const Transaction = component('Transaction', {
   expiresAt: z.iso.datetime().describe('When the transaction is aborted if it is still open'),
   sends: z.array(z.object(IN_QUEUE)).describe('Messages that no reader sees before the commit'),
   acks: z
-    .array(z.object({ ...IN_QUEUE, subscription: z.string().describe('Empty for a classic or quorum queue') }))
+    .array(
+      z.object({ ...IN_QUEUE, subscription: z.string().describe('Empty for a classic or quorum queue') }),
+    )
     .describe('Messages that go to no consumer unless the transaction is aborted'),
 });
 
@@ -31,7 +35,8 @@ export type TransactionJson = z.infer<typeof Transaction>;
 const list = defineRoute({
   method: 'get',
   path: '/transactions',
-  summary: "The transactions that have not ended: everyone's for a monitoring user, and otherwise the user's own",
+  summary:
+    "The transactions that have not ended: everyone's for a monitoring user, and otherwise the user's own",
   responses: { 200: json('The oldest first', z.array(Transaction)) },
 });
 
@@ -48,7 +53,9 @@ export function addTransactionRoutes(api: KeywayApi, { broker }: HttpContext): v
   api.openapi(list, async (c) => {
     const { principal } = c.var;
     const all = await transactions.list();
-    const visible = hasRole(principal, 'monitoring') ? all : all.filter(({ owner }) => owner === principal.id);
+    const visible = hasRole(principal, 'monitoring')
+      ? all
+      : all.filter(({ owner }) => owner === principal.id);
     return c.json(
       visible.map((transaction) => describe(transaction, clock)),
       200,

@@ -14,6 +14,8 @@ export interface Holder {
   readonly handle: ConsumerHandle | undefined;
   /** Absent for a delivery that the client fetched. */
   readonly consumer: ClientConsumer | undefined;
+  /** The queue of a delivery that the client fetched. */
+  readonly fetchedFrom?: Queue;
   readonly timeoutMs: number;
 }
 

@@ -5,7 +5,7 @@ import type { ObjectStore } from '../../storage/archive/object-store.ts';
 import type { StorageSizes } from '../../storage/context.ts';
 import type { Disk } from '../../storage/journal/file/disk.ts';
 import { FileVolume, IDENTITY } from '../../storage/journal/file/file-volume.ts';
-import type { Durability, Log } from '../../storage/log/log.ts';
+import { type Durability, type Log, OWN_LOG } from '../../storage/log/log.ts';
 import {
   AUDIT_JOURNAL,
   isExtraJournal,
@@ -161,6 +161,7 @@ class Check {
     const durabilityOf = (log: Log): Durability => {
       const owner = owners.get(log.id) ?? (journal === SHARED_JOURNAL ? ownerOfHeldLog(log) : undefined);
       if (owner !== undefined) owners.set(log.id, owner);
+      if (log.id === OWN_LOG) return 'all';
       // A node of a cluster keeps only classic queues on its disk.
       return owner?.durability ?? (this.#topology === undefined ? 'persistent' : 'all');
     };
@@ -177,7 +178,14 @@ class Check {
       for (const each of findings.values()) {
         // A log with no owner belongs to a deleted or transient queue, unless damage took the owner's record.
         const isOrphan =
-          !owners.has(each.id) && each.kept > 0 && (this.#isTopologyDamaged || logs.hasLostAcks);
+          !owners.has(each.id) &&
+          each.id !== OWN_LOG &&
+          each.kept > 0 &&
+          (this.#isTopologyDamaged || logs.hasLostAcks);
+        if (each.id === OWN_LOG && each.lost.length > 0)
+          report.notes.push(
+            `the damage in ${scan.directory} has taken sends or acks of open transactions: abort them all`,
+          );
         this.#addFindings(each, isOrphan ? this.#adopt(journal, each) : owners.get(each.id));
       }
       if (logs.hasLostAcks) {

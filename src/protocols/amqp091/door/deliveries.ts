@@ -111,7 +111,7 @@ export class Deliveries {
       deliver: (consumer, delivery) => {
         const message = toAmqp(delivery.message);
         const tag = this.#track(
-          { handle: consumer, consumer: undefined, timeoutMs: queue.consumerTimeoutMs },
+          { handle: consumer, consumer: undefined, fetchedFrom: queue, timeoutMs: queue.consumerTimeoutMs },
           delivery,
         );
         sender.getOk(this.#channel, tag, delivery.redelivered, message, consumer.ready);

@@ -1,8 +1,10 @@
 import type { Exchange } from '../../../broker/topology/exchange.ts';
+import { SMALL_TRANSACTION_BYTES } from '../../../broker/transactions/participant.ts';
+import { PendingCommit } from '../../../broker/transactions/pending-commit.ts';
 import { Consumer, type ConsumerHandle } from '../../../delivery/consumer.ts';
 import { Receipt } from '../../../storage/log/destination.ts';
 import type { Log } from '../../../storage/log/log.ts';
-import { unlessMoved } from '../../../support/errors.ts';
+import { preconditionFailed, unlessMoved } from '../../../support/errors.ts';
 import type { Holder } from '../../shared/client-consumer.ts';
 import type { UnackedEntry } from '../../shared/unacked.ts';
 import type { AmqpMessage } from '../format/amqp-message.ts';
@@ -13,8 +15,6 @@ import { holdBytes } from './incoming.ts';
 
 /** What keeping a message costs beyond its own bytes. */
 const BYTES_PER_PUBLISH = 512;
-/** A transaction up to this size waits for a full disk as a publish does. */
-const SMALL_BYTES = 64 << 10;
 
 export interface PendingPublish {
   readonly exchange: Exchange;
@@ -54,20 +54,30 @@ export class Transaction {
     });
   }
 
-  /** Makes the publishes in this turn, and begins the next transaction. Resolves when all is durable. */
+  /** Routes the publishes in this turn, and begins the next transaction. Resolves when all is durable. */
   commit(route: (publish: PendingPublish, receipt: Receipt) => void): Promise<void> {
-    const [publishes, answers, receipt] = [this.#publishes, this.#answers, new Receipt(true)];
+    const [publishes, answers] = [this.#publishes, this.#answers];
     const { rights, vhost } = this.#context.session;
     // The user's rights may have changed since the messages were published.
     for (const { exchange, message } of publishes) {
       if (rights.checkPublish(exchange)) rights.checkKeysOf(message, exchange);
     }
     // Nothing was written while the transaction grew, so no alarm has had the chance to stop its publishes.
-    if (this.#heldBytes > Math.max(SMALL_BYTES, vhost.space.roomBytes / 2))
+    if (this.#heldBytes > Math.max(SMALL_TRANSACTION_BYTES, vhost.space.roomBytes / 2))
       throw new AmqpError('PRECONDITION_FAILED', 'the node is too low on disk for this transaction');
+    const { transactions, placement } = vhost;
+    const receipt = transactions.canSpanJournals
+      ? new PendingCommit(vhost.name, placement.heldJournal)
+      : new Receipt(true);
     for (const publish of publishes) route(publish, receipt);
     this.#reset();
-    return this.#complete(answers, receipt);
+    if (receipt instanceof PendingCommit) {
+      for (const answer of answers) addAck(receipt, answer);
+      if (!transactions.isAtomicAtOnce(receipt))
+        return this.#complete(answers, this.#commitAcross(answers, receipt));
+      receipt.storeAtOnce();
+    }
+    return this.#complete(answers, receipt.take(logInSoleJournalOf(answers)), receipt);
   }
 
   /** The messages that were answered become unacked again, and are not requeued. */
@@ -76,12 +86,25 @@ export class Transaction {
     this.#reset();
   }
 
-  /** Publishes to other journals are durable before the answers are applied, so a crash may repeat but never lose. */
-  async #complete(answers: readonly Answer[], receipt: Receipt): Promise<void> {
-    const publishedElsewhere = receipt.take(logInSoleJournalOf(answers));
+  /** Makes the publishes and the acks together, in whichever journals they are. */
+  #commitAcross(answers: readonly Answer[], pending: PendingCommit): Promise<void> {
+    const { rights, vhost, connection } = this.#context.session;
+    const { id: owner, name: user } = rights.principal;
+    return vhost.transactions.commit({ owner, user, protocol: connection!.protocol.name }, pending, () => {
+      if (answers.some(({ holder, verdict }) => verdict === 'ack' && holder.handle?.isLost))
+        throw preconditionFailed("the node of an acked message's queue has been lost since the delivery");
+    });
+  }
+
+  /** The answers are given to their consumers once what is `storing` is durable, or else in this turn. */
+  async #complete(
+    answers: readonly Answer[],
+    storing: Promise<unknown> | undefined,
+    receipt?: Receipt,
+  ): Promise<void> {
     try {
-      if (publishedElsewhere !== undefined) await publishedElsewhere;
-      if (receipt.hasRefusals) throw new AmqpError('PRECONDITION_FAILED', 'partial tx completion');
+      if (storing !== undefined) await storing;
+      if (receipt?.hasRefusals) throw new AmqpError('PRECONDITION_FAILED', 'partial tx completion');
     } catch (error) {
       for (const { holder, offset } of answers) this.#deliveries.settle(holder, offset, 'requeue');
       throw error;
@@ -89,7 +112,9 @@ export class Transaction {
     const stores = new Set<ConsumerHandle['store']>();
     for (const { holder, offset, verdict } of answers) {
       this.#deliveries.settle(holder, offset, verdict);
-      if (holder.handle !== undefined) stores.add(holder.handle.store);
+      // A commit across journals has made its acks durable.
+      if (holder.handle !== undefined && (receipt !== undefined || verdict !== 'ack'))
+        stores.add(holder.handle.store);
     }
     // Answers to deliveries from before a move do nothing, so their closed journal cannot fail the commit.
     await Promise.all(Array.from(stores, (store) => store.synced().catch(unlessMoved)));
@@ -101,6 +126,14 @@ export class Transaction {
     this.#publishes = [];
     this.#answers = [];
   }
+}
+
+/** A passing reader's ack is stored nowhere, and so is left out. */
+function addAck(pending: PendingCommit, { holder, offset, verdict }: Answer): void {
+  const queue = holder.consumer?.info.queue ?? holder.fetchedFrom;
+  const subscription = holder.consumer?.request.subscription;
+  if (verdict === 'ack' && queue !== undefined && subscription?.isDurable !== false)
+    pending.addAck(queue.address, subscription?.name ?? '', offset);
 }
 
 /** The log of the first answer, if the logs of all the answers are in one journal on this node. */

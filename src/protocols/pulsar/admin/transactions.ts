@@ -45,7 +45,9 @@ export function transactionRoutes(scope: Scope): Hono<Env> {
       // In spite of its name, Pulsar gives the timeout itself here.
       timeoutAt: timeoutMs,
       owner: user,
-      producedPartitions: Object.fromEntries(sends.map((send) => [nameOf(send), { aborted: state === 'aborting' }])),
+      producedPartitions: Object.fromEntries(
+        sends.map((send) => [nameOf(send), { aborted: state === 'aborting' }]),
+      ),
       ackedPartitions: Object.fromEntries(
         Array.from(ackedPartitions, ([topic, subscriptions]) => [topic, Object.fromEntries(subscriptions)]),
       ),
@@ -87,7 +89,8 @@ const wireIdOf = (id: number): string => `(0,${id})`;
 
 function checkCoordinator(c: Context<Env>): void {
   const coordinator = c.req.param('coordinator') ?? c.req.query('coordinatorId') ?? '0';
-  if (coordinator !== '0') throw new RefusedError('not-found', `there is no coordinator ${coordinator}, only 0`);
+  if (coordinator !== '0')
+    throw new RefusedError('not-found', `there is no coordinator ${coordinator}, only 0`);
 }
 
 function missing(c: Context<Env>): never {

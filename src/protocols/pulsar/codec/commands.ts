@@ -151,7 +151,16 @@ export const COMMAND_TABLE = {
       isReady: [6, 'bool'],
     },
   ],
-  send: [6, { producerId: id(1), sequenceId: id(2), ...transaction(4), highestSequenceId: [6, 'int64'], isMarker: [8, 'bool'] }],
+  send: [
+    6,
+    {
+      producerId: id(1),
+      sequenceId: id(2),
+      ...transaction(4),
+      highestSequenceId: [6, 'int64'],
+      isMarker: [8, 'bool'],
+    },
+  ],
   sendReceipt: [
     7,
     { producerId: id(1), sequenceId: id(2), messageId: [3, MESSAGE_ID], highestSequenceId: [4, 'int64'] },

@@ -9,7 +9,14 @@ import { describePartitions, listTopics, lookUp } from './discovery.ts';
 import { errorFieldsOf, ServerError } from './errors.ts';
 import { Producing } from './producing.ts';
 import { getSchema, addSchema, schemaOf } from './schemas.ts';
-import { asCoordinatorsRefusal, beginTransaction, checkCoordinator, endTransaction, enlistTopics, type WireTransaction } from './transactions.ts';
+import {
+  asCoordinatorsRefusal,
+  beginTransaction,
+  checkCoordinator,
+  endTransaction,
+  enlistTopics,
+  type WireTransaction,
+} from './transactions.ts';
 import { Watching } from './watching.ts';
 
 const LOOKUP_FAILED = 2;
@@ -95,10 +102,14 @@ export class Commands {
       case 'newTransaction':
         return this.#coordinate('newTransactionAnswer', body, () => beginTransaction(client, body));
       case 'addPartition':
-        return this.#coordinate('addPartitionAnswer', body, () => enlistTopics(client, body, body.topics, 'write'));
+        return this.#coordinate('addPartitionAnswer', body, () =>
+          enlistTopics(client, body, body.topics, 'write'),
+        );
       case 'addSubscription': {
         const topics = body.subscriptions.map(({ topic }) => topic);
-        return this.#coordinate('addSubscriptionAnswer', body, () => enlistTopics(client, body, topics, 'read'));
+        return this.#coordinate('addSubscriptionAnswer', body, () =>
+          enlistTopics(client, body, topics, 'read'),
+        );
       }
       case 'endTransaction':
         return this.#coordinate('endTransactionAnswer', body, () => endTransaction(client, body));

@@ -116,7 +116,9 @@ export class Producing {
         const success = { requestId, name: producer.name, schemaVersion, topicEpoch };
         if (!attachment.isAdmitted)
           return client.send('producerSuccess', { ...success, lastSequenceId: -1, isReady: false });
-        const last = topic.isDeduplicated ? client.broker.transactions.lastSequenceOf(topic.queue.log, producer.name) : -1n;
+        const last = topic.isDeduplicated
+          ? client.broker.transactions.lastSequenceOf(topic.queue.log, producer.name)
+          : -1n;
         const isAttached = (): boolean => this.#attached.get(id) === attachment;
         // The epoch fences the previous producer, and the sequence id says what need not be sent again. Both must be
         // durable before the client relies on them.
@@ -145,7 +147,13 @@ export class Producing {
   }
 
   /** The entry is `bytes[start, end)`. The next command must wait for any promise that this returns. */
-  send(request: CommandBody<'send'>, bytes: Buffer, start: number, end: number, now: number): Promise<void> | void {
+  send(
+    request: CommandBody<'send'>,
+    bytes: Buffer,
+    start: number,
+    end: number,
+    now: number,
+  ): Promise<void> | void {
     const client = this.#client;
     const { producerId, sequenceId, highestSequenceId } = request;
     const id = producerId.toNumber();
@@ -178,7 +186,12 @@ export class Producing {
     intake.routed += count;
     if (request.leastBits !== undefined) {
       const send = sendOf(attachment, request, viewBytes(bytes, start, end), metadata);
-      return sendInTransaction(client, (attachment.transactional ??= this.#transactional(id, attachment)), request, send);
+      return sendInTransaction(
+        client,
+        (attachment.transactional ??= this.#transactional(id, attachment)),
+        request,
+        send,
+      );
     }
     const { log } = topic.queue;
     let messageId = DROPPED;
@@ -319,7 +332,12 @@ function isResent(
   request: CommandBody<'send'>,
   metadata: Metadata,
 ): boolean {
-  return isDuplicate(topic.queue.log, producer.name, request.sequenceId.toBigInt(), lastSequenceIn(request, metadata));
+  return isDuplicate(
+    topic.queue.log,
+    producer.name,
+    request.sequenceId.toBigInt(),
+    lastSequenceIn(request, metadata),
+  );
 }
 
 /** A message's chunks share their sequence id, so only the last chunk records the id. */
@@ -330,7 +348,12 @@ function lastSequenceIn(request: CommandBody<'send'>, metadata: Metadata): bigin
 }
 
 /** A client that has lost a receipt sends the same bytes again, which a transaction takes once even without deduplication. */
-function sendOf({ topic, producer }: Attachment, request: CommandBody<'send'>, entry: Uint8Array, metadata: Metadata): Send {
+function sendOf(
+  { topic, producer }: Attachment,
+  request: CommandBody<'send'>,
+  entry: Uint8Array,
+  metadata: Metadata,
+): Send {
   const { id } = topic.queue.log;
   const record = new ByteWriter();
   writeRecord(record, new IncomingEntry(entry, metadata, 0));
@@ -339,7 +362,9 @@ function sendOf({ topic, producer }: Attachment, request: CommandBody<'send'>, e
     targets: [id],
     record: record.view(),
     resendKey: createHash('sha1').update(source).update(entry).digest('base64'),
-    sequence: topic.isDeduplicated ? { producer: producer.name, last: String(lastSequenceIn(request, metadata) ?? -1) } : undefined,
+    sequence: topic.isDeduplicated
+      ? { producer: producer.name, last: String(lastSequenceIn(request, metadata) ?? -1) }
+      : undefined,
   };
 }
 

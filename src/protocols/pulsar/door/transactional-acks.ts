@@ -49,7 +49,8 @@ async function storeAcks(
   let offsets = new OffsetSet();
   for (const id of request.messageIds) {
     const entry = id.entry.toNumber();
-    if (id.ledger.toNumber() !== log.id || entry < 0) throw conflict('the id is not that of a message of this topic');
+    if (id.ledger.toNumber() !== log.id || entry < 0)
+      throw conflict('the id is not that of a message of this topic');
     const isOneMessage = id.ackSet.length === 0 && !isCumulative && ACKS_BY_INDEX.test(details.clientVersion);
     if (isCumulative) subscriber.takeBelow(entry, (offset) => taken.add(offset));
     const held = subscriber.takeHeld(id, isOneMessage);
@@ -79,7 +80,9 @@ async function offsetsOf(subscriber: Subscriber, { entry: wireEntry, ackSet }: M
     throw conflict('the message was delivered before the consumer last connected, or has been acked');
   if (span === 1 && isPart) throw unsupported('an ack of part of an encrypted batch in a transaction');
   if (ackSet.length === 0 && subscriber.getsSingly(entry, span)) return [entry];
-  return Array.from({ length: span }, (_, index) => entry + index).filter((at) => !isUnacked(ackSet, at - entry));
+  return Array.from({ length: span }, (_, index) => entry + index).filter(
+    (at) => !isUnacked(ackSet, at - entry),
+  );
 }
 
 function conflict(reason: string): PulsarError {

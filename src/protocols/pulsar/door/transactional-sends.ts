@@ -46,9 +46,12 @@ export function sendInTransaction(
     if (!producer.isAttached()) return;
     const { sequence, resendKey } = send;
     const isDuplicate = (name: string): boolean =>
-      [lastSequenceOf(queue.log, name), part.lastSequenceOf(queue.log.id, name)].some((last) => sequenceId.toBigInt() <= last);
+      [lastSequenceOf(queue.log, name), part.lastSequenceOf(queue.log.id, name)].some(
+        (last) => sequenceId.toBigInt() <= last,
+      );
     client.receipt.add(participant.store);
-    if (part.resendKeys.has(resendKey!) || (sequence !== undefined && isDuplicate(sequence.producer))) confirm(DROPPED);
+    if (part.resendKeys.has(resendKey!) || (sequence !== undefined && isDuplicate(sequence.producer)))
+      confirm(DROPPED);
     else confirm({ ledger: OWN_LOG, entry: participant.send(part, send, producer.onPublished) });
   };
   // As in Pulsar, a send to a transaction that has timed out gets a receipt, and the commit fails.

@@ -2,7 +2,12 @@
 import type Long from 'long';
 import type { Right } from '../../../broker/access/permissions.ts';
 import type { Topic } from '../../../broker/topics/topic.ts';
-import { describeEnd, isAbort, isCommit, type TransactionStatus } from '../../../broker/transactions/status.ts';
+import {
+  describeEnd,
+  isAbort,
+  isCommit,
+  type TransactionStatus,
+} from '../../../broker/transactions/status.ts';
 import { RefusedError } from '../../../support/errors.ts';
 import type { CommandBody, NewBody } from '../codec/commands.ts';
 import type { Client } from './client.ts';
@@ -24,18 +29,21 @@ export function transactionIdOf({ leastBits, mostBits }: WireTransaction): numbe
 
 export function checkCoordinator({ coordinator }: { readonly coordinator?: Long | undefined }): void {
   if (coordinator?.isZero() === false)
-    throw new PulsarError(ServerError.notAllowed, `there is no coordinator ${coordinator.toString()}, only 0`);
+    throw new PulsarError(
+      ServerError.notAllowed,
+      `there is no coordinator ${coordinator.toString()}, only 0`,
+    );
 }
 
 export async function beginTransaction(
-  { broker, connection: { principal } }: Client,
+  { broker, connection: { principal, protocol } }: Client,
   request: CommandBody<'newTransaction'>,
 ): Promise<NewBody<'newTransactionAnswer'>> {
   checkCoordinator(request);
   const id = await broker.transactions.begin({
     owner: principal.id,
     user: principal.name,
-    protocol: 'pulsar',
+    protocol: protocol.name,
     timeoutMs: request.timeoutMs?.toNumber() || DEFAULT_TIMEOUT_MS,
     // Where there is only one journal, naming it now saves the transaction a sync.
     journals: broker.cluster.isShared ? [] : [broker.cluster.placement.homeJournal],

@@ -10,7 +10,8 @@ import { advertisedListeners } from '../../shared/discovery.ts';
 /** Clients find the coordinators of transactions by this topic's partitions. There is one, for which every node answers. */
 export const COORDINATORS_TOPIC = 'persistent://pulsar/system/transaction_coordinator_assign';
 
-export const isCoordinator = (name: TopicName): boolean => name.toString() === `${COORDINATORS_TOPIC}-partition-0`;
+export const isCoordinator = (name: TopicName): boolean =>
+  name.toString() === `${COORDINATORS_TOPIC}-partition-0`;
 
 /** Parses a topic's name, which for a partition of a super stream is not the name of the partition's stream. */
 export function topicNameIn({ vhosts }: Broker, text: string): TopicName {

@@ -1,0 +1,280 @@
+import assert from 'node:assert/strict';
+import { test } from 'node:test';
+import { ackSetOf } from '../../src/protocols/pulsar/format/ack-sets.ts';
+import { bodies, consume, range, until } from '../support/amqp.ts';
+import { batchOf, entryOf } from '../support/raw-pulsar.ts';
+import { Site } from '../support/site.ts';
+
+const [INVALID_STATUS, NOT_ALLOWED, CONFLICT, NOT_FOUND] = [21, 22, 23, 24];
+const bodiesIn = (entries) => entries.flatMap((entry) => entry.bodies);
+const keyed = (...all) => batchOf(all.map((body) => [body, body]));
+const listOn = async (site, user = 'guest') =>
+  (await site.admin('GET', '/api/keyway/transactions', { user })).body;
+
+/** One message of a batch, as the Java client names it in a transaction. */
+function member({ messageId, metadata: { batchSize } }, index, isCumulative = false) {
+  const unacked = range(batchSize).filter((each) => (isCumulative ? each > index : each !== index));
+  return { messageId: { ...messageId, ackSet: ackSetOf(unacked, batchSize) } };
+}
+
+async function scene(t, { inputs = [], settings, ...options } = {}) {
+  const site = await Site.open(t, settings);
+  const client = await site.pulsar();
+  const [source, sink] = [await client.producer('in'), await client.producer('out')];
+  const consumer = await client.consumer('in', { type: 'Shared', ...options });
+  for (const input of inputs) await source.send(typeof input === 'string' ? entryOf(input) : input);
+  return { site, client, source, sink, consumer, taken: await consumer.take(inputs.length) };
+}
+
+/** All that a topic has, as a new reader gets it. */
+async function contentsOf(client, topic) {
+  const reader = await client.consumer(topic, { subscription: `${Math.random()}`, isDurable: false });
+  const entries = [];
+  for (const count = await reader.backlog(); bodiesIn(entries).length < count;)
+    entries.push(...(await reader.take(1)));
+  return bodiesIn(entries);
+}
+
+test('readers of each protocol get sends at the commit, in order, and never those of an abort', async (t) => {
+  const { site, client, source, sink } = await scene(t);
+  const channel = await site.channel();
+  await channel.prefetch(10);
+  const amqp = await consume(channel, 'out', { arguments: { 'x-stream-offset': 'first' } });
+  const [kept, dropped] = [await client.transaction(), await client.transaction()];
+  await kept.send(sink, entryOf('a'));
+  await dropped.send(sink, entryOf('dropped'));
+  await kept.send(sink, keyed('b', 'c'));
+  await kept.send(source, entryOf('d'));
+  await sink.send(entryOf('plain'));
+  assert.deepEqual(await contentsOf(client, 'out'), ['plain']);
+  assert.deepEqual(await contentsOf(client, 'in'), []);
+  await dropped.abort();
+  await kept.commit();
+  assert.deepEqual(await contentsOf(client, 'out'), ['plain', 'a', 'b', 'c']);
+  assert.deepEqual(await contentsOf(client, 'in'), ['d']);
+  assert.deepEqual(bodies(await amqp.take(4)), ['plain', 'a', 'b', 'c']);
+  assert.equal((await site.admin('GET', 'persistent/public/default/out/stats')).body.msgInCounter, 4);
+});
+
+test('an acked message goes to no consumer until an abort, which counts as a redelivery', async (t) => {
+  const { site, client, consumer, taken } = await scene(t, { inputs: ['a', 'b', 'c'] });
+  const [kept, dropped] = [await client.transaction(), await client.transaction()];
+  await kept.ack(consumer, [taken[0]]);
+  await dropped.ack(consumer, [taken[1]]);
+  await consumer.close();
+  const next = await client.consumer('in', { type: 'Shared' });
+  assert.deepEqual(bodiesIn(await next.take(1)), ['c']);
+  assert.equal(site.vhost.queues.get('in').account.unacked, 3);
+  await kept.commit();
+  await dropped.abort();
+  const [again] = await next.take(1);
+  assert.deepEqual([again.bodies, again.redeliveries, await next.backlog()], [['b'], 1, 2]);
+});
+
+test('a message can be acked once, whether in one transaction, in two or outside any', async (t) => {
+  const { client, consumer, taken } = await scene(t, { inputs: ['a', 'b', keyed('c', 'd')] });
+  const [first, second] = [await client.transaction(), await client.transaction()];
+  await consumer.ack([taken[1]]);
+  await first.ack(consumer, [taken[0], member(taken[2], 0)]);
+  await second.ack(consumer, [member(taken[2], 1)]);
+  for (const transaction of [first, second])
+    for (const entry of [taken[0], taken[1], member(taken[2], 0)])
+      await assert.rejects(transaction.ack(consumer, [entry]), { code: CONFLICT });
+  await first.abort();
+  await second.ack(consumer, [taken[0], member(taken[2], 0)]);
+  await second.commit();
+  assert.equal(await consumer.backlog(), 0);
+  await assert.rejects((await client.transaction()).ack(consumer, [taken[0]]), { code: CONFLICT });
+});
+
+test('a cumulative ack covers what is before it, and conflicts with any other transaction there', async (t) => {
+  const { client, consumer, taken } = await scene(t, {
+    type: 'Exclusive',
+    inputs: ['a', 'b', keyed('c', 'd', 'e')],
+  });
+  const [first, second] = [await client.transaction(), await client.transaction()];
+  const isCumulative = true;
+  await first.ack(consumer, [taken[1]], { isCumulative });
+  await first.ack(consumer, [member(taken[2], 1, isCumulative)], { isCumulative });
+  await assert.rejects(first.ack(consumer, [taken[0]], { isCumulative }), { code: CONFLICT });
+  await assert.rejects(second.ack(consumer, [taken[2]], { isCumulative }), { code: CONFLICT });
+  assert.equal(await consumer.backlog(), 5);
+  await first.commit();
+  assert.equal(await consumer.backlog(), 1);
+});
+
+test("a key stays with its transaction, so an abort keeps the key's order", async (t) => {
+  const inputs = ['1', '2'].map((body) => entryOf(body, { key: 'k' }));
+  const { client, consumer, taken } = await scene(t, { type: 'Key_Shared', inputs });
+  const transaction = await client.transaction();
+  await transaction.ack(consumer, [taken[0]]);
+  await consumer.close();
+  const next = await client.consumer('in', { type: 'Key_Shared' });
+  await next.backlog();
+  await transaction.abort();
+  assert.deepEqual(bodiesIn(await next.take(2)), ['1', '2']);
+});
+
+test('a transaction that times out is aborted, and each end can be asked for again', async (t) => {
+  const { site, client, sink, consumer, taken } = await scene(t, { inputs: ['a'] });
+  const [late, done] = [await client.transaction(400), await client.transaction()];
+  await Promise.all([late.ack(consumer, taken), late.send(sink, entryOf('late'))]);
+  assert.deepEqual(bodiesIn(await consumer.take(1)), ['a']);
+  assert.equal((await late.send(sink, entryOf('later'))).command, 'sendReceipt');
+  await done.commit();
+  await until(async () => (await listOn(site)).length === 0);
+  await site.restart();
+  const next = await site.pulsar();
+  await assert.rejects(next.resume(late.id).commit(), { code: NOT_FOUND, message: /timed out/ });
+  await next.resume(late.id).abort();
+  await next.resume(done.id).commit();
+  await assert.rejects(next.resume(done.id).abort(), { code: INVALID_STATUS });
+  assert.equal(
+    (await next.resume(done.id).send(await next.producer('out'), entryOf('m'))).error,
+    NOT_ALLOWED,
+  );
+  assert.deepEqual(await contentsOf(next, 'out'), []);
+});
+
+for (const stop of ['restart', 'crash']) {
+  test(`an open transaction outlives a ${stop}, and takes a resent message once`, async (t) => {
+    const { site, client, sink, consumer, taken } = await scene(t, { inputs: ['a', 'b'] });
+    const [begun, entry] = [await client.transaction(), entryOf('A')];
+    await begun.ack(consumer, [taken[0]]);
+    const producer = await client.producer('out', { name: 'till' });
+    await begun.send(producer, entry, 7);
+    await sink.send(entryOf('plain'));
+    await site[stop]();
+    const next = await site.pulsar();
+    const [transaction, again] = [next.resume(begun.id), await next.consumer('in', { type: 'Shared' })];
+    assert.deepEqual(bodiesIn(await again.take(1)), ['b']);
+    await transaction.send(await next.producer('out', { name: 'till' }), entry, 7);
+    await transaction.commit();
+    await site[stop]();
+    const last = await site.pulsar();
+    assert.deepEqual(await contentsOf(last, 'out'), ['plain', 'A']);
+    assert.equal(await (await last.consumer('in', { type: 'Shared' })).backlog(), 1);
+  });
+}
+
+test('with deduplication, only a commit uses up a sequence id', async (t) => {
+  const site = await Site.open(t);
+  await site.admin('POST', 'namespaces/public/default/deduplication', { body: true });
+  const client = await site.pulsar();
+  const producer = await client.producer('t', { name: 'till' });
+  const [aborted, committed, repeated] = await Promise.all(range(3, () => client.transaction()));
+  await aborted.send(producer, entryOf('aborted'), 5);
+  await client.request('closeProducer', { producerId: producer.id });
+  const next = await client.producer('t', { name: 'till' });
+  assert.equal(Number(next.success.lastSequenceId), 5);
+  await aborted.abort();
+  await committed.send(next, entryOf('kept'), 5);
+  await committed.send(next, entryOf('twice'), 5);
+  await committed.commit();
+  await repeated.send(next, entryOf('thrice'), 5);
+  await repeated.commit();
+  await next.send(entryOf('plain'), 5);
+  assert.deepEqual(await contentsOf(client, 't'), ['kept']);
+});
+
+test('compaction and erase see only what is committed', async (t) => {
+  const { site, client, sink } = await scene(t);
+  const [open, aborted] = [await client.transaction(), await client.transaction()];
+  await sink.send(entryOf('old', { key: 'k' }));
+  await open.send(sink, entryOf('new', { key: 'k' }));
+  await aborted.send(sink, entryOf('a-secret-body', { key: 'k' }));
+  await aborted.abort();
+  const compaction = 'persistent/public/default/out/compaction';
+  await site.admin('PUT', compaction);
+  await until(async () => (await site.admin('GET', compaction)).body.status === 'SUCCESS');
+  await site.broker.storage.erase();
+  assert.ok([...site.disk.files('/').values()].every((bytes) => !bytes.includes('a-secret-body')));
+  const reader = await client.consumer('out', { readsCompacted: true });
+  await open.commit();
+  assert.deepEqual(bodiesIn(await reader.take(2)), ['old', 'new']);
+});
+
+test("a transaction is its user's, and takes the rights of its sends and acks", async (t) => {
+  const { site, client, sink, consumer, taken } = await scene(t, { inputs: ['a'] });
+  const own = await (
+    await site.pulsar(site.addUser('clerk', { tags: ['management'], write: '^in$' }))
+  ).transaction();
+  const clerk = await site.pulsar('clerk');
+  await assert.rejects(clerk.request('addPartition', { ...own.id, topics: ['out'] }), { code: 4 });
+  await clerk.request('addPartition', { ...own.id, topics: ['in'] });
+  await own.send(await clerk.producer('in'), entryOf('own'));
+  const stolen = client.resume(own.id);
+  assert.equal((await stolen.send(sink, entryOf('m'))).error, NOT_ALLOWED);
+  for (const attempt of [() => stolen.ack(consumer, taken), stolen.commit, stolen.abort])
+    await assert.rejects(attempt(), { code: NOT_FOUND });
+  await client.transaction();
+  assert.deepEqual(
+    (await listOn(site, 'clerk')).map(({ user }) => user),
+    ['clerk'],
+  );
+  assert.equal(
+    (await site.admin('DELETE', `/api/keyway/transactions/${own.id.leastBits}`, { user: 'clerk' })).status,
+    401,
+  );
+  await own.commit();
+});
+
+test('both APIs list open transactions, and abort them', async (t) => {
+  const { site, client, sink, consumer, taken } = await scene(t, { inputs: ['a'] });
+  const [first, second] = [await client.transaction(), await client.transaction()];
+  await first.send(sink, keyed('x', 'y'));
+  await first.ack(consumer, taken);
+  const [{ openedAt, expiresAt, ...row }, other] = await listOn(site);
+  assert.equal(Date.parse(expiresAt) - Date.parse(openedAt), 60_000);
+  assert.deepEqual(row, {
+    id: String(first.id.leastBits),
+    user: 'guest',
+    protocol: 'pulsar',
+    state: 'open',
+    sends: [{ vhost: '/', queue: 'out', messages: 2 }],
+    acks: [{ vhost: '/', queue: 'in', subscription: 'sub', messages: 1 }],
+  });
+  const get = async (path) => (await site.admin('GET', `/admin/v3/transactions/${path}`)).body;
+  assert.deepEqual(await get('coordinatorStats'), { 0: { state: 'Ready', ongoingTxnSize: 2 } });
+  assert.equal((await get('transactionBufferStats/public/default/out')).ongoingTxnSize, 1);
+  assert.equal((await get('pendingAckStats/public/default/in/sub')).ongoingTxnSize, 1);
+  assert.deepEqual(Object.keys(await get('slowTransactions/0')), [`(0,${row.id})`, `(0,${other.id})`]);
+  assert.deepEqual((await get(`transactionMetadata/0/${row.id}`)).ackedPartitions, {
+    'persistent://public/default/in': { sub: {} },
+  });
+  assert.equal(
+    (await site.admin('DELETE', `/api/keyway/transactions/${row.id}`, { user: 'guest' })).status,
+    204,
+  );
+  assert.equal(
+    (await site.admin('POST', `/admin/v3/transactions/abortTransaction/0/${other.id}`)).status,
+    204,
+  );
+  assert.deepEqual(await listOn(site), []);
+  for (const { commit } of [first, second]) await assert.rejects(commit(), /user 'guest' ended it/);
+});
+
+test('what a transaction cannot hold is refused by name, and a refused send aborts it', async (t) => {
+  const { client, source } = await scene(t);
+  await assert.rejects(client.transaction(2 ** 40), { code: NOT_ALLOWED, message: /timeout/ });
+  const transaction = await client.transaction();
+  const reader = await client.consumer('in', { subscription: 'reader', isDurable: false });
+  const encrypted = await client.consumer('in', { subscription: 'encrypted' });
+  await source.send(
+    batchOf(
+      [
+        ['k', 'a'],
+        ['k', 'b'],
+      ],
+      { encryptionKeys: [Buffer.alloc(0)] },
+    ),
+  );
+  await assert.rejects(transaction.ack(reader, await reader.take(1)), /not durable/);
+  await assert.rejects(
+    transaction.ack(encrypted, [member((await encrypted.take(1))[0], 0)]),
+    /encrypted batch/,
+  );
+  const ticks = await client.producer('non-persistent://public/default/ticks');
+  assert.match((await transaction.send(ticks, entryOf('m'))).message, /non-persistent/);
+  await assert.rejects(transaction.commit(), { code: NOT_FOUND, message: /non-persistent/ });
+});
