@@ -131,13 +131,4 @@ class Producing extends Scene {
     }
     expectBacklog(numbers(0, 2));
   }
-
-  public void transactionsAreRefusedWithAReason() throws Exception {
-    var refusal = expectRefusal(NotAllowedException.class, () -> {
-      try (var transactional = newClient().enableTransaction(true).build()) {
-        return transactional.newTransaction().build().get(PATIENCE_SECONDS, SECONDS);
-      }
-    });
-    check(refusal.getMessage().toLowerCase().contains("transactions"), refusal.getMessage());
-  }
 }

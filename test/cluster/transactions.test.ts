@@ -1,0 +1,149 @@
+import assert from 'node:assert/strict';
+import { test } from 'node:test';
+import { Participant } from '../../src/broker/transactions/participant.ts';
+import { Deferred } from '../../src/support/async/deferred.ts';
+import { bodies, drain, publish, until } from '../support/amqp.ts';
+import { httpRequest } from '../support/http.ts';
+import { entryOf, RawPulsar } from '../support/raw-pulsar.ts';
+import { threeNodes } from './three-nodes.ts';
+
+const DURABLE = { persistent: true };
+
+async function transactional({ connection }) {
+  const channel = (await connection.createChannel()).on('error', () => {});
+  // amqplib has no methods for transactions, so these are sent by their ids.
+  const call = (id) => channel.rpc((90 << 16) + id, {}, (90 << 16) + id + 1);
+  await call(10);
+  return Object.assign(channel, { commit: () => call(20) });
+}
+
+function passOn(channel, message, ...queues) {
+  channel.ack(message);
+  for (const queue of queues) channel.sendToQueue(queue, message.content, DURABLE);
+  return channel.commit();
+}
+
+/** Keeps one journal from carrying out decisions until it is released. */
+function holdEnds(t, store) {
+  const [reached, released] = [new Deferred(), new Deferred()];
+  const { end } = Participant.prototype;
+  t.mock.method(Participant.prototype, 'end', async function (...all) {
+    if (this.store !== store) return end.apply(this, all);
+    reached.resolve();
+    await released.promise;
+    return end.apply(this, all);
+  });
+  t.after(() => released.resolve());
+  return { reached: reached.promise, release: () => released.resolve() };
+}
+
+test('transactions across journals and nodes', async (t) => {
+  const nodes = await threeNodes(t);
+  const [a, b, c] = nodes;
+  const moveAllTo = async (...kept) => {
+    for (const { name } of kept) await a.broker.cluster.setDrained(name, false);
+    for (const node of nodes) if (!kept.includes(node)) await a.broker.cluster.setDrained(node.name, true);
+  };
+  const contentsOf = async (queue) => bodies(await drain(a.channel, queue));
+  const list = (node) => node.broker.transactions.list();
+  await Promise.all([a.declare('in', 'quorum'), b.declare('out', 'quorum'), c.declare('classic', 'classic')]);
+
+  await t.test('a commit that one queue refuses leaves every queue as it was', async () => {
+    await b.declare('full', 'classic', { 'x-max-length': 0, 'x-overflow': 'reject-publish' });
+    await publish(a.channel, '', 'in', ['one']);
+    const channel = await transactional(c);
+    await assert.rejects(passOn(channel, await channel.get('in'), 'out', 'full', 'classic'), /rolled back: .* full/);
+    await until(async () => (await a.channel.checkQueue('in')).messageCount === 1);
+    assert.deepEqual(await Promise.all(['in', 'out', 'classic'].map(contentsOf)), [['one'], [], []]);
+  });
+
+  await t.test('an unroutable message is held with the commit', async () => {
+    await publish(a.channel, '', 'in', ['one']);
+    const channel = await transactional(b);
+    await passOn(channel, await channel.get('in'), 'nowhere', 'classic');
+    assert.equal(nodes.reduce((sum, { vhost }) => sum + vhost.held.size, 0), 1);
+    assert.deepEqual(await Promise.all(['in', 'classic'].map(contentsOf)), [[], ['one']]);
+  });
+
+  await t.test('a backup waits for the commit under way, and later commits wait for its cut', async (t) => {
+    await publish(a.channel, '', 'in', ['one', 'two']);
+    const [first, second] = [await transactional(a), await transactional(a)];
+    const [one, two] = [await first.get('in'), await second.get('in')];
+    const ends = holdEnds(t, b.vhost.queues.get('out').log.store);
+    const committed = passOn(first, one, 'out');
+    await ends.reached;
+    let later;
+    const cut = c.broker.transactions.betweenCommits(async () => {
+      later = passOn(second, two, 'out');
+      await until(async () => (await list(c)).some(({ sends, acks }) => sends.length + acks.length === 2));
+      return contentsOf('out');
+    });
+    await list(c);
+    ends.release();
+    assert.deepEqual(await cut, ['one']);
+    await Promise.all([committed, later]);
+    assert.deepEqual(await contentsOf('out'), ['two']);
+  });
+
+  await t.test('of two deliveries of a message around a move, only one can be committed', async () => {
+    await publish(a.channel, '', 'in', ['one']);
+    const [early, late] = [await transactional(b), await transactional(b)];
+    const first = await early.get('in');
+    await moveAllTo(c);
+    const second = await late.get('in');
+    await passOn(early, first, 'out');
+    await assert.rejects(passOn(late, second, 'out'), /rolled back: .* has been acked/);
+    assert.deepEqual(await Promise.all(['in', 'out'].map(contentsOf)), [[], ['one']]);
+  });
+
+  await t.test('a decided commit is finished once by the next coordinator and owner', async (t) => {
+    await publish(a.channel, '', 'in', ['one']);
+    const channel = await transactional(b);
+    const ends = holdEnds(t, c.vhost.queues.get('out').log.store);
+    const committed = passOn(channel, await channel.get('in'), 'out', 'classic');
+    await ends.reached;
+    await moveAllTo(a);
+    ends.release();
+    await committed;
+    assert.deepEqual(await Promise.all(['in', 'out', 'classic'].map(contentsOf)), [[], ['one'], ['one']]);
+  });
+
+  await t.test("Pulsar's transaction goes on through any node after its topics have moved", async (t) => {
+    await moveAllTo(a, b, c);
+    const on = (topic) => RawPulsar.openFor(t, a.server.pulsarUrl, topic);
+    await httpRequest('PUT', new URL(`${a.server.httpUrl}/admin/v2/persistent/public/default/sink/partitions`), { body: 3 });
+    const partitions = [0, 1, 2].map((index) => `sink-partition-${index}`);
+    const source = await on('source');
+    const [consumer, producer] = [await source.consumer('source'), await source.producer('source')];
+    for (const body of ['one', 'two']) await producer.send(entryOf(body));
+    const { id, ack } = await source.transaction();
+    await ack(consumer, await consumer.take(1));
+    for (const topic of partitions) await (await (await on(topic)).producer(topic)).send(entryOf('ONE'), 0, id);
+    await moveAllTo(b);
+    const [{ sends, acks }] = await list(c);
+    assert.deepEqual([sends.map(({ queue }) => queue).sort(), acks.length], [partitions, 1]);
+    const next = await (await on('source')).consumer('source');
+    assert.deepEqual((await next.take(1))[0].bodies, ['two']);
+    assert.deepEqual(partitions.map((topic) => b.vhost.queues.get(topic).log.end), [0, 0, 0]);
+    await (await RawPulsar.open(t, c.server.pulsarUrl)).resume(id).commit();
+    assert.deepEqual(partitions.map((topic) => b.vhost.queues.get(topic).log.end), [1, 1, 1]);
+    assert.equal(await next.backlog(), 1);
+  });
+
+  await t.test("a commit outlasts the node of a classic queue, and a stale delivery from there is refused", async (t) => {
+    await publish(a.channel, '', 'in', ['one']);
+    await publish(a.channel, '', 'classic', ['old']);
+    const [channel, stale] = [await transactional(a), await transactional(a)];
+    const old = await stale.get('classic');
+    const ends = holdEnds(t, c.vhost.queues.get('classic').log.store);
+    const committed = passOn(channel, await channel.get('in'), 'out', 'classic');
+    await ends.reached;
+    await c.stop();
+    await committed;
+    assert.deepEqual((await list(a)).map(({ state }) => state), ['committing']);
+    await c.start();
+    await until(async () => (await list(a)).length === 0);
+    await assert.rejects(passOn(stale, old, 'out'), /rolled back: the node .* has been lost/);
+    assert.deepEqual(await Promise.all(['in', 'out', 'classic'].map(contentsOf)), [[], ['one'], ['old', 'one']]);
+  });
+});
