@@ -14,6 +14,11 @@ export const CAPACITY = {
   storedOffsets: 5000,
   /** Open at a time. */
   transactions: 50_000,
+  transactionsOfUser: 10_000,
+  /** Of one transaction in one journal. A commit holds those bytes in memory, and writes them in one turn. */
+  transactionBytes: 256 << 20,
+  /** The sends and acks of all the open transactions in one journal. */
+  transactionOperations: 2_000_000,
   connectionsPerPort: 65_536,
   /** On all ports together. A connection whose password is being checked does not count. */
   notLoggedIn: 10_000,
@@ -29,7 +34,7 @@ export const CAPACITY = {
 export type Capacity = Readonly<
   Pick<
     typeof CAPACITY,
-    'bindings' | 'connectionsPerPort' | 'notLoggedIn' | 'links' | 'importedAtOnce' | 'importSlice'
+    'bindings' | 'connectionsPerPort' | 'notLoggedIn' | 'links' | 'importedAtOnce' | 'importSlice' | 'transactions' | 'transactionsOfUser' | 'transactionBytes' | 'transactionOperations'
   >
 >;
 

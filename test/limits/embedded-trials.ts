@@ -10,6 +10,7 @@ import { isRunning, openBroker } from '../links/scene.ts';
 import { connect as connectAmqp, publish, range, until } from '../support/amqp.ts';
 import { useCheapScrypt } from '../support/cheap-scrypt.ts';
 import { ManualClock } from '../support/manual-clock.ts';
+import { entryOf } from '../support/raw-pulsar.ts';
 import { Site } from '../support/site.ts';
 import { refusalOf } from './capped-broker.ts';
 
@@ -30,6 +31,37 @@ async function openSocket(t, url) {
 }
 
 export const EMBEDDED_TRIALS = {
+  async 'Open [transactions](transactions.md) †'(t, most, ofUser) {
+    assert.deepEqual([CAPACITY.transactions, CAPACITY.transactionsOfUser], [most, ofUser]);
+    const site = await Site.open(t, { capacity: { transactions: 3, transactionsOfUser: 2 } });
+    const [own, other] = [await site.pulsar(), await site.pulsar(site.addUser('other'))];
+    const [first] = await Promise.all([own.transaction(), own.transaction()]);
+    const refusals = [await refusalOf(own.transaction())];
+    await other.transaction();
+    refusals.push(await refusalOf(other.transaction()));
+    await first.abort();
+    await own.transaction();
+    return refusals;
+  },
+
+  async "A transaction's size †"(t, most) {
+    assert.equal(CAPACITY.transactionBytes, most);
+    const client = await (await Site.open(t, { capacity: { transactionBytes: 3000 } })).pulsar();
+    const [producer, { send, commit }] = [await client.producer('t'), await client.transaction()];
+    const large = entryOf('x'.repeat(1000));
+    for (const _ of range(2)) assert.equal((await send(producer, large)).command, 'sendReceipt');
+    return [(await send(producer, large)).message, await refusalOf(commit())];
+  },
+
+  async 'Sends and acks of all open transactions †'(t, most) {
+    const client = await (await Site.open(t, lowering('transactionOperations', most))).pulsar();
+    const producer = await client.producer('t');
+    const answers = [];
+    for (const _ of range(LOWERED + 1)) answers.push(await (await client.transaction()).send(producer, entryOf('m')));
+    assert.equal(answers.filter(({ command }) => command === 'sendReceipt').length, LOWERED);
+    return answers.at(-1).message;
+  },
+
   async 'Connections †'(t, most) {
     const site = await Site.open(t, lowering('connectionsPerPort', most));
     const connections = await Promise.all(range(LOWERED, () => site.amqp()));

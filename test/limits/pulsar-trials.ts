@@ -65,6 +65,11 @@ async function adding(broker) {
 const record = (name, fields) => ({ type: 'record', name, fields });
 
 export const PULSAR_TRIALS = {
+  async "A transaction's timeout"(broker, most) {
+    const client = await broker.pulsar();
+    return atEdge(most, (timeoutMs) => ask(client, 'newTransaction', { timeoutMs }));
+  },
+
   async 'A frame: a message, batch or chunk as sent'(broker, most, padding) {
     const client = await broker.pulsar();
     const { id } = await client.producer('t');

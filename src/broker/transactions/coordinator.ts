@@ -3,7 +3,7 @@ import { type Log, OWN_LOG } from '../../storage/log/log.ts';
 import { Deferred } from '../../support/async/deferred.ts';
 import { type Clock, wallTime } from '../../support/clock.ts';
 import { describeError, MovedError, preconditionFailed } from '../../support/errors.ts';
-import { checkRoom } from '../limits.ts';
+import { type Capacity, checkRoom } from '../limits.ts';
 import {
   isCommit,
   type TransactionRecord,
@@ -14,7 +14,6 @@ import {
 const LONGEST_TIMEOUT_MS = 24 * 3_600_000;
 /** How many outcomes are kept, for clients that lost an answer and ask again. */
 const MOST_OUTCOMES = 10_000;
-const CAPACITY_OF_USER = { transactions: 10_000 };
 const RETRY_MS = 1000;
 /** Longer than a backup may take to cut. */
 const LONGEST_PAUSE_MS = 35_000;
@@ -45,6 +44,7 @@ export class Coordinator {
   readonly store: LogStore;
   readonly #log: Log;
   readonly #clock: Clock;
+  readonly #capacity: Capacity;
   readonly #endPart: EndPart;
   readonly #unfinished = new Map<number, Unfinished>();
   readonly #countsByOwner = new Map<string, number>();
@@ -53,10 +53,11 @@ export class Coordinator {
   readonly #pauses = new Map<string, { readonly over: Deferred; readonly cancelTimer: () => void }>();
   #isClosed = false;
 
-  constructor(store: LogStore, endPart: EndPart) {
+  constructor(store: LogStore, capacity: Capacity, endPart: EndPart) {
     this.store = store;
     this.#log = store.logs.get(OWN_LOG) ?? store.resumeLog(OWN_LOG, 'all');
     this.#clock = store.context.clock;
+    this.#capacity = capacity;
     this.#endPart = endPart;
     for (const [name, value] of this.#log.notes) {
       if (!name.startsWith(NOTE_PREFIX)) continue;
@@ -75,8 +76,8 @@ export class Coordinator {
     const { owner, user, timeoutMs } = request;
     if (!(timeoutMs > 0 && timeoutMs <= LONGEST_TIMEOUT_MS))
       throw preconditionFailed(`a transaction's timeout must be from 1 to ${LONGEST_TIMEOUT_MS} ms`);
-    checkRoom('transactions', this.#unfinished.size, 'the broker');
-    checkRoom('transactions', this.#countsByOwner.get(owner) ?? 0, `user '${user}'`, CAPACITY_OF_USER);
+    checkRoom('transactions', this.#unfinished.size, 'the broker', this.#capacity);
+    checkRoom('transactions', this.#countsByOwner.get(owner) ?? 0, `user '${user}'`, { transactions: this.#capacity.transactionsOfUser });
     // Ids follow the time, so that they are not given again after a backup has been restored.
     const id = Math.max(
       Number(this.#log.note(LAST_ID_NOTE) ?? 0) + 1,

@@ -8,6 +8,7 @@ import { OffsetSet } from '../../support/collections/offset-set.ts';
 import { MovedError, preconditionFailed, RefusedError } from '../../support/errors.ts';
 import type { Journals } from '../cluster/journals.ts';
 import type { HeldMessages } from '../held/held-messages.ts';
+import type { Capacity } from '../limits.ts';
 import { lastSequenceOf, recordSequence } from '../publishing/deduplication.ts';
 import { Queue } from '../queues/queue.ts';
 import type { LogDirectory } from '../topology/log-directory.ts';
@@ -23,10 +24,6 @@ import {
 import { Part, type PublishListener, sizeOf } from './part.ts';
 import type { TransactionContents } from './status.ts';
 
-/** A commit holds its part in memory, and writes the part in one turn. */
-const LARGEST_PART_BYTES = 256 << 20;
-/** In all the open transactions of one journal. */
-const MOST_OPERATIONS = 2_000_000;
 /** A transaction up to this size waits for a full disk as a publish does. */
 export const SMALL_TRANSACTION_BYTES = 64 << 10;
 const LAST_ENDED_NOTE = '\x01last-ended';
@@ -37,6 +34,7 @@ interface Host {
 }
 
 export interface ParticipantContext {
+  readonly capacity: Capacity;
   readonly logDirectory: LogDirectory<Host>;
   readonly vhosts: ReadonlyMap<string, Host>;
   readonly cluster: { readonly placement: Journals };
@@ -270,8 +268,9 @@ export class Participant {
     this.checkIsHere();
     if (part.ending !== undefined) throw preconditionFailed(`transaction ${part.id} has ended`);
     const bytes = part.bytes + sizeOf(operation);
-    if (bytes > LARGEST_PART_BYTES)
-      throw preconditionFailed(`a transaction may have ${LARGEST_PART_BYTES} bytes in one journal`);
+    const { transactionBytes } = this.#context.capacity;
+    if (bytes > transactionBytes)
+      throw preconditionFailed(`a transaction may have ${transactionBytes} bytes in one journal`);
     this.#checkHasRoom(bytes, 1);
   }
 
@@ -279,8 +278,9 @@ export class Participant {
   #checkHasRoom(partBytes: number, operations: number): void {
     if (partBytes > Math.max(SMALL_TRANSACTION_BYTES, this.store.space.roomBytes / 2))
       throw preconditionFailed('the node is too low on disk for this transaction');
-    if (this.#operations + operations > MOST_OPERATIONS)
-      throw preconditionFailed(`open transactions may have ${MOST_OPERATIONS} sends and acks in one journal`);
+    const { transactionOperations } = this.#context.capacity;
+    if (this.#operations + operations > transactionOperations)
+      throw preconditionFailed(`open transactions may have ${transactionOperations} sends and acks in one journal`);
   }
 
   /** Returns the ack's log. */

@@ -330,7 +330,7 @@ export class Transactions {
 
   #coordinatorHere(): Coordinator {
     const store = this.#storeOf(this.#coordinatorJournal);
-    return (this.#coordinator ??= new Coordinator(store, this.#endPart));
+    return (this.#coordinator ??= new Coordinator(store, this.#context.capacity, this.#endPart));
   }
 
   #participantOf(journal: string): Participant {
