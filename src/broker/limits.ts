@@ -34,7 +34,16 @@ export const CAPACITY = {
 export type Capacity = Readonly<
   Pick<
     typeof CAPACITY,
-    'bindings' | 'connectionsPerPort' | 'notLoggedIn' | 'links' | 'importedAtOnce' | 'importSlice' | 'transactions' | 'transactionsOfUser' | 'transactionBytes' | 'transactionOperations'
+    | 'bindings'
+    | 'connectionsPerPort'
+    | 'notLoggedIn'
+    | 'links'
+    | 'importedAtOnce'
+    | 'importSlice'
+    | 'transactions'
+    | 'transactionsOfUser'
+    | 'transactionBytes'
+    | 'transactionOperations'
   >
 >;
 

@@ -52,7 +52,10 @@ test('transactions across journals and nodes', async (t) => {
     await b.declare('full', 'classic', { 'x-max-length': 0, 'x-overflow': 'reject-publish' });
     await publish(a.channel, '', 'in', ['one']);
     const channel = await transactional(c);
-    await assert.rejects(passOn(channel, await channel.get('in'), 'out', 'full', 'classic'), /rolled back: .* full/);
+    await assert.rejects(
+      passOn(channel, await channel.get('in'), 'out', 'full', 'classic'),
+      /rolled back: .* full/,
+    );
     await until(async () => (await a.channel.checkQueue('in')).messageCount === 1);
     assert.deepEqual(await Promise.all(['in', 'out', 'classic'].map(contentsOf)), [['one'], [], []]);
   });
@@ -61,7 +64,10 @@ test('transactions across journals and nodes', async (t) => {
     await publish(a.channel, '', 'in', ['one']);
     const channel = await transactional(b);
     await passOn(channel, await channel.get('in'), 'nowhere', 'classic');
-    assert.equal(nodes.reduce((sum, { vhost }) => sum + vhost.held.size, 0), 1);
+    assert.equal(
+      nodes.reduce((sum, { vhost }) => sum + vhost.held.size, 0),
+      1,
+    );
     assert.deepEqual(await Promise.all(['in', 'classic'].map(contentsOf)), [[], ['one']]);
   });
 
@@ -111,39 +117,60 @@ test('transactions across journals and nodes', async (t) => {
   await t.test("Pulsar's transaction goes on through any node after its topics have moved", async (t) => {
     await moveAllTo(a, b, c);
     const on = (topic) => RawPulsar.openFor(t, a.server.pulsarUrl, topic);
-    await httpRequest('PUT', new URL(`${a.server.httpUrl}/admin/v2/persistent/public/default/sink/partitions`), { body: 3 });
+    await httpRequest(
+      'PUT',
+      new URL(`${a.server.httpUrl}/admin/v2/persistent/public/default/sink/partitions`),
+      { body: 3 },
+    );
     const partitions = [0, 1, 2].map((index) => `sink-partition-${index}`);
     const source = await on('source');
     const [consumer, producer] = [await source.consumer('source'), await source.producer('source')];
     for (const body of ['one', 'two']) await producer.send(entryOf(body));
     const { id, ack } = await source.transaction();
     await ack(consumer, await consumer.take(1));
-    for (const topic of partitions) await (await (await on(topic)).producer(topic)).send(entryOf('ONE'), 0, id);
+    for (const topic of partitions)
+      await (await (await on(topic)).producer(topic)).send(entryOf('ONE'), 0, id);
     await moveAllTo(b);
     const [{ sends, acks }] = await list(c);
     assert.deepEqual([sends.map(({ queue }) => queue).sort(), acks.length], [partitions, 1]);
     const next = await (await on('source')).consumer('source');
     assert.deepEqual((await next.take(1))[0].bodies, ['two']);
-    assert.deepEqual(partitions.map((topic) => b.vhost.queues.get(topic).log.end), [0, 0, 0]);
+    assert.deepEqual(
+      partitions.map((topic) => b.vhost.queues.get(topic).log.end),
+      [0, 0, 0],
+    );
     await (await RawPulsar.open(t, c.server.pulsarUrl)).resume(id).commit();
-    assert.deepEqual(partitions.map((topic) => b.vhost.queues.get(topic).log.end), [1, 1, 1]);
+    assert.deepEqual(
+      partitions.map((topic) => b.vhost.queues.get(topic).log.end),
+      [1, 1, 1],
+    );
     assert.equal(await next.backlog(), 1);
   });
 
-  await t.test("a commit outlasts the node of a classic queue, and a stale delivery from there is refused", async (t) => {
-    await publish(a.channel, '', 'in', ['one']);
-    await publish(a.channel, '', 'classic', ['old']);
-    const [channel, stale] = [await transactional(a), await transactional(a)];
-    const old = await stale.get('classic');
-    const ends = holdEnds(t, c.vhost.queues.get('classic').log.store);
-    const committed = passOn(channel, await channel.get('in'), 'out', 'classic');
-    await ends.reached;
-    await c.stop();
-    await committed;
-    assert.deepEqual((await list(a)).map(({ state }) => state), ['committing']);
-    await c.start();
-    await until(async () => (await list(a)).length === 0);
-    await assert.rejects(passOn(stale, old, 'out'), /rolled back: the node .* has been lost/);
-    assert.deepEqual(await Promise.all(['in', 'out', 'classic'].map(contentsOf)), [[], ['one'], ['old', 'one']]);
-  });
+  await t.test(
+    'a commit outlasts the node of a classic queue, and a stale delivery from there is refused',
+    async (t) => {
+      await publish(a.channel, '', 'in', ['one']);
+      await publish(a.channel, '', 'classic', ['old']);
+      const [channel, stale] = [await transactional(a), await transactional(a)];
+      const old = await stale.get('classic');
+      const ends = holdEnds(t, c.vhost.queues.get('classic').log.store);
+      const committed = passOn(channel, await channel.get('in'), 'out', 'classic');
+      await ends.reached;
+      await c.stop();
+      await committed;
+      assert.deepEqual(
+        (await list(a)).map(({ state }) => state),
+        ['committing'],
+      );
+      await c.start();
+      await until(async () => (await list(a)).length === 0);
+      await assert.rejects(passOn(stale, old, 'out'), /rolled back: the node .* has been lost/);
+      assert.deepEqual(await Promise.all(['in', 'out', 'classic'].map(contentsOf)), [
+        [],
+        ['one'],
+        ['old', 'one'],
+      ]);
+    },
+  );
 });

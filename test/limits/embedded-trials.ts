@@ -57,7 +57,8 @@ export const EMBEDDED_TRIALS = {
     const client = await (await Site.open(t, lowering('transactionOperations', most))).pulsar();
     const producer = await client.producer('t');
     const answers = [];
-    for (const _ of range(LOWERED + 1)) answers.push(await (await client.transaction()).send(producer, entryOf('m')));
+    for (const _ of range(LOWERED + 1))
+      answers.push(await (await client.transaction()).send(producer, entryOf('m')));
     assert.equal(answers.filter(({ command }) => command === 'sendReceipt').length, LOWERED);
     return answers.at(-1).message;
   },

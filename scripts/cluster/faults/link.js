@@ -32,7 +32,10 @@ export class Link {
       const ended = new AbortController();
       const drop = (cause) => isReplicated && this.#drop(`channel of ${name}: ${cause}`);
       channel.on('close', () => ended.abort());
-      channel.on('error', (error) => (isTransactional && error.code === PRECONDITION_FAILED) || drop(error.message));
+      channel.on(
+        'error',
+        (error) => (isTransactional && error.code === PRECONDITION_FAILED) || drop(error.message),
+      );
       channel.on('cancel', () => {
         drop('the consumer was cancelled');
         channel.close().catch(() => {});

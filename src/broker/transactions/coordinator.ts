@@ -77,7 +77,9 @@ export class Coordinator {
     if (!(timeoutMs > 0 && timeoutMs <= LONGEST_TIMEOUT_MS))
       throw preconditionFailed(`a transaction's timeout must be from 1 to ${LONGEST_TIMEOUT_MS} ms`);
     checkRoom('transactions', this.#unfinished.size, 'the broker', this.#capacity);
-    checkRoom('transactions', this.#countsByOwner.get(owner) ?? 0, `user '${user}'`, { transactions: this.#capacity.transactionsOfUser });
+    checkRoom('transactions', this.#countsByOwner.get(owner) ?? 0, `user '${user}'`, {
+      transactions: this.#capacity.transactionsOfUser,
+    });
     // Ids follow the time, so that they are not given again after a backup has been restored.
     const id = Math.max(
       Number(this.#log.note(LAST_ID_NOTE) ?? 0) + 1,

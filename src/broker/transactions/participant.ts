@@ -280,7 +280,9 @@ export class Participant {
       throw preconditionFailed('the node is too low on disk for this transaction');
     const { transactionOperations } = this.#context.capacity;
     if (this.#operations + operations > transactionOperations)
-      throw preconditionFailed(`open transactions may have ${transactionOperations} sends and acks in one journal`);
+      throw preconditionFailed(
+        `open transactions may have ${transactionOperations} sends and acks in one journal`,
+      );
   }
 
   /** Returns the ack's log. */

@@ -13,7 +13,10 @@ const DAY_MS = 86_400_000;
 const messagesOf = ({ bodies, messageId }) =>
   bodies.map((body, index) => {
     const others = range(bodies.length).filter((each) => each !== index);
-    return { body, messageId: { ...messageId, ackSet: others.length > 0 ? ackSetOf(others, bodies.length) : [] } };
+    return {
+      body,
+      messageId: { ...messageId, ackSet: others.length > 0 ? ackSetOf(others, bodies.length) : [] },
+    };
   });
 
 /**
@@ -34,14 +37,19 @@ export function exactlyOnce() {
   };
   const attach = async (rig) => {
     const client = await rig.pulsar();
-    const [source, ...sinks] = await Promise.all(['transfers', ...OUTPUTS].map((topic) => client.producer(topic)));
+    const [source, ...sinks] = await Promise.all(
+      ['transfers', ...OUTPUTS].map((topic) => client.producer(topic)),
+    );
     return { client, source, sinks, consumer: await subscribe(client), received: [] };
   };
   return {
     async declare(_channel, rig) {
       for (const topic of ['transfers', ...OUTPUTS]) await rig.http('PUT', `${TOPICS}/${topic}`);
       await rig.http('PUT', `${TOPICS}/transfers/subscription/sub`);
-      await rig.http('PUT', 'policies/%2F/credits', { pattern: '^credits$', definition: { 'local-max-bytes': 0 } });
+      await rig.http('PUT', 'policies/%2F/credits', {
+        pattern: '^credits$',
+        definition: { 'local-max-bytes': 0 },
+      });
     },
     begin(rig, _channel, random) {
       let attached;
@@ -55,7 +63,9 @@ export function exactlyOnce() {
         const { id, send, ack } = await client.transaction(DAY_MS);
         await ack(consumer, messages);
         for (const { body } of messages)
-          for (const answer of await Promise.all(sinks.map((sink) => send(sink, entryOf(commits ? body : 'aborted')))))
+          for (const answer of await Promise.all(
+            sinks.map((sink) => send(sink, entryOf(commits ? body : 'aborted'))),
+          ))
             assert.equal(answer.command, 'sendReceipt');
         prepared.add({ id, commits, bodies: messages.map(({ body }) => body) });
         for (const transaction of prepared) if (random.oneIn(2)) await end(client, transaction);
@@ -68,11 +78,13 @@ export function exactlyOnce() {
       for (const { id } of await list()) await rig.http('DELETE', `keyway/transactions/${id}`);
       await until(async () => (await list()).length === 0);
 
-      const [debits, credits] = await Promise.all(OUTPUTS.map(async (topic) => payloads(await rig.browse(topic))));
+      const [debits, credits] = await Promise.all(
+        OUTPUTS.map(async (topic) => payloads(await rig.browse(topic))),
+      );
       assert.deepEqual(debits, credits, 'a transaction was divided');
       assert.deepEqual(debits.toSorted(), [...committed].sort(), 'the outputs are not the commits');
       const [consumer, unacked] = [await subscribe(client), []];
-      for (const count = await consumer.backlog(); unacked.length < count; )
+      for (const count = await consumer.backlog(); unacked.length < count;)
         unacked.push(...(await consumer.take(1))[0].bodies);
       await consumer.close();
       inputs.verify([...debits, ...unacked], { inOrder: false });

@@ -110,13 +110,8 @@ export class Transaction {
     receipt?: Receipt,
   ): Promise<void> {
     try {
-<<<<<<< HEAD
       if (storing !== undefined) await storing;
       if (receipt?.hasRefusals) throw preconditionFailed('partial tx completion');
-=======
-      if (publishedElsewhere !== undefined) await publishedElsewhere;
-      if (receipt.hasRefusals) throw preconditionFailed('partial tx completion');
->>>>>>> next
     } catch (error) {
       for (const { holder, offset } of answers) this.#deliveries.settle(holder, offset, 'requeue');
       throw error;
