@@ -26,7 +26,7 @@ function passOn(channel, message, ...queues) {
 /** Keeps one journal from carrying out decisions until it is released. */
 function holdEnds(t, store) {
   const [reached, released] = [new Deferred(), new Deferred()];
-  const { end } = Participant.prototype;
+  const end = Reflect.get(Participant.prototype, 'end');
   t.mock.method(Participant.prototype, 'end', async function (...all) {
     if (this.store !== store) return end.apply(this, all);
     reached.resolve();
@@ -78,16 +78,17 @@ test('transactions across journals and nodes', async (t) => {
     const ends = holdEnds(t, b.vhost.queues.get('out').log.store);
     const committed = passOn(first, one, 'out');
     await ends.reached;
-    let later;
+    const later = [];
     const cut = c.broker.transactions.betweenCommits(async () => {
-      later = passOn(second, two, 'out');
+      later.push(passOn(second, two, 'out'));
       await until(async () => (await list(c)).some(({ sends, acks }) => sends.length + acks.length === 2));
       return contentsOf('out');
     });
     await list(c);
     ends.release();
     assert.deepEqual(await cut, ['one']);
-    await Promise.all([committed, later]);
+    await committed;
+    await Promise.all(later);
     assert.deepEqual(await contentsOf('out'), ['two']);
   });
 

@@ -54,7 +54,9 @@ export class PendingCommit extends DeliveringReceipt {
 
   deliver(router: Router, plan: Plan, message: Message): RoutingOutcome {
     if (plan.inboxes.length === 0) return 'unroutable';
-    const store = (): void => void (router.deliver(plan, message, this) === 'refused' && this.refuse());
+    const store = (): void => {
+      if (router.deliver(plan, message, this) === 'refused') this.refuse();
+    };
     this.#routed.push({ message, targets: this.#targetsOf(plan), store });
     return 'routed';
   }
