@@ -29,6 +29,7 @@ import {
 import { IncomingEntry, PREFIX_SIZE, PulsarMessage } from '../format/pulsar-message.ts';
 import { checkNames, type Client, UNASKED } from './client.ts';
 import { type ErrorFields, errorFieldsOf, PulsarError, ServerError, unsupported } from './errors.ts';
+import { checkProducer, quotaRefusalOf } from './producer-policies.ts';
 import { addSchema, schemaOf } from './schemas.ts';
 import { DROPPED, sendInTransaction, type TransactionalProducer } from './transactional-sends.ts';
 
@@ -89,6 +90,10 @@ export class Producing {
     checkStillOpen(topic);
 
     const session = client.session(name.vhost);
+    // A client backs off for up to a minute after a refusal, so a producer that a quota has closed waits here instead.
+    const { limits } = topic.queue;
+    const quota = limits?.exceededQuota();
+    const waitsForRoom = quota?.policy === 'producer_request_hold' && this.#ousted.has(id);
     let topicEpoch: number | undefined;
     const producer: Producer = {
       ...applicant,
@@ -135,7 +140,11 @@ export class Producing {
     };
     let isAdmitted: boolean;
     try {
-      isAdmitted = topic.producers.add(producer);
+      if (quota !== undefined && !waitsForRoom) throw quotaRefusalOf(limits!, quota);
+      checkProducer(session.vhost.topics, topic, applicant, schema, initialSubscription);
+      isAdmitted = waitsForRoom
+        ? topic.producers.addAfter(producer, limits!.untilRoom())
+        : topic.producers.add(producer);
     } catch (error) {
       attachment.releaseGrant();
       throw asProducersRefusal(error);
@@ -165,6 +174,10 @@ export class Producing {
     // Leaving the socket unread would hold up the client's consumers too, so an alarm closes the producer, which retries.
     const alarm = client.broker.alarms.reason;
     if (alarm !== undefined) return this.#oust(id, attachment, mustWait(alarm));
+    const { limits } = attachment.topic.queue;
+    const quota = limits?.exceededQuota();
+    if (quota !== undefined)
+      return this.#oust(id, attachment, new RefusedError('unavailable', limits!.explain(quota)));
     if (!hasChecksum(bytes, start, end)) {
       const checked = addChecksum(bytes.subarray(start, end));
       return this.send(request, checked, 0, checked.length, now);
@@ -184,14 +197,11 @@ export class Producing {
     const count = metadata.batchSize ?? 1;
     intake.add(Math.round((end - payloadStart) / count), count);
     intake.routed += count;
+    const pause = limits?.notePublished(count, end - start, now);
     if (request.leastBits !== undefined) {
+      const producer = (attachment.transactional ??= this.#transactional(id, attachment));
       const send = sendOf(attachment, request, viewBytes(bytes, start, end), metadata);
-      return sendInTransaction(
-        client,
-        (attachment.transactional ??= this.#transactional(id, attachment)),
-        request,
-        send,
-      );
+      return sendInTransaction(client, producer, request, send)?.then(() => pause) ?? pause;
     }
     const { log } = topic.queue;
     let messageId = DROPPED;
@@ -208,6 +218,7 @@ export class Producing {
       messageId,
       highestSequenceId: highestSequenceId ?? 0,
     });
+    return pause;
   }
 
   /** The answer follows the receipts of the producer's earlier messages. */
@@ -247,12 +258,20 @@ export class Producing {
    * the schema's version.
    */
   async #prepare(
-    { name, queue, producers }: Topic,
+    topic: Topic,
     applicant: ProducerRequest,
     schema: Schema | undefined,
     initialSubscription: string | undefined,
   ): Promise<Buffer> {
+    const { name, queue, producers } = topic;
     producers.check(applicant);
+    checkProducer(
+      this.#client.session(name.vhost).vhost.topics,
+      topic,
+      applicant,
+      schema,
+      initialSubscription,
+    );
     const version = await addSchema(this.#client, name, schema);
     // A non-persistent topic keeps nothing for a subscription that has no consumer.
     if (initialSubscription && name.isPersistent) {

@@ -31,7 +31,7 @@ export function sendInTransaction(
   producer: TransactionalProducer,
   request: CommandBody<'send'>,
   send: Send,
-): Promise<void> | void {
+): Promise<void> | undefined {
   const { transactions } = client.broker;
   const { producerId, sequenceId, highestSequenceId = 0 } = request;
   const [id, owner] = [transactionIdOf(request), client.connection.principal.id];
@@ -75,9 +75,11 @@ export function sendInTransaction(
   try {
     checkTakesTransactions(producer.topic);
     const joined = transactions.findJoined(id, owner, queue.address.journal);
-    if (joined !== undefined) return store(joined);
+    if (joined === undefined)
+      return transactions.join(id, owner, queue.address.journal, store).then(noteStatus, fail);
+    store(joined);
+    return undefined;
   } catch (error) {
     return fail(error);
   }
-  return transactions.join(id, owner, queue.address.journal, store).then(noteStatus, fail);
 }
