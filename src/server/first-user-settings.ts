@@ -14,7 +14,10 @@ export function chooseFirstUser(
     throw new UsageError('admin-user and admin-password must be given together');
   if (adminUnlessImported && imported.length > 0) {
     if (name !== undefined)
-      logger.warn({ user: name }, 'the setting for the first user has no effect, since the definitions have users');
+      logger.warn(
+        { user: name },
+        'the setting for the first user has no effect, since the definitions have users',
+      );
     return { defaultVhost, needsNoGuest: true };
   }
   return {

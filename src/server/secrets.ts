@@ -14,7 +14,10 @@ const DER_READERS = [
 /** What gives away a public key in a form that is not read: PEM in UTF-16 or with damaged dashes, a JWK, or SSH's. */
 const OTHER_KEY_FORM = /BEGIN [A-Z\d ]*(KEY|CERTIFICATE)|"kty"|(ssh|ecdsa)-\S+ AAAA/;
 
-export function readTokenIssuer({ tokenKey, tokenAudience: audience }: Settings): BrokerConfig['tokenIssuer'] {
+export function readTokenIssuer({
+  tokenKey,
+  tokenAudience: audience,
+}: Settings): BrokerConfig['tokenIssuer'] {
   if (audience !== undefined && tokenKey === undefined)
     throw new UsageError('token-audience needs token-key');
   return tokenKey === undefined ? undefined : { key: readTokenKey(tokenKey), audience };

@@ -90,7 +90,10 @@ test('guest is admitted from anywhere only if that is asked for, and never witho
 });
 
 test('as in RabbitMQ, default_user is not added to the users of load_definitions', async (t) => {
-  for (const [users, status] of [[[], 200], [[{ name: 'app', password: '' }], 401]]) {
+  for (const [users, status] of [
+    [[], 200],
+    [[{ name: 'app', password: '' }], 401],
+  ]) {
     const definitions = directoryWith({ 'users.json': { users } });
     const conf = `default_user = ops\ndefault_pass = stale\nload_definitions = ${definitions}`;
     const { httpUrl } = await start(t, { rabbitmqConf: directoryWith({ 'rabbitmq.conf': conf }) });

@@ -140,7 +140,9 @@ test('plug-ins open their ports, and the others stay closed', () => {
     /rabbitmq_top .* no effect.*\n.*line 1\) has no effect: rabbitmq_stream is not enabled/,
   );
   assert.deepEqual(listed('[].').settings, { httpPort: 'off' });
-  const mqtt = read('mqtt.max_session_expiry_interval_seconds = 90', { RABBITMQ_ENABLED_PLUGINS: 'rabbitmq_management,rabbitmq_web_mqtt' });
+  const mqtt = read('mqtt.max_session_expiry_interval_seconds = 90', {
+    RABBITMQ_ENABLED_PLUGINS: 'rabbitmq_management,rabbitmq_web_mqtt',
+  });
   assert.deepEqual(mqtt.settings, { mqttPort: 1883, webMqttPort: 15675, mqttMaxSessionExpiry: '90s' });
   const usual = { RABBITMQ_ENABLED_PLUGINS: 'rabbitmq_stream_management,rabbitmq_prometheus' };
   assert.deepEqual(read('', usual).settings, { streamPort: 5552, metricsPort: 15692 });

@@ -115,7 +115,11 @@ const ROWS: readonly Row[] = [
     stops: true,
     reason: 'topics are always routed by amq.topic',
   },
-  { keys: 'mqtt.durable_queue_type', usual: /^quorum$/i, reason: "a lasting session's queue is always a quorum queue" },
+  {
+    keys: 'mqtt.durable_queue_type',
+    usual: /^quorum$/i,
+    reason: "a lasting session's queue is always a quorum queue",
+  },
   {
     keys: 'stomp.default_nack_requeue',
     usual: TRUE,
