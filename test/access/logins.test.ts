@@ -6,7 +6,7 @@ import { test } from 'node:test';
 import { SignJWT, UnsecuredJWT } from 'jose';
 import { ANONYMOUS } from '../../src/broker/access/authenticator.ts';
 import { hashPassword, NO_PASSWORD } from '../../src/broker/access/passwords.ts';
-import { readAccessSettings } from '../../src/server/secrets.ts';
+import { readTokenIssuer } from '../../src/server/secrets.ts';
 import { range } from '../support/amqp.ts';
 import { certify } from '../support/authority.ts';
 import { ManualClock } from '../support/manual-clock.ts';
@@ -153,7 +153,7 @@ for (const { alg, format, kind } of [
 }
 
 test('a public key in any usual form is read or refused, and is never taken for a secret', () => {
-  const keyIn = (contents) => readAccessSettings({ tokenKey: keyFile(contents) }).tokenIssuer.key;
+  const keyIn = (contents) => readTokenIssuer({ tokenKey: keyFile(contents) }).key;
   const inUtf16 = (text) => Buffer.from(`\uFEFF${text}`, 'utf16le');
   const { publicKey: rsa } = generateKeyPairSync('rsa', { modulusLength: 1024 });
   const pem = rsa.export({ type: 'spki', format: 'pem' });
