@@ -15,6 +15,7 @@ import type { Principal, UserReference } from './access/principal.ts';
 import { type TokenIssuer, Tokens } from './access/tokens.ts';
 import { Users } from './access/users.ts';
 import { Alarms, type ResourceLimits } from './alarms.ts';
+import { DEFAULT_CONSUMER_TIMEOUT_MS } from './arguments/settings.ts';
 import { Restores } from './backup/restore.ts';
 import { GLOBAL_PARAMETERS } from './cluster/cluster-name.ts';
 import type { Cluster } from './cluster/cluster.ts';
@@ -31,16 +32,21 @@ import type { CertificateStatus, ListenerInfo } from './listeners.ts';
 import type { Queue } from './queues/queue.ts';
 import { StreamTracking } from './queues/stream-tracking.ts';
 import { Session } from './session.ts';
+import { type StartSettings, storeStartSettings } from './start-settings.ts';
 import { type Counted, type Counters, Totals } from './statistics.ts';
 import { type Catalog, Catalogs } from './topology/catalog.ts';
 import { followTopology } from './topology/follow.ts';
 import { LogDirectory } from './topology/log-directory.ts';
 import { readTopology } from './topology/stored-topology.ts';
+import { Transactions } from './transactions/transactions.ts';
 import { VirtualHost } from './virtual-host.ts';
 
 const EXPIRE_EVERY_MS = 60_000;
 
-export interface BrokerConfig extends ResourceLimits, FirstUserOptions {
+export interface BrokerConfig extends ResourceLimits, FirstUserOptions, StartSettings {
+  readonly admitsRemoteGuest?: boolean;
+  /** For a quorum queue and a consumer that have no timeout of their own. */
+  readonly consumerTimeoutMs?: number | undefined;
   readonly capacity: Capacity;
   readonly hold: HoldLimits;
   readonly tokenIssuer?: TokenIssuer;
@@ -62,6 +68,8 @@ export class Broker implements Counted {
   readonly storage: Storage;
   readonly cluster: Cluster;
   readonly capacity: Capacity;
+  readonly defaultQueueType: StartSettings['defaultQueueType'];
+  readonly consumerTimeoutMs: number;
   readonly catalogs: Catalogs;
   readonly logDirectory = new LogDirectory<VirtualHost>();
   readonly events = new Events<Queue>();
@@ -76,6 +84,7 @@ export class Broker implements Counted {
   readonly globalParameters: Catalog<Json>;
   readonly importIntent: ImportIntent;
   readonly tracking: StreamTracking;
+  readonly transactions: Transactions;
   /** Absent on a standalone broker, which serves a backup as it is. */
   readonly restores: Restores | undefined;
   /** Links run above the broker, so the server sets this once they have started. */
@@ -97,6 +106,8 @@ export class Broker implements Counted {
     this.storage = storage;
     this.cluster = cluster;
     this.capacity = options.capacity;
+    this.defaultQueueType = options.defaultQueueType;
+    this.consumerTimeoutMs = options.consumerTimeoutMs ?? DEFAULT_CONSUMER_TIMEOUT_MS;
     this.catalogs = new Catalogs(storage.topology);
     this.startedAt = clock.now();
     const heldSpace = cluster.isShared ? storage.context.replicaSpace : storage.context.space;
@@ -111,11 +122,12 @@ export class Broker implements Counted {
     this.users = new Users(this.catalogs, (name) => this.#noteUserChanged(name));
     this.tokens = new Tokens(this.catalogs, clock, options.tokenIssuer);
     const authenticators = [new PasswordAuthenticator(), this.tokens, ...(options.authenticators ?? [])];
-    this.logins = new Logins(this.users, authenticators, clock, logger);
+    this.logins = new Logins(this.users, authenticators, clock, logger, options.admitsRemoteGuest);
     this.connections = new Connections(cluster);
     this.globalParameters = this.catalogs.open(GLOBAL_PARAMETERS);
     this.importIntent = new ImportIntent(this.catalogs, cluster, clock);
     this.tracking = new StreamTracking(this);
+    this.transactions = new Transactions(this);
     this.restores = cluster.isShared ? new Restores(this) : undefined;
   }
 
@@ -129,7 +141,10 @@ export class Broker implements Counted {
       });
       await options.listenTo?.(broker);
       await cluster.join?.(broker);
-      await cluster.edit(() => addFirstUser(broker, options));
+      await cluster.edit(async () => {
+        await addFirstUser(broker, options);
+        storeStartSettings(broker, options);
+      });
       await broker.synced();
       await broker.alarms.check();
     } catch (error) {
@@ -170,6 +185,7 @@ export class Broker implements Counted {
     checkRoom('vhosts', this.vhosts.size, 'the broker');
     const vhost = this.restoreVirtualHost(name);
     vhost.stored.saveVirtualHost();
+    if (this.defaultQueueType !== undefined) vhost.configure({ defaultQueueType: this.defaultQueueType });
     if (typeof creator === 'string') vhost.permissions.set(creator, EVERYTHING);
     return vhost;
   }
@@ -184,6 +200,7 @@ export class Broker implements Counted {
   rehome(journal: string): void {
     if (journal === this.cluster.placement.heldJournal) this.#restoreHeld();
     for (const { vhost, inbox } of this.logDirectory.of(journal)) vhost.rehome(inbox);
+    this.transactions.review();
   }
 
   /** Like `removeVirtualHost`, for a user's request, which the virtual host's protection refuses. */
@@ -217,6 +234,7 @@ export class Broker implements Counted {
     this.logins.close();
     this.importIntent.stop();
     this.#expiry.stop();
+    this.transactions.stop();
     for (const vhost of this.vhosts.values()) vhost.close();
     await this.storage.close();
   }
@@ -224,9 +242,11 @@ export class Broker implements Counted {
   async #restore(): Promise<void> {
     const { topology } = this.storage;
     await this.cluster.placement.open(readTopology(topology));
+    for (const store of this.storage.stores) await this.transactions.recover(store);
     followTopology(this, topology);
     if (!this.users.all.every((user) => Array.isArray(user.tags))) throw new Error('a user is not whole');
     this.#restoreHeld();
+    this.transactions.review();
   }
 
   #restoreHeld(): void {

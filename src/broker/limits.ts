@@ -1,5 +1,7 @@
 import { preconditionFailed, QueueLimitError, RefusedError } from '../support/errors.ts';
 
+export const MOST_PARTITIONS = 1024;
+
 /** How many of each thing there may be. docs/limits.md lists every limit. */
 export const CAPACITY = {
   vhosts: 10_000,
@@ -12,6 +14,13 @@ export const CAPACITY = {
   subscriptions: 10_000,
   /** Half of a log's notes, so that producers' sequence ids have the other half. */
   storedOffsets: 5000,
+  /** Open at a time. */
+  transactions: 50_000,
+  transactionsOfUser: 10_000,
+  /** Of one transaction in one journal. A commit holds those bytes in memory, and writes them in one turn. */
+  transactionBytes: 256 << 20,
+  /** The sends and acks of all the open transactions in one journal. */
+  transactionOperations: 2_000_000,
   connectionsPerPort: 65_536,
   /** On all ports together. A connection whose password is being checked does not count. */
   notLoggedIn: 10_000,
@@ -27,7 +36,16 @@ export const CAPACITY = {
 export type Capacity = Readonly<
   Pick<
     typeof CAPACITY,
-    'bindings' | 'connectionsPerPort' | 'notLoggedIn' | 'links' | 'importedAtOnce' | 'importSlice'
+    | 'bindings'
+    | 'connectionsPerPort'
+    | 'notLoggedIn'
+    | 'links'
+    | 'importedAtOnce'
+    | 'importSlice'
+    | 'transactions'
+    | 'transactionsOfUser'
+    | 'transactionBytes'
+    | 'transactionOperations'
   >
 >;
 

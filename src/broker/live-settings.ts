@@ -1,9 +1,8 @@
 // The settings of one node that an operator can change during an incident. A change lasts until the process ends.
-
-export const LOG_LEVELS = ['debug', 'info', 'warn', 'error', 'silent'] as const;
+import type { LogLevel } from '../support/logger.ts';
 
 export interface LiveValues {
-  readonly logLevel: (typeof LOG_LEVELS)[number];
+  readonly logLevel: LogLevel;
   readonly memoryLimit: number;
   readonly diskFreeLimit: number;
   /** Whether the node takes no new clients. The HTTP API goes on. */

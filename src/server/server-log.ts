@@ -1,6 +1,5 @@
-import type { LiveValues } from '../broker/live-settings.ts';
 import { preconditionFailed } from '../support/errors.ts';
-import { type Logger, SILENT } from '../support/logger.ts';
+import { type Logger, type LogLevel, SILENT } from '../support/logger.ts';
 
 /** The server's log, whose level can change while the broker's parts hold the log. */
 export class ServerLog implements Logger {
@@ -13,7 +12,7 @@ export class ServerLog implements Logger {
   }
 
   /** A logger that is `given` has its own level. */
-  static async open(level: LiveValues['logLevel'], given: Logger | undefined): Promise<ServerLog> {
+  static async open(level: LogLevel, given: Logger | undefined): Promise<ServerLog> {
     return new ServerLog(given, given ?? (await createLogger(level)));
   }
 
@@ -22,7 +21,7 @@ export class ServerLog implements Logger {
   readonly warn: Logger['warn'] = (fields, message) => this.#target.warn(fields, message);
   readonly error: Logger['error'] = (fields, message) => this.#target.error(fields, message);
 
-  async setLevel(level: LiveValues['logLevel']): Promise<void> {
+  async setLevel(level: LogLevel): Promise<void> {
     if (this.#given !== undefined)
       throw preconditionFailed(
         'the program that started this broker gave it a logger, and sets the level there',
@@ -31,7 +30,7 @@ export class ServerLog implements Logger {
   }
 }
 
-async function createLogger(level: LiveValues['logLevel']): Promise<Logger> {
+async function createLogger(level: LogLevel): Promise<Logger> {
   if (level === 'silent') return SILENT;
   const { pino, stdTimeFunctions } = await import('pino');
   const formatters = { level: (label: string) => ({ level: label }) };

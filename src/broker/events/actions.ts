@@ -46,6 +46,7 @@ export const ACTIONS = {
   'connection.close': action("connection '{name}'"),
   'connection.close_all': action("connections of user '{user}'"),
   'connection.close_many': action('connections', 'node limit closed'),
+  'mqtt.session.delete': action("MQTT session '{client_id}'"),
 
   'vhost.set': action(VHOST, 'new description tags default_queue_type protected_from_deletion tracing limits'),
   'vhost.delete': action(VHOST, '', 'vhost.deleted'),
@@ -83,7 +84,8 @@ export const ACTIONS = {
   'stream.compact': action("stream '{name}'", 'removed'),
   'subscription.create': action(SUBSCRIPTION),
   'subscription.seek': action(SUBSCRIPTION, 'position'),
-  'subscription.delete': action(SUBSCRIPTION),
+  'subscription.delete': action(SUBSCRIPTION, 'messages'),
+  'transaction.abort': action('transaction {id}'),
   'held.replay': action('held messages', `${HELD} replayed`),
   'held.drop': action('held messages', `${HELD} dropped`),
   'storage.erase': action('all stored messages'),

@@ -1,5 +1,6 @@
 import { z } from '@hono/zod-openapi';
-import { LOG_LEVELS, type LiveValues } from '../../broker/live-settings.ts';
+import type { LiveValues } from '../../broker/live-settings.ts';
+import { LOG_LEVELS } from '../../support/logger.ts';
 import { machineMemoryBytes } from '../../support/machine-memory.ts';
 import { requireRole } from '../authentication.ts';
 import type { HttpContext } from '../context.ts';

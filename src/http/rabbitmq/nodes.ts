@@ -2,6 +2,7 @@ import { availableParallelism, loadavg } from 'node:os';
 import { CUT_OFF } from '../../broker/cluster/availability.ts';
 import { ClusterQuery } from '../../broker/cluster/cluster-query.ts';
 import type { NodeList, NodeStatus } from '../../broker/cluster/nodes.ts';
+import { isSuspendable } from '../../broker/listeners.ts';
 import { admission } from '../../protocols/shared/admission.ts';
 import { within } from '../../support/async/within.ts';
 import { RefusedError } from '../../support/errors.ts';
@@ -26,13 +27,19 @@ export interface ListenerJson {
   readonly tls: boolean;
 }
 
+function protocolOf(door: string, isSecure: boolean): string {
+  const overHttp = { http: '', metrics: '/prometheus', webMqtt: '/web-mqtt', webStomp: '/web-stomp' }[door];
+  if (overHttp === undefined) return isSecure ? `${door}/ssl` : door;
+  return (isSecure ? 'https' : 'http') + overHttp;
+}
+
 /** The ports that are open now. */
 export function listenersOf({ broker }: HttpContext): ListenerJson[] {
   return broker.listeners
-    .filter(({ door }) => door === 'http' || !broker.areListenersSuspended)
+    .filter(({ door }) => !(broker.areListenersSuspended && isSuspendable(door)))
     .map(({ door, isSecure, host, port }) => ({
       node: broker.cluster.node,
-      protocol: isSecure ? (door === 'http' ? 'https' : `${door}/ssl`) : door,
+      protocol: protocolOf(door, isSecure),
       ip_address: host,
       port,
       tls: isSecure,
@@ -42,7 +49,7 @@ export function listenersOf({ broker }: HttpContext): ListenerJson[] {
 /** RabbitMQ's name for what its HTTP ports serve. */
 export function contextsOf(listeners: readonly ListenerJson[]): object[] {
   return listeners
-    .filter(({ protocol }) => protocol === 'http' || protocol === 'https')
+    .filter(({ protocol }) => protocol.startsWith('http'))
     .map(({ node, protocol, ip_address: ip, port }) => ({
       node,
       description: 'Keyway',

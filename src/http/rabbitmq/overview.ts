@@ -123,7 +123,7 @@ async function describeOverview(
     node: broker.cluster.node,
     node_tags: {},
     statistics_db_event_queue: 0,
-    default_queue_type: 'classic',
+    default_queue_type: broker.defaultQueueType ?? 'classic',
     disable_stats: false,
     enable_queue_totals: false,
     is_op_policy_updating_enabled: true,

@@ -1,5 +1,6 @@
 import type { Context } from 'hono';
 import { z } from 'zod';
+import { checkPatternsAreReadable } from '../../../broker/cluster/feature-level.ts';
 import { permissionShape, topicPermissionShape } from '../../../broker/definitions/shapes.ts';
 import type { VirtualHost } from '../../../broker/virtual-host.ts';
 import { readBody } from '../../body.ts';
@@ -44,6 +45,7 @@ export function addPermissionRoutes({ routes, broker }: ManagementApi): void {
     .put('/permissions/:vhost/:user', administrator, async (c) => {
       const permission = await readBody(c, permissionShape);
       const [vhost, user] = grantee(c);
+      checkPatternsAreReadable(c.env.broker.cluster, ...Object.values(permission));
       return saved(c, vhost.permissions.set(user, permission));
     })
     .delete('/permissions/:vhost/:user', administrator, (c) =>
@@ -64,6 +66,7 @@ export function addPermissionRoutes({ routes, broker }: ManagementApi): void {
       );
       const { exchange, ...patterns } = await readBody(c, shape);
       const [vhost, user] = grantee(c);
+      checkPatternsAreReadable(c.env.broker.cluster, ...Object.values(patterns));
       return saved(c, vhost.permissions.setOnTopic(user, exchange, patterns));
     })
     .delete('/topic-permissions/:vhost/:user/:exchange?', administrator, (c) => {

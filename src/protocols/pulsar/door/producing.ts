@@ -1,15 +1,16 @@
-import { randomUUID } from 'node:crypto';
+import { createHash, randomUUID } from 'node:crypto';
 import Long from 'long';
 import type { Right } from '../../../broker/access/permissions.ts';
-import { isDuplicate, lastSequenceOf } from '../../../broker/publishing/deduplication.ts';
+import { isDuplicate } from '../../../broker/publishing/deduplication.ts';
 import type { Session } from '../../../broker/session.ts';
 import type { Intake } from '../../../broker/statistics.ts';
 import { RateMeter } from '../../../broker/topics/meter.ts';
 import { ACCESS_MODES, type ProducerRequest, type Producer } from '../../../broker/topics/producers.ts';
 import type { Schema } from '../../../broker/topics/schemas.ts';
 import type { Topic } from '../../../broker/topics/topic.ts';
+import type { Send } from '../../../broker/transactions/operations.ts';
 import { MessageViews, writeRecord } from '../../../message/formats.ts';
-import { MAX_SPAN } from '../../../storage/log/records.ts';
+import { MAX_SPAN, type Payload } from '../../../storage/log/records.ts';
 import { ByteWriter } from '../../../support/bytes/byte-writer.ts';
 import { viewBytes } from '../../../support/bytes/bytes.ts';
 import { MalformedError, RefusedError } from '../../../support/errors.ts';
@@ -25,13 +26,14 @@ import {
   metadataSizeOf,
   readEntry,
 } from '../format/entry.ts';
-import { IncomingEntry, PulsarMessage } from '../format/pulsar-message.ts';
+import { IncomingEntry, PREFIX_SIZE, PulsarMessage } from '../format/pulsar-message.ts';
 import { checkNames, type Client, UNASKED } from './client.ts';
 import { type ErrorFields, errorFieldsOf, PulsarError, ServerError, unsupported } from './errors.ts';
+import { checkProducer, quotaRefusalOf } from './producer-policies.ts';
 import { addSchema, schemaOf } from './schemas.ts';
+import { DROPPED, sendInTransaction, type TransactionalProducer } from './transactional-sends.ts';
 
 const MOST_PRODUCERS = 100_000;
-const DUPLICATE = { ledger: -1, entry: -1 };
 
 interface Attachment {
   readonly topic: Topic;
@@ -45,6 +47,8 @@ interface Attachment {
   isAdmitted: boolean;
   /** The id of the producer's latest request, until the client has been told that the producer is ready. */
   unanswered: Long | undefined;
+  /** Made at the producer's first send in a transaction. */
+  transactional?: TransactionalProducer;
 }
 
 /** A connection's producers. */
@@ -86,6 +90,10 @@ export class Producing {
     checkStillOpen(topic);
 
     const session = client.session(name.vhost);
+    // A client backs off for up to a minute after a refusal, so a producer that a quota has closed waits here instead.
+    const { limits } = topic.queue;
+    const quota = limits?.exceededQuota();
+    const waitsForRoom = quota?.policy === 'producer_request_hold' && this.#ousted.has(id);
     let topicEpoch: number | undefined;
     const producer: Producer = {
       ...applicant,
@@ -113,7 +121,9 @@ export class Producing {
         const success = { requestId, name: producer.name, schemaVersion, topicEpoch };
         if (!attachment.isAdmitted)
           return client.send('producerSuccess', { ...success, lastSequenceId: -1, isReady: false });
-        const last = topic.isDeduplicated ? lastSequenceOf(topic.queue.log, producer.name) : -1n;
+        const last = topic.isDeduplicated
+          ? client.broker.transactions.lastSequenceOf(topic.queue.log, producer.name)
+          : -1n;
         const isAttached = (): boolean => this.#attached.get(id) === attachment;
         // The epoch fences the previous producer, and the sequence id says what need not be sent again. Both must be
         // durable before the client relies on them.
@@ -130,7 +140,11 @@ export class Producing {
     };
     let isAdmitted: boolean;
     try {
-      isAdmitted = topic.producers.add(producer);
+      if (quota !== undefined && !waitsForRoom) throw quotaRefusalOf(limits!, quota);
+      checkProducer(session.vhost.topics, topic, applicant, schema, initialSubscription);
+      isAdmitted = waitsForRoom
+        ? topic.producers.addAfter(producer, limits!.untilRoom())
+        : topic.producers.add(producer);
     } catch (error) {
       attachment.releaseGrant();
       throw asProducersRefusal(error);
@@ -141,8 +155,14 @@ export class Producing {
     if (!isAdmitted) attachment.answer(request.requestId);
   }
 
-  /** The entry is `bytes[start, end)`. */
-  send(request: CommandBody<'send'>, bytes: Buffer, start: number, end: number, now: number): void {
+  /** The entry is `bytes[start, end)`. The next command must wait for any promise that this returns. */
+  send(
+    request: CommandBody<'send'>,
+    bytes: Buffer,
+    start: number,
+    end: number,
+    now: number,
+  ): Promise<void> | void {
     const client = this.#client;
     const { producerId, sequenceId, highestSequenceId } = request;
     const id = producerId.toNumber();
@@ -154,6 +174,10 @@ export class Producing {
     // Leaving the socket unread would hold up the client's consumers too, so an alarm closes the producer, which retries.
     const alarm = client.broker.alarms.reason;
     if (alarm !== undefined) return this.#oust(id, attachment, mustWait(alarm));
+    const { limits } = attachment.topic.queue;
+    const quota = limits?.exceededQuota();
+    if (quota !== undefined)
+      return this.#oust(id, attachment, new RefusedError('unavailable', limits!.explain(quota)));
     if (!hasChecksum(bytes, start, end)) {
       const checked = addChecksum(bytes.subarray(start, end));
       return this.send(request, checked, 0, checked.length, now);
@@ -173,8 +197,14 @@ export class Producing {
     const count = metadata.batchSize ?? 1;
     intake.add(Math.round((end - payloadStart) / count), count);
     intake.routed += count;
+    const pause = limits?.notePublished(count, end - start, now);
+    if (request.leastBits !== undefined) {
+      const producer = (attachment.transactional ??= this.#transactional(id, attachment));
+      const send = sendOf(attachment, request, viewBytes(bytes, start, end), metadata);
+      return sendInTransaction(client, producer, request, send)?.then(() => pause) ?? pause;
+    }
     const { log } = topic.queue;
-    let messageId = DUPLICATE;
+    let messageId = DROPPED;
     if (topic.isDeduplicated && isResent(attachment, request, metadata)) client.receipt.add(log.store);
     else {
       const entry = new IncomingEntry(viewBytes(bytes, start, end), metadata, now);
@@ -188,6 +218,7 @@ export class Producing {
       messageId,
       highestSequenceId: highestSequenceId ?? 0,
     });
+    return pause;
   }
 
   /** The answer follows the receipts of the producer's earlier messages. */
@@ -199,6 +230,19 @@ export class Producing {
 
   close(): void {
     for (const id of this.#attached.keys()) this.#remove(id);
+  }
+
+  /** A message counts as the topic's, and is traced, only once it has been committed. */
+  #transactional(id: number, attachment: Attachment): TransactionalProducer {
+    return {
+      topic: attachment.topic,
+      isAttached: () => this.#attached.get(id) === attachment,
+      oust: (reason) => this.#oust(id, attachment, reason),
+      onPublished: (entry) => {
+        attachment.inflow.add(entry.span, entry.storedSize - PREFIX_SIZE, entry.arrivedAt);
+        if (attachment.session.vhost.isTracing) tracePublish(attachment, entry);
+      },
+    };
   }
 
   #checkCanAttach({ name, initialSubscription }: CommandBody<'producer'>): void {
@@ -214,12 +258,20 @@ export class Producing {
    * the schema's version.
    */
   async #prepare(
-    { name, queue, producers }: Topic,
+    topic: Topic,
     applicant: ProducerRequest,
     schema: Schema | undefined,
     initialSubscription: string | undefined,
   ): Promise<Buffer> {
+    const { name, queue, producers } = topic;
     producers.check(applicant);
+    checkProducer(
+      this.#client.session(name.vhost).vhost.topics,
+      topic,
+      applicant,
+      schema,
+      initialSubscription,
+    );
     const version = await addSchema(this.#client, name, schema);
     // A non-persistent topic keeps nothing for a subscription that has no consumer.
     if (initialSubscription && name.isPersistent) {
@@ -284,7 +336,6 @@ function checkStillOpen({ queue }: Topic): void {
 
 function findFault(metadata: Metadata, payloadSize: number): PulsarError | undefined {
   const { batchSize = 1, uncompressedSize = 0 } = metadata;
-  if (metadata.transaction !== undefined) return unsupported('transactions');
   if (batchSize < 1 || batchSize > Math.min(MAX_SPAN, 1 + MOST_MESSAGES_PER_BYTE * payloadSize)) {
     return unsupported(
       `a batch of ${batchSize} messages in ${payloadSize} bytes: the most in one batch is ${MAX_SPAN}`,
@@ -295,20 +346,49 @@ function findFault(metadata: Metadata, payloadSize: number): PulsarError | undef
   return unsupported(`a message or batch that decompresses to over ${LARGEST_UNCOMPRESSED} bytes`);
 }
 
-/** A message's chunks share their sequence id, so only the last chunk records the id. */
 function isResent(
   { topic, producer }: Attachment,
   request: CommandBody<'send'>,
   metadata: Metadata,
 ): boolean {
+  return isDuplicate(
+    topic.queue.log,
+    producer.name,
+    request.sequenceId.toBigInt(),
+    lastSequenceIn(request, metadata),
+  );
+}
+
+/** A message's chunks share their sequence id, so only the last chunk records the id. */
+function lastSequenceIn(request: CommandBody<'send'>, metadata: Metadata): bigint | undefined {
+  if (isChunk(metadata) && metadata.chunkIndex !== metadata.chunkCount! - 1) return undefined;
   const [first, highest] = [request.sequenceId.toBigInt(), request.highestSequenceId?.toBigInt() ?? 0n];
-  const isUnfinished = isChunk(metadata) && metadata.chunkIndex !== metadata.chunkCount! - 1;
-  const last = highest > first ? highest : first;
-  return isDuplicate(topic.queue.log, producer.name, first, isUnfinished ? undefined : last);
+  return highest > first ? highest : first;
+}
+
+/** A client that has lost a receipt sends the same bytes again, which a transaction takes once even without deduplication. */
+function sendOf(
+  { topic, producer }: Attachment,
+  request: CommandBody<'send'>,
+  entry: Uint8Array,
+  metadata: Metadata,
+): Send {
+  const { id } = topic.queue.log;
+  const record = new ByteWriter();
+  writeRecord(record, new IncomingEntry(entry, metadata, 0));
+  const source = `${id} ${request.sequenceId.toString()} ${producer.name}`;
+  return {
+    targets: [id],
+    record: record.view(),
+    resendKey: createHash('sha1').update(source).update(entry).digest('base64'),
+    sequence: topic.isDeduplicated
+      ? { producer: producer.name, last: String(lastSequenceIn(request, metadata) ?? -1) }
+      : undefined,
+  };
 }
 
 /** Each message of a batch is traced by itself. */
-function tracePublish({ session, topic }: Attachment, entry: IncomingEntry): void {
+function tracePublish({ session, topic }: Attachment, entry: Payload): void {
   const record = new ByteWriter();
   writeRecord(record, entry);
   const message = new MessageViews(new PulsarMessage()).read(record.view(), 0);

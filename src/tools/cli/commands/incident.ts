@@ -2,6 +2,7 @@
 import type { ClosedJson, NodeChangesJson, NodeSettingsJson } from '../../../http/answers.ts';
 import { counted } from '../../../support/counted.ts';
 import { UsageError } from '../../../support/errors.ts';
+import { LOG_LEVELS, RABBITMQ_LOG_LEVELS } from '../../../support/logger.ts';
 import { parseSize } from '../../../support/size-text.ts';
 import { unknownName } from '../../../support/suggest.ts';
 import { route } from '../client/api.ts';
@@ -13,17 +14,7 @@ type NodeContext = Context<{ node?: string }>;
 const NODE_OPTION = { '-n, --node <name>': 'the node (default: the node that answers)' };
 const UNTIL_RESTART = 'The change is to one node, and lasts until that node restarts.';
 
-/** Keyway's levels, by their own names and by RabbitMQ's. */
-const LEVELS = new Map<string, NodeSettingsJson['log_level']>([
-  ['debug', 'debug'],
-  ['info', 'info'],
-  ['warn', 'warn'],
-  ['warning', 'warn'],
-  ['error', 'error'],
-  ['critical', 'error'],
-  ['silent', 'silent'],
-  ['none', 'silent'],
-]);
+const LEVELS = new Map([...LOG_LEVELS.map((level) => [level, level] as const), ...RABBITMQ_LOG_LEVELS]);
 
 export const INCIDENT_COMMANDS: ClientCommand[] = [
   {
