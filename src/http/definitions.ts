@@ -118,7 +118,10 @@ async function readUpload(c: Context<Env>): Promise<Uint8Array> {
 
 /** Writes one entry on each line, so that two exports can be compared with diff. */
 function* render(format: string, definitions: DefinitionsExport): Generator<string> {
-  yield JSON.stringify({ ...HEADER, rabbitmq_definition_format: format }, undefined, 2).slice(0, -'\n}'.length);
+  yield JSON.stringify({ ...HEADER, rabbitmq_definition_format: format }, undefined, 2).slice(
+    0,
+    -'\n}'.length,
+  );
   for (const [section, entries] of Object.entries(definitions)) {
     yield `,\n  "${section}": [`;
     let count = 0;

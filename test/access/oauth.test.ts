@@ -47,7 +47,11 @@ test("the provider's token logs in at every door, and passwords go on working", 
   await channel.assertQueue('q');
   await publish(channel, '', 'q', ['by AMQP'], { userId: 'billing' });
   const api = site.api(token);
-  assert.deepEqual(await api.get('/whoami'), { name: 'billing', tags: ['management'], is_internal_user: false });
+  assert.deepEqual(await api.get('/whoami'), {
+    name: 'billing',
+    tags: ['management'],
+    is_internal_user: false,
+  });
   assert.deepEqual(
     (await api.get('/connections')).map(({ user }) => user),
     ['billing', 'billing'],

@@ -26,7 +26,11 @@ test('users', async (t) => {
   assert.equal((await api.put('/users/u', { password: 'p' }, 400)).reason, 'tags_not_present');
   await api.put('/users/u', { password: 'p', tags: 'management' });
   await api.put('/users/u', { tags: ['monitoring'] }, 204);
-  assert.deepEqual(await client('u:p').get('/whoami'), { name: 'u', tags: ['monitoring'], is_internal_user: true });
+  assert.deepEqual(await client('u:p').get('/whoami'), {
+    name: 'u',
+    tags: ['monitoring'],
+    is_internal_user: true,
+  });
   const { password_hash, hashing_algorithm } = await api.get('/users/u');
   await api.put('/users/copy', { password_hash, hashing_algorithm, tags: 'management' });
   await client('copy:p').get('/whoami');

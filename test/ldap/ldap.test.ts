@@ -75,7 +75,11 @@ test('groups give tags and permissions on every door', async (t) => {
   await pulsar.producer('bob.events');
   await assert.rejects(pulsar.producer('ann.events'), /refused/);
   const whoami = async (user) => (await site.admin('GET', '/api/whoami', { user })).body;
-  assert.deepEqual(await whoami('ann'), { name: 'ann', tags: ['administrator', 'management'], is_internal_user: false });
+  assert.deepEqual(await whoami('ann'), {
+    name: 'ann',
+    tags: ['administrator', 'management'],
+    is_internal_user: false,
+  });
   assert.deepEqual(await whoami('cat'), { name: 'cat', tags: ['monitoring'], is_internal_user: false });
   assert.equal((await site.admin('GET', '/api/users', { user: 'bob' })).body.required_tag, 'administrator');
   const { token } = (await site.admin('POST', '/api/keyway/login', { user: 'ann' })).body;

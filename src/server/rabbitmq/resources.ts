@@ -22,7 +22,11 @@ export function translateResources(translation: Translation): void {
   const type = translation.take('default_queue_type');
   translation.set('defaultQueueType', type, type?.value.replace(/^rabbit_(\w+)_queue$/, '$1'));
   const level = translation.take('log.console.level') ?? translation.take('log.default.level');
-  translation.set('logLevel', level, RABBITMQ_LOG_LEVELS.get(level?.value.toLowerCase() ?? '') ?? level?.value);
+  translation.set(
+    'logLevel',
+    level,
+    RABBITMQ_LOG_LEVELS.get(level?.value.toLowerCase() ?? '') ?? level?.value,
+  );
   const expiry = translation.take('mqtt.max_session_expiry_interval_seconds');
   const age = expiry?.value.replace(/^\d+$/, (seconds) => `${Math.max(1, Number(seconds))}s`);
   translation.set('mqttMaxSessionExpiry', expiry, age === 'infinity' ? '100Y' : age);
