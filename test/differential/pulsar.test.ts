@@ -16,6 +16,8 @@ import { openBroker } from '../support/broker.ts';
 
 const FOLDER = resolve('test/differential/pulsar');
 const HARNESS = ['Play', 'Scenario'];
+/** Pulsar looks for expired messages once a minute at best. */
+const LONGEST_PLAY_MS = 10 * 60_000;
 
 const { PEER_PULSAR_URL, RECORD, ONLY } = process.env;
 assert.ok(PEER_PULSAR_URL || !RECORD, 'RECORD needs PEER_PULSAR_URL, such as http://localhost:8080');
@@ -46,7 +48,7 @@ async function record(group, transcripts) {
 test("Pulsar's Java clients see the same on both brokers", async (t) => {
   const flags = await compileJava(FOLDER, 'differential');
   const play = async (HTTP_URL, PULSAR_URL) =>
-    parse(await runApplication('java', [...flags, 'Play', ...chosen], { HTTP_URL, PULSAR_URL }));
+    parse(await runApplication('java', [...flags, 'Play', ...chosen], { HTTP_URL, PULSAR_URL }, LONGEST_PLAY_MS));
 
   const theirs = PEER_PULSAR_URL
     ? await play(PEER_PULSAR_URL)

@@ -15,7 +15,8 @@ export const outputPath = (...parts) => resolve('build/interop', ...parts);
 export const install = (command, args) => run(command, args, {}, INSTALL_TIMEOUT_MS);
 
 /** Runs an application that checks its own results, and exits with 0 only if they are right. */
-export const runApplication = (command, args, env) => run(command, args, env, APPLICATION_TIMEOUT_MS);
+export const runApplication = (command, args, env, timeoutMs = APPLICATION_TIMEOUT_MS) =>
+  run(command, args, env, timeoutMs);
 
 const running = new Set();
 

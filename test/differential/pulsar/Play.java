@@ -20,7 +20,7 @@ public class Play {
     admin.tenants().createTenant(tenant, TenantInfo.builder().allowedClusters(Set.of(Scenario.CLUSTER)).build());
     var broker = new Scenario.Broker(admin, serviceUrl, tenant);
 
-    ExecutorService pool = Executors.newFixedThreadPool(16);
+    ExecutorService pool = Executors.newFixedThreadPool(24);
     for (String choice : chosen) {
       String[] parts = choice.split("\\.");
       for (Method method : Class.forName(parts[0]).getDeclaredMethods()) {
