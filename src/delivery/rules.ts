@@ -35,6 +35,8 @@ export interface Rules {
   readonly dispatch: DispatchMode;
   /** Set when one consumer is served at a time. */
   readonly singleActive?: SingleActiveRules;
+  /** Under key-shared dispatch, keys are not locked, so two consumers may hold messages of one key. */
+  readonly allowsOutOfOrder?: boolean;
   /** The header that holds a message's key, in place of the routing key. */
   readonly keyHeader?: Buffer;
   readonly priorities?: Priorities;

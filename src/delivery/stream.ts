@@ -10,7 +10,8 @@ import { LogCompactor } from './compaction/log-compactor.ts';
 import { ViewCompactor } from './compaction/view-compactor.ts';
 import { Retention, type RetentionHost, type RetentionLimits } from './limits/retention.ts';
 import { unreadBytesOf } from './limits/unread-bytes.ts';
-import type { Rules } from './rules.ts';
+import type { DiscardReason, Rules } from './rules.ts';
+import { writeProperties } from './subscription-properties.ts';
 import { Subscription, type SubscriptionHost } from './subscription.ts';
 
 /** How long an ephemeral cursor waits, after a seek, for its reader to come back. */
@@ -107,6 +108,13 @@ export class Stream {
     this.viewCompactor.setSettings(settings);
   }
 
+  /** Takes the messages below `offset` from one cursor, which counts them as missed. The log keeps them. */
+  evict(cursor: Cursor, offset: number, _reason: DiscardReason): void {
+    const subscription = this.subscriptions.get(cursor);
+    if (subscription === undefined) cursor.noteMissed(cursor.ackRange(0, offset));
+    else subscription.loseBelow(offset);
+  }
+
   /** Whether the stream can grow by `bytes` without losing an unread message. With no reader, every message is unread. */
   keepsUnreadWith(bytes: number): boolean {
     const { log, retention } = this;
@@ -163,7 +171,7 @@ export class Stream {
 
   /** Cancels the cursor's consumers, and puts a new cursor in its place for them to come back to. */
   seek(cursor: Cursor, offset: number): void {
-    this.drop(cursor);
+    this.#remove(cursor);
     const { name, isDurable } = cursor;
     const moved = this.placeCursor(
       name,
@@ -180,10 +188,22 @@ export class Stream {
 
   /** Cancels the cursor's consumers, and forgets the cursor. */
   drop(cursor: Cursor): void {
-    if (this.#ephemeralByName.get(cursor.name) === cursor) this.#ephemeralByName.delete(cursor.name);
-    else if (cursor.isDurable && this.find(cursor.name) === cursor) this.log.dropCursor(cursor.name);
-    this.#lingering.delete(cursor);
-    this.#closeSubscription(cursor);
+    if (cursor.isDurable && this.find(cursor.name) === cursor) writeProperties(this.log, cursor.name);
+    this.#remove(cursor);
+  }
+
+  /** Acks the messages below `offset` for one cursor, whose consumers stay attached. */
+  skipBelow(cursor: Cursor, offset: number): void {
+    const subscription = this.subscriptions.get(cursor);
+    if (subscription === undefined) cursor.ackRange(0, offset);
+    else subscription.skipBelow(offset);
+  }
+
+  /** Removes every message. They count as acked, not as missed. */
+  clear(): void {
+    const { end } = this.log;
+    for (const cursor of this.cursors) this.skipBelow(cursor, end);
+    this.#truncate(end);
   }
 
   /** Takes offsets that the log has let go of out of every cursor. */
@@ -200,6 +220,13 @@ export class Stream {
     for (const compactor of [this.compactor, this.viewCompactor])
       compactor.stop(error ?? new RefusedError('not-found', 'the stream was closed during its compaction'));
     for (const cursor of this.subscriptions.keys()) this.#closeSubscription(cursor, error);
+  }
+
+  #remove(cursor: Cursor): void {
+    if (this.#ephemeralByName.get(cursor.name) === cursor) this.#ephemeralByName.delete(cursor.name);
+    else if (cursor.isDurable && this.find(cursor.name) === cursor) this.log.dropCursor(cursor.name);
+    this.#lingering.delete(cursor);
+    this.#closeSubscription(cursor);
   }
 
   #closeSubscription(cursor: Cursor, error?: unknown): void {

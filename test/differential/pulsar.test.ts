@@ -48,7 +48,9 @@ async function record(group, transcripts) {
 test("Pulsar's Java clients see the same on both brokers", async (t) => {
   const flags = await compileJava(FOLDER, 'differential');
   const play = async (HTTP_URL, PULSAR_URL) =>
-    parse(await runApplication('java', [...flags, 'Play', ...chosen], { HTTP_URL, PULSAR_URL }, LONGEST_PLAY_MS));
+    parse(
+      await runApplication('java', [...flags, 'Play', ...chosen], { HTTP_URL, PULSAR_URL }, LONGEST_PLAY_MS),
+    );
 
   const theirs = PEER_PULSAR_URL
     ? await play(PEER_PULSAR_URL)

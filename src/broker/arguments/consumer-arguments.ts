@@ -48,6 +48,12 @@ export function checkSameSubscription(
   subject: string,
 ): void {
   checkSameSetting('x-dispatch', received.dispatch ?? 'shared', current.dispatch ?? 'shared', subject);
+  checkSameSetting(
+    'allowOutOfOrderDelivery',
+    received.allowsOutOfOrder === true,
+    current.allowsOutOfOrder === true,
+    subject,
+  );
   if (received.redelivery === 'unlimited' || current.redelivery === 'unlimited') return;
   const values = writeOptions(received);
   const [receivedTable, currentTable] = [values, writeOptions(current)].map(toTable);

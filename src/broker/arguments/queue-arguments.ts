@@ -1,5 +1,6 @@
-// Which arguments each type of queue takes, on declaring and on consuming, and which values.
 import { DISPATCH_MODES } from '../../delivery/rules.ts';
+// Which arguments each type of queue takes, on declaring and on consuming, and which values.
+import type { Properties } from '../../delivery/subscription-properties.ts';
 import { Field, type FieldTable } from '../../message/field-table.ts';
 import { TEN_YEARS_MS } from '../../support/clock.ts';
 import { preconditionFailed } from '../../support/errors.ts';
@@ -34,6 +35,8 @@ export interface QueueDefinition {
   readonly isTopic?: boolean;
   /** The subscriptions that a new partition begins with. They keep what arrives before the consumers have found it. */
   readonly firstSubscriptions?: readonly string[] | undefined;
+  /** The properties of each of those subscriptions, if any has some. */
+  readonly firstProperties?: readonly Properties[] | undefined;
   /** A queue that a door made for its own use. Neither permissions nor policies apply to such a queue. */
   readonly isInternal?: boolean;
 }

@@ -1,8 +1,9 @@
-// What a consumer asks for, whatever its protocol. These are plain data; an absent option has its default.
 import type { ConsumerOptions } from '../../delivery/consumer.ts';
 import type { HashRange } from '../../delivery/dispatchers/hash-ranges.ts';
 import type { DispatchMode } from '../../delivery/rules.ts';
 import type { StreamPosition } from '../../delivery/stream.ts';
+// What a consumer asks for, whatever its protocol. These are plain data; an absent option has its default.
+import type { Properties } from '../../delivery/subscription-properties.ts';
 
 export interface ConsumeRequest extends ConsumerOptions {
   /** Whether any limit, the consumer's own or a shared one, bounds what the consumer holds unacked. */
@@ -25,6 +26,8 @@ export interface CursorRequest {
   readonly position: StartPosition;
   /** Asks for the stream's compacted view, in place of its whole history. */
   readonly readsCompacted?: boolean;
+  /** For a durable cursor that is new. */
+  readonly properties?: Properties;
 }
 
 export interface SubscriptionRequest extends CursorRequest {
@@ -47,6 +50,8 @@ export interface SubscriptionOptions {
   readonly selector?: string;
   /** Delivers only the messages whose keys hash into these ranges. */
   readonly keyRanges?: readonly HashRange[];
+  /** Under key-shared dispatch, a key that moves goes to its new owner without waiting for the old owner's acks. */
+  readonly allowsOutOfOrder?: boolean;
   /** Chooses among a failover subscription's consumers, so that a topic's partitions spread over them. */
   readonly partition?: number;
 }

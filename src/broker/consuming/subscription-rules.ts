@@ -19,6 +19,7 @@ export function subscriptionRules(options: SubscriptionOptions): Rules {
     ...redeliveryRules(redelivery),
     dispatch,
     singleActive,
+    allowsOutOfOrder: options.allowsOutOfOrder,
     filter: withSelector(
       keyRanges === undefined ? filterByValue(options) : filterByKey(keyRanges),
       options.selector,

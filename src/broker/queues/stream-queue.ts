@@ -6,6 +6,7 @@ import { measureLag } from '../../delivery/lag.ts';
 import type { RetentionLimits } from '../../delivery/limits/retention.ts';
 import type { Rules } from '../../delivery/rules.ts';
 import { Stream, type StreamPosition } from '../../delivery/stream.ts';
+import { writeProperties } from '../../delivery/subscription-properties.ts';
 import type { Subscription } from '../../delivery/subscription.ts';
 import type { Message } from '../../message/message.ts';
 import type { Cursor } from '../../storage/log/cursor.ts';
@@ -30,12 +31,15 @@ import { StoredOffsets } from './stored-offsets.ts';
 const SHORT_LIFE_MS = 3_600_000;
 /** Set with the definition's `firstSubscriptions`, so that a subscription that has been deleted since does not return. */
 const SUBSCRIBED_NOTE = '\x01subscribed';
+const TERMINATED_NOTE = '\x01terminated';
+const OFFLOADED_NOTE = '\x01offloaded';
 
 /** A stream as clients see it. Each consumer is a passing reader, unless it names a subscription. */
 export class StreamQueue extends Queue {
   readonly stream: Stream;
   /** Called when the stream has been deleted, or has left this node. */
   readonly closeListeners = new Set<() => void>();
+  isTerminated = false;
   #storedOffsets: StoredOffsets | undefined;
   readonly #options = new WeakMap<Subscription, SubscriptionOptions>();
 
@@ -48,6 +52,7 @@ export class StreamQueue extends Queue {
     this.stream = new Stream(this.log, this.#retentionLimits(), { clock, onReadError, onCompacted });
     this.#applyLocalLimits();
     this.#applyCompaction();
+    this.#applyTermination();
   }
 
   /** A stream keeps the messages that are unacked or waiting too, and a message counts once for each subscription. */
@@ -68,6 +73,12 @@ export class StreamQueue extends Queue {
 
   get storedOffsets(): StoredOffsets {
     return (this.#storedOffsets ??= new StoredOffsets(this.log, this.description));
+  }
+
+  /** The furthest offset that `offloadBelow` has been given. */
+  get offloadedBelow(): number | undefined {
+    const note = this.log.note(OFFLOADED_NOTE);
+    return note === undefined ? undefined : Number(note);
   }
 
   get keepsEverything(): boolean {
@@ -122,7 +133,7 @@ export class StreamQueue extends Queue {
 
   /** A new durable cursor has been synced when this resolves. */
   async ensureCursor(
-    { name, isDurable, position, readsCompacted }: CursorRequest,
+    { name, isDurable, position, readsCompacted, properties }: CursorRequest,
     onMade?: () => void,
   ): Promise<Cursor> {
     const { log, stream } = this;
@@ -135,7 +146,7 @@ export class StreamQueue extends Queue {
     const offset = await stream.locate(
       isAge ? { time: wallTime(this.context.clock) - position.ageMs } : position,
     );
-    this.#checkStillThere();
+    this.checkStillThere();
     const existing = stream.find(name);
     if (existing?.isDurable === !isDurable) {
       throw new RefusedError(
@@ -146,9 +157,10 @@ export class StreamQueue extends Queue {
     if (existing !== undefined) return existing;
     if (isDurable) checkRoom('subscriptions', log.namedCursors.length, this.description);
     const cursor = stream.placeCursor(name, offset, isDurable, readsCompacted);
+    if (isDurable) writeProperties(log, name, properties);
     onMade?.();
     if (isDurable) await log.store.commit.synced();
-    this.#checkStillThere();
+    this.checkStillThere();
     return cursor;
   }
 
@@ -163,7 +175,7 @@ export class StreamQueue extends Queue {
 
   /** Deletes a named cursor and cancels its consumers or, if there is no such cursor, deletes a stored offset. */
   async unsubscribe(name: string): Promise<void> {
-    this.#checkStillThere();
+    this.checkStillThere();
     if (this.stream.find(name) !== undefined || !this.storedOffsets.delete(name))
       this.stream.drop(this.cursorNamed(name));
     await this.log.store.commit.synced();
@@ -171,7 +183,7 @@ export class StreamQueue extends Queue {
 
   /** Compacts up to the last message, and frees the space. Resolves with how many messages were removed. */
   async compact(onProgress: ProgressListener): Promise<number> {
-    this.#checkStillThere();
+    this.checkStillThere();
     if (!this.stream.compactor.isAutomatic)
       throw preconditionFailed(
         `${this.description} keeps its whole history: compaction needs the argument x-compact or the policy key compact`,
@@ -179,8 +191,29 @@ export class StreamQueue extends Queue {
     return this.stream.compactor.compact(onProgress);
   }
 
+  /** Refuses every later message, by any protocol and for good. */
+  async terminate(): Promise<void> {
+    this.checkStillThere();
+    this.log.setNoteLater(TERMINATED_NOTE, '');
+    this.#applyTermination();
+    await this.log.store.synced();
+  }
+
+  /** Has the messages below `offset` moved to the archive, whatever the local limits. */
+  async offloadBelow(offset: number): Promise<void> {
+    this.checkStillThere();
+    this.log.setNoteLater(OFFLOADED_NOTE, String(Math.max(offset, this.offloadedBelow ?? 0)));
+    this.#applyLocalLimits();
+    await this.log.store.synced();
+  }
+
+  checkStillThere(): void {
+    if (this.hasMoved) throw new MovedError(this.description);
+    if (this.stream.isClosed) throw new RefusedError('not-found', `no ${this.description}`);
+  }
+
   cursorNamed(name: string): Cursor {
-    this.#checkStillThere();
+    this.checkStillThere();
     const cursor = this.stream.find(name);
     if (cursor === undefined)
       throw new RefusedError('not-found', `no subscription '${name}' of ${this.description}`);
@@ -227,8 +260,11 @@ export class StreamQueue extends Queue {
   #placeFirstSubscriptions(): void {
     const { log, definition } = this;
     if (!definition.firstSubscriptions?.length || log.note(SUBSCRIBED_NOTE) !== undefined) return;
-    for (const name of definition.firstSubscriptions)
-      if (log.cursor(name) === undefined) log.placeCursor(name, log.start);
+    for (const [index, name] of definition.firstSubscriptions.entries()) {
+      if (log.cursor(name) !== undefined) continue;
+      log.placeCursor(name, log.start);
+      writeProperties(log, name, definition.firstProperties?.[index]);
+    }
     log.setNote(SUBSCRIBED_NOTE, '');
   }
 
@@ -243,14 +279,19 @@ export class StreamQueue extends Queue {
       this.stream.setCompaction(compactionSettings(this.settings, this.context.compactionThresholdOf(this)));
   }
 
+  #applyTermination(): void {
+    if (this.log.note(TERMINATED_NOTE) === undefined) return;
+    this.isTerminated = true;
+    this.guard = { hasRoomFor: () => false, refuse: () => this.counts.refused++ };
+    this.context.router.forgetPlans();
+  }
+
   #applyLocalLimits(): void {
     const { log } = this;
     if (!this.isStored || this.definition.isInternal || log.store.context.archive === undefined) return;
     const { maxAgeMs, acked } = this.#retentionLimits();
-    const limits = localLimits(
-      this.settings,
-      Math.min(maxAgeMs, acked?.afterAckMs ?? Infinity) <= SHORT_LIFE_MS,
-    );
+    const isShortLived = Math.min(maxAgeMs, acked?.afterAckMs ?? Infinity) <= SHORT_LIFE_MS;
+    const limits = { ...localLimits(this.settings, isShortLived), offloadedBelow: this.offloadedBelow };
     if (isDeepStrictEqual(limits, log.localLimits)) return;
     log.localLimits = limits;
     log.store.reclaimSoon();
@@ -290,11 +331,6 @@ export class StreamQueue extends Queue {
 
   #dropIfDeserted({ cursor, consumers }: Subscription): void {
     if (!cursor.isDurable && consumers.size === 0) this.stream.drop(cursor);
-  }
-
-  #checkStillThere(): void {
-    if (this.hasMoved) throw new MovedError(this.description);
-    if (this.stream.isClosed) throw new RefusedError('not-found', `no ${this.description}`);
   }
 
   #unsupported(what: string): RefusedError {

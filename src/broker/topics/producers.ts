@@ -52,11 +52,14 @@ export class Producers {
     const other = this.#firstActiveBut(namesake);
     if (accessMode === 'Shared') {
       if (other !== undefined && (other.accessMode !== 'Shared' || this.#waiting.size > 0))
-        throw new RefusedError('in-use', `the topic has, or is about to have, an exclusive producer`);
+        throw new RefusedError('in-use', 'Topic has an existing exclusive producer, or one is waiting');
     } else if (other !== undefined && accessMode === 'WaitForExclusive') return;
     else if (this.#isOutdated(producer)) throw fenced();
     else if (other !== undefined && accessMode === 'Exclusive')
-      throw new RefusedError('fenced', `the topic already has the producer '${other.name}'`);
+      throw new RefusedError(
+        'fenced',
+        `Topic has ${other.accessMode === 'Shared' ? 'existing shared producers' : 'an existing exclusive producer'}: '${other.name}'`,
+      );
   }
 
   /** Returns true if the producer is admitted and false if it must wait. Throws if it is refused. */
@@ -121,7 +124,7 @@ function isLaterSelf(producer: ProducerRequest, namesake: ProducerRequest): bool
 }
 
 function nameInUse(name: string): RefusedError {
-  return new RefusedError('in-use', `a producer named '${name}' is already connected to the topic`);
+  return new RefusedError('in-use', `Producer with name '${name}' is already connected to topic`);
 }
 
 function fenced(): RefusedError {

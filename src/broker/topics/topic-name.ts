@@ -75,7 +75,7 @@ export class TopicName {
 }
 
 export function noSuchTopic(name: TopicName): RefusedError {
-  return new RefusedError('not-found', `there is no topic ${name.toString()}`);
+  return new RefusedError('not-found', `Topic ${name.toString()} not found`);
 }
 
 function invalid(detail: string): RefusedError {

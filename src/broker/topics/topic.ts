@@ -17,6 +17,7 @@ export interface ClientDetails {
 }
 
 interface ProducerClient {
+  readonly id: number;
   readonly details: ClientDetails;
   readonly inflow: RateMeter;
 }
@@ -25,6 +26,10 @@ export interface ConsumerClient {
   readonly details: ClientDetails;
   readonly outflow: Outflow;
   readonly permits: number;
+  /** When the client last gave permits. */
+  readonly flowedAt: number | undefined;
+  /** The topic is terminated, and the client's subscription has acked every message. */
+  reachedEnd(): void;
 }
 
 /** A stream as Pulsar's clients see it. */
@@ -74,6 +79,24 @@ export class Topic {
     const consumers = this.queue.subscriptions.flatMap((subscription) => [...subscription.consumers]);
     for (const consumer of consumers)
       if (this.consumerClients.has(consumer)) consumer.recipient.cancelled(consumer);
+  }
+
+  /** The producers are closed, and learn why when they attach again. */
+  async terminate(): Promise<void> {
+    const durable = this.queue.terminate();
+    this.producers.oustAll(new RefusedError('unavailable', 'the topic is being terminated'));
+    await durable;
+    this.announceEnd();
+  }
+
+  /** Call this when a subscription may have come to the end of a terminated topic. */
+  announceEnd(): void {
+    const { queue } = this;
+    if (!queue.isTerminated) return;
+    for (const { cursor, consumers } of queue.subscriptions) {
+      if (cursor.unacked.first() < queue.log.end) continue;
+      for (const consumer of consumers) this.consumerClients.get(consumer)?.reachedEnd();
+    }
   }
 
   /** Returns the offset of the entry's first message. */

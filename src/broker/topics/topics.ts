@@ -1,5 +1,7 @@
 import type { AckedLimits } from '../../delivery/limits/acked-retention.ts';
+import { readProperties } from '../../delivery/subscription-properties.ts';
 import { tableOf } from '../../message/field-table.ts';
+import type { Log } from '../../storage/log/log.ts';
 import { within } from '../../support/async/within.ts';
 import { type Clock, Wakeup } from '../../support/clock.ts';
 import { MovedError, preconditionFailed, RefusedError } from '../../support/errors.ts';
@@ -367,8 +369,8 @@ export class Topics {
   #add(names: readonly TopicName[], staysHere?: boolean): void {
     const model =
       names.at(0)?.isPersistent && names[0].partition !== undefined ? this.modelFor(names[0]) : undefined;
-    const subscriptions = model && this.find(model)?.queue.log.namedCursors.map((cursor) => cursor.name);
-    for (const name of names) this.#vhost.addQueueNow({ ...newStream(name, subscriptions), staysHere });
+    const modelLog = model && this.find(model)?.queue.log;
+    for (const name of names) this.#vhost.addQueueNow({ ...newStream(name, modelLog), staysHere });
   }
 
   #forget(name: TopicName): void {
@@ -381,7 +383,9 @@ export class Topics {
   }
 }
 
-function newStream({ stream, isPersistent }: TopicName, firstSubscriptions: string[] | undefined): NewQueue {
+function newStream({ stream, isPersistent }: TopicName, model: Log | undefined): NewQueue {
+  const firstSubscriptions = model?.namedCursors.map(({ name }) => name);
+  const properties = firstSubscriptions?.map((name) => readProperties(model!, name));
   const definition = {
     name: stream,
     durable: isPersistent,
@@ -390,6 +394,7 @@ function newStream({ stream, isPersistent }: TopicName, firstSubscriptions: stri
     arguments: STREAM_ARGUMENTS,
     isTopic: true,
     firstSubscriptions,
+    firstProperties: properties?.some((each) => Object.keys(each).length > 0) ? properties : undefined,
   };
   return { definition, type: 'stream' };
 }

@@ -32,6 +32,20 @@ export class HashRing<Member extends { readonly name: string }> {
     );
   }
 
+  /** The hashes that each member owns, in order and with both ends included. Members that share a point share its range. */
+  ranges(): Map<Member, [first: number, last: number][]> {
+    const ranges = new Map<Member, [number, number][]>();
+    const points = [...this.#points];
+    let first = 0;
+    for (const [index, last] of points.length === 0 ? [] : [...points, 2 ** HASH_BITS - 1].entries()) {
+      if (first <= last)
+        for (const owner of new Set(this.#owners[index % points.length]))
+          pushTo(ranges, owner, [first, last]);
+      first = last + 1;
+    }
+    return ranges;
+  }
+
   ownerOf(hash: number): Member | undefined {
     const points = this.#points;
     if (points.length === 0) return undefined;

@@ -69,7 +69,7 @@ export class KeySharedDispatcher implements Dispatcher, AssignmentHost {
       // The delivery orders stay empty during the scan, so nothing is delivered.
       const isWaiting = this.#inFlight.advance((offset, message) => {
         const hash = message.keyHash(this.#backlog.rules.keyHeader);
-        if (hash !== NO_KEY) this.#locks.lockInFlight(offset, hash);
+        if (hash !== NO_KEY && this.#takesLock(message)) this.#locks.lockInFlight(offset, hash);
       });
       if (!this.#inFlight.isKnown) return isWaiting;
     }
@@ -98,7 +98,7 @@ export class KeySharedDispatcher implements Dispatcher, AssignmentHost {
 
   claim(consumer: Consumer, offset: number, message: Message): boolean {
     const hash = message.keyHash(this.#backlog.rules.keyHeader);
-    if (hash !== NO_KEY && !this.#locks.claim(consumer, offset, hash)) {
+    if (hash !== NO_KEY && this.#takesLock(message) && !this.#locks.claim(consumer, offset, hash)) {
       this.#current.indexer.withdraw(offset, message);
       this.#next?.indexer.withdraw(offset, message);
       return false;
@@ -129,6 +129,11 @@ export class KeySharedDispatcher implements Dispatcher, AssignmentHost {
     if (assignment !== this.#next || !this.#locks.parkIfUnavailable(offset, hash)) return false;
     this.#current.indexer.withdraw(offset, message);
     return true;
+  }
+
+  /** A message's chunks must reach one consumer, whatever the subscription allows. */
+  #takesLock(message: Message): boolean {
+    return this.#backlog.rules.allowsOutOfOrder !== true || message.chunk !== undefined;
   }
 
   /** Returns false if it yielded with work left. */

@@ -37,17 +37,31 @@ export function reviewArchiving(store: RewrittenStore): ArchivePlan {
   return plan;
 }
 
+/** Whether the archive has every message that the log keeps below an offset. */
+export function isArchivedBelow(log: Log, offset: number): boolean {
+  const { parts, sealedEnd } = log.index;
+  const isArchived = parts.every(
+    ({ first, segment }) => first >= offset || segment.archived?.isVerified === true,
+  );
+  return isArchived && log.nextKept(sealedEnd) >= offset;
+}
+
 function reviewUploads(
   store: RewrittenStore,
   log: Log,
-  { maxBytes, maxAgeMs, isShortLived }: LocalLimits,
+  { maxBytes, maxAgeMs, isShortLived, offloadedBelow = 0 }: LocalLimits,
   plan: ArchivePlan,
 ): void {
   const { parts, runs } = log.index;
   const { clock, sizes } = store.context;
   // Half of the limit is left for what arrives during an upload.
   const mostUnarchivedBytes = Math.max(maxBytes / 2, FEWEST_BLOCKS * sizes.blockBytes);
-  if (isShortLived && log.index.bytes <= mostUnarchivedBytes && !store.space.isLow) {
+  if (
+    isShortLived &&
+    log.nextKept(0) >= offloadedBelow &&
+    log.index.bytes <= mostUnarchivedBytes &&
+    !store.space.isLow
+  ) {
     const dueAt = (parts.at(0) ?? runs.atOrAfter(0)!).time + maxAgeMs;
     if (dueAt > clock.now()) return void (plan.nextAt = Math.min(plan.nextAt, dueAt));
   }
@@ -64,7 +78,10 @@ function reviewUploads(
   if (oldest === undefined) return;
   const isLast = end === parts.length;
   const dueAt = oldest.time + maxAgeMs;
-  const isOverLimit = dueAt <= clock.now() || (isLast && bytes + runs.bytes > mostUnarchivedBytes);
+  const isOverLimit =
+    dueAt <= clock.now() ||
+    oldest.first < offloadedBelow ||
+    (isLast && bytes + runs.bytes > mostUnarchivedBytes);
   if (isLast && !isOverLimit && bytes < enoughBytes) return void (plan.nextAt = Math.min(plan.nextAt, dueAt));
   if (oldest.time >= plan.selectionTime) return;
   plan.selectionTime = oldest.time;
@@ -75,15 +92,15 @@ function reviewUploads(
 function reviewLocalCopies(
   store: RewrittenStore,
   { index }: Log,
-  { maxBytes, maxAgeMs }: LocalLimits,
+  { maxBytes, maxAgeMs, offloadedBelow = 0 }: LocalLimits,
   plan: ArchivePlan,
 ): void {
   const local = index.parts.filter(({ segment }) => segment.isLocal);
   const now = store.context.clock.now();
   let localBytes = local.reduce((sum, { bytes }) => sum + bytes, index.runs.bytes);
-  for (const { segment, bytes, time } of local) {
+  for (const { segment, first, bytes, time } of local) {
     if (!segment.archived?.isVerified) continue;
-    if (localBytes <= maxBytes && time + maxAgeMs > now && !store.space.isLow)
+    if (localBytes <= maxBytes && time + maxAgeMs > now && first >= offloadedBelow && !store.space.isLow)
       return void (plan.nextAt = Math.min(plan.nextAt, time + maxAgeMs));
     store.manifest.dropLocalCopy(segment);
     localBytes -= bytes;

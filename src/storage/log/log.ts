@@ -26,6 +26,8 @@ export interface LocalLimits {
   readonly maxAgeMs: number;
   /** Most of the log's messages will be gone before they reach a limit, so none is uploaded ahead of need. */
   readonly isShortLived: boolean;
+  /** An operator has asked that the messages below this offset be only in the archive. */
+  readonly offloadedBelow?: number;
 }
 
 /** The store that a log is in, as the log and its readers see it. */

@@ -1,4 +1,5 @@
 import java.util.*;
+import org.apache.pulsar.client.admin.*;
 import org.apache.pulsar.common.schema.*;
 
 class SchemaCalls extends Scenario {
@@ -23,7 +24,12 @@ class SchemaCalls extends Scenario {
     admin.schemas().createSchema(topic, FIRST);
     attempt("the same", () -> test(FIRST));
     attempt("an optional field", () -> test(OPTIONAL));
-    attempt("a required field", () -> test(REQUIRED));
+    try {
+      note("a required field", test(REQUIRED));
+    } catch (PulsarAdminException refusal) {
+      // Pulsar's status is 500, and Keyway's 409.
+      note("a required field", "refused");
+    }
     note("versions", admin.schemas().getAllSchemas(topic).size());
   }
 

@@ -6,7 +6,6 @@ import { outsideEdit } from '../../../http/edits.ts';
 import type { Cursor } from '../../../storage/log/cursor.ts';
 import { wallTime } from '../../../support/clock.ts';
 import type { OpenEndedSet } from '../../../support/collections/open-ended-set.ts';
-import { partitionPoint } from '../../../support/collections/search.ts';
 import { preconditionFailed } from '../../../support/errors.ts';
 import { PulsarMessage } from '../format/pulsar-message.ts';
 import { browseEntries } from '../topics/entries.ts';
@@ -44,7 +43,11 @@ export function backlogRoutes(scope: Scope): Hono<Env> {
       .post('/subscription/:subscription/skip/:count', onTopicNode, async (c) => {
         const topic = scope.partition(c, scope.manage(c, 'read'), 'Skip messages');
         const { log, stream } = topic.queue;
-        const offset = offsetAfter(scope.cursor(c, topic).unacked, parameterOf(c, 'count', WHOLE_NUMBER), log.end);
+        const offset = offsetAfter(
+          scope.cursor(c, topic).unacked,
+          parameterOf(c, 'count', WHOLE_NUMBER),
+          log.end,
+        );
         await change(topic, nameOf(c), (cursor) => stream.skipBelow(cursor, offset));
         return done(c);
       })
@@ -117,7 +120,13 @@ function clearBacklog(topic: Topic, name: Chosen): Promise<boolean> {
 
 /** The lowest offset that has `count` of the members below it, or else `end`. */
 function offsetAfter(members: OpenEndedSet, count: number, end: number): number {
-  return partitionPoint(0, end, (offset) => members.countRange(0, offset) < count);
+  let offset = 0;
+  while (count > 0 && offset < end) {
+    const from = members.next(offset);
+    offset = from + count;
+    count -= members.countRange(from, offset);
+  }
+  return Math.min(offset, end);
 }
 
 /** An id of a later ledger stands for the topic's end, so an id of another topic could expire everything. */

@@ -6,7 +6,7 @@ import { preconditionFailed } from '../../../support/errors.ts';
 
 const limit = z.int().min(-1);
 
-/** A topic's or a subscription's `properties` are not kept, so the keys that Pulsar would act on are refused. */
+/** A topic's or a subscription's `properties` change nothing here, so the keys that Pulsar would act on are refused. */
 export const LABELS = z
   .record(z.string(), z.string())
   .superRefine((labels, context) => {

@@ -22,7 +22,8 @@ const END = z.enum(['earliest', 'latest']).default('latest');
 
 export function browsingRoutes(scope: Scope): Hono<Env> {
   const onTopicNode = scope.onTopicNode();
-  const readable = (c: Context<Env>, call: string): Topic => scope.partition(c, scope.manage(c, 'read'), call);
+  const readable = (c: Context<Env>, call: string): Topic =>
+    scope.partition(c, scope.manage(c, 'read'), call);
   return new Hono<Env>()
     .get('/subscription/:subscription/position/:position', onTopicNode, (c) => {
       const topic = readable(c, 'Peek messages');
@@ -31,11 +32,16 @@ export function browsingRoutes(scope: Scope): Hono<Env> {
     })
     .get('/examinemessage', onTopicNode, async (c) => {
       const { log } = readable(c, 'Examine messages').queue;
-      const [end, position] = [parameterOf(c, 'initialPosition', END), parameterOf(c, 'messagePosition', POSITION)];
+      const [end, position] = [
+        parameterOf(c, 'initialPosition', END),
+        parameterOf(c, 'messagePosition', POSITION),
+      ];
       if (log.start >= log.durableEnd)
         throw preconditionFailed('Could not examine messages due to the total message is zero');
       const { unacked: kept } = log.retained;
-      return end === 'earliest' ? nthEntry(log, kept, position) : nthEntry(log, kept, 1, await nthLastStart(log, position));
+      return end === 'earliest'
+        ? nthEntry(log, kept, position)
+        : nthEntry(log, kept, 1, await nthLastStart(log, position));
     })
     .get('/messageid/:time', onTopicNode, async (c) => {
       const topic = readable(c, 'Get message ID by timestamp');
@@ -43,7 +49,9 @@ export function browsingRoutes(scope: Scope): Hono<Env> {
       const { offset } = await positionAtPublishTime(log, parameterOf(c, 'time', WHOLE_NUMBER));
       return c.json(messageIdOf(topic, await startOfEntry(log, log.nextKept(offset))));
     })
-    .get('/lastMessageId', onTopicNode, async (c) => c.json(await lastMessageIdOf(scope.topic(c, scope.observe(c)))))
+    .get('/lastMessageId', onTopicNode, async (c) =>
+      c.json(await lastMessageIdOf(scope.topic(c, scope.observe(c)))),
+    )
     .get('/ledger/:ledger/entry/:entry', onTopicNode, async (c) => {
       const { log } = scope.topic(c, scope.manage(c, 'read')).queue;
       const [ledger, entry] = [Number(c.req.param('ledger')), Number(c.req.param('entry'))];
@@ -51,7 +59,8 @@ export function browsingRoutes(scope: Scope): Hono<Env> {
       if (ledger === log.id && Number.isSafeInteger(entry) && entry >= 0) {
         await browse(log, entry, (message, offset) => {
           const isInside = message.format === PULSAR_FORMAT && message.index > 0;
-          if (offset === entry) response = entryResponse(message, ledger, entry, isInside ? message.index : undefined);
+          if (offset === entry)
+            response = entryResponse(message, ledger, entry, isInside ? message.index : undefined);
           return false;
         });
       }

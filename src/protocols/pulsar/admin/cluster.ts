@@ -3,6 +3,7 @@ import { listenersIn } from '../../../broker/cluster/nodes.ts';
 import { findListener, type ListenerInfo } from '../../../broker/listeners.ts';
 import type { Env, HttpContext } from '../../../http/context.ts';
 import { RefusedError } from '../../../support/errors.ts';
+import { VERSION } from '../../../support/version.ts';
 import { authorityOf } from '../../shared/addresses.ts';
 import { ownListeners } from '../../shared/discovery.ts';
 import { findOtherNode, pulsarListener, urlOf } from '../topics/lookup.ts';
@@ -38,6 +39,7 @@ export function clusterRoutes(scope: Scope, { advertisedHost }: HttpContext): Ho
       if (reason !== undefined) throw new RefusedError('unavailable', `the broker is ${reason}`);
       return c.text('ok');
     })
+    .get('/admin/v2/brokers/version', (c) => c.text(VERSION))
     .on('GET', ['/admin/v2/brokers', '/admin/v2/brokers/:cluster'], (c) => {
       checkCluster(c);
       const { node, nodes } = broker.cluster;

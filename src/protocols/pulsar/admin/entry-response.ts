@@ -18,7 +18,10 @@ export function entryResponse(message: Message, ledger: number, offset: number, 
 }
 
 /** Java's admin client knows these names only in this case. */
-function headerFieldsOf(metadata: Metadata, isOpaque: boolean): Record<string, string | number | boolean | undefined> {
+function headerFieldsOf(
+  metadata: Metadata,
+  isOpaque: boolean,
+): Record<string, string | number | boolean | undefined> {
   const { properties, key, isKeyBase64, producerName } = metadata;
   // A header holds only printable ASCII.
   const isPlainKey = key === undefined || /^[!-~]+( +[!-~]+)*$/.test(key);

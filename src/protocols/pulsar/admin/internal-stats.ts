@@ -1,6 +1,7 @@
-// A topic's log and cursors in the terms of Pulsar's storage. The log is the topic's only ledger.
 import { Hono } from 'hono';
 import type { Topic } from '../../../broker/topics/topic.ts';
+// A topic's log and cursors in the terms of Pulsar's storage. The log is the topic's only ledger.
+import { readProperties } from '../../../delivery/subscription-properties.ts';
 import type { Env } from '../../../http/context.ts';
 import { isArchivedBelow } from '../../../storage/archive/archive-plans.ts';
 import type { Cursor } from '../../../storage/log/cursor.ts';
@@ -21,7 +22,10 @@ export function internalStatsRoutes(scope: Scope): Hono<Env> {
     )
     .get('/partitioned-internalStats', async (c) => {
       const partitions = await measure(c, scope.observe(c));
-      return c.json({ metadata: { partitions: partitions.length }, partitions: Object.fromEntries(partitions) });
+      return c.json({
+        metadata: { partitions: partitions.length },
+        partitions: Object.fromEntries(partitions),
+      });
     });
 }
 
@@ -35,7 +39,7 @@ async function internalStatsOf({ queue }: Topic): Promise<object> {
   for (const cursor of stream.cursors.filter(({ name }) => name !== '')) {
     const active = Boolean(stream.subscriptions.get(cursor)?.consumers.size);
     const positions = await positionsOf(log, cursor, lastEntry, end);
-    const properties = stream.propertiesOf(cursor);
+    const properties = readProperties(log, cursor.name);
     cursors.push([encodeURIComponent(cursor.name), { ...positions, active, cursorProperties: properties }]);
   }
   return {

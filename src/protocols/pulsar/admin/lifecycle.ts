@@ -55,7 +55,9 @@ export function lifecycleRoutes(scope: Scope): Hono<Env> {
       await queue.offloadBelow(isWhole ? queue.log.end : await offsetOf(queue.log, id, false));
       return done(c);
     })
-    .get('/offload', onTopicNode, (c) => c.json(offloadStatusOf(scope.partition(c, scope.observe(c), 'Offload'))));
+    .get('/offload', onTopicNode, (c) =>
+      c.json(offloadStatusOf(scope.partition(c, scope.observe(c), 'Offload'))),
+    );
 }
 
 export function namespaceLifecycleRoutes(scope: Scope): Hono<Env> {
@@ -75,7 +77,8 @@ async function terminate(topic: Topic): Promise<MessageIdAnswer> {
 /** The archiver tries again for as long as the archive fails, so an offload never ends in an error. */
 function offloadStatusOf(topic: Topic): object {
   const { log, offloadedBelow } = topic.queue;
-  if (offloadedBelow === undefined || log.localLimits === undefined) return { status: 'NOT_RUN', lastError: '' };
+  if (offloadedBelow === undefined || log.localLimits === undefined)
+    return { status: 'NOT_RUN', lastError: '' };
   if (!isArchivedBelow(log, offloadedBelow)) return { status: 'RUNNING', lastError: '' };
   return { status: 'SUCCESS', lastError: '', firstUnoffloadedMessage: messageIdOf(topic, offloadedBelow) };
 }

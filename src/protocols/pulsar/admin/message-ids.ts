@@ -43,6 +43,15 @@ export function messageIdOf({ queue, partition = -1 }: Topic, entryId: number): 
 }
 
 export async function lastMessageIdOf({ queue: { log }, partition = -1 }: Topic): Promise<MessageIdAnswer> {
-  const { ledger, entry, batchIndex = -1 } = await lastIdOf(log, log.retained.unacked, log.durableEnd, partition);
-  return { ledgerId: ledger, entryId: entry, partitionIndex: partition, ...(batchIndex >= 0 && { batchIndex }) };
+  const {
+    ledger,
+    entry,
+    batchIndex = -1,
+  } = await lastIdOf(log, log.retained.unacked, log.durableEnd, partition);
+  return {
+    ledgerId: ledger,
+    entryId: entry,
+    partitionIndex: partition,
+    ...(batchIndex >= 0 && { batchIndex }),
+  };
 }

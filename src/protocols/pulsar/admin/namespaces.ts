@@ -27,7 +27,7 @@ export function namespaceRoutes(scope: Scope): Hono<Env> {
     .put('/', async (c) => {
       scope.checkRole(c, 'administrator');
       const policies = await jsonBodyOf(c, POLICIES.nullish());
-      if (!scope.isYetToBeMade(c)) throw new RefusedError('in-use', 'the namespace already exists');
+      if (!scope.isYetToBeMade(c)) throw new RefusedError('in-use', 'Namespace already exists');
       const { topics } = broker.addVirtualHost(scope.vhostName(c), c.var.principal.user);
       if (policies) topics.configure(undefined, policies);
       return done(c);
@@ -36,7 +36,7 @@ export function namespaceRoutes(scope: Scope): Hono<Env> {
       scope.checkRole(c, 'administrator');
       const vhost = broker.vhosts.get(scope.vhostName(c)) ?? scope.session(c).vhost;
       if (vhost.queues.size > 0 && !flagOf(c, 'force'))
-        throw new RefusedError('in-use', 'the namespace still has topics or queues');
+        throw new RefusedError('in-use', 'Cannot delete non empty namespace: it has topics or queues');
       broker.removeVirtualHost(vhost);
       return done(c);
     })

@@ -1,5 +1,6 @@
-// A query parameter that would change the outcome of a request either works or is refused.
 import type { Context, MiddlewareHandler } from 'hono';
+// A query parameter that would change the outcome of a request either works or is refused.
+import { z } from 'zod';
 import { preconditionFailed } from '../../../support/errors.ts';
 
 /** The parameters that a change may have. Some only choose between clusters or brokers, so no route reads them. */
@@ -31,4 +32,17 @@ export function flagOf(c: Context, name: string): boolean {
   const value = c.req.query(name)?.toLowerCase() || 'false';
   if (value === 'true' || value === 'false') return value === 'true';
   throw preconditionFailed(`the parameter '${name}' must be true or false`);
+}
+
+export const WHOLE_NUMBER = z.string().regex(/^\d+$/, 'it must be a whole number').transform(Number);
+
+/** A parameter of the path or, if the path has none by that name, of the query. */
+export function parameterOf<Shape extends z.ZodType>(
+  c: Context,
+  name: string,
+  shape: Shape,
+): z.output<Shape> {
+  const { success, data, error } = shape.safeParse(c.req.param(name) ?? c.req.query(name));
+  if (success) return data;
+  throw preconditionFailed(`the parameter '${name}': ${error.issues[0].message}`);
 }

@@ -11,7 +11,7 @@ const SUBSCRIPTION = `${TOPIC}/subscription/:subscription`;
 
 function namesIn({ params }: RequestParts): Fields {
   const { domain = 'persistent', tenant, namespace, topic, subscription }: Partial<typeof params> = params;
-  if (topic === undefined) return { vhost: vhostOfNamespace(`${tenant}/${namespace}`) };
+  if (topic === undefined) return { vhost: vhostOfNamespace(`${tenant}/${namespace}`), subscription };
   const { vhost, stream } = TopicName.parse(`${domain}://${tenant}/${namespace}/${topic}`);
   return { vhost, name: stream, subscription };
 }
@@ -63,7 +63,23 @@ export const ROUTE_ACTIONS: RouteActions = {
   [`PUT ${SUBSCRIPTION}`]: plain('subscription.create'),
   [`DELETE ${SUBSCRIPTION}`]: plain('subscription.delete'),
   [`DELETE ${TOPIC}/subscription/__compaction`]: plain('subscription.delete', () => ({ subscription: '__compaction' })),
+  [`PUT ${SUBSCRIPTION}/properties`]: plain('subscription.set', () => ({ setting: 'properties' })),
   [`POST ${SUBSCRIPTION}/skip_all`]: plain('subscription.seek', () => ({ position: 'next' })),
+  [`POST ${SUBSCRIPTION}/skip/:count`]: plain('subscription.seek', ({ params }) => ({ position: { skip: Number(params.count) } })),
+  [`POST ${SUBSCRIPTION}/expireMessages/:seconds`]: plain('subscription.expire', ({ params }) => ({ seconds: Number(params.seconds) })),
+  [`POST ${SUBSCRIPTION}/expireMessages`]: { ...plain('subscription.expire', ({ body }) => ({ position: body })), readsBody: true },
+  [`POST ${SUBSCRIPTION}/analyzeBacklog`]: null,
+  [`POST ${TOPIC}/all_subscription/expireMessages/:seconds`]: plain('topic.expire', ({ params }) => ({ seconds: Number(params.seconds) })),
+  [`POST ${TOPIC}/terminate`]: plain('topic.terminate'),
+  [`POST ${TOPIC}/terminate/partitions`]: plain('topic.terminate'),
+  [`DELETE ${TOPIC}/truncate`]: plain('topic.truncate'),
+  [`PUT ${TOPIC}/offload`]: plain('topic.offload'),
+  [`PUT ${NAMESPACE}/unload`]: plain('namespace.unload'),
+  [`POST ${NAMESPACE}/clearBacklog`]: plain('namespace.clear'),
+  [`POST ${NAMESPACE}/clearBacklog/:subscription`]: plain('namespace.clear'),
+  [`POST ${NAMESPACE}/unsubscribe/:subscription`]: plain('namespace.unsubscribe'),
+  [`POST /admin/v2/schemas/${NAMESPACE_PATH}/:topic/compatibility`]: null,
+  [`POST /admin/v2/schemas/${NAMESPACE_PATH}/:topic/version`]: null,
   [`POST ${SUBSCRIPTION}/resetcursor/:time{\\d+}`]: plain('subscription.seek', ({ params }) => ({ position: { time: Number(params.time) } })),
   [`POST ${SUBSCRIPTION}/resetcursor`]: { ...plain('subscription.seek', ({ body }) => ({ position: body })), readsBody: true },
 };

@@ -5,13 +5,17 @@ import type { Env, HttpContext } from '../../../http/context.ts';
 import { answerError } from '../../../http/errors.ts';
 import { type Refusal, RefusedError } from '../../../support/errors.ts';
 import { ANNOUNCEMENTS } from '../topics/announcements.ts';
+import { backlogRoutes, namespaceBacklogRoutes } from './backlogs.ts';
+import { browsingRoutes } from './browsing.ts';
 import { clusterRoutes } from './cluster.ts';
 import { compactionRoutes } from './compaction.ts';
+import { internalStatsRoutes } from './internal-stats.ts';
+import { lifecycleRoutes, namespaceLifecycleRoutes } from './lifecycle.ts';
 import { domainRoutes, namespaceRoutes } from './namespaces.ts';
 import { checkParameters } from './parameters.ts';
 import { ROUTE_ACTIONS } from './route-actions.ts';
 import { schemaRoutes } from './schemas.ts';
-import { DOMAIN_PATH, NAMESPACE_PATH, Scope, TOPIC_PATH } from './scope.ts';
+import { DOMAIN_PATH, NAMESPACE_PATH, Scope, StatusError, TOPIC_PATH } from './scope.ts';
 import { subscriptionRoutes } from './subscriptions.ts';
 import { tenantRoutes } from './tenants.ts';
 import { topicRoutes } from './topics.ts';
@@ -32,7 +36,10 @@ export function pulsarRoutes(context: HttpContext): Hono<Env> {
   return new Hono<Env>()
     .onError((error, c) =>
       error instanceof RefusedError
-        ? c.json({ reason: error.message }, STATUSES[error.refusal] ?? 412)
+        ? c.json(
+            { reason: error.message },
+            error instanceof StatusError ? error.status : (STATUSES[error.refusal] ?? 412),
+          )
         : answerError(error, c, context.broker.logger),
     )
     .route('/', namingActions(ROUTE_ACTIONS))
@@ -45,5 +52,11 @@ export function pulsarRoutes(context: HttpContext): Hono<Env> {
     .route(`/admin/v2/${TOPIC_PATH}`, topicRoutes(scope, context))
     .route(`/admin/v2/${TOPIC_PATH}`, compactionRoutes(scope))
     .route(`/admin/v2/${TOPIC_PATH}`, subscriptionRoutes(scope))
+    .route(`/admin/v2/${TOPIC_PATH}`, backlogRoutes(scope))
+    .route(`/admin/v2/${TOPIC_PATH}`, browsingRoutes(scope))
+    .route(`/admin/v2/${TOPIC_PATH}`, internalStatsRoutes(scope))
+    .route(`/admin/v2/${TOPIC_PATH}`, lifecycleRoutes(scope))
+    .route(`/admin/v2/namespaces/${NAMESPACE_PATH}`, namespaceBacklogRoutes(scope))
+    .route(`/admin/v2/namespaces/${NAMESPACE_PATH}`, namespaceLifecycleRoutes(scope))
     .all('/admin/*', (c) => c.json({ reason: `Keyway does not support ${c.req.method} ${c.req.path}` }, 501));
 }

@@ -1,12 +1,13 @@
-import { Hono } from 'hono';
+import { type Context, Hono } from 'hono';
 import { z } from 'zod';
-import { SCHEMA_TYPES, type StoredSchema } from '../../../broker/topics/schemas.ts';
+import { type Schema, SCHEMA_TYPES, type StoredSchema } from '../../../broker/topics/schemas.ts';
+import type { TopicName } from '../../../broker/topics/topic-name.ts';
 import type { Env } from '../../../http/context.ts';
 import { outsideEdit } from '../../../http/edits.ts';
 import { preconditionFailed } from '../../../support/errors.ts';
 import { checkJsonLimits } from '../../../support/json-limits.ts';
 import { joinKeyValue, splitKeyValue } from '../schemas/key-value-schema.ts';
-import { checkFirstSchema, registerSchema } from '../schemas/registry.ts';
+import { checkFirstSchema, checkSchema, findVersion, registerSchema } from '../schemas/registry.ts';
 import { jsonBodyOf, done } from './bodies.ts';
 import { flagOf } from './parameters.ts';
 import type { Scope } from './scope.ts';
@@ -29,10 +30,8 @@ export function schemaRoutes(scope: Scope): Hono<Env> {
       c.json({ getSchemaResponses: scope.discover(c).schemas.currentOf(scope.name(c)).map(describe) }),
     )
     .post('/schema', outsideEdit, async (c) => {
-      const { type, schema: text, properties } = await jsonBodyOf(c, SCHEMA);
       const name = scope.name(c).whole;
-      const data = (type === 'KEY_VALUE' ? keyValueOf(text) : Buffer.from(text)).toString('base64');
-      const schema = { name: name.stream, type, data, properties: properties ?? {} };
+      const schema = await schemaIn(c, name);
       if (scope.isYetToBeMade(c)) {
         await checkFirstSchema(name, schema);
         await scope.broker.cluster.edit(() => scope.makeOnFirstUse(c));
@@ -41,6 +40,22 @@ export function schemaRoutes(scope: Scope): Hono<Env> {
       const version = await registerSchema(scope.broker, schemas, name, schema);
       return c.json({ version: { version } });
     })
+    .post('/compatibility', outsideEdit, async (c) => {
+      const [name, { schemas }] = [scope.name(c), scope.discover(c)];
+      await checkSchema(schemas, name, await schemaIn(c, name), 'producer');
+      return c.json(
+        {
+          compatibility: true,
+          isCompatibility: true,
+          schemaCompatibilityStrategy: schemas.compatibilityOf(name),
+        },
+        202,
+      );
+    })
+    .post('/version', outsideEdit, async (c) => {
+      const [name, { schemas }] = [scope.name(c), scope.discover(c)];
+      return c.json({ version: (await findVersion(schemas, name, await schemaIn(c, name))) ?? -1 });
+    })
     .delete('/schema', (c) => {
       const name = scope.name(c).whole;
       const { schemas } = scope.manage(c, 'configure', name);
@@ -48,6 +63,12 @@ export function schemaRoutes(scope: Scope): Hono<Env> {
       else schemas.markDeleted(name);
       return done(c);
     });
+}
+
+async function schemaIn(c: Context, { whole }: TopicName): Promise<Schema> {
+  const { type, schema: text, properties } = await jsonBodyOf(c, SCHEMA);
+  const data = (type === 'KEY_VALUE' ? keyValueOf(text) : Buffer.from(text)).toString('base64');
+  return { name: whole.stream, type, data, properties: properties ?? {} };
 }
 
 function describe({ version, type, time, data, properties }: StoredSchema): object {

@@ -1,4 +1,5 @@
 import type { Context, MiddlewareHandler } from 'hono';
+import type { ContentfulStatusCode } from 'hono/utils/http-status';
 import type { Right } from '../../../broker/access/permissions.ts';
 import { hasRole, type Role } from '../../../broker/access/users.ts';
 import type { Broker } from '../../../broker/broker.ts';
@@ -9,12 +10,26 @@ import type { Topic } from '../../../broker/topics/topic.ts';
 import type { Topics } from '../../../broker/topics/topics.ts';
 import type { Env } from '../../../http/context.ts';
 import { onOwnerOf } from '../../../http/owners.ts';
+import type { Cursor } from '../../../storage/log/cursor.ts';
 import { RefusedError } from '../../../support/errors.ts';
 import { topicNameIn } from '../topics/lookup.ts';
+import { done } from './bodies.ts';
 
 export const NAMESPACE_PATH = ':tenant/:namespace';
 export const DOMAIN_PATH = `:domain{persistent|non-persistent}/${NAMESPACE_PATH}`;
 export const TOPIC_PATH = `${DOMAIN_PATH}/:topic`;
+
+/** A refusal that Pulsar answers with a status of its own, from which admin clients choose an exception's type. */
+export class StatusError extends RefusedError {
+  readonly status: ContentfulStatusCode;
+
+  constructor(status: ContentfulStatusCode, message: string) {
+    super('precondition-failed', message);
+    this.status = status;
+  }
+}
+
+export const notAllowed = (message: string): StatusError => new StatusError(405, message);
 
 /** Finds what a request's path names, and checks the user's rights. */
 export class Scope {
@@ -56,7 +71,7 @@ export class Scope {
   session(c: Context<Env>): Session {
     const vhost = this.vhostName(c);
     const { principal } = c.var;
-    if (this.isYetToBeMade(c)) throw new RefusedError('not-found', `there is no namespace ${vhost}`);
+    if (this.isYetToBeMade(c)) throw new RefusedError('not-found', `Namespace does not exist: ${vhost}`);
     const host = this.broker.vhosts.get(vhost);
     if (host !== undefined && principal.mayEnter(host)) return this.broker.openSession(principal, vhost);
     throw new RefusedError(
@@ -90,6 +105,30 @@ export class Scope {
 
   topic(c: Context<Env>, topics: Topics): Topic {
     return topics.find(this.name(c)) ?? this.#missing(c);
+  }
+
+  /** Like `topic`, for a call that needs one stored log. `call` begins the refusal. */
+  partition(c: Context<Env>, topics: Topics, call: string): Topic {
+    const name = this.name(c);
+    if (topics.partitionsOf(name) > 0)
+      throw notAllowed(`${call} on a partitioned topic is not allowed: name one of its partitions`);
+    if (!name.isPersistent) throw notAllowed(`${call} on a non-persistent topic is not allowed`);
+    return this.topic(c, topics);
+  }
+
+  /** The cursor of the subscription that the path names. */
+  cursor(c: Context<Env>, { queue }: Topic): Cursor {
+    return queue.stream.find(c.req.param('subscription')!) ?? this.noSuchSubscription(c);
+  }
+
+  /** The answer to a change, given whether each partition had the subscription that the path names. */
+  doneIfSubscribed(c: Context<Env>, wasFound: readonly boolean[]): Response {
+    return wasFound.includes(true) ? done(c) : this.noSuchSubscription(c);
+  }
+
+  noSuchSubscription(c: Context<Env>): never {
+    const subject = `Subscription ${c.req.param('subscription')}`;
+    throw new RefusedError('not-found', `${subject} not found for topic ${this.name(c).toString()}`);
   }
 
   /** The streams of a topic or of its partitions, on whichever nodes they are. */

@@ -4,21 +4,17 @@ import type { Outflow } from '../../../broker/topics/meter.ts';
 import type { Producer } from '../../../broker/topics/producers.ts';
 import type { Topic } from '../../../broker/topics/topic.ts';
 import type { Consumer } from '../../../delivery/consumer.ts';
-import type { DispatchMode } from '../../../delivery/rules.ts';
+import { HashRing } from '../../../delivery/dispatchers/hash-ring.ts';
+import { browseAmong } from '../../../delivery/reading/browse.ts';
+import { readProperties } from '../../../delivery/subscription-properties.ts';
 import type { HttpContext } from '../../../http/context.ts';
 import type { Cursor } from '../../../storage/log/cursor.ts';
 import type { Log } from '../../../storage/log/log.ts';
 import { type Clock, wallTime } from '../../../support/clock.ts';
 import { pushTo } from '../../../support/collections/push-to.ts';
+import { PulsarMessage } from '../format/pulsar-message.ts';
 import { ratesOf } from '../topics/rates.ts';
-
-const TYPES: Record<DispatchMode, string> = {
-  exclusive: 'Exclusive',
-  failover: 'Failover',
-  shared: 'Shared',
-  fair: 'Shared',
-  'key-shared': 'Key_Shared',
-};
+import { SUBSCRIPTION_TYPE_OF } from '../topics/subscription-types.ts';
 
 type Figures = Readonly<Record<string, unknown>>;
 
@@ -31,7 +27,13 @@ export interface TopicStats extends Figures {
   readonly subscriptions: Readonly<Record<string, SubscriptionStats>>;
 }
 
-export function statsOf(topic: Topic, { broker: { clock }, rates }: HttpContext): TopicStats {
+/** `withOldest` asks for the publish time of the oldest message in each backlog, which takes a read for each. */
+export async function statsOf(
+  topic: Topic,
+  { broker: { clock, cluster }, rates }: HttpContext,
+  withOldest: boolean,
+): Promise<TopicStats> {
+  const oldest = withOldest ? await oldestPublishTimes(topic.queue.log, clock) : new Map<Cursor, number>();
   const { queue, producers, inflow, outflow } = topic;
   const { log, stream } = queue;
   const now = clock.now();
@@ -59,11 +61,19 @@ export function statsOf(topic: Topic, { broker: { clock }, rates }: HttpContext)
     storageSize: log.index.bytes,
     backlogSize: estimateBytes(log, longestBacklog),
     lastPublishTimeStamp: timestampOf(clock, log.lastArrival || undefined),
+    earliestMsgPublishTimeInBacklogs: oldest.size === 0 ? undefined : Math.min(...oldest.values()),
+    ownerBroker: cluster.node,
     deduplicationStatus: topic.isDeduplicated ? 'Enabled' : 'Disabled',
     waitingPublishers: producers.waitingCount,
     publishers: producers.active.map((producer) => publisherStatsOf(topic, producer, now)),
     subscriptions: Object.fromEntries(
-      named.map((cursor) => [cursor.name, subscriptionStatsOf(topic, cursor, clock, isOutflowMetered)]),
+      named.map((cursor) => [
+        cursor.name,
+        {
+          ...subscriptionStatsOf(topic, cursor, clock, isOutflowMetered),
+          earliestMsgPublishTimeInBacklog: oldest.get(cursor),
+        },
+      ]),
     ),
   };
 }
@@ -92,9 +102,10 @@ export function partitionedStatsOf(partitions: readonly [string, TopicStats][]):
 }
 
 function publisherStatsOf({ producerClients }: Topic, producer: Producer, now: number): Figures {
-  const { details, inflow } = producerClients.get(producer)!;
+  const { id, details, inflow } = producerClients.get(producer)!;
   const rate = inflow.perSecond(now);
   return {
+    producerId: id,
     producerName: producer.name,
     accessMode: producer.accessMode,
     msgRateIn: rate.messages,
@@ -112,12 +123,14 @@ function subscriptionStatsOf(
 ): SubscriptionStats {
   const { stream, log } = topic.queue;
   const open = stream.subscriptions.get(cursor);
-  const type = open && TYPES[open.rules.dispatch];
+  const type = open && SUBSCRIPTION_TYPE_OF[open.rules.dispatch];
   const consumers = [...(open?.consumers ?? [])];
   const hasOneActive = type === 'Exclusive' || type === 'Failover';
   const backlog = cursor.unacked.size(log.end);
   // Which messages wait for their time is not known until a consumer has opened the subscription.
   const delayed = backlog === 0 ? 0 : open?.account.delayed;
+  const ranges = type === 'Key_Shared' ? hashRangesOf(consumers) : undefined;
+  const flows = consumers.flatMap((consumer) => topic.consumerClients.get(consumer)?.flowedAt ?? []);
   return {
     type,
     // Java's client reads `durable`, and Go's reads `isDurable`.
@@ -130,7 +143,17 @@ function subscriptionStatsOf(
     unackedMessages: consumers.reduce((count, { unacked }) => count + unacked, 0),
     activeConsumerName: hasOneActive ? consumers.find(({ isActive }) => isActive)?.name : undefined,
     ...(isMetered && outflowStatsOf(topic.outflowOf(cursor), clock)),
-    consumers: consumers.map((consumer) => consumerStatsOf(topic, consumer, clock)),
+    lastConsumedFlowTimestamp: timestampOf(clock, flows.sort((a, b) => b - a).at(0)),
+    nonContiguousDeletedMessagesRanges: countAckedRanges(cursor),
+    subscriptionProperties: readProperties(log, cursor.name),
+    ...(ranges && {
+      keySharedMode: consumers.some(({ hashRanges }) => hashRanges) ? 'STICKY' : 'AUTO_SPLIT',
+      allowOutOfOrderDelivery: open?.rules.allowsOutOfOrder === true,
+    }),
+    consumers: consumers.map((consumer) => ({
+      ...consumerStatsOf(topic, consumer, clock),
+      keyHashRangeArrays: ranges?.get(consumer),
+    })),
   };
 }
 
@@ -142,10 +165,40 @@ function consumerStatsOf({ consumerClients }: Topic, consumer: Consumer, clock: 
     ...(client && {
       availablePermits: client.permits,
       blockedConsumerOnUnackedMsgs: consumer.unacked >= consumer.prefetch,
+      lastConsumedFlowTimestamp: timestampOf(clock, client.flowedAt),
       ...outflowStatsOf(client.outflow, clock),
       ...client.details,
     }),
   };
+}
+
+/** Sticky ranges are of the hash modulo 65,536, and those of the ring are of the whole hash. */
+function hashRangesOf(consumers: readonly Consumer[]): Map<Consumer, number[][]> {
+  if (!consumers.some(({ hashRanges }) => hashRanges)) return new HashRing(consumers).ranges();
+  return new Map(consumers.map((each) => [each, each.hashRanges!.map(({ start, end }) => [start, end])]));
+}
+
+/** The runs of acked messages that follow an unacked message. */
+function countAckedRanges({ unacked }: Cursor): number {
+  let count = 0;
+  for (const [, to] of unacked.below(unacked.horizon).ranges()) if (!unacked.has(to)) count++;
+  return count;
+}
+
+/** For each durable cursor that has a backlog. */
+async function oldestPublishTimes(log: Log, clock: Clock): Promise<Map<Cursor, number>> {
+  const times = new Map<Cursor, number>();
+  for (const cursor of log.namedCursors) {
+    await browseAmong(log, cursor.unacked, 0, log.end, (message) => {
+      const time =
+        message instanceof PulsarMessage
+          ? message.metadata.publishTime.toNumber()
+          : timestampOf(clock, message.arrivedAt)!;
+      times.set(cursor, time);
+      return false;
+    });
+  }
+  return times;
 }
 
 function outflowStatsOf(outflow: Outflow, clock: Clock): Figures {
@@ -158,13 +211,14 @@ function outflowStatsOf(outflow: Outflow, clock: Clock): Figures {
   };
 }
 
-/** Times are the latest of any partition, and other numbers are sums, left out unless every partition has them. */
+/** Times are the latest or the earliest of any partition, and other numbers are sums, left out unless every partition has them. */
 function joined(parts: readonly Figures[]): Figures {
   const figures: Record<string, unknown> = {};
   for (const name of new Set(parts.flatMap((part) => Object.keys(part)))) {
     const values = parts.map((part) => part[name] ?? undefined).filter((value) => value !== undefined);
     const numbers = values.filter((value) => typeof value === 'number');
     if (numbers.length === 0) figures[name] = values.at(0);
+    else if (name.startsWith('earliest')) figures[name] = Math.min(...numbers);
     else if (/timestamp$/i.test(name)) figures[name] = Math.max(...numbers);
     else if (numbers.length === parts.length) figures[name] = numbers.reduce((sum, each) => sum + each);
   }

@@ -1,96 +1,131 @@
 import { type Context, Hono } from 'hono';
-import Long from 'long';
-import { z } from 'zod';
 import { checkName } from '../../../broker/limits.ts';
 import type { StreamQueue } from '../../../broker/queues/stream-queue.ts';
+import { checkStreamName } from '../../../broker/topics/topics.ts';
 import type { StreamPosition } from '../../../delivery/stream.ts';
+import {
+  checkProperties,
+  type Properties,
+  readProperties,
+  writeProperties,
+} from '../../../delivery/subscription-properties.ts';
 import type { Env } from '../../../http/context.ts';
 import { outsideEdit } from '../../../http/edits.ts';
-import { RefusedError } from '../../../support/errors.ts';
-import { positionAtPublishTime, positionOfMessage } from '../topics/positions.ts';
+import { preconditionFailed, RefusedError } from '../../../support/errors.ts';
+import { positionAtPublishTime } from '../topics/positions.ts';
 import { jsonBodyOf, done, LABELS } from './bodies.ts';
+import { type GivenMessageId, isExcluded, MESSAGE_ID, offsetOf } from './message-ids.ts';
 import { flagOf } from './parameters.ts';
 import { onPartitions } from './partitions.ts';
-import type { Scope } from './scope.ts';
+import { notAllowed, type Scope } from './scope.ts';
 
-const MESSAGE_ID = z.strictObject({
-  ledgerId: z.number(),
-  entryId: z.number(),
-  batchIndex: z.int().min(-1).optional(),
-  /** Java's `isExcluded` goes by this name in JSON. */
-  excluded: z.boolean().optional(),
-  isExcluded: z.boolean().optional(),
-  // Some clients send all that their id holds. The path names the partition, and the log knows the batch's size.
-  partitionIndex: z.int().optional(),
-  batchSize: z.int().optional(),
-  properties: LABELS,
-});
-
-type Place = 'next' | { readonly time: number } | z.infer<typeof MESSAGE_ID>;
-type Placing = [subscription: string, place: Place];
+type Place = 'next' | { readonly time: number } | GivenMessageId;
+type Placing = [subscription: string, place: Place, properties?: Properties];
 
 /** A consumer can make, move and delete its subscription, so these routes take the right to read. */
 export function subscriptionRoutes(scope: Scope): Hono<Env> {
   const nameOf = (c: Context<Env>): string => c.req.param('subscription')!;
-  const list = onPartitions<void, { name: string; isUsed: boolean }[]>(
+  const list = onPartitions<void, { name: string; isUsed: boolean; properties?: Properties }[]>(
     scope,
     'subscriptions',
-    ({ queue: { stream } }) =>
+    ({ queue: { log, stream } }) =>
       stream.cursors.map((cursor) => ({
         name: cursor.name,
         isUsed: Boolean(stream.subscriptions.get(cursor)?.consumers.size),
+        properties: readProperties(log, cursor.name),
       })),
   );
-  // `subscribe`, `move` and `unsubscribe` return whether they changed anything in the partition.
-  const subscribe = onPartitions(scope, 'subscribe', async ({ queue }, [name, place]: Placing) => {
-    if (queue.stream.find(name) !== undefined) return false;
-    await queue.ensureCursor({ name, isDurable: true, position: await locate(queue, name, place) });
-    return true;
-  });
+  // `subscribe`, `move`, `describe` and `unsubscribe` return whether they changed anything in the partition.
+  const subscribe = onPartitions(
+    scope,
+    'subscribe',
+    async ({ queue }, [name, place, properties]: Placing) => {
+      if (queue.stream.find(name) !== undefined) return false;
+      await queue.ensureCursor({
+        name,
+        isDurable: true,
+        position: await locate(queue, name, place),
+        properties,
+      });
+      return true;
+    },
+  );
   const move = onPartitions(scope, 'seek', async ({ queue }, [name, place]: Placing) => {
     if (queue.stream.find(name) === undefined) return false;
     await queue.seek(name, await locate(queue, name, place));
     return true;
   });
+  const describe = onPartitions(
+    scope,
+    'subscription-properties',
+    async ({ queue }, [name, properties]: [string, Properties]) => {
+      if (!queue.stream.find(name)?.isDurable) return false;
+      writeProperties(queue.log, name, properties);
+      await queue.log.store.synced();
+      return true;
+    },
+  );
   const unsubscribe = onPartitions(scope, 'unsubscribe', async ({ queue }, name: string) => {
     if (queue.stream.find(name) === undefined) return false;
     await queue.unsubscribe(name);
     return true;
   });
-  const doneIfAny = (c: Context<Env>, outcomes: readonly boolean[]): Response => {
-    if (outcomes.includes(true)) return done(c);
-    throw new RefusedError('not-found', `there is no subscription '${nameOf(c)}'`);
-  };
-  const checkIsOneLog = (c: Context<Env>, { ledgerId }: z.infer<typeof MESSAGE_ID>): void => {
+  const checkIsOneLog = (c: Context<Env>, { ledgerId }: GivenMessageId): void => {
     const isEarliestOrLatest = ledgerId < 0 || ledgerId > Number.MAX_SAFE_INTEGER;
-    if (!isEarliestOrLatest && scope.streams(c, scope.manage(c, 'read')).length > 1)
-      throw new RefusedError('not-allowed', 'a message id is a place in one partition: name that partition');
+    if (!isEarliestOrLatest && scope.manage(c, 'read').streamsOf(scope.name(c)).length > 1)
+      throw notAllowed('a message id is a place in one partition: name that partition');
   };
   const seek = async (c: Context<Env>, place: Place): Promise<Response> =>
-    doneIfAny(c, await move(c, scope.manage(c, 'read'), [nameOf(c), place]));
+    scope.doneIfSubscribed(c, await move(c, scope.manage(c, 'read'), [nameOf(c), place]));
+  /** As for a consumer, the topic is made on first use. */
+  const ensureTopic = async (c: Context<Env>): Promise<void> => {
+    const name = scope.name(c);
+    if (scope.isYetToBeMade(c)) {
+      checkStreamName(name);
+      await scope.broker.cluster.edit(() => scope.makeOnFirstUse(c));
+    }
+    if (scope.manage(c, 'read').streamsOf(name).length > 0) return;
+    const fields = { vhost: name.vhost, name: name.stream };
+    await scope
+      .manage(c, 'configure')
+      .ensure(
+        name,
+        () => void scope.broker.events.record(c.var.audit.actor, { action: 'topic.create', fields }),
+      );
+  };
+  const onNewTopicsNode = scope.onTopicNode((topics, name) => topics.placeOf(name));
   return new Hono<Env>()
     .use('/subscription/*', outsideEdit)
     .get('/subscriptions', async (c) => {
       const all = (await list(c, scope.observe(c))).flat();
       return c.json([...new Set(all.map(({ name }) => name))].filter(Boolean).sort());
     })
-    .put('/subscription/:subscription', async (c) => {
+    .put('/subscription/:subscription', onNewTopicsNode, async (c) => {
       const [name, id] = [nameOf(c), await jsonBodyOf(c, MESSAGE_ID.nullish())];
+      const properties = checkProperties(id?.properties ?? {});
       checkName('subscription', name);
-      if (!scope.name(c).isPersistent)
-        throw new RefusedError('not-allowed', 'a non-persistent topic keeps no subscriptions');
+      if (!scope.name(c).isPersistent) throw notAllowed('a non-persistent topic keeps no subscriptions');
+      await ensureTopic(c);
       if (id) checkIsOneLog(c, id);
-      if ((await subscribe(c, scope.manage(c, 'read'), [name, id ?? 'next'])).includes(true)) return done(c);
-      throw new RefusedError('in-use', `the subscription '${name}' already exists`);
+      if ((await subscribe(c, scope.manage(c, 'read'), [name, id ?? 'next', properties])).includes(true))
+        return done(c);
+      throw new RefusedError('in-use', `Subscription already exists for topic ${scope.name(c).toString()}`);
     })
     .delete('/subscription/:subscription', async (c) => {
       const [name, topics] = [nameOf(c), scope.manage(c, 'read')];
       const all = flagOf(c, 'force') ? [] : (await list(c, topics)).flat();
       if (all.some((each) => each.name === name && each.isUsed))
-        throw new RefusedError('precondition-failed', 'the subscription has consumers');
-      return doneIfAny(c, await unsubscribe(c, topics, name));
+        throw preconditionFailed('Subscription has active connected consumers');
+      return scope.doneIfSubscribed(c, await unsubscribe(c, topics, name));
     })
-    .post('/subscription/:subscription/skip_all', (c) => seek(c, 'next'))
+    .get('/subscription/:subscription/properties', async (c) => {
+      const found = (await list(c, scope.observe(c))).flat().find(({ name }) => name === nameOf(c));
+      return found ? c.json(found.properties ?? {}) : scope.noSuchSubscription(c);
+    })
+    .put('/subscription/:subscription/properties', async (c) => {
+      const properties = checkProperties((await jsonBodyOf(c, LABELS)) ?? {});
+      return scope.doneIfSubscribed(c, await describe(c, scope.manage(c, 'read'), [nameOf(c), properties]));
+    })
     .post('/subscription/:subscription/resetcursor/:time{\\d+}', (c) =>
       seek(c, { time: Number(c.req.param('time')) }),
     )
@@ -108,11 +143,12 @@ async function locate(
 ): Promise<StreamPosition> {
   if (place === 'next') return place;
   if ('time' in place) return positionAtPublishTime(log, place.time);
-  const { ledgerId, entryId, batchIndex = -1, excluded, isExcluded } = place;
   const cursor = stream.find(subscription);
   const dispatch = cursor && stream.subscriptions.get(cursor)?.rules.dispatch;
   // Where batches are split, an id with no index may name a batch's first message, and must not skip the others.
-  const index = batchIndex < 0 && (dispatch === 'shared' || dispatch === 'key-shared') ? 0 : batchIndex;
-  const id = { ledger: Long.fromNumber(ledgerId), entry: Long.fromNumber(entryId) };
-  return positionOfMessage(log, id, index, excluded === true || isExcluded === true);
+  const batchIndex = Math.max(
+    place.batchIndex ?? -1,
+    dispatch === 'shared' || dispatch === 'key-shared' ? 0 : -1,
+  );
+  return { offset: await offsetOf(log, { ...place, batchIndex }, isExcluded(place)) };
 }

@@ -32,7 +32,7 @@ export function tenantRoutes(scope: Scope): Hono<Env> {
   };
   const existing = (c: Context<Env>): string => {
     const tenant = c.req.param('tenant')!;
-    if (!tenants(c).has(tenant)) throw new RefusedError('not-found', `there is no tenant ${tenant}`);
+    if (!tenants(c).has(tenant)) throw new RefusedError('not-found', `Tenant does not exist: ${tenant}`);
     return tenant;
   };
   const namespacesOf = (c: Context<Env>): string[] => {
@@ -50,7 +50,7 @@ export function tenantRoutes(scope: Scope): Hono<Env> {
       const tenant = c.req.param('tenant');
       vhostOfNamespace(`${tenant}/default`);
       const body = await jsonBodyOf(c, TENANT);
-      if (tenants(c).has(tenant)) throw new RefusedError('in-use', `the tenant ${tenant} already exists`);
+      if (tenants(c).has(tenant)) throw new RefusedError('in-use', `Tenant already exists: ${tenant}`);
       made.set(tenant, body ?? {});
       return done(c);
     })

@@ -1,5 +1,7 @@
 import { type Context, Hono } from 'hono';
+import { routePath } from 'hono/route';
 import { z } from 'zod';
+import { noSuchTopic } from '../../../broker/topics/topic-name.ts';
 import {
   checkPartitionCount,
   checkStreamName,
@@ -10,12 +12,10 @@ import type { AckedLimits } from '../../../delivery/limits/acked-retention.ts';
 import type { Env, HttpContext } from '../../../http/context.ts';
 import { outsideEdit } from '../../../http/edits.ts';
 import { RefusedError } from '../../../support/errors.ts';
-import { lastIdOf } from '../topics/positions.ts';
 import { answerSetting, jsonBodyOf, describeRetention, done, LABELS, RETENTION } from './bodies.ts';
-import { entryResponse } from './entries.ts';
 import { flagOf } from './parameters.ts';
 import { onPartitions } from './partitions.ts';
-import type { Scope } from './scope.ts';
+import { type Scope, StatusError } from './scope.ts';
 import { partitionedStatsOf, statsOf, type TopicStats } from './stats.ts';
 
 /** The count comes alone or, from newer admin clients, in an object. */
@@ -34,11 +34,15 @@ export function topicRoutes(scope: Scope, context: HttpContext): Hono<Env> {
   const onTopicNode = scope.onTopicNode();
   const onModelNode = scope.onTopicNode((topics, name) => topics.modelFor(name));
   const areUsed = onPartitions<void, boolean>(scope, 'topic-use', ({ isUsed }) => isUsed);
-  const unload = onPartitions<void, void>(scope, 'unload', (topic) => topic.dismissClients());
-  const measure = onPartitions<void, [string, TopicStats]>(scope, 'topic-stats', (topic) => [
-    topic.name.toString(),
-    statsOf(topic, context),
-  ]);
+  const measure = onPartitions(
+    scope,
+    'topic-stats',
+    async (topic, withOldest: boolean): Promise<[string, TopicStats]> => [
+      topic.name.toString(),
+      await statsOf(topic, context, withOldest),
+    ],
+  );
+  const wantsOldest = (c: Context<Env>): boolean => flagOf(c, 'getEarliestTimeInBacklog');
   const topicsForNew = (c: Context<Env>, partitions?: number): Topics => {
     const name = scope.name(c);
     if (scope.isYetToBeMade(c)) {
@@ -49,7 +53,7 @@ export function topicRoutes(scope: Scope, context: HttpContext): Hono<Env> {
     scope.makeOnFirstUse(c);
     const topics = scope.manage(c, 'configure');
     if (topics.streamsOf(name).length > 0)
-      throw new RefusedError('in-use', `${name.toString()} already exists`);
+      throw new RefusedError('in-use', `This topic already exists: ${name.toString()}`);
     return topics;
   };
   const settings = (c: Context<Env>): TopicSettings => {
@@ -74,17 +78,27 @@ export function topicRoutes(scope: Scope, context: HttpContext): Hono<Env> {
     .on('DELETE', ['/', '/partitions'], outsideEdit, async (c) => {
       const isForced = flagOf(c, 'force');
       if (!isForced && (await areUsed(c, scope.manage(c, 'configure'))).includes(true))
-        throw new RefusedError('precondition-failed', 'the topic has producers or consumers');
+        throw new RefusedError('precondition-failed', 'Topic has connected producers or consumers');
       await cluster.edit(() => {
         const topics = scope.manage(c, 'configure');
         scope.streams(c, topics);
+        if (routePath(c).endsWith('/partitions') && topics.partitionsOf(scope.name(c)) === 0)
+          throw new RefusedError(
+            'in-use',
+            `${scope.name(c).toString()} is a non-partitioned topic: delete it as such`,
+          );
         topics.delete(scope.name(c));
       });
       return done(c);
     })
     .get('/partitions', (c) => {
       const name = scope.name(c);
-      return c.json({ partitions: scope.isYetToBeMade(c) ? 0 : scope.discover(c).partitionsOf(name) });
+      const topics = scope.isYetToBeMade(c) ? undefined : scope.discover(c);
+      const partitions = topics?.partitionsOf(name) ?? 0;
+      // A client that is about to make the topic by using it sets this flag.
+      if (partitions === 0 && topics?.streamOf(name) === undefined && !flagOf(c, 'checkAllowAutoCreation'))
+        throw noSuchTopic(name);
+      return c.json({ partitions });
     })
     .put('/partitions', async (c) => {
       const partitions = await jsonBodyOf(c, PARTITIONS);
@@ -95,40 +109,29 @@ export function topicRoutes(scope: Scope, context: HttpContext): Hono<Env> {
       const partitions = await jsonBodyOf(c, PARTITIONS);
       await cluster.edit(() => {
         const [name, topics] = [scope.name(c), scope.manage(c, 'configure')];
-        if (topics.partitionsOf(name) === 0)
-          throw new RefusedError('not-found', `there is no partitioned topic ${name.toString()}`);
+        const before = topics.partitionsOf(name);
+        if (before === 0) {
+          topics.checkExists(name);
+          throw new RefusedError('in-use', `Topic ${name.toString()} is not the partitioned topic.`);
+        }
+        if (partitions < before)
+          throw new StatusError(
+            422,
+            `Desired partitions ${partitions} can't be less than the current partitions ${before}.`,
+          );
         return topics.setPartitions(name, partitions);
       });
-      return done(c);
-    })
-    .put('/unload', outsideEdit, async (c) => {
-      await unload(c, scope.manage(c, 'configure'));
       return done(c);
     })
     .get('/retention', (c) => answerSetting(c, describeRetention(settings(c))))
     .post('/retention', async (c) => configure(c, { retention: await jsonBodyOf(c, RETENTION) }))
     .delete('/retention', (c) => configure(c, { retention: undefined }))
-    .get('/stats', onTopicNode, (c) => c.json(statsOf(scope.topic(c, scope.observe(c)), context)))
-    .get('/partitioned-stats', async (c) => c.json(partitionedStatsOf(await measure(c, scope.observe(c)))))
-    .get('/lastMessageId', onTopicNode, async (c) => {
-      const { queue, partition = -1 } = scope.topic(c, scope.observe(c));
-      const { log } = queue;
-      const {
-        ledger,
-        entry,
-        batchIndex = -1,
-      } = await lastIdOf(log, log.retained.unacked, log.durableEnd, partition);
-      return c.json({
-        ledgerId: ledger,
-        entryId: entry,
-        partitionIndex: partition,
-        ...(batchIndex >= 0 && { batchIndex }),
-      });
-    })
-    .get('/ledger/:ledger/entry/:entry', onTopicNode, (c) => {
-      const { log } = scope.topic(c, scope.manage(c, 'read')).queue;
-      return entryResponse(log, Number(c.req.param('ledger')), Number(c.req.param('entry')));
-    });
+    .get('/stats', onTopicNode, async (c) =>
+      c.json(await statsOf(scope.topic(c, scope.observe(c)), context, wantsOldest(c))),
+    )
+    .get('/partitioned-stats', async (c) =>
+      c.json(partitionedStatsOf(await measure(c, scope.observe(c), wantsOldest(c)))),
+    );
 }
 
 /** A stream with no limits keeps everything. */

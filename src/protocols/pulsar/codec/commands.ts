@@ -19,7 +19,11 @@ const SCHEMA = new Codec('Schema', {
 });
 
 const HASH_RANGE = new Codec('HashRange', { start: [1, 'int32', 'required'], end: [2, 'int32', 'required'] });
-const KEY_SHARING = new Codec('KeySharing', { isSticky: [1, 'bool'], ranges: [3, HASH_RANGE, 'repeated'] });
+const KEY_SHARING = new Codec('KeySharing', {
+  isSticky: [1, 'bool'],
+  ranges: [3, HASH_RANGE, 'repeated'],
+  allowsOutOfOrder: [4, 'bool'],
+});
 const AUTH_DATA = new Codec('AuthData', { authMethod: [1, 'string'], authData: [2, 'bytes'] });
 const FEATURES = new Codec('Features', {
   renewsCredentials: [1, 'bool'],
@@ -175,6 +179,7 @@ export const COMMAND_TABLE = {
       mayCreate: [15, 'bool'],
       startSecondsAgo: [16, 'int64'],
       keySharing: [17, KEY_SHARING],
+      subscriptionProperties: [18, KEY_VALUE, 'repeated'],
       epoch: [19, 'int64'],
     },
   ],
@@ -202,6 +207,7 @@ export const COMMAND_TABLE = {
   ackAnswer: [38, { consumerId: id(1), ...failure(4), requestId: [6, 'int64'] }],
   redeliver: [20, { consumerId: id(1), messageIds: [2, MESSAGE_ID, 'repeated'], epoch: [3, 'int64'] }],
   activeChange: [31, { consumerId: id(1), isActive: [2, 'bool'] }],
+  endOfTopic: [27, { consumerId: id(1) }],
   seek: [28, { ...ON_CONSUMER, messageId: [3, MESSAGE_ID], publishTime: [4, 'int64'] }],
   lastId: [29, ON_CONSUMER],
   lastIdAnswer: [30, { lastId: [1, MESSAGE_ID], requestId: id(2), ackedUpTo: [3, MESSAGE_ID] }],

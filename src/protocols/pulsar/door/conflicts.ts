@@ -3,8 +3,8 @@ import type { SubscriptionRequest } from '../../../broker/consuming/consume-requ
 import type { ConsumerOptions } from '../../../delivery/consumer.ts';
 import type { HashRange } from '../../../delivery/dispatchers/hash-ranges.ts';
 import type { Stream } from '../../../delivery/stream.ts';
-import { PulsarError, ServerError } from './errors.ts';
 import { SUBSCRIPTION_TYPE_OF } from '../topics/subscription-types.ts';
+import { PulsarError, ServerError } from './errors.ts';
 
 /** The refusal that Pulsar has for a consumer that does not fit its subscription, if this consumer does not. */
 export function findConflict(
@@ -23,7 +23,8 @@ export function findConflict(
   const { dispatch, allowsOutOfOrder = false } = open.rules;
   const consumers = [...open.consumers];
   if (dispatch !== options.dispatch) return differs(`its type is ${SUBSCRIPTION_TYPE_OF[dispatch]}`);
-  if (dispatch === 'exclusive') return new PulsarError(ServerError.consumerBusy, 'Exclusive consumer is already connected');
+  if (dispatch === 'exclusive')
+    return new PulsarError(ServerError.consumerBusy, 'Exclusive consumer is already connected');
   if (allowsOutOfOrder !== (options.allowsOutOfOrder ?? false))
     return differs(`it ${allowsOutOfOrder ? 'allows' : 'does not allow'} out of order delivery`);
   if (consumers.some((other) => (other.hashRanges === undefined) !== (hashRanges === undefined)))

@@ -5,10 +5,11 @@ import type { StartPosition, SubscriptionRequest } from '../../../broker/consumi
 import { noSuchTopic, type TopicName } from '../../../broker/topics/topic-name.ts';
 import type { Topic } from '../../../broker/topics/topic.ts';
 import { type HashRange, HashRanges } from '../../../delivery/dispatchers/hash-ranges.ts';
-import type { DispatchMode } from '../../../delivery/rules.ts';
+import { checkProperties } from '../../../delivery/subscription-properties.ts';
 import { EMPTY_TABLE } from '../../../message/field-table.ts';
 import { ArchiveError, MovedError, RefusedError } from '../../../support/errors.ts';
 import type { CommandBody, NewBody } from '../codec/commands.ts';
+import { recordOf } from '../codec/protobuf.ts';
 import { wasAnnounced } from '../topics/announcements.ts';
 import {
   lastAckedEntry,
@@ -18,22 +19,17 @@ import {
   positionOf,
 } from '../topics/positions.ts';
 import { ratesOf } from '../topics/rates.ts';
+import { DISPATCH_OF, SUBSCRIPTION_TYPES, type SubscriptionType } from '../topics/subscription-types.ts';
 import { checkNames, type Client, UNASKED } from './client.ts';
+import { findConflict } from './conflicts.ts';
 import { errorFieldsOf, PulsarError, ServerError, unsupported } from './errors.ts';
 import { registerSchemaFor, schemaOf } from './schemas.ts';
-import { Subscriber, SUBSCRIPTION_TYPES, type SubscriptionType } from './subscriber.ts';
+import { Subscriber } from './subscriber.ts';
 
 const MOST_CONSUMERS = 100_000;
 /** Pulsar's own limit on what a consumer of a shared subscription may hold. */
 const MOST_UNACKED = 50_000;
 const REFUSE_AFTER_ARCHIVE_ERROR_MS = 3000;
-
-const DISPATCH: Record<SubscriptionType, DispatchMode> = {
-  Exclusive: 'exclusive',
-  Shared: 'shared',
-  Failover: 'failover',
-  Key_Shared: 'key-shared',
-};
 
 /** A connection's consumers and readers. */
 export class Consuming {
@@ -63,6 +59,7 @@ export class Consuming {
     const name = client.topicName(request.topic);
     const schema = schemaOf(request.schema);
     const ranges = rangesOf(request, type);
+    const properties = checkProperties(recordOf(request.subscriptionProperties));
     if (request.readsCompacted) checkCanReadCompacted(name, type);
     if (
       request.mayCreate === false &&
@@ -84,14 +81,17 @@ export class Consuming {
       exclusive: false,
       hashRanges: type === 'Key_Shared' ? ranges : undefined,
     };
+    let subscription: SubscriptionRequest | undefined;
     try {
-      const subscription: SubscriptionRequest = {
+      subscription = {
         name: request.subscription,
         isDurable: request.isDurable !== false && name.isPersistent,
         position: await this.#startOf(topic, request),
         readsCompacted: request.readsCompacted === true,
+        properties,
         options: {
-          dispatch: DISPATCH[type],
+          dispatch: DISPATCH_OF[type],
+          allowsOutOfOrder: (type === 'Key_Shared' && request.keySharing?.allowsOutOfOrder) || undefined,
           redelivery: 'unlimited',
           // On an exclusive subscription, which is what a reader has, ranges choose the keys that the consumer sees.
           keyRanges: type === 'Exclusive' ? ranges : undefined,
@@ -104,6 +104,11 @@ export class Consuming {
         void client.record('subscription.create', name, { subscription: subscription.name });
     } catch (error) {
       topic.release();
+      const conflict =
+        error instanceof RefusedError &&
+        subscription &&
+        findConflict(topic.queue.stream, subscription, options);
+      if (conflict) throw conflict;
       throw error instanceof InequivalentError
         ? new PulsarError(ServerError.consumerBusy, error.message)
         : error;
@@ -133,7 +138,9 @@ export class Consuming {
     const subscriber = this.#subscribers.get(consumerId.toNumber());
     if (subscriber === undefined) return;
     subscriber.credit.limit += permits;
+    subscriber.flowedAt = this.#client.broker.clock.now();
     subscriber.consumer.wake();
+    subscriber.topic.announceEnd();
   }
 
   /** The next command must wait for any promise that this returns. */
@@ -146,6 +153,7 @@ export class Consuming {
       return requestId && client.send('ackAnswer', { consumerId, requestId, ...errorFieldsOf(refusal) });
     const lookups = subscriber.ack(request.messageIds, request.isCumulative === true);
     const answer = (): void => {
+      subscriber.topic.announceEnd();
       if (requestId === undefined) return;
       client.receipt.add(subscriber.topic.queue.log.store);
       client.sendWhenDurable('ackAnswer', { consumerId, requestId });
@@ -216,7 +224,7 @@ export class Consuming {
     const subscriber = this.#require(consumerId);
     const { consumers, cursor } = subscriber.consumer.subscription;
     if (consumers.size > 1 && !isForced)
-      throw new RefusedError('in-use', `subscription '${cursor.name}' has other consumers`);
+      throw new PulsarError(ServerError.metadata, 'Unconnected or shared consumer attempting to unsubscribe');
     this.#subscribers.delete(subscriber.id);
     subscriber.releaseGrant();
     await subscriber.topic.queue.unsubscribe(cursor.name);

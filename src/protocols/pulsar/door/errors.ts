@@ -2,6 +2,7 @@ import { describeError, type Refusal, RefusedError } from '../../../support/erro
 
 export const ServerError = {
   unknown: 0,
+  metadata: 1,
   authentication: 3,
   authorization: 4,
   consumerBusy: 5,
@@ -9,6 +10,7 @@ export const ServerError = {
   checksum: 9,
   topicNotFound: 11,
   consumerNotFound: 13,
+  topicTerminated: 15,
   producerBusy: 16,
   invalidTopicName: 17,
   incompatibleSchema: 18,

@@ -74,6 +74,7 @@ export class Producing {
     const [applicant, schema] = [producerRequestOf(request), schemaOf(request.schema)];
     const rights: Right[] = initialSubscription ? ['write', 'read'] : ['write'];
     const topic = await client.topic(name, 'producer', schema, rights);
+    checkStillOpen(topic);
     const schemaVersion = await this.#prepare(topic, applicant, schema, initialSubscription).catch(
       (error: unknown) => {
         topic.release();
@@ -135,7 +136,7 @@ export class Producing {
       attachment.releaseGrant();
       throw asProducersRefusal(error);
     }
-    topic.producerClients.set(producer, { details, inflow: attachment.inflow });
+    topic.producerClients.set(producer, { id, details, inflow: attachment.inflow });
     this.#attached.set(id, attachment);
     this.#ousted.delete(id);
     if (!isAdmitted) attachment.answer(request.requestId);
@@ -280,6 +281,7 @@ function mustWait(alarm: string): RefusedError {
 function checkStillOpen({ queue }: Topic): void {
   if (queue.stream.isClosed)
     throw new RefusedError('unavailable', 'the topic was deleted or moved meanwhile');
+  if (queue.isTerminated) throw new PulsarError(ServerError.topicTerminated, 'Topic was already terminated');
 }
 
 function findFault(metadata: Metadata, payloadSize: number): PulsarError | undefined {

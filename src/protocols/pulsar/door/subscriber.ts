@@ -13,16 +13,16 @@ import { entryFor } from '../format/convert.ts';
 import { PULSAR_FORMAT } from '../format/format.ts';
 import { PulsarMessage } from '../format/pulsar-message.ts';
 import { endOfEntry, isInOpenBatch, isInsideBatch } from '../topics/positions.ts';
+import type { SubscriptionType } from '../topics/subscription-types.ts';
 import type { Client } from './client.ts';
 import { SentEntries } from './sent-entries.ts';
-
-export const SUBSCRIPTION_TYPES = ['Exclusive', 'Shared', 'Failover', 'Key_Shared'] as const;
-export type SubscriptionType = (typeof SUBSCRIPTION_TYPES)[number];
 
 /** How long a Failover consumer that is to be replaced has to settle what it holds. */
 const HANDOVER_MS = 5000;
 /** These clients give a permit back for each message that an ack set hides, so a part of a batch costs the whole. */
 const REFUNDS_HIDDEN = /^Pulsar[- ](Go|CPP)/;
+/** Other clients close their connection at a command that they do not handle. */
+const HEARS_OF_END = /^Pulsar-Java/;
 
 /** One Pulsar consumer, which turns deliveries into entries, and acks of entries into acks of messages. */
 export class Subscriber implements Recipient, ConsumerClient {
@@ -38,6 +38,7 @@ export class Subscriber implements Recipient, ConsumerClient {
   epoch: Long | undefined;
   /** The entry id that the client asked to start at. */
   requestedEntry: number | undefined;
+  flowedAt: number | undefined;
   releaseGrant: () => void = () => {};
 
   readonly #client: Client;
@@ -51,6 +52,7 @@ export class Subscriber implements Recipient, ConsumerClient {
   #hasRedelivery = false;
   /** The time of the latest delivery. */
   #now = 0;
+  #hasReachedEnd = false;
   #cancelHandover: (() => void) | undefined;
 
   constructor(
@@ -153,6 +155,12 @@ export class Subscriber implements Recipient, ConsumerClient {
       this.#cancelHandover?.();
       this.#cancelHandover = undefined;
     }
+  }
+
+  reachedEnd(): void {
+    if (this.#hasReachedEnd || !HEARS_OF_END.test(this.details.clientVersion)) return;
+    this.#hasReachedEnd = true;
+    this.#client.send('endOfTopic', { consumerId: this.id });
   }
 
   cancelled(_consumer: Consumer, error?: unknown): void {

@@ -52,6 +52,18 @@ export async function checkSchema(
   (await prepareCheck(schemas, topic, schema, role))();
 }
 
+/** Resolves with the version that is this schema, whatever the topic's strategy. */
+export async function findVersion(
+  schemas: Schemas,
+  topic: TopicName,
+  schema: Schema,
+): Promise<number | undefined> {
+  const judgeSchema = await loadJudge(topic, schema);
+  const history = schemas.currentOf(topic);
+  const { place } = judgeSchema(schema, 'producer', history, 'ALWAYS_COMPATIBLE');
+  return place === undefined ? undefined : history[place].version;
+}
+
 /** Throws unless the schema could be a topic's first. */
 export async function checkFirstSchema(topic: TopicName, schema: Schema): Promise<void> {
   const { fault } = (await loadJudge(topic, schema))(schema, 'producer', [], 'FULL');
@@ -92,6 +104,6 @@ async function loadJudge(topic: TopicName, { name, data, properties }: Schema): 
 function incompatible(topic: TopicName, fault: string): RefusedError {
   return new RefusedError(
     'incompatible-schema',
-    `the schema does not suit ${topic.whole.toString()}: ${fault}`,
+    `Incompatible schema for ${topic.whole.toString()}: ${fault}`,
   );
 }

@@ -1,7 +1,6 @@
 // Message ids and places in a log. An id's ledger is its log, and its entry is the offset at which the entry begins.
 import type Long from 'long';
 import { browseAmong } from '../../../delivery/reading/browse.ts';
-import type { StreamPosition } from '../../../delivery/stream.ts';
 import type { Message } from '../../../message/message.ts';
 import { inspectAt, offsetSince } from '../../../storage/log/log-search.ts';
 import type { Log } from '../../../storage/log/log.ts';
@@ -19,6 +18,9 @@ interface GivenId {
   readonly entry: Long;
 }
 
+/** Where in a stream an id can point. */
+type IdPosition = 'first' | 'next' | { readonly offset: number };
+
 interface LastId {
   readonly ledger: number;
   readonly entry: number;
@@ -26,7 +28,7 @@ interface LastId {
   readonly batchIndex?: number;
 }
 
-export function positionOf(log: Log, { ledger, entry }: GivenId): StreamPosition {
+export function positionOf(log: Log, { ledger, entry }: GivenId): IdPosition {
   if (ledger.lessThan(log.id)) return 'first';
   if (ledger.greaterThan(log.id)) return 'next';
   return { offset: Math.min(entry.toNumber(), log.end) };
@@ -37,7 +39,7 @@ export async function positionInBatch(
   log: Log,
   id: GivenId,
   ackSet: readonly Long[],
-): Promise<StreamPosition> {
+): Promise<IdPosition> {
   const position = positionOf(log, id);
   const index = firstUnacked(ackSet);
   if (index === 0 || typeof position === 'string') return position;
@@ -55,7 +57,7 @@ export async function positionOfMessage(
   id: GivenId,
   index: number,
   isExcluded: boolean,
-): Promise<StreamPosition> {
+): Promise<IdPosition> {
   const position = positionOf(log, id);
   if (typeof position === 'string') return position;
   let offset = id.entry.toNumber();
@@ -94,7 +96,7 @@ export function isInsideBatch(entry: number | undefined, start: number, span: nu
 }
 
 /** Clients seek by the time on the producer's clock, and a message arrives a little after its publish time. */
-export async function positionAtPublishTime(log: Log, time: number): Promise<StreamPosition> {
+export async function positionAtPublishTime(log: Log, time: number): Promise<{ offset: number }> {
   const arrival = await offsetSince(log, time);
   let offset = arrival;
   await browseKept(log, arrival, (message, at) => {
