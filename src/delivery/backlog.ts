@@ -1,3 +1,4 @@
+import { ChunkJoiner } from './chunk-joiner.ts';
 import { type Message, MessageFlag } from '../message/message.ts';
 import type { Cursor } from '../storage/log/cursor.ts';
 import type { Log } from '../storage/log/log.ts';
@@ -18,6 +19,8 @@ export class Backlog {
   /** Only offsets below `end` may be delivered. Only `refresh` moves it. */
   end = 0;
   refreshedAt = 0;
+  /** Set once a chunk has come up for a consumer that cannot join chunks. */
+  joiner: ChunkJoiner | undefined;
 
   readonly #ready: OpenEndedSet;
   /** Unacked messages that are not to be delivered, because the subscription reads a view that lacks them. */
@@ -50,7 +53,7 @@ export class Backlog {
 
   /** Whether delivery or an index waits for a message that is not in memory. */
   get isLoading(): boolean {
-    return this.reader.isLoading || this.#indexers.some(({ reader }) => reader.isLoading);
+    return this.reader.isLoading || this.joiner?.isLoading === true || this.#indexers.some(({ reader }) => reader.isLoading);
   }
 
   /** Whether the rules have priorities and some message has set a priority. Until then no priority index is needed. */
@@ -89,6 +92,17 @@ export class Backlog {
   oldest(): number {
     const offset = this.#ready.first();
     return offset < this.end ? offset : NONE;
+  }
+
+  ensureJoiner(): ChunkJoiner {
+    return (this.joiner ??= new ChunkJoiner(this, this.#listener));
+  }
+
+  /** Like `reader.read`, but a last chunk gives its whole message. */
+  readWhole(offset: number): Message | undefined {
+    const message = this.reader.read(offset);
+    const chunk = message?.chunk;
+    return chunk?.isLast && chunk.isJoinable ? this.ensureJoiner().join(offset, message!, chunk) : message;
   }
 
   take(offset: number, message: Message): void {

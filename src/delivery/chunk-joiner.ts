@@ -82,6 +82,7 @@ export class ChunkJoiner {
 
   /** Acks the chunks of settled and of abandoned messages. */
   run(slice: TimeSlice): void {
+    if (this.#join?.isDone && !this.#backlog.cursor.unacked.has(this.#join.offset)) this.#join = undefined;
     for (const [last, offsets] of this.#finished) {
       if (this.#backlog.cursor.unacked.has(last)) continue;
       this.#finished.delete(last);

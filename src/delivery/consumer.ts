@@ -25,7 +25,7 @@ export interface Recipient {
   deliver(consumer: ConsumerHandle, delivery: Delivery): void;
   /** The recipient forwards messages to another node. That node acks each message, even with `autoAck`, once it is sent. */
   readonly isRelay?: boolean;
-  /** Set by a door that sends only its own format's batches whole. */
+  /** Set by a door that sends only its own format's batches whole. Its clients also join that format's chunks. */
   readonly batchFormat?: Format;
   /** For a door that sends a batch whole: `deliver` has been given every message of `batch` that this consumer gets. */
   endBatch?(batch: Message): void;

@@ -82,7 +82,7 @@ export class Discards {
     for (const { offset, reason } of this.#unread) {
       if (!slice.mayWrite()) break;
       if (this.#backlog.cursor.unacked.has(offset)) {
-        const message = this.#backlog.reader.read(offset);
+        const message = this.#backlog.readWhole(offset);
         if (message === undefined) break;
         slice.spend(message);
         this.#send(offset, message, reason, slice.now);
@@ -136,7 +136,7 @@ export class Discards {
     for (let next; (next = deferred.oldest()) !== undefined; deferred.delete(next)) {
       if (!this.#hasRoom() || !slice.mayWrite()) return;
       if (this.#backlog.cursor.unacked.has(next.offset)) {
-        const message = this.#backlog.reader.read(next.offset);
+        const message = this.#backlog.readWhole(next.offset);
         if (message === undefined) return;
         slice.spend(message);
         this.#offer(next.offset, message, next.reason, slice.now);

@@ -1,4 +1,4 @@
-import type { Message } from '../message/message.ts';
+import type { Chunk, Message } from '../message/message.ts';
 import { fromWallTime } from '../support/clock.ts';
 import { NONE } from '../support/collections/offset-set.ts';
 import type { Backlog } from './backlog.ts';
@@ -73,6 +73,7 @@ export class Pump {
       if (this.#serve(consumer, dispatcher.offsetFor(consumer), slice) === 'waiting') break;
     }
     this.#readAhead?.release();
+    this.#backlog.joiner?.run(slice);
     // Expiry and limits discard only messages that consumers had a chance to take.
     slice.beginStep();
     this.expiry?.run(slice);
@@ -142,8 +143,27 @@ export class Pump {
       this.#requeues.postpone(offset, this.#dueAt(message), slice);
       return 'diverted';
     }
+    const { chunk } = message;
+    if (chunk?.isJoinable) return this.#offerChunk(consumer, offset, message, chunk, slice.now);
     if (!this.dispatcher.claim(consumer, offset, message)) return 'diverted';
     consumer.subscription.deliver(consumer, offset, message, redelivered, slice.now);
+    return 'sent';
+  }
+
+  /** Every chunk is claimed, so that all of a message's chunks come up for the same consumer. */
+  #offerChunk(consumer: Consumer, offset: number, message: Message, chunk: Chunk, now: number): Offer {
+    const backlog = this.#backlog;
+    const takesChunks = consumer.recipient.batchFormat === message.format;
+    if (takesChunks && backlog.joiner?.giveBack(offset, chunk)) return 'diverted';
+    const sent = takesChunks || !chunk.isLast ? message : backlog.ensureJoiner().join(offset, message, chunk);
+    if (sent === undefined) return 'waiting';
+    if (!this.dispatcher.claim(consumer, offset, message)) return 'diverted';
+    if (!takesChunks && !chunk.isLast) {
+      backlog.ensureJoiner().setAside(offset, message, chunk, now);
+      this.dispatcher.release?.(offset);
+      return 'diverted';
+    }
+    consumer.subscription.deliver(consumer, offset, sent, backlog.cursor.isRedelivery(offset), now);
     return 'sent';
   }
 

@@ -34,7 +34,7 @@ export class Requeues {
   /** Whether an unacked message is with a consumer. Only the doors know which consumer has it. */
   isHeld(offset: number): boolean {
     const backlog = this.#backlog;
-    if (backlog.has(offset) || backlog.isHidden(offset)) return false;
+    if (backlog.has(offset) || backlog.isHidden(offset) || backlog.joiner?.isAside(offset)) return false;
     return !this.#waiting.has(offset) && !this.#discards.has(offset);
   }
 

@@ -48,6 +48,8 @@ const SELECTED_PROPERTIES: Partial<Record<SelectorField, MessageProperty>> = {
 
 /** The hash of a message that has no key. */
 export const NO_KEY = -1;
+/** A chunked message that is larger, compressed or not, stays in chunks. */
+export const LARGEST_JOINED_BYTES = 64 << 20;
 export const NO_KEYS: readonly Buffer[] = [];
 export const FILTER_VALUE_HEADER = 'x-stream-filter-value';
 const FILTER_VALUE = Buffer.from(FILTER_VALUE_HEADER);
@@ -79,6 +81,8 @@ export interface Chunk {
   readonly index: number;
   readonly isFirst: boolean;
   readonly isLast: boolean;
+  /** Whether the broker can put the message together, for a consumer of another protocol. */
+  readonly isJoinable: boolean;
 }
 
 /** Reads a key in place, which saves making a buffer for each message. */
@@ -177,6 +181,11 @@ export abstract class Message implements Payload, Selectable {
 
   /** The stored batch with the same span, but without the messages that are not kept. It may be this batch itself. */
   thinned(_isKept: (index: number) => boolean): Payload {
+    return this;
+  }
+
+  /** For a last chunk: the whole message, given the bodies of all its chunks. The result owns its bytes. */
+  joined(_bodies: Buffer): Message {
     return this;
   }
 

@@ -1,42 +1,98 @@
+import { deflateSync } from 'node:zlib';
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
-import { connect, consume, openChannel, uniqueName } from '../support/amqp.ts';
+import { connect, consume, openChannel, uniqueName, until } from '../support/amqp.ts';
 import { sharedBroker } from '../support/broker.ts';
 import { entryOf, RawPulsar } from '../support/raw-pulsar.ts';
 import { Site } from '../support/site.ts';
 
-const { amqpUrl, pulsarUrl } = await sharedBroker();
+const { amqpUrl, httpUrl, pulsarUrl } = await sharedBroker();
 
-const ZSTD = 3;
+const ZLIB = 2;
 
-test('an AMQP reader gets each chunk as a message, which says how to put them together', async (t) => {
+/** `send` takes bodies such as `a0`, which is chunk 0 of 3 in the group `a`. A body with no digit is no chunk. */
+async function openTopic(t) {
   const topic = uniqueName();
-  const producer = await (await RawPulsar.openFor(t, pulsarUrl, topic)).producer(topic);
-  const chunk = { chunkGroup: 'p-0', chunkCount: 2 };
-  await producer.send(entryOf('plain', { ...chunk, chunkIndex: 0 }));
-  await producer.send(
-    entryOf('packed', {
-      ...chunk,
-      chunkGroup: 'p-1',
-      chunkIndex: 1,
-      compression: ZSTD,
-      uncompressedSize: 900,
-    }),
-  );
+  const client = await RawPulsar.openFor(t, pulsarUrl, topic);
+  const producer = await client.producer(topic);
   const channel = await openChannel(await connect(t, amqpUrl));
+  await channel.prefetch(1);
+  const send = async (...bodies) => {
+    for (const body of bodies) {
+      const chunk = { chunkGroup: body[0], chunkCount: 3, chunkIndex: Number(body[1]) };
+      await producer.send(entryOf(body, /\d/.test(body) ? chunk : {}));
+    }
+  };
+  const read = (options) => consume(channel, topic, { arguments: { 'x-stream-offset': 'first', ...options } });
+  const takeAcking = async (reader, count) => {
+    const bodies = [];
+    while (bodies.length < count) {
+      const [message] = await reader.take(1);
+      channel.ack(message);
+      bodies.push(String(message.content));
+    }
+    return bodies;
+  };
+  const backlog = async () => {
+    const response = await fetch(`${httpUrl}/admin/v2/persistent/public/default/${topic}/stats`);
+    return (await response.json()).subscriptions.sub.msgBacklog;
+  };
+  return { topic, client, producer, channel, send, read, takeAcking, backlog };
+}
+
+test('an AMQP reader gets whole messages, from chunks that interleave, repeat or were abandoned', async (t) => {
+  const { send, read, takeAcking } = await openTopic(t);
+  await send('c0', 'a0', 'b0', 'a1', 'plain', 'a1', 'b1', 'b2', 'a2');
+  assert.deepEqual(await takeAcking(await read(), 3), ['plain', 'b0b1b2', 'a0a1a2']);
+  assert.deepEqual(await takeAcking(await read({ 'x-stream-offset': 8 }), 1), ['a0a1a2']);
+});
+
+test('a joined message is decompressed, and chunks that make no message come as they are', async (t) => {
+  const { producer, channel, send, read } = await openTopic(t);
+  const packed = deflateSync('whole'.repeat(100));
+  const chunk = { chunkGroup: 'z', chunkCount: 2, compression: ZLIB, uncompressedSize: 500, key: 'k' };
+  for (const [chunkIndex, part] of [packed.subarray(0, 9), packed.subarray(9)].entries())
+    await producer.send(entryOf(part, { ...chunk, chunkIndex }));
+  await send('a2');
+  await producer.send(entryOf('large', { chunkGroup: 'l', chunkCount: 9, chunkIndex: 0, chunkedSize: 1 << 30 }));
   await channel.prefetch(10);
-  const reader = await consume(channel, topic, { arguments: { 'x-stream-offset': 'first' } });
   assert.deepEqual(
-    (await reader.take(2)).map(({ content, properties: { headers } }) => [
-      String(content),
-      headers['x-pulsar-chunk'],
-      headers['x-pulsar-unreadable'],
-    ]),
+    (await (await read()).take(3)).map(({ content, fields, properties }) => [String(content), fields.routingKey, properties.headers['x-pulsar-chunk']]),
     [
-      ['plain', '0 of 2 in p-0', undefined],
-      ['packed', '1 of 2 in p-1', 'it is part of 900 bytes compressed with ZSTD'],
+      ['whole'.repeat(100), 'k', undefined],
+      ['a2', '', '2 of 3 in a'],
+      ['large', '', '0 of 9 in l'],
     ],
   );
+});
+
+for (const [dispatch, type] of [['shared', 'Shared'], ['key-shared', 'Key_Shared']]) {
+  test(`on ${dispatch}, a joined message's chunks stay unacked with it, and go back to a Pulsar consumer`, async (t) => {
+    const { topic, client, channel, send, read, takeAcking, backlog } = await openTopic(t);
+    const reader = await read({ 'x-subscription': 'sub', 'x-dispatch': dispatch });
+    await send('a0', 'a1', 'a2');
+    const [first] = await reader.take(1);
+    assert.equal(await backlog(), 3);
+    channel.nack(first);
+    assert.deepEqual(await takeAcking(reader, 1), ['a0a1a2']);
+    await until(async () => (await backlog()) === 0);
+
+    await send('b0', 'b1', 'b2');
+    await reader.take(1);
+    const consumer = await client.consumer(topic, { type });
+    await channel.close();
+    assert.deepEqual((await consumer.take(3)).flatMap(({ bodies }) => bodies), ['b0', 'b1', 'b2']);
+  });
+}
+
+test('a joined message is dead-lettered whole', async (t) => {
+  const { channel, send, read, backlog } = await openTopic(t);
+  const { queue } = await channel.assertQueue(uniqueName());
+  const reader = await read({ 'x-subscription': 'sub', 'x-dead-letter-exchange': '', 'x-dead-letter-routing-key': queue });
+  await send('a0', 'a1', 'a2');
+  channel.reject((await reader.take(1))[0], false);
+  assert.equal(String((await (await consume(channel, queue)).take(1))[0].content), 'a0a1a2');
+  await until(async () => (await backlog()) === 0);
 });
 
 test('with deduplication, no chunk of a message that is wholly stored is stored again', async (t) => {

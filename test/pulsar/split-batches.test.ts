@@ -1,10 +1,10 @@
-// A message that is split out of a batch has its own offset as its id, and clients bring such ids back.
+// A message that is split out of a batch keeps its id where the client allows. Otherwise its own offset is its id.
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import { deflateSync, inflateSync } from 'node:zlib';
 import Long from 'long';
 import { readEntry } from '../../src/protocols/pulsar/format/entry.ts';
-import { uniqueName } from '../support/amqp.ts';
+import { uniqueName, until } from '../support/amqp.ts';
 import { sharedBroker } from '../support/broker.ts';
 import { batchOf, batchPayload, entryOf, RawPulsar } from '../support/raw-pulsar.ts';
 
@@ -16,12 +16,12 @@ const [LOW, HIGH] = ['consumerName-1', 'consumerName-0'];
 const MIXED = ['a', 'b', 'c', 'd'].map((body, index) => [index % 2 ? 'key-3' : 'key-0', body]);
 const seen = (entries) => entries.map(({ messageId, bodies }) => `${messageId.entry}:${bodies.join('')}`);
 
-async function open(t, entry = batchOf(MIXED)) {
+async function open(t, entry = batchOf(MIXED), connectWith) {
   const topic = uniqueName();
-  const client = await RawPulsar.openFor(t, pulsarUrl, topic);
+  const client = await RawPulsar.openFor(t, pulsarUrl, topic, connectWith);
   const producer = await client.producer(topic);
   const { ledger } = (await producer.send(entry)).messageId;
-  const keyShared = (name, permits) => client.consumer(topic, { type: 'Key_Shared', name, permits });
+  const keyShared = (name, permits, more) => client.consumer(topic, { type: 'Key_Shared', name, permits, ...more });
   return {
     client,
     topic,
@@ -151,4 +151,52 @@ test('an ack from before a seek settles no message that the client has not acked
   assert.deepEqual(seen(await alone.take(2)), ['0:a', '1:b']);
   await alone.ack([{ messageId: idOf(0) }]);
   assert.equal(await alone.backlog(), 5);
+});
+
+/** To a client that acks parts of batches, LOW is sent a and c, and HIGH is sent b and d. */
+async function openInParts(t) {
+  const scene = await open(t, batchOf(MIXED), { clientVersion: 'Pulsar-Java-v4.2.4' });
+  const [low, high] = [await scene.keyShared(LOW, 0), await scene.keyShared(HIGH, 0)];
+  for (const { id } of [low, high]) scene.client.send('flow', { consumerId: id, permits: 100 });
+  const [[ofLow], [ofHigh]] = [await low.take(1), await high.take(1)];
+  /** As a client does after its connection has dropped. */
+  const reattach = async (consumer, name) => {
+    await consumer.close();
+    return scene.keyShared(name, 0, { consumerId: consumer.id });
+  };
+  return { ...scene, low, high, ofLow, ofHigh, reattach };
+}
+
+const withAckSets = (entries) => entries.map((each) => `${seen([each])} ${each.ackSet.map((word) => word.toString(2))}`);
+
+test("each owner's part keeps the batch's id and indexes, and an ack of that id settles only that part", async (t) => {
+  const { client, low, high, ofLow, ofHigh, idOf } = await openInParts(t);
+  assert.deepEqual(withAckSets([ofLow, ofHigh]), ['0:ac 101', '0:bd 1010']);
+  await low.ack([ofLow]);
+  await high.ack([{ messageId: idOf(0, [Long.fromInt(0b1000)]) }]);
+  assert.equal(await high.backlog(), 1);
+  client.send('redeliver', { consumerId: high.id, messageIds: [idOf(0)] });
+  assert.deepEqual(withAckSets(await high.take(1)), ['0:d 1000']);
+});
+
+test("a client that has had one part gets another part's messages under other ids than the batch's", async (t) => {
+  const { low, high, ofHigh } = await openInParts(t);
+  await low.close();
+  const [a, c] = await high.take(2);
+  assert.deepEqual(seen([a, c]), ['0:a', '2:c']);
+  await high.ack([ofHigh]);
+  await high.ack([ofHigh]);
+  assert.equal(await high.backlog(), 2);
+  await high.ack([a, c]);
+  assert.equal(await high.backlog(), 0);
+});
+
+test('an ack that follows a reconnection settles the earlier part, and nothing that came since', async (t) => {
+  const { client, low, high, ofHigh, reattach } = await openInParts(t);
+  const again = await reattach(high, HIGH);
+  await low.close();
+  client.send('flow', { consumerId: again.id, permits: 100 });
+  await until(() => again.waiting().some(({ bodies }) => bodies.includes('c')));
+  await again.ack([ofHigh]);
+  assert.equal(await again.backlog(), 2);
 });

@@ -62,10 +62,10 @@ export class RawPulsar {
   }
 
   /** A connection to the node that a lookup of `topic` names. */
-  static async openFor(t, url, topic) {
-    const client = await RawPulsar.open(t, url);
+  static async openFor(t, url, topic, connectWith) {
+    const client = await RawPulsar.open(t, url, connectWith);
     const answer = await client.request('lookup', { topic });
-    return answer.keepsServiceUrl ? client : RawPulsar.open(t, answer.url);
+    return answer.keepsServiceUrl ? client : RawPulsar.open(t, answer.url, connectWith);
   }
 
   constructor(socket) {
@@ -104,7 +104,7 @@ export class RawPulsar {
   }
 
   async consumer(topic, { type = 'Exclusive', subscription = 'sub', permits = 1000, ...options } = {}) {
-    const consumerId = ++this.#lastId;
+    const { consumerId = ++this.#lastId } = options;
     await this.request('subscribe', {
       topic,
       subscription,

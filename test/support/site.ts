@@ -18,12 +18,13 @@ export class Site {
   /** What the broker has logged, as JSON. */
   log = [];
 
-  /** Apart from `clock`, `capacity`, `seed` and `inMemory`, the options are the server's settings. */
-  static async open(t, { clock, capacity, seed, inMemory, ...settings } = {}) {
+  /** Apart from `clock`, `capacity`, `seed`, `inMemory` and `objectStore`, the options are the server's settings. */
+  static async open(t, { clock, capacity, seed, inMemory, objectStore, ...settings } = {}) {
     const site = Object.assign(new Site(), {
       t,
       clock,
       capacity,
+      objectStore,
       settings,
       disk: inMemory ? undefined : new SimulatedDisk(seed),
     });
@@ -112,7 +113,7 @@ export class Site {
     const volume = this.disk && new FileVolume(this.disk.mount(), '/', logger, 64 << 10);
     this.server = await Server.start(
       { ...embeddedDefaults(), ...this.settings },
-      { volume, logger, clock: this.clock, capacity: this.capacity },
+      { volume, logger, clock: this.clock, capacity: this.capacity, objectStore: this.objectStore },
     );
   }
 }

@@ -130,6 +130,11 @@ export class Cursor {
     return offset < this.#suspectBelow || this.#returned.has(offset);
   }
 
+  /** No message from this offset on counts as redelivered. */
+  get redeliveriesEnd(): number {
+    return Math.max(this.#suspectBelow, this.#returned.previous(Infinity) + 1);
+  }
+
   /** Deliveries are not journalled, so after a crash any message may have been delivered. */
   suspectAllBelow(end: number): void {
     this.#suspectBelow = Math.max(this.#suspectBelow, end);

@@ -5,6 +5,12 @@ import { intersect, isUnacked } from '../format/ack-sets.ts';
 
 const NO_ENTRIES: readonly number[] = [];
 
+interface Members {
+  readonly offsets: readonly number[];
+  /** Set if the messages have the indexes that they have in their stored batch, which is of this size. */
+  readonly span: number | undefined;
+}
+
 interface HeldChunk extends Chunk {
   /** The entry of the same message's chunk that was sent just before this chunk. */
   readonly previous: number | undefined;
@@ -21,8 +27,8 @@ export class SentEntries {
   readonly #entryEnds = new OffsetSet();
   /** The ack set of each encrypted batch, which has only one offset for all its messages. */
   readonly #unackedWithin = new Map<number, readonly Long[]>();
-  /** The offsets of each batch that was put together for this consumer. Such an entry ends just after its first offset. */
-  readonly #members = new Map<number, readonly number[]>();
+  /** The offsets of each batch that was put together for this consumer. Such an entry ends just after its id. */
+  readonly #members = new Map<number, Members>();
   readonly #chunks = new Map<number, HeldChunk>();
   /** By group, the entry of the latest chunk of each message whose last chunk has not been sent. */
   readonly #unfinished = new Map<string, number>();
@@ -36,9 +42,9 @@ export class SentEntries {
     this.#entryEnds.add(to - 1);
   }
 
-  /** For an entry whose offsets are not consecutive. The first offset is the entry's id. */
-  addMembers(offsets: readonly number[]): void {
-    this.#members.set(offsets[0], offsets);
+  /** For an entry whose offsets are not consecutive. */
+  addMembers(entry: number, offsets: readonly number[], span?: number): void {
+    this.#members.set(entry, { offsets, span });
   }
 
   addChunk(entry: number, chunk: Chunk): void {
@@ -69,8 +75,9 @@ export class SentEntries {
   /** Lets go of the entry's messages, except the messages that the ack set marks as unacked. */
   takeEntry(entry: number, end: number, ackSet: readonly Long[], visit: (offset: number) => void): void {
     const members = this.#members.size > 0 ? this.#members.get(entry) : undefined;
-    const count = members?.length ?? end - entry;
-    if (count === 1 && ackSet.length > 0) {
+    const count = members?.offsets.length ?? end - entry;
+    const isInPlace = members?.span !== undefined;
+    if (count === 1 && !isInPlace && ackSet.length > 0) {
       const remaining = intersect(this.#unackedWithin.get(entry) ?? ackSet, ackSet);
       this.#unackedWithin.set(entry, remaining);
       if (remaining.some((word) => !word.isZero())) return;
@@ -78,8 +85,8 @@ export class SentEntries {
     }
     let isLeft = false;
     for (let index = 0; index < count; index++) {
-      const offset = members?.[index] ?? entry + index;
-      if (isUnacked(ackSet, index)) isLeft ||= this.#offsets.has(offset);
+      const offset = members?.offsets[index] ?? entry + index;
+      if (isUnacked(ackSet, isInPlace ? offset - entry : index)) isLeft ||= this.#offsets.has(offset);
       else if (this.#offsets.delete(offset)) visit(offset);
     }
     if (isLeft) return;

@@ -1,3 +1,5 @@
+import { acksPartsOfBatches, hearsOfEndOfTopic, refundsHidden } from './client-abilities.ts';
+import { BatchParts } from './batch-parts.ts';
 import type Long from 'long';
 import type { Session } from '../../../broker/session.ts';
 import { Outflow } from '../../../broker/topics/meter.ts';
@@ -5,24 +7,20 @@ import type { ClientDetails, ConsumerClient, Topic } from '../../../broker/topic
 import type { Consumer, Delivery, Recipient } from '../../../delivery/consumer.ts';
 import type { Message } from '../../../message/message.ts';
 import { deriveOnce, SMALLEST_SHARED_BYTES } from '../../../support/bytes/shared-bytes.ts';
-import { NONE } from '../../../support/collections/offset-set.ts';
+import { NONE, OffsetSet } from '../../../support/collections/offset-set.ts';
 import { Credit } from '../../shared/credit.ts';
 import type { MessageId } from '../codec/commands.ts';
 import { ackSetOf, isUnacked } from '../format/ack-sets.ts';
 import { entryFor } from '../format/convert.ts';
 import { PULSAR_FORMAT } from '../format/format.ts';
 import { PulsarMessage } from '../format/pulsar-message.ts';
-import { endOfEntry, isInOpenBatch, isInsideBatch } from '../topics/positions.ts';
+import { apartLedgerOf, endOfEntry, isInOpenBatch, isInsideBatch } from '../topics/positions.ts';
 import type { SubscriptionType } from '../topics/subscription-types.ts';
 import type { Client } from './client.ts';
 import { SentEntries } from './sent-entries.ts';
 
 /** How long a Failover consumer that is to be replaced has to settle what it holds. */
 const HANDOVER_MS = 5000;
-/** These clients give a permit back for each message that an ack set hides, so a part of a batch costs the whole. */
-const REFUNDS_HIDDEN = /^Pulsar[- ](Go|CPP)/;
-/** Other clients close their connection at a command that they do not handle. */
-const HEARS_OF_END = /^Pulsar-Java/;
 
 /** One Pulsar consumer, which turns deliveries into entries, and acks of entries into acks of messages. */
 export class Subscriber implements Recipient, ConsumerClient {
@@ -45,6 +43,13 @@ export class Subscriber implements Recipient, ConsumerClient {
   readonly #session: Session;
   readonly #onCancelled: (error: unknown) => void;
   readonly #sentEntries = new SentEntries();
+  readonly #acksParts: boolean;
+  /** Set for a client that acks parts of batches, on a subscription that splits batches. */
+  #parts: BatchParts | undefined;
+  /** The client's consumer keeps its name and its id when it connects again. */
+  #clientKey = '';
+  /** The first messages of batches that were sent under `apartLedgerOf`, and are not in `#sentEntries`. */
+  #apart: OffsetSet | undefined;
   /** The deliveries from the batch at hand: the batch's offset, and each message's index and count of failures. */
   #batchStart = 0;
   #indexes: number[] = [];
@@ -71,6 +76,7 @@ export class Subscriber implements Recipient, ConsumerClient {
     this.type = type;
     this.details = details;
     this.#onCancelled = onCancelled;
+    this.#acksParts = acksPartsOfBatches(details.clientVersion);
   }
 
   get permits(): number {
@@ -88,13 +94,13 @@ export class Subscriber implements Recipient, ConsumerClient {
 
   /**
    * Whether a batch's messages go as entries of their own, even if this consumer gets all that is left of the batch. A
-   * client that is not set to ack by batch index never acks a batch with an ack set, which a reader can afford.
+   * client may never ack a batch with an ack set, which a reader can afford.
    */
   getsSingly(start: number, span: number): boolean {
     const { stream } = this.topic.queue;
     const { cursor } = this.consumer.subscription;
     if (isInsideBatch(this.startEntry, start, span)) return true;
-    if (this.isShared || !cursor.isDurable || !stream.isCompacted) return false;
+    if (this.isShared || this.#acksParts || !cursor.isDurable || !stream.isCompacted) return false;
     return stream.visibleTo(cursor).countRange(start, start + span) < span;
   }
 
@@ -102,6 +108,8 @@ export class Subscriber implements Recipient, ConsumerClient {
     this.consumer = consumer;
     this.outflow = new Outflow(this.topic.outflowOf(consumer.subscription.cursor));
     this.topic.consumerClients.set(consumer, this);
+    this.#clientKey = `${this.id} ${consumer.name}`;
+    if (this.#acksParts && this.isShared) this.#parts = BatchParts.of(consumer.subscription.cursor);
   }
 
   hasRoom(): boolean {
@@ -114,7 +122,8 @@ export class Subscriber implements Recipient, ConsumerClient {
     if (session.vhost.isTracing) session.events.traceDelivery(this.topic.queue, delivery);
     this.#now = time;
     const failures = attempts?.failures ?? 0;
-    if (!autoAck) this.#sentEntries.addOffset(offset);
+    const isInBatch = message.span > 1 && message instanceof PulsarMessage;
+    if (!autoAck && !isInBatch) this.#sentEntries.addOffset(offset);
     if (!(message instanceof PulsarMessage)) this.#sendSingle(message, offset, undefined, failures);
     else if (message.span === 1) {
       const { chunk } = message;
@@ -132,15 +141,25 @@ export class Subscriber implements Recipient, ConsumerClient {
   endBatch(message: Message): void {
     const batch = message as PulsarMessage;
     const [start, indexes, failures] = [this.#batchStart, this.#indexes, this.#failures];
-    // A late ack of an earlier entry with the same id would pass for an ack of this entry's other messages.
-    const mustBeSingle =
-      this.type === 'Key_Shared' && (this.#hasRedelivery || this.#wasHeldBeforeSeek(start + indexes[0]));
+    const hasRedelivery = this.#hasRedelivery;
     this.#indexes = [];
     this.#failures = [];
     this.#hasRedelivery = false;
-    if (!mustBeSingle && this.#sendTogether(batch, start, indexes, Math.max(...new Set(failures)))) return;
-    for (let at = 0; at < indexes.length; at++)
-      this.#sendSingle(batch, start + indexes[at], indexes[at], failures[at]);
+    const mostFailures = Math.max(...new Set(failures));
+    // A late ack of an earlier entry with the same id would pass for an ack of this entry's other messages.
+    const isTogether =
+      this.#parts === undefined
+        ? !(this.type === 'Key_Shared' && (hasRedelivery || this.#wasHeldBeforeSeek(start + indexes[0]))) && this.#sendTogether(batch, start, indexes, mostFailures)
+        : this.#sendPart(this.#parts, batch, start, indexes, mostFailures);
+    const isAcked = !this.consumer.autoAck;
+    for (let at = 0; at < indexes.length; at++) {
+      const offset = start + indexes[at];
+      if (!isTogether && offset === start && isAcked && this.#parts !== undefined) this.#sendApart(batch, start, failures[at]);
+      else {
+        if (isAcked) this.#sentEntries.addOffset(offset);
+        if (!isTogether) this.#sendSingle(batch, offset, indexes[at], failures[at]);
+      }
+    }
   }
 
   activated(isActive: boolean): void {
@@ -158,7 +177,7 @@ export class Subscriber implements Recipient, ConsumerClient {
   }
 
   reachedEnd(): void {
-    if (this.#hasReachedEnd || !HEARS_OF_END.test(this.details.clientVersion)) return;
+    if (this.#hasReachedEnd || !hearsOfEndOfTopic(this.details.clientVersion)) return;
     this.#hasReachedEnd = true;
     this.#client.send('endOfTopic', { consumerId: this.id });
   }
@@ -181,8 +200,13 @@ export class Subscriber implements Recipient, ConsumerClient {
     const { unacked } = consumer;
     const sentEntries = this.#sentEntries;
     const requeue = (offset: number): void => consumer.requeue(offset, this.isShared);
-    if (ids.length === 0 || !this.isShared) sentEntries.takeBelow(NONE, requeue);
-    const named = ids.map((id) => id.entry.toNumber());
+    if (ids.length === 0 || !this.isShared) this.#takeAll(requeue);
+    const named: number[] = [];
+    for (const id of ids) {
+      const entry = id.entry.toNumber();
+      if (!this.#isApart(id)) named.push(entry);
+      else if (this.#apart?.delete(entry)) requeue(entry);
+    }
     for (const entry of named.flatMap((each) => [...sentEntries.chunksBefore(each), each])) {
       const end = sentEntries.endOf(entry);
       if (end !== undefined) sentEntries.takeEntry(entry, end, [], requeue);
@@ -194,14 +218,29 @@ export class Subscriber implements Recipient, ConsumerClient {
     this.releaseGrant();
     this.consumer.cancel();
     this.superseded(false);
-    this.#sentEntries.takeBelow(NONE, (offset) => this.consumer.requeue(offset, false));
+    this.#takeAll((offset) => this.consumer.requeue(offset, false));
+  }
+
+  #takeAll(visit: (offset: number) => void): void {
+    const apart = this.#apart ?? [];
+    this.#apart = undefined;
+    for (const offset of apart) visit(offset);
+    this.#sentEntries.takeBelow(NONE, visit);
+  }
+
+  #isApart({ ledger }: MessageId): boolean {
+    return ledger.toNumber() === apartLedgerOf(this.topic.queue.log);
   }
 
   #ackOne(id: MessageId, isCumulative: boolean): Promise<void> | void {
     const { log } = this.topic.queue;
     const entry = id.entry.toNumber();
-    if (id.ledger.toNumber() !== log.id || entry < 0) return;
     const { subscription } = this.consumer;
+    if (entry < 0) return;
+    if (id.ledger.toNumber() !== log.id) {
+      if (!this.#isApart(id)) return;
+      return this.#apart?.delete(entry) ? this.#ackHeld(entry) : subscription.skip(entry);
+    }
     const end = this.#sentEntries.endOf(entry);
     if (isCumulative) {
       this.#sentEntries.takeBelow(end === undefined ? entry + 1 : entry, this.#ackHeld);
@@ -210,6 +249,7 @@ export class Subscriber implements Recipient, ConsumerClient {
     for (const chunk of this.#sentEntries.chunksBefore(entry))
       this.#sentEntries.takeEntry(chunk, chunk + 1, [], this.#ackHeld);
     if (end !== undefined) return this.#sentEntries.takeEntry(entry, end, id.ackSet, this.#ackHeld);
+    if (this.#parts !== undefined) return this.#ackUnheldPart(this.#parts, entry, id.ackSet);
     // On a shared subscription the id could name a whole batch, or the batch's first message sent alone.
     if (this.isShared && id.ackSet.length === 0) return subscription.skip(entry);
     // On Key_Shared the entry may have been put together for a consumer, and then only its first message is known.
@@ -222,6 +262,16 @@ export class Subscriber implements Recipient, ConsumerClient {
         if (!isUnacked(id.ackSet, offset - entry)) subscription.skip(offset);
       }
     });
+  }
+
+  /** With no part on record, the id may name a whole batch only on Shared, where no other consumer has the rest. */
+  async #ackUnheldPart(parts: BatchParts, entry: number, ackSet: readonly Long[]): Promise<void> {
+    const { subscription } = this.consumer;
+    const end = (await endOfEntry(subscription.log, entry)) ?? entry;
+    if (end === entry + 1) return ackSet.every((word) => word.isZero()) ? subscription.skip(entry) : undefined;
+    let offsets = parts.partOf(this.#clientKey, entry, end);
+    if (offsets.length === 0 && this.type === 'Shared') offsets = Array.from({ length: end - entry }, (_, index) => entry + index);
+    for (const offset of offsets) if (!isUnacked(ackSet, offset - entry)) subscription.skip(offset);
   }
 
   /** An encrypted batch has one offset for all its messages, so the ack of its first message settles nothing. */
@@ -250,7 +300,7 @@ export class Subscriber implements Recipient, ConsumerClient {
       const entry = this.type === 'Key_Shared' && length > 1 ? batch.batchOf(indexes) : undefined;
       if (entry === undefined) return false;
       const offsets = indexes.map((index) => start + index);
-      if (this.topic.name.isPersistent) this.#sentEntries.addMembers(offsets);
+      if (this.topic.name.isPersistent) this.#sentEntries.addMembers(offsets[0], offsets);
       this.outflow.sent.add(length, entry.length, this.#now);
       this.#client.send(
         'message',
@@ -261,8 +311,38 @@ export class Subscriber implements Recipient, ConsumerClient {
     return true;
   }
 
+  /** Like `#sendTogether`, under the batch's own id and with each message at its own index. */
+  #sendPart(parts: BatchParts, batch: PulsarMessage, start: number, indexes: readonly number[], failures: number): boolean {
+    const { span } = batch;
+    const isWhole = indexes.length === span;
+    const isKeyed = this.type === 'Key_Shared';
+    if (isWhole && !isKeyed) return this.#sendTogether(batch, start, indexes, failures);
+    if (!isWhole && (!batch.isSplittable || this.getsSingly(start, span))) return false;
+    const offsets = indexes.map((index) => start + index);
+    if (!this.consumer.autoAck) {
+      const isIdFree = this.#sentEntries.endOf(start) === undefined && (!isKeyed || parts.knowsAllOf(start, start + span));
+      if (!isIdFree || !parts.claim(this.#clientKey, start, start + span, offsets)) return false;
+      if (!isWhole) this.#sentEntries.addMembers(start, offsets, span);
+    }
+    if (isWhole) return this.#sendTogether(batch, start, indexes, failures);
+    const entry = batch.partOf(indexes) ?? batch.clientEntry();
+    this.outflow.sent.add(indexes.length, entry.length, this.#now);
+    this.#client.send('message', this.#commandFor(start, start + 1, failures, indexes.length, ackSetOf(indexes, span)), entry);
+    return true;
+  }
+
+  #sendApart(batch: PulsarMessage, start: number, failures: number): void {
+    const { queue, partition } = this.topic;
+    const entry = batch.entryOf(0);
+    (this.#apart ??= new OffsetSet()).add(start);
+    this.credit.used++;
+    this.outflow.sent.add(1, entry.length, this.#now);
+    const messageId = { ledger: apartLedgerOf(queue.log), entry: start, partition };
+    this.#client.send('message', { consumerId: this.id, messageId, redeliveries: failures || undefined, epoch: this.epoch }, entry);
+  }
+
   #sendStored(entry: PulsarMessage, start: number, failures: number, count: number, ackSet?: Long[]): void {
-    const cost = ackSet !== undefined && REFUNDS_HIDDEN.test(this.details.clientVersion) ? entry.span : count;
+    const cost = ackSet !== undefined && refundsHidden(this.details.clientVersion) ? entry.span : count;
     const command = this.#commandFor(start, start + entry.span, failures, cost, ackSet);
     this.outflow.sent.add(Math.min(count, entry.span), entry.entryEnd - entry.entryStart, this.#now);
     this.#client.send('message', command, entry.bytes, entry.entryStart, entry.entryEnd);

@@ -27,7 +27,7 @@ type Fields = Decoded<typeof OWN_FIELDS.layout>;
 export type OwnFields = Pick<Fields, 'properties'> & Partial<Omit<Fields, 'payloadSize'>>;
 
 /** The record that takes the place of a message that compaction has removed, as in Pulsar. */
-const COMPACTED_OUT = new ByteWriter()
+export const COMPACTED_OUT = new ByteWriter()
   .longBytes(OWN_FIELDS.encode({ payloadSize: 0, isCompactedOut: true }))
   .view();
 
@@ -116,14 +116,13 @@ export class BatchLayout {
     for (const index of indexes) to.bytes(payload, this.#startOf(index), this.#startOf(index + 1));
   }
 
-  /** The payload with every index in its place, but with nothing left of the messages that are not kept. */
-  thin(payload: Buffer, count: number, isKept: (index: number) => boolean): Buffer {
-    const thinned = new ByteWriter();
+  /** Writes the payload with every index in its place, but with nothing left of the messages that are not kept. */
+  thin(payload: Buffer, count: number, isKept: (index: number) => boolean, to: ByteWriter): ByteWriter {
     for (let index = 0; index < count; index++) {
-      if (isKept(index)) thinned.bytes(payload, this.#startOf(index), this.#startOf(index + 1));
-      else thinned.bytes(COMPACTED_OUT);
+      if (isKept(index)) to.bytes(payload, this.#startOf(index), this.#startOf(index + 1));
+      else to.bytes(COMPACTED_OUT);
     }
-    return thinned.view();
+    return to;
   }
 
   #hashKeys(payload: Buffer): Int32Array {

@@ -24,6 +24,7 @@ const ADDITIONS = new Codec('AddedMetadata', {
   key: [6, 'string'],
   uncompressedSize: [9, 'uint32'],
   isKeyBase64: [17, 'bool'],
+  chunkCount: [27, 'int32'],
   annotations: ANNOTATIONS,
 });
 
@@ -46,6 +47,7 @@ const METADATA = new Codec('EntryMetadata', {
   isValueNull: [25, 'bool'],
   chunkGroup: [26, 'string'],
   chunkCount: [27, 'int32'],
+  chunkedSize: [28, 'int32'],
   chunkIndex: [29, 'int32'],
   isKeyNull: [30, 'bool'],
   annotations: ANNOTATIONS,
@@ -128,6 +130,12 @@ export function replacePayload(entry: Buffer, payload: Buffer, uncompressedSize:
     if (!OF_PAYLOAD.has(tag >>> 3)) metadata.bytes(own, from, reader.pos);
   }
   return joinEntry(metadata.bytes(ADDITIONS.encode({ uncompressedSize })).view(), payload);
+}
+
+/** A chunk's entry with the payload of its whole message, which makes it a message of one chunk. */
+export function asWholeEntry(chunk: Buffer, payload: Buffer): Buffer {
+  const own = chunk.subarray(CHECKED_FROM + 4, CHECKED_FROM + 4 + metadataSizeOf(chunk, 0, chunk.length));
+  return joinEntry(Buffer.concat([own, ADDITIONS.encode({ chunkCount: 1 })]), payload);
 }
 
 function joinEntry(encoded: Buffer, payload: Buffer): Buffer {

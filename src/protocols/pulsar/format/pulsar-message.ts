@@ -1,16 +1,17 @@
 import { AnnotatedMessage } from '../../../message/annotated-message.ts';
 import { EMPTY_TABLE, Field, type FieldTable } from '../../../message/field-table.ts';
-import { type Chunk, MessageFlag, MessageProperty } from '../../../message/message.ts';
+import { type Chunk, LARGEST_JOINED_BYTES, MessageFlag, MessageProperty } from '../../../message/message.ts';
 import type { Payload } from '../../../storage/log/records.ts';
 import { ByteWriter } from '../../../support/bytes/byte-writer.ts';
 import { copyBytes, getU16, getU32, NO_BYTES, putU16 } from '../../../support/bytes/bytes.ts';
 import { SMALLEST_SHARED_BYTES } from '../../../support/bytes/shared-bytes.ts';
 import { describeError } from '../../../support/errors.ts';
 import { unpackOnce } from '../../shared/batches/unpacked.ts';
-import type { BatchLayout, OwnFields } from './batch.ts';
+import { type BatchLayout, COMPACTED_OUT, type OwnFields } from './batch.ts';
 import { compress } from './compression.ts';
 import {
   addToEntry,
+  asWholeEntry,
   type DecodedEntry,
   isChunk,
   keyFields,
@@ -131,9 +132,18 @@ export class PulsarMessage extends AnnotatedMessage {
 
   override get chunk(): Chunk | undefined {
     if ((this.flags & IS_CHUNK) === 0) return undefined;
-    const { chunkGroup = '', chunkIndex = 0, chunkCount = 0 } = this.metadata;
+    const { chunkGroup = '', chunkIndex = 0, chunkCount = 0, chunkedSize = 0, uncompressedSize = 0, encryptionKeys } = this.metadata;
     const isLast = chunkIndex === chunkCount - 1;
-    return { group: chunkGroup, index: chunkIndex, isFirst: chunkIndex === 0, isLast };
+    // Each chunk is encrypted by itself. An annotated chunk has been dead-lettered, apart from the others.
+    const isJoinable = encryptionKeys.length === 0 && !this.isAnnotated && this.span === 1 && Math.max(chunkedSize, uncompressedSize) <= LARGEST_JOINED_BYTES;
+    return { group: chunkGroup, index: chunkIndex, isFirst: chunkIndex === 0, isLast, isJoinable };
+  }
+
+  override joined(bodies: Buffer): PulsarMessage {
+    const entry = asWholeEntry(this.bytes.subarray(this.entryStart, this.entryEnd), bodies);
+    const message = messageOf(entry, 1, this.flags & ~IS_CHUNK);
+    message.arrivedAt = this.arrivedAt;
+    return message;
   }
 
   /** A message that comes alone is judged by its metadata, so it may be compressed or encrypted. */
@@ -156,7 +166,7 @@ export class PulsarMessage extends AnnotatedMessage {
 
   /** A batch that cannot be split stays whole. */
   override thinned(isKept: (index: number) => boolean): Payload {
-    const plain = this.#layout()?.thin(this.#payload(), this.span, isKept);
+    const plain = this.#layout()?.thin(this.#payload(), this.span, isKept, new ByteWriter()).view();
     if (plain === undefined || plain.equals(this.#payload())) return this;
     const { metadata } = this;
     const { payload } = compress(plain, metadata.compression ?? 0);
@@ -178,8 +188,8 @@ export class PulsarMessage extends AnnotatedMessage {
       name === undefined
         ? this.#orderingKeyWith(routingKey)
         : (headers?.get(name)?.asKey() ?? this.#fields().properties.find((each) => each.key === name)?.value);
-    // The chunks of a message with no key must still stay together.
-    return key?.length ? key : this.chunk?.group;
+    // The chunks of a message with no key must still stay together, and their joined message takes their place.
+    return key?.length ? key : this.metadata.chunkGroup;
   }
 
   override keyHash(header: Buffer | undefined): number {
@@ -248,6 +258,25 @@ export class PulsarMessage extends AnnotatedMessage {
     return writeEntryTo(SCRATCH, metadata, () => layout.copyRecords(this.#payload(), indexes, SCRATCH));
   }
 
+  /** Like `batchOf`, but the messages keep their indexes, which are in order. An ack set must hide the other indexes. */
+  partOf(indexes: readonly number[]): Buffer | undefined {
+    const { span } = this;
+    const layout = this.#layout();
+    const size = indexes.reduce((sum, index) => sum + this.sizeOf(index), (span - indexes.length) * COMPACTED_OUT.length);
+    if (layout === undefined || size > this.#largestSentPlain()) return undefined;
+    const { producerName, publishTime, schemaVersion, schemaId, sequenceId } = this.metadata;
+    const metadata = { producerName, publishTime, schemaVersion, schemaId, sequenceId, batchSize: span, uncompressedSize: size };
+    let kept = 0;
+    const isKept = (index: number): boolean => index === indexes[kept] && ++kept > 0;
+    SCRATCH.clear();
+    return writeEntryTo(SCRATCH, metadata, () => layout.thin(this.#payload(), span, isKept, SCRATCH));
+  }
+
+  /** Whether the batch's messages can be told apart. */
+  get isSplittable(): boolean {
+    return this.#layout() !== undefined;
+  }
+
   protected get ownKey(): Buffer {
     return messageKeyOf(this.#fields()) ?? NO_BYTES;
   }
@@ -276,15 +305,8 @@ export class PulsarMessage extends AnnotatedMessage {
   protected withStoredAnnotations(annotations: Buffer): PulsarMessage {
     const isSplit = this.#isBatch() && this.metadata.encryptionKeys.length === 0;
     const entry = isSplit ? this.entryOf(this.index) : this.bytes.subarray(this.entryStart, this.entryEnd);
-    const stored = new ByteWriter()
-      .u8(PULSAR_FORMAT.id)
-      .u16(isSplit ? 1 : this.count)
-      .bytes(addToEntry(entry, this.isAnnotated ? this.storedAnnotations : undefined, { annotations }))
-      .view();
-    const message = new PulsarMessage();
-    message.pointStored(stored, 0, stored.length);
-    message.flags = (this.flags & ~MessageFlag.hasDeliveryTime) | IS_ANNOTATED;
-    return message;
+    const annotated = addToEntry(entry, this.isAnnotated ? this.storedAnnotations : undefined, { annotations });
+    return messageOf(annotated, isSplit ? 1 : this.count, (this.flags & ~MessageFlag.hasDeliveryTime) | IS_ANNOTATED);
   }
 
   #largestSentPlain(): number {
@@ -357,6 +379,15 @@ export class PulsarMessage extends AnnotatedMessage {
     if (metadata.compression) this.decompressedBytes += metadata.uncompressedSize ?? 0;
     return unpack(metadata, this.#stored(), this.span);
   }
+}
+
+/** A message that is in no log, and owns its bytes. */
+function messageOf(entry: Buffer, count: number, flags: number): PulsarMessage {
+  const stored = new ByteWriter().u8(PULSAR_FORMAT.id).u16(count).bytes(entry).view();
+  const message = new PulsarMessage();
+  message.pointStored(stored, 0, stored.length);
+  message.flags = flags;
+  return message;
 }
 
 /** A message whose fields are damaged is delivered all the same, with the reason as its only property. */

@@ -28,9 +28,12 @@ interface LastId {
   readonly batchIndex?: number;
 }
 
+/** The ledger of a batch's first message, when that is sent apart and its id must differ from the batch's. */
+export const apartLedgerOf = (log: Log): number => log.id + 2 ** 48;
+
 export function positionOf(log: Log, { ledger, entry }: GivenId): IdPosition {
   if (ledger.lessThan(log.id)) return 'first';
-  if (ledger.greaterThan(log.id)) return 'next';
+  if (ledger.greaterThan(log.id) && !ledger.equals(apartLedgerOf(log))) return 'next';
   return { offset: Math.min(entry.toNumber(), log.end) };
 }
 
