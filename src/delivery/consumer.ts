@@ -51,6 +51,8 @@ export interface ConsumerOptions {
   readonly name: string;
   /** How many messages the consumer may hold unacked. */
   readonly prefetch: number;
+  /** The client did not choose `prefetch`, so a policy may raise it too. */
+  readonly isDefaultPrefetch?: boolean;
   /** A message counts as acked once it is sent. */
   readonly autoAck: boolean;
   readonly priority: number;
@@ -76,6 +78,8 @@ export interface ConsumerHandle extends Pick<ConsumerOptions, 'name' | 'prefetch
   readonly madeSubscription: boolean;
   /** How many messages wait for a consumer. */
   readonly ready: number;
+  /** Set if the queue's log is on the disk of another node, and that node has been lost. It may have reused the offsets. */
+  readonly isLost?: boolean;
   /** The journal in which the consumer's acks become durable. */
   readonly store: Pick<Writable, 'synced'>;
   wake(): void;
@@ -102,6 +106,7 @@ interface ConsumerHost {
   readonly account: QueueAccount;
   deliver(consumer: Consumer, offset: number, message: Message, redelivered: boolean, now: number): void;
   deliverBatch(consumer: Consumer, offset: number, batch: Message): boolean;
+  run(): void;
   wake(consumer: Consumer): void;
   ack(consumer: Consumer, offset: number): void;
   drain(consumer: Consumer): void;
@@ -115,7 +120,8 @@ interface ConsumerHost {
 /** A consumer on its queue's own node. */
 export class Consumer implements ConsumerOptions, ConsumerHandle {
   readonly name: string;
-  readonly prefetch: number;
+  /** The prefetch in force, which `applyRules` sets. */
+  prefetch = 0;
   readonly autoAck: boolean;
   readonly priority: number;
   readonly exclusive: boolean;
@@ -132,10 +138,13 @@ export class Consumer implements ConsumerOptions, ConsumerHandle {
   /** Left out of the round robin until woken, because the consumer had no room or no message. */
   isBlocked = false;
   isActive: boolean | undefined = true;
+  readonly #ownPrefetch: number;
+  readonly #isDefaultPrefetch: boolean;
 
   constructor(subscription: ConsumerHost, options: ConsumerOptions, recipient: Recipient) {
     this.name = options.name;
-    this.prefetch = options.prefetch;
+    this.#ownPrefetch = options.prefetch;
+    this.#isDefaultPrefetch = options.isDefaultPrefetch === true;
     this.autoAck = options.autoAck;
     this.priority = options.priority;
     this.exclusive = options.exclusive;
@@ -143,6 +152,7 @@ export class Consumer implements ConsumerOptions, ConsumerHandle {
     this.recipient = recipient;
     this.subscription = subscription;
     this.firstOffset = subscription.cursor.unacked.first();
+    this.applyRules();
   }
 
   get takesTurns(): boolean {
@@ -155,6 +165,11 @@ export class Consumer implements ConsumerOptions, ConsumerHandle {
 
   get store(): Writable {
     return this.subscription.log.store;
+  }
+
+  applyRules(): void {
+    const most = this.subscription.rules.dispatchLimits?.maxPrefetch ?? this.#ownPrefetch;
+    this.prefetch = this.#isDefaultPrefetch ? most : Math.min(most, this.#ownPrefetch);
   }
 
   hasRoom(): boolean {

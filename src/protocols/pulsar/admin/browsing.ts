@@ -10,7 +10,7 @@ import { preconditionFailed, RefusedError } from '../../../support/errors.ts';
 import { PULSAR_FORMAT } from '../format/format.ts';
 import { browseEntries, startOfEntry } from '../topics/entries.ts';
 import { positionAtPublishTime } from '../topics/positions.ts';
-import { entryResponse } from './entry-response.ts';
+import { entryResponse, keepHeaderCase } from './entry-response.ts';
 import { lastMessageIdOf, messageIdOf } from './message-ids.ts';
 import { parameterOf, WHOLE_NUMBER } from './parameters.ts';
 import type { Scope } from './scope.ts';
@@ -25,12 +25,12 @@ export function browsingRoutes(scope: Scope): Hono<Env> {
   const readable = (c: Context<Env>, call: string): Topic =>
     scope.partition(c, scope.manage(c, 'read'), call);
   return new Hono<Env>()
-    .get('/subscription/:subscription/position/:position', onTopicNode, (c) => {
+    .get('/subscription/:subscription/position/:position', keepHeaderCase, onTopicNode, (c) => {
       const topic = readable(c, 'Peek messages');
       const { unacked } = scope.cursor(c, topic);
       return nthEntry(topic.queue.log, unacked, parameterOf(c, 'position', POSITION));
     })
-    .get('/examinemessage', onTopicNode, async (c) => {
+    .get('/examinemessage', keepHeaderCase, onTopicNode, async (c) => {
       const { log } = readable(c, 'Examine messages').queue;
       const [end, position] = [
         parameterOf(c, 'initialPosition', END),
@@ -52,7 +52,7 @@ export function browsingRoutes(scope: Scope): Hono<Env> {
     .get('/lastMessageId', onTopicNode, async (c) =>
       c.json(await lastMessageIdOf(scope.topic(c, scope.observe(c)))),
     )
-    .get('/ledger/:ledger/entry/:entry', onTopicNode, async (c) => {
+    .get('/ledger/:ledger/entry/:entry', keepHeaderCase, onTopicNode, async (c) => {
       const { log } = scope.topic(c, scope.manage(c, 'read')).queue;
       const [ledger, entry] = [Number(c.req.param('ledger')), Number(c.req.param('entry'))];
       let response: Response | undefined;

@@ -1,7 +1,20 @@
+import type { MiddlewareHandler } from 'hono';
+import type { Env } from '../../../http/context.ts';
 import type { Message } from '../../../message/message.ts';
 import { decompress } from '../format/compression.ts';
 import { entryFor } from '../format/convert.ts';
 import { isChunk, type Metadata, readEntry } from '../format/entry.ts';
+
+const PROPERTIES_HEADER = 'X-Pulsar-PROPERTY';
+
+/** Java's admin client knows the header of properties only in its own case, which a `Response` does not keep. */
+export const keepHeaderCase: MiddlewareHandler<Env> = async (c, next) => {
+  await next();
+  const properties = c.res.headers.get(PROPERTIES_HEADER);
+  if (properties === null || c.env.relayedFor !== undefined) return;
+  c.res.headers.delete(PROPERTIES_HEADER);
+  c.env.outgoing.setHeader(PROPERTIES_HEADER, properties);
+};
 
 /** An entry's payload, uncompressed where that is possible, with its metadata in headers. `index` picks a message out of a batch. */
 export function entryResponse(message: Message, ledger: number, offset: number, index?: number): Response {
@@ -17,7 +30,6 @@ export function entryResponse(message: Message, ledger: number, offset: number, 
   return new Response(new Uint8Array(payload), { headers });
 }
 
-/** Java's admin client knows these names only in this case. */
 function headerFieldsOf(
   metadata: Metadata,
   isOpaque: boolean,

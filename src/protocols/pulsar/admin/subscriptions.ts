@@ -1,3 +1,4 @@
+import { checkMayCreate, prepareFirstUse } from '../topics/first-use.ts';
 import { type Context, Hono } from 'hono';
 import { checkName } from '../../../broker/limits.ts';
 import type { StreamQueue } from '../../../broker/queues/stream-queue.ts';
@@ -85,10 +86,12 @@ export function subscriptionRoutes(scope: Scope): Hono<Env> {
       await scope.broker.cluster.edit(() => scope.makeOnFirstUse(c));
     }
     if (scope.manage(c, 'read').streamsOf(name).length > 0) return;
+    const session = scope.session(c);
+    await prepareFirstUse(session, name, c.var.audit.actor);
+    if (session.vhost.topics.streamsOf(name).length > 0) return;
+    checkMayCreate(session, name);
     const fields = { vhost: name.vhost, name: name.stream };
-    await scope
-      .manage(c, 'configure')
-      .ensure(
+    await session.vhost.topics.ensure(
         name,
         () => void scope.broker.events.record(c.var.audit.actor, { action: 'topic.create', fields }),
       );

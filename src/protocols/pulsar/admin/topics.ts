@@ -2,17 +2,12 @@ import { type Context, Hono } from 'hono';
 import { routePath } from 'hono/route';
 import { z } from 'zod';
 import { noSuchTopic } from '../../../broker/topics/topic-name.ts';
-import {
-  checkPartitionCount,
-  checkStreamName,
-  type Topics,
-  type TopicSettings,
-} from '../../../broker/topics/topics.ts';
-import type { AckedLimits } from '../../../delivery/limits/acked-retention.ts';
+import { checkPartitionCount, checkStreamName, type Topics } from '../../../broker/topics/topics.ts';
 import type { Env, HttpContext } from '../../../http/context.ts';
 import { outsideEdit } from '../../../http/edits.ts';
 import { RefusedError } from '../../../support/errors.ts';
-import { answerSetting, jsonBodyOf, describeRetention, done, LABELS, RETENTION } from './bodies.ts';
+import { prepareFirstUse } from '../topics/first-use.ts';
+import { done, jsonBodyOf, LABELS } from './bodies.ts';
 import { flagOf } from './parameters.ts';
 import { onPartitions } from './partitions.ts';
 import { type Scope, StatusError } from './scope.ts';
@@ -56,19 +51,6 @@ export function topicRoutes(scope: Scope, context: HttpContext): Hono<Env> {
       throw new RefusedError('in-use', `This topic already exists: ${name.toString()}`);
     return topics;
   };
-  const settings = (c: Context<Env>): TopicSettings => {
-    const topics = scope.observe(c);
-    const [stream] = scope.streams(c, topics);
-    return flagOf(c, 'applied')
-      ? { retention: retentionOf(topics.ackedLimitsOf(stream)) }
-      : topics.settingsOf(scope.name(c));
-  };
-  const configure = (c: Context<Env>, changes: TopicSettings): Response => {
-    const topics = scope.manage(c, 'configure');
-    scope.streams(c, topics);
-    topics.configure(scope.name(c), changes);
-    return done(c);
-  };
   return new Hono<Env>()
     .put('/', onModelNode, async (c) => {
       await jsonBodyOf(c, NEW_TOPIC);
@@ -91,13 +73,14 @@ export function topicRoutes(scope: Scope, context: HttpContext): Hono<Env> {
       });
       return done(c);
     })
-    .get('/partitions', (c) => {
+    .get('/partitions', async (c) => {
       const name = scope.name(c);
+      // A client that is about to use the topic, and so perhaps to make it, sets this flag.
+      const isForUse = flagOf(c, 'checkAllowAutoCreation');
       const topics = scope.isYetToBeMade(c) ? undefined : scope.discover(c);
+      if (topics !== undefined && isForUse) await prepareFirstUse(scope.session(c), name, c.var.audit.actor);
       const partitions = topics?.partitionsOf(name) ?? 0;
-      // A client that is about to make the topic by using it sets this flag.
-      if (partitions === 0 && topics?.streamOf(name) === undefined && !flagOf(c, 'checkAllowAutoCreation'))
-        throw noSuchTopic(name);
+      if (!isForUse && partitions === 0 && topics?.streamOf(name) === undefined) throw noSuchTopic(name);
       return c.json({ partitions });
     })
     .put('/partitions', async (c) => {
@@ -123,19 +106,10 @@ export function topicRoutes(scope: Scope, context: HttpContext): Hono<Env> {
       });
       return done(c);
     })
-    .get('/retention', (c) => answerSetting(c, describeRetention(settings(c))))
-    .post('/retention', async (c) => configure(c, { retention: await jsonBodyOf(c, RETENTION) }))
-    .delete('/retention', (c) => configure(c, { retention: undefined }))
     .get('/stats', onTopicNode, async (c) =>
       c.json(await statsOf(scope.topic(c, scope.observe(c)), context, wantsOldest(c))),
     )
     .get('/partitioned-stats', async (c) =>
       c.json(partitionedStatsOf(await measure(c, scope.observe(c), wantsOldest(c)))),
     );
-}
-
-/** A stream with no limits keeps everything. */
-function retentionOf(limits: AckedLimits | undefined): TopicSettings['retention'] {
-  const inUnits = (unit: number, amount = Infinity): number => (amount === Infinity ? -1 : amount / unit);
-  return { minutes: inUnits(60_000, limits?.afterAckMs), megabytes: inUnits(2 ** 20, limits?.ackedBytes) };
 }

@@ -14,3 +14,6 @@ export function acksPartsOfBatches(clientVersion: string): boolean {
   const [, release] = /^Pulsar-Java-v(\d+\.\d+\.\d+)(?!\d|-M)/.exec(clientVersion) ?? [];
   return release !== undefined && release.localeCompare('4.2.4', 'en', { numeric: true }) >= 0;
 }
+
+/** In a transaction this client gives an ack set with each message of a batch, so an id without one names one message. */
+export const acksByIndexInTransactions = (clientVersion: string): boolean => clientVersion.startsWith('Pulsar-Java');

@@ -11,6 +11,7 @@ import { ArchiveError, MovedError, RefusedError } from '../../../support/errors.
 import type { CommandBody, NewBody } from '../codec/commands.ts';
 import { recordOf } from '../codec/protobuf.ts';
 import { wasAnnounced } from '../topics/announcements.ts';
+import { MOST_UNACKED } from '../topics/defaults.ts';
 import {
   lastAckedEntry,
   lastIdOf,
@@ -25,10 +26,9 @@ import { findConflict } from './conflicts.ts';
 import { errorFieldsOf, PulsarError, ServerError, unsupported } from './errors.ts';
 import { registerSchemaFor, schemaOf } from './schemas.ts';
 import { Subscriber } from './subscriber.ts';
+import { ackInTransaction } from './transactional-acks.ts';
 
 const MOST_CONSUMERS = 100_000;
-/** Pulsar's own limit on what a consumer of a shared subscription may hold. */
-const MOST_UNACKED = 50_000;
 const REFUSE_AFTER_ARCHIVE_ERROR_MS = 3000;
 
 /** A connection's consumers and readers. */
@@ -76,6 +76,7 @@ export class Consuming {
     const options = {
       name: request.name ?? '',
       prefetch: subscriber.isShared ? MOST_UNACKED : Infinity,
+      isDefaultPrefetch: true,
       autoAck: !name.isPersistent,
       priority: -(request.priorityLevel ?? 0),
       exclusive: false,
@@ -109,6 +110,8 @@ export class Consuming {
         subscription &&
         findConflict(topic.queue.stream, subscription, options);
       if (conflict) throw conflict;
+      if (error instanceof RefusedError && error.field === 'subscription')
+        throw new PulsarError(ServerError.subscriptionNotFound, error.message);
       throw error instanceof InequivalentError
         ? new PulsarError(ServerError.consumerBusy, error.message)
         : error;
@@ -151,6 +154,7 @@ export class Consuming {
     const refusal = subscriber === undefined ? noSuchConsumer() : findAckFault(subscriber, request);
     if (subscriber === undefined || refusal !== undefined)
       return requestId && client.send('ackAnswer', { consumerId, requestId, ...errorFieldsOf(refusal) });
+    if (request.leastBits !== undefined) return ackInTransaction(client, subscriber, request);
     const lookups = subscriber.ack(request.messageIds, request.isCumulative === true);
     const answer = (): void => {
       subscriber.topic.announceEnd();
@@ -330,9 +334,8 @@ function checkCanReadCompacted({ isPersistent }: TopicName, type: SubscriptionTy
 
 function findAckFault(
   { isShared, type }: Subscriber,
-  { transaction, isCumulative }: CommandBody<'ack'>,
+  { isCumulative }: CommandBody<'ack'>,
 ): PulsarError | undefined {
-  if (transaction !== undefined) return unsupported('transactions');
   return isCumulative && isShared ? unsupported(`cumulative acks on a ${type} subscription`) : undefined;
 }
 

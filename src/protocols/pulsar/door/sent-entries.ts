@@ -72,6 +72,12 @@ export class SentEntries {
     return this.#entryStarts.has(entry) ? this.#entryEnds.next(entry) + 1 : undefined;
   }
 
+  /** How many indexes an entry was sent with, or 0 if the consumer does not hold the entry. */
+  sizeOf(entry: number): number {
+    const members = this.#members.get(entry);
+    return members?.span ?? members?.offsets.length ?? (this.endOf(entry) ?? entry) - entry;
+  }
+
   /** Lets go of the entry's messages, except the messages that the ack set marks as unacked. */
   takeEntry(entry: number, end: number, ackSet: readonly Long[], visit: (offset: number) => void): void {
     const members = this.#members.size > 0 ? this.#members.get(entry) : undefined;

@@ -194,6 +194,26 @@ export class Subscriber implements Recipient, ConsumerClient {
     return lookups;
   }
 
+  /** For a transaction: lets go of the held messages that an id names, and returns them for the caller to settle. */
+  takeHeld(id: MessageId, isOneMessage: boolean): number[] {
+    const sentEntries = this.#sentEntries;
+    const entry = id.entry.toNumber();
+    if (this.isApart(id)) return this.#apart?.delete(entry) ? [entry] : [];
+    const size = sentEntries.sizeOf(entry);
+    const offsets: number[] = [];
+    const take = (offset: number): void => void offsets.push(offset);
+    // The id may be from an earlier delivery, in which the entry had another form.
+    if (size === 0 || (size === 1 ? id.ackSet.some((word) => !word.isZero()) : isOneMessage)) return offsets;
+    for (const chunk of sentEntries.chunksBefore(entry)) sentEntries.takeEntry(chunk, chunk + 1, [], take);
+    sentEntries.takeEntry(entry, sentEntries.endOf(entry)!, id.ackSet, take);
+    return offsets;
+  }
+
+  /** Like `takeHeld`, for every entry before this entry. */
+  takeBelow(entry: number, take: (offset: number) => void): void {
+    this.#sentEntries.takeBelow(entry, take);
+  }
+
   /** A shared subscription gives back the listed entries, or else all, and counts a redelivery. The other types give back all. */
   redeliver(ids: readonly MessageId[]): void {
     const { consumer } = this;
@@ -204,7 +224,7 @@ export class Subscriber implements Recipient, ConsumerClient {
     const named: number[] = [];
     for (const id of ids) {
       const entry = id.entry.toNumber();
-      if (!this.#isApart(id)) named.push(entry);
+      if (!this.isApart(id)) named.push(entry);
       else if (this.#apart?.delete(entry)) requeue(entry);
     }
     for (const entry of named.flatMap((each) => [...sentEntries.chunksBefore(each), each])) {
@@ -228,7 +248,7 @@ export class Subscriber implements Recipient, ConsumerClient {
     this.#sentEntries.takeBelow(NONE, visit);
   }
 
-  #isApart({ ledger }: MessageId): boolean {
+  isApart({ ledger }: MessageId): boolean {
     return ledger.toNumber() === apartLedgerOf(this.topic.queue.log);
   }
 
@@ -238,7 +258,7 @@ export class Subscriber implements Recipient, ConsumerClient {
     const { subscription } = this.consumer;
     if (entry < 0) return;
     if (id.ledger.toNumber() !== log.id) {
-      if (!this.#isApart(id)) return;
+      if (!this.isApart(id)) return;
       return this.#apart?.delete(entry) ? this.#ackHeld(entry) : subscription.skip(entry);
     }
     const end = this.#sentEntries.endOf(entry);

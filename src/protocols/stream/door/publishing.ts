@@ -125,12 +125,17 @@ export class Publishing {
     const input = wordsOf(entries.bytes);
     let [idsEnd, highest] = [idsStart, stored];
     let refused: bigint[] | undefined;
+    const { limits } = publisher.stream;
+    const quota = limits?.exceededQuota();
+    const overQuota = quota?.policy === 'producer_exception' ? limits!.explain(quota) : undefined;
+    const faultOfAll = publisher.stream.isTerminated ? 'the stream is a terminated topic' : overQuota;
+    let [messages, bytes] = [0, 0];
     counts.published += entries.left;
     batcher.begin(publisher.address, now);
     try {
       while (entries.next()) {
         const { idAt } = entries;
-        const fault = faultOf(entries, maxMessageSize);
+        const fault = faultOfAll ?? faultOf(entries, maxMessageSize);
         if (fault !== undefined) {
           if (refused === undefined) this.#client.refusalCode('publish', preconditionFailed(fault));
           (refused ??= []).push(input.getBigUint64(idAt));
@@ -143,6 +148,10 @@ export class Publishing {
           const sequence = input.getBigUint64(idAt);
           if (sequence <= highest) continue;
           highest = sequence;
+        }
+        if (limits !== undefined) {
+          messages += entries.isBatch ? entries.count : 1;
+          bytes += entries.end - entries.start;
         }
         batcher.add();
       }
@@ -159,6 +168,8 @@ export class Publishing {
     ordered.end();
     if (confirms === 0) ordered.length = frameStart;
     else if ((publisher.unflushed += confirms) === confirms) this.#active.push(publisher);
+    const pause = limits?.pauseAfter(messages, bytes, now);
+    if (pause !== undefined) connection.waitFor(pause);
     if (refused === undefined) return;
     counts.errored += refused.length;
     this.#refuse(publisher.id, refused, Code.preconditionFailed);
