@@ -1,9 +1,9 @@
-import { ChunkJoiner } from './chunk-joiner.ts';
 import { type Message, MessageFlag } from '../message/message.ts';
 import type { Cursor } from '../storage/log/cursor.ts';
 import type { Log } from '../storage/log/log.ts';
 import { NONE, OffsetSet } from '../support/collections/offset-set.ts';
 import type { OpenEndedSet } from '../support/collections/open-ended-set.ts';
+import { ChunkJoiner } from './chunk-joiner.ts';
 import { type DeliveryOrder, PriorityOrder } from './indexes/delivery-order.ts';
 import { type Index, Indexer } from './indexes/indexer.ts';
 import { MessageReader, type ReadListener } from './reading/message-reader.ts';
@@ -53,7 +53,11 @@ export class Backlog {
 
   /** Whether delivery or an index waits for a message that is not in memory. */
   get isLoading(): boolean {
-    return this.reader.isLoading || this.joiner?.isLoading === true || this.#indexers.some(({ reader }) => reader.isLoading);
+    return (
+      this.reader.isLoading ||
+      this.joiner?.isLoading === true ||
+      this.#indexers.some(({ reader }) => reader.isLoading)
+    );
   }
 
   /** Whether the rules have priorities and some message has set a priority. Until then no priority index is needed. */

@@ -421,7 +421,8 @@ export class Subscription {
 
   #forget(consumer: Consumer, offset: number): void {
     // Most acks find nothing waiting. They matter then only to a dispatcher that tracks turns, or times keys.
-    if (keepsOrder(this.rules) || this.#backlog.hasDeliverable || this.#backlog.joiner !== undefined) this.#wakeup.soon();
+    if (keepsOrder(this.rules) || this.#backlog.hasDeliverable || this.#backlog.joiner !== undefined)
+      this.#wakeup.soon();
     if (!this.#settle(consumer, offset, true)) return;
     this.cursor.ack(offset);
     this.#backlog.ackHiddenBefore(offset);

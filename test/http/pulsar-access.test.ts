@@ -103,7 +103,10 @@ test('a GET or a DELETE makes nothing, and nor does anyone but an administrator'
       for (const each of [path, known]) await site.admin(method, each);
   }
   assert.deepEqual([[...site.broker.vhosts.keys()], site.vhost.queues.size], [['/'], 0]);
-  assert.deepEqual((await site.admin('GET', 'persistent/a/b/t/partitions?checkAllowAutoCreation=true')).body, { partitions: 0 });
+  assert.deepEqual(
+    (await site.admin('GET', 'persistent/a/b/t/partitions?checkAllowAutoCreation=true')).body,
+    { partitions: 0 },
+  );
 });
 
 test('a user sees its own tenants, and a monitoring user sees figures everywhere but no messages', async (t) => {

@@ -20,7 +20,9 @@ async function open(t, options) {
   const producer = await client.producer('t');
   let ledger;
   for (const batch of range(3))
-    ({ ledger } = (await producer.send(batchOf(range(3, (index) => ['k', `${3 * batch + index}`])))).messageId);
+    ({ ledger } = (
+      await producer.send(batchOf(range(3, (index) => ['k', `${3 * batch + index}`])))
+    ).messageId);
   const get = async (path) => (await call('GET', path)).body;
   const backlog = async () => (await get(`${T}/stats`)).subscriptions.sub.msgBacklog;
   return { site, client, producer, ledger: Number(ledger), call, get, backlog };
@@ -30,11 +32,15 @@ test('internal stats count a batch as deleted only once all its messages are ack
   const { client, ledger, get } = await open(t);
   const consumer = await client.consumer('t');
   const [first, second, third] = await consumer.take(3);
-  const ackFirstOf = ({ messageId }) => consumer.ack([{ messageId: { ...messageId, ackSet: [Long.fromInt(0b110)] } }]);
+  const ackFirstOf = ({ messageId }) =>
+    consumer.ack([{ messageId: { ...messageId, ackSet: [Long.fromInt(0b110)] } }]);
   const positions = async () => {
     const { lastConfirmedEntry, cursors } = await get(`${T}/internalStats`);
     const { markDeletePosition, individuallyDeletedMessages } = cursors.sub;
-    return `${lastConfirmedEntry} ${markDeletePosition} ${individuallyDeletedMessages}`.replaceAll(`${ledger}:`, '');
+    return `${lastConfirmedEntry} ${markDeletePosition} ${individuallyDeletedMessages}`.replaceAll(
+      `${ledger}:`,
+      '',
+    );
   };
   await ackFirstOf(first);
   await ackFirstOf(third);
@@ -49,10 +55,18 @@ test('skipping counts messages, and what was skipped, expired or labelled outliv
   const { site, ledger, call, get, backlog } = await open(t);
   await call('POST', `${SUB}/skip/2`);
   assert.equal(await backlog(), 7);
-  await call('POST', `${SUB}/expireMessages`, { ledgerId: ledger, entryId: 3, batchIndex: 1, excluded: true });
+  await call('POST', `${SUB}/expireMessages`, {
+    ledgerId: ledger,
+    entryId: 3,
+    batchIndex: 1,
+    excluded: true,
+  });
   await site.crash();
   const { msgBacklog, totalMsgExpired } = (await get(`${T}/stats`)).subscriptions.sub;
-  assert.deepEqual([msgBacklog, totalMsgExpired, await get(`${SUB}/properties`)], [5, 2, { team: 'billing' }]);
+  assert.deepEqual(
+    [msgBacklog, totalMsgExpired, await get(`${SUB}/properties`)],
+    [5, 2, { team: 'billing' }],
+  );
   await call('DELETE', `${T}/truncate`);
   await site.crash();
   assert.deepEqual([await backlog(), site.vhost.queues.get('t').messageCount], [0, 0]);
@@ -97,7 +111,10 @@ test('an entry with a key and a time that no header can hold is still shown', as
   const { site, producer } = await open(t);
   await producer.send(entryOf('odd', { key: 'a\r\nb', producerName: '\n', eventTime: 2 ** 60 }));
   const response = await fetch(`${site.server.httpUrl}/admin/v2/${T}/examinemessage`);
-  assert.deepEqual([await response.text(), atob(response.headers.get('x-pulsar-partition-key'))], ['odd', 'a\r\nb']);
+  assert.deepEqual(
+    [await response.text(), atob(response.headers.get('x-pulsar-partition-key'))],
+    ['odd', 'a\r\nb'],
+  );
 });
 
 test('an offload moves messages to the archive, from where they are read', async (t) => {
@@ -110,5 +127,8 @@ test('an offload moves messages to the archive, from where they are read', async
   await site.restart();
   const [{ offloaded }] = (await get(`${T}/internalStats`)).ledgers;
   const entries = await (await (await site.pulsar()).consumer('t')).take(3);
-  assert.deepEqual([offloaded, objectStore.objects.size > 0, entries.flatMap(({ bodies }) => bodies).join('')], [true, true, '012345678']);
+  assert.deepEqual(
+    [offloaded, objectStore.objects.size > 0, entries.flatMap(({ bodies }) => bodies).join('')],
+    [true, true, '012345678'],
+  );
 });

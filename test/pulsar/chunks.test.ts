@@ -1,6 +1,6 @@
-import { deflateSync } from 'node:zlib';
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
+import { deflateSync } from 'node:zlib';
 import { connect, consume, openChannel, uniqueName, until } from '../support/amqp.ts';
 import { sharedBroker } from '../support/broker.ts';
 import { entryOf, RawPulsar } from '../support/raw-pulsar.ts';
@@ -23,7 +23,8 @@ async function openTopic(t) {
       await producer.send(entryOf(body, /\d/.test(body) ? chunk : {}));
     }
   };
-  const read = (options) => consume(channel, topic, { arguments: { 'x-stream-offset': 'first', ...options } });
+  const read = (options) =>
+    consume(channel, topic, { arguments: { 'x-stream-offset': 'first', ...options } });
   const takeAcking = async (reader, count) => {
     const bodies = [];
     while (bodies.length < count) {
@@ -54,10 +55,16 @@ test('a joined message is decompressed, and chunks that make no message come as 
   for (const [chunkIndex, part] of [packed.subarray(0, 9), packed.subarray(9)].entries())
     await producer.send(entryOf(part, { ...chunk, chunkIndex }));
   await send('a2');
-  await producer.send(entryOf('large', { chunkGroup: 'l', chunkCount: 9, chunkIndex: 0, chunkedSize: 1 << 30 }));
+  await producer.send(
+    entryOf('large', { chunkGroup: 'l', chunkCount: 9, chunkIndex: 0, chunkedSize: 1 << 30 }),
+  );
   await channel.prefetch(10);
   assert.deepEqual(
-    (await (await read()).take(3)).map(({ content, fields, properties }) => [String(content), fields.routingKey, properties.headers['x-pulsar-chunk']]),
+    (await (await read()).take(3)).map(({ content, fields, properties }) => [
+      String(content),
+      fields.routingKey,
+      properties.headers['x-pulsar-chunk'],
+    ]),
     [
       ['whole'.repeat(100), 'k', undefined],
       ['a2', '', '2 of 3 in a'],
@@ -66,7 +73,10 @@ test('a joined message is decompressed, and chunks that make no message come as 
   );
 });
 
-for (const [dispatch, type] of [['shared', 'Shared'], ['key-shared', 'Key_Shared']]) {
+for (const [dispatch, type] of [
+  ['shared', 'Shared'],
+  ['key-shared', 'Key_Shared'],
+]) {
   test(`on ${dispatch}, a joined message's chunks stay unacked with it, and go back to a Pulsar consumer`, async (t) => {
     const { topic, client, channel, send, read, takeAcking, backlog } = await openTopic(t);
     const reader = await read({ 'x-subscription': 'sub', 'x-dispatch': dispatch });
@@ -81,14 +91,21 @@ for (const [dispatch, type] of [['shared', 'Shared'], ['key-shared', 'Key_Shared
     await reader.take(1);
     const consumer = await client.consumer(topic, { type });
     await channel.close();
-    assert.deepEqual((await consumer.take(3)).flatMap(({ bodies }) => bodies), ['b0', 'b1', 'b2']);
+    assert.deepEqual(
+      (await consumer.take(3)).flatMap(({ bodies }) => bodies),
+      ['b0', 'b1', 'b2'],
+    );
   });
 }
 
 test('a joined message is dead-lettered whole', async (t) => {
   const { channel, send, read, backlog } = await openTopic(t);
   const { queue } = await channel.assertQueue(uniqueName());
-  const reader = await read({ 'x-subscription': 'sub', 'x-dead-letter-exchange': '', 'x-dead-letter-routing-key': queue });
+  const reader = await read({
+    'x-subscription': 'sub',
+    'x-dead-letter-exchange': '',
+    'x-dead-letter-routing-key': queue,
+  });
   await send('a0', 'a1', 'a2');
   channel.reject((await reader.take(1))[0], false);
   assert.equal(String((await (await consume(channel, queue)).take(1))[0].content), 'a0a1a2');

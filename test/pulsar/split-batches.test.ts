@@ -21,7 +21,8 @@ async function open(t, entry = batchOf(MIXED), connectWith) {
   const client = await RawPulsar.openFor(t, pulsarUrl, topic, connectWith);
   const producer = await client.producer(topic);
   const { ledger } = (await producer.send(entry)).messageId;
-  const keyShared = (name, permits, more) => client.consumer(topic, { type: 'Key_Shared', name, permits, ...more });
+  const keyShared = (name, permits, more) =>
+    client.consumer(topic, { type: 'Key_Shared', name, permits, ...more });
   return {
     client,
     topic,
@@ -167,7 +168,8 @@ async function openInParts(t) {
   return { ...scene, low, high, ofLow, ofHigh, reattach };
 }
 
-const withAckSets = (entries) => entries.map((each) => `${seen([each])} ${each.ackSet.map((word) => word.toString(2))}`);
+const withAckSets = (entries) =>
+  entries.map((each) => `${seen([each])} ${each.ackSet.map((word) => word.toString(2))}`);
 
 test("each owner's part keeps the batch's id and indexes, and an ack of that id settles only that part", async (t) => {
   const { client, low, high, ofLow, ofHigh, idOf } = await openInParts(t);

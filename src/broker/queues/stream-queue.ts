@@ -308,7 +308,8 @@ export class StreamQueue extends Queue {
   #applyGuard(): void {
     const { limits, isTerminated } = this;
     const hasRoomFor = (): boolean => !isTerminated && limits!.exceededQuota() === undefined;
-    this.guard = isTerminated || limits?.canFill ? { hasRoomFor, refuse: () => this.counts.refused++ } : undefined;
+    this.guard =
+      isTerminated || limits?.canFill ? { hasRoomFor, refuse: () => this.counts.refused++ } : undefined;
     this.context.router.forgetPlans();
   }
 

@@ -9,9 +9,17 @@ const FURTHEST_FIRST_CHUNK = 1 << 20;
  * The message whose last chunk is at `offset`, if the log has all its chunks. Other producers' messages may lie between
  * the chunks, so ever longer stretches are searched. Of a chunk that was sent twice, the later copy counts.
  */
-export async function joinChunks(log: Log, offset: number, { group, index: lastIndex }: Chunk): Promise<Message | undefined> {
+export async function joinChunks(
+  log: Log,
+  offset: number,
+  { group, index: lastIndex }: Chunk,
+): Promise<Message | undefined> {
   const kept = { next: (from: number) => log.nextKept(from) };
-  for (let reach = Math.min(lastIndex, FURTHEST_FIRST_CHUNK); ; reach = Math.min(4 * reach + 1, FURTHEST_FIRST_CHUNK)) {
+  for (
+    let reach = Math.min(lastIndex, FURTHEST_FIRST_CHUNK);
+    ;
+    reach = Math.min(4 * reach + 1, FURTHEST_FIRST_CHUNK)
+  ) {
     const bodies = new Map<number, Buffer>();
     let size = 0;
     let whole: Message | undefined;
@@ -22,9 +30,12 @@ export async function joinChunks(log: Log, offset: number, { group, index: lastI
       if (size > LARGEST_JOINED_BYTES) return false;
       bodies.set(chunk.index, Buffer.from(message.body));
       if (at === offset && bodies.size > lastIndex)
-        whole = message.joined(Buffer.concat(Array.from({ length: bodies.size }, (_, index) => bodies.get(index)!)));
+        whole = message.joined(
+          Buffer.concat(Array.from({ length: bodies.size }, (_, index) => bodies.get(index)!)),
+        );
       return true;
     });
-    if (whole !== undefined || reach >= Math.min(offset - log.nextKept(0), FURTHEST_FIRST_CHUNK)) return whole;
+    if (whole !== undefined || reach >= Math.min(offset - log.nextKept(0), FURTHEST_FIRST_CHUNK))
+      return whole;
   }
 }

@@ -1,4 +1,3 @@
-import { checkMayCreate, prepareFirstUse } from '../topics/first-use.ts';
 import { type Context, Hono } from 'hono';
 import { checkName } from '../../../broker/limits.ts';
 import type { StreamQueue } from '../../../broker/queues/stream-queue.ts';
@@ -13,6 +12,7 @@ import {
 import type { Env } from '../../../http/context.ts';
 import { outsideEdit } from '../../../http/edits.ts';
 import { preconditionFailed, RefusedError } from '../../../support/errors.ts';
+import { checkMayCreate, prepareFirstUse } from '../topics/first-use.ts';
 import { positionAtPublishTime } from '../topics/positions.ts';
 import { jsonBodyOf, done, LABELS } from './bodies.ts';
 import { type GivenMessageId, isExcluded, MESSAGE_ID, offsetOf } from './message-ids.ts';
@@ -92,9 +92,9 @@ export function subscriptionRoutes(scope: Scope): Hono<Env> {
     checkMayCreate(session, name);
     const fields = { vhost: name.vhost, name: name.stream };
     await session.vhost.topics.ensure(
-        name,
-        () => void scope.broker.events.record(c.var.audit.actor, { action: 'topic.create', fields }),
-      );
+      name,
+      () => void scope.broker.events.record(c.var.audit.actor, { action: 'topic.create', fields }),
+    );
   };
   const onNewTopicsNode = scope.onTopicNode((topics, name) => topics.placeOf(name));
   return new Hono<Env>()

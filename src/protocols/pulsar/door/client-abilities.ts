@@ -16,4 +16,5 @@ export function acksPartsOfBatches(clientVersion: string): boolean {
 }
 
 /** In a transaction this client gives an ack set with each message of a batch, so an id without one names one message. */
-export const acksByIndexInTransactions = (clientVersion: string): boolean => clientVersion.startsWith('Pulsar-Java');
+export const acksByIndexInTransactions = (clientVersion: string): boolean =>
+  clientVersion.startsWith('Pulsar-Java');

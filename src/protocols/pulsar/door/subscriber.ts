@@ -1,5 +1,3 @@
-import { acksPartsOfBatches, hearsOfEndOfTopic, refundsHidden } from './client-abilities.ts';
-import { BatchParts } from './batch-parts.ts';
 import type Long from 'long';
 import type { Session } from '../../../broker/session.ts';
 import { Outflow } from '../../../broker/topics/meter.ts';
@@ -16,6 +14,8 @@ import { PULSAR_FORMAT } from '../format/format.ts';
 import { PulsarMessage } from '../format/pulsar-message.ts';
 import { apartLedgerOf, endOfEntry, isInOpenBatch, isInsideBatch } from '../topics/positions.ts';
 import type { SubscriptionType } from '../topics/subscription-types.ts';
+import { BatchParts } from './batch-parts.ts';
+import { acksPartsOfBatches, hearsOfEndOfTopic, refundsHidden } from './client-abilities.ts';
 import type { Client } from './client.ts';
 import { SentEntries } from './sent-entries.ts';
 
@@ -149,12 +149,14 @@ export class Subscriber implements Recipient, ConsumerClient {
     // A late ack of an earlier entry with the same id would pass for an ack of this entry's other messages.
     const isTogether =
       this.#parts === undefined
-        ? !(this.type === 'Key_Shared' && (hasRedelivery || this.#wasHeldBeforeSeek(start + indexes[0]))) && this.#sendTogether(batch, start, indexes, mostFailures)
+        ? !(this.type === 'Key_Shared' && (hasRedelivery || this.#wasHeldBeforeSeek(start + indexes[0]))) &&
+          this.#sendTogether(batch, start, indexes, mostFailures)
         : this.#sendPart(this.#parts, batch, start, indexes, mostFailures);
     const isAcked = !this.consumer.autoAck;
     for (let at = 0; at < indexes.length; at++) {
       const offset = start + indexes[at];
-      if (!isTogether && offset === start && isAcked && this.#parts !== undefined) this.#sendApart(batch, start, failures[at]);
+      if (!isTogether && offset === start && isAcked && this.#parts !== undefined)
+        this.#sendApart(batch, start, failures[at]);
       else {
         if (isAcked) this.#sentEntries.addOffset(offset);
         if (!isTogether) this.#sendSingle(batch, offset, indexes[at], failures[at]);
@@ -288,9 +290,11 @@ export class Subscriber implements Recipient, ConsumerClient {
   async #ackUnheldPart(parts: BatchParts, entry: number, ackSet: readonly Long[]): Promise<void> {
     const { subscription } = this.consumer;
     const end = (await endOfEntry(subscription.log, entry)) ?? entry;
-    if (end === entry + 1) return ackSet.every((word) => word.isZero()) ? subscription.skip(entry) : undefined;
+    if (end === entry + 1)
+      return ackSet.every((word) => word.isZero()) ? subscription.skip(entry) : undefined;
     let offsets = parts.partOf(this.#clientKey, entry, end);
-    if (offsets.length === 0 && this.type === 'Shared') offsets = Array.from({ length: end - entry }, (_, index) => entry + index);
+    if (offsets.length === 0 && this.type === 'Shared')
+      offsets = Array.from({ length: end - entry }, (_, index) => entry + index);
     for (const offset of offsets) if (!isUnacked(ackSet, offset - entry)) subscription.skip(offset);
   }
 
@@ -332,7 +336,13 @@ export class Subscriber implements Recipient, ConsumerClient {
   }
 
   /** Like `#sendTogether`, under the batch's own id and with each message at its own index. */
-  #sendPart(parts: BatchParts, batch: PulsarMessage, start: number, indexes: readonly number[], failures: number): boolean {
+  #sendPart(
+    parts: BatchParts,
+    batch: PulsarMessage,
+    start: number,
+    indexes: readonly number[],
+    failures: number,
+  ): boolean {
     const { span } = batch;
     const isWhole = indexes.length === span;
     const isKeyed = this.type === 'Key_Shared';
@@ -340,14 +350,19 @@ export class Subscriber implements Recipient, ConsumerClient {
     if (!isWhole && (!batch.isSplittable || this.getsSingly(start, span))) return false;
     const offsets = indexes.map((index) => start + index);
     if (!this.consumer.autoAck) {
-      const isIdFree = this.#sentEntries.endOf(start) === undefined && (!isKeyed || parts.knowsAllOf(start, start + span));
+      const isIdFree =
+        this.#sentEntries.endOf(start) === undefined && (!isKeyed || parts.knowsAllOf(start, start + span));
       if (!isIdFree || !parts.claim(this.#clientKey, start, start + span, offsets)) return false;
       if (!isWhole) this.#sentEntries.addMembers(start, offsets, span);
     }
     if (isWhole) return this.#sendTogether(batch, start, indexes, failures);
     const entry = batch.partOf(indexes) ?? batch.clientEntry();
     this.outflow.sent.add(indexes.length, entry.length, this.#now);
-    this.#client.send('message', this.#commandFor(start, start + 1, failures, indexes.length, ackSetOf(indexes, span)), entry);
+    this.#client.send(
+      'message',
+      this.#commandFor(start, start + 1, failures, indexes.length, ackSetOf(indexes, span)),
+      entry,
+    );
     return true;
   }
 
@@ -358,7 +373,11 @@ export class Subscriber implements Recipient, ConsumerClient {
     this.credit.used++;
     this.outflow.sent.add(1, entry.length, this.#now);
     const messageId = { ledger: apartLedgerOf(queue.log), entry: start, partition };
-    this.#client.send('message', { consumerId: this.id, messageId, redeliveries: failures || undefined, epoch: this.epoch }, entry);
+    this.#client.send(
+      'message',
+      { consumerId: this.id, messageId, redeliveries: failures || undefined, epoch: this.epoch },
+      entry,
+    );
   }
 
   #sendStored(entry: PulsarMessage, start: number, failures: number, count: number, ackSet?: Long[]): void {

@@ -1,11 +1,11 @@
-// An ordinary ack of an id that is in doubt may settle too little, since the rest comes again. In a transaction that
-// would process a message twice, so such an ack is refused as a conflict, and the client aborts.
-import { acksByIndexInTransactions } from './client-abilities.ts';
 import { OffsetSet } from '../../../support/collections/offset-set.ts';
 import { RefusedError } from '../../../support/errors.ts';
 import type { CommandBody, MessageId } from '../codec/commands.ts';
 import { isUnacked } from '../format/ack-sets.ts';
 import { endOfEntry } from '../topics/positions.ts';
+// An ordinary ack of an id that is in doubt may settle too little, since the rest comes again. In a transaction that
+// would process a message twice, so such an ack is refused as a conflict, and the client aborts.
+import { acksByIndexInTransactions } from './client-abilities.ts';
 import type { Client } from './client.ts';
 import { errorFieldsOf, PulsarError, ServerError, unsupported } from './errors.ts';
 import type { Subscriber } from './subscriber.ts';
@@ -49,7 +49,8 @@ async function storeAcks(
     const entry = id.entry.toNumber();
     if ((id.ledger.toNumber() !== log.id && !subscriber.isApart(id)) || entry < 0)
       throw conflict('the id is not that of a message of this topic');
-    const isOneMessage = id.ackSet.length === 0 && !isCumulative && acksByIndexInTransactions(details.clientVersion);
+    const isOneMessage =
+      id.ackSet.length === 0 && !isCumulative && acksByIndexInTransactions(details.clientVersion);
     if (isCumulative) subscriber.takeBelow(entry, (offset) => taken.add(offset));
     const held = subscriber.takeHeld(id, isOneMessage);
     for (const offset of held) taken.add(offset);

@@ -132,10 +132,21 @@ export class PulsarMessage extends AnnotatedMessage {
 
   override get chunk(): Chunk | undefined {
     if ((this.flags & IS_CHUNK) === 0) return undefined;
-    const { chunkGroup = '', chunkIndex = 0, chunkCount = 0, chunkedSize = 0, uncompressedSize = 0, encryptionKeys } = this.metadata;
+    const {
+      chunkGroup = '',
+      chunkIndex = 0,
+      chunkCount = 0,
+      chunkedSize = 0,
+      uncompressedSize = 0,
+      encryptionKeys,
+    } = this.metadata;
     const isLast = chunkIndex === chunkCount - 1;
     // Each chunk is encrypted by itself. An annotated chunk has been dead-lettered, apart from the others.
-    const isJoinable = encryptionKeys.length === 0 && !this.isAnnotated && this.span === 1 && Math.max(chunkedSize, uncompressedSize) <= LARGEST_JOINED_BYTES;
+    const isJoinable =
+      encryptionKeys.length === 0 &&
+      !this.isAnnotated &&
+      this.span === 1 &&
+      Math.max(chunkedSize, uncompressedSize) <= LARGEST_JOINED_BYTES;
     return { group: chunkGroup, index: chunkIndex, isFirst: chunkIndex === 0, isLast, isJoinable };
   }
 
@@ -262,10 +273,21 @@ export class PulsarMessage extends AnnotatedMessage {
   partOf(indexes: readonly number[]): Buffer | undefined {
     const { span } = this;
     const layout = this.#layout();
-    const size = indexes.reduce((sum, index) => sum + this.sizeOf(index), (span - indexes.length) * COMPACTED_OUT.length);
+    const size = indexes.reduce(
+      (sum, index) => sum + this.sizeOf(index),
+      (span - indexes.length) * COMPACTED_OUT.length,
+    );
     if (layout === undefined || size > this.#largestSentPlain()) return undefined;
     const { producerName, publishTime, schemaVersion, schemaId, sequenceId } = this.metadata;
-    const metadata = { producerName, publishTime, schemaVersion, schemaId, sequenceId, batchSize: span, uncompressedSize: size };
+    const metadata = {
+      producerName,
+      publishTime,
+      schemaVersion,
+      schemaId,
+      sequenceId,
+      batchSize: span,
+      uncompressedSize: size,
+    };
     let kept = 0;
     const isKept = (index: number): boolean => index === indexes[kept] && ++kept > 0;
     SCRATCH.clear();
@@ -305,8 +327,14 @@ export class PulsarMessage extends AnnotatedMessage {
   protected withStoredAnnotations(annotations: Buffer): PulsarMessage {
     const isSplit = this.#isBatch() && this.metadata.encryptionKeys.length === 0;
     const entry = isSplit ? this.entryOf(this.index) : this.bytes.subarray(this.entryStart, this.entryEnd);
-    const annotated = addToEntry(entry, this.isAnnotated ? this.storedAnnotations : undefined, { annotations });
-    return messageOf(annotated, isSplit ? 1 : this.count, (this.flags & ~MessageFlag.hasDeliveryTime) | IS_ANNOTATED);
+    const annotated = addToEntry(entry, this.isAnnotated ? this.storedAnnotations : undefined, {
+      annotations,
+    });
+    return messageOf(
+      annotated,
+      isSplit ? 1 : this.count,
+      (this.flags & ~MessageFlag.hasDeliveryTime) | IS_ANNOTATED,
+    );
   }
 
   #largestSentPlain(): number {

@@ -38,11 +38,7 @@ export function positionOf(log: Log, { ledger, entry }: GivenId): IdPosition {
 }
 
 /** A seek names a place inside a batch by an ack set. An encrypted batch has no places inside, and comes whole. */
-export async function positionInBatch(
-  log: Log,
-  id: GivenId,
-  ackSet: readonly Long[],
-): Promise<IdPosition> {
+export async function positionInBatch(log: Log, id: GivenId, ackSet: readonly Long[]): Promise<IdPosition> {
   const position = positionOf(log, id);
   const index = firstUnacked(ackSet);
   if (index === 0 || typeof position === 'string') return position;
