@@ -1,7 +1,6 @@
 // Message ids and places in a log. An id's ledger is its log, and its entry is the offset at which the entry begins.
 import type Long from 'long';
 import { browseAmong } from '../../../delivery/reading/browse.ts';
-import type { StreamPosition } from '../../../delivery/stream.ts';
 import type { Message } from '../../../message/message.ts';
 import { inspectAt, offsetSince } from '../../../storage/log/log-search.ts';
 import type { Log } from '../../../storage/log/log.ts';
@@ -19,6 +18,9 @@ interface GivenId {
   readonly entry: Long;
 }
 
+/** Where in a stream an id can point. */
+type IdPosition = 'first' | 'next' | { readonly offset: number };
+
 interface LastId {
   readonly ledger: number;
   readonly entry: number;
@@ -26,18 +28,17 @@ interface LastId {
   readonly batchIndex?: number;
 }
 
-export function positionOf(log: Log, { ledger, entry }: GivenId): StreamPosition {
+/** The ledger of a batch's first message, when that is sent apart and its id must differ from the batch's. */
+export const apartLedgerOf = (log: Log): number => log.id + 2 ** 48;
+
+export function positionOf(log: Log, { ledger, entry }: GivenId): IdPosition {
   if (ledger.lessThan(log.id)) return 'first';
-  if (ledger.greaterThan(log.id)) return 'next';
+  if (ledger.greaterThan(log.id) && !ledger.equals(apartLedgerOf(log))) return 'next';
   return { offset: Math.min(entry.toNumber(), log.end) };
 }
 
 /** A seek names a place inside a batch by an ack set. An encrypted batch has no places inside, and comes whole. */
-export async function positionInBatch(
-  log: Log,
-  id: GivenId,
-  ackSet: readonly Long[],
-): Promise<StreamPosition> {
+export async function positionInBatch(log: Log, id: GivenId, ackSet: readonly Long[]): Promise<IdPosition> {
   const position = positionOf(log, id);
   const index = firstUnacked(ackSet);
   if (index === 0 || typeof position === 'string') return position;
@@ -55,7 +56,7 @@ export async function positionOfMessage(
   id: GivenId,
   index: number,
   isExcluded: boolean,
-): Promise<StreamPosition> {
+): Promise<IdPosition> {
   const position = positionOf(log, id);
   if (typeof position === 'string') return position;
   let offset = id.entry.toNumber();
@@ -94,7 +95,7 @@ export function isInsideBatch(entry: number | undefined, start: number, span: nu
 }
 
 /** Clients seek by the time on the producer's clock, and a message arrives a little after its publish time. */
-export async function positionAtPublishTime(log: Log, time: number): Promise<StreamPosition> {
+export async function positionAtPublishTime(log: Log, time: number): Promise<{ offset: number }> {
   const arrival = await offsetSince(log, time);
   let offset = arrival;
   await browseKept(log, arrival, (message, at) => {
