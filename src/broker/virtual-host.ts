@@ -6,6 +6,7 @@ import { describeError, MovedError, RefusedError } from '../support/errors.ts';
 import { Permissions } from './access/permissions.ts';
 import type { UserReference } from './access/principal.ts';
 import { type QueueDefinition, type QueueType, queueTypeOf } from './arguments/queue-arguments.ts';
+import type { FeatureLevels } from './cluster/feature-level.ts';
 import { type JournalOwners, type LogAddress, openLog } from './cluster/journals.ts';
 import type { Placement, QueueAnnouncer } from './cluster/placement.ts';
 import type { TopologyLock } from './cluster/topology-lock.ts';
@@ -37,6 +38,7 @@ import { type Binding, DELAYED_TYPE, Exchange, type ExchangeDefinition } from '.
 import type { LogDirectory } from './topology/log-directory.ts';
 import { RemovalWatches } from './topology/removal-watches.ts';
 import { isDurableStream, StoredTopology } from './topology/stored-topology.ts';
+import type { Transactions } from './transactions/transactions.ts';
 
 /** How many words of routing keys the censuses of one virtual host's exchanges may hold together. */
 const MOST_CENSUS_NODES = 50_000;
@@ -47,11 +49,14 @@ const ABSENT_OWNER: Owner = { exclusiveQueues: new Set() };
 interface HostParts {
   readonly storage: Storage;
   readonly cluster: TopologyLock &
+    FeatureLevels &
     JournalOwners & { readonly placement: Placement; readonly isShared: boolean };
   readonly capacity: Capacity;
+  readonly consumerTimeoutMs: number;
   readonly logDirectory: LogDirectory<VirtualHost>;
   readonly catalogs: Catalogs;
   readonly events: Events<Queue>;
+  readonly transactions: Transactions;
 }
 
 export interface HostSettings {
@@ -59,6 +64,8 @@ export interface HostSettings {
   readonly tags?: readonly string[];
   /** For a queue that is declared with no type. */
   readonly defaultQueueType?: QueueType;
+  /** Whether deleting the virtual host is refused. */
+  readonly isProtected?: boolean;
   /** Whether the firehose is on. */
   readonly tracing?: boolean;
   /** A negative number means no limit. */
@@ -90,6 +97,7 @@ export class VirtualHost implements Counted {
   readonly held: HeldMessages;
   readonly narrowings: Narrowings;
   readonly topics: Topics;
+  readonly transactions: Transactions;
   readonly permissions: Permissions;
   readonly policies: Policies;
   /** The key is the component, a space, and the name. */
@@ -104,6 +112,7 @@ export class VirtualHost implements Counted {
 
   readonly #logDirectory: LogDirectory<VirtualHost>;
   readonly #settings: Catalog<HostSettings>;
+  readonly #featureLevels: FeatureLevels;
   readonly #context: QueueContext;
   readonly #censusBudget = { left: MOST_CENSUS_NODES };
   /** Doors make internal queues for their own use, so those count toward no limit. */
@@ -116,7 +125,9 @@ export class VirtualHost implements Counted {
     this.name = name;
     this.capacity = capacity;
     this.events = parts.events;
+    this.transactions = parts.transactions;
     this.topologyLock = cluster;
+    this.#featureLevels = cluster;
     this.placement = cluster.placement;
     this.space = storage.context;
     this.#logDirectory = logDirectory;
@@ -140,6 +151,7 @@ export class VirtualHost implements Counted {
     this.topics = new Topics(this, cluster, catalogs, clock);
     this.#context = {
       clock,
+      consumerTimeoutMs: parts.consumerTimeoutMs,
       router: this.router,
       deadLetters: new DeadLetters(clock, this.router, this.held),
       retire: (queue, isStillIdle) =>
@@ -247,6 +259,7 @@ export class VirtualHost implements Counted {
   addExchange(definition: ExchangeDefinition): void {
     checkRoom('exchanges', this.exchanges.size, `vhost '${this.name}'`);
     const exchange = this.#createExchange(definition);
+    exchange.checkReadableBy(this.#featureLevels);
     const request = { name: definition.name, kind: 'queue', staysHere: false } as const;
     const delayLog = definition.type === DELAYED_TYPE ? this.placement.createLog(request) : undefined;
     this.#installExchange(exchange, delayLog);

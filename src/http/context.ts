@@ -5,10 +5,12 @@ import type { Audit } from '../audit/audit.ts';
 import type { ClientCertificate } from '../broker/access/client-certificate.ts';
 import type { Login, Principal } from '../broker/access/principal.ts';
 import type { Broker } from '../broker/broker.ts';
+import type { LiveSettings } from '../broker/live-settings.ts';
 import type { History } from '../insight/history.ts';
 import type { Rates } from '../insight/rates.ts';
 import type { Ends } from '../protocols/shared/addresses.ts';
 import type { RequestAudit } from './audit/request-audit.ts';
+import type { SideDoor } from './side-doors.ts';
 
 /** What the routes need of the server. */
 export interface HttpContext {
@@ -18,8 +20,9 @@ export interface HttpContext {
   readonly history: History;
   readonly advertisedHost: string | undefined;
   readonly maxMessageSize: number;
-  readonly memoryLimit: number;
-  readonly diskFreeLimit: number;
+  /** Absent on a broker in memory. */
+  readonly dataDir: string | undefined;
+  readonly live: LiveSettings;
   readonly protocols: readonly ServedProtocol[];
 }
 
@@ -37,6 +40,7 @@ export interface ServedProtocol {
 /** The client of a request. Behind a proxy, the request's own socket has only the proxy's address. */
 export interface Peer extends Ends {
   readonly certificate: ClientCertificate | undefined;
+  readonly sideDoor: SideDoor | undefined;
 }
 
 export type ServeHttp = (request: IncomingMessage, response: ServerResponse, peer: Peer) => void;

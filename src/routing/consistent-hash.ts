@@ -25,6 +25,7 @@ interface WeightedRoute {
  * moves a key.
  */
 export class ConsistentHashMatcher implements Matcher {
+  readonly choosesOne = true;
   readonly #keyOf: (message: Message) => Buffer | undefined;
   readonly #bindings = new Set<MatcherBinding>();
   #weighted: WeightedRoute[] | undefined;

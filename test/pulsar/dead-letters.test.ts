@@ -104,9 +104,9 @@ test('it can die again in a queue, which limits it by the size of its body', asy
   );
 });
 
-test('the chunks of a dead-lettered message can be taken from a queue by one get each', async (t) => {
+test('dead-lettered chunks that were too large to join can be taken from a queue by one get each', async (t) => {
   const chunks = ['a', 'b', 'c'].map((body, chunkIndex) =>
-    entryOf(body, { key: 'k', chunkGroup: 'p-0', chunkCount: 3, chunkIndex }),
+    entryOf(body, { key: 'k', chunkGroup: 'p-0', chunkCount: 3, chunkIndex, chunkedSize: 1 << 30 }),
   );
   const { channel, replayTo } = await rejectAll(t, chunks, 3);
   const queue = await replayTo('k');

@@ -62,10 +62,10 @@ export class RawPulsar {
   }
 
   /** A connection to the node that a lookup of `topic` names. */
-  static async openFor(t, url, topic) {
-    const client = await RawPulsar.open(t, url);
+  static async openFor(t, url, topic, connectWith) {
+    const client = await RawPulsar.open(t, url, connectWith);
     const answer = await client.request('lookup', { topic });
-    return answer.keepsServiceUrl ? client : RawPulsar.open(t, answer.url);
+    return answer.keepsServiceUrl ? client : RawPulsar.open(t, answer.url, connectWith);
   }
 
   constructor(socket) {
@@ -96,15 +96,32 @@ export class RawPulsar {
     const producerId = ++this.#lastId;
     const success = await this.request('producer', { topic, producerId, ...options });
     let next = 0;
-    const send = (entry, sequenceId = next++) => {
-      this.send('send', { producerId, sequenceId }, entry);
+    const send = (entry, sequenceId = next++, more = {}) => {
+      this.send('send', { producerId, sequenceId, ...more }, entry);
       return this.take((command) => command.producerId?.toNumber() === producerId);
     };
     return { id: producerId, success, send };
   }
 
+  /** Begins a transaction. */
+  async transaction(timeoutMs = 60_000) {
+    const { leastBits, mostBits } = await this.request('newTransaction', { timeoutMs });
+    return this.resume({ leastBits, mostBits });
+  }
+
+  /** A transaction that any connection of the same user has begun. */
+  resume(id) {
+    return {
+      id,
+      send: (producer, entry, sequenceId) => producer.send(entry, sequenceId, id),
+      ack: (consumer, entries, more) => consumer.ack(entries, { ...id, ...more }),
+      commit: () => this.request('endTransaction', { ...id, aborts: false }),
+      abort: () => this.request('endTransaction', { ...id, aborts: true }),
+    };
+  }
+
   async consumer(topic, { type = 'Exclusive', subscription = 'sub', permits = 1000, ...options } = {}) {
-    const consumerId = ++this.#lastId;
+    const { consumerId = ++this.#lastId } = options;
     await this.request('subscribe', {
       topic,
       subscription,

@@ -4,11 +4,12 @@ import type { Job } from '../../support/async/pacer.ts';
 import { pushTo } from '../../support/collections/push-to.ts';
 import { Pattern } from '../../support/pattern.ts';
 import { principalOf } from '../access/principal.ts';
+import { checkPatternsAreReadable } from '../cluster/feature-level.ts';
 import { checkName, checkRoom } from '../limits.ts';
-import { parameterKey } from '../policies/federation.ts';
+import { parameterKey, UPSTREAM_PATTERN } from '../policies/federation.ts';
 import { checkPolicy, checkPolicyQueue, type Policy } from '../policies/policy.ts';
 import { type SectionEntry, OPERATOR_POLICY, VHOST_LIMITS } from './document.ts';
-import { LINK_SHAPES } from './links.ts';
+import { checkReadableBy, LINK_SHAPES } from './links.ts';
 import { at, type ImportPlan, type PlannedHost, refuseAt } from './plan.ts';
 import { emptyListAsObject, policyFrom, policyShape, vhostLimitsShape } from './shapes.ts';
 
@@ -53,6 +54,7 @@ export function* planGlobalParameters(plan: ImportPlan): Job {
 function planPolicy(plan: ImportPlan, host: PlannedHost, policy: Policy, isOperator: boolean): void {
   at(['name'], () => checkName('policy', policy.name));
   at(['pattern'], () => Pattern.check(policy.pattern));
+  checkPatternsAreReadable(plan.broker.cluster, policy.pattern, policy.definition[UPSTREAM_PATTERN]);
   const warnings = at(['definition'], () => checkPolicy(policy, isOperator));
   const isStored = (queue: string): boolean =>
     host.live?.queues.get(queue)?.isStored ?? plan.queuesOf(host).get(queue)?.durable === true;
@@ -73,7 +75,7 @@ function planLink(plan: ImportPlan, host: PlannedHost, entry: SectionEntry<'para
     const known = [...LINK_SHAPES.keys(), OPERATOR_POLICY, VHOST_LIMITS].join(', ');
     refuseAt(['component'], `unknown component '${component}'; expected one of ${known}`);
   }
-  at(['value'], () => shape.parse(value));
+  at(['value'], () => checkReadableBy(plan.broker.cluster, shape.parse(value)));
   const key = parameterKey(component, name);
   const live = host.live?.parameters.get(key);
   if (live === undefined) checkRoom('parameters', host.counts.parameters++, `vhost '${host.name}'`);

@@ -5,6 +5,7 @@ import { createApi, type KeywayApi } from './api.ts';
 import { addAuditRoute } from './audit.ts';
 import { addBackupRoutes } from './backup.ts';
 import { addCompactionRoute } from './compaction.ts';
+import { addCloseConnectionsRoute } from './connections.ts';
 import { addDispatchRoute } from './dispatch.ts';
 import { addDoctorRoute } from './doctor.ts';
 import { addEraseRoute } from './erase.ts';
@@ -13,6 +14,7 @@ import { addHistoryRoutes } from './history.ts';
 import { addLagRoutes } from './lag.ts';
 import { addMessageRoutes } from './messages.ts';
 import { addNatsRoute } from './nats.ts';
+import { addNodeSettingsRoutes } from './node-settings.ts';
 import { addMembershipRoutes } from './nodes.ts';
 import { addPolicyReportRoutes } from './policies.ts';
 import { addRebindRoutes } from './rebind.ts';
@@ -21,6 +23,7 @@ import { addSubscriptionRoutes } from './subscriptions.ts';
 import { addTimelineRoute } from './timeline.ts';
 import { addTokenRoutes } from './tokens.ts';
 import { addTrafficRoutes } from './traffic.ts';
+import { addTransactionRoutes } from './transactions.ts';
 import { addTrialRoute } from './trial.ts';
 
 /** Keyway's additions to RabbitMQ's API. Each route that is added with `api.openapi` is in the OpenAPI document. */
@@ -28,6 +31,7 @@ export function keywayRoutes(context: HttpContext): KeywayApi {
   const api = createApi();
   addAuditRoute(api, context);
   addBackupRoutes(api, context);
+  addCloseConnectionsRoute(api, context);
   addCompactionRoute(api, context);
   addDefinitionsRoutes(api, context);
   addDispatchRoute(api, context);
@@ -39,6 +43,7 @@ export function keywayRoutes(context: HttpContext): KeywayApi {
   addMessageRoutes(api, context);
   addMembershipRoutes(api, context);
   addNatsRoute(api, context);
+  addNodeSettingsRoutes(api, context);
   addPolicyReportRoutes(api, context);
   addRebindRoutes(api, context);
   addRestoreRoutes(api, context);
@@ -46,6 +51,7 @@ export function keywayRoutes(context: HttpContext): KeywayApi {
   addTimelineRoute(api, context);
   addTokenRoutes(api, context);
   addTrafficRoutes(api, context);
+  addTransactionRoutes(api, context);
   addTrialRoute(api);
   api.doc31('/openapi.json', {
     openapi: '3.1.0',
