@@ -74,14 +74,19 @@ function sampleAfter(before: Sample, time: number, counters: Counters, gauges: C
   }
   const idleSince = Object.keys(rates).length > 0 ? undefined : (before.idleSince ?? before.time);
   for (const name in gauges) {
-    const change = gauges[name] - (before.gauges ?? gauges)[name];
+    const change = gauges[name] - ((before.gauges ?? gauges)[name] ?? 0);
     if (change !== 0) rates[name] = (1000 * change) / ms;
   }
-  return { time, counters, gauges, rates: Object.keys(rates).length > 0 ? rates : STILL, idleSince };
+  return { time, counters: compact(counters), gauges: gauges && compact(gauges), rates: compact(rates), idleSince };
+}
+
+/** A missing counter is 0, so the many queues that have never had a message share one object. */
+function compact(counters: Counters): Counters {
+  return isSame(counters, STILL) ? STILL : counters;
 }
 
 function isSame(counters: Counters | undefined, before: Counters | undefined): boolean {
-  for (const name in counters) if (counters[name] !== before?.[name]) return false;
+  for (const name in counters) if (counters[name] !== (before?.[name] ?? 0)) return false;
   return true;
 }
 

@@ -28,7 +28,7 @@ export class Rights {
   #principal: Principal;
   #access: VhostAccess;
   readonly #vhost: RightsHost;
-  readonly #grants = new Set<Grant>();
+  #grants: Set<Grant> | undefined;
   // A cache for publishing: the exchange that the latest message was allowed into, and the pattern for its keys.
   #writable: Exchange | undefined;
   #keyPattern: KeyPattern | undefined;
@@ -92,8 +92,8 @@ export class Rights {
   hold(check: () => void, revoke: (error: unknown) => void): () => void {
     check();
     const grant = { check, revoke };
-    this.#grants.add(grant);
-    return () => this.#grants.delete(grant);
+    const grants = (this.#grants ??= new Set()).add(grant);
+    return () => grants.delete(grant);
   }
 
   /** Call this when the principal's rights may have changed, or with the new principal after a renewal. */
@@ -101,11 +101,11 @@ export class Rights {
     this.#principal = principal;
     this.#access = principal.accessTo(this.#vhost);
     this.#writable = undefined;
-    for (const grant of this.#grants) {
+    for (const grant of this.#grants ?? []) {
       try {
         grant.check();
       } catch (error) {
-        this.#grants.delete(grant);
+        this.#grants!.delete(grant);
         grant.revoke(error);
       }
     }

@@ -21,6 +21,23 @@ interface Claim {
   readonly node: string;
 }
 
+/** Every connection has two slots for as long as it lasts, so a slot has no closures of its own. */
+class HeldSlot implements Slot {
+  readonly key: string;
+  admitted: Promise<void> | undefined;
+  #onRelease: ((slot: HeldSlot) => void) | undefined;
+
+  constructor(key: string, onRelease: (slot: HeldSlot) => void) {
+    this.key = key;
+    this.#onRelease = onRelease;
+  }
+
+  release(): void {
+    this.#onRelease?.(this);
+    this.#onRelease = undefined;
+  }
+}
+
 /**
  * Counts by key, held to limits that are for the whole cluster. Each node keeps its own counts. A slot with a limit
  * asks the other nodes for theirs, and each counts its undecided claims only if they are earlier. So claims that come
@@ -29,7 +46,7 @@ interface Claim {
 export class SharedCounts {
   readonly #cluster: CountingCluster;
   readonly #counts = new Map<string, number>();
-  readonly #undecided = new Set<Claim>();
+  readonly #undecided = new Map<Slot, Claim>();
   #time = 0;
 
   constructor(cluster: CountingCluster) {
@@ -47,26 +64,25 @@ export class SharedCounts {
     const { node, featureLevel = FeatureLevel.first } = this.#cluster;
     const room = limit < 0 ? Infinity : limit - this.get(key);
     if (room <= 0) throw refusal();
-    const claim = { key, time: ++this.#time, node };
-    let isHeld = true;
-    const release = (): void => {
-      if (isHeld) this.#add(key, -1);
-      isHeld = false;
-      this.#undecided.delete(claim);
-    };
+    const slot = new HeldSlot(key, this.#release);
     this.#add(key, 1);
     // A node of the first level would never answer.
-    if (limit < 0 || featureLevel === FeatureLevel.first) return { admitted: undefined, release };
-    const admitted = this.#countOthers(claim).then((others) => {
-      if (others < room) return void this.#undecided.delete(claim);
-      release();
+    if (limit < 0 || featureLevel === FeatureLevel.first) return slot;
+    slot.admitted = this.#countOthers(slot, { key, time: ++this.#time, node }).then((others) => {
+      if (others < room) return void this.#undecided.delete(slot);
+      slot.release();
       throw refusal();
     });
-    return { admitted, release };
+    return slot;
   }
 
-  async #countOthers(claim: Claim): Promise<number> {
-    this.#undecided.add(claim);
+  readonly #release = (slot: HeldSlot): void => {
+    this.#add(slot.key, -1);
+    this.#undecided.delete(slot);
+  };
+
+  async #countOthers(slot: Slot, claim: Claim): Promise<number> {
+    this.#undecided.set(slot, claim);
     const counts = await this.#cluster.requests!.askOthers<number>('count-slots', claim);
     return [...counts.values()].reduce((sum, count) => sum + count, 0);
   }
@@ -75,7 +91,7 @@ export class SharedCounts {
     const isLater = (own: Claim): boolean =>
       own.key === key && (own.time > time || (own.time === time && own.node > node));
     this.#time = Math.max(this.#time, time);
-    return this.get(key) - [...this.#undecided].filter(isLater).length;
+    return this.get(key) - [...this.#undecided.values()].filter(isLater).length;
   }
 
   #add(key: string, change: number): void {

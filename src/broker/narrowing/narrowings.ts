@@ -192,7 +192,7 @@ export class Narrowings {
     let narrowing = this.find(queue, exchange);
     if (narrowing === undefined) {
       this.#all.set(keyOf(queue, exchange), (narrowing = new Narrowing(queue, exchange, this.#vhost.held)));
-      queue.narrowedOn.add(exchange);
+      queue.narrowedOn = [...queue.narrowedOn, exchange];
     }
     return narrowing;
   }
@@ -220,7 +220,7 @@ export class Narrowings {
   #forget(narrowing: Narrowing): void {
     const { queue, exchange } = narrowing;
     this.#all.delete(keyOf(queue, exchange));
-    queue.narrowedOn.delete(exchange);
+    queue.narrowedOn = queue.narrowedOn.filter((each) => each !== exchange);
     narrowing.close();
   }
 

@@ -96,7 +96,7 @@ export abstract class Queue extends Inbox implements BindingTarget, PolicySubjec
   isUnrecorded = false;
   readonly traffic = new Traffic();
   /** The exchanges on which the queue has lately lost bindings. */
-  readonly narrowedOn = new Set<string>();
+  narrowedOn: readonly string[] = [];
   readonly counts = new DiscardCounts();
   protected readonly context: QueueContext;
   readonly #endAtStart: number;

@@ -62,7 +62,7 @@ export class Admission {
     }
     // Otherwise a flood of sockets could be accepted faster than the displaced sockets close, and use up the reserve.
     if (isFull) for (const holder of this.holders) holder.finishClosing();
-    this.#open.add(socket.once('close', () => this.#forget(socket)));
+    this.#open.add(socket.on('close', () => this.#forget(socket)));
     return true;
   }
 

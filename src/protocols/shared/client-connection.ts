@@ -70,7 +70,6 @@ export class ClientConnection implements SocketHandler, Connection, LoginHolder 
   readonly transport: ClientSocket;
   readonly broker: Broker;
   readonly settings: DoorSettings;
-  readonly logger: Logger;
   readonly throttle: Throttle;
   readonly sessions = new Set<Session>();
   ownName: string | undefined;
@@ -100,10 +99,14 @@ export class ClientConnection implements SocketHandler, Connection, LoginHolder 
     this.broker = broker;
     this.settings = settings;
     this.throttle = new Throttle(broker.storage.context);
-    this.logger = withFields(broker.logger, { peer: socket.remote });
     socket.outbox.lease = broker.cluster;
     socket.setDeadline(LOGIN_TIMEOUT_MS);
     this.#handler = new Handler(this);
+  }
+
+  /** Made at each use, since most connections never log. */
+  get logger(): Logger {
+    return withFields(this.broker.logger, { peer: this.transport.remote });
   }
 
   get isReading(): boolean {

@@ -67,7 +67,7 @@ export class ClientSocket implements Ends {
     this.outbox = new Outbox(this.stream, () => this.handler.onRoom());
     this.handler = createHandler(this);
     // An error is followed by a close, which is all that the handler needs to hear.
-    this.stream.on('error', () => this.stream.destroy());
+    this.stream.on('error', destroyOnError);
     this.stream.on('close', () => {
       this.clearDeadline();
       this.handler.onClose();
@@ -114,6 +114,7 @@ export class ClientSocket implements Ends {
 
   clearDeadline(): void {
     clearTimeout(this.#deadline);
+    this.#deadline = undefined;
     admission.markEstablished(this.#accepted);
   }
 
@@ -150,4 +151,9 @@ export class ClientSocket implements Ends {
     if (shouldPause) this.stream.pause();
     else this.stream.resume();
   }
+}
+
+/** One function serves every socket, where a closure would cost each its own. */
+function destroyOnError(this: SocketLike): void {
+  this.destroy();
 }

@@ -24,6 +24,9 @@ interface Piece {
   readonly sharing?: Sharing;
 }
 
+/** Shared by the outboxes that have never had a piece, and so always empty. */
+const NO_PIECES = new Set<Piece>();
+
 /** Gathers a turn's output for a socket, so that each slab of output takes one write. */
 export class Outbox {
   /** The outboxes that have been written to in this turn. One microtask flushes them all. */
@@ -57,7 +60,7 @@ export class Outbox {
    * Shared bodies, output that waits for the lease, and all later output. The socket gets a little at a time,
    * since TLS copies all that is written. If the socket closes first, the rest is never sent.
    */
-  readonly #pieces = new Set<Piece>();
+  #pieces = NO_PIECES;
   #pieceBytes = 0;
   #isWithheld = false;
   #isEnding = false;
@@ -70,7 +73,7 @@ export class Outbox {
     this.#socket = socket;
     this.#onRoom = onRoom;
     // A door may outlive its socket for a moment, and must not be given a backlog to throw away.
-    socket.once('close', () => {
+    socket.on('close', () => {
       this.#highWater = 0;
       this.#feed();
     });
@@ -198,6 +201,7 @@ export class Outbox {
   }
 
   #addPiece(piece: Piece): void {
+    if (this.#pieces === NO_PIECES) this.#pieces = new Set();
     this.#pieces.add(piece);
     this.#pieceBytes += piece.size;
   }

@@ -15,6 +15,9 @@ export interface Attempts {
   readonly headers?: Buffer | undefined;
 }
 
+/** Shared by the cursors that have never had an attempt, and so always empty. */
+const NO_ATTEMPTS = new Map<number, Attempts>();
+
 /** A reader's place in a log: the offsets that the reader has yet to ack, and which of them were delivered before. */
 export class Cursor {
   readonly name: string;
@@ -29,7 +32,7 @@ export class Cursor {
   readonly #missedUnlessAcked = new OffsetSet();
   #returned = new OffsetSet();
   #suspectBelow = 0;
-  readonly #attempts = new Map<number, Attempts>();
+  #attempts = NO_ATTEMPTS;
 
   readonly #onUnsaved: ((cursor: Cursor) => void) | undefined;
   #isSaved = true;
@@ -101,7 +104,7 @@ export class Cursor {
   noteReturn(offset: number, attempts?: Attempts): void {
     this.#returned.add(offset);
     if (attempts === undefined) return;
-    this.#attempts.set(offset, attempts);
+    this.#setAttempts(offset, attempts);
     if (this.#beginChange()) (this.#unsavedAttempts ??= []).push(offset);
   }
 
@@ -162,6 +165,11 @@ export class Cursor {
     }
   }
 
+  #setAttempts(offset: number, attempts: Attempts): void {
+    if (this.#attempts === NO_ATTEMPTS) this.#attempts = new Map();
+    this.#attempts.set(offset, attempts);
+  }
+
   #savedMissed(): number {
     return this.missed + this.#missedUnlessAcked.size;
   }
@@ -220,7 +228,7 @@ export class Cursor {
       };
       if (!this.unacked.has(offset)) continue;
       this.#returned.add(offset);
-      this.#attempts.set(offset, attempts);
+      this.#setAttempts(offset, attempts);
     }
   }
 }

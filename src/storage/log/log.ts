@@ -62,6 +62,8 @@ export interface LogHost extends Writable {
   reclaimSoon(): void;
 }
 
+/** Shared by the logs that have never had a note, and so always empty. */
+const NO_NOTES = new Map<string, string>();
 const NOTHING = (): void => {};
 
 let serials = 0;
@@ -104,7 +106,7 @@ export class Log {
   #retained!: Cursor;
   #view: Cursor | undefined;
   readonly #cursors = new Map<string, Cursor>();
-  readonly #notes = new Map<string, string>();
+  #notes = NO_NOTES;
   #pendingAcks: Map<string, OffsetSet> | undefined;
 
   constructor(id: number, store: LogHost) {
@@ -221,7 +223,7 @@ export class Log {
   // The rest is for storage's own use.
 
   keepNote(name: string, value: string | undefined): void {
-    const notes = this.#notes;
+    const notes = this.#ownNotes();
     notes.delete(name);
     if (value === undefined) return;
     notes.set(name, value);
@@ -293,7 +295,11 @@ export class Log {
     for (let count = reader.varint(); count > 0; count--)
       this.#addCursor(Cursor.readFrom(reader, this.#saveLater));
     for (let count = reader.varint(); count > 0; count--)
-      this.#notes.set(reader.longBytes().toString(), reader.longBytes().toString());
+      this.#ownNotes().set(reader.longBytes().toString(), reader.longBytes().toString());
+  }
+
+  #ownNotes(): Map<string, string> {
+    return this.#notes === NO_NOTES ? (this.#notes = new Map()) : this.#notes;
   }
 
   #addCursor(cursor: Cursor): Cursor {
