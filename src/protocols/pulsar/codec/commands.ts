@@ -59,6 +59,7 @@ export const COMMAND_TABLE = {
       authData: [3, 'bytes'],
       protocolVersion: [4, 'int32'],
       authMethod: [5, 'string'],
+      proxyToBroker: [6, 'string'],
       originalPrincipal: [7, 'string'],
       features: [10, FEATURES],
     },

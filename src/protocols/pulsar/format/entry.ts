@@ -18,6 +18,13 @@ export const LARGEST_METADATA = 1 << 20;
 /** A field of Keyway's own, which is never sent to Pulsar's clients. */
 const ANNOTATIONS = [1000, 'bytes'] as const;
 
+/** Where a migration copied an entry from, and the offset that the copy is meant to have. Clients skip this field. */
+const ORIGIN = new Codec('EntryOrigin', {
+  ledger: [1, 'int64', 'required'],
+  entry: [2, 'int64', 'required'],
+  offset: [3, 'int64', 'required'],
+});
+
 /** What the broker appends to a producer's metadata. Protobuf adds a later property, and lets a later key win. */
 const ADDITIONS = new Codec('AddedMetadata', {
   properties: [4, KEY_VALUE, 'repeated'],
@@ -25,6 +32,7 @@ const ADDITIONS = new Codec('AddedMetadata', {
   uncompressedSize: [9, 'uint32'],
   isKeyBase64: [17, 'bool'],
   annotations: ANNOTATIONS,
+  origin: [1001, ORIGIN],
 });
 
 const METADATA = new Codec('EntryMetadata', {
@@ -51,6 +59,7 @@ const METADATA = new Codec('EntryMetadata', {
   annotations: ANNOTATIONS,
   /** Names a schema in a registry outside the broker. */
   schemaId: [32, 'bytes'],
+  origin: [1001, ORIGIN],
 });
 
 export type Metadata = Decoded<typeof METADATA.layout>;
@@ -116,8 +125,26 @@ const OF_PAYLOAD = new Set(
   ),
 );
 
-/** A batch's entry with another payload. The rest of the metadata stays, with any fields that Keyway does not know. */
+/** The two halves of a transaction's id, which mean nothing to another broker, and an earlier migration's origin. */
+const OF_BROKER = new Set([22, 23, METADATA.type.fields.origin.id]);
+
+/** A batch's entry with another payload. */
 export function replacePayload(entry: Buffer, payload: Buffer, uncompressedSize: number): Buffer {
+  return joinEntry(editMetadata(entry, OF_PAYLOAD, { uncompressedSize }), payload);
+}
+
+/** Another broker's entry as a migration stores it. */
+export function withOrigin(entry: Buffer, origin: Encodable<typeof ORIGIN.layout>): Buffer {
+  const payloadStart = CHECKED_FROM + 4 + metadataSizeOf(entry, 0, entry.length);
+  return joinEntry(editMetadata(entry, OF_BROKER, { origin }), entry.subarray(payloadStart));
+}
+
+/** The rest of the metadata stays, with any fields that Keyway does not know. */
+function editMetadata(
+  entry: Buffer,
+  removed: ReadonlySet<number>,
+  additions: Encodable<typeof ADDITIONS.layout>,
+): Buffer {
   const start = CHECKED_FROM + 4;
   const own = entry.subarray(start, start + metadataSizeOf(entry, 0, entry.length));
   const metadata = new ByteWriter();
@@ -125,9 +152,9 @@ export function replacePayload(entry: Buffer, payload: Buffer, uncompressedSize:
     const from = reader.pos;
     const tag = reader.uint32();
     reader.skipType(tag & 7);
-    if (!OF_PAYLOAD.has(tag >>> 3)) metadata.bytes(own, from, reader.pos);
+    if (!removed.has(tag >>> 3)) metadata.bytes(own, from, reader.pos);
   }
-  return joinEntry(metadata.bytes(ADDITIONS.encode({ uncompressedSize })).view(), payload);
+  return metadata.bytes(ADDITIONS.encode(additions)).view();
 }
 
 function joinEntry(encoded: Buffer, payload: Buffer): Buffer {
@@ -163,4 +190,9 @@ export function propertiesOf(headers: FieldTable): KeyValue[] {
 
 export function isChunk({ chunkCount = 1 }: Metadata): boolean {
   return chunkCount > 1;
+}
+
+/** How many offsets an entry takes. An encrypted batch cannot be looked into, so it takes one and is always delivered whole. */
+export function spanOf({ encryptionKeys, batchSize = 1 }: Metadata): number {
+  return encryptionKeys.length > 0 ? 1 : batchSize;
 }

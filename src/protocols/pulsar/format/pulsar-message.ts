@@ -19,6 +19,7 @@ import {
   propertiesOf,
   readEntry,
   replacePayload,
+  spanOf,
   writeEntry,
   writeEntryTo,
 } from './entry.ts';
@@ -49,8 +50,7 @@ export class IncomingEntry implements Payload {
   constructor(entry: Uint8Array, metadata: Metadata, arrivedAt: number) {
     this.flags = (metadata.deliverAt ? MessageFlag.hasDeliveryTime : 0) | (isChunk(metadata) ? IS_CHUNK : 0);
     this.#count = metadata.batchSize ?? 1;
-    // An encrypted batch cannot be looked into, so it takes one offset and is always delivered whole.
-    this.span = metadata.encryptionKeys.length > 0 ? 1 : this.#count;
+    this.span = spanOf(metadata);
     this.arrivedAt = arrivedAt;
     this.#entry = entry;
   }

@@ -5,13 +5,14 @@ import type { StreamPosition } from '../../../delivery/stream.ts';
 import type { Message } from '../../../message/message.ts';
 import { inspectAt, offsetSince } from '../../../storage/log/log-search.ts';
 import type { Log } from '../../../storage/log/log.ts';
+import { bisect } from '../../../support/async/bisect.ts';
 import type { OpenEndedSet } from '../../../support/collections/open-ended-set.ts';
 import { firstUnacked } from '../format/ack-sets.ts';
 import { PULSAR_FORMAT } from '../format/format.ts';
 import { PulsarMessage } from '../format/pulsar-message.ts';
 
-/** How far past the first arrival at a time to look for the first message published at that time. */
-const LONGEST_SEARCH = 100_000;
+/** How many messages are read in order when looking for a publish time, since producers' clocks differ. */
+const LONGEST_SCAN = 100_000;
 
 /** An id as a client names it. */
 interface GivenId {
@@ -93,17 +94,25 @@ export function isInsideBatch(entry: number | undefined, start: number, span: nu
   return entry !== undefined && start < entry && entry < start + span;
 }
 
-/** Clients seek by the time on the producer's clock, and a message arrives a little after its publish time. */
+/**
+ * Clients seek by the time on the producer's clock. A message arrives a little after its publish time, or, if it was
+ * migrated, any time after, so the rest of a long run of earlier messages is bisected.
+ */
 export async function positionAtPublishTime(log: Log, time: number): Promise<StreamPosition> {
+  const passEarlier = async (from: number, most: number): Promise<number> => {
+    let offset = from;
+    await browseKept(log, from, (message, at) => {
+      const isEarlier =
+        message instanceof PulsarMessage && !message.isAnnotated && message.metadata.publishTime.lessThan(time);
+      if (isEarlier) offset = at + 1;
+      return isEarlier && offset < from + most;
+    });
+    return offset;
+  };
   const arrival = await offsetSince(log, time);
-  let offset = arrival;
-  await browseKept(log, arrival, (message, at) => {
-    const isEarlier =
-      message instanceof PulsarMessage && !message.isAnnotated && message.metadata.publishTime.lessThan(time);
-    if (isEarlier) offset = at + 1;
-    return isEarlier && at < arrival + LONGEST_SEARCH;
-  });
-  return { offset };
+  const scanned = await passEarlier(arrival, LONGEST_SCAN);
+  if (scanned < arrival + LONGEST_SCAN) return { offset: scanned };
+  return { offset: await bisect(scanned, log.end, async (offset) => (await passEarlier(offset, 1)) === offset) };
 }
 
 /**

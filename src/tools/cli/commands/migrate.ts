@@ -1,113 +1,43 @@
-import { counted } from '../../../support/counted.ts';
 import { UsageError } from '../../../support/errors.ts';
+import { isNotFound } from '../client/api.ts';
 import type { ClientCommand, Context } from '../client/command.ts';
-import { createdText } from '../client/import.ts';
-import { confirm } from '../client/input.ts';
-import { describeLoss } from '../client/losses.ts';
-import { checkNoClients, checkNothingStranded, checkNoLinks, findLeft } from '../migration/finish.ts';
-import { importWith, LEDGER, readLedger } from '../migration/ledger.ts';
-import { OriginBroker } from '../migration/origin.ts';
-import { makePlan, type MigrationPlan } from '../migration/plan.ts';
-import { awaitShovels, describe, removeShovels, startShovels } from '../migration/shovels.ts';
-
-interface Options {
-  readonly from?: string;
-  readonly amqp?: string;
-  readonly dryRun?: boolean;
-  readonly yes?: boolean;
-  readonly finish?: boolean;
-  readonly force?: boolean;
-}
+import type { MigrationOptions } from '../migration/options.ts';
+import { migrateFromRabbitMq } from '../migration/rabbitmq/migrate.ts';
+import { OriginBroker } from '../migration/rabbitmq/origin.ts';
 
 export const MIGRATE_COMMAND: ClientCommand = {
   usage: 'migrate',
-  summary: "move a running RabbitMQ's definitions and messages here",
+  summary: "move a running RabbitMQ's or Pulsar's definitions and messages here",
   options: {
-    '--from <url>': "RabbitMQ's management API, as http://USER:PASSWORD@HOST:15672",
-    '--amqp <url>': "where Keyway reaches RabbitMQ's AMQP port, if not on that host",
+    '--from <url>': "RabbitMQ's management API or Pulsar's admin API, as http://USER:PASSWORD@HOST:PORT",
     '--dry-run': 'show the plan and stop',
     '--yes': 'do not ask',
-    '--finish': "once clients have switched: remove the shovels, and start RabbitMQ's own links here",
-    '--force': 'finish even though RabbitMQ still has clients, links or messages',
+    '--finish': 'once the old broker has no clients: move the rest, and end the migration',
+    '--force': 'finish even though the old broker still has clients, links or messages',
+    '--amqp <url>': "where Keyway reaches RabbitMQ's AMQP port, if not on that host",
+    '--pulsar': "use Pulsar's admin API even if the origin has RabbitMQ's too",
+    '--namespace <names>': "move only these of Pulsar's namespaces, separated by commas",
+    '--service-url <url>': "Pulsar's proxy or mapped port, if its brokers' own addresses cannot be reached",
+    '--from-token-file <file>': "a file with a superuser's token for Pulsar",
   },
-  help: 'It can be interrupted and run again. Its shovels run in the broker until --finish.',
-  async run(context: Context<Options>) {
-    const { api, out, options } = context;
-    if (options.vhost !== undefined) throw new UsageError('migrate moves every vhost, so it takes no -p');
-    const origin = new OriginBroker(options.from, options.amqp, api.endpoint.timeoutSeconds);
-    const ledger = await readLedger(api);
-    const stage = ledger?.origin === origin.base ? ledger.stage : 'moving';
-    if (stage === 'finished')
-      return `The migration from ${origin.base} has finished. To begin another, run: keyway clear_global_parameter ${LEDGER}`;
-    if (stage === 'drained' && !options.finish)
-      return 'Every message has moved. Run this again with --finish.';
-    const plan = await makePlan(origin, api, ledger, options.finish === true);
-    showPlan(context, origin, plan);
-    if (options.dryRun) return out.say('Nothing was changed.');
-    const mustBeIdle = options.finish && !options.force;
-    if (mustBeIdle) {
-      await checkNoClients(context, origin);
-      checkNothingStranded(context, origin, plan);
-    }
-    if (!options.yes && !(await confirm(options.finish ? 'Finish the migration?' : 'Migrate?')))
-      throw new Error('nothing was changed; answer yes, or pass --yes');
-
-    const record = { origin: origin.base, imported: plan.imported };
-    if (stage === 'moving') {
-      await importWith(api, { ...record, stage }, plan.definitions);
-      await startShovels(api, plan.moves);
-      if (options.finish) await importWith(api, { ...record, stage }, { parameters: plan.links });
-      out.say('Imported the definitions, and started the shovels.');
-      if (mustBeIdle) checkNoLinks(context, origin, plan);
-      const goal = options.finish ? 'empty' : 'close';
-      const moved = await awaitShovels(
-        context,
-        plan.moves,
-        goal,
-        mustBeIdle ? () => findLeft(origin, plan) : undefined,
-      );
-      // A client may have come back while the shovels were working.
-      if (mustBeIdle) await checkNoClients(context, origin);
-      out.say(`The shovels have moved ${counted(moved, 'message')}.`);
-    }
-    if (!options.finish) {
-      const but = plan.unsupported.length > 0 ? ', except those that need what is unsupported' : '';
-      const again =
-        plan.waiting.length > 0
-          ? ` Run this again as soon as the consumers of ${counted(plan.waiting.length, 'queue')} with a time to live or a length limit have switched.`
-          : '';
-      return `Clients can switch to Keyway now${but}: consumers first, then publishers. The shovels go on moving what reaches the old broker.${again} When all have switched, run this again with --finish.`;
-    }
-    await importWith(api, { ...record, stage: 'drained' });
-    await removeShovels(api);
-    await importWith(api, { origin: origin.base, stage: 'finished' });
-    return `The migration has finished. Stop the old broker${plan.links.length > 0 ? ' now: its links run here too' : ' when you are ready'}.`;
+  help: "It can be interrupted and run again. RabbitMQ's messages move by shovels, which run in the broker until --finish.",
+  async run(context: Context<MigrationOptions>) {
+    if (context.options.vhost !== undefined)
+      throw new UsageError('migrate moves every vhost, so it takes no -p');
+    if (!(await isFromPulsar(context))) return migrateFromRabbitMq(context);
+    const { migrateFromPulsar } = await import('../migration/pulsar/migrate.ts');
+    return migrateFromPulsar(context);
   },
 };
 
-function showPlan({ out }: Context, origin: OriginBroker, plan: MigrationPlan): void {
-  const { creates, unsupported, leftBehind, losses, notes } = plan;
-  const [queues, waiting] = [plan.moves, plan.waiting].map((moves) =>
-    moves.map(({ vhost, queue, type, messages }) => ({ vhost, queue, type, messages })),
+async function isFromPulsar({ api, options }: Context<MigrationOptions>): Promise<boolean> {
+  const { from, amqp, pulsar, namespace, serviceUrl, fromTokenFile } = options;
+  const namesPulsar = (pulsar ?? namespace ?? serviceUrl ?? fromTokenFile) !== undefined;
+  if (namesPulsar && amqp !== undefined)
+    throw new UsageError('--amqp is for RabbitMQ, and cannot go with the options for Pulsar');
+  if (namesPulsar || amqp !== undefined) return namesPulsar;
+  return new OriginBroker(from, undefined, api.endpoint.timeoutSeconds).get('/overview').then(
+    () => false,
+    (error: Error) => isNotFound(error.cause),
   );
-  const links = plan.links.map(({ vhost, component, name }) => ({ vhost, component, name }));
-  const report = { creates, queues, waiting, links, unsupported, leftBehind, losses, notes };
-  if (out.style.isJson) return out.json({ from: origin.base, ...report });
-  const counts = queues.flatMap(({ messages }) => messages ?? []);
-  const messages = counts.reduce((sum, count) => sum + count, 0);
-  out.line(`From ${plan.product} at ${origin.base}:`);
-  out.line(`  create: ${createdText(creates) || 'nothing new'}`);
-  out.line(`  move: about ${counted(messages, 'message')} in ${counted(counts.length, 'queue')}`);
-  for (const move of plan.moves)
-    if (move.messages === undefined)
-      out.line(`  move: ${describe(move)}, whose messages the origin does not count`);
-  for (const move of plan.waiting)
-    out.line(
-      `  move once it has a consumer here, or at --finish: ${describe(move)}, which has a time to live or a length limit`,
-    );
-  if (links.length > 0) out.line(`  import at --finish: ${counted(links.length, 'link parameter')}`);
-  for (const loss of losses) out.line(`  on Keyway: ${describeLoss(loss)}`);
-  for (const note of notes) out.line(`  note: ${note}`);
-  for (const each of leftBehind) out.line(`  left behind: ${each}`);
-  for (const each of unsupported) out.line(`  unsupported, and left behind: ${each}`);
 }

@@ -1,7 +1,7 @@
-import { parseAmqpUri } from '../../../support/amqp-uri.ts';
-import { describeError, UsageError } from '../../../support/errors.ts';
-import { ApiClient, ApiError, ConnectionError, type Item } from '../client/api.ts';
-import { endpointOf } from '../client/endpoint.ts';
+import { parseAmqpUri } from '../../../../support/amqp-uri.ts';
+import { describeError, UsageError } from '../../../../support/errors.ts';
+import { ApiClient, ApiError, ConnectionError, type Item } from '../../client/api.ts';
+import { endpointOf } from '../../client/endpoint.ts';
 
 export interface Overview {
   readonly node: string;
@@ -48,7 +48,7 @@ export class OriginBroker {
       this.#api = new ApiClient(endpointOf(url ?? '', undefined, timeoutSeconds));
     } catch {
       throw new UsageError(
-        "--from must name RabbitMQ's management port, as in http://USER:PASSWORD@HOST:15672, with any / ? or # in the password percent-encoded",
+        "--from must name RabbitMQ's management port or Pulsar's HTTP port, as in http://USER:PASSWORD@HOST:15672, with any / ? or # in the password percent-encoded",
       );
     }
     if (amqpUrl !== undefined && parseAmqpUri(amqpUrl).host === '')

@@ -1,7 +1,7 @@
 // A migration's state between runs. It is a global parameter, so that it is saved atomically with each import.
 import { createHash } from 'node:crypto';
-import { MIGRATION_LEDGER as LEDGER } from '../../../support/migration-ledger.ts';
-import { type ApiClient, type Item, route } from '../client/api.ts';
+import { MIGRATION_LEDGER as LEDGER } from '../../../../support/migration-ledger.ts';
+import { type ApiClient, type Item, route } from '../../client/api.ts';
 
 export { LEDGER };
 

@@ -1,10 +1,10 @@
 // Works out what a migration would do, with no change to either broker.
 import { isDeepStrictEqual } from 'node:util';
-import type { ImportJson, LossJson, OverviewJson, QueueJson, UserJson } from '../../../http/answers.ts';
-import { counted } from '../../../support/counted.ts';
-import type { ApiClient, Item } from '../client/api.ts';
-import { importFaultsOf } from '../client/import.ts';
-import { countedMessages } from '../client/losses.ts';
+import type { ImportJson, LossJson, OverviewJson, QueueJson, UserJson } from '../../../../http/answers.ts';
+import { counted } from '../../../../support/counted.ts';
+import type { ApiClient, Item } from '../../client/api.ts';
+import { importFaultsOf } from '../../client/import.ts';
+import { countedMessages } from '../../client/losses.ts';
 import { listKeywayState } from './keyway-state.ts';
 import { fingerprintOf, LEDGER, type MigrationLedger } from './ledger.ts';
 import type { OriginBroker, Overview } from './origin.ts';

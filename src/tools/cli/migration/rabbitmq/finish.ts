@@ -1,6 +1,6 @@
 // The checks of the origin before a migration finishes. `--force` skips them all.
-import { counted } from '../../../support/counted.ts';
-import type { Context } from '../client/command.ts';
+import { counted } from '../../../../support/counted.ts';
+import type { Context } from '../../client/command.ts';
 import type { OriginDepth, OriginBroker } from './origin.ts';
 import type { MigrationPlan } from './plan.ts';
 import { countRunningShovels, describe } from './shovels.ts';

@@ -1,11 +1,11 @@
 // The shovels of a migration. They hold its progress, so the command can be interrupted and run again at any point.
 import { createHash, randomBytes } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
-import type { ShovelJson } from '../../../http/answers.ts';
-import { ApiClient, route } from '../client/api.ts';
-import type { Context } from '../client/command.ts';
-import { loginOf } from '../client/endpoint.ts';
-import { withProgress } from '../client/progress.ts';
+import type { ShovelJson } from '../../../../http/answers.ts';
+import { ApiClient, route } from '../../client/api.ts';
+import type { Context } from '../../client/command.ts';
+import { loginOf } from '../../client/endpoint.ts';
+import { withProgress } from '../../client/progress.ts';
 
 /** The user that owns the shovels. It can write everywhere and pass on any `user_id`. */
 const MOVER = 'keyway-migration';

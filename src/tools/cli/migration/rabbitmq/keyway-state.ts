@@ -1,7 +1,7 @@
 // Lists the state of a Keyway origin that neither definitions nor shovels carry over.
-import type { HeldRowJson, LagJson } from '../../../http/answers.ts';
-import { counted } from '../../../support/counted.ts';
-import { route } from '../client/api.ts';
+import type { HeldRowJson, LagJson } from '../../../../http/answers.ts';
+import { counted } from '../../../../support/counted.ts';
+import { route } from '../../client/api.ts';
 import type { OriginBroker } from './origin.ts';
 import { type Move, PREFIX } from './shovels.ts';
 
