@@ -1,3 +1,5 @@
+import { UsageError } from '../../../support/errors.ts';
+import { type ApiEndpoint, endpointOf } from '../client/endpoint.ts';
 import { confirm } from '../client/input.ts';
 
 export interface MigrationOptions {
@@ -16,4 +18,14 @@ export interface MigrationOptions {
 export async function checkConfirmed({ yes, finish }: MigrationOptions): Promise<void> {
   if (!yes && !(await confirm(finish ? 'Finish the migration?' : 'Migrate?')))
     throw new Error('nothing was changed; answer yes, or pass --yes');
+}
+
+export function originEndpointOf(from: string | undefined, token: string | undefined, timeoutSeconds: number): ApiEndpoint {
+  try {
+    return endpointOf(from ?? '', token, timeoutSeconds);
+  } catch {
+    throw new UsageError(
+      "--from must name RabbitMQ's management port or Pulsar's HTTP port, as in http://USER:PASSWORD@HOST:15672, with any / ? or # in the password percent-encoded",
+    );
+  }
 }

@@ -53,6 +53,7 @@ export async function readTopicState(admin: PulsarAdmin, topic: string): Promise
   const own = Object.entries(stats.subscriptions).filter(([name]) => name !== COMPACTION);
   const subscriptions = own
     .filter(([, { isDurable }]) => isDurable)
+    .sort(([a], [b]) => (a < b ? -1 : 1))
     .map(([name, { subscriptionProperties = {}, consumers }]) => {
       const cursor = cursors.get(name);
       if (cursor === undefined) throw new Error(`${admin.base} gives no position for the subscription '${name}'`);
@@ -78,11 +79,14 @@ export async function readTopicState(admin: PulsarAdmin, topic: string): Promise
 export class AckedEntries {
   /** Every entry up to this id is acked. */
   readonly upTo: EntryId;
+  /** Differs whenever the acks do. */
+  readonly text: string;
   /** Pairs of an id that is left out and an id that is included, in order. */
   readonly #bounds: EntryId[];
 
   /** `ranges` is as in `[(3:5..3:7],(3:9..4:0]]`. */
   constructor(markDelete: string, ranges: string) {
+    this.text = markDelete + ranges;
     [this.upTo] = idsIn(markDelete);
     this.#bounds = idsIn(ranges);
   }

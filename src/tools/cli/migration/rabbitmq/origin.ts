@@ -1,7 +1,7 @@
 import { parseAmqpUri } from '../../../../support/amqp-uri.ts';
 import { describeError, UsageError } from '../../../../support/errors.ts';
 import { ApiClient, ApiError, ConnectionError, type Item } from '../../client/api.ts';
-import { endpointOf } from '../../client/endpoint.ts';
+import { originEndpointOf } from '../options.ts';
 
 export interface Overview {
   readonly node: string;
@@ -44,13 +44,7 @@ export class OriginBroker {
   readonly #amqpUrl: string | undefined;
 
   constructor(url: string | undefined, amqpUrl: string | undefined, timeoutSeconds: number) {
-    try {
-      this.#api = new ApiClient(endpointOf(url ?? '', undefined, timeoutSeconds));
-    } catch {
-      throw new UsageError(
-        "--from must name RabbitMQ's management port or Pulsar's HTTP port, as in http://USER:PASSWORD@HOST:15672, with any / ? or # in the password percent-encoded",
-      );
-    }
+    this.#api = new ApiClient(originEndpointOf(url, undefined, timeoutSeconds));
     if (amqpUrl !== undefined && parseAmqpUri(amqpUrl).host === '')
       throw new UsageError('--amqp must name a host');
     this.base = this.#api.endpoint.base;
