@@ -13,6 +13,7 @@ import { test } from 'node:test';
 import { compileJava } from '../interop/java/classpath.ts';
 import { runApplication } from '../interop/toolchain.ts';
 import { openBroker } from '../support/broker.ts';
+import { MAIN } from '../support/serve.ts';
 
 const FOLDER = resolve('test/differential/pulsar');
 const HARNESS = ['Play', 'Scenario'];
@@ -45,8 +46,9 @@ async function record(group, transcripts) {
 
 test("Pulsar's Java clients see the same on both brokers", async (t) => {
   const flags = await compileJava(FOLDER, 'differential');
+  const migration = { KEYWAY_COMMAND: `${process.execPath}\n${MAIN}`, KEYWAY_URL: (await openBroker(t)).httpUrl };
   const play = async (HTTP_URL, PULSAR_URL) =>
-    parse(await runApplication('java', [...flags, 'Play', ...chosen], { HTTP_URL, PULSAR_URL }));
+    parse(await runApplication('java', [...flags, 'Play', ...chosen], { HTTP_URL, PULSAR_URL, ...migration }));
 
   const theirs = PEER_PULSAR_URL
     ? await play(PEER_PULSAR_URL)

@@ -10,7 +10,7 @@ import { fileURLToPath } from 'node:url';
 import { DESCRIPTORS_PER_THREAD } from '../../src/protocols/shared/threads/io-threads.ts';
 import { until } from './amqp.ts';
 
-const MAIN = fileURLToPath(new URL('../../src/cli/main.js', import.meta.url));
+export const MAIN = fileURLToPath(new URL('../../src/cli/main.js', import.meta.url));
 const FREE_PORTS = { KEYWAY_AMQP_PORT: '0', KEYWAY_PULSAR_PORT: '0', KEYWAY_HTTP_PORT: '0' };
 const { KEYWAY_THREADS = '1' } = process.env;
 /** Added to a test's `openFiles`, so that there is room for as many connections with I/O threads as without. */

@@ -11,7 +11,7 @@ import { ACTIONS, type Grants, NO_PERMISSION, permissionAfter } from './grants.t
 import { POLICY_TABLE, valueOf } from './policy-table.ts';
 
 /** The names in Pulsar's older policy, which applies where the newer policy is unset. */
-const OLDER_STRATEGIES: Record<string, Compatibility | undefined> = {
+export const OLDER_STRATEGIES: Record<string, Compatibility | undefined> = {
   '': undefined,
   // Clients send this by default.
   Full: undefined,
@@ -124,6 +124,11 @@ function readGrants(auth: z.infer<typeof OTHERS.auth_policies>, vhost: string): 
   return grants;
 }
 
+/** Whether Keyway has the policy in a field of the document, or does what the value asks anyway. */
+export function isFollowed(name: string, value: unknown): boolean {
+  return !unknownFieldsIn(name, value).includes(name);
+}
+
 /** A rate is given for each cluster, and a quota for each type. */
 function unknownFieldsIn(name: string, value: unknown): string[] {
   if (Object.hasOwn(OTHERS, name) || isInert(name, value)) return [];
@@ -138,6 +143,6 @@ function isInert(name: string, value: unknown): boolean {
   return WITHOUT_EFFECT.has(name) || isEmpty(value) || INERT_VALUES.get(name)?.includes(value) === true;
 }
 
-function isEmpty(value: unknown): boolean {
+export function isEmpty(value: unknown): boolean {
   return (value ?? '') === '' || (typeof value === 'object' && Object.values(value!).every(isEmpty));
 }

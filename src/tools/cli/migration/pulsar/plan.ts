@@ -3,8 +3,9 @@ import { Semaphore } from '../../../../support/async/semaphore.ts';
 import { counted } from '../../../../support/counted.ts';
 import { UsageError } from '../../../../support/errors.ts';
 import { pathOf, type PulsarAdmin } from './admin.ts';
+import { type BrokerDefaults, readBrokerDefaults } from './broker-defaults.ts';
 import { type Brokers, readStage, type Stage } from './ledger.ts';
-import { type Policies, readBrokerDefaults, readNamespacePolicies, readTopicPolicies } from './policies.ts';
+import { type Policies, readNamespacePolicies, readTopicPolicies } from './policies.ts';
 import { HOLD } from './topic-copy.ts';
 import { readTopicState, type TopicState } from './topic-state.ts';
 
@@ -64,11 +65,12 @@ async function listNamespaces(origin: PulsarAdmin, wanted: string | undefined): 
 }
 
 async function planNamespace(
-  { origin, keyway }: Brokers,
+  brokers: Brokers,
   name: string,
   stage: Stage,
-  defaults: Record<string, string>,
+  defaults: BrokerDefaults,
 ): Promise<NamespacePlan> {
+  const { origin, keyway } = brokers;
   const partitioned = new Map<string, number>();
   for (const domain of ['persistent', 'non-persistent']) {
     await mapTopics(await origin.get<string[]>(`/${domain}/${name}/partitioned`), async (topic) => {
@@ -81,7 +83,7 @@ async function planNamespace(
     ...[...topics.keys()].filter((topic) => !partitioned.has(topic.replace(/-partition-\d+$/, ''))),
   ];
   const found = [
-    await readNamespacePolicies(origin, name, defaults),
+    await readNamespacePolicies(brokers, name, defaults, new Set([...partitioned.keys(), ...topics.keys()])),
     ...(await mapTopics(wholeTopics, (topic) => readTopicPolicies(origin, topic))),
   ];
   const policies = {

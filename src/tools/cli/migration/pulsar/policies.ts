@@ -1,8 +1,12 @@
 // Reads the origin's policies as the requests that set them on Keyway, whose admin routes are the same.
-import type { Item } from '../../client/api.ts';
+import { isEmpty, isFollowed, OLDER_STRATEGIES } from '../../../../protocols/pulsar/admin/policies.ts';
+import { type Level, routesAt } from '../../../../protocols/pulsar/admin/policy-table.ts';
+import { ApiError, type Item } from '../../client/api.ts';
 import { pathOf, type PulsarAdmin } from './admin.ts';
+import type { BrokerDefaults } from './broker-defaults.ts';
+import type { Brokers } from './ledger.ts';
 
-export interface PolicyChange {
+interface PolicyChange {
   readonly description: string;
   readonly method: string;
   readonly path: string;
@@ -10,86 +14,98 @@ export interface PolicyChange {
 }
 
 export interface Policies {
-  readonly changes: readonly PolicyChange[];
-  readonly leftBehind: readonly string[];
+  readonly changes: PolicyChange[];
+  readonly leftBehind: string[];
 }
 
-/** broker.conf's settings, as text. */
-export type BrokerDefaults = Readonly<Record<string, string | undefined>>;
+type Roles = Record<string, string[]>;
 
-interface Policy {
-  /** The policy's field in a namespace's whole document. */
-  readonly field: string;
-  /** The route under a topic, if a topic can have the policy. */
-  readonly onTopic?: string;
-  /** The value that Pulsar gives for a policy that is not set, if it gives any. */
-  readonly unset?: unknown;
-  /** The policy that broker.conf gives every namespace, unless that is the stock value. */
-  readonly inherited?: (conf: Conf) => unknown;
+interface NamespaceDocument extends Item {
+  readonly replication_clusters: string[];
+  readonly schema_auto_update_compatibility_strategy?: string;
+  readonly auth_policies?: {
+    readonly namespace_auth: Roles;
+    readonly destination_auth: Record<string, Roles>;
+    readonly subscription_auth_roles: object;
+  };
 }
 
-/** Reads a setting as JSON's number or boolean, or else as text. */
-type Conf = (setting: string) => unknown;
+/** The routes of the policies that a topic can have only on Pulsar. No document lists a topic's policies. */
+const ONLY_ON_PULSAR = [
+  'maxMessageSize',
+  'delayedDelivery',
+  'inactiveTopicPolicies',
+  'subscriptionTypesEnabled',
+  'replication',
+  'entryFilters',
+  'subscribeRate',
+];
 
-const changed = (setting: string, stock: unknown) => (conf: Conf): unknown =>
-  conf(setting) === stock ? undefined : conf(setting);
+/** `topics` are those that Keyway will have. */
+export async function readNamespacePolicies(
+  { origin, api }: Brokers,
+  namespace: string,
+  defaults: BrokerDefaults,
+  topics: ReadonlySet<string>,
+): Promise<Policies> {
+  const path = `/namespaces/${namespace}`;
+  const document = await origin.get<NamespaceDocument>(path);
+  const compatibility = OLDER_STRATEGIES[document.schema_auto_update_compatibility_strategy ?? ''] ?? defaults.compatibility;
+  const { changes, leftBehind } = await readPolicies(origin, 'namespace', namespace, path, { ...defaults, compatibility });
+  const { namespace_auth = {}, destination_auth = {}, subscription_auth_roles } = document.auth_policies ?? {};
+  const missing = Object.keys(document).filter((field) => !isFollowed(field, document[field]));
+  if (document.replication_clusters.length > 1) missing.push('replication_clusters');
+  if (!isEmpty(subscription_auth_roles)) missing.push('subscription_auth_roles');
+  leftBehind.push(...missing.map((field) => `${field} of ${namespace}`));
 
-/** `settings` has the setting behind each field. None above 0 is no policy. */
-const limits = (settings: Record<string, string>, rest: Item = {}) => (conf: Conf): unknown => {
-  const fields = Object.entries(settings).map(([field, setting]) => [field, Number(conf(setting) ?? 0)] as const);
-  return fields.some(([, value]) => value !== 0) ? { ...Object.fromEntries(fields), ...rest } : undefined;
-};
+  const onTopics = Object.entries(destination_auth).filter(([topic]) => topics.has(topic));
+  for (const [subject, roles] of [[namespace, namespace_auth] as const, ...onTopics]) {
+    for (const [role, actions] of Object.entries(roles)) {
+      const description = `the grant of ${actions.join(' and ')} on ${subject} to '${role}'`;
+      const route = `${subject === namespace ? path : pathOf(subject)}/permissions/${encodeURIComponent(role)}`;
+      // A grant replaces rights, and the migration needs all of its user's.
+      if (role === api.endpoint.user) leftBehind.push(`${description}, who runs this command`);
+      else changes.push({ description, method: 'POST', path: route, body: actions });
+    }
+  }
+  return { changes, leftBehind };
+}
 
-const dispatchRate = (scope: string): Policy['inherited'] =>
-  limits(
-    { dispatchThrottlingRateInMsg: `dispatchThrottlingRatePer${scope}InMsg`, dispatchThrottlingRateInByte: `dispatchThrottlingRatePer${scope}InByte` },
-    { ratePeriodInSecond: 1 },
-  );
+export async function readTopicPolicies(origin: PulsarAdmin, topic: string): Promise<Policies> {
+  const policies = await readPolicies(origin, 'topic', topic, pathOf(topic), {});
+  for (const route of ONLY_ON_PULSAR)
+    if (!isEmpty(await readValue(origin, `${pathOf(topic)}/${route}`))) policies.leftBehind.push(`${route} of ${topic}`);
+  return policies;
+}
 
-/** By the route under a namespace. */
-const POLICIES: Record<string, Policy> = {
-  retention: {
-    field: 'retention_policies',
-    onTopic: 'retention',
-    inherited: limits({ retentionTimeInMinutes: 'defaultRetentionTimeInMinutes', retentionSizeInMB: 'defaultRetentionSizeInMB' }),
-  },
-  messageTTL: { field: 'message_ttl_in_seconds', onTopic: 'messageTTL', inherited: changed('ttlDurationDefaultInSeconds', 0) },
-  backlogQuotaMap: { field: 'backlog_quota_map', onTopic: 'backlogQuotaMap', inherited: defaultQuotas },
-  deduplication: { field: 'deduplicationEnabled', onTopic: 'deduplicationEnabled', inherited: changed('brokerDeduplicationEnabled', false) },
-  compactionThreshold: { field: 'compaction_threshold', onTopic: 'compactionThreshold', inherited: changed('brokerServiceCompactionThresholdInBytes', 0) },
-  schemaCompatibilityStrategy: { field: 'schema_compatibility_strategy', onTopic: 'schemaCompatibilityStrategy', unset: 'UNDEFINED', inherited: changed('schemaCompatibilityStrategy', 'FULL') },
-  schemaValidationEnforced: { field: 'schema_validation_enforced', onTopic: 'schemaValidationEnforced', unset: false, inherited: changed('isSchemaValidationEnforced', false) },
-  isAllowAutoUpdateSchema: { field: 'is_allow_auto_update_schema', unset: true, inherited: changed('isAllowAutoUpdateSchemaEnabled', true) },
-  publishRate: {
-    field: 'publishMaxMessageRate',
-    onTopic: 'publishRate',
-    inherited: limits({ publishThrottlingRateInMsg: 'maxPublishRatePerTopicInMessages', publishThrottlingRateInByte: 'maxPublishRatePerTopicInBytes' }),
-  },
-  dispatchRate: { field: 'topicDispatchRate', onTopic: 'dispatchRate', inherited: dispatchRate('Topic') },
-  subscriptionDispatchRate: { field: 'subscriptionDispatchRate', onTopic: 'subscriptionDispatchRate', inherited: dispatchRate('Subscription') },
-  maxUnackedMessagesPerConsumer: { field: 'max_unacked_messages_per_consumer', onTopic: 'maxUnackedMessagesOnConsumer', inherited: changed('maxUnackedMessagesPerConsumer', 50_000) },
-  maxUnackedMessagesPerSubscription: { field: 'max_unacked_messages_per_subscription', onTopic: 'maxUnackedMessagesOnSubscription', inherited: changed('maxUnackedMessagesPerSubscription', 200_000) },
-  subscriptionExpirationTime: { field: 'subscription_expiration_time_minutes', onTopic: 'subscriptionExpirationTime', inherited: changed('subscriptionExpirationTimeMinutes', 0) },
-  autoTopicCreation: { field: 'autoTopicCreationOverride', inherited: defaultAutoCreation },
-  autoSubscriptionCreation: {
-    field: 'autoSubscriptionCreationOverride',
-    onTopic: 'autoSubscriptionCreation',
-    inherited: (conf) => (conf('allowAutoSubscriptionCreation') === false ? { allowAutoSubscriptionCreation: false } : undefined),
-  },
-  permissions: { field: 'auth_policies', onTopic: 'permissions' },
-};
+async function readPolicies(
+  origin: PulsarAdmin,
+  level: Level,
+  subject: string,
+  base: string,
+  defaults: BrokerDefaults,
+): Promise<Policies> {
+  const found: Policies = { changes: [], leftBehind: [] };
+  for (const { method, path: name, policies } of routesAt(level)) {
+    const answer = await readValue(origin, `${base}/${name}${policies[0].quotaType ? 'Map' : ''}`);
+    for (const { key, quotaType, unset, isInQuery, body: shape } of policies) {
+      const own = quotaType ? (answer as Item | undefined)?.[quotaType] : answer;
+      const value = own === undefined || own === unset ? defaults[key] : own;
+      if (value === undefined) continue;
+      const description = `${name} of ${subject}: ${JSON.stringify(value)}`;
+      const fault = shape.safeParse(value).error?.issues[0].message;
+      const query = quotaType ? `?backlogQuotaType=${quotaType}` : isInQuery && level === 'topic' ? `?${name}=${Number(value)}` : '';
+      if (fault !== undefined) found.leftBehind.push(`${description}: ${fault}`);
+      else found.changes.push({ description, method, path: `${base}/${name}${query}`, body: value });
+    }
+  }
+  return found;
+}
 
-/** The routes of a topic's policies that Keyway does not have. */
-const MISSING_ON_TOPIC = (
-  'maxProducers maxConsumers maxConsumersPerSubscription maxSubscriptionsPerTopic maxMessageSize delayedDelivery ' +
-  'inactiveTopicPolicies subscriptionTypesEnabled replication entryFilters subscribeRate'
-).split(' ');
-
-/** A namespace's fields that are about Pulsar's own machinery, or that repeat another field. */
-const IRRELEVANT = new Set(['bundles', 'persistence', 'properties', 'latency_stats_sample_rate', 'clusterDispatchRate', 'allowed_clusters']);
-
-export async function readBrokerDefaults(origin: PulsarAdmin): Promise<BrokerDefaults> {
-  // A Keyway has no such settings, and answers 501.
-  const version = await origin.get<string>('/brokers/version');
-  return version.includes('Keyway') ? {} : origin.get('/brokers/configuration/runtime');
+/** A Pulsar answers 404 for a policy that is newer than itself, and 405 while topics' policies are switched off. */
+function readValue(origin: PulsarAdmin, path: string): Promise<unknown> {
+  return origin.get(path).catch((error: unknown) => {
+    if (error instanceof ApiError && [404, 405, 501].includes(error.status)) return undefined;
+    throw error;
+  });
 }

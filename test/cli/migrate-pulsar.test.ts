@@ -1,0 +1,76 @@
+// What can go wrong in a migration from Pulsar, with another Keyway as the origin. The differential run has the rest.
+import assert from 'node:assert/strict';
+import { once } from 'node:events';
+import { connect, createServer } from 'node:net';
+import { test } from 'node:test';
+import { openBroker } from '../support/broker.ts';
+import { batchOf, entryOf, RawPulsar } from '../support/raw-pulsar.ts';
+import { clientOf } from './fixture.ts';
+
+async function scene(t, settings) {
+  const [origin, here] = [await openBroker(t), await openBroker(t, settings)];
+  const [there, client] = [await RawPulsar.open(t, origin.pulsarUrl), await RawPulsar.open(t, here.pulsarUrl)];
+  const migrate = `migrate --yes --pulsar --from ${origin.httpUrl}`;
+  return { origin, here, there, client, cli: clientOf(t, here.httpUrl), migrate };
+}
+
+async function publish(client, topic, entries) {
+  const producer = await client.producer(topic);
+  await Promise.all(entries.map((entry) => producer.send(entry)));
+  await client.request('closeProducer', { producerId: producer.id });
+}
+
+/** A port that passes connections on, and cuts each once `limit` bytes have come back. */
+async function cuttingProxy(t, url, limit) {
+  const server = createServer((near) => {
+    const far = connect(Number(new URL(url).port), '127.0.0.1');
+    near.on('error', () => {}).pipe(far.on('error', () => {}));
+    near.on('close', () => far.destroy());
+    far.on('data', (bytes) => (far.bytesRead > limit ? near.end() : near.write(bytes)));
+  }).listen(0, '127.0.0.1');
+  await once(server, 'listening');
+  t.after(() => server.close());
+  return `pulsar://127.0.0.1:${server.address().port}`;
+}
+
+test('a copy that was cut off goes on with no gap and no repeat, and a seek by time finds old messages', async (t) => {
+  const { origin, there, client, cli, migrate } = await scene(t);
+  const pairs = Array.from({ length: 1000 }, (_, index) => ['key', `${index}`]);
+  const times = Array.from({ length: 150 }, (_, index) => 1_000_000 + index);
+  await publish(there, 'history', times.map((publishTime) => batchOf(pairs, { publishTime })));
+
+  const proxy = await cuttingProxy(t, origin.pulsarUrl, 500_000);
+  assert.match(await cli.fails(1, `${migrate} --service-url ${proxy}`), /history: .*closed the connection/);
+  const rest = Number(/Copied (\d+) messages/.exec(await cli.ok(`${migrate} --finish`))[1]);
+  assert.ok(rest > 0 && rest < 150_000, `the second run copied ${rest}`);
+  assert.match(await cli.ok(migrate), /has finished/);
+
+  const all = await client.consumer('history', { permits: 200_000 });
+  assert.deepEqual((await all.take(150)).map(({ metadata }) => metadata.publishTime.toNumber()), times);
+  assert.equal(await all.backlog(), 150_000);
+  await client.request('seek', { consumerId: all.id, publishTime: times[137] });
+  assert.equal(await (await client.consumer('history', { permits: 0 })).backlog(), 13_000);
+});
+
+test('a topic that cannot be copied whole is named, and the migration does not finish', async (t) => {
+  const { there, client, cli, migrate } = await scene(t, { maxMessageSize: 2000 });
+  await publish(there, 'large', [entryOf('small'), entryOf('x'.repeat(3000)), entryOf('small')]);
+  await publish(there, 'mixed', [entryOf('theirs')]);
+  assert.match(await cli.fails(1, migrate), /large: the entry \d+:1 has 3000 bytes: raise Keyway's max-message-size/);
+
+  await publish(client, 'mixed', [entryOf('ours')]);
+  const said = await cli.fails(1, `${migrate} --finish`);
+  assert.match(said, /mixed: on Keyway it has other messages than the copies/);
+  assert.match(said, /2 topics could not be moved/);
+});
+
+test("a topic that Keyway has with its own messages stops the migration before any change", async (t) => {
+  const { there, client, cli, migrate } = await scene(t);
+  await publish(there, 'orders', [entryOf('theirs')]);
+  await publish(there, 'other', [entryOf('theirs')]);
+  await publish(client, 'orders', [entryOf('ours')]);
+  const { stdout } = await cli.exits(1, migrate);
+  assert.match(stdout, /in the way: Keyway's own persistent:\/\/public\/default\/orders/);
+  const { topics } = await client.request('topics', { namespace: 'public/default' });
+  assert.deepEqual(topics, ['persistent://public/default/orders']);
+});
