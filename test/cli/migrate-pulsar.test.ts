@@ -9,7 +9,10 @@ import { clientOf } from './fixture.ts';
 
 async function scene(t, settings) {
   const [origin, here] = [await openBroker(t), await openBroker(t, settings)];
-  const [there, client] = [await RawPulsar.open(t, origin.pulsarUrl), await RawPulsar.open(t, here.pulsarUrl)];
+  const [there, client] = [
+    await RawPulsar.open(t, origin.pulsarUrl),
+    await RawPulsar.open(t, here.pulsarUrl),
+  ];
   const migrate = `migrate --yes --pulsar --from ${origin.httpUrl}`;
   return { origin, here, there, client, cli: clientOf(t, here.httpUrl), migrate };
 }
@@ -37,7 +40,11 @@ test('a copy that was cut off goes on with no gap and no repeat, and a seek by t
   const { origin, there, client, cli, migrate } = await scene(t);
   const pairs = Array.from({ length: 1000 }, (_, index) => ['key', `${index}`]);
   const times = Array.from({ length: 150 }, (_, index) => 1_000_000 + index);
-  await publish(there, 'history', times.map((publishTime) => batchOf(pairs, { publishTime })));
+  await publish(
+    there,
+    'history',
+    times.map((publishTime) => batchOf(pairs, { publishTime })),
+  );
 
   const proxy = await cuttingProxy(t, origin.pulsarUrl, 500_000);
   assert.match(await cli.fails(1, `${migrate} --service-url ${proxy}`), /history: .*closed the connection/);
@@ -46,7 +53,10 @@ test('a copy that was cut off goes on with no gap and no repeat, and a seek by t
   assert.match(await cli.ok(migrate), /has finished/);
 
   const all = await client.consumer('history', { permits: 200_000 });
-  assert.deepEqual((await all.take(150)).map(({ metadata }) => metadata.publishTime.toNumber()), times);
+  assert.deepEqual(
+    (await all.take(150)).map(({ metadata }) => metadata.publishTime.toNumber()),
+    times,
+  );
   assert.equal(await all.backlog(), 150_000);
   await client.request('seek', { consumerId: all.id, publishTime: times[137] });
   assert.equal(await (await client.consumer('history', { permits: 0 })).backlog(), 13_000);
@@ -56,7 +66,10 @@ test('a topic that cannot be copied whole is named, and the migration does not f
   const { there, client, cli, migrate } = await scene(t, { maxMessageSize: 2000 });
   await publish(there, 'large', [entryOf('small'), entryOf('x'.repeat(3000)), entryOf('small')]);
   await publish(there, 'mixed', [entryOf('theirs')]);
-  assert.match(await cli.fails(1, migrate), /large: the entry \d+:1 has 3000 bytes: raise Keyway's max-message-size/);
+  assert.match(
+    await cli.fails(1, migrate),
+    /large: the entry \d+:1 has 3000 bytes: raise Keyway's max-message-size/,
+  );
 
   await publish(client, 'mixed', [entryOf('ours')]);
   const said = await cli.fails(1, `${migrate} --finish`);
@@ -64,7 +77,7 @@ test('a topic that cannot be copied whole is named, and the migration does not f
   assert.match(said, /2 topics could not be moved/);
 });
 
-test("a topic that Keyway has with its own messages stops the migration before any change", async (t) => {
+test('a topic that Keyway has with its own messages stops the migration before any change', async (t) => {
   const { there, client, cli, migrate } = await scene(t);
   await publish(there, 'orders', [entryOf('theirs')]);
   await publish(there, 'other', [entryOf('theirs')]);

@@ -46,9 +46,14 @@ async function record(group, transcripts) {
 
 test("Pulsar's Java clients see the same on both brokers", async (t) => {
   const flags = await compileJava(FOLDER, 'differential');
-  const migration = { KEYWAY_COMMAND: `${process.execPath}\n${MAIN}`, KEYWAY_URL: (await openBroker(t)).httpUrl };
+  const migration = {
+    KEYWAY_COMMAND: `${process.execPath}\n${MAIN}`,
+    KEYWAY_URL: (await openBroker(t)).httpUrl,
+  };
   const play = async (HTTP_URL, PULSAR_URL) =>
-    parse(await runApplication('java', [...flags, 'Play', ...chosen], { HTTP_URL, PULSAR_URL, ...migration }));
+    parse(
+      await runApplication('java', [...flags, 'Play', ...chosen], { HTTP_URL, PULSAR_URL, ...migration }),
+    );
 
   const theirs = PEER_PULSAR_URL
     ? await play(PEER_PULSAR_URL)

@@ -28,7 +28,8 @@ async function open(t, options) {
   return {
     ...{ clock, site, call, client, producer, queue },
     send: async (bodies, metadata) => {
-      for (const body of bodies) assert.equal((await producer.send(entryOf(String(body), metadata))).command, 'sendReceipt');
+      for (const body of bodies)
+        assert.equal((await producer.send(entryOf(String(body), metadata))).command, 'sendReceipt');
     },
     backlog: (name = 'sub') => queue().stream.find(name).unacked.size(queue().log.end),
     /** How many entries have reached the consumer, once all that is due has been sent. */
@@ -62,7 +63,9 @@ test('every policy is set, inherited, restarted with, exported and removed', asy
     const [path, method = 'POST'] = route.split(' ').reverse();
     const url = `${base}/${path}?${quotaType ? `backlogQuotaType=${quotaType}` : ''}`;
     const get = async (query = '') =>
-      quotaType ? (await call('GET', `${base}/${path}Map${query}`))[quotaType] : call('GET', `${base}/${path}${query}`);
+      quotaType
+        ? (await call('GET', `${base}/${path}Map${query}`))[quotaType]
+        : call('GET', `${base}/${path}${query}`);
     return { path, method, url, get };
   };
   for (const row of POLICY_TABLE) {
@@ -82,9 +85,13 @@ test('every policy is set, inherited, restarted with, exported and removed', asy
   await site.crash();
   await call('PUT', 'namespaces/a/copy', document);
   const other = await Site.open(t);
-  await other.admin('POST', '/api/definitions', { user: 'guest', body: (await site.admin('GET', '/api/definitions', { user: 'guest' })).body });
+  await other.admin('POST', '/api/definitions', {
+    user: 'guest',
+    body: (await site.admin('GET', '/api/definitions', { user: 'guest' })).body,
+  });
   for (const each of [site, other])
-    for (const path of [NS, 'namespaces/a/copy']) assert.deepEqual((await each.admin('GET', path)).body, document);
+    for (const path of [NS, 'namespaces/a/copy'])
+      assert.deepEqual((await each.admin('GET', path)).body, document);
 });
 
 test('a TTL expires each backlog, counts the loss, frees keys and leaves readers their messages', async (t) => {
@@ -126,7 +133,10 @@ test("a topic's 0 lifts the namespace's TTL, and a stream that AMQP declared doe
   const stricter = { vhost: '/', name: '', settings: { messageTtlSeconds: 5 } };
   await call('DELETE', `${NS}/messageTTL`);
   await call('DELETE', `${T}/messageTTL`);
-  const preview = await site.admin('POST', '/api/definitions?dry-run=true', { user: 'guest', body: { keyway_topics: [stricter] } });
+  const preview = await site.admin('POST', '/api/definitions?dry-run=true', {
+    user: 'guest',
+    body: { keyway_topics: [stricter] },
+  });
   assert.match(JSON.stringify(preview.body), /"queue":"t","cause":"message-ttl"/);
   assert.doesNotMatch(JSON.stringify(preview.body), /"queue":"s"/);
 });
@@ -155,7 +165,10 @@ for (const [type, limit, fill] of [
   });
 
   test(`a quota of ${type} refuses the publishers of each protocol until the backlog falls`, async (t) => {
-    const { site, client, producer, consumer, entries, queue, call } = await fillUnder(t, 'producer_exception');
+    const { site, client, producer, consumer, entries, queue, call } = await fillUnder(
+      t,
+      'producer_exception',
+    );
     const [channel, stream] = [await site.channel(), await RawStream.open(t, site.server.streamUrl)];
     await stream.declare(0, 't');
     assert.equal((await producer.send(entryOf('refused'))).command, 'closeProducer');
@@ -180,14 +193,18 @@ test('a quota evicts the oldest of the slowest backlog, and counts them', async 
   await send(range(20, () => KILOBYTE));
   await fast.ack((await fast.take(20)).slice(0, 18));
   await clock.pass(300);
-  assert.deepEqual([backlog('slow'), backlog(), queue().counts.dropped.maxlen, queue().messageCount], [9, 2, 11, 20]);
+  assert.deepEqual(
+    [backlog('slow'), backlog(), queue().counts.dropped.maxlen, queue().messageCount],
+    [9, 2, 11, 20],
+  );
 });
 
 test('a publish rate slows a producer down, and loses nothing', async (t) => {
   const { clock, call, client, producer, queue } = await open(t);
   await call('POST', `${T}/publishRate`, { publishThrottlingRateInMsg: 2 });
   client.send('send', { producerId: producer.id, sequenceId: 0 }, batchOf(range(5, () => ['', 'm'])));
-  for (const sequenceId of range(6)) client.send('send', { producerId: producer.id, sequenceId }, entryOf('m'));
+  for (const sequenceId of range(6))
+    client.send('send', { producerId: producer.id, sequenceId }, entryOf('m'));
   await until(() => queue().log.end === 5);
   await clock.pass(1999);
   assert.equal(queue().log.end, 5);
@@ -227,7 +244,10 @@ test('limits on unacked messages hold for attached consumers of either protocol'
   const second = await client.consumer('t', { type: 'Shared' });
   await clock.settle();
   await channel.checkQueue('t');
-  assert.deepEqual([await arrived(consumer), await arrived(second), await arrived(exclusive), amqp.messages.length], [3, 2, 10, 3]);
+  assert.deepEqual(
+    [await arrived(consumer), await arrived(second), await arrived(exclusive), amqp.messages.length],
+    [3, 2, 10, 3],
+  );
   await second.ack(await second.take(2));
   assert.equal(await arrived(second), 2);
   await call('POST', `${T}/maxUnackedMessagesOnConsumer`, 0);
@@ -264,7 +284,10 @@ test('grants are permissions, and a revoked grant ends its use', async (t) => {
   assert.deepEqual(permission(), { configure: '', write: '^t$|.*', read: '^(a|b)$|^t$' });
   await app.consumer('t');
   await assert.rejects(app.producer('new'), { code: 4 });
-  await call('POST', `${NS}/autoTopicCreation`, { allowAutoTopicCreation: true, topicType: 'non-partitioned' });
+  await call('POST', `${NS}/autoTopicCreation`, {
+    allowAutoTopicCreation: true,
+    topicType: 'non-partitioned',
+  });
   await app.producer('a');
   await call('DELETE', `${T}/permissions/app`);
   await app.take(({ command }) => command === 'closeConsumer');
@@ -273,9 +296,14 @@ test('grants are permissions, and a revoked grant ends its use', async (t) => {
   const refusal = await site.admin('DELETE', 'persistent/public/default/a/permissions/app');
   assert.deepEqual([refusal.status, /\^\(a\|b\)\$/.test(refusal.body.reason)], [412, true]);
   site.addUser('maker', { tags: ['policymaker'] });
-  assert.equal((await site.admin('POST', `${NS}/permissions/maker`, { user: 'maker', body: [] })).status, 403);
+  assert.equal(
+    (await site.admin('POST', `${NS}/permissions/maker`, { user: 'maker', body: [] })).status,
+    403,
+  );
   await call('PUT', 'persistent/public/default/a.b|c');
   await call('POST', 'persistent/public/default/a.b|c/permissions/role', ['consume']);
   assert.equal(site.broker.users.get('role').password.hash, '');
-  assert.deepEqual((await call('GET', NS)).auth_policies.destination_auth, { 'persistent://public/default/a.b|c': { role: ['consume'] } });
+  assert.deepEqual((await call('GET', NS)).auth_policies.destination_auth, {
+    'persistent://public/default/a.b|c': { role: ['consume'] },
+  });
 });

@@ -63,19 +63,41 @@ function noteShorterRetention(
 }
 
 /** Names the streams whose subscriptions may lose messages to a stricter TTL, quota or expiry. */
-function noteBacklogLosses(plan: ImportPlan, { live, name: vhost }: PlannedHost, name: TopicName, changes: TopicSettings): void {
-  if (live === undefined || !(changes.messageTtlSeconds || changes.sizeQuota || changes.ageQuota || changes.subscriptionExpiryMinutes)) return;
+function noteBacklogLosses(
+  plan: ImportPlan,
+  { live, name: vhost }: PlannedHost,
+  name: TopicName,
+  changes: TopicSettings,
+): void {
+  if (
+    live === undefined ||
+    !(changes.messageTtlSeconds || changes.sizeQuota || changes.ageQuota || changes.subscriptionExpiryMinutes)
+  )
+    return;
   const { topics } = live;
   const changed = (each: TopicName | undefined): TopicSettings =>
-    (each?.stream ?? '') === name.stream ? { ...topics.settingsOf(each), ...changes } : topics.settingsOf(each);
+    (each?.stream ?? '') === name.stream
+      ? { ...topics.settingsOf(each), ...changes }
+      : topics.settingsOf(each);
   for (const stream of topics.list()) {
     const inherits = topics.streamOf(stream)!.definition.isTopic === true;
-    const [before, after] = [undefined, changed].map((settingsOf) => lossBoundsOf(topics.appliedTo(stream, inherits, settingsOf)));
+    const [before, after] = [undefined, changed].map((settingsOf) =>
+      lossBoundsOf(topics.appliedTo(stream, inherits, settingsOf)),
+    );
     const note = (cause: 'message-ttl' | 'max-length-bytes' | 'expires', which: string): void =>
-      void plan.retentionLosses.push({ vhost, queue: stream.stream, cause, fate: 'dropped', detail: `${which}: dropped` });
-    if (after.ageMs < before.ageMs) note('message-ttl', `in a subscription's backlog for over ${after.ageMs / 1000} seconds`);
-    if (after.bytes < before.bytes) note('max-length-bytes', `beyond a backlog quota of ${after.bytes} bytes`);
-    if (after.idleMinutes < before.idleMinutes) note('expires', `in a subscription that has no consumer for ${after.idleMinutes} minutes`);
+      void plan.retentionLosses.push({
+        vhost,
+        queue: stream.stream,
+        cause,
+        fate: 'dropped',
+        detail: `${which}: dropped`,
+      });
+    if (after.ageMs < before.ageMs)
+      note('message-ttl', `in a subscription's backlog for over ${after.ageMs / 1000} seconds`);
+    if (after.bytes < before.bytes)
+      note('max-length-bytes', `beyond a backlog quota of ${after.bytes} bytes`);
+    if (after.idleMinutes < before.idleMinutes)
+      note('expires', `in a subscription that has no consumer for ${after.idleMinutes} minutes`);
   }
 }
 

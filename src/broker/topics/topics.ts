@@ -313,7 +313,11 @@ export class Topics {
    * Each setting of the topic itself, or else of its partitioned topic, or else of its namespace. As with retention, a
    * stream that another protocol declared inherits no limit.
    */
-  appliedTo(name: TopicName, inheritsLimits = true, settingsOf = this.settingsOf.bind(this)): Omit<TopicSettings, 'partitions' | 'epoch'> {
+  appliedTo(
+    name: TopicName,
+    inheritsLimits = true,
+    settingsOf = this.settingsOf.bind(this),
+  ): Omit<TopicSettings, 'partitions' | 'epoch'> {
     const inherited = [undefined, name.whole]
       .flatMap((each) => Object.entries(settingsOf(each)))
       .filter(([key]) => inheritsLimits || !LIMIT_SETTINGS.some((limit) => limit === key));

@@ -65,7 +65,10 @@ export class PulsarConnection {
         ? connectTls({ host, port: Number(port || 6651), servername: isIP(host) ? undefined : host })
         : connect({ host, port: Number(port || 6650) });
     // The next read reports an error.
-    this.#chunks = this.#socket.setNoDelay().on('error', () => {})[Symbol.asyncIterator]();
+    this.#chunks = this.#socket
+      .setNoDelay()
+      .on('error', () => {})
+      [Symbol.asyncIterator]();
   }
 
   /** An id for a producer or a consumer. */
@@ -80,7 +83,12 @@ export class PulsarConnection {
       socket.cork();
       setImmediate(() => socket.uncork());
     }
-    socket.write(new ByteWriter().u32(4 + command.length + entry.length).longBytes(command).view());
+    socket.write(
+      new ByteWriter()
+        .u32(4 + command.length + entry.length)
+        .longBytes(command)
+        .view(),
+    );
     if (entry.length > 0) socket.write(entry);
   }
 

@@ -29,7 +29,10 @@ export class EntryProducer {
     this.#connection.send('send', { producerId: this.#id, sequenceId }, entry);
     this.#unconfirmed.push(entry.length);
     this.#unconfirmedBytes += entry.length;
-    while (this.#unconfirmedBytes > MOST_UNCONFIRMED_BYTES || this.#unconfirmed.length > MOST_UNCONFIRMED_ENTRIES)
+    while (
+      this.#unconfirmedBytes > MOST_UNCONFIRMED_BYTES ||
+      this.#unconfirmed.length > MOST_UNCONFIRMED_ENTRIES
+    )
       await this.#takeReceipt();
   }
 

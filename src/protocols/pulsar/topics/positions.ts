@@ -103,7 +103,9 @@ export async function positionAtPublishTime(log: Log, time: number): Promise<Str
     let offset = from;
     await browseKept(log, from, (message, at) => {
       const isEarlier =
-        message instanceof PulsarMessage && !message.isAnnotated && message.metadata.publishTime.lessThan(time);
+        message instanceof PulsarMessage &&
+        !message.isAnnotated &&
+        message.metadata.publishTime.lessThan(time);
       if (isEarlier) offset = at + 1;
       return isEarlier && offset < from + most;
     });
@@ -112,7 +114,9 @@ export async function positionAtPublishTime(log: Log, time: number): Promise<Str
   const arrival = await offsetSince(log, time);
   const scanned = await passEarlier(arrival, LONGEST_SCAN);
   if (scanned < arrival + LONGEST_SCAN) return { offset: scanned };
-  return { offset: await bisect(scanned, log.end, async (offset) => (await passEarlier(offset, 1)) === offset) };
+  return {
+    offset: await bisect(scanned, log.end, async (offset) => (await passEarlier(offset, 1)) === offset),
+  };
 }
 
 /**

@@ -20,7 +20,11 @@ export async function checkConfirmed({ yes, finish }: MigrationOptions): Promise
     throw new Error('nothing was changed; answer yes, or pass --yes');
 }
 
-export function originEndpointOf(from: string | undefined, token: string | undefined, timeoutSeconds: number): ApiEndpoint {
+export function originEndpointOf(
+  from: string | undefined,
+  token: string | undefined,
+  timeoutSeconds: number,
+): ApiEndpoint {
   try {
     return endpointOf(from ?? '', token, timeoutSeconds);
   } catch {

@@ -48,9 +48,15 @@ export class PulsarAdmin {
   }
 
   /** Runs `work` with a connection to the broker that serves the topic. */
-  async connected<Result>(topic: string, work: (connection: PulsarConnection) => Promise<Result>): Promise<Result> {
+  async connected<Result>(
+    topic: string,
+    work: (connection: PulsarConnection) => Promise<Result>,
+  ): Promise<Result> {
     const { authorization, timeoutSeconds } = this.#endpoint;
-    const urls = await this.#fetch<{ brokerUrl?: string; brokerUrlTls?: string }>('GET', `/lookup/v2/topic${pathOf(topic)}`);
+    const urls = await this.#fetch<{ brokerUrl?: string; brokerUrlTls?: string }>(
+      'GET',
+      `/lookup/v2/topic${pathOf(topic)}`,
+    );
     const [plain, secure] = [urls.brokerUrl, urls.brokerUrlTls];
     const prefersTls = this.#serviceUrl?.protocol === 'pulsar+ssl:' || this.base.startsWith('https:');
     const broker = new URL((prefersTls ? secure || plain : plain || secure)!);

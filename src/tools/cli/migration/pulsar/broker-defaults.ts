@@ -7,11 +7,13 @@ import type { PulsarAdmin } from './admin.ts';
 export type BrokerDefaults = Partial<Record<PolicyKey, unknown>>;
 
 export async function readBrokerDefaults(origin: PulsarAdmin): Promise<BrokerDefaults> {
-  const conf = await origin.get<Record<string, string>>('/brokers/configuration/runtime').catch((error: unknown) => {
-    // Another Keyway answers so.
-    if (error instanceof ApiError && error.status === 501) return undefined;
-    throw error;
-  });
+  const conf = await origin
+    .get<Record<string, string>>('/brokers/configuration/runtime')
+    .catch((error: unknown) => {
+      // Another Keyway answers so.
+      if (error instanceof ApiError && error.status === 501) return undefined;
+      throw error;
+    });
   if (conf === undefined) return {};
   const number = (setting: string): number => Number(conf[setting] ?? 0);
   const amount = (setting: string, stock = 0): number | undefined =>
@@ -38,7 +40,10 @@ export async function readBrokerDefaults(origin: PulsarAdmin): Promise<BrokerDef
       retentionSizeInMB: 'defaultRetentionSizeInMB',
     }),
     messageTtlSeconds: amount('ttlDurationDefaultInSeconds'),
-    sizeQuota: quota('limitSize', quotaGigabytes > 0 ? quotaGigabytes * 2 ** 30 : number('backlogQuotaDefaultLimitBytes')),
+    sizeQuota: quota(
+      'limitSize',
+      quotaGigabytes > 0 ? quotaGigabytes * 2 ** 30 : number('backlogQuotaDefaultLimitBytes'),
+    ),
     ageQuota: quota('limitTime', number('backlogQuotaDefaultLimitSecond')),
     deduplication: flag('brokerDeduplicationEnabled', false),
     compactionThreshold: amount('brokerServiceCompactionThresholdInBytes'),
@@ -49,7 +54,11 @@ export async function readBrokerDefaults(origin: PulsarAdmin): Promise<BrokerDef
       conf.allowAutoTopicCreation === 'false'
         ? { allowAutoTopicCreation: false }
         : isPartitioned
-          ? { allowAutoTopicCreation: true, topicType: 'partitioned', defaultNumPartitions: number('defaultNumPartitions') }
+          ? {
+              allowAutoTopicCreation: true,
+              topicType: 'partitioned',
+              defaultNumPartitions: number('defaultNumPartitions'),
+            }
           : undefined,
     autoCreatesSubscriptions:
       conf.allowAutoSubscriptionCreation === 'false' ? { allowAutoSubscriptionCreation: false } : undefined,

@@ -16,7 +16,9 @@ const parameterOf = (namespace: string): string => `keyway-migrated:${namespace}
 
 export async function readStage({ api, origin }: Brokers, namespace: string): Promise<Stage> {
   const name = parameterOf(namespace);
-  const found = await api.find<{ value: { origin: string; stage: Stage } }>(route`/global-parameters/${name}`);
+  const found = await api.find<{ value: { origin: string; stage: Stage } }>(
+    route`/global-parameters/${name}`,
+  );
   if (found === undefined) return 'copying';
   // Another Pulsar's ids would be compared with those of the copies.
   if (found.value.origin !== origin.base)
@@ -27,5 +29,7 @@ export async function readStage({ api, origin }: Brokers, namespace: string): Pr
 }
 
 export async function writeStage({ api, origin }: Brokers, namespace: string, stage: Stage): Promise<void> {
-  await api.put(route`/global-parameters/${parameterOf(namespace)}`, { value: { origin: origin.base, stage } });
+  await api.put(route`/global-parameters/${parameterOf(namespace)}`, {
+    value: { origin: origin.base, stage },
+  });
 }

@@ -23,7 +23,9 @@ export async function migrateFromPulsar(context: Context<MigrationOptions>): Pro
   const copying = plans.filter(({ stage }) => stage === 'copying');
   const mustBeIdle = options.finish && !options.force;
   if (plans.some(({ conflicts }) => conflicts.length > 0))
-    throw new Error('Keyway has some of these topics, with messages of its own: delete them on either broker');
+    throw new Error(
+      'Keyway has some of these topics, with messages of its own: delete them on either broker',
+    );
   if (mustBeIdle) for (const { topics } of copying) checkIdle(out, base, topics);
   await checkConfirmed(options);
 
@@ -53,20 +55,28 @@ async function copyAll(
   plans: readonly NamespacePlan[],
 ): Promise<number> {
   const total = plans.reduce((sum, { topics }) => sum + topics.size, 0);
-  const { messages, failures } = await withProgress(out, { label: 'Copying topics', total }, async (setDone) => {
-    let done = 0;
-    const progress: Progress = { messages: 0, failures: [], topicDone: () => setDone(++done) };
-    for (const plan of plans) await copyNamespace(brokers, plan, options.finish === true, progress);
-    return progress;
-  });
+  const { messages, failures } = await withProgress(
+    out,
+    { label: 'Copying topics', total },
+    async (setDone) => {
+      let done = 0;
+      const progress: Progress = { messages: 0, failures: [], topicDone: () => setDone(++done) };
+      for (const plan of plans) await copyNamespace(brokers, plan, options.finish === true, progress);
+      return progress;
+    },
+  );
   for (const failure of failures) out.warn(failure);
   if (failures.length === 0) return messages;
-  throw new Error(`${counted(failures.length, 'topic')} could not be moved. A new run goes on from where this stopped`);
+  throw new Error(
+    `${counted(failures.length, 'topic')} could not be moved. A new run goes on from where this stopped`,
+  );
 }
 
 /** Whatever a remaining client published or acked after the migration would stay at the origin. */
 function checkIdle(out: Output, base: string, topics: ReadonlyMap<string, TopicState>): void {
-  const lines = [...topics].flatMap(([topic, { activity }]) => activity.map((each) => `${topic} still has ${each}`));
+  const lines = [...topics].flatMap(([topic, { activity }]) =>
+    activity.map((each) => `${topic} still has ${each}`),
+  );
   for (const line of lines) out.warn(line);
   if (lines.length > 0) throw new Error(`${base} is still in use: stop its clients, or pass --force`);
 }
@@ -74,10 +84,16 @@ function checkIdle(out: Output, base: string, topics: ReadonlyMap<string, TopicS
 /** A client may have come back, and even left again, while the topics were being copied. */
 async function checkUnchanged({ origin }: Brokers, { name, topics }: NamespacePlan): Promise<void> {
   const summaryOf = (state: TopicState | undefined): string =>
-    JSON.stringify([state?.lastEntry, state?.activity, state?.subscriptions.map((each) => [each.name, each.acked.text])]);
+    JSON.stringify([
+      state?.lastEntry,
+      state?.activity,
+      state?.subscriptions.map((each) => [each.name, each.acked.text]),
+    ]);
   for (const [topic, state] of await readTopicStates(origin, name)) {
     if (summaryOf(state) !== summaryOf(topics.get(topic)))
-      throw new Error(`${topic} changed while it was being moved: stop its clients and run this again, or pass --force`);
+      throw new Error(
+        `${topic} changed while it was being moved: stop its clients and run this again, or pass --force`,
+      );
   }
 }
 
@@ -95,7 +111,9 @@ function showPlan(out: Output, base: string, plans: readonly NamespacePlan[]): v
   if (out.style.isJson) return out.json({ from: base, namespaces });
   out.line(`From Pulsar at ${base}:`);
   for (const { name, topics, bytes, subscriptions, policies, leftBehind, notes, conflicts } of namespaces) {
-    out.line(`  ${name}: ${counted(topics, 'topic')} with ${counted(bytes, 'byte')}, ${counted(subscriptions, 'subscription')}`);
+    out.line(
+      `  ${name}: ${counted(topics, 'topic')} with ${counted(bytes, 'byte')}, ${counted(subscriptions, 'subscription')}`,
+    );
     for (const policy of policies) out.line(`    set at --finish: ${policy}`);
     for (const note of notes) out.line(`    note: ${note}`);
     for (const each of leftBehind) out.line(`    left behind: ${each}`);

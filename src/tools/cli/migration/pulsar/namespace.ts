@@ -28,13 +28,16 @@ export async function copyNamespace(
       work(topic).catch((error: unknown) => progress.failures.push(`${topic}: ${describeError(error)}`)),
     );
   const tenant = `/tenants/${name.split('/')[0]}`;
-  await keyway.ensure(tenant, { adminRoles: (await origin.get<{ adminRoles?: string[] }>(tenant)).adminRoles });
+  await keyway.ensure(tenant, {
+    adminRoles: (await origin.get<{ adminRoles?: string[] }>(tenant)).adminRoles,
+  });
   await keyway.ensure(`/namespaces/${name}`);
   await writeStage(brokers, name, 'copying');
   for (const [topic, count] of partitioned) {
     const path = `${pathOf(topic)}/partitions`;
     const { partitions = 0 } = (await keyway.callIfFound<{ partitions: number }>('GET', path)) ?? {};
-    if (partitions > count) throw new Error(`${topic} has ${count} partitions there, and ${partitions} on Keyway`);
+    if (partitions > count)
+      throw new Error(`${topic} has ${count} partitions there, and ${partitions} on Keyway`);
     if (partitions < count) await keyway.call(partitions === 0 ? 'PUT' : 'POST', path, count);
   }
   await forEach(topics.keys(), (topic) =>
@@ -43,13 +46,19 @@ export async function copyNamespace(
   // Schemas come after messages, so that every version which a copy names is among them.
   await forEach(wholeTopics, async (topic) => {
     const schemas = await readSchemas(origin, topic);
-    const place = { vhost: name === 'public/default' ? '/' : name, name: topic.slice(`persistent://${name}/`.length) };
+    const place = {
+      vhost: name === 'public/default' ? '/' : name,
+      name: topic.slice(`persistent://${name}/`.length),
+    };
     if (schemas.length > 0) await api.post('/keyway/definitions', { keyway_topics: [{ ...place, schemas }] });
   });
 }
 
 /** Policies come last, since a time to live, a quota or a rate would act on the copying. */
-export async function finishNamespace(brokers: Brokers, { name, topics, policies }: NamespacePlan): Promise<void> {
+export async function finishNamespace(
+  brokers: Brokers,
+  { name, topics, policies }: NamespacePlan,
+): Promise<void> {
   const { keyway } = brokers;
   await writeStage(brokers, name, 'placed');
   for (const { method, path, body } of policies.changes) await keyway.call(method, path, body);

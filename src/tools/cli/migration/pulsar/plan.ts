@@ -48,9 +48,14 @@ export async function makePlan(brokers: Brokers, wanted: string | undefined): Pr
   return plans;
 }
 
-export async function readTopicStates(origin: PulsarAdmin, namespace: string): Promise<Map<string, TopicState>> {
+export async function readTopicStates(
+  origin: PulsarAdmin,
+  namespace: string,
+): Promise<Map<string, TopicState>> {
   const topics = await origin.get<string[]>(`/persistent/${namespace}`);
-  return new Map(await mapTopics(topics.sort(), async (topic) => [topic, await readTopicState(origin, topic)] as const));
+  return new Map(
+    await mapTopics(topics.sort(), async (topic) => [topic, await readTopicState(origin, topic)] as const),
+  );
 }
 
 async function listNamespaces(origin: PulsarAdmin, wanted: string | undefined): Promise<string[]> {
@@ -74,7 +79,10 @@ async function planNamespace(
   const partitioned = new Map<string, number>();
   for (const domain of ['persistent', 'non-persistent']) {
     await mapTopics(await origin.get<string[]>(`/${domain}/${name}/partitioned`), async (topic) => {
-      partitioned.set(topic, (await origin.get<{ partitions: number }>(`${pathOf(topic)}/partitions`)).partitions);
+      partitioned.set(
+        topic,
+        (await origin.get<{ partitions: number }>(`${pathOf(topic)}/partitions`)).partitions,
+      );
     });
   }
   const topics = await readTopicStates(origin, name);
@@ -92,13 +100,17 @@ async function planNamespace(
   };
 
   const here = (await keyway.callIfFound<string[]>('GET', `/persistent/${name}`)) ?? [];
-  const others = here.filter((topic) => !topics.has(topic) && !partitioned.has(topic.replace(/-partition-\d+$/, '')));
+  const others = here.filter(
+    (topic) => !topics.has(topic) && !partitioned.has(topic.replace(/-partition-\d+$/, '')),
+  );
   const notes =
     others.length > 0 && found[0].changes.length > 0
       ? [`the policies of ${name} will also apply to ${counted(others.length, 'topic')} that only Keyway has`]
       : [];
   const shared = stage === 'copying' ? here.filter((topic) => topics.has(topic)) : [];
-  const conflicts = await mapTopics(shared, async (topic) => ((await hasOwnMessages(keyway, topic)) ? [topic] : []));
+  const conflicts = await mapTopics(shared, async (topic) =>
+    (await hasOwnMessages(keyway, topic)) ? [topic] : [],
+  );
   return { name, stage, partitioned, topics, wholeTopics, policies, notes, conflicts: conflicts.flat() };
 }
 

@@ -50,9 +50,17 @@ export async function readNamespacePolicies(
 ): Promise<Policies> {
   const path = `/namespaces/${namespace}`;
   const document = await origin.get<NamespaceDocument>(path);
-  const compatibility = OLDER_STRATEGIES[document.schema_auto_update_compatibility_strategy ?? ''] ?? defaults.compatibility;
-  const { changes, leftBehind } = await readPolicies(origin, 'namespace', namespace, path, { ...defaults, compatibility });
-  const { namespace_auth = {}, destination_auth = {}, subscription_auth_roles } = document.auth_policies ?? {};
+  const compatibility =
+    OLDER_STRATEGIES[document.schema_auto_update_compatibility_strategy ?? ''] ?? defaults.compatibility;
+  const { changes, leftBehind } = await readPolicies(origin, 'namespace', namespace, path, {
+    ...defaults,
+    compatibility,
+  });
+  const {
+    namespace_auth = {},
+    destination_auth = {},
+    subscription_auth_roles,
+  } = document.auth_policies ?? {};
   const missing = Object.keys(document).filter((field) => !isFollowed(field, document[field]));
   if (document.replication_clusters.length > 1) missing.push('replication_clusters');
   if (!isEmpty(subscription_auth_roles)) missing.push('subscription_auth_roles');
@@ -74,7 +82,8 @@ export async function readNamespacePolicies(
 export async function readTopicPolicies(origin: PulsarAdmin, topic: string): Promise<Policies> {
   const policies = await readPolicies(origin, 'topic', topic, pathOf(topic), {});
   for (const route of ONLY_ON_PULSAR)
-    if (!isEmpty(await readValue(origin, `${pathOf(topic)}/${route}`))) policies.leftBehind.push(`${route} of ${topic}`);
+    if (!isEmpty(await readValue(origin, `${pathOf(topic)}/${route}`)))
+      policies.leftBehind.push(`${route} of ${topic}`);
   return policies;
 }
 
@@ -94,7 +103,11 @@ async function readPolicies(
       if (value === undefined) continue;
       const description = `${name} of ${subject}: ${JSON.stringify(value)}`;
       const fault = shape.safeParse(value).error?.issues[0].message;
-      const query = quotaType ? `?backlogQuotaType=${quotaType}` : isInQuery && level === 'topic' ? `?${name}=${Number(value)}` : '';
+      const query = quotaType
+        ? `?backlogQuotaType=${quotaType}`
+        : isInQuery && level === 'topic'
+          ? `?${name}=${Number(value)}`
+          : '';
       if (fault !== undefined) found.leftBehind.push(`${description}: ${fault}`);
       else found.changes.push({ description, method, path: `${base}/${name}${query}`, body: value });
     }

@@ -24,8 +24,18 @@ export async function readSchemas(origin: PulsarAdmin, topic: string): Promise<I
     const history: Item[] = [];
     for (const { version, type, timestamp } of answer.getSchemaResponses) {
       const request = { topic, version: new ByteWriter().u64(version).view() };
-      const { name = '', data, properties } = (await connection.request('getSchema', request, 'getSchemaAnswer')).schema!;
-      history[version] = { name, type, data: data?.toString('base64') ?? '', properties: recordOf(properties), time: timestamp };
+      const {
+        name = '',
+        data,
+        properties,
+      } = (await connection.request('getSchema', request, 'getSchemaAnswer')).schema!;
+      history[version] = {
+        name,
+        type,
+        data: data?.toString('base64') ?? '',
+        properties: recordOf(properties),
+        time: timestamp,
+      };
     }
     return Array.from(history, (schema) => schema ?? DELETED);
   });

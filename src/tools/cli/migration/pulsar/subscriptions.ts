@@ -1,6 +1,11 @@
 import type Long from 'long';
 import type { PulsarConnection } from '../../../../protocols/pulsar/client/connection.ts';
-import { compareIds, EntryConsumer, type EntryId, type ReceivedEntry } from '../../../../protocols/pulsar/client/consumer.ts';
+import {
+  compareIds,
+  EntryConsumer,
+  type EntryId,
+  type ReceivedEntry,
+} from '../../../../protocols/pulsar/client/consumer.ts';
 import type { TopicCopy } from './topic-copy.ts';
 import type { SubscriptionState } from './topic-state.ts';
 

@@ -45,7 +45,9 @@ export class TopicCopy {
     const { metadata } = await reader.receive();
     await reader.close();
     if (metadata.origin?.offset.equals(last.entry) !== true)
-      throw new Error('on Keyway it has other messages than the copies, or lacks some: delete it there, and run this again');
+      throw new Error(
+        'on Keyway it has other messages than the copies, or lacks some: delete it there, and run this again',
+      );
     copy.#noteCopied(entryIdOf(metadata.origin), last.entry, spanOf(metadata));
     return copy;
   }
@@ -77,12 +79,14 @@ export class TopicCopy {
   /** The id on Keyway of the first copy whose origin is after `origin`, or else of the next entry to come. */
   async idAfter(origin: EntryId): Promise<EntryId> {
     const last = this.#last;
-    if (last === undefined || compareIds(last.origin, origin) <= 0) return { ledger: this.#ledger, entry: this.#end };
+    if (last === undefined || compareIds(last.origin, origin) <= 0)
+      return { ledger: this.#ledger, entry: this.#end };
     const firstFrom = async (offset: number): Promise<CopiedEntry> => {
       for await (const entry of this.entriesFrom(offset, 16)) return entry;
       return last;
     };
-    const isPast = async (offset: number): Promise<boolean> => compareIds((await firstFrom(offset)).origin, origin) > 0;
+    const isPast = async (offset: number): Promise<boolean> =>
+      compareIds((await firstFrom(offset)).origin, origin) > 0;
     return (await firstFrom(await bisect(0, last.id.entry, isPast))).id;
   }
 
@@ -92,12 +96,16 @@ export class TopicCopy {
     const reader = await this.#readerAt(offset);
     reader.prefetch = prefetch;
     try {
-      for (let at = -1; at < last.id.entry; ) {
+      for (let at = -1; at < last.id.entry;) {
         const { metadata } = await reader.receive();
         // A reader that starts inside a batch gets the rest of that batch as entries that the broker has made.
         if (metadata.origin === undefined) continue;
         at = metadata.origin.offset.toNumber();
-        yield { origin: entryIdOf(metadata.origin), id: { ledger: this.#ledger, entry: at }, span: spanOf(metadata) };
+        yield {
+          origin: entryIdOf(metadata.origin),
+          id: { ledger: this.#ledger, entry: at },
+          span: spanOf(metadata),
+        };
       }
     } finally {
       await reader.close();
@@ -115,12 +123,16 @@ export class TopicCopy {
     visit: (entry: ReceivedEntry) => boolean | Promise<boolean>,
   ): Promise<void> {
     const after = this.#last?.origin ?? EARLIEST;
-    const reader = await EntryConsumer.subscribe(origin, { topic: this.topic, startId: after, readsCompacted });
+    const reader = await EntryConsumer.subscribe(origin, {
+      topic: this.topic,
+      startId: after,
+      readsCompacted,
+    });
     const { last = EARLIEST, ackedUpTo } = await reader.bounds();
     // A reader starts past the entries that retention has removed, though the compacted view may have them.
     const isDone = (at: EntryId): boolean => compareIds(at, last) >= 0;
     if (readsCompacted || !isDone(ackedUpTo))
-      for (let at = after; !isDone(at); ) {
+      for (let at = after; !isDone(at);) {
         const entry = await reader.receive();
         at = entry.id;
         if (compareIds(at, after) > 0 && !(await visit(entry))) break;
@@ -132,7 +144,9 @@ export class TopicCopy {
     const size = bytes.length - readEntry(bytes, 0, bytes.length).payloadStart;
     if (size > this.connection.maxMessageSize) {
       await this.#producer.flush();
-      throw new Error(`the entry ${id.ledger}:${id.entry} has ${size} bytes: raise Keyway's max-message-size`);
+      throw new Error(
+        `the entry ${id.ledger}:${id.entry} has ${size} bytes: raise Keyway's max-message-size`,
+      );
     }
     const offset = this.#end;
     this.#noteCopied(id, offset, spanOf(metadata));

@@ -23,7 +23,10 @@ interface InternalStats {
   readonly state: string;
   readonly lastConfirmedEntry: string;
   readonly compactedLedger?: { readonly ledgerId: number };
-  readonly cursors: Record<string, { readonly markDeletePosition: string; readonly individuallyDeletedMessages: string }>;
+  readonly cursors: Record<
+    string,
+    { readonly markDeletePosition: string; readonly individuallyDeletedMessages: string }
+  >;
 }
 
 export interface SubscriptionState {
@@ -48,7 +51,10 @@ export async function readTopicState(admin: PulsarAdmin, topic: string): Promise
   const internal = await admin.get<InternalStats>(`${pathOf(topic)}/internalStats`);
   // Java encodes a cursor's name as a form's field.
   const cursors = new Map(
-    Object.entries(internal.cursors).map(([name, cursor]) => [decodeURIComponent(name.replaceAll('+', ' ')), cursor]),
+    Object.entries(internal.cursors).map(([name, cursor]) => [
+      decodeURIComponent(name.replaceAll('+', ' ')),
+      cursor,
+    ]),
   );
   const own = Object.entries(stats.subscriptions).filter(([name]) => name !== COMPACTION);
   const subscriptions = own
@@ -56,13 +62,16 @@ export async function readTopicState(admin: PulsarAdmin, topic: string): Promise
     .sort(([a], [b]) => (a < b ? -1 : 1))
     .map(([name, { subscriptionProperties = {}, consumers }]) => {
       const cursor = cursors.get(name);
-      if (cursor === undefined) throw new Error(`${admin.base} gives no position for the subscription '${name}'`);
+      if (cursor === undefined)
+        throw new Error(`${admin.base} gives no position for the subscription '${name}'`);
       const acked = new AckedEntries(cursor.markDeletePosition, cursor.individuallyDeletedMessages);
       return { name, properties: subscriptionProperties, hasConsumers: consumers.length > 0, acked };
     });
   const activity = [
     ...stats.publishers.map(({ producerName, address }) => `the producer '${producerName}' at ${address}`),
-    ...own.flatMap(([name, { consumers }]) => consumers.map(({ address }) => `a consumer of '${name}' at ${address}`)),
+    ...own.flatMap(([name, { consumers }]) =>
+      consumers.map(({ address }) => `a consumer of '${name}' at ${address}`),
+    ),
     ...(stats.ongoingTxnCount ? ['an open transaction'] : []),
   ];
   return {

@@ -16,8 +16,7 @@ export async function migrateFromRabbitMq(context: Context<MigrationOptions>): P
   const stage = ledger?.origin === origin.base ? ledger.stage : 'moving';
   if (stage === 'finished')
     return `The migration from ${origin.base} has finished. To begin another, run: keyway clear_global_parameter ${LEDGER}`;
-  if (stage === 'drained' && !options.finish)
-    return 'Every message has moved. Run this again with --finish.';
+  if (stage === 'drained' && !options.finish) return 'Every message has moved. Run this again with --finish.';
   const plan = await makePlan(origin, api, ledger, options.finish === true);
   showPlan(context, origin, plan);
   if (options.dryRun) return out.say('Nothing was changed.');
