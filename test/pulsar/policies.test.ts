@@ -133,7 +133,7 @@ test("a topic's 0 lifts the namespace's TTL, and a stream that AMQP declared doe
   const stricter = { vhost: '/', name: '', settings: { messageTtlSeconds: 5 } };
   await call('DELETE', `${NS}/messageTTL`);
   await call('DELETE', `${T}/messageTTL`);
-  const preview = await site.admin('POST', '/api/definitions?dry-run=true', {
+  const preview = await site.admin('POST', '/api/keyway/definitions?dry-run=true', {
     user: 'guest',
     body: { keyway_topics: [stricter] },
   });
@@ -141,9 +141,17 @@ test("a topic's 0 lifts the namespace's TTL, and a stream that AMQP declared doe
   assert.doesNotMatch(JSON.stringify(preview.body), /"queue":"s"/);
 });
 
-for (const [type, limit, fill] of [
-  ['destination_storage', { limit: '2500' }, ({ send }) => send(range(3, () => KILOBYTE))],
-  ['message_age', { limitTime: 5 }, ({ send, clock }) => send(range(3)).then(() => clock.pass(5300))],
+for (const { type, limit, fill } of [
+  {
+    type: 'destination_storage',
+    limit: { limit: '2500' },
+    fill: ({ send }) => send(range(3, () => KILOBYTE)),
+  },
+  {
+    type: 'message_age',
+    limit: { limitTime: 5 },
+    fill: ({ send, clock }) => send(range(3)).then(() => clock.pass(5300)),
+  },
 ]) {
   const fillUnder = async (t, policy) => {
     const scene = await open(t, { streamPort: 0 });

@@ -11,7 +11,7 @@ import type { Connection } from '../connections.ts';
 import type { SessionEvents } from '../events/session-events.ts';
 import type { Intake } from '../statistics.ts';
 import type { Exchange } from '../topology/exchange.ts';
-import { ResendReceipt } from './resend-receipt.ts';
+import { DeliveringReceipt } from './delivering-receipt.ts';
 import type { RoutingOutcome, Router } from './router.ts';
 
 /** What a publisher needs of its session. */
@@ -32,6 +32,8 @@ interface PublishingSession {
 /** A session's way into the exchanges. Checking and routing are two steps, since a transaction puts time between them. */
 export class Publisher {
   readonly intake: Intake;
+  /** For a protocol in which a message that nobody listens to is normal, and so is held only if its exchange asks. */
+  isBroadcasting = false;
   readonly #session: PublishingSession;
   readonly #connection: { isOpen: boolean } | undefined;
   readonly #producer: ProducerIdentity;
@@ -78,7 +80,7 @@ export class Publisher {
     const { router, isTracing } = this.#session.vhost;
     const plan = router.enter(exchange, message, this.#producerOf(message), receipt);
     const outcome =
-      receipt instanceof ResendReceipt
+      receipt instanceof DeliveringReceipt
         ? receipt.deliver(router, plan, message)
         : router.deliver(plan, message, receipt);
     intake.add(message.bodySize);
@@ -89,7 +91,10 @@ export class Publisher {
       intake.drop_unroutable++;
       // A link loses nothing, not even a transient message.
       const isFromLink = this.#session.connection?.transport.peerHost === IN_PROCESS;
-      router.setAside(exchange.name, plan, message, receipt, isFromLink);
+      const isUnheard = this.isBroadcasting && !exchange.holdsUnroutable && plan.missedTargets.length === 0;
+      if (receipt instanceof DeliveringReceipt)
+        receipt.setAside(router, exchange.name, plan, message, isFromLink);
+      else if (!isUnheard) router.setAside(exchange.name, plan, message, receipt, isFromLink);
     }
     if (isTracing) this.#session.events.tracePublish(message, plan.names, channel);
     return outcome;

@@ -10,7 +10,7 @@ import { Log } from '../../storage/log/log.ts';
 import type { Clock } from '../../support/clock.ts';
 import { MovedError, preconditionFailed } from '../../support/errors.ts';
 import type { QueueDefinition, QueueType } from '../arguments/queue-arguments.ts';
-import { DEFAULT_CONSUMER_TIMEOUT_MS, integerOf, textOf } from '../arguments/settings.ts';
+import { integerOf, textOf } from '../arguments/settings.ts';
 import type { LogAddress } from '../cluster/journals.ts';
 import type { ConsumeRequest } from '../consuming/consume-request.ts';
 import type { DeadLetters, DeadLetterSettings } from '../consuming/dead-letters.ts';
@@ -42,8 +42,15 @@ export interface Owner {
   readonly exclusiveQueues: Set<Queue>;
 }
 
+/** A consumer that attaches only once its queue has had a message, so that an idle queue costs no subscription. */
+export interface Standby {
+  /** The queue has a message, or has been deleted or moved. Called once, in a microtask. */
+  onNeeded(): void;
+}
+
 /** What a queue needs of its virtual host. */
 export interface QueueContext {
+  readonly consumerTimeoutMs: number;
   readonly clock: Clock;
   readonly router: Router;
   readonly deadLetters: DeadLetters;
@@ -175,7 +182,7 @@ export abstract class Queue extends Inbox implements BindingTarget, PolicySubjec
   /** How long a consumer with no timeout of its own may hold a message. */
   get consumerTimeoutMs(): number {
     if (this.type !== 'quorum') return Infinity;
-    return integerOf(this.settings, 'x-consumer-timeout') ?? DEFAULT_CONSUMER_TIMEOUT_MS;
+    return integerOf(this.settings, 'x-consumer-timeout') ?? this.context.consumerTimeoutMs;
   }
 
   /** Runs `request`, and runs it again on the queue's successor if the queue moves meanwhile. */
@@ -204,6 +211,13 @@ export abstract class Queue extends Inbox implements BindingTarget, PolicySubjec
     });
     return destroyed;
   }
+
+  /** Returns false if the consumer must attach now. Until it is needed or stands down, it counts as a consumer. */
+  standBy(_standby: Standby): boolean {
+    return false;
+  }
+
+  standDown(_standby: Standby): void {}
 
   replaceWith(successor: Queue): void {
     this.#successor = successor;

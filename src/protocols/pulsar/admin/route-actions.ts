@@ -54,6 +54,7 @@ function policyActions(level: Level, base: string): RouteActions {
 // prettier-ignore
 export const ROUTE_ACTIONS: RouteActions = {
   'PUT /admin/v2/clusters/:cluster': null,
+  'POST /admin/v3/transactions/abortTransaction/:coordinator/:id': { action: 'transaction.abort' },
   'PUT /admin/v2/tenants/:tenant': { action: 'tenant.set' },
   'POST /admin/v2/tenants/:tenant': { action: 'tenant.set' },
   'DELETE /admin/v2/tenants/:tenant': { action: 'tenant.delete' },
