@@ -17,6 +17,8 @@ import { MAIN } from '../support/serve.ts';
 
 const FOLDER = resolve('test/differential/pulsar');
 const HARNESS = ['Play', 'Scenario'];
+/** Pulsar looks for expired messages once a minute at best. */
+const LONGEST_PLAY_MS = 10 * 60_000;
 
 const { PEER_PULSAR_URL, RECORD, ONLY } = process.env;
 assert.ok(PEER_PULSAR_URL || !RECORD, 'RECORD needs PEER_PULSAR_URL, such as http://localhost:8080');
@@ -52,7 +54,7 @@ test("Pulsar's Java clients see the same on both brokers", async (t) => {
   };
   const play = async (HTTP_URL, PULSAR_URL) =>
     parse(
-      await runApplication('java', [...flags, 'Play', ...chosen], { HTTP_URL, PULSAR_URL, ...migration }),
+      await runApplication('java', [...flags, 'Play', ...chosen], { HTTP_URL, PULSAR_URL, ...migration }, LONGEST_PLAY_MS),
     );
 
   const theirs = PEER_PULSAR_URL
