@@ -1,30 +1,8 @@
-// A broker, and its console in the Chromium that is on the PATH or that CHROMIUM names.
+// A broker, and its console in Chromium.
 import assert from 'node:assert/strict';
-import { existsSync } from 'node:fs';
-import { delimiter, join } from 'node:path';
 import { after } from 'node:test';
-import { chromium } from 'playwright-core';
 import { openApi } from '../http/management.ts';
-
-const OFFLINE = [
-  '--disable-background-networking',
-  '--disable-component-update',
-  '--disable-sync',
-  '--disable-quic',
-];
-
-const executablePath =
-  process.env.CHROMIUM ??
-  process.env.PATH.split(delimiter)
-    .flatMap((folder) => ['chromium', 'chromium-browser', 'google-chrome'].map((name) => join(folder, name)))
-    .find((path) => existsSync(path));
-assert.ok(executablePath, 'install Chromium, or set CHROMIUM to its path');
-
-const browser = await chromium.launch({
-  executablePath,
-  args: [...OFFLINE, '--disable-gpu', '--no-first-run'],
-});
-after(() => browser.close());
+import { browser } from '../support/chromium.ts';
 
 /** Any script error, breach of the security policy, dialog of the browser's or request to elsewhere fails the test. */
 export async function openPage(t, url, providerUrl = '') {

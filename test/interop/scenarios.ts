@@ -7,11 +7,12 @@ import { runApplication } from './toolchain.ts';
  * `FAIL name reason`, which becomes a subtest. One process for them all spares a start-up for each.
  */
 export async function runScenarios(t, command, args, env = {}, settings = {}) {
-  const broker = await openBroker(t, { streamPort: 0, ...settings });
+  const broker = await openBroker(t, { streamPort: 0, stompPort: 0, ...settings });
   const urls = {
     AMQP_URL: broker.amqpUrl,
     PULSAR_URL: broker.pulsarUrl,
     STREAM_URL: broker.streamUrl,
+    STOMP_URL: broker.stompUrl,
     HTTP_URL: broker.httpUrl,
   };
   const output = await runApplication(command, args, { ...urls, ...env });

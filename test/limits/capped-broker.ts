@@ -3,6 +3,7 @@ import { execFileSync } from 'node:child_process';
 import { bodies, connect, drain, openChannel, publish } from '../support/amqp.ts';
 import { RawConnection } from '../support/raw-amqp.ts';
 import { RawPulsar } from '../support/raw-pulsar.ts';
+import { RawStomp } from '../support/raw-stomp.ts';
 import { RawStream } from '../support/raw-stream.ts';
 import { serve, temporaryDirectory } from '../support/serve.ts';
 
@@ -15,7 +16,7 @@ export const GUEST = { authorization: `Basic ${btoa('guest:guest')}` };
 export class CappedBroker {
   static async start(t) {
     const env = { NODE_OPTIONS: `--max-old-space-size=${HEAP_MIB}` };
-    const run = await serve(t, ['--data-dir', temporaryDirectory(), '--stream-port', '0'], { env });
+    const run = await serve(t, ['--data-dir', temporaryDirectory(), '--stream-port', '0', '--stomp-port', '0'], { env });
     execFileSync('prlimit', [`--pid=${run.pid}`, `--data=${MEMORY_BYTES}`]);
     const broker = Object.assign(new CappedBroker(), { t, run, urls: run.ready });
     broker.bystander = await broker.channel();
@@ -40,6 +41,10 @@ export class CappedBroker {
 
   pulsar(connectWith) {
     return RawPulsar.open(this.t, this.urls.pulsar, connectWith);
+  }
+
+  stomp() {
+    return RawStomp.open(this.t, this.urls.stomp);
   }
 
   stream() {

@@ -12,6 +12,7 @@ import { EMBEDDED_TRIALS } from './embedded-trials.ts';
 import { HTTP_TRIALS } from './http-trials.ts';
 import { PORT_TRIALS } from './port-trials.ts';
 import { PULSAR_TRIALS } from './pulsar-trials.ts';
+import { STOMP_TRIALS } from './stomp-trials.ts';
 import { STREAM_TRIALS } from './stream-trials.ts';
 
 const LONGEST_TRIAL_MS = 120_000;
@@ -24,6 +25,7 @@ const TRIALS = {
   ...AMQP10_TRIALS,
   ...PULSAR_TRIALS,
   ...STREAM_TRIALS,
+  ...STOMP_TRIALS,
   ...HTTP_TRIALS,
 };
 

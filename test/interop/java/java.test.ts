@@ -36,3 +36,5 @@ async function runJavaScenarios(t, file) {
 test('stream-client for Java', (t) => runJavaScenarios(t, 'StreamClientApp.java'));
 
 test("RabbitMQ's client of AMQP 1.0, and Qpid JMS", (t) => runJavaScenarios(t, 'Amqp10App.java'));
+
+test("Spring's STOMP relay", (t) => runJavaScenarios(t, 'SpringStompApp.java'));

@@ -49,6 +49,12 @@
       <artifactId>qpid-jms-client</artifactId>
       <version>2.10.0</version>
     </dependency>
+    <!-- Spring's STOMP relay connects through this. -->
+    <dependency>
+      <groupId>io.projectreactor.netty</groupId>
+      <artifactId>reactor-netty-core</artifactId>
+      <version>1.4.0</version>
+    </dependency>
   </dependencies>
 
   <build>

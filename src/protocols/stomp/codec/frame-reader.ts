@@ -5,8 +5,8 @@ import { LARGEST_LOGIN_BYTES } from '../../shared/login-limits.ts';
 import { type Headers, unescape, unescapeIfValid, type Version } from './versions.ts';
 
 /** A frame's command and headers. These limits keep the headers within what an AMQP message can hold. */
-export const LARGEST_HEAD = 64 << 10;
-export const MOST_HEADERS = 1000;
+const LARGEST_HEAD = 64 << 10;
+const MOST_HEADERS = 1000;
 
 const [NUL, LF, CR] = [0, 10, 13];
 

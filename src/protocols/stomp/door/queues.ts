@@ -1,6 +1,6 @@
 // Finds or declares the queue behind a destination.
 import { createHash } from 'node:crypto';
-import { checkSameArgument } from '../../../broker/arguments/checks.ts';
+import { checkSameArgument, checkSameSetting } from '../../../broker/arguments/checks.ts';
 import { checkSameQueue, type QueueDefinition } from '../../../broker/arguments/queue-arguments.ts';
 import { checkName } from '../../../broker/limits.ts';
 import type { Queue } from '../../../broker/queues/queue.ts';
@@ -79,6 +79,8 @@ function checkAgrees(queue: Queue, head: Head): Queue {
   const all = new Map([...definition.arguments, ...given]);
   const durable = booleanHeader(head, 'durable') ?? definition.durable;
   const autoDelete = booleanHeader(head, 'auto-delete') ?? definition.autoDelete;
+  const exclusive = booleanHeader(head, 'exclusive') ?? definition.exclusive;
+  checkSameSetting('exclusive', exclusive, definition.exclusive, description);
   checkSameQueue({ ...definition, durable, autoDelete, arguments: all }, definition, description);
   // That check passes over the arguments that this type of queue cannot have.
   for (const name of given.keys())

@@ -10,7 +10,7 @@ import { invalidHeader, requiredHeader } from './headers.ts';
 import { connectQueue, declareReplyQueue, isDurable, queueToConsume } from './queues.ts';
 import { messageNotFound, Subscription, type SubscriptionOptions } from './subscription.ts';
 
-export const MOST_SUBSCRIPTIONS = 65_536;
+const MOST_SUBSCRIPTIONS = 65_536;
 const LONGEST_ID = 1024;
 
 /** A connection's subscriptions, with those that its reply queues have. */
@@ -107,7 +107,7 @@ export class Subscriptions {
       throw preconditionFailed(`the id of a subscription may have at most ${LONGEST_ID} bytes`);
     if (this.#byName.has(name))
       throw new StompError('Duplicated subscription identifier', `the subscription '${name}' exists already`);
-    if (this.#byName.size < MOST_SUBSCRIPTIONS) return name;
+    if (this.#byNumber.size < MOST_SUBSCRIPTIONS) return name;
     throw preconditionFailed(`the connection has reached its limit of ${MOST_SUBSCRIPTIONS} subscriptions`);
   }
 

@@ -11,7 +11,7 @@ import { StompError } from './errors.ts';
 import { requiredHeader } from './headers.ts';
 import type { Subscription } from './subscription.ts';
 
-export const MOST_TRANSACTIONS = 1000;
+const MOST_TRANSACTIONS = 1000;
 
 /** The SENDs, ACKs and NACKs that name one transaction. */
 export class OpenTransaction implements Settler {
