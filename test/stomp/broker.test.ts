@@ -69,6 +69,20 @@ test('receipts wait for the sync, keep their order, and go before a later ERROR'
   assert.deepEqual(answersTo(client), ['RECEIPT send', 'RECEIPT begin', 'ERROR bad']);
 });
 
+test('a full disk holds up SENDs and their receipts, and loses nothing', async (t) => {
+  const { site, client, channel, get } = await open(t);
+  await client.send('/queue/q', 'before');
+  site.disk.capacity = 0;
+  client.write('SEND', { destination: '/queue/q', persistent: true, receipt: 1 }, 'first');
+  await until(() => site.broker.alarms.reason);
+  client.write('SEND', { destination: '/queue/q', persistent: true, receipt: 2 }, 'second');
+  await until(async () => (await get('/api/connections')).includes('"state":"blocked"'));
+  assert.deepEqual([site.vhost.queues.get('q').log.end, answersTo(client)], [2, []]);
+  site.disk.capacity = Infinity;
+  await until(() => client.inbox.length === 2);
+  assert.deepEqual(bodies(await drain(channel, 'q')), ['before', 'first', 'second']);
+});
+
 test('a message that a full queue refuses gets an ERROR in place of its receipt', async (t) => {
   const { client, channel, another } = await open(t);
   await channel.assertQueue('q', { maxLength: 1, overflow: 'reject-publish' });
