@@ -39,10 +39,10 @@ function step(random, answerable = []) {
   const send = () => frame('SEND', { ...headers, destination, transaction }, random.pick([noise(random), 'text']));
   const subscribe = () =>
     frame('SUBSCRIBE', { ...headers, destination, id, ack: value(['client', 'client-individual']), 'prefetch-count': 5 });
-  const answer = () =>
-    answerable.length === 0
+  const answer = (delivery = answerable.shift()) =>
+    delivery === undefined
       ? send()
-      : frame(random.pick(['ACK', 'NACK']), { ...headers, id: answerable.shift(), transaction });
+      : frame(random.pick(['ACK', 'NACK']), { ...headers, id: delivery, 'message-id': delivery, transaction });
   const end = () =>
     Buffer.concat([random.pick(['COMMIT', 'ABORT']), 'BEGIN'].map((command) => frame(command, { transaction: 't' })));
   const leave = () => Buffer.concat([subscribe(), frame('UNSUBSCRIBE', { ...headers, id })]);

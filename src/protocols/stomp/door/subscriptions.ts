@@ -79,10 +79,10 @@ export class Subscriptions {
   /** The delivery that an ACK or a NACK names. */
   find(head: Head): [subscription: Subscription, tag: number] {
     const { writer, sessionId } = this.#context;
-    const [usual, other] = writer.version === '1.2' ? ['id', 'message-id'] : ['message-id', 'id'];
-    const id = head.headers.get(usual) ?? head.headers.get(other) ?? requiredHeader(head, usual);
+    const header = writer.version === '1.2' ? 'id' : 'message-id';
+    const id = requiredHeader(head, header);
     const [, session, number, tag] = /^([\w-]+)@@(\d+)@@([1-9]\d*)$/.exec(id) ?? [];
-    if (session !== sessionId) throw invalidHeader(usual, 'names no message of this connection');
+    if (session !== sessionId) throw invalidHeader(header, 'names no message of this connection');
     const subscription = this.#byNumber.get(Number(number));
     if (subscription === undefined) throw messageNotFound();
     return [subscription, Number(tag)];
