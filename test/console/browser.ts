@@ -1,6 +1,5 @@
 // A broker, and its console in Chromium.
 import assert from 'node:assert/strict';
-import { after } from 'node:test';
 import { openApi } from '../http/management.ts';
 import { browser } from '../support/chromium.ts';
 

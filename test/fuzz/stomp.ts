@@ -12,7 +12,15 @@ import { addBystanders, checkRestarts } from './bystander.ts';
 import { mutate, mutateOneIn, noise, oddText, some } from './mutate.ts';
 
 const VERSIONS = ['1.0', '1.1', '1.2'];
-const DESTINATIONS = ['/queue/a', '/queue/a', '/queue/s', '/topic/a', '/topic/#', '/exchange/amq.fanout', 'b'];
+const DESTINATIONS = [
+  '/queue/a',
+  '/queue/a',
+  '/queue/s',
+  '/topic/a',
+  '/topic/#',
+  '/exchange/amq.fanout',
+  'b',
+];
 const OPTIONS = {
   persistent: ['true'],
   priority: ['3', '999'],
@@ -33,18 +41,35 @@ const OPTIONS = {
 function step(random, answerable = []) {
   const value = (usual) => (random.oneIn(40) ? oddText(random) : random.pick(usual));
   const option = (name = random.pick(Object.keys(OPTIONS))) => [name, value(OPTIONS[name])];
-  const headers = { ...Object.fromEntries(some(random, 1, () => option())), receipt: value(['r', undefined]) };
+  const headers = {
+    ...Object.fromEntries(some(random, 1, () => option())),
+    receipt: value(['r', undefined]),
+  };
   const [destination, id] = [value(DESTINATIONS), value([random.below(50)])];
   const transaction = value(['t', undefined, undefined]);
-  const send = () => frame('SEND', { ...headers, destination, transaction }, random.pick([noise(random), 'text']));
+  const send = () =>
+    frame('SEND', { ...headers, destination, transaction }, random.pick([noise(random), 'text']));
   const subscribe = () =>
-    frame('SUBSCRIBE', { ...headers, destination, id, ack: value(['client', 'client-individual']), 'prefetch-count': 5 });
+    frame('SUBSCRIBE', {
+      ...headers,
+      destination,
+      id,
+      ack: value(['client', 'client-individual']),
+      'prefetch-count': 5,
+    });
   const answer = (delivery = answerable.shift()) =>
     delivery === undefined
       ? send()
-      : frame(random.pick(['ACK', 'NACK']), { ...headers, id: delivery, 'message-id': delivery, transaction });
+      : frame(random.pick(['ACK', 'NACK']), {
+          ...headers,
+          id: delivery,
+          'message-id': delivery,
+          transaction,
+        });
   const end = () =>
-    Buffer.concat([random.pick(['COMMIT', 'ABORT']), 'BEGIN'].map((command) => frame(command, { transaction: 't' })));
+    Buffer.concat(
+      [random.pick(['COMMIT', 'ABORT']), 'BEGIN'].map((command) => frame(command, { transaction: 't' })),
+    );
   const leave = () => Buffer.concat([subscribe(), frame('UNSUBSCRIBE', { ...headers, id })]);
   return random.pick([send, send, send, subscribe, answer, answer, end, leave, () => Buffer.from('\r\n')])();
 }
@@ -115,7 +140,11 @@ export async function conversations(random, t) {
   const answers = new Set();
   for (let connections = 0; connections < 6; connections++) {
     const client = await RawStomp.dial(t, site.server.stompUrl);
-    const greeting = frame('CONNECT', { ...login, 'accept-version': random.pick(VERSIONS), 'heart-beat': '0,0' });
+    const greeting = frame('CONNECT', {
+      ...login,
+      'accept-version': random.pick(VERSIONS),
+      'heart-beat': '0,0',
+    });
     if (connections > 0) await converse(random, client, greeting, answers);
     client.socket.end(mutate(random, connections > 0 ? step(random) : greeting));
     await client.closed();
@@ -134,10 +163,13 @@ async function converse(random, client, greeting, answers) {
   for (let round = 0; round < 12 && !client.isClosed; round++) {
     for (const bytes of some(random, 6, () => step(random, answerable))) client.socket.write(bytes);
     client.write('BEGIN', { transaction: round, receipt: 'round' });
-    await until(() => client.isClosed || client.inbox.some(({ headers }) => headers['receipt-id'] === 'round'));
+    await until(
+      () => client.isClosed || client.inbox.some(({ headers }) => headers['receipt-id'] === 'round'),
+    );
     for (const { command, headers } of client.inbox.splice(0)) {
       answers.add(command);
-      if (command === 'MESSAGE' && !headers.subscription?.startsWith('/')) answerable.push(headers['message-id']);
+      if (command === 'MESSAGE' && !headers.subscription?.startsWith('/'))
+        answerable.push(headers['message-id']);
     }
   }
 }

@@ -16,7 +16,11 @@ export const GUEST = { authorization: `Basic ${btoa('guest:guest')}` };
 export class CappedBroker {
   static async start(t) {
     const env = { NODE_OPTIONS: `--max-old-space-size=${HEAP_MIB}` };
-    const run = await serve(t, ['--data-dir', temporaryDirectory(), '--stream-port', '0', '--stomp-port', '0'], { env });
+    const run = await serve(
+      t,
+      ['--data-dir', temporaryDirectory(), '--stream-port', '0', '--stomp-port', '0'],
+      { env },
+    );
     execFileSync('prlimit', [`--pid=${run.pid}`, `--data=${MEMORY_BYTES}`]);
     const broker = Object.assign(new CappedBroker(), { t, run, urls: run.ready });
     broker.bystander = await broker.channel();

@@ -16,8 +16,12 @@ const sending = (headers, body) => frame('SEND', { destination: '/topic/a', ...h
 
 export const STOMP_TRIALS = {
   "A frame's command and headers": async (broker, bytes, count) => [
-    await atEdge(bytes, (size) => send(broker, sending({ a: 'x'.repeat(size + 1 - sending({ a: '' }).length) }))),
-    await atEdge(count, (all) => send(broker, sending(Object.fromEntries(range(all - 1, (name) => [name, '']))))),
+    await atEdge(bytes, (size) =>
+      send(broker, sending({ a: 'x'.repeat(size + 1 - sending({ a: '' }).length) })),
+    ),
+    await atEdge(count, (all) =>
+      send(broker, sending(Object.fromEntries(range(all - 1, (name) => [name, ''])))),
+    ),
   ],
 
   "A frame's body": async (broker, limit) => [
@@ -32,7 +36,9 @@ export const STOMP_TRIALS = {
   ],
 
   "A subscription's id": (broker, limit) =>
-    atEdge(limit, (size) => send(broker, frame('SUBSCRIBE', { destination: '/queue/a', id: 'x'.repeat(size) }))),
+    atEdge(limit, (size) =>
+      send(broker, frame('SUBSCRIBE', { destination: '/queue/a', id: 'x'.repeat(size) })),
+    ),
 
   'Subscriptions and temporary queues on a connection': (broker, limit) =>
     atEdge(limit, (count) =>

@@ -2,6 +2,7 @@
 import assert from 'node:assert/strict';
 import { after, test } from 'node:test';
 import rhea from 'rhea';
+import { GUESTS, PROTOCOLS } from '../../src/server/protocols.ts';
 import { ByteWriter } from '../../src/support/bytes/byte-writer.ts';
 import { consume, publish } from '../support/amqp.ts';
 import { Client, data, described, queueAt } from '../support/amqp10.ts';
@@ -9,7 +10,6 @@ import { RawMqtt } from '../support/raw-mqtt.ts';
 import { entryOf, RawPulsar } from '../support/raw-pulsar.ts';
 import { RawStomp } from '../support/raw-stomp.ts';
 import { RawStream } from '../support/raw-stream.ts';
-import { GUESTS, PROTOCOLS } from '../../src/server/protocols.ts';
 import { Site } from '../support/site.ts';
 
 const site = await Site.open({ after }, { inMemory: true, streamPort: 0, mqttPort: 0, stompPort: 0 });
@@ -48,7 +48,14 @@ const DOORS = {
     async receive(t, stream) {
       const { content, fields, properties } = (await readByAmqp(stream)).message;
       const { contentType, correlationId, messageId, headers } = properties;
-      return { body: content, key: fields.routingKey, note: headers.note, contentType, correlationId, messageId };
+      return {
+        body: content,
+        key: fields.routingKey,
+        note: headers.note,
+        contentType,
+        correlationId,
+        messageId,
+      };
     },
   },
   amqp10: {
@@ -86,7 +93,9 @@ const DOORS = {
       await producer.send(entryOf(BODY, { key, properties: [{ key: 'note', value: NOTE }] }));
     },
     async receive(t, stream) {
-      const [{ entry, metadata }] = await (await (await RawPulsar.open(t, pulsarUrl)).consumer(stream)).take(1);
+      const [{ entry, metadata }] = await (
+        await (await RawPulsar.open(t, pulsarUrl)).consumer(stream)
+      ).take(1);
       const named = (ending) => metadata.properties.find(({ key }) => key.endsWith(ending))?.value;
       return {
         body: entry.subarray(-BODY.length),
@@ -110,7 +119,11 @@ const DOORS = {
       }),
     async receive(t, stream) {
       const client = await RawStomp.open(t, stompUrl);
-      await client.subscribe(`/queue/${stream}`, { ack: 'client', 'prefetch-count': 1, 'x-stream-offset': 'first' });
+      await client.subscribe(`/queue/${stream}`, {
+        ack: 'client',
+        'prefetch-count': 1,
+        'x-stream-offset': 'first',
+      });
       const [{ headers, body }] = await client.take(1);
       return {
         body,
@@ -136,7 +149,10 @@ const DOORS = {
     /** MQTT reads only `amq.topic`, which the messages of the protocols that do not route reach as dead letters. */
     async receive(t, stream, sender, subscriber) {
       if (!sender.routes) {
-        const { channel, message } = await readByAmqp(stream, { 'x-subscription': 'to-mqtt', 'x-dead-letter-exchange': 'amq.topic' });
+        const { channel, message } = await readByAmqp(stream, {
+          'x-subscription': 'to-mqtt',
+          'x-dead-letter-exchange': 'amq.topic',
+        });
         channel.reject(message, false);
       }
       const [{ topic, payload, properties }] = await subscriber.take(1);
@@ -174,10 +190,18 @@ for (const [from, sender] of Object.entries(DOORS)) {
     await subscriber.subscribe(key.replace('.', '/'));
     await sender.send(t, stream, key);
     for (const [to, receiver] of Object.entries(DOORS)) {
-      const crosses = (name) => (sender.sends ?? sender.properties).includes(name) && receiver.properties.includes(name);
-      const properties = Object.fromEntries(ALL.map((name) => [name, crosses(name) ? PROPERTIES[name] : undefined]));
+      const crosses = (name) =>
+        (sender.sends ?? sender.properties).includes(name) && receiver.properties.includes(name);
+      const properties = Object.fromEntries(
+        ALL.map((name) => [name, crosses(name) ? PROPERTIES[name] : undefined]),
+      );
       await t.test(`out by ${to}`, async () =>
-        assert.deepEqual(await receiver.receive(t, stream, sender, subscriber), { body: BODY, key, note: NOTE, ...properties }),
+        assert.deepEqual(await receiver.receive(t, stream, sender, subscriber), {
+          body: BODY,
+          key,
+          note: NOTE,
+          ...properties,
+        }),
       );
     }
   });

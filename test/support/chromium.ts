@@ -24,4 +24,3 @@ export const browser = await chromium.launch({
   args: [...OFFLINE, '--disable-gpu', '--no-first-run'],
 });
 after(() => browser.close());
-

@@ -15,7 +15,9 @@ after(() => shop.close().closeAllConnections());
 
 const page = await browser.newPage();
 await page.goto(`http://localhost:${shop.address().port}`);
-await page.addScriptTag({ content: readFileSync('node_modules/@stomp/stompjs/bundles/stomp.umd.js', 'utf8') });
+await page.addScriptTag({
+  content: readFileSync('node_modules/@stomp/stompjs/bundles/stomp.umd.js', 'utf8'),
+});
 
 /** Leaves the client in the page's `client`. Resolves with the command of the broker's answer. */
 const connect = (connectHeaders) =>
@@ -41,7 +43,9 @@ test('the page sends text, bytes and a large message in a transaction, and acks 
     const { client } = globalThis;
     const [destination, messages] = ['/queue/orders', []];
     const arrived = new Promise((resolve) =>
-      client.subscribe(destination, (message) => messages.push(message) === 3 && resolve(), { ack: 'client' }),
+      client.subscribe(destination, (message) => messages.push(message) === 3 && resolve(), {
+        ack: 'client',
+      }),
     );
     const { id, commit } = client.begin();
     const headers = { transaction: id };

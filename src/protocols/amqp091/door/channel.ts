@@ -7,6 +7,7 @@ import type { Receipt } from '../../../storage/log/destination.ts';
 import { readU64, wordsOf } from '../../../support/bytes/bytes.ts';
 import type { Verdict } from '../../shared/client-consumer.ts';
 import { REPLY_TO } from '../../shared/direct-reply.ts';
+import { Transaction } from '../../shared/transaction.ts';
 import type { FrameReader } from '../codec/frame-reader.ts';
 import { BODY_FRAME, HEADER_FRAME, METHOD_FRAME } from '../codec/frames.ts';
 import {
@@ -26,7 +27,6 @@ import { DirectReply } from './direct-reply.ts';
 import { AmqpError } from './errors.ts';
 import { IncomingPublish } from './incoming.ts';
 import { type TopologyMethod, TopologyMethods } from './topology-methods.ts';
-import { Transaction } from './transaction.ts';
 
 export const PUBLISH = methodId('basic.publish');
 const ACK = methodId('basic.ack');
@@ -52,7 +52,7 @@ export class Channel {
   readonly #topology: TopologyMethods;
   readonly #reply: DirectReply;
   #confirms: Confirms | undefined;
-  #transaction: Transaction | undefined;
+  #transaction: Transaction<AmqpMessage> | undefined;
   /** The commit under way, which the channel's later methods wait for. */
   #committing: Promise<void> | undefined;
   /** The method being handled, which an error names. */
@@ -209,7 +209,7 @@ export class Channel {
     this.#hasPublished = true;
     if (message.properties.has(Property.replyTo)) message = this.#reply.address(message);
     if (this.#transaction !== undefined)
-      return this.#transaction.addPublish(exchange, message, incoming.isMandatory);
+      return this.#transaction.addPublish(exchange, message.copy().ownBytes(), incoming.isMandatory);
     this.#route(exchange, message, incoming.isMandatory, this.#confirms?.receipt);
     this.#confirms?.count();
   }
@@ -277,7 +277,7 @@ export class Channel {
       .finally(() => (this.#committing = undefined));
   }
 
-  #openTransaction(): Transaction {
+  #openTransaction(): Transaction<AmqpMessage> {
     if (this.#transaction === undefined)
       throw new AmqpError('PRECONDITION_FAILED', 'channel is not transactional');
     return this.#transaction;

@@ -1,9 +1,9 @@
 import type { Exchange } from '../../../broker/topology/exchange.ts';
 import { pushTo } from '../../../support/collections/push-to.ts';
 import { preconditionFailed } from '../../../support/errors.ts';
-import { type Settler, Transaction } from '../../amqp091/door/transaction.ts';
 import type { AmqpMessage } from '../../amqp091/format/amqp-message.ts';
 import type { ClientConsumer, Holder, Verdict } from '../../shared/client-consumer.ts';
+import { type Settler, Transaction } from '../../shared/transaction.ts';
 import type { UnackedEntry } from '../../shared/unacked.ts';
 import type { Head } from '../codec/frame-reader.ts';
 import type { ConnectionContext } from './context.ts';
@@ -15,7 +15,7 @@ const MOST_TRANSACTIONS = 1000;
 
 /** The SENDs, ACKs and NACKs that name one transaction. */
 export class OpenTransaction implements Settler {
-  readonly work: Transaction;
+  readonly work: Transaction<AmqpMessage>;
   readonly #context: ConnectionContext;
   /** A SEND's receipt promises that its message is safe, so it waits for the commit. */
   readonly #receiptIds: string[] = [];
@@ -27,7 +27,7 @@ export class OpenTransaction implements Settler {
   }
 
   addSend(exchange: Exchange, message: AmqpMessage, receiptId: string | undefined): void {
-    this.work.addPublish(exchange, message, false, receiptId?.length);
+    this.work.addPublish(exchange, message.ownBytes(), false, receiptId?.length);
     if (receiptId !== undefined) this.#receiptIds.push(ownText(receiptId));
   }
 

@@ -1,22 +1,22 @@
-import type { Session } from '../../../broker/session.ts';
-import type { Exchange } from '../../../broker/topology/exchange.ts';
-import { SMALL_TRANSACTION_BYTES } from '../../../broker/transactions/participant.ts';
-import { PendingCommit } from '../../../broker/transactions/pending-commit.ts';
-import { Consumer, type ConsumerHandle } from '../../../delivery/consumer.ts';
-import { Receipt } from '../../../storage/log/destination.ts';
-import type { Log } from '../../../storage/log/log.ts';
-import { preconditionFailed, unlessMoved } from '../../../support/errors.ts';
-import type { Holder, Verdict } from '../../shared/client-consumer.ts';
-import { type HeldInput, holdBytes } from '../../shared/input-limits.ts';
-import type { UnackedEntry } from '../../shared/unacked.ts';
-import type { AmqpMessage } from '../format/amqp-message.ts';
+import type { Session } from '../../broker/session.ts';
+import type { Exchange } from '../../broker/topology/exchange.ts';
+import { SMALL_TRANSACTION_BYTES } from '../../broker/transactions/participant.ts';
+import { PendingCommit } from '../../broker/transactions/pending-commit.ts';
+import { Consumer, type ConsumerHandle } from '../../delivery/consumer.ts';
+import type { Message } from '../../message/message.ts';
+import { Receipt } from '../../storage/log/destination.ts';
+import type { Log } from '../../storage/log/log.ts';
+import { preconditionFailed, unlessMoved } from '../../support/errors.ts';
+import type { Holder, Verdict } from './client-consumer.ts';
+import { type HeldInput, holdBytes } from './input-limits.ts';
+import type { UnackedEntry } from './unacked.ts';
 
 /** What keeping a message costs beyond its own bytes. */
 const BYTES_PER_PUBLISH = 512;
 
-export interface PendingPublish {
+export interface PendingPublish<Kept extends Message> {
   readonly exchange: Exchange;
-  readonly message: AmqpMessage;
+  readonly message: Kept;
   readonly isMandatory: boolean;
 }
 
@@ -31,11 +31,11 @@ export interface Settler {
 
 type Answer = UnackedEntry<Holder> & { readonly verdict: Verdict };
 
-/** The publishes and answers of a transactional channel since its last commit. */
-export class Transaction {
+/** The publishes and answers that a client has made since its last commit, for a protocol that keeps them on the connection. */
+export class Transaction<Kept extends Message> {
   readonly #context: TransactionContext;
   readonly #deliveries: Settler;
-  #publishes: PendingPublish[] = [];
+  #publishes: PendingPublish<Kept>[] = [];
   #answers: Answer[] = [];
   #heldBytes = 0;
 
@@ -48,12 +48,12 @@ export class Transaction {
     return this.#publishes.length;
   }
 
-  /** `doorsBytes` is what the door keeps beside the message. */
-  addPublish(exchange: Exchange, message: AmqpMessage, isMandatory: boolean, doorsBytes = 0): void {
+  /** The message must own its bytes. `doorsBytes` is what the door keeps beside the message. */
+  addPublish(exchange: Exchange, message: Kept, isMandatory: boolean, doorsBytes = 0): void {
     const bytes = BYTES_PER_PUBLISH + message.storedSize + doorsBytes;
     holdBytes(this.#context, bytes);
     this.#heldBytes += bytes;
-    this.#publishes.push({ exchange, message: message.copy().ownBytes(), isMandatory });
+    this.#publishes.push({ exchange, message, isMandatory });
   }
 
   /** The door has taken the entry from its unacked deliveries. */
@@ -62,7 +62,7 @@ export class Transaction {
   }
 
   /** Routes the publishes in this turn, and begins the next transaction. Resolves when all is durable. */
-  commit(route: (publish: PendingPublish, receipt: Receipt) => void): Promise<void> {
+  commit(route: (publish: PendingPublish<Kept>, receipt: Receipt) => void): Promise<void> {
     const [publishes, answers] = [this.#publishes, this.#answers];
     const { rights, vhost } = this.#context.session;
     // The user's rights may have changed since the messages were published.
