@@ -30,4 +30,21 @@ export function findListener(
   return own.find((each) => each.isSecure === isSecure) ?? own.at(0);
 }
 
+/** The API and the metrics stay open while a node's listeners are suspended. */
+export const isSuspendable = (door: string): boolean => door !== 'http' && door !== 'metrics';
+
 export const isAnyAddress = (host: string): boolean => host === '0.0.0.0' || host === '::';
+
+/** The client's address and the listener's, of one connection. */
+export interface SocketEnds {
+  readonly peerHost: string;
+  readonly peerPort: number;
+  readonly host: string;
+  readonly port: number;
+}
+
+/** What a TLS handshake agreed on, as OpenSSL names it. */
+export interface TlsSession {
+  readonly protocol: string | null;
+  readonly cipher: string;
+}

@@ -42,7 +42,7 @@ test('partitions that do not fit, or whose names are taken, are not half made', 
   assert.equal(await status('PUT', `${T}/partitions`, 4), 412);
   await status('PUT', `${T}-partition-1`);
   assert.equal(await status('PUT', `${T}/partitions`, 2), 409);
-  assert.deepEqual([await get(`${T}/partitions`), site.vhost.queues.size], [{ partitions: 0 }, 1]);
+  assert.deepEqual([await status('GET', `${T}/partitions`), site.vhost.queues.size], [404, 1]);
 });
 
 test("a new partition has the topic's subscriptions from its first message", async (t) => {

@@ -37,6 +37,7 @@ const toPolicy: LinkTarget = ({ subject }) => ({
 /** The kinds of finding in the doctor's order, the most urgent first. */
 const KINDS = new Map<FindingJson['kind'], [tone: Tone | undefined, label: string, targetOf: LinkTarget]>([
   ['alarm', ['bad', 'See the queues', toQueues]],
+  ['suspended', ['bad', 'See the queues', toQueues]],
   ['nats-server', ['bad', 'See the queues', toQueues]],
   ['replicas', ['bad', 'See the queues', toQueues]],
   ['nats-space', ['bad', 'See the queues', toQueues]],

@@ -1,17 +1,15 @@
-// An ordinary ack of an id that is in doubt may settle too little, since the rest comes again. In a transaction that
-// would process a message twice, so such an ack is refused as a conflict, and the client aborts.
 import { OffsetSet } from '../../../support/collections/offset-set.ts';
 import { RefusedError } from '../../../support/errors.ts';
 import type { CommandBody, MessageId } from '../codec/commands.ts';
 import { isUnacked } from '../format/ack-sets.ts';
 import { endOfEntry } from '../topics/positions.ts';
+// An ordinary ack of an id that is in doubt may settle too little, since the rest comes again. In a transaction that
+// would process a message twice, so such an ack is refused as a conflict, and the client aborts.
+import { acksByIndexInTransactions } from './client-abilities.ts';
 import type { Client } from './client.ts';
 import { errorFieldsOf, PulsarError, ServerError, unsupported } from './errors.ts';
 import type { Subscriber } from './subscriber.ts';
 import { checkTakesTransactions, endedError, transactionIdOf } from './transactions.ts';
-
-/** In a transaction this client gives an ack set with each message of a batch, so an id without one names one message. */
-const ACKS_BY_INDEX = /^Pulsar-Java/;
 
 /** Never rejects. The messages leave the consumer: they wait for the transaction's end or, if it refuses them, come again. */
 export async function ackInTransaction(
@@ -49,9 +47,10 @@ async function storeAcks(
   let offsets = new OffsetSet();
   for (const id of request.messageIds) {
     const entry = id.entry.toNumber();
-    if (id.ledger.toNumber() !== log.id || entry < 0)
+    if ((id.ledger.toNumber() !== log.id && !subscriber.isApart(id)) || entry < 0)
       throw conflict('the id is not that of a message of this topic');
-    const isOneMessage = id.ackSet.length === 0 && !isCumulative && ACKS_BY_INDEX.test(details.clientVersion);
+    const isOneMessage =
+      id.ackSet.length === 0 && !isCumulative && acksByIndexInTransactions(details.clientVersion);
     if (isCumulative) subscriber.takeBelow(entry, (offset) => taken.add(offset));
     const held = subscriber.takeHeld(id, isOneMessage);
     for (const offset of held) taken.add(offset);
