@@ -17,6 +17,7 @@ import { component, defineRoute, json, type KeywayApi } from './keyway/api.ts';
 import { RABBITMQ_VERSION } from './rabbitmq/identity.ts';
 import { inChunks, streamText } from './stream-text.ts';
 
+const PATHS = ['/definitions/:vhost?', '/all-configuration'];
 const STEPS_PER_ENTRY = 20;
 const HEADER = {
   rabbit_version: RABBITMQ_VERSION,
@@ -45,14 +46,15 @@ export type ImportFailureJson = z.infer<typeof Refusal>;
 /** RabbitMQ's routes, for /api. */
 export function definitionsRoutes({ broker }: HttpContext): Hono<Env> {
   return new Hono<Env>()
-    .get('/definitions/:vhost?', async (c) => {
+    .on('GET', PATHS, async (c) => {
       checkRole(c, 'administrator');
       const name = c.req.param('vhost');
       const vhost = name === undefined ? undefined : found(broker.vhosts.get(name));
-      const pieces = render(await exportDefinitions(broker, vhost));
+      const format = vhost === undefined ? 'cluster' : 'single_virtual_host';
+      const pieces = render(format, await exportDefinitions(broker, vhost));
       return streamText(c, 'application/json', inChunks(pieces, new Pacer(broker.clock), STEPS_PER_ENTRY));
     })
-    .post('/definitions/:vhost?', outsideEdit, (c) => {
+    .on('POST', PATHS, outsideEdit, (c) => {
       refuseDryRun(c, '/api/keyway/definitions');
       return answerImport(c, broker, false, () => c.body(null, 204));
     });
@@ -115,8 +117,11 @@ async function readUpload(c: Context<Env>): Promise<Uint8Array> {
 }
 
 /** Writes one entry on each line, so that two exports can be compared with diff. */
-function* render(definitions: DefinitionsExport): Generator<string> {
-  yield JSON.stringify(HEADER, undefined, 2).slice(0, -'\n}'.length);
+function* render(format: string, definitions: DefinitionsExport): Generator<string> {
+  yield JSON.stringify({ ...HEADER, rabbitmq_definition_format: format }, undefined, 2).slice(
+    0,
+    -'\n}'.length,
+  );
   for (const [section, entries] of Object.entries(definitions)) {
     yield `,\n  "${section}": [`;
     let count = 0;

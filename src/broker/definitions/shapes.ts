@@ -115,6 +115,7 @@ export const vhostShape = z.object({
   description: nullAsAbsent(textShape(LONGEST_TEXT_BYTES)),
   tags: nullAsAbsent(tagsShape),
   default_queue_type: queueTypeShape,
+  protected_from_deletion: nullAsAbsent(flagShape),
 });
 
 export const topicPermissionShape = z.object({

@@ -173,7 +173,7 @@ export class Router {
     if (delayed !== undefined && delayOf(message) > 0) return delayed.route;
     let route = matcher.match(message.keyBytes, message.keyStart, message.keyEnd, message);
     const { otherKeys } = message;
-    if (otherKeys.length > 0) {
+    if (otherKeys.length > 0 && !matcher.choosesOne) {
       route = this.routes.union([
         route,
         ...otherKeys.map((key) => matcher.match(key, 0, key.length, message)),

@@ -51,6 +51,16 @@ export class TransferWriter {
     return this.#unfinished?.handle;
   }
 
+  /** As RabbitMQ's API names them. */
+  describe(): object {
+    return {
+      next_incoming_id: this.nextIncomingId >>> 0,
+      incoming_window: OPEN_WINDOW,
+      next_outgoing_id: this.#nextTransferId >>> 0,
+      remote_incoming_window: this.#window,
+    };
+  }
+
   /** Whether a message can be begun. */
   hasRoom(): boolean {
     return this.#window > 0 && this.#unfinished === undefined && this.outbox.hasRoom();
