@@ -54,7 +54,12 @@ test("Pulsar's Java clients see the same on both brokers", async (t) => {
   };
   const play = async (HTTP_URL, PULSAR_URL) =>
     parse(
-      await runApplication('java', [...flags, 'Play', ...chosen], { HTTP_URL, PULSAR_URL, ...migration }, LONGEST_PLAY_MS),
+      await runApplication(
+        'java',
+        [...flags, 'Play', ...chosen],
+        { HTTP_URL, PULSAR_URL, ...migration },
+        LONGEST_PLAY_MS,
+      ),
     );
 
   const theirs = PEER_PULSAR_URL

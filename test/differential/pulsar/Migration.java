@@ -7,7 +7,7 @@ import org.apache.pulsar.client.api.schema.SchemaDefinition;
 import org.apache.pulsar.common.policies.data.*;
 
 /** Fills a namespace, runs `keyway migrate`, and notes what clients then find on the Keyway that KEYWAY_URL names. */
-public class Migration extends Scenario {
+class Migration extends Scenario {
   public static class Order {
     public int id;
   }

@@ -12,7 +12,7 @@ import { browseEntries } from '../topics/entries.ts';
 import { positionAtPublishTime } from '../topics/positions.ts';
 import { done, jsonBodyOf } from './bodies.ts';
 import { type GivenMessageId, isExcluded, MESSAGE_ID, offsetOf } from './message-ids.ts';
-import { parameterOf, WHOLE_NUMBER } from './parameters.ts';
+import { parameterOf, subscriptionIn, WHOLE_NUMBER } from './parameters.ts';
 import { onNamespace, onPartitions } from './partitions.ts';
 import type { Scope } from './scope.ts';
 
@@ -24,7 +24,7 @@ type Chosen = string | undefined;
 
 export function backlogRoutes(scope: Scope): Hono<Env> {
   const onTopicNode = scope.onTopicNode();
-  const nameOf = (c: Context<Env>): Chosen => c.req.param('subscription');
+  const nameOf = (c: Context<Env>): Chosen => subscriptionIn(c.req.param());
   const clear = onPartitions(scope, 'clear-backlog', clearBacklog);
   const expire = onPartitions(scope, 'expire', async (topic, [name, time]: [Chosen, number]) => {
     const { offset } = await positionAtPublishTime(topic.queue.log, time);
@@ -87,14 +87,14 @@ export function namespaceBacklogRoutes(scope: Scope): Hono<Env> {
     return Boolean(cursor && stream.subscriptions.get(cursor)?.consumers.size);
   });
   const clearChosen = async (c: Context<Env>): Promise<Response> => {
-    await clear(c, 'read', c.req.param('subscription'));
+    await clear(c, 'read', subscriptionIn(c.req.param()));
     return done(c);
   };
   return new Hono<Env>()
     .post('/clearBacklog', outsideEdit, clearChosen)
     .post('/clearBacklog/:subscription', outsideEdit, clearChosen)
     .post('/unsubscribe/:subscription', outsideEdit, async (c) => {
-      const name = c.req.param('subscription');
+      const name = subscriptionIn(c.req.param());
       if ((await findUse(c, 'read', name)).includes(true))
         throw preconditionFailed('Subscription has active connected consumers');
       await unsubscribe(c, 'read', name);

@@ -1,7 +1,8 @@
-import type { Context, MiddlewareHandler } from 'hono';
 // A query parameter that would change the outcome of a request either works or is refused.
+import type { Context, MiddlewareHandler } from 'hono';
 import { z } from 'zod';
 import { preconditionFailed } from '../../../support/errors.ts';
+import { decodeName } from '../codec/names.ts';
 
 /** The parameters that a change may have. Some only choose between clusters or brokers, so no route reads them. */
 const TAKEN_BY_CHANGES = new Set([
@@ -35,6 +36,11 @@ export function flagOf(c: Context, name: string): boolean {
   const value = c.req.query(name)?.toLowerCase() || 'false';
   if (value === 'true' || value === 'false') return value === 'true';
   throw preconditionFailed(`the parameter '${name}' must be true or false`);
+}
+
+/** The subscription that a path names. Under a topic, admin clients encode the name twice. */
+export function subscriptionIn({ topic, subscription }: Partial<Record<string, string>>): string | undefined {
+  return topic === undefined || subscription === undefined ? subscription : decodeName(subscription);
 }
 
 export const WHOLE_NUMBER = z.string().regex(/^\d+$/, 'it must be a whole number').transform(Number);

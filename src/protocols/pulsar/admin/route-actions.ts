@@ -2,6 +2,7 @@
 import type { Action, Fields } from '../../../broker/events/actions.ts';
 import { TopicName, vhostOfNamespace } from '../../../broker/topics/topic-name.ts';
 import type { RequestParts, RouteAction, RouteActions } from '../../../http/audit/middleware.ts';
+import { subscriptionIn } from './parameters.ts';
 import { type Level, routesAt } from './policy-table.ts';
 import { NAMESPACE_PATH, TOPIC_PATH } from './scope.ts';
 
@@ -11,7 +12,8 @@ const SCHEMA = `/admin/v2/schemas/${NAMESPACE_PATH}/:topic/schema`;
 const SUBSCRIPTION = `${TOPIC}/subscription/:subscription`;
 
 function namesIn({ params }: RequestParts): Fields {
-  const { domain = 'persistent', tenant, namespace, topic, subscription }: Partial<typeof params> = params;
+  const { domain = 'persistent', tenant, namespace, topic }: Partial<typeof params> = params;
+  const subscription = subscriptionIn(params);
   if (topic === undefined) return { vhost: vhostOfNamespace(`${tenant}/${namespace}`), subscription };
   const { vhost, stream } = TopicName.parse(`${domain}://${tenant}/${namespace}/${topic}`);
   return { vhost, name: stream, subscription };

@@ -14,6 +14,7 @@ import type { Cursor } from '../../../storage/log/cursor.ts';
 import { RefusedError } from '../../../support/errors.ts';
 import { topicNameIn } from '../topics/lookup.ts';
 import { done } from './bodies.ts';
+import { subscriptionIn } from './parameters.ts';
 
 export const NAMESPACE_PATH = ':tenant/:namespace';
 export const DOMAIN_PATH = `:domain{persistent|non-persistent}/${NAMESPACE_PATH}`;
@@ -118,7 +119,7 @@ export class Scope {
 
   /** The cursor of the subscription that the path names. */
   cursor(c: Context<Env>, { queue }: Topic): Cursor {
-    return queue.stream.find(c.req.param('subscription')!) ?? this.noSuchSubscription(c);
+    return queue.stream.find(subscriptionIn(c.req.param())!) ?? this.noSuchSubscription(c);
   }
 
   /** The answer to a change, given whether each partition had the subscription that the path names. */
@@ -127,7 +128,7 @@ export class Scope {
   }
 
   noSuchSubscription(c: Context<Env>): never {
-    const subject = `Subscription ${c.req.param('subscription')}`;
+    const subject = `Subscription ${subscriptionIn(c.req.param())}`;
     throw new RefusedError('not-found', `${subject} not found for topic ${this.name(c).toString()}`);
   }
 

@@ -16,7 +16,7 @@ import { checkMayCreate, prepareFirstUse } from '../topics/first-use.ts';
 import { positionAtPublishTime } from '../topics/positions.ts';
 import { jsonBodyOf, done, LABELS } from './bodies.ts';
 import { type GivenMessageId, isExcluded, MESSAGE_ID, offsetOf } from './message-ids.ts';
-import { flagOf } from './parameters.ts';
+import { flagOf, subscriptionIn } from './parameters.ts';
 import { onPartitions } from './partitions.ts';
 import { notAllowed, type Scope } from './scope.ts';
 
@@ -25,7 +25,7 @@ type Placing = [subscription: string, place: Place, properties?: Properties];
 
 /** A consumer can make, move and delete its subscription, so these routes take the right to read. */
 export function subscriptionRoutes(scope: Scope): Hono<Env> {
-  const nameOf = (c: Context<Env>): string => c.req.param('subscription')!;
+  const nameOf = (c: Context<Env>): string => subscriptionIn(c.req.param())!;
   const list = onPartitions<void, { name: string; isUsed: boolean; properties?: Properties }[]>(
     scope,
     'subscriptions',

@@ -6,6 +6,7 @@ import type { Env } from '../../../http/context.ts';
 import { outsideEdit } from '../../../http/edits.ts';
 import { preconditionFailed, RefusedError } from '../../../support/errors.ts';
 import { COORDINATORS_TOPIC } from '../topics/lookup.ts';
+import { subscriptionIn } from './parameters.ts';
 import { NAMESPACE_PATH, type Scope } from './scope.ts';
 
 const V3 = '/v3/transactions';
@@ -25,7 +26,7 @@ export function transactionRoutes(scope: Scope): Hono<Env> {
   /** How many transactions have sent to the topic or, with a subscription in the path, acked there. */
   const countInTopic = async (c: Context<Env>): Promise<number> => {
     const streams = scope.streams(c, scope.observe(c)).map(({ name }) => name);
-    const [vhost, subscription] = [scope.vhostName(c), c.req.param('subscription')];
+    const [vhost, subscription] = [scope.vhostName(c), subscriptionIn(c.req.param())];
     return (await broker.transactions.list()).filter(({ sends, acks }) =>
       (subscription === undefined ? sends : acks.filter((ack) => ack.subscription === subscription)).some(
         (row) => row.vhost === vhost && streams.includes(row.queue),

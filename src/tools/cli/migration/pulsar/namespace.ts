@@ -88,7 +88,7 @@ async function copyTopic(
       const copied = await copy.catchUp(from, isCompacted);
       progress.messages += copied;
       for (const subscription of placesSubscriptions ? subscriptions : []) {
-        const path = `${pathOf(topic)}/subscription/${encodeURIComponent(subscription.name)}`;
+        const path = `${pathOf(topic)}/subscription/${encodeURIComponent(encodeURIComponent(subscription.name))}`;
         await keyway.callIfFound('DELETE', path);
         await placeSubscription(copy, from, subscription);
         if (Object.keys(subscription.properties).length > 0)

@@ -1,5 +1,6 @@
 // What the admin API says of a topic that is not partitioned, or of a partition.
 import { compareIds, type EntryId } from '../../../../protocols/pulsar/client/consumer.ts';
+import { decodeName } from '../../../../protocols/pulsar/codec/names.ts';
 import { partitionPoint } from '../../../../support/collections/search.ts';
 import { pathOf, type PulsarAdmin } from './admin.ts';
 
@@ -49,12 +50,8 @@ export interface TopicState {
 export async function readTopicState(admin: PulsarAdmin, topic: string): Promise<TopicState> {
   const stats = await admin.get<Stats>(`${pathOf(topic)}/stats`);
   const internal = await admin.get<InternalStats>(`${pathOf(topic)}/internalStats`);
-  // Java encodes a cursor's name as a form's field.
   const cursors = new Map(
-    Object.entries(internal.cursors).map(([name, cursor]) => [
-      decodeURIComponent(name.replaceAll('+', ' ')),
-      cursor,
-    ]),
+    Object.entries(internal.cursors).map(([name, cursor]) => [decodeName(name), cursor]),
   );
   const own = Object.entries(stats.subscriptions).filter(([name]) => name !== COMPACTION);
   const subscriptions = own
