@@ -1,5 +1,6 @@
 import assert from 'node:assert/strict';
 import { once } from 'node:events';
+import { get } from 'node:http';
 import { createServer } from 'node:net';
 import { test } from 'node:test';
 import { following } from '../audit/scene.ts';
@@ -28,7 +29,7 @@ test('a limit blocks publishers at once, destroys nothing, and lets them go when
   const channel = await openChannel(await connect(t, server.amqpUrl));
   await publish(channel, 'amq.direct', 'nowhere', ['held'], { persistent: true });
   for (const [command, alarm, lifted] of [
-    ['set_disk_free_limit 1000TB', 'disk_free_alarm', { disk_free_limit: 1 << 20 }],
+    ['set_disk_free_limit 1000T', 'disk_free_alarm', { disk_free_limit: 1 << 20 }],
     ['set_vm_memory_high_watermark 0', 'mem_alarm', { memory_limit: { relative: 1 } }],
   ]) {
     await cli.ok(command);
@@ -77,11 +78,13 @@ test('the log level changes while the broker runs', async (t) => {
 });
 
 test('suspended listeners take no new client, and keep the old ones and the API', async (t) => {
-  const { cli, api, server, change, channel: openOne } = await open(t);
+  const { cli, api, server, change, channel: openOne } = await open(t, { stompPort: 0 });
   const channel = await openOne();
   await cli.ok('suspend_listeners');
   await assert.rejects(connect(t, server.amqpUrl), /ECONNREFUSED/);
   await channel.assertQueue('still');
+  const upgrade = get(`http://${new URL(server.httpUrl).host}/ws`, { headers: { connection: 'upgrade', upgrade: 'websocket' } });
+  assert.equal((await once(upgrade, 'response'))[0].resume().statusCode, 503);
   await api.get('/health/checks/ready-to-serve-clients', 503);
   await api.get('/health/checks/protocol-listener/amqp', 503);
   assert.match((await api.get('/keyway/doctor/%2F'))[0].fix, /^keyway resume_listeners --node /);

@@ -29,7 +29,7 @@ test('the keys that Keyway has a setting for are honoured, however the file was 
     Heartbeat = 30
     consumer_timeout = 3600000
     cluster_name = east coast
-    total_memory_available_override_value = 2G
+    total_memory_available_override_value = 2Gi
     vm_memory_high_watermark.relative = 0.5
     disk_free_limit.absolute = 2GB
     max_message_size = 1MiB

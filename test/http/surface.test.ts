@@ -12,7 +12,9 @@ import { after, test } from 'node:test';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { startBroker } from '../../src/index.ts';
 import { entriesOf } from '../audit/scene.ts';
-import { assertHas, clientOf, QUORUM } from './management.ts';
+import { publish } from '../support/amqp.ts';
+import { Site } from '../support/site.ts';
+import { assertHas, clientOf, openApi, QUORUM } from './management.ts';
 import { OMITTED_FIELDS, OMITTED_ROUTES } from './surface/omissions.ts';
 import { survey } from './surface/survey.ts';
 
@@ -130,4 +132,30 @@ test('a protected vhost cannot be deleted by any route, and an export keeps its 
   await api.post('/definitions', { vhosts }, 204);
   assertHas(await api.get(path), { protected_from_deletion: true });
   await api.delete(path, 412);
+});
+
+test('a cluster with a node of the first feature level is given nothing that the node would misread', async (t) => {
+  const { api: upgrading, server } = await openApi(t);
+  Object.assign(server.broker.cluster, { featureLevel: 1 });
+  const value = { 'src-uri': 'amqp://', 'src-queue': 'a', 'dest-uri': 'amqp://', 'src-delete-after-duration': 60 };
+  await upgrading.put('/exchanges/%2F/x', { type: 'x-modulus-hash' }, 503);
+  await upgrading.put('/parameters/shovel/%2F/s', { value }, 503);
+  await upgrading.post('/vhosts/%2F/deletion/protection', {}, 503);
+  for (const definitions of [
+    { exchanges: [{ vhost: '/', name: 'x', type: 'x-local-random', durable: true }] },
+    { parameters: [{ vhost: '/', component: 'shovel', name: 's', value }] },
+    { vhosts: [{ name: '/', metadata: { protected_from_deletion: true } }] },
+  ])
+    assert.match((await upgrading.send('POST', '/definitions', definitions)).body.reason, /upgraded/);
+});
+
+test('the timestamp of a head message is read from disk after a restart', async (t) => {
+  const site = await Site.open(t);
+  const channel = await site.channel();
+  await channel.assertQueue('cold');
+  for (const timestamp of [1, 2]) await publish(channel, '', 'cold', ['a'], { persistent: true, timestamp });
+  await channel.get('cold', { noAck: true });
+  await site.restart();
+  const queue = await clientOf({ url: site.server.httpUrl }, 'guest:guest').get('/queues/%2F/cold');
+  assertHas(queue, { messages: 1, head_message_timestamp: 2 });
 });

@@ -1,6 +1,7 @@
 // RabbitMQ's limits, timeouts, log level, definitions and cluster.
 import { RABBITMQ_LOG_LEVELS } from '../../support/logger.ts';
 import { machineMemoryBytes } from '../../support/machine-memory.ts';
+import { parseRabbitmqSize } from '../../support/size-text.ts';
 import type { Entry } from './entry.ts';
 import { isOn, refuseValue, type Translation } from './translation.ts';
 
@@ -57,13 +58,8 @@ function translateSizes(translation: Translation): void {
   }
 }
 
-/** In RabbitMQ `1G`, `1Gi` and `1GiB` are powers of 1,024, and `1GB` is a power of 1,000. */
 function bytesOf(entry: Entry): number {
-  const [, number, prefix = '', suffix = ''] =
-    /^(\d+(?:\.\d+)?)\s*(?:([kmgtp])(i?b?))?$/i.exec(entry.value) ?? [];
-  if (number === undefined) refuseValue(entry, 'a size such as 1048576, 500MB or 2GiB');
-  const base = suffix.toLowerCase() === 'b' ? 1000 : 1024;
-  return Math.floor(Number(number) * base ** ' kmgtp'.indexOf(prefix.toLowerCase()));
+  return parseRabbitmqSize(entry.value) ?? refuseValue(entry, 'a size such as 1048576, 500MB or 2GiB');
 }
 
 function translateDefinitions(translation: Translation): void {

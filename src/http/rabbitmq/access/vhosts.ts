@@ -1,4 +1,4 @@
-import type { Cluster } from '../../../broker/cluster/cluster.ts';
+import type { Broker } from '../../../broker/broker.ts';
 import { checkProtectable } from '../../../broker/cluster/feature-level.ts';
 import { flagShape, vhostShape } from '../../../broker/definitions/shapes.ts';
 import type { VirtualHost } from '../../../broker/virtual-host.ts';
@@ -18,7 +18,7 @@ export function addVhostRoutes({ routes, broker, survey }: ManagementApi): void 
     const surveys = await survey(vhosts.map(({ name }) => [name]));
     return vhosts.map((vhost, index) => ({
       name: vhost.name,
-      view: () => describeVhost(broker.cluster, vhost, surveys[index]),
+      view: () => describeVhost(broker, vhost, surveys[index]),
     }));
   };
   routes
@@ -69,11 +69,11 @@ export function addVhostRoutes({ routes, broker, survey }: ManagementApi): void 
 export type VhostJson = ReturnType<typeof describeVhost>;
 
 function describeVhost(
-  { nodes }: Cluster,
+  { cluster: { nodes }, defaultQueueType: brokersType = 'classic' }: Broker,
   { name, settings }: VirtualHost,
   { depth, counters, rates }: VhostFigures,
 ) {
-  const { description = '', tags = [], defaultQueueType = 'classic' } = settings;
+  const { description = '', tags = [], defaultQueueType = brokersType } = settings;
   const metadata = { description, tags, default_queue_type: defaultQueueType };
   return {
     name,

@@ -3,7 +3,7 @@ import type { ClosedJson, NodeChangesJson, NodeSettingsJson } from '../../../htt
 import { counted } from '../../../support/counted.ts';
 import { UsageError } from '../../../support/errors.ts';
 import { LOG_LEVELS, RABBITMQ_LOG_LEVELS } from '../../../support/logger.ts';
-import { parseSize } from '../../../support/size-text.ts';
+import { parseRabbitmqSize } from '../../../support/size-text.ts';
 import { unknownName } from '../../../support/suggest.ts';
 import { route } from '../client/api.ts';
 import type { ClientCommand, Context } from '../client/command.ts';
@@ -132,7 +132,7 @@ function numberIn(words: readonly string[]): number {
 
 function sizeIn(words: readonly string[]): number {
   const text = words.join(' ');
-  const bytes = parseSize(text);
+  const bytes = parseRabbitmqSize(text);
   if (bytes === undefined)
     throw new UsageError(`expected a size such as 1048576, 500MB or 2GiB, but got '${text}'`);
   return bytes;
