@@ -83,7 +83,9 @@ test('suspended listeners take no new client, and keep the old ones and the API'
   await cli.ok('suspend_listeners');
   await assert.rejects(connect(t, server.amqpUrl), /ECONNREFUSED/);
   await channel.assertQueue('still');
-  const upgrade = get(`http://${new URL(server.httpUrl).host}/ws`, { headers: { connection: 'upgrade', upgrade: 'websocket' } });
+  const upgrade = get(`http://${new URL(server.httpUrl).host}/ws`, {
+    headers: { connection: 'upgrade', upgrade: 'websocket' },
+  });
   assert.equal((await once(upgrade, 'response'))[0].resume().statusCode, 503);
   await api.get('/health/checks/ready-to-serve-clients', 503);
   await api.get('/health/checks/protocol-listener/amqp', 503);

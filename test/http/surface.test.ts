@@ -137,7 +137,12 @@ test('a protected vhost cannot be deleted by any route, and an export keeps its 
 test('a cluster with a node of the first feature level is given nothing that the node would misread', async (t) => {
   const { api: upgrading, server } = await openApi(t);
   Object.assign(server.broker.cluster, { featureLevel: 1 });
-  const value = { 'src-uri': 'amqp://', 'src-queue': 'a', 'dest-uri': 'amqp://', 'src-delete-after-duration': 60 };
+  const value = {
+    'src-uri': 'amqp://',
+    'src-queue': 'a',
+    'dest-uri': 'amqp://',
+    'src-delete-after-duration': 60,
+  };
   await upgrading.put('/exchanges/%2F/x', { type: 'x-modulus-hash' }, 503);
   await upgrading.put('/parameters/shovel/%2F/s', { value }, 503);
   await upgrading.post('/vhosts/%2F/deletion/protection', {}, 503);
