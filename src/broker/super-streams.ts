@@ -5,9 +5,11 @@ import { checkQueueDefinition } from './arguments/queue-arguments.ts';
 import { streamDefinition } from './arguments/stream-arguments.ts';
 import { queueOperation } from './events/actions.ts';
 import { checkName, checkNotReserved, checkRoom } from './limits.ts';
+import type { Queue } from './queues/queue.ts';
 import type { Session } from './session.ts';
 import { isSuperStream, MOST_PARTITIONS, PARTITION_ORDER, SUPER_STREAM } from './topics/partitions.ts';
 import { TopicName } from './topics/topic-name.ts';
+import type { Exchange } from './topology/exchange.ts';
 
 export interface NewSuperStream {
   readonly name: string;
@@ -38,22 +40,31 @@ export function addSuperStream(session: Session, request: NewSuperStream): Promi
   });
 }
 
+/** The parts of a partitioned stream of either kind. Throws unless the user may delete them all. */
+export function findSuperStream(
+  { vhost, rights }: Session,
+  name: string,
+): { queues: Queue[]; exchange: Exchange | undefined } {
+  rights.check('configure', 'exchange', name);
+  const partitions = vhost.topics.partitionsNamed(name);
+  const isCounted = vhost.topics.settingsOf(new TopicName(vhost.name, name)).partitions !== undefined;
+  const exchange = isCounted ? undefined : vhost.exchanges.get(name);
+  // Any exchange can be read as a super stream, but an ordinary exchange's streams must not go with it.
+  if (partitions === undefined || !(isCounted || isSuperStream(exchange)))
+    throw noSuperStream(name, vhost.name);
+  for (const { stream } of partitions) rights.check('configure', 'queue', stream);
+  return { queues: partitions.flatMap(({ stream }) => vhost.queues.get(stream) ?? []), exchange };
+}
+
 /** Deletes a partitioned stream of either kind, with its messages. */
 export function deleteSuperStream(session: Session, name: string): Promise<void> {
-  const { vhost, rights } = session;
+  const { vhost } = session;
   return session.edit(() => {
-    rights.check('configure', 'exchange', name);
-    const partitions = vhost.topics.partitionsNamed(name);
+    const { queues, exchange } = findSuperStream(session, name);
     const topic = new TopicName(vhost.name, name);
-    const isCounted = vhost.topics.settingsOf(topic).partitions !== undefined;
-    // Any exchange can be read as a super stream, but an ordinary exchange's streams must not go with it.
-    if (partitions === undefined || !(isCounted || isSuperStream(vhost.exchanges.get(name))))
-      throw noSuperStream(name, vhost.name);
-    for (const { stream } of partitions) rights.check('configure', 'queue', stream);
-    const queues = partitions.flatMap(({ stream }) => vhost.queues.get(stream) ?? []);
-    if (!isCounted) session.deleteExchange(name, false);
+    if (exchange !== undefined) session.deleteExchange(name, false);
     // A stream that hides a super stream has the topic's name, and stays.
-    if (isCounted || vhost.queues.get(name) === undefined) vhost.topics.delete(topic);
+    if (exchange === undefined || vhost.queues.get(name) === undefined) vhost.topics.delete(topic);
     for (const queue of queues) {
       vhost.removeQueue(queue);
       session.events.record(queueOperation('queue.delete', queue));

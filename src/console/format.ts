@@ -11,8 +11,11 @@ export const count = (value: number): string => WHOLE.format(value);
 export const compact = (value: number): string => COMPACT.format(value);
 export const clock = (time: number): string => CLOCK.format(time);
 
-export function countOf(value: number, noun: string): string {
-  return `${count(value)} ${noun}${value === 1 ? '' : 's'}`;
+export function countOf(value: number | undefined, noun: string): string {
+  const plural = `${noun.replace(/(?<![aeo])y$/, 'ie')}s`;
+  return value === undefined
+    ? `an unknown number of ${plural}`
+    : `${count(value)} ${value === 1 ? noun : plural}`;
 }
 
 export function rate(value: number): string {

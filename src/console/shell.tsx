@@ -1,8 +1,8 @@
 // The frame of every page: the navigation, and a banner while the broker is unreachable.
 import type { FunctionComponent, VNode } from 'preact';
 import { useEffect, useErrorBoundary, useRef } from 'preact/hooks';
-import type { UserJson, VhostJson } from '../http/answers.ts';
-import { type UserAccount, AccountContext, useAccount } from './api/account.ts';
+import type { AccessJson, UserJson } from '../http/answers.ts';
+import { type UserAccount, AccountContext, NO_ACCOUNT, useAccount } from './api/account.ts';
 import { get, reasonOf, silentSince, token } from './api/client.ts';
 import type { VhostAndName } from './api/types.ts';
 import { useLoad } from './api/use-load.ts';
@@ -18,8 +18,10 @@ import { QueuesPage } from './pages/queues.tsx';
 import { ExchangePage } from './pages/routing/exchange.tsx';
 import { ExchangesPage } from './pages/routing/exchanges.tsx';
 import { HeldPage } from './pages/routing/held.tsx';
+import { SuperStreamPage, SuperStreamsPage } from './pages/super-streams.tsx';
 import { UsersPage } from './pages/users.tsx';
-import { OutcomeToast } from './parts/action.tsx';
+import { VhostsPage } from './pages/vhosts.tsx';
+import { Outcomes } from './parts/action.tsx';
 import { Empty, Loaded, Notice, Page } from './parts/layout.tsx';
 import { go, hrefOf, useRoute } from './route.ts';
 import { useStore } from './store.ts';
@@ -33,22 +35,24 @@ const SECTIONS = new Map<
 >([
   ['overview', ['Overview', OverviewPage]],
   ['queues', ['Queues and streams', QueuesPage, QueuePage]],
+  ['super-streams', ['Super streams', SuperStreamsPage, SuperStreamPage]],
   ['exchanges', ['Exchanges', ExchangesPage, ExchangePage]],
   ['held', ['Held messages', HeldPage]],
   ['connections', ['Connections', ConnectionsPage]],
   ['links', ['Links', LinksPage]],
   ['policies', ['Policies', PoliciesPage]],
+  ['vhosts', ['Virtual hosts', VhostsPage]],
   ['users', ['Users', UsersPage]],
   ['audit', ['Audit trail', AuditPage]],
   ['definitions', ['Definitions', DefinitionsPage]],
 ]);
 
 async function loadAccount(signal: AbortSignal): Promise<UserAccount> {
-  const [user, vhosts] = await Promise.all([
+  const [user, access] = await Promise.all([
     get<Pick<UserJson, 'name' | 'tags'>>('whoami', signal),
-    get<Pick<VhostJson, 'name'>[]>('vhosts?columns=name', signal),
+    get<AccessJson[]>('keyway/access', signal),
   ]);
-  return { ...user, vhosts: vhosts.map(({ name }) => name) };
+  return { ...user, access, vhosts: access.map(({ vhost }) => vhost) };
 }
 
 export function Shell(): VNode {
@@ -68,7 +72,7 @@ export function Shell(): VNode {
     return () => removeEventListener('keydown', focusSearch);
   }, []);
   return (
-    <AccountContext.Provider value={load.data ?? { name: '', tags: [], vhosts: [] }}>
+    <AccountContext.Provider value={load.data ?? NO_ACCOUNT}>
       <div class={silence ? 'shell silent' : 'shell'}>
         <Sidebar />
         <main ref={main} tabIndex={-1}>
@@ -78,9 +82,10 @@ export function Shell(): VNode {
               Trying again…
             </div>
           )}
-          <Loaded load={load}>{() => <View key={view} />}</Loaded>
+          <Outcomes>
+            <Loaded load={load}>{() => <View key={view} />}</Loaded>
+          </Outcomes>
         </main>
-        <OutcomeToast />
       </div>
     </AccountContext.Provider>
   );

@@ -93,11 +93,14 @@ export class Discards {
   }
 
   /** Drops the messages that have nowhere to go, and returns their count. */
-  purge(): number {
-    const refused = [...this.#refused.splice(0), ...this.#unread.filter(({ wasRefused }) => wasRefused)];
-    this.#unread = this.#unread.filter(({ wasRefused }) => !wasRefused);
-    const deferred = this.#deferred;
-    this.#deferred = undefined;
+  purge(end: number): number {
+    const isPurged = ({ offset, wasRefused }: Leaving): boolean => wasRefused === true && offset < end;
+    const refused = [...this.#refused.filter(({ offset }) => offset < end), ...this.#unread.filter(isPurged)];
+    this.#refused = this.#refused.filter(({ offset }) => offset >= end);
+    this.#unread = this.#unread.filter((each) => !isPurged(each));
+    // Deferred discards cannot be taken out one by one, so all stay if any must.
+    const deferred = [...(this.#deferred ?? [])].every((offset) => offset < end) ? this.#deferred : undefined;
+    if (deferred !== undefined) this.#deferred = undefined;
     for (const { offset } of refused) this.#ack(offset);
     for (const offset of deferred ?? []) this.#ack(offset);
     return refused.length + (deferred?.size ?? 0);

@@ -288,14 +288,15 @@ export class Subscription {
   }
 
   /** Drops every message that no consumer holds, and returns their count. */
-  purge(): number {
+  purge(end = this.log.end): number {
     const backlog = this.#backlog;
-    const ready = backlog.size;
-    for (const [from, to] of backlog.ranges()) this.cursor.ackRange(from, to);
-    backlog.dropBelow(this.log.end);
-    const waiting = this.#requeues.waitingOffsets();
+    const before = backlog.size;
+    for (const [from, to] of backlog.ranges()) if (from < end) this.cursor.ackRange(from, Math.min(to, end));
+    backlog.dropBelow(end);
+    const ready = before - backlog.size;
+    const waiting = this.#requeues.waitingOffsets().filter((offset) => offset < end);
     for (const offset of waiting) this.skip(offset);
-    return ready + waiting.length + this.#discards.purge();
+    return ready + waiting.length + this.#discards.purge(end);
   }
 
   /** Cancels the consumers. Whatever they go on to settle is ignored. */

@@ -27,6 +27,18 @@ const HEADER = {
 
 const Report = component('ImportReport', {
   created: z.record(z.string(), z.int()),
+  replaced: z
+    .array(
+      z.object({
+        section: z.string(),
+        vhost: z.string().optional(),
+        name: z.string(),
+        fields: z.array(z.string()).readonly().optional().describe('What changes, such as `password`'),
+      }),
+    )
+    .readonly()
+    .optional()
+    .describe('In a dry run: the existing entries that would change'),
   warnings: z.array(z.string()).readonly(),
   losses: Losses.optional(),
 });

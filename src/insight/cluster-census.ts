@@ -105,7 +105,10 @@ export class ClusterCensus {
     const merged = new Map<string, Breach>();
     for (const breach of all.sort((a, b) => b.lastSeen - a.lastSeen)) {
       const later = merged.get(breach.producer);
-      merged.set(breach.producer, later ? { ...later, messages: later.messages + breach.messages } : breach);
+      const keys = new Map(later?.keys);
+      for (const [key, messages] of breach.keys ?? []) keys.set(key, (keys.get(key) ?? 0) + messages);
+      const messages = (later?.messages ?? 0) + breach.messages;
+      merged.set(breach.producer, { ...(later ?? breach), messages, keys });
     }
     return [...merged.values()];
   }

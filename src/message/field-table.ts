@@ -62,7 +62,7 @@ export class Field {
     return new Field('t', Buffer.of(Number(value)));
   }
 
-  static integer(value: number): Field {
+  static integer(value: number | bigint): Field {
     const bytes = Buffer.allocUnsafe(8);
     bytes.writeBigInt64BE(BigInt(value));
     return new Field('l', bytes);
@@ -201,7 +201,8 @@ export function tableFromJson(entries: Readonly<Record<string, Json>>, depth = 1
   );
 }
 
-function fieldFromJson(value: Json, depth: number): Field {
+function fieldFromJson(value: Json | bigint, depth: number): Field {
+  if (typeof value === 'bigint') return Field.integer(value);
   if (value === null) return new Field('V', NO_BYTES);
   if (typeof value === 'string') return Field.text(value);
   if (typeof value === 'boolean') return Field.boolean(value);

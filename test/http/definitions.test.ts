@@ -223,7 +223,9 @@ test('a fault in the JSON is named by its line, wherever JSON.parse finds one', 
   for (let round = 0; round < 2000; round++) {
     const at = random.below(whole.length);
     const text =
-      whole.slice(0, at) + random.pick(['', ...'"\\{}[],:0 \n'.split('')]) + whole.slice(at + random.below(3));
+      whole.slice(0, at) +
+      random.pick(['', ...'"\\{}[],:0 \n'.split('')]) +
+      whole.slice(at + random.below(3));
     const check = runUnpaced(findingJsonFault(text)) === undefined ? assert.doesNotThrow : assert.throws;
     check(() => JSON.parse(text), text);
   }

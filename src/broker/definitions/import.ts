@@ -1,4 +1,5 @@
 import { Pacer } from '../../support/async/pacer.ts';
+import { isPassword } from '../access/passwords.ts';
 import { nameOfUser } from '../access/principal.ts';
 import { type Actor, THE_BROKER } from '../events/events.ts';
 import { previewLosses, type QueueLoss } from '../policies/preview.ts';
@@ -6,7 +7,7 @@ import { countEntries, type DefinitionsDocument, type Section } from './document
 import { hashPasswords } from './hash-passwords.ts';
 import type { Slice } from './intent.ts';
 import { makePlan } from './make-plan.ts';
-import type { ImportOptions } from './plan.ts';
+import type { ImportOptions, ImportPlan, Replacement } from './plan.ts';
 import { SliceApplier } from './slice-applier.ts';
 import { sliceImport } from './slices.ts';
 import type { DefinedBroker } from './target.ts';
@@ -15,6 +16,8 @@ export interface ImportReport {
   /** How many of each section's entries were new. */
   readonly created: Readonly<Record<Section, number>>;
   readonly warnings: readonly string[];
+  /** In a dry run: the existing entries that would change. */
+  readonly replaced?: readonly Replacement[];
   /** In a dry run: what the imported policies and retention would take out of existing queues. */
   readonly losses?: readonly QueueLoss[];
 }
@@ -75,7 +78,22 @@ async function preview(
 ): Promise<ImportReport> {
   const plan = await new Pacer(broker.clock).run(makePlan(broker, document, options));
   const { created, warnings, retentionLosses, policyChanges } = plan.checked();
-  return { created, warnings, losses: [...retentionLosses, ...(await previewLosses(broker, policyChanges))] };
+  const losses = [...retentionLosses, ...(await previewLosses(broker, policyChanges))];
+  return { created, replaced: await withoutSamePasswords(plan), warnings, losses };
+}
+
+/** A plan takes every plain password for a new one, since comparing it with the stored hash is slow. */
+async function withoutSamePasswords({ replaced, document, broker }: ImportPlan): Promise<Replacement[]> {
+  const same = new Set<string>();
+  for (const { name, password } of document.users) {
+    const current = broker.users.get(name)?.password;
+    if (password && current && (await isPassword(password, current))) same.add(name);
+  }
+  return replaced.flatMap((each) => {
+    if (each.section !== 'users' || !same.has(each.name)) return each;
+    const fields = each.fields!.filter((field) => field !== 'password');
+    return fields.length > 0 ? { ...each, fields } : [];
+  });
 }
 
 /** Checks the whole document, and changes nothing. The plan is large, so it does not outlive this call. */

@@ -1,5 +1,4 @@
 // Plans virtual hosts, users and permissions.
-import { isDeepStrictEqual } from 'node:util';
 import type { Job } from '../../support/async/pacer.ts';
 import { Pattern } from '../../support/pattern.ts';
 import { hashPublicPassword, NO_PASSWORD } from '../access/passwords.ts';
@@ -7,8 +6,11 @@ import { expandTopicPattern } from '../access/permissions.ts';
 import { GUEST, hasRole, type UserDefinition } from '../access/users.ts';
 import { checkName, checkRoom } from '../limits.ts';
 import { faultAt } from './faults.ts';
-import { at, perKey, type ImportPlan, type PlannedHost, refuseAt } from './plan.ts';
+import { at, changedFields, perKey, type ImportPlan, type PlannedHost, refuseAt } from './plan.ts';
 import { givenPasswordOf } from './shapes.ts';
+
+/** An export writes these out for a virtual host that has none. */
+const VHOST_DEFAULTS = { description: '', tags: [], defaultQueueType: 'classic' };
 
 export function* planVhosts(plan: ImportPlan): Job {
   const { broker, created } = plan;
@@ -26,6 +28,10 @@ export function* planVhosts(plan: ImportPlan): Job {
       ([, value]) => value !== undefined,
     );
     host.settings = { ...host.settings, ...Object.fromEntries(given) };
+    const changed = host.live
+      ? changedFields({ ...VHOST_DEFAULTS, ...host.live.settings }, host.settings)
+      : [];
+    if (changed.length > 0) plan.noteReplaced('vhosts', changed);
   });
 }
 
@@ -54,7 +60,10 @@ export function* planUsers(plan: ImportPlan): Job {
       limits: entry.limits ?? live?.limits ?? {},
     };
     planned.set(name, user);
-    if (!isDeepStrictEqual(live, { ...live, ...user })) plan.steps.push(() => users.set(user));
+    const changed = changedFields(live ?? {}, user);
+    if (changed.length === 0) return;
+    if (live !== undefined) plan.noteReplaced('users', changed);
+    plan.steps.push(() => users.set(user));
   });
   const lockout = users.findLockout(planned);
   if (lockout === undefined) return;

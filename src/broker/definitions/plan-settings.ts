@@ -26,6 +26,7 @@ export function* planSettings(plan: ImportPlan): Job {
       const limits = at(['value'], () => vhostLimitsShape.parse(emptyListAsObject(value)));
       if (Object.keys(host.settings.limits).length === 0 && Object.keys(limits).length > 0)
         plan.created.parameters++;
+      else if (!isDeepStrictEqual(host.settings.limits, limits)) plan.noteReplaced('parameters');
       host.settings = { ...host.settings, limits };
     } else planLink(plan, host, entry);
   });

@@ -5,7 +5,7 @@ import { hasOwnRetention } from '../arguments/settings.ts';
 import { TopicName } from '../topics/topic-name.ts';
 import type { TopicSettings } from '../topics/topics.ts';
 import type { SectionEntry } from './document.ts';
-import { type ImportPlan, type PlannedHost, refuseAt } from './plan.ts';
+import { changedFields, type ImportPlan, type PlannedHost, refuseAt } from './plan.ts';
 
 export function* planTopics(plan: ImportPlan): Job {
   const reconfigured = new Set<PlannedHost>();
@@ -25,6 +25,8 @@ export function* planTopics(plan: ImportPlan): Job {
     const hadSchemas = planSchemas(plan, host, name, entry.schemas);
     if (live === undefined && !isQueue && !hadSchemas) plan.created.keyway_topics++;
     if (isDeepStrictEqual({ ...live }, { ...live, ...settings })) return;
+    if (live !== undefined || isQueue)
+      plan.noteReplaced('keyway_topics', changedFields({ ...live }, settings));
     if (plan.isDryRun && settings.retention !== undefined)
       noteShorterRetention(plan, host, name, settings.retention);
     plan.steps.push(() => host.get().topics.storeSettings(name, settings));

@@ -30,6 +30,15 @@ export interface ImportOptions {
   readonly user?: UserReference | undefined;
 }
 
+/** An existing entry that an import changes. */
+export interface Replacement {
+  readonly section: Section;
+  readonly vhost?: string | undefined;
+  readonly name: string;
+  /** For a user or a virtual host: what changes. */
+  readonly fields?: readonly string[] | undefined;
+}
+
 /** What the new partitions of a topic begin with, by the keys of the plan's `models`. */
 export type ModelSubscriptions = ReadonlyMap<string, readonly string[]>;
 
@@ -66,6 +75,7 @@ export class ImportPlan {
   readonly reconfigured: PlannedHost[] = [];
   readonly warnings: string[] = [];
   readonly created = noneCreated();
+  readonly replaced: Replacement[] = [];
   /** No step may fail, since earlier steps cannot be taken back. */
   readonly steps: ((subscriptions: ModelSubscriptions) => void)[] = [];
   /** The durable streams to make. */
@@ -78,6 +88,8 @@ export class ImportPlan {
   /** The changes to policies, by virtual host. Existing queues and exchanges get them after the steps have run. */
   readonly policyChanges = new Map<string, PolicyChange[]>();
   readonly #onlyVhost: string | undefined;
+  /** The entry that `each` is planning. */
+  #entry: Names = {};
   readonly #firstEntries = new Map<string, { index: number; entry: unknown }>();
   /** The document's queues in a virtual host, by name. */
   readonly queuesOf = perKey((host: PlannedHost) => {
@@ -112,6 +124,7 @@ export class ImportPlan {
   ): Job {
     for (const [index, entry] of this.document[section].entries()) {
       const stepCount = this.steps.length;
+      this.#entry = entry as Names;
       try {
         // Bindings have no names, and their repeats are found by their decoded arguments.
         if (section === 'bindings' || this.#isFirst(section, index)) plan(entry);
@@ -146,8 +159,20 @@ export class ImportPlan {
   put<Value>(section: Section, current: Value | undefined, wanted: Value, step: () => void): boolean {
     if (isDeepStrictEqual(current, wanted)) return false;
     if (current === undefined) this.created[section]++;
+    else this.noteReplaced(section);
     this.steps.push(step);
     return true;
+  }
+
+  /** Notes that the entry that is being planned changes something that exists. */
+  noteReplaced(section: Section, fields?: readonly string[]): void {
+    const { user, exchange, component, name } = this.#entry;
+    this.replaced.push({
+      section,
+      vhost: UNHOSTED.includes(section) ? undefined : this.hostOf(this.#entry).name,
+      name: [component, name, user, exchange].filter((part) => part !== undefined).join(' '),
+      fields,
+    });
   }
 
   addHost(name: string): PlannedHost {
@@ -208,6 +233,14 @@ export function at<Result>(part: Path, check: () => Result): Result {
 
 export function refuseAt(part: Path, message: string): never {
   throw new FaultyPart(part, preconditionFailed(message));
+}
+
+/** The keys of `wanted` whose values differ from those in `current`. */
+export function changedFields(current: object, wanted: object): string[] {
+  const before = new Map(Object.entries(current));
+  return Object.entries(wanted).flatMap(([key, value]) =>
+    isDeepStrictEqual(before.get(key), value) ? [] : key,
+  );
 }
 
 /** Memoizes `create`. */

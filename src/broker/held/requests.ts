@@ -32,6 +32,8 @@ export interface HeldFilter {
   readonly key?: string;
   readonly reason?: HoldReason;
   readonly queue?: string;
+  /** The latest arrival. */
+  readonly until?: number;
 }
 
 interface HeldRow {
@@ -111,12 +113,9 @@ export async function replayHeld(
 ): Promise<ReplayReport> {
   const { vhost, rights } = requester;
   const matching = logsFor(requester, filter).filter(({ size }) => size > 0);
-  const streams = matching.filter((each) => filter.queue === undefined && repeatsForOthers(vhost, each));
-  // An old broadcast, such as Celery's `shutdown`, was never meant for today's listeners.
-  const broadcasts = matching.filter(
-    ({ variant }) => filter.exchange === undefined && variant === 'broadcast',
-  );
-  const skipped = new Set([...streams, ...broadcasts]);
+  const skipped = new Set(matching.filter((each) => isLeftOutOfReplay(vhost, filter, each)));
+  const streams = [...skipped].filter(({ variant }) => variant !== 'broadcast');
+  const broadcasts = [...skipped].filter(({ variant }) => variant === 'broadcast');
   // What a queue once had, or was once sent, is older than what the queue has missed since.
   const isOlder = ({ reason }: HeldLog): number => Number(reason === 'swept' || reason === 'undelivered');
   const logs = matching.filter((each) => !skipped.has(each)).sort((a, b) => isOlder(b) - isOlder(a));
@@ -129,6 +128,13 @@ export async function replayHeld(
   if (streams.length > 0) report.skippedStreams = [...new Set(streams.map(({ queue }) => queue!))];
   if (broadcasts.length > 0) report.skippedExchanges = broadcasts.map(({ exchange }) => exchange);
   return report;
+}
+
+/** Some logs are replayed only if the filter names their stream or their exchange. */
+export function isLeftOutOfReplay(vhost: ReplayContext, filter: HeldFilter, heldLog: HeldLog): boolean {
+  // An old broadcast, such as Celery's `shutdown`, was never meant for today's listeners.
+  if (heldLog.variant === 'broadcast') return filter.exchange === undefined;
+  return filter.queue === undefined && repeatsForOthers(vhost, heldLog);
 }
 
 /** Replays one group of logs after another. The logs of a group are merged by arrival. */
@@ -151,15 +157,16 @@ export async function replayInTurn(
   return replay.result;
 }
 
-/** Accepts the messages that match the filter's key, and that the user's topic permissions on the exchange allow. */
+/** Accepts the messages that match the filter's key and time, and that the user's topic permissions on the exchange allow. */
 export function chooser(
   { rights }: HeldRequester,
   exchange: string,
-  { key }: HeldFilter = {},
+  { key, until = Infinity }: HeldFilter = {},
 ): (message: Message) => boolean {
   const wanted = key === undefined ? undefined : new PatternSet([key]);
   const readable = rights.readableKeys(exchange);
   return (message) =>
+    message.arrivedAt <= until &&
     wanted?.has(message.keyBytes, message.keyStart, message.keyEnd) !== false &&
     readable?.test(message.routingKey.toString()) !== false;
 }

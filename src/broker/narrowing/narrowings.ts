@@ -146,13 +146,16 @@ export class Narrowings {
   }
 
   /** A stored queue takes its held messages with it, but for poison. Any other queue takes only the undelivered. */
+  heldLogsDeletedWith({ name, isStored }: Queue): HeldLog[] {
+    return this.#vhost.held
+      .logsOf(name)
+      .filter(({ reason }) => (isStored ? reason !== 'poison' : reason === 'undelivered'));
+  }
+
   noteQueueRemoved(queue: Queue): void {
-    const { held } = this.#vhost;
     for (const exchange of queue.narrowedOn)
       this.#save(Object.assign(this.find(queue, exchange)!, { steps: [] }));
-    for (const heldLog of held.logsOf(queue.name))
-      if (queue.isStored ? heldLog.reason !== 'poison' : heldLog.reason === 'undelivered')
-        held.remove(heldLog);
+    for (const heldLog of this.heldLogsDeletedWith(queue)) this.#vhost.held.remove(heldLog);
   }
 
   /** Ends the watches, and forgets the steps, whose time is over. */

@@ -5,6 +5,7 @@ import { hasWildcard } from '../../routing/patterns.ts';
 import { Pacer } from '../../support/async/pacer.ts';
 import type { Clock } from '../../support/clock.ts';
 import type { Exchange } from '../topology/exchange.ts';
+import type { OtherRoutes } from './other-routes.ts';
 
 interface PreviewRow {
   readonly key: string;
@@ -43,6 +44,7 @@ export async function preview(
   census: TrafficCensus,
   before: readonly string[],
   after: readonly string[],
+  otherRoutes: OtherRoutes,
   clock: Clock,
 ): Promise<RebindPreview> {
   const now = clock.now();
@@ -56,8 +58,14 @@ export async function preview(
   for (const row of census.rows('day', now)) {
     const matching = wanted.matching(row);
     for (const pattern of matching) unmatched.delete(pattern);
-    judged.push({ row, was: had.shareOf(row), is: wanted.shareOf(row, matching) });
-    if (pacer.step(had.takeSteps() + wanted.takeSteps())) await pacer.pause();
+    const [was, is] = [had.shareOf(row), wanted.shareOf(row, matching)];
+    const other = was === 'all' && is === 'all' ? 'none' : otherRoutes.shareOf(row);
+    const steps = had.takeSteps() + wanted.takeSteps() + otherRoutes.takeSteps();
+    // A key that also comes by another route is neither dropped nor gained.
+    if (other === 'all') judged.push({ row, was: 'all', is: 'all' });
+    else if (other === 'none' || was === is) judged.push({ row, was, is });
+    else judged.push({ row, was, is: was === 'none' || is === 'none' ? 'some' : is });
+    if (pacer.step(steps)) await pacer.pause();
   }
 
   const received = judged.filter(({ was }) => was !== 'none');

@@ -12,6 +12,7 @@ import type { Queue } from '../queues/queue.ts';
 import type { Bindings } from '../topology/bindings.ts';
 import type { Exchange } from '../topology/exchange.ts';
 import type { Narrowings } from './narrowings.ts';
+import { OtherRoutes } from './other-routes.ts';
 import { preview, type RebindPreview, type TrafficCensus } from './preview.ts';
 import { measureSweep, sweep, type SweepSize } from './sweep.ts';
 
@@ -52,6 +53,8 @@ interface RebindReport extends RebindPreview {
   /** Why the rebind was refused or, in a dry run, would be. */
   readonly refusals: readonly string[];
   readonly applied: boolean;
+  /** An undo takes back a change of bindings, so a sweep alone has none. */
+  readonly isUndoable: boolean;
   /** With `sweep`: how much of the backlog no longer matches, and how many messages were moved. */
   readonly toSweep?: SweepSize;
   readonly swept?: number;
@@ -74,7 +77,8 @@ export async function rebind(
   checkRequest(requester.rights, queue, exchange, request);
   const before = queue.bindingsFrom(exchange).map(({ key }) => key);
   const toSweep = request.sweep ? await measureSweep(vhost, queue, exchange, after) : undefined;
-  const seen = await preview(await readCensus(exchange), before, after, node.clock);
+  const otherRoutes = new OtherRoutes(vhost.router.findExchange, exchange, queue);
+  const seen = await preview(await readCensus(exchange), before, after, otherRoutes, node.clock);
   const room = request.sweep ? await roomToHold() : 0;
   const refusals = request.force ? [] : reasonsToWait(seen);
   if (toSweep !== undefined && toSweep.bytes > room) {
@@ -82,7 +86,8 @@ export async function rebind(
       `the ${toSweep.messages} messages to sweep take ${toSweep.bytes} bytes, and only ${Math.floor(room)} more can be held`,
     );
   }
-  const report = { ...seen, before, after, refusals, toSweep, applied: false };
+  const isUndoable = new Set([...before, ...after]).size > Math.min(new Set(before).size, after.length);
+  const report = { ...seen, before, after, refusals, toSweep, isUndoable, applied: false };
   request.onPreview?.(report);
   if (request.dryRun || refusals.length > 0) return report;
 

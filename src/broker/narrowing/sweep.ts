@@ -10,6 +10,7 @@ import type { Router } from '../publishing/router.ts';
 import type { Queue } from '../queues/queue.ts';
 import type { Exchange } from '../topology/exchange.ts';
 import { keyFilter } from './key-filter.ts';
+import { OtherRoutes } from './other-routes.ts';
 
 export interface SweepSize {
   messages: number;
@@ -24,12 +25,14 @@ export async function measureSweep(
   patterns: readonly string[],
 ): Promise<SweepSize> {
   const matches = keyFilter(patterns, exchange.routingType === 'topic');
+  const otherRoutes = new OtherRoutes(router.findExchange, exchange, queue);
   const size = { messages: 0, bytes: 0 };
   await browse(queue.log, 0, (message) => {
-    if (!matches(message) && cameThrough(router, message.findExchange(exchanges), exchange.name, message)) {
-      size.messages++;
-      size.bytes += heldSize(message);
-    }
+    const origin = message.findExchange(exchanges);
+    if (matches(message) || !cameThrough(router, origin, exchange.name, message)) return true;
+    if (otherRoutes.carry(origin!, message)) return true;
+    size.messages++;
+    size.bytes += heldSize(message);
     return true;
   });
   return size;

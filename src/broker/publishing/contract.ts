@@ -8,6 +8,7 @@ import { wordsOf } from '../../routing/topic.ts';
 import { preconditionFailed } from '../../support/errors.ts';
 
 const MOST_PRODUCERS = 100;
+const MOST_KEYS = 10;
 
 export interface Breach {
   readonly producer: string;
@@ -15,6 +16,8 @@ export interface Breach {
   lastSeen: number;
   /** The first illegal key that the producer used. */
   readonly key: string;
+  /** The messages of each of the producer's first few illegal keys. A node of an earlier release does not count these. */
+  readonly keys?: Map<string, number>;
 }
 
 /** An exchange's legal routing keys, and the producers that have used illegal keys. */
@@ -62,17 +65,20 @@ export class Contract {
   }
 
   #noteBreach(illegal: Buffer, message: Message, label: string, subject: string): void {
+    const key = illegal.toString();
     const breach = this.#breaches.get(label) ?? {
       producer: label,
       messages: 0,
       lastSeen: 0,
-      key: illegal.toString(),
+      key,
+      keys: new Map(),
     };
+    const keys = breach.keys!;
+    if (keys.size < MOST_KEYS || keys.has(key)) keys.set(key, (keys.get(key) ?? 0) + 1);
     if (breach.messages++ === 0) this.#breaches.set(label, breach);
     breach.lastSeen = message.arrivedAt;
     this.total++;
     if (!this.isEnforced) return;
-    const key = illegal.toString();
     throw preconditionFailed(
       `routing key '${key}' is not legal, and the nearest legal pattern is '${this.nearest(key)}', in the contract of ${subject}`,
     );

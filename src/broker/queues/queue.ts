@@ -213,8 +213,8 @@ export abstract class Queue extends Inbox implements BindingTarget, PolicySubjec
   abstract consume(request: ConsumeRequest, recipient: Recipient): Promise<ConsumerHandle>;
   /** Delivers one message to the recipient. Resolves with false if the queue had no message. */
   abstract get(autoAck: boolean, recipient: Recipient): Promise<boolean>;
-  /** Resolves with how many messages were removed, once their removal is durable. */
-  abstract purge(): Promise<number>;
+  /** Resolves with how many messages were removed, once their removal is durable. Offsets from `end` on stay. */
+  abstract purge(end?: number): Promise<number>;
   /** The lag of each subscription on this node. */
   abstract lag(): Promise<SubscriptionLag[]>;
   /** Cancels the queue's consumers and stops its timers. */

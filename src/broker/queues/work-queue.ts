@@ -92,9 +92,9 @@ export class WorkQueue extends Queue {
     return subscription.fetch(new Consumer(subscription, options, recipient));
   }
 
-  async purge(): Promise<number> {
+  async purge(end = Infinity): Promise<number> {
     await this.refresh();
-    const count = this.#subscription().purge();
+    const count = this.#subscription().purge(Math.min(end, this.log.end));
     if (count > 0 && this.isStored) await this.log.store.commit.synced();
     return count;
   }

@@ -133,6 +133,11 @@ export class Topics {
     return (bound && this.namesOf(bound).find(({ stream }) => stream === name.stream)) ?? name;
   }
 
+  /** The name of the partitioned topic that counts this stream among its partitions. */
+  partitionedTopicOf({ partition = Infinity, whole }: TopicName): string | undefined {
+    return partition < (this.settingsOf(whole).partitions ?? 0) ? whole.stream : undefined;
+  }
+
   /** The names of a topic's partitions, or else its own name. */
   namesOf(whole: TopicName): TopicName[] {
     if (this.partitionsOf(whole) === 0) return [whole];

@@ -12,7 +12,7 @@ import { EMPTY_ACCOUNT } from '../../delivery/account.ts';
 import type { ConsumerHandle, Recipient } from '../../delivery/consumer.ts';
 import type { Subscription } from '../../delivery/subscription.ts';
 import { encodeTable } from '../../message/field-table.ts';
-import { type MovedError, RefusedError, unlessMoved } from '../../support/errors.ts';
+import { MovedError, RefusedError, unlessMoved } from '../../support/errors.ts';
 import type { QueueRequest, RelayRequest } from './relay.ts';
 import { RemoteConsumer, type RemoteOptions } from './remote-consumer.ts';
 
@@ -40,7 +40,9 @@ export class RemoteQueue extends Queue {
     return this.#ask('refresh');
   }
 
-  purge(): Promise<number> {
+  purge(end?: number): Promise<number> {
+    // Only the owner's API passes an end, so the queue has just moved away.
+    if (end !== undefined) throw new MovedError(this.description);
     return this.#ask('purge');
   }
 

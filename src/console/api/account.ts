@@ -1,6 +1,7 @@
 // Who has logged in, and what that user can see.
 import { createContext } from 'preact';
 import { useContext } from 'preact/hooks';
+import type { AccessJson } from '../../http/answers.ts';
 import { useRoute } from '../route.ts';
 import { get, isRefusal } from './client.ts';
 import { type Load, SLOW_MS, useLoad } from './use-load.ts';
@@ -14,9 +15,12 @@ export interface UserAccount {
   readonly name: string;
   readonly tags: readonly string[];
   readonly vhosts: readonly string[];
+  readonly access: readonly AccessJson[];
 }
 
-export const AccountContext = createContext<UserAccount>({ name: '', tags: [], vhosts: [] });
+export const NO_ACCOUNT: UserAccount = { name: '', tags: [], vhosts: [], access: [] };
+
+export const AccountContext = createContext(NO_ACCOUNT);
 
 export const useAccount = (): UserAccount => useContext(AccountContext);
 
@@ -33,8 +37,6 @@ export function useSpansVhosts(): boolean {
 
 export interface Gathered<Row> {
   readonly rows: (Row & { readonly vhost: string })[];
-  /** Virtual hosts that the user sees but has no permissions in. */
-  readonly refused: readonly string[];
   readonly unasked: number;
 }
 
@@ -44,16 +46,15 @@ export function useEachVhost<Row>(targetOf: (vhost: string) => string): Load<Gat
   const { vhosts: all } = useAccount();
   const vhosts = chosen === undefined ? all.slice(0, MOST_VHOSTS_ASKED) : [chosen];
   const gather = async (signal: AbortSignal): Promise<Gathered<Row>> => {
-    const [rows, refused]: [Gathered<Row>['rows'][], string[]] = [[], []];
+    const rows: Gathered<Row>['rows'][] = [];
     for (const vhost of vhosts) {
       try {
         rows.push((await get<Row[]>(targetOf(vhost), signal)).map((row) => ({ ...row, vhost })));
       } catch (error) {
         if (!isRefusal(error) || vhosts.length === 1) throw error;
-        refused.push(vhost);
       }
     }
-    return { rows: rows.flat(), refused, unasked: chosen === undefined ? all.length - vhosts.length : 0 };
+    return { rows: rows.flat(), unasked: chosen === undefined ? all.length - vhosts.length : 0 };
   };
   return useLoad(vhosts.map(targetOf).join(' '), gather, SLOW_MS);
 }

@@ -1,6 +1,7 @@
 // Requests to the public API, with the rights of whoever has logged in.
 import type { AlarmJson, FailureJson, TokenJson } from '../../http/answers.ts';
 import { keptStore, Store } from '../store.ts';
+import { explain } from './explain.ts';
 import { keepGrant, redeemCode, renewIfDue } from './oauth.ts';
 
 const READ_TIMEOUT_MS = 30_000;
@@ -43,13 +44,24 @@ export async function get<Answer>(target: string, signal?: AbortSignal): Promise
   return JSON.parse(await request(target, { signal: AbortSignal.any(signals) })) as Answer;
 }
 
-/** A string body is sent unparsed, so that its large numbers stay exact. */
-export async function send<Answer>(method: string, target: string, body?: object | string): Promise<Answer> {
+/** Bytes are sent as they are, for the broker to judge their encoding. */
+export async function send<Answer>(method: string, target: string, body?: object): Promise<Answer> {
   const text = await request(target, {
     method,
-    body: typeof body === 'object' ? JSON.stringify(body) : body,
+    body: body instanceof ArrayBuffer ? body : JSON.stringify(body),
   });
   return (text === '' ? undefined : JSON.parse(text)) as Answer;
+}
+
+/** A `PUT` would replace what has the name, or take it for the new one. `what` is as in `a queue`. */
+export async function create(what: string, target: string, body: object): Promise<void> {
+  const isTaken = await get(target).then(
+    () => true,
+    (error: unknown) =>
+      error instanceof RequestError && error.status === 404 ? false : Promise.reject(error),
+  );
+  if (isTaken) throw new Error(`There is ${what} of this name already.`);
+  await send('PUT', target, body);
 }
 
 /** Deletes `target`, and then gives `outcome` for an `Action` to show. */
@@ -109,7 +121,7 @@ export async function request(target: string, init: RequestInit = {}, login?: st
     hasExpired.set(true);
     token.set('');
   }
-  throw new RequestError(status, failure?.reason ?? `The broker answered with status ${status}.`, failure);
+  throw new RequestError(status, explain(status, failure), failure);
 }
 
 function failureIn(text: string): Failure | undefined {

@@ -1,6 +1,6 @@
 import { useEffect, useRef, useState } from 'preact/hooks';
 import { Store, useStore } from '../store.ts';
-import { get } from './client.ts';
+import { get, NO_ANSWER, RequestError } from './client.ts';
 
 const LIVE_MS = 2500;
 /** The interval for requests that make the broker read messages, or go through every queue. */
@@ -18,6 +18,13 @@ export interface Load<Data> {
   readonly error?: unknown;
   /** Whether `data` and `error` are those of the current request. */
   readonly isCurrent: boolean;
+}
+
+/** The latest answer, unless the broker has since refused the request. While the broker is unreachable, the answer stays. */
+export function currentOf<Data>({ data, error }: Load<Data>): Data | undefined {
+  return error === undefined || (error instanceof RequestError && error.status === NO_ANSWER)
+    ? data
+    : undefined;
 }
 
 const changes = new Store(0);

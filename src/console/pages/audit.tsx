@@ -7,7 +7,7 @@ import { Badge, Card, Loaded, Notice, Page } from '../parts/layout.tsx';
 import { Search, SearchedTable } from '../parts/lists.tsx';
 import { Name } from '../parts/names.tsx';
 import { type Column, Quantity, Table } from '../parts/table.tsx';
-import { queryOf, setOptions, useRoute } from '../route.ts';
+import { hrefOf, queryOf, setOptions, useRoute } from '../route.ts';
 
 const MOST_ENTRIES = 1000;
 
@@ -36,7 +36,6 @@ const COLUMNS: Column<AuditEntryJson>[] = [
   { title: 'User', cell: ({ user }) => (user === '' ? <span class="zero">none</span> : <Name of={user} />) },
   {
     title: 'From',
-    isMinor: true,
     cell: ({ address, door }) => [<Name of={address} />, ' ', <span class="note">{door}</span>],
   },
   { title: 'Action', cell: ({ action }) => action },
@@ -58,7 +57,6 @@ const USAGE_COLUMNS: Column<Usage>[] = [
   {
     title: 'Size',
     isNumber: true,
-    isMinor: true,
     cell: (usage) => `${bytes(usage.bytes)} of ${bytes(usage.limitBytes)}`,
   },
   { title: 'Evicted', isNumber: true, cell: ({ evicted }) => <Quantity of={evicted} /> },
@@ -66,13 +64,18 @@ const USAGE_COLUMNS: Column<Usage>[] = [
 ];
 
 export function AuditPage(): VNode {
-  const { vhost, options } = useRoute();
-  const { category } = options;
-  const load = useGet<AuditJson>(`keyway/audit${queryOf({ vhost, category, limit: MOST_ENTRIES })}`, SLOW_MS);
+  const route = useRoute();
+  const { vhost, options } = route;
+  const { category, until } = options;
+  const load = useGet<AuditJson>(
+    `keyway/audit${queryOf({ vhost, category, until, limit: MOST_ENTRIES })}`,
+    SLOW_MS,
+  );
+  const turnTo = (time?: string): string => hrefOf({ ...route, options: { ...options, until: time } });
   return (
     <Page
       title="Audit trail"
-      note={`The newest ${count(MOST_ENTRIES)} entries. The command keyway audit searches them all.`}
+      note={`${count(MOST_ENTRIES)} entries at a time. The command keyway audit searches them all.`}
       actions={<Search label="Search these entries" />}
     >
       <Loaded load={load}>
@@ -102,6 +105,12 @@ export function AuditPage(): VNode {
                 ]}
                 empty="Nothing has been recorded."
               />
+              {(until !== undefined || entries.length === MOST_ENTRIES) && (
+                <footer class="pager">
+                  {until !== undefined && <a href={turnTo()}>Newest entries</a>}
+                  {entries.length === MOST_ENTRIES && <a href={turnTo(entries[0].time)}>Older entries</a>}
+                </footer>
+              )}
             </section>
             <Card title="Usage" note="A full category gives up its own oldest entries, and no others.">
               <Table columns={USAGE_COLUMNS} rows={categories} identify={({ name }) => name} empty="" />

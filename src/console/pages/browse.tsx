@@ -27,8 +27,14 @@ export function Browse({ vhost, name }: VhostAndName): VNode {
         onInput={({ currentTarget }) => setOptions({ from: currentTarget.value || undefined })}
       />
       <button onClick={() => turnTo('first')}>Oldest</button>
-      <button onClick={() => turnTo('last')}>Newest</button>
+      <button
+        disabled={load.data?.previous === undefined}
+        onClick={() => turnTo(String(load.data!.previous))}
+      >
+        Previous
+      </button>
       <button onClick={() => turnTo(String(load.data?.next ?? from))}>Next</button>
+      <button onClick={() => turnTo('last')}>Newest</button>
     </>
   );
   return (

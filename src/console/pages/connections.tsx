@@ -1,9 +1,11 @@
 import type { VNode } from 'preact';
 import type { ConnectionJson, ConsumerJson } from '../../http/answers.ts';
+import { useRole } from '../api/account.ts';
 import { path, sendDelete } from '../api/client.ts';
-import { SLOW_MS, useGet } from '../api/use-load.ts';
+import { currentOf, SLOW_MS, useGet } from '../api/use-load.ts';
 import { bytes, count, duration, moment, visible } from '../format.ts';
 import { Action } from '../parts/action.tsx';
+import { dryRun } from '../parts/effects.tsx';
 import { Badge, Card, Loaded, Page } from '../parts/layout.tsx';
 import { LoadedTable, Search } from '../parts/lists.tsx';
 import { InVhost, Name, Pairs, QueueLink } from '../parts/names.tsx';
@@ -35,18 +37,17 @@ const COLUMNS: Column<ConnectionJson>[] = [
       </>
     ),
   },
-  { title: 'From', isMinor: true, cell: ({ name }) => <span class="note">{name.split(' -> ')[0]}</span> },
+  { title: 'From', cell: ({ name }) => <span class="note">{name.split(' -> ')[0]}</span> },
   {
     title: 'Protocol',
     cell: ({ protocol, ssl }) => [<Badge>{protocol}</Badge>, ' ', ssl && <Badge tone="good">TLS</Badge>],
   },
-  { title: 'User', isMinor: true, cell: ({ user }) => <Name of={user} /> },
-  { title: 'Received', isNumber: true, isMinor: true, cell: (connection) => bytes(connection.recv_oct) },
-  { title: 'Sent', isNumber: true, isMinor: true, cell: (connection) => bytes(connection.send_oct) },
+  { title: 'User', cell: ({ user }) => <Name of={user} /> },
+  { title: 'Received', isNumber: true, cell: (connection) => bytes(connection.recv_oct) },
+  { title: 'Sent', isNumber: true, cell: (connection) => bytes(connection.send_oct) },
   {
     title: 'Open for',
     isNumber: true,
-    isMinor: true,
     cell: ({ connected_at: since }) => duration(Math.max(0, Math.round((Date.now() - since) / 1000))),
   },
   { cell: ({ name }) => <CloseConnection name={name} label="Close" /> },
@@ -69,14 +70,22 @@ function List({ vhost }: { vhost?: string }): VNode {
     5000,
   );
   return (
-    <Page title="Connections" note="AMQP and Pulsar clients." actions={<Search label="Search connections" />}>
+    <Page
+      title="Connections"
+      note={
+        useRole('monitoring')
+          ? 'The clients of every protocol.'
+          : 'Only your own, since you lack the monitoring tag.'
+      }
+      actions={<Search label="Search connections" />}
+    >
       <section class="card flush">
         <LoadedTable
           load={load}
           columns={COLUMNS}
           identify={({ name }) => name}
           textOf={(row) => [titleOf(row), row.name, row.user, row.protocol, row.state]}
-          empty="No client is connected. Without the monitoring tag, you see only your own."
+          empty="There are none."
         />
       </section>
     </Page>
@@ -99,7 +108,7 @@ function ConnectionPage({ name }: { name: string }): VNode {
     'consumers?columns=consumer_tag,queue,prefetch_count,channel_details',
     SLOW_MS,
   );
-  const { data } = load;
+  const data = currentOf(load);
   return (
     <Page
       title={data ? titleOf(data) : name}
@@ -137,14 +146,17 @@ function ConnectionPage({ name }: { name: string }): VNode {
 }
 
 export function CloseConnection({ name, label }: { name: string; label: string }): VNode {
-  const close = (): Promise<string> =>
-    sendDelete(path`connections/${name}`, `Closed the connection ${name}.`);
   return (
-    <Action label={label} title="Close this connection?" verb="Close it" look="small" destroys run={close}>
-      <p>
-        This ends <Name of={name} /> with all its consumers, and deletes its exclusive queues. The messages
-        that it holds are delivered again. Most clients connect again by themselves.
-      </p>
+    <Action
+      label={label}
+      title={`Close the connection ${name}?`}
+      verb="Close it"
+      look="small"
+      destroys
+      preview={() => dryRun(path`connection.close/${name}`)}
+      run={() => sendDelete(path`connections/${name}`, `Closed the connection ${name}.`)}
+    >
+      <p>The messages that it holds are delivered again. Most clients connect again by themselves.</p>
     </Action>
   );
 }

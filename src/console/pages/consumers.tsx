@@ -58,9 +58,7 @@ export function Consumers({ consumers, dispatch }: SubscriptionJson): VNode {
     .sort((a, b) => isStuck(b) - isStuck(a));
   return (
     <Table<SubscriberJson & { index: number }>
-      columns={
-        dispatch === 'key-shared' ? [COLUMNS[0], { ...COLUMNS[1], isMinor: true }, ...KEY_COLUMNS] : COLUMNS
-      }
+      columns={dispatch === 'key-shared' ? [COLUMNS[0], COLUMNS[1], ...KEY_COLUMNS] : COLUMNS}
       rows={rows}
       most={10}
       identify={({ name, index, stalestKey }) => [name, index, stalestKey?.connection]}

@@ -2,11 +2,12 @@
 import type { VNode } from 'preact';
 import { useState } from 'preact/hooks';
 import type { FindingJson } from '../../http/answers.ts';
-import { type Gathered, useEachVhost } from '../api/account.ts';
+import { useEachVhost } from '../api/account.ts';
 import { path } from '../api/client.ts';
-import { count, countOf, exchangeLabel, visible } from '../format.ts';
-import { Badge, Card, Empty, Loaded, Notice, type Tone } from '../parts/layout.tsx';
-import { ExchangeLink, ShortList, InVhost, Name, QueueLink } from '../parts/names.tsx';
+import { count, exchangeLabel, visible } from '../format.ts';
+import { Badge, Card, Empty, Loaded, type Tone } from '../parts/layout.tsx';
+import { ExchangeLink, InVhost, Name, QueueLink } from '../parts/names.tsx';
+import { AllClear, OmittedVhosts } from '../parts/sight.tsx';
 import { hrefOf, type PageRoute } from '../route.ts';
 
 const SHOWN_AT_FIRST = 12;
@@ -75,7 +76,11 @@ export function Findings(): VNode {
       <Loaded load={load}>
         {({ rows }) => (
           <>
-            {rows.length === 0 && <Empty>Doctor finds nothing wrong.</Empty>}
+            {rows.length === 0 && (
+              <Empty>
+                <AllClear need="readsAll" text="Doctor finds nothing wrong." />
+              </Empty>
+            )}
             <ul class="findings">
               {rows
                 .toSorted((a, b) => RANKS.indexOf(a.kind) - RANKS.indexOf(b.kind))
@@ -94,21 +99,6 @@ export function Findings(): VNode {
         )}
       </Loaded>
     </Card>
-  );
-}
-
-export function OmittedVhosts({ refused, unasked }: Gathered<unknown>): VNode {
-  return (
-    <>
-      {refused.length > 0 && (
-        <p class="note">
-          This leaves out virtual hosts in which you have no permissions: <ShortList of={refused} />.
-        </p>
-      )}
-      {unasked > 0 && (
-        <Notice>This leaves out the last {countOf(unasked, 'virtual host')}. Choose one to see it.</Notice>
-      )}
-    </>
   );
 }
 

@@ -1,17 +1,24 @@
 // Shovels and federation links.
 import type { VNode } from 'preact';
-import type { FederationJson, LinkJson, ShovelJson } from '../../http/answers.ts';
+import type { FederationJson, LinkJson, ParameterJson, ShovelJson } from '../../http/answers.ts';
 import { useRole } from '../api/account.ts';
-import { path, send, sendDelete } from '../api/client.ts';
-import { useGet } from '../api/use-load.ts';
+import { path } from '../api/client.ts';
+import type { JsonObject } from '../api/types.ts';
+import { SLOW_MS, useGet } from '../api/use-load.ts';
 import { moment, rate, visible } from '../format.ts';
-import { Action } from '../parts/action.tsx';
-import { TextArea, InputField, tableIn, type Values, VhostChoice } from '../parts/form.tsx';
 import { Badge, Card, Page } from '../parts/layout.tsx';
 import { LoadedTable, Search } from '../parts/lists.tsx';
-import { InVhost, Name } from '../parts/names.tsx';
+import { InVhost, Name, Pairs } from '../parts/names.tsx';
+import { AllClear, OutOfSight } from '../parts/sight.tsx';
 import { Quantity, type Column } from '../parts/table.tsx';
 import { useRoute } from '../route.ts';
+import { AddShovel, AddUpstream, DeleteParameter, Restart } from './link-actions.tsx';
+
+/** A URI with no host is this broker, where `implied` is the virtual host unless the URI names one. */
+function placeOf(uri: string, implied: string): string {
+  const local = /^amqps?:\/\/(?:\/(.*))?$/i.exec(uri);
+  return local ? `this broker, in the virtual host ${decodeURIComponent(local[1] ?? '') || implied}` : uri;
+}
 
 function End({ uri, ...names }: Partial<Record<'address' | 'queue' | 'exchange' | 'uri', string>>): VNode {
   const kind = (['address', 'queue'] as const).find((each) => names[each] !== undefined) ?? 'exchange';
@@ -39,11 +46,10 @@ function State(link: LinkJson & { trouble?: string }): VNode {
 }
 
 const FIGURES: Column<LinkJson>[] = [
-  { title: 'Rate', isNumber: true, isMinor: true, cell: (link) => <Quantity of={link.rate} as={rate} /> },
+  { title: 'Rate', isNumber: true, cell: (link) => <Quantity of={link.rate} as={rate} /> },
   {
     title: 'Backlog',
     isNumber: true,
-    isMinor: true,
     cell: ({ backlog }) => <Quantity of={backlog ?? undefined} />,
   },
 ];
@@ -52,25 +58,23 @@ const SHOVEL_COLUMNS: Column<ShovelJson>[] = [
   { title: 'Name', cell: ({ name, vhost }) => [<Name of={name} />, <InVhost of={vhost} />] },
   {
     title: 'From',
-    isMinor: true,
     cell: (link) => (
       <End
         address={link.src_address}
         queue={link.src_queue}
         exchange={link.src_exchange}
-        uri={link.src_uri}
+        uri={placeOf(link.src_uri, '/')}
       />
     ),
   },
   {
     title: 'To',
-    isMinor: true,
     cell: (link) => (
       <End
         address={link.dest_address}
         queue={link.dest_queue}
         exchange={link.dest_exchange}
-        uri={link.dest_uri}
+        uri={placeOf(link.dest_uri, '/')}
       />
     ),
   },
@@ -78,8 +82,8 @@ const SHOVEL_COLUMNS: Column<ShovelJson>[] = [
   ...FIGURES,
   {
     cell: (link) => [
-      <Restart target={path`shovels/vhost/${link.vhost}/${link.name}/restart`} />,
-      <DeleteShovel {...link} />,
+      <Restart name={link.name} target={path`shovels/vhost/${link.vhost}/${link.name}/restart`} />,
+      <DeleteParameter component="shovel" vhost={link.vhost} name={link.name} />,
     ],
   },
 ];
@@ -88,20 +92,54 @@ const FEDERATION_COLUMNS: Column<FederationJson>[] = [
   { title: 'Upstream', cell: ({ upstream, vhost }) => [<Name of={upstream} />, <InVhost of={vhost} />] },
   {
     title: 'From',
-    isMinor: true,
-    cell: (link) => <End queue={link.upstream_queue} exchange={link.upstream_exchange} uri={link.uri} />,
+    cell: (link) => (
+      <End
+        queue={link.upstream_queue}
+        exchange={link.upstream_exchange}
+        uri={placeOf(link.uri, link.vhost)}
+      />
+    ),
   },
-  { title: 'To', isMinor: true, cell: ({ queue, exchange }) => <End queue={queue} exchange={exchange} /> },
+  { title: 'To', cell: ({ queue, exchange }) => <End queue={queue} exchange={exchange} /> },
   { title: 'State', cell: (link) => <State {...link} trouble={link.error} /> },
   ...FIGURES,
   {
-    cell: ({ vhost, id, node }) => (
-      <Restart target={path`federation-links/vhost/${vhost}/${id}/${node}/restart`} />
+    cell: ({ vhost, id, node, upstream }) => (
+      <Restart name={upstream} target={path`federation-links/vhost/${vhost}/${id}/${node}/restart`} />
     ),
   },
 ];
 
+const UPSTREAM_COLUMNS: Column<ParameterJson>[] = [
+  { title: 'Name', cell: ({ name, vhost }) => [<Name of={name} />, <InVhost of={vhost} />] },
+  { title: 'Settings', cell: ({ value }) => <Pairs of={withoutSecrets(value as JsonObject)} /> },
+  {
+    cell: ({ vhost, name }) => <DeleteParameter component="federation-upstream" vhost={vhost} name={name} />,
+  },
+];
+
+/** An administrator is given whole URIs, which should not be on the screen. A query can hold a password too. */
+function withoutSecrets(upstream: JsonObject): JsonObject {
+  const uris = [upstream.uri as string | string[]].flat();
+  return { ...upstream, uri: uris.map((uri) => uri.replace(/\/\/[^/?#]*@/, '//').split('?')[0]).join(' ') };
+}
+
+function Upstreams({ vhost }: { vhost?: string }): VNode {
+  return (
+    <Card title="Upstreams" actions={<AddUpstream />}>
+      <LoadedTable
+        load={useGet<ParameterJson[]>(path`parameters/federation-upstream/${vhost}`, SLOW_MS)}
+        columns={UPSTREAM_COLUMNS}
+        identify={(row) => [row.vhost, row.name]}
+        textOf={({ name }) => [name]}
+        empty={<AllClear need="lists" text="There are no upstreams." />}
+      />
+    </Card>
+  );
+}
+
 export function LinksPage(): VNode {
+  const isPolicymaker = useRole('policymaker');
   const { vhost } = useRoute();
   return (
     <Page
@@ -109,7 +147,8 @@ export function LinksPage(): VNode {
       note="What moves messages between this broker and others."
       actions={<Search label="Search links" />}
     >
-      <Card title="Shovels" actions={useRole('policymaker') && <AddShovel />}>
+      <OutOfSight need="lists" />
+      <Card title="Shovels" actions={isPolicymaker && <AddShovel />}>
         <List target={path`shovels/${vhost}`} columns={SHOVEL_COLUMNS} empty="There are no shovels." />
       </Card>
       <Card title="Federation">
@@ -119,66 +158,20 @@ export function LinksPage(): VNode {
           empty="There are no links. One starts when a policy gives an upstream to an exchange or a queue."
         />
       </Card>
+      {isPolicymaker && <Upstreams vhost={vhost} />}
     </Page>
   );
 }
 
 function List<Row extends LinkJson>(props: { target: string; columns: Column<Row>[]; empty: string }): VNode {
   const load = useGet<Row[]>(props.target);
-  return <LoadedTable {...props} load={load} identify={({ id }) => id} textOf={Object.values} />;
-}
-
-function Restart({ target }: { target: string }): VNode | false {
-  const restart = (): Promise<string> => sendDelete(target, 'Restarted the link.');
   return (
-    useRole('policymaker') && (
-      <Action label="Restart" title="Restart this link?" look="small" run={restart}>
-        <p>It connects again at once. Messages that are on their way may arrive twice.</p>
-      </Action>
-    )
-  );
-}
-
-function DeleteShovel({ vhost, name }: ShovelJson): VNode | false {
-  const remove = (): Promise<string> =>
-    sendDelete(path`parameters/shovel/${vhost}/${name}`, `Deleted the shovel '${name}'.`);
-  return (
-    useRole('policymaker') && (
-      <Action label="Delete" title="Delete this shovel?" look="small" destroys run={remove}>
-        <p>
-          This stops <Name of={name} /> and destroys its settings. What waits in a source queue stays there.
-        </p>
-      </Action>
-    )
-  );
-}
-
-function AddShovel(): VNode {
-  const add = async ({ vhost, name, more, ...ends }: Values): Promise<string> => {
-    await send('PUT', path`parameters/shovel/${vhost}/${name}`, {
-      value: { ...ends, ...tableIn(more, 'Other settings') },
-    });
-    return `Saved the shovel '${name}'.`;
-  };
-  return (
-    <Action label="Add shovel" title="Add a shovel between two queues" look="small" run={add}>
-      <InputField label="Name" name="name" hint="It replaces any shovel of this name." required />
-      <VhostChoice />
-      <InputField label="Source URI" name="src-uri" placeholder="amqp://user:password@host/vhost" required />
-      <InputField label="Source queue" name="src-queue" hint="The shovel takes its messages away." required />
-      <InputField
-        label="Destination URI"
-        name="dest-uri"
-        placeholder="amqp://user:password@host/vhost"
-        required
-      />
-      <InputField label="Destination queue" name="dest-queue" required />
-      <TextArea
-        label="Other settings"
-        name="more"
-        rows={2}
-        hint='JSON, such as {"src-delete-after": "queue-length"}'
-      />
-    </Action>
+    <LoadedTable
+      {...props}
+      empty={<AllClear need="lists" text={props.empty} />}
+      load={load}
+      identify={({ id }) => id}
+      textOf={Object.values}
+    />
   );
 }

@@ -7,8 +7,10 @@ import { bytes, countOf, duration, visible } from '../format.ts';
 import { HistoryCharts } from '../parts/history.tsx';
 import { Badge, Card, Loaded, Notice, Page } from '../parts/layout.tsx';
 import { Name } from '../parts/names.tsx';
+import { AllClear, OutOfSight } from '../parts/sight.tsx';
 import { type Column, Table, Usage } from '../parts/table.tsx';
 import { hrefOf, useRoute } from '../route.ts';
+import { ArchiveCard } from './archive.tsx';
 import { Findings } from './findings.tsx';
 import { NatsServers } from './nats-servers.tsx';
 import { QUEUE_COLUMNS } from './queues.tsx';
@@ -36,6 +38,7 @@ export function OverviewPage(): VNode {
           <Behind vhost={vhost} />
           {isMonitor && <Nodes />}
           {isMonitor && data?.replicated_by === 'nats' && <NatsServers />}
+          {isMonitor && <ArchiveCard />}
         </div>
       </div>
     </Page>
@@ -57,7 +60,7 @@ function Alarms(): VNode | null {
   const { condition, needs_room: needsRoom } = alarm.body;
   return (
     <Notice tone="bad">
-      <strong>Publishers are blocked.</strong> {condition ? `The node is ${condition}` : alarm.message}.{' '}
+      <strong>Publishers are blocked.</strong> {condition ? `The node is ${condition}.` : alarm.message}{' '}
       {needsRoom ? (
         <>
           Consumers go on, and the alarm ends by itself once there is room. Drain or purge{' '}
@@ -84,10 +87,11 @@ function Behind({ vhost }: { vhost?: string }): VNode {
             columns={[name, lag, age]}
             rows={items.filter((queue) => (queue.lag_seconds ?? 0) >= 1)}
             identify={(queue) => [queue.vhost, queue.name]}
-            empty="Every running queue and every reader has caught up."
+            empty={<AllClear need="lists" text="Every running queue and every reader has caught up." />}
           />
         )}
       </Loaded>
+      <OutOfSight need="lists" />
     </Card>
   );
 }

@@ -15,6 +15,7 @@ import { Badge, Page } from '../parts/layout.tsx';
 import { LoadedTable, Search } from '../parts/lists.tsx';
 import { previewOfLosses } from '../parts/losses.tsx';
 import { InVhost, Key, Name, Pairs } from '../parts/names.tsx';
+import { AllClear, OutOfSight } from '../parts/sight.tsx';
 import type { Column } from '../parts/table.tsx';
 import { useRoute } from '../route.ts';
 
@@ -35,7 +36,10 @@ function remarksOn({ displaces, outrankedBy, warnings }: PolicyReportJson): stri
 }
 
 /** The dry run and the change, for an `Action` that sets the policy that its fields describe. */
-export function settingPolicy(policyOf: (values: Values) => Row | Promise<Row>): {
+export function settingPolicy(
+  policyOf: (values: Values) => Row | Promise<Row>,
+  mustBeNew = false,
+): {
   preview: (values: Values) => Promise<DryRunView>;
   run: (values: Values) => Promise<string>;
 } {
@@ -44,6 +48,7 @@ export function settingPolicy(policyOf: (values: Values) => Row | Promise<Row>):
   return {
     async preview(values) {
       const report = await put<PolicyDryRunJson>(await policyOf(values), 'dry-run');
+      if (mustBeNew && !report.isNew) throw new Error('There is a policy of this name already.');
       const reach = `It would hold for ${count(report.appliesTo)} of the queues and exchanges.`;
       return previewOfLosses(report.losses, [reach, ...remarksOn(report)].join(' '));
     },
@@ -71,9 +76,9 @@ const COLUMNS: Column<Row>[] = [
     title: 'Pattern',
     cell: ({ pattern }) => (pattern === '' ? <span class="note">any name</span> : <Key of={pattern} />),
   },
-  { title: 'Applies to', isMinor: true, cell: (policy) => <span class="note">{policy['apply-to']}</span> },
-  { title: 'Priority', isNumber: true, isMinor: true, cell: ({ priority }) => priority },
-  { title: 'Definition', isMinor: true, cell: ({ definition }) => <Pairs of={definition} /> },
+  { title: 'Applies to', cell: (policy) => <span class="note">{policy['apply-to']}</span> },
+  { title: 'Priority', isNumber: true, cell: ({ priority }) => priority },
+  { title: 'Definition', cell: ({ definition }) => <Pairs of={definition} /> },
   { cell: (policy) => <Changes {...policy} /> },
 ];
 
@@ -93,13 +98,19 @@ export function PoliciesPage(): VNode {
       note="Of those that match a queue or an exchange, only the one of highest priority holds."
       actions={[<Search label="Search policies" />, useRole('policymaker') && <Edit />]}
     >
+      <OutOfSight need="lists" />
       <section class="card flush">
         <LoadedTable
           load={useLoad('policies', ask, SLOW_MS)}
           columns={COLUMNS}
           identify={(row) => [row.vhost, row.name, row.isOperator]}
           textOf={(row) => [row.name, row.pattern, JSON.stringify(row.definition)]}
-          empty="There are no policies. A policy changes live queues and exchanges, with no change to any client."
+          empty={
+            <AllClear
+              need="lists"
+              text="There are no policies. A policy changes live queues and exchanges, with no change to any client."
+            />
+          }
         />
       </section>
     </Page>
@@ -118,7 +129,14 @@ function Changes(policy: Row): VNode | null {
   return (
     <>
       <Edit policy={policy} />
-      <Action label="Delete" title="Delete this policy?" look="small" destroys preview={preview} run={remove}>
+      <Action
+        label="Delete"
+        title={`Delete the policy '${name}' in '${vhost}'?`}
+        look="small"
+        destroys
+        preview={preview}
+        run={remove}
+      >
         <p>
           What <Name of={name} /> governs loses these settings at once, and falls to the next policy that
           matches.
@@ -131,15 +149,18 @@ function Changes(policy: Row): VNode | null {
 
 function Edit({ policy }: { policy?: Row }): VNode {
   const isAdministrator = useRole('administrator');
-  const saving = settingPolicy((values) => ({
-    ...(policy ?? { vhost: values.vhost, name: values.name, isOperator: Boolean(values.operator) }),
-    pattern: values.pattern,
-    'apply-to': values.scope as Row['apply-to'],
-    priority: Number(values.priority),
-    definition: tableIn(values.definition, 'Definition') as Row['definition'],
-    // An edited pattern is meant to match other queues too, so the policy is no longer tied to its queue.
-    queue: values.pattern === policy?.pattern ? policy.queue : undefined,
-  }));
+  const saving = settingPolicy(
+    (values) => ({
+      ...(policy ?? { vhost: values.vhost, name: values.name, isOperator: Boolean(values.operator) }),
+      pattern: values.pattern,
+      'apply-to': values.scope as Row['apply-to'],
+      priority: Number(values.priority),
+      definition: tableIn(values.definition, 'Definition') as Row['definition'],
+      // An edited pattern is meant to match other queues too, so the policy is no longer tied to its queue.
+      queue: values.pattern === policy?.pattern ? policy.queue : undefined,
+    }),
+    policy === undefined,
+  );
   return (
     <Action
       label={policy ? 'Edit' : 'Add policy'}
@@ -148,10 +169,7 @@ function Edit({ policy }: { policy?: Row }): VNode {
       look={policy && 'small'}
       {...saving}
     >
-      {!policy && [
-        <InputField label="Name" name="name" hint="It replaces any policy of this name." required />,
-        <VhostChoice />,
-      ]}
+      {!policy && [<InputField label="Name" name="name" required />, <VhostChoice />]}
       <InputField
         label="Pattern"
         name="pattern"

@@ -1,44 +1,16 @@
 // A queue's policy and arguments, and the actions that change them for that queue alone.
 import type { VNode } from 'preact';
-import type { PolicyJson, QueueJson } from '../../http/answers.ts';
+import type { QueueJson } from '../../http/answers.ts';
 import { useRole } from '../api/account.ts';
-import { get, path } from '../api/client.ts';
 import { Action } from '../parts/action.tsx';
+import { AGE_INPUT } from '../parts/argument-fields.tsx';
 import { ArgumentsCard } from '../parts/arguments.tsx';
 import { InputField } from '../parts/form.tsx';
-import { Card, Empty } from '../parts/layout.tsx';
+import { Badge, Card, Empty } from '../parts/layout.tsx';
 import { Name, Pairs } from '../parts/names.tsx';
 import { hrefOf } from '../route.ts';
+import { isStoredQueue, ownPolicy, OwnPolicyNote } from './own-policy.tsx';
 import { settingPolicy } from './policies.tsx';
-
-const isStored = ({ durable, exclusive }: QueueJson): boolean => durable && !exclusive;
-
-/** Only one policy applies to a queue, so a change for this queue alone is a new policy that copies the current one. */
-async function ownPolicy(target: QueueJson, changes: PolicyJson['definition']): Promise<PolicyJson> {
-  const { vhost, name, policy: inForce } = target;
-  const all = await get<PolicyJson[]>(path`policies/${vhost}`);
-  const current = all.find((each) => each.name === inForce);
-  const pattern = `^${name.replaceAll(/[\\^$.*+?()[\]{}|]/g, '\\$&')}$`;
-  const queue = isStored(target) ? name : undefined;
-  const definition = { ...current?.definition, ...changes };
-  if (current?.pattern === pattern && current.queue === queue) return { ...current, definition };
-  const taken = new Set(all.map((each) => each.name));
-  let free = name;
-  for (let number = 2; taken.has(free); number++) free = `${name}-${number}`;
-  const priority = (current?.priority ?? 0) + 1;
-  return { vhost, name: free, pattern, 'apply-to': 'queues', priority, definition, queue };
-}
-
-function OwnPolicyNote(queue: QueueJson): VNode {
-  const { policy } = queue;
-  return (
-    <p class="note">
-      This sets a policy for this queue alone
-      {policy && [', with a copy of the other settings of ', <Name of={policy} />]}.{' '}
-      {isStored(queue) && 'It is deleted with the queue. '}No client needs to change.
-    </p>
-  );
-}
 
 /** Switches only between shared and fair dispatch. The other modes promise an order that consumers rely on. */
 export function DispatchSwitch({ queue, dispatch }: { queue: QueueJson; dispatch?: string }): VNode | null {
@@ -49,7 +21,7 @@ export function DispatchSwitch({ queue, dispatch }: { queue: QueueJson; dispatch
   return (
     <Action
       label={`Switch to ${other} dispatch`}
-      title={`Switch to ${other} dispatch?`}
+      title={`Switch '${queue.name}' to ${other} dispatch?`}
       verb="Switch"
       look="small"
       {...settingPolicy(() => ownPolicy(queue, { dispatch: other }))}
@@ -59,7 +31,7 @@ export function DispatchSwitch({ queue, dispatch }: { queue: QueueJson; dispatch
           ? 'Keys will take turns, so that a spike of one delays no other. Messages keep their order within each key, but not across keys.'
           : 'Messages will go out in the order of their arrival, whatever their keys.'}
       </p>
-      <OwnPolicyNote {...queue} />
+      <OwnPolicyNote of={queue} />
     </Action>
   );
 }
@@ -78,23 +50,45 @@ export function QueueSettings(queue: QueueJson): VNode {
       <Name of={name} />
     </a>,
   ]);
-  const { node, leader = node, members } = queue;
   return (
     <div class="columns">
       <Card
         title="Policy in force"
         note={names.length > 0 && ['From ', links]}
         actions={
-          useRole('policymaker') && queue.type === 'stream' && isStored(queue) && <Retention {...queue} />
+          useRole('policymaker') &&
+          queue.type === 'stream' &&
+          isStoredQueue(queue) && <Retention {...queue} />
         }
       >
         {names.length > 0 ? <Pairs of={definition} /> : <Empty>No policy matches it.</Empty>}
       </Card>
       <ArgumentsCard of={queue.arguments} />
-      <Card title="Placement">
-        <Pairs of={members ? { leader, members: members.join(', ') } : { node }} />
-      </Card>
+      <Placement {...queue} />
     </div>
+  );
+}
+
+function Placement({ node, replicas, replicas_online: online = [] }: QueueJson): VNode {
+  return (
+    <Card title="Placement">
+      <p>
+        It runs on <Name of={node} />
+        {replicas
+          ? '. Its messages are on these NATS servers:'
+          : ', which has the only copy of its messages.'}
+      </p>
+      {replicas?.map((server) => (
+        <p>
+          <Name of={server} />{' '}
+          {online.includes(server) ? (
+            <Badge tone="good">current</Badge>
+          ) : (
+            <Badge tone="bad">offline or behind</Badge>
+          )}
+        </p>
+      ))}
+    </Card>
   );
 }
 
@@ -103,7 +97,7 @@ function Retention(stream: QueueJson): VNode {
   return (
     <Action
       label="Limit its age"
-      title="Limit how long this stream keeps messages?"
+      title={`Limit how long '${stream.name}' keeps messages?`}
       verb="Set the limit"
       look="small"
       destroys
@@ -120,13 +114,14 @@ function Retention(stream: QueueJson): VNode {
         label="Greatest age"
         name="age"
         defaultValue={stream.max_age}
-        hint="A number and Y, M, D, h, m or s, such as 7D"
+        hint={AGE_INPUT.title}
+        {...AGE_INPUT}
         required
       />
       {typeof declared === 'string' && (
         <p class="note">Its x-max-age argument is {declared}, so a greater age has no effect.</p>
       )}
-      <OwnPolicyNote {...stream} />
+      <OwnPolicyNote of={stream} />
     </Action>
   );
 }

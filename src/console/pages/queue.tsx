@@ -1,67 +1,88 @@
 // One queue or stream.
 import type { VNode } from 'preact';
 import type { BacklogJson, QueueJson, SubscriptionJson } from '../../http/answers.ts';
-import { path, send, sendDelete } from '../api/client.ts';
+import { path } from '../api/client.ts';
 import { rateOf } from '../api/rates.ts';
 import type { VhostAndName } from '../api/types.ts';
-import { SLOW_MS, useGet } from '../api/use-load.ts';
+import { currentOf, SLOW_MS, useGet } from '../api/use-load.ts';
 import { bytes, count, countOf, duration, rate, sum, visible } from '../format.ts';
-import { Action } from '../parts/action.tsx';
 import { HistoryCharts } from '../parts/history.tsx';
-import { Badge, Card, Figure, Loaded, Notice, Page, Tabs } from '../parts/layout.tsx';
+import { Badge, Card, Figure, Loaded, Notice, Page, type Tab, Tabs } from '../parts/layout.tsx';
 import { Key, Name } from '../parts/names.tsx';
 import { type Column, SHARE_COLUMN, Table } from '../parts/table.tsx';
-import { go } from '../route.ts';
 import { Browse } from './browse.tsx';
 import { Consumers } from './consumers.tsx';
 import { PublishAction } from './publish.tsx';
+import { DeleteQueue, Purge } from './queue-actions.tsx';
 import { DispatchSwitch, QueueSettings } from './queue-settings.tsx';
 import { toneOfLag } from './queues.tsx';
+import { FixedBindings } from './routing/bindings.tsx';
 import { QueueBindings } from './routing/rebind.tsx';
 import { StreamActivity } from './stream.tsx';
+import { PartOf, useSuperStreams } from './super-streams.tsx';
 
 export function QueuePage({ vhost, name }: VhostAndName): VNode {
   const load = useGet<QueueJson>(path`queues/${vhost}/${name}`);
-  const queue = load.data;
-  const isStream = queue?.type === 'stream';
-  const isDown = queue?.state === 'down';
+  const whole = useSuperStreams(vhost).data?.find(({ partitions }) => partitions.includes(name));
+  const queue = currentOf(load);
+  const isUp = queue?.state !== 'down';
   return (
     <Page
       title={name}
       note={queue && describe(queue)}
       actions={
         queue && [
-          !isDown && <PublishAction vhost={vhost} exchange="" queue={name} />,
-          !isDown && !isStream && <Purge {...queue} />,
-          <Delete {...queue} />,
+          isUp && <PublishAction vhost={vhost} exchange="" queue={name} />,
+          isUp && !queue.exclusive && queue.type !== 'stream' && <Purge {...queue} />,
+          !queue.exclusive && whole === undefined && <DeleteQueue {...queue} />,
         ]
       }
     >
+      {whole && <PartOf whole={whole} />}
       <Loaded load={load} missing={`There is no such queue in the virtual host '${visible(vhost)}'.`}>
         {(found) =>
-          isDown ? (
+          isUp ? (
+            <Views {...found} />
+          ) : (
             <Notice tone="bad">
               <strong>This queue is down.</strong> Its node, <Name of={found.node} />, is not running.
             </Notice>
-          ) : (
-            <>
-              {isStream ? <StreamFigures {...found} /> : <QueueFigures {...found} />}
-              <Tabs
-                tabs={{
-                  activity: [
-                    'Activity',
-                    () => (isStream ? <StreamActivity {...found} /> : <Activity {...found} />),
-                  ],
-                  messages: ['Messages', () => <Browse {...found} />],
-                  bindings: ['Bindings', () => <QueueBindings {...found} />],
-                  settings: ['Settings', () => <QueueSettings {...found} />],
-                }}
-              />
-            </>
           )
         }
       </Loaded>
     </Page>
+  );
+}
+
+function Views(queue: QueueJson): VNode {
+  const isStream = queue.type === 'stream';
+  const settings: Tab = ['Settings', () => <QueueSettings {...queue} />];
+  const tabs: Record<string, Tab> = queue.exclusive
+    ? {
+        activity: ['Activity', () => <HistoryCharts vhost={queue.vhost} queue={queue} />],
+        bindings: ['Bindings', () => <FixedBindings {...queue} />],
+        settings,
+      }
+    : {
+        activity: ['Activity', () => (isStream ? <StreamActivity {...queue} /> : <Activity {...queue} />)],
+        messages: ['Messages', () => <Browse {...queue} />],
+        bindings: ['Bindings', () => <QueueBindings {...queue} />],
+        settings,
+      };
+  return (
+    <>
+      {queue.state === 'minority' && (
+        <Notice tone="bad">Most of its replicas are offline, so it can store nothing.</Notice>
+      )}
+      {queue.exclusive && (
+        <Notice>
+          This queue is exclusive: only the connection that declared it can read, purge, bind or delete it. It
+          is deleted when that connection closes.
+        </Notice>
+      )}
+      {isStream ? <StreamFigures {...queue} /> : <QueueFigures {...queue} />}
+      <Tabs tabs={tabs} />
+    </>
   );
 }
 
@@ -171,50 +192,5 @@ function Activity(queue: QueueJson): VNode {
         </Card>
       </div>
     </>
-  );
-}
-
-function Purge(queue: QueueJson): VNode {
-  const { vhost, name, messages = 0, messages_unacknowledged: unacked = 0 } = queue;
-  const waiting = waitingIn(queue);
-  const purge = (): Promise<string> =>
-    sendDelete(path`queues/${vhost}/${name}/contents`, `Purged the queue '${name}'.`);
-  return (
-    <Action label="Purge" title="Purge this queue?" destroys run={purge}>
-      <p>
-        This destroys every message that waits in <Name of={name} />, now{' '}
-        <strong>{countOf(messages - unacked, 'message')}</strong>
-        {waiting.length > 0 && `, with ${waiting.join(' and ')}`}. They are neither held nor dead-lettered.
-        Those that consumers hold stay.
-      </p>
-    </Action>
-  );
-}
-
-function Delete({ vhost, name, type, state, messages = 0, consumers = 0 }: QueueJson): VNode {
-  // The node that answers for a queue that is down does not have its messages, and reports none.
-  const isDown = state === 'down';
-  const kind = type === 'stream' ? 'stream' : 'queue';
-  const remove = async (): Promise<string> => {
-    await send('DELETE', path`queues/${vhost}/${name}`);
-    go({ section: 'queues', vhost });
-    return `Deleted the ${kind} '${name}'.`;
-  };
-  return (
-    <Action label="Delete" title={`Delete this ${kind}?`} destroys run={remove}>
-      <p>
-        This destroys <Name of={name} /> with{' '}
-        {isDown ? (
-          <strong>all its messages</strong>
-        ) : (
-          ['its ', <strong>{countOf(messages, 'message')}</strong>]
-        )}
-        , its bindings
-        {type === 'stream' && ', the positions of its subscriptions'} and whatever it missed or had swept out.{' '}
-        {isDown
-          ? 'Its messages cannot be counted while it is down.'
-          : `It cancels ${countOf(consumers, 'consumer')}.`}
-      </p>
-    </Action>
   );
 }

@@ -1,15 +1,15 @@
 import type { VNode } from 'preact';
 import type { QueueJson } from '../../http/answers.ts';
-import { path, send } from '../api/client.ts';
+import { path } from '../api/client.ts';
 import { type HasRates, rateOf } from '../api/rates.ts';
 import { bytes, duration, rate } from '../format.ts';
-import { Action } from '../parts/action.tsx';
-import { TextArea, Select, InputField, tableIn, type Values, VhostChoice } from '../parts/form.tsx';
 import { Badge, Page, type Tone } from '../parts/layout.tsx';
 import { PagedTable, Search } from '../parts/lists.tsx';
 import { InVhost, Name, QueueLink } from '../parts/names.tsx';
+import { AllClear, OutOfSight } from '../parts/sight.tsx';
 import { Quantity, type Column } from '../parts/table.tsx';
-import { go, useRoute } from '../route.ts';
+import { useRoute } from '../route.ts';
+import { AddQueue } from './add-queue.tsx';
 
 /** The doctor's threshold for a `lagging` finding. */
 const LAGGING_SECONDS = 300;
@@ -30,14 +30,20 @@ export const QUEUE_COLUMNS = {
   name: {
     title: 'Name',
     sort: 'name',
-    cell: ({ vhost, name, state }) => (
+    cell: ({ vhost, name, state, exclusive, replicas = [], replicas_online: online = replicas }) => (
       <>
         <QueueLink vhost={vhost} name={name} />
-        <InVhost of={vhost} /> {state !== 'running' && <Badge tone="bad">{state}</Badge>}
+        <InVhost of={vhost} /> {state !== 'running' && <Badge tone="bad">{state}</Badge>}{' '}
+        {online.length < replicas.length && (
+          <Badge tone="warn">
+            {online.length} of {replicas.length} replicas
+          </Badge>
+        )}
+        {exclusive && <Badge>exclusive</Badge>}
       </>
     ),
   },
-  type: { title: 'Type', sort: 'type', isMinor: true, cell: ({ type }) => <span class="note">{type}</span> },
+  type: { title: 'Type', sort: 'type', cell: ({ type }) => <span class="note">{type}</span> },
   lag: { title: 'Behind', sort: 'lag', isNumber: true, cell: ({ lag }) => <Quantity of={lag} /> },
   age: {
     title: 'Oldest',
@@ -49,23 +55,21 @@ export const QUEUE_COLUMNS = {
       </span>
     ),
   },
-  published: { ...rateColumn('In', 'publish'), isMinor: true },
-  delivered: { ...rateColumn('Out', 'deliver_get'), isMinor: true },
+  published: rateColumn('In', 'publish'),
+  delivered: rateColumn('Out', 'deliver_get'),
   consumers: {
     title: 'Consumers',
     sort: 'consumers',
     isNumber: true,
-    isMinor: true,
     cell: ({ consumers }) => <Quantity of={consumers} />,
   },
   size: {
     title: 'Stored',
     sort: 'message_bytes',
     isNumber: true,
-    isMinor: true,
     cell: ({ message_bytes: size }) => <Quantity of={size} as={bytes} />,
   },
-  policy: { title: 'Policy', isMinor: true, cell: ({ policy }) => <Name of={policy ?? ''} /> },
+  policy: { title: 'Policy', cell: ({ policy }) => policy && <Name of={policy} /> },
 } satisfies Record<string, Column<QueueJson>>;
 
 export function QueuesPage(): VNode {
@@ -75,29 +79,18 @@ export function QueuesPage(): VNode {
       note="Behind counts what a queue's consumers, or a stream's slowest reader, have yet to ack."
       actions={[<Search label="Search queues" />, <AddQueue />]}
     >
+      <OutOfSight need="lists" />
       <PagedTable<QueueJson>
         target={path`queues/${useRoute().vhost}`}
         columns={Object.values(QUEUE_COLUMNS)}
         identify={({ vhost, name }) => [vhost, name]}
-        empty="There are no queues yet. Clients declare their own, or you can add one here."
+        empty={
+          <AllClear
+            need="lists"
+            text="There are no queues yet. Clients declare their own, or you can add one here."
+          />
+        }
       />
     </Page>
-  );
-}
-
-function AddQueue(): VNode {
-  const add = async ({ vhost, name, type, arguments: more }: Values): Promise<string> => {
-    const all = { 'x-queue-type': type, ...tableIn(more, 'Arguments') };
-    await send('PUT', path`queues/${vhost}/${name}`, { durable: true, arguments: all });
-    go({ section: 'queues', vhost, name });
-    return `Declared the queue '${name}'.`;
-  };
-  return (
-    <Action label="Add queue" title="Add a durable queue" run={add}>
-      <InputField label="Name" name="name" required />
-      <VhostChoice />
-      <Select label="Type" name="type" among={['quorum', 'classic', 'stream']} />
-      <TextArea label="Arguments" name="arguments" hint='JSON, such as {"x-dispatch": "key-shared"}' />
-    </Action>
   );
 }

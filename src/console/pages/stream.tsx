@@ -1,18 +1,17 @@
 // A stream or a Pulsar topic: its log on a timeline, with each reader's position.
 import type { VNode } from 'preact';
 import { useState } from 'preact/hooks';
-import type { QueueJson, SeekJson, SubscriptionJson, TimelineJson } from '../../http/answers.ts';
-import { path, send, sendDelete } from '../api/client.ts';
+import type { QueueJson, SubscriptionJson, TimelineJson } from '../../http/answers.ts';
+import { path } from '../api/client.ts';
 import type { VhostAndName } from '../api/types.ts';
 import { SLOW_MS, useGet } from '../api/use-load.ts';
 import { count, countOf, duration, moment } from '../format.ts';
-import { Action } from '../parts/action.tsx';
-import { InputField, Switch, type Values } from '../parts/form.tsx';
 import { HistoryCharts } from '../parts/history.tsx';
 import { Badge, Card, Empty, Loaded } from '../parts/layout.tsx';
 import { Name } from '../parts/names.tsx';
 import { Consumers } from './consumers.tsx';
 import { toneOfLag } from './queues.tsx';
+import { Seek, Unsubscribe } from './subscription-actions.tsx';
 
 const SHOWN_AT_FIRST = 20;
 
@@ -41,7 +40,11 @@ export function StreamActivity(stream: QueueJson): VNode {
                 {() =>
                   drawn.map((reader, index) => (
                     <Reader
-                      key={reader.isNamed ? reader.subscription : index}
+                      key={
+                        reader.isNamed || reader.isStoredOffset
+                          ? `${reader.isNamed} ${reader.subscription}`
+                          : index
+                      }
                       {...{ stream, reader, marks }}
                     />
                   ))
@@ -102,9 +105,9 @@ function Log({ marks }: TimelineJson): VNode {
   );
 }
 
-function Reader(props: ReaderProps): VNode {
-  const { reader, marks } = props;
+function Reader({ stream, reader, marks }: ReaderProps): VNode {
   const { subscription, isNamed, dispatch, consumers, offset, lag, lagSeconds, missed } = reader;
+  const target = { vhost: stream.vhost, name: stream.name, subscription };
   const behind = Math.min(100, (100_000 * lagSeconds) / Math.max(1, marks.at(-1)!.time - marks[0].time));
   const isStuck = consumers.some(({ stalestKey }) => stalestKey?.isStuck);
   const tone = isStuck ? 'bad' : toneOfLag(lagSeconds);
@@ -125,70 +128,10 @@ function Reader(props: ReaderProps): VNode {
         <strong class={tone}>{lag === 0 ? 'caught up' : duration(lagSeconds)}</strong>
         <p class="note">{lag === 0 ? `at ${count(offset)}` : `${count(lag)} behind`}</p>
       </div>
-      <div class="actions">{isNamed && [<Seek {...props} />, <Unsubscribe {...props} />]}</div>
+      <div class="actions">
+        {isNamed && <Seek {...target} />}
+        {(isNamed || reader.isStoredOffset) && <Unsubscribe {...target} />}
+      </div>
     </div>
-  );
-}
-
-const targetOf = ({ stream, reader }: ReaderProps): string =>
-  path`keyway/queues/${stream.vhost}/${stream.name}/subscriptions/${reader.subscription}`;
-
-function Seek(props: ReaderProps): VNode {
-  const { reader, marks } = props;
-  const [kind, setKind] = useState('first');
-  const seek = async ({ offset, time }: Values): Promise<string> => {
-    const position =
-      kind === 'offset' ? Number(offset) : kind === 'time' ? new Date(time).toISOString() : kind;
-    const moved = await send<SeekJson>('POST', `${targetOf(props)}/seek`, { position });
-    return `Moved '${reader.subscription}' to offset ${count(moved.offset)}.`;
-  };
-  const effects: Partial<Record<string, string>> = {
-    first: `It will get all ${countOf(marks.at(-1)!.offset - marks[0].offset, 'message')} that the log keeps, even those that it has acked.`,
-    next: `It will skip the ${countOf(reader.lag, 'message')} that it has not acked.`,
-  };
-  return (
-    <Action
-      label="Seek"
-      title={`Move ${reader.subscription}?`}
-      verb="Move it"
-      look="small"
-      destroys
-      run={seek}
-    >
-      <Switch
-        label="Where to"
-        among={{ first: 'Oldest', time: 'A time', offset: 'An offset', next: 'The end' }}
-        value={kind}
-        onChange={setKind}
-      />
-      {kind === 'time' && (
-        <InputField label="Time, in your zone" name="time" type="datetime-local" step={1} required />
-      )}
-      {kind === 'offset' && <InputField label="Offset" name="offset" type="number" min={0} required />}
-      <p>
-        <strong>
-          {effects[kind] ?? 'It will skip all before that, and get all from there on, acked or not.'}
-        </strong>
-      </p>
-      <p>
-        Its position, now offset {count(reader.offset)}, is forgotten. This cancels{' '}
-        {countOf(reader.consumers.length, 'consumer')}, which must subscribe again.
-      </p>
-    </Action>
-  );
-}
-
-function Unsubscribe(props: ReaderProps): VNode {
-  const { subscription, lag, consumers } = props.reader;
-  const remove = (): Promise<string> =>
-    sendDelete(targetOf(props), `Deleted the subscription '${subscription}'.`);
-  return (
-    <Action label="Delete" title="Delete this subscription?" look="small" destroys run={remove}>
-      <p>
-        This destroys the position of <Name of={subscription} />, which is{' '}
-        <strong>{countOf(lag, 'message')}</strong> behind, and cancels {countOf(consumers.length, 'consumer')}
-        . A Pulsar topic may then forget what only it had yet to ack.
-      </p>
-    </Action>
   );
 }

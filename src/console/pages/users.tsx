@@ -2,10 +2,11 @@
 import type { VNode } from 'preact';
 import type { PermissionJson, TopicPermissionJson, UserJson } from '../../http/answers.ts';
 import { useAccount } from '../api/account.ts';
-import { get, path, send, sendDelete } from '../api/client.ts';
+import { create, get, path, send, sendDelete } from '../api/client.ts';
 import { SLOW_MS, useGet } from '../api/use-load.ts';
 import { visible } from '../format.ts';
 import { Action } from '../parts/action.tsx';
+import { dryRun } from '../parts/effects.tsx';
 import { InputField, type Values, VhostChoice } from '../parts/form.tsx';
 import { Badge, Card, Loaded, Page } from '../parts/layout.tsx';
 import { LoadedTable, Search, SearchedTable } from '../parts/lists.tsx';
@@ -57,7 +58,7 @@ export function UsersPage(): VNode {
       <Loaded load={load}>
         {(users) => (
           <>
-            <Card title="Accounts" actions={<EditUser taken={users} />}>
+            <Card title="Accounts" actions={<EditUser />}>
               <SearchedTable
                 columns={USER_COLUMNS}
                 rows={users}
@@ -75,13 +76,10 @@ export function UsersPage(): VNode {
   );
 }
 
-function EditUser({ user, taken }: { user?: UserJson; taken?: readonly UserJson[] }): VNode {
+function EditUser({ user }: { user?: UserJson }): VNode {
   const save = async ({ name = user!.name, password, tags }: Values): Promise<string> => {
-    if (taken?.some((each) => each.name === name)) throw new Error('There is a user of this name already.');
-    await send('PUT', path`users/${name}`, {
-      tags: tags.split(/[\s,]+/).filter(Boolean),
-      password: password || undefined,
-    });
+    const body = { tags: tags.split(/[\s,]+/).filter(Boolean), password: password || undefined };
+    await (user ? send('PUT', path`users/${name}`, body) : create('a user', path`users/${name}`, body));
     return `Saved the user '${name}'.`;
   };
   return (
@@ -115,9 +113,16 @@ function DeleteUser({ name }: UserJson): VNode {
   const isOwn = useAccount().name === name;
   const remove = (): Promise<string> => sendDelete(path`users/${name}`, `Deleted the user '${name}'.`);
   return (
-    <Action label="Delete" title="Delete this user?" look="small" destroys run={remove}>
+    <Action
+      label="Delete"
+      title={`Delete the user '${name}'?`}
+      look="small"
+      destroys
+      preview={() => dryRun(path`user.delete/${name}`)}
+      run={remove}
+    >
       <p>
-        This destroys <Name of={name} /> with all its permissions and tokens, and closes its connections.{' '}
+        Its password and tokens stop working.{' '}
         {isOwn && <strong>It is you: you will be logged out for good.</strong>}
       </p>
     </Action>
@@ -139,7 +144,6 @@ function Grants({ kind }: { kind: Kind }): VNode {
     },
     ...rights.map((right) => ({
       title: capital(right),
-      isMinor: true,
       cell: (grant: Grant) => (grant[right] ? <Key of={grant[right]} /> : <span class="zero">nothing</span>),
     })),
     { cell: (grant) => [<EditGrant kind={kind} grant={grant} />, <Revoke kind={kind} grant={grant} />] },
@@ -195,11 +199,18 @@ function Revoke({ kind, grant: { user, vhost, exchange } }: { kind: Kind; grant:
     return `Removed the ${KINDS[kind].title.toLowerCase()} of '${user}' in '${vhost}'.`;
   };
   return (
-    <Action label="Remove" title="Remove these permissions?" look="small" destroys run={remove}>
+    <Action
+      label="Remove"
+      title={`Remove these permissions of '${user}'?`}
+      look="small"
+      destroys
+      preview={exchange === undefined ? () => dryRun(path`permission.clear/${vhost}/${user}`) : undefined}
+      run={remove}
+    >
       <p>
         <Name of={user} />{' '}
         {exchange === undefined
-          ? ['loses all access to ', <Name of={vhost} />, ', and its connections there are closed.']
+          ? ['loses all access to ', <Name of={vhost} />, '.']
           : ['will be free to use every routing key on ', <Name of={exchange || DEFAULT_EXCHANGE} />, '.']}
       </p>
     </Action>

@@ -1,27 +1,30 @@
 // Every change is made through an `Action`: a button, a dialog that says what will happen, and a note of the outcome.
-import { type ComponentChildren, createPortal, type VNode } from 'preact';
-import { useId, useLayoutEffect, useRef, useState } from 'preact/hooks';
+import { type ComponentChildren, createContext, createPortal, type VNode } from 'preact';
+import { useContext, useId, useLayoutEffect, useRef, useState } from 'preact/hooks';
 import { reasonOf } from '../api/client.ts';
 import { reloadAll } from '../api/use-load.ts';
 import { visible } from '../format.ts';
-import { Store, useStore } from '../store.ts';
 import { useSubmit, type Values } from './form.tsx';
 import { Notice, type Parent } from './layout.tsx';
 
 const OUTCOME_MS = 20_000;
 
-const outcome = new Store<{ text: string; isFailure?: boolean } | undefined>(undefined);
+type Outcome = { text: string; isFailure?: boolean } | undefined;
+
+const OutcomeContext = createContext<(outcome: Outcome) => void>(() => {});
 
 /** What a dry run found. */
 export interface DryRunView {
   readonly view: ComponentChildren;
-  /** A name for each thing that the change would destroy. */
-  readonly destroys: readonly string[];
+  /** How much the change would destroy of each thing. */
+  readonly destroys: ReadonlyMap<string, number>;
+  /** An offset or a time that keeps the change to what was counted. */
+  readonly bound?: number | undefined;
 }
 
-interface ActionProps extends Parent {
+export interface ActionProps extends Parent {
   readonly label: string;
-  /** The dialog's heading. */
+  /** The dialog's heading, which names what the action is on. */
   readonly title: string;
   /** The label of the button that confirms, by default `label`. */
   readonly verb?: string;
@@ -30,9 +33,9 @@ interface ActionProps extends Parent {
   readonly look?: 'primary' | 'small';
   readonly disabled?: boolean;
   /** A dry run to show before confirming: on opening if the dialog has no fields, and otherwise on submitting. */
-  readonly preview?: (values: Values) => Promise<DryRunView>;
+  readonly preview?: (values: Values, bound?: number) => Promise<DryRunView>;
   /** Resolves with a sentence on what was done. */
-  readonly run: (values: Values) => Promise<string>;
+  readonly run: (values: Values, shown?: DryRunView) => Promise<string>;
 }
 
 export function Action(props: ActionProps): VNode {
@@ -59,6 +62,7 @@ function Dialog(props: ActionProps & { onClose: () => void }): VNode {
   const dialog = useRef<HTMLDialogElement>(null);
   const cancel = useRef<HTMLButtonElement>(null);
   const heading = useId();
+  const setOutcome = useContext(OutcomeContext);
   const [shown, setShown] = useState<DryRunView & { input: string; hasGrown: boolean }>();
   const close = (): void => dialog.current?.close();
 
@@ -66,22 +70,25 @@ function Dialog(props: ActionProps & { onClose: () => void }): VNode {
   const wasPreviewed = async (values: Values): Promise<boolean> => {
     if (preview === undefined) return true;
     const input = JSON.stringify(values);
-    const fresh = await preview(values);
-    const seen = shown?.input === input ? new Set(shown.destroys) : undefined;
-    if (seen !== undefined && fresh.destroys.every((each) => seen.has(each))) return true;
-    if (seen !== undefined && !dialog.current?.open) throw new Error('it would destroy more than was shown.');
+    const seen = shown?.input === input ? shown : undefined;
+    const fresh = await preview(values, seen?.bound);
+    // What grows all the time could otherwise never be confirmed, so the user is told once.
+    const wasShown = ([name, amount]: [string, number]): boolean =>
+      seen!.destroys.has(name) && (seen!.hasGrown || amount <= seen!.destroys.get(name)!);
+    if (seen !== undefined && [...fresh.destroys].every(wasShown)) return true;
+    if (seen !== undefined && !dialog.current?.open) throw new Error('it would do more than was shown.');
     setShown({ ...fresh, input, hasGrown: seen !== undefined });
     return false;
   };
   const { onSubmit, isBusy, failure } = useSubmit(async (values) => {
     try {
       if (!(await wasPreviewed(values))) return;
-      outcome.set({ text: await run(values).finally(reloadAll) });
+      setOutcome({ text: await run(values, shown).finally(reloadAll) });
       close();
     } catch (error) {
       if (dialog.current?.open) throw error;
       // The dialog was hidden, or was removed with its row or page, so it cannot show the failure itself.
-      outcome.set({ text: `'${label}' failed: ${reasonOf(error)}`, isFailure: true });
+      setOutcome({ text: `'${label}' failed: ${reasonOf(error)}`, isFailure: true });
     }
   });
   useLayoutEffect(() => {
@@ -90,22 +97,27 @@ function Dialog(props: ActionProps & { onClose: () => void }): VNode {
     if (preview !== undefined && form.querySelector('[name]') === null) form.requestSubmit();
   }, []);
   useLayoutEffect(() => {
-    if (shown === undefined) return;
-    if (shown.destroys.length > 0) cancel.current!.focus();
-    dialog.current!.scrollTop = dialog.current!.scrollHeight;
+    if (shown?.destroys.size) cancel.current!.focus();
   }, [shown]);
+  // A long form would otherwise hide the answer below its fields.
+  useLayoutEffect(() => {
+    if (shown !== undefined || failure) dialog.current!.scrollTop = dialog.current!.scrollHeight;
+  }, [shown, failure]);
 
   const awaitsPreview = preview !== undefined && shown === undefined;
-  const isDestructive = !awaitsPreview && (destroys || Boolean(shown?.destroys.length));
+  const isDestructive = !awaitsPreview && (destroys || Boolean(shown?.destroys.size));
   return (
     <dialog ref={dialog} aria-labelledby={heading} onClose={onClose}>
       <form onSubmit={onSubmit} onInput={() => setShown(undefined)}>
         <h2 id={heading}>{visible(title)}</h2>
         {children}
-        {shown?.hasGrown && (
-          <Notice tone="warn">Nothing was changed, since it would destroy more than was shown.</Notice>
-        )}
         {shown?.view}
+        {shown?.hasGrown && (
+          <Notice tone="bad">
+            Nothing was changed, since it would do more than was shown. These counts are new. If they are
+            still growing, confirming again also covers what is added to them meanwhile.
+          </Notice>
+        )}
         {failure && <Notice tone="bad">{failure}</Notice>}
         <footer class="actions">
           <button ref={cancel} type="button" autofocus={destroys} onClick={close}>
@@ -120,23 +132,27 @@ function Dialog(props: ActionProps & { onClose: () => void }): VNode {
   );
 }
 
-export function OutcomeToast(): VNode {
-  const said = useStore(outcome);
+/** Shows how the actions inside it ended. An outcome ends with this component, and so with the login. */
+export function Outcomes({ children }: Parent): VNode {
+  const [said, setOutcome] = useState<Outcome>(undefined);
   useLayoutEffect(() => {
     // A failure stays until it is dismissed, since the user who hid the dialog may have looked away.
-    const timer = said?.isFailure ? undefined : setTimeout(() => outcome.set(undefined), OUTCOME_MS);
+    const timer = said?.isFailure ? undefined : setTimeout(() => setOutcome(undefined), OUTCOME_MS);
     return () => clearTimeout(timer);
   }, [said]);
   return (
-    <div class="outcome" role="status">
-      {said && (
-        <div>
-          <p class={said.isFailure ? 'bad' : undefined}>{visible(said.text, said.isFailure ? '\n' : '')}</p>
-          <button class="small" onClick={() => outcome.set(undefined)}>
-            Dismiss
-          </button>
-        </div>
-      )}
-    </div>
+    <OutcomeContext.Provider value={setOutcome}>
+      {children}
+      <div class="outcome" role="status">
+        {said && (
+          <div>
+            <p class={said.isFailure ? 'bad' : undefined}>{visible(said.text, said.isFailure ? '\n' : '')}</p>
+            <button class="small" onClick={() => setOutcome(undefined)}>
+              Dismiss
+            </button>
+          </div>
+        )}
+      </div>
+    </OutcomeContext.Provider>
   );
 }

@@ -78,7 +78,12 @@ export function TextArea({
 }
 
 export function Select(
-  props: Labelled & { name: string; among: readonly string[]; initial?: string },
+  props: Labelled & {
+    name: string;
+    among: readonly string[];
+    initial?: string;
+    onChange?: (value: string) => void;
+  },
 ): VNode {
   const [value, setValue] = useState(props.initial ?? props.among[0]);
   return (
@@ -88,7 +93,10 @@ export function Select(
           {...ids}
           name={props.name}
           value={value}
-          onChange={(event) => setValue(event.currentTarget.value)}
+          onChange={({ currentTarget }) => {
+            setValue(currentTarget.value);
+            props.onChange?.(currentTarget.value);
+          }}
         >
           {props.among.map((each) => (
             <option value={each}>{visible(each)}</option>
@@ -100,7 +108,8 @@ export function Select(
 }
 
 export function VhostChoice(): VNode {
-  return <Select label="Virtual host" name="vhost" among={useAccount().vhosts} initial={useRoute().vhost} />;
+  const vhosts = useAccount().access.flatMap(({ vhost, lists }) => (lists ? vhost : []));
+  return <Select label="Virtual host" name="vhost" among={vhosts} initial={useRoute().vhost} />;
 }
 
 export function Checkbox({
@@ -134,13 +143,23 @@ export function Switch(props: {
   );
 }
 
+/** An integer past 2^53 is kept as it was typed, since a double would round it. */
+function keepingIntegers(_key: string, value: unknown, context?: { source?: string }): unknown {
+  if (!Number.isInteger(value) || Number.isSafeInteger(value)) return value;
+  const source = context?.source;
+  if (source === undefined) throw new Error('this browser would round so large a number');
+  if (!/^-?\d+$/.test(source)) return value;
+  if (BigInt.asIntN(64, BigInt(source)) !== BigInt(source)) throw new Error(`${source} does not fit 64 bits`);
+  return (JSON as JSON & { rawJSON(text: string): unknown }).rawJSON(source);
+}
+
 /** Parses a field that holds a JSON object. An empty field gives an empty object. */
 export function tableIn(text: string, label: string): JsonObject {
   let value: unknown;
   try {
-    value = JSON.parse(text.trim() || '{}');
+    value = JSON.parse(text.trim() || '{}', keepingIntegers);
   } catch (error) {
-    throw new Error(`${label}: this is not JSON (${reasonOf(error)}).`, { cause: error });
+    throw new Error(`${label}: this cannot be read as JSON (${reasonOf(error)}).`, { cause: error });
   }
   if (typeof value === 'object' && value !== null && !Array.isArray(value)) return value as JsonObject;
   throw new Error(`${label}: expected a JSON object, such as {"name": "value"}.`);

@@ -1,7 +1,7 @@
 import type { ComponentChildren, VNode } from 'preact';
 import { useEffect } from 'preact/hooks';
 import { RequestError, isRefusal, NO_ANSWER, reasonOf } from '../api/client.ts';
-import type { Load } from '../api/use-load.ts';
+import { currentOf, type Load } from '../api/use-load.ts';
 import { visible } from '../format.ts';
 import { hrefOf, useRoute } from '../route.ts';
 
@@ -50,8 +50,10 @@ export function Card({ title, note, actions, children }: Titled): VNode {
   );
 }
 
+export type Tab = [title: string, draw: () => VNode];
+
 /** Each tab has a URL of its own. The first tab is the default. */
-export function Tabs({ tabs }: { tabs: Record<string, [title: string, draw: () => VNode]> }): VNode {
+export function Tabs({ tabs }: { tabs: Record<string, Tab> }): VNode {
   const route = useRoute();
   const names = Object.keys(tabs);
   const shown = names.find((name) => name === route.options.tab) ?? names[0];
@@ -120,14 +122,16 @@ interface LoadedProps<Data> {
   readonly children: (data: Data) => ComponentChildren;
 }
 
-/** Draws an answer, or says why there is none. While the broker is unreachable, the last answer stays. */
-export function Loaded<Data>({ load: { data, error }, missing, children }: LoadedProps<Data>): VNode {
+/** Draws an answer, or says why there is none. */
+export function Loaded<Data>({ load, missing, children }: LoadedProps<Data>): VNode {
+  const { error } = load;
+  const data = currentOf(load);
   const status = error instanceof RequestError ? error.status : undefined;
-  if (data !== undefined && (error === undefined || status === NO_ANSWER)) return <>{children(data)}</>;
+  if (data !== undefined) return <>{children(data)}</>;
   if (error === undefined) return <p class="empty loading">Loading…</p>;
   if (status === NO_ANSWER) return <Empty>Waiting for the broker to answer.</Empty>;
   const reason = visible(reasonOf(error));
-  if (isRefusal(error)) return <Notice tone="warn">You are not allowed to see this: {reason}.</Notice>;
+  if (isRefusal(error)) return <Notice tone="warn">You are not allowed to see this. {reason}</Notice>;
   if (status === 404)
     return <Notice tone="warn">{missing ?? 'It does not exist, or no longer does.'}</Notice>;
   return <Notice tone="bad">{reason}</Notice>;

@@ -46,6 +46,6 @@ function Losses({ losses }: { losses: readonly LossJson[] }): VNode {
 export function previewOfLosses(losses: readonly LossJson[], remarks = ''): DryRunView {
   return {
     view: [remarks && <p>{visible(remarks)}</p>, <Losses losses={losses} />],
-    destroys: losses.map(identify),
+    destroys: new Map(losses.map((loss) => [identify(loss), loss.messages ?? Infinity])),
   };
 }

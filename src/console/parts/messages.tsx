@@ -28,7 +28,11 @@ function Row({ message }: { message: ShownMessage }): VNode {
         {message.offset !== undefined && <span class="note offset">{count(message.offset)}</span>}
         <time class="note">{moment(message.arrivedAt)}</time>
         <Key of={message.routing_key} />
-        {message.acked && <Badge>acked</Badge>}
+        {message.acked && (
+          <span title="Acked, purged, expired or dead-lettered: the log does not say which">
+            <Badge>left the queue</Badge>
+          </span>
+        )}
         {message.isExpired && <Badge>expired</Badge>}
         <bdi class="excerpt">
           {isText ? visible(message.payload.slice(0, EXCERPT_CHARACTERS), '\n\t') : '(binary)'}

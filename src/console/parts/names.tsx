@@ -29,6 +29,14 @@ export function QueueLink({ vhost, name, options }: LinkProps): VNode {
   );
 }
 
+export function SuperStreamLink({ vhost, name }: VhostAndName): VNode {
+  return (
+    <a href={hrefOf({ section: 'super-streams', vhost, name })}>
+      <Name of={name} />
+    </a>
+  );
+}
+
 export function ExchangeLink({ vhost, name, options }: LinkProps): VNode {
   return (
     <a href={hrefOf({ section: 'exchanges', vhost, name: exchangeLabel(name), options })}>

@@ -3,13 +3,14 @@ import { useState } from 'preact/hooks';
 import { bytes, count, percent } from '../format.ts';
 import { Empty, PercentBar, type Tone } from './layout.tsx';
 
+/** On a phone, a table with more columns shows each row as a block, so that no column is hidden. */
+const MOST_PHONE_COLUMNS = 3;
+
 export interface Column<Row> {
   /** A column of buttons has no title. */
   readonly title?: string;
   readonly cell: (row: Row) => ComponentChildren;
   readonly isNumber?: boolean;
-  /** The column is hidden on narrow screens. */
-  readonly isMinor?: boolean;
   /** The API's field by which this column is sorted. */
   readonly sort?: string;
 }
@@ -35,7 +36,7 @@ export function Table<Row>({ columns, rows, identify, empty, most = 50, order }:
   const [shown, setShown] = useState(most);
   if (rows.length === 0) return <Empty>{empty}</Empty>;
   return (
-    <div class="table">
+    <div class={columns.length > MOST_PHONE_COLUMNS ? 'table stacked' : 'table'}>
       <table>
         <thead>
           <tr>
@@ -48,7 +49,9 @@ export function Table<Row>({ columns, rows, identify, empty, most = 50, order }:
           {rows.slice(0, shown).map((row) => (
             <tr key={JSON.stringify(identify(row))}>
               {columns.map((column) => (
-                <td class={classOf(column)}>{column.cell(row)}</td>
+                <td class={classOf(column)} data-title={column.title}>
+                  {column.cell(row)}
+                </td>
               ))}
             </tr>
           ))}
@@ -78,10 +81,8 @@ function Heading<Row>({ column, order }: { column: Column<Row>; order?: SortOrde
   );
 }
 
-function classOf<Row>({ title, isNumber, isMinor }: Column<Row>): string {
-  return [isNumber && 'number', isMinor && 'minor', title === undefined && 'buttons']
-    .filter(Boolean)
-    .join(' ');
+function classOf<Row>({ title, isNumber }: Column<Row>): string {
+  return [isNumber && 'number', title === undefined && 'buttons'].filter(Boolean).join(' ');
 }
 
 /** Dims a zero, so that the other numbers stand out. */

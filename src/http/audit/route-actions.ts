@@ -146,6 +146,7 @@ export const ROUTE_ACTIONS: RouteActions = {
   // Not `below`: the request may be relayed to a node of feature level 1, which records nothing.
   'DELETE /api/queues/:vhost/:name/contents': plain('queue.purge'),
   'POST /api/queues/:vhost/:name/get': withBody('queue.get', 'ackmode', ({ ackmode }) => !(typeof ackmode === 'string' && ackmode.endsWith('requeue_true'))),
+  [`DELETE ${QUEUE}/contents`]: plain('queue.purge'),
   [`POST ${QUEUE}/compact`]: plain('stream.compact'),
   [`POST ${QUEUE}/subscriptions/:subscription/seek`]: withBody('subscription.seek'),
   [`DELETE ${QUEUE}/subscriptions/:subscription`]: plain('subscription.delete'),

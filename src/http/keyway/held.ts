@@ -20,11 +20,12 @@ const MeantFor = z
   .describe('The queue that the message is meant for. An unroutable message has none');
 
 /** Strict, since a misspelt filter would match every message. */
-const Filter = z.strictObject({
+export const HeldFilterQuery = z.strictObject({
   exchange: ExchangeName.optional(),
   key: shortTextShape.optional().describe('A topic pattern. The empty one chooses untagged messages.'),
   queue: z.string().optional(),
   reason: Reason.optional(),
+  until: z.coerce.number().optional().describe('The latest arrival, in milliseconds since the epoch'),
 });
 
 const Row = component('HeldRow', {
@@ -82,7 +83,7 @@ const ReplayReport = ReplayCounts.extend({
 
 const Dropped = z.object({ dropped: z.int() });
 
-const request = { query: Filter };
+const request = { query: HeldFilterQuery };
 
 const list = defineRoute({
   method: 'get',
@@ -98,7 +99,7 @@ const show = defineRoute({
   path: '/held/{vhost}/messages',
   middleware: [onHeldNode],
   summary: 'Read held messages without changing them',
-  request: { query: Filter.extend({ count: CountParameter }) },
+  request: { query: HeldFilterQuery.extend({ count: CountParameter }) },
   responses: jobResponses('Oldest first within each exchange, reason and queue', Page),
 });
 

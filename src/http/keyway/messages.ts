@@ -22,7 +22,9 @@ export const CountParameter = z.coerce.number().int().min(1).max(10_000).default
 export const BrowsedMessage = component('Message', {
   offset: z.int(),
   arrivedAt: z.number().describe('Milliseconds since the epoch'),
-  acked: z.boolean().describe('Whether the message has already left the queue'),
+  acked: z
+    .boolean()
+    .describe('Whether the message has left the queue: acked, purged, expired or dead-lettered'),
   exchange: z.string(),
   routing_key: z.string(),
   properties: z.record(z.string(), z.unknown()),
@@ -34,6 +36,10 @@ export const BrowsedMessage = component('Message', {
 const Messages = z.object({
   messages: z.array(BrowsedMessage),
   next: z.int().describe('The `from` that goes on from here'),
+  previous: z
+    .int()
+    .optional()
+    .describe('The `from` of the page before. Absent if the log keeps nothing earlier'),
   missed: z
     .int()
     .describe(
@@ -94,6 +100,15 @@ function offsetOf({ log, type }: Queue, from: string): number {
   return from === 'next' ? log.end : Number(from);
 }
 
+/** The offset that is `count` kept messages before `from`, or else the oldest. */
+function offsetBefore({ log }: Queue, from: number, count: number): number | undefined {
+  const kept = log.retained.unacked;
+  let offset = Math.min(from, log.end);
+  if (offset <= log.start) return undefined;
+  for (let left = count; left > 0 && offset > log.start; left--) offset = kept.previous(offset);
+  return Math.max(offset, log.start);
+}
+
 async function read(queue: Queue, from: number, count: number, clock: Clock): Promise<MessagePageJson> {
   const { log, type } = queue;
   const messages: BrowsedMessageJson[] = [];
@@ -119,5 +134,11 @@ async function read(queue: Queue, from: number, count: number, clock: Clock): Pr
   );
   const passed = next - from - messages.length;
   const hasHoles = queue instanceof StreamQueue && queue.stream.compactor.mayHaveRun;
-  return { messages, next, missed: hasHoles ? Math.min(passed, Math.max(0, log.start - from)) : passed };
+  const previous = offsetBefore(queue, from, count);
+  return {
+    messages,
+    next,
+    previous,
+    missed: hasHoles ? Math.min(passed, Math.max(0, log.start - from)) : passed,
+  };
 }

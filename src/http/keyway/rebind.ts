@@ -35,6 +35,7 @@ const PreviewRow = component('PreviewRow', {
 
 const Report = component('RebindReport', {
   applied: z.boolean(),
+  isUndoable: z.boolean().describe('False for a sweep that changes no binding'),
   refusals: Names.describe('Why the rebind was refused, or in a dry run would be'),
   before: Names,
   after: Names,

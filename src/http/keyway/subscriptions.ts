@@ -2,7 +2,8 @@ import { z } from '@hono/zod-openapi';
 import type { Context } from 'hono';
 import { StreamQueue } from '../../broker/queues/stream-queue.ts';
 import type { StreamPosition } from '../../delivery/stream.ts';
-import type { Env } from '../context.ts';
+import { type Clock, wallTime } from '../../support/clock.ts';
+import type { Env, HttpContext } from '../context.ts';
 import { badRequest } from '../errors.ts';
 import { onQueueNode } from '../owners.ts';
 import { managed } from '../vhost-scope.ts';
@@ -10,7 +11,10 @@ import { defineRoute, json, type KeywayApi } from './api.ts';
 
 const SUBSCRIPTION = '/queues/{vhost}/{name}/subscriptions/{subscription}';
 
-const Position = z.union(
+/** A client's clock may be this far ahead. */
+const MOST_SKEW_MS = 60_000;
+
+export const Position = z.union(
   [z.enum(['first', 'last', 'next']), z.int().min(0), z.iso.datetime({ offset: true })],
   'expected first, last, next, an offset, or a time such as 2030-01-31T12:00:00Z',
 );
@@ -36,14 +40,9 @@ const unsubscribe = defineRoute({
 
 export type SeekJson = z.infer<typeof SeekResult>;
 
-export function addSubscriptionRoutes(api: KeywayApi): void {
-  const streamOf = (c: Context<Env>): StreamQueue => {
-    const queue = managed.session(c).queue(c.req.param('name')!, 'read');
-    if (queue instanceof StreamQueue) return queue;
-    throw badRequest(`${queue.description} is not a stream, so it has no named subscriptions`);
-  };
+export function addSubscriptionRoutes(api: KeywayApi, { broker }: HttpContext): void {
   api.openapi(seek, async (c) => {
-    const position = positionOf(c.req.valid('json').position);
+    const position = positionOf(c.req.valid('json').position, broker.clock);
     return c.json({ offset: await streamOf(c).seek(c.req.param('subscription'), position) }, 200);
   });
   api.openapi(unsubscribe, async (c) => {
@@ -52,9 +51,17 @@ export function addSubscriptionRoutes(api: KeywayApi): void {
   });
 }
 
-function positionOf(position: string | number): StreamPosition {
+export function streamOf(c: Context<Env>): StreamQueue {
+  const queue = managed.session(c).queue(c.req.param('name')!, 'read');
+  if (queue instanceof StreamQueue) return queue;
+  throw badRequest(`${queue.description} is not a stream, so it has no named subscriptions`);
+}
+
+/** A time in the future is refused: it would skip every message, and is likely a mistake of date or zone. */
+export function positionOf(position: string | number, clock: Clock): StreamPosition {
   if (typeof position === 'number') return { offset: position };
-  return position === 'first' || position === 'last' || position === 'next'
-    ? position
-    : { time: Date.parse(position) };
+  if (position === 'first' || position === 'last' || position === 'next') return position;
+  const time = Date.parse(position);
+  if (time <= wallTime(clock) + MOST_SKEW_MS) return { time };
+  throw badRequest(`the time ${position} is in the future. To skip every message, move to the end ('next')`);
 }

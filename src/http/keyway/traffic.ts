@@ -37,6 +37,9 @@ const Breach = z.object({
   lastSeen: Time,
   key: z.string().describe('One of the keys that the producer used'),
   nearest: z.string().describe('The legal pattern that is nearest to that key'),
+  keys: z
+    .array(z.object({ key: z.string(), messages: z.int(), nearest: z.string() }))
+    .describe("The producer's first 10 illegal keys on each node. The rest of `messages` had other keys"),
 });
 
 const Traffic = component('Traffic', {
@@ -105,9 +108,15 @@ export function addTrafficRoutes(api: KeywayApi, { broker }: HttpContext): void 
           : {
               patterns: contract.patterns,
               mode: contract.isEnforced ? 'enforce' : 'observe',
-              breaches: observed.breaches
-                .filter(isReadable)
-                .map((breach) => ({ ...breach, nearest: contract.nearest(breach.key) })),
+              breaches: observed.breaches.filter(isReadable).map((breach) => ({
+                ...breach,
+                nearest: contract.nearest(breach.key),
+                keys: Array.from(breach.keys ?? [], ([key, messages]) => ({
+                  key,
+                  messages,
+                  nearest: contract.nearest(key),
+                })).filter(isReadable),
+              })),
             },
     };
     return c.json(answer, 200);

@@ -1,8 +1,9 @@
 import { z } from '@hono/zod-openapi';
 import { Queue } from '../../broker/queues/queue.ts';
+import type { Exchange } from '../../broker/topology/exchange.ts';
 import { AmqpMessage } from '../../protocols/amqp091/format/amqp-message.ts';
 import { NO_BYTES } from '../../support/bytes/bytes.ts';
-import { invalid } from '../body.ts';
+import { invalid, readExactBody } from '../body.ts';
 import { outsideEdit } from '../edits.ts';
 import { shortTextShape } from '../fields.ts';
 import { EncodedProperties } from '../message-json.ts';
@@ -19,6 +20,7 @@ const Request = z.strictObject({
 const Trial = component('Trial', {
   queues: Names,
   via: Names.describe('The further exchanges that the message would pass, including alternate exchanges'),
+  byHeaders: Names.describe('The exchanges on the way that route by more than the key'),
   missedBy: Names.describe('Narrowed queues for which the message would be held as missed'),
   isDelayed: z
     .boolean()
@@ -45,8 +47,8 @@ const route = defineRoute({
 export type RouteTrialJson = z.infer<typeof Trial>;
 
 export function addTrialRoute(api: KeywayApi): void {
-  api.openapi(route, (c) => {
-    const { key, headers } = c.req.valid('json');
+  api.openapi(route, async (c) => {
+    const { key, headers } = await readExactBody(c, Request);
     const session = managed.session(c);
     const exchange = session.exchange(c.req.valid('param').name, 'read');
     session.rights.checkKey('read', exchange, key);
@@ -60,9 +62,11 @@ export function addTrialRoute(api: KeywayApi): void {
     const { inboxes, missedTargets } = router.resolve(exchange, message);
     const queues = inboxes.filter((inbox) => inbox instanceof Queue);
     const { contract, holdsUnroutable } = exchange;
+    const passed = router.exchangesPassed(exchange, message);
     const answer: RouteTrialJson = {
       queues: namesOf(queues),
-      via: namesOf(router.exchangesPassed(exchange, message)),
+      via: namesOf(passed),
+      byHeaders: namesOf([exchange, ...passed].filter(readsHeaders)),
       missedBy: namesOf(missedTargets),
       isDelayed: queues.length < inboxes.length,
       held: holdsUnroutable === undefined ? 'persistent' : holdsUnroutable ? 'all' : 'none',
@@ -73,6 +77,10 @@ export function addTrialRoute(api: KeywayApi): void {
     };
     return c.json(answer, 200);
   });
+}
+
+function readsHeaders({ routingType, delayed, definition }: Exchange): boolean {
+  return routingType === 'headers' || delayed !== undefined || definition.arguments.has('hash-header');
 }
 
 function namesOf(items: readonly { name: string }[]): string[] {

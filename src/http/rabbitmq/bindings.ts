@@ -7,7 +7,7 @@ import { type Binding, Exchange } from '../../broker/topology/exchange.ts';
 import type { BindingDefinition } from '../../broker/topology/stored-topology.ts';
 import type { VirtualHost } from '../../broker/virtual-host.ts';
 import { EMPTY_TABLE, tableFromJson, tableIdentity, tableToJson } from '../../message/field-table.ts';
-import { readBody } from '../body.ts';
+import { readExactBody } from '../body.ts';
 import { found } from '../errors.ts';
 import { shortTextShape } from '../fields.ts';
 import { managed } from '../vhost-scope.ts';
@@ -34,7 +34,7 @@ export function addBindingRoutes({ routes }: ManagementApi): void {
     routes.get(path, (c) => list(c, rowsIn(c, managed.vhosts(c), select)));
   routes
     .post(BETWEEN, async (c) => {
-      const body = await readBody(c, Body);
+      const body = await readExactBody(c, Body);
       const binding = { ...endsOf(c), key: body.routing_key, arguments: tableFromJson(body.arguments) };
       managed.session(c).bind(binding);
       const location = [c.req.param('destination'), propertiesKeyOf(binding)]

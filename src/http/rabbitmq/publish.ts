@@ -3,7 +3,7 @@ import type { Alarms } from '../../broker/alarms.ts';
 import { AmqpMessage } from '../../protocols/amqp091/format/amqp-message.ts';
 import { Receipt } from '../../storage/log/destination.ts';
 import { RefusedError } from '../../support/errors.ts';
-import { readBody } from '../body.ts';
+import { readExactBody } from '../body.ts';
 import { outsideEdit } from '../edits.ts';
 import { badRequest } from '../errors.ts';
 import { shortTextShape } from '../fields.ts';
@@ -26,10 +26,10 @@ export type PublishJson = { readonly routed: boolean };
 export function addPublishRoute({ routes, broker, maxMessageSize }: ManagementApi): void {
   routes.post('/exchanges/:vhost/:name/publish', outsideEdit, async (c) => {
     managed.session(c);
-    const { properties, routing_key, payload, payload_encoding, mandatory } = await readBody(c, Body);
-    if (payload_encoding === 'base64' && /[^\w\s+/=-]/.test(payload))
-      throw badRequest('payload: expected base64');
+    const { properties, routing_key, payload, payload_encoding, mandatory } = await readExactBody(c, Body);
     const body = Buffer.from(payload, payload_encoding === 'base64' ? 'base64' : 'utf8');
+    if (payload_encoding === 'base64' && !isBase64Of(body, payload))
+      throw badRequest('payload: expected base64');
     if (body.length > maxMessageSize)
       throw badRequest(`message size ${body.length} is larger than configured max size ${maxMessageSize}`);
     await waitForRoom(broker.alarms);
@@ -52,6 +52,13 @@ export function addPublishRoute({ routes, broker, maxMessageSize }: ManagementAp
       throw badRequest("Unable to publish message. Check queue limits, and that each queue's node is up.");
     return c.json({ routed: outcome === 'routed' } satisfies PublishJson);
   });
+}
+
+/** Node's decoder skips what it cannot read, and stops at the first `=`. White space and either alphabet are allowed. */
+function isBase64Of(bytes: Buffer, text: string): boolean {
+  const given = text.replaceAll(/\s/g, '').replaceAll('+', '-').replaceAll('/', '_');
+  const expected = bytes.toString('base64url');
+  return given.startsWith(expected) && /^={0,2}$/.test(given.slice(expected.length));
 }
 
 /** Waits for a disk that is catching up, but refuses during an alarm, which may last. */

@@ -2,9 +2,11 @@
 import type { VNode } from 'preact';
 import type { BindingJson, ExchangeJson } from '../../../http/answers.ts';
 import { path, send, sendDelete } from '../../api/client.ts';
-import type { Load } from '../../api/use-load.ts';
+import type { VhostAndName } from '../../api/types.ts';
+import { type Load, SLOW_MS, useGet } from '../../api/use-load.ts';
 import { Action } from '../../parts/action.tsx';
-import { TextArea, InputField, tableIn, type Values } from '../../parts/form.tsx';
+import { dryRun } from '../../parts/effects.tsx';
+import { TextArea, InputField, Select, tableIn, type Values } from '../../parts/form.tsx';
 import { Badge, Card } from '../../parts/layout.tsx';
 import { LoadedTable, Search } from '../../parts/lists.tsx';
 import { ExchangeLink, Key, Name, Pairs, QueueLink } from '../../parts/names.tsx';
@@ -92,18 +94,57 @@ export function BindingsCard({
   );
 }
 
-/** The dialog asks for the exchange or the queue, whichever is not given. */
+const SOURCE_COLUMNS: Column<BindingJson>[] = [
+  { title: 'From', cell: ({ vhost, source }) => <ExchangeLink vhost={vhost} name={source} /> },
+  { title: 'Key', cell: (binding) => <BindingKey {...binding} /> },
+];
+
+export function IncomingBindings({ vhost, name }: ExchangeJson): VNode {
+  return (
+    <Card title="Bindings from other exchanges">
+      <LoadedTable
+        load={useGet<BindingJson[]>(path`exchanges/${vhost}/${name}/bindings/destination`, SLOW_MS)}
+        columns={[...SOURCE_COLUMNS, { cell: (binding) => <Unbind {...binding} /> }]}
+        identify={identifyBinding}
+        textOf={(binding) => [binding.source, binding.routing_key]}
+        empty="No exchange is bound to send to it."
+      />
+    </Card>
+  );
+}
+
+/** The bindings of an exclusive queue, which only its own connection can change. */
+export function FixedBindings({ vhost, name }: VhostAndName): VNode {
+  return (
+    <Card title="All bindings">
+      <LoadedTable
+        load={useGet<BindingJson[]>(path`queues/${vhost}/${name}/bindings`, SLOW_MS)}
+        columns={SOURCE_COLUMNS}
+        identify={identifyBinding}
+        textOf={() => []}
+        empty=""
+      />
+    </Card>
+  );
+}
+
+/** The dialog asks for the end that is not given. */
 export function Bind({ vhost, ...given }: { vhost: string; exchange?: string; queue?: string }): VNode {
   const bind = async (values: Values): Promise<string> => {
-    const { exchange = values.exchange, queue = values.queue } = given;
+    const { exchange = values.source, queue: destination = values.destination } = given;
+    const kind = values.kind === 'exchange' ? 'e' : 'q';
     const body = { routing_key: values.key, arguments: tableIn(values.arguments, 'Arguments') };
-    await send('POST', path`bindings/${vhost}/e/${exchange}/q/${queue}`, body);
-    return `Bound '${queue}' to '${exchange}'.`;
+    await send('POST', path`bindings/${vhost}/e/${exchange}/${kind}/${destination}`, body);
+    return `Bound '${destination}' to '${exchange}'.`;
   };
+  const title = `Add a binding ${given.queue === undefined ? `from '${given.exchange}'` : `to '${given.queue}'`}`;
   return (
-    <Action label="Add binding" title="Add a binding" run={bind}>
-      {given.exchange === undefined && <InputField label="Exchange" name="exchange" required />}
-      {given.queue === undefined && <InputField label="Queue" name="queue" required />}
+    <Action label="Add binding" title={title} run={bind}>
+      {given.exchange === undefined && <InputField label="Exchange" name="source" required />}
+      {given.queue === undefined && [
+        <Select label="To" name="kind" among={['queue', 'exchange']} />,
+        <InputField label="Its name" name="destination" required />,
+      ]}
       <InputField label="Key or pattern" name="key" />
       <TextArea label="Arguments" name="arguments" rows={2} hint="JSON, for a headers exchange" />
     </Action>
@@ -118,7 +159,14 @@ export function Unbind(binding: BindingJson): VNode {
       `Unbound '${destination}' from '${source}'.`,
     );
   return (
-    <Action label="Unbind" title="Remove this binding?" look="small" destroys run={unbind}>
+    <Action
+      label="Unbind"
+      title={`Unbind '${destination}' from '${source}'?`}
+      look="small"
+      destroys
+      preview={() => dryRun(path`binding.remove/${vhost}/${source}/${type}/${destination}`)}
+      run={unbind}
+    >
       <div>
         <Name of={destination} /> will stop getting what <Name of={source} /> sends it by:{' '}
         <BindingKey {...binding} />

@@ -2,17 +2,20 @@ import type { VNode } from 'preact';
 import type { BindingJson, ExchangeJson, KeyTrafficJson, TrafficJson } from '../../../http/answers.ts';
 import { path, send } from '../../api/client.ts';
 import type { VhostAndName } from '../../api/types.ts';
-import { SLOW_MS, useGet } from '../../api/use-load.ts';
-import { bytes, count, countOf, moment, rate, visible } from '../../format.ts';
+import { currentOf, SLOW_MS, useGet } from '../../api/use-load.ts';
+import { bytes, count, rate, visible } from '../../format.ts';
 import { Action } from '../../parts/action.tsx';
 import { ArgumentsCard } from '../../parts/arguments.tsx';
+import { dryRun } from '../../parts/effects.tsx';
 import { Switch } from '../../parts/form.tsx';
 import { Badge, Card, Empty, Loaded, Page, Tabs } from '../../parts/layout.tsx';
-import { ShortList, Key, Keys, Name, QueueLink } from '../../parts/names.tsx';
+import { ShortList, Key, QueueLink } from '../../parts/names.tsx';
 import { type Column, SHARE_COLUMN, Table } from '../../parts/table.tsx';
 import { go, queryOf, setOptions, useRoute } from '../../route.ts';
 import { PublishAction } from '../publish.tsx';
-import { BindingsCard, isCatchAll } from './bindings.tsx';
+import { PartOf, useSuperStreams } from '../super-streams.tsx';
+import { BindingsCard, IncomingBindings, isCatchAll } from './bindings.tsx';
+import { ContractCard } from './contract.tsx';
 import { Flow } from './flow.tsx';
 import { TrialForm, useTrial } from './trial.tsx';
 
@@ -21,7 +24,10 @@ const WINDOWS = { minute: 'Minute', hour: 'Hour', day: 'Day' };
 export function ExchangePage({ vhost, name }: VhostAndName): VNode {
   const target = path`exchanges/${vhost}/${name}`;
   const load = useGet<ExchangeJson>(target, SLOW_MS);
-  const exchange = load.data;
+  const exchange = currentOf(load);
+  const whole = useSuperStreams(vhost).data?.find(
+    (each) => each.kind === 'super-stream' && each.name === name,
+  );
   // The default exchange has a binding for every queue, and none of them can be changed.
   const isDefault = name === 'amq.default';
   const bindings = useGet<BindingJson[]>(
@@ -35,10 +41,11 @@ export function ExchangePage({ vhost, name }: VhostAndName): VNode {
       actions={
         exchange && [
           !exchange.internal && <PublishAction vhost={vhost} exchange={name} />,
-          !name.startsWith('amq.') && <Delete {...exchange} bindings={bindings.data?.length} />,
+          !name.startsWith('amq.') && whole === undefined && <Delete {...exchange} />,
         ]
       }
     >
+      {whole && <PartOf whole={whole} />}
       <Loaded load={load} missing={`There is no such exchange in the virtual host '${visible(vhost)}'.`}>
         {(found) => (
           <Tabs
@@ -48,7 +55,15 @@ export function ExchangePage({ vhost, name }: VhostAndName): VNode {
                 () => <TrafficView exchange={{ ...found, name }} bindings={bindings.data ?? []} />,
               ],
               ...(!isDefault && {
-                bindings: ['Bindings', () => <BindingsCard exchange={found} load={bindings} />],
+                bindings: [
+                  'Bindings',
+                  () => (
+                    <>
+                      <BindingsCard exchange={found} load={bindings} />
+                      <IncomingBindings {...found} />
+                    </>
+                  ),
+                ],
                 settings: ['Settings', () => <ArgumentsCard of={found.arguments} />],
               }),
             }}
@@ -103,22 +118,9 @@ function TrafficView({
             ) : (
               <Flow exchange={exchange} keys={keys} catchAlls={catchAlls} reached={trial.data?.queues} />
             )}
-            <TrialForm exchange={exchange} load={trial} />
+            <TrialForm vhost={vhost} load={trial} />
           </Card>
-          {contract && (
-            <Card
-              title="Contract"
-              note={<Keys of={contract.patterns} />}
-              actions={<Badge>{contract.mode}</Badge>}
-            >
-              <Table
-                columns={BREACH_COLUMNS}
-                rows={contract.breaches}
-                identify={({ producer }) => producer}
-                empty="No producer has broken it."
-              />
-            </Card>
-          )}
+          {name !== 'amq.default' && <ContractCard exchange={exchange} contract={contract} />}
           {keys.length > 0 && (
             <Card title="Routing keys">
               <Table columns={keyColumns(vhost)} rows={keys} most={20} identify={({ key }) => key} empty="" />
@@ -130,20 +132,12 @@ function TrafficView({
   );
 }
 
-const BREACH_COLUMNS: Column<NonNullable<TrafficJson['contract']>['breaches'][number]>[] = [
-  { title: 'Broken by', cell: ({ producer }) => <Name of={producer} /> },
-  { title: 'With the key', cell: ({ key }) => <Key of={key} /> },
-  { title: 'Nearest legal pattern', isMinor: true, cell: ({ nearest }) => <Key of={nearest} /> },
-  { title: 'Messages', isNumber: true, cell: ({ messages }) => count(messages) },
-  { title: 'Last', isNumber: true, isMinor: true, cell: ({ lastSeen }) => moment(lastSeen) },
-];
-
 const keyColumns = (vhost: string): Column<KeyTrafficJson>[] => [
   { title: 'Key', cell: (row) => [<Key of={row.key} />, ' ', row.isEstimate && <Badge>estimate</Badge>] },
   { title: 'Rate', isNumber: true, cell: (row) => rate(row.rate) },
-  { ...SHARE_COLUMN, isMinor: true },
-  { title: 'Bytes', isNumber: true, isMinor: true, cell: (row) => bytes(row.bytes) },
-  { title: 'Producers', isMinor: true, cell: (row) => <ShortList of={row.producers} most={3} /> },
+  SHARE_COLUMN,
+  { title: 'Bytes', isNumber: true, cell: (row) => bytes(row.bytes) },
+  { title: 'Producers', cell: (row) => <ShortList of={row.producers} most={3} /> },
   {
     title: 'Queues',
     cell: ({ queues, unroutable }) => (
@@ -155,20 +149,21 @@ const keyColumns = (vhost: string): Column<KeyTrafficJson>[] => [
   },
 ];
 
-function Delete({ vhost, name, type, bindings }: ExchangeJson & { bindings?: number }): VNode {
+function Delete({ vhost, name }: ExchangeJson): VNode {
   const remove = async (): Promise<string> => {
     await send('DELETE', path`exchanges/${vhost}/${name}`);
     go({ section: 'exchanges', vhost });
     return `Deleted the exchange '${name}'.`;
   };
   return (
-    <Action label="Delete" title="Delete this exchange?" destroys run={remove}>
-      <p>
-        This destroys <Name of={name} /> with its{' '}
-        <strong>{bindings === undefined ? 'bindings' : countOf(bindings, 'binding')}</strong>
-        {type === 'x-delayed-message' && ' and every message that waits in it'}. A client that then publishes
-        to it loses its channel. The queues stay.
-      </p>
+    <Action
+      label="Delete"
+      title={`Delete the exchange '${name}' in '${vhost}'?`}
+      destroys
+      preview={() => dryRun(path`exchange.delete/${vhost}/${name}`)}
+      run={remove}
+    >
+      <p>A client that then publishes to it loses its channel. The queues stay.</p>
     </Action>
   );
 }

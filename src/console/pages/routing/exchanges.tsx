@@ -1,16 +1,29 @@
 import type { VNode } from 'preact';
+import { useState } from 'preact/hooks';
 import type { ExchangeJson } from '../../../http/answers.ts';
-import { path, send } from '../../api/client.ts';
+import { create, path } from '../../api/client.ts';
 import { Action } from '../../parts/action.tsx';
-import { TextArea, Select, InputField, tableIn, type Values, VhostChoice } from '../../parts/form.tsx';
+import { type ArgumentField, ArgumentFields, argumentsIn } from '../../parts/argument-fields.tsx';
+import { Checkbox, Select, InputField, type Values, VhostChoice } from '../../parts/form.tsx';
 import { Badge, Page } from '../../parts/layout.tsx';
 import { PagedTable, Search } from '../../parts/lists.tsx';
 import { ExchangeLink, InVhost, Name } from '../../parts/names.tsx';
+import { OutOfSight } from '../../parts/sight.tsx';
 import type { Column } from '../../parts/table.tsx';
 import { go, useRoute } from '../../route.ts';
 import { rateColumn } from '../queues.tsx';
 
-const TYPES = ['topic', 'direct', 'fanout', 'headers', 'x-consistent-hash', 'x-delayed-message'];
+const TYPES = ['topic', 'direct', 'fanout', 'headers', 'x-consistent-hash'];
+const DELAYED = 'x-delayed-message';
+
+const FIELDS: readonly ArgumentField[] = [
+  { name: 'x-delayed-type', label: 'Type after the delay', kind: TYPES, types: [DELAYED] },
+  { name: 'hash-header', label: 'Header to hash', kind: 'text', types: ['x-consistent-hash'] },
+  { name: 'alternate-exchange', label: 'Alternate exchange', kind: 'text' },
+  { name: 'x-hold-unroutable', label: 'Hold what reaches no queue', kind: 'flag' },
+  { name: 'x-contract', label: 'Legal keys, a pattern per line', kind: 'lines' },
+  { name: 'x-contract-mode', label: 'On other keys', kind: ['observe', 'enforce'] },
+];
 
 const COLUMNS: Column<ExchangeJson>[] = [
   {
@@ -23,15 +36,16 @@ const COLUMNS: Column<ExchangeJson>[] = [
       </>
     ),
   },
-  { title: 'Type', sort: 'type', isMinor: true, cell: ({ type }) => <span class="note">{type}</span> },
+  { title: 'Type', sort: 'type', cell: ({ type }) => <span class="note">{type}</span> },
   rateColumn('In', 'publish_in'),
   rateColumn('Routed', 'publish_out'),
-  { title: 'Policy', isMinor: true, cell: ({ policy }) => <Name of={policy ?? ''} /> },
+  { title: 'Policy', cell: ({ policy }) => policy && <Name of={policy} /> },
 ];
 
 export function ExchangesPage(): VNode {
   return (
     <Page title="Exchanges" actions={[<Search label="Search exchanges" />, <AddExchange />]}>
+      <OutOfSight need="lists" />
       <PagedTable
         target={path`exchanges/${useRoute().vhost}`}
         columns={COLUMNS}
@@ -43,21 +57,29 @@ export function ExchangesPage(): VNode {
 }
 
 function AddExchange(): VNode {
-  const add = async ({ vhost, name, type, arguments: all }: Values): Promise<string> => {
-    await send('PUT', path`exchanges/${vhost}/${name}`, {
-      type,
-      durable: true,
-      arguments: tableIn(all, 'Arguments'),
-    });
+  const add = async (values: Values): Promise<string> => {
+    const { vhost, name, type, internal } = values;
+    const body = { type, durable: true, internal: Boolean(internal), arguments: argumentsIn(values, FIELDS) };
+    await create('an exchange', path`exchanges/${vhost}/${name}`, body);
     go({ section: 'exchanges', vhost, name });
     return `Declared the exchange '${name}'.`;
   };
   return (
     <Action label="Add exchange" title="Add a durable exchange" run={add}>
+      <Fields />
+    </Action>
+  );
+}
+
+function Fields(): VNode {
+  const [type, setType] = useState(TYPES[0]);
+  return (
+    <>
       <InputField label="Name" name="name" required />
       <VhostChoice />
-      <Select label="Type" name="type" among={TYPES} />
-      <TextArea label="Arguments" name="arguments" hint='JSON, such as {"x-contract": ["order.*"]}' />
-    </Action>
+      <Select label="Type" name="type" among={[...TYPES, DELAYED]} onChange={setType} />
+      <Checkbox label="Internal: only other exchanges can send to it" name="internal" />
+      <ArgumentFields of={FIELDS} type={type} />
+    </>
   );
 }

@@ -4,15 +4,16 @@ import { useEachVhost } from '../../api/account.ts';
 import { path, send } from '../../api/client.ts';
 import type { ShownMessage } from '../../api/types.ts';
 import { ONCE, useGet } from '../../api/use-load.ts';
-import { bytes, count, countOf, duration, exchangeLabel, sum, visible } from '../../format.ts';
-import { Action } from '../../parts/action.tsx';
+import { bytes, count, countOf, duration, exchangeLabel, visible } from '../../format.ts';
+import { Action, type ActionProps } from '../../parts/action.tsx';
+import { dryRun } from '../../parts/effects.tsx';
 import { Badge, Card, Empty, Loaded, Notice, Page } from '../../parts/layout.tsx';
 import { Search, SearchedTable } from '../../parts/lists.tsx';
 import { Messages } from '../../parts/messages.tsx';
 import { ExchangeLink, InVhost, Key, Name, QueueLink } from '../../parts/names.tsx';
+import { AllClear, OmittedVhosts } from '../../parts/sight.tsx';
 import type { Column } from '../../parts/table.tsx';
 import { hrefOf, queryOf, useRoute } from '../../route.ts';
-import { OmittedVhosts } from '../findings.tsx';
 
 const MOST_SHOWN = 50;
 const SHOWN_IN_DIALOG = 5;
@@ -62,16 +63,14 @@ const COLUMNS: Column<HeldRowJson & { vhost: string }>[] = [
   { title: 'Key', cell: ({ routingKey }) => <Key of={routingKey} /> },
   {
     title: 'Exchange',
-    isMinor: true,
     cell: ({ vhost, exchange }) => [<ExchangeLink vhost={vhost} name={exchange} />, <InVhost of={vhost} />],
   },
   {
     title: 'Meant for',
-    isMinor: true,
     cell: ({ vhost, queue }) => queue !== undefined && <QueueLink vhost={vhost} name={queue} />,
   },
   { title: 'Messages', isNumber: true, cell: ({ messages }) => count(messages) },
-  { title: 'Size', isNumber: true, isMinor: true, cell: (row) => bytes(row.bytes) },
+  { title: 'Size', isNumber: true, cell: (row) => bytes(row.bytes) },
   {
     cell: (row) => (
       <a class="button small" href={hrefOf({ section: 'held', vhost: row.vhost, options: filterOf(row) })}>
@@ -101,7 +100,7 @@ function Chosen({ vhost, filter }: { vhost?: string; filter: Filter }): VNode {
   const load = useEachVhost<HeldRowJson>((each) => path`keyway/held/${each}` + query);
   const rows = load.data?.rows ?? [];
   const only = rows.every((row) => row.vhost === rows[0].vhost) ? rows.at(0)?.vhost : undefined;
-  const choice = only !== undefined && { vhost: only, filter, messages: sum(rows, (row) => row.messages) };
+  const choice = only !== undefined && { vhost: only, filter };
   const isSearching = useRoute().options.q !== undefined;
   return (
     <>
@@ -125,7 +124,7 @@ function Chosen({ vhost, filter }: { vhost?: string; filter: Filter }): VNode {
                 rows={rows}
                 identify={(row) => [row.vhost, filterOf(row)]}
                 textOf={(row) => Object.values(filterOf(row))}
-                empty="Nothing is held."
+                empty={<AllClear need="readsAll" text="Nothing is held." />}
               />
               <OmittedVhosts {...gathered} />
             </>
@@ -140,7 +139,6 @@ function Chosen({ vhost, filter }: { vhost?: string; filter: Filter }): VNode {
 interface HeldSelection {
   readonly vhost: string;
   readonly filter: Filter;
-  readonly messages: number;
 }
 
 function Scope({ reason, exchange, key, queue }: Filter): VNode {
@@ -166,7 +164,7 @@ export function HeldSample({ of }: { of: readonly ShownMessage[] }): VNode | nul
   );
 }
 
-function SampleOf({ vhost, filter }: Omit<HeldSelection, 'messages'>): VNode {
+function SampleOf({ vhost, filter }: HeldSelection): VNode {
   const target = path`keyway/held/${vhost}/messages` + queryOf({ ...filter, count: SHOWN_IN_DIALOG });
   const load = useGet<HeldPageJson>(target, ONCE);
   return <Loaded load={load}>{({ messages }) => <HeldSample of={messages} />}</Loaded>;
@@ -184,15 +182,31 @@ function Oldest({ vhost, filter }: HeldSelection): VNode {
   );
 }
 
-function Replay({ vhost, filter, messages }: HeldSelection): VNode {
-  const replay = async (): Promise<string> =>
-    tellReplay(await send('POST', path`keyway/held/${vhost}/replay` + queryOf(filter)));
+/** The dry run's bound is an arrival time, so that messages that are held later are left alone. */
+function actingOn<Answer>(
+  { vhost, filter }: HeldSelection,
+  action: 'replay' | 'drop',
+  tell: (answer: Answer) => string,
+): Pick<ActionProps, 'preview' | 'run'> {
+  const [method, target] =
+    action === 'drop' ? ['DELETE', path`keyway/held/${vhost}`] : ['POST', path`keyway/held/${vhost}/replay`];
+  return {
+    preview: (_, until) =>
+      dryRun(path`${`held.${action}`}/${vhost}` + queryOf({ ...filter, until }), 'They are gone.'),
+    run: async (_, shown) => tell(await send(method, target + queryOf({ ...filter, until: shown!.bound }))),
+  };
+}
+
+function Replay(selection: HeldSelection): VNode {
+  const { vhost, filter } = selection;
   return (
-    <Action label="Replay" title="Replay these messages?" run={replay}>
+    <Action
+      label="Replay"
+      title={`Replay held messages in '${vhost}'?`}
+      {...actingOn(selection, 'replay', tellReplay)}
+    >
       <p>
-        This routes again all that is <Scope {...filter} />, now{' '}
-        <strong>{countOf(messages, 'message')}</strong>, oldest first. Those that still match nothing stay
-        held, and those that have expired are discarded.
+        This routes again what is now <Scope {...filter} />, oldest first. A full queue stops the replay.
       </p>
       <SampleOf vhost={vhost} filter={filter} />
       {filter.reason === 'poison' && (
@@ -202,16 +216,17 @@ function Replay({ vhost, filter, messages }: HeldSelection): VNode {
   );
 }
 
-function Drop({ vhost, filter, messages }: HeldSelection): VNode {
-  const drop = async (): Promise<string> => {
-    const { dropped } = await send<DroppedJson>('DELETE', path`keyway/held/${vhost}` + queryOf(filter));
-    return `Dropped ${countOf(dropped, 'held message')}.`;
-  };
+function Drop(selection: HeldSelection): VNode {
+  const tell = ({ dropped }: DroppedJson): string => `Dropped ${countOf(dropped, 'held message')}.`;
   return (
-    <Action label="Drop" title="Drop these messages?" destroys run={drop}>
+    <Action
+      label="Drop"
+      title={`Drop held messages in '${selection.vhost}'?`}
+      destroys
+      {...actingOn(selection, 'drop', tell)}
+    >
       <p>
-        This destroys all in <Name of={vhost} /> that is <Scope {...filter} />, now{' '}
-        <strong>{countOf(messages, 'message')}</strong>. No replay or undo can bring them back.
+        This destroys what is now <Scope {...selection.filter} />. No replay or undo can bring it back.
       </p>
     </Action>
   );

@@ -9,11 +9,12 @@ import type {
   UndoableJson,
   UndoJson,
 } from '../../../http/answers.ts';
-import { path, send } from '../../api/client.ts';
+import { get, path, send } from '../../api/client.ts';
 import { SLOW_MS, useGet, useLoad } from '../../api/use-load.ts';
 import { count, countOf, moment, percent, visible } from '../../format.ts';
-import { Action } from '../../parts/action.tsx';
-import { TextArea, Checkbox, type Values } from '../../parts/form.tsx';
+import { Action, type DryRunView } from '../../parts/action.tsx';
+import { linesOf } from '../../parts/argument-fields.tsx';
+import { TextArea, Checkbox } from '../../parts/form.tsx';
 import { Badge, Card, Empty, Loaded, Notice, type Tone } from '../../parts/layout.tsx';
 import { Search, SearchedTable } from '../../parts/lists.tsx';
 import { ExchangeLink, ShortList, Key, Keys, Name } from '../../parts/names.tsx';
@@ -33,8 +34,8 @@ const PREVIEW_COLUMNS: Column<PreviewRow & { fate: Fate }>[] = [
     cell: ({ fate, isEstimate }) => <Badge tone={TONES[fate]}>{isEstimate ? `partly ${fate}` : fate}</Badge>,
   },
   { title: 'Key', cell: ({ key }) => <Key of={key} /> },
-  { title: 'Producers', isMinor: true, cell: ({ producers }) => <ShortList of={producers} most={3} /> },
-  { title: 'Messages', isNumber: true, isMinor: true, cell: ({ messages }) => count(messages) },
+  { title: 'Producers', cell: ({ producers }) => <ShortList of={producers} most={3} /> },
+  { title: 'Messages', isNumber: true, cell: ({ messages }) => count(messages) },
   { title: 'Share', isNumber: true, cell: (row) => percent(row.percent) },
 ];
 
@@ -129,20 +130,22 @@ function fromLine(line: string): string {
 function Draft({ queue, exchange, bound }: EditorProps): VNode {
   const [text, setText] = useState(bound.map(toLine).join('\n'));
   const [sweep, setSweep] = useState(false);
-  const lines = text.split('\n').map((line) => line.trim());
-  const patterns = [...new Set(lines.filter(Boolean).map(fromLine))];
+  const [force, setForce] = useState(false);
+  const patterns = [...new Set(linesOf(text).map(fromLine))];
   const request = { exchange, patterns, sweep };
-  const ask = async (): Promise<RebindJson | null> =>
-    patterns.length === 0 ? null : send('POST', rebindPath(queue), { ...request, dryRun: true });
+  const tryOut = (isForced: boolean): Promise<RebindJson> =>
+    send('POST', rebindPath(queue), { ...request, force: isForced, dryRun: true });
+  const ask = async (): Promise<RebindJson | null> => (patterns.length === 0 ? null : tryOut(false));
   const load = useLoad(JSON.stringify(request), ask, SLOW_MS);
   const report = load.error === undefined ? load.data : undefined;
   const isChanged = sweep || patterns.length !== bound.length || patterns.some((key) => !bound.includes(key));
-  const apply = async ({ force }: Values): Promise<string> => {
-    const done = await send<RebindJson>('POST', rebindPath(queue), { ...request, force: Boolean(force) });
+  const isRefused = Boolean(report?.refusals.length);
+  const apply = async (): Promise<string> => {
+    const done = await send<RebindJson>('POST', rebindPath(queue), { ...request, force: force && isRefused });
     if (!done.applied) throw new Error(`Refused, and nothing has changed: ${done.refusals.join('; ')}.`);
     const swept =
       done.swept === undefined ? '' : ` Swept ${countOf(done.swept, 'message')} into held messages.`;
-    return `Changed the bindings of '${queue.name}' on '${exchange}'.${swept}`;
+    return `${done.isUndoable ? 'Changed' : 'Kept'} the bindings of '${queue.name}' on '${exchange}'.${swept}`;
   };
   return (
     <div class="editor">
@@ -161,27 +164,21 @@ function Draft({ queue, exchange, bound }: EditorProps): VNode {
             onChange={({ currentTarget }) => setSweep(currentTarget.checked)}
           />
         )}
+        {isRefused && (
+          <Checkbox
+            label="Go ahead anyway, and hold all that it misses"
+            checked={force}
+            onChange={({ currentTarget }) => setForce(currentTarget.checked)}
+          />
+        )}
         <Action
           label="Apply"
-          title="Change these bindings?"
+          title={`Rebind '${queue.name}' on '${exchange}'?`}
           look="primary"
-          disabled={!(isChanged && load.isCurrent && report)}
+          disabled={!(isChanged && load.isCurrent && report) || (isRefused && !force)}
+          preview={async () => confirmationOf(await tryOut(force && isRefused))}
           run={apply}
-        >
-          {report && (
-            <>
-              <p>
-                <Name of={queue.name} /> will be bound with <Keys of={report.after} /> in place of{' '}
-                <Keys of={report.before} />.
-              </p>
-              <Summary {...report} />
-              {report.refusals.length > 0 && (
-                <Checkbox label="Go ahead anyway, and hold all that it misses" name="force" />
-              )}
-              <p class="note">This can be undone for 3 days.</p>
-            </>
-          )}
-        </Action>
+        />
       </div>
       <div class="stack" aria-busy={!load.isCurrent}>
         <Loaded load={load}>
@@ -190,6 +187,32 @@ function Draft({ queue, exchange, bound }: EditorProps): VNode {
       </div>
     </div>
   );
+}
+
+function confirmationOf(report: RebindJson): DryRunView {
+  const { before, after, dropped, toSweep, isUndoable } = report;
+  const view = (
+    <>
+      <p>
+        {isUndoable
+          ? [
+              'It will be bound with ',
+              <Keys of={after} />,
+              before.length > 0 && [' in place of ', <Keys of={before} />],
+            ]
+          : 'Its bindings stay as they are'}
+        .
+      </p>
+      <Summary {...report} />
+      <p class="note">
+        {isUndoable
+          ? 'This can be undone for 3 days.'
+          : 'A sweep alone has no undo. To get the messages back, bind their keys again and replay them from Held messages.'}
+      </p>
+    </>
+  );
+  const lost = [...before.map((key) => `binding ${key}`), ...dropped.map(({ key }) => `key ${key}`)];
+  return { view, destroys: new Map(lost.map((name) => [name, 1])).set('swept', toSweep?.messages ?? 0) };
 }
 
 function Summary({ keptPercent, droppedPercent, window, toSweep, refusals }: RebindJson): VNode {
@@ -237,7 +260,18 @@ function RebindPreview(report: RebindJson): VNode {
 }
 
 function Undo({ queue, step }: { queue: QueueJson; step: UndoableJson }): VNode {
-  const { exchange, time, restores, removes, held, messages } = step;
+  const { exchange, time, held } = step;
+  const preview = async (): Promise<DryRunView> => {
+    const fresh = (await get<UndoableJson[]>(`${rebindPath(queue)}/undo`)).find(
+      (each) => each.exchange === exchange,
+    );
+    if (fresh === undefined) throw new Error('There is nothing left to undo.');
+    // An undo is meant to deliver all that the queue has missed, so only another step stops it.
+    return {
+      view: <UndoEffects {...fresh} />,
+      destroys: new Map([[JSON.stringify([fresh.restores, fresh.removes]), 1]]),
+    };
+  };
   const undo = async (): Promise<string> => {
     const done = await send<UndoJson>('POST', `${rebindPath(queue)}/undo`, { exchange });
     const lost =
@@ -263,24 +297,36 @@ function Undo({ queue, step }: { queue: QueueJson; step: UndoableJson }): VNode 
           Its bindings on <Name of={exchange} /> changed at {moment(time)}. Held for it since:{' '}
           {countOf(held, 'message')}.
         </p>
-        <Action label="Undo" title="Undo the change of bindings?" look="small" run={undo}>
-          {restores.length > 0 && (
-            <p>
-              This restores <Keys of={restores} />.
-            </p>
-          )}
-          {removes.length > 0 && (
-            <p>
-              It removes <Keys of={removes} />.
-            </p>
-          )}
-          <p>
-            What is held for the queue, now {countOf(held, 'message')}, is appended to it, behind newer
-            messages.
-          </p>
-          <HeldSample of={messages} />
-        </Action>
+        <Action
+          label="Undo"
+          title={`Undo the change of '${queue.name}' on '${exchange}'?`}
+          look="small"
+          preview={preview}
+          run={undo}
+        />
       </div>
     </Notice>
+  );
+}
+
+function UndoEffects({ restores, removes, held, messages }: UndoableJson): VNode {
+  return (
+    <>
+      {restores.length > 0 && (
+        <p>
+          This restores <Keys of={restores} />.
+        </p>
+      )}
+      {removes.length > 0 && (
+        <p>
+          It removes <Keys of={removes} />.
+        </p>
+      )}
+      <p>
+        All that the queue has missed by then, now <strong>{countOf(held, 'message')}</strong>, is appended to
+        it, behind newer messages.
+      </p>
+      <HeldSample of={messages} />
+    </>
   );
 }

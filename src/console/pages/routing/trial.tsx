@@ -27,13 +27,7 @@ export function useTrial({ vhost, name }: ExchangeJson): Load<RouteTrialJson | n
   return useLoad(JSON.stringify([key, headers]), ask, SLOW_MS);
 }
 
-export function TrialForm({
-  exchange,
-  load,
-}: {
-  exchange: ExchangeJson;
-  load: Load<RouteTrialJson | null>;
-}): VNode {
+export function TrialForm({ vhost, load }: { vhost: string; load: Load<RouteTrialJson | null> }): VNode {
   const { options } = useRoute();
   const field = (option: string, label: string, placeholder: string): VNode => (
     <InputField
@@ -47,13 +41,12 @@ export function TrialForm({
   return (
     <div class="trial">
       {field('key', 'Where would a key go?', 'Type a routing key')}
-      {!['topic', 'direct', 'fanout'].includes(exchange.type) &&
-        field('headers', 'With the headers', '{"name": "value"}')}
+      {field('headers', 'With the headers', '{"name": "value"}')}
       <div role="status" aria-busy={!load.isCurrent}>
         <Loaded load={load}>
           {(trial) =>
             trial ? (
-              <Verdict vhost={exchange.vhost} trial={trial} />
+              <Verdict vhost={vhost} trial={trial} />
             ) : (
               <p class="note">This only looks: nothing is published.</p>
             )
@@ -65,7 +58,7 @@ export function TrialForm({
 }
 
 function Verdict({ vhost, trial }: { vhost: string; trial: RouteTrialJson }): VNode {
-  const { queues, via, missedBy, isDelayed, held, breach } = trial;
+  const { queues, via, byHeaders, missedBy, isDelayed, held, breach } = trial;
   const toQueue = (name: string): VNode => <QueueLink vhost={vhost} name={name} />;
   if (breach?.isRefused) {
     return (
@@ -85,6 +78,11 @@ function Verdict({ vhost, trial }: { vhost: string; trial: RouteTrialJson }): VN
         'It passes ',
         <ShortList of={via} draw={(name) => <ExchangeLink vhost={vhost} name={name} />} />,
         '. ',
+      ]}
+      {byHeaders.length > 0 && [
+        'That depends on the headers, which ',
+        <ShortList of={byHeaders} />,
+        ' looks at. ',
       ]}
       {missedBy.length > 0 && [
         'It would be held as missed for ',

@@ -19,7 +19,8 @@ export const DEFINITION_COMMANDS: ClientCommand[] = [
     usage: 'import_definitions [file]',
     summary: 'add all that a definitions file holds, or nothing',
     options: {
-      '--dry-run': 'check it, and say what it would create and what its policies would take out of queues',
+      '--dry-run':
+        'check it, and say what it would create or replace, and what its policies would take out of queues',
     },
     help: "Without a file it reads standard input. With -p it takes one vhost's definitions into that vhost.",
     run: importDefinitions,
@@ -66,6 +67,10 @@ async function importDefinitions(
       : `Imported ${source}. Created: ${created}.`,
   );
   if (out.style.isJson) return;
+  for (const { section, vhost, name, fields } of report.replaced ?? []) {
+    const where = vhost === undefined ? '' : ` in vhost '${vhost}'`;
+    out.line(`It would replace ${section} '${name}'${where}${fields ? `: ${fields.join(', ')}` : ''}.`);
+  }
   if (dryRun) for (const line of describeLosses(report.losses)) out.line(line);
   for (const warning of report.warnings) out.warn(`warning: ${warning}`);
 }

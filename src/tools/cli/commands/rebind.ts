@@ -71,7 +71,11 @@ async function replace(
       : '';
     throw new Error(`refused, and nothing has changed: ${refusals.join('; ')}.${advice}`);
   }
-  out.say(`Queue '${queue}' is now bound to '${exchange}' with ${quoted(after)}. --undo takes that back.`);
+  out.say(
+    report.isUndoable
+      ? `Queue '${queue}' is now bound to '${exchange}' with ${quoted(after)}. --undo takes that back.`
+      : `Queue '${queue}' is still bound to '${exchange}' with ${quoted(after)}, so there is nothing to undo.`,
+  );
   if (swept !== undefined) out.say(`Swept ${counted(swept, 'message')} from its backlog into held messages.`);
 }
 
