@@ -52,7 +52,7 @@ test('the flow shows what is unroutable, which can be inspected, replayed and dr
   await see('It reaches no queue');
   await follow('Bindings');
   await press('Add binding');
-  await confirm('Add binding', { Queue: 'ledger', 'Key or pattern': 'piad' });
+  await confirm('Add binding', { 'Its name': 'ledger', 'Key or pattern': 'piad' });
   await follow('Traffic');
   await follow('No queue', card('Flow'));
   await follow('Inspect', row('piad'));
@@ -62,7 +62,7 @@ test('the flow shows what is unroutable, which can be inspected, replayed and dr
   assert.deepEqual(bodies(await drain(channel, 'ledger')), ['a paid', 'b', 'a piad', 'b']);
   await visit('held');
   await press('Drop');
-  await see('2 messages', dialog);
+  await see('2 held messages', dialog);
   await confirm('Drop');
   await see('Nothing is held');
   assert.deepEqual(await api.get('/keyway/held/%2F'), []);
@@ -107,7 +107,7 @@ test('a queue is made fair, published to, browsed, purged and deleted', async (t
 });
 
 test("a stream shows each subscription's lag, and one is moved and deleted", async (t) => {
-  const { api, channel, enter, page, see, press, confirm, dialog } = await openConsole(t);
+  const { api, channel, enter, page, see, press, fill, confirm, dialog } = await openConsole(t);
   const offset = async () => (await api.get('/keyway/lag/%2F/s'))[0].offset;
   await channel.assertQueue('s', STREAM);
   await channel.prefetch(1);
@@ -117,14 +117,23 @@ test("a stream shows each subscription's lag, and one is moved and deleted", asy
   const lane = page.getByRole('group', { name: 'audit' });
   await see('10 messages behind');
   await press('Seek', lane);
-  await press('An offset', dialog);
-  await confirm('Move it', { Offset: '7' });
+  await dialog.getByLabel('Where to').selectOption('An offset');
+  await fill({ Offset: '7' });
+  await press('Preview', dialog);
+  await see('It skips 7 unacked messages.', dialog);
+  await confirm('Move it');
   await see('3 behind', lane);
   assert.equal(await offset(), 7);
   await until(() => reader.cancelled);
   await press('Seek', lane);
-  await press('A time', dialog);
-  await confirm('Move it', { 'Time, in your zone': '2001-01-01T00:00' });
+  await dialog.getByLabel('Where to').selectOption('A time');
+  await fill({ 'Time, in your zone': '2101-01-01T00:00' });
+  await press('Preview', dialog);
+  await see('is in the future', dialog);
+  await fill({ 'Time, in your zone': '2001-01-01T00:00' });
+  await press('Preview', dialog);
+  await see('It delivers 7 acked messages again.', dialog);
+  await confirm('Move it');
   assert.equal(await offset(), 0);
   await press('Delete', lane);
   await confirm('Delete');
@@ -266,12 +275,102 @@ test('a shovel is added, watched and deleted, and a link that is down says why',
   await confirm('Delete');
   await see('There are no shovels');
 
-  await api.put('/parameters/federation-upstream/%2F/far', { value: { uri: `${server.amqpUrl}/missing` } });
+  await press('Add upstream');
+  await confirm('Add upstream', { Name: 'far', URI: `${server.amqpUrl}/missing` });
+  assert.doesNotMatch(await row('far', card('Upstreams')).textContent(), /guest/);
   await api.put('/policies/%2F/p', { pattern: '^amq.topic$', definition: { 'federation-upstream': 'far' } });
   await until(async () => (await api.get('/federation-links'))[0]?.status === 'error');
   await visit('');
   await follow('See the link', card('Needs attention'));
-  await see('vhost missing not found', row('far'));
+  await see('vhost missing not found', row('far', card('Federation')));
   await press('Restart', row('far'));
   await confirm('Restart');
+});
+
+test('a new user makes a virtual host, and in it queues, a shovel, a chain of exchanges and a contract', async (t) => {
+  const { api, enter, visit, page, card, row, see, press, follow, fill, confirm, dialog } = await openConsole(t);
+  await enter('vhosts');
+  await press('Add virtual host');
+  await confirm('Add virtual host', { Name: 'team' });
+  await follow('team');
+  await visit('queues/team');
+  await press('Add queue');
+  await confirm('Add queue', { Name: 'to', 'Most messages': '100' });
+  assertHas(await api.get('/queues/team/to'), { arguments: { 'x-queue-type': 'quorum', 'x-max-length': 100 } });
+  await visit('queues/team');
+  await page.setViewportSize({ width: 360, height: 600 });
+  await press('Add queue');
+  await fill({ Name: 'to' });
+  await page.keyboard.press('Enter');
+  const { y, height } = await dialog.getByText('There is a queue of this name already').boundingBox();
+  assert.ok(y > 0 && y + height < 600, 'the failure is on the screen');
+  await press('Cancel', dialog);
+  assert.ok(await row('to').locator('[data-title=Consumers]').isVisible());
+  await page.setViewportSize({ width: 1280, height: 900 });
+
+  await visit('links/team');
+  await press('Add shovel');
+  await confirm('Add shovel', { Name: 's', 'Source URI': 'amqp://', 'Source queue': 'from', 'Destination queue': 'to' });
+  await see('in the virtual host team', card('Shovels'));
+  assertHas((await api.get('/parameters/shovel/team/s')).value, { 'src-uri': 'amqp:///team', 'dest-uri': 'amqp:///team' });
+
+  await api.post('/bindings/team/e/amq.match/q/to', '{"arguments": {"id": 9007199254740993}}', 201);
+  await visit('exchanges/team/amq.topic?tab=bindings');
+  await press('Add binding');
+  await dialog.getByLabel('To', { exact: true }).selectOption('exchange');
+  await confirm('Add binding', { 'Its name': 'amq.match', 'Key or pattern': '#' });
+  await follow('Traffic');
+  await page.getByLabel('With the headers').fill('{"id": 9007199254740992}');
+  await see('It reaches no queue');
+  await see('That depends on the headers, which amq.match looks at');
+  await page.getByLabel('With the headers').fill('{"id": 9007199254740993}');
+  await see('It would reach to');
+
+  await press('Publish');
+  await dialog.getByLabel('The body is written in base64').check();
+  await fill({ 'Routing key': 'odd', Body: 'not base64', Headers: '{"id": 9007199254740993}' });
+  await press('Publish', dialog);
+  await see('this is not base64', dialog);
+  await confirm('Publish', { Body: 'aGk=' });
+  await see('Published one message.');
+  await press('Add contract');
+  await fill({ 'Legal keys': 'order.*' });
+  await press('Preview', dialog);
+  await see('1 key of the last day illegal: odd', dialog);
+  await confirm('Save');
+  for (const key of ['one', 'two']) {
+    await press('Publish');
+    await dialog.getByLabel('Mandatory').uncheck();
+    await confirm('Publish', { 'Routing key': key });
+  }
+  for (const key of ['one', 'two']) await row(key, card('Contract')).waitFor();
+  assert.equal((await api.get('/keyway/held/team')).length, 2);
+
+  await visit('vhosts');
+  await press('Delete', row('team'));
+  for (const text of ['2 queues: from, to', 'It destroys 1 message', '2 held messages', '1 link: s']) await see(text, dialog);
+  await confirm('Delete');
+  await api.get('/vhosts/team', 404);
+});
+
+test('messages are paged both ways, and an exclusive queue has a page', async (t) => {
+  const { channel, enter, visit, page, card, see, press, follow } = await openConsole(t);
+  await channel.assertQueue('s', STREAM);
+  await publish(channel, '', 's', range(40, (index) => `body-${index}.`));
+  await enter('queues/%2F/s?tab=messages');
+  await press('Newest');
+  await see('body-39.');
+  await press('Previous');
+  await see('body-14.');
+  await press('Previous');
+  await see('body-0.');
+
+  await channel.assertQueue('own', { exclusive: true });
+  await channel.bindQueue('own', 'amq.topic', 'replies');
+  await visit('queues/%2F/own');
+  await see('This queue is exclusive');
+  await card('Rates').waitFor();
+  await follow('Bindings');
+  await see('replies');
+  assert.equal(await page.getByRole('alert').or(page.getByRole('button', { name: /Purge|Delete|Unbind/ })).count(), 0);
 });

@@ -46,6 +46,7 @@ test('hostile names are text on every page, in light and dark, and fit a phone',
     policies: ['p'],
     users: ['u', 't'],
     links: [],
+    vhosts: ['v'],
     definitions: [],
   };
   await enter('');

@@ -26,7 +26,7 @@ test('no policy is set, deleted or imported before its losses have been shown', 
   await see('1 queue would lose 10 messages.', dialog);
   await publish(channel, '', 'mail', range(21, String));
   await press('Save', dialog);
-  await see('it would destroy more than was shown', dialog);
+  await see('it would do more than was shown', dialog);
   await see('beyond max-length 20: dropped', row('mail', dialog));
   assert.deepEqual(await api.get('/policies'), []);
   await confirm('Save');

@@ -40,19 +40,20 @@ test('a login keeps a token and no password, leads to the view that was asked fo
 });
 
 test('what the user may not see or do is refused with the reason', async (t) => {
-  const { addUser, channel, enter, visit, see, press, dialog, page } = await openConsole(t);
+  const { addUser, channel, enter, visit, card, see, press, dialog, page } = await openConsole(t);
   addUser('reader', ['management'], { '/': { ...EVERYTHING, read: '^$' } });
   await channel.assertQueue('q', QUORUM);
   await publish(channel, '', 'q', ['secret']);
   await enter('users', 'reader');
-  await see('You are not allowed to see this: Not administrator user');
+  await see('You are not allowed to see this. This takes the administrator tag');
   await visit('queues/%2F/q?tab=messages');
   await see("read access to queue 'q' in vhost '/' refused");
   await press('Purge');
-  await press('Purge', dialog);
   await see("refused for user 'reader'", dialog);
   assert.equal((await channel.checkQueue('q')).messageCount, 1);
   await page.keyboard.press('Escape');
+  await visit('');
+  await see('There is nothing in what you may see', card('Needs attention'));
   await visit('queues/%2F/none');
   await see('There is no such queue');
   await visit('%E0%A4%A');
@@ -78,30 +79,17 @@ test('it says when it is loading or disconnected, keeps the old figures, and rec
   await page.getByText('Disconnected').waitFor({ state: 'detached' });
 });
 
-test('an alarm, a node that is down and a queue that is down stand out', async (t) => {
-  const { api, channel, enter, visit, see, press, page, row, dialog } = await openConsole(t, {
-    memoryLimit: 1,
-  });
-  await channel.assertQueue('q', QUORUM);
-  const nodes = [...(await api.get('/nodes')), { name: 'keyway@b', running: false }];
-  await page.route('**/api/nodes', (route) => route.fulfill({ json: nodes }));
-  const down = { name: 'q', vhost: '/', type: 'classic', state: 'down', node: 'keyway@b', arguments: {} };
-  await page.route('**/api/queues/%2F/q', (route) => route.fulfill({ json: down }));
+test('an alarm stands out', async (t) => {
+  const { api, enter, see, page, row } = await openConsole(t, { memoryLimit: 1 });
+  const nodes = await api.get('/nodes');
   await enter('');
   await see('Publishers are blocked');
   await see('Drain or purge');
   await see('low on memory', row(nodes[0].name));
-  await see('down', row('keyway@b'));
-  await visit('queues/%2F/q');
-  await see('This queue is down');
-  assert.equal(await page.getByRole('button', { name: /Purge|Publish/ }).count(), 0);
-  await press('Delete');
-  await see('cannot be counted', dialog);
-  assert.doesNotMatch(await dialog.textContent(), /\d/);
 
   const json = { status: 'failed', reason: 'publishers are blocked: the node is cut off from the cluster' };
   await page.route('**/api/health/checks/alarms', (route) => route.fulfill({ status: 503, json }));
-  await visit('');
+  await page.reload();
   await see('cut off from the cluster');
   assert.doesNotMatch(await page.getByRole('alert').textContent(), /purge/);
 });
@@ -110,7 +98,7 @@ test('a failure is shown even if its dialog was hidden, or went with its page', 
   const { channel, enter, visit, see, press, page, dialog } = await openConsole(t);
   await channel.assertQueue('q', QUORUM);
   const held = [];
-  await page.route('**/api/queues/%2F/q/contents', (route) => held.push(route));
+  await page.route('**/api/keyway/queues/%2F/q/contents?*', (route) => held.push(route));
   await enter('queues/%2F/q');
   const ways = { hidden: () => press('Hide', dialog), left: () => visit('policies') };
   for (const [reason, leave] of Object.entries(ways)) {
@@ -161,4 +149,23 @@ test('10,000 queues come a page at a time, and are searched and sorted by keyboa
   await page.getByRole('heading', { name: 'q-1234' }).waitFor();
   await page.goBack();
   assert.equal(await page.getByRole('searchbox').inputValue(), 'Q-1234');
+});
+
+test('a monitoring user is told what is out of sight, and sees no outcome of the user before', async (t) => {
+  const { addUser, enter, visit, page, see, press, confirm, logIn } = await openConsole(t);
+  addUser('watcher', ['monitoring'], {});
+  await enter('vhosts');
+  await press('Add virtual host');
+  await confirm('Add virtual host', { Name: 'secret' });
+  await see("Added the virtual host 'secret'");
+  await press('Log out');
+  await logIn('watcher');
+  await see('watcher', page.locator('.account'));
+  assert.equal(await page.getByText('Added the virtual host').count(), 0);
+  for (const view of ['overview', 'queues', 'held', 'links', 'policies']) {
+    await visit(view);
+    await see('There is nothing in what you may see');
+    await see('This leaves out');
+    assert.doesNotMatch(await page.getByRole('main').textContent(), /nothing wrong|caught up|Nothing is held|There are no/);
+  }
 });

@@ -26,6 +26,9 @@ const COLUMNS: Column<SuperStreamJson>[] = [
   { title: 'Partitions', isNumber: true, cell: ({ partitions }) => count(partitions.length) },
 ];
 
+const PARTITION_FIELDS =
+  'vhost,name,state,node,replicas,replicas_online,lag,lag_seconds,consumers,message_bytes,message_stats.publish_details,message_stats.deliver_get_details';
+
 export function useSuperStreams(vhost: string | undefined): Load<SuperStreamJson[]> {
   return useGet(path`keyway/super-streams/${vhost}`, SLOW_MS);
 }
@@ -80,11 +83,7 @@ export function SuperStreamPage({ vhost, name }: VhostAndName): VNode {
 }
 
 function Partitions({ vhost, partitions }: SuperStreamJson): VNode {
-  // The API searches by a part of a name, and partitions mostly begin alike.
-  let prefix = partitions[0];
-  while (!partitions.every((each) => each.startsWith(prefix)))
-    prefix = Array.from(prefix).slice(0, -1).join('');
-  const load = useGet<QueueJson[]>(path`queues/${vhost}` + queryOf({ name: prefix }), SLOW_MS);
+  const load = useGet<QueueJson[]>(path`queues/${vhost}` + queryOf({ columns: PARTITION_FIELDS }), SLOW_MS);
   const { name, lag, age, published, delivered, consumers, size } = QUEUE_COLUMNS;
   const node: Column<QueueJson> = { title: 'Node', cell: (queue) => <Name of={queue.node} /> };
   return (
