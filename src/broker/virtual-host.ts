@@ -37,6 +37,7 @@ import { type Binding, DELAYED_TYPE, Exchange, type ExchangeDefinition } from '.
 import type { LogDirectory } from './topology/log-directory.ts';
 import { RemovalWatches } from './topology/removal-watches.ts';
 import { isDurableStream, StoredTopology } from './topology/stored-topology.ts';
+import type { Transactions } from './transactions/transactions.ts';
 
 /** How many words of routing keys the censuses of one virtual host's exchanges may hold together. */
 const MOST_CENSUS_NODES = 50_000;
@@ -49,9 +50,11 @@ interface HostParts {
   readonly cluster: TopologyLock &
     JournalOwners & { readonly placement: Placement; readonly isShared: boolean };
   readonly capacity: Capacity;
+  readonly consumerTimeoutMs: number;
   readonly logDirectory: LogDirectory<VirtualHost>;
   readonly catalogs: Catalogs;
   readonly events: Events<Queue>;
+  readonly transactions: Transactions;
 }
 
 export interface HostSettings {
@@ -90,6 +93,7 @@ export class VirtualHost implements Counted {
   readonly held: HeldMessages;
   readonly narrowings: Narrowings;
   readonly topics: Topics;
+  readonly transactions: Transactions;
   readonly permissions: Permissions;
   readonly policies: Policies;
   /** The key is the component, a space, and the name. */
@@ -116,6 +120,7 @@ export class VirtualHost implements Counted {
     this.name = name;
     this.capacity = capacity;
     this.events = parts.events;
+    this.transactions = parts.transactions;
     this.topologyLock = cluster;
     this.placement = cluster.placement;
     this.space = storage.context;
@@ -140,6 +145,7 @@ export class VirtualHost implements Counted {
     this.topics = new Topics(this, cluster, catalogs, clock);
     this.#context = {
       clock,
+      consumerTimeoutMs: parts.consumerTimeoutMs,
       router: this.router,
       deadLetters: new DeadLetters(clock, this.router, this.held),
       retire: (queue, isStillIdle) =>
@@ -151,6 +157,12 @@ export class VirtualHost implements Counted {
         queue.isUnrecorded ? this.#removeIf(queue, check) : cluster.edit(() => this.#removeIf(queue, check)),
       ackedLimitsOf: (stream) => this.topics.ackedLimitsOf(stream),
       compactionThresholdOf: (stream) => this.topics.compactionThresholdOf(new TopicName(name, stream.name)),
+      topicLimitsOf: (stream) => this.topics.limitsOf(stream),
+      reportExpiry: (stream, subscription, messages) =>
+        this.events.record(THE_BROKER, {
+          action: 'subscription.delete',
+          fields: { vhost: name, name: stream.name, subscription, messages },
+        }),
       reportReadError: (subject, error) =>
         logger.error({ subject, cause: describeError(error) }, 'cannot read messages'),
     };
@@ -335,18 +347,22 @@ export class VirtualHost implements Counted {
     this.#dropLog(queue.address);
   }
 
+  /** Like `removeQueue`, for a queue that no client has asked to delete: the deletion is recorded here. */
+  removeQueueNow(queue: Queue, actor = THE_BROKER): void {
+    const operation = queueOperation('queue.delete', queue, { vhost: this.name });
+    const messages = queue.isHere ? queue.account.total : undefined;
+    const cascade = new Cascade(this, queue, queue.incoming);
+    this.removeQueue(queue);
+    if (queue.definition.isInternal) return;
+    // The count is added afterwards, since a queue that ends by itself is temporary whatever it held.
+    this.events.record(actor, { ...operation, fields: { ...operation.fields, messages } });
+    cascade.record(actor);
+  }
+
   /** Removes the queue, if that is still due, as soon as this node may. */
   removeQueueSoon(queue: Queue, isDue = (): boolean => true, actor = THE_BROKER): void {
     const remove = (): void => {
-      if (!isDue() || this.queues.get(queue.name) !== queue) return;
-      const operation = queueOperation('queue.delete', queue, { vhost: this.name });
-      const messages = queue.isHere ? queue.account.total : undefined;
-      const cascade = new Cascade(this, queue, queue.incoming);
-      this.removeQueue(queue);
-      if (queue.definition.isInternal) return;
-      // The count is added afterwards, since a queue that ends by itself is temporary whatever it held.
-      this.events.record(actor, { ...operation, fields: { ...operation.fields, messages } });
-      cascade.record(actor);
+      if (isDue() && this.queues.get(queue.name) === queue) this.removeQueueNow(queue, actor);
     };
     if (queue.isUnrecorded) remove();
     else if (isDue()) this.topologyLock.editSoon(remove);

@@ -81,6 +81,8 @@ export class Subscription {
     this.#removals = new Removals(this.#backlog, this.#requeues, (offset) =>
       this.#pump.dispatcher.release?.(offset),
     );
+    const pending = this.#pendingAcks();
+    if (pending !== undefined) this.holdBack(pending);
     this.#pump = new Pump(this.#backlog, this.#discards, this.#requeues);
     this.#wakeup.soon();
   }
@@ -95,7 +97,7 @@ export class Subscription {
 
   get account(): QueueAccount {
     const { ready } = this;
-    const unacked = this.unacked - this.#removals.unanswered;
+    const unacked = this.unacked - this.#removals.unanswered + this.#removals.withdrawn;
     const total = this.cursor.unacked.size(this.log.end);
     return { total, ready, unacked, delayed: this.#requeues.waiting, deadLettering: this.#discards.size };
   }
@@ -127,6 +129,10 @@ export class Subscription {
     this.#wakeup.soon();
     if (keepsDispatcher) this.#pump.renewLimits();
     else this.#restartDispatch();
+    for (const consumer of this.consumers) {
+      consumer.applyRules();
+      this.#pump.dispatcher.wake(consumer);
+    }
   }
 
   /** Call when the log has grown. A queue with no indexes or limits has work only if a consumer can be sent something. */
@@ -232,8 +238,9 @@ export class Subscription {
   }
 
   requeue(consumer: Consumer, offset: number, isFailure: boolean, headers?: FieldTable): void {
-    if (this.#takeBack(consumer, offset, this.rules.returns === 'forgotten'))
-      this.#requeues.take(offset, isFailure, this.#host.clock.now(), this.#pump.dispatcher, headers);
+    if (!this.#takeBack(consumer, offset, this.rules.returns === 'forgotten')) return;
+    if (this.#pendingAcks()?.has(offset)) this.#removals.noteWithdrawn(offset);
+    else this.#requeues.take(offset, isFailure, this.#host.clock.now(), this.#pump.dispatcher, headers);
   }
 
   reject(consumer: Consumer, offset: number, headers?: FieldTable): void {
@@ -265,12 +272,33 @@ export class Subscription {
     this.#wakeup.soon();
   }
 
+  /** A transaction has acked these messages. They go to no consumer meanwhile, and any keys that they hold stay locked. */
+  holdBack(offsets: OffsetSet): void {
+    this.#removals.withdrawAll(offsets);
+  }
+
+  /** An abort counts as a failure where consumers compete, as in Pulsar. A message that a consumer still holds stays there. */
+  endHoldingBack(offsets: OffsetSet, isCommitted: boolean): void {
+    if (isCommitted) {
+      const { withdrawn } = this.#removals;
+      for (const [from, to] of offsets.ranges()) this.#remove(from, to, 'ack');
+      this.#traffic.ack += withdrawn - this.#removals.withdrawn;
+      return;
+    }
+    const isFailure = this.rules.singleActive === undefined && this.rules.dispatch !== 'exclusive';
+    const now = this.#host.clock.now();
+    for (const offset of offsets)
+      if (this.#removals.endWithdrawal(offset))
+        this.#requeues.take(offset, isFailure, now, this.#pump.dispatcher);
+    this.#wakeup.soon();
+  }
+
   /** Acks every message below `offset`, in whatever state it is. */
   skipBelow(offset: number): void {
     this.#remove(0, offset, 'ack');
   }
 
-  /** Retention is taking every message below `offset`. A message that a consumer goes on to ack is not missed. */
+  /** Retention or a limit on the backlog is taking every message below `offset`. A message that a consumer goes on to ack is not missed. */
   loseBelow(offset: number): void {
     this.#remove(0, offset, 'retention');
   }
@@ -305,7 +333,7 @@ export class Subscription {
     this.#isClosed = true;
     this.#closingError = error;
     this.#wakeup.stop();
-    this.#pump.limit?.close();
+    this.#pump.close();
     this.#endConsumers(error);
   }
 
@@ -350,7 +378,7 @@ export class Subscription {
   /** The new dispatcher takes account of the messages that consumers already hold. */
   #restartDispatch(): void {
     this.#redeliveries = undefined;
-    this.#pump.limit?.close();
+    this.#pump.close();
     this.#backlog.removeIndexes();
     this.#pump = new Pump(this.#backlog, this.#discards, this.#requeues);
     for (const consumer of this.consumers) this.#pump.dispatcher.join(consumer);
@@ -367,6 +395,10 @@ export class Subscription {
         if (other !== consumer && this.consumers.delete(other)) this.consumers.add(other);
       this.#restartDispatch();
     }
+  }
+
+  #pendingAcks(): OffsetSet | undefined {
+    return this.cursor.isDurable ? this.log.pendingAcks(this.cursor.name) : undefined;
   }
 
   #isHeldUp(): boolean {

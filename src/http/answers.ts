@@ -1,5 +1,6 @@
 // The types of the API's answers, for the CLI and the console. Each comes from the schema or the function that defines
 // the answer. This file has no values, so importing it loads no broker code.
+export type { MqttSessionJson } from '../protocols/mqtt/admin/session-json.ts';
 export type { BrowserLoginJson } from './browser-login.ts';
 export type { ImportFailureJson, ImportJson } from './definitions.ts';
 export type { LossJson } from './dry-run.ts';
@@ -27,6 +28,7 @@ export type { SuperStreamJson } from './keyway/super-streams.ts';
 export type { TimelineJson } from './keyway/timeline.ts';
 export type { TokenJson } from './keyway/tokens.ts';
 export type { BacklogJson, KeyTrafficJson, TrafficJson } from './keyway/traffic.ts';
+export type { TransactionJson } from './keyway/transactions.ts';
 export type { RouteTrialJson } from './keyway/trial.ts';
 export type { LimitsJson } from './rabbitmq/access/limits.ts';
 export type { PermissionJson, TopicPermissionJson } from './rabbitmq/access/permissions.ts';

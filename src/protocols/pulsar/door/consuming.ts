@@ -10,6 +10,7 @@ import { EMPTY_TABLE } from '../../../message/field-table.ts';
 import { ArchiveError, MovedError, RefusedError } from '../../../support/errors.ts';
 import type { CommandBody, NewBody } from '../codec/commands.ts';
 import { wasAnnounced } from '../topics/announcements.ts';
+import { MOST_UNACKED } from '../topics/defaults.ts';
 import {
   lastAckedEntry,
   lastIdOf,
@@ -22,10 +23,9 @@ import { checkNames, type Client, UNASKED } from './client.ts';
 import { errorFieldsOf, PulsarError, ServerError, unsupported } from './errors.ts';
 import { registerSchemaFor, schemaOf } from './schemas.ts';
 import { Subscriber, SUBSCRIPTION_TYPES, type SubscriptionType } from './subscriber.ts';
+import { ackInTransaction } from './transactional-acks.ts';
 
 const MOST_CONSUMERS = 100_000;
-/** Pulsar's own limit on what a consumer of a shared subscription may hold. */
-const MOST_UNACKED = 50_000;
 const REFUSE_AFTER_ARCHIVE_ERROR_MS = 3000;
 
 const DISPATCH: Record<SubscriptionType, DispatchMode> = {
@@ -79,6 +79,7 @@ export class Consuming {
     const options = {
       name: request.name ?? '',
       prefetch: subscriber.isShared ? MOST_UNACKED : Infinity,
+      isDefaultPrefetch: true,
       autoAck: !name.isPersistent,
       priority: -(request.priorityLevel ?? 0),
       exclusive: false,
@@ -104,6 +105,8 @@ export class Consuming {
         void client.record('subscription.create', name, { subscription: subscription.name });
     } catch (error) {
       topic.release();
+      if (error instanceof RefusedError && error.field === 'subscription')
+        throw new PulsarError(ServerError.subscriptionNotFound, error.message);
       throw error instanceof InequivalentError
         ? new PulsarError(ServerError.consumerBusy, error.message)
         : error;
@@ -144,6 +147,7 @@ export class Consuming {
     const refusal = subscriber === undefined ? noSuchConsumer() : findAckFault(subscriber, request);
     if (subscriber === undefined || refusal !== undefined)
       return requestId && client.send('ackAnswer', { consumerId, requestId, ...errorFieldsOf(refusal) });
+    if (request.leastBits !== undefined) return ackInTransaction(client, subscriber, request);
     const lookups = subscriber.ack(request.messageIds, request.isCumulative === true);
     const answer = (): void => {
       if (requestId === undefined) return;
@@ -322,9 +326,8 @@ function checkCanReadCompacted({ isPersistent }: TopicName, type: SubscriptionTy
 
 function findAckFault(
   { isShared, type }: Subscriber,
-  { transaction, isCumulative }: CommandBody<'ack'>,
+  { isCumulative }: CommandBody<'ack'>,
 ): PulsarError | undefined {
-  if (transaction !== undefined) return unsupported('transactions');
   return isCumulative && isShared ? unsupported(`cumulative acks on a ${type} subscription`) : undefined;
 }
 
