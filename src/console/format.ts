@@ -67,3 +67,6 @@ export const exchangeLabel = (name: string): string => name || 'amq.default';
 export function sum<Item>(items: readonly Item[], amountOf: (item: Item) => number): number {
   return items.reduce((total, item) => total + amountOf(item), 0);
 }
+
+/** A regular expression that matches this name alone. */
+export const patternFor = (name: string): string => `^${name.replaceAll(/[\\^$.*+?()[\]{}|]/g, '\\$&')}$`;

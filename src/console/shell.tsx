@@ -18,7 +18,9 @@ import { QueuesPage } from './pages/queues.tsx';
 import { ExchangePage } from './pages/routing/exchange.tsx';
 import { ExchangesPage } from './pages/routing/exchanges.tsx';
 import { HeldPage } from './pages/routing/held.tsx';
+import { SessionsPage } from './pages/sessions.tsx';
 import { SuperStreamPage, SuperStreamsPage } from './pages/super-streams.tsx';
+import { TransactionsPage } from './pages/transactions.tsx';
 import { UsersPage } from './pages/users.tsx';
 import { VhostsPage } from './pages/vhosts.tsx';
 import { Outcomes } from './parts/action.tsx';
@@ -39,6 +41,8 @@ const SECTIONS = new Map<
   ['exchanges', ['Exchanges', ExchangesPage, ExchangePage]],
   ['held', ['Held messages', HeldPage]],
   ['connections', ['Connections', ConnectionsPage]],
+  ['sessions', ['MQTT sessions', SessionsPage]],
+  ['transactions', ['Transactions', TransactionsPage]],
   ['links', ['Links', LinksPage]],
   ['policies', ['Policies', PoliciesPage]],
   ['vhosts', ['Virtual hosts', VhostsPage]],

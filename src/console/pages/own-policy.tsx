@@ -2,6 +2,7 @@
 import type { VNode } from 'preact';
 import type { ExchangeJson, PolicyJson, QueueJson } from '../../http/answers.ts';
 import { get, path } from '../api/client.ts';
+import { patternFor } from '../format.ts';
 import { Name } from '../parts/names.tsx';
 
 type Subject = QueueJson | ExchangeJson;
@@ -15,7 +16,7 @@ export async function ownPolicy(subject: Subject, changes: PolicyJson['definitio
   const { vhost, name, policy: inForce } = subject;
   const all = await get<PolicyJson[]>(path`policies/${vhost}`);
   const current = all.find((each) => each.name === inForce);
-  const pattern = `^${name.replaceAll(/[\\^$.*+?()[\]{}|]/g, '\\$&')}$`;
+  const pattern = patternFor(name);
   const queue = isStoredQueue(subject) ? name : undefined;
   const definition = { ...current?.definition, ...changes };
   if (current?.pattern === pattern && current.queue === queue) return { ...current, definition };
