@@ -7,7 +7,10 @@ import { openPage } from './browser.ts';
 
 test("one node's console counts and changes what the others have, and says what is down", async (t) => {
   const [a, b, c] = await openNodes(t);
-  const { page, visit, logIn, card, row, see, press, confirm, dialog } = await openPage(t, new URL(a.httpUrl).origin);
+  const { page, visit, logIn, card, row, see, press, confirm, dialog } = await openPage(
+    t,
+    new URL(a.httpUrl).origin,
+  );
   await b.own('%2F', 'far');
   const channel = await c.channel(t);
   await channel.assertQueue('classic', { arguments: { 'x-queue-leader-locator': 'client-local' } });

@@ -23,7 +23,11 @@ test('Purge and Delete count the messages that wait for a retry or to be dead-le
   for (const requeue of [true, true, false]) channel.reject(await channel.get('q'), requeue);
   await enter('queues/%2F/q');
   await press('Purge');
-  for (const text of ['3 messages', '2 messages waiting for a retry', '1 message waiting to be dead-lettered'])
+  for (const text of [
+    '3 messages',
+    '2 messages waiting for a retry',
+    '1 message waiting to be dead-lettered',
+  ])
     await see(text, dialog);
   await page.keyboard.press('Enter');
   await dialog.waitFor({ state: 'detached' });
@@ -76,11 +80,15 @@ test('an action takes no more than its dialog showed', async (t) => {
   await see('It destroys 1 held message.', dialog);
   await publish(channel, 'amq.topic', 'new', ['new']);
   await confirm('Drop');
-  assert.deepEqual((await api.get('/keyway/held/%2F')).map((row) => row.routingKey), ['new']);
+  assert.deepEqual(
+    (await api.get('/keyway/held/%2F')).map((row) => row.routingKey),
+    ['new'],
+  );
 });
 
 test('deleting an exchange or a user names what goes with it, and a partition is deleted only with its whole', async (t) => {
-  const { api, addUser, channel, enter, visit, page, card, row, see, press, follow, confirm, dialog } = await openConsole(t);
+  const { api, addUser, channel, enter, visit, page, card, row, see, press, follow, confirm, dialog } =
+    await openConsole(t);
   await channel.assertExchange('x', 'topic');
   await channel.assertExchange('main', 'topic', { alternateExchange: 'x' });
   await channel.bindExchange('x', 'amq.topic', 'a');
@@ -109,7 +117,8 @@ test('deleting an exchange or a user names what goes with it, and a partition is
   assert.equal(await page.getByRole('button', { name: 'Delete' }).count(), 0);
   await follow('orders');
   await press('Delete');
-  for (const text of ['3 queues: orders-0, orders-1, orders-2', 'It destroys 2 messages']) await see(text, dialog);
+  for (const text of ['3 queues: orders-0, orders-1, orders-2', 'It destroys 2 messages'])
+    await see(text, dialog);
   await confirm('Delete');
   await see('There are no super streams');
 });

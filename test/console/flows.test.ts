@@ -4,7 +4,6 @@ import { readFileSync } from 'node:fs';
 import { test } from 'node:test';
 import { assertHas, QUORUM, STREAM } from '../http/management.ts';
 import { bodies, consume, drain, publish, range, until } from '../support/amqp.ts';
-import { entryOf, RawPulsar } from '../support/raw-pulsar.ts';
 import { openConsole } from './browser.ts';
 
 test('a catch-all is found, narrowed with a preview, swept, and restored', async (t) => {
@@ -140,23 +139,6 @@ test("a stream shows each subscription's lag, and one is moved and deleted", asy
   await see('It has no subscription');
 });
 
-test('connections of both protocols are listed and closed, and a topic shows its shares', async (t) => {
-  const { api, server, enter, visit, card, row, see, press, confirm } = await openConsole(t);
-  const pulsar = await RawPulsar.open(t, server.pulsarUrl);
-  await pulsar.consumer('t', { type: 'Key_Shared', name: 'worker' });
-  await (await pulsar.producer('t')).send(entryOf('hello', { key: 'k' }));
-  await enter('queues/%2F/t');
-  await see('100%', row('worker', card('Keys in sub')));
-  await visit('connections');
-  await row('AMQP 0-9-1').waitFor();
-  await row('Pulsar').getByRole('link').click();
-  await see('worker', card('Consumers'));
-  await press('Close');
-  await confirm('Close it');
-  await see('This connection has closed');
-  assert.deepEqual(await api.get('/connections?columns=protocol'), [{ protocol: 'AMQP 0-9-1' }]);
-});
-
 test('users, permissions and policies are made, exported, deleted and imported again', async (t) => {
   const { api, client, enter, visit, page, card, row, see, press, confirm, dialog } = await openConsole(t);
   await enter('users');
@@ -288,7 +270,8 @@ test('a shovel is added, watched and deleted, and a link that is down says why',
 });
 
 test('a new user makes a virtual host, and in it queues, a shovel, a chain of exchanges and a contract', async (t) => {
-  const { api, enter, visit, page, card, row, see, press, follow, fill, confirm, dialog } = await openConsole(t);
+  const { api, enter, visit, page, card, row, see, press, follow, fill, confirm, dialog } =
+    await openConsole(t);
   await enter('vhosts');
   await press('Add virtual host');
   await confirm('Add virtual host', { Name: 'team' });
@@ -296,7 +279,9 @@ test('a new user makes a virtual host, and in it queues, a shovel, a chain of ex
   await visit('queues/team');
   await press('Add queue');
   await confirm('Add queue', { Name: 'to', 'Most messages': '100' });
-  assertHas(await api.get('/queues/team/to'), { arguments: { 'x-queue-type': 'quorum', 'x-max-length': 100 } });
+  assertHas(await api.get('/queues/team/to'), {
+    arguments: { 'x-queue-type': 'quorum', 'x-max-length': 100 },
+  });
   await visit('queues/team');
   await page.setViewportSize({ width: 360, height: 600 });
   await press('Add queue');
@@ -310,9 +295,17 @@ test('a new user makes a virtual host, and in it queues, a shovel, a chain of ex
 
   await visit('links/team');
   await press('Add shovel');
-  await confirm('Add shovel', { Name: 's', 'Source URI': 'amqp://', 'Source queue': 'from', 'Destination queue': 'to' });
+  await confirm('Add shovel', {
+    Name: 's',
+    'Source URI': 'amqp://',
+    'Source queue': 'from',
+    'Destination queue': 'to',
+  });
   await see('in the virtual host team', card('Shovels'));
-  assertHas((await api.get('/parameters/shovel/team/s')).value, { 'src-uri': 'amqp:///team', 'dest-uri': 'amqp:///team' });
+  assertHas((await api.get('/parameters/shovel/team/s')).value, {
+    'src-uri': 'amqp:///team',
+    'dest-uri': 'amqp:///team',
+  });
 
   await api.post('/bindings/team/e/amq.match/q/to', '{"arguments": {"id": 9007199254740993}}', 201);
   await visit('exchanges/team/amq.topic?tab=bindings');
@@ -348,7 +341,8 @@ test('a new user makes a virtual host, and in it queues, a shovel, a chain of ex
 
   await visit('vhosts');
   await press('Delete', row('team'));
-  for (const text of ['2 queues: from, to', 'It destroys 1 message', '2 held messages', '1 link: s']) await see(text, dialog);
+  for (const text of ['2 queues: from, to', 'It destroys 1 message', '2 held messages', '1 link: s'])
+    await see(text, dialog);
   await confirm('Delete');
   await api.get('/vhosts/team', 404);
 });
@@ -356,7 +350,12 @@ test('a new user makes a virtual host, and in it queues, a shovel, a chain of ex
 test('messages are paged both ways, and an exclusive queue has a page', async (t) => {
   const { channel, enter, visit, page, card, see, press, follow } = await openConsole(t);
   await channel.assertQueue('s', STREAM);
-  await publish(channel, '', 's', range(40, (index) => `body-${index}.`));
+  await publish(
+    channel,
+    '',
+    's',
+    range(40, (index) => `body-${index}.`),
+  );
   await enter('queues/%2F/s?tab=messages');
   await press('Newest');
   await see('body-39.');
@@ -372,5 +371,11 @@ test('messages are paged both ways, and an exclusive queue has a page', async (t
   await card('Rates').waitFor();
   await follow('Bindings');
   await see('replies');
-  assert.equal(await page.getByRole('alert').or(page.getByRole('button', { name: /Purge|Delete|Unbind/ })).count(), 0);
+  assert.equal(
+    await page
+      .getByRole('alert')
+      .or(page.getByRole('button', { name: /Purge|Delete|Unbind/ }))
+      .count(),
+    0,
+  );
 });

@@ -166,6 +166,9 @@ test('a monitoring user is told what is out of sight, and sees no outcome of the
     await visit(view);
     await see('There is nothing in what you may see');
     await see('This leaves out');
-    assert.doesNotMatch(await page.getByRole('main').textContent(), /nothing wrong|caught up|Nothing is held|There are no/);
+    assert.doesNotMatch(
+      await page.getByRole('main').textContent(),
+      /nothing wrong|caught up|Nothing is held|There are no/,
+    );
   }
 });

@@ -10,7 +10,13 @@ const linesOf = ({ effects }) => effects.map(({ kind, count, names }) => [kind, 
 async function open(t) {
   const site = await openApi(t);
   const dryRun = (target, status) => site.api.get(`/keyway/dry-runs/${target}`, status);
-  return { ...site, dryRun, effects: async (target) => linesOf(await dryRun(target)), channelOf: site.channel, channel: await site.channel() };
+  return {
+    ...site,
+    dryRun,
+    effects: async (target) => linesOf(await dryRun(target)),
+    channelOf: site.channel,
+    channel: await site.channel(),
+  };
 }
 
 test('deletions name what goes with their subject', async (t) => {
@@ -25,7 +31,9 @@ test('deletions name what goes with their subject', async (t) => {
   for (const key of ['a', 'lost']) await publish(channel, 'x', key, range(2, String));
   await channel.get('q');
   assert.deepEqual(await effects('queue.delete/%2F/q'), ['messages 2', 'unacked 1', 'bindings-from 1 x']);
-  assert.ok((await effects('binding.remove/%2F/feeder/exchange/x')).includes('auto-delete-exchanges 1 feeder'));
+  assert.ok(
+    (await effects('binding.remove/%2F/feeder/exchange/x')).includes('auto-delete-exchanges 1 feeder'),
+  );
   assert.deepEqual(await effects('exchange.delete/%2F/x'), [
     'stranded-messages 2',
     'bindings-to 1 q',
@@ -58,7 +66,8 @@ test("a user's links and exclusive queues go with the user", async (t) => {
   await publish(channel, '', 'own', ['a']);
   for (const target of ['user.delete/ann', 'permission.clear/%2F/ann']) {
     const lines = await effects(target);
-    for (const line of ['links 1 hers', 'exclusive-queues 1 own', 'messages 1']) assert.ok(lines.includes(line), line);
+    for (const line of ['links 1 hers', 'exclusive-queues 1 own', 'messages 1'])
+      assert.ok(lines.includes(line), line);
   }
   await api.delete('/users/ann');
   await until(async () => (await api.get('/shovels/vhost/%2F/hers')).state !== 'running');
@@ -72,7 +81,9 @@ test('a bound keeps a purge, a replay and a seek to what was counted', async (t)
   const purge = await dryRun('queue.purge/%2F/q');
   await publish(channel, '', 'q', ['c'], { priority: 5 });
   assert.deepEqual(linesOf(await dryRun(`queue.purge/%2F/q?before=${purge.bound}`)), ['messages 2']);
-  assert.deepEqual(await api.delete(`/keyway/queues/%2F/q/contents?before=${purge.bound}`, 200), { messages: 2 });
+  assert.deepEqual(await api.delete(`/keyway/queues/%2F/q/contents?before=${purge.bound}`, 200), {
+    messages: 2,
+  });
   assert.deepEqual(bodies(await drain(channel, 'q')), ['c']);
 
   for (const key of ['k', 'stray']) await publish(channel, 'amq.direct', key, ['old']);
@@ -102,7 +113,12 @@ test("a rebind's preview counts the keys that reach the queue by another route a
   await channel.assertExchange('x', 'topic', { alternateExchange: 'spare' });
   await channel.assertExchange('next', 'fanout');
   await channel.assertQueue('q', QUORUM);
-  for (const [source, key] of [['x', '#'], ['next', ''], ['spare', 'spared'], ['amq.match', '']])
+  for (const [source, key] of [
+    ['x', '#'],
+    ['next', ''],
+    ['spare', 'spared'],
+    ['amq.match', ''],
+  ])
     await channel.bindQueue('q', source, key, source === 'amq.match' ? { wanted: true } : {});
   await channel.bindExchange('next', 'x', 'chained');
   await channel.bindExchange('amq.match', 'x', 'maybe');
@@ -110,7 +126,13 @@ test("a rebind's preview counts the keys that reach the queue by another route a
   const request = { exchange: 'x', patterns: ['direct'], sweep: true };
   const report = await api.post('/keyway/queues/%2F/q/rebind', request);
   const keysOf = (rows) => rows.map(({ key, isEstimate }) => key + (isEstimate ? '?' : '')).sort();
-  assert.deepEqual([keysOf(report.kept), keysOf(report.dropped)], [['chained', 'direct', 'spared'], ['gone', 'maybe?']]);
+  assert.deepEqual(
+    [keysOf(report.kept), keysOf(report.dropped)],
+    [
+      ['chained', 'direct', 'spared'],
+      ['gone', 'maybe?'],
+    ],
+  );
   assert.deepEqual([report.toSweep.messages, report.swept, report.isUndoable], [2, 2, true]);
   assertHas(await api.post('/keyway/queues/%2F/q/rebind', request), { isUndoable: false });
 });
@@ -121,7 +143,8 @@ test("an import's dry run lists what it would replace, and nothing for the broke
   const policy = { vhost: '/', name: 'p', pattern: '.*', definition: { 'max-length': 1 } };
   await api.put('/policies/%2F/p', policy);
   await api.put('/vhost-limits/%2F/max-queues', { value: 9 }, 204);
-  const replacedBy = async (document) => (await api.post('/keyway/definitions?dry-run=true', document)).replaced;
+  const replacedBy = async (document) =>
+    (await api.post('/keyway/definitions?dry-run=true', document)).replaced;
   assert.deepEqual(await replacedBy(await api.get('/definitions')), []);
   const document = {
     users: ['same', 'other'].map((name) => ({ name, password: 'same' })),

@@ -11,7 +11,11 @@ import { type Column, Quantity } from '../parts/table.tsx';
 import { hrefOf, queryOf, useRoute } from '../route.ts';
 
 const COLUMNS: Column<MqttSessionJson>[] = [
-  { title: 'Client id', sort: 'client_id', cell: (row) => [<Name of={row.client_id} />, <InVhost of={row.vhost} />] },
+  {
+    title: 'Client id',
+    sort: 'client_id',
+    cell: (row) => [<Name of={row.client_id} />, <InVhost of={row.vhost} />],
+  },
   { title: 'State', cell: (session) => <State {...session} /> },
   { title: 'User', cell: ({ user }) => <Name of={user} /> },
   {
@@ -24,7 +28,12 @@ const COLUMNS: Column<MqttSessionJson>[] = [
   { cell: (session) => <Delete {...session} /> },
 ];
 
-function State({ vhost, connection, disconnected_at: leftAt, expires_at: expiresAt }: MqttSessionJson): VNode {
+function State({
+  vhost,
+  connection,
+  disconnected_at: leftAt,
+  expires_at: expiresAt,
+}: MqttSessionJson): VNode {
   if (leftAt === undefined)
     return <a href={hrefOf({ section: 'connections', vhost, options: { name: connection } })}>connected</a>;
   return (
@@ -67,7 +76,11 @@ function Delete({ vhost, client_id: id }: MqttSessionJson): VNode {
         {connected && ", and closes the client's connection"}.
       </Notice>
     );
-    const amounts = { messages: messages ?? Infinity, subscriptions: subscriptions.length, connections: Number(connected) };
+    const amounts = {
+      messages: messages ?? Infinity,
+      subscriptions: subscriptions.length,
+      connections: Number(connected),
+    };
     return { view, destroys: new Map(Object.entries(amounts)) };
   };
   return (

@@ -37,13 +37,24 @@ function Shares({ of }: { of: readonly Share[] }): VNode {
 const COLUMNS: Column<TransactionJson>[] = [
   {
     title: 'Transaction',
-    cell: ({ id, state }) => [<Name of={id} />, ' ', <Badge tone={state === 'open' ? undefined : 'warn'}>{state}</Badge>],
+    cell: ({ id, state }) => [
+      <Name of={id} />,
+      ' ',
+      <Badge tone={state === 'open' ? undefined : 'warn'}>{state}</Badge>,
+    ],
   },
-  { title: 'User', cell: ({ user, protocol }) => [<Name of={user} />, ' ', <span class="note">{protocol}</span>] },
+  {
+    title: 'User',
+    cell: ({ user, protocol }) => [<Name of={user} />, ' ', <span class="note">{protocol}</span>],
+  },
   { title: 'Sends', cell: ({ sends }) => <Shares of={sends} /> },
   { title: 'Acks', cell: ({ acks }) => <Shares of={acks} /> },
   { title: 'Opened', isNumber: true, cell: ({ openedAt }) => moment(Date.parse(openedAt)) },
-  { title: 'Expires', isNumber: true, cell: ({ state, expiresAt }) => state === 'open' && moment(Date.parse(expiresAt)) },
+  {
+    title: 'Expires',
+    isNumber: true,
+    cell: ({ state, expiresAt }) => state === 'open' && moment(Date.parse(expiresAt)),
+  },
   { cell: (transaction) => <Abort {...transaction} /> },
 ];
 
@@ -52,7 +63,8 @@ export function TransactionsPage(): VNode {
   const load = useGet<TransactionJson[]>(TARGET);
   // A transaction belongs to no virtual host, so one that has done nothing yet is shown in all.
   const isShown = ({ sends, acks }: TransactionJson): boolean =>
-    sends.length + acks.length === 0 || [...sends, ...acks].some((share) => share.vhost === (vhost ?? share.vhost));
+    sends.length + acks.length === 0 ||
+    [...sends, ...acks].some((share) => share.vhost === (vhost ?? share.vhost));
   const whose = useRole('monitoring') ? '' : ' Only your own, since you lack the monitoring tag.';
   return (
     <Page
@@ -67,7 +79,11 @@ export function TransactionsPage(): VNode {
               columns={COLUMNS}
               rows={all.filter(isShown)}
               identify={({ id }) => id}
-              textOf={({ id, user, sends, acks }) => [id, user, ...[...sends, ...acks].map(({ queue }) => queue)]}
+              textOf={({ id, user, sends, acks }) => [
+                id,
+                user,
+                ...[...sends, ...acks].map(({ queue }) => queue),
+              ]}
               empty="There are none."
             />
           )}

@@ -25,6 +25,7 @@ const PHRASES: Record<Effect['kind'], [before: string, noun: string, after: stri
   retrying: ['That includes', 'message', 'waiting for a retry', 'nothing'],
   'dead-lettering': ['That includes', 'message', 'waiting to be dead-lettered', 'nothing'],
   spared: ['It leaves', 'message', 'that consumers hold', 'nothing'],
+  uncommitted: ['It destroys', 'message', 'that a transaction has yet to commit', 'count'],
   'delayed-messages': ['It destroys', 'delayed message', '', 'count'],
   'held-messages': ['It destroys', 'held message', '', 'count'],
   'stranded-messages': ['It leaves', 'held message', 'that no replay can deliver until it is declared again', 'nothing'],

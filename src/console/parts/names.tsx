@@ -68,12 +68,14 @@ export function Keys({ of }: { of: readonly string[] }): VNode {
 export function Pairs({ of }: { of: JsonObject }): VNode {
   return (
     <dl class="pairs">
-      {Object.entries(of).map(([name, value]) => (
-        <div>
-          <dt>{visible(name)}</dt>
-          <dd>{visible(typeof value === 'string' ? value : JSON.stringify(value))}</dd>
-        </div>
-      ))}
+      {Object.entries(of)
+        .filter(([, value]) => value !== undefined)
+        .map(([name, value]) => (
+          <div>
+            <dt>{visible(name)}</dt>
+            <dd>{visible(typeof value === 'string' ? value : JSON.stringify(value))}</dd>
+          </div>
+        ))}
     </dl>
   );
 }

@@ -63,5 +63,5 @@ export function positionOf(position: string | number, clock: Clock): StreamPosit
   if (position === 'first' || position === 'last' || position === 'next') return position;
   const time = Date.parse(position);
   if (time <= wallTime(clock) + MOST_SKEW_MS) return { time };
-  throw badRequest(`the time ${position} is in the future. To skip every message, move to the end ('next')`);
+  throw badRequest(`the time ${position} is in the future. To skip every message, move to the end instead`);
 }

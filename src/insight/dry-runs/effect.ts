@@ -9,6 +9,7 @@ export const EFFECT_KINDS = [
   'retrying',
   'dead-lettering',
   'spared',
+  'uncommitted',
   'delayed-messages',
   'held-messages',
   'stranded-messages',

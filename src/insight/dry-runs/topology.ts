@@ -80,6 +80,7 @@ export async function previewDeletion(
   const { bindings, autoDeleted } = cascadeOf(deletion);
   const deleted = new Set([...exchanges, ...autoDeleted]);
   const contents = await previewContents(broker, vhost, queues, [...deleted], isWholeVhost);
+  contents.push(...(await previewUncommitted(broker, vhost, queues)));
   if (isWholeVhost) return contents;
   const names = new Set(Array.from(deleted, ({ name }) => name));
   const isDeleted = (exchange: string | undefined): boolean => exchange !== undefined && names.has(exchange);
@@ -160,6 +161,22 @@ async function previewContents(
       sumOf(counted, ({ consumers }) => consumers),
     ),
   ];
+}
+
+async function previewUncommitted(
+  { transactions }: Broker,
+  vhost: VirtualHost,
+  queues: readonly Queue[],
+): Promise<Effect[]> {
+  if (queues.length === 0) return [];
+  const names = new Set(queues.map(({ name }) => name));
+  const sends = (await transactions.list())
+    .flatMap((each) => (each.state === 'aborting' ? [] : each.sends))
+    .filter((send) => send.vhost === vhost.name && names.has(send.queue));
+  return counting(
+    'uncommitted',
+    sumOf(sends, ({ messages }) => messages),
+  );
 }
 
 /** As in `Bindings.remove`, an auto-delete exchange goes with its last binding, and takes the bindings to it along. */
