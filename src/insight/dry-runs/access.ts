@@ -19,6 +19,12 @@ interface ClientFilter {
   readonly vhost?: string | undefined;
 }
 
+interface Client {
+  readonly name: string;
+  readonly consumers: number;
+  readonly exclusiveQueues: readonly { readonly name: string; readonly messages: number }[];
+}
+
 export const CLIENTS = new ClusterQuery('dry-run-clients', ({ connections }, filter: ClientFilter) =>
   [...connections.all].filter((connection) => isMatch(connection, filter)).map(describeClient),
 );
@@ -33,7 +39,7 @@ function isMatch(connection: Connection, { name, user, vhost }: ClientFilter): b
   );
 }
 
-function describeClient(connection: Connection) {
+function describeClient(connection: Connection): Client {
   const exclusiveQueues = [...connection.sessions]
     .flatMap((session) => (session instanceof Session ? [...session.exclusiveQueues] : []))
     .map(({ name, account }) => ({ name, messages: account.total }));
