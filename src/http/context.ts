@@ -5,6 +5,7 @@ import type { Audit } from '../audit/audit.ts';
 import type { ClientCertificate } from '../broker/access/client-certificate.ts';
 import type { Login, Principal } from '../broker/access/principal.ts';
 import type { Broker } from '../broker/broker.ts';
+import type { LiveSettings } from '../broker/live-settings.ts';
 import type { History } from '../insight/history.ts';
 import type { Rates } from '../insight/rates.ts';
 import type { Ends } from '../protocols/shared/addresses.ts';
@@ -19,8 +20,9 @@ export interface HttpContext {
   readonly history: History;
   readonly advertisedHost: string | undefined;
   readonly maxMessageSize: number;
-  readonly memoryLimit: number;
-  readonly diskFreeLimit: number;
+  /** Absent on a broker in memory. */
+  readonly dataDir: string | undefined;
+  readonly live: LiveSettings;
   readonly protocols: readonly ServedProtocol[];
 }
 

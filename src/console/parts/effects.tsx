@@ -28,7 +28,7 @@ const PHRASES: Record<Effect['kind'], [before: string, noun: string, after: stri
   uncommitted: ['It destroys', 'message', 'that a transaction has yet to commit', 'count'],
   'delayed-messages': ['It destroys', 'delayed message', '', 'count'],
   'held-messages': ['It destroys', 'held message', '', 'count'],
-  'stranded-messages': ['It leaves', 'held message', 'that no replay can deliver until it is declared again', 'nothing'],
+  'stranded-messages': ['It leaves', 'held message', 'that no replay can deliver until their exchange or queue exists again', 'nothing'],
   'link-backlog': ['It may lose', 'message', "waiting in a link's own queue at the source", 'count'],
   skipped: ['It skips', 'unacked message', '', 'count'],
   repeated: ['It delivers', 'acked message', 'again', 'nothing'],

@@ -13,7 +13,7 @@ export function checkMayCreate(session: Session, name: TopicName): void {
   if (policy?.isAllowed === false && !isPartition)
     throw new RefusedError(
       'not-found',
-      `there is no topic ${name.toString()}, and its namespace makes no topic on first use`,
+      `Topic ${name.toString()} not found, and its namespace makes no topic on first use`,
     );
   session.checkTopic(name, policy?.isAllowed ? undefined : 'configure');
 }
