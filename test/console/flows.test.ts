@@ -378,4 +378,6 @@ test('messages are paged both ways, and an exclusive queue has a page', async (t
       .count(),
     0,
   );
+  await follow('the connection that declared it');
+  await see('AMQP 0-9-1', card('Connection'));
 });

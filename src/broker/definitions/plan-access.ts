@@ -11,7 +11,7 @@ import { at, changedFields, perKey, type ImportPlan, type PlannedHost, refuseAt 
 import { givenPasswordOf } from './shapes.ts';
 
 /** An export writes these out for a virtual host that has none. */
-const VHOST_DEFAULTS = { description: '', tags: [], defaultQueueType: 'classic' };
+const VHOST_DEFAULTS = { description: '', tags: [], defaultQueueType: 'classic', isProtected: false };
 
 export function* planVhosts(plan: ImportPlan): Job {
   const { broker, created } = plan;

@@ -10,6 +10,7 @@ import { HistoryCharts } from '../parts/history.tsx';
 import { Badge, Card, Figure, Loaded, Notice, Page, type Tab, Tabs } from '../parts/layout.tsx';
 import { Key, Name } from '../parts/names.tsx';
 import { type Column, SHARE_COLUMN, Table } from '../parts/table.tsx';
+import { hrefOf } from '../route.ts';
 import { Browse } from './browse.tsx';
 import { Consumers } from './consumers.tsx';
 import { PublishAction } from './publish.tsx';
@@ -74,15 +75,23 @@ function Views(queue: QueueJson): VNode {
       {queue.state === 'minority' && (
         <Notice tone="bad">Most of its replicas are offline, so it can store nothing.</Notice>
       )}
-      {queue.exclusive && (
-        <Notice>
-          This queue is exclusive: only the connection that declared it can read, purge, bind or delete it. It
-          is deleted when that connection closes.
-        </Notice>
-      )}
+      {queue.exclusive && <Exclusive {...queue} />}
       {isStream ? <StreamFigures {...queue} /> : <QueueFigures {...queue} />}
       <Tabs tabs={tabs} />
     </>
+  );
+}
+
+function Exclusive({
+  vhost,
+  owner_pid_details: owner,
+}: QueueJson & { owner_pid_details?: { name: string } }): VNode {
+  const href = owner && hrefOf({ section: 'connections', vhost, options: { name: owner.name } });
+  return (
+    <Notice>
+      This queue is exclusive: only <a href={href}>the connection that declared it</a> can read, purge, bind
+      or delete it. It is deleted when that connection closes.
+    </Notice>
   );
 }
 

@@ -7,7 +7,7 @@ import { visible } from '../format.ts';
 import { Action } from '../parts/action.tsx';
 import { dryRun } from '../parts/effects.tsx';
 import { InputField, Select, type Values } from '../parts/form.tsx';
-import { Page } from '../parts/layout.tsx';
+import { Badge, Page } from '../parts/layout.tsx';
 import { LoadedTable, Search } from '../parts/lists.tsx';
 import { Name } from '../parts/names.tsx';
 import { type Column, Quantity } from '../parts/table.tsx';
@@ -27,7 +27,10 @@ const COLUMNS: Column<VhostJson>[] = [
   { title: 'Default queue type', cell: (vhost) => <span class="note">{vhost.default_queue_type}</span> },
   { title: 'Messages', isNumber: true, cell: ({ messages }) => <Quantity of={messages} /> },
   rateColumn('In', 'publish'),
-  { cell: ({ name }) => <Delete name={name} /> },
+  {
+    cell: (vhost) =>
+      vhost.protected_from_deletion ? <Badge>protected</Badge> : <Delete name={vhost.name} />,
+  },
 ];
 
 export function VhostsPage(): VNode {

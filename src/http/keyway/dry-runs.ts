@@ -21,11 +21,12 @@ import {
   previewUnsubscribe,
 } from '../../insight/dry-runs/messages.ts';
 import { CONTENTS, previewContract, previewDeletion } from '../../insight/dry-runs/topology.ts';
+import { checkRole } from '../authentication.ts';
 import type { Env, HttpContext } from '../context.ts';
-import { found } from '../errors.ts';
+import { found, notFound } from '../errors.ts';
 import { onHeldNode, onQueueNode } from '../owners.ts';
 import { administrator, policymaker } from '../rabbitmq/api.ts';
-import { connectionNamed } from '../rabbitmq/connections.ts';
+import { ownerFilter } from '../rabbitmq/connections.ts';
 import { managed } from '../vhost-scope.ts';
 import { component, defineRoute, json, type KeywayApi } from './api.ts';
 import { HeldFilterQuery } from './held.ts';
@@ -142,8 +143,10 @@ export function addDryRunRoutes(api: KeywayApi, { broker }: HttpContext): void {
   );
 
   add('connection.close/{name}', [], async (c, { name }) => {
-    await connectionNamed(broker, c, name, 'administrator');
-    return previewClosing(broker, { name });
+    const effects = await previewClosing(broker, { name, user: ownerFilter(c, 'administrator') });
+    if (effects.length > 0) return effects;
+    checkRole(c, 'administrator');
+    throw notFound();
   });
   add('user.delete/{user}', [administrator], (_c, { user }) =>
     previewLossOfAccess(broker, found(broker.users.get(user)).name),

@@ -8,6 +8,7 @@ import { UPSTREAM } from '../../broker/policies/federation.ts';
 import { Session } from '../../broker/session.ts';
 import type { Parameter, VirtualHost } from '../../broker/virtual-host.ts';
 import { parseAmqpUri } from '../../support/amqp-uri.ts';
+import { ProtectedError } from '../../support/errors.ts';
 import { counting, type Effect, naming, sumOf } from './effect.ts';
 import { previewDeletion } from './topology.ts';
 
@@ -15,7 +16,7 @@ import { previewDeletion } from './topology.ts';
 interface ClientFilter {
   readonly name?: string;
   /** A principal's id. */
-  readonly user?: string;
+  readonly user?: string | undefined;
   readonly vhost?: string | undefined;
 }
 
@@ -98,6 +99,7 @@ function localVhostsOf({ kind, vhost, source, destination }: LinkStatus): string
 
 export async function previewVhostDeletion(broker: Broker, vhost: VirtualHost): Promise<Effect[]> {
   const { name, policies, permissions } = vhost;
+  if (vhost.settings.isProtected) throw new ProtectedError(name);
   const [queues, exchanges] = [vhost.queues.values(), vhost.exchanges.values()];
   const [contents, clients, links] = await Promise.all([
     previewDeletion(broker, vhost, { queues, exchanges, isWholeVhost: true }),

@@ -13,7 +13,15 @@ import type { Column } from '../../parts/table.tsx';
 import { go, useRoute } from '../../route.ts';
 import { rateColumn } from '../queues.tsx';
 
-const TYPES = ['topic', 'direct', 'fanout', 'headers', 'x-consistent-hash', 'x-modulus-hash', 'x-local-random'];
+const TYPES = [
+  'topic',
+  'direct',
+  'fanout',
+  'headers',
+  'x-consistent-hash',
+  'x-modulus-hash',
+  'x-local-random',
+];
 const DELAYED = 'x-delayed-message';
 
 const FIELDS: readonly ArgumentField[] = [
