@@ -109,7 +109,7 @@ export class Run {
     if (settings.remoteGuest && this.broker.users.get(GUEST) !== undefined)
       this.#parts.logger.warn(
         {},
-        `${GUEST} may log in from any address: give it a password, or set remote-guest to off`,
+        `${GUEST} may log in from any address: change its usual password, or set remote-guest to off`,
       );
     await this.#startThreads();
     await this.#openDoors();

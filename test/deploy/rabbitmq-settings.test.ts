@@ -101,6 +101,12 @@ test('each source overrides the earlier ones, and what is overridden or unused i
   assert.doesNotMatch(notices, /Secret/);
 });
 
+test("the image's default does not admit a guest whom rabbitmq.conf keeps to loopback", () => {
+  const files = { 'conf.d/10-defaults.conf': 'loopback_users.guest = false' };
+  assert.deepEqual(read(files).settings, { remoteGuest: true });
+  assert.deepEqual(read({ ...files, 'rabbitmq.conf': 'loopback_users.guest = true' }).settings, { remoteGuest: false });
+});
+
 test("Keyway's administrator is never mixed with RabbitMQ's", () => {
   const { settings } = read('default_pass = other', {}, { adminUser: 'admin' });
   assert.deepEqual(settings, { adminUser: 'admin' });

@@ -23,7 +23,7 @@ tlsSecret: ''
 # More variables, in Kubernetes' own form.
 env: []
 
-# Each name is that of a setting without `-port`. Add `stream: 5552`, or `metrics: 15692` for metrics with no login.
+# Each name is that of a setting without `-port`. Add `stream: 5552`, `mqtt: 1883`, or `metrics: 15692` for metrics with no login.
 ports:
   amqp: 5672
   pulsar: 6650

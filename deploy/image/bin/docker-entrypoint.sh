@@ -1,5 +1,5 @@
 #!/bin/bash
-# Runs a keyway command as the user node, or the broker in RabbitMQ's place if the container is set up for RabbitMQ.
+# Runs a keyway command without root's rights, or the broker in RabbitMQ's place if the container is set up for RabbitMQ.
 set -euo pipefail
 
 is_set_up_for_rabbitmq() {
@@ -14,5 +14,7 @@ case ${1:-} in
   */* | sh | bash | rabbitmq*) exec "$@" ;;
   keyway) exec "$0" "${@:2}" ;;
 esac
-if ((EUID == 0)); then HOME=~node exec setpriv --reuid node --regid node --init-groups keyway "$@"; fi
-exec keyway "$@"
+if ((EUID != 0)); then exec keyway "$@"; fi
+# The data is rabbitmq's once rabbitmq-server has run on it.
+if is_set_up_for_rabbitmq || [[ $(stat --format %U /data) == rabbitmq ]]; then user=rabbitmq; else user=node; fi
+HOME=$(getent passwd $user | cut -d: -f6) exec setpriv --reuid $user --regid $user --init-groups keyway "$@"

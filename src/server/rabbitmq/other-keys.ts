@@ -92,6 +92,7 @@ const ROWS: readonly Row[] = [
     stops: true,
     reason: 'Keyway takes one provider, with the keys that its issuer publishes',
   },
+  { keys: 'http_dispatch.auth_backends', stops: true, reason: 'every port has the same ways to log in' },
   { keys: 'trust_store', stops: true, reason: 'Keyway trusts authorities, not single certificates' },
   { keys: 'auth_ldap auth_http auth_cache', reason: 'Keyway does not use these settings of the backend' },
   {
@@ -147,7 +148,7 @@ const ROWS: readonly Row[] = [
     reason: 'Keyway logs lines of JSON to standard output',
   },
   {
-    keys: 'log log_levels management.http_log_dir',
+    keys: 'log log_levels management.http_log_dir http_dispatch.access_log_dir',
     usual: FALSE,
     reason: 'Keyway logs lines of JSON to standard output, at one level',
   },
@@ -169,7 +170,7 @@ const ROWS: readonly Row[] = [
     reason: "it tunes Erlang or RabbitMQ's own storage",
   },
   {
-    keys: 'definitions management management_agent prometheus stream mqtt stomp web_mqtt web_stomp shovel federation event_exchange amqp1_0 amqp_client amqp10_client',
+    keys: 'aws tracing definitions management management_agent prometheus stream mqtt stomp web_mqtt web_stomp shovel federation event_exchange amqp1_0 amqp_client amqp10_client',
     reason: 'Keyway has no such setting',
   },
 ];
