@@ -3,7 +3,7 @@ import type { Context } from 'hono';
 import { z } from 'zod';
 import { preconditionFailed } from '../../../support/errors.ts';
 
-/** A topic's or a subscription's `properties` are not kept, so the keys that Pulsar would act on are refused. */
+/** A topic's or a subscription's `properties` change nothing here, so the keys that Pulsar would act on are refused. */
 export const LABELS = z
   .record(z.string(), z.string())
   .superRefine((labels, context) => {
