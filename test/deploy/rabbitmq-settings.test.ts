@@ -104,7 +104,9 @@ test('each source overrides the earlier ones, and what is overridden or unused i
 test("the image's default does not admit a guest whom rabbitmq.conf keeps to loopback", () => {
   const files = { 'conf.d/10-defaults.conf': 'loopback_users.guest = false' };
   assert.deepEqual(read(files).settings, { remoteGuest: true });
-  assert.deepEqual(read({ ...files, 'rabbitmq.conf': 'loopback_users.guest = true' }).settings, { remoteGuest: false });
+  assert.deepEqual(read({ ...files, 'rabbitmq.conf': 'loopback_users.guest = true' }).settings, {
+    remoteGuest: false,
+  });
 });
 
 test("Keyway's administrator is never mixed with RabbitMQ's", () => {

@@ -24,7 +24,10 @@ const isImageDefault = ({ source, value }: Entry): boolean =>
 export function addRabbitmqSettings(given: Partial<Settings>, variables: Variables): RabbitmqSettings {
   const { entries, plugins } = readSources(given.rabbitmqConf, variables);
   const translation = new Translation(given);
-  for (const entry of [...entries.filter(isImageDefault), ...entries.filter((each) => !isImageDefault(each))]) {
+  for (const entry of [
+    ...entries.filter(isImageDefault),
+    ...entries.filter((each) => !isImageDefault(each)),
+  ]) {
     if (/^loopback_users=none$/i.test(`${entry.key}=${entry.value}`))
       translation.add({ ...entry, value: 'false' }, 'loopback_users.guest');
     else translation.add(entry);
