@@ -10,6 +10,8 @@ export interface MatcherBinding {
 
 /** An exchange type. A matcher holds bindings, and says where a message goes. */
 export interface Matcher {
+  /** The matcher chooses one target for a whole message, so it is not asked about the message's other keys. */
+  readonly choosesOne?: boolean;
   /** Throws `RefusedError` for a binding that this type cannot take. */
   add(binding: MatcherBinding): void;
   remove(binding: MatcherBinding): void;

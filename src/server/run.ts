@@ -1,4 +1,5 @@
 import { statfs } from 'node:fs/promises';
+import { resolve } from 'node:path';
 import { Audit } from '../audit/audit.ts';
 import { GUEST } from '../broker/access/users.ts';
 import { parseAge } from '../broker/arguments/checks.ts';
@@ -33,6 +34,7 @@ import { defaultThreads } from './cores.ts';
 import { chooseFirstUser } from './first-user-settings.ts';
 import { Listeners } from './listeners.ts';
 import { MemoryGauge } from './memory-gauge.ts';
+import type { NodeSettings } from './node-settings.ts';
 import { planListeners, type Ports, type Urls } from './ports.ts';
 import { GUESTS, PROTOCOLS, WEB_DOORS } from './protocols.ts';
 import { resumeImports } from './resume-imports.ts';
@@ -49,6 +51,7 @@ export interface RunParts {
   readonly certificates: Certificates | undefined;
   readonly sizes: StorageSizes | undefined;
   readonly capacity: Capacity;
+  readonly live: NodeSettings;
   readonly logger: Logger;
   readonly clock: Clock;
   /** Called when storage or an I/O thread has failed, or the node has lost its place in the cluster. */
@@ -89,7 +92,8 @@ export class Run {
     const firstUser = chooseFirstUser(settings, importedUsers, this.#parts.logger);
     const authenticators = await loadAuthenticators(settings, this.#parts);
     const { storage, cluster } = await this.#openStorage();
-    const memory = new MemoryGauge(settings.memoryLimit);
+    const { live } = this.#parts;
+    const memory = new MemoryGauge(live.current.memoryLimit);
     this.broker = await Broker.open(storage, cluster, {
       ...firstUser,
       tokenIssuer,
@@ -113,6 +117,11 @@ export class Run {
       );
     await this.#startThreads();
     await this.#openDoors();
+    await live.follow(async ({ memoryLimit, diskFreeLimit, areListenersSuspended }) => {
+      memory.limitBytes = memoryLimit;
+      this.broker.alarms.applyLimits(diskFreeLimit);
+      await this.#listeners!.setSuspended(areListenersSuspended);
+    });
   }
 
   /** Makes an `open` that is waiting for the cluster, or for a large import, fail. */
@@ -199,8 +208,8 @@ export class Run {
   async #openDoors(): Promise<void> {
     const { broker } = this;
     const settings = this.#settings;
-    const { maxMessageSize, advertisedHost, memoryLimit, diskFreeLimit } = settings;
-    const { certificates } = this.#parts;
+    const { maxMessageSize, advertisedHost } = settings;
+    const { certificates, live } = this.#parts;
     broker.certificates = certificates?.files ?? [];
     const listeners = (this.#listeners = new Listeners(settings, broker, certificates));
     const webSocketDoors = new Map<string, WebSocketDoor>();
@@ -231,8 +240,8 @@ export class Run {
       ...this.#insight,
       advertisedHost,
       maxMessageSize,
-      memoryLimit,
-      diskFreeLimit,
+      dataDir: settings.dataDir && resolve(settings.dataDir),
+      live,
       protocols: [...PROTOCOLS, ...GUESTS],
     };
     const http = new HttpDoor(context, [...webSocketDoors.values()]);
