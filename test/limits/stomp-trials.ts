@@ -40,13 +40,15 @@ export const STOMP_TRIALS = {
       send(broker, frame('SUBSCRIBE', { destination: '/queue/a', id: 'x'.repeat(size) })),
     ),
 
-  'Subscriptions and temporary queues on a connection': (broker, limit) =>
-    atEdge(limit, (count) =>
-      send(
-        broker,
-        range(count, (id) => frame('SUBSCRIBE', { destination: '/queue/a', id })),
-      ),
-    ),
+  async 'Subscriptions and temporary queues on a connection'(broker, limit) {
+    const client = await broker.stomp();
+    const subscribe = (id, receipt) => frame('SUBSCRIBE', { destination: `/queue/${id % 256}`, id, receipt });
+    client.socket.write(Buffer.concat(range(limit - 1, (id) => subscribe(id))));
+    return atEdge(limit, (count) => {
+      client.socket.write(subscribe(count, 'last'));
+      return client.next('RECEIPT', PATIENCE_MS);
+    });
+  },
 
   'Open transactions on a connection': async (broker, count, bytes) => {
     const begin = (transaction) => frame('BEGIN', { transaction });

@@ -285,6 +285,22 @@ test('over WebSocket each frame is one message, binary only if its body is, and 
   await until(() => messages.length === 105);
 });
 
+test('a WebSocket is held to the limit before login, and a page from another site gets no client certificate', async (t) => {
+  const authority = newAuthority();
+  const { site } = await open(t, { ...tlsSettings(t, authority), stompsPort: 0, amqpsPort: 0, httpsPort: 0 });
+  const tls = { ca: authority.cert, ...authority.issue(site.addUser('shop')) };
+  const answerTo = async (bytes, origin, fin = true) => {
+    const socket = new WebSocket(`${site.server.httpsUrl.replace('http', 'ws')}/ws`, { ...tls, origin });
+    await once(socket, 'open');
+    socket.send(bytes, { fin });
+    return String((await once(socket, 'message'))[0]);
+  };
+  assert.match(await answerTo(frame('CONNECT'), site.server.httpsUrl), /^CONNECTED/);
+  assert.equal([...site.broker.connections.all].at(-1).principal.name, 'shop');
+  assert.match(await answerTo(frame('CONNECT'), 'https://shop.example'), /^ERROR\nmessage:Bad CONNECT/);
+  assert.match(await answerTo('x'.repeat(20_000), undefined, false), /larger than 16384 bytes/);
+});
+
 test('stomp.js sends and receives over WebSocket', async (t) => {
   const { site, get } = await open(t);
   const url = `${site.server.httpUrl.replace('http', 'ws')}/ws`;

@@ -65,12 +65,11 @@ export class Client {
     return {
       number: 0,
       isConfirming: true,
-      isTransactional: this.#transactions.isAnyOpen,
       prefetch: 0,
       sharedPrefetch: 0,
       unconfirmed,
-      uncommitted: this.#transactions.uncommitted,
       hasPublished: this.#publishing.hasPublished,
+      ...this.#transactions.describe(),
       ...this.subscriptions.describe(),
     };
   }

@@ -1,3 +1,4 @@
+import type { ChannelInfo } from '../../../broker/connections.ts';
 import type { Exchange } from '../../../broker/topology/exchange.ts';
 import { pushTo } from '../../../support/collections/push-to.ts';
 import { preconditionFailed } from '../../../support/errors.ts';
@@ -66,12 +67,13 @@ export class Transactions {
     this.#context = context;
   }
 
-  get isAnyOpen(): boolean {
-    return this.#open.size > 0;
-  }
-
-  get uncommitted(): number {
-    return [...this.#open.values()].reduce((sum, { work }) => sum + work.size, 0);
+  describe(): Pick<ChannelInfo, 'isTransactional' | 'uncommitted' | 'uncommittedAcks'> {
+    const all = Array.from(this.#open.values(), ({ work }) => work);
+    return {
+      isTransactional: all.length > 0,
+      uncommitted: all.reduce((sum, { size }) => sum + size, 0),
+      uncommittedAcks: all.reduce((sum, { answerCount }) => sum + answerCount, 0),
+    };
   }
 
   /** The transaction that a frame names, if it names any. */
