@@ -239,16 +239,17 @@ export class Session implements Owner {
    */
   checkTopic(name: TopicName, right?: Right): void {
     const { topics } = this.vhost;
+    const subject = `topic ${name.toString()}`;
     if (name.boundAs !== undefined || topics.superStreamOf(name) !== undefined) {
       if (name.boundAs === undefined && right === 'configure')
-        this.rights.check(right, 'exchange', name.stream);
+        this.rights.check(right, 'exchange', name.stream, subject);
       for (const { stream } of topics.namesOf(name)) this.rights.check(right, 'queue', stream);
       return;
     }
     const rights = right === undefined ? (['read', 'write', 'configure'] as const) : [right];
     const isPartition = (name.partition ?? Infinity) < (topics.settingsOf(name.whole).partitions ?? 0);
     if (!isPartition || !rights.some((each) => this.rights.allows(each, 'queue', name.whole.stream)))
-      this.rights.check(right, 'queue', name.stream);
+      this.rights.check(right, 'queue', name.stream, subject);
   }
 
   close(): void {

@@ -173,7 +173,7 @@ test("Pulsar's protocol and admin routes are recorded", async (t) => {
     "guest subscription.create subscription 'sub' of stream 'clicks' ok",
     "guest subscription.seek subscription 'sub' of stream 'clicks' ok: position=0",
     "guest subscription.delete subscription 'sub' of stream 'clicks' ok",
-    /^reader request producer refused: write access to queue 'clicks'/,
+    /^reader request producer refused: write access to topic persistent:.*clicks/,
     "guest vhost.set vhost 'acme/shop' ok: new=true",
     `guest topic.create topic 'orders' in vhost 'acme/shop' ok: setting="partitions" value=2`,
     `guest namespace.set the namespace in vhost 'acme/shop' ok: setting="deduplication" value=true`,

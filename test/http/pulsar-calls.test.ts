@@ -103,7 +103,7 @@ test('bad input and missing rights change nothing', async (t) => {
     [403, 'POST', `${SUB}/skip/1`, undefined, 'writer'],
     [403, 'POST', 'namespaces/public/default/clearBacklog', undefined, 'writer'],
   ])
-    assert.equal((await call(method, path, body, user)).status, status, `${method} ${path}`);
+    assert.equal((await call(method, path, body, user)).status, status, JSON.stringify([method, path]));
   assert.deepEqual([await backlog(), site.vhost.queues.size], [9, 1]);
 });
 
@@ -131,4 +131,14 @@ test('an offload moves messages to the archive, from where they are read', async
     [offloaded, objectStore.objects.size > 0, entries.flatMap(({ bodies }) => bodies).join('')],
     [true, true, '012345678'],
   );
+});
+
+test("a namespace's offload threshold bounds what its topics keep local", async (t) => {
+  const objectStore = new MemoryObjects();
+  const { site, producer, call, get } = await open(t, { objectStore });
+  await call('PUT', 'namespaces/public/default/offloadThreshold', 1000);
+  await producer.send(entryOf('x'.repeat(1 << 20)));
+  const { parts } = site.vhost.queues.get('t').log.index;
+  await until(() => parts.length > 0 && parts.every(({ segment }) => !segment.isLocal));
+  assert.equal(await get('namespaces/public/default/offloadThreshold'), 1000);
 });

@@ -4,13 +4,14 @@ import { test } from 'node:test';
 import { deflateSync, inflateSync } from 'node:zlib';
 import Long from 'long';
 import { readEntry } from '../../src/protocols/pulsar/format/entry.ts';
-import { uniqueName, until } from '../support/amqp.ts';
+import { range, uniqueName, until } from '../support/amqp.ts';
 import { sharedBroker } from '../support/broker.ts';
 import { batchOf, batchPayload, entryOf, RawPulsar } from '../support/raw-pulsar.ts';
 
 const { pulsarUrl } = await sharedBroker();
 
 const ZLIB = 2;
+const JAVA = { clientVersion: 'Pulsar-Java-v4.2.4' };
 // By their names, the first owns key-0 and the second key-3.
 const [LOW, HIGH] = ['consumerName-1', 'consumerName-0'];
 const MIXED = ['a', 'b', 'c', 'd'].map((body, index) => [index % 2 ? 'key-3' : 'key-0', body]);
@@ -156,7 +157,7 @@ test('an ack from before a seek settles no message that the client has not acked
 
 /** To a client that acks parts of batches, LOW is sent a and c, and HIGH is sent b and d. */
 async function openInParts(t) {
-  const scene = await open(t, batchOf(MIXED), { clientVersion: 'Pulsar-Java-v4.2.4' });
+  const scene = await open(t, batchOf(MIXED), JAVA);
   const [low, high] = [await scene.keyShared(LOW, 0), await scene.keyShared(HIGH, 0)];
   for (const { id } of [low, high]) scene.client.send('flow', { consumerId: id, permits: 100 });
   const [[ofLow], [ofHigh]] = [await low.take(1), await high.take(1)];
@@ -201,4 +202,17 @@ test('an ack that follows a reconnection settles the earlier part, and nothing t
   await until(() => again.waiting().some(({ bodies }) => bodies.includes('c')));
   await again.ack([ofHigh]);
   assert.equal(await again.backlog(), 2);
+});
+
+test('every part keeps its id in a backlog that takes several turns to share out', async (t) => {
+  const batch = batchOf(range(1000, (index) => MIXED[index % 2]));
+  const { client, producer, keyShared } = await open(t, batch, JAVA);
+  for (const _ of range(9)) await producer.send(batch);
+  const consumers = [await keyShared(LOW, 0), await keyShared(HIGH, 0)];
+  for (const { id } of consumers) client.send('flow', { consumerId: id, permits: 10_000 });
+  for (const consumer of consumers)
+    assert.deepEqual(
+      (await consumer.take(10)).map(({ messageId }) => Number(messageId.entry)),
+      range(10, (index) => 1000 * index),
+    );
 });

@@ -58,12 +58,14 @@ export class Rights {
     return type === 'topic' ? this.#access.keyPattern('read', exchange) : undefined;
   }
 
-  /** Without `right`, as when asking whether a queue or exchange exists, any right on the name is enough. */
-  check(right: Right | undefined, kind: 'queue' | 'exchange', name: string): void {
+  /** Without `right`, as when asking whether a queue or exchange exists, any right on the name is enough. A refusal names `subject`, if given. */
+  check(right: Right | undefined, kind: 'queue' | 'exchange', name: string, subject?: string): void {
     if (right === undefined && (this.allows('read', kind, name) || this.allows('write', kind, name))) return;
     right ??= 'configure';
     if (this.allows(right, kind, name)) return;
-    throw this.#refusal(`${right} access to ${this.#vhost.describe(kind, name || DEFAULT_EXCHANGE)}`);
+    throw this.#refusal(
+      `${right} access to ${subject ?? this.#vhost.describe(kind, name || DEFAULT_EXCHANGE)}`,
+    );
   }
 
   /** Returns whether the message's routing keys must pass `checkKeysOf`. */

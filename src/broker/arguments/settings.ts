@@ -60,10 +60,15 @@ export function retentionLimits(all: FieldTable): RetentionLimits {
   };
 }
 
-export function localLimits(all: FieldTable, isShortLived: boolean): LocalLimits {
+/** `fallback` has the limits that a stream with no arguments for them takes in place of the defaults. */
+export function localLimits(
+  all: FieldTable,
+  isShortLived: boolean,
+  fallback: Partial<LocalLimits>,
+): LocalLimits {
   return {
-    maxBytes: integerOf(all, 'x-local-max-bytes') ?? DEFAULT_LOCAL_LIMITS.maxBytes,
-    maxAgeMs: parseAge(textOf(all, 'x-local-max-age')) ?? DEFAULT_LOCAL_LIMITS.maxAgeMs,
+    maxBytes: integerOf(all, 'x-local-max-bytes') ?? fallback.maxBytes ?? DEFAULT_LOCAL_LIMITS.maxBytes,
+    maxAgeMs: parseAge(textOf(all, 'x-local-max-age')) ?? fallback.maxAgeMs ?? DEFAULT_LOCAL_LIMITS.maxAgeMs,
     isShortLived,
   };
 }

@@ -27,7 +27,7 @@ import { checkRoom } from '../limits.ts';
 import { type Depth, Queue, type QueueParts, type SubscriptionLag } from './queue.ts';
 import { StoredOffsets } from './stored-offsets.ts';
 import { SubscriptionExpiry } from './subscription-expiry.ts';
-import { backlogRulesOf, TopicLimits } from './topic-limits.ts';
+import { backlogRulesOf, offloadLimitsOf, TopicLimits } from './topic-limits.ts';
 
 /** A Pulsar topic keeps its acked messages for this long by default. */
 const SHORT_LIFE_MS = 3_600_000;
@@ -62,10 +62,10 @@ export class StreamQueue extends Queue {
       onCompacted,
       onEvicted,
     });
-    this.#applyLocalLimits();
     this.#applyCompaction();
     this.#applyTermination();
     this.#applyTopicLimits();
+    this.#applyLocalLimits();
   }
 
   /** A stream keeps the messages that are unacked or waiting too, and a message counts once for each subscription. */
@@ -108,9 +108,9 @@ export class StreamQueue extends Queue {
 
   applySettings(): void {
     this.stream.retention.setLimits(this.#retentionLimits());
-    this.#applyLocalLimits();
     this.#applyCompaction();
     const hasNewLimits = this.#applyTopicLimits();
+    this.#applyLocalLimits();
     for (const subscription of this.subscriptions) {
       const rules = this.#rulesFor(this.#options.get(subscription)!);
       if (hasNewLimits || String(rules.keyHeader) !== String(subscription.rules.keyHeader))
@@ -345,7 +345,10 @@ export class StreamQueue extends Queue {
     if (!this.isStored || this.definition.isInternal || log.store.context.archive === undefined) return;
     const { maxAgeMs, acked } = this.#retentionLimits();
     const isShortLived = Math.min(maxAgeMs, acked?.afterAckMs ?? Infinity) <= SHORT_LIFE_MS;
-    const limits = { ...localLimits(this.settings, isShortLived), offloadedBelow: this.offloadedBelow };
+    const limits = {
+      ...localLimits(this.settings, isShortLived, offloadLimitsOf(this.limits?.settings)),
+      offloadedBelow: this.offloadedBelow,
+    };
     if (isDeepStrictEqual(limits, log.localLimits)) return;
     log.localLimits = limits;
     log.store.reclaimSoon();

@@ -2,6 +2,7 @@ import type { BacklogBounds, BacklogRules } from '../../delivery/limits/backlog-
 import { type Rate, RateLimit } from '../../delivery/limits/rate-limit.ts';
 import type { DispatchRules, Rules } from '../../delivery/rules.ts';
 import type { Stream } from '../../delivery/stream.ts';
+import type { LocalLimits } from '../../storage/log/log.ts';
 import type { Clock } from '../../support/clock.ts';
 import { RefusedError } from '../../support/errors.ts';
 import type { CursorRequest } from '../consuming/consume-request.ts';
@@ -22,6 +23,8 @@ export const LIMIT_SETTINGS = [
   'maxConsumers',
   'maxConsumersPerSubscription',
   'maxSubscriptions',
+  'offloadBytes',
+  'offloadSeconds',
 ] as const;
 
 export type LimitSettings = Pick<TopicSettings, (typeof LIMIT_SETTINGS)[number]>;
@@ -168,4 +171,18 @@ export function backlogRulesOf({
 
 function isBounded({ ageMs, bytes }: BacklogBounds): boolean {
   return Math.min(ageMs, bytes) < Infinity;
+}
+
+/** Any less, and a busy topic would make a tiny object of every few messages. */
+const SHORTEST_LOCAL_MS = 60_000;
+
+/** Pulsar's thresholds for offloading, as limits on what stays local. */
+export function offloadLimitsOf({
+  offloadBytes = -1,
+  offloadSeconds = -1,
+}: LimitSettings = {}): Partial<LocalLimits> {
+  return {
+    ...(offloadBytes >= 0 && { maxBytes: offloadBytes }),
+    ...(offloadSeconds >= 0 && { maxAgeMs: Math.max(1000 * offloadSeconds, SHORTEST_LOCAL_MS) }),
+  };
 }

@@ -41,6 +41,9 @@ export const TOPIC_SETTINGS = z
     maxUnackedPerConsumer: amount,
     maxUnackedPerSubscription: amount,
     subscriptionExpiryMinutes: amount,
+    /** How much of a topic stays local, if there is an archive. */
+    offloadBytes: limit,
+    offloadSeconds: limit,
     maxProducers: amount,
     maxConsumers: amount,
     maxConsumersPerSubscription: amount,

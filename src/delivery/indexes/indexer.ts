@@ -45,10 +45,12 @@ export class Indexer {
   advance(end: number): boolean {
     let allowance = MESSAGES_PER_TURN + Math.max(0, end - this.#previousEnd);
     this.#previousEnd = end;
-    for (let offset = this.frontier; offset < end; offset = this.frontier) {
-      if (allowance-- === 0) return false;
+    for (let offset = this.frontier, batchEnd = 0; offset < end; offset = this.frontier) {
+      // A batch is indexed whole, so that each key's owner gets its part of the batch at once.
+      if (allowance-- <= 0 && offset >= batchEnd) return false;
       const message = this.reader.read(offset);
       if (message === undefined) break;
+      batchEnd = offset - message.index + message.span;
       this.#pending.delete(offset);
       this.index.add(offset, message);
     }

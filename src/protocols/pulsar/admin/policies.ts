@@ -41,9 +41,6 @@ const INERT_VALUES = new Map<string, readonly unknown[]>([
   ['encryption_required', [false]],
   ['subscription_auth_mode', ['None']],
   ['max_topics_per_namespace', [0]],
-  // Go's client sends 0 when it is given nothing.
-  ['offload_threshold', [-1, 0]],
-  ['offload_threshold_in_seconds', [-1]],
 ]);
 
 const clusters = z.array(z.literal(CLUSTER, `the only cluster is '${CLUSTER}'`)).nullish();
@@ -94,6 +91,7 @@ export function readPolicies(
   if (isEmpty(document.topicDispatchRate)) document.topicDispatchRate = document.clusterDispatchRate;
   // Go's client sends 0 when it is given nothing.
   document.compaction_threshold ||= undefined;
+  document.offload_threshold ||= undefined;
   const refused = Object.entries(document).flatMap(([name, value]) => unknownFieldsIn(name, value));
   if (refused.length > 0) throw preconditionFailed(`Keyway does not support ${refused.join(', ')}`);
   const settings: Record<string, unknown> = {};

@@ -266,6 +266,20 @@ export const POLICY_TABLE: readonly Policy[] = [
     body: amount,
     byDefault: 0,
   }),
+  policy({
+    key: 'offloadBytes',
+    namespace: 'PUT offloadThreshold',
+    field: ['offload_threshold'],
+    body: limit,
+    unset: -1,
+  }),
+  policy({
+    key: 'offloadSeconds',
+    namespace: 'PUT offloadThresholdInSeconds',
+    field: ['offload_threshold_in_seconds'],
+    body: limit,
+    unset: -1,
+  }),
   count(
     'maxUnackedPerConsumer',
     'maxUnackedMessagesPerConsumer',

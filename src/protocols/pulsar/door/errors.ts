@@ -58,7 +58,11 @@ export function errorFieldsOf(cause: unknown): ErrorFields {
   const message = describeError(cause);
   if (cause instanceof PulsarError) return { error: cause.code, message };
   if (!(cause instanceof RefusedError)) return { error: ServerError.unknown, message };
-  return { error: CODES[cause.refusal] ?? ServerError.notAllowed, message };
+  const error = CODES[cause.refusal] ?? ServerError.notAllowed;
+  return {
+    error,
+    message: error === ServerError.authorization ? `Client is not authorized: ${message}` : message,
+  };
 }
 
 export function unsupported(what: string): PulsarError {

@@ -32,6 +32,17 @@ export class SentEntries {
   readonly #chunks = new Map<number, HeldChunk>();
   /** By group, the entry of the latest chunk of each message whose last chunk has not been sent. */
   readonly #unfinished = new Map<string, number>();
+  /** The first messages of batches that were sent alone, under another ledger than their batch's. */
+  #apart: OffsetSet | undefined;
+
+  addApart(offset: number): void {
+    (this.#apart ??= new OffsetSet()).add(offset);
+  }
+
+  /** Returns whether the consumer held the message. */
+  takeApart(offset: number): boolean {
+    return this.#apart?.delete(offset) === true;
+  }
 
   addOffset(offset: number): void {
     this.#offsets.add(offset);
@@ -108,6 +119,13 @@ export class SentEntries {
     for (let entry; (entry = this.#entryStarts.first()) < below && entry !== NONE;) {
       this.takeEntry(entry, this.#entryEnds.first() + 1, [], visit);
     }
+  }
+
+  takeAll(visit: (offset: number) => void): void {
+    const apart = this.#apart ?? [];
+    this.#apart = undefined;
+    for (const offset of apart) visit(offset);
+    this.takeBelow(NONE, visit);
   }
 
   #forgetChunk(entry: number): void {

@@ -4,25 +4,23 @@ import { Outflow } from '../../../broker/topics/meter.ts';
 import type { ClientDetails, ConsumerClient, Topic } from '../../../broker/topics/topic.ts';
 import type { Consumer, Delivery, Recipient } from '../../../delivery/consumer.ts';
 import type { Message } from '../../../message/message.ts';
-import { deriveOnce, SMALLEST_SHARED_BYTES } from '../../../support/bytes/shared-bytes.ts';
-import { NONE, OffsetSet } from '../../../support/collections/offset-set.ts';
 import { Credit } from '../../shared/credit.ts';
 import type { MessageId } from '../codec/commands.ts';
-import { ackSetOf, isUnacked } from '../format/ack-sets.ts';
-import { entryFor } from '../format/convert.ts';
+import { isUnacked } from '../format/ack-sets.ts';
 import { PULSAR_FORMAT } from '../format/format.ts';
-import { PulsarMessage } from '../format/pulsar-message.ts';
+import type { PulsarMessage } from '../format/pulsar-message.ts';
 import { apartLedgerOf, endOfEntry, isInOpenBatch, isInsideBatch } from '../topics/positions.ts';
 import type { SubscriptionType } from '../topics/subscription-types.ts';
 import { BatchParts } from './batch-parts.ts';
-import { acksPartsOfBatches, hearsOfEndOfTopic, refundsHidden } from './client-abilities.ts';
+import { acksPartsOfBatches, hearsOfEndOfTopic } from './client-abilities.ts';
 import type { Client } from './client.ts';
+import { EntrySender } from './entry-sender.ts';
 import { SentEntries } from './sent-entries.ts';
 
 /** How long a Failover consumer that is to be replaced has to settle what it holds. */
 const HANDOVER_MS = 5000;
 
-/** One Pulsar consumer, which turns deliveries into entries, and acks of entries into acks of messages. */
+/** One Pulsar consumer, which is sent entries, and whose acks of entries become acks of messages. */
 export class Subscriber implements Recipient, ConsumerClient {
   readonly batchFormat = PULSAR_FORMAT;
   readonly id: number;
@@ -37,6 +35,10 @@ export class Subscriber implements Recipient, ConsumerClient {
   /** The entry id that the client asked to start at. */
   requestedEntry: number | undefined;
   flowedAt: number | undefined;
+  /** Set for a client that acks parts of batches, on a subscription that splits batches. */
+  parts: BatchParts | undefined;
+  /** Names the client's consumer, which keeps its id and its name when it connects again. */
+  clientKey = '';
   releaseGrant: () => void = () => {};
 
   readonly #client: Client;
@@ -44,19 +46,7 @@ export class Subscriber implements Recipient, ConsumerClient {
   readonly #onCancelled: (error: unknown) => void;
   readonly #sentEntries = new SentEntries();
   readonly #acksParts: boolean;
-  /** Set for a client that acks parts of batches, on a subscription that splits batches. */
-  #parts: BatchParts | undefined;
-  /** The client's consumer keeps its name and its id when it connects again. */
-  #clientKey = '';
-  /** The first messages of batches that were sent under `apartLedgerOf`, and are not in `#sentEntries`. */
-  #apart: OffsetSet | undefined;
-  /** The deliveries from the batch at hand: the batch's offset, and each message's index and count of failures. */
-  #batchStart = 0;
-  #indexes: number[] = [];
-  #failures: number[] = [];
-  #hasRedelivery = false;
-  /** The time of the latest delivery. */
-  #now = 0;
+  readonly #sender: EntrySender;
   #hasReachedEnd = false;
   #cancelHandover: (() => void) | undefined;
 
@@ -76,6 +66,7 @@ export class Subscriber implements Recipient, ConsumerClient {
     this.type = type;
     this.details = details;
     this.#onCancelled = onCancelled;
+    this.#sender = new EntrySender(client, this, this.#sentEntries);
     this.#acksParts = acksPartsOfBatches(details.clientVersion);
   }
 
@@ -108,60 +99,22 @@ export class Subscriber implements Recipient, ConsumerClient {
     this.consumer = consumer;
     this.outflow = new Outflow(this.topic.outflowOf(consumer.subscription.cursor));
     this.topic.consumerClients.set(consumer, this);
-    this.#clientKey = `${this.id} ${consumer.name}`;
-    if (this.#acksParts && this.isShared) this.#parts = BatchParts.of(consumer.subscription.cursor);
+    this.clientKey = `${this.id} ${consumer.name}`;
+    if (this.#acksParts && this.isShared) this.parts = BatchParts.of(consumer.subscription.cursor);
   }
 
   hasRoom(): boolean {
     return this.credit.hasRoom();
   }
 
-  deliver({ autoAck }: Consumer, delivery: Delivery): void {
-    const { offset, message, attempts, redelivered, time } = delivery;
+  deliver(_consumer: Consumer, delivery: Delivery): void {
     const session = this.#session;
     if (session.vhost.isTracing) session.events.traceDelivery(this.topic.queue, delivery);
-    this.#now = time;
-    const failures = attempts?.failures ?? 0;
-    const isInBatch = message.span > 1 && message instanceof PulsarMessage;
-    if (!autoAck && !isInBatch) this.#sentEntries.addOffset(offset);
-    if (!(message instanceof PulsarMessage)) this.#sendSingle(message, offset, undefined, failures);
-    else if (message.span === 1) {
-      const { chunk } = message;
-      if (chunk !== undefined && !autoAck) this.#sentEntries.addChunk(offset, chunk);
-      if (message.isAnnotated) this.#sendSingle(message, offset, undefined, failures, message.count);
-      else this.#sendStored(message, offset, failures, message.count);
-    } else {
-      this.#batchStart = offset - message.index;
-      this.#hasRedelivery ||= redelivered;
-      this.#indexes.push(message.index);
-      this.#failures.push(failures);
-    }
+    this.#sender.deliver(delivery);
   }
 
-  endBatch(message: Message): void {
-    const batch = message as PulsarMessage;
-    const [start, indexes, failures] = [this.#batchStart, this.#indexes, this.#failures];
-    const hasRedelivery = this.#hasRedelivery;
-    this.#indexes = [];
-    this.#failures = [];
-    this.#hasRedelivery = false;
-    const mostFailures = Math.max(...new Set(failures));
-    // A late ack of an earlier entry with the same id would pass for an ack of this entry's other messages.
-    const isTogether =
-      this.#parts === undefined
-        ? !(this.type === 'Key_Shared' && (hasRedelivery || this.#wasHeldBeforeSeek(start + indexes[0]))) &&
-          this.#sendTogether(batch, start, indexes, mostFailures)
-        : this.#sendPart(this.#parts, batch, start, indexes, mostFailures);
-    const isAcked = !this.consumer.autoAck;
-    for (let at = 0; at < indexes.length; at++) {
-      const offset = start + indexes[at];
-      if (!isTogether && offset === start && isAcked && this.#parts !== undefined)
-        this.#sendApart(batch, start, failures[at]);
-      else {
-        if (isAcked) this.#sentEntries.addOffset(offset);
-        if (!isTogether) this.#sendSingle(batch, offset, indexes[at], failures[at]);
-      }
-    }
+  endBatch(batch: Message): void {
+    this.#sender.endBatch(batch as PulsarMessage);
   }
 
   activated(isActive: boolean): void {
@@ -200,7 +153,7 @@ export class Subscriber implements Recipient, ConsumerClient {
   takeHeld(id: MessageId, isOneMessage: boolean): number[] {
     const sentEntries = this.#sentEntries;
     const entry = id.entry.toNumber();
-    if (this.isApart(id)) return this.#apart?.delete(entry) ? [entry] : [];
+    if (this.isApart(id)) return this.#sentEntries.takeApart(entry) ? [entry] : [];
     const size = sentEntries.sizeOf(entry);
     const offsets: number[] = [];
     const take = (offset: number): void => void offsets.push(offset);
@@ -222,12 +175,12 @@ export class Subscriber implements Recipient, ConsumerClient {
     const { unacked } = consumer;
     const sentEntries = this.#sentEntries;
     const requeue = (offset: number): void => consumer.requeue(offset, this.isShared);
-    if (ids.length === 0 || !this.isShared) this.#takeAll(requeue);
+    if (ids.length === 0 || !this.isShared) this.#sentEntries.takeAll(requeue);
     const named: number[] = [];
     for (const id of ids) {
       const entry = id.entry.toNumber();
       if (!this.isApart(id)) named.push(entry);
-      else if (this.#apart?.delete(entry)) requeue(entry);
+      else if (this.#sentEntries.takeApart(entry)) requeue(entry);
     }
     for (const entry of named.flatMap((each) => [...sentEntries.chunksBefore(each), each])) {
       const end = sentEntries.endOf(entry);
@@ -240,16 +193,10 @@ export class Subscriber implements Recipient, ConsumerClient {
     this.releaseGrant();
     this.consumer.cancel();
     this.superseded(false);
-    this.#takeAll((offset) => this.consumer.requeue(offset, false));
+    this.#sentEntries.takeAll((offset) => this.consumer.requeue(offset, false));
   }
 
-  #takeAll(visit: (offset: number) => void): void {
-    const apart = this.#apart ?? [];
-    this.#apart = undefined;
-    for (const offset of apart) visit(offset);
-    this.#sentEntries.takeBelow(NONE, visit);
-  }
-
+  /** Whether the id is that of a batch's first message that was sent alone. */
   isApart({ ledger }: MessageId): boolean {
     return ledger.toNumber() === apartLedgerOf(this.topic.queue.log);
   }
@@ -261,7 +208,7 @@ export class Subscriber implements Recipient, ConsumerClient {
     if (entry < 0) return;
     if (id.ledger.toNumber() !== log.id) {
       if (!this.isApart(id)) return;
-      return this.#apart?.delete(entry) ? this.#ackHeld(entry) : subscription.skip(entry);
+      return this.#sentEntries.takeApart(entry) ? this.#ackHeld(entry) : subscription.skip(entry);
     }
     const end = this.#sentEntries.endOf(entry);
     if (isCumulative) {
@@ -271,7 +218,7 @@ export class Subscriber implements Recipient, ConsumerClient {
     for (const chunk of this.#sentEntries.chunksBefore(entry))
       this.#sentEntries.takeEntry(chunk, chunk + 1, [], this.#ackHeld);
     if (end !== undefined) return this.#sentEntries.takeEntry(entry, end, id.ackSet, this.#ackHeld);
-    if (this.#parts !== undefined) return this.#ackUnheldPart(this.#parts, entry, id.ackSet);
+    if (this.parts !== undefined) return this.#ackUnheldPart(this.parts, entry, id.ackSet);
     // On a shared subscription the id could name a whole batch, or the batch's first message sent alone.
     if (this.isShared && id.ackSet.length === 0) return subscription.skip(entry);
     // On Key_Shared the entry may have been put together for a consumer, and then only its first message is known.
@@ -292,7 +239,7 @@ export class Subscriber implements Recipient, ConsumerClient {
     const end = (await endOfEntry(subscription.log, entry)) ?? entry;
     if (end === entry + 1)
       return ackSet.every((word) => word.isZero()) ? subscription.skip(entry) : undefined;
-    let offsets = parts.partOf(this.#clientKey, entry, end);
+    let offsets = parts.partOf(this.clientKey, entry, end);
     if (offsets.length === 0 && this.type === 'Shared')
       offsets = Array.from({ length: end - entry }, (_, index) => entry + index);
     for (const offset of offsets) if (!isUnacked(ackSet, offset - entry)) subscription.skip(offset);
@@ -307,112 +254,4 @@ export class Subscriber implements Recipient, ConsumerClient {
   }
 
   readonly #ackHeld = (offset: number): void => this.consumer.ack(offset);
-
-  #wasHeldBeforeSeek(offset: number): boolean {
-    const held = this.consumer.subscription.cursor.heldBeforeSeek;
-    return held !== undefined && offset >= held.from && offset < held.to;
-  }
-
-  /** Sends some messages of a batch as one entry, or returns false if each message must go as an entry of its own. */
-  #sendTogether(batch: PulsarMessage, start: number, indexes: readonly number[], failures: number): boolean {
-    const { length } = indexes;
-    if (length === batch.span) this.#sendStored(batch, start, failures, length);
-    else if (this.getsSingly(start, batch.span)) return false;
-    else if (!this.isShared) this.#sendStored(batch, start, failures, length, ackSetOf(indexes, batch.span));
-    else {
-      // A client that is not set to ack by batch index never acks a batch that comes with an ack set.
-      const entry = this.type === 'Key_Shared' && length > 1 ? batch.batchOf(indexes) : undefined;
-      if (entry === undefined) return false;
-      const offsets = indexes.map((index) => start + index);
-      if (this.topic.name.isPersistent) this.#sentEntries.addMembers(offsets[0], offsets);
-      this.outflow.sent.add(length, entry.length, this.#now);
-      this.#client.send(
-        'message',
-        this.#commandFor(offsets[0], offsets[0] + 1, failures, length, undefined),
-        entry,
-      );
-    }
-    return true;
-  }
-
-  /** Like `#sendTogether`, under the batch's own id and with each message at its own index. */
-  #sendPart(
-    parts: BatchParts,
-    batch: PulsarMessage,
-    start: number,
-    indexes: readonly number[],
-    failures: number,
-  ): boolean {
-    const { span } = batch;
-    const isWhole = indexes.length === span;
-    const isKeyed = this.type === 'Key_Shared';
-    if (isWhole && !isKeyed) return this.#sendTogether(batch, start, indexes, failures);
-    if (!isWhole && (!batch.isSplittable || this.getsSingly(start, span))) return false;
-    const offsets = indexes.map((index) => start + index);
-    if (!this.consumer.autoAck) {
-      const isIdFree =
-        this.#sentEntries.endOf(start) === undefined && (!isKeyed || parts.knowsAllOf(start, start + span));
-      if (!isIdFree || !parts.claim(this.#clientKey, start, start + span, offsets)) return false;
-      if (!isWhole) this.#sentEntries.addMembers(start, offsets, span);
-    }
-    if (isWhole) return this.#sendTogether(batch, start, indexes, failures);
-    const entry = batch.partOf(indexes) ?? batch.clientEntry();
-    this.outflow.sent.add(indexes.length, entry.length, this.#now);
-    this.#client.send(
-      'message',
-      this.#commandFor(start, start + 1, failures, indexes.length, ackSetOf(indexes, span)),
-      entry,
-    );
-    return true;
-  }
-
-  #sendApart(batch: PulsarMessage, start: number, failures: number): void {
-    const { queue, partition } = this.topic;
-    const entry = batch.entryOf(0);
-    (this.#apart ??= new OffsetSet()).add(start);
-    this.credit.used++;
-    this.outflow.sent.add(1, entry.length, this.#now);
-    const messageId = { ledger: apartLedgerOf(queue.log), entry: start, partition };
-    this.#client.send(
-      'message',
-      { consumerId: this.id, messageId, redeliveries: failures || undefined, epoch: this.epoch },
-      entry,
-    );
-  }
-
-  #sendStored(entry: PulsarMessage, start: number, failures: number, count: number, ackSet?: Long[]): void {
-    const cost = ackSet !== undefined && refundsHidden(this.details.clientVersion) ? entry.span : count;
-    const command = this.#commandFor(start, start + entry.span, failures, cost, ackSet);
-    this.outflow.sent.add(Math.min(count, entry.span), entry.entryEnd - entry.entryStart, this.#now);
-    this.#client.send('message', command, entry.bytes, entry.entryStart, entry.entryEnd);
-  }
-
-  /** `index` picks a message out of a batch. */
-  #sendSingle(message: Message, offset: number, index: number | undefined, failures: number, cost = 1): void {
-    const size = index === undefined ? message.storedSize : (message as PulsarMessage).sizeOf(index);
-    const entry =
-      size < SMALLEST_SHARED_BYTES
-        ? entryFor(message, offset, index)
-        : this.#sharedEntryFor(message, offset, index);
-    this.outflow.sent.add(1, entry.length, this.#now);
-    this.#client.send('message', this.#commandFor(offset, offset + 1, failures, cost, undefined), entry);
-  }
-
-  #sharedEntryFor(message: Message, offset: number, index: number | undefined): Buffer {
-    const key = `entry ${this.topic.queue.log.serial}/${offset}`;
-    return deriveOnce(
-      key,
-      () => entryFor(message, offset, index),
-      (bytes) => bytes,
-    );
-  }
-
-  /** Also records that the consumer holds the entry, and spends its permits. */
-  #commandFor(from: number, to: number, failures: number, cost: number, ackSet: Long[] | undefined): object {
-    const { name, queue } = this.topic;
-    if (name.isPersistent) this.#sentEntries.addEntry(from, to);
-    this.credit.used += cost;
-    const messageId = { ledger: queue.log.id, entry: from, partition: this.topic.partition };
-    return { consumerId: this.id, messageId, redeliveries: failures || undefined, ackSet, epoch: this.epoch };
-  }
 }
