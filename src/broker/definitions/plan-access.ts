@@ -5,7 +5,7 @@ import { Pattern } from '../../support/pattern.ts';
 import { hashPublicPassword, NO_PASSWORD } from '../access/passwords.ts';
 import { expandTopicPattern } from '../access/permissions.ts';
 import { GUEST, hasRole, type UserDefinition } from '../access/users.ts';
-import { checkPatternsAreReadable } from '../cluster/feature-level.ts';
+import { checkPatternsAreReadable, checkProtectable } from '../cluster/feature-level.ts';
 import { checkName, checkRoom } from '../limits.ts';
 import { faultAt } from './faults.ts';
 import { at, perKey, type ImportPlan, type PlannedHost, refuseAt } from './plan.ts';
@@ -23,7 +23,9 @@ export function* planVhosts(plan: ImportPlan): Job {
     }
     const { description = entry.description, tags = entry.tags } = entry.metadata ?? {};
     const defaultQueueType = entry.metadata?.default_queue_type ?? entry.default_queue_type;
-    const given = Object.entries({ description, tags, defaultQueueType }).filter(
+    const isProtected = entry.metadata?.protected_from_deletion ?? entry.protected_from_deletion;
+    at([], () => checkProtectable(broker.cluster, isProtected));
+    const given = Object.entries({ description, tags, defaultQueueType, isProtected }).filter(
       ([, value]) => value !== undefined,
     );
     host.settings = { ...host.settings, ...Object.fromEntries(given) };

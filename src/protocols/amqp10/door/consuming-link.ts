@@ -31,6 +31,20 @@ export class ConsumingLink extends OutgoingLink implements ConsumerDoor {
   #hasHadFlow = false;
   #isActive: boolean | undefined;
 
+  describe(): object {
+    const { source } = this.request;
+    return {
+      handle: this.handle,
+      link_name: this.name,
+      source_address: (source && decode('source', source).address) ?? null,
+      queue_name: this.consumer?.info.queue.name,
+      send_settled: this.#isSettled,
+      max_message_size: this.request.maxMessageSize || 'unlimited',
+      delivery_count: this.credit.used >>> 0,
+      credit: this.credit.left,
+    };
+  }
+
   sharedRoom(): number {
     return this.credit.left;
   }

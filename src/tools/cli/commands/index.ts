@@ -11,6 +11,7 @@ import { DEFINITION_COMMANDS } from './definitions.ts';
 import { DOCTOR_COMMAND } from './doctor.ts';
 import { ERASE_COMMAND } from './erase.ts';
 import { HELD_COMMANDS } from './held.ts';
+import { INCIDENT_COMMANDS } from './incident.ts';
 import { LINK_COMMANDS } from './links.ts';
 import { MESSAGE_COMMANDS } from './messages.ts';
 import { MIGRATE_COMMAND } from './migrate.ts';
@@ -19,6 +20,7 @@ import { PARAMETER_COMMANDS } from './parameters.ts';
 import { POLICY_COMMANDS } from './policies.ts';
 import { QUEUE_COMMANDS } from './queues.ts';
 import { REBIND_COMMAND } from './rebind.ts';
+import { reportCommand } from './report.ts';
 import { RESTORE_COMMAND } from './restore.ts';
 import { STATUS_COMMANDS } from './status.ts';
 import { SUPER_STREAM_COMMANDS } from './super-streams.ts';
@@ -28,6 +30,7 @@ import { TRAFFIC_COMMAND } from './traffic.ts';
 export const COMMANDS: Record<string, readonly ClientCommand[]> = {
   Status: STATUS_COMMANDS,
   'Health checks': CHECK_COMMANDS,
+  Incidents: [reportCommand(() => Object.values(COMMANDS).flat()), ...INCIDENT_COMMANDS],
   Nodes: NODE_COMMANDS,
   'Queues and messages': [...QUEUE_COMMANDS, ...SUPER_STREAM_COMMANDS, ...MESSAGE_COMMANDS, ERASE_COMMAND],
   Routing: [DOCTOR_COMMAND, TRAFFIC_COMMAND, REBIND_COMMAND, ...HELD_COMMANDS],
