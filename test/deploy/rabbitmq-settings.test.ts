@@ -29,7 +29,7 @@ test('the keys that Keyway has a setting for are honoured, however the file was 
     Heartbeat = 30
     consumer_timeout = 3600000
     cluster_name = east coast
-    total_memory_available_override_value = 2G
+    total_memory_available_override_value = 2Gi
     vm_memory_high_watermark.relative = 0.5
     disk_free_limit.absolute = 2GB
     max_message_size = 1MiB
@@ -99,6 +99,14 @@ test('each source overrides the earlier ones, and what is overridden or unused i
   ])
     assert.ok(notices.includes(named), named);
   assert.doesNotMatch(notices, /Secret/);
+});
+
+test("the image's default does not admit a guest whom rabbitmq.conf keeps to loopback", () => {
+  const files = { 'conf.d/10-defaults.conf': 'loopback_users.guest = false' };
+  assert.deepEqual(read(files).settings, { remoteGuest: true });
+  assert.deepEqual(read({ ...files, 'rabbitmq.conf': 'loopback_users.guest = true' }).settings, {
+    remoteGuest: false,
+  });
 });
 
 test("Keyway's administrator is never mixed with RabbitMQ's", () => {
