@@ -94,7 +94,7 @@ export function namespaceBacklogRoutes(scope: Scope): Hono<Env> {
     .post('/clearBacklog', outsideEdit, clearChosen)
     .post('/clearBacklog/:subscription', outsideEdit, clearChosen)
     .post('/unsubscribe/:subscription', outsideEdit, async (c) => {
-      const name = subscriptionIn(c.req.param());
+      const name = subscriptionIn(c.req.param())!;
       if ((await findUse(c, 'read', name)).includes(true))
         throw preconditionFailed('Subscription has active connected consumers');
       await unsubscribe(c, 'read', name);
