@@ -1,4 +1,3 @@
-// A message that is split out of a batch keeps its id where the client allows. Otherwise its own offset is its id.
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import { deflateSync, inflateSync } from 'node:zlib';
@@ -6,7 +5,10 @@ import Long from 'long';
 import { readEntry } from '../../src/protocols/pulsar/format/entry.ts';
 import { range, uniqueName, until } from '../support/amqp.ts';
 import { sharedBroker } from '../support/broker.ts';
+// A message that is split out of a batch keeps its id where the client allows. Otherwise its own offset is its id.
+import { Random } from '../support/random.ts';
 import { batchOf, batchPayload, entryOf, RawPulsar } from '../support/raw-pulsar.ts';
+import { Site } from '../support/site.ts';
 
 const { pulsarUrl } = await sharedBroker();
 
@@ -215,4 +217,40 @@ test('every part keeps its id in a backlog that takes several turns to share out
       (await consumer.take(10)).map(({ messageId }) => Number(messageId.entry)),
       range(10, (index) => 1000 * index),
     );
+});
+
+test('however late acks come, they settle only messages of the entries that they ack', async (t) => {
+  const site = await Site.open(t, { inMemory: true });
+  const client = await site.pulsar(JAVA);
+  const producer = await client.producer('t');
+  const random = new Random(1);
+  const attach = (consumerId) =>
+    client.consumer('t', { type: 'Key_Shared', name: `c${consumerId}`, consumerId, permits: 6 });
+  const slots = range(3, (index) => ({ id: 1000 + index, consumer: undefined, received: [] }));
+  const acked = new Set();
+  let sent = 0;
+  for (const _ of range(400)) {
+    const slot = random.pick(slots);
+    const consumer = (slot.consumer ??= await attach(slot.id));
+    slot.received.push(...(await consumer.take(consumer.waiting().length)));
+    const entry = random.pick(slot.received.slice(-6));
+    const action = random.pick(['send', 'flow', 'ack', 'ack', 'nack', 'leave']);
+    if (action === 'send')
+      await producer.send(batchOf(range(5, () => [`key-${random.pick(range(9))}`, `${sent++}`])));
+    else if (action === 'flow') client.send('flow', { consumerId: slot.id, permits: 6 });
+    else if (action === 'leave') slot.consumer = void (await consumer.close());
+    else if (entry === undefined) continue;
+    else if (action === 'nack')
+      client.send('redeliver', { consumerId: slot.id, messageIds: [entry.messageId] });
+    else {
+      for (const body of entry.bodies.filter(Boolean)) acked.add(Number(body));
+      await consumer.ack([entry]);
+      const { unacked } = site.vhost.queues.get('t').stream.find('sub');
+      assert.deepEqual(
+        range(sent).filter((offset) => !unacked.has(offset) && !acked.has(offset)),
+        [],
+      );
+    }
+  }
+  assert.ok(site.vhost.queues.get('t').stream.find('sub').unacked.size(sent) < sent - 50);
 });

@@ -319,7 +319,7 @@ export class StreamQueue extends Queue {
     const settings = context.topicLimitsOf(this);
     if (isDeepStrictEqual(settings, this.limits?.settings)) return false;
     this.limits?.close();
-    this.limits = settings && new TopicLimits(settings, stream, context.clock, this.description);
+    this.limits = settings && new TopicLimits(settings, stream, context.clock, `topic '${this.name}'`);
     stream.limitBacklog(settings && backlogRulesOf(settings));
     this.#applyGuard();
     this.#expireSubscriptionsAfter(60_000 * (settings?.subscriptionExpiryMinutes ?? 0));

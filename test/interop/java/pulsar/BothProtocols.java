@@ -107,4 +107,12 @@ class BothProtocols extends Scene {
     channel.close();
     expectBacklog(List.of());
   }
+
+  public void aChunkedMessageReachesAmqpWhole() throws Exception {
+    String large = String.join(" ", numbers(0, 5000));
+    producer().enableChunking(true).chunkMaxMessageSize(1000).compressionType(CompressionType.ZSTD).create().send(large);
+    var delivery = next(consume("reader", Map.of("x-stream-offset", "first")));
+    check(delivery.getProperties().getHeaders().get("x-stream-offset") instanceof Long offset && offset > 1, "it was not cut");
+    expect(large, new String(delivery.getBody(), UTF_8));
+  }
 }
