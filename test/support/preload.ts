@@ -17,14 +17,14 @@ const COMPUTING = [
 if (!COMPUTING.includes(folder)) setFlagsFromString('--no-opt');
 
 const BEHAVIOUR =
-  'access amqp audit cli delivery http links narrowing policies pulsar queues server stream-protocol streams'.split(
+  'access amqp audit cli delivery http links narrowing policies pulsar queues server stomp stream-protocol streams'.split(
     ' ',
   );
 const hasThreads =
   Boolean(process.env.TEST_WITH_THREADS) &&
   (BEHAVIOUR.includes(folder) || file === 'large-bodies.test.js') &&
-  // This file adds a protocol, which it must do before the server's modules load.
-  file !== 'new-protocol.test.js';
+  // These files add a protocol, which they must do before the server's modules load.
+  !['new-protocol.test.js', 'websocket.test.js'].includes(file);
 
 // Every `keyway serve` reads the variable. The brokers in the test's own process are given the setting.
 process.env.KEYWAY_THREADS = hasThreads ? '2' : '1';
