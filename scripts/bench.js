@@ -73,8 +73,7 @@ function jobsOf(each, brokers) {
   const { lavinmq, rabbitmq } = brokers;
   const present = (...columns) => columns.filter((column) => brokers[column]);
   if (pulsar) {
-    const columns = present('keyway', 'before', ...(pulsar.keyShared ? ['pulsar'] : []));
-    return columns.map((column) => [column, { pulsar, count, column }]);
+    return present('keyway', 'before', 'pulsar').map((column) => [column, { pulsar, count, column }]);
   }
   if (each.streamLoad) {
     const through = ({ streamUrl, pid }, count) => ({ streamLoad: each.streamLoad, streamUrl, pid, count });

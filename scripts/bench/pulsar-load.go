@@ -46,6 +46,9 @@ func main() {
 	producer := must(client.CreateProducer(pulsar.ProducerOptions{
 		Topic: *topic, DisableBatching: !*batched, MaxPendingMessages: window,
 	}))
+	// Pulsar keeps only the messages that some subscription has yet to ack.
+	keep := pulsar.ConsumerOptions{Topic: *topic, SubscriptionName: "keep"}
+	must(client.Subscribe(keep)).Close()
 	fmt.Println("connected")
 
 	cues := bufio.NewReader(os.Stdin)
@@ -57,6 +60,7 @@ func main() {
 	must(cues.ReadString('\n'))
 	producer.Close()
 	readBack(client, *topic, *count)
+	check(must(client.Subscribe(keep)).Unsubscribe())
 }
 
 func publish(producer pulsar.Producer, count int) {

@@ -193,6 +193,32 @@ for (const { type, limit, fill } of [
   });
 }
 
+test("a partition inherits its topic's policies, and a topic that is only named like a partition does not", async (t) => {
+  const { call, client } = await open(t);
+  await call('PUT', `${T}-partition-0`);
+  await call('PUT', `${T}p/partitions`, 1);
+  for (const path of [T, `${T}p`]) await call('POST', `${path}/maxConsumers`, 1);
+  await call('POST', `${T}p/partitions`, 2);
+  for (const topic of ['t-partition-0', 'tp-partition-1']) await client.consumer(topic, { type: 'Shared' });
+  await client.consumer('t-partition-0', { type: 'Shared' });
+  await assert.rejects(client.consumer('tp-partition-1', { type: 'Shared' }), { code: 5 });
+});
+
+test('a quota holds a publisher of the stream protocol after its publish', async (t) => {
+  const { site, call, client, queue } = await open(t, { streamPort: 0 });
+  const consumer = await client.consumer('t');
+  await call('POST', `${T}/backlogQuota`, { limitSize: 500, policy: 'producer_request_hold' });
+  const stream = await RawStream.open(t, site.server.streamUrl);
+  await stream.declare(0, 't');
+  const [first, second] = [1n, 2n].map((id) => stream.publish.bind(stream, 0, [[id, simpleEntry(KILOBYTE)]]));
+  assert.deepEqual(await first(), [1]);
+  const held = second();
+  const entries = await consumer.take(1);
+  assert.deepEqual([await consumer.backlog(), queue().log.end], [1, 1]);
+  await consumer.ack(entries);
+  assert.deepEqual(await held, [2]);
+});
+
 test('a quota evicts the oldest of the slowest backlog, and counts them', async (t) => {
   const { clock, call, client, send, backlog, queue } = await open(t);
   await call('PUT', `${T}/subscription/slow`);
@@ -235,6 +261,9 @@ test("subscriptions take turns at a topic's dispatch rate, and each has its own 
   await call('DELETE', `${T}/dispatchRate`);
   // Each of the two changes begins a new period.
   assert.deepEqual(await counts(), [11, 8]);
+  await call('POST', `${T}/other/dispatchRate`, rateOf(5));
+  assert.deepEqual(await counts(), [12, 13]);
+  await call('DELETE', `${T}/other/dispatchRate`);
   await call('DELETE', `${T}/subscriptionDispatchRate`);
   assert.deepEqual(await counts(), [20, 20]);
 });

@@ -101,7 +101,7 @@ export class StreamQueue extends Queue {
     this.#applyCompaction();
     const hasNewLimits = this.#applyTopicLimits();
     for (const subscription of this.subscriptions) {
-      const rules = this.#rulesFor(this.#options.get(subscription)!);
+      const rules = this.#rulesFor(subscription.cursor, this.#options.get(subscription)!);
       if (hasNewLimits || String(rules.keyHeader) !== String(subscription.rules.keyHeader))
         subscription.setRules(rules);
     }
@@ -308,14 +308,14 @@ export class StreamQueue extends Queue {
     log.store.reclaimSoon();
   }
 
-  #rulesFor(options: SubscriptionOptions): Rules {
+  #rulesFor({ name }: Cursor, options: SubscriptionOptions): Rules {
     const keyHeader = this.settings.get('x-key-header')?.bytes;
     const rules = subscriptionRules(options);
     return {
       ...rules,
       keyHeader,
       durableOnly: this.isStored,
-      dispatchLimits: this.limits?.dispatchLimitsFor(rules),
+      dispatchLimits: this.limits?.dispatchLimitsFor(name, rules),
     };
   }
 
@@ -344,7 +344,7 @@ export class StreamQueue extends Queue {
         this.#dropIfDeserted(subscription);
       },
     );
-    const subscription = this.stream.open(cursor, this.#rulesFor(options), host, readsCompacted);
+    const subscription = this.stream.open(cursor, this.#rulesFor(cursor, options), host, readsCompacted);
     this.#options.set(subscription, options);
     return subscription;
   }

@@ -15,6 +15,7 @@ export const LIMIT_SETTINGS = [
   'publishRate',
   'dispatchRate',
   'subscriptionDispatchRate',
+  'ownDispatchRates',
   'maxUnackedPerConsumer',
   'maxUnackedPerSubscription',
   'subscriptionExpiryMinutes',
@@ -83,9 +84,9 @@ export class TopicLimits {
   }
 
   /** As in Pulsar, only a subscription that shares its messages out has limits on unacked messages. */
-  dispatchLimitsFor({ singleActive, returns }: Rules): DispatchRules | undefined {
-    const { subscriptionDispatchRate, maxUnackedPerConsumer, maxUnackedPerSubscription } = this.settings;
-    const [rate, sharedRate] = [rateOf(subscriptionDispatchRate), this.#dispatchRate];
+  dispatchLimitsFor(name: string, { singleActive, returns }: Rules): DispatchRules | undefined {
+    const { maxUnackedPerConsumer, maxUnackedPerSubscription } = this.settings;
+    const [rate, sharedRate] = [rateOf(ownRateOf(this.settings, name) ?? this.settings.subscriptionDispatchRate), this.#dispatchRate];
     const isShared = singleActive === undefined && returns !== 'forgotten';
     const maxUnacked = isShared ? limitOf(maxUnackedPerSubscription) : Infinity;
     const maxPrefetch =
@@ -134,6 +135,10 @@ export class TopicLimits {
     this.#publishRate?.close();
     this.#dispatchRate?.close();
   }
+}
+
+export function ownRateOf({ ownDispatchRates }: LimitSettings, name: string): LimitSettings['dispatchRate'] {
+  return ownDispatchRates?.find(({ subscription }) => subscription === name)?.rate;
 }
 
 function rateOf(

@@ -38,6 +38,8 @@ export const TOPIC_SETTINGS = z
     publishRate,
     dispatchRate,
     subscriptionDispatchRate: dispatchRate,
+    /** The subscriptions that have a rate in place of `subscriptionDispatchRate`. */
+    ownDispatchRates: z.array(z.strictObject({ subscription: z.string(), rate: dispatchRate })),
     maxUnackedPerConsumer: amount,
     maxUnackedPerSubscription: amount,
     subscriptionExpiryMinutes: amount,

@@ -318,7 +318,8 @@ export class Topics {
     inheritsLimits = true,
     settingsOf = this.settingsOf.bind(this),
   ): Omit<TopicSettings, 'partitions' | 'epoch'> {
-    const inherited = [undefined, name.whole]
+    const isPartition = name.boundAs !== undefined || settingsOf(name.whole).partitions !== undefined;
+    const inherited = (isPartition ? [undefined, name.whole] : [undefined])
       .flatMap((each) => Object.entries(settingsOf(each)))
       .filter(([key]) => inheritsLimits || !LIMIT_SETTINGS.some((limit) => limit === key));
     const all = [...inherited, ...Object.entries(settingsOf(name))];

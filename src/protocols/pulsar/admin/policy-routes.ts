@@ -1,12 +1,14 @@
 import { type Context, Hono } from 'hono';
 import { checkUpgraded } from '../../../broker/cluster/feature-level.ts';
+import { checkRoom } from '../../../broker/limits.ts';
+import { ownRateOf } from '../../../broker/queues/topic-limits.ts';
 import type { TopicSettings } from '../../../broker/topics/settings.ts';
 import type { Topics } from '../../../broker/topics/topics.ts';
 import type { Env } from '../../../http/context.ts';
 import { preconditionFailed } from '../../../support/errors.ts';
 import { checked, done, jsonBodyOf } from './bodies.ts';
 import { flagOf } from './parameters.ts';
-import { type Level, type Policy, POLICY_TABLE, routesAt, valueOf } from './policy-table.ts';
+import { DISPATCH_RATE, type Level, type Policy, POLICY_TABLE, routesAt, valueOf } from './policy-table.ts';
 import type { Scope } from './scope.ts';
 
 /** Gets, sets and removes each policy, under a namespace's path or a topic's. */
@@ -50,6 +52,33 @@ export function policyRoutes(scope: Scope, level: Level): Hono<Env> {
       .delete(`/${path}`, (c) => configure(c, { [chosenFrom(c, policies).key]: undefined }));
   }
   return routes;
+}
+
+/** The dispatch rate of one subscription, which need not exist yet. Add these after any route that `:subscription` would hide. */
+export function subscriptionRateRoutes(scope: Scope): Hono<Env> {
+  const configure = (c: Context<Env>, rate: TopicSettings['dispatchRate']): Response => {
+    const [topics, name, subscription] = [scope.manage(c, 'configure'), scope.name(c), c.req.param('subscription')!];
+    scope.streams(c, topics);
+    const rates = topics.settingsOf(name).ownDispatchRates?.filter((each) => each.subscription !== subscription) ?? [];
+    if (rate !== undefined) {
+      checkUpgraded(scope.broker.cluster, 'given a dispatch rate');
+      checkRoom('subscriptions', rates.length, name.toString());
+      rates.push({ subscription, rate });
+    }
+    topics.configure(name, { ownDispatchRates: rates.length > 0 ? rates : undefined });
+    return done(c);
+  };
+  return new Hono<Env>()
+    .get('/:subscription/dispatchRate', (c) => {
+      const [topics, isApplied] = [scope.observe(c), flagOf(c, 'applied')];
+      scope.streams(c, topics);
+      const settings = isApplied ? appliedSettings(scope, c, topics) : topics.settingsOf(scope.name(c));
+      const rate = ownRateOf(settings, c.req.param('subscription')) ?? (isApplied ? settings.subscriptionDispatchRate : undefined);
+      if (rate !== undefined) return c.json(DISPATCH_RATE.describe(rate));
+      return isApplied ? c.json(DISPATCH_RATE.byDefault) : done(c);
+    })
+    .post('/:subscription/dispatchRate', async (c) => configure(c, await jsonBodyOf(c, DISPATCH_RATE.body)))
+    .delete('/:subscription/dispatchRate', (c) => configure(c, undefined));
 }
 
 /** A node that has not been upgraded would ignore the newer policies. */

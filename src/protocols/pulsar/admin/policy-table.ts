@@ -65,7 +65,7 @@ const quota = {
   byDefault: { limit: -1, limitSize: -1, limitTime: -1, policy: 'producer_request_hold' },
 };
 
-const dispatchRate = {
+export const DISPATCH_RATE = {
   body: z
     .strictObject({
       dispatchThrottlingRateInMsg: limit.default(-1),
@@ -248,14 +248,14 @@ export const POLICY_TABLE: readonly Policy[] = [
     namespace: 'dispatchRate',
     topic: 'dispatchRate',
     field: ['topicDispatchRate', CLUSTER],
-    ...dispatchRate,
+    ...DISPATCH_RATE,
   }),
   policy({
     key: 'subscriptionDispatchRate',
     namespace: 'subscriptionDispatchRate',
     topic: 'subscriptionDispatchRate',
     field: ['subscriptionDispatchRate', CLUSTER],
-    ...dispatchRate,
+    ...DISPATCH_RATE,
   }),
   policy({
     key: 'subscriptionExpiryMinutes',

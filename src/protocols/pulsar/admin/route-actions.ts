@@ -60,6 +60,9 @@ export const ROUTE_ACTIONS: RouteActions = {
 
   [`PUT ${NAMESPACE}`]: plain('namespace.set', () => ({ setting: 'policies' })),
   [`DELETE ${NAMESPACE}`]: plain('vhost.delete', (request) => ({ name: namesIn(request).vhost, vhost: undefined })),
+  // A later entry overrides these two where its path matches too.
+  [`POST ${TOPIC}/:subscription/dispatchRate`]: { ...plain('topic.set', ({ params, body }) => ({ setting: `dispatchRate of ${params.subscription}`, value: body })), readsBody: true },
+  [`DELETE ${TOPIC}/:subscription/dispatchRate`]: plain('topic.set', ({ params }) => ({ setting: `dispatchRate of ${params.subscription}`, value: null })),
   ...policyActions('namespace', NAMESPACE),
   ...policyActions('topic', TOPIC),
 

@@ -10,7 +10,7 @@ import { compactionRoutes } from './compaction.ts';
 import { grantRoutes } from './grants.ts';
 import { domainRoutes, namespaceRoutes } from './namespaces.ts';
 import { checkParameters } from './parameters.ts';
-import { policyRoutes } from './policy-routes.ts';
+import { policyRoutes, subscriptionRateRoutes } from './policy-routes.ts';
 import { ROUTE_ACTIONS } from './route-actions.ts';
 import { schemaRoutes } from './schemas.ts';
 import { DOMAIN_PATH, NAMESPACE_PATH, Scope, TOPIC_PATH } from './scope.ts';
@@ -51,5 +51,6 @@ export function pulsarRoutes(context: HttpContext): Hono<Env> {
     .route(`/admin/v2/${TOPIC_PATH}`, policyRoutes(scope, 'topic'))
     .route(`/admin/v2/${TOPIC_PATH}`, grantRoutes(scope))
     .route(`/admin/v2/${TOPIC_PATH}`, subscriptionRoutes(scope))
+    .route(`/admin/v2/${TOPIC_PATH}`, subscriptionRateRoutes(scope))
     .all('/admin/*', (c) => c.json({ reason: `Keyway does not support ${c.req.method} ${c.req.path}` }, 501));
 }
