@@ -196,7 +196,7 @@ class Policies extends Scenario {
     perform("consumer", () -> consumer(Shared).subscribe());
     perform("reader", () -> client.newReader().topic(topic).startMessageId(MessageId.earliest).create());
     admin.topics().createSubscription(topic, "workers", MessageId.earliest);
-    perform("once made", () -> consumer(Shared).subscribe());
+    perform("once made", () -> client.newConsumer().topic(topic).subscriptionName("workers").subscribe());
   }
 
   public void schemasAreEnforced() throws Exception {
