@@ -248,6 +248,15 @@ test('a publish rate slows a producer down, and loses nothing', async (t) => {
   await until(() => queue().log.end === 11);
 });
 
+test('a client that goes while a publish rate holds it up leaves the topic at once', async (t) => {
+  const { call, client, producer, site } = await open(t);
+  await call('POST', `${T}/publishRate`, { publishThrottlingRateInByte: 1 });
+  await producer.send(entryOf(KILOBYTE));
+  client.socket.destroy();
+  await until(() => site.broker.connections.all.size === 0);
+  assert.deepEqual((await call('GET', `${T}/stats`)).publishers, []);
+});
+
 test("subscriptions take turns at a topic's dispatch rate, and each has its own rate", async (t) => {
   const { clock, call, client, send, arrived } = await open(t);
   await send(range(20));

@@ -79,7 +79,7 @@ export class ClientConnection implements SocketHandler, Connection, LoginHolder 
 
   readonly #guests: readonly Guest[];
   #handler: ProtocolHandler;
-  #waitsFor: 'request' | 'storage' | 'client' | undefined;
+  #waitsFor: 'request' | 'storage' | 'limit' | 'client' | undefined;
   #hasSentBlocked = false;
   #isUnannounced = false;
   #heartbeat: Heartbeat | undefined;
@@ -210,6 +210,13 @@ export class ClientConnection implements SocketHandler, Connection, LoginHolder 
   waitFor(request: Promise<unknown>): void {
     this.#waitsFor = 'request';
     request.then(this.#resume, this.fail);
+  }
+
+  /** Stops reading until a rate or a quota has room, if `room` is given. That may take long, so a client that goes is not waited for. */
+  waitForLimit(room: Promise<unknown> | undefined): void {
+    if (room === undefined) return;
+    this.waitFor(room);
+    this.#waitsFor = 'limit';
   }
 
   /** Stops reading until the alarms have changed. The handler must leave the publish in the input. */

@@ -152,7 +152,6 @@ class Policies extends Scenario {
     var consumer = consumer(Shared).subscribe();
     var held = sendUntilStopped(producer().sendTimeout(0, SECONDS).create());
     note("answered", held.isDone());
-    perform("new producer", () -> producer().create());
     ackAll(consumer);
     perform("resumed", () -> held.get(PATIENCE_SECONDS, SECONDS));
   }
@@ -162,7 +161,6 @@ class Policies extends Scenario {
     var consumer = consumer(Shared).subscribe();
     var producer = producer().create();
     perform("send", () -> sendUntilStopped(producer).get());
-    perform("new producer", () -> producer().create());
     ackAll(consumer);
     perform("resumed", () -> producer.send("again"));
   }

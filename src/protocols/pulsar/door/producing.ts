@@ -201,7 +201,7 @@ export class Producing {
     if (request.leastBits !== undefined) {
       const producer = (attachment.transactional ??= this.#transactional(id, attachment));
       const send = sendOf(attachment, request, viewBytes(bytes, start, end), metadata);
-      return sendInTransaction(client, producer, request, send)?.then(() => pause) ?? pause;
+      return sendInTransaction(client, producer, request, send) ?? client.connection.waitForLimit(pause);
     }
     const { log } = topic.queue;
     let messageId = DROPPED;
@@ -218,7 +218,7 @@ export class Producing {
       messageId,
       highestSequenceId: highestSequenceId ?? 0,
     });
-    return pause;
+    client.connection.waitForLimit(pause);
   }
 
   /** The answer follows the receipts of the producer's earlier messages. */

@@ -167,8 +167,7 @@ export class Publishing {
     ordered.end();
     if (confirms === 0) ordered.length = frameStart;
     else if ((publisher.unflushed += confirms) === confirms) this.#active.push(publisher);
-    const pause = limits?.pauseAfter(messages, bytes, now);
-    if (pause !== undefined) connection.waitFor(pause);
+    connection.waitForLimit(limits?.pauseAfter(messages, bytes, now));
     if (refused === undefined) return;
     counts.errored += refused.length;
     this.#refuse(publisher.id, refused, Code.preconditionFailed);
