@@ -6,6 +6,7 @@ import { describeError, MovedError, RefusedError } from '../support/errors.ts';
 import { Permissions } from './access/permissions.ts';
 import type { UserReference } from './access/principal.ts';
 import { type QueueDefinition, type QueueType, queueTypeOf } from './arguments/queue-arguments.ts';
+import type { FeatureLevels } from './cluster/feature-level.ts';
 import { type JournalOwners, type LogAddress, openLog } from './cluster/journals.ts';
 import type { Placement, QueueAnnouncer } from './cluster/placement.ts';
 import type { TopologyLock } from './cluster/topology-lock.ts';
@@ -48,6 +49,7 @@ const ABSENT_OWNER: Owner = { exclusiveQueues: new Set() };
 interface HostParts {
   readonly storage: Storage;
   readonly cluster: TopologyLock &
+    FeatureLevels &
     JournalOwners & { readonly placement: Placement; readonly isShared: boolean };
   readonly capacity: Capacity;
   readonly consumerTimeoutMs: number;
@@ -62,6 +64,8 @@ export interface HostSettings {
   readonly tags?: readonly string[];
   /** For a queue that is declared with no type. */
   readonly defaultQueueType?: QueueType;
+  /** Whether deleting the virtual host is refused. */
+  readonly isProtected?: boolean;
   /** Whether the firehose is on. */
   readonly tracing?: boolean;
   /** A negative number means no limit. */
@@ -108,6 +112,7 @@ export class VirtualHost implements Counted {
 
   readonly #logDirectory: LogDirectory<VirtualHost>;
   readonly #settings: Catalog<HostSettings>;
+  readonly #featureLevels: FeatureLevels;
   readonly #context: QueueContext;
   readonly #censusBudget = { left: MOST_CENSUS_NODES };
   /** Doors make internal queues for their own use, so those count toward no limit. */
@@ -122,6 +127,7 @@ export class VirtualHost implements Counted {
     this.events = parts.events;
     this.transactions = parts.transactions;
     this.topologyLock = cluster;
+    this.#featureLevels = cluster;
     this.placement = cluster.placement;
     this.space = storage.context;
     this.#logDirectory = logDirectory;
@@ -253,6 +259,7 @@ export class VirtualHost implements Counted {
   addExchange(definition: ExchangeDefinition): void {
     checkRoom('exchanges', this.exchanges.size, `vhost '${this.name}'`);
     const exchange = this.#createExchange(definition);
+    exchange.checkReadableBy(this.#featureLevels);
     const request = { name: definition.name, kind: 'queue', staysHere: false } as const;
     const delayLog = definition.type === DELAYED_TYPE ? this.placement.createLog(request) : undefined;
     this.#installExchange(exchange, delayLog);

@@ -14,6 +14,7 @@ import { integerOf, textOf } from '../arguments/settings.ts';
 import type { LogAddress } from '../cluster/journals.ts';
 import type { ConsumeRequest } from '../consuming/consume-request.ts';
 import type { DeadLetters, DeadLetterSettings } from '../consuming/dead-letters.ts';
+import type { SocketEnds } from '../listeners.ts';
 import type { EffectivePolicy, PolicySubject } from '../policies/policies.ts';
 import type { Router } from '../publishing/router.ts';
 import { type Counted, type Counters, DiscardCounts } from '../statistics.ts';
@@ -40,6 +41,7 @@ export interface DeleteConditions {
 /** The session that an exclusive queue belongs to. */
 export interface Owner {
   readonly exclusiveQueues: Set<Queue>;
+  readonly connection?: { readonly transport: SocketEnds } | undefined;
 }
 
 /** A consumer that attaches only once its queue has had a message, so that an idle queue costs no subscription. */

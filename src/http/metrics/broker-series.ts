@@ -4,6 +4,7 @@ import type { Traffic } from '../../delivery/traffic.ts';
 import { admission } from '../../protocols/shared/admission.ts';
 import { SYNC_BOUNDS_MS } from '../../storage/context.ts';
 import { VERSION } from '../../support/version.ts';
+import { describeAttempts } from '../rabbitmq/access/auth.ts';
 import { ARCHIVE_SERIES } from './archive-series.ts';
 import type { BrokerState } from './broker-state.ts';
 import { CERTIFICATE_SERIES } from './certificate-series.ts';
@@ -21,10 +22,18 @@ export const BROKER_SERIES: readonly Series<BrokerState>[] = [
   gauge('rabbitmq_channels', 'Open channels', ({ broker: { connections: { churn } } }) => churn.channel_created - churn.channel_closed),
   gauge('rabbitmq_global_publishers', 'Open channels that have published', ({ publishers }) => by('protocol', publishers)),
   gauge('rabbitmq_global_consumers', 'Consumers', ({ consumers }) => by('protocol', consumers)),
-  gauge('rabbitmq_resident_memory_limit_bytes', 'Publishers are blocked above this much resident memory', ({ memoryLimit }) => memoryLimit),
+  gauge('rabbitmq_resident_memory_limit_bytes', 'Publishers are blocked above this much resident memory', ({ live }) => live.current.memoryLimit),
   gauge('rabbitmq_process_resident_memory_bytes', 'Resident memory', () => process.memoryUsage.rss()),
   gauge('rabbitmq_disk_space_available_bytes', "Free space on the data directory's disk", ({ diskFree }) => diskFree),
-  gauge('rabbitmq_disk_space_available_limit_bytes', 'Publishers are blocked below this much free space', ({ diskFreeLimit }) => diskFreeLimit),
+  gauge('rabbitmq_disk_space_available_limit_bytes', 'Publishers are blocked below this much free space', ({ live }) => live.current.diskFreeLimit),
+  gauge('rabbitmq_alarms_memory_used_watermark', '1 while this node is low on memory', ({ broker }) => Number(broker.alarms.isMemoryLow)),
+  gauge('rabbitmq_alarms_free_disk_space_watermark', '1 while this node is low on disk', ({ broker }) => Number(broker.alarms.ownResources.includes('disk'))),
+  gauge('rabbitmq_alarms_file_descriptor_limit', '1 while the limit on open files leaves room for no more clients', ({ descriptors }) => descriptors && Number(admission.established >= admission.limit)),
+  gauge('rabbitmq_unreachable_cluster_peers_count', "The cluster's nodes that are down", ({ broker }) => broker.cluster.nodes.filter(({ isRunning }) => !isRunning).length),
+  gauge('rabbitmq_consumers', 'Consumers', ({ consumers }) => Object.values(consumers).reduce((sum, count) => sum + count, 0)),
+  logins('rabbitmq_auth_attempts_total', 'Logins, of which HTTP has one in each request', 'auth_attempts'),
+  logins('rabbitmq_auth_attempts_succeeded_total', 'Logins that were accepted', 'auth_attempts_succeeded'),
+  logins('rabbitmq_auth_attempts_failed_total', 'Logins that were refused or held back', 'auth_attempts_failed'),
   gauge('rabbitmq_process_max_fds', 'The limit on open files and sockets', ({ descriptors }) => descriptors?.limit),
   gauge('rabbitmq_process_open_fds', 'Open files and sockets', ({ descriptors }) => descriptors?.open),
   gauge('keyway_connections_limit', 'The connections that the limit on open files leaves room for', ({ descriptors }) => descriptors && admission.limit),
@@ -59,6 +68,7 @@ export const BROKER_SERIES: readonly Series<BrokerState>[] = [
   counter('keyway_audit_entries_lost_total', 'Entries of the audit trail that could not be written', ({ audit }) => audit.local.lostSinceStart),
   counter('keyway_feed_messages_dropped_total', 'Events and traced messages that were not published, because publishers were blocked', ({ audit }) => by('feed', { events: audit.feed.dropped, firehose: audit.firehose.dropped })),
   gauge('keyway_alarm', '1 while publishers are blocked for want of this resource', ({ broker: { alarms, cluster } }) => by('resource', { disk: Number(alarms.ownResources.includes('disk')), memory: Number(alarms.isMemoryLow), cluster: Number(cluster.blockedReason !== undefined), ...(cluster.replication && { nats: Number(cluster.replication.blockedReason !== undefined) }) })),
+  gauge('keyway_listeners_suspended', '1 while the node takes no new clients', ({ broker }) => Number(broker.areListenersSuspended)),
   gauge('keyway_nodes', "The cluster's nodes, with those that are down", ({ broker }) => broker.cluster.nodes.length),
   gauge('keyway_nodes_running', 'Those of them that this node knows to be running', ({ broker }) => broker.cluster.nodes.filter(({ isRunning }) => isRunning).length),
   gauge('keyway_journals_owned', 'Journals of messages that are open on this node', ({ broker }) => broker.storage.storeCount),
@@ -72,6 +82,16 @@ export const BROKER_SERIES: readonly Series<BrokerState>[] = [
 function intakes({ totals, protocols }: BrokerState): [protocol: string, Intake][] {
   const doors = [...protocols, { name: 'http', metricsLabel: 'http' }];
   return doors.map(({ name, metricsLabel }) => [metricsLabel, totals.intakeOf(name)]);
+}
+
+function logins(
+  name: string,
+  help: string,
+  key: `auth_attempts${'' | '_succeeded' | '_failed'}`,
+): Series<BrokerState> {
+  return counter(name, help, (state) =>
+    describeAttempts(state).map((each): Sample => [{ protocol: each.protocol }, each[key]]),
+  );
 }
 
 function published(

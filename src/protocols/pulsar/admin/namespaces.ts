@@ -18,7 +18,7 @@ export function namespaceRoutes(scope: Scope): Hono<Env> {
     .put('/', async (c) => {
       scope.checkRole(c, 'administrator');
       const { settings, grants } = readPolicies(await jsonBodyOf(c, POLICIES), scope.vhostName(c));
-      if (!scope.isYetToBeMade(c)) throw new RefusedError('in-use', 'the namespace already exists');
+      if (!scope.isYetToBeMade(c)) throw new RefusedError('in-use', 'Namespace already exists');
       checkEveryNodeFollows(scope, settings);
       const vhost = broker.addVirtualHost(scope.vhostName(c), c.var.principal.user);
       if (Object.keys(settings).length > 0) vhost.topics.configure(undefined, settings);
@@ -29,8 +29,8 @@ export function namespaceRoutes(scope: Scope): Hono<Env> {
       scope.checkRole(c, 'administrator');
       const vhost = broker.vhosts.get(scope.vhostName(c)) ?? scope.session(c).vhost;
       if (vhost.queues.size > 0 && !flagOf(c, 'force'))
-        throw new RefusedError('in-use', 'the namespace still has topics or queues');
-      broker.removeVirtualHost(vhost);
+        throw new RefusedError('in-use', 'Cannot delete non empty namespace: it has topics or queues');
+      broker.deleteVirtualHost(vhost);
       return done(c);
     })
     .get('/', (c) => {

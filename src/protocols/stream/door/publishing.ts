@@ -128,13 +128,14 @@ export class Publishing {
     const { limits } = publisher.stream;
     const quota = limits?.exceededQuota();
     const overQuota = quota?.policy === 'producer_exception' ? limits!.explain(quota) : undefined;
+    const faultOfAll = publisher.stream.isTerminated ? 'the stream is a terminated topic' : overQuota;
     let [messages, bytes] = [0, 0];
     counts.published += entries.left;
     batcher.begin(publisher.address, now);
     try {
       while (entries.next()) {
         const { idAt } = entries;
-        const fault = overQuota ?? faultOf(entries, maxMessageSize);
+        const fault = faultOfAll ?? faultOf(entries, maxMessageSize);
         if (fault !== undefined) {
           if (refused === undefined) this.#client.refusalCode('publish', preconditionFailed(fault));
           (refused ??= []).push(input.getBigUint64(idAt));
