@@ -48,7 +48,11 @@ const timesIngestCpu = (atMost) => ({
   baseline: 'ingest',
   value: ({ keyway }, all) => keyway.brokerCpuUs / all.ingest.keyway.brokerCpuUs,
 });
-const AHEAD_OF_PULSAR = { text: '1x Pulsar', atLeast: 1, value: ({ keyway, pulsar }) => keyway.rate / pulsar?.rate };
+const AHEAD_OF_PULSAR = {
+  text: '1x Pulsar',
+  atLeast: 1,
+  value: ({ keyway, pulsar }) => keyway.rate / pulsar?.rate,
+};
 /** For rows where the client or the disk may be the limit. It is the better of the two ratios. */
 const LEAD = {
   text: "ahead of RabbitMQ's best, in rate or in CPU a message",
@@ -253,7 +257,12 @@ export const CASES = [
     target: timesRabbitmq(5),
   },
   { name: 'pulsar-batched', pulsar: { batched: true }, target: [AHEAD_OF_PULSAR, timesIngestCpu(1)] },
-  { name: 'pulsar-unbatched', pulsar: { batched: false }, count: MILLION / 2, target: [AHEAD_OF_PULSAR, timesIngestCpu(3)] },
+  {
+    name: 'pulsar-unbatched',
+    pulsar: { batched: false },
+    count: MILLION / 2,
+    target: [AHEAD_OF_PULSAR, timesIngestCpu(3)],
+  },
   {
     name: 'pulsar-key-shared',
     pulsar: { keyShared: true },

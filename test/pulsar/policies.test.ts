@@ -26,7 +26,12 @@ async function open(t, options) {
   const producer = await client.producer('t');
   const queue = () => site.vhost.queues.get('t');
   return {
-    ...{ clock, site, call, client, producer, queue },
+    clock,
+    site,
+    call,
+    client,
+    producer,
+    queue,
     send: async (bodies, metadata) => {
       for (const body of bodies)
         assert.equal((await producer.send(entryOf(String(body), metadata))).command, 'sendReceipt');
@@ -294,6 +299,7 @@ test('limits on unacked messages hold for attached consumers of either protocol'
     [await arrived(consumer), await arrived(second), await arrived(exclusive), amqp.messages.length],
     [3, 2, 10, 3],
   );
+  assert.equal((await call('GET', `${T}/stats`)).subscriptions.sub.blockedSubscriptionOnUnackedMsgs, true);
   await second.ack(await second.take(2));
   assert.equal(await arrived(second), 2);
   await call('POST', `${T}/maxUnackedMessagesOnConsumer`, 0);

@@ -86,7 +86,10 @@ export class TopicLimits {
   /** As in Pulsar, only a subscription that shares its messages out has limits on unacked messages. */
   dispatchLimitsFor(name: string, { singleActive, returns }: Rules): DispatchRules | undefined {
     const { maxUnackedPerConsumer, maxUnackedPerSubscription } = this.settings;
-    const [rate, sharedRate] = [rateOf(ownRateOf(this.settings, name) ?? this.settings.subscriptionDispatchRate), this.#dispatchRate];
+    const [rate, sharedRate] = [
+      rateOf(ownRateOf(this.settings, name) ?? this.settings.subscriptionDispatchRate),
+      this.#dispatchRate,
+    ];
     const isShared = singleActive === undefined && returns !== 'forgotten';
     const maxUnacked = isShared ? limitOf(maxUnackedPerSubscription) : Infinity;
     const maxPrefetch =

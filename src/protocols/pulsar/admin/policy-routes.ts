@@ -57,9 +57,14 @@ export function policyRoutes(scope: Scope, level: Level): Hono<Env> {
 /** The dispatch rate of one subscription, which need not exist yet. Add these after any route that `:subscription` would hide. */
 export function subscriptionRateRoutes(scope: Scope): Hono<Env> {
   const configure = (c: Context<Env>, rate: TopicSettings['dispatchRate']): Response => {
-    const [topics, name, subscription] = [scope.manage(c, 'configure'), scope.name(c), c.req.param('subscription')!];
+    const [topics, name, subscription] = [
+      scope.manage(c, 'configure'),
+      scope.name(c),
+      c.req.param('subscription')!,
+    ];
     scope.streams(c, topics);
-    const rates = topics.settingsOf(name).ownDispatchRates?.filter((each) => each.subscription !== subscription) ?? [];
+    const rates =
+      topics.settingsOf(name).ownDispatchRates?.filter((each) => each.subscription !== subscription) ?? [];
     if (rate !== undefined) {
       checkUpgraded(scope.broker.cluster, 'given a dispatch rate');
       checkRoom('subscriptions', rates.length, name.toString());
@@ -73,7 +78,9 @@ export function subscriptionRateRoutes(scope: Scope): Hono<Env> {
       const [topics, isApplied] = [scope.observe(c), flagOf(c, 'applied')];
       scope.streams(c, topics);
       const settings = isApplied ? appliedSettings(scope, c, topics) : topics.settingsOf(scope.name(c));
-      const rate = ownRateOf(settings, c.req.param('subscription')) ?? (isApplied ? settings.subscriptionDispatchRate : undefined);
+      const rate =
+        ownRateOf(settings, c.req.param('subscription')) ??
+        (isApplied ? settings.subscriptionDispatchRate : undefined);
       if (rate !== undefined) return c.json(DISPATCH_RATE.describe(rate));
       return isApplied ? c.json(DISPATCH_RATE.byDefault) : done(c);
     })

@@ -141,6 +141,8 @@ function subscriptionStatsOf(
     ...(delayed !== undefined && { msgDelayed: delayed, msgBacklogNoDelayed: backlog - delayed }),
     totalMsgExpired: cursor.missed,
     unackedMessages: consumers.reduce((count, { unacked }) => count + unacked, 0),
+    blockedSubscriptionOnUnackedMsgs:
+      (open?.account.unacked ?? 0) >= (open?.rules.dispatchLimits?.maxUnacked ?? Infinity),
     activeConsumerName: hasOneActive ? consumers.find(({ isActive }) => isActive)?.name : undefined,
     ...(isMetered && outflowStatsOf(topic.outflowOf(cursor), clock)),
     lastConsumedFlowTimestamp: timestampOf(clock, flows.sort((a, b) => b - a).at(0)),
