@@ -155,7 +155,8 @@ test('a dry run reports what the import would, and changes nothing', async (t) =
   const report = await accept(SAMPLE_TEXT, '?dry-run=true');
   assert.equal((await post(SAMPLE_TEXT, '?dry-run=yes')).status, 400);
   assert.deepEqual(await exported(), before);
-  assert.deepEqual({ ...(await accept(SAMPLE_TEXT, '?dry-run=false')), losses: [] }, report);
+  const replaced = [{ section: 'users', name: 'guest', fields: ['password'] }];
+  assert.deepEqual({ ...(await accept(SAMPLE_TEXT, '?dry-run=false')), replaced, losses: [] }, report);
 });
 
 test('each error names its place, and nothing is imported', async (t) => {
@@ -223,7 +224,9 @@ test('a fault in the JSON is named by its line, wherever JSON.parse finds one', 
   for (let round = 0; round < 2000; round++) {
     const at = random.below(whole.length);
     const text =
-      whole.slice(0, at) + random.pick(['', ...'"\\{}[],:0 \n'.split('')]) + whole.slice(at + random.below(3));
+      whole.slice(0, at) +
+      random.pick(['', ...'"\\{}[],:0 \n'.split('')]) +
+      whole.slice(at + random.below(3));
     const check = runUnpaced(findingJsonFault(text)) === undefined ? assert.doesNotThrow : assert.throws;
     check(() => JSON.parse(text), text);
   }
