@@ -13,6 +13,7 @@ import { HTTP_TRIALS } from './http-trials.ts';
 import { MQTT_TRIALS } from './mqtt-trials.ts';
 import { PORT_TRIALS } from './port-trials.ts';
 import { PULSAR_TRIALS } from './pulsar-trials.ts';
+import { STOMP_TRIALS } from './stomp-trials.ts';
 import { STREAM_TRIALS } from './stream-trials.ts';
 
 const LONGEST_TRIAL_MS = 120_000;
@@ -26,6 +27,7 @@ const TRIALS = {
   ...PULSAR_TRIALS,
   ...STREAM_TRIALS,
   ...MQTT_TRIALS,
+  ...STOMP_TRIALS,
   ...HTTP_TRIALS,
 };
 

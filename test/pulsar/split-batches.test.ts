@@ -1,16 +1,19 @@
-// A message that is split out of a batch keeps its id where the client allows. Otherwise its own offset is its id.
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import { deflateSync, inflateSync } from 'node:zlib';
 import Long from 'long';
 import { readEntry } from '../../src/protocols/pulsar/format/entry.ts';
-import { uniqueName, until } from '../support/amqp.ts';
+import { range, uniqueName, until } from '../support/amqp.ts';
 import { sharedBroker } from '../support/broker.ts';
+// A message that is split out of a batch keeps its id where the client allows. Otherwise its own offset is its id.
+import { Random } from '../support/random.ts';
 import { batchOf, batchPayload, entryOf, RawPulsar } from '../support/raw-pulsar.ts';
+import { Site } from '../support/site.ts';
 
 const { pulsarUrl } = await sharedBroker();
 
 const ZLIB = 2;
+const JAVA = { clientVersion: 'Pulsar-Java-v4.2.4' };
 // By their names, the first owns key-0 and the second key-3.
 const [LOW, HIGH] = ['consumerName-1', 'consumerName-0'];
 const MIXED = ['a', 'b', 'c', 'd'].map((body, index) => [index % 2 ? 'key-3' : 'key-0', body]);
@@ -156,7 +159,7 @@ test('an ack from before a seek settles no message that the client has not acked
 
 /** To a client that acks parts of batches, LOW is sent a and c, and HIGH is sent b and d. */
 async function openInParts(t) {
-  const scene = await open(t, batchOf(MIXED), { clientVersion: 'Pulsar-Java-v4.2.4' });
+  const scene = await open(t, batchOf(MIXED), JAVA);
   const [low, high] = [await scene.keyShared(LOW, 0), await scene.keyShared(HIGH, 0)];
   for (const { id } of [low, high]) scene.client.send('flow', { consumerId: id, permits: 100 });
   const [[ofLow], [ofHigh]] = [await low.take(1), await high.take(1)];
@@ -201,4 +204,53 @@ test('an ack that follows a reconnection settles the earlier part, and nothing t
   await until(() => again.waiting().some(({ bodies }) => bodies.includes('c')));
   await again.ack([ofHigh]);
   assert.equal(await again.backlog(), 2);
+});
+
+test('every part keeps its id in a backlog that takes several turns to share out', async (t) => {
+  const batch = batchOf(range(1000, (index) => MIXED[index % 2]));
+  const { client, producer, keyShared } = await open(t, batch, JAVA);
+  for (const _ of range(9)) await producer.send(batch);
+  const consumers = [await keyShared(LOW, 0), await keyShared(HIGH, 0)];
+  for (const { id } of consumers) client.send('flow', { consumerId: id, permits: 10_000 });
+  for (const consumer of consumers)
+    assert.deepEqual(
+      (await consumer.take(10)).map(({ messageId }) => Number(messageId.entry)),
+      range(10, (index) => 1000 * index),
+    );
+});
+
+test('however late acks come, they settle only messages of the entries that they ack', async (t) => {
+  const site = await Site.open(t, { inMemory: true });
+  const client = await site.pulsar(JAVA);
+  const producer = await client.producer('t');
+  const random = new Random(1);
+  const attach = (consumerId) =>
+    client.consumer('t', { type: 'Key_Shared', name: `c${consumerId}`, consumerId, permits: 6 });
+  const slots = range(3, (index) => ({ id: 1000 + index, consumer: undefined, received: [] }));
+  const acked = new Set();
+  let sent = 0;
+  for (const _ of range(400)) {
+    const slot = random.pick(slots);
+    const consumer = (slot.consumer ??= await attach(slot.id));
+    slot.received.push(...(await consumer.take(consumer.waiting().length)));
+    const entry = random.pick(slot.received.slice(-6));
+    const action = random.pick(['send', 'flow', 'ack', 'ack', 'nack', 'leave']);
+    if (action === 'send')
+      await producer.send(batchOf(range(5, () => [`key-${random.pick(range(9))}`, `${sent++}`])));
+    else if (action === 'flow') client.send('flow', { consumerId: slot.id, permits: 6 });
+    else if (action === 'leave') slot.consumer = void (await consumer.close());
+    else if (entry === undefined) continue;
+    else if (action === 'nack')
+      client.send('redeliver', { consumerId: slot.id, messageIds: [entry.messageId] });
+    else {
+      for (const body of entry.bodies.filter(Boolean)) acked.add(Number(body));
+      await consumer.ack([entry]);
+      const { unacked } = site.vhost.queues.get('t').stream.find('sub');
+      assert.deepEqual(
+        range(sent).filter((offset) => !unacked.has(offset) && !acked.has(offset)),
+        [],
+      );
+    }
+  }
+  assert.ok(site.vhost.queues.get('t').stream.find('sub').unacked.size(sent) < sent - 50);
 });

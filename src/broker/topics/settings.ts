@@ -38,9 +38,14 @@ export const TOPIC_SETTINGS = z
     publishRate,
     dispatchRate,
     subscriptionDispatchRate: dispatchRate,
+    /** The subscriptions that have a rate in place of `subscriptionDispatchRate`. */
+    ownDispatchRates: z.array(z.strictObject({ subscription: z.string(), rate: dispatchRate })),
     maxUnackedPerConsumer: amount,
     maxUnackedPerSubscription: amount,
     subscriptionExpiryMinutes: amount,
+    /** How much of a topic stays local, if there is an archive. */
+    offloadBytes: limit,
+    offloadSeconds: limit,
     maxProducers: amount,
     maxConsumers: amount,
     maxConsumersPerSubscription: amount,

@@ -122,6 +122,11 @@ export class Topics {
     return (bound && this.namesOf(bound).find(({ stream }) => stream === name.stream)) ?? name;
   }
 
+  /** The name of the partitioned topic that counts this stream among its partitions. */
+  partitionedTopicOf({ partition = Infinity, whole }: TopicName): string | undefined {
+    return partition < (this.settingsOf(whole).partitions ?? 0) ? whole.stream : undefined;
+  }
+
   /** The names of a topic's partitions, or else its own name. */
   namesOf(whole: TopicName): TopicName[] {
     if (this.partitionsOf(whole) === 0) return [whole];
@@ -320,7 +325,8 @@ export class Topics {
     inheritsLimits = true,
     settingsOf = this.settingsOf.bind(this),
   ): Omit<TopicSettings, 'partitions' | 'epoch'> {
-    const inherited = [undefined, name.whole]
+    const isPartition = name.boundAs !== undefined || settingsOf(name.whole).partitions !== undefined;
+    const inherited = (isPartition ? [undefined, name.whole] : [undefined])
       .flatMap((each) => Object.entries(settingsOf(each)))
       .filter(([key]) => inheritsLimits || !LIMIT_SETTINGS.some((limit) => limit === key));
     const all = [...inherited, ...Object.entries(settingsOf(name))];

@@ -10,7 +10,7 @@ import { invalidHeader, requiredHeader } from './headers.ts';
 import { connectQueue, declareReplyQueue, isDurable, queueToConsume } from './queues.ts';
 import { messageNotFound, Subscription, type SubscriptionOptions } from './subscription.ts';
 
-export const MOST_SUBSCRIPTIONS = 65_536;
+const MOST_SUBSCRIPTIONS = 65_536;
 const LONGEST_ID = 1024;
 
 /** A connection's subscriptions, with those that its reply queues have. */
@@ -79,10 +79,10 @@ export class Subscriptions {
   /** The delivery that an ACK or a NACK names. */
   find(head: Head): [subscription: Subscription, tag: number] {
     const { writer, sessionId } = this.#context;
-    const [usual, other] = writer.version === '1.2' ? ['id', 'message-id'] : ['message-id', 'id'];
-    const id = head.headers.get(usual) ?? head.headers.get(other) ?? requiredHeader(head, usual);
+    const header = writer.version === '1.2' ? 'id' : 'message-id';
+    const id = requiredHeader(head, header);
     const [, session, number, tag] = /^([\w-]+)@@(\d+)@@([1-9]\d*)$/.exec(id) ?? [];
-    if (session !== sessionId) throw invalidHeader(usual, 'names no message of this connection');
+    if (session !== sessionId) throw invalidHeader(header, 'names no message of this connection');
     const subscription = this.#byNumber.get(Number(number));
     if (subscription === undefined) throw messageNotFound();
     return [subscription, Number(tag)];
@@ -107,7 +107,7 @@ export class Subscriptions {
       throw preconditionFailed(`the id of a subscription may have at most ${LONGEST_ID} bytes`);
     if (this.#byName.has(name))
       throw new StompError('Duplicated subscription identifier', `the subscription '${name}' exists already`);
-    if (this.#byName.size < MOST_SUBSCRIPTIONS) return name;
+    if (this.#byNumber.size < MOST_SUBSCRIPTIONS) return name;
     throw preconditionFailed(`the connection has reached its limit of ${MOST_SUBSCRIPTIONS} subscriptions`);
   }
 
