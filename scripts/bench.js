@@ -81,7 +81,12 @@ function jobsOf(each, brokers) {
     return present('keyway', 'before', 'pulsar').map((column) => [column, { pulsar, count, column }]);
   }
   if (each.mqtt) {
-    const counts = { keyway: count, before: count, classic: each.rabbitmq?.classic, mosquitto: each.mosquitto };
+    const counts = {
+      keyway: count,
+      before: count,
+      classic: each.rabbitmq?.classic,
+      mosquitto: each.mosquitto,
+    };
     return Object.entries(counts).flatMap(([column, count]) => {
       const { mqttUrl, pid } = (column === 'classic' ? rabbitmq : brokers[column]) ?? {};
       return mqttUrl && count ? [[column, { mqtt: each.mqtt, mqttUrl, pid, count }]] : [];
@@ -148,7 +153,9 @@ async function main({ before, peers, only, runs }, signal) {
   const cases = CASES.filter(({ name }) => only.includes(name) || baselines.includes(name));
   const setups = [...new Set(cases.map(({ setup }) => setup))];
   const warmUps = [
-    ...setups.filter((setup) => !['streamProtocol', 'mqtt'].includes(setup)).map((setup) => ({ ...WARM_UP, setup })),
+    ...setups
+      .filter((setup) => !['streamProtocol', 'mqtt'].includes(setup))
+      .map((setup) => ({ ...WARM_UP, setup })),
     ...cases
       .filter(
         ({ pulsar, streamLoad, amqp10, mqtt, workload }) =>

@@ -10,7 +10,10 @@ import { NumberedBody, SEQUENCE_SIZE } from '../../dist/tools/bench/body.js';
 import { CostMeter } from '../../dist/tools/bench/meter.js';
 import { DEFAULT_BODY_SIZE } from '../../dist/tools/bench/settings.js';
 
-const SHAPES = { 'fan-in': { publishers: 100, subscribers: 1 }, 'fan-out': { publishers: 1, subscribers: 100 } };
+const SHAPES = {
+  'fan-in': { publishers: 100, subscribers: 1 },
+  'fan-out': { publishers: 1, subscribers: 100 },
+};
 const MOST_UNACKED = 100;
 /** How far the publishers may be ahead of the slowest subscriber, since Mosquitto drops what does not fit its queue. */
 const LEAD = 10_000;
@@ -31,11 +34,17 @@ export class MqttClient {
     const client = new MqttClient();
     const onread = { buffer: READ_BUFFER, callback: (size) => client.#read(size, onError) };
     client.socket = connect({ host, port, localAddress, noDelay: true, onread, signal });
-    client.socket.on('error', onError).on('end', () => onError(new Error(`${host}:${port} closed a connection`)));
+    client.socket
+      .on('error', onError)
+      .on('end', () => onError(new Error(`${host}:${port} closed a connection`)));
     const flags = (isClean ? 2 : 0) | (username ? 0xc0 : 0);
     const fields = new PacketWriter().binary('MQTT').u8(4).u8(flags).u16(keepAliveSeconds).binary(clientId);
     if (username) fields.binary(username).binary(password);
-    assert.equal(await client.#request(fields.packet(Packet.connect), Packet.connack), 0, 'the login was refused');
+    assert.equal(
+      await client.#request(fields.packet(Packet.connect), Packet.connack),
+      0,
+      'the login was refused',
+    );
     return client;
   }
 
@@ -60,7 +69,7 @@ export class MqttClient {
     const bytes = this.#rest ? Buffer.concat([this.#rest, read]) : read;
     let at = 0;
     try {
-      for (let length; (length = getVarint(bytes, at + 1, bytes.length)) >= 0; ) {
+      for (let length; (length = getVarint(bytes, at + 1, bytes.length)) >= 0;) {
         const start = at + 1 + varintSize(length);
         if (start + length > bytes.length) break;
         if (bytes[at] === this.#answer?.type) this.#answer.resolve(bytes[start + length - 1]);
@@ -77,7 +86,11 @@ export class MqttClient {
 
 /** Returns a function that sends as many of the publisher's messages as its window and `limitOf()` allow. */
 function publisher(client, topic, limitOf) {
-  const template = new PacketWriter().binary(topic).u16(0).bytes(body.blank).packet(Packet.publish | QOS_1);
+  const template = new PacketWriter()
+    .binary(topic)
+    .u16(0)
+    .bytes(body.blank)
+    .packet(Packet.publish | QOS_1);
   let [sent, acked] = [0, 0];
   const send = () => {
     const count = Math.min(limitOf(), acked + MOST_UNACKED) - sent;
@@ -118,9 +131,14 @@ export async function runMqttLoad({ mqtt: shape, mqttUrl, count, pid }, signal) 
   const { publishers, subscribers } = SHAPES[shape];
   const each = Math.ceil(count / subscribers / publishers);
   const total = each * publishers * subscribers;
-  const [name, done, ending] = [`bench${randomBytes(4).toString('hex')}`, new Deferred(), new AbortController()];
+  const [name, done, ending] = [
+    `bench${randomBytes(4).toString('hex')}`,
+    new Deferred(),
+    new AbortController(),
+  ];
   const onError = (error) => done.reject(error);
-  const open = (id, isClean) => MqttClient.open(mqttUrl, name + id, { isClean, onError, signal: ending.signal });
+  const open = (id, isClean) =>
+    MqttClient.open(mqttUrl, name + id, { isClean, onError, signal: ending.signal });
   const [received, senders, clients] = [new Array(subscribers).fill(0), [], []];
   let [delivered, limit] = [0, 0];
   const raiseLimit = () => {

@@ -77,7 +77,13 @@ function sampleAfter(before: Sample, time: number, counters: Counters, gauges: C
     const change = gauges[name] - ((before.gauges ?? gauges)[name] ?? 0);
     if (change !== 0) rates[name] = (1000 * change) / ms;
   }
-  return { time, counters: compact(counters), gauges: gauges && compact(gauges), rates: compact(rates), idleSince };
+  return {
+    time,
+    counters: compact(counters),
+    gauges: gauges && compact(gauges),
+    rates: compact(rates),
+    idleSince,
+  };
 }
 
 /** A missing counter is 0, so the many queues that have never had a message share one object. */

@@ -16,12 +16,17 @@ test('MQTT sessions, wills and retained messages are the same on every node, and
     await first.subscribe('x');
     const second = await on(b, 'clean');
     await second.subscribe('y');
-    assert.deepEqual([await first.closed(), ...textsOf(await watcher.take(1))], [0x8e, 'wills/clean taken over']);
+    assert.deepEqual(
+      [await first.closed(), ...textsOf(await watcher.take(1))],
+      [0x8e, 'wills/clean taken over'],
+    );
     assert.equal(await watcher.publish('x', ''), 0x10);
   });
 
   await t.test('of connections that come at once, one stays', async () => {
-    const rivals = await Promise.all([a, b, c].map((node) => RawMqtt.try(t, node.server.mqttUrl, 'rival', DURABLE)));
+    const rivals = await Promise.all(
+      [a, b, c].map((node) => RawMqtt.try(t, node.server.mqttUrl, 'rival', DURABLE)),
+    );
     await until(() => rivals.filter(({ isClosed }) => isClosed).length === 2);
     const winner = rivals.find(({ isClosed }) => !isClosed);
     await winner.disconnect({ properties: { sessionExpiryInterval: 0 } });
@@ -29,7 +34,8 @@ test('MQTT sessions, wills and retained messages are the same on every node, and
 
   await t.test('retained messages and a shared subscription reach every node', async () => {
     const members = await Promise.all([a, b, c].map((node) => on(node, `member-${node.name}`)));
-    for (const member of members) await member.publish(`state/${members.indexOf(member)}`, 'on', { retain: true });
+    for (const member of members)
+      await member.publish(`state/${members.indexOf(member)}`, 'on', { retain: true });
     for (const member of members) {
       await member.subscribe(['state/+', '$share/g/jobs/#']);
       assert.deepEqual(textsOf(await member.take(3)), ['state/0 on', 'state/1 on', 'state/2 on']);
@@ -69,9 +75,14 @@ test('MQTT sessions, wills and retained messages are the same on every node, and
   });
 
   await t.test('any node lists and deletes a session', async () => {
-    const api = (method, path) => httpRequest(method, `${new URL(a.server.httpUrl).origin}/api/mqtt/sessions${path}`, { login: 'guest:guest' });
+    const api = (method, path) =>
+      httpRequest(method, `${new URL(a.server.httpUrl).origin}/api/mqtt/sessions${path}`, {
+        login: 'guest:guest',
+      });
     assert.equal((await api('DELETE', '/%2F/reader')).status, 204);
-    const listed = JSON.parse((await api('GET', '')).text).map(({ client_id, node }) => `${client_id} ${node}`);
+    const listed = JSON.parse((await api('GET', '')).text).map(
+      ({ client_id, node }) => `${client_id} ${node}`,
+    );
     assert.deepEqual(listed, ['member-a a', 'watcher c', 'writer a']);
     assert.deepEqual(watcher.inbox, []);
   });

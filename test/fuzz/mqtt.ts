@@ -14,9 +14,11 @@ import { Site } from '../support/site.ts';
 import { addBystanders, checkRestarts } from './bystander.ts';
 import { mutate, mutateOneIn, noise, oddText, parseAndUse, some } from './mutate.ts';
 
-const text = (random) => (random.oneIn(12) ? oddText(random).slice(0, 300) : random.pick(['a', 'b.c', '*', '$x', 'é']));
+const text = (random) =>
+  random.oneIn(12) ? oddText(random).slice(0, 300) : random.pick(['a', 'b.c', '*', '$x', 'é']);
 const topic = (random) => ['t', ...some(random, 2, () => text(random))].join('/');
-const filter = (random) => random.pick(['', '', '$share/g/']) + random.pick(['#', 't/#', '+/+', topic(random)]);
+const filter = (random) =>
+  random.pick(['', '', '$share/g/']) + random.pick(['#', 't/#', '+/+', topic(random)]);
 const someOf = (random, fields) => Object.fromEntries(Object.entries(fields).filter(() => random.oneIn(3)));
 
 const messageProperties = (random) =>
@@ -31,13 +33,29 @@ const messageProperties = (random) =>
 
 const connectFields = (random) => ({
   clean: random.oneIn(2),
-  will: { topic: topic(random), payload: noise(random), qos: random.below(3), retain: random.oneIn(2), properties: messageProperties(random) },
-  properties: someOf(random, { ...DURABLE.properties, receiveMaximum: 2, maximumPacketSize: 100, topicAliasMaximum: 2 }),
+  will: {
+    topic: topic(random),
+    payload: noise(random),
+    qos: random.below(3),
+    retain: random.oneIn(2),
+    properties: messageProperties(random),
+  },
+  properties: someOf(random, {
+    ...DURABLE.properties,
+    receiveMaximum: 2,
+    maximumPacketSize: 100,
+    topicAliasMaximum: 2,
+  }),
 });
 
 /** A will is a whole message, so whatever is taken must leave by either protocol, and come back from AMQP. */
 export function connects(random) {
-  const packet = generate({ cmd: 'connect', protocolVersion: random.pick([4, 5]), clientId: 'c', ...connectFields(random) });
+  const packet = generate({
+    cmd: 'connect',
+    protocolVersion: random.pick([4, 5]),
+    clientId: 'c',
+    ...connectFields(random),
+  });
   const reader = new PacketReader(mutateOneIn(random, 2, packet.subarray(packet.indexOf('MQTT') - 2)));
   const parse = () => {
     try {
@@ -62,7 +80,9 @@ function sent(message) {
   const sink = { position: 0, reserve: () => out };
   new PublishWriter({ version: 5, maximumPacketSize: out.length }).write(sink, message, new Envelope(), 0);
   let read;
-  parser({ protocolVersion: 5 }).on('packet', (packet) => (read = packet)).parse(out.subarray(0, sink.position));
+  parser({ protocolVersion: 5 })
+    .on('packet', (packet) => (read = packet))
+    .parse(out.subarray(0, sink.position));
   return read;
 }
 
@@ -70,15 +90,27 @@ function step(random, client) {
   const messageId = 1 + random.below(4);
   const publish = () => {
     const properties = { ...messageProperties(random), ...someOf(random, { topicAlias: messageId }) };
-    const fields = { topic: topic(random), payload: noise(random), qos: random.below(3), retain: random.oneIn(3) };
+    const fields = {
+      topic: topic(random),
+      payload: noise(random),
+      qos: random.below(3),
+      retain: random.oneIn(3),
+    };
     return client.encode('publish', { ...fields, messageId, properties });
   };
   const subscribe = () => {
-    const subscriptions = [{ topic: filter(random), qos: random.below(3), rap: random.oneIn(2), rh: random.below(3) }];
-    return client.encode('subscribe', { messageId, subscriptions, properties: someOf(random, { subscriptionIdentifier: 9 }) });
+    const subscriptions = [
+      { topic: filter(random), qos: random.below(3), rap: random.oneIn(2), rh: random.below(3) },
+    ];
+    return client.encode('subscribe', {
+      messageId,
+      subscriptions,
+      properties: someOf(random, { subscriptionIdentifier: 9 }),
+    });
   };
   const unsubscribe = () => client.encode('unsubscribe', { messageId, unsubscriptions: [filter(random)] });
-  const acknowledge = () => client.encode(random.pick(['puback', 'pubrec', 'pubrel', 'pubcomp']), { messageId });
+  const acknowledge = () =>
+    client.encode(random.pick(['puback', 'pubrec', 'pubrel', 'pubcomp']), { messageId });
   return random.pick([publish, publish, publish, subscribe, subscribe, unsubscribe, acknowledge])();
 }
 

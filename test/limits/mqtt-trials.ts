@@ -17,15 +17,19 @@ async function send(broker, cmd, ...packets) {
   await client.ping().catch(async () => check(await client.closed()));
 }
 
-const publish = (broker, ...packets) => send(broker, 'publish', ...packets.map((fields) => ({ topic: 't', payload: '', ...fields })));
+const publish = (broker, ...packets) =>
+  send(broker, 'publish', ...packets.map((fields) => ({ topic: 't', payload: '', ...fields })));
 
 const subscribe = async (broker, filters) => check((await (await open(broker)).subscribe(filters)).at(-1));
 
 export const MQTT_TRIALS = {
   'A client id': (broker, limit) =>
-    atEdge(limit, async (size) => check((await RawMqtt.try(broker.t, broker.urls.mqtt, 'c'.repeat(size))).code)),
+    atEdge(limit, async (size) =>
+      check((await RawMqtt.try(broker.t, broker.urls.mqtt, 'c'.repeat(size))).code),
+    ),
 
-  "A message's payload": (broker, limit) => atEdge(limit, (size) => publish(broker, { payload: Buffer.alloc(size) })),
+  "A message's payload": (broker, limit) =>
+    atEdge(limit, (size) => publish(broker, { payload: Buffer.alloc(size) })),
 
   'The properties of a packet': (broker, limit) =>
     atEdge(limit, (size) => publish(broker, { properties: { contentType: 'x'.repeat(size - 3) } })),
@@ -44,11 +48,22 @@ export const MQTT_TRIALS = {
   'A topic filter': (broker, limit) => atEdge(limit, (size) => subscribe(broker, 'f'.repeat(size))),
 
   'Subscriptions of a session': async (broker, limit, sharedLimit) => [
-    await atEdge(limit, (count) => subscribe(broker, range(count, (index) => `f/${index}`))),
-    await atEdge(sharedLimit, (count) => subscribe(broker, range(count, (index) => `$share/g/${index}`))),
+    await atEdge(limit, (count) =>
+      subscribe(
+        broker,
+        range(count, (index) => `f/${index}`),
+      ),
+    ),
+    await atEdge(sharedLimit, (count) =>
+      subscribe(
+        broker,
+        range(count, (index) => `$share/g/${index}`),
+      ),
+    ),
   ],
 
-  'Topic aliases': (broker, limit) => atEdge(limit, (topicAlias) => publish(broker, { properties: { topicAlias } })),
+  'Topic aliases': (broker, limit) =>
+    atEdge(limit, (topicAlias) => publish(broker, { properties: { topicAlias } })),
 
   'Messages of QoS 2 that a client of version 5 has not released': (broker, limit) =>
     atEdge(limit, (count) => publish(broker, ...range(count, (index) => ({ qos: 2, messageId: index + 1 })))),

@@ -155,6 +155,8 @@ test('a session belongs to its user, and follows the permissions', async (t) => 
   old.send('publish', { topic: 'news/x', payload: '', qos: 1, messageId: 1 });
   await old.closed();
 
+  const idle = await site.mqtt('a4', { user: ada });
+  await idle.subscribe('news/#');
   restrict('^own\\.');
   assert.equal(await client.closed(), 0x87);
   assert.equal((await site.tryMqtt('a1', { user: bob, version: 4 })).code, 5);
@@ -165,6 +167,7 @@ test('a session belongs to its user, and follows the permissions', async (t) => 
   assert.deepEqual(textsOf(await (await site.mqtt('a1', { user: ada, ...DURABLE })).take(1)), [
     'own/1 allowed',
   ]);
+  assert.deepEqual([await idle.closed(), idle.inbox.length], [0x87, 1]);
   assert.equal(await writer.publish('news/1', ''), 0x10);
 });
 

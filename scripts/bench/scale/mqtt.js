@@ -8,7 +8,8 @@ const SPARE_DESCRIPTORS = 500;
 const CONNECTING_AT_ONCE = 50;
 /** The broker's first connections load its code and grow its heap's nursery, which is no cost of a connection. */
 const WARM_UP = 2000;
-const SETTLING_MS = 10_000;
+/** Long enough for V8 to collect the garbage of connecting, as it does in an idle process. */
+const SETTLING_MS = 30_000;
 /** One address has too few ports. */
 const SOURCE_ADDRESSES = 8;
 
@@ -19,7 +20,7 @@ export async function mqttIdle(load, { scale }) {
   const connectAll = async (total, use) => {
     let next = 0;
     const connectMore = async () => {
-      for (let index; (index = next++) < total; ) {
+      for (let index; (index = next++) < total;) {
         const localAddress = `127.0.0.${1 + (index % SOURCE_ADDRESSES)}`;
         const options = { isClean: true, keepAliveSeconds: 3600, localAddress, onError: load.fail };
         const client = await MqttClient.open(load.keyway.mqttUrl, `device-${index}`, options);

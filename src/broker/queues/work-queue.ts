@@ -19,7 +19,8 @@ export class WorkQueue extends Queue {
   /** Most of a queue's memory, so it is made only once the queue has had a message or a consumer. */
   #opened: Subscription | undefined;
   #standby: Standby | undefined;
-  readonly #expiry: Wakeup;
+  /** Made once the queue has `x-expires`. */
+  #expiry: Wakeup | undefined;
   #deadLettering: DeadLetterSettings;
   #lastUsedAt = 0;
   #closing: { readonly error: MovedError | undefined } | undefined;
@@ -37,7 +38,6 @@ export class WorkQueue extends Queue {
       if (this.#standby !== undefined) this.#callStandby(this.#standby);
     };
     this.guard = this.#createGuard();
-    this.#expiry = new Wakeup(this.context.clock, () => this.#expireIfUnused());
     this.#noteUse();
   }
 
@@ -121,7 +121,7 @@ export class WorkQueue extends Queue {
 
   close(error?: MovedError): void {
     this.#closing = { error };
-    this.#expiry.stop();
+    this.#expiry?.stop();
     this.#opened?.close(error);
     if (this.#standby !== undefined) this.#callStandby(this.#standby);
   }
@@ -180,14 +180,16 @@ export class WorkQueue extends Queue {
 
   #noteUse(): void {
     this.#lastUsedAt = this.context.clock.now();
-    this.#expiry.at(this.#lastUsedAt + this.#expiresMs);
+    const expiresAt = this.#lastUsedAt + this.#expiresMs;
+    if (expiresAt === Infinity || this.#closing !== undefined) return;
+    (this.#expiry ??= new Wakeup(this.context.clock, this.#expireIfUnused.bind(this))).at(expiresAt);
   }
 
   #expireIfUnused(): void {
     if (this.consumerCount > 0) return;
     const lastUsedAt = this.#lastUsedAt;
     const expiresAt = lastUsedAt + this.#expiresMs;
-    if (this.context.clock.now() < expiresAt) this.#expiry.at(expiresAt);
+    if (this.context.clock.now() < expiresAt) this.#expiry!.at(expiresAt);
     else this.context.retire(this, () => this.#lastUsedAt === lastUsedAt);
   }
 

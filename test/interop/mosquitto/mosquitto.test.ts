@@ -9,7 +9,8 @@ test("Mosquitto's tools", async (t) => {
   const tls = tlsSettings(t, newAuthority());
   const site = await Site.open(t, { mqttPort: 0, mqttsPort: 0, ...tls });
   const [port, tlsPort] = [site.server.mqttUrl, site.server.mqttsUrl].map((url) => new URL(url).port);
-  const run = (tool, words) => runApplication(`mosquitto_${tool}`, `-h 127.0.0.1 -p ${port} ${words}`.split(' '));
+  const run = (tool, words) =>
+    runApplication(`mosquitto_${tool}`, `-h 127.0.0.1 -p ${port} ${words}`.split(' '));
 
   for (const version of ['mqttv31', 'mqttv311', 'mqttv5']) {
     await t.test(`${version}: a persistent session at QoS 2, and a retained message`, async () => {
@@ -26,7 +27,10 @@ test("Mosquitto's tools", async (t) => {
   await t.test('a request over TLS has its response', async () => {
     const service = run('sub', '-V mqttv5 -t calls -C 1 -F %R');
     await until(() => site.vhost.bindings.size === 4);
-    const answer = run('rr', `-p ${tlsPort} --cafile ${tls.tlsClientCa} --insecure -t calls -e answers -m ping`);
+    const answer = run(
+      'rr',
+      `-p ${tlsPort} --cafile ${tls.tlsClientCa} --insecure -t calls -e answers -m ping`,
+    );
     await run('pub', `-t ${(await service).trim()} -m pong`);
     assert.equal(await answer, 'pong\n');
   });

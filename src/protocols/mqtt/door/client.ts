@@ -75,7 +75,7 @@ export class Client implements ClientContext, Standby {
     if (queue !== undefined && this.#queue === undefined && !this.connection.hasBegunClosing) {
       this.#queue = queue;
       this.#isStandingBy = queue.standBy(this);
-      if (!this.#isStandingBy) await this.#deliveries().consumeOwn(queue);
+      if (!this.#isStandingBy) await this.#attach(queue);
     }
     if (this.deliveries !== undefined || subscriptions.some(({ isShared }) => isShared))
       await this.#deliveries().followShares();
@@ -84,7 +84,7 @@ export class Client implements ClientContext, Standby {
   onNeeded(): void {
     if (!this.#isStandingBy) return;
     this.#isStandingBy = false;
-    this.#deliveries().consumeOwn(this.#queue!).catch(this.connection.fail);
+    this.#attach(this.#queue!).catch(this.connection.fail);
   }
 
   /** Handles a PUBACK, PUBREC, PUBREL or PUBCOMP. */
@@ -138,6 +138,11 @@ export class Client implements ClientContext, Standby {
 
   #deliveries(): Deliveries {
     return (this.deliveries ??= new Deliveries(this));
+  }
+
+  /** Rejects if the user has lost a right since subscribing. */
+  async #attach(queue: Queue): Promise<void> {
+    await this.#deliveries().consumeOwn(queue);
   }
 
   #standbyInfo(): ConsumerInfo {
