@@ -41,7 +41,7 @@ async function recorded(group) {
 async function record(group, transcripts) {
   const played = [...transcripts].filter(([name]) => name.startsWith(`${group}.`));
   const all = new Map([...(chosen.includes(group) ? [] : await recorded(group)), ...played]);
-  const sections = Array.from(all, ([name, lines]) => `## ${name}\n${lines}`);
+  const sections = Array.from(all, ([name, lines]) => `## ${String(name)}\n${String(lines)}`);
   await writeFile(fileOf(group), sections.sort((a, b) => (a < b ? -1 : 1)).join('\n'));
 }
 

@@ -37,7 +37,7 @@ test('tenants and namespaces are made once, outlive a crash, and go only when em
 });
 
 test('partitions that do not fit, or whose names are taken, are not half made', async (t) => {
-  const { site, status, get } = await open(t);
+  const { site, status } = await open(t);
   site.vhost.configure({ limits: { 'max-queues': 3 } });
   assert.equal(await status('PUT', `${T}/partitions`, 4), 412);
   await status('PUT', `${T}-partition-1`);

@@ -1,4 +1,5 @@
 // What the comparison with Pulsar cannot show: crashes, rights, batches as offsets, other protocols and the archive.
+import { Code, publishFrame, RawStream, simpleEntry } from '../support/raw-stream.ts';
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import Long from 'long';
@@ -73,13 +74,17 @@ test('skipping counts messages, and what was skipped, expired or labelled outliv
 });
 
 test('a terminated topic takes no message by any protocol, also after a crash', async (t) => {
-  const { site, call, backlog } = await open(t);
+  const { site, call, backlog } = await open(t, { streamPort: 0 });
   assert.equal((await call('POST', `${T}/terminate`)).body.entryId, 6);
   await site.crash();
   await assert.rejects((await site.pulsar()).producer('t'), { code: TOPIC_TERMINATED });
   const channel = await (await site.amqp()).createConfirmChannel();
   channel.sendToQueue('t', Buffer.from('late'));
   await assert.rejects(channel.waitForConfirms(), /nack/);
+  const stream = await RawStream.open(t, site.server.streamUrl);
+  await stream.declare(0, 't');
+  stream.socket.write(publishFrame(0, [[1n, simpleEntry('late')]]));
+  assert.deepEqual(await stream.takeErrors(), [[1, Code.preconditionFailed]]);
   assert.equal(await backlog(), 9);
 });
 

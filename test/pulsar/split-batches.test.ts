@@ -238,8 +238,10 @@ test('however late acks come, they settle only messages of the entries that they
     if (action === 'send')
       await producer.send(batchOf(range(5, () => [`key-${random.pick(range(9))}`, `${sent++}`])));
     else if (action === 'flow') client.send('flow', { consumerId: slot.id, permits: 6 });
-    else if (action === 'leave') slot.consumer = void (await consumer.close());
-    else if (entry === undefined) continue;
+    else if (action === 'leave') {
+ await consumer.close();
+ slot.consumer = undefined;
+ } else if (entry === undefined) continue;
     else if (action === 'nack')
       client.send('redeliver', { consumerId: slot.id, messageIds: [entry.messageId] });
     else {

@@ -91,9 +91,8 @@ export function subscriptionRoutes(scope: Scope): Hono<Env> {
     if (session.vhost.topics.streamsOf(name).length > 0) return;
     checkMayCreate(session, name);
     const fields = { vhost: name.vhost, name: name.stream };
-    await session.vhost.topics.ensure(
-      name,
-      () => void scope.broker.events.record(c.var.audit.actor, { action: 'topic.create', fields }),
+    await session.vhost.topics.ensure(name, async () =>
+      scope.broker.events.record(c.var.audit.actor, { action: 'topic.create', fields }),
     );
   };
   const onNewTopicsNode = scope.onTopicNode((topics, name) => topics.placeOf(name));

@@ -31,6 +31,8 @@ export const COMPACTED_OUT = new ByteWriter()
   .longBytes(OWN_FIELDS.encode({ payloadSize: 0, isCompactedOut: true }))
   .view();
 
+const MANY_COMPACTED_OUT = Buffer.alloc(256 * COMPACTED_OUT.length, COMPACTED_OUT);
+
 // The tags of the fields that the scan reads. A tag is the field's number, then three bits of wire type.
 const KEY = (2 << 3) | 2;
 const PAYLOAD_SIZE = 3 << 3;
@@ -116,12 +118,15 @@ export class BatchLayout {
     for (const index of indexes) to.bytes(payload, this.#startOf(index), this.#startOf(index + 1));
   }
 
-  /** Writes the payload with every index in its place, but with nothing left of the messages that are not kept. */
-  thin(payload: Buffer, count: number, isKept: (index: number) => boolean, to: ByteWriter): ByteWriter {
-    for (let index = 0; index < count; index++) {
-      if (isKept(index)) to.bytes(payload, this.#startOf(index), this.#startOf(index + 1));
-      else to.bytes(COMPACTED_OUT);
+  /** Writes the payload with every index in its place, but with nothing left of the messages that are not `kept`, which is in order. */
+  thin(payload: Buffer, count: number, kept: readonly number[], to: ByteWriter): ByteWriter {
+    let next = 0;
+    for (const index of kept) {
+      writeCompactedOut(index - next, to);
+      to.bytes(payload, this.#startOf(index), this.#startOf(index + 1));
+      next = index + 1;
     }
+    writeCompactedOut(count - next, to);
     return to;
   }
 
@@ -169,6 +174,11 @@ export class BatchLayout {
     if (!hasOrderingKey) places[at + KEY_ENCODING] = isBase64 ? KeyEncoding.base64 : KeyEncoding.utf8;
     return payloadSize;
   }
+}
+
+function writeCompactedOut(count: number, to: ByteWriter): void {
+  for (let left = count * COMPACTED_OUT.length; left > 0; left -= MANY_COMPACTED_OUT.length)
+    to.bytes(MANY_COMPACTED_OUT, 0, Math.min(left, MANY_COMPACTED_OUT.length));
 }
 
 /** Keys are mostly ASCII, and too short to be worth a call to the validator. */

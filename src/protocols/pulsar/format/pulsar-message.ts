@@ -177,7 +177,8 @@ export class PulsarMessage extends AnnotatedMessage {
 
   /** A batch that cannot be split stays whole. */
   override thinned(isKept: (index: number) => boolean): Payload {
-    const plain = this.#layout()?.thin(this.#payload(), this.span, isKept, new ByteWriter()).view();
+    const kept = Array.from({ length: this.span }, (_, index) => index).filter((index) => isKept(index));
+    const plain = this.#layout()?.thin(this.#payload(), this.span, kept, new ByteWriter()).view();
     if (plain === undefined || plain.equals(this.#payload())) return this;
     const { metadata } = this;
     const { payload } = compress(plain, metadata.compression ?? 0);
@@ -288,10 +289,8 @@ export class PulsarMessage extends AnnotatedMessage {
       batchSize: span,
       uncompressedSize: size,
     };
-    let kept = 0;
-    const isKept = (index: number): boolean => index === indexes[kept] && ++kept > 0;
     SCRATCH.clear();
-    return writeEntryTo(SCRATCH, metadata, () => layout.thin(this.#payload(), span, isKept, SCRATCH));
+    return writeEntryTo(SCRATCH, metadata, () => layout.thin(this.#payload(), span, indexes, SCRATCH));
   }
 
   /** Whether the batch's messages can be told apart. */
