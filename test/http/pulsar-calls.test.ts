@@ -1,11 +1,11 @@
-// What the comparison with Pulsar cannot show: crashes, rights, batches as offsets, other protocols and the archive.
-import { Code, publishFrame, RawStream, simpleEntry } from '../support/raw-stream.ts';
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import Long from 'long';
 import { range, until } from '../support/amqp.ts';
 import { MemoryObjects } from '../support/memory-objects.ts';
 import { batchOf, entryOf } from '../support/raw-pulsar.ts';
+// What the comparison with Pulsar cannot show: crashes, rights, batches as offsets, other protocols and the archive.
+import { Code, publishFrame, RawStream, simpleEntry } from '../support/raw-stream.ts';
 import { Site } from '../support/site.ts';
 
 const T = 'persistent/public/default/t';

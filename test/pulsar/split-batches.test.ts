@@ -239,9 +239,9 @@ test('however late acks come, they settle only messages of the entries that they
       await producer.send(batchOf(range(5, () => [`key-${random.pick(range(9))}`, `${sent++}`])));
     else if (action === 'flow') client.send('flow', { consumerId: slot.id, permits: 6 });
     else if (action === 'leave') {
- await consumer.close();
- slot.consumer = undefined;
- } else if (entry === undefined) continue;
+      await consumer.close();
+      slot.consumer = undefined;
+    } else if (entry === undefined) continue;
     else if (action === 'nack')
       client.send('redeliver', { consumerId: slot.id, messageIds: [entry.messageId] });
     else {
