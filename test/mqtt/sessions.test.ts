@@ -63,6 +63,8 @@ for (const event of ['reconnection', 'restart', 'crash']) {
     await reader.ping();
 
     await reconnect();
+    writer.send('pubrel', { messageId: 7 });
+    assert.equal((await writer.next('pubcomp')).reasonCode, 0);
     await send('second, with the same id', false);
     assert.deepEqual(textsOf(await reader.peek(1)), ['pay second, with the same id']);
     assert.equal(site.vhost.queues.get('mqtt-subscription-readerqos1').account.total, 1);

@@ -74,11 +74,15 @@ export class Acknowledgements {
     this.add(Packet.pubrec, packetId, reason);
   }
 
-  /** Answers the client's PUBREL. The id must be forgotten for good first, or its next use could pass for a duplicate. */
+  /**
+   * Answers the client's PUBREL. The id must be forgotten for good first, or its next use could pass for a duplicate. An
+   * unknown id is answered as a success: its PUBCOMP was lost, and a client that heard of a failure would publish again.
+   */
   completeRelease(packetId: number): void {
-    const wasKnown = this.#routed?.delete(packetId) === true || this.packetIds.received.delete(packetId);
+    this.#routed?.delete(packetId);
+    this.packetIds.received.delete(packetId);
     this.#hasChangedIds = true;
-    this.add(Packet.pubcomp, packetId, wasKnown ? Reason.success : Reason.packetIdNotFound);
+    this.add(Packet.pubcomp, packetId);
   }
 
   /** The packet ids are saved with this batch, after which `then` is called. */
