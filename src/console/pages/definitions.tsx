@@ -136,8 +136,14 @@ function Checked({ vhost, file: { name, bytes } }: { vhost?: string; file: Chose
     const replaced = report.replaced.map((each) => [JSON.stringify(each), 1] as const);
     return { view: [<Changes {...report} />, view], destroys: new Map([...destroys, ...replaced]) };
   };
-  const run = async (): Promise<string> =>
-    `Imported '${name}'. New: ${listOf(await send('POST', target, bytes))}.`;
+  const run = async (): Promise<string> => {
+    const { warnings } = await send<ImportJson>('POST', target, bytes);
+    // A large import names the entries that a client's change has kept out meanwhile.
+    const known = new Set(load.data?.warnings);
+    const unforeseen = warnings.filter((warning) => !known.has(warning));
+    if (unforeseen.length === 0) return `Imported '${name}'.`;
+    return `Imported '${name}', with ${countOf(unforeseen.length, 'new warning')}: ${unforeseen.slice(0, 3).join('; ')}.`;
+  };
   const title = `Import '${name}' into ${vhost === undefined ? 'the whole broker' : `'${vhost}'`}?`;
   return (
     <Loaded load={load}>

@@ -10,6 +10,7 @@ import { dryRun } from '../../parts/effects.tsx';
 import { Switch } from '../../parts/form.tsx';
 import { Badge, Card, Empty, Loaded, Page, Tabs } from '../../parts/layout.tsx';
 import { ShortList, Key, QueueLink } from '../../parts/names.tsx';
+import { AllClear } from '../../parts/sight.tsx';
 import { type Column, SHARE_COLUMN, Table } from '../../parts/table.tsx';
 import { go, queryOf, setOptions, useRoute } from '../../route.ts';
 import { PublishAction } from '../publish.tsx';
@@ -114,7 +115,9 @@ function TrafficView({
         <>
           <Card title="Flow" note={`Widths follow the mean rates of the last ${window}.`} actions={windows}>
             {keys.length === 0 ? (
-              <Empty>Nothing has been published here in the last {window}.</Empty>
+              <Empty>
+                <AllClear need="readsAll" text={`Nothing has been published here in the last ${window}.`} />
+              </Empty>
             ) : (
               <Flow exchange={exchange} keys={keys} catchAlls={catchAlls} reached={trial.data?.queues} />
             )}
