@@ -69,6 +69,13 @@ test("a user's links and exclusive queues go with the user", async (t) => {
     for (const line of ['links 1 hers', 'exclusive-queues 1 own', 'messages 1'])
       assert.ok(lines.includes(line), line);
   }
+  const closing = async (user) => {
+    const { name } = (await api.get('/connections')).find((each) => each.user === user);
+    return `/keyway/dry-runs/connection.close/${encodeURIComponent(name)}`;
+  };
+  await ann.get(await closing('ann'));
+  await ann.get(await closing('guest'), 401);
+  await ann.get('/keyway/dry-runs/connection.close/gone', 404);
   await api.delete('/users/ann');
   await until(async () => (await api.get('/shovels/vhost/%2F/hers')).state !== 'running');
   assertHas(await api.get('/shovels/vhost/%2F/other'), { state: 'running' });

@@ -145,7 +145,7 @@ export function addDryRunRoutes(api: KeywayApi, { broker }: HttpContext): void {
   add('connection.close/{name}', [], async (c, { name }) => {
     const effects = await previewClosing(broker, { name, user: ownerFilter(c, 'administrator') });
     if (effects.length > 0) return effects;
-    checkRole(c, 'administrator');
+    if ((await previewClosing(broker, { name })).length > 0) checkRole(c, 'administrator');
     throw notFound();
   });
   add('user.delete/{user}', [administrator], (_c, { user }) =>
