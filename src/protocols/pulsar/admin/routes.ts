@@ -14,7 +14,7 @@ import { internalStatsRoutes } from './internal-stats.ts';
 import { lifecycleRoutes, namespaceLifecycleRoutes } from './lifecycle.ts';
 import { domainRoutes, namespaceRoutes } from './namespaces.ts';
 import { checkParameters } from './parameters.ts';
-import { policyRoutes } from './policy-routes.ts';
+import { policyRoutes, subscriptionRateRoutes } from './policy-routes.ts';
 import { ROUTE_ACTIONS } from './route-actions.ts';
 import { schemaRoutes } from './schemas.ts';
 import { DOMAIN_PATH, NAMESPACE_PATH, Scope, StatusError, TOPIC_PATH } from './scope.ts';
@@ -66,5 +66,6 @@ export function pulsarRoutes(context: HttpContext): Hono<Env> {
     .route(`/admin/v2/${TOPIC_PATH}`, lifecycleRoutes(scope))
     .route(`/admin/v2/namespaces/${NAMESPACE_PATH}`, namespaceBacklogRoutes(scope))
     .route(`/admin/v2/namespaces/${NAMESPACE_PATH}`, namespaceLifecycleRoutes(scope))
+    .route(`/admin/v2/${TOPIC_PATH}`, subscriptionRateRoutes(scope))
     .all('/admin/*', (c) => c.json({ reason: `Keyway does not support ${c.req.method} ${c.req.path}` }, 501));
 }
