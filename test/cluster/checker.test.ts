@@ -47,6 +47,25 @@ function allows(what, settings, events) {
     assert.deepEqual(brokenRules(historyOf(lane(settings), ...events, end)), []));
 }
 
+const PROCESSED = {
+  isProcessed: true,
+  subscriptions: ['sub', 'other'].map((name) => ({ name, isOutput: true })),
+};
+const inOther = (id) => got(id, 'y', { subscription: 'other' });
+catches('processed twice', 'an output has a message twice', PROCESSED, [
+  stored('1'),
+  got('1'),
+  inOther('1'),
+  got('1'),
+]);
+catches('lost', 'only one output has an unconfirmed message', PROCESSED, [
+  stored('1'),
+  got('1'),
+  inOther('1'),
+  send('2'),
+  got('2'),
+]);
+
 catches('lost', 'a confirmed message never comes', {}, [stored('1', '2'), got('1')]);
 catches('lost', 'one queue of a fan-out lacks it', { subscriptions: [{ name: 'sub' }, { name: 'other' }] }, [
   stored('1'),

@@ -13,11 +13,12 @@ import * as definitions from './features/definitions.ts';
 import * as queues from './features/queues.ts';
 import * as routing from './features/routing.ts';
 import * as streams from './features/streams.ts';
+import * as transactions from './features/transactions.ts';
 import { DATA, newDisk, OwnClock, startRig } from './rig.ts';
 
 const SEED = Number(process.env.SEED ?? 1);
 const ROUNDS = Number(process.env.ROUNDS ?? 2);
-const FEATURES = { ...queues, ...streams, ...routing, ...definitions };
+const FEATURES = { ...queues, ...streams, ...routing, ...definitions, ...transactions };
 
 /** A checkpoint is the one record of a side block. */
 const writesCheckpoint = (buffers) => buffers.some((chunk, index) => index % 2 === 1 && chunk[4] === 2);

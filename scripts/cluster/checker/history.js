@@ -1,6 +1,6 @@
 // A history is a file with one event on each line, in JSON. Each has a `type`, and a time `at` in milliseconds.
 //
-// lane     lane, writer, isReplicated, mayRepeat, subscriptions: [{name, isOrdered, isReader}]
+// lane     lane, writer, isReplicated, mayRepeat, isProcessed, subscriptions: [{name, isOrdered, isReader, isOutput}]
 // send     lane, id, key, machine, session    before the message is sent; a session is one channel or producer
 // confirm  id, offset?                        after the confirm or receipt has come
 // refuse   id                                 a nack, or the channel's end: it may or may not have been stored

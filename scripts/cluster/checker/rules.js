@@ -10,12 +10,12 @@ function* unfinished({ ending, messages }) {
   else if (![...messages.values()].some(isConfirmed)) yield [ending.at, 'nothing was confirmed'];
 }
 
-/** Every subscription gets each confirmed message, and a log keeps whatever anyone has read from it. */
+/** Every subscription gets each confirmed message, and a log keeps whatever anyone has read from it. Outputs have the same messages. */
 function* lost({ lanes, ending }) {
   if (ending?.type !== 'end') return;
-  for (const { messages, subscriptions } of lanes.values()) {
+  for (const { messages, subscriptions, isProcessed } of lanes.values()) {
     for (const message of messages) {
-      const wasInLog = message.deliveries.some(({ offset }) => offset !== undefined);
+      const wasInLog = message.deliveries.some(({ offset }) => isProcessed || offset !== undefined);
       if (!isConfirmed(message) && !wasInLog) continue;
       for (const subscription of subscriptions.filter((each) => deliveriesTo(each, message).length === 0)) {
         yield [message.sentAt, `${message.id} never reached ${subscription.name}`];
@@ -43,6 +43,16 @@ function* duplicated({ lanes }) {
         );
         if (again) yield [again.at, `${subscription.name} got ${message.id} twice as new`];
       }
+    }
+  }
+}
+
+/** An output is read once, after the last fault, so a second delivery means a second commit of the message. */
+function* processedTwice({ lanes }) {
+  for (const { messages, subscriptions } of lanes.values()) {
+    for (const subscription of subscriptions.filter(({ isOutput }) => isOutput)) {
+      for (const message of messages.filter((each) => deliveriesTo(subscription, each).length > 1))
+        yield [message.sentAt, `${subscription.name} has ${message.id} more than once`];
     }
   }
 }
@@ -92,6 +102,7 @@ export const RULES = {
   lost,
   invented,
   duplicated,
+  'processed twice': processedTwice,
   forked,
   skipped,
   reordered,

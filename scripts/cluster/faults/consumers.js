@@ -7,7 +7,7 @@ const PREFETCH = 200;
 const REREAD = 20;
 
 export function consume(history, link, { lane, isReplicated }, subscription) {
-  const { name, queue, isReader, isLate, rejects } = subscription;
+  const { name, queue, isReader, isLate, isOutput, rejects } = subscription;
   let lastOffset = 0;
   void link.keepChannel({ name: `${lane}/${name}`, isReplicated }, async (channel, session, ended) => {
     const from = isReader ? Math.max(0, lastOffset - REREAD) : undefined;
@@ -22,7 +22,7 @@ export function consume(history, link, { lane, isReplicated }, subscription) {
     const receive = (message) => {
       if (message === null) return;
       const id = idIn(message.content);
-      const offset = message.properties.headers?.['x-stream-offset'];
+      const offset = isOutput ? undefined : message.properties.headers?.['x-stream-offset'];
       const { redelivered } = message.fields;
       history.record('deliver', { lane, id, subscription: name, session, offset, redelivered, from });
       lastOffset = offset;

@@ -15,6 +15,10 @@ export const QUEUES = {
   replayed: quorum(),
   events: { 'x-queue-type': 'stream' },
   classic: { 'x-queue-type': 'classic' },
+  transfers: quorum(),
+  debits: quorum(),
+  credits: { 'x-queue-type': 'stream' },
+  statements: { 'x-queue-type': 'classic' },
 };
 
 /** Fanout exchanges and their queues. */
@@ -25,6 +29,7 @@ export const EXCHANGES = {
   rejects: ['rejects'],
   events: ['events'],
   classic: ['classic'],
+  transfers: ['transfers'],
   // Messages to this exchange are held. At the end the exchange gains a queue, and the held messages are replayed.
   nowhere: [],
 };
@@ -34,6 +39,9 @@ export const DEDUPLICATED = 'proof/once';
 const queue = (name, more) => ({ name, queue: name, ...more });
 /** The log as it stands at the end, read from its first offset. */
 const audit = (stream, vhost) => ({ name: 'audit', queue: stream, vhost, isLate: true, isReader: true });
+/** What transactions have passed on, which is read once, at the end. */
+const output = (name, more) => queue(name, { isLate: true, isOutput: true, ...more });
+const FROM_FIRST = { arguments: { 'x-stream-offset': 'first' } };
 const pulsarSubscription = (type) => ({ name: type, isPulsar: true, isOrdered: type === 'key-shared' });
 
 export const LANES = [
@@ -77,6 +85,19 @@ export const LANES = [
     writer: 'pulsar',
     topic: `persistent://${DEDUPLICATED}/ledger`,
     subscriptions: [pulsarSubscription('key-shared'), audit('ledger', DEDUPLICATED)],
+  },
+  // A processor on every machine acks each message, and sends it to all the outputs, in one transaction.
+  {
+    lane: 'transfers',
+    isProcessed: true,
+    subscriptions: [output('debits'), output('credits', FROM_FIRST), output('statements')],
+  },
+  {
+    lane: 'invoices',
+    writer: 'pulsar',
+    topic: `persistent://${DEDUPLICATED}/invoices`,
+    isProcessed: true,
+    subscriptions: [output('charges', FROM_FIRST), output('receipts', FROM_FIRST)],
   },
   // A "message" here is a new queue with its binding. It counts as delivered if the queue is there at the end.
   { lane: 'declares', writer: 'binder', subscriptions: [{ name: 'exists' }] },

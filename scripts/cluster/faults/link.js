@@ -3,6 +3,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import amqp from 'amqplib';
 
 const RETRY_MS = 200;
+const PRECONDITION_FAILED = 406;
 
 let sessions = 0;
 
@@ -20,17 +21,21 @@ export class Link {
 
   /**
    * Keeps a channel open, and calls `use` with each new channel, its name, and a signal of its end. A node may close a
-   * channel that is not `isReplicated` whenever its queue's home is down.
+   * channel that is not `isReplicated` whenever its queue's home is down, and a channel that `isTransactional` by rolling back a commit.
    */
-  async keepChannel({ name, isReplicated = true }, use) {
+  async keepChannel({ name, isReplicated = true, isTransactional = false }, use) {
     for (; !this.#isClosed; await sleep(RETRY_MS)) {
       const connection = this.#connection;
-      const channel = await connection?.createConfirmChannel().catch(() => {});
+      const opening = isTransactional ? connection?.createChannel() : connection?.createConfirmChannel();
+      const channel = await opening?.catch(() => {});
       if (channel === undefined) continue;
       const ended = new AbortController();
       const drop = (cause) => isReplicated && this.#drop(`channel of ${name}: ${cause}`);
       channel.on('close', () => ended.abort());
-      channel.on('error', (error) => drop(error.message));
+      channel.on(
+        'error',
+        (error) => (isTransactional && error.code === PRECONDITION_FAILED) || drop(error.message),
+      );
       channel.on('cancel', () => {
         drop('the consumer was cancelled');
         channel.close().catch(() => {});

@@ -5,6 +5,7 @@ package main
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"log"
 	"log/slog"
@@ -25,11 +26,13 @@ import (
 const (
 	keys            = 3
 	mostUnconfirmed = 30
+	abortOneIn      = 5
+	patience        = 10 * time.Second
 )
 
 type lane struct {
-	Lane, Topic   string
-	Subscriptions []string
+	Lane, Topic            string
+	Subscriptions, Outputs []string
 }
 
 var settings struct {
@@ -51,15 +54,19 @@ func newBackoff() backoff.Policy                { return steadyBackoff{} }
 func main() {
 	check(json.Unmarshal([]byte(os.Args[1]), &settings))
 	publishing, _ := signal.NotifyContext(context.Background(), syscall.SIGUSR1)
-	client := must(pulsar.NewClient(pulsar.ClientOptions{
+	options := pulsar.ClientOptions{
 		URL:               settings.URL,
 		Authentication:    must(pulsar.NewAuthenticationBasic(settings.User, settings.Password)),
 		Logger:            pulsarlog.NewLoggerWithSlog(slog.New(slog.NewTextHandler(must(os.Create(settings.LogFile)), nil))),
 		KeepAliveInterval: time.Second,
 		ConnectionTimeout: time.Second,
 		OperationTimeout:  2 * time.Second,
-	}))
+	}
+	client := must(pulsar.NewClient(options))
 	for _, lane := range settings.Lanes {
+		if len(lane.Outputs) > 0 {
+			go keepProcessing(options, lane)
+		}
 		for _, subscription := range lane.Subscriptions {
 			go consume(lane, subscription, insist(client.Subscribe, pulsar.ConsumerOptions{
 				Topic:                       lane.Topic,
@@ -72,6 +79,8 @@ func main() {
 		}
 		go publish(publishing, lane, insist(client.CreateProducer, pulsar.ProducerOptions{
 			Topic: lane.Topic, SendTimeout: -1, BackOffPolicyFunc: newBackoff, BatchingMaxPublishDelay: time.Hour,
+			// This client cannot ack the messages of one batch in different transactions.
+			DisableBatching: len(lane.Outputs) > 0,
 		}))
 	}
 	fmt.Println("ready")
@@ -92,6 +101,8 @@ func publish(publishing context.Context, lane lane, producer pulsar.Producer) {
 				unconfirmed.Add(-1)
 				if err != nil {
 					record("refuse", event{"id": id, "cause": err.Error()})
+				} else if len(lane.Outputs) > 0 {
+					record("confirm", event{"id": id})
 				} else {
 					record("confirm", event{"id": id}.at(stored))
 				}
@@ -116,6 +127,77 @@ func consume(lane lane, subscription string, consumer pulsar.Consumer) {
 		record("ack", event{"id": id, "subscription": subscription, "session": session})
 		_ = consumer.Ack(message) // If it is lost, the message comes again.
 	}
+}
+
+// After any failure the processor starts afresh, as a process that was killed would, and leaves its transaction open.
+func keepProcessing(options pulsar.ClientOptions, lane lane) {
+	options.EnableTransaction = true
+	for {
+		client := insist(pulsar.NewClient, options)
+		log.Print(process(client, lane))
+		go client.Close()
+	}
+}
+
+// Acks each message, and sends it to all the outputs, in one transaction. What the outputs hold at the end is the evidence.
+func process(client pulsar.Client, lane lane) error {
+	consumer := insist(client.Subscribe, pulsar.ConsumerOptions{
+		Topic: lane.Topic, SubscriptionName: "processor", Type: pulsar.Shared, AckWithResponse: true,
+		SubscriptionInitialPosition: pulsar.SubscriptionPositionEarliest, BackOffPolicyFunc: newBackoff,
+	})
+	var producers []pulsar.Producer
+	for _, topic := range lane.Outputs {
+		producers = append(producers, insist(client.CreateProducer, pulsar.ProducerOptions{
+			Topic: topic, DisableBatching: true, SendTimeout: patience, BackOffPolicyFunc: newBackoff,
+		}))
+	}
+	for ; ; awaitBeat() {
+		messages := []pulsar.Message{<-consumer.Chan()}
+		for len(consumer.Chan()) > 0 && len(messages) < mostUnconfirmed {
+			messages = append(messages, <-consumer.Chan())
+		}
+		done := make(chan error, 1)
+		go func() { done <- passOn(client, consumer, producers, messages) }()
+		select {
+		case err := <-done:
+			if err != nil {
+				return err
+			}
+		case <-time.After(patience):
+			return errors.New("a transaction has had no answer")
+		}
+	}
+}
+
+func passOn(client pulsar.Client, consumer pulsar.Consumer, producers []pulsar.Producer, messages []pulsar.Message) error {
+	transaction, err := client.NewTransaction(patience)
+	if err != nil {
+		return err
+	}
+	aborts := rand.N(abortOneIn) == 0
+	outcomes := make(chan error, len(messages)*len(producers))
+	for _, message := range messages {
+		body := message.Payload()
+		if aborts {
+			body = bodyOf("aborted")
+		}
+		for _, producer := range producers {
+			producer.SendAsync(context.Background(), &pulsar.ProducerMessage{Payload: body, Transaction: transaction},
+				func(_ pulsar.MessageID, _ *pulsar.ProducerMessage, err error) { outcomes <- err })
+		}
+		if err := consumer.AckWithTxn(message, transaction); err != nil {
+			return err
+		}
+	}
+	for range cap(outcomes) {
+		if err := <-outcomes; err != nil {
+			return err
+		}
+	}
+	if aborts {
+		return transaction.Abort(context.Background())
+	}
+	return transaction.Commit(context.Background())
 }
 
 // As in bodies.js.

@@ -22,6 +22,7 @@ export function pulsarClients(history, { name, enter, folder, pulsarUrl }, login
     lane,
     topic,
     subscriptions: subscriptions.filter(({ isPulsar }) => isPulsar).map((each) => each.name),
+    outputs: subscriptions.filter(({ isOutput }) => isOutput).map((each) => each.queue),
   }));
   const settings = {
     ...login,

@@ -1,12 +1,17 @@
+import { setTimeout as sleep } from 'node:timers/promises';
 import amqp from 'amqplib';
 import { consume, visit } from './consumers.js';
 import { DEDUPLICATED, EXCHANGES, LANES, lanesOf, QUEUES } from './lanes.js';
 import { Link } from './link.js';
+import { processInTransactions } from './processors.js';
 import { BOUND_EXCHANGE, declare, publish } from './publishers.js';
 import { pulsarClients } from './pulsar-clients.js';
 
 /** guest is admitted from loopback only. */
 export const LOGIN = { user: 'proof', password: 'only-inside-the-namespace' };
+
+const TRANSACTIONS_END_MS = 60_000;
+const POLL_MS = 500;
 
 /** All the clients of a run. Each AMQP client stays with one node. */
 export class Traffic {
@@ -43,6 +48,7 @@ export class Traffic {
     for (const lane of lanesOf('amqp')) publish(history, publishing, lane, stopped);
     declare(history, this.#link(machine), this.#link(neighbour), this.#declared, stopped);
     for (const [lane, each] of subscriptions({ isLate: false })) consume(history, consuming, lane, each);
+    void this.#processOn(this.#link(machine));
     const daemon = pulsarClients(history, machine, LOGIN).on('crash', this.#onCrash);
     this.#pulsarClients.set(machine, daemon);
     await daemon.start();
@@ -62,13 +68,18 @@ export class Traffic {
 
   /** Reads what has had no consumer so far. */
   async readTheRest() {
+    // A transaction whose client was lost keeps its messages until its timeout.
+    const open = async () => (await this.#request('GET', '/api/keyway/transactions')).map(({ id }) => id);
+    const [left, deadline] = [new Set(await open()), Date.now() + TRANSACTIONS_END_MS];
+    for (; (await open()).some((id) => left.has(id)); await sleep(POLL_MS))
+      if (Date.now() > deadline) throw new Error('a transaction has not ended');
     for (const [index, [lane, each]] of subscriptions({ isLate: true }).entries()) {
       const machine = this.#machines[index % this.#machines.length];
       consume(this.#history, this.#link(machine, each.vhost), lane, each);
     }
     await this.#connected(async (connection) => {
       await (await connection.createChannel()).bindQueue('replayed', 'nowhere', '');
-      await this.#post('/api/keyway/held/%2F/replay?exchange=nowhere');
+      await this.#request('POST', '/api/keyway/held/%2F/replay?exchange=nowhere');
       await visit(this.#history, connection, this.#declared);
     });
   }
@@ -87,7 +98,14 @@ export class Traffic {
       }
       await channel.assertExchange(BOUND_EXCHANGE, 'direct');
     });
-    await this.#post(`/admin/v2/namespaces/${DEDUPLICATED}/deduplication`, 'true');
+    await this.#request('POST', `/admin/v2/namespaces/${DEDUPLICATED}/deduplication`, 'true');
+  }
+
+  /** A run that begins with an earlier release has atomic commits only once every node has been upgraded. */
+  async #processOn(link) {
+    const nodes = () => this.#request('GET', '/api/nodes').catch(() => []);
+    while (!(await nodes()).some((node) => node.cluster_feature_level > 1)) await sleep(POLL_MS);
+    for (const lane of lanesOf('amqp')) if (lane.isProcessed) processInTransactions(link, lane);
   }
 
   #link(machine, vhost) {
@@ -103,12 +121,13 @@ export class Traffic {
     await connection.close();
   }
 
-  async #post(path, body) {
+  async #request(method, path, body) {
     const { host, ports } = this.#machines[0];
     const authorization = `Basic ${btoa(`${LOGIN.user}:${LOGIN.password}`)}`;
     const headers = { authorization, 'content-type': 'application/json' };
-    const response = await fetch(`http://${host}:${ports.http}${path}`, { method: 'POST', headers, body });
-    if (!response.ok) throw new Error(`POST ${path} gave ${response.status}: ${await response.text()}`);
+    const response = await fetch(`http://${host}:${ports.http}${path}`, { method, headers, body });
+    if (!response.ok) throw new Error(`${method} ${path} gave ${response.status}: ${await response.text()}`);
+    return method === 'GET' ? response.json() : undefined;
   }
 }
 

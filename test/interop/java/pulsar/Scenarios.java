@@ -7,7 +7,7 @@ import org.apache.pulsar.client.api.*;
 public class Scenarios {
   static final List<Class<? extends Scene>> GROUPS = List.of(
       Subscriptions.class, KeySharing.class, Acknowledging.class, Producing.class,
-      Topics.class, Reading.class, Schemas.class, BothProtocols.class);
+      Topics.class, Reading.class, Schemas.class, BothProtocols.class, Transacting.class);
 
   public static void main(String[] args) throws Exception {
     ExecutorService pool = Executors.newFixedThreadPool(12);
