@@ -16,6 +16,7 @@ const QUORUM = { 'x-queue-type': 'quorum' };
 const KEY_SHARED = { 'x-dispatch': 'key-shared' };
 const queue = (name, declared, more) => ({ name, queue: name, declared, ...more });
 const events = (name, more) => ({ ...queue('events', { 'x-queue-type': 'stream' }), name, ...more });
+const output = (name, declared) => queue(name, declared, { exchange: null, isLate: true, isOutput: true });
 
 /** A lane's fanout exchange is bound to the queues of its subscriptions, except a queue that `isUnbound`. */
 const LANES = [
@@ -43,6 +44,12 @@ const LANES = [
       events('tail', { isReader: true }),
       events('audit', { isReader: true, isLate: true }),
     ],
+  },
+  // Each node acks these messages, and sends them to all the outputs, in transactions.
+  {
+    lane: 'transfers',
+    isProcessed: true,
+    subscriptions: [output('debits', QUORUM), output('credits', QUORUM), output('statements', {})],
   },
   { lane: 'classic', isReplicated: false, subscriptions: [queue('classic', {})] },
 ];
@@ -97,6 +104,8 @@ export class Traffic {
         this.#publishers.set(node, { node, channel, session });
       });
       binding.keepChannel(true, (channel) => this.#keepBinding(binding, channel));
+      for (const lane of this.#lanes.filter(({ isProcessed }) => isProcessed))
+        new Link(world, node).keepChannel(false, (channel) => this.#process(channel, lane));
     }
     this.#consumeAll(false);
   }
@@ -132,8 +141,10 @@ export class Traffic {
       await channel.call('queue.bind', { queue, exchange, routingKey: '#' });
     };
     await add(`near-${node.name}`, { 'x-max-length': 1 }, `near-${node.name}`, 'topic');
-    for (const { lane, subscriptions } of node === this.#world.nodes[0] ? [...this.#lanes, BOUND] : [])
+    for (const { lane, subscriptions, isProcessed } of node === this.#world.nodes[0] ? [...this.#lanes, BOUND] : []) {
+      if (isProcessed) await add(lane, QUORUM, lane);
       for (const { queue, declared, exchange = lane } of subscriptions) await add(queue, declared, exchange);
+    }
     client.lose('done');
   }
 
@@ -167,6 +178,23 @@ export class Traffic {
     if (isReplicated) this.#confirmedUpTo.set(node, now);
     for (const { name } of subscriptions)
       if (!this.#delivered.has(`${name} ${id}`)) this.owed.add(`${name} ${id}`);
+  }
+
+  /** A commit that is rolled back ends the channel, and its messages come again. */
+  async #process(channel, { lane, subscriptions }) {
+    const received = [];
+    channel.onDelivery = ({ deliveryTag }, body) => received.push({ deliveryTag, body });
+    await channel.call('tx.select');
+    await channel.call('basic.qos', { prefetchCount: 10 });
+    await channel.call('basic.consume', { queue: lane });
+    for (; channel.isOpen; await this.#pause(SETTLE_AFTER_MS)) {
+      if (received.length === 0) continue;
+      for (const { deliveryTag, body } of received.splice(0)) {
+        for (const { queue } of subscriptions) void channel.publish('', queue, Buffer.from(body));
+        channel.send('basic.ack', { deliveryTag });
+      }
+      await channel.call('tx.commit');
+    }
   }
 
   async #keepBinding(link, channel) {
