@@ -1,5 +1,6 @@
 import { statfs } from 'node:fs/promises';
 import { Audit } from '../audit/audit.ts';
+import { GUEST } from '../broker/access/users.ts';
 import { parseAge } from '../broker/arguments/checks.ts';
 import { Broker } from '../broker/broker.ts';
 import type { Cluster } from '../broker/cluster/cluster.ts';
@@ -7,6 +8,7 @@ import { Standalone } from '../broker/cluster/standalone.ts';
 import type { Capacity } from '../broker/limits.ts';
 import type { ClusterConnection, ClusterSettings } from '../cluster/cluster-connection.ts';
 import { HttpDoor } from '../http/http-door.ts';
+import { CONTROL_SOCKET, METRICS_PORT, webSocketPort } from '../http/side-doors.ts';
 import { History } from '../insight/history.ts';
 import { countedIn, Rates } from '../insight/rates.ts';
 import { Links } from '../links/links.ts';
@@ -28,12 +30,13 @@ import type { Logger } from '../support/logger.ts';
 import { loadAuthenticators } from './authenticators.ts';
 import type { Certificates } from './certificates.ts';
 import { defaultThreads } from './cores.ts';
+import { chooseFirstUser } from './first-user-settings.ts';
 import { Listeners } from './listeners.ts';
 import { MemoryGauge } from './memory-gauge.ts';
 import { planListeners, type Ports, type Urls } from './ports.ts';
-import { GUESTS, PROTOCOLS } from './protocols.ts';
+import { GUESTS, PROTOCOLS, WEB_DOORS } from './protocols.ts';
 import { resumeImports } from './resume-imports.ts';
-import { readAccessSettings } from './secrets.ts';
+import { readTokenIssuer } from './secrets.ts';
 import type { Settings } from './settings.ts';
 
 /** A little more than the grace that a link has to stop in. */
@@ -78,27 +81,36 @@ export class Run {
   /** Call `close` afterwards, even if this fails. */
   async open(): Promise<void> {
     const settings = this.#settings;
-    const access = readAccessSettings(settings);
+    const tokenIssuer = readTokenIssuer(settings);
     const maxBytes = settings.holdLimit ?? (await storageBytesOf(settings)) / 10;
-    const definitions =
-      settings.definitions === undefined
-        ? undefined
-        : await (await import('./definitions-file.ts')).readDefinitionsFile(settings.definitions);
+    const files = settings.definitions === undefined ? undefined : await import('./definitions-file.ts');
+    const definitions = (await files?.readDefinitionsFiles(settings.definitions!)) ?? [];
+    const importedUsers = definitions.flatMap(({ document }) => document.users);
+    const firstUser = chooseFirstUser(settings, importedUsers, this.#parts.logger);
     const authenticators = await loadAuthenticators(settings, this.#parts);
     const { storage, cluster } = await this.#openStorage();
     const memory = new MemoryGauge(settings.memoryLimit);
     this.broker = await Broker.open(storage, cluster, {
-      ...access,
+      ...firstUser,
+      tokenIssuer,
       authenticators,
       capacity: this.#parts.capacity,
-      importsAdministrator: definitions?.hasAdministrator === true,
+      admitsRemoteGuest: settings.remoteGuest,
+      defaultQueueType: settings.defaultQueueType,
+      clusterName: settings.clusterName,
+      consumerTimeoutMs: settings.consumerTimeout,
       hold: { maxAgeMs: parseAge(settings.holdAge)!, maxBytes },
       diskFreeBytes: settings.diskFreeLimit,
       isMemoryLow: () => memory.isLow(),
       listenTo: (broker) => this.#openAudit(broker),
     });
     await resumeImports(this.broker);
-    await definitions?.importInto(this.broker);
+    await files?.importFiles(this.broker, definitions, settings.definitionsSkipUnchanged);
+    if (settings.remoteGuest && this.broker.users.get(GUEST) !== undefined)
+      this.#parts.logger.warn(
+        {},
+        `${GUEST} may log in from any address: give it a password, or set remote-guest to off`,
+      );
     await this.#startThreads();
     await this.#openDoors();
   }
@@ -191,7 +203,7 @@ export class Run {
     const { certificates } = this.#parts;
     broker.certificates = certificates?.files ?? [];
     const listeners = (this.#listeners = new Listeners(settings, broker, certificates));
-    const webSocketDoors: WebSocketDoor[] = [];
+    const webSocketDoors = new Map<string, WebSocketDoor>();
     for (const protocol of PROTOCOLS) {
       const guests = GUESTS.filter(({ host }) => host === protocol.name);
       const door = new ProtocolDoor(
@@ -206,7 +218,8 @@ export class Run {
       const work = await protocol.start?.(broker, isListening);
       if (work !== undefined) this.#protocolWork.push(work);
       await listeners.add(protocol.name, door);
-      if (protocol.webSocket && isListening) webSocketDoors.push({ ...protocol.webSocket, door });
+      if (protocol.webSocket && isListening)
+        webSocketDoors.set(protocol.name, { ...protocol.webSocket, door });
       if (protocol.name === 'amqp')
         broker.links = this.#links = new Links({ broker, dialLocal: (user) => door.dial(user) });
     }
@@ -222,11 +235,16 @@ export class Run {
       diskFreeLimit,
       protocols: [...PROTOCOLS, ...GUESTS],
     };
-    const http = new HttpDoor(context, webSocketDoors);
+    const http = new HttpDoor(context, [...webSocketDoors.values()]);
     await listeners.add('http', http);
+    await listeners.add('metrics', http.sideDoor(METRICS_PORT));
+    for (const { name, carries } of WEB_DOORS)
+      await listeners.add(name, http.sideDoor(webSocketPort(webSocketDoors.get(carries))));
     if (broker.cluster.isShared) await http.load();
     broker.advertisement = listeners.advertisement;
     broker.cluster.control?.advertise(broker.advertisement);
+    if (settings.controlSocket !== undefined)
+      await listeners.addControlSocket(settings.controlSocket, http.sideDoor(CONTROL_SOCKET));
     this.ports = listeners.ports;
     this.urls = listeners.urls;
   }

@@ -1,4 +1,4 @@
-// The settings that name keys and passwords. No error here repeats a secret.
+// The settings that name keys. No error here repeats a secret.
 import { createPublicKey, createSecretKey, type KeyObject, X509Certificate } from 'node:crypto';
 import { readFileSync } from 'node:fs';
 import type { BrokerConfig } from '../broker/broker.ts';
@@ -14,18 +14,13 @@ const DER_READERS = [
 /** What gives away a public key in a form that is not read: PEM in UTF-16 or with damaged dashes, a JWK, or SSH's. */
 const OTHER_KEY_FORM = /BEGIN [A-Z\d ]*(KEY|CERTIFICATE)|"kty"|(ssh|ecdsa)-\S+ AAAA/;
 
-export function readAccessSettings(
-  settings: Settings,
-): Pick<BrokerConfig, 'firstAdministrator' | 'tokenIssuer'> {
-  const { adminUser: name, adminPassword: password, tokenKey, tokenAudience: audience } = settings;
-  if ((name === undefined) !== (password === undefined))
-    throw new UsageError('admin-user and admin-password must be given together');
+export function readTokenIssuer({
+  tokenKey,
+  tokenAudience: audience,
+}: Settings): BrokerConfig['tokenIssuer'] {
   if (audience !== undefined && tokenKey === undefined)
     throw new UsageError('token-audience needs token-key');
-  return {
-    firstAdministrator: name === undefined || password === undefined ? undefined : { name, password },
-    tokenIssuer: tokenKey === undefined ? undefined : { key: readTokenKey(tokenKey), audience },
-  };
+  return tokenKey === undefined ? undefined : { key: readTokenKey(tokenKey), audience };
 }
 
 /** Mistaken for a shared secret, a public key would let anyone sign tokens. */
