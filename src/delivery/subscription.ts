@@ -282,6 +282,7 @@ export class Subscription {
     if (isCommitted) {
       const { withdrawn } = this.#removals;
       for (const [from, to] of offsets.ranges()) this.#remove(from, to, 'ack');
+      this.#backlog.ackHiddenBefore(offsets.previous(this.log.end));
       this.#traffic.ack += withdrawn - this.#removals.withdrawn;
       return;
     }

@@ -254,6 +254,21 @@ test('both APIs list open transactions, and abort them', async (t) => {
   for (const { commit } of [first, second]) await assert.rejects(commit(), /user 'guest' ended it/);
 });
 
+test('a deleted topic leaves the rest to commit, and a terminated topic aborts its transactions', async (t) => {
+  const { site, client, source, sink } = await scene(t);
+  const [partial, aborted] = [await client.transaction(), await client.transaction()];
+  await partial.send(await client.producer('gone'), entryOf('a'));
+  await partial.send(source, entryOf('b'));
+  await aborted.send(sink, entryOf('c'));
+  assert.equal((await site.admin('DELETE', 'persistent/public/default/gone?force=true')).status, 204);
+  await client.producer('gone');
+  assert.equal((await site.admin('POST', 'persistent/public/default/out/terminate')).status, 200);
+  await partial.commit();
+  await assert.rejects(aborted.commit(), /terminated/);
+  for (const [topic, expected] of Object.entries({ gone: [], in: ['b'], out: [] }))
+    assert.deepEqual(await contentsOf(client, topic), expected);
+});
+
 test('what a transaction cannot hold is refused by name, and a refused send aborts it', async (t) => {
   const { client, source } = await scene(t);
   await assert.rejects(client.transaction(2 ** 40), { code: NOT_ALLOWED, message: /timeout/ });

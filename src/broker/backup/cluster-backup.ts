@@ -110,7 +110,7 @@ class Cut {
     const entries = await within(
       clock,
       CUT_TIMEOUT_MS,
-      transactions.betweenCommits(() => this.#cut()),
+      transactions.betweenCommits((lagging) => this.#cut(lagging)),
     );
     if (entries === undefined)
       throw new RefusedError(
@@ -152,7 +152,8 @@ class Cut {
     for (const session of this.#sessions.values()) session.hangUp();
   }
 
-  async #cut(): Promise<StoredEntry[]> {
+  /** The `lagging` journals have yet to carry out a commit, so the cut holds only if their nodes are still down. */
+  async #cut(lagging: readonly string[]): Promise<StoredEntry[]> {
     const { clock, cluster, topology } = this.#parts;
     const pacer = new Pacer(clock);
     // Only the holder of the topology lock is sure to have seen every change.
@@ -162,6 +163,8 @@ class Cut {
       await Promise.all(uncut.map((journal) => this.#cutAcks(journal)));
       entries = await pacer.run(lastingEntries(await readLatest()));
     }
+    const reached = lagging.find((journal) => this.#owners.get(journal) !== undefined);
+    if (reached !== undefined) throw new MovedError(`journal '${reached}'`);
     await topology.commit.synced();
     await Promise.all(
       [...this.#owners].map(

@@ -31,6 +31,8 @@ interface Unfinished {
   record: TransactionRecord;
   /** Resolves once `record` is durable. */
   saved: Promise<unknown>;
+  /** The journals that are known to have carried out the decision. */
+  readonly endedIn: Set<string>;
   /** The latest try at carrying out the decision. */
   finishing?: Promise<void>;
   cancelTimer?: () => void;
@@ -130,14 +132,18 @@ export class Coordinator {
     return { state: record.state, reason: record.reason };
   }
 
-  /** Resolves when no commit is under way. None begins until `resumeCommits`, or for `LONGEST_PAUSE_MS`. */
-  async pauseCommits(token: string): Promise<void> {
+  /**
+   * No commit begins until `resumeCommits`, or for `LONGEST_PAUSE_MS`. Resolves when the earlier commits are finished,
+   * with any journals that could not be reached to finish them.
+   */
+  async pauseCommits(token: string): Promise<string[]> {
     if (!this.#pauses.has(token)) {
       const cancelTimer = this.#clock.after(LONGEST_PAUSE_MS, () => this.resumeCommits(token));
       this.#pauses.set(token, { over: new Deferred(), cancelTimer });
     }
     const committing = [...this.#unfinished.values()].filter(({ record }) => isCommit(record));
     await Promise.all(committing.map((transaction) => (transaction.finishing ??= this.#finish(transaction))));
+    return committing.flatMap(({ record, endedIn }) => record.journals.filter((journal) => !endedIn.has(journal)));
   }
 
   /** Returns whether commits had been paused until now. */
@@ -156,7 +162,7 @@ export class Coordinator {
 
   #track(record: TransactionRecord): Unfinished {
     const { id, owner, state, openedAt, timeoutMs } = record;
-    const transaction: Unfinished = { record, saved: Promise.resolve() };
+    const transaction: Unfinished = { record, saved: Promise.resolve(), endedIn: new Set() };
     this.#unfinished.set(id, transaction);
     this.#countsByOwner.set(owner, (this.#countsByOwner.get(owner) ?? 0) + 1);
     this.#finishAfter(transaction, state === 'open' ? openedAt + timeoutMs - this.#clock.now() : 0);
@@ -178,15 +184,19 @@ export class Coordinator {
 
   /** Never rejects. Whatever is left is tried again. */
   async #finish(transaction: Unfinished): Promise<void> {
-    const { record, saved, cancelTimer } = transaction;
+    const { record, saved, endedIn, cancelTimer } = transaction;
     const { id, journals } = record;
     cancelTimer?.();
     let isDone = false;
     try {
       // In the coordinator's own journal, a part's end cannot be durable before the decision.
       if (journals.length !== 1 || journals[0] !== this.store.name) await saved;
-      const ends = await Promise.all(journals.map((journal) => this.#endPart(journal, id, isCommit(record))));
-      isDone = ends.every(Boolean);
+      await Promise.all(
+        journals.map(async (journal) => {
+          if (!endedIn.has(journal) && (await this.#endPart(journal, id, isCommit(record)))) endedIn.add(journal);
+        }),
+      );
+      isDone = endedIn.size === journals.length;
     } catch (error) {
       if (!this.#isClosed)
         this.store.context.logger.warn(

@@ -11,6 +11,7 @@ import type { HeldMessages } from '../held/held-messages.ts';
 import type { Capacity } from '../limits.ts';
 import { lastSequenceOf, recordSequence } from '../publishing/deduplication.ts';
 import { Queue } from '../queues/queue.ts';
+import { StreamQueue } from '../queues/stream-queue.ts';
 import type { LogDirectory } from '../topology/log-directory.ts';
 import {
   type Ack,
@@ -260,8 +261,10 @@ export class Participant {
   }
 
   #subscriptionOf({ logId, cursor: name }: Ack): Subscription | undefined {
-    const cursor = this.store.logs.get(logId)?.cursor(name);
-    return this.#queueAt(logId)?.subscriptions.find((subscription) => subscription.cursor === cursor);
+    const queue = this.#queueAt(logId);
+    if (!(queue instanceof StreamQueue)) return queue?.subscriptions[0];
+    const cursor = queue.log.cursor(name);
+    return cursor && queue.stream.subscriptions.get(cursor);
   }
 
   #checkTakes(part: Part, operation: Operation): void {

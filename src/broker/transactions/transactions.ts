@@ -141,6 +141,12 @@ export class Transactions {
     return this.end(id, undefined, false, `user '${operator}' ended it`);
   }
 
+  /** Aborts the transactions that have sent to a log on this node, or else waits for their commits. */
+  async endSendsTo(log: Log, reason: string): Promise<void> {
+    const sending = [...(this.#participants.get(log.store)?.parts ?? [])].filter(({ sent }) => sent.has(log.id));
+    await Promise.all(sending.map(({ id }) => this.end(id, undefined, false, reason)));
+  }
+
   /** Like deduplication's `lastSequenceOf`, with the sequence ids that wait in open transactions. */
   lastSequenceOf(log: Log, producer: string): bigint {
     let last = lastSequenceOf(log, producer);
@@ -249,14 +255,13 @@ export class Transactions {
     return open;
   }
 
-  /** Runs `work` while each transaction is either committed in all its journals or in none. */
-  async betweenCommits<Value>(work: () => Promise<Value>): Promise<Value> {
+  /** Runs `work` while each transaction is committed in all its journals or in none, apart from the `lagging` journals. */
+  async betweenCommits<Value>(work: (lagging: readonly string[]) => Promise<Value>): Promise<Value> {
     const token = randomUUID();
     let wasPaused: boolean;
     let value: Value;
     try {
-      await this.#askCoordinator('pauseCommits', token);
-      value = await work();
+      value = await work(await this.#askCoordinator('pauseCommits', token));
     } finally {
       wasPaused = await this.#askCoordinator('resumeCommits', token);
     }

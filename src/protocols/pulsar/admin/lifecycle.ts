@@ -1,5 +1,6 @@
 // The routes that act on all that a topic holds, or on all its clients.
 import { type Context, Hono } from 'hono';
+import type { Broker } from '../../../broker/broker.ts';
 import { checkUpgraded } from '../../../broker/cluster/feature-level.ts';
 import type { Topic } from '../../../broker/topics/topic.ts';
 import type { Topics } from '../../../broker/topics/topics.ts';
@@ -15,6 +16,7 @@ import { notAllowed, type Scope } from './scope.ts';
 export function lifecycleRoutes(scope: Scope): Hono<Env> {
   const onTopicNode = scope.onTopicNode();
   const unload = onPartitions<void, void>(scope, 'unload', (topic) => topic.dismissClients());
+  const terminate = (topic: Topic): Promise<MessageIdAnswer> => terminateWith(scope.broker, topic);
   const terminateAll = onPartitions<void, MessageIdAnswer>(scope, 'terminate', terminate);
   const truncate = onPartitions<void, void>(scope, 'truncate', async (topic) => {
     topic.queue.stream.clear();
@@ -68,8 +70,8 @@ export function namespaceLifecycleRoutes(scope: Scope): Hono<Env> {
   });
 }
 
-async function terminate(topic: Topic): Promise<MessageIdAnswer> {
-  await topic.terminate();
+async function terminateWith({ transactions }: Broker, topic: Topic): Promise<MessageIdAnswer> {
+  await Promise.all([topic.terminate(), transactions.endSendsTo(topic.queue.log, 'its topic was terminated')]);
   const { ledgerId, entryId, partitionIndex } = await lastMessageIdOf(topic);
   return { ledgerId, entryId, partitionIndex };
 }

@@ -1,11 +1,12 @@
+// An ordinary ack of an id that is in doubt may settle too little, since the rest comes again. In a transaction that
+// would process a message twice, so such an ack is refused as a conflict, and the client aborts.
+
 import { OffsetSet } from '../../../support/collections/offset-set.ts';
 import { RefusedError } from '../../../support/errors.ts';
 import type { CommandBody, MessageId } from '../codec/commands.ts';
 import { isUnacked } from '../format/ack-sets.ts';
 import { endOfEntry } from '../topics/positions.ts';
-// An ordinary ack of an id that is in doubt may settle too little, since the rest comes again. In a transaction that
-// would process a message twice, so such an ack is refused as a conflict, and the client aborts.
-import { acksByIndexInTransactions } from './client-abilities.ts';
+import { acksByIndexInTransactions, acksPartsOfBatches } from './client-abilities.ts';
 import type { Client } from './client.ts';
 import { errorFieldsOf, PulsarError, ServerError, unsupported } from './errors.ts';
 import type { Subscriber } from './subscriber.ts';
@@ -74,8 +75,9 @@ async function offsetsOf(subscriber: Subscriber, { entry: wireEntry, ackSet }: M
   const entry = wireEntry.toNumber();
   const span = ((await endOfEntry(subscriber.topic.queue.log, entry)) ?? entry + 1) - entry;
   const isPart = ackSet.some((word) => !word.isZero());
-  // On Key_Shared a batch may have been put together for a consumer. On Shared its first message may have come alone.
-  if (subscriber.type === 'Key_Shared' ? isPart || span > 1 : subscriber.isShared && !isPart && span > 1)
+  // On Key_Shared some clients get batches that were put together for them, and a batch's first message may come alone.
+  const isRenumbered = subscriber.type === 'Key_Shared' && !acksPartsOfBatches(subscriber.details.clientVersion);
+  if (isPart ? isRenumbered : subscriber.isShared && span > 1)
     throw conflict('the message was delivered before the consumer last connected, or has been acked');
   if (span === 1 && isPart) throw unsupported('an ack of part of an encrypted batch in a transaction');
   if (ackSet.length === 0 && subscriber.getsSingly(entry, span)) return [entry];
