@@ -3,10 +3,11 @@ import { hostname } from 'node:os';
 import { GUEST } from '../broker/access/users.ts';
 import type { Broker } from '../broker/broker.ts';
 import { advertisementOf, type NodeAddresses } from '../broker/cluster/nodes.ts';
-import { isAnyAddress } from '../broker/listeners.ts';
+import { isAnyAddress, isSuspendable } from '../broker/listeners.ts';
 import { authorityOf, parseNetworks } from '../protocols/shared/addresses.ts';
 import { type Door, Listener } from '../protocols/shared/listener.ts';
 import type { TlsSource } from '../protocols/shared/server-tls.ts';
+import { describeError, RefusedError } from '../support/errors.ts';
 import { openControlSocket } from './control-socket.ts';
 import { type DoorName, type PlannedListener, planListeners, type Ports, type Urls } from './ports.ts';
 import { listDoors } from './protocols.ts';
@@ -26,6 +27,7 @@ export class Listeners {
   readonly #doors: Door[] = [];
   readonly #open: OpenListener[] = [];
   #controlSocket: Server | undefined;
+  #isClosed = false;
 
   constructor(settings: Settings, broker: Broker, tls: TlsSource | undefined) {
     this.#settings = settings;
@@ -98,8 +100,22 @@ export class Listeners {
     this.#controlSocket = await openControlSocket(path, door);
   }
 
+  /** A suspended port is closed, so that a load balancer sends its clients elsewhere. */
+  async setSuspended(isSuspended: boolean): Promise<void> {
+    for (const { door, listener } of this.#open) {
+      if (!isSuspendable(door) || this.#isClosed) continue;
+      if (isSuspended) listener.suspend();
+      else
+        await listener.resume().catch((error: unknown) => {
+          throw new RefusedError('unavailable', describeError(error));
+        });
+    }
+    this.#broker.areListenersSuspended = isSuspended;
+  }
+
   /** The connections stop using the broker at once. Resolves when their sockets have closed. */
   close(): Promise<unknown> {
+    this.#isClosed = true;
     const closed = Promise.all(this.#open.map(({ listener }) => listener.close()));
     this.#controlSocket?.close();
     for (const door of this.#doors) door.close();

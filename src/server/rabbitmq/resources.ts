@@ -1,5 +1,6 @@
 // RabbitMQ's limits, timeouts, log level, definitions and cluster.
-import { availableMemory } from '../settings.ts';
+import { RABBITMQ_LOG_LEVELS } from '../../support/logger.ts';
+import { machineMemoryBytes } from '../../support/machine-memory.ts';
 import type { Entry } from './entry.ts';
 import { isOn, refuseValue, type Translation } from './translation.ts';
 
@@ -9,17 +10,6 @@ const SAME_VALUE = {
   'product.name': 'productName',
   'stream.advertised_host': 'advertisedHost',
 } as const;
-
-const LOG_LEVELS = new Map(
-  Object.entries({
-    notice: 'info',
-    warning: 'warn',
-    critical: 'error',
-    alert: 'error',
-    emergency: 'error',
-    none: 'silent',
-  }),
-);
 
 export function translateResources(translation: Translation): void {
   for (const [key, name] of Object.entries(SAME_VALUE)) translation.set(name, translation.take(key));
@@ -32,7 +22,11 @@ export function translateResources(translation: Translation): void {
   const type = translation.take('default_queue_type');
   translation.set('defaultQueueType', type, type?.value.replace(/^rabbit_(\w+)_queue$/, '$1'));
   const level = translation.take('log.console.level') ?? translation.take('log.default.level');
-  translation.set('logLevel', level, LOG_LEVELS.get(level?.value.toLowerCase() ?? '') ?? level?.value);
+  translation.set(
+    'logLevel',
+    level,
+    RABBITMQ_LOG_LEVELS.get(level?.value.toLowerCase() ?? '') ?? level?.value,
+  );
   const expiry = translation.take('mqtt.max_session_expiry_interval_seconds');
   const age = expiry?.value.replace(/^\d+$/, (seconds) => `${Math.max(1, Number(seconds))}s`);
   translation.set('mqttMaxSessionExpiry', expiry, age === 'infinity' ? '100Y' : age);
@@ -45,7 +39,7 @@ function translateSizes(translation: Translation): void {
   const largest = translation.take('max_message_size');
   translation.set('maxMessageSize', largest, largest && bytesOf(largest));
   const override = translation.take('total_memory_available_override_value');
-  const memory = override === undefined ? availableMemory() : bytesOf(override);
+  const memory = override === undefined ? machineMemoryBytes() : bytesOf(override);
   for (const [name, key] of [
     ['memoryLimit', 'vm_memory_high_watermark'],
     ['diskFreeLimit', 'disk_free_limit'],

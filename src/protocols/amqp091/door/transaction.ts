@@ -48,6 +48,10 @@ export class Transaction {
     return this.#publishes.length;
   }
 
+  get answerCount(): number {
+    return this.#answers.length;
+  }
+
   /** `doorsBytes` is what the door keeps beside the message. */
   addPublish(exchange: Exchange, message: AmqpMessage, isMandatory: boolean, doorsBytes = 0): void {
     const bytes = BYTES_PER_PUBLISH + message.storedSize + doorsBytes;

@@ -1,7 +1,7 @@
 import { requestOperation } from '../../../broker/events/actions.ts';
 import { MalformedError, RefusedError } from '../../../support/errors.ts';
 import { Descriptor, descriptorOf } from '../codec/descriptors.ts';
-import { decode, encode } from '../codec/performatives.ts';
+import { decode, encode, SettleMode } from '../codec/performatives.ts';
 import { type Address, parseAddress } from '../format/addresses.ts';
 import { encodeAddress } from '../format/amqp10-message.ts';
 import { PropertyField } from '../format/sections.ts';
@@ -45,6 +45,20 @@ export class PublishingLink extends IncomingLink {
     if (mayGo && this.#parked.length === 0) return this.#publish(id, isSettled, bytes, start, end);
     this.#parked.push({ id, isSettled, bytes: Buffer.from(bytes.subarray(start, end)) });
     context.parkedBytes += BYTES_PER_PARKED + end - start;
+  }
+
+  describe(): object {
+    const { target, sendSettleMode = SettleMode.mixed, initialDeliveryCount = 0 } = this.request;
+    return {
+      handle: this.handle,
+      link_name: this.name,
+      target_address: (target && decode('target', target).address) ?? null,
+      snd_settle_mode: Object.entries(SettleMode).find(([, mode]) => mode === sendSettleMode)?.[0],
+      max_message_size: this.context.connection.settings.maxMessageSize,
+      delivery_count: (initialDeliveryCount + this.transfers.count) >>> 0,
+      credit: this.credit,
+      unconfirmed_messages: this.confirms.unconfirmed,
+    };
   }
 
   endOfInput(): void {
