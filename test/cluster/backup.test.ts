@@ -14,9 +14,10 @@ import { checkOffline } from '../../src/tools/check/index.ts';
 import { clientOf as cliOf } from '../cli/fixture.ts';
 import { Clients, OwnClock, payloads, QUORUM, startRig, STREAM } from '../faults/rig.ts';
 import { Sample, SAMPLE_DATE } from '../faults/sample.ts';
-import { publish, range, until } from '../support/amqp.ts';
+import { openTransactional, publish, range, until } from '../support/amqp.ts';
 import { startNats } from '../support/cluster.ts';
 import { MemoryObjects } from '../support/memory-objects.ts';
+import { entryOf, RawPulsar } from '../support/raw-pulsar.ts';
 
 const PARTS = ['compacted', 'checkpointed', 'replayed'];
 const PATIENCE_MS = 40_000;
@@ -412,4 +413,38 @@ test('a restore stops at the reserve, and then loads a backup of version 0.1.0, 
   await node.cli.ok(['restore', backup]);
   await verifySample(node, 1);
   assert.deepEqual(read(), before);
+});
+
+test('a backup has each message once while transactions pass it round, and lacks what is not committed', async (t) => {
+  const [a, b] = await startNodes(t, 'transacting', ['a', 'b']);
+  const [ring, messages, channel] = [
+    range(3, (index) => `ring-${index}`),
+    range(6, String),
+    await a.channel(),
+  ];
+  for (const queue of ring) await channel.assertQueue(queue, QUORUM);
+  await publish(channel, '', ring[0], messages, { persistent: true });
+  const pulsar = await RawPulsar.openFor(t, a.pulsarUrl, 'topic');
+  await (await pulsar.transaction(600_000)).send(await pulsar.producer('topic'), entryOf('open'));
+  const passRound = async (mover) => {
+    for (const [index, queue] of ring.entries()) {
+      const message = await mover.get(queue);
+      if (message) await mover.passOn(message, ring[(index + 1) % ring.length]);
+    }
+  };
+  const backingUp = backUp(b, 'transacting');
+  const [mover, state] = [await openTransactional(await a.connection()), { isDone: false }];
+  void backingUp.finally(() => (state.isDone = true)).catch(() => {});
+  while (!state.isDone) await passRound(mover);
+
+  // One broker serves each of the cluster's journals apart, so there too a commit spans journals.
+  const alone = await serve(t, await backingUp);
+  await passRound(await openTransactional(await alone.connection()));
+  const found = (await Promise.all(ring.map((queue) => alone.browse(queue)))).flatMap(payloads);
+  assert.deepEqual(
+    found.sort((one, other) => one - other),
+    messages,
+  );
+  assert.deepEqual([await alone.browse('topic'), await alone.http('GET', 'keyway/transactions')], [[], []]);
+  await alone.stop();
 });

@@ -7,7 +7,16 @@ import { gatherCensus } from '../../src/insight/cluster-census.ts';
 import { Deferred } from '../../src/support/async/deferred.ts';
 import { Pacer } from '../../src/support/async/pacer.ts';
 import { clientOf } from '../http/management.ts';
-import { bodies, consume, drain, openChannel, publish, range, until } from '../support/amqp.ts';
+import {
+  bodies,
+  consume,
+  drain,
+  openChannel,
+  openTransactional,
+  publish,
+  range,
+  until,
+} from '../support/amqp.ts';
 import { httpRequest } from '../support/http.ts';
 import { RawPulsar } from '../support/raw-pulsar.ts';
 import { SMALL_SIZES } from '../support/small-storage.ts';
@@ -30,14 +39,11 @@ function stall(t, object, method) {
 
 /** An open transaction that has acked the next message of one queue, and published it to another. */
 async function passOn({ connection }, from, to) {
-  const channel = (await connection.createChannel()).on('error', () => {});
-  // amqplib has no methods for transactions, so these are sent by their ids.
-  const call = (id) => channel.rpc((90 << 16) + id, {}, (90 << 16) + id + 1);
-  await call(10);
+  const channel = await openTransactional(connection);
   const message = await channel.get(from);
   channel.ack(message);
   channel.sendToQueue(to, message.content, { persistent: true });
-  return { commit: () => call(20) };
+  return channel;
 }
 
 test('nodes that declare the same things at once agree on them, and each routes by a binding at once', async (t) => {

@@ -2,26 +2,10 @@ import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import { Participant } from '../../src/broker/transactions/participant.ts';
 import { Deferred } from '../../src/support/async/deferred.ts';
-import { bodies, drain, publish, until } from '../support/amqp.ts';
+import { bodies, drain, openTransactional, publish, until } from '../support/amqp.ts';
 import { httpRequest } from '../support/http.ts';
 import { entryOf, RawPulsar } from '../support/raw-pulsar.ts';
 import { threeNodes } from './three-nodes.ts';
-
-const DURABLE = { persistent: true };
-
-async function transactional({ connection }) {
-  const channel = (await connection.createChannel()).on('error', () => {});
-  // amqplib has no methods for transactions, so these are sent by their ids.
-  const call = (id) => channel.rpc((90 << 16) + id, {}, (90 << 16) + id + 1);
-  await call(10);
-  return Object.assign(channel, { commit: () => call(20) });
-}
-
-function passOn(channel, message, ...queues) {
-  channel.ack(message);
-  for (const queue of queues) channel.sendToQueue(queue, message.content, DURABLE);
-  return channel.commit();
-}
 
 /** Keeps one journal from carrying out decisions until it is released. */
 function holdEnds(t, store) {
@@ -51,9 +35,9 @@ test('transactions across journals and nodes', async (t) => {
   await t.test('a commit that one queue refuses leaves every queue as it was', async () => {
     await b.declare('full', 'classic', { 'x-max-length': 0, 'x-overflow': 'reject-publish' });
     await publish(a.channel, '', 'in', ['one']);
-    const channel = await transactional(c);
+    const channel = await openTransactional(c.connection);
     await assert.rejects(
-      passOn(channel, await channel.get('in'), 'out', 'full', 'classic'),
+      channel.passOn(await channel.get('in'), 'out', 'full', 'classic'),
       /rolled back: .* full/,
     );
     await until(async () => (await a.channel.checkQueue('in')).messageCount === 1);
@@ -62,8 +46,8 @@ test('transactions across journals and nodes', async (t) => {
 
   await t.test('an unroutable message is held with the commit', async () => {
     await publish(a.channel, '', 'in', ['one']);
-    const channel = await transactional(b);
-    await passOn(channel, await channel.get('in'), 'nowhere', 'classic');
+    const channel = await openTransactional(b.connection);
+    await channel.passOn(await channel.get('in'), 'nowhere', 'classic');
     assert.equal(
       nodes.reduce((sum, { vhost }) => sum + vhost.held.size, 0),
       1,
@@ -73,14 +57,14 @@ test('transactions across journals and nodes', async (t) => {
 
   await t.test('a backup waits for the commit under way, and later commits wait for its cut', async (t) => {
     await publish(a.channel, '', 'in', ['one', 'two']);
-    const [first, second] = [await transactional(a), await transactional(a)];
+    const [first, second] = [await openTransactional(a.connection), await openTransactional(a.connection)];
     const [one, two] = [await first.get('in'), await second.get('in')];
     const ends = holdEnds(t, b.vhost.queues.get('out').log.store);
-    const committed = passOn(first, one, 'out');
+    const committed = first.passOn(one, 'out');
     await ends.reached;
     const later = [];
     const cut = c.broker.transactions.betweenCommits(async () => {
-      later.push(passOn(second, two, 'out'));
+      later.push(second.passOn(two, 'out'));
       await until(async () => (await list(c)).some(({ sends, acks }) => sends.length + acks.length === 2));
       return contentsOf('out');
     });
@@ -94,20 +78,20 @@ test('transactions across journals and nodes', async (t) => {
 
   await t.test('of two deliveries of a message around a move, only one can be committed', async () => {
     await publish(a.channel, '', 'in', ['one']);
-    const [early, late] = [await transactional(b), await transactional(b)];
+    const [early, late] = [await openTransactional(b.connection), await openTransactional(b.connection)];
     const first = await early.get('in');
     await moveAllTo(c);
     const second = await late.get('in');
-    await passOn(early, first, 'out');
-    await assert.rejects(passOn(late, second, 'out'), /rolled back: .* has been acked/);
+    await early.passOn(first, 'out');
+    await assert.rejects(late.passOn(second, 'out'), /rolled back: .* has been acked/);
     assert.deepEqual(await Promise.all(['in', 'out'].map(contentsOf)), [[], ['one']]);
   });
 
   await t.test('a decided commit is finished once by the next coordinator and owner', async (t) => {
     await publish(a.channel, '', 'in', ['one']);
-    const channel = await transactional(b);
+    const channel = await openTransactional(b.connection);
     const ends = holdEnds(t, c.vhost.queues.get('out').log.store);
-    const committed = passOn(channel, await channel.get('in'), 'out', 'classic');
+    const committed = channel.passOn(await channel.get('in'), 'out', 'classic');
     await ends.reached;
     await moveAllTo(a);
     ends.release();
@@ -153,10 +137,10 @@ test('transactions across journals and nodes', async (t) => {
     async (t) => {
       await publish(a.channel, '', 'in', ['one']);
       await publish(a.channel, '', 'classic', ['old']);
-      const [channel, stale] = [await transactional(a), await transactional(a)];
+      const [channel, stale] = [await openTransactional(a.connection), await openTransactional(a.connection)];
       const old = await stale.get('classic');
       const ends = holdEnds(t, c.vhost.queues.get('classic').log.store);
-      const committed = passOn(channel, await channel.get('in'), 'out', 'classic');
+      const committed = channel.passOn(await channel.get('in'), 'out', 'classic');
       await ends.reached;
       await c.stop();
       await committed;
@@ -166,7 +150,7 @@ test('transactions across journals and nodes', async (t) => {
       );
       await c.start();
       await until(async () => (await list(a)).length === 0);
-      await assert.rejects(passOn(stale, old, 'out'), /rolled back: the node .* has been lost/);
+      await assert.rejects(stale.passOn(old, 'out'), /rolled back: the node .* has been lost/);
       assert.deepEqual(await Promise.all(['in', 'out', 'classic'].map(contentsOf)), [
         [],
         ['one'],

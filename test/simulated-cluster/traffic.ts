@@ -141,7 +141,9 @@ export class Traffic {
       await channel.call('queue.bind', { queue, exchange, routingKey: '#' });
     };
     await add(`near-${node.name}`, { 'x-max-length': 1 }, `near-${node.name}`, 'topic');
-    for (const { lane, subscriptions, isProcessed } of node === this.#world.nodes[0] ? [...this.#lanes, BOUND] : []) {
+    for (const { lane, subscriptions, isProcessed } of node === this.#world.nodes[0]
+      ? [...this.#lanes, BOUND]
+      : []) {
       if (isProcessed) await add(lane, QUORUM, lane);
       for (const { queue, declared, exchange = lane } of subscriptions) await add(queue, declared, exchange);
     }

@@ -61,3 +61,18 @@ export async function consume(channel, queue, options = {}) {
   };
   return consumer;
 }
+
+/** A channel in transactional mode. amqplib has no methods for transactions, so these are sent by their ids. */
+export async function openTransactional(connection) {
+  const channel = (await connection.createChannel()).on('error', () => {});
+  const call = (id) => channel.rpc((90 << 16) + id, {}, (90 << 16) + id + 1);
+  await call(10);
+  const commit = () => call(20);
+  /** Commits the ack of a message with its copies. */
+  const passOn = (message, ...queues) => {
+    channel.ack(message);
+    for (const queue of queues) channel.sendToQueue(queue, message.content, { persistent: true });
+    return commit();
+  };
+  return Object.assign(channel, { commit, passOn });
+}

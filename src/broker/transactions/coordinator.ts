@@ -143,7 +143,9 @@ export class Coordinator {
     }
     const committing = [...this.#unfinished.values()].filter(({ record }) => isCommit(record));
     await Promise.all(committing.map((transaction) => (transaction.finishing ??= this.#finish(transaction))));
-    return committing.flatMap(({ record, endedIn }) => record.journals.filter((journal) => !endedIn.has(journal)));
+    return committing.flatMap(({ record, endedIn }) =>
+      record.journals.filter((journal) => !endedIn.has(journal)),
+    );
   }
 
   /** Returns whether commits had been paused until now. */
@@ -193,7 +195,8 @@ export class Coordinator {
       if (journals.length !== 1 || journals[0] !== this.store.name) await saved;
       await Promise.all(
         journals.map(async (journal) => {
-          if (!endedIn.has(journal) && (await this.#endPart(journal, id, isCommit(record)))) endedIn.add(journal);
+          if (!endedIn.has(journal) && (await this.#endPart(journal, id, isCommit(record))))
+            endedIn.add(journal);
         }),
       );
       isDone = endedIn.size === journals.length;

@@ -143,7 +143,9 @@ export class Transactions {
 
   /** Aborts the transactions that have sent to a log on this node, or else waits for their commits. */
   async endSendsTo(log: Log, reason: string): Promise<void> {
-    const sending = [...(this.#participants.get(log.store)?.parts ?? [])].filter(({ sent }) => sent.has(log.id));
+    const sending = [...(this.#participants.get(log.store)?.parts ?? [])].filter(({ sent }) =>
+      sent.has(log.id),
+    );
     await Promise.all(sending.map(({ id }) => this.end(id, undefined, false, reason)));
   }
 

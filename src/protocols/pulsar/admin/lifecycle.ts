@@ -71,7 +71,10 @@ export function namespaceLifecycleRoutes(scope: Scope): Hono<Env> {
 }
 
 async function terminateWith({ transactions }: Broker, topic: Topic): Promise<MessageIdAnswer> {
-  await Promise.all([topic.terminate(), transactions.endSendsTo(topic.queue.log, 'its topic was terminated')]);
+  await Promise.all([
+    topic.terminate(),
+    transactions.endSendsTo(topic.queue.log, 'its topic was terminated'),
+  ]);
   const { ledgerId, entryId, partitionIndex } = await lastMessageIdOf(topic);
   return { ledgerId, entryId, partitionIndex };
 }

@@ -76,7 +76,8 @@ async function offsetsOf(subscriber: Subscriber, { entry: wireEntry, ackSet }: M
   const span = ((await endOfEntry(subscriber.topic.queue.log, entry)) ?? entry + 1) - entry;
   const isPart = ackSet.some((word) => !word.isZero());
   // On Key_Shared some clients get batches that were put together for them, and a batch's first message may come alone.
-  const isRenumbered = subscriber.type === 'Key_Shared' && !acksPartsOfBatches(subscriber.details.clientVersion);
+  const isRenumbered =
+    subscriber.type === 'Key_Shared' && !acksPartsOfBatches(subscriber.details.clientVersion);
   if (isPart ? isRenumbered : subscriber.isShared && span > 1)
     throw conflict('the message was delivered before the consumer last connected, or has been acked');
   if (span === 1 && isPart) throw unsupported('an ack of part of an encrypted batch in a transaction');
