@@ -432,7 +432,7 @@ test('a backup has each message once while transactions pass it round, and lacks
       if (message) await mover.passOn(message, ring[(index + 1) % ring.length]);
     }
   };
-  const backingUp = backUp(b, 'transacting');
+  const backingUp = backUp(b, 'transactions');
   const [mover, state] = [await openTransactional(await a.connection()), { isDone: false }];
   void backingUp.finally(() => (state.isDone = true)).catch(() => {});
   while (!state.isDone) await passRound(mover);

@@ -87,6 +87,17 @@ test('transactions across journals and nodes', async (t) => {
     assert.deepEqual(await Promise.all(['in', 'out'].map(contentsOf)), [[], ['one']]);
   });
 
+  await t.test('nor can both of them be, in one transaction', async () => {
+    await publish(a.channel, '', 'in', ['one']);
+    const channel = await openTransactional(b.connection);
+    const first = await channel.get('in');
+    await moveAllTo(a);
+    channel.ack(first);
+    await assert.rejects(channel.passOn(await channel.get('in'), 'out'), /rolled back: .* acked twice/);
+    await moveAllTo(c);
+    assert.deepEqual(await Promise.all(['in', 'out'].map(contentsOf)), [['one'], []]);
+  });
+
   await t.test('a decided commit is finished once by the next coordinator and owner', async (t) => {
     await publish(a.channel, '', 'in', ['one']);
     const channel = await openTransactional(b.connection);

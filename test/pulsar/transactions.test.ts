@@ -81,6 +81,7 @@ test('a message can be acked once, whether in one transaction, in two or outside
     for (const entry of [taken[0], taken[1], member(taken[2], 0)])
       await assert.rejects(transaction.ack(consumer, [entry]), { code: CONFLICT });
   await first.abort();
+  await assert.rejects(second.ack(consumer, [taken[0], taken[0]]), { code: CONFLICT });
   await second.ack(consumer, [taken[0], member(taken[2], 0)]);
   await second.commit();
   assert.equal(await consumer.backlog(), 0);

@@ -6,7 +6,6 @@ import { type Log, OWN_LOG } from '../../storage/log/log.ts';
 import { Semaphore } from '../../support/async/semaphore.ts';
 import { OffsetSet } from '../../support/collections/offset-set.ts';
 import { MovedError, preconditionFailed, RefusedError } from '../../support/errors.ts';
-import type { Journals } from '../cluster/journals.ts';
 import type { HeldMessages } from '../held/held-messages.ts';
 import type { Capacity } from '../limits.ts';
 import { lastSequenceOf, recordSequence } from '../publishing/deduplication.ts';
@@ -38,7 +37,6 @@ export interface ParticipantContext {
   readonly capacity: Capacity;
   readonly logDirectory: LogDirectory<Host>;
   readonly vhosts: ReadonlyMap<string, Host>;
-  readonly cluster: { readonly placement: Journals };
 }
 
 /** A whole part, from a door that has kept it until the commit. */
@@ -55,6 +53,7 @@ export class Participant {
   readonly store: LogStore;
   readonly #journal: string;
   readonly #context: ParticipantContext;
+  readonly #isServed: () => boolean;
   readonly #parts = new Map<number, Part>();
   /** Commits are read one at a time, which keeps their order and bounds their memory. */
   readonly #committing = new Semaphore(1);
@@ -62,10 +61,11 @@ export class Participant {
   readonly #destination: Destination;
   #operations = 0;
 
-  constructor(journal: string, store: LogStore, context: ParticipantContext) {
+  constructor(journal: string, store: LogStore, context: ParticipantContext, isServed: () => boolean) {
     this.store = store;
     this.#journal = journal;
     this.#context = context;
+    this.#isServed = isServed;
     this.#log = store.logs.get(OWN_LOG) ?? store.resumeLog(OWN_LOG, 'all');
     this.#destination = new Destination([this.#log]);
   }
@@ -126,7 +126,7 @@ export class Participant {
     // As outside a transaction, an ack for a queue or subscription that has been deleted does nothing.
     const acks = listed
       .filter(({ logId, cursor }) => this.#queueAt(logId)?.log.cursor(cursor) !== undefined)
-      .map((ack) => ({ ...ack, offsets: setOf(ack.offsets) }));
+      .map((ack) => ({ ...ack, offsets: distinctOffsets(ack.offsets) }));
     const operations = [...sends, ...acks];
     this.#checkHasRoom(
       operations.reduce((bytes, operation) => bytes + sizeOf(operation), 0),
@@ -170,9 +170,9 @@ export class Participant {
     };
   }
 
-  checkIsHere(): void {
-    if (this.#context.cluster.placement.journal(this.#journal) !== this.store)
-      throw new MovedError(`journal '${this.#journal}'`);
+  /** The queues of a journal that has moved, or of a broker that is stopping, take no more acks. */
+  #checkIsHere(): void {
+    if (!this.#isServed()) throw new MovedError(`journal '${this.#journal}'`);
   }
 
   #append(part: Part, operation: Operation): number {
@@ -197,7 +197,7 @@ export class Participant {
       await readOperations(this.#log, part.operations, (operation, offset) => {
         if (isSend(operation)) sends.set(offset, operation);
       });
-      this.checkIsHere();
+      this.#checkIsHere();
       this.#publish(sends, part.listeners);
       this.#settle(part, true);
     };
@@ -268,7 +268,7 @@ export class Participant {
   }
 
   #checkTakes(part: Part, operation: Operation): void {
-    this.checkIsHere();
+    this.#checkIsHere();
     if (part.ending !== undefined) throw preconditionFailed(`transaction ${part.id} has ended`);
     const bytes = part.bytes + sizeOf(operation);
     const { transactionBytes } = this.#context.capacity;
@@ -307,8 +307,10 @@ export class Participant {
   }
 }
 
-function setOf(offsets: readonly number[]): OffsetSet {
+/** A client that has been delivered a message twice may ack both deliveries in one transaction. */
+export function distinctOffsets(offsets: readonly number[]): OffsetSet {
   const set = new OffsetSet();
   for (const offset of offsets) set.add(offset);
-  return set;
+  if (set.size === offsets.length) return set;
+  throw new RefusedError('in-use', 'a message is acked twice in the transaction');
 }

@@ -99,9 +99,7 @@ export class Transactions {
     if (log === undefined || log.start === log.end) return;
     const { cluster } = this.#context;
     const journal = store.name === SHARED_JOURNAL ? cluster.placement.homeJournal : store.name;
-    const participant = new Participant(journal, store, this.#context);
-    this.#participants.set(store, participant);
-    await participant.recover().catch((error: unknown) => {
+    await this.#addParticipant(journal, store).recover().catch((error: unknown) => {
       throw asDamage(error, `journal '${journal}'`);
     });
   }
@@ -342,9 +340,14 @@ export class Transactions {
 
   #participantOf(journal: string): Participant {
     const store = this.#storeOf(journal);
-    if (!this.#participants.has(store))
-      this.#participants.set(store, new Participant(journal, store, this.#context));
-    return this.#participants.get(store)!;
+    return this.#participants.get(store) ?? this.#addParticipant(journal, store);
+  }
+
+  #addParticipant(journal: string, store: LogStore): Participant {
+    const isServed = (): boolean => !this.#isStopped && this.#context.cluster.placement.journal(journal) === store;
+    const participant = new Participant(journal, store, this.#context, isServed);
+    this.#participants.set(store, participant);
+    return participant;
   }
 
   #storeOf(journal: string): LogStore {

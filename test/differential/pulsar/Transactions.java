@@ -15,44 +15,12 @@ class Transactions extends Scenario {
     return client.newTransaction().withTransactionTimeout(5, MINUTES).build().get();
   }
 
-  static void send(Producer<String> producer, Transaction transaction, int from, int to) throws Exception {
-    for (int number = from; number < to; number++) producer.newMessage(transaction).value("" + number).sendAsync();
-    producer.flush();
-  }
-
   static void ack(Consumer<String> consumer, Message<String> message, Transaction transaction) throws Exception {
     consumer.acknowledgeAsync(message.getMessageId(), transaction).get();
   }
 
   static List<String> sorted(List<String> values) {
     return values.stream().sorted().toList();
-  }
-
-  public void sendsAcrossPartitions() throws Exception {
-    admin.topics().createPartitionedTopic(topic, 3);
-    var consumer = consumer(Shared).subscribe();
-    var producer = producer().create();
-    var kept = begin();
-    var dropped = begin();
-    send(producer, kept, 0, 5);
-    send(producer, dropped, 5, 9);
-    note("open", drain(consumer, 0));
-    dropped.abort().get();
-    kept.commit().get();
-    note("ended", sorted(drain(consumer, 5)));
-  }
-
-  public void batchesAndReaders() throws Exception {
-    var producer = batching().create();
-    for (int from : List.of(0, 3, 6)) {
-      var transaction = begin();
-      send(producer, transaction, from, from + 3);
-      (from == 3 ? transaction.abort() : transaction.commit()).get();
-    }
-    var reader = client.newReader(Schema.STRING).topic(topic).startMessageId(MessageId.earliest).create();
-    var read = new ArrayList<String>();
-    while (read.size() < 6) read.add(reader.readNext(PATIENCE_SECONDS, SECONDS).getValue());
-    note("read", read);
   }
 
   public void acksOfTwoSubscriptions() throws Exception {
@@ -67,18 +35,6 @@ class Transactions extends Scenario {
     kept.commit().get();
     dropped.abort().get();
     for (var consumer : consumers) note("again", sorted(drain(consumer, 2)));
-  }
-
-  public void pendingAcksAreNotRedelivered() throws Exception {
-    var first = consumer(Shared).subscribe();
-    send(producer().create(), 0, 3);
-    var transaction = begin();
-    ack(first, receive(first, 3).get(1), transaction);
-    first.close();
-    var second = consumer(Shared).subscribe();
-    note("meanwhile", sorted(drain(second, 2)));
-    transaction.commit().get();
-    note("after", drain(second, 0));
   }
 
   public void acksByBatchIndex() throws Exception {
@@ -146,39 +102,5 @@ class Transactions extends Scenario {
       transaction.abort().get();
     }
     note("dead", drain(dead, 1));
-  }
-
-  public void timeout() throws Exception {
-    var consumer = consumer(Shared).subscribe();
-    var producer = producer().create();
-    send(producer, 0, 1);
-    var message = next(consumer);
-    var transaction = client.newTransaction().withTransactionTimeout(8, SECONDS).build().get();
-    ack(consumer, message, transaction);
-    send(producer, transaction, 1, 2);
-    note("after the timeout", drain(consumer, 1));
-    perform("commit", () -> transaction.commit().get());
-  }
-
-  public void adminCalls() throws Exception {
-    var consumer = consumer(Shared).subscribe();
-    var producer = producer().create();
-    send(producer, 0, 1);
-    var transaction = begin();
-    ack(consumer, next(consumer), transaction);
-    send(producer, transaction, 1, 2);
-    var transactions = admin.transactions();
-    var metadata = transactions.getTransactionMetadata(transaction.getTxnID());
-    note("metadata", List.of(metadata.status, metadata.timeoutAt, metadata.producedPartitions.keySet()));
-    note("acked", metadata.ackedPartitions.get(topic).keySet());
-    note("is slow", transactions.getSlowTransactions(0, SECONDS).containsKey(transaction.getTxnID().toString()));
-    note("is counted", transactions.getCoordinatorStats().values().stream().anyMatch(each -> each.ongoingTxnSize > 0));
-    note("coordinator", transactions.getCoordinatorStatsById(0).state);
-    note("are listed", !transactions.listTransactionCoordinators().isEmpty());
-    note("sending", transactions.getTransactionBufferStats(topic).ongoingTxnSize);
-    note("acking", transactions.getPendingAckStats(topic, "workers").ongoingTxnSize);
-    transactions.abortTransaction(transaction.getTxnID());
-    note("after the abort", drain(consumer, 1));
-    perform("commit", () -> transaction.commit().get());
   }
 }

@@ -1,6 +1,7 @@
 // An ordinary ack of an id that is in doubt may settle too little, since the rest comes again. In a transaction that
 // would process a message twice, so such an ack is refused as a conflict, and the client aborts.
 
+import { distinctOffsets } from '../../../broker/transactions/participant.ts';
 import { OffsetSet } from '../../../support/collections/offset-set.ts';
 import { RefusedError } from '../../../support/errors.ts';
 import type { CommandBody, MessageId } from '../codec/commands.ts';
@@ -45,7 +46,7 @@ async function storeAcks(
   const isCumulative = request.isCumulative === true;
   checkTakesTransactions(topic);
   if (!cursor.isDurable) throw unsupported('transactions on a subscription that is not durable');
-  let offsets = new OffsetSet();
+  const all: number[] = [];
   for (const id of request.messageIds) {
     const entry = id.entry.toNumber();
     if ((id.ledger.toNumber() !== log.id && !subscriber.isApart(id)) || entry < 0)
@@ -56,10 +57,11 @@ async function storeAcks(
     const held = subscriber.takeHeld(id, isOneMessage);
     for (const offset of held) taken.add(offset);
     const named = held.length > 0 ? held : isOneMessage ? [entry] : await offsetsOf(subscriber, id);
-    for (const offset of named) offsets.add(offset);
+    for (const offset of named) all.push(offset);
   }
-  const below = isCumulative ? offsets.previous(log.end) : 0;
-  if (below > 0) (offsets = new OffsetSet()).add(below);
+  // Only the last message of a cumulative ack must still be free, since the transaction may have acked earlier ones.
+  const offsets = distinctOffsets(isCumulative ? all.slice(-1) : all);
+  const below = isCumulative ? (all.at(-1) ?? 0) : 0;
   const id = transactionIdOf(request);
   const status = await broker.transactions.join(
     id,

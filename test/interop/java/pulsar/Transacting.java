@@ -2,7 +2,10 @@ import static java.util.concurrent.TimeUnit.*;
 import static org.apache.pulsar.client.api.SubscriptionType.*;
 
 import java.util.*;
+import org.apache.pulsar.client.admin.PulsarAdmin;
 import org.apache.pulsar.client.api.*;
+import org.apache.pulsar.client.api.transaction.TransactionCoordinatorClientException;
+import org.apache.pulsar.client.api.transaction.TransactionCoordinatorClientException.TransactionNotFoundException;
 
 public class Transacting extends Scene {
   @Override
@@ -22,6 +25,54 @@ public class Transacting extends Scene {
 
   public void aLoopWithAbortsAndUnloadsIsExactlyOnceOnFailover() throws Exception {
     transformAll(Failover);
+  }
+
+  public void batchesToPartitionsArriveOnlyIfCommitted() throws Exception {
+    admin("PUT", topic.replace(":/", "") + "/partitions", "3");
+    var consumer = consumer(Shared).subscribe();
+    var producer = client.newProducer(Schema.STRING).topic(topic).create();
+    var kept = client.newTransaction().build().get();
+    var dropped = client.newTransaction().build().get();
+    for (String number : numbers(0, 30)) {
+      var transaction = Integer.parseInt(number) < 15 ? dropped : kept;
+      producer.newMessage(transaction).key(keyOf(number)).value(number).sendAsync();
+    }
+    dropped.abort().get();
+    kept.commit().get();
+    expectInAnyOrder(numbers(15, 30), take(consumer, 15));
+  }
+
+  public void aTimeoutGivesAckedMessagesBack() throws Exception {
+    var consumer = consumer(Shared).subscribe();
+    send(producer().create(), 0, 1);
+    var message = next(consumer);
+    var transaction = client.newTransaction().withTransactionTimeout(3, SECONDS).build().get();
+    consumer.acknowledgeAsync(message.getMessageId(), transaction).get();
+    expect(numbers(0, 1), take(consumer, 1));
+    expectRefusal(TransactionCoordinatorClientException.class, () -> transaction.commit().get());
+  }
+
+  public void theAdminClientSeesAndAbortsATransaction() throws Exception {
+    var consumer = consumer(Shared).subscribe();
+    var producer = producer().create();
+    send(producer, 0, 1);
+    var transaction = client.newTransaction().build().get();
+    consumer.acknowledgeAsync(next(consumer).getMessageId(), transaction).get();
+    producer.newMessage(transaction).value("1").send();
+    try (var admin = PulsarAdmin.builder().serviceHttpUrl(System.getenv("HTTP_URL")).build()) {
+      var transactions = admin.transactions();
+      var metadata = transactions.getTransactionMetadata(transaction.getTxnID());
+      expect(Set.of(topic), metadata.producedPartitions.keySet());
+      expect(Set.of("workers"), metadata.ackedPartitions.get(topic).keySet());
+      check(transactions.getSlowTransactions(0, SECONDS).containsKey(metadata.txnId), "it is not listed");
+      check(transactions.getCoordinatorStatsById(0).ongoingTxnSize > 0, "it is not counted");
+      expect(1, transactions.listTransactionCoordinators().size());
+      expect(1L, transactions.getTransactionBufferStats(topic).ongoingTxnSize);
+      expect(1L, transactions.getPendingAckStats(topic, "workers").ongoingTxnSize);
+      transactions.abortTransaction(transaction.getTxnID());
+    }
+    expect(numbers(0, 1), take(consumer, 1));
+    expectRefusal(TransactionNotFoundException.class, () -> transaction.commit().get());
   }
 
   public void theCoordinatorIsFoundOverHttp() throws Exception {
