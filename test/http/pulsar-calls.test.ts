@@ -1,10 +1,11 @@
-// What the comparison with Pulsar cannot show: crashes, rights, batches as offsets, other protocols and the archive.
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import Long from 'long';
 import { range, until } from '../support/amqp.ts';
 import { MemoryObjects } from '../support/memory-objects.ts';
 import { batchOf, entryOf } from '../support/raw-pulsar.ts';
+// What the comparison with Pulsar cannot show: crashes, rights, batches as offsets, other protocols and the archive.
+import { Code, publishFrame, RawStream, simpleEntry } from '../support/raw-stream.ts';
 import { Site } from '../support/site.ts';
 
 const T = 'persistent/public/default/t';
@@ -73,13 +74,17 @@ test('skipping counts messages, and what was skipped, expired or labelled outliv
 });
 
 test('a terminated topic takes no message by any protocol, also after a crash', async (t) => {
-  const { site, call, backlog } = await open(t);
+  const { site, call, backlog } = await open(t, { streamPort: 0 });
   assert.equal((await call('POST', `${T}/terminate`)).body.entryId, 6);
   await site.crash();
   await assert.rejects((await site.pulsar()).producer('t'), { code: TOPIC_TERMINATED });
   const channel = await (await site.amqp()).createConfirmChannel();
   channel.sendToQueue('t', Buffer.from('late'));
   await assert.rejects(channel.waitForConfirms(), /nack/);
+  const stream = await RawStream.open(t, site.server.streamUrl);
+  await stream.declare(0, 't');
+  stream.socket.write(publishFrame(0, [[1n, simpleEntry('late')]]));
+  assert.deepEqual(await stream.takeErrors(), [[1, Code.preconditionFailed]]);
   assert.equal(await backlog(), 9);
 });
 
@@ -103,7 +108,7 @@ test('bad input and missing rights change nothing', async (t) => {
     [403, 'POST', `${SUB}/skip/1`, undefined, 'writer'],
     [403, 'POST', 'namespaces/public/default/clearBacklog', undefined, 'writer'],
   ])
-    assert.equal((await call(method, path, body, user)).status, status, `${method} ${path}`);
+    assert.equal((await call(method, path, body, user)).status, status, JSON.stringify([method, path]));
   assert.deepEqual([await backlog(), site.vhost.queues.size], [9, 1]);
 });
 
@@ -131,4 +136,14 @@ test('an offload moves messages to the archive, from where they are read', async
     [offloaded, objectStore.objects.size > 0, entries.flatMap(({ bodies }) => bodies).join('')],
     [true, true, '012345678'],
   );
+});
+
+test("a namespace's offload threshold bounds what its topics keep local", async (t) => {
+  const objectStore = new MemoryObjects();
+  const { site, producer, call, get } = await open(t, { objectStore });
+  await call('PUT', 'namespaces/public/default/offloadThreshold', 1000);
+  await producer.send(entryOf('x'.repeat(1 << 20)));
+  const { parts } = site.vhost.queues.get('t').log.index;
+  await until(() => parts.length > 0 && parts.every(({ segment }) => !segment.isLocal));
+  assert.equal(await get('namespaces/public/default/offloadThreshold'), 1000);
 });

@@ -69,6 +69,20 @@ test('receipts wait for the sync, keep their order, and go before a later ERROR'
   assert.deepEqual(answersTo(client), ['RECEIPT send', 'RECEIPT begin', 'ERROR bad']);
 });
 
+test('a full disk holds up SENDs and their receipts, and loses nothing', async (t) => {
+  const { site, client, channel, get } = await open(t);
+  await client.send('/queue/q', 'before');
+  site.disk.capacity = 0;
+  client.write('SEND', { destination: '/queue/q', persistent: true, receipt: 1 }, 'first');
+  await until(() => site.broker.alarms.reason);
+  client.write('SEND', { destination: '/queue/q', persistent: true, receipt: 2 }, 'second');
+  await until(async () => (await get('/api/connections')).includes('"state":"blocked"'));
+  assert.deepEqual([site.vhost.queues.get('q').log.end, answersTo(client)], [2, []]);
+  site.disk.capacity = Infinity;
+  await until(() => client.inbox.length === 2);
+  assert.deepEqual(bodies(await drain(channel, 'q')), ['before', 'first', 'second']);
+});
+
 test('a message that a full queue refuses gets an ERROR in place of its receipt', async (t) => {
   const { client, channel, another } = await open(t);
   await channel.assertQueue('q', { maxLength: 1, overflow: 'reject-publish' });
@@ -269,6 +283,22 @@ test('over WebSocket each frame is one message, binary only if its body is, and 
   assert.ok((await channel.checkQueue('q')).messageCount > 0);
   socket.resume();
   await until(() => messages.length === 105);
+});
+
+test('a WebSocket is held to the limit before login, and a page from another site gets no client certificate', async (t) => {
+  const authority = newAuthority();
+  const { site } = await open(t, { ...tlsSettings(t, authority), stompsPort: 0, amqpsPort: 0, httpsPort: 0 });
+  const tls = { ca: authority.cert, ...authority.issue(site.addUser('shop')) };
+  const answerTo = async (bytes, origin, fin = true) => {
+    const socket = new WebSocket(`${site.server.httpsUrl.replace('http', 'ws')}/ws`, { ...tls, origin });
+    await once(socket, 'open');
+    socket.send(bytes, { fin });
+    return String((await once(socket, 'message'))[0]);
+  };
+  assert.match(await answerTo(frame('CONNECT'), site.server.httpsUrl), /^CONNECTED/);
+  assert.equal([...site.broker.connections.all].at(-1).principal.name, 'shop');
+  assert.match(await answerTo(frame('CONNECT'), 'https://shop.example'), /^ERROR\nmessage:Bad CONNECT/);
+  assert.match(await answerTo('x'.repeat(20_000), undefined, false), /larger than 16384 bytes/);
 });
 
 test('stomp.js sends and receives over WebSocket', async (t) => {

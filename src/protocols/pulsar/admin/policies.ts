@@ -11,7 +11,7 @@ import { ACTIONS, type Grants, NO_PERMISSION, permissionAfter } from './grants.t
 import { POLICY_TABLE, valueOf } from './policy-table.ts';
 
 /** The names in Pulsar's older policy, which applies where the newer policy is unset. */
-const OLDER_STRATEGIES: Record<string, Compatibility | undefined> = {
+export const OLDER_STRATEGIES: Record<string, Compatibility | undefined> = {
   '': undefined,
   // Clients send this by default.
   Full: undefined,
@@ -41,9 +41,6 @@ const INERT_VALUES = new Map<string, readonly unknown[]>([
   ['encryption_required', [false]],
   ['subscription_auth_mode', ['None']],
   ['max_topics_per_namespace', [0]],
-  // Go's client sends 0 when it is given nothing.
-  ['offload_threshold', [-1, 0]],
-  ['offload_threshold_in_seconds', [-1]],
 ]);
 
 const clusters = z.array(z.literal(CLUSTER, `the only cluster is '${CLUSTER}'`)).nullish();
@@ -94,6 +91,7 @@ export function readPolicies(
   if (isEmpty(document.topicDispatchRate)) document.topicDispatchRate = document.clusterDispatchRate;
   // Go's client sends 0 when it is given nothing.
   document.compaction_threshold ||= undefined;
+  document.offload_threshold ||= undefined;
   const refused = Object.entries(document).flatMap(([name, value]) => unknownFieldsIn(name, value));
   if (refused.length > 0) throw preconditionFailed(`Keyway does not support ${refused.join(', ')}`);
   const settings: Record<string, unknown> = {};
@@ -124,6 +122,11 @@ function readGrants(auth: z.infer<typeof OTHERS.auth_policies>, vhost: string): 
   return grants;
 }
 
+/** Whether Keyway has the policy in a field of the document, or does what the value asks anyway. */
+export function isFollowed(name: string, value: unknown): boolean {
+  return !unknownFieldsIn(name, value).includes(name);
+}
+
 /** A rate is given for each cluster, and a quota for each type. */
 function unknownFieldsIn(name: string, value: unknown): string[] {
   if (Object.hasOwn(OTHERS, name) || isInert(name, value)) return [];
@@ -138,6 +141,6 @@ function isInert(name: string, value: unknown): boolean {
   return WITHOUT_EFFECT.has(name) || isEmpty(value) || INERT_VALUES.get(name)?.includes(value) === true;
 }
 
-function isEmpty(value: unknown): boolean {
+export function isEmpty(value: unknown): boolean {
   return (value ?? '') === '' || (typeof value === 'object' && Object.values(value!).every(isEmpty));
 }

@@ -1,9 +1,10 @@
+import type { ChannelInfo } from '../../../broker/connections.ts';
 import type { Exchange } from '../../../broker/topology/exchange.ts';
 import { pushTo } from '../../../support/collections/push-to.ts';
 import { preconditionFailed } from '../../../support/errors.ts';
-import { type Settler, Transaction } from '../../amqp091/door/transaction.ts';
 import type { AmqpMessage } from '../../amqp091/format/amqp-message.ts';
 import type { ClientConsumer, Holder, Verdict } from '../../shared/client-consumer.ts';
+import { type Settler, Transaction } from '../../shared/transaction.ts';
 import type { UnackedEntry } from '../../shared/unacked.ts';
 import type { Head } from '../codec/frame-reader.ts';
 import type { ConnectionContext } from './context.ts';
@@ -11,11 +12,11 @@ import { StompError } from './errors.ts';
 import { requiredHeader } from './headers.ts';
 import type { Subscription } from './subscription.ts';
 
-export const MOST_TRANSACTIONS = 1000;
+const MOST_TRANSACTIONS = 1000;
 
 /** The SENDs, ACKs and NACKs that name one transaction. */
 export class OpenTransaction implements Settler {
-  readonly work: Transaction;
+  readonly work: Transaction<AmqpMessage>;
   readonly #context: ConnectionContext;
   /** A SEND's receipt promises that its message is safe, so it waits for the commit. */
   readonly #receiptIds: string[] = [];
@@ -27,7 +28,7 @@ export class OpenTransaction implements Settler {
   }
 
   addSend(exchange: Exchange, message: AmqpMessage, receiptId: string | undefined): void {
-    this.work.addPublish(exchange, message, false, receiptId?.length);
+    this.work.addPublish(exchange, message.ownBytes(), false, receiptId?.length);
     if (receiptId !== undefined) this.#receiptIds.push(ownText(receiptId));
   }
 
@@ -66,12 +67,13 @@ export class Transactions {
     this.#context = context;
   }
 
-  get isAnyOpen(): boolean {
-    return this.#open.size > 0;
-  }
-
-  get uncommitted(): number {
-    return [...this.#open.values()].reduce((sum, { work }) => sum + work.size, 0);
+  describe(): Pick<ChannelInfo, 'isTransactional' | 'uncommitted' | 'uncommittedAcks'> {
+    const all = Array.from(this.#open.values(), ({ work }) => work);
+    return {
+      isTransactional: all.length > 0,
+      uncommitted: all.reduce((sum, { size }) => sum + size, 0),
+      uncommittedAcks: all.reduce((sum, { answerCount }) => sum + answerCount, 0),
+    };
   }
 
   /** The transaction that a frame names, if it names any. */
