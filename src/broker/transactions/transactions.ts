@@ -99,9 +99,11 @@ export class Transactions {
     if (log === undefined || log.start === log.end) return;
     const { cluster } = this.#context;
     const journal = store.name === SHARED_JOURNAL ? cluster.placement.homeJournal : store.name;
-    await this.#addParticipant(journal, store).recover().catch((error: unknown) => {
-      throw asDamage(error, `journal '${journal}'`);
-    });
+    await this.#addParticipant(journal, store)
+      .recover()
+      .catch((error: unknown) => {
+        throw asDamage(error, `journal '${journal}'`);
+      });
   }
 
   /** Call this when the coordinator's journal may have come to this node or left it. */
@@ -344,7 +346,8 @@ export class Transactions {
   }
 
   #addParticipant(journal: string, store: LogStore): Participant {
-    const isServed = (): boolean => !this.#isStopped && this.#context.cluster.placement.journal(journal) === store;
+    const isServed = (): boolean =>
+      !this.#isStopped && this.#context.cluster.placement.journal(journal) === store;
     const participant = new Participant(journal, store, this.#context, isServed);
     this.#participants.set(store, participant);
     return participant;
