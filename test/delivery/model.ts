@@ -147,7 +147,11 @@ export class Model {
     assert.equal(subscription.ready - acked.length, ready.length);
     assert.deepEqual(
       [total, unacked, delayed],
-      [this.messages.size, held, this.queued.length - ready.length],
+      [
+        this.messages.size,
+        held + this.where(({ isWithdrawn }) => isWithdrawn).length,
+        this.queued.length - ready.length,
+      ],
     );
     assert.equal(subscription.unacked, held + this.unanswered.size);
     assert.equal(subscription.cursor.missed, this.missed);
