@@ -18,7 +18,7 @@ export class CappedBroker {
     const env = { NODE_OPTIONS: `--max-old-space-size=${HEAP_MIB}` };
     const run = await serve(
       t,
-      ['--data-dir', temporaryDirectory(), '--stream-port', '0', '--stomp-port', '0'],
+      ['--data-dir', temporaryDirectory(), '--stream-port', '0', '--mqtt-port', '0', '--stomp-port', '0'],
       { env },
     );
     execFileSync('prlimit', [`--pid=${run.pid}`, `--data=${MEMORY_BYTES}`]);
