@@ -99,11 +99,11 @@ export class Transactions {
     if (log === undefined || log.start === log.end) return;
     const { cluster } = this.#context;
     const journal = store.name === SHARED_JOURNAL ? cluster.placement.homeJournal : store.name;
-    const participant = new Participant(journal, store, this.#context);
-    this.#participants.set(store, participant);
-    await participant.recover().catch((error: unknown) => {
-      throw asDamage(error, `journal '${journal}'`);
-    });
+    await this.#addParticipant(journal, store)
+      .recover()
+      .catch((error: unknown) => {
+        throw asDamage(error, `journal '${journal}'`);
+      });
   }
 
   /** Call this when the coordinator's journal may have come to this node or left it. */
@@ -139,6 +139,14 @@ export class Transactions {
   /** An operator's abort of anyone's transaction. */
   abortFor(operator: string, id: number): Result<'end'> {
     return this.end(id, undefined, false, `user '${operator}' ended it`);
+  }
+
+  /** Aborts the transactions that have sent to a log on this node, or else waits for their commits. */
+  async endSendsTo(log: Log, reason: string): Promise<void> {
+    const sending = [...(this.#participants.get(log.store)?.parts ?? [])].filter(({ sent }) =>
+      sent.has(log.id),
+    );
+    await Promise.all(sending.map(({ id }) => this.end(id, undefined, false, reason)));
   }
 
   /** Like deduplication's `lastSequenceOf`, with the sequence ids that wait in open transactions. */
@@ -249,14 +257,13 @@ export class Transactions {
     return open;
   }
 
-  /** Runs `work` while each transaction is either committed in all its journals or in none. */
-  async betweenCommits<Value>(work: () => Promise<Value>): Promise<Value> {
+  /** Runs `work` while each transaction is committed in all its journals or in none, apart from the `lagging` journals. */
+  async betweenCommits<Value>(work: (lagging: readonly string[]) => Promise<Value>): Promise<Value> {
     const token = randomUUID();
     let wasPaused: boolean;
     let value: Value;
     try {
-      await this.#askCoordinator('pauseCommits', token);
-      value = await work();
+      value = await work(await this.#askCoordinator('pauseCommits', token));
     } finally {
       wasPaused = await this.#askCoordinator('resumeCommits', token);
     }
@@ -335,9 +342,15 @@ export class Transactions {
 
   #participantOf(journal: string): Participant {
     const store = this.#storeOf(journal);
-    if (!this.#participants.has(store))
-      this.#participants.set(store, new Participant(journal, store, this.#context));
-    return this.#participants.get(store)!;
+    return this.#participants.get(store) ?? this.#addParticipant(journal, store);
+  }
+
+  #addParticipant(journal: string, store: LogStore): Participant {
+    const isServed = (): boolean =>
+      !this.#isStopped && this.#context.cluster.placement.journal(journal) === store;
+    const participant = new Participant(journal, store, this.#context, isServed);
+    this.#participants.set(store, participant);
+    return participant;
   }
 
   #storeOf(journal: string): LogStore {
