@@ -37,6 +37,8 @@ const QUOTED = String.raw`\\Q.*?(?:\\E|$)|\\E`;
 const ESCAPE = String.raw`\\[pP](?:\{[^}]*}|\w)|\\x\{[\da-fA-F]{1,4}}|\\.`;
 const POSIX = String.raw`\[:\^?[a-z]+:]`;
 const CLASS_TOKEN = new RegExp(`${QUOTED}|${ESCAPE}|${POSIX}|.`, 'sy');
+/** In PCRE, a `]` that comes first in a class is a member. */
+const LEADING_BRACKET = /\^?](?=.*])/sy;
 const GROUP_START = String.raw`\(\?#[^)]*\)|\(\?[a-zA-Z]*(?:-[a-zA-Z]+)?[:)]|\(\?P<|\(`;
 const QUANTIFIER = String.raw`(?:[*+?]|\{\d+(?:,\d*)?})[+?]?`;
 const TOKEN = new RegExp(`${QUOTED}|${ESCAPE}|${POSIX}|${GROUP_START}|${QUANTIFIER}|.`, 'sy');
@@ -67,7 +69,7 @@ export function translatePcre(pcre: string): Translation {
       modes = outerModes.pop() ?? modes;
       source += token;
     } else if (/^[*+?{].*\+$/.test(token)) possessive.add((source += token.slice(0, -1)).length);
-    else if (token === '[') add(translateClass(() => take(CLASS_TOKEN)));
+    else if (token === '[') add(translateClass(take(LEADING_BRACKET), () => take(CLASS_TOKEN)));
     else if (token.startsWith('[')) throw new Error(`${token} belongs in a class, as in [${token}]`);
     else if (/^\\[pP]./.test(token)) add(`[${translateProperty(token)}]`);
     else if (/^\\[QE]/.test(token)) for (const character of unquote(token)) add(character);
@@ -86,8 +88,8 @@ function withModes(modes: Modes, letters: string): Modes {
 }
 
 /** The result is valid with the `u` flag too, which a class needs if it has a property. */
-function translateClass(nextToken: () => string | undefined): string {
-  const parts: string[] = [];
+function translateClass(leading: string | undefined, nextToken: () => string | undefined): string {
+  const parts = leading === undefined ? [] : [leading.replace(']', literal(']'))];
   for (let token; (token = nextToken()) !== ']';) {
     if (token === undefined) throw new Error('a class has no closing ]');
     parts.push(token);

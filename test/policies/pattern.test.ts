@@ -76,6 +76,12 @@ test("PCRE's syntax means what it does in RabbitMQ", () => {
   checkPatternsAreReadable(UPGRADING, '(?i)^(?!amq\\.)\\++\\\\p(?:a)\\z');
 });
 
+test('a ] that comes first in a class is a member', () => {
+  const matching = (source) => ['a', ']', 'b', 'b]'].filter((text) => new Pattern(source).test(text));
+  assert.deepEqual(matching('^[]a]$'), ['a', ']']);
+  assert.deepEqual(matching('^[^]]+$'), ['a', 'b']);
+});
+
 test('a possessive quantifier gives nothing back, also in a lookahead', () => {
   const random = new Random(2);
   for (let round = 0; round < 1000; round++) {
