@@ -5,7 +5,8 @@ import type { Door } from '../protocols/shared/listener.ts';
 import { describeError, hasErrorCode } from '../support/errors.ts';
 
 const ENDS = { peerHost: 'control-socket', peerPort: 0, host: 'localhost', port: 0, isLoopback: true };
-const OWNER_ONLY = 0o177;
+/** Leaves the owner's rights alone, since the mask also holds for a directory that another thread makes meanwhile. */
+const OWNER_ONLY = 0o077;
 /** The kernel would cut a longer path short. */
 const LONGEST_PATH_BYTES = 103;
 

@@ -1,7 +1,8 @@
 {{- $name := include "keyway.name" . }}
 {{- $labels := include "keyway.labels" (list . "node") }}
 {{- $isCluster := .Values.cluster.enabled }}
-{{- $curl := "curl, --fail, --silent, --show-error, --unix-socket, /dev/shm/keyway.sock" }}
+{{- $socket := "/tmp/keyway.sock" }}
+{{- $curl := printf "curl, --fail, --silent, --show-error, --unix-socket, %s" $socket }}
 apiVersion: apps/v1
 kind: StatefulSet
 metadata:
@@ -33,6 +34,8 @@ spec:
             - { name: {{ $protocol }}, containerPort: {{ $port }} }
             {{- end }}
           env:
+            # The socket takes no login, and every container of a pod shares the image's usual place for it, /dev/shm.
+            - { name: KEYWAY_CONTROL_SOCKET, value: {{ $socket }} }
             - { name: KEYWAY_ADMIN_USER, value: {{ quote .Values.auth.user }} }
             - name: KEYWAY_ADMIN_PASSWORD
               valueFrom:
