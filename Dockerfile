@@ -6,7 +6,7 @@ RUN npm ci --ignore-scripts
 COPY . .
 RUN npm run build && npm prune --omit=dev --ignore-scripts
 
-FROM node:24-bookworm-slim
+FROM node:24-bookworm-slim AS runtime
 # The user has the id that it has in RabbitMQ's image, so that it can read the same mounted files.
 RUN groupadd --system --gid 999 rabbitmq \
   && useradd --system --uid 999 --gid rabbitmq --home-dir /var/lib/rabbitmq rabbitmq \
@@ -28,4 +28,10 @@ VOLUME /data
 ENV KEYWAY_DATA_DIR=/data KEYWAY_HOST=0.0.0.0 KEYWAY_CONTROL_SOCKET=/dev/shm/keyway.sock
 EXPOSE 5672 6650 15672
 ENTRYPOINT ["docker-entrypoint.sh"]
+
+# With `--target rabbitmq`: always has the defaults of RabbitMQ's image, among them a guest from any address.
+FROM runtime AS rabbitmq
+CMD ["rabbitmq-server"]
+
+FROM runtime
 CMD ["serve"]

@@ -3,8 +3,10 @@
 set -euo pipefail
 
 is_set_up_for_rabbitmq() {
-  local server_variables='^RABBITMQ_(DEFAULT_|CONFIG_FILE|ADVANCED_|ENABLED_PLUGINS|SERVER_|ERLANG_COOKIE|NODENAME|MNESIA_)'
-  grep -qE "$server_variables" <(compgen -e) ||
+  # Whole names, since applications and Kubernetes' services set others, such as RABBITMQ_SERVER_PORT.
+  local names='DEFAULT_(USER|PASS|VHOST)(_FILE)?|CONFIG_FILES?|ADVANCED_CONFIG_FILE|CONF_ENV_FILE|ENABLED_PLUGINS(_FILE)?'
+  names+='|SERVER_(ADDITIONAL_ERL|START)_ARGS|ERLANG_COOKIE|NODENAME|MNESIA_(BASE|DIR)'
+  grep -qxE "RABBITMQ_($names)" <(compgen -e) ||
     grep -q '^/var/lib/rabbitmq' <(findmnt --raw --output TARGET) ||
     ! diff -rq /keyway/rabbitmq /etc/rabbitmq &>/dev/null
 }
