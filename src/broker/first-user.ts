@@ -29,9 +29,12 @@ export async function addFirstUser(broker: StartingBroker, options: FirstUserOpt
   const { users, vhosts } = broker;
   const isNew = vhosts.size + users.all.length === 0;
   const hasOwn = users.all.some((user) => user.name !== GUEST && hasRole(user, 'administrator'));
-  const guest = options.firstAdministrator?.name === GUEST ? users.get(GUEST) : undefined;
+  const given = options.firstAdministrator;
+  const guest = given?.name === GUEST ? users.get(GUEST) : undefined;
   const isGuestChanged = guest !== undefined && !(await isPassword(GUEST, guest.password));
-  const wanted = hasOwn || isGuestChanged ? undefined : options.firstAdministrator;
+  // A restart must not bring back, with the password that everyone knows, a guest who was deleted or restricted.
+  const isPublicAgain = !isNew && given?.name === GUEST && given.password === GUEST;
+  const wanted = hasOwn || isGuestChanged || isPublicAgain ? undefined : given;
   // Hash first, so that the changes below are made in one turn and survive a crash together.
   const password = wanted && (await hashPassword(wanted.password));
   const add = (name: string, hash: PasswordHash): void => {

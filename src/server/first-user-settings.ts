@@ -23,7 +23,9 @@ export function chooseFirstUser(
   return {
     defaultVhost,
     firstAdministrator: name === undefined || password === undefined ? undefined : { name, password },
-    // A guest who could log in from anywhere is added only if there would be no user at all.
-    needsNoGuest: imported.some(({ tags }) => remoteGuest || tags?.includes('administrator')),
+    // RabbitMQ adds no guest beside even those definitions that have no users, so nobody expects a remote one.
+    needsNoGuest:
+      (remoteGuest && (adminUnlessImported === true || imported.length > 0)) ||
+      imported.some(({ tags }) => tags?.includes('administrator')),
   };
 }

@@ -60,7 +60,7 @@ test("RabbitMQ's variables and files give the first user, virtual host and defau
   await t.test("RabbitMQ's tools need no login on the control socket, even after a crash", async () => {
     await first.stop('SIGKILL');
     await serve(t, parameters, { env });
-    assert.equal(statSync(env.KEYWAY_CONTROL_SOCKET).mode & 0o777, 0o600);
+    assert.equal(statSync(env.KEYWAY_CONTROL_SOCKET).mode & 0o777, 0o700);
     const bin = directoryWith({ keyway: `#!/bin/sh\nexec '${process.execPath}' '${MAIN}' "$@"` });
     chmodSync(join(bin, 'keyway'), 0o755);
     const options = { env: { ...env, PATH: `${bin}:${process.env.PATH}` } };
@@ -87,6 +87,26 @@ test('guest is admitted from anywhere only if that is asked for, and never witho
   const definitions = directoryWith({ 'users.json': { users: [{ name: 'app', password: 'pw' }] } });
   const defined = await start(t, { rabbitmqConf, definitions });
   assert.equal(await remoteStatus(`${defined.httpUrl}/api/whoami`, 'guest:guest'), 401);
+});
+
+test('no guest appears where RabbitMQ would have none', async (t) => {
+  const confWith = (key, definitions) =>
+    directoryWith({
+      'rabbitmq.conf': `loopback_users = none\n${key} = ${directoryWith({ 'a.json': definitions })}`,
+    });
+  const bare = await start(t, { rabbitmqConf: confWith('load_definitions', { queues: [] }) });
+  assert.equal(await remoteStatus(`${bare.httpUrl}/api/whoami`, 'guest:guest'), 401);
+
+  const dataDir = temporaryDirectory();
+  const users = [{ name: 'app', password: 'pw' }];
+  const first = await start(t, {
+    dataDir,
+    definitions: directoryWith({ 'a.json': { users } }),
+    remoteGuest: true,
+  });
+  await first.close();
+  const later = await start(t, { dataDir, rabbitmqConf: confWith('management.load_definitions', { users }) });
+  assert.equal(await remoteStatus(`${later.httpUrl}/api/whoami`, 'guest:guest'), 401);
 });
 
 test('as in RabbitMQ, default_user is not added to the users of load_definitions', async (t) => {

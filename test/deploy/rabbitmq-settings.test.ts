@@ -1,4 +1,5 @@
 import assert from 'node:assert/strict';
+import { symlinkSync } from 'node:fs';
 import { join } from 'node:path';
 import { test } from 'node:test';
 import { addRabbitmqSettings } from '../../src/server/rabbitmq/index.ts';
@@ -109,8 +110,31 @@ test("the image's default does not admit a guest whom rabbitmq.conf keeps to loo
   });
 });
 
+test("the image's default admits no left-over guest beside another first user", () => {
+  const files = { 'conf.d/10-defaults.conf': 'loopback_users.guest = false' };
+  const variables = { RABBITMQ_DEFAULT_USER: 'ops' };
+  assert.equal(read(files, variables).settings.remoteGuest, undefined);
+  assert.equal(read(files, {}, { adminUser: 'admin' }).settings.remoteGuest, undefined);
+  for (const conf of ['load_definitions = /users.json', 'loopback_users = none'])
+    assert.equal(read({ ...files, 'rabbitmq.conf': conf }, variables).settings.remoteGuest, true, conf);
+});
+
+test("an address in Erlang's form keeps a port off the network", () => {
+  const config = `[{rabbit, [{tcp_listeners, [{{0,0,0,0,0,0,0,1}, 5672}]}]},
+    {rabbitmq_prometheus, [{tcp_config, [{ip, {127,0,0,1}}, {port, 15692}]}]}].`;
+  assert.deepEqual(read({ 'advanced.config': config }).settings, {
+    amqpPort: '[0:0:0:0:0:0:0:1]:5672',
+    pulsarPort: 'off',
+    metricsPort: '127.0.0.1:15692',
+  });
+});
+
 test("Keyway's administrator is never mixed with RabbitMQ's", () => {
-  const { settings } = read('default_pass = other', {}, { adminUser: 'admin' });
+  const { settings } = read(
+    'default_pass = other\ndefault_permissions.read = .*',
+    {},
+    { adminUser: 'admin' },
+  );
   assert.deepEqual(settings, { adminUser: 'admin' });
 });
 
@@ -190,6 +214,7 @@ test('TLS is on the ports that RabbitMQ has it on, and a certificate is a login 
 test('OAuth 2 is honoured if it is among the backends', () => {
   const conf = `auth_oauth2.issuer = https://id.example.com
     auth_oauth2.resource_server_id = rabbitmq
+    auth_oauth2.scope_prefix = ''
     auth_oauth2.preferred_username_claims.10 = email
     auth_oauth2.preferred_username_claims.2 = name
     auth_oauth2.scope_aliases.Admin = rabbitmq.tag:administrator
@@ -199,6 +224,7 @@ test('OAuth 2 is honoured if it is among the backends', () => {
   assert.deepEqual(read(`${conf}auth_backends.1 = oauth2\nauth_backends.2 = internal`).settings, {
     oauthIssuer: 'https://id.example.com',
     oauthAudience: 'rabbitmq',
+    oauthScopePrefix: '',
     oauthUsernameClaims: ['name', 'email'],
     oauthScopeAliases: {
       Admin: ['rabbitmq.tag:administrator'],
@@ -211,7 +237,10 @@ test('a key that bears on safety stops the start, by its name and line', () => {
   const tls = 'listeners.ssl.default = 5671\nssl_options.certfile = /cert.pem';
   for (const line of [
     'ssl_options.fail_if_no_peer_cert = true',
+    'ssl_options.verify = verify_peer',
     'ssl_options.versions.1 = tlsv1.3',
+    'mqtt.ssl_cert_client_id_from = distinguished_name',
+    'cluster_formation.classic_config.nodes.1 = rabbit@another-machine',
     'ssl_options.crl_check = peer',
     'ssl_options.password = a-Secret',
     'auth_backends.1 = ldap',
@@ -242,6 +271,9 @@ test('a key that bears on safety stops the start, by its name and line', () => {
     () => read({ enabled_plugins: '[rabbitmq_message_deduplication].' }),
     /deduplication .*lacks/,
   );
+  assert.throws(() => read({ enabled_plugins: '[rabbitmq_trust_store].' }), /trust_store .*lacks/);
+  assert.throws(() => read('', { RABBITMQ_SERVER_START_ARGS: '-config /etc/more' }), /-config .*would miss/);
+  assert.match(read('cluster_formation.classic_config.nodes.1 = rabbit@localhost').notices, /no effect/);
   assert.match(read('proxy_protocol = true', {}, { proxyProtocol: ['10.0.0.1'] }).notices, /no effect/);
 });
 
@@ -256,6 +288,9 @@ test('a file that cannot be read is named, with the line if there is one', () =>
   ])
     assert.throws(() => read(files), expected);
   assert.throws(() => configure({ rabbitmqConf: join(directoryWith({}), 'absent.conf') }, {}), /cannot read/);
+  const rabbitmqConf = directoryWith({});
+  symlinkSync('unmounted.conf', join(rabbitmqConf, 'rabbitmq.conf'));
+  assert.throws(() => configure({ rabbitmqConf }, {}), /cannot read .*rabbitmq.conf/);
 });
 
 test('the variables that Kubernetes sets for services change nothing', () => {

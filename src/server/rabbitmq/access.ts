@@ -2,6 +2,7 @@
 import { GUEST } from '../../broker/access/users.ts';
 import { pushTo } from '../../support/collections/push-to.ts';
 import type { Entry } from './entry.ts';
+import { DEFINITIONS_KEYS } from './resources.ts';
 import { isOn, type Translation } from './translation.ts';
 
 const OAUTH_KEYS = {
@@ -21,6 +22,10 @@ const OAUTH_LISTS = {
   'auth_oauth2.preferred_username_claims': 'oauthUsernameClaims',
 } as const;
 
+/** Whether this is the line by which an image, and not its user, admits guest from any address. */
+export const isImageDefault = ({ source, value }: Entry): boolean =>
+  value === 'false' && /^loopback_users\.guest .*\/10-defaults\.conf,/.test(source);
+
 export function translateAccess(translation: Translation): void {
   translateFirstUser(translation);
   translateLoopback(translation);
@@ -33,7 +38,9 @@ function translateFirstUser(translation: Translation): void {
   const { given, settings } = translation;
   translation.set('defaultVhost', translation.take('default_vhost'));
   if ((given.adminUser ?? given.adminPassword) !== undefined) {
-    for (const entry of [user, password]) translation.ignore(entry, 'the setting admin-user overrides it');
+    const rights = ['default_permissions', 'default_user_tags'].flatMap((key) => translation.takeUnder(key));
+    for (const entry of [user, password, ...rights])
+      translation.ignore(entry, 'the setting admin-user overrides it');
     return;
   }
   const [name, secret] = [user?.value ?? GUEST, password?.value ?? GUEST];
@@ -59,7 +66,11 @@ function translateFirstUser(translation: Translation): void {
 }
 
 function translateLoopback(translation: Translation): void {
+  const firstUser = translation.given.adminUser ?? translation.settings.adminUser ?? GUEST;
+  // With another first user and no definitions, guest can only be left over from an earlier start.
+  const isGuestWanted = firstUser === GUEST || DEFINITIONS_KEYS.some((key) => translation.peek(key));
   for (const entry of translation.takeUnder('loopback_users')) {
+    if (isImageDefault(entry) && !isGuestWanted) continue;
     if (lastPartOf(entry) === GUEST) translation.set('remoteGuest', entry, !isOn(entry));
     else if (isOn(entry)) translation.refuse(entry, `Keyway can keep only ${GUEST} to loopback`);
   }

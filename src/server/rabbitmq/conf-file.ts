@@ -21,7 +21,7 @@ export function parseConf(file: TextFile, variables: Variables): Entry[] {
         throw new UsageError(`${source} needs the variable ${name}, which is not set`);
       return filled;
     });
-    if (value === '') throw new UsageError(`${source} has no value`);
+    if (value === '' && key !== 'auth_oauth2.scope_prefix') throw new UsageError(`${source} has no value`);
     return { key, value, source };
   });
 }

@@ -77,6 +77,7 @@ function entriesOf(application: string, name: string, term: Term, place: string)
 
 function flatten(term: Term, key: string): Pair[] {
   if (typeof term === 'string') return [[key, term]];
+  if (key.endsWith('.ip')) return [[key, addressOf(term)]];
   if (term.length === 0) return [[key, 'none']];
   return term.flatMap((item, index) =>
     isPair(item) ? flatten(item[1], `${key}.${item[0]}`) : flatten(item, `${key}.${index + 1}`),
@@ -85,7 +86,16 @@ function flatten(term: Term, key: string): Pair[] {
 
 function listenersOf(key: string, listeners: Term): Pair[] {
   if (typeof listeners === 'string' || listeners.length === 0) return flatten(listeners, key);
-  return listeners.map((each, index) => [`${key}.${index + 1}`, textsOf(each).join(':')]);
+  return listeners.map((each, index) => [
+    `${key}.${index + 1}`,
+    typeof each === 'string' ? each : each.map(addressOf).join(':'),
+  ]);
+}
+
+/** An address is text, or a tuple of four or eight numbers such as `{127,0,0,1}`. */
+function addressOf(term: Term): string {
+  const parts = textsOf(term);
+  return parts.length === 8 ? parts.map((part) => Number(part).toString(16)).join(':') : parts.join('.');
 }
 
 export const textsOf = (term: Term): string[] => (typeof term === 'string' ? [term] : term.flatMap(textsOf));

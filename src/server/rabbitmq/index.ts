@@ -1,7 +1,7 @@
 import { UsageError } from '../../support/errors.ts';
 import type { Settings } from '../settings.ts';
-import { translateAccess } from './access.ts';
-import type { Entry, Variables } from './entry.ts';
+import { isImageDefault, translateAccess } from './access.ts';
+import type { Variables } from './entry.ts';
 import { translateListeners } from './listeners.ts';
 import { judgeOtherKeys } from './other-keys.ts';
 import { translatePlugins } from './plugins.ts';
@@ -16,14 +16,11 @@ export interface RabbitmqSettings {
   readonly notices: readonly string[];
 }
 
-/** conf.d overrides rabbitmq.conf, but the line by which an image admits guest must not undo a user's restriction. */
-const isImageDefault = ({ source, value }: Entry): boolean =>
-  value === 'false' && /^loopback_users\.guest .*\/10-defaults\.conf,/.test(source);
-
 /** Throws `UsageError`, naming every key that bears on safety and cannot be honoured. */
 export function addRabbitmqSettings(given: Partial<Settings>, variables: Variables): RabbitmqSettings {
   const { entries, plugins } = readSources(given.rabbitmqConf, variables);
   const translation = new Translation(given);
+  // conf.d overrides rabbitmq.conf, but the image's default must not undo a user's restriction.
   for (const entry of [
     ...entries.filter(isImageDefault),
     ...entries.filter((each) => !isImageDefault(each)),

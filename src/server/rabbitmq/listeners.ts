@@ -155,10 +155,13 @@ function checkHandshakeRules(translation: Translation, prefix: string): void {
     );
   else for (const entry of versions) translation.ignore(entry, 'Keyway takes TLS 1.2 and 1.3');
   const demand = translation.take(`${prefix}.fail_if_no_peer_cert`);
-  if (isOn(demand) && translation.peek(`${prefix}.verify`)?.value.toLowerCase() !== 'verify_none')
+  const verify = translation.peek(`${prefix}.verify`);
+  const mode = verify?.value.toLowerCase();
+  // Since Erlang 26, verify_peer alone demands a certificate.
+  if (mode !== 'verify_none' && (isOn(demand) ?? mode === 'verify_peer'))
     translation.refuse(
-      demand!,
-      'Keyway admits a client that has a password and no certificate. To demand certificates, set tls-client-ca and clear the passwords',
+      demand ?? verify!,
+      'it demands a certificate, and Keyway admits a client that has only a password. Set fail_if_no_peer_cert = false. To demand certificates, also set tls-client-ca and clear the passwords',
     );
 }
 

@@ -28,6 +28,11 @@ const ROWS: readonly Row[] = [
     reason: 'Keyway has no Erlang node',
   },
   { keys: 'rabbitmq_*', reason: 'Keyway does not read this variable' },
+  {
+    keys: 'erlang.-conf* erlang.-args_file',
+    stops: true,
+    reason: 'Keyway would miss the settings in that file. Name it with RABBITMQ_CONFIG_FILE',
+  },
 
   {
     keys: tls('verify'),
@@ -36,6 +41,11 @@ const ROWS: readonly Row[] = [
   },
   { keys: tls('cacertfile'), reason: 'clients are sent only the chain in the certfile' },
   { keys: tls('crl_check'), usual: FALSE, stops: true, reason: 'Keyway reads no revocation lists' },
+  {
+    keys: `${tls('verify_fun')} mqtt.ssl_cert_client_id_from`,
+    stops: true,
+    reason: 'Keyway lacks this check of certificates',
+  },
   { keys: tls('ciphers'), stops: true, reason: 'set the ciphers with NODE_OPTIONS=--tls-cipher-list=...' },
   { keys: tls('password'), stops: true, reason: 'Keyway needs a key with no passphrase' },
   {

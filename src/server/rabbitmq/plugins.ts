@@ -13,7 +13,7 @@ const BUILT_IN = new Set(
 const WITHOUT_EFFECT: readonly (readonly [plugins: RegExp, reason: string])[] = [
   [/_exchange$|^sharding$|^jms_/, 'Keyway lacks this type of exchange, and refuses to declare it'],
   [/^peer_discovery_|^aws$|^autocluster$/, 'nodes find each other through NATS'],
-  [/^auth_backend_|^trust_store$/, 'Keyway lacks it, and does not start if a key selects it'],
+  [/^auth_backend_/, 'Keyway lacks it, and does not start if a key selects it'],
   [/^top$|^tracing$|_examples$|^management_|^email$/, "Keyway's console lacks its pages"],
 ];
 
@@ -39,7 +39,11 @@ export function translatePlugins(translation: Translation, entries: readonly Ent
     if (BUILT_IN.has(name)) continue;
     const reason = WITHOUT_EFFECT.find(([pattern]) => pattern.test(name))?.[1];
     if (reason !== undefined) translation.ignore(entry, reason);
-    else translation.refuse(entry, 'Keyway lacks this plug-in, which may change what happens to messages');
+    else
+      translation.refuse(
+        entry,
+        'Keyway lacks this plug-in, which may restrict logins or change what happens to messages',
+      );
   }
   return plugins;
 }

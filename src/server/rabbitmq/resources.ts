@@ -1,4 +1,5 @@
 // RabbitMQ's limits, timeouts, log level, definitions and cluster.
+import { hostname } from 'node:os';
 import { RABBITMQ_LOG_LEVELS } from '../../support/logger.ts';
 import { machineMemoryBytes } from '../../support/machine-memory.ts';
 import { parseRabbitmqSize } from '../../support/size-text.ts';
@@ -11,6 +12,8 @@ const SAME_VALUE = {
   'product.name': 'productName',
   'stream.advertised_host': 'advertisedHost',
 } as const;
+
+export const DEFINITIONS_KEYS = ['definitions.local.path', 'load_definitions', 'management.load_definitions'];
 
 export function translateResources(translation: Translation): void {
   for (const [key, name] of Object.entries(SAME_VALUE)) translation.set(name, translation.take(key));
@@ -63,8 +66,9 @@ function bytesOf(entry: Entry): number {
 }
 
 function translateDefinitions(translation: Translation): void {
-  const keys = ['definitions.local.path', 'load_definitions', 'management.load_definitions'];
-  const entries = keys.flatMap((key) => translation.take(key) ?? []).filter(({ value }) => value !== 'none');
+  const entries = DEFINITIONS_KEYS.flatMap((key) => translation.take(key) ?? []).filter(
+    ({ value }) => value !== 'none',
+  );
   const pathOf = ({ value }: Entry): string => value.replace(/^"(.*)"$/, '$1');
   const first = entries.at(0);
   translation.set('definitions', first, first && pathOf(first));
@@ -83,11 +87,17 @@ function translateCluster(translation: Translation): void {
   const entries = translation.takeUnder('cluster_formation');
   const peers = entries.filter(({ key }) => /classic_config\.nodes/i.test(key));
   const discovery = entries.find(({ key, value }) => /backend$/i.test(key) && !/classic/i.test(value));
-  const joining = discovery ?? peers.at(1);
+  const joining = discovery ?? peers.at(1) ?? peers.find(({ value }) => !isThisMachine(value));
   if (joining !== undefined && translation.given.nats === undefined)
     translation.refuse(
       joining,
       "Keyway's nodes form a cluster only through NATS. Set nats, nats-monitor and node",
     );
   for (const entry of entries) translation.ignore(entry, 'nodes find each other through NATS');
+}
+
+/** `node` is a name such as `rabbit@host.example.com`. */
+function isThisMachine(node: string): boolean {
+  const shortName = (name: string): string => name.replace(/^.*@/, '').split('.')[0].toLowerCase();
+  return ['localhost', shortName(hostname())].includes(shortName(node));
 }

@@ -1,5 +1,5 @@
 // Finds and reads RabbitMQ's files and variables, in the order in which each overrides the earlier ones.
-import { existsSync, readdirSync, readFileSync, statSync } from 'node:fs';
+import { lstatSync, readdirSync, readFileSync, statSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { describeError, UsageError } from '../../support/errors.ts';
 import { parseConf, parseEnvConf } from './conf-file.ts';
@@ -28,11 +28,12 @@ export interface Sources {
 export function readSources(given: string | undefined, environment: Variables): Sources {
   const variables = new RabbitmqVariables(environment);
   const isDirectory =
-    given !== undefined && statSync(given, { throwIfNoEntry: false })?.isDirectory() === true;
+    given !== undefined &&
+    reading(given, () => statSync(given, { throwIfNoEntry: false }))?.isDirectory() === true;
   const named = isDirectory ? environment.RABBITMQ_CONFIG_FILE : (given ?? environment.RABBITMQ_CONFIG_FILE);
   const home = isDirectory ? given : named && dirname(named);
   const usual = (...names: string[]): string | undefined =>
-    home ? names.map((name) => join(home, name)).find((path) => existsSync(path)) : undefined;
+    home ? names.map((name) => join(home, name)).find(isPresent) : undefined;
 
   const envFile = variables.take('CONF_ENV_FILE')?.value ?? usual('rabbitmq-env.conf');
   if (envFile !== undefined) variables.addBelow(parseEnvConf(readText(envFile)));
@@ -40,7 +41,7 @@ export function readSources(given: string | undefined, environment: Variables): 
     (isDirectory || given === undefined ? variables.take('CONFIG_FILE')?.value : given) ??
     usual('rabbitmq.conf', 'rabbitmq.config');
   const paths = [
-    main && ([main, `${main}.conf`, `${main}.config`].find((path) => existsSync(path)) ?? main),
+    main && ([main, `${main}.conf`, `${main}.config`].find(isPresent) ?? main),
     ...listConfFiles(variables.take('CONFIG_FILES')?.value ?? usual('conf.d')),
     variables.take('ADVANCED_CONFIG_FILE')?.value ?? usual('advanced.config'),
   ];
@@ -118,6 +119,11 @@ function readPlugins(listed: Entry | undefined, path: string | undefined): Entry
     value: '',
     source: `${name} (${listed?.source ?? path})`,
   }));
+}
+
+/** A file that is out of reach must stop the start, where `existsSync` would call the file absent. */
+function isPresent(path: string): boolean {
+  return reading(path, () => lstatSync(path, { throwIfNoEntry: false })) !== undefined;
 }
 
 function readText(path: string): TextFile {
