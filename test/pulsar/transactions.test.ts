@@ -81,6 +81,7 @@ test('a message can be acked once, whether in one transaction, in two or outside
     for (const entry of [taken[0], taken[1], member(taken[2], 0)])
       await assert.rejects(transaction.ack(consumer, [entry]), { code: CONFLICT });
   await first.abort();
+  await assert.rejects(second.ack(consumer, [taken[0], taken[0]]), { code: CONFLICT });
   await second.ack(consumer, [taken[0], member(taken[2], 0)]);
   await second.commit();
   assert.equal(await consumer.backlog(), 0);
@@ -252,6 +253,21 @@ test('both APIs list open transactions, and abort them', async (t) => {
   );
   assert.deepEqual(await listOn(site), []);
   for (const { commit } of [first, second]) await assert.rejects(commit(), /user 'guest' ended it/);
+});
+
+test('a deleted topic leaves the rest to commit, and a terminated topic aborts its transactions', async (t) => {
+  const { site, client, source, sink } = await scene(t);
+  const [partial, aborted] = [await client.transaction(), await client.transaction()];
+  await partial.send(await client.producer('gone'), entryOf('a'));
+  await partial.send(source, entryOf('b'));
+  await aborted.send(sink, entryOf('c'));
+  assert.equal((await site.admin('DELETE', 'persistent/public/default/gone?force=true')).status, 204);
+  await client.producer('gone');
+  assert.equal((await site.admin('POST', 'persistent/public/default/out/terminate')).status, 200);
+  await partial.commit();
+  await assert.rejects(aborted.commit(), /terminated/);
+  for (const [topic, expected] of Object.entries({ gone: [], in: ['b'], out: [] }))
+    assert.deepEqual(await contentsOf(client, topic), expected);
 });
 
 test('what a transaction cannot hold is refused by name, and a refused send aborts it', async (t) => {
