@@ -238,6 +238,7 @@ export class Deliveries {
     return true;
   }
 
+  /** Ends the exchange of a message that is no longer for the client, which may or may not have had it. */
   #abandon(holder: Holder, packetId: number, offset: number): void {
     if (this.#isInUse(packetId)) return holder.handle!.ack(offset);
     this.#release(holder, packetId, offset);
