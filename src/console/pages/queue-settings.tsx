@@ -37,12 +37,7 @@ export function DispatchSwitch({ queue, dispatch }: { queue: QueueJson; dispatch
 }
 
 export function QueueSettings(queue: QueueJson): VNode {
-  const {
-    vhost,
-    policy,
-    operator_policy: operatorPolicy,
-    effective_policy_definition: definition = {},
-  } = queue;
+  const { vhost, policy, operator_policy: operatorPolicy, effective_policy_definition: definition } = queue;
   const names = [policy, operatorPolicy].filter((name) => typeof name === 'string');
   const links = names.map((name, index) => [
     index > 0 && ' and ',
