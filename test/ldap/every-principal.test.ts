@@ -59,26 +59,19 @@ const RULES = [
   [/^GET \/api\/keyway\/archive/, 'monitoring'],
   [/^GET \/api\/keyway\/dry-runs\/(user|permission|vhost)/, 'administrator'],
   [/^GET \/api\/keyway\/dry-runs\/parameter/, 'policymaker'],
-  [/^GET \/api\/keyway\/(access|dry-runs|super-streams)/, 'management'],
+  [/^GET \/api\/keyway\/(access|dry-runs|super-streams|transactions)/, 'management'],
   [/ \/api\/keyway\/(doctor|held|history|lag|login|openapi)/, 'management'],
   [/ \/api\/((keyway\/)?policies|(global-)?parameters|shovels|federation-links)/, 'policymaker'],
   [/^GET \/(lookup|admin\/v2\/(brokers|clusters|schemas))/, 'user'],
   [/^GET \/admin\/v2\/.*\/(topics|partitions)$/, 'user'],
+  [/^POST \/admin\/v2\/schemas\/.*\/(compatibility|version)$/, 'user'],
+  [/ \/admin\/v2\/.*\/permissions/, 'administrator'],
+  [/ \/admin\/v2\/namespaces\/.*\/(clearBacklog|unsubscribe|unload)/, 'management'],
+  [/^GET \/admin\/v3\/transactions\/(transactionBuffer|pendingAck)Stats/, 'management'],
+  [/^GET \/admin\/v3\/transactions/, 'monitoring'],
   [/^(PUT|POST|DELETE) \/admin\/v2\/namespaces\/:tenant\/:namespace\//, 'policymaker'],
   [/^(PUT|POST|DELETE) \/admin\/v2\/(clusters|tenants|namespaces)/, 'administrator'],
   [/ \/admin\/v2\//, 'management'],
-];
-
-/** For the routes that check the body before the user. Any other route gets a body that it refuses. */
-const BODIES = [
-  [/^POST \/api\/keyway\/restore$/, { highestLogId: 0 }],
-  [/\/retention$/, { retentionTimeInMinutes: 1, retentionSizeInMB: 1 }],
-  [/\/deduplication$/, false],
-  [/\/(compactionThreshold|partitions)$/, 1],
-  [/\/schemaCompatibilityStrategy$/, 'FULL'],
-  [/\/schema$/, { type: 'STRING', schema: '' }],
-  [/\/(:subscription|resetcursor)$/, { ledgerId: -1, entryId: -1 }],
-  [/\/:topic$/, {}],
 ];
 
 /** Every principal may use the names that begin with `own`, and the exchange that a publish to a queue goes through. */
@@ -156,7 +149,7 @@ function targetOf(route) {
   const values = {
     ...(!isAboutVhost && { vhost: '%2F', namespace: 'default' }),
     ...(!/^(PUT|POST|DELETE) .*:tenant$/.test(route) && { tenant: 'public' }),
-    ...Object.fromEntries(['port', 'count', 'version', 'time', 'ledger', 'entry'].map((name) => [name, '1'])),
+    ...Object.fromEntries(['port', 'count', 'version', 'time', 'timeoutMs', 'ledger', 'entry'].map((name) => [name, '1'])),
     domain: 'persistent',
     kind: 'q',
     unit: 'days',
@@ -164,12 +157,8 @@ function targetOf(route) {
   const [method, path] = route
     .replaceAll(/:(\w+)(\{.*?})?\??/g, (_, name) => values[name] ?? 'own-absent')
     .split(' ');
-  const body = BODIES.find(([pattern]) => pattern.test(route))?.[1] ?? [];
-  return {
-    method,
-    path: path.includes('/segments/') ? `${path}?at=0` : path,
-    body: method === 'PUT' || method === 'POST' ? JSON.stringify(body) : undefined,
-  };
+  // Nearly every route refuses this body, so a route that validates before it checks rights shows as a breach.
+  return { method, path, body: method === 'PUT' || method === 'POST' ? '[]' : undefined };
 }
 
 /** The routes that answer `login` otherwise than the rules say. The header makes the client count as remote. */

@@ -3,7 +3,7 @@ import { type RouteConfig, z } from '@hono/zod-openapi';
 import type { Context } from 'hono';
 import type { Restores } from '../../broker/backup/restore.ts';
 import { SEALED_FILE, SEALED_SUFFIX } from '../../storage/journal/file/sealed-files.ts';
-import { checkRole } from '../authentication.ts';
+import { requireRole } from '../authentication.ts';
 import type { Env, HttpContext } from '../context.ts';
 import { outsideEdit } from '../edits.ts';
 import { badRequest } from '../errors.ts';
@@ -27,13 +27,13 @@ const bytes = (description: string): NonNullable<RouteConfig['request']>['body']
   content: { 'application/octet-stream': { schema: { type: 'string', format: 'binary' } } },
 });
 
-const STEP = { middleware: [outsideEdit], responses: { 204: { description: 'Done' } } };
+const STEP = { middleware: [requireRole('administrator'), outsideEdit], responses: { 204: { description: 'Done' } } };
 
 const BEGIN = defineRoute({
   method: 'post',
   path: '/restore',
   summary: 'Begin to load a backup into an empty cluster, in place of any restore that is under way',
-  middleware: [outsideEdit],
+  middleware: STEP.middleware,
   request: {
     body: {
       ...json(
@@ -97,11 +97,11 @@ export function addRestoreRoutes(api: KeywayApi, { broker }: HttpContext): void 
       ) => Promise<void>,
     ) =>
     async (c: Context<Env>): Promise<never> => {
-      await work(restoresFor(c), c.req.param(), Buffer.from(await c.req.arrayBuffer()), c);
+      await work(clusterRestores(), c.req.param(), Buffer.from(await c.req.arrayBuffer()), c);
       return c.body(null, 204) as never;
     };
 
-  api.openapi(BEGIN, async (c) => c.json(await restoresFor(c).begin(c.req.valid('json').highestLogId), 200));
+  api.openapi(BEGIN, async (c) => c.json(await clusterRestores().begin(c.req.valid('json').highestLogId), 200));
   api.openapi(
     WRITE,
     step((each, { id, journal, name }, piece, c) => {
@@ -126,8 +126,7 @@ export function addRestoreRoutes(api: KeywayApi, { broker }: HttpContext): void 
     step((each, { id }) => each.abandon(id)),
   );
 
-  function restoresFor(c: Context<Env>): Restores {
-    checkRole(c, 'administrator');
+  function clusterRestores(): Restores {
     if (restores === undefined) throw badRequest(NOT_A_CLUSTER);
     return restores;
   }

@@ -31,8 +31,9 @@ export function backlogRoutes(scope: Scope): Hono<Env> {
     return change(topic, name, (cursor) => topic.queue.stream.evict(cursor, offset, 'expired'));
   });
   const expireByAge = async (c: Context<Env>): Promise<boolean[]> => {
+    const topics = scope.manage(c, 'read');
     const time = wallTime(scope.broker.clock) - 1000 * parameterOf(c, 'seconds', WHOLE_NUMBER);
-    return expire(c, scope.manage(c, 'read'), [nameOf(c), time]);
+    return expire(c, topics, [nameOf(c), time]);
   };
   return (
     new Hono<Env>()
@@ -59,8 +60,8 @@ export function backlogRoutes(scope: Scope): Hono<Env> {
         return done(c);
       })
       .post('/subscription/:subscription/expireMessages', onTopicNode, async (c) => {
-        const id = await jsonBodyOf(c, MESSAGE_ID);
-        const topic = scope.partition(c, scope.manage(c, 'read'), 'Expire message at position');
+        const [topics, id] = [scope.manage(c, 'read'), await jsonBodyOf(c, MESSAGE_ID)];
+        const topic = scope.partition(c, topics, 'Expire message at position');
         const { log, stream } = topic.queue;
         checkIsOf(topic, id);
         const offset = await offsetOf(log, id, !isExcluded(id));
@@ -68,8 +69,8 @@ export function backlogRoutes(scope: Scope): Hono<Env> {
         return scope.doneIfSubscribed(c, [wasFound]);
       })
       .post('/subscription/:subscription/analyzeBacklog', onTopicNode, async (c) => {
-        const id = await jsonBodyOf(c, MESSAGE_ID.nullish());
-        const topic = scope.partition(c, scope.manage(c, 'read'), 'Analyze backlog');
+        const [topics, id] = [scope.manage(c, 'read'), await jsonBodyOf(c, MESSAGE_ID.nullish())];
+        const topic = scope.partition(c, topics, 'Analyze backlog');
         const from = id ? await offsetOf(topic.queue.log, id, isExcluded(id)) : 0;
         return c.json(await analyze(topic, scope.cursor(c, topic), from));
       })

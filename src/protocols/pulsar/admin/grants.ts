@@ -27,7 +27,6 @@ export type Grants = Record<string, z.infer<typeof ACTIONS>>;
 /** The routes under a namespace's path or a topic's. */
 export function grantRoutes(scope: Scope): Hono<Env> {
   const subject = (c: Context<Env>): [VirtualHost, TopicName | undefined] => {
-    scope.checkRole(c, 'administrator');
     const name = c.req.param('topic') === undefined ? undefined : scope.name(c);
     if (name === undefined && c.req.method === 'POST') scope.makeOnFirstUse(c);
     const vhost = scope.broker.vhosts.get(scope.vhostName(c)) ?? scope.session(c).vhost;
@@ -41,16 +40,19 @@ export function grantRoutes(scope: Scope): Hono<Env> {
   };
   return new Hono<Env>()
     .get('/permissions', (c) => {
+      scope.checkRole(c, 'administrator');
       const [vhost, name] = subject(c);
       return c.json(grantsOn(scope.broker, vhost, [undefined, name?.whole.stream, name?.stream]));
     })
     .post('/permissions/:role', async (c) => {
+      scope.checkRole(c, 'administrator');
       const actions = await jsonBodyOf(c, ACTIONS);
       const [vhost, name] = subject(c);
       grant(c, vhost, name?.stream, c.req.param('role'), actions);
       return done(c);
     })
     .delete('/permissions/:role', (c) => {
+      scope.checkRole(c, 'administrator');
       const [vhost, name] = subject(c);
       grant(c, vhost, name?.stream, c.req.param('role'), undefined);
       return done(c);

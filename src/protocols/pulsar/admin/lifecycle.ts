@@ -46,8 +46,8 @@ export function lifecycleRoutes(scope: Scope): Hono<Env> {
       return done(c);
     })
     .put('/offload', onTopicNode, async (c) => {
-      const id = await jsonBodyOf(c, MESSAGE_ID);
-      const { queue } = scope.partition(c, configurable(c, 'offload'), 'Offload');
+      const [topics, id] = [configurable(c, 'offload'), await jsonBodyOf(c, MESSAGE_ID)];
+      const { queue } = scope.partition(c, topics, 'Offload');
       if (queue.log.localLimits === undefined)
         throw preconditionFailed('there is nowhere to offload to: the broker was started without --archive');
       // `pulsar-admin` names the start of the ledger in which the topic passes a size, and a topic has only one ledger.

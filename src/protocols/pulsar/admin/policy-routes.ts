@@ -23,9 +23,13 @@ export function policyRoutes(scope: Scope, level: Level): Hono<Env> {
       valueOf(row, topics.settingsOf(name)) ?? (name && row.key === 'compatibility' ? undefined : row.unset)
     );
   };
-  const configure = (c: Context<Env>, changes: TopicSettings): Response => {
+  const checkRights = (c: Context<Env>): void => {
+    if (level === 'topic') return void scope.manage(c, 'configure');
     // A namespace's settings reach topics that the user may have no right to, so they take the tag that policies do.
-    scope.checkRole(c, level === 'topic' ? 'management' : 'policymaker');
+    scope.checkRole(c, 'policymaker');
+    if (!scope.isYetToBeMade(c)) scope.session(c);
+  };
+  const configure = (c: Context<Env>, changes: TopicSettings): Response => {
     checkEveryNodeFollows(scope, changes);
     if (level === 'topic') scope.streams(c, scope.manage(c, 'configure'));
     else if (c.req.method !== 'DELETE') scope.makeOnFirstUse(c);
@@ -44,24 +48,24 @@ export function policyRoutes(scope: Scope, level: Level): Hono<Env> {
         return value === undefined ? done(c) : c.json(value);
       })
       .on(method, `/${path}`, async (c) => {
+        checkRights(c);
         const row = chosenFrom(c, policies);
         const value =
           level === 'topic' && row.isInQuery ? queryValueOf(c, path, row) : await jsonBodyOf(c, row.body);
         return configure(c, { [row.key]: value });
       })
-      .delete(`/${path}`, (c) => configure(c, { [chosenFrom(c, policies).key]: undefined }));
+      .delete(`/${path}`, (c) => {
+        checkRights(c);
+        return configure(c, { [chosenFrom(c, policies).key]: undefined });
+      });
   }
   return routes;
 }
 
 /** The dispatch rate of one subscription, which need not exist yet. Add these after any route that `:subscription` would hide. */
 export function subscriptionRateRoutes(scope: Scope): Hono<Env> {
-  const configure = (c: Context<Env>, rate: TopicSettings['dispatchRate']): Response => {
-    const [topics, name, subscription] = [
-      scope.manage(c, 'configure'),
-      scope.name(c),
-      c.req.param('subscription')!,
-    ];
+  const configure = (c: Context<Env>, topics: Topics, rate: TopicSettings['dispatchRate']): Response => {
+    const [name, subscription] = [scope.name(c), c.req.param('subscription')!];
     scope.streams(c, topics);
     const rates =
       topics.settingsOf(name).ownDispatchRates?.filter((each) => each.subscription !== subscription) ?? [];
@@ -84,8 +88,8 @@ export function subscriptionRateRoutes(scope: Scope): Hono<Env> {
       if (rate !== undefined) return c.json(DISPATCH_RATE.describe(rate));
       return isApplied ? c.json(DISPATCH_RATE.byDefault) : done(c);
     })
-    .post('/:subscription/dispatchRate', async (c) => configure(c, await jsonBodyOf(c, DISPATCH_RATE.body)))
-    .delete('/:subscription/dispatchRate', (c) => configure(c, undefined));
+    .post('/:subscription/dispatchRate', async (c) => configure(c, scope.manage(c, 'configure'), await jsonBodyOf(c, DISPATCH_RATE.body)))
+    .delete('/:subscription/dispatchRate', (c) => configure(c, scope.manage(c, 'configure'), undefined));
 }
 
 /** A node that has not been upgraded would ignore the newer policies. */

@@ -31,6 +31,7 @@ export function schemaRoutes(scope: Scope): Hono<Env> {
     )
     .post('/schema', outsideEdit, async (c) => {
       const name = scope.name(c).whole;
+      scope.checkMayAdd(c, 'write', name);
       const schema = await schemaIn(c, name);
       if (scope.isYetToBeMade(c)) {
         await checkFirstSchema(name, schema);

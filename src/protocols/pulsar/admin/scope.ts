@@ -32,7 +32,7 @@ export class StatusError extends RefusedError {
 
 export const notAllowed = (message: string): StatusError => new StatusError(405, message);
 
-/** Finds what a request's path names, and checks the user's rights. */
+/** Finds what a request's path names, and checks the user's rights. A route checks them before it reads its body. */
 export class Scope {
   readonly broker: Broker;
 
@@ -94,6 +94,11 @@ export class Scope {
     const session = this.session(c);
     session.checkTopic(name, right);
     return session.vhost.topics;
+  }
+
+  /** Like `manage`, for a request that makes its namespace on first use, once the request has proved valid. */
+  checkMayAdd(c: Context<Env>, right: Right, name?: TopicName): void {
+    if (!this.isYetToBeMade(c)) this.manage(c, right, name);
   }
 
   /** For figures and settings, which a monitoring user sees everywhere. */

@@ -103,6 +103,7 @@ export function subscriptionRoutes(scope: Scope): Hono<Env> {
       return c.json([...new Set(all.map(({ name }) => name))].filter(Boolean).sort());
     })
     .put('/subscription/:subscription', onNewTopicsNode, async (c) => {
+      scope.checkMayAdd(c, 'read');
       const [name, id] = [nameOf(c), await jsonBodyOf(c, MESSAGE_ID.nullish())];
       const properties = checkProperties(id?.properties ?? {});
       checkName('subscription', name);
@@ -125,13 +126,15 @@ export function subscriptionRoutes(scope: Scope): Hono<Env> {
       return found ? c.json(found.properties ?? {}) : scope.noSuchSubscription(c);
     })
     .put('/subscription/:subscription/properties', async (c) => {
+      const topics = scope.manage(c, 'read');
       const properties = checkProperties((await jsonBodyOf(c, LABELS)) ?? {});
-      return scope.doneIfSubscribed(c, await describe(c, scope.manage(c, 'read'), [nameOf(c), properties]));
+      return scope.doneIfSubscribed(c, await describe(c, topics, [nameOf(c), properties]));
     })
     .post('/subscription/:subscription/resetcursor/:time{\\d+}', (c) =>
       seek(c, { time: Number(c.req.param('time')) }),
     )
     .post('/subscription/:subscription/resetcursor', async (c) => {
+      scope.manage(c, 'read');
       const id = await jsonBodyOf(c, MESSAGE_ID);
       checkIsOneLog(c, id);
       return seek(c, id);

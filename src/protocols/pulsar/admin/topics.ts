@@ -53,6 +53,7 @@ export function topicRoutes(scope: Scope, context: HttpContext): Hono<Env> {
   };
   return new Hono<Env>()
     .put('/', onModelNode, async (c) => {
+      scope.checkMayAdd(c, 'configure');
       await jsonBodyOf(c, NEW_TOPIC);
       await cluster.edit(() => topicsForNew(c).create(scope.name(c)));
       return done(c);
@@ -84,11 +85,13 @@ export function topicRoutes(scope: Scope, context: HttpContext): Hono<Env> {
       return c.json({ partitions });
     })
     .put('/partitions', async (c) => {
+      scope.checkMayAdd(c, 'configure');
       const partitions = await jsonBodyOf(c, PARTITIONS);
       await topicsForNew(c, partitions).setPartitions(scope.name(c), partitions);
       return done(c);
     })
     .post('/partitions', onModelNode, async (c) => {
+      scope.manage(c, 'configure');
       const partitions = await jsonBodyOf(c, PARTITIONS);
       await cluster.edit(() => {
         const [name, topics] = [scope.name(c), scope.manage(c, 'configure')];
