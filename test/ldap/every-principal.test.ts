@@ -149,7 +149,9 @@ function targetOf(route) {
   const values = {
     ...(!isAboutVhost && { vhost: '%2F', namespace: 'default' }),
     ...(!/^(PUT|POST|DELETE) .*:tenant$/.test(route) && { tenant: 'public' }),
-    ...Object.fromEntries(['port', 'count', 'version', 'time', 'timeoutMs', 'ledger', 'entry'].map((name) => [name, '1'])),
+    ...Object.fromEntries(
+      ['port', 'count', 'version', 'time', 'timeoutMs', 'ledger', 'entry'].map((name) => [name, '1']),
+    ),
     domain: 'persistent',
     kind: 'q',
     unit: 'days',

@@ -27,7 +27,10 @@ const bytes = (description: string): NonNullable<RouteConfig['request']>['body']
   content: { 'application/octet-stream': { schema: { type: 'string', format: 'binary' } } },
 });
 
-const STEP = { middleware: [requireRole('administrator'), outsideEdit], responses: { 204: { description: 'Done' } } };
+const STEP = {
+  middleware: [requireRole('administrator'), outsideEdit],
+  responses: { 204: { description: 'Done' } },
+};
 
 const BEGIN = defineRoute({
   method: 'post',
@@ -101,7 +104,9 @@ export function addRestoreRoutes(api: KeywayApi, { broker }: HttpContext): void 
       return c.body(null, 204) as never;
     };
 
-  api.openapi(BEGIN, async (c) => c.json(await clusterRestores().begin(c.req.valid('json').highestLogId), 200));
+  api.openapi(BEGIN, async (c) =>
+    c.json(await clusterRestores().begin(c.req.valid('json').highestLogId), 200),
+  );
   api.openapi(
     WRITE,
     step((each, { id, journal, name }, piece, c) => {

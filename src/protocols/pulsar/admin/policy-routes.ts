@@ -88,7 +88,9 @@ export function subscriptionRateRoutes(scope: Scope): Hono<Env> {
       if (rate !== undefined) return c.json(DISPATCH_RATE.describe(rate));
       return isApplied ? c.json(DISPATCH_RATE.byDefault) : done(c);
     })
-    .post('/:subscription/dispatchRate', async (c) => configure(c, scope.manage(c, 'configure'), await jsonBodyOf(c, DISPATCH_RATE.body)))
+    .post('/:subscription/dispatchRate', async (c) =>
+      configure(c, scope.manage(c, 'configure'), await jsonBodyOf(c, DISPATCH_RATE.body)),
+    )
     .delete('/:subscription/dispatchRate', (c) => configure(c, scope.manage(c, 'configure'), undefined));
 }
 
