@@ -14,7 +14,7 @@ import { DurableMap } from './durable-map.ts';
 import type { Journal, Snapshot, Volume } from './journal/journal.ts';
 import { Caches } from './log/caches.ts';
 import { LogStore } from './log/log-store.ts';
-import type { Durability, Log } from './log/log.ts';
+import { type Durability, type Log, OWN_LOG } from './log/log.ts';
 import { topologyFirst, type TopologyOrder } from './topology-order.ts';
 
 const REMOVAL_PATIENCE_MS = 30_000;
@@ -174,7 +174,10 @@ export class Storage {
     if (this.#isClosing) return;
     log.store.dropLog(log);
     const store = this.#stores.get(log.store.name);
-    if (store !== undefined && store !== this.#shared && store.logs.size === 0) this.#remove(store);
+    if (store === undefined || store === this.#shared) return;
+    // What transactions have in a journal is for its queues, and so goes with the last of them.
+    if (store.logs.size === 1 && store.logs.has(OWN_LOG)) store.dropLog(store.log(OWN_LOG));
+    if (store.logs.size === 0) this.#remove(store);
   }
 
   /** Resolves once no file or object of this node's has the body of a message that was acked or deleted before the call. */

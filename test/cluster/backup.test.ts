@@ -446,5 +446,7 @@ test('a backup has each message once while transactions pass it round, and lacks
     messages,
   );
   assert.deepEqual([await alone.browse('topic'), await alone.http('GET', 'keyway/transactions')], [[], []]);
+  for (const queue of [...ring, 'topic']) await alone.http('DELETE', `queues/%2F/${queue}`);
+  assert.equal(alone.storage.storeCount, 1);
   await alone.stop();
 });

@@ -223,7 +223,9 @@ test('requests that span journals, or that a move overtakes, lose nothing', asyn
     for (const [full, home] of Object.entries({ near: a, far: b })) {
       await home.declare(`full-${full}`, 'classic', { 'x-max-length': 0, 'x-overflow': 'reject-publish' });
       await publish(a.channel, '', 'in', ['one']);
-      await assert.rejects((await passOn(a, 'in', `full-${full}`)).commit(), /rolled back: .* is full/);
+      const refusal = home === a ? /partial tx completion/ : /rolled back: .* is full/;
+      await assert.rejects((await passOn(a, 'in', `full-${full}`)).commit(), refusal);
+      await until(async () => (await a.channel.checkQueue('in')).messageCount === 1);
       assert.deepEqual(bodies(await drain(a.channel, 'in')), ['one']);
     }
   });
