@@ -61,7 +61,10 @@ const RULES = [
   [/^GET \/api\/keyway\/dry-runs\/parameter/, 'policymaker'],
   [/^GET \/api\/keyway\/(access|dry-runs|super-streams)/, 'management'],
   [/ \/api\/keyway\/(doctor|held|history|lag|login|openapi)/, 'management'],
-  [/^GET \/(api\/keyway\/transactions|admin\/v3\/transactions\/(transactionBuffer|pendingAck)Stats)/, 'management'],
+  [
+    /^GET \/(api\/keyway\/transactions|admin\/v3\/transactions\/(transactionBuffer|pendingAck)Stats)/,
+    'management',
+  ],
   [/^GET \/admin\/v3\/transactions/, 'monitoring'],
   [/ \/api\/((keyway\/)?policies|(global-)?parameters|shovels|federation-links)/, 'policymaker'],
   [/^GET \/(lookup|admin\/v2\/(brokers|clusters|schemas))/, 'user'],
