@@ -138,6 +138,10 @@ export class Consumer implements ConsumerOptions, ConsumerHandle {
   /** Left out of the round robin until woken, because the consumer had no room or no message. */
   isBlocked = false;
   isActive: boolean | undefined = true;
+  /** These three are the consumer's place in a `ConsumerQueue`, which alone changes them. */
+  waitsIn: object | undefined;
+  ahead: Consumer | undefined;
+  behind: Consumer | undefined;
   readonly #ownPrefetch: number;
   readonly #isDefaultPrefetch: boolean;
 

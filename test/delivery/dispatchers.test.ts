@@ -3,6 +3,7 @@
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import { setImmediate as nextTurn } from 'node:timers/promises';
+import { ConsumerQueue } from '../../src/delivery/dispatchers/consumer-queue.ts';
 import { DISPATCH_MODES, PLAIN_RULES } from '../../src/delivery/rules.ts';
 import { range } from '../support/amqp.ts';
 import { Random } from '../support/random.ts';
@@ -245,3 +246,23 @@ for (const dispatch of DISPATCH_MODES) {
     }
   });
 }
+
+test('the queue of consumers keeps the order of a stable sort by priority', () => {
+  const random = new Random(SEED);
+  const consumers = range(12, (id) => ({ id, priority: id % 4 }));
+  const queue = new ConsumerQueue();
+  let model = [];
+  for (let step = 0; step < 2000; step++) {
+    const consumer = random.pick(consumers);
+    const [isIn, leaves] = [model.includes(consumer), random.oneIn(3)];
+    if (leaves) assert.equal(queue.remove(consumer), isIn);
+    else if (isIn) queue.moveBehindEquals(consumer);
+    else queue.add(consumer);
+    const others = model.filter((each) => each !== consumer);
+    model = leaves ? others : [...others, consumer].sort((a, b) => b.priority - a.priority);
+    assert.deepEqual(
+      Array.from(queue, ({ id }) => id),
+      model.map(({ id }) => id),
+    );
+  }
+});

@@ -2,9 +2,9 @@ import { byName } from '../../support/collections/compare.ts';
 import { NONE } from '../../support/collections/offset-set.ts';
 import type { Consumer } from '../consumer.ts';
 import type { SingleActiveRules } from '../rules.ts';
+import { ConsumerQueue } from './consumer-queue.ts';
 import type { Dispatcher } from './dispatcher.ts';
 import type { QueueHead } from './queue-head.ts';
-import { ConsumerQueue } from './round-robin.ts';
 
 /** One consumer is active and gets every message. The others stand by. */
 export class SingleDispatcher implements Dispatcher {
@@ -61,7 +61,7 @@ export class SingleDispatcher implements Dispatcher {
 
   #announce(): void {
     this.#mustAnnounce = false;
-    for (const consumer of this.#waiting.all) {
+    for (const consumer of [...this.#waiting]) {
       const isActive = consumer === this.#active;
       if (isActive !== consumer.isActive) consumer.recipient.activated?.(isActive);
       consumer.isActive = isActive;
@@ -80,12 +80,12 @@ export class SingleDispatcher implements Dispatcher {
   }
 
   #chooseSuccessor(): void {
-    const { first, all } = this.#waiting;
+    const { first } = this.#waiting;
     const { slot } = this.#singleActive;
     this.#mustAnnounce = true;
     this.#successor = first;
     if (slot === undefined || first === undefined) return;
-    const best = all.filter(({ priority }) => priority === first.priority).sort(byName);
+    const best = [...this.#waiting].filter(({ priority }) => priority === first.priority).sort(byName);
     this.#successor = best[slot % best.length];
   }
 }
