@@ -94,6 +94,9 @@ test('a message that a full queue refuses gets an ERROR in place of its receipt'
   const careless = await another();
   careless.write('SEND', { destination: '/queue/q' });
   await assert.rejects(careless.request('DISCONNECT'), /a queue is full/);
+  const batcher = await another();
+  batcher.write('SEND', { destination: '/queue/q' });
+  await assert.rejects(batcher.request('SEND', { destination: '/queue/roomy' }), /a queue is full/);
   const committer = await another();
   await committer.request('BEGIN', { transaction: 't' });
   committer.write('SEND', { destination: '/queue/q', transaction: 't' });

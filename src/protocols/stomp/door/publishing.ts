@@ -72,7 +72,6 @@ export class Publishing {
     const exchange = session.publisher.admit(message);
     this.hasPublished = true;
     if (transaction !== undefined) return transaction.addSend(exchange, message, receiptId);
-    receipts.beginSend(receiptId);
     session.publisher.route(exchange, message, false, receipts.writes);
     receipts.oweForSend(receiptId);
   }

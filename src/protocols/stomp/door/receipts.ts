@@ -7,15 +7,14 @@ import { ConfirmQueue } from '../../shared/confirm-queue.ts';
 import type { FrameWriter } from '../codec/frame-writer.ts';
 import { StompError } from './errors.ts';
 
-/** The mark of the messages whose SEND asked for no receipt. */
-const UNRECEIPTED = 0;
 /** Past this many, journals with answers are synced unasked, so that a long connection does not collect them. */
 const MOST_ANSWERED_JOURNALS = 64;
 
 interface Owed {
   readonly id: string;
-  /** The messages that the receipt vouches for, if any: it becomes an ERROR if a queue has refused them. */
-  readonly mark?: number;
+  /** The mark of the messages since the previous receipt. If a queue has refused any, the receipt becomes an ERROR. */
+  readonly mark: number;
+  readonly isForSend: boolean;
 }
 
 /** Sends a connection's receipts in the order of their frames, each once the earlier frames' work is durable. */
@@ -31,7 +30,6 @@ export class Receipts {
   /** An ACK is journalled within a moment anyway, so only a receipt is worth a sync of these. */
   readonly #answeredIn = new Set<ConsumerHandle['store']>();
   #owed: Owed[] = [];
-  #lastMark = UNRECEIPTED;
   #hasWrites = false;
   #hasFailed = false;
   #finished: Deferred | undefined;
@@ -44,15 +42,11 @@ export class Receipts {
     this.#batches = new ConfirmQueue(writer.outbox, (error) => this.#fail(error));
   }
 
-  /** Call this before routing a SEND's message with `writes`, and `oweForSend` afterwards. */
-  beginSend(id: string | undefined): void {
-    this.writes.mark = id === undefined ? UNRECEIPTED : ++this.#lastMark;
-    this.#hasWrites = true;
-  }
-
+  /** Call this after routing a SEND's message with `writes`. */
   oweForSend(id: string | undefined): void {
+    this.#hasWrites = true;
     if (id === undefined) return;
-    this.#owed.push({ id, mark: this.#lastMark });
+    this.#owed.push({ id, mark: this.writes.mark++, isForSend: true });
     this.unconfirmed++;
     this.#intake.publish_confirm++;
   }
@@ -61,22 +55,19 @@ export class Receipts {
     if (this.#answeredIn.add(journal).size > MOST_ANSWERED_JOURNALS) this.#syncAnswers();
   }
 
-  owe(id: string | undefined, mark?: number): void {
+  owe(id: string | undefined): void {
     if (id === undefined) return;
     this.#syncAnswers();
-    this.#owed.push({ id, mark });
+    this.#owed.push({ id, mark: this.writes.mark++, isForSend: false });
   }
 
   endBatch(): void {
     if (this.#hasWrites || this.#owed.length > 0) this.#addBatch();
   }
 
-  /**
-   * Resolves once all receipts have been sent, or have failed. `id` is that of a DISCONNECT, whose receipt vouches for
-   * the SENDs that asked for none.
-   */
+  /** Resolves once all receipts have been sent, or have failed. `id` is that of a DISCONNECT. */
   finish(id?: string): Promise<void> {
-    this.owe(id, UNRECEIPTED);
+    this.owe(id);
     const finished = (this.#finished ??= new Deferred());
     if (this.#hasFailed) finished.resolve();
     this.#addBatch(() => finished.resolve());
@@ -89,10 +80,10 @@ export class Receipts {
     this.#owed = [];
     this.#hasWrites = false;
     this.#batches.add(this.writes, () => {
-      for (const { id, mark } of owed) {
-        if (mark !== undefined && this.writes.wasRefused(mark)) return this.#fail(queueFull(id));
+      for (const { id, mark, isForSend } of owed) {
+        if (this.writes.wasRefused(mark)) return this.#fail(queueFull(id));
         this.#writer.frame('RECEIPT', [['receipt-id', id]]);
-        if (mark === undefined || mark === UNRECEIPTED) continue;
+        if (!isForSend) continue;
         this.unconfirmed--;
         this.#intake.confirm++;
       }
