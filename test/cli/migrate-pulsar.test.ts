@@ -1,11 +1,13 @@
 // What can go wrong in a migration from Pulsar, with another Keyway as the origin. The differential run has the rest.
 import assert from 'node:assert/strict';
 import { once } from 'node:events';
+import { request } from 'node:http';
 import { connect, createServer } from 'node:net';
 import { test } from 'node:test';
+import { until } from '../support/amqp.ts';
 import { openBroker } from '../support/broker.ts';
 import { batchOf, entryOf, RawPulsar } from '../support/raw-pulsar.ts';
-import { clientOf } from './fixture.ts';
+import { clientOf, standIn } from './fixture.ts';
 
 async function scene(t, settings) {
   const [origin, here] = [await openBroker(t), await openBroker(t, settings)];
@@ -21,6 +23,16 @@ async function publish(client, topic, entries) {
   const producer = await client.producer(topic);
   await Promise.all(entries.map((entry) => producer.send(entry)));
   await client.request('closeProducer', { producerId: producer.id });
+}
+
+/** Calls the admin API on a topic of `public/default`. */
+async function admin({ httpUrl }, method, path, body) {
+  const headers = { 'content-type': 'application/json' };
+  const url = `${httpUrl}/admin/v2/persistent/public/default/${path}`;
+  const response = await fetch(url, { method, headers, body: JSON.stringify(body) });
+  const text = await response.text();
+  assert.ok(response.ok, `${method} ${path}: ${text}`);
+  return text && JSON.parse(text);
 }
 
 /** A port that passes connections on, and cuts each once `limit` bytes have come back. */
@@ -86,4 +98,70 @@ test('a topic that Keyway has with its own messages stops the migration before a
   assert.match(stdout, /in the way: Keyway's own persistent:\/\/public\/default\/orders/);
   const { topics } = await client.request('topics', { namespace: 'public/default' });
   assert.deepEqual(topics, ['persistent://public/default/orders']);
+});
+
+/** Leaves a topic only what its subscriptions or its compacted view keep, and waits until that is `count` messages. */
+async function trim(broker, topic, count) {
+  await admin(broker, 'POST', `${topic}/retention`, { retentionTimeInMinutes: 0, retentionSizeInMB: 0 });
+  await until(async () => (await admin(broker, 'GET', `${topic}/internalStats`)).numberOfEntries === count);
+}
+
+async function compact(broker, topic) {
+  await admin(broker, 'PUT', `${topic}/compaction`);
+  await until(async () => (await admin(broker, 'GET', `${topic}/compaction`)).status === 'SUCCESS');
+}
+
+test('a key that was deleted between two runs does not come back', async (t) => {
+  const { origin, here, there, client, cli, migrate } = await scene(t);
+  await publish(there, 'table', [entryOf('old', { key: 'gone' }), entryOf('kept', { key: 'stays' })]);
+  await compact(origin, 'table');
+  await cli.ok(migrate);
+  await publish(there, 'table', [entryOf('', { key: 'gone' }), entryOf('new', { key: 'added' })]);
+  await compact(origin, 'table');
+  await trim(origin, 'table', 0);
+
+  await cli.ok(`${migrate} --finish`);
+  await compact(here, 'table');
+  const view = await client.consumer('table', { readsCompacted: true });
+  assert.deepEqual(
+    (await view.take(2)).flatMap(({ bodies }) => bodies),
+    ['kept', 'new'],
+  );
+});
+
+test('copies that Keyway has let go of stop the migration', async (t) => {
+  const { here, there, cli, migrate } = await scene(t);
+  await publish(there, 'orders', [entryOf('first'), entryOf('second')]);
+  await cli.ok(migrate);
+  await admin(here, 'POST', 'orders/subscription/keyway-migration/skip/1');
+  await trim(here, 'orders', 1);
+  assert.match(await cli.fails(1, `${migrate} --finish`), /orders: .*a policy has removed some/);
+});
+
+test('an origin that has begun again with the same ids is not taken for copied', async (t) => {
+  const { there, cli, migrate } = await scene(t);
+  await publish(there, 'orders', [entryOf('first'), entryOf('second')]);
+  await cli.ok(migrate);
+  const anew = await openBroker(t);
+  await publish(await RawPulsar.open(t, anew.pulsarUrl), 'orders', [entryOf('third')]);
+  await cli.ok('clear_global_parameter keyway-migrated:public/default');
+  const said = await cli.fails(1, `migrate --yes --pulsar --finish --from ${anew.httpUrl}`);
+  assert.match(said, /orders: it ends before its copy does/);
+});
+
+test('an interrupted finish goes on only with what was copied', async (t) => {
+  const { here, there, cli, migrate } = await scene(t);
+  await publish(there, 'orders', [entryOf('first')]);
+  const failing = await standIn(t, (incoming, response) => {
+    const { method, url, headers } = incoming;
+    if (method === 'DELETE') return response.writeHead(500).end();
+    const pass = (answer) => answer.pipe(response.writeHead(answer.statusCode, answer.headers));
+    incoming.pipe(request(here.httpUrl + url, { method, headers }, pass));
+  });
+  assert.match(await clientOf(t, failing).fails(1, `${migrate} --finish`), /keyway-migration/);
+  assert.match(await cli.fails(1, migrate), /has had its last copy: run this with --finish/);
+
+  await publish(there, 'orders', [entryOf('after going back')]);
+  assert.match(await cli.fails(1, `${migrate} --finish`), /has changed on Pulsar since its last copy/);
+  assert.match(await cli.ok(`${migrate} --finish --force`), /has finished/);
 });

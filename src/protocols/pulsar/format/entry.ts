@@ -23,6 +23,8 @@ const ORIGIN = new Codec('EntryOrigin', {
   ledger: [1, 'int64', 'required'],
   entry: [2, 'int64', 'required'],
   offset: [3, 'int64', 'required'],
+  /** Marks a topic's first copy, so that its loss is noticed. */
+  isFirst: [4, 'bool'],
 });
 
 /** What the broker appends to a producer's metadata. Protobuf adds a later property, and lets a later key win. */

@@ -6,17 +6,21 @@ import type { Output } from '../../client/output.ts';
 import { withProgress } from '../../client/progress.ts';
 import { checkConfirmed, type MigrationOptions, originEndpointOf } from '../options.ts';
 import { PulsarAdmin } from './admin.ts';
-import type { Brokers } from './ledger.ts';
+import { type Brokers, howToBeginAgain } from './ledger.ts';
 import { copyNamespace, finishNamespace, type Progress } from './namespace.ts';
 import { makePlan, type NamespacePlan, readTopicStates } from './plan.ts';
-import type { TopicState } from './topic-state.ts';
+import { digestOf, summaryOf, type TopicState } from './topic-state.ts';
 
 export async function migrateFromPulsar(context: Context<MigrationOptions>): Promise<string | void> {
   const { api, out, options } = context;
   const brokers = { origin: await originOf(context), keyway: new PulsarAdmin(api.endpoint), api };
   const { base } = brokers.origin;
   if (base === brokers.keyway.base) throw new UsageError('--from names this broker');
-  const plans = await makePlan(brokers, options.namespace);
+  const { plans, finished } = await makePlan(brokers, options.namespace);
+  for (const name of finished)
+    out.warn(
+      `${name} has been moved, and what Pulsar has taken since is not copied. ${howToBeginAgain(name)}`,
+    );
   if (plans.length === 0) return `The migration from ${base} has finished.`;
   showPlan(out, base, plans);
   if (options.dryRun) return out.say('Nothing was changed.');
@@ -27,6 +31,7 @@ export async function migrateFromPulsar(context: Context<MigrationOptions>): Pro
       'Keyway has some of these topics, with messages of its own: delete them on either broker',
     );
   if (mustBeIdle) for (const { topics } of copying) checkIdle(out, base, topics);
+  for (const plan of plans) if (plan.stage === 'placed') checkCanResume(plan, options);
   await checkConfirmed(options);
 
   out.say(`Copied ${counted(await copyAll(context, brokers, copying), 'message')}.`);
@@ -81,14 +86,17 @@ function checkIdle(out: Output, base: string, topics: ReadonlyMap<string, TopicS
   if (lines.length > 0) throw new Error(`${base} is still in use: stop its clients, or pass --force`);
 }
 
+/** After an interrupted `--finish` nothing more is copied, though clients may have gone back to the origin. */
+function checkCanResume({ name, topics, digest }: NamespacePlan, { finish, force }: MigrationOptions): void {
+  if (!force && digest !== digestOf(topics))
+    throw new Error(
+      `${name} has changed on Pulsar since its last copy, and --force would finish without the changes. ${howToBeginAgain(name)}`,
+    );
+  if (!finish) throw new Error(`${name} has had its last copy: run this with --finish`);
+}
+
 /** A client may have come back, and even left again, while the topics were being copied. */
 async function checkUnchanged({ origin }: Brokers, { name, topics }: NamespacePlan): Promise<void> {
-  const summaryOf = (state: TopicState | undefined): string =>
-    JSON.stringify([
-      state?.lastEntry,
-      state?.activity,
-      state?.subscriptions.map((each) => [each.name, each.acked.text]),
-    ]);
   for (const [topic, state] of await readTopicStates(origin, name)) {
     if (summaryOf(state) !== summaryOf(topics.get(topic)))
       throw new Error(

@@ -1,12 +1,14 @@
 // The steps that move a namespace. Each can be repeated.
+import { compareIds } from '../../../../protocols/pulsar/client/consumer.ts';
 import { describeError } from '../../../../support/errors.ts';
 import { pathOf } from './admin.ts';
 import { type Brokers, writeStage } from './ledger.ts';
+import { firstRetained } from './origin-entries.ts';
 import { mapTopics, type NamespacePlan } from './plan.ts';
 import { readSchemas } from './schemas.ts';
 import { placeSubscription } from './subscriptions.ts';
 import { HOLD, TopicCopy } from './topic-copy.ts';
-import type { TopicState } from './topic-state.ts';
+import { digestOf, type TopicState } from './topic-state.ts';
 
 export interface Progress {
   messages: number;
@@ -15,11 +17,11 @@ export interface Progress {
   topicDone(): void;
 }
 
-/** Makes the namespace and its topics on Keyway, and copies their messages and schemas. */
+/** Makes the namespace and its topics on Keyway, and copies their messages and schemas. A final copy also places subscriptions. */
 export async function copyNamespace(
   brokers: Brokers,
   { name, partitioned, topics, wholeTopics }: NamespacePlan,
-  placesSubscriptions: boolean,
+  isFinal: boolean,
   progress: Progress,
 ): Promise<void> {
   const { origin, keyway, api } = brokers;
@@ -41,7 +43,7 @@ export async function copyNamespace(
     if (partitions < count) await keyway.call(partitions === 0 ? 'PUT' : 'POST', path, count);
   }
   await forEach(topics.keys(), (topic) =>
-    copyTopic(brokers, topic, topics.get(topic)!, placesSubscriptions, progress).finally(progress.topicDone),
+    copyTopic(brokers, topic, topics.get(topic)!, isFinal, progress).finally(progress.topicDone),
   );
   // Schemas come after messages, so that every version which a copy names is among them.
   await forEach(wholeTopics, async (topic) => {
@@ -57,10 +59,10 @@ export async function copyNamespace(
 /** Policies come last, since a time to live, a quota or a rate would act on the copying. */
 export async function finishNamespace(
   brokers: Brokers,
-  { name, topics, policies }: NamespacePlan,
+  { name, stage, topics, policies }: NamespacePlan,
 ): Promise<void> {
   const { keyway } = brokers;
-  await writeStage(brokers, name, 'placed');
+  if (stage === 'copying') await writeStage(brokers, name, 'placed', digestOf(topics));
   for (const { method, path, body } of policies.changes) await keyway.call(method, path, body);
   await mapTopics(topics.keys(), async (topic) => {
     const { isCompacted, isTerminated } = topics.get(topic)!;
@@ -78,22 +80,34 @@ async function copyTopic(
   { origin, keyway }: Brokers,
   topic: string,
   { isCompacted, subscriptions }: TopicState,
-  placesSubscriptions: boolean,
+  isFinal: boolean,
   progress: Progress,
 ): Promise<void> {
   await keyway.ensure(pathOf(topic));
   await origin.connected(topic, (from) =>
     keyway.connected(topic, async (to) => {
-      const copy = await TopicCopy.open(to, topic);
-      const copied = await copy.catchUp(from, isCompacted);
+      let copy = await TopicCopy.open(to, topic);
+      const retained = isCompacted ? await firstRetained(from, topic) : undefined;
+      // Compaction leaves no trace of a deleted key, so once retention has passed a copy, the key would come back.
+      if (isFinal && retained && copy.firstOrigin && compareIds(copy.firstOrigin, retained) < 0) {
+        await copy.close();
+        await keyway.call('DELETE', `${pathOf(topic)}/truncate`);
+        copy = await TopicCopy.open(to, topic);
+      }
+      const copied = await copy.catchUp(from, retained);
       progress.messages += copied;
-      for (const subscription of placesSubscriptions ? subscriptions : []) {
+      if (!isFinal) return copy.close();
+      // A reader does not hold retention back.
+      if (retained && compareIds(await firstRetained(from, topic), retained) !== 0)
+        throw new Error('Pulsar removed some of its messages while they were being copied');
+      for (const subscription of subscriptions) {
         const path = `${pathOf(topic)}/subscription/${encodeURIComponent(encodeURIComponent(subscription.name))}`;
         await keyway.callIfFound('DELETE', path);
         await placeSubscription(copy, from, subscription);
         if (Object.keys(subscription.properties).length > 0)
           await keyway.call('PUT', `${path}/properties`, subscription.properties);
       }
+      await copy.checkWhole();
       await copy.close();
     }),
   );

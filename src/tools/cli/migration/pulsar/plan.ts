@@ -4,7 +4,7 @@ import { counted } from '../../../../support/counted.ts';
 import { UsageError } from '../../../../support/errors.ts';
 import { pathOf, type PulsarAdmin } from './admin.ts';
 import { type BrokerDefaults, readBrokerDefaults } from './broker-defaults.ts';
-import { type Brokers, readStage, type Stage } from './ledger.ts';
+import { type Brokers, readStage, type Recorded } from './ledger.ts';
 import { type Policies, readNamespacePolicies, readTopicPolicies } from './policies.ts';
 import { HOLD } from './topic-copy.ts';
 import { readTopicState, type TopicState } from './topic-state.ts';
@@ -13,9 +13,8 @@ import { readTopicState, type TopicState } from './topic-state.ts';
 const SYSTEM_NAMESPACE = /^pulsar\/|^public\/functions$/;
 const TOPICS_AT_ONCE = 8;
 
-export interface NamespacePlan {
+export interface NamespacePlan extends Recorded {
   readonly name: string;
-  readonly stage: Stage;
   /** The number of partitions of each partitioned topic. */
   readonly partitioned: ReadonlyMap<string, number>;
   /** The topics that hold messages: the partitions, and the topics that have none. */
@@ -36,16 +35,21 @@ export function mapTopics<Result>(
   return Promise.all(Array.from(topics, (topic) => turns.run(() => work(topic))));
 }
 
-/** Leaves out the namespaces whose migration has finished. */
-export async function makePlan(brokers: Brokers, wanted: string | undefined): Promise<NamespacePlan[]> {
+/** A namespace whose migration has finished gets no plan. */
+export async function makePlan(
+  brokers: Brokers,
+  wanted: string | undefined,
+): Promise<{ plans: NamespacePlan[]; finished: string[] }> {
   const names = await listNamespaces(brokers.origin, wanted);
   const defaults = await readBrokerDefaults(brokers.origin);
   const plans: NamespacePlan[] = [];
+  const finished: string[] = [];
   for (const name of names) {
-    const stage = await readStage(brokers, name);
-    if (stage !== 'finished') plans.push(await planNamespace(brokers, name, stage, defaults));
+    const recorded = await readStage(brokers, name);
+    if (recorded.stage === 'finished') finished.push(name);
+    else plans.push(await planNamespace(brokers, name, recorded, defaults));
   }
-  return plans;
+  return { plans, finished };
 }
 
 export async function readTopicStates(
@@ -72,7 +76,7 @@ async function listNamespaces(origin: PulsarAdmin, wanted: string | undefined): 
 async function planNamespace(
   brokers: Brokers,
   name: string,
-  stage: Stage,
+  { stage, digest }: Recorded,
   defaults: BrokerDefaults,
 ): Promise<NamespacePlan> {
   const { origin, keyway } = brokers;
@@ -111,7 +115,17 @@ async function planNamespace(
   const conflicts = await mapTopics(shared, async (topic) =>
     (await hasOwnMessages(keyway, topic)) ? [topic] : [],
   );
-  return { name, stage, partitioned, topics, wholeTopics, policies, notes, conflicts: conflicts.flat() };
+  return {
+    name,
+    stage,
+    digest,
+    partitioned,
+    topics,
+    wholeTopics,
+    policies,
+    notes,
+    conflicts: conflicts.flat(),
+  };
 }
 
 async function hasOwnMessages(keyway: PulsarAdmin, topic: string): Promise<boolean> {

@@ -2,7 +2,6 @@
 import type { PulsarConnection } from '../../../../protocols/pulsar/client/connection.ts';
 import {
   compareIds,
-  EARLIEST,
   EntryConsumer,
   type EntryId,
   entryIdOf,
@@ -11,6 +10,7 @@ import {
 import { EntryProducer } from '../../../../protocols/pulsar/client/producer.ts';
 import { readEntry, spanOf, withOrigin } from '../../../../protocols/pulsar/format/entry.ts';
 import { bisect } from '../../../../support/async/bisect.ts';
+import { visitEntries } from './origin-entries.ts';
 
 /** This subscription acks nothing, so that Keyway keeps every message until the real subscriptions are placed. */
 export const HOLD = 'keyway-migration';
@@ -26,6 +26,8 @@ export interface CopiedEntry {
 export class TopicCopy {
   readonly topic: string;
   readonly connection: PulsarConnection;
+  /** The id at the origin of the first copy, if an earlier run made that. */
+  firstOrigin: EntryId | undefined;
   readonly #producer: EntryProducer;
   readonly #ledger: number;
   /** The offset of the next entry. */
@@ -37,18 +39,14 @@ export class TopicCopy {
     const producer = await EntryProducer.attach(connection, topic);
     // The last id leaves out what an interrupted run sent, until that is durable.
     await hold.synced();
-    const { last, ackedUpTo } = await hold.bounds();
+    const { ackedUpTo } = await hold.bounds();
     await hold.close();
     const copy = new TopicCopy(connection, topic, producer, ackedUpTo);
-    if (last === undefined) return copy;
-    const reader = await copy.#readerAt(last.entry);
-    const { metadata } = await reader.receive();
-    await reader.close();
-    if (metadata.origin?.offset.equals(last.entry) !== true)
-      throw new Error(
-        'on Keyway it has other messages than the copies, or lacks some: delete it there, and run this again',
-      );
-    copy.#noteCopied(entryIdOf(metadata.origin), last.entry, spanOf(metadata));
+    const ends = await copy.#readEnds();
+    if (ends !== undefined) {
+      copy.firstOrigin = ends.first.origin;
+      copy.#noteCopied(ends.last);
+    }
     return copy;
   }
 
@@ -60,18 +58,20 @@ export class TopicCopy {
     this.#end = before.entry + 1;
   }
 
-  /** Copies what the origin has now and Keyway lacks. Resolves with the number of messages. */
-  async catchUp(origin: PulsarConnection, isCompacted: boolean): Promise<number> {
+  /**
+   * Copies what the origin has now and Keyway lacks. Resolves with the number of messages. Entries before `compactedBelow`
+   * come from the compacted view, which has the last value of keys whose messages retention has removed.
+   */
+  async catchUp(origin: PulsarConnection, compactedBelow: EntryId | undefined): Promise<number> {
+    const { topic } = this;
     const start = this.#end;
-    if (isCompacted) {
-      // The compacted view has the last value of keys whose messages retention has removed from the topic itself.
-      let firstRetained: EntryId | undefined;
-      await this.#readOrigin(origin, false, ({ id }) => ((firstRetained = id), false));
-      await this.#readOrigin(origin, true, (entry) =>
-        firstRetained && compareIds(entry.id, firstRetained) >= 0 ? false : this.#append(entry),
+    if (compactedBelow !== undefined)
+      await visitEntries(
+        origin,
+        { topic, after: this.#last?.origin, readsCompacted: true },
+        (entry) => compareIds(entry.id, compactedBelow) < 0 && this.#append(entry),
       );
-    }
-    await this.#readOrigin(origin, false, (entry) => this.#append(entry));
+    await visitEntries(origin, { topic, after: this.#last?.origin }, (entry) => this.#append(entry));
     await this.#producer.flush();
     return this.#end - start;
   }
@@ -97,47 +97,25 @@ export class TopicCopy {
     reader.prefetch = prefetch;
     try {
       for (let at = -1; at < last.id.entry;) {
-        const { metadata } = await reader.receive();
+        const entry = await reader.receive();
         // A reader that starts inside a batch gets the rest of that batch as entries that the broker has made.
-        if (metadata.origin === undefined) continue;
-        at = metadata.origin.offset.toNumber();
-        yield {
-          origin: entryIdOf(metadata.origin),
-          id: { ledger: this.#ledger, entry: at },
-          span: spanOf(metadata),
-        };
+        if (entry.metadata.origin === undefined) continue;
+        const copied = this.#asCopy(entry);
+        at = copied.id.entry;
+        yield copied;
       }
     } finally {
       await reader.close();
     }
   }
 
-  close(): Promise<void> {
-    return this.#producer.close();
+  /** Throws if Keyway has lost a copy since `open`, or has taken another message. */
+  async checkWhole(): Promise<void> {
+    if ((await this.#readEnds())?.last.id.entry !== this.#last?.id.entry) throw notWhole();
   }
 
-  /** Visits the origin's entries that come after the last copy, for as long as `visit` says true. */
-  async #readOrigin(
-    origin: PulsarConnection,
-    readsCompacted: boolean,
-    visit: (entry: ReceivedEntry) => boolean | Promise<boolean>,
-  ): Promise<void> {
-    const after = this.#last?.origin ?? EARLIEST;
-    const reader = await EntryConsumer.subscribe(origin, {
-      topic: this.topic,
-      startId: after,
-      readsCompacted,
-    });
-    const { last = EARLIEST, ackedUpTo } = await reader.bounds();
-    // A reader starts past the entries that retention has removed, though the compacted view may have them.
-    const isDone = (at: EntryId): boolean => compareIds(at, last) >= 0;
-    if (readsCompacted || !isDone(ackedUpTo))
-      for (let at = after; !isDone(at);) {
-        const entry = await reader.receive();
-        at = entry.id;
-        if (compareIds(at, after) > 0 && !(await visit(entry))) break;
-      }
-    await reader.close();
+  close(): Promise<void> {
+    return this.#producer.close();
   }
 
   async #append({ id, bytes, metadata }: ReceivedEntry): Promise<true> {
@@ -149,18 +127,50 @@ export class TopicCopy {
       );
     }
     const offset = this.#end;
-    this.#noteCopied(id, offset, spanOf(metadata));
-    await this.#producer.send(withOrigin(bytes, { ...id, offset }), offset);
+    const isFirst = this.#last === undefined || undefined;
+    this.#noteCopied({ origin: id, id: { ledger: this.#ledger, entry: offset }, span: spanOf(metadata) });
+    await this.#producer.send(withOrigin(bytes, { ...id, offset, isFirst }), offset);
     return true;
   }
 
-  #noteCopied(origin: EntryId, offset: number, span: number): void {
-    this.#last = { origin, id: { ledger: this.#ledger, entry: offset }, span };
-    this.#end = offset + span;
+  #noteCopied(entry: CopiedEntry): void {
+    this.#last = entry;
+    this.#end = entry.id.entry + entry.span;
+  }
+
+  /** A policy removes the first copy before any other, and a message that is no copy shifts all later copies. */
+  async #readEnds(): Promise<{ first: CopiedEntry; last: CopiedEntry } | undefined> {
+    const reader = await this.#readerAt(0);
+    const { last: lastId } = await reader.bounds();
+    await reader.close();
+    if (lastId === undefined) return undefined;
+    const [first, last] = [await this.#entryAt(0), await this.#entryAt(lastId.entry)];
+    if (first.metadata.origin?.isFirst !== true || last.metadata.origin?.offset.equals(lastId.entry) !== true)
+      throw notWhole();
+    return { first: this.#asCopy(first), last: this.#asCopy(last) };
+  }
+
+  async #entryAt(offset: number): Promise<ReceivedEntry> {
+    const reader = await this.#readerAt(offset);
+    reader.prefetch = 1;
+    const entry = await reader.receive();
+    await reader.close();
+    return entry;
+  }
+
+  #asCopy({ metadata }: ReceivedEntry): CopiedEntry {
+    const id = { ledger: this.#ledger, entry: metadata.origin!.offset.toNumber() };
+    return { origin: entryIdOf(metadata.origin!), id, span: spanOf(metadata) };
   }
 
   #readerAt(offset: number): Promise<EntryConsumer> {
     const startId = { ledger: this.#ledger, entry: offset };
     return EntryConsumer.subscribe(this.connection, { topic: this.topic, startId });
   }
+}
+
+function notWhole(): Error {
+  return new Error(
+    'on Keyway it has other messages than the copies, or a policy has removed some: delete it there, and run this again',
+  );
 }

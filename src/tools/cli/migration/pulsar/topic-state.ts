@@ -1,4 +1,5 @@
 // What the admin API says of a topic that is not partitioned, or of a partition.
+import { createHash } from 'node:crypto';
 import { compareIds, type EntryId } from '../../../../protocols/pulsar/client/consumer.ts';
 import { decodeName } from '../../../../protocols/pulsar/codec/names.ts';
 import { partitionPoint } from '../../../../support/collections/search.ts';
@@ -10,6 +11,7 @@ interface Stats {
   readonly storageSize: number;
   readonly ongoingTxnCount?: number;
   readonly publishers: readonly { readonly producerName: string; readonly address?: string }[];
+  readonly replication?: Record<string, { readonly inboundConnection?: string | null }>;
   readonly subscriptions: Record<
     string,
     {
@@ -66,6 +68,10 @@ export async function readTopicState(admin: PulsarAdmin, topic: string): Promise
     });
   const activity = [
     ...stats.publishers.map(({ producerName, address }) => `the producer '${producerName}' at ${address}`),
+    // Pulsar leaves the producers of other clusters out of the publishers.
+    ...Object.entries(stats.replication ?? {}).flatMap(([cluster, { inboundConnection }]) =>
+      inboundConnection ? [`geo-replication from '${cluster}'`] : [],
+    ),
     ...own.flatMap(([name, { consumers }]) =>
       consumers.map(({ address }) => `a consumer of '${name}' at ${address}`),
     ),
@@ -79,6 +85,19 @@ export async function readTopicState(admin: PulsarAdmin, topic: string): Promise
     subscriptions,
     activity,
   };
+}
+
+/** Differs once a client has come, published or acked. */
+export function summaryOf(state: TopicState | undefined): string {
+  const acks = state?.subscriptions.map(({ name, acked }) => [name, acked.text]);
+  return JSON.stringify([state?.lastEntry, state?.isCompacted, state?.activity, acks]);
+}
+
+/** Like `summaryOf`, for a namespace. */
+export function digestOf(topics: ReadonlyMap<string, TopicState>): string {
+  const hash = createHash('sha256');
+  for (const [topic, state] of topics) hash.update(topic + summaryOf(state));
+  return hash.digest('base64url');
 }
 
 /** The entries that a subscription has acked whole. */
