@@ -4,6 +4,7 @@ import { once } from 'node:events';
 import { request } from 'node:http';
 import { connect, createServer } from 'node:net';
 import { test } from 'node:test';
+import { readTopicState } from '../../src/tools/cli/migration/pulsar/topic-state.ts';
 import { until } from '../support/amqp.ts';
 import { openBroker } from '../support/broker.ts';
 import { batchOf, entryOf, RawPulsar } from '../support/raw-pulsar.ts';
@@ -164,4 +165,12 @@ test('an interrupted finish goes on only with what was copied', async (t) => {
   await publish(there, 'orders', [entryOf('after going back')]);
   assert.match(await cli.fails(1, `${migrate} --finish`), /has changed on Pulsar since its last copy/);
   assert.match(await cli.ok(`${migrate} --finish --force`), /has finished/);
+});
+
+test('a cluster that replicates into a topic counts as its client', async () => {
+  const replication = { east: { inboundConnection: '/192.0.2.1:4000' }, west: {} };
+  const stats = { publishers: [], subscriptions: {}, replication };
+  const get = async (path) => (path.endsWith('/stats') ? stats : { cursors: {} });
+  const { activity } = await readTopicState({ get }, 'persistent://public/default/orders');
+  assert.deepEqual(activity, ["geo-replication from 'east'"]);
 });
