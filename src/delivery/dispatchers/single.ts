@@ -61,7 +61,7 @@ export class SingleDispatcher implements Dispatcher {
 
   #announce(): void {
     this.#mustAnnounce = false;
-    for (const consumer of [...this.#waiting]) {
+    for (const consumer of Array.from(this.#waiting)) {
       const isActive = consumer === this.#active;
       if (isActive !== consumer.isActive) consumer.recipient.activated?.(isActive);
       consumer.isActive = isActive;

@@ -14,7 +14,7 @@ export interface Progress {
   messages: number;
   /** A line for each topic that could not be moved. */
   readonly failures: string[];
-  topicDone(): void;
+  readonly topicDone: () => void;
 }
 
 /** Makes the namespace and its topics on Keyway, and copies their messages and schemas. A final copy also places subscriptions. */
