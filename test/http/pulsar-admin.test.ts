@@ -89,3 +89,13 @@ test('a bad body is refused with its fault, and makes no namespace', async (t) =
   }
   assert.equal(site.broker.vhosts.size, 1);
 });
+
+test("a broker route that Keyway lacks is not taken for a cluster's name", async (t) => {
+  const site = await Site.open(t, { inMemory: true });
+  for (const route of ['leaderBroker', 'configuration', 'internal-configuration', 'backlog-quota-check']) {
+    const { status, body } = await site.admin('GET', `brokers/${route}`);
+    assert.deepEqual([status, body.reason], [501, `Keyway does not support GET /admin/v2/brokers/${route}`]);
+  }
+  assert.equal((await site.admin('GET', 'brokers/standalone')).status, 200);
+  assert.equal((await site.admin('GET', 'brokers/west')).status, 404);
+});

@@ -58,6 +58,30 @@ test('rates, bytes, permits and times are measured at every level, and summed ov
   assertHas(await get(`${T}/partitioned-stats`), { msgRateIn: 0, msgRateOut: 0, bytesInCounter: 2 * bytes });
 });
 
+test('a request can leave out the publishers, the consumers and the partitions, and the totals stay', async (t) => {
+  const { site, get, client } = await open(t);
+  await site.admin('PUT', `${T}/partitions`, { body: 1 });
+  const consumer = await client.consumer('t-partition-0');
+  await (await client.producer('t-partition-0')).send(entryOf('m'));
+  await consumer.take(1);
+  const countsOf = ({ publishers, subscriptions: { sub } }) => [
+    publishers.length,
+    sub.consumers.length,
+    sub.unackedMessages,
+  ];
+  for (const [query, expected] of [
+    ['excludePublishers=false&excludeConsumers=false', [1, 1, 1]],
+    ['excludePublishers=true', [0, 1, 1]],
+    ['excludeConsumers=true', [1, 0, 1]],
+  ]) {
+    const all = await get(`${T}/partitioned-stats?${query}`);
+    const levels = [all, ...Object.values(all.partitions), await get(`${T}-partition-0/stats?${query}`)];
+    assert.deepEqual(levels.map(countsOf), [expected, expected, expected], query);
+  }
+  assertHas(await get(`${T}/partitioned-stats?perPartition=false`), { partitions: {}, msgInCounter: 1 });
+  assert.equal((await site.admin('GET', `${T}/partitioned-stats?excludeConsumers=some`)).status, 412);
+});
+
 test('a figure that is not measured is left out', async (t) => {
   const { clock, site, get, client } = await open(t);
   await site.admin('PUT', T);

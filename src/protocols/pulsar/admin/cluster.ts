@@ -11,6 +11,13 @@ import { type Scope, TOPIC_PATH } from './scope.ts';
 
 /** What Pulsar calls a cluster of one broker, and what set-up scripts expect. */
 export const CLUSTER = 'standalone';
+/** Pulsar's routes that have the form of `brokers/CLUSTER`, and that Keyway lacks. */
+const NOT_CLUSTERS = new Set([
+  'leaderBroker',
+  'configuration',
+  'internal-configuration',
+  'backlog-quota-check',
+]);
 
 /** Where the nodes are, and whether this node is healthy. */
 export function clusterRoutes(scope: Scope, { advertisedHost }: HttpContext): Hono<Env> {
@@ -40,7 +47,8 @@ export function clusterRoutes(scope: Scope, { advertisedHost }: HttpContext): Ho
       return c.text('ok');
     })
     .get('/admin/v2/brokers/version', (c) => c.text(VERSION))
-    .on('GET', ['/admin/v2/brokers', '/admin/v2/brokers/:cluster'], (c) => {
+    .on('GET', ['/admin/v2/brokers', '/admin/v2/brokers/:cluster'], async (c, next) => {
+      if (NOT_CLUSTERS.has(c.req.param('cluster') ?? CLUSTER)) return next();
       checkCluster(c);
       const { node, nodes } = broker.cluster;
       const all = nodes.flatMap(({ name, addresses }) => {

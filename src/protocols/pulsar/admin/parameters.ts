@@ -31,9 +31,8 @@ export const checkParameters: MiddlewareHandler = (c, next) => {
   return next();
 };
 
-/** False if it is absent. */
-export function flagOf(c: Context, name: string): boolean {
-  const value = c.req.query(name)?.toLowerCase() || 'false';
+export function flagOf(c: Context, name: string, ifAbsent = false): boolean {
+  const value = c.req.query(name)?.toLowerCase() || String(ifAbsent);
   if (value === 'true' || value === 'false') return value === 'true';
   throw preconditionFailed(`the parameter '${name}' must be true or false`);
 }

@@ -78,8 +78,23 @@ export async function statsOf(
   };
 }
 
+/** Empties the lists of clients that a request excludes. The totals still count those clients. */
+export function withoutClients(
+  stats: TopicStats,
+  excluded: { readonly publishers: boolean; readonly consumers: boolean },
+): TopicStats {
+  const subscriptions = Object.entries(stats.subscriptions).map(
+    ([name, each]) => [name, excluded.consumers ? { ...each, consumers: [] } : each] as const,
+  );
+  return {
+    ...stats,
+    publishers: excluded.publishers ? [] : stats.publishers,
+    subscriptions: Object.fromEntries(subscriptions),
+  };
+}
+
 /** Combines the statistics of the partitions, which come with their names. */
-export function partitionedStatsOf(partitions: readonly [string, TopicStats][]): object {
+export function partitionedStatsOf(partitions: readonly [string, TopicStats][], listsEach: boolean): object {
   const parts = partitions.map(([, stats]) => stats);
   const byName = new Map<string, SubscriptionStats[]>();
   for (const [name, each] of parts.flatMap(({ subscriptions }) => Object.entries(subscriptions)))
@@ -97,7 +112,7 @@ export function partitionedStatsOf(partitions: readonly [string, TopicStats][]):
     publishers: parts.flatMap(({ publishers }) => publishers),
     subscriptions: Object.fromEntries(subscriptions) as object,
     metadata: { partitions: parts.length },
-    partitions: Object.fromEntries(partitions),
+    partitions: listsEach ? Object.fromEntries(partitions) : {},
   };
 }
 

@@ -11,7 +11,7 @@ import { done, jsonBodyOf, LABELS } from './bodies.ts';
 import { flagOf } from './parameters.ts';
 import { onPartitions } from './partitions.ts';
 import { type Scope, StatusError } from './scope.ts';
-import { partitionedStatsOf, statsOf, type TopicStats } from './stats.ts';
+import { partitionedStatsOf, statsOf, type TopicStats, withoutClients } from './stats.ts';
 
 /** The count comes alone or, from newer admin clients, in an object. */
 const PARTITIONS = z
@@ -38,6 +38,11 @@ export function topicRoutes(scope: Scope, context: HttpContext): Hono<Env> {
     ],
   );
   const wantsOldest = (c: Context<Env>): boolean => flagOf(c, 'getEarliestTimeInBacklog');
+  const asRequested = (c: Context<Env>, stats: TopicStats): TopicStats =>
+    withoutClients(stats, {
+      publishers: flagOf(c, 'excludePublishers'),
+      consumers: flagOf(c, 'excludeConsumers'),
+    });
   const topicsForNew = (c: Context<Env>, partitions?: number): Topics => {
     const name = scope.name(c);
     if (scope.isYetToBeMade(c)) {
@@ -110,9 +115,11 @@ export function topicRoutes(scope: Scope, context: HttpContext): Hono<Env> {
       return done(c);
     })
     .get('/stats', onTopicNode, async (c) =>
-      c.json(await statsOf(scope.topic(c, scope.observe(c)), context, wantsOldest(c))),
+      c.json(asRequested(c, await statsOf(scope.topic(c, scope.observe(c)), context, wantsOldest(c)))),
     )
-    .get('/partitioned-stats', async (c) =>
-      c.json(partitionedStatsOf(await measure(c, scope.observe(c), wantsOldest(c)))),
-    );
+    .get('/partitioned-stats', async (c) => {
+      const measured = await measure(c, scope.observe(c), wantsOldest(c));
+      const partitions = measured.map(([name, stats]): [string, TopicStats] => [name, asRequested(c, stats)]);
+      return c.json(partitionedStatsOf(partitions, flagOf(c, 'perPartition', true)));
+    });
 }
