@@ -19,6 +19,7 @@ class Migration extends Scenario {
 
   public void moveIn() throws Exception {
     admin.namespaces().setNamespaceMessageTTL(namespace, 86_400);
+    admin.namespaces().grantPermissionOnNamespace(namespace, "billing", Set.of(AuthAction.produce));
     admin.namespaces().setDeduplicationStatus(namespace, true);
     admin.namespaces().setRetention(namespace, new RetentionPolicies(-1, -1));
     admin.namespaces().setBacklogQuota(namespace, BacklogQuota.builder()
@@ -53,6 +54,8 @@ class Migration extends Scenario {
     var history = receive(consumer(SubscriptionType.Exclusive).subscribe(), 30);
     note("the history has the same metadata", metadataOf(history).equals(metadataOf(all)));
     note("time to live", admin.namespaces().getNamespaceMessageTTL(namespace));
+    note("grants", admin.namespaces().getPermissions(namespace));
+    note("roles make topics", admin.namespaces().getAutoTopicCreation(namespace).isAllowAutoTopicCreation());
     note("deduplication", admin.namespaces().getDeduplicationStatus(namespace));
     note("retention", admin.namespaces().getRetention(namespace));
     note("quota", admin.namespaces().getBacklogQuotaMap(namespace));

@@ -41,6 +41,9 @@ const ONLY_ON_PULSAR = [
   'subscribeRate',
 ];
 
+/** On Pulsar a granted role makes topics on first use. On Keyway that takes the `configure` right, or this policy. */
+const ROLES_MAKE_TOPICS = { allowAutoTopicCreation: true, topicType: 'non-partitioned' };
+
 /** `topics` are those that Keyway will have. */
 export async function readNamespacePolicies(
   { origin, api }: Brokers,
@@ -50,17 +53,18 @@ export async function readNamespacePolicies(
 ): Promise<Policies> {
   const path = `/namespaces/${namespace}`;
   const document = await origin.get<NamespaceDocument>(path);
-  const compatibility =
-    OLDER_STRATEGIES[document.schema_auto_update_compatibility_strategy ?? ''] ?? defaults.compatibility;
-  const { changes, leftBehind } = await readPolicies(origin, 'namespace', namespace, path, {
-    ...defaults,
-    compatibility,
-  });
   const {
     namespace_auth = {},
     destination_auth = {},
     subscription_auth_roles,
   } = document.auth_policies ?? {};
+  const olderStrategy = OLDER_STRATEGIES[document.schema_auto_update_compatibility_strategy ?? ''];
+  const { changes, leftBehind } = await readPolicies(origin, 'namespace', namespace, path, {
+    ...defaults,
+    compatibility: olderStrategy ?? defaults.compatibility,
+    autoCreatesTopics:
+      defaults.autoCreatesTopics ?? (isEmpty(namespace_auth) ? undefined : ROLES_MAKE_TOPICS),
+  });
   const missing = Object.keys(document).filter((field) => !isFollowed(field, document[field]));
   if (document.replication_clusters.length > 1) missing.push('replication_clusters');
   if (!isEmpty(subscription_auth_roles)) missing.push('subscription_auth_roles');
