@@ -206,6 +206,22 @@ test('an ack that follows a reconnection settles the earlier part, and nothing t
   assert.equal(await again.backlog(), 2);
 });
 
+test('an ack that is repeated after a restart does not settle the rest of its batch', async (t) => {
+  const site = await Site.open(t);
+  const attach = (client, name, more) => client.consumer('t', { type: 'Key_Shared', name, ...more });
+  const client = await site.pulsar(JAVA);
+  await attach(client, HIGH, { permits: 0 });
+  const low = await attach(client, LOW);
+  await (await client.producer('t')).send(batchOf(MIXED));
+  const part = await low.take(1);
+  await low.ack(part);
+  await site.restart();
+  const again = await attach(await site.pulsar(JAVA), LOW, { consumerId: low.id });
+  await again.take(1);
+  await again.ack(part);
+  assert.equal(await again.backlog(), 2);
+});
+
 test('every part keeps its id in a backlog that takes several turns to share out', async (t) => {
   const batch = batchOf(range(1000, (index) => MIXED[index % 2]));
   const { client, producer, keyShared } = await open(t, batch, JAVA);

@@ -17,9 +17,9 @@ function member({ messageId, metadata: { batchSize } }, index, isCumulative = fa
   return { messageId: { ...messageId, ackSet: ackSetOf(unacked, batchSize) } };
 }
 
-async function scene(t, { inputs = [], settings, ...options } = {}) {
+async function scene(t, { inputs = [], settings, clientVersion = 'test', ...options } = {}) {
   const site = await Site.open(t, settings);
-  const client = await site.pulsar();
+  const client = await site.pulsar({ clientVersion });
   const [source, sink] = [await client.producer('in'), await client.producer('out')];
   const consumer = await client.consumer('in', { type: 'Shared', ...options });
   for (const input of inputs) await source.send(typeof input === 'string' ? entryOf(input) : input);
@@ -86,6 +86,40 @@ test('a message can be acked once, whether in one transaction, in two or outside
   await second.commit();
   assert.equal(await consumer.backlog(), 0);
   await assert.rejects((await client.transaction()).ack(consumer, [taken[0]]), { code: CONFLICT });
+});
+
+for (const clientVersion of ['Pulsar-Java-v4.0.0', 'Pulsar-Java-v4.2.4']) {
+  test(`${clientVersion} can settle each message of a batch of which an abort has brought some back`, async (t) => {
+    const inputs = [keyed('a', 'b', 'c', 'd')];
+    const { site, client, consumer, taken } = await scene(t, { inputs, clientVersion });
+    const transaction = await client.transaction();
+    await transaction.ack(consumer, [member(taken[0], 0), member(taken[0], 1)]);
+    await transaction.abort();
+    const again = await consumer.take(2);
+    assert.deepEqual(bodiesIn(again), ['a', 'b']);
+    const backlogs = [];
+    for (const entry of [member(taken[0], 2), again[0], taken[0], again[1]]) {
+      await consumer.ack([entry]);
+      backlogs.push(await consumer.backlog());
+    }
+    assert.deepEqual([backlogs, site.vhost.queues.get('in').account.unacked], [[3, 2, 1, 0], 0]);
+  });
+}
+
+test('on Shared, a late ack of the rest of a batch does not settle a message that an abort has freed', async (t) => {
+  const options = { inputs: [keyed('a', 'b', 'c')], clientVersion: 'Pulsar-Java-v4.2.4' };
+  const { site, client, consumer, taken } = await scene(t, options);
+  const transaction = await client.transaction();
+  await transaction.ack(consumer, [member(taken[0], 0)]);
+  await consumer.close();
+  const next = await client.consumer('in', { type: 'Shared' });
+  const rest = await next.take(1);
+  await next.close();
+  await transaction.abort();
+  const again = await client.consumer('in', { type: 'Shared', consumerId: next.id });
+  await until(() => bodiesIn(again.waiting()).includes('a'));
+  await again.ack(rest);
+  assert.ok(site.vhost.queues.get('in').stream.find('sub').unacked.has(0));
 });
 
 test('a cumulative ack covers what is before it, and conflicts with any other transaction there', async (t) => {

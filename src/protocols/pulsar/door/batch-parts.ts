@@ -8,7 +8,7 @@ const MOST_CLIENTS = 10_000;
 const BY_CURSOR = new WeakMap<Cursor, BatchParts>();
 
 /**
- * Decides when part of a batch may go to a client under the batch's own id, so that its messages have the ids of their
+ * Decides when, on Key_Shared, part of a batch may go under the batch's own id, so that its messages have the ids of their
  * receipts. An ack of that id says only "all that you sent me", and may come late, even after a reconnection. So a client
  * gets under one id only messages that were in every earlier part which it got under that id.
  */
@@ -22,7 +22,8 @@ export class BatchParts {
 
   private constructor(cursor: Cursor) {
     this.#cursor = cursor;
-    this.#unknownBelow = cursor.redeliveriesEnd;
+    // A client may also repeat its ack of a part that is settled.
+    this.#unknownBelow = Math.max(cursor.redeliveriesEnd, cursor.unacked.horizon);
   }
 
   static of(cursor: Cursor): BatchParts {

@@ -80,13 +80,20 @@ export class EntrySender {
     const isAcked = !this.#target.consumer.autoAck;
     for (let at = 0; at < indexes.length; at++) {
       const offset = start + indexes[at];
-      if (!isTogether && offset === start && isAcked && this.#target.parts !== undefined)
-        this.#sendApart(batch, start, failures[at]);
+      if (!isTogether && isAcked && this.#isIdOfBatch(offset, start))
+        this.#sendApart(batch, offset, indexes[at], failures[at]);
       else {
         if (isAcked) this.#sentEntries.addOffset(offset);
         if (!isTogether) this.#sendSingle(batch, offset, indexes[at], failures[at]);
       }
     }
+  }
+
+  /** Whether the client could also mean other messages by this offset. `start` is that of the offset's batch. */
+  #isIdOfBatch(offset: number, start: number): boolean {
+    const { parts, isShared } = this.#target;
+    if (parts !== undefined) return offset === start;
+    return isShared && this.#sentEntries.endOf(offset) !== undefined;
   }
 
   /** Sends some messages of a batch as one entry, or returns false if each message must go as an entry of its own. */
@@ -143,9 +150,7 @@ export class EntrySender {
     if (!isWhole && (!batch.isSplittable || this.#target.getsSingly(start, span))) return false;
     const offsets = indexes.map((index) => start + index);
     if (!this.#target.consumer.autoAck) {
-      const isIdFree =
-        this.#sentEntries.endOf(start) === undefined && (!isKeyed || parts.knowsAllOf(start, start + span));
-      if (!isIdFree || !parts.claim(this.#target.clientKey, start, start + span, offsets)) return false;
+      if (!this.#claimId(parts, start, start + span, offsets)) return false;
       if (!isWhole) this.#sentEntries.addMembers(start, offsets, span);
     }
     if (isWhole) return this.#sendTogether(batch, start, indexes, failures);
@@ -159,13 +164,22 @@ export class EntrySender {
     return true;
   }
 
-  #sendApart(batch: PulsarMessage, start: number, failures: number): void {
+  /** On Shared, an ack of a batch's id settles the whole batch, so only all that is unacked of the batch may have that id. */
+  #claimId(parts: BatchParts, start: number, end: number, offsets: readonly number[]): boolean {
+    const { type, consumer, clientKey } = this.#target;
+    if (this.#sentEntries.endOf(start) !== undefined) return false;
+    if (type === 'Shared')
+      return consumer.subscription.cursor.unacked.countRange(start, end) === offsets.length;
+    return parts.knowsAllOf(start, end) && parts.claim(clientKey, start, end, offsets);
+  }
+
+  #sendApart(batch: PulsarMessage, offset: number, index: number, failures: number): void {
     const { queue, partition } = this.#target.topic;
-    const entry = batch.entryOf(0);
-    this.#sentEntries.addApart(start);
+    const entry = batch.entryOf(index);
+    this.#sentEntries.addApart(offset);
     this.#target.credit.used++;
     this.#target.outflow.sent.add(1, entry.length, this.#now);
-    const messageId = { ledger: apartLedgerOf(queue.log), entry: start, partition };
+    const messageId = { ledger: apartLedgerOf(queue.log), entry: offset, partition };
     this.#client.send(
       'message',
       {

@@ -6,6 +6,7 @@ import { intersect, isUnacked } from '../format/ack-sets.ts';
 const NO_ENTRIES: readonly number[] = [];
 
 interface Members {
+  /** `NONE` keeps the place of a message that has left the entry. */
   readonly offsets: readonly number[];
   /** Set if the messages have the indexes that they have in their stored batch, which is of this size. */
   readonly span: number | undefined;
@@ -32,7 +33,7 @@ export class SentEntries {
   readonly #chunks = new Map<number, HeldChunk>();
   /** By group, the entry of the latest chunk of each message whose last chunk has not been sent. */
   readonly #unfinished = new Map<string, number>();
-  /** The first messages of batches that were sent alone, under another ledger than their batch's. */
+  /** The messages that were sent alone, under another ledger, because their offset is the id of a batch. */
   #apart: OffsetSet | undefined;
 
   addApart(offset: number): void {
@@ -103,6 +104,7 @@ export class SentEntries {
     let isLeft = false;
     for (let index = 0; index < count; index++) {
       const offset = members?.offsets[index] ?? entry + index;
+      if (offset === NONE) continue;
       if (isUnacked(ackSet, isInPlace ? offset - entry : index)) isLeft ||= this.#offsets.has(offset);
       else if (this.#offsets.delete(offset)) visit(offset);
     }
@@ -112,6 +114,20 @@ export class SentEntries {
     if (members !== undefined) this.#members.delete(entry);
     if (this.#unackedWithin.size > 0) this.#unackedWithin.delete(entry);
     if (this.#chunks.size > 0) this.#forgetChunk(entry);
+  }
+
+  /** Makes an entry stand for only the messages that are still held, so that the others can come again in new entries. */
+  narrow(entry: number): void {
+    const [end, size] = [this.endOf(entry), this.sizeOf(entry)];
+    if (end === undefined || size === 1) return;
+    const { offsets, span } = this.#members.get(entry) ?? {
+      offsets: Array.from({ length: size }, (_, index) => entry + index),
+      span: size,
+    };
+    const held = offsets.map((offset) => (offset !== NONE && this.#offsets.has(offset) ? offset : NONE));
+    this.addMembers(entry, held, span);
+    this.#entryEnds.delete(end - 1);
+    this.#entryEnds.add(entry);
   }
 
   /** Lets go of every entry that begins below an offset. */

@@ -161,6 +161,8 @@ export class Subscriber implements Recipient, ConsumerClient {
     if (size === 0 || (size === 1 ? id.ackSet.some((word) => !word.isZero()) : isOneMessage)) return offsets;
     for (const chunk of sentEntries.chunksBefore(entry)) sentEntries.takeEntry(chunk, chunk + 1, [], take);
     sentEntries.takeEntry(entry, sentEntries.endOf(entry)!, id.ackSet, take);
+    // After an abort, a shared subscription sends these messages again apart from the rest of their entry.
+    if (this.isShared) sentEntries.narrow(entry);
     return offsets;
   }
 
@@ -196,7 +198,7 @@ export class Subscriber implements Recipient, ConsumerClient {
     this.#sentEntries.takeAll((offset) => this.consumer.requeue(offset, false));
   }
 
-  /** Whether the id is that of a batch's first message that was sent alone. */
+  /** Whether the id is that of a message that was sent alone, and whose offset is the id of a batch. */
   isApart({ ledger }: MessageId): boolean {
     return ledger.toNumber() === apartLedgerOf(this.topic.queue.log);
   }
@@ -233,15 +235,16 @@ export class Subscriber implements Recipient, ConsumerClient {
     });
   }
 
-  /** With no part on record, the id may name a whole batch only on Shared, where no other consumer has the rest. */
+  /** On Shared, the batch's id only ever stands for all that is unacked of the batch. */
   async #ackUnheldPart(parts: BatchParts, entry: number, ackSet: readonly Long[]): Promise<void> {
     const { subscription } = this.consumer;
     const end = (await endOfEntry(subscription.log, entry)) ?? entry;
     if (end === entry + 1)
       return ackSet.every((word) => word.isZero()) ? subscription.skip(entry) : undefined;
-    let offsets = parts.partOf(this.clientKey, entry, end);
-    if (offsets.length === 0 && this.type === 'Shared')
-      offsets = Array.from({ length: end - entry }, (_, index) => entry + index);
+    const offsets =
+      this.type === 'Shared'
+        ? Array.from({ length: end - entry }, (_, index) => entry + index)
+        : parts.partOf(this.clientKey, entry, end);
     for (const offset of offsets) if (!isUnacked(ackSet, offset - entry)) subscription.skip(offset);
   }
 

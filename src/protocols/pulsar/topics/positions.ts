@@ -29,7 +29,7 @@ interface LastId {
   readonly batchIndex?: number;
 }
 
-/** The ledger of a batch's first message, when that is sent apart and its id must differ from the batch's. */
+/** The ledger of a message that is sent apart from its batch, when its offset is the id of that batch or of a part. */
 export const apartLedgerOf = (log: Log): number => log.id + 2 ** 48;
 
 export function positionOf(log: Log, { ledger, entry }: GivenId): IdPosition {
