@@ -1,4 +1,4 @@
-import type { Chunk, Message } from '../message/message.ts';
+import { type Chunk, type Message, MOST_UNFINISHED } from '../message/message.ts';
 import type { Cursor } from '../storage/log/cursor.ts';
 import type { Log } from '../storage/log/log.ts';
 import { OffsetSet } from '../support/collections/offset-set.ts';
@@ -55,6 +55,8 @@ export class ChunkJoiner {
     this.#unfinished.set(group, { offsets, latestAt: now });
     this.#aside.add(offset);
     this.#backlog.take(offset, message);
+    if (this.#unfinished.size > MOST_UNFINISHED)
+      this.#ack(this.#takeUnfinished(this.#unfinished.keys().next().value!));
   }
 
   /** The whole message that a last chunk ends, or that chunk if others are missing. Gives `undefined` while they are read. */
@@ -62,7 +64,7 @@ export class ChunkJoiner {
     if (this.#join?.offset === offset && this.#join.isDone) {
       const { message = last } = this.#join;
       this.#join = undefined;
-      if (!this.#finished.has(offset)) this.#finished.set(offset, this.#takeUnfinished(chunk));
+      if (!this.#finished.has(offset)) this.#finished.set(offset, this.#takeUnfinished(chunk.group));
       return message;
     }
     if (!this.isLoading) void this.#load(offset, chunk);
@@ -71,7 +73,7 @@ export class ChunkJoiner {
 
   /** For a consumer that joins chunks itself. Returns whether earlier chunks of this chunk's message are ready again. */
   giveBack(offset: number, chunk: Chunk): boolean {
-    const offsets = this.#finished.get(offset) ?? this.#takeUnfinished(chunk);
+    const offsets = this.#finished.get(offset) ?? this.#takeUnfinished(chunk.group);
     this.#finished.delete(offset);
     for (const each of offsets) {
       this.#aside.delete(each);
@@ -91,10 +93,9 @@ export class ChunkJoiner {
     if (this.#finished.size > 0) slice.wakeAt(slice.now + LOOK_FOR_ACKS_EVERY_MS);
     // The rest of a message may be further on in the backlog.
     if (this.#backlog.hasDeliverable) return;
-    for (const [group, { offsets, latestAt }] of this.#unfinished) {
+    for (const [group, { latestAt }] of this.#unfinished) {
       if (latestAt + ABANDONED_AFTER_MS > slice.now) return slice.wakeAt(latestAt + ABANDONED_AFTER_MS);
-      this.#unfinished.delete(group);
-      this.#ack(offsets);
+      this.#ack(this.#takeUnfinished(group));
     }
   }
 
@@ -109,7 +110,7 @@ export class ChunkJoiner {
     this.#listener.onLoaded();
   }
 
-  #takeUnfinished({ group }: Chunk): readonly number[] {
+  #takeUnfinished(group: string): readonly number[] {
     const offsets = this.#unfinished.get(group)?.offsets ?? [];
     this.#unfinished.delete(group);
     return offsets;

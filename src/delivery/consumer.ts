@@ -176,6 +176,11 @@ export class Consumer implements ConsumerOptions, ConsumerHandle {
     return this.unacked < this.prefetch && this.recipient.hasRoom();
   }
 
+  /** Whether the consumer's client joins the chunks of such a message itself. */
+  joinsChunksOf({ format }: Message): boolean {
+    return this.recipient.batchFormat === format;
+  }
+
   wake(): void {
     this.subscription.wake(this);
   }

@@ -156,27 +156,28 @@ export class Pump {
       return 'diverted';
     }
     const { chunk } = message;
-    if (chunk?.isJoinable) return this.#offerChunk(consumer, offset, message, chunk, slice.now);
+    if (chunk?.isJoinable) return this.#offerChunk(consumer, offset, message, chunk, slice);
     if (!this.dispatcher.claim(consumer, offset, message)) return 'diverted';
     this.#dispatchLimit?.spend(message);
     consumer.subscription.deliver(consumer, offset, message, redelivered, slice.now);
     return 'sent';
   }
 
-  /** Every chunk is claimed, so that all of a message's chunks come up for the same consumer. */
-  #offerChunk(consumer: Consumer, offset: number, message: Message, chunk: Chunk, now: number): Offer {
+  /** Even a chunk that is set aside is claimed, since another consumer may have begun to join its message. */
+  #offerChunk(consumer: Consumer, offset: number, message: Message, chunk: Chunk, slice: TimeSlice): Offer {
     const backlog = this.#backlog;
-    const takesChunks = consumer.recipient.batchFormat === message.format;
+    const takesChunks = consumer.joinsChunksOf(message);
     if (takesChunks && backlog.joiner?.giveBack(offset, chunk)) return 'diverted';
     const sent = takesChunks || !chunk.isLast ? message : backlog.ensureJoiner().join(offset, message, chunk);
     if (sent === undefined) return 'waiting';
     if (!this.dispatcher.claim(consumer, offset, message)) return 'diverted';
     if (!takesChunks && !chunk.isLast) {
-      backlog.ensureJoiner().setAside(offset, message, chunk, now);
+      backlog.ensureJoiner().setAside(offset, message, chunk, slice.now);
       this.dispatcher.release?.(offset);
       return 'diverted';
     }
-    consumer.subscription.deliver(consumer, offset, sent, backlog.cursor.isRedelivery(offset), now);
+    this.#dispatchLimit?.spend(sent);
+    consumer.subscription.deliver(consumer, offset, sent, backlog.cursor.isRedelivery(offset), slice.now);
     return 'sent';
   }
 

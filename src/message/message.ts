@@ -50,6 +50,8 @@ const SELECTED_PROPERTIES: Partial<Record<SelectorField, MessageProperty>> = {
 export const NO_KEY = -1;
 /** A chunked message that is larger, compressed or not, stays in chunks. */
 export const LARGEST_JOINED_BYTES = 64 << 20;
+/** The most chunked messages that may await their last chunk. Past this, the oldest counts as abandoned. */
+export const MOST_UNFINISHED = 10_000;
 export const NO_KEYS: readonly Buffer[] = [];
 export const FILTER_VALUE_HEADER = 'x-stream-filter-value';
 const FILTER_VALUE = Buffer.from(FILTER_VALUE_HEADER);

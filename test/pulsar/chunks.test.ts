@@ -1,9 +1,10 @@
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import { deflateSync } from 'node:zlib';
-import { connect, consume, openChannel, uniqueName, until } from '../support/amqp.ts';
+import { MOST_UNFINISHED } from '../../src/message/message.ts';
+import { bodies, connect, consume, openChannel, range, uniqueName, until } from '../support/amqp.ts';
 import { sharedBroker } from '../support/broker.ts';
-import { entryOf, RawPulsar } from '../support/raw-pulsar.ts';
+import { entryOf, frame, RawPulsar } from '../support/raw-pulsar.ts';
 import { Site } from '../support/site.ts';
 
 const { amqpUrl, httpUrl, pulsarUrl } = await sharedBroker();
@@ -17,8 +18,8 @@ async function openTopic(t) {
   const producer = await client.producer(topic);
   const channel = await openChannel(await connect(t, amqpUrl));
   await channel.prefetch(1);
-  const send = async (...bodies) => {
-    for (const body of bodies) {
+  const send = async (...all) => {
+    for (const body of all) {
       const chunk = { chunkGroup: body[0], chunkCount: 3, chunkIndex: Number(body[1]) };
       await producer.send(entryOf(body, /\d/.test(body) ? chunk : {}));
     }
@@ -26,13 +27,13 @@ async function openTopic(t) {
   const read = (options) =>
     consume(channel, topic, { arguments: { 'x-stream-offset': 'first', ...options } });
   const takeAcking = async (reader, count) => {
-    const bodies = [];
-    while (bodies.length < count) {
+    const taken = [];
+    while (taken.length < count) {
       const [message] = await reader.take(1);
       channel.ack(message);
-      bodies.push(String(message.content));
+      taken.push(message);
     }
-    return bodies;
+    return bodies(taken);
   };
   const backlog = async () => {
     const response = await fetch(`${httpUrl}/admin/v2/persistent/public/default/${topic}/stats`);
@@ -92,11 +93,38 @@ for (const [dispatch, type] of [
     const consumer = await client.consumer(topic, { type });
     await channel.close();
     assert.deepEqual(
-      (await consumer.take(3)).flatMap(({ bodies }) => bodies),
+      (await consumer.take(3)).flatMap((entry) => entry.bodies),
       ['b0', 'b1', 'b2'],
     );
   });
 }
+
+test('joined messages go round the consumers, and wait for no consumer that is busy', async (t) => {
+  const { channel, send, read } = await openTopic(t);
+  await channel.prefetch(2);
+  const readers = [await read({ 'x-subscription': 'sub' }), await read({ 'x-subscription': 'sub' })];
+  const next = async (reader) => (await reader.take(1))[0];
+  await send('a0', 'a1', 'a2', 'b0', 'b1', 'b2', 'c0', 'x', 'y');
+  const firsts = [await next(readers[0]), await next(readers[1])];
+  assert.deepEqual(bodies(firsts), ['a0a1a2', 'b0b1b2']);
+  await next(readers[1]);
+  channel.ack(firsts[1]);
+  await send('c1', 'c2');
+  assert.deepEqual(bodies([await next(readers[1])]), ['c0c1c2']);
+});
+
+test('only the newest unfinished messages keep their chunks unacked', async (t) => {
+  const { client, producer, send, read, takeAcking, backlog } = await openTopic(t);
+  const reader = await read({ 'x-subscription': 'sub' });
+  const begin = (index) => entryOf('c', { chunkGroup: `g${index}`, chunkCount: 2, chunkIndex: 0 });
+  const sends = range(MOST_UNFINISHED + 5, (index) =>
+    frame('send', { producerId: producer.id, sequenceId: index }, begin(index)),
+  );
+  client.socket.write(Buffer.concat(sends));
+  await send('plain');
+  await takeAcking(reader, 1);
+  await until(async () => (await backlog()) === MOST_UNFINISHED);
+});
 
 test('a joined message is dead-lettered whole', async (t) => {
   const { channel, send, read, backlog } = await openTopic(t);
@@ -140,7 +168,7 @@ for (const type of ['Shared', 'Key_Shared']) {
     const held = new Map((await consumer.take(9)).map((entry) => [entry.bodies[0], entry]));
     client.send('redeliver', { consumerId: consumer.id, messageIds: [held.get('a2').messageId] });
     assert.deepEqual(
-      (await consumer.take(3)).map(({ bodies, redeliveries }) => `${bodies} ${redeliveries}`),
+      (await consumer.take(3)).map((entry) => `${entry.bodies} ${entry.redeliveries}`),
       ['a0 1', 'a1 1', 'a2 1'],
     );
     for (const [last, left] of Object.entries({ A2: 6, b2: 3, a2: 0 })) {

@@ -282,6 +282,15 @@ test("subscriptions take turns at a topic's dispatch rate, and each has its own 
   assert.deepEqual(await counts(), [20, 20]);
 });
 
+test('chunks count toward a dispatch rate', async (t) => {
+  const { call, client, arrived } = await open(t);
+  const producer = await client.producer('t');
+  for (const chunkIndex of range(5))
+    await producer.send(entryOf('c', { chunkGroup: 'g', chunkCount: 5, chunkIndex }));
+  await call('POST', `${T}/dispatchRate`, rateOf(3));
+  assert.equal(await arrived(await client.consumer('t')), 3);
+});
+
 test('limits on unacked messages hold for attached consumers of either protocol', async (t) => {
   const { clock, site, call, client, send, arrived } = await open(t);
   const consumer = await client.consumer('t', { type: 'Shared' });

@@ -1,8 +1,5 @@
-import type { Chunk } from '../../message/message.ts';
+import { type Chunk, MOST_UNFINISHED } from '../../message/message.ts';
 import { NONE } from '../../support/collections/offset-set.ts';
-
-/** Past this, the message that was begun longest ago counts as abandoned. */
-const MOST_UNFINISHED = 10_000;
 
 interface Unfinished {
   readonly offsets: number[];

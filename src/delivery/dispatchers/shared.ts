@@ -1,12 +1,9 @@
-import type { Chunk, Message } from '../../message/message.ts';
+import { type Chunk, type Message, MOST_UNFINISHED } from '../../message/message.ts';
 import { NONE } from '../../support/collections/offset-set.ts';
 import type { Consumer } from '../consumer.ts';
 import type { Dispatcher } from './dispatcher.ts';
 import type { QueueHead } from './queue-head.ts';
 import { RoundRobin } from './round-robin.ts';
-
-/** The most chunked messages that may await their last chunk. Past this, the oldest counts as abandoned. */
-const MOST_UNFINISHED = 10_000;
 
 /** Consumers take turns at the head. A consumer gets messages only when those of higher priority have no room. */
 export class SharedDispatcher extends RoundRobin implements Dispatcher {
@@ -42,9 +39,17 @@ export class SharedDispatcher extends RoundRobin implements Dispatcher {
     return this.#head.peek();
   }
 
-  claim(consumer: Consumer, offset: number, { chunk }: Message): boolean {
+  claim(consumer: Consumer, offset: number, message: Message): boolean {
+    const { chunk } = message;
     // A fetch takes one message and is gone, so it cannot put chunks together.
-    if (chunk !== undefined && !consumer.isFetch && !this.#claimChunk(consumer, offset, chunk)) return false;
+    if (chunk !== undefined && !consumer.isFetch) {
+      if (!this.#claimChunk(consumer, offset, chunk)) return false;
+      // A chunk that is set aside takes no turn, and its whole message may go to any consumer.
+      if (chunk.isJoinable && !chunk.isLast && !consumer.joinsChunksOf(message)) {
+        this.#assemblers.delete(chunk.group);
+        return true;
+      }
+    }
     this.endTurn(consumer);
     return true;
   }
