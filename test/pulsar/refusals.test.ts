@@ -1,5 +1,6 @@
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
+import { ensureRetainedStream } from '../../src/protocols/mqtt/sessions/queues.ts';
 import { entryOf } from '../support/raw-pulsar.ts';
 import { Site } from '../support/site.ts';
 
@@ -71,4 +72,19 @@ test('a field that would otherwise be ignored is refused by name', async (t) => 
   assert.match((await client.take(({ command }) => command === 'sendError')).message, /marker/);
   assert.equal(await consumer.backlog(), 1);
   assert.match((await site.pulsar({ originalPrincipal: 'someone' })).greeting.message, /original_principal/);
+});
+
+test("the stream of MQTT's retained messages is no topic", async (t) => {
+  const { site, client } = await open(t);
+  const { name } = ensureRetainedStream(site.vhost);
+  const path = `persistent/public/default/${name}`;
+  await assert.rejects(client.producer(name), { code: NOT_ALLOWED });
+  await assert.rejects(client.consumer(name, { isDurable: false }), { code: NOT_ALLOWED });
+  for (const [method, call] of [
+    ['POST', 'terminate'],
+    ['DELETE', 'truncate'],
+    ['POST', 'messageTTL?messageTTL=1'],
+  ])
+    assert.match((await site.admin(method, `${path}/${call}`)).body.reason, /no topic/);
+  assert.deepEqual((await site.admin('GET', 'persistent/public/default')).body, []);
 });

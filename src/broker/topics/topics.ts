@@ -73,9 +73,9 @@ export class Topics {
     );
   }
 
-  /** Every stream, whichever protocol made it. A partitioned topic appears as its partitions. */
+  /** Every stream but the broker's own, whichever protocol made it. A partitioned topic appears as its partitions. */
   list(): TopicName[] {
-    const streams = this.#vhost.queues.values().filter(({ type }) => type === 'stream');
+    const streams = this.#vhost.queues.values().filter(isTopicStream);
     return streams
       .map((queue) => queue.name)
       .sort()
@@ -147,6 +147,8 @@ export class Topics {
   /** The stream behind a topic, on whichever node it is. */
   streamOf(name: TopicName): Queue | undefined {
     const queue = this.#vhost.queues.get(name.stream);
+    if (queue?.definition.isInternal)
+      throw new RefusedError('not-allowed', `'${queue.name}' is the broker's own, and no topic`);
     if (queue === undefined || queue.type === 'stream') return queue;
     throw new RefusedError(
       'not-allowed',
@@ -346,7 +348,7 @@ export class Topics {
 
   /** Call this when a queue has been made on any node. */
   noteAdded(queue: Queue): void {
-    if (queue.type === 'stream') this.watches.noteAdded(new TopicName(this.#vhost.name, queue.name));
+    if (isTopicStream(queue)) this.watches.noteAdded(new TopicName(this.#vhost.name, queue.name));
   }
 
   noteRemoved(queue: Queue): void {
@@ -424,4 +426,8 @@ export function checkPartitionCount(name: TopicName, partitions: number, fewest 
 export function checkStreamName({ stream }: TopicName): void {
   checkName('topic', stream);
   checkNotReserved('queue', stream);
+}
+
+function isTopicStream({ type, definition }: Queue): boolean {
+  return type === 'stream' && !definition.isInternal;
 }

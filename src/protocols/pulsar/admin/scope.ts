@@ -77,7 +77,7 @@ export class Scope {
     if (host !== undefined && principal.mayEnter(host)) return this.broker.openSession(principal, vhost);
     throw new RefusedError(
       'access-refused',
-      `access to vhost '${vhost}' refused for user '${principal.name}'`,
+      `access to namespace ${c.req.param('tenant')}/${c.req.param('namespace')} refused for user '${principal.name}'`,
     );
   }
 
