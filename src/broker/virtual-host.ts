@@ -428,7 +428,9 @@ export class VirtualHost implements Counted {
   }
 
   #installQueue(definition: QueueDefinition, address: LogAddress, owner: Owner | undefined): Queue {
-    const description = this.describe('queue', definition.name);
+    const description = definition.isTopic
+      ? `topic ${new TopicName(this.name, definition.name).toString()}`
+      : this.describe('queue', definition.name);
     const type = queueTypeOf(definition.arguments, description);
     const effectivePolicy = definition.isInternal
       ? { policy: undefined, operatorPolicy: undefined, settings: definition.arguments }

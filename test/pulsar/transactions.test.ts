@@ -85,7 +85,10 @@ test('a message can be acked once, whether in one transaction, in two or outside
   await second.ack(consumer, [taken[0], member(taken[2], 0)]);
   await second.commit();
   assert.equal(await consumer.backlog(), 0);
-  await assert.rejects((await client.transaction()).ack(consumer, [taken[0]]), { code: CONFLICT });
+  await assert.rejects((await client.transaction()).ack(consumer, [taken[0]]), {
+    code: CONFLICT,
+    message: /of topic persistent:\/\/public\/default\/in has been acked/,
+  });
 });
 
 for (const clientVersion of ['Pulsar-Java-v4.0.0', 'Pulsar-Java-v4.2.4']) {
