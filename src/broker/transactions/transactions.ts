@@ -2,20 +2,12 @@ import { randomUUID } from 'node:crypto';
 import { LogStore } from '../../storage/log/log-store.ts';
 import { type Log, type LogHost, OWN_LOG } from '../../storage/log/log.ts';
 import { SHARED_JOURNAL } from '../../storage/storage.ts';
-import { pause, within } from '../../support/async/within.ts';
 import type { Clock } from '../../support/clock.ts';
-import {
-  asDamage,
-  EjectedError,
-  MovedError,
-  preconditionFailed,
-  RefusedError,
-  unlessMoved,
-} from '../../support/errors.ts';
+import { asDamage, MovedError, preconditionFailed, RefusedError } from '../../support/errors.ts';
 import type { Cluster } from '../cluster/cluster.ts';
 import { checkUpgraded, FeatureLevel } from '../cluster/feature-level.ts';
+import { JournalMethods } from '../cluster/journal-methods.ts';
 import { isOpenHere } from '../cluster/journals.ts';
-import { NodeMethods } from '../cluster/node-methods.ts';
 import { lastSequenceOf } from '../publishing/deduplication.ts';
 import { Coordinator } from './coordinator.ts';
 import type { Part } from './part.ts';
@@ -30,11 +22,8 @@ import {
   type TransactionStatus,
 } from './status.ts';
 
-/** Longer than the loss of a machine stalls a journal, and shorter than Pulsar's clients wait for an answer. */
-const LONGEST_WAIT_MS = 25_000;
 /** For a transaction that the broker itself carries from its beginning to its commit. */
 const PREPARING_TIMEOUT_MS = 30_000;
-const RETRY_MS = 100;
 
 interface Context extends ParticipantContext {
   readonly clock: Clock;
@@ -60,12 +49,12 @@ type Result<Name extends keyof Methods> = Promise<Awaited<ReturnType<Methods[Nam
 
 /**
  * A node's way to transactions, which commit in two phases. The coordinator is in the journal of the held messages, and
- * each journal is a participant. A call goes to the node that has the journal, and follows the journal if it moves.
+ * each journal is a participant.
  */
 export class Transactions {
   readonly #context: Context;
   readonly #participants = new WeakMap<LogHost, Participant>();
-  readonly #nodes: NodeMethods<{ run(name: keyof Methods, parameters: unknown[]): unknown }> | undefined;
+  readonly #owners: JournalMethods<Methods>;
   #coordinator: Coordinator | undefined;
   #isStopped = false;
 
@@ -88,9 +77,8 @@ export class Transactions {
   };
 
   constructor(context: Context) {
-    const { node, requests } = context.cluster;
     this.#context = context;
-    this.#nodes = requests && new NodeMethods(node, requests, 'transactions', { run: this.#run });
+    this.#owners = new JournalMethods(context, 'transactions', this.#methods);
   }
 
   /** Call this when a journal has been opened, before its queues are. */
@@ -117,6 +105,7 @@ export class Transactions {
 
   stop(): void {
     this.#isStopped = true;
+    this.#owners.stop();
     this.#coordinator?.close();
   }
 
@@ -208,7 +197,7 @@ export class Transactions {
 
   /**
    * Commits in all journals or in none. `check` may refuse the commit once the journals are prepared.
-   * A refusal as `unavailable` leaves the outcome unknown, and any other refusal means that nothing was done.
+   * Nothing has been done after a refusal, unless that says that the outcome is unknown.
    */
   async commit(
     request: Omit<TransactionRequest, 'timeoutMs' | 'journals'>,
@@ -221,19 +210,23 @@ export class Transactions {
     const id = await this.begin({ ...request, timeoutMs: PREPARING_TIMEOUT_MS, journals: [...parts.keys()] });
     try {
       await Promise.all(
-        Array.from(parts, ([journal, part]) => this.#call(journal, 'prepare', journal, id, owner, part)),
+        Array.from(parts, ([journal, part]) =>
+          this.#owners.call(journal, 'prepare', journal, id, owner, part),
+        ),
       );
       check();
     } catch (error) {
-      await this.end(id, owner, false);
-      throw error instanceof RefusedError
-        ? preconditionFailed(`the transaction was rolled back: ${error.message}`)
-        : error;
+      // If the coordinator cannot be told, the transaction times out.
+      await this.end(id, owner, false).catch(unlessUnavailable);
+      throw error instanceof RefusedError ? rolledBack(error.message) : error;
     }
-    const status = await this.end(id, owner, true);
+    const status = await this.end(id, owner, true).catch(unlessUnavailable);
     if (status === undefined)
-      throw new RefusedError('unavailable', `the outcome of transaction ${id} is unknown`);
-    if (!isCommit(status)) throw preconditionFailed(describeEnd(id, status));
+      throw new RefusedError(
+        'unavailable',
+        `the outcome of transaction ${id} is unknown: its coordinator has not answered`,
+      );
+    if (!isCommit(status)) throw rolledBack(describeEnd(id, status));
   }
 
   /** The transactions that have not ended, the oldest first, without what they have on a node that is down. */
@@ -247,7 +240,7 @@ export class Transactions {
       const members = open.filter(({ journals }) => journals.includes(journal));
       const ids = members.map(({ id }) => id);
       for (const [index, { sends, acks }] of (
-        await this.#call(journal, 'contents', journal, ids)
+        await this.#owners.call(journal, 'contents', journal, ids)
       ).entries()) {
         for (const send of sends) members[index].sends.push(send);
         for (const ack of acks) members[index].acks.push(ack);
@@ -279,45 +272,13 @@ export class Transactions {
     name: Name,
     ...parameters: Parameters<Methods[Name]>
   ): Result<Name> {
-    return this.#call(this.#coordinatorJournal, name, ...parameters);
+    return this.#owners.call(this.#coordinatorJournal, name, ...parameters);
   }
-
-  async #call<Name extends keyof Methods>(
-    journal: string,
-    name: Name,
-    ...parameters: Parameters<Methods[Name]>
-  ): Result<Name> {
-    const { clock, cluster } = this.#context;
-    if (this.#nodes === undefined) return (await this.#run(name, parameters)) as never;
-    const deadline = clock.now() + LONGEST_WAIT_MS;
-    while (!this.#isStopped) {
-      try {
-        const node = await within(clock, deadline - clock.now(), cluster.reach(journal));
-        if (node !== undefined) return (await this.#nodes.call(node, 'run', name, parameters)) as never;
-      } catch (error) {
-        unlessMoved(error);
-      }
-      if (clock.now() >= deadline) break;
-      await pause(clock, RETRY_MS);
-    }
-    throw new RefusedError('unavailable', `no node has journal '${journal}' open`);
-  }
-
-  readonly #run = async (name: keyof Methods, parameters: unknown[]): Promise<unknown> => {
-    try {
-      const answer: unknown = await Reflect.apply(this.#methods[name], undefined, parameters);
-      // Without a lease, another node may have the journal by now, and know better.
-      await this.#context.cluster.leaseRenewal;
-      return answer;
-    } catch (error) {
-      throw error instanceof EjectedError ? new MovedError('a journal') : error;
-    }
-  };
 
   readonly #endPart = async (journal: string, id: number, isCommitted: boolean): Promise<boolean> => {
     if (this.#isGone(journal)) return true;
     if (this.#isDown(journal)) return false;
-    await this.#call(journal, 'endPart', journal, id, isCommitted);
+    await this.#owners.call(journal, 'endPart', journal, id, isCommitted);
     return true;
   };
 
@@ -358,4 +319,13 @@ export class Transactions {
     if (store instanceof LogStore && !this.#isStopped) return store;
     throw new MovedError(`journal '${journal}'`);
   }
+}
+
+function rolledBack(reason: string): RefusedError {
+  return preconditionFailed(`the transaction was rolled back: ${reason}`);
+}
+
+function unlessUnavailable(error: unknown): undefined {
+  if (error instanceof RefusedError && error.refusal === 'unavailable') return undefined;
+  throw error;
 }
