@@ -124,7 +124,8 @@ test('a protected vhost cannot be deleted by any route, and an export keeps its 
   await api.post(`${path}/deletion/protection`, {}, 204);
   await api.put(path, { description: 'changed' }, 204);
   assert.match((await api.delete(path, 412)).reason, /protected from deletion/);
-  const byPulsar = await api.send('DELETE', '/../admin/v2/namespaces/public/kept');
+  const byPulsar = await api.send('DELETE', '/../admin/v2/namespaces/public/kept?force=true');
+  assert.equal(byPulsar.status, 412);
   assert.match(byPulsar.body.reason, /protected from deletion/);
   const { vhosts } = await api.get('/definitions');
   await api.delete(`${path}/deletion/protection`);
@@ -132,6 +133,22 @@ test('a protected vhost cannot be deleted by any route, and an export keeps its 
   await api.post('/definitions', { vhosts }, 204);
   assertHas(await api.get(path), { protected_from_deletion: true });
   await api.delete(path, 412);
+});
+
+test('a node tells its cluster of the pause before it deletes a vhost by either API', async (t) => {
+  const { api: own, server } = await openApi(t);
+  const excuses = t.mock.method(server.broker.cluster, 'excusePause').mock;
+  for (const path of ['/vhosts/public%2Flarge', '/../admin/v2/namespaces/public/large?force=true']) {
+    await own.put('/vhosts/public%2Flarge', {});
+    await own.put('/queues/public%2Flarge/q', { durable: true });
+    excuses.resetCalls();
+    await own.delete(path);
+    assert.deepEqual(
+      excuses.calls.map((call) => call.arguments),
+      [[1]],
+      path,
+    );
+  }
 });
 
 test('a cluster with a node of the first feature level is given nothing that the node would misread', async (t) => {

@@ -1,6 +1,7 @@
 import { type Context, Hono } from 'hono';
 import { hasRole } from '../../../broker/access/users.ts';
 import type { TopicName } from '../../../broker/topics/topic-name.ts';
+import type { VirtualHost } from '../../../broker/virtual-host.ts';
 import type { Env } from '../../../http/context.ts';
 import { preconditionFailed, RefusedError } from '../../../support/errors.ts';
 import { done, jsonBodyOf } from './bodies.ts';
@@ -25,9 +26,11 @@ export function namespaceRoutes(scope: Scope): Hono<Env> {
       for (const { stream, role, actions } of grants) grant(c, vhost, stream, role, actions);
       return done(c);
     })
-    .delete('/', (c) => {
+    .delete('/', async (c) => {
       scope.checkRole(c, 'administrator');
-      const vhost = broker.vhosts.get(scope.vhostName(c)) ?? scope.session(c).vhost;
+      const find = (): VirtualHost => broker.vhosts.get(scope.vhostName(c)) ?? scope.session(c).vhost;
+      await broker.cluster.excusePause(find().queues.size + find().bindings.size);
+      const vhost = find();
       if (vhost.queues.size > 0 && !flagOf(c, 'force'))
         throw new RefusedError('in-use', 'Cannot delete non empty namespace: it has topics or queues');
       broker.deleteVirtualHost(vhost);
