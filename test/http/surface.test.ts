@@ -5,13 +5,16 @@
 //   RECORD_FROM='amqp://guest:guest@127.0.0.1:5672 http://127.0.0.1:15672 rabbitmq-stream://127.0.0.1:5552' \
 //     node scripts/test.js http/surface
 import assert from 'node:assert/strict';
+import { once } from 'node:events';
 import { mkdtempSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { after, test } from 'node:test';
 import { setTimeout as sleep } from 'node:timers/promises';
+import { Worker } from 'node:worker_threads';
 import { startBroker } from '../../src/index.ts';
 import { entriesOf } from '../audit/scene.ts';
+import { until } from '../support/amqp.ts';
 import { publish } from '../support/amqp.ts';
 import { Site } from '../support/site.ts';
 import { assertHas, clientOf, openApi, QUORUM } from './management.ts';
@@ -133,6 +136,15 @@ test('a protected vhost cannot be deleted by any route, and an export keeps its 
   await api.post('/definitions', { vhosts }, 204);
   assertHas(await api.get(path), { protected_from_deletion: true });
   await api.delete(path, 412);
+});
+
+test("a node's run queue counts the broker's own busy threads", async (t) => {
+  const runQueue = async () => (await api.get('/nodes'))[0].run_queue;
+  await until(async () => (await runQueue()) === 0);
+  const worker = new Worker('for (;;);', { eval: true });
+  t.after(() => worker.terminate());
+  await once(worker, 'online');
+  await until(async () => (await runQueue()) >= 1);
 });
 
 test('a node tells its cluster of the pause before it deletes a vhost by either API', async (t) => {

@@ -1,4 +1,4 @@
-import { availableParallelism, loadavg } from 'node:os';
+import { availableParallelism } from 'node:os';
 import { CUT_OFF } from '../../broker/cluster/availability.ts';
 import { ClusterQuery } from '../../broker/cluster/cluster-query.ts';
 import type { NodeList, NodeStatus } from '../../broker/cluster/nodes.ts';
@@ -6,6 +6,7 @@ import { isSuspendable } from '../../broker/listeners.ts';
 import { admission } from '../../protocols/shared/admission.ts';
 import { within } from '../../support/async/within.ts';
 import { RefusedError } from '../../support/errors.ts';
+import { readRunQueue } from '../../support/run-queue.ts';
 import type { HttpContext } from '../context.ts';
 import { readDescriptors } from '../descriptors.ts';
 import { outsideEdit } from '../edits.ts';
@@ -107,7 +108,7 @@ function describeMember({ name, isRunning, isDrained, featureLevel }: NodeStatus
 
 async function describeOwn(context: HttpContext) {
   const { broker, rates, live } = context;
-  const { alarms, clock, storage, connections, capacity } = broker;
+  const { alarms, clock, storage, capacity } = broker;
   const descriptors = await readDescriptors();
   const diskFree = await storage.freeBytes().catch(() => undefined);
   const memory = describeMemory();
@@ -131,9 +132,9 @@ async function describeOwn(context: HttpContext) {
     fd_total: descriptors?.limit,
     sockets_used: admission.established,
     sockets_total: mostConnections,
-    // Most releases of rabbitmqadmin 2 cannot parse a node without Erlang's figures, so each has its nearest measure.
-    run_queue: Math.round(loadavg()[0]),
-    proc_used: connections.all.size,
+    run_queue: readRunQueue(),
+    // rabbitmqadmin 2 needs `proc_total`. Monitors alert on the ratio of the two, so both count what can run out here.
+    proc_used: admission.established,
     proc_total: mostConnections,
     ...withRates([...CLIENT_CHURN, ...QUEUE_CHURN], broker.counters(), rates.of(broker)),
     listeners_suspended: broker.areListenersSuspended,
