@@ -46,6 +46,8 @@ test('x-local-random sends each message to one queue, and takes only empty bindi
   const reached = await arrivals();
   assert.equal(reached.flat().length, 100);
   assert.deepEqual(new Set(reached.map(String)), new Set(['a', 'b']));
+  const trial = await api.post('/keyway/exchanges/%2F/x/route', { key: 'any' }, 200);
+  assert.deepEqual([trial.queues.length, trial.byChance], [1, ['x']]);
 
   await channel.deleteQueue('a');
   await publish(channel, 'x', '', range(20, String));

@@ -21,6 +21,9 @@ const Trial = component('Trial', {
   queues: Names,
   via: Names.describe('The further exchanges that the message would pass, including alternate exchanges'),
   byHeaders: Names.describe('The exchanges on the way that route by more than the key'),
+  byChance: Names.describe(
+    'The exchanges on the way that choose at random, so that another trial may differ',
+  ),
   missedBy: Names.describe('Narrowed queues for which the message would be held as missed'),
   isDelayed: z
     .boolean()
@@ -67,6 +70,7 @@ export function addTrialRoute(api: KeywayApi): void {
       queues: namesOf(queues),
       via: namesOf(passed),
       byHeaders: namesOf([exchange, ...passed].filter(readsHeaders)),
+      byChance: namesOf([exchange, ...passed].filter(({ routingType }) => routingType === 'x-local-random')),
       missedBy: namesOf(missedTargets),
       isDelayed: queues.length < inboxes.length,
       held: holdsUnroutable === undefined ? 'persistent' : holdsUnroutable ? 'all' : 'none',

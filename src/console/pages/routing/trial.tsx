@@ -58,7 +58,7 @@ export function TrialForm({ vhost, load }: { vhost: string; load: Load<RouteTria
 }
 
 function Verdict({ vhost, trial }: { vhost: string; trial: RouteTrialJson }): VNode {
-  const { queues, via, byHeaders, missedBy, isDelayed, held, breach } = trial;
+  const { queues, via, byHeaders, byChance, missedBy, isDelayed, held, breach } = trial;
   const toQueue = (name: string): VNode => <QueueLink vhost={vhost} name={name} />;
   if (breach?.isRefused) {
     return (
@@ -83,6 +83,11 @@ function Verdict({ vhost, trial }: { vhost: string; trial: RouteTrialJson }): VN
         'That depends on the headers, which ',
         <ShortList of={byHeaders} />,
         ' looks at. ',
+      ]}
+      {byChance.length > 0 && [
+        'The next message may go elsewhere, since ',
+        <ShortList of={byChance} />,
+        ' chooses at random. ',
       ]}
       {missedBy.length > 0 && [
         'It would be held as missed for ',
