@@ -15,6 +15,8 @@ import { answerJob, jobResponses } from './jobs.ts';
 
 const LONGEST_DELAY_MS = 60_000;
 const STEPS_PER_CLOSE = 200;
+/** Each batch searches the connections of every node. */
+const MOST_BATCHES = 1000;
 
 const Request = z.strictObject({
   reason: z.string().max(1000).describe('What the clients are told'),
@@ -73,11 +75,11 @@ export function addCloseConnectionsRoute(api: KeywayApi, { broker }: HttpContext
     return answerJob<ClosedJson>(c, broker, async ({ progress }) => {
       // The names are taken first, so that a client which comes back is not closed again.
       const names = (await askNames(scope)).flat().slice(0, limit);
-      const batchSize = delayMs > 0 ? 1 : names.length;
+      const batchSize = delayMs > 0 ? Math.ceil(names.length / MOST_BATCHES) : names.length;
       let closed = 0;
       for (let done = 0; done < names.length; done += batchSize) {
         progress(done, names.length);
-        if (done > 0) await pause(clock, delayMs);
+        if (done > 0) await pause(clock, batchSize * delayMs);
         for (const count of await closeNamed([scope, new Set(names.slice(done, done + batchSize)), reason]))
           closed += count;
       }
