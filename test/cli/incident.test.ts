@@ -1,6 +1,6 @@
 import assert from 'node:assert/strict';
 import { once } from 'node:events';
-import { get } from 'node:http';
+import { createServer as createHttpServer, get } from 'node:http';
 import { createServer } from 'node:net';
 import { test } from 'node:test';
 import { following } from '../audit/scene.ts';
@@ -146,4 +146,22 @@ test('a report has every vhost and no secret, and goes on past a part that fails
   const sections = JSON.parse((await monitor.exits(1, 'report -p / --json')).stdout);
   assert.match(sections.find(({ command }) => command === 'list_users').error, /administrator/);
   assert.deepEqual(sections.at(-1), { command: 'federation_status', vhost: '/', result: [] });
+});
+
+test('a report goes on past a request that gets no answer, and says when it cannot list the vhosts', async (t) => {
+  const { server } = await open(t);
+  const proxy = createHttpServer(({ url, headers: { authorization }, socket }, response) => {
+    if (url.startsWith('/api/users') || url === '/api/vhosts?columns=name') socket.destroy();
+    else
+      get(server.httpUrl + url, { headers: { authorization } }, (answer) =>
+        answer.pipe(response.writeHead(answer.statusCode, answer.headers)),
+      );
+  });
+  await once(proxy.listen(0, '127.0.0.1'), 'listening');
+  t.after(() => proxy.close());
+  const cli = clientOf(t, `http://127.0.0.1:${proxy.address().port}`);
+  const sections = JSON.parse((await cli.exits(1, 'report --json')).stdout);
+  const failed = sections.filter(({ error }) => error).map(({ command }) => command);
+  assert.deepEqual(failed, ['list_users', 'report']);
+  assert.match(sections.at(-1).error, /the vhosts are left out/);
 });

@@ -1,6 +1,6 @@
 import type { VhostJson } from '../../../http/answers.ts';
 import { describeError } from '../../../support/errors.ts';
-import { ApiError } from '../client/api.ts';
+import { ApiError, ConnectionError } from '../client/api.ts';
 import type { ClientCommand, Context } from '../client/command.ts';
 import { Output } from '../client/output.ts';
 
@@ -49,8 +49,8 @@ export function reportCommand(commands: () => readonly ClientCommand[]): ClientC
       await found.run({ ...context, out, vhost: vhost ?? context.vhost }, columns);
       if (out instanceof KeptOutput) section.result = out.value;
     } catch (error) {
-      // During an incident some answers fail, and the others are still wanted.
-      if (!(error instanceof ApiError)) throw error;
+      // During an incident some answers fail or never come, and the others are still wanted.
+      if (!(error instanceof ApiError || error instanceof ConnectionError)) throw error;
       section.error = describeError(error);
       if (!isJson) out.line(`failed: ${section.error}`);
     }
@@ -67,9 +67,15 @@ export function reportCommand(commands: () => readonly ClientCommand[]): ClientC
       await api.get('/whoami');
       const sections: Section[] = [];
       for (const line of BROKER_SECTIONS) sections.push(await runSection(context, line));
+      const noteUnlisted = (error: unknown): [] => {
+        const section = { command: 'report', error: `the vhosts are left out: ${describeError(error)}` };
+        sections.push(section);
+        if (!out.style.isJson) out.line(`failed: ${section.error}`);
+        return [];
+      };
       const vhosts =
         options.vhost === undefined
-          ? await api.get<Pick<VhostJson, 'name'>[]>('/vhosts?columns=name').catch(() => [])
+          ? await api.get<Pick<VhostJson, 'name'>[]>('/vhosts?columns=name').catch(noteUnlisted)
           : [{ name: options.vhost }];
       for (const { name } of vhosts)
         for (const line of VHOST_SECTIONS) sections.push(await runSection(context, line, name));
