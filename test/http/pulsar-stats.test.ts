@@ -69,11 +69,11 @@ test('a request can leave out the publishers, the consumers and the partitions, 
     sub.consumers.length,
     sub.unackedMessages,
   ];
-  for (const [query, expected] of [
-    ['excludePublishers=false&excludeConsumers=false', [1, 1, 1]],
-    ['excludePublishers=true', [0, 1, 1]],
-    ['excludeConsumers=true', [1, 0, 1]],
-  ]) {
+  for (const [query, expected] of Object.entries({
+    'excludePublishers=false&excludeConsumers=false': [1, 1, 1],
+    'excludePublishers=true': [0, 1, 1],
+    'excludeConsumers=true': [1, 0, 1],
+  })) {
     const all = await get(`${T}/partitioned-stats?${query}`);
     const levels = [all, ...Object.values(all.partitions), await get(`${T}-partition-0/stats?${query}`)];
     assert.deepEqual(levels.map(countsOf), [expected, expected, expected], query);
