@@ -156,6 +156,11 @@ export class RawPulsar {
       const end = 8 + whole.readUInt32BE(4);
       const decoded = decodeCommand(whole, 8, end);
       assert.notEqual(typeof decoded, 'number');
+      // The broker closes a connection that stays silent after a ping.
+      if (decoded.name === 'ping') {
+        this.send('pong', {});
+        continue;
+      }
       const contents = end < whole.length ? contentsOf(whole.subarray(end)) : {};
       this.inbox.push(Object.assign(contents, { ...decoded.body, command: decoded.name }));
     }
