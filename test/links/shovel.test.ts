@@ -36,6 +36,18 @@ for (const mode of ['on-confirm', 'on-publish', 'no-ack']) {
   });
 }
 
+test("a healthy shovel leaves no failure in its source's audit trail", async (t) => {
+  const { api, channel, shovel } = await openBroker(t);
+  await fill(channel, 1);
+  await shovel(A_TO_B);
+  await untilDepth(channel, 'b', 1);
+  // A later failure shows that the trail has been written up to here.
+  await api.put('/queues/%2F/a', { durable: false }, 400);
+  const failures = async () => (await api.get('/keyway/audit?outcome=failed')).entries;
+  await until(async () => (await failures()).some(({ door }) => door === 'http'));
+  assert.equal((await failures()).length, 1);
+});
+
 test('properties, headers and bodies arrive byte for byte, from a queue and from a stream', async (t) => {
   const { url, channel, shovel } = await openBroker(t);
   await channel.assertQueue('queue');

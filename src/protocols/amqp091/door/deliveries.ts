@@ -1,4 +1,4 @@
-import { readConsumerArguments } from '../../../broker/arguments/consumer-arguments.ts';
+import { type ArgumentOptions, readConsumerArguments } from '../../../broker/arguments/consumer-arguments.ts';
 import type { ChannelInfo } from '../../../broker/connections.ts';
 import type { Queue } from '../../../broker/queues/queue.ts';
 import type { Delivery, Recipient } from '../../../delivery/consumer.ts';
@@ -83,7 +83,7 @@ export class Deliveries {
       isBounded: Math.min(this.#prefetch, this.#shared.limit) < Infinity,
       autoAck: noAck,
       exclusive: options.exclusive,
-      ...readConsumerArguments(queue, options.arguments),
+      ...readArguments(queue, options.arguments),
     };
     const door = this.#doorFor(tag, noAck, queue.type === 'stream', () => this.#endConsumer(consumer));
     const consumer = new ClientConsumer(session, queue, request, options.arguments, door);
@@ -216,5 +216,14 @@ export class Deliveries {
         return this.#failChannel(new AmqpError('PRECONDITION_FAILED', detail));
       }
     }
+  }
+}
+
+/** A shovel gives an offset to learn whether a queue is a stream. The answer is no `RefusedError`, which would be audited. */
+function readArguments(queue: Queue, all: Arguments<'basic.consume'>['arguments']): ArgumentOptions {
+  try {
+    return readConsumerArguments(queue, all);
+  } catch (error) {
+    throw queue.type !== 'stream' && all.has('x-stream-offset') ? AmqpError.from(error) : error;
   }
 }
