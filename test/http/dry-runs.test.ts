@@ -81,6 +81,43 @@ test("a user's links and exclusive queues go with the user", async (t) => {
   assertHas(await api.get('/shovels/vhost/%2F/other'), { state: 'running' });
 });
 
+test('a dry run is refused to a user who may only read', async (t) => {
+  const { api, addUser, channel } = await open(t);
+  await channel.assertQueue('q');
+  await channel.bindQueue('q', 'amq.topic', 'a');
+  await publish(channel, 'amq.topic', 'lost', ['a']);
+  const reader = addUser('reader', ['management'], { '/': { configure: '', write: '', read: '.*' } });
+  for (const target of [
+    'queue.delete/%2F/q',
+    'binding.remove/%2F/amq.topic/queue/q',
+    'held.replay/%2F',
+    'contract.set/%2F/amq.topic?patterns=a',
+    'user.delete/guest',
+    'permission.clear/%2F/guest',
+    'vhost.delete/%2F',
+  ]) {
+    await reader.get(`/keyway/dry-runs/${target}`, 401);
+    await api.get(`/keyway/dry-runs/${target}`);
+  }
+});
+
+test('delayed messages are counted, and the links of a set of upstreams', async (t) => {
+  const { api, channel, effects } = await open(t);
+  await channel.assertExchange('later', 'x-delayed-message', { arguments: { 'x-delayed-type': 'direct' } });
+  await publish(channel, 'later', 'k', ['a', 'b'], { headers: { 'x-delay': 600_000 } });
+  assert.deepEqual(await effects('exchange.delete/%2F/later'), ['delayed-messages 2']);
+
+  await api.put('/vhosts/far');
+  await api.put('/parameters/federation-upstream/%2F/up', { value: { uri: 'amqp:///far' } });
+  for (const set of ['used', 'idle'])
+    await api.put(`/parameters/federation-upstream-set/%2F/${set}`, { value: [{ upstream: 'up' }] });
+  await channel.assertQueue('q');
+  await api.put('/policies/%2F/p', { pattern: '^q$', definition: { 'federation-upstream-set': 'used' } });
+  await until(async () => (await api.get('/federation-links')).length === 1);
+  assert.deepEqual(await effects('parameter.clear/federation-upstream-set/%2F/used'), ['links 1 up']);
+  assert.deepEqual(await effects('parameter.clear/federation-upstream-set/%2F/idle'), []);
+});
+
 test('a bound keeps a purge, a replay and a seek to what was counted', async (t) => {
   const { api, channel, dryRun } = await open(t);
   await channel.assertQueue('q', { maxPriority: 5 });

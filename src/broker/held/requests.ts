@@ -105,13 +105,22 @@ export async function dropHeld(requester: HeldRequester, filter: HeldFilter): Pr
   return dropped;
 }
 
-/** Takes the right to write to where the messages would go: their exchange, or the one queue that they are for. */
+/** A replay takes the right to write to where the messages would go: their exchange, or the one queue that they are for. */
+export function checkMayReplay(requester: HeldRequester, filter: HeldFilter): void {
+  for (const heldLog of logsFor(requester, filter)) {
+    const { exchange, queue, size } = heldLog;
+    if (size > 0 && !isLeftOutOfReplay(requester.vhost, filter, heldLog))
+      requester.rights.check('write', queue === undefined ? 'exchange' : 'queue', queue ?? exchange);
+  }
+}
+
 export async function replayHeld(
   requester: HeldRequester,
   filter: HeldFilter,
   progress: JobProgress,
 ): Promise<ReplayReport> {
-  const { vhost, rights } = requester;
+  const { vhost } = requester;
+  checkMayReplay(requester, filter);
   const matching = logsFor(requester, filter).filter(({ size }) => size > 0);
   const skipped = new Set(matching.filter((each) => isLeftOutOfReplay(vhost, filter, each)));
   const streams = [...skipped].filter(({ variant }) => variant !== 'broadcast');
@@ -119,8 +128,6 @@ export async function replayHeld(
   // What a queue once had, or was once sent, is older than what the queue has missed since.
   const isOlder = ({ reason }: HeldLog): number => Number(reason === 'swept' || reason === 'undelivered');
   const logs = matching.filter((each) => !skipped.has(each)).sort((a, b) => isOlder(b) - isOlder(a));
-  for (const { exchange, queue } of logs)
-    rights.check('write', queue === undefined ? 'exchange' : 'queue', queue ?? exchange);
   const choosers = new Map(logs.map((each) => [each, chooser(requester, each.exchange, filter)]));
   const report: ReplayReport = await replayInTurn(vhost, groupVariants(logs), progress, {
     isChosen: (heldLog, message) => choosers.get(heldLog)!(message),

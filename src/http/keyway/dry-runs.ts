@@ -21,9 +21,10 @@ import {
   previewUnsubscribe,
 } from '../../insight/dry-runs/messages.ts';
 import { CONTENTS, previewContract, previewDeletion } from '../../insight/dry-runs/topology.ts';
+import { describeError } from '../../support/errors.ts';
 import { checkRole } from '../authentication.ts';
 import type { Env, HttpContext } from '../context.ts';
-import { found, notFound } from '../errors.ts';
+import { found, HttpError, notFound } from '../errors.ts';
 import { onHeldNode, onQueueNode } from '../owners.ts';
 import { administrator, policymaker } from '../rabbitmq/api.ts';
 import { ownerFilter } from '../rabbitmq/connections.ts';
@@ -60,7 +61,11 @@ type PathParameters = Readonly<Record<string, string>>;
 export function addDryRunRoutes(api: KeywayApi, { broker }: HttpContext): void {
   for (const query of [CONTENTS, CLIENTS, LINKS]) query.answerOn(broker);
   const upgraded: MiddlewareHandler<Env> = (_c, next) => {
-    checkUpgraded(broker.cluster, 'asked for a dry run');
+    try {
+      checkUpgraded(broker.cluster, 'asked for a dry run');
+    } catch (error) {
+      throw new HttpError(503, 'not_upgraded', describeError(error));
+    }
     return next();
   };
   const add = (
@@ -99,7 +104,7 @@ export function addDryRunRoutes(api: KeywayApi, { broker }: HttpContext): void {
   });
   add(
     'contract.set/{vhost}/{name}',
-    [],
+    [policymaker],
     (c, { name }) =>
       previewContract(broker, managed.session(c), name, queryOf(c, ContractQuery).patterns.split('\n')),
     ContractQuery,
@@ -110,7 +115,10 @@ export function addDryRunRoutes(api: KeywayApi, { broker }: HttpContext): void {
     const binding = [...session.exchange(ends.source, 'read').outgoing].find(
       ({ target }) => target.kind === ends.kind && target.name === ends.destination,
     );
-    return previewDeletion(broker, session.vhost, { bindings: [found(binding)] });
+    const { target } = found(binding);
+    if (target.kind === 'queue') session.queue(target.name, 'write');
+    else session.exchange(target.name, 'write');
+    return previewDeletion(broker, session.vhost, { bindings: [binding!] });
   });
 
   add(
@@ -156,12 +164,9 @@ export function addDryRunRoutes(api: KeywayApi, { broker }: HttpContext): void {
   );
   add('vhost.delete/{vhost}', [administrator], (c) => previewVhostDeletion(broker, managed.vhost(c)));
   add('parameter.clear/{component}/{vhost}/{name}', [policymaker], (c, given) => {
-    const { name, parameters } = managed.vhost(c);
-    return previewLinkDeletion(
-      broker,
-      name,
-      found(parameters.get(parameterKey(given.component, given.name))),
-    );
+    const vhost = managed.vhost(c);
+    const parameter = found(vhost.parameters.get(parameterKey(given.component, given.name)));
+    return previewLinkDeletion(broker, vhost, parameter);
   });
 }
 

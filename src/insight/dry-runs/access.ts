@@ -4,7 +4,7 @@ import type { Broker } from '../../broker/broker.ts';
 import { ClusterQuery } from '../../broker/cluster/cluster-query.ts';
 import { type Connection, nameOf } from '../../broker/connections.ts';
 import type { LinkStatus } from '../../broker/link-status.ts';
-import { UPSTREAM } from '../../broker/policies/federation.ts';
+import { EVERY_UPSTREAM, UPSTREAM, UPSTREAM_SET } from '../../broker/policies/federation.ts';
 import { Session } from '../../broker/session.ts';
 import type { Parameter, VirtualHost } from '../../broker/virtual-host.ts';
 import { parseAmqpUri } from '../../support/amqp-uri.ts';
@@ -121,20 +121,27 @@ export async function previewVhostDeletion(broker: Broker, vhost: VirtualHost): 
   ];
 }
 
-/** For a shovel or an upstream. A link that reads an exchange has a queue of its own at the source. */
+/** For a shovel, an upstream or a set of upstreams. A link that reads an exchange has a queue of its own at the source. */
 export async function previewLinkDeletion(
   broker: Broker,
-  vhost: string,
-  { component, name }: Parameter,
+  vhost: VirtualHost,
+  parameter: Parameter,
 ): Promise<Effect[]> {
-  const kind = component === UPSTREAM ? 'federation' : component;
   const links = (await LINKS.askAll(broker))
     .flat()
-    .filter((link) => link.vhost === vhost && link.kind === kind && link.name === name);
+    .filter((link) => link.vhost === vhost.name && dependsOn(link, vhost, parameter));
   const backlogs = links.filter(({ source }) => source.exchange !== undefined).map(({ backlog }) => backlog);
   const isCounted = !backlogs.includes(undefined);
   return [
     ...naming('links', links),
     ...counting('link-backlog', isCounted ? sumOf(backlogs, (backlog) => backlog!) : undefined),
   ];
+}
+
+function dependsOn(link: LinkStatus, vhost: VirtualHost, { component, name }: Parameter): boolean {
+  if (link.kind === 'shovel') return component === 'shovel' && link.name === name;
+  if (component !== UPSTREAM_SET) return component === UPSTREAM && link.name === name;
+  const { queue, exchange } = link.destination;
+  const federated = queue === undefined ? vhost.exchanges.get(exchange!) : vhost.queues.get(queue);
+  return name !== EVERY_UPSTREAM && federated?.effectivePolicy.policy?.definition[UPSTREAM_SET] === name;
 }

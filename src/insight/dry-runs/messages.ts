@@ -3,6 +3,7 @@ import { expiresAt } from '../../broker/held/expiration.ts';
 import { planFor } from '../../broker/held/replay.ts';
 import {
   browseHeld,
+  checkMayReplay,
   type HeldFilter,
   type HeldRequester,
   isLeftOutOfReplay,
@@ -78,6 +79,7 @@ export async function previewReplay(
   filter: HeldFilter,
   now: number,
 ): Promise<DryRun> {
+  checkMayReplay(requester, filter);
   const { vhost } = requester;
   const queues = new Set<string>();
   let [replayed, expired, kept, bound] = [0, 0, 0, 0];
