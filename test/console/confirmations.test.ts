@@ -86,6 +86,42 @@ test('an action takes no more than its dialog showed', async (t) => {
   );
 });
 
+test('a dialog closes when a refresh gives its button another subject', async (t) => {
+  const { api, channel, enter, page, see, press, dialog } = await openConsole(t);
+  await api.put('/vhosts/other');
+  await publish(channel, 'amq.topic', 'lost', ['a']);
+  await enter('held');
+  await press('Drop');
+  await see('It destroys 1 held message.', dialog);
+  const message = {
+    properties: { delivery_mode: 2 },
+    routing_key: 'lost',
+    payload: 'b',
+    payload_encoding: 'string',
+  };
+  await api.post('/exchanges/other/amq.topic/publish', { ...message, mandatory: false });
+  await api.delete('/keyway/held/%2F', 200);
+  await page.evaluate(() => document.dispatchEvent(new Event('visibilitychange')));
+  await dialog.waitFor({ state: 'detached' });
+  await press('Drop');
+  await see("Drop held messages in 'other'?", dialog);
+});
+
+test('during a rolling upgrade, a dialog says that it cannot count, and still goes ahead', async (t) => {
+  const { api, server, channel, enter, see, press, confirm, dialog } = await openConsole(t);
+  await channel.assertQueue('q');
+  Object.assign(server.broker.cluster, { featureLevel: 1 });
+  await enter('queues/%2F/q');
+  for (const action of ['Purge', 'Delete']) {
+    await publish(channel, '', 'q', ['a']);
+    assert.equal((await channel.checkQueue('q')).messageCount, 1);
+    await press(action);
+    await see('cannot be counted until every node has been upgraded', dialog);
+    await confirm(action);
+  }
+  assert.deepEqual(await api.get('/queues'), []);
+});
+
 test('deleting an exchange or a user names what goes with it, and a partition is deleted only with its whole', async (t) => {
   const { api, addUser, channel, enter, visit, page, card, row, see, press, follow, confirm, dialog } =
     await openConsole(t);

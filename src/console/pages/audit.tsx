@@ -108,7 +108,9 @@ export function AuditPage(): VNode {
               {(until !== undefined || entries.length === MOST_ENTRIES) && (
                 <footer class="pager">
                   {until !== undefined && <a href={turnTo()}>Newest entries</a>}
-                  {entries.length === MOST_ENTRIES && <a href={turnTo(entries[0].time)}>Older entries</a>}
+                  {entries.length === MOST_ENTRIES && (
+                    <a href={turnTo(entries[0].time)}>The {count(MOST_ENTRIES)} before these</a>
+                  )}
                 </footer>
               )}
             </section>

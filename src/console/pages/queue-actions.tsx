@@ -1,7 +1,7 @@
 // The actions that destroy a queue's messages.
 import type { VNode } from 'preact';
 import type { PurgedJson, QueueJson } from '../../http/answers.ts';
-import { path, send } from '../api/client.ts';
+import { path, send, sendDelete } from '../api/client.ts';
 import { countOf } from '../format.ts';
 import { Action, type DryRunView } from '../parts/action.tsx';
 import { dryRun } from '../parts/effects.tsx';
@@ -12,6 +12,8 @@ export function Purge({ vhost, name }: QueueJson): VNode {
   const preview = (_: Values, before?: number): Promise<DryRunView> =>
     dryRun(path`queue.purge/${vhost}/${name}` + queryOf({ before }), 'No message waits in it.');
   const purge = async (_: Values, shown?: DryRunView): Promise<string> => {
+    if (shown!.bound === undefined)
+      return sendDelete(path`queues/${vhost}/${name}/contents`, `Purged '${name}'.`);
     const target = path`keyway/queues/${vhost}/${name}/contents` + queryOf({ before: shown!.bound });
     const { messages } = await send<PurgedJson>('DELETE', target);
     return `Purged ${countOf(messages, 'message')} from '${name}'.`;
@@ -24,7 +26,7 @@ export function Purge({ vhost, name }: QueueJson): VNode {
       preview={preview}
       run={purge}
     >
-      <p>Purged messages are neither held nor dead-lettered. Those that arrive from now on stay.</p>
+      <p>Purged messages are neither held nor dead-lettered. Those that arrive after the count stay.</p>
     </Action>
   );
 }

@@ -33,8 +33,10 @@ export function Seek(props: SubscriptionProps): VNode {
       'It skips no message, and repeats none.',
     );
   // The offset that was counted, since the end moves on while the dialog is open.
-  const seek = async (_: Values, shown?: DryRunView): Promise<string> => {
-    const moved = await send<SeekJson>('POST', `${targetOf(props)}/seek`, { position: shown!.bound });
+  const seek = async (values: Values, shown?: DryRunView): Promise<string> => {
+    const moved = await send<SeekJson>('POST', `${targetOf(props)}/seek`, {
+      position: shown!.bound ?? positionIn(values),
+    });
     return `Moved '${subscription}' to offset ${count(moved.offset)}.`;
   };
   return (

@@ -40,6 +40,8 @@ export interface ActionProps extends Parent {
 
 export function Action(props: ActionProps): VNode {
   const [isOpen, setOpen] = useState(false);
+  // A page that refreshes may give the button another subject, which the open dialog has not counted.
+  useLayoutEffect(() => setOpen(false), [props.title]);
   return (
     <>
       <button

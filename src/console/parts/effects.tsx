@@ -1,7 +1,7 @@
 // What the broker's dry run says that an action would do.
 import type { VNode } from 'preact';
 import type { DryRunJson } from '../../http/answers.ts';
-import { get } from '../api/client.ts';
+import { get, RequestError } from '../api/client.ts';
 import { countOf } from '../format.ts';
 import type { DryRunView } from './action.tsx';
 import { Notice } from './layout.tsx';
@@ -29,7 +29,7 @@ const PHRASES: Record<Effect['kind'], [before: string, noun: string, after: stri
   'delayed-messages': ['It destroys', 'delayed message', '', 'count'],
   'held-messages': ['It destroys', 'held message', '', 'count'],
   'stranded-messages': ['It leaves', 'held message', 'that no replay can deliver until their exchange or queue exists again', 'nothing'],
-  'link-backlog': ['It may lose', 'message', "waiting in a link's own queue at the source", 'count'],
+  'link-backlog': ['It leaves', 'message', "undelivered in a link's own queue at the source", 'count'],
   skipped: ['It skips', 'unacked message', '', 'count'],
   repeated: ['It delivers', 'acked message', 'again', 'nothing'],
   replayed: ['It delivers', 'message', 'to', 'names'],
@@ -82,7 +82,10 @@ function amountsOf({ kind, count = Infinity, names }: Effect): [string, number][
 }
 
 /** Asks the broker for the dry run at `keyway/dry-runs/TARGET`. `harmless` is shown if there is no effect. */
-export async function dryRun(target: string, harmless = 'Nothing else is affected.'): Promise<DryRunView> {
+export async function countedDryRun(
+  target: string,
+  harmless = 'Nothing else is affected.',
+): Promise<DryRunView> {
   const { effects, bound } = await get<DryRunJson>(`keyway/dry-runs/${target}`);
   const view =
     effects.length === 0 ? (
@@ -93,4 +96,24 @@ export async function dryRun(target: string, harmless = 'Nothing else is affecte
       </Notice>
     );
   return { view, bound, destroys: new Map(effects.flatMap(amountsOf)) };
+}
+
+const UNCOUNTED: DryRunView = {
+  view: (
+    <Notice tone="bad">
+      What this destroys cannot be counted until every node has been upgraded. If you go ahead, it acts on all
+      that is there by then.
+    </Notice>
+  ),
+  destroys: new Map([['messages', Infinity]]),
+};
+
+/** As `countedDryRun`, for an action that must stay possible while a rolling upgrade rules out dry runs. It then has no bound. */
+export async function dryRun(target: string, harmless?: string): Promise<DryRunView> {
+  try {
+    return await countedDryRun(target, harmless);
+  } catch (error) {
+    if (error instanceof RequestError && error.body.error === 'not_upgraded') return UNCOUNTED;
+    throw error;
+  }
 }

@@ -6,7 +6,7 @@ import { path } from '../../api/client.ts';
 import { count, moment, sum } from '../../format.ts';
 import { Action, type DryRunView } from '../../parts/action.tsx';
 import { linesOf } from '../../parts/argument-fields.tsx';
-import { dryRun } from '../../parts/effects.tsx';
+import { countedDryRun } from '../../parts/effects.tsx';
 import { Select, TextArea, type Values } from '../../parts/form.tsx';
 import { Badge, Card, Empty } from '../../parts/layout.tsx';
 import { Key, Keys, Name } from '../../parts/names.tsx';
@@ -71,7 +71,7 @@ function SetContract({ exchange, contract }: ContractProps): VNode {
   const preview = async (values: Values): Promise<DryRunView> => {
     await policy.preview(values);
     const query = queryOf({ patterns: linesOf(values.patterns).join('\n') });
-    return dryRun(path`contract.set/${vhost}/${name}` + query, 'It allows every key of the last day.');
+    return countedDryRun(path`contract.set/${vhost}/${name}` + query, 'It allows every key of the last day.');
   };
   const declaredMode = exchange.arguments['x-contract-mode'];
   return (

@@ -6,7 +6,7 @@ import type { ShownMessage } from '../../api/types.ts';
 import { ONCE, useGet } from '../../api/use-load.ts';
 import { bytes, count, countOf, duration, exchangeLabel, visible } from '../../format.ts';
 import { Action, type ActionProps } from '../../parts/action.tsx';
-import { dryRun } from '../../parts/effects.tsx';
+import { countedDryRun, dryRun } from '../../parts/effects.tsx';
 import { Badge, Card, Empty, Loaded, Notice, Page } from '../../parts/layout.tsx';
 import { Search, SearchedTable } from '../../parts/lists.tsx';
 import { Messages } from '../../parts/messages.tsx';
@@ -190,9 +190,10 @@ function actingOn<Answer>(
 ): Pick<ActionProps, 'preview' | 'run'> {
   const [method, target] =
     action === 'drop' ? ['DELETE', path`keyway/held/${vhost}`] : ['POST', path`keyway/held/${vhost}/replay`];
+  const ask = action === 'drop' ? dryRun : countedDryRun;
   return {
     preview: (_, until) =>
-      dryRun(path`${`held.${action}`}/${vhost}` + queryOf({ ...filter, until }), 'They are gone.'),
+      ask(path`${`held.${action}`}/${vhost}` + queryOf({ ...filter, until }), 'They are gone.'),
     run: async (_, shown) => tell(await send(method, target + queryOf({ ...filter, until: shown!.bound }))),
   };
 }
