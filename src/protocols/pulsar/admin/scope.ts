@@ -32,7 +32,7 @@ export class StatusError extends RefusedError {
 
 export const notAllowed = (message: string): StatusError => new StatusError(405, message);
 
-/** Finds what a request's path names, and checks the user's rights. */
+/** Finds what a request's path names, and checks the user's rights. A route checks them before it reads its body. */
 export class Scope {
   readonly broker: Broker;
 
@@ -77,7 +77,7 @@ export class Scope {
     if (host !== undefined && principal.mayEnter(host)) return this.broker.openSession(principal, vhost);
     throw new RefusedError(
       'access-refused',
-      `access to vhost '${vhost}' refused for user '${principal.name}'`,
+      `access to namespace ${c.req.param('tenant')}/${c.req.param('namespace')} refused for user '${principal.name}'`,
     );
   }
 
@@ -94,6 +94,11 @@ export class Scope {
     const session = this.session(c);
     session.checkTopic(name, right);
     return session.vhost.topics;
+  }
+
+  /** Like `manage`, for a request that makes its namespace on first use, once the request has proved valid. */
+  checkMayAdd(c: Context<Env>, right: Right, name?: TopicName): void {
+    if (!this.isYetToBeMade(c)) this.manage(c, right, name);
   }
 
   /** For figures and settings, which a monitoring user sees everywhere. */
