@@ -64,8 +64,8 @@ export function transactionRoutes(scope: Scope): Hono<Env> {
       const stats = { state: 'Ready', ongoingTxnSize: (await list(c)).length };
       return c.json(c.req.query('coordinatorId') === undefined ? { 0: stats } : stats);
     })
-    .get(`${V3}/slowTransactions/:timeoutMs{\\d+}`, async (c) => {
-      const openedBy = broker.clock.now() - Number(c.req.param('timeoutMs'));
+    .get(`${V3}/slowTransactions/:time{\\d+}`, async (c) => {
+      const openedBy = broker.clock.now() - Number(c.req.param('time'));
       const slow = (await list(c)).filter(({ openedAt }) => openedAt <= openedBy);
       return c.json(Object.fromEntries(slow.map((each) => [wireIdOf(each.id), describe(each)])));
     })
