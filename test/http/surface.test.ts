@@ -73,7 +73,11 @@ test('each field of RabbitMQ is given with the same type, or left out for a stat
     );
     return outermost.map((field) => `${route} ${field}`);
   });
-  assertExplained(gaps, OMITTED_FIELDS);
+  // A queue has `idle_since` only after a round of sampling in which it was idle.
+  assertExplained(
+    gaps.filter((gap) => !/^queues\S* idle_since:/.test(gap)),
+    OMITTED_FIELDS,
+  );
 });
 
 test("a queue's limits, head and consumers are those in force", async () => {

@@ -9,7 +9,7 @@ import { until } from './amqp.ts';
 export function frame(command, headers = {}, body = '') {
   const all = Buffer.isBuffer(body) ? { 'content-length': body.length, ...headers } : headers;
   const lines = Object.entries(all).flatMap(([name, value]) =>
-    value === undefined ? [] : [name, ':', value, '\n'],
+    value === undefined ? [] : [name + ':' + String(value) + '\n'],
   );
   return Buffer.concat([`${command}\n${lines.join('')}\n`, body, '\0'].map((part) => Buffer.from(part)));
 }
