@@ -1,8 +1,13 @@
 import assert from 'node:assert/strict';
+import { join } from 'node:path';
 import { test } from 'node:test';
+import { Server } from '../../src/server/server.ts';
+import { embeddedDefaults } from '../../src/server/settings.ts';
+import { clientOf } from '../cli/fixture.ts';
 import { range, until } from '../support/amqp.ts';
 import { httpRequest } from '../support/http.ts';
 import { DURABLE, RawMqtt, textsOf } from '../support/raw-mqtt.ts';
+import { temporaryDirectory } from '../support/serve.ts';
 import { threeNodes } from './three-nodes.ts';
 
 test('MQTT sessions, wills and retained messages are the same on every node, and outlive their node', async (t) => {
@@ -85,5 +90,36 @@ test('MQTT sessions, wills and retained messages are the same on every node, and
     );
     assert.deepEqual(listed, ['member-a a', 'watcher c', 'writer a']);
     assert.deepEqual(watcher.inbox, []);
+  });
+
+  await t.test('a backup has sessions, packet ids, wills and retained messages', async (inner) => {
+    const cliOf = ({ server }) => clientOf(inner, server.httpUrl.replace('//', '//guest:guest@'));
+    const directory = join(temporaryDirectory(), 'backup');
+    const saved = await on(c, 'saved', { ...DURABLE, will: { topic: 'wills/saved', payload: 'restored' } });
+    await saved.subscribe(['kept', 'wills/saved'], { qos: 2 });
+    const send = async (client) => {
+      client.send('publish', { topic: 'kept', payload: 'once', qos: 2, messageId: 9 });
+      await client.next('pubrec');
+    };
+    await send(saved);
+    const [sent] = await saved.peek(1);
+    await cliOf(a).ok(['backup', directory]);
+
+    const verify = async (node) => {
+      const back = await on(node, 'saved', DURABLE);
+      const [resent, will] = await back.take(2);
+      assert.deepEqual(
+        [back.connack.sessionPresent, resent.messageId, ...textsOf([resent, will])],
+        [true, sent.messageId, 'kept once', 'wills/saved restored'],
+      );
+      await send(back);
+      await back.subscribe('state/+');
+      assert.deepEqual(textsOf(await back.take(3)), ['state/0 on', 'state/1 on', 'state/2 on']);
+    };
+    const [restored] = await threeNodes(inner, undefined, { mqttPort: 0 });
+    await cliOf(restored).ok(['restore', directory]);
+    await verify(restored);
+    const server = await Server.start({ ...embeddedDefaults(), mqttPort: 0, dataDir: directory });
+    await verify({ server }).finally(() => server.close());
   });
 });

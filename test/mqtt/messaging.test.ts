@@ -71,6 +71,13 @@ test('a filter and the index of retained topics match as the specification says'
   fc.assert(property, { seed: 23, numRuns: 400 });
 });
 
+test('a full index of retained topics takes updates, and a new topic once another is deleted', () => {
+  const index = new TopicIndex(500);
+  assert.deepEqual([index.set('a/b', 1), index.set('c', 2), index.set('a/b', 3)], [true, false, true]);
+  index.delete('a/b');
+  assert.deepEqual([index.set('c', 4), index.get('c'), index.get('a/b')], [true, 4, undefined]);
+});
+
 test('topics keep their dots, stars and length, and overlapping subscriptions deliver once', async (t) => {
   const site = await mqttSite(t, { inMemory: true });
   const [reader, writer] = [await site.mqtt('reader'), await site.mqtt('writer')];

@@ -1,5 +1,7 @@
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
+import { pendingWillsOf } from '../../src/protocols/mqtt/sessions/records.ts';
+import { Deferred } from '../../src/support/async/deferred.ts';
 import { consume, until } from '../support/amqp.ts';
 import { newAuthority, tlsSettings } from '../support/authority.ts';
 import { ManualClock } from '../support/manual-clock.ts';
@@ -127,6 +129,76 @@ test('a will is published unless the client says goodbye or is back within the d
   assert.deepEqual(textsOf(await back.take(2)), ['wills/x crashed', 'wills/x late']);
   await newcomer.subscribe('wills/+');
   assert.deepEqual(textsOf(await newcomer.take(1)), ['wills/x late']);
+});
+
+for (const comesBack of [false, true]) {
+  test(`a crash while a will is being stored ${comesBack ? 'does not publish it after its client is back' : 'does not lose it'}`, async (t) => {
+    const site = await mqttSite(t);
+    await (await site.mqtt('watcher', DURABLE)).subscribe('wills/#');
+    const device = await site.mqtt('device', { will: willOf('gone') });
+    await site.vhost.queues.get('mqtt-subscription-watcherqos1').log.store.synced();
+    const stalled = new Deferred();
+    site.disk.beforeOperation = (_name, path) => (path.includes('messages') ? stalled.promise : undefined);
+    await device.drop();
+    if (comesBack) await site.mqtt('device', DURABLE);
+    await site.vhost.synced();
+    site.disk.cutPower();
+    site.disk.beforeOperation = undefined;
+    stalled.reject(new Error('the power is cut'));
+    await site.crash();
+    const watcher = await site.mqtt('watcher', DURABLE);
+    await until(() => pendingWillsOf(site.broker, '/').items.size === 0);
+    await watcher.publish('wills/end', '');
+    const expected = [...(comesBack ? [] : ['wills/x gone']), 'wills/end '];
+    assert.deepEqual(textsOf(await watcher.take(expected.length)), expected);
+  });
+}
+
+test("a PUBREC that comes before its message's resend does not free the packet id", async (t) => {
+  const site = await mqttSite(t, { inMemory: true });
+  const before = await site.mqtt('device', DURABLE);
+  await before.subscribe('pay', { qos: 2 });
+  for (const payload of ['1', '2']) await before.publish('pay', payload, { qos: 2 });
+  const [, { messageId }] = await before.peek(2);
+  const after = await site.mqtt('device', {
+    ...DURABLE,
+    properties: { ...DURABLE.properties, receiveMaximum: 1 },
+  });
+  after.send('pubrec', { messageId });
+  await after.publish('other', '');
+  assert.ok(after.inbox.every(({ cmd }) => cmd !== 'pubrel'));
+  assert.deepEqual(textsOf(await after.take(2)), ['pay 1', 'pay 2']);
+});
+
+test("a shared subscription is resumed with rights to the group's queue alone, even if that queue is new", async (t) => {
+  const site = await mqttSite(t, { inMemory: true });
+  const only = '^(mqtt-share-|amq\\.topic$)';
+  const login = { user: site.addUser('ada', { configure: only, write: only, read: only }), ...DURABLE };
+  const [worker, other] = [await site.mqtt('worker', login), await site.mqtt('other')];
+  assert.deepEqual(await worker.subscribe('$share/g/jobs'), [1]);
+  await worker.disconnect();
+  await (await site.channel()).deleteQueue('mqtt-share-g/jobs');
+  await other.subscribe('$share/g/jobs');
+  const back = await site.mqtt('worker', login);
+  await other.unsubscribe('$share/g/jobs');
+  assert.equal(await other.publish('jobs', 'one'), 0);
+  assert.deepEqual(textsOf(await back.take(1)), ['jobs one']);
+});
+
+test('a subscriber drains its queue while its retained messages wait for room on the disk', async (t) => {
+  const site = await mqttSite(t, { diskFreeLimit: 1 << 20 });
+  const options = { ...DURABLE, properties: { ...DURABLE.properties, receiveMaximum: 1 } };
+  const [reader, writer] = [await site.mqtt('reader', options), await site.mqtt('writer')];
+  await reader.subscribe('log');
+  for (const name of ['a', 'b', 'c']) await writer.publish(`state/${name}`, 'on', { retain: true });
+  for (const payload of ['1', '2']) await writer.publish('log', payload);
+  site.disk.capacity = site.disk.usedBytes + (400 << 10);
+  await until(() => site.broker.alarms.reason);
+  await reader.subscribe('state/+');
+  await reader.subscribe('+/c');
+  assert.deepEqual(textsOf(await reader.take(3)), ['log 1', 'log 2', 'state/a on']);
+  site.disk.capacity = 2 ** 40;
+  assert.deepEqual(textsOf(await reader.take(3)), ['state/b on', 'state/c on', 'state/c on']);
 });
 
 test('a silent client is dropped after one and a half keep-alive intervals', async (t) => {

@@ -1,7 +1,7 @@
 import type { ServedProtocol } from '../../http/context.ts';
 import type { Protocol } from '../shared/protocol.ts';
 import { MQTT_FORMAT } from './format/format.ts';
-import { recordsOf } from './sessions/records.ts';
+import { pendingWillsOf, recordsOf } from './sessions/records.ts';
 import { SESSIONS } from './sessions/running.ts';
 
 export const MQTT = {
@@ -18,7 +18,9 @@ export const MQTT = {
   loadHandler: async () => (await import('./door/connection.ts')).MqttHandler,
   // With the port off, stored sessions must still expire, and the other nodes of a cluster must still be answered.
   async start(broker, isListening) {
-    const hasSessions = [...broker.vhosts.keys()].some((vhost) => recordsOf(broker, vhost).items.size > 0);
+    const hasSessions = [...broker.vhosts.keys()].some(
+      (vhost) => recordsOf(broker, vhost).items.size + pendingWillsOf(broker, vhost).items.size > 0,
+    );
     if (!isListening && !hasSessions && !broker.cluster.isShared) return undefined;
     const sessions = new (await import('./sessions/sessions.ts')).Sessions(broker);
     SESSIONS.set(broker, sessions);

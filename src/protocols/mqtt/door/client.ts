@@ -24,6 +24,8 @@ export class Client implements ClientContext, Standby {
   readonly session: LiveSession;
   readonly sessions: Sessions;
   deliveries: Deliveries | undefined;
+  /** While retained messages are being copied for the client, the filters that await their turn. */
+  awaitingRetained: Set<string> | undefined;
   #publishing: Publishing | undefined;
   #acknowledgements: Acknowledgements | undefined;
   #storedPacketIds: string | undefined;
@@ -63,16 +65,15 @@ export class Client implements ClientContext, Standby {
   /** Goes on from where the session's last connection left off. */
   async begin(): Promise<void> {
     if (this.#storedPacketIds !== undefined) this.#deliveries().resendReleases();
-    const { access, queueName } = this.session;
-    // A user who may not read the queue can still publish.
-    if (access.rights.allows('read', 'queue', queueName)) await this.consume();
-    else await this.deliveries?.followShares();
+    await this.consume();
   }
 
   /** Brings the consumers into line with the session's subscriptions. */
   async consume(): Promise<void> {
-    const { queue, subscriptions } = this.session;
-    if (queue !== undefined && this.#queue === undefined && !this.connection.hasBegunClosing) {
+    const { access, queue, subscriptions } = this.session;
+    // A user who may not read the session's queue can still publish, and have shared subscriptions.
+    const isReadable = queue !== undefined && access.rights.allows('read', 'queue', queue.name);
+    if (isReadable && this.#queue === undefined && !this.connection.hasBegunClosing) {
       this.#queue = queue;
       this.#isStandingBy = queue.standBy(this);
       if (!this.#isStandingBy) await this.#attach(queue);

@@ -268,8 +268,11 @@ export class Deliveries {
     const isRefused = reason >= Reason.unspecifiedError;
     if (sent === undefined) {
       if (type !== Packet.pubrec || isRefused) return;
-      const known = this.#released?.has(packetId) ? Reason.success : Reason.packetIdNotFound;
-      return this.#client.acknowledgements.add(Packet.pubrel, packetId, known);
+      const { acknowledgements, session } = this.#client;
+      if (this.#released?.has(packetId)) acknowledgements.add(Packet.pubrel, packetId);
+      // The last connection's message may be yet to be resent, and after a PUBREL the client would take it for a new one.
+      else if (!session.isDurable) acknowledgements.add(Packet.pubrel, packetId, Reason.packetIdNotFound);
+      return;
     }
     if ((type === Packet.pubrec) !== (sent.qos === 2))
       throw protocolError(`the acknowledgement of packet ${packetId} is not that of QoS ${sent.qos}`);

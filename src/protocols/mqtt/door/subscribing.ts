@@ -1,5 +1,6 @@
 // SUBSCRIBE and UNSUBSCRIBE. Each is answered once every node routes by it.
 import { requestOperation } from '../../../broker/events/actions.ts';
+import { within } from '../../../support/async/within.ts';
 import { RefusedError } from '../../../support/errors.ts';
 import { MqttError, type PacketReader, protocolError, Reason } from '../codec/packets.ts';
 import { suback, unsuback } from '../codec/replies.ts';
@@ -10,6 +11,7 @@ import { declareExclusiveQueue, RETAINED_STREAM, shareQueueName } from '../sessi
 import {
   bind,
   checkCanSubscribe,
+  isInShare,
   joinShare,
   leaveShare,
   TopicSubscription,
@@ -20,9 +22,11 @@ import { isPassing, reasonOf } from './errors.ts';
 
 /** A message of QoS 2 is tied to the client that it was first sent to, whereas a group's message goes to any member. */
 const HIGHEST_SHARED_QOS = 1;
+/** Copies wait for room on the disk, which the client's acknowledgements may have to make. So after this long, reading goes on. */
+const LONGEST_COPY_WAIT_MS = 1000;
 
 export async function subscribe(client: Client, packet: PacketReader): Promise<void> {
-  const { session, terms, sessions } = client;
+  const { session, terms, connection } = client;
   const { access } = session;
   const packetId = packet.packetId();
   const requests = readSubscribe(packet, terms.version);
@@ -43,11 +47,8 @@ export async function subscribe(client: Client, packet: PacketReader): Promise<v
   await access.vhost.synced();
   if (!reply(client, suback(terms.version, packetId, reasons))) return;
   await client.consume();
-  for (const filter of wantingRetained) {
-    if (access.vhost.queues.get(RETAINED_STREAM) === undefined || client.connection.hasBegunClosing) return;
-    const { name } = access.vhost;
-    await sessions.owners.ask(name, RETAINED_STREAM, 'copyRetained', name, filter, session.queueName);
-  }
+  const copied = copyRetained(client, wantingRetained).catch(connection.fail);
+  await within(connection.broker.clock, LONGEST_COPY_WAIT_MS, copied);
 }
 
 export async function unsubscribe(client: Client, packet: PacketReader): Promise<void> {
@@ -66,7 +67,7 @@ export async function unsubscribe(client: Client, packet: PacketReader): Promise
   reply(client, unsuback(terms.version, packetId, reasons));
 }
 
-/** Drops those of a resumed session's subscriptions that its user may no longer have, and remakes a group's lost queue. */
+/** Drops those of a resumed session's subscriptions that its user may no longer have, and rejoins a group whose queue was deleted. */
 export async function resumeSubscriptions(client: Client): Promise<void> {
   const { session, connection } = client;
   const { access } = session;
@@ -78,9 +79,9 @@ export async function resumeSubscriptions(client: Client): Promise<void> {
       return refusalOf(client, error) === Reason.notAuthorized;
     }
   });
-  const lacksQueue = ({ isShared, filter }: TopicSubscription): boolean =>
-    isShared && access.vhost.queues.get(shareQueueName(filter)) === undefined;
-  if (forbidden.length === 0 && !session.subscriptions.some(lacksQueue)) return;
+  const isLost = (each: TopicSubscription): boolean =>
+    each.isShared && !isInShare(access.vhost, session.clientId, each);
+  if (forbidden.length === 0 && !session.subscriptions.some(isLost)) return;
   await access.edit(() => {
     for (const subscription of forbidden) {
       connection.logger.warn(
@@ -89,9 +90,26 @@ export async function resumeSubscriptions(client: Client): Promise<void> {
       );
       remove(client, subscription);
     }
-    for (const share of session.subscriptions.filter(lacksQueue)) joinShare(access, session.clientId, share);
+    for (const share of session.subscriptions.filter(isLost)) joinShare(access, session.clientId, share);
   });
   await access.vhost.synced();
+}
+
+/** Copies for one filter at a time. Filters that come meanwhile join those that are waiting. */
+async function copyRetained(client: Client, filters: Set<string>): Promise<void> {
+  const { session, sessions, connection, awaitingRetained } = client;
+  const { name, queues } = session.access.vhost;
+  if (awaitingRetained !== undefined) {
+    for (const filter of filters) awaitingRetained.add(filter);
+    return;
+  }
+  client.awaitingRetained = filters;
+  for (const filter of filters) {
+    if (queues.get(RETAINED_STREAM) === undefined || connection.hasBegunClosing) break;
+    filters.delete(filter);
+    await sessions.owners.ask(name, RETAINED_STREAM, 'copyRetained', name, filter, session.queueName);
+  }
+  client.awaitingRetained = undefined;
 }
 
 async function add(client: Client, request: FilterRequest): Promise<TopicSubscription> {
@@ -123,8 +141,9 @@ async function add(client: Client, request: FilterRequest): Promise<TopicSubscri
   return subscription;
 }
 
-function remove({ session, sessions }: Client, subscription: TopicSubscription): void {
+function remove({ session, sessions, awaitingRetained }: Client, subscription: TopicSubscription): void {
   const { access, clientId, queue } = session;
+  awaitingRetained?.delete(subscription.filter);
   session.subscriptions = session.subscriptions.filter((each) => each !== subscription);
   if (subscription.isShared) {
     leaveShare(access.vhost, clientId, subscription);

@@ -3,6 +3,7 @@ import type { Login } from '../../../broker/access/principal.ts';
 import type { Catalog, Catalogs } from '../../../broker/topology/catalog.ts';
 
 export const RECORDS = 'mqtt-sessions';
+export const PENDING_WILLS = 'mqtt-wills';
 
 export interface SubscriptionOptions {
   /** As the client gave it, with the prefix of a shared subscription. */
@@ -42,4 +43,19 @@ export function recordsOf(
   vhost: string,
 ): Catalog<SessionRecord> {
   return catalogs.open(RECORDS, vhost);
+}
+
+/** A will that has left its session's record, and is not yet known to be durable in its queues. */
+export interface PendingWill extends Pick<SessionRecord, 'owner' | 'connectedAt'> {
+  readonly clientId: string;
+  readonly will: Will;
+  /** The node that is publishing the will. */
+  readonly node: string;
+}
+
+export function pendingWillsOf(
+  { catalogs }: { readonly catalogs: Catalogs },
+  vhost: string,
+): Catalog<PendingWill> {
+  return catalogs.open(PENDING_WILLS, vhost);
 }

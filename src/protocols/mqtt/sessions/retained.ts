@@ -1,4 +1,5 @@
 // Retained messages. Any node appends them to a compacted stream, and the stream's node finds them for a new subscription.
+import { getHeapStatistics } from 'node:v8';
 import type { Queue } from '../../../broker/queues/queue.ts';
 import type { VirtualHost } from '../../../broker/virtual-host.ts';
 import { browse, browseAmong } from '../../../delivery/reading/browse.ts';
@@ -12,6 +13,9 @@ import { MqttMessage } from '../format/mqtt-message.ts';
 import { swapSeparators } from '../format/topics.ts';
 import { TopicIndex } from './topic-index.ts';
 
+/** An index that filled the heap would end the broker again at the first subscription after each start. */
+const MOST_INDEX_BYTES = getHeapStatistics().heap_size_limit / 4;
+
 export function retain(
   { router }: VirtualHost,
   stream: Queue,
@@ -23,7 +27,7 @@ export function retain(
 
 /** Each topic's latest offset in one log. It is built at the first subscription, and catches up at each later one. */
 class RetainedIndex {
-  readonly topics = new TopicIndex();
+  readonly topics = new TopicIndex(MOST_INDEX_BYTES);
   readonly #log: Log;
   #end = 0;
   #reading: Promise<void> | undefined;
@@ -43,15 +47,21 @@ class RetainedIndex {
   }
 
   async #read(): Promise<void> {
-    const { end } = this.#log;
+    const { end, store } = this.#log;
+    let leftOut = 0;
     await browse(this.#log, this.#end, (message, offset) => {
       // Another protocol can publish to the stream by its name, and must not get past the topic permissions that way.
       if (!(message instanceof MqttMessage) || !message.hasOwnKey) return true;
       if (message.isTombstone) this.topics.delete(topicOf(message));
-      else this.topics.set(topicOf(message), offset);
+      else if (!this.topics.set(topicOf(message), offset)) leftOut++;
       return true;
     });
     this.#end = end;
+    if (leftOut > 0)
+      store.context.logger.error(
+        { leftOut },
+        'the index of retained MQTT messages has no room for new topics',
+      );
   }
 }
 

@@ -216,14 +216,14 @@ export class Sessions {
     settled: Promise<unknown> | undefined,
   ): Promise<void> {
     const [{ cluster }, { vhost }] = [this.#broker, session.access];
-    const { clientId, will, expirySeconds } = session;
+    const { clientId } = session;
     // The will follows the client's last messages, and is not published from within whatever ended the connection.
     await Promise.allSettled([settled]);
     if (session.isRecorded && vhost.isServing) {
       await cluster.edit(() => {
         const record = vhost.isServing ? this.stored.get(vhost, clientId) : undefined;
         if (session.isIn(record, cluster.node))
-          this.stored.settle(vhost, clientId, { ...record, will, expirySeconds });
+          this.stored.settle(vhost, clientId, { ...record, ...session.recordOn(cluster.node) });
       });
     }
     // The next connection may be to a node that has yet to hear of the record's change, or of the queue's deletion.

@@ -1,14 +1,8 @@
-import type { Broker } from '../../../broker/broker.ts';
 import type { VirtualHost } from '../../../broker/virtual-host.ts';
+import { PendingWills, type StoringNode } from './pending-wills.ts';
 import { sessionQueueName } from './queues.ts';
 import { RECORDS, recordsOf, type SessionRecord } from './records.ts';
 import { leaveShare } from './subscriptions.ts';
-import { publishWill } from './wills.ts';
-
-type StoringNode = Pick<
-  Broker,
-  'catalogs' | 'cluster' | 'clock' | 'vhosts' | 'openSession' | 'logins' | 'logger'
->;
 
 export const keyOf = (vhost: string, clientId: string): string => `${vhost}\0${clientId}`;
 
@@ -20,6 +14,7 @@ export class StoredSessions {
   readonly #broker: StoringNode;
   readonly #isLive: (vhost: string, clientId: string, record: SessionRecord) => boolean;
   readonly #timers = new Map<string, () => void>();
+  readonly #wills: PendingWills;
   #running: readonly string[] = [];
   #isClosed = false;
 
@@ -30,6 +25,7 @@ export class StoredSessions {
   ) {
     this.#broker = broker;
     this.#isLive = isLive;
+    this.#wills = new PendingWills(broker, (node) => this.#actsFor(node));
     broker.catalogs.watch(RECORDS, (vhost, clientId) => this.#schedule(vhost, clientId));
     broker.cluster.onChange(() => this.#noteNodes());
     this.#noteNodes();
@@ -51,7 +47,7 @@ export class StoredSessions {
     const hasPassed = (seconds: number): boolean => disconnectedAt + 1000 * seconds <= now;
     if (hasPassed(expirySeconds)) return this.end(vhost, clientId, record);
     const isWillDue = will !== undefined && hasPassed(will.delaySeconds);
-    if (isWillDue) publishWill(this.#broker, vhost, clientId, record);
+    if (isWillDue) this.#wills.publish(vhost, clientId, record);
     this.set(vhost, clientId, { ...record, disconnectedAt, will: isWillDue ? undefined : will });
   }
 
@@ -60,7 +56,7 @@ export class StoredSessions {
     const queue = record.isDurable ? vhost.queues.get(sessionQueueName(clientId)) : undefined;
     if (queue !== undefined) vhost.removeQueueNow(queue);
     for (const share of record.shares) leaveShare(vhost, clientId, share);
-    publishWill(this.#broker, vhost, clientId, record);
+    this.#wills.publish(vhost, clientId, record);
     recordsOf(this.#broker, vhost.name).delete(clientId);
     this.#schedule(vhost.name, clientId);
   }
@@ -75,6 +71,7 @@ export class StoredSessions {
 
   close(): void {
     this.#isClosed = true;
+    this.#wills.close();
     for (const cancel of this.#timers.values()) cancel();
   }
 
@@ -83,16 +80,22 @@ export class StoredSessions {
     const running = cluster.nodes.filter(({ isRunning }) => isRunning).map(({ name }) => name);
     if (String(running) === String(this.#running)) return;
     this.#running = running;
-    for (const vhost of vhosts.keys())
+    for (const vhost of vhosts.keys()) {
+      this.#wills.review(vhost);
       for (const clientId of recordsOf(this.#broker, vhost).items.keys()) this.#schedule(vhost, clientId);
+    }
+  }
+
+  /** The first running node acts for every node that is not running. */
+  #actsFor(node: string): boolean {
+    return (this.#running.includes(node) ? node : this.#running[0]) === this.#broker.cluster.node;
   }
 
   /** When this node must next act on the record, which may be never. */
   #dueAt(vhost: string, clientId: string, record: SessionRecord | undefined): number {
     if (record === undefined || this.#isClosed || this.isConnected(vhost, clientId, record)) return Infinity;
     const { node, disconnectedAt, expirySeconds, will } = record;
-    const keeper = this.#running.includes(node) ? node : this.#running[0];
-    if (keeper !== this.#broker.cluster.node) return Infinity;
+    if (!this.#actsFor(node)) return Infinity;
     if (disconnectedAt === undefined) return 0;
     return disconnectedAt + 1000 * Math.min(expirySeconds, will?.delaySeconds ?? Infinity);
   }

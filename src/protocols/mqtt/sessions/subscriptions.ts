@@ -100,6 +100,10 @@ export function joinShare(session: Session, clientId: string, { filter }: Subscr
   session.bind(membershipOf(clientId, filter));
 }
 
+export function isInShare(vhost: VirtualHost, clientId: string, { filter }: SubscriptionOptions): boolean {
+  return vhost.bindings.find(membershipOf(clientId, filter)) !== undefined;
+}
+
 /** The group's queue is deleted with its last member. */
 export function leaveShare(vhost: VirtualHost, clientId: string, { filter }: SubscriptionOptions): void {
   const binding = vhost.bindings.find(membershipOf(clientId, filter));

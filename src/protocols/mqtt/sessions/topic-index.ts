@@ -1,6 +1,8 @@
 import type { Job } from '../../../support/async/pacer.ts';
 
 const NO_OFFSET = -1;
+/** Roughly what a level and a map for its children take, besides the level's name. */
+const LEVEL_BYTES = 256;
 
 class Level {
   offset = NO_OFFSET;
@@ -10,6 +12,11 @@ class Level {
 /** An offset for each topic, in a trie, so that a filter costs only the topics that it could match. */
 export class TopicIndex {
   readonly #root = new Level();
+  #freeBytes: number;
+
+  constructor(mostBytes = Infinity) {
+    this.#freeBytes = mostBytes;
+  }
 
   get(topic: string): number | undefined {
     let level: Level | undefined = this.#root;
@@ -17,14 +24,20 @@ export class TopicIndex {
     return level?.offset === NO_OFFSET ? undefined : level?.offset;
   }
 
-  set(topic: string, offset: number): void {
+  /** Returns false for a new topic for which there is no room. */
+  set(topic: string, offset: number): boolean {
+    if (this.#freeBytes <= 0 && this.get(topic) === undefined) return false;
     let level = this.#root;
     for (const name of topic.split('/')) {
       const children = (level.children ??= new Map<string, Level>());
-      if (!children.has(name)) children.set(name, new Level());
+      if (!children.has(name)) {
+        children.set(name, new Level());
+        this.#freeBytes -= LEVEL_BYTES + name.length;
+      }
       level = children.get(name)!;
     }
     level.offset = offset;
+    return true;
   }
 
   delete(topic: string): void {
@@ -36,8 +49,11 @@ export class TopicIndex {
     for (
       let level;
       (level = path.pop()!) !== this.#root && level.offset === NO_OFFSET && !level.children?.size;
-    )
-      path.at(-1)!.children!.delete(names.pop()!);
+    ) {
+      const name = names.pop()!;
+      path.at(-1)!.children!.delete(name);
+      this.#freeBytes += LEVEL_BYTES + name.length;
+    }
   }
 
   /** Visits the offset of each topic that a valid filter matches. */

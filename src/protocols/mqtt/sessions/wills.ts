@@ -2,12 +2,13 @@ import type { Broker } from '../../../broker/broker.ts';
 import { Publisher } from '../../../broker/publishing/publisher.ts';
 import type { Session } from '../../../broker/session.ts';
 import type { VirtualHost } from '../../../broker/virtual-host.ts';
+import { Receipt } from '../../../storage/log/destination.ts';
 import { describeError, RefusedError } from '../../../support/errors.ts';
 import type { WillRequest } from '../codec/requests.ts';
 import { MqttMessage } from '../format/mqtt-message.ts';
 import { topicToKey } from '../format/topics.ts';
 import { ensureRetainedStream } from './queues.ts';
-import type { SessionRecord, Will } from './records.ts';
+import type { PendingWill, Will } from './records.ts';
 import { retain } from './retained.ts';
 
 /** The result shares no bytes with the request. */
@@ -25,22 +26,24 @@ export function checkWill({ publisher }: Session, will: Will): void {
   publisher.admit(messageOf(will));
 }
 
-/** Publishes with the rights that the session's user has now. Call this within an edit. */
+/**
+ * Publishes with the rights that the session's user has now. Call this within an edit. The result, if there is one,
+ * resolves when the will is durable.
+ */
 export function publishWill(
   broker: Pick<Broker, 'openSession' | 'logins' | 'clock' | 'logger'>,
   vhost: VirtualHost,
-  clientId: string,
-  { owner, will }: SessionRecord,
-): void {
-  if (will === undefined) return;
+  { clientId, owner, will }: PendingWill,
+): Promise<unknown> | undefined {
+  const receipt = new Receipt();
   try {
     const session = broker.openSession(broker.logins.resume(owner), vhost.name);
     const publisher = new Publisher(session, vhost.totals.intakeOf('mqtt'));
     const message = Object.assign(messageOf(will), { arrivedAt: broker.clock.now() });
     session.rights.clientId = clientId;
     publisher.isBroadcasting = true;
-    publisher.route(publisher.admit(message), message, false, undefined);
-    if (message.retain) retain(vhost, ensureRetainedStream(vhost), message);
+    publisher.route(publisher.admit(message), message, false, receipt);
+    if (message.retain) retain(vhost, ensureRetainedStream(vhost), message, receipt);
   } catch (error) {
     if (!(error instanceof RefusedError)) throw error;
     broker.logger.warn(
@@ -48,6 +51,7 @@ export function publishWill(
       'cannot publish the will of an MQTT client',
     );
   }
+  return receipt.take();
 }
 
 const messageOf = ({ message }: Will): MqttMessage => MqttMessage.fromStored(Buffer.from(message, 'base64'));
