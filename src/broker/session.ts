@@ -188,10 +188,10 @@ export class Session implements Owner {
     return messages;
   }
 
-  /** Throws unless the user may consume the queue now. A door's own queue takes no right. */
+  /** Throws unless the user may consume the queue now. A door's own exclusive queue takes no right. */
   checkCanConsume({ name, definition }: Queue): void {
     if (name === AUDIT_STREAM) this.#checkCanAudit('read');
-    else if (!definition.isInternal) this.rights.check('read', 'queue', name);
+    else if (!(definition.isInternal && definition.exclusive)) this.rights.check('read', 'queue', name);
   }
 
   /** Naming a dead-letter exchange, on a queue or on a consumer, is a way to publish to that exchange. */

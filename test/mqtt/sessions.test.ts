@@ -2,7 +2,7 @@ import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import { pendingWillsOf } from '../../src/protocols/mqtt/sessions/records.ts';
 import { Deferred } from '../../src/support/async/deferred.ts';
-import { consume, until } from '../support/amqp.ts';
+import { consume, range, until } from '../support/amqp.ts';
 import { newAuthority, tlsSettings } from '../support/authority.ts';
 import { ManualClock } from '../support/manual-clock.ts';
 import { DURABLE, RawMqtt, textsOf } from '../support/raw-mqtt.ts';
@@ -199,6 +199,22 @@ test('a subscriber drains its queue while its retained messages wait for room on
   assert.deepEqual(textsOf(await reader.take(3)), ['log 1', 'log 2', 'state/a on']);
   site.disk.capacity = 2 ** 40;
   assert.deepEqual(textsOf(await reader.take(3)), ['state/b on', 'state/c on', 'state/c on']);
+});
+
+test('one SUBSCRIBE has the limits of a session, even if it repeats a filter', async (t) => {
+  const client = await (await mqttSite(t, { inMemory: true })).mqtt('device');
+  assert.deepEqual((await client.subscribe(range(101, () => '$share/g/a'))).slice(99), [1, 0x97]);
+  assert.deepEqual((await client.subscribe(range(1001, () => 'a'))).slice(999), [1, 0x97]);
+});
+
+test('a reader of the stream of retained messages stops when its user loses the right', async (t) => {
+  const site = await mqttSite(t, { inMemory: true });
+  await (await site.mqtt('writer')).publish('a', 'on', { retain: true });
+  const channel = await site.channel(site.addUser('ada'));
+  await channel.prefetch(1);
+  await consume(channel, 'amq.mqtt.retained');
+  site.permit('ada', { read: '^$' });
+  await until(() => site.vhost.queues.get('amq.mqtt.retained').consumerCount === 0);
 });
 
 test('a silent client is dropped after one and a half keep-alive intervals', async (t) => {

@@ -5,7 +5,7 @@ import { RefusedError } from '../../../support/errors.ts';
 import { MqttError, type PacketReader, protocolError, Reason } from '../codec/packets.ts';
 import { suback, unsuback } from '../codec/replies.ts';
 import { type FilterRequest, readSubscribe, readUnsubscribe, RetainHandling } from '../codec/requests.ts';
-import { parseFilter } from '../format/topics.ts';
+import { parseFilter, SHARE_PREFIX } from '../format/topics.ts';
 import { MOST_SHARED_SUBSCRIPTIONS, MOST_SUBSCRIPTIONS } from '../limits.ts';
 import { declareExclusiveQueue, RETAINED_STREAM, shareQueueName } from '../sessions/queues.ts';
 import {
@@ -32,9 +32,16 @@ export async function subscribe(client: Client, packet: PacketReader): Promise<v
   const requests = readSubscribe(packet, terms.version);
   const wantingRetained = new Set<string>();
   const reasons: number[] = [];
+  let shares = 0;
   // One edit for all the filters, so that a cluster's lock is taken once.
   await access.edit(async () => {
     for (const request of requests) {
+      // Each filter is a change to the topology, even a repeated filter, so one packet has the limits of a session.
+      const isOverShares = request.filter.startsWith(SHARE_PREFIX) && ++shares > MOST_SHARED_SUBSCRIPTIONS;
+      if (isOverShares || reasons.length >= MOST_SUBSCRIPTIONS) {
+        reasons.push(Reason.quotaExceeded);
+        continue;
+      }
       const isNew = session.find(request.filter) === undefined;
       const added = await add(client, request).catch((error: unknown) => refusalOf(client, error));
       reasons.push(typeof added === 'number' ? added : added.qos);

@@ -5,7 +5,7 @@ import { MqttError, Reason } from '../codec/packets.ts';
 import { LONGEST_FILTER, MOST_TOPIC_LEVELS } from '../limits.ts';
 
 const [HASH, DOLLAR, PLUS, DOT, SLASH] = Buffer.from('#$+./');
-const SHARE_PREFIX = '$share/';
+export const SHARE_PREFIX = '$share/';
 
 /** Turns a topic into its key, or a key into its topic. */
 export const swapSeparators = (text: string): string =>
