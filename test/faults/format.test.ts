@@ -44,6 +44,7 @@ async function writeSample(t, directory) {
     });
   let rig = await start(0, 1);
   await new Sample(rig, 'compacted').write();
+  await new Sample(rig, 'compacted').writeTransactions();
   await new Sample(rig, 'compacted').writeShovel();
   await rig.stop();
 
@@ -77,9 +78,11 @@ async function writeSample(t, directory) {
 
   rig = await start(10, 1);
   await new Sample(rig, 'checkpointed').write();
+  await new Sample(rig, 'checkpointed').writeTransactions();
   await rig.stop();
   rig = await start(15, 1);
   await new Sample(rig, 'replayed').write();
+  await new Sample(rig, 'replayed').writeTransactions();
   disk.killProcess();
   await rig.kill();
 
@@ -104,6 +107,7 @@ async function verifySample(t, format, place, source = folderOf(format)) {
   for (const name of PARTS) await new Sample(rig, name).verify();
   await new Sample(rig, 'compacted').verifyShovel();
   if (format > 1) await new Sample(rig, 'compacted').verifyHistory();
+  if (format > 1) for (const name of PARTS) await new Sample(rig, name).verifyTransactions();
   await rig.stop();
   rig = await startAt(DELAY_MS);
   for (const name of PARTS) await new Sample(rig, name).verifyDelayed();

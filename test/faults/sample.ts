@@ -250,6 +250,37 @@ export class Sample {
     );
   }
 
+  /** From format 2 on: a transaction that is committed, one that is aborted and one that is open. */
+  async writeTransactions() {
+    const client = await this.rig.pulsar();
+    const topic = this.topic('ledger');
+    const [producer, consumer] = [
+      await client.producer(topic, { name: 'clerk' }),
+      await client.consumer(topic, { type: 'Shared' }),
+    ];
+    const ids = {};
+    for (const name of ['commit', 'abort', 'open']) {
+      const transaction = await client.transaction(86_400_000);
+      await transaction.send(producer, entryOf(name, { publishTime: SAMPLE_DATE }));
+      if (name === 'open') await transaction.ack(consumer, await consumer.take(1));
+      else await transaction[name]();
+      ids[name] = transaction.id.leastBits.toNumber();
+    }
+    await this.rig.http('PUT', `global-parameters/transactions-of-${this.name}`, { value: ids });
+  }
+
+  async verifyTransactions() {
+    const { value: ids } = await this.rig.http('GET', `global-parameters/transactions-of-${this.name}`);
+    const client = await this.rig.pulsar();
+    const commit = (name) => client.resume({ leastBits: ids[name] }).commit();
+    await commit('commit');
+    await assert.rejects(commit('abort'), /has been aborted/);
+    assert.deepEqual(await this.browse('ledger'), ['commit']);
+    await commit('open');
+    const consumer = await client.consumer(this.topic('ledger'), { type: 'Shared' });
+    assert.deepEqual([(await consumer.take(1))[0].bodies, await consumer.backlog()], [['open'], 1]);
+  }
+
   /** Call this once `DELAY_MS` has passed. */
   async verifyDelayed() {
     await until(async () => (await this.browse('due')).length > 0);
