@@ -2,6 +2,7 @@ import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import { ackSetOf } from '../../src/protocols/pulsar/format/ack-sets.ts';
 import { bodies, consume, range, until } from '../support/amqp.ts';
+import { ManualClock } from '../support/manual-clock.ts';
 import { batchOf, entryOf } from '../support/raw-pulsar.ts';
 import { Site } from '../support/site.ts';
 
@@ -330,4 +331,52 @@ test('what a transaction cannot hold is refused by name, and a refused send abor
   const ticks = await client.producer('non-persistent://public/default/ticks');
   assert.match((await transaction.send(ticks, entryOf('m'))).message, /non-persistent/);
   await assert.rejects(transaction.commit(), { code: NOT_FOUND, message: /non-persistent/ });
+});
+
+test('a send that is refused for its own form aborts its transaction too', async (t) => {
+  const { client, sink } = await scene(t);
+  const transaction = await client.transaction();
+  await transaction.send(sink, entryOf('a'));
+  assert.equal((await transaction.send(sink, entryOf('b', { batchSize: 1e6 }))).error, NOT_ALLOWED);
+  await assert.rejects(transaction.commit(), { code: NOT_FOUND, message: /a batch of 1000000/ });
+  assert.deepEqual(await contentsOf(client, 'out'), []);
+});
+
+test("a publish rate holds for each transaction's first send", async (t) => {
+  const clock = new ManualClock();
+  const { site, client, sink } = await scene(t, { settings: { clock } });
+  const body = { publishThrottlingRateInMsg: 1 };
+  await site.admin('POST', 'persistent/public/default/out/publishRate', { body });
+  const [first, second] = [await client.transaction(), await client.transaction()];
+  await first.send(sink, keyed('a', 'b', 'c'));
+  const sent = second.send(sink, entryOf('d'));
+  const counts = async () => (await listOn(site)).map(({ sends }) => sends.length);
+  await clock.pass(1000);
+  assert.deepEqual(await counts(), [1, 0]);
+  await clock.pass(3000);
+  await sent;
+  assert.deepEqual(await counts(), [1, 1]);
+});
+
+test('open transactions together may take only half of the free disk', async (t) => {
+  const { site, client, sink } = await scene(t);
+  t.mock.getter(Object.getPrototypeOf(site.broker.storage.context.space), 'roomBytes', () => 300_000);
+  const [first, second, third] = await Promise.all(range(3, () => client.transaction()));
+  const large = entryOf('x'.repeat(100_000));
+  assert.equal((await first.send(sink, large)).command, 'sendReceipt');
+  assert.match((await second.send(sink, large)).message, /too low on disk/);
+  await first.commit();
+  assert.equal((await third.send(sink, large)).command, 'sendReceipt');
+});
+
+test('a consumer hears of the end of a terminated topic when its last ack is committed', async (t) => {
+  const { site, client, consumer, taken } = await scene(t, {
+    inputs: ['a'],
+    clientVersion: 'Pulsar-Java-v4.2.4',
+  });
+  const transaction = await client.transaction();
+  await transaction.ack(consumer, taken);
+  await site.admin('POST', 'persistent/public/default/in/terminate');
+  await transaction.commit();
+  await client.take(({ command }) => command === 'endOfTopic');
 });

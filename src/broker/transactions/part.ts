@@ -17,6 +17,8 @@ export class Part {
   readonly resendKeys = new Set<string>();
   /** By the offset of a send. Listeners do not outlive a restart or a move. */
   readonly listeners = new Map<number, PublishListener>();
+  /** By the id of a log that has acks. */
+  readonly ackListeners = new Map<number, () => void>();
   bytes = 0;
   /** Set once the coordinator has said that the transaction is open, and whose it is. */
   owner: string | undefined;

@@ -59,7 +59,9 @@ export class Participant {
   readonly #committing = new Semaphore(1);
   readonly #log: Log;
   readonly #destination: Destination;
+  /** Of all the parts. */
   #operations = 0;
+  #bytes = 0;
 
   constructor(journal: string, store: LogStore, context: ParticipantContext, isServed: () => boolean) {
     this.store = store;
@@ -129,6 +131,7 @@ export class Participant {
       .map((ack) => ({ ...ack, offsets: distinctOffsets(ack.offsets) }));
     const operations = [...sends, ...acks];
     this.#checkHasRoom(
+      part,
       operations.reduce((bytes, operation) => bytes + sizeOf(operation), 0),
       operations.length,
     );
@@ -186,6 +189,7 @@ export class Participant {
   #note(part: Part, operation: Operation, offset: number): void {
     part.add(operation, offset);
     this.#operations++;
+    this.#bytes += sizeOf(operation);
     if (!isSend(operation))
       this.store.logs.get(operation.logId)?.addPendingAcks(operation.cursor, operation.offsets);
   }
@@ -200,6 +204,7 @@ export class Participant {
       this.#checkIsHere();
       this.#publish(sends, part.listeners);
       this.#settle(part, true);
+      for (const onAcked of part.ackListeners.values()) onAcked();
     };
     return this.#committing.run(commit).catch((error: unknown) => {
       part.ending = part.owner = undefined;
@@ -242,6 +247,7 @@ export class Participant {
     }
     for (const range of part.operations.ranges()) this.#log.retained.ackRange(...range);
     this.#operations -= part.operations.size;
+    this.#bytes -= part.bytes;
     this.#parts.delete(part.id);
   }
 
@@ -270,16 +276,16 @@ export class Participant {
   #checkTakes(part: Part, operation: Operation): void {
     this.#checkIsHere();
     if (part.ending !== undefined) throw preconditionFailed(`transaction ${part.id} has ended`);
-    const bytes = part.bytes + sizeOf(operation);
+    const bytes = sizeOf(operation);
     const { transactionBytes } = this.#context.capacity;
-    if (bytes > transactionBytes)
+    if (part.bytes + bytes > transactionBytes)
       throw preconditionFailed(`a transaction may have ${transactionBytes} bytes in one journal`);
-    this.#checkHasRoom(bytes, 1);
+    this.#checkHasRoom(part, bytes, 1);
   }
 
-  /** A commit writes its part again, and no alarm stops a commit. */
-  #checkHasRoom(partBytes: number, operations: number): void {
-    if (partBytes > Math.max(SMALL_TRANSACTION_BYTES, this.store.space.roomBytes / 2))
+  /** A commit writes its part again, no alarm stops a commit, and all the parts may commit at once. */
+  #checkHasRoom(part: Part, bytes: number, operations: number): void {
+    if (part.bytes + bytes > SMALL_TRANSACTION_BYTES && this.#bytes + bytes > this.store.space.roomBytes / 2)
       throw preconditionFailed('the node is too low on disk for this transaction');
     const { transactionOperations } = this.#context.capacity;
     if (this.#operations + operations > transactionOperations)

@@ -28,10 +28,15 @@ import {
 } from '../format/entry.ts';
 import { IncomingEntry, PREFIX_SIZE, PulsarMessage } from '../format/pulsar-message.ts';
 import { checkNames, type Client, UNASKED } from './client.ts';
-import { type ErrorFields, errorFieldsOf, PulsarError, ServerError, unsupported } from './errors.ts';
+import { errorFieldsOf, PulsarError, ServerError, unsupported } from './errors.ts';
 import { checkProducer, quotaRefusalOf } from './producer-policies.ts';
 import { addSchema, schemaOf } from './schemas.ts';
-import { DROPPED, sendInTransaction, type TransactionalProducer } from './transactional-sends.ts';
+import {
+  DROPPED,
+  refuseInTransaction,
+  sendInTransaction,
+  type TransactionalProducer,
+} from './transactional-sends.ts';
 
 const MOST_PRODUCERS = 100_000;
 
@@ -183,16 +188,22 @@ export class Producing {
       const checked = addChecksum(bytes.subarray(start, end));
       return this.send(request, checked, 0, checked.length, now);
     }
-    const refuse = (failure: ErrorFields): void =>
-      client.sendWhenDurable('sendError', { producerId, sequenceId, ...failure });
-    if (!isChecksumRight(bytes, start, end))
-      return refuse({ error: ServerError.checksum, message: 'the checksum is wrong' });
-    if (request.isMarker) return refuse(errorFieldsOf(unsupported('the marker messages of geo-replication')));
+    // The client sends the message again, so its transaction goes on.
+    if (!isChecksumRight(bytes, start, end)) {
+      const failure = { error: ServerError.checksum, message: 'the checksum is wrong' };
+      return client.sendWhenDurable('sendError', { producerId, sequenceId, ...failure });
+    }
+    if (request.isMarker)
+      return this.#refuse(attachment, request, unsupported('the marker messages of geo-replication'));
     if (metadataSizeOf(bytes, start, end) > LARGEST_METADATA)
-      return refuse(errorFieldsOf(unsupported(`a message with over ${LARGEST_METADATA} bytes of metadata`)));
+      return this.#refuse(
+        attachment,
+        request,
+        unsupported(`a message with over ${LARGEST_METADATA} bytes of metadata`),
+      );
     const { metadata, payloadStart } = readEntry(bytes, start, end);
     const fault = findFault(metadata, end - payloadStart);
-    if (fault !== undefined) return refuse(errorFieldsOf(fault));
+    if (fault !== undefined) return this.#refuse(attachment, request, fault);
 
     const { topic, intake } = attachment;
     const count = metadata.batchSize ?? 1;
@@ -200,9 +211,11 @@ export class Producing {
     intake.routed += count;
     const pause = limits?.notePublished(count, end - start, now);
     if (request.leastBits !== undefined) {
-      const producer = (attachment.transactional ??= this.#transactional(id, attachment));
       const send = sendOf(attachment, request, viewBytes(bytes, start, end), metadata);
-      return sendInTransaction(client, producer, request, send) ?? client.connection.waitForLimit(pause);
+      const storing = sendInTransaction(client, this.#transactional(id, attachment), request, send);
+      if (pause === undefined) return storing;
+      // The receipt does not wait for the pause.
+      return client.connection.waitForLimit(Promise.all([storing?.then(() => client.endOfInput()), pause]));
     }
     const { log } = topic.queue;
     let messageId = DROPPED;
@@ -233,9 +246,17 @@ export class Producing {
     for (const id of this.#attached.keys()) this.#remove(id);
   }
 
+  #refuse(attachment: Attachment, request: CommandBody<'send'>, fault: PulsarError): Promise<void> | void {
+    const { producerId, sequenceId, leastBits } = request;
+    if (leastBits === undefined)
+      return this.#client.sendWhenDurable('sendError', { producerId, sequenceId, ...errorFieldsOf(fault) });
+    const producer = this.#transactional(producerId.toNumber(), attachment);
+    return refuseInTransaction(this.#client, producer, request, fault);
+  }
+
   /** A message counts as the topic's, and is traced, only once it has been committed. */
   #transactional(id: number, attachment: Attachment): TransactionalProducer {
-    return {
+    return (attachment.transactional ??= {
       topic: attachment.topic,
       isAttached: () => this.#attached.get(id) === attachment,
       oust: (reason) => this.#oust(id, attachment, reason),
@@ -243,7 +264,7 @@ export class Producing {
         attachment.inflow.add(entry.span, entry.storedSize - PREFIX_SIZE, entry.arrivedAt);
         if (attachment.session.vhost.isTracing) tracePublish(attachment, entry);
       },
-    };
+    });
   }
 
   #checkCanAttach({ name, initialSubscription }: CommandBody<'producer'>): void {

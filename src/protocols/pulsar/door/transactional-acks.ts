@@ -67,7 +67,10 @@ async function storeAcks(
     id,
     connection.principal.id,
     topic.queue.address.journal,
-    ({ participant, part }) => participant.ack(part, { logId: log.id, cursor: cursor.name, offsets }, below),
+    ({ participant, part }) => {
+      participant.ack(part, { logId: log.id, cursor: cursor.name, offsets }, below);
+      part.ackListeners.set(log.id, () => topic.announceEnd());
+    },
   );
   if (status?.state !== 'open') throw endedError(id, status);
 }

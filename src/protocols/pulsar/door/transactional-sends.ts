@@ -38,9 +38,6 @@ export function sendInTransaction(
   const { queue } = producer.topic;
   const confirm = (messageId: typeof DROPPED): void =>
     client.sendWhenDurable('sendReceipt', { producerId, sequenceId, messageId, highestSequenceId });
-  // After any other code, clients would connect again and repeat the send.
-  const refuse = (message: string): void =>
-    client.sendWhenDurable('sendError', { producerId, sequenceId, error: ServerError.notAllowed, message });
 
   const store = ({ participant, part }: Joined): void => {
     if (!producer.isAttached()) return;
@@ -58,19 +55,9 @@ export function sendInTransaction(
   const noteStatus = (status: TransactionStatus | undefined): void => {
     if (status?.state === 'open' || !producer.isAttached()) return;
     if (isAbort(status)) confirm(DROPPED);
-    else refuse(describeEnd(id, status));
+    else refuse(client, request, describeEnd(id, status));
   };
-  // A transaction that lacks a send must not commit, even if its client overlooks the refusal.
-  const fail = async (error: unknown): Promise<void> => {
-    try {
-      if (isPassing(error)) throw error;
-      await transactions.end(id, owner, false, describeError(error));
-      if (producer.isAttached()) refuse(describeError(error));
-    } catch (cause) {
-      if (!(cause instanceof RefusedError)) throw cause;
-      if (producer.isAttached()) producer.oust(cause);
-    }
-  };
+  const fail = (error: unknown): Promise<void> => refuseInTransaction(client, producer, request, error);
 
   try {
     checkTakesTransactions(producer.topic);
@@ -82,4 +69,28 @@ export function sendInTransaction(
   } catch (error) {
     return fail(error);
   }
+}
+
+/** A transaction that lacks a send must not commit, even if its client overlooks the refusal. */
+export async function refuseInTransaction(
+  client: Client,
+  producer: TransactionalProducer,
+  request: CommandBody<'send'>,
+  error: unknown,
+): Promise<void> {
+  const { broker, connection } = client;
+  try {
+    if (isPassing(error)) throw error;
+    const reason = describeError(error);
+    await broker.transactions.end(transactionIdOf(request), connection.principal.id, false, reason);
+    if (producer.isAttached()) refuse(client, request, reason);
+  } catch (cause) {
+    if (!(cause instanceof RefusedError)) throw cause;
+    if (producer.isAttached()) producer.oust(cause);
+  }
+}
+
+/** After any other code, clients would connect again and repeat the send. */
+function refuse(client: Client, { producerId, sequenceId }: CommandBody<'send'>, message: string): void {
+  client.sendWhenDurable('sendError', { producerId, sequenceId, error: ServerError.notAllowed, message });
 }
