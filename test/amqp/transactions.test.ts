@@ -1,6 +1,6 @@
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
-import { uniqueName } from '../support/amqp.ts';
+import { consume, openTransactional, uniqueName, until } from '../support/amqp.ts';
 import { forEachQueueType, rawChannel, setUp } from './fixture.ts';
 
 /** A queue, and a transactional channel that has taken the messages that it held. */
@@ -90,6 +90,17 @@ test('an unroutable mandatory message is returned at commit', async (t) => {
   tx.send('tx.commit');
   assert.equal((await tx.take('basic.return', 'tx.commit-ok')).replyCode, 312);
   await tx.take('tx.commit-ok');
+});
+
+test('a commit is rolled back if it acks a message that has passed its consumer timeout', async (t) => {
+  const { connection, newQueue, contents, untilReady } = await setUp(t, 'quorum');
+  const [source, sink] = [await newQueue(['a']), await newQueue()];
+  const channel = await openTransactional(connection);
+  const consumer = await consume(channel, source, { arguments: { 'x-consumer-timeout': 50 } });
+  await until(() => consumer.cancelled);
+  await assert.rejects(channel.passOn(consumer.messages[0], sink), /rolled back: .* consumer timeout/);
+  await untilReady(source, 1);
+  assert.deepEqual([await contents(source), await contents(sink)], [['a'], []]);
 });
 
 test('a second ack of one tag is refused before commit', async (t) => {

@@ -44,6 +44,22 @@ test('transactions across journals and nodes', async (t) => {
     assert.deepEqual(await Promise.all(['in', 'out', 'classic'].map(contentsOf)), [['one'], [], []]);
   });
 
+  await t.test(
+    "a commit on the node's own queues is one write, unless it has a nack elsewhere",
+    async (t) => {
+      const begin = t.mock.method(c.broker.transactions, 'begin');
+      await publish(a.channel, '', 'classic', ['one']);
+      await publish(a.channel, '', 'in', ['other']);
+      const channel = await openTransactional(c.connection);
+      await channel.passOn(await channel.get('classic'), 'classic');
+      assert.equal(begin.mock.callCount(), 0);
+      channel.nack(await channel.get('in'));
+      await channel.passOn(await channel.get('classic'), 'classic');
+      assert.equal(begin.mock.callCount(), 1);
+      assert.deepEqual(await Promise.all(['in', 'classic'].map(contentsOf)), [['other'], ['one']]);
+    },
+  );
+
   await t.test('an unroutable message is held with the commit', async () => {
     await publish(a.channel, '', 'in', ['one']);
     const channel = await openTransactional(b.connection);
@@ -155,6 +171,9 @@ test('transactions across journals and nodes', async (t) => {
       await ends.reached;
       await c.stop();
       await committed;
+      const refused = await openTransactional(a.connection);
+      for (const queue of ['out', 'classic']) refused.sendToQueue(queue, Buffer.from('refused'));
+      await assert.rejects(refused.commit(), /rolled back: node '.*' is down/);
       assert.deepEqual(
         (await list(a)).map(({ state }) => state),
         ['committing'],

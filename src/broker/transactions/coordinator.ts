@@ -1,5 +1,6 @@
 import type { LogStore } from '../../storage/log/log-store.ts';
 import { type Log, OWN_LOG } from '../../storage/log/log.ts';
+import { SHARED_JOURNAL } from '../../storage/storage.ts';
 import { Deferred } from '../../support/async/deferred.ts';
 import { type Clock, wallTime } from '../../support/clock.ts';
 import { describeError, MovedError, preconditionFailed } from '../../support/errors.ts';
@@ -38,6 +39,13 @@ interface Unfinished {
   cancelTimer?: () => void;
 }
 
+/** What the coordinator's log has of each transaction, with the transaction's id. */
+export function* storedTransactions(log: Log): Generator<[id: number, stored: TransactionRecord | Outcome]> {
+  for (const [name, value] of log.notes)
+    if (name.startsWith(NOTE_PREFIX))
+      yield [Number(name.slice(NOTE_PREFIX.length)), JSON.parse(value) as TransactionRecord | Outcome];
+}
+
 /**
  * Decides the outcome of every transaction. A journal is on the record before it takes a part, and the record stays until
  * each journal has carried out the decision. So whoever opens the coordinator's journal next can finish what was begun.
@@ -61,11 +69,9 @@ export class Coordinator {
     this.#clock = store.context.clock;
     this.#capacity = capacity;
     this.#endPart = endPart;
-    for (const [name, value] of this.#log.notes) {
-      if (!name.startsWith(NOTE_PREFIX)) continue;
-      const record = JSON.parse(value) as TransactionRecord | Outcome;
-      if ('journals' in record) this.#track(record);
-      else this.#ended.add(Number(name.slice(NOTE_PREFIX.length)));
+    for (const [id, stored] of storedTransactions(this.#log)) {
+      if ('journals' in stored) this.#track(stored);
+      else this.#ended.add(id);
     }
   }
 
@@ -191,8 +197,9 @@ export class Coordinator {
     cancelTimer?.();
     let isDone = false;
     try {
-      // In the coordinator's own journal, a part's end cannot be durable before the decision.
-      if (journals.length !== 1 || journals[0] !== this.store.name) await saved;
+      // In a single broker's shared journal, a part's end cannot be durable before the decision. In a cluster, even the
+      // coordinator's own journal could move, and its next owner end the part without the decision.
+      if (journals.length !== 1 || journals[0] !== SHARED_JOURNAL) await saved;
       await Promise.all(
         journals.map(async (journal) => {
           if (!endedIn.has(journal) && (await this.#endPart(journal, id, isCommit(record))))

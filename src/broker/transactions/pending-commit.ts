@@ -52,6 +52,10 @@ export class PendingCommit extends DeliveringReceipt {
     return this.#acks.size;
   }
 
+  get hasSendsAndAcks(): boolean {
+    return this.sendCount > 0 && this.cursorCount > 0;
+  }
+
   deliver(router: Router, plan: Plan, message: Message): RoutingOutcome {
     if (plan.inboxes.length === 0) return 'unroutable';
     const store = (): void => {

@@ -1,4 +1,5 @@
 // What is known of a transaction, as plain data that can pass between nodes.
+import { preconditionFailed, type RefusedError } from '../../support/errors.ts';
 
 /** A transaction is `committing` or `aborting` from its decision until every journal has carried that out. */
 export type TransactionState = 'open' | 'committing' | 'committed' | 'aborting' | 'aborted';
@@ -41,6 +42,11 @@ export const isCommit = (status: TransactionStatus | undefined): boolean =>
 
 export const isAbort = (status: TransactionStatus | undefined): boolean =>
   status?.state === 'aborting' || status?.state === 'aborted';
+
+/** The refusal of a commit that has done nothing. */
+export function rolledBack(reason: string): RefusedError {
+  return preconditionFailed(`the transaction was rolled back: ${reason}`);
+}
 
 /** Says why a transaction can take nothing more. */
 export function describeEnd(id: number, status: TransactionStatus | undefined): string {

@@ -16,6 +16,7 @@ import type { PendingCommit } from './pending-commit.ts';
 import {
   describeEnd,
   isCommit,
+  rolledBack,
   type TransactionContents,
   type TransactionRecord,
   type TransactionRequest,
@@ -185,13 +186,13 @@ export class Transactions {
 
   /**
    * Whether a commit is atomic with no coordinator. Sends with acks are so only on this node's own disk, since elsewhere
-   * a move may have given the acked messages to another consumer.
+   * a move may have given the acked messages to another consumer. Even there, a backup's cut would part them.
    */
   isAtomicAtOnce({ journals: [journal, other], sendCount, cursorCount }: PendingCommit): boolean {
     const { cluster } = this.#context;
     if (journal === undefined || other !== undefined) return other === undefined;
-    if (!cluster.isShared || journal === cluster.placement.homeJournal || sendCount + cursorCount === 1)
-      return true;
+    if (!cluster.isShared || sendCount + cursorCount === 1) return true;
+    if (journal === cluster.placement.homeJournal && this.#storeOf(journal).cuts.size === 0) return true;
     return cursorCount === 0 && isOpenHere(cluster, journal);
   }
 
@@ -205,8 +206,12 @@ export class Transactions {
     check: () => void,
   ): Promise<void> {
     const [{ owner }, parts] = [request, pending.toParts()];
+    const { cluster } = this.#context;
     // The routes must be durable, and the journals' owners must know of the queues.
-    await this.#context.cluster.synced();
+    await cluster.synced();
+    // An abort stays on record until the node is back, so a client that kept trying would use up the limit on transactions.
+    const down = [...parts.keys()].find((journal) => this.#isDown(journal));
+    if (down !== undefined) throw rolledBack(`node '${cluster.homeOf(down)}' is down`);
     const id = await this.begin({ ...request, timeoutMs: PREPARING_TIMEOUT_MS, journals: [...parts.keys()] });
     try {
       await Promise.all(
@@ -319,10 +324,6 @@ export class Transactions {
     if (store instanceof LogStore && !this.#isStopped) return store;
     throw new MovedError(`journal '${journal}'`);
   }
-}
-
-function rolledBack(reason: string): RefusedError {
-  return preconditionFailed(`the transaction was rolled back: ${reason}`);
 }
 
 function unlessUnavailable(error: unknown): undefined {

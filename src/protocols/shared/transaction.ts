@@ -2,12 +2,13 @@ import type { Session } from '../../broker/session.ts';
 import type { Exchange } from '../../broker/topology/exchange.ts';
 import { SMALL_TRANSACTION_BYTES } from '../../broker/transactions/participant.ts';
 import { PendingCommit } from '../../broker/transactions/pending-commit.ts';
+import { rolledBack } from '../../broker/transactions/status.ts';
 import { Consumer, type ConsumerHandle } from '../../delivery/consumer.ts';
 import type { Message } from '../../message/message.ts';
 import { Receipt } from '../../storage/log/destination.ts';
 import type { Log } from '../../storage/log/log.ts';
 import { preconditionFailed, unlessMoved } from '../../support/errors.ts';
-import type { Holder, Verdict } from './client-consumer.ts';
+import { type Holder, LAPSED, type Verdict } from './client-consumer.ts';
 import { type HeldInput, holdBytes } from './input-limits.ts';
 import type { UnackedEntry } from './unacked.ts';
 
@@ -73,6 +74,9 @@ export class Transaction<Kept extends Message> {
     for (const { exchange, message } of publishes) {
       if (rights.checkPublish(exchange)) rights.checkKeysOf(message, exchange);
     }
+    // The message has gone back to its queue, so its next consumer will make the same publishes.
+    if (publishes.length > 0 && answers.some(({ holder, verdict }) => verdict === 'ack' && holder === LAPSED))
+      throw rolledBack('an acked message had passed its consumer timeout, and is delivered again');
     // Nothing was written while the transaction grew, so no alarm has had the chance to stop its publishes.
     if (this.#heldBytes > Math.max(SMALL_TRANSACTION_BYTES, vhost.space.roomBytes / 2))
       throw preconditionFailed('the node is too low on disk for this transaction');
@@ -82,13 +86,16 @@ export class Transaction<Kept extends Message> {
       : new Receipt(true);
     for (const publish of publishes) route(publish, receipt);
     this.#reset();
+    const answeredLog = logInSoleJournalOf(answers);
     if (receipt instanceof PendingCommit) {
       for (const answer of answers) addAck(receipt, answer);
-      if (!transactions.isAtomicAtOnce(receipt))
+      // An answer in another journal, even a nack, would make the acks wait for the publishes' sync.
+      const acksLater = answeredLog === undefined && receipt.hasSendsAndAcks;
+      if (acksLater || !transactions.isAtomicAtOnce(receipt))
         return this.#complete(answers, this.#commitAcross(answers, receipt));
       receipt.storeAtOnce();
     }
-    return this.#complete(answers, receipt.take(logInSoleJournalOf(answers)), receipt);
+    return this.#complete(answers, receipt.take(answeredLog), receipt);
   }
 
   /** The messages that were answered become unacked again, and are not requeued. */
@@ -147,8 +154,9 @@ function addAck(pending: PendingCommit, { holder, offset, verdict }: Answer): vo
     pending.addAck(queue.address, subscription?.name ?? '', offset);
 }
 
-/** The log of the first answer, if the logs of all the answers are in one journal on this node. */
-function logInSoleJournalOf(answers: readonly Answer[]): Log | undefined {
+/** The log of the first answer, if the logs of all the answers are in one journal on this node. A late answer has no log. */
+function logInSoleJournalOf(all: readonly Answer[]): Log | undefined {
+  const answers = all.filter(({ holder }) => holder !== LAPSED);
   const first = answers.at(0)?.holder.handle;
   if (!(first instanceof Consumer)) return undefined;
   const { log } = first.subscription;

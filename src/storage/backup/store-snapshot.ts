@@ -47,15 +47,17 @@ export class StoreSnapshot {
   }
 
   async cutAcks(): Promise<void> {
+    this.#store.cuts.add(this);
     await this.#store.synced();
     this.#acksEnd = this.#store.blocks.seal();
   }
 
   /** The append proves that no other node had taken the journal over, and stored messages that this node lacks. */
   async cutMessages(): Promise<void> {
-    const { blocks, commit } = this.#store;
+    const { blocks, commit, cuts } = this.#store;
     blocks.openBlock(0);
     this.#messagesEnd = blocks.seal();
+    cuts.delete(this);
     await commit.flush();
   }
 
@@ -99,6 +101,7 @@ export class StoreSnapshot {
   }
 
   release(): void {
+    this.#store.cuts.delete(this);
     this.#unpinJournal();
     this.#unpinSegments();
   }

@@ -52,6 +52,8 @@ export class LogStore implements LogHost {
   readonly topology: TopologyOrder | undefined;
   readonly manifest = new Manifest();
   readonly pins = new StorePins(() => this.#housekeeper.noteUnpinned());
+  /** The snapshots that have cut their acks and not yet their messages, and so would get a turn's messages without its acks. */
+  readonly cuts = new Set<object>();
   readonly sealed: SealedBlocks;
   /** Set by `open`, before anyone else sees the store. */
   blocks!: Blocks;
