@@ -6,6 +6,7 @@ import { join } from 'node:path';
 import { after, test } from 'node:test';
 import { NodeSnapshots } from '../../src/broker/backup/node-snapshots.ts';
 import { StagedLogs } from '../../src/broker/backup/staged-logs.ts';
+import { Participant } from '../../src/broker/transactions/participant.ts';
 import { Server } from '../../src/server/server.ts';
 import { embeddedDefaults } from '../../src/server/settings.ts';
 import { DEFAULT_SIZES } from '../../src/storage/context.ts';
@@ -80,10 +81,10 @@ async function backUp({ cli }, name, ...flags) {
 }
 
 /** Serves a copy, so that the backup stays as it is. */
-function serve(t, { directory }) {
+async function serve(t, { directory }) {
   const dataDir = mkdtempSync(join(root, 'served-'));
   cpSync(directory, dataDir, { recursive: true });
-  return startRig(t, { dataDir, clock, objectStore });
+  return Object.assign(await startRig(t, { dataDir, clock, objectStore }), { dataDir });
 }
 
 async function verifySample(rig, format) {
@@ -446,7 +447,53 @@ test('a backup has each message once while transactions pass it round, and lacks
     messages,
   );
   assert.deepEqual([await alone.browse('topic'), await alone.http('GET', 'keyway/transactions')], [[], []]);
+
+  await t.test(
+    'a restore refuses a commit that a crash has divided, until a broker has finished it',
+    async (t) => {
+      const [crashed, sender] = [join(root, 'crashed'), await openTransactional(await alone.connection())];
+      const { queues } = alone.server.broker.vhosts.get('/');
+      await (await alone.channel()).assertQueue('shared', QUORUM);
+      const [end, gate] = [Reflect.get(Participant.prototype, 'end'), new Deferred()];
+      const lagging = queues.get(ring[0]).log.store;
+      t.mock.method(Participant.prototype, 'end', async function (...all) {
+        if (this.store === lagging) await gate.promise;
+        return end.apply(this, all);
+      });
+      for (const queue of [ring[0], 'shared']) sender.sendToQueue(queue, Buffer.from('both'));
+      const committed = sender.commit();
+      await until(() => queues.get('shared').log.durableEnd === 1);
+      cpSync(alone.dataDir, crashed, { recursive: true });
+      rmSync(join(crashed, 'lock'));
+      gate.resolve();
+      await committed;
+      assert.match(await b.cli.fails(1, ['restore', crashed]), /stopped during the commit of transaction/);
+      const finisher = await serve(t, { directory: crashed });
+      await until(async () => (await finisher.http('GET', 'keyway/transactions')).length === 0);
+      assert.equal(payloads(await finisher.browse(ring[0])).at(-1), 'both');
+      await finisher.stop();
+      assert.match(await b.cli.fails(1, ['restore', finisher.dataDir]), /not empty/);
+    },
+  );
   for (const queue of [...ring, 'topic']) await alone.http('DELETE', `queues/%2F/${queue}`);
   assert.equal(alone.storage.storeCount, 1);
   await alone.stop();
+
+  await t.test("a commit on the classic queues of its client's node waits for the cut too", async (t) => {
+    for (const queue of ['from', 'to']) await channel.assertQueue(queue);
+    await publish(channel, '', 'from', ['once'], { persistent: true });
+    const message = await mover.get('from');
+    const { reached, goOn } = holdUp(t, NodeSnapshots.prototype, 'cutMessages');
+    const backingUp = backUp(b, 'classic');
+    await reached;
+    const committed = mover.passOn(message, 'to');
+    await until(async () =>
+      (await a.broker.transactions.list()).some(({ protocol }) => protocol !== 'pulsar'),
+    );
+    goOn();
+    await committed;
+    const served = await serve(t, await backingUp);
+    assert.deepEqual([payloads(await served.browse('from')), await served.browse('to')], [['once'], []]);
+    await served.stop();
+  });
 });

@@ -50,12 +50,15 @@ export const RESTORE_COMMAND: ClientCommand = {
 };
 
 async function load({ api, out }: Context, backup: BackupReader, signal: AbortSignal): Promise<void> {
-  const [{ BackupContents }, { Upload }, { SystemClock }] = await Promise.all([
+  const [{ BackupContents }, { checkCommitsAreFinished }, { Upload }, { SystemClock }] = await Promise.all([
     import('../../restore/backup-contents.ts'),
+    import('../../restore/unfinished-commits.ts'),
     import('../../restore/upload.ts'),
     import('../../../server/system-clock.ts'),
   ]);
-  const upload = await Upload.begin(api, await BackupContents.open(backup, new SystemClock(SILENT)), signal);
+  const contents = await BackupContents.open(backup, new SystemClock(SILENT));
+  await checkCommitsAreFinished(contents, backup.place);
+  const upload = await Upload.begin(api, contents, signal);
   let isCommitting = false;
   try {
     await withProgress(out, { label: 'Restoring', total: totalOf(backup) }, (setDone) =>
