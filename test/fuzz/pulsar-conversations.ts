@@ -1,6 +1,7 @@
 // Whole connections to a live broker, while an AMQP consumer reads all that they manage to store.
 import assert from 'node:assert/strict';
 import { once } from 'node:events';
+import { browse } from '../../src/delivery/reading/browse.ts';
 import { ServerError } from '../../src/protocols/pulsar/door/errors.ts';
 import { ByteWriter } from '../../src/support/bytes/byte-writer.ts';
 import { consume, range, until } from '../support/amqp.ts';
@@ -42,7 +43,13 @@ export async function conversations(random, t) {
     answers.push(...client.inbox.map(({ command }) => command));
     await checkBystanders();
   }
-  await until(() => reader.messages.length === Math.min(60_000, log.end));
+  // Chunks reach the reader joined, or never if their message is unfinished.
+  const wanted = [];
+  await browse(log, 0, ({ chunk }, offset) => chunk !== undefined || wanted.push(offset) < 50_000);
+  await until(() => {
+    const offsets = new Set(reader.messages.map(({ properties }) => properties.headers['x-stream-offset']));
+    return wanted.every((offset) => offsets.has(offset));
+  });
   await checkRestarts(site);
   return [...new Set(answers)];
 }

@@ -8,8 +8,8 @@ import { until } from './amqp.ts';
 /** Headers are written as they are given, with no escaping. A Buffer gets a content-length. */
 export function frame(command, headers = {}, body = '') {
   const all = Buffer.isBuffer(body) ? { 'content-length': body.length, ...headers } : headers;
-  const lines = Object.entries(all).flatMap(([name, value]) =>
-    value === undefined ? [] : [name + ':' + String(value) + '\n'],
+  const lines = Object.entries<string | number | undefined>(all).flatMap(([name, value]) =>
+    value === undefined ? [] : `${name}:${value}\n`,
   );
   return Buffer.concat([`${command}\n${lines.join('')}\n`, body, '\0'].map((part) => Buffer.from(part)));
 }
