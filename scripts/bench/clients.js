@@ -63,7 +63,7 @@ export async function meterProgram(what, [command, ...args], { count, pid }, sig
 
   await nextLine();
   let clientUs, outOfOrder;
-  const measurement = await new CostMeter(pid).measure(count, async () => {
+  const measurement = await new CostMeter({ pid }).measure(count, async () => {
     child.stdin.write('start\n');
     [clientUs, outOfOrder] = (await nextLine()).split(' ').map(Number);
   });
