@@ -254,43 +254,47 @@ export class PulsarMessage extends AnnotatedMessage {
    */
   batchOf(indexes: readonly number[]): Buffer | undefined {
     const layout = this.#layout();
-    const size = indexes.reduce((sum, index) => sum + this.sizeOf(index), 0);
+    const size = this.#sizeOfAll(indexes);
     if (layout === undefined || size > this.#largestSentPlain()) return undefined;
-    const { producerName, publishTime, schemaVersion, schemaId, sequenceId } = this.metadata;
-    const metadata = {
-      producerName,
-      publishTime,
-      schemaVersion,
-      schemaId,
-      sequenceId: this.#fieldsOf(indexes[0]).sequenceId ?? sequenceId.add(indexes[0]),
-      batchSize: indexes.length,
-      uncompressedSize: size,
-    };
-    SCRATCH.clear();
-    return writeEntryTo(SCRATCH, metadata, () => layout.copyRecords(this.#payload(), indexes, SCRATCH));
+    const sequenceId = this.#fieldsOf(indexes[0]).sequenceId ?? this.metadata.sequenceId.add(indexes[0]);
+    return this.#writeBatch(sequenceId, indexes.length, size, () =>
+      layout.copyRecords(this.#payload(), indexes, SCRATCH),
+    );
   }
 
   /** Like `batchOf`, but the messages keep their indexes, which are in order. An ack set must hide the other indexes. */
   partOf(indexes: readonly number[]): Buffer | undefined {
     const { span } = this;
     const layout = this.#layout();
-    const size = indexes.reduce(
-      (sum, index) => sum + this.sizeOf(index),
-      (span - indexes.length) * COMPACTED_OUT.length,
-    );
+    const size = this.#sizeOfAll(indexes) + (span - indexes.length) * COMPACTED_OUT.length;
     if (layout === undefined || size > this.#largestSentPlain()) return undefined;
-    const { producerName, publishTime, schemaVersion, schemaId, sequenceId } = this.metadata;
+    return this.#writeBatch(this.metadata.sequenceId, span, size, () =>
+      layout.thin(this.#payload(), span, indexes, SCRATCH),
+    );
+  }
+
+  #sizeOfAll(indexes: readonly number[]): number {
+    return indexes.reduce((sum, index) => sum + this.sizeOf(index), 0);
+  }
+
+  #writeBatch(
+    sequenceId: Metadata['sequenceId'],
+    batchSize: number,
+    uncompressedSize: number,
+    writePayload: () => void,
+  ): Buffer {
+    const { producerName, publishTime, schemaVersion, schemaId } = this.metadata;
     const metadata = {
       producerName,
       publishTime,
       schemaVersion,
       schemaId,
       sequenceId,
-      batchSize: span,
-      uncompressedSize: size,
+      batchSize,
+      uncompressedSize,
     };
     SCRATCH.clear();
-    return writeEntryTo(SCRATCH, metadata, () => layout.thin(this.#payload(), span, indexes, SCRATCH));
+    return writeEntryTo(SCRATCH, metadata, writePayload);
   }
 
   /** Whether the batch's messages can be told apart. */
