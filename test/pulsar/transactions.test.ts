@@ -92,6 +92,27 @@ test('a message can be acked once, whether in one transaction, in two or outside
   });
 });
 
+test('an ack of an id far past the end is refused, and gives back the other messages that it names', async (t) => {
+  const options = { inputs: ['a', 'b'], clientVersion: 'Pulsar-Java-v4.0.0' };
+  const { client, consumer, taken } = await scene(t, options);
+  const beyond = { messageId: { ...taken[0].messageId, entry: 2 ** 60 } };
+  const transaction = await client.transaction();
+  await assert.rejects(transaction.ack(consumer, [beyond]), { code: CONFLICT });
+  await assert.rejects(transaction.ack(consumer, [taken[0], beyond, taken[1]]), { code: CONFLICT });
+  assert.deepEqual(bodiesIn(await consumer.take(2)), ['a', 'b']);
+});
+
+test('an ack that names a large batch again and again is refused at the second time', async (t) => {
+  const inputs = [keyed(...range(10_000).map(String))];
+  const { client, consumer, taken } = await scene(t, { inputs, type: 'Exclusive', permits: 10_000 });
+  const transaction = await client.transaction();
+  await assert.rejects(transaction.ack(consumer, Array(20_000).fill(taken[0])), {
+    code: CONFLICT,
+    message: /acked twice/,
+  });
+  assert.equal(await consumer.backlog(), 10_000);
+});
+
 for (const clientVersion of ['Pulsar-Java-v4.0.0', 'Pulsar-Java-v4.2.4']) {
   test(`${clientVersion} can settle each message of a batch of which an abort has brought some back`, async (t) => {
     const inputs = [keyed('a', 'b', 'c', 'd')];

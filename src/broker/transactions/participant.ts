@@ -128,7 +128,7 @@ export class Participant {
     // As outside a transaction, an ack for a queue or subscription that has been deleted does nothing.
     const acks = listed
       .filter(({ logId, cursor }) => this.#queueAt(logId)?.log.cursor(cursor) !== undefined)
-      .map((ack) => ({ ...ack, offsets: distinctOffsets(ack.offsets) }));
+      .map((ack) => ({ ...ack, offsets: addDistinct(new OffsetSet(), ack.offsets) }));
     const operations = [...sends, ...acks];
     this.#checkHasRoom(
       part,
@@ -314,9 +314,9 @@ export class Participant {
 }
 
 /** A client that has been delivered a message twice may ack both deliveries in one transaction. */
-export function distinctOffsets(offsets: readonly number[]): OffsetSet {
-  const set = new OffsetSet();
+export function addDistinct(set: OffsetSet, offsets: readonly number[]): OffsetSet {
+  const expected = set.size + offsets.length;
   for (const offset of offsets) set.add(offset);
-  if (set.size === offsets.length) return set;
+  if (set.size === expected) return set;
   throw new RefusedError('in-use', 'a message is acked twice in the transaction');
 }

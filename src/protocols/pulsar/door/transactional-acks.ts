@@ -1,7 +1,7 @@
 // An ordinary ack of an id that is in doubt may settle too little, since the rest comes again. In a transaction that
 // would process a message twice, so such an ack is refused as a conflict, and the client aborts.
 
-import { distinctOffsets } from '../../../broker/transactions/participant.ts';
+import { addDistinct } from '../../../broker/transactions/participant.ts';
 import { OffsetSet } from '../../../support/collections/offset-set.ts';
 import { RefusedError } from '../../../support/errors.ts';
 import type { CommandBody, MessageId } from '../codec/commands.ts';
@@ -46,22 +46,27 @@ async function storeAcks(
   const isCumulative = request.isCumulative === true;
   checkTakesTransactions(topic);
   if (!cursor.isDurable) throw unsupported('transactions on a subscription that is not durable');
-  const all: number[] = [];
-  for (const id of request.messageIds) {
-    const entry = id.entry.toNumber();
-    if ((id.ledger.toNumber() !== log.id && !subscriber.isApart(id)) || entry < 0)
-      throw conflict('the id is not that of a message of this topic');
-    const isOneMessage =
-      id.ackSet.length === 0 && !isCumulative && acksByIndexInTransactions(details.clientVersion);
-    if (isCumulative) subscriber.takeBelow(entry, (offset) => taken.add(offset));
-    const held = subscriber.takeHeld(id, isOneMessage);
+  const ids = isCumulative ? request.messageIds.slice(-1) : request.messageIds;
+  const isOneMessage = ({ ackSet }: MessageId): boolean =>
+    ackSet.length === 0 && !isCumulative && acksByIndexInTransactions(details.clientVersion);
+  // Every id's messages are taken before any id is refused, so that a refusal gives all of them back.
+  const heldByIds = ids.map((id) => {
+    if (!isOfTopic(subscriber, id)) return [];
+    if (isCumulative) subscriber.takeBelow(id.entry.toNumber(), (offset) => taken.add(offset));
+    const held = subscriber.takeHeld(id, isOneMessage(id));
     for (const offset of held) taken.add(offset);
-    const named = held.length > 0 ? held : isOneMessage ? [entry] : await offsetsOf(subscriber, id);
-    for (const offset of named) all.push(offset);
+    return held;
+  });
+  const offsets = new OffsetSet();
+  for (const [index, id] of ids.entries()) {
+    if (!isOfTopic(subscriber, id)) throw conflict('the id is not that of a message of this topic');
+    let named = heldByIds[index];
+    if (named.length === 0)
+      named = isOneMessage(id) ? [id.entry.toNumber()] : await offsetsOf(subscriber, id);
+    // Only the last message of a cumulative ack must still be free, since the transaction may have acked earlier ones.
+    addDistinct(offsets, isCumulative ? named.slice(-1) : named);
   }
-  // Only the last message of a cumulative ack must still be free, since the transaction may have acked earlier ones.
-  const offsets = distinctOffsets(isCumulative ? all.slice(-1) : all);
-  const below = isCumulative ? (all.at(-1) ?? 0) : 0;
+  const below = isCumulative && offsets.size > 0 ? offsets.first() : 0;
   const id = transactionIdOf(request);
   const status = await broker.transactions.join(
     id,
@@ -73,6 +78,13 @@ async function storeAcks(
     },
   );
   if (status?.state !== 'open') throw endedError(id, status);
+}
+
+/** An entry id has 64 bits, and an `OffsetSet` cannot count past a safe integer. */
+function isOfTopic(subscriber: Subscriber, id: MessageId): boolean {
+  const { log } = subscriber.topic.queue;
+  const entry = id.entry.toNumber();
+  return (id.ledger.toNumber() === log.id || subscriber.isApart(id)) && entry >= 0 && entry < log.end;
 }
 
 /** For an id whose messages the consumer does not hold, as after it has connected again. */
