@@ -1,7 +1,9 @@
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import { pendingWillsOf } from '../../src/protocols/mqtt/sessions/records.ts';
+import { SESSIONS } from '../../src/protocols/mqtt/sessions/running.ts';
 import { Deferred } from '../../src/support/async/deferred.ts';
+import { MovedError } from '../../src/support/errors.ts';
 import { consume, range, until } from '../support/amqp.ts';
 import { newAuthority, tlsSettings } from '../support/authority.ts';
 import { ManualClock } from '../support/manual-clock.ts';
@@ -168,6 +170,88 @@ test("a PUBREC that comes before its message's resend does not free the packet i
   await after.publish('other', '');
   assert.ok(after.inbox.every(({ cmd }) => cmd !== 'pubrel'));
   assert.deepEqual(textsOf(await after.take(2)), ['pay 1', 'pay 2']);
+});
+
+for (const event of ['reconnection', 'restart']) {
+  test(`after a ${event}, the packet id of a purged QoS 2 delivery is released before its next use`, async (t) => {
+    const site = await mqttSite(t);
+    const queue = () => site.vhost.queues.get('mqtt-subscription-readerqos1');
+    const before = await site.mqtt('reader', DURABLE);
+    await before.subscribe('pay', { qos: 2 });
+    await before.publish('pay', 'purged', { qos: 2 });
+    const [{ messageId }] = await before.peek(1);
+    await (event === 'restart' ? site.restart() : before.drop());
+    const writer = await site.mqtt('writer');
+    const filler = writer.encode('publish', { topic: 'pay', payload: '', qos: 0 });
+    writer.socket.write(Buffer.concat(range(32_766, () => filler)));
+    await writer.publish('other', '');
+    assert.equal(await queue().purge(), 32_767);
+    await writer.publish('pay', 'next', { qos: 2 });
+    await writer.publish('pay', 'last', { qos: 2 });
+    const after = await site.mqtt('reader', DURABLE);
+    assert.equal((await after.next('pubrel')).messageId, messageId);
+    await after.ping();
+    assert.deepEqual(after.inbox, []);
+    after.send('pubcomp', { messageId });
+    const taken = await after.take(2);
+    assert.deepEqual([taken[0].messageId, ...textsOf(taken)], [messageId, 'pay next', 'pay last']);
+    await until(() => queue().log.note('\x01mqtt packet ids') === undefined);
+  });
+}
+
+function failNextSync(t, site, error) {
+  const { store } = site.vhost.queues.get('mqtt-subscription-deviceqos1').log;
+  t.mock.method(store, 'synced', () => Promise.reject(error), { times: 1 });
+}
+
+test('a QoS 2 message is not acknowledged if its journal moves before the message is durable', async (t) => {
+  const site = await mqttSite(t);
+  const device = await site.mqtt('device', DURABLE);
+  await (await site.mqtt('reader', DURABLE)).subscribe('pay');
+  failNextSync(t, site, new MovedError('its journal'));
+  device.send('publish', { topic: 'pay', payload: '1', qos: 2, messageId: 7 });
+  await until(() => device.inbox.length > 0);
+  assert.equal(device.inbox[0].cmd, 'disconnect');
+});
+
+test("a subscriber's packet ids follow its queue's move", async (t) => {
+  const site = await mqttSite(t);
+  const device = await site.mqtt('device', DURABLE);
+  await device.subscribe('pay', { qos: 2 });
+  await (await site.mqtt('writer')).publish('pay', '1', { qos: 2 });
+  const [{ messageId }] = await device.peek(1);
+  failNextSync(t, site, new MovedError('its journal'));
+  device.send('pubrec', { messageId });
+  assert.equal((await device.next('pubrel')).messageId, messageId);
+});
+
+test('a QoS 2 delivery stays in its queue if its packet id cannot be stored', async (t) => {
+  const site = await mqttSite(t);
+  const before = await site.mqtt('device', DURABLE);
+  await before.subscribe('pay', { qos: 2 });
+  await (await site.mqtt('writer')).publish('pay', '1', { qos: 2 });
+  const [{ messageId }] = await before.peek(1);
+  const [subscription] = site.vhost.queues.get('mqtt-subscription-deviceqos1').subscriptions;
+  t.mock.method(subscription, 'skip', () => assert.fail('the ids cannot be stored'), { times: 1 });
+  before.send('pubrec', { messageId });
+  await before.closed();
+  const after = await site.mqtt('device', DURABLE);
+  assert.equal((await after.take(1))[0].messageId, messageId);
+});
+
+test('a connection that is closed at the end of its login does not keep its client id', async (t) => {
+  const site = await mqttSite(t, { inMemory: true });
+  const openSession = site.broker.openSession.bind(site.broker);
+  for (const ticks of range(4)) {
+    const openAndClose = (principal, vhost, connection) => {
+      const close = (left) => queueMicrotask(() => (left === 0 ? connection.close('bye') : close(left - 1)));
+      close(ticks);
+      return openSession(principal, vhost, connection);
+    };
+    t.mock.method(site.broker, 'openSession', openAndClose, { times: 1 });
+    await (await site.tryMqtt('device')).closed();
+    await until(() => SESSIONS.get(site.broker).live.size === 0);
+  }
 });
 
 test("a shared subscription is resumed with rights to the group's queue alone, even if that queue is new", async (t) => {

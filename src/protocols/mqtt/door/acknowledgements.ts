@@ -31,7 +31,7 @@ export class Acknowledgements {
   #routed: Set<number> | undefined;
   #batch: number[] = [];
   #hasChangedIds = false;
-  #afterSave: (() => void)[] | undefined;
+  #afterSave: ((isSaved: boolean) => void)[] | undefined;
   #saved: Promise<unknown> | undefined;
 
   constructor(
@@ -85,8 +85,8 @@ export class Acknowledgements {
     this.add(Packet.pubcomp, packetId);
   }
 
-  /** The packet ids are saved with this batch, after which `then` is called. */
-  savePacketIds(then?: () => void): void {
+  /** The packet ids are saved with this batch, and `then` is called when that has succeeded or failed. */
+  savePacketIds(then?: (isSaved: boolean) => void): void {
     this.#hasChangedIds = true;
     if (then !== undefined) (this.#afterSave ??= []).push(then);
   }
@@ -115,21 +115,31 @@ export class Acknowledgements {
   #save(batch: number[], firstMark: number): Promise<unknown> | undefined {
     const { packetIds, receipt } = this;
     const afterSave = this.#afterSave;
-    const save = (): Promise<void> | undefined => {
+    const save = (isWithMessages: boolean): Promise<void> | undefined => {
       this.#noteRefusals(batch, firstMark);
       for (const packed of batch) {
         const isNew = typeOf(packed) === Packet.pubrec && this.#routed?.delete(packetIdOf(packed));
         if (isNew && reasonOf(packed) < Reason.unspecifiedError) packetIds.received.add(packetIdOf(packed));
       }
-      return packetIds.save();
+      return packetIds.save(isWithMessages);
     };
     this.#hasChangedIds = false;
     this.#afterSave = undefined;
-    const stored = receipt.take(packetIds.savesAtOnce ? this.#session.queue!.handle : undefined);
-    const saved = stored === undefined ? save() : stored.then(save);
-    const finish = (): void => afterSave?.forEach((then) => then());
-    if (saved === undefined) finish();
-    const done = saved?.finally(finish);
+    const ownLog = packetIds.savesAtOnce ? this.#session.queue!.handle : undefined;
+    const stored = receipt.take(ownLog);
+    const saved =
+      stored === undefined
+        ? save(batch.some((packed) => typeOf(packed) <= Packet.pubrec))
+        : Promise.all([stored, ownLog?.store.synced()]).then(() => save(false));
+    const finish = (isSaved: boolean): void => afterSave?.forEach((then) => then(isSaved));
+    if (saved === undefined) finish(true);
+    const done = saved?.then(
+      () => finish(true),
+      (error: unknown) => {
+        finish(false);
+        throw error;
+      },
+    );
     if (done !== undefined) this.#saved = Promise.allSettled([this.#saved, done]).then(() => {});
     return done;
   }

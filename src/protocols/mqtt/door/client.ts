@@ -7,7 +7,7 @@ import type { ClientConnection } from '../../shared/client-connection.ts';
 import { Packet, PacketReader, protocolError, Reason, Version } from '../codec/packets.ts';
 import { readOutcome } from '../codec/requests.ts';
 import type { LiveSession } from '../sessions/live-session.ts';
-import { PacketIds, type PacketIdStore } from '../sessions/packet-ids.ts';
+import { PacketIds, type PacketIdStore, storePacketIds } from '../sessions/packet-ids.ts';
 import type { Sessions } from '../sessions/sessions.ts';
 import { Acknowledgements } from './acknowledgements.ts';
 import type { ClientContext } from './context.ts';
@@ -111,6 +111,7 @@ export class Client implements ClientContext, Standby {
   release(): void {
     if (this.#isStandingBy) this.#queue!.standDown(this);
     this.#isStandingBy = false;
+    this.deliveries?.noteUnanswered();
     const saved = this.#acknowledgements?.close();
     const returned = this.deliveries?.release(saved);
     this.sessions.release(this.session, returned ?? saved);
@@ -158,6 +159,7 @@ export class Client implements ClientContext, Standby {
       get isHere() {
         return session.queue?.isHere === true;
       },
+      storeHere: (note, acks) => storePacketIds(session.queue!, note, acks),
       store: (note, acks) =>
         sessions.owners.ask(session.access.vhost.name, session.queueName, 'storePacketIds', note, acks),
     };

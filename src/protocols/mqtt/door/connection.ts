@@ -171,7 +171,8 @@ export class MqttHandler implements ProtocolHandler, SessionHolder {
     const [clientId, login] = [clientIdOf(version, request), loginOf(request, connection)];
     const will = request.will && willOf(request.will);
     const access = await logIn(connection, login, clientId);
-    if (access === undefined) return;
+    // A connection that has ended is not released again, so its session would keep the client id for ever.
+    if (access === undefined || connection.hasBegunClosing) return;
     if (will !== undefined) checkWill(access, will);
 
     const askedExpiry = askedExpiryOf(version, request);

@@ -11,17 +11,13 @@ import { Packet, protocolError, Reason } from '../codec/packets.ts';
 import { toMqtt } from '../format/convert.ts';
 import { RECEIVE_MAXIMUM } from '../limits.ts';
 import type { LiveSession } from '../sessions/live-session.ts';
+import { OWN_IDS, ownIdOf } from '../sessions/packet-ids.ts';
 import { shareQueueName } from '../sessions/queues.ts';
 import { checkCanRead } from '../sessions/subscriptions.ts';
 import type { ClientContext } from './context.ts';
 import { address } from './matching.ts';
 import { Envelope, type PacketSink, PublishWriter } from './publish-writer.ts';
 
-/**
- * A message of the session's own queue has a packet id that follows from its offset. So a resend has the same id after a
- * reconnection, a restart or a move, and nothing is stored for it. The higher ids are for shared subscriptions.
- */
-const OWN_IDS = 0x7fff;
 const LAST_ID = 0xffff;
 const ENVELOPE = new Envelope();
 
@@ -68,6 +64,8 @@ export class Deliveries {
   readonly #inFlight = new Map<number, InFlight>();
   /** The session's `PacketIds.released`, once it has any use for them. */
   #released: OffsetSet | undefined;
+  /** The session's `PacketIds.unanswered`, if earlier connections left any ids. */
+  #unanswered: ReadonlyMap<number, number> | undefined;
   /** The latest offsets that the client has received at QoS 2, which a queue that has moved may deliver again. */
   #receivedOffsets: OffsetSet | undefined;
   #waiting: WaitingPacket | undefined;
@@ -106,6 +104,7 @@ export class Deliveries {
   resendReleases(): void {
     const { acknowledgements } = this.#client;
     this.#released = acknowledgements.packetIds.released;
+    this.#unanswered = acknowledgements.packetIds.unanswered;
     for (const packetId of this.#released) acknowledgements.add(Packet.pubrel, packetId);
     acknowledgements.flush();
   }
@@ -135,11 +134,23 @@ export class Deliveries {
   /** Handles a PUBACK, PUBREC or PUBCOMP. An id that is not in use may be from the session's last connection. */
   settle(type: number, packetId: number, reason: number): void {
     const hadRoom = this.#hasCredit();
-    if (type === Packet.pubcomp) {
-      if (this.#released?.delete(packetId)) this.#client.acknowledgements.savePacketIds();
-    } else this.#settleSent(type, packetId, reason);
-    if (this.#waiting?.packetId === packetId && !this.#isInUse(packetId)) this.#sendWaiting(this.#waiting);
+    if (type === Packet.pubcomp) this.#complete(packetId);
+    else {
+      this.#settleSent(type, packetId, reason);
+      this.#sendWaiting(packetId);
+    }
     if (!hadRoom && this.#hasCredit()) this.wake();
+  }
+
+  /** Call this as the connection ends, before the packet ids are saved for the last time. */
+  noteUnanswered(): void {
+    const { acknowledgements, session } = this.#client;
+    if (!session.isDurable || session.queue === undefined) return;
+    for (const { offset, qos } of this.#inFlight.values()) {
+      if (qos !== 2) continue;
+      acknowledgements.packetIds.noteUnanswered(offset);
+      acknowledgements.savePacketIds();
+    }
   }
 
   /** Gives back what the client has not acknowledged. The result settles when the session's queue has heard of that. */
@@ -153,6 +164,7 @@ export class Deliveries {
     ])
       holder.handle!.requeue(offset, false);
     this.#inFlight.clear();
+    this.#waiting = undefined;
     if (handle === undefined || this.#client.session.queue?.isHere !== false) return saved;
     return Promise.resolve(saved).then(() => handle.store.synced());
   }
@@ -207,7 +219,7 @@ export class Deliveries {
     { message: stored, offset, redelivered, time }: Delivery,
     share: string | undefined,
   ): void {
-    const ownId = 1 + (offset % OWN_IDS);
+    const ownId = ownIdOf(offset);
     if (share === undefined && redelivered && this.#wasSent(holder, ownId, offset)) return;
     const message = toMqtt(stored);
     if (!address(ENVELOPE, message, this.#client.session, share)) {
@@ -218,6 +230,7 @@ export class Deliveries {
     }
     const { qos } = ENVELOPE;
     const packetId = (ENVELOPE.packetId = qos === 0 ? 0 : share === undefined ? ownId : this.#nextSharedId());
+    if ((this.#unanswered?.get(packetId) ?? offset) !== offset) this.#releaseStale(packetId);
     const waiting =
       qos > 0 && this.#isInUse(packetId) ? new WaitingPacket(packetId, { holder, offset, qos }) : undefined;
     ENVELOPE.isDuplicate = redelivered && qos > 0 && share === undefined;
@@ -242,6 +255,20 @@ export class Deliveries {
   #abandon(holder: Holder, packetId: number, offset: number): void {
     if (this.#isInUse(packetId)) return holder.handle!.ack(offset);
     this.#release(holder, packetId, offset);
+    this.#flushSoon();
+  }
+
+  /** The id's last message left the queue unanswered. A client that still holds the id would take the next for a duplicate. */
+  #releaseStale(packetId: number): void {
+    if (this.#isInUse(packetId)) return;
+    const { acknowledgements } = this.#client;
+    acknowledgements.packetIds.release(packetId);
+    acknowledgements.savePacketIds();
+    acknowledgements.add(Packet.pubrel, packetId);
+    this.#flushSoon();
+  }
+
+  #flushSoon(): void {
     queueMicrotask(() => this.#client.connection.hasBegunClosing || this.#client.acknowledgements.flush());
   }
 
@@ -256,11 +283,22 @@ export class Deliveries {
     return this.#lastSharedId;
   }
 
-  #sendWaiting({ packetId, delivery, bytes }: WaitingPacket): void {
+  /** The id is used again only once it is forgotten for good, or after a crash its PUBREL would release the next message. */
+  #complete(packetId: number): void {
+    if (!this.#released?.delete(packetId)) return;
+    const { acknowledgements } = this.#client;
+    if (this.#waiting?.packetId !== packetId) return acknowledgements.savePacketIds();
+    acknowledgements.savePacketIds((isSaved) => isSaved && this.#sendWaiting(packetId));
+  }
+
+  #sendWaiting(packetId: number): void {
+    if (this.#waiting?.packetId !== packetId || this.#isInUse(packetId)) return;
+    const { delivery, bytes } = this.#waiting;
     this.#waiting = undefined;
     this.#inFlight.set(packetId, delivery);
     this.#outbox.needsLease = true;
     this.#outbox.write(bytes);
+    this.wake();
   }
 
   #settleSent(type: number, packetId: number, reason: number): void {
@@ -290,7 +328,10 @@ export class Deliveries {
     if (packetId === OWN_IDS) offsets.deleteRange(0, offset - OWN_IDS);
     this.#released = acknowledgements.packetIds.released;
     acknowledgements.packetIds.release(packetId, offset);
-    acknowledgements.savePacketIds(() => holder.handle!.ack(offset));
+    // Without the stored id no PUBREL would ever follow, and a client may keep a message from its user until then.
+    acknowledgements.savePacketIds((isSaved) =>
+      isSaved ? holder.handle!.ack(offset) : holder.handle!.requeue(offset, false),
+    );
     acknowledgements.add(Packet.pubrel, packetId);
   }
 }

@@ -93,7 +93,7 @@ export function loginRefusal(refusal: unknown): MqttError {
   return new MqttError(reason, `The login was refused. ${hintFor(refusal)}`);
 }
 
-/** Resolves with `undefined` if the connection ended meanwhile. */
+/** Resolves with `undefined` if the connection ended before it had a session. */
 export async function logIn(
   connection: ClientConnection,
   { credentials, vhost }: Login,
@@ -111,5 +111,5 @@ export async function logIn(
   session.rights.clientId = clientId;
   session.publisher.isBroadcasting = true;
   await session.admitted?.catch(overLimit);
-  return connection.hasBegunClosing ? undefined : session;
+  return session;
 }

@@ -3,9 +3,17 @@ import type { Queue } from '../../../broker/queues/queue.ts';
 import { ByteReader } from '../../../support/bytes/byte-reader.ts';
 import { ByteWriter } from '../../../support/bytes/byte-writer.ts';
 import { OffsetSet } from '../../../support/collections/offset-set.ts';
+import { unlessMoved } from '../../../support/errors.ts';
 
 /** A log never forgets a note whose name begins with U+0001. */
 const NOTE = '\x01mqtt packet ids';
+
+/**
+ * A message of the session's own queue has a packet id that follows from its offset. So a resend has the same id after a
+ * reconnection, a restart or a move. The higher ids are for shared subscriptions.
+ */
+export const OWN_IDS = 0x7fff;
+export const ownIdOf = (offset: number): number => 1 + (offset % OWN_IDS);
 
 /** Runs on the queue's node. */
 export async function loadPacketIds({ log }: Queue): Promise<string | undefined> {
@@ -28,8 +36,10 @@ export async function storePacketIds(
 
 /** Where a durable session's packet ids go. */
 export interface PacketIdStore {
-  /** If so, `store` has written by the time that it returns. */
   readonly isHere: boolean;
+  /** Only if `isHere`. Has written by the time that it returns, and fails if the queue moves before the write is durable. */
+  storeHere(note: string | undefined, acks: readonly number[]): Promise<void>;
+  /** Follows the queue from node to node. */
   store(note: string | undefined, acks: readonly number[]): Promise<void>;
 }
 
@@ -39,16 +49,21 @@ export class PacketIds {
   readonly received: OffsetSet;
   /** The deliveries that the client has received and not completed. A resumed session is sent their PUBREL again. */
   readonly released: OffsetSet;
+  /** By packet id, the offsets of the deliveries that had no PUBREC when a connection ended. The client may hold those ids. */
+  readonly unanswered = new Map<number, number>();
   readonly #store: PacketIdStore | undefined;
   #acks: number[] = [];
   #writing: Promise<void> | undefined;
   #nextWrite: Promise<void> | undefined;
+  /** The latest write that went to the journal together with the client's messages. */
+  #writeWithMessages: Promise<void> | undefined;
 
   /** Without `store` the ids end with the connection. */
   constructor(store: PacketIdStore | undefined, note?: string) {
     const reader = note === undefined ? undefined : new ByteReader(Buffer.from(note, 'base64'));
     this.received = reader ? OffsetSet.readFrom(reader) : new OffsetSet();
     this.released = reader ? OffsetSet.readFrom(reader) : new OffsetSet();
+    if (reader?.done === false) for (const offset of OffsetSet.readFrom(reader)) this.noteUnanswered(offset);
     this.#store = store;
   }
 
@@ -57,27 +72,54 @@ export class PacketIds {
     return this.#store?.isHere === true && (this.#writing ?? this.#nextWrite) === undefined;
   }
 
-  /** The client has the message at `offset`, which must never be sent again. */
-  release(packetId: number, offset: number): void {
-    this.released.add(packetId);
-    if (this.#store !== undefined) this.#acks.push(offset);
+  noteUnanswered(offset: number): void {
+    this.unanswered.set(ownIdOf(offset), offset);
   }
 
-  /** Resolves when the ids as they are now, or later ones, are durable. Writes to another node take turns. */
-  save(): Promise<void> | undefined {
+  /** The client is to get a PUBREL. The message at `offset`, if one is given, must never be sent again. */
+  release(packetId: number, offset?: number): void {
+    this.released.add(packetId);
+    this.unanswered.delete(packetId);
+    if (this.#store !== undefined && offset !== undefined) this.#acks.push(offset);
+  }
+
+  /**
+   * Resolves when the ids as they are now, or later ones, are durable. `isWithMessages`: the result also stands for this
+   * turn's messages in the same journal. A move may lose those, so then no ids may follow the queue to its new node.
+   */
+  save(isWithMessages: boolean): Promise<void> | undefined {
     if (this.#store === undefined) return undefined;
-    if (this.savesAtOnce) return this.#write();
-    return (this.#nextWrite ??= Promise.resolve(this.#writing).then(() => {
+    if (!this.savesAtOnce) return this.#saveInTurn();
+    const acks = this.#acks.splice(0);
+    const written = this.#store.storeHere(this.#toNote(), acks);
+    if (isWithMessages) return (this.#writeWithMessages = written);
+    return written.catch((error: unknown) => {
+      unlessMoved(error);
+      this.#acks.push(...acks);
+      return this.#saveInTurn();
+    });
+  }
+
+  /** Writes to another node take turns, and none follows a write that has failed. */
+  #saveInTurn(): Promise<void> {
+    return (this.#nextWrite ??= Promise.all([this.#writing, this.#writeWithMessages]).then(() => {
       this.#nextWrite = undefined;
-      return (this.#writing = this.#write().then(() => void (this.#writing = undefined)));
+      const written = this.#store!.store(this.#toNote(), this.#acks.splice(0));
+      return (this.#writing = written.then(() => void (this.#writing = undefined)));
     }));
   }
 
-  #write(): Promise<void> {
+  #toNote(): string | undefined {
+    const { received, released, unanswered } = this;
+    if (received.size + released.size + unanswered.size === 0) return undefined;
     const writer = new ByteWriter();
-    this.received.writeTo(writer);
-    this.released.writeTo(writer);
-    const isEmpty = this.received.size + this.released.size === 0;
-    return this.#store!.store(isEmpty ? undefined : writer.view().toString('base64'), this.#acks.splice(0));
+    received.writeTo(writer);
+    released.writeTo(writer);
+    if (unanswered.size > 0) {
+      const offsets = new OffsetSet();
+      for (const offset of unanswered.values()) offsets.add(offset);
+      offsets.writeTo(writer);
+    }
+    return writer.view().toString('base64');
   }
 }
