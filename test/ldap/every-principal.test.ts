@@ -58,7 +58,7 @@ const RULES = [
   [/ \/api\/(keyway\/)?(queues|exchanges|bindings|stream\/|mqtt\/)/, 'management'],
   [/^GET \/api\/keyway\/archive/, 'monitoring'],
   [/^GET \/api\/keyway\/dry-runs\/(user|permission|vhost)/, 'administrator'],
-  [/^GET \/api\/keyway\/dry-runs\/parameter/, 'policymaker'],
+  [/^GET \/api\/keyway\/dry-runs\/(parameter|contract)/, 'policymaker'],
   [/^GET \/api\/keyway\/(access|dry-runs|super-streams|transactions)/, 'management'],
   [/ \/api\/keyway\/(doctor|held|history|lag|login|openapi)/, 'management'],
   [
