@@ -3,6 +3,7 @@ import { connect, isIP, type Socket } from 'node:net';
 import type { SecureContext } from 'node:tls';
 import { Client } from 'ldapts';
 import { unlessAborted } from '../../../support/async/within.ts';
+import { hostOf } from '../../../support/url-host.ts';
 
 const PORTS: Record<string, number> = { 'ldap:': 389, 'ldaps:': 636 };
 
@@ -26,7 +27,7 @@ export async function withConnection<Result>(
   signal: AbortSignal,
   work: (client: Client) => Promise<Result>,
 ): Promise<Result> {
-  const host = url.hostname.replaceAll(/[[\]]/g, '');
+  const host = hostOf(url);
   const socket = connect({ host, port: Number(url.port) || PORTS[url.protocol], noDelay: true });
   const broken = new AbortController();
   socket.on('error', (error) => broken.abort(error));

@@ -3,6 +3,7 @@ import { listenersIn } from '../../../broker/cluster/nodes.ts';
 import { findListener, type ListenerInfo } from '../../../broker/listeners.ts';
 import type { Env, HttpContext } from '../../../http/context.ts';
 import { RefusedError } from '../../../support/errors.ts';
+import { hostOf } from '../../../support/url-host.ts';
 import { VERSION } from '../../../support/version.ts';
 import { authorityOf } from '../../shared/addresses.ts';
 import { ownListeners } from '../../shared/discovery.ts';
@@ -23,7 +24,7 @@ const NOT_CLUSTERS = new Set([
 export function clusterRoutes(scope: Scope, { advertisedHost }: HttpContext): Hono<Env> {
   const { broker } = scope;
   const own = (c: Context<Env>): ListenerInfo[] =>
-    ownListeners(broker, advertisedHost, new URL(c.req.url).hostname.replaceAll(/[[\]]/g, ''), 'http');
+    ownListeners(broker, advertisedHost, hostOf(new URL(c.req.url)), 'http');
   const checkCluster = (c: Context<Env>): void => {
     if ((c.req.param('cluster') ?? CLUSTER) !== CLUSTER)
       throw new RefusedError('not-found', `the only cluster is '${CLUSTER}'`);

@@ -5,6 +5,7 @@ import { connect as connectTls } from 'node:tls';
 import { ByteWriter } from '../../../support/bytes/byte-writer.ts';
 import { getU32, NO_BYTES } from '../../../support/bytes/bytes.ts';
 import { describeError, MalformedError } from '../../../support/errors.ts';
+import { hostOf } from '../../../support/url-host.ts';
 import { VERSION } from '../../../support/version.ts';
 import { Input } from '../../shared/input.ts';
 import {
@@ -57,8 +58,8 @@ export class PulsarConnection {
   }
 
   private constructor(address: PulsarAddress) {
-    const { protocol, hostname, port } = address.url;
-    const host = hostname.replaceAll(/[[\]]/g, '');
+    const { protocol, port } = address.url;
+    const host = hostOf(address.url);
     this.#address = address;
     this.#socket =
       protocol === 'pulsar+ssl:'

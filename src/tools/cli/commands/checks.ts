@@ -3,6 +3,7 @@ import { once } from 'node:events';
 import { connect } from 'node:net';
 import type { OverviewJson } from '../../../http/answers.ts';
 import { describeError } from '../../../support/errors.ts';
+import { hostOf } from '../../../support/url-host.ts';
 import { type ApiClient, route } from '../client/api.ts';
 import type { ClientCommand } from '../client/command.ts';
 import { choiceArgument, wholeNumber } from '../client/input.ts';
@@ -65,11 +66,7 @@ export const CHECK_COMMANDS: ClientCommand[] = [
       const listeners = await listenersOf(api);
       for (const { ip_address: address, port } of listeners) {
         // On the broker's machine, even the address that stands for all addresses leads to the port.
-        await dial(
-          socketPath === undefined ? new URL(base).hostname.replaceAll(/[[\]]/g, '') : address,
-          port,
-          timeoutSeconds,
-        );
+        await dial(socketPath === undefined ? hostOf(new URL(base)) : address, port, timeoutSeconds);
       }
       return `Connected to the ports ${listeners.map(({ port }) => port).join(', ')}.`;
     },

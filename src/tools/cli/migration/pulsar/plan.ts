@@ -90,9 +90,10 @@ async function planNamespace(
     });
   }
   const topics = await readTopicStates(origin, name);
+  const isPartition = (topic: string): boolean => partitioned.has(topic.replace(/-partition-\d+$/, ''));
   const wholeTopics = [
     ...[...partitioned.keys()].filter((topic) => topic.startsWith('persistent:')),
-    ...[...topics.keys()].filter((topic) => !partitioned.has(topic.replace(/-partition-\d+$/, ''))),
+    ...[...topics.keys()].filter((topic) => !isPartition(topic)),
   ];
   const found = [
     await readNamespacePolicies(brokers, name, defaults, new Set([...partitioned.keys(), ...topics.keys()])),
@@ -104,9 +105,7 @@ async function planNamespace(
   };
 
   const here = (await keyway.callIfFound<string[]>('GET', `/persistent/${name}`)) ?? [];
-  const others = here.filter(
-    (topic) => !topics.has(topic) && !partitioned.has(topic.replace(/-partition-\d+$/, '')),
-  );
+  const others = here.filter((topic) => !topics.has(topic) && !isPartition(topic));
   const notes =
     others.length > 0 && found[0].changes.length > 0
       ? [`the policies of ${name} will also apply to ${counted(others.length, 'topic')} that only Keyway has`]
