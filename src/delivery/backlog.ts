@@ -70,6 +70,11 @@ export class Backlog {
     return this.isPrioritized ? new PriorityOrder(this.rules.priorities!, createLevel) : createLevel();
   }
 
+  /** The offsets that open transactions have acked. */
+  get pendingAcks(): OffsetSet | undefined {
+    return this.cursor.isDurable ? this.log.pendingAcks(this.cursor.name) : undefined;
+  }
+
   /** Whether a `refresh` would leave some ready message below `end`. */
   get hasDeliverable(): boolean {
     return this.#ready.first() < this.#deliverableEnd();

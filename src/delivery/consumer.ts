@@ -95,6 +95,13 @@ export interface ConsumerHandle extends Pick<ConsumerOptions, 'name' | 'prefetch
   cancel(): void;
 }
 
+/** What a door may do to messages that its consumer does not hold. See `Removals`. */
+interface ConsumerRemovals {
+  skip(from: number, to?: number): void;
+  skipBelow(offset: number): void;
+  isAckedInTransaction(offset: number): boolean;
+}
+
 /** A subscription as its consumers see it. */
 interface ConsumerHost {
   readonly log: Log;
@@ -104,6 +111,7 @@ interface ConsumerHost {
   readonly ready: number;
   readonly unacked: number;
   readonly account: QueueAccount;
+  readonly removals: ConsumerRemovals;
   deliver(consumer: Consumer, offset: number, message: Message, redelivered: boolean, now: number): void;
   deliverBatch(consumer: Consumer, offset: number, batch: Message): boolean;
   run(): void;
@@ -113,8 +121,6 @@ interface ConsumerHost {
   requeue(consumer: Consumer, offset: number, isFailure: boolean, headers?: FieldTable): void;
   reject(consumer: Consumer, offset: number, headers?: FieldTable): void;
   detach(consumer: Consumer): void;
-  skip(offset: number): void;
-  skipBelow(offset: number): void;
 }
 
 /** A consumer on its queue's own node. */

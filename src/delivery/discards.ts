@@ -58,6 +58,10 @@ export class Discards {
     return this.#leaving.has(offset);
   }
 
+  hasAny(from: number, to: number): boolean {
+    return this.#leaving.next(from) < to;
+  }
+
   /** Discards a ready message that the caller has read. */
   take(offset: number, message: Message, reason: DiscardReason, now: number): void {
     this.#backlog.take(offset, message);

@@ -20,6 +20,7 @@ export class Requeues {
     this.#backlog = backlog;
     this.#discards = discards;
     for (const [offset, { failures, retryAt }] of backlog.cursor.attempts) {
+      if (backlog.pendingAcks?.has(offset)) continue;
       if (failures > backlog.rules.deliveryLimit) discards.add(offset, 'delivery_limit');
       else if (retryAt > now) this.#waiting.add(offset, retryAt);
       else continue;

@@ -92,3 +92,7 @@ export const PLAIN_RULES: Rules = {
   returns: 'requeued',
   deliveryLimit: Infinity,
 };
+
+export function keepsOrder({ dispatch, singleActive }: Rules): boolean {
+  return dispatch === 'key-shared' || singleActive !== undefined;
+}

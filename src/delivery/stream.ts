@@ -66,7 +66,8 @@ export class Stream {
     for (const cursor of log.namedCursors) cursor.keepOnly(kept);
     const compacted: CompactedStream = {
       forget: (offsets) => this.forget(offsets),
-      hide: (offsets) => this.#viewSubscriptions().forEach((subscription) => subscription.hide(offsets)),
+      hide: (offsets) =>
+        this.#viewSubscriptions().forEach((subscription) => subscription.removals.hide(offsets)),
       cancelViewReaders: () =>
         this.#viewSubscriptions().forEach(({ cursor }) => this.#closeSubscription(cursor)),
     };
@@ -140,7 +141,7 @@ export class Stream {
     if (count === 0) return;
     const subscription = this.subscriptions.get(cursor);
     if (subscription === undefined) cursor.noteMissed(cursor.ackRange(0, offset));
-    else subscription.loseBelow(offset);
+    else subscription.removals.loseBelow(offset);
     this.#host.onEvicted(count, reason);
   }
 
@@ -194,7 +195,7 @@ export class Stream {
     this.subscriptions.set(cursor, subscription);
     if (readsView) this.viewReaders.add(cursor);
     else this.viewReaders.delete(cursor);
-    if (view !== undefined) subscription.hide(lackedBy(view, cursor.unacked.below(view.horizon)));
+    if (view !== undefined) subscription.removals.hide(lackedBy(view, cursor.unacked.below(view.horizon)));
     return subscription;
   }
 
@@ -225,7 +226,7 @@ export class Stream {
   skipBelow(cursor: Cursor, offset: number): void {
     const subscription = this.subscriptions.get(cursor);
     if (subscription === undefined) cursor.ackRange(0, offset);
-    else subscription.skipBelow(offset);
+    else subscription.removals.skipBelow(offset);
   }
 
   /** Removes every message. They count as acked, not as missed. */
@@ -239,7 +240,7 @@ export class Stream {
   forget(offsets: OffsetSet): void {
     if (offsets.size === 0) return;
     for (const cursor of new Set([...this.cursors, ...this.#ephemeralByName.values()]))
-      (this.subscriptions.get(cursor) ?? cursor).forgetAll(offsets);
+      (this.subscriptions.get(cursor)?.removals ?? cursor).forgetAll(offsets);
   }
 
   close(error?: unknown): void {
@@ -273,7 +274,7 @@ export class Stream {
   }
 
   #truncate(offset: number): void {
-    for (const subscription of this.subscriptions.values()) subscription.loseBelow(offset);
+    for (const subscription of this.subscriptions.values()) subscription.removals.loseBelow(offset);
     this.log.truncate(offset);
     this.log.view?.ackRange(0, offset);
   }
@@ -286,8 +287,11 @@ export class Stream {
     if (view === undefined) return this.#truncate(offset);
     let unkept: OffsetSet | undefined;
     for (const [cursor, subscription] of this.subscriptions) {
-      if (!this.viewReaders.has(cursor)) subscription.loseBelow(offset);
-      else subscription.forgetAll((unkept ??= lackedBy(view.unacked, log.retained.unacked.below(offset))));
+      if (!this.viewReaders.has(cursor)) subscription.removals.loseBelow(offset);
+      else
+        subscription.removals.forgetAll(
+          (unkept ??= lackedBy(view.unacked, log.retained.unacked.below(offset))),
+        );
     }
     log.truncate(offset);
   }

@@ -4,25 +4,22 @@ import { Throttle } from '../storage/back-pressure.ts';
 import type { Cursor } from '../storage/log/cursor.ts';
 import type { Log } from '../storage/log/log.ts';
 import { type Clock, Wakeup } from '../support/clock.ts';
-import type { OffsetSet } from '../support/collections/offset-set.ts';
 import { asDamage, MalformedError, RefusedError, StorageError } from '../support/errors.ts';
 import type { QueueAccount } from './account.ts';
 import { Backlog } from './backlog.ts';
 import { Consumer, type ConsumerOptions, Delivery, type Recipient } from './consumer.ts';
 import { type Discard, Discards } from './discards.ts';
-import type { StaleKey } from './dispatchers/dispatcher.ts';
+import type { Dispatcher, StaleKey } from './dispatchers/dispatcher.ts';
 import { Fetches } from './fetches.ts';
+import { creditOf } from './limits/length-limit.ts';
 import { Pump } from './pump.ts';
 import { RedeliveriesAfterMove } from './redeliveries.ts';
-import { type RemovalCause, Removals } from './removals.ts';
+import { Removals } from './removals.ts';
 import { Requeues } from './requeues.ts';
 import { withReturnHeaders } from './return-headers.ts';
-import { isSameDispatch, type Rules } from './rules.ts';
+import { isSameDispatch, keepsOrder, type Rules } from './rules.ts';
 import { TimeSlice } from './time-slice.ts';
 import { Traffic } from './traffic.ts';
-
-/** How many messages a consumer without a prefetch limit is expected to take at once. */
-const LARGEST_CREDIT = 2000;
 
 export interface SubscriptionHost {
   readonly clock: Clock;
@@ -35,11 +32,12 @@ export interface SubscriptionHost {
   onReadError(error: unknown): void;
 }
 
-/** A cursor on a log, and the consumers that its messages are dispatched to. */
+/** A cursor on a log, and the consumers that its messages are dispatched to. Anyone else takes messages through `removals`. */
 export class Subscription {
   readonly log: Log;
   readonly cursor: Cursor;
   readonly consumers = new Set<Consumer>();
+  readonly removals: Removals;
   /** Deliveries that consumers have not settled, including those whose messages have been removed since. */
   unacked = 0;
 
@@ -48,7 +46,6 @@ export class Subscription {
   readonly #backlog: Backlog;
   readonly #discards: Discards;
   readonly #requeues: Requeues;
-  readonly #removals: Removals;
   readonly #wakeup: Wakeup;
   readonly #fetches: Fetches;
   readonly #throttle: Throttle;
@@ -78,11 +75,7 @@ export class Subscription {
     this.#fetches = new Fetches(this.#backlog, this.#traffic);
     this.#discards = new Discards(this.#backlog, host.discard);
     this.#requeues = new Requeues(this.#backlog, this.#discards, host.clock.now());
-    this.#removals = new Removals(this.#backlog, this.#requeues, (offset) =>
-      this.#pump.dispatcher.release?.(offset),
-    );
-    const pending = this.#pendingAcks();
-    if (pending !== undefined) this.holdBack(pending);
+    this.removals = new Removals(this, this.#backlog, this.#requeues, this.#discards, this.#traffic);
     this.#pump = new Pump(this.#backlog, this.#discards, this.#requeues);
     this.#wakeup.soon();
   }
@@ -91,13 +84,21 @@ export class Subscription {
     return this.#backlog.rules;
   }
 
+  get dispatcher(): Dispatcher {
+    return this.#pump.dispatcher;
+  }
+
+  get isClosed(): boolean {
+    return this.#isClosed;
+  }
+
   get ready(): number {
     return this.#backlog.size;
   }
 
   get account(): QueueAccount {
     const { ready } = this;
-    const unacked = this.unacked - this.#removals.unanswered + this.#removals.withdrawn;
+    const unacked = this.unacked - this.removals.unanswered + this.removals.withdrawn;
     const total = this.cursor.unacked.size(this.log.end);
     return { total, ready, unacked, delayed: this.#requeues.waiting, deadLettering: this.#discards.size };
   }
@@ -149,7 +150,9 @@ export class Subscription {
   /** Whether a queue that refuses overflow can take the message. */
   hasRoomFor(message: Message): boolean {
     const heldBack = this.#requeues.waiting + this.#discards.refused;
-    return this.#pump.limit?.hasRoomFor(message, heldBack, () => this.#credit()) ?? true;
+    return (
+      this.#pump.limit?.hasRoomFor(message, heldBack, () => creditOf(this.consumers, this.rules)) ?? true
+    );
   }
 
   /** Whether the message can be added without being refused and without pushing another message out. */
@@ -239,93 +242,16 @@ export class Subscription {
 
   requeue(consumer: Consumer, offset: number, isFailure: boolean, headers?: FieldTable): void {
     if (!this.#takeBack(consumer, offset, this.rules.returns === 'forgotten')) return;
-    if (this.#pendingAcks()?.has(offset)) this.#removals.noteWithdrawn(offset);
-    else this.#requeues.take(offset, isFailure, this.#host.clock.now(), this.#pump.dispatcher, headers);
+    if (this.removals.keepForTransaction(offset)) return;
+    this.#requeues.take(offset, isFailure, this.#host.clock.now(), this.#pump.dispatcher, headers);
   }
 
   reject(consumer: Consumer, offset: number, headers?: FieldTable): void {
     if (this.rules.returns === 'forgotten') return this.#forget(consumer, offset);
-    if (!this.#takeBack(consumer, offset, false)) return;
+    if (!this.#takeBack(consumer, offset, false) || this.removals.keepForTransaction(offset)) return;
     this.#requeues.noteRejection(offset, headers);
     this.#discards.add(offset, 'rejected');
     this.#pump.dispatcher.release?.(offset);
-  }
-
-  /** Acks a message in whatever state it is. A ready message is passed over when its turn comes. */
-  skip(offset: number): void {
-    this.#remove(offset, offset + 1, 'ack');
-  }
-
-  /** Takes out a ready message, for a caller that will copy it elsewhere and `skip` it. Returns whether it was ready. */
-  withdraw(offset: number, message: Message): boolean {
-    if (this.#isClosed || !this.#backlog.has(offset)) return false;
-    this.#backlog.take(offset, message);
-    this.#removals.noteWithdrawn(offset);
-    this.#wakeup.soon();
-    return true;
-  }
-
-  /** Undoes `withdraw`. */
-  putBack(offset: number): void {
-    if (this.#isClosed) return;
-    this.#removals.putBack(offset);
-    this.#wakeup.soon();
-  }
-
-  /** A transaction has acked these messages. They go to no consumer meanwhile, and any keys that they hold stay locked. */
-  holdBack(offsets: OffsetSet): void {
-    this.#removals.withdrawAll(offsets);
-  }
-
-  /** An abort counts as a failure where consumers compete, as in Pulsar. A message that a consumer still holds stays there. */
-  endHoldingBack(offsets: OffsetSet, isCommitted: boolean): void {
-    if (isCommitted) {
-      const { withdrawn } = this.#removals;
-      for (const [from, to] of offsets.ranges()) this.#remove(from, to, 'ack');
-      this.#backlog.ackHiddenBefore(offsets.previous(this.log.end));
-      this.#traffic.ack += withdrawn - this.#removals.withdrawn;
-      return;
-    }
-    const isFailure = this.rules.singleActive === undefined && this.rules.dispatch !== 'exclusive';
-    const now = this.#host.clock.now();
-    for (const offset of offsets)
-      if (this.#removals.endWithdrawal(offset))
-        this.#requeues.take(offset, isFailure, now, this.#pump.dispatcher);
-    this.#wakeup.soon();
-  }
-
-  /** Acks every message below `offset`, in whatever state it is. */
-  skipBelow(offset: number): void {
-    this.#remove(0, offset, 'ack');
-  }
-
-  /** Retention or a limit on the backlog is taking every message below `offset`. A message that a consumer goes on to ack is not missed. */
-  loseBelow(offset: number): void {
-    this.#remove(0, offset, 'retention');
-  }
-
-  /** The log has stopped keeping these messages, in whatever state they are. They do not count as missed. */
-  forgetAll(offsets: OffsetSet): void {
-    this.#removals.removeAll(offsets);
-    this.#wakeup.soon();
-  }
-
-  /** Passes over those of the messages that are ready. They stay unacked until a consumer acks a message near them. */
-  hide(offsets: OffsetSet): void {
-    this.#backlog.hide(offsets);
-    this.#wakeup.soon();
-  }
-
-  /** Drops every message that no consumer holds, and returns their count. */
-  purge(end = this.log.end): number {
-    const backlog = this.#backlog;
-    const before = backlog.size;
-    for (const [from, to] of backlog.ranges()) if (from < end) this.cursor.ackRange(from, Math.min(to, end));
-    backlog.dropBelow(end);
-    const ready = before - backlog.size;
-    const waiting = this.#requeues.waitingOffsets().filter((offset) => offset < end);
-    for (const offset of waiting) this.skip(offset);
-    return ready + waiting.length + this.#discards.purge(end);
   }
 
   /** Cancels the consumers. Whatever they go on to settle is ignored. */
@@ -336,6 +262,10 @@ export class Subscription {
     this.#wakeup.stop();
     this.#pump.close();
     this.#endConsumers(error);
+  }
+
+  runSoon(): void {
+    this.#wakeup.soon();
   }
 
   /** Does up to one time slice of work, and schedules the rest. */
@@ -398,27 +328,11 @@ export class Subscription {
     }
   }
 
-  #pendingAcks(): OffsetSet | undefined {
-    return this.cursor.isDurable ? this.log.pendingAcks(this.cursor.name) : undefined;
-  }
-
   #isHeldUp(): boolean {
     const awaited = this.log.store.awaitedByDeliveries(keepsOrder(this.rules));
     // A closure here would cost an allocation in every run, even with nothing awaited.
     if (awaited !== this.#awaited) void awaited?.then(this.#wakeup.soon.bind(this.#wakeup));
     return (this.#awaited = awaited) !== undefined;
-  }
-
-  /** How many messages the consumers would take right now. */
-  #credit(): number {
-    let credit = 0;
-    for (const consumer of this.consumers) {
-      const { prefetch, unacked, recipient } = consumer;
-      if (consumer.hasRoom())
-        credit += Math.min(prefetch - unacked, recipient.sharedRoom?.() ?? Infinity, LARGEST_CREDIT);
-      if (this.rules.singleActive !== undefined) break;
-    }
-    return credit;
   }
 
   #forget(consumer: Consumer, offset: number): void {
@@ -441,14 +355,7 @@ export class Subscription {
     consumer.unacked--;
     this.unacked--;
     this.#pump.dispatcher.wake(consumer);
-    return !this.#isClosed && !this.#removals.noteAnswer(offset, isAck);
-  }
-
-  #remove(from: number, to: number, cause: RemovalCause): void {
-    const end = Math.min(to, this.log.end);
-    if (this.#isClosed || from >= end) return;
-    this.#removals.remove(from, end, cause, this.unacked);
-    this.#wakeup.soon();
+    return !this.#isClosed && !this.removals.noteAnswer(offset, isAck);
   }
 
   #failReaders(error: unknown): void {
@@ -465,8 +372,4 @@ export class Subscription {
       consumer.recipient.cancelled(consumer, error);
     }
   }
-}
-
-function keepsOrder({ dispatch, singleActive }: Rules): boolean {
-  return dispatch === 'key-shared' || singleActive !== undefined;
 }

@@ -127,7 +127,7 @@ class Play {
 
   purge() {
     const { queued } = this.model;
-    assert.equal(this.subscription.purge(), queued.length);
+    assert.equal(this.subscription.removals.purge(), queued.length);
     this.model.forget(queued);
   }
 
@@ -135,7 +135,7 @@ class Play {
   truncate() {
     const { log } = this.rig;
     const offset = log.start + this.random.below(log.durableEnd - log.start + 1);
-    this.subscription.loseBelow(offset);
+    this.subscription.removals.loseBelow(offset);
     log.truncate(offset);
     this.model.remove(
       this.model.where((message) => message.offset < offset),
@@ -147,13 +147,13 @@ class Play {
   ackFromElsewhere() {
     const message = this.random.pick(this.model.where(({ leaving }) => !leaving));
     if (message === undefined || this.rules.dispatch === 'fair') return;
-    this.subscription.skip(message.offset);
+    this.subscription.removals.skip(message.offset);
     this.model.remove([message], false);
   }
 
   ackCumulatively() {
     const offset = this.random.below(this.#published + 1);
-    this.subscription.skipBelow(offset);
+    this.subscription.removals.skipBelow(offset);
     this.model.remove(
       this.model.where((message) => message.offset < offset),
       false,
@@ -166,14 +166,14 @@ class Play {
     await this.#rest();
     const message = random.pick(model.ready);
     if (message === undefined) return;
-    assert.ok(subscription.withdraw(message.offset, makeMessage(message.parts)));
+    assert.ok(subscription.removals.withdraw(message.offset, makeMessage(message.parts)));
     message.isWithdrawn = true;
     model.forget([]);
     this[random.pick(['join', 'leave', 'settleOne', 'purge'])]();
     await this.#rest();
     message.isWithdrawn = false;
-    if (random.oneIn(2)) return subscription.putBack(message.offset);
-    subscription.skip(message.offset);
+    if (random.oneIn(2)) return subscription.removals.putBack(message.offset);
+    subscription.removals.skip(message.offset);
     model.remove([message], false);
   }
 

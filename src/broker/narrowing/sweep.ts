@@ -56,10 +56,10 @@ export async function sweep(
   const total = log.retained.unacked.size(log.end);
   let [done, moved] = [0, 0];
   const moves = new MessageMover(log, (offset) => {
-    subscription.skip(offset);
+    subscription.removals.skip(offset);
     moved++;
   });
-  moves.onLeftBehind = (offset) => subscription.putBack(offset);
+  moves.onLeftBehind = (offset) => subscription.removals.putBack(offset);
   await browse(log, 0, (message, offset) => {
     if (moves.hasFailed) return false;
     const origin = message.findExchange(exchanges);
@@ -67,7 +67,7 @@ export async function sweep(
     if (origin === undefined || !cameThrough(router, origin, exchange.name, message)) return true;
     if (router.resolve(origin, message).inboxes.includes(queue)) return true;
     if (heldSize(message) > room) return false;
-    if (!subscription.withdraw(offset, message)) return true;
+    if (!subscription.removals.withdraw(offset, message)) return true;
     room -= heldSize(message);
     held.hold(label, arriving(message, log.store.context.clock.now()), moves.receipt);
     moves.finish(offset);

@@ -109,7 +109,7 @@ export class WorkQueue extends Queue {
 
   async purge(end = Infinity): Promise<number> {
     await this.refresh();
-    const count = this.#subscription().purge(Math.min(end, this.log.end));
+    const count = this.#subscription().removals.purge(Math.min(end, this.log.end));
     if (count > 0 && this.isStored) await this.log.store.commit.synced();
     return count;
   }

@@ -182,7 +182,7 @@ export class Participant {
     const offset = this.#log.end;
     this.#destination.append(encodeOperation(part.id, operation, this.store.context.clock.now()));
     this.#note(part, operation, offset);
-    if (!isSend(operation)) this.#subscriptionOf(operation)?.holdBack(operation.offsets);
+    if (!isSend(operation)) this.#subscriptionOf(operation)?.removals.holdBack(operation.offsets);
     return offset;
   }
 
@@ -241,7 +241,7 @@ export class Participant {
       const log = this.store.logs.get(ack.logId);
       log?.deletePendingAcks(ack.cursor, ack.offsets);
       const subscription = this.#subscriptionOf(ack);
-      if (subscription !== undefined) subscription.endHoldingBack(ack.offsets, isCommitted);
+      if (subscription !== undefined) subscription.removals.endHoldingBack(ack.offsets, isCommitted);
       else if (isCommitted)
         for (const range of ack.offsets.ranges()) log?.cursor(ack.cursor)?.ackRange(...range);
     }
@@ -295,16 +295,19 @@ export class Participant {
   }
 
   /** Returns the ack's log. */
-  #checkIsFree({ logId, cursor: name, offsets }: Ack): Log {
+  #checkIsFree(ack: Ack): Log {
+    const { logId, cursor: name, offsets } = ack;
     const queue = this.#queueAt(logId);
     const cursor = queue?.log.cursor(name);
     if (queue === undefined || cursor === undefined)
       throw new RefusedError('in-use', 'the queue or subscription of an acked message has been deleted');
     const { log, description } = queue;
     const [pending, end] = [log.pendingAcks(name), log.end];
+    const removals = this.#subscriptionOf(ack)?.removals;
     for (const [from, to] of offsets.ranges()) {
       const isPending = (pending?.countRange(from, to) ?? 0) > 0;
-      if (!isPending && to <= end && cursor.unacked.countRange(from, to) === to - from) continue;
+      const isThere = to <= end && cursor.unacked.countRange(from, to) === to - from;
+      if (!isPending && isThere && removals?.isAnyLeaving(from, to) !== true) continue;
       const state = isPending ? 'is acked in a transaction that has not ended' : 'has been acked or removed';
       const place = name === '' ? description : `subscription '${name}' of ${description}`;
       throw new RefusedError('in-use', `a message of ${place} ${state}`);

@@ -1,12 +1,28 @@
 import type { Message } from '../../message/message.ts';
 import { NONE } from '../../support/collections/offset-set.ts';
 import type { Backlog } from '../backlog.ts';
+import type { Consumer } from '../consumer.ts';
 import type { Discards } from '../discards.ts';
 import type { Index, Indexer } from '../indexes/indexer.ts';
+import type { Rules } from '../rules.ts';
 import type { TimeSlice } from '../time-slice.ts';
 
 /** The default size of the largest message. With this much room for certain, writers need not wait for the exact size. */
 const AMPLE_ROOM_BYTES = 16 << 20;
+/** How many messages a consumer without a prefetch limit is expected to take at once. */
+const LARGEST_CREDIT = 2000;
+
+/** How many messages the consumers would take right now. */
+export function creditOf(consumers: Iterable<Consumer>, { singleActive }: Rules): number {
+  let credit = 0;
+  for (const consumer of consumers) {
+    const { prefetch, unacked, recipient } = consumer;
+    if (consumer.hasRoom())
+      credit += Math.min(prefetch - unacked, recipient.sharedRoom?.() ?? Infinity, LARGEST_CREDIT);
+    if (singleActive !== undefined) break;
+  }
+  return credit;
+}
 
 /** The total size of the ready messages' bodies. */
 class BodyBytes implements Index {

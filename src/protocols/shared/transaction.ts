@@ -74,9 +74,7 @@ export class Transaction<Kept extends Message> {
     for (const { exchange, message } of publishes) {
       if (rights.checkPublish(exchange)) rights.checkKeysOf(message, exchange);
     }
-    // The message has gone back to its queue, so its next consumer will make the same publishes.
-    if (publishes.length > 0 && answers.some(({ holder, verdict }) => verdict === 'ack' && holder === LAPSED))
-      throw rolledBack('an acked message had passed its consumer timeout, and is delivered again');
+    if (publishes.length > 0) answers.forEach(checkIsSoleAck);
     // Nothing was written while the transaction grew, so no alarm has had the chance to stop its publishes.
     if (this.#heldBytes > Math.max(SMALL_TRANSACTION_BYTES, vhost.space.roomBytes / 2))
       throw preconditionFailed('the node is too low on disk for this transaction');
@@ -144,6 +142,15 @@ export class Transaction<Kept extends Message> {
     this.#publishes = [];
     this.#answers = [];
   }
+}
+
+/** Refuses the ack of a message for which another consumer makes the same publishes. */
+function checkIsSoleAck({ holder, offset, verdict }: Answer): void {
+  if (verdict !== 'ack') return;
+  if (holder === LAPSED)
+    throw rolledBack('an acked message had passed its consumer timeout, and is delivered again');
+  if (holder.handle instanceof Consumer && holder.handle.subscription.removals.isAckedInTransaction(offset))
+    throw rolledBack('an acked message has been acked in another transaction');
 }
 
 /** A passing reader's ack is stored nowhere, and so is left out. */

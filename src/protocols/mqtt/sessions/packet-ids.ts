@@ -29,7 +29,7 @@ export async function storePacketIds(
   acks: readonly number[],
 ): Promise<void> {
   const { log } = queue;
-  for (const offset of acks) queue.subscriptions[0].skip(offset);
+  for (const offset of acks) queue.subscriptions[0].removals.skip(offset);
   log.setNoteLater(NOTE, note);
   await log.store.synced();
 }

@@ -210,19 +210,19 @@ export class Subscriber implements Recipient, ConsumerClient {
     if (entry < 0) return;
     if (id.ledger.toNumber() !== log.id) {
       if (!this.isApart(id)) return;
-      return this.#sentEntries.takeApart(entry) ? this.#ackHeld(entry) : subscription.skip(entry);
+      return this.#sentEntries.takeApart(entry) ? this.#ackHeld(entry) : subscription.removals.skip(entry);
     }
     const end = this.#sentEntries.endOf(entry);
     if (isCumulative) {
       this.#sentEntries.takeBelow(end === undefined ? entry + 1 : entry, this.#ackHeld);
-      subscription.skipBelow(entry);
+      subscription.removals.skipBelow(entry);
     }
     for (const chunk of this.#sentEntries.chunksBefore(entry))
       this.#sentEntries.takeEntry(chunk, chunk + 1, [], this.#ackHeld);
     if (end !== undefined) return this.#sentEntries.takeEntry(entry, end, id.ackSet, this.#ackHeld);
     if (this.parts !== undefined) return this.#ackUnheldPart(this.parts, entry, id.ackSet);
     // On a shared subscription the id could name a whole batch, or the batch's first message sent alone.
-    if (this.isShared && id.ackSet.length === 0) return subscription.skip(entry);
+    if (this.isShared && id.ackSet.length === 0) return subscription.removals.skip(entry);
     // On Key_Shared the entry may have been put together for a consumer, and then only its first message is known.
     if (this.type === 'Key_Shared') return this.#ackFirstOf(entry, id.ackSet);
     return endOfEntry(log, entry).then((batchEnd = entry) => {
@@ -230,7 +230,7 @@ export class Subscriber implements Recipient, ConsumerClient {
       const to = isSingle ? entry + 1 : batchEnd;
       const isPartlyAcked = to === entry + 1 && id.ackSet.some((word) => !word.isZero());
       for (let offset = entry; offset < to && !isPartlyAcked; offset++) {
-        if (!isUnacked(id.ackSet, offset - entry)) subscription.skip(offset);
+        if (!isUnacked(id.ackSet, offset - entry)) subscription.removals.skip(offset);
       }
     });
   }
@@ -240,12 +240,12 @@ export class Subscriber implements Recipient, ConsumerClient {
     const { subscription } = this.consumer;
     const end = (await endOfEntry(subscription.log, entry)) ?? entry;
     if (end === entry + 1)
-      return ackSet.every((word) => word.isZero()) ? subscription.skip(entry) : undefined;
+      return ackSet.every((word) => word.isZero()) ? subscription.removals.skip(entry) : undefined;
     const offsets =
       this.type === 'Shared'
         ? Array.from({ length: end - entry }, (_, index) => entry + index)
         : parts.partOf(this.clientKey, entry, end);
-    for (const offset of offsets) if (!isUnacked(ackSet, offset - entry)) subscription.skip(offset);
+    for (const offset of offsets) if (!isUnacked(ackSet, offset - entry)) subscription.removals.skip(offset);
   }
 
   /** An encrypted batch has one offset for all its messages, so the ack of its first message settles nothing. */
@@ -253,7 +253,7 @@ export class Subscriber implements Recipient, ConsumerClient {
     const { subscription } = this.consumer;
     if (isUnacked(ackSet, 0)) return;
     if (ackSet.every((word) => word.isZero()) || (await isInOpenBatch(subscription.log, entry)))
-      subscription.skip(entry);
+      subscription.removals.skip(entry);
   }
 
   readonly #ackHeld = (offset: number): void => this.consumer.ack(offset);
