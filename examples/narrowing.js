@@ -1,5 +1,5 @@
 // Ten services are bound with `#`, so one spike delays them all. Narrowing them before the producers tag their
-// messages is caught and undone; narrowing them afterwards ends the wait. docs/routing.md walks through it.
+// messages is caught and undone; narrowing them afterwards ends the wait. docs/guides/routing.md walks through it.
 // Run it with `node examples/narrowing.js [SPIKE]`. It starts a broker of its own. The spike is a million by default.
 import { execFile } from 'node:child_process';
 import { once } from 'node:events';

@@ -1,5 +1,5 @@
 # Prometheus alert rules for Keyway. They work on /metrics, and name the queue on /metrics/per-object.
-# docs/monitoring.md says what to do about each.
+# docs/guides/monitoring.md says what to do about each.
 groups:
   - name: keyway
     rules:

@@ -2,7 +2,7 @@ import { preconditionFailed, QueueLimitError, RefusedError } from '../support/er
 
 export const MOST_PARTITIONS = 1024;
 
-/** How many of each thing there may be. docs/limits.md lists every limit. */
+/** How many of each thing there may be. docs/reference/limits.md lists every limit. */
 export const CAPACITY = {
   vhosts: 10_000,
   users: 100_000,

@@ -69,7 +69,7 @@ export interface Annotations {
 
 /** How one protocol's messages are stored. */
 export interface Format {
-  /** The first byte of a stored message. docs/storage.md lists the ids. */
+  /** The first byte of a stored message. docs/internals/storage.md lists the ids. */
   readonly id: number;
   /** Prefixes the names under which other protocols carry what they have no field for. */
   readonly name: string;

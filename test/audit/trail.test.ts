@@ -36,7 +36,7 @@ test('every route that may change something has an action, or is listed as chang
 });
 
 test('the guide lists every action', () => {
-  const guide = readFileSync('docs/audit.md', 'utf8');
+  const guide = readFileSync('docs/reference/audit.md', 'utf8');
   assert.deepEqual(
     Object.keys(ACTIONS).filter((action) => !guide.includes(`\`${action}\``)),
     [],

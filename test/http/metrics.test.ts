@@ -194,7 +194,7 @@ test('a detailed scrape has the families, vhosts and queues that it names', asyn
 test('the guide lists every series and alert, and the alerts name only series that exist', async (t) => {
   const { text } = await start(t);
   const names = Array.from((await text('/per-object')).matchAll(/^# TYPE (\w+)/gm), ([, name]) => name);
-  const [guide, rules] = ['docs/monitoring.md', 'monitoring/alerts.yml'].map((path) =>
+  const [guide, rules] = ['docs/guides/monitoring.md', 'monitoring/alerts.yml'].map((path) =>
     readFileSync(path, 'utf8'),
   );
   const alerts = Array.from(rules.matchAll(/alert: (\w+)/g), ([, name]) => name);

@@ -1,4 +1,4 @@
-// Tries each row of docs/limits.md. A trial is given the numbers in the row's value, and returns what the client was
+// Tries each row of docs/reference/limits.md. A trial is given the numbers in the row's value, and returns what the client was
 // told past the edge, in one or several texts. Each text must contain something that the row quotes, and each quote
 // must be in some text.
 import assert from 'node:assert/strict';
@@ -31,7 +31,7 @@ const TRIALS = {
   ...HTTP_TRIALS,
 };
 
-const [table] = /^\|.*?\n\n/ms.exec(readFileSync('docs/limits.md', 'utf8'));
+const [table] = /^\|.*?\n\n/ms.exec(readFileSync('docs/reference/limits.md', 'utf8'));
 const rows = table
   .trim()
   .split('\n')

@@ -1,4 +1,4 @@
-// NATS servers with JetStream. The facts that this follows are in docs/cluster.md and raft-group.ts.
+// NATS servers with JetStream. The facts that this follows are in docs/internals/cluster.md and raft-group.ts.
 import { StreamRefusal } from '../../src/cluster/transport.ts';
 import { RaftGroup } from './raft-group.ts';
 import { Process } from './scheduler.ts';

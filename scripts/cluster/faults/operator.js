@@ -1,4 +1,4 @@
-// The commands that docs/machines.md gives an operator.
+// The commands that docs/guides/machines.md gives an operator.
 import { setTimeout as sleep } from 'node:timers/promises';
 import { connect } from '@nats-io/transport-node';
 import { run } from '../../bench/processes.js';

@@ -1,4 +1,4 @@
-// The procedures of docs/machines.md. Each yields its steps, which are carried out and judged like faults, and goes on
+// The procedures of docs/guides/machines.md. Each yields its steps, which are carried out and judged like faults, and goes on
 // as soon as the guide says that it is safe to.
 import assert from 'node:assert/strict';
 import { rm } from 'node:fs/promises';

@@ -1,4 +1,4 @@
-// A cluster writes nothing that one of its nodes could not read. docs/cluster.md lists what each level brings.
+// A cluster writes nothing that one of its nodes could not read. docs/reference/cluster.md lists what each level brings.
 import { RefusedError, StorageError } from '../../support/errors.ts';
 import type { NodeList } from './nodes.ts';
 

@@ -1,4 +1,4 @@
-// One message in a JetStream stream. Numbers are big-endian; docs/cluster.md has the layout.
+// One message in a JetStream stream. Numbers are big-endian; docs/internals/cluster.md has the layout.
 import { randomBytes } from 'node:crypto';
 import { crc32 } from '@node-rs/crc32';
 import { checkFeatureLevel } from '../../broker/cluster/feature-level.ts';

@@ -1,4 +1,4 @@
-// Sealed segments in JetStream. docs/cluster.md has the layout.
+// Sealed segments in JetStream. docs/internals/cluster.md has the layout.
 import { LRUCache } from 'lru-cache';
 import { PageCache } from '../../storage/sealed/page-cache.ts';
 import type { SegmentRead } from '../../storage/sealed/segment-store.ts';

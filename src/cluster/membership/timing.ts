@@ -1,4 +1,4 @@
-// Every time that membership depends on. Only the first group bears on safety: docs/cluster.md has the argument.
+// Every time that membership depends on. Only the first group bears on safety: docs/internals/cluster.md has the argument.
 // Silence is counted in a node's own ticks, so that its own pause does not make other nodes seem silent.
 
 export const TICK_MS = 250;

@@ -1,4 +1,4 @@
-// The series of the broker as a whole. To add one, add a line here and a row to docs/monitoring.md.
+// The series of the broker as a whole. To add one, add a line here and a row to docs/guides/monitoring.md.
 import { type Intake, SIZE_BOUNDS } from '../../broker/statistics.ts';
 import type { Traffic } from '../../delivery/traffic.ts';
 import { admission } from '../../protocols/shared/admission.ts';

@@ -1,4 +1,4 @@
-// Selectors: the SQL conditions of AMQP's filter expressions. docs/amqp-1.0.md has the grammar.
+// Selectors: the SQL conditions of AMQP's filter expressions. docs/reference/amqp-1.0.md has the grammar.
 import { MalformedError } from '../../support/errors.ts';
 import {
   COMPARISONS,

@@ -1,4 +1,4 @@
-// docs/limits.md lists these limits.
+// docs/reference/limits.md lists these limits.
 
 /** With the prefix and the suffix of the session's queue, this makes a name of 255 bytes. */
 export const LONGEST_CLIENT_ID = 233;

@@ -1,4 +1,4 @@
-// The bytes of a sealed segment, as docs/storage.md describes them. Its chunks are framed like a journal's.
+// The bytes of a sealed segment, as docs/internals/storage.md describes them. Its chunks are framed like a journal's.
 import { ByteReader } from '../../support/bytes/byte-reader.ts';
 import type { ByteWriter } from '../../support/bytes/byte-writer.ts';
 import { DamageError } from '../../support/errors.ts';

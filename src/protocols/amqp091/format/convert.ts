@@ -1,4 +1,4 @@
-// Writes a message of another protocol as AMQP 0-9-1. docs/pulsar.md has the mapping.
+// Writes a message of another protocol as AMQP 0-9-1. docs/reference/pulsar.md has the mapping.
 import { Field } from '../../../message/field-table.ts';
 import { type Message, MessageFlag, MessageProperty } from '../../../message/message.ts';
 import { NO_BYTES } from '../../../support/bytes/bytes.ts';

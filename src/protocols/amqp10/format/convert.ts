@@ -1,4 +1,4 @@
-// Writes a message of another protocol as AMQP 1.0. docs/amqp-1.0.md has the mapping.
+// Writes a message of another protocol as AMQP 1.0. docs/reference/amqp-1.0.md has the mapping.
 import { type Message, MessageFlag, MessageProperty } from '../../../message/message.ts';
 import { ByteWriter } from '../../../support/bytes/byte-writer.ts';
 import { NO_BYTES } from '../../../support/bytes/bytes.ts';

@@ -1,4 +1,4 @@
-// Writes a message of another protocol as MQTT. docs/mqtt.md has the mapping.
+// Writes a message of another protocol as MQTT. docs/reference/mqtt.md has the mapping.
 import type { Field } from '../../../message/field-table.ts';
 import { type Message, MessageFlag, MessageProperty } from '../../../message/message.ts';
 import { isText } from '../codec/packets.ts';

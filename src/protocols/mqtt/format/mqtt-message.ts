@@ -1,4 +1,4 @@
-// An MQTT message, in a socket's input or as it is stored. docs/storage.md has the stored form.
+// An MQTT message, in a socket's input or as it is stored. docs/internals/storage.md has the stored form.
 import { isUtf8 } from 'node:buffer';
 import { AnnotatedMessage } from '../../../message/annotated-message.ts';
 import { EMPTY_TABLE, Field, type FieldTable } from '../../../message/field-table.ts';

@@ -1,4 +1,4 @@
-// Writes a message of another protocol as a Pulsar entry. docs/pulsar.md has the mapping.
+// Writes a message of another protocol as a Pulsar entry. docs/reference/pulsar.md has the mapping.
 import { type Message, MessageProperty } from '../../../message/message.ts';
 import { getU64 } from '../../../support/bytes/bytes.ts';
 import { keyFields, propertiesOf, writeEntry } from './entry.ts';

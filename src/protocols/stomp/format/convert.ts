@@ -1,4 +1,4 @@
-// Between a frame's headers and a message's properties. docs/stomp.md has the mapping.
+// Between a frame's headers and a message's properties. docs/reference/stomp.md has the mapping.
 import { Field } from '../../../message/field-table.ts';
 import { type Message, MessageFlag, MessageProperty } from '../../../message/message.ts';
 import { getU64 } from '../../../support/bytes/bytes.ts';

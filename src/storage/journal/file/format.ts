@@ -1,4 +1,4 @@
-// The bytes of a file journal, as docs/storage.md describes them.
+// The bytes of a file journal, as docs/internals/storage.md describes them.
 import { crc32 } from '@node-rs/crc32';
 import { ByteReader } from '../../../support/bytes/byte-reader.ts';
 import { ByteWriter } from '../../../support/bytes/byte-writer.ts';
