@@ -26,6 +26,7 @@ export class Cluster {
    *   `servers`, the names of the NATS servers that its node uses, in order; and `routing`, which is merged into the
    *   `cluster` block of its NATS server.
    * - `main` is the `keyway` command's file, and `flags` are further flags for `serve`.
+   * - With `opensEveryDoor` the nodes also listen at their `streamUrl`, `mqttUrl` and `stompUrl`.
    * - `natsSettings` and `jetstreamSettings` are merged into each server's configuration.
    */
   static async prepare({ folder, places, ...options } = {}) {
@@ -125,6 +126,9 @@ function describe({ name, host, ports, enter = [], servers, routing }, root) {
     monitorUrl: `http://${host}:${ports.monitor}`,
     amqpUrl: `amqp://guest:guest@${host}:${ports.amqp}`,
     pulsarUrl: `pulsar://${host}:${ports.pulsar}`,
+    streamUrl: `rabbitmq-stream://guest:guest@${host}:${ports.stream}`,
+    mqttUrl: `mqtt://guest:guest@${host}:${ports.mqtt}`,
+    stompUrl: `stomp://guest:guest@${host}:${ports.stomp}`,
     httpUrl: `http://guest:guest@${host}:${ports.http}`,
     nats: new Daemon({
       name: `NATS server ${name}`,
@@ -159,7 +163,7 @@ async function natsCommand([machine, ...others], { program, natsSettings, jetstr
   return [...machine.enter, program, '--config', file];
 }
 
-function nodeCommand(all, { main = BUILT_MAIN, flags = [] }) {
+function nodeCommand(all, { main = BUILT_MAIN, flags = [], opensEveryDoor }) {
   const [{ name, host, ports, dataDir, enter, servers }] = all;
   const used = servers?.map((server) => all.find((each) => each.name === server)) ?? all;
   const settings = {
@@ -172,6 +176,11 @@ function nodeCommand(all, { main = BUILT_MAIN, flags = [] }) {
     'amqp-port': ports.amqp,
     'pulsar-port': ports.pulsar,
     'http-port': ports.http,
+    ...(opensEveryDoor && {
+      'stream-port': ports.stream,
+      'mqtt-port': ports.mqtt,
+      'stomp-port': ports.stomp,
+    }),
     'log-level': 'info',
   };
   const ownFlags = Object.entries(settings).map(([flag, value]) => `--${flag}=${value}`);

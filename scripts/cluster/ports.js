@@ -5,7 +5,17 @@ import { createServer } from 'node:net';
 const RANGE = [10_000, 32_000];
 
 /** The ports of the first machine, if it is alone on its address. */
-export const USUAL_PORTS = { amqp: 5672, pulsar: 6650, http: 15672, nats: 4222, route: 6222, monitor: 8222 };
+export const USUAL_PORTS = {
+  amqp: 5672,
+  pulsar: 6650,
+  stream: 5552,
+  mqtt: 1883,
+  stomp: 61613,
+  http: 15672,
+  nats: 4222,
+  route: 6222,
+  monitor: 8222,
+};
 
 export const mapPorts = (make) =>
   Object.fromEntries(Object.entries(USUAL_PORTS).map(([name, port], index) => [name, make(port, index)]));
