@@ -1,7 +1,6 @@
 import type { Broker } from '../broker/broker.ts';
 import { ACTIONS, type Fields } from '../broker/events/actions.ts';
 import { type BrokerEvent, type EventFeed, INTERNAL_USER } from '../broker/events/events.ts';
-import { DEFAULT_VHOST } from '../broker/topics/topic-name.ts';
 import { EVENT_EXCHANGE } from '../broker/topology/built-in-exchanges.ts';
 import { encodeTable, Field, type Json, tableFromJson } from '../message/field-table.ts';
 import { PERSISTENT } from '../protocols/amqp091/format/flags.ts';
@@ -9,6 +8,7 @@ import { LARGEST_PROPERTIES, Properties, Property } from '../protocols/amqp091/f
 import { NO_BYTES } from '../support/bytes/bytes.ts';
 import { wallTime } from '../support/clock.ts';
 import { MalformedError } from '../support/errors.ts';
+import { DEFAULT_VHOST } from '../support/pulsar-names.ts';
 import { factsOf, toSafeJson } from './entry.ts';
 import { newMessage, publishAtMostOnce } from './messages.ts';
 

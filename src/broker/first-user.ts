@@ -3,7 +3,7 @@ import { EVERYTHING } from './access/permissions.ts';
 import { GUEST, hasRole, type Users } from './access/users.ts';
 import { nameNewCluster } from './cluster/cluster-name.ts';
 import { type Events, THE_BROKER } from './events/events.ts';
-import { DEFAULT_VHOST } from './topics/topic-name.ts';
+import { DEFAULT_VHOST } from '../support/pulsar-names.ts';
 import type { Catalogs } from './topology/catalog.ts';
 import type { VirtualHost } from './virtual-host.ts';
 

@@ -21,6 +21,7 @@ export const CAPACITY = {
   transactionBytes: 256 << 20,
   /** The sends and acks of all the open transactions in one journal. */
   transactionOperations: 2_000_000,
+  transactionOperationsOfUser: 1_000_000,
   connectionsPerPort: 65_536,
   /** On all ports together. A connection whose password is being checked does not count. */
   notLoggedIn: 10_000,
@@ -46,6 +47,7 @@ export type Capacity = Readonly<
     | 'transactionsOfUser'
     | 'transactionBytes'
     | 'transactionOperations'
+    | 'transactionOperationsOfUser'
   >
 >;
 

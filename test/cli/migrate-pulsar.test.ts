@@ -174,3 +174,25 @@ test('a cluster that replicates into a topic counts as its client', async () => 
   const { activity } = await readTopicState({ get }, 'persistent://public/default/orders');
   assert.deepEqual(activity, ["geo-replication from 'east'"]);
 });
+
+test("deduplication's sequence ids move, from the origin's snapshot and from the entries after it", async (t) => {
+  const { origin, here, there, client, cli } = await scene(t);
+  await admin(origin, 'PUT', 'orders');
+  await admin(origin, 'POST', 'orders/deduplicationEnabled', true);
+  const till = await there.producer('orders', { name: 'till' });
+  const { messageId } = await till.send(entryOf('a', { producerName: 'till', sequenceId: 5 }), 5);
+  await till.send(entryOf('b', { producerName: 'till', sequenceId: 9 }), 9);
+  await there.request('closeProducer', { producerId: till.id });
+  const position = `${messageId.ledger}:${messageId.entry}`;
+  const snapshot = `"pulsar.dedup":{"markDeletePosition":"${position}","properties":{"till":5,"gone":9007199254740993}}`;
+  const pulsar = await standIn(t, async ({ url }, response) => {
+    const answer = await fetch(origin.httpUrl + url);
+    const text = (await answer.text()).replace('"cursors":{}', `"cursors":{${snapshot}}`);
+    response.writeHead(answer.status, { 'content-type': 'application/json' }).end(text);
+  });
+  await cli.ok(`migrate --yes --pulsar --from ${pulsar} --finish`);
+  await admin(here, 'POST', 'orders/lastSequenceIds', [{ producerName: 'till', sequenceId: '1' }]);
+  const lastOf = async (name, producerId) =>
+    String((await client.request('producer', { topic: 'orders', name, producerId })).lastSequenceId);
+  assert.deepEqual([await lastOf('till', 1), await lastOf('gone', 2)], ['9', '9007199254740993']);
+});

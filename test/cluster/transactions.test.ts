@@ -60,6 +60,19 @@ test('transactions across journals and nodes', async (t) => {
     },
   );
 
+  await t.test("a commit is refused if its messages' lists of queues are too large", async () => {
+    const { capacity } = a.broker;
+    const { transactionBytes } = capacity;
+    await Promise.all([c.declare('wide', 'classic'), c.declare('wider', 'classic')]);
+    for (const queue of ['wide', 'wider', 'out']) await a.channel.bindQueue(queue, 'amq.fanout', '');
+    const channel = await openTransactional(a.connection);
+    for (const body of ['one', 'two']) channel.publish('amq.fanout', '', Buffer.from(body));
+    capacity.transactionBytes = 20;
+    await assert.rejects(channel.commit(), /rolled back: .*lists of queues/).finally(() => {
+      capacity.transactionBytes = transactionBytes;
+    });
+  });
+
   await t.test('an unroutable message is held with the commit', async () => {
     await publish(a.channel, '', 'in', ['one']);
     const channel = await openTransactional(b.connection);

@@ -52,6 +52,13 @@ test('internal stats count a batch as deleted only once all its messages are ack
   assert.equal(await positions(), '6 6 []');
 });
 
+test("the id of a batch's first message that came alone names just that message", async (t) => {
+  const { ledger, call, backlog } = await open(t);
+  await call('POST', `${SUB}/expireMessages`, { ledgerId: ledger + 2 ** 48, entryId: 3 });
+  assert.equal(await backlog(), 5);
+  assert.equal(String((await call('GET', `${T}/ledger/${ledger + 2 ** 48}/entry/6`)).body), '6');
+});
+
 test('skipping counts messages, and what was skipped, expired or labelled outlives a crash', async (t) => {
   const { site, ledger, call, get, backlog } = await open(t);
   await call('POST', `${SUB}/skip/2`);

@@ -1,6 +1,8 @@
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import { deflateSync } from 'node:zlib';
+import { joinChunks } from '../../src/delivery/reading/join-chunks.ts';
+import { MessageReader } from '../../src/delivery/reading/message-reader.ts';
 import { MOST_UNFINISHED } from '../../src/message/message.ts';
 import { bodies, connect, consume, openChannel, range, uniqueName, until } from '../support/amqp.ts';
 import { sharedBroker } from '../support/broker.ts';
@@ -178,3 +180,24 @@ for (const type of ['Shared', 'Key_Shared']) {
     assert.deepEqual(consumer.waiting(), []);
   });
 }
+
+test('readers share a joined message, and last chunks that lack their first do not each search the log', async (t) => {
+  const site = await Site.open(t);
+  const producer = await (await site.pulsar()).producer('t');
+  const send = (body, chunkGroup, chunkIndex) =>
+    producer.send(entryOf(body, { chunkGroup, chunkCount: 2, chunkIndex }));
+  await Promise.all([
+    send('x'.repeat(200_000), 'whole', 0),
+    ...range(500, () => producer.send(entryOf('plain'))),
+    ...range(20, (index) => send('orphan', `${index}`, 1)),
+    send('y', 'whole', 1),
+  ]);
+  const { log } = site.vhost.queues.get('t');
+  const join = (offset, group) => joinChunks(log, offset, { group, index: 1 });
+  const reads = t.mock.method(MessageReader.prototype, 'read');
+  for (const index of range(20)) assert.equal(await join(501 + index, `${index}`), undefined);
+  assert.ok(reads.mock.callCount() < 2000);
+  const [one, other] = await Promise.all([join(521, 'whole'), join(521, 'whole')]);
+  assert.equal(one.body.length, 200_001);
+  assert.ok(one === other && one === (await join(521, 'whole')));
+});

@@ -1,7 +1,9 @@
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
+import { Backlog } from '../../src/delivery/backlog.ts';
 import { ackSetOf } from '../../src/protocols/pulsar/format/ack-sets.ts';
-import { bodies, consume, range, until } from '../support/amqp.ts';
+import { OffsetSet } from '../../src/support/collections/offset-set.ts';
+import { bodies, consume, openTransactional, range, until } from '../support/amqp.ts';
 import { ManualClock } from '../support/manual-clock.ts';
 import { batchOf, entryOf } from '../support/raw-pulsar.ts';
 import { Site } from '../support/site.ts';
@@ -400,4 +402,125 @@ test('a consumer hears of the end of a terminated topic when its last ack is com
   await site.admin('POST', 'persistent/public/default/in/terminate');
   await transaction.commit();
   await client.take(({ command }) => command === 'endOfTopic');
+});
+
+/** An AMQP consumer holds a message that a Pulsar consumer had before, and whose id that consumer can still ack. */
+async function sharedWithAmqp(t, isTransactional = false) {
+  const { site, client, consumer, taken } = await scene(t, { inputs: ['a'] });
+  await consumer.close();
+  const late = await client.consumer('in', { type: 'Shared', permits: 0 });
+  const channel = await (isTransactional ? openTransactional(await site.amqp()) : site.channel());
+  await channel.prefetch(10);
+  const options = { 'x-subscription': 'sub', 'x-dispatch': 'shared' };
+  const reader = await consume(channel, 'in', { arguments: options });
+  const [message] = await reader.take(1);
+  return { site, client, channel, reader, message, late, taken, transaction: await client.transaction() };
+}
+
+for (const state of ['open', 'committed']) {
+  test(`an AMQP commit is rolled back if a transaction that is ${state} has acked its message`, async (t) => {
+    const { client, channel, message, late, taken, transaction } = await sharedWithAmqp(t, true);
+    await transaction.ack(late, taken);
+    if (state === 'committed') await transaction.commit();
+    await assert.rejects(channel.passOn(message, 'out'), /acked in another transaction/);
+    assert.deepEqual(await contentsOf(client, 'out'), []);
+  });
+}
+
+test('a reject does not discard a message that a transaction has acked', async (t) => {
+  const { channel, reader, message, late, taken, transaction } = await sharedWithAmqp(t);
+  await transaction.ack(late, taken);
+  channel.reject(message, false);
+  await channel.checkQueue('in');
+  await transaction.abort();
+  assert.deepEqual(bodies(await reader.take(1)), ['a']);
+});
+
+test('a transaction cannot ack a message that is being dead-lettered', async (t) => {
+  const { site, channel, message, late, taken, transaction } = await sharedWithAmqp(t);
+  // The discard waits for as long as its message cannot be read.
+  t.mock.method(Backlog.prototype, 'readWhole', () => undefined);
+  channel.reject(message, false);
+  await until(() => site.vhost.queues.get('in').subscriptions[0].account.deadLettering === 1);
+  await assert.rejects(transaction.ack(late, taken), { code: CONFLICT });
+});
+
+for (const loss of ['connection', 'broker']) {
+  test(`after the loss of a ${loss}, a cumulative ack cannot commit what another consumer has done`, async (t) => {
+    const first = { type: 'Failover', name: 'first', consumerId: 100 };
+    const { site, consumer, taken } = await scene(t, { inputs: ['a', 'b'], ...first });
+    await (loss === 'broker' ? site.crash() : consumer.close());
+    const client = await site.pulsar();
+    const commit = async (each, entry) => {
+      const transaction = await client.transaction();
+      await transaction.ack(each, [entry], { isCumulative: true });
+      await transaction.commit();
+    };
+    const second = await client.consumer('in', { type: 'Failover', name: 'second' });
+    await second.take(2);
+    const back = await client.consumer('in', first);
+    await second.ack([taken[0]]);
+    await second.close();
+    await back.take(1);
+    await assert.rejects(commit(back, taken[1]), { code: CONFLICT, message: /earlier delivery/ });
+    await commit(back, (await back.take(1))[0]);
+    assert.equal(await back.backlog(), 0);
+  });
+}
+
+test('a cumulative ack is refused if a transaction has acked one of its messages since the delivery', async (t) => {
+  const { client, consumer, taken } = await scene(t, { inputs: ['a', 'b'], type: 'Failover' });
+  const standby = await client.consumer('in', { type: 'Failover' });
+  const [first, second] = [await client.transaction(), await client.transaction()];
+  await first.ack(standby, [taken[0]]);
+  await first.commit();
+  await assert.rejects(second.ack(consumer, [taken[1]], { isCumulative: true }), { code: CONFLICT });
+});
+
+test("one user cannot take all of a journal's operations, even with a restart", async (t) => {
+  const settings = { capacity: { transactionOperationsOfUser: 2 } };
+  const { site, client, sink } = await scene(t, { settings });
+  const kept = await client.transaction();
+  for (const body of ['a', 'b']) await kept.send(sink, entryOf(body));
+  const trySend = async (each) => (await each.transaction()).send(await each.producer('out'), entryOf('c'));
+  assert.match((await trySend(client)).message, /a user's open transactions/);
+  await site.restart();
+  const [own, other] = [await site.pulsar(), await site.pulsar(site.addUser('other'))];
+  await until(async () => (await trySend(own)).command === 'sendError');
+  assert.equal((await trySend(other)).command, 'sendReceipt');
+});
+
+test('a part whose record the coordinator has lost is aborted at the next start', async (t) => {
+  const { site, client, consumer, sink, taken } = await scene(t, { inputs: ['a'] });
+  const transaction = await client.transaction();
+  await transaction.send(sink, entryOf('A'));
+  await transaction.ack(consumer, taken);
+  const ownLog = site.vhost.queues.get('in').log.store.log(0);
+  ownLog.setNoteLater(`\x01transaction ${transaction.id.leastBits}`, undefined);
+  await site.restart();
+  const next = await site.pulsar();
+  assert.deepEqual(bodiesIn(await (await next.consumer('in', { type: 'Shared' })).take(1)), ['a']);
+  assert.deepEqual(await contentsOf(next, 'out'), []);
+});
+
+for (const type of ['Exclusive', 'Shared', 'Key_Shared']) {
+  test(`on ${type}, an ack that repeats a batch's id costs the batch's size once`, async (t) => {
+    const inputs = [batchOf(range(5000, () => ['key', 'm']))];
+    const options = { inputs, type, permits: 5000, clientVersion: 'Pulsar-Java-v4.2.4' };
+    const { site, consumer, taken } = await scene(t, options);
+    const { removals } = site.vhost.queues.get('in').subscriptions[0];
+    const [skips, deletes] = [t.mock.method(removals, 'skip'), t.mock.method(OffsetSet.prototype, 'delete')];
+    const allButFirst = { messageId: { ...taken[0].messageId, ackSet: ackSetOf([0], 1) } };
+    await consumer.ack(Array(20).fill(allButFirst));
+    assert.equal(await consumer.backlog(), 1);
+    await consumer.ack(Array(500).fill(taken[0]));
+    assert.equal(await consumer.backlog(), 0);
+    assert.ok(skips.mock.callCount() + deletes.mock.callCount() < 25_000);
+  });
+}
+
+test('a cumulative ack past the end of the topic acks nothing', async (t) => {
+  const { consumer, taken } = await scene(t, { inputs: ['a', 'b'], type: 'Exclusive' });
+  await consumer.ack([{ messageId: { ...taken[0].messageId, entry: 2 } }], { isCumulative: true });
+  assert.equal(await consumer.backlog(), 2);
 });

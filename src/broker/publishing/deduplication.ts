@@ -16,6 +16,11 @@ export function isDuplicate(log: Log, producer: string, first: bigint, last: big
   return false;
 }
 
+/** Like `recordSequence`, but never lowers the producer's sequence id. */
+export function raiseSequence(log: Log, producer: string, sequence: bigint): void {
+  if (sequence > lastSequenceOf(log, producer)) recordSequence(log, producer, sequence);
+}
+
 /** Call this in the turn that appends the message. */
 export function recordSequence(log: Log, producer: string, sequence: bigint): void {
   log.setNote(producer, String(sequence));

@@ -1,21 +1,7 @@
 import { RefusedError } from '../../support/errors.ts';
+import { DEFAULT_NAMESPACE, namespaceOfVhost, PARTITION_SUFFIX, vhostOfNamespace, withoutPartition } from '../../support/pulsar-names.ts';
 
-export const DEFAULT_VHOST = '/';
-const DEFAULT_NAMESPACE = 'public/default';
 const TRANSIENT_PREFIX = 'non-persistent://';
-const NAMESPACE = /^[-=:.\w]+\/[-=:.\w]+$/;
-
-export function vhostOfNamespace(namespace: string): string {
-  if (!NAMESPACE.test(namespace) || namespace.length > 255)
-    throw invalid(`'${namespace}' is not TENANT/NAMESPACE`);
-  return namespace === DEFAULT_NAMESPACE ? DEFAULT_VHOST : namespace;
-}
-
-/** Only a virtual host named TENANT/NAMESPACE, or `/`, is a namespace. */
-export function namespaceOfVhost(vhost: string): string | undefined {
-  if (vhost === DEFAULT_VHOST) return DEFAULT_NAMESPACE;
-  return NAMESPACE.test(vhost) && vhost !== DEFAULT_NAMESPACE ? vhost : undefined;
-}
 
 /** `persistent://TENANT/NAMESPACE/TOPIC` is the stream `TOPIC` in the virtual host `TENANT/NAMESPACE`. */
 export class TopicName {
@@ -52,16 +38,14 @@ export class TopicName {
   /** The partition's number, if the name ends like a partition's. */
   get partition(): number | undefined {
     if (this.boundAs !== undefined) return this.boundAs.index;
-    const [, digits] = /.-partition-(0|[1-9]\d{0,8})$/.exec(this.stream) ?? [];
+    const [, digits] = PARTITION_SUFFIX.exec(this.stream) ?? [];
     return digits === undefined ? undefined : Number(digits);
   }
 
   /** For a partition, the name of its partitioned topic. Any other name is its own whole. */
   get whole(): TopicName {
     if (this.boundAs !== undefined) return this.boundAs.whole;
-    return this.partition === undefined
-      ? this
-      : new TopicName(this.vhost, this.stream.replace(/-partition-\d+$/, ''));
+    return this.partition === undefined ? this : new TopicName(this.vhost, withoutPartition(this.stream));
   }
 
   partitionAt(index: number): TopicName {

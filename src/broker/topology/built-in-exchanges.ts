@@ -2,8 +2,8 @@ import { EMPTY_TABLE } from '../../message/field-table.ts';
 import type { Matcher } from '../../routing/matcher.ts';
 import { Route } from '../../routing/route.ts';
 import type { BytesMap } from '../../support/bytes/bytes-map.ts';
+import { DEFAULT_VHOST } from '../../support/pulsar-names.ts';
 import type { Queue } from '../queues/queue.ts';
-import { DEFAULT_VHOST } from '../topics/topic-name.ts';
 import { Exchange, type ExchangeDefinition } from './exchange.ts';
 
 const BUILT_IN = { durable: true, autoDelete: false, internal: false, arguments: EMPTY_TABLE };

@@ -24,7 +24,7 @@ const LAST_ID_NOTE = '\x01last-transaction';
 /** Resolves with false if the journal is on a node that is down, and so cannot carry out the decision yet. */
 export type EndPart = (journal: string, id: number, isCommitted: boolean) => Promise<boolean>;
 
-interface Outcome extends TransactionStatus {
+export interface Outcome extends TransactionStatus {
   readonly owner: string;
 }
 
@@ -114,6 +114,25 @@ export class Coordinator {
     const { state, reason } = transaction.record;
     await transaction.saved;
     return { state, reason };
+  }
+
+  /**
+   * For a journal that has been opened with parts of these transactions. An open transaction takes the journal onto its
+   * record, which only damage can have left without the journal. A transaction that is not known has the status `undefined`.
+   */
+  async claim(journal: string, ids: readonly number[]): Promise<(Outcome | undefined)[]> {
+    const outcomes = ids.map((id): Outcome | undefined => {
+      const transaction = this.#unfinished.get(id);
+      if (transaction === undefined) return this.#storedOutcome(id);
+      const { owner, state, journals } = transaction.record;
+      if (state === 'open' && !journals.includes(journal))
+        this.#save(transaction, { journals: [...journals, journal] });
+      return { owner, state };
+    });
+    // Only an append proves that no other node has taken the coordinator's journal over, and knows more transactions.
+    this.#log.setNoteLater(LAST_ID_NOTE, String(Math.max(Number(this.#log.note(LAST_ID_NOTE) ?? 0), ...ids)));
+    await this.store.synced();
+    return outcomes;
   }
 
   /**
@@ -246,9 +265,14 @@ export class Coordinator {
   }
 
   #outcomeOf(id: number, owner: string | undefined): TransactionStatus | undefined {
-    if (!this.#ended.has(id)) return undefined;
-    const { owner: itsOwner, ...status } = JSON.parse(this.#log.note(NOTE_PREFIX + id)!) as Outcome;
+    const outcome = this.#storedOutcome(id);
+    if (outcome === undefined) return undefined;
+    const { owner: itsOwner, ...status } = outcome;
     return owner === undefined || owner === itsOwner ? status : undefined;
+  }
+
+  #storedOutcome(id: number): Outcome | undefined {
+    return this.#ended.has(id) ? (JSON.parse(this.#log.note(NOTE_PREFIX + id)!) as Outcome) : undefined;
   }
 
   #checkIsOpen(): void {

@@ -1,9 +1,10 @@
 import { messageSpan, type Payload } from '../../storage/log/records.ts';
 import { OffsetSet } from '../../support/collections/offset-set.ts';
-import { type Ack, isSend, type Operation } from './operations.ts';
+import { type Ack, isSend, type Operation, type Send } from './operations.ts';
 
 /** What keeping an operation costs beyond its own bytes. */
 const BYTES_PER_OPERATION = 256;
+const BYTES_PER_TARGET = 16;
 
 export type PublishListener = (message: Payload) => void;
 
@@ -22,6 +23,8 @@ export class Part {
   bytes = 0;
   /** Set once the coordinator has said that the transaction is open, and whose it is. */
   owner: string | undefined;
+  /** The user against whose limit the operations count. It is unknown just after the journal has been opened. */
+  chargedTo: string | undefined;
   /** Set from the moment that the part takes no more operations. */
   ending: Promise<void> | undefined;
   /** By a log's id and a producer's name. */
@@ -63,5 +66,10 @@ export class Part {
 }
 
 export function sizeOf(operation: Operation): number {
-  return BYTES_PER_OPERATION + (isSend(operation) ? operation.record.length : 0);
+  return BYTES_PER_OPERATION + (isSend(operation) ? operation.record.length + sizeOfTargets(operation) : 0);
+}
+
+/** Each send is stored with its own list of targets. The first target is part of any operation's cost. */
+export function sizeOfTargets({ targets }: Send): number {
+  return BYTES_PER_TARGET * (targets.length - 1);
 }

@@ -8,7 +8,7 @@ import { OffsetSet } from '../../support/collections/offset-set.ts';
 import { MovedError, preconditionFailed, RefusedError } from '../../support/errors.ts';
 import type { HeldMessages } from '../held/held-messages.ts';
 import type { Capacity } from '../limits.ts';
-import { lastSequenceOf, recordSequence } from '../publishing/deduplication.ts';
+import { raiseSequence } from '../publishing/deduplication.ts';
 import { Queue } from '../queues/queue.ts';
 import { StreamQueue } from '../queues/stream-queue.ts';
 import type { LogDirectory } from '../topology/log-directory.ts';
@@ -51,9 +51,9 @@ export interface PartRequest {
  */
 export class Participant {
   readonly store: LogStore;
-  readonly #journal: string;
+  readonly journal: string;
   readonly #context: ParticipantContext;
-  readonly #isServed: () => boolean;
+  readonly isServed: () => boolean;
   readonly #parts = new Map<number, Part>();
   /** Commits are read one at a time, which keeps their order and bounds their memory. */
   readonly #committing = new Semaphore(1);
@@ -62,12 +62,13 @@ export class Participant {
   /** Of all the parts. */
   #operations = 0;
   #bytes = 0;
+  readonly #operationsByUser = new Map<string, number>();
 
   constructor(journal: string, store: LogStore, context: ParticipantContext, isServed: () => boolean) {
     this.store = store;
-    this.#journal = journal;
+    this.journal = journal;
     this.#context = context;
-    this.#isServed = isServed;
+    this.isServed = isServed;
     this.#log = store.logs.get(OWN_LOG) ?? store.resumeLog(OWN_LOG, 'all');
     this.#destination = new Destination([this.#log]);
   }
@@ -91,6 +92,13 @@ export class Participant {
   partOf(id: number): Part {
     if (!this.#parts.has(id)) this.#parts.set(id, new Part(id));
     return this.#parts.get(id)!;
+  }
+
+  /** Counts the part's operations, those so far and those to come, against a user's limit. */
+  charge(part: Part, owner: string): void {
+    if (part.chargedTo !== undefined || this.#parts.get(part.id) !== part) return;
+    part.chargedTo = owner;
+    this.#count(part, part.operations.size);
   }
 
   /** Lets go of a part that was made for a transaction which turned out not to be open. */
@@ -162,7 +170,7 @@ export class Participant {
   contentsOf(id: number): TransactionContents {
     const part = this.#parts.get(id);
     const named = <Row>(logId: number, row: Row): (Row & { vhost: string; queue: string })[] => {
-      const entry = this.#context.logDirectory.at({ journal: this.#journal, id: logId });
+      const entry = this.#context.logDirectory.at({ journal: this.journal, id: logId });
       return entry === undefined ? [] : [{ vhost: entry.vhost.name, queue: entry.inbox.name, ...row }];
     };
     return {
@@ -175,7 +183,7 @@ export class Participant {
 
   /** The queues of a journal that has moved, or of a broker that is stopping, take no more acks. */
   #checkIsHere(): void {
-    if (!this.#isServed()) throw new MovedError(`journal '${this.#journal}'`);
+    if (!this.isServed()) throw new MovedError(`journal '${this.journal}'`);
   }
 
   #append(part: Part, operation: Operation): number {
@@ -189,9 +197,17 @@ export class Participant {
   #note(part: Part, operation: Operation, offset: number): void {
     part.add(operation, offset);
     this.#operations++;
+    this.#count(part, 1);
     this.#bytes += sizeOf(operation);
     if (!isSend(operation))
       this.store.logs.get(operation.logId)?.addPendingAcks(operation.cursor, operation.offsets);
+  }
+
+  #count({ chargedTo }: Part, operations: number): void {
+    if (chargedTo === undefined) return;
+    const count = (this.#operationsByUser.get(chargedTo) ?? 0) + operations;
+    if (count === 0) this.#operationsByUser.delete(chargedTo);
+    else this.#operationsByUser.set(chargedTo, count);
   }
 
   /** After a failed read the part stays, closed, for the coordinator's next try. */
@@ -232,8 +248,7 @@ export class Participant {
   /** Only a commit records a sequence id, so that a message which was aborted can be sent again under its id. */
   #recordSequence({ targets: [logId], sequence }: Send): void {
     const log = sequence && this.store.logs.get(logId as number);
-    if (log !== undefined && BigInt(sequence!.last) > lastSequenceOf(log, sequence!.producer))
-      recordSequence(log, sequence!.producer, BigInt(sequence!.last));
+    if (log !== undefined) raiseSequence(log, sequence!.producer, BigInt(sequence!.last));
   }
 
   #settle(part: Part, isCommitted: boolean): void {
@@ -247,6 +262,7 @@ export class Participant {
     }
     for (const range of part.operations.ranges()) this.#log.retained.ackRange(...range);
     this.#operations -= part.operations.size;
+    this.#count(part, -part.operations.size);
     this.#bytes -= part.bytes;
     this.#parts.delete(part.id);
   }
@@ -258,11 +274,11 @@ export class Participant {
       return vhosts.get(target.vhost)?.held.handleFor({ ...target.label, variant: target.variant });
     // The deletion may not be durable yet, and the end of the part must not be durable before it.
     this.store.mention(target);
-    return logDirectory.at({ journal: this.#journal, id: target })?.inbox.handle;
+    return logDirectory.at({ journal: this.journal, id: target })?.inbox.handle;
   }
 
   #queueAt(id: number): Queue | undefined {
-    const inbox = this.#context.logDirectory.at({ journal: this.#journal, id })?.inbox;
+    const inbox = this.#context.logDirectory.at({ journal: this.journal, id })?.inbox;
     return inbox instanceof Queue ? inbox : undefined;
   }
 
@@ -287,7 +303,11 @@ export class Participant {
   #checkHasRoom(part: Part, bytes: number, operations: number): void {
     if (part.bytes + bytes > SMALL_TRANSACTION_BYTES && this.#bytes + bytes > this.store.space.roomBytes / 2)
       throw preconditionFailed('the node is too low on disk for this transaction');
-    const { transactionOperations } = this.#context.capacity;
+    const { transactionOperations, transactionOperationsOfUser } = this.#context.capacity;
+    if ((this.#operationsByUser.get(part.chargedTo!) ?? 0) + operations > transactionOperationsOfUser)
+      throw preconditionFailed(
+        `a user's open transactions may have ${transactionOperationsOfUser} sends and acks in one journal`,
+      );
     if (this.#operations + operations > transactionOperations)
       throw preconditionFailed(
         `open transactions may have ${transactionOperations} sends and acks in one journal`,

@@ -10,9 +10,10 @@ import { JournalMethods } from '../cluster/journal-methods.ts';
 import { isOpenHere } from '../cluster/journals.ts';
 import { lastSequenceOf } from '../publishing/deduplication.ts';
 import { Coordinator } from './coordinator.ts';
-import type { Part } from './part.ts';
+import { type Part, sizeOfTargets } from './part.ts';
 import { Participant, type ParticipantContext, type PartRequest } from './participant.ts';
 import type { PendingCommit } from './pending-commit.ts';
+import { RecoveredParts } from './recovered-parts.ts';
 import {
   describeEnd,
   isCommit,
@@ -40,7 +41,7 @@ export interface Joined {
   readonly part: Part;
 }
 
-type Methods = Pick<Coordinator, 'begin' | 'enlist' | 'end' | 'pauseCommits' | 'resumeCommits'> & {
+type Methods = Pick<Coordinator, 'begin' | 'enlist' | 'claim' | 'end' | 'pauseCommits' | 'resumeCommits'> & {
   records(): TransactionRecord[];
   prepare(journal: string, id: number, owner: string, request: PartRequest): Promise<void>;
   endPart(journal: string, id: number, isCommitted: boolean): Promise<void>;
@@ -56,12 +57,14 @@ export class Transactions {
   readonly #context: Context;
   readonly #participants = new WeakMap<LogHost, Participant>();
   readonly #owners: JournalMethods<Methods>;
+  readonly #recovered = new RecoveredParts((...parameters) => this.#askCoordinator('claim', ...parameters));
   #coordinator: Coordinator | undefined;
   #isStopped = false;
 
   readonly #methods: Methods = {
     begin: (request) => this.#coordinatorHere().begin(request),
     enlist: (...parameters) => this.#coordinatorHere().enlist(...parameters),
+    claim: (...parameters) => this.#coordinatorHere().claim(...parameters),
     end: (...parameters) => this.#coordinatorHere().end(...parameters),
     pauseCommits: (token) => this.#coordinatorHere().pauseCommits(token),
     resumeCommits: (token) => this.#coordinatorHere().resumeCommits(token),
@@ -88,15 +91,16 @@ export class Transactions {
     if (log === undefined || log.start === log.end) return;
     const { cluster } = this.#context;
     const journal = store.name === SHARED_JOURNAL ? cluster.placement.homeJournal : store.name;
-    await this.#addParticipant(journal, store)
-      .recover()
-      .catch((error: unknown) => {
-        throw asDamage(error, `journal '${journal}'`);
-      });
+    const participant = this.#addParticipant(journal, store);
+    await participant.recover().catch((error: unknown) => {
+      throw asDamage(error, `journal '${journal}'`);
+    });
+    this.#recovered.add(participant);
   }
 
-  /** Call this when the coordinator's journal may have come to this node or left it. */
+  /** Call this when a journal may have come to this node or left it. */
   review(): void {
+    this.#recovered.review();
     const store = this.#context.cluster.placement.journal(this.#coordinatorJournal);
     if (store === this.#coordinator?.store) return;
     this.#coordinator?.close();
@@ -107,6 +111,7 @@ export class Transactions {
   stop(): void {
     this.#isStopped = true;
     this.#owners.stop();
+    this.#recovered.stop();
     this.#coordinator?.close();
   }
 
@@ -170,6 +175,7 @@ export class Transactions {
         const status = await this.enlist(id, owner, [journal]);
         if (status?.state !== 'open') return status;
         part.owner = owner;
+        participant.charge(part, owner);
       } finally {
         participant.forgetIfUnused(part);
       }
@@ -206,7 +212,13 @@ export class Transactions {
     check: () => void,
   ): Promise<void> {
     const [{ owner }, parts] = [request, pending.toParts()];
-    const { cluster } = this.#context;
+    const { cluster, capacity } = this.#context;
+    // The door has bounded the messages, but not the number of queues that each reaches.
+    for (const { sends } of parts.values())
+      if (sends.reduce((bytes, send) => bytes + sizeOfTargets(send), 0) > capacity.transactionBytes)
+        throw rolledBack(
+          `its messages' lists of queues may have ${capacity.transactionBytes} bytes in one journal`,
+        );
     // The routes must be durable, and the journals' owners must know of the queues.
     await cluster.synced();
     // An abort stays on record until the node is back, so a client that kept trying would use up the limit on transactions.

@@ -31,8 +31,14 @@ export class KeyAssignment implements Index {
   /** The furthest offset that has been indexed. A requeued message does not set it back. */
   #readTo = 0;
 
-  constructor(backlog: Backlog, consumers: readonly Consumer[], host: AssignmentHost) {
-    this.owners = consumers.some(isSticky) ? new HashRanges(consumers) : new HashRing(consumers);
+  constructor(
+    backlog: Backlog,
+    consumers: readonly Consumer[],
+    host: AssignmentHost,
+    earlier?: KeyAssignment,
+  ) {
+    const ring = earlier?.owners instanceof HashRing ? earlier.owners : undefined;
+    this.owners = consumers.some(isSticky) ? new HashRanges(consumers) : new HashRing(consumers, ring);
     this.isPrioritized = backlog.isPrioritized;
     this.#backlog = backlog;
     this.#host = host;

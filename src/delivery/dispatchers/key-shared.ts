@@ -45,8 +45,8 @@ export class KeySharedDispatcher implements Dispatcher, AssignmentHost {
   }
 
   join(consumer: Consumer): void {
-    const members = [...this.#consumers, consumer];
-    if (members.some(isSticky)) HashRanges.check(members);
+    const [other = consumer] = this.#consumers;
+    if (isSticky(consumer) || isSticky(other)) HashRanges.check([...this.#consumers, consumer]);
     this.#consumers.add(consumer);
     this.#roundRobin.join(consumer);
     this.#hasChanged = true;
@@ -150,7 +150,7 @@ export class KeySharedDispatcher implements Dispatcher, AssignmentHost {
   #beginNext(): KeyAssignment {
     this.#backlog.removeIndex(this.#next?.indexer);
     this.#hasChanged = false;
-    return (this.#next = new KeyAssignment(this.#backlog, [...this.#consumers], this));
+    return (this.#next = new KeyAssignment(this.#backlog, [...this.#consumers], this, this.#current));
   }
 
   #adopt(next: KeyAssignment): void {

@@ -1,5 +1,6 @@
 import { byName } from '../../support/collections/compare.ts';
 import { NONE } from '../../support/collections/offset-set.ts';
+import { partitionPoint } from '../../support/collections/search.ts';
 import type { Consumer } from '../consumer.ts';
 import type { SingleActiveRules } from '../rules.ts';
 import { ConsumerQueue } from './consumer-queue.ts';
@@ -14,7 +15,10 @@ export class SingleDispatcher implements Dispatcher {
   #active: Consumer | undefined;
   /** The consumer that should be active, and will be once the active consumer has settled its messages. */
   #successor: Consumer | undefined;
-  #mustAnnounce = false;
+  /** The consumers whose state may differ from what they were last told. */
+  readonly #unannounced = new Set<Consumer>();
+  /** With a slot: the consumers by priority, and among equals by name. */
+  readonly #sorted: Consumer[] = [];
 
   constructor(head: QueueHead, singleActive: SingleActiveRules) {
     this.#head = head;
@@ -24,11 +28,14 @@ export class SingleDispatcher implements Dispatcher {
   join(consumer: Consumer): void {
     consumer.isActive = undefined;
     this.#waiting.add(consumer, this.#singleActive.byPriority);
+    this.#unannounced.add(consumer);
+    if (this.#singleActive.slot !== undefined) this.#sorted.splice(this.#placeAfter(consumer), 0, consumer);
     this.#chooseSuccessor();
   }
 
   leave(consumer: Consumer): void {
-    this.#waiting.remove(consumer);
+    if (this.#waiting.remove(consumer) && this.#singleActive.slot !== undefined)
+      this.#sorted.splice(this.#sorted.lastIndexOf(consumer, this.#placeAfter(consumer) - 1), 1);
     if (consumer === this.#active && !this.#singleActive.awaitsCancelled) this.#active = undefined;
     this.#chooseSuccessor();
   }
@@ -40,9 +47,9 @@ export class SingleDispatcher implements Dispatcher {
     if (active !== this.#successor && this.#mayHandOver()) {
       if (active !== undefined) this.#waiting.moveBehindEquals(active);
       this.#active = this.#successor;
-      this.#mustAnnounce = true;
+      for (const consumer of [active, this.#active]) if (consumer) this.#unannounced.add(consumer);
     }
-    if (this.#mustAnnounce) this.#announce();
+    if (this.#unannounced.size > 0) this.#announce();
     return this.#head.prepare();
   }
 
@@ -60,8 +67,10 @@ export class SingleDispatcher implements Dispatcher {
   }
 
   #announce(): void {
-    this.#mustAnnounce = false;
-    for (const consumer of Array.from(this.#waiting)) {
+    const consumers = [...this.#unannounced];
+    this.#unannounced.clear();
+    for (const consumer of consumers) {
+      if (consumer.waitsIn !== this.#waiting) continue;
       const isActive = consumer === this.#active;
       if (isActive !== consumer.isActive) consumer.recipient.activated?.(isActive);
       consumer.isActive = isActive;
@@ -82,10 +91,23 @@ export class SingleDispatcher implements Dispatcher {
   #chooseSuccessor(): void {
     const { first } = this.#waiting;
     const { slot } = this.#singleActive;
-    this.#mustAnnounce = true;
+    if (this.#active !== undefined) this.#unannounced.add(this.#active);
     this.#successor = first;
     if (slot === undefined || first === undefined) return;
-    const best = [...this.#waiting].filter(({ priority }) => priority === first.priority).sort(byName);
-    this.#successor = best[slot % best.length];
+    const sorted = this.#sorted;
+    const countWhile = (holds: (priority: number) => boolean): number =>
+      partitionPoint(0, sorted.length, (index) => holds(sorted[index].priority));
+    const from = countWhile((priority) => priority > first.priority);
+    this.#successor = sorted[from + (slot % (countWhile((priority) => priority >= first.priority) - from))];
+  }
+
+  /** The place in `#sorted` that is after every consumer of the same priority and name. */
+  #placeAfter(consumer: Consumer): number {
+    const sorted = this.#sorted;
+    return partitionPoint(
+      0,
+      sorted.length,
+      (index) => (consumer.priority - sorted[index].priority || byName(sorted[index], consumer)) <= 0,
+    );
   }
 }

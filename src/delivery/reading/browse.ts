@@ -43,6 +43,16 @@ export function browseAmong(
   return browseMerged([{ log, offsets, from, end }], visit);
 }
 
+/** Like `browseAmong`, for all that the log keeps, with the messages that only its compacted view keeps. */
+export function browseKept(
+  log: Log,
+  from: number,
+  end: number,
+  visit: (message: Message, offset: number) => boolean,
+): Promise<void> {
+  return browseAmong(log, { next: (offset) => log.nextKept(offset) }, from, end, visit);
+}
+
 /** The offsets of a log that are yet to be shown. */
 interface BrowseRange {
   readonly log: Log;

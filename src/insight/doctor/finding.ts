@@ -1,5 +1,5 @@
 import type { Queue } from '../../broker/queues/queue.ts';
-import { DEFAULT_VHOST } from '../../broker/topics/topic-name.ts';
+import { DEFAULT_VHOST } from '../../support/pulsar-names.ts';
 
 /** The most urgent first. */
 export const FINDING_KINDS = [

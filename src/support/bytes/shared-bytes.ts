@@ -54,13 +54,17 @@ const forgetDerived = new FinalizationRegistry<string>((key) => {
   if (derived.get(key)?.deref() === undefined) derived.delete(key);
 });
 
+export function findDerived(key: string): object | undefined {
+  return derived.get(key)?.deref();
+}
+
 /** Caches a large message that is decompressed or converted on its way out, so that its consumers share the bytes. */
 export function deriveOnce<Value extends object>(
   key: string,
   derive: () => Value,
   bytesOf: (value: Value) => Buffer,
 ): Value {
-  const known = derived.get(key)?.deref();
+  const known = findDerived(key);
   if (known !== undefined) return known as Value;
   const value = derive();
   const bytes = bytesOf(value);

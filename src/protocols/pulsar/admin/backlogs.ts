@@ -9,7 +9,7 @@ import type { OpenEndedSet } from '../../../support/collections/open-ended-set.t
 import { preconditionFailed } from '../../../support/errors.ts';
 import { PulsarMessage } from '../format/pulsar-message.ts';
 import { browseEntries } from '../topics/entries.ts';
-import { positionAtPublishTime } from '../topics/positions.ts';
+import { apartLedgerOf, positionAtPublishTime } from '../topics/positions.ts';
 import { done, jsonBodyOf } from './bodies.ts';
 import { type GivenMessageId, isExcluded, MESSAGE_ID, offsetOf } from './message-ids.ts';
 import { parameterOf, subscriptionIn, WHOLE_NUMBER } from './parameters.ts';
@@ -132,7 +132,8 @@ function offsetAfter(members: OpenEndedSet, count: number, end: number): number 
 
 /** An id of a later ledger stands for the topic's end, so an id of another topic could expire everything. */
 function checkIsOf({ name, queue }: Topic, { ledgerId, entryId }: GivenMessageId): void {
-  if (ledgerId !== queue.log.id && ledgerId >= 0 && ledgerId <= Number.MAX_SAFE_INTEGER)
+  const isOwn = ledgerId === queue.log.id || ledgerId === apartLedgerOf(queue.log);
+  if (!isOwn && ledgerId >= 0 && ledgerId <= Number.MAX_SAFE_INTEGER)
     throw preconditionFailed(`${ledgerId}:${entryId} is not the id of a message of ${name.toString()}`);
 }
 

@@ -9,7 +9,7 @@ import { Pacer } from '../../../support/async/pacer.ts';
 import { preconditionFailed, RefusedError } from '../../../support/errors.ts';
 import { PULSAR_FORMAT } from '../format/format.ts';
 import { browseEntries, startOfEntry } from '../topics/entries.ts';
-import { positionAtPublishTime } from '../topics/positions.ts';
+import { apartLedgerOf, positionAtPublishTime } from '../topics/positions.ts';
 import { entryResponse, keepHeaderCase } from './entry-response.ts';
 import { lastMessageIdOf, messageIdOf } from './message-ids.ts';
 import { parameterOf, WHOLE_NUMBER } from './parameters.ts';
@@ -56,9 +56,10 @@ export function browsingRoutes(scope: Scope): Hono<Env> {
       const { log } = scope.topic(c, scope.manage(c, 'read')).queue;
       const [ledger, entry] = [Number(c.req.param('ledger')), Number(c.req.param('entry'))];
       let response: Response | undefined;
-      if (ledger === log.id && Number.isSafeInteger(entry) && entry >= 0) {
+      const isApart = ledger === apartLedgerOf(log);
+      if ((ledger === log.id || isApart) && Number.isSafeInteger(entry) && entry >= 0) {
         await browse(log, entry, (message, offset) => {
-          const isInside = message.format === PULSAR_FORMAT && message.index > 0;
+          const isInside = message.format === PULSAR_FORMAT && (isApart ? message.span > 1 : message.index > 0);
           if (offset === entry)
             response = entryResponse(message, ledger, entry, isInside ? message.index : undefined);
           return false;

@@ -1,6 +1,7 @@
 // What each admin route does, in the audit trail's terms. A test fails if a changing route is not here.
 import type { Action, Fields } from '../../../broker/events/actions.ts';
-import { TopicName, vhostOfNamespace } from '../../../broker/topics/topic-name.ts';
+import { TopicName } from '../../../broker/topics/topic-name.ts';
+import { vhostOfNamespace } from '../../../support/pulsar-names.ts';
 import type { RequestParts, RouteAction, RouteActions } from '../../../http/audit/middleware.ts';
 import { subscriptionIn } from './parameters.ts';
 import { type Level, routesAt } from './policy-table.ts';
@@ -74,6 +75,7 @@ export const ROUTE_ACTIONS: RouteActions = {
   [`PUT ${TOPIC}/partitions`]: set('topic.create', 'partitions'),
   [`POST ${TOPIC}/partitions`]: set('topic.set', 'partitions'),
   [`DELETE ${TOPIC}/partitions`]: plain('topic.delete'),
+  [`POST ${TOPIC}/lastSequenceIds`]: plain('topic.set', () => ({ setting: 'lastSequenceIds' })),
   [`PUT ${TOPIC}/unload`]: plain('topic.unload'),
   [`PUT ${TOPIC}/compaction`]: plain('stream.compact'),
   [`POST ${SCHEMA}`]: plain('schema.add'),

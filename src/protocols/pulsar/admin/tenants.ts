@@ -1,9 +1,9 @@
 import { type Context, Hono } from 'hono';
 import { z } from 'zod';
 import { hasRole } from '../../../broker/access/users.ts';
-import { namespaceOfVhost, vhostOfNamespace } from '../../../broker/topics/topic-name.ts';
 import type { Env } from '../../../http/context.ts';
 import { RefusedError } from '../../../support/errors.ts';
+import { namespaceOfVhost, vhostOfNamespace } from '../../../support/pulsar-names.ts';
 import { jsonBodyOf, done } from './bodies.ts';
 import { CLUSTER } from './cluster.ts';
 import type { Scope } from './scope.ts';

@@ -1,11 +1,13 @@
 import { type Context, Hono } from 'hono';
 import { routePath } from 'hono/route';
 import { z } from 'zod';
+import { raiseSequence } from '../../../broker/publishing/deduplication.ts';
 import { noSuchTopic } from '../../../broker/topics/topic-name.ts';
 import { checkPartitionCount, checkStreamName, type Topics } from '../../../broker/topics/topics.ts';
 import type { Env, HttpContext } from '../../../http/context.ts';
 import { outsideEdit } from '../../../http/edits.ts';
 import { RefusedError } from '../../../support/errors.ts';
+import { LONGEST_NAME } from '../codec/names.ts';
 import { prepareFirstUse } from '../topics/first-use.ts';
 import { done, jsonBodyOf, LABELS } from './bodies.ts';
 import { flagOf } from './parameters.ts';
@@ -23,6 +25,23 @@ const PARTITIONS = z
 
 /** The body of a new topic is its properties. A body that is no object, such as `0` or `""`, holds none. */
 const NEW_TOPIC = z.preprocess((body) => (typeof body === 'object' ? body : undefined), LABELS);
+
+/** Keyway's own, for a migration. An id is in decimal text, since a JSON number loses the digits of a 64-bit integer. */
+const SEQUENCE_IDS = z
+  .array(
+    z.strictObject({
+      producerName: z
+        .string()
+        .max(LONGEST_NAME)
+        .refine((name) => !name.startsWith('\x01'), 'begins with U+0001'),
+      sequenceId: z
+        .string()
+        .regex(/^-?\d{1,19}$/)
+        .transform(BigInt)
+        .pipe(z.int64()),
+    }),
+  )
+  .max(10_000);
 
 export function topicRoutes(scope: Scope, context: HttpContext): Hono<Env> {
   const { cluster } = scope.broker;
@@ -112,6 +131,13 @@ export function topicRoutes(scope: Scope, context: HttpContext): Hono<Env> {
           );
         return topics.setPartitions(name, partitions);
       });
+      return done(c);
+    })
+    .post('/lastSequenceIds', onTopicNode, async (c) => {
+      const [topics, rows] = [scope.manage(c, 'write'), await jsonBodyOf(c, SEQUENCE_IDS)];
+      const { log } = scope.partition(c, topics, 'Setting sequence ids').queue;
+      for (const { producerName, sequenceId } of rows) raiseSequence(log, producerName, sequenceId);
+      await log.store.synced();
       return done(c);
     })
     .get('/stats', onTopicNode, async (c) =>

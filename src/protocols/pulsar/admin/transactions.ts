@@ -1,10 +1,11 @@
 import { type Context, Hono } from 'hono';
-import { namespaceOfVhost, TopicName } from '../../../broker/topics/topic-name.ts';
+import { TopicName } from '../../../broker/topics/topic-name.ts';
 import { isCommit } from '../../../broker/transactions/status.ts';
 import type { OpenTransaction } from '../../../broker/transactions/transactions.ts';
 import type { Env } from '../../../http/context.ts';
 import { outsideEdit } from '../../../http/edits.ts';
 import { preconditionFailed, RefusedError } from '../../../support/errors.ts';
+import { namespaceOfVhost } from '../../../support/pulsar-names.ts';
 import { COORDINATORS_TOPIC } from '../topics/lookup.ts';
 import { subscriptionIn } from './parameters.ts';
 import { NAMESPACE_PATH, type Scope } from './scope.ts';

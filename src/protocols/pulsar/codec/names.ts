@@ -4,3 +4,6 @@ import { unescape } from 'node:querystring';
 export function decodeName(encoded: string): string {
   return unescape(encoded.replaceAll('+', ' '));
 }
+
+/** Of a producer, a consumer or a subscription, in characters. */
+export const LONGEST_NAME = 1024;

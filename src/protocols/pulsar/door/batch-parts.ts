@@ -49,12 +49,9 @@ export class BatchParts {
     return true;
   }
 
-  /** The offsets that any ack of the batch's id by this client covers. */
-  partOf(client: string, start: number, end: number): number[] {
-    const sent = this.#parts.get(client);
-    const offsets: number[] = [];
-    for (let at = start; sent !== undefined && (at = sent.next(at)) < end; at++) offsets.push(at);
-    return offsets;
+  /** Leaves only those of a batch's offsets that any ack of the batch's id by this client covers. */
+  keepPartOf(client: string, offsets: OffsetSet): void {
+    offsets.keepOnly(this.#parts.get(client) ?? new OffsetSet(), Infinity);
   }
 
   #settledBelow(): number {

@@ -9,6 +9,7 @@ import { noSuchTopic, type TopicName } from '../../../broker/topics/topic-name.t
 import type { ClientDetails, Topic } from '../../../broker/topics/topic.ts';
 import { checkStreamName } from '../../../broker/topics/topics.ts';
 import { Receipt } from '../../../storage/log/destination.ts';
+import { Pacer } from '../../../support/async/pacer.ts';
 import { ByteWriter } from '../../../support/bytes/byte-writer.ts';
 import { NO_BYTES, putU32 } from '../../../support/bytes/bytes.ts';
 import { wallTime } from '../../../support/clock.ts';
@@ -17,6 +18,7 @@ import type { ClientConnection } from '../../shared/client-connection.ts';
 import { ConfirmQueue } from '../../shared/confirm-queue.ts';
 import type { Outbox } from '../../shared/outbox.ts';
 import { type CommandName, encodeCommand, type NewBody } from '../codec/commands.ts';
+import { LONGEST_NAME } from '../codec/names.ts';
 import { type KeyValue, recordOf } from '../codec/protobuf.ts';
 import { checkFirstSchema, checkSchema } from '../schemas/registry.ts';
 import type { SchemaRole } from '../schemas/schema-rules.ts';
@@ -27,7 +29,6 @@ import { unsupported } from './errors.ts';
 /** The request id of a command that the broker sends unasked. */
 export const UNASKED = -1;
 const MOST_PROPERTY_CHARACTERS = 4096;
-const LONGEST_NAME = 1024;
 
 /** What a connection's producers and consumers share: who the client is, what it may do, and how to answer it. */
 export class Client {
@@ -37,6 +38,8 @@ export class Client {
   readonly version: string;
   /** Covers what must be durable before the replies of `sendWhenDurable`. */
   readonly receipt = new Receipt();
+  /** Counts the work of acks that can cost far more than their size. */
+  readonly pacer: Pacer;
   readonly #sessionsByVhost = new Map<string, Session>();
   readonly #replies: ConfirmQueue;
   #batch = new ByteWriter();
@@ -46,6 +49,7 @@ export class Client {
     this.broker = connection.broker;
     this.outbox = connection.transport.outbox;
     this.version = version;
+    this.pacer = new Pacer(this.broker.clock);
     this.#replies = new ConfirmQueue(this.outbox, connection.fail);
   }
 

@@ -155,14 +155,14 @@ export class Consuming {
     if (subscriber === undefined || refusal !== undefined)
       return requestId && client.send('ackAnswer', { consumerId, requestId, ...errorFieldsOf(refusal) });
     if (request.leastBits !== undefined) return ackInTransaction(client, subscriber, request);
-    const lookups = subscriber.ack(request.messageIds, request.isCumulative === true);
+    const acking = subscriber.ack(request.messageIds, request.isCumulative === true);
     const answer = (): void => {
       subscriber.topic.announceEnd();
       if (requestId === undefined) return;
       client.receipt.add(subscriber.topic.queue.log.store);
       client.sendWhenDurable('ackAnswer', { consumerId, requestId });
     };
-    return lookups.length === 0 ? answer() : Promise.all(lookups).then(answer);
+    return acking === undefined ? answer() : acking.then(answer);
   }
 
   redeliver({ consumerId, messageIds, epoch }: CommandBody<'redeliver'>): void {

@@ -1,6 +1,7 @@
 // Commands that ask about topics: where they are, how many partitions they have, and which there are.
 import { actorOf } from '../../../broker/connections.ts';
-import { noSuchTopic, vhostOfNamespace } from '../../../broker/topics/topic-name.ts';
+import { noSuchTopic } from '../../../broker/topics/topic-name.ts';
+import { vhostOfNamespace } from '../../../support/pulsar-names.ts';
 import { ownListeners } from '../../shared/discovery.ts';
 import type { CommandBody, NewBody } from '../codec/commands.ts';
 import { prepareFirstUse } from '../topics/first-use.ts';

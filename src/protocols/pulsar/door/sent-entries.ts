@@ -108,7 +108,7 @@ export class SentEntries {
       if (isUnacked(ackSet, isInPlace ? offset - entry : index)) isLeft ||= this.#offsets.has(offset);
       else if (this.#offsets.delete(offset)) visit(offset);
     }
-    if (isLeft) return;
+    if (isLeft) return this.#shorten(entry, end, 64 * ackSet.length);
     this.#entryStarts.delete(entry);
     this.#entryEnds.delete(end - 1);
     if (members !== undefined) this.#members.delete(entry);
@@ -142,6 +142,18 @@ export class SentEntries {
     this.#apart = undefined;
     for (const offset of apart) visit(offset);
     this.takeBelow(NONE, visit);
+  }
+
+  /** The messages past an ack set's last word are settled, so the entry's next ack need not step through them. */
+  #shorten(entry: number, end: number, count: number): void {
+    const members = this.#members.get(entry);
+    if (members !== undefined) {
+      if (members.offsets.length > count)
+        this.addMembers(entry, members.offsets.slice(0, count), members.span);
+    } else if (end - entry > count) {
+      this.#entryEnds.delete(end - 1);
+      this.#entryEnds.add(entry + count - 1);
+    }
   }
 
   #forgetChunk(entry: number): void {

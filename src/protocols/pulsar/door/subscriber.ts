@@ -4,9 +4,10 @@ import { Outflow } from '../../../broker/topics/meter.ts';
 import type { ClientDetails, ConsumerClient, Topic } from '../../../broker/topics/topic.ts';
 import type { Consumer, Delivery, Recipient } from '../../../delivery/consumer.ts';
 import type { Message } from '../../../message/message.ts';
+import { OffsetSet } from '../../../support/collections/offset-set.ts';
 import { Credit } from '../../shared/credit.ts';
 import type { MessageId } from '../codec/commands.ts';
-import { isUnacked } from '../format/ack-sets.ts';
+import { ackedOffsets } from '../format/ack-sets.ts';
 import { PULSAR_FORMAT } from '../format/format.ts';
 import type { PulsarMessage } from '../format/pulsar-message.ts';
 import { apartLedgerOf, endOfEntry, isInOpenBatch, isInsideBatch } from '../topics/positions.ts';
@@ -16,9 +17,15 @@ import { acksPartsOfBatches, hearsOfEndOfTopic } from './client-abilities.ts';
 import type { Client } from './client.ts';
 import { EntrySender } from './entry-sender.ts';
 import { SentEntries } from './sent-entries.ts';
+import { StaleCopies } from './stale-copies.ts';
 
 /** How long a Failover consumer that is to be replaced has to settle what it holds. */
 const HANDOVER_MS = 5000;
+
+/** What an id in an ack costs a `Pacer`. The plain id of an entry that the consumer holds is paid for by its delivery. */
+export function stepsFor({ ackSet }: MessageId, readsLog: boolean): number {
+  return 4 * ackSet.length + (readsLog ? 200 : 0);
+}
 
 /** One Pulsar consumer, which is sent entries, and whose acks of entries become acks of messages. */
 export class Subscriber implements Recipient, ConsumerClient {
@@ -37,6 +44,8 @@ export class Subscriber implements Recipient, ConsumerClient {
   flowedAt: number | undefined;
   /** Set for a client that acks parts of batches, on a subscription that splits batches. */
   parts: BatchParts | undefined;
+  /** Set on a durable subscription that takes cumulative acks. */
+  staleCopies: StaleCopies | undefined;
   /** Names the client's consumer, which keeps its id and its name when it connects again. */
   clientKey = '';
   releaseGrant: () => void = () => {};
@@ -100,7 +109,10 @@ export class Subscriber implements Recipient, ConsumerClient {
     this.outflow = new Outflow(this.topic.outflowOf(consumer.subscription.cursor));
     this.topic.consumerClients.set(consumer, this);
     this.clientKey = `${this.id} ${consumer.name}`;
-    if (this.#acksParts && this.isShared) this.parts = BatchParts.of(consumer.subscription.cursor);
+    const { cursor } = consumer.subscription;
+    if (this.#acksParts && this.isShared) this.parts = BatchParts.of(cursor);
+    if (cursor.isDurable && !this.isShared) this.staleCopies = StaleCopies.of(cursor);
+    this.staleCopies?.noteAttached(this.clientKey);
   }
 
   hasRoom(): boolean {
@@ -124,7 +136,10 @@ export class Subscriber implements Recipient, ConsumerClient {
   /** Without a deadline, a consumer that acks only every so many messages would hold up its successor for ever. */
   superseded(isSuperseded: boolean): void {
     if (isSuperseded) {
-      this.#cancelHandover ??= this.#client.broker.clock.after(HANDOVER_MS, () => this.redeliver([]));
+      this.#cancelHandover ??= this.#client.broker.clock.after(HANDOVER_MS, () => {
+        this.#noteTakenBack();
+        this.redeliver([]);
+      });
     } else {
       this.#cancelHandover?.();
       this.#cancelHandover = undefined;
@@ -141,12 +156,15 @@ export class Subscriber implements Recipient, ConsumerClient {
     this.#onCancelled(error);
   }
 
-  /** Returns a promise for each id that needs the log to be read, to learn which messages the id stands for. */
-  ack(ids: readonly MessageId[], isCumulative: boolean): Promise<void>[] {
-    const { unacked } = this.consumer;
-    const lookups = ids.flatMap((id) => this.#ackOne(id, isCumulative) ?? []);
-    this.outflow.acked.add(unacked - this.consumer.unacked, 0, this.#client.broker.clock.now());
-    return lookups;
+  /** The next command must wait for any promise that this returns. */
+  ack(ids: readonly MessageId[], isCumulative: boolean): Promise<void> | undefined {
+    const rest = ids.values();
+    const finish = async (first: Promise<unknown>): Promise<void> => {
+      for (let wait: typeof first | undefined = first; wait; wait = this.#ackUntilWait(rest, isCumulative))
+        await wait;
+    };
+    const wait = this.#ackUntilWait(rest, isCumulative);
+    return wait && finish(wait);
   }
 
   /** For a transaction: lets go of the held messages that an id names, and returns them for the caller to settle. */
@@ -178,15 +196,16 @@ export class Subscriber implements Recipient, ConsumerClient {
     const sentEntries = this.#sentEntries;
     const requeue = (offset: number): void => consumer.requeue(offset, this.isShared);
     if (ids.length === 0 || !this.isShared) this.#sentEntries.takeAll(requeue);
-    const named: number[] = [];
     for (const id of ids) {
       const entry = id.entry.toNumber();
-      if (!this.isApart(id)) named.push(entry);
-      else if (this.#sentEntries.takeApart(entry)) requeue(entry);
-    }
-    for (const entry of named.flatMap((each) => [...sentEntries.chunksBefore(each), each])) {
-      const end = sentEntries.endOf(entry);
-      if (end !== undefined) sentEntries.takeEntry(entry, end, [], requeue);
+      if (this.isApart(id)) {
+        if (sentEntries.takeApart(entry)) requeue(entry);
+        continue;
+      }
+      for (const each of [...sentEntries.chunksBefore(entry), entry]) {
+        const end = sentEntries.endOf(each);
+        if (end !== undefined) sentEntries.takeEntry(each, end, [], requeue);
+      }
     }
     this.outflow.returned.add(unacked - consumer.unacked, 0, this.#client.broker.clock.now());
   }
@@ -195,6 +214,7 @@ export class Subscriber implements Recipient, ConsumerClient {
     this.releaseGrant();
     this.consumer.cancel();
     this.superseded(false);
+    this.#noteTakenBack();
     this.#sentEntries.takeAll((offset) => this.consumer.requeue(offset, false));
   }
 
@@ -203,11 +223,26 @@ export class Subscriber implements Recipient, ConsumerClient {
     return ledger.toNumber() === apartLedgerOf(this.topic.queue.log);
   }
 
+  /** Stops at an id that needs the log to be read, or when other clients should have a turn. */
+  #ackUntilWait(ids: Iterable<MessageId>, isCumulative: boolean): Promise<unknown> | undefined {
+    const { pacer, broker } = this.#client;
+    const { unacked } = this.consumer;
+    let wait: Promise<unknown> | undefined;
+    for (const id of ids) {
+      wait = this.#ackOne(id, isCumulative) ?? undefined;
+      if (pacer.step(stepsFor(id, wait !== undefined))) wait = Promise.all([wait, pacer.pause()]);
+      if (wait !== undefined) break;
+    }
+    this.outflow.acked.add(unacked - this.consumer.unacked, 0, broker.clock.now());
+    return wait;
+  }
+
   #ackOne(id: MessageId, isCumulative: boolean): Promise<void> | void {
     const { log } = this.topic.queue;
     const entry = id.entry.toNumber();
     const { subscription } = this.consumer;
-    if (entry < 0) return;
+    // As in Pulsar, a cumulative ack past the end does not ack what no consumer has had.
+    if (entry < 0 || entry >= log.end) return;
     if (id.ledger.toNumber() !== log.id) {
       if (!this.isApart(id)) return;
       return this.#sentEntries.takeApart(entry) ? this.#ackHeld(entry) : subscription.removals.skip(entry);
@@ -220,40 +255,39 @@ export class Subscriber implements Recipient, ConsumerClient {
     for (const chunk of this.#sentEntries.chunksBefore(entry))
       this.#sentEntries.takeEntry(chunk, chunk + 1, [], this.#ackHeld);
     if (end !== undefined) return this.#sentEntries.takeEntry(entry, end, id.ackSet, this.#ackHeld);
-    if (this.parts !== undefined) return this.#ackUnheldPart(this.parts, entry, id.ackSet);
     // On a shared subscription the id could name a whole batch, or the batch's first message sent alone.
-    if (this.isShared && id.ackSet.length === 0) return subscription.removals.skip(entry);
+    if (this.parts === undefined && this.isShared && id.ackSet.length === 0)
+      return subscription.removals.skip(entry);
+    return this.#ackUnheld(entry, id.ackSet);
+  }
+
+  /** Reads the log, to learn which messages the id stands for. */
+  async #ackUnheld(entry: number, ackSet: readonly Long[]): Promise<void> {
+    const { cursor, removals } = this.consumer.subscription;
+    for (const [from, to] of cursor.unacked.among(await this.#offsetsNamedBy(entry, ackSet)).ranges())
+      removals.skip(from, to);
+  }
+
+  async #offsetsNamedBy(entry: number, ackSet: readonly Long[]): Promise<OffsetSet> {
+    const { log } = this.topic.queue;
+    const isPart = ackSet.some((word) => !word.isZero());
     // On Key_Shared the entry may have been put together for a consumer, and then only its first message is known.
-    if (this.type === 'Key_Shared') return this.#ackFirstOf(entry, id.ackSet);
-    return endOfEntry(log, entry).then((batchEnd = entry) => {
-      const isSingle = id.ackSet.length === 0 && batchEnd > entry && this.getsSingly(entry, batchEnd - entry);
-      const to = isSingle ? entry + 1 : batchEnd;
-      const isPartlyAcked = to === entry + 1 && id.ackSet.some((word) => !word.isZero());
-      for (let offset = entry; offset < to && !isPartlyAcked; offset++) {
-        if (!isUnacked(id.ackSet, offset - entry)) subscription.removals.skip(offset);
-      }
-    });
+    if (this.type === 'Key_Shared' && this.parts === undefined) {
+      const isKnown = !isPart || (await isInOpenBatch(log, entry));
+      return isKnown ? ackedOffsets(ackSet, entry, entry + 1) : new OffsetSet();
+    }
+    const end = await endOfEntry(log, entry);
+    // An encrypted batch has one offset for all its messages, so the ack of a part settles nothing.
+    if (end === undefined || (end === entry + 1 && isPart)) return new OffsetSet();
+    const isSingle = this.parts === undefined && ackSet.length === 0 && this.getsSingly(entry, end - entry);
+    const offsets = ackedOffsets(ackSet, entry, isSingle ? entry + 1 : end);
+    // On Shared, the batch's id only ever stands for all that is unacked of the batch.
+    if (this.type === 'Key_Shared' && end > entry + 1) this.parts!.keepPartOf(this.clientKey, offsets);
+    return offsets;
   }
 
-  /** On Shared, the batch's id only ever stands for all that is unacked of the batch. */
-  async #ackUnheldPart(parts: BatchParts, entry: number, ackSet: readonly Long[]): Promise<void> {
-    const { subscription } = this.consumer;
-    const end = (await endOfEntry(subscription.log, entry)) ?? entry;
-    if (end === entry + 1)
-      return ackSet.every((word) => word.isZero()) ? subscription.removals.skip(entry) : undefined;
-    const offsets =
-      this.type === 'Shared'
-        ? Array.from({ length: end - entry }, (_, index) => entry + index)
-        : parts.partOf(this.clientKey, entry, end);
-    for (const offset of offsets) if (!isUnacked(ackSet, offset - entry)) subscription.removals.skip(offset);
-  }
-
-  /** An encrypted batch has one offset for all its messages, so the ack of its first message settles nothing. */
-  async #ackFirstOf(entry: number, ackSet: readonly Long[]): Promise<void> {
-    const { subscription } = this.consumer;
-    if (isUnacked(ackSet, 0)) return;
-    if (ackSet.every((word) => word.isZero()) || (await isInOpenBatch(subscription.log, entry)))
-      subscription.removals.skip(entry);
+  #noteTakenBack(): void {
+    if (this.consumer.unacked > 0) this.staleCopies?.add(this.clientKey);
   }
 
   readonly #ackHeld = (offset: number): void => this.consumer.ack(offset);

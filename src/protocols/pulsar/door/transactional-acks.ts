@@ -5,12 +5,12 @@ import { addDistinct } from '../../../broker/transactions/participant.ts';
 import { OffsetSet } from '../../../support/collections/offset-set.ts';
 import { RefusedError } from '../../../support/errors.ts';
 import type { CommandBody, MessageId } from '../codec/commands.ts';
-import { isUnacked } from '../format/ack-sets.ts';
+import { ackedOffsets } from '../format/ack-sets.ts';
 import { endOfEntry } from '../topics/positions.ts';
 import { acksByIndexInTransactions, acksPartsOfBatches } from './client-abilities.ts';
 import type { Client } from './client.ts';
 import { errorFieldsOf, PulsarError, ServerError, unsupported } from './errors.ts';
-import type { Subscriber } from './subscriber.ts';
+import { stepsFor, type Subscriber } from './subscriber.ts';
 import { checkTakesTransactions, endedError, transactionIdOf } from './transactions.ts';
 
 /** Never rejects. The messages leave the consumer: they wait for the transaction's end or, if it refuses them, come again. */
@@ -36,13 +36,13 @@ export async function ackInTransaction(
 }
 
 async function storeAcks(
-  { broker, connection }: Client,
+  { broker, connection, pacer }: Client,
   subscriber: Subscriber,
   request: CommandBody<'ack'>,
   taken: OffsetSet,
 ): Promise<void> {
   const { topic, consumer, details } = subscriber;
-  const { log, cursor } = consumer.subscription;
+  const { log, cursor, removals } = consumer.subscription;
   const isCumulative = request.isCumulative === true;
   checkTakesTransactions(topic);
   if (!cursor.isDurable) throw unsupported('transactions on a subscription that is not durable');
@@ -50,19 +50,25 @@ async function storeAcks(
   const isOneMessage = ({ ackSet }: MessageId): boolean =>
     ackSet.length === 0 && !isCumulative && acksByIndexInTransactions(details.clientVersion);
   // Every id's messages are taken before any id is refused, so that a refusal gives all of them back.
-  const heldByIds = ids.map((id) => {
-    if (!isOfTopic(subscriber, id)) return [];
-    if (isCumulative) subscriber.takeBelow(id.entry.toNumber(), (offset) => taken.add(offset));
-    const held = subscriber.takeHeld(id, isOneMessage(id));
+  const heldByIds: number[][] = [];
+  for (const id of ids) {
+    const isKnown = isOfTopic(subscriber, id);
+    if (isKnown && isCumulative) subscriber.takeBelow(id.entry.toNumber(), (offset) => taken.add(offset));
+    const held = isKnown ? subscriber.takeHeld(id, isOneMessage(id)) : [];
     for (const offset of held) taken.add(offset);
-    return held;
-  });
+    heldByIds.push(held);
+    if (pacer.step(stepsFor(id, false))) await pacer.pause();
+  }
+  if (isCumulative && subscriber.staleCopies?.delete(subscriber.clientKey))
+    throw conflict('the ack may cover messages from an earlier delivery: abort, and ask for redelivery');
   const offsets = new OffsetSet();
   for (const [index, id] of ids.entries()) {
     if (!isOfTopic(subscriber, id)) throw conflict('the id is not that of a message of this topic');
     let named = heldByIds[index];
-    if (named.length === 0)
+    if (named.length === 0) {
       named = isOneMessage(id) ? [id.entry.toNumber()] : await offsetsOf(subscriber, id);
+      if (pacer.step(stepsFor(id, true) + named.length)) await pacer.pause();
+    }
     // Only the last message of a cumulative ack must still be free, since the transaction may have acked earlier ones.
     addDistinct(offsets, isCumulative ? named.slice(-1) : named);
   }
@@ -73,6 +79,9 @@ async function storeAcks(
     connection.principal.id,
     topic.queue.address.journal,
     ({ participant, part }) => {
+      for (const offset of isCumulative ? taken : [])
+        if (removals.isAckedInTransaction(offset))
+          throw conflict('the ack covers a message that a transaction has acked since its delivery');
       participant.ack(part, { logId: log.id, cursor: cursor.name, offsets }, below);
       part.ackListeners.set(log.id, () => topic.announceEnd());
     },
@@ -99,9 +108,7 @@ async function offsetsOf(subscriber: Subscriber, { entry: wireEntry, ackSet }: M
     throw conflict('the message was delivered before the consumer last connected, or has been acked');
   if (span === 1 && isPart) throw unsupported('an ack of part of an encrypted batch in a transaction');
   if (ackSet.length === 0 && subscriber.getsSingly(entry, span)) return [entry];
-  return Array.from({ length: span }, (_, index) => entry + index).filter(
-    (at) => !isUnacked(ackSet, at - entry),
-  );
+  return [...ackedOffsets(ackSet, entry, entry + span)];
 }
 
 function conflict(reason: string): PulsarError {

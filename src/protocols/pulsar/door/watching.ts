@@ -1,10 +1,11 @@
 // Watches on the list of topics, by which a pattern consumer hears of a new topic at once.
-import { type TopicName, vhostOfNamespace } from '../../../broker/topics/topic-name.ts';
+import type { TopicName } from '../../../broker/topics/topic-name.ts';
 import type { TopicWatch } from '../../../broker/topics/topic-watches.ts';
 import type { Topics } from '../../../broker/topics/topics.ts';
 import { Pacer } from '../../../support/async/pacer.ts';
 import { Wakeup } from '../../../support/clock.ts';
 import { Pattern } from '../../../support/pattern.ts';
+import { vhostOfNamespace } from '../../../support/pulsar-names.ts';
 import type { CommandBody, NewBody } from '../codec/commands.ts';
 import type { Client } from './client.ts';
 import { unsupported } from './errors.ts';

@@ -65,6 +65,9 @@ const METADATA = new Codec('EntryMetadata', {
   origin: [1001, ORIGIN],
 });
 
+/** Only a migration needs these, so `METADATA` spares every batch their decoding. */
+const SEQUENCES = new Codec('EntrySequences', { first: [2, 'int64', 'required'], highest: [24, 'int64'] });
+
 export type Metadata = Decoded<typeof METADATA.layout>;
 
 export interface DecodedEntry {
@@ -164,6 +167,17 @@ function editMetadata(
 export function asWholeEntry(chunk: Buffer, payload: Buffer): Buffer {
   const own = chunk.subarray(CHECKED_FROM + 4, CHECKED_FROM + 4 + metadataSizeOf(chunk, 0, chunk.length));
   return joinEntry(Buffer.concat([own, ADDITIONS.encode({ chunkCount: 1 })]), payload);
+}
+
+/** The sequence id of the last message of an entry that has a checksum. */
+export function highestSequenceOf(entry: Buffer): bigint {
+  const start = CHECKED_FROM + 4;
+  const { first, highest = first } = SEQUENCES.decode(
+    entry,
+    start,
+    start + metadataSizeOf(entry, 0, entry.length),
+  );
+  return (highest.greaterThan(first) ? highest : first).toBigInt();
 }
 
 function joinEntry(encoded: Buffer, payload: Buffer): Buffer {

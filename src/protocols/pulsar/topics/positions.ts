@@ -1,7 +1,6 @@
 // Message ids and places in a log. An id's ledger is its log, and its entry is the offset at which the entry begins.
 import type Long from 'long';
-import { browseAmong } from '../../../delivery/reading/browse.ts';
-import type { Message } from '../../../message/message.ts';
+import { browseAmong, browseKept } from '../../../delivery/reading/browse.ts';
 import { inspectAt, offsetSince } from '../../../storage/log/log-search.ts';
 import type { Log } from '../../../storage/log/log.ts';
 import { bisect } from '../../../support/async/bisect.ts';
@@ -60,10 +59,11 @@ export async function positionOfMessage(
 ): Promise<IdPosition> {
   const position = positionOf(log, id);
   if (typeof position === 'string') return position;
+  const isApart = id.ledger.equals(apartLedgerOf(log));
   let offset = id.entry.toNumber();
-  await browseKept(log, Math.max(0, offset), (message, at) => {
+  await browseKept(log, Math.max(0, offset), log.end, (message, at) => {
     // Compaction may have removed the first messages of the entry.
-    const isWholeEntry = message instanceof PulsarMessage && at - message.index === offset;
+    const isWholeEntry = !isApart && message instanceof PulsarMessage && at - message.index === offset;
     if (at !== offset && !isWholeEntry) return false;
     const [count, span] = isWholeEntry ? [message.count, message.span] : [1, 1];
     const passed = index < 0 ? (isExcluded ? count : 0) : index + Number(isExcluded);
@@ -102,7 +102,7 @@ export function isInsideBatch(entry: number | undefined, start: number, span: nu
 export async function positionAtPublishTime(log: Log, time: number): Promise<{ offset: number }> {
   const passEarlier = async (from: number, most: number): Promise<number> => {
     let offset = from;
-    await browseKept(log, from, (message, at) => {
+    await browseKept(log, from, log.end, (message, at) => {
       const isEarlier =
         message instanceof PulsarMessage &&
         !message.isAnnotated &&
@@ -153,13 +153,4 @@ export async function lastIdOf(
     });
   }
   return id ?? { ledger: -1, entry: -1, partition };
-}
-
-/** Like `browse`, with the messages that only the log's compacted view keeps. */
-function browseKept(
-  log: Log,
-  from: number,
-  visit: (message: Message, offset: number) => boolean,
-): Promise<void> {
-  return browseAmong(log, { next: (offset) => log.nextKept(offset) }, from, log.end, visit);
 }

@@ -4,6 +4,7 @@ import { ApiError, isNotFound } from '../../client/api.ts';
 import type { ApiEndpoint } from '../../client/endpoint.ts';
 
 const MOST_REDIRECTS = 10;
+const STRING_OR_NUMBER = /"(?:[^"\\]|\\.)*"|-?\d[-+.\deE]*/g;
 
 /** The path of `persistent://TENANT/NAMESPACE/TOPIC` in the admin API. */
 export function pathOf(topic: string): string {
@@ -30,6 +31,13 @@ export class PulsarAdmin {
 
   get<Answer = unknown>(path: string): Promise<Answer> {
     return this.call('GET', path);
+  }
+
+  /** Like `get`, but each number is given as its text, so that a 64-bit integer keeps all its digits. */
+  getExactly<Answer>(path: string): Promise<Answer> {
+    const quote = (token: string): string => (token.startsWith('"') ? token : `"${token}"`);
+    const parse = (text: string): Answer => JSON.parse(text.replaceAll(STRING_OR_NUMBER, quote));
+    return this.#fetch('GET', `/admin/v2${path}`, undefined, parse);
   }
 
   /** Like `call`, but gives `undefined` for a 404. */
@@ -72,7 +80,12 @@ export class PulsarAdmin {
   }
 
   /** A broker redirects a request to the topic's owner, and `fetch` would drop the login on the way. */
-  async #fetch<Answer>(method: string, path: string, body?: unknown): Promise<Answer> {
+  async #fetch<Answer>(
+    method: string,
+    path: string,
+    body?: unknown,
+    parse: (text: string) => Answer | null = JSON.parse,
+  ): Promise<Answer> {
     const { authorization, timeoutSeconds } = this.#endpoint;
     const headers = { authorization, 'content-type': 'application/json' };
     const signal = AbortSignal.timeout(timeoutSeconds * 1000);
@@ -85,7 +98,7 @@ export class PulsarAdmin {
         .catch((error: Error) => {
           throw new Error(`${subject}: ${describeError(error.cause ?? error)}`, { cause: error });
         });
-      if (response.ok) return text === '' ? (undefined as Answer) : (JSON.parse(text) ?? undefined);
+      if (response.ok) return text === '' ? (undefined as Answer) : ((parse(text) ?? undefined) as Answer);
       if (response.status !== 307)
         throw new ApiError(response.status, path, { reason: `${subject}: ${reasonOf(response, text)}` });
       url = new URL(response.headers.get('location')!, url);

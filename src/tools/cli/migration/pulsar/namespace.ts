@@ -1,11 +1,13 @@
 // The steps that move a namespace. Each can be repeated.
 import { compareIds } from '../../../../protocols/pulsar/client/consumer.ts';
 import { describeError } from '../../../../support/errors.ts';
+import { vhostOfNamespace } from '../../../../support/pulsar-names.ts';
 import { pathOf } from './admin.ts';
 import { type Brokers, writeStage } from './ledger.ts';
 import { firstRetained } from './origin-entries.ts';
 import { mapTopics, type NamespacePlan } from './plan.ts';
 import { readSchemas } from './schemas.ts';
+import { copySequenceIds } from './sequence-ids.ts';
 import { placeSubscription } from './subscriptions.ts';
 import { HOLD, TopicCopy } from './topic-copy.ts';
 import { digestOf, type TopicState } from './topic-state.ts';
@@ -48,11 +50,9 @@ export async function copyNamespace(
   // Schemas come after messages, so that every version which a copy names is among them.
   await forEach(wholeTopics, async (topic) => {
     const schemas = await readSchemas(origin, topic);
-    const place = {
-      vhost: name === 'public/default' ? '/' : name,
-      name: topic.slice(`persistent://${name}/`.length),
-    };
-    if (schemas.length > 0) await api.post('/keyway/definitions', { keyway_topics: [{ ...place, schemas }] });
+    const place = { vhost: vhostOfNamespace(name), name: topic.slice(`persistent://${name}/`.length) };
+    if (schemas.length > 0)
+      await api.post('/keyway/definitions', { keyway_topics: [{ ...place, schemas }] });
   });
 }
 
@@ -77,12 +77,13 @@ export async function finishNamespace(
 }
 
 async function copyTopic(
-  { origin, keyway }: Brokers,
+  brokers: Brokers,
   topic: string,
   { isCompacted, subscriptions }: TopicState,
   isFinal: boolean,
   progress: Progress,
 ): Promise<void> {
+  const { origin, keyway } = brokers;
   await keyway.ensure(pathOf(topic));
   await origin.connected(topic, (from) =>
     keyway.connected(topic, async (to) => {
@@ -107,6 +108,7 @@ async function copyTopic(
         if (Object.keys(subscription.properties).length > 0)
           await keyway.call('PUT', `${path}/properties`, subscription.properties);
       }
+      await copySequenceIds(brokers, copy);
       await copy.checkWhole();
       await copy.close();
     }),

@@ -2,6 +2,7 @@
 import { Semaphore } from '../../../../support/async/semaphore.ts';
 import { counted } from '../../../../support/counted.ts';
 import { UsageError } from '../../../../support/errors.ts';
+import { withoutPartition } from '../../../../support/pulsar-names.ts';
 import { pathOf, type PulsarAdmin } from './admin.ts';
 import { type BrokerDefaults, readBrokerDefaults } from './broker-defaults.ts';
 import { type Brokers, readStage, type Recorded } from './ledger.ts';
@@ -90,7 +91,7 @@ async function planNamespace(
     });
   }
   const topics = await readTopicStates(origin, name);
-  const isPartition = (topic: string): boolean => partitioned.has(topic.replace(/-partition-\d+$/, ''));
+  const isPartition = (topic: string): boolean => partitioned.has(withoutPartition(topic));
   const wholeTopics = [
     ...[...partitioned.keys()].filter((topic) => topic.startsWith('persistent:')),
     ...[...topics.keys()].filter((topic) => !isPartition(topic)),

@@ -90,7 +90,11 @@ export class TopicCopy {
     return (await firstFrom(await bisect(0, last.id.entry, isPast))).id;
   }
 
-  async *entriesFrom(offset: number, prefetch = 1000): AsyncGenerator<CopiedEntry> {
+  async *entriesFrom(offset: number, prefetch?: number): AsyncGenerator<CopiedEntry> {
+    for await (const entry of this.receiveFrom(offset, prefetch)) yield this.#asCopy(entry);
+  }
+
+  async *receiveFrom(offset: number, prefetch = 1000): AsyncGenerator<ReceivedEntry> {
     const last = this.#last;
     if (last === undefined || offset > last.id.entry) return;
     const reader = await this.#readerAt(offset);
@@ -100,9 +104,8 @@ export class TopicCopy {
         const entry = await reader.receive();
         // A reader that starts inside a batch gets the rest of that batch as entries that the broker has made.
         if (entry.metadata.origin === undefined) continue;
-        const copied = this.#asCopy(entry);
-        at = copied.id.entry;
-        yield copied;
+        at = entry.metadata.origin.offset.toNumber();
+        yield entry;
       }
     } finally {
       await reader.close();

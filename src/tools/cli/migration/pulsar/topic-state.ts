@@ -126,7 +126,7 @@ export class AckedEntries {
   }
 }
 
-function idsIn(text: string): EntryId[] {
+export function idsIn(text: string): EntryId[] {
   return Array.from(text.matchAll(/(-?\d+):(-?\d+)/g), ([, ledger, entry]) => ({
     ledger: Number(ledger),
     entry: Number(entry),
