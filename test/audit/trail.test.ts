@@ -1,9 +1,7 @@
 import assert from 'node:assert/strict';
 import { readdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { after, mock, test } from 'node:test';
-import { Hono } from 'hono';
-import { ACTIONS } from '../../src/broker/events/actions.ts';
+import { after, test } from 'node:test';
 import { ROUTE_ACTIONS } from '../../src/http/audit/route-actions.ts';
 import { ROUTE_ACTIONS as PULSAR_ACTIONS } from '../../src/protocols/pulsar/admin/route-actions.ts';
 import { DEFAULT_SIZES } from '../../src/storage/context.ts';
@@ -12,14 +10,12 @@ import { assertHas, clientOf, EVERYTHING, openApi, STREAM } from '../http/manage
 import { connect, consume, openChannel, publish, range, until } from '../support/amqp.ts';
 import { httpRequest } from '../support/http.ts';
 import { RawPulsar } from '../support/raw-pulsar.ts';
+import { inspectRouter } from '../support/routes.ts';
 import { keyway, serve, temporaryDirectory } from '../support/serve.ts';
 import { entriesOf, following, lineOf } from './scene.ts';
 
-const mounting = mock.method(Object.getPrototypeOf(Hono.prototype), 'route');
 const { server, api, addUser, channel: channelOf } = await openApi({ after });
-await api.get('/whoami');
-const app = mounting.mock.calls.find((call) => call.arguments[0] === '/metrics').this;
-mounting.mock.restore();
+const { routes } = await inspectRouter();
 
 const admin = (method, path, body) =>
   httpRequest(method, `${new URL(server.httpUrl).origin}/admin/v2/${path}`, { body });
@@ -27,20 +23,11 @@ const FROM_FIRST = { arguments: { 'x-stream-offset': 'first' } };
 
 test('every route that may change something has an action, or is listed as changing nothing', () => {
   const named = { ...ROUTE_ACTIONS, ...PULSAR_ACTIONS };
-  const routes = app.routes.map(({ method, path }) => `${method} ${path}`);
   const changing = routes.filter((route) => !/^(GET|ALL) /.test(route));
   assert.deepEqual([...new Set(changing.filter((route) => !(route in named)))], []);
   // The middleware that names a route is itself in the router, under the same method and path.
   const stale = Object.keys(named).filter((route) => routes.indexOf(route) === routes.lastIndexOf(route));
   assert.deepEqual(stale, []);
-});
-
-test('the guide lists every action', () => {
-  const guide = readFileSync('docs/reference/audit.md', 'utf8');
-  assert.deepEqual(
-    Object.keys(ACTIONS).filter((action) => !guide.includes(`\`${action}\``)),
-    [],
-  );
 });
 
 test('changes through the API are recorded with who, from where and the outcome', async () => {

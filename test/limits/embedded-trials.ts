@@ -31,7 +31,7 @@ async function openSocket(t, url) {
 }
 
 export const EMBEDDED_TRIALS = {
-  async 'Open [transactions](transactions.md) †'(t, most, ofUser) {
+  async 'Open transactions †'(t, most, ofUser) {
     assert.deepEqual([CAPACITY.transactions, CAPACITY.transactionsOfUser], [most, ofUser]);
     const site = await Site.open(t, { capacity: { transactions: 3, transactionsOfUser: 2 } });
     const [own, other] = [await site.pulsar(), await site.pulsar(site.addUser('other'))];

@@ -43,7 +43,8 @@ export interface QueueDefinition {
 
 /** Where an argument is allowed. `named` stands for a stream's consumer that has `x-subscription`. */
 type Scope = QueueType | 'named';
-type ArgumentTable = Record<string, readonly [scopes: readonly Scope[], check: ArgumentCheck]>;
+/** `meaning` is for the manual. An argument without a meaning is accepted and has no effect. */
+export type ArgumentTable = Record<string, readonly [scopes: readonly Scope[], check: ArgumentCheck, meaning?: string]>;
 
 const QUEUES: readonly Scope[] = ['classic', 'quorum'];
 
@@ -68,6 +69,8 @@ const queueVersion: ArgumentCheck = (value, all, subject) =>
   integer(0)(value, all, subject) ??
   (['1', '2'].includes(value.toString()) ? undefined : `"unsupported queue version '${value.toString()}'"`);
 
+const leaderLocator = oneOf(['client-local', 'balanced', 'random', 'least-leaders', 'min-masters'], 'invalid_queue_locator_arg');
+
 const maxAge: ArgumentCheck = (value, all, subject) =>
   text(value, all, subject) ?? (parseAge(value.asText()) === undefined ? 'invalid_max_age' : undefined);
 
@@ -85,46 +88,42 @@ const streamFilter: ArgumentCheck = (value) =>
     : '"expected a string or an array of strings"';
 
 /** A queue takes these when it is declared, and a named subscription takes them from its consumers. */
+// prettier-ignore
 const SUBSCRIPTION_ARGUMENTS = {
-  'x-dispatch': [[...QUEUES, 'named'], dispatch],
-  'x-dead-letter-exchange': [[...QUEUES, 'named'], exchangeArgument('x-dead-letter-exchange')],
-  'x-dead-letter-routing-key': [[...QUEUES, 'named'], deadLetterKey],
-  'x-dead-letter-strategy': [['quorum', 'named'], oneOf(DEAD_LETTER_STRATEGIES, 'invalid_dlx_strategy')],
-  'x-delivery-limit': [['quorum', 'named'], integer()],
-  'x-delayed-retry-type': [['quorum', 'named'], retryType],
-  'x-delayed-retry-min': [['quorum', 'named'], integer(1, TEN_YEARS_MS)],
-  'x-delayed-retry-max': [['quorum', 'named'], integer(1, TEN_YEARS_MS)],
+  'x-dispatch': [[...QUEUES, 'named'], dispatch, 'Who gets the next message: `shared` (the default), `exclusive`, `failover`, `key-shared` or `fair`'],
+  'x-dead-letter-exchange': [[...QUEUES, 'named'], exchangeArgument('x-dead-letter-exchange'), 'Where rejected, expired and overflowing messages go'],
+  'x-dead-letter-routing-key': [[...QUEUES, 'named'], deadLetterKey, "The routing key of a dead letter, in place of the message's own"],
+  'x-dead-letter-strategy': [['quorum', 'named'], oneOf(DEAD_LETTER_STRATEGIES, 'invalid_dlx_strategy'), 'With `at-least-once`, a dead letter waits until its target has room'],
+  'x-delivery-limit': [['quorum', 'named'], integer(), 'How often a message may fail before it is dead-lettered (default: 20)'],
+  'x-delayed-retry-type': [['quorum', 'named'], retryType, 'Which requeued messages wait before their next delivery: `disabled`, `all`, `failed` or `returned`'],
+  'x-delayed-retry-min': [['quorum', 'named'], integer(1, TEN_YEARS_MS), 'The shortest wait before a retry, in milliseconds'],
+  'x-delayed-retry-max': [['quorum', 'named'], integer(1, TEN_YEARS_MS), 'The longest wait before a retry, in milliseconds'],
 } satisfies ArgumentTable;
 
+// prettier-ignore
 export const QUEUE_ARGUMENTS: ArgumentTable = {
-  'x-expires': [QUEUES, integer(1, TEN_YEARS_MS)],
-  'x-message-ttl': [QUEUES, integer(0, TEN_YEARS_MS)],
+  'x-expires': [QUEUES, integer(1, TEN_YEARS_MS), 'Deletes the queue once it has been unused for this many milliseconds'],
+  'x-message-ttl': [QUEUES, integer(0, TEN_YEARS_MS), 'How many milliseconds a message may wait'],
   ...SUBSCRIPTION_ARGUMENTS,
-  'x-max-length': [QUEUES, integer(0)],
-  'x-max-length-bytes': [QUEUE_TYPES, integer(0)],
-  'x-overflow': [QUEUES, oneOf(['drop-head', 'reject-publish', 'reject-publish-dlx'], 'invalid_overflow')],
-  'x-max-priority': [['classic'], integer(0, 255, 'max_value_exceeded')],
-  'x-single-active-consumer': [QUEUES, boolean],
-  'x-consumer-timeout': [['quorum'], integer(0)],
-  'x-key-header': [QUEUE_TYPES, shortName],
-  'x-compact': [['stream'], boolean],
-  'x-tombstone-age': [['stream'], maxAge],
-  'x-catch-all': [QUEUE_TYPES, oneOf(['intended'])],
-  'x-max-age': [['stream'], maxAge],
-  'x-local-max-bytes': [['stream'], integer(0)],
-  'x-local-max-age': [['stream'], maxAge],
+  'x-max-length': [QUEUES, integer(0), 'The most messages that may wait'],
+  'x-max-length-bytes': [QUEUE_TYPES, integer(0), 'The most bytes that may wait, or that a stream keeps'],
+  'x-overflow': [QUEUES, oneOf(['drop-head', 'reject-publish', 'reject-publish-dlx'], 'invalid_overflow'), 'What a full queue does: `drop-head` (the default), `reject-publish` or `reject-publish-dlx`'],
+  'x-max-priority': [['classic'], integer(0, 255, 'max_value_exceeded'), 'The highest priority. A quorum queue always has 0 to 31'],
+  'x-single-active-consumer': [QUEUES, boolean, 'Delivers to one consumer at a time'],
+  'x-consumer-timeout': [['quorum'], integer(0), 'How many milliseconds a consumer may hold a message'],
+  'x-key-header': [QUEUE_TYPES, shortName, "The header with a message's key, in place of the routing key"],
+  'x-compact': [['stream'], boolean, 'Keeps only the last message of each key'],
+  'x-tombstone-age': [['stream'], maxAge, 'How long compaction keeps the deletion of a key (default: `1D`)'],
+  'x-catch-all': [QUEUE_TYPES, oneOf(['intended']), 'With `intended`, the doctor accepts that the queue is bound with `#`'],
+  'x-max-age': [['stream'], maxAge, 'How long a stream keeps a message, such as `7D` (default: for ever)'],
+  'x-local-max-bytes': [['stream'], integer(0), 'With an archive, how many bytes stay local (default: 1 GiB)'],
+  'x-local-max-age': [['stream'], maxAge, 'With an archive, how long a message stays local (default: `7D`)'],
+  'x-queue-leader-locator': [QUEUE_TYPES, leaderLocator, 'Where a cluster puts a new queue: `client-local` or `balanced`'],
 
-  // These tune RabbitMQ's storage or placement, and change nothing that happens to a message.
+  // These tune RabbitMQ's storage or replicas, and have no effect.
   'x-queue-mode': [['classic'], anything],
   'x-queue-version': [['classic'], queueVersion],
   'x-queue-master-locator': [['classic'], anything],
-  'x-queue-leader-locator': [
-    QUEUE_TYPES,
-    oneOf(
-      ['client-local', 'balanced', 'random', 'least-leaders', 'min-masters'],
-      'invalid_queue_locator_arg',
-    ),
-  ],
   'x-max-in-memory-length': [['quorum'], integer(0)],
   'x-max-in-memory-bytes': [['quorum'], integer(0)],
   'x-quorum-initial-group-size': [['quorum'], integer(1)],
@@ -134,14 +133,15 @@ export const QUEUE_ARGUMENTS: ArgumentTable = {
   'x-stream-filter-size-bytes': [['stream'], integer(16, 255)],
 };
 
-const ON_CONSUME: ArgumentTable = {
-  'x-priority': [[...QUEUES, 'named'], integer()],
-  'x-consumer-timeout': [['quorum', 'named'], integer(0)],
-  'x-stream-offset': [['stream', 'named'], streamOffset],
-  'x-subscription': [['named'], shortName],
-  'x-stream-filter': [['stream', 'named'], streamFilter],
-  'x-stream-match-unfiltered': [['stream', 'named'], boolean],
-  'x-selector': [['stream', 'named'], selector],
+// prettier-ignore
+export const ON_CONSUME: ArgumentTable = {
+  'x-priority': [[...QUEUES, 'named'], integer(), 'A consumer with a higher priority is served first'],
+  'x-consumer-timeout': [['quorum', 'named'], integer(0), 'How many milliseconds a consumer may hold a message'],
+  'x-stream-offset': [['stream', 'named'], streamOffset, 'Where to start: `first`, `last`, `next` (the default), an offset, a timestamp, or an age such as `2h`'],
+  'x-subscription': [['named'], shortName, 'The name of a cursor that the broker keeps'],
+  'x-stream-filter': [['stream', 'named'], streamFilter, 'Only messages whose header `x-stream-filter-value` is one of these values'],
+  'x-stream-match-unfiltered': [['stream', 'named'], boolean, 'Also the messages in which that header is missing or empty'],
+  'x-selector': [['stream', 'named'], selector, "Only messages that meet an SQL condition, such as `region = 'eu' AND total > 100`"],
 };
 
 const ON_CONSUMING_A_STREAM: ArgumentTable = { ...ON_CONSUME, ...SUBSCRIPTION_ARGUMENTS };

@@ -45,7 +45,7 @@ const WITHOUT_EFFECT: [RegExp, string][] = [
 ];
 
 /** If an argument and a policy both set one of these limits, the lower value wins. Otherwise the argument wins. */
-const LIMITS = new Set(
+export const LIMITS = new Set(
   [
     'max-length',
     'max-length-bytes',
@@ -59,7 +59,7 @@ const LIMITS = new Set(
   ].map((key) => `x-${key}`),
 );
 
-const OPERATOR_KEYS =
+export const OPERATOR_KEYS =
   /^(max-length(-bytes)?|message-ttl|expires|delivery-limit|max-in-memory-(length|bytes)|queue-version|target-group-size|overflow|ha-.*)$/;
 
 /** The argument that a policy key stands for. */

@@ -1,4 +1,4 @@
-// The series of the broker as a whole. To add one, add a line here and a row to docs/guides/monitoring.md.
+// The series of the broker as a whole. After a change, run `npm run docs`.
 import { type Intake, SIZE_BOUNDS } from '../../broker/statistics.ts';
 import type { Traffic } from '../../delivery/traffic.ts';
 import { admission } from '../../protocols/shared/admission.ts';

@@ -42,7 +42,7 @@ const VHOST_SERIES: readonly Series<VirtualHost>[] = [
 ];
 
 /** Matches the names of a family's series, after `rabbitmq_`. */
-const FAMILIES = new Map<string, RegExp | undefined>([
+export const FAMILIES = new Map<string, RegExp | undefined>([
   ['connection_churn_metrics', /^(connections|channels|queues)_\w+_total$/],
   ['node_coarse_metrics', /^(process_open_fds|process_resident_memory_bytes|disk_space_available_bytes)$/],
   ['node_metrics', /^(process_max_fds|\w+_limit_bytes|erlang_uptime_seconds)$/],

@@ -1,4 +1,4 @@
-// The series of shovels and federation links. To add one, add a line here and a row to docs/guides/monitoring.md.
+// The series of shovels and federation links. After a change, run `npm run docs`.
 import type { LinkStatus } from '../../broker/link-status.ts';
 import { counter, gauge, type Sample, type Series } from './series.ts';
 

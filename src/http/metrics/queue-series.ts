@@ -1,4 +1,4 @@
-// The series that are read from each queue. To add one, add a line here and a row to docs/guides/monitoring.md.
+// The series that are read from each queue. After a change, run `npm run docs`.
 import type { Queue, SubscriptionLag } from '../../broker/queues/queue.ts';
 import { measureQueueLag } from '../../insight/queue-lag.ts';
 import type { ArchiveUsage } from '../../storage/archive/archive-usage.ts';

@@ -1,4 +1,4 @@
-// The series of held messages, findings, contracts and the census. To add one, add a line here and a row to docs/guides/monitoring.md.
+// The series of held messages, findings, contracts and the census. After a change, run `npm run docs`.
 import type { LabelledFigures, RoutingState } from './routing-state.ts';
 import { counter, gauge, type Sample, type Series } from './series.ts';
 

@@ -16,7 +16,7 @@ const FALSE = /^(false|off|none)$/i;
 const TRUE = /^(true|on)$/i;
 const tls = (names: string): string => names.replaceAll(/\S+/g, 'ssl_options.$& *.ssl.$&');
 
-const ROWS: readonly Row[] = [
+export const ROWS: readonly Row[] = [
   {
     keys: 'rabbitmq_ssl_certfile rabbitmq_management_ssl_certfile',
     stops: 'tlsCert',
