@@ -204,7 +204,10 @@ function scalar(value: unknown): string {
 export const SETTINGS: { readonly [Name in keyof Settings]-?: Setting<NonNullable<Settings[Name]>> } = {
   rabbitmqConf: text('file', 'a rabbitmq.conf, to be read with conf.d and enabled_plugins beside it'),
   dataDir: text('path', 'where messages and definitions are kept'),
-  host: text('address', 'the address to listen on, for each port that has none of its own (default: 127.0.0.1)'),
+  host: text(
+    'address',
+    'the address to listen on, for each port that has none of its own (default: 127.0.0.1)',
+  ),
   ...byDoor('name', ({ title }) => port(`the port for ${title}`)),
   ...byDoor('tlsName', ({ title }) =>
     port(`a second port for ${title}, with TLS, which leaves the first plain`),
@@ -219,7 +222,10 @@ export const SETTINGS: { readonly [Name in keyof Settings]-?: Setting<NonNullabl
     },
   },
   controlSocket: text('path', "a Unix socket on which the broker's own user needs no login"),
-  advertisedHost: text('host', "the host that Pulsar's and stream clients are sent to (default: the address that they dialled)"),
+  advertisedHost: text(
+    'host',
+    "the host that Pulsar's and stream clients are sent to (default: the address that they dialled)",
+  ),
   productName: text('name', 'what AMQP clients are told that the broker is (default: Keyway)'),
   heartbeat: count('seconds', 'the heartbeat that AMQP 0-9-1 clients are offered (default: 60)', 0xffff),
   tlsCert: text('file', 'a PEM certificate chain, which turns on TLS for every protocol'),
@@ -228,7 +234,9 @@ export const SETTINGS: { readonly [Name in keyof Settings]-?: Setting<NonNullabl
   tlsClientCa: text('file', "the authorities that sign clients' certificates, whose common name is the user"),
   adminUser: text('name', 'a first administrator, who is made if there is none but guest'),
   adminPassword: password("that administrator's password"),
-  adminUnlessImported: onOrOff('leave that administrator and guest out if the definitions have any user (default: off)'),
+  adminUnlessImported: onOrOff(
+    'leave that administrator and guest out if the definitions have any user (default: off)',
+  ),
   remoteGuest: onOrOff('let guest log in from any address (default: off)'),
   defaultVhost: text('name', "a new broker's virtual host (default: /)"),
   defaultQueueType: choice('type', QUEUE_TYPES, 'for each virtual host with no default of its own: '),
@@ -254,8 +262,12 @@ export const SETTINGS: { readonly [Name in keyof Settings]-?: Setting<NonNullabl
       scalar(value).trim().toLowerCase() === 'auto' ? 'auto' : wholeNumber(value, MOST_THREADS),
   },
   maxMessageSize: size('the largest message body (default: 16MiB)', LARGEST_MESSAGE_SIZE),
-  memoryLimit: size('block publishers above this much resident memory (default: 60% of the machine or container)'),
-  diskFreeLimit: size('block publishers below this much free disk (default: 128MiB, or four of the largest messages if that is more)'),
+  memoryLimit: size(
+    'block publishers above this much resident memory (default: 60% of the machine or container)',
+  ),
+  diskFreeLimit: size(
+    'block publishers below this much free disk (default: 128MiB, or four of the largest messages if that is more)',
+  ),
   holdLimit: size('the most that held messages may take (default: a tenth of the disk)'),
   holdAge: age('for how long a message is held (default: 3D)'),
   mqttMaxSessionExpiry: age('the longest that an MQTT session outlives its connection (default: 1D)'),

@@ -7,10 +7,9 @@ const FENCED = /^ *```(\w*)\n(.*?)^ *```$/gms;
 
 /** The root's pages, and all those under docs/. */
 export const listPages = () =>
-  [
-    ...readdirSync('.'),
-    ...readdirSync('docs', { recursive: true }).map((path) => join('docs', path)),
-  ].filter((path) => path.endsWith('.md'));
+  [...readdirSync('.'), ...readdirSync('docs', { recursive: true }).map((path) => join('docs', path))].filter(
+    (path) => path.endsWith('.md'),
+  );
 
 export const tableNamesIn = (text) => Array.from(text.matchAll(GENERATED), ([, , name]) => name);
 

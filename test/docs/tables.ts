@@ -44,7 +44,9 @@ function commands() {
       code(usage),
       [
         prose(summary),
-        ...Object.entries(options).map(([flags, help]) => `${code(flags)}: ${help.replaceAll(/[<*]/g, '\\$&')}`),
+        ...Object.entries(options).map(
+          ([flags, help]) => `${code(flags)}: ${help.replaceAll(/[<*]/g, '\\$&')}`,
+        ),
       ].join('<br>'),
     ]);
     return `### ${heading}\n\n${table(['Command', 'Does'], rows)}`;

@@ -8,9 +8,13 @@ export async function inspectRouter() {
   const broker = await startBroker({ streamPort: 0, mqttPort: 0, stompPort: 0 });
   try {
     const answer = await fetch(`${new URL(broker.httpUrl).origin}/api/keyway/openapi.json`, {
- headers: { authorization: `Basic ${btoa('guest:guest')}` } });
+      headers: { authorization: `Basic ${btoa('guest:guest')}` },
+    });
     const app = mounting.mock.calls.find((call) => call.arguments[0] === '/metrics').this;
-    return { routes: app.routes.map(({ method, path }) => `${method} ${path}`), openApi: await answer.json() };
+    return {
+      routes: app.routes.map(({ method, path }) => `${method} ${path}`),
+      openApi: await answer.json(),
+    };
   } finally {
     mounting.mock.restore();
     await broker.close();

@@ -44,7 +44,10 @@ export interface QueueDefinition {
 /** Where an argument is allowed. `named` stands for a stream's consumer that has `x-subscription`. */
 type Scope = QueueType | 'named';
 /** `meaning` is for the manual. An argument without a meaning is accepted and has no effect. */
-export type ArgumentTable = Record<string, readonly [scopes: readonly Scope[], check: ArgumentCheck, meaning?: string]>;
+export type ArgumentTable = Record<
+  string,
+  readonly [scopes: readonly Scope[], check: ArgumentCheck, meaning?: string]
+>;
 
 const QUEUES: readonly Scope[] = ['classic', 'quorum'];
 
@@ -69,7 +72,10 @@ const queueVersion: ArgumentCheck = (value, all, subject) =>
   integer(0)(value, all, subject) ??
   (['1', '2'].includes(value.toString()) ? undefined : `"unsupported queue version '${value.toString()}'"`);
 
-const leaderLocator = oneOf(['client-local', 'balanced', 'random', 'least-leaders', 'min-masters'], 'invalid_queue_locator_arg');
+const leaderLocator = oneOf(
+  ['client-local', 'balanced', 'random', 'least-leaders', 'min-masters'],
+  'invalid_queue_locator_arg',
+);
 
 const maxAge: ArgumentCheck = (value, all, subject) =>
   text(value, all, subject) ?? (parseAge(value.asText()) === undefined ? 'invalid_max_age' : undefined);
