@@ -20,7 +20,10 @@ async function start(t) {
   const channel = await rig.channel();
   await channel.assertQueue('dead', QUORUM);
   const hasAlarm = async () => (await rig.http('GET', 'nodes'))[0].disk_free_alarm;
-  const pass = (ms) => new Promise((resolve) => clock.after(ms, resolve));
+  // In small steps, so that on a busy machine the broker gets as many turns as on a quiet machine.
+  const pass = async (ms) => {
+    for (let left = ms; left > 0; left -= 100) await new Promise((resolve) => clock.after(100, resolve));
+  };
   return Object.assign(rig, {
     disk,
     main: channel,
@@ -31,7 +34,7 @@ async function start(t) {
       // A low disk has the broker regroup mixed queues, which frees a little.
       do {
         disk.capacity = disk.usedBytes + bytes;
-        await pass(3000);
+        await pass(sizes.coldAfterMs + 2000);
       } while (disk.capacity !== disk.usedBytes + bytes);
       await until(hasAlarm);
     },
@@ -98,6 +101,20 @@ test('a purge takes the dead letters that wait for room', async (t) => {
   assert.equal((await rig.main.purgeQueue('source')).messageCount, COUNT);
   await until(async () => !(await rig.hasAlarm()), PATIENCE_MS);
   assert.deepEqual([await rig.count('source'), await rig.count('dead')], [0, 0]);
+});
+
+test('half-dead segments that had no room to be rewritten are freed once there is a little', async (t) => {
+  const rig = await start(t);
+  await fill(rig, 'mixed');
+  await rig.leaveFree(RESERVE / 2);
+  // Another program takes nearly all that is free, or is freed.
+  const { disk } = rig;
+  Object.defineProperty(disk, 'capacity', { get: () => disk.usedBytes + 4 * KIB, configurable: true });
+  await rig.pass(2000);
+  await rig.main.purgeQueue('source');
+  await rig.pass(5000);
+  Object.defineProperty(disk, 'capacity', { value: disk.usedBytes + RESERVE / 2 });
+  await until(async () => !(await rig.hasAlarm()), PATIENCE_MS);
 });
 
 test('delayed messages come due within the reserve', async (t) => {

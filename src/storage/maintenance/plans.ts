@@ -85,21 +85,14 @@ export function findCold(
   return coldBytes >= regroupBytes ? { endBlock: table.first + place - 1, nextAt } : { nextAt };
 }
 
-/** The deadest local segment, if the dead bytes in all are too many. An archived segment waits to die whole. */
-export function findDeadest(
-  store: RewrittenStore,
-  dirty: readonly DirtySegment[],
-  spareBytes: number,
-): SealedSegment | undefined {
+/** The local segments to rewrite, deadest first, if the dead bytes in all are too many. An archived segment waits to die whole. */
+export function findWasteful(store: RewrittenStore, dirty: readonly DirtySegment[]): DirtySegment[] {
   const local = dirty.filter(({ segment }) => segment.archived === undefined);
   const waste = local.reduce((sum, { deadBytes }) => sum + deadBytes, 0);
   const allBytes = localSegmentsOf(store).reduce((sum, { size }) => sum + size, 0);
-  if (waste <= toleratedWaste(store, allBytes - waste)) return undefined;
+  if (waste <= toleratedWaste(store, allBytes - waste)) return [];
   const shareOf = ({ deadBytes, segment }: DirtySegment): number => deadBytes / segment.size;
-  return local
-    .filter((each) => shareOf(each) >= SMALLEST_DEAD_SHARE && each.mostLiveBytes < spareBytes)
-    .sort((a, b) => shareOf(b) - shareOf(a))
-    .at(0)?.segment;
+  return local.filter((each) => shareOf(each) >= SMALLEST_DEAD_SHARE).sort((a, b) => shareOf(b) - shareOf(a));
 }
 
 /** For each log, its first sequence of neighbouring parts that are all in these segments. */

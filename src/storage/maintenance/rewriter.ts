@@ -8,8 +8,8 @@ import type { Checkpoints } from './checkpoints.ts';
 import type { Liveness } from './liveness.ts';
 import {
   findCold,
-  findDeadest,
   findWaste,
+  findWasteful,
   largestSegmentBytes,
   planPartMerge,
   planSegmentMerge,
@@ -128,8 +128,10 @@ export class Rewriter {
     // A merge leaves its old segments partly dead until it is over, so it goes before freeing them.
     if (!store.space.isLow) yield { subject: 'merge', selections: this.#nextMerge(liveness) };
     const sound = liveness.dirty.filter(({ segment }) => !this.#restingUntil.has(segment));
-    const deadest = findDeadest(store, sound, this.#spareBytes);
+    const wasteful = findWasteful(store, sound);
+    const deadest = wasteful.find(({ mostLiveBytes }) => mostLiveBytes < this.#spareBytes)?.segment;
     if (deadest !== undefined) yield { subject: deadest, selections: selectSegments(store, [deadest]) };
+    else if (wasteful.length > 0) this.#lookAgainAt(store.context.clock.now() + LOOK_FOR_ROOM_EVERY_MS);
   }
 
   #nextMerge({ parts }: Liveness): Selection[] {
