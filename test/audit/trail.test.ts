@@ -289,7 +289,10 @@ test("floods push out only their own category's entries, and that is counted", a
   }
   const { entries, categories } = await until(async () => {
     const report = await own.api.get('/keyway/audit?limit=10000');
-    return report.categories.every(({ bytes, limitBytes }) => bytes <= limitBytes) && report;
+    const listed = (name) => report.entries.filter(({ category }) => category === name).length;
+    // Eviction runs in the background, and may come between the reading of the entries and of the counts.
+    const isSettled = (each) => each.bytes <= each.limitBytes && each.entries === listed(each.name);
+    return report.categories.every(isSettled) && report;
   });
   assert.deepEqual(Object.fromEntries(categories.map((each) => [each.name, each.entries + each.evicted])), {
     administration: 2,
@@ -299,8 +302,6 @@ test("floods push out only their own category's entries, and that is counted", a
     'refused-logins': 100,
     refusals: 100,
   });
-  for (const { name, entries: count } of categories)
-    assert.equal(entries.filter(({ category }) => category === name).length, count);
   for (const line of [
     "guest queue.purge queue 'payments' ok: messages=0",
     "guest vhost.set vhost 'kept' ok: new=true",

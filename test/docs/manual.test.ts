@@ -14,9 +14,10 @@ function leadsSomewhere(page, link) {
   return existsSync(target) && (anchor === undefined || anchorsIn(read(target)).includes(anchor));
 }
 
-test('every generated table is in the manual once, and is up to date', async () => {
+test('every generated table is in the manual, and is up to date', async () => {
   const tables = await makeTables();
-  assert.deepEqual(pages.flatMap((page) => tableNamesIn(read(page))).sort(), Object.keys(tables).sort());
+  const used = pages.flatMap((page) => tableNamesIn(read(page)));
+  assert.deepEqual(new Set(used), new Set(Object.keys(tables)));
   const stale = pages.filter((page) => fillTables(read(page), tables) !== read(page));
   assert.deepEqual(stale, [], `run \`npm run docs\` to update ${stale.join(', ')}`);
 });

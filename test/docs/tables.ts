@@ -26,7 +26,8 @@ const codes = (names) => names.map(code).join(', ');
 const prose = (help) => (help[0].toUpperCase() + help.slice(1)).replaceAll(/[<*]/g, '\\$&');
 
 function settings() {
-  const rows = serveCommand().options.map(({ long, flags, description }) => {
+  const flagged = serveCommand().options.filter(({ long }) => long !== '--config');
+  const rows = flagged.map(({ long, flags, description }) => {
     const [, help, fallback = ''] = /^(.*?)(?: \(default: (.*)\))?$/.exec(description);
     const meaning = flags.endsWith('<port>') ? help.replace(/: PORT.*/, '') : help;
     return [code(long.slice(2)), /<(.*)>/.exec(flags)[1], fallback, prose(meaning)];
