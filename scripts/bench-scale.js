@@ -9,6 +9,7 @@ import { idle, pinned, queues } from './bench/scale/footprint.js';
 import { importQueues } from './bench/scale/import.js';
 import { keys } from './bench/scale/keys.js';
 import { Load } from './bench/scale/load.js';
+import { management } from './bench/scale/management.js';
 import { mqttIdle } from './bench/scale/mqtt.js';
 import { compact, expire, purge } from './bench/scale/pauses.js';
 import { soak } from './bench/scale/soak.js';
@@ -30,6 +31,7 @@ const CASES = {
   expire,
   compact,
   import: importQueues,
+  management,
   keys,
   archive,
   ...ON_CLUSTER,
