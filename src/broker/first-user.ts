@@ -1,9 +1,9 @@
+import { DEFAULT_VHOST } from '../support/pulsar-names.ts';
 import { hashPassword, hashPublicPassword, isPassword, type PasswordHash } from './access/passwords.ts';
 import { EVERYTHING } from './access/permissions.ts';
 import { GUEST, hasRole, type Users } from './access/users.ts';
 import { nameNewCluster } from './cluster/cluster-name.ts';
 import { type Events, THE_BROKER } from './events/events.ts';
-import { DEFAULT_VHOST } from '../support/pulsar-names.ts';
 import type { Catalogs } from './topology/catalog.ts';
 import type { VirtualHost } from './virtual-host.ts';
 

@@ -1,5 +1,11 @@
 import { RefusedError } from '../../support/errors.ts';
-import { DEFAULT_NAMESPACE, namespaceOfVhost, PARTITION_SUFFIX, vhostOfNamespace, withoutPartition } from '../../support/pulsar-names.ts';
+import {
+  DEFAULT_NAMESPACE,
+  namespaceOfVhost,
+  PARTITION_SUFFIX,
+  vhostOfNamespace,
+  withoutPartition,
+} from '../../support/pulsar-names.ts';
 
 const TRANSIENT_PREFIX = 'non-persistent://';
 

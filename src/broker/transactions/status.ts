@@ -50,7 +50,8 @@ export function rolledBack(reason: string): RefusedError {
 
 /** Says why a transaction can take nothing more. */
 export function describeEnd(id: number, status: TransactionStatus | undefined): string {
-  if (status === undefined) return `the user has no transaction ${id}, or it ended too long ago for its outcome to be known`;
+  if (status === undefined)
+    return `the user has no transaction ${id}, or it ended too long ago for its outcome to be known`;
   if (isCommit(status)) return `transaction ${id} has been committed`;
   return `transaction ${id} has been aborted${status.reason === undefined ? '' : `: ${status.reason}`}`;
 }

@@ -59,7 +59,8 @@ export function browsingRoutes(scope: Scope): Hono<Env> {
       const isApart = ledger === apartLedgerOf(log);
       if ((ledger === log.id || isApart) && Number.isSafeInteger(entry) && entry >= 0) {
         await browse(log, entry, (message, offset) => {
-          const isInside = message.format === PULSAR_FORMAT && (isApart ? message.span > 1 : message.index > 0);
+          const isInside =
+            message.format === PULSAR_FORMAT && (isApart ? message.span > 1 : message.index > 0);
           if (offset === entry)
             response = entryResponse(message, ledger, entry, isInside ? message.index : undefined);
           return false;

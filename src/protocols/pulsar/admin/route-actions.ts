@@ -1,8 +1,8 @@
 // What each admin route does, in the audit trail's terms. A test fails if a changing route is not here.
 import type { Action, Fields } from '../../../broker/events/actions.ts';
 import { TopicName } from '../../../broker/topics/topic-name.ts';
-import { vhostOfNamespace } from '../../../support/pulsar-names.ts';
 import type { RequestParts, RouteAction, RouteActions } from '../../../http/audit/middleware.ts';
+import { vhostOfNamespace } from '../../../support/pulsar-names.ts';
 import { subscriptionIn } from './parameters.ts';
 import { type Level, routesAt } from './policy-table.ts';
 import { NAMESPACE_PATH, TOPIC_PATH } from './scope.ts';

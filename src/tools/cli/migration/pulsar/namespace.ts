@@ -51,8 +51,7 @@ export async function copyNamespace(
   await forEach(wholeTopics, async (topic) => {
     const schemas = await readSchemas(origin, topic);
     const place = { vhost: vhostOfNamespace(name), name: topic.slice(`persistent://${name}/`.length) };
-    if (schemas.length > 0)
-      await api.post('/keyway/definitions', { keyway_topics: [{ ...place, schemas }] });
+    if (schemas.length > 0) await api.post('/keyway/definitions', { keyway_topics: [{ ...place, schemas }] });
   });
 }
 
