@@ -177,8 +177,9 @@ export abstract class Message implements Payload, Selectable {
 
   /** The value of `header`, or by default the routing key. It is empty if there is none, and absent if it cannot be told. */
   compactionKey(header: Buffer | undefined): Uint8Array | undefined {
-    if (header === undefined) return viewBytes(this.keyBytes, this.keyStart, this.keyEnd);
-    return this.header(header)?.asKey() ?? NO_BYTES;
+    if (header !== undefined) return this.header(header)?.asKey() ?? NO_BYTES;
+    // Through the default exchange the routing key is the stream's name, which tells no message from another.
+    return this.exchange === '' ? undefined : viewBytes(this.keyBytes, this.keyStart, this.keyEnd);
   }
 
   /** The stored batch with the same span, but without the messages that are not kept. It may be this batch itself. */

@@ -38,7 +38,8 @@ test('a shovel passes over what compaction removes, and still ends at the end of
   const { api, channel, shovel, untilShovel } = await openBroker(t);
   await channel.assertQueue('a', { arguments: { 'x-queue-type': 'stream' } });
   await channel.assertQueue('b', { arguments: { 'x-max-length': 2, 'x-overflow': 'reject-publish' } });
-  await publish(channel, '', 'a', numbers(50));
+  await channel.bindQueue('a', 'amq.direct', 'price');
+  await publish(channel, 'amq.direct', 'price', numbers(50));
   await shovel({
     'src-queue': 'a',
     'src-consumer-args': { 'x-stream-offset': 'first' },

@@ -35,6 +35,17 @@ async function openScene(t, args) {
   return scene;
 }
 
+test('the name of the stream, as a routing key of the default exchange, supersedes nothing', async (t) => {
+  const scene = await openScene(t, {});
+  await scene.declare('rates', 'stream', { 'x-compact': true });
+  await scene.channel.bindQueue('rates', 'amq.topic', '#');
+  for (const body of ['a', 'b']) scene.channel.sendToQueue('rates', Buffer.from(body));
+  for (const body of ['c', 'd']) scene.channel.publish('amq.topic', 'rates', Buffer.from(body));
+  await scene.channel.waitForConfirms();
+  assert.equal((await scene.api('POST', 'keyway/queues/%2F/rates/compact')).json().messages, 3);
+  assert.deepEqual(bodies(await (await scene.read('rates', FIRST)).take(3)), ['a', 'b', 'd']);
+});
+
 test('x-compact keeps the last message of each key at its offset, for every reader and after a restart', async (t) => {
   const scene = await openScene(t, { 'x-compact': true });
   const billing = { ...FIRST, 'x-subscription': 'billing', 'x-dispatch': 'key-shared' };

@@ -89,9 +89,8 @@ export class StreamMessage extends Amqp10Message {
     return this.annotate({});
   }
 
-  /** The routing key is the stream's name, which tells no message from another. */
   override compactionKey(header: Buffer | undefined): Uint8Array | undefined {
-    return header === undefined || this.fault !== undefined ? undefined : super.compactionKey(header);
+    return this.fault === undefined ? super.compactionKey(header) : undefined;
   }
 
   override annotate(annotations: Annotations): Message {
