@@ -1,6 +1,7 @@
 import assert from 'node:assert/strict';
 import { join } from 'node:path';
 import { test } from 'node:test';
+import { PacketIds } from '../../src/protocols/mqtt/sessions/packet-ids.ts';
 import { Server } from '../../src/server/server.ts';
 import { embeddedDefaults } from '../../src/server/settings.ts';
 import { clientOf } from '../cli/fixture.ts';
@@ -77,6 +78,42 @@ test('MQTT sessions, wills and retained messages are the same on every node, and
     assert.equal((await reader.next('pubrel')).messageId, one.messageId);
     const rest = await reader.take(3);
     assert.deepEqual([rest[0].messageId, ...textsOf(rest)], [two.messageId, 'pay 2', 'pay 3', 'pay 4']);
+  });
+
+  await t.test('a QoS 2 message that was stored without its packet id is not stored again', async (inner) => {
+    const queues = { near: c, far: a };
+    for (const [name, node] of Object.entries(queues)) {
+      await node.declare(name, 'classic');
+      await node.channel.bindQueue(name, 'amq.topic', 'ledger');
+    }
+    const counts = () =>
+      Object.entries(queues).map(([name, { vhost }]) => vhost.queues.get(name).account.total);
+    const send = (client, messageId) =>
+      client.send('publish', { topic: 'ledger', payload: '', qos: 2, messageId });
+    const finish = async (client, messageId) => {
+      send(client, messageId);
+      await client.next('pubrec');
+      client.send('pubrel', { messageId });
+      await client.next('pubcomp');
+    };
+    const first = await on(a, 'payer', DURABLE);
+    await finish(first, 1);
+    const lost = inner.mock.method(PacketIds.prototype, 'save', () =>
+      Promise.reject(new Error('the node is lost')),
+    );
+    send(first, 2);
+    await first.closed();
+    lost.mock.restore();
+    assert.deepEqual(counts(), [2, 2]);
+    const second = await on(c, 'payer', DURABLE);
+    await finish(second, 1);
+    await finish(second, 2);
+    assert.deepEqual(counts(), [3, 3]);
+    await finish(second, 2);
+    const third = await on(a, 'payer', DURABLE);
+    await finish(third, 2);
+    assert.deepEqual(counts(), [5, 5]);
+    await third.disconnect({ properties: { sessionExpiryInterval: 0 } });
   });
 
   await t.test('any node lists and deletes a session', async () => {

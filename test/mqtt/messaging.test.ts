@@ -302,6 +302,43 @@ test('a full queue refuses a message, and a QoS 2 message that was refused can b
   assert.equal(String((await channel.get('small')).content), '3');
 });
 
+test('a repeated QoS 2 message has the answer of the first, and no queue keeps a refused one', async (t) => {
+  const site = await mqttSite(t);
+  const [client, channel] = [await site.mqtt('device', DURABLE), await site.channel()];
+  await channel.assertQueue('small', { arguments: { 'x-max-length': 1, 'x-overflow': 'reject-publish' } });
+  await channel.assertQueue('large');
+  for (const queue of ['small', 'large']) await channel.bindQueue(queue, 'amq.topic', '#');
+  const sendTwice = async (messageId) => {
+    const packet = client.encode('publish', { topic: 'a', payload: '', qos: 2, messageId });
+    client.socket.write(Buffer.concat([packet, packet]));
+    return [(await client.next('pubrec')).reasonCode, (await client.next('pubrec')).reasonCode];
+  };
+  assert.deepEqual([...(await sendTwice(1)), ...(await sendTwice(2))], [0, 0, 0x97, 0x97]);
+  await channel.purgeQueue('small');
+  assert.deepEqual(await sendTwice(2), [0, 0]);
+  assert.equal((await channel.checkQueue('large')).messageCount, 2);
+});
+
+test('retained messages that the index has no room for still reach new subscriptions', async (t) => {
+  const client = await (await mqttSite(t, { inMemory: true })).mqtt('device');
+  const retain = async (...texts) => {
+    for (const [topic, payload] of texts.map((text) => text.split(' ')))
+      await client.publish(topic, payload, { retain: true });
+  };
+  const expect = async (...texts) => {
+    await client.subscribe('a/+');
+    assert.deepEqual(textsOf(await client.take(texts.length)), texts);
+    await client.unsubscribe('a/+');
+    assert.deepEqual(client.inbox, []);
+  };
+  const full = t.mock.method(TopicIndex.prototype, 'set', () => false);
+  await retain('a/1 old', 'a/2 old', 'a/3 old', 'a/4 old', 'b/1 other', 'a/1 new', 'a/2 ');
+  await expect('a/3 old', 'a/4 old', 'a/1 new');
+  full.mock.restore();
+  await retain('a/3 indexed', 'a/4 indexed', 'a/4 ');
+  await expect('a/1 new', 'a/3 indexed');
+});
+
 test('malformed input closes only its own connection, with a reason', async (t) => {
   const site = await mqttSite(t, { inMemory: true, maxMessageSize: 1000 });
   const bystander = await site.mqtt('bystander');

@@ -172,7 +172,7 @@ test("a PUBREC that comes before its message's resend does not free the packet i
   assert.deepEqual(textsOf(await after.take(2)), ['pay 1', 'pay 2']);
 });
 
-for (const event of ['reconnection', 'restart']) {
+for (const event of ['reconnection', 'restart', 'crash']) {
   test(`after a ${event}, the packet id of a purged QoS 2 delivery is released before its next use`, async (t) => {
     const site = await mqttSite(t);
     const queue = () => site.vhost.queues.get('mqtt-subscription-readerqos1');
@@ -180,7 +180,7 @@ for (const event of ['reconnection', 'restart']) {
     await before.subscribe('pay', { qos: 2 });
     await before.publish('pay', 'purged', { qos: 2 });
     const [{ messageId }] = await before.peek(1);
-    await (event === 'restart' ? site.restart() : before.drop());
+    await (event === 'reconnection' ? before.drop() : site[event]());
     const writer = await site.mqtt('writer');
     const filler = writer.encode('publish', { topic: 'pay', payload: '', qos: 0 });
     writer.socket.write(Buffer.concat(range(32_766, () => filler)));
@@ -198,6 +198,77 @@ for (const event of ['reconnection', 'restart']) {
     await until(() => queue().log.note('\x01mqtt packet ids') === undefined);
   });
 }
+
+test('a QoS 2 delivery is sent again at QoS 2 after its subscription has been lowered', async (t) => {
+  const site = await mqttSite(t);
+  const before = await site.mqtt('device', DURABLE);
+  await before.subscribe('pay', { qos: 2 });
+  await before.publish('pay', '1', { qos: 2 });
+  const [{ messageId }] = await before.peek(1);
+  await before.subscribe('pay', { qos: 1 });
+  await before.publish('pay', '2', { qos: 2 });
+  await site.crash();
+  const [first, second] = await (await site.mqtt('device', DURABLE)).take(2);
+  assert.deepEqual([first.messageId, first.qos, second.qos], [messageId, 2, 1]);
+});
+
+test('a classic queue sends a QoS 2 message only once it is durable, and nothing overtakes it', async (t) => {
+  const site = await mqttSite(t);
+  await (await site.channel()).assertQueue('mqtt-subscription-oldqos1');
+  const [reader, writer] = [await site.mqtt('old', DURABLE), await site.mqtt('writer')];
+  await reader.subscribe('pay', { qos: 2 });
+  const stalled = new Deferred();
+  site.disk.beforeOperation = (_name, path) => (path.includes('messages') ? stalled.promise : undefined);
+  for (const qos of [2, 0, 1])
+    writer.send('publish', { topic: 'pay', payload: String(qos), qos, messageId: 1 + qos });
+  await until(() => site.vhost.queues.get('mqtt-subscription-oldqos1').account.unacked === 2);
+  await reader.ping();
+  const early = [...reader.inbox];
+  stalled.resolve();
+  assert.deepEqual(early, []);
+  assert.deepEqual(textsOf(await reader.take(3)), ['pay 2', 'pay 0', 'pay 1']);
+});
+
+test("a connection's end is recorded later if the first try fails", async (t) => {
+  const clock = new ManualClock();
+  const site = await mqttSite(t, { clock });
+  const watcher = await site.mqtt('watcher');
+  await watcher.subscribe('wills/#');
+  for (const [clientId, leave] of [
+    ['polite', 'disconnect'],
+    ['rude', 'drop'],
+  ]) {
+    const client = await site.mqtt(clientId, {
+      will: willOf(clientId),
+      properties: { sessionExpiryInterval: 5 },
+    });
+    t.mock.method(site.broker.cluster, 'edit', () => Promise.reject(new Error('no turn')), { times: 1 });
+    await client[leave]();
+    await until(() => SESSIONS.get(site.broker).live.size === 1);
+    await clock.pass(5000);
+  }
+  assert.deepEqual(site.queueNames(), ['mqtt-subscription-watcherqos1']);
+  assert.deepEqual(textsOf(await watcher.take(1)), ['wills/x rude']);
+});
+
+test('other protocols cannot read or displace retained messages past the topic permissions', async (t) => {
+  const site = await mqttSite(t, { inMemory: true });
+  const [writer, stream] = [await site.mqtt('writer'), 'amq.mqtt.retained'];
+  await writer.publish('secret', 'on', { retain: true });
+  const ada = site.addUser('ada', { tags: ['management'] });
+  const reading = await site.channel(ada);
+  await reading.prefetch(1);
+  await consume(reading, stream);
+  site.vhost.permissions.setOnTopic(ada, 'amq.topic', { write: '^own', read: '^own' });
+  await until(() => site.vhost.queues.get(stream).consumerCount === 0);
+  await assert.rejects(consume(await site.channel(ada), stream), /ACCESS.REFUSED/);
+  await assert.rejects((await site.channel(ada)).deleteQueue(stream), /ACCESS.REFUSED/);
+  await assert.rejects((await site.channel(ada)).bindQueue(stream, 'amq.fanout', ''), /ACCESS.REFUSED/);
+  const channel = await site.channel(ada);
+  channel.publish('', 'secret', Buffer.alloc(0), { BCC: [stream] });
+  await channel.checkExchange('amq.topic');
+  assert.equal(site.vhost.queues.get(stream).log.end, 1);
+});
 
 function failNextSync(t, site, error) {
   const { store } = site.vhost.queues.get('mqtt-subscription-deviceqos1').log;

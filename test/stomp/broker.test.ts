@@ -198,7 +198,20 @@ test('permissions apply, a refused subscription leaves no queue, and a lost righ
   await assert.rejects((await as('ann')).subscribe('/topic/a', durable), /access_refused.*'amq.topic'/);
   await assert.rejects((await as('ann')).subscribe('/queue/other'), /access_refused.*'other'/);
   await assert.rejects((await as('ann')).send('/topic/a', ''), /access_refused.*'amq.topic'/);
+  await assert.rejects((await as('ann')).send('/queue/own', ''), /access_refused.*'amq.default'/);
+  for (const destination of ['/queue/q', '/topic/a']) {
+    for (const headers of [
+      { ack: 'never' },
+      { ack: 'client', 'prefetch-count': 'many' },
+      { 'x-priority': 'high' },
+      { 'x-queue-type': 'stream' },
+    ])
+      await assert.rejects((await as('guest')).subscribe(destination, { ...durable, ...headers }));
+  }
   assert.equal(site.vhost.queues.size, 0);
+  await (await as('guest')).subscribe('/queue/kept', { id: 'first' });
+  await assert.rejects((await as('guest')).subscribe('/queue/kept', { ack: 'never' }));
+  assert.equal(site.vhost.queues.size, 1);
   const ann = await as('ann');
   await ann.subscribe('/queue/own');
   site.permit('ann', { read: '' });

@@ -1,6 +1,6 @@
 import type { Message } from '../../message/message.ts';
 import { RefusedError } from '../../support/errors.ts';
-import { isEventExchange } from '../topology/built-in-exchanges.ts';
+import { isEventExchange, RETAINED_STREAM, TOPIC_EXCHANGE } from '../topology/built-in-exchanges.ts';
 import type { Exchange } from '../topology/exchange.ts';
 import type { KeyPattern, Right, VhostAccess } from './permissions.ts';
 import type { GuardedHost, Principal } from './principal.ts';
@@ -49,6 +49,7 @@ export class Rights {
     if (kind === 'exchange' && isEventExchange(this.#vhost.name, name)) {
       if (right === 'write' || !hasRole(this.#principal, 'monitoring')) return false;
     }
+    if (kind === 'queue' && name === RETAINED_STREAM && !this.#coversEveryTopic(right)) return false;
     return this.#access.allows(right, resource);
   }
 
@@ -111,6 +112,12 @@ export class Rights {
         grant.revoke(error);
       }
     }
+  }
+
+  /** The retained messages are of all topics, so reading or deleting their stream takes the right to read or write each. */
+  #coversEveryTopic(right: Right): boolean {
+    if (right === 'write') return false;
+    return this.#access.keyPattern(right === 'read' ? 'read' : 'write', TOPIC_EXCHANGE) === undefined;
   }
 
   #patternOn(exchange: Exchange, right: 'write' | 'read'): KeyPattern | undefined {

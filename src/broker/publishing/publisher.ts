@@ -92,7 +92,7 @@ export class Publisher {
       // A link loses nothing, not even a transient message.
       const isFromLink = this.#session.connection?.transport.peerHost === IN_PROCESS;
       const isUnheard = this.isBroadcasting && !exchange.holdsUnroutable && plan.missedTargets.length === 0;
-      if (receipt instanceof DeliveringReceipt)
+      if (!isUnheard && receipt instanceof DeliveringReceipt)
         receipt.setAside(router, exchange.name, plan, message, isFromLink);
       else if (!isUnheard) router.setAside(exchange.name, plan, message, receipt, isFromLink);
     }

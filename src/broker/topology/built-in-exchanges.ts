@@ -8,6 +8,11 @@ import { Exchange, type ExchangeDefinition } from './exchange.ts';
 
 const BUILT_IN = { durable: true, autoDelete: false, internal: false, arguments: EMPTY_TABLE };
 
+/** The exchange that every MQTT message passes through. */
+export const TOPIC_EXCHANGE = 'amq.topic';
+/** Keeps the last retained message of each of that exchange's topics, by compaction. Only MQTT's door writes to it. */
+export const RETAINED_STREAM = 'amq.mqtt.retained';
+
 export const TRACE_EXCHANGE = 'amq.rabbitmq.trace';
 
 /** In the default virtual host. It is made at its first use and stored like any other, so that a node of any level knows it. */
@@ -36,7 +41,11 @@ export function createDefaultExchange(description: string, queues: BytesMap<Queu
   const byQueueName: Matcher = {
     add: () => {},
     remove: () => {},
-    match: (key, start, end) => queues.find(key, start, end)?.route ?? Route.NOWHERE,
+    match(key, start, end) {
+      const queue = queues.find(key, start, end);
+      // With the stream's name in `BCC`, a message of any key would displace that topic's retained message.
+      return queue === undefined || queue.name === RETAINED_STREAM ? Route.NOWHERE : queue.route;
+    },
   };
   return new Exchange({ ...BUILT_IN, name: '', type: 'direct' }, description, byQueueName);
 }

@@ -1,6 +1,8 @@
 import { deadLetterSettings } from '../../broker/arguments/settings.ts';
 import { ReplayReceipt } from '../../broker/held/replay-receipt.ts';
+import { ExactlyOnceReceipt } from '../../broker/publishing/exactly-once-receipt.ts';
 import { ResendReceipt } from '../../broker/publishing/resend-receipt.ts';
+import type { Stamp } from '../../broker/publishing/stamps.ts';
 import { Queue } from '../../broker/queues/queue.ts';
 import type { LogDirectory, LogDirectoryEntry } from '../../broker/topology/log-directory.ts';
 import { MessageViews, writeRecord } from '../../message/formats.ts';
@@ -24,6 +26,8 @@ export class ForwardBatch {
   mustArrive: Set<number> | undefined;
   /** The indexes of the messages that are being replayed, for which no queue may drop another message. */
   replayed: Set<number> | undefined;
+  /** By a message's index. */
+  stamps: Map<number, Stamp> | undefined;
   /** Resolves when the messages of this batch and of every earlier batch are durable or refused. */
   readonly done = new Deferred();
   /** The owner to which the batch was last sent. */
@@ -44,6 +48,8 @@ export class ForwardBatch {
       (this.mustArrive ??= new Set()).add(this.#receipts.length);
       if (isLossless(receipt)) (this.replayed ??= new Set()).add(this.#receipts.length);
     }
+    if (receipt instanceof ExactlyOnceReceipt && receipt.stamp !== undefined)
+      (this.stamps ??= new Map()).set(this.#receipts.length, receipt.stamp);
     this.#receipts.push(receipt);
     this.#marks.push(receipt?.mark ?? 0);
     return writeRecord(this.writer, payload, set);

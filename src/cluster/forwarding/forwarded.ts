@@ -1,5 +1,6 @@
 // The owner's side of forwarding. Each batch from another node is stored once, however often it is sent.
 import type { RemoteJournal } from '../../broker/cluster/placement.ts';
+import { type Stamp, StoredStamps } from '../../broker/publishing/stamps.ts';
 import type { Inbox } from '../../broker/topology/inbox.ts';
 import type { LogDirectory } from '../../broker/topology/log-directory.ts';
 import type { VirtualHost } from '../../broker/virtual-host.ts';
@@ -36,6 +37,8 @@ export interface ForwardRequest extends JournalEpoch {
   readonly mustArrive: ReadonlySet<number> | undefined;
   /** The indexes of the `mustArrive` messages for which a queue must not drop another message. */
   readonly replayed?: ReadonlySet<number>;
+  /** By index, for the messages that their publishers may send again through another node. */
+  readonly stamps?: ReadonlyMap<number, Stamp> | undefined;
 }
 
 /** Ranges of a batch's messages, each with the logs that refused them. */
@@ -64,13 +67,16 @@ export async function storeForwarded(
   const refusals: Refusals = [];
   const [views, receipt, now] = [new MessageViews(), new Receipt(), context.clock.now()];
   const appenders = appendersFor(context, store, forward, receipt);
+  const stored = forward.stamps && new StoredStamps(store);
   for (let [at, index] = [0, 0]; at < bytes.length; index++) {
     const take = appenders[messageSet(bytes, at)];
     const message = views.read(bytes, at);
     at += recordSize(bytes, at);
     // A log is searched by time, which must not go back with another node's clock or with a retry.
     message.arrivedAt = now;
-    const full = take(message, index);
+    const stamp = forward.stamps?.get(index);
+    const full = stamp !== undefined && stored!.has(stamp) ? undefined : take(message, index);
+    if (stamp !== undefined && !full) stored!.add(stamp);
     if (!full) continue;
     const [logs, latest] = [full.map(({ address }) => address.id), refusals.at(-1)];
     if (latest?.[1] === index && String(latest[2]) === String(logs)) latest[1]++;
@@ -79,6 +85,9 @@ export async function storeForwarded(
   const refused = earlier.filter(([each]) => each >= oldestAwaited);
   if (refusals.length > 0) refused.push([sequence, refusals]);
   senders.setNote(sender, JSON.stringify([sequence, refused] satisfies SenderNote));
+  stored?.save();
+  // A resend appends nothing, and its first copy may not be durable yet.
+  if (stored !== undefined) receipt.add(store);
   await receipt.take();
   return refusals;
 }

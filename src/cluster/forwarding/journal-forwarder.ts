@@ -222,7 +222,7 @@ export class JournalForwarder implements RemoteJournal, Writable {
   }
 
   async #forward(batch: ForwardBatch, ownership: Ownership): Promise<Refusals> {
-    const { sequence, sets, mustArrive, replayed, writer } = batch;
+    const { sequence, sets, mustArrive, replayed, stamps, writer } = batch;
     const { id, rpc, journals, context } = this.#parts;
     const oldestAwaited = this.#batches[0].sequence;
     const forward: ForwardRequest = {
@@ -233,6 +233,7 @@ export class JournalForwarder implements RemoteJournal, Writable {
       sets,
       mustArrive,
       replayed,
+      stamps,
     };
     if (ownership.owner === id)
       return storeForwarded(context(), journals.storeFor(forward), forward, writer.view());

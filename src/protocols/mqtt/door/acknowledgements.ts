@@ -1,12 +1,15 @@
-import { Receipt } from '../../../storage/log/destination.ts';
+import { ExactlyOnceReceipt } from '../../../broker/publishing/exactly-once-receipt.ts';
 import { putU16 } from '../../../support/bytes/bytes.ts';
 import type { ClientConnection } from '../../shared/client-connection.ts';
 import { ConfirmQueue } from '../../shared/confirm-queue.ts';
 import { Packet, Reason, Version } from '../codec/packets.ts';
 import type { LiveSession } from '../sessions/live-session.ts';
 import type { PacketIds } from '../sessions/packet-ids.ts';
+import { Stamper } from '../sessions/stamper.ts';
 
 const LARGEST_SIZE = 5;
+/** In place of a reason that is not known yet: that of the last PUBREC with the same packet id. */
+const AS_BEFORE = 0xff;
 
 // A batch has one small integer for each packet: the high half of its type, its reason and its packet id.
 const pack = (type: number, reason: number, packetId: number): number =>
@@ -19,7 +22,7 @@ const packetIdOf = (packed: number): number => packed & 0xffff;
 /** Sends PUBACK, PUBREC, PUBREL and PUBCOMP in order, each once the messages and packet ids that it promises are durable. */
 export class Acknowledgements {
   /** Its mark is the number of the next acknowledgement, by which a queue refuses a message. */
-  readonly receipt = new Receipt(true);
+  readonly receipt = new ExactlyOnceReceipt();
   unsent = 0;
   readonly #connection: ClientConnection;
   readonly #version: Version;
@@ -27,8 +30,11 @@ export class Acknowledgements {
   readonly #confirms: ConfirmQueue;
   readonly #openPacketIds: () => PacketIds;
   #packetIds: PacketIds | undefined;
-  /** The ids of QoS 2 messages that have been routed, and are not known to be stored yet. */
-  #routed: Set<number> | undefined;
+  #stamper: Stamper | undefined;
+  /** The QoS 2 messages that have been routed, and are not known to be stored yet: by id, any stamp's sequence number. */
+  #routed: Map<number, number | undefined> | undefined;
+  /** The ids whose last PUBREC was a refusal. */
+  #refused: Set<number> | undefined;
   #batch: number[] = [];
   #hasChangedIds = false;
   #afterSave: ((isSaved: boolean) => void)[] | undefined;
@@ -56,9 +62,12 @@ export class Acknowledgements {
     return this.packetIds.received.size + (this.#routed?.size ?? 0);
   }
 
-  /** Whether a QoS 2 message with this id has been routed already. */
-  isDuplicate(packetId: number): boolean {
-    return this.#routed?.has(packetId) === true || this.packetIds.received.has(packetId);
+  /** If a QoS 2 message with this id has been routed already, gives the same answer again and returns true. */
+  answerIfDuplicate(packetId: number): boolean {
+    if (this.packetIds.received.has(packetId)) this.add(Packet.pubrec, packetId);
+    else if (this.#routed?.has(packetId)) this.add(Packet.pubrec, packetId, AS_BEFORE);
+    else return false;
+    return true;
   }
 
   add(type: number, packetId: number, reason: number = Reason.success): void {
@@ -67,9 +76,12 @@ export class Acknowledgements {
     this.unsent++;
   }
 
-  /** For a QoS 2 message that has just been routed with the receipt. */
-  noteRouted(packetId: number, reason: number): void {
-    (this.#routed ??= new Set()).add(packetId);
+  /** `route` routes a new QoS 2 message with the receipt, and gives the reason for its PUBREC. */
+  receive(packetId: number, route: () => number): void {
+    const stamp = this.#openStamper()?.stamp(packetId);
+    this.receipt.expectExactlyOnce(stamp);
+    const reason = route();
+    (this.#routed ??= new Map()).set(packetId, stamp?.sequence);
     this.#hasChangedIds = true;
     this.add(Packet.pubrec, packetId, reason);
   }
@@ -79,10 +91,16 @@ export class Acknowledgements {
    * unknown id is answered as a success: its PUBCOMP was lost, and a client that heard of a failure would publish again.
    */
   completeRelease(packetId: number): void {
+    this.forget(packetId);
+    this.add(Packet.pubcomp, packetId);
+  }
+
+  /** The next answer frees the id, so the next QoS 2 message with that id is a new message. */
+  forget(packetId: number): void {
     this.#routed?.delete(packetId);
     this.packetIds.received.delete(packetId);
+    this.#openStamper()?.noteUsed(packetId);
     this.#hasChangedIds = true;
-    this.add(Packet.pubcomp, packetId);
   }
 
   /** The packet ids are saved with this batch, and `then` is called when that has succeeded or failed. */
@@ -96,6 +114,7 @@ export class Acknowledgements {
     const batch = this.#batch;
     if (batch.length === 0 && !this.#hasChangedIds) return;
     const firstMark = this.receipt.mark - batch.length;
+    this.receipt.saveStamps();
     const durable = this.#hasChangedIds ? this.#save(batch, firstMark) : this.receipt.take();
     this.#batch = [];
     this.#confirms.add({ take: () => durable }, () => this.#send(batch, firstMark));
@@ -115,12 +134,16 @@ export class Acknowledgements {
   #save(batch: number[], firstMark: number): Promise<unknown> | undefined {
     const { packetIds, receipt } = this;
     const afterSave = this.#afterSave;
+    let recordedBelow = 0;
     const save = (isWithMessages: boolean): Promise<void> | undefined => {
       this.#noteRefusals(batch, firstMark);
       for (const packed of batch) {
-        const isNew = typeOf(packed) === Packet.pubrec && this.#routed?.delete(packetIdOf(packed));
+        if (typeOf(packed) !== Packet.pubrec || reasonOf(packed) === AS_BEFORE) continue;
+        const isNew = this.#routed?.delete(packetIdOf(packed));
         if (isNew && reasonOf(packed) < Reason.unspecifiedError) packetIds.received.add(packetIdOf(packed));
       }
+      if (this.#stamper !== undefined)
+        recordedBelow = packetIds.recordedBelow = this.#routed?.values().next().value ?? this.#stamper.next;
       return packetIds.save(isWithMessages);
     };
     this.#hasChangedIds = false;
@@ -131,7 +154,11 @@ export class Acknowledgements {
       stored === undefined
         ? save(batch.some((packed) => typeOf(packed) <= Packet.pubrec))
         : Promise.all([stored, ownLog?.store.synced()]).then(() => save(false));
-    const finish = (isSaved: boolean): void => afterSave?.forEach((then) => then(isSaved));
+    const finish = (isSaved: boolean): void => {
+      const stamper = isSaved ? this.#stamper : undefined;
+      if (stamper !== undefined) stamper.recordedBelow = Math.max(stamper.recordedBelow, recordedBelow);
+      for (const then of afterSave ?? []) then(isSaved);
+    };
     if (saved === undefined) finish(true);
     const done = saved?.then(
       () => finish(true),
@@ -144,11 +171,32 @@ export class Acknowledgements {
     return done;
   }
 
+  /** On a single broker a message and its packet id are stored in one turn, and need no stamp. */
+  #openStamper(): Stamper | undefined {
+    const { isDurable, queue } = this.#session;
+    const address = isDurable && this.#connection.broker.cluster.isShared ? queue?.address : undefined;
+    if (address === undefined) return undefined;
+    return (this.#stamper ??= new Stamper(
+      `mqtt ${address.journal} ${address.id}`,
+      this.packetIds.recordedBelow,
+      this.#connection.broker.clock.now(),
+    ));
+  }
+
   #noteRefusals(batch: number[], firstMark: number): void {
     for (let index = 0; index < batch.length && this.receipt.hasRefusals; index++) {
       if (this.receipt.wasRefused(firstMark + index))
         batch[index] = pack(typeOf(batch[index]), Reason.quotaExceeded, packetIdOf(batch[index]));
     }
+  }
+
+  /** Call this for each PUBREC, in the order of sending. */
+  #reasonOfPubrec(packed: number): number {
+    const [packetId, reason] = [packetIdOf(packed), reasonOf(packed)];
+    if (reason === AS_BEFORE) return this.#refused?.has(packetId) ? Reason.quotaExceeded : Reason.success;
+    if (reason === Reason.quotaExceeded) (this.#refused ??= new Set()).add(packetId);
+    else this.#refused?.delete(packetId);
+    return reason;
   }
 
   /** Before version 5 there are no reasons, so a refused message is not acknowledged at all. */
@@ -160,7 +208,7 @@ export class Acknowledgements {
     this.#noteRefusals(batch, firstMark);
     for (const packed of batch) {
       const type = typeOf(packed);
-      const reason = reasonOf(packed);
+      const reason = type === Packet.pubrec ? this.#reasonOfPubrec(packed) : reasonOf(packed);
       if (type <= Packet.pubrec && reason < Reason.unspecifiedError) confirms++;
       else if (type <= Packet.pubrec && !hasReasons) continue;
       const hasReason = hasReasons && reason !== Reason.success;

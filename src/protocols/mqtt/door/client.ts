@@ -111,7 +111,6 @@ export class Client implements ClientContext, Standby {
   release(): void {
     if (this.#isStandingBy) this.#queue!.standDown(this);
     this.#isStandingBy = false;
-    this.deliveries?.noteUnanswered();
     const saved = this.#acknowledgements?.close();
     const returned = this.deliveries?.release(saved);
     this.sessions.release(this.session, returned ?? saved);

@@ -1,4 +1,5 @@
 import type { ConnectionDetails } from '../../../broker/connections.ts';
+import { RETAINED_STREAM } from '../../../broker/topology/built-in-exchanges.ts';
 import { describeError, MalformedError } from '../../../support/errors.ts';
 import type { ClientConnection, ProtocolHandler } from '../../shared/client-connection.ts';
 import { LARGEST_LOGIN_BYTES } from '../../shared/login-limits.ts';
@@ -19,7 +20,7 @@ import { connack, outcome, PINGRESP } from '../codec/replies.ts';
 import { readConnect, readOutcome, readVersion } from '../codec/requests.ts';
 import { LARGEST_REQUEST, MOST_TOPIC_ALIASES, RECEIVE_MAXIMUM } from '../limits.ts';
 import { type EvictionCause, LiveSession, type SessionHolder } from '../sessions/live-session.ts';
-import { ensureRetainedStream, RETAINED_STREAM } from '../sessions/queues.ts';
+import { ensureRetainedStream } from '../sessions/queues.ts';
 import { SESSIONS } from '../sessions/running.ts';
 import { checkWill, willOf } from '../sessions/wills.ts';
 import { Client } from './client.ts';

@@ -3,7 +3,6 @@ import type { ConsumeRequest } from '../../../broker/consuming/consume-request.t
 import type { Queue } from '../../../broker/queues/queue.ts';
 import type { Delivery } from '../../../delivery/consumer.ts';
 import { EMPTY_TABLE } from '../../../message/field-table.ts';
-import { ByteWriter } from '../../../support/bytes/byte-writer.ts';
 import { OffsetSet } from '../../../support/collections/offset-set.ts';
 import { ClientConsumer, type Holder } from '../../shared/client-consumer.ts';
 import type { Outbox } from '../../shared/outbox.ts';
@@ -16,7 +15,8 @@ import { shareQueueName } from '../sessions/queues.ts';
 import { checkCanRead } from '../sessions/subscriptions.ts';
 import type { ClientContext } from './context.ts';
 import { address } from './matching.ts';
-import { Envelope, type PacketSink, PublishWriter } from './publish-writer.ts';
+import { Envelope, PublishWriter } from './publish-writer.ts';
+import { WaitingPacket, WaitingPackets } from './waiting-packets.ts';
 
 const LAST_ID = 0xffff;
 const ENVELOPE = new Envelope();
@@ -28,29 +28,10 @@ interface InFlight {
 }
 
 /** A packet that waits for the client to settle an earlier delivery with the same id. */
-class WaitingPacket implements PacketSink {
-  position = 0;
+interface BlockedPacket {
   readonly packetId: number;
   readonly delivery: InFlight;
-  readonly #writer = new ByteWriter();
-
-  constructor(packetId: number, delivery: InFlight) {
-    this.packetId = packetId;
-    this.delivery = delivery;
-  }
-
-  get bytes(): Buffer {
-    return this.#writer.buffer.subarray(0, this.position);
-  }
-
-  reserve(size: number): Buffer {
-    return this.#writer.reserve(size);
-  }
-
-  writeRange(bytes: Buffer, start: number, end: number): void {
-    this.#writer.length = this.position;
-    this.position = this.#writer.bytes(bytes, start, end).length;
-  }
+  readonly packet: WaitingPacket;
 }
 
 /** Sends a client the messages of its session's queue and of its shared subscriptions, and takes its acknowledgements. */
@@ -64,11 +45,13 @@ export class Deliveries {
   readonly #inFlight = new Map<number, InFlight>();
   /** The session's `PacketIds.released`, once it has any use for them. */
   #released: OffsetSet | undefined;
-  /** The session's `PacketIds.unanswered`, if earlier connections left any ids. */
-  #unanswered: ReadonlyMap<number, number> | undefined;
+  /** The session's `PacketIds.unanswered`, once it has any use for them. */
+  #unanswered: Map<number, number> | undefined;
   /** The latest offsets that the client has received at QoS 2, which a queue that has moved may deliver again. */
   #receivedOffsets: OffsetSet | undefined;
-  #waiting: WaitingPacket | undefined;
+  #waiting: WaitingPackets | undefined;
+  #blocked: BlockedPacket | undefined;
+  #isFlushDue = false;
   #lastSharedId = LAST_ID;
   readonly #releaseGrant: () => void;
 
@@ -135,22 +118,9 @@ export class Deliveries {
   settle(type: number, packetId: number, reason: number): void {
     const hadRoom = this.#hasCredit();
     if (type === Packet.pubcomp) this.#complete(packetId);
-    else {
-      this.#settleSent(type, packetId, reason);
-      this.#sendWaiting(packetId);
-    }
+    else this.#settleSent(type, packetId, reason);
+    this.#unblock(packetId);
     if (!hadRoom && this.#hasCredit()) this.wake();
-  }
-
-  /** Call this as the connection ends, before the packet ids are saved for the last time. */
-  noteUnanswered(): void {
-    const { acknowledgements, session } = this.#client;
-    if (!session.isDurable || session.queue === undefined) return;
-    for (const { offset, qos } of this.#inFlight.values()) {
-      if (qos !== 2) continue;
-      acknowledgements.packetIds.noteUnanswered(offset);
-      acknowledgements.savePacketIds();
-    }
   }
 
   /** Gives back what the client has not acknowledged. The result settles when the session's queue has heard of that. */
@@ -160,11 +130,11 @@ export class Deliveries {
     for (const consumer of this.#consumers.values()) consumer.cancel();
     for (const { holder, offset } of [
       ...this.#inFlight.values(),
-      ...(this.#waiting ? [this.#waiting.delivery] : []),
+      ...(this.#blocked ? [this.#blocked.delivery] : []),
     ])
       holder.handle!.requeue(offset, false);
     this.#inFlight.clear();
-    this.#waiting = undefined;
+    this.#waiting = this.#blocked = undefined;
     if (handle === undefined || this.#client.session.queue?.isHere !== false) return saved;
     return Promise.resolve(saved).then(() => handle.store.synced());
   }
@@ -207,7 +177,7 @@ export class Deliveries {
 
   #hasCredit(): boolean {
     const used = this.#inFlight.size + (this.#released?.size ?? 0);
-    return used < this.#client.terms.receiveMaximum && this.#waiting === undefined;
+    return used < this.#client.terms.receiveMaximum && this.#blocked === undefined && !this.#waiting?.isFull;
   }
 
   #isInUse(packetId: number): boolean {
@@ -222,24 +192,55 @@ export class Deliveries {
     const ownId = ownIdOf(offset);
     if (share === undefined && redelivered && this.#wasSent(holder, ownId, offset)) return;
     const message = toMqtt(stored);
+    const isHalfSent = share === undefined && this.#unanswered?.get(ownId) === offset;
     if (!address(ENVELOPE, message, this.#client.session, share)) {
       // A client that has had the first half of a QoS 2 exchange keeps the id until it gets the second half.
-      if (share === undefined && redelivered && message.qos === 2) this.#abandon(holder, ownId, offset);
+      if (isHalfSent) this.#abandon(holder, ownId, offset);
       else holder.handle!.ack(offset);
       return;
     }
+    // A client recognizes a resend only at QoS 2, whatever its subscription has become since.
+    if (isHalfSent) ENVELOPE.qos = 2;
     const { qos } = ENVELOPE;
     const packetId = (ENVELOPE.packetId = qos === 0 ? 0 : share === undefined ? ownId : this.#nextSharedId());
     if ((this.#unanswered?.get(packetId) ?? offset) !== offset) this.#releaseStale(packetId);
-    const waiting =
-      qos > 0 && this.#isInUse(packetId) ? new WaitingPacket(packetId, { holder, offset, qos }) : undefined;
+    const isBlocked = qos > 0 && this.#isInUse(packetId);
+    const mustWait = isBlocked || this.#mustStoreId(qos, offset) || this.#waiting?.isEmpty === false;
+    const packet = mustWait ? new WaitingPacket() : undefined;
     ENVELOPE.isDuplicate = redelivered && qos > 0 && share === undefined;
     this.#outbox.needsLease = true;
-    if (!this.#writer.write(waiting ?? this.#outbox, message, ENVELOPE, time))
-      this.#dropTooLarge(holder, offset);
-    else if (qos === 0) holder.handle!.ack(offset);
-    else if (waiting !== undefined) this.#waiting = waiting;
+    if (!this.#writer.write(packet ?? this.#outbox, message, ENVELOPE, time))
+      return this.#dropTooLarge(holder, offset);
+    if (isBlocked)
+      return void (this.#blocked = { packetId, delivery: { holder, offset, qos }, packet: packet! });
+    if (qos === 0) holder.handle!.ack(offset);
     else this.#inFlight.set(packetId, { holder, offset, qos });
+    if (packet !== undefined) this.#sendInTurn(packet, qos, offset);
+  }
+
+  /**
+   * A client keeps the id of a QoS 2 message until its PUBREL, so the id is stored before the message is sent. That also
+   * makes the message durable, so no crash can give its offset, and thus its id, to another message.
+   */
+  #mustStoreId(qos: number, offset: number): boolean {
+    return qos === 2 && this.#client.session.isDurable && this.#unanswered?.get(ownIdOf(offset)) !== offset;
+  }
+
+  #sendInTurn(packet: WaitingPacket, qos: number, offset: number): void {
+    packet.awaitsStorage = this.#mustStoreId(qos, offset);
+    (this.#waiting ??= new WaitingPackets(this.#outbox)).add(packet);
+    if (!packet.awaitsStorage) return;
+    const { acknowledgements, connection } = this.#client;
+    this.#unanswered = acknowledgements.packetIds.unanswered;
+    acknowledgements.packetIds.noteUnanswered(offset);
+    acknowledgements.savePacketIds((isSaved) => {
+      if (!isSaved || connection.hasBegunClosing) return;
+      const hadRoom = this.#hasCredit();
+      packet.awaitsStorage = false;
+      this.#waiting?.sendReady();
+      if (!hadRoom && this.#hasCredit()) this.wake();
+    });
+    this.#flushSoon();
   }
 
   /** For a redelivery after the session's queue has moved, which must not reach the same connection twice. */
@@ -269,7 +270,12 @@ export class Deliveries {
   }
 
   #flushSoon(): void {
-    queueMicrotask(() => this.#client.connection.hasBegunClosing || this.#client.acknowledgements.flush());
+    if (this.#isFlushDue) return;
+    this.#isFlushDue = true;
+    queueMicrotask(() => {
+      this.#isFlushDue = false;
+      if (!this.#client.connection.hasBegunClosing) this.#client.acknowledgements.flush();
+    });
   }
 
   /** As the specification requires. A rejected message is counted, and goes to the queue's dead-letter exchange if any. */
@@ -283,22 +289,16 @@ export class Deliveries {
     return this.#lastSharedId;
   }
 
-  /** The id is used again only once it is forgotten for good, or after a crash its PUBREL would release the next message. */
   #complete(packetId: number): void {
-    if (!this.#released?.delete(packetId)) return;
-    const { acknowledgements } = this.#client;
-    if (this.#waiting?.packetId !== packetId) return acknowledgements.savePacketIds();
-    acknowledgements.savePacketIds((isSaved) => isSaved && this.#sendWaiting(packetId));
+    if (this.#released?.delete(packetId)) this.#client.acknowledgements.savePacketIds();
   }
 
-  #sendWaiting(packetId: number): void {
-    if (this.#waiting?.packetId !== packetId || this.#isInUse(packetId)) return;
-    const { delivery, bytes } = this.#waiting;
-    this.#waiting = undefined;
+  #unblock(packetId: number): void {
+    if (this.#blocked?.packetId !== packetId || this.#isInUse(packetId)) return;
+    const { delivery, packet } = this.#blocked;
+    this.#blocked = undefined;
     this.#inFlight.set(packetId, delivery);
-    this.#outbox.needsLease = true;
-    this.#outbox.write(bytes);
-    this.wake();
+    this.#sendInTurn(packet, delivery.qos, delivery.offset);
   }
 
   #settleSent(type: number, packetId: number, reason: number): void {
@@ -315,6 +315,7 @@ export class Deliveries {
     if ((type === Packet.pubrec) !== (sent.qos === 2))
       throw protocolError(`the acknowledgement of packet ${packetId} is not that of QoS ${sent.qos}`);
     this.#inFlight.delete(packetId);
+    if (isRefused && this.#unanswered?.delete(packetId)) this.#client.acknowledgements.savePacketIds();
     if (isRefused) sent.holder.handle!.reject(sent.offset);
     else if (type === Packet.puback) sent.holder.handle!.ack(sent.offset);
     else this.#release(sent.holder, packetId, sent.offset);

@@ -1,4 +1,5 @@
 import { requestOperation } from '../../../broker/events/actions.ts';
+import { RETAINED_STREAM } from '../../../broker/topology/built-in-exchanges.ts';
 import type { Exchange } from '../../../broker/topology/exchange.ts';
 import type { Receipt } from '../../../storage/log/destination.ts';
 import { getU16, lastingCopy, NO_BYTES } from '../../../support/bytes/bytes.ts';
@@ -16,7 +17,6 @@ import { NO_PROPERTIES, readProperties } from '../codec/properties.ts';
 import { MqttMessage } from '../format/mqtt-message.ts';
 import { topicToKey } from '../format/topics.ts';
 import { MOST_TOPIC_ALIASES, RECEIVE_MAXIMUM } from '../limits.ts';
-import { RETAINED_STREAM } from '../sessions/queues.ts';
 import { retain } from '../sessions/retained.ts';
 import type { TopicSubscription } from '../sessions/subscriptions.ts';
 import type { ClientContext } from './context.ts';
@@ -107,7 +107,7 @@ export class Publishing {
     const isExactlyOnce = this.#message.qos === 2;
     const type = isExactlyOnce ? Packet.pubrec : Packet.puback;
     publisher.intake.publish_confirm++;
-    if (isExactlyOnce && acknowledgements.isDuplicate(packetId)) return acknowledgements.add(type, packetId);
+    if (isExactlyOnce && acknowledgements.answerIfDuplicate(packetId)) return;
     if (isExactlyOnce && terms.version === Version.v5 && acknowledgements.unreleased >= RECEIVE_MAXIMUM)
       throw new MqttError(
         Reason.receiveMaximumExceeded,
@@ -119,18 +119,24 @@ export class Publishing {
     } catch (error) {
       if (terms.version !== Version.v5 || !(error instanceof RefusedError)) throw error;
       session.access.events.recordRefusal(requestOperation('publish'), error);
+      if (isExactlyOnce) acknowledgements.forget(packetId);
       return acknowledgements.add(type, packetId, reasonOf(error));
     }
-    const reason = this.#route(exchange, acknowledgements.receipt);
-    if (isExactlyOnce) acknowledgements.noteRouted(packetId, reason);
-    else acknowledgements.add(type, packetId, reason);
+    if (isExactlyOnce) this.#receive(packetId, exchange);
+    else acknowledgements.add(type, packetId, this.#route(exchange, acknowledgements.receipt));
+  }
+
+  #receive(packetId: number, exchange: Exchange): void {
+    const { acknowledgements } = this.#client;
+    acknowledgements.receive(packetId, () => this.#route(exchange, acknowledgements.receipt));
   }
 
   #route(exchange: Exchange, receipt: Receipt | undefined): number {
     const message = this.#message;
     const { publisher, vhost } = this.#client.session.access;
     const outcome = publisher.route(exchange, message, false, receipt);
-    if (message.retain) retain(vhost, vhost.queues.get(RETAINED_STREAM)!, message, receipt);
+    const isWithheld = outcome === 'refused' && message.qos === 2;
+    if (message.retain && !isWithheld) retain(vhost, vhost.queues.get(RETAINED_STREAM)!, message, receipt);
     return outcome === 'unroutable' ? Reason.noMatchingSubscribers : Reason.success;
   }
 }

@@ -1,5 +1,6 @@
 // SUBSCRIBE and UNSUBSCRIBE. Each is answered once every node routes by it.
 import { requestOperation } from '../../../broker/events/actions.ts';
+import { RETAINED_STREAM } from '../../../broker/topology/built-in-exchanges.ts';
 import { within } from '../../../support/async/within.ts';
 import { RefusedError } from '../../../support/errors.ts';
 import { MqttError, type PacketReader, protocolError, Reason } from '../codec/packets.ts';
@@ -7,7 +8,7 @@ import { suback, unsuback } from '../codec/replies.ts';
 import { type FilterRequest, readSubscribe, readUnsubscribe, RetainHandling } from '../codec/requests.ts';
 import { parseFilter, SHARE_PREFIX } from '../format/topics.ts';
 import { MOST_SHARED_SUBSCRIPTIONS, MOST_SUBSCRIPTIONS } from '../limits.ts';
-import { declareExclusiveQueue, RETAINED_STREAM, shareQueueName } from '../sessions/queues.ts';
+import { declareExclusiveQueue, shareQueueName } from '../sessions/queues.ts';
 import {
   bind,
   checkCanSubscribe,

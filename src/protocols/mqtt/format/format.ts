@@ -1,6 +1,3 @@
 import type { Format } from '../../../message/message.ts';
 
 export const MQTT_FORMAT: Format = { id: 5, name: 'mqtt', featureLevel: 2 };
-
-/** The exchange that every MQTT message passes through. */
-export const TOPIC_EXCHANGE = 'amq.topic';

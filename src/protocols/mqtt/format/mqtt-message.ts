@@ -1,5 +1,6 @@
 // An MQTT message, in a socket's input or as it is stored. docs/internals/storage.md has the stored form.
 import { isUtf8 } from 'node:buffer';
+import { TOPIC_EXCHANGE } from '../../../broker/topology/built-in-exchanges.ts';
 import { AnnotatedMessage } from '../../../message/annotated-message.ts';
 import { EMPTY_TABLE, Field, type FieldTable } from '../../../message/field-table.ts';
 import { MessageFlag, MessageProperty } from '../../../message/message.ts';
@@ -17,7 +18,7 @@ import { TEN_YEARS_MS } from '../../../support/clock.ts';
 import { MalformedError } from '../../../support/errors.ts';
 import { protocolError } from '../codec/packets.ts';
 import { decodeProperties, encodeProperties, NO_PROPERTIES, type Properties } from '../codec/properties.ts';
-import { MQTT_FORMAT, TOPIC_EXCHANGE } from './format.ts';
+import { MQTT_FORMAT } from './format.ts';
 import { swapSeparators } from './topics.ts';
 
 export const RESPONSE_TOPIC_HEADER = 'x-reply-to-topic';

@@ -2,7 +2,7 @@ import { nameOf } from '../../../broker/connections.ts';
 import type { Queue } from '../../../broker/queues/queue.ts';
 import type { Session } from '../../../broker/session.ts';
 import { sessionQueueName } from './queues.ts';
-import type { SessionRecord, Will } from './records.ts';
+import { isSameConnection, type SessionRecord, type Will } from './records.ts';
 import type { TopicSubscription } from './subscriptions.ts';
 
 export type EvictionCause = 'taken over' | 'deleted';
@@ -70,9 +70,9 @@ export class LiveSession {
   }
 
   /** Whether the record is about this session's connection. */
-  isIn(record: SessionRecord | undefined, node: string): record is SessionRecord {
-    const name = nameOf(this.access.connection!);
-    return record?.node === node && record.connectedAt === this.connectedAt && record.connection === name;
+  isIn(record: SessionRecord, node: string): boolean {
+    const { access, connectedAt } = this;
+    return isSameConnection(record, { node, connectedAt, connection: nameOf(access.connection!) });
   }
 
   recordOn(node: string): SessionRecord {

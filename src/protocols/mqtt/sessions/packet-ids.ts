@@ -49,8 +49,10 @@ export class PacketIds {
   readonly received: OffsetSet;
   /** The deliveries that the client has received and not completed. A resumed session is sent their PUBREL again. */
   readonly released: OffsetSet;
-  /** By packet id, the offsets of the deliveries that had no PUBREC when a connection ended. The client may hold those ids. */
+  /** By packet id, the offsets of the deliveries that have had no PUBREC. The client may hold those ids. */
   readonly unanswered = new Map<number, number>();
+  /** In a cluster: the client's messages with lower sequence numbers are in `received`, or have been released or refused. */
+  recordedBelow = 0;
   readonly #store: PacketIdStore | undefined;
   #acks: number[] = [];
   #writing: Promise<void> | undefined;
@@ -64,6 +66,7 @@ export class PacketIds {
     this.received = reader ? OffsetSet.readFrom(reader) : new OffsetSet();
     this.released = reader ? OffsetSet.readFrom(reader) : new OffsetSet();
     if (reader?.done === false) for (const offset of OffsetSet.readFrom(reader)) this.noteUnanswered(offset);
+    if (reader?.done === false) this.recordedBelow = reader.varint();
     this.#store = store;
   }
 
@@ -110,16 +113,12 @@ export class PacketIds {
   }
 
   #toNote(): string | undefined {
-    const { received, released, unanswered } = this;
-    if (received.size + released.size + unanswered.size === 0) return undefined;
-    const writer = new ByteWriter();
-    received.writeTo(writer);
-    released.writeTo(writer);
-    if (unanswered.size > 0) {
-      const offsets = new OffsetSet();
-      for (const offset of unanswered.values()) offsets.add(offset);
-      offsets.writeTo(writer);
-    }
+    const { received, released, unanswered, recordedBelow } = this;
+    if (received.size + released.size + unanswered.size + recordedBelow === 0) return undefined;
+    const [writer, offsets] = [new ByteWriter(), new OffsetSet()];
+    for (const offset of unanswered.values()) offsets.add(offset);
+    for (const set of [received, released, offsets]) set.writeTo(writer);
+    writer.varint(recordedBelow);
     return writer.view().toString('base64');
   }
 }

@@ -5,13 +5,11 @@ import { queueOperation } from '../../../broker/events/actions.ts';
 import { isName } from '../../../broker/limits.ts';
 import type { Queue } from '../../../broker/queues/queue.ts';
 import type { Session } from '../../../broker/session.ts';
+import { RETAINED_STREAM } from '../../../broker/topology/built-in-exchanges.ts';
 import type { VirtualHost } from '../../../broker/virtual-host.ts';
 import { EMPTY_TABLE, type FieldTable, tableOf } from '../../../message/field-table.ts';
 
-/** A stream that is compacted by key, which keeps each topic's last message until an empty message deletes it. */
-export const RETAINED_STREAM = 'amq.mqtt.retained';
-
-/** A quorum queue delivers only what is durable, so after a crash no offset, and so no packet id, means another message. */
+/** In a cluster, only a quorum queue outlives its node. */
 const DURABLE = { 'x-queue-type': 'quorum', 'x-delivery-limit': -1, 'x-catch-all': 'intended' };
 const SESSION_ARGUMENTS = tableOf({ ...DURABLE, 'x-queue-leader-locator': 'client-local' });
 const SHARE_ARGUMENTS = tableOf({ ...DURABLE, 'x-dispatch': 'key-shared' });

@@ -37,6 +37,11 @@ export interface SessionRecord {
   readonly disconnectedAt?: number | undefined;
 }
 
+type ConnectionKey = Pick<SessionRecord, 'node' | 'connection' | 'connectedAt'>;
+
+export const isSameConnection = (a: ConnectionKey, b: ConnectionKey | undefined): boolean =>
+  a.node === b?.node && a.connectedAt === b.connectedAt && a.connection === b.connection;
+
 /** A virtual host's records, by client id. */
 export function recordsOf(
   { catalogs }: { readonly catalogs: Catalogs },

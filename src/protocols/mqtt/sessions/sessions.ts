@@ -219,13 +219,8 @@ export class Sessions {
     const { clientId } = session;
     // The will follows the client's last messages, and is not published from within whatever ended the connection.
     await Promise.allSettled([settled]);
-    if (session.isRecorded && vhost.isServing) {
-      await cluster.edit(() => {
-        const record = vhost.isServing ? this.stored.get(vhost, clientId) : undefined;
-        if (session.isIn(record, cluster.node))
-          this.stored.settle(vhost, clientId, { ...record, ...session.recordOn(cluster.node) });
-      });
-    }
+    if (session.isRecorded && vhost.isServing)
+      await this.stored.noteEnded(vhost, clientId, session.recordOn(cluster.node));
     // The next connection may be to a node that has yet to hear of the record's change, or of the queue's deletion.
     if (cluster.isShared && vhost.isServing && (session.isRecorded || hadQueue)) await vhost.synced();
   }

@@ -1,8 +1,11 @@
 import type { VirtualHost } from '../../../broker/virtual-host.ts';
+import { describeError } from '../../../support/errors.ts';
 import { PendingWills, type StoringNode } from './pending-wills.ts';
 import { sessionQueueName } from './queues.ts';
-import { RECORDS, recordsOf, type SessionRecord } from './records.ts';
+import { isSameConnection, RECORDS, recordsOf, type SessionRecord } from './records.ts';
 import { leaveShare } from './subscriptions.ts';
+
+const RETRY_MS = 1000;
 
 export const keyOf = (vhost: string, clientId: string): string => `${vhost}\0${clientId}`;
 
@@ -14,6 +17,8 @@ export class StoredSessions {
   readonly #broker: StoringNode;
   readonly #isLive: (vhost: string, clientId: string, record: SessionRecord) => boolean;
   readonly #timers = new Map<string, () => void>();
+  /** By `keyOf`: how a connection to this node has ended, until the topology says so. */
+  readonly #endings = new Map<string, SessionRecord>();
   readonly #wills: PendingWills;
   #running: readonly string[] = [];
   #isClosed = false;
@@ -32,11 +37,20 @@ export class StoredSessions {
   }
 
   get(vhost: VirtualHost, clientId: string): SessionRecord | undefined {
-    return recordsOf(this.#broker, vhost.name).get(clientId);
+    const record = recordsOf(this.#broker, vhost.name).get(clientId);
+    const ending = this.#endings.get(keyOf(vhost.name, clientId));
+    return ending !== undefined && isSameConnection(ending, record) ? ending : record;
+  }
+
+  /** Settles the record of a connection that has ended, in an edit of its own. After a failure that is tried again. */
+  async noteEnded(vhost: VirtualHost, clientId: string, record: SessionRecord): Promise<void> {
+    this.#endings.set(keyOf(vhost.name, clientId), { ...record, disconnectedAt: this.#broker.clock.now() });
+    await this.#settleIfDue(vhost.name, clientId);
   }
 
   set(vhost: VirtualHost, clientId: string, record: SessionRecord): void {
     recordsOf(this.#broker, vhost.name).set(clientId, record);
+    this.#endings.delete(keyOf(vhost.name, clientId));
     this.#schedule(vhost.name, clientId);
   }
 
@@ -58,6 +72,7 @@ export class StoredSessions {
     for (const share of record.shares) leaveShare(vhost, clientId, share);
     this.#wills.publish(vhost, clientId, record);
     recordsOf(this.#broker, vhost.name).delete(clientId);
+    this.#endings.delete(keyOf(vhost.name, clientId));
     this.#schedule(vhost.name, clientId);
   }
 
@@ -100,26 +115,40 @@ export class StoredSessions {
     return disconnectedAt + 1000 * Math.min(expirySeconds, will?.delaySeconds ?? Infinity);
   }
 
-  #schedule(vhost: string, clientId: string): void {
-    const { clock, cluster } = this.#broker;
+  #schedule(vhost: string, clientId: string, notBefore = 0): void {
+    const { clock } = this.#broker;
     const key = keyOf(vhost, clientId);
-    const dueAt = this.#dueAt(vhost, clientId, recordsOf(this.#broker, vhost).get(clientId));
+    const record = recordsOf(this.#broker, vhost).get(clientId);
+    const dueAt = this.#endings.has(key) ? 0 : this.#dueAt(vhost, clientId, record);
     this.#timers.get(key)?.();
     this.#timers.delete(key);
-    if (dueAt === Infinity) return;
+    if (dueAt === Infinity || this.#isClosed) return;
     const run = (): void => {
       this.#timers.delete(key);
-      cluster.editSoon(() => this.#settleIfDue(vhost, clientId));
+      void this.#settleIfDue(vhost, clientId);
     };
-    this.#timers.set(key, clock.after(Math.max(0, dueAt - clock.now()), run));
+    this.#timers.set(key, clock.after(Math.max(0, Math.max(dueAt, notBefore) - clock.now()), run));
   }
 
-  #settleIfDue(vhostName: string, clientId: string): void {
-    const vhost = this.#broker.vhosts.get(vhostName);
-    if (!vhost?.isServing) return;
-    const record = this.get(vhost, clientId);
-    if (this.#dueAt(vhostName, clientId, record) <= this.#broker.clock.now())
-      this.settle(vhost, clientId, record!);
-    else this.#schedule(vhostName, clientId);
+  /** Never rejects. */
+  async #settleIfDue(vhostName: string, clientId: string): Promise<void> {
+    const { clock, cluster, logger, vhosts } = this.#broker;
+    const key = keyOf(vhostName, clientId);
+    try {
+      await cluster.edit(() => {
+        const vhost = vhosts.get(vhostName);
+        if (!vhost?.isServing) return void this.#endings.delete(key);
+        const record = this.get(vhost, clientId);
+        const isDue =
+          record === this.#endings.get(key) || this.#dueAt(vhostName, clientId, record) <= clock.now();
+        if (record !== undefined && isDue) this.settle(vhost, clientId, record);
+        this.#endings.delete(key);
+        this.#schedule(vhostName, clientId);
+      });
+    } catch (error) {
+      if (!vhosts.get(vhostName)?.isServing) return void this.#endings.delete(key);
+      logger.warn({ clientId, cause: describeError(error) }, 'cannot close an MQTT session yet');
+      this.#schedule(vhostName, clientId, clock.now() + RETRY_MS);
+    }
   }
 }

@@ -2,12 +2,12 @@
 import { bindingOperation } from '../../../broker/events/actions.ts';
 import type { Queue } from '../../../broker/queues/queue.ts';
 import type { Session } from '../../../broker/session.ts';
+import { TOPIC_EXCHANGE } from '../../../broker/topology/built-in-exchanges.ts';
 import type { Binding } from '../../../broker/topology/exchange.ts';
 import type { BindingDefinition } from '../../../broker/topology/stored-topology.ts';
 import type { VirtualHost } from '../../../broker/virtual-host.ts';
 import { EMPTY_TABLE, type FieldTable, tableOf } from '../../../message/field-table.ts';
 import { LARGEST_VARINT } from '../codec/packets.ts';
-import { TOPIC_EXCHANGE } from '../format/format.ts';
 import { bindingKeyOf, filterOfBinding, parseFilter, patternOf } from '../format/topics.ts';
 import { ensureShareQueue, shareQueueName } from './queues.ts';
 import type { SubscriptionOptions } from './records.ts';

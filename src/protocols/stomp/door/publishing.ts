@@ -56,6 +56,9 @@ export class Publishing {
     const tempQueue = this.#missingReplyQueue(frame);
     if (tempQueue !== undefined) await this.#subscriptions.openReplyQueue(tempQueue);
     if (this.#isUndeclared(destination)) {
+      // A SEND that will be refused must not leave a queue behind.
+      this.#transactions.of(frame);
+      session.publisher.admit(messageOf(frame, destination, this.#replyAddressOf(frame)));
       const queue = await declareQueue(session, destination.key, frame);
       await session.vhost.syncedFor(queue);
       this.#declared.add(queue);

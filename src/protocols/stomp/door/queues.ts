@@ -8,6 +8,7 @@ import { generateName, type Session } from '../../../broker/session.ts';
 import type { BindingDefinition } from '../../../broker/topology/stored-topology.ts';
 import { EMPTY_TABLE } from '../../../message/field-table.ts';
 import { ByteWriter } from '../../../support/bytes/byte-writer.ts';
+import { RefusedError } from '../../../support/errors.ts';
 import type { Head } from '../codec/frame-reader.ts';
 import type { Destination } from '../format/destinations.ts';
 import { queueArgumentsOf } from './arguments.ts';
@@ -23,20 +24,39 @@ export async function declareQueue(session: Session, name: string, head: Head): 
   return session.declareQueue(definitionOf(name, head, booleanHeader(head, 'durable') ?? true, false));
 }
 
-/** The queue that a SUBSCRIBE consumes. A topic's or an exchange's queue has yet to be bound. */
-export async function queueToConsume(session: Session, destination: Destination, head: Head): Promise<Queue> {
-  const { kind, key } = destination;
-  if (kind === 'queue') return declareQueue(session, key, head);
-  if (kind === 'existing-queue') return checkAgrees(session.queue(key, 'read'), head);
-  const durable = isDurable(head);
-  const name =
+/** The name of the queue that a SUBSCRIBE consumes. */
+export function queueNameFor(destination: Destination, head: Head): string {
+  if (destination.exchange === '') return destination.key;
+  return (
     head.headers.get('x-queue-name') ??
-    (durable ? durableName(destination, requiredHeader(head, 'id')) : generateName(SUBSCRIPTION_PREFIX));
+    (isDurable(head)
+      ? durableName(destination, requiredHeader(head, 'id'))
+      : generateName(SUBSCRIPTION_PREFIX))
+  );
+}
+
+/** A topic's or an exchange's queue has yet to be bound. */
+export async function queueToConsume(
+  session: Session,
+  destination: Destination,
+  name: string,
+  head: Head,
+): Promise<Queue> {
+  const { kind } = destination;
+  if (kind === 'existing-queue') return checkAgrees(session.queue(name, 'read'), head);
   checkName('queue', name);
-  // A subscription that will be refused must not leave a durable queue behind.
-  session.checkExchange(session.checkBindable(bindingOf(destination, name)).source);
+  if (kind !== 'queue') session.checkExchange(session.checkBindable(bindingOf(destination, name)).source);
   session.rights.check('read', 'queue', name);
-  return session.declareQueue(definitionOf(name, head, durable, true));
+  if (kind === 'queue') return declareQueue(session, name, head);
+  return session.declareQueue(definitionOf(name, head, isDurable(head), true));
+}
+
+/** For a queue that a refused SUBSCRIBE has made. The queue stays if another client has begun to use it. */
+export async function undeclare(session: Session, queue: Queue): Promise<void> {
+  if (queue.incoming.size > 0) return;
+  await session.deleteQueue(queue.name, true, true).catch((error: unknown) => {
+    if (!(error instanceof RefusedError)) throw error;
+  });
 }
 
 /** Resolves when the queue and any binding are durable, and known to every node. */

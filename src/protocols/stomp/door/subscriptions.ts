@@ -7,7 +7,14 @@ import { parseDestination, TEMP_QUEUE } from '../format/destinations.ts';
 import type { ConnectionContext } from './context.ts';
 import { StompError } from './errors.ts';
 import { invalidHeader, requiredHeader } from './headers.ts';
-import { connectQueue, declareReplyQueue, isDurable, queueToConsume } from './queues.ts';
+import {
+  connectQueue,
+  declareReplyQueue,
+  isDurable,
+  queueNameFor,
+  queueToConsume,
+  undeclare,
+} from './queues.ts';
 import { messageNotFound, Subscription, type SubscriptionOptions } from './subscription.ts';
 
 const MOST_SUBSCRIPTIONS = 65_536;
@@ -38,13 +45,22 @@ export class Subscriptions {
     const { headers } = head;
     const destination = parseDestination(requiredHeader(head, 'destination'));
     const name = this.#checkIsFree(nameOf(head));
-    const queue = await queueToConsume(session, destination, head);
+    const queueName = queueNameFor(destination, head);
+    const isNew = session.vhost.queues.get(queueName) === undefined;
+    const queue = await queueToConsume(session, destination, queueName, head);
     const options = { id: headers.get('id'), name, isToTopic: destination.kind === 'topic', headers };
-    const { consumer } = await this.#attach(queue, options);
-    await connectQueue(session, destination, queue);
+    let subscription: Subscription | undefined;
+    try {
+      subscription = await this.#attach(queue, options);
+      await connectQueue(session, destination, queue);
+    } catch (error) {
+      subscription?.cancel();
+      if (isNew) await undeclare(session, queue);
+      throw error;
+    }
     if (connection.hasBegunClosing) return;
     onStart();
-    consumer.begin();
+    subscription.consumer.begin();
   }
 
   async unsubscribe(head: Head): Promise<void> {
