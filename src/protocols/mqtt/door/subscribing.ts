@@ -105,8 +105,11 @@ export async function resumeSubscriptions(client: Client): Promise<void> {
 
 /** Copies for one filter at a time. Filters that come meanwhile join those that are waiting. */
 async function copyRetained(client: Client, filters: Set<string>): Promise<void> {
-  const { session, sessions, connection, awaitingRetained } = client;
+  const { session, sessions, connection } = client;
   const { name, queues } = session.access.vhost;
+  // A message that was routed before the binding, and reached the stream after the copying began, would be missed by both.
+  if (filters.size > 0) await sessions.flushRetained(session.access.vhost);
+  const { awaitingRetained } = client;
   if (awaitingRetained !== undefined) {
     for (const filter of filters) awaitingRetained.add(filter);
     return;

@@ -1,5 +1,6 @@
 // Retained messages. Any node appends them to a compacted stream, and the stream's node finds them for a new subscription.
 import type { Queue } from '../../../broker/queues/queue.ts';
+import { RETAINED_STREAM } from '../../../broker/topology/built-in-exchanges.ts';
 import type { VirtualHost } from '../../../broker/virtual-host.ts';
 import type { Message } from '../../../message/message.ts';
 import { Receipt } from '../../../storage/log/destination.ts';
@@ -15,6 +16,12 @@ export function retain(
   receipt?: Receipt,
 ): void {
   router.planFor([stream]).destination.append(message, receipt);
+}
+
+/** Resolves when the retained messages that this node has forwarded are in their stream. */
+export async function flushRetained(vhost: VirtualHost | undefined): Promise<void> {
+  const stream = vhost?.queues.get(RETAINED_STREAM);
+  if (stream?.isHere === false) await stream.handle.store.synced();
 }
 
 const INDEXES = new WeakMap<Log, RetainedIndex>();

@@ -2,17 +2,19 @@ import { idOfUser } from '../../../broker/access/principal.ts';
 import type { Broker } from '../../../broker/broker.ts';
 import { QueueOwners } from '../../../broker/queues/queue-owners.ts';
 import type { Queue } from '../../../broker/queues/queue.ts';
+import { RETAINED_STREAM } from '../../../broker/topology/built-in-exchanges.ts';
 import type { VirtualHost } from '../../../broker/virtual-host.ts';
 import { describeError, RefusedError } from '../../../support/errors.ts';
 import type { EvictionCause, LiveSession } from './live-session.ts';
 import { loadPacketIds, storePacketIds } from './packet-ids.ts';
 import { addSessionQueue, sessionQueueName } from './queues.ts';
 import { recordsOf, type SessionRecord, type SubscriptionOptions } from './records.ts';
-import { copyRetained } from './retained.ts';
+import { copyRetained, flushRetained } from './retained.ts';
 import { keyOf, StoredSessions } from './stored-sessions.ts';
 import { subscriptionsOf, TopicSubscription } from './subscriptions.ts';
 
 const EVICT = 'mqtt-evict';
+const FLUSH_RETAINED = 'mqtt-flush-retained';
 /** Longer than an election and a takeover together. */
 const LONGEST_MOVE_WAIT_MS = 30_000;
 
@@ -69,6 +71,7 @@ export class Sessions {
     );
     this.owners = new QueueOwners(broker, 'mqtt', requestsOn(vhosts), LONGEST_MOVE_WAIT_MS);
     cluster.requests?.answer(EVICT, (eviction: Eviction) => this.#evict(eviction));
+    cluster.requests?.answer(FLUSH_RETAINED, (vhost: string) => flushRetained(vhosts.get(vhost)));
   }
 
   /** Ends any other connection with the client id. Resolves with whether an earlier session was resumed. */
@@ -128,6 +131,12 @@ export class Sessions {
       this.stored.end(vhost, clientId, record);
       return true;
     });
+  }
+
+  /** Resolves when the retained messages that any node has routed by now are in their stream. */
+  async flushRetained(vhost: VirtualHost): Promise<void> {
+    if (vhost.queues.get(RETAINED_STREAM) === undefined) return;
+    await Promise.all([flushRetained(vhost), this.#broker.cluster.requests?.askOthers(FLUSH_RETAINED, vhost.name)]);
   }
 
   /** The whole cluster's durable sessions, and this node's other sessions. */
