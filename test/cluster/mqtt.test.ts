@@ -54,20 +54,23 @@ test('MQTT sessions, wills and retained messages are the same on every node, and
     assert.equal(new Set(textsOf(await members[0].take(12))).size, 12);
   });
 
-  await t.test('a subscription gets a retained message that is still on its way to the stream', async (inner) => {
-    const streamOn = ({ vhost }) => vhost.queues.get('amq.mqtt.retained');
-    const [one, other] = [a, b, c].filter((node) => !streamOn(node).isHere);
-    const [writer, reader] = [await on(one, 'early'), await on(other, 'late')];
-    const [forwarder, asked] = [streamOn(one).handle.store, new Deferred()];
-    const [reach, synced] = [forwarder.reach.bind(forwarder), forwarder.synced.bind(forwarder)];
-    inner.mock.method(forwarder, 'reach', () => asked.promise.then(reach));
-    inner.mock.method(forwarder, 'synced', () => (asked.resolve(), synced()));
-    inner.after(() => asked.resolve());
-    await writer.publish('slow', 'on', { qos: 0, retain: true });
-    await reader.subscribe('slow');
-    assert.deepEqual(textsOf(await reader.take(1)), ['slow on']);
-    for (const client of [writer, reader]) await client.disconnect();
-  });
+  await t.test(
+    'a subscription gets a retained message that is still on its way to the stream',
+    async (inner) => {
+      const streamOn = ({ vhost }) => vhost.queues.get('amq.mqtt.retained');
+      const [one, other] = [a, b, c].filter((node) => !streamOn(node).isHere);
+      const [writer, reader] = [await on(one, 'early'), await on(other, 'late')];
+      const [forwarder, asked] = [streamOn(one).handle.store, new Deferred()];
+      const [reach, synced] = [forwarder.reach.bind(forwarder), forwarder.synced.bind(forwarder)];
+      inner.mock.method(forwarder, 'reach', () => asked.promise.then(reach));
+      inner.mock.method(forwarder, 'synced', () => (asked.resolve(), synced()));
+      inner.after(() => asked.resolve());
+      await writer.publish('slow', 'on', { qos: 0, retain: true });
+      await reader.subscribe('slow');
+      assert.deepEqual(textsOf(await reader.take(1)), ['slow on']);
+      for (const client of [writer, reader]) await client.disconnect();
+    },
+  );
 
   await t.test('QoS 2 repeats nothing when the sessions move, and then when their node stops', async () => {
     const will = { topic: 'wills/reader', payload: 'node gone' };

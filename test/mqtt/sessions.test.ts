@@ -303,7 +303,7 @@ test('a QoS 2 delivery stays in its queue if its packet id cannot be stored', as
   await (await site.mqtt('writer')).publish('pay', '1', { qos: 2 });
   const [{ messageId }] = await before.peek(1);
   const [subscription] = site.vhost.queues.get('mqtt-subscription-deviceqos1').subscriptions;
-  t.mock.method(subscription, 'skip', () => assert.fail('the ids cannot be stored'), { times: 1 });
+  t.mock.method(subscription.removals, 'skip', () => assert.fail('the ids cannot be stored'), { times: 1 });
   before.send('pubrec', { messageId });
   await before.closed();
   const after = await site.mqtt('device', DURABLE);

@@ -297,6 +297,7 @@ test('heart-beats flow, and a client that promised them and is silent is dropped
 
 test('a request that cannot be carried out gets an ERROR with its cause', async (t) => {
   const { another, queue } = await open(t);
+  await (await another()).send(queue, 'makes the queue');
   for (const [command, headers, cause] of [
     ['SEND', {}, /Missing destination/],
     ['SEND', { destination: '/queue/a/b' }, /Invalid destination/],

@@ -136,7 +136,10 @@ export class Sessions {
   /** Resolves when the retained messages that any node has routed by now are in their stream. */
   async flushRetained(vhost: VirtualHost): Promise<void> {
     if (vhost.queues.get(RETAINED_STREAM) === undefined) return;
-    await Promise.all([flushRetained(vhost), this.#broker.cluster.requests?.askOthers(FLUSH_RETAINED, vhost.name)]);
+    await Promise.all([
+      flushRetained(vhost),
+      this.#broker.cluster.requests?.askOthers(FLUSH_RETAINED, vhost.name),
+    ]);
   }
 
   /** The whole cluster's durable sessions, and this node's other sessions. */
