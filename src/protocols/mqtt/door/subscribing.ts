@@ -1,5 +1,6 @@
 // SUBSCRIBE and UNSUBSCRIBE. Each is answered once every node routes by it.
 import { requestOperation } from '../../../broker/events/actions.ts';
+import { RETAINED_STREAM } from '../../../broker/topology/built-in-exchanges.ts';
 import { within } from '../../../support/async/within.ts';
 import { RefusedError } from '../../../support/errors.ts';
 import { MqttError, type PacketReader, protocolError, Reason } from '../codec/packets.ts';
@@ -7,7 +8,7 @@ import { suback, unsuback } from '../codec/replies.ts';
 import { type FilterRequest, readSubscribe, readUnsubscribe, RetainHandling } from '../codec/requests.ts';
 import { parseFilter, SHARE_PREFIX } from '../format/topics.ts';
 import { MOST_SHARED_SUBSCRIPTIONS, MOST_SUBSCRIPTIONS } from '../limits.ts';
-import { declareExclusiveQueue, RETAINED_STREAM, shareQueueName } from '../sessions/queues.ts';
+import { declareExclusiveQueue, shareQueueName } from '../sessions/queues.ts';
 import {
   bind,
   checkCanSubscribe,
@@ -104,8 +105,11 @@ export async function resumeSubscriptions(client: Client): Promise<void> {
 
 /** Copies for one filter at a time. Filters that come meanwhile join those that are waiting. */
 async function copyRetained(client: Client, filters: Set<string>): Promise<void> {
-  const { session, sessions, connection, awaitingRetained } = client;
+  const { session, sessions, connection } = client;
   const { name, queues } = session.access.vhost;
+  // A message that was routed before the binding, and reached the stream after the copying began, would be missed by both.
+  if (filters.size > 0) await sessions.flushRetained(session.access.vhost);
+  const { awaitingRetained } = client;
   if (awaitingRetained !== undefined) {
     for (const filter of filters) awaitingRetained.add(filter);
     return;
