@@ -1,6 +1,6 @@
 // The broker refuses a conflicting consumer in terms that suit every protocol. Pulsar's users look for Pulsar's words.
 import type { SubscriptionRequest } from '../../../broker/consuming/consume-request.ts';
-import type { ConsumerOptions } from '../../../delivery/consumer.ts';
+import type { Consumer, ConsumerOptions } from '../../../delivery/consumer.ts';
 import type { HashRange } from '../../../delivery/dispatchers/hash-ranges.ts';
 import type { Stream } from '../../../delivery/stream.ts';
 import { SUBSCRIPTION_TYPE_OF } from '../topics/subscription-types.ts';
@@ -29,7 +29,7 @@ export function findConflict(
     return differs(`it ${allowsOutOfOrder ? 'allows' : 'does not allow'} out of order delivery`);
   if (consumers.some((other) => (other.hashRanges === undefined) !== (hashRanges === undefined)))
     return differs(`its key_shared mode is ${hashRanges === undefined ? 'STICKY' : 'AUTO_SPLIT'}`);
-  const rival = consumers.find((other) => overlap(other.hashRanges, hashRanges));
+  const rival = findRival(consumers, hashRanges);
   return rival && new PulsarError(ServerError.consumerAssign, `Range conflict with consumer '${rival.name}'`);
 }
 
@@ -37,7 +37,10 @@ function differs(detail: string): PulsarError {
   return new PulsarError(ServerError.consumerBusy, `Subscription is of different type: ${detail}`);
 }
 
-function overlap(some: readonly HashRange[] = [], others: readonly HashRange[] = []): boolean {
-  const all = [...some, ...others].sort((a, b) => a.start - b.start);
-  return all.some(({ start }, index) => index > 0 && start <= all[index - 1].end);
+/** No two of the consumers' own ranges overlap, nor do two of the wanted ranges. */
+function findRival(consumers: readonly Consumer[], wanted: readonly HashRange[] = []): Consumer | undefined {
+  const taken = consumers.flatMap((owner) => owner.hashRanges?.map((range) => ({ ...range, owner })) ?? []);
+  const all: (HashRange & { owner?: Consumer })[] = [...taken, ...wanted].sort((a, b) => a.start - b.start);
+  const at = all.findIndex(({ start }, index) => index > 0 && start <= all[index - 1].end);
+  return at < 0 ? undefined : (all[at].owner ?? all[at - 1].owner);
 }

@@ -102,12 +102,14 @@ export function isInsideBatch(entry: number | undefined, start: number, span: nu
 export async function positionAtPublishTime(log: Log, time: number): Promise<{ offset: number }> {
   const passEarlier = async (from: number, most: number): Promise<number> => {
     let offset = from;
-    await browseKept(log, from, log.end, (message, at) => {
+    // A batch has one publish time, so its other messages need no visit.
+    const unpassed = { next: (at: number) => log.nextKept(Math.max(at, offset)) };
+    await browseAmong(log, unpassed, from, log.end, (message, at) => {
       const isEarlier =
         message instanceof PulsarMessage &&
         !message.isAnnotated &&
         message.metadata.publishTime.lessThan(time);
-      if (isEarlier) offset = at + 1;
+      if (isEarlier) offset = at - message.index + message.span;
       return isEarlier && offset < from + most;
     });
     return offset;
