@@ -23,6 +23,8 @@ export interface HttpContext {
   /** Absent on a broker in memory. */
   readonly dataDir: string | undefined;
   readonly live: LiveSettings;
+  /** Begins a planned stop. Absent on a broker that is embedded in another program. */
+  readonly stopProcess: (() => void) | undefined;
   readonly protocols: readonly ServedProtocol[];
 }
 

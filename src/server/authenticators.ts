@@ -13,8 +13,8 @@ export interface AuthenticatorParts {
 /** Gives an authenticator if the settings turn it on, and loads its code only then. */
 type Loader = (settings: Settings, parts: AuthenticatorParts) => Promise<Authenticator | undefined>;
 
-const loadCertificates: Loader = async ({ tlsClientCa }, { clock }) =>
-  tlsClientCa === undefined
+const loadCertificates: Loader = async ({ tlsClientCa, tlsClientLogin }, { clock }) =>
+  tlsClientCa === undefined || !tlsClientLogin
     ? undefined
     : new (await import('../broker/access/certificate-authenticator.ts')).CertificateAuthenticator(clock);
 

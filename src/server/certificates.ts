@@ -16,25 +16,27 @@ export class Certificates implements TlsSource {
   current: ServerTls;
   /** A bad file of authorities does not hold back a renewed certificate, nor the other way round. */
   readonly files: readonly CertificateFiles[];
+  readonly #isCertificateLogin: boolean;
   readonly #review: Wakeup;
 
-  private constructor(files: readonly CertificateFiles[], clock: Clock) {
+  private constructor(files: readonly CertificateFiles[], isCertificateLogin: boolean, clock: Clock) {
     this.files = files;
-    this.current = combine(files);
+    this.#isCertificateLogin = isCertificateLogin;
+    this.current = combine(files, isCertificateLogin);
     this.#review = new Wakeup(clock, () => void this.#reviewFiles());
     this.#review.within(REVIEW_EVERY_MS);
   }
 
   /** The settings must have `tlsCert` and `tlsKey`. */
   static async open(
-    { tlsCert, tlsKey, tlsClientCa }: Settings,
+    { tlsCert, tlsKey, tlsClientCa, tlsClientLogin }: Settings,
     parts: { readonly clock: Clock; readonly logger: Logger },
   ): Promise<Certificates> {
     const files = [new CertificateFiles('tls-cert', [tlsCert!, tlsKey!], parseOwn, parts)];
     if (tlsClientCa !== undefined)
       files.push(new CertificateFiles('tls-client-ca', [tlsClientCa], parseAuthorities, parts));
     for (const each of files) await each.load();
-    return new Certificates(files, parts.clock);
+    return new Certificates(files, tlsClientCa !== undefined && tlsClientLogin, parts.clock);
   }
 
   close(): void {
@@ -42,7 +44,8 @@ export class Certificates implements TlsSource {
   }
 
   async #reviewFiles(): Promise<void> {
-    for (const each of this.files) if (await each.review()) this.current = combine(this.files);
+    for (const each of this.files)
+      if (await each.review()) this.current = combine(this.files, this.#isCertificateLogin);
     this.#review.within(REVIEW_EVERY_MS);
   }
 }
@@ -71,7 +74,7 @@ function parseAuthorities([file]: PemFile[]): TlsPart {
   };
 }
 
-function combine(files: readonly CertificateFiles[]): ServerTls {
+function combine(files: readonly CertificateFiles[], isCertificateLogin: boolean): ServerTls {
   const options = {
     // An I/O thread does not see the defaults that the host or Node's flags have set.
     minVersion: nodeTls.DEFAULT_MIN_VERSION,
@@ -81,6 +84,7 @@ function combine(files: readonly CertificateFiles[]): ServerTls {
     // again, so the keys change with the authorities.
     ticketKeys: randomBytes(TICKET_KEYS_BYTES),
     sessionIdContext: 'keyway',
+    isCertificateLogin,
   };
   return new ServerTls(Object.assign(options, ...files.map(({ part }) => part.options)));
 }

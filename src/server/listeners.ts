@@ -6,7 +6,7 @@ import { advertisementOf, type NodeAddresses } from '../broker/cluster/nodes.ts'
 import { isAnyAddress, isSuspendable } from '../broker/listeners.ts';
 import { authorityOf, parseNetworks } from '../protocols/shared/addresses.ts';
 import { type Door, Listener } from '../protocols/shared/listener.ts';
-import type { TlsSource } from '../protocols/shared/server-tls.ts';
+import { requiringCertificates, type TlsSource } from '../protocols/shared/server-tls.ts';
 import { describeError, RefusedError } from '../support/errors.ts';
 import { openControlSocket } from './control-socket.ts';
 import { type DoorName, type PlannedListener, planListeners, type Ports, type Urls } from './ports.ts';
@@ -76,18 +76,18 @@ export class Listeners {
   /** Opens the door's ports, of which there may be none. */
   async add(name: DoorName, door: Door): Promise<void> {
     const { logger, capacity, listeners } = this.#broker;
-    const { proxyProtocol } = this.#settings;
+    const { proxyProtocol, tlsClientRequired } = this.#settings;
     const proxies = proxyProtocol && parseNetworks(proxyProtocol);
+    const tls = tlsClientRequired.includes(name) ? requiringCertificates(this.#tls!) : this.#tls;
     this.#doors.push(door);
     for (const planned of planListeners(this.#settings).filter((each) => each.door === name)) {
       const { isSecure, host } = planned;
-      const tls = isSecure ? this.#tls : undefined;
       const listener = await Listener.open(door, {
         host,
         port: planned.port,
         logger,
         capacity,
-        tls,
+        tls: isSecure ? tls : undefined,
         proxies,
       });
       const { address, port } = listener.address;

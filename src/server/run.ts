@@ -52,6 +52,7 @@ export interface RunParts {
   readonly sizes: StorageSizes | undefined;
   readonly capacity: Capacity;
   readonly live: NodeSettings;
+  readonly stopProcess: (() => void) | undefined;
   readonly logger: Logger;
   readonly clock: Clock;
   /** Called when storage or an I/O thread has failed, or the node has lost its place in the cluster. */
@@ -209,7 +210,7 @@ export class Run {
     const { broker } = this;
     const settings = this.#settings;
     const { maxMessageSize, advertisedHost } = settings;
-    const { certificates, live } = this.#parts;
+    const { certificates, live, stopProcess } = this.#parts;
     broker.certificates = certificates?.files ?? [];
     const listeners = (this.#listeners = new Listeners(settings, broker, certificates));
     const webSocketDoors = new Map<string, WebSocketDoor>();
@@ -242,9 +243,15 @@ export class Run {
       maxMessageSize,
       dataDir: settings.dataDir && resolve(settings.dataDir),
       live,
+      stopProcess,
       protocols: [...PROTOCOLS, ...GUESTS],
     };
-    const http = new HttpDoor(context, [...webSocketDoors.values()]);
+    // The HTTP port must be no way round a protocol's demand for a certificate.
+    const onHttpPort = PROTOCOLS.filter(({ name }) => !settings.tlsClientRequired.includes(name));
+    const http = new HttpDoor(
+      context,
+      onHttpPort.flatMap(({ name }) => webSocketDoors.get(name) ?? []),
+    );
     await listeners.add('http', http);
     await listeners.add('metrics', http.sideDoor(METRICS_PORT));
     for (const { name, carries } of WEB_DOORS)

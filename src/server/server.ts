@@ -32,6 +32,8 @@ export interface ServerParts {
   readonly clock?: Clock;
   /** Closes the server, even while it is still waiting to join a cluster. */
   readonly signal?: AbortSignal;
+  /** Whether the process ends with the server, so that `keyway stop` may close the server. */
+  readonly ownsProcess?: boolean;
   /** Warnings about the settings, with which the log begins. */
   readonly notices?: readonly string[];
 }
@@ -116,6 +118,7 @@ export class Server {
           sizes: parts.sizes,
           capacity,
           live,
+          stopProcess: parts.ownsProcess ? () => this.#stopping.abort() : undefined,
         });
         if (ejection === undefined) return;
         logger.warn({ cause: ejection.message }, 'joining the cluster afresh');

@@ -6,7 +6,7 @@ import { machineMemoryBytes } from '../support/machine-memory.ts';
 import { parseSize } from '../support/size-text.ts';
 import { LDAP_SETTINGS, type LdapSettings } from './ldap-settings.ts';
 import { OAUTH_SETTINGS, type OAuthSettings } from './oauth-settings.ts';
-import { OFF, parsePort, planListeners, type Port, type Ports } from './ports.ts';
+import { type DoorName, OFF, parsePort, planListeners, type Port, type Ports } from './ports.ts';
 import { type DoorDescription, listDoors, WEB_DOORS } from './protocols.ts';
 import { password, type Setting, text, wordsOf } from './setting-kinds.ts';
 
@@ -56,6 +56,10 @@ export interface Settings extends Ports, OAuthSettings, LdapSettings {
   tlsOnly: boolean;
   /** A PEM file of the authorities that sign clients' certificates. A certificate's common name is the user. */
   tlsClientCa?: string | undefined;
+  /** If false, a certificate is no login, and `tlsClientCa` serves only `tlsClientRequired`. */
+  tlsClientLogin: boolean;
+  /** The doors whose TLS drops a client unless `tlsClientCa` vouches for its certificate. */
+  tlsClientRequired: readonly DoorName[];
   /** This user is made if there is no administrator but guest. A new broker with an `adminUser` has no guest. */
   adminUser?: string | undefined;
   adminPassword?: string | undefined;
@@ -226,6 +230,20 @@ export const SETTINGS: { readonly [Name in keyof Settings]-?: Setting<NonNullabl
   tlsKey: text('file', "the certificate's private key"),
   tlsOnly: onOrOff('with a certificate, a protocol with no port for TLS speaks TLS on its own (default: on)'),
   tlsClientCa: text('file', "the authorities that sign clients' certificates, whose common name is the user"),
+  tlsClientLogin: onOrOff('such a certificate logs its client in (default: on)'),
+  tlsClientRequired: {
+    placeholder: 'protocols',
+    help: 'the protocols whose TLS drops a client that has no such certificate, such as amqp,mqtt',
+    expected: `some of ${listDoors()
+      .map(({ name }) => settingKey(name))
+      .join(', ')}, with commas between them`,
+    parse(value) {
+      const doors = wordsOf(value)?.map(
+        (word) => listDoors().find(({ name }) => isSameName(name, word))?.name,
+      );
+      return doors?.every((door) => door !== undefined) ? doors : undefined;
+    },
+  },
   adminUser: text('name', 'a first administrator'),
   adminPassword: password('its password'),
   adminUnlessImported: onOrOff('leave that user out if the definitions have any user (default: off)'),
@@ -309,6 +327,8 @@ export function embeddedDefaults(): Settings {
     productName: 'Keyway',
     heartbeat: 60,
     tlsOnly: true,
+    tlsClientLogin: true,
+    tlsClientRequired: [],
     remoteGuest: false,
     definitionsSkipUnchanged: false,
     threads: 1,
@@ -350,17 +370,31 @@ export function parseSetting(name: keyof Settings, value: unknown, source: strin
 }
 
 /** `dataDir` is the key `data-dir`, the flag `--data-dir` and the variable `KEYWAY_DATA_DIR`. */
-export const settingKey = (name: string): string =>
-  name.replaceAll(/[A-Z]/g, (letter) => `-${letter.toLowerCase()}`);
+export function settingKey(name: string): string {
+  return name.replaceAll(/[A-Z]/g, (letter) => `-${letter.toLowerCase()}`);
+}
+
+/** Users may write a name in any letter case, and with dashes, underscores or neither. */
+export function isSameName(one: string, other: string): boolean {
+  const plain = (text: string): string => text.replaceAll(/[-_]/g, '').toLowerCase();
+  return plain(one) === plain(other);
+}
 
 function checkTls(settings: Settings): void {
   const { tlsCert, tlsKey, tlsClientCa } = settings;
   if ((tlsCert === undefined) !== (tlsKey === undefined))
     throw new UsageError('tls-cert and tls-key must be given together');
-  const needy =
-    planListeners(settings).find(({ isSecure }) => isSecure)?.setting ?? (tlsClientCa && 'tlsClientCa');
+  const secure = planListeners(settings).filter(({ isSecure }) => isSecure);
+  const needy = secure.at(0)?.setting ?? (tlsClientCa && 'tlsClientCa');
   if (tlsCert === undefined && needy !== undefined)
     throw new UsageError(`--${settingKey(needy)} needs --tls-cert and --tls-key`);
+  for (const name of settings.tlsClientRequired) {
+    if (tlsClientCa === undefined) throw new UsageError('--tls-client-required needs --tls-client-ca');
+    if (!secure.some(({ door }) => door === name))
+      throw new UsageError(
+        `--tls-client-required names ${settingKey(name)}, which has no port that speaks TLS`,
+      );
+  }
 }
 
 export function checkTogether(settings: Settings): void {

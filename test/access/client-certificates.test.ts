@@ -6,7 +6,9 @@ import { json } from 'node:stream/consumers';
 import { after, describe, test } from 'node:test';
 import { credentials } from 'amqplib';
 import { NO_PASSWORD } from '../../src/broker/access/passwords.ts';
+import { startBroker } from '../../src/index.ts';
 import { REVIEW_EVERY_MS } from '../../src/server/certificates.ts';
+import { clientOf } from '../cli/fixture.ts';
 import { connect, openChannel, until } from '../support/amqp.ts';
 import { certify, newAuthority, tlsSettings } from '../support/authority.ts';
 import { ManualClock } from '../support/manual-clock.ts';
@@ -17,6 +19,29 @@ const root = newAuthority('Root');
 const [issuing, sibling] = ['Issuing', 'Sibling'].map((name) => newAuthority(name, root));
 const APP = issuing.issue('app');
 const showing = ({ cert, key } = {}, more = {}) => ({ ca: root.cert, cert, key, ...more });
+
+const isDropped = /certificate required|handshake failure|ECONNRESET|EPIPE|closed|disconnected/i;
+
+test('a demand for certificates needs an authority, and a port that speaks TLS', async (t) => {
+  const files = { ...tlsSettings(t, root), tlsClientRequired: 'AMQP, web-mqtt' };
+  await assert.rejects(startBroker(files), /names web-mqtt, which has no port that speaks TLS/);
+  await assert.rejects(startBroker({ ...files, tlsClientCa: undefined }), /needs --tls-client-ca/);
+  await assert.rejects(startBroker({ tlsClientRequired: 'amqps' }), /must be some of amqp, pulsar/);
+});
+
+test('the command line shows a certificate, which is its login unless the URL has a user', async (t) => {
+  const files = tlsSettings(t, root);
+  const site = await Site.open(t, { ...files, tlsClientRequired: ['http'], inMemory: true });
+  site.addUser('app', { password: NO_PASSWORD, tags: ['management'] });
+  const { tlsCert, tlsKey } = tlsSettings(t, root, root.issue('app'));
+  const cli = clientOf(t, site.server.httpUrl);
+  const env = { NODE_EXTRA_CA_CERTS: files.tlsClientCa };
+  const shown = { ...env, KEYWAY_CLIENT_CERT: tlsCert, KEYWAY_CLIENT_KEY: tlsKey };
+  assert.match(await cli.fails(1, 'ping', { env }), /requires a client certificate/);
+  assert.match(await cli.fails(1, 'list_users', { env: shown }), /'the certificate' may not do this/);
+  const url = site.server.httpUrl.replace('//', '//guest:guest@');
+  assert.match(await cli.ok(`list_users --url ${url}`, { env: shown }), /^app\s/m);
+});
 
 for (const threads of [1, 2]) {
   describe(`with ${threads} threads`, async () => {
@@ -92,6 +117,41 @@ for (const threads of [1, 2]) {
         assert.match((await pulsar(t, tls)).greeting.message, /refused/);
         assert.match(lastCause(), /showed no certificate/);
       }
+    });
+
+    test('a protocol that requires a certificate drops every other client, and other protocols do not', async (t) => {
+      const required = { tlsClientRequired: ['amqp', 'mqtt'], tlsClientLogin: false, mqttPort: 0 };
+      const { server } = await Site.open(t, { ...files, ...required, threads, inMemory: true });
+      const sessionWithout = async (maxVersion) => {
+        const { socket } = await RawPulsar.open(t, server.pulsarUrl, false, showing({}, { maxVersion }));
+        return socket.getProtocol() === 'TLSv1.2' ? socket.getSession() : (await once(socket, 'session'))[0];
+      };
+      for (const maxVersion of ['TLSv1.2', 'TLSv1.3']) {
+        const session = await sessionWithout(maxVersion);
+        for (const pair of [
+          {},
+          certify('app'),
+          sibling.issue('app'),
+          issuing.issue('app', { to: '2021-01-01' }),
+        ])
+          await assert.rejects(connect(t, server.amqpUrl, showing(pair, { maxVersion })), isDropped);
+        await assert.rejects(connect(t, server.amqpUrl, showing({}, { maxVersion, session })), isDropped);
+        await connect(t, server.amqpUrl, showing(APP, { maxVersion }));
+      }
+      const asGuest = { ...showing(issuing.issue('guest')), credentials: credentials.external() };
+      await assert.rejects(connect(t, server.amqpUrl, asGuest), /EXTERNAL is not provided/);
+      const headers = {
+        connection: 'upgrade',
+        upgrade: 'websocket',
+        'sec-websocket-version': '13',
+        'sec-websocket-key': btoa('sixteen letters.'),
+        'sec-websocket-protocol': 'mqtt',
+      };
+      const [response] = await once(
+        get(`${server.httpUrl}/ws`, { ...showing(), headers, agent: false }),
+        'response',
+      );
+      assert.ok(response.resume().statusCode >= 400);
     });
 
     test('a resumed session is no better than its certificate, and ends with its authority', async (t) => {

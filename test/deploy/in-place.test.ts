@@ -59,7 +59,7 @@ test("RabbitMQ's variables and files give the first user, virtual host and defau
 
   await t.test("RabbitMQ's tools need no login on the control socket, even after a crash", async () => {
     await first.stop('SIGKILL');
-    await serve(t, parameters, { env });
+    const second = await serve(t, parameters, { env });
     assert.equal(statSync(env.KEYWAY_CONTROL_SOCKET).mode & 0o777, 0o700);
     const bin = directoryWith({ keyway: `#!/bin/sh\nexec '${process.execPath}' '${MAIN}' "$@"` });
     chmodSync(join(bin, 'keyway'), 0o755);
@@ -73,6 +73,14 @@ test("RabbitMQ's variables and files give the first user, virtual host and defau
     await assert.rejects(rabbitmqctl('authenticate_user ops wrong'), { code: 1 });
     await assert.rejects(rabbitmqctl('-n rabbit@other status'), { code: 2, stderr: /not this container/ });
     await assert.rejects(startBroker({ controlSocket: env.KEYWAY_CONTROL_SOCKET }), /EADDRINUSE/);
+
+    const headers = { authorization: `Basic ${btoa('ops:plum')}` };
+    const remote = await fetch(`${second.ready.http}/api/keyway/node/stop`, { method: 'POST', headers });
+    assert.match((await remote.json()).reason, /only through its control socket/);
+    await assert.rejects(rabbitmqctl(`stop --url ${second.ready.http}`), { code: 2 });
+    assert.match(await rabbitmqctl('stop /var/lib/rabbitmq/pid'), /has stopped/);
+    assert.throws(() => process.kill(second.pid, 0), { code: 'ESRCH' });
+    assert.equal(await second.ended, 0);
   });
 });
 

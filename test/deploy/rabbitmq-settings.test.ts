@@ -211,6 +211,26 @@ test('TLS is on the ports that RabbitMQ has it on, and a certificate is a login 
   );
 });
 
+test('a demand for certificates holds on its own ports, and makes no certificate a login', () => {
+  const conf = `listeners.ssl.default = 5671
+    mqtt.listeners.ssl.default = 8883
+    management.ssl.port = 15671
+    ssl_options.certfile = /cert.pem
+    ssl_options.cacertfile = /ca.pem
+    ssl_options.verify = verify_peer\n`;
+  const clients = (more) => {
+    const { tlsClientCa, tlsClientRequired, tlsClientLogin = true } = read(conf + more).settings;
+    return [tlsClientCa, tlsClientRequired, tlsClientLogin];
+  };
+  for (const more of ['', 'ssl_options.fail_if_no_peer_cert = true'])
+    assert.deepEqual(clients(more), ['/ca.pem', ['amqp', 'mqtt'], false]);
+  const management = 'management.ssl.verify = verify_peer\nmanagement.ssl.cacertfile =';
+  assert.deepEqual(clients(`${management} /ca.pem`), ['/ca.pem', ['amqp', 'mqtt', 'http'], false]);
+  assert.throws(() => clients(`${management} /other.pem`), /all ports have the same tls-client-ca/);
+  const login = 'mqtt.ssl_cert_login = true\nssl_cert_login_from = common_name';
+  assert.deepEqual(clients(login), ['/ca.pem', ['amqp', 'mqtt'], true]);
+});
+
 test('OAuth 2 is honoured if it is among the backends', () => {
   const conf = `auth_oauth2.issuer = https://id.example.com
     auth_oauth2.resource_server_id = rabbitmq

@@ -107,6 +107,7 @@ export const ACTIONS = {
   'restore.abandon': action('a backup'),
   'node.drain': action("node '{name}'"),
   'node.revive': action("node '{name}'"),
+  'node.stop': action("node '{name}'"),
   'node.forget': action("node '{name}'"),
   'node.set': action("node '{name}'", 'log_level memory_limit disk_free_limit listeners_suspended'),
   'audit.off': action("node '{name}'"),

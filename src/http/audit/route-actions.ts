@@ -191,6 +191,10 @@ export const ROUTE_ACTIONS: RouteActions = {
   'POST /api/keyway/nodes/:name/drain': plain('node.drain'),
   'POST /api/keyway/nodes/:name/revive': plain('node.revive'),
   'PUT /api/keyway/nodes/:node/settings': about('node', withBody('node.set')),
+  'POST /api/keyway/node/stop': {
+    action: 'node.stop',
+    operations: ({ broker }) => [{ name: broker.cluster.node }],
+  },
   'POST /api/rebalance/queues': null,
   'DELETE /api/keyway/nodes/:name': plain('node.forget'),
 };

@@ -23,6 +23,7 @@ import { addPolicyReportRoutes } from './policies.ts';
 import { addPurgeRoute } from './purge.ts';
 import { addRebindRoutes } from './rebind.ts';
 import { addRestoreRoutes } from './restore.ts';
+import { addStopRoute } from './stop.ts';
 import { addSubscriptionRoutes } from './subscriptions.ts';
 import { addSuperStreamRoutes } from './super-streams.ts';
 import { addTimelineRoute } from './timeline.ts';
@@ -52,6 +53,7 @@ export function keywayRoutes(context: HttpContext): KeywayApi {
   addMembershipRoutes(api, context);
   addNatsRoute(api, context);
   addNodeSettingsRoutes(api, context);
+  addStopRoute(api, context);
   addPolicyReportRoutes(api, context);
   addPurgeRoute(api);
   addRebindRoutes(api, context);

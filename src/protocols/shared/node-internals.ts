@@ -147,16 +147,29 @@ class SecureSocket extends TLSSocket implements SocketLike {
   certificate: ClientCertificate | undefined;
   tlsSession: TlsSession | undefined;
 
-  /** A certificate that fails does not fail the handshake: the client may have a password, and a login can say why. */
-  constructor(handle: Handle, { context, asksForCertificate }: ServerTls, options: SocketOptions) {
-    const tlsOptions = { isServer: true, secureContext: context, requestCert: asksForCertificate };
+  /** Unless a certificate is required, a bad one fails only a login, which can say why. The client may have a password. */
+  constructor(handle: Handle, tls: ServerTls, options: SocketOptions) {
+    const { requiresCertificate } = tls;
+    const { isCertificateLogin } = tls.options;
+    const requestCert = requiresCertificate || isCertificateLogin;
+    const tlsOptions = {
+      isServer: true,
+      secureContext: tls.context,
+      requestCert,
+      rejectUnauthorized: requiresCertificate,
+    };
     super(undefined!, { handle, ...tlsOptions, ...options } as TLSSocketOptions);
     Object.assign(this, { connecting: false });
     // Outside a `tls.Server` only this event tells of a damaged record, and the socket would stay open.
     this.on('_tlsError', () => this.destroy());
     this.once('secure', () => {
       this.tlsSession = { protocol: this.getProtocol(), cipher: this.getCipher().standardName };
-      if (asksForCertificate) this.certificate = this.#readCertificate();
+      const certificate = requestCert ? this.#readCertificate() : undefined;
+      // `rejectUnauthorized` fails only a full handshake with no certificate: not a bad certificate, nor a resumed session.
+      const fault = certificate === undefined ? 'the client showed none' : certificate.fault;
+      if (requiresCertificate && fault !== undefined)
+        this.destroy(new Error(`this port requires a certificate that tls-client-ca vouches for: ${fault}`));
+      else if (isCertificateLogin) this.certificate = certificate;
     });
   }
 

@@ -1,18 +1,26 @@
 import { createSecureContext, type SecureContext, type SecureContextOptions } from 'node:tls';
 
+/** Plain data, from which an I/O thread makes its own `ServerTls`. */
+export interface TlsOptions extends SecureContextOptions {
+  /** Whether a client's certificate is handed to the doors, as a way to log in. */
+  readonly isCertificateLogin: boolean;
+}
+
 /** What a thread needs for the server's side of TLS. A renewal makes a new object, and open sockets keep the old. */
 export class ServerTls {
-  /** Plain data, from which an I/O thread makes its own `ServerTls`. */
-  readonly options: SecureContextOptions;
+  readonly options: TlsOptions;
   readonly context: SecureContext;
+  /** Whether a client is dropped unless an authority in `options.ca` vouches for its certificate. */
+  readonly requiresCertificate: boolean;
 
-  constructor(options: SecureContextOptions) {
+  constructor(options: TlsOptions, context = createSecureContext(options), requiresCertificate = false) {
     this.options = options;
-    this.context = createSecureContext(options);
+    this.context = context;
+    this.requiresCertificate = requiresCertificate;
   }
 
-  get asksForCertificate(): boolean {
-    return this.options.ca !== undefined;
+  withRequiredCertificate(): ServerTls {
+    return new ServerTls(this.options, this.context, true);
   }
 }
 
@@ -20,3 +28,9 @@ export class ServerTls {
 export interface TlsSource {
   readonly current: ServerTls;
 }
+
+export const requiringCertificates = (source: TlsSource): TlsSource => ({
+  get current() {
+    return source.current.withRequiredCertificate();
+  },
+});

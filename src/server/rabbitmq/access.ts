@@ -30,7 +30,6 @@ export function translateAccess(translation: Translation): void {
   translateFirstUser(translation);
   translateLoopback(translation);
   translateBackends(translation);
-  translateMechanisms(translation);
 }
 
 function translateFirstUser(translation: Translation): void {
@@ -122,31 +121,6 @@ function translateOAuth(translation: Translation): void {
   }
   const table = Object.fromEntries(Array.from(aliases, ([role, scopes]) => [role, scopes.join(' ')]));
   translation.set('oauthScopeAliases', entries.at(0), table);
-}
-
-/** With `tls-client-ca` a certificate is a login, which in RabbitMQ it is only with the mechanism EXTERNAL. */
-function translateMechanisms(translation: Translation): void {
-  const entries = translation.takeUnder('auth_mechanisms');
-  const find = (name: RegExp): Entry | undefined => entries.find(({ value }) => name.test(value));
-  if (entries.length > 0 && find(/plain$/i) === undefined)
-    translation.refuse(
-      entries[0],
-      "Keyway always takes passwords. Add PLAIN, and clear the users' passwords",
-    );
-  const external = find(/^external$/i);
-  const from = translation.take('ssl_cert_login_from');
-  if (external === undefined || translation.peek('ssl_options.verify')?.value.toLowerCase() !== 'verify_peer')
-    return translation.ignore(
-      from ?? external,
-      'a login by certificate needs EXTERNAL, and a port for TLS with verify_peer',
-    );
-  if (from?.value.toLowerCase() !== 'common_name')
-    translation.refuse(
-      from ?? external,
-      "a certificate's user is its common name, so ssl_cert_login_from must be common_name",
-    );
-  translation.take('ssl_options.verify');
-  translation.set('tlsClientCa', translation.take('ssl_options.cacertfile'));
 }
 
 const lastPartOf = ({ key }: Entry): string => key.split('.').at(-1)!.toLowerCase();

@@ -2,7 +2,9 @@
 import { isIPv6 } from 'node:net';
 import { isAnyAddress } from '../../broker/listeners.ts';
 import { authorityOf } from '../../protocols/shared/addresses.ts';
-import { OFF, type Ports } from '../ports.ts';
+import { pushTo } from '../../support/collections/push-to.ts';
+import { type DoorName, OFF, type Ports } from '../ports.ts';
+import { translateClientCertificates } from './client-certificates.ts';
 import type { Entry } from './entry.ts';
 import type { Plugins } from './plugins.ts';
 import { isOn, type Translation } from './translation.ts';
@@ -121,32 +123,25 @@ function translateCertificate(translation: Translation): void {
   const isOpen = ({ secure }: PortGroup): boolean => (given[secure] ?? settings[secure] ?? OFF) !== OFF;
   const prefixOf = ({ prefix }: PortGroup): string =>
     prefix.endsWith('listeners') ? 'ssl_options' : `${prefix}.ssl`;
-  const inUse = new Set(PORT_GROUPS.filter(isOpen).map(prefixOf));
+  const inUse = new Map<string, DoorName[]>();
+  for (const group of PORT_GROUPS.filter(isOpen))
+    pushTo(inUse, prefixOf(group), group.plain.replace(/Port$/, '') as DoorName);
   for (const prefix of new Set(PORT_GROUPS.map(prefixOf))) {
     if (!inUse.has(prefix)) {
       for (const entry of translation.takeUnder(prefix)) translation.ignore(entry, 'no port for TLS uses it');
       continue;
     }
-    for (const [name, key] of [
-      ['tlsCert', 'certfile'],
-      ['tlsKey', 'keyfile'],
-    ] as const) {
-      const entry = translation.take(`${prefix}.${key}`);
-      if (entry !== undefined && (settings[name] ?? entry.value) !== entry.value)
-        translation.refuse(
-          entry,
-          `all ports have the same certificate and key, and another has ${settings[name]}`,
-        );
-      else translation.set(name, entry);
-    }
-    checkHandshakeRules(translation, prefix);
+    translation.setForAllPorts('tlsCert', translation.take(`${prefix}.certfile`));
+    translation.setForAllPorts('tlsKey', translation.take(`${prefix}.keyfile`));
+    checkVersions(translation, prefix);
   }
+  translateClientCertificates(translation, inUse);
   if (settings.tlsCert === undefined) return;
   settings.tlsKey ??= settings.tlsCert;
   settings.tlsOnly = false;
 }
 
-function checkHandshakeRules(translation: Translation, prefix: string): void {
+function checkVersions(translation: Translation, prefix: string): void {
   const versions = translation.takeUnder(`${prefix}.versions`);
   if (versions.length > 0 && !versions.some(({ value }) => /^tlsv1\.2$/i.test(value)))
     translation.refuse(
@@ -154,15 +149,6 @@ function checkHandshakeRules(translation: Translation, prefix: string): void {
       'Keyway takes TLS 1.2 and 1.3. For 1.3 alone, set NODE_OPTIONS=--tls-min-v1.3',
     );
   else for (const entry of versions) translation.ignore(entry, 'Keyway takes TLS 1.2 and 1.3');
-  const demand = translation.take(`${prefix}.fail_if_no_peer_cert`);
-  const verify = translation.peek(`${prefix}.verify`);
-  const mode = verify?.value.toLowerCase();
-  // Since Erlang 26, verify_peer alone demands a certificate.
-  if (mode !== 'verify_none' && (isOn(demand) ?? mode === 'verify_peer'))
-    translation.refuse(
-      demand ?? verify!,
-      'it demands a certificate, and Keyway admits a client that has only a password. Set fail_if_no_peer_cert = false. To demand certificates, also set tls-client-ca and clear the passwords',
-    );
 }
 
 /** Whoever has kept plain AMQP off the network would not expect another plain port there. */

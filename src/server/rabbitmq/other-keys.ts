@@ -37,7 +37,7 @@ const ROWS: readonly Row[] = [
   {
     keys: tls('verify'),
     usual: /^verify_none$/i,
-    reason: 'a certificate is checked only as a login, with tls-client-ca',
+    reason: 'a certificate is checked only where it is required or is a login',
   },
   { keys: tls('cacertfile'), reason: 'clients are sent only the chain in the certfile' },
   { keys: tls('crl_check'), usual: FALSE, stops: true, reason: 'Keyway reads no revocation lists' },

@@ -57,6 +57,13 @@ export class Translation {
       this.ignore(entry, `the setting ${settingKey(name)} overrides it`);
   }
 
+  /** For a file that RabbitMQ names for each group of ports, and Keyway once. */
+  setForAllPorts(name: 'tlsCert' | 'tlsKey' | 'tlsClientCa', entry: Entry | undefined): void {
+    const earlier = this.settings[name];
+    if (entry === undefined || earlier === undefined || earlier === entry.value) this.set(name, entry);
+    else this.refuse(entry, `all ports have the same ${settingKey(name)}, and another has ${earlier}`);
+  }
+
   ignore(entry: Entry | undefined, reason: string): void {
     if (entry !== undefined) this.notices.push(`${entry.source} has no effect: ${reason}`);
   }

@@ -2,6 +2,7 @@ import { readFileSync } from 'node:fs';
 import { parse as parseToml, TomlError } from 'smol-toml';
 import { addRabbitmqSettings, type RabbitmqSettings } from '../../server/rabbitmq/index.ts';
 import {
+  isSameName,
   parseSetting,
   SERVE_DEFAULTS,
   SETTING_NAMES,
@@ -63,8 +64,7 @@ function readFile(path: string): Partial<Settings> {
 }
 
 function settingNamed(key: string): keyof Settings | undefined {
-  const plain = (text: string): string => text.replaceAll(/[-_]/g, '').toLowerCase();
-  return SETTING_NAMES.find((name) => plain(name) === plain(key));
+  return SETTING_NAMES.find((name) => isSameName(name, key));
 }
 
 /** Every table gives scopes to roles or groups, and a role may have a setting's name, such as `audit`. */

@@ -40,9 +40,11 @@ async function serve({ notices, ...settings }: ReturnType<typeof configure>): Pr
   });
   // The NATS client allocates a buffer for every packet, which under a tight heap would cause constant full collections.
   if (settings.nats === undefined) keepHeapTight();
-  const server = await Server.start(settings, { signal, notices }).catch((error: unknown) => {
-    if (!(error instanceof Error && error.name === 'AbortError')) throw error;
-  });
+  const server = await Server.start(settings, { signal, notices, ownsProcess: true }).catch(
+    (error: unknown) => {
+      if (!(error instanceof Error && error.name === 'AbortError')) throw error;
+    },
+  );
   if (server === undefined) return;
   const urls = Object.fromEntries(
     Object.entries(server.urls).map(([key, url]) => [key.replace(/Url$/, ''), url.replace(/\/\/.*@/, '//')]),

@@ -4,7 +4,10 @@ import { randomUUID } from 'node:crypto';
 import { createServer, type Socket } from 'node:net';
 import { type Handle, HandleSender, receiveHandles } from '../node-internals.ts';
 
-/** A stream's id, and whether the socket speaks TLS. */
+const SECURITIES = ['plain', 'tls', 'mutual-tls'] as const;
+export type Security = (typeof SECURITIES)[number];
+
+/** A stream's id, and the socket's security. */
 const LABEL_BYTES = 5;
 
 export interface Rendezvous {
@@ -38,8 +41,8 @@ export class Handover {
   }
 
   /** Takes the descriptor from the socket, which stays open in name until the caller destroys it. */
-  send(id: number, isSecure: boolean, accepted: Socket, onFailure: () => void): void {
-    const label = Buffer.alloc(LABEL_BYTES, Number(isSecure));
+  send(id: number, security: Security, accepted: Socket, onFailure: () => void): void {
+    const label = Buffer.alloc(LABEL_BYTES, SECURITIES.indexOf(security));
     label.writeInt32LE(id);
     this.#sender!.send(label, accepted, onFailure);
   }
@@ -58,10 +61,10 @@ export class Handover {
 /** The worker's end. The open Unix socket also keeps the worker's event loop alive. */
 export function receiveSockets(
   { path, secret }: Rendezvous,
-  onSocket: (id: number, isSecure: boolean, handle: Handle | undefined) => void,
+  onSocket: (id: number, security: Security, handle: Handle | undefined) => void,
 ): void {
   const label = Buffer.alloc(LABEL_BYTES);
-  receiveHandles(path, label, (handle) => onSocket(label.readInt32LE(), label[4] === 1, handle)).write(
+  receiveHandles(path, label, (handle) => onSocket(label.readInt32LE(), SECURITIES[label[4]], handle)).write(
     secret,
   );
 }

@@ -4,7 +4,7 @@ import { Deferred } from '../../../support/async/deferred.ts';
 import { describeError, ThreadError } from '../../../support/errors.ts';
 import { admission, type SocketHolder } from '../admission.ts';
 import type { ReadTarget } from '../node-internals.ts';
-import type { ServerTls } from '../server-tls.ts';
+import type { ServerTls, TlsOptions } from '../server-tls.ts';
 import { Handover } from './handover.ts';
 import { Multiplexer } from './multiplexer.ts';
 import { Ring } from './ring.ts';
@@ -71,7 +71,7 @@ class IoThread {
   /** Carries TLS options to the thread, and the outcomes of handshakes back. */
   readonly #notes: MessagePort;
   /** What the thread was last told to use. */
-  #tls: ServerTls | undefined;
+  #tlsOptions: TlsOptions | undefined;
   #lastId = 0;
   #isClosing = false;
   #hasExited = false;
@@ -114,13 +114,15 @@ class IoThread {
 
   adopt(accepted: Socket, tls: ServerTls | undefined, onread: ReadTarget): ThreadSocket {
     if (this.#hasExited) throw new ThreadError('the I/O thread has ended');
-    if (tls !== undefined && tls !== this.#tls) this.#notes.postMessage((this.#tls = tls).options);
+    if (tls !== undefined && tls.options !== this.#tlsOptions)
+      this.#notes.postMessage((this.#tlsOptions = tls.options));
     do this.#lastId = (this.#lastId + 1) | 0;
     while (this.#multiplexer.streams.has(this.#lastId));
     const stream = this.#multiplexer.stream(this.#lastId);
     // The server and the admission count the accepted socket until the thread has closed the descriptor.
     const socket = new ThreadSocket(stream, onread, this.#takeWaitingNotes, () => accepted.destroy());
-    this.#handover.send(stream.id, tls !== undefined, accepted, () => stream.abandon());
+    const security = tls === undefined ? 'plain' : tls.requiresCertificate ? 'mutual-tls' : 'tls';
+    this.#handover.send(stream.id, security, accepted, () => stream.abandon());
     return socket;
   }
 

@@ -27,10 +27,11 @@ const { fromMain, toMain, rendezvous, notes } = workerData as WorkerData;
 let tls: ServerTls | undefined;
 const multiplexer = new Multiplexer(fromMain, toMain, (stream) => (stream.handler = new Relay(stream)));
 
-receiveSockets(rendezvous, (id, isSecure, handle) => {
+receiveSockets(rendezvous, (id, security, handle) => {
   const relay = multiplexer.stream(id).handler as Relay;
   for (let note; (note = receiveMessageOnPort(notes));) tls = new ServerTls(note.message);
-  relay.adopt(handle, isSecure ? tls : undefined, (outcome) =>
+  const socketTls = security === 'mutual-tls' ? tls!.withRequiredCertificate() : tls;
+  relay.adopt(handle, security === 'plain' ? undefined : socketTls, (outcome) =>
     notes.postMessage({ id, outcome } satisfies TlsNote),
   );
 });

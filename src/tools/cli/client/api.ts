@@ -127,12 +127,17 @@ export class ApiClient {
   }
 
   #send(method: string, route: string, options: RequestOptions): Promise<http.IncomingMessage> {
-    const { base, socketPath, authorization, timeoutSeconds } = this.endpoint;
+    const { base, socketPath, certificate, authorization, timeoutSeconds } = this.endpoint;
     const { body, signal } = options;
-    const headers = { authorization, 'content-type': 'application/json', ...options.headers };
+    const headers = {
+      ...(authorization && { authorization }),
+      'content-type': 'application/json',
+      ...options.headers,
+    };
     return new Promise((resolve, reject) => {
       const request = (base.startsWith('https:') ? https : http)
         .request(`${base}/api${route}`, {
+          ...certificate,
           socketPath,
           method,
           headers,
@@ -160,7 +165,7 @@ export class ApiClient {
 
   #fail(cause: unknown): never {
     throw new ConnectionError(
-      `cannot reach the broker at ${this.endpoint.socketPath ?? this.endpoint.base}: ${advise(cause)}`,
+      `cannot reach the broker at ${this.endpoint.socketPath ?? this.endpoint.base}: ${advise(cause, this.endpoint)}`,
       {
         cause,
       },
@@ -168,13 +173,17 @@ export class ApiClient {
   }
 }
 
-function advise(error: unknown): string {
+function advise(error: unknown, { certificate }: ApiEndpoint): string {
   const reason = describeError(error);
   if (hasErrorCode(error, 'ECONNREFUSED', 'ENOENT'))
     return "nothing is listening there. Start one with 'keyway serve', or name another with --url or KEYWAY_URL";
+  if (hasErrorCode(error, 'ERR_SSL_TLSV13_ALERT_CERTIFICATE_REQUIRED'))
+    return 'it requires a client certificate. Name one with --client-cert and --client-key';
   if (hasErrorCode(error, 'EPROTO')) return 'it does not speak TLS. Use http:// in the URL';
   if (hasErrorCode(error, ...UNTRUSTED_CERTIFICATE))
     return `${reason}. To trust a private CA, name its PEM file in NODE_EXTRA_CA_CERTS`;
+  if (certificate !== undefined && hasErrorCode(error, 'ECONNRESET', 'EPIPE'))
+    return `${reason}. Check that it is still running, and that its tls-client-ca vouches for your certificate`;
   if (hasErrorCode(error, 'ECONNRESET', 'EPIPE', 'HPE_INVALID_CONSTANT'))
     return `${reason}. Check that it is still running, that this is its HTTP port, and whether it needs https://`;
   return reason;

@@ -6,7 +6,10 @@ type Names = Readonly<Record<string, string | undefined> & { vhost: string }>;
 
 /** Rewords a refusal so that it says what to do next. */
 export async function explain(error: ApiError, api: ApiClient, names: Names): Promise<string> {
-  const { base, user } = api.endpoint;
+  const { base, user, certificate, authorization } = api.endpoint;
+  const isByCertificate = certificate !== undefined && authorization === '';
+  if (error.isLoginRefused && isByCertificate)
+    return `${base} did not take the client certificate as a login. Its log says why. A user and password go in --url or KEYWAY_URL`;
   if (error.isLoginRefused && user === undefined)
     return `${base} refused the token in KEYWAY_TOKEN. Make another with 'keyway create_token'`;
   if (error.isLoginRefused) {
@@ -15,7 +18,7 @@ export async function explain(error: ApiError, api: ApiClient, names: Names): Pr
   }
   if (error.status === 401) {
     const remedy = error.body.required_tag === undefined ? 'set_permissions' : 'set_user_tags';
-    return `'${user ?? 'the token'}' may not do this: ${error.message.replace(/\.$/, '')}. An administrator can allow it with 'keyway ${remedy}'`;
+    return `'${user ?? (isByCertificate ? 'the certificate' : 'the token')}' may not do this: ${error.message.replace(/\.$/, '')}. An administrator can allow it with 'keyway ${remedy}'`;
   }
   if (error.status !== 404 && error.body.missing === undefined) return error.message;
   const missing = await findMissing(error, api, names).catch(() => undefined);

@@ -3,7 +3,7 @@ import { type Command, Option } from 'commander';
 import { describeError, hasErrorCode, UsageError } from '../../../support/errors.ts';
 import { ApiClient, ApiError } from './api.ts';
 import type { ClientCommand } from './command.ts';
-import { controlEndpointOf, DEFAULT_URL, endpointOf } from './endpoint.ts';
+import { controlEndpointOf, DEFAULT_URL, endpointOf, readCertificate } from './endpoint.ts';
 import { explain } from './explain.ts';
 import { Output, printable } from './output.ts';
 
@@ -11,6 +11,8 @@ const DASHED_PASSWORD = 'error: unknown option; put -- before a password that be
 
 interface GlobalOptions {
   url?: string;
+  clientCert?: string;
+  clientKey?: string;
   vhost?: string;
   quiet?: boolean;
   silent?: boolean;
@@ -30,6 +32,8 @@ export function addClientCommands(
       '--url <url>',
       `the broker's HTTP port (default: KEYWAY_URL, KEYWAY_CONTROL_SOCKET, or guest at ${DEFAULT_URL})`,
     )
+    .option('--client-cert <file>', 'a PEM certificate to show over https (default: KEYWAY_CLIENT_CERT)')
+    .option('--client-key <file>', "its private key (default: KEYWAY_CLIENT_KEY, or the certificate's file)")
     .option('-p, --vhost <name>', 'the virtual host (default: /)')
     .option('-q, --quiet', 'print results only')
     .option('-s, --silent', 'the same as -q --no-table-headers')
@@ -80,7 +84,8 @@ function rethrowPrintable(error: unknown): never {
 
 async function run(definition: ClientCommand, command: Command): Promise<void> {
   const options = command.optsWithGlobals<GlobalOptions>();
-  const { KEYWAY_URL, KEYWAY_TOKEN, KEYWAY_CONTROL_SOCKET } = process.env;
+  const { KEYWAY_URL, KEYWAY_TOKEN, KEYWAY_CONTROL_SOCKET, KEYWAY_CLIENT_CERT, KEYWAY_CLIENT_KEY } =
+    process.env;
   // The error does not quote the value, which may be the rest of a password that begins with -t.
   if (!/^[1-9]\d{0,5}$/.test(options.timeout)) throw new UsageError('--timeout must be 1 to 999999 seconds');
   const timeout = Number(options.timeout);
@@ -88,7 +93,15 @@ async function run(definition: ClientCommand, command: Command): Promise<void> {
   const api = new ApiClient(
     url === undefined && KEYWAY_CONTROL_SOCKET && !KEYWAY_TOKEN
       ? controlEndpointOf(KEYWAY_CONTROL_SOCKET, timeout)
-      : endpointOf(url ?? DEFAULT_URL, KEYWAY_TOKEN, timeout),
+      : endpointOf(
+          url ?? DEFAULT_URL,
+          KEYWAY_TOKEN,
+          timeout,
+          readCertificate(
+            options.clientCert ?? (KEYWAY_CLIENT_CERT || undefined),
+            options.clientKey ?? (KEYWAY_CLIENT_KEY || undefined),
+          ),
+        ),
   );
   const out = new Output({
     isJson: options.json ?? options.formatter === 'json',
