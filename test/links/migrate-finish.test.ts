@@ -2,6 +2,7 @@
 import assert from 'node:assert/strict';
 import { buffer } from 'node:stream/consumers';
 import { test } from 'node:test';
+import { reviewPlugins } from '../../src/tools/cli/migration/rabbitmq/plugins.ts';
 import { clientOf, standIn } from '../cli/fixture.ts';
 import { bodies, consume, drain, publish, until } from '../support/amqp.ts';
 import { depthOf, numbers, openBroker, untilDepth } from './scene.ts';
@@ -86,4 +87,13 @@ test('messages with an expiration stay at the origin, in order, until a consumer
   assert.equal(await depthOf(old.channel, 'unread'), 7);
   await cli.ok(`${migrate} --finish --force`);
   assert.deepEqual(bodies(await drain(now.channel, 'unread')), numbers(9));
+});
+
+test("other protocols' clients are unsupported only while their port is closed", () => {
+  const listening = (...names) => ({ listeners: names.map((protocol) => ({ protocol })) });
+  const clients = ['AMQP 1-0', 'Web MQTT 5-0', 'MQTT 3-1-1', 'STOMP 1-2'].map((protocol) => ({ protocol }));
+  assert.deepEqual(reviewPlugins(listening('amqp', 'mqtt', 'stomp'), listening('stomp/ssl'), clients), {
+    unsupported: ['2 clients of MQTT, until Keyway is started with --mqtt-port'],
+    leftBehind: ["any of MQTT's retained messages and wills"],
+  });
 });

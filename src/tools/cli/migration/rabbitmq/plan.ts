@@ -1,13 +1,13 @@
 // Works out what a migration would do, with no change to either broker.
 import { isDeepStrictEqual } from 'node:util';
 import type { ImportJson, LossJson, OverviewJson, QueueJson, UserJson } from '../../../../http/answers.ts';
-import { counted } from '../../../../support/counted.ts';
 import type { ApiClient, Item } from '../../client/api.ts';
 import { importFaultsOf } from '../../client/import.ts';
 import { countedMessages } from '../../client/losses.ts';
 import { listKeywayState } from './keyway-state.ts';
 import { fingerprintOf, LEDGER, type MigrationLedger } from './ledger.ts';
 import type { OriginBroker, Overview } from './origin.ts';
+import { reviewPlugins } from './plugins.ts';
 import type { Move } from './shovels.ts';
 
 const LINK_COMPONENTS: readonly unknown[] = ['shovel', 'federation-upstream', 'federation-upstream-set'];
@@ -126,13 +126,9 @@ export async function makePlan(
   }
   for (const exchange of all.exchanges.filter(({ type }) => type === 'x-delayed-message'))
     notes.push(`messages that wait in ${describe('exchanges', exchange)} move only once they reach a queue`);
-  const protocols = (await origin.clients()).listed
-    .map(({ protocol }) => protocol)
-    .filter((each) => each && !isKeyway && !/0-9/.test(each));
-  for (const protocol of new Set(protocols))
-    unsupported.push(
-      `${counted(protocols.filter((each) => each === protocol).length, 'client')} of ${protocol}`,
-    );
+  const plugins = reviewPlugins(overview, own, (await origin.clients()).listed);
+  unsupported.push(...plugins.unsupported);
+  leftBehind.push(...plugins.leftBehind);
 
   const isLink = ({ component }: Item): boolean => LINK_COMPONENTS.includes(component);
   return {
