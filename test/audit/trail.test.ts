@@ -302,7 +302,10 @@ test("floods push out only their own category's entries, and that is counted", a
   }
   const { entries, categories } = await until(async () => {
     const report = await own.api.get('/keyway/audit?limit=10000');
-    return report.categories.every(({ bytes, limitBytes }) => bytes <= limitBytes) && report;
+    // An eviction may come between the reading of the entries and the counting.
+    const counted = report.categories.reduce((sum, each) => sum + each.entries, 0);
+    const isWithinLimits = report.categories.every(({ bytes, limitBytes }) => bytes <= limitBytes);
+    return isWithinLimits && counted === report.entries.length && report;
   });
   assert.deepEqual(Object.fromEntries(categories.map((each) => [each.name, each.entries + each.evicted])), {
     administration: 2,

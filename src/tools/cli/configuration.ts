@@ -18,16 +18,29 @@ const variableOf = (name: string): string => `KEYWAY_${settingKey(name).replaceA
 /** Kubernetes gives each pod such a value for each service, so a service `keyway-amqp` sets `KEYWAY_AMQP_PORT`. */
 const SERVICE_ADDRESS = /^(tcp|udp|sctp):\/\/\S+:\d+$/;
 
-/** A flag wins over a variable, a variable over the file, and the file over all that is RabbitMQ's. */
+type Flags = Record<string, string | undefined>;
+
+/** Keyway's own settings win over all that is RabbitMQ's. */
 export function configure(
-  flags: Record<string, string | undefined>,
+  flags: Flags,
   variables: NodeJS.ProcessEnv,
 ): Settings & Pick<RabbitmqSettings, 'notices'> {
-  const environment = Object.fromEntries(
+  const given = readOwnSettings(flags, variables);
+  const { settings, notices } = addRabbitmqSettings(given, withoutServices(variables));
+  return { ...withDefaults(settings, SERVE_DEFAULTS), notices };
+}
+
+function withoutServices(variables: NodeJS.ProcessEnv): NodeJS.ProcessEnv {
+  return Object.fromEntries(
     Object.entries(variables).filter(
       ([name, value = '']) => !(name.endsWith('_PORT') && SERVICE_ADDRESS.test(value)),
     ),
   );
+}
+
+/** A flag wins over a variable, and a variable over the file. */
+export function readOwnSettings(flags: Flags, variables: NodeJS.ProcessEnv): Partial<Settings> {
+  const environment = withoutServices(variables);
   const file = flags.config ?? environment.KEYWAY_CONFIG;
   const given = file ? readFile(file) : {};
   for (const name of SETTING_NAMES) {
@@ -36,8 +49,7 @@ export function configure(
       Object.assign(given, parseSetting(name, flags[name], `--${settingKey(name)}`));
     else if (variable) Object.assign(given, parseSetting(name, variable, variableOf(name)));
   }
-  const { settings, notices } = addRabbitmqSettings(given, environment);
-  return { ...withDefaults(settings, SERVE_DEFAULTS), notices };
+  return given;
 }
 
 function readFile(path: string): Partial<Settings> {

@@ -25,12 +25,12 @@ export async function withObjectBackup<Result>(
   { archiveEndpoint }: PlaceOptions,
   use: (backup: ObjectBackup) => Promise<Result>,
 ): Promise<Result> {
-  const [{ configure }, { ObjectBackup, openS3 }, { SystemClock }] = await Promise.all([
+  const [{ readOwnSettings }, { ObjectBackup, openS3 }, { SystemClock }] = await Promise.all([
     import('../configuration.ts'),
     import('../../../server/object-backup.ts'),
     import('../../../server/system-clock.ts'),
   ]);
-  const settings = configure({ archive: url, archiveEndpoint }, process.env);
+  const settings = readOwnSettings({ archive: url, archiveEndpoint }, process.env);
   const objects = await openS3(settings.archive!, settings.archiveEndpoint);
   return use(new ObjectBackup(objects, new SystemClock(SILENT))).finally(() => objects.close());
 }

@@ -6,7 +6,6 @@ import type { EarlierBackup } from '../../../server/earlier-backup.ts';
 import { BACKUP_HEADERS } from '../../../support/backup-headers.ts';
 import { counted } from '../../../support/counted.ts';
 import { describeError, hasErrorCode, UsageError } from '../../../support/errors.ts';
-import { ApiError } from '../client/api.ts';
 import type { ClientCommand, Context } from '../client/command.ts';
 import { withProgress } from '../client/progress.ts';
 import { stopSignal } from '../stop-signal.ts';
@@ -106,15 +105,14 @@ async function download(
   sharing?: { readonly earlier: EarlierBackup; readonly folder: FolderWriter },
 ): Promise<Downloaded> {
   const list = sharing && { body: sharing.earlier.list(), headers: { 'content-type': 'text/plain' } };
-  const archive = await api
-    .open(list ? 'POST' : 'GET', `/keyway/backup${options.partial ? '?partial=true' : ''}`, {
+  const archive = await api.open(
+    list ? 'POST' : 'GET',
+    `/keyway/backup${options.partial ? '?partial=true' : ''}`,
+    {
       ...list,
       signal,
-    })
-    .catch((error: unknown) => {
-      const isOld = list !== undefined && error instanceof ApiError && error.status === 405;
-      throw isOld ? new Error('this broker is too old for --from; leave it out') : error;
-    });
+    },
+  );
   const [copiedBytes, reusedBytes, archivedBytes] = (['sent', 'reused', 'archived'] as const).map((header) =>
     Number(archive.headers[BACKUP_HEADERS[header]] ?? 0),
   );
