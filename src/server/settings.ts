@@ -236,7 +236,6 @@ export const SETTINGS: { readonly [Name in keyof Settings]-?: Setting<NonNullabl
   tlsKey: text('file', "the certificate's private key"),
   tlsOnly: onOrOff('with a certificate, a protocol with no port for TLS speaks TLS on its own (default: on)'),
   tlsClientCa: text('file', "the authorities that sign clients' certificates, whose common name is the user"),
-<<<<<<< HEAD
   tlsClientLogin: onOrOff('such a certificate logs its client in (default: on)'),
   tlsClientRequired: {
     placeholder: 'protocols',
@@ -251,16 +250,11 @@ export const SETTINGS: { readonly [Name in keyof Settings]-?: Setting<NonNullabl
       return doors?.every((door) => door !== undefined) ? doors : undefined;
     },
   },
-  adminUser: text('name', 'a first administrator'),
-  adminPassword: password('its password'),
-  adminUnlessImported: onOrOff('leave that user out if the definitions have any user (default: off)'),
-=======
   adminUser: text('name', 'a first administrator, who is made if there is none but guest'),
   adminPassword: password("that administrator's password"),
   adminUnlessImported: onOrOff(
     'leave that administrator and guest out if the definitions have any user (default: off)',
   ),
->>>>>>> next
   remoteGuest: onOrOff('let guest log in from any address (default: off)'),
   defaultVhost: text('name', "a new broker's virtual host (default: /)"),
   defaultQueueType: choice('type', QUEUE_TYPES, 'for each virtual host with no default of its own: '),
