@@ -11,7 +11,6 @@ import { keys } from './bench/scale/keys.js';
 import { Load } from './bench/scale/load.js';
 import { mqttIdle } from './bench/scale/mqtt.js';
 import { compact, expire, purge } from './bench/scale/pauses.js';
-import { soak } from './bench/scale/soak.js';
 import { markdownTable } from './bench/table.js';
 
 const ON_CLUSTER = { 'cluster-streams': idleStreams, takeover };
@@ -33,11 +32,10 @@ const CASES = {
   keys,
   archive,
   ...ON_CLUSTER,
-  soak,
 };
 const NAMES = Object.keys(CASES);
-const USAGE = `usage: npm run bench:scale -- [--only NAME,NAME] [--minutes N] [--weed PROGRAM] [--scale N]
-names: ${NAMES.join(', ')}; soak runs only if it is named, for 30 minutes unless told
+const USAGE = `usage: npm run bench:scale -- [--only NAME,NAME] [--weed PROGRAM] [--scale N]
+names: ${NAMES.join(', ')}
 --scale multiplies the number of messages in interleaved, huge, streams and takeover, of streams in cluster-streams, and of connections in mqtt-idle
 cluster-streams and takeover start three nodes and three NATS servers, as npm run cluster does
 --weed is SeaweedFS's program, which archive needs; by default it is taken from the PATH`;
@@ -47,20 +45,17 @@ function readOptions() {
     const { values } = parseArgs({
       options: {
         only: { type: 'string' },
-        minutes: { type: 'string' },
         weed: { type: 'string' },
         scale: { type: 'string' },
       },
     });
-    const only = values.only?.split(',') ?? NAMES.filter((name) => name !== 'soak');
+    const only = values.only?.split(',') ?? NAMES;
     const unknown = only.find((name) => !NAMES.includes(name));
-    const minutes = Number(values.minutes ?? 30);
     if (unknown !== undefined) throw new Error(`there is no case named '${unknown}'`);
-    if (!(minutes >= 0.5)) throw new Error('--minutes must be a number, from 0.5');
     const scale = Number(values.scale ?? 1);
     if (!(scale >= 0.01)) throw new Error('--scale must be a number, from 0.01');
     if (process.platform !== 'linux') throw new Error('this benchmark reads /proc, so it needs Linux');
-    return { weed: values.weed, only, minutes, scale };
+    return { weed: values.weed, only, scale };
   } catch (error) {
     console.error(`${error.message}\n${USAGE}`);
     process.exit(2);

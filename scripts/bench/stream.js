@@ -74,7 +74,7 @@ function isOk(key, fields) {
   return true;
 }
 
-async function open(url, signal) {
+export async function open(url, signal) {
   const connection = new Connection(url, signal);
   await once(connection.socket, 'connect');
   const login = Buffer.from(['', url.username, url.password].map(decodeURIComponent).join('\0'));

@@ -3,7 +3,8 @@ import { tableOf } from '../../../dist/message/field-table.js';
 import { BODY_FRAME } from '../../../dist/protocols/amqp091/codec/frames.js';
 import { times } from '../../../dist/tools/bench/harness.js';
 import { Cluster } from '../../cluster/cluster.js';
-import { cpuSecondsOf, MILLION } from './load.js';
+import { cpuSecondsOf } from '../usage.js';
+import { MILLION } from './load.js';
 
 const STREAMS = 10_000;
 const PARTITIONS_PER_TOPIC = 100;

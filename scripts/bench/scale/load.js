@@ -1,13 +1,12 @@
 import { execFileSync } from 'node:child_process';
 import { once, setMaxListeners } from 'node:events';
-import { readdirSync, readFileSync, statSync } from 'node:fs';
-import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { AmqpClient } from '../../../dist/protocols/amqp091/client/client.js';
 import { NumberedBody } from '../../../dist/tools/bench/body.js';
 import { Harness } from '../../../dist/tools/bench/harness.js';
 import { DEFAULT_BODY_SIZE, DEFAULT_TYPE } from '../../../dist/tools/bench/settings.js';
 import { Topology } from '../../../dist/tools/bench/topology.js';
+import { cpuSecondsOf, diskBytes, statusBytes } from '../usage.js';
 
 export const MILLION = 1_000_000;
 
@@ -96,45 +95,19 @@ export class Load {
   }
 
   get residentMb() {
-    return this.#statusMb('VmRSS');
+    return statusBytes(this.keyway.pid, 'VmRSS') / MILLION;
   }
 
   /** Since the broker started. */
   get peakMb() {
-    return this.#statusMb('VmHWM');
+    return statusBytes(this.keyway.pid, 'VmHWM') / MILLION;
   }
 
   get cpuSeconds() {
     return cpuSecondsOf(this.keyway.pid);
   }
 
-  get descriptors() {
-    return readdirSync(`/proc/${this.keyway.pid}/fd`).length;
-  }
-
   get diskMb() {
     return diskBytes(this.keyway.dataDir) / MILLION;
-  }
-
-  #statusMb(field) {
-    const status = readFileSync(`/proc/${this.keyway.pid}/status`, 'utf8');
-    return (Number(new RegExp(`^${field}:\\s*(\\d+)`, 'm').exec(status)[1]) * 1024) / MILLION;
-  }
-}
-
-/** The processor time that a process has used, which the kernel gives in hundredths of a second. */
-export function cpuSecondsOf(pid) {
-  const fields = readFileSync(`/proc/${pid}/stat`, 'utf8').split(') ').at(-1).split(' ');
-  return (Number(fields[11]) + Number(fields[12])) / 100;
-}
-
-function diskBytes(path) {
-  try {
-    const stats = statSync(path);
-    const entries = stats.isDirectory() ? readdirSync(path) : [];
-    return entries.reduce((sum, name) => sum + diskBytes(join(path, name)), stats.blocks * 512);
-  } catch (error) {
-    if (error.code === 'ENOENT') return 0; // The broker has just removed it.
-    throw error;
   }
 }
