@@ -99,12 +99,12 @@ export async function visit(scope) {
 async function transact({ name, ledger }, connection) {
   const channel = await connection.createChannel();
   const call = (id) => channel.rpc(id, {}, id + 1);
-  const send = (body) => channel.sendToQueue(name, body, { persistent: true, CC: ['plain'] });
+  const send = (body) => channel.sendToQueue(name, body, { persistent: true, CC: ['dead'] });
   await call(TX_SELECT);
   send(ledger.uncommittedBody());
   await call(TX_ROLLBACK);
   const { arrived } = await ledger.send(
-    [name, 'plain'],
+    [name, 'dead'],
     2,
     (bodies) => (bodies.forEach(send), call(TX_COMMIT)),
   );
