@@ -135,7 +135,7 @@ export class VirtualHost implements Counted {
     this.bindings = new Bindings(this, clock, (exchange) => this.#uninstallExchange(exchange));
     this.held = new HeldMessages(name, cluster.placement);
     // A policy could otherwise name the event exchange for dead letters, or as an alternate, and so forge events.
-    this.router = new Router(this.held, this.stored.unsyncedRemovals, (exchange) =>
+    this.router = new Router(this.held, this.stored.unsyncedRemovals, clock, (exchange) =>
       isEventExchange(name, exchange) ? undefined : this.exchanges.get(exchange),
     );
     this.narrowings = new Narrowings(this, catalogs, clock);
@@ -223,7 +223,7 @@ export class VirtualHost implements Counted {
 
   /** Replaces a queue, or an exchange's delayed messages, whose journal has come to this node or left it. */
   rehome(old: Queue | DelayedMessages): void {
-    this.router.routes.noteDeletion();
+    this.router.noteDeletion();
     if (!(old instanceof Queue)) {
       old.close();
       return this.#installDelayed(old.exchange, old.address);
@@ -383,12 +383,14 @@ export class VirtualHost implements Counted {
       if (this.exchanges.get(exchange.name) === exchange) this.removeExchange(exchange);
     this.stored.removeVirtualHost();
     for (const heldLog of this.held.logs) this.held.remove(heldLog);
+    this.router.close();
   }
 
   close(): void {
     this.#isServing = false;
     for (const queue of this.queues.values()) queue.close();
     for (const exchange of this.exchanges.values()) exchange.delayed?.close();
+    this.router.close();
   }
 
   #noteSettings(): void {
@@ -453,6 +455,6 @@ export class VirtualHost implements Counted {
       this.#logDirectory.delete(address);
       this.placement.dropLog(address);
     }
-    this.router.routes.noteDeletion();
+    this.router.noteDeletion();
   }
 }

@@ -24,8 +24,6 @@ export class Route {
 /** Roughly in words of memory. A table that has spent its budget starts afresh. */
 const BUDGET = 1 << 20;
 const ENTRY_COST = 32;
-/** A deleted target stays in memory for as long as a remembered route includes it. */
-const DELETION_COST = 1024;
 /** Joining more routes than this pair by pair would remember too many partial unions. */
 const LONGEST_CHAIN = 12;
 
@@ -54,11 +52,17 @@ export class RouteTable {
     return union;
   }
 
-  noteDeletion(): void {
-    this.#spend(DELETION_COST);
+  /** A deleted target stays in memory for as long as a remembered route includes it. */
+  clear(): void {
+    for (const route of this.#withUnions) route.unions = undefined;
+    this.#withUnions = [];
+    this.#interned.clear();
+    this.#spent = 0;
   }
 
   #join(a: Route, b: Route): Route {
+    // Every table shares `NOWHERE`, so no table would ever forget that route's unions.
+    if (a === Route.NOWHERE) return b;
     const union = this.of([...a.targets, ...b.targets]);
     this.#spend(ENTRY_COST);
     if (a.unions === undefined) this.#withUnions.push(a);
@@ -67,10 +71,6 @@ export class RouteTable {
   }
 
   #spend(cost: number): void {
-    if ((this.#spent += cost) < BUDGET) return;
-    for (const route of this.#withUnions) route.unions = undefined;
-    this.#withUnions = [];
-    this.#interned.clear();
-    this.#spent = 0;
+    if ((this.#spent += cost) >= BUDGET) this.clear();
   }
 }

@@ -2,6 +2,7 @@ import { type Message, MessageFlag } from '../../message/message.ts';
 import type { ProducerIdentity } from '../../routing/census/key-traffic.ts';
 import { Route, RouteTable } from '../../routing/route.ts';
 import { Destination, type Receipt } from '../../storage/log/destination.ts';
+import { type Clock, Wakeup } from '../../support/clock.ts';
 import type { HeldLabel } from '../held/held-log.ts';
 import type { HeldMessages } from '../held/held-messages.ts';
 import { Exchange } from '../topology/exchange.ts';
@@ -13,6 +14,8 @@ import { delayOf } from './delay-header.ts';
 export type RoutingOutcome = 'routed' | 'unroutable' | 'refused';
 
 const NO_EXCHANGES: readonly Exchange[] = [];
+/** The deletions of this long share the cost of working out the routes again. */
+const FORGET_DELETED_MS = 5000;
 
 /** A route's targets, sorted by kind once for all the messages that take the route. */
 export class Plan {
@@ -52,6 +55,7 @@ export class Router {
   readonly findExchange: (name: string) => Exchange | undefined;
   readonly #held: HeldMessages;
   readonly #removals: UnsyncedRemovals;
+  readonly #forgetting: Wakeup;
   #plans = new WeakMap<Route, Plan>();
   #latestPlan = new Plan(Route.NOWHERE);
   /** The further exchanges that the latest `resolve` went through. */
@@ -60,11 +64,17 @@ export class Router {
   constructor(
     held: HeldMessages,
     removals: UnsyncedRemovals,
+    clock: Clock,
     findExchange: (name: string) => Exchange | undefined,
   ) {
     this.#held = held;
     this.#removals = removals;
     this.findExchange = findExchange;
+    this.#forgetting = new Wakeup(clock, () => {
+      this.routes.clear();
+      this.#latestPlan = new Plan(Route.NOWHERE);
+      this.#passed = NO_EXCHANGES;
+    });
   }
 
   /** Like `resolve`, for a message that is really being routed: each exchange on the way counts the message. */
@@ -165,6 +175,15 @@ export class Router {
   forgetPlans(): void {
     this.#plans = new WeakMap();
     this.#latestPlan = new Plan(Route.NOWHERE);
+  }
+
+  /** Call this when a queue or an exchange has gone. Remembered routes would keep it in memory, with all its indexes. */
+  noteDeletion(): void {
+    this.#forgetting.within(FORGET_DELETED_MS);
+  }
+
+  close(): void {
+    this.#forgetting.stop();
   }
 
   #match(exchange: Exchange, message: Message, receipt: Receipt | undefined): Route {
