@@ -204,7 +204,10 @@ function scalar(value: unknown): string {
 export const SETTINGS: { readonly [Name in keyof Settings]-?: Setting<NonNullable<Settings[Name]>> } = {
   rabbitmqConf: text('file', 'a rabbitmq.conf, to be read with conf.d and enabled_plugins beside it'),
   dataDir: text('path', 'where messages and definitions are kept'),
-  host: text('address', 'the address to listen on'),
+  host: text(
+    'address',
+    'the address to listen on, for each port that has none of its own (default: 127.0.0.1)',
+  ),
   ...byDoor('name', ({ title }) => port(`the port for ${title}`)),
   ...byDoor('tlsName', ({ title }) =>
     port(`a second port for ${title}, with TLS, which leaves the first plain`),
@@ -219,16 +222,21 @@ export const SETTINGS: { readonly [Name in keyof Settings]-?: Setting<NonNullabl
     },
   },
   controlSocket: text('path', "a Unix socket on which the broker's own user needs no login"),
-  advertisedHost: text('host', "the host that Pulsar's lookups are told"),
+  advertisedHost: text(
+    'host',
+    "the host that Pulsar's and stream clients are sent to (default: the address that they dialled)",
+  ),
   productName: text('name', 'what AMQP clients are told that the broker is (default: Keyway)'),
   heartbeat: count('seconds', 'the heartbeat that AMQP 0-9-1 clients are offered (default: 60)', 0xffff),
   tlsCert: text('file', 'a PEM certificate chain, which turns on TLS for every protocol'),
   tlsKey: text('file', "the certificate's private key"),
   tlsOnly: onOrOff('with a certificate, a protocol with no port for TLS speaks TLS on its own (default: on)'),
   tlsClientCa: text('file', "the authorities that sign clients' certificates, whose common name is the user"),
-  adminUser: text('name', 'a first administrator'),
-  adminPassword: password('its password'),
-  adminUnlessImported: onOrOff('leave that user out if the definitions have any user (default: off)'),
+  adminUser: text('name', 'a first administrator, who is made if there is none but guest'),
+  adminPassword: password("that administrator's password"),
+  adminUnlessImported: onOrOff(
+    'leave that administrator and guest out if the definitions have any user (default: off)',
+  ),
   remoteGuest: onOrOff('let guest log in from any address (default: off)'),
   defaultVhost: text('name', "a new broker's virtual host (default: /)"),
   defaultQueueType: choice('type', QUEUE_TYPES, 'for each virtual host with no default of its own: '),
@@ -237,7 +245,7 @@ export const SETTINGS: { readonly [Name in keyof Settings]-?: Setting<NonNullabl
     "how long a quorum queue's consumer may hold a message (default: 1800000)",
     Number.MAX_SAFE_INTEGER,
   ),
-  clusterName: text('name', 'the name by which clients and federation know this broker'),
+  clusterName: text('name', 'the name by which clients and federation know this broker (default: random)'),
   tokenKey: text('file', "the public key or shared secret that verifies another issuer's tokens"),
   tokenAudience: text('name', 'the audience that those tokens must name (default: keyway, or none)'),
   ...OAUTH_SETTINGS,
@@ -253,9 +261,13 @@ export const SETTINGS: { readonly [Name in keyof Settings]-?: Setting<NonNullabl
     parse: (value) =>
       scalar(value).trim().toLowerCase() === 'auto' ? 'auto' : wholeNumber(value, MOST_THREADS),
   },
-  maxMessageSize: size('the largest message body', LARGEST_MESSAGE_SIZE),
-  memoryLimit: size('block publishers above this much resident memory'),
-  diskFreeLimit: size('block publishers below this much free disk'),
+  maxMessageSize: size('the largest message body (default: 16MiB)', LARGEST_MESSAGE_SIZE),
+  memoryLimit: size(
+    'block publishers above this much resident memory (default: 60% of the machine or container)',
+  ),
+  diskFreeLimit: size(
+    'block publishers below this much free disk (default: 128MiB, or four of the largest messages if that is more)',
+  ),
   holdLimit: size('the most that held messages may take (default: a tenth of the disk)'),
   holdAge: age('for how long a message is held (default: 3D)'),
   mqttMaxSessionExpiry: age('the longest that an MQTT session outlives its connection (default: 1D)'),
@@ -296,7 +308,7 @@ export const SETTINGS: { readonly [Name in keyof Settings]-?: Setting<NonNullabl
   natsCa: text('file', "the authority that signed the NATS servers' certificates"),
   natsCert: text('file', 'a PEM certificate to show to NATS'),
   natsKey: text('file', "that certificate's private key"),
-  logLevel: choice('level', LOG_LEVELS),
+  logLevel: choice('level', LOG_LEVELS, 'the least that is logged: '),
 };
 
 export const SETTING_NAMES = Object.keys(SETTINGS) as (keyof Settings)[];
