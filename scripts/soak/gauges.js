@@ -12,6 +12,8 @@ const median = (values) => values.toSorted((a, b) => a - b)[values.length >> 1];
 const RULES = {
   'resident MB': { summary: median, limit: (before) => 1.05 * before },
   'heap MB': { summary: median, limit: (before) => before + 1 },
+  // At a modest rate V8 goes on compiling for the whole run, so its code would hide a leak in the rest of the heap.
+  'code MB': { summary: median, limit: (before) => before + 4 },
   'buffers MB': { summary: median, limit: (before) => before + 8 },
   descriptors: { summary: median, limit: (before) => before + 5 },
   // A journal grows until a checkpoint frees a part of it, so only the peaks compare.
@@ -61,8 +63,8 @@ async function collect(daemon) {
   process.kill(daemon.pid, 'SIGUSR2');
   for await (const [line] of lines) {
     if (!line.startsWith('heap ')) continue;
-    const { heapUsed, external } = JSON.parse(line.slice('heap '.length));
-    return { 'heap MB': megabytes(heapUsed), 'buffers MB': megabytes(external) };
+    const { data, code, external } = JSON.parse(line.slice('heap '.length));
+    return { 'heap MB': megabytes(data), 'code MB': megabytes(code), 'buffers MB': megabytes(external) };
   }
 }
 

@@ -73,6 +73,7 @@ export class Run {
   #audit: Audit | undefined;
   #threads: IoThreads | undefined;
   #links: Links | undefined;
+  #http: HttpDoor | undefined;
   #insight: { readonly rates: Rates; readonly history: History } | undefined;
   #isInterrupted = false;
 
@@ -122,6 +123,10 @@ export class Run {
       this.broker.alarms.applyLimits(diskFreeLimit);
       await this.#listeners!.setSuspended(areListenersSuspended);
     });
+  }
+
+  async buildRoutes(): Promise<void> {
+    if (this.broker.listeners.some(({ door }) => door === 'http')) await this.#http!.load();
   }
 
   /** Makes an `open` that is waiting for the cluster, or for a large import, fail. */
@@ -244,7 +249,7 @@ export class Run {
       live,
       protocols: [...PROTOCOLS, ...GUESTS],
     };
-    const http = new HttpDoor(context, [...webSocketDoors.values()]);
+    const http = (this.#http = new HttpDoor(context, [...webSocketDoors.values()]));
     await listeners.add('http', http);
     await listeners.add('metrics', http.sideDoor(METRICS_PORT));
     for (const { name, carries } of WEB_DOORS)

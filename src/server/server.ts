@@ -76,6 +76,11 @@ export class Server {
     await Promise.all([...loads, doors.has('http') && import('../http/app.ts')]);
   }
 
+  /** The part of preloading that needs a running broker: builds the routes of the HTTP API, if that door is on. */
+  buildRoutes(): Promise<void> {
+    return this.#run.buildRoutes();
+  }
+
   get broker(): Broker {
     return this.#run.broker;
   }

@@ -44,6 +44,7 @@ async function serve({ notices, ...settings }: ReturnType<typeof configure>): Pr
     if (!(error instanceof Error && error.name === 'AbortError')) throw error;
   });
   if (server === undefined) return;
+  await loadUnoptimised(() => server.buildRoutes());
   const urls = Object.fromEntries(
     Object.entries(server.urls).map(([key, url]) => [key.replace(/Url$/, ''), url.replace(/\/\/.*@/, '//')]),
   );

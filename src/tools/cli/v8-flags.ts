@@ -1,5 +1,6 @@
 // V8 flags for a process that runs only a broker. An embedded broker leaves its host's flags alone.
 import { getHeapStatistics, setFlagsFromString } from 'node:v8';
+import { collectGarbage } from '../../support/collect-garbage.ts';
 
 const WHILE_SERVING = [
   '--opt',
@@ -11,10 +12,23 @@ const WHILE_SERVING = [
 /** Code that runs once gains nothing from the optimiser or a larger nursery, whose memory would stay resident. */
 const WHILE_LOADING = ['--no-opt', '--semi-space-growth-factor=1'];
 
-/** Runs `load` with the flags for loading, and then sets the flags for serving. */
+/** Compacting a larger heap would hold up clients for longer than its gaps are worth. */
+const LARGEST_COMPACTED_BYTES = 48 << 20;
+
+/** Runs `load` with the flags for loading, gives back the memory that only loading needed, and then sets the flags for serving. */
 export async function loadUnoptimised<Loaded>(load: () => Promise<Loaded>): Promise<Loaded> {
   WHILE_LOADING.forEach(setFlagsFromString);
-  return load().finally(() => WHILE_SERVING.forEach(setFlagsFromString));
+  return load().finally(() => {
+    if (getHeapStatistics().used_heap_size < LARGEST_COMPACTED_BYTES) compactHeap();
+    WHILE_SERVING.forEach(setFlagsFromString);
+  });
+}
+
+/** Loading leaves garbage on every page of the heap, so an ordinary collection would free no page. */
+function compactHeap(): void {
+  setFlagsFromString('--compact-on-every-full-gc');
+  collectGarbage();
+  setFlagsFromString('--no-compact-on-every-full-gc');
 }
 
 /** A heap may grow by a fifth between full collections, or by this much if that is more. */
