@@ -1,5 +1,5 @@
 // What Linux says that a process or a folder uses.
-import { readdirSync, readFileSync, statSync } from 'node:fs';
+import { readdirSync, readFileSync, readlinkSync, statSync } from 'node:fs';
 import { join } from 'node:path';
 
 /** A size in the process's status, such as `VmRSS`. */
@@ -8,7 +8,17 @@ export function statusBytes(pid, field) {
   return Number(new RegExp(`^${field}:\\s*(\\d+)`, 'm').exec(status)[1]) * 1024;
 }
 
-export const descriptorsOf = (pid) => readdirSync(`/proc/${pid}/fd`).length;
+/** What each of a process's descriptors is open on. */
+export function descriptorsOf(pid) {
+  return readdirSync(`/proc/${pid}/fd`).flatMap((descriptor) => {
+    try {
+      return readlinkSync(`/proc/${pid}/fd/${descriptor}`);
+    } catch (error) {
+      if (error.code === 'ENOENT') return []; // The process has just closed it.
+      throw error;
+    }
+  });
+}
 
 /** The processor time that a process has used, which the kernel gives in hundredths of a second. */
 export function cpuSecondsOf(pid) {

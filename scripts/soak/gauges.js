@@ -3,6 +3,7 @@ import { on } from 'node:events';
 import { cpuSecondsOf, descriptorsOf, diskBytes, statusBytes } from '../bench/usage.js';
 
 const COLLECTION_TIMEOUT_MS = 60_000;
+const MOST_OPEN_FILES = 160;
 
 const megabytes = (bytes) => Math.round(bytes / 10_000) / 100;
 const peak = (values) => Math.max(...values);
@@ -16,6 +17,8 @@ const RULES = {
   'code MB': { summary: median, limit: (before) => before + 4 },
   'buffers MB': { summary: median, limit: (before) => before + 8 },
   descriptors: { summary: median, limit: (before) => before + 5 },
+  // Storage keeps its files open up to a bound, and merges small files only once it has 64.
+  'open data files': { summary: peak, limit: () => MOST_OPEN_FILES },
   // A journal grows until a checkpoint frees a part of it, so only the peaks compare.
   'disk MB': { summary: peak, limit: (before) => 1.1 * before + 4 },
 };
@@ -37,9 +40,12 @@ export class Gauges {
   async read(collects) {
     const sample = {};
     for (const { name, daemon, folder, hasHeap } of this.#servers) {
+      const descriptors = descriptorsOf(daemon.pid);
+      const files = descriptors.filter((path) => path.startsWith(folder) && !path.endsWith('(deleted)')).length;
       sample[name] = {
         'resident MB': megabytes(statusBytes(daemon.pid, 'VmRSS')),
-        descriptors: descriptorsOf(daemon.pid),
+        descriptors: descriptors.length - files,
+        'open data files': files,
         'disk MB': megabytes(diskBytes(folder)),
         ...(collects && hasHeap && (await collect(daemon))),
       };

@@ -5,7 +5,7 @@ import type { ClockFile, ClockReading } from './clock-file.ts';
 
 /** How long deferred tasks may run before sockets get a turn. */
 const TURN_MS = 10;
-/** Timers do not count the time that a machine sleeps, so a long timer is cut short. */
+/** Timers do not count the time that a machine sleeps, so a long delay is waited out in parts. */
 const LONGEST_TIMER_MS = 60_000;
 /** Up to this far off, the machine's clock is simply followed. */
 const TOLERANCE_MS = 100;
@@ -61,7 +61,8 @@ export class SystemClock implements Clock {
   }
 
   after(delayMs: number, task: () => void): () => void {
-    const timer = setTimeout(task, Math.max(0, Math.min(delayMs, LONGEST_TIMER_MS)));
+    if (delayMs > LONGEST_TIMER_MS) return this.#at(this.now() + delayMs, task);
+    const timer = setTimeout(task, Math.max(0, delayMs));
     return () => clearTimeout(timer);
   }
 
@@ -70,6 +71,16 @@ export class SystemClock implements Clock {
     if (this.#scheduled) return;
     this.#scheduled = true;
     setImmediate(this.#runTurn);
+  }
+
+  #at(dueAt: number, task: () => void): () => void {
+    let timer: NodeJS.Timeout;
+    const wait = (): void => {
+      const leftMs = dueAt - this.now();
+      timer = leftMs > 0 ? setTimeout(wait, Math.min(leftMs, LONGEST_TIMER_MS)) : setTimeout(task);
+    };
+    wait();
+    return () => clearTimeout(timer);
   }
 
   #slewToward(wall: number, passed: number): void {

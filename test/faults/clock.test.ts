@@ -4,6 +4,7 @@ import { syncBuiltinESMExports } from 'node:module';
 import os from 'node:os';
 import { test } from 'node:test';
 import { startBroker } from '../../src/index.ts';
+import { SystemClock } from '../../src/server/system-clock.ts';
 import { bodies, connect, consume, openChannel, publish, until } from '../support/amqp.ts';
 import { entryOf } from '../support/raw-pulsar.ts';
 import { temporaryDirectory } from '../support/serve.ts';
@@ -127,4 +128,20 @@ test('the time that a machine slept has really passed', async (t) => {
   t.after(() => (Object.assign(os, { uptime }), syncBuiltinESMExports()));
   jump(t, 2 * HOUR_MS);
   assert.equal(await channel.get('orders'), false);
+});
+
+test("a delay of several minutes, such as a transaction's timeout, is waited out in full", (t) => {
+  t.mock.timers.enable({ apis: ['setTimeout', 'Date'], now: Date.now() });
+  t.mock.method(performance, 'now', () => Date.now());
+  const clock = new SystemClock();
+  const ran = [];
+  const pass = (seconds) => Array.from({ length: seconds }, () => t.mock.timers.tick(1000));
+  clock.after(300_000, () => ran.push('due'));
+  const cancel = clock.after(200_000, () => ran.push('cancelled'));
+  pass(150);
+  cancel();
+  pass(149);
+  assert.deepEqual(ran, []);
+  pass(2);
+  assert.deepEqual(ran, ['due']);
 });

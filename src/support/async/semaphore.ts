@@ -36,6 +36,10 @@ export class Semaphore {
 
   async run<Result>(work: () => Promise<Result>, signal?: AbortSignal): Promise<Result> {
     await this.acquire(signal);
-    return work().finally(() => this.release());
+    try {
+      return await work();
+    } finally {
+      this.release();
+    }
   }
 }
