@@ -41,7 +41,9 @@ export class Gauges {
     const sample = {};
     for (const { name, daemon, folder, hasHeap } of this.#servers) {
       const descriptors = descriptorsOf(daemon.pid);
-      const files = descriptors.filter((path) => path.startsWith(folder) && !path.endsWith('(deleted)')).length;
+      const files = descriptors.filter(
+        (path) => path.startsWith(folder) && !path.endsWith('(deleted)'),
+      ).length;
       sample[name] = {
         'resident MB': megabytes(statusBytes(daemon.pid, 'VmRSS')),
         descriptors: descriptors.length - files,

@@ -8,12 +8,12 @@ import { SERVE_DEFAULTS, withDefaults } from '../../src/server/settings.ts';
 
 /** The first group of `pattern` in the URL of each script that this process has loaded. */
 function loaded(pattern) {
-  const [session, names] = [new Session(), new Set()];
+  const [session, names] = [new Session(), new Set<string | undefined>()];
   session.connect();
   session.on('Debugger.scriptParsed', ({ params }) => names.add(pattern.exec(params.url)?.[1]));
   session.post('Debugger.enable');
   session.disconnect();
-  return [...names].filter(Boolean).sort();
+  return [...names].filter((name) => name !== undefined).sort();
 }
 
 const doors = () => loaded(/\/src\/protocols\/(\w+)\/(?:door|codec)\//);

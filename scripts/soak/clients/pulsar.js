@@ -83,7 +83,7 @@ export async function read(scope) {
       consumer.ack(id);
     }
   };
-  receive().catch(scope.fail);
+  void receive().catch(scope.fail);
 }
 
 /** Producers and transactions come and go on a connection that stays. A transaction commits, aborts or times out. */

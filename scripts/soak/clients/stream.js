@@ -70,7 +70,7 @@ async function declarePublisher(connection, stream, name) {
 const connectToLeader = async (scope, stream) => connect(scope, await leaderOf(await connect(scope), stream));
 
 export async function read(scope) {
-  subscribe(scope, await connectToLeader(scope, STREAM), STREAM, 'stream').catch(scope.fail);
+  void subscribe(scope, await connectToLeader(scope, STREAM), STREAM, 'stream').catch(scope.fail);
 }
 
 export async function publish(scope) {
