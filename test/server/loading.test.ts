@@ -6,16 +6,14 @@ import { startBroker } from '../../src/index.ts';
 import { Server } from '../../src/server/server.ts';
 import { SERVE_DEFAULTS, withDefaults } from '../../src/server/settings.ts';
 
-/** The first group of `pattern` in the URL of each script that this process has loaded. */
-function loaded(pattern) {
-  const [session, names] = [new Session(), new Set<string | undefined>()];
-  session.connect();
-  session.on('Debugger.scriptParsed', ({ params }) => names.add(pattern.exec(params.url)?.[1]));
-  session.post('Debugger.enable');
-  session.disconnect();
-  return [...names].filter((name) => name !== undefined).sort();
-}
+const urls: string[] = [];
+const session = new Session();
+session.connect();
+session.on('Debugger.scriptParsed', ({ params }) => urls.push(params.url));
+session.post('Debugger.enable');
 
+/** The first group of `pattern` in the URL of each script that this process has loaded. */
+const loaded = (pattern: RegExp) => [...new Set(urls.flatMap((url) => pattern.exec(url)?.[1] ?? []))].sort();
 const doors = () => loaded(/\/src\/protocols\/(\w+)\/(?:door|codec)\//);
 const packages = () => loaded(/.*\/node_modules\/((?:@[^/]+\/)?[^/]+)/);
 const optionalParts = () =>
