@@ -21,6 +21,7 @@ const NAMED_SUITES = [
   'console',
   'interop',
   'differential',
+  'exhaustion/real',
   'full-disk',
   'ldap',
   'limits',

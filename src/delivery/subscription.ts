@@ -4,7 +4,7 @@ import { Throttle } from '../storage/back-pressure.ts';
 import type { Cursor } from '../storage/log/cursor.ts';
 import type { Log } from '../storage/log/log.ts';
 import { type Clock, Wakeup } from '../support/clock.ts';
-import { asDamage, MalformedError, RefusedError, StorageError } from '../support/errors.ts';
+import { asDamage, DamageError, isOutOfDescriptors, MalformedError, RefusedError, StorageError } from '../support/errors.ts';
 import type { QueueAccount } from './account.ts';
 import { Backlog } from './backlog.ts';
 import { Consumer, type ConsumerOptions, Delivery, type Recipient } from './consumer.ts';
@@ -12,6 +12,7 @@ import { type Discard, Discards } from './discards.ts';
 import type { Dispatcher, StaleKey } from './dispatchers/dispatcher.ts';
 import { Fetches } from './fetches.ts';
 import { creditOf } from './limits/length-limit.ts';
+import { PAUSE_AFTER_ERROR_MS } from './limits/rounds.ts';
 import { Pump } from './pump.ts';
 import { RedeliveriesAfterMove } from './redeliveries.ts';
 import { Removals } from './removals.ts';
@@ -20,6 +21,8 @@ import { withReturnHeaders } from './return-headers.ts';
 import { isSameDispatch, keepsOrder, type Rules } from './rules.ts';
 import { TimeSlice } from './time-slice.ts';
 import { Traffic } from './traffic.ts';
+
+const LOOK_FOR_DESCRIPTOR_EVERY_MS = 500;
 
 export interface SubscriptionHost {
   readonly clock: Clock;
@@ -58,6 +61,8 @@ export class Subscription {
   #draining: Set<Consumer> | undefined;
   #awaited: Promise<unknown> | undefined;
   #isClosed = false;
+  /** Whether the latest read found no file descriptor. */
+  #awaitsDescriptor = false;
   #closingError: unknown;
 
   constructor(log: Log, cursor: Cursor, rules: Rules, host: SubscriptionHost) {
@@ -69,7 +74,10 @@ export class Subscription {
     this.#traffic = host.traffic ?? new Traffic();
     this.#wakeup = new Wakeup(host.clock, () => this.run());
     this.#backlog = new Backlog(log, cursor, rules, {
-      onLoaded: () => this.#wakeup.soon(),
+      onLoaded: () => {
+        this.#awaitsDescriptor = false;
+        this.#wakeup.soon();
+      },
       onReadError: (error) => this.#failReaders(error),
     });
     this.#fetches = new Fetches(this.#backlog, this.#traffic);
@@ -360,9 +368,20 @@ export class Subscription {
 
   #failReaders(error: unknown): void {
     if (this.#isClosed) return;
+    if (isOutOfDescriptors(error)) return this.#awaitDescriptor(error);
     this.#host.onReadError(error);
     this.#pump.limit?.noteReadError();
     this.#endConsumers(error);
+    // Expiry, limits and dead letters have no consumer whose return would wake them.
+    if (!(error instanceof DamageError)) this.#wakeup.within(PAUSE_AFTER_ERROR_MS);
+  }
+
+  /** The consumers stay, since many clients would not subscribe again. */
+  #awaitDescriptor(error: unknown): void {
+    if (!this.#awaitsDescriptor) this.#host.onReadError(error);
+    this.#awaitsDescriptor = true;
+    this.#fetches.end(error);
+    this.#wakeup.within(LOOK_FOR_DESCRIPTOR_EVERY_MS);
   }
 
   #endConsumers(error: unknown): void {

@@ -1,10 +1,12 @@
 import { getHeapStatistics } from 'node:v8';
 import { dropIdleBuffers, dropSpareBuffers, LONGEST_IDLE_MS } from '../support/bytes/buffer-pool.ts';
 import { collectGarbage } from '../support/collect-garbage.ts';
-import { hasErrorCode } from '../support/errors.ts';
+import { isOutOfDescriptors } from '../support/errors.ts';
+import { heapLimitBytes } from '../support/heap-limit.ts';
 
 /** The share of V8's heap limit at which publishers are blocked, whatever the memory limit says. */
 const HEAP_SHARE = 0.8;
+const MOST_HEAP_BYTES = HEAP_SHARE * heapLimitBytes();
 /** A collection stops every client, so the next waits this many times as long as the last one took. */
 const REST_FACTOR = 20;
 const SHORTEST_REST_MS = 1000;
@@ -43,9 +45,8 @@ export class MemoryGauge {
       this.#residentBytes = process.memoryUsage.rss();
     } catch (error) {
       // Linux gives the figure in a file. Without a descriptor to read the file, the last figure stands.
-      if (!hasErrorCode(error, 'EMFILE', 'ENFILE')) throw error;
+      if (!isOutOfDescriptors(error)) throw error;
     }
-    const heap = getHeapStatistics();
-    return this.#residentBytes > this.limitBytes || heap.used_heap_size > HEAP_SHARE * heap.heap_size_limit;
+    return this.#residentBytes > this.limitBytes || getHeapStatistics().used_heap_size > MOST_HEAP_BYTES;
   }
 }

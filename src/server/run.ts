@@ -1,4 +1,3 @@
-import { statfs } from 'node:fs/promises';
 import { resolve } from 'node:path';
 import { Audit } from '../audit/audit.ts';
 import { GUEST } from '../broker/access/users.ts';
@@ -27,6 +26,7 @@ import { Storage } from '../storage/storage.ts';
 import { within } from '../support/async/within.ts';
 import type { Clock } from '../support/clock.ts';
 import { asDamage, describeError } from '../support/errors.ts';
+import { measureFileSystem } from '../support/file-system-size.ts';
 import type { Logger } from '../support/logger.ts';
 import { loadAuthenticators } from './authenticators.ts';
 import type { Certificates } from './certificates.ts';
@@ -261,6 +261,5 @@ export class Run {
 
 async function storageBytesOf({ dataDir, memoryLimit }: Settings): Promise<number> {
   if (dataDir === undefined) return memoryLimit;
-  const { blocks, bsize } = await statfs(dataDir);
-  return blocks * bsize;
+  return (await measureFileSystem(dataDir)).totalBytes;
 }

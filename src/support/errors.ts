@@ -108,6 +108,11 @@ export function hasErrorCode(error: unknown, ...codes: string[]): boolean {
   return error instanceof Error && 'code' in error && codes.includes(String(error.code));
 }
 
+/** The process, or the machine, has no file descriptor to spare for now. */
+export function isOutOfDescriptors(error: unknown): boolean {
+  return hasErrorCode(error, 'EMFILE', 'ENFILE');
+}
+
 export function preconditionFailed(detail: string, field?: string): RefusedError {
   return new RefusedError('precondition-failed', detail, field);
 }

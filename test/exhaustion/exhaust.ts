@@ -13,7 +13,6 @@ class Run {
   }
 
   start() {
-    this.hasStarted = true;
     this.failure = undefined;
     this.isAnswered = this.job.start === undefined;
     new Promise((resolve) => resolve(this.job.start?.(this.site))).then(
@@ -47,7 +46,7 @@ class Run {
 
 /**
  * A shortage has `begin` and `end`. The broker must log what it `says`, and then be well again by itself. `watch` is
- * given a function for each job's outcome so far, and resolves when the shortage has lasted long enough.
+ * given the jobs' runs, and resolves when the shortage has lasted long enough.
  */
 export async function exhaust(site, shortage, names, watch) {
   const runs = names.map((name) => new Run(site, name));
@@ -63,10 +62,7 @@ export async function exhaust(site, shortage, names, watch) {
   try {
     for (const { name, job } of runs) assert.ok(job.start || !(await job.isDone(site)), `${name} came too early`);
     for (const run of runs) run.start();
-    await watch(
-      runs.map((run) => () => run.outcome()),
-      hasSaid,
-    );
+    await watch(runs, hasSaid);
   } finally {
     await shortage.end(site);
   }

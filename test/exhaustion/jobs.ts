@@ -1,7 +1,8 @@
-// The broker's background jobs. Each has queues of its own, so any of them can share a broker.
+// The broker's background jobs. Each has queues of its own, so they can share a broker.
 // - `prepare` gives the job something to work on. `arm` follows every job's `prepare`, and sets a deadline.
 // - `start` sets the job off during the shortage, unless its deadline does. If `start` fails, it is repeated afterwards.
 // - `isDone` must not wake the job. Without it, the job is done when `start` has succeeded.
+// - A job that `isAlone` would not be worth doing beside the other jobs' messages.
 // - `verify` checks that nothing was lost, before and after a restart.
 import assert from 'node:assert/strict';
 import { get } from 'node:http';
@@ -110,6 +111,7 @@ export const JOBS = {
     const queues = ['kept', 'dead-1', 'dead-2'];
     let before;
     return {
+      isAlone: true,
       async prepare(site) {
         for (const queue of queues) await site.declare(queue, 'classic');
         for (const index of range(COUNT)) await interleave(site, queues, index);

@@ -1,13 +1,14 @@
-// Each background job, alone, in each shortage that the simulated disk and archive can have.
+// Each background job in each shortage that the simulated disk and archive can have.
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
+import { isDeepStrictEqual } from 'node:util';
 import { StorageError } from '../../src/support/errors.ts';
 import { exhaust, GOES_ON, REFUSED, WAITS } from './exhaust.ts';
 import { JOBS } from './jobs.ts';
 import { RESERVE, Site } from './site.ts';
 
-/** Longer than a request waits for room. */
-const SHORTAGE_MS = 40_000;
+/** Long enough for any job to have tried. */
+const SHORTAGE_MS = 20_000;
 
 function failing(code, says, fails) {
   const fail = (operation, path) => {
@@ -33,13 +34,15 @@ const leaving = (freeBytes) => ({
 
 const archiveThat = (says, before) => ({
   says,
+  /** Runs beside the jobs that go on, to show that the archive does fail. */
+  witness: ['uploading'],
   begin: ({ store }) => void (store.before = before),
   end: ({ store }) => void (store.before = async () => {}),
 });
 
 const refuse = (cause) => Promise.reject(new StorageError(cause));
 
-const setMemoryLimit = (site, memory_limit) => site.http('PUT', 'keyway/settings', { memory_limit });
+const setMemoryLimit = (site, memory_limit) => site.http('PUT', `keyway/nodes/${site.broker.cluster.node}/settings`, { memory_limit });
 
 const SHORTAGES = {
   // A broker with many files has closed the idle ones, so any call on a file may have to open it first.
@@ -47,7 +50,8 @@ const SHORTAGES = {
     ['open', 'read', 'write', 'list', 'readFile', 'syncDirectory'].includes(operation),
   ),
   'old files': failing('EMFILE', /EMFILE/, (operation) => operation === 'read'),
-  'low disk': leaving(RESERVE / 4),
+  // Beside the other jobs' queues, a checkpoint alone would take the room that a rewrite needs.
+  'low disk': { ...leaving(RESERVE / 4), apart: ['sealing', 'erasing', 'uploading'] },
   'full disk': leaving(0),
   memory: {
     says: /low on memory/,
@@ -59,16 +63,66 @@ const SHORTAGES = {
   'hung archive': archiveThat(/has not answered/, () => new Promise(() => {})),
 };
 
-for (const name of Object.keys(JOBS))
-  for (const [resource, shortage] of Object.entries(SHORTAGES))
-    test(`${name}: ${resource}`, async (t) => {
-      const site = await Site.simulated(t).start();
-      let line;
-      await exhaust(site, shortage, [name], async ([outcome], hasSaid) => {
-        await site.pass(3000);
-        await site.reachDeadlines();
-        await site.pass(SHORTAGE_MS);
-        line = `CELL ${name} | ${resource} | ${await outcome()} | ${hasSaid()}`;
-        console.log(line);
-      });
-    });
+const [_, W, R] = [GOES_ON, WAITS, REFUSED];
+const X = undefined;
+
+/** A column for each of `SHORTAGES`. `X` is for a job that reads no file. */
+// prettier-ignore
+const TABLE = {
+  'checkpoint':               [W, X, _, W, _, _, _, _],
+  'sealing':                  [W, W, _, W, _, _, _, _],
+  'freeing dead bytes':       [W, W, _, W, _, _, _, _],
+  'merging':                  [W, W, W, W, _, _, _, _],
+  'erasing':                  [W, R, _, W, _, _, _, _],
+  'uploading':                [W, W, _, W, _, W, W, W],
+  'fetching':                 [W, X, W, W, W, _, W, W],
+  'deleting objects':         [W, X, _, W, _, _, W, W],
+  'compaction':               [W, X, _, W, _, _, W, W],
+  'retention':                [W, X, _, W, _, _, W, W],
+  'expiry':                   [W, W, _, W, _, _, _, _],
+  'dead-lettering':           [W, W, W, W, _, _, _, _],
+  'a length limit':           [W, W, W, W, _, _, _, _],
+  'delayed messages':         [W, W, W, W, _, _, _, _],
+  'a replay':                 [R, R, R, R, _, _, _, _],
+  'a large import':           [W, X, _, W, _, _, _, _],
+  'a backup':                 [R, R, _, _, _, _, _, _],
+  'a shovel':                 [W, W, W, W, W, _, _, _],
+  'a commit':                 [W, W, _, W, _, _, _, _],
+  "a transaction's timeout":  [W, X, _, W, _, _, _, _],
+  "an MQTT session's expiry": [W, X, _, W, _, _, _, _],
+  'the audit trail':          [W, X, W, W, _, _, _, _],
+};
+
+async function check(t, resource, names) {
+  const site = await Site.simulated(t).start();
+  const expected = names.map((name) => [name, outcomeIn(resource, name)]);
+  await exhaust(site, SHORTAGES[resource], names, async (runs, hasSaid) => {
+    await site.reachDeadlines();
+    await site.until(hasSaid);
+    if (expected.some(([, outcome]) => outcome === WAITS)) await site.pass(SHORTAGE_MS);
+    const outcomes = () => Promise.all(runs.map(async (run) => [run.name, await run.outcome()]));
+    await site.until(async () => isDeepStrictEqual(await outcomes(), expected)).catch(() => {});
+    assert.deepEqual(await outcomes(), expected);
+  });
+}
+
+const outcomeIn = (resource, name) => TABLE[name][Object.keys(SHORTAGES).indexOf(resource)];
+
+test('the table has every job', () => assert.deepEqual(Object.keys(TABLE), Object.keys(JOBS)));
+
+// Most of a cell's time is spent waiting for its clock.
+test('jobs in a shortage', { concurrency: 4 }, async (all) => {
+  const cells = Object.entries(SHORTAGES).flatMap(([resource, { witness = [], apart = [] }]) => {
+    const names = Object.keys(JOBS).filter((name) => outcomeIn(resource, name) !== X);
+    const together = names.filter((name) => outcomeIn(resource, name) === GOES_ON && !JOBS[name]().isAlone && !apart.includes(name));
+    const alone = names.filter((name) => !together.includes(name));
+    const add = (title, group) => new RegExp(process.env.ONLY).test(`${resource}: ${title}`) && all.test(`${resource}: ${title}`, (t) => check(t, resource, group));
+    const witnessed = (name) => (outcomeIn(resource, name) === GOES_ON ? [name, ...witness] : [name]);
+    return [
+      ...alone.map((name) => add(name, witnessed(name))),
+      together.length > 0 && add('the jobs that go on', [...together, ...witness]),
+    ];
+  });
+  await Promise.all(cells);
+  console.log('CPU', process.cpuUsage());
+});

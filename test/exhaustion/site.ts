@@ -41,7 +41,7 @@ export class Site {
 
   static simulated(t) {
     const [disk, store] = [newDisk(1), new MemoryObjects()];
-    return Object.assign(new Site(t, { disk, objectStore: store, diskFreeLimit: RESERVE }, 100), {
+    return Object.assign(new Site(t, { disk, objectStore: store, diskFreeLimit: RESERVE }, 250), {
       disk,
       store,
       keys: async () => [...store.objects.keys()],

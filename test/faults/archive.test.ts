@@ -380,6 +380,7 @@ test('a broker that has lost its --archive says so, and deletes the objects once
   await site.fill('log');
   await site.rig.stop();
   await site.start({ objectStore: undefined });
+  assert.ok(site.rig.log.some(({ message }) => message.includes('--archive is not set')));
   await site.declare('new');
   const [log, fresh] = await site.findings('no-archive');
   assert.match(log.detail, /only in the archive/);
@@ -393,6 +394,30 @@ test('a broker that has lost its --archive says so, and deletes the objects once
   await site.rig.stop();
   await site.start();
   await until(() => site.keys.length === 0);
+});
+
+test('a changed --archive is noticed, and no local copy is dropped until the new archive has its object', async (t) => {
+  const site = await new Site(t).start();
+  await site.fill('away');
+  await site.declare('both', { 'x-local-max-bytes': 1 << 20 });
+  await site.publish('both', 300);
+  await until(async () => (await site.queue('both')).archived_bytes > 3 * LOCAL_BYTES);
+  await site.rig.stop();
+
+  const earlier = site.store.objects;
+  Object.assign(site.store, { objects: new Map(), isDown: true });
+  await site.start();
+  await site.rig.http('PUT', 'policies/%2F/less', { pattern: 'both', definition: { 'local-max-bytes': 0 } });
+  await until(() => site.rig.storage.context.archive.errors.probe > 3);
+  site.store.isDown = false;
+  assert.equal((await site.finding('archive-damage')).subject, 'away');
+  assert.ok(site.rig.log.some(({ message }) => message === 'archived objects are missing'));
+  await site.archived('both');
+  assert.deepEqual(await site.read('both', 300), bodiesOf('both', 300));
+
+  for (const [key, bytes] of earlier) site.store.objects.set(key, bytes);
+  await until(async () => (await site.findings('archive-damage')).length === 0);
+  assert.deepEqual(await site.read('away', 300), bodiesOf('away', 300));
 });
 
 test('bad settings and arguments are refused', async (t) => {

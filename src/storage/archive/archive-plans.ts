@@ -99,7 +99,7 @@ function reviewLocalCopies(
   const now = store.context.clock.now();
   let localBytes = local.reduce((sum, { bytes }) => sum + bytes, index.runs.bytes);
   for (const { segment, first, bytes, time } of local) {
-    if (!segment.archived?.isVerified) continue;
+    if (!segment.archived?.isFound) continue;
     if (localBytes <= maxBytes && time + maxAgeMs > now && first >= offloadedBelow && !store.space.isLow)
       return void (plan.nextAt = Math.min(plan.nextAt, time + maxAgeMs));
     store.manifest.dropLocalCopy(segment);

@@ -13,6 +13,8 @@ export type ArchiveOperation = 'upload' | 'read' | 'delete' | 'probe';
 /** A request fails once it has gone this long without moving `PROGRESS_BYTES`. */
 const PATIENCE_MS = 15_000;
 const PROGRESS_BYTES = 256 << 10;
+/** What listing an object counts as. */
+const BYTES_PER_LISTED_OBJECT = 1024;
 /** How long the store may take to answer before statistics do without it. */
 export const PROMPT_MS = 1000;
 const PROBE_EVERY_MS = { whileWell: 30_000, whileFailing: 2000 };
@@ -68,8 +70,8 @@ export class Archive {
   readonly errors: Record<ArchiveOperation, number> = { upload: 0, read: 0, delete: 0, probe: 0 };
   uploadedBytes = 0;
   readBytes = 0;
-  /** Why each object that came back missing or damaged did, by its key, until the object is deleted or reads well. */
-  readonly damaged = new Map<string, { readonly cause: string; readonly from: number }>();
+  /** Why each object that came back missing or damaged did, by its key, until the object is deleted or is well. */
+  readonly damaged = new Map<string, { readonly cause: string; readonly from?: number }>();
   readonly #objects: ObjectStore;
   readonly #clock: Clock;
   readonly #logger: Logger;
@@ -146,10 +148,38 @@ export class Archive {
       const [url, cause] = [this.url, error.message];
       if (!this.damaged.has(key)) this.#logger.error({ url, key, cause }, 'an archived object is damaged');
       this.#pages.forget(key);
-      this.damaged.set(key, { cause, from: read.from });
+      // The listing is repeated until the object is back, whereas a reader may never return.
+      if (!this.#isListedAsMissing(key)) this.damaged.set(key, { cause, from: read.from });
       this.errors.read++;
       throw this.#errorOf('read', key, cause);
     }
+  }
+
+  /** The size of each object in a folder, by its key. */
+  list(folder: string, stop: AbortSignal): Promise<Map<string, number>> {
+    const list = async (request: Request): Promise<Map<string, number>> => {
+      const sizes = new Map<string, number>();
+      for await (const { key, size } of this.#objects.list(folder, request.signal)) {
+        request.noteProgress(BYTES_PER_LISTED_OBJECT);
+        sizes.set(key, size);
+      }
+      return sizes;
+    };
+    return this.#transfers.run(() => this.#send('probe', folder, list, stop), stop);
+  }
+
+  /** A listing lacks these objects, which have no local copy, or gives them another size. */
+  noteMissing(keys: readonly string[]): void {
+    const news = keys.filter((key) => !this.damaged.has(key));
+    if (news.length === 0) return;
+    const cause = 'the object is missing or of another size, as when --archive has changed';
+    for (const key of news) this.damaged.set(key, { cause });
+    this.#logger.error({ url: this.url, key: news[0], objects: news.length, cause }, 'archived objects are missing');
+  }
+
+  /** A listing cannot undo the damage that a read has met. */
+  noteFound(key: string): void {
+    if (this.#isListedAsMissing(key)) this.damaged.delete(key);
   }
 
   /** `mayArriveLate` says that an upload of the object may have begun, and is not known to have ended. */
@@ -166,6 +196,10 @@ export class Archive {
     this.#probing.stop();
     for (const request of this.#requests) request.abort(new ArchiveError('the broker is stopping'));
     this.#objects.close();
+  }
+
+  #isListedAsMissing(key: string): boolean {
+    return this.damaged.has(key) && this.damaged.get(key)!.from === undefined;
   }
 
   async #fetch(key: string, from: number, to: number, scratch: Buffer | undefined): Promise<Buffer> {

@@ -7,6 +7,7 @@ import type { Journal } from '../journal/journal.ts';
 import type { Manifest } from '../sealed/manifest.ts';
 import type { SealedSegment } from '../sealed/sealed-segment.ts';
 import { readSegment } from '../sealed/segment-store.ts';
+import { ArchiveSurvey } from './archive-survey.ts';
 import { type Archive, MOST_TRANSFERS } from './archive.ts';
 
 const RETRY_MS = { first: 500, longest: 10_000 };
@@ -20,8 +21,8 @@ interface Job {
 
 /**
  * Uploads and deletes one store's objects, apart from its housekeeping, which a slow archive must not hold up. It acts
- * only on what a checkpoint has saved. So a crash leaves no object that the manifest does not name, and no object has
- * to be found by listing, which could find another broker's.
+ * only on what a checkpoint has saved. So a crash leaves no object that the manifest does not name, and nothing is
+ * deleted on the word of a listing, which could find another broker's objects.
  */
 export class Archiver {
   readonly #context: StorageContext;
@@ -33,6 +34,7 @@ export class Archiver {
   readonly #running = new Map<SealedSegment, Job>();
   readonly #backoff = new Backoff(RETRY_MS.first, RETRY_MS.longest);
   readonly #retry: Wakeup;
+  readonly #survey: ArchiveSurvey;
   #restUntil = 0;
   #isStopped = false;
   /** Settles when a deletion ends. */
@@ -44,6 +46,7 @@ export class Archiver {
     this.#manifest = manifest;
     this.#onVerified = onVerified;
     this.#retry = new Wakeup(context.clock, () => this.#startJobs());
+    this.#survey = new ArchiveSurvey(context, manifest, onVerified);
   }
 
   /** Call this whenever the manifest is as it was last saved. */
@@ -58,7 +61,7 @@ export class Archiver {
       } else if (!archived.isVerified) {
         this.#uploads.add(segment);
         archived.waitingSince ??= this.#context.clock.now();
-      }
+      } else if (!archived.isFound) this.#survey.add(segment);
     }
     this.#startJobs();
   }
@@ -83,7 +86,7 @@ export class Archiver {
     this.#progress.resolve();
     this.#retry.stop();
     for (const { stop } of this.#running.values()) stop.abort(new StorageError('the store is closing'));
-    await Promise.all(Array.from(this.#running.values(), ({ ended }) => ended!));
+    await Promise.all([this.#survey.stop(), ...Array.from(this.#running.values(), ({ ended }) => ended!)]);
   }
 
   #startJobs(): void {
@@ -136,7 +139,7 @@ export class Archiver {
       }
     }
     await archive.upload(segment.archiveKey, segment, body(), job.stop.signal);
-    segment.archived!.isVerified = this.#manifest.hasUnsaved = true;
+    segment.archived!.isVerified = segment.archived!.isFound = this.#manifest.hasUnsaved = true;
     this.#onVerified();
   }
 

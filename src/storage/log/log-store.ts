@@ -246,7 +246,7 @@ export class LogStore implements LogHost {
 
   /** Compares the restored manifest with the files that are there, and with who this broker is. */
   #reviewManifest(): void {
-    const { archive, archiveOwner } = this.context;
+    const { archive, archiveOwner, logger } = this.context;
     for (const segment of this.manifest.segments) {
       const { name, isLocal, archived } = segment;
       if (isLocal && this.journal.segments?.lacks?.(name)) {
@@ -258,6 +258,10 @@ export class LogStore implements LogHost {
         segment.archived = undefined;
       }
     }
+    if (archive !== undefined) return;
+    const { length: objects } = [...this.manifest.segments].filter(({ isLocal }) => !isLocal);
+    if (objects > 0)
+      logger.error({ journal: this.name, objects }, 'messages are in an archive, and --archive is not set');
   }
 
   #noteGrowth(log: Log): void {

@@ -20,6 +20,7 @@ import {
 /** How long a kind of job, or a segment, is left alone after damage was met there, so that other jobs go on. */
 const REST_AFTER_DAMAGE_MS = 60_000;
 const LOOK_FOR_ROOM_EVERY_MS = 1000;
+const REVIEW_LOW_DISK_EVERY_MS = 5000;
 
 type Kind = 'seal' | 'archive' | 'merge';
 
@@ -114,6 +115,9 @@ export class Rewriter {
     const archiving = store.context.archive && reviewArchiving(store);
     const cold = findCold(store, liveness);
     this.#lookAgainAt(Math.min(cold.nextAt, archiving?.nextAt ?? Infinity));
+    // A low disk puts off merges, and segments too large to rewrite. No write or ack need follow when room returns.
+    if (store.space.isLow && liveness.parts > 0)
+      this.#lookAgainAt(store.context.clock.now() + REVIEW_LOW_DISK_EVERY_MS);
     const endBlock = Math.max(
       cold.endBlock ?? 0,
       findWaste(store, liveness, 4 * this.#checkpoints.size) ?? 0,

@@ -37,6 +37,8 @@ export interface ArchivedCopy {
   readonly owner: string;
   readonly logId: number;
   isVerified: boolean;
+  /** Whether this run has seen the object in its archive, which may not be the archive that it was uploaded to. */
+  isFound?: boolean;
   /** When this run first could have begun the upload. */
   waitingSince?: number;
 }
@@ -67,10 +69,14 @@ export class SealedSegment {
     this.name = name;
   }
 
+  get archiveFolder(): string {
+    const { owner, logId } = this.archived!;
+    return `${owner}/${logId}/`;
+  }
+
   /** The key of the segment's object, below the archive's prefix. */
   get archiveKey(): string {
-    const { owner, logId } = this.archived!;
-    return `${owner}/${logId}/${this.name}.sealed`;
+    return `${this.archiveFolder}${this.name}.sealed`;
   }
 }
 

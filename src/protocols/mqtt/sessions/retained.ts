@@ -1,5 +1,4 @@
 // Retained messages. Any node appends them to a compacted stream, and the stream's node finds them for a new subscription.
-import { getHeapStatistics } from 'node:v8';
 import type { Queue } from '../../../broker/queues/queue.ts';
 import type { VirtualHost } from '../../../broker/virtual-host.ts';
 import { browse, browseAmong } from '../../../delivery/reading/browse.ts';
@@ -9,12 +8,13 @@ import type { Log } from '../../../storage/log/log.ts';
 import { Pacer } from '../../../support/async/pacer.ts';
 import { OffsetSet } from '../../../support/collections/offset-set.ts';
 import { MovedError } from '../../../support/errors.ts';
+import { heapLimitBytes } from '../../../support/heap-limit.ts';
 import { MqttMessage } from '../format/mqtt-message.ts';
 import { swapSeparators } from '../format/topics.ts';
 import { TopicIndex } from './topic-index.ts';
 
 /** An index that filled the heap would end the broker again at the first subscription after each start. */
-const MOST_INDEX_BYTES = getHeapStatistics().heap_size_limit / 4;
+const MOST_INDEX_BYTES = heapLimitBytes() / 4;
 
 export function retain(
   { router }: VirtualHost,

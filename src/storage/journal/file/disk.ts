@@ -3,6 +3,7 @@ import * as fs from 'node:fs/promises';
 import { dirname } from 'node:path';
 import { sizeOf } from '../../../support/bytes/bytes.ts';
 import { DamageError } from '../../../support/errors.ts';
+import { measureFileSystem } from '../../../support/file-system-size.ts';
 
 const COPY_STEP_BYTES = 256 << 10;
 /** Elsewhere `O_DSYNC` is missing or, as on macOS, leaves the bytes in the drive's cache. */
@@ -60,10 +61,7 @@ export const REAL_DISK: Disk = {
   },
   rename: (from, to) => fs.rename(from, to),
   remove: (path) => fs.rm(path, { recursive: true, force: true }),
-  async freeBytes(path) {
-    const { bavail, bsize } = await fs.statfs(path);
-    return bavail * bsize;
-  },
+  freeBytes: async (path) => (await measureFileSystem(path)).freeBytes,
 };
 
 function asDiskFile(handle: fs.FileHandle, syncsWrites: boolean): DiskFile {

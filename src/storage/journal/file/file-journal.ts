@@ -1,7 +1,7 @@
 import { basename, dirname, join } from 'node:path';
 import { sizeOf } from '../../../support/bytes/bytes.ts';
 import { partitionPoint } from '../../../support/collections/search.ts';
-import { DamageError, describeError, hasErrorCode, StorageError } from '../../../support/errors.ts';
+import { DamageError, describeError, hasErrorCode, isOutOfDescriptors, StorageError } from '../../../support/errors.ts';
 import type { Logger } from '../../../support/logger.ts';
 import {
   type JournalChunk,
@@ -88,7 +88,7 @@ export class FileJournal implements Journal {
     } catch (error) {
       const problem = `cannot write to ${this.#directory}: ${describeError(error)}`;
       // With no descriptor to spare nothing was written, and the file could not be opened to cut it either.
-      if (hasErrorCode(error, 'EMFILE', 'ENFILE')) throw new NoDescriptorError(problem);
+      if (isOutOfDescriptors(error)) throw new NoDescriptorError(problem);
       // Bytes that failed to sync can linger in the page cache, where a restart would take them for durable.
       await this.#last()
         .cut(this.#last().end)

@@ -24,7 +24,7 @@ export class OpenFiles {
     entry.users++;
     try {
       const file = await entry.file.catch((error: unknown) => {
-        this.#entries.delete(path);
+        if (this.#entries.get(path) === entry) this.#entries.delete(path);
         throw error;
       });
       return await work(file);
