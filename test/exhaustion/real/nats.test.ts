@@ -7,12 +7,8 @@ import { startNats } from '../../support/cluster.ts';
 import { exhaustAll, realSite } from './all-jobs.ts';
 
 const LIMIT = 64 << 20;
-const DELAY_MS = 60_000;
 
-function siteOn(t, { natsUrls, monitorUrls }) {
-  const site = realSite(t, { nats: natsUrls, natsMonitor: monitorUrls, node: 'a' });
-  return Object.assign(site, { delayMs: DELAY_MS });
-}
+const siteOn = (t, { natsUrls, monitorUrls }) => realSite(t, { nats: natsUrls, natsMonitor: monitorUrls, node: 'a' });
 
 const WRITE_TO_NATS = ['expiry', 'dead-lettering', 'a length limit', 'delayed messages', 'a shovel', 'a commit'];
 
