@@ -75,7 +75,7 @@ export async function exhaust(site, shortage, names, watch) {
   }
 
   TRACE('ended');
-  for (const run of runs) await run.finish();
+  for (const run of runs) await (TRACE(run.name), run.finish());
   TRACE('finished');
   await site.until(() => isWell(site));
   await site.connect();

@@ -59,7 +59,7 @@ async function transactionOf(site, topic, timeoutMs) {
   const client = await site.rig.pulsar();
   const [producer, transaction] = [await client.producer(topic), await client.transaction(timeoutMs)];
   for (const body of bodiesOf(topic)) await transaction.send(producer, entryOf(body));
-  return transaction;
+  return { client, id: transaction.id };
 }
 
 /** Unpacks a backup onto a simulated disk. */
@@ -184,7 +184,9 @@ export const JOBS = {
 
   compaction: () => ({
     async prepare(site) {
-      await site.fill('compacted', 'stream');
+      await site.declare('compacted', 'stream');
+      await site.channel.bindQueue('compacted', 'amq.direct', 'key');
+      await publish(site.channel, 'amq.direct', 'key', bodiesOf('compacted'));
       await site.archive('compacted');
     },
     start: (site) => site.setPolicy('compacted', { compact: true }),
@@ -279,10 +281,18 @@ export const JOBS = {
   'a shovel': () => shovel('shovelled', 'quorum', 'arrived'),
 
   'a commit': () => {
-    let [transaction, tries] = [undefined, 0];
+    let client, id;
     return {
-      arm: async (site) => void (transaction = await transactionOf(site, 'committed', DAY_MS)),
-      start: async (site) => (tries++ === 0 ? transaction : (await site.rig.pulsar()).resume(transaction.id)).commit(),
+      arm: async (site) => void ({ client, id } = await transactionOf(site, 'committed', DAY_MS)),
+      // The client's own `commit` would not wait for as long as a shortage may last.
+      async start(site) {
+        if (client.isClosed) client = await site.rig.pulsar();
+        client.send('endTransaction', { ...id, aborts: false, requestId: 1000 });
+        const find = () => client.inbox.findIndex(({ requestId }) => requestId?.toNumber() === 1000);
+        await site.until(() => client.isClosed || find() >= 0);
+        assert.ok(find() >= 0, 'the connection has closed');
+        assert.equal(client.inbox.splice(find(), 1)[0].error, undefined);
+      },
       isDone: (site) => site.durably('committed', ({ end }) => end >= COUNT),
       verify: (site) => site.assertHas('committed', bodiesOf('committed')),
     };

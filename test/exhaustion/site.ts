@@ -15,11 +15,13 @@ const HOUR_MS = 3_600_000;
 
 export const bodiesOf = (label) => range(COUNT, (index) => `<${label} ${index}>`.padEnd(1000, '.'));
 
-/** Moves by a step at each tick of a real timer, and so slows down with a busy machine. */
+/** Moves at each tick of a real timer, and so slows down with a busy machine. It hurries only while a test waits. */
 class TickingClock extends ManualClock {
+  waiters = 0;
+
   constructor(t, stepMs) {
     super();
-    const timer = setInterval(() => this.advance(stepMs), 1).unref();
+    const timer = setInterval(() => this.advance(this.waiters > 0 ? stepMs : 2), 1).unref();
     // Whatever else ends with the test may need time to pass.
     t.after(() => t.after(() => clearInterval(timer)));
   }
@@ -126,11 +128,16 @@ export class Site {
   }
 
   until(condition) {
-    return until(condition, PATIENCE_MS);
+    return this.#hurried(until(condition, PATIENCE_MS));
   }
 
   pass(ms) {
-    return new Promise((resolve) => this.clock.after(ms, resolve));
+    return this.#hurried(new Promise((resolve) => this.clock.after(ms, resolve)));
+  }
+
+  #hurried(wait) {
+    this.clock.waiters++;
+    return wait.finally(() => this.clock.waiters--);
   }
 
   async reachDeadlines() {

@@ -2,7 +2,7 @@
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { bodies, drain, publish, range, until } from '../support/amqp.ts';
+import { bodies, consume, drain, publish, range, until } from '../support/amqp.ts';
 import { SMALL_SIZES } from '../support/small-storage.ts';
 import { newDisk, OwnClock, startRig } from './rig.ts';
 
@@ -47,4 +47,24 @@ test('a write waits while the process has no descriptor to open its file with', 
   await publish(channel, '', 's0', ['patient']);
   assert.ok(refusals > 2);
   assert.equal((await rig.browse('s0')).length, 2);
+});
+
+test('a consumer stays while the process has no descriptor to read its messages with', async (t) => {
+  const disk = newDisk(1);
+  const rig = await startRig(t, { disk, sizes: SMALL_SIZES, clock: new OwnClock(50), audit: false });
+  const channel = await rig.channel();
+  const sent = range(12, (index) => String(index).padEnd(1000));
+  await channel.assertQueue('orders');
+  await publish(channel, '', 'orders', sent);
+  let refusals = 0;
+  disk.beforeOperation = (name) => {
+    if (name !== 'read') return;
+    refusals++;
+    throw Object.assign(new Error('too many open files'), { code: 'EMFILE' });
+  };
+  const consumer = await consume(channel, 'orders');
+  await until(() => refusals > 10);
+  assert.equal(rig.log.filter(({ message }) => message === 'cannot read messages').length, 1);
+  disk.beforeOperation = undefined;
+  assert.deepEqual(bodies(await consumer.take(sent.length)), sent);
 });

@@ -13,7 +13,7 @@ export class StagedLogs {
   readonly #segments = new Set<string>();
   readonly #unpin: () => void;
   readonly #exports: Buffer[] = [];
-  #writing: { readonly name: string; readonly writer: SegmentWriter; size: number } | undefined;
+  #writing: { readonly name: string; readonly writer: Promise<SegmentWriter>; size: number } | undefined;
   #installed: Promise<Log[]> | undefined;
 
   constructor(journals: Journals, journal: string) {
@@ -33,7 +33,7 @@ export class StagedLogs {
     const isNew = !this.#segments.has(name) && ![...manifest.segments].some((each) => each.name === name);
     if (at === 0 && isNew && this.#writing === undefined) {
       this.#segments.add(name);
-      this.#writing = { name, writer: await journal.segments!.create(name), size: 0 };
+      this.#writing = { name, writer: journal.segments!.create(name), size: 0 };
     }
     const writing = this.#writing;
     if (writing?.name !== name || writing.size !== at)
@@ -41,8 +41,9 @@ export class StagedLogs {
     writing.size += piece.length;
     // The disk is measured too seldom for the reserve to hold against writes that are not counted.
     context.onWriteOutcome(piece.length);
-    if (piece.length > 0) return writing.writer.write(piece);
-    await writing.writer.finish();
+    const writer = await writing.writer;
+    if (piece.length > 0) return writer.write(piece);
+    await writer.finish();
     this.#writing = undefined;
   }
 
@@ -64,7 +65,7 @@ export class StagedLogs {
 
   /** Never rejects. If the journal has moved, its new owner has dropped the logs. */
   async discard(): Promise<void> {
-    await this.#writing?.writer.abort();
+    await (await this.#writing?.writer.catch(() => {}))?.abort();
     const logs = (await this.#installed?.catch(() => {})) ?? [];
     for (const log of this.#isOpen ? logs : []) {
       if (labelOf(log) !== undefined) labelLog(log, undefined);

@@ -49,7 +49,7 @@ const SHORTAGES = {
 for (const [name, shortage] of Object.entries(SHORTAGES))
   test(`the archive is ${name}`, async (t) => {
     const archive = seaweed.environmentFor(name).KEYWAY_ARCHIVE;
-    const site = realSite(t, { archive, archiveEndpoint: shortage.endpoint }, 5);
+    const site = realSite(t, { archive, archiveEndpoint: shortage.endpoint }, 20);
     site.keys = async () => (await seaweed.list(name)).map(({ Key }) => Key.slice(name.length + 1));
     await exhaustAll(site, { spares, ...shortage });
   });

@@ -1,4 +1,4 @@
-import { getHeapStatistics } from 'node:v8';
+import { heapLimitBytes } from '../../../support/heap-limit.ts';
 import { browse, browseAmong } from '../../../delivery/reading/browse.ts';
 import type { Message } from '../../../message/message.ts';
 import type { Log } from '../../../storage/log/log.ts';
@@ -9,7 +9,7 @@ import { matches, patternOf, swapSeparators } from '../format/topics.ts';
 import { TopicIndex } from './topic-index.ts';
 
 /** An index that filled the heap would end the broker again at the first subscription after each start. */
-const MOST_INDEX_BYTES = getHeapStatistics().heap_size_limit / 4;
+const MOST_INDEX_BYTES = heapLimitBytes() / 4;
 /** What one search may take for the topics that the index has no room for, and what each topic takes besides its name. */
 const MOST_SEARCH_BYTES = 16 << 20;
 const TOPIC_BYTES = 64;
