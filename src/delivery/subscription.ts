@@ -4,7 +4,14 @@ import { Throttle } from '../storage/back-pressure.ts';
 import type { Cursor } from '../storage/log/cursor.ts';
 import type { Log } from '../storage/log/log.ts';
 import { type Clock, Wakeup } from '../support/clock.ts';
-import { asDamage, DamageError, isOutOfDescriptors, MalformedError, RefusedError, StorageError } from '../support/errors.ts';
+import {
+  asDamage,
+  DamageError,
+  isOutOfDescriptors,
+  MalformedError,
+  RefusedError,
+  StorageError,
+} from '../support/errors.ts';
 import type { QueueAccount } from './account.ts';
 import { Backlog } from './backlog.ts';
 import { Consumer, type ConsumerOptions, Delivery, type Recipient } from './consumer.ts';

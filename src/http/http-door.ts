@@ -10,6 +10,7 @@ import { admission } from '../protocols/shared/admission.ts';
 import type { Arrival, Door, WebSocketDoor } from '../protocols/shared/listener.ts';
 import { LARGEST_LOGIN_BYTES, LOGIN_TIMEOUT_MS } from '../protocols/shared/login-limits.ts';
 import { adoptSocket, enforceTimeouts, upgradingOnly } from '../protocols/shared/node-internals.ts';
+import { lazy } from '../support/async/lazy.ts';
 import { describeError } from '../support/errors.ts';
 import type { HttpContext, Peer, ServeHttp } from './context.ts';
 import type { SideDoor } from './side-doors.ts';
@@ -41,7 +42,6 @@ export class HttpDoor implements Door {
   readonly #clients = new Map<Socket, Client>();
   readonly #context: HttpContext;
   readonly #webSocketDoors: readonly WebSocketDoor[];
-  #routes: Promise<ServeHttp> | undefined;
 
   constructor(context: HttpContext, webSocketDoors: readonly WebSocketDoor[]) {
     this.#context = context;
@@ -53,9 +53,9 @@ export class HttpDoor implements Door {
   }
 
   /** A cluster's node calls this at start-up, even with no HTTP port, since the routes also answer the other nodes. */
-  load(): Promise<ServeHttp> {
-    return (this.#routes ??= import('./app.ts').then((app) => app.createRequestListener(this.#context)));
-  }
+  readonly load = lazy(async (): Promise<ServeHttp> =>
+    (await import('./app.ts')).createRequestListener(this.#context),
+  );
 
   /** A door with this door's routes, whose connections close with this door's. */
   sideDoor(side: SideDoor): Door {

@@ -32,7 +32,8 @@ export function measureQueueLag(queue: Queue, now: number): QueueLag {
   if (!queue.isHere) return CAUGHT_UP;
   const { log } = queue;
   const { end } = log;
-  if (log.start >= end) return CAUGHT_UP;
+  // A caller that has yielded may hold a queue that was deleted meanwhile, and whose messages have been freed.
+  if (log.start >= end || log.isDropped) return CAUGHT_UP;
   let [lag, offset] = [0, end];
   const cursors =
     queue instanceof StreamQueue

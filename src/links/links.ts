@@ -72,9 +72,13 @@ export class Links implements LinkDirectory {
       this.#supervisor = import('./supervisor.ts').then(
         ({ Supervisor }) => new Supervisor(broker, dialLocal, internalQueues),
       );
-      this.#polling = setInterval(this.#noteChange, POLL_EVERY_MS);
+      this.#polling ??= setInterval(this.#noteChange, POLL_EVERY_MS);
     }
-    const supervisor = await this.#supervisor;
+    const supervisor = await this.#supervisor.catch((error: unknown) => {
+      // The next poll loads the code again.
+      this.#supervisor = undefined;
+      throw error;
+    });
     if (!this.#isClosed) supervisor.reconcile();
   }
 }

@@ -7,7 +7,8 @@ import { bodiesOf } from './site.ts';
 /** What became of a job during a shortage: it was done, or it was done unasked afterwards, or its request failed. */
 export const [GOES_ON, WAITS, REFUSED] = ['goes on', 'waits', 'refused'];
 
-const TRACE = (x) => process.env.TRACE && process._rawDebug(new Date().toISOString(), x, process.cpuUsage().user);
+const TRACE = (x) =>
+  process.env.TRACE && process._rawDebug(new Date().toISOString(), x, process.cpuUsage().user);
 class Run {
   constructor(site, name) {
     Object.assign(this, { site, name, job: JOBS[name]() });
@@ -67,7 +68,8 @@ export async function exhaust(site, shortage, names, watch) {
   await shortage.begin(site);
   TRACE('begun');
   try {
-    for (const { name, job } of runs) assert.ok(job.start || !(await job.isDone(site)), `${name} came too early`);
+    for (const { name, job } of runs)
+      assert.ok(job.start || !(await job.isDone(site)), `${name} came too early`);
     for (const run of runs) run.start();
     await watch(runs, hasSaid);
   } finally {

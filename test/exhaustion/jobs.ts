@@ -5,8 +5,8 @@
 // - A job that `isAlone` would not be worth doing beside the other jobs' messages.
 // - `verify` checks that nothing was lost, before and after a restart.
 import assert from 'node:assert/strict';
-import { get } from 'node:http';
 import { once } from 'node:events';
+import { get } from 'node:http';
 import { buffer } from 'node:stream/consumers';
 import { extract } from 'tar-stream';
 import { DATA, newDisk, payloads, startRig } from '../faults/rig.ts';
@@ -46,7 +46,10 @@ function shovel(from, type, to, more) {
       await site.fill(from, type);
       if (type === 'stream') await site.archive(from);
     },
-    start: (site) => site.http('PUT', `parameters/shovel/%2F/${from}`, { value: { ...ends, ...more } }),
+    start: (site) =>
+      site.http('PUT', `parameters/shovel/%2F/${from}`, {
+        value: { ...ends, 'reconnect-delay': 1, ...more },
+      }),
   });
 }
 
@@ -122,7 +125,10 @@ export const JOBS = {
         await Promise.all(queues.slice(1).map((queue) => site.http('DELETE', `queues/%2F/${queue}`)));
       },
       isDone: (site) =>
-        site.durably('kept', (log) => segmentsOf(log).some(({ name }) => !before.includes(name)) && isSaved(log)),
+        site.durably(
+          'kept',
+          (log) => segmentsOf(log).some(({ name }) => !before.includes(name)) && isSaved(log),
+        ),
       verify: (site) => site.assertHas('kept', bodiesOf('kept')),
     };
   },
@@ -141,7 +147,9 @@ export const JOBS = {
         site.sizes.mostParts = COUNT;
         site.broker.storage.reclaimSoon();
       },
-      isDone: (site) => site.durably(queues[0], (log) => log.index.parts.length < COUNT && isSaved(log)),
+      // Once one queue's parts are merged, the other's are not worth it.
+      isDone: (site) =>
+        queues.some((queue) => site.durably(queue, (log) => log.index.parts.length < COUNT && isSaved(log))),
       verify: (site) => Promise.all(queues.map((queue) => site.assertHas(queue, bodiesOf(queue)))),
     };
   },
@@ -344,7 +352,9 @@ export const JOBS = {
       },
       isDone: (site) => site.broker.cluster.isShared || trailOf(site).log(1).durableEnd > before,
       verify: (site) =>
-        site.until(async () => JSON.stringify(await site.http('GET', 'keyway/audit?action=vhost')).includes('audited')),
+        site.until(async () =>
+          JSON.stringify(await site.http('GET', 'keyway/audit?action=vhost')).includes('audited'),
+        ),
     };
   },
 };

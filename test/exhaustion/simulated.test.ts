@@ -9,6 +9,8 @@ import { RESERVE, Site } from './site.ts';
 
 /** Long enough for any job to have tried. */
 const SHORTAGE_MS = 20_000;
+/** These columns run only if `ROUNDS` is set. `ONLY` chooses cells by a pattern for their titles. */
+const SLOW = ['descriptors', 'hung archive'];
 
 function failing(code, says, fails) {
   const fail = (operation, path) => {
@@ -42,7 +44,8 @@ const archiveThat = (says, before) => ({
 
 const refuse = (cause) => Promise.reject(new StorageError(cause));
 
-const setMemoryLimit = (site, memory_limit) => site.http('PUT', `keyway/nodes/${site.broker.cluster.node}/settings`, { memory_limit });
+const setMemoryLimit = (site, memory_limit) =>
+  site.http('PUT', `keyway/nodes/${site.broker.cluster.node}/settings`, { memory_limit });
 
 const SHORTAGES = {
   // A broker with many files has closed the idle ones, so any call on a file may have to open it first.
@@ -58,7 +61,10 @@ const SHORTAGES = {
     begin: (site) => setMemoryLimit(site, 1),
     end: (site) => setMemoryLimit(site, 2 ** 40),
   },
-  'full archive': archiveThat(/the archive failed/, (operation) => operation === 'put' && refuse('QuotaExceeded')),
+  'full archive': archiveThat(
+    /the archive failed/,
+    (operation) => operation === 'put' && refuse('QuotaExceeded'),
+  ),
   'no archive': archiveThat(/the archive failed/, () => refuse('ECONNREFUSED')),
   'hung archive': archiveThat(/has not answered/, () => new Promise(() => {})),
 };
@@ -112,11 +118,18 @@ test('the table has every job', () => assert.deepEqual(Object.keys(TABLE), Objec
 
 // Most of a cell's time is spent waiting for its clock.
 test('jobs in a shortage', { concurrency: 4 }, async (all) => {
-  const cells = Object.entries(SHORTAGES).flatMap(([resource, { witness = [], apart = [] }]) => {
+  const chosen = Object.entries(SHORTAGES).filter(
+    ([resource]) => process.env.ROUNDS || !SLOW.includes(resource),
+  );
+  const cells = chosen.flatMap(([resource, { witness = [], apart = [] }]) => {
     const names = Object.keys(JOBS).filter((name) => outcomeIn(resource, name) !== X);
-    const together = names.filter((name) => outcomeIn(resource, name) === GOES_ON && !JOBS[name]().isAlone && !apart.includes(name));
+    const together = names.filter(
+      (name) => outcomeIn(resource, name) === GOES_ON && !JOBS[name]().isAlone && !apart.includes(name),
+    );
     const alone = names.filter((name) => !together.includes(name));
-    const add = (title, group) => new RegExp(process.env.ONLY).test(`${resource}: ${title}`) && all.test(`${resource}: ${title}`, (t) => check(t, resource, group));
+    const add = (title, group) =>
+      new RegExp(process.env.ONLY).test(`${resource}: ${title}`) &&
+      all.test(`${resource}: ${title}`, (t) => check(t, resource, group));
     const witnessed = (name) => (outcomeIn(resource, name) === GOES_ON ? [name, ...witness] : [name]);
     return [
       ...alone.map((name) => add(name, witnessed(name))),

@@ -1,6 +1,7 @@
 // Erasing, judged by a search of every byte of the data directory and the archive.
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
+import { measureQueueLag } from '../../src/insight/queue-lag.ts';
 import { bodies, drain, publish, range, until } from '../support/amqp.ts';
 import { ManualClock } from '../support/manual-clock.ts';
 import { bodiesOf, bodyAt, Site } from './archived.ts';
@@ -163,4 +164,15 @@ test('a rewrite that reads from a hung archive does not hold up the closing of i
   await until(() => clock.pass(1).then(() => isReading));
   await site.rig.storage.release(store, true);
   await erasing;
+});
+
+test('a queue that is deleted and freed under a caller has no lag to read', async (t) => {
+  const site = await new Site(t).start();
+  await site.channel.assertQueue('orders');
+  await site.publish('orders', 20);
+  await erase(site);
+  const queue = site.rig.server.broker.vhosts.get('/').queues.get('orders');
+  await site.channel.deleteQueue('orders');
+  await erase(site);
+  assert.equal(measureQueueLag(queue, site.clock.now()).lag, 0);
 });

@@ -1,5 +1,6 @@
 import type { Socket } from 'node:net';
 import type { UserReference } from '../../broker/access/principal.ts';
+import { lazy } from '../../support/async/lazy.ts';
 import { describeError } from '../../support/errors.ts';
 import type { Logger } from '../../support/logger.ts';
 import { endsOf } from './addresses.ts';
@@ -17,18 +18,17 @@ export class ProtocolDoor implements Door {
   readonly #logger: Logger;
   readonly #threads: IoThreads | undefined;
   readonly #handlers = new Set<SocketHandler>();
-  #loaded: Promise<HandlerFactory> | undefined;
   #isClosed = false;
 
   /** `load` is called at the first connection, so that a protocol's code can load then. Sockets move to the `threads`. */
   constructor(load: () => Promise<HandlerFactory>, logger: Logger, threads: IoThreads | undefined) {
-    this.#load = load;
+    this.#load = lazy(load);
     this.#logger = logger;
     this.#threads = threads;
   }
 
   serve(arrival: Arrival<Socket | Pipe>): void {
-    (this.#loaded ??= this.#load())
+    this.#load()
       .then((createHandler) => this.#open(arrival, createHandler))
       .catch((error: unknown) => {
         this.#logger.error({ cause: describeError(error) }, 'cannot serve a connection');

@@ -174,7 +174,10 @@ export class Archive {
     if (news.length === 0) return;
     const cause = 'the object is missing or of another size, as when --archive has changed';
     for (const key of news) this.damaged.set(key, { cause });
-    this.#logger.error({ url: this.url, key: news[0], objects: news.length, cause }, 'archived objects are missing');
+    this.#logger.error(
+      { url: this.url, key: news[0], objects: news.length, cause },
+      'archived objects are missing',
+    );
   }
 
   /** A listing cannot undo the damage that a read has met. */

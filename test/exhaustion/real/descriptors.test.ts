@@ -24,7 +24,7 @@ test('the process has no descriptor left', async (t) => {
     holdsUp: ['sealing', 'erasing', 'uploading', 'a backup'],
     async prepare() {
       // Node 20 never repeats an import that has failed.
-      await loadFormats();
+      await Promise.all([loadFormats(), import('../../../src/links/supervisor.ts')]);
       await site.declare('filler', 'quorum');
       const bodies = range(MAX_OPEN + 8, () => Buffer.alloc(site.sizes.sealedBytes));
       await publish(site.channel, '', 'filler', bodies);

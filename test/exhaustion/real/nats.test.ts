@@ -8,9 +8,17 @@ import { exhaustAll, realSite } from './all-jobs.ts';
 
 const LIMIT = 64 << 20;
 
-const siteOn = (t, { natsUrls, monitorUrls }) => realSite(t, { nats: natsUrls, natsMonitor: monitorUrls, node: 'a' });
+const siteOn = (t, { natsUrls, monitorUrls }) =>
+  realSite(t, { nats: natsUrls, natsMonitor: monitorUrls, node: 'a' });
 
-const WRITE_TO_NATS = ['expiry', 'dead-lettering', 'a length limit', 'delayed messages', 'a shovel', 'a commit'];
+const WRITE_TO_NATS = [
+  'expiry',
+  'dead-lettering',
+  'a length limit',
+  'delayed messages',
+  'a shovel',
+  'a commit',
+];
 
 test('NATS is gone', async (t) => {
   const cluster = await startNats(t);
@@ -34,7 +42,8 @@ test('another user has filled NATS', async (t) => {
     async begin() {
       await streams.add({ name: 'other', num_replicas: 3 });
       const fill = async (bytes) => {
-        for (let sent = 0; sent < 2 * LIMIT; sent += bytes) await jetstream(nats).publish('other', Buffer.alloc(bytes));
+        for (let sent = 0; sent < 2 * LIMIT; sent += bytes)
+          await jetstream(nats).publish('other', Buffer.alloc(bytes));
       };
       await assert.rejects(fill(512 << 10));
       await site.until(() => site.broker.alarms.reason);

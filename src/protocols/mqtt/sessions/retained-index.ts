@@ -1,9 +1,9 @@
-import { heapLimitBytes } from '../../../support/heap-limit.ts';
 import { browse, browseAmong } from '../../../delivery/reading/browse.ts';
 import type { Message } from '../../../message/message.ts';
 import type { Log } from '../../../storage/log/log.ts';
 import { Pacer } from '../../../support/async/pacer.ts';
 import { OffsetSet } from '../../../support/collections/offset-set.ts';
+import { heapLimitBytes } from '../../../support/heap-limit.ts';
 import { MqttMessage } from '../format/mqtt-message.ts';
 import { matches, patternOf, swapSeparators } from '../format/topics.ts';
 import { TopicIndex } from './topic-index.ts';

@@ -1,7 +1,13 @@
 import { basename, dirname, join } from 'node:path';
 import { sizeOf } from '../../../support/bytes/bytes.ts';
 import { partitionPoint } from '../../../support/collections/search.ts';
-import { DamageError, describeError, hasErrorCode, isOutOfDescriptors, StorageError } from '../../../support/errors.ts';
+import {
+  DamageError,
+  describeError,
+  hasErrorCode,
+  isOutOfDescriptors,
+  StorageError,
+} from '../../../support/errors.ts';
 import type { Logger } from '../../../support/logger.ts';
 import {
   type JournalChunk,
