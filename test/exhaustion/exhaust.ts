@@ -7,8 +7,6 @@ import { bodiesOf } from './site.ts';
 /** What became of a job during a shortage: it was done, or it was done unasked afterwards, or its request failed. */
 export const [GOES_ON, WAITS, REFUSED] = ['goes on', 'waits', 'refused'];
 
-const TRACE = (x) =>
-  process.env.TRACE && process._rawDebug(new Date().toISOString(), x, process.cpuUsage().user);
 class Run {
   constructor(site, name) {
     Object.assign(this, { site, name, job: JOBS[name]() });
@@ -58,15 +56,12 @@ export async function exhaust(site, shortage, names, watch) {
   await shortage.prepare?.(site);
   // In real time, the deadlines must allow for a busy machine.
   if (site.options.clock === undefined) site.delayMs = 1000 * Math.ceil(20 + (Date.now() - began) / 1000);
-  TRACE('prepared');
   for (const { job } of runs) await job.arm?.(site);
   await site.until(() => site.durably('bystander', () => true));
 
   const logged = site.rig.log.length;
   const hasSaid = () => site.hasLogged(shortage.says, logged);
-  TRACE('armed');
   await shortage.begin(site);
-  TRACE('begun');
   try {
     for (const { name, job } of runs)
       assert.ok(job.start || !(await job.isDone(site)), `${name} came too early`);
@@ -76,9 +71,7 @@ export async function exhaust(site, shortage, names, watch) {
     await shortage.end(site);
   }
 
-  TRACE('ended');
-  for (const run of runs) await (TRACE(run.name), run.finish());
-  TRACE('finished');
+  for (const run of runs) await run.finish();
   await site.until(() => isWell(site));
   await site.connect();
   await publish(site.channel, '', 'bystander', ['after']);

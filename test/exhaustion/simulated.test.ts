@@ -9,8 +9,8 @@ import { RESERVE, Site } from './site.ts';
 
 /** Long enough for any job to have tried. */
 const SHORTAGE_MS = 20_000;
-/** These columns run only if `ROUNDS` is set. `ONLY` chooses cells by a pattern for their titles. */
-const SLOW = ['descriptors', 'hung archive'];
+/** With `ROUNDS`, the archive also hangs, and each job that waits does so alone. `ONLY` is a pattern for titles. */
+const { ROUNDS, ONLY } = process.env;
 
 function failing(code, says, fails) {
   const fail = (operation, path) => {
@@ -49,13 +49,13 @@ const setMemoryLimit = (site, memory_limit) =>
 
 const SHORTAGES = {
   // A broker with many files has closed the idle ones, so any call on a file may have to open it first.
-  descriptors: failing('EMFILE', /EMFILE/, (operation) =>
+  descriptors: { ...failing('EMFILE', /EMFILE/, (operation) =>
     ['open', 'read', 'write', 'list', 'readFile', 'syncDirectory'].includes(operation),
-  ),
+  ), stopsWrites: true },
   'old files': failing('EMFILE', /EMFILE/, (operation) => operation === 'read'),
   // Beside the other jobs' queues, a checkpoint alone would take the room that a rewrite needs.
   'low disk': { ...leaving(RESERVE / 4), apart: ['sealing', 'erasing', 'uploading'] },
-  'full disk': leaving(0),
+  'full disk': { ...leaving(0), stopsWrites: true },
   memory: {
     says: /low on memory/,
     begin: (site) => setMemoryLimit(site, 1),
@@ -116,26 +116,30 @@ const outcomeIn = (resource, name) => TABLE[name][Object.keys(SHORTAGES).indexOf
 
 test('the table has every job', () => assert.deepEqual(Object.keys(TABLE), Object.keys(JOBS)));
 
-// Most of a cell's time is spent waiting for its clock.
+/** The titles of a column's tests, each with the jobs that share its broker. */
+function groupsIn(resource) {
+  const { witness = [], apart = [], stopsWrites } = SHORTAGES[resource];
+  const groups = new Map();
+  for (const name of Object.keys(JOBS)) {
+    const outcome = outcomeIn(resource, name);
+    if (outcome === X) continue;
+    const mayShare = outcome === GOES_ON || (outcome === WAITS && stopsWrites && !ROUNDS);
+    const isAlone = !mayShare || JOBS[name]().isAlone || apart.includes(name);
+    const title = isAlone ? name : `each job that ${outcome}`;
+    if (!groups.has(title)) groups.set(title, outcome === GOES_ON ? [...witness] : []);
+    groups.get(title).push(name);
+  }
+  return groups;
+}
+
+// Most of a test's time is spent waiting for its clock.
 test('jobs in a shortage', { concurrency: 4 }, async (all) => {
-  const chosen = Object.entries(SHORTAGES).filter(
-    ([resource]) => process.env.ROUNDS || !SLOW.includes(resource),
-  );
-  const cells = chosen.flatMap(([resource, { witness = [], apart = [] }]) => {
-    const names = Object.keys(JOBS).filter((name) => outcomeIn(resource, name) !== X);
-    const together = names.filter(
-      (name) => outcomeIn(resource, name) === GOES_ON && !JOBS[name]().isAlone && !apart.includes(name),
-    );
-    const alone = names.filter((name) => !together.includes(name));
-    const add = (title, group) =>
-      new RegExp(process.env.ONLY).test(`${resource}: ${title}`) &&
-      all.test(`${resource}: ${title}`, (t) => check(t, resource, group));
-    const witnessed = (name) => (outcomeIn(resource, name) === GOES_ON ? [name, ...witness] : [name]);
-    return [
-      ...alone.map((name) => add(name, witnessed(name))),
-      together.length > 0 && add('the jobs that go on', [...together, ...witness]),
-    ];
-  });
-  await Promise.all(cells);
-  console.log('CPU', process.cpuUsage());
+  const tests = [];
+  for (const resource of Object.keys(SHORTAGES).filter((each) => ROUNDS || each !== 'hung archive')) {
+    for (const [jobs, names] of groupsIn(resource)) {
+      const title = `${resource}: ${jobs}`;
+      if (new RegExp(ONLY).test(title)) tests.push(all.test(title, (t) => check(t, resource, names)));
+    }
+  }
+  await Promise.all(tests);
 });

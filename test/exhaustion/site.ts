@@ -10,7 +10,7 @@ import { SMALL_SIZES } from '../support/small-storage.ts';
 export const RESERVE = 64 << 10;
 /** Three times what the cache holds, so that a job has to read. */
 export const COUNT = 12;
-const PATIENCE_MS = Number(process.env.PAT ?? 120_000);
+const PATIENCE_MS = 180_000;
 const HOUR_MS = 3_600_000;
 
 export const bodiesOf = (label) => range(COUNT, (index) => `<${label} ${index}>`.padEnd(1000, '.'));

@@ -42,7 +42,6 @@ export async function exhaustAll(site, shortage) {
       const isHeldUp = holdsUp.includes(run.name);
       if (!isHeldUp && spares(run.name)) await run.finish();
       const outcome = await run.outcome();
-      process.env.TRACE && process._rawDebug(run.name, outcome, String(run.failure)); // TRACE
       site.t.diagnostic(`${run.name}: ${outcome}`);
       if (isHeldUp) assert.notEqual(outcome, GOES_ON, run.name);
     }
