@@ -49,9 +49,12 @@ const setMemoryLimit = (site, memory_limit) =>
 
 const SHORTAGES = {
   // A broker with many files has closed the idle ones, so any call on a file may have to open it first.
-  descriptors: { ...failing('EMFILE', /EMFILE/, (operation) =>
-    ['open', 'read', 'write', 'list', 'readFile', 'syncDirectory'].includes(operation),
-  ), stopsWrites: true },
+  descriptors: {
+    ...failing('EMFILE', /EMFILE/, (operation) =>
+      ['open', 'read', 'write', 'list', 'readFile', 'syncDirectory'].includes(operation),
+    ),
+    stopsWrites: true,
+  },
   'old files': failing('EMFILE', /EMFILE/, (operation) => operation === 'read'),
   // Beside the other jobs' queues, a checkpoint alone would take the room that a rewrite needs.
   'low disk': { ...leaving(RESERVE / 4), apart: ['sealing', 'erasing', 'uploading'] },
