@@ -84,7 +84,8 @@ export function addBackupRoutes(api: KeywayApi, { broker }: HttpContext): void {
     const backup = await (backups?.take(c.req.query('partial') === 'true') ?? backUpAlone(broker));
     const files = [...backup.files, ...clockFileOf(clock)];
     const reused = new Set(files.filter(({ name, size }) => have.has(`${name} ${size}`)));
-    const archive = pack();
+    // A file can fail before the answer has begun, when nothing listens to the archive yet. `fill` reports that failure.
+    const archive = pack().on('error', () => {});
     const finish = (): void => {
       archive.destroy();
       void backup.release();
