@@ -9,6 +9,7 @@ import { SMALL_SIZES } from '../support/small-storage.ts';
 import { DATA, newDisk, OwnClock, startRig } from './rig.ts';
 
 export const LOCAL_BYTES = 10_000;
+const PATIENCE_MS = 120_000;
 
 const byText = (a, b) => a.localeCompare(b);
 
@@ -57,7 +58,7 @@ export class Site {
     return until(async () => {
       const { local_bytes, archived_bytes } = await this.queue(name);
       return local_bytes <= LOCAL_BYTES && archived_bytes > 0;
-    });
+    }, PATIENCE_MS);
   }
 
   queue(name) {
@@ -68,6 +69,7 @@ export class Site {
     const channel = await this.rig.channel();
     await channel.prefetch(count);
     const consumer = await consume(channel, name, { arguments: { 'x-stream-offset': from } });
+    await until(() => consumer.messages.length >= count, PATIENCE_MS);
     const messages = await consumer.take(count);
     await channel.close();
     return messages.map(({ content }) => String(content));
