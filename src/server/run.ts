@@ -1,4 +1,3 @@
-import { statfs } from 'node:fs/promises';
 import { resolve } from 'node:path';
 import { Audit } from '../audit/audit.ts';
 import { GUEST } from '../broker/access/users.ts';
@@ -27,6 +26,7 @@ import { Storage } from '../storage/storage.ts';
 import { within } from '../support/async/within.ts';
 import type { Clock } from '../support/clock.ts';
 import { asDamage, describeError } from '../support/errors.ts';
+import { measureFileSystem } from '../support/file-system-size.ts';
 import type { Logger } from '../support/logger.ts';
 import { loadAuthenticators } from './authenticators.ts';
 import type { Certificates } from './certificates.ts';
@@ -74,6 +74,7 @@ export class Run {
   #audit: Audit | undefined;
   #threads: IoThreads | undefined;
   #links: Links | undefined;
+  #http: HttpDoor | undefined;
   #insight: { readonly rates: Rates; readonly history: History } | undefined;
   #isInterrupted = false;
 
@@ -123,6 +124,10 @@ export class Run {
       this.broker.alarms.applyLimits(diskFreeLimit);
       await this.#listeners!.setSuspended(areListenersSuspended);
     });
+  }
+
+  async buildRoutes(): Promise<void> {
+    if (this.broker.listeners.some(({ door }) => door === 'http')) await this.#http!.load();
   }
 
   /** Makes an `open` that is waiting for the cluster, or for a large import, fail. */
@@ -252,6 +257,7 @@ export class Run {
       context,
       onHttpPort.flatMap(({ name }) => webSocketDoors.get(name) ?? []),
     );
+    this.#http = http;
     await listeners.add('http', http);
     await listeners.add('metrics', http.sideDoor(METRICS_PORT));
     for (const { name, carries } of WEB_DOORS)
@@ -268,6 +274,5 @@ export class Run {
 
 async function storageBytesOf({ dataDir, memoryLimit }: Settings): Promise<number> {
   if (dataDir === undefined) return memoryLimit;
-  const { blocks, bsize } = await statfs(dataDir);
-  return blocks * bsize;
+  return (await measureFileSystem(dataDir)).totalBytes;
 }
