@@ -126,7 +126,6 @@ export class Audit implements Trail<Queue> {
     for (const cause of excerpts.flatMap(({ damage }) => damage))
       missing.push(`some entries cannot be read: ${cause}`);
     const unique = new Map(excerpts.flatMap(({ entries }) => entries.map((each) => [each.id || each, each])));
-    const entries = [...unique.values()].sort((a, b) => Date.parse(a.time) - Date.parse(b.time));
     const categories = CATEGORIES.map((name) => {
       const sum = (field: keyof Usage): number =>
         excerpts.reduce((total, { usage }) => total + usage[name][field], 0);
@@ -140,7 +139,7 @@ export class Audit implements Trail<Queue> {
         lost: sum('lost'),
       };
     });
-    return { entries: newest(entries, filter), categories, missing };
+    return { entries: newest([...unique.values()], filter), categories, missing };
   }
 
   /** Call this just before the broker closes. */

@@ -48,6 +48,14 @@ export function isChange(category: Category): boolean {
   return category === 'administration' || category === 'changes';
 }
 
+/** One order for the entries of all nodes: by time, then by run and number. An entry with no id yet is the last of its time. */
+export function compareEntries(a: Pick<AuditEntry, 'time' | 'id'>, b: typeof a): number {
+  if (a.time !== b.time) return a.time < b.time ? -1 : 1;
+  if (a.id === '' || b.id === '') return b.id.length - a.id.length;
+  const [[runA, numberA], [runB, numberB]] = [a.id.split('-'), b.id.split('-')];
+  return runA === runB ? Number(numberA) - Number(numberB) : runA < runB ? -1 : 1;
+}
+
 /** Whether `words` are the action, or its first words. */
 export function isKindOf(action: string, words: string): boolean {
   return `${action}.`.startsWith(`${words}.`);

@@ -8,7 +8,15 @@ import type { Log } from '../storage/log/log.ts';
 import { fromWallTime } from '../support/clock.ts';
 import { OffsetSet } from '../support/collections/offset-set.ts';
 import { DamageError, describeError, MovedError } from '../support/errors.ts';
-import { type AuditEntry, byCategory, CATEGORIES, type Category, isKindOf, SHARES } from './entry.ts';
+import {
+  type AuditEntry,
+  byCategory,
+  CATEGORIES,
+  type Category,
+  compareEntries,
+  isKindOf,
+  SHARES,
+} from './entry.ts';
 import { newMessage } from './messages.ts';
 
 /** Written in the same turn as the entries and acks that it counts. */
@@ -41,6 +49,8 @@ export interface Filter {
   /** In ISO 8601 and UTC, as entries have their times. Both ends are included. */
   readonly since?: string | undefined;
   readonly until?: string | undefined;
+  /** The id of an entry of the time `until`. That entry and those after it are left out. */
+  readonly before?: string | undefined;
   readonly user?: string | undefined;
   /** An action, or the first words of some actions, such as `queue`. */
   readonly action?: string | undefined;
@@ -149,8 +159,9 @@ export class TrailLog {
   async search(filter: Filter): Promise<Excerpt> {
     await this.#counted;
     const { log } = this;
+    const { clock } = log.store.context;
     const since = filter.since === undefined ? 0 : Date.parse(filter.since);
-    const earliest = fromWallTime(log.store.context.clock, since) - CLOCK_SLACK_MS;
+    const earliest = fromWallTime(clock, since) - CLOCK_SLACK_MS;
     const unread = byCategory((each) => this.#usage[each].entries);
     const damage = new Set<string>();
     let wanted = CATEGORIES.filter((each) => each === (filter.category ?? each));
@@ -161,10 +172,10 @@ export class TrailLog {
       end -= size, size *= 2
     ) {
       let found: AuditEntry[] = [];
-      let isEarlyEnough = false;
+      let firstArrival = Infinity;
       const visit = (message: Message, offset: number): boolean => {
         if (offset >= end) return false;
-        isEarlyEnough ||= message.arrivedAt < earliest;
+        firstArrival = Math.min(firstArrival, message.arrivedAt);
         const category = categoryIn(message);
         unread[category]--;
         const entry = wanted.includes(category) ? entryIn(message) : undefined;
@@ -174,9 +185,12 @@ export class TrailLog {
       };
       for (const cause of await this.#browse(Math.max(0, end - size), visit)) damage.add(cause);
       entries = newest([...found, ...entries], filter);
-      const countOf = (each: Category): number =>
-        filter.per ? entries.filter(({ category }) => category === each).length : entries.length;
-      wanted = wanted.filter((each) => !isEarlyEnough && unread[each] > 0 && countOf(each) < filter.limit);
+      // An entry that was stored late has an early time, so a full list may still lack newer entries that are unread.
+      const isComplete = (each: Category): boolean => {
+        const oldest = entries.filter(({ category }) => !filter.per || category === each).at(-filter.limit);
+        return oldest !== undefined && firstArrival < fromWallTime(clock, Date.parse(oldest.time));
+      };
+      wanted = wanted.filter((each) => firstArrival >= earliest && unread[each] > 0 && !isComplete(each));
     }
     return { entries, usage: structuredClone(this.#usage), damage: [...damage] };
   }
@@ -277,21 +291,23 @@ function entryIn({ body }: Message): AuditEntry {
   return JSON.parse(body.toString()) as AuditEntry;
 }
 
-/** The last entries, up to the filter's limit. */
+/** The latest entries, up to the filter's limit, oldest first. */
 export function newest(entries: readonly AuditEntry[], { limit, per }: Filter): AuditEntry[] {
-  if (per === undefined) return entries.slice(-limit);
+  const sorted = entries.toSorted(compareEntries);
+  if (per === undefined) return sorted.slice(-limit);
   const room = byCategory(() => limit);
-  return entries
+  return sorted
     .toReversed()
     .filter(({ category }) => room[category]-- > 0)
     .reverse();
 }
 
 export function matches(entry: AuditEntry, filter: Filter): boolean {
-  const { since = '', until = entry.time, action } = filter;
+  const { since = '', until = entry.time, before, action } = filter;
   return (
     entry.time >= since &&
     entry.time <= until &&
+    (before === undefined || compareEntries(entry, { time: until, id: before }) < 0) &&
     (action === undefined || isKindOf(entry.action, action)) &&
     (['user', 'outcome', 'vhost', 'category'] as const).every(
       (field) => entry[field] === (filter[field] ?? entry[field]),

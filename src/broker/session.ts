@@ -112,7 +112,8 @@ export class Session implements Owner {
     return true;
   }
 
-  deleteExchange(name: string, ifUnused: boolean): void {
+  /** Throws unless the user may delete an exchange of this name. */
+  checkCanDeleteExchange(name: string): void {
     checkNotDefault(name);
     if (name.startsWith(RESERVED_PREFIX)) {
       throw new RefusedError(
@@ -121,6 +122,10 @@ export class Session implements Owner {
       );
     }
     this.rights.check('configure', 'exchange', name);
+  }
+
+  deleteExchange(name: string, ifUnused: boolean): void {
+    this.checkCanDeleteExchange(name);
     const exchange = this.vhost.exchanges.get(name);
     if (exchange === undefined) return;
     if (ifUnused && !exchange.isUnused) throw preconditionFailed(`${exchange.description} in use`);

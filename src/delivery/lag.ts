@@ -10,6 +10,8 @@ export interface CursorLag {
   readonly lag: number;
   /** The age of the oldest unacked message. */
   readonly lagSeconds: number;
+  /** The age may be too low, because the archive that has the message is slow or down. */
+  readonly isEstimate?: true;
   /** Messages that retention took before they were acked, less those that a consumer may still ack. */
   readonly missed: number;
 }
@@ -17,7 +19,7 @@ export interface CursorLag {
 export async function measureLag(log: Log, cursor: Cursor, clock: Clock): Promise<CursorLag> {
   const offset = cursor.unacked.first();
   const lag = cursor.unacked.size(log.end);
-  const arrivedAt = await promptArrivalAt(log, offset);
-  const lagSeconds = arrivedAt === undefined ? 0 : Math.max(0, clock.now() - arrivedAt) / 1000;
-  return { offset, lag, lagSeconds, missed: cursor.missed };
+  const arrival = await promptArrivalAt(log, offset);
+  const lagSeconds = arrival === undefined ? 0 : Math.max(0, clock.now() - arrival.time) / 1000;
+  return { offset, lag, lagSeconds, missed: cursor.missed, ...(arrival?.isEstimate && { isEstimate: true }) };
 }

@@ -12,9 +12,11 @@ import { getU64 } from '../support/bytes/bytes.ts';
 export interface QueueLag {
   readonly lag: number;
   readonly lagSeconds: number;
+  /** The age is the index's, which may be too low, because the oldest message has not been read. */
+  readonly isEstimate?: true | undefined;
   /** The oldest message's own `timestamp`, in seconds. Null if there is none, and absent until the message has been read. */
   readonly headTimestamp?: number | null | undefined;
-  /** Present if the age is the index's estimate, which may be too low. It reads the oldest message from disk. */
+  /** Present if an estimate may yet be improved. It reads the oldest message from disk. */
   readonly refine?: () => Promise<unknown>;
 }
 
@@ -24,7 +26,7 @@ const UNHEEDED: ReadListener = { onLoaded: () => {}, onReadError: () => {} };
 /** The oldest unacked message of each log, when it was last looked at. */
 const oldestOf = new WeakMap<
   Log,
-  { readonly offset: number; readonly arrivedAt: number } & Pick<QueueLag, 'headTimestamp'>
+  { readonly offset: number; readonly arrivedAt: number } & Pick<QueueLag, 'headTimestamp' | 'isEstimate'>
 >();
 
 export function measureQueueLag(queue: Queue, now: number): QueueLag {
@@ -57,14 +59,14 @@ export function measureQueueLag(queue: Queue, now: number): QueueLag {
     else {
       const arrivedAt = log.index.atOrAfter(offset)?.time ?? now;
       // An unreadable message is reported when it is consumed. Here its estimated age is kept.
-      const giveUp = (): unknown => oldestOf.set(log, { offset, arrivedAt });
+      const giveUp = (): unknown => oldestOf.set(log, { offset, arrivedAt, isEstimate: true });
       const refine = (): Promise<unknown> =>
         unlessArchiveIsSlow(log, offset, () => inspectAt(log, offset, remember)).catch(giveUp);
-      return { lag, lagSeconds: since(arrivedAt), refine };
+      return { lag, lagSeconds: since(arrivedAt), isEstimate: true, refine };
     }
   }
-  const { arrivedAt, headTimestamp } = oldestOf.get(log)!;
-  return { lag, lagSeconds: since(arrivedAt), headTimestamp };
+  const { arrivedAt, headTimestamp, isEstimate } = oldestOf.get(log)!;
+  return { lag, lagSeconds: since(arrivedAt), headTimestamp, isEstimate };
 }
 
 /** The message must be in memory. */

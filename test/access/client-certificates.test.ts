@@ -43,6 +43,18 @@ test('the command line shows a certificate, which is its login unless the URL ha
   assert.match(await cli.ok(`list_users --url ${url}`, { env: shown }), /^app\s/m);
 });
 
+test('a connection ends when the certificate of its login expires', async (t) => {
+  const clock = new ManualClock();
+  const site = await Site.open(t, { ...tlsSettings(t, root), clock, inMemory: true });
+  site.addUser('app', { password: NO_PASSWORD });
+  const tls = showing(root.issue('app', { to: '2048-01-01' }), { credentials: credentials.external() });
+  const connection = await connect(t, site.server.amqpUrl, tls);
+  const closed = new Promise((resolve) => connection.once('close', resolve));
+  clock.skewMs = Date.parse('2048-06-01') - clock.now();
+  clock.advance(60_000);
+  assert.match((await closed).message, /the certificate has expired/);
+});
+
 for (const threads of [1, 2]) {
   describe(`with ${threads} threads`, async () => {
     const clock = new ManualClock();

@@ -9,6 +9,7 @@ import { clientOf as cliOf } from '../cli/fixture.ts';
 import { assertHas, clientOf, EVERYTHING, openApi, STREAM } from '../http/management.ts';
 import { connect, consume, openChannel, publish, range, until } from '../support/amqp.ts';
 import { httpRequest } from '../support/http.ts';
+import { ManualClock } from '../support/manual-clock.ts';
 import { RawPulsar } from '../support/raw-pulsar.ts';
 import { inspectRouter } from '../support/routes.ts';
 import { keyway, serve, temporaryDirectory } from '../support/serve.ts';
@@ -269,6 +270,27 @@ test('the command filters by time, user and action', async (t) => {
     assert.match(await cli.fails(1, `audit --action ${action}`), /expected an action such as queue.purge/);
   assert.match(await cli.fails(2, 'audit --since yesterday'), /--since must be an age/);
   await api.get('/keyway/audit?usr=app', 400);
+});
+
+test('pages neither repeat nor skip entries that share a millisecond, or that were stored late', async (t) => {
+  const clock = new ManualClock();
+  const own = await openApi(t, {}, { clock });
+  const channel = await own.channel();
+  const names = range(12, (index) => `q${index}`);
+  for (const name of names.slice(4)) await channel.assertQueue(name);
+  clock.skewMs = -1000;
+  for (const name of names.slice(0, 4)) await channel.assertQueue(name);
+  const seen = [];
+  for (let from = ''; ; from = `&until=${seen[0].time}&before=${seen[0].id}`) {
+    const { entries } = await own.api.get(`/keyway/audit?action=queue&limit=3${from}`);
+    if (entries.length === 0) break;
+    assert.ok(seen.unshift(...entries) <= names.length);
+  }
+  assert.deepEqual(
+    seen.map(({ subject }) => subject.split("'")[1]),
+    names,
+  );
+  await own.api.get(`/keyway/audit?before=${seen[0].id}`, 400);
 });
 
 test("floods push out only their own category's entries, and that is counted", async (t) => {

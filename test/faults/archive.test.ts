@@ -234,6 +234,7 @@ test('a store that hangs holds up no listing, statistic, publisher or stop', asy
   }
   assert.equal(lags[0].lag, 400);
   assert.ok(lags[0].lagSeconds > 0);
+  assert.equal(lags[0].isEstimate, true);
   const paths = ['queues', '/metrics/per-object', 'keyway/doctor/%2F', 'keyway/lag/%2F'];
   for (const path of [...paths, 'keyway/queues/%2F/log/timeline', 'keyway/queues/%2F/log/subscriptions'])
     assert.equal((await site.request('GET', path)).status, 200, path);

@@ -44,6 +44,10 @@ test('deletions name what goes with their subject', async (t) => {
   ]);
   const reader = addUser('reader', ['management'], { '/': { ...EVERYTHING, configure: '' } });
   await reader.get('/keyway/dry-runs/exchange.delete/%2F/x', 401);
+  for (const name of ['amq.topic', 'amq.default']) {
+    const refusal = await api.delete(`/exchanges/%2F/${name}`, 401);
+    assert.deepEqual(await api.get(`/keyway/dry-runs/exchange.delete/%2F/${name}`, 401), refusal);
+  }
   await api.get('/exchanges/%2F/feeder');
   await api.delete('/exchanges/%2F/x');
   await api.get('/exchanges/%2F/feeder', 404);

@@ -7,6 +7,7 @@ import { Attribute, Change, Client } from 'ldapts';
 import { MOST_AT_ONCE, REMEMBER_LOGIN_MS } from '../../src/broker/access/ldap/ldap-authenticator.ts';
 import { ANSWER_WITHIN_MS, RETRY_AFTER_MS } from '../../src/broker/access/ldap/servers.ts';
 import { startBroker } from '../../src/index.ts';
+import { REVIEW_LOGIN_MS } from '../../src/protocols/shared/connection-login.ts';
 import { range, until } from '../support/amqp.ts';
 import { newAuthority, tlsSettings } from '../support/authority.ts';
 import { ManualClock } from '../support/manual-clock.ts';
@@ -15,11 +16,13 @@ import { BASE, entry, group, groupDn, person, READER, startSlapd, userDn } from 
 
 const ODD_NAMES = ['a*', 'o(n)e\\28', 'x,ou=groups', '#a+b="c";<d>', '$&{dn}', 'Zoë'];
 const slapd = await startSlapd({ after }, [
-  ...['ann', 'bob', 'cat', 'idle', 'leaver', 'stored', 'twin', ...ODD_NAMES].map((name) => person(name)),
+  ...['ann', 'bob', 'cat', 'idle', 'leaver', 'mover', 'stored', 'twin', ...ODD_NAMES].map((name) =>
+    person(name),
+  ),
   person('other', { uid: ['other', 'twin'] }),
   person('temp', { employeeType: 'suspended' }),
-  group('admins', ['ann']),
-  group('apps', ['ann', 'bob', 'leaver', 'stored', 'temp', 'twin', 'other', ...ODD_NAMES]),
+  group('admins', ['ann', 'mover']),
+  group('apps', ['ann', 'bob', 'leaver', 'mover', 'stored', 'temp', 'twin', 'other', ...ODD_NAMES]),
   entry(groupDn('unix'), {
     objectClass: 'posixGroup',
     cn: 'unix',
@@ -49,6 +52,14 @@ async function open(t, settings) {
     logIn,
     logged: (pattern) => site.log.filter((line) => pattern.test(line)).length,
   });
+}
+
+async function removeMember(name, user) {
+  const admin = new Client({ url: slapd.url, tlsOptions: { ca: readFileSync(slapd.settings.ldapCa) } });
+  await admin.bind(READER.ldapBindDn, READER.ldapBindPassword);
+  const modification = new Attribute({ type: 'member', values: [userDn(user)] });
+  await admin.modify(groupDn(name), new Change({ operation: 'delete', modification }));
+  await admin.unbind();
 }
 
 /** Stands before slapd. While `serve` is set, that gets the connections instead. */
@@ -168,14 +179,47 @@ test('a login is remembered for a minute, and then a change of groups holds', as
   await Promise.all(range(5, () => site.logIn('leaver')));
   for (const _ of range(2)) await assert.rejects(site.logIn('leaver', 'wrong'));
   assert.equal(relay.connections, 2);
-  const admin = new Client({ url: slapd.url, tlsOptions: { ca: readFileSync(slapd.settings.ldapCa) } });
-  await admin.bind(READER.ldapBindDn, READER.ldapBindPassword);
-  const modification = new Attribute({ type: 'member', values: [userDn('leaver')] });
-  await admin.modify(groupDn('apps'), new Change({ operation: 'delete', modification }));
-  await admin.unbind();
+  await removeMember('apps', 'leaver');
   await site.logIn('leaver');
   clock.advance(REMEMBER_LOGIN_MS);
   await assert.rejects(site.logIn('leaver'), { refusal: 'access-refused' });
+});
+
+test("open connections and links follow the directory, and outlast the directory's failure", async (t) => {
+  const [clock, relay] = [new ManualClock(), await relayTo(t, slapd.url)];
+  const groups = { ...ldapGroups, [groupDn('admins')]: ['tag:administrator', 'configure:%2F/*'] };
+  const site = await open(t, { ldapUrl: [relay.url], ldapGroups: groups, clock });
+  const channel = await site.channel('mover');
+  const [connection] = site.broker.connections.all;
+  await channel.assertQueue('mover.in');
+  await channel.assertQueue('any');
+  const value = {
+    'src-uri': 'amqp://',
+    'src-queue': 'mover.in',
+    'dest-uri': 'amqp://',
+    'dest-exchange': 'mover.x',
+  };
+  await channel.assertExchange('mover.x', 'fanout');
+  await site.admin('PUT', '/api/parameters/shovel/%2F/moving', { user: 'mover', body: { value } });
+  await until(() => site.broker.links.list()[0]?.state === 'running');
+  await removeMember('admins', 'mover');
+
+  relay.serve = (socket) => socket.destroy();
+  clock.advance(REVIEW_LOGIN_MS);
+  await until(() => site.logged(/cannot use an LDAP server/));
+  await channel.assertQueue('any');
+
+  relay.serve = undefined;
+  clock.advance(REVIEW_LOGIN_MS);
+  await until(() => !connection.principal.tags.includes('administrator'));
+  await assert.rejects(channel.assertQueue('any'), /ACCESS.REFUSED/);
+
+  await removeMember('apps', 'mover');
+  clock.advance(REVIEW_LOGIN_MS);
+  await until(() => site.broker.connections.all.size === 0);
+  const { logins } = site.broker;
+  await assert.rejects(logins.review(connection.principal), /no longer admitted: .* none of the ldap-groups/);
+  await until(() => (clock.advance(1000), /ACCESS.REFUSED/.test(JSON.stringify(site.broker.links.list()))));
 });
 
 test('a server that hangs gives a clear error, harms no other login, and is tried again', async (t) => {

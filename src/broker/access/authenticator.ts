@@ -1,6 +1,6 @@
 // What a way of logging in must supply. `Logins` does the rest: it throttles, logs, reports and makes the principal.
 import type { ClientCertificate } from './client-certificate.ts';
-import type { Login } from './principal.ts';
+import type { ExternalUser, Login } from './principal.ts';
 import { GUEST, type User } from './users.ts';
 
 export type Credentials =
@@ -75,6 +75,8 @@ export interface Authenticator {
   readonly isGuessable: boolean;
   /** Undefined for credentials of another kind. Rejects with `unavailable` if a later try may get a verdict. */
   authenticate(attempt: LoginAttempt): Promise<Verdict | undefined>;
+  /** What the user's source says of the user now. Undefined for another source's user, or if the source cannot tell. */
+  lookUp?(user: ExternalUser): Promise<ExternalUser | Fault | undefined>;
   readonly browserLogin?: BrowserLogin | undefined;
   /** Begins any work in the background, which `close` ends. */
   open?(): void;

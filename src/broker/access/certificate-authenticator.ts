@@ -16,9 +16,10 @@ export class CertificateAuthenticator implements Authenticator {
     const cause = this.#findFault(credentials.certificate);
     // Anyone can write any name into a certificate that is not verified, so the refusal names no user.
     if (cause !== undefined) return { cause };
-    if (storedUser !== undefined) return { user: storedUser.name, method: 'certificate' };
+    const { names, expiresAt } = credentials.certificate!;
+    if (storedUser !== undefined) return { user: storedUser.name, method: 'certificate', expiresAt };
     return {
-      cause: `the certificate's common name '${credentials.certificate!.names[0]}' is no user who may log in from there`,
+      cause: `the certificate's common name '${names[0]}' is no user who may log in from there`,
     };
   }
 

@@ -1,4 +1,5 @@
 import { createHmac, randomBytes } from 'node:crypto';
+import { isDeepStrictEqual } from 'node:util';
 import { pause } from '../../support/async/within.ts';
 import type { Clock } from '../../support/clock.ts';
 import { RefusedError } from '../../support/errors.ts';
@@ -112,6 +113,28 @@ export class Logins {
   /** For a login that was checked earlier: by the node that relays a request, or when a link was made. */
   resume(login: Login): Principal {
     return principalOf(login, this.#users);
+  }
+
+  /** Whether `review` can ever change the principal. */
+  isReviewable({ user }: Principal): boolean {
+    return typeof user === 'object' && user.source === 'ldap';
+  }
+
+  /**
+   * The principal with the rights that its directory gives now, or the same principal while the directory cannot tell.
+   * Rejects with `access-refused` if the directory no longer admits the user.
+   */
+  async review(principal: Principal): Promise<Principal> {
+    const { user, method, expiresAt } = principal;
+    if (typeof user === 'string') return principal;
+    for (const authenticator of this.#authenticators) {
+      const found = await authenticator.lookUp?.(user);
+      if (found === undefined) continue;
+      if ('cause' in found)
+        throw new RefusedError('access-refused', `user '${user.name}' is no longer admitted: ${found.cause}`);
+      return isDeepStrictEqual(found, user) ? principal : this.resume({ user: found, method, expiresAt });
+    }
+    return principal;
   }
 
   open(): void {

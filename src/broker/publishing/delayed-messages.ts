@@ -4,6 +4,7 @@ import { tableOf } from '../../message/field-table.ts';
 import type { Message } from '../../message/message.ts';
 import type { LogHandle, Receipt } from '../../storage/log/destination.ts';
 import { Log } from '../../storage/log/log.ts';
+import { DELAYED } from '../../support/delayed-name.ts';
 import type { LogAddress } from '../cluster/journals.ts';
 import type { QueueContext } from '../queues/queue.ts';
 import type { Exchange } from '../topology/exchange.ts';
@@ -22,7 +23,7 @@ export class DelayedMessages extends Inbox {
   readonly #subscription: Subscription | undefined;
 
   constructor(exchange: Exchange, address: LogAddress, log: LogHandle, context: QueueContext) {
-    super('(delayed)', address, log);
+    super(DELAYED, address, log);
     this.exchange = exchange;
     if (!(log instanceof Log)) return;
     const { clock, router, reportReadError } = context;

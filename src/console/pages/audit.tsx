@@ -66,12 +66,13 @@ const USAGE_COLUMNS: Column<Usage>[] = [
 export function AuditPage(): VNode {
   const route = useRoute();
   const { vhost, options } = route;
-  const { category, until } = options;
+  const { category, until, before } = options;
   const load = useGet<AuditJson>(
-    `keyway/audit${queryOf({ vhost, category, until, limit: MOST_ENTRIES })}`,
+    `keyway/audit${queryOf({ vhost, category, until, before, limit: MOST_ENTRIES })}`,
     SLOW_MS,
   );
-  const turnTo = (time?: string): string => hrefOf({ ...route, options: { ...options, until: time } });
+  const turnTo = (next?: AuditEntryJson): string =>
+    hrefOf({ ...route, options: { ...options, until: next?.time, before: next?.id || undefined } });
   return (
     <Page
       title="Audit trail"
@@ -109,7 +110,7 @@ export function AuditPage(): VNode {
                 <footer class="pager">
                   {until !== undefined && <a href={turnTo()}>Newest entries</a>}
                   {entries.length === MOST_ENTRIES && (
-                    <a href={turnTo(entries[0].time)}>The {count(MOST_ENTRIES)} before these</a>
+                    <a href={turnTo(entries[0])}>The {count(MOST_ENTRIES)} before these</a>
                   )}
                 </footer>
               )}

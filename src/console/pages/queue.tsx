@@ -114,6 +114,10 @@ function waitingIn({ messages_delayed: delayed = 0, messages_dlx: deadLetters = 
   ].filter((phrase) => phrase !== false);
 }
 
+function ageOf({ lag_seconds: seconds = 0, lag_seconds_estimated: isEstimate }: QueueJson): string {
+  return (isEstimate ? '≥ ' : '') + duration(seconds);
+}
+
 function QueueFigures(queue: QueueJson): VNode {
   const { messages = 0, messages_unacknowledged: unacked = 0, lag_seconds: age = 0, consumers = 0 } = queue;
   const [arriving, leaving] = [rateOf(queue, 'publish'), rateOf(queue, 'deliver_get')];
@@ -132,7 +136,7 @@ function QueueFigures(queue: QueueJson): VNode {
         value={count(messages)}
         note={[`${count(unacked)} of them unacked`, ...waitingIn(queue)].join(', ')}
       />
-      <Figure label="Oldest message" value={duration(age)} tone={toneOfLag(age)} note={age >= 5 && trend} />
+      <Figure label="Oldest message" value={ageOf(queue)} tone={toneOfLag(age)} note={age >= 5 && trend} />
       <Figure label="In" value={rate(arriving)} />
       <Figure label="Out" value={rate(leaving)} note={`${rate(rateOf(queue, 'redeliver'))} redelivered`} />
       <Figure
@@ -151,7 +155,7 @@ function StreamFigures(stream: QueueJson): VNode {
     <dl class="figures">
       <Figure
         label="Lag of the slowest reader"
-        value={duration(seconds)}
+        value={ageOf(stream)}
         tone={toneOfLag(seconds)}
         note={`${countOf(lag, 'message')} behind`}
       />

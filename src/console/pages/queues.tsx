@@ -49,8 +49,9 @@ export const QUEUE_COLUMNS = {
     title: 'Oldest',
     sort: 'lag_seconds',
     isNumber: true,
-    cell: ({ lag_seconds: seconds }) => (
+    cell: ({ lag_seconds: seconds, lag_seconds_estimated: isEstimate }) => (
       <span class={toneOfLag(seconds)}>
+        {isEstimate && '≥ '}
         <Quantity of={seconds} as={duration} />
       </span>
     ),

@@ -125,7 +125,9 @@ function Reader({ stream, reader, marks }: ReaderProps): VNode {
         <span style={{ width: `${behind}%` }} />
       </div>
       <div class="number">
-        <strong class={tone}>{lag === 0 ? 'caught up' : duration(lagSeconds)}</strong>
+        <strong class={tone}>
+          {lag === 0 ? 'caught up' : (reader.isEstimate ? '≥ ' : '') + duration(lagSeconds)}
+        </strong>
         <p class="note">{lag === 0 ? `at ${count(offset)}` : `${count(lag)} behind`}</p>
       </div>
       <div class="actions">

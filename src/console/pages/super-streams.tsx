@@ -27,7 +27,7 @@ const COLUMNS: Column<SuperStreamJson>[] = [
 ];
 
 const PARTITION_FIELDS =
-  'vhost,name,state,node,replicas,replicas_online,lag,lag_seconds,consumers,message_bytes,message_stats.publish_details,message_stats.deliver_get_details';
+  'vhost,name,state,node,replicas,replicas_online,lag,lag_seconds,lag_seconds_estimated,consumers,message_bytes,message_stats.publish_details,message_stats.deliver_get_details';
 
 export function useSuperStreams(vhost: string | undefined): Load<SuperStreamJson[]> {
   return useGet(path`keyway/super-streams/${vhost}`, SLOW_MS);

@@ -1,5 +1,6 @@
 // Shows users' text. It is only ever a text node, and cannot hide characters or reorder the text around it.
 import type { VNode } from 'preact';
+import { DELAYED } from '../../support/delayed-name.ts';
 import { useSpansVhosts } from '../api/account.ts';
 import type { VhostAndName, JsonObject } from '../api/types.ts';
 import { count, exchangeLabel, visible } from '../format.ts';
@@ -27,6 +28,11 @@ export function QueueLink({ vhost, name, options }: LinkProps): VNode {
       <Name of={name} />
     </a>
   );
+}
+
+/** For the queues that an exchange's traffic reached. A message that waits for its delay is in no queue yet. */
+export function ReachedLink(props: LinkProps): VNode {
+  return props.name === DELAYED ? <span class="note">{DELAYED}</span> : <QueueLink {...props} />;
 }
 
 export function SuperStreamLink({ vhost, name }: VhostAndName): VNode {

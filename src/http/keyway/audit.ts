@@ -4,6 +4,7 @@ import { ACTIONS } from '../../broker/events/actions.ts';
 import { OUTCOMES } from '../../broker/events/events.ts';
 import { requireRole } from '../authentication.ts';
 import type { HttpContext } from '../context.ts';
+import { badRequest } from '../errors.ts';
 import { component, defineRoute, json, type KeywayApi } from './api.ts';
 
 const MOST_ENTRIES = 10_000;
@@ -16,6 +17,11 @@ const Time = z.iso
 const Filter = z.strictObject({
   since: Time.optional(),
   until: Time.optional(),
+  before: z
+    .string()
+    .regex(/^[\da-f]+-\d+$/, "expected an entry's id")
+    .optional()
+    .describe("For the page before an entry: that entry's `id`, with its `time` as `until`"),
   user: z.string().optional(),
   action: z
     .string()
@@ -83,5 +89,10 @@ export type AuditEntryJson = z.infer<typeof Entry>;
 export type AuditJson = z.infer<typeof Report>;
 
 export function addAuditRoute(api: KeywayApi, { audit }: HttpContext): void {
-  api.openapi(route, async (c) => c.json(await audit.read(c.req.valid('query')), 200));
+  api.openapi(route, async (c) => {
+    const filter = c.req.valid('query');
+    if (filter.before !== undefined && filter.until === undefined)
+      throw badRequest("before: needs the entry's time as until");
+    return c.json(await audit.read(filter), 200);
+  });
 }

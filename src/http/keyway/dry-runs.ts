@@ -28,6 +28,7 @@ import { found, HttpError, notFound } from '../errors.ts';
 import { onHeldNode, onQueueNode } from '../owners.ts';
 import { administrator, policymaker } from '../rabbitmq/api.ts';
 import { ownerFilter } from '../rabbitmq/connections.ts';
+import { ownNameOf } from '../rabbitmq/exchanges.ts';
 import { managed } from '../vhost-scope.ts';
 import { component, defineRoute, json, type KeywayApi } from './api.ts';
 import { HeldFilterQuery } from './held.ts';
@@ -94,6 +95,7 @@ export function addDryRunRoutes(api: KeywayApi, { broker }: HttpContext): void {
   });
   add('exchange.delete/{vhost}/{name}', [], (c, { name }) => {
     const session = managed.session(c);
+    session.checkCanDeleteExchange(ownNameOf(name));
     return previewDeletion(broker, session.vhost, { exchanges: [session.exchange(name, 'configure')] });
   });
   add('super-stream.delete/{vhost}/{name}', [], async (c, { name }) => {

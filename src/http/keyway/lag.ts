@@ -23,6 +23,10 @@ export const LagRow = component('Lag', {
   offset: z.int().describe('The first offset that is not acked'),
   lag: z.int().describe('Messages that are not acked, whether delivered or not'),
   lagSeconds: z.number().describe('The age of the oldest unacked message'),
+  isEstimate: z
+    .literal(true)
+    .optional()
+    .describe('The age may be too low, because the archive is slow or down'),
   missed: z.int().describe('Messages that retention took unread'),
 });
 

@@ -46,7 +46,7 @@ export function addTimelineRoute(api: KeywayApi, { broker }: HttpContext): void 
   api.openapi(route, async (c) => {
     const { log, type, description } = found(watched.vhost(c).queues.get(c.req.param('name')));
     if (type !== 'stream') throw badRequest(`${description} is not a stream, so it has no timeline`);
-    const first = await promptArrivalAt(log, log.start);
+    const first = (await promptArrivalAt(log, log.start))?.time;
     const now = broker.clock.now();
     const past = first === undefined ? [] : await marksOf(log, first, now, c.req.valid('query').intervals);
     return c.json({ marks: [...past, { time: now, offset: log.end }] }, 200);

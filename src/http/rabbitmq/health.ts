@@ -3,18 +3,18 @@ import { CUT_OFF } from '../../broker/cluster/availability.ts';
 import { ClusterQuery } from '../../broker/cluster/cluster-query.ts';
 import type { Cluster } from '../../broker/cluster/cluster.ts';
 import { countJournals, isLow, lacksMajority, spareReplicas } from '../../broker/cluster/replication.ts';
-import { admission } from '../../protocols/shared/admission.ts';
 import { within } from '../../support/async/within.ts';
 import { wallTime } from '../../support/clock.ts';
 import { counted } from '../../support/counted.ts';
 import { onNamedNode } from '../owners.ts';
 import { managed, watched } from '../vhost-scope.ts';
 import type { ManagementApi } from './api.ts';
-import { listenersOf } from './nodes.ts';
+import { listenersOf, nearestConnectionLimit } from './nodes.ts';
 
 /** The verdict is known before the other nodes answer, so a dead node must not hold it up. */
 const ALARMS_TIMEOUT_MS = 1000;
 const METADATA = '/health/checks/metadata-store/initialized';
+const IN_MINORITY = 'most replicas of some streams are offline';
 const DAYS_IN: Record<string, number> = { days: 1, weeks: 7, months: 30, years: 365 };
 
 const PROTOCOL_ALIASES: Partial<Record<string, string>> = { amqp091: 'amqp', amqps: 'amqp/ssl' };
@@ -57,6 +57,12 @@ export function addHealthRoutes(api: ManagementApi): void {
     if (cluster.replication?.isHalted) return `the node is ${cluster.replication.blockedReason}`;
     return cluster.isCutOff ? `the node is ${cluster.replication?.blockedReason ?? CUT_OFF}` : undefined;
   };
+  const findVhostsInMinority = (): Set<string> =>
+    new Set(
+      [...(cluster.replication?.journals ?? [])]
+        .filter(([, replicas]) => lacksMajority(replicas))
+        .flatMap(([journal]) => [...logDirectory.of(journal)].map(({ vhost }) => vhost.name)),
+    );
   const findOutOfService = (): string | undefined =>
     findHalt() ??
     (cluster.nodes.some(({ name, isDrained }) => name === cluster.node && isDrained)
@@ -64,18 +70,8 @@ export function addHealthRoutes(api: ManagementApi): void {
       : undefined);
   const findSuspension = (): string | undefined =>
     broker.areListenersSuspended ? "the node's listeners are suspended" : undefined;
-  const countConnections = (): { limit: number; connections: number } => {
-    const { limit, established } = admission;
-    if (established >= limit) return { limit, connections: established };
-    const counts = new Map<string, number>();
-    for (const { protocol, transport } of broker.connections.all) {
-      const listener = `${protocol.title} ${transport.isSecure}`;
-      counts.set(listener, (counts.get(listener) ?? 0) + 1);
-    }
-    return { limit: broker.capacity.connectionsPerPort, connections: Math.max(0, ...counts.values()) };
-  };
   const findFull = (): string | undefined => {
-    const { limit, connections } = countConnections();
+    const { limit, connections } = nearestConnectionLimit(broker);
     return connections < limit ? undefined : 'node connection limit is reached';
   };
   routes
@@ -94,22 +90,19 @@ export function addHealthRoutes(api: ManagementApi): void {
     })
     .get('/health/checks/virtual-hosts', (c) => {
       const halt = findHalt();
-      const lost = [...(cluster.replication?.journals ?? [])].filter(([, replicas]) =>
-        lacksMajority(replicas),
-      );
-      const struck = new Set(
-        lost.flatMap(([journal]) => [...logDirectory.of(journal)].map(({ vhost }) => vhost.name)),
-      );
+      const struck = findVhostsInMinority();
       if (halt === undefined && struck.size === 0) return passed(c);
       const names = watched.names(c).filter((name) => halt !== undefined || struck.has(name));
-      return failed(c, halt ?? 'most replicas of some streams are offline', { 'virtual-hosts': names });
+      return failed(c, halt ?? IN_MINORITY, { 'virtual-hosts': names });
     })
     .get('/health/checks/is-in-service', (c) => verdict(c, findOutOfService()))
     .get('/health/checks/ready-to-serve-clients', (c) =>
       verdict(c, findOutOfService() ?? findSuspension() ?? findFull()),
     )
     .get('/health/checks/node-is-quorum-critical', (c) => verdict(c, findHalt() ?? findCritical(cluster)))
-    .get('/health/checks/below-node-connection-limit', (c) => verdict(c, findFull(), countConnections()))
+    .get('/health/checks/below-node-connection-limit', (c) =>
+      verdict(c, findFull(), nearestConnectionLimit(broker)),
+    )
     .get('/health/checks/port-listener/:port{\\d+}', (c) => {
       const port = Number(c.req.param('port'));
       const ports = listenersOf(api).map((listener) => listener.port);
@@ -139,9 +132,11 @@ export function addHealthRoutes(api: ManagementApi): void {
         }));
       return expired.length === 0 ? passed(c) : failed(c, 'Certificates expiring', { expired });
     })
+    // As in RabbitMQ 4, no message is sent. The check fails for whatever is known to stop the virtual host's publishers.
     .get('/aliveness-test/:vhost', (c) => {
-      managed.vhost(c);
-      return checkAlarms(c);
+      const { name } = managed.vhost(c);
+      const fault = findHalt() ?? (findVhostsInMinority().has(name) ? IN_MINORITY : undefined);
+      return fault === undefined || alarms.reason !== undefined ? checkAlarms(c) : failed(c, fault, {});
     });
 }
 

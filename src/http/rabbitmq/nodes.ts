@@ -1,4 +1,5 @@
 import { availableParallelism } from 'node:os';
+import type { Broker } from '../../broker/broker.ts';
 import { CUT_OFF } from '../../broker/cluster/availability.ts';
 import { ClusterQuery } from '../../broker/cluster/cluster-query.ts';
 import type { NodeList, NodeStatus } from '../../broker/cluster/nodes.ts';
@@ -61,6 +62,18 @@ export function contextsOf(listeners: readonly ListenerJson[]): object[] {
     }));
 }
 
+/** Of the process's limit and the busiest port's limit, the one that would refuse a client first. */
+export function nearestConnectionLimit(broker: Broker): { limit: number; connections: number } {
+  const counts = new Map<string, number>();
+  for (const { protocol, transport } of broker.connections.all) {
+    const listener = `${protocol.title} ${transport.isSecure}`;
+    counts.set(listener, (counts.get(listener) ?? 0) + 1);
+  }
+  const port = { limit: broker.capacity.connectionsPerPort, connections: Math.max(0, ...counts.values()) };
+  const { limit, established: connections } = admission;
+  return limit - connections < port.limit - port.connections ? { limit, connections } : port;
+}
+
 type NodeFigures = Awaited<ReturnType<typeof describeOwn>>;
 
 /** A node that is not running has no figures. */
@@ -113,6 +126,7 @@ async function describeOwn(context: HttpContext) {
   const diskFree = await storage.freeBytes().catch(() => undefined);
   const memory = describeMemory();
   const mostConnections = Math.min(admission.limit, capacity.connectionsPerPort * broker.listeners.length);
+  const nearest = nearestConnectionLimit(broker);
   return {
     ...SOFTWARE,
     partitions: [],
@@ -133,9 +147,9 @@ async function describeOwn(context: HttpContext) {
     sockets_used: admission.established,
     sockets_total: mostConnections,
     run_queue: readRunQueue(),
-    // rabbitmqadmin 2 needs `proc_total`. Monitors alert on the ratio of the two, so both count what can run out here.
-    proc_used: admission.established,
-    proc_total: mostConnections,
+    // rabbitmqadmin 2 needs `proc_total`. Monitors alert on the ratio of the two, which is 1 when clients are refused.
+    proc_used: nearest.connections,
+    proc_total: nearest.limit,
     ...withRates([...CLIENT_CHURN, ...QUEUE_CHURN], broker.counters(), rates.of(broker)),
     listeners_suspended: broker.areListenersSuspended,
     db_dir: context.dataDir,

@@ -74,7 +74,7 @@ function statisticsFields({ broker: { clock, cluster }, rates }: HttpContext, qu
   const depth = sumDepths([queue]);
   const consumers = consumersOf(queue);
   const capacity = capacityOf(consumers);
-  const { lag, lagSeconds, headTimestamp } = measureQueueLag(queue, clock.now());
+  const { lag, lagSeconds, isEstimate, headTimestamp } = measureQueueLag(queue, clock.now());
   const idleSince = rates.idleSince(queue);
   return Object.assign(
     depthFields(depth, rates.of(queue)),
@@ -90,6 +90,7 @@ function statisticsFields({ broker: { clock, cluster }, rates }: HttpContext, qu
       head_message_timestamp: queue.type === 'stream' ? undefined : headTimestamp,
       lag,
       lag_seconds: lagSeconds,
+      lag_seconds_estimated: isEstimate,
       consumers: queue.consumerCount,
       consumer_utilisation: capacity,
       consumer_capacity: capacity,

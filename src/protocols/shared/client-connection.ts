@@ -12,6 +12,7 @@ import { type Operation, requestOperation } from '../../broker/events/actions.ts
 import type { Session } from '../../broker/session.ts';
 import type { Counters } from '../../broker/statistics.ts';
 import { Throttle } from '../../storage/back-pressure.ts';
+import { describeError } from '../../support/errors.ts';
 import { type Logger, withFields } from '../../support/logger.ts';
 import type { ClientSocket, SocketHandler } from './client-socket.ts';
 import { ConnectionLogin, type LoginHolder, type RenewalReplies } from './connection-login.ts';
@@ -143,12 +144,13 @@ export class ClientConnection implements SocketHandler, Connection, LoginHolder 
     const { stream } = this.transport;
     // A login may wait its turn behind many others, which is no delay of the client's.
     this.transport.clearDeadline();
-    const principal =
+    const login =
       stream instanceof Pipe && stream.user !== undefined
-        ? logins.resume({ user: stream.user, method: 'link' })
-        : await logins.logIn(credentials, this.origin).catch((refusal: unknown) => {
-            throw asError(refusal);
-          });
+        ? logins.review(logins.resume({ user: stream.user, method: 'link' }))
+        : logins.logIn(credentials, this.origin);
+    const principal = await login.catch((refusal: unknown) => {
+      throw asError(refusal);
+    });
     if (this.state !== 'opening') return;
     this.transport.setDeadline(LOGIN_TIMEOUT_MS);
     this.#login = new ConnectionLogin(principal, this, logins, clock);
@@ -164,13 +166,20 @@ export class ClientConnection implements SocketHandler, Connection, LoginHolder 
   }
 
   onExpiring(): void {
-    if (this.state === 'open') this.#handler.askToRenew?.();
+    // A connection cannot show another certificate.
+    if (this.state === 'open' && this.principal.method !== 'certificate') this.#handler.askToRenew?.();
   }
 
   onExpired(): void {
-    const reason = 'the token has expired';
-    this.broker.events.record(actorOf(this), requestOperation('connection'), 'refused', reason);
-    this.close(reason);
+    if (this.principal.method === 'certificate') return this.#shutOut('the certificate has expired');
+    const isUnread = this.#waitsFor === 'storage' && this.broker.alarms.reason !== undefined;
+    this.#shutOut(
+      `the token has expired${isUnread ? ', and an alarm kept any renewal from being read' : ''}`,
+    );
+  }
+
+  onRevoked(refusal: unknown): void {
+    this.#shutOut(describeError(refusal));
   }
 
   /** Lists the connection, after `logIn`, and lifts its deadline. Rejects if the user has too many connections. */
@@ -319,6 +328,11 @@ export class ClientConnection implements SocketHandler, Connection, LoginHolder 
     this.#hasSentBlocked = isAlarm;
     this.#handler.sendBlocked?.(reason);
   };
+
+  #shutOut(reason: string): void {
+    this.broker.events.record(actorOf(this), requestOperation('connection'), 'refused', reason);
+    this.close(reason);
+  }
 
   #announce(routingKey: string): void {
     this.broker.events.announce(routingKey, () => {

@@ -7,6 +7,8 @@ import { type Clock, fromWallTime, wallTime } from '../../support/clock.ts';
 const ASK_AHEAD_MS = [60_000, 20_000, 5000, 1000];
 /** The machine's clock may be set meanwhile, so no wait for an expiry is longer than this. */
 const LONGEST_WAIT_MS = 60_000;
+/** How often a directory is asked whether a connected user still has the same rights. */
+export const REVIEW_LOGIN_MS = 5 * 60_000;
 
 /** What a login needs of its connection. */
 export interface LoginHolder {
@@ -15,6 +17,8 @@ export interface LoginHolder {
   onRenewed(): void;
   onExpiring(): void;
   onExpired(): void;
+  /** The user's directory no longer admits the user. */
+  onRevoked(refusal: unknown): void;
 }
 
 /** How a protocol answers a client that has sent new credentials. */
@@ -24,13 +28,14 @@ export interface RenewalReplies {
   refuse(refusal: unknown): void;
 }
 
-/** A connection's principal over time: it expires, unless the client renews it. */
+/** A connection's principal over time: it expires, unless the client renews it, and it follows the user's directory. */
 export class ConnectionLogin {
   principal: Principal;
   readonly #holder: LoginHolder;
   readonly #logins: Logins;
   readonly #clock: Clock;
   #cancelTimer: (() => void) | undefined;
+  #cancelReview: (() => void) | undefined;
   #renewal: Promise<void> | undefined;
   #isStopped = false;
 
@@ -40,6 +45,7 @@ export class ConnectionLogin {
     this.#logins = logins;
     this.#clock = clock;
     this.#watchExpiry();
+    if (logins.isReviewable(principal)) this.#reviewLater();
   }
 
   /** Resolves when the check has begun. It may take long, so the client's other requests should go on meanwhile. */
@@ -60,6 +66,23 @@ export class ConnectionLogin {
   stop(): void {
     this.#isStopped = true;
     this.#cancelTimer?.();
+    this.#cancelReview?.();
+  }
+
+  #reviewLater(): void {
+    this.#cancelReview = this.#clock.after(REVIEW_LOGIN_MS, () => {
+      this.#reviewLater();
+      this.#review().catch((refusal: unknown) => this.#isStopped || this.#holder.onRevoked(refusal));
+    });
+  }
+
+  async #review(): Promise<void> {
+    const before = this.principal;
+    const after = await this.#logins.review(before);
+    // A renewal may have replaced the principal meanwhile.
+    if (after === before || this.principal !== before || this.#isStopped) return;
+    this.principal = after;
+    this.#holder.onRenewed();
   }
 
   /** A client is asked only in the second half of its login's life, or it would fetch one short-lived token after another. */

@@ -40,9 +40,13 @@ export async function unlessArchiveIsSlow<T>(
 }
 
 /** Like `arrivalAt`. While the archive is slow or failing, it gives the index's time, which may be too late. */
-export async function promptArrivalAt(log: Log, offset: number): Promise<number | undefined> {
-  const time = await unlessArchiveIsSlow(log, offset, () => arrivalAt(log, offset));
-  return time ?? (log.keeps(offset) ? log.index.atOrAfter(offset)?.time : undefined);
+export async function promptArrivalAt(
+  log: Log,
+  offset: number,
+): Promise<{ time: number; isEstimate: boolean } | undefined> {
+  const exact = await unlessArchiveIsSlow(log, offset, () => arrivalAt(log, offset));
+  const time = exact ?? (log.keeps(offset) ? log.index.atOrAfter(offset)?.time : undefined);
+  return time === undefined ? undefined : { time, isEstimate: exact === undefined };
 }
 
 /** The entry that `find` gives once that entry is no longer a whole part, but one of the part's blocks. */

@@ -75,14 +75,26 @@ export class Directory {
       await this.#bindAsSearcher(client);
       return { ...found, scopes: await this.#findScopes(client, found) };
     } catch (error) {
-      if (
-        !(error instanceof ResultCodeError) ||
-        error instanceof BusyError ||
-        error instanceof UnavailableError
-      )
-        throw error;
+      if (!isAboutRequest(error)) throw error;
       const isWrong = error instanceof InvalidCredentialsError;
       return { user, cause: `LDAP ${isWrong ? 'refused the password' : 'failed'}: ${describeResult(error)}` };
+    }
+  }
+
+  /** Without an account of its own, the broker sees less of the directory than a login does, and could miss a group. */
+  get canLookUp(): boolean {
+    return this.#options.bindDn !== undefined && this.#options.bindPassword !== undefined;
+  }
+
+  /** Like `check`, with no password. Undefined if the server refuses a search, which says nothing of the user. */
+  async lookUp(client: Client, name: string): Promise<DirectoryUser | Fault | undefined> {
+    try {
+      await this.#bindAsSearcher(client);
+      const found = await this.#findUser(client, name);
+      return 'cause' in found ? found : { ...found, scopes: await this.#findScopes(client, found) };
+    } catch (error) {
+      if (!isAboutRequest(error)) throw error;
+      return undefined;
     }
   }
 
@@ -136,6 +148,13 @@ export class Directory {
       return false;
     }
   }
+}
+
+/** Whether a working server has refused one request. */
+function isAboutRequest(error: unknown): error is ResultCodeError {
+  return (
+    error instanceof ResultCodeError && !(error instanceof BusyError || error instanceof UnavailableError)
+  );
 }
 
 /** The server spells the one attribute that was asked for in its own way. */

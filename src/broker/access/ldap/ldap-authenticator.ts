@@ -3,11 +3,18 @@ import type { Clock } from '../../../support/clock.ts';
 import { DirectoryError } from '../../../support/errors.ts';
 import type { Logger } from '../../../support/logger.ts';
 import { isName } from '../../limits.ts';
-import { type Authenticator, isLogin, type LoginAttempt, type Verdict } from '../authenticator.ts';
+import {
+  type Authenticator,
+  type Fault,
+  isLogin,
+  type LoginAttempt,
+  type Verdict,
+} from '../authenticator.ts';
 import { FairQueue } from '../fair-queue.ts';
+import type { ExternalUser } from '../principal.ts';
 import { expandScope } from '../scopes.ts';
 import { GUEST } from '../users.ts';
-import { Directory, type DirectoryOptions } from './directory.ts';
+import { Directory, type DirectoryOptions, type DirectoryUser } from './directory.ts';
 import { Servers } from './servers.ts';
 
 export const MOST_AT_ONCE = 8;
@@ -18,6 +25,10 @@ const LONGEST_WAIT_MS = 10_000;
 export const REMEMBER_LOGIN_MS = 60_000;
 /** A client that repeats a stale password is not throttled, and must not flood the directory. */
 const REMEMBER_FAULT_MS = 10_000;
+/** Look-ups take their turns as one address does, so that they cannot crowd out logins. */
+const LOOK_UPS = 'look-ups';
+
+type Finding = ExternalUser | Fault | undefined;
 
 export interface LdapOptions extends DirectoryOptions {
   readonly urls: readonly string[];
@@ -33,6 +44,8 @@ export class LdapAuthenticator implements Authenticator {
   readonly #queue = new FairQueue(MOST_AT_ONCE);
   /** By the attempt's fingerprint. */
   readonly #verdicts = new LRUCache<string, { verdict: Verdict; staleAt: number }>({ max: 10_000 });
+  /** By name, so that all the connections of a user share one search. */
+  readonly #findings = new LRUCache<string, { finding: Promise<Finding>; staleAt: number }>({ max: 10_000 });
 
   constructor(options: LdapOptions, clock: Clock, logger: Logger) {
     const missing = new Set<string>();
@@ -65,6 +78,14 @@ export class LdapAuthenticator implements Authenticator {
     return verdict;
   }
 
+  async lookUp({ source, name }: ExternalUser): Promise<Finding> {
+    if (source !== 'ldap' || !this.#directory.canLookUp) return undefined;
+    const now = this.#clock.now();
+    if (now >= (this.#findings.get(name)?.staleAt ?? 0))
+      this.#findings.set(name, { finding: this.#search(name), staleAt: now + REMEMBER_LOGIN_MS });
+    return this.#findings.get(name)!.finding;
+  }
+
   close(): void {
     this.#servers.close();
   }
@@ -85,10 +106,26 @@ export class LdapAuthenticator implements Authenticator {
 
   async #ask(given: string, password: string): Promise<Verdict> {
     const found = await this.#servers.ask((client) => this.#directory.check(client, given, password));
-    if ('cause' in found) return found;
-    const { name } = found;
-    const scopes = found.scopes.flatMap((scope) => expandScope(scope, () => name) ?? []);
-    if (scopes.length === 0) return { user: name, cause: 'the LDAP user is in none of the ldap-groups' };
-    return { user: { source: 'ldap', name, scopes }, method: 'ldap' };
+    const user = 'cause' in found ? found : userOf(found);
+    return 'cause' in user ? user : { user, method: 'ldap' };
   }
+
+  async #search(name: string): Promise<Finding> {
+    if (!this.#queue.hasRoomFor(LOOK_UPS)) return undefined;
+    try {
+      const found = await this.#queue.run(LOOK_UPS, () =>
+        this.#servers.ask((client) => this.#directory.lookUp(client, name)),
+      );
+      return found === undefined || 'cause' in found ? found : userOf(found);
+    } catch (error) {
+      if (error instanceof DirectoryError) return undefined;
+      throw error;
+    }
+  }
+}
+
+function userOf({ name, scopes: templates }: DirectoryUser): ExternalUser | Fault {
+  const scopes = templates.flatMap((scope) => expandScope(scope, () => name) ?? []);
+  if (scopes.length === 0) return { user: name, cause: 'the LDAP user is in none of the ldap-groups' };
+  return { source: 'ldap', name, scopes };
 }

@@ -9,7 +9,7 @@ import { ArgumentsCard } from '../../parts/arguments.tsx';
 import { dryRun } from '../../parts/effects.tsx';
 import { Switch } from '../../parts/form.tsx';
 import { Badge, Card, Empty, Loaded, Page, Tabs } from '../../parts/layout.tsx';
-import { ShortList, Key, QueueLink } from '../../parts/names.tsx';
+import { ShortList, Key, ReachedLink } from '../../parts/names.tsx';
 import { AllClear } from '../../parts/sight.tsx';
 import { type Column, SHARE_COLUMN, Table } from '../../parts/table.tsx';
 import { go, queryOf, setOptions, useRoute } from '../../route.ts';
@@ -145,7 +145,7 @@ const keyColumns = (vhost: string): Column<KeyTrafficJson>[] => [
     title: 'Queues',
     cell: ({ queues, unroutable }) => (
       <>
-        <ShortList of={queues} most={4} draw={(name) => <QueueLink vhost={vhost} name={name} />} />{' '}
+        <ShortList of={queues} most={4} draw={(name) => <ReachedLink vhost={vhost} name={name} />} />{' '}
         {unroutable > 0 && <Badge tone="bad">{count(unroutable)} unroutable</Badge>}
       </>
     ),

@@ -5,7 +5,7 @@ import type { KeyTrafficJson } from '../../../http/answers.ts';
 import type { VhostAndName } from '../../api/types.ts';
 import { rate, visible } from '../../format.ts';
 import { Badge } from '../../parts/layout.tsx';
-import { Key, Name, QueueLink } from '../../parts/names.tsx';
+import { Key, Name, ReachedLink } from '../../parts/names.tsx';
 import { hrefOf, setOptions } from '../../route.ts';
 import { type Box, layOut, type Ribbon } from './flow-layout.ts';
 
@@ -92,7 +92,7 @@ function Label({ box, exchange, catchAlls }: FlowProps & { box: Box }): VNode {
         <Key of={name} />
       </button>
     ),
-    queue: <QueueLink vhost={vhost} name={name} options={{ tab: 'bindings', exchange: exchange.name }} />,
+    queue: <ReachedLink vhost={vhost} name={name} options={{ tab: 'bindings', exchange: exchange.name }} />,
     unroutable: <a href={held}>No queue</a>,
     others: <span>{name} others</span>,
   };
