@@ -10,7 +10,7 @@ export interface CursorLag {
   readonly lag: number;
   /** The age of the oldest unacked message. */
   readonly lagSeconds: number;
-  /** The age may be too low, because the archive that has the message is slow or down. */
+  /** The age may be too low, because the message is damaged, or is in an archive that is slow or down. */
   readonly isEstimate?: true;
   /** Messages that retention took before they were acked, less those that a consumer may still ack. */
   readonly missed: number;

@@ -18,6 +18,7 @@ import { keywayRoutes } from './keyway/routes.ts';
 import { metricsRoutes } from './metrics/routes.ts';
 import { rabbitmqRoutes } from './rabbitmq/routes.ts';
 import { answerRelayed } from './relay.ts';
+import { refuseStrayDryRun } from './safeguards.ts';
 
 /** The limit for a file of definitions. It is raised if publishing a message of the largest size needs more. */
 const LARGEST_BODY = 64 << 20;
@@ -50,6 +51,7 @@ export async function createRequestListener(context: HttpContext): Promise<Serve
       }),
     )
     .route('/', namingActions(ROUTE_ACTIONS))
+    .use('/api/*', refuseStrayDryRun)
     .on('ALL', ['/api/*', ...adminPaths], withinEdit(broker))
     .route('/api/keyway', keywayRoutes(context))
     .route('/api', definitionsRoutes(context))

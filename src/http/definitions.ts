@@ -10,7 +10,7 @@ import { Pacer } from '../support/async/pacer.ts';
 import { VERSION } from '../support/version.ts';
 import { checkRole } from './authentication.ts';
 import type { Env, HttpContext } from './context.ts';
-import { Losses, refuseDryRun } from './dry-run.ts';
+import { Losses } from './dry-run.ts';
 import { outsideEdit } from './edits.ts';
 import { badRequest, found } from './errors.ts';
 import { component, defineRoute, json, type KeywayApi } from './keyway/api.ts';
@@ -66,10 +66,7 @@ export function definitionsRoutes({ broker }: HttpContext): Hono<Env> {
       const pieces = render(format, await exportDefinitions(broker, vhost));
       return streamText(c, 'application/json', inChunks(pieces, new Pacer(broker.clock), STEPS_PER_ENTRY));
     })
-    .on('POST', PATHS, outsideEdit, (c) => {
-      refuseDryRun(c, '/api/keyway/definitions');
-      return answerImport(c, broker, false, () => c.body(null, 204));
-    });
+    .on('POST', PATHS, outsideEdit, (c) => answerImport(c, broker, false, () => c.body(null, 204)));
 }
 
 /** Keyway's own import, which has a dry run and says what it made. */

@@ -77,7 +77,7 @@ test('what is done to stored messages is recorded, and looking at them is not', 
   await api.post('/keyway/queues/%2F/history/subscriptions/sub/seek', { position: 'first' });
   await api.post('/keyway/queues/%2F/history/compact');
   await api.post('/keyway/queues/%2F/mail/rebind', { exchange: 'amq.topic', patterns: ['a'], dryRun: true });
-  await api.post('/keyway/queues/%2F/mail/rebind?dryRun=true', {
+  await api.post('/keyway/queues/%2F/mail/rebind', {
     exchange: 'amq.topic',
     patterns: ['a'],
     force: true,

@@ -1,6 +1,7 @@
 import assert from 'node:assert/strict';
 import { once } from 'node:events';
 import { test } from 'node:test';
+import { admission } from '../../src/protocols/shared/admission.ts';
 import { connect, consume, openChannel, until } from '../support/amqp.ts';
 import { assertHas, openApi } from './management.ts';
 
@@ -76,7 +77,12 @@ test('the check of the connection limit fails once one port is full', async (t) 
   const { api, server, channel } = await openApi(t);
   const check = (status) => api.get('/health/checks/below-node-connection-limit', status);
   await channel();
+  let mostSockets = 1000;
+  t.mock.getter(Object.getPrototypeOf(admission), 'limit', () => mostSockets);
+  assertHas(await check(), { status: 'ok', limit: 1000 });
+  mostSockets = 1_000_000;
   assert.deepEqual(await check(), { status: 'ok', limit: 65_536, connections: 1 });
+  assertHas((await api.get('/nodes'))[0], { proc_used: 1, proc_total: 65_536 });
 
   const { all } = server.broker.connections;
   const [{ protocol, transport }] = all;

@@ -93,6 +93,11 @@ test('deleting can be conditional, and purging empties', async (t) => {
     (await api.delete('/queues/%2F/q?if-empty=true', 400)).reason,
     "queue 'q' in vhost '/' not empty",
   );
+  for (const query of ['if-empty=True', 'if-empty=1', 'if-empty', 'dry-run=true', 'dry_run'])
+    await api.delete(`/queues/%2F/q?${query}`, 400);
+  await api.delete('/queues/%2F/q/contents?dryRun=true', 400);
+  await api.post('/keyway/definitions?dryRun=true', {}, 400);
+  assert.equal((await api.get('/queues/%2F/q')).messages, 1);
   await api.delete('/queues/%2F/q/contents');
   assert.equal((await api.get('/queues/%2F/q')).messages, 0);
   await consume(await channel(), 'q');

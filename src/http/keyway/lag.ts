@@ -26,7 +26,7 @@ export const LagRow = component('Lag', {
   isEstimate: z
     .literal(true)
     .optional()
-    .describe('The age may be too low, because the archive is slow or down'),
+    .describe('The age may be too low, because the oldest message cannot be read now'),
   missed: z.int().describe('Messages that retention took unread'),
 });
 

@@ -10,6 +10,7 @@ import type { Rates } from '../../insight/rates.ts';
 import { tableFromJson, tableToJson } from '../../message/field-table.ts';
 import { readBody } from '../body.ts';
 import { found } from '../errors.ts';
+import { hasCondition } from '../safeguards.ts';
 import { managed, vhostsNamed } from '../vhost-scope.ts';
 import { deleted, type ManagementApi, pages, saved, show } from './api.ts';
 import type { Row } from './lists/listing.ts';
@@ -94,7 +95,7 @@ export function addExchangeRoutes({ routes, broker, rates }: ManagementApi): voi
     .delete('/exchanges/:vhost/:name', (c) => {
       const session = managed.session(c);
       const { name } = exchangeIn(c, session.vhost);
-      session.deleteExchange(name, c.req.query('if-unused') === 'true');
+      session.deleteExchange(name, hasCondition(c, 'if-unused'));
       return deleted(c);
     });
 }

@@ -7,7 +7,6 @@ import { checkPolicyQueue, type Policy } from '../../broker/policies/policy.ts';
 import type { VirtualHost } from '../../broker/virtual-host.ts';
 import { readBody, VALIDATION_FAILED } from '../body.ts';
 import type { Env } from '../context.ts';
-import { refuseDryRun } from '../dry-run.ts';
 import { beginInEdit, outsideEdit } from '../edits.ts';
 import { found } from '../errors.ts';
 import { managed } from '../vhost-scope.ts';
@@ -18,15 +17,11 @@ export const POLICY_KINDS = [
   { path: 'operator-policies', isOperator: true, guard: administrator },
 ] as const;
 
-const DRY_RUN_ROUTE = "the policy's path under /api/keyway, with /dry-run at its end";
-
 /** Sets the policy in the request or, in a dry run, only reports on it. */
 export async function putPolicy(
   c: Context<Env>,
-
   { isOperator, isDryRun = false }: { isOperator: boolean; isDryRun?: boolean },
 ): Promise<{ policy: Policy; report: PolicyReport }> {
-  if (!isDryRun) refuseDryRun(c, DRY_RUN_ROUTE);
   const policy = policyFrom(c.req.param('name')!, await readBody(c, policyShape, VALIDATION_FAILED));
   checkPatternsAreReadable(c.env.broker.cluster, policy.pattern, policy.definition[UPSTREAM_PATTERN]);
   const set = (): Promise<PolicyReport> => {
@@ -51,7 +46,6 @@ export function addPolicyRoutes({ routes, broker }: ManagementApi): void {
         saved(c, (await putPolicy(c, { isOperator })).report.isNew),
       )
       .delete(`/${path}/:vhost/:name`, guard, outsideEdit, async (c) => {
-        refuseDryRun(c, DRY_RUN_ROUTE);
         const clear = (): Promise<boolean> =>
           managed.vhost(c).policies.clear(c.req.param('name'), isOperator);
         return deleted(c, await beginInEdit(broker, clear));

@@ -9,6 +9,7 @@ import { readBody } from '../body.ts';
 import { outsideEdit } from '../edits.ts';
 import { found } from '../errors.ts';
 import { onQueueNode } from '../owners.ts';
+import { hasCondition } from '../safeguards.ts';
 import { managed, vhostsNamed } from '../vhost-scope.ts';
 import { type ManagementApi, deleted, saved, show } from './api.ts';
 import { connectionDetailsOf } from './connections.ts';
@@ -79,8 +80,7 @@ export function addQueueRoutes(api: ManagementApi): void {
     .delete('/queues/:vhost/:name', outsideEdit, async (c) => {
       const session = managed.session(c);
       const { name } = found(session.vhost.queues.get(c.req.param('name')));
-      const query = c.req.query();
-      await session.deleteQueue(name, query['if-unused'] === 'true', query['if-empty'] === 'true');
+      await session.deleteQueue(name, hasCondition(c, 'if-unused'), hasCondition(c, 'if-empty'));
       return deleted(c);
     })
     .delete('/queues/:vhost/:name/contents', onQueueNode, async (c) => {

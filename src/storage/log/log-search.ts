@@ -1,6 +1,6 @@
 // Finds places in a log. Each search reads one block at most, and the index of the part that the block is in.
 import { within } from '../../support/async/within.ts';
-import { ArchiveError } from '../../support/errors.ts';
+import { ArchiveError, DamageError } from '../../support/errors.ts';
 import { PROMPT_MS } from '../archive/archive.ts';
 import type { IndexEntry } from '../index/index-entry.ts';
 import { LogReader } from './log-reader.ts';
@@ -39,12 +39,17 @@ export async function unlessArchiveIsSlow<T>(
   });
 }
 
-/** Like `arrivalAt`. While the archive is slow or failing, it gives the index's time, which may be too late. */
+/** Like `arrivalAt`. If the block is damaged, or the archive is slow or failing, it gives the index's time, which may be too late. */
 export async function promptArrivalAt(
   log: Log,
   offset: number,
 ): Promise<{ time: number; isEstimate: boolean } | undefined> {
-  const exact = await unlessArchiveIsSlow(log, offset, () => arrivalAt(log, offset));
+  const exact = await unlessArchiveIsSlow(log, offset, () => arrivalAt(log, offset)).catch(
+    (error: unknown) => {
+      if (error instanceof DamageError) return undefined;
+      throw error;
+    },
+  );
   const time = exact ?? (log.keeps(offset) ? log.index.atOrAfter(offset)?.time : undefined);
   return time === undefined ? undefined : { time, isEstimate: exact === undefined };
 }
