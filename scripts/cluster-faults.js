@@ -7,17 +7,19 @@ import { join } from 'node:path';
 import { parseArgs } from 'node:util';
 import { pathOf } from './bench/processes.js';
 import { report } from './cluster/checker/report.js';
-import { KINDS, PLANTED_KINDS } from './cluster/faults/kinds.js';
+import { buildGoClients } from './cluster/faults/go-clients.js';
+import { ALL_KINDS, ARCHIVE_KINDS, KINDS, PLANTED_KINDS } from './cluster/faults/kinds.js';
 import { requireNamespaces, UNSHARE } from './cluster/faults/network.js';
 import { PROCEDURES } from './cluster/faults/procedures.js';
-import { buildPulsarClients } from './cluster/faults/pulsar-clients.js';
 import { natsProgram } from './cluster/nats-program.js';
 
 const USAGE = `usage: npm run faults -- [OPTION...]
   --seeds N,N             one run for each (default: 1)
   --faults N              how many in each run (default: one of each kind, or none after procedures)
   --kinds KIND,KIND       ${Object.keys(KINDS).join(', ')};
+                          with an archive, ${Object.keys(ARCHIVE_KINDS).join(', ')};
                           and, only if named, one that must fail: ${Object.keys(PLANTED_KINDS).join(', ')}
+  --archive               archive streams in SeaweedFS: weed on the PATH, or the program in WEED_PROGRAM
   --procedures NAME,NAME  followed before the faults: ${Object.keys(PROCEDURES).join(', ')}
   --upgrade-from FILE     the older keyway command, which the procedure upgrade begins with
   --out FOLDER            where a new folder for the histories, logs and data is made (default: build/faults)
@@ -34,9 +36,17 @@ function readOptions() {
   try {
     const flags = ['seeds', 'faults', 'kinds', 'procedures', 'upgrade-from', 'out', 'main'];
     const { values } = parseArgs({
-      options: Object.fromEntries(flags.map((flag) => [flag, { type: 'string' }])),
+      options: {
+        archive: { type: 'boolean' },
+        ...Object.fromEntries(flags.map((flag) => [flag, { type: 'string' }])),
+      },
     });
-    const kinds = namesIn(values.kinds, { ...KINDS, ...PLANTED_KINDS }, 'fault') ?? Object.keys(KINDS);
+    const hasArchive = values.archive;
+    const kinds =
+      namesIn(values.kinds, ALL_KINDS, 'fault') ??
+      Object.keys({ ...KINDS, ...(hasArchive && ARCHIVE_KINDS) });
+    const ofArchive = kinds.find((kind) => Object.hasOwn(ARCHIVE_KINDS, kind));
+    if (ofArchive && !hasArchive) throw new Error(`${ofArchive} needs --archive`);
     const procedures = namesIn(values.procedures, PROCEDURES, 'procedure') ?? [];
     const {
       seeds = '1',
@@ -50,7 +60,7 @@ function readOptions() {
     if (procedures.lastIndexOf('upgrade') !== (upgradeFrom === undefined ? -1 : 0))
       throw new Error('the procedure upgrade must come first, and goes together with --upgrade-from');
     const unique = [...new Set(seeds.split(','))];
-    return { seeds: unique, faults: Number(faults), kinds, procedures, upgradeFrom, out, main };
+    return { seeds: unique, faults: Number(faults), kinds, procedures, upgradeFrom, hasArchive, out, main };
   } catch (error) {
     console.error(`${error.message}\n${USAGE}`);
     process.exit(2);
@@ -72,7 +82,7 @@ async function runSeed(settings) {
 async function main({ seeds, out, ...settings }) {
   await requireNamespaces();
   // Inside the namespaces nothing can be fetched.
-  await Promise.all([natsProgram(), buildPulsarClients(), mkdir(out, { recursive: true })]);
+  await Promise.all([natsProgram(), buildGoClients(), mkdir(out, { recursive: true })]);
   const root = await mkdtemp(join(out, 'run-'));
   console.error(`histories, logs and data are in ${root}`);
   const runs = seeds.map((seed) => runSeed({ ...settings, seed, folder: join(root, `seed-${seed}`) }));

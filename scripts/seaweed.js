@@ -1,4 +1,4 @@
-// A SeaweedFS on loopback with one S3 bucket, for the archive's tests and benchmark.
+// A SeaweedFS with one S3 bucket, for the archive's tests, its benchmark and the fault run.
 import { spawnSync } from 'node:child_process';
 import { mkdtemp, rm } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
@@ -25,15 +25,8 @@ const AWS_ENVIRONMENT = {
 };
 
 export class Seaweed {
-  /** `program` is SeaweedFS's `weed`. This process gets the bucket's credentials, and so do its later children. */
-  static async start(program = process.env.WEED_PROGRAM || 'weed') {
-    if (spawnSync(program, ['version']).status !== 0)
-      throw new Error(
-        `cannot run '${program}': put SeaweedFS's weed on the PATH, or name it in WEED_PROGRAM`,
-      );
-    Object.assign(process.env, AWS_ENVIRONMENT);
-    const ports = (await freePorts(2)).flatMap(Object.values);
-    const seaweed = new Seaweed(program, await mkdtemp(join(tmpdir(), 'keyway-seaweed-')), ports);
+  static async start(program) {
+    const seaweed = await Seaweed.prepare(program);
     await seaweed.resume().catch(async (error) => {
       await seaweed.stop();
       throw error;
@@ -41,7 +34,21 @@ export class Seaweed {
     return seaweed;
   }
 
-  constructor(program, folder, ports) {
+  /**
+   * Starts nothing. `program` is SeaweedFS's `weed`, and `host` the address of its S3 port. This process gets the
+   * bucket's credentials, and so do its later children.
+   */
+  static async prepare(program = process.env.WEED_PROGRAM || 'weed', host = '127.0.0.1') {
+    if (spawnSync(program, ['version']).status !== 0)
+      throw new Error(
+        `cannot run '${program}': put SeaweedFS's weed on the PATH, or name it in WEED_PROGRAM`,
+      );
+    Object.assign(process.env, AWS_ENVIRONMENT);
+    const ports = (await freePorts(2)).flatMap(Object.values);
+    return new Seaweed(program, await mkdtemp(join(tmpdir(), 'keyway-seaweed-')), host, ports);
+  }
+
+  constructor(program, folder, host, ports) {
     const settings = {
       dir: folder,
       ip: '127.0.0.1',
@@ -54,6 +61,7 @@ export class Seaweed {
       'volume.max': 100,
       'filer.localSocket': join(folder, 'filer.sock'),
       s3: true,
+      's3.ip.bind': host,
       's3.localSocket': join(folder, 's3.sock'),
       's3.port.iceberg': 0,
     };
@@ -61,7 +69,7 @@ export class Seaweed {
       for (const port of [`${part}.port`, `${part}.port.grpc`]) settings[port] = ports.pop();
     const flags = Object.entries(settings).map(([name, value]) => `-${name}=${value}`);
     this.folder = folder;
-    this.endpoint = `http://127.0.0.1:${settings['s3.port']}`;
+    this.endpoint = `http://${host}:${settings['s3.port']}`;
     this.daemon = new Daemon({
       name: 'SeaweedFS',
       command: [program, '-logtostderr', 'server', ...flags],

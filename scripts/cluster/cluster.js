@@ -27,6 +27,7 @@ export class Cluster {
    *   `cluster` block of its NATS server.
    * - `main` is the `keyway` command's file, and `flags` are further flags for `serve`.
    * - With `opensEveryDoor` the nodes also listen at their `streamUrl`, `mqttUrl` and `stompUrl`.
+   * - `threadsOf` gives the `--threads` of a machine's node.
    * - `natsSettings` and `jetstreamSettings` are merged into each server's configuration.
    */
   static async prepare({ folder, places, ...options } = {}) {
@@ -163,7 +164,7 @@ async function natsCommand([machine, ...others], { program, natsSettings, jetstr
   return [...machine.enter, program, '--config', file];
 }
 
-function nodeCommand(all, { main = BUILT_MAIN, flags = [], opensEveryDoor }) {
+function nodeCommand(all, { main = BUILT_MAIN, flags = [], opensEveryDoor, threadsOf }) {
   const [{ name, host, ports, dataDir, enter, servers }] = all;
   const used = servers?.map((server) => all.find((each) => each.name === server)) ?? all;
   const settings = {
@@ -181,6 +182,7 @@ function nodeCommand(all, { main = BUILT_MAIN, flags = [], opensEveryDoor }) {
       'mqtt-port': ports.mqtt,
       'stomp-port': ports.stomp,
     }),
+    ...(threadsOf && { threads: threadsOf(all[0]) }),
     'log-level': 'info',
   };
   const ownFlags = Object.entries(settings).map(([flag, value]) => `--${flag}=${value}`);

@@ -5,7 +5,8 @@ import { deliveriesTo, groupBy } from './history.js';
  * Two messages have an order if they were sent on one channel, or if the first was confirmed before the second was
  * sent. A message whose channel closed before its confirm may arrive at any time, or never.
  */
-const precedes = (first, second) => first.session === second.session || first.confirmedAt < second.sentAt;
+export const precedes = (first, second) =>
+  first.session === second.session || first.confirmedAt < second.sentAt;
 
 /** Each message, with the nearest message of its key that must come before it. */
 function* neighbours(messages) {
@@ -45,8 +46,8 @@ function* noOvertaking(subscription, first, second) {
 }
 
 /**
- * The consumers ack in order, so if a key goes back, the messages that followed must come again too. That holds for
- * AMQP alone: Pulsar's acks name their messages and outlive a connection, so a later ack can count where an earlier ack
+ * The consumers ack in order, so if a key goes back, the messages that followed must come again too. That does not
+ * hold for Pulsar, whose acks name their messages and outlive a connection, so a later ack can count where an earlier ack
  * was lost.
  */
 function* noPartialRewind(subscription, first, second) {
@@ -68,7 +69,8 @@ export function* reordered({ lanes }) {
       const stored = lane.messages.filter((message) => deliveriesTo(subscription, message).length > 0);
       for (const [first, second] of neighbours(stored)) {
         yield* noOvertaking(subscription, first, second);
-        if (lane.writer === 'amqp') yield* noPartialRewind(subscription, first, second);
+        if (subscription.door !== 'pulsar' && !first.mayRepeat)
+          yield* noPartialRewind(subscription, first, second);
       }
     }
   }

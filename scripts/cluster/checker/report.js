@@ -1,5 +1,6 @@
 import { markdownTable, median } from '../../bench/table.js';
 import { groupBy, isConfirmed, organize, readEvents } from './history.js';
+import { countPairs, DOORS } from './pairs.js';
 import { RULES, violationsIn } from './rules.js';
 import { measureFaults } from './waits.js';
 
@@ -10,12 +11,15 @@ const whole = (count) => count.toLocaleString('en-US');
 /** Checks each history, and sums them up. */
 export async function report(paths) {
   const [violations, faults] = [[], []];
+  const pairs = new Map();
   const totals = { sent: 0, confirmed: 0, delivered: 0 };
-  let sharedCount = 0;
+  let [sharedCount, archivedBytes] = [0, 0];
   for (const path of paths) {
     const history = organize(await readEvents(path));
     for (const violation of violationsIn(history)) violations.push(violation);
     faults.push(...measureFaults(history));
+    archivedBytes += history.archivedBytes;
+    countPairs(history, pairs);
     sharedCount += history.faults.filter(({ isServerShared }) => isServerShared).length;
     totals.sent += history.messages.size;
     totals.confirmed += [...history.messages.values()].filter(isConfirmed).length;
@@ -25,8 +29,23 @@ export async function report(paths) {
     ([name, count]) => `${whole(count)} ${name}`,
   );
   const sharing = `${whole(sharedCount)} of the faults began with nodes sharing a NATS server`;
-  const text = [`${counts.join(', ')}\n${sharing}`, waitTable(faults), verdict(violations)].join('\n\n');
+  const stored = `${whole(archivedBytes)} bytes of the audited streams were in the archive`;
+  const text = [
+    [counts.join(', '), sharing, stored].join('\n'),
+    pairTable(pairs),
+    waitTable(faults),
+    verdict(violations),
+  ].join('\n\n');
   return { text, isSound: violations.length === 0 };
+}
+
+function pairTable(pairs) {
+  const rows = Object.entries(DOORS).map(([from, title]) => [
+    title,
+    ...Object.keys(DOORS).map((to) => whole(pairs.get(`${from} ${to}`) ?? 0)),
+  ]);
+  const table = markdownTable(['In by', ...Object.values(DOORS)], rows);
+  return `The messages that entered by each row's door, and left by each column's:\n\n${table}`;
 }
 
 function waitTable(faults) {
@@ -35,17 +54,16 @@ function waitTable(faults) {
     'Times',
     'Limit',
     'Over it',
-    'AMQP',
-    'Pulsar',
+    ...Object.values(DOORS),
     'Declare',
     'While healing',
     'Healed in',
   ];
   const rows = [...groupBy(faults, ({ kind }) => kind)].map(([kind, ofKind]) => {
     const [{ limitMs }] = ofKind;
-    const late = ofKind.filter(({ amqpMs, pulsarMs }) => amqpMs > limitMs || pulsarMs > limitMs);
-    const spread = (field) => {
-      const values = ofKind.flatMap((fault) => fault[field] ?? []);
+    const late = ofKind.filter(({ waitsMs }) => Object.keys(DOORS).some((door) => waitsMs[door] > limitMs));
+    const spread = (valueOf) => {
+      const values = ofKind.flatMap((fault) => valueOf(fault) ?? []);
       if (values.length === 0) return '';
       return [median(values), Math.max(...values)].map((ms) => (ms / 1000).toFixed(1)).join(' / ');
     };
@@ -53,7 +71,9 @@ function waitTable(faults) {
       kind,
       whole(ofKind.length),
       ...(limitMs === undefined ? ['', ''] : [`${limitMs / 1000}`, whole(late.length)]),
-      ...['amqpMs', 'pulsarMs', 'declareMs', 'healingMs', 'recoveryMs'].map(spread),
+      ...[...Object.keys(DOORS), 'declare'].map((door) => spread(({ waitsMs }) => waitsMs[door])),
+      spread(({ healingMs }) => healingMs),
+      spread(({ recoveryMs }) => recoveryMs),
     ];
   });
   rows.sort(([a], [b]) => a.localeCompare(b));

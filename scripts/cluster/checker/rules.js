@@ -1,23 +1,41 @@
 // What must hold of a history. Each rule yields its violations, as a time and a description.
 import { deliveriesTo, groupBy, isConfirmed } from './history.js';
-import { reordered } from './order.js';
+import { precedes, reordered } from './order.js';
 
 /** A node that was silent may be expelled just as its fault heals. */
 const EXPULSION_GRACE_MS = 3000;
 
-function* unfinished({ ending, messages }) {
-  if (ending?.type !== 'end') yield [ending?.at ?? Infinity, ending?.cause ?? 'the history breaks off'];
-  else if (![...messages.values()].some(isConfirmed)) yield [ending.at, 'nothing was confirmed'];
+function* unfinished({ ending, lanes }) {
+  if (ending?.type !== 'end')
+    return yield [ending?.at ?? Infinity, ending?.cause ?? 'the history breaks off'];
+  for (const { lane, doors, messages } of lanes.values()) {
+    for (const door of doors) {
+      if (!messages.some((message) => message.door === door && isConfirmed(message)))
+        yield [ending.at, `nothing was confirmed in ${lane} by ${door}`];
+    }
+  }
 }
 
-/** Every subscription gets each confirmed message, and a log keeps whatever anyone has read from it. Outputs have the same messages. */
+/** Whether a subscription got a message of the key that may have been stored after this message. */
+function gotLater(subscription, message, ofKey) {
+  const isEarlier = (other) => other.sentAt < message.sentAt && precedes(other, message);
+  return ofKey.some((other) => !isEarlier(other) && deliveriesTo(subscription, other).length > 0);
+}
+
+/**
+ * Every subscription gets each confirmed message, and a log keeps whatever anyone has read from it. Outputs have the same
+ * messages. In a compacted lane, a later message of the key will do.
+ */
 function* lost({ lanes, ending }) {
   if (ending?.type !== 'end') return;
-  for (const { messages, subscriptions, isProcessed } of lanes.values()) {
+  for (const { messages, subscriptions, isCompacted } of lanes.values()) {
+    const isProcessed = subscriptions.some(({ isOutput }) => isOutput);
+    const byKey = groupBy(messages, ({ key }) => key);
     for (const message of messages) {
       const wasInLog = message.deliveries.some(({ offset }) => isProcessed || offset !== undefined);
       if (!isConfirmed(message) && !wasInLog) continue;
       for (const subscription of subscriptions.filter((each) => deliveriesTo(each, message).length === 0)) {
+        if (isCompacted && gotLater(subscription, message, byKey.get(message.key))) continue;
         yield [message.sentAt, `${message.id} never reached ${subscription.name}`];
       }
     }
@@ -32,12 +50,12 @@ function* invented({ deliveries }) {
 
 /** A message is stored once, so it has one offset, and a subscription flags all its deliveries but the first. */
 function* duplicated({ lanes }) {
-  for (const { messages, subscriptions, mayRepeat } of lanes.values()) {
-    for (const message of mayRepeat ? [] : messages) {
+  for (const { messages, subscriptions } of lanes.values()) {
+    for (const message of messages.filter(({ mayRepeat }) => !mayRepeat)) {
       const offsets = new Set([message, ...message.deliveries].flatMap(({ offset }) => offset ?? []));
       if (offsets.size > 1)
         yield [message.sentAt, `${message.id} is at offsets ${[...offsets].join(' and ')}`];
-      for (const subscription of subscriptions.filter(({ isReader }) => !isReader)) {
+      for (const subscription of subscriptions.filter(({ isReader, mayRepeat }) => !isReader && !mayRepeat)) {
         const [, again] = deliveriesTo(subscription, message).filter(
           ({ redelivered }) => redelivered === false,
         );
@@ -57,6 +75,18 @@ function* processedTwice({ lanes }) {
   }
 }
 
+/** After a compaction to the end, an audit finds only the last message of each key. */
+function* notCompacted({ lanes, compactedAt }) {
+  for (const { messages, subscriptions } of [...lanes.values()].filter(({ isCompacted }) => isCompacted)) {
+    const earlier = messages.filter(({ confirmedAt }) => confirmedAt < compactedAt);
+    for (const subscription of subscriptions.filter(({ isLate }) => isLate)) {
+      const read = earlier.filter((message) => deliveriesTo(subscription, message).length > 0);
+      for (const [first, second] of groupBy(read, ({ key }) => key).values())
+        if (second) yield [first.sentAt, `${subscription.name} got ${first.id} beside ${second.id}`];
+    }
+  }
+}
+
 /** Every receipt and delivery agrees on which message an offset holds. */
 function* forked({ messages, deliveries }) {
   const sightings = [...messages.values(), ...deliveries].filter(({ offset }) => offset !== undefined);
@@ -66,9 +96,9 @@ function* forked({ messages, deliveries }) {
   }
 }
 
-/** A reader may be sent offsets again when its stream moves, but misses no offset. */
-function* skipped({ deliveries }) {
-  const read = deliveries.filter(({ from }) => from !== undefined);
+/** A reader may be sent offsets again when its stream moves, but misses no offset that compaction has left. */
+function* skipped({ deliveries, lanes }) {
+  const read = deliveries.filter(({ from, lane }) => from !== undefined && !lanes.get(lane).isCompacted);
   for (const [session, ofReader] of groupBy(read, (delivery) => delivery.session)) {
     let next = ofReader[0].from;
     for (const { offset, lane, at } of ofReader) {
@@ -103,6 +133,7 @@ export const RULES = {
   invented,
   duplicated,
   'processed twice': processedTwice,
+  'not compacted': notCompacted,
   forked,
   skipped,
   reordered,

@@ -2,14 +2,16 @@
 import { groupBy } from './history.js';
 
 /** A message waits from its sending until it, or a later message of its publisher, is confirmed. */
-function waitsOf({ messages, writer }) {
-  return [...groupBy(messages, ({ machine }) => machine).values()].flatMap((ofPublisher) => {
-    let until = Infinity;
-    return ofPublisher.toReversed().flatMap(({ machine, sentAt, confirmedAt }) => {
-      until = Math.min(until, confirmedAt);
-      return until < Infinity ? { writer, machine, from: sentAt, until } : [];
-    });
-  });
+function waitsOf({ messages }) {
+  return [...groupBy(messages, ({ machine, door }) => `${machine}/${door}`).values()].flatMap(
+    (ofPublisher) => {
+      let until = Infinity;
+      return ofPublisher.toReversed().flatMap(({ machine, door, sentAt, confirmedAt }) => {
+        until = Math.min(until, confirmedAt);
+        return until < Infinity ? { door, machine, from: sentAt, until } : [];
+      });
+    },
+  );
 }
 
 function longest(waits) {
@@ -17,7 +19,7 @@ function longest(waits) {
 }
 
 /**
- * For each fault that was healed: by writer, the longest wait that began before the healing did;
+ * For each fault that was healed: `waitsMs`, by door, the longest wait that began before the healing did;
  * `healingMs`, the longest of a publish during the healing; and `recoveryMs`, how long the healing took.
  */
 export function measureFaults({ lanes, faults }) {
@@ -30,19 +32,20 @@ export function measureFaults({ lanes, faults }) {
       // Waiting before or after this fault is counted for the neighbouring faults.
       const own = waits
         .filter(({ machine, from, until }) => until > at && from < healed && !victims.includes(machine))
-        .map(({ writer, from, until }) => ({
-          writer,
+        .map(({ door, from, until }) => ({
+          door,
           from: Math.max(from, at),
           until: Math.min(until, healed),
         }));
-      const during = (wanted) => longest(own.filter(({ writer, from }) => writer === wanted && from < heal));
+      const during = groupBy(
+        own.filter(({ from }) => from < heal),
+        ({ door }) => door,
+      );
       return {
         kind,
         limitMs,
-        amqpMs: during('amqp'),
-        pulsarMs: during('pulsar'),
-        declareMs: during('binder'),
-        healingMs: longest(own.filter(({ writer, from }) => writer !== 'binder' && from >= heal)),
+        waitsMs: Object.fromEntries(Array.from(during, ([door, ofDoor]) => [door, longest(ofDoor)])),
+        healingMs: longest(own.filter(({ door, from }) => door !== 'declare' && from >= heal)),
         recoveryMs: healed - heal,
       };
     });

@@ -4,6 +4,8 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { now } from './history.js';
 
 export const BEAT_MS = 400;
+/** How soon a client that was lost connects again. */
+export const RETRY_MS = 200;
 
 let coming;
 
@@ -11,3 +13,6 @@ let coming;
 export function nextBeat() {
   return (coming ??= sleep(BEAT_MS + 2 - ((now() + 2) % BEAT_MS)).then(() => (coming = undefined)));
 }
+
+/** Whether the present beat is one of every `count`. */
+export const isBeatOfEvery = (count) => Math.round(now() / BEAT_MS) % count === 0;

@@ -1,4 +1,4 @@
-// AMQP consumers. Each settles its messages in order, and a little late, so that every fault finds some unacked.
+// Consumers. Each settles its messages in order, and a little late, so that every fault finds some unacked.
 import { nextBeat } from './beat.js';
 import { idIn } from './bodies.js';
 
@@ -6,35 +6,40 @@ const PREFETCH = 200;
 /** A reader that comes back reads some offsets again, which shows whether they have changed. */
 const REREAD = 20;
 
+/** Resolves when the consumer has first subscribed. */
 export function consume(history, link, { lane, isReplicated }, subscription) {
-  const { name, queue, isReader, isLate, isOutput, rejects } = subscription;
+  const { name, isReader, isLate, isOutput, rejects, roams } = subscription;
   let lastOffset = 0;
-  void link.keepChannel({ name: `${lane}/${name}`, isReplicated }, async (channel, session, ended) => {
+  let onSubscribed;
+  void link.keepChannel({ name: `${lane}/${name}`, isReplicated, roams }, async (channel, session, ended) => {
     const from = isReader ? Math.max(0, lastOffset - REREAD) : undefined;
     const unsettled = [];
     const settle = () => {
-      for (const { id, message } of unsettled.splice(0)) {
+      for (const { id, delivery } of unsettled.splice(0)) {
         history.record('ack', { id, subscription: name, session });
-        if (rejects) channel.reject(message, false);
-        else channel.ack(message);
+        if (rejects) delivery.reject();
+        else delivery.ack?.();
       }
     };
-    const receive = (message) => {
-      if (message === null) return;
-      const id = idIn(message.content);
-      const offset = isOutput ? undefined : message.properties.headers?.['x-stream-offset'];
-      const { redelivered } = message.fields;
+    const receive = (delivery) => {
+      const { body, redelivered } = delivery;
+      const id = idIn(body);
+      const offset = isOutput ? undefined : delivery.offset;
       history.record('deliver', { lane, id, subscription: name, session, offset, redelivered, from });
       lastOffset = offset;
-      unsettled.push({ id, message });
+      unsettled.push({ id, delivery });
+      // A client that acks by itself is about to.
+      if (delivery.ack === undefined) settle();
     };
-    await channel.prefetch(isLate ? 10 * PREFETCH : PREFETCH);
-    await channel.consume(queue, receive, {
-      consumerTag: link.machine,
+    const options = {
+      prefetch: isLate ? 10 * PREFETCH : PREFETCH,
       arguments: isReader ? { 'x-stream-offset': from } : subscription.arguments,
-    });
+    };
+    await channel.consume(subscription, options, receive);
+    onSubscribed();
     for (; !ended.aborted; await nextBeat()) settle();
   });
+  return new Promise((resolve) => (onSubscribed = resolve));
 }
 
 /** Looks for each queue that was declared during the run, and takes its message. */

@@ -13,8 +13,8 @@ export class History {
   newsAt = 0;
   #file;
   #lanes = new Map();
-  #unanswered = new Map();
-  /** By machine and lane, when the latest confirmed message was sent. */
+  #sent = new Map();
+  /** By machine, lane and door, when the latest confirmed message was sent. */
   #confirmedUpTo = new Map();
   #delivered = new Set();
   #owed = new Set();
@@ -31,16 +31,18 @@ export class History {
     const event = { at: now(), type, ...fields };
     if (this.#file.writable) this.#file.write(`${JSON.stringify(event)}\n`);
     if (type === 'lane') this.#lanes.set(event.lane, event);
-    else if (type === 'send') this.#unanswered.set(event.id, event);
+    else if (type === 'send') this.#sent.set(event.id, event);
     else if (type === 'confirm') this.#noteConfirm(event);
     else if (type === 'deliver') this.#noteDelivery(event);
     return event.at;
   }
 
-  /** The publishers, as `machine/lane`, that have no confirm for anything sent after `since`. */
+  /** The publishers, as `machine/lane/door`, that have no confirm for anything sent after `since`. */
   stalled(machines, lanes, since) {
     return machines
-      .flatMap(({ name }) => lanes.map(({ lane }) => `${name}/${lane}`))
+      .flatMap(({ name }) =>
+        lanes.flatMap(({ lane, doors }) => doors.map((door) => `${name}/${lane}/${door}`)),
+      )
       .filter((publisher) => !(this.#confirmedUpTo.get(publisher) > since));
   }
 
@@ -49,18 +51,24 @@ export class History {
   }
 
   #noteConfirm({ id }) {
-    const { machine, lane, at } = this.#unanswered.get(id);
-    this.#unanswered.delete(id);
-    this.#confirmedUpTo.set(`${machine}/${lane}`, at);
+    const { machine, lane, door, at } = this.#sent.get(id);
+    this.#confirmedUpTo.set(`${machine}/${lane}/${door}`, at);
     for (const { name } of this.#lanes.get(lane).subscriptions) {
-      if (!this.#delivered.has(`${name} ${id}`)) this.#owed.add(`${name} ${id}`);
+      const debt = this.#debt(name, id);
+      if (!this.#delivered.has(debt)) this.#owed.add(debt);
     }
   }
 
   #noteDelivery({ subscription, id, at }) {
-    const debt = `${subscription} ${id}`;
+    const debt = this.#debt(subscription, id);
     if (!this.#delivered.has(debt)) this.newsAt = at;
     this.#delivered.add(debt);
     this.#owed.delete(debt);
+  }
+
+  /** A compacted lane owes a subscription only one message of each key. */
+  #debt(subscription, id) {
+    const { lane, key } = this.#sent.get(id) ?? {};
+    return `${subscription} ${this.#lanes.get(lane)?.isCompacted ? key : id}`;
   }
 }

@@ -9,6 +9,7 @@ export const [MACHINE_LOST_MS, NODE_LOST_MS, PLANNED_MS] = [15_000, 5000, 1000];
 /** On either side of the silence after which a node is expelled. */
 const BRIEFLY_MS = [500, 4500];
 const A_WHILE_MS = [2000, 7000];
+const UPLOADS_BEGIN_MS = 6000;
 
 const all = (daemons, action) => Promise.all(daemons.map((daemon) => daemon[action]()));
 const both = (machines) => machines.flatMap(({ node, nats }) => [node, nats]);
@@ -123,6 +124,31 @@ export const KINDS = {
   }),
 };
 
+/** Faults of the object store, which must hold up no write. Each kind is given the store after the assignment. */
+export const ARCHIVE_KINDS = {
+  'kill-archive': (_machines, _assignment, archive) => ({
+    strike: () => archive.daemon.kill(),
+    heal: () => archive.resume(),
+    victims: [],
+    lastsMs: A_WHILE_MS,
+  }),
+  /** The uploads of the killed node reach the store after another node has taken its streams. */
+  'freeze-archive-and-kill-node': ([a], _assignment, archive) => ({
+    async strike() {
+      archive.daemon.freeze();
+      await sleep(UPLOADS_BEGIN_MS);
+      await a.node.kill();
+    },
+    async heal() {
+      archive.daemon.thaw();
+      await a.node.start();
+    },
+    victims: [a],
+    down: [a],
+    limitMs: NODE_LOST_MS,
+  }),
+};
+
 /** Faults that no cluster can survive, to show that the checker notices. */
 export const PLANTED_KINDS = {
   /** Every disk goes back to how it was two seconds earlier. */
@@ -143,3 +169,5 @@ export const PLANTED_KINDS = {
     return { ...killing(daemons), strike, victims: machines, lastsMs: [0, 0] };
   },
 };
+
+export const ALL_KINDS = { ...KINDS, ...ARCHIVE_KINDS, ...PLANTED_KINDS };

@@ -1,69 +1,64 @@
-import { once } from 'node:events';
+// A door is a function of a link's `{ machine, machines, vhost, closed, drop }`, and returns `open(options, events)`.
+// `open` resolves with a channel. The door calls `events.drop(cause)` for each loss and `events.end()` when the channel
+// is over. A channel has these methods, as far as its protocol allows:
+//
+// send({ exchange, routingKey, key, body, onResend })    resolves at the confirm, and rejects at a refusal
+// consume(subscription, { prefetch, arguments }, receive)    a delivery is { body, offset, redelivered, ack, reject }
+// transact({ acks, sends, commits })    acks deliveries, sends `{ queue, body }`s, and commits or rolls back
+import { once, setMaxListeners } from 'node:events';
 import { setTimeout as sleep } from 'node:timers/promises';
-import amqp from 'amqplib';
+import { RETRY_MS } from './beat.js';
+import { amqp } from './doors/amqp.js';
+import { amqp10 } from './doors/amqp10.js';
+import { mqtt } from './doors/mqtt.js';
+import { stomp } from './doors/stomp.js';
 
-const RETRY_MS = 200;
-const PRECONDITION_FAILED = 406;
+/** The clients of the other doors are in go/. */
+export const DOORS = { amqp, amqp10, mqtt, stomp };
 
 let sessions = 0;
 
-/** An AMQP connection to one node, which is made again whenever it is lost. Every loss goes into the history. */
+/** The clients of one door on one node, which connect again whenever they are lost. Every loss goes into the history. */
 export class Link {
   #history;
-  #connection;
-  #isClosed = false;
+  #open;
+  #closed = new AbortController();
 
-  constructor(history, machine, url) {
-    this.machine = machine;
+  constructor(history, door, { machine, machines, vhost }) {
+    this.machine = machine.name;
+    this.door = door;
     this.#history = history;
-    void this.#keepConnected(url);
+    const closed = this.#closed.signal;
+    setMaxListeners(Infinity, closed);
+    this.#open = DOORS[door]({ machine, machines, vhost, closed, drop: (cause) => this.#drop(cause) });
   }
 
   /**
    * Keeps a channel open, and calls `use` with each new channel, its name, and a signal of its end. A node may close a
    * channel that is not `isReplicated` whenever its queue's home is down, and a channel that `isTransactional` by rolling back a commit.
    */
-  async keepChannel({ name, isReplicated = true, isTransactional = false }, use) {
-    for (; !this.#isClosed; await sleep(RETRY_MS)) {
-      const connection = this.#connection;
-      const opening = isTransactional ? connection?.createChannel() : connection?.createConfirmChannel();
-      const channel = await opening?.catch(() => {});
-      if (channel === undefined) continue;
+  async keepChannel(options, use) {
+    const { name, isReplicated = true } = options;
+    for (; !this.#closed.signal.aborted; await sleep(RETRY_MS)) {
       const ended = new AbortController();
-      const drop = (cause) => isReplicated && this.#drop(`channel of ${name}: ${cause}`);
-      channel.on('close', () => ended.abort());
-      channel.on(
-        'error',
-        (error) => (isTransactional && error.code === PRECONDITION_FAILED) || drop(error.message),
-      );
-      channel.on('cancel', () => {
-        drop('the consumer was cancelled');
-        channel.close().catch(() => {});
-      });
       const closed = once(ended.signal, 'abort');
+      const channel = await this.#open(options, {
+        drop: (cause) => isReplicated && this.#drop(`channel of ${name}: ${cause}`),
+        end: () => ended.abort(),
+      }).catch(() => {});
+      if (channel === undefined) continue;
       // A call fails only because the channel or the connection is going, and that is recorded already.
-      await use(channel, `${this.machine}#${++sessions}`, ended.signal).catch(() => {});
+      use(channel, `${this.machine}#${++sessions}`, ended.signal).catch(() => {});
       await closed;
     }
   }
 
   close() {
-    this.#isClosed = true;
-    this.#connection?.close().catch(() => {});
-  }
-
-  async #keepConnected(url) {
-    for (; !this.#isClosed; await sleep(RETRY_MS)) {
-      const connection = await amqp.connect(url, { noDelay: true }).catch(() => {});
-      if (connection === undefined) continue;
-      this.#connection = connection.on('error', () => {});
-      const error = await new Promise((resolve) => connection.on('close', resolve));
-      this.#connection = undefined;
-      this.#drop(`connection: ${error?.message}`);
-    }
+    this.#closed.abort();
   }
 
   #drop(cause) {
-    if (!this.#isClosed) this.#history.record('drop', { machine: this.machine, cause });
+    if (this.#closed.signal.aborted) return;
+    this.#history.record('drop', { machine: this.machine, cause: `${this.door} ${cause}` });
   }
 }

@@ -12,6 +12,9 @@ export const UNSHARE = ['unshare', ...(process.getuid?.() === 0 ? [] : ['--map-r
 /** Frames that are sent to this address vanish without an error, as on a broken cable. */
 const NOBODY = '02:00:00:00:00:ff';
 
+/** This process's address, which every machine reaches through every fault. */
+export const OWN_HOST = '10.0.0.254';
+
 let placeCount = 0;
 
 const exec = ([program, ...parameters]) => run([program, ...parameters].join(' '), program, parameters);
@@ -30,7 +33,7 @@ export async function requireNamespaces() {
 export async function buildNetwork(count) {
   if (Object.keys(networkInterfaces()).length > 0) throw new Error('this is not a new network namespace');
   await ip([], 'link add bridge0 type bridge');
-  await bringUp([], 'bridge0', '10.0.0.254');
+  await bringUp([], 'bridge0', OWN_HOST);
   const places = [];
   while (places.length < count) places.push(await addPlace());
   return places;

@@ -2,7 +2,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { connect } from '@nats-io/transport-node';
 import { run } from '../../bench/processes.js';
-import { LOGIN } from './traffic.js';
+import { LOGIN } from './login.js';
 
 const PATIENCE_MS = 60_000;
 const SYSTEM_LOGIN = { user: 'system', pass: LOGIN.password };

@@ -4,17 +4,18 @@ import assert from 'node:assert/strict';
 import { rm } from 'node:fs/promises';
 import amqp from 'amqplib';
 import { MACHINE_LOST_MS, PLANNED_MS } from './kinds.js';
+import { urlOf } from './login.js';
 import { addPlace } from './network.js';
 import { askJetStream, insist, keyway, streamsOn } from './operator.js';
-import { urlOf } from './traffic.js';
 
 /** The first machine has the traffic's classic queue, so its node's disk is never lost. */
 export const PROCEDURES = {
   async *upgrade(site) {
-    const { cluster, main } = site;
-    await cluster.configure({ main });
+    const { cluster, traffic, main, release } = site;
+    await cluster.configure(release);
     yield* restartNodes(site, cluster.machines);
     assert.match(await keyway(main, cluster.machines[0], 'cluster_status'), /^feature_level\s+2$/m);
+    await traffic.start(2);
   },
 
   /** Every NATS server loses its disk in turn, so that in the end only copies are left. */

@@ -1,7 +1,7 @@
-// AMQP publishers. None sends a message twice, so a message that is stored twice is the cluster's doing.
+// Publishers. Only MQTT's client sends a message twice, so any other that is stored twice is the cluster's doing.
 import { randomInt } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { nextBeat } from './beat.js';
+import { isBeatOfEvery, nextBeat } from './beat.js';
 import { bodyOf } from './bodies.js';
 
 const KEYS = 3;
@@ -12,30 +12,34 @@ const LARGE_BODY = { oneIn: 50, sizes: [50_000, 1_500_000] };
 
 export const BOUND_EXCHANGE = 'bound';
 
-/** Sends one message, and resolves when it has been confirmed, refused, or lost with its channel. */
-function send(history, channel, exchange, message, size) {
+/** Sends one message, and resolves when it has been confirmed or refused. */
+function send(history, channel, message, { size, ...address }) {
+  const { id, key } = message;
   history.record('send', message);
-  return new Promise((resolve) => {
-    channel.publish(exchange, message.key, bodyOf(message.id, size), { persistent: true }, (error) => {
-      history.record(error ? 'refuse' : 'confirm', { id: message.id });
-      resolve();
-    });
-  }).catch(() => {});
+  const onResend = () => history.record('resend', { id });
+  return channel.send({ ...address, key, body: bodyOf(id, size), onResend }).then(
+    () => history.record('confirm', { id }),
+    (error) => history.record('refuse', { id, cause: error.message }),
+  );
 }
 
-/** Publishes in small bursts, without waiting for confirms, until `stopped` is aborted. */
-export function publish(history, link, { lane, isReplicated, hasLargeBodies }, stopped) {
-  const { machine } = link;
+/** Publishes in small bursts, without waiting for confirms, until `stopped` is aborted. go/main.go does the same. */
+export function publish(history, link, settings, stopped) {
+  const { lane, exchange = lane, isReplicated, hasLargeBodies, isSlow, keyLife = Infinity } = settings;
+  const { machine, door } = link;
+  const burstSize = () => (isSlow ? Number(isBeatOfEvery(2)) : randomInt(1, 3));
   let count = 0;
   void link.keepChannel({ name: lane, isReplicated }, async (channel, session, ended) => {
     let unconfirmed = 0;
     for (; !ended.aborted && !stopped.aborted; await nextBeat()) {
-      for (let burst = randomInt(1, 3); burst > 0 && unconfirmed < MOST_UNCONFIRMED; burst--) {
-        const [id, key] = [`${lane}/${machine}/${++count}`, `${machine}${randomInt(KEYS)}`];
+      for (let burst = burstSize(); burst > 0 && unconfirmed < MOST_UNCONFIRMED; burst--) {
+        const id = `${lane}/${machine}/${door}/${++count}`;
+        const key = `${machine}-${door}-${Math.floor(count / keyLife) + randomInt(KEYS)}`;
         const isLarge = hasLargeBodies && randomInt(LARGE_BODY.oneIn) === 0;
         const size = isLarge ? randomInt(...LARGE_BODY.sizes) : undefined;
+        const message = { lane, id, key, machine, door, session };
         unconfirmed++;
-        void send(history, channel, lane, { lane, id, key, machine, session }, size).then(
+        void send(history, channel, message, { exchange, routingKey: `${lane}.${key}`, size }).then(
           () => unconfirmed--,
         );
       }
@@ -45,18 +49,17 @@ export function publish(history, link, { lane, isReplicated, hasLargeBodies }, s
 
 /** Declares and binds one queue after another, adds its name to `queues`, and publishes to it on `otherLink`. */
 export function declare(history, link, otherLink, queues, stopped) {
-  const { machine } = link;
+  const { machine, door } = link;
   let other;
   void otherLink.keepChannel({ name: 'bound' }, async (channel, session, ended) => {
     other = { channel, session, ended };
   });
-  void link.keepChannel({ name: 'declares' }, async (channel, session) => {
-    for (; !stopped.aborted; await sleep(randomInt(...DECLARE_PAUSE_MS))) {
+  void link.keepChannel({ name: 'declares' }, async (channel, session, ended) => {
+    for (; !ended.aborted && !stopped.aborted; await sleep(randomInt(...DECLARE_PAUSE_MS))) {
       const key = `declares/${machine}/${queues.length}`;
       queues.push(key);
-      history.record('send', { lane: 'declares', id: key, key, machine, session });
-      await channel.assertQueue(key, { arguments: { 'x-queue-type': 'quorum' } });
-      await channel.bindQueue(key, BOUND_EXCHANGE, key);
+      history.record('send', { lane: 'declares', id: key, key, machine, door: 'declare', session });
+      await channel.declare(key, BOUND_EXCHANGE);
       history.record('confirm', { id: key });
       if (other === undefined || other.ended.aborted || stopped.aborted) continue;
       const message = {
@@ -64,9 +67,10 @@ export function declare(history, link, otherLink, queues, stopped) {
         id: `to-${key}`,
         key,
         machine: otherLink.machine,
+        door,
         session: other.session,
       };
-      void send(history, other.channel, BOUND_EXCHANGE, message);
+      void send(history, other.channel, message, { exchange: BOUND_EXCHANGE, routingKey: key });
     }
   });
 }

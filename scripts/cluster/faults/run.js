@@ -3,17 +3,18 @@
 import { randomInt } from 'node:crypto';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
+import { Seaweed } from '../../seaweed.js';
 import { Cluster, NAMES, useServers } from '../cluster.js';
 import { Assignment } from './assignment.js';
 import { nextBeat } from './beat.js';
 import { History, now } from './history.js';
-import { KINDS, PLANTED_KINDS } from './kinds.js';
-import { lanesOf } from './lanes.js';
-import { buildNetwork } from './network.js';
+import { ALL_KINDS } from './kinds.js';
+import { LOGIN } from './login.js';
+import { buildNetwork, OWN_HOST } from './network.js';
 import { SYSTEM_ACCOUNT } from './operator.js';
 import { PROCEDURES } from './procedures.js';
 import { schedule } from './schedule.js';
-import { LOGIN, Traffic } from './traffic.js';
+import { Traffic } from './traffic.js';
 
 /** After this long the cluster is taken to be stuck, and the run ends. */
 const PATIENCE_MS = 60_000;
@@ -22,17 +23,21 @@ const QUIET_MS = { settled: 2000, owing: 15_000 };
 /** About how long a beat's messages take to be stored, confirmed and delivered. */
 const BEAT_IN_FLIGHT_MS = 50;
 
-const STEADY_LANES = lanesOf('amqp', 'pulsar');
-const REPLICATED_LANES = STEADY_LANES.filter(({ isReplicated }) => isReplicated);
-
-const { seed, faults, kinds, procedures, folder, main, upgradeFrom } = JSON.parse(process.argv[2]);
+const { seed, faults, kinds, procedures, folder, main, upgradeFrom, hasArchive } = JSON.parse(
+  process.argv[2],
+);
 const history = new History(join(folder, 'history.jsonl'));
+const places = await buildNetwork(NAMES.length);
+const archive = hasArchive ? await Seaweed.prepare(undefined, OWN_HOST) : undefined;
+if (archive) Object.assign(process.env, archive.environmentFor('faults'));
+/** The options that an earlier release would refuse. Every second node has an I/O thread. */
+const release = { main, opensEveryDoor: true, threadsOf: ({ name }) => 1 + (parseInt(name, 36) % 2) };
 const cluster = await Cluster.prepare({
   folder,
-  main: upgradeFrom ?? main,
+  ...(upgradeFrom ? { main: upgradeFrom } : release),
   flags: [`--admin-user=${LOGIN.user}`, `--admin-password=${LOGIN.password}`],
   natsSettings: SYSTEM_ACCOUNT,
-  places: await buildNetwork(NAMES.length),
+  places,
 });
 let abort;
 const mishap = new Promise((_, reject) => (abort = reject));
@@ -74,16 +79,17 @@ async function inflict(
   await strike();
   history.record('struck');
   const survivors = traffic.machines.filter((machine) => !down.includes(machine));
-  await (lastsMs === undefined ? writesResume(survivors, REPLICATED_LANES) : sleep(lastsMs));
+  const replicated = traffic.lanes.filter(({ isReplicated }) => isReplicated);
+  await (lastsMs === undefined ? writesResume(survivors, replicated) : sleep(lastsMs));
   const healing = history.record('heal');
   await heal();
-  await writesResume(traffic.machines, STEADY_LANES);
+  await writesResume(traffic.machines, traffic.lanes);
   const ended = history.record('healed');
   console.error(`${label}, lasted ${seconds(healing - began)}, healed in ${seconds(ended - healing)}`);
 }
 
 async function follow(procedure) {
-  const site = { cluster, traffic, assignment, main, watch };
+  const site = { cluster, traffic, assignment, main, release, watch };
   for await (const step of PROCEDURES[procedure](site)) {
     await assignment.read();
     await inflict(procedure, step.title, { ...step, kind: `${procedure}: ${step.kind}` });
@@ -93,7 +99,7 @@ async function follow(procedure) {
 async function strikeAsPlanned({ kind, machines, fraction, servers }, number) {
   for (const [machine, order] of servers) useServers(machine, order);
   await assignment.read();
-  const fault = { ...KINDS, ...PLANTED_KINDS }[kind](machines, assignment);
+  const fault = ALL_KINDS[kind](machines, assignment, archive);
   const [shortest, longest] = fault.lastsMs ?? [];
   await inflict(`${number} of ${faults}`, `${kind} ${machines[0].name} with ${assignment.toString()}`, {
     ...fault,
@@ -115,16 +121,17 @@ async function deliveriesEnd() {
 
 async function run() {
   for (const machine of cluster.machines) watch(machine);
-  await cluster.start();
-  await traffic.start();
-  await writesResume(cluster.machines, STEADY_LANES);
+  archive?.daemon.on('crash', abort);
+  await Promise.all([cluster.start(), archive?.resume()]);
+  await traffic.start(...(upgradeFrom ? [1] : [1, 2]));
+  await writesResume(cluster.machines, traffic.lanes);
   for (const procedure of procedures) await follow(procedure);
   const plan = schedule(seed, kinds, cluster.machines);
   for (let number = 1; number <= faults; number++) await strikeAsPlanned(plan.next().value, number);
   traffic.stopPublishing();
   // Whatever was on its way must have arrived before the logs are audited and the held messages replayed.
   await sleep(QUIET_MS.settled);
-  await traffic.readTheRest();
+  await traffic.readTheRest({ hasArchive });
   await deliveriesEnd();
 }
 
@@ -135,5 +142,6 @@ await Promise.race([run(), mishap]).then(
   (error) => history.record('abort', { cause: error.message }),
 );
 await traffic.close();
+await archive?.stop();
 await history.close();
 process.exit();

@@ -1,25 +1,23 @@
-import { setTimeout as sleep } from 'node:timers/promises';
+import assert from 'node:assert/strict';
 import amqp from 'amqplib';
 import { consume, visit } from './consumers.js';
-import { DEDUPLICATED, EXCHANGES, LANES, lanesOf, QUEUES } from './lanes.js';
-import { Link } from './link.js';
+import { goClients } from './go-clients.js';
+import { DEDUPLICATED, EXCHANGES, LANES, QUEUES } from './lanes.js';
+import { DOORS, Link } from './link.js';
+import { request, urlOf } from './login.js';
+import { insist } from './operator.js';
 import { processInTransactions } from './processors.js';
 import { BOUND_EXCHANGE, declare, publish } from './publishers.js';
-import { pulsarClients } from './pulsar-clients.js';
 
-/** guest is admitted from loopback only. */
-export const LOGIN = { user: 'proof', password: 'only-inside-the-namespace' };
-
-const TRANSACTIONS_END_MS = 60_000;
-const POLL_MS = 500;
-
-/** All the clients of a run. Each AMQP client stays with one node. */
+/** All the clients of a run. A client has a `role`, a `door`, a `lane` and, if it is a consumer, a `subscription`. */
 export class Traffic {
+  /** The lanes that have been started. */
+  lanes = [];
   #history;
   #machines;
   #onCrash;
-  #links = [];
-  #pulsarClients = new Map();
+  /** For each machine that has clients, their `links` by purpose and their Go `daemons`. */
+  #clients = new Map();
   #declared = [];
   #stopped = new AbortController();
 
@@ -32,51 +30,54 @@ export class Traffic {
 
   /** The machines that have clients. */
   get machines() {
-    return [...this.#pulsarClients.keys()];
+    return [...this.#clients.keys()];
   }
 
-  async start() {
-    for (const lane of LANES) this.#history.record('lane', lane);
-    await this.#declareTopology();
-    await Promise.all(this.#machines.map((machine) => this.startOn(machine)));
+  /** Starts the lanes of these feature levels on every machine. */
+  async start(...levels) {
+    const lanes = LANES.filter(({ level }) => levels.includes(level));
+    for (const lane of lanes) this.#history.record('lane', lane);
+    await this.#declareTopology(levels, lanes);
+    // An MQTT subscription gets only what is published after it was made.
+    const [early, rest] = [true, false].map((isEarly) =>
+      clientsOf(lanes).filter(({ role, door }) => isEarly === (role === 'consumer' && door === 'mqtt')),
+    );
+    for (const clients of [early, rest])
+      await Promise.all(this.#machines.map((machine) => this.#run(machine, clients)));
+    this.lanes.push(...lanes);
   }
 
-  async startOn(machine) {
-    const [history, stopped] = [this.#history, this.#stopped.signal];
-    const neighbour = this.#machines.at(this.#machines.indexOf(machine) - 1);
-    const [publishing, consuming] = [this.#link(machine), this.#link(machine)];
-    for (const lane of lanesOf('amqp')) publish(history, publishing, lane, stopped);
-    declare(history, this.#link(machine), this.#link(neighbour), this.#declared, stopped);
-    for (const [lane, each] of subscriptions({ isLate: false })) consume(history, consuming, lane, each);
-    void this.#processOn(this.#link(machine));
-    const daemon = pulsarClients(history, machine, LOGIN).on('crash', this.#onCrash);
-    this.#pulsarClients.set(machine, daemon);
-    await daemon.start();
+  startOn(machine) {
+    return this.#run(machine, clientsOf(this.lanes));
   }
 
   /** For a machine that is gone for good. */
   async stopOn(machine) {
-    for (const link of this.#links) if (link.machine === machine.name) link.close();
-    await this.#pulsarClients.get(machine).kill();
-    this.#pulsarClients.delete(machine);
+    const { links, daemons } = this.#clients.get(machine);
+    for (const link of links.values()) link.close();
+    await Promise.all(daemons.map((daemon) => daemon.kill()));
+    this.#clients.delete(machine);
   }
 
   stopPublishing() {
     this.#stopped.abort();
-    for (const { pid } of this.#pulsarClients.values()) if (pid !== undefined) process.kill(pid, 'SIGUSR1');
+    for (const { daemons } of this.#clients.values())
+      for (const { pid } of daemons) if (pid !== undefined) process.kill(pid, 'SIGUSR1');
   }
 
   /** Reads what has had no consumer so far. */
-  async readTheRest() {
-    // A transaction whose client was lost keeps its messages until its timeout.
-    const open = async () => (await this.#request('GET', '/api/keyway/transactions')).map(({ id }) => id);
-    const [left, deadline] = [new Set(await open()), Date.now() + TRANSACTIONS_END_MS];
-    for (; (await open()).some((id) => left.has(id)); await sleep(POLL_MS))
-      if (Date.now() > deadline) throw new Error('a transaction has not ended');
-    for (const [index, [lane, each]] of subscriptions({ isLate: true }).entries()) {
-      const machine = this.#machines[index % this.#machines.length];
-      consume(this.#history, this.#link(machine, each.vhost), lane, each);
-    }
+  async readTheRest({ hasArchive }) {
+    await Promise.all([this.#transactionsEnd(), this.#compact().then(() => hasArchive && this.#archived())]);
+    const late = consumersOf(this.lanes, { isLate: true });
+    const machines = this.#machines;
+    await Promise.all(
+      machines.map((machine, place) =>
+        this.#run(
+          machine,
+          late.filter((_, index) => index % machines.length === place),
+        ),
+      ),
+    );
     await this.#connected(async (connection) => {
       await (await connection.createChannel()).bindQueue('replayed', 'nowhere', '');
       await this.#request('POST', '/api/keyway/held/%2F/replay?exchange=nowhere');
@@ -88,30 +89,91 @@ export class Traffic {
     await Promise.all(this.machines.map((machine) => this.stopOn(machine)));
   }
 
-  async #declareTopology() {
+  /** Resolves when the consumers have subscribed. */
+  async #run(machine, clients) {
+    const [history, stopped] = [this.#history, this.#stopped.signal];
+    const starts = [];
+    for (const { role, door, lane, subscription } of clients.filter((each) => each.door in DOORS)) {
+      if (subscription?.roams && machine !== this.#machines[0]) continue;
+      const link = this.#link(machine, role, door, subscription?.vhost);
+      if (role === 'publisher') publish(history, link, lane, stopped);
+      else if (role === 'processor') processInTransactions(link, lane);
+      else if (role === 'consumer') starts.push(consume(history, link, lane, subscription));
+      else declare(history, link, this.#neighbourLink(machine), this.#declared, stopped);
+    }
+    const inGo = clients.filter(({ door }) => !(door in DOORS));
+    if (inGo.length > 0) {
+      const daemon = goClients(history, machine, inGo).on('crash', this.#onCrash);
+      this.#clientsOn(machine).daemons.push(daemon);
+      starts.push(daemon.start());
+    }
+    await Promise.all(starts);
+  }
+
+  async #declareTopology(levels, lanes) {
     await this.#connected(async (connection) => {
       const channel = await connection.createChannel();
-      for (const [name, args] of Object.entries(QUEUES)) await channel.assertQueue(name, { arguments: args });
-      for (const [exchange, queues] of Object.entries(EXCHANGES)) {
+      const queues = levels.flatMap((level) => Object.entries(QUEUES[level]));
+      for (const [name, args] of queues) await channel.assertQueue(name, { arguments: args });
+      for (const [exchange, bound] of Object.entries(EXCHANGES)) {
         await channel.assertExchange(exchange, 'fanout');
-        for (const queue of queues) await channel.bindQueue(queue, exchange, '');
+        for (const queue of bound) await channel.bindQueue(queue, exchange, '');
       }
+      for (const { lane, exchange, bound = [] } of lanes)
+        for (const queue of bound) await channel.bindQueue(queue, exchange, `${lane}.*`);
       await channel.assertExchange(BOUND_EXCHANGE, 'direct');
     });
     await this.#request('POST', `/admin/v2/namespaces/${DEDUPLICATED}/deduplication`, 'true');
+    for (const { topic } of lanes.filter(isBetweenDoors))
+      await this.#request(
+        'POST',
+        `/admin/v2/persistent/public/default/${topic}/deduplicationEnabled`,
+        'true',
+      );
   }
 
-  /** A run that begins with an earlier release has atomic commits only once every node has been upgraded. */
-  async #processOn(link) {
-    const nodes = () => this.#request('GET', '/api/nodes').catch(() => []);
-    while (!(await nodes()).some((node) => node.cluster_feature_level > 1)) await sleep(POLL_MS);
-    for (const lane of lanesOf('amqp')) if (lane.isProcessed) processInTransactions(link, lane);
+  /** A transaction whose client was lost keeps its messages until its timeout. */
+  async #transactionsEnd() {
+    const open = async () => (await this.#request('GET', '/api/keyway/transactions')).map(({ id }) => id);
+    const left = new Set(await open());
+    await insist(async () =>
+      assert.ok(!(await open()).some((id) => left.has(id)), 'a transaction has not ended'),
+    );
   }
 
-  #link(machine, vhost) {
-    const link = new Link(this.#history, machine.name, urlOf(machine, vhost));
-    this.#links.push(link);
-    return link;
+  async #compact() {
+    this.#history.record('compact');
+    for (const { topic } of this.lanes.filter(({ isCompacted }) => isCompacted))
+      await this.#request('POST', `/api/keyway/queues/%2F/${topic}/compact`);
+  }
+
+  async #archived() {
+    for (const { lane, topic } of this.lanes.filter(isBetweenDoors)) {
+      await insist(async () => {
+        const { archived_bytes: bytes } = await this.#request('GET', `/api/queues/%2F/${topic}`);
+        assert.ok(bytes > 0, `nothing of ${topic} is in the archive`);
+        this.#history.record('archived', { lane, bytes });
+      });
+    }
+  }
+
+  #clientsOn(machine) {
+    if (!this.#clients.has(machine)) this.#clients.set(machine, { links: new Map(), daemons: [] });
+    return this.#clients.get(machine);
+  }
+
+  #link(machine, role, door, vhost) {
+    const { links } = this.#clientsOn(machine);
+    const purpose = `${role} ${door} ${vhost}`;
+    if (!links.has(purpose))
+      links.set(purpose, new Link(this.#history, door, { machine, machines: this.#machines, vhost }));
+    return links.get(purpose);
+  }
+
+  /** A link of this machine's declarer to the machine before. */
+  #neighbourLink(machine) {
+    const neighbour = this.#machines.at(this.#machines.indexOf(machine) - 1);
+    return this.#link(neighbour, `guest from ${machine.name}`, 'amqp');
   }
 
   async #connected(work) {
@@ -121,25 +183,30 @@ export class Traffic {
     await connection.close();
   }
 
-  async #request(method, path, body) {
-    const { host, ports } = this.#machines[0];
-    const authorization = `Basic ${btoa(`${LOGIN.user}:${LOGIN.password}`)}`;
-    const headers = { authorization, 'content-type': 'application/json' };
-    const response = await fetch(`http://${host}:${ports.http}${path}`, { method, headers, body });
-    if (!response.ok) throw new Error(`${method} ${path} gave ${response.status}: ${await response.text()}`);
-    return method === 'GET' ? response.json() : undefined;
+  #request(method, path, body) {
+    return request(this.#machines[0], method, path, body);
   }
 }
 
-export function urlOf({ host, ports }, vhost = '/') {
-  return `amqp://${LOGIN.user}:${LOGIN.password}@${host}:${ports.amqp}/${encodeURIComponent(vhost)}`;
+/** Whether a lane is a stream that several doors write to. */
+const isBetweenDoors = ({ doors }) => doors.includes('stream');
+
+function consumersOf(lanes, { isLate }) {
+  return lanes.flatMap((lane) =>
+    lane.subscriptions
+      .filter((each) => !each.isVisited && isLate === Boolean(each.isLate))
+      .map((subscription) => ({ role: 'consumer', door: subscription.door, lane, subscription })),
+  );
 }
 
-/** The subscriptions that AMQP consumers read, each with its lane. */
-function subscriptions({ isLate }) {
-  return LANES.flatMap((lane) =>
-    lane.subscriptions
-      .filter((each) => each.queue && isLate === Boolean(each.isLate))
-      .map((each) => [lane, each]),
-  );
+/** The clients that each machine has until the end. */
+function clientsOf(lanes) {
+  return [
+    ...consumersOf(lanes, { isLate: false }),
+    ...lanes.flatMap((lane) => [
+      ...lane.doors.map((door) => ({ role: 'publisher', door, lane })),
+      ...lane.processors.map((door) => ({ role: 'processor', door, lane })),
+      ...(lane.lane === 'declares' ? [{ role: 'declarer', door: 'amqp', lane }] : []),
+    ]),
+  ];
 }

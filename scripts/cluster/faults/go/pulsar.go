@@ -1,47 +1,26 @@
-// One machine's Pulsar producers and consumers, on Pulsar's own Go client. It prints the events of the history.
-// At SIGUSR1 it stops publishing.
 package main
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
-	"fmt"
 	"log"
 	"log/slog"
 	"math/rand/v2"
-	"os"
-	"os/signal"
 	"sync"
 	"sync/atomic"
-	"syscall"
 	"time"
 
 	"github.com/apache/pulsar-client-go/pulsar"
 	"github.com/apache/pulsar-client-go/pulsar/backoff"
 	pulsarlog "github.com/apache/pulsar-client-go/pulsar/log"
-	"golang.org/x/sys/unix"
 )
 
 const (
-	keys            = 3
-	mostUnconfirmed = 30
-	abortOneIn      = 5
-	patience        = 10 * time.Second
+	abortOneIn = 5
+	patience   = 10 * time.Second
 )
 
-type lane struct {
-	Lane, Topic            string
-	Subscriptions, Outputs []string
-}
-
-var settings struct {
-	Machine, URL, User, Password, LogFile string
-	Lanes                                 []lane
-	BeatMs                                time.Duration
-}
-
-var types = map[string]pulsar.SubscriptionType{"shared": pulsar.Shared, "key-shared": pulsar.KeyShared}
+var types = map[string]pulsar.SubscriptionType{"": pulsar.Exclusive, "shared": pulsar.Shared, "key-shared": pulsar.KeyShared}
 
 // The client's default back-off grows to a minute. With a short back-off, the times measure the cluster.
 type steadyBackoff struct{}
@@ -51,57 +30,38 @@ func (steadyBackoff) IsMaxBackoffReached() bool { return false }
 func (steadyBackoff) Reset()                    {}
 func newBackoff() backoff.Policy                { return steadyBackoff{} }
 
-func main() {
-	check(json.Unmarshal([]byte(os.Args[1]), &settings))
-	publishing, _ := signal.NotifyContext(context.Background(), syscall.SIGUSR1)
-	options := pulsar.ClientOptions{
-		URL:               settings.URL,
+func pulsarOptions() pulsar.ClientOptions {
+	return pulsar.ClientOptions{
+		URL:               settings.PulsarURL,
 		Authentication:    must(pulsar.NewAuthenticationBasic(settings.User, settings.Password)),
-		Logger:            pulsarlog.NewLoggerWithSlog(slog.New(slog.NewTextHandler(must(os.Create(settings.LogFile)), nil))),
+		Logger:            pulsarlog.NewLoggerWithSlog(slog.Default()),
 		KeepAliveInterval: time.Second,
 		ConnectionTimeout: time.Second,
 		OperationTimeout:  2 * time.Second,
 	}
-	client := must(pulsar.NewClient(options))
-	for _, lane := range settings.Lanes {
-		if len(lane.Outputs) > 0 {
-			go keepProcessing(options, lane)
-		}
-		for _, subscription := range lane.Subscriptions {
-			go consume(lane, subscription, insist(client.Subscribe, pulsar.ConsumerOptions{
-				Topic:                       lane.Topic,
-				SubscriptionName:            subscription,
-				Type:                        types[subscription],
-				Name:                        settings.Machine,
-				SubscriptionInitialPosition: pulsar.SubscriptionPositionEarliest,
-				BackOffPolicyFunc:           newBackoff,
-			}))
-		}
-		go publish(publishing, lane, insist(client.CreateProducer, pulsar.ProducerOptions{
-			Topic: lane.Topic, SendTimeout: -1, BackOffPolicyFunc: newBackoff, BatchingMaxPublishDelay: time.Hour,
-			// This client cannot ack the messages of one batch in different transactions.
-			DisableBatching: len(lane.Outputs) > 0,
-		}))
-	}
-	fmt.Println("ready")
-	select {}
 }
 
-func publish(publishing context.Context, lane lane, producer pulsar.Producer) {
+var sharedClient = sync.OnceValue(func() pulsar.Client { return must(pulsar.NewClient(pulsarOptions())) })
+
+func publishByPulsar(publisher client) {
+	isProcessed := len(publisher.Lane.Processors) > 0
+	producer := insist(sharedClient().CreateProducer, pulsar.ProducerOptions{
+		Topic: publisher.Lane.Topic, SendTimeout: -1, BackOffPolicyFunc: newBackoff, BatchingMaxPublishDelay: time.Hour,
+		// This client cannot ack the messages of one batch in different transactions.
+		DisableBatching: isProcessed,
+	})
 	var unconfirmed atomic.Int32
-	for count := 0; publishing.Err() == nil; awaitBeat() {
-		for burst := 1 + rand.N(3); burst > 0 && unconfirmed.Load() < mostUnconfirmed; burst-- {
+	for count := 0; publishing.Err() == nil; time.Sleep(untilBeat()) {
+		for burst := publisher.Lane.burstSize(); burst > 0 && unconfirmed.Load() < mostUnconfirmed; burst-- {
 			count++
 			unconfirmed.Add(1)
-			id := fmt.Sprintf("%s/%s/%d", lane.Lane, settings.Machine, count)
-			key := fmt.Sprint(settings.Machine, rand.N(keys))
-			record("send", event{"lane": lane.Lane, "id": id, "key": key, "machine": settings.Machine, "session": settings.Machine})
-			message := &pulsar.ProducerMessage{Key: key, Payload: bodyOf(id)}
+			id, key := publisher.recordSend(count)
+			message := &pulsar.ProducerMessage{Key: key, Properties: map[string]string{"key": key}, Payload: bodyOf(id)}
 			producer.SendAsync(context.Background(), message, func(stored pulsar.MessageID, _ *pulsar.ProducerMessage, err error) {
 				unconfirmed.Add(-1)
 				if err != nil {
 					record("refuse", event{"id": id, "cause": err.Error()})
-				} else if len(lane.Outputs) > 0 {
+				} else if isProcessed {
 					record("confirm", event{"id": id})
 				} else {
 					record("confirm", event{"id": id}.at(stored))
@@ -114,13 +74,22 @@ func publish(publishing context.Context, lane lane, producer pulsar.Producer) {
 }
 
 // The client gathers acks for 100 ms, so a fault finds some messages unacked.
-func consume(lane lane, subscription string, consumer pulsar.Consumer) {
+func consumeByPulsar(own client) {
+	lane, subscription, dispatch := own.Lane, own.Subscription.Name, types[own.Subscription.Dispatch]
+	consumer := insist(sharedClient().Subscribe, pulsar.ConsumerOptions{
+		Topic:                       lane.Topic,
+		SubscriptionName:            subscription,
+		Type:                        dispatch,
+		Name:                        settings.Machine,
+		SubscriptionInitialPosition: pulsar.SubscriptionPositionEarliest,
+		BackOffPolicyFunc:           newBackoff,
+	})
 	session := settings.Machine + "/" + lane.Lane + "/" + subscription
 	for message := range consumer.Chan() {
 		id := idIn(message.Payload())
 		delivery := event{"lane": lane.Lane, "id": id, "subscription": subscription, "session": session}
 		// An owner's share of a mixed batch has batch indexes of its own, so only its first message tells an offset.
-		if types[subscription] != pulsar.KeyShared || message.ID().BatchIdx() <= 0 {
+		if dispatch != pulsar.KeyShared || message.ID().BatchIdx() <= 0 {
 			delivery.at(message.ID())
 		}
 		record("deliver", delivery)
@@ -130,7 +99,8 @@ func consume(lane lane, subscription string, consumer pulsar.Consumer) {
 }
 
 // After any failure the processor starts afresh, as a process that was killed would, and leaves its transaction open.
-func keepProcessing(options pulsar.ClientOptions, lane lane) {
+func keepProcessing(processor client) {
+	lane, options := processor.Lane, pulsarOptions()
 	options.EnableTransaction = true
 	for {
 		client := insist(pulsar.NewClient, options)
@@ -146,12 +116,12 @@ func process(client pulsar.Client, lane lane) error {
 		SubscriptionInitialPosition: pulsar.SubscriptionPositionEarliest, BackOffPolicyFunc: newBackoff,
 	})
 	var producers []pulsar.Producer
-	for _, topic := range lane.Outputs {
+	for _, output := range lane.Subscriptions {
 		producers = append(producers, insist(client.CreateProducer, pulsar.ProducerOptions{
-			Topic: topic, DisableBatching: true, SendTimeout: patience, BackOffPolicyFunc: newBackoff,
+			Topic: output.Queue, DisableBatching: true, SendTimeout: patience, BackOffPolicyFunc: newBackoff,
 		}))
 	}
-	for ; ; awaitBeat() {
+	for ; ; time.Sleep(untilBeat()) {
 		messages := []pulsar.Message{<-consumer.Chan()}
 		for len(consumer.Chan()) > 0 && len(messages) < mostUnconfirmed {
 			messages = append(messages, <-consumer.Chan())
@@ -200,53 +170,12 @@ func passOn(client pulsar.Client, consumer pulsar.Consumer, producers []pulsar.P
 	return transaction.Commit(context.Background())
 }
 
-// As in bodies.js.
-func bodyOf(id string) []byte {
-	var body []byte
-	for len(body) < 100 {
-		body = fmt.Append(body, id, " 100 ")
-	}
-	return body[:100]
-}
-
-func idIn(body []byte) (id string) {
-	_, _ = fmt.Sscan(string(body), &id)
-	if string(body) != string(bodyOf(id)) {
-		return "damaged:" + id
-	}
-	return id
-}
-
-type event map[string]any
-
 // The receipt for a duplicate has no offset.
 func (fields event) at(id pulsar.MessageID) event {
 	if id.EntryID() >= 0 {
 		fields["offset"] = id.EntryID() + int64(max(0, id.BatchIdx()))
 	}
 	return fields
-}
-
-var printing sync.Mutex
-
-func record(kind string, fields event) {
-	printing.Lock()
-	defer printing.Unlock()
-	fields["type"], fields["at"] = kind, float64(now().Microseconds())/1000
-	check(json.NewEncoder(os.Stdout).Encode(fields))
-}
-
-// As in history.js.
-func now() time.Duration {
-	var spec unix.Timespec
-	check(unix.ClockGettime(unix.CLOCK_MONOTONIC, &spec))
-	return time.Duration(spec.Nano())
-}
-
-// As in beat.js.
-func awaitBeat() {
-	beat := settings.BeatMs * time.Millisecond
-	time.Sleep(beat - now()%beat)
 }
 
 // The short operation timeout is for reconnecting. A first attachment may take longer.
@@ -257,16 +186,5 @@ func insist[Options, Value any](create func(Options) (Value, error), options Opt
 			return value
 		}
 		log.Print(err)
-	}
-}
-
-func must[Value any](value Value, err error) Value {
-	check(err)
-	return value
-}
-
-func check(err error) {
-	if err != nil {
-		log.Fatal(err)
 	}
 }
