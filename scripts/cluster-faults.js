@@ -7,6 +7,7 @@ import { join } from 'node:path';
 import { parseArgs } from 'node:util';
 import { pathOf } from './bench/processes.js';
 import { report } from './cluster/checker/report.js';
+import { USUAL_BEAT_MS } from './cluster/faults/beat.js';
 import { buildGoClients } from './cluster/faults/go-clients.js';
 import { ALL_KINDS, ARCHIVE_KINDS, KINDS, PLANTED_KINDS } from './cluster/faults/kinds.js';
 import { requireNamespaces, UNSHARE } from './cluster/faults/network.js';
@@ -22,6 +23,7 @@ const USAGE = `usage: npm run faults -- [OPTION...]
   --archive               archive streams in SeaweedFS: weed on the PATH, or the program in WEED_PROGRAM
   --procedures NAME,NAME  followed before the faults: ${Object.keys(PROCEDURES).join(', ')}
   --upgrade-from FILE     the older keyway command, which the procedure upgrade begins with
+  --beat MS               how often clients send (default: ${USUAL_BEAT_MS}); raise it on a busy machine
   --out FOLDER            where a new folder for the histories, logs and data is made (default: build/faults)
   --main FILE             the keyway command (default: dist/cli/main.js)`;
 
@@ -34,7 +36,7 @@ function namesIn(list, known, what) {
 
 function readOptions() {
   try {
-    const flags = ['seeds', 'faults', 'kinds', 'procedures', 'upgrade-from', 'out', 'main'];
+    const flags = ['seeds', 'faults', 'kinds', 'procedures', 'upgrade-from', 'beat', 'out', 'main'];
     const { values } = parseArgs({
       options: {
         archive: { type: 'boolean' },
@@ -50,6 +52,7 @@ function readOptions() {
     const procedures = namesIn(values.procedures, PROCEDURES, 'procedure') ?? [];
     const {
       seeds = '1',
+      beat = `${USUAL_BEAT_MS}`,
       faults = values.procedures && !values.kinds ? '0' : `${kinds.length}`,
       out = pathOf('build/faults'),
       main = pathOf('dist/cli/main.js'),
@@ -57,10 +60,21 @@ function readOptions() {
     } = values;
     if (!/^\d+(,\d+)*$/.test(seeds)) throw new Error('--seeds must be whole numbers, with commas between');
     if (!/^\d+$/.test(faults)) throw new Error('--faults must be a whole number');
+    if (!/^[1-9]\d{2,}$/.test(beat)) throw new Error('--beat must be a whole number, from 100');
     if (procedures.lastIndexOf('upgrade') !== (upgradeFrom === undefined ? -1 : 0))
       throw new Error('the procedure upgrade must come first, and goes together with --upgrade-from');
     const unique = [...new Set(seeds.split(','))];
-    return { seeds: unique, faults: Number(faults), kinds, procedures, upgradeFrom, hasArchive, out, main };
+    return {
+      seeds: unique,
+      faults: Number(faults),
+      beatMs: Number(beat),
+      kinds,
+      procedures,
+      upgradeFrom,
+      hasArchive,
+      out,
+      main,
+    };
   } catch (error) {
     console.error(`${error.message}\n${USAGE}`);
     process.exit(2);

@@ -3,16 +3,22 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { now } from './history.js';
 
-export const BEAT_MS = 400;
+export const USUAL_BEAT_MS = 400;
 /** How soon a client that was lost connects again. */
 export const RETRY_MS = 200;
 
+/** A slower beat suits a machine that is short of CPU. The run's patience is counted in beats too. */
+export let beatMs = USUAL_BEAT_MS;
 let coming;
+
+export function setBeat(ms) {
+  beatMs = ms;
+}
 
 /** All who wait for a beat go on in the same turn. A timer may fire a millisecond early, which must not count twice. */
 export function nextBeat() {
-  return (coming ??= sleep(BEAT_MS + 2 - ((now() + 2) % BEAT_MS)).then(() => (coming = undefined)));
+  return (coming ??= sleep(beatMs + 2 - ((now() + 2) % beatMs)).then(() => (coming = undefined)));
 }
 
 /** Whether the present beat is one of every `count`. */
-export const isBeatOfEvery = (count) => Math.round(now() / BEAT_MS) % count === 0;
+export const isBeatOfEvery = (count) => Math.round(now() / beatMs) % count === 0;

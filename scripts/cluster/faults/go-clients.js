@@ -2,7 +2,7 @@ import { readdir } from 'node:fs/promises';
 import { join } from 'node:path';
 import { pathOf, run } from '../../bench/processes.js';
 import { Daemon } from '../daemon.js';
-import { BEAT_MS } from './beat.js';
+import { beatMs } from './beat.js';
 import { LOGIN } from './login.js';
 
 const PROGRAM = pathOf('build/faults/go-clients');
@@ -28,7 +28,7 @@ export function goClients(history, { name, host, ports, enter, folder, pulsarUrl
     streamPort: ports.stream,
     pulsarUrl,
     clients,
-    beatMs: BEAT_MS,
+    beatMs,
     logFile: join(folder, 'go-clients.log'),
   };
   const daemon = new Daemon({

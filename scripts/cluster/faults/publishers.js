@@ -1,12 +1,12 @@
 // Publishers. Only MQTT's client sends a message twice, so any other that is stored twice is the cluster's doing.
 import { randomInt } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { isBeatOfEvery, nextBeat } from './beat.js';
+import { beatMs, isBeatOfEvery, nextBeat } from './beat.js';
 import { bodyOf } from './bodies.js';
 
 const KEYS = 3;
 const MOST_UNCONFIRMED = 30;
-const DECLARE_PAUSE_MS = [1000, 5000];
+const DECLARE_PAUSE_BEATS = [3, 13];
 /** The largest sizes are more than NATS takes in one message. */
 const LARGE_BODY = { oneIn: 50, sizes: [50_000, 1_500_000] };
 
@@ -55,7 +55,11 @@ export function declare(history, link, otherLink, queues, stopped) {
     other = { channel, session, ended };
   });
   void link.keepChannel({ name: 'declares' }, async (channel, session, ended) => {
-    for (; !ended.aborted && !stopped.aborted; await sleep(randomInt(...DECLARE_PAUSE_MS))) {
+    for (
+      ;
+      !ended.aborted && !stopped.aborted;
+      await sleep(randomInt(...DECLARE_PAUSE_BEATS.map((beats) => beats * beatMs)))
+    ) {
       const key = `declares/${machine}/${queues.length}`;
       queues.push(key);
       history.record('send', { lane: 'declares', id: key, key, machine, door: 'declare', session });

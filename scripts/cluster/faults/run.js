@@ -6,7 +6,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { Seaweed } from '../../seaweed.js';
 import { Cluster, NAMES, useServers } from '../cluster.js';
 import { Assignment } from './assignment.js';
-import { nextBeat } from './beat.js';
+import { nextBeat, setBeat } from './beat.js';
 import { History, now } from './history.js';
 import { ALL_KINDS } from './kinds.js';
 import { LOGIN } from './login.js';
@@ -16,16 +16,18 @@ import { PROCEDURES } from './procedures.js';
 import { schedule } from './schedule.js';
 import { Traffic } from './traffic.js';
 
+const { seed, faults, kinds, procedures, folder, main, upgradeFrom, hasArchive, beatMs } = JSON.parse(
+  process.argv[2],
+);
+setBeat(beatMs);
+
 /** After this long the cluster is taken to be stuck, and the run ends. */
-const PATIENCE_MS = 60_000;
+const PATIENCE_MS = 150 * beatMs;
 /** How long the end of a run waits without a new delivery: briefly if no message is missing, and longer otherwise. */
-const QUIET_MS = { settled: 2000, owing: 15_000 };
+const QUIET_MS = { settled: 5 * beatMs, owing: 40 * beatMs };
 /** About how long a beat's messages take to be stored, confirmed and delivered. */
 const BEAT_IN_FLIGHT_MS = 50;
 
-const { seed, faults, kinds, procedures, folder, main, upgradeFrom, hasArchive } = JSON.parse(
-  process.argv[2],
-);
 const history = new History(join(folder, 'history.jsonl'));
 const places = await buildNetwork(NAMES.length);
 const archive = hasArchive ? await Seaweed.prepare(undefined, OWN_HOST) : undefined;

@@ -3,10 +3,10 @@
 import { randomInt } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
 import mqttjs from 'mqtt';
-import { RETRY_MS } from '../beat.js';
+import { beatMs, RETRY_MS } from '../beat.js';
 import { LOGIN } from '../login.js';
 
-const STAY_MS = [2000, 8000];
+const STAY_BEATS = [5, 20];
 
 export function mqtt({ machine, machines, closed }) {
   return async ({ name, roams }, events) => {
@@ -23,7 +23,6 @@ export function mqtt({ machine, machines, closed }) {
       resubscribe: false,
       reconnectPeriod: RETRY_MS,
       reconnectOnConnackError: true,
-      connectTimeout: 5000,
     });
     closed.addEventListener('abort', () => client.end(true));
     let cause;
@@ -68,5 +67,6 @@ export function mqtt({ machine, machines, closed }) {
 
 /** Breaks the connection again and again. Each next connection is to the next node. */
 async function roam(client, closed) {
-  for (; !closed.aborted; await sleep(randomInt(...STAY_MS))) if (client.connected) client.stream.destroy();
+  for (; !closed.aborted; await sleep(beatMs * randomInt(...STAY_BEATS)))
+    if (client.connected) client.stream.destroy();
 }

@@ -14,17 +14,17 @@ import (
 	"github.com/rabbitmq/rabbitmq-stream-go-client/pkg/stream"
 )
 
-const (
-	// A client that hears nothing for this long looks its stream up again.
-	silence = 3 * time.Second
-	// As in consumers.js.
-	reread = 20
-)
+// As in consumers.js.
+const reread = 20
+
+// A client that hears nothing for this long looks its stream up again.
+func silence() time.Duration { return 8 * settings.BeatMs * time.Millisecond }
 
 var errSilence = errors.New("the stream's node is silent")
 
 // Attaches a producer or consumer and uses it, again and again. An attachment that hangs is closed once it is made.
 func keepAttached[Entity any](attach func(*stream.Environment) (Entity, error), use func(Entity) error) {
+	attachPatience := silence()
 	for ; ; time.Sleep(200 * time.Millisecond) {
 		attached, failed, over := make(chan Entity, 1), make(chan error, 1), make(chan struct{})
 		go func() {
@@ -44,10 +44,13 @@ func keepAttached[Entity any](attach func(*stream.Environment) (Entity, error), 
 		}()
 		select {
 		case entity := <-attached:
+			attachPatience = silence()
 			log.Print(use(entity))
 		case err := <-failed:
 			log.Print(err)
-		case <-time.After(silence):
+		case <-time.After(attachPatience):
+			// Attaching takes three connections, which is slow on a busy machine.
+			attachPatience *= 2
 			log.Print(errSilence)
 		}
 		close(over)
@@ -86,7 +89,7 @@ func publishToStream(publisher client) {
 			case <-time.After(untilBeat()):
 				if len(unconfirmed) == 0 {
 					heardAt = now()
-				} else if now() > heardAt+silence {
+				} else if now() > heardAt+silence() {
 					return errSilence
 				}
 				sent := len(unconfirmed)
@@ -121,7 +124,7 @@ func readStream(reader client) {
 		}, options)
 	}, func(consumer *stream.Consumer) error {
 		closed := consumer.NotifyClose()
-		for heardAt.Store(int64(now())); now() < time.Duration(heardAt.Load())+silence; {
+		for heardAt.Store(int64(now())); now() < time.Duration(heardAt.Load())+silence(); {
 			select {
 			case event := <-closed:
 				return errors.New(event.Reason)
