@@ -2,20 +2,30 @@
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import { organize } from '../../scripts/cluster/checker/history.js';
+import { countPairs } from '../../scripts/cluster/checker/pairs.js';
 import { violationsIn } from '../../scripts/cluster/checker/rules.js';
 import { measureFaults } from '../../scripts/cluster/checker/waits.js';
 
 const lane = (more) => ({
   type: 'lane',
   lane: 'q',
-  writer: 'amqp',
+  doors: ['amqp'],
   isReplicated: true,
   subscriptions: [{ name: 'sub', isOrdered: true }],
   ...more,
 });
 const LOG = { subscriptions: [{ name: 'sub', isReader: true }] };
 
-const send = (id, more) => ({ type: 'send', lane: 'q', id, key: 'k', machine: 'a', session: 'p', ...more });
+const send = (id, more) => ({
+  type: 'send',
+  lane: 'q',
+  id,
+  key: 'k',
+  machine: 'a',
+  door: 'amqp',
+  session: 'p',
+  ...more,
+});
 const confirm = (id, offset) => ({ type: 'confirm', id, offset });
 const stored = (...ids) => ids.flatMap((id) => [send(id), confirm(id)]);
 const got = (id, session = 'x', more) => ({
@@ -48,7 +58,6 @@ function allows(what, settings, events) {
 }
 
 const PROCESSED = {
-  isProcessed: true,
   subscriptions: ['sub', 'other'].map((name) => ({ name, isOutput: true })),
 };
 const inOther = (id) => got(id, 'y', { subscription: 'other' });
@@ -149,6 +158,47 @@ catches('disconnected', 'a client is dropped before the fault', {}, [
   healed,
 ]);
 catches('unfinished', 'nothing is confirmed', {}, [send('1')]);
+catches('unfinished', 'one door has nothing confirmed', { doors: ['amqp', 'mqtt'] }, [stored('1'), got('1')]);
+
+const COMPACTED = { isCompacted: true, subscriptions: [{ name: 'sub', isReader: true, isLate: true }] };
+const compact = { type: 'compact' };
+catches('lost', "compaction keeps a key's older message", COMPACTED, [
+  stored('1', '2'),
+  compact,
+  read('1', 0),
+]);
+catches('lost', "compaction takes a key's only message", COMPACTED, [
+  stored('1'),
+  send('2', { key: 'other' }),
+  compact,
+  read('2', 1),
+]);
+catches('not compacted', 'a key has two messages', COMPACTED, [
+  stored('1', '2'),
+  compact,
+  read('1', 0),
+  read('2', 1),
+]);
+allows("compaction keeps a key's last message, confirmed or not", COMPACTED, [
+  stored('1', '2'),
+  send('3'),
+  compact,
+  read('3', 2),
+]);
+allows('a message comes after the compaction', COMPACTED, [
+  stored('1'),
+  compact,
+  stored('2'),
+  read('1', 0),
+  read('2', 1),
+]);
+allows('a message that its client sent again is stored again', LOG, [
+  send('1'),
+  { type: 'resend', id: '1' },
+  confirm('1'),
+  read('1', 0),
+  read('1', 1),
+]);
 
 allows('an unconfirmed message comes, or does not', {}, [
   stored('1'),
@@ -178,12 +228,11 @@ allows('a thawed node delivers what another has redelivered already', {}, [
   got('1', 'y', { redelivered: true }),
   got('1', 'x', { redelivered: false }),
 ]);
-allows("a Pulsar consumer's earlier ack is lost", { writer: 'pulsar' }, [
-  stored('1', '2'),
-  got('1'),
-  got('2'),
-  got('1'),
-]);
+allows(
+  "a Pulsar consumer's earlier ack is lost",
+  { subscriptions: [{ name: 'sub', door: 'pulsar', isOrdered: true }] },
+  [stored('1', '2'), got('1'), got('2'), got('1')],
+);
 allows("a producer's resend is stored again", { ...LOG, mayRepeat: true }, [
   stored('1', '2'),
   read('1', 0),
@@ -223,6 +272,19 @@ test('a run that breaks off or is given up does not pass', () => {
 test("a fault's wait runs from a survivor's refused write to its next confirm", () => {
   const onB = { machine: 'b' };
   const events = [fault, struck, send('victim'), send('refused', onB), send('2', onB), confirm('2'), heal];
-  const [{ amqpMs, recoveryMs }] = measureFaults(historyOf(lane(), ...events, confirm('victim'), healed));
-  assert.deepEqual({ amqpMs, recoveryMs }, { amqpMs: 2000, recoveryMs: 2000 });
+  const [{ waitsMs, recoveryMs }] = measureFaults(historyOf(lane(), ...events, confirm('victim'), healed));
+  assert.deepEqual({ waitsMs, recoveryMs }, { waitsMs: { amqp: 2000 }, recoveryMs: 2000 });
+});
+
+test('a pair of doors counts each message once, however often it is delivered', () => {
+  const subscriptions = [
+    { name: 'sub', door: 'stomp' },
+    { name: 'other', door: 'pulsar' },
+  ];
+  const events = [send('1', { door: 'mqtt' }), stored('2', '3'), got('1'), got('1'), got('2'), inOther('1')];
+  assert.deepEqual(Object.fromEntries(countPairs(historyOf(lane({ subscriptions }), ...events))), {
+    'mqtt stomp': 1,
+    'amqp stomp': 1,
+    'mqtt pulsar': 1,
+  });
 });
