@@ -84,6 +84,9 @@ export class MembershipDriver {
     this.onUpdate = this.onExpel = () => {};
     this.membership.detector.announce('hasStopped', true);
     this.#send();
+    // The other nodes delete a member's record, but do not know of a run that was refused or stopped before it joined.
+    if (!this.membership.hasBeenMember)
+      (this.leaseRecords as LeaseRecords | undefined)?.delete(this.#parts.id);
   }
 
   readonly #tick = (): void => {

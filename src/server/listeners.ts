@@ -89,6 +89,7 @@ export class Listeners {
         capacity,
         tls,
         proxies,
+        isSuspended: this.#broker.areListenersSuspended && isSuspendable(name),
       });
       const { address, port } = listener.address;
       this.#open.push({ ...planned, address, port, listener });

@@ -211,6 +211,7 @@ export class Run {
     const { maxMessageSize, advertisedHost } = settings;
     const { certificates, live } = this.#parts;
     broker.certificates = certificates?.files ?? [];
+    broker.areListenersSuspended = live.current.areListenersSuspended;
     const listeners = (this.#listeners = new Listeners(settings, broker, certificates));
     const webSocketDoors = new Map<string, WebSocketDoor>();
     for (const protocol of PROTOCOLS) {

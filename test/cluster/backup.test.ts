@@ -369,10 +369,14 @@ test('a cluster', async (t) => {
     writing.goOn();
     assert.deepEqual([await d.http('GET', 'queues'), await d.held('')], [[], []]);
 
-    assert.match(
-      await d.cli.ok(['restore', backup]),
-      /^Restored 5 queues with 601 messages, and 1 held message/,
+    const { id } = await beginRestore(d);
+    await assert.rejects(
+      d.broker.restores.add(id, 'audit', Buffer.alloc(0)),
+      /cannot write to the audit trail/,
     );
+    const { stdout, stderr } = await d.cli.exits(0, ['restore', backup]);
+    assert.match(stdout, /^Restored 5 queues with 601 messages, and 1 held message/);
+    assert.match(stderr, /audit trail is not restored/);
     assert.equal((await d.http('GET', 'queues/%2F/classic')).node, 'c');
     await publish(channel, 'amq.topic', 'all', ['new']);
     await rewrite(nodes, 'stream');

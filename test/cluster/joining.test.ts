@@ -33,6 +33,12 @@ async function using(t, settings, work = async () => {}) {
   }
 }
 
+async function leaseCountOf({ cluster }) {
+  const { account_details: accounts } = await (await fetch(`${monitorUrls[0]}/jsz?streams=true`)).json();
+  const isLeases = ({ name }) => name.startsWith(`${cluster}_`) && name.endsWith('_leases');
+  return accounts.flatMap((account) => account.stream_detail).find(isLeases).state.messages;
+}
+
 async function storesAndReturns(t, settings) {
   await using(t, settings, async (channel) => {
     await channel.assertQueue('orders', QUORUM);
@@ -155,6 +161,8 @@ test('a node may come back with an empty directory only if that hides no queue',
     startBroker(settings),
     /keeps 1 classic queue in a data directory that is not this one/,
   );
+  // The refused run had a lease already, and is the only one that knows of its record.
+  await until(async () => (await leaseCountOf(settings)) === 0);
 });
 
 test('two nodes cannot have one name', async (t) => {

@@ -1,14 +1,18 @@
 // Three nodes in this process. What a crash or a partition does is in faults.test.ts.
 import assert from 'node:assert/strict';
+import { once } from 'node:events';
+import { createServer } from 'node:net';
 import { test } from 'node:test';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { rebind } from '../../src/broker/narrowing/rebind.ts';
 import { gatherCensus } from '../../src/insight/cluster-census.ts';
 import { Deferred } from '../../src/support/async/deferred.ts';
 import { Pacer } from '../../src/support/async/pacer.ts';
+import { EjectedError } from '../../src/support/errors.ts';
 import { clientOf } from '../http/management.ts';
 import {
   bodies,
+  connect,
   consume,
   drain,
   openChannel,
@@ -429,4 +433,43 @@ test('a compacted stream keeps its holes and its view when it moves, and is comp
     entries.flatMap((entry) => entry.bodies),
     ['99', 'again'],
   );
+});
+
+test('a node that stops while it takes a journal over leaves no waiting message flagged', async (t) => {
+  const [a, b, c] = await threeNodes(t);
+  await a.declare('waiting', 'quorum');
+  await publish(a.channel, '', 'waiting', numbers(0, 3));
+  const { journal } = a.vhost.queues.get('waiting').address;
+  await c.broker.cluster.control.setDrained('c', true);
+  const { storage, cluster } = b.broker;
+  const [adopt, left] = [storage.adopt.bind(storage), new Deferred()];
+  t.mock.method(storage, 'adopt', async (name, ...rest) => {
+    const store = await adopt(name, ...rest);
+    if (name === journal) left.resolve(cluster.control.leave());
+    return store;
+  });
+  await Promise.all([a.stop(), left.promise]);
+  const flags = (await drain(c.channel, 'waiting')).map(({ fields }) => fields.redelivered);
+  assert.deepEqual(flags, [false, false, false]);
+});
+
+test('a node whose listeners are suspended joins afresh without opening them', async (t) => {
+  const [a, b] = await threeNodes(t);
+  const suspend = (isSuspended) =>
+    clientOf({ url: b.server.httpUrl }, 'guest:guest').put(
+      '/keyway/nodes/a/settings',
+      { listeners_suspended: isSuspended },
+      200,
+    );
+  await suspend(true);
+  // The node could not join if it tried to listen on this port.
+  const squatter = createServer().listen(Number(new URL(a.server.amqpUrl).port), '127.0.0.1');
+  await once(squatter, 'listening');
+  const { broker } = a;
+  broker.storage.context.onFailure(new EjectedError('a test has ejected the node'));
+  await Promise.race([a.server.stopped, until(() => a.broker !== broker, 60_000)]).finally(() =>
+    squatter.close(),
+  );
+  await suspend(false);
+  await openChannel(await connect(t, a.server.amqpUrl));
 });

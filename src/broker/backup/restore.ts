@@ -1,5 +1,6 @@
 import { randomUUID } from 'node:crypto';
 import type { DurableMap } from '../../storage/durable-map.ts';
+import { AUDIT_JOURNAL } from '../../storage/storage.ts';
 import { Pacer } from '../../support/async/pacer.ts';
 import { within } from '../../support/async/within.ts';
 import type { Clock } from '../../support/clock.ts';
@@ -162,6 +163,7 @@ export class Restores {
   #reach(id: string, journal: string): Promise<string> {
     const { cluster } = this.#parts;
     this.#checkIsUnderWay(id);
+    if (journal === AUDIT_JOURNAL) throw preconditionFailed('a restore cannot write to the audit trail');
     if (cluster.ownerOf(journal) !== undefined) return cluster.reach(journal);
     throw new RefusedError('unavailable', `no running node has journal '${journal}'`);
   }

@@ -33,7 +33,7 @@ export class LeaseRecords {
   }
 
   /**
-   * For a run that has left the topology. The run still cannot renew, since the record that it expects is gone. Every
+   * For a run that has left the topology, or never came into it. The run still cannot renew, since the record that it expects is gone. Every
    * node tries this once, and a record that stays does no harm.
    */
   delete(run: string): void {

@@ -28,6 +28,7 @@ export class Membership {
   #ticks = 0;
   #cutOffTicks = 0;
   #wasParted = false;
+  #hasBeenMember = false;
 
   constructor(id: string, clocks: Clocks, act: Act) {
     const [detector, revocations] = [new FailureDetector(id, clocks, act), new Revocations(clocks, act)];
@@ -64,6 +65,7 @@ export class Membership {
   noteMembers(members: readonly Member[]): void {
     const before = this.#members;
     this.#members = members;
+    this.#hasBeenMember ||= this.#isMember(this.#id);
     this.expulsions.others = members.filter(({ id }) => id !== this.#id);
     for (const { id } of before) if (!this.#isMember(id)) this.revocations.forget(id);
     if (this.phase === 'joined' && !this.#isWanted())
@@ -82,6 +84,11 @@ export class Membership {
   review(): void {
     if (this.#isWanted()) this.lease.noteEchoes(this.#history.current);
     if (this.phase !== 'joining') this.expulsions.review();
+  }
+
+  /** Whether the topology has listed this run, or may do so once this node's own change is stored. */
+  get hasBeenMember(): boolean {
+    return this.#hasBeenMember;
   }
 
   #isMember(id: string): boolean {

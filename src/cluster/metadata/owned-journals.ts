@@ -209,8 +209,10 @@ export class OwnedJournals {
     const wasServed = await this.#serve(store, epoch, isWanted);
     const isDiscarded = isOwn() && this.isGarbage(journal) && (await this.#discard(store, isOwn));
     segments.close();
-    // Logs that no queue has opened do not know which messages they keep, so no checkpoint may be written for them.
-    await storage.release(store, wasServed && !this.isGarbage(journal));
+    // After a crash, only its queue puts a log right. Any other store is closed cleanly even if it was never served, or
+    // the next owner would flag all its waiting messages as redelivered.
+    const isSettled = wasServed || !store.foundAfterCrash;
+    await storage.release(store, isSettled && !this.isGarbage(journal));
     return isDiscarded;
   }
 

@@ -1,3 +1,4 @@
+import { lookup } from 'node:dns/promises';
 import { once } from 'node:events';
 import { type AddressInfo, type BlockList, createServer, isIPv6, type Server, type Socket } from 'node:net';
 import type { Capacity } from '../../broker/limits.ts';
@@ -55,11 +56,13 @@ export interface ListenOptions {
   readonly tls?: TlsSource | undefined;
   /** A connection from these addresses must begin with a PROXY header, and no other connection may. */
   readonly proxies?: BlockList | undefined;
+  /** The port, which cannot be 0, stays closed until `resume`. */
+  readonly isSuspended?: boolean;
 }
 
 /** A TCP port, which admits connections, learns their true addresses, and gives them to a door. */
 export class Listener {
-  address!: AddressInfo;
+  address!: Omit<AddressInfo, 'family'>;
   readonly #door: Door;
   readonly #options: ListenOptions;
   readonly #server: Server;
@@ -79,7 +82,8 @@ export class Listener {
     const { host, port, logger, capacity } = options;
     const listener = new Listener(door, options);
     const server = listener.#server;
-    await listener.#listen(host, port);
+    if (options.isSuspended) listener.address = { address: (await lookup(host)).address, port };
+    else await listener.#listen(host, port);
     server.on('error', (error) => logger.error({ port, cause: error.message }, 'cannot accept a connection'));
     server.on('drop', () =>
       listener.#warnOfLimit('refused a connection over the limit', capacity.connectionsPerPort),

@@ -107,6 +107,11 @@ export class LogStore implements LogHost {
     return this.journal.segments !== undefined;
   }
 
+  /** Whether the journal's last writer left it without a final checkpoint. */
+  get foundAfterCrash(): boolean {
+    return this.#foundAfterCrash;
+  }
+
   /** The newest checkpoint that is durable. */
   get latestCheckpoint(): CheckpointLink | undefined {
     return this.#checkpoints.latest;

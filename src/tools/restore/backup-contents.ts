@@ -8,7 +8,7 @@ import { DurableMap } from '../../storage/durable-map.ts';
 import { FileVolume } from '../../storage/journal/file/file-volume.ts';
 import type { Journal } from '../../storage/journal/journal.ts';
 import type { LogStore } from '../../storage/log/log-store.ts';
-import { NODE_JOURNAL, SHARED_JOURNAL, TOPOLOGY_JOURNAL } from '../../storage/storage.ts';
+import { AUDIT_JOURNAL, NODE_JOURNAL, SHARED_JOURNAL, TOPOLOGY_JOURNAL } from '../../storage/storage.ts';
 import { runUnpaced } from '../../support/async/pacer.ts';
 import type { Clock } from '../../support/clock.ts';
 import { asDamage, DamageError } from '../../support/errors.ts';
@@ -46,6 +46,10 @@ export class BackupContents {
     });
     contents.entries = runUnpaced(lastingEntries(topology.entries()));
     return contents;
+  }
+
+  get hasAuditTrail(): boolean {
+    return this.#has(AUDIT_JOURNAL);
   }
 
   async openStore(name: string): Promise<LogStore> {

@@ -79,6 +79,11 @@ async function load({ api, out }: Context, backup: BackupReader, signal: AbortSi
     { directory: backup.place, ...upload.restored },
     `Restored ${counted(queues, 'queue')} with ${counted(messages, 'message')}, and ${counted(heldMessages, 'held message')}, from ${backup.place}.`,
   );
+  // A request that could add entries to a cluster's trail could also forge them, and push true entries out.
+  if (contents.hasAuditTrail)
+    out.warn(
+      "the backup's audit trail is not restored: keep the backup, and serve a copy of it to read that trail",
+    );
   if (archivedBytes > 0)
     out.warn(
       `${counted(archivedBytes, 'byte')} of streams are only in the archive, so the nodes need the original's --archive`,
