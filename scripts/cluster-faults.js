@@ -17,6 +17,7 @@ import { natsProgram } from './cluster/nats-program.js';
 const USAGE = `usage: npm run faults -- [OPTION...]
   --seeds N,N             one run for each (default: 1)
   --faults N              how many in each run (default: one of each kind, or none after procedures)
+  --minutes N             instead, strike faults for this long
   --kinds KIND,KIND       ${Object.keys(KINDS).join(', ')};
                           with an archive, ${Object.keys(ARCHIVE_KINDS).join(', ')};
                           and, only if named, one that must fail: ${Object.keys(PLANTED_KINDS).join(', ')}
@@ -36,7 +37,17 @@ function namesIn(list, known, what) {
 
 function readOptions() {
   try {
-    const flags = ['seeds', 'faults', 'kinds', 'procedures', 'upgrade-from', 'beat', 'out', 'main'];
+    const flags = [
+      'seeds',
+      'faults',
+      'minutes',
+      'kinds',
+      'procedures',
+      'upgrade-from',
+      'beat',
+      'out',
+      'main',
+    ];
     const { values } = parseArgs({
       options: {
         archive: { type: 'boolean' },
@@ -52,6 +63,7 @@ function readOptions() {
     const procedures = namesIn(values.procedures, PROCEDURES, 'procedure') ?? [];
     const {
       seeds = '1',
+      minutes,
       beat = `${USUAL_BEAT_MS}`,
       faults = values.procedures && !values.kinds ? '0' : `${kinds.length}`,
       out = pathOf('build/faults'),
@@ -60,13 +72,15 @@ function readOptions() {
     } = values;
     if (!/^\d+(,\d+)*$/.test(seeds)) throw new Error('--seeds must be whole numbers, with commas between');
     if (!/^\d+$/.test(faults)) throw new Error('--faults must be a whole number');
+    if (minutes !== undefined && (values.faults !== undefined || !/^\d+$/.test(minutes)))
+      throw new Error('--minutes must be a whole number, and cannot go with --faults');
     if (!/^[1-9]\d{2,}$/.test(beat)) throw new Error('--beat must be a whole number, from 100');
     if (procedures.lastIndexOf('upgrade') !== (upgradeFrom === undefined ? -1 : 0))
       throw new Error('the procedure upgrade must come first, and goes together with --upgrade-from');
     const unique = [...new Set(seeds.split(','))];
     return {
       seeds: unique,
-      faults: Number(faults),
+      ...(minutes === undefined ? { faults: Number(faults) } : { minutes: Number(minutes) }),
       beatMs: Number(beat),
       kinds,
       procedures,

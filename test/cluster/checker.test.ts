@@ -160,6 +160,13 @@ catches('disconnected', 'a client is dropped before the fault', {}, [
 catches('unfinished', 'nothing is confirmed', {}, [send('1')]);
 catches('unfinished', 'one door has nothing confirmed', { doors: ['amqp', 'mqtt'] }, [stored('1'), got('1')]);
 
+catches('not backed up', 'a backup lacks an earlier message', {}, [
+  stored('1', '2'),
+  { type: 'backup', lane: 'q', since: 4500, ids: ['2'] },
+  got('1'),
+  got('2'),
+]);
+
 const COMPACTED = { isCompacted: true, subscriptions: [{ name: 'sub', isReader: true, isLate: true }] };
 const compact = { type: 'compact' };
 catches('lost', "compaction keeps a key's older message", COMPACTED, [

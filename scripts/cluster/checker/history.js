@@ -10,6 +10,7 @@
 // ack      id, subscription, session          before the ack or reject is sent
 // drop     machine, cause                     a client that stays with one node lost its connection, channel or consumer
 // fault    kind, label, victims, minority, limitMs?, isServerShared?    then `struck`, `heal` and `healed`, which have no fields
+// backup   lane, since, ids                   what a backup that began at `since` has of a queue that nobody has read
 // compact                                     before the compacted lanes are compacted to their ends
 // archived lane, bytes                        what a stream has in the archive, just before its audit
 // end, or abort with a cause
@@ -30,6 +31,7 @@ export function organize(events) {
     deliveries: [],
     drops: [],
     faults: [],
+    backups: [],
     archivedBytes: 0,
   };
   const { lanes, messages, faults } = history;
@@ -50,6 +52,7 @@ export function organize(events) {
       history.deliveries.push(delivery);
     } else if (type === 'ack') message?.acks.push(event);
     else if (type === 'drop') history.drops.push(event);
+    else if (type === 'backup') history.backups.push(event);
     else if (type === 'compact') history.compactedAt = at;
     else if (type === 'archived') history.archivedBytes += event.bytes;
     else if (type === 'fault') faults.push({ ...event, struck: Infinity, heal: Infinity, healed: Infinity });

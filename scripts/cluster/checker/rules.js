@@ -42,6 +42,14 @@ function* lost({ lanes, ending }) {
   }
 }
 
+function* notBackedUp({ backups, lanes }) {
+  for (const { lane, since, ids, at } of backups) {
+    const kept = new Set(ids);
+    for (const { id, confirmedAt } of lanes.get(lane).messages)
+      if (confirmedAt < since && !kept.has(id)) yield [at, `a backup lacks ${id}`];
+  }
+}
+
 function* invented({ deliveries }) {
   for (const { message, id, lane, subscription, at } of deliveries) {
     if (message === undefined) yield [at, `${subscription} got ${id}, which had not been sent to ${lane}`];
@@ -130,6 +138,7 @@ function* disconnected({ drops, faults }) {
 export const RULES = {
   unfinished,
   lost,
+  'not backed up': notBackedUp,
   invented,
   duplicated,
   'processed twice': processedTwice,

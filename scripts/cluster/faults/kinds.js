@@ -1,14 +1,19 @@
 // The kinds of fault. Each kind is given the machines in a random order, and says how to strike and how to heal.
+import { randomInt } from 'node:crypto';
 import { cp, rename, rm } from 'node:fs/promises';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { useServers } from '../cluster.js';
+import { readBackup, takeBackup } from './backups.js';
 import { cut, cutRoutes, mend, mendRoutes } from './network.js';
+import { insist } from './operator.js';
 
 /** How soon writes must resume. */
 export const [MACHINE_LOST_MS, NODE_LOST_MS, PLANNED_MS] = [15_000, 5000, 1000];
 /** On either side of the silence after which a node is expelled. */
 const BRIEFLY_MS = [500, 4500];
 const A_WHILE_MS = [2000, 7000];
+/** About how long a backup of a run's data takes. */
+const BACKUP_MS = 1000;
 const UPLOADS_BEGIN_MS = 6000;
 
 const all = (daemons, action) => Promise.all(daemons.map((daemon) => daemon[action]()));
@@ -28,7 +33,8 @@ const stopping = (...groups) => ({
 });
 
 /**
- * Each kind is also given the `Assignment` of nodes to NATS servers. When a server falls silent, so do its users, until
+ * Each kind is also given the `Assignment` of nodes to NATS servers, and the run's parts.
+ * When a server falls silent, so do its users, until
  * they have noticed and moved to another server.
  *
  * - `victims` are the machines whose clients may lose their connections.
@@ -61,6 +67,25 @@ export const KINDS = {
   'kill-node': ([a]) => ({ ...killing([a.node]), victims: [a], down: [a], limitMs: NODE_LOST_MS }),
   'freeze-node': ([a]) => ({ ...freezing([a.node]), victims: [a], down: [a], limitMs: NODE_LOST_MS }),
   'stop-node': ([a]) => ({ ...stopping([a.node]), victims: [a], down: [a], limitMs: PLANNED_MS }),
+
+  'kill-node-during-backup': ([a, b], _assignment, site) => {
+    const backUp = () => takeBackup(b, site.cluster.folder);
+    let struck;
+    return {
+      async strike() {
+        struck = backUp().catch(({ message }) => console.error(`a backup failed: ${message}`));
+        await sleep(randomInt(BACKUP_MS));
+        await a.node.kill();
+      },
+      async heal() {
+        await a.node.start();
+        await readBackup(site, (await struck) ?? (await insist(backUp)));
+      },
+      victims: [a],
+      down: [a],
+      limitMs: NODE_LOST_MS,
+    };
+  },
 
   'kill-nats': ([a]) => ({ ...killing([a.nats]), victims: [], limitMs: MACHINE_LOST_MS }),
   'freeze-nats': ([a], assignment) => ({
@@ -124,16 +149,16 @@ export const KINDS = {
   }),
 };
 
-/** Faults of the object store, which must hold up no write. Each kind is given the store after the assignment. */
+/** Faults of the object store, which must hold up no write. */
 export const ARCHIVE_KINDS = {
-  'kill-archive': (_machines, _assignment, archive) => ({
+  'kill-archive': (_machines, _assignment, { archive }) => ({
     strike: () => archive.daemon.kill(),
     heal: () => archive.resume(),
     victims: [],
     lastsMs: A_WHILE_MS,
   }),
   /** The uploads of the killed node reach the store after another node has taken its streams. */
-  'freeze-archive-and-kill-node': ([a], _assignment, archive) => ({
+  'freeze-archive-and-kill-node': ([a], _assignment, { archive }) => ({
     async strike() {
       archive.daemon.freeze();
       await sleep(UPLOADS_BEGIN_MS);

@@ -5,7 +5,8 @@ import { beatMs, isBeatOfEvery, nextBeat } from './beat.js';
 import { bodyOf } from './bodies.js';
 
 const KEYS = 3;
-const MOST_UNCONFIRMED = 30;
+/** MQTT's client resends one message at a time, so a slow lane leaves it few. */
+const MOST_UNCONFIRMED = { usual: 30, slow: 5 };
 const DECLARE_PAUSE_BEATS = [3, 13];
 /** The largest sizes are more than NATS takes in one message. */
 const LARGE_BODY = { oneIn: 50, sizes: [50_000, 1_500_000] };
@@ -28,11 +29,12 @@ export function publish(history, link, settings, stopped) {
   const { lane, exchange = lane, isReplicated, hasLargeBodies, isSlow, keyLife = Infinity } = settings;
   const { machine, door } = link;
   const burstSize = () => (isSlow ? Number(isBeatOfEvery(2)) : randomInt(1, 3));
+  const mostUnconfirmed = MOST_UNCONFIRMED[isSlow ? 'slow' : 'usual'];
   let count = 0;
   void link.keepChannel({ name: lane, isReplicated }, async (channel, session, ended) => {
     let unconfirmed = 0;
     for (; !ended.aborted && !stopped.aborted; await nextBeat()) {
-      for (let burst = burstSize(); burst > 0 && unconfirmed < MOST_UNCONFIRMED; burst--) {
+      for (let burst = burstSize(); burst > 0 && unconfirmed < mostUnconfirmed; burst--) {
         const id = `${lane}/${machine}/${door}/${++count}`;
         const key = `${machine}-${door}-${Math.floor(count / keyLife) + randomInt(KEYS)}`;
         const isLarge = hasLargeBodies && randomInt(LARGE_BODY.oneIn) === 0;

@@ -16,9 +16,8 @@ import { PROCEDURES } from './procedures.js';
 import { schedule } from './schedule.js';
 import { Traffic } from './traffic.js';
 
-const { seed, faults, kinds, procedures, folder, main, upgradeFrom, hasArchive, beatMs } = JSON.parse(
-  process.argv[2],
-);
+const { seed, faults, minutes, kinds, procedures, folder, main, upgradeFrom, hasArchive, beatMs } =
+  JSON.parse(process.argv[2]);
 setBeat(beatMs);
 
 /** After this long the cluster is taken to be stuck, and the run ends. */
@@ -45,6 +44,7 @@ let abort;
 const mishap = new Promise((_, reject) => (abort = reject));
 const traffic = new Traffic(history, cluster.machines, abort);
 const assignment = new Assignment(cluster.machines);
+const site = { cluster, traffic, assignment, archive, history, main, release, watch };
 
 const namesOf = (machines) => [...new Set(machines)].map(({ name }) => name);
 const seconds = (ms) => `${(ms / 1000).toFixed(1)} s`;
@@ -91,7 +91,6 @@ async function inflict(
 }
 
 async function follow(procedure) {
-  const site = { cluster, traffic, assignment, main, release, watch };
   for await (const step of PROCEDURES[procedure](site)) {
     await assignment.read();
     await inflict(procedure, step.title, { ...step, kind: `${procedure}: ${step.kind}` });
@@ -101,9 +100,9 @@ async function follow(procedure) {
 async function strikeAsPlanned({ kind, machines, fraction, servers }, number) {
   for (const [machine, order] of servers) useServers(machine, order);
   await assignment.read();
-  const fault = ALL_KINDS[kind](machines, assignment, archive);
+  const fault = ALL_KINDS[kind](machines, assignment, site);
   const [shortest, longest] = fault.lastsMs ?? [];
-  await inflict(`${number} of ${faults}`, `${kind} ${machines[0].name} with ${assignment.toString()}`, {
+  await inflict(`fault ${number}`, `${kind} ${machines[0].name} with ${assignment.toString()}`, {
     ...fault,
     kind,
     lastsMs: fault.lastsMs && shortest + fraction * (longest - shortest),
@@ -129,7 +128,9 @@ async function run() {
   await writesResume(cluster.machines, traffic.lanes);
   for (const procedure of procedures) await follow(procedure);
   const plan = schedule(seed, kinds, cluster.machines);
-  for (let number = 1; number <= faults; number++) await strikeAsPlanned(plan.next().value, number);
+  const deadline = now() + (minutes ?? Infinity) * 60_000;
+  for (let number = 1; number <= (faults ?? Infinity) && now() < deadline; number++)
+    await strikeAsPlanned(plan.next().value, number);
   traffic.stopPublishing();
   // Whatever was on its way must have arrived before the logs are audited and the held messages replayed.
   await sleep(QUIET_MS.settled);

@@ -4,7 +4,7 @@ import { consume, visit } from './consumers.js';
 import { goClients } from './go-clients.js';
 import { DEDUPLICATED, EXCHANGES, LANES, QUEUES } from './lanes.js';
 import { DOORS, Link } from './link.js';
-import { request, urlOf } from './login.js';
+import { fetchFrom, urlOf } from './login.js';
 import { insist } from './operator.js';
 import { processInTransactions } from './processors.js';
 import { BOUND_EXCHANGE, declare, publish } from './publishers.js';
@@ -183,8 +183,9 @@ export class Traffic {
     await connection.close();
   }
 
-  #request(method, path, body) {
-    return request(this.#machines[0], method, path, body);
+  async #request(method, path, body) {
+    const text = await (await fetchFrom(this.#machines[0], method, path, body)).text();
+    return method === 'GET' ? JSON.parse(text) : undefined;
   }
 }
 
