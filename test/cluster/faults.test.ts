@@ -1,4 +1,4 @@
-// Short fault runs. They need network namespaces, and fail with the reason if there are none.
+// Short fault runs. They need network namespaces and SeaweedFS, and fail with the reason if either is missing.
 import assert from 'node:assert/strict';
 import { execFile } from 'node:child_process';
 import { mkdtemp, rm } from 'node:fs/promises';
@@ -24,9 +24,12 @@ async function faultRun(kinds, expectedCode, ...more) {
 }
 
 test('no rule is broken while machines are replaced, killed, frozen, stopped and cut off', async (t) => {
-  const output = await faultRun(KINDS, 0, '--procedures=replace-machine');
+  const output = await faultRun(KINDS, 0, '--procedures=replace-machine', '--archive');
   for (const kind of [...KINDS, 'replace-machine: remove a machine'])
     assert.ok(output.includes(`| ${kind} `), kind);
+  const rowsOfPairs = output.match(/^\| [\w .-]+( \| [1-9][\d,]* *){6} \|$/gm);
+  assert.equal(rowsOfPairs?.length, 6, 'every pair of doors has carried messages');
+  assert.match(output, /^[1-9][\d,]* bytes of the audited streams were in the archive$/m);
   t.diagnostic(output);
 });
 

@@ -5,6 +5,7 @@ import { createServer } from 'node:net';
 import { join, resolve } from 'node:path';
 import { after, test } from 'node:test';
 import { Cluster } from '../../scripts/cluster/cluster.js';
+import { LeaseRecords } from '../../src/cluster/jetstream/lease-records.ts';
 import { startBroker } from '../../src/index.ts';
 import { bodies, connect, drain, openChannel, publish, uniqueName, until } from '../support/amqp.ts';
 import { startNats } from '../support/cluster.ts';
@@ -31,12 +32,6 @@ async function using(t, settings, work = async () => {}) {
   } finally {
     await broker.close();
   }
-}
-
-async function leaseCountOf({ cluster }) {
-  const { account_details: accounts } = await (await fetch(`${monitorUrls[0]}/jsz?streams=true`)).json();
-  const isLeases = ({ name }) => name.startsWith(`${cluster}_`) && name.endsWith('_leases');
-  return accounts.flatMap((account) => account.stream_detail).find(isLeases).state.messages;
 }
 
 async function storesAndReturns(t, settings) {
@@ -157,12 +152,15 @@ test('a node may come back with an empty directory only if that hides no queue',
     assert.deepEqual(bodies(await drain(channel, 'orders')), ['one']);
     await channel.assertQueue('classic');
   });
+  const [asks, deletes] = ['ask', 'delete'].map(
+    (method) => t.mock.method(LeaseRecords.prototype, method).mock,
+  );
   await assert.rejects(
     startBroker(settings),
     /keeps 1 classic queue in a data directory that is not this one/,
   );
   // The refused run had a lease already, and is the only one that knows of its record.
-  await until(async () => (await leaseCountOf(settings)) === 0);
+  assert.deepEqual(deletes.calls.at(-1)?.arguments, [asks.calls[0].arguments[0].run]);
 });
 
 test('two nodes cannot have one name', async (t) => {

@@ -8,7 +8,7 @@ import { Cluster, NAMES, useServers } from '../cluster.js';
 import { Assignment } from './assignment.js';
 import { nextBeat, setBeat } from './beat.js';
 import { History, now } from './history.js';
-import { ALL_KINDS } from './kinds.js';
+import { ALL_KINDS, PLANTED_KINDS } from './kinds.js';
 import { LOGIN } from './login.js';
 import { buildNetwork, OWN_HOST } from './network.js';
 import { SYSTEM_ACCOUNT } from './operator.js';
@@ -116,7 +116,9 @@ async function strikeAsPlanned({ kind, machines, fraction, servers }, number) {
 
 async function deliveriesEnd() {
   const since = now();
-  const quietMs = () => (history.owedCount > 0 ? QUIET_MS.owing : QUIET_MS.settled);
+  // A planted fault loses messages for good.
+  const mayArrive = !kinds.some((kind) => kind in PLANTED_KINDS);
+  const quietMs = () => (mayArrive && history.owedCount > 0 ? QUIET_MS.owing : QUIET_MS.settled);
   while (now() < Math.max(since, history.newsAt) + quietMs()) await sleep(100);
 }
 
