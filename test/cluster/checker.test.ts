@@ -221,6 +221,13 @@ allows('a message that lost its channel arrives after later ones', {}, [
   got('2'),
   got('1'),
 ]);
+allows('a client is dropped for the cause that a fault excuses', {}, [
+  stored('1'),
+  got('1'),
+  { ...fault, excuse: 'connection' },
+  drop('b'),
+  healed,
+]);
 allows('keys overtake each other', {}, [stored('1'), send('2', { key: 'other' }), got('2'), got('1')]);
 allows('a key moves after its ack', {}, [stored('1', '2'), got('1'), ack('1'), got('2', 'y')]);
 allows('a key is redelivered from an earlier message on', {}, [

@@ -9,7 +9,7 @@
 // deliver  lane, id, subscription, session, offset?, redelivered?, from?    `from` is where a reader asked to start
 // ack      id, subscription, session          before the ack or reject is sent
 // drop     machine, cause                     a client that stays with one node lost its connection, channel or consumer
-// fault    kind, label, victims, minority, limitMs?, isServerShared?    then `struck`, `heal` and `healed`, which have no fields
+// fault    kind, label, victims, minority, excuse?, limitMs?, isServerShared?    then `struck`, `heal` and `healed`, which have no fields
 // backup   lane, since, ids                   what a backup that began at `since` has of a queue that nobody has read
 // compact                                     before the compacted lanes are compacted to their ends
 // archived lane, bytes                        what a stream has in the archive, just before its audit

@@ -129,8 +129,8 @@ function* confirmedByMinority({ faults, lanes }) {
 
 function* disconnected({ drops, faults }) {
   for (const { machine, cause, at } of drops) {
-    const explains = (fault) =>
-      fault.victims.includes(machine) && at >= fault.at && at <= fault.healed + EXPULSION_GRACE_MS;
+    const isStruck = ({ victims, excuse }) => victims.includes(machine) || (excuse && cause.includes(excuse));
+    const explains = (fault) => isStruck(fault) && at >= fault.at && at <= fault.healed + EXPULSION_GRACE_MS;
     if (!faults.some(explains)) yield [at, `a client of ${machine}, which was not struck, lost its ${cause}`];
   }
 }

@@ -15,6 +15,7 @@ const A_WHILE_MS = [2000, 7000];
 /** About how long a backup of a run's data takes. */
 const BACKUP_MS = 1000;
 const UPLOADS_BEGIN_MS = 6000;
+const ARCHIVE_IS_DOWN = 'cannot read from the archive';
 
 const all = (daemons, action) => Promise.all(daemons.map((daemon) => daemon[action]()));
 const both = (machines) => machines.flatMap(({ node, nats }) => [node, nats]);
@@ -38,6 +39,7 @@ const stopping = (...groups) => ({
  * they have noticed and moved to another server.
  *
  * - `victims` are the machines whose clients may lose their connections.
+ * - Any client may be dropped with a cause that has the text `excuse`.
  * - `minority` are the machines that can reach no majority of the NATS servers, and so must confirm nothing.
  * - With `limitMs` the fault lasts until writes have resumed on all machines but those that are `down`. Otherwise it
  *   lasts for a random time within `lastsMs`.
@@ -154,6 +156,7 @@ export const ARCHIVE_KINDS = {
   'kill-archive': (_machines, _assignment, { archive }) => ({
     strike: () => archive.daemon.kill(),
     heal: () => archive.resume(),
+    excuse: ARCHIVE_IS_DOWN,
     victims: [],
     lastsMs: A_WHILE_MS,
   }),
@@ -168,6 +171,7 @@ export const ARCHIVE_KINDS = {
       archive.daemon.thaw();
       await a.node.start();
     },
+    excuse: ARCHIVE_IS_DOWN,
     victims: [a],
     down: [a],
     limitMs: NODE_LOST_MS,

@@ -65,7 +65,7 @@ async function writesResume(machines, lanes) {
 async function inflict(
   place,
   title,
-  { kind, strike, heal, victims, down = [], minority = [], limitMs, lastsMs },
+  { kind, strike, heal, victims, excuse, down = [], minority = [], limitMs, lastsMs },
 ) {
   await nextBeat();
   await sleep(randomInt(BEAT_IN_FLIGHT_MS));
@@ -74,6 +74,7 @@ async function inflict(
     kind,
     label,
     victims: namesOf(victims),
+    excuse,
     minority: namesOf(minority),
     limitMs,
     isServerShared: assignment.isShared,

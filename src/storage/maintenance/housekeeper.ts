@@ -1,6 +1,6 @@
 import { Semaphore } from '../../support/async/semaphore.ts';
 import { Wakeup } from '../../support/clock.ts';
-import { describeError, StorageError } from '../../support/errors.ts';
+import { describeError, EjectedError, StorageError } from '../../support/errors.ts';
 import { Archiver } from '../archive/archiver.ts';
 import type { StorageSizes } from '../context.ts';
 import type { Journal } from '../journal/journal.ts';
@@ -133,7 +133,8 @@ export class Housekeeper {
     this.#wantsAnotherRound = this.#round !== undefined;
     this.#round ??= this.#runRound()
       .catch((error: unknown) => {
-        if (this.rewriter.isStopped) return;
+        // A node that has been ejected logs that itself, and the journal's next owner does the work.
+        if (this.rewriter.isStopped || error instanceof EjectedError) return;
         logger.error({ journal: this.#store.name, cause: describeError(error) }, 'could not free disk space');
         this.#restUntil = clock.now() + REST_AFTER_ERROR_MS;
         this.#wantsAnotherRound = true;
