@@ -46,6 +46,7 @@ async function serve({ notices, ...settings }: ReturnType<typeof configure>): Pr
     },
   );
   if (server === undefined) return;
+  await loadUnoptimised(() => server.buildRoutes());
   const urls = Object.fromEntries(
     Object.entries(server.urls).map(([key, url]) => [key.replace(/Url$/, ''), url.replace(/\/\/.*@/, '//')]),
   );
