@@ -7,19 +7,24 @@ import { join } from 'node:path';
 import { parseArgs } from 'node:util';
 import { pathOf } from './bench/processes.js';
 import { report } from './cluster/checker/report.js';
-import { KINDS, PLANTED_KINDS } from './cluster/faults/kinds.js';
+import { USUAL_BEAT_MS } from './cluster/faults/beat.js';
+import { buildGoClients } from './cluster/faults/go-clients.js';
+import { ALL_KINDS, ARCHIVE_KINDS, KINDS, PLANTED_KINDS } from './cluster/faults/kinds.js';
 import { requireNamespaces, UNSHARE } from './cluster/faults/network.js';
 import { PROCEDURES } from './cluster/faults/procedures.js';
-import { buildPulsarClients } from './cluster/faults/pulsar-clients.js';
 import { natsProgram } from './cluster/nats-program.js';
 
 const USAGE = `usage: npm run faults -- [OPTION...]
   --seeds N,N             one run for each (default: 1)
   --faults N              how many in each run (default: one of each kind, or none after procedures)
+  --minutes N             instead, strike faults for this long
   --kinds KIND,KIND       ${Object.keys(KINDS).join(', ')};
+                          with an archive, ${Object.keys(ARCHIVE_KINDS).join(', ')};
                           and, only if named, one that must fail: ${Object.keys(PLANTED_KINDS).join(', ')}
+  --archive               archive streams in SeaweedFS: weed on the PATH, or the program in WEED_PROGRAM
   --procedures NAME,NAME  followed before the faults: ${Object.keys(PROCEDURES).join(', ')}
   --upgrade-from FILE     the older keyway command, which the procedure upgrade begins with
+  --beat MS               how often clients send (default: ${USUAL_BEAT_MS}); raise it on a busy machine
   --out FOLDER            where a new folder for the histories, logs and data is made (default: build/faults)
   --main FILE             the keyway command (default: dist/cli/main.js)`;
 
@@ -32,14 +37,34 @@ function namesIn(list, known, what) {
 
 function readOptions() {
   try {
-    const flags = ['seeds', 'faults', 'kinds', 'procedures', 'upgrade-from', 'out', 'main'];
+    const flags = [
+      'seeds',
+      'faults',
+      'minutes',
+      'kinds',
+      'procedures',
+      'upgrade-from',
+      'beat',
+      'out',
+      'main',
+    ];
     const { values } = parseArgs({
-      options: Object.fromEntries(flags.map((flag) => [flag, { type: 'string' }])),
+      options: {
+        archive: { type: 'boolean' },
+        ...Object.fromEntries(flags.map((flag) => [flag, { type: 'string' }])),
+      },
     });
-    const kinds = namesIn(values.kinds, { ...KINDS, ...PLANTED_KINDS }, 'fault') ?? Object.keys(KINDS);
+    const hasArchive = values.archive;
+    const kinds =
+      namesIn(values.kinds, ALL_KINDS, 'fault') ??
+      Object.keys({ ...KINDS, ...(hasArchive && ARCHIVE_KINDS) });
+    const ofArchive = kinds.find((kind) => Object.hasOwn(ARCHIVE_KINDS, kind));
+    if (ofArchive && !hasArchive) throw new Error(`${ofArchive} needs --archive`);
     const procedures = namesIn(values.procedures, PROCEDURES, 'procedure') ?? [];
     const {
       seeds = '1',
+      minutes,
+      beat = `${USUAL_BEAT_MS}`,
       faults = values.procedures && !values.kinds ? '0' : `${kinds.length}`,
       out = pathOf('build/faults'),
       main = pathOf('dist/cli/main.js'),
@@ -47,10 +72,23 @@ function readOptions() {
     } = values;
     if (!/^\d+(,\d+)*$/.test(seeds)) throw new Error('--seeds must be whole numbers, with commas between');
     if (!/^\d+$/.test(faults)) throw new Error('--faults must be a whole number');
+    if (minutes !== undefined && (values.faults !== undefined || !/^\d+$/.test(minutes)))
+      throw new Error('--minutes must be a whole number, and cannot go with --faults');
+    if (!/^[1-9]\d{2,}$/.test(beat)) throw new Error('--beat must be a whole number, from 100');
     if (procedures.lastIndexOf('upgrade') !== (upgradeFrom === undefined ? -1 : 0))
       throw new Error('the procedure upgrade must come first, and goes together with --upgrade-from');
     const unique = [...new Set(seeds.split(','))];
-    return { seeds: unique, faults: Number(faults), kinds, procedures, upgradeFrom, out, main };
+    return {
+      seeds: unique,
+      ...(minutes === undefined ? { faults: Number(faults) } : { minutes: Number(minutes) }),
+      beatMs: Number(beat),
+      kinds,
+      procedures,
+      upgradeFrom,
+      hasArchive,
+      out,
+      main,
+    };
   } catch (error) {
     console.error(`${error.message}\n${USAGE}`);
     process.exit(2);
@@ -72,7 +110,7 @@ async function runSeed(settings) {
 async function main({ seeds, out, ...settings }) {
   await requireNamespaces();
   // Inside the namespaces nothing can be fetched.
-  await Promise.all([natsProgram(), buildPulsarClients(), mkdir(out, { recursive: true })]);
+  await Promise.all([natsProgram(), buildGoClients(), mkdir(out, { recursive: true })]);
   const root = await mkdtemp(join(out, 'run-'));
   console.error(`histories, logs and data are in ${root}`);
   const runs = seeds.map((seed) => runSeed({ ...settings, seed, folder: join(root, `seed-${seed}`) }));
