@@ -1,5 +1,6 @@
 // The types of the API's answers, for the CLI and the console. Each comes from the schema or the function that defines
 // the answer. This file has no values, so importing it loads no broker code.
+export type { DelayedName } from '../broker/publishing/delayed-messages.ts';
 export type { MqttSessionJson } from '../protocols/mqtt/admin/session-json.ts';
 export type { BrowserLoginJson } from './browser-login.ts';
 export type { ImportFailureJson, ImportJson } from './definitions.ts';

@@ -200,8 +200,13 @@ test("open connections and links follow the directory, and outlast the directory
     'dest-exchange': 'mover.x',
   };
   await channel.assertExchange('mover.x', 'fanout');
-  await site.admin('PUT', '/api/parameters/shovel/%2F/moving', { user: 'mover', body: { value } });
-  await until(() => site.broker.links.list()[0]?.state === 'running');
+  const made = await site.admin('PUT', '/api/parameters/shovel/%2F/moving', {
+    user: 'mover',
+    body: { value },
+  });
+  assert.equal(made.status, 201);
+  const link = async () => (await site.broker.links.list()).at(0);
+  await until(async () => (await link())?.state === 'running');
   await removeMember('admins', 'mover');
 
   relay.serve = (socket) => socket.destroy();
@@ -219,7 +224,8 @@ test("open connections and links follow the directory, and outlast the directory
   await until(() => site.broker.connections.all.size === 0);
   const { logins } = site.broker;
   await assert.rejects(logins.review(connection.principal), /no longer admitted: .* none of the ldap-groups/);
-  await until(() => (clock.advance(1000), /ACCESS.REFUSED/.test(JSON.stringify(site.broker.links.list()))));
+  await site.broker.links.restart((await link()).id);
+  await until(async () => /Login was refused/.test((await link()).lastError?.text));
 });
 
 test('a server that hangs gives a clear error, harms no other login, and is tried again', async (t) => {

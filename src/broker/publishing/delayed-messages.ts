@@ -4,12 +4,15 @@ import { tableOf } from '../../message/field-table.ts';
 import type { Message } from '../../message/message.ts';
 import type { LogHandle, Receipt } from '../../storage/log/destination.ts';
 import { Log } from '../../storage/log/log.ts';
-import { DELAYED } from '../../support/delayed-name.ts';
 import type { LogAddress } from '../cluster/journals.ts';
 import type { QueueContext } from '../queues/queue.ts';
 import type { Exchange } from '../topology/exchange.ts';
 import { Inbox } from '../topology/inbox.ts';
 import { DELAY_HEADER, delayOf } from './delay-header.ts';
+
+/** Stands among the queues that a message reached, if the message waits in a delayed exchange. */
+const DELAYED = '(delayed)';
+export type DelayedName = typeof DELAYED;
 
 /** The negated delay tells the consumer how long the message waited, and keeps the message from waiting again. */
 export function afterDelay(message: Message): Message {

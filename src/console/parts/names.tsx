@@ -1,6 +1,6 @@
 // Shows users' text. It is only ever a text node, and cannot hide characters or reorder the text around it.
 import type { VNode } from 'preact';
-import { DELAYED } from '../../support/delayed-name.ts';
+import type { DelayedName } from '../../http/answers.ts';
 import { useSpansVhosts } from '../api/account.ts';
 import type { VhostAndName, JsonObject } from '../api/types.ts';
 import { count, exchangeLabel, visible } from '../format.ts';
@@ -19,6 +19,8 @@ export function Key({ of }: { of: string }): VNode {
 export function InVhost({ of }: { of: string }): VNode | null {
   return useSpansVhosts() ? <bdi class="in-vhost">{visible(of)}</bdi> : null;
 }
+
+const DELAYED: DelayedName = '(delayed)';
 
 type LinkProps = VhostAndName & { readonly options?: Options };
 
