@@ -112,7 +112,10 @@ export class Broker implements Counted {
     this.startedAt = clock.now();
     const heldSpace = cluster.isShared ? storage.context.replicaSpace : storage.context.space;
     this.alarms = new Alarms(storage, cluster, options, () =>
-      this.holdBudget.enforce(heldSpace.freeBytes - LOW_DISK_FACTOR * heldSpace.reserveBytes),
+      this.holdBudget.enforce(
+        heldSpace.freeBytes - LOW_DISK_FACTOR * heldSpace.reserveBytes,
+        cluster.replication?.space?.limitBytes,
+      ),
     );
     this.holdBudget = new HoldBudget(options.hold, clock, logger, () =>
       Array.from(this.vhosts.values(), ({ held }) => held),

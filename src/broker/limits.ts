@@ -31,6 +31,8 @@ export const CAPACITY = {
   importedAtOnce: 2000,
   /** The entries of a slice. Few, because while V8 marks a large heap it charges that work to whatever allocates. */
   importSlice: 100,
+  /** The new bindings of one exchange that an import makes in one turn, whatever the size of a slice. */
+  boundAtOnce: 10_000,
 };
 
 /** The limits that are too large for a test to reach. A broker is given these, so that a test can lower them. */
@@ -43,6 +45,7 @@ export type Capacity = Readonly<
     | 'links'
     | 'importedAtOnce'
     | 'importSlice'
+    | 'boundAtOnce'
     | 'transactions'
     | 'transactionsOfUser'
     | 'transactionBytes'

@@ -6,6 +6,7 @@ import { decode, encode, type Fields, SettleMode } from '../protocols/amqp10/cod
 import { Value } from '../protocols/amqp10/codec/value.ts';
 import { parseAddress } from '../protocols/amqp10/format/addresses.ts';
 import { Sections } from '../protocols/amqp10/format/sections.ts';
+import { Deferred } from '../support/async/deferred.ts';
 import type { LinkBookmark } from './bookmarks.ts';
 import type {
   DestinationChannel,
@@ -15,7 +16,7 @@ import type {
 } from './link-channels.ts';
 import { LinkMessage } from './link-message.ts';
 import type { LinkEnd } from './link-spec.ts';
-import { contradicts } from './streams.ts';
+import { contradicts, SHORT_PEEK_TIMEOUT_MS } from './streams.ts';
 
 const OFFSET_SPEC = 'rabbitmq:stream-offset-spec';
 const STREAM_OFFSET = Buffer.from('x-stream-offset');
@@ -188,7 +189,10 @@ async function readsStream(client: Amqp10Client, link: ClientLink, { address }: 
   return reply?.body?.asRecord()?.get('type')?.asText() === 'stream';
 }
 
-/** A stream that ends before the bookmark may send nothing from there, but its next message has too low an offset. */
+/**
+ * A stream that ends before the bookmark may send nothing from there. Its last message gives it away or, if the stream is
+ * empty, its next message.
+ */
 async function watchForShortStream(
   client: Amqp10Client,
   name: string,
@@ -196,12 +200,31 @@ async function watchForShortStream(
   bookmark: LinkBookmark,
 ): Promise<void> {
   const offset = bookmark.offset!;
-  const onMessage: LinkListener['onMessage'] = (id, _isSettled, bytes, start, stop) => {
+  const onMessage: LinkListener['onMessage'] = (_id, _isSettled, bytes, start, stop) => {
     if ((messageOf(bytes.subarray(start, stop), true).offset ?? offset) < offset) readAfresh(bookmark);
-    link.writer.accept(id, id);
+    link.detach();
   };
   const link: ClientLink = await client.attach(receiving(name, end, Value.string('next')), { onMessage });
   link.grantUpTo(1);
+  const last = await peek(client, receiving(`${name} last`, end, Value.string('last')));
+  if (last === undefined || last >= offset - 1) return;
+  // RabbitMQ's `last` is the first message of the last chunk.
+  const found = await peek(client, receiving(`${name} bookmark`, end, Value.ulong(offset - 1)));
+  if (found === undefined) readAfresh(bookmark);
+}
+
+/** The offset of the first message that a stream sends, if that message comes in time. */
+async function peek(client: Amqp10Client, request: Fields<'attach'>): Promise<number | undefined> {
+  const first = new Deferred<number | undefined>();
+  const onMessage: LinkListener['onMessage'] = (_id, _isSettled, bytes, start, stop) =>
+    first.resolve(messageOf(bytes.subarray(start, stop), true).offset);
+  const link = await client.attach(request, { onMessage });
+  link.grantUpTo(1);
+  const timer = setTimeout(() => first.resolve(undefined), SHORT_PEEK_TIMEOUT_MS).unref();
+  const offset = await first.promise;
+  clearTimeout(timer);
+  link.detach();
+  return offset;
 }
 
 /** Ends the connection. The next one reads from the time at which the shovel began. */

@@ -14,7 +14,7 @@ const WITHOUT_OFFSET = new Map([[OFFSET, undefined]]);
 /** How long to wait for a message that the stream is known to have. The message may be large. */
 const PEEK_TIMEOUT_MS = 10_000;
 /** How long to wait for a message that seems to be past the end, which RabbitMQ reports only to within a chunk. */
-const SHORT_PEEK_TIMEOUT_MS = 2000;
+export const SHORT_PEEK_TIMEOUT_MS = 2000;
 
 /** Moves `x-stream-offset` from the headers to `offset`, which leaves the headers as they were published. */
 export function takeOffset(message: LinkMessage): void {

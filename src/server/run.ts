@@ -6,6 +6,7 @@ import { parseAge } from '../broker/arguments/checks.ts';
 import { Broker } from '../broker/broker.ts';
 import type { Cluster } from '../broker/cluster/cluster.ts';
 import { Standalone } from '../broker/cluster/standalone.ts';
+import { DEFAULT_HOLD_SHARE } from '../broker/held/budget.ts';
 import type { Capacity } from '../broker/limits.ts';
 import type { ClusterConnection, ClusterSettings } from '../cluster/cluster-connection.ts';
 import { HttpDoor } from '../http/http-door.ts';
@@ -86,7 +87,7 @@ export class Run {
   async open(): Promise<void> {
     const settings = this.#settings;
     const tokenIssuer = readTokenIssuer(settings);
-    const maxBytes = settings.holdLimit ?? (await storageBytesOf(settings)) / 10;
+    const holdShare = DEFAULT_HOLD_SHARE * (await storageBytesOf(settings));
     const files = settings.definitions === undefined ? undefined : await import('./definitions-file.ts');
     const definitions = (await files?.readDefinitionsFiles(settings.definitions!)) ?? [];
     const importedUsers = definitions.flatMap(({ document }) => document.users);
@@ -104,7 +105,10 @@ export class Run {
       defaultQueueType: settings.defaultQueueType,
       clusterName: settings.clusterName,
       consumerTimeoutMs: settings.consumerTimeout,
-      hold: { maxAgeMs: parseAge(settings.holdAge)!, maxBytes },
+      hold: {
+        maxAgeMs: parseAge(settings.holdAge)!,
+        maxBytes: settings.holdLimit ?? (cluster.isShared ? undefined : holdShare),
+      },
       diskFreeBytes: settings.diskFreeLimit,
       isMemoryLow: () => memory.isLow(),
       listenTo: (broker) => this.#openAudit(broker),

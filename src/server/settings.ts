@@ -91,7 +91,7 @@ export interface Settings extends Ports, OAuthSettings, LdapSettings {
   memoryLimit: number;
   /** Publishers are blocked while the data directory's disk has fewer free bytes than this. */
   diskFreeLimit: number;
-  /** The most that held messages may take, in bytes. By default a tenth of the disk or, in memory, of `memoryLimit`. */
+  /** The most that held messages may take, in bytes. By default a tenth of the disk, of NATS's storage or of `memoryLimit`. */
   holdLimit?: number | undefined;
   /** For how long a message is held, such as `12h` or `3D`. */
   holdAge: string;

@@ -36,7 +36,7 @@ async function start(t, disk = new SimulatedDisk(), importedAtOnce = 10) {
     volume: smallVolume(disk),
     sizes: SMALL_SIZES,
     logger,
-    capacity: { importedAtOnce, importSlice: 8 },
+    capacity: { importedAtOnce, importSlice: 8, boundAtOnce: COUNT },
   };
   const { server, broker } = await startServer(t, { diskFreeLimit: 0 }, parts);
   const api = clientOf({ url: server.httpUrl }, 'guest:guest');
@@ -231,4 +231,50 @@ test('a slice that a salvage left without its header is not applied by the next 
   broker.catalogs.open('import-slices').set('999', { vhosts: [{ name: 'stale' }] });
   await post({ queues: QUEUES });
   assert.deepEqual(names(await api.get('/vhosts')), ['/']);
+});
+
+test('between slices, an exchange that is there routes to all its queues', async (t) => {
+  const { broker, post } = await start(t);
+  const fanouts = ['front', 'middle', 'events', 'ring-a', 'ring-b'];
+  const { exchanges } = broker.vhosts.get('/');
+  const reachOf = (name) => {
+    const reached = new Set([exchanges.get(name)]);
+    for (const each of reached) {
+      for (const { target } of each?.outgoing ?? []) reached.add(target);
+      if (each?.alternate) reached.add(exchanges.get(each.alternate));
+    }
+    return [...reached].filter((each) => each?.kind === 'queue').length;
+  };
+  const seen = new Set();
+  const look = () => {
+    for (const name of ['fallback', ...fanouts]) if (exchanges.get(name)) seen.add(reachOf(name));
+  };
+  t.mock.method(broker.cluster, 'excusePause', async () => look());
+  const edges = ['front middle', 'middle events', 'ring-a ring-b', 'ring-b ring-a', 'ring-b front'];
+  const { body } = await post({
+    queues: QUEUES,
+    exchanges: [
+      { vhost: '/', name: 'fallback', type: 'direct', arguments: { 'alternate-exchange': 'front' } },
+      ...fanouts.map((name) => ({ vhost: '/', name, type: 'fanout' })),
+    ],
+    bindings: [
+      ...edges.map((edge) => binding(...edge.split(' '), 'exchange')),
+      ...QUEUES.map(({ name }) => binding('events', name)),
+    ],
+  });
+  look();
+  assert.deepEqual([body.warnings, body.created.exchanges, [...seen]], [[], 6, [COUNT]]);
+});
+
+test('an import and its dry run name an exchange with too many bindings for one turn', async (t) => {
+  const { api, post } = await start(t);
+  const document = {
+    queues: [queue('q')],
+    bindings: range(COUNT + 1, (index) => ({ ...binding('amq.direct', 'q'), routing_key: `${index}` })),
+  };
+  const dryRun = await api.send('POST', '/keyway/definitions?dry-run=true', document);
+  for (const { body } of [dryRun, await post(document)]) {
+    assert.equal(body.created.bindings, COUNT + 1);
+    assert.match(body.warnings.join(), /exchange 'amq.direct' are over 100, and are made in steps/);
+  }
 });

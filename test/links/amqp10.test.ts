@@ -99,7 +99,7 @@ test("a stream's place is kept at a source that names no distribution mode", asy
   assert.deepEqual(bodies(await drain(near.channel, 'out')), ['before', 'while away', 'later']);
 });
 
-for (const length of [0, 5])
+for (const length of [0, 1, 5])
   test(`a stream that is declared again, and has ${length} messages by the next connection, is read afresh`, async (t) => {
     const [near, far] = [await openBroker(t), await openBroker(t)];
     const cable = await openCable(t, far.url);
@@ -118,6 +118,7 @@ for (const length of [0, 5])
     await near.untilShovel(
       (status) => isRunning(status) && far.vhost.queues.get('s').subscriptions.length > 0,
     );
+    await untilDepth(near.channel, 'out', 3 + length);
     await publish(far.channel, '', 's', numbers(1, 3 + length));
     await untilDepth(near.channel, 'out', 4 + length);
     assert.deepEqual(bodies(await drain(near.channel, 'out')), numbers(4 + length));

@@ -65,3 +65,22 @@ test('an undo counts as gone what an earlier replay found expired', async (t) =>
   const { expired, evicted } = await scene.undo('q');
   assert.deepEqual([expired, evicted], [0, 1]);
 });
+
+test("a quorum queue's expired message is held if its dead letter has no route, and is never an event", async (t) => {
+  const scene = await openScene(t);
+  const events = 'amq.rabbitmq.event';
+  await scene.service('q', ['#'], { 'x-queue-type': 'quorum' });
+  await scene.service('audit');
+  await scene.channel.assertQueue('listener');
+  await scene.channel.bindQueue('listener', events, 'user.deleted');
+  const definition = { 'dead-letter-exchange': events };
+  await scene.vhost.policies.set(
+    { name: 'p', pattern: '^q$', applyTo: 'all', priority: 0, definition },
+    false,
+  );
+  await scene.channel.unbindQueue('q', 'events', '#');
+  await scene.send('user.deleted', ['m'], { expiration: 0, persistent: false });
+  await scene.undo('q');
+  await scene.replay();
+  assert.deepEqual([await scene.depth('listener'), await scene.held()], [0, ['unroutable user.deleted 1']]);
+});

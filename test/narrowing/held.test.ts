@@ -1,6 +1,8 @@
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
+import { HoldBudget } from '../../src/broker/held/budget.ts';
 import { browseHeld } from '../../src/broker/held/requests.ts';
+import { previewReplay } from '../../src/insight/dry-runs/messages.ts';
 import { MemoryVolume } from '../../src/storage/journal/memory-journal.ts';
 import { publish, range, until } from '../support/amqp.ts';
 import { DAY, numbered, openScene } from './scene.ts';
@@ -162,4 +164,21 @@ test('only those who may read the exchange see held messages, and a replay takes
   scene.vhost.permissions.setOnTopic('reader', 'events', { read: '^public$', write: '' });
   assert.deepEqual(await scene.held({}, reader), ['unroutable public 1']);
   await assert.rejects(scene.replay({}, reader), /write access/);
+});
+
+test("a replay's dry run names the compacted streams whose newer values it may replace", async (t) => {
+  const scene = await openScene(t);
+  await scene.send('price', ['old']);
+  await scene.service('all');
+  await scene.service('latest', ['#'], { 'x-queue-type': 'stream', 'x-compact': true });
+  assert.deepEqual((await previewReplay(scene.session, {}, scene.clock.now())).effects, [
+    { kind: 'replayed', count: 1, names: ['all', 'latest'] },
+    { kind: 'superseding', count: 1, names: ['latest'] },
+  ]);
+});
+
+test("with no limit of its own, the budget is a tenth of NATS's storage", () => {
+  const budget = new HoldBudget({ maxAgeMs: 1, maxBytes: undefined }, { now: () => 0 }, {}, () => []);
+  budget.enforce(Infinity, 5000);
+  assert.equal(budget.room, 500);
 });

@@ -30,6 +30,7 @@ export interface ReplicaSpace {
   readonly freeBytes: number;
   /** Publishers are blocked when fewer bytes are free, so that acks and compaction can still be written. */
   readonly reserveBytes: number;
+  readonly limitBytes: number;
 }
 
 export interface Replication {

@@ -32,9 +32,9 @@ export async function importDefinitions(
   options: ImportOptions = {},
   actor: Actor = THE_BROKER,
 ): Promise<ImportReport> {
-  if (options.isDryRun) return preview(broker, document, options);
   const { importIntent, capacity, cluster, logger } = broker;
   const isSmall = countEntries(document) <= capacity.importedAtOnce;
+  if (options.isDryRun) return preview(broker, document, options, isSmall);
   if (!isSmall && !importIntent.isVacant) {
     logger.info(
       { user: nameOfUser(options.user) },
@@ -75,9 +75,13 @@ async function preview(
   broker: DefinedBroker,
   document: DefinitionsDocument,
   options: ImportOptions,
+  isSmall: boolean,
 ): Promise<ImportReport> {
-  const plan = await new Pacer(broker.clock).run(makePlan(broker, document, options));
+  const pacer = new Pacer(broker.clock);
+  const plan = await pacer.run(makePlan(broker, document, options));
   const { created, warnings, retentionLosses, policyChanges } = plan.checked();
+  // Slicing has warnings of its own.
+  if (!isSmall) await pacer.run(sliceImport(plan, plan.document));
   const losses = [...retentionLosses, ...(await previewLosses(broker, policyChanges))];
   return { created, replaced: await withoutSamePasswords(plan), warnings, losses };
 }

@@ -4,6 +4,7 @@ import { pushTo } from '../../support/collections/push-to.ts';
 import { hasRole } from '../access/users.ts';
 import { TopicName } from '../topics/topic-name.ts';
 import { OPERATOR_POLICY, type Section, type SectionEntry, SECTIONS, VHOST_LIMITS } from './document.ts';
+import { downstreamFirst } from './exchange-order.ts';
 import type { Slice } from './intent.ts';
 import type { ImportPlan } from './plan.ts';
 
@@ -22,10 +23,9 @@ const PHASES = [
   // A virtual host's policies change together, so that no queue is trimmed by a policy that another will outrank.
   'policies',
   'queues',
-  // An exchange comes with its bindings, and an exchange that is bound to other exchanges comes after those.
+  // An exchange comes with all its bindings, after the exchanges that it feeds, so that no message reaches only some queues.
   'exchanges',
-  'upstream-exchanges',
-  'bindings',
+  'exchanges-in-cycles',
   // Policies that name an exchange wait for its bindings, since they may dead-letter a whole backlog at once.
   'forwarding-policies',
   // Users are let into a virtual host, and links start, once all that they use is there.
@@ -37,8 +37,8 @@ type Phase = (typeof PHASES)[number];
 /** The entries of one phase that have the same group go into one slice. */
 type Place = readonly [phase: Phase, group?: string];
 
-/** An exchange may have more bindings than a slice can hold. */
-const DIVISIBLE: readonly Phase[] = ['exchanges', 'upstream-exchanges'];
+/** An exchange may have more bindings than one turn can make. */
+const DIVISIBLE: readonly Phase[] = ['exchanges', 'exchanges-in-cycles'];
 /** An entry of these sections changes nothing unless the plan has a step for it. */
 const DECLARATIONS: readonly Section[] = ['exchanges', 'queues', 'bindings'];
 const FORWARDING_KEYS = ['dead-letter-exchange', 'alternate-exchange'];
@@ -54,10 +54,13 @@ interface Item {
   readonly weight: number;
 }
 
-/** `document` is the plan's document with its passwords hashed. */
+/** `document` is the plan's document, perhaps with its passwords hashed. Adds to the plan's warnings. */
 export function* sliceImport(plan: ImportPlan, document: ImportPlan['document']): Job<Slice[]> {
-  const placers = placersFor(plan);
+  const { importSlice, boundAtOnce } = plan.broker.capacity;
+  const exchanges = downstreamFirst(yield* findFeeds(plan));
+  const placers = placersFor(plan, new Set(exchanges));
   const phases = new Map(PHASES.map((phase) => [phase, new Map<unknown, Item[]>()]));
+  for (const exchange of exchanges) phases.get('exchanges')!.set(exchange, []);
   for (const section of SECTIONS) {
     for (const entry of document[section]) {
       if (DECLARATIONS.includes(section) && plan.withoutSteps.has(entry)) continue;
@@ -74,10 +77,12 @@ export function* sliceImport(plan: ImportPlan, document: ImportPlan['document'])
   for (const [phase, groups] of phases) {
     for (const items of groups.values()) {
       const total = items.reduce((sum, { weight }) => sum + weight, 0);
+      const isDivided = DIVISIBLE.includes(phase) && countBindings(items) > boundAtOnce;
+      if (isDivided) plan.warnings.push(warningOfDivision(plan, phase, items));
       for (const [index, { section, entry, weight }] of items.entries()) {
-        if (index === 0 ? total > room : weight > room && DIVISIBLE.includes(phase)) {
+        if (index === 0 ? total > room : weight > room && isDivided) {
           slices.push({});
-          room = plan.broker.capacity.importSlice;
+          room = importSlice;
         }
         (slices.at(-1)![section] ??= []).push(entry);
         room -= weight;
@@ -88,10 +93,44 @@ export function* sliceImport(plan: ImportPlan, document: ImportPlan['document'])
   return slices as Slice[];
 }
 
+/** Each exchange that the import makes or binds, with the exchanges to which the import has it pass messages. */
+function* findFeeds(plan: ImportPlan): Job<Map<string, Set<string>>> {
+  const feeds = new Map<string, Set<string>>();
+  const note = (vhost: string | undefined, name: string, target: unknown): void => {
+    const key = keyOf(plan, { vhost, name });
+    if (!feeds.has(key)) feeds.set(key, new Set());
+    if (typeof target === 'string') feeds.get(key)!.add(keyOf(plan, { vhost, name: target }));
+  };
+  for (const entry of plan.document.exchanges) {
+    if (!plan.withoutSteps.has(entry)) note(entry.vhost, entry.name, entry.arguments['alternate-exchange']);
+    yield STEPS_PER_WEIGHT;
+  }
+  for (const entry of plan.document.bindings) {
+    const { vhost, source, destination, destination_type: kind } = entry;
+    if (!plan.withoutSteps.has(entry)) note(vhost, source, kind === 'exchange' ? destination : undefined);
+    yield STEPS_PER_WEIGHT;
+  }
+  return feeds;
+}
+
+function countBindings(items: readonly Item[]): number {
+  return items.reduce((count, { section }) => count + Number(section === 'bindings'), 0);
+}
+
+function warningOfDivision(plan: ImportPlan, phase: Phase, items: readonly Item[]): string {
+  const binding = items.at(-1)!.entry as SectionEntry<'bindings'>;
+  const others = phase === 'exchanges' ? '' : ' and the other exchanges that lead to a cycle';
+  return (
+    `vhost '${plan.hostOf(binding).name}': the new bindings of exchange '${binding.source}'${others} are over ` +
+    `${plan.broker.capacity.boundAtOnce}, and are made in steps. A message that is published meanwhile reaches only some of the queues`
+  );
+}
+
 /** The placers must be called in the order of `SECTIONS`, since each may use what earlier sections have noted. */
-function placersFor(plan: ImportPlan): { [Name in Section]: (entry: SectionEntry<Name>) => Place } {
-  const toExchanges = plan.document.bindings.filter((each) => each.destination_type === 'exchange');
-  const upstreams = new Set(toExchanges.map(({ vhost, source }) => keyOf(plan, { vhost, name: source })));
+function placersFor(
+  plan: ImportPlan,
+  ordered: ReadonlySet<string>,
+): { [Name in Section]: (entry: SectionEntry<Name>) => Place } {
   const forwardingHosts = new Set(
     plan.document.policies
       .filter(({ definition }) => FORWARDING_KEYS.some((key) => key in definition))
@@ -112,10 +151,10 @@ function placersFor(plan: ImportPlan): { [Name in Section]: (entry: SectionEntry
     keyOf(plan, { vhost, name: user }),
   ];
   const placeQueue = (key: string): Place => queuePlaces.get(key) ?? ['queues', key];
-  const placeExchange = (key: string): Place => [
-    upstreams.has(key) ? 'upstream-exchanges' : 'exchanges',
-    key,
-  ];
+  const placeExchange = (entry: { vhost?: string | undefined; name: string }): Place => {
+    const key = keyOf(plan, entry);
+    return ordered.has(key) ? ['exchanges', key] : ['exchanges-in-cycles', plan.hostOf(entry).name];
+  };
   return {
     vhosts: () => ['vhosts'],
     global_parameters: () => ['vhosts'],
@@ -135,11 +174,8 @@ function placersFor(plan: ImportPlan): { [Name in Section]: (entry: SectionEntry
       newQueues.add(key);
       return placeQueue(key);
     },
-    exchanges: (entry) => placeExchange(keyOf(plan, entry)),
-    bindings: ({ vhost, source, destination, destination_type: kind }) =>
-      kind === 'exchange' && upstreams.has(keyOf(plan, { vhost, name: destination }))
-        ? ['bindings']
-        : placeExchange(keyOf(plan, { vhost, name: source })),
+    exchanges: placeExchange,
+    bindings: ({ vhost, source }) => placeExchange({ vhost, name: source }),
     keyway_topics: (entry) => {
       if (newQueues.has(keyOf(plan, entry))) return placeQueue(keyOf(plan, entry));
       if (entry.name === '') return ['namespaces'];

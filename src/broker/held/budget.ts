@@ -6,10 +6,13 @@ import type { HeldMessages } from './held-messages.ts';
 
 const LOG_EVERY_MS = 60_000;
 const LAST_TO_GO = 2;
+/** How much of the storage held messages may take, unless a limit is set. */
+export const DEFAULT_HOLD_SHARE = 0.1;
 
 export interface HoldLimits {
   readonly maxAgeMs: number;
-  readonly maxBytes: number;
+  /** Undefined in a cluster that has no limit set, where the limit is a share of NATS's storage. */
+  readonly maxBytes: number | undefined;
 }
 
 /** The evictable logs of one exchange, with their sizes. */
@@ -33,6 +36,7 @@ export class HoldBudget {
   readonly #all: () => HeldMessages[];
   /** How many bytes can still be written to the disk before held messages must be evicted. */
   #diskRoom = Infinity;
+  #storageBytes = Infinity;
   #unreported = 0;
   #reportedAt = 0;
 
@@ -46,14 +50,15 @@ export class HoldBudget {
   /** How much more could be held without evicting anything but expected and missed messages. */
   get room(): number {
     const used = bytesOf(this.#shares((heldLog) => rankOf(heldLog) === LAST_TO_GO));
-    return Math.max(0, Math.min(this.limits.maxBytes - used, this.#diskRoom));
+    return Math.max(0, Math.min(this.#maxBytes() - used, this.#diskRoom));
   }
 
-  /** `diskRoom` is negative when the disk has less free space than it should. */
-  enforce(diskRoom: number): void {
+  /** `diskRoom` is negative when the disk has less free space than it should. `storageBytes` is NATS's size, if known. */
+  enforce(diskRoom: number, storageBytes = Infinity): void {
     const now = this.#clock.now();
     const oldest = now - this.limits.maxAgeMs;
     this.#diskRoom = diskRoom;
+    this.#storageBytes = storageBytes;
     let atMost = 0;
     for (const held of this.#all()) {
       for (const heldLog of held.logs) {
@@ -64,16 +69,20 @@ export class HoldBudget {
       }
       held.removeEmpty();
     }
-    if (atMost > this.limits.maxBytes || (atMost > 0 && diskRoom < 0)) this.#shrink(-diskRoom);
+    if (atMost > this.#maxBytes() || (atMost > 0 && diskRoom < 0)) this.#shrink(-diskRoom);
     if (this.#unreported === 0 || now - this.#reportedAt < LOG_EVERY_MS) return;
     this.#logger.warn({ messages: this.#unreported }, 'evicted held messages to stay within their budget');
     this.#unreported = 0;
     this.#reportedAt = now;
   }
 
+  #maxBytes(): number {
+    return this.limits.maxBytes ?? DEFAULT_HOLD_SHARE * this.#storageBytes;
+  }
+
   #shrink(shortfall: number): void {
     const classes = [0, 1, LAST_TO_GO].map((rank) => this.#shares((heldLog) => rankOf(heldLog) === rank));
-    let excess = Math.max(bytesOf(classes.flat()) - this.limits.maxBytes, shortfall);
+    let excess = Math.max(bytesOf(classes.flat()) - this.#maxBytes(), shortfall);
     for (const shares of classes) if (excess > 0) excess -= this.#level(shares, excess);
   }
 

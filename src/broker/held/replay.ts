@@ -12,6 +12,7 @@ import type { Plan, Router } from '../publishing/router.ts';
 import { Queue } from '../queues/queue.ts';
 import type { Exchange } from '../topology/exchange.ts';
 import type { Inbox } from '../topology/inbox.ts';
+import { durabilityOf } from '../topology/stored-topology.ts';
 import { arriving, expiresAt } from './expiration.ts';
 import type { HeldLog, LossListener } from './held-log.ts';
 import type { HeldMessages } from './held-messages.ts';
@@ -151,13 +152,15 @@ export class Replay {
 
   /** Treats an expired message as its queue would have, had the message been in the queue. */
   #deadLetter(queue: Queue, expired: Message, time: number, receipt: ReplayReceipt): keyof ReplayResult {
-    const { exchanges, router } = this.#context;
+    const { router } = this.#context;
     const { exchange: name = '', routingKey } = deadLetterSettings(queue.settings);
     const letter = recordDeath(expired, { queue: queue.name, reason: 'expired', time }, name, routingKey);
-    const exchange = exchanges.get(name);
+    const exchange = router.findExchange(name);
     const plan = exchange && router.resolve(exchange, letter.message, receipt);
-    if (!plan?.inboxes.length)
-      return router.setAside(name, plan, letter.message, receipt, false) ? 'deadLettered' : 'expired';
+    if (!plan?.inboxes.length) {
+      const wasSafe = durabilityOf(queue.definition, queue.type) === 'all';
+      return router.setAside(name, plan, letter.message, receipt, wasSafe) ? 'deadLettered' : 'expired';
+    }
     const targets = plan.inboxes.filter((inbox) => !letter.wouldCycle(inbox.name));
     if (targets.length === 0) return 'expired';
     if (!this.#append(router.planFor([...targets, ...plan.missedTargets]), letter.message, receipt))
@@ -191,14 +194,14 @@ export class Replay {
 
 /** Where a replay would send a message. A message held for one queue goes only there: other queues already had it. */
 export function planFor(
-  { exchanges, queues, router }: ReplayContext,
+  { queues, router }: ReplayContext,
   { reason, exchange: exchangeName, queue: queueName }: HeldLog,
   message: Message,
   receipt?: ReplayReceipt,
 ): Plan | undefined {
   const queue = queueName === undefined ? undefined : queues.get(queueName);
   if (reason === 'poison' || reason === 'undelivered') return queue && router.planFor([queue]);
-  const exchange = exchanges.get(exchangeName);
+  const exchange = router.findExchange(exchangeName);
   const plan = exchange && router.resolve(exchange, message, receipt);
   if (reason === 'unroutable') return plan?.inboxes.length ? plan : undefined;
   return queue !== undefined && plan?.inboxes.includes(queue) ? router.planFor([queue]) : undefined;

@@ -189,5 +189,5 @@ export class ReplicaHealth {
 function spaceUnder(limitBytes: number, usedBytes: number, server: string | undefined): ReplicaSpace {
   const wanted = Math.max(RESERVE.leastBytes, Math.min(RESERVE.share * limitBytes, RESERVE.mostBytes));
   const reserveBytes = Math.floor(Math.min(wanted, RESERVE.mostShare * limitBytes));
-  return { server, freeBytes: Math.max(0, Math.floor(limitBytes - usedBytes)), reserveBytes };
+  return { server, freeBytes: Math.max(0, Math.floor(limitBytes - usedBytes)), reserveBytes, limitBytes };
 }

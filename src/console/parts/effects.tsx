@@ -33,6 +33,7 @@ const PHRASES: Record<Effect['kind'], [before: string, noun: string, after: stri
   skipped: ['It skips', 'unacked message', '', 'count'],
   repeated: ['It delivers', 'acked message', 'again', 'nothing'],
   replayed: ['It delivers', 'message', 'to', 'names'],
+  superseding: ['It may replace newer values with', 'held message', 'in', 'names'],
   expired: ['It discards or dead-letters', 'expired message', '', 'count'],
   'still-held': ['It leaves', 'message', 'held', 'nothing'],
   'illegal-keys': ['It makes', 'key', 'of the last day illegal:', 'names'],

@@ -17,6 +17,7 @@ export const EFFECT_KINDS = [
   'skipped',
   'repeated',
   'replayed',
+  'superseding',
   'expired',
   'still-held',
   'illegal-keys',

@@ -1,4 +1,5 @@
 // The dry runs of actions on stored messages. Each runs on the node that has the messages.
+import { isCompacted } from '../../broker/arguments/settings.ts';
 import { expiresAt } from '../../broker/held/expiration.ts';
 import { planFor } from '../../broker/held/replay.ts';
 import {
@@ -8,7 +9,7 @@ import {
   type HeldRequester,
   isLeftOutOfReplay,
 } from '../../broker/held/requests.ts';
-import type { Queue } from '../../broker/queues/queue.ts';
+import { Queue } from '../../broker/queues/queue.ts';
 import type { StreamQueue } from '../../broker/queues/stream-queue.ts';
 import type { StreamPosition } from '../../delivery/stream.ts';
 import type { Cursor } from '../../storage/log/cursor.ts';
@@ -81,8 +82,8 @@ export async function previewReplay(
 ): Promise<DryRun> {
   checkMayReplay(requester, filter);
   const { vhost } = requester;
-  const queues = new Set<string>();
-  let [replayed, expired, kept, bound] = [0, 0, 0, 0];
+  const [queues, compacted] = [new Set<string>(), new Set<string>()];
+  let [replayed, superseding, expired, kept, bound] = [0, 0, 0, 0, 0];
   await browseHeld(requester, filter, (message, _offset, heldLog) => {
     bound = Math.max(bound, message.arrivedAt);
     const plan = planFor(vhost, heldLog, message);
@@ -92,11 +93,16 @@ export async function previewReplay(
     else {
       replayed++;
       for (const name of plan.names) queues.add(name);
+      // Compaction keeps the message that arrives last, however long ago it was published.
+      const streams = plan.inboxes.filter((inbox) => inbox instanceof Queue && isCompacted(inbox.settings));
+      if (streams.length > 0) superseding++;
+      for (const { name } of streams) compacted.add(name);
     }
     return true;
   });
   const effects = [
     ...counting('replayed', replayed, queues),
+    ...counting('superseding', superseding, compacted),
     ...counting('expired', expired),
     ...counting('still-held', kept),
   ];

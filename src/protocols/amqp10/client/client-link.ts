@@ -38,6 +38,7 @@ export class ClientLink implements MessageHandler {
   readonly #request: Fields<'attach'>;
   readonly #listener: LinkListener;
   #isAttached = false;
+  #hasDetached = false;
   /** A sender's delivery count, and the count up to which it has credit. */
   #sent = 0;
   #limit = 0;
@@ -67,6 +68,14 @@ export class ClientLink implements MessageHandler {
     this.writer.flow({ handle: this.#handle, deliveryCount, linkCredit: Math.max(0, limit - count) });
   }
 
+  /** Ends the link, and leaves the connection open. */
+  detach(): void {
+    if (this.#hasDetached) return;
+    this.#hasDetached = true;
+    this.#isAttached = false;
+    this.writer.frame('detach', { handle: this.#handle, closed: true });
+  }
+
   // The rest is for `Amqp10Client` and the reader of transfers.
 
   isAnsweredBy({ name, isReceiver = false }: Fields<'attach'>): boolean {
@@ -85,7 +94,7 @@ export class ClientLink implements MessageHandler {
 
   takeDetach(reason: Error): void {
     if (this.#isAttached) throw reason;
-    this.writer.frame('detach', { handle: this.#handle, closed: true });
+    this.detach();
     this.attached.reject(reason);
   }
 
