@@ -202,7 +202,7 @@ async function watchForShortStream(
   const offset = bookmark.offset!;
   const onMessage: LinkListener['onMessage'] = (_id, _isSettled, bytes, start, stop) => {
     if ((messageOf(bytes.subarray(start, stop), true).offset ?? offset) < offset) readAfresh(bookmark);
-    link.detach();
+    void link.detach();
   };
   const link: ClientLink = await client.attach(receiving(name, end, Value.string('next')), { onMessage });
   link.grantUpTo(1);
@@ -215,15 +215,18 @@ async function watchForShortStream(
 
 /** The offset of the first message that a stream sends, if that message comes in time. */
 async function peek(client: Amqp10Client, request: Fields<'attach'>): Promise<number | undefined> {
-  const first = new Deferred<number | undefined>();
-  const onMessage: LinkListener['onMessage'] = (_id, _isSettled, bytes, start, stop) =>
-    first.resolve(messageOf(bytes.subarray(start, stop), true).offset);
+  let offset: number | undefined;
+  const arrival = new Deferred();
+  const onMessage: LinkListener['onMessage'] = (_id, _isSettled, bytes, start, stop) => {
+    offset = messageOf(bytes.subarray(start, stop), true).offset;
+    arrival.resolve();
+  };
   const link = await client.attach(request, { onMessage });
   link.grantUpTo(1);
-  const timer = setTimeout(() => first.resolve(undefined), SHORT_PEEK_TIMEOUT_MS).unref();
-  const offset = await first.promise;
-  clearTimeout(timer);
-  link.detach();
+  const timer = setTimeout(() => arrival.resolve(), SHORT_PEEK_TIMEOUT_MS).unref();
+  await arrival.promise.finally(() => clearTimeout(timer));
+  // The answer shows that any silence was the stream's, and not the connection's.
+  await link.detach();
   return offset;
 }
 

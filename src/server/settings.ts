@@ -286,7 +286,7 @@ export const SETTINGS: { readonly [Name in keyof Settings]-?: Setting<NonNullabl
   diskFreeLimit: size(
     'block publishers below this much free disk (default: 128MiB, or four of the largest messages if that is more)',
   ),
-  holdLimit: size('the most that held messages may take (default: a tenth of the disk)'),
+  holdLimit: size('the most that held messages may take (default: a tenth of the disk, or of NATS)'),
   holdAge: age('for how long a message is held (default: 3D)'),
   mqttMaxSessionExpiry: age('the longest that an MQTT session outlives its connection (default: 1D)'),
   audit: onOrOff('keep an audit trail (default: on)'),

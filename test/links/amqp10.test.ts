@@ -97,6 +97,9 @@ test("a stream's place is kept at a source that names no distribution mode", asy
   cable.isSilent = false;
   await untilDepth(near.channel, 'out', 3);
   assert.deepEqual(bodies(await drain(near.channel, 'out')), ['before', 'while away', 'later']);
+  // The links that checked the stream must not stay behind as lagging readers.
+  await client.fill(address, ['last']);
+  await until(() => far.vhost.queues.get(address.split('/').at(-1)).subscriptions.length === 1);
 });
 
 for (const length of [0, 1, 5])

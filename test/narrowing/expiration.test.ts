@@ -81,6 +81,5 @@ test("a quorum queue's expired message is held if its dead letter has no route, 
   await scene.channel.unbindQueue('q', 'events', '#');
   await scene.send('user.deleted', ['m'], { expiration: 0, persistent: false });
   await scene.undo('q');
-  await scene.replay();
   assert.deepEqual([await scene.depth('listener'), await scene.held()], [0, ['unroutable user.deleted 1']]);
 });

@@ -194,14 +194,14 @@ export class Replay {
 
 /** Where a replay would send a message. A message held for one queue goes only there: other queues already had it. */
 export function planFor(
-  { queues, router }: ReplayContext,
+  { exchanges, queues, router }: ReplayContext,
   { reason, exchange: exchangeName, queue: queueName }: HeldLog,
   message: Message,
   receipt?: ReplayReceipt,
 ): Plan | undefined {
   const queue = queueName === undefined ? undefined : queues.get(queueName);
   if (reason === 'poison' || reason === 'undelivered') return queue && router.planFor([queue]);
-  const exchange = router.findExchange(exchangeName);
+  const exchange = exchanges.get(exchangeName);
   const plan = exchange && router.resolve(exchange, message, receipt);
   if (reason === 'unroutable') return plan?.inboxes.length ? plan : undefined;
   return queue !== undefined && plan?.inboxes.includes(queue) ? router.planFor([queue]) : undefined;

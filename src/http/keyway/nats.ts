@@ -23,6 +23,7 @@ const Nats = component('Nats', {
       server: z.string().optional().describe("Absent if the nearest limit is the account's"),
       freeBytes: z.number(),
       reserveBytes: z.number().describe('Publishers are blocked when less than this is free'),
+      limitBytes: z.number().describe('The nearest limit, a tenth of which is the default of hold-limit'),
     })
     .optional(),
   blockedReason: z.string().optional().describe('Why publishers must wait for NATS'),

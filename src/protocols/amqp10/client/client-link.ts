@@ -38,7 +38,8 @@ export class ClientLink implements MessageHandler {
   readonly #request: Fields<'attach'>;
   readonly #listener: LinkListener;
   #isAttached = false;
-  #hasDetached = false;
+  /** Set once this end has sent its detach, and resolved by the broker's. */
+  #detached: Deferred | undefined;
   /** A sender's delivery count, and the count up to which it has credit. */
   #sent = 0;
   #limit = 0;
@@ -68,12 +69,11 @@ export class ClientLink implements MessageHandler {
     this.writer.flow({ handle: this.#handle, deliveryCount, linkCredit: Math.max(0, limit - count) });
   }
 
-  /** Ends the link, and leaves the connection open. */
-  detach(): void {
-    if (this.#hasDetached) return;
-    this.#hasDetached = true;
+  /** Ends the link alone. Resolves when the broker has answered, and so never if the connection is lost first. */
+  detach(): Promise<void> {
+    if (this.#detached === undefined) this.writer.frame('detach', { handle: this.#handle, closed: true });
     this.#isAttached = false;
-    this.writer.frame('detach', { handle: this.#handle, closed: true });
+    return (this.#detached ??= new Deferred()).promise;
   }
 
   // The rest is for `Amqp10Client` and the reader of transfers.
@@ -94,7 +94,8 @@ export class ClientLink implements MessageHandler {
 
   takeDetach(reason: Error): void {
     if (this.#isAttached) throw reason;
-    this.detach();
+    void this.detach();
+    this.#detached!.resolve();
     this.attached.reject(reason);
   }
 
