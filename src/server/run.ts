@@ -1,4 +1,3 @@
-import { statfs } from 'node:fs/promises';
 import { resolve } from 'node:path';
 import { Audit } from '../audit/audit.ts';
 import { GUEST } from '../broker/access/users.ts';
@@ -28,6 +27,7 @@ import { Storage } from '../storage/storage.ts';
 import { within } from '../support/async/within.ts';
 import type { Clock } from '../support/clock.ts';
 import { asDamage, describeError } from '../support/errors.ts';
+import { measureFileSystem } from '../support/file-system-size.ts';
 import type { Logger } from '../support/logger.ts';
 import { loadAuthenticators } from './authenticators.ts';
 import type { Certificates } from './certificates.ts';
@@ -75,6 +75,7 @@ export class Run {
   #audit: Audit | undefined;
   #threads: IoThreads | undefined;
   #links: Links | undefined;
+  #http: HttpDoor | undefined;
   #insight: { readonly rates: Rates; readonly history: History } | undefined;
   #isInterrupted = false;
 
@@ -127,6 +128,10 @@ export class Run {
       this.broker.alarms.applyLimits(diskFreeLimit);
       await this.#listeners!.setSuspended(areListenersSuspended);
     });
+  }
+
+  async buildRoutes(): Promise<void> {
+    if (this.broker.listeners.some(({ door }) => door === 'http')) await this.#http!.load();
   }
 
   /** Makes an `open` that is waiting for the cluster, or for a large import, fail. */
@@ -216,6 +221,7 @@ export class Run {
     const { maxMessageSize, advertisedHost } = settings;
     const { certificates, live, stopProcess } = this.#parts;
     broker.certificates = certificates?.files ?? [];
+    broker.areListenersSuspended = live.current.areListenersSuspended;
     const listeners = (this.#listeners = new Listeners(settings, broker, certificates));
     const webSocketDoors = new Map<string, WebSocketDoor>();
     for (const protocol of PROTOCOLS) {
@@ -256,6 +262,7 @@ export class Run {
       context,
       onHttpPort.flatMap(({ name }) => webSocketDoors.get(name) ?? []),
     );
+    this.#http = http;
     await listeners.add('http', http);
     await listeners.add('metrics', http.sideDoor(METRICS_PORT));
     for (const { name, carries } of WEB_DOORS)
@@ -272,6 +279,5 @@ export class Run {
 
 async function storageBytesOf({ dataDir, memoryLimit }: Settings): Promise<number> {
   if (dataDir === undefined) return memoryLimit;
-  const { blocks, bsize } = await statfs(dataDir);
-  return blocks * bsize;
+  return (await measureFileSystem(dataDir)).totalBytes;
 }
