@@ -59,7 +59,7 @@ export class Requeues {
         returns: (before?.returns ?? 0) + 1,
         failures,
         retryAt: delay && now + delay,
-        headers: mergeReturnHeaders(before, headers),
+        headers: mergeReturnHeaders(cursor, offset, headers),
       });
       if (failures > deliveryLimit) this.#discards.add(offset, 'delivery_limit');
       else if (delay === 0) this.#backlog.restore(offset);
@@ -81,7 +81,7 @@ export class Requeues {
       returns: returns + 1,
       failures,
       retryAt: 0,
-      headers: mergeReturnHeaders(before, headers),
+      headers: mergeReturnHeaders(cursor, offset, headers),
     });
   }
 

@@ -1,6 +1,10 @@
 // AMQP 1.0 with the rest of the broker: dispatch, rights, alarms, restarts, other protocols and what operators see.
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
+import { MOST_RETURN_HEADER_BYTES_IN_ALL, mergeReturnHeaders } from '../../src/delivery/return-headers.ts';
+import { readEntries, tableOf } from '../../src/message/field-table.ts';
+import { Cursor } from '../../src/storage/log/cursor.ts';
+import { OpenEndedSet } from '../../src/support/collections/open-ended-set.ts';
 import { consume, publish, range, until } from '../support/amqp.ts';
 import { Client, data, described, errorOf, texts } from '../support/amqp10.ts';
 import { httpRequest } from '../support/http.ts';
@@ -56,6 +60,44 @@ test("a consumer's annotations outlive a crash, and reach consumers of 0-9-1", a
   await site.restart();
   const { headers } = (await (await site.channel()).get('orders')).properties;
   assert.deepEqual([headers['x-error'], headers['x-delivery-count']], ['timeout', 1]);
+});
+
+test("a subscription's annotations are bounded in all, and an ack makes room", () => {
+  const cursor = new Cursor('', new OpenEndedSet(0));
+  const added = tableOf({ 'x-trace': 'x'.repeat(16_000) });
+  const giveBack = (offset) => {
+    const headers = mergeReturnHeaders(cursor, offset, added);
+    cursor.noteReturn(offset, { returns: 1, failures: 0, retryAt: 0, headers });
+    return [...readEntries(headers).keys()].join();
+  };
+  giveBack(0);
+  const fitting = Math.floor(MOST_RETURN_HEADER_BYTES_IN_ALL / cursor.headerBytes);
+  assert.deepEqual(new Set(range(fitting, giveBack)), new Set(['x-trace']));
+  assert.equal(giveBack(fitting), 'x-omitted-annotations');
+  cursor.ack(0);
+  assert.equal(giveBack(fitting + 1), 'x-trace');
+  cursor.ackRange(0, fitting + 2);
+  assert.equal(cursor.headerBytes, 0);
+});
+
+test('a receiver that settles second is answered only once its ack is safe', async (t) => {
+  const site = await Site.open(t);
+  const client = await clientOf(site);
+  const address = await client.queue('quorum', {}, 'orders');
+  await client.fill(address, ['paid', 'open']);
+  const [{ delivery }] = await (await client.receiver(address, { rcv_settle_mode: 1 })).take(2);
+  site.disk.capacity = 0;
+  delivery.accept();
+  await until(
+    () =>
+      site.broker.alarms.reason === 'low on disk' && site.vhost.queues.get('orders').account.unacked === 1,
+  );
+  await client.manage('GET', address);
+  assert.ok(!delivery.remote_settled);
+  site.disk.capacity = Infinity;
+  await until(() => delivery.remote_settled);
+  await site.crash();
+  assert.deepEqual(texts(await (await (await clientOf(site)).receiver(address)).take(1)), ['open']);
 });
 
 test('an alarm stops publishers, while the consumers and the management of their connection go on', async (t) => {

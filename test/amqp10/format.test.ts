@@ -2,10 +2,10 @@ import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import rhea from 'rhea';
 import { recordDeath } from '../../src/broker/consuming/deaths.ts';
-import { tableToJson } from '../../src/message/field-table.ts';
+import { Field, tableToJson } from '../../src/message/field-table.ts';
 import { compileSelector, MOST_PATTERN_CHARACTERS } from '../../src/message/selector/selector.ts';
 import { toAmqp } from '../../src/protocols/amqp091/format/convert.ts';
-import { MAX_DEPTH, MOST_EMPTY_ITEMS } from '../../src/protocols/amqp10/codec/types.ts';
+import { MAX_DEPTH, MOST_EMPTY_ITEMS, MOST_VALUES } from '../../src/protocols/amqp10/codec/types.ts';
 import { Value } from '../../src/protocols/amqp10/codec/value.ts';
 import { Amqp10Message, encodeAddress } from '../../src/protocols/amqp10/format/amqp10-message.ts';
 import { writeMessage } from '../../src/protocols/amqp10/format/envelope.ts';
@@ -43,6 +43,21 @@ test('values nest up to the limit, and arrays of nothing are bounded', () => {
   const nulls = (count) => new ByteWriter().u8(0xf0).u32(5).u32(count).u8(0x40).view();
   assert.equal(Value.read(nulls(MOST_EMPTY_ITEMS)).asItems().length, MOST_EMPTY_ITEMS);
   assert.throws(() => Value.read(nulls(0xffffffff)), /items that take no bytes/);
+});
+
+test('headers with more values than a section may have are left out and counted', () => {
+  const flags = (count) => Field.array(new Array(count).fill(Field.boolean(true)));
+  const headers = new Map([
+    ['x-alone', flags(MOST_VALUES)],
+    ['x-kept', flags(MOST_VALUES - 5)],
+    ['x-late', flags(1)],
+  ]);
+  const original = toAmqp(viewOf(rhea.message.encode({ body: rhea.message.data_section(hex('00')) })));
+  const annotations = sent(original.annotate({ headers })).message_annotations;
+  assert.deepEqual(
+    [annotations['x-kept'].length, annotations['x-amqp-omitted-properties']],
+    [MOST_VALUES - 5, 2],
+  );
 });
 
 test('a dead letter keeps its bare message, and tells of its death in both versions of AMQP', () => {

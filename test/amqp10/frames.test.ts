@@ -133,6 +133,11 @@ test('what would consume the wrong messages, or cannot be done, is refused by na
       },
       /bad filter f: unexpected end/,
     ],
+    [{ source: encode('source', { address: stream, filter: filter(0x120, 'a =') }) }, /bad filter f/],
+    [
+      { source: encode('source', { address: stream, filter: filter('other', '') }) },
+      /no such kind of filter/,
+    ],
     [{ source: encode('source', { dynamic: true }) }, /needs the capability/],
     [{ unsettled: Value.record({ tag: Value.NULL }) }, /cannot be resumed/],
     [{ isReceiver: false, target: Value.list([]).describedAs(Descriptor.coordinator) }, /transactions/],

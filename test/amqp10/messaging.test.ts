@@ -333,7 +333,7 @@ describe('streams', () => {
     assert.deepEqual(texts(await next.take(1)), ['new']);
   });
 
-  test('filters select by value, by properties and by SQL, and a bad one is left out', async (t) => {
+  test('filters select by value, by properties and by SQL', async (t) => {
     const [client, other] = [await open(t), await open(t)];
     const address = await client.queue('stream');
     const order = (body, subject, region, total) => ({
@@ -367,7 +367,6 @@ describe('streams', () => {
       'bc',
       1,
     ]);
-    assert.deepEqual(await select(sql('total >'), 3), ['abc', 0]);
   });
 });
 

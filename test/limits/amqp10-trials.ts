@@ -59,6 +59,9 @@ export const AMQP10_TRIALS = {
       send(broker, annotated(new Value(Code.array32, new ByteWriter().u32(count).u8(Code.null).view()))),
     ),
 
+  'Values in a frame, or in a section before the body': (broker, most) =>
+    atEdge(most, (count) => send(broker, annotated(Value.list(range(count - 3, () => Value.NULL))))),
+
   'Sessions on a connection': (broker, most) =>
     atEdge(most, async (count) => (await open(broker)).sync(count - 1)),
 

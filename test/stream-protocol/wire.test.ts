@@ -5,11 +5,13 @@ import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { after, test } from 'node:test';
 import { gzipSync } from 'node:zlib';
+import rhea from 'rhea';
 import { startBroker } from '../../src/index.ts';
 import { RESPONSE } from '../../src/protocols/stream/codec/frames.ts';
 import { Deferred } from '../../src/support/async/deferred.ts';
 import { ByteWriter } from '../../src/support/bytes/byte-writer.ts';
 import { bodies, connect, consume, openChannel, range, uniqueName, until } from '../support/amqp.ts';
+import { Client, data, described, queueAt } from '../support/amqp10.ts';
 import {
   batchEntry,
   Code,
@@ -89,6 +91,7 @@ test('each request that cannot be carried out has its code', async (t) => {
     ['amq.s', {}],
     ['', {}],
     ['s', { 'max-length-bytes': 'much' }],
+    ['s', { 'message-ttl': '1000' }],
   ])
     assert.equal(await client.create(name, properties), Code.preconditionFailed);
   await api(broker, 'PUT', '/api/queues/%2F/classic', { durable: true });
@@ -269,6 +272,54 @@ test("a batch's message is dead-lettered by itself, with its filter value", asyn
   channel.reject((await consumer.take(3))[1], false);
   const letter = await until(() => channel.get(dead));
   assert.deepEqual([`${letter.content}`, letter.properties.headers['x-stream-filter-value']], ['b', 'red']);
+});
+
+test("a user-id that is not its publisher's reaches no consumer that would trust it", async (t) => {
+  const { client, stream } = await rawStream(t, url);
+  const from = (user) => {
+    const message = { user_id: Buffer.from(user), message_id: 'id', body: data(user) };
+    return new ByteWriter().longBytes(rhea.message.encode(message)).view();
+  };
+  const plain = Buffer.concat([from('admin'), from('guest')]);
+  const compressed = new ByteWriter().u8(0x90).u16(2).u32(plain.length).longBytes(gzipSync(plain)).view();
+  await client.publish(0, [
+    [0, compressed],
+    [1, from('admin')],
+  ]);
+  await api(broker, 'PUT', '/api/users/guest', { password: 'guest', tags: 'administrator,impersonator' });
+  await client.publish(0, [[2, from('admin')]]);
+  await api(broker, 'PUT', '/api/users/guest', { password: 'guest', tags: 'administrator' });
+  const expected = [undefined, 'guest', undefined, 'admin'];
+
+  const dead = uniqueName('dead');
+  const routing = { 'x-subscription': 's', 'x-dead-letter-exchange': '', 'x-dead-letter-routing-key': dead };
+  const { channel, consumer } = await amqpReader(t, stream, routing);
+  await channel.assertQueue(dead);
+  const messages = await consumer.take(4);
+  assert.deepEqual(
+    messages.map(({ properties }) => properties.userId),
+    expected,
+  );
+  channel.reject(messages[0], false);
+  for (const { content, properties } of [messages[0], await until(() => channel.get(dead))])
+    assert.deepEqual(
+      [
+        `${content}`,
+        properties.messageId,
+        properties.userId,
+        properties.headers['x-stream-unverified-user-id'],
+      ],
+      ['admin', 'id', undefined, 'admin'],
+    );
+
+  const filter = { offset: described('rabbitmq:stream-offset-spec', 'first') };
+  const receiver = await (
+    await Client.open(t, broker.amqpUrl)
+  ).receiver({ address: queueAt(stream), filter });
+  assert.deepEqual(
+    (await receiver.take(4)).map(({ message }) => message.user_id?.toString()),
+    expected,
+  );
 });
 
 test('compaction thins a batch, and a reader gets the rest at their offsets', async (t) => {

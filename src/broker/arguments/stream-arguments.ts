@@ -3,13 +3,12 @@ import { Field, type FieldTable } from '../../message/field-table.ts';
 import { QUEUE_ARGUMENTS, type QueueDefinition } from './queue-arguments.ts';
 import { argumentFromText } from './text-arguments.ts';
 
-/** As in RabbitMQ, a name that is no argument of a stream is left out. The values are checked with the definition. */
+/** An unknown name is left out. The others are checked with the definition, which refuses those that only queues take. */
 export function streamArgumentsOf(given: Iterable<readonly [name: string, value: string]>): FieldTable {
   const all = new Map<string, Field>();
   for (const [shortName, value] of given) {
     const name = shortName.startsWith('x-') ? shortName : `x-${shortName}`;
-    if (!Object.hasOwn(QUEUE_ARGUMENTS, name) || !QUEUE_ARGUMENTS[name][0].includes('stream')) continue;
-    all.set(name, argumentFromText(name, value));
+    if (Object.hasOwn(QUEUE_ARGUMENTS, name)) all.set(name, argumentFromText(name, value));
   }
   return all;
 }

@@ -38,8 +38,17 @@ export class StoredOffsets {
     return lowest && this.#cursorAfter(...lowest);
   }
 
+  /**
+   * A reader does not hear that `set` has refused its offset, so a name for which there is no room is refused here too.
+   * Told that it has no offset, the reader would begin anew, and skip or repeat messages.
+   */
+  get(name: string): bigint | undefined {
+    this.#checkRoomFor(name);
+    return this.#offsets.get(name);
+  }
+
   set(name: string, offset: bigint): void {
-    if (!this.#offsets.has(name)) checkRoom('storedOffsets', this.#offsets.size, this.#description);
+    this.#checkRoomFor(name);
     this.#offsets.set(name, offset);
     this.#log.setNoteLater(NOTE_PREFIX + name, String(offset));
   }
@@ -49,6 +58,10 @@ export class StoredOffsets {
     if (!this.#offsets.delete(name)) return false;
     this.#log.setNoteLater(NOTE_PREFIX + name, undefined);
     return true;
+  }
+
+  #checkRoomFor(name: string): void {
+    if (!this.#offsets.has(name)) checkRoom('storedOffsets', this.#offsets.size, this.#description);
   }
 
   #cursorAfter(name: string, offset: bigint): Cursor {

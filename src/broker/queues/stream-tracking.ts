@@ -14,7 +14,7 @@ const REQUESTS = {
   storeOffset: (stream: StreamQueue, reader: string, offset: bigint) =>
     stream.storedOffsets.set(reader, offset),
   storedOffset: (stream: StreamQueue, reader: string) =>
-    onceDurable(stream, stream.storedOffsets.all.get(reader)),
+    onceDurable(stream, stream.storedOffsets.get(reader)),
   lastSequence: (stream: StreamQueue, producer: string) =>
     onceDurable(stream, lastSequenceOf(stream.log, producer)),
   /** Where a reader would begin. */

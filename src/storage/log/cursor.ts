@@ -18,6 +18,8 @@ export interface Attempts {
 /** Shared by the cursors that have never had an attempt, and so always empty. */
 const NO_ATTEMPTS = new Map<number, Attempts>();
 
+const headerBytesOf = (attempts: Attempts | undefined): number => attempts?.headers?.length ?? 0;
+
 /** A reader's place in a log: the offsets that the reader has yet to ack, and which of them were delivered before. */
 export class Cursor {
   readonly name: string;
@@ -33,6 +35,7 @@ export class Cursor {
   #returned = new OffsetSet();
   #suspectBelow = 0;
   #attempts = NO_ATTEMPTS;
+  #headerBytes = 0;
 
   readonly #onUnsaved: ((cursor: Cursor) => void) | undefined;
   #isSaved = true;
@@ -40,7 +43,7 @@ export class Cursor {
   #ackedFrom = 0;
   #ackedTo = 0;
   #earlierAcks: number[] | undefined;
-  #unsavedAttempts: number[] | undefined;
+  #unsavedAttempts: Set<number> | undefined;
 
   /** `onUnsaved` is called at the first change after each save. A cursor without `onUnsaved` is never saved. */
   constructor(name: string, unacked: OpenEndedSet, onUnsaved?: (cursor: Cursor) => void) {
@@ -61,7 +64,7 @@ export class Cursor {
   writeTo(writer: ByteWriter): void {
     this.unacked.writeTo(writer.longBytes(Buffer.from(this.name)));
     this.#returned.writeTo(writer.varint(this.#savedMissed()).varint(this.#suspectBelow));
-    this.#writeAttempts(writer, [...this.#attempts.keys()]);
+    this.#writeAttempts(writer, this.#attempts.keys());
   }
 
   get isDurable(): boolean {
@@ -72,9 +75,14 @@ export class Cursor {
     return this.#attempts;
   }
 
+  /** The size of the headers in all the attempts. */
+  get headerBytes(): number {
+    return this.#headerBytes;
+  }
+
   ack(offset: number): void {
     if (!this.unacked.delete(offset)) return;
-    if (this.#returned.delete(offset)) this.#attempts.delete(offset);
+    if (this.#returned.delete(offset)) this.#deleteAttempts(offset);
     this.#noteAcked(offset, offset + 1);
   }
 
@@ -105,7 +113,7 @@ export class Cursor {
     this.#returned.add(offset);
     if (attempts === undefined) return;
     this.#setAttempts(offset, attempts);
-    if (this.#beginChange()) (this.#unsavedAttempts ??= []).push(offset);
+    if (this.#beginChange()) (this.#unsavedAttempts ??= new Set()).add(offset);
   }
 
   noteMissed(count: number): void {
@@ -167,7 +175,13 @@ export class Cursor {
 
   #setAttempts(offset: number, attempts: Attempts): void {
     if (this.#attempts === NO_ATTEMPTS) this.#attempts = new Map();
+    this.#headerBytes += headerBytesOf(attempts) - headerBytesOf(this.#attempts.get(offset));
     this.#attempts.set(offset, attempts);
+  }
+
+  #deleteAttempts(offset: number): void {
+    this.#headerBytes -= headerBytesOf(this.#attempts.get(offset));
+    this.#attempts.delete(offset);
   }
 
   #savedMissed(): number {
@@ -177,7 +191,7 @@ export class Cursor {
   #forget(from: number, to: number): number {
     const returned = this.#returned;
     if (this.#attempts.size > 0) {
-      for (let at = returned.next(from); at < to; at = returned.next(at + 1)) this.#attempts.delete(at);
+      for (let at = returned.next(from); at < to; at = returned.next(at + 1)) this.#deleteAttempts(at);
     }
     returned.deleteRange(from, to);
     return this.unacked.deleteRange(from, to);
@@ -200,10 +214,10 @@ export class Cursor {
     return true;
   }
 
-  #writeAttempts(writer: ByteWriter, offsets: readonly number[] | undefined): void {
+  #writeAttempts(writer: ByteWriter, offsets: Iterable<number> | undefined): void {
     if (offsets === undefined) return void writer.varint(0);
     // A closure here would cost an allocation at every save, even with no attempts.
-    const unacked = offsets.filter(this.#attempts.has.bind(this.#attempts));
+    const unacked = [...offsets].filter(this.#attempts.has.bind(this.#attempts));
     writer.varint(unacked.length);
     for (const offset of unacked) {
       const { returns, failures, retryAt, headers } = this.#attempts.get(offset)!;

@@ -6,6 +6,8 @@ import { MalformedError } from '../../../support/errors.ts';
 export const MAX_DEPTH = 64;
 /** In one value. An array of ten bytes can claim any number of items that take no bytes, and each costs an object to decode. */
 export const MOST_EMPTY_ITEMS = 256;
+/** A value and all the values within it. A value can take a single byte, and costs about a microsecond to convert. */
+export const MOST_VALUES = 16_384;
 
 export const Code = {
   described: 0x00,
@@ -132,13 +134,21 @@ export function endOf(bytes: Buffer, at: number, limit: number): number {
   return at;
 }
 
-/** What is left of `MOST_EMPTY_ITEMS` in the value that is being checked. */
+// What is left of each limit in the value that is being checked.
 let emptyItemsLeft = 0;
+let valuesLeft = 0;
 
 /** Like `endOf`, but throws unless the value is well formed throughout. `Value` relies on this check. */
 export function checkValue(bytes: Buffer, at: number, limit: number): number {
   emptyItemsLeft = MOST_EMPTY_ITEMS;
+  valuesLeft = MOST_VALUES;
   return checkItems(bytes, at, limit, 1, 1);
+}
+
+/** How much of `MOST_VALUES` an encoded value takes. Throws as `checkValue` does. */
+export function countValues(encoded: Buffer): number {
+  checkValue(encoded, 0, encoded.length);
+  return MOST_VALUES - valuesLeft;
 }
 
 /** Checks a constructor, and the data of `count` values that share it. */
@@ -151,6 +161,8 @@ function checkItems(bytes: Buffer, at: number, limit: number, count: number, dep
   const code = bytes[at++];
   if (count > 1 && code < Code.ubyte && (emptyItemsLeft -= count) < 0)
     throw new MalformedError(`arrays have over ${MOST_EMPTY_ITEMS} items that take no bytes`);
+  if ((valuesLeft -= count) < 0)
+    throw new MalformedError(`a section or a frame has over ${MOST_VALUES} values`);
   if (count === 0 && TYPES[code] === undefined) endOfData(code, bytes, at, limit);
   for (; count > 0; count--) {
     const end = endOfData(code, bytes, at, limit);

@@ -90,7 +90,7 @@ export class ConsumingLink extends OutgoingLink implements ConsumerDoor {
   }
 
   protected async open(): Promise<void> {
-    const { host, connection } = this.context;
+    const { host } = this.context;
     const wanted = this.request.source === undefined ? {} : decode('source', this.request.source);
     const [queue, terminus] = wanted.dynamic
       ? await this.createNode(wanted.capabilities)
@@ -98,13 +98,7 @@ export class ConsumingLink extends OutgoingLink implements ConsumerDoor {
     this.#isStream = queue.type === 'stream';
     if (wanted.distributionMode === 'copy' && !this.#isStream)
       throw new Amqp10Error('not-implemented', `${queue.description} cannot be browsed: only a stream can`);
-    const { all, applied, faults } = readSourceOptions(wanted.filter, this.request.properties);
-    if (faults.length > 0) {
-      // Few clients check which filters are in force, and such a link would take messages that are meant for others.
-      if (!this.#isStream || all.has('x-subscription'))
-        throw new Amqp10Error('invalid-field', `bad filter ${faults[0]}`);
-      connection.logger.warn({ link: this.name, faults }, "leaving out a link's filters");
-    }
+    const all = readSourceOptions(wanted.filter, this.request.properties);
     const request = {
       name: this.name.slice(0, 255),
       prefetch: Infinity,
@@ -120,7 +114,7 @@ export class ConsumingLink extends OutgoingLink implements ConsumerDoor {
     const source = encode('source', {
       ...terminus,
       distributionMode: this.#isStream ? 'copy' : 'move',
-      filter: applied,
+      filter: wanted.filter,
       defaultOutcome: DEFAULT_OUTCOME,
       outcomes: OUTCOMES,
     });

@@ -16,7 +16,7 @@ const settler =
   ({ handle }, offset) =>
     handle && settle(handle, offset);
 
-const ACCEPT: Settle = ({ handle }, offset) => handle?.ack(offset);
+export const ACCEPT: Settle = ({ handle }, offset) => handle?.ack(offset);
 const REJECT = settler((handle, offset) => handle.reject(offset));
 const RELEASE = settler((handle, offset) => handle.requeue(offset, false));
 /** The default outcome. */

@@ -1,10 +1,12 @@
 import type { ChannelInfo } from '../../../broker/connections.ts';
 import { requestOperation } from '../../../broker/events/actions.ts';
+import { Receipt } from '../../../storage/log/destination.ts';
 import { Wakeup } from '../../../support/clock.ts';
 import { type ClientConsumer, type Holder, LAPSED, TIMEOUT_GRAIN_MS } from '../../shared/client-consumer.ts';
+import { ConfirmQueue } from '../../shared/confirm-queue.ts';
 import { Unacked } from '../../shared/unacked.ts';
 import { Descriptor } from '../codec/descriptors.ts';
-import type { FrameReader } from '../codec/frames.ts';
+import { encodeFrame, type FrameReader } from '../codec/frames.ts';
 import type { ListReader } from '../codec/list-reader.ts';
 import { DispositionField, type Fields, FlowField, required, TransferField } from '../codec/performatives.ts';
 import { distance, unwrapped } from '../codec/serial.ts';
@@ -16,7 +18,7 @@ import { Amqp10Error } from './errors.ts';
 import { IncomingLink } from './incoming-link.ts';
 import type { Link } from './link.ts';
 import { ReplyLink, RequestLink } from './management-links.ts';
-import { settlementOf } from './outcomes.ts';
+import { ACCEPT, type Settle, settlementOf } from './outcomes.ts';
 import { PublishingLink } from './publishing-link.ts';
 
 export const HANDLE_MAX = 4095;
@@ -32,6 +34,8 @@ export class LinkSession implements SessionContext {
   readonly unsettled = new Unacked<Holder>();
   readonly #links = new Map<number, Link>();
   readonly #timeouts: Wakeup;
+  /** The broker's settlements that wait until their acks are durable. */
+  readonly #settlements: ConfirmQueue;
   /** The link of the latest transfer, which the next transfer is usually for too. */
   #current: IncomingLink | undefined;
   #wakings = 0;
@@ -44,6 +48,7 @@ export class LinkSession implements SessionContext {
     this.writer.nextIncomingId = required(begin.nextOutgoingId, 'next-outgoing-id');
     this.writer.setWindow(required(begin.incomingWindow, 'incoming-window'), 0);
     this.#timeouts = new Wakeup(broker.clock, () => this.#lapseOverdue());
+    this.#settlements = new ConfirmQueue(transport.outbox, (error) => this.fail(error));
   }
 
   get hasPublishers(): boolean {
@@ -111,6 +116,7 @@ export class LinkSession implements SessionContext {
   release(isFailure: boolean): void {
     this.state = 'ended';
     this.#timeouts.stop();
+    this.#settlements.clear();
     for (const link of this.#links.values()) {
       link.release(isFailure);
       link.silence();
@@ -172,10 +178,25 @@ export class LinkSession implements SessionContext {
         scope: 'session',
       });
     const from = unwrapped(first, this.writer.nextDeliveryId);
-    this.unsettled.takeRange(from, from + span, settle);
-    if (fields.boolean(DispositionField.settled)) return;
+    if (fields.boolean(DispositionField.settled)) return this.unsettled.takeRange(from, from + span, settle);
     const state = fields.value(DispositionField.state);
-    this.writer.frame('disposition', { isReceiver: false, first, last, settled: true, state });
+    const answer = { isReceiver: false, first, last, settled: true, state };
+    this.#settleFirst(from, from + span, settle, encodeFrame(this.writer.channel, 'disposition', answer));
+  }
+
+  /** A receiver that settles second forgets an accepted message at the broker's answer, so the ack must be durable by then. */
+  #settleFirst(from: number, to: number, settle: Settle, answer: Buffer): void {
+    const receipt = new Receipt();
+    let hasAcks = false;
+    this.unsettled.takeRange(from, to, (holder, offset) => {
+      settle(holder, offset);
+      if (settle !== ACCEPT || holder.handle === undefined) return;
+      receipt.add(holder.handle.store);
+      hasAcks = true;
+    });
+    const send = (): void => this.writer.outbox.write(answer);
+    if (hasAcks) this.#settlements.add(receipt, send);
+    else send();
   }
 
   #takeFlow(fields: ListReader): void {

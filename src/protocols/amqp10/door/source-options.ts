@@ -3,7 +3,7 @@ import { Field, type FieldTable } from '../../../message/field-table.ts';
 import { SELECTOR_FIELDS } from '../../../message/selector/scalar.ts';
 import { compileSelector } from '../../../message/selector/selector.ts';
 import { MalformedError } from '../../../support/errors.ts';
-import { type Entry, Value } from '../codec/value.ts';
+import type { Value } from '../codec/value.ts';
 import { fieldOf, scalarOf, tableFrom } from '../format/fields.ts';
 import { Amqp10Error } from './errors.ts';
 
@@ -27,29 +27,21 @@ const PROPERTY_ARGUMENTS = new Map([
   ['rabbitmq:consumer-timeout', 'x-consumer-timeout'],
 ]);
 
-export interface SourceOptions {
-  readonly all: FieldTable;
-  /** The filters that are in force, which is how a client learns of those that are not. */
-  readonly applied: Value | undefined;
-  readonly faults: readonly string[];
-}
-
-export function readSourceOptions(filters: Value | undefined, properties: Value | undefined): SourceOptions {
+/** The protocol lets a broker leave a bad filter out, but few clients check, and they would get messages that they did not select. */
+export function readSourceOptions(filters: Value | undefined, properties: Value | undefined): FieldTable {
   const all = new Map<string, Field>();
   for (const [name, field] of tableFrom(properties))
     if (name.startsWith('x-') || PROPERTY_ARGUMENTS.has(name))
       all.set(PROPERTY_ARGUMENTS.get(name) ?? name, field);
-  const [applied, faults] = [[] as Entry[], [] as string[]];
   for (const [key, filter] of filters?.asEntries() ?? []) {
     try {
       applyFilter(kindOf(key, filter), filter, all);
-      applied.push([key, filter]);
     } catch (error) {
       if (!(error instanceof MalformedError)) throw error;
-      faults.push(`${key.asText()}: ${error.message}`);
+      throw new Amqp10Error('invalid-field', `bad filter ${key.asText()}: ${error.message}`);
     }
   }
-  return { all, applied: filters && Value.map(applied), faults };
+  return all;
 }
 
 /** Older clients of RabbitMQ give a filter's kind as its key, and no descriptor. */
@@ -80,7 +72,6 @@ function conditionOf(kind: string, filter: Value): string {
         return `properties.${field}`;
       });
     case 'apache.org:selector-filter:string':
-      // JMS clients do not check which filters are in force, and would consume the messages that they did not select.
       throw new Amqp10Error(
         'not-implemented',
         'JMS selectors are not supported: use an SQL filter on a stream',
@@ -94,6 +85,8 @@ function allMatch(filter: Value, referenceTo: (name: string) => string): string 
   const wanted = [...(filter.asRecord() ?? [])];
   if (wanted.length === 0 || wanted.length > MOST_FILTER_FIELDS)
     throw new MalformedError(`expected a map of 1 to ${MOST_FILTER_FIELDS} fields`);
+  if (wanted.length < filter.asEntries()!.length)
+    throw new MalformedError('each field must have a name of its own');
   return wanted.map(([name, value]) => `${referenceTo(name)} ${testFor(value)}`).join(' AND ');
 }
 

@@ -3,7 +3,7 @@ import { type Message, MessageFlag, MessageProperty } from '../../../message/mes
 import { ByteWriter } from '../../../support/bytes/byte-writer.ts';
 import { NO_BYTES } from '../../../support/bytes/bytes.ts';
 import { Descriptor } from '../codec/descriptors.ts';
-import { Code } from '../codec/types.ts';
+import { Code, countValues, MOST_VALUES } from '../codec/types.ts';
 import { type Entry, Value } from '../codec/value.ts';
 import { queueAddress } from './addresses.ts';
 import { Amqp10Message, ENCODED_BODY, encodeAddress, LONGEST_KEY } from './amqp10-message.ts';
@@ -14,6 +14,8 @@ import { LARGEST_METADATA, LONGEST_TTL, PropertyField, Sections } from './sectio
 const KEPT_FLAGS = MessageFlag.transient | MessageFlag.hasExpiration | MessageFlag.hasPriority;
 /** Leaves room for the header, the properties and the note of what was left out. */
 const MOST_ENTRY_BYTES = LARGEST_METADATA - (16 << 10);
+/** Leaves room for the map itself, and for that note. */
+const MOST_ENTRY_VALUES = MOST_VALUES - 3;
 const UUID_URN = /^urn:uuid:[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}$/i;
 
 /** The result's sections are well formed. Its address is not among them: `writeEnvelope` adds that. */
@@ -57,26 +59,31 @@ function convert(message: Message): Amqp10Message {
   return converted;
 }
 
-/** Gives the groups without the entries that are too large or too deep, which the first group then counts under `note`. */
+/** Gives the groups without the entries that are too large, too many or too deep, which the first group then counts under `note`. */
 function entriesThatFit(groups: Entry[][], note: string): Entry[][] {
-  let [room, omitted] = [MOST_ENTRY_BYTES, 0];
+  let [room, valuesLeft, omitted] = [MOST_ENTRY_BYTES, MOST_ENTRY_VALUES, 0];
   const fits = ([key, value]: Entry): boolean => {
     const size = 10 + key.bytes.length + value.bytes.length;
-    const isKept = size <= room && isShallow(value);
-    if (isKept) room -= size;
-    else omitted++;
-    return isKept;
+    const values = size <= room ? valuesInEntry(value) : Infinity;
+    if (values > valuesLeft) {
+      omitted++;
+      return false;
+    }
+    room -= size;
+    valuesLeft -= values;
+    return true;
   };
   const kept = groups.map((entries) => entries.filter(fits));
   if (omitted > 0) kept[0].push([Value.symbol(note), Value.long(omitted)]);
   return kept;
 }
 
-function isShallow(value: Value): boolean {
+/** Counts the entry's key too. Gives Infinity for a value that is past a limit once it is inside a map. */
+function valuesInEntry(value: Value): number {
   try {
-    return value.code < Code.list8 || Value.read(Value.list([value]).encode()) !== undefined;
+    return value.code < Code.list8 ? 2 : countValues(Value.list([value]).encode());
   } catch {
-    return false;
+    return Infinity;
   }
 }
 

@@ -122,11 +122,13 @@ function putText(
 function writeOthers(writer: ByteWriter, message: Amqp10Message, written: readonly Buffer[]): number {
   let count = 0;
   const { headers = EMPTY_TABLE } = message.annotations;
-  if (headers.size > 0) {
+  // There can be thousands of each kind of annotation, too many to compare each name with every other.
+  const added = headers.size > 0 ? new Set<string>() : undefined;
+  if (added !== undefined) {
     for (const [key, value] of annotationsFor(headers, message)) {
       if (isAmong(written, key.bytes, 0, key.bytes.length)) continue;
       value.writeTo(key.writeTo(writer));
-      written = [...written, key.bytes];
+      added.add(key.bytes.toString('latin1'));
       count++;
     }
   }
@@ -136,7 +138,8 @@ function writeOthers(writer: ByteWriter, message: Amqp10Message, written: readon
   for (let at = firstItemOf(bytes, annotationsAt); at < end;) {
     const valueAt = endOf(bytes, at, end);
     const next = endOf(bytes, valueAt, end);
-    if (!isAmong(written, bytes, dataOf(bytes, at), valueAt)) {
+    const nameAt = dataOf(bytes, at);
+    if (!isAmong(written, bytes, nameAt, valueAt) && !added?.has(bytes.toString('latin1', nameAt, valueAt))) {
       writer.bytes(bytes, at, next);
       count++;
     }

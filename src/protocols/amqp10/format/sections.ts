@@ -157,6 +157,17 @@ export class Sections {
     return this.locate().properties.value(field);
   }
 
+  /** A copy of the message that lacks this property, which the message has. */
+  withoutProperty(field: number): Buffer {
+    const { bytes, start, bareStart, end } = this.locate();
+    const kept = PROPERTY_NAMES.map((_, each) => (each === field ? undefined : this.property(each)));
+    return Buffer.concat([
+      bytes.subarray(start, bareStart),
+      Value.list(kept).describedAs(Descriptor.properties).encode(),
+      bytes.subarray(endOf(bytes, bareStart, end), end),
+    ]);
+  }
+
   /** Finds one entry of the map at `annotationsAt` or `applicationPropertiesAt`, without decoding the others. */
   find(mapAt: number, name: Buffer): Value | undefined {
     const { bytes } = this;

@@ -32,7 +32,9 @@ export class Batcher {
     this.#entries = entries;
   }
 
-  begin(address: Buffer, now: number): void {
+  /** `user` is empty if the messages may have any `user-id`. */
+  begin(address: Buffer, user: Buffer, now: number): void {
+    this.#batch.pointPublisher(user, 0, user.length);
     this.#batch.pointAddress(address, 0);
     this.#batch.arrivedAt = now;
   }

@@ -29,10 +29,12 @@ export class Publishing {
   readonly #publishers = new Map<number, StreamPublisher>();
   readonly #entries = new PublishedEntries();
   readonly #batcher: Batcher;
+  readonly #user: Buffer;
   #active: StreamPublisher[] = [];
 
   constructor(client: Client) {
     this.#client = client;
+    this.#user = lastingCopy(Buffer.from(client.session.user));
     this.#batcher = new Batcher(client.session.publisher, client.receipt, this.#entries);
   }
 
@@ -112,7 +114,7 @@ export class Publishing {
 
   /** As in RabbitMQ, a named publisher's message whose id is not above the highest stored is confirmed and dropped. */
   #store(publisher: StreamPublisher, now: number): void {
-    const { ordered, receipt, connection } = this.#client;
+    const { ordered, receipt, connection, session } = this.#client;
     const { reference, counts } = publisher;
     const { log } = publisher.stream;
     const { maxMessageSize } = connection.settings;
@@ -131,7 +133,7 @@ export class Publishing {
     const faultOfAll = publisher.stream.isTerminated ? 'the stream is a terminated topic' : overQuota;
     let [messages, bytes] = [0, 0];
     counts.published += entries.left;
-    batcher.begin(publisher.address, now);
+    batcher.begin(publisher.address, session.hasRole('impersonator') ? NO_BYTES : this.#user, now);
     try {
       while (entries.next()) {
         const { idAt } = entries;

@@ -123,7 +123,7 @@ export class Reader implements Recipient {
     const { session } = this.#client;
     if (session.vhost.isTracing) session.events.traceDelivery(this.stream, delivery);
     if (message instanceof StreamMessage && message.fault === undefined) {
-      const { bytes, start, end } = message.sections;
+      const { bytes, start, end } = message.sectionsAsSent();
       this.#chunkFor(message, offset, 4 + end - start).addMessage(bytes, start, end);
     } else {
       writeMessage(CONVERTED, message instanceof StreamMessage ? message.unbatched : message);
