@@ -4,6 +4,7 @@ import { test } from 'node:test';
 import { MOST_RETURN_HEADER_BYTES_IN_ALL, mergeReturnHeaders } from '../../src/delivery/return-headers.ts';
 import { readEntries, tableOf } from '../../src/message/field-table.ts';
 import { Cursor } from '../../src/storage/log/cursor.ts';
+import { Deferred } from '../../src/support/async/deferred.ts';
 import { OpenEndedSet } from '../../src/support/collections/open-ended-set.ts';
 import { consume, publish, range, until } from '../support/amqp.ts';
 import { Client, data, described, errorOf, texts } from '../support/amqp10.ts';
@@ -86,15 +87,15 @@ test('a receiver that settles second is answered only once its ack is safe', asy
   const address = await client.queue('quorum', {}, 'orders');
   await client.fill(address, ['paid', 'open']);
   const [{ delivery }] = await (await client.receiver(address, { rcv_settle_mode: 1 })).take(2);
-  site.disk.capacity = 0;
+  const stalled = new Deferred();
+  site.disk.beforeOperation = (_name, path) => (path.includes('messages') ? stalled.promise : undefined);
   delivery.accept();
-  await until(
-    () =>
-      site.broker.alarms.reason === 'low on disk' && site.vhost.queues.get('orders').account.unacked === 1,
-  );
-  await client.manage('GET', address);
-  assert.ok(!delivery.remote_settled);
-  site.disk.capacity = Infinity;
+  await until(() => site.vhost.queues.get('orders').account.unacked === 1);
+  // The answer to this attach would follow a settlement that had been sent.
+  await client.sender(address);
+  const wasSettled = delivery.remote_settled;
+  stalled.resolve();
+  assert.equal(wasSettled, false);
   await until(() => delivery.remote_settled);
   await site.crash();
   assert.deepEqual(texts(await (await (await clientOf(site)).receiver(address)).take(1)), ['open']);
