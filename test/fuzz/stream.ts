@@ -57,7 +57,7 @@ export function batches(random) {
   const batcher = new Batcher({ appendBatch: (batch) => records.push(store(batch)) }, undefined, entries);
   let count = 0;
   const parse = () => {
-    batcher.begin(encodeAddress('', Buffer.from('s')), 0);
+    batcher.begin(encodeAddress('', Buffer.from('s')), Buffer.from('guest'), 0);
     for (entries.point(bytes, 9, bytes.length, bytes[7] === 2); entries.next();) {
       if (faultOf(entries, 1000) !== undefined) continue;
       count += entries.isBatch ? entries.count : 1;
