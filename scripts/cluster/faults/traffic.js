@@ -68,6 +68,12 @@ export class Traffic {
   /** Reads what has had no consumer so far. */
   async readTheRest({ hasArchive }) {
     await Promise.all([this.#transactionsEnd(), this.#compact().then(() => hasArchive && this.#archived())]);
+    await this.#connected(async (connection) => {
+      await (await connection.createChannel()).bindQueue('replayed', 'nowhere', '');
+      await this.#request('POST', '/api/keyway/held/%2F/replay?exchange=nowhere');
+      await visit(this.#history, connection, this.#declared);
+    });
+    // These come last, since their deliveries can keep this process too busy for a handshake.
     const late = consumersOf(this.lanes, { isLate: true });
     const machines = this.#machines;
     await Promise.all(
@@ -78,11 +84,6 @@ export class Traffic {
         ),
       ),
     );
-    await this.#connected(async (connection) => {
-      await (await connection.createChannel()).bindQueue('replayed', 'nowhere', '');
-      await this.#request('POST', '/api/keyway/held/%2F/replay?exchange=nowhere');
-      await visit(this.#history, connection, this.#declared);
-    });
   }
 
   async close() {
