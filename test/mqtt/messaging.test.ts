@@ -390,3 +390,22 @@ test('packets may be split anywhere', async (t) => {
     assert.deepEqual(textsOf(await client.take(1)), [`a/b ${'x'.repeat(130)}`]);
   }
 });
+
+test('an expired retained message leaves its stream, and the older value does not come back', async (t) => {
+  const clock = new ManualClock();
+  const site = await mqttSite(t, { clock });
+  const client = await site.mqtt('client');
+  const retain = (topic, payload, more) => client.publish(topic, payload, { retain: true, ...more });
+  const brief = { properties: { messageExpiryInterval: 10 } };
+  await retain('jobs/0', 'older');
+  await retain('jobs/lasting', 'lasting', { properties: { messageExpiryInterval: 1000 } });
+  await Promise.all(range(300, (index) => retain(`jobs/${index}`, 'brief', brief)));
+  await client.subscribe('others/#');
+  const stream = site.vhost.queues.get('amq.mqtt.retained');
+  await clock.pass(11_000);
+  await retain('jobs/last', 'last');
+  await stream.compact(() => {});
+  assert.equal(stream.log.retained.unacked.size(stream.log.end), 2);
+  await client.subscribe('jobs/#', { qos: 1 });
+  assert.deepEqual(textsOf(await client.take(2)), ['jobs/lasting lasting', 'jobs/last last']);
+});

@@ -24,6 +24,7 @@ import type {
 } from '../consuming/consume-request.ts';
 import { deadLetteringOf, subscriptionRules } from '../consuming/subscription-rules.ts';
 import { checkRoom } from '../limits.ts';
+import { RETAINED_STREAM } from '../topology/built-in-exchanges.ts';
 import { type Depth, Queue, type QueueParts, type SubscriptionLag } from './queue.ts';
 import { StoredOffsets } from './stored-offsets.ts';
 import { SubscriptionExpiry } from './subscription-expiry.ts';
@@ -296,8 +297,10 @@ export class StreamQueue extends Queue {
   }
 
   #applyCompaction(): void {
-    if (this.isStored)
-      this.stream.setCompaction(compactionSettings(this.settings, this.context.compactionThresholdOf(this)));
+    if (!this.isStored) return;
+    const settings = compactionSettings(this.settings, this.context.compactionThresholdOf(this));
+    // Other streams take no notice of a message's expiration, as in RabbitMQ.
+    this.stream.setCompaction({ ...settings, removesExpired: this.name === RETAINED_STREAM });
   }
 
   #applyTermination(): void {

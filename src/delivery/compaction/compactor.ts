@@ -5,7 +5,7 @@ import type { OffsetSet } from '../../support/collections/offset-set.ts';
 import type { OpenEndedSet } from '../../support/collections/open-ended-set.ts';
 import { RefusedError } from '../../support/errors.ts';
 import { marksWith, type Progress, readProgress } from './progress.ts';
-import { type Removal, type Round, runRound } from './round.ts';
+import { type Removal, type RoundPlan, runRound } from './round.ts';
 import { withKeyTable } from './table-lender.ts';
 
 export const CHECK_EVERY_MS = 5000;
@@ -19,6 +19,8 @@ export interface CompactionSettings {
   /** Whether superseded messages are removed from the stream itself. */
   readonly compacts: boolean;
   readonly tombstoneAgeMs: number;
+  /** Whether a key's last message is removed too, once its own expiration has passed. */
+  readonly removesExpired?: boolean;
   /** The view is compacted once more than this has arrived since the last time. */
   readonly viewThresholdBytes: number;
 }
@@ -80,7 +82,7 @@ export abstract class Compactor {
   /** Compacts if that is due. Resolves with when to look again, should nothing more arrive. */
   protected abstract compactIfDue(now: number): Promise<number>;
   /** What a round is to work on, as of its start. */
-  protected abstract planRound(): Pick<Round, 'offsets' | 'tombstonesBelow' | 'removesKeyless'>;
+  protected abstract planRound(): RoundPlan;
   protected abstract remove(removal: Removal): void;
 
   /** False if the log has never been compacted this way. */

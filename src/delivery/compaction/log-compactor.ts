@@ -3,7 +3,7 @@ import type { Log } from '../../storage/log/log.ts';
 import { RefusedError } from '../../support/errors.ts';
 import { type CompactedStream, type CompactionHost, Compactor, type ProgressListener } from './compactor.ts';
 import { firstGraceEnd, gracedBelow } from './progress.ts';
-import type { Removal, Round } from './round.ts';
+import type { Removal, RoundPlan } from './round.ts';
 
 export const COMPACTION_NOTE = '\x01compaction';
 /** Newer messages supersede nothing by themselves, so that a reader who keeps up sees every update. */
@@ -45,10 +45,11 @@ export class LogCompactor extends Compactor {
   }
 
   /** The messages that only the view keeps are swept too, or a value would outlive the tombstone that deletes it. */
-  protected planRound(): Pick<Round, 'offsets' | 'tombstonesBelow' | 'removesKeyless'> {
+  protected planRound(): RoundPlan {
     if (!this.settings.compacts) throw new RefusedError('precondition-failed', 'the stream is not compacted');
     const offsets = { next: (from: number) => this.log.nextKept(from) };
-    return { offsets, tombstonesBelow: this.#tombstonesBelow(), removesKeyless: false };
+    const expiredBy = this.settings.removesExpired ? this.host.clock.now() : undefined;
+    return { offsets, tombstonesBelow: this.#tombstonesBelow(), removesKeyless: false, expiredBy };
   }
 
   protected remove({ superseded, expired }: Removal): void {

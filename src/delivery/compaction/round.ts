@@ -14,7 +14,7 @@ const LONGEST_BETWEEN_CHUNKS_MS = 10 * 60_000;
 export class Removal {
   /** Messages that a later message of the same key replaces. */
   readonly superseded = new OffsetSet();
-  /** Messages that go with nothing in their place: tombstones and, from a view, messages with no key. */
+  /** Messages that go with nothing in their place: tombstones, expired messages and, from a view, messages with no key. */
   readonly expired = new OffsetSet();
 
   get size(): number {
@@ -22,16 +22,22 @@ export class Removal {
   }
 }
 
-export interface Round {
-  readonly log: Log;
+/** What a round works on, and what it removes besides superseded messages. */
+export interface RoundPlan {
   readonly offsets: Offsets;
+  /** Tombstones below this offset are removed. */
+  readonly tombstonesBelow: number;
+  readonly removesKeyless: boolean;
+  /** A message whose own expiration has passed by this time is removed. */
+  readonly expiredBy?: number | undefined;
+}
+
+export interface Round extends RoundPlan {
+  readonly log: Log;
   readonly keyHeader: Buffer | undefined;
   readonly before: Progress;
   /** The round goes no further than this, and only durable messages lie below it. */
   readonly limit: number;
-  /** Tombstones below this offset are removed. */
-  readonly tombstonesBelow: number;
-  readonly removesKeyless: boolean;
   /** Throws if the round must not go on. */
   check(): void;
   remove(removal: Removal): void;
@@ -81,7 +87,7 @@ async function sweep(round: Round, table: KeyTable, end: number): Promise<number
     if (key === undefined) return undefined;
     if (key.length === 0) return round.removesKeyless ? removal.expired : undefined;
     if (table.get(key) > offset) return removal.superseded;
-    if (!message.isTombstone) return undefined;
+    if (!message.isTombstone) return hasExpired(message, round) ? removal.expired : undefined;
     if (offset < round.tombstonesBelow) return removal.expired;
     firstTombstone ??= offset;
     return undefined;
@@ -103,4 +109,8 @@ async function sweep(round: Round, table: KeyTable, end: number): Promise<number
   round.check();
   if (removal.size > 0) round.remove(removal);
   return firstTombstone;
+}
+
+function hasExpired(message: Message, { expiredBy }: RoundPlan): boolean {
+  return expiredBy !== undefined && message.arrivedAt + message.expiration <= expiredBy;
 }

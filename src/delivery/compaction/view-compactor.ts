@@ -2,7 +2,7 @@ import type { Cursor } from '../../storage/log/cursor.ts';
 import type { Log } from '../../storage/log/log.ts';
 import { describeError, RefusedError } from '../../support/errors.ts';
 import { type CompactedStream, type CompactionHost, Compactor } from './compactor.ts';
-import type { Removal, Round } from './round.ts';
+import type { Removal, RoundPlan } from './round.ts';
 
 export const VIEW_NOTE = '\x01view';
 
@@ -54,7 +54,7 @@ export class ViewCompactor extends Compactor {
     return now;
   }
 
-  protected planRound(): Pick<Round, 'offsets' | 'tombstonesBelow' | 'removesKeyless'> {
+  protected planRound(): RoundPlan {
     return { offsets: this.ensureView().unacked, tombstonesBelow: Infinity, removesKeyless: true };
   }
 

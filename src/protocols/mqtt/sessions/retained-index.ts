@@ -13,6 +13,7 @@ const MOST_INDEX_BYTES = heapLimitBytes() / 4;
 /** What one search may take for the topics that the index has no room for, and what each topic takes besides its name. */
 const MOST_SEARCH_BYTES = 16 << 20;
 const TOPIC_BYTES = 64;
+const FEWEST_STALE_MESSAGES = 256;
 
 type Watcher = (message: Message, offset: number) => void;
 
@@ -32,6 +33,7 @@ export class RetainedIndex {
   readonly #leftOut = new OffsetSet();
   readonly #log: Log;
   #end = 0;
+  #messagesRead = 0;
   #reading: Promise<void> | undefined;
 
   constructor(log: Log) {
@@ -40,6 +42,12 @@ export class RetainedIndex {
 
   get isCurrent(): boolean {
     return this.#end === this.#log.end;
+  }
+
+  /** The index does not hear when compaction removes an expired topic, so it is built again once most of what it read has gone. */
+  get isStale(): boolean {
+    const { retained, end } = this.#log;
+    return this.#messagesRead > FEWEST_STALE_MESSAGES + 2 * retained.unacked.size(end);
   }
 
   /** Covers at least the messages that the log has now. */
@@ -91,6 +99,7 @@ export class RetainedIndex {
     const { end, store } = this.#log;
     const hadRoom = this.#leftOut.size === 0;
     await browse(this.#log, this.#end, (message, offset) => {
+      this.#messagesRead++;
       // An import can bind the stream to an exchange, whose publishers must not get past the topic permissions that way.
       if (!(message instanceof MqttMessage) || !message.hasOwnKey) return true;
       if (message.isTombstone) this.#topics.delete(topicOf(message));

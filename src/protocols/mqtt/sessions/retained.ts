@@ -35,7 +35,7 @@ export async function copyRetained(
 ): Promise<void> {
   const [{ log }, { router, queues }] = [stream, vhost];
   const { clock } = log.store.context;
-  if (!INDEXES.has(log)) INDEXES.set(log, new RetainedIndex(log));
+  if (INDEXES.get(log)?.isStale !== false) INDEXES.set(log, new RetainedIndex(log));
   const index = INDEXES.get(log)!;
   const [receipt, tag, isMatch, { end }] = [new Receipt(), Buffer.from(filter), matcherOf(filter), log];
   const queueId = queues.get(queueName)?.address.id;
