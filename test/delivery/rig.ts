@@ -38,7 +38,12 @@ export function makeMessage({ key = '', body = '', priority, ttl }) {
   const properties = new ByteWriter().u16((hasPriority ? PRIORITY_FLAG : 0) | (hasTtl ? EXPIRATION_FLAG : 0));
   if (hasPriority) properties.u8(priority);
   if (hasTtl) properties.shortText(String(ttl));
-  const parts = { routingKey: Buffer.from(key), properties: properties.view(), body: Buffer.from(body) };
+  const parts = {
+    exchange: 'rig',
+    routingKey: Buffer.from(key),
+    properties: properties.view(),
+    body: Buffer.from(body),
+  };
   const message = new AmqpMessage().copy(parts);
   message.flags = (hasPriority ? MessageFlag.hasPriority : 0) | (hasTtl ? MessageFlag.hasExpiration : 0);
   return message;
