@@ -97,9 +97,12 @@ test("a stream's place is kept at a source that names no distribution mode", asy
   cable.isSilent = false;
   await untilDepth(near.channel, 'out', 3);
   assert.deepEqual(bodies(await drain(near.channel, 'out')), ['before', 'while away', 'later']);
+  // The links that checked the stream must not stay behind as lagging readers.
+  await client.fill(address, ['last']);
+  await until(() => far.vhost.queues.get(address.split('/').at(-1)).subscriptions.length === 1);
 });
 
-for (const length of [0, 5])
+for (const length of [0, 1, 5])
   test(`a stream that is declared again, and has ${length} messages by the next connection, is read afresh`, async (t) => {
     const [near, far] = [await openBroker(t), await openBroker(t)];
     const cable = await openCable(t, far.url);
@@ -118,6 +121,7 @@ for (const length of [0, 5])
     await near.untilShovel(
       (status) => isRunning(status) && far.vhost.queues.get('s').subscriptions.length > 0,
     );
+    await untilDepth(near.channel, 'out', 3 + length);
     await publish(far.channel, '', 's', numbers(1, 3 + length));
     await untilDepth(near.channel, 'out', 4 + length);
     assert.deepEqual(bodies(await drain(near.channel, 'out')), numbers(4 + length));
