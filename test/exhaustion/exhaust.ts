@@ -82,6 +82,12 @@ export async function exhaust(site, shortage, names, watch) {
   await verify();
   await site.restart();
   await verify();
+  await site.until(() => hasFoundItsObjects(site));
+}
+
+function hasFoundItsObjects({ broker: { storage } }) {
+  const segments = [...storage.stores].flatMap(({ manifest }) => [...manifest.segments]);
+  return segments.every(({ archived }) => archived === undefined || archived.isFound);
 }
 
 function isWell({ broker: { alarms, storage } }) {

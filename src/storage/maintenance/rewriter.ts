@@ -115,7 +115,7 @@ export class Rewriter {
     const archiving = store.context.archive && reviewArchiving(store);
     const cold = findCold(store, liveness);
     this.#lookAgainAt(Math.min(cold.nextAt, archiving?.nextAt ?? Infinity));
-    // A low disk puts off merges, and segments too large to rewrite. No write or ack need follow when room returns.
+    // A low disk puts off merges, and no write or ack need follow when room returns.
     if (store.space.isLow && liveness.parts > 0)
       this.#lookAgainAt(store.context.clock.now() + REVIEW_LOW_DISK_EVERY_MS);
     const endBlock = Math.max(
