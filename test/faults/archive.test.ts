@@ -268,10 +268,11 @@ test('a damaged or missing object is an error that names it, and no message is s
   const sound = site.store.objects.get(key);
   const flipped = Buffer.from(sound);
   flipped[sound.indexOf('<log 100>')] ^= 1;
+  // The flipped bit is last, since a read ends that finding. The start's listing may find the others, and only a later listing ends them.
   const cases = [
-    [flipped, /is damaged in the chunk/],
-    [sound.subarray(0, 100), /shorter than it was written/],
     [undefined, /the object is missing/],
+    [sound.subarray(0, 100), /shorter than it was written/],
+    [flipped, /is damaged in the chunk/],
   ];
   for (const [bytes, cause] of cases) {
     await site.rig.stop();
