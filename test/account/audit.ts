@@ -1,9 +1,9 @@
-// Finds every confirmed message by reading the queues and the held messages, and compares the broker's counts with that.
+// Finds every confirmed message by reading the queues, the streams and the held messages, and compares the broker's counts with that.
 import assert from 'node:assert/strict';
 import { httpRequest } from '../support/http.ts';
-import { DEAD } from './world.ts';
+import { Consumers, idOf } from './consumers.ts';
 
-const idOf = ({ payload }) => Number(payload);
+const idsOf = (messages) => messages.map(({ payload }) => idOf(payload));
 export const DROP_REASONS = ['rejected', 'expired', 'maxlen', 'delivery_limit'];
 export const sum = (values) => values.reduce((total, value) => total + value, 0);
 
@@ -23,6 +23,7 @@ export async function countsOf(world, metric) {
   metric ??= await scrape(world);
   const counts = [
     ...DROP_REASONS.map((reason) => [reason, metric('keyway_messages_dropped_total', `reason="${reason}"`)]),
+    ['compacted', metric('keyway_queue_messages_compacted_total')],
     ['evicted', metric('keyway_held_evicted_total')],
     ['expired while held', metric('keyway_held_expired_total')],
   ];
@@ -42,11 +43,18 @@ export async function audit(world, { mayLose }) {
     assert.ok(!world.gone.has(id), `message ${id} had gone, and is ${where} again`);
     places.set(id, where);
   };
-  const states = [...(await auditQueues(world, metric, place)), ...(await auditHeld(world, metric, place))];
+  const listing = await world.rig.http('GET', 'queues');
+  const states = [
+    ...(await auditQueues(world, listing, metric, place)),
+    ...(await auditHeld(world, metric, place)),
+  ];
+  for (const stream of world.streams) await auditStream(world, stream, listing, metric, place);
 
   const before = world.causes ?? {};
   world.counts = await countsOf(world, metric);
-  const causes = (world.causes = { ...world.counts, ...world.destroyed });
+  const { compacted, ...counts } = world.counts;
+  assert.equal(compacted, world.latest.removed.size, 'what compaction has removed is counted');
+  const causes = (world.causes = { ...counts, ...world.destroyed });
   for (const id of world.confirmed.keys()) if (!places.has(id)) world.gone.add(id);
   assert.equal(
     world.gone.size,
@@ -58,13 +66,13 @@ export async function audit(world, { mayLose }) {
   return [...states, ...risen];
 }
 
-async function auditQueues({ rig, services, unanswered }, metric, place) {
-  const listing = await rig.http('GET', 'queues');
+async function auditQueues({ rig, dead, queues, consumers }, listing, metric, place) {
   const states = [];
-  for (const name of [DEAD, ...services.map((service) => service.name)]) {
-    const ids = (await rig.browse(name)).map(idOf);
+  for (const queue of [dead, ...queues]) {
+    const { name } = queue;
+    const ids = idsOf(await rig.browse(name));
     for (const id of ids) place(id, `in ${name}`);
-    const held = [...unanswered].filter(([, { queue }]) => queue === name).map(([id]) => id);
+    const held = consumers.heldIn(queue);
     for (const id of held) assert.ok(ids.includes(id), `unacked message ${id} has left ${name}`);
 
     const row = listing.find((each) => each.name === name);
@@ -81,16 +89,47 @@ async function auditQueues({ rig, services, unanswered }, metric, place) {
     assert.equal(metric('rabbitmq_queue_messages_ready', label), counts.ready, `the ready metric of ${name}`);
     assert.equal(row.lag, ids.length, `lag of ${name}`);
     states.push(...Object.keys(counts).filter((state) => counts[state] > 0));
-    if (name === DEAD && ids.length > 0) states.push('dead-lettered');
+    if (queue === dead && ids.length > 0) states.push('dead-lettered');
   }
   const { queue_totals: totals } = await rig.http('GET', 'overview');
   assert.equal(totals.messages, sum(listing.map(({ messages }) => messages)), 'the total in the overview');
   return states;
 }
 
+/** A stream has all that was confirmed, at the offsets in which it was, but for messages with a later one of their key. */
+async function auditStream(world, stream, listing, metric, place) {
+  const { name, log, removed, owed } = stream;
+  const row = listing.find((each) => each.name === name);
+  // Readers see the bodies, so the stream is browsed only to learn what it has lost.
+  if (row.messages !== log.length - removed.size) await noteRemovals(world, stream);
+  assert.equal(row.messages, log.length - removed.size, `messages of ${name}`);
+  for (const id of owed) place(id, `owed by ${name}`);
+  const label = `queue="${name}",subscription="${Consumers.SUBSCRIPTION}"`;
+  assert.equal(metric('keyway_lag_messages', label), owed.size, `lag of ${name}`);
+  assert.equal(metric('keyway_missed_messages', label), 0, `missed messages of ${name}`);
+
+  // Only a subscription that is open counts what transactions have acked.
+  const isOpen = world.consumers.all.some((consumer) => consumer.place === stream);
+  const pending = isOpen ? [...world.transactions].flatMap(({ acks }) => acks) : [];
+  const unacked = new Set([...world.consumers.heldIn(stream), ...pending].filter((id) => owed.has(id)));
+  assert.equal(row.messages_unacknowledged, unacked.size, `unacked messages of ${name}`);
+}
+
+async function noteRemovals({ rig, confirmed, destroyed }, { name, settings, log, removed, owed }) {
+  const messages = await rig.browse(name);
+  for (const { offset, payload } of messages) assert.equal(idOf(payload), log[offset], `offset ${offset} of ${name}`);
+  const kept = new Set(idsOf(messages));
+  const lastOfKey = new Map(log.map((id) => [confirmed.get(id).headers.item, id]));
+  for (const id of log.filter((each) => !kept.has(each))) {
+    assert.ok(settings.compact && lastOfKey.get(confirmed.get(id).headers.item) !== id, `${name} has lost ${id}`);
+    removed.add(id);
+    if (owed.delete(id)) destroyed.superseded++;
+  }
+}
+
 async function auditHeld({ rig }, metric, place) {
   const messages = await rig.held('');
-  for (const message of messages) place(idOf(message), `held as ${message.reason}`);
+  for (const message of messages) place(idOf(message.payload), `held as ${message.reason}`);
   const rows = await rig.http('GET', 'keyway/held/%2F');
   assert.equal(sum(rows.map((row) => row.messages)), messages.length, 'the list of held messages');
   assert.equal(metric('keyway_held_messages'), messages.length, 'the metric of held messages');

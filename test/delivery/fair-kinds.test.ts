@@ -41,7 +41,8 @@ function openOrder() {
       offsets.push(offset);
     return offsets;
   };
-  return { order, keys, add, remove, take, takeKeys: (count) => take(count).map((offset) => keys[offset]) };
+  const restore = (offset) => order.add(offset, messageAt(offset));
+  return { order, keys, add, remove, restore, take, takeKeys: (count) => take(count).map((offset) => keys[offset]) };
 }
 
 const textOf = (random, letters, length) => range(length, () => random.pick(letters)).join('');
@@ -119,3 +120,11 @@ for (const seed of [1, 2]) {
     assert.equal(gone.size, keys.length);
   });
 }
+
+test('a message that leaves the middle of its key, comes back and leaves again is not offered', () => {
+  const { add, remove, restore, take } = openOrder();
+  for (let count = 0; count < 4; count++) add('order.1.paid');
+  for (const change of [remove, restore, remove]) change(1);
+  for (const change of [remove, restore]) change(2);
+  assert.deepEqual(take(10), [0, 2, 3]);
+});

@@ -1,4 +1,4 @@
-// A broker that tests reach only as its users do: by AMQP, by Pulsar's protocol and by HTTP.
+// A broker that tests reach only as its users do: by its protocols and by HTTP.
 import assert from 'node:assert/strict';
 import { Server } from '../../src/server/server.ts';
 import { embeddedDefaults } from '../../src/server/settings.ts';
@@ -12,6 +12,7 @@ import { SimulatedDisk } from '../support/simulated-disk.ts';
 export const DATA = '/data';
 export const QUORUM = { arguments: { 'x-queue-type': 'quorum' } };
 export const STREAM = { arguments: { 'x-queue-type': 'stream' } };
+export const ARCHIVED_STREAM = { arguments: { ...STREAM.arguments, 'x-local-max-bytes': 0 } };
 
 export const payloads = (messages) => messages.map(({ payload }) => payload);
 
@@ -44,8 +45,8 @@ export function newDisk(seed) {
 
 /** The ways in to a broker at these URLs. */
 export class Clients {
-  constructor(t, { amqpUrl, pulsarUrl, httpUrl }) {
-    Object.assign(this, { t, amqpUrl, pulsarUrl, httpUrl });
+  constructor(t, { amqpUrl, pulsarUrl, streamUrl, mqttUrl, stompUrl, httpUrl }) {
+    Object.assign(this, { t, amqpUrl, pulsarUrl, streamUrl, mqttUrl, stompUrl, httpUrl });
   }
 
   connection(vhost = '/', query = '') {
@@ -54,6 +55,12 @@ export class Clients {
 
   async channel(vhost) {
     return openChannel(await this.connection(vhost));
+  }
+
+  /** A client of any protocol, from `DOORS`. */
+  async door(name) {
+    const { DOORS } = await import('../support/doors/index.ts');
+    return DOORS[name].open(this.t, this);
   }
 
   pulsar(login) {

@@ -5,11 +5,15 @@ import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import { checkDirectory } from '../../src/tools/check/check.ts';
 import { openChannel } from '../support/amqp.ts';
+import { EVERY_PORT, PAIRS, STREAM_READERS, TRANSACTIONAL } from '../support/doors/index.ts';
 import { MemoryObjects } from '../support/memory-objects.ts';
 import { Random } from '../support/random.ts';
 import { SMALL_SIZES } from '../support/small-storage.ts';
 import { assertNoOrphans, eventually } from './archived.ts';
+import { backUp } from './backup.ts';
+import { BATCHES, Evidence } from './evidence.ts';
 import * as definitions from './features/definitions.ts';
+import * as protocols from './features/protocols.ts';
 import * as queues from './features/queues.ts';
 import * as routing from './features/routing.ts';
 import * as streams from './features/streams.ts';
@@ -18,7 +22,9 @@ import { DATA, newDisk, OwnClock, startRig } from './rig.ts';
 
 const SEED = Number(process.env.SEED ?? 1);
 const ROUNDS = Number(process.env.ROUNDS ?? 2);
-const FEATURES = { ...queues, ...streams, ...routing, ...definitions, ...transactions };
+const FEATURES = { ...queues, ...streams, ...routing, ...definitions, ...transactions, ...protocols };
+/** An I/O thread takes a while to start, so only one start in so many has a thread. */
+const STARTS_PER_THREAD = 4;
 
 /** A checkpoint is the one record of a side block. */
 const writesCheckpoint = (buffers) => buffers.some((chunk, index) => index % 2 === 1 && chunk[4] === 2);
@@ -36,16 +42,19 @@ const AIMS = {
   'failed sync': [() => true, 800],
   'full disk': [() => true, 800],
   'clean stop': [() => true, 800],
+  backup: [() => true, 800],
 };
 
 class Round {
   #root = DATA;
   #clock = new OwnClock(20);
   #objectStore = new MemoryObjects();
-  #features = Object.entries(FEATURES).map(([name, create]) => ({ name, ...create() }));
+  #starts = 0;
+  #features;
 
-  constructor(t, seed, reached) {
-    Object.assign(this, { t, reached, disk: newDisk(seed), random: new Random(-seed) });
+  constructor(t, seed, evidence) {
+    Object.assign(this, { t, seed, evidence, disk: newDisk(seed), random: new Random(-seed) });
+    this.#features = Object.entries(FEATURES).map(([name, create]) => ({ name, ...create(evidence) }));
     const tell = (name, key) => this.disk.beforeOperation?.(`${name} object`, key);
     Object.assign(this.#objectStore, { before: tell, after: tell });
   }
@@ -59,14 +68,16 @@ class Round {
       await this.#workUntilFault(rig, aim);
       while (this.random.oneIn(2)) await this.#crashInRecovery();
       await this.#check();
-      rig = await this.#start();
+      rig = await this.#start((this.seed + this.#starts++) % STARTS_PER_THREAD === 0 ? 2 : 1);
     }
     await this.#verify(rig);
     await rig.stop();
   }
 
-  #start() {
+  #start(threads = 1) {
     return startRig(this.t, {
+      ...EVERY_PORT,
+      threads,
       disk: this.disk,
       root: this.#root,
       clock: this.#clock,
@@ -94,23 +105,38 @@ class Round {
     const steps = [];
     for (const { begin } of this.#features)
       steps.push(begin(rig, await openChannel(connection), new Random(random.below(2 ** 30))));
-    let hasStruck = false;
-    const struck = new Promise((resolve) =>
-      this.#aim(...AIMS[aim], () => {
-        hasStruck = true;
-        resolve(this.#strike(rig, aim));
-      }),
-    );
+    let [hasStruck, isPausing] = [false, false];
     const repeat = async (step) => {
       try {
-        for (;;) await step();
+        while (!isPausing) {
+          await step();
+          this.evidence.note('step');
+        }
       } catch (error) {
         if (!hasStruck) throw error;
       }
     };
-    await Promise.all([...steps.map(repeat), struck]);
+    const work = Promise.all(steps.map(repeat));
+    const struck = new Promise((resolve) =>
+      this.#aim(...AIMS[aim], () => {
+        // A backup lacks what clients are told after it, so they pause. The broker's own jobs go on.
+        if (aim === 'backup') isPausing = true;
+        else hasStruck = true;
+        resolve(aim === 'backup' ? work.then(() => this.#goOnFromBackup(rig)) : this.#strike(rig, aim));
+      }),
+    );
+    await Promise.all([work, struck]);
     Object.assign(disk, { beforeOperation: undefined, capacity: Infinity, failsNextSync: false });
-    this.reached(aim);
+    this.evidence.note(aim);
+  }
+
+  async #goOnFromBackup(rig) {
+    const [disk, objectStore, original] = [this.disk, this.#objectStore, this.#root];
+    await backUp(rig, { disk, objectStore, root: (this.#root += '+') });
+    disk.cutPower();
+    await rig.kill();
+    objectStore.refusesRemoval = false;
+    await disk.mount().remove(original);
   }
 
   #aim(isTarget, mostOperations, strike) {
@@ -153,7 +179,7 @@ class Round {
     );
     const rig = await this.#start().catch((error) => assert.ifError(hasCrashed ? null : error));
     this.disk.beforeOperation = undefined;
-    if (rig === undefined) return this.reached('recovery');
+    if (rig === undefined) return this.evidence.note('recovery');
     this.#crash();
     await rig.kill();
   }
@@ -168,7 +194,7 @@ class Round {
     if (salvageTo === undefined) return;
     await disk.remove(this.#root);
     this.#root = salvageTo;
-    this.reached('salvage');
+    this.evidence.note('salvage');
   }
 }
 
@@ -176,14 +202,17 @@ test(
   'whatever was confirmed or answered outlives any crash, once and in order',
   { timeout: ROUNDS * 300_000 },
   async (t) => {
-    const counts = {};
-    const reached = (event) => (counts[event] = (counts[event] ?? 0) + 1);
+    const evidence = new Evidence();
     for (let seed = SEED; seed < SEED + ROUNDS; seed++)
-      await t.test(`SEED=${seed}`, (round) => new Round(round, seed, reached).run());
-    t.diagnostic(JSON.stringify(counts));
-    assert.deepEqual(
-      [...Object.keys(AIMS), 'recovery'].filter((event) => !(event in counts)),
-      [],
-    );
+      await t.test(`SEED=${seed}`, (round) => new Round(round, seed, evidence).run());
+    evidence.assertHas(t, [
+      ...Object.keys(AIMS),
+      'recovery',
+      ...PAIRS,
+      ...BATCHES.flatMap((batch) => [`${batch} from the archive`, `${batch} compacted`]),
+      ...STREAM_READERS.map((door) => `archive to ${door}`),
+      ...TRANSACTIONAL.flatMap((door) => [`commit by ${door}`, `abort by ${door}`]),
+      'socket on an I/O thread',
+    ]);
   },
 );

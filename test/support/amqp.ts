@@ -74,5 +74,5 @@ export async function openTransactional(connection) {
     for (const queue of queues) channel.sendToQueue(queue, message.content, { persistent: true });
     return commit();
   };
-  return Object.assign(channel, { commit, passOn });
+  return Object.assign(channel, { commit, passOn, rollback: () => call(30) });
 }

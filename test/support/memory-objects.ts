@@ -7,6 +7,7 @@ export class MemoryObjects {
   objects = new Map();
   /** While this is set, every request fails. */
   isDown = false;
+  refusesRemoval = false;
   /** Awaited at the start of each request, with `put`, `get`, `remove` or `list` and the key. It may throw or hang. */
   before = async (_operation, _key) => {};
   /** The same, once a `put` or `remove` has taken effect. */
@@ -36,6 +37,7 @@ export class MemoryObjects {
 
   async remove(key, signal) {
     await this.#begin('remove', key, signal);
+    if (this.refusesRemoval) throw new StorageError('access is denied');
     this.objects.delete(key);
     await this.after('remove', key);
   }

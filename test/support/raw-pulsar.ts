@@ -4,15 +4,15 @@ import { once } from 'node:events';
 import { connect } from 'node:net';
 import { connect as connectTls } from 'node:tls';
 import { decodeCommand, encodeCommand } from '../../src/protocols/pulsar/codec/commands.ts';
-import { Codec } from '../../src/protocols/pulsar/codec/protobuf.ts';
-import { BatchLayout } from '../../src/protocols/pulsar/format/batch.ts';
+import { Codec, KEY_VALUE } from '../../src/protocols/pulsar/codec/protobuf.ts';
+import { decompress } from '../../src/protocols/pulsar/format/compression.ts';
 import { readEntry, writeEntry } from '../../src/protocols/pulsar/format/entry.ts';
 import { Input } from '../../src/protocols/shared/input.ts';
 import { ByteWriter } from '../../src/support/bytes/byte-writer.ts';
-import { until } from './amqp.ts';
+import { range, until } from './amqp.ts';
 
 const TYPES = { Exclusive: 0, Shared: 1, Failover: 2, Key_Shared: 3 };
-const PART = new Codec('TestPart', { key: [2, 'string'], payloadSize: [3, 'int32'] });
+const PART = new Codec('TestPart', { properties: [1, KEY_VALUE, 'repeated'], key: [2, 'string'], payloadSize: [3, 'int32'] });
 
 export function frame(name, body, entry = Buffer.alloc(0)) {
   const command = encodeCommand(name, body);
@@ -29,11 +29,11 @@ export const entryOf = (payload, metadata = {}) =>
     Buffer.from(payload),
   );
 
-/** The payload of a batch, from pairs of a key and a body. */
+/** The payload of a batch, from each message's key, body and any properties. */
 export function batchPayload(pairs) {
   const writer = new ByteWriter();
-  for (const [key, body] of pairs)
-    writer.longBytes(PART.encode({ key, payloadSize: body.length })).bytes(Buffer.from(body));
+  for (const [key, body, properties] of pairs)
+    writer.longBytes(PART.encode({ key, properties, payloadSize: body.length })).bytes(Buffer.from(body));
   return writer.view();
 }
 
@@ -167,16 +167,29 @@ export class RawPulsar {
   }
 }
 
+function splitBatch(payload, count) {
+  let at = 0;
+  return range(count, () => {
+    const bodyStart = at + 4 + payload.readUInt32BE(at);
+    const { key, properties, payloadSize } = PART.decode(payload, at + 4, bodyStart);
+    return { key, properties, body: payload.subarray(bodyStart, (at = bodyStart + payloadSize)) };
+  });
+}
+
+/** The key, properties and body of each message of an entry, decompressed. */
+export function partsOf(entry) {
+  const { metadata, payloadStart } = readEntry(entry, 0, entry.length);
+  const { key, properties, batchSize, compression = 0, uncompressedSize } = metadata;
+  const body = decompress(compression, entry.subarray(payloadStart), uncompressedSize);
+  return batchSize === undefined ? [{ key, properties, body }] : splitBatch(body, batchSize);
+}
+
 function contentsOf(entry) {
   const { metadata, payloadStart } = readEntry(entry, 0, entry.length);
   const payload = entry.subarray(payloadStart);
   const isOpen =
     metadata.batchSize !== undefined && !metadata.compression && metadata.encryptionKeys.length === 0;
-  const bodies = () => {
-    if (!isOpen) return [payload];
-    const layout = new BatchLayout(payload, metadata.batchSize);
-    return Array.from({ length: metadata.batchSize }, (_, index) => layout.bodyOf(payload, index));
-  };
+  const bodies = () => (isOpen ? splitBatch(payload, metadata.batchSize).map(({ body }) => body) : [payload]);
   return {
     entry,
     metadata,

@@ -3,7 +3,7 @@ import assert from 'node:assert/strict';
 import { once } from 'node:events';
 import { connect } from 'node:net';
 import { connect as connectTls } from 'node:tls';
-import { gunzipSync, gzipSync } from 'node:zlib';
+import { gzipSync } from 'node:zlib';
 import zstd from '@foxglove/wasm-zstd';
 import { crc32 } from '@node-rs/crc32';
 import { compressFrameSync } from 'lz4-napi';
@@ -18,6 +18,7 @@ import {
   OffsetType,
   RESPONSE,
 } from '../../src/protocols/stream/codec/frames.ts';
+import { unpack } from '../../src/protocols/stream/format/batch.ts';
 import { ByteWriter } from '../../src/support/bytes/byte-writer.ts';
 import { until } from './amqp.ts';
 
@@ -41,11 +42,14 @@ export const dataMessage = (body) => new ByteWriter().u32(0x005375b0).longBytes(
 
 export const simpleEntry = (body) => new ByteWriter().longBytes(dataMessage(body)).view();
 
-export function batchEntry(bodies, compression = 0, compress = (plain) => plain) {
-  const plain = Buffer.concat(bodies.map(simpleEntry));
+export const batchEntry = (bodies, ...compression) => subEntry(bodies.map(simpleEntry), ...compression);
+
+/** A batch of entries that are encoded already. */
+export function subEntry(entries, compression = 0, compress = (plain) => plain) {
+  const plain = Buffer.concat(entries);
   return new ByteWriter()
     .u8(0x80 | (compression << 4))
-    .u16(bodies.length)
+    .u16(entries.length)
     .u32(plain.length)
     .longBytes(compress(plain))
     .view();
@@ -211,7 +215,7 @@ export class RawStream {
     return { code, url: brokers.get(leader) };
   }
 
-  /** Checks the chunk's header against its entries. Of the compressions it reads only gzip. */
+  /** Checks the chunk's header against its entries. */
   async takeChunk() {
     const fields = await this.take(Key.deliver);
     const [id, magic, entries, records] = [fields.u8(), fields.u16(), fields.u16(), fields.u32()];
@@ -229,13 +233,14 @@ export class RawStream {
     for (let left = entries; left > 0; left--) {
       if (data[reader.position] < 0x80) encoded.push(reader.longBytes());
       else {
-        const [compression, count, , payload] = [
+        const [compression, count, plainSize, payload] = [
           (reader.u8() >> 4) & 7,
           reader.u16(),
           reader.u32(),
           reader.longBytes(),
         ];
-        const plain = compression === 1 ? new FrameReader(gunzipSync(payload)) : undefined;
+        const { decompressed, fault } = unpack({ compression, plainSize, payload }, count);
+        const plain = fault === undefined ? new FrameReader(decompressed ?? payload) : undefined;
         compressions.push(compression);
         for (let index = 0; index < count; index++) encoded.push(plain?.longBytes() ?? Buffer.alloc(0));
       }

@@ -137,7 +137,8 @@ export class FairOrder implements DeliveryOrder {
   }
 
   add(offset: number, message: Message): void {
-    this.#flowFor(message).offsets.push(offset);
+    // An offset that was removed from the middle of its flow is still there.
+    if (!this.#removed.delete(offset)) this.#flowFor(message).offsets.push(offset);
   }
 
   remove(offset: number, message: Message): void {

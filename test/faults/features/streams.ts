@@ -1,9 +1,11 @@
 import assert from 'node:assert/strict';
 import { isUnacked } from '../../../src/protocols/pulsar/format/ack-sets.ts';
 import { bodies, consume, range, until } from '../../support/amqp.ts';
+import { DOOR_NAMES, DOORS, STREAM_READERS } from '../../support/doors/index.ts';
 import { batchOf } from '../../support/raw-pulsar.ts';
+import { BATCHES } from '../evidence.ts';
 import { ackDurably, bodyOf, idOf, Ledger, Register } from '../ledger.ts';
-import { payloads, STREAM } from '../rig.ts';
+import { ARCHIVED_STREAM, payloads, STREAM } from '../rig.ts';
 
 const lagOf = async (rig, stream, name) =>
   (await rig.http('GET', `keyway/lag/%2F/${stream}`)).find(({ subscription }) => subscription === name).lag;
@@ -161,26 +163,35 @@ export function schemas() {
 }
 
 /** Each key's last confirmed value is there at its offset, and a subscription is owed what it has not acked of them. */
-export function compactedStream() {
+export function compactedStream(evidence) {
   /** By key, the number of the last message that is known to be stored. A message's number is its offset. */
   const confirmed = new Map();
-  let next = 0;
+  let [next, starts] = [0, 0];
+  const send = async (client, keys, batch) => {
+    const sent = keys.map((key) => [key, next++]);
+    const messages = sent.map(([key, id]) => ({ body: bodyOf(id), key: 'latest', headers: { key } }));
+    assert.ok((await client.send({ stream: 'latest' }, messages, { batch })).every(Boolean));
+    for (const [key, id] of sent) confirmed.set(key, id);
+  };
   return {
     async declare(channel, rig) {
       const more = { 'x-compact': true, 'x-key-header': 'key' };
-      await channel.assertQueue('latest', { arguments: { ...STREAM.arguments, ...more } });
+      await channel.assertQueue('latest', { arguments: { ...ARCHIVED_STREAM.arguments, ...more } });
+      await channel.bindQueue('latest', 'amq.topic', 'latest');
       await rig.http('PUT', '/admin/v2/persistent/public/default/latest/subscription/idle');
+      // Compaction leaves one message in the middle of each kind of batch.
+      for (const door of DOOR_NAMES)
+        for (const batch of DOORS[door].batches)
+          await send(await rig.door(door), ['key-0', `${door} ${batch}`, 'key-0'], batch);
     },
-    begin: (rig, channel, random) => async () => {
-      const sent = range(1 + random.below(8), () => [
-        `key-${random.below(random.oneIn(4) ? 30 : 4)}`,
-        next++,
-      ]);
-      for (const [key, id] of sent)
-        channel.sendToQueue('latest', Buffer.from(bodyOf(id)), { headers: { key } });
-      await channel.waitForConfirms();
-      for (const [key, id] of sent) confirmed.set(key, id);
-      if (random.oneIn(6)) await rig.http('POST', 'keyway/queues/%2F/latest/compact');
+    begin(rig, _channel, random) {
+      const clients = {};
+      return async () => {
+        const door = random.pick(DOOR_NAMES);
+        const keys = range(1 + random.below(8), () => `key-${random.below(random.oneIn(4) ? 30 : 4)}`);
+        await send((clients[door] ??= await rig.door(door)), keys, random.pick([undefined, ...DOORS[door].batches]));
+        if (random.oneIn(6)) await rig.http('POST', 'keyway/queues/%2F/latest/compact');
+      };
     },
     async verify(rig) {
       await rig.http('POST', 'keyway/queues/%2F/latest/compact');
@@ -190,6 +201,15 @@ export function compactedStream() {
       for (const { payload, offset } of messages) assert.equal(idOf(payload), offset);
       for (const [key, id] of confirmed) assert.ok(stored.get(key) >= id, `${key} has lost ${id}`);
       assert.equal(await lagOf(rig, 'latest', 'idle'), messages.length);
+      const reader = await rig.door(STREAM_READERS[starts++ % STREAM_READERS.length]);
+      await reader.consume('latest', 1000, { 'x-stream-offset': 'first' });
+      const deliveries = await reader.take(messages.length);
+      await reader.close();
+      assert.deepEqual(
+        deliveries.map(({ body }) => String(body)),
+        payloads(messages),
+      );
+      for (const batch of BATCHES) if (stored.has(batch)) evidence.note(`${batch} compacted`);
       for (const [key, id] of stored) confirmed.set(key, id);
       next = (messages.at(-1)?.offset ?? -1) + 1;
     },

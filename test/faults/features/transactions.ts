@@ -3,7 +3,7 @@ import { ackSetOf } from '../../../src/protocols/pulsar/format/ack-sets.ts';
 import { range, until } from '../../support/amqp.ts';
 import { batchOf, entryOf } from '../../support/raw-pulsar.ts';
 import { Ledger } from '../ledger.ts';
-import { payloads } from '../rig.ts';
+import { ARCHIVED_STREAM, payloads, QUORUM } from '../rig.ts';
 
 const TOPICS = '/admin/v2/persistent/public/default';
 const OUTPUTS = ['debits', 'credits'];
@@ -23,7 +23,7 @@ const messagesOf = ({ bodies, messageId }) =>
  * A loop that consumes, transforms and produces, with several transactions open at a time. Each input must be either
  * unacked, or once in both outputs.
  */
-export function exactlyOnce() {
+export function exactlyOnce(evidence) {
   const inputs = new Ledger();
   /** The transactions whose every send and ack was answered, and whose end was not. */
   const prepared = new Set();
@@ -33,6 +33,7 @@ export function exactlyOnce() {
     const { commit, abort } = client.resume(transaction.id);
     await (transaction.commits ? commit() : abort());
     prepared.delete(transaction);
+    evidence.note(`${transaction.commits ? 'commit' : 'abort'} by pulsar`);
     for (const body of transaction.commits ? transaction.bodies : []) committed.add(body);
   };
   const attach = async (rig) => {
@@ -88,6 +89,57 @@ export function exactlyOnce() {
         unacked.push(...(await consumer.take(1))[0].bodies);
       await consumer.close();
       inputs.verify([...debits, ...unacked], { inOrder: false });
+    },
+  };
+}
+
+export const amqpTransactions = (evidence) => passingOn('amqp', evidence);
+export const stompTransactions = (evidence) => passingOn('stomp', evidence);
+
+/** Each input must be either in its queue, or once in both a queue and an archived stream. */
+function passingOn(door, evidence) {
+  const inputs = new Ledger();
+  const [input, ...outputs] = ['orders', 'charges', 'journal'].map((name) => `${door}-${name}`);
+  const committed = new Set();
+  let [client, received, transactions] = [undefined, [], 0];
+  return {
+    async declare(channel) {
+      await channel.assertQueue(input, { arguments: { ...QUORUM.arguments, 'x-delivery-limit': -1 } });
+      await channel.assertQueue(outputs[0]);
+      await channel.assertQueue(outputs[1], ARCHIVED_STREAM);
+      for (const name of outputs) await channel.bindQueue(name, 'amq.topic', name);
+    },
+    begin: (_rig, channel, random) => async () => {
+      await inputs.publish(channel, '', input, 1 + random.below(3));
+      received.push(...(await client.received()));
+      const commits = ++transactions % 3 !== 0;
+      const messages = received.slice(0, 1 + random.below(6));
+      await client.begin();
+      for (const { body, answer } of messages) {
+        answer('ack');
+        await client.send(
+          {},
+          outputs.map((key) => ({ key, body: commits ? body : 'aborted' })),
+        );
+      }
+      if (commits) {
+        assert.ok(await client.commit());
+        for (const { body } of received.splice(0, messages.length)) committed.add(String(body));
+      } else await client.abort();
+      if (messages.length > 0) evidence.note(`${commits ? 'commit' : 'abort'} by ${door}`);
+    },
+    async verify(rig) {
+      const [waiting, charges, journal] = await Promise.all(
+        [input, ...outputs].map(async (name) => payloads(await rig.browse(name))),
+      );
+      assert.deepEqual(charges, journal, 'a transaction was divided');
+      assert.deepEqual(new Set([...charges, ...committed]), new Set(charges), 'a commit is lost');
+      inputs.verify([...charges, ...waiting]);
+      client = await rig.door(door);
+      // An AMQP delivery is acked on its own channel, which must be transactional by then.
+      if (door === 'amqp') await client.begin();
+      await client.consume(input, 1000);
+      received = [];
     },
   };
 }

@@ -1,0 +1,41 @@
+// Evidence that a seeded run has used what it set out to use.
+import assert from 'node:assert/strict';
+import { mock } from 'node:test';
+import { IoThreads } from '../../src/protocols/shared/threads/io-threads.ts';
+import { DOOR_NAMES, DOORS } from '../support/doors/index.ts';
+
+/** Each kind of batch that a protocol has, such as `pulsar LZ4`. */
+export const BATCHES = DOOR_NAMES.flatMap((name) => DOORS[name].batches.map((batch) => `${name} ${batch}`));
+
+export class Evidence {
+  counts = {};
+
+  constructor() {
+    const { adopt } = IoThreads.prototype;
+    const note = () => this.note('socket on an I/O thread');
+    mock.method(IoThreads.prototype, 'adopt', function (...parameters) {
+      note();
+      return adopt.apply(this, parameters);
+    });
+  }
+
+  note(event) {
+    this.counts[event] = (this.counts[event] ?? 0) + 1;
+  }
+
+  assertHas(t, events) {
+    t.diagnostic(JSON.stringify(this.counts, Object.keys(this.counts).sort()));
+    assert.deepEqual(
+      events.filter((event) => !(event in this.counts)),
+      [],
+      'the run has missed these',
+    );
+  }
+}
+
+/** Gives a test of whether an offset of a stream is now only in the archive. */
+export function onlyArchived({ server }, stream) {
+  const { parts } = server.broker.vhosts.get('/').queues.get(stream).log.index;
+  const remote = parts.filter(({ segment }) => !segment.isLocal).map(({ first, end }) => ({ first, end }));
+  return (offset) => remote.some(({ first, end }) => offset >= first && offset < end);
+}
