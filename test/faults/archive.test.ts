@@ -4,12 +4,14 @@ import { once } from 'node:events';
 import { test } from 'node:test';
 import { Server } from '../../src/server/server.ts';
 import { embeddedDefaults, parseSetting } from '../../src/server/settings.ts';
+import { LogReader } from '../../src/storage/log/log-reader.ts';
 import { PageCache } from '../../src/storage/sealed/page-cache.ts';
 import { Deferred } from '../../src/support/async/deferred.ts';
 import { pause } from '../../src/support/async/within.ts';
 import { consume, openChannel, range, until } from '../support/amqp.ts';
 import { ManualClock } from '../support/manual-clock.ts';
 import { batchOf } from '../support/raw-pulsar.ts';
+import { SMALL_SIZES } from '../support/small-storage.ts';
 import { assertNoOrphans, bodiesOf, bodyAt, eventually, LOCAL_BYTES, Site } from './archived.ts';
 import { DATA, newDisk, payloads } from './rig.ts';
 
@@ -35,6 +37,19 @@ async function subscribe({ rig }, stream, name) {
   await consume(channel, stream, { arguments: { 'x-subscription': name, 'x-stream-offset': 'first' } });
   await channel.close();
 }
+
+test('a reader can read the block that it has loaded, though other readers have overrun the cache since', async (t) => {
+  const site = await new Site(t).start({ sizes: { ...SMALL_SIZES, cacheBytes: 16_384 } });
+  await site.fill('log');
+  const { log } = site.rig.server.broker.vhosts.get('/').queues.get('log');
+  const readers = range(20, (index) => [new LogReader(log), 10 * index]);
+  await settled(site);
+  for (const [reader, offset] of readers) await reader.load(offset);
+  for (const [reader, offset] of readers) {
+    assert.ok(reader.seek(offset));
+    assert.ok(reader.bytes.subarray(reader.start, reader.end).includes(bodyAt('log', offset)));
+  }
+});
 
 test('readers, seeks and lag do not notice the boundary, before or after a crash', async (t) => {
   const site = await new Site(t).start();

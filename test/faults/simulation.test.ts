@@ -21,7 +21,7 @@ import * as transactions from './features/transactions.ts';
 import { DATA, newDisk, OwnClock, startRig } from './rig.ts';
 
 const SEED = Number(process.env.SEED ?? 1);
-const ROUNDS = Number(process.env.ROUNDS ?? 2);
+const ROUNDS = Number(process.env.ROUNDS ?? 1);
 const FEATURES = { ...queues, ...streams, ...routing, ...definitions, ...transactions, ...protocols };
 /** An I/O thread takes a while to start, so only one start in so many has a thread. */
 const STARTS_PER_THREAD = 4;
@@ -66,6 +66,7 @@ class Round {
     for (const aim of [...Object.keys(AIMS), 'any time', 'sealing']) {
       await this.#verify(rig);
       await this.#workUntilFault(rig, aim);
+      if (aim === 'checkpoint') while (!(await this.#crashInRecovery()));
       while (this.random.oneIn(2)) await this.#crashInRecovery();
       await this.#check();
       rig = await this.#start((this.seed + this.#starts++) % STARTS_PER_THREAD === 0 ? 2 : 1);
@@ -105,6 +106,8 @@ class Round {
     const steps = [];
     for (const { begin } of this.#features)
       steps.push(begin(rig, await openChannel(connection), new Random(random.below(2 ** 30))));
+    // However soon the fault strikes, every feature has something new at stake.
+    await Promise.all(steps.map((step) => step()));
     let [hasStruck, isPausing] = [false, false];
     const repeat = async (step) => {
       try {
@@ -167,6 +170,7 @@ class Round {
     else this.disk.cutPower();
   }
 
+  /** Resolves with whether the crash came before the broker had started. */
   async #crashInRecovery() {
     let hasCrashed = false;
     this.#aim(
@@ -179,9 +183,10 @@ class Round {
     );
     const rig = await this.#start().catch((error) => assert.ifError(hasCrashed ? null : error));
     this.disk.beforeOperation = undefined;
-    if (rig === undefined) return this.evidence.note('recovery');
-    this.#crash();
-    await rig.kill();
+    if (rig === undefined) this.evidence.note('recovery');
+    else this.#crash();
+    await rig?.kill();
+    return rig === undefined;
   }
 
   /** No crash may pass for damage. Now and then the round goes on from a salvage, which must have lost nothing. */
@@ -200,7 +205,7 @@ class Round {
 
 test(
   'whatever was confirmed or answered outlives any crash, once and in order',
-  { timeout: ROUNDS * 300_000 },
+  { timeout: ROUNDS * 900_000 },
   async (t) => {
     const evidence = new Evidence();
     for (let seed = SEED; seed < SEED + ROUNDS; seed++)

@@ -75,7 +75,7 @@ export class BlockCache {
         this.#retire(block, undefined);
       });
     }
-    if (block.slab === undefined) return;
+    if (block.slab === undefined || block.awaitsReader) return;
     block.number = RETIRED;
     stopSharing(block.slab);
     giveBack(block.slab);
@@ -92,6 +92,7 @@ export class BlockCache {
       const isInSlab = bytes.buffer === slab?.buffer;
       if (slab !== undefined && !isInSlab) giveBack(slab);
       const block = new Block(number, bytes, bytes.length, isInSlab ? slab : undefined);
+      block.awaitsReader = true;
       this.#blocks.set(key, block);
       return block;
     } finally {

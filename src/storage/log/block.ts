@@ -19,6 +19,8 @@ export class Block {
   length: number;
   /** The pooled buffer that `bytes` lies in, if any. */
   readonly slab: Buffer | undefined;
+  /** Loaded, and not read yet. Were such a block retired, readers that evict each other's blocks could reload them for ever. */
+  awaitsReader = false;
 
   /** Built at the first read, so a block that nobody reads is never parsed. */
   #index: BlockIndex | undefined;

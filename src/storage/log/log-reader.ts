@@ -180,6 +180,7 @@ export class LogReader {
 
   #enter(block: Block, positions: readonly number[], { first, count, skip }: RunInBlock): void {
     if (skip + count > positions.length) throw new MalformedError('a block lacks indexed messages');
+    block.awaitsReader = false;
     this.#block = block;
     this.#positions = positions;
     this.bytes = block.bytes;

@@ -28,6 +28,7 @@ export function exactlyOnce(evidence) {
   /** The transactions whose every send and ack was answered, and whose end was not. */
   const prepared = new Set();
   const committed = new Set();
+  let transactions = 0;
   const subscribe = (client) => client.consumer('transfers', { type: 'Shared', permits: 100_000 });
   const end = async (client, transaction) => {
     const { commit, abort } = client.resume(transaction.id);
@@ -60,7 +61,7 @@ export function exactlyOnce(evidence) {
           assert.equal((await source.send(batchOf(all.map((body) => ['key', body])))).command, 'sendReceipt'),
         );
         received.push(...(await consumer.take(consumer.waiting().length)).flatMap(messagesOf));
-        const [messages, commits] = [received.splice(0, 1 + random.below(6)), !random.oneIn(4)];
+        const [messages, commits] = [received.splice(0, 1 + random.below(6)), ++transactions % 4 !== 0];
         const { id, send, ack } = await client.transaction(DAY_MS);
         await ack(consumer, messages);
         for (const { body } of messages)
@@ -111,7 +112,7 @@ function passingOn(door, evidence) {
     },
     begin: (_rig, channel, random) => async () => {
       await inputs.publish(channel, '', input, 1 + random.below(3));
-      received.push(...(await client.received()));
+      received.push(...(await client.take(1)), ...(await client.received()));
       const commits = ++transactions % 3 !== 0;
       const messages = received.slice(0, 1 + random.below(6));
       await client.begin();
@@ -126,7 +127,7 @@ function passingOn(door, evidence) {
         assert.ok(await client.commit());
         for (const { body } of received.splice(0, messages.length)) committed.add(String(body));
       } else await client.abort();
-      if (messages.length > 0) evidence.note(`${commits ? 'commit' : 'abort'} by ${door}`);
+      evidence.note(`${commits ? 'commit' : 'abort'} by ${door}`);
     },
     async verify(rig) {
       const [waiting, charges, journal] = await Promise.all(
