@@ -108,20 +108,24 @@ async function auditStream(world, stream, listing, metric, place) {
   assert.equal(metric('keyway_lag_messages', label), owed.size, `lag of ${name}`);
   assert.equal(metric('keyway_missed_messages', label), 0, `missed messages of ${name}`);
 
-  // Only a subscription that is open counts what transactions have acked.
-  const isOpen = world.consumers.all.some((consumer) => consumer.place === stream);
-  const pending = isOpen ? [...world.transactions].flatMap(({ acks }) => acks) : [];
+  const pending = [...world.transactions].flatMap(({ acks }) => acks);
   const unacked = new Set([...world.consumers.heldIn(stream), ...pending].filter((id) => owed.has(id)));
-  assert.equal(row.messages_unacknowledged, unacked.size, `unacked messages of ${name}`);
+  // After a restart, a subscription counts what transactions have acked only once a consumer has opened it.
+  const isOpen = world.consumers.opened.has(stream);
+  assert.equal(row.messages_unacknowledged, isOpen ? unacked.size : 0, `unacked messages of ${name}`);
 }
 
 async function noteRemovals({ rig, confirmed, destroyed }, { name, settings, log, removed, owed }) {
   const messages = await rig.browse(name);
-  for (const { offset, payload } of messages) assert.equal(idOf(payload), log[offset], `offset ${offset} of ${name}`);
+  for (const { offset, payload } of messages)
+    assert.equal(idOf(payload), log[offset], `offset ${offset} of ${name}`);
   const kept = new Set(idsOf(messages));
   const lastOfKey = new Map(log.map((id) => [confirmed.get(id).headers.item, id]));
   for (const id of log.filter((each) => !kept.has(each))) {
-    assert.ok(settings.compact && lastOfKey.get(confirmed.get(id).headers.item) !== id, `${name} has lost ${id}`);
+    assert.ok(
+      settings.compact && lastOfKey.get(confirmed.get(id).headers.item) !== id,
+      `${name} has lost ${id}`,
+    );
     removed.add(id);
     if (owed.delete(id)) destroyed.superseded++;
   }

@@ -25,13 +25,15 @@ const addressOf = (world, place) => ({
   exchange: world.services.includes(place) ? place.name : undefined,
 });
 
-export async function publish(world, place, random, door, batch) {
-  const messages = range(1 + random.below(12), () =>
+/** `fields` take the place of the messages' random ones. */
+export async function publish(world, place, random, door, { count = 1 + random.below(12), ...fields }) {
+  const { batch } = fields;
+  const messages = range(count, () =>
     compose(world, door, random, {
-      batch,
       key: randomKey(random, place),
       expiration: place.type !== 'stream' && random.oneIn(4) ? (2 + random.below(20)) * SECOND : undefined,
       priority: random.oneIn(8) ? random.below(9) : undefined,
+      ...fields,
     }),
   );
   const outcomes = await (await world.publisher(door)).send(addressOf(world, place), messages, { batch });
@@ -47,7 +49,7 @@ const randomBatch = (random, door) => random.pick([undefined, ...DOORS[door].bat
 
 function publishByAny(world, place, random) {
   const door = random.pick(DOOR_NAMES.filter((each) => reaches(each, place)));
-  return publish(world, place, random, door, randomBatch(random, door));
+  return publish(world, place, random, door, { batch: randomBatch(random, door) });
 }
 
 async function consume(world, place, random) {
@@ -100,8 +102,8 @@ export async function read(world, stream, door) {
 }
 
 /** Acks some messages and sends others, none of which may show until the commit. */
-export async function beginTransaction(world, random, door) {
-  const source = random.pick(world.places.filter(({ readers }) => readers.includes(door)));
+export async function beginTransaction(world, random, door, source) {
+  source ??= random.pick(world.places.filter(({ readers }) => readers.includes(door)));
   const target = random.pick(world.places.filter((place) => reaches(door, place)));
   const consumer = await world.consumers.add(door, source, 1 + random.below(4), { isTransactional: true });
   const acks = world.consumers.heldBy(consumer).filter(() => !random.oneIn(4));
@@ -154,13 +156,20 @@ export const CLIENT_STEPS = {
   'consume dead letters': { weight: 1, run: (world, _, random) => consume(world, world.dead, random) },
   answer: {
     weight: 6,
-    run: (world, _, random) => answer(world, ({ place }) => (place === world.dead ? 'ack' : random.pick(VERDICTS))),
+    run: (world, _, random) =>
+      answer(world, ({ place }) => (place === world.dead ? 'ack' : random.pick(VERDICTS))),
   },
-  read: { weight: 2, on: 'streams', mayLose: [], run: (world, stream, random) => read(world, stream, random.pick(STREAM_READERS)) },
+  read: {
+    weight: 2,
+    on: 'streams',
+    mayLose: [],
+    run: (world, stream, random) => read(world, stream, random.pick(STREAM_READERS)),
+  },
   'begin a transaction': {
     weight: 3,
     run: (world, _, random) =>
-      world.transactions.size < MOST_TRANSACTIONS && beginTransaction(world, random, random.pick(TRANSACTIONAL)),
+      world.transactions.size < MOST_TRANSACTIONS &&
+      beginTransaction(world, random, random.pick(TRANSACTIONAL)),
   },
   'end a transaction': { weight: 3, run: endAnyTransaction },
   disconnect: {

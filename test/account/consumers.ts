@@ -10,7 +10,11 @@ const deadLetterKey = ({ word }) => `order.0.${word}`;
 export function recognise({ confirmed, evidence }, door, { body, key, headers }) {
   const sent = confirmed.get(idOf(body));
   assert.ok(sent, `message ${idOf(body)} was not confirmed, yet was delivered`);
-  assert.deepEqual([String(body), headers.item], [sent.body, sent.headers.item], `by ${door}, from ${sent.door}`);
+  assert.deepEqual(
+    [String(body), headers.item],
+    [sent.body, sent.headers.item],
+    `by ${door}, from ${sent.door}`,
+  );
   // The stream protocol has no keys.
   if (door !== 'stream' && sent.door !== 'stream') assert.ok([sent.key, sent.laterKey].includes(key), key);
   evidence.note(`${sent.door} to ${door}`);
@@ -24,6 +28,8 @@ export class Consumers {
   unanswered = new Map();
   /** Each has its `door`, `client` and `place`. On a stream, what it rejects goes to the place `forwardsTo`. */
   #all = new Set();
+  /** The places that have had a consumer since the broker started. */
+  opened = new Set();
   #world;
 
   constructor(world) {
@@ -50,7 +56,8 @@ export class Consumers {
   async add(door, place, count, { forwardsTo, isTransactional } = {}) {
     // A session has one connection, and a subscription's consumers must agree on its arguments.
     for (const other of this.all)
-      if (other.place === place && (door === 'mqtt' || other.forwardsTo !== forwardsTo)) await this.close(other);
+      if (other.place === place && (door === 'mqtt' || other.forwardsTo !== forwardsTo))
+        await this.close(other);
     const client = await this.#world.connect(door);
     if (isTransactional) await client.begin();
     const subscription = {
@@ -64,6 +71,7 @@ export class Consumers {
     await client.sync();
     const consumer = { door, client, place, forwardsTo, isTransactional, isPaused: false };
     this.#all.add(consumer);
+    this.opened.add(place);
     await this.#world.settle();
     if (client.pause === undefined) return consumer;
     await client.pause();
@@ -100,6 +108,7 @@ export class Consumers {
   }
 
   forgetAll() {
+    this.opened.clear();
     for (const consumer of this.all) this.#forget(consumer);
   }
 
@@ -108,7 +117,8 @@ export class Consumers {
     const { transactions } = this.#world;
     for (const id of this.heldBy(consumer)) this.unanswered.delete(id);
     this.#all.delete(consumer);
-    for (const each of transactions) if (each.consumer === consumer && each.door !== 'pulsar') transactions.delete(each);
+    for (const each of transactions)
+      if (each.consumer === consumer && each.door !== 'pulsar') transactions.delete(each);
   }
 
   #accept(consumer, delivery) {
@@ -116,7 +126,8 @@ export class Consumers {
     const { place, door } = consumer;
     const { id, expiresAt } = recognise(world, door, delivery);
     assert.ok(!this.unanswered.has(id) && !world.acked.has(id), `message ${id} was delivered twice`);
-    for (const { acks } of world.transactions) assert.ok(!acks.includes(id), `message ${id} is acked in a transaction`);
+    for (const { acks } of world.transactions)
+      assert.ok(!acks.includes(id), `message ${id} is acked in a transaction`);
     assert.ok(place.owed?.has(id) ?? true, `the subscription was not owed message ${id}`);
     if (place !== world.dead) assert.ok(world.clock.now() <= expiresAt, `message ${id} had expired`);
     this.unanswered.set(id, { consumer, delivery });

@@ -41,29 +41,37 @@ export async function restart(world, how) {
 
 export const compact = ({ rig, latest }) => rig.http('POST', `${queuePath(latest.name)}/compact`);
 
+export const setPolicy = (world, { name }, definition) =>
+  changePolicy(world, 'PUT', name, { pattern: `^${name}$`, 'apply-to': 'queues', definition });
+
+export async function rebind({ rig }, { name }, request) {
+  const { applied } = await rig.http('POST', `${queuePath(name)}/rebind`, { exchange: name, ...request });
+  return { ...request, applied };
+}
+
 export const OPERATOR_STEPS = {
   wait: { weight: 5, run: (world, _, random) => world.pass((1 + random.below(5)) * SECOND) },
   compact: { weight: 1, mayLose: ['superseded'], run: compact },
   'set a policy': {
     weight: 4,
     on: 'queues',
-    run(world, { name, type }, random) {
-      const definition = { 'max-length': 1000, ...randomSettings(random, type) };
-      return changePolicy(world, 'PUT', name, { pattern: `^${name}$`, 'apply-to': 'queues', definition });
-    },
+    run: (world, queue, random) =>
+      setPolicy(world, queue, { 'max-length': 1000, ...randomSettings(random, queue.type) }),
   },
-  'delete a policy': { weight: 1, on: 'queues', run: (world, { name }) => changePolicy(world, 'DELETE', name) },
+  'delete a policy': {
+    weight: 1,
+    on: 'queues',
+    run: (world, { name }) => changePolicy(world, 'DELETE', name),
+  },
   rebind: {
     weight: 3,
     mayLose: [],
-    async run({ rig }, { name }, random) {
+    run(world, service, random) {
       const patterns = random.oneIn(5)
         ? ['#']
         : KINDS.filter(() => random.oneIn(2)).map((kind) => `${kind}.#`);
       if (patterns.length === 0) patterns.push('order.#');
-      const request = { exchange: name, patterns, force: random.oneIn(2), sweep: random.oneIn(2) };
-      const { applied } = await rig.http('POST', `${queuePath(name)}/rebind`, request);
-      return { ...request, applied };
+      return rebind(world, service, { patterns, force: random.oneIn(2), sweep: random.oneIn(2) });
     },
   },
   undo: {
@@ -94,5 +102,5 @@ export const OPERATOR_STEPS = {
       return (destroyed.purged += messageCount);
     },
   },
-  restart: { weight: 3, run: (world, _, random) => restart(world, random.pick(RESTARTS)) },
+  restart: { weight: 2, run: (world, _, random) => restart(world, random.pick(RESTARTS)) },
 };

@@ -79,7 +79,8 @@ export class World {
   /** What ends each client's socket. */
   #hangUps = [];
 
-  static async open(t, random, evidence, { isSmall, threads }) {
+  /** With `isPlain`, the services have no arguments, and only the first has a bystander. */
+  static async open(t, random, evidence, { isSmall, threads, isPlain }) {
     const world = Object.assign(new World(), { t, evidence, threads, disk: newDisk(random.below(2 ** 30)) });
     // With small sizes, messages are sealed, rewritten and archived all the time.
     world.sizes = isSmall ? { ...SMALL_SIZES, unsyncedLimitBytes: 1 << 20 } : undefined;
@@ -87,11 +88,13 @@ export class World {
     await world.#start();
     world.services = range(SERVICES, (index) => {
       const [name, type] = [`service-${index}`, index === 0 ? 'quorum' : random.pick(['quorum', 'classic'])];
-      return { name, word: name, type, settings: randomSettings(random, type), readers: QUEUE_READERS };
+      const settings = isPlain ? {} : randomSettings(random, type);
+      const hasBystander = isPlain ? index === 0 : random.oneIn(2);
+      return { name, word: name, type, settings, hasBystander, readers: QUEUE_READERS };
     });
     world.queues = [...world.services, world.session];
     world.places = [...world.queues, ...world.streams];
-    await world.#declare(random);
+    await world.#declare();
     return world;
   }
 
@@ -107,7 +110,10 @@ export class World {
   /** Records messages that the broker has taken for a queue or a stream. */
   confirm(place, messages) {
     for (const message of messages) {
-      this.confirmed.set(message.id, { ...message, expiresAt: this.clock.now() + (message.expiration ?? Infinity) });
+      this.confirmed.set(message.id, {
+        ...message,
+        expiresAt: this.clock.now() + (message.expiration ?? Infinity),
+      });
       place.log?.push(message.id);
       place.owed?.add(message.id);
     }
@@ -124,7 +130,8 @@ export class World {
 
   async pass(ms) {
     // The broker drops a client that is silent for a minute.
-    if (ms >= SECOND) await Promise.all([...this.#publishers.values(), ...this.consumers.clients].map(keepAlive));
+    if (ms >= SECOND)
+      await Promise.all([...this.#publishers.values(), ...this.consumers.clients].map(keepAlive));
     await this.settle();
     this.clock.advance(ms);
     await this.settle();
@@ -155,7 +162,7 @@ export class World {
     this.channel = await openChannel(await this.rig.connection('/', '?heartbeat=0'));
   }
 
-  async #declare(random) {
+  async #declare() {
     const { channel, rig } = this;
     const declare = (name, type, settings) => {
       const pairs = Object.entries({ 'queue-type': type, ...settings });
@@ -164,25 +171,34 @@ export class World {
       });
     };
     await channel.assertExchange(DEAD, 'fanout');
-    await declare(DEAD, 'quorum', { 'max-length': 6, overflow: 'reject-publish' });
+    await declare(DEAD, 'quorum', {});
+    const definition = { 'max-length': 6, overflow: 'reject-publish' };
+    await rig.http('PUT', `policies/%2F/${DEAD}`, { pattern: `^${DEAD}$`, 'apply-to': 'queues', definition });
     await channel.bindQueue(DEAD, DEAD, '');
     // What a service does without is `missed` if this queue gets it, and `unroutable` if not.
     await declare('bystander', 'stream', {});
-    for (const { name, type, settings } of this.services) {
+    for (const { name, type, settings, hasBystander } of this.services) {
       await channel.assertExchange(name, 'topic');
       await channel.bindExchange(name, 'amq.topic', `#.${name}`);
       await declare(name, type, settings);
       await channel.bindQueue(name, name, '#');
-      if (random.oneIn(2)) await channel.bindQueue('bystander', name, '#');
+      if (hasBystander) await channel.bindQueue('bystander', name, '#');
     }
     for (const { name, type, settings } of this.streams) {
       await declare(name, type, settings);
       await channel.bindQueue(name, 'amq.topic', `#.${name}`);
-      await rig.http('PUT', `/admin/v2/persistent/public/default/${name}/subscription/${Consumers.SUBSCRIPTION}`);
+      await rig.http(
+        'PUT',
+        `/admin/v2/persistent/public/default/${name}/subscription/${Consumers.SUBSCRIPTION}`,
+      );
     }
     await (await this.connect('mqtt')).subscribe(`+.+.${this.session.word}`);
     // Otherwise an unroutable message of MQTT is dropped.
-    const holding = { pattern: '^amq.topic$', 'apply-to': 'exchanges', definition: { 'hold-unroutable': true } };
+    const holding = {
+      pattern: '^amq.topic$',
+      'apply-to': 'exchanges',
+      definition: { 'hold-unroutable': true },
+    };
     await rig.http('PUT', 'policies/%2F/hold', holding);
   }
 }

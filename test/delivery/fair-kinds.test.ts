@@ -42,7 +42,15 @@ function openOrder() {
     return offsets;
   };
   const restore = (offset) => order.add(offset, messageAt(offset));
-  return { order, keys, add, remove, restore, take, takeKeys: (count) => take(count).map((offset) => keys[offset]) };
+  return {
+    order,
+    keys,
+    add,
+    remove,
+    restore,
+    take,
+    takeKeys: (count) => take(count).map((offset) => keys[offset]),
+  };
 }
 
 const textOf = (random, letters, length) => range(length, () => random.pick(letters)).join('');

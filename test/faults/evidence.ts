@@ -25,11 +25,8 @@ export class Evidence {
 
   assertHas(t, events) {
     t.diagnostic(JSON.stringify(this.counts, Object.keys(this.counts).sort()));
-    assert.deepEqual(
-      events.filter((event) => !(event in this.counts)),
-      [],
-      'the run has missed these',
-    );
+    const missed = events.filter((event) => !(event in this.counts));
+    assert.ok(missed.length === 0, `the run has missed: ${missed.join(', ')}`);
   }
 }
 

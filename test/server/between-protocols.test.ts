@@ -35,7 +35,9 @@ for (const from of DOOR_NAMES) {
     await channel.assertQueue(stream, { arguments: { 'x-queue-type': 'stream' } });
     if (DOORS[from].routes) await channel.bindQueue(stream, 'amq.topic', key);
     await (await open(t, 'mqtt')).subscribe(key);
-    await (await open(t, from)).send({ stream }, [{ body: BODY, key, headers: { note: NOTE }, ...PROPERTIES }]);
+    await (
+      await open(t, from)
+    ).send({ stream }, [{ body: BODY, key, headers: { note: NOTE }, ...PROPERTIES }]);
     // MQTT reads only `amq.topic`, which the messages of the protocols that do not route reach as dead letters.
     if (!DOORS[from].routes) {
       const forwarding = { 'x-subscription': 'to-mqtt', 'x-dead-letter-exchange': 'amq.topic' };

@@ -12,7 +12,11 @@ import { ByteWriter } from '../../src/support/bytes/byte-writer.ts';
 import { range, until } from './amqp.ts';
 
 const TYPES = { Exclusive: 0, Shared: 1, Failover: 2, Key_Shared: 3 };
-const PART = new Codec('TestPart', { properties: [1, KEY_VALUE, 'repeated'], key: [2, 'string'], payloadSize: [3, 'int32'] });
+const PART = new Codec('TestPart', {
+  properties: [1, KEY_VALUE, 'repeated'],
+  key: [2, 'string'],
+  payloadSize: [3, 'int32'],
+});
 
 export function frame(name, body, entry = Buffer.alloc(0)) {
   const command = encodeCommand(name, body);

@@ -42,7 +42,10 @@ class Reader {
     this.#deliveries = await this.client.take(1);
     this.#first = names.indexOf(nameOf(this.#deliveries[0]));
     const bounds = `${this.durable} to ${this.answered}`;
-    assert.ok(this.#first >= this.durable && this.#first <= this.answered, `${this.door} resumes at ${this.#first}, not ${bounds}`);
+    assert.ok(
+      this.#first >= this.durable && this.#first <= this.answered,
+      `${this.door} resumes at ${this.#first}, not ${bounds}`,
+    );
     this.#deliveries.push(...(await this.client.take(log.length - this.#first - 1)));
     assert.deepEqual(this.#deliveries.map(nameOf), names.slice(this.#first), `owed to ${this.door}`);
     this.answered = this.durable = this.#first;
@@ -67,7 +70,9 @@ export function everyPair(evidence) {
   const toMqtt = { 'x-dead-letter-exchange': 'amq.topic', 'x-dead-letter-routing-key': 'forwarded' };
   // MQTT reads only `amq.topic`, so the stream's messages reach it as dead letters.
   const forwarder = new Reader('amqp', stream, { ...subscription('forwarder'), ...toMqtt }, 'reject');
-  const readers = DOOR_NAMES.map((door) => new Reader(door, door === 'mqtt' ? SESSION_QUEUE : stream, subscription(door)));
+  const readers = DOOR_NAMES.map(
+    (door) => new Reader(door, door === 'mqtt' ? SESSION_QUEUE : stream, subscription(door)),
+  );
   let [log, publishers, starts] = [[], {}, 0];
 
   const connect = async (rig) => {
@@ -75,7 +80,11 @@ export function everyPair(evidence) {
   };
   const publish = (door, count, batch) =>
     ledgers[door].add(count, async (bodies) => {
-      const messages = bodies.map((body) => ({ body, key: stream, headers: { door, batch: batch ?? 'none' } }));
+      const messages = bodies.map((body) => ({
+        body,
+        key: stream,
+        headers: { door, batch: batch ?? 'none' },
+      }));
       assert.ok((await publishers[door].send({ stream }, messages, { batch })).every(Boolean));
     });
 
@@ -125,7 +134,8 @@ export function everyPair(evidence) {
       await forwarder.answer();
       await allEnded(
         readers.map(async (reader) => {
-          for (const { headers } of await reader.resume(rig, log)) evidence.note(`${headers.door} to ${reader.door}`);
+          for (const { headers } of await reader.resume(rig, log))
+            evidence.note(`${headers.door} to ${reader.door}`);
           await reader.answer(log.length - reader.answered - 1);
         }),
       );
@@ -182,7 +192,9 @@ export function mqttExactlyOnce() {
   }
 
   function receive() {
-    for (const { cmd, messageId, payload } of extract(subscriber.inbox, (each) => each.cmd.startsWith('pub'))) {
+    for (const { cmd, messageId, payload } of extract(subscriber.inbox, (each) =>
+      each.cmd.startsWith('pub'),
+    )) {
       if (cmd === 'pubrel') taken.delete(messageId);
       else if (!taken.has(messageId)) {
         assert.equal(idOf(payload), received++, 'the next message of QoS 2');

@@ -189,7 +189,11 @@ export function compactedStream(evidence) {
       return async () => {
         const door = random.pick(DOOR_NAMES);
         const keys = range(1 + random.below(8), () => `key-${random.below(random.oneIn(4) ? 30 : 4)}`);
-        await send((clients[door] ??= await rig.door(door)), keys, random.pick([undefined, ...DOORS[door].batches]));
+        await send(
+          (clients[door] ??= await rig.door(door)),
+          keys,
+          random.pick([undefined, ...DOORS[door].batches]),
+        );
         if (random.oneIn(6)) await rig.http('POST', 'keyway/queues/%2F/latest/compact');
       };
     },

@@ -42,16 +42,23 @@ export class Amqp10Door extends Door {
 
   static async open(t, { amqpUrl }) {
     const door = Object.assign(new Amqp10Door(), { client: await Client.open(t, amqpUrl) });
-    for (const event of ['disconnected', 'connection_close']) door.client.connection.on(event, () => door.#end());
+    for (const event of ['disconnected', 'connection_close'])
+      door.client.connection.on(event, () => door.#end());
     // rhea's heartbeats go by real time, and a test's broker may have a clock that runs fast.
-    door.#heartbeats = setInterval(() => door.client.connection.socket.write(EMPTY_FRAME), HEARTBEAT_MS).unref();
+    door.#heartbeats = setInterval(
+      () => door.client.connection.socket.write(EMPTY_FRAME),
+      HEARTBEAT_MS,
+    ).unref();
     return door;
   }
 
   async send({ exchange = DEFAULT_EXCHANGE }, messages) {
     this.sender ??= await this.#unlessClosed(this.client.sender({}));
     const publish = (message) => {
-      const delivery = this.sender.send({ ...toAmqp10(message), to: `/exchanges/${exchange}/${message.key}` });
+      const delivery = this.sender.send({
+        ...toAmqp10(message),
+        to: `/exchanges/${exchange}/${message.key}`,
+      });
       return new Promise((resolve) => (delivery.resolve = resolve));
     };
     const outcomes = await this.#unlessClosed(Promise.all(messages.map(publish)));

@@ -38,7 +38,10 @@ export class MqttDoor extends Door {
   }
 
   async consume(_queue, receiveMaximum) {
-    this.client = await this.dial(CLIENT_ID, { ...DURABLE, properties: { ...DURABLE.properties, receiveMaximum } });
+    this.client = await this.dial(CLIENT_ID, {
+      ...DURABLE,
+      properties: { ...DURABLE.properties, receiveMaximum },
+    });
   }
 
   /** Makes the session, whose queue then gets the messages with this key, connected or not. */
@@ -50,14 +53,17 @@ export class MqttDoor extends Door {
 
   arrivals() {
     const { client } = this;
-    return extract(client.inbox, ({ cmd }) => cmd === 'publish').map(({ messageId, properties = {}, ...packet }) => ({
-      body: packet.payload,
-      key: packet.topic.replaceAll('/', '.'),
-      headers: properties.userProperties,
-      contentType: properties.contentType,
-      correlationId: properties.correlationData?.toString(),
-      answer: (verdict) => client.send('puback', { messageId, reasonCode: verdict === 'ack' ? 0 : FIRST_ERROR }),
-    }));
+    return extract(client.inbox, ({ cmd }) => cmd === 'publish').map(
+      ({ messageId, properties = {}, ...packet }) => ({
+        body: packet.payload,
+        key: packet.topic.replaceAll('/', '.'),
+        headers: properties.userProperties,
+        contentType: properties.contentType,
+        correlationId: properties.correlationData?.toString(),
+        answer: (verdict) =>
+          client.send('puback', { messageId, reasonCode: verdict === 'ack' ? 0 : FIRST_ERROR }),
+      }),
+    );
   }
 
   sync() {

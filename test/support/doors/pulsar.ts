@@ -49,14 +49,19 @@ export class PulsarDoor extends Door {
   arrivals() {
     return extract(this.client.inbox, ({ command }) => command === 'message').flatMap((entry) => {
       const parts = partsOf(entry.entry);
-      const indexes = range(parts.length).filter((at) => entry.ackSet.length === 0 || isUnacked(entry.ackSet, at));
+      const indexes = range(parts.length).filter(
+        (at) => entry.ackSet.length === 0 || isUnacked(entry.ackSet, at),
+      );
       return indexes.map((index) => {
         const { body, key, properties } = parts[index];
         const headers = Object.fromEntries(properties.map((each) => [each.key, each.value]));
         // The name of a property of another protocol begins with that protocol's name.
         const foreign = (name) => properties.find((each) => each.key.endsWith(`.${name}`))?.value;
         const others = range(parts.length).filter((each) => each !== index);
-        const messageId = { ...entry.messageId, ackSet: others.length > 0 ? ackSetOf(others, parts.length) : [] };
+        const messageId = {
+          ...entry.messageId,
+          ackSet: others.length > 0 ? ackSetOf(others, parts.length) : [],
+        };
         return {
           body,
           key,
