@@ -2,11 +2,16 @@ import { EMPTY_TABLE } from '../../message/field-table.ts';
 import type { Matcher } from '../../routing/matcher.ts';
 import { Route } from '../../routing/route.ts';
 import type { BytesMap } from '../../support/bytes/bytes-map.ts';
+import { DEFAULT_VHOST } from '../../support/pulsar-names.ts';
 import type { Queue } from '../queues/queue.ts';
-import { DEFAULT_VHOST } from '../topics/topic-name.ts';
 import { Exchange, type ExchangeDefinition } from './exchange.ts';
 
 const BUILT_IN = { durable: true, autoDelete: false, internal: false, arguments: EMPTY_TABLE };
+
+/** The exchange that every MQTT message passes through. */
+export const TOPIC_EXCHANGE = 'amq.topic';
+/** Keeps the last retained message of each of that exchange's topics, by compaction. Only MQTT's door writes to it. */
+export const RETAINED_STREAM = 'amq.mqtt.retained';
 
 export const TRACE_EXCHANGE = 'amq.rabbitmq.trace';
 
@@ -36,7 +41,11 @@ export function createDefaultExchange(description: string, queues: BytesMap<Queu
   const byQueueName: Matcher = {
     add: () => {},
     remove: () => {},
-    match: (key, start, end) => queues.find(key, start, end)?.route ?? Route.NOWHERE,
+    match(key, start, end) {
+      const queue = queues.find(key, start, end);
+      // With the stream's name in `BCC`, a message of any key would displace that topic's retained message.
+      return queue === undefined || queue.name === RETAINED_STREAM ? Route.NOWHERE : queue.route;
+    },
   };
   return new Exchange({ ...BUILT_IN, name: '', type: 'direct' }, description, byQueueName);
 }
