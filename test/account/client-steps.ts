@@ -57,7 +57,9 @@ async function consume(world, place, random) {
   if (consumers.all.length >= MOST_CONSUMERS) await consumers.close(random.pick(consumers.all));
   const door = random.pick(place.readers);
   const forwards = place.type === 'stream' && door !== 'pulsar' && random.oneIn(2);
-  const forwardsTo = forwards ? random.pick(world.queues) : undefined;
+  // A dead letter that a full queue refuses and its bystander takes has gone from the model, but was not dropped.
+  const targets = world.queues.filter(({ hasBystander }) => !hasBystander);
+  const forwardsTo = forwards ? random.pick(targets) : undefined;
   const consumer = await consumers.add(door, place, 1 + random.below(6), { forwardsTo });
   return { door, forwardsTo: forwardsTo?.name, ids: consumers.heldBy(consumer) };
 }
@@ -124,14 +126,15 @@ export async function endTransaction(world, transaction, commits) {
   const client = isConnected
     ? consumer.client
     : Object.assign(await world.connect(door), { transaction: consumer.client.transaction });
-  const isCommitted = commits ? await client.commit() : void (await client.abort());
+  if (!commits) await client.abort();
+  const isCommitted = commits && (await client.commit());
   world.transactions.delete(transaction);
   await (isConnected ? consumers.close(consumer) : client.close());
   if (isCommitted) {
     world.confirm(target, messages);
     for (const id of acks) consumers.noteAck(consumer.place, id);
   }
-  const outcome = { true: 'commit', false: 'refused commit', undefined: 'abort' }[isCommitted];
+  const outcome = isCommitted ? 'commit' : commits ? 'refused commit' : 'abort';
   evidence.note(`${outcome} by ${door}`);
   if (!isConnected) evidence.note('transaction that outlived its connection');
   return { door, outcome, sends: messages.map(({ id }) => id) };

@@ -9,21 +9,14 @@ export const BATCHES = DOOR_NAMES.flatMap((name) => DOORS[name].batches.map((bat
 
 export class Evidence {
   counts = {};
-
-  constructor() {
-    const { adopt } = IoThreads.prototype;
-    const note = () => this.note('socket on an I/O thread');
-    mock.method(IoThreads.prototype, 'adopt', function (...parameters) {
-      note();
-      return adopt.apply(this, parameters);
-    });
-  }
+  #adopt = mock.method(IoThreads.prototype, 'adopt').mock;
 
   note(event) {
     this.counts[event] = (this.counts[event] ?? 0) + 1;
   }
 
   assertHas(t, events) {
+    if (this.#adopt.callCount() > 0) this.counts['socket on an I/O thread'] = this.#adopt.callCount();
     t.diagnostic(JSON.stringify(this.counts, Object.keys(this.counts).sort()));
     const missed = events.filter((event) => !(event in this.counts));
     assert.ok(missed.length === 0, `the run has missed: ${missed.join(', ')}`);

@@ -79,6 +79,8 @@ class Round {
     return startRig(this.t, {
       ...EVERY_PORT,
       threads,
+      // The clock runs fast, and some deliveries stay unanswered until the next fault.
+      consumerTimeout: 86_400_000,
       disk: this.disk,
       root: this.#root,
       clock: this.#clock,

@@ -8,6 +8,8 @@ import { until } from './amqp.ts';
 import { passwordOf } from './site.ts';
 
 export const DURABLE = { clean: false, properties: { sessionExpiryInterval: 3600 } };
+/** For a broker whose clock runs fast. */
+export const LASTING = { clean: false, properties: { sessionExpiryInterval: 86_400 } };
 
 export const textsOf = (packets) => packets.map(({ topic, payload }) => `${topic} ${payload}`);
 

@@ -3,7 +3,7 @@ import assert from 'node:assert/strict';
 import { range, until } from '../../support/amqp.ts';
 import { extract } from '../../support/doors/door.ts';
 import { DOOR_NAMES, DOORS, SESSION_QUEUE, STREAM_READERS } from '../../support/doors/index.ts';
-import { DURABLE, RawMqtt } from '../../support/raw-mqtt.ts';
+import { LASTING, RawMqtt } from '../../support/raw-mqtt.ts';
 import { onlyArchived } from '../evidence.ts';
 import { bodyOf, idOf, Ledger } from '../ledger.ts';
 import { ARCHIVED_STREAM, payloads } from '../rig.ts';
@@ -73,7 +73,8 @@ export function everyPair(evidence) {
   const readers = DOOR_NAMES.map(
     (door) => new Reader(door, door === 'mqtt' ? SESSION_QUEUE : stream, subscription(door)),
   );
-  let [log, publishers, starts] = [[], {}, 0];
+  const publishers = {};
+  let [log, starts] = [[], 0];
 
   const connect = async (rig) => {
     for (const door of DOOR_NAMES) publishers[door] = await rig.door(door);
@@ -204,7 +205,7 @@ export function mqttExactlyOnce() {
     }
   }
 
-  const connect = (rig, clientId) => RawMqtt.open(rig.t, rig.mqttUrl, clientId, DURABLE);
+  const connect = (rig, clientId) => RawMqtt.open(rig.t, rig.mqttUrl, clientId, LASTING);
   return {
     async declare(_channel, rig) {
       await (await connect(rig, 'display')).subscribe(topic, { qos: 2 });

@@ -76,9 +76,11 @@ export class Amqp10Door extends Door {
     return this.receiver.inbox.splice(0).map(({ message, delivery }) => ({
       ...fromAmqp10(message),
       async answer(verdict) {
-        ANSWERS[verdict](delivery);
+        if (verdict === 'ack') return ANSWERS.ack(delivery);
         // rhea gives neighbouring deliveries one outcome if they are settled in one turn.
-        if (verdict !== 'ack') await nextTurn();
+        await nextTurn();
+        ANSWERS[verdict](delivery);
+        await nextTurn();
       },
     }));
   }

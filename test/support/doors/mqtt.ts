@@ -1,4 +1,4 @@
-import { DURABLE, RawMqtt } from '../raw-mqtt.ts';
+import { LASTING, RawMqtt } from '../raw-mqtt.ts';
 import { Door, extract, withoutUndefined } from './door.ts';
 
 const CLIENT_ID = 'reader';
@@ -39,8 +39,8 @@ export class MqttDoor extends Door {
 
   async consume(_queue, receiveMaximum) {
     this.client = await this.dial(CLIENT_ID, {
-      ...DURABLE,
-      properties: { ...DURABLE.properties, receiveMaximum },
+      ...LASTING,
+      properties: { ...LASTING.properties, receiveMaximum },
     });
   }
 
