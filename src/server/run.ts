@@ -1,4 +1,3 @@
-import { statfs } from 'node:fs/promises';
 import { resolve } from 'node:path';
 import { Audit } from '../audit/audit.ts';
 import { GUEST } from '../broker/access/users.ts';
@@ -27,6 +26,7 @@ import { Storage } from '../storage/storage.ts';
 import { within } from '../support/async/within.ts';
 import type { Clock } from '../support/clock.ts';
 import { asDamage, describeError } from '../support/errors.ts';
+import { measureFileSystem } from '../support/file-system-size.ts';
 import type { Logger } from '../support/logger.ts';
 import { loadAuthenticators } from './authenticators.ts';
 import type { Certificates } from './certificates.ts';
@@ -52,6 +52,7 @@ export interface RunParts {
   readonly sizes: StorageSizes | undefined;
   readonly capacity: Capacity;
   readonly live: NodeSettings;
+  readonly stopProcess: (() => void) | undefined;
   readonly logger: Logger;
   readonly clock: Clock;
   /** Called when storage or an I/O thread has failed, or the node has lost its place in the cluster. */
@@ -73,6 +74,7 @@ export class Run {
   #audit: Audit | undefined;
   #threads: IoThreads | undefined;
   #links: Links | undefined;
+  #http: HttpDoor | undefined;
   #insight: { readonly rates: Rates; readonly history: History } | undefined;
   #isInterrupted = false;
 
@@ -122,6 +124,10 @@ export class Run {
       this.broker.alarms.applyLimits(diskFreeLimit);
       await this.#listeners!.setSuspended(areListenersSuspended);
     });
+  }
+
+  async buildRoutes(): Promise<void> {
+    if (this.broker.listeners.some(({ door }) => door === 'http')) await this.#http!.load();
   }
 
   /** Makes an `open` that is waiting for the cluster, or for a large import, fail. */
@@ -209,7 +215,7 @@ export class Run {
     const { broker } = this;
     const settings = this.#settings;
     const { maxMessageSize, advertisedHost } = settings;
-    const { certificates, live } = this.#parts;
+    const { certificates, live, stopProcess } = this.#parts;
     broker.certificates = certificates?.files ?? [];
     const listeners = (this.#listeners = new Listeners(settings, broker, certificates));
     const webSocketDoors = new Map<string, WebSocketDoor>();
@@ -242,9 +248,16 @@ export class Run {
       maxMessageSize,
       dataDir: settings.dataDir && resolve(settings.dataDir),
       live,
+      stopProcess,
       protocols: [...PROTOCOLS, ...GUESTS],
     };
-    const http = new HttpDoor(context, [...webSocketDoors.values()]);
+    // The HTTP port must be no way round a protocol's demand for a certificate.
+    const onHttpPort = PROTOCOLS.filter(({ name }) => !settings.tlsClientRequired.includes(name));
+    const http = new HttpDoor(
+      context,
+      onHttpPort.flatMap(({ name }) => webSocketDoors.get(name) ?? []),
+    );
+    this.#http = http;
     await listeners.add('http', http);
     await listeners.add('metrics', http.sideDoor(METRICS_PORT));
     for (const { name, carries } of WEB_DOORS)
@@ -261,6 +274,5 @@ export class Run {
 
 async function storageBytesOf({ dataDir, memoryLimit }: Settings): Promise<number> {
   if (dataDir === undefined) return memoryLimit;
-  const { blocks, bsize } = await statfs(dataDir);
-  return blocks * bsize;
+  return (await measureFileSystem(dataDir)).totalBytes;
 }
