@@ -69,10 +69,15 @@ export function* everyPair(world, random) {
   const { events, streams, session } = world;
   const beginAll = () =>
     TRANSACTIONAL.map((door) => [`begin by ${door}`, () => beginTransaction(world, random, door)]);
+  // The messages of a batch have one key, so compaction leaves a part of every batch.
   const publishInEveryWay = async (stream) => {
     for (const door of DOOR_NAMES)
       for (const batch of [undefined, ...DOORS[door].batches])
-        await publish(world, stream, random, door, { count: 3, batch });
+        await publish(world, stream, random, door, {
+          count: 3,
+          batch,
+          headers: { item: `${door}-${batch}` },
+        });
   };
   for (const commits of [true, false]) {
     yield* beginAll();
