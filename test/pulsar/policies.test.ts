@@ -198,6 +198,24 @@ for (const { type, limit, fill } of [
   });
 }
 
+test('a stream that is over its quota confirms the resend of a message that it has stored', async (t) => {
+  const { site, client, call, send, queue } = await open(t, { streamPort: 0 });
+  await client.consumer('t');
+  await call('POST', `${T}/backlogQuota`, { limit: 2500, policy: 'producer_exception' });
+  const stream = await RawStream.open(t, site.server.streamUrl);
+  await stream.declare(0, 't', 'named');
+  const confirmed = await stream.publish(0, [[1n, simpleEntry('stored')]]);
+  await send(range(3, () => KILOBYTE));
+  const resent = [
+    [1n, simpleEntry('stored')],
+    [2n, simpleEntry('new')],
+  ];
+  stream.socket.write(publishFrame(0, resent));
+  assert.deepEqual(await stream.takeErrors(), [[2, Code.preconditionFailed]]);
+  assert.deepEqual(await stream.publish(0, resent.slice(0, 1)), confirmed);
+  assert.equal(queue().log.end, 4);
+});
+
 test("a partition inherits its topic's policies, and a topic that is only named like a partition does not", async (t) => {
   const { call, client } = await open(t);
   await call('PUT', `${T}-partition-0`);

@@ -137,7 +137,10 @@ export class Publishing {
     try {
       while (entries.next()) {
         const { idAt } = entries;
-        const fault = faultOfAll ?? faultOf(entries, maxMessageSize);
+        const sequence = isNamed ? input.getBigUint64(idAt) : undefined;
+        // The refusal of a message that is stored would make its publisher send the message again under a new id.
+        const isStored = sequence !== undefined && sequence <= highest;
+        const fault = (isStored ? undefined : faultOfAll) ?? faultOf(entries, maxMessageSize);
         if (fault !== undefined) {
           if (refused === undefined) this.#client.refusalCode('publish', preconditionFailed(fault));
           (refused ??= []).push(input.getBigUint64(idAt));
@@ -146,11 +149,8 @@ export class Publishing {
         output.setInt32(idsEnd, input.getInt32(idAt));
         output.setInt32(idsEnd + 4, input.getInt32(idAt + 4));
         idsEnd += 8;
-        if (isNamed) {
-          const sequence = input.getBigUint64(idAt);
-          if (sequence <= highest) continue;
-          highest = sequence;
-        }
+        if (isStored) continue;
+        highest = sequence ?? highest;
         if (limits !== undefined) {
           messages += entries.isBatch ? entries.count : 1;
           bytes += entries.end - entries.start;
