@@ -4,6 +4,7 @@ import { once } from 'node:events';
 import { request } from 'node:http';
 import { connect, createServer } from 'node:net';
 import { test } from 'node:test';
+import { PulsarAdmin } from '../../src/tools/cli/migration/pulsar/admin.ts';
 import { readTopicState } from '../../src/tools/cli/migration/pulsar/topic-state.ts';
 import { until } from '../support/amqp.ts';
 import { openBroker } from '../support/broker.ts';
@@ -195,4 +196,15 @@ test("deduplication's sequence ids move, from the origin's snapshot and from the
   const lastOf = async (name, producerId) =>
     String((await client.request('producer', { topic: 'orders', name, producerId })).lastSequenceId);
   assert.deepEqual([await lastOf('till', 1), await lastOf('gone', 2)], ['9', '9007199254740993']);
+});
+
+test('a login that was given for HTTPS goes to a port without TLS only if that port is named', async (t) => {
+  const { pulsarUrl, httpUrl } = await openBroker(t);
+  t.mock.method(globalThis, 'fetch', async () => Response.json({ brokerUrl: pulsarUrl }));
+  const authorization = `Basic ${btoa('guest:guest')}`;
+  const endpoint = { base: httpUrl.replace('http:', 'https:'), authorization, timeoutSeconds: 60 };
+  const reach = (serviceUrl) =>
+    new PulsarAdmin(endpoint, serviceUrl).connected('persistent://public/default/t', async () => 'connected');
+  await assert.rejects(reach(), /unencrypted.*--service-url/);
+  assert.equal(await reach(new URL(pulsarUrl)), 'connected');
 });

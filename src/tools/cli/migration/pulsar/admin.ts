@@ -68,6 +68,10 @@ export class PulsarAdmin {
     const [plain, secure] = [urls.brokerUrl, urls.brokerUrlTls];
     const prefersTls = this.#serviceUrl?.protocol === 'pulsar+ssl:' || this.base.startsWith('https:');
     const broker = new URL((prefersTls ? secure || plain : plain || secure)!);
+    if (prefersTls && this.#serviceUrl === undefined && broker.protocol !== 'pulsar+ssl:')
+      throw new Error(
+        `${this.base} gives only ${broker.href} for ${topic}, where the login would go unencrypted; name the address to use with --service-url`,
+      );
     const [scheme, secret] = authorization.split(' ');
     const connection = await PulsarConnection.open({
       url: this.#serviceUrl ?? broker,
