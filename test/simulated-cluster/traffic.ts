@@ -92,7 +92,7 @@ export class Traffic {
   async start() {
     const world = this.#world;
     for (const lane of [...this.#lanes, BOUND, REPLIES])
-      world.record('lane', { writer: 'amqp', isReplicated: true, ...lane });
+      world.record('lane', { isReplicated: true, ...lane });
     for (const node of world.nodes) await this.#declare(node);
     for (const node of world.nodes) {
       // A connection that waits for the topology takes no publish meanwhile, so binders have their own.

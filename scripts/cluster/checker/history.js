@@ -1,6 +1,6 @@
 // A history is a file with one event on each line, in JSON. Each has a `type`, and a time `at` in milliseconds.
 //
-// lane     lane, doors, isReplicated, isCompacted, mayRepeat, processors,
+// lane     lane, doors?, isReplicated, isCompacted, mayRepeat, processors,
 //          subscriptions: [{name, door, isOrdered, isReader, isLate, isOutput, mayRepeat}]
 // send     lane, id, key, machine, door, session    before the message is sent; a session is one channel or producer
 // resend   id                                 an MQTT client sent it again, so it may be stored twice

@@ -8,7 +8,9 @@ const EXPULSION_GRACE_MS = 3000;
 function* unfinished({ ending, lanes }) {
   if (ending?.type !== 'end')
     return yield [ending?.at ?? Infinity, ending?.cause ?? 'the history breaks off'];
-  for (const { lane, doors, messages } of lanes.values()) {
+  if (![...lanes.values()].some(({ messages }) => messages.some(isConfirmed)))
+    return yield [ending.at, 'nothing was confirmed'];
+  for (const { lane, doors = [], messages } of lanes.values()) {
     for (const door of doors) {
       if (!messages.some((message) => message.door === door && isConfirmed(message)))
         yield [ending.at, `nothing was confirmed in ${lane} by ${door}`];
