@@ -22,7 +22,11 @@ test('publish sends its argument, or standard input byte for byte', async (t) =>
     ['héllo', { a: 'b=c', d: '' }, 'text/plain', 2],
   );
   assert.deepEqual([second.content, second.properties.deliveryMode], [bytes, 1]);
-  assert.match(await cli.fails(0, 'publish amq.topic nowhere x'), /reached no queue/);
+  assert.match(await cli.fails(0, 'publish amq.topic nowhere x'), /reached no queue, and is held/);
+  assert.match(
+    await cli.fails(0, 'publish amq.topic nowhere x --transient'),
+    /reached no queue, and was dropped/,
+  );
   assert.match(await cli.fails(1, 'publish amq.topic nowhere x --mandatory'), /reached no queue/);
   assert.match(await cli.fails(1, 'publish missing key x'), /there is no exchange 'missing'/);
 });

@@ -7,6 +7,7 @@ import { Attribute, Change, Client } from 'ldapts';
 import { MOST_AT_ONCE, REMEMBER_LOGIN_MS } from '../../src/broker/access/ldap/ldap-authenticator.ts';
 import { ANSWER_WITHIN_MS, RETRY_AFTER_MS } from '../../src/broker/access/ldap/servers.ts';
 import { startBroker } from '../../src/index.ts';
+import { clientOf } from '../cli/fixture.ts';
 import { range, until } from '../support/amqp.ts';
 import { newAuthority, tlsSettings } from '../support/authority.ts';
 import { ManualClock } from '../support/manual-clock.ts';
@@ -82,6 +83,8 @@ test('groups give tags and permissions on every door', async (t) => {
   });
   assert.deepEqual(await whoami('cat'), { name: 'cat', tags: ['monitoring'], is_internal_user: false });
   assert.equal((await site.admin('GET', '/api/users', { user: 'bob' })).body.required_tag, 'administrator');
+  const cli = clientOf(t, site.server.httpUrl.replace('//', `//bob:${passwordOf('bob')}@`));
+  assert.match(await cli.fails(1, 'list_users'), /come from its scopes/);
   const { token } = (await site.admin('POST', '/api/keyway/login', { user: 'ann' })).body;
   assert.equal(
     (await site.admin('GET', '/api/users', { headers: { authorization: `Bearer ${token}` } })).status,

@@ -13,6 +13,10 @@ is_set_up_for_rabbitmq() {
 
 case ${1:-} in
   serve) if is_set_up_for_rabbitmq; then exec rabbitmq-server "${@:2}"; fi ;;
+  check)
+    volume=$(rabbitmq-volume)
+    if [[ -n $volume ]]; then export KEYWAY_DATA_DIR=$volume/keyway && unset RABBITMQ_MNESIA_DIR RABBITMQ_MNESIA_BASE; fi
+    ;;
   */* | sh | bash | rabbitmq*) exec "$@" ;;
   keyway) exec "$0" "${@:2}" ;;
 esac

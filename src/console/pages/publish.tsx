@@ -25,7 +25,7 @@ export function PublishAction({ vhost, exchange, queue }: Destination): VNode {
         'Body: this is not base64, which is groups of four of A-Z, a-z, 0-9, + and /, filled up with =.',
       );
     const table = tableIn(headers, 'Headers');
-    const { routed } = await send<PublishJson>(
+    const { routed, held } = await send<PublishJson>(
       'POST',
       path`exchanges/${vhost}/${exchangeLabel(exchange)}/publish`,
       {
@@ -43,7 +43,7 @@ export function PublishAction({ vhost, exchange, queue }: Destination): VNode {
     if (routed) return 'Published one message.';
     if (mandatory)
       throw new Error('It reached no queue, so as a mandatory message it was returned and not kept.');
-    return 'Published one message, which reached no queue. If its exchange holds such messages, it is under Held messages.';
+    return `Published one message, which reached no queue. ${held ? 'It is under Held messages.' : 'It was dropped.'}`;
   };
   return (
     <Action label="Publish" title={`Publish to ${queue ?? exchangeLabel(exchange)}`} run={publish}>

@@ -21,7 +21,8 @@ const Body = z.object({
   mandatory: z.boolean().default(true),
 });
 
-export type PublishJson = { readonly routed: boolean };
+/** `held` is Keyway's addition, and is given only for an unroutable message that is not mandatory. */
+export type PublishJson = { readonly routed: boolean; readonly held?: boolean };
 
 export function addPublishRoute({ routes, broker, maxMessageSize }: ManagementApi): void {
   routes.post('/exchanges/:vhost/:name/publish', outsideEdit, async (c) => {
@@ -46,11 +47,15 @@ export function addPublishRoute({ routes, broker, maxMessageSize }: ManagementAp
     message.arrivedAt = broker.clock.now();
     const receipt = new Receipt(true);
     const outcome = publisher.route(publisher.admit(message), message, mandatory, receipt);
+    const isSetAside = outcome === 'unroutable' && !mandatory;
+    const held = isSetAside
+      ? vhost.router.labelIfHeld(exchange, undefined, message, false) !== undefined
+      : undefined;
     await receipt.take();
     await broker.cluster.leaseRenewal;
     if (receipt.hasRefusals)
       throw badRequest("Unable to publish message. Check queue limits, and that each queue's node is up.");
-    return c.json({ routed: outcome === 'routed' } satisfies PublishJson);
+    return c.json({ routed: outcome === 'routed', held } satisfies PublishJson);
   });
 }
 

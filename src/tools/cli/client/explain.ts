@@ -17,13 +17,20 @@ export async function explain(error: ApiError, api: ApiClient, names: Names): Pr
     return `${base} refused the login of '${user}'${note}. Give a user and password in --url or KEYWAY_URL, as in http://USER:PASSWORD@HOST:15672`;
   }
   if (error.status === 401) {
-    const remedy = error.body.required_tag === undefined ? 'set_permissions' : 'set_user_tags';
-    return `'${user ?? (isByCertificate ? 'the certificate' : 'the token')}' may not do this: ${error.message.replace(/\.$/, '')}. An administrator can allow it with 'keyway ${remedy}'`;
+    const remedy = await remedyFor(error, api);
+    return `'${user ?? (isByCertificate ? 'the certificate' : 'the token')}' may not do this: ${error.message.replace(/\.$/, '')}. ${remedy}`;
   }
   if (error.status !== 404 && error.body.missing === undefined) return error.message;
   const missing = await findMissing(error, api, names).catch(() => undefined);
   if (missing !== undefined || error.body.error !== 'Object Not Found') return missing ?? error.message;
   return `${base} has nothing at ${decodeURIComponent(error.route)}. Check the names, and the vhost that -p gives`;
+}
+
+async function remedyFor(error: ApiError, api: ApiClient): Promise<string> {
+  const self = await api.get<{ is_internal_user: boolean }>('/whoami').catch(() => undefined);
+  if (self?.is_internal_user === false) return 'The rights of an OAuth 2 or LDAP user come from its scopes';
+  const command = error.body.required_tag === undefined ? 'set_permissions' : 'set_user_tags';
+  return `An administrator can allow it with 'keyway ${command}'`;
 }
 
 /** RabbitMQ's API says only "Not Found", so each thing that the request named is looked up in turn. */

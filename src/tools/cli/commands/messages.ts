@@ -83,7 +83,7 @@ async function publish(
   if (text === undefined && process.stdin.isTTY) out.warn('Type the body, and end it with Ctrl-D.');
   const body = text === undefined ? await buffer(process.stdin) : Buffer.from(text);
   const delivery_mode = options.transient ? TRANSIENT : PERSISTENT;
-  const { routed } = await api.post<PublishJson>(
+  const { routed, held } = await api.post<PublishJson>(
     route`/exchanges/${vhost}/${exchangeText(exchange)}/publish`,
     {
       routing_key: key,
@@ -93,10 +93,14 @@ async function publish(
       mandatory: options.mandatory === true,
     },
   );
-  const unrouted = `the message reached no queue. See 'keyway list_bindings' for one that matches '${key}'`;
-  if (!routed && options.mandatory) throw new Error(unrouted);
-  if (!routed) out.warn(`warning: ${unrouted}`);
-  out.report({ routed }, `Published ${counted(body.length, 'byte')}.`);
+  const advice = `See 'keyway list_bindings' for one that matches '${key}'`;
+  if (!routed && options.mandatory) throw new Error(`the message reached no queue. ${advice}`);
+  if (held)
+    out.warn(
+      "warning: the message reached no queue, and is held. Bind a queue, and run 'keyway held replay'",
+    );
+  else if (!routed) out.warn(`warning: the message reached no queue, and was dropped. ${advice}`);
+  out.report({ routed, held }, `Published ${counted(body.length, 'byte')}.`);
 }
 
 function headerOf(text: string): [string, string] {
