@@ -91,7 +91,7 @@ export interface Settings extends Ports, OAuthSettings, LdapSettings {
   memoryLimit: number;
   /** Publishers are blocked while the data directory's disk has fewer free bytes than this. */
   diskFreeLimit: number;
-  /** The most that held messages may take, in bytes. By default a tenth of the disk or, in memory, of `memoryLimit`. */
+  /** The most that held messages may take, in bytes. By default a tenth of the disk, of NATS's storage or of `memoryLimit`. */
   holdLimit?: number | undefined;
   /** For how long a message is held, such as `12h` or `3D`. */
   holdAge: string;
@@ -286,7 +286,7 @@ export const SETTINGS: { readonly [Name in keyof Settings]-?: Setting<NonNullabl
   diskFreeLimit: size(
     'block publishers below this much free disk (default: 128MiB, or four of the largest messages if that is more)',
   ),
-  holdLimit: size('the most that held messages may take (default: a tenth of the disk)'),
+  holdLimit: size('the most that held messages may take (default: a tenth of the disk, or of NATS)'),
   holdAge: age('for how long a message is held (default: 3D)'),
   mqttMaxSessionExpiry: age('the longest that an MQTT session outlives its connection (default: 1D)'),
   audit: onOrOff('keep an audit trail (default: on)'),

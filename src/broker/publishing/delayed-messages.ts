@@ -10,6 +10,10 @@ import type { Exchange } from '../topology/exchange.ts';
 import { Inbox } from '../topology/inbox.ts';
 import { DELAY_HEADER, delayOf } from './delay-header.ts';
 
+/** Stands among the queues that a message reached, if the message waits in a delayed exchange. */
+const DELAYED = '(delayed)';
+export type DelayedName = typeof DELAYED;
+
 /** The negated delay tells the consumer how long the message waited, and keeps the message from waiting again. */
 export function afterDelay(message: Message): Message {
   return message.annotate({ headers: tableOf({ [DELAY_HEADER]: -delayOf(message) }) });
@@ -22,7 +26,7 @@ export class DelayedMessages extends Inbox {
   readonly #subscription: Subscription | undefined;
 
   constructor(exchange: Exchange, address: LogAddress, log: LogHandle, context: QueueContext) {
-    super('(delayed)', address, log);
+    super(DELAYED, address, log);
     this.exchange = exchange;
     if (!(log instanceof Log)) return;
     const { clock, router, reportReadError } = context;
