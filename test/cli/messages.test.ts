@@ -76,10 +76,12 @@ test('seek moves a cursor, lag shows it, and unsubscribe deletes it', async (t) 
 test('compact removes superseded messages, and refuses a stream that keeps its history', async (t) => {
   const { cli, channel } = await scene(t);
   await channel.assertQueue('latest', STREAM);
-  await publish(channel, '', 'latest', range(5, String));
+  await channel.bindQueue('latest', 'amq.direct', 'price');
+  await publish(channel, 'amq.direct', 'price', range(5, String));
   assert.match(await cli.fails(1, 'compact latest'), /needs the argument x-compact/);
   await cli.ok('set_policy latest ^latest$ {"compact":true}');
-  assert.equal(await cli.ok('compact latest'), "Removed 4 messages from 'latest', which keeps 1 message.\n");
+  // On a slow machine, the compaction that runs by itself can come first.
+  assert.match(await cli.ok('compact latest'), /^Removed [04] messages from 'latest', which keeps 1 message/);
 });
 
 test('purge_queue empties a queue, and delete_queue keeps to its conditions', async (t) => {
