@@ -79,6 +79,7 @@ test('a bad body is refused with its fault, and makes no namespace', async (t) =
   const { site } = await open(t);
   for (const [method, path, body, fault] of [
     ['POST', 'namespaces/a/b/retention', { retentionTimeInMinutes: -2 }, /retentionTimeInMinutes/],
+    ['POST', 'namespaces/a/b/retention', { retentionTimeInMinutes: 60, retentionSizeInMB: 0 }, /single 0/],
     ['POST', 'namespaces/a/b/deduplication', 'yes', /boolean/],
     ['PUT', 'persistent/a/b/t/partitions', 'many', /the body/],
     ['POST', 'schemas/a/b/t/schema', { type: 'YAML' }, /type/],

@@ -128,6 +128,10 @@ export const POLICY_TABLE: readonly Policy[] = [
     field: ['retention_policies'],
     body: z
       .strictObject({ retentionTimeInMinutes: z.int().min(-1), retentionSizeInMB: z.int().min(-1) })
+      .refine(
+        (body) => (body.retentionTimeInMinutes === 0) === (body.retentionSizeInMB === 0),
+        'a single 0 would keep nothing: give -1 for no limit, or 0 for both the time and the size',
+      )
       .transform((body) => ({ minutes: body.retentionTimeInMinutes, megabytes: body.retentionSizeInMB })),
     describe: ({ minutes, megabytes }) => ({ retentionTimeInMinutes: minutes, retentionSizeInMB: megabytes }),
     isFirstLevel: true,

@@ -34,11 +34,13 @@ export async function readBrokerDefaults(origin: PulsarAdmin): Promise<BrokerDef
     limit > 0 ? { [field]: Math.round(limit), policy: conf.backlogQuotaDefaultRetentionPolicy } : undefined;
   const quotaGigabytes = number('backlogQuotaDefaultLimitGB');
   const isPartitioned = conf.allowAutoTopicCreationType?.toLowerCase() === 'partitioned';
+  const retention = {
+    retentionTimeInMinutes: 'defaultRetentionTimeInMinutes',
+    retentionSizeInMB: 'defaultRetentionSizeInMB',
+  };
   return {
-    retention: amounts({
-      retentionTimeInMinutes: 'defaultRetentionTimeInMinutes',
-      retentionSizeInMB: 'defaultRetentionSizeInMB',
-    }),
+    // With either limit at 0, Pulsar retains nothing, as with its stock settings.
+    retention: Object.values(retention).every(number) ? amounts(retention) : undefined,
     messageTtlSeconds: amount('ttlDurationDefaultInSeconds'),
     sizeQuota: quota(
       'limitSize',
