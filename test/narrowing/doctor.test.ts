@@ -1,4 +1,6 @@
 import assert from 'node:assert/strict';
+import { readdirSync, readFileSync, statSync, writeFileSync } from 'node:fs';
+import { join } from 'node:path';
 import { test } from 'node:test';
 import { consume, publish, until } from '../support/amqp.ts';
 import { temporaryDirectory } from '../support/serve.ts';
@@ -193,6 +195,25 @@ test('lagging and stuck-key: a consumer sits on a message', async (t) => {
   assert.deepEqual(await scene.doctor(), ['stuck-key q', 'lagging q']);
   const { detail, fix } = await onlyFinding(scene, 'stuck-key');
   assert.match(`${detail} ${fix}`, /'customer' for 10 minutes.*keyway close_connection/);
+});
+
+test('unreadable: damaged messages are a finding, and hide no other finding', async (t) => {
+  const dataDir = temporaryDirectory(t);
+  const scene = await openScene(t, { dataDir });
+  await scene.service('q', ['spike']);
+  await scene.service('everything', [], { 'x-queue-type': 'stream' });
+  // A start may cache the first and last held messages. The doctor reads them all if any can expire.
+  for (const word of ['whole', 'doomed', 'whole'])
+    await scene.send('astray', [word.repeat(1 << 19)], { expiration: String(DAY) });
+  await scene.send('spike', numbered('doomed', 10_000));
+  await scene.restart();
+  for (const name of readdirSync(dataDir, { recursive: true })) {
+    const path = join(dataDir, name);
+    const text = statSync(path).isFile() ? readFileSync(path, 'latin1') : '';
+    if (text.includes('doomed'))
+      writeFileSync(path, text.replaceAll('doomed', 'broken'), { encoding: 'latin1', flag: 'r+' });
+  }
+  assert.deepEqual(await scene.doctor(), ['unreadable events', 'unreadable q', 'no-retention everything']);
 });
 
 test('no-retention: a stream keeps everything, and its name is safe in the fix', async (t) => {

@@ -48,6 +48,7 @@ const KINDS = new Map<FindingJson['kind'], [tone: Tone | undefined, label: strin
   ['archive', ['bad', 'See the queues', toQueues]],
   ['archive-damage', ['bad', 'See the stream', toSubject]],
   ['no-archive', ['bad', 'See the stream', toSubject]],
+  ['unreadable', ['bad', 'Open', toSubject]],
   ['missed', ['bad', 'Undo the change', toBindings]],
   ['undelivered', ['bad', 'See what waits', toHeld]],
   ['unroutable', ['bad', 'Replay or drop', toHeld]],

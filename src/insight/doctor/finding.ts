@@ -14,6 +14,7 @@ export const FINDING_KINDS = [
   'archive',
   'archive-damage',
   'no-archive',
+  'unreadable',
   'missed',
   'undelivered',
   'unroutable',

@@ -11,6 +11,7 @@ import { arrivalAt } from '../../storage/log/log-search.ts';
 import { ageText } from '../../support/age-text.ts';
 import { counted } from '../../support/counted.ts';
 import { type DoctorCheck, command, type Finding, type HostName } from './finding.ts';
+import { adviseOnUnreadable } from './unreadable-findings.ts';
 
 /** A narrowed queue has gone quiet once it has received nothing for this long, while it went on missing messages. */
 const QUIET_MS = 5 * 60_000;
@@ -47,7 +48,15 @@ export async function heldChecks(node: HeldNode, vhost: HeldHost): Promise<Docto
   const arrivals = vhost.narrowings.all.length === 0 ? [] : await ARRIVALS.askAll(node, vhost.name);
   const examiner = new MissedExaminer(vhost, new Map(arrivals.flat()));
   const each = (reason: HoldReason, find: (heldLog: HeldLog) => ReturnType<DoctorCheck>): DoctorCheck[] =>
-    vhost.held.logs.filter((heldLog) => heldLog.reason === reason).map((heldLog) => () => find(heldLog));
+    vhost.held.logs
+      .filter((heldLog) => heldLog.reason === reason)
+      .map((heldLog) => async () => {
+        try {
+          return await find(heldLog);
+        } catch (error) {
+          return [unreadableFinding(vhost, heldLog, error)];
+        }
+      });
   return [
     ...each('unroutable', (heldLog) => examiner.findUnroutable(heldLog)),
     ...each('missed', (heldLog) => examiner.findMissed(heldLog)),
@@ -194,6 +203,13 @@ function findUndelivered({ cluster }: HeldNode, vhost: HeldHost, heldLog: HeldLo
     return because('it is full. They go to it as its consumers make room', command(vhost, 'lag', [queue]));
   const cause = `its node '${cluster.homeOf(journal)}' is down. They go to it when that is back`;
   return because(cause, command(vhost, 'cluster_status', []));
+}
+
+function unreadableFinding(vhost: HostName, { exchange, queue, reason }: HeldLog, error: unknown): Finding {
+  const advice = adviseOnUnreadable(vhost, `held ${reason} messages`, error);
+  return queue === undefined
+    ? { ...advice, subject: exchange, subjectKind: 'exchange' }
+    : { ...advice, subject: queue, subjectKind: 'queue', exchange };
 }
 
 async function oldestText({ log }: HeldLog): Promise<string> {

@@ -14,6 +14,7 @@ import type { ClusterCensus } from '../cluster-census.ts';
 import { isStuck, keyAt } from '../key-holders.ts';
 import { findInArchivedStream } from './archive-findings.ts';
 import { command, type Finding, type HostName, policyCommand } from './finding.ts';
+import { adviseOnUnreadable } from './unreadable-findings.ts';
 
 const LAGGING_SECONDS = 5 * 60;
 const SMALLEST_SPIKE = 10_000;
@@ -39,9 +40,15 @@ export async function findInQueue(context: QueueCheckContext, queue: Queue): Pro
     findings.push({ kind: 'no-retention', detail: 'It keeps every message, and will fill the disk.', fix });
   }
   if (queue.account.total > 0) {
-    findings.push(...(await findDominance(context, queue)), ...(await findLag(context.vhost, queue)));
-    for (const subscription of queue.subscriptions)
-      findings.push(...(await findStuckKey(context, subscription)));
+    try {
+      findings.push(...(await findLag(context.vhost, queue)));
+      for (const subscription of queue.subscriptions)
+        findings.push(...(await findStuckKey(context, subscription)));
+      // The survey reads the most, so it is the likeliest to fail, and comes last.
+      findings.push(...(await findDominance(context, queue)));
+    } catch (error) {
+      findings.push(adviseOnUnreadable(context.vhost, 'messages', error));
+    }
   }
   return findings.map(({ kind, ...advice }) => ({
     kind,
