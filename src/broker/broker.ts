@@ -26,6 +26,7 @@ import { Events } from './events/events.ts';
 import { addFirstUser, type FirstUserOptions } from './first-user.ts';
 import { HoldBudget, type HoldLimits } from './held/budget.ts';
 import { heldLogsIn } from './held/held-log.ts';
+import { offerUndelivered, REDELIVER_EVERY_MS } from './held/redelivery.ts';
 import { type Capacity, checkName, checkRoom } from './limits.ts';
 import { type LinkDirectory, NO_LINKS } from './link-status.ts';
 import type { CertificateStatus, ListenerInfo } from './listeners.ts';
@@ -97,6 +98,8 @@ export class Broker implements Counted {
   advertisement: NodeAddresses | undefined;
   certificates: readonly CertificateStatus[] = [];
   readonly #expiry: Wakeup;
+  /** A standalone broker has undelivered messages only if it serves a cluster's backup. */
+  readonly #redelivery: Wakeup;
   #deletedTotals = new Totals();
 
   private constructor(storage: Storage, cluster: Cluster, options: BrokerConfig) {
@@ -122,6 +125,10 @@ export class Broker implements Counted {
     );
     this.#expiry = new Wakeup(clock, () => void this.#expireOld());
     this.#expiry.within(EXPIRE_EVERY_MS);
+    this.#redelivery = new Wakeup(clock, () => {
+      if (offerUndelivered(this.vhosts.values(), () => true, logger))
+        this.#redelivery.within(REDELIVER_EVERY_MS);
+    });
     this.users = new Users(this.catalogs, (name) => this.#noteUserChanged(name));
     this.tokens = new Tokens(this.catalogs, clock, options.tokenIssuer);
     const authenticators = [new PasswordAuthenticator(), this.tokens, ...(options.authenticators ?? [])];
@@ -150,6 +157,7 @@ export class Broker implements Counted {
       });
       await broker.synced();
       await broker.alarms.check();
+      if (!cluster.isShared) broker.#redelivery.soon();
     } catch (error) {
       await Promise.allSettled([broker.close()]);
       throw error;
@@ -237,6 +245,7 @@ export class Broker implements Counted {
     this.logins.close();
     this.importIntent.stop();
     this.#expiry.stop();
+    this.#redelivery.stop();
     this.transactions.stop();
     for (const vhost of this.vhosts.values()) vhost.close();
     await this.storage.close();

@@ -4,11 +4,11 @@ import type { Cluster } from '../broker/cluster/cluster.ts';
 import type { Answerer, Call } from '../broker/cluster/node-requests.ts';
 import type { JournalChoices, NodeAddresses, NodeStatus } from '../broker/cluster/nodes.ts';
 import type { Replication } from '../broker/cluster/replication.ts';
+import { offerUndelivered, REDELIVER_EVERY_MS } from '../broker/held/redelivery.ts';
 import { SHARED_JOURNAL } from '../storage/storage.ts';
 import { byName } from '../support/collections/compare.ts';
 import { MovedError, RefusedError, StorageError } from '../support/errors.ts';
 import { type ForwardRequest, storeForwarded } from './forwarding/forwarded.ts';
-import { offerUndelivered } from './forwarding/redelivery.ts';
 import { queueAnswerers } from './forwarding/relay.ts';
 import type { Membership } from './membership/membership.ts';
 import { TICK_MS } from './membership/timing.ts';
@@ -21,7 +21,7 @@ import { homeJournalOf, homeOf, levelOf } from './metadata/registry.ts';
 import type { NodeParts } from './parts.ts';
 
 const LEAVING_TIMEOUT_MS = 12_000;
-const REDELIVER_EVERY_TICKS = 2000 / TICK_MS;
+const REDELIVER_EVERY_TICKS = REDELIVER_EVERY_MS / TICK_MS;
 
 /** One run of one node of a cluster, from joining to leaving. */
 export class ClusterNode implements Cluster, OwnershipListener {

@@ -1,7 +1,7 @@
 import { constants } from 'node:fs';
 import * as fs from 'node:fs/promises';
-import { join } from 'node:path';
-import { SEALED_FILE } from '../storage/journal/file/sealed-files.ts';
+import { basename, join } from 'node:path';
+import { SEALED_FILE, SEALED_SUFFIX } from '../storage/journal/file/sealed-files.ts';
 import { isExtraJournal, SHARED_JOURNAL } from '../storage/storage.ts';
 import { hasErrorCode } from '../support/errors.ts';
 
@@ -32,6 +32,23 @@ export class EarlierBackup {
       }
     }
     return backup;
+  }
+
+  /** Reads every file, and resolves with the names of the damaged files, which are then not shared. */
+  async dropDamaged(
+    isSound: (segment: string, bytes: Buffer) => boolean,
+    signal: AbortSignal,
+  ): Promise<string[]> {
+    const damaged: string[] = [];
+    for (const name of this.sizes.keys()) {
+      const bytes = await fs.readFile(join(this.#root, name), { signal }).catch((error: unknown) => {
+        if (!hasErrorCode(error, 'EIO')) throw error;
+      });
+      if (bytes && isSound(basename(name, SEALED_SUFFIX), bytes)) continue;
+      this.sizes.delete(name);
+      damaged.push(name);
+    }
+    return damaged;
   }
 
   /** As the broker takes it. */

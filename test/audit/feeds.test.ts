@@ -97,7 +97,7 @@ test('events take the monitoring tag, cannot be forged, and their bindings trave
   const app = await channelOf('app');
   await app.assertQueue('spy');
   await assert.rejects(app.bindQueue('spy', EVENTS, '#'), /403/);
-  const heard = await listen(t, EVENTS, 'user.deleted');
+  const heard = await listen(t, EVENTS, 'user.deleted', 'user.safe');
   await assert.rejects((await channelOf()).bindExchange(EVENTS, 'amq.topic', '#'), /403/);
   await assert.rejects(publish(await channelOf(), EVENTS, 'user.deleted', ['']));
   const channel = await channelOf();
@@ -106,7 +106,11 @@ test('events take the monitoring tag, cannot be forged, and their bindings trave
   const definition = { 'alternate-exchange': EVENTS, 'dead-letter-exchange': EVENTS };
   await api.put('/policies/%2F/forge', { pattern: '^forger|^user', definition });
   for (const exchange of ['forger', '']) await publish(channel, exchange, 'user.deleted', ['forged']);
-  await api.send('POST', '/keyway/held/%2F/replay');
+  await channel.assertQueue('user.safe', { arguments: { 'x-queue-type': 'quorum' } });
+  await publish(channel, '', 'user.safe', ['forged']);
+  channel.reject(await until(() => channel.get('user.safe')), false);
+  await until(async () => (await api.get(`/keyway/held/%2F?exchange=${EVENTS}`)).length > 0);
+  assert.ok((await api.post('/keyway/held/%2F/replay', undefined, 200)).kept > 0);
   assert.deepEqual(await heard(), []);
 
   await channel.bindQueue('spy', EVENTS, 'vhost.*');

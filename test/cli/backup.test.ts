@@ -4,6 +4,7 @@ import { join } from 'node:path';
 import { buffer } from 'node:stream/consumers';
 import { test } from 'node:test';
 import tar from 'tar-stream';
+import { labelLog } from '../../src/broker/held/held-log.ts';
 import { startRig, STREAM } from '../faults/rig.ts';
 import { bodies, drain, publish, range, until } from '../support/amqp.ts';
 import { MemoryObjects } from '../support/memory-objects.ts';
@@ -36,6 +37,22 @@ test('a backup of a running broker opens with its messages and users', async (t)
   await restored.cli.ok('authenticate_user ops secret');
 });
 
+test('a served backup delivers what a cluster held as undelivered', async (t) => {
+  const rig = await startRig(t, { dataDir: temporaryDirectory() });
+  const channel = await rig.channel();
+  await channel.assertQueue('jobs');
+  await channel.assertExchange('work', 'direct');
+  await publish(channel, 'work', 'nowhere', range(3, String));
+  const [{ log }] = rig.server.broker.vhosts.get('/').held.logs;
+  labelLog(log, { vhost: '/', label: { reason: 'undelivered', exchange: 'work', queue: 'jobs' } });
+  await log.store.commit.flush();
+  const dataDir = temporaryDirectory();
+  await clientOf(t, rig.httpUrl.replace('//', '//guest:guest@')).ok(['backup', dataDir]);
+  const restored = await (await startRig(t, { dataDir })).channel();
+  await until(async () => (await restored.checkQueue('jobs')).messageCount === 3);
+  assert.deepEqual(bodies(await drain(restored, 'jobs')), range(3, String));
+});
+
 const EVENTS = range(150, (index) => String(index).padEnd(200, '.'));
 const sealedIn = (root) => readdirSync(join(root, 'messages')).filter((name) => name.endsWith('.sealed'));
 
@@ -56,16 +73,21 @@ async function withSealedStream(t, settings, queueArguments) {
   return { rig, add, cli: clientOf(t, rig.httpUrl.replace('//', '//guest:guest@')) };
 }
 
-test('a backup --from an earlier one links the whole segments, and never harms the earlier one', async (t) => {
+test('a backup --from an earlier one links the sound segments, and never harms the earlier one', async (t) => {
   const { add, cli } = await withSealedStream(t);
   const [monday, tuesday] = [temporaryDirectory(), temporaryDirectory()];
   await cli.ok(['backup', monday]);
   await add(EVENTS.slice(100));
-  const [short, ...whole] = sealedIn(monday);
+  const [short, flipped, ...whole] = sealedIn(monday);
   const statIn = (root, name) => statSync(join(root, 'messages', name));
   truncateSync(join(monday, 'messages', short), 100);
+  const bytes = readFileSync(join(monday, 'messages', flipped));
+  bytes[bytes.length >> 1] ^= 1;
+  writeFileSync(join(monday, 'messages', flipped), bytes);
   const before = contentsOf(monday);
-  const { reusedBytes } = await cli.json(`backup ${tuesday} --from ${monday}`);
+  const { stdout, stderr } = await cli.exits(0, ['backup', tuesday, '--from', monday, '--json']);
+  const { reusedBytes } = JSON.parse(stdout);
+  assert.ok(stderr.includes(`${flipped} is damaged`));
   const linked = sealedIn(tuesday).filter((name) => statIn(tuesday, name).nlink === 2);
   assert.deepEqual([linked, whole.length > 0], [whole, true]);
   assert.equal(

@@ -11,7 +11,7 @@ import { consume, openChannel, range, until } from '../support/amqp.ts';
 import { ManualClock } from '../support/manual-clock.ts';
 import { batchOf } from '../support/raw-pulsar.ts';
 import { assertNoOrphans, bodiesOf, bodyAt, eventually, LOCAL_BYTES, Site } from './archived.ts';
-import { DATA, newDisk, payloads } from './rig.ts';
+import { DATA, newDisk, OwnClock, payloads } from './rig.ts';
 
 const NEVER = new Promise(() => {});
 const UPLOAD_ERRORS = 'keyway_archive_errors_total{operation="upload"}';
@@ -418,6 +418,26 @@ test('a changed --archive is noticed, and no local copy is dropped until the new
   for (const [key, bytes] of earlier) site.store.objects.set(key, bytes);
   await until(async () => (await site.findings('archive-damage')).length === 0);
   assert.deepEqual(await site.read('away', 300), bodiesOf('away', 300));
+});
+
+test('objects that vanish under a running broker are reported, or uploaded again from local copies', async (t) => {
+  const clock = new OwnClock(20);
+  const after = clock.after.bind(clock);
+  clock.after = (delayMs, task) => after(delayMs > 50 * 60_000 ? 5000 : delayMs, task);
+  const site = await new Site(t, { clock }).start();
+  await site.fill('away');
+  await site.declare('both', { 'x-local-max-bytes': 1 << 20 });
+  await site.publish('both', 300);
+  await until(async () => (await site.queue('both')).archived_bytes > 3 * LOCAL_BYTES);
+  await settled(site);
+  const { manifest } = site.rig.storage.store('messages');
+  const { archiveKey } = [...manifest.segments].findLast(
+    ({ isLocal, archived }) => isLocal && archived?.isFound,
+  );
+  site.store.objects.clear();
+  await until(() => site.rig.log.some(({ message }) => message === 'archived objects are missing'));
+  assert.equal((await site.finding('archive-damage')).subject, 'away');
+  await until(() => site.store.objects.has(archiveKey));
 });
 
 test('bad settings and arguments are refused', async (t) => {

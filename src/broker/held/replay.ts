@@ -20,6 +20,7 @@ import { ReplayReceipt } from './replay-receipt.ts';
 
 /** What it takes to route a held message again. */
 export interface ReplayContext {
+  readonly name: string;
   readonly exchanges: BytesMap<Exchange>;
   readonly queues: BytesMap<Queue>;
   readonly router: Router;
@@ -201,7 +202,8 @@ export function planFor(
 ): Plan | undefined {
   const queue = queueName === undefined ? undefined : queues.get(queueName);
   if (reason === 'poison' || reason === 'undelivered') return queue && router.planFor([queue]);
-  const exchange = exchanges.get(exchangeName);
+  // The router does not find the event exchange, so a dead letter that named that exchange never becomes an event.
+  const exchange = reason === 'unroutable' ? router.findExchange(exchangeName) : exchanges.get(exchangeName);
   const plan = exchange && router.resolve(exchange, message, receipt);
   if (reason === 'unroutable') return plan?.inboxes.length ? plan : undefined;
   return queue !== undefined && plan?.inboxes.includes(queue) ? router.planFor([queue]) : undefined;

@@ -5,6 +5,7 @@ import { KeyCounts } from '../../routing/census/key-counts.ts';
 import { PatternSet } from '../../routing/patterns.ts';
 import { pushTo } from '../../support/collections/push-to.ts';
 import type { Rights } from '../access/rights.ts';
+import { isEventExchange } from '../topology/built-in-exchanges.ts';
 import type { HeldLog, HoldReason } from './held-log.ts';
 import {
   repeatsForOthers,
@@ -109,6 +110,8 @@ export async function dropHeld(requester: HeldRequester, filter: HeldFilter): Pr
 export function checkMayReplay(requester: HeldRequester, filter: HeldFilter): void {
   for (const heldLog of logsFor(requester, filter)) {
     const { exchange, queue, size } = heldLog;
+    // Nobody may write to the event exchange, and a replay sends nothing there.
+    if (queue === undefined && isEventExchange(requester.vhost.name, exchange)) continue;
     if (size > 0 && !isLeftOutOfReplay(requester.vhost, filter, heldLog))
       requester.rights.check('write', queue === undefined ? 'exchange' : 'queue', queue ?? exchange);
   }

@@ -5,11 +5,13 @@ import type { Manifest } from '../sealed/manifest.ts';
 import type { SealedSegment } from '../sealed/sealed-segment.ts';
 import type { Archive } from './archive.ts';
 
-const AGAIN_AFTER_MS = { failure: 5000, missingObjects: 30_000 };
+const AGAIN_AFTER_MS = { failure: 5000, missingObjects: 30_000, success: 60 * 60_000 };
 
 /**
  * Looks for the objects that earlier runs, or other nodes, have uploaded. They may have had another `--archive`, or the
  * bucket may have been emptied. A local copy stays until its object is found, and is uploaded again if there is none.
+ * Every object is looked for again each hour, since a lifecycle rule, a clone of this broker, or the original of a
+ * restored backup may delete it.
  */
 export class ArchiveSurvey {
   readonly #context: StorageContext;
@@ -17,6 +19,7 @@ export class ArchiveSurvey {
   readonly #onChange: () => void;
   readonly #unfound = new Set<SealedSegment>();
   readonly #wakeup: Wakeup;
+  readonly #repeat: Wakeup;
   readonly #stopping = new AbortController();
   #running: Promise<void> | undefined;
 
@@ -27,18 +30,31 @@ export class ArchiveSurvey {
     this.#wakeup = new Wakeup(context.clock, () => {
       this.#running ??= this.#run(context.archive!).finally(() => (this.#running = undefined));
     });
+    this.#repeat = new Wakeup(context.clock, () => {
+      for (const segment of manifest.segments)
+        if (segment.archived?.isVerified && segment.parts.length > 0) this.#lookFor(segment);
+    });
   }
 
-  add(segment: SealedSegment): void {
-    if (this.#context.archive === undefined || this.#unfound.has(segment)) return;
-    this.#unfound.add(segment);
-    this.#wakeup.soon();
+  /** Takes a segment whose upload has been verified. */
+  watch(segment: SealedSegment): void {
+    if (this.#context.archive === undefined) return;
+    if (segment.archived!.isFound) this.#repeat.within(AGAIN_AFTER_MS.success);
+    else this.#lookFor(segment);
   }
 
   async stop(): Promise<void> {
     this.#wakeup.stop();
+    this.#repeat.stop();
     this.#stopping.abort();
     await this.#running;
+  }
+
+  #lookFor(segment: SealedSegment): void {
+    this.#repeat.within(AGAIN_AFTER_MS.success);
+    if (this.#unfound.has(segment)) return;
+    this.#unfound.add(segment);
+    this.#wakeup.soon();
   }
 
   async #run(archive: Archive): Promise<void> {
@@ -62,7 +78,7 @@ export class ArchiveSurvey {
         archived!.isFound = true;
         archive.noteFound(key);
       } else if (isLocal) {
-        archived!.isVerified = false;
+        archived!.isVerified = archived!.isFound = false;
         this.#manifest.hasUnsaved = true;
       } else {
         missing.push(key);

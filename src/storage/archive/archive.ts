@@ -172,7 +172,8 @@ export class Archive {
   noteMissing(keys: readonly string[]): void {
     const news = keys.filter((key) => !this.damaged.has(key));
     if (news.length === 0) return;
-    const cause = 'the object is missing or of another size, as when --archive has changed';
+    const cause =
+      'the object is missing or of another size, as when --archive has changed or another broker has deleted it';
     for (const key of news) this.damaged.set(key, { cause });
     this.#logger.error(
       { url: this.url, key: news[0], objects: news.length, cause },

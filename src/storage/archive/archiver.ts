@@ -61,7 +61,7 @@ export class Archiver {
       } else if (!archived.isVerified) {
         this.#uploads.add(segment);
         archived.waitingSince ??= this.#context.clock.now();
-      } else if (!archived.isFound) this.#survey.add(segment);
+      } else this.#survey.watch(segment);
     }
     this.#startJobs();
   }

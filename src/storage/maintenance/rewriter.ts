@@ -20,7 +20,6 @@ import {
 /** How long a kind of job, or a segment, is left alone after damage was met there, so that other jobs go on. */
 const REST_AFTER_DAMAGE_MS = 60_000;
 const LOOK_FOR_ROOM_EVERY_MS = 1000;
-const REVIEW_LOW_DISK_EVERY_MS = 5000;
 
 type Kind = 'seal' | 'archive' | 'merge';
 
@@ -92,7 +91,6 @@ export class Rewriter {
   ): Promise<boolean> {
     if (selections.length === 0) return false;
     const store = this.#store;
-    const { clock } = store.context;
     const { first } = store.blocks.table;
     if (subject === 'archive') await settleOpenBlock(store);
     // A segment is freed only once all of it has been rewritten, and was chosen because it fits.
@@ -105,7 +103,7 @@ export class Rewriter {
     });
     const segment = await store.space.rewrites.run(() => rewrite.run(), this.#stopping.signal);
     if (segment !== undefined && subject === 'archive') markForArchive(store, segment);
-    if (!rewrite.hasTaken) this.#lookAgainAt(clock.now() + LOOK_FOR_ROOM_EVERY_MS);
+    if (!rewrite.hasTaken) this.#waitForRoom();
     return rewrite.hasTaken;
   }
 
@@ -115,9 +113,6 @@ export class Rewriter {
     const archiving = store.context.archive && reviewArchiving(store);
     const cold = findCold(store, liveness);
     this.#lookAgainAt(Math.min(cold.nextAt, archiving?.nextAt ?? Infinity));
-    // A low disk puts off merges, and no write or ack need follow when room returns.
-    if (store.space.isLow && liveness.parts > 0)
-      this.#lookAgainAt(store.context.clock.now() + REVIEW_LOW_DISK_EVERY_MS);
     const endBlock = Math.max(
       cold.endBlock ?? 0,
       findWaste(store, liveness, 4 * this.#checkpoints.size) ?? 0,
@@ -131,11 +126,12 @@ export class Rewriter {
     yield* toArchive;
     // A merge leaves its old segments partly dead until it is over, so it goes before freeing them.
     if (!store.space.isLow) yield { subject: 'merge', selections: this.#nextMerge(liveness) };
+    else if (liveness.parts > 0) this.#waitForRoom();
     const sound = liveness.dirty.filter(({ segment }) => !this.#restingUntil.has(segment));
     const wasteful = findWasteful(store, sound);
     const deadest = wasteful.find(({ mostLiveBytes }) => mostLiveBytes < this.#spareBytes)?.segment;
     if (deadest !== undefined) yield { subject: deadest, selections: selectSegments(store, [deadest]) };
-    else if (wasteful.length > 0) this.#lookAgainAt(store.context.clock.now() + LOOK_FOR_ROOM_EVERY_MS);
+    else if (wasteful.length > 0) this.#waitForRoom();
   }
 
   #nextMerge({ parts }: Liveness): Selection[] {
@@ -154,6 +150,11 @@ export class Rewriter {
     const { space, context } = this.#store;
     const forAcks = Math.min(context.sizes.smallestTrimBytes, space.reserveBytes / 8 || Infinity);
     return (space.roomBytes - forAcks - 4 * this.#checkpoints.size) / space.nodes;
+  }
+
+  /** For a job that was put off for lack of room, since no write or ack need follow when room returns. */
+  #waitForRoom(): void {
+    this.#lookAgainAt(this.#store.context.clock.now() + LOOK_FOR_ROOM_EVERY_MS);
   }
 
   #lookAgainAt(time: number): void {

@@ -75,7 +75,15 @@ function toFolder(context: BackupContext, directory: string, signal: AbortSignal
       await folder.sync();
       return downloaded;
     });
-  return from === undefined ? backUp() : withEarlier(from, root, backUp);
+  if (from === undefined) return backUp();
+  return withEarlier(from, root, async (earlier) => {
+    const { SealedScan } = await import('../../check/sealed-scan.ts');
+    const isSound = (segment: string, bytes: Buffer): boolean =>
+      new SealedScan(segment, bytes).gaps.length === 0;
+    for (const name of await earlier.dropDamaged(isSound, signal))
+      context.out.warn(`${name} is damaged in ${from}, and is not reused. Run 'keyway check' on that backup`);
+    return backUp(earlier);
+  });
 }
 
 /** Keeps brokers out of the earlier backup meanwhile, since a broker deletes files. */
