@@ -130,7 +130,7 @@ function usualPrefixes() {
 
 const compiled = await compileTests();
 const paths = findTests(compiled, positionals.length > 0 ? positionals : usualPrefixes());
-NODE_FLAGS.push(`--import=${pathToFileURL(join(compiled, 'test/support/preload.js'))}`);
+NODE_FLAGS.push(`--import=${pathToFileURL(join(compiled, 'test/support/preload.js')).href}`);
 if (paths.some((path) => isUnder(path, LOAD_THE_CONSOLE))) await addConsole(compiled);
 // With extra authorities, each of the hundreds of processes would load every root certificate as it starts.
 if (!paths.some((path) => isUnder(path, INSTALL_PACKAGES))) delete process.env.NODE_EXTRA_CA_CERTS;
