@@ -21,6 +21,7 @@ interface LinkParts {
 export class Links implements LinkDirectory {
   readonly #parts: LinkParts;
   #supervisor: Promise<Supervisor> | undefined;
+  #reconciling: Promise<void> | undefined;
   #debounce: NodeJS.Timeout | undefined;
   #polling: NodeJS.Timeout | undefined;
   #isClosed = false;
@@ -35,7 +36,8 @@ export class Links implements LinkDirectory {
   /** The links that run on this node. */
   async list(): Promise<LinkStatus[]> {
     // A link that was made a moment ago must be in the list.
-    if (this.#debounce !== undefined) await this.#reconcile();
+    if (this.#debounce !== undefined) this.#startReconciling();
+    await this.#reconciling;
     return (await this.#supervisor)?.list() ?? [];
   }
 
@@ -53,12 +55,15 @@ export class Links implements LinkDirectory {
 
   readonly #noteChange = (): void => {
     if (this.#isClosed) return;
-    this.#debounce ??= setTimeout(() => {
-      this.#reconcile().catch((error: unknown) =>
-        this.#parts.broker.logger.error({ cause: describeError(error) }, 'cannot start links'),
-      );
-    }, DEBOUNCE_MS);
+    this.#debounce ??= setTimeout(() => this.#startReconciling(), DEBOUNCE_MS);
   };
+
+  #startReconciling(): void {
+    this.#reconciling = this.#reconcile();
+    this.#reconciling.catch((error: unknown) =>
+      this.#parts.broker.logger.error({ cause: describeError(error) }, 'cannot start links'),
+    );
+  }
 
   async #reconcile(): Promise<void> {
     clearTimeout(this.#debounce);

@@ -78,7 +78,7 @@ test("the stream of MQTT's retained messages is no topic", async (t) => {
   const { site, client } = await open(t);
   const { name } = ensureRetainedStream(site.vhost);
   const path = `persistent/public/default/${name}`;
-  await assert.rejects(client.producer(name), { code: NOT_ALLOWED });
+  await assert.rejects(client.producer(name), /write access to topic .* refused/);
   await assert.rejects(client.consumer(name, { isDurable: false }), { code: NOT_ALLOWED });
   for (const [method, call] of [
     ['POST', 'terminate'],
