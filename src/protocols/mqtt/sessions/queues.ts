@@ -13,7 +13,8 @@ import { EMPTY_TABLE, type FieldTable, tableOf } from '../../../message/field-ta
 const DURABLE = { 'x-queue-type': 'quorum', 'x-delivery-limit': -1, 'x-catch-all': 'intended' };
 const SESSION_ARGUMENTS = tableOf({ ...DURABLE, 'x-queue-leader-locator': 'client-local' });
 const SHARE_ARGUMENTS = tableOf({ ...DURABLE, 'x-dispatch': 'key-shared' });
-const RETAINED_ARGUMENTS = tableOf({ 'x-queue-type': 'stream', 'x-compact': true });
+/** The index needs no tombstone once the older message has gone, and each tombstone that is kept may keep a file. */
+const RETAINED_ARGUMENTS = tableOf({ 'x-queue-type': 'stream', 'x-compact': true, 'x-tombstone-age': '1m' });
 
 /** RabbitMQ's name for the queue of QoS 1, so that its users' permissions and policies apply. Here it has every QoS. */
 export const sessionQueueName = (clientId: string): string => `mqtt-subscription-${clientId}qos1`;
