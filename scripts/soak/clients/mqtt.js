@@ -9,6 +9,9 @@ const SESSIONS = [
   { protocolVersion: 5, clean: false, properties: { sessionExpiryInterval: 5 } },
 ];
 
+/** MQTT.js hands a message of QoS 2 on only at its PUBREL, so the reader's half of the session must outlive a connection. */
+const READERS_STORE = new mqtt.Store({ clean: false });
+
 async function connect(scope, reader, { overWebSocket, ...options }) {
   const url = overWebSocket ? `ws://${scope.urls.http.host}/ws` : scope.urls.mqtt.href;
   const client = mqtt.connect(url, {
@@ -30,7 +33,9 @@ const sendAll = (client, topic, bodies) =>
 
 export async function read(scope) {
   const session = { clientId: 'reader', clean: false, properties: { sessionExpiryInterval: 3600 } };
-  await (await connect(scope, 'mqtt', session)).subscribeAsync('steady/#', { qos: 2 });
+  await (
+    await connect(scope, 'mqtt', { ...session, incomingStore: READERS_STORE })
+  ).subscribeAsync('steady/#', { qos: 2 });
 }
 
 /** Subscriptions and retained messages come and go on a connection that stays. */

@@ -1,6 +1,6 @@
 // V8 flags for a process that runs only a broker. An embedded broker leaves its host's flags alone.
 import { getHeapStatistics, setFlagsFromString } from 'node:v8';
-import { collectGarbage } from '../../support/collect-garbage.ts';
+import { collectAndReleasePages } from '../../support/collect-garbage.ts';
 
 const WHILE_SERVING = [
   '--opt',
@@ -27,7 +27,7 @@ export async function loadUnoptimised<Loaded>(load: () => Promise<Loaded>): Prom
 /** Loading leaves garbage on every page of the heap, so an ordinary collection would free no page. */
 function compactHeap(): void {
   setFlagsFromString('--compact-on-every-full-gc');
-  collectGarbage();
+  collectAndReleasePages();
   setFlagsFromString('--no-compact-on-every-full-gc');
 }
 
