@@ -23,8 +23,8 @@ const BEHAVIOUR =
 const hasThreads =
   Boolean(process.env.TEST_WITH_THREADS) &&
   (BEHAVIOUR.includes(folder) || file === 'large-bodies.test.js') &&
-  // These files add a protocol, which they must do before the server's modules load.
-  !['new-protocol.test.js', 'websocket.test.js'].includes(file);
+  // These files add a protocol or watch what is loaded, which they must do before the server's modules load.
+  !['new-protocol.test.js', 'websocket.test.js', 'loading.test.js'].includes(file);
 
 // Every `keyway serve` reads the variable. The brokers in the test's own process are given the setting.
 process.env.KEYWAY_THREADS = hasThreads ? '2' : '1';

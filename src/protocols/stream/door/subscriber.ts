@@ -11,11 +11,6 @@ import { Reader } from './reader.ts';
 
 /** A client that does not answer a consumer update holds up its whole group, so its connection is closed after this long. */
 const LONGEST_UPDATE_MS = 60_000;
-/**
- * The JavaScript client calls a consumer's handler before it has returned that consumer, if a chunk comes in the same read
- * as the answer to the subscription. A handler that stores offsets then throws. So a backlog follows this much later.
- */
-const FIRST_CHUNK_DELAY_MS = 5;
 const MOST_PROPERTY_CHARACTERS = 64 << 10;
 
 export interface SubscribeRequest {
@@ -118,7 +113,7 @@ export class Subscriber implements Member {
     if (this.#isEnded) return;
     this.#hasBegun = true;
     this.#announce('consumer.created');
-    if (!this.#takesTurns) return this.#beginSendingSoon();
+    if (!this.#takesTurns) return this.reader.beginSending();
     this.#group = ConsumerGroup.of(this.reader.stream, this.#name, this.#partition);
     this.#group.join(this);
   }
@@ -155,13 +150,6 @@ export class Subscriber implements Member {
     this.#update = undefined;
     update.cancelTimer();
     return update.onAnswer(from);
-  }
-
-  /** A reader that has been stopped meanwhile sends nothing. */
-  #beginSendingSoon(): void {
-    const { reader } = this;
-    if (reader.lag === 0) reader.beginSending();
-    else this.#client.broker.clock.after(FIRST_CHUNK_DELAY_MS, () => reader.beginSending());
   }
 
   #announce(routingKey: string): void {
