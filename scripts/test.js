@@ -124,7 +124,7 @@ if (isOnCluster) process.env.TEST_ON_CLUSTER = 'true';
 if (values['with-threads']) process.env.TEST_WITH_THREADS = 'true';
 
 function usualPrefixes() {
-  if (isOnCluster) return ['cluster', ...ON_CLUSTER];
+  if (isOnCluster) return ON_CLUSTER;
   return values.simulations ? SIMULATIONS : [];
 }
 

@@ -13,7 +13,7 @@ import { startNats } from '../support/cluster.ts';
 const { natsUrls: nats, monitorUrls: natsMonitor } = IS_ON_CLUSTER ? await startNats({ after }) : {};
 let clusters = 0;
 
-/** The settings of one broker or, for `npm run test:cluster`, of three nodes. */
+/** The settings of one broker or, for `npm run test:on-cluster`, of three nodes. */
 function nodeSettings(folder) {
   if (nats === undefined) return [{ dataDir: folder }];
   const cluster = `test-${++clusters}`;

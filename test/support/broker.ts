@@ -1,6 +1,6 @@
 import { after } from 'node:test';
 
-/** Set by `npm run test:cluster`, which runs the tests of behaviour again with their clients on different nodes. */
+/** Set by `npm run test:on-cluster`, which runs the tests of behaviour again with their clients on different nodes. */
 export const IS_ON_CLUSTER = Boolean(process.env.TEST_ON_CLUSTER);
 
 /** The `amqpUrl`, `pulsarUrl` and `httpUrl` of a fresh Keyway, which ends with the test `t` or else with the file. A cluster ignores `settings`. */
