@@ -29,6 +29,7 @@ const ADMITTED = {
   policymaker: ['policymaker', 'administrator'],
   monitoring: ['monitoring', 'administrator'],
   administrator: ['administrator'],
+  'the control socket': [],
 };
 
 /** For each rule, the weakest role that it admits and the strongest roles that it refuses. */
@@ -39,12 +40,14 @@ const EDGES = {
   policymaker: ['monitoring', 'policymaker'],
   monitoring: ['policymaker', 'monitoring'],
   administrator: ['policymaker', 'monitoring', 'administrator'],
+  'the control socket': ['administrator'],
 };
 
 /** Who may call `METHOD PATH`. The first match holds. */
 const RULES = [
   [/^GET \/(console\.(js|css)|icon\.svg|licenses\.txt|oauth\.json|healthz)?$/, 'anyone'],
   [/^GET \/metrics/, 'monitoring'],
+  [/^POST \/api\/keyway\/node\/stop/, 'the control socket'],
   [
     /^GET \/api\/(nodes|shovels|federation-links|user-limits|connections\/username|keyway\/nats)/,
     'monitoring',
