@@ -186,6 +186,16 @@ catches('not compacted', 'a key has two messages', COMPACTED, [
   read('1', 0),
   read('2', 1),
 ]);
+allows('a key goes on once compaction has taken its unacked message', { isCompacted: true }, [
+  stored('1', '2'),
+  got('1'),
+  got('2', 'y'),
+]);
+catches('reordered', 'a superseded message comes last', { isCompacted: true }, [
+  stored('1', '2'),
+  got('2'),
+  got('1'),
+]);
 allows("compaction keeps a key's last message, confirmed or not", COMPACTED, [
   stored('1', '2'),
   send('3'),

@@ -68,7 +68,8 @@ export function* reordered({ lanes }) {
     for (const subscription of lane.subscriptions.filter(({ isOrdered }) => isOrdered)) {
       const stored = lane.messages.filter((message) => deliveriesTo(subscription, message).length > 0);
       for (const [first, second] of neighbours(stored)) {
-        yield* noOvertaking(subscription, first, second);
+        // Compaction may remove a message that a consumer holds, and the key then goes on without its ack.
+        if (!lane.isCompacted) yield* noOvertaking(subscription, first, second);
         if (subscription.door !== 'pulsar' && !first.mayRepeat)
           yield* noPartialRewind(subscription, first, second);
       }
