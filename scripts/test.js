@@ -25,6 +25,7 @@ const NAMED_SUITES = [
   'full-disk',
   'ldap',
   'limits',
+  'long-faults',
   'package',
 ];
 
