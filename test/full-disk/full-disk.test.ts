@@ -48,12 +48,15 @@ class SmallDisk {
     return until(() => existsSync(path) && statSync(path).size === 8 * MIB, PATIENCE_MS);
   }
 
-  /** As another program would, down to the last byte. */
+  /** As another program would, down to the last byte. A running broker may free a file meanwhile. */
   fill() {
-    assert.throws(() => appendFileSync(join(this.root, 'other'), Buffer.alloc(this.freeBytes + 8192)), {
-      code: 'ENOSPC',
-    });
-    assert.equal(this.freeBytes, 0);
+    do {
+      try {
+        appendFileSync(join(this.root, 'other'), Buffer.alloc(this.freeBytes + 8192));
+      } catch (error) {
+        assert.equal(error.code, 'ENOSPC');
+      }
+    } while (this.freeBytes > 0);
   }
 }
 
@@ -112,9 +115,11 @@ for (const stop of [undefined, 'SIGTERM', 'SIGKILL']) {
 
 test('a stream can be deleted from a disk that another program has filled', async (t) => {
   const { disk, broker } = await withBacklog(t, STREAM);
-  disk.fill();
-  await broker.http('PUT', 'global-parameters/padding', { value: 'x'.repeat(8192) });
-  assert.match(broker.run.stdout, /the ballast is being used/);
+  for (let tries = 0; !broker.run.stdout.includes('the ballast is being used'); tries++) {
+    assert.ok(tries < 5, 'the ballast is not used');
+    disk.fill();
+    await broker.http('PUT', 'global-parameters/padding', { value: String(tries).repeat(8192) });
+  }
   await broker.http('DELETE', 'queues/%2F/large');
   await assertRecovers(disk, broker);
 });
