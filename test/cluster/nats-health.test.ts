@@ -99,6 +99,8 @@ test('with one server down, publishing goes on and every other server is critica
   await c.nats.kill();
   await until(async () => !(await passes('node-is-quorum-critical')));
   await publish(await a.channel(t), '', 'orders', ['one down']);
+  // A server's health and a journal's replicas are learned apart.
+  await until(async () => (await a.findings('%2F')).includes('nats-server c'), PATIENCE_MS);
   for (const check of ['alarms', 'virtual-hosts', 'ready-to-serve-clients'])
     assert.ok(await passes(check), check);
   assertHas(await a.api.get('/queues/%2F/orders'), {
@@ -121,6 +123,7 @@ test('with two servers down, publishers are told and no check passes for sound',
     assert.ok(!(await passes(check)), check);
   assertHas(await a.api.get('/queues/%2F/orders'), { state: 'minority', online: [], replicas_online: ['a'] });
   assert.match(await metrics(), /^keyway_alarm\{resource="nats"\} 1$/m);
+  await until(async () => (await a.findings('%2F')).includes('nats-server b'), PATIENCE_MS);
   const { stdout } = await a.cli.exits(1, 'doctor');
   assert.match(stdout, /nats-server: server 'b'[^]*Most replicas are offline for (\d+) of \1 journals/);
 
