@@ -47,6 +47,8 @@ test('a persistent dead letter with nowhere to go is held, and a transient one c
   await server.send('work', ['transient'], { expiration: 0, persistent: false });
   const counts = server.counts('work');
   await until(() => counts.held + counts.dropped.expired === 2);
+  // In a cluster the copy may still be on its way to the node of the held messages.
+  await until(async () => (await server.held()).length > 0);
   assert.deepEqual([counts.held, await server.held()], [1, ['persistent']]);
 });
 
